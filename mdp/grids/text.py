@@ -1,0 +1,78 @@
+"""Cuts typed grids, maps and arrow policies alike, into rows of cells."""
+
+import csv
+import textwrap
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+MAX_CELLS = 25_000_000
+
+
+@dataclass(frozen=True)
+class Row:
+    """The cells of one line. ``line`` counts from 1, as editors do."""
+
+    line: int
+    cells: list[str]
+
+
+def numbered_lines(text: str, separators: str = "\t;,") -> tuple[list[tuple[int, str]], str]:
+    """Return the lines that hold anything, without their margins, and the separator they use.
+
+    The separator is the first of ``separators`` that most lines have, or "" if there is none.
+    """
+    lines = textwrap.dedent("\n".join(text.lstrip("\ufeff").splitlines())).split("\n")
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    for separator in separators:
+        # A tab at the end of a line is invisible, so it is no evidence.
+        if 2 * sum(separator in line.strip() for _, line in filled) > len(filled):
+            return [(number, line) for number, line in enumerate(lines, 1) if line], separator
+    return [(number, line.rstrip()) for number, line in filled], ""
+
+
+def split_rows(lines: Iterable[tuple[int, str]], separator: str, *, packed: bool) -> list[Row]:
+    """Cut each line at ``separator``; without one, at spaces or (``packed``) every character."""
+    if separator:
+        return [Row(number, _delimited(line, separator)) for number, line in lines]
+    return [Row(number, list(line) if packed else line.split()) for number, line in lines]
+
+
+def _delimited(line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # An enormous cell, which the caller will report with its place.
+        cells = line.split(separator)
+    return [cell.strip() for cell in cells]
+
+
+def without_margins(rows: list[Row]) -> list[Row]:
+    """Drop the empty rows, and the empty columns at either side, that spreadsheets leave."""
+    rows = [row for row in rows if any(row.cells)]
+    left = min((_blanks(row.cells) for row in rows), default=0)
+    right = max((len(row.cells) - _blanks(reversed(row.cells)) for row in rows), default=0)
+    return [Row(row.line, row.cells[left:right]) for row in rows]
+
+
+def _blanks(cells: Iterable[str]) -> int:
+    return next(position for position, cell in enumerate(cells) if cell)
+
+
+def without_title(rows: list[Row], is_cell: Callable[[str], bool]) -> list[Row]:
+    """Drop leading lines of prose: those that differ from the grid in width and in most cells.
+
+    A first row with a typing slip in it meets neither test, so it stays and is reported.
+    """
+    width = sum(map(bool, rows[-1].cells)) if rows else 0
+    for position, row in enumerate(rows[:-1]):
+        cells = [cell for cell in row.cells if cell.strip()]
+        prose = "".join(cell for cell in cells if not is_cell(cell))
+        is_title = len(prose) > 2 and 2 * len(prose) > len("".join(cells)) and len(cells) != width
+        if not is_title and (cells or position == 0):
+            return rows[position:]
+    return rows[-1:]
+
+
+def place(rows: list[Row], row: int, column: int | None = None) -> str:
+    """Name a place both as states are labelled, from 0, and by its line of the text."""
+    cell = f"row {row}" if column is None else f"row {row}, column {column}"
+    return f"{cell} (counting from 0; line {rows[row].line} of the text)"
