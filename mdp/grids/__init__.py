@@ -1,1 +1,5 @@
-__all__: list[str] = []
+"""Gridworlds: maps in, and arrows out."""
+
+from mdp.grids.build import gridworld
+
+__all__ = ["gridworld"]

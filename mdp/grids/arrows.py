@@ -32,16 +32,16 @@ _SPELLINGS = {
 
 
 def spell(moves: Sequence[Move], *, letters: bool) -> str:
-    """Write tied moves as one cell: ``↑→``, or ``N/E`` in letters."""
+    """Write tied moves as one cell: `↑→`, or `N/E` in letters."""
     if letters:
         return "/".join(MOVES[move][2] for move in moves)
     return "".join(MOVES[move][1] for move in moves)
 
 
 def read_cell(cell: str, moves: Sequence[Move]) -> list[int]:
-    """Return the positions in ``moves`` of the moves that a cell names; none if it is unreadable.
+    """Return the positions in `moves` of the moves that a cell names; none if it is unreadable.
 
-    ``NE`` is the diagonal where there is one, and otherwise a tie between N and E.
+    `NE` is the diagonal where there is one, and otherwise a tie between N and E.
     """
     known = {name: moves.index(move) for name, move in _SPELLINGS.items() if move in moves}
     names = [

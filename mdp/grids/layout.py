@@ -50,7 +50,7 @@ class GridLayout:
 
     Attributes:
         symbols: (rows, columns) strings, each cell as a map shows it.
-        kinds: (rows, columns) values of ``Kind``.
+        kinds: (rows, columns) values of `Kind`.
         cells: (S, 2), each state's row and column.
         moves: (A, 2), the rows down and columns right that each action aims for.
         wind: (columns,), how many rows upward each column pushes.
@@ -76,10 +76,10 @@ class GridLayout:
             and ((self.cells >= 0) & (self.cells < self.shape)).all()
             and set(self._moves) <= MOVES.keys()
         ):
-            raise ModelError("The grid's symbols, kinds, cells, moves and wind do not agree.")
+            raise ModelError("the grid's symbols, kinds, cells, moves and wind do not agree")
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        """The layout as plain arrays; ``GridLayout(**arrays)`` rebuilds it."""
+        """The layout as plain arrays; `GridLayout(**arrays)` rebuilds it."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
@@ -110,7 +110,7 @@ class GridLayout:
     def arrows(self, probabilities: ArrayLike, *, letters: bool | None = None) -> str:
         """Print the likeliest moves in each cell, given (S, A) probabilities or a mask.
 
-        ``letters`` writes N, E, S, W instead, by default only where arrows cannot be printed.
+        `letters` writes N, E, S, W instead, by default only where arrows cannot be printed.
         """
         letters = not console_has_arrows() if letters is None else letters
         table = np.asarray(probabilities, dtype=float)[self.acts]
@@ -138,7 +138,7 @@ class GridLayout:
             if not (actions := read(cell)):
                 raise PolicyError(
                     f"{cell[:20]!r} at {place(rows, row, column)} is not a move on this grid. "
-                    f"Write an arrow or one of {spell(self._moves, letters=True)}."
+                    f"Write an arrow or one of {spell(self._moves, letters=True)}"
                 )
             for action in actions:
                 table[state, action] = 1 / len(actions)
@@ -156,17 +156,17 @@ class GridLayout:
             symbols = set(self.symbols.ravel().tolist())
             rows = without_title(rows, lambda c: c in symbols or bool(read_cell(c, self._moves)))
         if len(rows) != height:
-            raise PolicyError(f"The policy has {len(rows)} rows, but the grid has {height}.")
+            raise PolicyError(f"the policy has {len(rows)} rows, but the grid has {height}")
         for number, row in enumerate(rows):
             if len(row.cells) != width:
                 raise PolicyError(
-                    f"The policy has {len(row.cells)} cells in {place(rows, number)}, but the grid "
-                    f"has {width} columns. Write one for each wall and exit too."
+                    f"the policy has {len(row.cells)} cells in {place(rows, number)}, but the grid "
+                    f"has {width} columns. Write one for each wall and exit too"
                 )
         return rows
 
     def text(self, state: int | None = None) -> str:
-        """Print the map, with ``@`` where the agent is."""
+        """Print the map, with `@` where the agent is."""
         table = self.symbols.tolist()
         if state is not None:
             row, column = self.cells[state]

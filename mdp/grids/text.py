@@ -5,12 +5,10 @@ import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-MAX_CELLS = 25_000_000
-
 
 @dataclass(frozen=True)
 class Row:
-    """The cells of one line. ``line`` counts from 1, as editors do."""
+    """The cells of one line. `line` counts from 1, as editors do."""
 
     line: int
     cells: list[str]
@@ -19,7 +17,7 @@ class Row:
 def numbered_lines(text: str, separators: str = "\t;,") -> tuple[list[tuple[int, str]], str]:
     """Return the lines that hold anything, without their margins, and the separator they use.
 
-    The separator is the first of ``separators`` that most lines have, or "" if there is none.
+    The separator is the first of `separators` that most lines have, or "" if there is none.
     """
     lines = textwrap.dedent("\n".join(text.lstrip("\ufeff").splitlines())).split("\n")
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
@@ -31,7 +29,7 @@ def numbered_lines(text: str, separators: str = "\t;,") -> tuple[list[tuple[int,
 
 
 def split_rows(lines: Iterable[tuple[int, str]], separator: str, *, packed: bool) -> list[Row]:
-    """Cut each line at ``separator``; without one, at spaces or (``packed``) every character."""
+    """Cut each line at `separator`; without one, at spaces or (`packed`) every character."""
     if separator:
         return [Row(number, _delimited(line, separator)) for number, line in lines]
     return [Row(number, list(line) if packed else line.split()) for number, line in lines]

@@ -1,1 +1,48 @@
-__all__: list[str] = []
+"""The problems of the textbooks, and random ones. Each is a function that returns a model."""
+
+from collections.abc import Callable
+
+from mdp.model import MDP
+from mdp.worlds.games import blackjack, gambler, random_walk
+from mdp.worlds.generated import garnet, maze
+from mdp.worlds.gridworlds import (
+    cliff_walking,
+    dyna_maze,
+    frozen_lake,
+    gridworld_4x3,
+    gridworld_4x4,
+    gridworld_5x5,
+    reset_grid,
+    windy_gridworld,
+)
+from mdp.worlds.howard import automobile_replacement, taxicab
+from mdp.worlds.operations import access_control, car_rental, forest, inventory
+from mdp.worlds.small import heading_robot, river_swim, two_states
+
+__all__ = [
+    "access_control",
+    "automobile_replacement",
+    "blackjack",
+    "car_rental",
+    "cliff_walking",
+    "dyna_maze",
+    "forest",
+    "frozen_lake",
+    "gambler",
+    "garnet",
+    "gridworld_4x3",
+    "gridworld_4x4",
+    "gridworld_5x5",
+    "heading_robot",
+    "inventory",
+    "maze",
+    "random_walk",
+    "reset_grid",
+    "river_swim",
+    "taxicab",
+    "two_states",
+    "windy_gridworld",
+]
+
+WORLDS: dict[str, Callable[..., MDP]] = {name: globals()[name] for name in __all__}
+"""Every world, by its name on the command line."""

@@ -1,0 +1,111 @@
+"""Reads the text of a map."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+
+from mdp.errors import ModelError
+from mdp.grids.legend import Cell, Legend
+from mdp.grids.text import Row, numbered_lines, place, split_rows, without_margins, without_title
+from mdp.outcomes import Array
+
+MAX_CELLS = 25_000_000
+MAX_SYMBOL_LENGTH = 20
+
+
+@dataclass(frozen=True)
+class Map:
+    """A map as read: `meanings[codes[row, column]]` is the cell there."""
+
+    codes: Array
+    meanings: list[Cell]
+
+    def table(self, field: str) -> Array:
+        """(rows, columns), one attribute of every cell."""
+        return np.array([getattr(cell, field) for cell in self.meanings])[self.codes]
+
+
+def check_cells(cells: int) -> None:
+    """Refuse a grid above the stated limit."""
+    if cells > MAX_CELLS:
+        raise ModelError(f"the grid has {cells:,} cells; the limit is {MAX_CELLS:,}")
+
+
+def read_map(text: str | Iterable[str], legend: Legend) -> Map:
+    """Read a map of one character a cell, or of cells with separators between them."""
+    text = text if isinstance(text, str) else "\n".join(text)
+    if len(text) > 4 * MAX_CELLS:
+        raise ModelError(f"the map has {len(text):,} characters; the limit is {4 * MAX_CELLS:,}")
+    lines, separator = numbered_lines(text, "".join(s for s in "\t;," if s not in legend.cells))
+    packed = not separator and _is_packed([line for _, line in lines], legend)
+    check_cells(
+        sum(len(line) if packed else len(line.split(separator or None)) for _, line in lines)
+    )
+    rows = split_rows(lines, separator, packed=packed)
+    rows = without_title(rows, lambda symbol: legend.get(symbol, numbers=not packed) is not None)
+    if separator:
+        rows = _without_padding(rows)
+    if not rows:
+        raise ModelError("the map is empty. Draw it with one character a cell, such as 'S..G'")
+    symbols = list(dict.fromkeys(chain.from_iterable(row.cells for row in rows)))
+    # A blank is floor in a map that draws floor in no other way; otherwise it is a slip.
+    blank = None if {".", "F", "f"} & set(symbols) else legend.get("")
+    meanings = []
+    for symbol in symbols:
+        cell = legend.get(symbol, numbers=not packed) if symbol.strip() else blank
+        if cell is None or len(cell.symbol) > MAX_SYMBOL_LENGTH:
+            raise _unknown(symbol, rows, legend, packed)
+        meanings.append(cell)
+    _check_rectangular(rows)
+    code = {symbol: number for number, symbol in enumerate(symbols)}
+    codes = np.fromiter((code[symbol] for row in rows for symbol in row.cells), dtype=np.intp)
+    return Map(codes.reshape(len(rows), -1), meanings)
+
+
+def _is_packed(lines: list[str], legend: Legend) -> bool:
+    """Whether the last lines, below any title, are mostly runs such as `S..#`."""
+    votes = []
+    for line in islice(reversed(lines), 25):
+        words = line[:1000].split()
+        runs = sum(len(word) for word in words if len(word) > 1 and legend.get(word) is None)
+        votes.append(2 * runs > sum(map(len, words)) or (len(words) == 1 and len(words[0]) > 1))
+    if all(legend.get(line.strip()) for line in lines) and any(len(x.strip()) == 1 for x in lines):
+        return False  # One column, with a numbered exit in it.
+    return 2 * sum(votes) > len(votes) or (2 * sum(votes) == len(votes) > 0 and votes[0])
+
+
+def _without_padding(rows: list[Row]) -> list[Row]:
+    """Trim a spreadsheet's empty margins, unless empty cells are how it draws floor."""
+    trimmed = without_margins(rows)
+    draws_floor = any({".", "F", "f"}.intersection(row.cells) for row in trimmed)
+    return trimmed if draws_floor or all(all(row.cells) for row in trimmed) else rows
+
+
+def _unknown(symbol: str, rows: list[Row], legend: Legend, packed: bool) -> ModelError:
+    number = next(number for number, row in enumerate(rows) if symbol in row.cells)
+    where = place(rows, number, rows[number].cells.index(symbol))
+    if not symbol.strip():
+        return ModelError(f"the map has a blank cell at {where}. Write '.' for floor")
+    if packed and (symbol.isdigit() or symbol in "+-"):
+        advice = "For numbered exits, put spaces between the cells; or add it to the legend"
+    elif symbol[-1].isdigit():
+        advice = "Write a number as 1000 or -0.5, without a thousands separator"
+    else:
+        advice = f"The symbols are {' '.join(legend.cells)}; a legend can add others"
+    if number == 0 and len(rows) > 1 and len(rows[0].cells) != len(rows[1].cells):
+        advice += ". If that line is a title, remove it"
+    shown = symbol[:MAX_SYMBOL_LENGTH]
+    return ModelError(f"the map has an unknown symbol {shown!r} at {where}. {advice}")
+
+
+def _check_rectangular(rows: list[Row]) -> None:
+    [(width, _)] = Counter(len(row.cells) for row in rows).most_common(1)
+    for number, row in enumerate(rows):
+        if len(row.cells) != width:
+            raise ModelError(
+                f"the map is ragged at {place(rows, number, min(width, len(row.cells)))}: that "
+                f"row has {len(row.cells)} cells, and others have {width}"
+            )

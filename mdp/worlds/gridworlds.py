@@ -1,0 +1,148 @@
+"""The gridworlds of the textbooks. States are (row, column), from the top left."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mdp.builders.function import from_function
+from mdp.builders.gym import from_gymnasium
+from mdp.checks import check_fraction, check_number
+from mdp.grids.build import gridworld
+from mdp.grids.layout import GridLayout, Kind
+from mdp.model import MDP
+from mdp.worlds.common import Outcomes, uniform
+
+_MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
+Cell = tuple[int, int]
+
+
+def gridworld_4x3(
+    *, step_reward: float = -0.04, slip: float = 0.2, edition: int = 3, discount: float = 1.0
+) -> MDP:
+    """Russell and Norvig's slippery 4x3 world, with exits worth +1 and -1.
+
+    In the 3rd edition an exit's reward is the utility of being there, one step later. In the 4th
+    it is paid on entering, instead of `step_reward`. The book's (x, y) is our (3 - y, x - 1).
+    """
+    if edition not in (3, 4):
+        raise ValueError(f"edition must be 3 or 4, not {edition!r}")
+    discount = check_fraction("discount", discount)
+    step_reward = check_number("step_reward", step_reward)
+    exits = {
+        symbol: discount * reward if edition == 3 else reward - step_reward
+        for symbol, reward in (("+1", 1), ("-1", -1))
+    }
+    rows = [". . . +1", ". # . -1", "S . .  ."]
+    return gridworld(rows, discount=discount, slip=slip, step_reward=step_reward, legend=exits)
+
+
+def gridworld_4x4(*, discount: float = 1.0) -> MDP:
+    """Two corner exits and -1 a step (Sutton and Barto, Figure 4.1)."""
+    return gridworld(["T...", "....", "....", "...T"], discount=discount, step_reward=-1)
+
+
+def gridworld_5x5(*, discount: float = 0.9) -> MDP:
+    """Two cells pay for a jump, and nothing ends (Sutton and Barto, Figure 3.2).
+
+    Any action in A pays 10 and leads to A'; in B it pays 5 and leads to B'. A bump pays -1.
+    """
+    jumps = {(0, 1): ((4, 1), 10), (0, 3): ((2, 3), 5)}
+
+    def outcomes(cell: Cell, action: str) -> Outcomes:
+        ahead = _step(cell, action)
+        landing, reward = jumps.get(cell, (ahead, -1 if ahead == cell else 0))
+        yield landing, 1, reward
+
+    start = uniform(np.ndindex(5, 5))
+    model = from_function(start, _MOVES, outcomes, discount=discount, action_labels=_MOVES)
+    drawn = [". A . B .", ". . . . .", ". . . B' .", ". . . . .", ". A' . . ."]
+    return _on_open_grid(model, [row.split() for row in drawn])
+
+
+def cliff_walking(*, slip: float = 0.0, discount: float = 1.0) -> MDP:
+    """The shortest path runs along a cliff (Sutton and Barto, Example 6.6).
+
+    A step pays -1. Falling pays -100 instead, and leads back to the start.
+    """
+    rows = ["." * 12] * 3 + ["SCCCCCCCCCCG"]
+    return gridworld(rows, discount=discount, slip=slip, step_reward=-1, legend={"C": -99, "G": 0})
+
+
+def windy_gridworld(*, diagonal: bool = False, stay: bool = False, discount: float = 1.0) -> MDP:
+    """A crosswind blows between the start and the goal (Sutton and Barto, Example 6.5)."""
+    return gridworld(
+        ["." * 10] * 3 + ["S......G.."] + ["." * 10] * 3,
+        discount=discount,
+        step_reward=-1,
+        legend={"G": 0},
+        wind=[0, 0, 0, 1, 1, 1, 2, 2, 1, 0],
+        diagonal=diagonal,
+        stay=stay,
+    )
+
+
+def dyna_maze(*, discount: float = 0.95) -> MDP:
+    """A small maze in which only the goal pays (Sutton and Barto, Example 8.1)."""
+    maze = """
+        .......#G
+        ..#....#.
+        S.#....#.
+        ..#......
+        .....#...
+        .........
+    """
+    return gridworld(maze, discount=discount)
+
+
+def frozen_lake(*, size: int = 4, slippery: bool = True, discount: float = 0.99) -> MDP:
+    """Gymnasium's FrozenLake, 4x4 or 8x8, with its own numbering and time limit."""
+    import gymnasium
+
+    if size not in (4, 8):
+        raise ValueError(f"size must be 4 or 8, not {size!r}. For another map, use gridworld")
+    name = "FrozenLake-v1" if size == 4 else "FrozenLake8x8-v1"
+    return from_gymnasium(gymnasium.make(name, is_slippery=slippery), discount=discount)
+
+
+def reset_grid(*, reset: float = 0.0, discount: float = 0.99) -> MDP:
+    """Every cell pays, and chance resets the agent to a corner (University of Liege, INFO8003).
+
+    With probability `reset` the agent goes to (0, 0) instead of moving. The reward is the number
+    in the cell arrived at, also after a bump.
+    """
+    reset = check_fraction("reset", reset)
+    rewards = [
+        [-3, 1, -5, 0, 19],
+        [6, 3, 8, 9, 10],
+        [5, -8, 4, 1, -8],
+        [6, -9, 4, 19, -5],
+        [-20, -17, -4, -3, 9],
+    ]
+
+    def outcomes(cell: Cell, action: str) -> Outcomes:
+        for (row, column), chance in ((_step(cell, action), 1 - reset), ((0, 0), reset)):
+            yield (row, column), chance, rewards[row][column]
+
+    start = uniform(np.ndindex(5, 5))
+    model = from_function(start, _MOVES, outcomes, discount=discount, action_labels=_MOVES)
+    return _on_open_grid(model.replace(start=(3, 0)), [list(map(str, row)) for row in rewards])
+
+
+def _step(cell: Cell, action: str) -> Cell:
+    """Where a move leads on a 5 x 5 grid."""
+    down, right = _MOVES[action]
+    return min(max(cell[0] + down, 0), 4), min(max(cell[1] + right, 0), 4)
+
+
+def _on_open_grid(model: MDP, symbols: Sequence[Sequence[str]]) -> MDP:
+    """`model`, made to print and plot as a grid with no walls or exits."""
+    table = np.array(symbols)
+    grid = GridLayout(
+        symbols=table,
+        kinds=np.where(table == ".", Kind.FLOOR, Kind.MARKED),
+        cells=np.array(list(model.state_labels)),
+        moves=np.array(list(_MOVES.values())),
+        wind=np.zeros(table.shape[1], dtype=np.int64),
+    )
+    return replace(model, grid=grid)

@@ -1,0 +1,190 @@
+"""Problems of stock, queues and land."""
+
+import math
+from functools import lru_cache, reduce
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from mdp.builders.function import from_function
+from mdp.checks import check_count, check_fraction, check_number, require_memory
+from mdp.model import MDP
+from mdp.outcomes import Array
+from mdp.worlds.common import Outcomes, check_room, uniform
+
+
+class Cars(NamedTuple):
+    """The cars at each of Jack's sites. It equals, and prints as, a plain tuple."""
+
+    cars_at_first_site: int
+    cars_at_second_site: int
+
+    __repr__ = tuple.__repr__
+
+
+class Queue(NamedTuple):
+    """What the gatekeeper sees. It equals, and prints as, a plain tuple."""
+
+    free_servers: int
+    priority: int
+
+    __repr__ = tuple.__repr__
+
+
+def car_rental(
+    *,
+    capacity: int = 20,
+    max_move: int = 5,
+    price: float = 10.0,
+    move_cost: float = 2.0,
+    first_requests: float = 3.0,
+    second_requests: float = 4.0,
+    first_returns: float = 3.0,
+    second_returns: float = 2.0,
+    discount: float = 0.9,
+) -> MDP:
+    """Jack moves cars between two rental sites overnight (Sutton and Barto, Example 4.2).
+
+    The state is the cars at each site in the evening. The action is how many go from the first to
+    the second, or back if it is negative. Requests and returns are Poisson with these means, and
+    their tails are kept. A reward is the day's expected profit.
+    """
+    capacity = check_count("capacity", capacity)
+    max_move = min(check_count("max_move", max_move, least=0), capacity)
+    price, move_cost = check_number("price", price), check_number("move_cost", move_cost)
+    n_states = (capacity + 1) ** 2
+    require_memory(50 * n_states**2 * (2 * max_move + 1), f"A capacity of {capacity:,}")
+    first_day, first_rentals = _rental_day(capacity, "first", first_requests, first_returns)
+    second_day, second_rentals = _rental_day(capacity, "second", second_requests, second_returns)
+
+    moves = np.arange(-max_move, max_move + 1)
+    first, second = np.divmod(np.arange(n_states)[:, None], capacity + 1)
+    available = (moves <= first) & (-moves <= second)
+    first, second = (first - moves).clip(0, capacity), (second + moves).clip(0, capacity)
+    # The sites are independent, so the chance of an evening is a product.
+    transitions = first_day[first][..., :, None] * second_day[second][..., None, :]
+    return MDP.from_arrays(
+        transitions.reshape(n_states, len(moves), n_states),
+        price * (first_rentals[first] + second_rentals[second]) - move_cost * np.abs(moves),
+        discount=discount,
+        layout="state_first",
+        available=available,
+        state_labels=map(Cars._make, product(range(capacity + 1), repeat=2)),
+        action_labels=moves,
+    )
+
+
+def _rental_day(capacity: int, site: str, requests: float, returns: float) -> tuple[Array, Array]:
+    """For each morning's cars at one site: the chances of the evening's, and the mean rented."""
+    requests = check_number(f"{site}_requests", requests, least=0)
+    returns = check_number(f"{site}_returns", returns, least=0)
+    renting, returning = np.zeros((2, capacity + 1, capacity + 1))
+    for cars in range(capacity + 1):
+        renting[cars, : cars + 1] = _poisson_up_to(cars, requests)[::-1]
+        returning[cars, cars:] = _poisson_up_to(capacity - cars, returns)
+    counts = np.arange(capacity + 1)
+    return renting @ returning, counts - renting @ counts
+
+
+def _poisson_up_to(most: int, mean: float) -> Array:
+    """The distribution of min(Poisson(mean), most)."""
+    below = math.exp(-mean) * np.cumprod(np.r_[1.0, mean / np.arange(1, most)])[:most]
+    return np.r_[below, max(1 - below.sum(), 0.0)]
+
+
+def inventory(
+    *,
+    capacity: int = 3,
+    max_demand: int = 2,
+    price: float = 8.0,
+    order_cost: float = 4.0,
+    unit_cost: float = 2.0,
+    holding_cost: float = 1.0,
+    discount: float = 0.9,
+) -> MDP:
+    """Order stock each month to meet a random demand (Puterman, Section 3.2).
+
+    The state is the stock and the action the order, which arrives at once. Demand is binomial,
+    `max_demand` fair trials, and is lost if it is not met.
+    """
+    capacity, max_demand = check_count("capacity", capacity), check_count("max_demand", max_demand)
+    price, holding_cost = check_number("price", price), check_number("holding_cost", holding_cost)
+    order_cost = check_number("order_cost", order_cost)
+    unit_cost = check_number("unit_cost", unit_cost)
+    check_room(capacity + 1, (capacity + 1) * (capacity + 2) // 2 * (max_demand + 1))
+    check_number("max_demand", max_demand, least=1, most=10_000)
+    demands = _binomial(max_demand, 0.5)
+
+    def orders(stock: int) -> range:
+        return range(capacity - stock + 1)
+
+    def outcomes(stock: int, order: int) -> Outcomes:
+        cost = order_cost * (order > 0) + unit_cost * order + holding_cost * (stock + order)
+        for demand, chance in enumerate(demands):
+            sold = min(demand, stock + order)
+            yield stock + order - sold, chance, price * sold - cost
+
+    return from_function(uniform(range(capacity + 1)), orders, outcomes, discount=discount)
+
+
+def access_control(*, servers: int = 10, finish: float = 0.06, discount: float = 0.99) -> MDP:
+    """Admit paying customers to a few servers (Sutton and Barto, Example 10.2).
+
+    The state is (free servers, the next customer's priority). Accepting pays the priority. Then
+    each busy server, the one just taken included, becomes free with probability `finish`. The book
+    maximises the average reward.
+    """
+    servers, finish = check_count("servers", servers), check_fraction("finish", finish)
+    priorities = (1, 2, 4, 8)
+    check_room(4 * (servers + 1), 16 * (servers + 2) ** 2)
+
+    def actions(queue: Queue) -> list[str]:
+        return ["reject", "accept"] if queue.free_servers else ["reject"]
+
+    def outcomes(queue: Queue, action: str) -> Outcomes:
+        accepted = action == "accept"
+        free = queue.free_servers - accepted
+        for freed, chance in enumerate(_binomial(servers - free, finish)):
+            for priority in priorities:
+                yield Queue(free + freed, priority), chance / 4, accepted * queue.priority
+
+    start = uniform(map(Queue._make, product(range(servers + 1), priorities)))
+    labels = ["reject", "accept"]
+    return from_function(start, actions, outcomes, discount=discount, action_labels=labels)
+
+
+@lru_cache(maxsize=2)
+def _binomial(trials: int, chance: float) -> list[float]:
+    """The chance of each number of successes, adding one trial at a time."""
+    return reduce(np.convolve, [[1 - chance, chance]] * trials, np.ones(1)).tolist()
+
+
+def forest(
+    *,
+    ages: int = 3,
+    fire: float = 0.1,
+    wait_reward: float = 4.0,
+    cut_reward: float = 2.0,
+    discount: float = 0.9,
+) -> MDP:
+    """Cut a forest or let it grow, at the risk of fire (the MDPtoolbox example).
+
+    The state is the forest's age. At the oldest, waiting pays `wait_reward` and cutting pays
+    `cut_reward`. Before that waiting pays 0, and cutting pays 1, or 0 at age 0.
+    """
+    oldest, fire = check_count("ages", ages, least=2) - 1, check_fraction("fire", fire)
+    wait_reward = check_number("wait_reward", wait_reward)
+    cut_reward = check_number("cut_reward", cut_reward)
+    check_room(oldest + 1, 3 * (oldest + 1))
+
+    def outcomes(age: int, action: str) -> Outcomes:
+        if action == "cut":
+            yield 0, 1, cut_reward if age == oldest else min(age, 1)
+        else:
+            reward = wait_reward if age == oldest else 0
+            yield 0, fire, reward
+            yield min(age + 1, oldest), 1 - fire, reward
+
+    start, actions = uniform(range(oldest + 1)), ["wait", "cut"]
+    return from_function(start, actions, outcomes, discount=discount, action_labels=actions)
