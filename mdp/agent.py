@@ -1,0 +1,177 @@
+"""The interface that every learner shares: a policy with a budget of steps."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import time
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self
+
+from mdp.checks import check_count, check_fraction
+from mdp.files.archive import FilePath
+from mdp.model import MDP
+from mdp.policy import Policy
+from mdp.problems import Problem
+from mdp.progress import Progress
+from mdp.seeding import Seed, spawn
+from mdp.training import checkpoints
+from mdp.training.callbacks import Callback, check_callbacks
+from mdp.training.episodes import EpisodeLog
+from mdp.training.interrupts import deferred_interrupt
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SLICE_SECONDS = 0.1
+
+
+class Agent(Policy):
+    """A policy that learns from a problem. Asked as a Policy, it does not explore.
+
+    A subclass writes `probabilities` or `act`, and `_train` (or a `learn` of its own). To be saved,
+    it also writes `_state` and `_restore`, and keeps each keyword-only option of its constructor
+    in an attribute of the same name.
+
+    Attributes:
+        problem: What it was given: an MDP, an env, an env id or a function that makes an env.
+        discount: The model's, or 0.99 on an env, unless one is given.
+        steps: How many steps it has taken.
+        total: The number of steps that its schedules run over; None until it first learns.
+        rng: Its own generator. `rng.spawn(n)` gives separate streams.
+        log: Where `_train` records each episode, for `metrics`.
+        diagnostics: The latest value of anything else worth watching, such as a loss.
+    """
+
+    def __init__(
+        self, problem: Problem, *, seed: Seed = None, discount: float | None = None
+    ) -> None:
+        if discount is None:
+            discount = problem.discount if isinstance(problem, MDP) else 0.99
+        self.problem = problem
+        self.discount = check_fraction("discount", discount)
+        self.steps = 0
+        self.total: int | None = None
+        (self.rng,) = spawn(seed, 1)
+        self.log = EpisodeLog()
+        self.diagnostics: dict[str, float] = {}
+        self._warned = False
+
+    def learn(
+        self,
+        steps: int,
+        *,
+        total: int | None = None,
+        callbacks: Iterable[Callback] = (),
+        progress: bool | None = None,
+    ) -> Self:
+        """Take `steps` more steps, or fewer if a callback stops it, and return the agent.
+
+        Schedules run over `total` steps, by default the first call's, so
+        `learn(a, total=a + b).learn(b)` equals `learn(a + b)`. Ctrl-C waits for the end of a step,
+        and leaves an agent that can act, save and go on learning.
+        """
+        steps = check_count("steps", steps, least=0)
+        callbacks = check_callbacks(callbacks, self)
+        self._set_total(steps, total)
+        end, size, stop = self.steps + steps, 1, False
+        bar = Progress(type(self).__name__, total=steps, show=progress)
+        with deferred_interrupt() as interrupted, bar:
+            while self.steps < end and not stop and not interrupted.is_set():
+                before, started = self.steps, time.monotonic()
+                until = min(end, before + size, *(each.next_due(before) for each in callbacks))
+                self._train(until - before)
+                self.steps = max(self.steps, until)
+                # Slices grow until each takes long enough to hide this loop's own cost.
+                quick = time.monotonic() - started < _SLICE_SECONDS
+                size = min(4 * size if quick else size // 2 + 1, steps)
+                bar.update(self.steps - before, self.log.summary())
+                for callback in callbacks:
+                    if self.steps >= callback.next_due(before):
+                        stop |= bool(callback(self))
+            for callback in callbacks:
+                callback.finish(self)
+        return self
+
+    def snapshot(self) -> Policy:
+        """The policy as it is scored now, which further learning does not change."""
+        shared = {id(self.problem): self.problem, id(self.log): EpisodeLog()}
+        return copy.deepcopy(self, shared)
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each training episode: its last `step`, `length`, `return` and `truncated`."""
+        return self.log.to_frame()
+
+    def save(self, path: FilePath) -> None:
+        """Write a checkpoint from which learning can go on. The write is atomic."""
+        checkpoint = {
+            "agent": type(self).__name__,
+            "spaces": checkpoints.describe_spaces(self.problem),
+            "settings": self._settings() | {"discount": self.discount},
+            "steps": self.steps,
+            "total": self.total,
+            "rng": self.rng,
+            "episodes": self.log.rows(),
+            "state": self._state(),
+        }
+        checkpoints.write_tree(path, checkpoints.CHECKPOINT, checkpoint)
+
+    @classmethod
+    def load(cls, path: FilePath, problem: Problem, **overrides: Any) -> Self:
+        """Read what `save` wrote. `overrides` replace saved options, such as `device`.
+
+        On an MDP, learning goes on exactly where it stopped. On an env it starts a new episode.
+        """
+        saved = checkpoints.read_checkpoint(path)
+        checkpoints.check_fits(path, saved, cls.__name__, problem)
+        agent = cls(problem, **(saved["settings"] | overrides))
+        with checkpoints.reading(path):
+            agent.steps = check_count("steps", saved["steps"], least=0)
+            agent.total = saved["total"] and check_count("total", saved["total"])
+            agent.rng = saved["rng"]
+            agent.log.extend(saved["episodes"])
+            agent._restore(saved["state"])
+        return agent
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.steps:,} steps, discount {self.discount})"
+
+    def _train(self, steps: int) -> None:
+        """Take `steps` steps and learn from them. The result must not depend on the slicing.
+
+        Count them in `self.steps` as you go if your schedules or `self.log` need the step.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define _train(steps) or learn")
+
+    def _state(self) -> dict[str, Any]:
+        """All that learning changes: a nested dict of arrays, plain values and generators."""
+        raise NotImplementedError(f"to be saved, {type(self).__name__} needs _state and _restore")
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Take over what `_state` gave."""
+        raise NotImplementedError(f"to be loaded, {type(self).__name__} needs _restore")
+
+    def _settings(self) -> dict[str, Any]:
+        """The options with which `load` calls the constructor."""
+        names: list[str] = []
+        for cls in type(self).__mro__:
+            parameters = inspect.signature(cls).parameters.values()
+            names += [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+            if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+                break
+        return {name: getattr(self, name) for name in names if name != "seed"}
+
+    def _set_total(self, steps: int, total: int | None) -> None:
+        if total is not None:
+            self.total = check_count("total", total)
+        elif self.total is None and steps:
+            self.total = self.steps + steps
+        if self.total and steps and self.steps + steps > self.total and not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"learning goes past the {self.total:,} steps that the schedules run over, so they "
+                "hold their last values. To learn in parts, pass total= to the first call",
+                stacklevel=3,
+            )

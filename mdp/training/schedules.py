@@ -1,0 +1,139 @@
+"""Numbers that change as training goes on, such as an exploration rate or a step size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+KINDS = ("constant", "linear", "exponential", "piecewise", "inverse_sqrt")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A number that depends on the step, held as plain data so that it can be saved.
+
+    Build one with `constant`, `linear`, `exponential`, `piecewise` or `inverse_sqrt`, and read it
+    as `schedule(step, total)`. Past `total` it holds its last value.
+    """
+
+    curve: Literal["linear", "exponential", "inverse_sqrt"]
+    fractions: tuple[float, ...]
+    values: tuple[float, ...]
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.curve not in KINDS or not 0 < len(self.fractions) == len(self.values):
+            raise ValueError("A schedule needs a known curve and at least one (fraction, value).")
+        for number in (*self.fractions, *self.values, self.scale):
+            if not (isinstance(number, Real) and math.isfinite(number)):
+                raise ValueError(f"A schedule is made of finite numbers, not {number!r}.")
+        # Plain floats, so that a schedule built from NumPy numbers saves and prints like any other.
+        object.__setattr__(self, "fractions", tuple(map(float, self.fractions)))
+        object.__setattr__(self, "values", tuple(map(float, self.values)))
+        rising = all(earlier < later for earlier, later in pairwise(self.fractions))
+        if not (rising and self.fractions[0] >= 0 and self.fractions[-1] <= 1):
+            raise ValueError(
+                "A schedule's times are fractions of the run, rising from 0 to 1, "
+                f"not {self.fractions}. For half of the run, say 0.5."
+            )
+        if self.curve == "exponential" and min(self.values) <= 0:
+            raise ValueError("An exponential schedule cannot reach 0: give positive values.")
+        if self.scale <= 0:
+            raise ValueError(f"A schedule's scale must be positive, not {self.scale}.")
+
+    @classmethod
+    def constant(cls, value: float) -> Schedule:
+        """Always `value`. A plain number is accepted wherever a schedule is."""
+        return cls("linear", (0.0,), (value,))
+
+    @classmethod
+    def linear(cls, start: float, end: float, *, over: float = 1.0) -> Schedule:
+        """A straight line from `start` to `end`, reached after the fraction `over` of the run."""
+        return cls("linear", (0.0, over), (start, end))
+
+    @classmethod
+    def exponential(cls, start: float, end: float, *, over: float = 1.0) -> Schedule:
+        """A constant ratio per step from `start` to `end`, over the fraction `over` of the run."""
+        return cls("exponential", (0.0, over), (start, end))
+
+    @classmethod
+    def piecewise(cls, points: Mapping[float, float]) -> Schedule:
+        """Straight lines through `{fraction of the run: value}`, level before and after them."""
+        # Keys are text when they come from JSON or TOML.
+        ordered = sorted((float(fraction), value) for fraction, value in dict(points).items())
+        return cls("linear", tuple(x for x, _ in ordered), tuple(y for _, y in ordered))
+
+    @classmethod
+    def inverse_sqrt(cls, start: float, scale: float) -> Schedule:
+        """`start / sqrt(1 + step / scale)`, whatever the length of the run."""
+        return cls("inverse_sqrt", (0.0,), (start,), scale)
+
+    def __call__(self, step: int, total: int | None) -> float:
+        """The value after `step` of `total` steps."""
+        return float(self.at(step, total))
+
+    def at(self, steps: ArrayLike, total: int | None) -> NDArray[np.float64]:
+        """The values at many steps. With no `total`, as before any learning, the first value."""
+        held = np.minimum(steps, total or 0)
+        if self.curve == "inverse_sqrt":
+            return self.values[0] / np.sqrt(1 + held / self.scale)
+        if len(self.values) == 1:
+            return np.full(held.shape, self.values[0])
+        progress = held / (total or 1)
+        if self.curve == "exponential":
+            return np.exp(np.interp(progress, self.fractions, np.log(self.values)))
+        return np.interp(progress, self.fractions, self.values)
+
+    def __repr__(self) -> str:
+        first = self.values[0]
+        if self.curve == "inverse_sqrt":
+            return f"Schedule.inverse_sqrt({first}, {self.scale})"
+        if len(self.values) == 1:
+            return f"Schedule.constant({first})"
+        if len(self.values) == 2 and self.fractions[0] == 0:
+            return f"Schedule.{self.curve}({first}, {self.values[1]}, over={self.fractions[1]})"
+        return f"Schedule.piecewise({dict(zip(self.fractions, self.values, strict=True))})"
+
+
+ScheduleLike = Schedule | float | Mapping[str, Any]
+
+
+def as_schedule(
+    setting: ScheduleLike, name: str, *, low: float = 0.0, high: float = math.inf
+) -> Schedule:
+    """The option called `name` as a Schedule that stays from `low` to `high`.
+
+    It may be a number, a Schedule, or a constructor's arguments as a settings file holds them:
+    `{"kind": "linear", "start": 1, "end": 0.1}`.
+    """
+    try:
+        schedule = _build(setting)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name}: {error}") from None
+    if min(schedule.values) < low or max(schedule.values) > high:
+        allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise ValueError(f"{name} must stay {allowed}, not {setting!r}.")
+    return schedule
+
+
+def _build(setting: object) -> Schedule:
+    if isinstance(setting, Schedule):
+        return setting
+    if isinstance(setting, Real) and not isinstance(setting, bool):
+        return Schedule.constant(float(setting))
+    if not isinstance(setting, Mapping):
+        raise ValueError(
+            f"give a number or a Schedule, such as Schedule.linear(1, 0.1), not {setting!r}."
+        )
+    arguments = dict(setting)
+    kind = arguments.pop("kind", None)
+    if kind not in KINDS:
+        raise ValueError(f"a schedule's kind is one of {', '.join(KINDS)}, not {kind!r}.")
+    return getattr(Schedule, kind)(**arguments)
