@@ -1,1 +1,1 @@
-__all__: list[str] = []
+"""Builders: arrays, tables, logs, functions and environments, each turned into an MDP."""

@@ -1,1 +1,1 @@
-__all__: list[str] = []
+"""Files: archives that are never unpickled, and tables as people type them."""

@@ -1,0 +1,169 @@
+"""A model from a table with one row for each outcome."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdp.builders import options
+from mdp.builders.assemble import assemble, check_size
+from mdp.checks import did_you_mean
+from mdp.errors import ModelError
+from mdp.files import settings
+from mdp.files.labels import look_alikes
+from mdp.files.sums import summing_to_one
+from mdp.files.table import Table, frame_table, rows_table
+from mdp.labels import Labels, in_order
+from mdp.model import MDP
+from mdp.outcomes import Array
+
+COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Each row's state, action and next state as indices into their labels; -1 where empty."""
+
+    state_labels: Labels
+    action_labels: Labels
+    states: Array
+    actions: Array
+    next_states: Array
+
+    @property
+    def pairs(self) -> Array:
+        return self.states * len(self.action_labels) + self.actions
+
+    def mark(self, states: Array) -> Array:
+        """The boolean (S,) array that is true at these indices."""
+        return np.bincount(states, minlength=len(self.state_labels)) > 0
+
+    def name(self, row: int) -> str:
+        state, action = self.state_labels[self.states[row]], self.action_labels[self.actions[row]]
+        return f"state {state!r}, action {action!r}"
+
+
+def from_transitions(rows: Any, *, discount: float, start: Any = None, terminal: Any = None) -> MDP:
+    """Build a model from a DataFrame, or from rows in the order of `COLUMNS`."""
+    discount = options.read_discount(discount)
+    return table_model(as_table(rows, COLUMNS), discount=discount, start=start, terminal=terminal)
+
+
+def as_table(data: Any, columns: tuple[str, ...]) -> Table:
+    """A DataFrame, dicts keyed by column name, or tuples in the order of `columns`, as a Table."""
+    if hasattr(data, "iloc") and hasattr(data, "columns"):
+        return frame_table(data)
+    if isinstance(data, str | bytes | os.PathLike | Mapping) or not isinstance(data, Iterable):
+        raise ModelError(
+            f"expected a pandas DataFrame or rows of ({', '.join(columns[:-1])}), not a "
+            f"{type(data).__name__}. To read a file, use mdp.load."
+        )
+    rows = data.tolist() if isinstance(data, np.ndarray) else list(data)
+    if rows and all(isinstance(row, Mapping) for row in rows):
+        import pandas as pd
+
+        return frame_table(pd.DataFrame(rows, dtype=object))
+    return rows_table(rows, columns)
+
+
+def table_model(
+    table: Table, *, discount: float | None, start: Any = None, terminal: Any = None
+) -> MDP:
+    """The model in a transition table. Arguments override what the table itself says."""
+    table.require(*COLUMNS[:-1])
+    discount = settings.read_discount(table, discount)
+    ended = table.flags("terminated")
+    outcome = np.logical_or.reduce(
+        [table.filled(role) for role in ("next_state", "probability", "reward", "cost")]
+    )
+    if "action_index" not in table:  # Which alone lets a row name an action that no state offers.
+        outcome |= table.filled("action")
+    steps = read_steps(table, outcome, ended)
+    table.require_filled("probability", outcome)
+    probabilities, rewards = table.probabilities("probability"), table.rewards(outcome)
+
+    terminal = settings.read_terminal(table, steps.state_labels, terminal)
+    terminal |= _declared_terminal(table, steps, outcome)
+    live = outcome & ~terminal[steps.states]
+    terminal |= _without_rows(table, steps, terminal, live & ~ended & (probabilities > 0))
+    groups = np.where(live, steps.pairs, -1)
+    probabilities = summing_to_one(table, probabilities, groups, steps.name, (*COLUMNS, "cost"))
+    if start is None:
+        start = settings.read_start(table, steps.state_labels, steps.states)
+    columns = (steps.states, steps.actions, steps.next_states, probabilities, rewards, ended)
+    return assemble(
+        *(column[live] for column in columns),
+        state_labels=steps.state_labels,
+        action_labels=steps.action_labels,
+        discount=discount,
+        start=start,
+        terminal=terminal,
+        time_limit=settings.read_time_limit(table),
+        features=settings.read_features(table, steps.states, len(steps.state_labels)),
+    )
+
+
+def read_steps(table: Table, outcome: Array, ended: Array) -> Steps:
+    """Index the labels. Rows that are an `outcome` need all three, or two if they have `ended`."""
+    table.require_filled("state", outcome)
+    table.require_filled("action", outcome)
+    table.require_filled("next_state", outcome & ~ended)
+    state_labels, (states, next_states) = _indexed(table, "state", "next_state")
+    action_labels, (actions,) = _indexed(table, "action")
+    check_size(len(state_labels), len(action_labels), len(table))
+    next_states = np.where(next_states < 0, states, next_states)
+    return Steps(state_labels, action_labels, states, actions, next_states)
+
+
+def _indexed(table: Table, kind: str, *others: str) -> tuple[Labels, list[Array]]:
+    """Labels in the order that the table's index column gives, or else the usual one."""
+    seen, codes = table.labels(kind, *others)
+    if f"{kind}_index" in table:
+        rows = settings.row_of_each(table, f"{kind}_index", codes[0], len(seen))
+        places = np.where(rows >= 0, table.numbers(f"{kind}_index")[rows], np.inf)
+        order = np.argsort(places, kind="stable")
+    else:
+        position = dict(zip(seen, range(len(seen)), strict=True))
+        order = np.array([position[label] for label in in_order(seen)], dtype=np.int64)
+        if table.path and (alike := look_alikes(seen)):
+            row = np.argmax(np.any(np.stack(codes) == position[alike[1]], axis=0))
+            problem = f"{alike[1]!r} and {alike[0]!r} are read as different {kind}s. If they are "
+            warnings.warn(str(table.error(problem + "one, spell them alike.", row)), stacklevel=2)
+    rank = np.append(np.argsort(order), -1)
+    return Labels([seen[i] for i in order.tolist()], kind), [rank[code] for code in codes]
+
+
+def _declared_terminal(table: Table, steps: Steps, outcome: Array) -> Array:
+    """The states that have a row of their own with no action and no outcome."""
+    declares = ~outcome & (steps.states >= 0)
+    table.require_filled("next_state", declares & (steps.actions >= 0))
+    table.require_filled("action", declares & steps.mark(steps.states[outcome])[steps.states])
+    if "state_index" not in table:
+        entered = steps.mark(steps.next_states[outcome])
+        table.refuse(
+            declares & ~entered[steps.states],
+            "state",
+            "is alone on its row, which declares a terminal state, but no row leads there. "
+            "Delete the row, or begin it with '# ' if it is a note",
+        )
+    return steps.mark(steps.states[declares])
+
+
+def _without_rows(table: Table, steps: Steps, terminal: Array, continues: Array) -> Array:
+    """The states that have no rows, none of which may be entered by an outcome that `continues`."""
+    bare = ~steps.mark(steps.states[steps.states >= 0]) & ~terminal
+    if (dangling := continues & bare[steps.next_states]).any():
+        row = dangling.argmax()
+        label = steps.state_labels[steps.next_states[row]]
+        known = (name for name, lacks in zip(steps.state_labels, bare, strict=True) if not lacks)
+        hint = did_you_mean(label, known) if isinstance(label, str) else ""
+        how = f"put 'terminal: {label}' above the header" if table.path else "list it in terminal="
+        raise table.error(
+            f"the next state {label!r} has no rows of its own.{hint} If episodes end there, "
+            f"{how}, or mark the outcome as terminated.",
+            row,
+        )
+    return bare

@@ -1,0 +1,78 @@
+"""What a table's column names mean."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+# Spellings are compared in lower case, without spaces or punctuation, and with p for a prime.
+_SPELLINGS = {
+    "state": "state states s st from fromstate statefrom idstatefrom idstate stateid currentstate "
+    "startstate source sourcestate src origin obs observation observations",
+    "action": "action actions a at act idaction actionid decision control policy bestaction "
+    "optimalaction",
+    "next_state": "nextstate nextstates next to tostate stateto idstateto sp sprime statep "
+    "stateprime snext statenext nexts ns s2 st1 newstate endstate successor successorstate "
+    "destination dest dst target targetstate nextobs obsnext nextobservation nextobservations",
+    "probability": "probability probabilities prob probs proba pr p chance likelihood tsasp "
+    "transitionprobability transitionprob transprob",
+    "reward": "reward rewards r rt rt1 rew payoff profit immediatereward expectedreward",
+    "cost": "cost costs immediatecost expectedcost",
+    "terminated": "terminated terminates terminal terminals termination terminations isterminal "
+    "isterminated done dones isdone ended finished",
+    "truncated": "truncated truncations istruncated timeout timeouts",
+    "count": "count counts frequency",
+    "start": "start startprobability",
+    "discount": "discount discountfactor gamma",
+    "time_limit": "timelimit",
+    "state_index": "stateindex",
+    "action_index": "actionindex",
+}
+_ROLES = {spelling: role for role, line in _SPELLINGS.items() for spelling in line.split()}
+_BRACKETS = re.compile(r"[(\[].*", flags=re.DOTALL)
+
+
+def role_of(name: object) -> str | None:
+    """The role of a column called `name`, such as "next_state" for "Next State" or "s'"."""
+    if re.fullmatch(r"feature_\d+", str(name)):
+        return str(name)
+    return _ROLES.get(_spelling(name)) or _ROLES.get(_spelling(_BRACKETS.sub("", str(name))))
+
+
+def count_roles(names: Iterable[object]) -> int:
+    """How many different roles a row would have as a header."""
+    return len({role_of(name) for name in names} - {None})
+
+
+def find_columns(names: Sequence[object]) -> dict[str, int]:
+    """Map each role to its column's position. Raises ValueError where the names are ambiguous."""
+    found: dict[str, int] = {}
+    for position, name in enumerate(names):
+        role = role_of(name)
+        if role in found:
+            raise ValueError(
+                f"the columns {names[found[role]]!r} and {name!r} could both be the {role} "
+                "column. Remove or rename one."
+            )
+        if role:
+            found[role] = position
+    if "reward" in found and "cost" in found:
+        raise ValueError(
+            f"there is both a {names[found['reward']]!r} and a {names[found['cost']]!r} column. "
+            "Keep one, or combine them as reward minus cost."
+        )
+    # A table is valid without these two, so a misspelling would silently change its meaning.
+    for role in sorted({"probability", "terminated"} - found.keys()):
+        spellings = [spelling for spelling in _SPELLINGS[role].split() if len(spelling) > 6]
+        for name in names:
+            if not role_of(name) and difflib.get_close_matches(_spelling(name), spellings, 1, 0.8):
+                raise ValueError(
+                    f"the column {name!r} is not known. Did you mean {role!r}? "
+                    "If not, remove or rename it."
+                )
+    return found
+
+
+def _spelling(name: object) -> str:
+    text = unicodedata.normalize("NFKC", str(name)).casefold()
+    return re.sub(r"[\W_]", "", re.sub(r"['\u2019\u2032]", "p", text))

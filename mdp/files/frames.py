@@ -1,0 +1,153 @@
+"""Models and policies as DataFrames, and DataFrames as CSV, TSV or xlsx."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+from mdp.errors import FileError
+from mdp.files.archive import FilePath, atomic_write
+from mdp.files.labels import FORMULA_STARTS, label_text
+from mdp.files.sheets import MAX_SHEET_ROWS
+from mdp.files.table import with_index_columns
+from mdp.model import MDP
+from mdp.outcomes import Array
+from mdp.tabular import TabularPolicy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+
+Spelling = Callable[[Hashable], str]
+
+_NUMBER = re.compile(r"-[0-9.]+(?:e[-+][0-9]+)?")
+_MAX_CELL_LENGTH = 32_767
+_MAX_SHEET_COLUMNS = 16_384
+
+
+def model_frame(model: MDP, spell: Spelling | None = None) -> pd.DataFrame:
+    """The transition table, with a row for each outcome. `spell` turns labels into text."""
+    import pandas as pd
+
+    outcomes = model.outcomes
+    states, actions = np.divmod(outcomes.pairs(), model.n_actions)
+    state_labels = label_array(model.state_labels, spell)
+    columns = {
+        "state": state_labels[states],
+        "action": label_array(model.action_labels, spell)[actions],
+        "next_state": state_labels[outcomes.next_states()],
+        "probability": outcomes.probabilities,
+        "reward": outcomes.each_reward(),
+        "terminated": outcomes.terminated(),
+    }
+    return pd.DataFrame(columns)
+
+
+def policy_frame(
+    policy: TabularPolicy, spell: Spelling | None = None, *, values: Array | None = None
+) -> pd.DataFrame:
+    """A row for each state and its action, which is None at a terminal state.
+
+    A table of probabilities gets a row for each action that it takes, and a column for them.
+    """
+    import pandas as pd
+
+    table, extra = policy.table, {}
+    states, actions = np.arange(len(table)), table
+    if table.ndim == 2:
+        padded = np.column_stack([~table.any(axis=1), table])  # Column 0 stands for no action.
+        states, columns = np.nonzero(padded)
+        actions = columns - 1
+        extra["probability"] = np.where(actions >= 0, padded[states, columns], np.nan)
+    if values is not None:
+        extra["value"] = values[states]
+    names = label_array(policy.action_labels or range(policy.n_actions), spell).astype(object)
+    return pd.DataFrame(
+        {
+            "state": label_array(policy.state_labels or range(len(table)), spell)[states],
+            "action": pd.Series(np.append(names, np.array([None]))[actions], dtype=object),
+            **extra,
+        }
+    )
+
+
+def label_array(labels: Sequence[Hashable], spell: Spelling | None = None) -> Array:
+    """Labels as a 1-d array, in which a tuple is one item and every label keeps its type."""
+    if spell is None and all(type(label) is int and abs(label) < 2**63 for label in labels):
+        return np.fromiter(labels, np.int64, len(labels))
+    return np.fromiter(labels if spell is None else map(spell, labels), object, len(labels))
+
+
+def saves_as_table(path: FilePath) -> bool:
+    """Whether `path` names a table and not an archive. Any other suffix is refused."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".npz", *TABLE_SUFFIXES):
+        raise FileError(f"Cannot save {path}: end its name in .npz, {', '.join(TABLE_SUFFIXES)}.")
+    return suffix != ".npz"
+
+
+def write_table(frame: pd.DataFrame, path: FilePath) -> None:
+    """Write a DataFrame by the path's suffix, with its index only if that has a name.
+
+    Numbers keep every digit. Text that a spreadsheet would run is put in single quotes.
+    """
+    suffix = Path(path).suffix.lower()
+    if suffix not in TABLE_SUFFIXES:
+        raise FileError(f"Cannot write {path}: end its name in {', '.join(TABLE_SUFFIXES)}.")
+    frame = with_index_columns(frame)
+    if suffix == ".xlsx":
+        if len(frame) >= MAX_SHEET_ROWS or frame.shape[1] > _MAX_SHEET_COLUMNS:
+            raise FileError(f"Cannot write {path}: no sheet holds {frame.shape} cells. Use .csv.")
+        with atomic_write(path) as file:
+            _write_workbook(frame, file)
+        return
+    frame = frame.rename(columns=_as_text)
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind == "O":
+            cells = map(_as_text, frame.iloc[:, position].tolist())
+            frame.isetitem(position, np.fromiter(cells, object, len(frame)))
+    text = frame.to_csv(index=False, sep="\t" if suffix == ".tsv" else ",", lineterminator="\n")
+    with atomic_write(path) as file:
+        # Excel takes a file for UTF-8 only if it has the mark, which plain ASCII does not need.
+        file.write(text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace"))
+
+
+def _as_text(cell: Any) -> Any:
+    if cell is None or isinstance(cell, int | float):
+        return cell
+    text = str(cell)
+    runs = text.lstrip(" ").startswith(FORMULA_STARTS) and not _NUMBER.fullmatch(text)
+    return label_text(text) if runs else cell
+
+
+def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("Table")
+
+    def cell(value: Any) -> Any:
+        if value is None or isinstance(value, bool):
+            return value
+        text = str(value)
+        made = WriteOnlyCell(
+            sheet, label_text(text) if ILLEGAL_CHARACTERS_RE.search(text) else text
+        )
+        # Left to itself, openpyxl makes "=..." a formula and cuts numbers to 16 digits.
+        made.data_type = "n" if isinstance(value, int | float) and math.isfinite(value) else "s"
+        return made
+
+    rows = [list(frame.columns), *frame.astype(object).where(frame.notna(), None).to_numpy()]
+    if any(len(str(value)) > _MAX_CELL_LENGTH for row in rows for value in row):
+        raise FileError(f"An xlsx cell holds {_MAX_CELL_LENGTH:,} characters at most. Use .csv.")
+    for row in rows:
+        sheet.append(list(map(cell, row)))
+    book.save(file)

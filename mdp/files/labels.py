@@ -1,0 +1,115 @@
+"""Labels as the text of a cell, and as an array in an archive."""
+
+import ast
+import json
+import math
+import re
+import unicodedata
+import warnings
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from mdp.errors import FileError
+from mdp.labels import Labels
+from mdp.outcomes import Array
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+MAX_NESTING = 32
+
+_WHOLE = r"[-+]?(?:0|[1-9][0-9]{0,99})"
+_INTEGER = re.compile(_WHOLE)
+_FLOAT = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?")
+_COORDINATES = re.compile(rf"\( ?{_WHOLE}(?:, ?{_WHOLE})+ ?\)")
+
+
+def parse_label(text: str) -> Hashable:
+    """The label that a cell spells: 7, 0.5, (0, 1), '7' for the text 7, and otherwise its text.
+
+    Only a number as Python or `numpy.savetxt` spells it is a number, so that 007 and 1.10 stay
+    apart from 7 and 1.1.
+    """
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _FLOAT.fullmatch(text) and text in (repr(float(text)), f"{float(text):.18e}"):
+        return float(text)
+    if _COORDINATES.fullmatch(text):  # The usual tuple, ten times faster than Python's parser.
+        return tuple(map(int, text[1:-1].split(",")))
+    if text[:1] + text[-1:] in ("()", "''"):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return _storable(ast.literal_eval(text))
+        except (FileError, ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            pass
+    return unicodedata.normalize("NFC", text)
+
+
+def label_text(label: Hashable) -> str:
+    """The cell that `parse_label` reads as `label`, and that no spreadsheet runs as a formula."""
+    label = _storable(label)
+    if isinstance(label, str):
+        plain = label and label.isprintable() and label == label.strip()
+        if plain and not label.startswith((*FORMULA_STARTS, "#", "`")):
+            return label if parse_label(label) == label else _literal(label)
+    elif label is None or isinstance(label, bool) or label in (math.inf, -math.inf):
+        return f"({_literal(label)})"  # Typed bare, None and True are ordinary words.
+    return _literal(label)
+
+
+def look_alikes(labels: Iterable[Hashable]) -> tuple[str, str] | None:
+    """Two words that differ only as slips of typing do: in case, width or a stray mark."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if isinstance(label, str):
+            key = unicodedata.normalize("NFKC", label).casefold().strip(".# ")
+            if len(key) > 2 and seen.setdefault(key, label) != label:
+                return seen[key], label
+    return None
+
+
+def pack_labels(labels: Labels) -> Array:
+    """Labels as int64 numbers or rows of coordinates, or else as the bytes of a JSON list."""
+    if isinstance(labels.items, range | np.ndarray):
+        return np.asarray(labels.items, dtype=np.int64)
+    return np.frombuffer(json.dumps(list(map(_storable, labels))).encode(), dtype=np.uint8)
+
+
+def unpack_labels(packed: Array, kind: str) -> Labels:
+    """The inverse of `pack_labels`. Raises ValueError on anything else."""
+    if packed.dtype == np.int64 and packed.ndim in (1, 2) and packed.size:
+        are_indices = np.array_equal(packed, np.arange(len(packed)))
+        return Labels(range(len(packed)) if are_indices else packed, kind)
+    try:
+        return Labels(map(_tuples, json.loads(packed.tobytes())), kind)
+    except (TypeError, RecursionError) as error:
+        raise ValueError(f"its {kind} labels cannot be read") from error
+
+
+def _tuples(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        raise TypeError(value)
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _storable(label: Any, depth: int = 0) -> Any:
+    """`label` in Python's own types. Subclasses, such as enums, would come back as another type."""
+    if isinstance(label, np.generic):
+        label = label.item()
+    if label is None or (type(label) in (int, str, bool, float) and label == label):
+        return label
+    if isinstance(label, tuple) and depth < MAX_NESTING:
+        return tuple([_storable(part, depth + 1) for part in label])
+    raise FileError(
+        f"Cannot save the label {label!r}, of type {type(label).__name__}. Saved labels are "
+        f"None, bool, int, float, str or tuples of these, nested at most {MAX_NESTING} deep."
+    )
+
+
+def _literal(label: Any) -> str:
+    if isinstance(label, tuple):
+        return f"({', '.join(map(_literal, label))}{',' * (len(label) == 1)})"
+    if isinstance(label, str):
+        # The added mark makes repr choose single quotes, which spreadsheets take to mean text.
+        return repr(label + '"')[:-2] + "'"
+    return repr(label).replace("inf", "1e999")

@@ -1,0 +1,171 @@
+"""Saving a model, as an archive or as a table, so that it reads back equal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdp.builders.assemble import Rows, assemble_rows
+from mdp.builders.options import read_start
+from mdp.errors import FileError
+from mdp.files.archive import Archive, FilePath, damaged, write_archive
+from mdp.files.frames import label_array, model_frame, saves_as_table, write_table
+from mdp.files.labels import label_text, look_alikes, pack_labels, unpack_labels
+from mdp.files.sheets import MAX_ROWS
+from mdp.grids.layout import GridLayout
+from mdp.labels import Labels
+from mdp.model import MDP
+from mdp.outcomes import Array
+from mdp.tabular import TabularPolicy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MODEL = "model"
+
+
+def save_model(model: MDP, path: FilePath) -> None:
+    """Write `model` as .npz, or as .csv, .tsv or .xlsx, which hold everything but its grid."""
+    if saves_as_table(path):
+        if len(model.outcomes) + model.n_states + model.n_actions > MAX_ROWS:
+            raise FileError(f"Cannot save {path}: a table holds {MAX_ROWS:,} rows. Use .npz.")
+        write_table(_whole_table(model), path)
+        return
+    outcomes = model.outcomes
+    arrays = {
+        "indptr": outcomes.indptr,
+        "next_states": outcomes.next_states(),
+        "probabilities": outcomes.probabilities,
+        "terminated": outcomes.terminated(),
+        "start": model.start,
+        **pack_names(model),
+    }
+    if outcomes.outcome_rewards is None:
+        arrays["pair_rewards"] = outcomes.rewards
+    else:
+        arrays["outcome_rewards"] = outcomes.outcome_rewards
+    if model.features is not None:
+        arrays["features"] = model.features
+    write_archive(path, MODEL, {"discount": model.discount, "time_limit": model.time_limit}, arrays)
+
+
+def archived_model(archive: Archive, path: FilePath) -> MDP:
+    """The model in an archive, validated like any other: the kernels trust its indices."""
+    with checking(path):
+        arrays = archive.arrays
+        states, actions, grid = unpack_names(arrays)
+        indptr = _vector(arrays, "indptr", np.int64, len(states) * len(actions) + 1)
+        if indptr[0] != 0 or (np.diff(indptr) < 0).any():
+            raise ValueError("its rows are out of order")
+        per_outcome, size = "outcome_rewards" in arrays, int(indptr[-1])
+        rewards = ("outcome_rewards", size) if per_outcome else ("pair_rewards", indptr.size - 1)
+        available = (np.diff(indptr) > 0).reshape(len(states), len(actions))
+        rows = Rows(
+            states,
+            actions,
+            available,
+            indptr,
+            _vector(arrays, "next_states", np.int64, size),
+            _vector(arrays, "probabilities", np.float64, size),
+            _vector(arrays, rewards[0], np.float64, rewards[1]),
+            per_outcome,
+            _vector(arrays, "terminated", np.bool_, size),
+        )
+        return assemble_rows(
+            rows,
+            discount=archive.header["discount"],
+            start=arrays["start"],
+            terminal=~available.any(axis=1),
+            features=arrays.get("features"),
+            time_limit=archive.header["time_limit"],
+            grid=grid,
+        )
+
+
+def pack_names(owner: MDP | TabularPolicy) -> dict[str, Array]:
+    """The labels and grid of a model or a policy, as arrays."""
+    if owner.state_labels is None or owner.action_labels is None:
+        return {}
+    grid = {} if owner.grid is None else owner.grid.to_arrays()
+    return {
+        "state_labels": pack_labels(owner.state_labels),
+        "action_labels": pack_labels(owner.action_labels),
+        **{f"grid/{name}": array for name, array in grid.items()},
+    }
+
+
+def unpack_names(arrays: dict[str, Array]) -> tuple[Labels, Labels, GridLayout | None]:
+    """The inverse of `pack_names`."""
+    states = unpack_labels(arrays["state_labels"], "state")
+    actions = unpack_labels(arrays["action_labels"], "action")
+    parts = {name[5:]: array for name, array in arrays.items() if name.startswith("grid/")}
+    grid = GridLayout(**parts) if parts else None
+    if grid is not None and (len(grid.cells), len(grid.moves)) != (len(states), len(actions)):
+        raise ValueError("its grid does not fit its states and actions")
+    return states, actions, grid
+
+
+@contextmanager
+def checking(path: FilePath) -> Iterator[None]:
+    """Report contents that are missing or inconsistent as damage to the file."""
+    try:
+        yield
+    except KeyError as error:
+        raise damaged(path, f"it has no {error}") from error
+    except (IndexError, TypeError, ValueError) as error:
+        raise damaged(path, str(error)) from error
+
+
+def _vector(arrays: dict[str, Array], name: str, dtype: Any, size: int) -> Array:
+    if arrays[name].shape != (size,):
+        raise ValueError(f"{name} has shape {arrays[name].shape}, not ({size},)")
+    return arrays[name].astype(dtype, casting="safe", copy=False)
+
+
+def _whole_table(model: MDP) -> pd.DataFrame:
+    """The outcomes, a row for each terminal state, and columns for what is not the default."""
+    import pandas as pd
+
+    terminal, unused = np.flatnonzero(model.terminal), np.flatnonzero(~model.available.any(axis=0))
+    states, actions = np.divmod(model.outcomes.pairs(), model.n_actions)
+    states = np.r_[states, terminal, np.full(unused.size, -1)]
+    actions = np.r_[actions, np.full(terminal.size, -1), unused]
+    frame = model_frame(model, label_text).astype({"terminated": object})
+    frame = frame.reindex(range(states.size))
+    for role, labels, rows in (
+        ("state", model.state_labels, states),
+        ("action", model.action_labels, actions),
+    ):
+        frame[role] = np.append(label_array(labels, label_text), np.array([None]))[rows]
+
+    def on_first_rows(groups: Array, values: Any) -> Array:
+        found, rows = np.unique(groups, return_index=True)
+        column = np.full(groups.size, None)
+        column[rows[found >= 0]] = np.asarray(values)[found[found >= 0]].tolist()
+        return column
+
+    extra = {"discount": on_first_rows(0 * states, [model.discount])}
+    if model.time_limit is not None:
+        extra["time_limit"] = on_first_rows(0 * states, [model.time_limit])
+    if not np.array_equal(model.start, read_start(None, model.state_labels, model.terminal)):
+        extra["start"] = on_first_rows(np.where(model.start[states] > 0, states, -1), model.start)
+    isolated = not np.isin(terminal, model.outcomes.ended_in).all()
+    if isolated or model.features is not None or _needs_index(model.state_labels):
+        extra["state_index"] = on_first_rows(states, np.arange(model.n_states))
+    if unused.size or _needs_index(model.action_labels):
+        extra["action_index"] = on_first_rows(actions, np.arange(model.n_actions))
+    for number, values in enumerate(() if model.features is None else model.features.T):
+        extra[f"feature_{number}"] = on_first_rows(states, values)
+    return pd.concat([frame, pd.DataFrame(extra, dtype=object)], axis=1)
+
+
+def _needs_index(labels: Labels) -> bool:
+    """Whether a reader would put these labels in another order, or take two for a typing slip."""
+    try:
+        return not all(a < b for a, b in pairwise(labels)) or look_alikes(labels) is not None
+    except TypeError:
+        return True

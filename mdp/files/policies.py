@@ -1,0 +1,166 @@
+"""Tabular policies in files: saved archives, tables of states and actions, and arrows."""
+
+from collections import Counter
+
+import numpy as np
+
+from mdp.adapters import as_policy
+from mdp.checks import require_memory
+from mdp.errors import FileError, ModelError, PolicyError
+from mdp.files.archive import FilePath, read_archive, write_archive
+from mdp.files.frames import policy_frame, saves_as_table, write_table
+from mdp.files.labels import label_text
+from mdp.files.models import checking, pack_names, unpack_names
+from mdp.files.sheets import MAX_ROWS, is_archive, no_header, table_or_text
+from mdp.files.sums import summing_to_one
+from mdp.files.table import Table
+from mdp.labels import Labels
+from mdp.model import MDP
+from mdp.outcomes import Array
+from mdp.tabular import TabularPolicy
+
+POLICY = "tabular_policy"
+_COLUMNS = ("state", "action")
+
+
+def save_policy(policy: TabularPolicy, path: FilePath) -> None:
+    """Write `policy` as .npz, with its labels and grid, or as .csv, .tsv or .xlsx."""
+    if saves_as_table(path):
+        write_table(policy_frame(policy, label_text), path)
+    else:
+        write_archive(path, POLICY, {}, {"table": policy.table, **pack_names(policy)})
+
+
+def load_policy(path: FilePath, model: MDP | None = None) -> TabularPolicy:
+    """Read a saved policy, a table of `state, action[, probability]`, or a grid of arrows.
+
+    A table is in the labels of `model`, or in indices if there is none. Arrows need the model.
+    """
+    try:
+        if is_archive(path):
+            policy = archived_policy(read_archive(path, kind=POLICY).arrays, path)
+            return policy if model is None else _fitted(policy, model)
+        contents = table_or_text(path, _COLUMNS)
+        if isinstance(contents, Table):
+            return _table_policy(contents, model)
+        if model is None or model.grid is None:
+            raise no_header(path, _COLUMNS, "Arrows can be read only for a model on a grid.")
+        chances = model.grid.read_arrows(contents) * ~model.terminal[:, None]
+        return _simplest(chances, model)
+    except PolicyError as error:
+        raise FileError(f"{path}: {error}") from None
+
+
+def archived_policy(arrays: dict[str, Array], path: FilePath) -> TabularPolicy:
+    """The policy whose arrays `save_policy` wrote."""
+    with checking(path):
+        policy = TabularPolicy(arrays["table"])
+        if "state_labels" in arrays:
+            states, actions, policy.grid = unpack_names(arrays)
+            policy.check_fits(len(states), len(actions))
+            policy.state_labels, policy.action_labels = states, actions
+        return policy
+
+
+def _fitted(policy: TabularPolicy, model: MDP) -> TabularPolicy:
+    """A saved policy for `model`, whose labels it must share if it has any."""
+    for saved, wanted in (
+        (policy.state_labels, model.state_labels),
+        (policy.action_labels, model.action_labels),
+    ):
+        if saved is not None and saved != wanted and set(saved) != set(wanted):
+            raise PolicyError(
+                f"the policy was saved for another model: its {wanted.kind}s are {saved}, and "
+                f"this model's are {wanted}."
+            )
+    ordered = as_policy(policy, model)
+    assert isinstance(ordered, TabularPolicy)
+    return TabularPolicy(ordered.table, model=model)
+
+
+def _table_policy(table: Table, model: MDP | None) -> TabularPolicy:
+    table.require(*_COLUMNS)
+    if "next_state" in table:
+        raise table.error("this is a table of transitions, and a policy has no next state.")
+    table.require_filled("state")
+    states = _indices(table, "state", model and model.state_labels, table.filled("state"))
+    # Whatever stands for "no action" at a terminal state, it is not read.
+    acts = table.filled("action") if model is None else ~model.terminal[states]
+    table.require_filled("action", acts)
+    actions = _indices(table, "action", model and model.action_labels, acts)
+    if model is None:
+        shape = int(states.max()) + 1, max(int(actions.max()) + 1, 1)
+        require_memory(24 * shape[0] * shape[1], f"{table.path}: a policy of shape {shape}")
+    else:
+        shape = model.n_states, model.n_actions
+
+    chances = _chances(table, states, acts)
+    if model is not None:
+        taken = acts & (chances > 0)
+        table.refuse(taken & ~model.available[states, actions], "action", "is not available there")
+        missing = ~model.terminal & (np.bincount(states, minlength=model.n_states) == 0)
+        if missing.any():
+            raise table.error(
+                f"there is no row for state {model.state_labels[missing.argmax()]!r}. A policy "
+                f"needs an action for each state that is not terminal; {missing.sum():,} lack one."
+            )
+    dense = np.zeros(shape)
+    np.add.at(dense, (states[acts], actions[acts]), chances[acts])
+    if "probability" in table:
+        return TabularPolicy(dense, model=model)
+    return _simplest(dense, model)
+
+
+def _chances(table: Table, states: Array, acts: Array) -> Array:
+    """Each row's probability. Without that column, a state may have only one row."""
+    if "probability" not in table:
+        if (
+            twice := acts & (np.bincount(states[acts], minlength=states.max() + 1) > 1)[states]
+        ).any():
+            raise table.error(
+                "these rows are for the same state. Keep one, or add a probability column.",
+                np.flatnonzero(states == states[twice.argmax()]),
+            )
+        return np.ones(len(table))
+    table.require_filled("probability", acts)
+    column = table.columns["state"]
+    return summing_to_one(
+        table,
+        table.probabilities("probability"),
+        np.where(acts, states, -1),
+        lambda row: f"state {column.cells[column.codes[row]]!r}",
+        _COLUMNS,
+    )
+
+
+def _indices(table: Table, role: str, labels: Labels | None, used: Array) -> Array:
+    """Each row's index in `labels`, or its own number if there are none; -1 where unused."""
+    typed, (codes,) = table.labels(role)
+    known = Labels(range(MAX_ROWS), role) if labels is None else labels
+    found = [known.find(label) for label in typed]
+    if labels is not None and None in found:
+        # The text "1", None and labels of the user's own types are matched as they print.
+        spellings = [str(label).casefold() for label in labels]
+        shared = Counter(spellings)
+        by_text = {text: index for index, text in enumerate(spellings) if shared[text] == 1}
+        found = [
+            by_text.get(str(label).casefold()) if index is None else index
+            for label, index in zip(typed, found, strict=True)
+        ]
+    indices = np.array([-1 if index is None else index for index in [*found, None]])[codes]
+    if (unknown := used & (indices < 0)).any():
+        if labels is None:
+            problem = f"is not an index below {MAX_ROWS:,}. To read labels, give the model too"
+            table.refuse(unknown, role, problem)
+        try:
+            known.index(typed[codes[unknown.argmax()]])
+        except ModelError as error:
+            raise table.error(str(error), unknown.argmax()) from None
+    return np.where(used, indices, -1)
+
+
+def _simplest(chances: Array, model: MDP | None) -> TabularPolicy:
+    """A table of actions, unless some state mixes them."""
+    policy = TabularPolicy(chances, model=model)
+    mixes = (np.count_nonzero(chances, axis=1) > 1).any()
+    return policy if mixes else TabularPolicy(policy.actions, model=model)

@@ -1,0 +1,81 @@
+"""Probabilities in a table that must sum to 1, and the rounding that typing them allows."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from mdp.builders.options import SUM_TOLERANCE
+from mdp.files.table import Table
+from mdp.outcomes import Array
+
+MOST_ROUNDING = 0.02
+
+
+def summing_to_one(
+    table: Table,
+    probabilities: Array,
+    groups: Array,
+    name: Callable[[int], str],
+    identity: tuple[str, ...],
+) -> Array:
+    """Check that each group of rows sums to 1, and rescale those that a file rounded.
+
+    n numbers typed to d decimals (at least 2) can be off by n / 2 in the last place, and are
+    allowed up to `MOST_ROUNDING`. So three of 0.33 pass, with a warning, and three of 0.3 do not.
+
+    Args:
+        groups: Each row's group, or -1 to leave it out.
+        name: Describes the group of a row.
+        identity: The columns in which a row pasted twice would agree with itself.
+    """
+    used = groups >= 0
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    sums = np.bincount(groups, probabilities)[groups]
+    rows = np.flatnonzero(used & (np.abs(sums - 1) > SUM_TOLERANCE))
+    if not rows.size:
+        return probabilities
+    decimals = np.full(sizes.size, 2)
+    np.maximum.at(decimals, groups[rows], _decimals(probabilities[rows]))
+    slack = np.minimum(sizes * 0.5 * 10.0**-decimals, MOST_ROUNDING) if table.path else 0 * sizes
+    wrong = np.abs(sums[rows] - 1) > slack[groups[rows]] + 1e-12
+    # A small row pasted twice is off by as little as rounding is.
+    wrong |= _repeats(table, rows, identity) & (np.abs(sums - probabilities - 1)[rows] < 1e-9)
+    row = rows[wrong.argmax()]
+    group = np.flatnonzero(groups == groups[row])
+    problem = f"the probabilities of {name(row)} sum to {sums[row]:.9g}, not 1."
+    if wrong.any():
+        repeats = group[_repeats(table, group, identity)]
+        raise table.error(f"{problem} {_advice(table, repeats, sums[row])}", group)
+    others = np.unique(groups[rows]).size - 1
+    also = f", as were {others:,} more such sums" if others else ""
+    message = f"{problem} That is taken for rounding, and they were rescaled{also}."
+    warnings.warn(str(table.error(message, group)), stacklevel=2)
+    rescaled = probabilities.copy()
+    rescaled[rows] /= sums[rows]
+    return rescaled
+
+
+def _decimals(numbers: Array) -> Array:
+    """How many decimals each number was typed with, up to 7."""
+    scaled = np.minimum(numbers, 1)[:, None] * 10.0 ** np.arange(7)
+    return (np.abs(scaled - scaled.round()) > 1e-8).sum(axis=1)
+
+
+def _repeats(table: Table, rows: Array, roles: tuple[str, ...]) -> Array:
+    """Which of `rows` repeat an earlier one."""
+    codes = np.stack([table.columns[role].codes[rows] for role in roles if role in table])
+    order = np.lexsort(codes)
+    repeats = np.zeros(rows.size, dtype=bool)
+    repeats[order[1:]] = (np.diff(codes[:, order]) == 0).all(axis=0)
+    return repeats
+
+
+def _advice(table: Table, repeats: Array, total: float) -> str:
+    if total > 1 and repeats.size:
+        return f"Look for a duplicate: {table.where(repeats[0])} repeats an earlier one."
+    if abs(total - 100) < 2:
+        return "If they are percentages, write each with its % sign."
+    if total > 1:
+        return "Correct a number, or delete a row."
+    return "Correct a number, or add the missing row: missing probability never means an ending."

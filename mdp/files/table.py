@@ -1,0 +1,224 @@
+"""A table whose columns are known by role, whether it came from a file, a DataFrame or rows."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from mdp.errors import FileError, ModelError
+from mdp.files.cells import decimal_marks, has_two_readings, parse_flag, parse_number
+from mdp.files.columns import find_columns
+from mdp.files.labels import parse_label
+from mdp.outcomes import Array
+
+BLANK: Any = object()  # An empty cell. None cannot stand for it, being a label.
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Row i holds `cells[codes[i]]`, so that each distinct cell is parsed once."""
+
+    name: str
+    codes: Array
+    cells: list[Any]
+
+    @property
+    def filled(self) -> Array:
+        return np.array([cell is not BLANK for cell in self.cells], dtype=bool)[self.codes]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns by role, with what it takes to point an error at the user's own line."""
+
+    columns: dict[str, Column]
+    places: Any  # Each row's line number, or its index in a DataFrame.
+    names: Sequence[object] = ()  # The whole header, unknown columns included.
+    path: str | None = None  # Only a file's cells are typed text, to be parsed into labels.
+    unit: str = "row"
+    separator: str = ","
+    settings: dict[str, tuple[int, str]] = field(default_factory=dict)  # Lines above the header.
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.columns
+
+    def only(self, roles: Sequence[str]) -> "Table":
+        """The table without its other columns."""
+        return replace(self, columns={r: self.columns[r] for r in roles if r in self})
+
+    def where(self, rows: Any) -> str:
+        """Such as "line 4" or "lines 4, 5, 9"."""
+        rows = np.atleast_1d(rows)
+        listed = ", ".join(str(self.places[row]) for row in rows[:8])
+        return f"{self.unit}{'s' * (len(rows) > 1)} {listed}{', ...' * (len(rows) > 8)}"
+
+    def error(self, problem: str, rows: Any = None) -> Exception:
+        """The error for a `problem` in some rows, or in the table as a whole."""
+        place = [self.path, None if rows is None else self.where(rows)]
+        prefix = ", ".join(filter(None, place)) or "table"
+        if self.path:
+            return FileError(f"{prefix}: {problem}")
+        return ModelError(f"{prefix[0].upper()}{prefix[1:]}: {problem}")
+
+    def refuse(self, wrong: Array, role: str, problem: str) -> None:
+        """Raise for the first row that is `wrong`, quoting its cell."""
+        if wrong.any():
+            row, column = int(wrong.argmax()), self.columns[role]
+            cell = column.cells[column.codes[row]]
+            shown = repr(cell) if isinstance(cell, str) else str(cell)
+            subject = "the cell" if cell is BLANK else shown[:80] + "..." * (len(shown) > 80)
+            raise self.error(f"{subject} in column {column.name!r} {problem}.", row)
+
+    def require(self, *roles: str) -> None:
+        """Raise unless the table has these columns, and a row."""
+        for role in roles:
+            if role not in self and not (role == "reward" and "cost" in self):
+                found = ", ".join(repr(name) for name in self.names[:20] if name != "")
+                raise self.error(
+                    f"there is no {role} column among {found}. Name the columns {', '.join(roles)}."
+                )
+        if not len(self):
+            raise self.error("there are no rows of data.")
+
+    def filled(self, role: str) -> Array:
+        """Which rows have something in this column, if there is one."""
+        return self.columns[role].filled if role in self else np.zeros(len(self), dtype=bool)
+
+    def require_filled(self, role: str, rows: Any = True) -> None:
+        self.refuse(rows & ~self.filled(role), role, "is empty. Fill it in, or delete the row")
+
+    def labels(self, *roles: str) -> tuple[list[Hashable], list[Array]]:
+        """The labels of some columns in first-seen order, and each row's index (-1 if empty)."""
+        index: dict[Hashable, int] = {}
+        parsed = {BLANK: -1}
+        codes = []
+        for role in roles:
+            column = self.columns[role]
+            for cell in column.cells:
+                if cell not in parsed:
+                    label = parse_label(cell) if self.path and isinstance(cell, str) else cell
+                    parsed[cell] = index.setdefault(label, len(index))
+            codes.append(np.array([parsed[cell] for cell in column.cells])[column.codes])
+        # First seen means reading row by row, and not one column after another.
+        seen, first = np.unique(np.stack(codes, axis=1), return_index=True)
+        order = np.argsort(first[seen >= 0])
+        rank = np.append(np.argsort(order), -1)
+        labels = list(index)
+        return [labels[i] for i in order.tolist()], [rank[code] for code in codes]
+
+    def flags(self, role: str) -> Array:
+        """A column of true and false. An empty cell, like a missing column, is false."""
+        if role not in self:
+            return np.zeros(len(self), dtype=bool)
+        return self._parsed(role, parse_flag) > 0
+
+    def numbers(self, role: str) -> Array:
+        """A column of finite numbers, with 0 for an empty cell."""
+        column = self.columns[role]
+        typed = " ".join(cell for cell in column.cells if isinstance(cell, str))
+        mark = self._decimal_mark(role) if has_two_readings(typed) else "."
+        numbers = None
+        if mark == ".":
+            with contextlib.suppress(ValueError, TypeError, OverflowError):
+                plain = [0.0 if cell is BLANK else float(cell) for cell in column.cells]
+                numbers = np.array(plain)[column.codes]
+        if numbers is None:
+            numbers = self._parsed(role, lambda cell: parse_number(cell, mark))
+        self.refuse(~np.isfinite(numbers), role, "is not a finite number")
+        return numbers
+
+    def probabilities(self, role: str) -> Array:
+        numbers = self.numbers(role)
+        self.refuse(numbers < 0, role, "is negative, which no probability is")
+        return numbers
+
+    def rewards(self, rows: Any = True) -> Array:
+        """The reward column, or the cost column negated. `rows` must not be empty there."""
+        role = "cost" if "cost" in self else "reward"
+        self.refuse(rows & ~self.filled(role), role, "is empty. Write 0 if nothing is paid")
+        return 0.0 - self.numbers(role) if role == "cost" else self.numbers(role)
+
+    def _parsed(self, role: str, parse: Callable[[Any], float]) -> Array:
+        column = self.columns[role]
+        values = np.zeros(len(column.cells))
+        for code, cell in enumerate(column.cells):
+            try:
+                values[code] = 0.0 if cell is BLANK else parse(cell)
+            except ValueError as error:
+                self.refuse(column.codes == code, role, str(error))
+        return values[column.codes]
+
+    def _decimal_mark(self, role: str) -> str | None:
+        """The mark that decides whether 1.234 is about one or about a thousand; None if unknown."""
+        if role == "probability":  # Never in the thousands, so any mark in it is decimal.
+            return "," if any("," in str(cell) for cell in self.columns[role].cells) else "."
+        numeric = [r for r in ("probability", "reward", "cost", "count") if r in self]
+        cells = [cell for r in numeric for cell in self.columns[r].cells if isinstance(cell, str)]
+        has_commas = any("," in cell for cell in cells)
+        if not has_commas and self.separator not in ";\t":
+            return "."
+        marks = decimal_marks(cells)
+        return marks.pop() if len(marks) == 1 else None
+
+
+def frame_table(frame: Any) -> Table:
+    """A DataFrame as a Table. Named index levels count as columns, and empty rows are dropped."""
+    import pandas as pd
+
+    frame = with_index_columns(frame).dropna(how="all")
+    names = list(frame.columns)
+    try:
+        positions = find_columns(names)
+    except ValueError as error:
+        raise ModelError(f"Table: {error}") from None
+    columns = {}
+    for role, position in positions.items():
+        try:
+            codes, cells = pd.factorize(frame.iloc[:, position])
+        except TypeError as error:
+            raise _unhashable(names[position], error) from None
+        codes[codes < 0] = len(cells)
+        columns[role] = Column(str(names[position]), codes, [*cells.tolist(), BLANK])
+    return Table(columns, frame.index, names)
+
+
+def with_index_columns(frame: Any) -> Any:
+    """A DataFrame with the named levels of its index made columns."""
+    levels = [name for name in frame.index.names if name and name not in frame.columns]
+    return frame.reset_index(levels) if levels else frame
+
+
+def rows_table(rows: list[Any], roles: Sequence[str]) -> Table:
+    """Tuples in the order of `roles`, the last of which they may leave out, as a Table."""
+    sizes = (len(roles) - 1, len(roles))
+    for number, row in enumerate(rows):
+        if not isinstance(row, tuple | list | np.ndarray) or len(row) not in sizes:
+            raise ModelError(
+                f"Row {number}: expected ({', '.join(roles[:-1])}[, {roles[-1]}]), not {row!r}."
+            )
+    columns = {}
+    for position, role in enumerate(roles):
+        cells = [row[position] if position < len(row) else BLANK for row in rows]
+        try:
+            index = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+        except TypeError as error:
+            raise _unhashable(role, error) from None
+        codes = np.fromiter(map(index.__getitem__, cells), np.int64, len(cells))
+        columns[role] = Column(role, codes, list(index))
+    table = Table(columns, range(len(rows)), roles)
+    for role, column in columns.items():
+        is_nan = np.array([cell != cell for cell in column.cells], dtype=bool)
+        table.refuse(is_nan[column.codes], role, "is neither a label nor a number")
+    return table
+
+
+def _unhashable(name: object, error: TypeError) -> ModelError:
+    return ModelError(
+        f"The column {name!r} holds a value that cannot be a label or a number ({error}). "
+        "Turn lists and arrays into tuples."
+    )
