@@ -1,1 +1,32 @@
-__all__: list[str] = []
+"""Agents with neural networks, on torch."""
+
+from mdp.checks import require_extra
+
+require_extra("torch", "deep")
+
+from deep.agents.a2c import A2C
+from deep.agents.behavior_cloning import BehaviorCloning
+from deep.agents.ddpg import DDPG
+from deep.agents.dqfd import DQfD
+from deep.agents.dqn import DQN
+from deep.agents.ppo import PPO
+from deep.agents.reinforce import REINFORCE
+from deep.agents.sac import SAC
+from deep.agents.td3 import TD3
+from deep.agents.trpo import TRPO
+from deep.loading import METHODS, load
+
+__all__ = [
+    "A2C",
+    "DDPG",
+    "DQN",
+    "METHODS",
+    "PPO",
+    "REINFORCE",
+    "SAC",
+    "TD3",
+    "TRPO",
+    "BehaviorCloning",
+    "DQfD",
+    "load",
+]

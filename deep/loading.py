@@ -1,0 +1,57 @@
+"""The deep methods by name, and opening a saved agent or policy whatever its kind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from deep.agents.a2c import A2C
+from deep.agents.behavior_cloning import BehaviorCloning
+from deep.agents.ddpg import DDPG
+from deep.agents.dqfd import DQfD
+from deep.agents.dqn import DQN
+from deep.agents.ppo import PPO
+from deep.agents.reinforce import REINFORCE
+from deep.agents.sac import SAC
+from deep.agents.td3 import TD3
+from deep.agents.trpo import TRPO
+from deep.policies import rebuild
+from mdp.errors import FileError
+from mdp.files.archive import FilePath
+from mdp.policy import Policy
+from mdp.problems import Problem
+from mdp.training.checkpoints import read_tree, reading
+
+METHODS: dict[str, Callable[..., Policy]] = {
+    "dqn": DQN,
+    "ppo": PPO,
+    "ddpg": DDPG,
+    "reinforce": REINFORCE,
+    "a2c": A2C,
+    "trpo": TRPO,
+    "td3": TD3,
+    "sac": SAC,
+    "dqfd": DQfD,
+    "behavior_cloning": BehaviorCloning,
+}
+
+
+def load(path: FilePath, problem: Problem | None = None, **overrides: Any) -> Any:
+    """Open what a deep agent's or a network policy's `save` wrote.
+
+    With `problem`, a checkpoint gives the agent, ready to go on learning, and `overrides` replace
+    its settings, as in `device="cuda"`. Without one it gives the agent's frozen policy. A network
+    with a custom encoder needs `encoder=` again, since a file holds no code.
+    """
+    saved = read_tree(path, None)
+    if "agent" not in saved:
+        if "architecture" not in saved:
+            raise FileError(f"{path} holds no network. Open a model or a table with mdp.load.")
+        return rebuild(saved, path, **overrides)
+    agents: dict[str, Any] = {method.__name__: method for method in METHODS.values()}
+    if (name := str(saved["agent"])) not in agents:
+        raise FileError(f"{path} holds a {name}, which is no deep agent. Use {name}.load.")
+    if problem is not None:
+        return agents[name].load(path, problem, **overrides)
+    with reading(path):
+        return rebuild(saved["state"]["policy"], path, **overrides)

@@ -1,0 +1,1 @@
+"""The parts that agents are built from: spaces, networks, optimisers, buffers and collectors."""

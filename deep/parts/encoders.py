@@ -1,0 +1,87 @@
+"""What stands between stored rows and a network's dense layers: a small CNN, or a user's module."""
+
+from __future__ import annotations
+
+import copy
+import math
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from deep.parts.observations import Observations
+
+
+def build_encoder(
+    observations: Observations, custom: nn.Module | None, rng: np.random.Generator
+) -> nn.Module | None:
+    """A module from rows to (n, features), or None where the dense layers read the rows directly.
+
+    A `custom` module is copied and kept in evaluation mode, so that the rows of a batch stay
+    independent and it draws no random numbers.
+    """
+    if observations.kind == "image":
+        return ImageEncoder(observations, custom, rng).eval()
+    if custom is None:
+        return None
+    shape = observations.space.shape
+    shaped = isinstance(observations.space, spaces.Box) and shape
+    first = nn.Unflatten(1, shape) if shaped and shape else nn.Identity()
+    return nn.Sequential(first, copy.deepcopy(custom), nn.Flatten()).eval()
+
+
+class ImageEncoder(nn.Module):
+    """Passes each image through its own CNN, and joins the results to any other numbers."""
+
+    def __init__(
+        self, observations: Observations, custom: nn.Module | None, rng: np.random.Generator
+    ) -> None:
+        super().__init__()
+        self.shapes = [space.shape for _, space in observations.images]
+        self.peaks = [max(float(space.high.max()), 1) for _, space in observations.images]
+        self.sizes = [4 * observations.width] + [math.prod(shape) for shape in self.shapes]
+        self.readers = nn.ModuleList(
+            small_cnn(*channels_first(torch.empty(1, *shape)).shape[1:], rng=rng)
+            if custom is None
+            else copy.deepcopy(custom)
+            for shape in self.shapes
+        )
+
+    def forward(self, rows: Tensor) -> Tensor:
+        numbers, *images = rows.split(self.sizes, dim=1)
+        features = [
+            reader(channels_first(image.reshape(-1, *shape)) / peak).flatten(1)
+            for image, shape, peak, reader in zip(
+                images, self.shapes, self.peaks, self.readers, strict=True
+            )
+        ]
+        if self.sizes[0]:
+            floats = numbers.flatten().clone().view(torch.float32)
+            features.append(floats.view(len(rows), self.sizes[0] // 4))
+        return torch.cat(features, dim=1)
+
+
+def channels_first(images: Tensor) -> Tensor:
+    """A batch of grey, colour or stacked frames as (n, channels, height, width)."""
+    if images.ndim == 3:
+        return images[:, None]
+    if images.shape[-1] < images.shape[-3] or images.shape[-1] == images.shape[-3] <= 4:
+        images = images.movedim(-1, -3)
+    return images.flatten(1, -3)
+
+
+def small_cnn(channels: int, height: int, width: int, *, rng: np.random.Generator) -> nn.Module:
+    """3x3 convolutions that halve the image until no side is over 8, with 16 and then 32 filters."""
+    layers: list[nn.Module] = []
+    side = max(height, width)
+    while not layers or side > 8:
+        filters, stride = 32 if layers else 16, 2 if side > 8 else 1
+        # The usual constructor would draw weights from torch's global generator.
+        layer = nn.Conv2d(channels, filters, 3, stride, padding=1, device="meta")
+        weights = rng.normal(0, math.sqrt(2 / (9 * channels)), layer.weight.shape)
+        layer.weight = nn.Parameter(torch.tensor(weights, dtype=torch.float32))
+        layer.bias = nn.Parameter(torch.zeros(filters))
+        layers += [layer, nn.ReLU()]
+        channels, side = filters, math.ceil(side / stride)
+    return nn.Sequential(*layers)

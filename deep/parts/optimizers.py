@@ -1,0 +1,132 @@
+"""Optimisers that act on a network's flat weights."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deep.parts.networks import Network
+from deep.parts.observations import Array
+from deep.parts.state import Stateful
+from mdp.errors import ConvergenceError
+from mdp.kernels import kernel
+
+MOMENTUM, MEMORY, EPSILON = 0.9, 0.999, 1e-8
+
+
+class Optimizer(Stateful):
+    """Steps against a gradient, first shortened to `max_norm` if it is longer."""
+
+    def __init__(self, network: Network, max_norm: float | None = None) -> None:
+        self.network, self.max_norm, self.updates = network, max_norm or math.inf, 0
+
+    def step(self, gradient: Tensor, step_size: float) -> None:
+        """Take one step, or raise and change nothing if the gradient is not finite."""
+        norm = math.sqrt(gradient.dot(gradient))
+        require_finite(norm, "gradient of the loss")
+        self.updates += 1
+        self._move(
+            gradient * (self.max_norm / norm) if norm > self.max_norm else gradient, step_size
+        )
+
+    def _move(self, gradient: Tensor, step_size: float) -> None:
+        raise NotImplementedError
+
+
+class Adam(Optimizer):
+    """Adam (Kingma and Ba 2015). On the CPU the whole step is one pass of a kernel."""
+
+    saved = ("updates", "mean", "square")
+
+    def __init__(self, network: Network, max_norm: float | None = None) -> None:
+        super().__init__(network, max_norm)
+        self.mean, self.square = (
+            torch.zeros_like(network.weights),
+            torch.zeros_like(network.weights),
+        )
+
+    def _move(self, gradient: Tensor, step_size: float) -> None:
+        # Both averages start at 0, and these factors undo that bias.
+        root = math.sqrt(1 - MEMORY**self.updates)
+        rate, floor = step_size * root / (1 - MOMENTUM**self.updates), EPSILON * root
+        tensors = (self.network.weights, gradient, self.mean, self.square)
+        if gradient.is_cpu:
+            adam_kernel(*(tensor.numpy() for tensor in tensors), rate, floor)
+        else:
+            adam_tensors(*tensors, rate, floor)
+
+
+def adam_tensors(
+    weights: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, rate: float, floor: float
+) -> None:
+    """m and v average g and g^2; then weights -= rate x m / (sqrt(v) + floor)."""
+    mean.lerp_(gradient, 1 - MOMENTUM)
+    square.lerp_(gradient.square(), 1 - MEMORY)
+    weights.addcdiv_(mean, square.sqrt() + floor, value=-rate)
+
+
+@kernel
+def adam_kernel(
+    weights: Array, gradient: Array, mean: Array, square: Array, rate: float, floor: float
+) -> None:
+    """`adam_tensors`, fused."""
+    single = np.float32
+    for i in range(len(weights)):
+        m = mean[i] + single(1 - MOMENTUM) * (gradient[i] - mean[i])
+        v = square[i] + single(1 - MEMORY) * (gradient[i] * gradient[i] - square[i])
+        # The averages of an idle weight would fade into subnormal numbers, which are very slow.
+        mean[i] = m if abs(m) > single(1e-30) else single(0)
+        square[i] = v if v > single(1e-30) else single(0)
+        weights[i] -= single(rate) * m / (np.sqrt(v) + single(floor))
+
+
+class Langevin(Optimizer):
+    """Preconditioned stochastic gradient Langevin dynamics: its weights sample a posterior.
+
+    With N = `samples`, v = 0.95 v + 0.05 g^2, G = 1 / sqrt(v + 1e-8) and z standard normal:
+    weights -= (step_size / 2) G (g + prior x weights / N) + sqrt(step_size G / N) z.
+    """
+
+    saved = ("updates", "square")
+    QUIET_UPDATES = 1000
+
+    def __init__(
+        self, network: Network, max_norm: float | None, rng: np.random.Generator, prior: float = 1.0
+    ) -> None:
+        super().__init__(network, max_norm)
+        self.square = torch.ones_like(network.weights)
+        self.rng, self.prior, self.samples = rng, prior, 1
+
+    def _move(self, gradient: Tensor, step_size: float) -> None:
+        weights = self.network.weights
+        gain = (self.square.lerp_(gradient.square(), 0.05) + 1e-8).rsqrt()
+        weights -= step_size / 2 * gain * (gradient + self.prior / self.samples * weights)
+        if self.updates > self.QUIET_UPDATES:
+            weights -= (step_size / self.samples * gain).sqrt() * self.network.noise(self.rng)
+
+
+def descend(loss: Tensor, *steps: tuple[Optimizer, float]) -> float:
+    """Give each (optimizer, step size) one step down `loss`, and return the loss.
+
+    Only those networks' gradients are computed, and none is kept between calls.
+    """
+    value = loss.item()
+    require_finite(value, "loss")
+    parameters = [each for optimizer, _ in steps for each in optimizer.network.parameters]
+    gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
+    for optimizer, step_size in steps:
+        parts = [next(gradients).ravel() for _ in optimizer.network.parameters]
+        optimizer.step(torch.cat(parts), step_size)
+    return value
+
+
+def require_finite(value: float, name: str) -> None:
+    """Stop training before `value` can spoil the weights."""
+    if not math.isfinite(value):
+        raise ConvergenceError(
+            f"Training stopped because the {name} is {value}; that update was not applied. "
+            "Lower step_size, or bring very large rewards or observations nearer to 1."
+        )

@@ -1,0 +1,140 @@
+"""A network as a policy, which can be saved and then loaded without its environment."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from deep.parts.networks import ACTIVATIONS, Architecture, Network
+from deep.parts.observations import Array, Observations
+from deep.parts.spaces import Actions, build_space, describe_space
+from deep.rules import greedy
+from mdp.checks import check_choice
+from mdp.errors import FileError, PolicyError
+from mdp.files.archive import FilePath
+from mdp.policy import Context, Policy, one_hot
+from mdp.training.checkpoints import reading, write_tree
+
+KIND = "network_policy"
+
+
+class NetworkPolicy(Policy):
+    """What `snapshot` and `stochastic_policy` give: a frozen network, with its normaliser.
+
+    It takes the available action with the highest output, or the mean of a continuous action.
+    If `stochastic`, it samples instead.
+    """
+
+    def __init__(
+        self, network: Network, actions: Actions, *, squashed: bool, stochastic: bool = False
+    ) -> None:
+        self.network, self.actions = network, actions
+        self.squashed, self.stochastic, self.action_start = squashed, stochastic, actions.start
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.actions.discrete
+
+    def probabilities(self, observations: Any, context: Context) -> Array:
+        if not self.actions.discrete:
+            raise PolicyError("Continuous actions have no table of probabilities: use act.")
+        scores = self._outputs(observations, context.mask)
+        if not self.stochastic:
+            return one_hot(greedy(scores, context.mask), self.actions.size)
+        logits = np.where(True if context.mask is None else context.mask, scores, -np.inf)
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def act(self, observations: Any, context: Context) -> Array:
+        if not self.stochastic:
+            return self.modes(observations, context.mask)
+        if self.actions.discrete:
+            return super().act(observations, context)
+        rows = self.network.observations.encode(observations)
+        draws = sample_continuous(self.network, rows, context.rng, squashed=self.squashed)
+        return self.actions.decode(draws)
+
+    def modes(self, observations: Any, masks: Array | None) -> Array:
+        """The greedy or mean actions for a batch of observations."""
+        outputs = self._outputs(observations, masks)
+        if self.actions.discrete:
+            return self.actions.decode(greedy(outputs, masks))
+        return self.actions.decode(np.tanh(outputs) if self.squashed else outputs)
+
+    def _outputs(self, observations: Any, masks: Array | None) -> Array:
+        size = self.actions.size
+        if masks is not None and self.actions.discrete and masks.shape[1] != size:
+            raise PolicyError(
+                f"This network has {size} actions, but the problem has {masks.shape[1]}."
+            )
+        outputs = self.network.predict(self.network.observations.encode(observations))[:, :size]
+        if np.isnan(outputs).any():
+            raise PolicyError("The network gave NaN: an observation or a weight is not finite.")
+        return outputs
+
+    def save(self, path: FilePath) -> None:
+        """Write the policy to `path`, from which `deep.load` reads it."""
+        write_tree(path, KIND, self.description() | {"network": self.network.state()})
+
+    def description(self) -> dict[str, Any]:
+        """Everything about the policy but its weights, as plain data."""
+        observations = self.network.observations
+        return {
+            "observation_space": describe_space(observations.space),
+            "action_space": describe_space(self.actions.space),
+            "features": observations.features,
+            "observations": observations.state(),
+            "architecture": asdict(self.network.architecture),
+            "custom_encoder": self.network.has_custom_encoder,
+            "squashed": self.squashed,
+            "stochastic": self.stochastic,
+        }
+
+    def __repr__(self) -> str:
+        style = "stochastic" if self.stochastic else "deterministic"
+        return f"NetworkPolicy({style}, {self.network.weights.numel():,} weights)"
+
+
+def rebuild(
+    saved: dict[str, Any], path: FilePath, *, encoder: nn.Module | None = None
+) -> NetworkPolicy:
+    """The policy whose description and weights `saved` holds."""
+    with reading(path):
+        check_encoder(saved["custom_encoder"], encoder, path)
+        observations = Observations(build_space(saved["observation_space"]), saved["features"])
+        if saved["observations"]["normalizer"] is not None:
+            observations.normalize()
+        observations.restore(saved["observations"])
+        architecture = Architecture(**saved["architecture"])
+        check_choice("activation", architecture.activation, ACTIVATIONS)
+        network = Network(observations, architecture, np.random.default_rng(0), encoder=encoder)
+        network.restore(saved["network"])
+        actions = Actions(build_space(saved["action_space"]))
+        return NetworkPolicy(
+            network, actions, squashed=saved["squashed"], stochastic=saved["stochastic"]
+        )
+
+
+def check_encoder(needed: bool, encoder: nn.Module | None, path: FilePath) -> None:
+    """A file holds a custom encoder's weights but never its code, which the caller must give."""
+    if needed and encoder is None:
+        raise FileError(
+            f"{path} was trained with a custom encoder, and files hold no code. Load it with "
+            "encoder= set to a module of the same shape; its weights come from the file."
+        )
+
+
+def sample_continuous(
+    network: Network, rows: Array, rng: np.random.Generator, *, squashed: bool
+) -> Array:
+    """Normal actions. A squashed network gives means and log deviations; another, only means."""
+    outputs = network.predict(rows)
+    if not squashed:
+        deviation = np.exp(network.free.detach().cpu().numpy())
+        return outputs + deviation * rng.standard_normal(outputs.shape, dtype=np.float32)
+    size = outputs.shape[1] // 2
+    deviation = np.exp(np.minimum(outputs[:, size:], 2))
+    return np.tanh(outputs[:, :size] + deviation * rng.standard_normal(deviation.shape))
