@@ -1,0 +1,104 @@
+"""The options that every builder shares, from what users pass to what a model stores."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from mdp.checks import check_count, check_fraction
+from mdp.errors import ModelError
+from mdp.labels import Labels
+from mdp.outcomes import ROUNDING, Array
+
+SUM_TOLERANCE = 1e-6
+"""Probabilities that sum to within this of 1 are rescaled; others are refused."""
+
+
+@contextmanager
+def _as_model_error() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ModelError(str(error)) from None
+
+
+def read_numbers(name: str, given: Any) -> Array:
+    """`given` as a float64 array, which may share its memory."""
+    try:
+        if np.iscomplexobj(given):
+            raise TypeError("it holds complex numbers")
+        return np.asarray(given, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"{name} must be a rectangular array of numbers: {error}") from None
+
+
+def read_discount(discount: object) -> float:
+    with _as_model_error():
+        return check_fraction("discount", discount)
+
+
+def read_time_limit(time_limit: object) -> int | None:
+    with _as_model_error():
+        return None if time_limit is None else check_count("time_limit", time_limit)
+
+
+def read_features(features: Any, states: Labels) -> Array | None:
+    if features is None:
+        return None
+    table = read_numbers("features", features).copy()
+    if table.ndim != 2 or len(table) != len(states) or table.size == 0:
+        raise ModelError(
+            f"features must have one row for each state, shape ({len(states)}, d), "
+            f"not {table.shape}"
+        )
+    if not (finite := np.isfinite(table).all(axis=1)).all():
+        raise ModelError(f"the features of state {states[finite.argmin()]!r} are not finite")
+    return table
+
+
+def read_terminal(terminal: Any, states: Labels) -> Array:
+    """The boolean (S,) array for one label, a collection of labels, or a boolean array."""
+    mask = np.zeros(len(states), dtype=bool)
+    if terminal is None:
+        return mask
+    if isinstance(terminal, str) or not isinstance(terminal, Iterable) or terminal in states:
+        terminal = [terminal]
+    if not isinstance(terminal, np.ndarray):
+        terminal = list(terminal)
+    flags = len(terminal) > 0 and all(isinstance(x, bool | np.bool_) for x in terminal[:100])
+    if flags and (isinstance(terminal, np.ndarray) or not isinstance(states[0], bool)):
+        if np.shape(terminal) != mask.shape:
+            raise ModelError(
+                f"a boolean terminal must have shape {mask.shape}, not {np.shape(terminal)}"
+            )
+        return np.array(terminal, dtype=bool)
+    mask[[states.index(label) for label in terminal]] = True
+    return mask
+
+
+def read_start(start: Any, states: Labels, terminal: Array) -> Array:
+    """The (S,) distribution for None, a label, a dict of label to probability, or an array."""
+    if start is None:
+        return ~terminal / np.count_nonzero(~terminal)
+    if isinstance(start, np.ndarray):
+        chances = read_numbers("start", start).copy()
+        if chances.shape != terminal.shape:
+            raise ModelError(f"a start array must have shape {terminal.shape}, not {start.shape}")
+    elif isinstance(start, list | set):
+        raise ModelError(
+            "start must be one label, a dict of label to probability, or a NumPy array of "
+            f"probabilities: a {type(start).__name__} could mean labels or probabilities"
+        )
+    else:
+        given = start if isinstance(start, Mapping) else {start: 1.0}
+        chances = np.zeros(len(states))
+        chances[[states.index(label) for label in given]] = read_numbers("start", [*given.values()])
+    if not (valid := chances >= 0).all():
+        bad = valid.argmin()
+        raise ModelError(f"the start probability of state {states[bad]!r} is {chances[bad]}")
+    total = chances.sum()
+    if abs(total - 1) > SUM_TOLERANCE:
+        raise ModelError(f"the start probabilities sum to {total:.9g}, not 1")
+    # Leaving rounding alone lets a saved model read back equal.
+    return chances if abs(total - 1) <= 64 * ROUNDING else chances / total

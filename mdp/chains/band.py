@@ -1,0 +1,190 @@
+"""Gaussian elimination for a chain whose states can be numbered so that moves are short.
+
+Each pivot is found as the sum of the ways to leave its state, not as one minus the chance of
+staying (the method of Grassmann, Taksar and Heyman). Nothing is ever subtracted, so the factors
+are accurate however long the chain takes to end.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mdp.kernels import kernel, kernel_with
+from mdp.outcomes import Array, frozen, sparse_rows
+
+_FLOPS_A_CALL = 10**8
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """Each state's `position` in a line, along which no move is longer than `width`."""
+
+    position: Array
+    width: int
+
+    @property
+    def flops(self) -> float:
+        """About what elimination costs."""
+        return self.position.size * (self.width + 1.0) ** 2
+
+    @property
+    def n_bytes(self) -> float:
+        """The memory that the factors take."""
+        return self.position.size * (2 * self.width + 1) * 8.0
+
+
+def narrow_numbering(indptr: Array, successors: Array, good_enough: int) -> Numbering:
+    """The given numbering if its width is `good_enough`, or else a narrower one if there is one.
+
+    State s moves to `successors[indptr[s]:indptr[s + 1]]`, where n, the end, is no move.
+    """
+    indptr, successors = _unsigned(indptr), _unsigned(successors)
+    n = indptr.size - 1
+    given = frozen(np.arange(n), np.int32)
+    best = Numbering(given, _width(indptr, successors, given))
+    if best.width > good_enough:
+        position = frozen(_breadth_first_positions(indptr, successors))
+        if (width := _width(indptr, successors, position)) < best.width:
+            return Numbering(position, width)
+    return best
+
+
+def _unsigned(indices: Array) -> Array:
+    return frozen(indices.view(np.uint32) if indices.dtype == np.int32 else indices, np.uint32)
+
+
+def _breadth_first_positions(indptr: Array, successors: Array) -> Array:
+    """Reverse Cuthill-McKee: neighbours in the undirected graph end up close together."""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    n = indptr.size - 1
+    graph = sparse_rows(indptr, successors, np.ones(successors.size, bool), n + 1)[:, :n]
+    graph.sum_duplicates()
+    position = np.empty(n, np.int32)
+    position[reverse_cuthill_mckee(graph)] = np.arange(n)
+    return position
+
+
+class Band:
+    """The factors of I - discount * P, for chains that fit one numbering."""
+
+    def __init__(self, numbering: Numbering, discount: float) -> None:
+        self._position, self._discount = numbering.position, discount
+        n, width = numbering.position.size, numbering.width
+        self._band = np.empty((n, 2 * width + 1))
+        self._scratch = np.empty(n)
+
+    def factor(
+        self, rows: Array, indptr: Array, successors: Array, probabilities: Array, ending: Array
+    ) -> None:
+        """Factor the chain in which state s follows sparse row `rows[s]`, or ends if that is -1.
+
+        It also ends on successor n, and with the further chance `ending[s]`.
+        """
+        band, leaks = self._band, self._scratch
+        band.fill(0.0)
+        sparse = (_unsigned(indptr), _unsigned(successors), frozen(probabilities))
+        _fill(
+            frozen(rows, np.int32),
+            *sparse,
+            frozen(ending),
+            self._discount,
+            self._position,
+            band,
+            leaks,
+        )
+        stride = max(1, 4 * _FLOPS_A_CALL // band.shape[1] ** 2)
+        for begin in range(0, leaks.size, stride):
+            _eliminate(band, leaks, begin, min(begin + stride, leaks.size))
+
+    def solve(self, right: Array, *, transposed: bool = False) -> Array:
+        """The x with (I - discount * P) x = right, or with that matrix transposed."""
+        x = self._scratch
+        x[self._position] = right
+        (_substitute_transposed if transposed else _substitute)(self._band, x)
+        return x[self._position]
+
+
+@kernel
+def _width(indptr: Array, successors: Array, position: Array) -> int:
+    n, width = position.size, 0
+    for state in range(n):
+        for k in range(indptr[state], indptr[state + 1]):
+            if successors[k] < n:
+                width = max(width, abs(position[successors[k]] - position[state]))
+    return width
+
+
+@kernel
+def _fill(
+    rows: Array,
+    indptr: Array,
+    successors: Array,
+    probabilities: Array,
+    ending: Array,
+    discount: float,
+    position: Array,
+    band: Array,
+    leaks: Array,
+) -> None:
+    """Put discount * P[i, j] at `band[i, width + j - i]`, and what is left of row i in `leaks`."""
+    n, width = position.size, band.shape[1] // 2
+    for state in range(n):
+        i, row, ends = position[state], rows[state], ending[state]
+        if row < 0:
+            ends = 1.0
+        else:
+            for k in range(indptr[row], indptr[row + 1]):
+                if successors[k] < n:
+                    band[i, width + position[successors[k]] - i] += discount * probabilities[k]
+                else:
+                    ends += probabilities[k]
+        leaks[i] = (1.0 - discount) + discount * ends
+
+
+@kernel_with(fastmath={"contract"})
+def _eliminate(band: Array, leaks: Array, begin: int, end: int) -> None:
+    """Leave the multipliers below the diagonal, and the pivots' reciprocals on it."""
+    n, width = leaks.size, band.shape[1] // 2
+    right = np.uint64(width + 1)
+    for k in range(begin, end):
+        reach = min(width, n - 1 - k)
+        pivot = leaks[k]
+        for j in range(np.uint64(reach)):
+            pivot += band[k, right + j]
+        band[k, width] = inverse = 1.0 / pivot
+        for below in range(1, reach + 1):
+            i, left = k + below, np.uint64(width + 1 - below)
+            if band[i, width - below] != 0.0:
+                band[i, width - below] = multiplier = band[i, width - below] * inverse
+                leaks[i] += multiplier * leaks[k]
+                target, source = band[i], band[k]
+                for j in range(np.uint64(reach)):
+                    target[left + j] += multiplier * source[right + j]
+
+
+@kernel_with(fastmath={"contract"})
+def _substitute(band: Array, x: Array) -> None:
+    n, width = x.size, band.shape[1] // 2
+    for i in range(n):
+        total = x[i]
+        for j in range(max(0, i - width), i):
+            total += band[i, width + j - i] * x[j]
+        x[i] = total
+    for i in range(n - 1, -1, -1):
+        total = x[i]
+        for j in range(i + 1, min(n, i + width + 1)):
+            total += band[i, width + j - i] * x[j]
+        x[i] = total * band[i, width]
+
+
+@kernel
+def _substitute_transposed(band: Array, x: Array) -> None:
+    n, width = x.size, band.shape[1] // 2
+    for i in range(n):
+        x[i] *= band[i, width]
+        for j in range(i + 1, min(n, i + width + 1)):
+            x[j] += band[i, width + j - i] * x[i]
+    for i in range(n - 1, -1, -1):
+        for j in range(max(0, i - width), i):
+            x[j] += band[i, width + j - i] * x[i]

@@ -1,0 +1,89 @@
+"""Checks of arguments and resources, made before any work starts."""
+
+import difflib
+import importlib.util
+import math
+import numbers
+from collections.abc import Iterable
+from itertools import islice
+
+_MOST_CANDIDATES = 20_000
+
+
+def check_count(name: str, value: object, *, least: int = 1) -> int:
+    """Return `value` as an int of at least `least`. A whole float, such as 1e5, is accepted."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if number.is_integer() and number >= least:
+            return math.floor(value)
+    raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def check_number(
+    name: str, value: object, *, least: float = -math.inf, most: float = math.inf
+) -> float:
+    """Return `value` as a finite float from `least` to `most` inclusive."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and least <= number <= most:
+            return number
+    if most < math.inf:
+        wanted = f"a number from {least:g} to {most:g}"
+    else:
+        wanted = "a finite number" + (f" of at least {least:g}" if least > -math.inf else "")
+    raise ValueError(f"{name} must be {wanted}, not {value!r}")
+
+
+def check_positive(name: str, value: object) -> float:
+    """Return `value` as a finite float above 0."""
+    number = check_number(name, value)
+    if number <= 0:
+        raise ValueError(f"{name} must be above 0, not {value!r}")
+    return number
+
+
+def check_fraction(name: str, value: object) -> float:
+    """Return `value` as a float from 0 to 1 inclusive: a discount or a probability."""
+    return check_number(name, value, least=0, most=1)
+
+
+def check_choice(name: str, value: str, choices: Iterable[str]) -> str:
+    """Return `value` if it is one of `choices`."""
+    choices = list(choices)
+    if value not in choices:
+        raise ValueError(
+            f"{name} must be one of {', '.join(choices)}, not {value!r}."
+            + did_you_mean(value, choices)
+        )
+    return value
+
+
+def did_you_mean(typed: object, known: Iterable[object]) -> str:
+    """Return " Did you mean 'x'?" for the nearest known name, or "" if none is near."""
+    by_text = {str(name).casefold(): name for name in islice(known, _MOST_CANDIDATES)}
+    near = difflib.get_close_matches(str(typed).casefold(), by_text, n=1)
+    return f" Did you mean {by_text[near[0]]!r}?" if near else ""
+
+
+def require_memory(n_bytes: float, what: str, advice: str = "") -> None:
+    """Raise ValueError if `what` needs more memory than this machine has free."""
+    if n_bytes < 2**26:
+        return
+    import psutil
+
+    free = psutil.virtual_memory().available
+    if n_bytes > free:
+        raise ValueError(
+            f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
+            f"{advice}".rstrip()
+        )
+
+
+def require_extra(module: str, extra: str) -> None:
+    """Raise a one-line ImportError that says what to install, if `module` is missing."""
+    if importlib.util.find_spec(module) is None:
+        raise ModuleNotFoundError(
+            f"{module} is not installed: install Bellmark's '{extra}' extra, "
+            f'with pip install ".[{extra}]" in its folder',
+            name=module,
+        )

@@ -1,0 +1,88 @@
+"""A model as a Gymnasium env."""
+
+import warnings
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from mdp.checks import check_choice
+from mdp.model import MDP
+
+
+class ModelEnv(gym.Env[int, int]):
+    """Samples `model`. The observation is the state's index, and the action is an index too.
+
+    `info["action_mask"]` holds the available actions. Episodes start in non-terminal states and
+    are truncated at the model's time limit. Gymnasium requires `step` to accept the whole action
+    space, so an unavailable action warns, stays put and pays the model's worst reward (at most 0):
+    it never beats a real one. `render_mode` is None, "ansi" or, on a grid, "rgb_array".
+    """
+
+    def __init__(self, model: MDP, *, render_mode: str | None = None) -> None:
+        modes = ["ansi"] if model.grid is None else ["ansi", "rgb_array"]
+        self.metadata = {"render_modes": modes, "render_fps": 4}
+        self.render_mode = render_mode and check_choice("render_mode", render_mode, modes)
+        self.model = model
+        self.observation_space = gym.spaces.Discrete(model.n_states)
+        self.action_space = gym.spaces.Discrete(model.n_actions)
+        self.state = 0
+        self.elapsed = 0
+        self.ended = True
+        self._masks = model.available.view(np.int8)
+        self._endings = np.flatnonzero(model.outcomes.terminated())
+        self._start = np.cumsum(model.start * ~model.terminal)
+        if self._start[-1] == 0:
+            raise ValueError("this model always starts in a terminal state, so it has no episodes")
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=None if seed is None else int(seed))
+        draw = self.np_random.random() * self._start[-1]
+        self.state = int(self._start.searchsorted(draw, side="right"))
+        self.elapsed, self.ended = 0, False
+        return self.state, self._info()
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        if self.ended:
+            raise gym.error.ResetNeeded("no episode is running: call reset() first")
+        model, outcomes = self.model, self.model.outcomes
+        if not 0 <= action < outcomes.n_actions or action != int(action):
+            raise ValueError(f"action {action} is not an index from 0 to {model.n_actions - 1}")
+        pair = self.state * outcomes.n_actions + int(action)
+        outcome, stop = outcomes.indptr[pair : pair + 2].tolist()
+        if outcome == stop:
+            reward = self._refuse()
+        else:
+            draw = self.np_random.random()
+            while outcome < stop - 1 and (draw := draw - outcomes.probabilities.item(outcome)) >= 0:
+                outcome += 1
+            paid = outcomes.outcome_rewards
+            reward = outcomes.rewards.item(pair) if paid is None else paid.item(outcome)
+            self.state = outcomes.successors.item(outcome)
+            self.ended = self.state == outcomes.n_states
+            if self.ended:
+                self.state = outcomes.ended_in.item(self._endings.searchsorted(outcome))
+        self.elapsed += 1
+        truncated = model.time_limit is not None and self.elapsed >= model.time_limit
+        return self.state, reward, self.ended, truncated, self._info()
+
+    def render(self) -> Any:
+        grid = self.model.grid
+        if self.render_mode is None:
+            return None
+        if grid is None:
+            return f"state {self.model.state_labels[self.state]!r}"
+        return grid.text(self.state) if self.render_mode == "ansi" else grid.image(self.state)
+
+    def _info(self) -> dict[str, Any]:
+        return {"action_mask": self._masks[self.state].copy()}
+
+    def _refuse(self) -> float:
+        warnings.warn(
+            "an unavailable action was taken, so the env stayed put and paid its worst reward: "
+            'choose among info["action_mask"]',
+            stacklevel=3,
+        )
+        return float(self.model.outcomes.rewards.min(initial=0.0))

@@ -1,0 +1,102 @@
+"""`evaluate`: the problem fixes the objective, and `episodes` only how it is measured."""
+
+import math
+from typing import Any
+
+from mdp.adapters import as_policy
+from mdp.checks import check_count, check_fraction, require_memory
+from mdp.evaluation.env_rollouts import play, rollout_envs
+from mdp.evaluation.exact import exact_score
+from mdp.evaluation.model_rollouts import simulate
+from mdp.evaluation.results import Evaluation
+from mdp.model import MDP
+from mdp.outcomes import ROUNDING
+from mdp.policy import Policy
+from mdp.problems import Problem, time_limit
+from mdp.seeding import Seed
+
+_DEFAULT_EPISODES = 100
+_NEGLIGIBLE_TAIL = 1e-10
+
+# Where nothing else would end an episode, it is cut here and reported as truncated.
+_KERNEL_CAP, _PYTHON_CAP = 100_000, 10_000
+
+
+def evaluate(
+    policy: Any,
+    problem: Problem,
+    *,
+    discount: float | None = None,
+    horizon: int | None = None,
+    episodes: int | None = None,
+    seed: Seed = None,
+) -> Evaluation:
+    """Score `policy`, which is anything that `as_policy` takes, by its expected return.
+
+    On an MDP the objective is the model's discount with no time limit, and a policy with
+    probabilities is scored exactly unless `episodes` is given. At discount 1, endless loss is
+    -inf, endless gain +inf, and a total that never settles nan.
+
+    On an env the objective is the undiscounted return up to the env's time limit, sampled over 100
+    episodes by default. For one `seed`, episode i gets the same env seed whatever the policy. An
+    id or a factory is played several episodes at a time; an env object, one after another.
+
+    Args:
+        discount: Replaces the objective's discount.
+        horizon: Counts only this many steps.
+        episodes: Samples this many episodes.
+    """
+    if discount is not None:
+        discount = check_fraction("discount", discount)
+    if horizon is not None:
+        horizon = check_count("horizon", horizon, least=0)
+    if episodes is not None:
+        episodes = check_count("episodes", episodes)
+        require_memory(64 * episodes, f"Scoring {episodes:,} episodes")
+    if isinstance(problem, MDP):
+        model = problem if discount is None else problem.replace(discount=discount)
+        return _on_model(as_policy(policy, model), model, horizon, episodes, seed)
+
+    episodes = episodes or _DEFAULT_EPISODES
+    discount = 1.0 if discount is None else discount
+    with rollout_envs(problem, episodes) as envs:
+        limits = [limit for limit in (horizon, time_limit(envs[0])) if limit is not None]
+        horizon = min(limits, default=None)
+        steps = _steps(discount, horizon, _PYTHON_CAP)
+        played = play(as_policy(policy, envs[0]), envs, episodes, discount, steps, seed)
+    return played.summary(discount, horizon)
+
+
+def _on_model(
+    policy: Policy, model: MDP, horizon: int | None, episodes: int | None, seed: Seed
+) -> Evaluation:
+    if episodes is None and policy.has_probabilities:
+        steps = horizon
+        if policy.uses_step and horizon is None:
+            if model.discount == 1:
+                raise ValueError(
+                    "this policy depends on the step, so at discount 1 it needs horizon= for an "
+                    "exact score, or episodes= for a sampled one"
+                )
+            steps = _steps_until(model.discount, ROUNDING)
+        score = exact_score(policy, model, steps)
+        return Evaluation(
+            score.mean, (score.mean, score.mean), True, model.discount, horizon, score
+        )
+    in_kernel = policy.has_probabilities and not policy.uses_step
+    cap = max(_KERNEL_CAP if in_kernel else _PYTHON_CAP, 2 * model.n_states)
+    steps = _steps(model.discount, horizon, cap)
+    played = simulate(policy, model, episodes or _DEFAULT_EPISODES, steps, seed)
+    return played.summary(model.discount, horizon)
+
+
+def _steps(discount: float, horizon: int | None, cap: int) -> int:
+    """How long an episode may run."""
+    if horizon is not None:
+        return horizon
+    return cap if discount == 1 else min(cap, _steps_until(discount, _NEGLIGIBLE_TAIL))
+
+
+def _steps_until(discount: float, weight: float) -> int:
+    """The first step whose reward is discounted to `weight` or less."""
+    return 1 if discount == 0 else math.ceil(math.log(weight) / math.log(discount))

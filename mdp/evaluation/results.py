@@ -1,0 +1,105 @@
+"""What `evaluate` returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdp.outcomes import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """A policy's expected return from the start, with the objective that it was measured on.
+
+    Attributes:
+        mean: The expected return, or the mean of the sampled ones.
+        interval: A 95% interval for the expected return; a single point if it is exact.
+        exact: Whether the score was computed from the model, not sampled.
+        discount: The objective's discount.
+        horizon: The objective's limit on steps, or None.
+
+    An exact score also has `values`, `occupancy` and `finish_chance`, and a sampled one `returns`,
+    `lengths` and `truncated`.
+    """
+
+    mean: float
+    interval: tuple[float, float]
+    exact: bool
+    discount: float
+    horizon: int | None
+    _details: Any
+
+    @property
+    def values(self) -> Array:
+        """The (S,) expected return from each state."""
+        return self._detail("values", exact=True)
+
+    @property
+    def occupancy(self) -> Array:
+        """The (S,) expected discounted number of steps taken in each state, from the start."""
+        return self._detail("occupancy", exact=True)
+
+    @property
+    def finish_chance(self) -> float:
+        """The chance that an episode terminates, within the horizon if there is one."""
+        return self._detail("finish_chance", exact=True)
+
+    @property
+    def returns(self) -> Array:
+        """Each episode's discounted return."""
+        return self._detail("returns", exact=False)
+
+    @property
+    def lengths(self) -> Array:
+        """Each episode's number of steps."""
+        return self._detail("lengths", exact=False)
+
+    @property
+    def truncated(self) -> Array:
+        """Whether each episode was cut short before it terminated."""
+        return self._detail("truncated", exact=False)
+
+    def _detail(self, name: str, *, exact: bool) -> Any:
+        if exact != self.exact:
+            needs = "an MDP, a policy with probabilities and no episodes=" if exact else "episodes="
+            kind = "exact" if self.exact else "sampled"
+            raise AttributeError(f"this score is {kind}, so it has no {name}: that needs {needs}")
+        return getattr(self._details, name)
+
+    def __repr__(self) -> str:
+        limit = "no time limit" if self.horizon is None else f"at most {self.horizon:,} steps"
+        objective = f"discount {self.discount}, {limit}"
+        if self.exact:
+            return f"Evaluation({self.mean:.6g}, exact; {objective})"
+        low, high = self.interval
+        cut = ""
+        if self.truncated.any():
+            longest = self.lengths[self.truncated].max()
+            cut = f"; {self.truncated.mean():.0%} cut short, by step {longest:,}"
+        return (
+            f"Evaluation({self.mean:.6g}, 95% interval {low:.6g} to {high:.6g} from "
+            f"{self.returns.size:,} episodes; {objective}{cut})"
+        )
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Sampled episodes, as they are filled in."""
+
+    returns: Array
+    lengths: Array
+    truncated: Array
+
+    @staticmethod
+    def empty(n: int) -> "Episodes":
+        return Episodes(np.zeros(n), np.zeros(n, np.int64), np.zeros(n, bool))
+
+    def summary(self, discount: float, horizon: int | None) -> Evaluation:
+        """Their mean, with Student's t interval."""
+        from scipy.special import stdtrit
+
+        n, mean = self.returns.size, float(self.returns.mean())
+        margin = np.inf if n == 1 else stdtrit(n - 1, 0.975) * self.returns.std(ddof=1) / n**0.5
+        interval = (float(mean - margin), float(mean + margin))
+        return Evaluation(mean, interval, False, discount, horizon, self)

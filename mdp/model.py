@@ -1,0 +1,241 @@
+"""The model: a finite, immutable, sparse Markov decision process."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mdp.builders import options
+from mdp.labels import Labels
+from mdp.outcomes import Array, Outcomes, frozen
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from mdp.env import ModelEnv
+    from mdp.grids.layout import GridLayout
+
+_KEEP: Any = object()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MDP:
+    """A Markov decision process, validated when it is built.
+
+    Build one with `from_arrays`, `from_transitions`, `from_function`, `mdp.from_gymnasium`,
+    `mdp.gridworld` or `mdp.load`. Taking an available action in a state draws an outcome: a next
+    state, a reward, and whether the episode ends. A terminal state has no action and is worth 0.
+    Arrays hold indices; arguments, dicts and messages use labels.
+
+    Attributes:
+        discount: What a reward one step later is worth now, from 0 to 1.
+        start: The (S,) distribution of the first state.
+        features: An (S, d) table for function approximators, or None.
+        time_limit: The step at which `as_env()` and training cut an episode, or None. Planners
+            and `evaluate` ignore it.
+        grid: Where the states lie, if the model is a gridworld.
+        outcomes: The sparse storage that kernels read. Its layout is not public.
+    """
+
+    outcomes: Outcomes
+    discount: float
+    start: Array
+    state_labels: Labels
+    action_labels: Labels
+    features: Array | None = None
+    time_limit: int | None = None
+    grid: GridLayout | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "start", frozen(self.start))
+        if self.features is not None:
+            object.__setattr__(self, "features", frozen(self.features))
+
+    @staticmethod
+    def from_arrays(
+        transitions: Any,
+        rewards: Any,
+        *,
+        discount: float,
+        layout: str | None = None,
+        start: Any = None,
+        terminal: Any = None,
+        available: ArrayLike | None = None,
+        state_labels: Iterable[Hashable] | None = None,
+        action_labels: Iterable[Hashable] | None = None,
+        features: ArrayLike | None = None,
+        time_limit: int | None = None,
+        normalize: bool = False,
+    ) -> MDP:
+        """Build a model from transition and reward arrays, which are copied.
+
+        Args:
+            transitions: A sparse (S*A, S) matrix with row `s * A + a`, a list of A sparse (S, S)
+                matrices, or a dense array with its `layout`.
+            rewards: Shaped (S,), paid on leaving; (S, A); or like `transitions`.
+            layout: "state_first" (S, A, S), "action_first" (A, S, S) or "action_last" (S, S, A).
+            start: A label, a dict of label to probability or an (S,) array. By default, uniform
+                over the non-terminal states.
+            terminal: Labels, or a boolean (S,) array. The rows of these states are ignored.
+            available: A boolean (S, A) array. The rows of other actions are ignored.
+            normalize: Rescale every row, not only those within 1e-6 of summing to 1.
+        """
+        from mdp.builders.arrays import read_arrays
+        from mdp.builders.assemble import assemble_rows
+
+        rows = read_arrays(transitions, rewards, layout, available, state_labels, action_labels)
+        return assemble_rows(
+            rows,
+            discount=discount,
+            start=start,
+            terminal=terminal,
+            features=features,
+            time_limit=time_limit,
+            normalize=normalize,
+        )
+
+    @staticmethod
+    def from_transitions(
+        rows: Any, *, discount: float, start: Any = None, terminal: Any = None
+    ) -> MDP:
+        """Build a model from a DataFrame, or from rows of labels and numbers.
+
+        A row is `(state, action, next_state, probability, reward[, terminated])`.
+        """
+        from mdp.builders.transitions import from_transitions
+
+        return from_transitions(rows, discount=discount, start=start, terminal=terminal)
+
+    @staticmethod
+    def from_function(
+        start: Any,
+        actions: Any,
+        outcomes: Callable[[Any, Any], Any],
+        *,
+        discount: float,
+        max_states: int = 1_000_000,
+        action_labels: Iterable[Hashable] | None = None,
+    ) -> MDP:
+        """Build the model of every state that can be reached from `start`.
+
+        Args:
+            start: A state, or a dict of state to probability.
+            actions: `actions(state)` gives the state's actions, and none if it is terminal. Or
+                one list for every state: one entered only by terminated outcomes is then terminal.
+            outcomes: `outcomes(state, action)` gives or yields
+                `(next_state, probability, reward[, terminated])`.
+            max_states: Exploring stops with an error past this many states.
+            action_labels: The order of the actions, which are otherwise sorted.
+        """
+        from mdp.builders.function import from_function
+
+        return from_function(
+            start,
+            actions,
+            outcomes,
+            discount=discount,
+            max_states=max_states,
+            action_labels=action_labels,
+        )
+
+    @property
+    def n_states(self) -> int:
+        """S, the number of states, terminal ones included."""
+        return self.outcomes.n_states
+
+    @property
+    def n_actions(self) -> int:
+        """A, the number of distinct actions."""
+        return self.outcomes.n_actions
+
+    @cached_property
+    def available(self) -> Array:
+        """The boolean (S, A) array of the actions that each state offers."""
+        indptr = self.outcomes.indptr
+        return frozen((indptr[1:] > indptr[:-1]).reshape(self.n_states, self.n_actions))
+
+    @cached_property
+    def terminal(self) -> Array:
+        """The boolean (S,) array of the states that offer no action."""
+        firsts = self.outcomes.indptr[:: self.n_actions]
+        return frozen(firsts[1:] == firsts[:-1])
+
+    @property
+    def rewards(self) -> Array:
+        """The (S, A) expected rewards; 0 where an action is not available."""
+        return self.outcomes.rewards.reshape(self.n_states, self.n_actions)
+
+    def index(self, label: Hashable) -> int:
+        """The index of the state with this label."""
+        return self.state_labels.index(label)
+
+    def replace(
+        self,
+        *,
+        discount: float = _KEEP,
+        start: Any = _KEEP,
+        time_limit: int | None = _KEEP,
+        features: ArrayLike | None = _KEEP,
+    ) -> MDP:
+        """A model with these settings changed, which shares this one's transitions."""
+        changes: dict[str, Any] = {}
+        if discount is not _KEEP:
+            changes["discount"] = options.read_discount(discount)
+        if start is not _KEEP:
+            changes["start"] = options.read_start(start, self.state_labels, self.terminal)
+        if time_limit is not _KEEP:
+            changes["time_limit"] = options.read_time_limit(time_limit)
+        if features is not _KEEP:
+            changes["features"] = options.read_features(features, self.state_labels)
+        return dataclasses.replace(self, **changes)
+
+    def as_env(self, *, render_mode: str | None = None) -> ModelEnv:
+        """A Gymnasium env whose observation is the state's index; see `mdp.env.ModelEnv`."""
+        from mdp.env import ModelEnv
+
+        return ModelEnv(self, render_mode=render_mode)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model as an .npz archive or as a table, by the file's suffix."""
+        from mdp.files.models import save_model
+
+        save_model(self, path)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The transition table, with one row for each outcome."""
+        from mdp.files.frames import model_frame
+
+        return model_frame(self)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether two models pose the same problem. How they are drawn is not compared."""
+        if not isinstance(other, MDP):
+            return NotImplemented
+        return (
+            (self.discount, self.time_limit) == (other.discount, other.time_limit)
+            and self.outcomes == other.outcomes
+            and np.array_equal(self.start, other.start)
+            and np.array_equal(np.asarray(self.features), np.asarray(other.features))
+            and (self.state_labels, self.action_labels) == (other.state_labels, other.action_labels)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.n_states, self.n_actions, len(self.outcomes), self.discount))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MDP, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    def __repr__(self) -> str:
+        limit = "" if self.time_limit is None else f", time limit {self.time_limit:,}"
+        return (
+            f"MDP({self.n_states:,} states ({self.terminal.sum():,} terminal), "
+            f"{self.n_actions:,} actions, {len(self.outcomes):,} outcomes, "
+            f"discount {self.discount}{limit})"
+        )

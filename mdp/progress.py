@@ -1,0 +1,56 @@
+"""Progress bars that cost nothing until a job turns out to be long."""
+
+import sys
+import time
+import warnings
+from typing import Any, Self
+
+_PATIENCE_SECONDS = 1.0
+
+
+class Progress:
+    """A tqdm bar, as a context manager.
+
+    With `show=None` it appears after a second, and only in a terminal or a notebook.
+    """
+
+    def __init__(
+        self,
+        description: str,
+        *,
+        total: int | None = None,
+        unit: str = "step",
+        show: bool | None = None,
+    ) -> None:
+        self._settings = {"desc": description, "total": total, "unit": unit, "leave": bool(show)}
+        self._show = show
+        self._due = time.monotonic() + (0 if show else _PATIENCE_SECONDS)
+        self._done = 0
+        self._bar: Any = None
+
+    def update(self, n: int = 1, note: str | None = None) -> None:
+        """Count `n` more units of work, and show `note` beside the bar."""
+        if self._bar is None:
+            if self._show is False or time.monotonic() < self._due:
+                self._done += n
+                return
+            self._bar = self._open()
+        if note is not None:
+            self._bar.set_postfix_str(note, refresh=False)
+        self._bar.update(n)
+
+    def _open(self) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # A notebook without ipywidgets gets a text bar.
+            from tqdm.auto import tqdm
+
+        # To tqdm, disable=None means "unless stderr is a terminal".
+        disable = False if self._show or "ipykernel" in sys.modules else None
+        return tqdm(initial=self._done, disable=disable, **self._settings)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
