@@ -29,8 +29,8 @@ def write_tree(path: FilePath, kind: str, tree: Mapping[str, Any]) -> None:
     write_archive(path, kind, _pack(tree, kind, arrays), arrays)
 
 
-def read_tree(path: FilePath, kind: str) -> dict[str, Any]:
-    """Read back what `write_tree` wrote."""
+def read_tree(path: FilePath, kind: str | None) -> dict[str, Any]:
+    """Read back what `write_tree` wrote, which must be of `kind` unless that is None."""
     archive = read_archive(path, kind=kind)
     with reading(path):
         return _unpack(archive.header, archive.arrays)
