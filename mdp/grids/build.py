@@ -21,7 +21,7 @@ _PEAK_BYTES_AN_OUTCOME = 100
 
 
 def gridworld(
-    text: str | Iterable[str],
+    text: str | Iterable[Any],
     *,
     discount: float,
     slip: float = 0.0,
@@ -37,7 +37,7 @@ def gridworld(
     cell that it ends in. A move into a wall or off the map stays put.
 
     Args:
-        text: One character a cell, or cells between spaces or commas; a string or its lines.
+        text: One character a cell, or cells between spaces or commas; a string, or its rows.
             `.` or `F` is floor, `#` a wall and `S` a start. `G` is an exit that pays 1, `H` and
             `T` are exits that pay 0, and a number is an exit that pays that much. `C` is a cliff,
             which pays -100 and leads to the start.

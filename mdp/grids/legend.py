@@ -61,9 +61,11 @@ class Legend:
         if entries is not None and not isinstance(entries, Mapping):
             raise TypeError("legend must be a dict from a symbol to a reward or to a dict")
         for symbol, entry in (entries or {}).items():
-            if not isinstance(symbol, str) or not symbol or symbol != symbol.strip():
+            if not isinstance(symbol, str) or (len(symbol) != 1 and symbol.split() != [symbol]):
                 raise ModelError(f"a legend's keys are the map's symbols, as text, not {symbol!r}")
-            self.cells[symbol] = _amended(self.get(symbol) or Cell(symbol), symbol, entry)
+            self.cells[symbol] = _amended(
+                self.get(symbol, numbers=False) or Cell(symbol), symbol, entry
+            )
 
     def get(self, symbol: str, *, numbers: bool = True) -> Cell | None:
         """Return what a symbol means, or None. Built-in letters may be in either case."""

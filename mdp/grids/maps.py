@@ -1,9 +1,11 @@
 """Reads the text of a map."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
@@ -34,13 +36,13 @@ def check_cells(cells: int) -> None:
         raise ModelError(f"the grid has {cells:,} cells; the limit is {MAX_CELLS:,}")
 
 
-def read_map(text: str | Iterable[str], legend: Legend) -> Map:
+def read_map(text: str | Iterable[Any], legend: Legend) -> Map:
     """Read a map of one character a cell, or of cells with separators between them."""
-    text = text if isinstance(text, str) else "\n".join(text)
+    text = text if isinstance(text, str) else "\n".join(map(_line, text))
     if len(text) > 4 * MAX_CELLS:
         raise ModelError(f"the map has {len(text):,} characters; the limit is {4 * MAX_CELLS:,}")
     lines, separator = numbered_lines(text, "".join(s for s in "\t;," if s not in legend.cells))
-    packed = not separator and _is_packed([line for _, line in lines], legend)
+    packed = not separator and (" " in legend.cells or _is_packed([x for _, x in lines], legend))
     check_cells(
         sum(len(line) if packed else len(line.split(separator or None)) for _, line in lines)
     )
@@ -48,14 +50,18 @@ def read_map(text: str | Iterable[str], legend: Legend) -> Map:
     rows = without_title(rows, lambda symbol: legend.get(symbol, numbers=not packed) is not None)
     if separator:
         rows = _without_padding(rows)
+    elif packed and " " not in legend.cells and _draws_floor(rows):
+        rows = [Row(row.line, list("".join(row.cells).lstrip())) for row in rows]
     if not rows:
         raise ModelError("the map is empty. Draw it with one character a cell, such as 'S..G'")
     symbols = list(dict.fromkeys(chain.from_iterable(row.cells for row in rows)))
     # A blank is floor in a map that draws floor in no other way; otherwise it is a slip.
-    blank = None if {".", "F", "f"} & set(symbols) else legend.get("")
+    blank = None if _draws_floor(rows) else legend.get("")
     meanings = []
     for symbol in symbols:
-        cell = legend.get(symbol, numbers=not packed) if symbol.strip() else blank
+        cell = (
+            legend.get(symbol, numbers=not packed) if symbol.strip() else legend.get(" ") or blank
+        )
         if cell is None or len(cell.symbol) > MAX_SYMBOL_LENGTH:
             raise _unknown(symbol, rows, legend, packed)
         meanings.append(cell)
@@ -63,6 +69,11 @@ def read_map(text: str | Iterable[str], legend: Legend) -> Map:
     code = {symbol: number for number, symbol in enumerate(symbols)}
     codes = np.fromiter((code[symbol] for row in rows for symbol in row.cells), dtype=np.intp)
     return Map(codes.reshape(len(rows), -1), meanings)
+
+
+def _line(row: Any) -> str:
+    """A row given as text, or as a sequence of cells such as FrozenLake's `desc`."""
+    return row if isinstance(row, str) else " ".join(np.asarray(row).astype(str).tolist())
 
 
 def _is_packed(lines: list[str], legend: Legend) -> bool:
@@ -80,8 +91,11 @@ def _is_packed(lines: list[str], legend: Legend) -> bool:
 def _without_padding(rows: list[Row]) -> list[Row]:
     """Trim a spreadsheet's empty margins, unless empty cells are how it draws floor."""
     trimmed = without_margins(rows)
-    draws_floor = any({".", "F", "f"}.intersection(row.cells) for row in trimmed)
-    return trimmed if draws_floor or all(all(row.cells) for row in trimmed) else rows
+    return trimmed if _draws_floor(rows) or all(all(row.cells) for row in trimmed) else rows
+
+
+def _draws_floor(rows: list[Row]) -> bool:
+    return any({".", "F", "f"}.intersection(row.cells) for row in rows)
 
 
 def _unknown(symbol: str, rows: list[Row], legend: Legend, packed: bool) -> ModelError:
@@ -95,7 +109,9 @@ def _unknown(symbol: str, rows: list[Row], legend: Legend, packed: bool) -> Mode
         advice = "Write a number as 1000 or -0.5, without a thousands separator"
     else:
         advice = f"The symbols are {' '.join(legend.cells)}; a legend can add others"
-    if number == 0 and len(rows) > 1 and len(rows[0].cells) != len(rows[1].cells):
+    if len(rows) == 1 and re.search(r"\w\.[a-z]{3,4}$", "".join(rows[0].cells)):
+        advice = "For a map in a file, use mdp.load"
+    elif number == 0 and len(rows) > 1 and len(rows[0].cells) != len(rows[1].cells):
         advice += ". If that line is a title, remove it"
     shown = symbol[:MAX_SYMBOL_LENGTH]
     return ModelError(f"the map has an unknown symbol {shown!r} at {where}. {advice}")

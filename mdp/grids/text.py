@@ -23,7 +23,7 @@ def numbered_lines(text: str, separators: str = "\t;,") -> tuple[list[tuple[int,
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     for separator in separators:
         # A tab at the end of a line is invisible, so it is no evidence.
-        if 2 * sum(separator in line.strip() for _, line in filled) > len(filled):
+        if 2 * sum(separator in line.rstrip() for _, line in filled) > len(filled):
             return [(number, line) for number, line in enumerate(lines, 1) if line], separator
     return [(number, line.rstrip()) for number, line in filled], ""
 

@@ -1,1 +1,27 @@
-__all__: list[str] = []
+"""Pictures of models, values and policies. Each function takes Matplotlib axes and returns them.
+
+Matplotlib loads when the first picture is drawn.
+"""
+
+from mdp.plot.curves import learning_curves, residuals
+from mdp.plot.network import graph
+from mdp.plot.paths import rollouts, trajectory
+from mdp.plot.sequences import Animation, animate, iterations, replay
+from mdp.plot.states import blame, policy, q_values, regret, values
+
+__all__ = [
+    "Animation",
+    "animate",
+    "blame",
+    "graph",
+    "iterations",
+    "learning_curves",
+    "policy",
+    "q_values",
+    "regret",
+    "replay",
+    "residuals",
+    "rollouts",
+    "trajectory",
+    "values",
+]

@@ -30,7 +30,10 @@ def gridworld_4x3(
     discount = check_fraction("discount", discount)
     step_reward = check_number("step_reward", step_reward)
     exits = {
-        symbol: discount * reward if edition == 3 else reward - step_reward
+        symbol: {
+            "reward": discount * reward if edition == 3 else reward - step_reward,
+            "terminal": True,
+        }
         for symbol, reward in (("+1", 1), ("-1", -1))
     }
     rows = [". . . +1", ". # . -1", "S . .  ."]

@@ -1,0 +1,99 @@
+"""From what a user passes, be it an array, a policy or a planner's result, to plain arrays."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mdp.adapters import as_policy
+from mdp.evaluation.exact import policy_table
+from mdp.model import MDP
+from mdp.outcomes import Array
+from mdp.policy import Context, Policy, one_hot
+from mdp.problems import Env
+from mdp.seeding import env_seed
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, MDP):
+        raise TypeError(
+            f"model must be an MDP, not {type(model).__name__}. For a Gymnasium "
+            "env, pass from_gymnasium(env, discount=...)"
+        )
+
+
+def numbers_of(source: Any, field: str, model: MDP) -> Array:
+    """`source.field` if it has one, and otherwise `source`, checked against the model's size."""
+    check_model(model)
+    shape = model.available.shape if field == "q_values" else (model.n_states,)
+    wanted = f"pass an array of shape {shape}, or a result whose .{field} is one"
+    try:
+        numbers = np.asarray(getattr(source, field, source), dtype=float)
+    except (TypeError, ValueError):
+        raise TypeError(f"cannot plot this {type(source).__name__}: {wanted}") from None
+    if numbers.shape != shape:
+        raise ValueError(f"cannot plot the shape {numbers.shape} on this model: {wanted}")
+    return numbers
+
+
+def history_of(result: Any) -> Sequence[Any]:
+    """The iterates of a result, which must have been recorded."""
+    history = getattr(result, "history", result)
+    if not isinstance(history, Sequence) or not history or not hasattr(history[0], "values"):
+        raise ValueError("there are no iterations to plot: call the planner with record=True")
+    return history
+
+
+def weights_of(source: Any, model: MDP, step: int = 0) -> Array:
+    """(S, A), how strongly to draw each action: its probability, or a solution's ties."""
+    check_model(model)
+    table = _probabilities(as_policy(source, model), model, step)
+    ties = getattr(source, "optimal_actions", None)
+    if ties is None or np.shape(ties) != table.shape or not _ties_inform(source, model):
+        return table
+    # The action that the solution takes stays just ahead, for plots that can show only one.
+    return ties + 1e-6 * table
+
+
+def _ties_inform(solution: Any, model: MDP) -> bool:
+    """A loose bound ties everything. So does a free step at discount 1, even into a wall."""
+    finite = np.abs(solution.values[np.isfinite(solution.values)])
+    if not solution.error_bound <= 1e-4 * max(1, finite.max(initial=0)):
+        return False
+    free_steps = (model.rewards[solution.optimal_actions] == 0).any()
+    return not (model.grid is not None and model.discount == 1 and free_steps)
+
+
+def _probabilities(policy: Policy, model: MDP, step: int) -> Array:
+    if policy.has_probabilities:
+        return policy_table(policy, model, step)
+    live, actions = np.flatnonzero(~model.terminal), np.full(model.n_states, -1)
+    actions[live] = policy.act(live, Context(np.random.default_rng(0), model.available[live], step))
+    return one_hot(actions, model.n_actions)
+
+
+def greedy_weights(values: Array, model: MDP) -> Array:
+    """(S, A), 1 for every action that is best when `values` follow it."""
+    outcomes = model.outcomes
+    ahead = outcomes.probabilities * np.append(values, 0)[outcomes.successors]
+    expected = np.bincount(outcomes.pairs(), ahead, model.rewards.size).reshape(model.n_states, -1)
+    q_values = model.rewards + (model.discount * expected if model.discount else 0)
+    q_values = np.where(model.available, q_values, -np.inf)
+    best = np.isclose(q_values, q_values.max(axis=1, keepdims=True), rtol=1e-9, atol=1e-12)
+    return (best & model.available).astype(float)
+
+
+def play(
+    policy: Policy, env: Env, steps: int, rng: np.random.Generator
+) -> Iterator[tuple[Any, float]]:
+    """Yield (observation, total reward) at the start of an episode, and after each of its steps."""
+    observation, info = env.reset(seed=env_seed(rng))
+    total = 0.0
+    yield observation, total
+    for step in range(steps):
+        action = policy(observation, step=step, mask=info.get("action_mask"), rng=rng)
+        observation, reward, terminated, truncated, info = env.step(action)
+        total += float(reward)
+        yield observation, total
+        if terminated or truncated:
+            return

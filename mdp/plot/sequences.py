@@ -1,0 +1,218 @@
+"""Iterations and episodes, side by side or as animations."""
+
+from __future__ import annotations
+
+import base64
+import html
+import io
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from mdp.adapters import as_policy
+from mdp.checks import check_count, check_positive, require_memory
+from mdp.files.archive import atomic_write
+from mdp.model import MDP
+from mdp.outcomes import Array
+from mdp.plot import states, style
+from mdp.plot.inputs import greedy_weights, history_of, numbers_of, play, weights_of
+from mdp.problems import Env, Problem, make_env
+from mdp.seeding import Seed, spawn
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.cm import ScalarMappable
+
+
+def iterations(
+    result: Any,
+    model: MDP,
+    *,
+    at: Sequence[int] | None = None,
+    greedy: bool = False,
+    axes: Sequence[Axes] | None = None,
+) -> list[Axes]:
+    """Plot iterates side by side on one scale, from a result made with `record=True`.
+
+    `at` chooses the iterations, and -1 is the last. By default there are six at most, closer
+    together at the start. `greedy` draws every action that is best for an iterate's values, in
+    place of the iterate's own policy. `axes` has one axes for each iteration.
+    """
+    given = None if axes is None else list(np.ravel(np.array(axes, dtype=object)))
+    chosen, draw = _iterates(result, model, at, greedy, most=len(given) if given else 6)
+    panels = given or _new_panels(model, len(chosen))
+    if len(panels) < len(chosen):
+        raise ValueError(f"there are {len(chosen)} iterations to plot, but {len(panels)} axes")
+    for ax, iteration in zip(panels, chosen, strict=False):
+        scale = draw(ax, iteration)
+    if scale is not None:
+        figure = panels[0].figure
+        figure.colorbar(scale, ax=panels, label="value", shrink=0.8).outline.set_visible(False)
+    for unused in panels[len(chosen) :]:
+        unused.set_axis_off()
+    return panels[: len(chosen)]
+
+
+def _new_panels(model: MDP, count: int) -> list[Axes]:
+    from matplotlib import pyplot
+
+    width, height = states.figure_size(model)
+    width -= 0.9 * (model.grid is not None)  # The panels share one colour bar.
+    columns = min(count, 2 if width > 1.6 * height or count == 4 else 3)
+    rows, shrink = -(-count // columns), min(0.8, 11 / (columns * width))
+    size = (columns * width * shrink + 1, rows * (height * shrink + 0.25))
+    _, axes = pyplot.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
+    return list(axes.ravel())
+
+
+def _iterates(
+    result: Any, model: MDP, at: Sequence[int] | None, greedy: bool, most: int
+) -> tuple[list[int], Callable[[Axes, int], ScalarMappable | None]]:
+    """The iterations to show, and a function that draws one and returns its scale, if any."""
+    history = history_of(result)
+    chosen = _spaced(len(history), most) if at is None else _checked(at, len(history))
+    tables = {k: numbers_of(history[k], "values", model) for k in chosen}
+    shown = states.shown_states(model)
+    low, high = style.finite_range([table[shown] for table in tables.values()])
+    scale = style.colour_scale(style.VALUE_COLOURS, (low, high))
+
+    def draw(ax: Axes, k: int) -> ScalarMappable | None:
+        policy = getattr(history[k], "policy", None)
+        weights = None if policy is None or greedy else weights_of(policy, model)
+        weights = greedy_weights(tables[k], model) if greedy else weights
+        coloured = states.draw_numbers(ax, model, tables[k], weights, scale, "value")
+        ax.set_title(f"k = {k:,}")
+        if not coloured and not ax.containers:
+            ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
+        return scale if coloured else None
+
+    return chosen, draw
+
+
+def _spaced(count: int, most: int) -> list[int]:
+    """At most `most` of 0 to `count - 1`: the first, the last, and gaps that grow between."""
+    if count <= most or most < 3:
+        return list(range(count)) if count <= most else [0, count - 1][-most:]
+    spread = np.geomspace(1, count - 1, most - 1).round()
+    return [0, *np.maximum(spread, np.arange(1, most)).astype(int).tolist()]
+
+
+def _checked(at: Sequence[int], count: int) -> list[int]:
+    chosen = [check_count("an iteration in at", k, least=-count) for k in at]
+    if not chosen or max(chosen) >= count:
+        raise ValueError(f"at must choose among the recorded iterations, 0 to {count - 1}")
+    return [k % count for k in chosen]
+
+
+class Animation:
+    """Pictures in sequence. It plays in a notebook, and `save` writes it as a GIF.
+
+    Attributes:
+        frames: The (height, width, 3) RGB pictures.
+        fps: How many of them to show in a second.
+    """
+
+    def __init__(self, frames: list[Array], fps: float, description: str) -> None:
+        self.frames, self.fps, self._description = frames, fps, description
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a GIF that loops, with a pause at its end."""
+        if Path(path).suffix.lower() != ".gif":
+            raise ValueError(f"an animation saves as a GIF: end the name {str(path)!r} in .gif")
+        with atomic_write(path) as file:
+            file.write(self._gif())
+
+    def _gif(self) -> bytes:
+        from PIL import Image
+
+        first, *rest = map(Image.fromarray, self.frames)
+        # Browsers slow down any frame that is shorter than 20 ms.
+        delay = max(1000 / self.fps, 20)
+        durations = [delay] * len(rest) + [delay + 1500]
+        buffer = io.BytesIO()
+        first.save(buffer, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
+        return buffer.getvalue()
+
+    def _repr_html_(self) -> str:
+        data = base64.b64encode(self._gif()).decode("ascii")
+        return f'<img src="data:image/gif;base64,{data}" alt="{html.escape(self._description)}">'
+
+    def __repr__(self) -> str:
+        return f"Animation({self._description}, {len(self.frames)} frames)"
+
+
+def animate(
+    result: Any,
+    model: MDP,
+    *,
+    at: Sequence[int] | None = None,
+    greedy: bool = False,
+    fps: float = 2.0,
+) -> Animation:
+    """Animate the iterates of a result, as `iterations` draws them; by default 25 at most."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    fps = check_positive("fps", fps)
+    chosen, draw = _iterates(result, model, at, greedy, most=25)
+    width, height = states.figure_size(model)
+    figure = Figure((width, height + 0.3), dpi=80, layout="constrained")
+    canvas, frames, box = FigureCanvasAgg(figure), [], None
+    # The last frame goes first, and fixes the layout so that the picture does not jump.
+    for k in reversed(chosen):
+        figure.clear()
+        ax = figure.add_subplot() if box is None else figure.add_axes(box)
+        if (scale := draw(ax, k)) is not None:
+            style.add_colour_bar(ax, scale, "value")
+        canvas.draw()
+        frames.append(np.array(canvas.buffer_rgba())[..., :3])
+        box = ax.get_position(original=True).bounds
+        figure.set_layout_engine("none")
+    return Animation(frames[::-1], fps, "values, iteration by iteration")
+
+
+def replay(
+    policy: Any,
+    problem: Problem,
+    *,
+    steps: int = 500,
+    seed: Seed = None,
+    fps: float | None = None,
+) -> Animation:
+    """Record one episode, of at most `steps` steps, on a grid or on an env that draws itself.
+
+    An env must have `render_mode="rgb_array"`; an id is made so. `fps` is by default the env's.
+    """
+    steps = check_count("steps", steps)
+    env = _drawing_env(problem)
+    fps = check_positive("fps", env.metadata.get("render_fps", 30) if fps is None else fps)
+    player = as_policy(policy, problem if isinstance(problem, MDP) else env)
+    frames: list[Array] = []
+    try:
+        for _ in play(player, env, steps, *spawn(seed, 1)):
+            frames.append(np.array(env.render(), dtype=np.uint8))
+            if len(frames) % 256 == 0:
+                require_memory(1024 * frames[0].nbytes, "Recording on", "Ask for fewer steps.")
+    finally:
+        if env is not problem:
+            env.close()
+    return Animation(frames, fps, "one episode")
+
+
+def _drawing_env(problem: Problem) -> Env:
+    if isinstance(problem, MDP):
+        if problem.grid is None:
+            raise ValueError("only a model on a grid can be replayed: for this one, plot.rollouts")
+        return problem.as_env(render_mode="rgb_array")
+    env = make_env(problem)
+    if isinstance(problem, str | EnvSpec):
+        env.close()
+        return gymnasium.make(problem, render_mode="rgb_array")
+    if env.render_mode != "rgb_array":
+        raise ValueError('this env does not draw itself: make it with render_mode="rgb_array"')
+    return env

@@ -1,0 +1,122 @@
+"""The colours, text and axes that all the plots share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.cm import ScalarMappable
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442", "#444444")
+LINE_COLOURS = (*PALETTE[:6], PALETTE[7])  # The yellow is too pale for a line.
+INK = "#1A1A1A"
+GREY = "#BDBDBD"
+# Each runs from light to dark, so it also reads in greyscale.
+VALUE_COLOURS = ("#FFFDE7", "#CFE9D9", "#8CC8DB", "#4A90C9", "#1F4E9C")
+LOSS_COLOURS = ("#FFFFFF", "#FBD5DE", "#E58AB8", "#A63A96", "#55186F")
+CHART_SIZE = (6.4, 4.2)
+
+Limits = tuple[float, float]
+
+
+def axes_or_new(ax: Axes | None, size: tuple[float, float] = CHART_SIZE) -> Axes:
+    """Return `ax`, or the axes of a new pyplot figure of this size in inches."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=size, layout="constrained")[1]
+
+
+def literal(label: object, width: int = 40) -> str:
+    """A label as Matplotlib must be given it to print it as it is, not as a formula."""
+    text = str(label)
+    return (text if len(text) <= width else text[: width - 1] + "…").replace("$", r"\$")
+
+
+def number_texts(numbers: ArrayLike) -> list[str]:
+    """Write numbers alike, with about three digits for the largest."""
+    array = np.asarray(numbers, dtype=float).ravel()
+    finite = array[np.isfinite(array)]
+    largest = float(np.abs(finite).max(initial=0))
+    if largest >= 1e5 or 0 < largest < 1e-3:
+        form = "z.2g"
+    elif np.allclose(finite, finite.round(), rtol=0, atol=1e-6):
+        form = "z.0f"
+    else:
+        form = f"z.{int(np.clip(2 - np.floor(np.log10(largest)), 0, 2 + (largest < 0.1)))}f"
+    return [format(x, form).replace("-", "\N{MINUS SIGN}").replace("inf", "∞") for x in array]
+
+
+def finite_range(numbers: ArrayLike) -> Limits:
+    """The least and greatest finite number, moved apart if only rounding separates them."""
+    array = np.asarray(numbers, dtype=float)
+    finite = array[np.isfinite(array)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    return (low, high) if high - low > 1e-9 * max(1, abs(high)) else (low, low + max(1, abs(low)))
+
+
+def colour_scale(colours: Sequence[str], limits: Limits) -> ScalarMappable:
+    """A map from numbers to colours, on which what is not finite is grey."""
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.colors import LinearSegmentedColormap, Normalize
+
+    shades = LinearSegmentedColormap.from_list("shades", list(colours)).with_extremes(bad=GREY)
+    return ScalarMappable(Normalize(*limits), shades)
+
+
+def shade(scale: ScalarMappable, numbers: ArrayLike) -> NDArray[np.float64]:
+    """(..., 3), the colour of each number."""
+    array = np.asarray(numbers, dtype=float)
+    return scale.to_rgba(np.ma.masked_invalid(array.ravel()))[:, :3].reshape(*array.shape, 3)
+
+
+def ink_on(colours: ArrayLike) -> NDArray[np.float64]:
+    """(..., 3), white or near-black, whichever reads better on each RGB colour."""
+    light = np.asarray(colours, dtype=float) @ [0.299, 0.587, 0.114] > 0.5
+    return np.where(light[..., None], [0.1] * 3, [1.0] * 3)
+
+
+def add_colour_bar(ax: Axes, scale: ScalarMappable, label: str) -> Axes:
+    """Put a bar beside the axes, as tall as they are whatever their aspect."""
+    inset = ax.inset_axes((1.03, 0, 0.035, 1))
+    bar = ax.figure.colorbar(scale, cax=inset, label=literal(label))
+    bar.outline.set_visible(False)
+    return inset
+
+
+def add_legend(ax: Axes, entries: Sequence[tuple[Artist, object]], *, beside: bool = False) -> None:
+    """Name each artist. The text is set afterwards, since Matplotlib hides names like `_a`."""
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)} if beside else {}
+    legend = ax.legend([artist for artist, _ in entries], ["."] * len(entries), **place)
+    legend.set_frame_on(False)
+    for text, (_, name) in zip(legend.get_texts(), entries, strict=True):
+        text.set_text(literal(name))
+
+
+def tidy(ax: Axes, xlabel: str, ylabel: str) -> Axes:
+    """Label a chart's axes and take away what distracts from its data."""
+    ax.set(xlabel=literal(xlabel), ylabel=literal(ylabel), axisbelow=True)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color="#E8E8E8", linewidth=0.8)
+    return ax
+
+
+def name_ticks(axis: Any, names: Sequence[Any]) -> None:
+    """Put `names` at 0, 1, 2, ... along an axis, as many of them as can be read."""
+    across = axis.axis_name == "x"
+    places = range(0, len(names), -(-len(names) // (16 if across else 30)))
+    texts = [
+        literal(f"{name:.4g}" if isinstance(name, float) else name, 24)
+        for name in (names[place] for place in places)
+    ]
+    crowded = across and len(texts) * max(map(len, texts)) > 55
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(places, texts, **slant)

@@ -1,0 +1,119 @@
+"""Draws tables of colour: models with two coordinates, and Q values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdp.model import MDP
+from mdp.outcomes import Array
+from mdp.plot.cells import write
+from mdp.plot.coordinates import Plane, are_numbers
+from mdp.plot.style import ink_on, literal, name_ticks, number_texts, shade
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.cm import ScalarMappable
+
+MAX_CELLS_WITH_TEXT = 500
+_PANELS_A_ROW = 4
+
+
+def plane_size(plane: Plane) -> tuple[float, float]:
+    """Inches that suit the plane's panels."""
+    rows, columns = _panel_grid(len(plane.panel.levels))
+    return {1: (6.4, 5.2), 2: (10, 3.9)}.get(rows * columns, (10, 2.3 * rows + 1))
+
+
+def draw_plane(
+    ax: Axes,
+    model: MDP,
+    plane: Plane,
+    numbers: Array,
+    scale: ScalarMappable,
+    texts: Sequence[str] | None = None,
+) -> None:
+    """Colour each state by its number, and write its text, by default that number, if it fits."""
+    tables, which = plane.spread(numbers), plane.spread(np.arange(model.n_states))
+    roomy = tables[0].size <= MAX_CELLS_WITH_TEXT
+    words = np.array(number_texts(numbers) if texts is None else texts) if roomy else None
+    panels = _panels(ax, plane)
+    for panel, table, states in zip(panels, tables, which, strict=True):
+        cells = None if words is None else words[states.filled(0).astype(int)]
+        draw_table(panel, table, plane.x.levels, plane.y.levels, scale, cells)
+    rows, columns = _panel_grid(len(panels))
+    for number, panel in enumerate(panels):
+        left, bottom = number % columns == 0, number + columns >= len(panels)
+        panel.set(xlabel=literal(plane.x.name) * bottom, ylabel=literal(plane.y.name) * left)
+        panel.tick_params(labelleft=left, labelbottom=bottom)
+    _note_what_is_missing(panels[(rows - 1) * columns], model, plane)
+
+
+def _note_what_is_missing(ax: Axes, model: MDP, plane: Plane) -> None:
+    missing = np.setdiff1d(np.flatnonzero(~model.terminal), plane.states)
+    if missing.size:
+        names = ", ".join(str(model.state_labels[state]) for state in missing[:20])
+        place: dict[str, Any] = {"xycoords": ("axes fraction", ax.xaxis.label), "va": "top"}
+        ax.annotate(literal(f"not shown: {names}", 60), (0, 0), size="small", color="grey", **place)
+
+
+def _panel_grid(count: int) -> tuple[int, int]:
+    return -(-count // _PANELS_A_ROW), min(count, _PANELS_A_ROW)
+
+
+def _panels(ax: Axes, plane: Plane) -> list[Axes]:
+    """`ax` itself, or as many titled axes inside it as the plane has panels."""
+    if len(plane.panel.levels) == 1:
+        return [ax]
+    rows, columns = _panel_grid(len(plane.panel.levels))
+    ax.set_axis_off()
+    gap, headroom = 0.02, 0.1 if rows == 1 else 0.16 / rows
+    width, panels = (1 + gap) / columns, []
+    for number, level in enumerate(plane.panel.levels):
+        row, column = divmod(number, columns)
+        box = (column * width, 1 - (row + 1) / rows, width - gap, 1 / rows - headroom)
+        panels.append(ax.inset_axes(box))
+        title = f"{plane.panel.name} = {', '.join(map(str, level))}"
+        panels[-1].set_title(literal(title), fontsize="medium", pad=3)
+    return panels
+
+
+def draw_table(
+    ax: Axes,
+    table: Array,
+    x_levels: Sequence[Any],
+    y_levels: Sequence[Any],
+    scale: ScalarMappable,
+    texts: Array | None,
+) -> None:
+    """Colour a masked (y, x) table from the bottom up. Masked cells stay blank."""
+    blank = np.ma.getmaskarray(table)
+    colours = np.where(blank[..., None], 1.0, shade(scale, np.ma.filled(table, np.nan)))
+    xs, ys = _positions(ax.xaxis, x_levels), _positions(ax.yaxis, y_levels)
+    x_step, y_step = (at[1] - at[0] if len(at) > 1 else 1 for at in (xs, ys))
+    extent = (xs[0] - x_step / 2, xs[-1] + x_step / 2, ys[0] - y_step / 2, ys[-1] + y_step / 2)
+    ax.imshow(colours, origin="lower", aspect="auto", extent=extent)
+    ax.grid(False)
+    if texts is not None:
+        longest = max(np.char.str_len(texts[~blank]).max(initial=0), 1)
+        room = (min(0.7, 1.25 / longest) * x_step, 0.55 * y_step)
+        for y, x in np.argwhere(~blank & (texts != "")):
+            ink = ink_on(colours[y, x])
+            write(ax, xs[x], ys[y], texts[y, x], room, largest=11, color=ink)
+
+
+def _positions(axis: Any, levels: Sequence[Any]) -> Array:
+    """Evenly spaced numbers stand where they are, so that users can draw over them."""
+    from matplotlib.ticker import MaxNLocator
+
+    if len(levels) > 1 and are_numbers(levels):
+        numbers = np.array(levels, dtype=float)
+        gaps = np.diff(numbers)
+        if gaps[0] > 0 and np.allclose(gaps, gaps[0], rtol=1e-3, atol=0):
+            whole = bool((numbers == numbers.round()).all())
+            axis.set_major_locator(MaxNLocator("auto", integer=whole, steps=[1, 2, 5, 10]))
+            return numbers
+    name_ticks(axis, levels)
+    return np.arange(len(levels), dtype=float)

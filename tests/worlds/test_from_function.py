@@ -1,0 +1,95 @@
+"""Models explored from the rules of a problem."""
+
+from fractions import Fraction
+from itertools import count, repeat
+
+import numpy as np
+import pytest
+
+from mdp import MDP, ModelError, evaluate
+
+
+def walk(state, action):
+    yield state + action, 1.0, -1
+
+
+def up_to_three(state):
+    return [2, 1] if state < 3 else []
+
+
+def test_it_equals_the_same_table_of_rows():
+    rows = [(s, a, s + a, 1.0, -1) for s in range(3) for a in (1, 2)]
+    listed = MDP.from_transitions(rows, discount=0.9, start=0, terminal=[3, 4])
+    assert MDP.from_function(0, up_to_three, walk, discount=0.9) == listed
+
+
+def test_labels_are_sorted_or_else_kept_as_first_seen():
+    def ring(labels):
+        def outcomes(state, action):
+            return [(labels[(labels.index(state) + 1) % 3], 1, 0)]
+
+        return MDP.from_function(labels[0], ["go"], outcomes, discount=0.5).state_labels
+
+    assert ring(["c", "a", "b"]) == ["a", "b", "c"]
+    assert ring(["c", 1, None]) == ["c", 1, None]
+
+
+def test_action_labels_fix_the_order():
+    model = MDP.from_function(0, up_to_three, walk, discount=1, action_labels=[2, 1])
+    assert model.action_labels == [2, 1]
+    assert model.outcomes.next_states()[:2].tolist() == [2, 1]
+    with pytest.raises(ModelError, match="no action 1"):
+        MDP.from_function(0, up_to_three, walk, discount=1, action_labels=[2])
+
+
+def test_what_ends_or_cannot_happen_is_not_asked_about():
+    table = {"in": [("in", Fraction(3, 4), 4), ("out", 0.25, -8, True), ("never", 0, 0)]}
+    model = MDP.from_function("in", ["go"], lambda s, a: table[s], discount=0.5)
+    assert (model.state_labels, model.terminal.tolist()) == (["in", "out"], [False, True])
+    assert evaluate(lambda state: "go", model).mean == pytest.approx(1.6)
+
+
+def test_a_state_entered_both_ways_goes_on_only_when_the_outcome_does():
+    table = {0: [(1, 0.5, 0, True), (1, 0.5, 0, False)], 1: [(1, 1, 10, np.True_)]}
+    model = MDP.from_function(0, ["go"], lambda s, a: table[s], discount=1)
+    assert evaluate(lambda state: "go", model).values.tolist() == [5, 10]
+
+
+def test_every_listed_start_is_explored():
+    model = MDP.from_function({1: 0.25, 2: 0.75, 0: 0}, up_to_three, walk, discount=1)
+    assert model.start.tolist() == [0, 0.25, 0.75, 0, 0]
+
+
+def test_an_action_listed_twice_counts_once():
+    model = MDP.from_function(0, lambda state: up_to_three(state) * 2, walk, discount=1)
+    assert model == MDP.from_function(0, up_to_three, walk, discount=1)
+
+
+@pytest.mark.parametrize(
+    ("actions", "outcomes", "message"),
+    [
+        ([1], walk, "more than 50 states can be reached, such as 50"),
+        (lambda s: count(), walk, r"actions\(0\) gives more than 1,000,000"),
+        ([1], lambda s, a: repeat((0, 0.5, 0)), "state 0, action 1: .* more than 1,000,000"),
+        ([1], lambda s, a: [(0, 0.9, 0)], "state 0, action 1: the probabilities sum to 0.9"),
+        ([1], lambda s, a: [(0, 1, float("nan"))], "state 0, action 1: the reward is nan"),
+        ([1], lambda s, a: [], "state 0, action 1: there is no outcome"),
+        ([1], lambda s, a: None, "state 0, action 1: .* a list or a generator, not None"),
+        ([1], lambda s, a: (0, 1.0, 0), r"list of \(next_state, probability, reward"),
+        ([1], lambda s, a: [(1.0, "next", 0)], r"\(1.0, 'next', 0\) is not one"),
+        ([1], lambda s, a: [(0, 1, 0, "False")], "is not one"),
+        ([1], lambda s, a: [([0, 1], 1, 0)], r"the state \[0, 1\] is not hashable"),
+        (lambda s: "go", walk, "a list or a generator, not 'go'"),
+        (lambda s: [[1]], walk, "actions must be hashable"),
+        (lambda s: [], walk, "no start state has an action"),
+    ],
+)
+def test_a_mistake_in_the_rules_is_named(actions, outcomes, message):
+    with pytest.raises(ModelError, match=message):
+        MDP.from_function(0, actions, outcomes, discount=0.9, max_states=50)
+
+
+def test_a_users_own_error_keeps_its_type_and_says_where():
+    with pytest.raises(ZeroDivisionError) as caught:
+        MDP.from_function(2, ["go"], lambda s, a: [(s - 1, 1, 1 / s)], discount=0.9)
+    assert caught.value.__notes__ == ["This happened in outcomes(), for state 0, action 'go'."]
