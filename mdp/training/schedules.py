@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -77,7 +78,20 @@ class Schedule:
 
     def __call__(self, step: int, total: int | None) -> float:
         """The value after `step` of `total` steps."""
-        return float(self.at(step, total))
+        # Plain Python: an agent asks at every step, and NumPy is slow on single numbers.
+        held = min(step, total or 0)
+        if self.curve == "inverse_sqrt":
+            return self.values[0] / math.sqrt(1 + held / self.scale)
+        progress = held / (total or 1)
+        after = bisect_right(self.fractions, progress)
+        if after in (0, len(self.values)):
+            return self.values[-1 if after else 0]
+        begin, end = self.fractions[after - 1 : after + 1]
+        first, last = self.values[after - 1 : after + 1]
+        share = (progress - begin) / (end - begin)
+        if self.curve == "exponential":
+            return first * (last / first) ** share
+        return first + (last - first) * share
 
     def at(self, steps: ArrayLike, total: int | None) -> NDArray[np.float64]:
         """The values at many steps. With no `total`, as before any learning, the first value."""
