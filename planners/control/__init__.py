@@ -1,1 +1,21 @@
-__all__: list[str] = []
+"""Control of continuous worlds by planning trajectories in their dynamics."""
+
+from collections.abc import Callable
+
+from mdp.continuous.known import dynamics_of
+from mdp.policy import Policy
+from mdp.problems import Problem
+from mdp.seeding import Seed
+from planners.control.ilqr import ilqr
+from planners.control.lqr import Regulator, lqr
+from planners.control.mpc import mpc
+
+__all__ = ["ilqr", "lqr", "mpc"]
+
+
+def _episode_lqr(problem: Problem, *, seed: Seed = None, discount: float = 1.0) -> Regulator:
+    """The optimal policy of a linear-quadratic world, for episodes as long as its time limit."""
+    return lqr(problem, horizon=dynamics_of(problem).time_limit, discount=discount)
+
+
+METHODS: dict[str, Callable[..., Policy]] = {"mpc": mpc, "lqr": _episode_lqr, "ilqr": ilqr}

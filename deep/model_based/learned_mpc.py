@@ -1,0 +1,134 @@
+"""Model predictive control in a learned model (Nagabandi et al. 2018; Chua et al. 2018)."""
+
+from __future__ import annotations
+
+from dataclasses import field, fields
+from typing import Any
+
+import numpy as np
+
+from deep.model_based.fitting import FUNCTIONS, ModelLearner
+from deep.model_based.mlp import MLPDynamics
+from deep.parts.buffers import Buffer, columns, default_capacity
+from deep.parts.collector import Collector
+from deep.parts.observations import Array
+from deep.parts.spaces import build_space, describe_space
+from deep.settings import check_settings, settings
+from mdp.agent import Agent
+from mdp.continuous.learned import EndFunction, RewardFunction
+from mdp.continuous.shooting import Shooting
+from mdp.continuous.spaces import check_action_space, check_searchable, draw_actions
+from mdp.files.archive import FilePath
+from mdp.policy import Context, Policy, batch_size
+from mdp.problems import Problem
+from mdp.seeding import Seed
+from mdp.training.checkpoints import write_tree
+
+_SEARCH = ("horizon", "samples", "iterations", "hold", "discount")
+
+
+@settings
+class LearnedMPC(ModelLearner, Agent):
+    """Collect steps, fit a model to them, act by planning in that model, and repeat.
+
+    It plans as `planners.mpc` does, with the cross-entropy method. Only real steps are counted.
+    Until the first fit, its policy repeats one action.
+    """
+
+    problem: Problem = field(kw_only=False)
+    seed: Seed = None
+    discount: float = None  # type: ignore[assignment]  # None stands for the problem's own.
+    #: Steps of random actions before the first fit.
+    warmup_steps: int = 200
+    #: Steps in a plan, beyond which no reward is seen. By default 20, or 30 for discrete actions.
+    horizon: int | None = None
+    #: Plans tried in each round of the search. By default 64, or 192 for discrete actions.
+    samples: int | None = None
+    #: Rounds of the search; 1 is random shooting.
+    iterations: int = 3
+    #: Steps for which a plan keeps each action. By default 3, or 1 for discrete actions.
+    hold: int | None = None
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+        Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
+        self.collector = Collector(self.problem, 1, False, self.rng)
+        self._start_model(self.collector)
+        self.space = check_searchable(check_action_space(self.collector.actions.space, "this env"))
+        kinds = columns(self.collector.observations, self.collector.actions, masked=False)
+        self.buffer = Buffer(default_capacity(kinds), kinds, "the size of an observation")
+
+    def _train(self, steps: int) -> None:
+        collector = self.collector
+        for _ in range(steps):
+            if self.dynamics is None:
+                actions = draw_actions(self.space, 1, self.rng)
+            else:
+                # New random plans at every step vary the actions enough to learn what they do.
+                planner = Shooting(self.dynamics, seed=self.rng, **self._search())
+                actions = planner.search(collector.rows.astype(np.float64), self.rng)[:, 0]
+            self.buffer.add(collector.step(collector.actions.encode(actions), self.log, self.steps))
+            self.steps += 1
+            since = self.steps - max(self.warmup_steps, 1)
+            if since >= 0 and since % self.fit_every == 0:
+                self.diagnostics["model_error"] = self._refit(self.buffer, collector, self.rng)
+
+    def act(self, observations: Any, context: Context) -> Array:
+        return self.snapshot().act(observations, context)
+
+    def snapshot(self) -> ModelPlanner:
+        """The planner in the latest model, which later fits leave as it is."""
+        return ModelPlanner(self.dynamics, self.space, self._search())
+
+    def _search(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SEARCH}
+
+    def _settings(self) -> dict[str, Any]:
+        unsaved = ("problem", "seed", *FUNCTIONS)
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in unsaved}
+
+    def _state(self) -> dict[str, Any]:
+        return {"policy": self.snapshot().description(), "buffer": self.buffer.state()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.buffer.restore(state["buffer"])
+        self._restore_model(state["policy"])
+
+
+class ModelPlanner(Policy):
+    """What `LearnedMPC.snapshot` gives: a frozen model and the settings of its search."""
+
+    def __init__(self, dynamics: MLPDynamics | None, space: Any, search: dict[str, Any]) -> None:
+        self.dynamics, self.space, self.search = dynamics, space, search
+        self._planner = dynamics and Shooting(dynamics, seed=0, **search)
+
+    def act(self, observations: Any, context: Context) -> Array:
+        if self._planner is not None:
+            return self._planner.act(observations, context)
+        action = draw_actions(self.space, 1, np.random.default_rng(0))
+        return action.repeat(batch_size(observations), axis=0)
+
+    def save(self, path: FilePath) -> None:
+        """Write the policy to `path`, from which `deep.load` reads it."""
+        write_tree(path, "model_planner", self.description())
+
+    def description(self) -> dict[str, Any]:
+        """The policy as plain data."""
+        tree = self.dynamics and self.dynamics.to_tree()
+        return {"dynamics": tree, "space": describe_space(self.space), "search": self.search}
+
+    @classmethod
+    def rebuild(
+        cls,
+        saved: dict[str, Any],
+        *,
+        reward: RewardFunction | None = None,
+        terminated: EndFunction | None = None,
+    ) -> ModelPlanner:
+        """The policy that `description` described."""
+        tree = saved["dynamics"]
+        dynamics = tree and MLPDynamics.from_tree(tree, reward, terminated)
+        return cls(dynamics, build_space(saved["space"]), saved["search"])
+
+    def __repr__(self) -> str:
+        return "MPC(no model yet)" if self._planner is None else repr(self._planner)

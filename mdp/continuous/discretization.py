@@ -1,0 +1,220 @@
+"""From dynamics to a finite MDP."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike, NDArray
+
+from mdp.builders.assemble import Rows, assemble_rows
+from mdp.builders.options import read_discount, read_numbers
+from mdp.checks import check_count, require_memory
+from mdp.continuous.classic import ClassicDynamics
+from mdp.continuous.dynamics import Dynamics, Floats, checked_start, checked_step, is_random
+from mdp.continuous.grid import Discretization
+from mdp.continuous.known import dynamics_of
+from mdp.continuous.lattice import Lattice
+from mdp.continuous.spaces import ActionSpace, is_bounded
+from mdp.errors import ModelError
+from mdp.labels import Labels
+from mdp.outcomes import MAX_ENTRIES
+from mdp.problems import Problem
+from mdp.seeding import Seed, spawn
+
+_BLOCK = 2**14  # steps taken at once, so that the dynamics' temporaries stay in cache
+_BYTES_PER_OUTCOME = 80  # at the peak, while outcomes are sorted and merged
+_START_DRAWS = 20_000
+_RANDOM_DRAWS = 16
+
+
+def discretize(
+    dynamics: Problem,
+    *,
+    bounds: ArrayLike | None = None,
+    bins: int | Sequence[int] | None = None,
+    actions: int | ArrayLike | None = None,
+    discount: float | None = None,
+    samples: int | None = None,
+    seed: Seed = 0,
+) -> Discretization:
+    """Turn continuous dynamics into an MDP whose states are the points of a grid.
+
+    Each action is simulated from each point. The state it reaches is a weighted mean of the d + 1
+    points around it, and those weights become the transition probabilities, so the model's
+    expected next state is the true one. A step beyond the bounds stops at the edge.
+
+    Args:
+        dynamics: A `Dynamics`, or a classic-control env or id, which has defaults for the rest.
+        bounds: A (low, high) pair for each state coordinate. An angle that is given a full turn
+            wraps around.
+        bins: The number of grid points along every coordinate, or along each.
+        actions: The actions to choose from or, for a Box, how many evenly spaced values to try
+            along each of its coordinates. By default, all the actions of a Discrete space.
+        samples: How often to simulate each action from each point: by default once, or 16 times
+            if the dynamics are random.
+    """
+    dynamics = dynamics_of(dynamics)
+    if isinstance(dynamics, ClassicDynamics):
+        default = dynamics.default_grid()
+        bounds = default.bounds if bounds is None else bounds
+        bins = default.bins if bins is None else bins
+        actions = default.actions if actions is None else actions
+        discount = default.discount if discount is None else discount
+    if bounds is None or bins is None or discount is None:
+        raise ValueError(
+            f"{type(dynamics).__name__} has no default grid: give bounds, bins and discount"
+        )
+    discount, (start_rng, step_rng) = read_discount(discount), spawn(seed, 2)
+    lattice = _read_lattice(dynamics, bounds, bins)
+    space = dynamics.action_space
+    _check_size(lattice, _count_actions(space, actions), 1)
+    choices = _read_actions(space, actions)
+    start = _start_distribution(dynamics, lattice, start_rng)
+    if samples is None:
+        samples = _RANDOM_DRAWS if _looks_random(dynamics, lattice, choices) else 1
+    samples = check_count("samples", samples)
+    _check_size(lattice, len(choices), samples)
+    rows, clipped = _simulate(dynamics, lattice, choices, samples, step_rng)
+    points = lattice.points(np.arange(lattice.size))
+    model = assemble_rows(
+        rows, discount=discount, start=start, features=points, time_limit=dynamics.time_limit
+    )
+    return Discretization(model, choices, clipped, dynamics, lattice)
+
+
+def _simulate(
+    dynamics: Dynamics,
+    lattice: Lattice,
+    actions: NDArray[Any],
+    samples: int,
+    rng: np.random.Generator,
+) -> tuple[Rows, float]:
+    """Every pair's outcomes, and the share of steps that left the bounds."""
+    n_pairs, width = lattice.size * len(actions), len(lattice.shape) + 1
+    n_steps = n_pairs * samples
+    corners, weights = np.empty((n_steps, width), np.uint32), np.empty((n_steps, width))
+    rewards, ended, clipped = np.empty(n_steps), np.empty(n_steps, dtype=bool), 0
+    for first in range(0, n_steps, _BLOCK):
+        block = slice(first, min(first + _BLOCK, n_steps))
+        points, chosen = np.divmod(np.arange(block.start, block.stop) // samples, len(actions))
+        moved, rewards[block], ended[block] = checked_step(
+            dynamics, lattice.points(points), actions[chosen], rng
+        )
+        corners[block], weights[block] = lattice.locate(moved)
+        clipped += np.count_nonzero(lattice.outside(moved) & ~ended[block])
+    # Where an episode ends makes no difference, so one outcome is enough.
+    corners[ended, 0] = corners[ended, weights[ended].argmax(axis=1)]
+    weights[ended] = np.eye(width)[0]
+    rows = Rows(
+        Labels(range(lattice.size)),
+        Labels(_action_labels(actions), "action"),
+        available=np.ones((lattice.size, len(actions)), dtype=bool),
+        indptr=np.arange(n_pairs + 1) * (samples * width),
+        next_states=corners.ravel(),
+        probabilities=weights.ravel() / samples,
+        rewards=rewards if samples == 1 else rewards.repeat(width),
+        per_outcome=samples > 1,
+        terminated=ended.repeat(width),
+    )
+    return rows, clipped / n_steps
+
+
+def _start_distribution(
+    dynamics: Dynamics, lattice: Lattice, rng: np.random.Generator
+) -> Floats | None:
+    if type(dynamics).start is Dynamics.start:
+        return None
+    states = checked_start(dynamics, _START_DRAWS, rng)
+    if states.shape[1] != len(lattice.shape):
+        raise ValueError(
+            f"bounds has {len(lattice.shape)} pairs, but a state of {type(dynamics).__name__} "
+            f"has {states.shape[1]} coordinates"
+        )
+    corners, weights = lattice.locate(states)
+    return np.bincount(corners.ravel(), weights.ravel(), lattice.size) / len(states)
+
+
+def _looks_random(dynamics: Dynamics, lattice: Lattice, actions: NDArray[Any]) -> bool:
+    rng = np.random.default_rng(0)
+    points = lattice.points(rng.integers(lattice.size, size=1024))
+    return is_random(dynamics.step, points, rng.choice(actions, len(points)))
+
+
+def _check_size(lattice: Lattice, n_actions: int, samples: int) -> None:
+    outcomes = lattice.size * n_actions * samples * (len(lattice.shape) + 1)
+    grid = (
+        f"A grid of {' x '.join(map(str, lattice.shape))} = {lattice.size:,} points, with "
+        f"{n_actions:,} actions and {outcomes:,} outcomes,"
+    )
+    advice = "Use fewer bins, actions or samples."
+    require_memory(min(_BYTES_PER_OUTCOME * outcomes, 10**300), grid, advice)
+    if outcomes > MAX_ENTRIES:
+        raise ModelError(f"{grid} is past the limit of {MAX_ENTRIES:,} outcomes. {advice}")
+
+
+def _read_lattice(dynamics: Dynamics, bounds: ArrayLike, bins: Any) -> Lattice:
+    pairs = np.atleast_2d(read_numbers("bounds", bounds))
+    if pairs.shape[1:] != (2,) or not np.isfinite(pairs).all() or (np.diff(pairs) <= 0).any():
+        raise ValueError(
+            f"bounds must be a finite (low, high) pair for each state coordinate, with low below "
+            f"high, not {pairs.tolist()}"
+        )
+    counts = [bins] * len(pairs) if np.ndim(bins) == 0 else list(bins)
+    if len(counts) != len(pairs):
+        raise ValueError(f"bins has {len(counts)} numbers, but bounds has {len(pairs)} pairs")
+    low, high = pairs.T.copy()
+    for angle in dynamics.angles:
+        if not 0 <= angle < len(pairs):
+            raise ValueError(f"coordinate {angle} is an angle, but bounds has {len(pairs)} pairs")
+        if math.isclose(high[angle] - low[angle], math.tau, rel_tol=1e-3):  # 3.14 stands for pi
+            high[angle] = low[angle] + math.tau
+        elif high[angle] - low[angle] > math.tau:
+            raise ValueError(
+                f"coordinate {angle} is an angle in radians, and its bounds "
+                f"{pairs[angle].tolist()} span more than a full turn"
+            )
+    shape = tuple(check_count("bins", count, least=2) for count in counts)
+    return Lattice(low, high, shape, tuple(dynamics.angles))
+
+
+def _count_actions(space: ActionSpace, actions: Any) -> int:
+    """How many actions there will be, found without listing them."""
+    if np.ndim(actions) > 0:
+        return len(actions)
+    if isinstance(space, spaces.Discrete):
+        if actions not in (None, space.n):
+            raise ValueError(f"for {space}, leave actions out or list some of them")
+        return int(space.n)
+    if actions is None or not is_bounded(space):
+        how = "as a number of values or a list" if is_bounded(space) else "as a list"
+        raise ValueError(f"give the actions to try from {space}, {how}")
+    return check_count("actions", actions, least=2) ** int((space.high > space.low).sum())
+
+
+def _read_actions(space: ActionSpace, actions: Any) -> NDArray[Any]:
+    if np.ndim(actions) == 0 and isinstance(space, spaces.Discrete):
+        return space.start + np.arange(space.n)
+    if np.ndim(actions) == 0 and isinstance(space, spaces.Box):
+        ranges = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
+        actions = list(product(*(np.unique(np.linspace(*ends, int(actions))) for ends in ranges)))
+    listed = read_numbers("actions", actions)
+    if len(listed) == 0 or listed[0].size != math.prod(space.shape or ()):
+        raise ValueError(f"actions must list actions of {space}, not shape {listed.shape}")
+    choices = listed.reshape(len(listed), *space.shape or ()).astype(space.dtype)
+    for given, choice in zip(listed, choices, strict=True):
+        if choice not in space or not np.allclose(given.ravel(), choice.ravel(), atol=1e-3):
+            raise ValueError(f"actions holds {given}, which is not an action of {space}")
+    return choices
+
+
+def _action_labels(actions: NDArray[Any]) -> list[Any]:
+    """Each action as a number or a tuple, in its shortest form: 0.2, not 0.20000000298."""
+    rows = actions.reshape(len(actions), -1)
+    if actions.dtype.kind == "f":
+        rows = rows.astype(str).astype(np.float64)
+    return [row[0] if len(row) == 1 else tuple(row) for row in rows.tolist()]

@@ -1,0 +1,145 @@
+"""The linear-quadratic regulator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mdp.checks import check_count, check_fraction, require_memory
+from mdp.continuous.dynamics import Floats, checked_states
+from mdp.continuous.known import dynamics_of
+from mdp.continuous.linear_quadratic import LinearQuadratic
+from mdp.errors import ConvergenceError, ModelError, PolicyError
+from mdp.policy import Context, Policy
+from mdp.problems import Problem
+
+_RARE = 5  # standard deviations: the noise goes further about once in two million steps
+_LONG_RUN = 1000  # steps over which an endless policy's actions are bounded
+
+
+def lqr(problem: Problem, *, horizon: int | None = None, discount: float = 1.0) -> Regulator:
+    """The optimal policy u = -K x of a linear-quadratic world, over `horizon` steps or for ever.
+
+    With g the discount and P the cost matrix one step later, the Riccati equation is
+
+        K = (R + g B'P B)^-1 g B'P A,    P <- Q + K'R K + g (A - B K)'P (A - B K).
+
+    A finite horizon runs it backward from P = 0; an infinite one takes its stabilising fixed
+    point, and raises ConvergenceError if there is none. Noise leaves K as it is.
+    """
+    world, discount = dynamics_of(problem), check_fraction("discount", discount)
+    if not isinstance(world, LinearQuadratic):
+        raise ModelError(f"lqr needs a LinearQuadratic world, not {type(world).__name__}: use ilqr")
+    if horizon is None:
+        cost = _fixed_point(world, discount)
+        return Regulator(world, _riccati(world, cost, discount)[0], cost, discount)
+    horizon = check_count("horizon", horizon)
+    n_states, n_actions = world.action_matrix.shape
+    require_memory(8 * horizon * n_states * (n_states + n_actions), f"A horizon of {horizon:,}")
+    gains = np.empty((horizon, n_actions, n_states))
+    costs = np.zeros((horizon + 1, n_states, n_states))
+    for step in reversed(range(horizon)):
+        with np.errstate(over="ignore", invalid="ignore"):
+            gains[step], costs[step] = _riccati(world, costs[step + 1], discount)
+        if not np.isfinite(costs[step]).all():
+            raise ConvergenceError(
+                f"the cost overflows within {horizon - step} steps: this system is not "
+                "stabilisable, since part of the state grows and no action reaches it"
+            )
+    return Regulator(world, gains, costs, discount)
+
+
+class Regulator(Policy):
+    """The policy that `lqr` returns. Its actions are clipped to the world's `action_limit`.
+
+    Attributes:
+        gain: K, of shape (m, d); with a horizon H, one for each step: (H, m, d).
+        cost_matrix: P, of shape (d, d) or (H + 1, d, d). Without noise, x is worth -x'P x.
+    """
+
+    def __init__(self, world: LinearQuadratic, gain: Floats, cost: Floats, discount: float) -> None:
+        self.world, self.gain, self.cost_matrix, self.discount = world, gain, cost, discount
+        self.horizon = len(gain) if gain.ndim == 3 else None
+        self.uses_step = self.horizon is not None
+
+    def act(self, observations: Any, context: Context) -> Floats:
+        gain = self.gain if self.horizon is None else self.gain[step_within(self.horizon, context)]
+        actions = -checked_states(self.world, observations) @ gain.T
+        return actions.clip(-self.world.action_limit, self.world.action_limit)
+
+    @property
+    def expected_return(self) -> float:
+        """The closed form -E[x'P x] - noise^2 sum_t g^t tr(P_t), from the start distribution.
+
+        No policy earns more. This one earns it unless it `saturates`.
+        """
+        traces, g = np.trace(self.cost_matrix, axis1=-2, axis2=-1), self.discount
+        if self.horizon is None:
+            first, later = traces, traces and traces * (g / (1 - g) if g < 1 else np.inf)
+        else:
+            first, later = traces[0], traces[1:] @ g ** np.arange(1, self.horizon + 1)
+        noise = self.world.noise**2 * later if self.world.noise else 0.0
+        return float(-first * self.world.start_limit**2 / 3 - noise)
+
+    @property
+    def saturates(self) -> bool:
+        """Whether an action may meet the limit, from the worst start or with rare noise."""
+        world = self.world
+        if world.action_limit == np.inf:
+            return False
+        identity = np.eye(len(world.state_matrix))
+        from_start, covariance = world.start_limit * identity, 0 * identity
+        for gain in self.gain if self.horizon else [self.gain] * (world.time_limit or _LONG_RUN):
+            deviations = np.sqrt(abs(np.vecdot(gain @ covariance, gain)))
+            if (abs(gain @ from_start).sum(axis=1) + _RARE * deviations > world.action_limit).any():
+                return True
+            closed_loop = world.state_matrix - world.action_matrix @ gain
+            from_start = closed_loop @ from_start
+            covariance = closed_loop @ covariance @ closed_loop.T + world.noise**2 * identity
+        return False
+
+    def __repr__(self) -> str:
+        horizon = "infinite horizon" if self.horizon is None else f"horizon {self.horizon}"
+        note = ", but its actions may be clipped" if self.saturates else ""
+        return (
+            f"LQR({horizon}, discount {self.discount:g}, "
+            f"expected return {self.expected_return:.6g}{note})"
+        )
+
+
+def step_within(horizon: int, context: Context) -> int:
+    """The context's step, for a policy that was planned for `horizon` steps."""
+    if context.step is None or not 0 <= context.step < horizon:
+        raise PolicyError(
+            f"this policy was planned for steps 0 to {horizon - 1}, not step {context.step}: "
+            "plan with a longer horizon"
+        )
+    return context.step
+
+
+def _riccati(world: LinearQuadratic, later: Floats, discount: float) -> tuple[Floats, Floats]:
+    """The gain and the cost matrix one step before the cost matrix `later`."""
+    a, b, q, r = world.state_matrix, world.action_matrix, world.state_cost, world.action_cost
+    gain = np.linalg.solve(r + discount * b.T @ later @ b, discount * b.T @ later @ a)
+    closed_loop = a - b @ gain
+    return gain, q + gain.T @ r @ gain + discount * closed_loop.T @ later @ closed_loop
+
+
+def _fixed_point(world: LinearQuadratic, discount: float) -> Floats:
+    from scipy.linalg import solve_discrete_are
+
+    a, b = np.sqrt(discount) * world.state_matrix, np.sqrt(discount) * world.action_matrix
+    try:
+        cost = solve_discrete_are(a, b, world.state_cost, world.action_cost)
+        gain, again = _riccati(world, cost, discount)
+        stable = abs(np.linalg.eigvals(a - b @ gain)).max() < 1
+        if stable and abs(again - cost).max() <= 1e-6 * abs(cost).max() + 1e-12:
+            return cost
+    except (np.linalg.LinAlgError, ValueError):
+        pass
+    raise ConvergenceError(
+        "the Riccati equation has no stabilising solution: part of the state does not die away, "
+        "and either no action reaches it (the system is not stabilisable) or state_cost ignores "
+        "it. Give a horizon, or a lower discount"
+    )
