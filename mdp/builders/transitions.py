@@ -1,7 +1,6 @@
 """A model from a table with one row for each outcome."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +20,7 @@ from mdp.model import MDP
 from mdp.outcomes import Array
 
 COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
+_IDENTITY = (*COLUMNS, "cost")
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,11 @@ def table_model(
     live = outcome & ~terminal[steps.states]
     terminal |= _without_rows(table, steps, terminal, live & ~ended & (probabilities > 0))
     groups = np.where(live, steps.pairs, -1)
-    probabilities = summing_to_one(table, probabilities, groups, steps.name, (*COLUMNS, "cost"))
+    probabilities = summing_to_one(table, probabilities, groups, steps.name, _IDENTITY)
     if start is None:
         start = settings.read_start(table, steps.state_labels, steps.states)
     columns = (steps.states, steps.actions, steps.next_states, probabilities, rewards, ended)
-    return assemble(
+    model = assemble(
         *(column[live] for column in columns),
         state_labels=steps.state_labels,
         action_labels=steps.action_labels,
@@ -104,6 +104,12 @@ def table_model(
         time_limit=settings.read_time_limit(table),
         features=settings.read_features(table, steps.states, len(steps.state_labels)),
     )
+    possible = np.flatnonzero(live & (probabilities > 0))
+    if table.path and len(model.outcomes) < possible.size:
+        repeats = possible[table.repeats(possible, _IDENTITY)]
+        if repeats.size:
+            table.warn("this repeats an earlier row. Both count, as the sum is then 1.", repeats[0])
+    return model
 
 
 def read_steps(table: Table, outcome: Array, ended: Array) -> Steps:
@@ -130,8 +136,8 @@ def _indexed(table: Table, kind: str, *others: str) -> tuple[Labels, list[Array]
         order = np.array([position[label] for label in in_order(seen)], dtype=np.int64)
         if table.path and (alike := look_alikes(seen)):
             row = np.argmax(np.any(np.stack(codes) == position[alike[1]], axis=0))
-            problem = f"{alike[1]!r} and {alike[0]!r} are read as different {kind}s. If they are "
-            warnings.warn(str(table.error(problem + "one, spell them alike.", row)), stacklevel=2)
+            problem = f"{alike[1]!r} and {alike[0]!r} are read as different {kind}s."
+            table.warn(f"{problem} If they are one, spell them alike.", row)
     rank = np.append(np.argsort(order), -1)
     return Labels([seen[i] for i in order.tolist()], kind), [rank[code] for code in codes]
 

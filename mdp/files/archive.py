@@ -115,7 +115,7 @@ def read_archive(path: FilePath, *, kind: str | None = None) -> Archive:
             raise FileError(f"{path} {cause}. Give a file that `save` wrote.")
         try:
             with zipfile.ZipFile(file) as archive:
-                _check_size(archive, path)
+                _check_directory(archive, path)
                 found, header = _read_header(archive, path)
                 if kind not in (None, found):
                     raise FileError(f"{path} holds a saved {found!r}, where a {kind!r} is needed.")
@@ -142,10 +142,13 @@ def _plain(value: object) -> object:
     raise FileError(f"Cannot save {value!r}: only numbers, text, lists and dicts can be stored.")
 
 
-def _check_size(archive: zipfile.ZipFile, path: FilePath) -> None:
+def _check_directory(archive: zipfile.ZipFile, path: FilePath) -> None:
     import psutil
 
     entries = archive.infolist()
+    # No checksum covers a zip's directory, where a changed length makes later entries a comment.
+    if any(entry.comment for entry in entries):
+        raise damaged(path, "its list of arrays is corrupt")
     if len(entries) > MAX_ARRAYS + 1:
         raise FileError(f"{path} holds {len(entries):,} arrays; the limit is {MAX_ARRAYS:,}.")
     claimed = sum(entry.file_size for entry in entries)

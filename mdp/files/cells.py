@@ -1,20 +1,29 @@
 """Numbers and flags as people type them: 1/3, 25%, 0,5, 1,234.5, (2), yes."""
 
 import re
-from collections.abc import Iterable
 from datetime import date
 from typing import Any
 
 PADDING = " \t\r\n\0\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 
-_MINUS = "-\N{MINUS SIGN}\N{EN DASH}"
+# Typographic minus signs, and the full-width characters of East Asian keyboards.
+_PLAIN = {0x2212: "-", 0x2013: "-"} | {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}
 _CURRENCY = re.compile("[$€£¥]")
 _GAP = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]"
 # For each decimal mark, the numbers written with it, with or without marks between thousands.
 _FORMS = {
     mark: re.compile(
-        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?:(?:[{other}]|{_GAP})\d{{3}})+)"
+        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?:(?:[{other}]|{_GAP})\d{{3}})+(?!.*[eE]))"
         rf"(?:[{mark}](?P<part>\d*))?(?P<power>[eE][-+]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+# What shows a mark to be decimal: not three digits after it, not one to three before it, or
+# thousands marked with the other one.
+_EVIDENCE = {
+    mark: re.compile(
+        rf"[{mark}](?:\d\d?(?!\d)|\d{{3}}[\deE]|(?:(?<=\b0.)|(?<!\d.)|(?<=\d{{4}}.))\d)"
+        rf"|[{other}]\d{{3}}[.,]\d"
     )
     for mark, other in (".,", ",.")
 }
@@ -30,15 +39,9 @@ def has_two_readings(text: str) -> bool:
     return _TWO_READINGS.search(text) is not None
 
 
-def decimal_marks(cells: Iterable[object]) -> set[str]:
-    """The marks that some cell can only be using for decimals, as 0,5 and 1.234,5 use a comma."""
-    marks = set()
-    for cell in cells:
-        if isinstance(cell, str) and (digits := re.search(r"[\d.,]+(?:[eE][-+]?\d+)?", cell)):
-            fitting = [mark for mark, form in _FORMS.items() if form.fullmatch(digits[0])]
-            if len(fitting) == 1:
-                marks.add(fitting[0])
-    return marks
+def decimal_marks(text: str) -> list[str]:
+    """The marks that `text` can only be using for decimals, as 0,5 and 1.234,5 use a comma."""
+    return [mark for mark, evidence in _EVIDENCE.items() if evidence.search(text)]
 
 
 def parse_number(cell: Any, mark: str | None = ".") -> float:
@@ -60,11 +63,13 @@ def parse_flag(cell: object) -> bool:
 
 
 def _parse_text(text: str, mark: str | None) -> float:
-    text, sign = _CURRENCY.sub("", text, count=1).strip(PADDING), 1.0
+    text, sign = _CURRENCY.sub("", text.translate(_PLAIN), count=1).strip(PADDING), 1.0
     if text.startswith("(") and text.endswith(")"):
         text, sign = text[1:-1], -1.0
-    elif text.startswith(tuple(_MINUS + "+")):
-        text, sign = text[1:], 1.0 if text[0] == "+" else -1.0
+    elif text.startswith(("-", "+")):
+        text, sign = text[1:], float(f"{text[0]}1")
+    elif text.endswith("-"):
+        text, sign = text[:-1], -1.0
     if text.endswith("%"):
         return sign * _parse_unsigned(text[:-1], mark) / 100
     numerator, slash, denominator = text.partition("/")

@@ -41,7 +41,8 @@ def role_of(name: object) -> str | None:
 
 def count_roles(names: Iterable[object]) -> int:
     """How many different roles a row would have as a header."""
-    return len({role_of(name) for name in names} - {None})
+    roles = {role_of(name) for name in names} - {None}
+    return 0 if roles == {"state", "next_state"} else len(roles)  # S and NS are compass moves.
 
 
 def find_columns(names: Sequence[object]) -> dict[str, int]:

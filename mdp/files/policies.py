@@ -83,11 +83,11 @@ def _table_policy(table: Table, model: MDP | None) -> TabularPolicy:
     if "next_state" in table:
         raise table.error("this is a table of transitions, and a policy has no next state.")
     table.require_filled("state")
-    states = _indices(table, "state", model and model.state_labels, table.filled("state"))
+    states = _indices(table, "state", model.state_labels if model else None, table.filled("state"))
     # Whatever stands for "no action" at a terminal state, it is not read.
     acts = table.filled("action") if model is None else ~model.terminal[states]
     table.require_filled("action", acts)
-    actions = _indices(table, "action", model and model.action_labels, acts)
+    actions = _indices(table, "action", model.action_labels if model else None, acts)
     if model is None:
         shape = int(states.max()) + 1, max(int(actions.max()) + 1, 1)
         require_memory(24 * shape[0] * shape[1], f"{table.path}: a policy of shape {shape}")

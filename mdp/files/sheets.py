@@ -36,8 +36,8 @@ _SEPARATORS = ",;\t| "
 _MAX_HEADER_LENGTH = 10_000
 _BATCH = 2**16
 _SETTING = re.compile(
-    r"[#\s,]*(?P<name>discount|gamma|start|terminal|time[ _]limit)(?:[ _](?:factor|states?))?"
-    r"\s*[:=,][\s,:=]*(?P<value>.+)",
+    r"[#\s,]*(?:(?P<discount>discount|gamma)|(?P<start>start|initial)|(?P<terminal>terminal)"
+    r"|(?P<time_limit>time[ _]limit))(?:[ _](?:factor|states?))?\s*[:=,][\s,:=]*",
     flags=re.IGNORECASE,
 )
 
@@ -239,9 +239,9 @@ def _settings(titles: Rows, place: str) -> dict[str, tuple[int, str]]:
     settings: dict[str, tuple[int, str]] = {}
     for line, cells in titles:
         text = ",".join(str(cell) for cell in cells if str(cell).strip(PADDING))
-        if match := _SETTING.fullmatch(text.strip(PADDING)):
-            name = match["name"].lower().replace(" ", "_").replace("gamma", "discount")
+        if (match := _SETTING.match(text)) and (value := text[match.end() :].strip(PADDING)):
+            name = str(match.lastgroup)
             if name in settings:
                 raise FileError(f"{place} {line}: {name} is given twice. Keep one of them.")
-            settings[name] = line, match["value"]
+            settings[name] = line, value
     return settings

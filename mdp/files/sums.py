@@ -1,6 +1,5 @@
 """Probabilities in a table that must sum to 1, and the rounding that typing them allows."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -40,17 +39,16 @@ def summing_to_one(
     slack = np.minimum(sizes * 0.5 * 10.0**-decimals, MOST_ROUNDING) if table.path else 0 * sizes
     wrong = np.abs(sums[rows] - 1) > slack[groups[rows]] + 1e-12
     # A small row pasted twice is off by as little as rounding is.
-    wrong |= _repeats(table, rows, identity) & (np.abs(sums - probabilities - 1)[rows] < 1e-9)
+    wrong |= table.repeats(rows, identity) & (np.abs(sums - probabilities - 1)[rows] < 1e-9)
     row = rows[wrong.argmax()]
     group = np.flatnonzero(groups == groups[row])
     problem = f"the probabilities of {name(row)} sum to {sums[row]:.9g}, not 1."
     if wrong.any():
-        repeats = group[_repeats(table, group, identity)]
+        repeats = group[table.repeats(group, identity)]
         raise table.error(f"{problem} {_advice(table, repeats, sums[row])}", group)
     others = np.unique(groups[rows]).size - 1
     also = f", as were {others:,} more such sums" if others else ""
-    message = f"{problem} That is taken for rounding, and they were rescaled{also}."
-    warnings.warn(str(table.error(message, group)), stacklevel=2)
+    table.warn(f"{problem} That is taken for rounding, and they were rescaled{also}.", group)
     rescaled = probabilities.copy()
     rescaled[rows] /= sums[rows]
     return rescaled
@@ -60,15 +58,6 @@ def _decimals(numbers: Array) -> Array:
     """How many decimals each number was typed with, up to 7."""
     scaled = np.minimum(numbers, 1)[:, None] * 10.0 ** np.arange(7)
     return (np.abs(scaled - scaled.round()) > 1e-8).sum(axis=1)
-
-
-def _repeats(table: Table, rows: Array, roles: tuple[str, ...]) -> Array:
-    """Which of `rows` repeat an earlier one."""
-    codes = np.stack([table.columns[role].codes[rows] for role in roles if role in table])
-    order = np.lexsort(codes)
-    repeats = np.zeros(rows.size, dtype=bool)
-    repeats[order[1:]] = (np.diff(codes[:, order]) == 0).all(axis=0)
-    return repeats
 
 
 def _advice(table: Table, repeats: Array, total: float) -> str:

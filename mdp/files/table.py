@@ -1,8 +1,10 @@
 """A table whose columns are known by role, whether it came from a file, a DataFrame or rows."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,11 @@ class Column:
     name: str
     codes: Array
     cells: list[Any]
+
+    @cached_property
+    def text(self) -> str:
+        """All the cells that are text, for one search to cover."""
+        return " | ".join([cell for cell in self.cells if isinstance(cell, str)])
 
     @property
     def filled(self) -> Array:
@@ -65,6 +72,17 @@ class Table:
             return FileError(f"{prefix}: {problem}")
         return ModelError(f"{prefix[0].upper()}{prefix[1:]}: {problem}")
 
+    def warn(self, problem: str, rows: Any) -> None:
+        warnings.warn(str(self.error(problem, rows)), stacklevel=2)
+
+    def repeats(self, rows: Array, roles: Sequence[str]) -> Array:
+        """Which of `rows` repeat an earlier one in all these columns."""
+        codes = np.stack([column.codes[rows] for column in self.only(roles).columns.values()])
+        order = np.lexsort(codes)
+        repeats = np.zeros(rows.size, dtype=bool)
+        repeats[order[1:]] = (np.diff(codes[:, order]) == 0).all(axis=0)
+        return repeats
+
     def refuse(self, wrong: Array, role: str, problem: str) -> None:
         """Raise for the first row that is `wrong`, quoting its cell."""
         if wrong.any():
@@ -90,7 +108,8 @@ class Table:
         return self.columns[role].filled if role in self else np.zeros(len(self), dtype=bool)
 
     def require_filled(self, role: str, rows: Any = True) -> None:
-        self.refuse(rows & ~self.filled(role), role, "is empty. Fill it in, or delete the row")
+        problem = "is empty. Fill it in, or delete the row if it holds a total, units or a note"
+        self.refuse(rows & ~self.filled(role), role, problem)
 
     def labels(self, *roles: str) -> tuple[list[Hashable], list[Array]]:
         """The labels of some columns in first-seen order, and each row's index (-1 if empty)."""
@@ -120,13 +139,16 @@ class Table:
     def numbers(self, role: str) -> Array:
         """A column of finite numbers, with 0 for an empty cell."""
         column = self.columns[role]
-        typed = " ".join(cell for cell in column.cells if isinstance(cell, str))
-        mark = self._decimal_mark(role) if has_two_readings(typed) else "."
-        numbers = None
-        if mark == ".":
+        typed, numbers = column.text, None
+        ambiguous = has_two_readings(typed)
+        mark = self._decimal_mark(role) if ambiguous else "."
+        # Nearly always Python can read every cell, at most with its comma made a point.
+        if not ambiguous or (mark and {".": ",", ",": "."}[mark] not in typed):
             with contextlib.suppress(ValueError, TypeError, OverflowError):
-                plain = [0.0 if cell is BLANK else float(cell) for cell in column.cells]
-                numbers = np.array(plain)[column.codes]
+                cells = column.cells
+                if "," in typed:
+                    cells = [c.replace(",", ".") if isinstance(c, str) else c for c in cells]
+                numbers = np.array([0.0 if c is BLANK else float(c) for c in cells])[column.codes]
         if numbers is None:
             numbers = self._parsed(role, lambda cell: parse_number(cell, mark))
         self.refuse(~np.isfinite(numbers), role, "is not a finite number")
@@ -156,14 +178,13 @@ class Table:
     def _decimal_mark(self, role: str) -> str | None:
         """The mark that decides whether 1.234 is about one or about a thousand; None if unknown."""
         if role == "probability":  # Never in the thousands, so any mark in it is decimal.
-            return "," if any("," in str(cell) for cell in self.columns[role].cells) else "."
-        numeric = [r for r in ("probability", "reward", "cost", "count") if r in self]
-        cells = [cell for r in numeric for cell in self.columns[r].cells if isinstance(cell, str)]
-        has_commas = any("," in cell for cell in cells)
-        if not has_commas and self.separator not in ";\t":
+            return "," if "," in self.columns[role].text else "."
+        numeric = self.only(("probability", "reward", "cost", "count")).columns.values()
+        typed = " | ".join(column.text for column in numeric)
+        if "," not in typed and self.separator not in ";\t":
             return "."
-        marks = decimal_marks(cells)
-        return marks.pop() if len(marks) == 1 else None
+        marks = decimal_marks(typed)
+        return marks[0] if len(marks) == 1 else None
 
 
 def frame_table(frame: Any) -> Table:
