@@ -1,0 +1,117 @@
+"""Planning for a fixed number of steps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mdp.adapters import as_policy
+from mdp.chains.totals import expectation
+from mdp.checks import check_count, require_memory
+from mdp.errors import PolicyError
+from mdp.evaluation.exact import LimitedScore
+from mdp.model import MDP
+from mdp.outcomes import Array, frozen
+from mdp.policy import Context, Policy
+from mdp.progress import Progress
+from mdp.tabular import TabularPolicy
+from planners.exact.choices import Choices, magnitude, taken
+from planners.exact.one_step import check_model, read_values
+from planners.exact.regret import Regret, action_gaps
+from planners.exact.target import Target
+
+
+class StepPolicy(Policy):
+    """A table of actions for each step: `actions[t, s]` after t steps, -1 at terminal states."""
+
+    uses_step = True
+
+    def __init__(self, actions: Array, model: MDP) -> None:
+        self.actions, self._model = frozen(actions), model
+
+    def at(self, step: int) -> TabularPolicy:
+        """The rule for the decision after `step` steps."""
+        if not 0 <= step < len(self.actions):
+            raise PolicyError(
+                f"this policy was planned for {len(self.actions):,} steps, and has no action for "
+                f"step {step:,}: score it with horizon={len(self.actions)}"
+            )
+        return TabularPolicy(self.actions[step], model=self._model)
+
+    def probabilities(self, observations: Any, context: Context) -> Array:
+        assert context.step is not None
+        return self.at(context.step).probabilities(observations, context)
+
+    def __repr__(self) -> str:
+        return f"StepPolicy({len(self.actions):,} steps; see .at(step))"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HorizonSolution:
+    """The optimum over a fixed number of steps.
+
+    Attributes:
+        values: (horizon + 1, S). `values[t]` is what is still to be earned after t steps.
+        policy: It uses the step. `policy.at(t)` is one step's table.
+        error_bound: The most that rounding can have cost a value.
+    """
+
+    model: MDP
+    horizon: int
+    values: Array
+    policy: StepPolicy
+    error_bound: float
+
+    @property
+    def start_value(self) -> float:
+        """The expected value of the first state, with every step still to come."""
+        return expectation(self.model.start, self.values[0])
+
+    def regret(self, policy: Any) -> Regret:
+        """How much `policy` loses over the horizon, and in which states it does so."""
+        model, choices = self.model, Choices.of(self.model)
+        score = LimitedScore(as_policy(policy, model), model, self.horizon, self.values[-1])
+        blame = np.zeros(model.n_states)
+        for step, (table, _, chances) in enumerate(score.steps()):
+            gaps = action_gaps(choices, table, self.values[step], self.values[step + 1])
+            blame += model.discount**step * chances * gaps
+        return Regret.of(model, self.values[0], score.values, blame, self.error_bound)
+
+    def __repr__(self) -> str:
+        return f"HorizonSolution(start value {self.start_value:.6g} over {self.horizon:,} steps)"
+
+
+def backward_induction(
+    model: MDP, horizon: int, *, final_values: ArrayLike | None = None
+) -> HorizonSolution:
+    """Work back from the last step: V_t(s) = max over a of E[reward + discount * V_t+1(next)].
+
+    Args:
+        horizon: The number of decisions.
+        final_values: (S,) What each state is worth when time runs out; zeros by default. An
+            episode that has ended earns nothing more.
+    """
+    horizon, n_states = check_count("horizon", horizon, least=0), check_model(model).n_states
+    action_type = np.min_scalar_type(-model.n_actions)
+    require_memory(
+        (horizon + 1) * n_states * (8 + action_type.itemsize),
+        f"A horizon of {horizon:,} steps on {n_states:,} states",
+        "Use a shorter horizon, or solve.",
+    )
+    values, actions = np.zeros((horizon + 1, n_states)), np.empty((horizon, n_states), action_type)
+    if final_values is not None:
+        values[horizon] = read_values("final_values", final_values, model.replace(discount=0))
+    choices, bound = Choices.of(model), 0.0
+    error = 0.0
+    with Progress("backward induction", total=horizon) as progress:
+        for step in reversed(range(horizon)):
+            q = choices.action_values(values[step + 1])
+            tie = choices.rounding(magnitude(values[step + 1]))
+            pairs = choices.best(q, tie=tie)
+            values[step] = taken(q, pairs)
+            actions[step] = np.where(pairs >= 0, pairs % model.n_actions, -1)
+            error = model.discount * error + 2 * tie + choices.rounding(np.abs(values[step]).max())
+            bound = max(bound, Target(0.0).check(error))
+            progress.update()
+    return HorizonSolution(model, horizon, frozen(values), StepPolicy(actions, model), bound)

@@ -1,0 +1,151 @@
+"""Modified policy iteration, for models that mix fast.
+
+Sweeps under a fixed policy read one pair a state, not all of them. They need only flatten the
+changes, not bring them to 0, since `Search` extrapolates what is common to every state.
+"""
+
+import math
+
+import numpy as np
+
+from mdp.kernels import kernel, kernel_with
+from mdp.outcomes import Array, frozen
+from planners.exact import sweeps
+from planners.exact.choices import taken
+from planners.exact.fast.search import Search
+
+_SHARE = 0.03  # Evaluate until the spread is this share of the last improvement's.
+_SLOW_RATE = 0.96  # Another method is faster if a sweep leaves more of the spread than this.
+_TRIAL_SWEEPS, _TRIAL_OUTCOMES = 24, 2_000_000
+_MOST_ROUNDS = 300
+_OUTCOMES_A_CALL = 20_000
+
+
+def modified_policy_iteration(search: Search) -> None:
+    """Alternate a few sweeps under the greedy policy with a greedy improvement."""
+    choices = search.choices
+    follower = _Follower(search)
+    n_pairs = choices.rewards.size
+    outcomes = choices.successors.size * choices.n // n_pairs
+    patience = _TRIAL_SWEEPS + _TRIAL_OUTCOMES // (outcomes + 2 * choices.n)
+    batch = 2 * min(16, 1 + _OUTCOMES_A_CALL // (outcomes + choices.n))
+    if len(choices.parts) > 1:
+        batch = 2
+    swept, shrunk = 0, 0.0
+    for _ in range(_MOST_ROUNDS):
+        if search.done or (swept > patience and shrunk > swept * math.log(_SLOW_RATE)):
+            return
+        follower.adopt(search.policy)
+        before = spread = search.spread
+        goal = max(search.enough / 2, _SHARE * spread if search.switched else 0.0)
+        # About as much work as the improvement, and more once the policy stands still.
+        most = max(2 * n_pairs // choices.n, batch) * (1 if search.switched else 4)
+        count = 0
+        while count < most and spread > goal:
+            previous, spread = spread, follower.sweep(batch)
+            count += batch
+            if goal < spread > previous * 0.7**batch and count >= most:
+                spread = min(spread, follower.extrapolate())
+        swept, shrunk = swept + count, shrunk + math.log(max(spread / before, 1e-3))
+        search.improve()
+
+
+class _Follower:
+    """Sweeps of `search.backup` under one policy."""
+
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._choices = choices = search.choices
+        self._spare = np.zeros(choices.n + 1)
+        # Short rows scattered through a large model are copied side by side, to be read in order.
+        size = choices.successors.size
+        self._packed = size > 200_000 and size < 32 * choices.rewards.size
+        if self._packed:
+            starts = _slots(choices.first, choices.indptr)
+            self._arrays = (
+                starts,
+                np.empty(choices.n, np.uint32),
+                np.empty(starts[-1], np.uint32),
+                np.empty(starts[-1]),
+                np.empty(choices.n),
+            )
+            self._held = np.full(choices.n, -2, np.int32)
+
+    def adopt(self, policy: Array) -> None:
+        """Follow `policy` from now on."""
+        choices = self._choices
+        if self._packed:
+            choices.sweep(_pack, choices.rows, policy, self._held, self._arrays)
+        else:
+            starts, stops = choices.indptr[policy], choices.indptr[policy + 1]
+            stops[policy < 0] = 0
+            rewards = taken(choices.rewards, policy)
+            self._arrays = (np.minimum(starts, stops), stops, *choices.rows[2:4], rewards)
+        starts, self._stops, *outcomes = map(frozen, self._arrays)
+        self._rows = (choices.first, starts, *outcomes, choices.rows[5])
+
+    def sweep(self, count: int) -> float:
+        """Sweep an even number of times, and return the spread of the last changes."""
+        choices, values = self._choices, self._search.backup
+        if len(choices.parts) == 1:
+            return self._run(values, self._spare, count)
+        for _ in range(count // 2):
+            self._run(values, self._spare, 1)
+            spread = self._run(self._spare, values, 1)
+        return spread
+
+    def extrapolate(self) -> float:
+        """If the changes shrink by one common ratio, jump to their limit (Aitken's method)."""
+        values = self._search.backup
+        earlier = values[:-1] - self._spare[:-1]
+        spread = self._run(values, self._spare, 1)
+        later = self._spare[:-1] - values[:-1]
+        step = later
+        if not self._search.ends:
+            earlier, later = earlier - earlier.mean(), later - later.mean()
+        with np.errstate(all="ignore"):
+            ratio = np.einsum("i,i", earlier, later) / np.einsum("i,i", earlier, earlier)
+            left = np.abs(later - ratio * earlier).max() / (1 - ratio)
+        if not (abs(ratio) < 1 and left < spread / 2):
+            values[:] = self._spare
+            return spread
+        values[:-1] += step / (1 - ratio)
+        return left
+
+    def _run(self, old: Array, new: Array, count: int) -> float:
+        choices = self._choices
+        fixed = (self._rows, self._stops, choices.discount)
+        parts = choices.sweep(sweeps.policy_sweeps, *fixed, old, new, count)
+        least, greatest = min(part[0] for part in parts), max(part[1] for part in parts)
+        return max(greatest, -least) if self._search.ends else (greatest - least) / 2
+
+
+@kernel
+def _slots(first: Array, indptr: Array) -> Array:
+    """Where each state's row starts, with room for the longest that it could choose."""
+    starts = np.zeros(first.size, np.uint32)
+    for state in range(first.size - 1):
+        longest = 0
+        for pair in range(first[state], first[state + 1]):
+            longest = max(longest, np.int64(indptr[pair + 1] - indptr[pair]))
+        starts[state + 1] = starts[state] + longest
+    return starts
+
+
+@kernel_with(_nrt=False)
+def _pack(
+    rows: sweeps.Rows, policy: Array, held: Array, packed: tuple[Array, ...], begin: int, end: int
+) -> None:
+    """Copy the rows of the states whose pair is not the one `held`."""
+    _, indptr, successors, probabilities, rewards, _ = rows
+    starts, stops, to_successors, to_probabilities, to_rewards = packed
+    for state in range(np.uint64(begin), np.uint64(end)):
+        pair = policy[state]
+        if pair != held[state]:
+            held[state], place = pair, np.uint64(starts[state])
+            to_rewards[state] = rewards[pair] if pair >= 0 else 0.0
+            if pair >= 0:
+                for k in range(indptr[pair], indptr[pair + 1]):
+                    to_successors[place], to_probabilities[place] = successors[k], probabilities[k]
+                    place += np.uint64(1)
+            stops[state] = place

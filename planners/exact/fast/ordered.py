@@ -1,0 +1,194 @@
+"""Gauss-Seidel sweeps outward from the goal, for models in which value flows one way.
+
+States are renumbered from the most promising outward and start from a pessimistic value, so each
+update reads successors that are already good. Only a window of states is swept: it advances a
+layer at a time, and leaves behind the states that have stopped moving.
+"""
+
+import heapq
+
+import numpy as np
+
+from mdp.kernels import kernel, kernel_with
+from mdp.outcomes import Array
+from planners.exact.choices import Choices, taken
+from planners.exact.fast.search import Search
+from planners.exact.sweeps import Rows
+
+_MOST_SWEEPS = 400
+_OUTCOMES_A_CALL = 100_000_000
+
+
+def ordered_gauss_seidel(search: Search) -> None:
+    """Sweep until the search is done, or the work amounts to a few hundred whole sweeps."""
+    choices, n = search.choices, search.choices.n
+    # At discount 1 there is no finite floor, so take that of a very long horizon.
+    discount = (
+        min(choices.discount, 1 - 1 / (100 * n)) if choices.discount == 1 else choices.discount
+    )
+    best_rewards = taken(
+        choices.rewards, choices.best(np.where(choices.offered, choices.rewards, -np.inf))
+    )
+    floor = best_rewards.min(initial=0.0 if search.ends else np.inf) / (1 - discount)
+
+    order = _best_first(choices, discount, floor)
+    rows = _renumber(choices.rows, choices.discount, order)
+    ahead, behind = _neighbourhoods(*rows[:3])
+    values = np.where(search.policy[order] >= 0, floor, 0.0)
+
+    size = max(1, rows[2].size)
+    budget, strictness = _MOST_SWEEPS * size, 0.25
+    window = (0, 0)
+    while budget > 0:
+        threshold = search.enough * strictness
+        allowed = min(budget, _OUTCOMES_A_CALL + size)
+        *window, work = _slide(*rows, ahead, behind, values, threshold, *window, allowed)
+        budget -= max(work, size)
+        search.backup[order] = values
+        search.improve()
+        if search.done:
+            return
+        if window[0] == n:
+            window, strictness = (0, n), strictness / 2
+
+
+def _best_first(choices: Choices, discount: float, floor: float) -> Array:
+    incoming = choices.matrix.tocsc()
+    edges = (incoming.indptr, incoming.indices, incoming.data)
+    return _dijkstra(*edges, choices.owners, choices.rewards, choices.offered, discount, floor)
+
+
+@kernel
+def _dijkstra(
+    indptr: Array,
+    pairs: Array,
+    chances: Array,
+    owners: Array,
+    rewards: Array,
+    offered: Array,
+    discount: float,
+    floor: float,
+) -> Array:
+    """States by their estimated gain over `floor`, if each move is retried until it succeeds."""
+    n = indptr.size - 2
+    gains = np.zeros(n + 1)
+    for pair in range(owners.size):
+        if offered[pair]:
+            gains[owners[pair]] = max(gains[owners[pair]], rewards[pair] - (1 - discount) * floor)
+    gains[n] = -floor
+    for state in range(n):
+        for k in range(indptr[state], indptr[state + 1]):
+            if owners[pairs[k]] == state:
+                gain = (rewards[pairs[k]] - (1 - discount) * floor) / (1 - discount * chances[k])
+                gains[state] = max(gains[state], gain)
+
+    seeds = np.argsort(-gains, kind="mergesort")
+    order, settled = np.empty(n, np.uint32), np.zeros(n + 1, np.bool_)
+    heap = [(-np.inf, n)]  # The end goes first, whatever it is worth: it is never swept.
+    count = seed = 0
+    while count < n:
+        while settled[seeds[seed]]:
+            seed += 1
+        state = seeds[seed]
+        if heap and -heap[0][0] >= gains[state]:
+            state = heapq.heappop(heap)[1]
+            if settled[state]:
+                continue
+        settled[state] = True
+        if state < n:
+            order[count] = state
+            count += 1
+        for k in range(indptr[state], indptr[state + 1]):
+            owner = owners[pairs[k]]
+            if not settled[owner]:
+                moved = discount * chances[k]
+                earned = rewards[pairs[k]] - (1 - discount) * floor
+                gain = (earned + moved * gains[state]) / (1 - discount + moved)
+                if gain > gains[owner]:
+                    gains[owner] = gain
+                    heapq.heappush(heap, (-gain, np.int64(owner)))
+    return order
+
+
+@kernel
+def _renumber(rows: Rows, discount: float, order: Array) -> tuple[Array, ...]:
+    """The choices in `order`, with the discount and each pair's chance of staying folded in."""
+    first, indptr, successors, probabilities, rewards, _ = rows
+    n = order.size
+    position = np.empty(n, np.uint32)
+    for place in range(n):
+        position[order[place]] = place
+    to_first, to_indptr = np.zeros(n + 1, np.uint32), np.zeros(rewards.size + 1, np.uint32)
+    to_successors, weights = np.empty(successors.size, np.uint32), np.empty(successors.size)
+    to_rewards = np.empty(rewards.size)
+    n_pairs = size = 0
+    for place, state in enumerate(order):
+        for pair in range(first[state], first[state + 1]):
+            leaving = 0.0
+            for k in range(indptr[pair], indptr[pair + 1]):
+                leaving += probabilities[k] * (successors[k] != state)
+            scale = 1 / (1 - discount + discount * leaving)
+            if indptr[pair] == indptr[pair + 1] or scale == np.inf:
+                continue
+            for k in range(indptr[pair], indptr[pair + 1]):
+                if successors[k] != state and successors[k] < n:
+                    to_successors[size] = position[successors[k]]
+                    weights[size] = discount * probabilities[k] * scale
+                    size += 1
+            to_rewards[n_pairs] = rewards[pair] * scale
+            n_pairs += 1
+            to_indptr[n_pairs] = size
+        to_first[place + 1] = n_pairs
+    return to_first, to_indptr, to_successors[:size], weights[:size], to_rewards
+
+
+@kernel
+def _neighbourhoods(first: Array, indptr: Array, successors: Array) -> tuple[Array, Array]:
+    """States before s read only those before `ahead[s]`; none before `behind[s]` reads s or later."""
+    n = first.size - 1
+    ahead, behind = np.zeros(n + 1, np.uint32), np.full(n + 1, n, np.uint32)
+    reach = 0
+    for state in range(n):
+        last = state
+        for k in range(indptr[first[state]], indptr[first[state + 1]]):
+            last = max(last, successors[k])
+        while reach <= last:
+            behind[reach] = state
+            reach += 1
+        ahead[state + 1] = reach
+    return ahead, behind
+
+
+@kernel_with(_nrt=False, fastmath={"contract"})
+def _slide(
+    first: Array,
+    indptr: Array,
+    successors: Array,
+    weights: Array,
+    rewards: Array,
+    ahead: Array,
+    behind: Array,
+    values: Array,
+    threshold: float,
+    begin: int,
+    end: int,
+    allowed: int,
+) -> tuple[int, int, int]:
+    """Sweep and move the window until it is empty or has read the `allowed` number of outcomes."""
+    n, work = values.size, 0
+    while begin < n and work < allowed:
+        end = min(n, max(end + 1, ahead[end]))
+        moved = end
+        for state in range(np.uint64(begin), np.uint64(end)):
+            best = -np.inf if first[state] < first[state + 1] else 0.0
+            for pair in range(first[state], first[state + 1]):
+                q = rewards[pair]
+                for k in range(indptr[pair], indptr[pair + 1]):
+                    q += weights[k] * values[successors[k]]
+                best = max(best, q)
+            if moved == end and abs(best - values[state]) > threshold:
+                moved = np.int64(state)
+            values[state] = best
+        work += np.int64(indptr[first[end]] - indptr[first[begin]])
+        begin = np.int64(behind[moved])
+    return begin, end, work

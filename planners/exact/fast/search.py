@@ -1,0 +1,88 @@
+"""The state that the methods share, and the test of whether it is good enough."""
+
+import numpy as np
+
+from mdp.outcomes import ROUNDING, Array
+from mdp.progress import Progress
+from planners.exact import sweeps
+from planners.exact.choices import Choices
+from planners.exact.target import Target
+
+
+class Search:
+    """The latest Bellman backup, its greedy policy, and what they prove.
+
+    If a backup Tv changes every value by between `least` and `greatest`, then the optimum and the
+    greedy policy's value both lie between Tv + least * h and Tv + greatest * h, where h is
+    discount / (1 - discount) (MacQueen's bounds). The end counts as a state that does not change.
+
+    Attributes:
+        backup: Tv, with the extra 0 for the end. Methods may overwrite it to prepare the next v.
+        spread: Half the width of the range of changes, or their greatest size if 0 lies in it.
+        enough: The spread at which the search is over.
+        switched: How many states changed their pair in the last backup.
+    """
+
+    def __init__(self, choices: Choices, target: Target, ends: bool, progress: Progress) -> None:
+        self.choices, self.ends = choices, ends
+        self._target, self._progress = target, progress
+        self.policy = np.full(choices.n, -1, np.int32)
+        self.backup, self._values = np.zeros(choices.n + 1), np.zeros(choices.n + 1)
+        # Skipping a pair pays only if reading it costs more than keeping its ceiling.
+        lazy = choices.successors.size >= 4 * choices.rewards.size
+        self._ceilings = np.full(choices.rewards.size if lazy else 0, np.inf)
+        self._rise = self.rounding = 0.0
+        self.iterations = 0
+        self._back_up(discount=0.0, tie=0.0)  # From v = 0, only the rewards need be read.
+
+    @property
+    def done(self) -> bool:
+        """Whether the target is met, or nothing but rounding is left."""
+        return self.spread <= self.enough
+
+    def improve(self, *, tie: float = 0.0) -> None:
+        """Back up the values now in `backup`, and make the policy greedy for them."""
+        if self._ceilings.size:
+            growth = np.subtract(self.backup, self._values, out=self._values)
+            most = growth.max() if self.ends else growth[:-1].max()
+            slack = self.rounding + self.choices.rounding(abs(most))
+            self._rise += self.choices.discount * most + 2 * slack + 8 * ROUNDING * abs(self._rise)
+        self._values, self.backup = self.backup, self._values
+        self._back_up(self.choices.discount, tie)
+
+    def settle(self) -> None:
+        """End the search: rounding keeps it from doing better."""
+        self.enough = self.spread
+
+    def values(self) -> Array:
+        """The best estimate of the optimum, which `bound` is for."""
+        return np.where(self.policy >= 0, self.backup[:-1] + self._shift, 0.0)
+
+    def _back_up(self, discount: float, tie: float) -> None:
+        choices = self.choices
+        state = (self._values, self.backup, self.policy, tie, self._ceilings, self._rise)
+        parts = choices.sweep(sweeps.improve, choices.rows, discount, *state)
+        least, greatest, lowest, highest, switched = zip(*parts, strict=True)
+        self.switched = sum(switched)
+        self._judge(min(least), max(greatest) + tie, min(lowest), max(highest))
+        self.iterations += 1
+        self._progress.update(note=f"error at most {self.bound:.1e}")
+
+    def _judge(self, least: float, greatest: float, lowest: float, highest: float) -> None:
+        choices, aim = self.choices, self._target.aim
+        discount, horizon = choices.discount, choices.horizon
+        if self.ends or least <= 0 <= greatest or horizon == np.inf:
+            # No shift: values that are already exact, such as a goal's, stay so.
+            self.spread, self._shift = max(greatest, -least), 0.0
+        else:
+            self.spread = (greatest - least) / 2
+            self._shift = (greatest + least) / 2 * discount / (1 - discount)
+        size = max(highest, -lowest) + max(greatest, -least) + 2 * abs(self._shift)
+        self.rounding = choices.rounding(size)
+        if not self.rounding < np.inf:
+            self._target.check(np.inf)
+        error = discount * self.spread + self.rounding
+        self.bound = error * horizon if error else 0.0
+        room = aim / horizon - self.rounding
+        # With no room left, aim at rounding: once for the arithmetic, and once for ties.
+        self.enough = room / max(discount, ROUNDING) if room > 0 else 2 * self.rounding

@@ -1,0 +1,86 @@
+"""The single steps that planners are made of."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mdp.adapters import as_policy
+from mdp.evaluation.exact import policy_table
+from mdp.model import MDP
+from mdp.outcomes import Array
+from mdp.tabular import TabularPolicy
+from planners.exact.choices import Choices, magnitude, taken
+from planners.exact.undiscounted.graphs import Graph
+
+
+def q_values(values: ArrayLike, model: MDP) -> Array:
+    """The (S, A) array Q(s, a) = E[reward + discount * values(next)]; -inf where unavailable."""
+    values = read_values("values", values, check_model(model))
+    return Choices.of(model).action_values(values).reshape(model.available.shape)
+
+
+def bellman_backup(values: ArrayLike, model: MDP, *, policy: Any = None) -> Array:
+    """Each state's best Q value or, given a `policy`, its mean one. Terminal states get 0."""
+    q = q_values(values, model)
+    if policy is None:
+        return np.where(model.terminal, 0.0, q.max(axis=1))
+    table = policy_table(as_policy(policy, model), model)
+    return (table * np.where(table > 0, q, 0.0)).sum(axis=1)
+
+
+def greedy_policy(values: ArrayLike, model: MDP) -> TabularPolicy:
+    """The actions with the best Q values. Ties, up to rounding, take the lowest index.
+
+    At discount 1 they take an action that heads for the end, since standing still often ties.
+    """
+    values = read_values("values", values, check_model(model))
+    choices = Choices.of(model)
+    policy = greedy_pairs(choices, values)
+    if model.discount == 1:
+        q = choices.action_values(values)
+        tied = q >= taken(q, policy)[choices.owners] - tie_width(choices, values)
+        heading = Graph(choices).towards(tied & choices.offered)
+        policy = np.where(heading >= 0, heading, policy)
+    return policy_of(policy, model)
+
+
+def greedy_pairs(choices: Choices, values: Array, current: Array | None = None) -> Array:
+    """The greedy pairs. Ties, up to rounding, keep the `current` one, then take the first."""
+    q = np.maximum(choices.action_values(values), np.finfo(float).min)
+    return choices.best(np.where(choices.offered, q, -np.inf), current, tie_width(choices, values))
+
+
+def tie_width(choices: Choices, values: Array) -> float:
+    """The difference between two Q values that rounding alone can explain."""
+    return choices.rounding(magnitude(values))
+
+
+def policy_of(pairs: Array, model: MDP) -> TabularPolicy:
+    """The policy that takes these pairs, `s * A + a`."""
+    firsts = np.arange(0, model.n_states * model.n_actions, model.n_actions)
+    return TabularPolicy(np.maximum(pairs - firsts, -1), model=model)
+
+
+def check_model(model: MDP) -> MDP:
+    """Return `model`, or explain that a planner needs an MDP."""
+    if not isinstance(model, MDP):
+        raise TypeError(
+            f"this planner needs an MDP, not {type(model).__name__}: for a Gymnasium env, see "
+            "mdp.from_gymnasium and mdp.discretize"
+        )
+    return model
+
+
+def read_values(name: str, values: ArrayLike, model: MDP) -> Array:
+    """A copy of the (S,) `values`, with 0 at terminal states. Only discount 1 allows -inf."""
+    array = np.asarray(values, dtype=np.float64)
+    if array.shape != (model.n_states,):
+        raise ValueError(f"{name} must have shape ({model.n_states},), not {array.shape}")
+    valid = np.isfinite(array) | ((array == -np.inf) & (model.discount == 1))
+    if not valid.all():
+        bad = valid.argmin()
+        raise ValueError(
+            f"{name} must be finite, not {array[bad]} in state {model.state_labels[bad]!r}"
+        )
+    return np.where(model.terminal, 0.0, array)

@@ -1,0 +1,180 @@
+"""The inner loops of dynamic programming.
+
+`rows` is `Choices.rows`. A value array has one extra entry, always 0, for "the episode ended".
+Each kernel works on the states from `begin` to `end - 1`, so that threads can share a sweep.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mdp.kernels import kernel_with
+from mdp.outcomes import Array
+
+Rows = tuple[Any, ...]
+
+# Nothing here allocates, so Numba's reference counting is switched off: it slows both the
+# compiler and the loops.
+lean_kernel = kernel_with(_nrt=False, fastmath={"contract"})
+
+
+@kernel_with(_nrt=False, fastmath={"contract", "reassoc"})
+def _dot(a: Array, b: Array) -> float:
+    total = 0.0
+    for k in range(a.size):
+        total += a[k] * b[k]
+    return total
+
+
+@kernel_with(_nrt=False, fastmath={"contract"}, forceinline=True)
+def _expected(rows: Rows, begin: int, end: int, values: Array) -> float:
+    """The expected next value over the outcomes from `begin` to `end - 1`."""
+    successors, probabilities, dense_from = rows[2], rows[3], rows[5]
+    if end - begin >= dense_from:
+        low, high = successors[begin], successors[end - 1]
+        if high - low == end - begin - 1 and high < values.size - 1:
+            return _dot(probabilities[begin:end], values[low : high + 1])
+    total = 0.0
+    for k in range(begin, end):
+        total += probabilities[k] * values[successors[k]]
+    return total
+
+
+@lean_kernel
+def action_values(
+    rows: Rows, discount: float, values: Array, out: Array, begin: int, end: int
+) -> None:
+    """Write each pair's reward plus discounted next value; -inf if it is not available."""
+    first, indptr, rewards = rows[0], rows[1], rows[4]
+    for pair in range(first[begin], first[end]):
+        low, high = indptr[pair], indptr[pair + 1]
+        if low == high:
+            out[pair] = -np.inf
+        else:
+            out[pair] = rewards[pair] + discount * _expected(rows, low, high, values)
+
+
+@lean_kernel
+def best_pairs(first: Array, scores: Array, policy: Array, tie: float) -> None:
+    """Keep each state's pair if it is within `tie` of the best, or else take the first that is."""
+    for state in range(policy.size):
+        best = -np.inf
+        for pair in range(first[state], first[state + 1]):
+            best = max(best, scores[pair])
+        if best > -np.inf and (policy[state] < 0 or scores[policy[state]] < best - tie):
+            pair = first[state]
+            while scores[pair] < best - tie:
+                pair += 1
+            policy[state] = pair
+
+
+@lean_kernel
+def value_sweeps(
+    rows: Rows,
+    discount: float,
+    old: Array,
+    new: Array,
+    most: int,
+    enough: float,
+    begin: int,
+    end: int,
+) -> tuple[int, float, float]:
+    """Apply the Bellman backup `most` times, or until no value changes by more than `enough`.
+
+    The two arrays take turns; pass one array twice to sweep in place. Returns the number of
+    sweeps, and the least and greatest change in the last.
+    """
+    first, indptr, rewards = rows[0], rows[1], rows[4]
+    done, least, greatest = 0, -np.inf, np.inf
+    while done < most and max(greatest, -least) > enough:
+        least, greatest = np.inf, -np.inf
+        for state in range(np.uint64(begin), np.uint64(end)):
+            best = -np.inf if indptr[first[state]] < indptr[first[state + 1]] else 0.0
+            for pair in range(first[state], first[state + 1]):
+                low, high = indptr[pair], indptr[pair + 1]
+                if low < high:
+                    best = max(best, rewards[pair] + discount * _expected(rows, low, high, old))
+            change = 0.0 if best == old[state] else best - old[state]
+            least, greatest = min(least, change), max(greatest, change)
+            new[state] = best
+        old, new, done = new, old, done + 1
+    return done, least, greatest
+
+
+@lean_kernel
+def improve(
+    rows: Rows,
+    discount: float,
+    values: Array,
+    backup: Array,
+    policy: Array,
+    tie: float,
+    ceilings: Array,
+    rise: float,
+    begin: int,
+    end: int,
+) -> tuple[float, float, float, float, int]:
+    """One Bellman backup that also makes `policy` greedy, changing only for more than `tie`.
+
+    Unless `ceilings` is empty, no pair's Q value exceeds its ceiling plus `rise`, so a pair that
+    cannot win is skipped unread. Returns the least and greatest change, the least and greatest
+    new value, and how many states changed their pair.
+    """
+    first, indptr, rewards = rows[0], rows[1], rows[4]
+    lazy = ceilings.size > 0
+    least, greatest, lowest, highest, switched = np.inf, -np.inf, np.inf, -np.inf, 0
+    for state in range(np.uint64(begin), np.uint64(end)):
+        current = chosen = policy[state]
+        best, bar = 0.0, -np.inf
+        if current >= 0:
+            pair = np.uint64(current)
+            best = rewards[pair] + discount * _expected(
+                rows, indptr[pair], indptr[pair + 1], values
+            )
+            bar = best + tie
+            if lazy:
+                ceilings[pair] = best - rise
+        for pair in range(first[state], first[state + 1]):
+            low, high = indptr[pair], indptr[pair + 1]
+            if pair == current or low == high or (lazy and ceilings[pair] + rise <= bar):
+                continue
+            q = rewards[pair]
+            if discount > 0.0:
+                q += discount * _expected(rows, low, high, values)
+            if lazy:
+                ceilings[pair] = q - rise
+            if q > bar:
+                best, bar, chosen = q, q, np.int32(pair)
+        policy[state], backup[state] = chosen, best
+        switched += chosen != current
+        least, greatest = min(least, best - values[state]), max(greatest, best - values[state])
+        lowest, highest = min(lowest, best), max(highest, best)
+    return least, greatest, lowest, highest, switched
+
+
+@lean_kernel
+def policy_sweeps(
+    rows: Rows,
+    stops: Array,
+    discount: float,
+    old: Array,
+    new: Array,
+    count: int,
+    begin: int,
+    end: int,
+) -> tuple[float, float]:
+    """Apply a policy's backup `count` times, the two arrays taking turns.
+
+    State s has reward `rows[4][s]` and the outcomes from `rows[1][s]` to `stops[s] - 1`. Returns
+    the least and greatest change in the last sweep.
+    """
+    starts, rewards = rows[1], rows[4]
+    least, greatest = np.inf, -np.inf
+    for _ in range(count):
+        least, greatest = np.inf, -np.inf
+        for state in range(np.uint64(begin), np.uint64(end)):
+            value = rewards[state] + discount * _expected(rows, starts[state], stops[state], old)
+            least, greatest = min(least, value - old[state]), max(greatest, value - old[state])
+            new[state] = value
+        old, new = new, old
+    return least, greatest

@@ -1,0 +1,81 @@
+"""Cycles that pay: those that gain for ever, and those whose rewards cancel."""
+
+import numpy as np
+
+from mdp.chains.totals import CANCELLING, Totals
+from mdp.errors import ConvergenceError
+from mdp.model import MDP
+from mdp.outcomes import Array
+from planners.exact.average_reward import best_gain
+from planners.exact.choices import magnitude
+from planners.exact.undiscounted.graphs import Graph
+
+_STEPS_NAMED = 6
+
+
+def level_cycles(model: MDP, graph: Graph, free: Array) -> tuple[Array, Array]:
+    """The pairs on cycles that neither gain nor lose, and a potential that explains their rewards.
+
+    On those pairs the reward is the expected drop in the potential. They include the `free` ones,
+    whose cycles pay nothing at all. A cycle that gains raises ConvergenceError.
+    """
+    choices, flat = graph.choices, np.zeros(graph.choices.n)
+    paying = graph.staying & (choices.rewards > 0)
+    if not paying.any():
+        return free, flat
+    if ((never_losing := graph.end_components(choices.rewards >= 0)) & paying).any():
+        raise _unbounded(model, graph, never_losing, paying)
+    cyclic = graph.end_components(graph.staying)
+    component = graph.components(cyclic)[choices.owners]
+    mixed = cyclic & np.isin(component, component[cyclic & paying])
+    if not mixed.any():
+        return free, flat
+
+    inner = choices.only(mixed)
+    _, potential, policy, _ = best_gain(inner)
+    totals = Totals(inner.chain(policy), 1.0)
+    if (gaining := totals.endless & (totals.values() == np.inf)).any():
+        followed = np.zeros_like(mixed)
+        followed[np.flatnonzero(mixed)[policy[gaining]]] = True
+        raise _unbounded(model, graph, followed, paying)
+    shortfall = potential[choices.owners] - choices.action_values(potential)
+    noise = CANCELLING * np.abs(choices.rewards) + 8 * choices.rounding(magnitude(potential))
+    level = graph.end_components(free | (mixed & (shortfall <= noise)))
+    return (level, potential) if choices.rewards[level].any() else (free, flat)
+
+
+def undefined(model: MDP, graph: Graph, level: Array, tempting: Array) -> ConvergenceError:
+    """The error for a cycle that swings up and down, sometimes above every total that settles."""
+    return ConvergenceError(
+        "at discount 1 the best total reward is undefined: the rewards on the cycle "
+        f"{_name_cycle(model, graph, level, tempting)} cancel, so their sum never settles. Use a "
+        "discount below 1, a horizon (backward_induction), or average_reward"
+    )
+
+
+def _unbounded(model: MDP, graph: Graph, cyclic: Array, paying: Array) -> ConvergenceError:
+    return ConvergenceError(
+        "at discount 1 the total reward is unbounded: the cycle "
+        f"{_name_cycle(model, graph, cyclic, paying)} gains for ever. Use a discount below 1, a "
+        "horizon (backward_induction), or the average reward (average_reward)"
+    )
+
+
+def _name_cycle(model: MDP, graph: Graph, cyclic: Array, marked: Array) -> str:
+    """A short cycle of `cyclic` pairs, through one that is also `marked`."""
+    choices = graph.choices
+    pair = int((cyclic & marked).argmax())
+    home = int(choices.owners[pair])
+    back = graph.towards(cyclic, np.arange(choices.n) == home)
+    depths = graph.depths(cyclic, np.arange(choices.n) == home)
+    steps: list[str] = []
+    while len(steps) < _STEPS_NAMED:
+        state, action = divmod(pair, model.n_actions)
+        steps.append(f"{model.state_labels[state]!r} (action {model.action_labels[action]!r})")
+        successors = choices.successors[choices.indptr[pair] : choices.indptr[pair + 1]]
+        if (state := int(successors[depths[successors].argmin()])) == home:
+            break
+        pair = int(back[state])
+    else:
+        steps.append("...")
+    return " -> ".join([*steps, repr(model.state_labels[home])])
