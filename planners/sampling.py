@@ -4,10 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdp.kernels import kernel
+from mdp.kernels import kernel, kernel_with
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.problems import training_limit
+
+# For a kernel that only kernels call, once a step, and that allocates nothing. Counting references
+# to its arrays, and passing them from call to call, would cost more than its arithmetic.
+inner_kernel = kernel_with(_nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
 class World(NamedTuple):
@@ -88,7 +92,7 @@ def starts_of(model: MDP) -> Starts:
     return Starts(states, cumulative / cumulative[-1], training_limit(model))
 
 
-@kernel
+@inner_kernel
 def _pick(world: World, pair: int, draw: float) -> int:
     """The outcome of `pair` on which a uniform `draw` falls."""
     outcome = first = np.int64(world.indptr[pair])

@@ -1,6 +1,7 @@
 """Tabular methods that learn from sampled steps: prediction, control, and planning on counts."""
 
 from mdp.agent import Agent
+from planners.td.linear import linear_td_evaluation, lstd_evaluation
 from planners.td.model_based import DynaQ, PrioritizedSweeping, RMax
 from planners.td.model_free import (
     DoubleQLearning,
@@ -10,6 +11,7 @@ from planners.td.model_free import (
     Sarsa,
     SarsaLambda,
 )
+from planners.td.prediction import monte_carlo_evaluation, td_evaluation
 
 __all__ = [
     "DoubleQLearning",
@@ -21,6 +23,10 @@ __all__ = [
     "RMax",
     "Sarsa",
     "SarsaLambda",
+    "linear_td_evaluation",
+    "lstd_evaluation",
+    "monte_carlo_evaluation",
+    "td_evaluation",
 ]
 
 METHODS: dict[str, type[Agent]] = {

@@ -30,14 +30,13 @@ class TabularLearner(Agent):
     """A table of Q values, learned on an MDP or on an env with discrete observations.
 
     Args:
-        step_size: A number or a Schedule. By default a pair's n-th update takes 1 / n^0.6.
+        step_size: A number or a Schedule. By default a pair's n-th update takes n^(-5/8).
         epsilon: The chance of a uniformly random action, as a number or a Schedule.
         temperature: Explore by softmax instead, with this number or Schedule.
         initial: The first Q value of every pair. One above the true values is optimistic.
     """
 
     _default_epsilon = Schedule.linear(1.0, 0.1, over=0.5)
-    _visit_power = 0.6
     _target = BEST
 
     def __init__(
@@ -74,8 +73,7 @@ class TabularLearner(Agent):
             self._memory.table.available[:-1] = self._source.available
         else:
             self.action_start = self._source.action_start
-        power = self._visit_power if step_size is None else 0.0
-        self._rule = Rule(self.discount, self._target, temperature is not None, power)
+        self._rule = Rule(self.discount, self._target, temperature is not None, step_size is None)
         self._position = Position.between_episodes()
         self._frozen: tuple[Array, Policy] | None = None
 

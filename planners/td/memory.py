@@ -20,7 +20,7 @@ class Rule(NamedTuple):
     """The settings that do not change from step to step.
 
     Attributes:
-        visit_power: If positive, a pair's n-th update has step size `n ** -visit_power`.
+        by_visits: Whether a pair's n-th update has step size n^(-5/8), not the scheduled one.
         trace_limit: No trace, step size included, grows past this.
         known_after: If positive, a pair keeps its initial value until it has been tried this often.
     """
@@ -28,7 +28,7 @@ class Rule(NamedTuple):
     discount: float
     target: int = BEST
     softmax: bool = False
-    visit_power: float = 0.0
+    by_visits: bool = False
     trace_decay: float = 0.0
     replacing: bool = False
     trace_limit: float = np.inf
@@ -39,19 +39,18 @@ class Rule(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Q values, how often each was updated, the available actions, and room for one state's row."""
+    """Q values, how often each was updated, and the available actions."""
 
     q: Array
     updates: Array
     available: Array
-    chances: Array
 
     @classmethod
     def filled(cls, n_states: int, n_actions: int, value: float) -> Table:
         """Every Q value at `value`, and every action available."""
         q = np.full((n_states + 1, n_actions), value)
         q[-1] = 0
-        return cls(q, np.zeros(q.shape), np.ones(q.shape, bool), np.zeros(n_actions))
+        return cls(q, np.zeros(q.shape), np.ones(q.shape, bool))
 
 
 class Twins(NamedTuple):
@@ -155,7 +154,7 @@ class Counts(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """A tournament tree: of n pairs, p's priority is at n + p, and i holds the max of 2i, 2i + 1."""
+    """A tournament: of n pairs, p's priority is at n + p, and i holds the max of 2i and 2i + 1."""
 
     priorities: Array
 

@@ -57,20 +57,19 @@ class SarsaLambda(Sarsa):
         **options: Any,
     ) -> None:
         super().__init__(problem, **options)
-        self._rule = with_traces(self._rule, trace_decay, traces, self.step_size is None)
+        self._rule = with_traces(self._rule, trace_decay, traces)
         self.trace_decay, self.traces = self._rule.trace_decay, traces
         self._memory = self._memory._replace(traces=Traces.of(self._memory.table.q))
 
 
 class MonteCarlo(TabularLearner):
-    """After each episode, Q(s, a) moves towards the return that followed its first, or every, visit.
+    """After each episode, Q(s, a) moves towards the return after its first, or every, visit.
 
     An episode that is cut, or has run for 20,000 steps, takes the rest of its return from Q.
     """
 
     _default_epsilon = _FADING_EPSILON
     _target = SAMPLED
-    _visit_power = 0.8
 
     def __init__(self, problem: Problem, *, first_visit: bool = True, **options: Any) -> None:
         super().__init__(problem, **options)
@@ -80,13 +79,13 @@ class MonteCarlo(TabularLearner):
         self._memory = self._memory._replace(episode=episode)
 
 
-def with_traces(rule: Rule, trace_decay: float, traces: str, default_step_size: bool) -> Rule:
+def with_traces(rule: Rule, trace_decay: float, traces: str) -> Rule:
     """`rule` with these traces."""
     return rule._replace(
         trace_decay=check_fraction("trace_decay", trace_decay),
         replacing=check_choice("traces", traces, ["accumulating", "replacing"]) == "replacing",
         # Default step sizes start at 1, and a larger trace would overshoot its target.
-        trace_limit=1.0 if default_step_size else rule.trace_limit,
+        trace_limit=1.0 if rule.by_visits else rule.trace_limit,
     )
 
 

@@ -1,16 +1,18 @@
 """The update rules of tabular control, each written once.
 
-On an MDP, `run` draws the steps and hands each to `observe`. On an env, Python does. The rules
+On an MDP, `run` draws the steps and hands each to `_observe`. On an env, Python does. The rules
 share this file because a cached kernel may call only its neighbours. Numba drops the branch for a
 part of the memory that is None, so each method compiles only its own rule.
 """
+
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from mdp.kernels import kernel
 from mdp.outcomes import Array
-from planners.sampling import Starts, Steps, World
+from planners.sampling import Starts, Steps, World, inner_kernel
 from planners.td.memory import (
     COUNT,
     EXPECTED,
@@ -57,7 +59,7 @@ def run(
     for step in range(len(step_sizes)):
         if state < 0:
             state = starts.states[np.searchsorted(starts.cumulative, rng.random(), side="right")]
-            action = choose(state, explorations[step], rng, rule, table)
+            action = _choose(state, explorations[step], rng, rule, table)
         pair = state * world.n_actions + action
         outcome, draw = np.int64(world.indptr[pair]), rng.random()
         for index in range(outcome, np.int64(world.indptr[pair + 1]) - 1):
@@ -65,7 +67,7 @@ def run(
         successor, reward = np.int64(world.successors[outcome]), world.rewards[outcome]
         length, earned = length + 1, earned + reward
         last = successor == world.n_states or length >= starts.time_limit
-        action = observe(
+        action = _observe(
             state, action, reward, successor, last, step_sizes[step], explorations[step],
             rng, rule, table, twins, traces, episode, counts, queue,
         )  # fmt: skip
@@ -80,7 +82,19 @@ def run(
 
 
 @kernel
-def observe(
+def observe(*arguments: Any) -> int:
+    """`_observe`, for Python to call."""
+    return _observe(*arguments)
+
+
+@kernel
+def choose(*arguments: Any) -> int:
+    """`_choose`, for Python to call."""
+    return _choose(*arguments)
+
+
+@inner_kernel
+def _observe(
     state: int,
     action: int,
     reward: float,
@@ -104,12 +118,12 @@ def observe(
             _settle(q, traces, successor, each)
     following = 0
     if rule.target == SAMPLED:  # SARSA commits to its next action before it learns.
-        following = choose(successor, exploration, rng, rule, table)
+        following = _choose(successor, exploration, rng, rule, table)
         ahead = q[successor, following]
     elif rule.target == EXPECTED:
-        ahead = _behave(successor, exploration, rule, table)
+        ahead = _expected(q[successor], table.available[successor], exploration, rule)
     else:
-        ahead = _best(q, table.available, successor)
+        ahead = _value(table, successor)
     target = reward + rule.discount * ahead
 
     if counts is not None:
@@ -132,55 +146,67 @@ def observe(
             _dyna(step_size, rng, rule, table, counts)
 
     if rule.target != SAMPLED and not last:
-        following = choose(successor, exploration, rng, rule, table)
+        following = _choose(successor, exploration, rng, rule, table)
     return following
 
 
-@kernel
-def choose(state: int, exploration: float, rng: Generator, rule: Rule, table: Table) -> int:
-    """Draw an action from the behaviour policy; never one whose chance is 0."""
-    _behave(state, exploration, rule, table)
-    draw, chosen = rng.random(), 0
-    for action in range(len(table.chances)):
-        chosen = action if (draw >= 0) & (table.chances[action] > 0) else chosen
-        draw -= table.chances[action]
+@inner_kernel
+def _choose(state: int, exploration: float, rng: Generator, rule: Rule, table: Table) -> int:
+    """Draw an available action by softmax or epsilon-greedily, breaking ties at random."""
+    q, available, chosen = table.q[state], table.available[state], 0
+    if rule.softmax and exploration > 0:
+        highest = -np.inf
+        for action in range(len(q)):  # The argmax of Q plus Gumbel noise is a softmax draw.
+            noisy = q[action] - exploration * np.log(-np.log(max(rng.random(), 1e-300)))
+            if available[action] and noisy >= highest:
+                chosen, highest = action, noisy
+        return chosen
+    best = _best(q, available)
+    floor, choices = -np.inf if rng.random() < exploration else best, 0
+    for action in range(len(q)):
+        choices += available[action] & (not q[action] < floor)
+    skip = int(rng.random() * choices)
+    for action in range(len(q)):
+        skip -= available[action] & (not q[action] < floor)
+        chosen += skip >= 0
     return chosen
 
 
-@kernel
-def _behave(state: int, exploration: float, rule: Rule, table: Table) -> float:
-    """Write the softmax or epsilon-greedy chances, ties split evenly, and return their mean Q."""
-    q, available, chances = table.q, table.available, table.chances
-    best, total, choices = _best(q, available, state), 0.0, 0
-    for action in range(len(chances)):
-        weight = 1.0 * (q[state, action] == best)
-        if rule.softmax and exploration > 0:
-            weight = np.exp(min(q[state, action] - best, 0.0) / exploration)
-        chances[action] = weight * available[state, action]
-        total, choices = total + chances[action], choices + available[state, action]
-    epsilon = 0.0 if rule.softmax else exploration
-    greedy, uniform, mean = (1 - epsilon) / total, epsilon / choices, 0.0
-    for action in range(len(chances)):
-        chances[action] = greedy * chances[action] + uniform * available[state, action]
-        mean += chances[action] * q[state, action]
-    return mean
+@inner_kernel
+def _expected(q: Array, available: Array, exploration: float, rule: Rule) -> float:
+    """The mean Q value of the action that `_choose` would draw."""
+    best, total, weights = _best(q, available), 0.0, 0.0
+    softmax = rule.softmax and exploration > 0
+    for action in range(len(q)):
+        if available[action]:
+            weight = np.exp((q[action] - best) / exploration) if softmax else 1.0
+            total, weights = total + weight * q[action], weights + weight
+    return total / weights if softmax else best + exploration * (total / weights - best)
 
 
-@kernel
-def _best(q: Array, available: Array, state: int) -> float:
+@inner_kernel
+def _best(q: Array, available: Array) -> float:
     best = -np.inf
-    for action in range(q.shape[1]):
-        best = max(best, q[state, action] if available[state, action] else -np.inf)
+    for action in range(len(q)):
+        best = max(best, q[action] if available[action] else -np.inf)
     return best
 
 
-@kernel
+@inner_kernel
+def _value(table: Table, state: int) -> float:
+    return _best(table.q[state], table.available[state])
+
+
+@inner_kernel
 def _step_size(updates: Array, state: int, action: int, scheduled: float, rule: Rule) -> float:
+    if not rule.by_visits:
+        return scheduled
     updates[state, action] += 1
-    return updates[state, action] ** -rule.visit_power if rule.visit_power else scheduled
+    root = np.sqrt(updates[state, action])
+    return 1 / (root * np.sqrt(np.sqrt(root)))  # n^(-5/8), at a tenth of the cost of a power
 
 
-@kernel
+@inner_kernel
 def _update(
     q: Array, updates: Array, state: int, action: int, target: float, step_size: float, rule: Rule
 ) -> None:
@@ -189,7 +215,7 @@ def _update(
     q[state, action] += step_size * (target - q[state, action])
 
 
-@kernel
+@inner_kernel
 def _double_update(
     state: int,
     action: int,
@@ -203,7 +229,7 @@ def _double_update(
 ) -> None:
     """One table, picked by a coin, names the best next action; the other says what it is worth."""
     mine = int(rng.random() < 0.5)
-    best = _best(twins.q[mine], table.available, successor)
+    best = _best(twins.q[mine, successor], table.available[successor])
     ahead, ties = 0.0, 0
     for each in range(table.q.shape[1]):
         if table.available[successor, each] and twins.q[mine, successor, each] == best:
@@ -213,7 +239,7 @@ def _double_update(
     table.q[state, action] = (twins.q[0, state, action] + twins.q[1, state, action]) / 2
 
 
-@kernel
+@inner_kernel
 def _monte_carlo(
     pair: int,
     reward: float,
@@ -249,7 +275,7 @@ def td_lambda(values: Array, traces: Traces, steps: Steps, step_sizes: Array, ru
         _trace_update(values, traces, state, only, target, steps.last[step], step_sizes[step], rule)
 
 
-@kernel
+@inner_kernel
 def _trace_update(
     q: Array,
     traces: Traces,
@@ -277,7 +303,7 @@ def _trace_update(
         _restart_clock(q, traces)
 
 
-@kernel
+@inner_kernel
 def _settle(q: Array, traces: Traces, state: int, action: int) -> None:
     q[state, action] += traces.weights[state, action] * (
         traces.clock[1] - traces.paid[state, action]
@@ -285,7 +311,7 @@ def _settle(q: Array, traces: Traces, state: int, action: int) -> None:
     traces.paid[state, action] = traces.clock[1]
 
 
-@kernel
+@inner_kernel
 def _restart_clock(q: Array, traces: Traces) -> None:
     """Pay every trace what it is owed, apply the fade, and drop those that have faded away."""
     kept = 0
@@ -299,7 +325,7 @@ def _restart_clock(q: Array, traces: Traces) -> None:
     traces.size[0], traces.clock[0], traces.clock[1] = kept, 1.0, 0.0
 
 
-@kernel
+@inner_kernel
 def _count(counts: Counts, pair: int, reward: float, successor: int) -> None:
     """Add one step to the learned model."""
     outcomes, row = counts.outcomes, counts.first_of_pair[pair]
@@ -319,7 +345,7 @@ def _count(counts: Counts, pair: int, reward: float, successor: int) -> None:
     counts.rewards[row] += (reward - counts.rewards[row]) / outcomes[row, COUNT]
 
 
-@kernel
+@inner_kernel
 def _dyna(step_size: float, rng: Generator, rule: Rule, table: Table, counts: Counts) -> None:
     """Q-learning on imagined steps: a pair that was tried, and an outcome as often as it came."""
     for _ in range(rule.planning_steps):
@@ -327,13 +353,13 @@ def _dyna(step_size: float, rng: Generator, rule: Rule, table: Table, counts: Co
         row, draw = counts.first_of_pair[pair], int(rng.random() * counts.tries[pair])
         while draw >= counts.outcomes[row, COUNT]:
             row, draw = counts.outcomes[row, NEXT_OF_PAIR], draw - counts.outcomes[row, COUNT]
-        ahead = _best(table.q, table.available, counts.outcomes[row, SUCCESSOR])
+        ahead = _value(table, counts.outcomes[row, SUCCESSOR])
         state, action = divmod(pair, table.q.shape[1])
         target = counts.rewards[row] + rule.discount * ahead
         _update(table.q, table.updates, state, action, target, step_size, rule)
 
 
-@kernel
+@inner_kernel
 def _sweep(pair: int, rule: Rule, table: Table, counts: Counts, queue: Queue) -> None:
     """Back up the pairs that are furthest from the learned model, and queue their predecessors."""
     priorities, n_pairs = queue.priorities, table.q.size
@@ -349,36 +375,36 @@ def _sweep(pair: int, rule: Rule, table: Table, counts: Counts, queue: Queue) ->
             node = 2 * node + (priorities[2 * node + 1] > priorities[2 * node])
         pair = node - n_pairs
         state, action = divmod(pair, table.q.shape[1])
-        before = _best(table.q, table.available, state)
+        before = _value(table, state)
         table.q[state, action] = _backup(pair, rule, table, counts)
         _set_priority(priorities, node, 0.0)
         row = counts.first_into_state[state]
-        changed = _best(table.q, table.available, state) != before
+        changed = _value(table, state) != before
         while changed and row >= 0:
             _queue(counts.outcomes[row, PAIR], rule, table, counts, queue)
             row = counts.outcomes[row, NEXT_INTO_STATE]
 
 
-@kernel
+@inner_kernel
 def _queue(pair: int, rule: Rule, table: Table, counts: Counts, queue: Queue) -> None:
     if counts.tries[pair] >= rule.known_after:
         error = _backup(pair, rule, table, counts) - table.q[divmod(pair, table.q.shape[1])]
         _set_priority(queue.priorities, table.q.size + pair, abs(error))
 
 
-@kernel
+@inner_kernel
 def _set_priority(priorities: Array, node: int, priority: float) -> None:
     while node > 0 and priorities[node] != priority:
         priorities[node] = priority
         node, priority = node // 2, max(priority, priorities[node ^ 1])
 
 
-@kernel
+@inner_kernel
 def _backup(pair: int, rule: Rule, table: Table, counts: Counts) -> float:
     """The mean of reward + discount * max Q(next) over the outcomes seen."""
     total, row = 0.0, counts.first_of_pair[pair]
     while row >= 0:
-        ahead = _best(table.q, table.available, counts.outcomes[row, SUCCESSOR])
+        ahead = _value(table, counts.outcomes[row, SUCCESSOR])
         total += counts.outcomes[row, COUNT] * (counts.rewards[row] + rule.discount * ahead)
         row = counts.outcomes[row, NEXT_OF_PAIR]
     return total / counts.tries[pair]

@@ -1,0 +1,74 @@
+"""A model or a Dynamics as a batched simulator, which is all that a search may use."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from mdp.continuous.dynamics import Dynamics, Step, checked_step
+from mdp.continuous.known import dynamics_of
+from mdp.errors import PolicyError
+from mdp.model import MDP
+from mdp.outcomes import Array
+from planners.sampling import draw_outcomes, world_of
+
+
+class ModelSimulator:
+    """Draws a model's outcomes. A state is an index."""
+
+    action_start = 0
+
+    def __init__(self, model: MDP) -> None:
+        self.model, self.world, self.n_actions = model, world_of(model), model.n_actions
+
+    def states_of(self, observations: Any) -> Array:
+        """The states of a batch of observations, each of which must have an action."""
+        states = np.asarray(observations)
+        if states.ndim != 1 or states.dtype.kind not in "iu":
+            raise PolicyError("on an MDP a search takes a state's index: see model.index(label)")
+        for state in states[(states < 0) | (states >= self.model.n_states)]:
+            raise PolicyError(f"the states are 0 to {self.model.n_states - 1}, not {state}")
+        for state in states[self.model.terminal[states]]:
+            raise PolicyError(f"state {self.model.state_labels[state]!r} is terminal")
+        return states.astype(np.int64)
+
+    def available(self, states: Array) -> Array:
+        """The boolean (n, A) array of these states' actions."""
+        return self.model.available[states]
+
+    def step(self, states: Array, actions: Array, rng: np.random.Generator) -> Step:
+        """Next states, rewards and whether each episode ended."""
+        pairs = states * self.n_actions + actions
+        outcomes = draw_outcomes(self.world, pairs, rng.random(len(pairs)))
+        successors: Array = self.world.successors[outcomes].astype(np.int64)
+        return successors, self.world.rewards[outcomes], successors == self.model.n_states
+
+
+class DynamicsSimulator:
+    """Steps a Dynamics with Discrete actions, numbered from 0. A state is a row of floats."""
+
+    def __init__(self, problem: Any) -> None:
+        self.dynamics: Dynamics = dynamics_of(problem)
+        space = self.dynamics.action_space
+        if not isinstance(space, spaces.Discrete):
+            raise ValueError(f"a tree search needs Discrete actions, not {space}. Use MPC")
+        self.n_actions, self.action_start = int(space.n), int(space.start)
+
+    def states_of(self, observations: Any) -> Array:
+        """The states of a batch of observations."""
+        states = np.asarray(self.dynamics.state_of(np.asarray(observations)), np.float64)
+        return states.reshape(len(states), -1)
+
+    def available(self, states: Array) -> Array:
+        """Every action, in every state."""
+        return np.ones((len(states), self.n_actions), bool)
+
+    def step(self, states: Array, actions: Array, rng: np.random.Generator) -> Step:
+        """Next states, rewards and whether each episode ended."""
+        return checked_step(self.dynamics, states, actions + self.action_start, rng)
+
+
+def distinct(states: Array) -> tuple[Array, Array]:
+    """The different states of a batch, and which of them each one is."""
+    different, which = np.unique(states, axis=0 if states.ndim > 1 else None, return_inverse=True)
+    return different, which.ravel()

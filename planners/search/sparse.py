@@ -1,0 +1,65 @@
+"""Sparse sampling (Kearns, Mansour and Ng, 2002): lookahead on a few samples of each action."""
+
+from typing import Any
+
+import numpy as np
+
+from mdp.checks import check_count, require_memory
+from mdp.outcomes import Array
+from mdp.seeding import Seed
+from planners.search.online import Decision, OnlineSearch
+from planners.search.simulators import distinct
+
+
+class SparseSampling(OnlineSearch):
+    """Q(s, a) is the mean of r + discount * max Q(s', .) over `width` samples, to a fixed depth.
+
+    The cost does not depend on the number of states. Equal states at one depth share their samples,
+    so where paths meet, as on a small model, it grows in proportion to the depth.
+
+    Args:
+        width: How many outcomes to draw for each state and action.
+        horizon: The greatest depth: by default until the discount is 0.01, but at most 100.
+        budget: It goes no deeper than this many simulated steps allow, and says how deep it went.
+    """
+
+    def __init__(
+        self,
+        problem: Any,
+        *,
+        seed: Seed = None,
+        discount: float | None = None,
+        width: int = 20,
+        horizon: int | None = None,
+        budget: int = 100_000,
+    ) -> None:
+        super().__init__(problem, seed=seed, discount=discount)
+        self.width = check_count("width", width)
+        self.horizon = check_count(
+            "horizon", self._default_horizon() if horizon is None else horizon
+        )
+        self.budget = check_count("budget", budget, least=self.width * self._simulator.n_actions)
+        require_memory(64 * self.budget, f"A budget of {self.budget:,} steps")
+
+    def _search(self, state: Any, rng: np.random.Generator) -> Decision:
+        states, calls = np.asarray(state)[None], 0
+        levels: list[tuple[Array, Array, Array]] = []
+        while len(states) and len(levels) < self.horizon:
+            available = self._simulator.available(states)
+            rows, actions = np.repeat(np.nonzero(available), self.width, axis=1)
+            if calls + len(rows) > self.budget:
+                break
+            reached, rewards, ended = self._simulator.step(states[rows], actions, rng)
+            children = np.full(len(rows), -1)
+            states, children[~ended] = distinct(reached[~ended])
+            levels.append((available, rewards, children))
+            calls += len(rows)
+
+        values = np.zeros(len(states))
+        for available, rewards, children in reversed(levels):
+            returns = rewards + self.discount * np.append(values, 0.0)[children]
+            q_values = np.full(available.shape, -np.inf)
+            q_values[available] = returns.reshape(-1, self.width).mean(axis=1)
+            values = q_values.max(axis=1)
+        action = int(q_values[0].argmax()) + self.action_start
+        return Decision(action, q_values[0], calls, len(levels))

@@ -1,0 +1,129 @@
+"""The update rules of prediction: each takes a block of steps and changes its first argument.
+
+Values, and features, have one more row than there are states. It stands for "the episode has
+ended" and stays 0. An episode that is cut takes the rest of its return from the state it reached.
+"""
+
+import numpy as np
+
+from mdp.kernels import kernel
+from mdp.outcomes import Array
+from planners.sampling import Steps
+
+
+@kernel
+def default_step_sizes(visits: Array, totals: Array, steps: Steps, discount: float) -> Array:
+    """At a state's n-th visit, the larger of n^-0.75 and H / (H + n - 1).
+
+    H is the horizon so far: the steps taken over the weight lost to discounting and endings, which
+    `totals` holds. The second term forgets the first guess in time however long the horizon is.
+    """
+    sizes = np.empty(len(steps.states))
+    taken, lost = totals[0], totals[1]
+    for step, state in enumerate(steps.states):
+        taken += 1
+        lost += 1.0 if steps.successors[step] == len(visits) else 1 - discount
+        n = visits[state] = visits[state] + 1
+        root = np.sqrt(n)
+        sizes[step] = max(1 / (root * np.sqrt(root)), taken / (taken + (n - 1) * (lost + 1)))
+    totals[0], totals[1] = taken, lost
+    return sizes
+
+
+@kernel
+def td_zero(values: Array, steps: Steps, step_sizes: Array, discount: float) -> None:
+    """V(s) += step size * (r + discount * V(s') - V(s))."""
+    for step, state in enumerate(steps.states):
+        target = steps.rewards[step] + discount * values[steps.successors[step]]
+        values[state] += step_sizes[step] * (target - values[state])
+
+
+@kernel
+def n_step_td(values: Array, steps: Steps, step_sizes: Array, discount: float, n: int) -> None:
+    """V(s) moves towards the next n discounted rewards plus the value of the state they reach."""
+    for step, state in enumerate(steps.states):
+        target, weight = 0.0, 1.0
+        for later in range(step, min(step + n, len(steps.states))):
+            target, weight = target + weight * steps.rewards[later], weight * discount
+            if steps.last[later]:
+                break
+        target += weight * values[steps.successors[later]]
+        values[state] += step_sizes[step] * (target - values[state])
+
+
+@kernel
+def monte_carlo(
+    values: Array,
+    weights: Array,
+    steps: Steps,
+    step_sizes: Array,
+    discount: float,
+    first_visit: bool,
+    weighted: bool,
+) -> None:
+    """After each episode, V(s) moves towards the return G that followed a visit.
+
+    With no `step_sizes` that is a running mean. Off the policy, W is the product of the ratios from
+    the visit on: `weighted` gives sum(W G) / sum(W), and otherwise the mean of W G. `weights` has a
+    row for those denominators, and a row that marks the states seen in the current episode.
+    """
+    totals, seen = weights[0], weights[1]
+    returns, ratios = np.empty(len(steps.states)), np.empty(len(steps.states))
+    first = 0
+    for end in range(len(steps.states)):
+        if not steps.last[end] and end < len(steps.states) - 1:
+            continue
+        total, ratio = values[steps.successors[end]], 1.0
+        for step in range(end, first - 1, -1):
+            total, ratio = steps.rewards[step] + discount * total, ratio * steps.ratios[step]
+            returns[step], ratios[step], seen[steps.states[step]] = total, ratio, False
+        for step in range(first, end + 1):
+            state = steps.states[step]
+            weight = ratios[step] if weighted else 1.0
+            if weight > 0 and not (first_visit and seen[state]):
+                totals[state] += weight
+                size = step_sizes[step] if len(step_sizes) else weight / totals[state]
+                target = returns[step] if weighted else ratios[step] * returns[step]
+                values[state] += size * (target - values[state])
+            seen[state] = True
+        first = end + 1
+
+
+@kernel
+def linear_td(
+    weights: Array,
+    trace: Array,
+    features: Array,
+    steps: Steps,
+    step_sizes: Array,
+    discount: float,
+    trace_decay: float,
+) -> None:
+    """Semi-gradient TD(lambda): z = discount * lambda * z + x(s), w += step size * TD error * z."""
+    for step, state in enumerate(steps.states):
+        successor, error = steps.successors[step], steps.rewards[step]
+        for i in range(len(weights)):
+            error += weights[i] * (discount * features[successor, i] - features[state, i])
+        fade = 0.0 if steps.last[step] else discount * trace_decay
+        for i in range(len(weights)):
+            trace[i] += features[state, i]
+            weights[i] += step_sizes[step] * error * trace[i]
+            trace[i] *= fade
+
+
+@kernel
+def least_squares_td(
+    system: Array, trace: Array, features: Array, steps: Steps, discount: float, trace_decay: float
+) -> None:
+    """Add to the system [A | b] of LSTD(lambda): A += z (x(s) - discount x(s'))^T and b += z r."""
+    for step, state in enumerate(steps.states):
+        successor = steps.successors[step]
+        fade = 0.0 if steps.last[step] else discount * trace_decay
+        for i in range(len(trace)):
+            eligibility = trace[i] + features[state, i]
+            if eligibility != 0:
+                for j in range(len(trace)):
+                    change = features[state, j] - discount * features[successor, j]
+                    system[i, j] += eligibility * change
+                system[i, -1] += eligibility * steps.rewards[step]
+            trace[i] = eligibility * fade
