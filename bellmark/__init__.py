@@ -1,1 +1,8 @@
-__all__: list[str] = []
+"""Compare planners and agents on one objective, with honest statistics and a report."""
+
+# First, since it explains a user's own mdp.py that hides ours.
+import planners  # noqa: F401
+from bellmark.comparing import compare, sweep
+from bellmark.results.comparison import Comparison, Sweep
+
+__all__ = ["Comparison", "Sweep", "compare", "sweep"]

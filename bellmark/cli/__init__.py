@@ -1,0 +1,61 @@
+"""The `bellmark` command. Results go to stdout, and everything else to stderr.
+
+The exit status is 0 on success, 1 if some work failed, 2 for bad input and 130 after Ctrl-C.
+"""
+
+import os
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from bellmark.cli import comparing, evaluating, listing, solving, training
+from bellmark.cli.console import plain_messages, printing, say
+from mdp import ConvergenceError
+
+BAD_INPUT = (ValueError, TypeError, OSError, ImportError, MemoryError, ConvergenceError)
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+for name, command in {
+    "solve": solving.solve,
+    "evaluate": evaluating.evaluate,
+    "train": training.train,
+    "compare": comparing.compare,
+    "run": comparing.run,
+    "list": listing.describe,
+}.items():
+    app.command(name)(printing(command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"bellmark {version('bellmark')}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Solve a Markov decision process exactly, train agents on it, and compare them."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, by default the one in `sys.argv`, and return its exit status."""
+    with plain_messages():
+        try:
+            typer.main.get_command(app).main(arguments, prog_name="bellmark")
+        except SystemExit as stop:
+            return int(stop.code or 0)
+        except Exception as error:
+            if os.environ.get("BELLMARK_TRACEBACK"):
+                raise
+            if isinstance(error, BAD_INPUT):
+                say(f"Error: {error or type(error).__name__}")
+                return 2
+            say(f"Error: {error!r}. Set BELLMARK_TRACEBACK=1 to see where it arose.")
+            return 1
+    return 0

@@ -1,0 +1,80 @@
+"""Printing: plain messages on stderr, and text or strict JSON on stdout."""
+
+import functools
+import io
+import json
+import logging
+import math
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import typer
+
+
+@dataclass(frozen=True)
+class Output:
+    """A command's result: text, or with --json a dict; and its exit status."""
+
+    content: str | dict[str, Any]
+    status: int = 0
+
+
+def printing(command: Callable[..., Output]) -> Callable[..., None]:
+    """Print what a command returns."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        # Whatever an env prints must not end up in the JSON.
+        with redirect_stdout(sys.stderr) if arguments["as_json"] else nullcontext():
+            output = command(**arguments)
+        content = output.content
+        print(content if isinstance(content, str) else json.dumps(_strict(content)), flush=True)
+        raise typer.Exit(output.status)
+
+    return run
+
+
+def _strict(value: Any) -> Any:
+    """`value` in JSON's own types. It has no infinity and no NaN, so those become text."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, int | str):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _strict(item) for key, item in value.items()}
+    return (
+        [_strict(item) for item in value]
+        if isinstance(value, list | tuple | Iterator)
+        else str(value)
+    )
+
+
+def say(message: object) -> None:
+    """Tell the user something that is not the result."""
+    print(message, file=sys.stderr)
+
+
+@contextmanager
+def plain_messages() -> Iterator[None]:
+    """Show warnings and the log as bare lines, and escape what the console cannot encode."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    log, handler = logging.getLogger("bellmark"), logging.StreamHandler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

@@ -1,0 +1,95 @@
+"""`bellmark evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+import mdp
+from bellmark.cli import options
+from bellmark.cli.console import Output, say
+from bellmark.methods import prepare
+from bellmark.policies import open_policy
+from bellmark.problems import OpenProblem
+from bellmark.results.mistakes import costliest
+from bellmark.results.table import counted, percent
+from bellmark.running.yardstick import objective_of
+from mdp import MDP, Agent, ConvergenceError, Evaluation, Policy, as_policy
+from mdp.evaluation.exact import policy_table
+from planners import Solution, backward_induction, solve
+
+
+def evaluate(
+    problem: options.Problem,
+    policy: Annotated[
+        str,
+        Argument(
+            metavar="POLICY",
+            help="A saved policy or agent, a table, a grid of arrows, or a planner's name.",
+        ),
+    ],
+    discount: options.Discount = None,
+    parameters: options.Parameters = None,
+    horizon: Annotated[int | None, options.count_option("Count only this many steps.")] = None,
+    episodes: Annotated[int | None, options.count_option("Sample this many episodes.")] = None,
+    seed: Annotated[int, options.count_option("The seed of those episodes; 0 by default.")] = 0,
+    as_json: options.AsJson = False,
+) -> Output:
+    """Score a policy. Where the model is known, also say which states cost it its return."""
+    opened = options.opened(problem, discount, parameters)
+    chosen = as_policy(_open(policy, opened, seed), opened.reusable)
+    return scored(chosen, opened, as_json, horizon=horizon, episodes=episodes, seed=seed)
+
+
+def _open(policy: str, problem: OpenProblem, seed: int) -> Policy:
+    if Path(policy).suffix or Path(policy).is_file():
+        return open_policy(policy, problem)
+    made = prepare(policy, policy, problem, {}, None).build(problem, seed)
+    if isinstance(made, Agent):
+        raise ValueError(f"{policy} must learn first: `bellmark train` writes a file to evaluate.")
+    return made
+
+
+def scored(policy: Policy, problem: OpenProblem, as_json: bool, **how: Any) -> Output:
+    """A policy's score, with its regret if that can be known exactly."""
+    score = mdp.evaluate(policy, problem.reusable, discount=problem.discount, **how)
+    data: dict[str, Any] = {"problem": problem.name}
+    data |= {
+        key: getattr(score, key) for key in ("mean", "interval", "exact", "discount", "horizon")
+    }
+    lines = [f"{problem.name}: {objective_of(score.discount, score.horizon)}", _value(score)]
+    model = problem.model
+    if not score.exact:
+        data |= {"episodes": score.returns.size, "truncated": score.truncated.mean()}
+    elif model is not None:
+        if model.outcomes.terminated().any():
+            data["finish_chance"] = score.finish_chance
+            lines.append(f"Chance of finishing {percent(score.finish_chance)}")
+        _add_regret(policy, model, score.horizon, data, lines)
+    return Output(data if as_json else "\n".join(lines))
+
+
+def _value(score: Evaluation) -> str:
+    if score.exact:
+        return f"Value {score.mean:.6g}, exact"
+    low, high = score.interval
+    return (
+        f"Value {score.mean:.6g}, sampled: 95% interval {low:.6g} to {high:.6g} from "
+        f"{counted(score.returns.size, 'episode')}, {percent(score.truncated.mean())} cut short"
+    )
+
+
+def _add_regret(
+    policy: Policy, model: MDP, horizon: int | None, data: dict[str, Any], lines: list[str]
+) -> None:
+    try:
+        best = solve(model) if horizon is None else backward_induction(model, horizon)
+    except ConvergenceError as error:
+        say(f"There is no regret, since there is no optimum: {error}")
+        return
+    regret = best.regret(policy)
+    data |= {"optimum": best.start_value, "regret": regret.total}
+    data |= {"states": list(model.state_labels), "blame": regret.blame}
+    lines.append(f"Regret {regret.total:.6g}, against an optimum of {best.start_value:.6g}")
+    if regret.total > 0 and isinstance(best, Solution):
+        lines += ["", str(costliest(best, policy_table(policy, model), regret.blame))]

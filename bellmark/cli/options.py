@@ -1,0 +1,59 @@
+"""The arguments and options that several commands share."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from bellmark.problems import OpenProblem, open_problem
+from bellmark.settings import parse_assignments, parse_value
+from mdp import FileError
+from mdp.checks import check_count
+
+
+def count(text: str | int) -> int:
+    """A whole number as people type it: 50000, 50_000, 50,000 or 5e4."""
+    digits = re.sub(r",(?=\d{3}(,|$))", "", str(text))
+    try:
+        return check_count("it", parse_value(digits), least=0)
+    except ValueError:
+        raise BadParameter(f"{text!r} is not a whole number, such as 50000 or 5e4.") from None
+
+
+def count_option(text: str) -> object:
+    """An option that takes a whole number."""
+    return Option(parser=count, metavar="N", help=text, show_default=False)
+
+
+Problem = Annotated[
+    str, Argument(metavar="PROBLEM", help="A built-in world, a Gymnasium id or a file.")
+]
+Discount = Annotated[float | None, Option(metavar="G", help="Replaces the problem's discount.")]
+Parameters = Annotated[
+    list[str] | None,
+    Option("--param", "-p", metavar="KEY=VALUE", help="A parameter of the problem. Repeatable."),
+]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", "-s", metavar="KEY=VALUE", help="A setting of the method. Repeatable."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
+
+
+def opened(problem: str, discount: float | None, parameters: list[str] | None) -> OpenProblem:
+    """The problem that the arguments name."""
+    values = parse_assignments(parameters or (), "--param")
+    return open_problem(problem, discount=discount, parameters=values)
+
+
+def check_output(path: Path, problem: str) -> None:
+    """Refuse, before any work, a file that cannot be written or that holds the problem itself."""
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if path.is_dir():
+        raise FileError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise FileError(f"Cannot write {path}: {folder} is not a folder that can be written to.")
+    if path.exists() and Path(problem).exists() and path.samefile(problem):
+        raise FileError(f"{path} holds the problem itself. Give another name for the result.")

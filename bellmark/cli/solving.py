@@ -1,0 +1,187 @@
+"""`bellmark solve`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Option
+
+from bellmark import catalog
+from bellmark.cli import options
+from bellmark.cli.console import Output
+from bellmark.results.table import aligned, counted, number
+from bellmark.settings import check_names, parse_assignments
+from mdp import MDP, FileError, TabularPolicy, discretize, plot
+from mdp.checks import check_choice
+from mdp.files.archive import atomic_write
+from mdp.files.frames import policy_frame, saves_as_table, write_table
+from mdp.files.labels import label_text
+from mdp.outcomes import Array
+from mdp.plot.states import figure_size
+from planners import AverageRewardSolution, backward_induction
+
+STATES_PRINTED = 50
+WIDEST_ARROWS, WIDEST_NUMBERS = 60, 24
+PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What any planner found, in one form: a number and an action for each state."""
+
+    headline: str
+    label: str
+    values: Array
+    policy: TabularPolicy
+    data: dict[str, Any]
+
+
+def solve(
+    problem: options.Problem,
+    discount: options.Discount = None,
+    parameters: options.Parameters = None,
+    method: Annotated[str, Option(metavar="NAME", help=f"{', '.join(catalog.EXACT)}.")] = "solve",
+    settings: options.Settings = None,
+    tolerance: Annotated[
+        float | None, Option(metavar="E", help="The greatest error to allow in any value.")
+    ] = None,
+    horizon: Annotated[int | None, options.count_option("Plan for only this many steps.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the policy: .csv, .tsv, .xlsx or .npz.")
+    ] = None,
+    picture: Annotated[
+        Path | None, Option("--plot", metavar="FILE", help="Save a picture: .png, .svg or .pdf.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> Output:
+    """Find the optimal values and policy, with a bound on their error."""
+    check_choice("--method", method, catalog.EXACT)
+    given = parse_assignments(settings or (), "--set")
+    given |= {} if tolerance is None else {"tolerance": tolerance}
+    _check_files(problem, out, picture, horizon)
+    opened = options.opened(problem, discount, parameters)
+    if catalog.is_linear_quadratic(opened) and not given:
+        raise ValueError(
+            f"{opened.name} has no table. `bellmark evaluate {problem} lqr` scores its optimum."
+        )
+    catalog.require_plannable(opened, "solve")
+    check_names(given, catalog.settings_of(method, opened), owner=method, kind="setting")
+    model, title = opened.model, opened.name
+    if model is None:
+        shape = {key: given.pop(key) for key in catalog.GRID_OPTIONS if key in given}
+        grid = discretize(opened.reusable, **{"discount": opened.discount} | shape)
+        model, title = (
+            grid.model,
+            f"{title}, approximated on a {' x '.join(map(str, grid.shape))} grid",
+        )
+    if horizon is not None and (given or method != "solve"):
+        raise ValueError(
+            "--horizon plans by backward induction, which takes no method or settings."
+        )
+    answer = _plan(model, method, given) if horizon is None else _plan_for(model, horizon)
+    if out is not None:
+        _save(answer, out)
+    if picture is not None:
+        _draw(model, answer, picture)
+    if not as_json:
+        return Output(_text(title, model, answer))
+    lists = {
+        "states": list(model.state_labels),
+        "values": answer.values,
+        "policy": _action_labels(model, answer.policy.actions),
+    }
+    return Output({"problem": title, "discount": model.discount} | lists | answer.data)
+
+
+def _check_files(problem: str, out: Path | None, picture: Path | None, horizon: int | None) -> None:
+    for path in filter(None, (out, picture)):
+        options.check_output(path, problem)
+    if out is not None:
+        saves_as_table(out)
+        if horizon is not None:
+            raise ValueError("With --horizon each step has its own policy: --json gives them all.")
+    if picture is not None and picture.suffix.lower() not in PICTURES:
+        raise FileError(f"Cannot draw {picture}: end its name in {', '.join(PICTURES)}.")
+
+
+def _plan(model: MDP, method: str, settings: dict[str, Any]) -> Answer:
+    found = catalog.find(method)(model, **settings)
+    if isinstance(found, AverageRewardSolution):
+        headline = f"Gain {found.start_gain:.6g} a step from the start. The discount is not used."
+        data = {"method": method, "start_gain": found.start_gain, "gain": found.gain}
+        return Answer(headline, "bias", found.bias, found.policy, data)
+    how = f"{found.method}, {counted(found.iterations, 'iteration')}"
+    headline = f"Start value {found.start_value:.6g}, to within {found.error_bound:.1e} ({how})."
+    names = ("start_value", "error_bound", "method", "iterations")
+    return Answer(
+        headline, "value", found.values, found.policy, {n: getattr(found, n) for n in names}
+    )
+
+
+def _plan_for(model: MDP, horizon: int) -> Answer:
+    if horizon < 1:
+        raise ValueError("--horizon must be at least 1.")
+    found = backward_induction(model, horizon)
+    headline = f"Start value {found.start_value:.6g} over {counted(horizon, 'step')}. At the first:"
+    data = {
+        "start_value": found.start_value,
+        "error_bound": found.error_bound,
+        "method": "backward_induction",
+        "horizon": horizon,
+        "policy_by_step": (_action_labels(model, actions) for actions in found.policy.actions),
+    }
+    return Answer(headline, "value", found.values[0], found.policy.at(0), data)
+
+
+def _action_labels(model: MDP, actions: Array) -> list[Any]:
+    labels = [*model.action_labels, None]
+    return [labels[action] for action in actions.tolist()]
+
+
+def _text(title: str, model: MDP, answer: Answer) -> str:
+    size = f"{counted(model.n_states, 'state')}, {counted(model.n_actions, 'action')}"
+    parts = [f"{title}: {size}, discount {model.discount}\n{answer.headline}"]
+    grid = model.grid
+    if grid is not None and max(grid.shape) <= WIDEST_ARROWS:
+        parts.append(grid.arrows(answer.policy.actions[:, None] == np.arange(model.n_actions)))
+        if grid.shape[1] <= WIDEST_NUMBERS:
+            parts.append(grid.numbers(answer.values))
+        return "\n\n".join(parts)
+    actions = _action_labels(model, answer.policy.actions[:STATES_PRINTED])
+    rows = [
+        [
+            str(model.state_labels[state]),
+            "-" if model.terminal[state] else str(action),
+            number(value, 6),
+        ]
+        for state, (action, value) in enumerate(zip(actions, answer.values, strict=False))
+    ]
+    parts.append(aligned([["state", "action", answer.label], *rows], left=2))
+    if (more := model.n_states - len(rows)) > 0:
+        parts.append(
+            f"... and {more:,} more. --out FILE.csv, --plot FILE or --json gives them all."
+        )
+    return "\n\n".join(parts)
+
+
+def _save(answer: Answer, path: Path) -> None:
+    if saves_as_table(path):
+        frame = policy_frame(answer.policy, label_text, values=answer.values)
+        write_table(frame.rename(columns={"value": answer.label}), path)
+    else:
+        answer.policy.save(path)
+
+
+def _draw(model: MDP, answer: Answer, path: Path) -> None:
+    """Values with the policy's arrows on a grid, and otherwise values above the policy."""
+    from matplotlib.figure import Figure
+
+    rows, (width, height) = 1 if model.grid else 2, figure_size(model)
+    figure = Figure((width, rows * height), layout="constrained")
+    axes = figure.subplots(rows, squeeze=False)[:, 0]
+    plot.values(answer.values, model, policy=answer.policy, label=answer.label, ax=axes[0])
+    if model.grid is None:
+        plot.policy(answer.policy, model, ax=axes[1])
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=200, bbox_inches="tight")

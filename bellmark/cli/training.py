@@ -1,0 +1,75 @@
+"""`bellmark train`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bellmark.cli import options
+from bellmark.cli.console import Output, say
+from bellmark.cli.evaluating import scored
+from bellmark.methods import Method, prepare
+from bellmark.problems import OpenProblem
+from bellmark.settings import parse_assignments
+from mdp import Agent, CheckpointCallback, FileError, as_policy
+from mdp.files.archive import read_archive
+from mdp.training.checkpoints import CHECKPOINT
+
+
+def train(
+    problem: options.Problem,
+    method: Annotated[
+        str, Argument(metavar="METHOD", help="A learner, such as q_learning or dqn.")
+    ],
+    out: Annotated[Path, Option(metavar="FILE", help="Where to save the agent, as .npz.")],
+    steps: Annotated[int | None, options.count_option("The budget, or the method's own.")] = None,
+    seed: Annotated[int, options.count_option("The agent's seed; 0 by default.")] = 0,
+    discount: options.Discount = None,
+    parameters: options.Parameters = None,
+    settings: options.Settings = None,
+    save_every: Annotated[int | None, options.count_option("Also save every N steps.")] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on from FILE, with the settings that it holds.")
+    ] = False,
+    as_json: options.AsJson = False,
+) -> Output:
+    """Train one agent, save it and score it. Ctrl-C saves it too."""
+    options.check_output(out, problem)
+    _check_replaceable(out)
+    opened = options.opened(problem, discount, parameters)
+    if steps == 0 or save_every == 0:
+        raise ValueError("--steps and --save-every must be at least 1.")
+    learner = prepare(method, method, opened, parse_assignments(settings or (), "--set"), steps)
+    if learner.steps is None:
+        raise ValueError(f"{method} does not learn. Use `bellmark solve` or `bellmark evaluate`.")
+    agent, total = learner.build(opened, seed), learner.steps
+    if resume:
+        agent = _resumed(agent, learner, opened, out)
+        total = steps or agent.total or total
+    saving = CheckpointCallback(out, every=save_every or total)
+    try:
+        agent.learn(max(0, total - agent.steps), total=total, callbacks=[saving])
+    except KeyboardInterrupt:
+        say(f"Stopped at step {agent.steps:,}. Add --resume to go on from {out}.")
+        raise
+    output = scored(as_policy(agent.snapshot(), opened.reusable), opened, as_json, seed=seed)
+    if isinstance(output.content, str):
+        saved = f"Saved {method} after {agent.steps:,} steps: {out}"
+        return dataclasses.replace(output, content=f"{output.content}\n\n{saved}")
+    return Output(
+        {"method": method, "steps": agent.steps, "seed": seed, "out": out} | output.content
+    )
+
+
+def _check_replaceable(out: Path) -> None:
+    try:
+        if out.exists():
+            read_archive(out, kind=CHECKPOINT)
+    except FileError:
+        raise FileError(f"{out} exists, and is not a saved agent. Give another name.") from None
+
+
+def _resumed(new: Agent, learner: Method, problem: OpenProblem, path: Path) -> Agent:
+    taught = {} if learner.teacher is None else {"teacher": learner.teacher}
+    return type(new).load(path, problem.reusable, **learner.settings, **taught)

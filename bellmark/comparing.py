@@ -1,0 +1,180 @@
+"""`compare` and `sweep`: methods scored on one objective, with honest statistics."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from bellmark.methods import read_methods
+from bellmark.problems import open_problem
+from bellmark.report.pages import comparison_page, sweep_page
+from bellmark.results.comparison import Comparison, Sweep, comparison_of, sweep_of
+from bellmark.running.plans import Plan, complete
+from bellmark.running.store import ELSEWHERE, file_name, read_settings, write_settings
+from bellmark.settings import check_names
+from mdp import FileError
+from mdp.checks import check_count
+from mdp.files.archive import atomic_write
+from mdp.files.frames import write_table
+from mdp.labels import plain
+
+REPORT = "report.html"
+MAX_VALUES = 1_000
+
+
+def compare(
+    problem: Any,
+    methods: Any,
+    *,
+    steps: int | None = None,
+    seeds: int | Iterable[int] = 5,
+    discount: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+    jobs: int | None = None,
+    settings: Mapping[str, Mapping[str, Any]] | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    episodes: int = 100,
+    scheduler: str | None = None,
+    progress: bool | None = None,
+) -> Comparison:
+    """Run each method on each seed, and score them all on the problem's objective.
+
+    Everything is checked before the first run. A run that fails is reported and the others go on.
+    The numbers, seconds aside, do not depend on `jobs`, on `scheduler` or on interruptions.
+
+    Args:
+        problem: An MDP, an env, a function that makes either, a world's name, a file or a
+            Gymnasium id. An id with a transition table becomes an MDP, at discount 0.99.
+        methods: A list of names, such as "solve" or "dqn"; or a dict from a row's name to such a
+            name, a policy, or a factory `(problem, *, seed)`. An agent or a Stable-Baselines3
+            model that a factory returns untrained is trained here. A random row is always added.
+        steps: Each learner's budget. By default, one that suits the method.
+        seeds: How many seeds, counted from 0, or a list of them.
+        discount: Replaces the problem's own.
+        out: A folder for the runs, the policies and report.html. Runs that it already holds are
+            not repeated, and one that holds results for other settings is refused.
+        jobs: How many processes to use; -1 for one on each core. By default, deep agents use
+            every core and other methods run in this process.
+        settings: Keyword options by row, as in `{"dqn": {"step_size": 1e-3, "steps": 50_000}}`.
+        parameters: Keyword options for the world, the env or the function that makes the problem.
+        episodes: How many episodes give each sampled score.
+        scheduler: The address of a Dask scheduler to run on.
+    """
+    jobs, folder = _read_jobs(jobs, scheduler), _read_folder(out)
+    plan = Plan(
+        open_problem(problem, discount=discount, parameters=parameters),
+        methods,
+        settings=settings or {},
+        steps=steps,
+        seeds=seeds,
+        episodes=episodes,
+        folder=folder,
+    )
+    complete([plan], jobs=jobs, scheduler=scheduler, progress=progress)
+    comparison = comparison_of(plan, folder and folder / REPORT)
+    if folder is not None:
+        _write_tables(folder, comparison)
+        _write_report(folder, comparison_page(plan, comparison))
+    return comparison
+
+
+def sweep(
+    problem: Any,
+    methods: Any,
+    *,
+    over: str,
+    values: Iterable[Any],
+    steps: int | None = None,
+    seeds: int | Iterable[int] = 5,
+    discount: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+    jobs: int | None = None,
+    settings: Mapping[str, Mapping[str, Any]] | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    episodes: int = 100,
+    scheduler: str | None = None,
+    progress: bool | None = None,
+) -> Sweep:
+    """Compare the methods at each of the `values` of one setting. The rest is as in `compare`.
+
+    Args:
+        over: "discount", "steps", a parameter of the problem such as "slip", or a row's setting
+            such as "dqn.step_size".
+        out: Each value's runs go in a folder of their own inside this one.
+    """
+    jobs, folder, rows = _read_jobs(jobs, scheduler), _read_folder(out), read_methods(methods)
+    points, settings = _read_values(over, values), settings or {}
+    row, _, key = over.rpartition(".")
+    check_names([row] if row else [], rows, owner="The comparison", kind="method")
+    fixed = (
+        settings.get(row, {})
+        if row
+        else {"steps": steps, "discount": discount, **(parameters or {})}
+    )
+    if fixed.get(key) is not None:
+        raise ValueError(f"{over} is both swept and set to {fixed[key]!r}. Keep one of the two.")
+    of_problem = not row and key != "steps"
+    shared = None if of_problem else open_problem(problem, discount=discount, parameters=parameters)
+    plans = [
+        Plan(
+            shared
+            or open_problem(
+                problem, discount=discount, parameters={**(parameters or {}), key: value}
+            ),
+            rows,
+            settings={**settings, row: {**fixed, key: value}} if row else settings,
+            steps=value if over == "steps" else steps,
+            seeds=seeds,
+            episodes=episodes,
+            folder=folder and folder / file_name(f"{over}={text}"),
+        )
+        for text, value in points.items()
+    ]
+    title = f"{plans[0].yardstick.problem.title}, by {over}"
+    if folder is not None:
+        if (saved := read_settings(folder, "sweep").get("title", title)) != title:
+            raise FileError(f"{folder} holds another sweep: {saved}. {ELSEWHERE}")
+        write_settings(folder, "sweep", {"title": title, "values": list(points)})
+    complete(plans, jobs=jobs, scheduler=scheduler, progress=progress)
+    result = sweep_of(title, over, points, plans, folder and folder / REPORT)
+    if folder is not None:
+        _write_tables(folder, result)
+        _write_report(folder, sweep_page(plans, result))
+    return result
+
+
+def _read_jobs(jobs: int | None, scheduler: str | None) -> int | None:
+    if scheduler is not None and (jobs is not None or not isinstance(scheduler, str)):
+        raise ValueError("Give either jobs, or the address of a scheduler as text.")
+    if jobs == -1:
+        from joblib import cpu_count
+
+        return cpu_count()
+    return None if jobs is None else check_count("jobs", jobs)
+
+
+def _read_folder(out: str | os.PathLike[str] | None) -> Path | None:
+    return None if out is None else Path(out).expanduser()
+
+
+def _read_values(over: str, values: Iterable[Any]) -> dict[str, Any]:
+    """The values by how they print."""
+    if not isinstance(over, str) or isinstance(values, str) or not isinstance(values, Iterable):
+        raise ValueError("A sweep is over one setting's name, and takes a list of its values.")
+    listed = [plain(value) for value in values]
+    points = {
+        f"{value:.12g}" if isinstance(value, float) else str(value): value for value in listed
+    }
+    if not 0 < len(listed) <= MAX_VALUES or len(points) < len(listed):
+        raise ValueError(f"A sweep over {over} needs from 1 to {MAX_VALUES:,} distinct values.")
+    return points
+
+
+def _write_tables(folder: Path, results: Comparison | Sweep) -> None:
+    for name in ("runs", "summary", "curves"):
+        write_table(getattr(results, name), folder / f"{name}.csv")
+
+
+def _write_report(folder: Path, page: str) -> None:
+    with atomic_write(folder / REPORT) as file:
+        file.write(page.encode(errors="backslashreplace"))

@@ -1,0 +1,173 @@
+"""From what a user lists as methods to rows that are checked and ready to run."""
+
+import dataclasses
+import functools
+import inspect
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from bellmark import catalog
+from bellmark.policies import open_policy
+from bellmark.problems import OpenProblem
+from bellmark.settings import check_names, options_of, takes_any_option
+from mdp import MDP, Agent, ConvergenceError, Policy, as_policy, discretize
+from mdp.checks import check_count
+from mdp.continuous.classic import ClassicDynamics
+from mdp.continuous.known import dynamics_of
+
+FACTORY, FIXED = "factory", "policy"
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """One row of a comparison.
+
+    Attributes:
+        kind: A built-in method's name, or FACTORY or FIXED for the user's own.
+        subject: The function that makes its policy or agent, or else the fixed policy.
+        steps: Its budget, unless it is known not to learn.
+        teacher: The planner's policy, if the method needs a teacher and was given none.
+    """
+
+    name: str
+    kind: str
+    subject: Any
+    settings: dict[str, Any]
+    steps: int | None = None
+    teacher: Policy | None = None
+
+    @property
+    def seeded(self) -> bool:
+        """Whether its policy may differ from seed to seed."""
+        return self.kind not in (*catalog.EXACT, "lqr", "random", FIXED)
+
+    def build(self, problem: OpenProblem, seed: int) -> Any:
+        """A new agent, or a policy."""
+        if self.kind == FIXED:
+            return self.subject
+        source = problem.fresh() if self.kind == FACTORY else problem.reusable
+        taught = {} if self.teacher is None else {"teacher": self.teacher}
+        return self.subject(source, seed=seed, **self.settings, **taught)
+
+
+def read_methods(methods: Any) -> dict[str, Any]:
+    """Each row's name and what stands behind it."""
+    if isinstance(methods, Mapping):
+        rows = list(methods.items())
+    elif isinstance(methods, Iterable):
+        listed = methods.replace(",", " ").split() if isinstance(methods, str) else methods
+        rows = [_named(each) for each in listed]
+    else:
+        rows = [_named(methods)]
+    if not rows:
+        raise ValueError("There are no methods to compare. `bellmark list` shows their names.")
+    names = [name for name, _ in rows]
+    for name in names:
+        if not isinstance(name, str) or not name.strip():
+            raise ValueError(f"A method's name must be some text, not {name!r}.")
+        if names.count(name) > 1:
+            raise ValueError(f"{name} is listed twice. To run it twice, name one: other={name}.")
+    return dict(rows)
+
+
+def _named(item: Any) -> tuple[str, str]:
+    if not isinstance(item, str):
+        raise ValueError(f"A list of methods holds names. Put {item!r} in a dict: {{name: it}}.")
+    name, _, kind = (part.strip() for part in item.partition("="))
+    return name, kind or name
+
+
+def with_references(rows: dict[str, Any], problem: OpenProblem) -> dict[str, Any]:
+    """The rows, after LQR's where that is the optimum, and before a uniform-random one."""
+    kinds = {kind for kind in rows.values() if isinstance(kind, str)}
+    first = ["lqr"] if catalog.is_linear_quadratic(problem) else []
+
+    def added(names: list[str]) -> dict[str, str]:
+        return {f"{n} (built in)" if n in rows else n: n for n in names if n not in kinds}
+
+    return added(first) | rows | added(["random"])
+
+
+def prepare(
+    name: str, given: Any, problem: OpenProblem, settings: Mapping[str, Any], steps: int | None
+) -> Method:
+    """Check that a method and its settings fit the problem, without training anything."""
+    settings = dict(settings)
+    if isinstance(given, str):
+        known = catalog.settings_of(given, problem)
+    elif _is_factory(given):
+        known = settings if takes_any_option(given) else options_of(given)
+        known = {key: None for key in known if key not in ("problem", "seed")}
+    else:
+        check_names(settings, (), owner=f"{name}, a finished policy,", kind="setting")
+        return Method(name, FIXED, _finished(name, given, problem), {})
+    check_names(settings, list({**known, "steps": None}), owner=name, kind="setting")
+    own_steps = settings.pop("steps", None)
+    steps = steps if own_steps is None else check_count(f"{name}'s steps", own_steps)
+    if not isinstance(given, str):
+        return Method(name, FACTORY, given, settings, steps or catalog.DEFAULT_STEPS)
+    try:
+        method = _built_in(name, given, problem, known, settings)
+        learns = given not in catalog.EXACT and isinstance(method.build(problem, 0), Agent)
+    except (ValueError, TypeError, ConvergenceError) as error:
+        raise ValueError(f"Cannot run {name} on {problem.name}: {error}") from error
+    if learns:
+        return dataclasses.replace(method, steps=steps or catalog.default_steps(given, problem))
+    if own_steps is not None:
+        raise ValueError(f"{name} does not learn from steps, so it has no setting 'steps'.")
+    return method
+
+
+def _is_factory(given: Any) -> bool:
+    """A factory takes a seed, or is a class. Any other function is a policy."""
+    if isinstance(given, Policy) or not callable(given):
+        return False
+    return inspect.isclass(given) or "seed" in options_of(given) or takes_any_option(given)
+
+
+def _finished(name: str, given: Any, problem: OpenProblem) -> Any:
+    if isinstance(given, Agent):
+        if getattr(given, "steps", None) == 0:
+            raise ValueError(
+                f"{name} is an agent that has not learned. To have it trained for each seed, pass "
+                "its class, or a function (problem, *, seed) that makes it."
+            )
+        return given.snapshot()
+    try:
+        policy = as_policy(given, problem.reusable)
+    except Exception as error:
+        hint = " A factory must take (problem, *, seed)." if inspect.isfunction(given) else ""
+        raise ValueError(f"{name} is not a policy for {problem.name}: {error}.{hint}") from error
+    # On an env the adapter counts its calls, so each run gets a new one.
+    return given if problem.model is None else policy
+
+
+def _built_in(
+    name: str, kind: str, problem: OpenProblem, known: dict[str, Any], settings: dict[str, Any]
+) -> Method:
+    if problem.model is None and problem.discount is not None and "discount" in known:
+        settings = {"discount": problem.discount} | settings
+    if kind in catalog.EXACT:
+        _check_planner(kind, problem, settings)
+        return Method(name, kind, functools.partial(catalog.plan_exactly, kind), settings)
+    teacher = None
+    if isinstance(settings.get("teacher"), str | os.PathLike):
+        settings = settings | {"teacher": open_policy(settings["teacher"], problem)}
+    elif "teacher" in known and not {"teacher", "demonstrations"} & settings.keys():
+        catalog.require_plannable(problem, "Its default teacher, the planner,")
+        planner = "lqr" if catalog.is_linear_quadratic(problem) else "solve"
+        teacher = prepare(planner, planner, problem, {}, None).build(problem, 0)
+    return Method(name, kind, catalog.find(kind), settings, teacher=teacher)
+
+
+def _check_planner(kind: str, problem: OpenProblem, settings: dict[str, Any]) -> None:
+    """Try the grid's settings, and the planner's on a model of one state."""
+    catalog.require_plannable(problem, "it")
+    grid = {key: value for key, value in settings.items() if key in catalog.GRID_OPTIONS}
+    if problem.model is None and (
+        grid or not isinstance(dynamics_of(problem.reusable), ClassicDynamics)
+    ):
+        discretize(problem.reusable, **grid)
+    if own := {key: value for key, value in settings.items() if key not in (*grid, "initial")}:
+        catalog.find(kind)(MDP.from_transitions([(0, 0, 0, 1, 0)], discount=0.5), **own)

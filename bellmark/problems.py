@@ -1,0 +1,206 @@
+"""Opening a problem that is given by name, by file or as an object."""
+
+import copy
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from bellmark.settings import check_names, options_of, shown, takes_any_option
+from mdp import MDP, Dynamics, ModelError, from_gymnasium, gridworld, load, worlds
+from mdp.checks import check_fraction, did_you_mean
+from mdp.continuous.linear_quadratic import linear_quadratic
+from mdp.files.text import read_text
+from mdp.problems import make_env
+
+WORLDS: dict[str, Callable[..., Any]] = worlds.WORLDS | {"linear_quadratic": linear_quadratic}
+TABLE_DISCOUNT = 0.99
+
+
+@dataclasses.dataclass(frozen=True)
+class OpenProblem:
+    """A problem that is ready for use.
+
+    Attributes:
+        source: A model, dynamics, an env, an env id or a function that makes an env.
+        discount: The model's or, on an env, the one asked for; None leaves returns undiscounted.
+        spec: How Gymnasium makes the env, if it was named by an id.
+    """
+
+    title: str
+    parameters: dict[str, Any]
+    source: Any
+    discount: float | None
+    spec: EnvSpec | None
+
+    @property
+    def name(self) -> str:
+        """Its title, with the parameters that were given."""
+        return f"{self.title} ({shown(self.parameters)})" if self.parameters else self.title
+
+    @property
+    def model(self) -> MDP | None:
+        """The model, if it is known."""
+        return self.source if isinstance(self.source, MDP) else None
+
+    @property
+    def reusable(self) -> Any:
+        """The problem in a form that runs can share: an env becomes a function that copies it."""
+        is_env = isinstance(self.source, gym.Env)
+        return functools.partial(copy.deepcopy, self.source) if is_env else self.source
+
+    def fresh(self) -> Any:
+        """What a user's factory is given: the problem as they know it, untouched by other runs."""
+        return (
+            make_env(self.reusable) if isinstance(self.source, gym.Env | EnvSpec) else self.source
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.spec is not None:  # A worker process has not run the user's gym.register.
+            gym.registry[self.spec.id] = self.spec
+
+
+def open_problem(
+    problem: Any, *, discount: float | None = None, parameters: Mapping[str, Any] | None = None
+) -> OpenProblem:
+    """Open a world's name, a file, a Gymnasium id, a model, an env or a function that makes one.
+
+    An id with a transition table becomes a model, at discount 0.99 unless one is given.
+    """
+    parameters = dict(parameters or {})
+    if "discount" in parameters:
+        if discount is not None:
+            raise ValueError("The discount is given twice: also among the problem's parameters.")
+        discount = parameters.pop("discount")
+    discount = None if discount is None else check_fraction("discount", discount)
+    spec = None
+    if isinstance(problem, str) and problem in WORLDS:
+        name, source = problem, _call(problem, WORLDS[problem], parameters, discount)
+    elif isinstance(problem, os.PathLike) or (isinstance(problem, str) and names_a_file(problem)):
+        name, source = Path(problem).name, _read(Path(problem), parameters, discount)
+    elif isinstance(problem, str):
+        spec = _find_spec(problem)
+        name, source = spec.id, _make(spec, parameters, discount)
+    elif callable(problem) and not isinstance(problem, gym.Env):
+        name = getattr(problem, "__name__", "<lambda>").replace("<lambda>", "The problem")
+        source = _call(name, problem, parameters, discount)
+    else:
+        name, source = _name_of(problem), problem
+        check_names(parameters, (), owner="A problem that is already built", kind="parameter")
+    if isinstance(source, MDP):
+        source = source if discount is None else source.replace(discount=discount)
+        discount = source.discount
+    return OpenProblem(name, parameters, source, discount, spec)
+
+
+def names_a_file(name: str) -> bool:
+    """Whether a problem's name is a file's, even a missing one's."""
+    if name in WORLDS or name in gym.registry:
+        return False
+    return bool(re.search(r"\.[A-Za-z]+$", name)) or Path(name).exists()
+
+
+def _name_of(problem: Any) -> str:
+    if isinstance(problem, MDP):
+        return f"A model of {problem.n_states:,} states"
+    if isinstance(problem, Dynamics):
+        return type(problem).__name__
+    env = make_env(problem)
+    try:
+        copy.deepcopy(env)
+    except Exception as error:
+        raise ValueError(
+            f"Each run needs its own env, and this one cannot be copied ({error}). "
+            "Pass a function that makes it."
+        ) from error
+    return env.spec.id if env.spec else type(env.unwrapped).__name__
+
+
+def _call(
+    name: str, function: Callable[..., Any], parameters: dict[str, Any], discount: float | None
+) -> Any:
+    """What a world's function returns; or, if that is an env, a function that makes more."""
+    options = options_of(function)
+    if not takes_any_option(function):
+        check_names(parameters, options, owner=name, kind="parameter")
+    for key, value in parameters.items():
+        _check_type(name, key, value, options.get(key))
+    if discount is not None and "discount" in options:
+        parameters = parameters | {"discount": discount}
+    made = function(**parameters)
+    if isinstance(made, MDP | Dynamics):
+        return made
+    make_env(lambda: made).close()
+    return functools.partial(function, **parameters) if parameters else function
+
+
+def _check_type(owner: str, key: str, value: Any, default: Any) -> None:
+    """Any text is true to Python, so is_slippery=no must not get through."""
+    if isinstance(default, bool) and value not in (True, False):
+        raise ValueError(f"{owner}'s {key} must be true or false, not {value!r}.")
+    if isinstance(default, int | float) and isinstance(value, str | list | tuple | dict):
+        raise ValueError(f"{owner}'s {key} must be a number such as {default}, not {value!r}.")
+
+
+def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP:
+    """A file's model. Any can be given a start and a time limit, and a map also its rules."""
+    model = load(path, discount=discount)
+    if not isinstance(model, MDP):
+        raise ValueError(f"{path} holds a policy, not a problem.")
+    is_map = model.grid is not None and path.suffix.lower() != ".npz"
+    rules = [key for key in options_of(gridworld) if is_map and key not in ("text", "discount")]
+    check_names(parameters, ["start", "time_limit", *rules], owner=path.name, kind="parameter")
+    if given := {key: value for key, value in parameters.items() if key in rules}:
+        on_map = functools.partial(gridworld, read_text(path))
+        model = _call(path.name, on_map, given, model.discount)
+    return model.replace(**{key: value for key, value in parameters.items() if key not in rules})
+
+
+def _find_spec(name: str) -> EnvSpec:
+    """The spec of an id, holding its class: a worker may be unable to import the user's own."""
+    module, _, name = name.rpartition(":")
+    if module:
+        __import__(module)  # Gymnasium's way to name the module that registers an env.
+    if name not in gym.registry:
+        raise ValueError(
+            f"{name!r} is not a built-in world, a Gymnasium id or a file."
+            f"{did_you_mean(name, [*WORLDS, *gym.registry])} `bellmark list` shows the names."
+        )
+    spec = gym.registry[name]
+    if isinstance(spec.entry_point, str):
+        try:
+            return dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
+        except (gym.error.Error, ImportError) as error:
+            raise ValueError(f"Gymnasium cannot make {name!r}: {error}") from None
+    return spec
+
+
+def _make(spec: EnvSpec, parameters: dict[str, Any], discount: float | None) -> Any:
+    """The model of an id with a table. Otherwise the id, or its spec if that has parameters."""
+    assert callable(spec.entry_point)
+    options = options_of(spec.entry_point) | {"max_episode_steps": 1, "mask": True}
+    if not takes_any_option(spec.entry_point):
+        check_names(parameters, options, owner=spec.id, kind="parameter")
+    for key, value in parameters.items():
+        _check_type(spec.id, key, value, options.get(key))
+    keywords = {key: value for key, value in parameters.items() if key != "mask"}
+    try:
+        env = gym.make(spec, **keywords)
+    except Exception as error:
+        given = f" with {shown(keywords)}" if keywords else ""
+        raise ValueError(f"Gymnasium cannot make {spec.id}{given}: {error!r}") from error
+    with env:
+        try:
+            at = TABLE_DISCOUNT if discount is None else discount
+            return from_gymnasium(env, discount=at, mask=parameters.get("mask", True))
+        except ModelError:
+            if "mask" in parameters:
+                raise
+            return env.spec if keywords else spec.id

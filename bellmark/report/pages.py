@@ -1,0 +1,228 @@
+"""What the report says, section by section. The templates say how it looks."""
+
+from __future__ import annotations
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bellmark import catalog
+from bellmark.report import charts
+from bellmark.report.templating import render
+from bellmark.results.mistakes import costliest
+from bellmark.results.table import Table, counted, number
+from bellmark.running.plane import Plane, plane_of
+from bellmark.running.plans import Plan, facts_of
+from bellmark.running.run import Run
+from bellmark.running.store import versions
+from bellmark.running.yardstick import CURVE_EPISODES
+from bellmark.settings import shown
+from mdp import plot
+from mdp.continuous.classic import ClassicDynamics
+from mdp.outcomes import Array
+from mdp.plot.states import figure_size
+from mdp.plot.style import PALETTE, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from bellmark.results.comparison import Comparison, Sweep
+
+CHART = (5.4, 3.9)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An SVG image as a data address, so that the page needs no other file."""
+
+    title: str
+    source: str
+    caption: str
+    wide: bool
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str
+    pictures: list[Picture]
+    tables: list[Table] = field(default_factory=list)
+
+
+def comparison_page(plan: Plan, comparison: Comparison) -> str:
+    """The whole report of a comparison."""
+    sections = [*_learning(plan, comparison), *_mistakes(plan, comparison), *_policy_maps(plan)]
+    height = 1.0 + 0.42 * len(plan.methods)
+    chart = draw(
+        "Who is how far from optimal" if plan.yardstick.solution else "Who earns what",
+        partial(charts.standings, comparison.runs),
+        "A dot for each seed. The line is their mean, and the band its 95% interval.",
+        (6.2, height),
+    )
+    return _page(comparison, [chart], sections, [plan])
+
+
+def sweep_page(plans: list[Plan], sweep: Sweep) -> str:
+    """The whole report of a sweep."""
+    caption = "The mean over seeds, in its 95% band."
+    pictures = [
+        draw(label.capitalize(), partial(_swept, sweep, metric), caption)
+        for metric, label in charts.METRICS.items()
+        if metric in ("regret", "value", "seconds") and sweep.runs[metric].notna().any()
+    ]
+    return _page(sweep, pictures, [], plans)
+
+
+def _swept(sweep: Sweep, metric: str, ax: Axes) -> None:
+    sweep.plot(metric=metric, ax=ax)
+
+
+def _page(results: Any, top: list[Picture], sections: list[Section], plans: list[Plan]) -> str:
+    facts = [(method.name, shown(facts_of(method))) for plan in plans for method in plan.methods]
+    seeds = ("seeds", ", ".join(map(str, plans[0].seeds)))
+    settings = [*dict.fromkeys(facts), seeds, ("versions", shown(versions()))]
+    return render(
+        "report.html", table=results._table, top=top, sections=sections, settings=settings
+    )
+
+
+def draw(
+    title: str, paint: Callable[[Axes], Any], caption: str = "", size: tuple[float, float] = CHART
+) -> Picture:
+    """Paint on a figure of its own, whatever pyplot's backend and the user's style."""
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    image = io.BytesIO()
+    looks = {"svg.fonttype": "none", "svg.hashsalt": "bellmark", "font.size": 11}
+    with style.context(["default", looks]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The browser's fonts draw the text.
+        figure = Figure(size, layout="constrained")
+        paint(figure.subplots())
+        figure.savefig(image, format="svg", bbox_inches="tight", dpi=150, metadata={"Date": None})
+    source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    return Picture(title, source, caption, wide=size[0] > 7)
+
+
+def _learning(plan: Plan, comparison: Comparison) -> Iterator[Section]:
+    if not comparison.curves.duplicated(["method", "seed"]).any():
+        return
+    if plan.yardstick.solution is None:
+        episodes = counted(min(CURVE_EPISODES, plan.yardstick.episodes), "episode")
+        what, text = "Return", f"Each point is scored on the first {episodes} of each seed."
+    else:
+        what, text = "Regret", "Each point is the regret of the policy as it stood then."
+        if not np.isfinite(comparison.curves["regret"]).all():
+            text += " A gap is an endless loss on some seed."
+    text += " Bands are 95% intervals over seeds, and a level line is a method that does not learn."
+    pictures = [
+        draw(f"{what} against {x}", partial(charts.learning, comparison.curves, x))
+        for x in ("steps", "seconds")
+    ]
+    yield Section("What it cost", text, pictures)
+
+
+def _worst_runs(plan: Plan, needed: str) -> Iterator[tuple[str, int, Run]]:
+    """For each method whose runs have the `needed` array, the seed with the lowest value."""
+    for method in plan.methods:
+        runs = plan.finished(method.name)
+        if runs and all(needed in run.arrays for run in runs.values()):
+            seed = list(runs)[np.argmin([run.figures["value"] for run in runs.values()])]
+            yield method.name, seed, runs[seed]
+
+
+def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
+    solution, worst = plan.yardstick.solution, list(_worst_runs(plan, "blame"))
+    if solution is None or not worst:
+        return
+    model = solution.model
+    width, height = figure_size(model)
+    size = (width, height) if width > 7 else (4.4, 4.4 * height / width)
+
+    def picture(title: str, plotter: Callable[..., Axes], what: Any, **options: Any) -> Picture:
+        return draw(title, lambda ax: plotter(what, model, ax=ax, **options), "", size)
+
+    best = picture(
+        "Optimal policy", plot.policy, solution.policy if model.discount == 1 else solution
+    )
+    for name, seed, run in worst:
+        table, blame = run.arrays["table"], run.arrays["blame"]
+        pictures = [
+            best,
+            picture(f"Policy of {name}", plot.policy, table),
+            picture("Blame", plot.blame, blame, policy=table),
+            *_beliefs(name, run, charts.colour_of(comparison.runs, name)),
+        ]
+        tables = [] if run.figures["optimal"] else [costliest(solution, table, blame)]
+        yield Section(f"Where {name} goes wrong", _verdict(plan, name, seed, run), pictures, tables)
+
+
+def _verdict(plan: Plan, name: str, seed: int, run: Run) -> str:
+    count = len(plan.finished(name))
+    seeded = any(method.seeded for method in plan.methods if method.name == name)
+    if run.figures["optimal"]:
+        where = f" on every seed; this is seed {seed}" if seeded and count > 1 else ""
+        return (
+            f"Nowhere that matters: it is optimal{where}. Where its action differs from the "
+            "optimal policy's, the two tie or the state is never reached."
+        )
+    which = f"Seed {seed}, the worst of {count}, has" if seeded and count > 1 else "It has"
+    return (
+        f"{which} regret {number(run.figures['regret'])}. A state's blame is how often the policy "
+        "is there, discounted, times what its action gives up. The blames sum to the regret."
+    )
+
+
+def _beliefs(name: str, run: Run, colour: str) -> Iterator[Picture]:
+    if "believed" in run.arrays:
+        true, believed = run.arrays["true"], run.arrays["believed"]
+        whose = "its stochastic policy" if run.arrays["of_stochastic"] else "the policy above"
+        caption = f"A dot for each state: {name}'s estimate against the exact value of {whose}."
+        if endless := np.count_nonzero(~np.isfinite(true)):
+            caption += f" Not shown: {counted(endless, 'state')} whose true value is not finite."
+        paint = partial(charts.beliefs, true, believed, colour)
+        yield draw("Believed and true values", paint, caption, (4.2, 3.6))
+
+
+def _policy_maps(plan: Plan) -> Iterator[Section]:
+    problem = plan.yardstick.problem
+    if (plane := plane_of(problem)) is None:
+        return
+    maps = {name: run.arrays["actions"] for name, _, run in _worst_runs(plan, "actions")}
+    planned = any(method.kind in catalog.EXACT for method in plan.methods)
+    if isinstance(plane.dynamics, ClassicDynamics) and not planned:
+        maps = {
+            "the planner": plane.actions_of(catalog.plan_exactly("solve", problem.reusable))
+        } | maps
+    pictures = [
+        draw(name, partial(_paint_actions, plane, actions), "", (4.4, 3.5))
+        for name, actions in maps.items()
+    ]
+    text = "The action in each state, for each method's worst seed. Many states are never visited."
+    yield Section("What each policy does", text, pictures)
+
+
+def _paint_actions(plane: Plane, actions: Array, ax: Axes) -> None:
+    from gymnasium.spaces import Discrete
+    from matplotlib.colors import ListedColormap
+
+    space, ticks = plane.action_space, None
+    colours: Any = "PuOr_r"
+    if isinstance(space, Discrete):
+        ticks = range(space.start, space.start + space.n)
+        low, high = ticks[0] - 0.5, ticks[-1] + 0.5
+        colours = ListedColormap(PALETTE[: space.n]) if space.n <= len(PALETTE) else "viridis"
+    elif space.is_bounded():
+        low, high = space.low.item(), space.high.item()
+    else:
+        low, high = -np.abs(actions).max(), np.abs(actions).max()
+    where: dict[str, Any] = {"origin": "lower", "aspect": "auto", "extent": plane.bounds.ravel()}
+    image = ax.imshow(actions, colours, vmin=low, vmax=high, interpolation="nearest", **where)
+    ax.figure.colorbar(image, ax=ax, label="action", ticks=ticks).outline.set_visible(False)
+    ax.set(xlabel=literal(plane.names[0]), ylabel=literal(plane.names[1]))

@@ -1,0 +1,22 @@
+"""HTML from templates. Whatever goes into one is escaped, so names and labels stay text."""
+
+import functools
+from typing import Any
+
+
+def render(template: str, **contents: Any) -> str:
+    """Fill in one of the templates beside this file."""
+    return _environment().get_template(template).render(contents)
+
+
+@functools.cache
+def _environment() -> Any:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    return Environment(
+        loader=PackageLoader("bellmark.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )

@@ -1,0 +1,1 @@
+"""What a comparison returns: its statistics and its table."""

@@ -1,0 +1,130 @@
+"""What `compare` and `sweep` return."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bellmark.report import charts
+from bellmark.report.templating import render
+from bellmark.results.frames import curves_frame, runs_frame, summary_frame
+from bellmark.results.table import Table, merged, table_of
+from bellmark.running.executors import Failure
+from bellmark.running.plans import Plan
+from mdp.checks import check_choice
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Results:
+    runs: pd.DataFrame
+    summary: pd.DataFrame
+    curves: pd.DataFrame
+    failures: dict[Any, str]
+    report: Path | None
+    _table: Table
+
+    def __repr__(self) -> str:
+        return str(self._table)
+
+    def _repr_html_(self) -> str:
+        return render("notebook.html", table=self._table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(_Results):
+    """Methods scored on one objective. It prints as a table, in Jupyter too.
+
+    Attributes:
+        runs: A row for each method and seed: `value`, `regret` (NaN on an env), `exact`,
+            `optimal`, `finish_chance`, `episode_return`, `steps`, `seconds` and `error`.
+        summary: A row for each method, with 95% intervals over seeds.
+        curves: A row for each time that a run was scored as it learned.
+        failures: The traceback of each run that failed, by (method, seed).
+        report: The path of report.html, if there was a folder to write it to.
+        objective: What `value` measures, in words.
+        optimum: The optimal value from the start, within `error_bound`; NaN on an env.
+    """
+
+    objective: str
+    optimum: float
+    error_bound: float
+
+    def plot(self, *, against: str = "steps", ax: Axes | None = None) -> Axes:
+        """Plot regret, or on an env the return, against "steps" or "seconds", with 95% bands."""
+        check_choice("against", against, ("steps", "seconds"))
+        return charts.learning(self.curves, against, ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep(_Results):
+    """A comparison for each value of one setting.
+
+    Attributes:
+        runs, summary, curves: Those of the comparisons, with a first column for the setting.
+        failures: The traceback of each run that failed, by (value, method, seed).
+        report: The path of report.html, if there was a folder to write it to.
+        over: The name of that first column.
+        comparisons: The Comparison for each value, in order.
+    """
+
+    over: str
+    comparisons: tuple[Comparison, ...]
+
+    def plot(self, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
+        """Plot a column of `runs` against the setting: by default regret, or on an env value."""
+        known = self.runs["regret"].notna().any()
+        metric = check_choice("metric", metric or ("regret" if known else "value"), charts.METRICS)
+        return charts.against_setting(self.runs, self.over, metric, ax)
+
+
+def comparison_of(plan: Plan, report: Path | None) -> Comparison:
+    """The results of a plan that has all its runs."""
+    yardstick, summary = plan.yardstick, summary_frame(plan)
+    failed = {key: run for key, run in sorted(plan.runs.items()) if isinstance(run, Failure)}
+    return Comparison(
+        runs_frame(plan),
+        summary,
+        curves_frame(plan),
+        {key: run.trace or run.message for key, run in failed.items()},
+        report,
+        table_of(plan, summary),
+        yardstick.objective,
+        yardstick.optimum,
+        float("nan") if yardstick.solution is None else yardstick.solution.error_bound,
+    )
+
+
+def sweep_of(
+    title: str, over: str, values: Mapping[str, Any], plans: list[Plan], report: Path | None
+) -> Sweep:
+    """The results of a plan for each of the `values`, which go by how they print."""
+    import pandas as pd
+
+    parts = tuple(comparison_of(plan, None) for plan in plans)
+    column = f"swept_{over}" if over in (*parts[0].runs, *parts[0].summary) else over
+    numeric = all(type(value) in (int, float) for value in values.values())
+    cells = list(values.values() if numeric else values)
+
+    def stacked(name: str) -> pd.DataFrame:
+        frames = [getattr(part, name) for part in parts]
+        whole = pd.concat(frames, ignore_index=True)
+        repeated = [cell for cell, frame in zip(cells, frames, strict=True) for _ in frame.index]
+        whole.insert(0, column, repeated)
+        return whole
+
+    failures = {
+        (cell, *key): trace
+        for cell, part in zip(cells, parts, strict=True)
+        for key, trace in part.failures.items()
+    }
+    tables = {text: part._table for text, part in zip(values, parts, strict=True)}
+    table = dataclasses.replace(merged(over, tables), title=title)
+    frames = map(stacked, ("runs", "summary", "curves"))
+    return Sweep(*frames, failures, report, table, column, parts)

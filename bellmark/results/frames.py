@@ -1,0 +1,111 @@
+"""A finished plan as DataFrames: its runs, its curves and its summary over seeds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bellmark.results.statistics import mean_interval, told_apart
+from bellmark.running.plans import Plan
+from bellmark.running.run import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A failed run's row has these, and its error.
+NO_FIGURES = {
+    "value": np.nan,
+    "regret": np.nan,
+    "exact": False,
+    "optimal": False,
+    "finish_chance": np.nan,
+    "episode_return": np.nan,
+    "steps": None,
+    "seconds": np.nan,
+}
+
+
+def runs_frame(plan: Plan) -> pd.DataFrame:
+    """A row for each method and seed."""
+    import pandas as pd
+
+    rows = []
+    for method in plan.methods:
+        for seed in plan.seeds:
+            run = plan.runs[method.name, seed]
+            figures, error = (run.figures, "") if isinstance(run, Run) else ({}, run.message)
+            rows.append(
+                {"method": method.name, "seed": seed, **NO_FIGURES, **figures, "error": error}
+            )
+    return pd.DataFrame(rows).astype({"steps": "Int64"})
+
+
+def curves_frame(plan: Plan) -> pd.DataFrame:
+    """A row for each time that a run was scored."""
+    import pandas as pd
+
+    rows = [
+        (method.name, seed, int(steps), seconds, value, plan.yardstick.regret(value))
+        for method in plan.methods
+        for seed, run in plan.finished(method.name).items()
+        for steps, seconds, value in run.arrays["curve"].tolist()
+    ]
+    return pd.DataFrame(rows, columns=["method", "seed", "steps", "seconds", "value", "regret"])
+
+
+def summary_frame(plan: Plan) -> pd.DataFrame:
+    """A row for each method, over the seeds on which it did not fail."""
+    import pandas as pd
+
+    names = [method.name for method in plan.methods]
+    rows = [_summary_row(plan, name) for name in names]
+    return pd.DataFrame(rows, index=names).astype({"steps": "Int64"})
+
+
+def _summary_row(plan: Plan, name: str) -> dict[str, Any]:
+    runs = [run.figures for run in plan.finished(name).values()]
+    columns = {
+        key: np.array([run[key] for run in runs or [NO_FIGURES]], float) for key in NO_FIGURES
+    }
+    row: dict[str, Any] = {
+        "method": name,
+        "seeds": len(runs),
+        "failed": len(plan.seeds) - len(runs),
+    }
+    for key, worst in (("value", np.min), ("regret", np.max)):
+        mean, low, high = map(float, mean_interval(columns[key]))
+        if is_certain(plan, name):
+            low = high = mean
+        with np.errstate(invalid="ignore"):
+            median = np.median(columns[key])
+        row |= {key: mean, f"{key}_low": low, f"{key}_high": high, f"{key}_median": median}
+        row[f"{key}_worst"] = worst(columns[key])
+    others = [method.name for method in plan.methods if method.name != name]
+    return row | {
+        "optimal_seeds": int(columns["optimal"].sum()),
+        "finish_chance": columns["finish_chance"].mean(),
+        "never_finishes": sum(run["exact"] and run["finish_chance"] == 0 for run in runs),
+        "episode_return": columns["episode_return"].mean(),
+        "steps": np.round(columns["steps"].mean()),
+        "seconds": columns["seconds"].mean(),
+        "exact": bool(columns["exact"].all()),
+        "indistinct_from": ", ".join(other for other in others if are_alike(plan, name, other)),
+    }
+
+
+def is_certain(plan: Plan, name: str) -> bool:
+    """Whether a method's score involves no chance at all."""
+    seeded = any(method.seeded for method in plan.methods if method.name == name)
+    return not seeded and all(run.figures["exact"] for run in plan.finished(name).values())
+
+
+def are_alike(plan: Plan, first: str, second: str) -> bool:
+    """Whether two methods cannot be told apart on the seeds that both finished."""
+    runs = plan.finished(first), plan.finished(second)
+    seeds = sorted(runs[0].keys() & runs[1].keys())
+    values = [[each[seed].figures["value"] for seed in seeds] for each in runs]
+    certain = is_certain(plan, first) and is_certain(plan, second)
+    return bool(seeds) and not told_apart(
+        *values, tolerance=plan.yardstick.tolerance, certain=certain
+    )

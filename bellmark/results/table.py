@@ -1,0 +1,238 @@
+"""The table that people read: the same cells and notes as text, in a notebook and in the report."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from bellmark import catalog
+from bellmark.methods import Method
+from bellmark.problems import OpenProblem
+from bellmark.results.frames import are_alike
+from bellmark.results.statistics import alike_groups
+from bellmark.running.executors import Failure
+from bellmark.running.plans import Plan
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+WIDTH = 100
+NOTHING = "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells that are ready to print, under a title and lines that state the objective.
+
+    Attributes:
+        remarks: What a reader must know of these rows.
+        legend: What the columns mean.
+        names: How many of the first columns hold names, not figures.
+    """
+
+    title: str
+    subtitle: Sequence[str]
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    remarks: Sequence[str] = ()
+    legend: Sequence[str] = ()
+    names: int = 1
+
+    def __str__(self) -> str:
+        notes = [textwrap.fill(note, WIDTH, subsequent_indent="  ") for note in self.remarks]
+        parts = [
+            "\n".join([self.title, *self.subtitle]),
+            aligned([self.header, *self.rows], left=self.names),
+            "\n".join(notes),
+            textwrap.fill(" ".join(self.legend), WIDTH),
+        ]
+        return "\n\n".join(part for part in parts if part)
+
+
+def aligned(rows: Sequence[Sequence[str]], *, left: int = 1) -> str:
+    """Rows as lines of text: the first `left` columns flush left, and the rest flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    sides = "<" * left + ">" * len(widths)
+    return "\n".join(
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=False)
+        ).rstrip()
+        for row in rows
+    )
+
+
+def number(value: float, digits: int = 4) -> str:
+    """A number to this many significant digits, though never in powers of ten if it is large."""
+    if math.isnan(value):
+        return NOTHING
+    return f"{value:z,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:z.{digits}g}"
+
+
+def percent(share: float) -> str:
+    """A share that reads 0% or 100% only if it is that."""
+    if math.isnan(share):
+        return NOTHING
+    if 0 < share < 0.001 or 0.999 < share < 1 - 1e-9:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{100 * share:.3g}%"
+
+
+def table_of(plan: Plan, summary: pd.DataFrame) -> Table:
+    """A comparison's table."""
+    yardstick = plan.yardstick
+    subtitle = [f"Objective: {yardstick.objective}."]
+    if yardstick.solution is not None:
+        bound = yardstick.solution.error_bound
+        subtitle.append(f"Optimum: {yardstick.optimum:.6g}, to within {bound:.1e}.")
+    columns = _columns(plan, summary)
+    rows = [
+        [row.method, *(cell(row) if row.seeds else NOTHING for cell in columns.values())]
+        for row in summary.itertuples()
+    ]
+    remarks = [*_doubts(plan, summary), *_caveats(plan), *_failures(plan)]
+    legend = list(_legend(plan, summary))
+    return Table(yardstick.problem.name, subtitle, ["method", *columns], rows, remarks, legend)
+
+
+def merged(over: str, tables: Mapping[str, Table]) -> Table:
+    """One table for a sweep, from the table for each value of the setting."""
+    header = list(dict.fromkeys(name for table in tables.values() for name in table.header))
+    rows = [
+        [value, *(dict(zip(table.header, row, strict=True)).get(name, NOTHING) for name in header)]
+        for value, table in tables.items()
+        for row in table.rows
+    ]
+
+    def sentences(of: Callable[[Table], Sequence[str]]) -> list[str]:
+        """Each sentence once, with the values that it holds for unless that is all of them."""
+        holds: dict[str, list[str]] = {}
+        for value, table in tables.items():
+            for sentence in of(table):
+                holds.setdefault(sentence, []).append(value)
+        return [
+            sentence if len(values) == len(tables) else f"At {over} {listed(values)}: {sentence}"
+            for sentence, values in holds.items()
+        ]
+
+    subtitles = sentences(lambda table: table.subtitle)
+    remarks, legend = sentences(lambda t: t.remarks), sentences(lambda t: t.legend)
+    return Table("", subtitles, [over, *header], rows, remarks, legend, names=2)
+
+
+def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str]]:
+    tolerance = plan.yardstick.tolerance
+
+    def loss(value: float) -> str:
+        return "0" if abs(value) <= tolerance else number(value, 3 if abs(value) < 1 else 4)
+
+    columns: dict[str, Callable[[Any], str]]
+    if plan.yardstick.solution is None:
+        columns = {
+            "value": lambda row: number(row.value),
+            "+/-": lambda row: number(row.value_high - row.value, 2),
+            "median": lambda row: number(row.value_median),
+            "worst": lambda row: number(row.value_worst),
+            "cut short": lambda row: percent(1 - row.finish_chance),
+        }
+    else:
+        columns = {
+            "value": lambda row: number(row.value, 6) if row.value == row.value else "nan",
+            "regret": lambda row: loss(row.regret),
+            "+/-": lambda row: loss(row.value_high - row.value),
+            "median": lambda row: loss(row.regret_median),
+            "worst": lambda row: loss(row.regret_worst),
+            "optimal": lambda row: f"{row.optimal_seeds}/{row.seeds}" if row.exact else NOTHING,
+        }
+        if summary["finish_chance"].notna().any():
+            columns["finishes"] = lambda row: (
+                "never" if row.never_finishes == row.seeds else percent(row.finish_chance)
+            )
+        if summary["episode_return"].notna().any():
+            columns["return"] = lambda row: number(row.episode_return)
+    steps = summary["steps"].fillna(0)
+    return columns | {
+        "steps": lambda row: f"{steps[row.method]:,}" if steps[row.method] else NOTHING,
+        "seconds": lambda row: number(row.seconds, 3) if row.seconds >= 1 else f"{row.seconds:.3f}",
+        "score": lambda row: "exact" if row.exact else "sampled",
+    }
+
+
+def _doubts(plan: Plan, summary: pd.DataFrame) -> Iterator[str]:
+    """Where the figures say less, or something worse, than they seem to."""
+    groups = alike_groups(list(summary.index), lambda a, b: are_alike(plan, a, b))
+    if groups and len(plan.seeds) == 1 and any(method.seeded for method in plan.methods):
+        yield "With one seed, a method that involves chance cannot be told apart from any other."
+    else:
+        yield from (f"{listed(group)} cannot be told apart." for group in groups)
+    for row in summary.itertuples():
+        if row.never_finishes:
+            yield (
+                f"{row.method} never finishes an episode, on {row.never_finishes} of "
+                f"{counted(row.seeds, 'seed')}."
+            )
+
+
+def _caveats(plan: Plan) -> Iterator[str]:
+    for method in plan.methods:
+        if method.kind in catalog.EXACT and plan.yardstick.solution is None:
+            yield (
+                f"{method.name} plans on a grid, with the true dynamics: a strong reference, not a "
+                "proven optimum."
+            )
+        elif method.kind in catalog.ONLINE and plan.yardstick.solution is None:
+            yield f"{method.name} plans with the true dynamics."
+        elif method.kind == "lqr":
+            yield _lqr_standing(method, plan.yardstick.problem)
+        if method.teacher is not None:
+            yield f"{method.name} had the planner as its teacher."
+        elif {"teacher", "demonstrations"} & method.settings.keys():
+            yield f"{method.name} had a teacher."
+
+
+def _lqr_standing(method: Method, problem: OpenProblem) -> str:
+    regulator = method.build(problem, 0)
+    if regulator.discount != (1 if problem.discount is None else problem.discount):
+        return f"{method.name} is optimal at discount {regulator.discount}, not for this objective."
+    best = f"no policy's expected return is above {regulator.expected_return:.6g}"
+    if regulator.saturates:
+        return f"{method.name} may fall short of the optimum, as its actions are clipped; {best}."
+    return f"{method.name} is the optimum: {best}, and its own is exactly that."
+
+
+def _failures(plan: Plan) -> Iterator[str]:
+    seeds: dict[tuple[str, str], list[str]] = {}
+    for (name, seed), run in sorted(plan.runs.items()):
+        if isinstance(run, Failure):
+            seeds.setdefault((name, run.message), []).append(str(seed))
+    for (name, message), failed in seeds.items():
+        yield f"{name} FAILED on seed {', '.join(failed)}, which its row leaves out. {message}"
+
+
+def _legend(plan: Plan, summary: pd.DataFrame) -> Iterator[str]:
+    model = plan.yardstick.problem.model
+    yield (
+        f"Means over {counted(len(plan.seeds), 'seed')}; +/- is the 95% interval over seeds, and "
+        f"median and worst are of the {'value' if model is None else 'regret'}."
+    )
+    if any(method.steps for method in plan.methods):
+        yield "An agent's final policy is scored, without exploration: greedy, or the mode."
+    if not summary["exact"][summary["seeds"] > 0].all():
+        episodes = counted(plan.yardstick.episodes, "episode")
+        yield f"A sampled score is of {episodes} a seed, the same ones for every method."
+    if model is not None and summary["finish_chance"].notna().any():
+        yield "finishes: the chance that an episode ever ends."
+    if model is not None and model.time_limit is not None:
+        yield f"return: undiscounted, within {model.time_limit:,} steps."
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names in a sentence: a, b and c."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def counted(count: int, noun: str) -> str:
+    """1 seed, or 5 seeds."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

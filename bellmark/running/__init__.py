@@ -1,0 +1,1 @@
+"""Carrying out runs: what is scored, how, where, and what is kept."""

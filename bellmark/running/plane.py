@@ -1,0 +1,57 @@
+"""The states of a two-dimensional continuous problem, on which a policy can be drawn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import spaces
+
+from bellmark.problems import OpenProblem
+from mdp import Context, Dynamics, Policy
+from mdp.continuous.classic import ClassicDynamics
+from mdp.continuous.known import dynamics_of, has_dynamics
+from mdp.outcomes import Array
+from mdp.problems import make_env
+
+POINTS = 48
+
+
+@dataclass(frozen=True)
+class Plane:
+    """A rectangle of states, with a (low, high) row of `bounds` and a name for each coordinate."""
+
+    bounds: Array
+    names: tuple[str, ...]
+    action_space: spaces.Discrete | spaces.Box
+    dynamics: Dynamics | None
+
+    def actions_of(self, policy: Policy) -> Array:
+        """The (POINTS, POINTS) first actions, with the first coordinate along a row."""
+        centres = (np.arange(POINTS) + 0.5) / POINTS
+        axes = [low + centres * (high - low) for low, high in self.bounds]
+        states = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
+        seen = states if self.dynamics is None else self.dynamics.observation_of(states)
+        context = Context(np.random.default_rng(0), None, 0 if policy.uses_step else None)
+        return np.reshape(policy.act(seen.astype(np.float32), context), (POINTS, POINTS))
+
+
+def plane_of(problem: OpenProblem) -> Plane | None:
+    """The problem's plane, if it has two coordinates and its action is one number."""
+    if problem.model is not None:
+        return None
+    dynamics = dynamics_of(problem.reusable) if has_dynamics(problem.reusable) else None
+    with make_env(problem.reusable) as env:
+        seen, actions = env.observation_space, env.action_space
+    if not isinstance(actions, spaces.Discrete | spaces.Box) or actions.shape not in ((), (1,)):
+        return None
+    names: tuple[str, ...] = ("first coordinate", "second coordinate")
+    if isinstance(dynamics, ClassicDynamics):
+        bounds, names = np.array(dynamics.default_grid().bounds), dynamics.state_names
+    elif isinstance(seen, spaces.Box) and seen.shape == (2,) and seen.is_bounded():
+        bounds, dynamics = np.column_stack([seen.low, seen.high]), None
+    elif dynamics is not None:
+        starts = dynamics.start(1000, np.random.default_rng(0))
+        bounds = np.column_stack([starts.min(axis=0), starts.max(axis=0)])
+    else:
+        return None
+    is_plane = bounds.shape == (2, 2) and (bounds[:, 0] < bounds[:, 1]).all()
+    return Plane(bounds, names, actions, dynamics) if is_plane else None

@@ -1,0 +1,195 @@
+"""A comparison that is checked and ready, and carrying out what it still lacks."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from bellmark import catalog
+from bellmark.methods import Method, prepare, read_methods, with_references
+from bellmark.problems import OpenProblem
+from bellmark.running import executors
+from bellmark.running.executors import Failure
+from bellmark.running.fingerprints import fingerprint, problem_fingerprint
+from bellmark.running.run import Job, Run, carry_out
+from bellmark.running.store import Identity, Store
+from bellmark.running.yardstick import Yardstick
+from bellmark.settings import check_names
+from mdp.checks import check_count
+from mdp.progress import Progress
+
+MAX_SEEDS = 10_000
+
+log = logging.getLogger("bellmark")
+
+
+class Plan:
+    """The rows and seeds of one comparison, and the runs that it has so far.
+
+    Making one checks everything, and neither trains nor writes anything.
+    """
+
+    def __init__(
+        self,
+        problem: OpenProblem,
+        methods: Any,
+        *,
+        settings: Mapping[str, Mapping[str, Any]],
+        steps: int | None,
+        seeds: int | Iterable[int],
+        episodes: int,
+        folder: Path | None,
+    ) -> None:
+        steps = None if steps is None else check_count("steps", steps)
+        episodes = check_count("episodes", episodes)
+        self.seeds = _read_seeds(seeds)
+        rows = with_references(read_methods(methods), problem)
+        _check_settings(settings, rows)
+        for kind in rows.values():
+            if isinstance(kind, str):
+                catalog.find(kind)
+        self.methods = [
+            prepare(name, given, problem, settings.get(name, {}), steps)
+            for name, given in rows.items()
+        ]
+        self.yardstick = Yardstick.of(problem, episodes)
+        self.runs: dict[tuple[str, int], Run | Failure] = {}
+        self.store = None if folder is None else Store(folder, *self._identities())
+
+    def describe(self) -> None:
+        """Record the settings in the folder, if there is one."""
+        if self.store is not None:
+            self.store.describe(self.yardstick.problem.name, *self._identities())
+
+    def keep(self, name: str, seed: int, run: Run | Failure) -> None:
+        """Take a run's result."""
+        if isinstance(run, Run):
+            if self.store is not None:
+                self.store.save(name, seed, run)
+            run = dataclasses.replace(run, policy_files={})
+        self.runs[name, seed] = run
+
+    def finished(self, name: str) -> dict[int, Run]:
+        """A method's successful runs, by seed."""
+        runs = {seed: self.runs.get((name, seed)) for seed in self.seeds}
+        return {seed: run for seed, run in runs.items() if isinstance(run, Run)}
+
+    def _identities(self) -> tuple[Identity, dict[str, Identity]]:
+        yardstick = self.yardstick
+        facts = {
+            "objective": yardstick.objective,
+            "episodes": yardstick.episodes,
+            "Bellmark": version("bellmark"),
+        }
+        problem = Identity(facts, problem_fingerprint(yardstick.problem.reusable))
+        return problem, {method.name: _identity(method) for method in self.methods}
+
+
+def facts_of(method: Method) -> dict[str, Any]:
+    """What a row is, for people to read."""
+    settings = {key: _readable(value) for key, value in sorted(method.settings.items())}
+    return {"method": method.kind} | ({"steps": method.steps} if method.steps else {}) | settings
+
+
+def _readable(value: Any) -> Any:
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    text = repr(tuple(value) if isinstance(value, list) else value)
+    # An address differs from run to run. The digest covers what this leaves out.
+    return re.sub(r" at 0x\w+", "", text) if len(text) < 200 else type(value).__name__
+
+
+def _identity(method: Method) -> Identity:
+    # A list typed on the command line is the tuple that was passed in Python.
+    settings = {k: tuple(v) if isinstance(v, list) else v for k, v in method.settings.items()}
+    return Identity(facts_of(method), fingerprint([method.subject, sorted(settings.items())]))
+
+
+def _read_seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
+    counted = isinstance(seeds, str) or not isinstance(seeds, Iterable)
+    given: Any = range(check_count("seeds", seeds)) if counted else seeds
+    if not 0 < len(given) <= MAX_SEEDS:
+        raise ValueError(f"A comparison takes from 1 to {MAX_SEEDS:,} seeds, not {len(given):,}.")
+    listed = tuple(check_count("each seed", seed, least=0) for seed in given)
+    if len(set(listed)) < len(listed):
+        raise ValueError(f"A repeated seed would count as new evidence: {list(listed)}.")
+    return listed
+
+
+def _check_settings(settings: Mapping[str, Any], rows: dict[str, Any]) -> None:
+    if not isinstance(settings, Mapping) or not all(
+        isinstance(each, Mapping) for each in settings.values()
+    ):
+        raise ValueError('settings go by method, as in {"dqn": {"step_size": 0.001}}.')
+    check_names(settings, rows, owner="The comparison", kind="method")
+
+
+def complete(
+    plans: Sequence[Plan], *, jobs: int | None, scheduler: str | None, progress: bool | None
+) -> None:
+    """Do every run that the plans lack, keeping each as it finishes."""
+    for plan in plans:
+        plan.describe()
+    work = _distinct_work(plans)
+    tasks = [(carry_out, waiting[0].yardstick, job) for job, waiting in work]
+    jobs = _default_jobs([job for job, _ in work]) if jobs is None else jobs
+    if scheduler is not None and tasks:
+        results = executors.on_cluster(tasks, scheduler)
+    elif jobs > 1 and len(tasks) > 1:
+        results = executors.on_cores(tasks, min(jobs, len(tasks)))
+    else:
+        results = executors.in_this_process(tasks)
+    try:
+        with Progress("compare", total=len(tasks), unit="job", show=progress) as bar:
+            for index, result in results:
+                job, waiting = work[index]
+                _keep(waiting, job, result)
+                bar.update(1, job.method.name)
+    finally:
+        for plan in plans:
+            plan.describe()
+
+
+def _distinct_work(plans: Sequence[Plan]) -> list[tuple[Job, list[Plan]]]:
+    """Each job, with the plans that wait for it: a sweep does not repeat what it does not vary."""
+    work: dict[Any, tuple[Job, list[Plan]]] = {}
+    for plan in plans:
+        for job in _jobs(plan):
+            row = job.method.name, job.method.steps, fingerprint(job.method.settings)
+            work.setdefault((id(plan.yardstick.problem), row, job.seeds), (job, []))[1].append(plan)
+    return list(work.values())
+
+
+def _jobs(plan: Plan) -> list[Job]:
+    """Take up the folder's finished runs, and return the work that is left."""
+    jobs = []
+    for method in plan.methods:
+        for seed in plan.seeds:
+            if plan.store and (run := plan.store.load(method.name, seed)):
+                plan.runs[method.name, seed] = run
+        missing = tuple(seed for seed in plan.seeds if (method.name, seed) not in plan.runs)
+        groups = [(seed,) for seed in missing] if method.seeded else [missing]
+        jobs += [Job(method, seeds, plan.store is not None) for seeds in groups if seeds]
+    if plan.store and plan.runs:
+        total = len(plan.methods) * len(plan.seeds)
+        log.info("%s already holds %d of the %d runs.", plan.store.folder, len(plan.runs), total)
+    return jobs
+
+
+def _default_jobs(jobs: list[Job]) -> int:
+    """Starting a worker takes seconds, which only deep runs repay."""
+    from joblib import cpu_count
+
+    return min(cpu_count(), sum(job.method.kind in catalog.DEEP for job in jobs))
+
+
+def _keep(plans: list[Plan], job: Job, result: list[Run] | Failure) -> None:
+    name = job.method.name
+    if isinstance(result, Failure):
+        log.error("%s failed on seed %s. %s", name, ", ".join(map(str, job.seeds)), result.message)
+    for plan, (index, seed) in product(plans, enumerate(job.seeds)):
+        plan.keep(name, seed, result if isinstance(result, Failure) else result[index])

@@ -1,0 +1,187 @@
+"""One run: make a method's policy, training it if it learns, and score it."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba.core import event
+
+from bellmark import catalog
+from bellmark.methods import Method
+from bellmark.running.plane import plane_of
+from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
+from mdp import Agent, Evaluation, FileError, Policy, TabularPolicy, as_policy
+from mdp.outcomes import Array
+
+EXACT_CURVE_POINTS, SAMPLED_CURVE_POINTS = 20, 10
+# A planner quicker than this is timed again, since its first call may have imported a library.
+RETIMED_SECONDS = 2.0
+
+Point = tuple[int, float, float]
+
+
+@dataclass(frozen=True)
+class Job:
+    """The work for some seeds of a method. One whose policy has no seed is made only once."""
+
+    method: Method
+    seeds: tuple[int, ...]
+    keeps_policy: bool
+    version: str = field(default_factory=lambda: version("bellmark"))
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one seed of one method gave.
+
+    Attributes:
+        figures: Its row of `Comparison.runs`.
+        arrays: Its `curve`, with columns steps, seconds and value, and what the report draws.
+        policy_files: The bytes of its trained policy, by the suffix of their file.
+    """
+
+    figures: dict[str, Any]
+    arrays: dict[str, Array]
+    policy_files: dict[str, bytes] = field(default_factory=dict)
+
+
+class Stopwatch:
+    """Adds up seconds, less those in which Numba compiles or loads kernels."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        compiling: list[float] = []
+        started = time.perf_counter()
+        with event.install_timer("numba:compiler_lock", compiling.append):
+            yield
+        self.seconds += max(0.0, time.perf_counter() - started - sum(compiling))
+
+
+def carry_out(yardstick: Yardstick, job: Job) -> list[Run]:
+    """The job's runs. What is scored is the final policy, never the best one along the way."""
+    if job.version != version("bellmark"):
+        raise RuntimeError(f"A worker has Bellmark {version('bellmark')}, not {job.version}.")
+    method, problem = job.method, yardstick.problem
+    made, clock = _build(method, yardstick, job.seeds[0])
+    curve = _train(made, method.steps, yardstick, job.seeds[0], clock)
+    steps = _steps_taken(made) or (method.steps if curve else None)
+    frozen = made.snapshot() if isinstance(made, Agent) else made
+    policy = as_policy(frozen, problem.reusable)
+    table = yardstick.table(policy)
+    drawn = _to_draw(method, yardstick, policy, table, made)
+    files = _saved(frozen, table, yardstick) if job.keeps_policy and method.seeded else {}
+    runs: list[Run] = []
+    for seed in job.seeds:
+        if runs and runs[0].figures["exact"]:
+            runs.append(runs[0])
+            continue
+        score = yardstick.measure(policy, seed)
+        figures = yardstick.figures(policy, score, seed) | {
+            "steps": steps,
+            "seconds": clock.seconds,
+        }
+        points = [*curve, (steps or 0, clock.seconds, _on_curve(score))]
+        runs.append(Run(figures, drawn | {"curve": np.array(points, dtype=float)}, files))
+    return runs
+
+
+def _build(method: Method, yardstick: Yardstick, seed: int) -> tuple[Any, Stopwatch]:
+    for _ in range(2):
+        clock = Stopwatch()
+        with clock.running():
+            made = method.build(yardstick.problem, seed)
+        if method.seeded or clock.seconds > RETIMED_SECONDS:
+            break
+    return made, clock
+
+
+def _steps_taken(made: Any) -> int | None:
+    """The steps behind one of our agents or one of Stable-Baselines3's; None for a policy."""
+    if isinstance(made, Agent):
+        return getattr(made, "steps", 0)
+    return getattr(made, "num_timesteps", None)
+
+
+def _train(
+    agent: Any, steps: int | None, yardstick: Yardstick, seed: int, clock: Stopwatch
+) -> list[Point]:
+    """Train an agent that has not learned yet, and return its curve but for the last point."""
+    if steps is None or _steps_taken(agent) != 0:
+        return []
+    count = EXACT_CURVE_POINTS if yardstick.problem.model else SAMPLED_CURVE_POINTS
+    marks = sorted({steps * point // count for point in range(1, count)} - {0})
+    curve: list[Point] = []
+
+    def look(mark: int, seconds: float) -> None:
+        frozen = agent.snapshot() if isinstance(agent, Agent) else agent
+        policy = as_policy(frozen, yardstick.problem.reusable)
+        curve.append((mark, seconds, yardstick.measure(policy, seed, CURVE_EPISODES).mean))
+
+    if not isinstance(agent, Agent):
+        _train_baseline(agent, steps, marks, look, clock)
+        return curve
+    for before, mark in zip([0, *marks], [*marks, steps], strict=True):
+        with clock.running():
+            # An agent with several envs may have gone past the last mark.
+            due = max(0, mark - max(before, getattr(agent, "steps", 0)))
+            agent.learn(due, total=steps, progress=False)
+        if mark < steps:
+            look(mark, clock.seconds)
+    return curve
+
+
+def _train_baseline(
+    model: Any, steps: int, marks: list[int], look: Callable[[int, float], None], clock: Stopwatch
+) -> None:
+    """Stable-Baselines3's schedules run over one call of `learn`, so it is watched from inside."""
+    started, looking = time.perf_counter(), 0.0
+
+    def watch(*_: Any) -> bool:
+        nonlocal looking
+        while marks and model.num_timesteps >= marks[0]:
+            now = time.perf_counter()
+            look(marks.pop(0), clock.seconds + now - started - looking)
+            looking += time.perf_counter() - now
+        return True
+
+    model.learn(steps, callback=watch)
+    clock.seconds += time.perf_counter() - started - looking
+
+
+def _on_curve(score: Evaluation) -> float:
+    return score.mean if score.exact else float(score.returns[:CURVE_EPISODES].mean())
+
+
+def _to_draw(
+    method: Method, yardstick: Yardstick, policy: Policy, table: Array | None, made: Any
+) -> dict[str, Array]:
+    if method.kind == "random":
+        return {}
+    if table is not None and method.kind not in catalog.EXACT:
+        return yardstick.diagnose(table, made)
+    plane = plane_of(yardstick.problem)
+    return {} if plane is None else {"actions": plane.actions_of(policy)}
+
+
+def _saved(frozen: Any, table: Array | None, yardstick: Yardstick) -> dict[str, bytes]:
+    """The policy in its own format, or else as a table: with labels if they can be saved."""
+    forms = [(frozen, ".zip" if hasattr(frozen, "num_timesteps") else ".npz")]
+    if table is not None:
+        forms += [(TabularPolicy(table, model=m), ".npz") for m in (yardstick.problem.model, None)]
+    with tempfile.TemporaryDirectory() as folder:
+        for policy, suffix in forms:
+            path = Path(folder, f"policy{suffix}")
+            with suppress(NotImplementedError, FileError):
+                if hasattr(policy, "save"):
+                    policy.save(path)
+                    return {suffix: path.read_bytes()}
+    return {}

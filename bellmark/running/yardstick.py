@@ -1,0 +1,127 @@
+"""The one objective on which every row of a comparison is scored."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bellmark.problems import OpenProblem
+from mdp import Evaluation, Policy, TabularPolicy, evaluate
+from mdp.evaluation.exact import policy_table
+from mdp.outcomes import Array
+from mdp.problems import make_env, time_limit
+from planners import Solution, solve
+
+# Seed k trains with `seed=k`, and is scored on the episodes of `seed=EPISODE_SEEDS + k`.
+EPISODE_SEEDS = 1_000_000
+CURVE_EPISODES = 20
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """A problem, its optimum if the model is known, and how many episodes a sampled score takes."""
+
+    problem: OpenProblem
+    episodes: int
+    solution: Solution | None = None
+    optimum: float = math.nan
+
+    @classmethod
+    def of(cls, problem: OpenProblem, episodes: int) -> "Yardstick":
+        if (model := problem.model) is None:
+            return cls(problem, episodes)
+        best = solve(model)
+        # `regret` works to rounding, so this is sharper than the solution's own start value.
+        optimum = evaluate(best.policy, model).mean + best.regret(best.policy).total
+        return cls(problem, episodes, best, optimum)
+
+    @cached_property
+    def tolerance(self) -> float:
+        """The regret that still counts as optimal: a planner's own, unless the optimum is tiny."""
+        if self.solution is None:
+            return 0.0
+        values = self.solution.values
+        rounding = 1e-12 * np.abs(values[np.isfinite(values)]).max(initial=0)
+        return min(2 * max(self.solution.error_bound, 1e-6), 1e-4 * abs(self.optimum)) + rounding
+
+    def regret(self, value: float) -> float:
+        """The optimum minus `value`. Two endless losses are equal, and rounding is no loss."""
+        same = math.isclose(value, self.optimum, rel_tol=1e-12)
+        return 0.0 if same else self.optimum - value
+
+    @property
+    def objective(self) -> str:
+        """The objective in words."""
+        if self.problem.model is not None:
+            return objective_of(self.problem.discount, None)
+        with make_env(self.problem.reusable) as env:
+            return objective_of(self.problem.discount, time_limit(env))
+
+    def table(self, policy: Policy) -> Array | None:
+        """The policy's (S, A) probabilities, if it is on a model and has them."""
+        model = self.problem.model
+        if model is None or not policy.has_probabilities or policy.uses_step:
+            return None
+        return policy_table(policy, model)
+
+    def measure(self, policy: Policy, seed: int, episodes: int | None = None) -> Evaluation:
+        """The exact score if there is one, or else one from this seed's episodes."""
+        model, discount = self.problem.model, self.problem.discount
+        if model and policy.has_probabilities and not (policy.uses_step and discount == 1):
+            return evaluate(policy, model)
+        count = min(self.episodes, episodes or self.episodes)
+        problem = self.problem.reusable
+        return evaluate(
+            policy, problem, discount=discount, episodes=count, seed=EPISODE_SEEDS + seed
+        )
+
+    def figures(self, policy: Policy, score: Evaluation, seed: int) -> dict[str, Any]:
+        """A run's columns, from the policy's `score`."""
+        regret = self.regret(score.mean)
+        optimal = score.exact and regret <= self.tolerance
+        model = self.problem.model
+        finish_chance = episode_return = math.nan
+        if model is None or model.outcomes.terminated().any():
+            finish_chance = score.finish_chance if score.exact else 1 - score.truncated.mean()
+        if model is not None and model.time_limit is not None:
+            episode_return = evaluate(
+                policy,
+                model,
+                discount=1,
+                horizon=model.time_limit,
+                episodes=None if score.exact else self.episodes,
+                seed=EPISODE_SEEDS + seed,
+            ).mean
+        return {
+            "value": score.mean,
+            "regret": max(regret, 0.0) if optimal else regret,
+            "exact": score.exact,
+            "optimal": bool(optimal),
+            "finish_chance": float(finish_chance),
+            "episode_return": episode_return,
+        }
+
+    def diagnose(self, table: Array, agent: Any) -> dict[str, Array]:
+        """Where a policy loses its return, and what its agent believes beside what is true."""
+        model = self.problem.model
+        assert model is not None and self.solution is not None
+        policy = TabularPolicy(table)
+        found = {"table": table, "blame": self.solution.regret(policy).blame}
+        believes = getattr(agent, "values", None)
+        if callable(believes) and getattr(agent, "discount", None) == model.discount:
+            states = np.flatnonzero(~model.terminal)
+            # A critic estimates the value of the policy that explores, not of its mode.
+            valued = agent.stochastic_policy() if hasattr(agent, "stochastic_policy") else policy
+            found["believed"] = np.ravel(believes(states))
+            found["true"] = evaluate(valued, model).values[states]
+            found["of_stochastic"] = np.array(valued is not policy)
+        return found
+
+
+def objective_of(discount: float | None, horizon: int | None) -> str:
+    """An objective in words."""
+    what = "undiscounted return" if discount in (None, 1) else f"return at discount {discount}"
+    limit = "with no time limit" if horizon is None else f"within {horizon:,} steps"
+    return f"expected {what}, {limit}"
