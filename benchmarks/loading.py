@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", "Estimated from")
+    warnings.filterwarnings("ignore", "(?s).*Estimated from")
     print(f"| {options.rows:,} rows | Bellmark | pandas.read_csv | Ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for task, pair in jobs(options.rows, Path(folder)).items():

@@ -143,28 +143,41 @@ def _weights(table: Table) -> Array:
 
 def _report(table: Table, steps: Steps, counts: Array, dead_ends: Array) -> str:
     tried = counts[counts > 0]
-    untried = np.argwhere((counts == 0) & counts.any(axis=1, keepdims=True))
     lines = [
         f"Estimated from {tried.sum():,} logged transitions"
-        f"{f' in {table.path}' if table.path else ''}, over {counts.shape[0]:,} states and "
-        f"{counts.shape[1]:,} actions.",
-        f"Tried pairs of state and action: {tried.size:,}, each seen {tried.min():,} to "
-        f"{tried.max():,} times (median {np.median(tried):,.0f}).",
-        f"Untried pairs: {len(untried):,}",
-        f"Dead ends (states entered and never left): {dead_ends.sum():,}",
+        f"{f' in {table.path}' if table.path else ''}.",
+        f"States: {counts.shape[0]:,}. Actions: {counts.shape[1]:,}. Pairs tried: {tried.size:,}, "
+        f"from {tried.min():,} to {tried.max():,} times each (median {np.median(tried):g}).",
+        _untried_line(steps, counts),
+        _dead_ends_line(steps, dead_ends),
     ]
-    if len(untried):
-        state, action = steps.state_labels[untried[0, 0]], steps.action_labels[untried[0, 1]]
-        lines[2] += f", such as action {action!r} in state {state!r}. They are unavailable"
-    if dead_ends.any():
-        state = steps.state_labels[dead_ends.argmax()]
-        lines[3] += f", such as {state!r}. They are terminal, and so worth 0"
-    lines[2:] = [f"{line}." for line in lines[2:]]
     if "count" in table:
         lines.append(f"Each row was counted as often as its {table.columns['count'].name!r} says.")
     if unused := [repr(name) for name in table.names if name != "" and role_of(name) not in _USED]:
         lines.append(f"Columns not used: {', '.join(unused[:20])}.")
     return "\n".join(lines)
+
+
+def _untried_line(steps: Steps, counts: Array) -> str:
+    untried = (counts == 0) & counts.any(axis=1, keepdims=True)
+    if not untried.any():
+        return "Untried pairs: none."
+    state, action = divmod(int(untried.argmax()), counts.shape[1])
+    return (
+        f"Untried pairs: {untried.sum():,}, such as action {steps.action_labels[action]!r} in "
+        f"state {steps.state_labels[state]!r}. They are unavailable."
+    )
+
+
+def _dead_ends_line(steps: Steps, dead_ends: Array) -> str:
+    if not dead_ends.any():
+        return "Dead ends: none."
+    state = int(dead_ends.argmax())
+    return (
+        f"Dead ends (entered and never left): {dead_ends.sum():,}, such as "
+        f"{steps.state_labels[state]!r}. They are terminal, and so worth 0."
+        + steps.near_match(state, ~dead_ends)
+    )
 
 
 def _fields(model: MDP) -> dict[str, Any]:

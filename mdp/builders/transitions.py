@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,12 @@ class Steps:
     def mark(self, states: Array) -> Array:
         """The boolean (S,) array that is true at these indices."""
         return np.bincount(states, minlength=len(self.state_labels)) > 0
+
+    def near_match(self, state: int, among: Array) -> str:
+        """A suggestion of the state in the mask `among` that `state` may be a misspelling of."""
+        label = self.state_labels[state]
+        known = compress(self.state_labels, among)
+        return did_you_mean(label, known) if isinstance(label, str) else ""
 
     def name(self, row: int) -> str:
         state, action = self.state_labels[self.states[row]], self.action_labels[self.actions[row]]
@@ -164,8 +171,7 @@ def _without_rows(table: Table, steps: Steps, terminal: Array, continues: Array)
     if (dangling := continues & bare[steps.next_states]).any():
         row = dangling.argmax()
         label = steps.state_labels[steps.next_states[row]]
-        known = (name for name, lacks in zip(steps.state_labels, bare, strict=True) if not lacks)
-        hint = did_you_mean(label, known) if isinstance(label, str) else ""
+        hint = steps.near_match(steps.next_states[row], ~bare)
         how = f"put 'terminal: {label}' above the header" if table.path else "list it in terminal="
         raise table.error(
             f"the next state {label!r} has no rows of its own.{hint} If episodes end there, "

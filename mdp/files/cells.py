@@ -13,7 +13,7 @@ _GAP = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]"
 # For each decimal mark, the numbers written with it, with or without marks between thousands.
 _FORMS = {
     mark: re.compile(
-        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?:(?:[{other}]|{_GAP})\d{{3}})+(?!.*[eE]))"
+        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?:(?:[{other}]|{_GAP})\d{{3}}){{1,99}}(?![\d.,]*[eE]))"
         rf"(?:[{mark}](?P<part>\d*))?(?P<power>[eE][-+]?\d+)?"
     )
     for mark, other in (".,", ",.")
@@ -27,15 +27,17 @@ _EVIDENCE = {
     )
     for mark, other in (".,", ",.")
 }
-_TWO_READINGS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![\d.,eE])")
+_TWO_READINGS = re.compile(r"[.,](?=\d{3}(?![\d.,eE]))(?<=\d.)(?<!\b0.)")
 _FLAGS = {
     **dict.fromkeys([f"{1:.18e}", "1.0", "1", "true", "t", "yes", "y", "wahr", "vrai"], True),
-    **dict.fromkeys([f"{0:.18e}", "0.0", "0", "false", "f", "no", "n", "falsch", "faux"], False),
+    **dict.fromkeys(
+        [f"{0:.18e}", "0.0", "0", "", "false", "f", "no", "n", "falsch", "faux"], False
+    ),
 }
 
 
 def has_two_readings(text: str) -> bool:
-    """Whether `text` holds a number such as 1.234, whose mark may be for decimals or thousands."""
+    """Whether `text` may hold a number like 1.234, whose mark is for decimals or thousands."""
     return _TWO_READINGS.search(text) is not None
 
 

@@ -55,7 +55,8 @@ def _typed_model(path: FilePath, discount: float | None) -> MDP:
         model = log_model(contents, discount=discount)
     except ModelError as error:
         raise FileError(f"{path}: {error}") from None
-    warnings.warn(model.report, stacklevel=3)
+    notice = "The table has no probability column, so it is read as a log."
+    warnings.warn(f"{notice}\n{model.report}", stacklevel=3)
     return model
 
 

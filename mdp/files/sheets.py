@@ -34,7 +34,7 @@ _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".pkl", ".json", ".gz", ".zip")
 _SEPARATORS = ",;\t| "
 _MAX_HEADER_LENGTH = 10_000
-_BATCH = 2**16
+_BATCH = 2**10
 _SETTING = re.compile(
     r"[#\s,]*(?:(?P<discount>discount|gamma)|(?P<start>start|initial)|(?P<terminal>terminal)"
     r"|(?P<time_limit>time[ _]limit))(?:[ _](?:factor|states?))?\s*[:=,][\s,:=]*",
@@ -170,13 +170,14 @@ def _text_rows(text: str, path: FilePath, separator: str, first: int) -> Rows:
         for cells in reader:
             if line == first and separator == " " and cells[0] == "#":
                 del cells[0]
-            if line == first or (cells and not cells[0].startswith(("# ", "```"))):
+            is_rule = separator == "|" and not "".join(cells).strip("-: ")  # As in Markdown.
+            if line == first or (cells and not is_rule and not cells[0].startswith(("# ", "```"))):
                 yield line, cells
             line = first + reader.line_num
     except csv.Error as error:
         raise FileError(
             f"{path}, line {line}: the row cannot be split into cells ({error}). "
-            "Check that each quotation mark is closed at the end of its cell."
+            "A quotation mark that is not closed at the end of its cell is the usual cause."
         ) from error
 
 

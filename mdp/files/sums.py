@@ -65,6 +65,4 @@ def _advice(table: Table, repeats: Array, total: float) -> str:
         return f"Look for a duplicate: {table.where(repeats[0])} repeats an earlier one."
     if abs(total - 100) < 2:
         return "If they are percentages, write each with its % sign."
-    if total > 1:
-        return "Correct a number, or delete a row."
-    return "Correct a number, or add the missing row: missing probability never means an ending."
+    return f"Correct a number, or {'delete a row' if total > 1 else 'add the row that is missing'}."

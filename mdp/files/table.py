@@ -13,7 +13,8 @@ from mdp.errors import FileError, ModelError
 from mdp.files.cells import decimal_marks, has_two_readings, parse_flag, parse_number
 from mdp.files.columns import find_columns
 from mdp.files.labels import parse_label
-from mdp.outcomes import Array
+from mdp.labels import plain
+from mdp.outcomes import Array, frozen
 
 BLANK: Any = object()  # An empty cell. None cannot stand for it, being a label.
 
@@ -31,9 +32,9 @@ class Column:
         """All the cells that are text, for one search to cover."""
         return " | ".join([cell for cell in self.cells if isinstance(cell, str)])
 
-    @property
+    @cached_property
     def filled(self) -> Array:
-        return np.array([cell is not BLANK for cell in self.cells], dtype=bool)[self.codes]
+        return frozen(np.array([cell is not BLANK for cell in self.cells], dtype=bool)[self.codes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,7 +234,8 @@ def rows_table(rows: list[Any], roles: Sequence[str]) -> Table:
         columns[role] = Column(role, codes, list(index))
     table = Table(columns, range(len(rows)), roles)
     for role, column in columns.items():
-        is_nan = np.array([cell != cell for cell in column.cells], dtype=bool)
+        # Neither NaN nor pandas.NA equals itself.
+        is_nan = np.array([plain(cell == cell) is not True for cell in column.cells], dtype=bool)
         table.refuse(is_nan[column.codes], role, "is neither a label nor a number")
     return table
 

@@ -70,6 +70,7 @@ def test_gymnasiums_repeated_outcomes_add_up():
         ),
         ([(0, 0, 0, 1, np.inf)], "not a finite number"),
         ([(0, 0, 0, 1, np.nan)], "neither a label nor a number"),
+        ([(0, 0, pd.NA, 1, 0)], "neither a label nor a number"),
         ([(0, 0, 0, 1, None)], "None in column 'reward' is not a number"),
         ([(0, 0, 0, 1, 0), (0, 1, 0, 1)], r"Row 1: expected \(state, action"),
         ([([0], 0, 0, 1, 0)], "Turn lists and arrays into tuples"),

@@ -42,6 +42,11 @@ def test_untried_actions_and_dead_ends_are_reported():
     assert (copy.report, copy.discount) == (model.report, 0.5)
 
 
+def test_a_dead_end_that_may_be_a_misspelling_says_so():
+    with pytest.warns(UserWarning, match="such as 'hihg'.* Did you mean 'high'"):
+        estimate_model([("high", "go", 1, "hihg")], discount=0.9)
+
+
 def test_a_state_known_to_end_episodes_is_no_dead_end():
     flagged = estimate_model([(0, 0, 0.1, 1, True)] * 3, discount=1)
     declared = estimate_model([(0, 0, 0.1, 1), (1, 0, 5, 0)], discount=1, terminal=[1])

@@ -65,6 +65,7 @@ VARIANTS = {
     "title": 'sep=;\n"A robot: each state, action and reward\n\n' + GERMAN,
     "empty rows": CLEAN.replace("\n", ",\n\n,,,,\n  \n"),
     "comments": "# state, action, to, p, r\n" + CLEAN + "# the end\n",
+    "markdown": CLEAN.replace(",", " | ").replace("\n", "\n---|:--|---|---|--:\n", 1),
     "fenced": f"```csv\n{CLEAN}```\n",
     "index column": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "decomposed accent": CLEAN.replace("ü", "u\u0308", 1),
@@ -278,7 +279,7 @@ def test_size_limits(read, tmp_path, monkeypatch):
 
 
 def test_line_numbers_hold_across_batches(read):
-    rows = [f"{i},go,{(i + 1) % 70_000},1,0\n" for i in range(70_000)]
-    assert read(HEADER + "".join(rows)).outcomes.successors.tolist() == [*range(1, 70_000), 0]
-    with pytest.raises(FileError, match="line 70003: 'x'"):
+    rows = [f"{i},go,{(i + 1) % 3000},1,0\n" for i in range(3000)]
+    assert read(HEADER + "".join(rows)).outcomes.successors.tolist() == [*range(1, 3000), 0]
+    with pytest.raises(FileError, match="line 3003: 'x'"):
         read(HEADER + "".join(rows) + "\n0,stay,0,1,x")
