@@ -1,5 +1,7 @@
 """Agents with neural networks, on torch."""
 
+# ruff: noqa: E402  (torch must be found before anything imports it)
+
 from mdp.checks import require_extra
 
 require_extra("torch", "deep")
@@ -15,6 +17,7 @@ from deep.agents.sac import SAC
 from deep.agents.td3 import TD3
 from deep.agents.trpo import TRPO
 from deep.loading import METHODS, load
+from deep.model_based import DeepDyna, LearnedMPC, MLPDynamics
 
 __all__ = [
     "A2C",
@@ -28,5 +31,8 @@ __all__ = [
     "TRPO",
     "BehaviorCloning",
     "DQfD",
+    "DeepDyna",
+    "LearnedMPC",
+    "MLPDynamics",
     "load",
 ]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import field, fields
 from typing import Any, ClassVar, Self
 
@@ -15,7 +16,7 @@ from deep.parts.collector import Collector
 from deep.parts.networks import Architecture, Network
 from deep.parts.observations import Array
 from deep.parts.state import Stateful, restored
-from deep.policies import NetworkPolicy
+from deep.policies import NetworkPolicy, check_encoder
 from deep.rules import greedy
 from deep.settings import by_kind, check_settings, choose_defaults, settings
 from mdp.agent import Agent
@@ -30,6 +31,19 @@ SMALL_NETWORK = 100_000
 TRACK_EVERY = 100
 
 
+@contextmanager
+def training_mode(network: Network) -> Iterator[None]:
+    """Turn gradients on, and use one thread if `network` is small. Then leave torch as it was."""
+    threads = torch.get_num_threads()
+    small = network.encoder is None and len(network.weights) < SMALL_NETWORK
+    torch.set_num_threads(1 if small else threads)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 @settings
 class DeepAgent(Agent, Stateful):
     """The settings and parts that all deep agents share. Each has its own `_train`."""
@@ -38,7 +52,7 @@ class DeepAgent(Agent, Stateful):
     seed: Seed = None
     discount: float = None  # type: ignore[assignment]  # None stands for the problem's own.
     #: The sizes of each network's hidden layers.
-    hidden: tuple[int, ...] = by_kind((64, 64), index=(64,), image=(128,))
+    hidden: tuple[int, ...] = by_kind((64, 64), index=(64,), image=(64,))
     #: "relu" or "tanh".
     activation: str = "relu"
     #: A torch module from a batch of observations to features, of which each network gets a copy.
@@ -95,7 +109,8 @@ class DeepAgent(Agent, Stateful):
             wanted = "discrete" if "discrete" in self.action_kinds else "bounded continuous (Box)"
             others = {"discrete": "DQN or PPO", "bounded": "SAC or PPO", "unbounded": "PPO"}[kind]
             raise ValueError(
-                f"{name} needs {wanted} actions, but this problem's are {actions.space}. Use {others}."
+                f"{name} needs {wanted} actions, but this problem's are {actions.space}. "
+                f"Use {others}."
             )
 
     def _network(self, outputs: int, **options: Any) -> Network:
@@ -136,15 +151,9 @@ class DeepAgent(Agent, Stateful):
         callbacks: Iterable[Callback] = (),
         progress: bool | None = None,
     ) -> Self:
-        """See `Agent.learn`. A small network trains on one thread; torch is left as it was."""
-        threads, network = torch.get_num_threads(), self._policy.network
-        small = network.encoder is None and len(network.weights) < SMALL_NETWORK
-        torch.set_num_threads(1 if small else threads)
-        try:
-            with torch.enable_grad():
-                return super().learn(steps, total=total, callbacks=callbacks, progress=progress)
-        finally:
-            torch.set_num_threads(threads)
+        """Take `steps` more steps and return the agent; see `Agent.learn`."""
+        with training_mode(self._policy.network):
+            return super().learn(steps, total=total, callbacks=callbacks, progress=progress)
 
     @property
     def has_probabilities(self) -> bool:
@@ -171,10 +180,10 @@ class DeepAgent(Agent, Stateful):
         return {name: getattr(self, name) for name in names}
 
     def _state(self) -> dict[str, Any]:
-        policy = self._policy.description() | {"network": self._policy.network.state()}
-        return self.state() | {"policy": policy}
+        return self.state() | {"policy": self._policy.describe()}
 
     def _restore(self, state: dict[str, Any]) -> None:
+        check_encoder(state["policy"]["custom_encoder"], self.encoder)
         # The parts share the generator that they were built with, so it takes the loaded state.
         self.rng = restored(self.collector.rng, self.rng)
         self.restore(state)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from deep import model_based
 from deep.agents.a2c import A2C
 from deep.agents.behavior_cloning import BehaviorCloning
 from deep.agents.ddpg import DDPG
@@ -15,6 +16,7 @@ from deep.agents.reinforce import REINFORCE
 from deep.agents.sac import SAC
 from deep.agents.td3 import TD3
 from deep.agents.trpo import TRPO
+from deep.model_based.learned_mpc import ModelPlanner
 from deep.policies import rebuild
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
@@ -33,25 +35,40 @@ METHODS: dict[str, Callable[..., Policy]] = {
     "sac": SAC,
     "dqfd": DQfD,
     "behavior_cloning": BehaviorCloning,
+    **model_based.METHODS,
 }
 
 
 def load(path: FilePath, problem: Problem | None = None, **overrides: Any) -> Any:
-    """Open what a deep agent's or a network policy's `save` wrote.
+    """Open a saved deep agent, network policy or learned model.
 
     With `problem`, a checkpoint gives the agent, ready to go on learning, and `overrides` replace
     its settings, as in `device="cuda"`. Without one it gives the agent's frozen policy. A network
     with a custom encoder needs `encoder=` again, since a file holds no code.
     """
     saved = read_tree(path, None)
-    if "agent" not in saved:
-        if "architecture" not in saved:
-            raise FileError(f"{path} holds no network. Open a model or a table with mdp.load.")
-        return rebuild(saved, path, **overrides)
-    agents: dict[str, Any] = {method.__name__: method for method in METHODS.values()}
-    if (name := str(saved["agent"])) not in agents:
-        raise FileError(f"{path} holds a {name}, which is no deep agent. Use {name}.load.")
-    if problem is not None:
-        return agents[name].load(path, problem, **overrides)
     with reading(path):
-        return rebuild(saved["state"]["policy"], path, **overrides)
+        if "frame" in saved:
+            return model_based.MLPDynamics.load(path, **overrides)
+        if "agent" not in saved:
+            return _policy(saved, path, overrides)
+        agents: dict[str, Any] = {method.__name__: method for method in METHODS.values()}
+        if (name := saved["agent"]) not in agents:
+            raise FileError(f"{path} holds a {name}, which is not a deep agent. Use {name}.load.")
+        if problem is None:
+            return _policy(saved["state"]["policy"], path, overrides)
+    del saved  # It may hold a large buffer, which the agent is about to read again.
+    return agents[name].load(path, problem, **overrides)
+
+
+def _policy(saved: dict[str, Any], path: FilePath, overrides: dict[str, Any]) -> Policy:
+    if "search" in saved:
+        return ModelPlanner.rebuild(saved, **overrides)
+    if "architecture" not in saved:
+        raise FileError(f"{path} holds no network. Open a model or a table with mdp.load.")
+    if unknown := overrides.keys() - {"encoder"}:
+        raise FileError(
+            f"{path} opens as a frozen policy, which takes no {', '.join(unknown)}. "
+            "To change an agent's settings, pass a checkpoint and its problem."
+        )
+    return rebuild(saved, **overrides)

@@ -16,7 +16,7 @@ from mdp.checks import check_choice
 from mdp.errors import FileError, PolicyError
 from mdp.files.archive import FilePath
 from mdp.policy import Context, Policy, one_hot
-from mdp.training.checkpoints import reading, write_tree
+from mdp.training.checkpoints import write_tree
 
 KIND = "network_policy"
 
@@ -77,10 +77,10 @@ class NetworkPolicy(Policy):
 
     def save(self, path: FilePath) -> None:
         """Write the policy to `path`, from which `deep.load` reads it."""
-        write_tree(path, KIND, self.description() | {"network": self.network.state()})
+        write_tree(path, KIND, self.describe())
 
-    def description(self) -> dict[str, Any]:
-        """Everything about the policy but its weights, as plain data."""
+    def describe(self) -> dict[str, Any]:
+        """The whole policy as arrays and plain data, from which `rebuild` makes it again."""
         observations = self.network.observations
         return {
             "observation_space": describe_space(observations.space),
@@ -88,6 +88,7 @@ class NetworkPolicy(Policy):
             "features": observations.features,
             "observations": observations.state(),
             "architecture": asdict(self.network.architecture),
+            "network": self.network.state(),
             "custom_encoder": self.network.has_custom_encoder,
             "squashed": self.squashed,
             "stochastic": self.stochastic,
@@ -98,31 +99,28 @@ class NetworkPolicy(Policy):
         return f"NetworkPolicy({style}, {self.network.weights.numel():,} weights)"
 
 
-def rebuild(
-    saved: dict[str, Any], path: FilePath, *, encoder: nn.Module | None = None
-) -> NetworkPolicy:
+def rebuild(saved: dict[str, Any], *, encoder: nn.Module | None = None) -> NetworkPolicy:
     """The policy whose description and weights `saved` holds."""
-    with reading(path):
-        check_encoder(saved["custom_encoder"], encoder, path)
-        observations = Observations(build_space(saved["observation_space"]), saved["features"])
-        if saved["observations"]["normalizer"] is not None:
-            observations.normalize()
-        observations.restore(saved["observations"])
-        architecture = Architecture(**saved["architecture"])
-        check_choice("activation", architecture.activation, ACTIVATIONS)
-        network = Network(observations, architecture, np.random.default_rng(0), encoder=encoder)
-        network.restore(saved["network"])
-        actions = Actions(build_space(saved["action_space"]))
-        return NetworkPolicy(
-            network, actions, squashed=saved["squashed"], stochastic=saved["stochastic"]
-        )
+    check_encoder(saved["custom_encoder"], encoder)
+    observations = Observations(build_space(saved["observation_space"]), saved["features"])
+    if saved["observations"]["normalizer"] is not None:
+        observations.normalize()
+    observations.restore(saved["observations"])
+    architecture = Architecture(**saved["architecture"])
+    check_choice("activation", architecture.activation, ACTIVATIONS)
+    network = Network(observations, architecture, np.random.default_rng(0), encoder=encoder)
+    network.restore(saved["network"])
+    actions = Actions(build_space(saved["action_space"]))
+    return NetworkPolicy(
+        network, actions, squashed=saved["squashed"], stochastic=saved["stochastic"]
+    )
 
 
-def check_encoder(needed: bool, encoder: nn.Module | None, path: FilePath) -> None:
+def check_encoder(needed: bool, encoder: nn.Module | None) -> None:
     """A file holds a custom encoder's weights but never its code, which the caller must give."""
     if needed and encoder is None:
         raise FileError(
-            f"{path} was trained with a custom encoder, and files hold no code. Load it with "
+            "This network has a custom encoder, and a file holds no code. Load it with "
             "encoder= set to a module of the same shape; its weights come from the file."
         )
 

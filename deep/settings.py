@@ -103,11 +103,12 @@ def _rate(name: str, value: Any) -> float:
 # A name means one thing in every agent, so it has one check.
 _NAMES: dict[Check, str] = {
     check_count: "batch_size buffer_size updates n_step target_every envs rollout_steps epochs "
-    "actor_every demonstration_episodes",
+    "actor_every max_repeat demonstration_episodes members model_updates fit_every horizon samples "
+    "iterations hold rollouts rollout_length imagine_every",
     partial(check_count, least=0): "warmup_steps pretraining_updates",
     check_positive: "max_gradient_norm clip temperature",
     partial(check_number, least=0): "target_noise margin margin_weight weight_decay",
-    check_fraction: "trace_decay",
+    check_fraction: "trace_decay real_share",
     _rate: "target_rate",
     lambda name, value: as_schedule(value, name): "step_size "
     "critic_step_size noise entropy_bonus max_divergence",
@@ -116,7 +117,7 @@ _NAMES: dict[Check, str] = {
     partial(
         check_choice, choices=("gaussian", "ornstein_uhlenbeck", "parameter", "langevin")
     ): "exploration",
-    _sizes: "hidden",
+    _sizes: "hidden model_hidden",
     _cadence: "update_every",
     _module: "encoder",
     _device: "device",

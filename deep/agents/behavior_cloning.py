@@ -14,7 +14,7 @@ from deep.parts.distributions import Categorical
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, descend
-from deep.parts.teaching import ask, logged_steps, require_source
+from deep.parts.teaching import IN_CHECKPOINT, ask, is_given, logged_steps, require_source
 from deep.rules import squared_error
 from deep.settings import by_kind, settings
 from mdp.adapters import as_policy
@@ -56,7 +56,7 @@ class BehaviorCloning(DeepAgent):
         self.taught = self.teacher is not None
         if self.taught:
             self.teacher = as_policy(self.teacher, self.problem)
-        if self.demonstrations is not None and len(self.demonstrations):
+        if is_given(self.demonstrations):
             self.replay.add(logged_steps(self.demonstrations, self.collector, ("state", "action")))
             self.observations.track(self.replay.stored().observations)
         self.network = self._network(self.actions.size, output_gain=0.1)
@@ -64,10 +64,8 @@ class BehaviorCloning(DeepAgent):
         return self.network
 
     def _train(self, steps: int) -> None:
-        if self.teacher is None and (self.taught or not self.replay.size):
-            raise ValueError(
-                "There is nothing to imitate: pass teacher= or demonstrations=, to load too."
-            )
+        if self.teacher is None and self.taught:
+            raise ValueError("A file holds no teacher: to go on learning, pass teacher= to load.")
         for _ in range(steps):
             if self.teacher is not None:
                 self._watch()
@@ -93,5 +91,4 @@ class BehaviorCloning(DeepAgent):
         return squared_error(outputs, targets)
 
     def _settings(self) -> dict[str, Any]:
-        # Logged steps are saved with the rest of the buffer.
-        return super()._settings() | {"teacher": None, "demonstrations": {}}
+        return super()._settings() | {"teacher": None, "demonstrations": IN_CHECKPOINT}

@@ -11,7 +11,14 @@ from torch import Tensor
 from deep.agents.dqn import DQN
 from deep.parts.buffers import Batch, Steps
 from deep.parts.networks import Network
-from deep.parts.teaching import STEP_COLUMNS, ask, logged_steps, require_source
+from deep.parts.teaching import (
+    IN_CHECKPOINT,
+    STEP_COLUMNS,
+    ask,
+    is_given,
+    logged_steps,
+    require_source,
+)
 from deep.rules import margin_losses, pick, squared_error
 from deep.settings import by_kind, settings
 from mdp.adapters import as_policy
@@ -49,7 +56,7 @@ class DQfD(DQN):
     def _build(self) -> Network:
         require_source(self)
         network = super()._build()
-        if self.demonstrations is not None and len(self.demonstrations):
+        if is_given(self.demonstrations):
             self._keep(logged_steps(self.demonstrations, self.collector, STEP_COLUMNS))
         if self.teacher is not None:
             teacher, episodes = as_policy(self.teacher, self.problem), EpisodeLog()
@@ -66,10 +73,6 @@ class DQfD(DQN):
         self.replay.kept = self.replay.size
 
     def _train(self, steps: int) -> None:
-        if not self.replay.kept:
-            raise ValueError(
-                "DQfD was given no demonstrations: the table of logged steps is empty."
-            )
         if self.steps == 0:
             self.observations.track(self.replay.stored().observations)
             for _ in range(self.pretraining_updates):
@@ -94,5 +97,4 @@ class DQfD(DQN):
         return loss + self.weight_decay * size, one_step - values.detach()
 
     def _settings(self) -> dict[str, Any]:
-        # The demonstrations are saved with the rest of the replay.
-        return super()._settings() | {"teacher": None, "demonstrations": {}}
+        return super()._settings() | {"teacher": None, "demonstrations": IN_CHECKPOINT}

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from deep.off_policy import OffPolicyAgent
 from deep.parts.buffers import Batch, PrioritizedReplay, Replay
+from deep.parts.exploration import EpsilonGreedy
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, descend
@@ -32,8 +33,10 @@ class DQN(OffPolicyAgent):
     target_rate: float = 1.0
     #: The chance of exploring. In a state given by its index, that takes the least tried action.
     epsilon: ScheduleLike = by_kind(
-        Schedule.linear(1, 0.05, over=0.2), index=Schedule.linear(1, 0.1, over=0.5)
+        Schedule.linear(1, 0.02, over=0.2), index=Schedule.linear(1, 0.1, over=0.5)
     )
+    #: The most steps for which an exploring action is held.
+    max_repeat: int = by_kind(30, index=1)
     #: Choose the next action by Q, not by Q'.
     double: bool = True
     #: Learn Q as a state's value plus each action's advantage.
@@ -44,16 +47,17 @@ class DQN(OffPolicyAgent):
     noisy: bool = False
 
     action_kinds = ("discrete",)
-    saved = (*OffPolicyAgent.saved, "network", "target", "optimizer", "tries")
+    saved = (*OffPolicyAgent.saved, "network", "target", "optimizer", "explorer")
 
     def _build(self) -> Network:
         if self.noisy and not self.hidden:
             raise ValueError("Noisy layers follow a hidden layer: give hidden at least one size.")
+        # A dueling network's extra output, the state's value, never affects a choice of action.
         self.network = self._network(self.actions.size + self.dueling, noisy=self.noisy)
         self.target = self.network.clone()
         self.optimizer = Adam(self.network, self.max_gradient_norm)
         states = self.observations.width if self.observations.kind == "index" else 0
-        self.tries = np.zeros((states, self.actions.size), np.int32)
+        self.explorer = EpsilonGreedy(states, self.actions.size, self.max_repeat, self.rng)
         return self.network
 
     def _replay_type(self) -> type[Replay]:
@@ -81,7 +85,10 @@ class DQN(OffPolicyAgent):
     def _targets(self, batch: Batch) -> Tensor:
         with torch.no_grad():
             target_q = self._q(self.target, batch.next_observations)
-            choosing_q = self._q(self.network, batch.next_observations) if self.double else target_q
+            choosing_q = target_q
+            if self.double:
+                outputs = self.network(batch.next_observations, noise=self.rng)
+                choosing_q = outputs[:, : self.actions.size]
             following = next_values(target_q, choosing_q, batch.next_masks)
             return td_targets(batch.returns, batch.discounts, following)
 
@@ -90,23 +97,16 @@ class DQN(OffPolicyAgent):
         return dueling_q(outputs) if self.dueling else outputs
 
     def _explore(self, rows: Array, masks: Array | None) -> Array:
-        exploring = self.steps < self.warmup_steps or self.rng.random() < self._now(self.epsilon)
-        if len(self.tries):
-            tries = self.tries[rows]
-            exploring = exploring or tries[0, greedy(-tries, masks)[0]] == 0
-        if exploring:
-            scores = self.rng.random((1, self.actions.size)) - (tries if len(self.tries) else 0)
-        else:
-            # A dueling network's last output, the state's value, does not affect the choice.
+        epsilon = 1.0 if self.steps < self.warmup_steps else self._now(self.epsilon)
+        action = self.explorer.choose(rows[0], masks, epsilon, self.collector.lengths[0] == 0)
+        if action is None:
             outputs = self.network.predict(rows, noise=self.rng if self.noisy else None)
-            scores = outputs[:, : self.actions.size]
-        actions = greedy(scores, masks)
-        if len(self.tries):
-            self.tries[rows[0], actions[0]] += 1
-        return actions
+            action = greedy(outputs[:, : self.actions.size], masks)[0]
+        self.explorer.record(rows[0], action)
+        return np.array([action])
 
     def q_values(self, observations: Any) -> Array:
-        """Q(s, a) for a batch of observations, in reward units. Unavailable actions are not learned."""
+        """Q(s, a) for a batch of observations. Those of unavailable actions mean nothing."""
         outputs = torch.from_numpy(self.network.predict(self.observations.encode(observations)))
         return self._in_reward_units(dueling_q(outputs) if self.dueling else outputs)
 

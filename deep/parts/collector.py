@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -126,8 +127,9 @@ class Collector(Stateful):
     def restore(self, state: dict[str, Any]) -> None:
         self.resumed = bool(state["generators"]) and self.on_model
         if not self.resumed or self.model is None:
+            seeds = copy.deepcopy(self.rng)
             for index in range(len(self.rows)):
-                self.restart(index, env_seed(self.rng))
+                self.restart(index, env_seed(seeds))
             return
         self.seen, self.lengths, self.returns = state["states"], state["lengths"], state["returns"]
         episodes = zip(

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from deep.parts.observations import Observations
 
+IMAGE_FEATURES = 128
+
 
 def build_encoder(
     observations: Observations, custom: nn.Module | None, rng: np.random.Generator
@@ -25,9 +27,8 @@ def build_encoder(
         return ImageEncoder(observations, custom, rng).eval()
     if custom is None:
         return None
-    shape = observations.space.shape
-    shaped = isinstance(observations.space, spaces.Box) and shape
-    first = nn.Unflatten(1, shape) if shaped and shape else nn.Identity()
+    shape = observations.space.shape if isinstance(observations.space, spaces.Box) else ()
+    first = nn.Unflatten(1, shape) if shape else nn.Identity()
     return nn.Sequential(first, copy.deepcopy(custom), nn.Flatten()).eval()
 
 
@@ -72,16 +73,21 @@ def channels_first(images: Tensor) -> Tensor:
 
 
 def small_cnn(channels: int, height: int, width: int, *, rng: np.random.Generator) -> nn.Module:
-    """3x3 convolutions that halve the image until no side is over 8, with 16 and then 32 filters."""
+    """3x3 convolutions that halve the image until it is 8x8 or less, then one dense layer."""
     layers: list[nn.Module] = []
-    side = max(height, width)
-    while not layers or side > 8:
-        filters, stride = 32 if layers else 16, 2 if side > 8 else 1
-        # The usual constructor would draw weights from torch's global generator.
-        layer = nn.Conv2d(channels, filters, 3, stride, padding=1, device="meta")
-        weights = rng.normal(0, math.sqrt(2 / (9 * channels)), layer.weight.shape)
-        layer.weight = nn.Parameter(torch.tensor(weights, dtype=torch.float32))
-        layer.bias = nn.Parameter(torch.zeros(filters))
-        layers += [layer, nn.ReLU()]
-        channels, side = filters, math.ceil(side / stride)
-    return nn.Sequential(*layers)
+    while not layers or max(height, width) > 8:
+        filters, stride = 32 if layers else 16, 2 if max(height, width) > 8 else 1
+        convolution = nn.Conv2d(channels, filters, 3, stride, padding=1, device="meta")
+        layers += [_initialized(convolution, rng), nn.ReLU()]
+        channels, height, width = filters, math.ceil(height / stride), math.ceil(width / stride)
+    dense = nn.Linear(channels * height * width, IMAGE_FEATURES, device="meta")
+    return nn.Sequential(*layers, nn.Flatten(), _initialized(dense, rng), nn.ReLU())
+
+
+def _initialized(layer: nn.Conv2d | nn.Linear, rng: np.random.Generator) -> nn.Module:
+    """`layer` with weights from `rng`; left alone, it would use torch's global generator."""
+    outputs, *inputs = shape = layer.weight.shape
+    weights = rng.normal(0, math.sqrt(2 / math.prod(inputs)), shape)
+    layer.weight = nn.Parameter(torch.tensor(weights, dtype=torch.float32))
+    layer.bias = nn.Parameter(torch.zeros(outputs))
+    return layer

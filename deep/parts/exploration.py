@@ -1,4 +1,4 @@
-"""Ways for a deterministic actor to explore continuous actions, which run from -1 to 1."""
+"""Ways for a deterministic policy to explore. Continuous actions run from -1 to 1."""
 
 from __future__ import annotations
 
@@ -11,8 +11,52 @@ from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, descend
 from deep.parts.state import Stateful
+from deep.rules import greedy
 
 Sampler = Callable[[], Array]
+
+
+class EpsilonGreedy(Stateful):
+    """Decides when to override a greedy choice among discrete actions.
+
+    A random action is held for n steps with a chance proportional to 1 / n^2, up to `max_repeat`
+    (Dabney et al. 2021), since steps that cancel out never build up speed. Where observations
+    index `states` states, exploring takes the least tried action, and an untried one comes first.
+    """
+
+    saved = ("tries", "held", "remaining")
+
+    def __init__(
+        self, states: int, actions: int, max_repeat: int, rng: np.random.Generator
+    ) -> None:
+        self.tries, self.max_repeat, self.rng = (
+            np.zeros((states, actions), np.int32),
+            max_repeat,
+            rng,
+        )
+        self.held = self.remaining = 0
+
+    def choose(self, row: Array, masks: Array | None, epsilon: float, fresh: bool) -> int | None:
+        """An exploring action, or None to be greedy. `fresh` marks an episode's first step."""
+        if self.remaining and not fresh and (masks is None or masks[0, self.held]):
+            self.remaining -= 1
+            return self.held
+        self.remaining = 0
+        tries, untried = 0, False
+        if len(self.tries):
+            tries = self.tries[row]
+            untried = not (tries if masks is None else tries[masks[0]]).all()
+        if not untried and self.rng.random() >= epsilon:
+            return None
+        self.held = int(greedy(self.rng.random((1, self.tries.shape[1])) - tries, masks)[0])
+        if self.max_repeat > 1:
+            self.remaining = min(int(self.rng.zipf(2)), self.max_repeat) - 1
+        return self.held
+
+    def record(self, row: Array, action: int) -> None:
+        """Count the action that was taken."""
+        if len(self.tries):
+            self.tries[row, action] += 1
 
 
 class GaussianNoise(Stateful):

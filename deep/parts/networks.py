@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from deep.parts.encoders import build_encoder
 from deep.parts.observations import Array, Observations
 from deep.parts.state import Stateful
+from mdp.checks import require_memory
 
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
 CPU = torch.device("cpu")
@@ -149,6 +150,10 @@ class Network(Stateful):
         """Each layer's weight and bias, their deviations, action weights and free parameters."""
         plan = self.architecture
         sizes = (self._input_width(), *plan.hidden, plan.outputs)
+        count = sum(fan_in * fan_out for fan_in, fan_out in pairwise(sizes))
+        # Gradients, an optimiser's averages and a slow copy all grow with the weights.
+        advice = "Use smaller hidden layers, or give a model with many states features."
+        require_memory(32 * count, f"A network of {count:,} weights", advice)
         layers, deviations = [], []
         for depth, (fan_in, fan_out) in enumerate(pairwise(sizes)):
             # Of a one-hot input, only one number is ever on.

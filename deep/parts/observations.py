@@ -13,6 +13,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from deep.parts.state import Stateful
+from mdp.kernels import kernel
 
 Array = NDArray[Any]
 Leaf = tuple[tuple[int | str, ...], Any]
@@ -131,7 +132,18 @@ class Normalizer(Stateful):
         self.scale[:] = np.where(self.variance > 1e-20, self.variance, 1) ** -0.5
 
     def __call__(self, rows: Array) -> Array:
-        return np.minimum(np.maximum((rows - self.shift) * self.scale, -CLIP), CLIP)
+        standardized = np.empty(rows.shape, np.float32)
+        _standardize(rows, self.shift, self.scale, standardized)
+        return standardized
+
+
+@kernel
+def _standardize(rows: Array, shift: Array, scale: Array, out: Array) -> None:
+    for row in range(len(rows)):
+        for column in range(len(shift)):
+            number = (rows[row, column] - shift[column]) * scale[column]
+            # Written so that NaN passes through.
+            out[row, column] = CLIP if number > CLIP else -CLIP if number < -CLIP else number
 
 
 def _leaves(space: spaces.Space[Any], path: tuple[int | str, ...] = ()) -> Iterator[Leaf]:

@@ -14,6 +14,8 @@ from mdp.errors import PolicyError
 from mdp.policy import Context, Policy
 
 STEP_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
+# Stands for the demonstrations in saved settings: they come back with the rest of the buffer.
+IN_CHECKPOINT = "(in the checkpoint)"
 
 
 def require_source(agent: Any) -> None:
@@ -23,6 +25,13 @@ def require_source(agent: Any) -> None:
             f"{type(agent).__name__} learns from a teacher: pass teacher= a policy, such as "
             "solve(model).policy, or demonstrations= a table of logged steps."
         )
+
+
+def is_given(demonstrations: Any) -> bool:
+    """Whether there are logged steps to read."""
+    return demonstrations is not None and not (
+        isinstance(demonstrations, str) and demonstrations == IN_CHECKPOINT
+    )
 
 
 def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Array:
