@@ -72,7 +72,7 @@ def _layout(drawn: Map, moves: list[Move], wind: Sequence[int] | None) -> GridLa
     if (kinds >= Kind.WALL).all():
         raise ModelError("the map has no floor to stand on: write '.' for floor (0 is an exit)")
     columns = kinds.shape[1]
-    pushes = np.zeros(columns) if wind is None else np.asarray(wind)
+    pushes: Array = np.zeros(columns) if wind is None else np.asarray(wind)
     if pushes.shape != (columns,) or pushes.dtype.kind not in "iuf" or not _whole(pushes):
         raise ModelError(f"wind must be {columns} whole numbers, one for each column, not {wind!r}")
     cells = np.argwhere(~np.isin(kinds, (Kind.WALL, Kind.CLIFF, Kind.TELEPORT)))

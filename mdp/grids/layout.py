@@ -32,7 +32,7 @@ class Kind(IntEnum):
 COLOURS = {
     Kind.FLOOR: (247, 247, 247),
     Kind.START: (208, 232, 247),
-    Kind.MARKED: (240, 228, 66),
+    Kind.MARKED: (250, 242, 180),
     Kind.WALL: (64, 64, 64),
     Kind.GOAL: (0, 158, 115),
     Kind.HOLE: (213, 94, 0),
@@ -222,14 +222,14 @@ def layout_of_env(env: Any) -> GridLayout | None:
 
     base = env.unwrapped
     if isinstance(base, FrozenLakeEnv):
-        symbols = base.desc.astype(str)
+        symbols = np.asarray(base.desc).astype(str)
         moves = [(0, -1), (1, 0), (0, 1), (-1, 0)]
     elif isinstance(base, CliffWalkingEnv):
         symbols = np.array([[*"." * 12]] * 3 + [[*"SCCCCCCCCCCG"]])
         moves = [(-1, 0), (0, 1), (1, 0), (0, -1)]
     else:
         return None
-    if (base.observation_space.n, base.action_space.n) != (symbols.size, 4):  # type: ignore[attr-defined]
+    if (base.observation_space.n, base.action_space.n) != (symbols.size, 4):
         return None  # A subclass that is no longer this grid.
     kinds = {"S": Kind.START, "G": Kind.GOAL, "H": Kind.HOLE, "C": Kind.CLIFF}
     return GridLayout(

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -43,9 +43,7 @@ def read_map(text: str | Iterable[Any], legend: Legend) -> Map:
         raise ModelError(f"the map has {len(text):,} characters; the limit is {4 * MAX_CELLS:,}")
     lines, separator = numbered_lines(text, "".join(s for s in "\t;," if s not in legend.cells))
     packed = not separator and (" " in legend.cells or _is_packed([x for _, x in lines], legend))
-    check_cells(
-        sum(len(line) if packed else len(line.split(separator or None)) for _, line in lines)
-    )
+    check_cells(sum(len(line if packed else line.split(separator or None)) for _, line in lines))
     rows = split_rows(lines, separator, packed=packed)
     rows = without_title(rows, lambda symbol: legend.get(symbol, numbers=not packed) is not None)
     if separator:
@@ -56,12 +54,10 @@ def read_map(text: str | Iterable[Any], legend: Legend) -> Map:
         raise ModelError("the map is empty. Draw it with one character a cell, such as 'S..G'")
     symbols = list(dict.fromkeys(chain.from_iterable(row.cells for row in rows)))
     # A blank is floor in a map that draws floor in no other way; otherwise it is a slip.
-    blank = None if _draws_floor(rows) else legend.get("")
+    blank = legend.get(" ") or (None if _draws_floor(rows) else legend.get("."))
     meanings = []
     for symbol in symbols:
-        cell = (
-            legend.get(symbol, numbers=not packed) if symbol.strip() else legend.get(" ") or blank
-        )
+        cell = legend.get(symbol, numbers=not packed) if symbol.strip() else blank
         if cell is None or len(cell.symbol) > MAX_SYMBOL_LENGTH:
             raise _unknown(symbol, rows, legend, packed)
         meanings.append(cell)
@@ -77,15 +73,16 @@ def _line(row: Any) -> str:
 
 
 def _is_packed(lines: list[str], legend: Legend) -> bool:
-    """Whether the last lines, below any title, are mostly runs such as `S..#`."""
-    votes = []
-    for line in islice(reversed(lines), 25):
-        words = line[:1000].split()
-        runs = sum(len(word) for word in words if len(word) > 1 and legend.get(word) is None)
-        votes.append(2 * runs > sum(map(len, words)) or (len(words) == 1 and len(words[0]) > 1))
-    if all(legend.get(line.strip()) for line in lines) and any(len(x.strip()) == 1 for x in lines):
-        return False  # One column, with a numbered exit in it.
-    return 2 * sum(votes) > len(votes) or (2 * sum(votes) == len(votes) > 0 and votes[0])
+    """Whether the map is runs such as `S..#`, judged by its last lines, below any title."""
+    last = [line[:1000].split() for line in lines[-25:]]
+    if all(len(words) == 1 for words in last):
+        # One column is the exception: there `+1` is a single cell.
+        return not any(len(word) == 1 for [word] in last) or not all(legend.get(w) for [w] in last)
+
+    def is_runs(words: list[str]) -> bool:
+        return 2 * sum(len(word) > 1 and not legend.get(word) for word in words) >= len(words)
+
+    return is_runs(last[-1]) or 2 * sum(map(is_runs, last)) > len(last)
 
 
 def _without_padding(rows: list[Row]) -> list[Row]:

@@ -20,6 +20,7 @@ def numbered_lines(text: str, separators: str = "\t;,") -> tuple[list[tuple[int,
     The separator is the first of `separators` that most lines have, or "" if there is none.
     """
     lines = textwrap.dedent("\n".join(text.lstrip("\ufeff").splitlines())).split("\n")
+    lines = ["" if line.lstrip().startswith("```") else line for line in lines]  # From Markdown.
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     for separator in separators:
         # A tab at the end of a line is invisible, so it is no evidence.

@@ -5,21 +5,20 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mdp.grids.layout import COLOURS, GridLayout, Kind
-from mdp.plot.style import INK, LINE_COLOURS, ink_on, literal, number_texts, shade
+from mdp.outcomes import Array
+from mdp.plot.style import INK, PALETTE, ink_on, literal, number_texts, shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.cm import ScalarMappable
 
-Floats = NDArray[np.float64]
 
 # The longest side, in cells, at which each level of detail can still be read.
 MAX_SIDE_FOR_NUMBERS = 16
 MAX_SIDE_FOR_ARROWS = 45
-_BLOCKS_A_SIDE = 25
+_BLOCKS_A_SIDE = 16
 _MAX_LANDMARKS = 20
 
 
@@ -30,7 +29,7 @@ def figure_size(grid: GridLayout, widest: float = 9) -> tuple[float, float]:
     return max(columns * cell, 1.5) + 1.4, max(rows * cell, 1.2) + 0.7
 
 
-def draw_cells(ax: Axes, grid: GridLayout, colours: Floats | None = None) -> Floats:
+def draw_cells(ax: Axes, grid: GridLayout, colours: Array | None = None) -> Array:
     """Draw the map, with these (S, 3) colours where the agent acts. Return each state's colour."""
     picture = grid.colours() / 255
     if colours is not None:
@@ -70,14 +69,20 @@ def _frame(ax: Axes, grid: GridLayout) -> None:
     ax.grid(False)
 
 
-def _draw_symbols(ax: Axes, grid: GridLayout, picture: Floats) -> None:
-    """Exits and cliffs get their symbol in the middle, and cells with an arrow in a corner."""
+def _draw_symbols(ax: Axes, grid: GridLayout, picture: Array) -> None:
+    """Exits get their symbol in the middle. Cells with an arrow get it in a corner, or a ring."""
+    from matplotlib.patches import Circle
+
     for row, column in np.argwhere(~np.isin(grid.kinds, (Kind.FLOOR, Kind.WALL))):
-        symbol = str(grid.symbols[row, column])
-        style = {"color": ink_on(picture[row, column]), "weight": "bold"}
-        if grid.kinds[row, column] < Kind.WALL:
-            left = column - 0.42 + 0.06 * len(symbol)
-            write(ax, left, row - 0.36, literal(symbol), min(0.19, 0.9 / len(symbol)), **style)
+        symbol = str(grid.symbols[row, column]).replace("-", "\N{MINUS SIGN}")
+        style: dict[str, Any] = {"color": ink_on(picture[row, column]), "weight": "bold"}
+        if grid.kinds[row, column] < Kind.WALL and max(grid.shape) > MAX_SIDE_FOR_NUMBERS:
+            ring = PALETTE[3 if grid.kinds[row, column] == Kind.START else 1]
+            ax.add_patch(Circle((column, row), 0.5, fill=False, lw=1.5, ec=ring, zorder=2))
+        elif grid.kinds[row, column] < Kind.WALL:
+            style["bbox"] = {"facecolor": picture[row, column], "linewidth": 0, "pad": 0}
+            left = column - 0.43 + 0.055 * len(symbol)
+            write(ax, left, row - 0.37, literal(symbol), min(0.16, 0.7 / len(symbol)), **style)
         else:
             write(ax, column, row, literal(symbol), min(0.5, 1.1 / len(symbol)), **style)
 
@@ -90,10 +95,10 @@ def _draw_landmarks(ax: Axes, grid: GridLayout) -> None:
             ax.scatter(
                 columns,
                 rows,
-                s=260 if marker == "*" else 90,
+                s=340 if marker == "*" else 90,
                 marker=marker,
                 color=np.divide(COLOURS[kind], 255),
-                edgecolors=INK,
+                edgecolors=INK if kind == Kind.START else "white",
                 clip_on=False,
                 zorder=5,
             )
@@ -106,22 +111,19 @@ def write(ax: Axes, x: float, y: float, text: str, room: Any, **style: Any) -> N
     ax.add_artist(FittedText(x, y, text, room, **style))
 
 
-def draw_numbers(ax: Axes, grid: GridLayout, numbers: Floats, under: Floats, *, low: bool) -> None:
+def draw_numbers(ax: Axes, grid: GridLayout, numbers: Array, under: Array, *, low: bool) -> None:
     """Write each state's number in its cell, `low` down if an arrow goes above it."""
     texts = number_texts(numbers[grid.acts])
     height = min(0.23 if low else 0.3, 1.35 / max(map(len, texts), default=1))
     inks = ink_on(under[grid.acts])
     for (row, column), text, ink in zip(grid.cells[grid.acts], texts, inks, strict=True):
-        write(ax, column, row + (0.32 if low else 0), text, height, color=ink)
+        write(ax, column, row + (0.3 if low else 0), text, height, color=ink)
 
 
-def draw_arrows(ax: Axes, grid: GridLayout, weights: Floats, under: Floats, *, high: bool) -> None:
+def draw_arrows(ax: Axes, grid: GridLayout, weights: Array, under: Array, *, high: bool) -> None:
     """Draw an arrow for each move, as long as its probability is next to the cell's likeliest."""
     from matplotlib.collections import EllipseCollection
 
-    if max(grid.shape) > MAX_SIDE_FOR_ARROWS:
-        _draw_flow(ax, grid, weights)
-        return
     weights = weights / np.maximum(weights.max(axis=1, keepdims=True), 1e-300)
     shown = (weights > 0.02) & grid.acts[:, None]
     states, actions = np.nonzero(shown)
@@ -140,7 +142,7 @@ def draw_arrows(ax: Axes, grid: GridLayout, weights: Floats, under: Floats, *, h
         ax.add_collection(EllipseCollection(size, size, 0, units="xy", fc=inks[stays], **where))
 
 
-def _draw_flow(ax: Axes, grid: GridLayout, weights: Floats) -> None:
+def draw_flow(ax: Axes, grid: GridLayout, weights: Array) -> None:
     """Draw the mean move over each block of cells, where there are too many to show singly."""
     block = -(-max(grid.shape) // _BLOCKS_A_SIDE)
     cells, weights = grid.cells[grid.acts], weights[grid.acts]
@@ -149,23 +151,25 @@ def _draw_flow(ax: Axes, grid: GridLayout, weights: Floats) -> None:
         (cells // block) @ [grid.shape[1], 1], return_inverse=True, return_counts=True
     )
     row, column, down, right = (np.bincount(which, x) / counts for x in (*cells.T, *moves.T))
-    vectors = 0.8 * block * np.column_stack([right, down])
+    if np.hypot(down, right).mean() < 0.4:
+        return  # As in a maze, neighbours disagree, and their mean says nothing.
+    vectors = 0.7 * block * np.column_stack([right, down])
     tails = np.column_stack([column, row]) - vectors / 2
-    _quiver(ax, tails, vectors, 0.09 * block, color="white", edgecolor=INK, linewidth=0.5)
+    _quiver(ax, tails, vectors, 0.075 * block, color="white", edgecolor=INK, linewidth=0.5)
 
 
-def _quiver(ax: Axes, tails: Floats, vectors: Floats, width: float, **style: Any) -> None:
+def _quiver(ax: Axes, tails: Array, vectors: Array, width: float, **style: Any) -> None:
     if len(tails):
-        in_cells = {"units": "x", "angles": "xy", "scale_units": "xy", "scale": 1, "width": width}
-        head = {"headwidth": 4, "headlength": 3.8, "headaxislength": 3.4, "minlength": 0}
-        ax.quiver(*tails.T, *vectors.T, zorder=3, **in_cells, **head, **style)
+        style |= {"units": "x", "angles": "xy", "scale_units": "xy", "scale": 1}  # All in cells.
+        style |= {"headwidth": 4, "headlength": 3.8, "headaxislength": 3.4, "minshaft": 1.5}
+        ax.quiver(*tails.T, *vectors.T, width=width, zorder=3, **style)
 
 
-def _unit(moves: NDArray[np.int64]) -> Floats:
+def _unit(moves: Array) -> Array:
     return moves / np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), 1)
 
 
-def draw_triangles(ax: Axes, grid: GridLayout, q_values: Floats, scale: ScalarMappable) -> None:
+def draw_triangles(ax: Axes, grid: GridLayout, q_values: Array, scale: ScalarMappable) -> None:
     """Split each cell into a wedge for each move, with the best moves' numbers in bold."""
     from matplotlib.collections import PolyCollection
 
@@ -174,21 +178,21 @@ def draw_triangles(ax: Axes, grid: GridLayout, q_values: Floats, scale: ScalarMa
     diagonal = bool(grid.moves.all(axis=1).any())
     detailed = max(grid.shape) <= MAX_SIDE_FOR_NUMBERS
     for action, move in enumerate(grid.moves[:, ::-1]):
-        corners = centres[:, None] + _wedge(move, diagonal)
-        style = {"edgecolor": "white", "linewidth": 0.5 * detailed, "zorder": 1 + 0.1 * action / 9}
+        corners: Any = centres[:, None] + _wedge(move, diagonal)
+        style: dict[str, Any] = {"edgecolor": "white", "linewidth": 0.5 * detailed}
         ax.add_collection(PolyCollection(corners, facecolor=colours[:, action], **style))
     if detailed:
         texts = np.reshape(number_texts(table), table.shape)
-        height = min(0.15, (0.42 if diagonal else 0.56) / np.char.str_len(texts).max())
+        height = min(0.15, (0.42 if diagonal else 0.52) / np.char.str_len(texts).max())
         best = np.isclose(table, table.max(axis=1, keepdims=True), rtol=0, atol=1e-6)
         for state, action in np.ndindex(table.shape):
-            x, y = centres[state] + (0.31, 0.35) * grid.moves[action, ::-1]
+            x, y = centres[state] + (0.28, 0.34) * grid.moves[action, ::-1]
             weight = "bold" if best[state, action] else "normal"
             ink = ink_on(colours[state, action])
-            write(ax, x, y, texts[state, action], height, color=ink, weight=weight)
+            write(ax, x, y, str(texts[state, action]), height, color=ink, weight=weight)
 
 
-def _wedge(move: NDArray[np.int64], diagonal: bool) -> Floats:
+def _wedge(move: Array, diagonal: bool) -> Array:
     """The corners of a move's share of a cell that is centred on the origin."""
     if not move.any():
         return 0.15 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
@@ -197,15 +201,14 @@ def _wedge(move: NDArray[np.int64], diagonal: bool) -> Floats:
     return np.vstack([(0, 0), 0.5 * rays / np.abs(rays).max(axis=1, keepdims=True)])
 
 
-def draw_path(ax: Axes, grid: GridLayout, states: NDArray[np.int64], number: int) -> None:
+def draw_path(ax: Axes, grid: GridLayout, states: Array, colour: str, number: int = 0) -> None:
     """Join the cells of `states`. Each path, by its `number`, keeps to a lane of its own."""
-    turn = 2.4 * number  # The golden angle spreads any number of lanes evenly.
-    lane = min(0.3, 0.13 * np.sqrt(number)) * np.array([np.cos(turn), np.sin(turn)])
+    lane = 0.6 * ((0.5 + 0.382 * number) % 1 - 0.5)  # The golden section spreads any number evenly.
     points = grid.cells[states, ::-1] + lane
-    colour, width = LINE_COLOURS[number % len(LINE_COLOURS)], np.clip(40 / max(grid.shape), 1, 2.5)
-    ax.plot(*points.T, color=colour, linewidth=width, alpha=0.85, solid_capstyle="round", zorder=2)
+    width = np.clip(40 / max(grid.shape), 1.8, 2.5)
+    ax.plot(*points.T, color=colour, linewidth=width, solid_capstyle="round", zorder=2)
     ax.plot(*points[0], "o", color=colour, markersize=7, zorder=4)
-    ax.plot(*points[-1], "s", color=colour, markeredgecolor="white", markersize=8, zorder=4)
+    ax.plot(*points[-1], "s", color=colour, markeredgecolor="white", markersize=8, zorder=2.5)
     if max(grid.shape) <= MAX_SIDE_FOR_ARROWS:
         steps = np.diff(points, axis=0)
         moved = steps.any(axis=1)

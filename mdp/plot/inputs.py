@@ -83,6 +83,19 @@ def greedy_weights(values: Array, model: MDP) -> Array:
     return (best & model.available).astype(float)
 
 
+def likeliest_route(weights: Array, model: MDP) -> Array:
+    """The states met by the likeliest start, actions and outcomes, up to an end or a repeat."""
+    outcomes, next_states = model.outcomes, model.outcomes.next_states()
+    route, state = dict[int, None](), int(model.start.argmax())
+    while state not in route:
+        route[state] = None
+        pair = state * model.n_actions + weights[state].argmax()
+        first, stop = outcomes.indptr[pair : pair + 2]
+        if stop > first:
+            state = int(next_states[first + outcomes.probabilities[first:stop].argmax()])
+    return np.array(list(route))
+
+
 def play(
     policy: Policy, env: Env, steps: int, rng: np.random.Generator
 ) -> Iterator[tuple[Any, float]]:

@@ -25,7 +25,7 @@ def draw_line(
     states, positions = line_of(model)
     shown = np.where(np.isfinite(numbers[states]), numbers[states], np.nan)
     if positions is None and len(states) <= _MAX_BARS:
-        notes = number_texts(numbers[states])
+        notes = number_texts(numbers[states], digits=4)
         if weights is not None:
             actions = (model.action_labels[action] for action in weights[states].argmax(axis=1))
             notes = [f"{note}  ({literal(a, 20)})" for note, a in zip(notes, actions, strict=True)]
@@ -37,14 +37,32 @@ def draw_line(
         tidy(ax, label, "state").yaxis.grid(False)
         return
     xs = _along_x(ax, model, states, positions)
-    few = len(states) <= _MAX_MARKERS
-    width = 2 if len(states) <= 200 else 0.8
-    ax.plot(xs, shown, color=colour, linewidth=width, marker="o" if few else "", markersize=5)
+    if _is_spiky(shown):
+        ax.vlines(xs[shown != 0], 0, shown[shown != 0], color=colour, linewidth=2)
+        ax.plot(xs, shown, "o", color=colour, markersize=5 if len(xs) <= _MAX_MARKERS else 2)
+    elif len(states) <= _MAX_MARKERS:
+        ax.plot(xs, shown, "o-", color=colour, linewidth=2, markersize=5)
+    elif _is_rough(shown):
+        ax.plot(xs, shown, ".", color=colour, markersize=5, rasterized=len(states) > 5_000)
+    else:
+        ax.plot(xs, shown, color=colour, linewidth=2)
     for infinity, edge, marker in ((-np.inf, 0, "v"), (np.inf, 1, "^")):
         if (off := xs[numbers[states] == infinity]).size:
-            where = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+            where: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
             ax.plot(off, np.full(off.size, edge), marker, color=PALETTE[3], **where)
     tidy(ax, "state", label)
+
+
+def _is_spiky(numbers: Array) -> bool:
+    """Whether most numbers are 0 and the rest mostly stand alone, as blame often does."""
+    raised = numbers != 0
+    return bool(2 * (raised[1:] & raised[:-1]).sum() < raised.sum() < min(len(numbers) / 2, 1000))
+
+
+def _is_rough(numbers: Array) -> bool:
+    """Whether neighbours have little in common, so that a line through them would be a scribble."""
+    known = numbers[~np.isnan(numbers)]
+    return len(known) > 1 and bool(np.abs(np.diff(known)).sum() > 20 * np.ptp(known))
 
 
 def draw_choices(ax: Axes, model: MDP, weights: Array) -> None:
@@ -54,11 +72,13 @@ def draw_choices(ax: Axes, model: MDP, weights: Array) -> None:
     if are_numbers(model.action_labels):
         ys = np.array(list(model.action_labels), dtype=float)
         ax.locator_params(axis="y", integer=bool((ys == ys.round()).all()))
-        ax.step(xs, ys[weights.argmax(axis=1)], where="mid", color=GREY, linewidth=1)
+        if np.count_nonzero(weights) == len(states):
+            ax.step(xs, ys[weights.argmax(axis=1)], where="mid", color=GREY, linewidth=1)
     else:
-        ys = np.arange(model.n_actions, dtype=float)
-        name_ticks(ax.yaxis, model.action_labels)
-        ax.set_ylim(-0.6, model.n_actions - 0.4)
+        listed = weights.any(axis=0) | (model.n_actions <= 12)  # Of many, only those in use.
+        ys = listed.cumsum() - 1.0
+        name_ticks(ax.yaxis, [model.action_labels[action] for action in np.flatnonzero(listed)])
+        ax.set_ylim(-0.6, listed.sum() - 0.4)
     rows, actions = np.nonzero(weights > 0.005)
     area = np.clip(2000 / len(states), 4, 120) * weights[rows, actions]
     ax.scatter(xs[rows], ys[actions], area, color=PALETTE[0], linewidth=0, zorder=3)

@@ -9,7 +9,7 @@ import numpy as np
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.plot.inputs import check_model, weights_of
-from mdp.plot.style import GREY, INK, LINE_COLOURS, axes_or_new, literal
+from mdp.plot.style import GREY, INK, axes_or_new, line_colour, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,12 +46,19 @@ def graph(model: MDP, *, policy: Any = None, ax: Axes | None = None) -> Axes:
     nodes = [_state(ax, model, state, places[state]) for state in range(model.n_states)]
     colours = {}
     for (origin, node), action in zip(links, actions, strict=True):
-        colour = LINE_COLOURS[action % len(LINE_COLOURS)] if taken[origin, action] else _PALE
+        colour = line_colour(action) if taken[origin, action] else _PALE
         nodes.append(_action(ax, model, origin, action, places[node], colour))
         ax.plot(*places[[origin, node]].T, color=colour, linewidth=3, zorder=1)
         colours[node] = colour
+    occupied = [*places]
     for (node, state, ends), chance in chances.items():
-        _arrow(ax, nodes[node], nodes[state], chance, colours[node], ends=ends)
+        bend = _BEND * (2 if (state, node) in links else 1)  # Clear of the line that it returns on.
+        _arrow(ax, nodes[node], nodes[state], chance, colours[node], bend, ends=ends)
+        if chance < 1 - 1e-9:
+            occupied.append(_clearest(places[node], places[state], bend, occupied))
+            box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none"}
+            ink = _ink(colours[node])
+            _text(ax, occupied[-1], f"{chance:.3g}", size=9, color=ink, bbox=box, zorder=6)
     low, high = places.min(axis=0) - 0.4, places.max(axis=0) + 0.4
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
@@ -72,10 +79,10 @@ def _places(edges: list[tuple[int, int]], count: int) -> Array:
     """Points that lie about as far apart as their nodes do in the graph, by stress majorisation."""
     from scipy.sparse.csgraph import shortest_path
 
-    lengths = np.zeros((count, count))
+    lengths, far = np.zeros((count, count)), max(1.5, 1.3 * len(edges) / count - 0.8)
     # An action sits nearer to its own state, whose edges are listed first.
     for one, other in reversed(edges):
-        lengths[one, other] = lengths[other, one] = 1.0 if one < other else 1.5
+        lengths[one, other] = lengths[other, one] = 1.0 if one < other else far
     apart = shortest_path(lengths)
     apart[np.isinf(apart)] = apart[np.isfinite(apart)].max() + 1
     weights = (apart + np.eye(count)) ** -2.0 * (apart > 0)
@@ -95,22 +102,22 @@ def _state(ax: Axes, model: MDP, state: int, place: Array) -> Text:
     text = literal(model.state_labels[state], 16)
     shape = "circle,pad=0.45" if len(text) <= 4 else "round,pad=0.55,rounding_size=1"
     box = {"boxstyle": shape, "fc": GREY if model.terminal[state] else "white", "ec": INK, "lw": 2}
-    return _text(ax, place, text, size=12, weight="bold", bbox=box, zorder=5)
+    return _text(ax, place, text, size=14, weight="bold", bbox=box, zorder=5)
 
 
 def _action(ax: Axes, model: MDP, state: int, action: int, place: Array, colour: str) -> Text:
     reward = model.rewards[state, action]
-    text = literal(model.action_labels[action], 16) + (f"\n{reward:+.4g}" if reward else "")
+    text = literal(model.action_labels[action], 16) + (f"\nr = {reward:.4g}" if reward else "")
     box = {"boxstyle": "round,pad=0.3", "fc": "white", "ec": colour, "lw": 2}
-    return _text(ax, place, text, size=9, color=_ink(colour), bbox=box, zorder=5)
+    return _text(ax, place, text, size=10, color=_ink(colour), bbox=box, zorder=5)
 
 
-def _arrow(ax: Axes, tail: Text, head: Text, chance: float, colour: str, *, ends: bool) -> None:
-    start, stop = np.array(tail.get_position()), np.array(head.get_position())
-    layer = 1.5 if colour == _PALE else 2
+def _arrow(
+    ax: Axes, tail: Text, head: Text, chance: float, colour: str, bend: float, *, ends: bool
+) -> None:
     arrow = {
         "arrowstyle": "-|>",
-        "connectionstyle": f"arc3,rad={_BEND}",
+        "connectionstyle": f"arc3,rad={bend}",
         "color": colour,
         "linewidth": 0.7 + 1.3 * chance,
         "linestyle": "--" if ends else "-",
@@ -119,12 +126,16 @@ def _arrow(ax: Axes, tail: Text, head: Text, chance: float, colour: str, *, ends
         "patchB": head.get_bbox_patch(),
     }
     # Drawn after the nodes, whose outlines it must know in order to stop at them.
-    ax.annotate("", tuple(stop), tuple(start), arrowprops=arrow, zorder=5 + layer / 10)
-    if chance < 1 - 1e-9:
-        along = stop - start
-        middle = start + 0.47 * along + _BEND / 2 * np.array([along[1], -along[0]])
-        box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none"}
-        _text(ax, middle, f"{chance:.3g}", size=8, color=_ink(colour), bbox=box, zorder=5 + layer)
+    layer = 5.1 if colour == _PALE else 5.2
+    ax.annotate("", head.get_position(), tail.get_position(), arrowprops=arrow, zorder=layer)
+
+
+def _clearest(start: Array, stop: Array, bend: float, occupied: list[Array]) -> Array:
+    """The point on an arrow's curve that is clear of what is drawn, and as central as may be."""
+    along, t = stop - start, np.linspace(0.2, 0.75, 23)[:, None]
+    points = start + t * along + 2 * t * (1 - t) * bend * np.array([along[1], -along[0]])
+    room = np.linalg.norm(points[:, None] - occupied, axis=2).min(axis=1)
+    return points[(np.minimum(room, 0.4) - 0.1 * np.abs(t[:, 0] - 0.42)).argmax()]
 
 
 def _ink(colour: str) -> str:

@@ -55,14 +55,14 @@ def _draw(ax: Axes | None, model: MDP, paths: list[Array]) -> Axes:
         ax = style.axes_or_new(ax, cells.figure_size(grid))
         cells.draw_cells(ax, grid)
         for number, path in enumerate(paths):
-            cells.draw_path(ax, grid, path, number)
+            cells.draw_path(ax, grid, path, style.line_colour(number), number)
         return ax
     ax = style.axes_or_new(ax)
     visited = np.unique(np.concatenate(paths))
     labels = [model.state_labels[state] for state in visited.tolist()]
     heights = np.array(labels if are_numbers(labels) else range(len(labels)), dtype=float)
     for number, path in enumerate(paths):
-        colour = style.LINE_COLOURS[number % len(style.LINE_COLOURS)]
+        colour = style.line_colour(number)
         marker = "o" if len(path) <= 60 else ""
         ax.plot(heights[visited.searchsorted(path)], color=colour, marker=marker, markersize=4)
     ax.locator_params(axis="both" if (heights == heights.round()).all() else "x", integer=True)

@@ -51,8 +51,7 @@ def iterations(
     for ax, iteration in zip(panels, chosen, strict=False):
         scale = draw(ax, iteration)
     if scale is not None:
-        figure = panels[0].figure
-        figure.colorbar(scale, ax=panels, label="value", shrink=0.8).outline.set_visible(False)
+        style.add_colour_bar(panels, scale, "value")
     for unused in panels[len(chosen) :]:
         unused.set_axis_off()
     return panels[: len(chosen)]
@@ -87,7 +86,9 @@ def _iterates(
         weights = greedy_weights(tables[k], model) if greedy else weights
         coloured = states.draw_numbers(ax, model, tables[k], weights, scale, "value")
         ax.set_title(f"k = {k:,}")
-        if not coloured and not ax.containers:
+        if ax.containers:  # Bars start at 0, and their notes need room.
+            ax.set_xlim(1.4 * min(low, 0), 1.4 * max(high, 0))
+        elif not coloured:
             ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
         return scale if coloured else None
 
@@ -162,16 +163,14 @@ def animate(
     chosen, draw = _iterates(result, model, at, greedy, most=25)
     width, height = states.figure_size(model)
     figure = Figure((width, height + 0.3), dpi=80, layout="constrained")
-    canvas, frames, box = FigureCanvasAgg(figure), [], None
+    canvas, ax, frames = FigureCanvasAgg(figure), figure.add_subplot(), list[Array]()
     # The last frame goes first, and fixes the layout so that the picture does not jump.
     for k in reversed(chosen):
-        figure.clear()
-        ax = figure.add_subplot() if box is None else figure.add_axes(box)
-        if (scale := draw(ax, k)) is not None:
+        ax.clear()
+        if (scale := draw(ax, k)) is not None and not frames:
             style.add_colour_bar(ax, scale, "value")
         canvas.draw()
         frames.append(np.array(canvas.buffer_rgba())[..., :3])
-        box = ax.get_position(original=True).bounds
         figure.set_layout_engine("none")
     return Animation(frames[::-1], fps, "values, iteration by iteration")
 

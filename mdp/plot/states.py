@@ -14,7 +14,7 @@ from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.plot import cells, lines, style, tables
 from mdp.plot.coordinates import Plane, are_numbers, plane_of
-from mdp.plot.inputs import numbers_of, weights_of
+from mdp.plot.inputs import likeliest_route, numbers_of, weights_of
 from mdp.plot.style import Limits
 
 if TYPE_CHECKING:
@@ -124,8 +124,11 @@ def draw_numbers(
         roomy = max(grid.shape) <= cells.MAX_SIDE_FOR_NUMBERS
         if roomy:
             cells.draw_numbers(ax, grid, numbers, under, low=weights is not None)
-        if weights is not None:
+        if weights is not None and max(grid.shape) <= cells.MAX_SIDE_FOR_ARROWS:
             cells.draw_arrows(ax, grid, weights, under, high=roomy)
+        elif weights is not None:
+            cells.draw_flow(ax, grid, weights)
+            cells.draw_path(ax, grid, likeliest_route(weights, model), style.PALETTE[1])
     elif (plane := plane_of(model)) is not None:
         tables.draw_plane(ax, model, plane, numbers, scale)
     else:
@@ -156,37 +159,40 @@ def _policy_on_grid(ax: Axes, grid: GridLayout, weights: Array) -> None:
     if max(grid.shape) <= cells.MAX_SIDE_FOR_ARROWS:
         cells.draw_arrows(ax, grid, weights, cells.draw_cells(ax, grid), high=False)
     else:
-        scale = _action_key(ax, [MOVES[down, right][0] for down, right in grid.moves.tolist()])
+        names = [MOVES[down, right][0] for down, right in grid.moves.tolist()]
+        scale = _action_scale(names)
         cells.draw_cells(ax, grid, style.shade(scale, weights.argmax(axis=1)))
+        style.name_ticks(style.add_colour_bar(ax, scale, "action").yaxis, names)
 
 
 def _policy_on_plane(ax: Axes, model: MDP, plane: Plane, weights: Array) -> None:
     labels, actions = model.action_labels, weights.argmax(axis=1)
-    scale = _action_key(ax, labels)
+    scale = _action_scale(labels)
     # Short names go in the cells, so that no reader has to match shades.
-    names = [style.literal(label) if len(str(label)) <= 3 else "" for label in labels]
+    short = all(len(str(label)) <= 3 for label in labels)
+    names = [style.literal(label) if short else "" for label in labels]
     mixed = (weights > 0.05).sum(axis=1) > 1
     texts = [
         names[action] + "•" * more for action, more in zip(actions, mixed.tolist(), strict=True)
     ]
     tables.draw_plane(ax, model, plane, actions, scale, texts)
+    style.name_ticks(style.add_colour_bar(ax, scale, "action").yaxis, labels)
 
 
-def _action_key(ax: Axes, labels: Sequence[Any]) -> ScalarMappable:
-    """Give each action a colour, in order if they are amounts, and draw the key."""
+def _action_scale(labels: Sequence[Any]) -> ScalarMappable:
+    """Give each action a colour, in order if they are amounts."""
     from matplotlib import colormaps
     from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import ListedColormap, Normalize
+    from matplotlib.colors import ListedColormap, Normalize, to_rgba_array
 
     count = len(labels)
-    if count > len(style.PALETTE) or (count > 4 and are_numbers(labels)):
+    if count > len(style.PALETTE) or (count > 2 and are_numbers(labels)):
         signed = are_numbers(labels) and min(labels) == -max(labels)
         colours = colormaps["PuOr_r" if signed else "viridis"](np.linspace(0.08, 0.92, count))
     else:
-        colours = style.PALETTE[:count]
-    scale = ScalarMappable(Normalize(-0.5, count - 0.5), ListedColormap(colours))
-    style.name_ticks(style.add_colour_bar(ax, scale, "action").yaxis, labels)
-    return scale
+        # Neighbouring actions differ in lightness as well as in hue.
+        colours = to_rgba_array([style.PALETTE[n] for n in (0, 1, 5, 6, 2, 3, 4, 7)[:count]])
+    return ScalarMappable(Normalize(-0.5, count - 0.5), ListedColormap(colours))
 
 
 def q_values(
@@ -207,7 +213,7 @@ def q_values(
         )
     ax = style.axes_or_new(ax, style.CHART_SIZE if grid is None else cells.figure_size(grid, 12))
     if grid is not None:
-        cells.draw_cells(ax, grid)
+        cells.draw_cells(ax, grid, style.shade(scale, numbers[:, 0]))
         cells.draw_triangles(ax, grid, numbers, scale)
     else:
         table = np.ma.masked_array(numbers, ~model.available)[live].T

@@ -22,6 +22,7 @@ GREY = "#BDBDBD"
 VALUE_COLOURS = ("#FFFDE7", "#CFE9D9", "#8CC8DB", "#4A90C9", "#1F4E9C")
 LOSS_COLOURS = ("#FFFFFF", "#FBD5DE", "#E58AB8", "#A63A96", "#55186F")
 CHART_SIZE = (6.4, 4.2)
+_BAR_WIDTH = 0.035
 
 Limits = tuple[float, float]
 
@@ -35,14 +36,18 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = CHART_SIZE) -> Axes
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
+def line_colour(number: int) -> str:
+    return LINE_COLOURS[number % len(LINE_COLOURS)]
+
+
 def literal(label: object, width: int = 40) -> str:
     """A label as Matplotlib must be given it to print it as it is, not as a formula."""
     text = str(label)
     return (text if len(text) <= width else text[: width - 1] + "…").replace("$", r"\$")
 
 
-def number_texts(numbers: ArrayLike) -> list[str]:
-    """Write numbers alike, with about three digits for the largest."""
+def number_texts(numbers: ArrayLike, digits: int = 3) -> list[str]:
+    """Write numbers alike, with about this many digits for the largest."""
     array = np.asarray(numbers, dtype=float).ravel()
     finite = array[np.isfinite(array)]
     largest = float(np.abs(finite).max(initial=0))
@@ -51,7 +56,8 @@ def number_texts(numbers: ArrayLike) -> list[str]:
     elif np.allclose(finite, finite.round(), rtol=0, atol=1e-6):
         form = "z.0f"
     else:
-        form = f"z.{int(np.clip(2 - np.floor(np.log10(largest)), 0, 2 + (largest < 0.1)))}f"
+        before_point = max(np.floor(np.log10(largest)) + 1, 1 if largest >= 0.1 else -3)
+        form = f"z.{int(max(digits - before_point - (largest < 0.1), 0))}f"
     return [format(x, form).replace("-", "\N{MINUS SIGN}").replace("inf", "∞") for x in array]
 
 
@@ -80,16 +86,19 @@ def shade(scale: ScalarMappable, numbers: ArrayLike) -> NDArray[np.float64]:
 
 def ink_on(colours: ArrayLike) -> NDArray[np.float64]:
     """(..., 3), white or near-black, whichever reads better on each RGB colour."""
-    light = np.asarray(colours, dtype=float) @ [0.299, 0.587, 0.114] > 0.5
+    light = np.asarray(colours, dtype=float) @ [0.299, 0.587, 0.114] > 0.54
     return np.where(light[..., None], [0.1] * 3, [1.0] * 3)
 
 
-def add_colour_bar(ax: Axes, scale: ScalarMappable, label: str) -> Axes:
-    """Put a bar beside the axes, as tall as they are whatever their aspect."""
-    inset = ax.inset_axes((1.03, 0, 0.035, 1))
-    bar = ax.figure.colorbar(scale, cax=inset, label=literal(label))
-    bar.outline.set_visible(False)
-    return inset
+def add_colour_bar(axes: Axes | list[Axes], scale: ScalarMappable, label: str) -> Axes:
+    """Put a bar beside the axes, no taller than their picture, and return the bar's own axes."""
+    first, aspect = (axes[0], 30.0) if isinstance(axes, list) else (axes, 28.0)
+    if first is axes and first.get_aspect() == 1:
+        aspect = max(0.93 * first.get_data_ratio() / _BAR_WIDTH, 5)
+    shape: dict[str, Any] = {"fraction": _BAR_WIDTH, "pad": 0.03, "aspect": aspect}
+    bar = first.figure.colorbar(scale, ax=axes, label=literal(label), **shape)
+    bar.ax.spines["outline"].set_visible(False)
+    return bar.ax
 
 
 def add_legend(ax: Axes, entries: Sequence[tuple[Artist, object]], *, beside: bool = False) -> None:

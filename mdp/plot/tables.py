@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.cm import ScalarMappable
 
 MAX_CELLS_WITH_TEXT = 500
+_MAX_SIDE_WITH_LINES = 30
 _PANELS_A_ROW = 4
 
 
@@ -37,7 +38,7 @@ def draw_plane(
 ) -> None:
     """Colour each state by its number, and write its text, by default that number, if it fits."""
     tables, which = plane.spread(numbers), plane.spread(np.arange(model.n_states))
-    roomy = tables[0].size <= MAX_CELLS_WITH_TEXT
+    roomy = tables.size <= MAX_CELLS_WITH_TEXT / (2 if texts is None else 1)
     words = np.array(number_texts(numbers) if texts is None else texts) if roomy else None
     panels = _panels(ax, plane)
     for panel, table, states in zip(panels, tables, which, strict=True):
@@ -69,11 +70,11 @@ def _panels(ax: Axes, plane: Plane) -> list[Axes]:
         return [ax]
     rows, columns = _panel_grid(len(plane.panel.levels))
     ax.set_axis_off()
-    gap, headroom = 0.02, 0.1 if rows == 1 else 0.16 / rows
-    width, panels = (1 + gap) / columns, []
+    gap, headroom = 0.02, 0.07 if rows == 1 else 0.16 / rows
+    width, height, panels = (1 + gap) / columns, 1 / rows, []
     for number, level in enumerate(plane.panel.levels):
         row, column = divmod(number, columns)
-        box = (column * width, 1 - (row + 1) / rows, width - gap, 1 / rows - headroom)
+        box = (column * width, (rows - 1 - row) * height, width - gap, height - headroom)
         panels.append(ax.inset_axes(box))
         title = f"{plane.panel.name} = {', '.join(map(str, level))}"
         panels[-1].set_title(literal(title), fontsize="medium", pad=3)
@@ -96,6 +97,9 @@ def draw_table(
     extent = (xs[0] - x_step / 2, xs[-1] + x_step / 2, ys[0] - y_step / 2, ys[-1] + y_step / 2)
     ax.imshow(colours, origin="lower", aspect="auto", extent=extent)
     ax.grid(False)
+    if max(table.shape) <= _MAX_SIDE_WITH_LINES:
+        ax.vlines(xs[1:] - x_step / 2, *extent[2:], color="white", linewidth=0.5)
+        ax.hlines(ys[1:] - y_step / 2, *extent[:2], color="white", linewidth=0.5)
     if texts is not None:
         longest = max(np.char.str_len(texts[~blank]).max(initial=0), 1)
         room = (min(0.7, 1.25 / longest) * x_step, 0.55 * y_step)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from mdp.continuous.linear_quadratic import linear_quadratic
 from mdp.model import MDP
 from mdp.worlds.games import blackjack, gambler, random_walk
 from mdp.worlds.generated import garnet, maze
@@ -35,6 +36,7 @@ __all__ = [
     "gridworld_5x5",
     "heading_robot",
     "inventory",
+    "linear_quadratic",
     "maze",
     "random_walk",
     "reset_grid",
@@ -44,5 +46,7 @@ __all__ = [
     "windy_gridworld",
 ]
 
-WORLDS: dict[str, Callable[..., MDP]] = {name: globals()[name] for name in __all__}
-"""Every world, by its name on the command line."""
+WORLDS: dict[str, Callable[..., MDP]] = {
+    name: globals()[name] for name in __all__ if name != "linear_quadratic"
+}
+"""Every world that is a finite model, by its name on the command line."""

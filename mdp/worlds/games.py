@@ -55,7 +55,8 @@ class Hand(NamedTuple):
     dealer_card: int
     usable_ace: int
 
-    __repr__ = tuple.__repr__
+    def __repr__(self) -> str:
+        return repr(tuple(self))
 
 
 def blackjack(*, naturals: bool = True, discount: float = 1.0) -> MDP:

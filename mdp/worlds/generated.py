@@ -85,7 +85,7 @@ def _passages(rows: int, columns: int, loops: float, rng: np.random.Generator) -
     far = np.r_[rooms[:, 1:].ravel(), rooms[1:].ravel()]
     doors = coo_matrix((1 + rng.random(len(near)), (near, far)), shape=(cells.size, cells.size))
     tree = minimum_spanning_tree(doors).tocoo()
-    is_open = np.zeros(cells.size, dtype=bool)
+    is_open: Array = np.zeros(cells.size, dtype=bool)
     is_open[rooms] = is_open[(tree.row + tree.col) // 2] = True
     is_open[(near + far)[rng.random(len(near)) < loops] // 2] = True
     is_open = is_open.reshape(rows, columns)

@@ -20,7 +20,8 @@ class Cars(NamedTuple):
     cars_at_first_site: int
     cars_at_second_site: int
 
-    __repr__ = tuple.__repr__
+    def __repr__(self) -> str:
+        return repr(tuple(self))
 
 
 class Queue(NamedTuple):
@@ -29,7 +30,8 @@ class Queue(NamedTuple):
     free_servers: int
     priority: int
 
-    __repr__ = tuple.__repr__
+    def __repr__(self) -> str:
+        return repr(tuple(self))
 
 
 def car_rental(

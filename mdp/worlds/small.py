@@ -51,7 +51,8 @@ class Pose(NamedTuple):
     y: int
     heading: int
 
-    __repr__ = tuple.__repr__
+    def __repr__(self) -> str:
+        return repr(tuple(self))
 
 
 def heading_robot(*, slip: float = 0.0, discount: float = 0.9) -> MDP:
