@@ -15,24 +15,20 @@ inner_kernel = kernel_with(_nrt=False, forceinline=True, no_cpython_wrapper=True
 
 
 class World(NamedTuple):
-    """A model's outcomes, each with its reward and the running total of its pair's chances.
+    """A model's outcomes, laid out for Walker's alias method, which draws one in constant time.
 
-    The successor `n_states` ends an episode.
+    A uniform draw falls on one of a row's outcomes. It is kept if the draw's remainder is below the
+    outcome's threshold, and otherwise gives way to its alias. Row `s * A + a` is that pair's, and
+    one more row holds the starts. The successor `n_states` ends an episode.
     """
 
     indptr: Array
+    thresholds: Array
+    aliases: Array
     successors: Array
-    cumulative: Array
     rewards: Array
     n_states: int
     n_actions: int
-
-
-class Starts(NamedTuple):
-    """Where episodes begin, with running totals of their chances, and when they are cut."""
-
-    states: Array
-    cumulative: Array
     time_limit: int
 
 
@@ -54,16 +50,15 @@ class Steps(NamedTuple):
     @classmethod
     def empty(cls, size: int) -> "Steps":
         """Room for `size` steps."""
-        kinds = (np.int64, np.float64, np.int64, np.bool_, np.float64)
+        kinds = (np.uint32, np.float64, np.uint32, np.bool_, np.float64)
         return cls(*(np.empty(size, kind) for kind in kinds))
 
 
 def world_of(model: MDP) -> World:
-    """What a kernel needs to draw `model`'s outcomes."""
+    """What a kernel needs to draw `model`'s steps."""
     stored = model.outcomes
-    cumulative = _running_totals(stored.probabilities, stored.indptr)
-    arrays = stored.indptr, stored.successors, cumulative, stored.each_reward()
-    return World(*arrays, model.n_states, model.n_actions)
+    rows = stored.indptr, stored.probabilities, stored.successors, stored.each_reward()
+    return _with_starts(model, model.n_actions, *rows)
 
 
 def chain_of(model: MDP, behavior: Array, target: Array) -> tuple[World, Array]:
@@ -72,33 +67,53 @@ def chain_of(model: MDP, behavior: Array, target: Array) -> tuple[World, Array]:
     pairs = stored.pairs()
     kept = np.flatnonzero(behavior.ravel()[pairs])
     indptr = np.searchsorted(kept, stored.indptr[:: model.n_actions])
-    chances = behavior.ravel()[pairs[kept]]
-    cumulative = _running_totals(stored.probabilities[kept] * chances, indptr)
-    arrays = indptr, stored.successors[kept], cumulative, stored.each_reward()[kept]
-    return World(*arrays, model.n_states, 1), target.ravel()[pairs[kept]] / chances
+    taken = behavior.ravel()[pairs[kept]]
+    rows = stored.probabilities[kept] * taken, stored.successors[kept], stored.each_reward()[kept]
+    return _with_starts(model, 1, indptr, *rows), target.ravel()[pairs[kept]] / taken
 
 
-def _running_totals(chances: Array, indptr: Array) -> Array:
-    totals = np.r_[0.0, chances.cumsum()]
-    return totals[1:] - np.repeat(totals[indptr[:-1]], np.diff(indptr))
-
-
-def starts_of(model: MDP) -> Starts:
-    """What a kernel needs to begin and cut `model`'s training episodes."""
-    states = np.flatnonzero(model.start * ~model.terminal)
-    if not states.size:
+def _with_starts(
+    model: MDP, n_actions: int, indptr: Array, chances: Array, successors: Array, rewards: Array
+) -> World:
+    starts = np.flatnonzero(model.start * ~model.terminal).astype(np.uint32)
+    if not starts.size:
         raise ValueError("this model always starts in a terminal state, so it has no episodes")
-    cumulative = model.start[states].cumsum()
-    return Starts(states, cumulative / cumulative[-1], training_limit(model))
+    indptr = np.append(indptr, len(chances) + len(starts)).astype(np.uint32)
+    thresholds = np.append(chances, model.start[starts] / model.start[starts].sum())
+    aliases = np.arange(len(thresholds), dtype=np.uint32)
+    _pair_up(indptr, thresholds, aliases)
+    rows = np.append(successors, starts), np.append(rewards, np.zeros(len(starts)))
+    limit = min(training_limit(model), 2**62)
+    return World(indptr, thresholds, aliases, *rows, model.n_states, n_actions, limit)
+
+
+@kernel
+def _pair_up(indptr: Array, shares: Array, aliases: Array) -> None:
+    """Turn chances into thresholds: an outcome with too small a share tops up from a large one."""
+    for row in range(len(indptr) - 1):
+        first, stop = np.int64(indptr[row]), np.int64(indptr[row + 1])
+        for outcome in range(first, stop):
+            shares[outcome] *= stop - first
+        donor = first
+        for outcome in range(first, stop):
+            needy = outcome
+            while shares[needy] < 1 and aliases[needy] == needy:
+                while donor < stop and shares[donor] < 1:
+                    donor += 1
+                if donor == stop:  # Only rounding is left over.
+                    break
+                aliases[needy] = donor
+                shares[donor] -= 1 - shares[needy]
+                needy = donor
 
 
 @inner_kernel
-def _pick(world: World, pair: int, draw: float) -> int:
-    """The outcome of `pair` on which a uniform `draw` falls."""
-    outcome = first = np.int64(world.indptr[pair])
-    for index in range(first, np.int64(world.indptr[pair + 1]) - 1):
-        outcome += world.cumulative[index] <= draw
-    return outcome
+def _pick(world: World, row: int, draw: float) -> int:
+    """The outcome of `row` on which a uniform `draw` falls."""
+    place = draw * np.int64(world.indptr[row + 1] - world.indptr[row])
+    outcome = np.uint32(world.indptr[row] + int(place))
+    alias = world.aliases[outcome]
+    return outcome if place - int(place) < world.thresholds[outcome] else alias
 
 
 @kernel
@@ -114,7 +129,6 @@ def draw_outcomes(world: World, pairs: Array, draws: Array) -> Array:
 def draw_episodes(
     chain: World,
     ratios: Array,
-    starts: Starts,
     place: Array,
     episodes: int,
     enough: int,
@@ -129,11 +143,11 @@ def draw_episodes(
     state, length, count = place[0], place[1], 0
     while count < len(out.states):
         if state < 0:
-            state = starts.states[np.searchsorted(starts.cumulative, rng.random(), side="right")]
-        outcome = _pick(chain, state, rng.random())
+            state = chain.successors[_pick(chain, chain.n_states, rng.random())]
+        outcome = _pick(chain, np.uint32(state), rng.random())
         successor = np.int64(chain.successors[outcome])
         length += 1
-        last = successor == chain.n_states or length == starts.time_limit
+        last = successor == chain.n_states or length == chain.time_limit
         out.states[count], out.rewards[count] = state, chain.rewards[outcome]
         out.successors[count], out.last[count], out.ratios[count] = successor, last, ratios[outcome]
         state, count = successor, count + 1

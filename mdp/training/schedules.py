@@ -95,11 +95,12 @@ class Schedule:
 
     def at(self, steps: ArrayLike, total: int | None) -> NDArray[np.float64]:
         """The values at many steps. With no `total`, as before any learning, the first value."""
-        held = np.minimum(steps, total or 0)
+        total = total or 0
+        held = np.minimum(steps, total)
         if self.curve == "inverse_sqrt":
             return self.values[0] / np.sqrt(1 + held / self.scale)
-        if len(self.values) == 1:
-            return np.full(held.shape, self.values[0])
+        if len(self.values) == 1 or held.min(initial=total) > self.fractions[-1] * total:
+            return np.full(held.shape, self.values[-1])
         progress = held / (total or 1)
         if self.curve == "exponential":
             return np.exp(np.interp(progress, self.fractions, np.log(self.values)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import check_fraction
+from mdp.checks import check_count, check_fraction
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, one_hot
@@ -95,8 +95,10 @@ class OnlineSearch(Policy):
     def _choose_each(self, states: Array, rng: np.random.Generator) -> Array:
         return np.array([self._search(state, rng).action for state in states])
 
-    def _default_horizon(self) -> int:
-        """The steps after which a reward is discounted to a hundredth, but at most 100."""
+    def _horizon(self, given: int | None) -> int:
+        """`given`, or the steps after which a reward is discounted to 0.01, but at most 100."""
+        if given is not None:
+            return check_count("horizon", given)
         if self.discount in (0, 1):
             return _LONGEST_DEFAULT_HORIZON if self.discount else 1
         return min(math.ceil(math.log(0.01) / math.log(self.discount)), _LONGEST_DEFAULT_HORIZON)

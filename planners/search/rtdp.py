@@ -12,7 +12,7 @@ from mdp.outcomes import Array
 from mdp.policy import Context
 from mdp.seeding import Seed
 from mdp.tabular import TabularPolicy
-from planners.sampling import Starts, World, inner_kernel, starts_of, world_of
+from planners.sampling import World, inner_kernel, world_of
 
 _BLOCK = 8192
 
@@ -41,7 +41,7 @@ class RTDP(Agent):
         if not isinstance(problem, MDP):
             raise ValueError("RTDP reads a model's table, so it needs an MDP: see from_gymnasium")
         super().__init__(problem, seed=seed, discount=discount)
-        self._model, self._world, self._starts = problem, world_of(problem), starts_of(problem)
+        self._model, self._world = problem, world_of(problem)
         first = np.asarray(self._upper_bound() if initial is None else initial, np.float64)
         if first.shape not in ((), (problem.n_states,)) or not np.isfinite(first).all():
             raise ValueError(f"initial must be one finite number, or {problem.n_states} of them")
@@ -56,7 +56,7 @@ class RTDP(Agent):
 
     def q_values(self, observations: Any = None) -> Array:
         """One step of lookahead on those values; -inf where an action is unavailable."""
-        ahead = self._per_pair(self._values[self._world.successors])
+        ahead = self._per_pair(self._values[self._model.outcomes.successors])
         q = np.where(self._model.available, self._model.rewards + self.discount * ahead, -np.inf)
         return q if observations is None else q[observations]
 
@@ -87,7 +87,7 @@ class RTDP(Agent):
 
     def _train(self, steps: int) -> None:
         self._greedy, stored = None, self._model.outcomes
-        model = self._world, self._starts, stored.probabilities, self.discount
+        model = self._world, stored.probabilities, self.discount
         for done in range(0, steps, _BLOCK):
             log = np.empty((min(_BLOCK, steps - done), 4))
             logged = _trials(*model, self._values, self._position, log, self.steps, self.rng)
@@ -107,7 +107,6 @@ class RTDP(Agent):
 @kernel
 def _trials(
     world: World,
-    starts: Starts,
     chances: Array,
     discount: float,
     values: Array,
@@ -120,19 +119,26 @@ def _trials(
     state, length, earned, logged = int(position[0]), position[1], position[2], 0
     for step in range(steps_before + 1, steps_before + len(log) + 1):
         if state < 0:
-            state = starts.states[np.searchsorted(starts.cumulative, rng.random(), side="right")]
+            state = world.successors[_pick(world, world.n_states * world.n_actions, rng.random())]
         pair = _back_up(world, chances, discount, values, state)
-        outcome, draw = np.int64(world.indptr[pair]), rng.random()
-        while world.cumulative[outcome] <= draw and outcome + 1 < world.indptr[pair + 1]:
-            outcome += 1
+        outcome = _pick(world, pair, rng.random())
         state = np.int64(world.successors[outcome])
         length, earned = length + 1, earned + world.rewards[outcome]
-        if state == world.n_states or length >= starts.time_limit:
+        if state == world.n_states or length >= world.time_limit:
             log[logged, 0], log[logged, 1], log[logged, 2] = step, length, earned
             log[logged, 3] = state != world.n_states
             state, length, earned, logged = -1, 0.0, 0.0, logged + 1
     position[0], position[1], position[2] = state, length, earned
     return logged
+
+
+@inner_kernel
+def _pick(world: World, row: int, draw: float) -> int:
+    """Draw as `World` describes. A cached kernel cannot call the one in sampling.py."""
+    place = draw * np.int64(world.indptr[row + 1] - world.indptr[row])
+    outcome = np.uint32(world.indptr[row] + int(place))
+    alias = world.aliases[outcome]
+    return outcome if place - int(place) < world.thresholds[outcome] else alias
 
 
 @inner_kernel

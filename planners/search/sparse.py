@@ -18,9 +18,10 @@ class SparseSampling(OnlineSearch):
     so where paths meet, as on a small model, it grows in proportion to the depth.
 
     Args:
-        width: How many outcomes to draw for each state and action.
+        width: How many outcomes to draw for each state and action: 30, or 2 on a Dynamics.
         horizon: The greatest depth: by default until the discount is 0.01, but at most 100.
         budget: It goes no deeper than this many simulated steps allow, and says how deep it went.
+            By default 100,000, or 2,000 on a Dynamics.
     """
 
     def __init__(
@@ -29,16 +30,19 @@ class SparseSampling(OnlineSearch):
         *,
         seed: Seed = None,
         discount: float | None = None,
-        width: int = 20,
+        width: int | None = None,
         horizon: int | None = None,
-        budget: int = 100_000,
+        budget: int | None = None,
     ) -> None:
         super().__init__(problem, seed=seed, discount=discount)
+        n_actions = self._simulator.n_actions
+        if width is None:
+            width = 30 if self.has_probabilities else 2
         self.width = check_count("width", width)
-        self.horizon = check_count(
-            "horizon", self._default_horizon() if horizon is None else horizon
-        )
-        self.budget = check_count("budget", budget, least=self.width * self._simulator.n_actions)
+        self.horizon = self._horizon(horizon)
+        if budget is None:
+            budget = max(100_000 if self.has_probabilities else 2000, self.width * n_actions)
+        self.budget = check_count("budget", budget, least=self.width * n_actions)
         require_memory(64 * self.budget, f"A budget of {self.budget:,} steps")
 
     def _search(self, state: Any, rng: np.random.Generator) -> Decision:

@@ -57,10 +57,10 @@ class StOP(OnlineSearch):
         if not 0 < self.discount < 1:
             raise ValueError("StOP needs a discount above 0 and below 1: pass discount=0.3, say")
         if isinstance(self._simulator, ModelSimulator):
-            world = self._simulator.world
+            stored = self._simulator.model.outcomes
             if reward_range is None:
-                reward_range = world.rewards.min(), world.rewards.max()
-            successors = np.diff(world.indptr).max() if successors is None else successors
+                reward_range = stored.each_reward().min(), stored.each_reward().max()
+            successors = np.diff(stored.indptr).max() if successors is None else successors
         if reward_range is None or successors is None:
             raise ValueError("on a Dynamics, StOP needs reward_range=(low, high) and successors=")
         if np.shape(reward_range) != (2,):

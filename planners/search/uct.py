@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdp.checks import check_count, check_number, require_memory
+from mdp.checks import check_choice, check_count, check_number, require_memory
 from mdp.kernels import kernel
 from mdp.outcomes import Array
 from mdp.seeding import Seed
@@ -19,16 +19,19 @@ _BYTES_A_BATCH = 2**26
 
 
 class UCT(OnlineSearch):
-    """Simulate from the state, growing a tree by one node each time; take the best mean return.
+    """Simulate from the state, growing a tree by one node each time, and take the best action.
 
     In the tree the action maximises `Q(s, a) + c * sqrt(ln N(s) / N(s, a))`; beyond it, actions are
     uniformly random. A node is a state at a depth, so paths that meet share their statistics. As
     `simulations` grows, the choice approaches one that is optimal over `horizon` steps.
 
     Args:
-        simulations: How many episodes to simulate for each decision.
+        simulations: How many to run for a decision: by default 5,000, or 100 on a Dynamics.
         horizon: Their greatest length: by default until the discount is 0.01, but at most 100.
         exploration: c, as a multiple of the spread of the returns seen at the node.
+        backup: With "mean", the paper's rule, Q is the mean return, exploration and all. With
+            "max", a node passes up its best Q, and recent samples count more. That needs far
+            fewer simulations where a random action is costly.
     """
 
     def __init__(
@@ -37,16 +40,18 @@ class UCT(OnlineSearch):
         *,
         seed: Seed = None,
         discount: float | None = None,
-        simulations: int = 1000,
+        simulations: int | None = None,
         horizon: int | None = None,
-        exploration: float = 1.0,
+        exploration: float = 2.0,
+        backup: str = "max",
     ) -> None:
         super().__init__(problem, seed=seed, discount=discount)
+        if simulations is None:
+            simulations = 5000 if self.has_probabilities else 100
         self.simulations = check_count("simulations", simulations)
-        self.horizon = check_count(
-            "horizon", self._default_horizon() if horizon is None else horizon
-        )
+        self.horizon = self._horizon(horizon)
         self.exploration = check_number("exploration", exploration, least=0)
+        self.backup = check_choice("backup", backup, ["max", "mean"])
         require_memory(self._tree_bytes(), f"A tree of {self.simulations:,} simulations")
 
     def _search(self, state: Any, rng: np.random.Generator) -> Decision:
@@ -64,10 +69,11 @@ class UCT(OnlineSearch):
         trees = Trees.empty(len(roots), self.simulations, self.horizon, self._simulator.n_actions)
         if isinstance(simulator := self._simulator, ModelSimulator):
             world = simulator.world, simulator.model.available
+            settings = self.discount, self.exploration, self.backup == "max"
             size = max(1, _STEPS_A_CALL // self.horizon)
             for done in range(0, self.simulations, size):
                 count = min(size, self.simulations - done)
-                _simulate_model(trees, *world, roots, count, self.discount, self.exploration, rng)
+                _simulate_model(trees, *world, roots, count, *settings, rng)
         else:
             for _ in range(self.simulations):
                 self._simulate_dynamics(trees, roots, rng)
@@ -92,7 +98,7 @@ class UCT(OnlineSearch):
             states, running = states[~ended], running[~ended]
             if not running.size:
                 break
-        _back_up(trees, self.discount)
+        _back_up(trees, self.discount, self.backup == "max")
 
 
 class Trees(NamedTuple):
@@ -141,6 +147,7 @@ def _simulate_model(
     simulations: int,
     discount: float,
     exploration: float,
+    maximize: bool,
     rng: np.random.Generator,
 ) -> None:
     for _ in range(simulations):
@@ -148,15 +155,12 @@ def _simulate_model(
             for depth in range(trees.nodes.shape[1]):
                 key = np.uint64(state)
                 action = _descend(trees, tree, key, available[state], exploration, rng.random())
-                pair, draw = state * world.n_actions + action, rng.random()
-                outcome = np.int64(world.indptr[pair])
-                while world.cumulative[outcome] <= draw and outcome + 1 < world.indptr[pair + 1]:
-                    outcome += 1
+                outcome = _pick(world, state * world.n_actions + action, rng.random())
                 state = np.int64(world.successors[outcome])
                 trees.rewards[tree, depth] = world.rewards[outcome]
                 if state == world.n_states:
                     break
-        _back_up(trees, discount)
+        _back_up(trees, discount, maximize)
 
 
 @kernel
@@ -221,21 +225,43 @@ def _select(
 
 
 @kernel
-def _back_up(trees: Trees, discount: float) -> None:
-    """Add each finished simulation's returns to the means along its path."""
+def _back_up(trees: Trees, discount: float, maximize: bool) -> None:
+    """Pass each finished simulation's return up its path."""
     for tree in range(len(trees.keys)):
         total = 0.0
         for depth in range(trees.depths[tree, 0] - 1, -1, -1):
             total = trees.rewards[tree, depth] + discount * total
-            node, action = trees.nodes[tree, depth], trees.actions[tree, depth]
-            if node >= 0:
-                trees.counts[tree, node, action] += 1
-                error = total - trees.means[tree, node, action]
-                trees.means[tree, node, action] += error / trees.counts[tree, node, action]
-                trees.spans[tree, node, 0] = min(trees.spans[tree, node, 0], total)
-                trees.spans[tree, node, 1] = max(trees.spans[tree, node, 1], total)
+            if trees.nodes[tree, depth] >= 0:
+                total = _update(trees, tree, depth, total, maximize)
         trees.calls[tree] += trees.depths[tree, 0]
         trees.depths[tree, 0] = trees.depths[tree, 1] = 0
+
+
+@inner_kernel
+def _update(trees: Trees, tree: int, depth: int, total: float, maximize: bool) -> float:
+    """Add a return to a node of the path, and give what the node passes to its parent."""
+    node, action = trees.nodes[tree, depth], trees.actions[tree, depth]
+    counts, means, span = trees.counts[tree, node], trees.means[tree, node], trees.spans[tree, node]
+    span[0], span[1] = min(span[0], total), max(span[1], total)
+    counts[action] += 1
+    # A step of 3 / (n + 2) weights the k-th sample by k (k + 1), and so forgets a young subtree.
+    step_size = 3 / (counts[action] + 2) if maximize else 1 / counts[action]
+    means[action] += step_size * (total - means[action])
+    if not maximize:
+        return total
+    best = means[action]
+    for other in range(len(means)):
+        best = max(best, means[other]) if counts[other] else best
+    return best
+
+
+@inner_kernel
+def _pick(world: World, row: int, draw: float) -> int:
+    """Draw as `World` describes. A cached kernel cannot call the one in sampling.py."""
+    place = draw * np.int64(world.indptr[row + 1] - world.indptr[row])
+    outcome = np.uint32(world.indptr[row] + int(place))
+    alias = world.aliases[outcome]
+    return outcome if place - int(place) < world.thresholds[outcome] else alias
 
 
 @inner_kernel

@@ -20,6 +20,7 @@ from mdp.training.schedules import Schedule
 from planners.results import Estimate
 from planners.sampling import Steps
 from planners.td.experience import experience
+from planners.td.targets import count_visits
 
 _BLOCK = 8192
 _LONGEST_BLOCK = 2**20
@@ -132,7 +133,7 @@ class Run:
                 due = min(before - before % stride + stride, self._budget)
                 block = self._draw(room, due - before, whole_episodes)
                 update(block)
-                np.add.at(visits, block.states, 1)
+                count_visits(visits, block.states)
                 self.steps += len(block.last)
                 self._episodes += int(np.count_nonzero(block.last))
                 bar.update(self._spent() - before)

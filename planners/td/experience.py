@@ -13,7 +13,7 @@ from mdp.outcomes import Array
 from mdp.policy import Context, Policy, checked_probabilities
 from mdp.problems import Problem
 from mdp.seeding import Seed, spawn
-from planners.sampling import Steps, chain_of, draw_episodes, starts_of
+from planners.sampling import Steps, chain_of, draw_episodes
 from planners.td.envs import NumberedEnv
 
 
@@ -57,7 +57,7 @@ class _OnModel:
         for state, action in np.argwhere((target > 0) & (behavior == 0)):
             raise _uncovered(model.state_labels[state], model.action_labels[action])
         self.shape: tuple[int, ...] = (model.n_states,)
-        self._chain = *chain_of(model, behavior, target), starts_of(model)
+        self._chain = chain_of(model, behavior, target)
         self._place = np.array([-1, 0])
         (self._rng,) = spawn(seed, 1)
 

@@ -16,7 +16,7 @@ from mdp.problems import Problem
 from mdp.seeding import Seed
 from mdp.tabular import TabularPolicy
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
-from planners.sampling import starts_of, world_of
+from planners.sampling import world_of
 from planners.td import rules, stored
 from planners.td.envs import NumberedEnv, Numbering
 from planners.td.memory import BEST, Memory, Position, Rule, Table
@@ -69,7 +69,7 @@ class TabularLearner(Agent):
         require_memory(_BYTES_PER_PAIR * n_states * n_actions, size)
         self._memory = Memory(Table.filled(n_states, n_actions, self.initial))
         if isinstance(self._source, MDP):
-            self._world, self._starts = world_of(self._source), starts_of(self._source)
+            self._world = world_of(self._source)
             self._memory.table.available[:-1] = self._source.available
         else:
             self.action_start = self._source.action_start
@@ -138,7 +138,7 @@ class TabularLearner(Agent):
 
     def _sample_model(self, step_sizes: Array, explorations: Array) -> None:
         log = np.empty((len(step_sizes), 4))
-        where = self._world, self._starts, self._position
+        where = self._world, self._position
         logged = rules.run(
             *where, step_sizes, explorations, log, self.rng, self._rule, *self._memory
         )

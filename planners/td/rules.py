@@ -12,7 +12,7 @@ from numpy.random import Generator
 
 from mdp.kernels import kernel
 from mdp.outcomes import Array
-from planners.sampling import Starts, Steps, World, inner_kernel
+from planners.sampling import Steps, World, inner_kernel
 from planners.td.memory import (
     COUNT,
     EXPECTED,
@@ -39,7 +39,6 @@ _LEAST_TRACE = 1e-12
 @kernel
 def run(
     world: World,
-    starts: Starts,
     position: Position,
     step_sizes: Array,
     explorations: Array,
@@ -58,20 +57,18 @@ def run(
     earned, logged = position.earned[0], 0
     for step in range(len(step_sizes)):
         if state < 0:
-            state = starts.states[np.searchsorted(starts.cumulative, rng.random(), side="right")]
-            action = _choose(state, explorations[step], rng, rule, table)
-        pair = state * world.n_actions + action
-        outcome, draw = np.int64(world.indptr[pair]), rng.random()
-        for index in range(outcome, np.int64(world.indptr[pair + 1]) - 1):
-            outcome += world.cumulative[index] <= draw
-        successor, reward = np.int64(world.successors[outcome]), world.rewards[outcome]
+            state = world.successors[_pick(world, world.n_states * world.n_actions, rng.random())]
+            action = _choose(np.uint32(state), explorations[step], rng, rule, table)
+        # Unsigned indices spare Numba a test for negative ones at every access.
+        here, taken = np.uint32(state), np.uint32(action)
+        outcome = _pick(world, here * world.n_actions + taken, rng.random())
+        successor, reward = world.successors[outcome], world.rewards[outcome]
         length, earned = length + 1, earned + reward
-        last = successor == world.n_states or length >= starts.time_limit
-        action = _observe(
-            state, action, reward, successor, last, step_sizes[step], explorations[step],
+        last = successor == world.n_states or length >= world.time_limit
+        state, action = successor, _observe(
+            here, taken, reward, successor, last, step_sizes[step], explorations[step],
             rng, rule, table, twins, traces, episode, counts, queue,
         )  # fmt: skip
-        state = successor
         if last:
             log[logged, 0], log[logged, 1], log[logged, 2] = step + 1, length, earned
             log[logged, 3] = successor != world.n_states
@@ -82,15 +79,24 @@ def run(
 
 
 @kernel
-def observe(*arguments: Any) -> int:
+def observe(state: int, action: int, reward: float, successor: int, *rest: Any) -> int:
     """`_observe`, for Python to call."""
-    return _observe(*arguments)
+    return _observe(np.uint32(state), np.uint32(action), reward, np.uint32(successor), *rest)
 
 
 @kernel
-def choose(*arguments: Any) -> int:
+def choose(state: int, exploration: float, rng: Generator, rule: Rule, table: Table) -> int:
     """`_choose`, for Python to call."""
-    return _choose(*arguments)
+    return _choose(np.uint32(state), exploration, rng, rule, table)
+
+
+@inner_kernel
+def _pick(world: World, row: int, draw: float) -> int:
+    """Draw as `World` describes. A cached kernel cannot call the one in sampling.py."""
+    place = draw * np.int64(world.indptr[row + 1] - world.indptr[row])
+    outcome = np.uint32(world.indptr[row] + int(place))
+    alias = world.aliases[outcome]
+    return outcome if place - int(place) < world.thresholds[outcome] else alias
 
 
 @inner_kernel
@@ -161,15 +167,19 @@ def _choose(state: int, exploration: float, rng: Generator, rule: Rule, table: T
             if available[action] and noisy >= highest:
                 chosen, highest = action, noisy
         return chosen
-    best = _best(q, available)
-    floor, choices = -np.inf if rng.random() < exploration else best, 0
-    for action in range(len(q)):
-        choices += available[action] & (not q[action] < floor)
-    skip = int(rng.random() * choices)
-    for action in range(len(q)):
-        skip -= available[action] & (not q[action] < floor)
-        chosen += skip >= 0
-    return chosen
+    floor = -np.inf
+    if rng.random() >= exploration:
+        tied = False
+        for action in range(len(q)):
+            value = q[action] if available[action] else -np.inf
+            tied = (value == floor) | (tied & (value < floor))
+            chosen, floor = (action if value > floor else chosen), max(floor, value)
+        if not tied and available[chosen]:
+            return chosen
+    while True:
+        chosen = int(rng.random() * len(q))
+        if available[chosen] and not q[chosen] < floor:
+            return chosen
 
 
 @inner_kernel

@@ -12,6 +12,13 @@ from planners.sampling import Steps
 
 
 @kernel
+def count_visits(visits: Array, states: Array) -> None:
+    """Add one to `visits` for each of `states`."""
+    for state in states:
+        visits[state] += 1
+
+
+@kernel
 def default_step_sizes(visits: Array, totals: Array, steps: Steps, discount: float) -> Array:
     """At a state's n-th visit, the larger of n^-0.75 and H / (H + n - 1).
 
