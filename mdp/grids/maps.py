@@ -45,11 +45,7 @@ def read_map(text: str | Iterable[Any], legend: Legend) -> Map:
     packed = not separator and (" " in legend.cells or _is_packed([x for _, x in lines], legend))
     check_cells(sum(len(line if packed else line.split(separator or None)) for _, line in lines))
     rows = split_rows(lines, separator, packed=packed)
-    rows = without_title(rows, lambda symbol: legend.get(symbol, numbers=not packed) is not None)
-    if separator:
-        rows = _without_padding(rows)
-    elif packed and " " not in legend.cells and _draws_floor(rows):
-        rows = [Row(row.line, list("".join(row.cells).lstrip())) for row in rows]
+    rows = _without_padding(rows, legend, packed)
     if not rows:
         raise ModelError("the map is empty. Draw it with one character a cell, such as 'S..G'")
     symbols = list(dict.fromkeys(chain.from_iterable(row.cells for row in rows)))
@@ -85,10 +81,17 @@ def _is_packed(lines: list[str], legend: Legend) -> bool:
     return is_runs(last[-1]) or 2 * sum(map(is_runs, last)) > len(last)
 
 
-def _without_padding(rows: list[Row]) -> list[Row]:
-    """Trim a spreadsheet's empty margins, unless empty cells are how it draws floor."""
-    trimmed = without_margins(rows)
-    return trimmed if _draws_floor(rows) or all(all(row.cells) for row in trimmed) else rows
+def _without_padding(rows: list[Row], legend: Legend, packed: bool) -> list[Row]:
+    """Trim a title and empty margins, unless blanks are floor, when either could be map."""
+    body = without_title(rows, lambda symbol: legend.get(symbol, numbers=not packed) is not None)
+    if packed:
+        trimmed = [Row(row.line, list("".join(row.cells).lstrip())) for row in body]
+    else:
+        trimmed = without_margins(body)
+    has_blanks = any(not {"", " "}.isdisjoint(row.cells) for row in (body if packed else trimmed))
+    if " " in legend.cells or (has_blanks and not _draws_floor(trimmed)):
+        return rows
+    return trimmed
 
 
 def _draws_floor(rows: list[Row]) -> bool:
@@ -108,7 +111,11 @@ def _unknown(symbol: str, rows: list[Row], legend: Legend, packed: bool) -> Mode
         advice = f"The symbols are {' '.join(legend.cells)}; a legend can add others"
     if len(rows) == 1 and re.search(r"\w\.[a-z]{3,4}$", "".join(rows[0].cells)):
         advice = "For a map in a file, use mdp.load"
-    elif number == 0 and len(rows) > 1 and len(rows[0].cells) != len(rows[1].cells):
+    elif (
+        number == 0
+        and len(rows) > 1
+        and (len(symbol) > 2 or len(rows[0].cells) != len(rows[1].cells))
+    ):
         advice += ". If that line is a title, remove it"
     shown = symbol[:MAX_SYMBOL_LENGTH]
     return ModelError(f"the map has an unknown symbol {shown!r} at {where}. {advice}")

@@ -170,7 +170,7 @@ def _unit(moves: Array) -> Array:
 
 
 def draw_triangles(ax: Axes, grid: GridLayout, q_values: Array, scale: ScalarMappable) -> None:
-    """Split each cell into a wedge for each move, with the best moves' numbers in bold."""
+    """Split each cell into a triangle a move, or nine squares if moves are diagonal."""
     from matplotlib.collections import PolyCollection
 
     centres, table = grid.cells[grid.acts, ::-1], q_values[grid.acts]
@@ -178,27 +178,27 @@ def draw_triangles(ax: Axes, grid: GridLayout, q_values: Array, scale: ScalarMap
     diagonal = bool(grid.moves.all(axis=1).any())
     detailed = max(grid.shape) <= MAX_SIDE_FOR_NUMBERS
     for action, move in enumerate(grid.moves[:, ::-1]):
-        corners: Any = centres[:, None] + _wedge(move, diagonal)
+        corners: Any = centres[:, None] + _share(move, diagonal)
         style: dict[str, Any] = {"edgecolor": "white", "linewidth": 0.5 * detailed}
         ax.add_collection(PolyCollection(corners, facecolor=colours[:, action], **style))
     if detailed:
         texts = np.reshape(number_texts(table), table.shape)
-        height = min(0.15, (0.42 if diagonal else 0.52) / np.char.str_len(texts).max())
+        height = min(0.15, (0.36 if diagonal else 0.52) / np.char.str_len(texts).max())
         best = np.isclose(table, table.max(axis=1, keepdims=True), rtol=0, atol=1e-6)
         for state, action in np.ndindex(table.shape):
-            x, y = centres[state] + (0.28, 0.34) * grid.moves[action, ::-1]
+            x, y = centres[state] + (0.33 if diagonal else 0.28, 0.34) * grid.moves[action, ::-1]
             weight = "bold" if best[state, action] else "normal"
             ink = ink_on(colours[state, action])
             write(ax, x, y, str(texts[state, action]), height, color=ink, weight=weight)
 
 
-def _wedge(move: Array, diagonal: bool) -> Array:
+def _share(move: Array, diagonal: bool) -> Array:
     """The corners of a move's share of a cell that is centred on the origin."""
-    if not move.any():
-        return 0.15 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
-    angles = np.arctan2(move[1], move[0]) + np.array([-1, 0, 1]) * np.pi / (8 if diagonal else 4)
-    rays = np.column_stack([np.cos(angles), np.sin(angles)])
-    return np.vstack([(0, 0), 0.5 * rays / np.abs(rays).max(axis=1, keepdims=True)])
+    square = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+    if diagonal or not move.any():
+        return move / 3 + square / 6
+    side = move[::-1]
+    return np.array([(0, 0), move + side, move - side]) / 2
 
 
 def draw_path(ax: Axes, grid: GridLayout, states: Array, colour: str, number: int = 0) -> None:

@@ -41,8 +41,9 @@ def graph(model: MDP, *, policy: Any = None, ax: Axes | None = None) -> Axes:
     links = [(origin, model.n_states + n) for n, origin in enumerate(origins)]
     places = _places([*links, *(edge[:2] for edge in chances)], model.n_states + len(pairs))
     span = np.ptp(places, axis=0) + 0.9
-    ax = axes_or_new(ax, tuple(span * min(1.6, 13 / span[0], 9 / span[1])))
+    ax = axes_or_new(ax, tuple(span * min(1.4, 15 / span[0], 13 / span[1])))
 
+    drawn_before = len(ax.texts)
     nodes = [_state(ax, model, state, places[state]) for state in range(model.n_states)]
     colours = {}
     for (origin, node), action in zip(links, actions, strict=True):
@@ -62,6 +63,10 @@ def graph(model: MDP, *, policy: Any = None, ax: Axes | None = None) -> Axes:
     low, high = places.min(axis=0) - 0.4, places.max(axis=0) + 0.4
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
+    # Text shrinks with the room that a link has, so that a crowded graph does not overlap.
+    inches = (ax.bbox.size / ax.figure.dpi / span).min()
+    for text in ax.texts[drawn_before:]:
+        text.set_fontsize(float(text.get_fontsize()) * np.clip(inches / 1.05, 0.5, 1))
     return ax
 
 
@@ -79,7 +84,7 @@ def _places(edges: list[tuple[int, int]], count: int) -> Array:
     """Points that lie about as far apart as their nodes do in the graph, by stress majorisation."""
     from scipy.sparse.csgraph import shortest_path
 
-    lengths, far = np.zeros((count, count)), max(1.5, 1.3 * len(edges) / count - 0.8)
+    lengths, far = np.zeros((count, count)), np.clip(1.3 * len(edges) / count - 0.8, 1.5, 2.6)
     # An action sits nearer to its own state, whose edges are listed first.
     for one, other in reversed(edges):
         lengths[one, other] = lengths[other, one] = 1.0 if one < other else far
