@@ -64,7 +64,7 @@ def graph(model: MDP, *, policy: Any = None, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
     # Text shrinks with the room that a link has, so that a crowded graph does not overlap.
-    inches = (ax.bbox.size / ax.figure.dpi / span).min()
+    inches = (ax.bbox.size / span).min() / ax.figure.dpi
     for text in ax.texts[drawn_before:]:
         text.set_fontsize(float(text.get_fontsize()) * np.clip(inches / 1.05, 0.5, 1))
     return ax
