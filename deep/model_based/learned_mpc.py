@@ -15,8 +15,9 @@ from deep.parts.observations import Array
 from deep.parts.spaces import build_space, describe_space
 from deep.settings import check_settings, settings
 from mdp.agent import Agent
+from mdp.checks import check_count
 from mdp.continuous.learned import EndFunction, RewardFunction
-from mdp.continuous.shooting import Shooting
+from mdp.continuous.shooting import FEWEST_SAMPLES, Shooting
 from mdp.continuous.spaces import check_action_space, check_searchable, draw_actions
 from mdp.files.archive import FilePath
 from mdp.policy import Context, Policy, batch_size
@@ -55,6 +56,7 @@ class LearnedMPC(ModelLearner, Agent):
         self.collector = Collector(self.problem, 1, False, self.rng)
         self._start_model(self.collector)
         self.space = check_searchable(check_action_space(self.collector.actions.space, "this env"))
+        check_count("samples", self.samples or FEWEST_SAMPLES, least=FEWEST_SAMPLES)
         kinds = columns(self.collector.observations, self.collector.actions, masked=False)
         self.buffer = Buffer(default_capacity(kinds), kinds, "the size of an observation")
 

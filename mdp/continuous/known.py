@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from mdp.continuous.classic import CLASSIC, ClassicDynamics
@@ -24,8 +25,9 @@ def dynamics_of(problem: Problem) -> Dynamics:
     if isinstance(problem, Dynamics):
         action_space_of(problem)
         return problem
-    if hasattr(problem, "state_of"):
-        raise TypeError(f"{type(problem).__name__} must be a subclass of mdp.Dynamics")
+    simulates = hasattr(problem, "step") and not isinstance(problem, gym.Env | type)
+    if simulates or hasattr(problem, "state_of"):
+        raise TypeError(f"dynamics must be an instance of a subclass of mdp.Dynamics: {problem!r}")
     env = make_env(problem)
     core = env.unwrapped
     name = env.spec.id if env.spec else type(core).__name__

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from mdp.checks import require_memory
 from mdp.continuous.dynamics import Floats
@@ -13,6 +14,7 @@ from mdp.continuous.learned import EndFunction, Frame, LearnedDynamics, RewardFu
 from mdp.errors import ModelError
 
 _NEWTON_STEPS, _RIDGE = 15, 1e-3
+_RANK_TOLERANCE = 1e-6  # above the rounding of single-precision observations
 
 
 class LinearDynamics(LearnedDynamics):
@@ -40,17 +42,11 @@ class LinearDynamics(LearnedDynamics):
         """
         kept, held_out = split(experience, reward)
         model = cls(Frame.of(experience), reward, terminated)
+        model._check_actions_vary(experience)
         if held_out is not None:
             model._solve(kept)
             model.held_out_errors = model.errors(held_out)
-        # A column that never varies, or the last of a one-hot code, adds nothing to the constant.
-        needed = 1 + np.count_nonzero(np.ptp(model._examples(experience)[0], axis=0))
-        if model._solve(experience) < needed - (experience.actions.ndim == 1):
-            raise ModelError(
-                f"these {len(experience):,} steps do not determine a linear model, because one "
-                "coordinate is a linear function of the others, as actions are under linear "
-                "feedback. Collect more steps, with some randomness in the actions"
-            )
+        model._solve(experience)
         return model
 
     @property
@@ -73,11 +69,23 @@ class LinearDynamics(LearnedDynamics):
     def _slopes(self) -> Floats:
         return self.frame.output_scale[:-1, None] * self._linear[1:].T / self.frame.input_scale
 
-    def _solve(self, steps: Experience) -> int:
-        """Fit `steps`, and return the rank of their inputs."""
+    def _check_actions_vary(self, steps: Experience) -> None:
+        """Refuse steps in which an action's effect cannot be told from the state's."""
+        design, space = _with_constant(self._examples(steps)[0]), self.action_space
+        states = design[:, : 1 + self.observation_space.low.size]
+        ranks = [np.linalg.matrix_rank(part, rtol=_RANK_TOLERANCE) for part in (design, states)]
+        free = space.n - 1 if isinstance(space, spaces.Discrete) else (space.high > space.low).sum()
+        if ranks[0] - ranks[1] < free:
+            raise ModelError(
+                f"these {len(steps):,} steps do not show what each action does: they are too few, "
+                "an action is missing, or the actions are a linear function of the state. Collect "
+                "more steps, with some randomness in the actions"
+            )
+
+    def _solve(self, steps: Experience) -> None:
         inputs, targets = self._examples(steps)
         design = _with_constant(inputs)
-        self._linear, _, rank, _ = np.linalg.lstsq(design, targets[:, :-2], rcond=1e-6)
+        self._linear = np.linalg.lstsq(design, targets[:, :-2], rcond=_RANK_TOLERANCE)[0]
         width = design.shape[1]
         self._forms = np.zeros((2, width, width))
         learns_ends = self.terminated is None and self.frame.can_end
@@ -89,7 +97,6 @@ class LinearDynamics(LearnedDynamics):
             self._forms[0, i, j] = np.linalg.lstsq(products, targets[:, -2], rcond=1e-8)[0]
             if learns_ends:
                 self._forms[1, i, j] = _logistic_regression(products, targets[:, -1])
-        return int(rank)
 
     def _predict(self, inputs: Floats, rng: np.random.Generator | None) -> Floats:
         design = _with_constant(inputs)

@@ -16,6 +16,7 @@ from mdp.errors import ModelError
 from mdp.policy import Context, Policy
 from mdp.seeding import Seed, env_seed, spawn
 
+FEWEST_SAMPLES = 4
 _ROLLOUTS = 4096  # advanced at once: enough to hide Python, and few enough to stay in cache
 _PER_ELITE = 8
 _SMOOTHING = 0.1  # the chance of a uniform draw, so that no discrete action dies out
@@ -48,7 +49,7 @@ class Shooting(Policy):
         horizon = (30 if discrete else 20) if horizon is None else horizon
         samples = (192 if discrete or iterations == 1 else 64) if samples is None else samples
         self.horizon = check_count("horizon", horizon)
-        self.samples = check_count("samples", samples, least=4)
+        self.samples = check_count("samples", samples, least=FEWEST_SAMPLES)
         self.hold = check_count("hold", (1 if discrete else 3) if hold is None else hold)
         self.discount = check_fraction("discount", discount)
         self.seed = env_seed(spawn(seed, 1)[0])
@@ -131,10 +132,12 @@ def _promise(
 def _draw_continuous(
     space: spaces.Box, shape: tuple[int, ...], elites: Floats | None, rng: np.random.Generator
 ) -> Floats:
-    """Gaussian sequences that match the elites. Clipping gives full throttle a real chance."""
+    """Gaussian sequences that match the elites. The first range from gentle to full throttle."""
     low, high = space.low.astype(np.float64), space.high.astype(np.float64)
-    mean, deviation = (high + low) / 2, (high - low) / 2
-    if elites is not None:
+    if elites is None:
+        spreads = np.geomspace(0.1, 4, shape[1]).reshape(-1, *[1] * (1 + low.ndim))
+        mean, deviation = (high + low) / 2, spreads * (high - low) / 2
+    else:
         mean, deviation = elites.mean(axis=1, keepdims=True), elites.std(axis=1, keepdims=True)
     noise = rng.standard_normal((*shape[1:], *space.shape))
     noise[1] = 0.0  # The mean itself is often better than any draw.

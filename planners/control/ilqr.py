@@ -107,9 +107,15 @@ class IterativeRegulator(Policy):
         self.discount = check_fraction("discount", discount)
         self._guess = None
         if is_bounded(self.space):
-            search: dict[str, Any] = {"samples": 64, "iterations": 3, "hold": 1 + self.horizon // 8}
             self._guess = Shooting(
-                dynamics, horizon=horizon, discount=discount, seed=seed, **search
+                dynamics,
+                horizon=self.horizon,
+                samples=64,
+                iterations=3,
+                hold=1 + self.horizon // 8,
+                # The far end of a plan without feedback is mostly luck, so it counts for less.
+                discount=self.discount * (1 - 1 / self.horizon),
+                seed=seed,
             )
 
     def act(self, observations: Any, context: Context) -> Floats:

@@ -31,6 +31,9 @@ def lqr(problem: Problem, *, horizon: int | None = None, discount: float = 1.0) 
     world, discount = dynamics_of(problem), check_fraction("discount", discount)
     if not isinstance(world, LinearQuadratic):
         raise ModelError(f"lqr needs a LinearQuadratic world, not {type(world).__name__}: use ilqr")
+    for method in ("step", "mean_step", "start"):
+        if getattr(type(world), method) is not getattr(LinearQuadratic, method):
+            raise ModelError(f"lqr cannot see what {type(world).__name__}.{method} does: use ilqr")
     if horizon is None:
         cost = _fixed_point(world, discount)
         return Regulator(world, _riccati(world, cost, discount)[0], cost, discount)
@@ -72,7 +75,8 @@ class Regulator(Policy):
     def expected_return(self) -> float:
         """The closed form -E[x'P x] - noise^2 sum_t g^t tr(P_t), from the start distribution.
 
-        No policy earns more. This one earns it unless it `saturates`.
+        This policy earns it unless it `saturates`. No other earns more; over an infinite
+        horizon, no other that stabilises the state.
         """
         traces, g = np.trace(self.cost_matrix, axis1=-2, axis2=-1), self.discount
         if self.horizon is None:
