@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import field, fields
+from dataclasses import field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -85,7 +85,10 @@ class DeepAgent(Agent, Stateful):
         self.buffer = self._build_buffer(
             columns(self.observations, self.actions, self.collector.masked)
         )
-        self._policy = NetworkPolicy(self._build(), self.actions, squashed=self.squashed)
+        available = (
+            self.model.available if self.model is not None and self.collector.masked else None
+        )
+        self._policy = NetworkPolicy(self._build(), self.actions, self.squashed, available)
 
     def _build(self) -> Network:
         """Make the networks and optimisers, and return the network that chooses actions."""
@@ -170,8 +173,7 @@ class DeepAgent(Agent, Stateful):
         return self._frozen(stochastic=False)
 
     def _frozen(self, *, stochastic: bool) -> NetworkPolicy:
-        network = self._policy.network.frozen()
-        return NetworkPolicy(network, self.actions, squashed=self.squashed, stochastic=stochastic)
+        return replace(self._policy, network=self._policy.network.frozen(), stochastic=stochastic)
 
     def _settings(self) -> dict[str, Any]:
         # A file holds no code, and it opens on any machine.

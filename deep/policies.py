@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -21,18 +21,23 @@ from mdp.training.checkpoints import write_tree
 KIND = "network_policy"
 
 
+@dataclass(eq=False, repr=False)
 class NetworkPolicy(Policy):
     """What `snapshot` and `stochastic_policy` give: a frozen network, with its normaliser.
 
     It takes the available action with the highest output, or the mean of a continuous action.
-    If `stochastic`, it samples instead.
+    If `stochastic`, it samples instead. Trained on a model, it remembers which actions were
+    `available`, since its outputs for the others mean nothing.
     """
 
-    def __init__(
-        self, network: Network, actions: Actions, *, squashed: bool, stochastic: bool = False
-    ) -> None:
-        self.network, self.actions = network, actions
-        self.squashed, self.stochastic, self.action_start = squashed, stochastic, actions.start
+    network: Network
+    actions: Actions
+    squashed: bool
+    available: Array | None
+    stochastic: bool = False
+
+    def __post_init__(self) -> None:
+        self.action_start = self.actions.start
 
     @property
     def has_probabilities(self) -> bool:
@@ -41,10 +46,10 @@ class NetworkPolicy(Policy):
     def probabilities(self, observations: Any, context: Context) -> Array:
         if not self.actions.discrete:
             raise PolicyError("Continuous actions have no table of probabilities: use act.")
-        scores = self._outputs(observations, context.mask)
+        scores, masks = self._outputs(observations), self._masks(observations, context.mask)
         if not self.stochastic:
-            return one_hot(greedy(scores, context.mask), self.actions.size)
-        logits = np.where(True if context.mask is None else context.mask, scores, -np.inf)
+            return one_hot(greedy(scores, masks), self.actions.size)
+        logits = scores if masks is None else np.where(masks, scores, -np.inf)
         weights = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
         return weights / weights.sum(axis=1, keepdims=True)
 
@@ -59,21 +64,27 @@ class NetworkPolicy(Policy):
 
     def modes(self, observations: Any, masks: Array | None) -> Array:
         """The greedy or mean actions for a batch of observations."""
-        outputs = self._outputs(observations, masks)
+        outputs = self._outputs(observations)
         if self.actions.discrete:
-            return self.actions.decode(greedy(outputs, masks))
+            return self.actions.decode(greedy(outputs, self._masks(observations, masks)))
         return self.actions.decode(np.tanh(outputs) if self.squashed else outputs)
 
-    def _outputs(self, observations: Any, masks: Array | None) -> Array:
-        size = self.actions.size
-        if masks is not None and self.actions.discrete and masks.shape[1] != size:
-            raise PolicyError(
-                f"This network has {size} actions, but the problem has {masks.shape[1]}."
-            )
-        outputs = self.network.predict(self.network.observations.encode(observations))[:, :size]
+    def _outputs(self, observations: Any) -> Array:
+        outputs = self.network.predict(self.network.observations.encode(observations))
         if np.isnan(outputs).any():
             raise PolicyError("The network gave NaN: an observation or a weight is not finite.")
-        return outputs
+        return outputs[:, : self.actions.size]
+
+    def _masks(self, observations: Any, given: Array | None) -> Array | None:
+        if given is not None and given.shape[1] != self.actions.size:
+            raise PolicyError(
+                f"This network has {self.actions.size} actions, and the problem {given.shape[1]}."
+            )
+        if self.available is None:
+            return given
+        given = np.ones((1, self.actions.size), bool) if given is None else given
+        both = self.available[np.asarray(observations)] & given
+        return np.where(both.any(axis=1, keepdims=True), both, given)
 
     def save(self, path: FilePath) -> None:
         """Write the policy to `path`, from which `deep.load` reads it."""
@@ -91,6 +102,7 @@ class NetworkPolicy(Policy):
             "network": self.network.state(),
             "custom_encoder": self.network.has_custom_encoder,
             "squashed": self.squashed,
+            "available": self.available,
             "stochastic": self.stochastic,
         }
 
@@ -112,7 +124,7 @@ def rebuild(saved: dict[str, Any], *, encoder: nn.Module | None = None) -> Netwo
     network.restore(saved["network"])
     actions = Actions(build_space(saved["action_space"]))
     return NetworkPolicy(
-        network, actions, squashed=saved["squashed"], stochastic=saved["stochastic"]
+        network, actions, saved["squashed"], saved["available"], saved["stochastic"]
     )
 
 

@@ -87,12 +87,14 @@ def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 def fisher_product(divergence: Tensor, parameters: list[Tensor]) -> Callable[[Tensor], Tensor]:
     """The function v -> F v, where F, the Hessian of the mean KL `divergence`, is never formed."""
     gradient = flat_gradient(divergence, parameters, create_graph=True)
-    return lambda vector: flat_gradient(gradient @ vector, parameters, retain_graph=True)
+    return lambda vector: flat_gradient(gradient @ vector, parameters)
 
 
-def flat_gradient(value: Tensor, parameters: list[Tensor], **options: bool) -> Tensor:
-    """The gradient of `value` as one vector, with 0 for a parameter that plays no part."""
-    parts = torch.autograd.grad(value, parameters, materialize_grads=True, **options)  # type: ignore[arg-type]
+def flat_gradient(value: Tensor, parameters: list[Tensor], *, create_graph: bool = False) -> Tensor:
+    """The gradient of `value` as one vector. Its graph is kept, to be differentiated again."""
+    parts = torch.autograd.grad(
+        value, parameters, retain_graph=True, create_graph=create_graph, materialize_grads=True
+    )
     return torch.cat([part.reshape(-1) for part in parts])
 
 

@@ -38,6 +38,9 @@ class DDPG(ContinuousAgent):
     exploration: str = "gaussian"
     #: The size of the noise, for actions that run from -1 to 1. "langevin" does not use it.
     noise: ScheduleLike = 0.2
+    update_every: int | str = 2
+    n_step: int = 3
+    target_rate: float = 0.02
 
     saved = (*ContinuousAgent.saved, "target_actor", "explorer")
 

@@ -26,10 +26,12 @@ class DQN(OffPolicyAgent):
     It needs discrete actions, and as a policy it is greedy.
     """
 
-    step_size: ScheduleLike = by_kind(Schedule.linear(2e-3, 0), index=Schedule.linear(3e-3, 0))
+    hidden: tuple[int, ...] = by_kind((128, 128), index=(64,), image=(64,))
+    step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-3, 0))
+    batch_size: int = by_kind(64, index=128, image=32)
     update_every: int | str = by_kind(4, index=8)
-    n_step: int = by_kind(5, index=1)
-    target_every: int = by_kind(32, index=8)
+    n_step: int = by_kind(3, index=1)
+    target_every: int = by_kind(64, index=8)
     target_rate: float = 1.0
     #: The chance of exploring. In a state given by its index, that takes the least tried action.
     epsilon: ScheduleLike = by_kind(

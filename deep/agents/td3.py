@@ -22,7 +22,7 @@ class TD3(DDPG):
     actor_every: int = 2
     #: The deviation of the noise on a target's action, which is cut at 2.5 deviations.
     target_noise: float = 0.2
-    target_rate: float = 0.02
+    target_rate: float = 0.04
 
     critic_count = 2
 

@@ -53,7 +53,7 @@ class TRPO(OnPolicyAgent):
 
         before = self._objective(policy, rollout)
         require_finite(before.item(), "loss")
-        gradient = flat_gradient(before, self.actor.parameters, retain_graph=True)
+        gradient = flat_gradient(before, self.actor.parameters)
         fisher = fisher_product(old.divergence(policy), self.actor.parameters)
         direction = conjugate_gradient(lambda x: fisher(x) + DAMPING * x, gradient, SOLVER_STEPS)
         curvature = float(direction @ gradient)  # x' (F + 0.1 I) x

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def default_capacity(columns: list[np.dtype[Any]]) -> int:
 class Buffer(Stateful):
     """The latest `capacity` steps. The first `kept` are never overwritten."""
 
-    saved: tuple[str, ...] = ("size", "cursor", "kept")
+    saved: ClassVar[tuple[str, ...]] = ("size", "cursor", "kept")
 
     def __init__(self, capacity: int, columns: list[np.dtype[Any]], setting: str) -> None:
         row_bytes = sum(column.itemsize for column in columns)

@@ -58,10 +58,10 @@ class Collector(Stateful):
     def step(self, actions: Array, log: EpisodeLog, step: int) -> Steps:
         """Take one of a network's `actions` in each environment, after `step` steps in all."""
         outcomes = self.envs.step(self.actions.decode(actions))
-        seen, rewards, terminated, truncated, infos = zip(*outcomes, strict=True)
+        seen, paid, terminated, truncated, infos = zip(*outcomes, strict=True)
         rows, masks = self._read(seen, infos, terminated)
         ended = [bool(over or cut) for over, cut in zip(terminated, truncated, strict=True)]
-        rewards = [_finite(reward, step) for reward in rewards]
+        rewards = [_finite(reward, step) for reward in paid]
         columns: Any = (self.rows, self.masks, actions, rewards, rows, masks, terminated, ended)
         self.seen, self.rows, self.masks = list(seen), rows, masks
         for index, reward in enumerate(rewards):

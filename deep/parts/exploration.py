@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -35,6 +36,7 @@ class EpsilonGreedy(Stateful):
             rng,
         )
         self.held = self.remaining = 0
+        self._never = np.zeros(actions, np.int32)
 
     def choose(self, row: Array, masks: Array | None, epsilon: float, fresh: bool) -> int | None:
         """An exploring action, or None to be greedy. `fresh` marks an episode's first step."""
@@ -42,13 +44,13 @@ class EpsilonGreedy(Stateful):
             self.remaining -= 1
             return self.held
         self.remaining = 0
-        tries, untried = 0, False
+        tries, untried = self._never, False
         if len(self.tries):
             tries = self.tries[row]
             untried = not (tries if masks is None else tries[masks[0]]).all()
         if not untried and self.rng.random() >= epsilon:
             return None
-        self.held = int(greedy(self.rng.random((1, self.tries.shape[1])) - tries, masks)[0])
+        self.held = int(greedy(self.rng.random((1, len(tries))) - tries, masks)[0])
         if self.max_repeat > 1:
             self.remaining = min(int(self.rng.zipf(2)), self.max_repeat) - 1
         return self.held
@@ -97,7 +99,7 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
 class _CopiedActor(GaussianNoise):
     """Acts for a whole episode, with no action noise, by an altered copy of the actor."""
 
-    saved: tuple[str, ...] = ("copy",)
+    saved: ClassVar[tuple[str, ...]] = ("copy",)
 
     def __init__(self, actor: Network, rng: np.random.Generator) -> None:
         super().__init__(actor, rng)

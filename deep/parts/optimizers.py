@@ -52,11 +52,13 @@ class Adam(Optimizer):
         # Both averages start at 0, and these factors undo that bias.
         root = math.sqrt(1 - MEMORY**self.updates)
         rate, floor = step_size * root / (1 - MOMENTUM**self.updates), EPSILON * root
-        tensors = (self.network.weights, gradient, self.mean, self.square)
+        weights, mean, square = self.network.weights, self.mean, self.square
         if gradient.is_cpu:
-            adam_kernel(*(tensor.numpy() for tensor in tensors), rate, floor)
+            adam_kernel(
+                weights.numpy(), gradient.numpy(), mean.numpy(), square.numpy(), rate, floor
+            )
         else:
-            adam_tensors(*tensors, rate, floor)
+            adam_tensors(weights, gradient, mean, square, rate, floor)
 
 
 def adam_tensors(

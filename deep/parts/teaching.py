@@ -54,7 +54,7 @@ def logged_steps(log: Any, collector: Collector, needed: tuple[str, ...]) -> Ste
             f"demonstrations must be a DataFrame or dict with the columns {', '.join(needed)}, "
             f"but {', '.join(missing)} cannot be found."
         )
-    table = {name: list(log[name]) for name in needed}
+    table: dict[str, Any] = {name: list(log[name]) for name in needed}
     count = len(table["state"])
     if not count or any(len(column) != count for column in table.values()):
         raise ValueError("The columns of demonstrations must be equally long, and not empty.")
@@ -91,7 +91,8 @@ def _batched(observations: Any, collector: Collector) -> Any:
     space = collector.observations.space
     if space.shape is not None:
         return np.array(observations)
-    return concatenate(space, observations, create_empty_array(space, len(observations)))
+    empty: Any = create_empty_array(space, len(observations))
+    return concatenate(space, observations, empty)
 
 
 def _actions(given: Array, collector: Collector, source: str) -> Array:

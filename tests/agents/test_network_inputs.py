@@ -181,6 +181,18 @@ def test_masks_apply_in_bootstrap_targets():
     assert agent.values(np.arange(4)) == pytest.approx([-2.368 / 0.82, -1.9, -1, 0], abs=0.15)
 
 
+@pytest.mark.parametrize("name", ["dqn", "ppo"])
+def test_a_policy_remembers_its_models_masks(name, tmp_path):
+    quick(name, uneven_model()).save(tmp_path / "agent")
+    for policy in (
+        deep.load(tmp_path / "agent", uneven_model()).snapshot(),
+        deep.load(tmp_path / "agent"),
+    ):
+        policy.network.layers[-1][1].detach()[:3] = torch.tensor([0.0, 100, 200])
+        assert [policy(state) for state in range(3)] == [1, 2, 1]
+        assert policy(0, mask=[1, 0, 1]) == 0
+
+
 def test_masks_apply_in_the_policy_update():
     model = MDP.from_arrays(
         np.ones((1, 3, 1)),

@@ -104,7 +104,7 @@ def test_the_fisher_product_matches_the_explicit_matrix():
     policy = Categorical(actor(inputs), None)
     fisher = 0
     for log in policy.logs.ravel():
-        score = rules.flat_gradient(log, actor.parameters, retain_graph=True)
+        score = rules.flat_gradient(log, actor.parameters)
         fisher += log.exp().item() * torch.outer(score, score) / len(inputs)
     product = rules.fisher_product(policy.detached().divergence(policy), actor.parameters)
     identity = torch.eye(len(fisher))
