@@ -47,7 +47,7 @@ class LearnedMPC(ModelLearner, Agent):
     samples: int | None = None
     #: Rounds of the search; 1 is random shooting.
     iterations: int = 3
-    #: Steps for which a plan keeps each action. By default 3, or 1 for discrete actions.
+    #: Steps for which a plan keeps each action. By default 4, or 1 for discrete actions.
     hold: int | None = None
 
     def __post_init__(self) -> None:
@@ -102,7 +102,7 @@ class ModelPlanner(Policy):
 
     def __init__(self, dynamics: MLPDynamics | None, space: Any, search: dict[str, Any]) -> None:
         self.dynamics, self.space, self.search = dynamics, space, search
-        self._planner = dynamics and Shooting(dynamics, seed=0, **search)
+        self._planner = None if dynamics is None else Shooting(dynamics, seed=0, **search)
 
     def act(self, observations: Any, context: Context) -> Array:
         if self._planner is not None:

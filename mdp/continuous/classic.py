@@ -224,7 +224,7 @@ class Acrobot(ClassicDynamics):
         limits = np.array(self.max_speeds)
         moved = np.hstack([wrap(moved[:, :2]), moved[:, 2:].clip(-limits, limits)])
         above = -np.cos(moved[:, 0]) - np.cos(moved[:, 0] + moved[:, 1]) > 1
-        return moved, above - 1.0, above
+        return moved, np.where(above, 0.0, -1.0), above
 
     def _rates(self, state: Floats, torque: Floats) -> Floats:
         """Solve the manipulator equation M(q) q'' = forces for the joints' accelerations."""

@@ -106,7 +106,7 @@ def _simulate(
             dynamics, lattice.points(points), actions[chosen], rng
         )
         corners[block], weights[block] = lattice.locate(moved)
-        clipped += np.count_nonzero(lattice.outside(moved) & ~ended[block])
+        clipped += int((lattice.outside(moved) & ~ended[block]).sum())
     # Where an episode ends makes no difference, so one outcome is enough.
     corners[ended, 0] = corners[ended, weights[ended].argmax(axis=1)]
     weights[ended] = np.eye(width)[0]
@@ -148,7 +148,7 @@ def _looks_random(dynamics: Dynamics, lattice: Lattice, actions: NDArray[Any]) -
 def _check_size(lattice: Lattice, n_actions: int, samples: int) -> None:
     outcomes = lattice.size * n_actions * samples * (len(lattice.shape) + 1)
     grid = (
-        f"A grid of {' x '.join(map(str, lattice.shape))} = {lattice.size:,} points, with "
+        f"A grid of {lattice} = {lattice.size:,} points, with "
         f"{n_actions:,} actions and {outcomes:,} outcomes,"
     )
     advice = "Use fewer bins, actions or samples."

@@ -72,8 +72,8 @@ class Discretization:
 
     def __repr__(self) -> str:
         return (
-            f"Discretization({type(self.dynamics).__name__}, {' x '.join(map(str, self.shape))} "
-            f"points, {len(self.actions)} actions, discount {self.model.discount}, "
+            f"Discretization({type(self.dynamics).__name__}, {self.lattice} points, "
+            f"{len(self.actions)} actions, discount {self.model.discount}, "
             f"{self.clipped:.1%} of steps clipped)"
         )
 
@@ -83,6 +83,9 @@ class _GridPolicy(Policy):
 
     def __init__(self, grid: Discretization) -> None:
         self._dynamics, self._lattice, self._actions = grid.dynamics, grid.lattice, grid.actions
+
+    def __repr__(self) -> str:
+        return f"GridPolicy({type(self._dynamics).__name__}, {self._lattice} points)"
 
 
 class _Interpolating(_GridPolicy):

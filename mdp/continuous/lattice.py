@@ -51,7 +51,7 @@ class Lattice:
 
     def outside(self, states: Floats) -> NDArray[np.bool_]:
         """Which states lie beyond the bounds, so that `locate` moves them to the edge."""
-        return (abs(self._fractions(states) - 0.5) > 0.5 + 1e-6).any(axis=1)
+        return abs(self._fractions(states) - 0.5).max(axis=1) > 0.5 + 1e-6
 
     def locate(self, states: Floats) -> tuple[NDArray[np.int64], Floats]:
         """Write each state as a weighted mean of d + 1 points: their numbers and their weights.
@@ -82,6 +82,9 @@ class Lattice:
         weights = weights.reshape(weights.shape + (1,) * (table.ndim - 1))
         # A point with no weight must not count even if its value is infinite.
         return (np.where(weights > 0, table[corners], 0.0) * weights).sum(axis=1)
+
+    def __str__(self) -> str:
+        return " x ".join(map(str, self.shape))
 
     def _fractions(self, states: Floats) -> Floats:
         """Where each coordinate lies between its bounds: 0 at the lower, 1 at the upper."""

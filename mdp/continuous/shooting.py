@@ -50,7 +50,7 @@ class Shooting(Policy):
         samples = (192 if discrete or iterations == 1 else 64) if samples is None else samples
         self.horizon = check_count("horizon", horizon)
         self.samples = check_count("samples", samples, least=FEWEST_SAMPLES)
-        self.hold = check_count("hold", (1 if discrete else 3) if hold is None else hold)
+        self.hold = check_count("hold", (1 if discrete else 4) if hold is None else hold)
         self.discount = check_fraction("discount", discount)
         self.seed = env_seed(spawn(seed, 1)[0])
         width = int(space.n) if isinstance(space, spaces.Discrete) else space.low.size
@@ -98,14 +98,14 @@ class Shooting(Policy):
                 running, now = np.arange(len(choices))[running][~stopped], now[~stopped]
                 if len(now) == 0:
                     break
-        returns = np.where(np.isfinite(returns), returns, -np.inf).reshape(len(states), -1)
-        if (lost := np.isinf(returns).all(axis=1)).any():
+        scores = np.where(np.isfinite(returns), returns, -np.inf).reshape(len(states), -1)
+        if (lost := np.isinf(scores).all(axis=1)).any():
             raise ModelError(
                 f"{type(self.dynamics).__name__} diverges from state {states[lost.argmax()]}: "
                 f"every plan of {self.horizon} steps reaches a state or a reward that is not "
                 "finite. Mend the model, or shorten the horizon"
             )
-        return returns
+        return scores
 
     def __repr__(self) -> str:
         method = "random shooting" if self.iterations == 1 else f"{self.iterations} rounds"

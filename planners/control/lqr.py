@@ -125,7 +125,7 @@ def step_within(horizon: int, context: Context) -> int:
 def _riccati(world: LinearQuadratic, later: Floats, discount: float) -> tuple[Floats, Floats]:
     """The gain and the cost matrix one step before the cost matrix `later`."""
     a, b, q, r = world.state_matrix, world.action_matrix, world.state_cost, world.action_cost
-    gain = np.linalg.solve(r + discount * b.T @ later @ b, discount * b.T @ later @ a)
+    gain: Any = np.linalg.solve(r + discount * b.T @ later @ b, discount * b.T @ later @ a)
     closed_loop = a - b @ gain
     return gain, q + gain.T @ r @ gain + discount * closed_loop.T @ later @ closed_loop
 

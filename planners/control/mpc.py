@@ -34,7 +34,7 @@ def mpc(
         samples: The sequences in a round: by default 64, or 192 for random shooting or
             discrete actions.
         iterations: The rounds of the cross-entropy method, by default 4.
-        hold: The steps for which a sequence keeps each action: by default 3 for continuous
+        hold: The steps for which a sequence keeps each action: by default 4 for continuous
             actions, where it makes the search far smaller, and 1 for discrete ones.
     """
     shooting = check_choice("method", method, _METHODS) == "random_shooting"
