@@ -31,20 +31,20 @@ EXACT = ("solve", "value_iteration", "policy_iteration", "linear_program", "aver
 ONLINE = (*search.METHODS, *(name for name in control.METHODS if name != "lqr"))
 GRID_OPTIONS = ("bounds", "bins", "actions", "samples", "discount")
 
-# Each deep method's module, what it is, and the steps that it gets if none are given.
+# What each deep method is, and the steps that it gets if none are given.
 DEEP = {
-    "dqn": ("deep", "Deep Q-network; discrete actions.", 100_000),
-    "ppo": ("deep", "Proximal policy optimisation.", 200_000),
-    "ddpg": ("deep", "Deep deterministic policy gradient; continuous actions.", 20_000),
-    "td3": ("deep", "Twin delayed DDPG; continuous actions.", 20_000),
-    "sac": ("deep", "Soft actor-critic; continuous actions.", 20_000),
-    "reinforce": ("deep", "Monte Carlo policy gradient.", 300_000),
-    "a2c": ("deep", "n-step advantage actor-critic.", 300_000),
-    "trpo": ("deep", "Trust region policy optimisation.", 100_000),
-    "dqfd": ("deep", "DQN from a teacher's demonstrations.", 30_000),
-    "behavior_cloning": ("deep", "A network fitted to a teacher's actions.", 20_000),
-    "learned_mpc": ("deep.model_based", "MPC in a learned model.", 3_000),
-    "deep_dyna": ("deep.model_based", "An agent trained on real and imagined steps.", 5_000),
+    "dqn": ("Deep Q-network; discrete actions.", 100_000),
+    "ppo": ("Proximal policy optimisation.", 200_000),
+    "ddpg": ("Deep deterministic policy gradient; continuous actions.", 20_000),
+    "td3": ("Twin delayed DDPG; continuous actions.", 20_000),
+    "sac": ("Soft actor-critic; continuous actions.", 20_000),
+    "reinforce": ("Monte Carlo policy gradient.", 300_000),
+    "a2c": ("n-step advantage actor-critic.", 300_000),
+    "trpo": ("Trust region policy optimisation.", 100_000),
+    "dqfd": ("DQN from a teacher's demonstrations.", 30_000),
+    "behavior_cloning": ("A network fitted to a teacher's actions.", 20_000),
+    "learned_mpc": ("MPC in a learned model.", 3_000),
+    "deep_dyna": ("An agent trained on real and imagined steps.", 5_000),
 }
 DEFAULT_STEPS, TABULAR_STEPS_ON_A_MODEL = 100_000, 1_000_000
 
@@ -66,7 +66,7 @@ def find(name: str) -> Callable[..., Any]:
     if name in EXACT:
         return getattr(planners, name)
     if name in DEEP:
-        return importlib.import_module(DEEP[name][0]).METHODS[name]
+        return importlib.import_module("deep").METHODS[name]
     others = {"random": uniform_random, **td.METHODS, **search.METHODS, **control.METHODS}
     if name in others:
         return others[name]
@@ -92,7 +92,7 @@ def settings_of(name: str, problem: OpenProblem | None = None) -> dict[str, Any]
 def default_steps(name: str, problem: OpenProblem) -> int:
     """A budget in which the method's defaults learn the classic problems."""
     if name in DEEP:
-        return DEEP[name][2]
+        return DEEP[name][1]
     return TABULAR_STEPS_ON_A_MODEL if name in td.METHODS and problem.model else DEFAULT_STEPS
 
 

@@ -42,6 +42,11 @@ class Method:
         """Whether its policy may differ from seed to seed."""
         return self.kind not in (*catalog.EXACT, "lqr", "random", FIXED)
 
+    @property
+    def plans_online(self) -> bool:
+        """Whether it searches a simulator each time that it acts."""
+        return self.kind in catalog.ONLINE and self.steps is None
+
     def build(self, problem: OpenProblem, seed: int) -> Any:
         """A new agent, or a policy."""
         if self.kind == FIXED:

@@ -15,11 +15,10 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from bellmark.settings import check_names, options_of, shown, takes_any_option
 from mdp import MDP, Dynamics, ModelError, from_gymnasium, gridworld, load, worlds
 from mdp.checks import check_fraction, did_you_mean
-from mdp.continuous.linear_quadratic import linear_quadratic
 from mdp.files.text import read_text
 from mdp.problems import make_env
 
-WORLDS: dict[str, Callable[..., Any]] = worlds.WORLDS | {"linear_quadratic": linear_quadratic}
+WORLDS: dict[str, Callable[..., Any]] = {name: getattr(worlds, name) for name in worlds.__all__}
 TABLE_DISCOUNT = 0.99
 
 

@@ -92,7 +92,7 @@ def _one(name: str, methods: list[str], as_json: bool) -> Output:
 
 def _about(method: str) -> str:
     """Deep methods are described without loading torch."""
-    return catalog.DEEP[method][1] if method in catalog.DEEP else _first_line(catalog.find(method))
+    return catalog.DEEP[method][0] if method in catalog.DEEP else _first_line(catalog.find(method))
 
 
 def _first_line(subject: Callable[..., Any]) -> str:

@@ -23,9 +23,10 @@ from bellmark.running.run import Run
 from bellmark.running.store import versions
 from bellmark.running.yardstick import CURVE_EPISODES
 from bellmark.settings import shown
-from mdp import plot
+from mdp import MDP, plot
 from mdp.continuous.classic import ClassicDynamics
 from mdp.outcomes import Array
+from mdp.plot.coordinates import are_numbers
 from mdp.plot.states import figure_size
 from mdp.plot.style import PALETTE, literal
 
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
     from bellmark.results.comparison import Comparison, Sweep
 
-CHART = (5.4, 3.9)
+CHART = (5.6, 4.0)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Section:
     title: str
     text: str
     pictures: list[Picture]
+    columns: int = 2
     tables: list[Table] = field(default_factory=list)
 
 
@@ -63,7 +65,7 @@ def comparison_page(plan: Plan, comparison: Comparison) -> str:
         "Who is how far from optimal" if plan.yardstick.solution else "Who earns what",
         partial(charts.standings, comparison.runs),
         "A dot for each seed. The line is their mean, and the band its 95% interval.",
-        (6.2, height),
+        (CHART[0], height),
     )
     return _page(comparison, [chart], sections, [plan])
 
@@ -104,8 +106,8 @@ def draw(
     with style.context(["default", looks]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser's fonts draw the text.
         figure = Figure(size, layout="constrained")
-        paint(figure.subplots())
-        figure.savefig(image, format="svg", bbox_inches="tight", dpi=150, metadata={"Date": None})
+        paint(figure.add_subplot(anchor="NW"))
+        figure.savefig(image, format="svg", dpi=150, metadata={"Date": None})
     source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
     return Picture(title, source, caption, wide=size[0] > 7)
 
@@ -119,7 +121,7 @@ def _learning(plan: Plan, comparison: Comparison) -> Iterator[Section]:
     else:
         what, text = "Regret", "Each point is the regret of the policy as it stood then."
         if not np.isfinite(comparison.curves["regret"]).all():
-            text += " A gap is an endless loss on some seed."
+            text += " Where some seed's loss is endless, the line breaks and dots show the others."
     text += " Bands are 95% intervals over seeds, and a level line is a method that does not learn."
     pictures = [
         draw(f"{what} against {x}", partial(charts.learning, comparison.curves, x))
@@ -143,34 +145,48 @@ def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
         return
     model = solution.model
     width, height = figure_size(model)
-    size = (width, height) if width > 7 else (4.4, 4.4 * height / width)
+    long = width > 7
+    size = (width, height) if long else (4.4, min(3.6, 4.4 * height / width))
+    if long and model.grid is not None:
+        size = (6.6, min(5.4, 0.3 + 6.6 * height / width))
 
     def picture(title: str, plotter: Callable[..., Axes], what: Any, **options: Any) -> Picture:
         return draw(title, lambda ax: plotter(what, model, ax=ax, **options), "", size)
 
     best = picture(
-        "Optimal policy", plot.policy, solution.policy if model.discount == 1 else solution
+        "Optimal policy", _paint_policy, solution.policy if model.discount == 1 else solution
     )
     for name, seed, run in worst:
         table, blame = run.arrays["table"], run.arrays["blame"]
         pictures = [
             best,
-            picture(f"Policy of {name}", plot.policy, table),
+            picture(f"Policy of {name}", _paint_policy, table),
             picture("Blame", plot.blame, blame, policy=table),
             *_beliefs(name, run, charts.colour_of(comparison.runs, name)),
         ]
         tables = [] if run.figures["optimal"] else [costliest(solution, table, blame)]
-        yield Section(f"Where {name} goes wrong", _verdict(plan, name, seed, run), pictures, tables)
+        title = f"Where {name} goes wrong" if tables else f"{name} is optimal"
+        columns = 2 if long else 3 if tables else len(pictures)
+        yield Section(title, _verdict(plan, name, seed, run), pictures, columns, tables)
+
+
+def _paint_policy(policy: Any, model: MDP, *, ax: Axes) -> Axes:
+    """Where actions are amounts on an axis, policies side by side need the same one."""
+    plot.policy(policy, model, ax=ax)
+    if ax.axison and not ax.images and model.grid is None and are_numbers(model.action_labels):
+        low, high = min(model.action_labels), max(model.action_labels)
+        ax.set_ylim(low - 0.06 * (high - low or 1), high + 0.06 * (high - low or 1))
+    return ax
 
 
 def _verdict(plan: Plan, name: str, seed: int, run: Run) -> str:
     count = len(plan.finished(name))
     seeded = any(method.seeded for method in plan.methods if method.name == name)
     if run.figures["optimal"]:
-        where = f" on every seed; this is seed {seed}" if seeded and count > 1 else ""
+        where = f" on any seed; this is seed {seed}" if seeded and count > 1 else ""
         return (
-            f"Nowhere that matters: it is optimal{where}. Where its action differs from the "
-            "optimal policy's, the two tie or the state is never reached."
+            f"It has no regret{where}. Where its action differs from the optimal policy's, the two "
+            "tie or the state is never reached."
         )
     which = f"Seed {seed}, the worst of {count}, has" if seeded and count > 1 else "It has"
     return (
@@ -187,7 +203,7 @@ def _beliefs(name: str, run: Run, colour: str) -> Iterator[Picture]:
         if endless := np.count_nonzero(~np.isfinite(true)):
             caption += f" Not shown: {counted(endless, 'state')} whose true value is not finite."
         paint = partial(charts.beliefs, true, believed, colour)
-        yield draw("Believed and true values", paint, caption, (4.2, 3.6))
+        yield draw("Believed and true values", paint, caption, (4.4, 3.5))
 
 
 def _policy_maps(plan: Plan) -> Iterator[Section]:
@@ -205,7 +221,7 @@ def _policy_maps(plan: Plan) -> Iterator[Section]:
         for name, actions in maps.items()
     ]
     text = "The action in each state, for each method's worst seed. Many states are never visited."
-    yield Section("What each policy does", text, pictures)
+    yield Section("What each policy does", text, pictures, 2 if len(pictures) < 3 else 3)
 
 
 def _paint_actions(plane: Plane, actions: Array, ax: Axes) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,7 +97,7 @@ def comparison_of(plan: Plan, report: Path | None) -> Comparison:
         table_of(plan, summary),
         yardstick.objective,
         yardstick.optimum,
-        float("nan") if yardstick.solution is None else yardstick.solution.error_bound,
+        math.nan if yardstick.solution is None else yardstick.solution.error_bound,
     )
 
 
@@ -125,6 +125,20 @@ def sweep_of(
         for key, trace in part.failures.items()
     }
     tables = {text: part._table for text, part in zip(values, parts, strict=True)}
-    table = dataclasses.replace(merged(over, tables), title=title)
+    table = merged(title, _subtitle(over, parts), over, tables)
     frames = map(stacked, ("runs", "summary", "curves"))
     return Sweep(*frames, failures, report, table, column, parts)
+
+
+def _subtitle(over: str, parts: tuple[Comparison, ...]) -> list[str]:
+    objectives = list(dict.fromkeys(part.objective for part in parts))
+    lines = [f"Objective{'s in turn' if objectives[1:] else ''}: {'; '.join(objectives)}."]
+    if over == "discount":
+        lines = [
+            f"Objective: expected return at each discount, {objectives[0].partition(', ')[2]}."
+        ]
+    if known := [part for part in parts if not math.isnan(part.optimum)]:
+        optima = [f"{part.optimum:.6g}" for part in known]
+        which = f"Optimum: {optima[0]}" if len(set(optima)) == 1 else f"Optima: {', '.join(optima)}"
+        lines.append(f"{which}, to within {max(part.error_bound for part in known):.1e}.")
+    return lines

@@ -105,7 +105,25 @@ def are_alike(plan: Plan, first: str, second: str) -> bool:
     runs = plan.finished(first), plan.finished(second)
     seeds = sorted(runs[0].keys() & runs[1].keys())
     values = [[each[seed].figures["value"] for seed in seeds] for each in runs]
+    if _is_proved_better(plan, first, second) or _is_proved_better(plan, second, first):
+        return False
     certain = is_certain(plan, first) and is_certain(plan, second)
     return bool(seeds) and not told_apart(
         *values, tolerance=plan.yardstick.tolerance, certain=certain
+    )
+
+
+def _is_proved_better(plan: Plan, name: str, other: str) -> bool:
+    """Whether one exact score of `other` settles it, against a method that involves no chance.
+
+    One endless loss makes the mean endless. And regret is never negative, so any loss at all puts
+    the mean behind an optimal method's.
+    """
+    own, theirs = ([run.figures for run in plan.finished(n).values()] for n in (name, other))
+    if not own or not is_certain(plan, name) or not np.isfinite(own[0]["value"]):
+        return False
+    return any(
+        run["value"] == -np.inf or (own[0]["optimal"] and not run["optimal"])
+        for run in theirs
+        if run["exact"]
     )

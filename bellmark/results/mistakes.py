@@ -51,6 +51,8 @@ def _action_names(model: MDP, weights: Array) -> str:
     """The likeliest few actions, with their chances if they are a mixture."""
     actions = np.argsort(-weights.astype(float), kind="stable")[: np.count_nonzero(weights)]
     mixed = weights.dtype != bool and len(actions) > 1
+    if mixed and len(actions) > ACTIONS_LISTED and np.ptp(weights[actions]) < 1e-9:
+        return f"any of {len(actions)}"
     names = [
         _action_name(model, action) + (f" {weights[action]:.0%}" if mixed else "")
         for action in actions[:ACTIONS_LISTED]

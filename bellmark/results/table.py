@@ -68,7 +68,7 @@ def number(value: float, digits: int = 4) -> str:
     """A number to this many significant digits, though never in powers of ten if it is large."""
     if math.isnan(value):
         return NOTHING
-    return f"{value:z,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:z.{digits}g}"
+    return f"{value:z,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:z.{digits}g}"
 
 
 def percent(share: float) -> str:
@@ -97,7 +97,7 @@ def table_of(plan: Plan, summary: pd.DataFrame) -> Table:
     return Table(yardstick.problem.name, subtitle, ["method", *columns], rows, remarks, legend)
 
 
-def merged(over: str, tables: Mapping[str, Table]) -> Table:
+def merged(title: str, subtitle: list[str], over: str, tables: Mapping[str, Table]) -> Table:
     """One table for a sweep, from the table for each value of the setting."""
     header = list(dict.fromkeys(name for table in tables.values() for name in table.header))
     rows = [
@@ -117,9 +117,8 @@ def merged(over: str, tables: Mapping[str, Table]) -> Table:
             for sentence, values in holds.items()
         ]
 
-    subtitles = sentences(lambda table: table.subtitle)
     remarks, legend = sentences(lambda t: t.remarks), sentences(lambda t: t.legend)
-    return Table("", subtitles, [over, *header], rows, remarks, legend, names=2)
+    return Table(title, subtitle, [over, *header], rows, remarks, legend, names=2)
 
 
 def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str]]:
@@ -128,18 +127,20 @@ def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str
     def loss(value: float) -> str:
         return "0" if abs(value) <= tolerance else number(value, 3 if abs(value) < 1 else 4)
 
+    score = _score_format(summary, 4 if plan.yardstick.solution is None else 6)
     columns: dict[str, Callable[[Any], str]]
     if plan.yardstick.solution is None:
         columns = {
-            "value": lambda row: number(row.value),
-            "+/-": lambda row: number(row.value_high - row.value, 2),
-            "median": lambda row: number(row.value_median),
-            "worst": lambda row: number(row.value_worst),
-            "cut short": lambda row: percent(1 - row.finish_chance),
+            "value": lambda row: score(row.value),
+            "+/-": lambda row: score(row.value_high - row.value),
+            "median": lambda row: score(row.value_median),
+            "worst": lambda row: score(row.value_worst),
         }
+        if (summary["finish_chance"] > 0).any():
+            columns["cut short"] = lambda row: percent(1 - row.finish_chance)
     else:
         columns = {
-            "value": lambda row: number(row.value, 6) if row.value == row.value else "nan",
+            "value": lambda row: "nan" if math.isnan(row.value) else score(row.value),
             "regret": lambda row: loss(row.regret),
             "+/-": lambda row: loss(row.value_high - row.value),
             "median": lambda row: loss(row.regret_median),
@@ -160,11 +161,20 @@ def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str
     }
 
 
+def _score_format(summary: pd.DataFrame, digits: int) -> Callable[[float], str]:
+    """The same decimals in every row: those that give the best value this many digits."""
+    best = abs(summary["value"].max())
+    if not 1e-3 <= best < 1e12:
+        return lambda value: number(value, digits)
+    decimals = max(0, digits - 1 - math.floor(math.log10(best)))
+    return lambda value: f"{value:z,.{decimals}f}" if abs(value) < 1e12 else number(value)
+
+
 def _doubts(plan: Plan, summary: pd.DataFrame) -> Iterator[str]:
     """Where the figures say less, or something worse, than they seem to."""
     groups = alike_groups(list(summary.index), lambda a, b: are_alike(plan, a, b))
     if groups and len(plan.seeds) == 1 and any(method.seeded for method in plan.methods):
-        yield "With one seed, a method that involves chance cannot be told apart from any other."
+        yield "One seed gives no interval, so methods that involve chance cannot be told apart."
     else:
         yield from (f"{listed(group)} cannot be told apart." for group in groups)
     for row in summary.itertuples():
@@ -182,8 +192,8 @@ def _caveats(plan: Plan) -> Iterator[str]:
                 f"{method.name} plans on a grid, with the true dynamics: a strong reference, not a "
                 "proven optimum."
             )
-        elif method.kind in catalog.ONLINE and plan.yardstick.solution is None:
-            yield f"{method.name} plans with the true dynamics."
+        elif method.plans_online:
+            yield f"{method.name} searches the true problem as it acts: its seconds include that."
         elif method.kind == "lqr":
             yield _lqr_standing(method, plan.yardstick.problem)
         if method.teacher is not None:

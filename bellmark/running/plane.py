@@ -12,8 +12,6 @@ from mdp.continuous.known import dynamics_of, has_dynamics
 from mdp.outcomes import Array
 from mdp.problems import make_env
 
-POINTS = 48
-
 
 @dataclass(frozen=True)
 class Plane:
@@ -24,14 +22,14 @@ class Plane:
     action_space: spaces.Discrete | spaces.Box
     dynamics: Dynamics | None
 
-    def actions_of(self, policy: Policy) -> Array:
-        """The (POINTS, POINTS) first actions, with the first coordinate along a row."""
-        centres = (np.arange(POINTS) + 0.5) / POINTS
+    def actions_of(self, policy: Policy, points: int = 100) -> Array:
+        """The (points, points) first actions, with the first coordinate along a row."""
+        centres = (np.arange(points) + 0.5) / points
         axes = [low + centres * (high - low) for low, high in self.bounds]
         states = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
         seen = states if self.dynamics is None else self.dynamics.observation_of(states)
         context = Context(np.random.default_rng(0), None, 0 if policy.uses_step else None)
-        return np.reshape(policy.act(seen.astype(np.float32), context), (POINTS, POINTS))
+        return np.reshape(policy.act(seen.astype(np.float32), context), (points, points))
 
 
 def plane_of(problem: OpenProblem) -> Plane | None:

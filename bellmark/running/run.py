@@ -1,9 +1,10 @@
 """One run: make a method's policy, training it if it learns, and score it."""
 
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 from numba.core import event
 
 from bellmark import catalog
-from bellmark.methods import Method
+from bellmark.methods import FACTORY, FIXED, Method
 from bellmark.running.plane import plane_of
 from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
 from mdp import Agent, Evaluation, FileError, Policy, TabularPolicy, as_policy
@@ -66,6 +67,21 @@ class Stopwatch:
         self.seconds += max(0.0, time.perf_counter() - started - sum(compiling))
 
 
+@contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """A large network's rounding depends on the number of threads, which workers set otherwise."""
+    if (torch := sys.modules.get("torch")) is None:
+        yield
+        return
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_torch_thread()
 def carry_out(yardstick: Yardstick, job: Job) -> list[Run]:
     """The job's runs. What is scored is the final policy, never the best one along the way."""
     if job.version != version("bellmark"):
@@ -76,15 +92,19 @@ def carry_out(yardstick: Yardstick, job: Job) -> list[Run]:
     steps = _steps_taken(made) or (method.steps if curve else None)
     frozen = made.snapshot() if isinstance(made, Agent) else made
     policy = as_policy(frozen, problem.reusable)
-    table = yardstick.table(policy)
+    # An online planner does its work when it is asked to act.
+    acting = clock.running if method.plans_online else nullcontext
+    with acting():
+        table = yardstick.table(policy)
     drawn = _to_draw(method, yardstick, policy, table, made)
-    files = _saved(frozen, table, yardstick) if job.keeps_policy and method.seeded else {}
+    files = _saved(made, frozen, table, yardstick) if job.keeps_policy and method.seeded else {}
     runs: list[Run] = []
     for seed in job.seeds:
         if runs and runs[0].figures["exact"]:
             runs.append(runs[0])
             continue
-        score = yardstick.measure(policy, seed)
+        with acting():
+            score = yardstick.measure(policy, seed)
         figures = yardstick.figures(policy, score, seed) | {
             "steps": steps,
             "seconds": clock.seconds,
@@ -169,14 +189,18 @@ def _to_draw(
     if table is not None and method.kind not in catalog.EXACT:
         return yardstick.diagnose(table, made)
     plane = plane_of(yardstick.problem)
-    return {} if plane is None else {"actions": plane.actions_of(policy)}
+    if plane is None:
+        return {}
+    searches = method.kind in (*catalog.ONLINE, "learned_mpc", FACTORY, FIXED)  # Or it may.
+    return {"actions": plane.actions_of(policy, 32) if searches else plane.actions_of(policy)}
 
 
-def _saved(frozen: Any, table: Array | None, yardstick: Yardstick) -> dict[str, bytes]:
-    """The policy in its own format, or else as a table: with labels if they can be saved."""
+def _saved(made: Any, frozen: Any, table: Array | None, yardstick: Yardstick) -> dict[str, bytes]:
+    """The policy in its own format; or else as a table, labelled if it can be; or a checkpoint."""
     forms = [(frozen, ".zip" if hasattr(frozen, "num_timesteps") else ".npz")]
     if table is not None:
         forms += [(TabularPolicy(table, model=m), ".npz") for m in (yardstick.problem.model, None)]
+    forms += [(made, ".npz")] if isinstance(made, Agent) else []
     with tempfile.TemporaryDirectory() as folder:
         for policy, suffix in forms:
             path = Path(folder, f"policy{suffix}")

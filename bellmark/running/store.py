@@ -140,7 +140,7 @@ def write_settings(folder: Path, kind: str, settings: Mapping[str, Any]) -> None
 
 def file_name(name: str) -> str:
     """A name that is safe on every system, and distinct even where letter case is ignored."""
-    if re.fullmatch(r"[a-z0-9_][a-z0-9_=.+-]{0,60}[a-z0-9_]", name):
+    if re.fullmatch(r"[a-z0-9_]([a-z0-9_=.+-]{0,60}[a-z0-9_])?", name) and ".seed" not in name:
         return name
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
     return f"{re.sub(r'[^A-Za-z0-9_=]+', '_', name)[:40]}-{digest}"
@@ -148,7 +148,10 @@ def file_name(name: str) -> str:
 
 def versions() -> dict[str, str]:
     """The versions of what the numbers depend on."""
-    found = {"python": platform.python_version(), "system": platform.platform()}
+    found = {
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
     for library in LIBRARIES:
         try:
             found[library] = version(library)

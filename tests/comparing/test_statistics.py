@@ -1,0 +1,56 @@
+"""Intervals are over seeds, and methods are told apart only on evidence."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from bellmark.results.statistics import alike_groups, mean_interval, told_apart
+from bellmark.results.table import number, percent
+
+
+def test_the_interval_is_students():
+    assert np.allclose(mean_interval([0, 0, 0, 10, 10]), (4, -2.80, 10.80), atol=0.005)
+
+
+def test_one_sample_has_no_interval_and_equal_ones_have_no_width():
+    assert np.array_equal(mean_interval([3.0]), (3, np.nan, np.nan), equal_nan=True)
+    assert mean_interval([0.1] * 7) == (0.1, 0.1, 0.1)
+    assert mean_interval([1, -np.inf])[0] == -np.inf
+
+
+def test_telling_apart_agrees_with_a_paired_t_test():
+    rng, verdicts = np.random.default_rng(0), set()
+    for _ in range(100):
+        shared = rng.normal(0, 10, 6)
+        first, second = shared + rng.normal(size=6), shared + rng.normal(1, 1, size=6)
+        verdict = told_apart(first, second, tolerance=0, certain=False)
+        assert verdict == (stats.ttest_rel(first, second).pvalue < 0.05)
+        verdicts.add(verdict)
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "certain", "apart"),
+    [
+        ([1], [0], False, False),
+        ([1], [0], True, True),
+        ([1, 1], [1 + 1e-9, 1 + 1e-9], False, False),
+        ([-np.inf] * 3, [-np.inf] * 3, False, False),
+        ([-np.inf] * 3, [0, 1, 2], False, True),
+        ([-np.inf, 5, 5], [0, 1, 2], False, False),
+    ],
+)
+def test_telling_apart_at_the_edges(first, second, certain, apart):
+    assert told_apart(first, second, tolerance=1e-6, certain=certain) is apart
+
+
+def test_being_alike_is_not_passed_along_a_chain():
+    scores = {"a": 0, "b": 1, "c": 1, "d": 2, "e": 9}
+    groups = alike_groups(list(scores), lambda x, y: abs(scores[x] - scores[y]) <= 1)
+    assert groups == [["a", "b", "c"], ["b", "c", "d"]]
+
+
+def test_rounding_never_claims_always_or_never():
+    shares = [0, 1e-7, 0.5, 0.9999, 1]
+    assert list(map(percent, shares)) == ["0%", "<0.1%", "50%", ">99.9%", "100%"]
+    assert [number(x) for x in (65375.13, 3e-5, -0.0, np.inf)] == ["65,375", "3e-05", "0", "inf"]
