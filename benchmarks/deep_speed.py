@@ -5,7 +5,7 @@
 
 "same" cases give both sides the same networks, batch sizes and number of updates. "zoo" cases set
 our defaults against the RL Zoo's tuned settings for the same number of steps: a share of the budget
-in docs/scores.md, with both sides' warm-ups cut in proportion. `--scale` multiplies the steps.
+in docs/scores.md, with both sides' warm-ups cut in proportion.
 """
 
 import argparse
@@ -64,7 +64,13 @@ def rates(step_size: float) -> dict[str, float]:
 PPO = {"envs": 1, "rollout_steps": 2048, "batch_size": 64, "epochs": 10, "trace_decay": 0.95}
 TRPO = PPO | {"batch_size": 128, "critic_step_size": 1e-3}
 A2C = {"envs": 1, "rollout_steps": 5, "standardize_advantages": False} | rates(7e-4)
-CRITICS = {"batch_size": 256, "warmup_steps": 100, "target_rate": 0.005, "update_every": 1}
+CRITICS = {
+    "batch_size": 256,
+    "warmup_steps": 100,
+    "target_rate": 0.005,
+    "update_every": 1,
+    "n_step": 1,
+}
 DDPG = CRITICS | {"hidden": (400, 300), "noise": 0.1} | rates(1e-3)
 DQN = {
     "step_size": 1e-4,
@@ -74,6 +80,8 @@ DQN = {
     "target_every": 2500,
     "epsilon": Schedule.linear(1, 0.05, over=0.1),
     "max_gradient_norm": 10,
+    "hidden": (64, 64),
+    "max_repeat": 1,
     "n_step": 1,
     "double": False,
     "dueling": False,
@@ -158,7 +166,6 @@ def main() -> None:
     )
     parser.add_argument("cases", nargs="*", help="parts of the cases' names; default, all")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--scale", type=float, default=1.0)
     options = parser.parse_args()
     chosen = [case for case in CASES if any(part in case.name for part in options.cases or [""])]
     if not chosen:
@@ -166,8 +173,8 @@ def main() -> None:
     torch.set_num_threads(1)
     print("| Case | Steps | Bellmark, s | SB3, s | Times faster (range) |\n|---|--:|--:|--:|--:|")
     for case in chosen:
-        steps = round(case.steps * options.scale)
-        seconds(case.ours, min(steps, 2048))  # Loads the kernels.
+        steps = case.steps
+        seconds(case.ours, steps // 3)  # Loads the kernels.
         rounds = [
             (seconds(case.ours, steps), seconds(case.theirs, steps)) for _ in range(options.rounds)
         ]

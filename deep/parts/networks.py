@@ -21,7 +21,8 @@ from deep.parts.observations import Array, Observations
 from deep.parts.state import Stateful
 from mdp.checks import require_memory
 
-ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
+# In place, which spares a wide layer an allocation and a pass over memory.
+ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
 CPU = torch.device("cpu")
 _NORMALIZATIONS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase)
 _FEW_ROWS = 64
@@ -80,7 +81,7 @@ class Network(Stateful):
         weight, bias = self.layers[0]
         x = weight.index_select(0, inputs) + bias if self.looks_up else bias.addmm(inputs, weight)
         if actions is not None:
-            x = x.addmm(actions, self.action_weight)
+            x = x.addmm_(actions, self.action_weight)
         for depth, (weight, bias) in enumerate(self.layers[1:]):
             hidden = activation(x)
             x = bias.addmm(hidden, weight)
