@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,12 @@ def find(name: str) -> Callable[..., Any]:
         return getattr(planners, name)
     if name in DEEP:
         return importlib.import_module("deep").METHODS[name]
-    others = {"random": uniform_random, **td.METHODS, **search.METHODS, **control.METHODS}
+    others: dict[str, Any] = {
+        "random": uniform_random,
+        **td.METHODS,
+        **search.METHODS,
+        **control.METHODS,
+    }
     if name in others:
         return others[name]
     if name == "backward_induction":
@@ -111,7 +117,7 @@ def require_plannable(problem: OpenProblem, who: str) -> None:
     if problem.model is not None or has_dynamics(problem.reusable):
         return
     try:
-        with make_env(problem.reusable) as env:
+        with closing(make_env(problem.reusable)) as env:
             if isinstance(env.observation_space, spaces.Box):
                 dynamics_of(env)
             from_gymnasium(env, discount=1)
@@ -134,7 +140,7 @@ def uniform_random(problem: Any, *, seed: int | None = None) -> Policy:
     """Each available action with the same chance."""
     if isinstance(problem, MDP):
         return TabularPolicy.uniform(problem)
-    with make_env(problem) as env:
+    with closing(make_env(problem)) as env:
         return _Uniform(env.action_space)
 
 

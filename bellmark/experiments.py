@@ -40,7 +40,7 @@ def read_experiment(path: Path) -> dict[str, Any]:
     try:
         experiment = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise FileError(f"{path} is not valid TOML: {error}. {_advice(error)}") from None
+        raise FileError(f"{path} is not valid TOML: {error}. {_advice(error, text)}") from None
     except RecursionError:
         raise FileError(f"{path} nests its tables or lists too deeply.") from None
     _check_keys(experiment, path)
@@ -53,7 +53,9 @@ def read_experiment(path: Path) -> dict[str, Any]:
     return experiment
 
 
-def _advice(error: Exception) -> str:
+def _advice(error: Exception, text: str) -> str:
+    if "\N{NO-BREAK SPACE}" in text:
+        return "It holds no-break spaces, as text pasted from a web page may: retype them."
     if "Unescaped" in str(error) or "hex value" in str(error):
         return "Write a path with / or in single quotes."
     return 'A line is key = value, with text in "straight quotes" and numbers like 0.5 or 50_000.'

@@ -102,8 +102,8 @@ def prepare(
     if isinstance(given, str):
         known = catalog.settings_of(given, problem)
     elif _is_factory(given):
-        known = settings if takes_any_option(given) else options_of(given)
-        known = {key: None for key in known if key not in ("problem", "seed")}
+        names = settings if takes_any_option(given) else list(options_of(given))[1:]
+        known = {key: None for key in names if key != "seed"}
     else:
         check_names(settings, (), owner=f"{name}, a finished policy,", kind="setting")
         return Method(name, FIXED, _finished(name, given, problem), {})
@@ -151,7 +151,8 @@ def _finished(name: str, given: Any, problem: OpenProblem) -> Any:
 def _built_in(
     name: str, kind: str, problem: OpenProblem, known: dict[str, Any], settings: dict[str, Any]
 ) -> Method:
-    if problem.model is None and problem.discount is not None and "discount" in known:
+    # An undiscounted return is what methods aim at anyway, each with a discount that suits it.
+    if problem.model is None and problem.discount not in (None, 1) and "discount" in known:
         settings = {"discount": problem.discount} | settings
     if kind in catalog.EXACT:
         _check_planner(kind, problem, settings)

@@ -175,9 +175,10 @@ def _find_spec(name: str) -> EnvSpec:
     spec = gym.registry[name]
     if isinstance(spec.entry_point, str):
         try:
-            return dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
+            creator: Any = load_env_creator(spec.entry_point)
         except (gym.error.Error, ImportError) as error:
             raise ValueError(f"Gymnasium cannot make {name!r}: {error}") from None
+        return dataclasses.replace(spec, entry_point=creator)
     return spec
 
 

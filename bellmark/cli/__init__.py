@@ -17,15 +17,12 @@ from mdp import ConvergenceError
 BAD_INPUT = (ValueError, TypeError, OSError, ImportError, MemoryError, ConvergenceError)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
-for name, command in {
-    "solve": solving.solve,
-    "evaluate": evaluating.evaluate,
-    "train": training.train,
-    "compare": comparing.compare,
-    "run": comparing.run,
-    "list": listing.describe,
-}.items():
-    app.command(name)(printing(command))
+app.command("solve")(printing(solving.solve))
+app.command("evaluate")(printing(evaluating.evaluate))
+app.command("train")(printing(training.train))
+app.command("compare")(printing(comparing.compare))
+app.command("run")(printing(comparing.run))
+app.command("list")(printing(listing.describe))
 
 
 def _show_version(wanted: bool) -> None:

@@ -70,7 +70,8 @@ def solve(
     model, title = opened.model, opened.name
     if model is None:
         shape = {key: given.pop(key) for key in catalog.GRID_OPTIONS if key in given}
-        grid = discretize(opened.reusable, **{"discount": opened.discount} | shape)
+        shape.setdefault("discount", opened.discount)
+        grid = discretize(opened.reusable, **shape)
         model, title = (
             grid.model,
             f"{title}, approximated on a {' x '.join(map(str, grid.shape))} grid",

@@ -27,7 +27,7 @@ COLOURS = (*PALETTE[:6], PALETTE[7])  # The yellow is too pale for a line.
 MARKERS = "os^Dv<"
 LINE = {"linewidth": 2, "markersize": 4.5}
 BASELINE = {"color": "#8A8A8A", "linestyle": ":", "linewidth": 1.6, "marker": "."}
-BAND = {"alpha": 0.15, "linewidth": 0}
+BAND: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
 # Past this ratio of the largest figure to a typical one, a linear axis would hide all the rest.
 LOG_RATIO = 50
 
@@ -47,8 +47,8 @@ def standings(runs: pd.DataFrame, ax: Axes) -> Axes:
         ax.plot(mean, row, "|", color=colour, markersize=18, markeredgewidth=2)
         if not left <= mean <= right:
             note, side = ("← {}", "left") if mean < left else ("{} →", "right")
-            place = (left if mean < left else right, row - 0.3 * np.isinf(mean))
-            ax.text(*place, note.format(number(float(mean))), ha=side, va="center", color=colour)
+            x, y = left if mean < left else right, row - 0.3 * bool(np.isinf(mean))
+            ax.text(x, y, note.format(number(float(mean))), ha=side, va="center", color=colour)
     ax.set_yticks(range(len(styles)), [literal(name, 28) for name in styles])
     ax.set_ylim(len(styles) - 0.5, -0.5)
     tidy(ax, "regret (0 is optimal)" if metric == "regret" else "return", "")
@@ -79,7 +79,7 @@ def learning(curves: pd.DataFrame, against: str, ax: Axes | None) -> Axes:
                 mean[0], color=style["color"], dashes=dashes, lw=1.8, zorder=1.8
             )
             if against == "seconds" and name != "random":
-                ax.plot(x, mean, **style | {"markersize": 8})
+                ax.plot(x, mean, style["marker"], color=style["color"], markersize=8)
     ends = curves[curves["method"] != "random"].groupby("method")[against].max()
     if against == "seconds" and ends.max() > LOG_RATIO * ends.min() > 0:
         ax.set_xscale("log")

@@ -200,7 +200,7 @@ def _beliefs(name: str, run: Run, colour: str) -> Iterator[Picture]:
         true, believed = run.arrays["true"], run.arrays["believed"]
         whose = "its stochastic policy" if run.arrays["of_stochastic"] else "the policy above"
         caption = f"A dot for each state: {name}'s estimate against the exact value of {whose}."
-        if endless := np.count_nonzero(~np.isfinite(true)):
+        if endless := int(np.count_nonzero(~np.isfinite(true))):
             caption += f" Not shown: {counted(endless, 'state')} whose true value is not finite."
         paint = partial(charts.beliefs, true, believed, colour)
         yield draw("Believed and true values", paint, caption, (4.4, 3.5))

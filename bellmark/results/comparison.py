@@ -126,8 +126,8 @@ def sweep_of(
     }
     tables = {text: part._table for text, part in zip(values, parts, strict=True)}
     table = merged(title, _subtitle(over, parts), over, tables)
-    frames = map(stacked, ("runs", "summary", "curves"))
-    return Sweep(*frames, failures, report, table, column, parts)
+    runs, summary, curves = map(stacked, ("runs", "summary", "curves"))
+    return Sweep(runs, summary, curves, failures, report, table, column, parts)
 
 
 def _subtitle(over: str, parts: tuple[Comparison, ...]) -> list[str]:

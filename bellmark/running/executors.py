@@ -136,7 +136,9 @@ def _dump(subject: Any) -> bytes:
 
 def _is_a_script(name: str, module: Any) -> bool:
     """A lone file of the user's, such as my_agent.py. A package has to be installed on workers."""
-    return "." not in name and is_users_module(name) and not hasattr(module, "__path__")
+    if "." in name or name == "__main__" or getattr(module, "__name__", None) != name:
+        return False
+    return is_users_module(name) and not hasattr(module, "__path__")
 
 
 def _unpack_and_work(shared: bytes, call: bytes) -> Any:

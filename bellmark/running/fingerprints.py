@@ -13,6 +13,7 @@ import sys
 import sysconfig
 import types
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def problem_fingerprint(problem: Any) -> str:
 
 
 def _trial(problem: Any) -> dict[str, str]:
-    with make_env(problem) as env:
+    with closing(make_env(problem)) as env:
         env.action_space.seed(0)
         seen: list[Any] = [env.reset(seed=0)]
         for _ in range(TRIAL_STEPS):

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from itertools import product
@@ -135,16 +136,22 @@ def complete(
     for plan in plans:
         plan.describe()
     work = _distinct_work(plans)
-    tasks = [(carry_out, waiting[0].yardstick, job) for job, waiting in work]
     jobs = _default_jobs([job for job, _ in work]) if jobs is None else jobs
+    if jobs > 1:
+        # Long runs first. Also, joblib restarts a worker that grows late, as by importing torch.
+        work.sort(key=lambda each: each[0].method.kind not in catalog.DEEP)
+    tasks = [(carry_out, waiting[0].yardstick, job) for job, waiting in work]
     if scheduler is not None and tasks:
         results = executors.on_cluster(tasks, scheduler)
     elif jobs > 1 and len(tasks) > 1:
         results = executors.on_cores(tasks, min(jobs, len(tasks)))
     else:
         results = executors.in_this_process(tasks)
+    if progress is None and sys.stderr.isatty() and any(job.method.steps for job, _ in work):
+        progress = True  # The first run may be long, so the bar does not wait for it.
     try:
         with Progress("compare", total=len(tasks), unit="job", show=progress) as bar:
+            bar.update(0)
             for index, result in results:
                 job, waiting = work[index]
                 _keep(waiting, job, result)

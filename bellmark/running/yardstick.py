@@ -1,6 +1,7 @@
 """The one objective on which every row of a comparison is scored."""
 
 import math
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -56,7 +57,7 @@ class Yardstick:
         """The objective in words."""
         if self.problem.model is not None:
             return objective_of(self.problem.discount, None)
-        with make_env(self.problem.reusable) as env:
+        with closing(make_env(self.problem.reusable)) as env:
             return objective_of(self.problem.discount, time_limit(env))
 
     def table(self, policy: Policy) -> Array | None:

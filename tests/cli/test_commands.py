@@ -202,6 +202,7 @@ START = 'problem = "forest"\nmethods = ["sarsa"]\n'
         (START + "Steps = 5", "Did you mean 'steps'"),
         (START + 'steps = "5"', "Write steps = 50_000"),
         (START + "discount = 0,9", "line 3"),
+        (START + "steps =\xa05", "no-break spaces"),
         (START + "[settings.sarsa]\nepsilom = 1", "Did you mean 'epsilon'"),
         (START + "[settings]\nepsilon = 1", "settings go by method"),
         (START + "[parameters]\nfires = 1", "Did you mean 'fire'"),

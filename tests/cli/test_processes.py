@@ -49,7 +49,7 @@ def test_the_same_command_after_a_kill_ends_with_the_same_numbers(tmp_path):
         process.kill()
     kept = {path: path.read_bytes() for path in (tmp_path / "out/runs").glob("*.npz")}
     assert len(kept) >= 2
-    runs = json.loads(python(*line.split(), folder=tmp_path).stdout)["runs"]
+    runs = json.loads(python(*line.split(), "--jobs", "2", folder=tmp_path).stdout)["runs"]
     assert all(path.read_bytes() == data for path, data in kept.items())
     whole = compare("FrozenLake-v1", ["sarsa"], steps=3000, seeds=12)
     assert [run["value"] for run in runs] == list(whole.runs["value"])
