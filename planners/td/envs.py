@@ -51,7 +51,7 @@ def _ranges(space: Space[Any]) -> Iterator[tuple[int, int]]:
 
 def _coordinates(space: Space[Any], observations: Any) -> Iterator[Any]:
     if isinstance(space, spaces.Discrete):
-        yield observations
+        yield np.asarray(observations)
     elif isinstance(space, spaces.Tuple):
         for part, observed in zip(space, observations, strict=True):
             yield from _coordinates(part, observed)

@@ -132,8 +132,12 @@ class TabularLearner(Agent):
                 self._memory = self._memory._replace(counts=counts.with_room(len(block)))
             if isinstance(self._source, MDP):
                 self._sample_model(step_sizes, explorations)
-            else:
+                continue
+            try:
                 self._step_env(self._source, step_sizes, explorations)
+            except BaseException:  # The env is now in a state that we did not see.
+                self._abandon_episode()
+                raise
         self.diagnostics["exploration"] = self._exploration(self.steps, self.total)
 
     def _sample_model(self, step_sizes: Array, explorations: Array) -> None:
@@ -154,10 +158,9 @@ class TabularLearner(Agent):
                 state = self._note_mask(env, env.reset(self.rng))
                 action = rules.choose(state, exploration, self.rng, self._rule, table)
             successor, reward, last = env.step(action)
-            step = state, action, reward, self._note_mask(env, successor), last
-            action = rules.observe(
-                *step, step_size, exploration, self.rng, self._rule, *self._memory
-            )
+            self._note_mask(env, successor)
+            step = state, action, reward, successor, last, step_size, exploration
+            action = rules.observe(step, self.rng, (self._rule, *self._memory))
             self.steps += 1
             place[:], earned[0] = (successor, action, length + 1), earned[0] + reward
             if last:
@@ -182,8 +185,11 @@ class TabularLearner(Agent):
             resumes &= np.array_equal(available, self._memory.table.available)
             self._memory.table.available[:] = available
         if not resumes:
-            self._position = Position.between_episodes()
-            self._memory = stored.without_episode(self._memory)
+            self._abandon_episode()
+
+    def _abandon_episode(self) -> None:
+        self._position = Position.between_episodes()
+        self._memory = stored.without_episode(self._memory)
 
 
 class _Greedy(Policy):

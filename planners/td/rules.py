@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from mdp.errors import ConvergenceError
 from mdp.kernels import kernel
 from mdp.outcomes import Array
 from planners.sampling import Steps, World, inner_kernel
@@ -79,9 +80,11 @@ def run(
 
 
 @kernel
-def observe(state: int, action: int, reward: float, successor: int, *rest: Any) -> int:
-    """`_observe`, for Python to call."""
-    return _observe(np.uint32(state), np.uint32(action), reward, np.uint32(successor), *rest)
+def observe(step: tuple[Any, ...], rng: Generator, learner: tuple[Any, ...]) -> int:
+    """`_observe`, for Python to call. Numba is slow to read a tuple that holds a generator."""
+    state, action, reward, successor, last, step_size, exploration = step
+    here, taken, reached = np.uint32(state), np.uint32(action), np.uint32(successor)
+    return _observe(here, taken, reward, reached, last, step_size, exploration, rng, *learner)
 
 
 @kernel
@@ -306,8 +309,8 @@ def _trace_update(
         trace = step_size if rule.replacing else min(trace + step_size, rule.trace_limit)
         traces.weights[state, action] = trace / fade
     traces.clock[1] += fade * (target - q[state, action])
-    if not abs(traces.clock[1]) < 1e300:
-        raise FloatingPointError("the values diverged: lower step_size, or use traces='replacing'")
+    if not abs(traces.clock[1]) < 1e100:
+        raise ConvergenceError("the values diverged: lower step_size, or use traces='replacing'")
     traces.clock[0] = 0.0 if last else fade * rule.discount * rule.trace_decay
     if traces.clock[0] < _LEAST_FADE:
         _restart_clock(q, traces)

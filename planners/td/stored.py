@@ -5,7 +5,16 @@ from typing import Any
 import numpy as np
 
 from mdp.outcomes import Array
-from planners.td.memory import NEXT_OF_PAIR, PAIR, SUCCESSOR, Episode, Memory, Position, Traces
+from planners.td.memory import (
+    COUNT,
+    NEXT_OF_PAIR,
+    PAIR,
+    SUCCESSOR,
+    Episode,
+    Memory,
+    Position,
+    Traces,
+)
 
 
 def pack(memory: Memory, position: Position) -> dict[str, Any]:
@@ -39,6 +48,8 @@ def unpack(saved: dict[str, Any], fresh: Memory) -> tuple[Memory, Position]:
     if (counts := memory.counts) is not None:
         rows = np.arange(len(counts.outcomes))
         _check_range(np.r_[counts.outcomes[:, PAIR], counts.tried], 0, n_pairs - 1)
+        seen = np.bincount(counts.outcomes[:, PAIR], counts.outcomes[:, COUNT], counts.tries.size)
+        _check_range(counts.tries - seen, 0, 0)
         _check_range(counts.outcomes[:, SUCCESSOR], 0, n_rows - 1)
         _check_range(counts.outcomes[:, NEXT_OF_PAIR:], -1, rows[:, None] - 1)
         _check_range(np.r_[counts.first_of_pair, counts.first_into_state], -1, len(rows) - 1)

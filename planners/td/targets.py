@@ -75,20 +75,24 @@ def monte_carlo(
     row for those denominators, and a row that marks the states seen in the current episode.
     """
     totals, seen = weights[0], weights[1]
-    returns, ratios = np.empty(len(steps.states)), np.empty(len(steps.states))
+    returns, ratios, observed = np.empty((3, len(steps.states)))
     first = 0
     for end in range(len(steps.states)):
         if not steps.last[end] and end < len(steps.states) - 1:
             continue
         total, ratio = values[steps.successors[end]], 1.0
+        guessed = 1.0 * (steps.successors[end] < len(seen))
         for step in range(end, first - 1, -1):
             total, ratio = steps.rewards[step] + discount * total, ratio * steps.ratios[step]
-            returns[step], ratios[step], seen[steps.states[step]] = total, ratio, False
+            guessed *= discount
+            returns[step], ratios[step], observed[step] = total, ratio, 1 - guessed
+            seen[steps.states[step]] = False
         for step in range(first, end + 1):
-            state = steps.states[step]
-            weight = ratios[step] if weighted else 1.0
+            state, weight = steps.states[step], ratios[step] if weighted else 1.0
             if weight > 0 and not (first_visit and seen[state]):
-                totals[state] += weight
+                # A cut return counts for the share of it that was observed. Counted in full, early
+                # guesses would linger in the mean.
+                totals[state] = max(totals[state] + weight * observed[step], weight)
                 size = step_sizes[step] if len(step_sizes) else weight / totals[state]
                 target = returns[step] if weighted else ratios[step] * returns[step]
                 values[state] += size * (target - values[state])

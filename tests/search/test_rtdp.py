@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from mdp import evaluate, from_gymnasium, worlds
+from planners import RTDP, solve
+
+
+@pytest.mark.parametrize(
+    ("name", "discount", "optimum"),
+    [("FrozenLake-v1", 0.99, 0.542026), ("CliffWalking-v1", 1, -13), ("Taxi-v4", 1, 7.93)],
+)
+def test_rtdp_reaches_the_optimum_from_above(name, discount, optimum):
+    model = from_gymnasium(name, discount=discount)
+    best, agent = solve(model).values, RTDP(model, seed=0)
+    for steps in (0, 100, 300_000):
+        assert (agent.learn(steps, total=10**6).values() >= best - 1e-5).all()
+    assert evaluate(agent, model).mean == pytest.approx(optimum, abs=1e-6)
+    assert agent.values() @ model.start == pytest.approx(optimum, abs=1e-4)
+
+
+def test_a_close_bound_spares_most_states():
+    model = worlds.windy_gridworld()
+    close = solve(model).values + 0.25
+
+    def touched(agent):
+        before = agent.values()
+        return np.count_nonzero(agent.learn(50_000).values() != before)
+
+    assert touched(RTDP(model, seed=0, initial=close)) <= 20
+    assert touched(RTDP(model, seed=0)) > 50
+
+
+def test_what_does_not_fit_is_refused():
+    with pytest.raises(ValueError, match="needs an MDP"):
+        RTDP("FrozenLake-v1")
+    with pytest.raises(ValueError, match="pass initial="):
+        RTDP(worlds.forest(discount=1))
+    with pytest.raises(ValueError, match="3 of them"):
+        RTDP(worlds.forest(), initial=[1, 2])

@@ -1,0 +1,44 @@
+"""An env that replays given episodes, so that update rules can be tested on literal numbers."""
+
+import gymnasium as gym
+from gymnasium.spaces import Discrete
+
+from mdp import MDP
+
+
+class Tape(gym.Env):
+    """An episode is [state, reward, state, reward, ...]; it is cut if it ends with a state."""
+
+    def __init__(self, episodes, *, observations=None, actions=None, masks=None):
+        self.observation_space = observations or Discrete(4)
+        self.action_space = actions or Discrete(1)
+        self.episodes, self.masks, self.played, self.taken = episodes, masks, 0, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, *self.rest = self.episodes[self.played % len(self.episodes)]
+        self.played += 1
+        return self.state, self._info()
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.taken.append((self.state, action))
+        reward, terminated = self.rest.pop(0), not self.rest
+        if not terminated:
+            self.state = self.rest.pop(0)
+        return self.state, reward, terminated, not self.rest, self._info()
+
+    def _info(self):
+        return {} if self.masks is None else {"action_mask": self.masks[self.state]}
+
+
+def loop(*, discount=0.9, time_limit=5):
+    """One state that pays 1 for ever."""
+    model = MDP.from_transitions([(0, 0, 0, 1.0, 1.0)], discount=discount)
+    return model.replace(time_limit=time_limit)
+
+
+def uneven():
+    """State 0 lacks action 1. The optimal values are [-14, -10]."""
+    rows = [(0, 0, 1, 1.0, -5.0), (1, 0, 1, 1.0, -1.0), (1, 1, 1, 1.0, -2.0)]
+    return MDP.from_transitions(rows, discount=0.9, start=0).replace(time_limit=10)
