@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bellmark.methods import read_methods
-from bellmark.problems import open_problem
+from bellmark.problems import OpenProblem, open_problem
 from bellmark.report.pages import comparison_page, sweep_page
 from bellmark.results.comparison import Comparison, Sweep, comparison_of, sweep_of
 from bellmark.running.plans import Plan, complete
@@ -103,24 +103,21 @@ def sweep(
         out: Each value's runs go in a folder of their own inside this one.
     """
     jobs, folder, rows = _read_jobs(jobs, scheduler), _read_folder(out), read_methods(methods)
-    points, settings = _read_values(over, values), settings or {}
+    points, settings, parameters = _read_values(over, values), settings or {}, parameters or {}
     row, _, key = over.rpartition(".")
     check_names([row] if row else [], rows, owner="The comparison", kind="method")
-    fixed = (
-        settings.get(row, {})
-        if row
-        else {"steps": steps, "discount": discount, **(parameters or {})}
-    )
+    fixed = settings.get(row, {}) if row else {"steps": steps, "discount": discount, **parameters}
     if fixed.get(key) is not None:
         raise ValueError(f"{over} is both swept and set to {fixed[key]!r}. Keep one of the two.")
-    of_problem = not row and key != "steps"
-    shared = None if of_problem else open_problem(problem, discount=discount, parameters=parameters)
+
+    def opened(**change: Any) -> OpenProblem:
+        return open_problem(problem, discount=discount, parameters={**parameters, **change})
+
+    # Plans that share their problem also share the runs that the setting does not affect.
+    shared = opened() if row or over == "steps" else None
     plans = [
         Plan(
-            shared
-            or open_problem(
-                problem, discount=discount, parameters={**(parameters or {}), key: value}
-            ),
+            shared or opened(**{key: value}),
             rows,
             settings={**settings, row: {**fixed, key: value}} if row else settings,
             steps=value if over == "steps" else steps,

@@ -1,12 +1,17 @@
 """Opening a policy from whichever kind of file holds it."""
 
 import importlib
+from contextlib import closing
+from typing import Any
+
+from gymnasium.spaces import flatdim
 
 from bellmark.problems import OpenProblem
-from mdp import Policy, load_policy
+from mdp import FileError, Policy, load_policy
 from mdp.files.archive import FilePath, read_archive
 from mdp.files.policies import POLICY
 from mdp.files.sheets import is_archive
+from mdp.problems import make_env
 from mdp.training.checkpoints import CHECKPOINT, read_checkpoint
 from planners import td
 
@@ -20,6 +25,21 @@ def open_policy(path: FilePath, problem: OpenProblem) -> Policy:
         learners = {learner.__name__: learner for learner in td.METHODS.values()}
         if learner := learners.get(read_checkpoint(path)["agent"]):
             return learner.load(path, problem.reusable).snapshot()
-    elif kind in ("model", "run"):
-        raise ValueError(f"{path} holds a {kind}, not a policy.")
-    return importlib.import_module("deep").load(path)
+    elif not kind.endswith(("policy", "planner")):
+        raise FileError(f"{path} holds a saved {kind}, not a policy.")
+    policy = importlib.import_module("deep").load(path)
+    if hasattr(policy, "network"):
+        _check_spaces(path, (policy.network.observations.space, policy.actions.space), problem)
+    return policy
+
+
+def _check_spaces(path: FilePath, trained: tuple[Any, Any], problem: OpenProblem) -> None:
+    """A network would answer for a smaller model than its own, and mean nothing by it."""
+    with closing(make_env(problem.reusable)) as env:
+        wanted = env.observation_space, env.action_space
+    for own, other in zip(trained, wanted, strict=True):
+        if (type(own), flatdim(own)) != (type(other), flatdim(other)):
+            raise FileError(
+                f"{path} was trained on observations {trained[0]} and actions {trained[1]}, and "
+                f"{problem.name} has {wanted[0]} and {wanted[1]}."
+            )

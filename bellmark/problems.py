@@ -108,7 +108,7 @@ def names_a_file(name: str) -> bool:
 
 def _name_of(problem: Any) -> str:
     if isinstance(problem, MDP):
-        return f"A model of {problem.n_states:,} states"
+        return f"A {problem.n_states:,}-state model"
     if isinstance(problem, Dynamics):
         return type(problem).__name__
     env = make_env(problem)

@@ -34,7 +34,7 @@ def describe(
     discount: Annotated[float | None, Option(hidden=True)] = None,
     as_json: options.AsJson = False,
 ) -> Output:
-    """Name the built-in worlds and methods, or describe one with its options."""
+    """Name the built-in worlds and methods, or describe one."""
     families = catalog.families()
     if name is not None:
         return _one(name, [each for names in families.values() for each in names], as_json)

@@ -81,6 +81,8 @@ class Yardstick:
     def figures(self, policy: Policy, score: Evaluation, seed: int) -> dict[str, Any]:
         """A run's columns, from the policy's `score`."""
         regret = self.regret(score.mean)
+        if self.solution and self.optimum == -math.inf and score.exact and not policy.uses_step:
+            regret = self.solution.regret(policy).total  # Over the starts that are not lost anyway.
         optimal = score.exact and regret <= self.tolerance
         model = self.problem.model
         finish_chance = episode_return = math.nan

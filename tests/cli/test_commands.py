@@ -122,6 +122,8 @@ def test_train_writes_a_file_that_evaluate_accepts(bellmark, method):
     trained = bellmark(f"train FrozenLake-v1 {method} --steps 1,500 --out a/agent.npz --json")
     assert trained["steps"] == 1500
     assert bellmark("evaluate FrozenLake-v1 a/agent.npz --json")["mean"] == trained["mean"]
+    bellmark("evaluate gridworld_4x3 a/agent.npz", status=2)
+    assert "was trained on observations Discrete(16)" in bellmark.err
 
 
 def test_training_resumes_exactly_after_ctrl_c(bellmark, monkeypatch):

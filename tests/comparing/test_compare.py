@@ -69,6 +69,13 @@ def test_a_tiny_optimum_does_not_make_everything_optimal():
     assert list(compare(tiny, ["solve"], seeds=1).summary["optimal_seeds"]) == [1, 0]
 
 
+def test_a_hopeless_start_does_not_make_everything_optimal():
+    rows = [(0, 0, 2, 1, 0, True), (0, 1, 2, 1, 10, True), (1, 0, 1, 1, -1, False)]
+    result = compare(MDP.from_transitions(rows, discount=1), ["solve"], seeds=1)
+    assert list(result.runs["value"]) == [-np.inf, -np.inf]
+    assert list(result.runs["regret"]) == [0, 2.5]
+
+
 def test_watching_a_learner_does_not_change_it():
     lake = from_gymnasium("FrozenLake-v1", discount=0.9)
     settings = {"quick": {"step_size": 0.5, "steps": 2000}}
