@@ -1,6 +1,6 @@
 """A model as a simulator: the arrays that kernels draw from, and batches of drawn steps."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from mdp.problems import training_limit
 # For a kernel that only kernels call, once a step, and that allocates nothing. Counting references
 # to its arrays, and passing them from call to call, would cost more than its arithmetic.
 inner_kernel = kernel_with(_nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+# Casts within kernels. An unsigned index spares Numba a test for a negative one at every access.
+unsigned: Any = np.uint32
+signed: Any = np.int64
 
 
 class World(NamedTuple):
@@ -91,7 +95,7 @@ def _with_starts(
 def _pair_up(indptr: Array, shares: Array, aliases: Array) -> None:
     """Turn chances into thresholds: an outcome with too small a share tops up from a large one."""
     for row in range(len(indptr) - 1):
-        first, stop = np.int64(indptr[row]), np.int64(indptr[row + 1])
+        first, stop = signed(indptr[row]), signed(indptr[row + 1])
         for outcome in range(first, stop):
             shares[outcome] *= stop - first
         donor = first
@@ -110,8 +114,8 @@ def _pair_up(indptr: Array, shares: Array, aliases: Array) -> None:
 @inner_kernel
 def _pick(world: World, row: int, draw: float) -> int:
     """The outcome of `row` on which a uniform `draw` falls."""
-    place = draw * np.int64(world.indptr[row + 1] - world.indptr[row])
-    outcome = np.uint32(world.indptr[row] + int(place))
+    place = draw * signed(world.indptr[row + 1] - world.indptr[row])
+    outcome = unsigned(world.indptr[row] + int(place))
     alias = world.aliases[outcome]
     return outcome if place - int(place) < world.thresholds[outcome] else alias
 
@@ -144,8 +148,8 @@ def draw_episodes(
     while count < len(out.states):
         if state < 0:
             state = chain.successors[_pick(chain, chain.n_states, rng.random())]
-        outcome = _pick(chain, np.uint32(state), rng.random())
-        successor = np.int64(chain.successors[outcome])
+        outcome = _pick(chain, unsigned(state), rng.random())
+        successor = signed(chain.successors[outcome])
         length += 1
         last = successor == chain.n_states or length == chain.time_limit
         out.states[count], out.rewards[count] = state, chain.rewards[outcome]

@@ -12,7 +12,7 @@ from mdp.outcomes import Array
 from mdp.policy import Context
 from mdp.seeding import Seed
 from mdp.tabular import TabularPolicy
-from planners.sampling import World, inner_kernel, world_of
+from planners.sampling import World, inner_kernel, signed, unsigned, world_of
 
 _BLOCK = 8192
 
@@ -122,7 +122,7 @@ def _trials(
             state = world.successors[_pick(world, world.n_states * world.n_actions, rng.random())]
         pair = _back_up(world, chances, discount, values, state)
         outcome = _pick(world, pair, rng.random())
-        state = np.int64(world.successors[outcome])
+        state = signed(world.successors[outcome])
         length, earned = length + 1, earned + world.rewards[outcome]
         if state == world.n_states or length >= world.time_limit:
             log[logged, 0], log[logged, 1], log[logged, 2] = step, length, earned
@@ -135,8 +135,8 @@ def _trials(
 @inner_kernel
 def _pick(world: World, row: int, draw: float) -> int:
     """Draw as `World` describes. A cached kernel cannot call the one in sampling.py."""
-    place = draw * np.int64(world.indptr[row + 1] - world.indptr[row])
-    outcome = np.uint32(world.indptr[row] + int(place))
+    place = draw * signed(world.indptr[row + 1] - world.indptr[row])
+    outcome = unsigned(world.indptr[row] + int(place))
     alias = world.aliases[outcome]
     return outcome if place - int(place) < world.thresholds[outcome] else alias
 
@@ -146,7 +146,7 @@ def _back_up(world: World, chances: Array, discount: float, values: Array, state
     """V(s) = max over a of E[r + discount * V(s')]. Returns the first best pair."""
     best, best_pair = -np.inf, -1
     for pair in range(state * world.n_actions, (state + 1) * world.n_actions):
-        first, stop, q = np.int64(world.indptr[pair]), np.int64(world.indptr[pair + 1]), 0.0
+        first, stop, q = signed(world.indptr[pair]), signed(world.indptr[pair + 1]), 0.0
         for k in range(first, stop):
             q += chances[k] * (world.rewards[k] + discount * values[world.successors[k]])
         if stop > first and (q > best or best_pair < 0):

@@ -31,8 +31,8 @@ class StOP(OnlineSearch):
 
     With probability at least `1 - risk`, `search` does not certify an action whose optimal Q value
     is more than `accuracy` below the best. When the budget runs out first, it takes the action with
-    the best lower bound and says `certified=False`. Certifying is practical only at small discounts,
-    such as 0.3; UCT is the everyday choice.
+    the best lower bound and says `certified=False`. Certifying is practical only at small
+    discounts, such as 0.3; UCT is the everyday choice.
 
     Args:
         accuracy: In units of return; by default a tenth of the range of the rewards.

@@ -10,7 +10,7 @@ from mdp.checks import check_choice, check_count, check_number, require_memory
 from mdp.kernels import kernel
 from mdp.outcomes import Array
 from mdp.seeding import Seed
-from planners.sampling import World, inner_kernel
+from planners.sampling import World, inner_kernel, signed, unsigned
 from planners.search.online import Decision, OnlineSearch
 from planners.search.simulators import ModelSimulator
 
@@ -68,12 +68,12 @@ class UCT(OnlineSearch):
     def _search_together(self, roots: Array, rng: np.random.Generator) -> list[Decision]:
         trees = Trees.empty(len(roots), self.simulations, self.horizon, self._simulator.n_actions)
         if isinstance(simulator := self._simulator, ModelSimulator):
-            world = simulator.world, simulator.model.available
+            world, available = simulator.world, simulator.model.available
             settings = self.discount, self.exploration, self.backup == "max"
             size = max(1, _STEPS_A_CALL // self.horizon)
             for done in range(0, self.simulations, size):
                 count = min(size, self.simulations - done)
-                _simulate_model(trees, *world, roots, count, *settings, rng)
+                _simulate_model(trees, world, available, roots, count, *settings, rng)
         else:
             for _ in range(self.simulations):
                 self._simulate_dynamics(trees, roots, rng)
@@ -156,7 +156,7 @@ def _simulate_model(
                 key = np.uint64(state)
                 action = _descend(trees, tree, key, available[state], exploration, rng.random())
                 outcome = _pick(world, state * world.n_actions + action, rng.random())
-                state = np.int64(world.successors[outcome])
+                state = signed(world.successors[outcome])
                 trees.rewards[tree, depth] = world.rewards[outcome]
                 if state == world.n_states:
                     break
@@ -185,7 +185,7 @@ def _descend(
     trees.depths[tree, 0] += 1
     if trees.depths[tree, 1] == 0:
         key = _mix(_mix(state) + np.uint64(depth)) | np.uint64(1)
-        node = np.int64(key >> np.uint64(1)) % trees.keys.shape[1]
+        node = signed(key >> np.uint64(1)) % trees.keys.shape[1]
         while trees.keys[tree, node] != key and trees.keys[tree, node] != 0:
             node = (node + 1) % trees.keys.shape[1]
         if trees.keys[tree, node] == 0:  # This simulation's one new node; the rest is a rollout.
@@ -258,8 +258,8 @@ def _update(trees: Trees, tree: int, depth: int, total: float, maximize: bool) -
 @inner_kernel
 def _pick(world: World, row: int, draw: float) -> int:
     """Draw as `World` describes. A cached kernel cannot call the one in sampling.py."""
-    place = draw * np.int64(world.indptr[row + 1] - world.indptr[row])
-    outcome = np.uint32(world.indptr[row] + int(place))
+    place = draw * signed(world.indptr[row + 1] - world.indptr[row])
+    outcome = unsigned(world.indptr[row] + int(place))
     alias = world.aliases[outcome]
     return outcome if place - int(place) < world.thresholds[outcome] else alias
 

@@ -90,7 +90,8 @@ class _OnEnv:
     def _ratio(self, column: int) -> float:
         env = self._env
         space = env.env.observation_space
-        batch = concatenate(space, [env.observation], create_empty_array(space, 1))
+        room: Any = create_empty_array(space, 1)
+        batch = concatenate(space, [env.observation], room)
         context = Context(self._rng, None if env.mask is None else env.mask[None])
 
         def chances(policy: Policy) -> Array:

@@ -142,10 +142,9 @@ class TabularLearner(Agent):
 
     def _sample_model(self, step_sizes: Array, explorations: Array) -> None:
         log = np.empty((len(step_sizes), 4))
-        where = self._world, self._position
-        logged = rules.run(
-            *where, step_sizes, explorations, log, self.rng, self._rule, *self._memory
-        )
+        block = self._world, self._position, step_sizes, explorations, log
+        learner: tuple[Any, ...] = (self._rule, *self._memory)
+        logged = rules.run(*block, self.rng, *learner)
         log[:logged, 0] += self.steps
         self.log.extend(log[:logged])
         self.steps += len(step_sizes)

@@ -106,7 +106,7 @@ class RMax(PrioritizedSweeping):
         counts, q = self._memory.counts, self._memory.table.q[:-1]
         if counts is None or not counts.size[0]:
             return np.zeros(q.shape)
-        solved = solve(_counted_model(counts, *q.shape, self.discount)).q_values
+        solved = solve(_counted_model(counts, len(q), q.shape[1], self.discount)).q_values
         tried = np.isfinite(solved)
         # An action that was never tried ranks below all that were.
         return np.where(tried, solved, np.nextafter(min(solved[tried].min(), 0.0) * 2, -1))

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from mdp.errors import ConvergenceError
 from mdp.kernels import kernel
 from mdp.outcomes import Array
-from planners.sampling import Steps, World, inner_kernel
+from planners.sampling import Steps, World, inner_kernel, signed, unsigned
 from planners.td.memory import (
     COUNT,
     EXPECTED,
@@ -59,9 +59,8 @@ def run(
     for step in range(len(step_sizes)):
         if state < 0:
             state = world.successors[_pick(world, world.n_states * world.n_actions, rng.random())]
-            action = _choose(np.uint32(state), explorations[step], rng, rule, table)
-        # Unsigned indices spare Numba a test for negative ones at every access.
-        here, taken = np.uint32(state), np.uint32(action)
+            action = _choose(unsigned(state), explorations[step], rng, rule, table)
+        here, taken = unsigned(state), unsigned(action)
         outcome = _pick(world, here * world.n_actions + taken, rng.random())
         successor, reward = world.successors[outcome], world.rewards[outcome]
         length, earned = length + 1, earned + reward
@@ -83,21 +82,21 @@ def run(
 def observe(step: tuple[Any, ...], rng: Generator, learner: tuple[Any, ...]) -> int:
     """`_observe`, for Python to call. Numba is slow to read a tuple that holds a generator."""
     state, action, reward, successor, last, step_size, exploration = step
-    here, taken, reached = np.uint32(state), np.uint32(action), np.uint32(successor)
+    here, taken, reached = unsigned(state), unsigned(action), unsigned(successor)
     return _observe(here, taken, reward, reached, last, step_size, exploration, rng, *learner)
 
 
 @kernel
 def choose(state: int, exploration: float, rng: Generator, rule: Rule, table: Table) -> int:
     """`_choose`, for Python to call."""
-    return _choose(np.uint32(state), exploration, rng, rule, table)
+    return _choose(unsigned(state), exploration, rng, rule, table)
 
 
 @inner_kernel
 def _pick(world: World, row: int, draw: float) -> int:
     """Draw as `World` describes. A cached kernel cannot call the one in sampling.py."""
-    place = draw * np.int64(world.indptr[row + 1] - world.indptr[row])
-    outcome = np.uint32(world.indptr[row] + int(place))
+    place = draw * signed(world.indptr[row + 1] - world.indptr[row])
+    outcome = unsigned(world.indptr[row] + int(place))
     alias = world.aliases[outcome]
     return outcome if place - int(place) < world.thresholds[outcome] else alias
 
@@ -282,7 +281,7 @@ def _monte_carlo(
 def td_lambda(values: Array, traces: Traces, steps: Steps, step_sizes: Array, rule: Rule) -> None:
     """Prediction with traces, which is SARSA(lambda) on a table with one column."""
     for step, state in enumerate(steps.states):
-        successor, only = steps.successors[step], np.int64(0)
+        successor, only = steps.successors[step], signed(0)
         _settle(values, traces, successor, only)
         target = steps.rewards[step] + rule.discount * values[successor, 0]
         _trace_update(values, traces, state, only, target, steps.last[step], step_sizes[step], rule)
