@@ -69,14 +69,15 @@ def learners(options) -> Table:
     from deep import SAC, DeepDyna, LearnedMPC
 
     def sac(problem, seed):  # DeepDyna without its model
-        return SAC(problem, seed=seed, warmup_steps=DeepDyna.warmup_steps, updates=DeepDyna.updates)
+        shared = {key: getattr(DeepDyna, key) for key in ("warmup_steps", "updates", "target_rate")}
+        return SAC(problem, seed=seed, **shared)
 
     yield "Agent", "Real steps", "Median", "Each seed", "Target"
     for name, make, steps, target in [
         ("learned_mpc", LearnedMPC, 3000, -190),
         ("deep_dyna", DeepDyna, 5000, -180),
         ("deep_dyna", DeepDyna, 1500, ""),
-        ("sac, as many updates", sac, 1500, ""),
+        ("deep_dyna without its model (SAC)", sac, 1500, ""),
     ]:
         if options.only not in name:
             continue

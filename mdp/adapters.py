@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mdp.errors import ModelError, PolicyError
+from mdp.grids.layout import GridLayout, layout_of_env
+from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, batch_row, batch_size, one_hot
@@ -76,19 +78,36 @@ def _on_model(x: Any, model: MDP) -> TabularPolicy:
 def _in_order_of(policy: TabularPolicy, model: MDP) -> TabularPolicy:
     """`policy`, rearranged if it knows the model's labels in another order."""
 
-    def places(known: Any, wanted: Any) -> Array | None:
-        if known is None or known == wanted or set(known) != set(wanted):
+    def places(known: Labels | None, wanted: Labels) -> Array | None:
+        if known is None or known == wanted:
             return None
-        return np.array([known.index(label) for label in wanted])
+        if set(known) == set(wanted):
+            return np.array([known.index(label) for label in wanted])
+        if range(len(known)) not in (known, wanted):
+            raise PolicyError(
+                f"this policy is for the {known.kind}s {known}, and the model has {wanted}. To "
+                "match them by position, pass policy.table"
+            )
+        return None
 
     rows = places(policy.state_labels, model.state_labels)
     columns = places(policy.action_labels, model.action_labels)
+    if columns is None:
+        _check_moves(policy, model.grid)
     if rows is None and columns is None:
         return policy
     table = policy.table if rows is None else policy.table[rows]
     if columns is not None:
         table = table[:, columns] if table.ndim == 2 else np.r_[np.argsort(columns), -1][table]
     return TabularPolicy(table, model=model)
+
+
+def _check_moves(policy: TabularPolicy, grid: GridLayout | None) -> None:
+    if policy.grid and grid and not np.array_equal(policy.grid.moves, grid.moves):
+        raise PolicyError(
+            "this policy comes from a grid that numbers its moves differently. For a Gymnasium "
+            "env, plan on from_gymnasium(env)"
+        )
 
 
 def _on_env(x: Any, env: Env) -> Policy:
@@ -101,7 +120,7 @@ def _on_env(x: Any, env: Env) -> Policy:
     return _Function(x)
 
 
-def _position(labels: Any, label: Any, where: str) -> int:
+def _position(labels: Labels, label: Any, where: str) -> int:
     try:
         return labels.index(label)
     except ModelError as error:
@@ -159,6 +178,7 @@ class _TableOnEnv(Policy):
         self._n_actions, self.action_start = int(actions.n), int(actions.start)
         self._first_state = int(getattr(observations, "start", 0))
         table.check_fits(int(getattr(observations, "n", len(table.table))), self._n_actions)
+        _check_moves(table, layout_of_env(env))
         self._table = table
 
     def probabilities(self, observations: Any, context: Context) -> Array:

@@ -16,6 +16,7 @@ from deep.settings import settings
 from mdp.continuous.dynamics import checked_step
 
 _ROUNDS_KEPT = 4  # Older imagined steps came from a worse model and another policy.
+_RANDOM_SHARE = 0.5  # of imagined actions: in a model, exploring costs nothing
 
 
 @settings
@@ -30,12 +31,13 @@ class DeepDyna(ModelLearner, SAC):
     model_updates: int = 500
     warmup_steps: int = 200
     updates: int = 2
+    target_rate: float = 0.03
     #: Real steps between rounds of imagining.
     imagine_every: int = 50
     #: Rollouts in each round.
-    rollouts: int = 1000
+    rollouts: int = 300
     #: Steps in each rollout.
-    rollout_length: int = 5
+    rollout_length: int = 15
     #: The share of each batch that is real.
     real_share: float = 0.2
 
@@ -61,6 +63,8 @@ class DeepDyna(ModelLearner, SAC):
         rows = self.rng.choice(self.buffer.stored().observations, self.rollouts)
         for _ in range(self.rollout_length):
             actions = sample_continuous(self.actor, rows, self.rng, squashed=True)
+            at_random = self.rng.random((len(rows), 1)) < _RANDOM_SHARE
+            actions = np.where(at_random, self.rng.uniform(-1, 1, actions.shape), actions)
             states, taken = rows.astype(np.float64), self.actions.decode(actions)
             moved, rewards, ended = checked_step(dynamics, states, taken, self.rng)
             following, masks = moved.astype(np.float32), np.ones((len(rows), 0), dtype=bool)

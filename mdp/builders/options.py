@@ -62,10 +62,10 @@ def read_terminal(terminal: Any, states: Labels) -> Array:
     mask = np.zeros(len(states), dtype=bool)
     if terminal is None:
         return mask
-    if isinstance(terminal, str) or not isinstance(terminal, Iterable) or terminal in states:
-        terminal = [terminal]
     if not isinstance(terminal, np.ndarray):
-        terminal = list(terminal)
+        is_label = isinstance(terminal, tuple) and terminal in states
+        single = is_label or isinstance(terminal, str) or not isinstance(terminal, Iterable)
+        terminal = [terminal] if single else list(terminal)
     flags = len(terminal) > 0 and all(isinstance(x, bool | np.bool_) for x in terminal[:100])
     if flags and (isinstance(terminal, np.ndarray) or not isinstance(states[0], bool)):
         if np.shape(terminal) != mask.shape:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mdp.errors import ConvergenceError
 from mdp.kernels import kernel, kernel_with
 from mdp.outcomes import Array, frozen, sparse_rows
 
@@ -33,20 +34,24 @@ class Numbering:
         return self.position.size * (2 * self.width + 1) * 8.0
 
 
-def narrow_numbering(indptr: Array, successors: Array, good_enough: int) -> Numbering:
-    """The given numbering if its width is `good_enough`, or else a narrower one if there is one.
+def given_numbering(indptr: Array, successors: Array, widest: int) -> Numbering | None:
+    """The states' own numbers, unless they make a move longer than `widest`.
 
     State s moves to `successors[indptr[s]:indptr[s + 1]]`, where n, the end, is no move.
     """
+    position = frozen(np.arange(indptr.size - 1, dtype=np.int32))
+    width = _width(_unsigned(indptr), _unsigned(successors), position, widest)
+    return Numbering(position, width) if width <= widest else None
+
+
+def narrow_numbering(indptr: Array, successors: Array, good_enough: int) -> Numbering:
+    """The given numbering if its width is `good_enough`, or else the narrowest that is found."""
+    if given := given_numbering(indptr, successors, good_enough):
+        return given
     indptr, successors = _unsigned(indptr), _unsigned(successors)
-    n = indptr.size - 1
-    given = frozen(np.arange(n), np.int32)
-    best = Numbering(given, _width(indptr, successors, given))
-    if best.width > good_enough:
-        position = frozen(_breadth_first_positions(indptr, successors))
-        if (width := _width(indptr, successors, position)) < best.width:
-            return Numbering(position, width)
-    return best
+    position = frozen(_breadth_first_positions(indptr, successors))
+    width = _width(indptr, successors, position, position.size)
+    return given_numbering(indptr, successors, width) or Numbering(position, width)
 
 
 def _unsigned(indices: Array) -> Array:
@@ -65,6 +70,16 @@ def _breadth_first_positions(indptr: Array, successors: Array) -> Array:
     return position
 
 
+def checked(solution: Array) -> Array:
+    """Return the solution of a policy's equations, unless it has overflowed."""
+    if not np.isfinite(solution).all():
+        raise ConvergenceError(
+            "a policy's values, or the length of its episodes, overflow floating point: use a "
+            "lower discount or smaller rewards"
+        )
+    return solution
+
+
 class Band:
     """The factors of I - discount * P, for chains that fit one numbering."""
 
@@ -74,25 +89,15 @@ class Band:
         self._band = np.empty((n, 2 * width + 1))
         self._scratch = np.empty(n)
 
-    def factor(
-        self, rows: Array, indptr: Array, successors: Array, probabilities: Array, ending: Array
-    ) -> None:
-        """Factor the chain in which state s follows sparse row `rows[s]`, or ends if that is -1.
+    def factor(self, rows: Array, indptr: Array, successors: Array, probabilities: Array) -> None:
+        """Factor the chain in which state s follows sparse row `rows[s]`.
 
-        It also ends on successor n, and with the further chance `ending[s]`.
+        It ends on successor n, and where the row is -1.
         """
         band, leaks = self._band, self._scratch
         band.fill(0.0)
         sparse = (_unsigned(indptr), _unsigned(successors), frozen(probabilities))
-        _fill(
-            frozen(rows, np.int32),
-            *sparse,
-            frozen(ending),
-            self._discount,
-            self._position,
-            band,
-            leaks,
-        )
+        _fill(frozen(rows, np.int32), *sparse, self._discount, self._position, band, leaks)
         stride = max(1, 4 * _FLOPS_A_CALL // band.shape[1] ** 2)
         for begin in range(0, leaks.size, stride):
             _eliminate(band, leaks, begin, min(begin + stride, leaks.size))
@@ -102,13 +107,15 @@ class Band:
         x = self._scratch
         x[self._position] = right
         (_substitute_transposed if transposed else _substitute)(self._band, x)
-        return x[self._position]
+        return checked(x[self._position])
 
 
 @kernel
-def _width(indptr: Array, successors: Array, position: Array) -> int:
+def _width(indptr: Array, successors: Array, position: Array, widest: int) -> int:
     n, width = position.size, 0
     for state in range(n):
+        if width > widest:
+            break
         for k in range(indptr[state], indptr[state + 1]):
             if successors[k] < n:
                 width = max(width, abs(position[successors[k]] - position[state]))
@@ -121,7 +128,6 @@ def _fill(
     indptr: Array,
     successors: Array,
     probabilities: Array,
-    ending: Array,
     discount: float,
     position: Array,
     band: Array,
@@ -130,7 +136,7 @@ def _fill(
     """Put discount * P[i, j] at `band[i, width + j - i]`, and what is left of row i in `leaks`."""
     n, width = position.size, band.shape[1] // 2
     for state in range(n):
-        i, row, ends = position[state], rows[state], ending[state]
+        i, row, ends = position[state], rows[state], 0.0
         if row < 0:
             ends = 1.0
         else:

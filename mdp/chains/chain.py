@@ -50,6 +50,10 @@ class Chain:
     def __len__(self) -> int:
         return self.ending.size
 
+    def rows(self) -> Any:
+        """The (n, n + 1) CSR array whose last column is the end."""
+        return sp.hstack([self.moves, sp.csr_array(self.ending[:, None])], format="csr")
+
     def within(self, kept: Array) -> Chain:
         """The chain on the states where `kept` is true, which ends on leaving them."""
         if kept.all():

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mdp.chains.band import Band, narrow_numbering
+from mdp.chains.band import Band, checked, narrow_numbering
 from mdp.chains.chain import Chain, components
 from mdp.errors import ConvergenceError
 from mdp.kernels import kernel
@@ -47,23 +47,15 @@ class LinearSystem:
 
     def solve(self, right: Array, *, transposed: bool = False, guess: Array | None = None) -> Array:
         """The solution, to within rounding. A good `guess` may save time."""
+        if self._band is not None:
+            return self._band.solve(right, transposed=transposed)
         with np.errstate(over="ignore", invalid="ignore"):
-            if self._band is not None:
-                x = self._band.solve(right, transposed=transposed)
-            else:
-                x = self._iterate(right, transposed, guess)
-        if not np.isfinite(x).all():
-            raise ConvergenceError(
-                "the policy's values, or the length of its episodes, overflow floating point: "
-                "use a lower discount or smaller rewards"
-            )
-        return x
+            return checked(self._iterate(right, transposed, guess))
 
     def _eliminate(self) -> None:
-        moves = self._chain.moves
+        rows = self._chain.rows()
         self._band = Band(self._numbering, self._discount)
-        rows = np.arange(len(self._chain))
-        self._band.factor(rows, moves.indptr, moves.indices, moves.data, self._chain.ending)
+        self._band.factor(np.arange(len(self._chain)), rows.indptr, rows.indices, rows.data)
 
     def _check_conditioning(self) -> None:
         try:

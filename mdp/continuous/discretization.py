@@ -27,7 +27,7 @@ from mdp.problems import Problem
 from mdp.seeding import Seed, spawn
 
 _BLOCK = 2**14  # steps taken at once, so that the dynamics' temporaries stay in cache
-_BYTES_PER_OUTCOME = 80  # at the peak, while outcomes are sorted and merged
+_BYTES_PER_OUTCOME = 100  # at the peak, while outcomes are sorted and merged
 _START_DRAWS = 20_000
 _RANDOM_DRAWS = 16
 

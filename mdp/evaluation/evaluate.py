@@ -87,7 +87,12 @@ def _on_model(
     cap = max(_KERNEL_CAP if in_kernel else _PYTHON_CAP, 2 * model.n_states)
     steps = _steps(model.discount, horizon, cap)
     played = simulate(policy, model, episodes or _DEFAULT_EPISODES, steps, seed)
-    return played.summary(model.discount, horizon)
+    # The interval also allows for rounding, and for the discounted tail of an episode that was cut.
+    unseen = 4 * ROUNDING * played.lengths.max() * abs(played.returns).max()
+    if horizon is None and model.discount < 1:
+        tail = model.discount**steps * abs(model.rewards).max() / (1 - model.discount)
+        unseen += 2 * played.truncated.mean() * tail
+    return played.summary(model.discount, horizon, unseen)
 
 
 def _steps(discount: float, horizon: int | None, cap: int) -> int:

@@ -95,11 +95,11 @@ class Episodes:
     def empty(n: int) -> "Episodes":
         return Episodes(np.zeros(n), np.zeros(n, np.int64), np.zeros(n, bool))
 
-    def summary(self, discount: float, horizon: int | None) -> Evaluation:
-        """Their mean, with Student's t interval."""
+    def summary(self, discount: float, horizon: int | None, unseen: float = 0.0) -> Evaluation:
+        """Their mean, with Student's t interval widened by what was `unseen` of each return."""
         from scipy.special import stdtrit
 
         n, mean = self.returns.size, float(self.returns.mean())
         margin = np.inf if n == 1 else stdtrit(n - 1, 0.975) * self.returns.std(ddof=1) / n**0.5
-        interval = (float(mean - margin), float(mean + margin))
+        interval = (float(mean - margin - unseen), float(mean + margin + unseen))
         return Evaluation(mean, interval, False, discount, horizon, self)

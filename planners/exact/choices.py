@@ -60,7 +60,7 @@ class Choices:
         )
 
     def rebuilt(self, owners: Array, matrix: Any, rewards: Array) -> Choices:
-        """Other choices with the same discount: row i of `matrix` belongs to `owners[i]`, sorted."""
+        """Other choices, in which row i of `matrix` belongs to state `owners[i]`, in order."""
         return replace(
             self,
             first=frozen(np.searchsorted(owners, np.arange(matrix.shape[1])), np.uint32),
@@ -74,6 +74,10 @@ class Choices:
     def only(self, kept: Array) -> Choices:
         """The same states, with only the pairs where `kept` is true."""
         return self.rebuilt(self.owners[kept], self.matrix[kept], self.rewards[kept])
+
+    def fixed_to(self, chain: Chain) -> Choices:
+        """The same states, each with only one pair: to follow `chain`."""
+        return self.rebuilt(np.arange(self.n), chain.rows(), chain.rewards)
 
     @property
     def n(self) -> int:

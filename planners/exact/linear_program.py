@@ -11,10 +11,9 @@ from mdp.evaluation.exact import UnlimitedScore, policy_table
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.progress import Progress
-from planners.exact.certificate import error_bound
 from planners.exact.choices import Choices, magnitude
-from planners.exact.fast.choose import Optimum
-from planners.exact.fast.howard import sparse_policy_iteration
+from planners.exact.fast.choose import Optimum, certified
+from planners.exact.fast.howard import PolicyIteration
 from planners.exact.fast.search import Search
 from planners.exact.one_step import check_model, policy_of
 from planners.exact.solution import Solution
@@ -69,7 +68,5 @@ def _highs(choices: Choices, target: Target, ends: bool) -> Optimum:
             )
         iterations, search.backup[:-1] = result.nit, result.x * scale
         search.improve()
-        sparse_policy_iteration(search)
-    values = search.values()
-    bound = min(search.bound, error_bound(choices, values, search.policy, target.aim))
-    return Optimum(values, search.policy, bound, iterations, "linear program")
+        PolicyIteration(search, None).run(np.inf)
+    return certified(search, target, iterations, "linear program")

@@ -9,6 +9,7 @@ from mdp.chains.chain import Chain
 from mdp.checks import check_count
 from mdp.evaluation.exact import policy_table
 from mdp.model import MDP
+from mdp.outcomes import Array
 from mdp.progress import Progress
 from mdp.tabular import TabularPolicy
 from planners.exact.choices import Choices
@@ -32,15 +33,18 @@ def policy_evaluation(
     table = policy_table(as_policy(policy, check_model(model)), model)
     if record:
         require_history(sweeps, model)
-    chain, followed = Chain.of_policy(model.outcomes, table), TabularPolicy(table, model=model)
+    choices = Choices.of(model).fixed_to(Chain.of_policy(model.outcomes, table))
+    seen: list[Array] = []
     with Progress("policy evaluation", total=sweeps, unit="sweep") as progress:
-        zeros = np.zeros(model.n_states)
-        sweeper = Sweeper.of_chain(chain, Choices.of(model), zeros, in_place, progress)
-        if not record:
-            sweeper.run(sweeps)
-            return Estimate(sweeper.values)
-        history = [Iterate(zeros, followed)]
-        for _ in range(sweeps):
-            sweeper.run(1)
-            history.append(Iterate(sweeper.values, followed))
-    return Estimate(sweeper.values, tuple(history))
+        sweeper = Sweeper(
+            choices,
+            np.zeros(model.n_states),
+            in_place=in_place,
+            progress=progress,
+            before_each=seen.append if record else None,
+        )
+        sweeper.run(sweeps)
+    if not record:
+        return Estimate(sweeper.values)
+    followed = TabularPolicy(table, model=model)
+    return Estimate(sweeper.values, tuple(Iterate(x, followed) for x in [*seen, sweeper.values]))

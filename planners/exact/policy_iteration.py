@@ -1,5 +1,6 @@
 """Policy iteration, as the textbook has it."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -105,20 +106,18 @@ def _exact(chain: Chain, pairs: Array, referee: Referee) -> Iterations:
 
 
 def _modified(chain: Chain, pairs: Array, referee: Referee, sweeps: int) -> Iterations:
-    choices, quiet = referee.choices, Progress("", show=False)
-    values, count = np.zeros(choices.n), 0
-    while True:
-        sweeper = Sweeper.of_chain(chain, choices, values, False, quiet)
-        sweeper.run(sweeps)
-        values, count = sweeper.values, count + sweeps
-        yield referee.without_doomed(values), pairs
-        check = Sweeper(choices, referee.without_doomed(values), False, quiet)
-        check.run(1)
-        referee.check_reach(check.values, check.least, check.greatest)
-        enough = referee.change_to_stop_at(referee.without_doomed(values), check.change)
-        if check.change <= enough * choices.discount / 2 or referee.is_stuck(
-            referee.without_doomed(values), check.change, count
-        ):
+    choices, estimate = referee.choices, np.zeros(len(chain))
+    for count in itertools.count(sweeps, sweeps):
+        evaluation = Sweeper(choices.fixed_to(chain), estimate)
+        evaluation.run(sweeps)
+        estimate = evaluation.values
+        values = referee.without_doomed(estimate)
+        yield values, pairs
+        backup = Sweeper(choices, values)
+        backup.run(1)
+        referee.check_reach(backup.values, backup.least, backup.greatest)
+        enough = referee.change_to_stop_at(values, backup.change) * (choices.discount or 1e-16)
+        if backup.change <= enough or referee.is_stuck(values, backup.change, count):
             return
-        pairs = greedy_pairs(choices, referee.without_doomed(values), pairs)
+        pairs = greedy_pairs(choices, values, pairs)
         chain = choices.chain(pairs)

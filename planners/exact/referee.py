@@ -43,9 +43,9 @@ class Referee:
             room = self._target.aim / self.choices.horizon - rounding
             return room / max(self.choices.discount, 1e-16) if room > 0 else rounding
         room, error = self._target.aim - self.reference.bound, self._errors(values).max()
-        if error <= room:
+        if error <= max(room, 0.0):
             return math.inf
-        return max(rounding, change * min(0.5, room / error) if math.isfinite(change) else room)
+        return max(rounding, change * min(0.5, room / error))
 
     def check_reach(self, values: Array, least: float, greatest: float) -> None:
         """Raise if the optimum is sure to be so large that rounding exceeds the tolerance."""

@@ -86,7 +86,7 @@ def value_sweeps(
     """
     first, indptr, rewards = rows[0], rows[1], rows[4]
     done, least, greatest = 0, -np.inf, np.inf
-    while done < most and max(greatest, -least) > enough:
+    while done == 0 or (done < most and max(greatest, -least) > enough):
         least, greatest = np.inf, -np.inf
         for state in range(np.uint64(begin), np.uint64(end)):
             best = -np.inf if indptr[first[state]] < indptr[first[state + 1]] else 0.0

@@ -1,7 +1,6 @@
 """Value iteration, as the textbook has it."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,22 +55,12 @@ def value_iteration(
     choices, history = Choices.of(model), _History(model)
 
     with Progress("value iteration", total=sweeps, unit="sweep") as progress:
-        sweeper = Sweeper(choices, values, in_place, progress)
-
-        def advance(most: int, until: float = -1.0) -> None:
-            if not record:
-                return sweeper.run(most, until=until)
-            for _ in range(most):
-                history.add(sweeper.values)
-                sweeper.run(1)
-                if sweeper.change <= until:
-                    break
-            return None
-
+        remember = history.add if record else None
+        sweeper = Sweeper(choices, values, in_place=in_place, progress=progress, before_each=remember)
         if referee is None:
-            advance(sweeps or 0)
+            sweeper.run(sweeps or 0)
         else:
-            _converge(sweeper, referee, advance, in_place)
+            _converge(sweeper, referee, in_place)
 
     values = sweeper.values
     if referee is not None:
@@ -86,20 +75,15 @@ def value_iteration(
     return Solution(model, values, policy, float(bound), sweeper.count, "value iteration", iterates)
 
 
-def _converge(
-    sweeper: Sweeper, referee: Referee, advance: Callable[[int, float], None], in_place: bool
-) -> None:
+def _converge(sweeper: Sweeper, referee: Referee, in_place: bool) -> None:
     """Sweep in ever longer runs, asking the referee in between."""
-    while True:
-        values = sweeper.values
-        until = referee.change_to_stop_at(values, sweeper.change)
-        if sweeper.count and (
-            sweeper.change <= until or referee.is_stuck(values, sweeper.change, sweeper.count)
-        ):
+    sweeper.run(1)
+    while sweeper.change > (enough := referee.change_to_stop_at(sweeper.values, sweeper.change)):
+        if referee.is_stuck(sweeper.values, sweeper.change, sweeper.count):
             return
-        if sweeper.count and not in_place:
-            referee.check_reach(values, sweeper.least, sweeper.greatest)
-        advance(1 + sweeper.count // 2, until)
+        if not in_place:
+            referee.check_reach(sweeper.values, sweeper.least, sweeper.greatest)
+        sweeper.run(1 + sweeper.count // 2, until=enough)
 
 
 def _sweeps_needed(model: MDP, values: Array, target: Target) -> float:

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from mdp.outcomes import Array
 from mdp.progress import Progress
 from planners.exact.certificate import error_bound
-from planners.exact.choices import Choices
-from planners.exact.fast.howard import banded_policy_iteration, cheap_band, sparse_policy_iteration
+from planners.exact.choices import Choices, magnitude
+from planners.exact.refinement import refine
+from planners.exact.fast.howard import PolicyIteration, cheap_band
 from planners.exact.fast.modified import modified_policy_iteration
-from planners.exact.fast.ordered import ordered_gauss_seidel
+from planners.exact.fast.ordered import OrderedSweeps
 from planners.exact.fast.search import Search
 from planners.exact.target import Target
+
+_SMALL, _SHORT_HORIZON = 50_000, 25
+_BANDED_ROUNDS, _ROUNDS = 50, 8
+_USEFUL = 1e-8  # A bound above this share of the values is worth higher precision.
 
 
 @dataclass(frozen=True)
@@ -31,19 +36,48 @@ def optimise(choices: Choices, target: Target, ends: bool) -> Optimum:
     """
     with Progress("solve", unit="iteration") as progress:
         search = Search(choices, target, ends, progress)
-        method = "modified policy iteration"
-        if choices.discount < 1:
-            modified_policy_iteration(search)
-        if not search.done and (numbering := cheap_band(choices)):
-            method = "banded policy iteration"
-            banded_policy_iteration(search, numbering)
+        method = _run(search)
+    return certified(search, target, search.iterations, method)
+
+
+def _run(search: Search) -> str:
+    """Finish the search, and name the method that did."""
+    choices = search.choices
+    # On a small model sweeps cost next to nothing, and need the fewest kernels compiled.
+    small = choices.successors.size < _SMALL and choices.discount < 1
+    numbering = None if small else cheap_band(choices, renumber=choices.discount == 1)
+    if numbering is None or choices.horizon <= _SHORT_HORIZON:
+        modified_policy_iteration(search)
+        if search.done:
+            return "modified policy iteration"
+    if numbering is None and choices.discount < 1:
+        numbering = cheap_band(choices, renumber=True)
+
+    howard = PolicyIteration(search, numbering)
+    if numbering is not None:
+        howard.run(_BANDED_ROUNDS)
+        if search.done:
+            return howard.name
+    ordered = OrderedSweeps(search)
+    ordered.from_the_floor()
+    if search.done:
+        return "ordered Gauss-Seidel"
+    # The last resort always finishes, since every policy improves on all before it. Along a
+    # corridor its news travels one state a round, so sweeps now and then carry it further.
+    while not search.done:
+        howard.run(_ROUNDS)
         if not search.done:
-            method = "ordered Gauss-Seidel"
-            ordered_gauss_seidel(search)
-        if not search.done:
-            method = "policy iteration"
-            sparse_policy_iteration(search)
-    values, bound = search.values(), search.bound
-    if bound > target.aim and ends:
-        bound = min(bound, error_bound(choices, values, search.policy, target.aim))
-    return Optimum(values, search.policy, bound, search.iterations, method)
+            ordered.spread_news()
+    return howard.name
+
+
+def certified(search: Search, target: Target, iterations: int, method: str) -> Optimum:
+    """The result of a finished search, with dearer proofs tried while the bound is poor."""
+    choices, values, policy, bound = search.choices, search.values(), search.policy, search.bound
+    if search.ends and bound > target.aim:
+        bound = min(bound, error_bound(choices, values, policy, target.aim))
+    if search.ends and bound > max(target.aim, _USEFUL * magnitude(values)):
+        refined = refine(choices, values, policy, target.aim)
+        if refined[2] < bound:
+            values, policy, bound = refined
+    return Optimum(values, policy, bound, iterations, method)

@@ -1,70 +1,60 @@
 """Policy iteration with exact evaluation, which needs few rounds however slowly a model mixes."""
 
 import hashlib
-from collections.abc import Callable
 
-import numpy as np
-
-from mdp.chains.band import Band, Numbering, narrow_numbering
+from mdp.chains.band import Band, Numbering, given_numbering, narrow_numbering
 from mdp.chains.linear import LinearSystem
 from mdp.outcomes import Array
-from planners.exact.choices import Choices, taken
+from planners.exact.choices import Choices, magnitude, taken
 from planners.exact.fast.search import Search
 from planners.exact.undiscounted.graphs import made_proper
 
-_SWEEPS_A_SOLVE, _SMALL_FLOPS = 8, 3e6
-_BANDED_ROUNDS = 60
+_SWEEPS_A_SOLVE, _SMALL_FLOPS = 8, 5e6
 
 
-def cheap_band(choices: Choices) -> Numbering | None:
+def cheap_band(choices: Choices, *, renumber: bool) -> Numbering | None:
     """A numbering under which evaluating any policy costs only a few sweeps, if one is found."""
     flops = _SWEEPS_A_SOLVE * choices.successors.size + _SMALL_FLOPS
     width = int((flops / choices.n) ** 0.5)
-    numbering = narrow_numbering(choices.indptr[choices.first], choices.successors, width)
-    return numbering if numbering.width <= width else None
+    graph = (choices.indptr[choices.first], choices.successors)
+    if (numbering := given_numbering(*graph, width)) is None and renumber:
+        numbering = narrow_numbering(*graph, width)
+    return numbering if numbering and numbering.width <= width else None
 
 
-def banded_policy_iteration(search: Search, numbering: Numbering) -> None:
-    """Give up after a while: along a corridor, news may travel only one state a round."""
-    choices = search.choices
-    band, never = Band(numbering, choices.discount), np.zeros(choices.n)
+class PolicyIteration:
+    """Rounds of evaluation and improvement: along a band if there is a `numbering`."""
 
-    def evaluate(policy: Array) -> Array:
-        band.factor(policy, choices.indptr, choices.successors, choices.probabilities, never)
-        return band.solve(taken(choices.rewards, policy))
+    def __init__(self, search: Search, numbering: Numbering | None) -> None:
+        self._search = search
+        self._band = numbering and Band(numbering, search.choices.discount)
+        self._seen: set[bytes] = set()
+        self.name = "banded policy iteration" if numbering else "policy iteration"
 
-    _iterate(search, evaluate, _BANDED_ROUNDS)
+    def run(self, rounds: float) -> None:
+        """Stop sooner if the search is done."""
+        search, choices = self._search, self._search.choices
+        if choices.discount == 1 and not search.done:
+            search.policy = made_proper(choices, search.policy)
+        seen, end = self._seen, len(self._seen) + rounds
+        while not search.done and len(seen) < end:
+            # A policy comes round again only when rounding is all that tells policies apart.
+            if (digest := fingerprint(search.policy)) in seen:
+                search.settle()
+                return
+            seen.add(digest)
+            search.backup[:-1] = values = self._evaluate(search.policy)
+            # Undiscounted, a switch on noise could pick a tied action that barely makes progress.
+            search.improve(tie=choices.rounding(magnitude(values)) if choices.discount == 1 else 0.0)
 
-
-def sparse_policy_iteration(search: Search) -> None:
-    """The last resort, which always finishes: every round improves on all before it."""
-    choices = search.choices
-
-    def evaluate(policy: Array) -> Array:
-        chain = choices.chain(policy)
-        return LinearSystem(chain, choices.discount).solve(chain.rewards, guess=search.values())
-
-    _iterate(search, evaluate, np.inf)
-
-
-def _iterate(search: Search, evaluate: Callable[[Array], Array], most: float) -> None:
-    undiscounted = search.choices.discount == 1
-    seen: set[bytes] = set()
-    while not search.done and len(seen) < most:
-        if undiscounted and not seen:
-            search.policy = made_proper(search.choices, search.policy)
-        # A policy comes round again only when rounding is all that tells policies apart.
-        if (digest := fingerprint(search.policy)) in seen:
-            search.settle()
-            return
-        seen.add(digest)
-        values = evaluate(search.policy)
-        if not np.isfinite(values).all():
-            return
-        search.backup[:-1] = values
-        # Undiscounted, a switch on noise could pick a tied action that barely makes progress.
-        tie = search.choices.rounding(np.abs(values).max()) if undiscounted else 0.0
-        search.improve(tie=tie)
+    def _evaluate(self, policy: Array) -> Array:
+        choices = self._search.choices
+        if self._band is None:
+            chain = choices.chain(policy)
+            system = LinearSystem(chain, choices.discount)
+            return system.solve(chain.rewards, guess=self._search.values())
+        self._band.factor(policy, choices.indptr, choices.successors, choices.probabilities)
+        return self._band.solve(taken(choices.rewards, policy))
 
 
 def fingerprint(policy: Array) -> bytes:

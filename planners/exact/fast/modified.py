@@ -4,8 +4,6 @@ Sweeps under a fixed policy read one pair a state, not all of them. They need on
 changes, not bring them to 0, since `Search` extrapolates what is common to every state.
 """
 
-import math
-
 import numpy as np
 
 from mdp.kernels import kernel, kernel_with
@@ -15,9 +13,9 @@ from planners.exact.choices import taken
 from planners.exact.fast.search import Search
 
 _SHARE = 0.03  # Evaluate until the spread is this share of the last improvement's.
-_SLOW_RATE = 0.96  # Another method is faster if a sweep leaves more of the spread than this.
+_SLOW_RATE = 0.97  # Another method is faster if a sweep leaves more of the spread than this.
 _TRIAL_SWEEPS, _TRIAL_OUTCOMES = 24, 2_000_000
-_MOST_ROUNDS = 300
+_HANDFUL = 8
 _OUTCOMES_A_CALL = 20_000
 
 
@@ -31,23 +29,26 @@ def modified_policy_iteration(search: Search) -> None:
     batch = 2 * min(16, 1 + _OUTCOMES_A_CALL // (outcomes + choices.n))
     if len(choices.parts) > 1:
         batch = 2
-    swept, shrunk = 0, 0.0
-    for _ in range(_MOST_ROUNDS):
-        if search.done or (swept > patience and shrunk > swept * math.log(_SLOW_RATE)):
-            return
+    swept, before, least = 0, search.spread, search.spread
+    while not search.done:
+        # While a handful of states switch each round, the spread says little about the pace.
+        if swept >= patience * (4 if 0 < search.switched <= _HANDFUL else 1):
+            if least > before * _SLOW_RATE**swept:
+                return
+            swept, before = 0, least
         follower.adopt(search.policy)
-        before = spread = search.spread
+        spread = search.spread
         goal = max(search.enough / 2, _SHARE * spread if search.switched else 0.0)
         # About as much work as the improvement, and more once the policy stands still.
         most = max(2 * n_pairs // choices.n, batch) * (1 if search.switched else 4)
         count = 0
-        while count < most and spread > goal:
+        while count == 0 or (count < most and spread > goal):
             previous, spread = spread, follower.sweep(batch)
             count += batch
             if goal < spread > previous * 0.7**batch and count >= most:
                 spread = min(spread, follower.extrapolate())
-        swept, shrunk = swept + count, shrunk + math.log(max(spread / before, 1e-3))
         search.improve()
+        swept, least = swept + count, min(least, search.spread)
 
 
 class _Follower:

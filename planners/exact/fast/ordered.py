@@ -15,41 +15,56 @@ from planners.exact.choices import Choices, taken
 from planners.exact.fast.search import Search
 from planners.exact.sweeps import Rows
 
-_MOST_SWEEPS = 400
+_SWEEPS_A_RUN, _MOST_RUNS = 40, 10
 _OUTCOMES_A_CALL = 100_000_000
 
 
-def ordered_gauss_seidel(search: Search) -> None:
-    """Sweep until the search is done, or the work amounts to a few hundred whole sweeps."""
-    choices, n = search.choices, search.choices.n
-    # At discount 1 there is no finite floor, so take that of a very long horizon.
-    discount = (
-        min(choices.discount, 1 - 1 / (100 * n)) if choices.discount == 1 else choices.discount
-    )
-    best_rewards = taken(
-        choices.rewards, choices.best(np.where(choices.offered, choices.rewards, -np.inf))
-    )
-    floor = best_rewards.min(initial=0.0 if search.ends else np.inf) / (1 - discount)
+class OrderedSweeps:
+    """A renumbered copy of a search's choices, and the sweeps over it."""
 
-    order = _best_first(choices, discount, floor)
-    rows = _renumber(choices.rows, choices.discount, order)
-    ahead, behind = _neighbourhoods(*rows[:3])
-    values = np.where(search.policy[order] >= 0, floor, 0.0)
+    def __init__(self, search: Search) -> None:
+        self._search, choices = search, search.choices
+        # At discount 1 there is no finite floor, so take that of a very long horizon.
+        discount = choices.discount if choices.discount < 1 else 1 - 1 / (100 * choices.n)
+        greediest = choices.best(np.where(choices.offered, choices.rewards, -np.inf))
+        least = taken(choices.rewards, greediest).min(initial=0.0 if search.ends else np.inf)
+        self._floor = least / (1 - discount)
+        self._order = _best_first(choices, discount, self._floor)
+        rows = _renumber(choices.rows, choices.discount, self._order)
+        self._rows = (*rows, *_neighbourhoods(*rows[:3]))
 
-    size = max(1, rows[2].size)
-    budget, strictness = _MOST_SWEEPS * size, 0.25
-    window = (0, 0)
-    while budget > 0:
-        threshold = search.enough * strictness
-        allowed = min(budget, _OUTCOMES_A_CALL + size)
-        *window, work = _slide(*rows, ahead, behind, values, threshold, *window, allowed)
-        budget -= max(work, size)
-        search.backup[order] = values
-        search.improve()
-        if search.done:
-            return
-        if window[0] == n:
-            window, strictness = (0, n), strictness / 2
+    def from_the_floor(self) -> None:
+        """Sweep until the search is done, or the pace shows that it will not be soon."""
+        search, n = self._search, self._order.size
+        values = np.where(search.policy[self._order] >= 0, self._floor, 0.0)
+        (begin, end), spread, strictness = (0, 0), np.inf, 0.25
+        for runs_left in reversed(range(_MOST_RUNS)):
+            began, before = begin, spread
+            begin, end = self._run(values, begin, end, search.enough * strictness)
+            spread = search.spread if end == n else np.inf
+            if search.done:
+                return
+            if begin == n:
+                begin, strictness = 0, strictness / 2
+            elif before < np.inf and (begin - began) * runs_left < n - begin:
+                if spread * min(1.0, spread / before) ** runs_left > search.enough:
+                    return
+
+    def spread_news(self) -> None:
+        """Carry improvements far in a few sweeps, starting from a policy's backed-up values."""
+        search = self._search
+        self._run(search.backup[self._order], 0, 0, search.enough / 4)
+
+    def _run(self, values: Array, begin: int, end: int, threshold: float) -> tuple[int, int]:
+        size = max(1, self._rows[2].size)
+        budget = _SWEEPS_A_RUN * size
+        while budget > 0 and begin < values.size:
+            allowed = min(budget, _OUTCOMES_A_CALL)
+            begin, end, work = _slide(*self._rows, values, threshold, begin, end, allowed)
+            budget -= work
+        self._search.backup[self._order] = values
+        self._search.improve()
+        return begin, end
 
 
 def _best_first(choices: Choices, discount: float, floor: float) -> Array:
@@ -144,7 +159,7 @@ def _renumber(rows: Rows, discount: float, order: Array) -> tuple[Array, ...]:
 
 @kernel
 def _neighbourhoods(first: Array, indptr: Array, successors: Array) -> tuple[Array, Array]:
-    """States before s read only those before `ahead[s]`; none before `behind[s]` reads s or later."""
+    """States before s read none from `ahead[s]` on. Those before `behind[s]` read none from s."""
     n = first.size - 1
     ahead, behind = np.zeros(n + 1, np.uint32), np.full(n + 1, n, np.uint32)
     reach = 0
@@ -177,7 +192,8 @@ def _slide(
     """Sweep and move the window until it is empty or has read the `allowed` number of outcomes."""
     n, work = values.size, 0
     while begin < n and work < allowed:
-        end = min(n, max(end + 1, ahead[end]))
+        # A window that leaves nothing behind must grow geometrically, or the work is quadratic.
+        end = min(n, max(end + 1 + (end - begin) // 32, ahead[end]))
         moved = end
         for state in range(np.uint64(begin), np.uint64(end)):
             best = -np.inf if first[state] < first[state + 1] else 0.0

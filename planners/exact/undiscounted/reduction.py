@@ -34,7 +34,12 @@ def optimise_model(model: MDP, target: Target, method: Method) -> Optimum:
         optimum = method(Choices.of(model), target, model.outcomes.ended_in.size > 0)
     else:
         reduction = _Reduction(model)
-        optimum = reduction.lift(method(reduction.choices, target, True), target)
+        if reduction.choices.offered.any():
+            optimum = method(reduction.choices, target, True)
+        else:
+            nothing = np.full(model.n_states, -1, np.int32)
+            optimum = Optimum(np.zeros(model.n_states), nothing, 0.0, 0, "graph analysis")
+        optimum = reduction.lift(optimum, target)
     target.check(optimum.bound)
     return optimum
 
