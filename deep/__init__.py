@@ -2,6 +2,16 @@
 
 # ruff: noqa: E402  (torch must be found before anything imports it)
 
+from importlib.util import find_spec
+from pathlib import Path
+
+# Nothing of ours can be imported to make this check, so `planners` and `deep` each hold it.
+if (_mdp := find_spec("mdp")) and not Path(_mdp.origin or "mdp").with_name("outcomes.py").exists():
+    raise ImportError(
+        f"{_mdp.origin} hides Bellmark's own `mdp` package. Rename that file or, if it came "
+        "from PyPI's MDP or mdplib, uninstall that and reinstall Bellmark"
+    )
+
 from mdp.checks import require_extra
 
 require_extra("torch", "deep")
@@ -16,14 +26,14 @@ from deep.agents.reinforce import REINFORCE
 from deep.agents.sac import SAC
 from deep.agents.td3 import TD3
 from deep.agents.trpo import TRPO
-from deep.loading import METHODS, load
+from deep.loading import METHODS as METHODS
+from deep.loading import load
 from deep.model_based import DeepDyna, LearnedMPC, MLPDynamics
 
 __all__ = [
     "A2C",
     "DDPG",
     "DQN",
-    "METHODS",
     "PPO",
     "REINFORCE",
     "SAC",

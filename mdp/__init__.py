@@ -1,11 +1,18 @@
 """The problem and the yardstick: models, policies, agents, and one call that scores them."""
 
-from mdp import continuous, plot, training, worlds
+from mdp import plot, worlds
 from mdp.adapters import as_policy
 from mdp.agent import Agent
 from mdp.builders.gym import from_gymnasium
 from mdp.builders.logs import EstimatedMDP, estimate_model
-from mdp.continuous import *  # noqa: F403
+from mdp.continuous import (
+    Dynamics,
+    Experience,
+    LinearDynamics,
+    LinearQuadratic,
+    discretize,
+    dynamics_of,
+)
 from mdp.errors import ConvergenceError, FileError, ModelError, PolicyError
 from mdp.evaluation import Evaluation, evaluate
 from mdp.files.loading import load
@@ -14,21 +21,38 @@ from mdp.grids import gridworld
 from mdp.model import MDP
 from mdp.policy import Context, Policy
 from mdp.tabular import TabularPolicy
-from mdp.training import *  # noqa: F403
+from mdp.training import (
+    Callback,
+    CheckpointCallback,
+    EvaluationCallback,
+    Schedule,
+    TensorBoardCallback,
+)
 
 __all__ = [
     "MDP",
     "Agent",
+    "Callback",
+    "CheckpointCallback",
     "Context",
     "ConvergenceError",
+    "Dynamics",
     "EstimatedMDP",
     "Evaluation",
+    "EvaluationCallback",
+    "Experience",
     "FileError",
+    "LinearDynamics",
+    "LinearQuadratic",
     "ModelError",
     "Policy",
     "PolicyError",
+    "Schedule",
     "TabularPolicy",
+    "TensorBoardCallback",
     "as_policy",
+    "discretize",
+    "dynamics_of",
     "estimate_model",
     "evaluate",
     "from_gymnasium",
@@ -38,5 +62,3 @@ __all__ = [
     "plot",
     "worlds",
 ]
-__all__ += continuous.__all__
-__all__ += training.__all__

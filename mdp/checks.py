@@ -4,6 +4,7 @@ import difflib
 import importlib.util
 import math
 import numbers
+import operator
 from collections.abc import Iterable
 from itertools import islice
 
@@ -15,7 +16,7 @@ def check_count(name: str, value: object, *, least: int = 1) -> int:
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         number = float(value)
         if number.is_integer() and number >= least:
-            return math.floor(value)
+            return operator.index(math.floor(value))
     raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 

@@ -10,7 +10,7 @@ from mdp.checks import check_choice
 from mdp.model import MDP
 
 
-class ModelEnv(gym.Env[int, int]):
+class ModelEnv(gym.Env[Any, Any]):
     """Samples `model`. The observation is the state's index, and the action is an index too.
 
     `info["action_mask"]` holds the available actions. Episodes start in non-terminal states and

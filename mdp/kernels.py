@@ -12,10 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
+
+# Casts within kernels. An unsigned index spares Numba a test for a negative one at every access.
+signed: Any = np.int64
+unsigned: Any = np.uint64
 
 
 def kernel_with(**options: Any) -> Callable[[F], F]:

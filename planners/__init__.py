@@ -1,26 +1,86 @@
 """Every method without a neural network: exact planners, tabular learners, search and control."""
 
-try:
-    import mdp.outcomes
-except ModuleNotFoundError as error:
-    if error.name != "mdp.outcomes":
-        raise
-    import mdp
+from importlib.util import find_spec
+from pathlib import Path
 
+# Nothing of ours can be imported to make this check, so `planners` and `deep` each hold it.
+if (_mdp := find_spec("mdp")) and not Path(_mdp.origin or "mdp").with_name("outcomes.py").exists():
     raise ImportError(
-        f"{mdp.__file__} hides Bellmark's own `mdp` package. Rename that file or, if it came "
+        f"{_mdp.origin} hides Bellmark's own `mdp` package. Rename that file or, if it came "
         "from PyPI's MDP or mdplib, uninstall that and reinstall Bellmark"
-    ) from None
+    )
 
-from planners import control, exact, search, td
-from planners.control import *  # noqa: F403
-from planners.exact import *  # noqa: F403
+from planners.control import ilqr, lqr, mpc
+from planners.exact import (
+    AverageRewardSolution,
+    HorizonSolution,
+    ProgramSolution,
+    Regret,
+    Solution,
+    average_reward,
+    backward_induction,
+    bellman_backup,
+    greedy_policy,
+    linear_program,
+    policy_evaluation,
+    policy_iteration,
+    q_values,
+    solve,
+    value_iteration,
+)
 from planners.results import Estimate
-from planners.search import *  # noqa: F403
-from planners.td import *  # noqa: F403
+from planners.search import RTDP, UCT, SparseSampling, StOP
+from planners.td import (
+    DoubleQLearning,
+    DynaQ,
+    ExpectedSarsa,
+    MonteCarlo,
+    PrioritizedSweeping,
+    QLearning,
+    RMax,
+    Sarsa,
+    SarsaLambda,
+    linear_td_evaluation,
+    lstd_evaluation,
+    monte_carlo_evaluation,
+    td_evaluation,
+)
 
-__all__ = ["Estimate"]
-__all__ += exact.__all__
-__all__ += td.__all__
-__all__ += search.__all__
-__all__ += control.__all__
+__all__ = [
+    "RTDP",
+    "UCT",
+    "AverageRewardSolution",
+    "DoubleQLearning",
+    "DynaQ",
+    "Estimate",
+    "ExpectedSarsa",
+    "HorizonSolution",
+    "MonteCarlo",
+    "PrioritizedSweeping",
+    "ProgramSolution",
+    "QLearning",
+    "RMax",
+    "Regret",
+    "Sarsa",
+    "SarsaLambda",
+    "Solution",
+    "SparseSampling",
+    "StOP",
+    "average_reward",
+    "backward_induction",
+    "bellman_backup",
+    "greedy_policy",
+    "ilqr",
+    "linear_program",
+    "linear_td_evaluation",
+    "lqr",
+    "lstd_evaluation",
+    "monte_carlo_evaluation",
+    "mpc",
+    "policy_evaluation",
+    "policy_iteration",
+    "q_values",
+    "solve",
+    "td_evaluation",
+    "value_iteration",
+]

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdp.kernels import kernel, kernel_with
+from mdp.kernels import kernel, kernel_with, signed
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.problems import training_limit
@@ -13,9 +13,8 @@ from mdp.problems import training_limit
 # to its arrays, and passing them from call to call, would cost more than its arithmetic.
 inner_kernel = kernel_with(_nrt=False, forceinline=True, no_cpython_wrapper=True)
 
-# Casts within kernels. An unsigned index spares Numba a test for a negative one at every access.
-unsigned: Any = np.uint32
-signed: Any = np.int64
+# Like `unsigned`, but as wide as the indices that a model stores.
+index32: Any = np.uint32
 
 
 class World(NamedTuple):
@@ -115,7 +114,7 @@ def _pair_up(indptr: Array, shares: Array, aliases: Array) -> None:
 def _pick(world: World, row: int, draw: float) -> int:
     """The outcome of `row` on which a uniform `draw` falls."""
     place = draw * signed(world.indptr[row + 1] - world.indptr[row])
-    outcome = unsigned(world.indptr[row] + int(place))
+    outcome = index32(world.indptr[row] + int(place))
     alias = world.aliases[outcome]
     return outcome if place - int(place) < world.thresholds[outcome] else alias
 
@@ -148,7 +147,7 @@ def draw_episodes(
     while count < len(out.states):
         if state < 0:
             state = chain.successors[_pick(chain, chain.n_states, rng.random())]
-        outcome = _pick(chain, unsigned(state), rng.random())
+        outcome = _pick(chain, index32(state), rng.random())
         successor = signed(chain.successors[outcome])
         length += 1
         last = successor == chain.n_states or length == chain.time_limit

@@ -201,7 +201,7 @@ def _mark_endings(rows: Rows, terminal: Array) -> Rows:
 def _in_canonical_order(rows: Rows) -> Rows:
     """Sort each pair's outcomes by next state, endings last, and merge identical ones."""
     n_states = len(rows.state_labels)
-    rank = rows.next_states.astype(np.uint32, copy=False)
+    rank: Array = rows.next_states.astype(np.uint32, copy=False)
     if rows.terminated is not None:
         rank = rank + rows.terminated * np.uint32(n_states)
     rising = np.ones(rank.size + 1, dtype=bool)

@@ -65,7 +65,7 @@ def _check_table(core: Any, name: str) -> None:
             f"{name} has no transition table `P` over Discrete states and actions, so its model "
             "is not known. Agents and `evaluate` take the env itself"
         )
-    if np.shape(getattr(core, "initial_state_distrib", None)) != (core.observation_space.n,):
+    if np.shape(getattr(core, "initial_state_distrib", ())) != (core.observation_space.n,):
         raise ModelError(
             f"{name} does not say where episodes start: give it `initial_state_distrib`, with "
             "one probability for each state"
@@ -112,7 +112,7 @@ def _check_by_trial(core: Any, model: MDP, name: str, mask: bool) -> None:
     seen: dict[tuple[Any, Any] | None, Counter[Any]] = {}
     state, info = core.reset(seed=0)
     # An env that keeps its state in `s`, as Gymnasium's do, can be tried in remote states too.
-    movable = np.array_equal(getattr(core, "s", None), state)
+    movable = np.array_equal(getattr(core, "s", ()), state)
     remote = np.flatnonzero(~model.terminal) + model.state_labels[0]
     ended = True
     for step in range(_TRIAL_STEPS):

@@ -78,7 +78,8 @@ def _choose(
 ) -> Sequence[Any] | Array:
     """The policy's checked action for each (observation, info)."""
     space, n = env.observation_space, len(seen)
-    observations = concatenate(space, [x for x, _ in seen], create_empty_array(space, n))
+    batch: Any = create_empty_array(space, n)
+    observations = concatenate(space, [x for x, _ in seen], batch)
     actions, known_step = env.action_space, step if policy.uses_step else None
     if not isinstance(actions, spaces.Discrete):
         return _fit(policy.act(observations, Context(rng, None, known_step)), actions, n)

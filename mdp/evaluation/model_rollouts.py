@@ -1,11 +1,13 @@
 """Sampled episodes of a model, run in a kernel."""
 
+from typing import Any
+
 import numpy as np
 
 from mdp.errors import PolicyError
 from mdp.evaluation.exact import ask, policy_table
 from mdp.evaluation.results import Episodes
-from mdp.kernels import kernel
+from mdp.kernels import kernel, signed
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.policy import Context, Policy, checked_actions, sample
@@ -76,16 +78,16 @@ def _draw(chances: Array, begin: int, end: int, uniform: float) -> int:
 
 
 @kernel
-def _step(pair: int, world: tuple[Array, ...], uniform: float) -> tuple[int, float]:
+def _step(pair: int, world: tuple[Any, ...], uniform: float) -> tuple[int, float]:
     indptr, successors, probabilities, rewards, per_outcome = world
-    outcome = _draw(probabilities, np.int64(indptr[pair]), np.int64(indptr[pair + 1]), uniform)
-    return np.int64(successors[outcome]), rewards[outcome if per_outcome else pair]
+    outcome = _draw(probabilities, signed(indptr[pair]), signed(indptr[pair + 1]), uniform)
+    return signed(successors[outcome]), rewards[outcome if per_outcome else pair]
 
 
 @kernel
 def _follow(
     table: Array,
-    world: tuple[Array, ...],
+    world: tuple[Any, ...],
     discount: float,
     states: Array,
     returns: Array,
@@ -114,7 +116,7 @@ def _follow(
 def _advance(
     running: Array,
     pairs: Array,
-    world: tuple[Array, ...],
+    world: tuple[Any, ...],
     weight: float,
     states: Array,
     returns: Array,

@@ -22,7 +22,9 @@ from planners.exact.choices import Choices, magnitude, taken
 _MOST_PASSES, _MOST_ROUNDS = 12, 300
 
 
-def refine(choices: Choices, values: Array, policy: Array, aim: float) -> tuple[Array, Array, float]:
+def refine(
+    choices: Choices, values: Array, policy: Array, aim: float
+) -> tuple[Array, Array, float]:
     """Better values and pairs, and their error bound: inf if even this cannot find one."""
     best = (values, policy, np.inf)
     size = 64 * choices.rounding(magnitude(values))
@@ -63,7 +65,9 @@ def _advantages(choices: Choices, rewards: Array, values: Array) -> tuple[Array,
 
 
 def _evaluate(choices: Choices, rewards: Array, policy: Array) -> Array:
-    values = Totals(replace(choices, rewards=frozen(rewards)).chain(policy), choices.discount).values()
+    values = Totals(
+        replace(choices, rewards=frozen(rewards)).chain(policy), choices.discount
+    ).values()
     if not np.isfinite(values).all():
         raise ConvergenceError("a cycle loses less than rounding can tell")
     return values

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mdp.kernels import kernel_with
+from mdp.kernels import kernel_with, unsigned
 from mdp.outcomes import Array
 
 Rows = tuple[Any, ...]
@@ -88,7 +88,7 @@ def value_sweeps(
     done, least, greatest = 0, -np.inf, np.inf
     while done == 0 or (done < most and max(greatest, -least) > enough):
         least, greatest = np.inf, -np.inf
-        for state in range(np.uint64(begin), np.uint64(end)):
+        for state in range(unsigned(begin), unsigned(end)):
             best = -np.inf if indptr[first[state]] < indptr[first[state + 1]] else 0.0
             for pair in range(first[state], first[state + 1]):
                 low, high = indptr[pair], indptr[pair + 1]
@@ -123,11 +123,11 @@ def improve(
     first, indptr, rewards = rows[0], rows[1], rows[4]
     lazy = ceilings.size > 0
     least, greatest, lowest, highest, switched = np.inf, -np.inf, np.inf, -np.inf, 0
-    for state in range(np.uint64(begin), np.uint64(end)):
+    for state in range(unsigned(begin), unsigned(end)):
         current = chosen = policy[state]
         best, bar = 0.0, -np.inf
         if current >= 0:
-            pair = np.uint64(current)
+            pair = unsigned(current)
             best = rewards[pair] + discount * _expected(
                 rows, indptr[pair], indptr[pair + 1], values
             )
@@ -172,7 +172,7 @@ def policy_sweeps(
     least, greatest = np.inf, -np.inf
     for _ in range(count):
         least, greatest = np.inf, -np.inf
-        for state in range(np.uint64(begin), np.uint64(end)):
+        for state in range(unsigned(begin), unsigned(end)):
             value = rewards[state] + discount * _expected(rows, starts[state], stops[state], old)
             least, greatest = min(least, value - old[state]), max(greatest, value - old[state])
             new[state] = value

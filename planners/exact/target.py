@@ -25,7 +25,7 @@ class Target:
         if tolerance is not None:
             return Target(check_positive("tolerance", tolerance), required=True)
         rewards = model.outcomes.rewards
-        return Target(_DEFAULT * min(1.0, 100 * max(rewards.max(), -rewards.min())))
+        return Target(_DEFAULT * min(1.0, 100 * float(max(rewards.max(), -rewards.min()))))
 
     def check(self, bound: float) -> float:
         """Return `bound`, the best that rounding allows, or raise if that is not good enough."""

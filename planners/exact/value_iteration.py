@@ -56,7 +56,9 @@ def value_iteration(
 
     with Progress("value iteration", total=sweeps, unit="sweep") as progress:
         remember = history.add if record else None
-        sweeper = Sweeper(choices, values, in_place=in_place, progress=progress, before_each=remember)
+        sweeper = Sweeper(
+            choices, values, in_place=in_place, progress=progress, before_each=remember
+        )
         if referee is None:
             sweeper.run(sweeps or 0)
         else:

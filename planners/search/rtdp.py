@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp.agent import Agent
-from mdp.kernels import kernel
+from mdp.kernels import kernel, signed
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import Context
 from mdp.seeding import Seed
 from mdp.tabular import TabularPolicy
-from planners.sampling import World, inner_kernel, signed, unsigned, world_of
+from planners.sampling import World, index32, inner_kernel, world_of
 
 _BLOCK = 8192
 
@@ -136,7 +136,7 @@ def _trials(
 def _pick(world: World, row: int, draw: float) -> int:
     """Draw as `World` describes. A cached kernel cannot call the one in sampling.py."""
     place = draw * signed(world.indptr[row + 1] - world.indptr[row])
-    outcome = unsigned(world.indptr[row] + int(place))
+    outcome = index32(world.indptr[row] + int(place))
     alias = world.aliases[outcome]
     return outcome if place - int(place) < world.thresholds[outcome] else alias
 

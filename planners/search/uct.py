@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdp.checks import check_choice, check_count, check_number, require_memory
-from mdp.kernels import kernel
+from mdp.kernels import kernel, signed
 from mdp.outcomes import Array
 from mdp.seeding import Seed
-from planners.sampling import World, inner_kernel, signed, unsigned
+from planners.sampling import World, index32, inner_kernel
 from planners.search.online import Decision, OnlineSearch
 from planners.search.simulators import ModelSimulator
 
@@ -259,7 +259,7 @@ def _update(trees: Trees, tree: int, depth: int, total: float, maximize: bool) -
 def _pick(world: World, row: int, draw: float) -> int:
     """Draw as `World` describes. A cached kernel cannot call the one in sampling.py."""
     place = draw * signed(world.indptr[row + 1] - world.indptr[row])
-    outcome = unsigned(world.indptr[row] + int(place))
+    outcome = index32(world.indptr[row] + int(place))
     alias = world.aliases[outcome]
     return outcome if place - int(place) < world.thresholds[outcome] else alias
 

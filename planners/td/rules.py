@@ -11,9 +11,9 @@ import numpy as np
 from numpy.random import Generator
 
 from mdp.errors import ConvergenceError
-from mdp.kernels import kernel
+from mdp.kernels import kernel, signed
 from mdp.outcomes import Array
-from planners.sampling import Steps, World, inner_kernel, signed, unsigned
+from planners.sampling import Steps, World, index32, inner_kernel
 from planners.td.memory import (
     COUNT,
     EXPECTED,
@@ -59,8 +59,8 @@ def run(
     for step in range(len(step_sizes)):
         if state < 0:
             state = world.successors[_pick(world, world.n_states * world.n_actions, rng.random())]
-            action = _choose(unsigned(state), explorations[step], rng, rule, table)
-        here, taken = unsigned(state), unsigned(action)
+            action = _choose(index32(state), explorations[step], rng, rule, table)
+        here, taken = index32(state), index32(action)
         outcome = _pick(world, here * world.n_actions + taken, rng.random())
         successor, reward = world.successors[outcome], world.rewards[outcome]
         length, earned = length + 1, earned + reward
@@ -82,21 +82,21 @@ def run(
 def observe(step: tuple[Any, ...], rng: Generator, learner: tuple[Any, ...]) -> int:
     """`_observe`, for Python to call. Numba is slow to read a tuple that holds a generator."""
     state, action, reward, successor, last, step_size, exploration = step
-    here, taken, reached = unsigned(state), unsigned(action), unsigned(successor)
+    here, taken, reached = index32(state), index32(action), index32(successor)
     return _observe(here, taken, reward, reached, last, step_size, exploration, rng, *learner)
 
 
 @kernel
 def choose(state: int, exploration: float, rng: Generator, rule: Rule, table: Table) -> int:
     """`_choose`, for Python to call."""
-    return _choose(unsigned(state), exploration, rng, rule, table)
+    return _choose(index32(state), exploration, rng, rule, table)
 
 
 @inner_kernel
 def _pick(world: World, row: int, draw: float) -> int:
     """Draw as `World` describes. A cached kernel cannot call the one in sampling.py."""
     place = draw * signed(world.indptr[row + 1] - world.indptr[row])
-    outcome = unsigned(world.indptr[row] + int(place))
+    outcome = index32(world.indptr[row] + int(place))
     alias = world.aliases[outcome]
     return outcome if place - int(place) < world.thresholds[outcome] else alias
 

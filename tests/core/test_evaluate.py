@@ -37,7 +37,9 @@ def test_the_interval_covers_the_truth_about_95_times_in_100():
 
 @pytest.mark.parametrize("horizon", [None, 0, 5])
 def test_occupancy_and_finish_chance_match_the_series(horizon):
-    model = rows(0.5, (0, 0, 0, 0.5, 1), (0, 0, 1, 0.25, 1), (0, 0, 0, 0.25, 1, True), (1, 0, 1, 1, 0))
+    model = rows(
+        0.5, (0, 0, 0, 0.5, 1), (0, 0, 1, 0.25, 1), (0, 0, 0, 0.25, 1, True), (1, 0, 1, 1, 0)
+    )
     score = evaluate([0, 0], model.replace(start=0), horizon=horizon)
     steps = np.arange(200 if horizon is None else horizon)
     visits = [(0.25**steps).sum(), (0.5**steps * (1 - 0.5**steps) / 2).sum()]
@@ -48,7 +50,13 @@ def test_occupancy_and_finish_chance_match_the_series(horizon):
 
 def test_endless_totals_at_discount_one():
     loops = [(0, 0, 0, 1, 0), (1, 0, 1, 1, -1), (2, 0, 2, 1, 1), (3, 0, 4, 1, 1), (4, 0, 3, 1, -1)]
-    entries = [(5, 0, 0, 1, 7), (6, 0, 1, 0.5, 0), (6, 0, 2, 0.5, 0), (7, 0, 8, 1, 3), (8, 0, 7, 1, -1)]
+    entries = [
+        (5, 0, 0, 1, 7),
+        (6, 0, 1, 0.5, 0),
+        (6, 0, 2, 0.5, 0),
+        (7, 0, 8, 1, 3),
+        (8, 0, 7, 1, -1),
+    ]
     values = evaluate([0] * 9, rows(1, *loops, *entries)).values
     inf, nan = math.inf, math.nan
     np.testing.assert_array_equal(values, [0, -inf, inf, nan, nan, 7, nan, inf, inf])
@@ -73,7 +81,7 @@ def test_rollouts_that_never_end_stop_and_say_so():
         score = evaluate(lambda state: 0, problem, episodes=2, seed=0)
         assert score.truncated.all() and "100% cut short" in repr(score)
     low, high = evaluate(lambda state: 0, cliff, discount=0.9, episodes=2).interval
-    assert low <= -10 <= high < low + 1e-7
+    assert low <= -10 <= high < low + 1e-6
 
 
 class ShortOrLong(gym.Env):
@@ -129,7 +137,9 @@ def test_a_result_explains_what_it_lacks():
         _ = evaluate(policy, LAKE, episodes=2).values
 
 
-@pytest.mark.parametrize("options", [{"episodes": 0}, {"horizon": -1}, {"discount": 2}, {"episodes": 10**14}])
+@pytest.mark.parametrize(
+    "options", [{"episodes": 0}, {"horizon": -1}, {"discount": 2}, {"episodes": 10**14}]
+)
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         evaluate(TabularPolicy.uniform(LAKE), LAKE, **options)

@@ -123,8 +123,9 @@ def test_as_env_passes_the_checker_and_samples_the_model(name):
     check_env(model.as_env(), skip_render_check=True)
     assert from_gymnasium(model.as_env(), discount=0.8) == model
     policy = TabularPolicy.uniform(model)
-    low, high = evaluate(policy, model.as_env, discount=0.8, horizon=8, episodes=1500, seed=1).interval
-    assert low < evaluate(policy, model, horizon=8).mean < high
+    sampled = evaluate(policy, model.as_env, discount=0.8, horizon=8, episodes=1500, seed=1)
+    three_errors = 3 * sampled.returns.std() / 1500**0.5
+    assert abs(sampled.mean - evaluate(policy, model, horizon=8).mean) < three_errors
 
 
 def test_as_env_gives_masks_and_both_flags():

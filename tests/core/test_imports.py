@@ -10,7 +10,9 @@ def run(code, **options):
 
 def test_planning_needs_no_torch_and_loads_nothing_heavy():
     heavy = "{'pandas', 'matplotlib', 'scipy.stats'}"
-    result = run(f"import sys; sys.modules['torch'] = None; {SOLVE}; print({heavy} & {{*sys.modules}})")
+    result = run(
+        f"import sys; sys.modules['torch'] = None; {SOLVE}; print({heavy} & {{*sys.modules}})"
+    )
     assert result.stdout.split("\n")[:2] == ["[26.244 29.484 33.484]", "set()"], result.stderr
 
 

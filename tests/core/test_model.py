@@ -14,7 +14,9 @@ R = np.array([[1.0, 0], [4, 0]])
 
 
 def build(transitions=P, rewards=R, **options):
-    return MDP.from_arrays(transitions, rewards, **{"discount": 0.9, "layout": "state_first", **options})
+    return MDP.from_arrays(
+        transitions, rewards, **{"discount": 0.9, "layout": "state_first", **options}
+    )
 
 
 def changed(array, place, value):
@@ -100,7 +102,9 @@ def test_a_model_too_large_to_index_is_refused_at_once():
 
 
 def test_rows_of_unavailable_actions_are_not_read():
-    model = build(changed(P, (0, 1), np.nan), changed(R, (0, 1), -np.inf), available=[[1, 0], [1, 1]])
+    model = build(
+        changed(P, (0, 1), np.nan), changed(R, (0, 1), -np.inf), available=[[1, 0], [1, 1]]
+    )
     assert model.available.tolist() == [[True, False], [True, True]]
     assert solve(model).values == pytest.approx([10, 13])
 

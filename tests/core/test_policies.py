@@ -3,8 +3,17 @@ import itertools
 import numpy as np
 import pytest
 
-from mdp import MDP, Policy, PolicyError, TabularPolicy, as_policy, evaluate, from_gymnasium
-from mdp import gridworld, worlds
+from mdp import (
+    MDP,
+    Policy,
+    PolicyError,
+    TabularPolicy,
+    as_policy,
+    evaluate,
+    from_gymnasium,
+    gridworld,
+    worlds,
+)
 from planners import solve
 
 ROWS = [
@@ -141,7 +150,9 @@ def test_a_stable_baselines_model_is_scored_exactly_with_its_masks():
     contrib = pytest.importorskip("sb3_contrib")
     taxi = from_gymnasium("Taxi-v4", discount=0.9)
     learner = contrib.MaskablePPO("MlpPolicy", taxi.as_env(), seed=0)
-    actions = learner.predict(np.arange(500), deterministic=True, action_masks=taxi.available)[0]
+    actions = learner.predict(
+        np.arange(500), deterministic=True, action_masks=taxi.available.copy()
+    )[0]
     assert evaluate(learner, taxi).mean == evaluate(actions, taxi).mean
     with pytest.raises(PolicyError, match="trained on"):
         evaluate(learner, "FrozenLake-v1")

@@ -66,11 +66,15 @@ def test_undiscounted_planners_keep_the_promise_or_say_why_not():
             solution = solve(model)
         except ConvergenceError as error:
             assert "cycle" in str(error)
-            assert math.inf in numbers if "unbounded" in str(error) else any(x != x for x in numbers)
+            assert (
+                math.inf in numbers if "unbounded" in str(error) else any(x != x for x in numbers)
+            )
             refused += 1
             continue
         assert math.inf not in numbers
-        best = {s: max((v[s] for v in every if v[s] == v[s]), default=-math.inf) for s in oracle.states}
+        best = {
+            s: max((v[s] for v in every if v[s] == v[s]), default=-math.inf) for s in oracle.states
+        }
         check_promise(solution, oracle, best)
         check_promise(linear_program(model), oracle, best)
         solved += 1

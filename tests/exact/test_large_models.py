@@ -27,7 +27,7 @@ CASES = {
 
 
 def factor(matrix, discount):
-    return splu((sp.eye_array(matrix.shape[0]) - discount * matrix).tocsc())
+    return splu((sp.eye_array(matrix.shape[0]) - discount * matrix).tocsc(), diag_pivot_thresh=0)
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -44,7 +44,9 @@ def test_the_method_follows_the_structure_and_is_right(name, shuffle):
     achieved = system.solve(rewards.ravel()[pairs])
     score = evaluate(solution.policy, model)
     np.testing.assert_allclose(score.values, achieved, rtol=1e-10, atol=1e-10)
-    np.testing.assert_allclose(score.occupancy, system.solve(model.start, "T"), rtol=1e-8, atol=1e-10)
+    np.testing.assert_allclose(
+        score.occupancy, system.solve(model.start, "T"), rtol=1e-8, atol=1e-10
+    )
 
     best = workloads.optimum(chances, rewards, discount, solution.values)
     assert np.abs(solution.values - best).max() <= solution.error_bound
@@ -53,12 +55,16 @@ def test_the_method_follows_the_structure_and_is_right(name, shuffle):
 
 @pytest.mark.parametrize("slip", [0, 0.2])
 def test_an_undiscounted_grid(slip):
-    model = gridworld("\n".join(["." * 120] * 119 + ["." * 119 + "T"]), discount=1, slip=slip, step_reward=-1)
+    model = gridworld(
+        "\n".join(["." * 120] * 119 + ["." * 119 + "T"]), discount=1, slip=slip, step_reward=-1
+    )
     solution = solve(model)
     assert solution.error_bound < 1e-8
     np.testing.assert_allclose(evaluate(solution, model).values, solution.values, atol=1e-8)
     if slip == 0:
-        assert solution.values.tolist() == [row + column - 238 for row, column in model.state_labels]
+        assert solution.values.tolist() == [
+            row + column - 238 for row, column in model.state_labels
+        ]
 
 
 def test_a_lake_on_which_careful_policies_take_astronomically_long():
@@ -73,7 +79,9 @@ def test_a_lake_on_which_careful_policies_take_astronomically_long():
 def test_a_long_fair_walk_matches_its_closed_form():
     solution = solve(worlds.random_walk(length=9_999))
     inner = ~solution.model.terminal
-    assert np.abs(solution.values[inner] - np.arange(1, 10_000) / 10_000).max() <= solution.error_bound
+    assert (
+        np.abs(solution.values[inner] - np.arange(1, 10_000) / 10_000).max() <= solution.error_bound
+    )
 
 
 def test_average_reward_on_a_queue_whose_far_end_is_almost_never_seen():

@@ -74,7 +74,9 @@ def test_ties_keep_the_current_action_and_then_take_the_lowest():
     assert [policy_iteration(model, initial=[a]).policy.actions[0] for a in range(3)] == [1, 1, 2]
     gambler = worlds.gambler(goal=8, win=0.3)
     tied = policy_iteration(gambler).optimal_actions
-    assert [[gambler.action_labels[a] for a in np.flatnonzero(tied[s])] for s in (3, 5)] == [[1, 3]] * 2
+    assert [[gambler.action_labels[a] for a in np.flatnonzero(tied[s])] for s in (3, 5)] == [
+        [1, 3]
+    ] * 2
 
 
 def test_policy_iteration_recovers_from_a_policy_that_never_ends():
@@ -119,7 +121,9 @@ def test_value_iteration_does_not_sweep_for_ever():
 def test_an_unbounded_total_names_its_cycle(planner):
     stay = [(0, "stay", 0, 1, 1), (0, "go", 0, 0.5, 0), (0, "go", 1, 0.5, 0)]
     model = rows(1, *stay, (1, "go", 0, 0.5, 4), (1, "go", 1, 0.5, 4))
-    with pytest.raises(ConvergenceError, match=r"unbounded.*0 \(action 'stay'\) -> 0.*average_reward"):
+    with pytest.raises(
+        ConvergenceError, match=r"unbounded.*0 \(action 'stay'\) -> 0.*average_reward"
+    ):
         planner(model)
     with pytest.raises(ConvergenceError, match=r"undefined.*'a' \(action 0\) -> 'b'"):
         planner(rows(1, ("a", 0, "b", 1, 1), ("b", 0, "a", 1, -1)))

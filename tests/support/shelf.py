@@ -40,20 +40,32 @@ def tempting_detour():
 
 SWAP = [[[0, 1]], [[1, 0]]]
 SHELF = {
-    "offset": lambda: Case(arrays([[[0.9, 0.1]], [[0.1, 0.9]]], [0, 2], 0.99), [95.192308, 104.807692], 1e-6),
+    "offset": lambda: Case(
+        arrays([[[0.9, 0.1]], [[0.1, 0.9]]], [0, 2], 0.99), [95.192308, 104.807692], 1e-6
+    ),
     "slow loop": lambda: Case(self_loop(1, 0.999), [1000]),
     "huge reward": lambda: Case(self_loop(1e9, 0.99), [1e11], 1e-3),
     "no rewards": lambda: Case(arrays(SWAP, [0, 0], 0.9), [0, 0]),
     "no rewards, undiscounted": lambda: Case(arrays(SWAP, [0, 0], 1), [0, 0]),
     "equal cycle": lambda: Case(arrays(SWAP, [3, 3], 0.9), [30, 30]),
     "discount 0": lambda: Case(arrays(SWAP, [3, 1], 0), [3, 1]),
-    "reward on an outcome": lambda: Case(rows(0.5, (0, 0, 0, 0.75, 4), (0, 0, 0, 0.25, -8, True)), [1.6]),
-    "uneven actions": lambda: Case(rows(0.9, (0, 0, 1, 1, -5), (1, 0, 1, 1, -1), (1, 1, 1, 1, -2)), [-14, -10]),
-    "terminal with a row": lambda: Case(arrays([[[0, 1]], [[0, 1]]], [2, 7], 0.9, terminal=[1]), [2, 0]),
+    "reward on an outcome": lambda: Case(
+        rows(0.5, (0, 0, 0, 0.75, 4), (0, 0, 0, 0.25, -8, True)), [1.6]
+    ),
+    "uneven actions": lambda: Case(
+        rows(0.9, (0, 0, 1, 1, -5), (1, 0, 1, 1, -1), (1, 1, 1, 1, -2)), [-14, -10]
+    ),
+    "terminal with a row": lambda: Case(
+        arrays([[[0, 1]], [[0, 1]]], [2, 7], 0.9, terminal=[1]), [2, 0]
+    ),
     "a forbidding penalty": lambda: Case(arrays([[[1], [1]]], [[-1e30, 1]], 0.9), [10]),
     "corridor": lambda: Case(corridor(), [-2, -1, 0]),
-    "coordinates": lambda: Case(gridworld("..T\n...", discount=1, step_reward=-1), [-2, -1, 0, -3, -2, -1]),
-    "stalling is best": lambda: Case(rows(1, (0, "a", 0, 1, 0), (0, "b", 0, 1, -1, True)), [0], textbook_may_refuse=True),
+    "coordinates": lambda: Case(
+        gridworld("..T\n...", discount=1, step_reward=-1), [-2, -1, 0, -3, -2, -1]
+    ),
+    "stalling is best": lambda: Case(
+        rows(1, (0, "a", 0, 1, 0), (0, "b", 0, 1, -1, True)), [0], textbook_may_refuse=True
+    ),
     "tempting detour": lambda: Case(tempting_detour(), [0, -2], textbook_may_refuse=True),
     "rare ending": lambda: Case(rows(1, (0, 0, 0, 1 - 1e-5, 1), (0, 0, 0, 1e-5, 1, True)), [1e5]),
     "gambler's ties": lambda: Case(
@@ -80,7 +92,5 @@ SHELF = {
         textbook_may_refuse=True,
     ),
     "fair bets for ever": lambda: Case(rows(1, (0, 0, 0, 0.1, 0.9), (0, 0, 0, 0.9, -0.1)), [0]),
-    "unreachable state": lambda: Case(
-        arrays(np.eye(2)[:, None], [1, 2], 0.5, start=0), [2, 4]
-    ),
+    "unreachable state": lambda: Case(arrays(np.eye(2)[:, None], [1, 2], 0.5, start=0), [2, 4]),
 }

@@ -6,11 +6,11 @@ from mdp.outcomes import Array
 from mdp.progress import Progress
 from planners.exact.certificate import error_bound
 from planners.exact.choices import Choices, magnitude
-from planners.exact.refinement import refine
 from planners.exact.fast.howard import PolicyIteration, cheap_band
 from planners.exact.fast.modified import modified_policy_iteration
 from planners.exact.fast.ordered import OrderedSweeps
 from planners.exact.fast.search import Search
+from planners.exact.refinement import refine
 from planners.exact.target import Target
 
 _SMALL, _SHORT_HORIZON = 50_000, 25

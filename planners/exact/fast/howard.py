@@ -27,7 +27,7 @@ class PolicyIteration:
 
     def __init__(self, search: Search, numbering: Numbering | None) -> None:
         self._search = search
-        self._band = numbering and Band(numbering, search.choices.discount)
+        self._band = Band(numbering, search.choices.discount) if numbering else None
         self._seen: set[bytes] = set()
         self.name = "banded policy iteration" if numbering else "policy iteration"
 
@@ -45,7 +45,9 @@ class PolicyIteration:
             seen.add(digest)
             search.backup[:-1] = values = self._evaluate(search.policy)
             # Undiscounted, a switch on noise could pick a tied action that barely makes progress.
-            search.improve(tie=choices.rounding(magnitude(values)) if choices.discount == 1 else 0.0)
+            search.improve(
+                tie=choices.rounding(magnitude(values)) if choices.discount == 1 else 0.0
+            )
 
     def _evaluate(self, policy: Array) -> Array:
         choices = self._search.choices

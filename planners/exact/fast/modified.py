@@ -6,7 +6,7 @@ changes, not bring them to 0, since `Search` extrapolates what is common to ever
 
 import numpy as np
 
-from mdp.kernels import kernel, kernel_with
+from mdp.kernels import kernel, kernel_with, signed, unsigned
 from mdp.outcomes import Array, frozen
 from planners.exact import sweeps
 from planners.exact.choices import taken
@@ -63,7 +63,7 @@ class _Follower:
         self._packed = size > 200_000 and size < 32 * choices.rewards.size
         if self._packed:
             starts = _slots(choices.first, choices.indptr)
-            self._arrays = (
+            self._arrays: tuple[Array, ...] = (
                 starts,
                 np.empty(choices.n, np.uint32),
                 np.empty(starts[-1], np.uint32),
@@ -128,7 +128,7 @@ def _slots(first: Array, indptr: Array) -> Array:
     for state in range(first.size - 1):
         longest = 0
         for pair in range(first[state], first[state + 1]):
-            longest = max(longest, np.int64(indptr[pair + 1] - indptr[pair]))
+            longest = max(longest, signed(indptr[pair + 1] - indptr[pair]))
         starts[state + 1] = starts[state] + longest
     return starts
 
@@ -140,13 +140,13 @@ def _pack(
     """Copy the rows of the states whose pair is not the one `held`."""
     _, indptr, successors, probabilities, rewards, _ = rows
     starts, stops, to_successors, to_probabilities, to_rewards = packed
-    for state in range(np.uint64(begin), np.uint64(end)):
+    for state in range(unsigned(begin), unsigned(end)):
         pair = policy[state]
         if pair != held[state]:
-            held[state], place = pair, np.uint64(starts[state])
+            held[state], place = pair, unsigned(starts[state])
             to_rewards[state] = rewards[pair] if pair >= 0 else 0.0
             if pair >= 0:
                 for k in range(indptr[pair], indptr[pair + 1]):
                     to_successors[place], to_probabilities[place] = successors[k], probabilities[k]
-                    place += np.uint64(1)
+                    place += unsigned(1)
             stops[state] = place

@@ -9,7 +9,7 @@ import heapq
 
 import numpy as np
 
-from mdp.kernels import kernel, kernel_with
+from mdp.kernels import kernel, kernel_with, signed, unsigned
 from mdp.outcomes import Array
 from planners.exact.choices import Choices, taken
 from planners.exact.fast.search import Search
@@ -46,9 +46,12 @@ class OrderedSweeps:
                 return
             if begin == n:
                 begin, strictness = 0, strictness / 2
-            elif before < np.inf and (begin - began) * runs_left < n - begin:
-                if spread * min(1.0, spread / before) ** runs_left > search.enough:
-                    return
+            elif (
+                before < np.inf
+                and (begin - began) * runs_left < n - begin
+                and spread * min(1.0, spread / before) ** runs_left > search.enough
+            ):
+                return
 
     def spread_news(self) -> None:
         """Carry improvements far in a few sweeps, starting from a policy's backed-up values."""
@@ -60,7 +63,7 @@ class OrderedSweeps:
         budget = _SWEEPS_A_RUN * size
         while budget > 0 and begin < values.size:
             allowed = min(budget, _OUTCOMES_A_CALL)
-            begin, end, work = _slide(*self._rows, values, threshold, begin, end, allowed)
+            begin, end, work = _slide(self._rows, values, threshold, begin, end, allowed)
             budget -= work
         self._search.backup[self._order] = values
         self._search.improve()
@@ -121,7 +124,7 @@ def _dijkstra(
                 gain = (earned + moved * gains[state]) / (1 - discount + moved)
                 if gain > gains[owner]:
                     gains[owner] = gain
-                    heapq.heappush(heap, (-gain, np.int64(owner)))
+                    heapq.heappush(heap, (-gain, signed(owner)))
     return order
 
 
@@ -176,13 +179,7 @@ def _neighbourhoods(first: Array, indptr: Array, successors: Array) -> tuple[Arr
 
 @kernel_with(_nrt=False, fastmath={"contract"})
 def _slide(
-    first: Array,
-    indptr: Array,
-    successors: Array,
-    weights: Array,
-    rewards: Array,
-    ahead: Array,
-    behind: Array,
+    rows: Rows,
     values: Array,
     threshold: float,
     begin: int,
@@ -190,12 +187,13 @@ def _slide(
     allowed: int,
 ) -> tuple[int, int, int]:
     """Sweep and move the window until it is empty or has read the `allowed` number of outcomes."""
+    first, indptr, successors, weights, rewards, ahead, behind = rows
     n, work = values.size, 0
     while begin < n and work < allowed:
         # A window that leaves nothing behind must grow geometrically, or the work is quadratic.
         end = min(n, max(end + 1 + (end - begin) // 32, ahead[end]))
         moved = end
-        for state in range(np.uint64(begin), np.uint64(end)):
+        for state in range(unsigned(begin), unsigned(end)):
             best = -np.inf if first[state] < first[state + 1] else 0.0
             for pair in range(first[state], first[state + 1]):
                 q = rewards[pair]
@@ -203,8 +201,8 @@ def _slide(
                     q += weights[k] * values[successors[k]]
                 best = max(best, q)
             if moved == end and abs(best - values[state]) > threshold:
-                moved = np.int64(state)
+                moved = signed(state)
             values[state] = best
-        work += np.int64(indptr[first[end]] - indptr[first[begin]])
-        begin = np.int64(behind[moved])
+        work += signed(indptr[first[end]] - indptr[first[begin]])
+        begin = signed(behind[moved])
     return begin, end, work

@@ -33,7 +33,8 @@ class Graph:
     def components(self, pairs: Array) -> Array:
         """Each state's strongly connected component, in the graph of these staying pairs."""
         part = self.choices.only(pairs)
-        return components(sparse_rows(part.indptr[part.first], *part.rows[2:4], part.n))
+        moves = sparse_rows(part.indptr[part.first], part.successors, part.probabilities, part.n)
+        return components(moves)
 
     def end_components(self, pairs: Array) -> Array:
         """Those of `pairs` that a policy can take again and again, for ever, taking no others."""
