@@ -20,6 +20,7 @@ from deep.policies import NetworkPolicy, check_encoder
 from deep.rules import greedy
 from deep.settings import by_kind, check_settings, choose_defaults, settings
 from mdp.agent import Agent
+from mdp.errors import FileError
 from mdp.policy import Context
 from mdp.problems import Problem
 from mdp.seeding import Seed
@@ -29,6 +30,11 @@ from mdp.training.schedules import Schedule, ScheduleLike
 # Below this many weights, handing work to a second thread costs more than it saves.
 SMALL_NETWORK = 100_000
 TRACK_EVERY = 100
+# The settings that give a checkpoint's arrays their shape and meaning.
+STRUCTURE = (
+    *("hidden", "activation", "normalize", "scale_rewards"),
+    *("envs", "dueling", "noisy", "prioritized", "exploration"),
+)
 
 
 @contextmanager
@@ -182,10 +188,16 @@ class DeepAgent(Agent, Stateful):
         return {name: getattr(self, name) for name in names}
 
     def _state(self) -> dict[str, Any]:
-        return self.state() | {"policy": self._policy.describe()}
+        structure = {name: getattr(self, name) for name in STRUCTURE if hasattr(self, name)}
+        return self.state() | {"policy": self._policy.describe(), "structure": structure}
 
     def _restore(self, state: dict[str, Any]) -> None:
         check_encoder(state["policy"]["custom_encoder"], self.encoder)
+        for name in STRUCTURE:
+            if (saved := state["structure"].get(name)) != getattr(self, name, None):
+                raise FileError(
+                    f"This agent was trained with {name}={saved!r}, which loading cannot change."
+                )
         # The parts share the generator that they were built with, so it takes the loaded state.
         self.rng = restored(self.collector.rng, self.rng)
         self.restore(state)

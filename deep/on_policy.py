@@ -163,7 +163,10 @@ class OnPolicyAgent(DeepAgent):
 
     def values(self, observations: Any) -> Array:
         """The critic's value of a batch of observations, for the stochastic policy."""
-        return self.critic.values(self.observations.encode(observations))
+        values = self.critic.values(self.observations.encode(observations))
+        if self.model is None:
+            return values
+        return np.where(self.model.terminal[np.asarray(observations)], 0.0, values)
 
     def stochastic_policy(self) -> NetworkPolicy:
         """A frozen policy that samples the learned distribution."""

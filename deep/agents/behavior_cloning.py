@@ -57,7 +57,13 @@ class BehaviorCloning(DeepAgent):
         if self.taught:
             self.teacher = as_policy(self.teacher, self.problem)
         if is_given(self.demonstrations):
-            self.replay.add(logged_steps(self.demonstrations, self.collector, ("state", "action")))
+            steps = logged_steps(self.demonstrations, self.collector, ("state", "action"))
+            if len(steps.actions) > self.replay.capacity:
+                raise ValueError(
+                    f"The {len(steps.actions):,} demonstrations do not fit in "
+                    f"buffer_size={self.replay.capacity:,}: raise it."
+                )
+            self.replay.add(steps)
             self.observations.track(self.replay.stored().observations)
         self.network = self._network(self.actions.size, output_gain=0.1)
         self.optimizer = Adam(self.network, self.max_gradient_norm)

@@ -117,5 +117,6 @@ class DQN(OffPolicyAgent):
         q = self.q_values(observations)
         if self.model is None:
             return q.max(axis=1)
-        best = np.where(self.model.available[observations], q, -np.inf).max(axis=1)
-        return np.where(self.model.terminal[observations], 0.0, best)
+        states = np.asarray(observations)
+        best = np.where(self.model.available[states], q, -np.inf).max(axis=1)
+        return np.where(self.model.terminal[states], 0.0, best)

@@ -12,6 +12,7 @@ from deep.parts.spaces import Actions
 from deep.parts.state import Stateful
 from deep.rules import n_step_returns
 from mdp.checks import require_memory
+from mdp.errors import FileError
 from mdp.kernels import kernel
 
 
@@ -68,6 +69,7 @@ class Buffer(Stateful):
         require_memory(capacity * row_bytes, f"A buffer of {capacity:,} steps", f"Lower {setting}.")
         self.fields = Steps(*(np.zeros((capacity, *c.shape), c.base) for c in columns))
         self.capacity, self.size, self.cursor, self.kept = capacity, 0, 0, 0
+        self.setting = setting
 
     def add(self, steps: Steps) -> None:
         """Store `steps`, in place of the oldest if there is no room."""
@@ -105,8 +107,10 @@ class Buffer(Stateful):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        if not 0 <= self.kept <= self.cursor <= self.size <= self.capacity > self.cursor:
-            raise ValueError(f"its {self.size} steps do not fit a buffer of {self.capacity}")
+        if not 0 <= self.kept <= self.cursor <= self.size:
+            raise ValueError(f"its buffer of {self.size} steps stands at step {self.cursor}")
+        if self.size > self.capacity or self.cursor == self.capacity:
+            raise FileError(f"The {self.size:,} saved steps need a larger {self.setting}.")
         for field, values in zip(self.stored(), state["fields"], strict=True):
             field[...] = values
 

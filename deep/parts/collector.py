@@ -90,7 +90,13 @@ class Collector(Stateful):
     def _read(
         self, seen: Sequence[Any], infos: Sequence[Info], terminated: Sequence[bool]
     ) -> tuple[Array, Array]:
-        rows = self.observations.encode_each(seen)
+        try:
+            rows = self.observations.encode_each(seen)
+        except ValueError as error:
+            raise ModelError(
+                "Training stopped because the environment gave an observation that is not in "
+                f"{self.observations.space}: {seen[0] if len(seen) == 1 else seen}."
+            ) from error
         if not self.observations.are_finite(rows):
             raise ModelError(
                 f"Training stopped because the environment gave an observation that is not finite "

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import signal
 import weakref
 from functools import partial
 from typing import Any
@@ -40,7 +42,7 @@ class WorkerEnvs:
     def __init__(self, problem: Problem, count: int) -> None:
         # A forked child can inherit a lock that one of torch's threads holds.
         self.vector = AsyncVectorEnv(
-            [partial(training_env, problem)] * count,
+            [partial(_worker_env, problem, os.getpid())] * count,
             shared_memory=False,
             context="spawn",
             autoreset_mode=AutoresetMode.DISABLED,
@@ -62,6 +64,13 @@ class WorkerEnvs:
         observations, infos = self.vector.reset(seed=seeds, options={"reset_mask": chosen})
         each = list(iterate(self.vector.observation_space, observations))
         return each[index], _info(infos, index)
+
+
+def _worker_env(problem: Problem, parent: int) -> Env:
+    # A terminal sends Ctrl-C to the workers too, and the agent needs them to finish its step.
+    if os.getpid() != parent:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    return training_env(problem)
 
 
 def _info(infos: Info, index: int) -> Info:

@@ -80,14 +80,12 @@ class Observations(Stateful):
 
     def encode_each(self, observations: Sequence[Any]) -> Array:
         """The rows of a list of single observations, as environments give them."""
-        return self._rows(
-            [
-                np.array(
-                    [reduce(getitem, path, each) for each in observations] if path else observations
-                )
-                for path, _ in self.numbers + self.images
-            ]
-        )
+        parts = []
+        for path, leaf in self.numbers + self.images:
+            each = [reduce(getitem, path, one) for one in observations] if path else observations
+            parts.append(np.array(each))
+            _check_whole(parts[-1], leaf)
+        return self._rows(parts)
 
     def _rows(self, parts: list[Array]) -> Array:
         if isinstance(self.space, spaces.Discrete):
@@ -182,7 +180,18 @@ def _check(batch: Array, space: Any) -> None:
             f"Expected a batch of observations from {space}, with one more axis than "
             f"{space.shape}, but got shape {batch.shape}. For one observation, pass [observation]."
         )
+    _check_whole(batch, space)
+
+
+def _check_whole(batch: Array, space: Any) -> None:
+    """Refuse a discrete observation that would silently stand for another one."""
     if isinstance(space, spaces.Discrete):
-        whole = batch.dtype.kind in "iub"
-        if not whole or ((batch < space.start) | (batch >= space.start + space.n)).any():
-            raise ValueError(f"Observations must be whole numbers in {space}, not {batch}.")
+        allowed = range(space.start, space.start + space.n)
+        whole = batch.dtype.kind in "iub" and batch.ndim == 1
+        valid = whole and all(number in allowed for number in batch.tolist())
+    elif isinstance(space, spaces.MultiDiscrete):
+        valid = ((batch >= space.start) & (batch - space.start < space.nvec)).all()
+    else:
+        return
+    if not valid:
+        raise ValueError(f"Observations must be whole numbers in {space}, not {batch}.")

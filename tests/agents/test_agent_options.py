@@ -2,6 +2,9 @@
 
 import dataclasses
 import itertools
+import os
+import signal
+import sys
 
 import numpy as np
 import pytest
@@ -275,9 +278,15 @@ def test_every_trpo_step_is_within_its_limit(problem, limit):
     assert limit / 4 < max(divergences) <= limit * (1 + 1e-4)
 
 
-def test_workers_give_the_same_run_as_one_process():
-    local, workers = (quick("ppo", "Taxi-v4", workers=x).learn(480) for x in (False, True))
-    assert len(workers.collector.envs.vector.processes) == 2
+def test_workers_give_the_same_run_as_one_process_and_outlive_ctrl_c():
+    local = quick("ppo", "Taxi-v4").learn(480)
+    workers = quick("ppo", "Taxi-v4", workers=True).learn(100, total=480)
+    processes = workers.collector.envs.vector.processes
+    assert len(processes) == 2
+    if sys.platform != "win32":
+        for process in processes:
+            os.kill(process.pid, signal.SIGINT)
+    workers.learn(380)
     assert len(local.metrics) == 2
     assert np.array_equal(weights(local), weights(workers))
 

@@ -45,6 +45,37 @@ def test_a_damaged_policy_is_refused(damage, tmp_path):
         deep.load(path)
 
 
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("ppo", {"normalize": False}, "trained with normalize=True"),
+        ("ppo", {"envs": 4}, "trained with envs=2"),
+        ("ppo", {"rollout_steps": 10}, "need a larger rollout_steps"),
+        ("dqn", {"hidden": (8,)}, r"trained with hidden=\(16,\)"),
+        ("dqn", {"prioritized": True}, "trained with prioritized=False"),
+        ("dqn", {"buffer_size": 10}, "need a larger buffer_size"),
+    ],
+)
+def test_loading_changes_only_settings_that_fit_what_was_saved(name, change, message, tmp_path):
+    quick(name, "CartPole-v1").learn(30).save(tmp_path / "agent")
+    assert deep.load(tmp_path / "agent", "CartPole-v1", batch_size=7).batch_size == 7
+    with pytest.raises(FileError, match=message):
+        deep.load(tmp_path / "agent", "CartPole-v1", **change)
+
+
+def test_a_save_that_dies_halfway_leaves_the_last_good_file(tmp_path, monkeypatch):
+    agent, path = quick("dqn", uneven_model()).learn(30, total=60), tmp_path / "agent"
+    agent.save(path)
+
+    def die(*arguments, **options):
+        # Read before any clean-up can run, as after a kill.
+        raise SystemExit(deep.load(path, uneven_model()).steps)
+
+    monkeypatch.setattr(np.lib.format, "write_array", die)
+    with pytest.raises(SystemExit, match="30"):
+        agent.learn(30).save(path)
+
+
 def test_a_saved_stochastic_policy_samples_alike(tmp_path):
     policy = quick("sac", "Pendulum-v1").stochastic_policy()
     policy.save(tmp_path / "policy")

@@ -100,6 +100,11 @@ def test_bad_logs_are_refused(log, message):
         deep.DQfD(uneven_model(), demonstrations=log)
 
 
+def test_a_log_is_never_silently_cut_to_fit():
+    with pytest.raises(ValueError, match="4 demonstrations do not fit"):
+        deep.BehaviorCloning(uneven_model(), demonstrations=LOG, buffer_size=3)
+
+
 def test_a_teacher_outside_the_action_space_is_refused():
     with pytest.raises(PolicyError, match="not in Discrete"):
         quick("dqfd", Scripted(spaces.Discrete(2)), teacher=lambda seen: 7)

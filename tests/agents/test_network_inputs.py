@@ -216,6 +216,30 @@ def test_a_mask_that_allows_nothing_is_refused():
         deep.DQN(Stuck(spaces.Discrete(2)))
 
 
+@pytest.mark.parametrize(
+    ("kind", "wrong"),
+    [
+        ("index", np.nan),
+        ("index", -1),
+        ("index", 2),
+        ("tuple", (3, 4)),
+        ("multi", np.array([3, 0])),
+        ("matrix", np.ones(3)),
+    ],
+)
+def test_an_observation_outside_its_space_stops_training(kind, wrong):
+    env = matching_game(kind)
+    usual, env.observe = env.observe, lambda t: wrong if t == 3 else usual(t)
+    with pytest.raises(ModelError, match="observation that is not in"):
+        quick("dqn", env).learn(5)
+
+
+@pytest.mark.parametrize("name", ["dqn", "ppo"])
+def test_a_terminal_state_is_worth_nothing(name):
+    going, over = quick(name, uneven_model()).learn(100).values((0, 3))
+    assert going < over == 0
+
+
 def test_wrong_observations_are_refused_with_the_reason():
     vectors, indices = quick("dqn", "CartPole-v1"), quick("dqn", uneven_model())
     with pytest.raises(ValueError, match="batch of observations"):
