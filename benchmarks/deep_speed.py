@@ -47,7 +47,7 @@ def noise() -> NormalActionNoise:
 
 
 def same(name: str, env: str, steps: int, algorithm: Any, theirs: dict, **ours: Any) -> Case:
-    """`ours` restates the peer's defaults, which `theirs` changes only to add exploration."""
+    """`ours` restates the peer's defaults; `theirs` gives it what we always do."""
     ours = {"seed": 0, "normalize": False, "scale_rewards": False} | ours
     return Case(
         f"same:{name}:{env}",
@@ -63,6 +63,7 @@ def rates(step_size: float) -> dict[str, float]:
 
 PPO = {"envs": 1, "rollout_steps": 2048, "batch_size": 64, "epochs": 10, "trace_decay": 0.95}
 TRPO = PPO | {"batch_size": 128, "critic_step_size": 1e-3}
+TRPO_SEARCH = {"cg_max_steps": 10, "line_search_shrinking_factor": 0.5}
 A2C = {"envs": 1, "rollout_steps": 5, "standardize_advantages": False} | rates(7e-4)
 CRITICS = {
     "batch_size": 256,
@@ -121,7 +122,7 @@ CASES = [
     same("ppo", PENDULUM, 6144, sb3.PPO, {}, **PPO, **rates(3e-4)),
     same("ddpg", PENDULUM, 500, sb3.DDPG, {"action_noise": noise()}, **DDPG),
     same("a2c", CARTPOLE, 3000, sb3.A2C, {}, **A2C),
-    same("trpo", CARTPOLE, 4096, sb3_contrib.TRPO, {}, **TRPO),
+    same("trpo", CARTPOLE, 4096, sb3_contrib.TRPO, TRPO_SEARCH, **TRPO),
     same("td3", PENDULUM, 400, sb3.TD3, {"action_noise": noise()}, **DDPG),
     same("sac", PENDULUM, 400, sb3.SAC, {}, hidden=(256, 256), **CRITICS, **rates(3e-4)),
     # Warm-ups are 1,000 steps of 50,000 for DQN; for DDPG, 1,000 and the Zoo's 10,000 of 20,000.
@@ -174,7 +175,7 @@ def main() -> None:
     print("| Case | Steps | Bellmark, s | SB3, s | Times faster (range) |\n|---|--:|--:|--:|--:|")
     for case in chosen:
         steps = case.steps
-        seconds(case.ours, steps // 3)  # Loads the kernels.
+        seconds(case.ours, steps)  # Loads the kernels.
         rounds = [
             (seconds(case.ours, steps), seconds(case.theirs, steps)) for _ in range(options.rounds)
         ]
