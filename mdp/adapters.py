@@ -50,7 +50,7 @@ def as_policy(x: Any, problem: Problem) -> Policy:
 
 def _on_model(x: Any, model: MDP) -> TabularPolicy:
     if isinstance(x, TabularPolicy):
-        x.check_fits(model.n_states, model.n_actions)
+        x._check_fits(model.n_states, model.n_actions)
         return _in_order_of(x, model)
     states = np.flatnonzero(~model.terminal)
     labels = [model.state_labels[state] for state in states]
@@ -177,7 +177,7 @@ class _TableOnEnv(Policy):
             )
         self._n_actions, self.action_start = int(actions.n), int(actions.start)
         self._first_state = int(getattr(observations, "start", 0))
-        table.check_fits(int(getattr(observations, "n", len(table.table))), self._n_actions)
+        table._check_fits(int(getattr(observations, "n", len(table.table))), self._n_actions)
         _check_moves(table, layout_of_env(env))
         self._table = table
 

@@ -34,7 +34,7 @@ class TabularPolicy(Policy):
         self.action_labels: Labels | None = None
         self.grid: GridLayout | None = None
         if model is not None:
-            self.check_fits(model.n_states, model.n_actions)
+            self._check_fits(model.n_states, model.n_actions)
             self.state_labels, self.action_labels = model.state_labels, model.action_labels
             self.grid = model.grid
 
@@ -103,7 +103,7 @@ class TabularPolicy(Policy):
         n_actions = self.n_actions if context.mask is None else context.mask.shape[1]
         return one_hot(self.table[states], n_actions)
 
-    def check_fits(self, n_states: int, n_actions: int) -> None:
+    def _check_fits(self, n_states: int, n_actions: int) -> None:
         """Raise PolicyError unless the table suits a problem of this size."""
         wide = self.table.shape[1:] not in ((), (n_actions,))
         if len(self.table) != n_states or wide:
@@ -119,7 +119,7 @@ class TabularPolicy(Policy):
 
     def to_dict(self, model: MDP) -> dict[Any, Any]:
         """For each non-terminal state's label: its action's label, or a dict of their chances."""
-        self.check_fits(model.n_states, model.n_actions)
+        self._check_fits(model.n_states, model.n_actions)
         return {
             label: self._choice(state, model.action_labels)
             for state, label in enumerate(model.state_labels)

@@ -86,7 +86,7 @@ class DeepDyna(ModelLearner, SAC):
         return {name: value for name, value in super()._settings().items() if name not in FUNCTIONS}
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"dynamics": self.dynamics and self.dynamics.to_tree()}
+        return super()._state() | {"dynamics": self.dynamics and self.dynamics._to_tree()}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)

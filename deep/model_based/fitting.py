@@ -76,4 +76,4 @@ class ModelLearner:
 
     def _restore_model(self, state: dict[str, Any]) -> None:
         tree = state["dynamics"]
-        self.dynamics = tree and MLPDynamics.from_tree(tree, self.reward, self.terminated)
+        self.dynamics = tree and MLPDynamics._from_tree(tree, self.reward, self.terminated)

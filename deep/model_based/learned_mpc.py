@@ -116,7 +116,7 @@ class ModelPlanner(Policy):
 
     def description(self) -> dict[str, Any]:
         """The policy as plain data."""
-        tree = self.dynamics and self.dynamics.to_tree()
+        tree = self.dynamics and self.dynamics._to_tree()
         return {"dynamics": tree, "space": describe_space(self.space), "search": self.search}
 
     @classmethod
@@ -129,7 +129,7 @@ class ModelPlanner(Policy):
     ) -> ModelPlanner:
         """The policy that `description` described."""
         tree = saved["dynamics"]
-        dynamics = tree and MLPDynamics.from_tree(tree, reward, terminated)
+        dynamics = tree and MLPDynamics._from_tree(tree, reward, terminated)
         return cls(dynamics, build_space(saved["space"]), saved["search"])
 
     def __repr__(self) -> str:

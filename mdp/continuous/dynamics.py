@@ -22,7 +22,7 @@ StepFunction = Callable[[Floats, NDArray[Any], np.random.Generator], Step]
 class Dynamics(ABC):
     """A batched simulator: known equations, or a model learned from data.
 
-    Set `action_space` and write `step`. The rest is optional::
+    Set `action_space` and write `step`. The rest is optional:
 
         class Slider(Dynamics):
             action_space = Box(-1, 1, (1,))

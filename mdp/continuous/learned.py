@@ -131,7 +131,7 @@ class LearnedDynamics(Dynamics):
 
     def save(self, path: FilePath) -> None:
         """Write the model. A given reward or termination function is code, and is not stored."""
-        write_tree(path, self.kind, self.to_tree())
+        write_tree(path, self.kind, self._to_tree())
 
     @classmethod
     def load(
@@ -144,9 +144,9 @@ class LearnedDynamics(Dynamics):
         """Read what `save` wrote. Pass again any function that the model was given."""
         tree = read_tree(path, cls.kind)
         with reading(path):
-            return cls.from_tree(tree, reward, terminated)
+            return cls._from_tree(tree, reward, terminated)
 
-    def to_tree(self) -> dict[str, Any]:
+    def _to_tree(self) -> dict[str, Any]:
         """The model as arrays and plain values."""
         return {
             "frame": self.frame._asdict(),
@@ -156,10 +156,10 @@ class LearnedDynamics(Dynamics):
         }
 
     @classmethod
-    def from_tree(
+    def _from_tree(
         cls, tree: dict[str, Any], reward: RewardFunction | None, terminated: EndFunction | None
     ) -> Self:
-        """The model that `to_tree` described."""
+        """The model that `_to_tree` described."""
         model = cls(Frame(**tree["frame"]), reward, terminated)
         for name in tree["given"]:
             if {"reward": reward, "terminated": terminated}[name] is None:

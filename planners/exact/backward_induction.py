@@ -18,7 +18,7 @@ from mdp.progress import Progress
 from mdp.tabular import TabularPolicy
 from planners.exact.choices import Choices, magnitude, taken
 from planners.exact.one_step import check_model, read_values
-from planners.exact.regret import Regret, action_gaps
+from planners.exact.regret import Regret, action_gaps, regret_of
 from planners.exact.target import Target
 
 
@@ -76,7 +76,7 @@ class HorizonSolution:
         for step, (table, _, chances) in enumerate(score.steps()):
             gaps = action_gaps(choices, table, self.values[step], self.values[step + 1])
             blame += model.discount**step * chances * gaps
-        return Regret.of(model, self.values[0], score.values, blame, self.error_bound)
+        return regret_of(model, self.values[0], score.values, blame, self.error_bound)
 
     def __repr__(self) -> str:
         return f"HorizonSolution(start value {self.start_value:.6g} over {self.horizon:,} steps)"

@@ -38,20 +38,18 @@ class Regret:
     blame: Array
     _labels: Labels
 
-    @staticmethod
-    def of(model: MDP, best: Array, achieved: Array, blame: Array, doubt: float) -> "Regret":
-        """From the optimal and the achieved values. A gap within `doubt` is no gap."""
-        with np.errstate(invalid="ignore"):
-            gaps = best - achieved
-        gaps = np.where((best == -np.inf) | (gaps <= doubt), 0.0, gaps)
-        return Regret(
-            expectation(model.start, gaps), frozen(gaps), frozen(blame), model.state_labels
-        )
-
     def __repr__(self) -> str:
         worst = np.argsort(-self.blame, kind="stable")[:_STATES_NAMED]
         named = [f"{self._labels[s]!r}: {self.blame[s]:.3g}" for s in worst if self.blame[s] > 0]
         return f"Regret({self.total:.6g}{'; most blame on ' if named else ''}{', '.join(named)})"
+
+
+def regret_of(model: MDP, best: Array, achieved: Array, blame: Array, doubt: float) -> Regret:
+    """From the optimal and the achieved values. A gap within `doubt` is no gap."""
+    with np.errstate(invalid="ignore"):
+        gaps = best - achieved
+    gaps = np.where((best == -np.inf) | (gaps <= doubt), 0.0, gaps)
+    return Regret(expectation(model.start, gaps), frozen(gaps), frozen(blame), model.state_labels)
 
 
 def unlimited_regret(policy: Policy, model: MDP, best: Array, bound: float) -> Regret:
@@ -67,7 +65,7 @@ def unlimited_regret(policy: Policy, model: MDP, best: Array, bound: float) -> R
         entries = start + np.where(endless, 0.0, visits) @ score.totals.chain.moves
         stalls = endless & (entries > 0) & (score.values == 0)
         blame[stalls] = entries[stalls] * best[stalls]
-    return Regret.of(model, best, score.values, blame, bound)
+    return regret_of(model, best, score.values, blame, bound)
 
 
 def action_gaps(choices: Choices, table: Array, best: Array, best_next: Array) -> Array:

@@ -1,0 +1,89 @@
+"""The manual's code runs, its links lead somewhere, and its reference is current."""
+
+import re
+import shutil
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import deep
+import mdp
+import planners
+from bellmark.catalog import families
+from docs import build_reference
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?<!<!-- slow -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def text(page):
+    return page.read_text(encoding="utf-8")
+
+
+def run(source, names):
+    exec(compile(source, "<manual>", "exec"), names)
+    plt.close("all")
+    return names
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+
+
+def test_the_opening_example_gives_what_it_says():
+    names = run(BLOCK.search(text(PAGES[0]))[1], {})
+    lake, best, agent = names["lake"], names["best"], names["agent"]
+    assert round(mdp.evaluate(best.policy, lake).mean, 6) == 0.542026
+    score = mdp.evaluate(agent, lake)
+    assert score.exact and score.mean > 0.542026 - 0.05
+    assert best.regret(agent).blame.sum() == pytest.approx(0.542026 - score.mean, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES[1:] if BLOCK.search(text(p))], ids=lambda p: p.stem
+)
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_a_pages_code_runs(page, scratch, capsys):
+    run("\n".join(BLOCK.findall(text(page))), {"__name__": "__main__"})
+    assert capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_every_call_in_the_tables_for_switching_runs(scratch):
+    names = {**vars(mdp), **vars(planners), **vars(deep), "beta": 0.9, "v": [0, 0], "sigma": [0, 0]}
+    called = 0
+    for section in text(ROOT / "docs/switching.md").split("\n## ")[1:]:
+        run(BLOCK.search(section)[1], names)
+        for here in re.findall(r"^\| `.*` ?[^|`]* \| (.*) \|$", section, re.MULTILINE):
+            for call in re.findall(r"`(\w[^`]*\(.*?)`", here):
+                if not call.startswith("MDP.from_arrays"):  # The blocks build the models.
+                    run(call, names)
+                    called += 1
+    assert called > 25
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", text(target), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles}
+
+
+def test_the_table_of_methods_has_them_all():
+    table = text(ROOT / "docs/methods.md")
+    names = {name for family in families().values() for name in family}
+    assert {name for name in names if f"`{name}`" not in table} == {"random"}
+
+
+@pytest.mark.parametrize("module", build_reference.MODULES)
+def test_the_reference_is_built_from_todays_docstrings(module):
+    written = text(build_reference.FOLDER / f"{module}.md")
+    assert written == build_reference.page(module), "run python docs/build_reference.py"
