@@ -57,7 +57,7 @@ def archived_policy(arrays: dict[str, Array], path: FilePath) -> TabularPolicy:
         policy = TabularPolicy(arrays["table"])
         if "state_labels" in arrays:
             states, actions, policy.grid = unpack_names(arrays)
-            policy.check_fits(len(states), len(actions))
+            policy._check_fits(len(states), len(actions))
             policy.state_labels, policy.action_labels = states, actions
         return policy
 
