@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdp.errors import PolicyError
 from mdp.kernels import kernel, kernel_with, signed
 from mdp.model import MDP
 from mdp.outcomes import Array
@@ -55,6 +56,16 @@ class Steps(NamedTuple):
         """Room for `size` steps."""
         kinds = (np.uint32, np.float64, np.uint32, np.bool_, np.float64)
         return cls(*(np.empty(size, kind) for kind in kinds))
+
+
+def state_indices(model: MDP, observations: Any) -> Array:
+    """`observations` as indices of states. NumPy would take -1, or a tuple label, for others."""
+    states = np.asarray(observations)
+    if isinstance(observations, tuple) or states.ndim > 1 or states.dtype.kind not in "iu":
+        raise PolicyError("on an MDP an observation is a state's index: see model.index(label)")
+    if (outside := states[(states < 0) | (states >= model.n_states)]).size:
+        raise PolicyError(f"the states are 0 to {model.n_states - 1}, not {outside[0]}")
+    return states.astype(np.int64)
 
 
 def world_of(model: MDP) -> World:

@@ -12,7 +12,7 @@ from mdp.outcomes import Array
 from mdp.policy import Context
 from mdp.seeding import Seed
 from mdp.tabular import TabularPolicy
-from planners.sampling import World, index32, inner_kernel, world_of
+from planners.sampling import World, index32, inner_kernel, state_indices, world_of
 
 _BLOCK = 8192
 
@@ -52,13 +52,14 @@ class RTDP(Agent):
 
     def values(self, observations: Any = None) -> Array:
         """The upper bounds on the optimal values of these states, or of all."""
-        return self._values[:-1][slice(None) if observations is None else observations].copy()
+        values = self._values[:-1].copy()
+        return values if observations is None else values[state_indices(self._model, observations)]
 
     def q_values(self, observations: Any = None) -> Array:
         """One step of lookahead on those values; -inf where an action is unavailable."""
         ahead = self._per_pair(self._values[self._model.outcomes.successors])
         q = np.where(self._model.available, self._model.rewards + self.discount * ahead, -np.inf)
-        return q if observations is None else q[observations]
+        return q if observations is None else q[state_indices(self._model, observations)]
 
     def probabilities(self, observations: Any, context: Context) -> Array:
         return self.snapshot().probabilities(observations, context)

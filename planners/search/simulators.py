@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from mdp.continuous.dynamics import Dynamics, Step, checked_step
+from mdp.continuous.dynamics import Dynamics, Step, checked_states, checked_step
 from mdp.continuous.known import dynamics_of
 from mdp.errors import PolicyError
 from mdp.model import MDP
 from mdp.outcomes import Array
-from planners.sampling import draw_outcomes, world_of
+from planners.sampling import draw_outcomes, state_indices, world_of
 
 
 class ModelSimulator:
@@ -23,14 +23,10 @@ class ModelSimulator:
 
     def states_of(self, observations: Any) -> Array:
         """The states of a batch of observations, each of which must have an action."""
-        states = np.asarray(observations)
-        if states.ndim != 1 or states.dtype.kind not in "iu":
-            raise PolicyError("on an MDP a search takes a state's index: see model.index(label)")
-        for state in states[(states < 0) | (states >= self.model.n_states)]:
-            raise PolicyError(f"the states are 0 to {self.model.n_states - 1}, not {state}")
+        states = state_indices(self.model, observations)
         for state in states[self.model.terminal[states]]:
             raise PolicyError(f"state {self.model.state_labels[state]!r} is terminal")
-        return states.astype(np.int64)
+        return states
 
     def available(self, states: Array) -> Array:
         """The boolean (n, A) array of these states' actions."""
@@ -56,8 +52,7 @@ class DynamicsSimulator:
 
     def states_of(self, observations: Any) -> Array:
         """The states of a batch of observations."""
-        states = np.asarray(self.dynamics.state_of(np.asarray(observations)), np.float64)
-        return states.reshape(len(states), -1)
+        return checked_states(self.dynamics, observations)
 
     def available(self, states: Array) -> Array:
         """Every action, in every state."""

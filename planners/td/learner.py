@@ -16,7 +16,7 @@ from mdp.problems import Problem
 from mdp.seeding import Seed
 from mdp.tabular import TabularPolicy
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
-from planners.sampling import world_of
+from planners.sampling import state_indices, world_of
 from planners.td import rules, stored
 from planners.td.envs import NumberedEnv, Numbering
 from planners.td.memory import BEST, Memory, Position, Rule, Table
@@ -92,7 +92,7 @@ class TabularLearner(Agent):
         if observations is None:
             return q_values.copy()
         if isinstance(self._source, MDP):
-            return q_values[observations]
+            return q_values[state_indices(self._source, observations)]
         return q_values[self._source.numbering(observations)]
 
     def values(self, observations: Any = None) -> Array:

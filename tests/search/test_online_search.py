@@ -158,3 +158,9 @@ def test_stop_checks_what_it_was_told():
     noisy = StOP(Corridor(noise=0.1), discount=0.5, reward_range=(0, 1), successors=1)
     with pytest.raises(ModelError, match="more than successors=1"):
         noisy.search([0.0])
+
+
+@pytest.mark.parametrize(("observation", "why"), [([0, 0], "has shape"), ([np.nan] * 4, "finite")])
+def test_a_search_refuses_an_impossible_observation(observation, why):
+    with pytest.raises(PolicyError, match=why):
+        UCT("CartPole-v1").search(observation)

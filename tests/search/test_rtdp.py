@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from mdp import evaluate, from_gymnasium, worlds
-from planners import RTDP, solve
+from mdp import PolicyError, evaluate, from_gymnasium, worlds
+from planners import RTDP, QLearning, solve
 
 
 @pytest.mark.parametrize(
@@ -37,3 +37,12 @@ def test_what_does_not_fit_is_refused():
         RTDP(worlds.forest(discount=1))
     with pytest.raises(ValueError, match="3 of them"):
         RTDP(worlds.forest(), initial=[1, 2])
+
+
+@pytest.mark.parametrize("learner", [RTDP, QLearning])
+@pytest.mark.parametrize("observations", [[-1], [11], (2, 0), [0.5]])
+def test_values_are_read_only_at_the_indices_of_states(learner, observations):
+    agent = learner(worlds.gridworld_4x3())
+    for read in (agent.values, agent.q_values):
+        with pytest.raises(PolicyError):
+            read(observations)
