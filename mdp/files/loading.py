@@ -39,7 +39,7 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
     if archive.kind != MODEL:
         raise FileError(
             f"{path} holds a saved {archive.kind!r}, not a model or a table of actions. "
-            "Open an agent with the `load` of its class."
+            "Open it with the `load` of its class."
         )
     model = archived_model(archive, path)
     return model if discount is None else model.replace(discount=discount)

@@ -150,7 +150,7 @@ def _indices(table: Table, role: str, labels: Labels | None, used: Array) -> Arr
     indices = np.array([-1 if index is None else index for index in [*found, None]])[codes]
     if (unknown := used & (indices < 0)).any():
         if labels is None:
-            problem = f"is not an index below {MAX_ROWS:,}. To read labels, give the model too"
+            problem = f"is not an index below {MAX_ROWS:,}. For labels, give the model, or use .npz"
             table.refuse(unknown, role, problem)
         try:
             known.index(typed[codes[unknown.argmax()]])

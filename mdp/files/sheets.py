@@ -1,6 +1,7 @@
 """Reading a Table from CSV, TSV or xlsx, wherever its header is and whatever separates it."""
 
 import csv
+import difflib
 import io
 import re
 import warnings
@@ -36,10 +37,11 @@ _SEPARATORS = ",;\t| "
 _MAX_HEADER_LENGTH = 10_000
 _BATCH = 2**10
 _SETTING = re.compile(
-    r"[#\s,]*(?:(?P<discount>discount|gamma)|(?P<start>start|initial)|(?P<terminal>terminal)"
+    r"[#\s,]*(?:(?P<discount>discount|gamma)|(?P<start>start|initial)|(?P<terminal>terminals?)"
     r"|(?P<time_limit>time[ _]limit))(?:[ _](?:factor|states?))?\s*[:=,][\s,:=]*",
     flags=re.IGNORECASE,
 )
+_SETTING_NAMES = ("discount", "start", "start state", "terminal", "terminal states", "time limit")
 
 
 def is_archive(path: FilePath) -> bool:
@@ -245,4 +247,16 @@ def _settings(titles: Rows, place: str) -> dict[str, tuple[int, str]]:
             if name in settings:
                 raise FileError(f"{place} {line}: {name} is given twice. Keep one of them.")
             settings[name] = line, value
+        elif not match and (near := _near_setting(text)):
+            warnings.warn(
+                f"{place} {line}: {text!r} is read as a title, and ignored. Did you mean {near!r}?",
+                stacklevel=2,
+            )
     return settings
+
+
+def _near_setting(title: str) -> str | None:
+    """The setting that a line such as "strat: good" nearly names."""
+    key, *value = re.split("[:=]", title.lstrip("# ").casefold(), maxsplit=1)
+    near = difflib.get_close_matches(key.strip(), _SETTING_NAMES, 1, 0.75)
+    return near[0] if near and value and role_of(key) != "state" else None

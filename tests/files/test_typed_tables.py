@@ -283,3 +283,10 @@ def test_line_numbers_hold_across_batches(read):
     assert read(HEADER + "".join(rows)).outcomes.successors.tolist() == [*range(1, 3000), 0]
     with pytest.raises(FileError, match="line 3003: 'x'"):
         read(HEADER + "".join(rows) + "\n0,stay,0,1,x")
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("strat", "start"), ("Termnal", "terminal")])
+def test_a_misspelt_setting_is_not_silently_a_title(read, typed, meant):
+    with pytest.warns(UserWarning, match=f"line 1: .* Did you mean '{meant}'"):
+        assert read(f"{typed}: NA\n{CLEAN}") == EXPECTED
+    assert read(f"State: Ohio\nChart: 3\nStart\n{CLEAN}") == EXPECTED
