@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import fields
 from itertools import product
 from typing import Any
 
@@ -15,8 +16,15 @@ from mdp.builders.assemble import Rows, assemble_rows
 from mdp.builders.options import read_discount, read_numbers
 from mdp.checks import check_count, require_memory
 from mdp.continuous.classic import ClassicDynamics
-from mdp.continuous.dynamics import Dynamics, Floats, checked_start, checked_step, is_random
-from mdp.continuous.grid import Discretization
+from mdp.continuous.dynamics import (
+    Dynamics,
+    Floats,
+    checked_start,
+    checked_step,
+    coordinate_names,
+    is_random,
+)
+from mdp.continuous.grid import Discretization, DiscretizedMDP
 from mdp.continuous.known import dynamics_of
 from mdp.continuous.lattice import Lattice
 from mdp.continuous.spaces import ActionSpace, is_bounded
@@ -75,6 +83,7 @@ def discretize(
     _check_size(lattice, _count_actions(space, actions), 1)
     choices = _read_actions(space, actions)
     start = _start_distribution(dynamics, lattice, start_rng)
+    names = coordinate_names(dynamics, len(lattice.shape))
     if samples is None:
         samples = _RANDOM_DRAWS if _looks_random(dynamics, lattice, choices) else 1
     samples = check_count("samples", samples)
@@ -84,7 +93,9 @@ def discretize(
     model = assemble_rows(
         rows, discount=discount, start=start, features=points, time_limit=dynamics.time_limit
     )
-    return Discretization(model, choices, clipped, dynamics, lattice)
+    parts = {field.name: getattr(model, field.name) for field in fields(model)}
+    named = DiscretizedMDP(**parts, coordinate_names=names)
+    return Discretization(named, choices, clipped, dynamics, lattice)
 
 
 def _simulate(

@@ -35,7 +35,7 @@ class Dynamics(ABC):
         action_space: A `Discrete` or a `Box`.
         observation_space: A `Box`, or None for an unbounded one.
         angles: The state coordinates that are angles in radians, and so wrap around.
-        state_names: What each state coordinate is called, if they have names.
+        state_names: What each state coordinate is called in plots and tables.
         time_limit: The step at which `as_env()` cuts an episode, or None.
     """
 
@@ -81,6 +81,17 @@ class Dynamics(ABC):
         if limit is None:
             return env
         return gym.wrappers.TimeLimit(env, check_count("time_limit", limit))
+
+
+def coordinate_names(dynamics: Dynamics, count: int) -> tuple[str, ...]:
+    """The `state_names` of dynamics with `count` coordinates, or else numbered ones."""
+    names = tuple(dynamics.state_names) or tuple(f"coordinate {axis}" for axis in range(count))
+    if not len(set(names)) == len(names) == count:
+        raise ModelError(
+            f"state_names must be a tuple with a different name for each of the {count} state "
+            f"coordinates, not {dynamics.state_names!r}"
+        )
+    return names
 
 
 def checked_step(

@@ -17,6 +17,24 @@ from mdp.policy import Context, Policy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class DiscretizedMDP(MDP):
+    """A model whose features are the coordinates of its states, with a name for each."""
+
+    coordinate_names: tuple[str, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DiscretizedMDP, super().__reduce__()[1]
+
+
+def coordinates_of(model: MDP) -> dict[str, Floats]:
+    """Where a discretised model's states lie along each named coordinate; {} for other models."""
+    if not isinstance(model, DiscretizedMDP) or model.features is None:
+        return {}
+    fits = len(model.coordinate_names) == model.features.shape[1]  # Unless they were replaced.
+    return dict(zip(model.coordinate_names, model.features.T, strict=True)) if fits else {}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Discretization:
     """What `discretize` returns. Its model approximates the world: the optimum is the grid's.
 

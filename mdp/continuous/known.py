@@ -10,6 +10,7 @@ from mdp.continuous.classic import CLASSIC, ClassicDynamics
 from mdp.continuous.dynamics import Dynamics
 from mdp.continuous.env import DynamicsEnv
 from mdp.continuous.spaces import action_space_of, draw_actions
+from mdp.env import ModelEnv
 from mdp.errors import ModelError
 from mdp.problems import Problem, check_wrappers, make_env, time_limit
 
@@ -51,6 +52,13 @@ def has_dynamics(problem: Problem) -> bool:
 def _equations_of(env: Any, name: str) -> ClassicDynamics:
     by_class = {kind.env_class: kind for kind in CLASSIC}
     kind = by_class.get(f"{type(env).__module__}.{type(env).__qualname__}")
+    if isinstance(env, ModelEnv):
+        raise ModelError("a finite model has no continuous dynamics: plan on it with solve or UCT")
+    if kind is None and hasattr(env, "P"):
+        raise ModelError(
+            f"{name} has no built-in dynamics, but a table: give from_gymnasium(env, discount=...) "
+            "to solve or UCT"
+        )
     if kind is None:
         raise ModelError(
             f"{name} has no built-in dynamics: those are for Gymnasium's own CartPole, "

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mdp.continuous.grid import coordinates_of
 from mdp.labels import in_order
 from mdp.model import MDP
 from mdp.outcomes import Array
@@ -61,21 +62,28 @@ def plane_of(model: MDP) -> Plane | None:
     states = [state for state in live if isinstance(labels[state], tuple)]
     if 2 * len(states) > len(live):
         points, stem = [labels[state] for state in states], "state"
+        fields = getattr(points[0], "_fields", ())
     elif model.features is not None and model.features.shape[1] <= 3:
         states, points, stem = live, list(map(tuple, model.features[live].tolist())), "feature"
+        fields = tuple(coordinates_of(model))
     else:
         return None
     width = len(points[0])
     if width < 2 or any(len(point) != width for point in points) or len(set(points)) < len(points):
         return None
-    fields = getattr(points[0], "_fields", [f"{stem}[{position}]" for position in range(width)])
-    names = [field.replace("_", " ") for field in fields]
+    names = [field.replace("_", " ") for field in fields] or [f"{stem}[{n}]" for n in range(width)]
     x, y = (Coordinate.of(names[axis], [point[axis] for point in points]) for axis in (0, 1))
     panel = Coordinate.of(", ".join(names[2:]), [point[2:] for point in points])
     cells = len(x.levels) * len(y.levels) * len(panel.levels)
     if len(panel.levels) > MAX_PANELS or cells > _MOST_CELLS_A_STATE * len(states):
         return None
     return Plane(np.array(states), x, y, panel)
+
+
+def line_name(model: MDP) -> str:
+    """What to call the axis along which `line_of` lays the states."""
+    names = list(coordinates_of(model))
+    return names[0].replace("_", " ") if len(names) == 1 else "state"
 
 
 def line_of(model: MDP) -> tuple[Array, Array | None]:

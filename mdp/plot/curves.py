@@ -63,6 +63,8 @@ def learning_curves(
     that is missing, and the mean is then over the other seeds. Where a seed scores an infinity
     the curve has a gap. `reference` is the optimum, drawn as a dashed line.
     """
+    if not isinstance(curves, Mapping):
+        raise TypeError('curves go by name, as in {"q_learning": (steps, scores)}')
     tables = {name: _checked_curve(name, *curve) for name, curve in curves.items()}
     ax = axes_or_new(ax)
     entries: list[tuple[Artist, object]] = []

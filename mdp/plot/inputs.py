@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mdp.adapters import as_policy
+from mdp.agent import Agent
 from mdp.evaluation.exact import policy_table
 from mdp.model import MDP
 from mdp.outcomes import Array
@@ -17,8 +18,8 @@ from mdp.seeding import env_seed
 def check_model(model: object) -> None:
     if not isinstance(model, MDP):
         raise TypeError(
-            f"model must be an MDP, not {type(model).__name__}. For a Gymnasium "
-            "env, pass from_gymnasium(env, discount=...)"
+            f"model must be an MDP, not {type(model).__name__}. For a Gymnasium env, pass "
+            "from_gymnasium(env, discount=...), and for a Discretization its .model"
         )
 
 
@@ -27,6 +28,10 @@ def numbers_of(source: Any, field: str, model: MDP) -> Array:
     check_model(model)
     shape = model.available.shape if field == "q_values" else (model.n_states,)
     wanted = f"pass an array of shape {shape}, or a result whose .{field} is one"
+    if isinstance(source, Agent) and callable(believes := getattr(source, field, None)):
+        numbers, live = np.zeros(shape), np.flatnonzero(~model.terminal)
+        numbers[live] = believes(live)
+        return numbers
     try:
         numbers = np.asarray(getattr(source, field, source), dtype=float)
     except (TypeError, ValueError):

@@ -8,7 +8,7 @@ import numpy as np
 
 from mdp.model import MDP
 from mdp.outcomes import Array
-from mdp.plot.coordinates import are_numbers, line_of
+from mdp.plot.coordinates import are_numbers, line_name, line_of
 from mdp.plot.style import GREY, PALETTE, literal, name_ticks, number_texts, tidy
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def draw_line(
         if (off := xs[numbers[states] == infinity]).size:
             where: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
             ax.plot(off, np.full(off.size, edge), marker, color=PALETTE[3], **where)
-    tidy(ax, "state", label)
+    tidy(ax, line_name(model), label)
 
 
 def _is_spiky(numbers: Array) -> bool:
@@ -82,7 +82,7 @@ def draw_choices(ax: Axes, model: MDP, weights: Array) -> None:
     rows, actions = np.nonzero(weights > 0.005)
     area = np.clip(2000 / len(states), 4, 120) * weights[rows, actions]
     ax.scatter(xs[rows], ys[actions], area, color=PALETTE[0], linewidth=0, zorder=3)
-    tidy(ax, "state", "action")
+    tidy(ax, line_name(model), "action")
 
 
 def _along_x(ax: Axes, model: MDP, states: Array, positions: Array | None) -> Array:

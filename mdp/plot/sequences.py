@@ -17,6 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 from mdp.adapters import as_policy
 from mdp.checks import check_count, check_positive, require_memory
 from mdp.files.archive import atomic_write
+from mdp.grids.layout import layout_of_env
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.plot import states, style
@@ -185,18 +186,23 @@ def replay(
 ) -> Animation:
     """Record one episode, of at most `steps` steps, on a grid or on an env that draws itself.
 
-    An env must have `render_mode="rgb_array"`; an id is made so. `fps` is by default the env's.
+    FrozenLake and CliffWalking are grids. Any other env must have `render_mode="rgb_array"`, and
+    an id is made so. `fps` is by default the env's.
     """
     steps = check_count("steps", steps)
     env = _drawing_env(problem)
     fps = check_positive("fps", env.metadata.get("render_fps", 30) if fps is None else fps)
     player = as_policy(policy, problem if isinstance(problem, MDP) else env)
+    grid = None if env.render_mode == "rgb_array" else layout_of_env(env)
     frames: list[Array] = []
     try:
         for _ in play(player, env, steps, *spawn(seed, 1)):
-            frames.append(np.array(env.render(), dtype=np.uint8))
+            picture = env.render() if grid is None else grid.image(env.get_wrapper_attr("s"))
+            frames.append(np.array(picture, dtype=np.uint8))
             if len(frames) % 256 == 0:
                 require_memory(1024 * frames[0].nbytes, "Recording on", "Ask for fewer steps.")
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise ImportError(f"this env cannot draw itself: {error}") from None
     finally:
         if env is not problem:
             env.close()
@@ -209,6 +215,10 @@ def _drawing_env(problem: Problem) -> Env:
             raise ValueError("only a model on a grid can be replayed: for this one, plot.rollouts")
         return problem.as_env(render_mode="rgb_array")
     env = make_env(problem)
+    if layout_of_env(env) is not None:
+        return env
+    if "rgb_array" not in (env.render_mode, *env.metadata.get("render_modes", ())):
+        raise ValueError("this problem has no way to draw itself, so it cannot be replayed")
     if isinstance(problem, str | EnvSpec):
         env.close()
         return gymnasium.make(problem, render_mode="rgb_array")

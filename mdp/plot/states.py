@@ -16,6 +16,7 @@ from mdp.plot import cells, lines, style, tables
 from mdp.plot.coordinates import Plane, are_numbers, plane_of
 from mdp.plot.inputs import likeliest_route, numbers_of, weights_of
 from mdp.plot.style import Limits
+from mdp.policy import Policy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,14 +32,14 @@ def values(
     limits: Limits | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot one number for each state: an (S,) array, or a result's `.values`.
+    """Plot one number for each state: an (S,) array, a result's `.values`, or an agent's.
 
     A grid becomes a heatmap with the arrows of `policy`, by default the result's own. States that
     are tuples, or have two features, become a heatmap; numbers, a curve; and names, bars.
     `limits` fixes the ends of the scale.
     """
     numbers = numbers_of(values, "values", model)
-    if policy is None and getattr(values, "policy", None) is not None:
+    if policy is None and isinstance(getattr(values, "policy", values), Policy):
         policy = values
     return _plot(ax, model, numbers, policy, style.VALUE_COLOURS, limits, label)
 
@@ -198,7 +199,7 @@ def _action_scale(labels: Sequence[Any]) -> ScalarMappable:
 def q_values(
     q_values: Any, model: MDP, *, limits: Limits | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Plot an (S, A) table, or a result's `.q_values`.
+    """Plot an (S, A) table, a result's `.q_values`, or an agent's.
 
     A grid's cells are split into one triangle for each move, with the best numbers in bold.
     Another model becomes a table of its states against their available actions.

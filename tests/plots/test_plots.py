@@ -1,6 +1,7 @@
 """What the plots show, read back from their artists and their pixels."""
 
 import io
+import pickle
 import subprocess
 import sys
 
@@ -16,8 +17,19 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 from PIL import Image
 
-from mdp import MDP, Policy, TabularPolicy, from_gymnasium, gridworld, plot, worlds
-from planners import average_reward, backward_induction, solve, value_iteration
+from mdp import (
+    MDP,
+    ModelError,
+    Policy,
+    TabularPolicy,
+    discretize,
+    from_gymnasium,
+    gridworld,
+    plot,
+    worlds,
+)
+from planners import QLearning, average_reward, backward_induction, solve, value_iteration
+from support.small_dynamics import Walk
 
 matplotlib.use("Agg")
 
@@ -300,3 +312,37 @@ def test_a_mistake_is_explained_and_leaves_no_figure(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
     assert not pyplot.get_fignums()
+
+
+def test_a_discretised_model_names_its_axes():
+    model = discretize("MountainCar-v0", bins=5).model
+    for copy in (model, pickle.loads(pickle.dumps(model)), model.replace(discount=0.5)):
+        ax = plot.values(np.arange(25), copy)
+        assert (ax.get_xlabel(), ax.get_ylabel()) == ("position", "velocity")
+    assert plot.values(np.arange(25), model.replace(features=np.c_[:25])).get_xlabel() == "state"
+
+    walk = Walk()
+    walk.state_names = ("depth",)
+    line = discretize(walk, bounds=[(0, 5)], bins=6, discount=0.9).model
+    assert plot.values(np.arange(6), line).get_xlabel() == "depth"
+    walk.state_names = ("depth", "width")
+    with pytest.raises(ModelError, match="state_names"):
+        discretize(walk, bounds=[(0, 5)], bins=6, discount=0.9)
+
+
+def test_an_agent_is_drawn_by_what_it_believes():
+    forest = worlds.forest()
+    agent = QLearning(forest, seed=0).learn(100)
+    assert_allclose(plot.values(agent, forest).lines[0].get_ydata(), agent.values())
+    assert plot.q_values(agent, forest).get_ylabel() == "action"
+
+
+def test_replay_needs_pygame_only_off_a_grid(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygame", None)
+    cliff = from_gymnasium("CliffWalking-v1", discount=0.9)
+    by_id, by_model = (
+        plot.replay(solve(cliff), each).frames for each in ("CliffWalking-v1", cliff)
+    )
+    assert np.array_equal(by_id, by_model)
+    with pytest.raises(ImportError, match="pip install"):
+        plot.replay(lambda observation: 0, "CartPole-v1")
