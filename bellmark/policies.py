@@ -8,6 +8,7 @@ from gymnasium.spaces import flatdim
 
 from bellmark.problems import OpenProblem
 from mdp import FileError, Policy, load_policy
+from mdp.continuous.known import has_dynamics
 from mdp.files.archive import FilePath, read_archive
 from mdp.files.policies import POLICY
 from mdp.files.sheets import is_archive
@@ -20,6 +21,11 @@ def open_policy(path: FilePath, problem: OpenProblem) -> Policy:
     """A typed table or arrows, a saved policy, or the policy of an agent's checkpoint."""
     kind = read_archive(path).kind if is_archive(path) else POLICY
     if kind == POLICY:
+        if problem.model is None and has_dynamics(problem.reusable):
+            raise FileError(
+                f"{path} is a table, and {problem.title} has continuous states. To score the "
+                "planner there, give `solve` as the policy."
+            )
         return load_policy(path, problem.model)
     if kind == CHECKPOINT:
         learners = {learner.__name__: learner for learner in td.METHODS.values()}

@@ -14,6 +14,7 @@ from bellmark.results.table import aligned, counted, number
 from bellmark.settings import check_names, parse_assignments
 from mdp import MDP, FileError, TabularPolicy, discretize, plot
 from mdp.checks import check_choice
+from mdp.continuous.grid import coordinates_of
 from mdp.files.archive import atomic_write
 from mdp.files.frames import policy_frame, saves_as_table, write_table
 from mdp.files.labels import label_text
@@ -82,16 +83,18 @@ def solve(
         )
     answer = _plan(model, method, given) if horizon is None else _plan_for(model, horizon)
     if out is not None:
-        _save(answer, out)
+        _save(model, answer, out)
     if picture is not None:
         _draw(model, answer, picture)
     if not as_json:
         return Output(_text(title, model, answer))
-    lists = {
+    lists: dict[str, Any] = {
         "states": list(model.state_labels),
         "values": answer.values,
         "policy": _action_labels(model, answer.policy.actions),
     }
+    if coordinates := coordinates_of(model):
+        lists["coordinates"] = coordinates
     return Output({"problem": title, "discount": model.discount} | lists | answer.data)
 
 
@@ -149,16 +152,22 @@ def _text(title: str, model: MDP, answer: Answer) -> str:
         if grid.shape[1] <= WIDEST_NUMBERS:
             parts.append(grid.numbers(answer.values))
         return "\n\n".join(parts)
-    actions = _action_labels(model, answer.policy.actions[:STATES_PRINTED])
+    coordinates, count = coordinates_of(model), min(model.n_states, STATES_PRINTED)
+    # The first points of a continuous problem's grid all lie on one edge, so those are spread out.
+    last = model.n_states - 1 if coordinates else count - 1
+    states = np.linspace(0, last, count).round().astype(int)
     rows = [
         [
             str(model.state_labels[state]),
             "-" if model.terminal[state] else str(action),
-            number(value, 6),
+            number(answer.values[state], 6),
+            *(number(along[state]) for along in coordinates.values()),
         ]
-        for state, (action, value) in enumerate(zip(actions, answer.values, strict=False))
+        for state, action in zip(
+            states, _action_labels(model, answer.policy.actions[states]), strict=True
+        )
     ]
-    parts.append(aligned([["state", "action", answer.label], *rows], left=2))
+    parts.append(aligned([["state", "action", answer.label, *coordinates], *rows], left=2))
     if (more := model.n_states - len(rows)) > 0:
         parts.append(
             f"... and {more:,} more. --out FILE.csv, --plot FILE or --json gives them all."
@@ -166,10 +175,11 @@ def _text(title: str, model: MDP, answer: Answer) -> str:
     return "\n\n".join(parts)
 
 
-def _save(answer: Answer, path: Path) -> None:
+def _save(model: MDP, answer: Answer, path: Path) -> None:
     if saves_as_table(path):
         frame = policy_frame(answer.policy, label_text, values=answer.values)
-        write_table(frame.rename(columns={"value": answer.label}), path)
+        frame = frame.rename(columns={"value": answer.label})
+        write_table(frame.assign(**coordinates_of(model)), path)
     else:
         answer.policy.save(path)
 

@@ -41,15 +41,18 @@ def plane_of(problem: OpenProblem) -> Plane | None:
         seen, actions = env.observation_space, env.action_space
     if not isinstance(actions, spaces.Discrete | spaces.Box) or actions.shape not in ((), (1,)):
         return None
-    names: tuple[str, ...] = ("first coordinate", "second coordinate")
+    names = dynamics.state_names if dynamics is not None else ()
     if isinstance(dynamics, ClassicDynamics):
-        bounds, names = np.array(dynamics.default_grid().bounds), dynamics.state_names
+        bounds = np.array(dynamics.default_grid().bounds)
     elif isinstance(seen, spaces.Box) and seen.shape == (2,) and seen.is_bounded():
+        if dynamics is not None and type(dynamics).state_of is not Dynamics.state_of:
+            names = ()  # They are the state's, and this plane is of observations.
         bounds, dynamics = np.column_stack([seen.low, seen.high]), None
     elif dynamics is not None:
         starts = dynamics.start(1000, np.random.default_rng(0))
         bounds = np.column_stack([starts.min(axis=0), starts.max(axis=0)])
     else:
         return None
+    names = names if len(names) == 2 else ("coordinate 0", "coordinate 1")
     is_plane = bounds.shape == (2, 2) and (bounds[:, 0] < bounds[:, 1]).all()
     return Plane(bounds, names, actions, dynamics) if is_plane else None

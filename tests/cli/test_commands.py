@@ -273,3 +273,12 @@ def test_list_describes_every_world_and_method(bellmark):
         assert entry["description"]
         assert f"  {name} " in text
     assert "planning_steps" in bellmark("list dyna_q --json")["settings"]
+
+
+def test_a_grid_of_a_continuous_problem_gives_its_coordinates(bellmark):
+    found = bellmark("solve MountainCar-v0 -s bins=3 --out car.csv --json")
+    assert found["coordinates"]["velocity"][:3] == pytest.approx([-0.07, 0, 0.07])
+    assert Path("car.csv").read_text("utf-8").startswith("state,action,value,position,velocity")
+    assert "position  velocity" in bellmark("solve MountainCar-v0 -s bins=3")
+    bellmark("evaluate MountainCar-v0 car.csv", status=2)
+    assert "give `solve` as the policy" in bellmark.err
