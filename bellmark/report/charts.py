@@ -84,7 +84,7 @@ def learning(curves: pd.DataFrame, against: str, ax: Axes | None) -> Axes:
     if against == "seconds" and ends.max() > LOG_RATIO * ends.min() > 0:
         ax.set_xscale("log")
     else:
-        ax.set_xlim(left=0)
+        ax.set_xlim(0, 1.05 * ends.max() if ends.max() > 0 else None)  # Even if nothing is finite.
         ax.locator_params(axis="x", nbins=5)
     ax.xaxis.set_major_formatter("{x:,.10g}")
     _legend_above(ax, lines)
@@ -95,7 +95,7 @@ def against_setting(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None)
     """Each method's mean over seeds, in its 95% band, at each value of a swept setting."""
     ax, styles, numeric = axes_or_new(ax), _styles(runs), runs[over].dtype.kind in "if"
     values = sorted(runs[over].unique()) if numeric else list(runs[over].unique())
-    places = np.array(values if numeric else range(len(values)))
+    places = np.array(values if numeric else range(len(values)), dtype=float)
     bottom, top = _fit(ax, "y", runs, metric)
     lines = {}
     for name, own in runs[runs["error"] == ""].groupby("method", sort=False):

@@ -95,6 +95,16 @@ def test_a_sweep_plots_its_metric_against_the_setting(tmp_path):
     assert list(line.get_ydata()) == pytest.approx([c.optimum for c in result.comparisons[::-1]])
 
 
+def test_a_sweep_over_whole_numbers_has_a_report(tmp_path):
+    result = sweep("forest", ["solve"], over="ages", values=[3, 5], seeds=1, out=tmp_path)
+    assert "ages" in pictures_of(result.report)["Value"]
+
+
+def test_the_steps_axis_is_kept_when_no_regret_is_finite():
+    result = compare("cliff_walking", ["q_learning"], steps=20, seeds=1)
+    assert result.plot(ax=Figure().subplots()).get_xlim() == pytest.approx((0, 21))
+
+
 def test_a_browser_shows_it_offline_on_a_desktop_and_a_phone(lake, awkward):
     playwright = pytest.importorskip("playwright.sync_api")
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
