@@ -2,6 +2,7 @@
 
 import importlib
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from gymnasium.spaces import flatdim
@@ -19,6 +20,11 @@ from planners import td
 
 def open_policy(path: FilePath, problem: OpenProblem) -> Policy:
     """A typed table or arrows, a saved policy, or the policy of an agent's checkpoint."""
+    if Path(path).suffix.lower() == ".zip":
+        raise FileError(
+            f"{path} is not opened, since Stable-Baselines3's files hold code. Load it in Python, "
+            "and pass the model to mdp.evaluate."
+        )
     kind = read_archive(path).kind if is_archive(path) else POLICY
     if kind == POLICY:
         if problem.model is None and has_dynamics(problem.reusable):

@@ -282,3 +282,8 @@ def test_a_grid_of_a_continuous_problem_gives_its_coordinates(bellmark):
     assert "position  velocity" in bellmark("solve MountainCar-v0 -s bins=3")
     bellmark("evaluate MountainCar-v0 car.csv", status=2)
     assert "give `solve` as the policy" in bellmark.err
+
+
+def test_a_stable_baselines3_file_is_refused_by_name(bellmark):
+    bellmark("evaluate CartPole-v1 ppo.zip", status=2)
+    assert "Stable-Baselines3" in bellmark.err
