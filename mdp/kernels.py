@@ -41,6 +41,11 @@ def kernel(function: F) -> F:
     return kernel_with()(function)
 
 
+def lean_kernel(function: F) -> F:
+    """A kernel that allocates nothing. Without reference counts it compiles and runs faster."""
+    return kernel_with(_nrt=False, fastmath={"contract"})(function)
+
+
 def thread_count() -> int:
     """The cores that this process may use, unless NUMBA_NUM_THREADS says otherwise."""
     return numba.config.NUMBA_NUM_THREADS

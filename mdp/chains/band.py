@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mdp.errors import ConvergenceError
-from mdp.kernels import kernel, kernel_with
+from mdp.kernels import lean_kernel, unsigned
 from mdp.outcomes import Array, frozen, sparse_rows
 
 _FLOPS_A_CALL = 10**8
@@ -34,7 +34,7 @@ class Numbering:
         return self.position.size * (2 * self.width + 1) * 8.0
 
 
-def given_numbering(indptr: Array, successors: Array, widest: int) -> Numbering | None:
+def _given_numbering(indptr: Array, successors: Array, widest: int) -> Numbering | None:
     """The states' own numbers, unless they make a move longer than `widest`.
 
     State s moves to `successors[indptr[s]:indptr[s + 1]]`, where n, the end, is no move.
@@ -46,12 +46,12 @@ def given_numbering(indptr: Array, successors: Array, widest: int) -> Numbering 
 
 def narrow_numbering(indptr: Array, successors: Array, good_enough: int) -> Numbering:
     """The given numbering if its width is `good_enough`, or else the narrowest that is found."""
-    if given := given_numbering(indptr, successors, good_enough):
+    if given := _given_numbering(indptr, successors, good_enough):
         return given
     indptr, successors = _unsigned(indptr), _unsigned(successors)
     position = frozen(_breadth_first_positions(indptr, successors))
     width = _width(indptr, successors, position, position.size)
-    return given_numbering(indptr, successors, width) or Numbering(position, width)
+    return _given_numbering(indptr, successors, width) or Numbering(position, width)
 
 
 def _unsigned(indices: Array) -> Array:
@@ -110,7 +110,7 @@ class Band:
         return checked(x[self._position])
 
 
-@kernel
+@lean_kernel
 def _width(indptr: Array, successors: Array, position: Array, widest: int) -> int:
     n, width = position.size, 0
     for state in range(n):
@@ -122,7 +122,7 @@ def _width(indptr: Array, successors: Array, position: Array, widest: int) -> in
     return width
 
 
-@kernel
+@lean_kernel
 def _fill(
     rows: Array,
     indptr: Array,
@@ -148,28 +148,28 @@ def _fill(
         leaks[i] = (1.0 - discount) + discount * ends
 
 
-@kernel_with(fastmath={"contract"})
+@lean_kernel
 def _eliminate(band: Array, leaks: Array, begin: int, end: int) -> None:
     """Leave the multipliers below the diagonal, and the pivots' reciprocals on it."""
     n, width = leaks.size, band.shape[1] // 2
-    right = np.uint64(width + 1)
+    right = unsigned(width + 1)
     for k in range(begin, end):
         reach = min(width, n - 1 - k)
         pivot = leaks[k]
-        for j in range(np.uint64(reach)):
+        for j in range(unsigned(reach)):
             pivot += band[k, right + j]
         band[k, width] = inverse = 1.0 / pivot
         for below in range(1, reach + 1):
-            i, left = k + below, np.uint64(width + 1 - below)
+            i, left = k + below, unsigned(width + 1 - below)
             if band[i, width - below] != 0.0:
                 band[i, width - below] = multiplier = band[i, width - below] * inverse
                 leaks[i] += multiplier * leaks[k]
                 target, source = band[i], band[k]
-                for j in range(np.uint64(reach)):
+                for j in range(unsigned(reach)):
                     target[left + j] += multiplier * source[right + j]
 
 
-@kernel_with(fastmath={"contract"})
+@lean_kernel
 def _substitute(band: Array, x: Array) -> None:
     n, width = x.size, band.shape[1] // 2
     for i in range(n):
@@ -184,7 +184,7 @@ def _substitute(band: Array, x: Array) -> None:
         x[i] = total * band[i, width]
 
 
-@kernel
+@lean_kernel
 def _substitute_transposed(band: Array, x: Array) -> None:
     n, width = x.size, band.shape[1] // 2
     for i in range(n):

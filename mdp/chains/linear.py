@@ -7,11 +7,12 @@
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from threadpoolctl import ThreadpoolController
 
 from mdp.chains.band import Band, checked, narrow_numbering
 from mdp.chains.chain import Chain, components
@@ -21,7 +22,7 @@ from mdp.outcomes import ROUNDING, Array
 
 _CHEAP_FLOPS, _NARROW = 1e8, 16
 _MOST_FLOPS, _MOST_BYTES = 3e11, 4e9
-_SMALL_SEPARATOR = 2_500
+_SMALL_SEPARATOR, _FEW_NEIGHBOURS = 2_500, 100
 _TRIAL_ROUNDS, _MOST_ROUNDS = 3, 500
 
 # Subtraction loses as many digits as the expected number of steps has.
@@ -32,10 +33,13 @@ class LinearSystem:
     """The system of a chain that is sure to end, or is discounted.
 
     `solve(rewards)` gives values, and `solve(start, transposed=True)` the expected visits.
+
+    Attributes:
+        stiff: Whether iterating has proved slow, on this chain or on one like it.
     """
 
-    def __init__(self, chain: Chain, discount: float) -> None:
-        self._chain, self._discount = chain, discount
+    def __init__(self, chain: Chain, discount: float, *, stiff: bool = False) -> None:
+        self._chain, self._discount, self.stiff = chain, discount, stiff
         self._band: Band | None = None
         self._lu: Any = None
         cheap = max(_NARROW, int((_CHEAP_FLOPS / len(chain)) ** 0.5))
@@ -49,7 +53,11 @@ class LinearSystem:
         """The solution, to within rounding. A good `guess` may save time."""
         if self._band is not None:
             return self._band.solve(right, transposed=transposed)
-        with np.errstate(over="ignore", invalid="ignore"):
+        # BLAS's threads gain nothing on vectors, and wait for one another on a busy machine.
+        with (
+            np.errstate(over="ignore", invalid="ignore"),
+            _libraries().limit(limits=1, user_api="blas"),
+        ):
             return checked(self._iterate(right, transposed, guess))
 
     def _eliminate(self) -> None:
@@ -97,8 +105,8 @@ class LinearSystem:
             noise = ROUNDING * ((sizes @ np.abs(x) + np.abs(right)) * np.sqrt(terms)).max()
             if not error > noise or previous / 2 < error <= 64 * noise:
                 return x
-            slow = rounds >= _TRIAL_ROUNDS and error > previous * 1e-2
-            if slow and self._lu is None and self._has_small_separators:
+            self.stiff |= rounds >= _TRIAL_ROUNDS and error > previous * 1e-2
+            if self.stiff and self._lu is None and self._has_small_separators:
                 self._lu = self._factor()
             previous = error
             if self._lu is None:
@@ -141,11 +149,25 @@ class LinearSystem:
     def _factor(self) -> Any:
         from scipy.sparse.linalg import splu
 
+        # Minimum degree halves the fill, but is quadratic in a state's number of neighbours.
+        matrix = self._matrix.tocsc()
+        degree = max(np.diff(matrix.indptr).max(), np.diff(self._matrix.indptr).max())
+        ordering = "MMD_AT_PLUS_A" if degree <= _FEW_NEIGHBOURS else "COLAMD"
+        # The matrix is diagonally dominant, so it needs no pivoting.
+        options = {"SymmetricMode": ordering != "COLAMD"}
         try:
-            # The matrix is diagonally dominant, so it needs no pivoting.
-            return splu(self._matrix.tocsc(), permc_spec="COLAMD", diag_pivot_thresh=0.0)
+            return splu(
+                matrix, ordering, diag_pivot_thresh=0.0, relax=1, panel_size=4, options=options
+            )
         except RuntimeError:
             raise ConvergenceError("the policy's equations are singular to rounding") from None
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy brings a BLAS of its own)
+
+    return ThreadpoolController()
 
 
 @kernel

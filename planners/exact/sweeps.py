@@ -8,14 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mdp.kernels import kernel_with, unsigned
+from mdp.kernels import kernel_with, lean_kernel, unsigned
 from mdp.outcomes import Array
 
 Rows = tuple[Any, ...]
-
-# Nothing here allocates, so Numba's reference counting is switched off: it slows both the
-# compiler and the loops.
-lean_kernel = kernel_with(_nrt=False, fastmath={"contract"})
 
 
 @kernel_with(_nrt=False, fastmath={"contract", "reassoc"})

@@ -1,6 +1,5 @@
 """The notebooks and scripts run as a reader would run them."""
 
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -16,8 +15,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL = "STEPS = DDPG_STEPS = PPO_STEPS = 1_500; SEEDS = EPISODES = 2"
 
 PRINTS = {
-    "gridworld_policy_iteration": "→ → →",
-    "own_agent": r"Evaluation\(",
+    "gridworld_policy_iteration": "0.786 0.854 0.915",
+    "own_agent": "actor-critic: 0.705",
     "pixels": "regret from the start: 0.000000",
 }
 
@@ -44,4 +43,4 @@ def test_a_script_runs(path, tmp_path, monkeypatch, capsys):
     if path.stem == "draw_gridworld":
         assert (tmp_path / "gridworld.png").stat().st_size > 10_000
     else:
-        assert re.search(PRINTS[path.stem], capsys.readouterr().out)
+        assert PRINTS[path.stem] in capsys.readouterr().out

@@ -48,9 +48,9 @@ def test_the_opening_example_gives_what_it_says():
     "page", [p for p in PAGES[1:] if BLOCK.search(text(p))], ids=lambda p: p.stem
 )
 @pytest.mark.filterwarnings("default::UserWarning")
-def test_a_pages_code_runs(page, scratch, capsys):
-    run("\n".join(BLOCK.findall(text(page))), {"__name__": "__main__"})
-    assert capsys.readouterr().out
+def test_a_pages_code_runs(page, scratch):
+    names = run("\n".join(BLOCK.findall(text(page))), {"__name__": "__main__"})
+    assert len(names) > 2  # Beyond the module's name and its builtins.
 
 
 @pytest.mark.filterwarnings("default::UserWarning")

@@ -13,7 +13,6 @@ from planners.exact.fast.search import Search
 from planners.exact.refinement import refine
 from planners.exact.target import Target
 
-_SMALL, _SHORT_HORIZON = 50_000, 25
 _BANDED_ROUNDS, _ROUNDS = 50, 8
 _USEFUL = 1e-8  # A bound above this share of the values is worth higher precision.
 
@@ -42,17 +41,10 @@ def optimise(choices: Choices, target: Target, ends: bool) -> Optimum:
 
 def _run(search: Search) -> str:
     """Finish the search, and name the method that did."""
-    choices = search.choices
-    # On a small model sweeps cost next to nothing, and need the fewest kernels compiled.
-    small = choices.successors.size < _SMALL and choices.discount < 1
-    numbering = None if small else cheap_band(choices, renumber=choices.discount == 1)
-    if numbering is None or choices.horizon <= _SHORT_HORIZON:
-        modified_policy_iteration(search)
-        if search.done:
-            return "modified policy iteration"
-    if numbering is None and choices.discount < 1:
-        numbering = cheap_band(choices, renumber=True)
-
+    modified_policy_iteration(search)
+    if search.done:
+        return "modified policy iteration"
+    numbering = cheap_band(search.choices)
     howard = PolicyIteration(search, numbering)
     if numbering is not None:
         howard.run(_BANDED_ROUNDS)

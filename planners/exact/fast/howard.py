@@ -2,7 +2,7 @@
 
 import hashlib
 
-from mdp.chains.band import Band, Numbering, given_numbering, narrow_numbering
+from mdp.chains.band import Band, Numbering, narrow_numbering
 from mdp.chains.linear import LinearSystem
 from mdp.outcomes import Array
 from planners.exact.choices import Choices, magnitude, taken
@@ -12,14 +12,12 @@ from planners.exact.undiscounted.graphs import made_proper
 _SWEEPS_A_SOLVE, _SMALL_FLOPS = 8, 5e6
 
 
-def cheap_band(choices: Choices, *, renumber: bool) -> Numbering | None:
+def cheap_band(choices: Choices) -> Numbering | None:
     """A numbering under which evaluating any policy costs only a few sweeps, if one is found."""
     flops = _SWEEPS_A_SOLVE * choices.successors.size + _SMALL_FLOPS
     width = int((flops / choices.n) ** 0.5)
-    graph = (choices.indptr[choices.first], choices.successors)
-    if (numbering := given_numbering(*graph, width)) is None and renumber:
-        numbering = narrow_numbering(*graph, width)
-    return numbering if numbering and numbering.width <= width else None
+    numbering = narrow_numbering(choices.indptr[choices.first], choices.successors, width)
+    return numbering if numbering.width <= width else None
 
 
 class PolicyIteration:
@@ -29,6 +27,7 @@ class PolicyIteration:
         self._search = search
         self._band = Band(numbering, search.choices.discount) if numbering else None
         self._seen: set[bytes] = set()
+        self._stiff = False
         self.name = "banded policy iteration" if numbering else "policy iteration"
 
     def run(self, rounds: float) -> None:
@@ -53,8 +52,10 @@ class PolicyIteration:
         choices = self._search.choices
         if self._band is None:
             chain = choices.chain(policy)
-            system = LinearSystem(chain, choices.discount)
-            return system.solve(chain.rewards, guess=self._search.values())
+            system = LinearSystem(chain, choices.discount, stiff=self._stiff)
+            values = system.solve(chain.rewards, guess=self._search.values())
+            self._stiff = system.stiff
+            return values
         self._band.factor(policy, choices.indptr, choices.successors, choices.probabilities)
         return self._band.solve(taken(choices.rewards, policy))
 

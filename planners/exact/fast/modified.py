@@ -6,33 +6,40 @@ changes, not bring them to 0, since `Search` extrapolates what is common to ever
 
 import numpy as np
 
-from mdp.kernels import kernel, kernel_with, signed, unsigned
+from mdp.kernels import kernel, lean_kernel, signed, unsigned
 from mdp.outcomes import Array, frozen
 from planners.exact import sweeps
-from planners.exact.choices import taken
+from planners.exact.choices import magnitude, taken
 from planners.exact.fast.search import Search
 
 _SHARE = 0.03  # Evaluate until the spread is this share of the last improvement's.
 _SLOW_RATE = 0.97  # Another method is faster if a sweep leaves more of the spread than this.
 _TRIAL_SWEEPS, _TRIAL_OUTCOMES = 24, 2_000_000
 _HANDFUL = 8
+_SMALL, _FIRST_SWEEPS = 20_000, 30
 _OUTCOMES_A_CALL = 20_000
 
 
 def modified_policy_iteration(search: Search) -> None:
     """Alternate a few sweeps under the greedy policy with a greedy improvement."""
     choices = search.choices
+    if choices.successors.size < _SMALL and not search.done:
+        # One call of a kernel settles many small models, for less than Python takes to plan more.
+        state = (search.backup, search.backup, _FIRST_SWEEPS, search.enough)
+        sweeps.value_sweeps(choices.rows, choices.discount, *state, 0, choices.n)
+        search.improve()
+        if search.done:
+            return
     follower = _Follower(search)
     n_pairs = choices.rewards.size
     outcomes = choices.successors.size * choices.n // n_pairs
     patience = _TRIAL_SWEEPS + _TRIAL_OUTCOMES // (outcomes + 2 * choices.n)
-    batch = 2 * min(16, 1 + _OUTCOMES_A_CALL // (outcomes + choices.n))
+    batch = 2 * min(48, 1 + _OUTCOMES_A_CALL // (outcomes + choices.n))
     if len(choices.parts) > 1:
         batch = 2
-    swept, before, least = 0, search.spread, search.spread
+    swept, before, least, creeping = 0, np.inf, np.inf, False
     while not search.done:
-        # While a handful of states switch each round, the spread says little about the pace.
-        if swept >= patience * (4 if 0 < search.switched <= _HANDFUL else 1):
+        if swept >= patience * (4 if creeping else 1):
             if least > before * _SLOW_RATE**swept:
                 return
             swept, before = 0, least
@@ -45,10 +52,15 @@ def modified_policy_iteration(search: Search) -> None:
         while count == 0 or (count < most and spread > goal):
             previous, spread = spread, follower.sweep(batch)
             count += batch
-            if goal < spread > previous * 0.7**batch and count >= most:
+            if goal < spread > previous * max(0.7**batch, 0.2) and count >= most:
                 spread = min(spread, follower.extrapolate())
         search.improve()
         swept, least = swept + count, min(least, search.spread)
+        if before == np.inf:  # The first round says nothing: it only finds the values' scale.
+            swept, before = 0, least
+        # While each policy is soon evaluated and a handful of states switch, the spread says
+        # little about the pace.
+        creeping = spread <= goal and 0 < search.switched <= _HANDFUL
 
 
 class _Follower:
@@ -96,21 +108,29 @@ class _Follower:
         return spread
 
     def extrapolate(self) -> float:
-        """If the changes shrink by one common ratio, jump to their limit (Aitken's method)."""
-        values = self._search.backup
-        earlier = values[:-1] - self._spare[:-1]
-        spread = self._run(values, self._spare, 1)
-        later = self._spare[:-1] - values[:-1]
-        step = later
+        """Sweep twice, and jump to the limit if two rates of decay explain the last three changes.
+
+        This is reduced rank extrapolation. Two rates cover a slow mode beside an oscillating one.
+        """
+        values, spare = self._search.backup, self._spare
+        changes = np.empty((3, values.size - 1))
+        np.subtract(values[:-1], spare[:-1], out=changes[0])
+        self._run(values, spare, 1)
+        np.subtract(spare[:-1], values[:-1], out=changes[1])
+        spread = self._run(spare, values, 1)
+        np.subtract(values[:-1], spare[:-1], out=changes[2])
         if not self._search.ends:
-            earlier, later = earlier - earlier.mean(), later - later.mean()
+            changes -= changes.mean(axis=1, keepdims=True)
         with np.errstate(all="ignore"):
-            ratio = np.einsum("i,i", earlier, later) / np.einsum("i,i", earlier, earlier)
-            left = np.abs(later - ratio * earlier).max() / (1 - ratio)
-        if not (abs(ratio) < 1 and left < spread / 2):
-            values[:] = self._spare
+            changes[:2] -= changes[2]
+            products = np.einsum("ik,jk->ij", changes[:2], changes)
+            if not np.isfinite(products).all():
+                return spread
+            a, b = np.linalg.lstsq(products[:, :2], -products[:, 2], rcond=1e-12)[0]
+            left = magnitude(np.einsum("i,ik->k", [a, b, 1.0], changes, out=spare[:-1]))
+        if not left < spread / 2:
             return spread
-        values[:-1] += step / (1 - ratio)
+        values[:-1] -= np.einsum("i,ik->k", [a, 2 * a + b], changes[1:], out=spare[:-1])
         return left
 
     def _run(self, old: Array, new: Array, count: int) -> float:
@@ -133,7 +153,7 @@ def _slots(first: Array, indptr: Array) -> Array:
     return starts
 
 
-@kernel_with(_nrt=False)
+@lean_kernel
 def _pack(
     rows: sweeps.Rows, policy: Array, held: Array, packed: tuple[Array, ...], begin: int, end: int
 ) -> None:

@@ -9,7 +9,7 @@ import heapq
 
 import numpy as np
 
-from mdp.kernels import kernel, kernel_with, signed, unsigned
+from mdp.kernels import kernel, lean_kernel, signed, unsigned
 from mdp.outcomes import Array
 from planners.exact.choices import Choices, taken
 from planners.exact.fast.search import Search
@@ -177,7 +177,7 @@ def _neighbourhoods(first: Array, indptr: Array, successors: Array) -> tuple[Arr
     return ahead, behind
 
 
-@kernel_with(_nrt=False, fastmath={"contract"})
+@lean_kernel
 def _slide(
     rows: Rows,
     values: Array,
