@@ -31,6 +31,7 @@ _held = {}
 def _load(folder, name, discount):
     # The warm-up is small, yet large enough that the same kernels and threads are used.
     SOLVERS[name](*workloads.garnet(300))()
+    np.empty(30_000_000, np.uint8)  # As in any longer session, malloc now keeps large blocks.
     _held["arrays"] = sp.load_npz(folder / "P.npz"), np.load(folder / "R.npy"), discount
     _held["resting"] = psutil.Process().memory_info().rss
 
@@ -84,6 +85,7 @@ class Entrant:
     def retire(self, reason):
         self.failure = reason
         self.pool.terminate()
+        self.pool.join()
 
 
 def race(arrays, names, rounds, cap):

@@ -190,7 +190,7 @@ def _check_whole(batch: Array, space: Any) -> None:
         whole = batch.dtype.kind in "iub" and batch.ndim == 1
         valid = whole and all(number in allowed for number in batch.tolist())
     elif isinstance(space, spaces.MultiDiscrete):
-        valid = ((batch >= space.start) & (batch - space.start < space.nvec)).all()
+        valid = bool(((batch >= space.start) & (batch - space.start < space.nvec)).all())
     else:
         return
     if not valid:

@@ -14,6 +14,7 @@ from mdp.kernels import lean_kernel, unsigned
 from mdp.outcomes import Array, frozen, sparse_rows
 
 _FLOPS_A_CALL = 10**8
+_PROBED_MOVES = 48
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,27 @@ def narrow_numbering(indptr: Array, successors: Array, good_enough: int) -> Numb
     position = frozen(_breadth_first_positions(indptr, successors))
     width = _width(indptr, successors, position, position.size)
     return _given_numbering(indptr, successors, width) or Numbering(position, width)
+
+
+def fans_out(indptr: Array, successors: Array, width: int) -> bool:
+    """A quick proof that no numbering is as narrow as `width`; False if none is found.
+
+    In a band, k moves reach at most 2 k width + 1 states.
+    """
+    n = indptr.size - 1
+    for start in n // 3, 2 * n // 3:
+        seen = np.zeros(n + 1, bool)
+        seen[[start, n]] = True
+        layer, count = np.array([start]), 1
+        for moves in range(1, min(_PROBED_MOVES, n // (2 * width + 1))):
+            ahead = np.concatenate([successors[indptr[s] : indptr[s + 1]] for s in layer])
+            layer = np.unique(ahead[~seen[ahead]])
+            seen[layer], count = True, count + layer.size
+            if count > 2 * moves * width + 1:
+                return True
+            if not layer.size:
+                break
+    return False
 
 
 def _unsigned(indices: Array) -> Array:

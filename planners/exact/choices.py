@@ -18,7 +18,8 @@ from planners.exact import sweeps
 
 R = TypeVar("R")
 
-_OUTCOMES_A_THREAD = 100_000
+# Work is counted in outcomes. Waking a thread can take as long as reading 200,000 of them.
+_WORK_A_PAIR, _WORK_A_THREAD = 4, 200_000
 _LONG_ROW, _NEVER = 16, 2**32
 
 
@@ -126,8 +127,13 @@ class Choices:
     @cached_property
     def parts(self) -> list[tuple[int, int]]:
         """Ranges of states with about equal work, one for each thread that is worth starting."""
+        return self.parts_for(1.0)
+
+    def parts_for(self, share: float) -> list[tuple[int, int]]:
+        """The same, for a sweep that reads only a `share` of the pairs."""
         size = self.successors.size
-        count = min(thread_count(), size // _OUTCOMES_A_THREAD)
+        work = int(share * (size + _WORK_A_PAIR * self.rewards.size))
+        count = min(thread_count(), work // _WORK_A_THREAD)
         if count < 2:
             return [(0, self.n)]
         shares = (np.arange(1, count) * size // count).astype(np.uint32)

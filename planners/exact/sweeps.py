@@ -104,6 +104,7 @@ def improve(
     values: Array,
     backup: Array,
     policy: Array,
+    followed: bool,
     tie: float,
     ceilings: Array,
     rise: float,
@@ -113,8 +114,9 @@ def improve(
     """One Bellman backup that also makes `policy` greedy, changing only for more than `tie`.
 
     Unless `ceilings` is empty, no pair's Q value exceeds its ceiling plus `rise`, so a pair that
-    cannot win is skipped unread. Returns the least and greatest change, the least and greatest
-    new value, and how many states changed their pair.
+    cannot win is skipped unread. If `followed`, `backup` already holds the policy's own Q values.
+    Returns the least and greatest change, the least and greatest new value, and how many states
+    changed their pair.
     """
     first, indptr, rewards = rows[0], rows[1], rows[4]
     lazy = ceilings.size > 0
@@ -123,10 +125,10 @@ def improve(
         current = chosen = policy[state]
         best, bar = 0.0, -np.inf
         if current >= 0:
-            pair = unsigned(current)
-            best = rewards[pair] + discount * _expected(
-                rows, indptr[pair], indptr[pair + 1], values
-            )
+            pair, best = unsigned(current), backup[state]
+            if not followed:
+                low, high = indptr[pair], indptr[pair + 1]
+                best = rewards[pair] + discount * _expected(rows, low, high, values)
             bar = best + tie
             if lazy:
                 ceilings[pair] = best - rise

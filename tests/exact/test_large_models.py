@@ -13,7 +13,10 @@ from scipy.sparse.linalg import splu
 
 from benchmarks import workloads
 from mdp import MDP, TabularPolicy, evaluate, gridworld, worlds
+from mdp.chains.band import fans_out
 from planners import average_reward, solve, value_iteration
+from planners.exact.choices import Choices
+from planners.exact.fast.best_first import best_first
 
 CASES = {
     "garnet": (lambda: workloads.garnet(1000), "modified policy iteration"),
@@ -65,6 +68,25 @@ def test_an_undiscounted_grid(slip):
         assert solution.values.tolist() == [
             row + column - 238 for row, column in model.state_labels
         ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_band_is_ruled_out_where_there_is_one(seed):
+    rng = np.random.default_rng(seed)
+    n, width = 400, rng.integers(1, 6)
+    labels = rng.permutation(n)
+    ahead = np.clip(np.argsort(labels)[:, None] + np.arange(-width, width + 1), 0, n - 1)
+    graph = np.arange(0, ahead.size + 1, ahead.shape[1]), labels[ahead].ravel()
+    assert not fans_out(*graph, width)
+    assert fans_out(*graph, width - 1)
+
+
+def test_states_are_ordered_by_their_distance_from_the_goal():
+    chances, rewards, discount = workloads.grid(40, slip=0, seed=1)
+    model = MDP.from_arrays(chances, rewards, discount=discount)
+    order = best_first(Choices.of(model), discount, -1 / (1 - discount))
+    assert sorted(order) == list(range(model.n_states))
+    assert (np.diff(value_iteration(model).values[order]) < 1e-5).all()
 
 
 def test_a_lake_on_which_careful_policies_take_astronomically_long():

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from mdp.chains.band import Band, Numbering, narrow_numbering
+from mdp.chains.band import Band, Numbering, fans_out, narrow_numbering
 from mdp.chains.linear import LinearSystem
 from mdp.outcomes import Array
 from planners.exact.choices import Choices, magnitude, taken
@@ -16,7 +16,10 @@ def cheap_band(choices: Choices) -> Numbering | None:
     """A numbering under which evaluating any policy costs only a few sweeps, if one is found."""
     flops = _SWEEPS_A_SOLVE * choices.successors.size + _SMALL_FLOPS
     width = int((flops / choices.n) ** 0.5)
-    numbering = narrow_numbering(choices.indptr[choices.first], choices.successors, width)
+    graph = choices.indptr[choices.first], choices.successors
+    if fans_out(*graph, width):
+        return None
+    numbering = narrow_numbering(*graph, width)
     return numbering if numbering.width <= width else None
 
 

@@ -6,7 +6,7 @@ changes, not bring them to 0, since `Search` extrapolates what is common to ever
 
 import numpy as np
 
-from mdp.kernels import kernel, lean_kernel, signed, unsigned
+from mdp.kernels import in_threads, kernel, lean_kernel, signed, unsigned
 from mdp.outcomes import Array, frozen
 from planners.exact import sweeps
 from planners.exact.choices import magnitude, taken
@@ -14,8 +14,9 @@ from planners.exact.fast.search import Search
 
 _SHARE = 0.03  # Evaluate until the spread is this share of the last improvement's.
 _SLOW_RATE = 0.97  # Another method is faster if a sweep leaves more of the spread than this.
+_STALLED_RATE = 0.99  # At this rate the trial is cut short.
 _TRIAL_SWEEPS, _TRIAL_OUTCOMES = 24, 2_000_000
-_HANDFUL = 8
+_HANDFUL, _LONG_ROW = 8, 64
 _SMALL, _FIRST_SWEEPS = 20_000, 30
 _OUTCOMES_A_CALL = 20_000
 
@@ -35,14 +36,14 @@ def modified_policy_iteration(search: Search) -> None:
     outcomes = choices.successors.size * choices.n // n_pairs
     patience = _TRIAL_SWEEPS + _TRIAL_OUTCOMES // (outcomes + 2 * choices.n)
     batch = 2 * min(48, 1 + _OUTCOMES_A_CALL // (outcomes + choices.n))
-    if len(choices.parts) > 1:
-        batch = 2
     swept, before, least, creeping = 0, np.inf, np.inf, False
     while not search.done:
         if swept >= patience * (4 if creeping else 1):
             if least > before * _SLOW_RATE**swept:
                 return
             swept, before = 0, least
+        elif swept >= patience / 4 and not creeping and least > before * _STALLED_RATE**swept:
+            return
         follower.adopt(search.policy)
         spread = search.spread
         goal = max(search.enough / 2, _SHARE * spread if search.switched else 0.0)
@@ -52,9 +53,11 @@ def modified_policy_iteration(search: Search) -> None:
         while count == 0 or (count < most and spread > goal):
             previous, spread = spread, follower.sweep(batch)
             count += batch
-            if goal < spread > previous * max(0.7**batch, 0.2) and count >= most:
+            slow = spread > previous * max(0.7**batch, 0.2) and count >= most
+            # Beside a sweep of long rows, extrapolating costs next to nothing.
+            if spread > goal and (slow or outcomes > _LONG_ROW * choices.n):
                 spread = min(spread, follower.extrapolate())
-        search.improve()
+        follower.improve()
         swept, least = swept + count, min(least, search.spread)
         if before == np.inf:  # The first round says nothing: it only finds the values' scale.
             swept, before = 0, least
@@ -70,6 +73,7 @@ class _Follower:
         self._search = search
         self._choices = choices = search.choices
         self._spare = np.zeros(choices.n + 1)
+        self._parts = choices.parts_for(choices.n / choices.rewards.size)
         # Short rows scattered through a large model are copied side by side, to be read in order.
         size = choices.successors.size
         self._packed = size > 200_000 and size < 32 * choices.rewards.size
@@ -99,13 +103,18 @@ class _Follower:
 
     def sweep(self, count: int) -> float:
         """Sweep an even number of times, and return the spread of the last changes."""
-        choices, values = self._choices, self._search.backup
-        if len(choices.parts) == 1:
+        values = self._search.backup
+        if len(self._parts) == 1:
             return self._run(values, self._spare, count)
         for _ in range(count // 2):
-            self._run(values, self._spare, 1)
-            spread = self._run(self._spare, values, 1)
+            self._run(values, self._spare)
+            spread = self._run(self._spare, values)
         return spread
+
+    def improve(self) -> None:
+        """Make the policy greedy. The packed rows spare a search for its own among the others."""
+        search = self._search
+        search.improve(follow=self._run if self._packed and search.lazy else None)
 
     def extrapolate(self) -> float:
         """Sweep twice, and jump to the limit if two rates of decay explain the last three changes.
@@ -115,9 +124,9 @@ class _Follower:
         values, spare = self._search.backup, self._spare
         changes = np.empty((3, values.size - 1))
         np.subtract(values[:-1], spare[:-1], out=changes[0])
-        self._run(values, spare, 1)
+        self._run(values, spare)
         np.subtract(spare[:-1], values[:-1], out=changes[1])
-        spread = self._run(spare, values, 1)
+        spread = self._run(spare, values)
         np.subtract(values[:-1], spare[:-1], out=changes[2])
         if not self._search.ends:
             changes -= changes.mean(axis=1, keepdims=True)
@@ -133,10 +142,9 @@ class _Follower:
         values[:-1] -= np.einsum("i,ik->k", [a, 2 * a + b], changes[1:], out=spare[:-1])
         return left
 
-    def _run(self, old: Array, new: Array, count: int) -> float:
-        choices = self._choices
-        fixed = (self._rows, self._stops, choices.discount)
-        parts = choices.sweep(sweeps.policy_sweeps, *fixed, old, new, count)
+    def _run(self, old: Array, new: Array, count: int = 1) -> float:
+        state = (self._rows, self._stops, self._choices.discount, old, new, count)
+        parts = in_threads(lambda part: sweeps.policy_sweeps(*state, *part), self._parts)
         least, greatest = min(part[0] for part in parts), max(part[1] for part in parts)
         return max(greatest, -least) if self._search.ends else (greatest - least) / 2
 

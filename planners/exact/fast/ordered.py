@@ -5,13 +5,12 @@ update reads successors that are already good. Only a window of states is swept:
 layer at a time, and leaves behind the states that have stopped moving.
 """
 
-import heapq
-
 import numpy as np
 
 from mdp.kernels import kernel, lean_kernel, signed, unsigned
 from mdp.outcomes import Array
-from planners.exact.choices import Choices, taken
+from planners.exact.choices import taken
+from planners.exact.fast.best_first import best_first
 from planners.exact.fast.search import Search
 from planners.exact.sweeps import Rows
 
@@ -29,7 +28,7 @@ class OrderedSweeps:
         greediest = choices.best(np.where(choices.offered, choices.rewards, -np.inf))
         least = taken(choices.rewards, greediest).min(initial=0.0 if search.ends else np.inf)
         self._floor = least / (1 - discount)
-        self._order = _best_first(choices, discount, self._floor)
+        self._order = best_first(choices, discount, self._floor)
         rows = _renumber(choices.rows, choices.discount, self._order)
         self._rows = (*rows, *_neighbourhoods(*rows[:3]))
 
@@ -70,94 +69,44 @@ class OrderedSweeps:
         return begin, end
 
 
-def _best_first(choices: Choices, discount: float, floor: float) -> Array:
-    incoming = choices.matrix.tocsc()
-    edges = (incoming.indptr, incoming.indices, incoming.data)
-    return _dijkstra(*edges, choices.owners, choices.rewards, choices.offered, discount, floor)
-
-
-@kernel
-def _dijkstra(
-    indptr: Array,
-    pairs: Array,
-    chances: Array,
-    owners: Array,
-    rewards: Array,
-    offered: Array,
-    discount: float,
-    floor: float,
-) -> Array:
-    """States by their estimated gain over `floor`, if each move is retried until it succeeds."""
-    n = indptr.size - 2
-    gains = np.zeros(n + 1)
-    for pair in range(owners.size):
-        if offered[pair]:
-            gains[owners[pair]] = max(gains[owners[pair]], rewards[pair] - (1 - discount) * floor)
-    gains[n] = -floor
-    for state in range(n):
-        for k in range(indptr[state], indptr[state + 1]):
-            if owners[pairs[k]] == state:
-                gain = (rewards[pairs[k]] - (1 - discount) * floor) / (1 - discount * chances[k])
-                gains[state] = max(gains[state], gain)
-
-    seeds = np.argsort(-gains, kind="mergesort")
-    order, settled = np.empty(n, np.uint32), np.zeros(n + 1, np.bool_)
-    heap = [(-np.inf, n)]  # The end goes first, whatever it is worth: it is never swept.
-    count = seed = 0
-    while count < n:
-        while settled[seeds[seed]]:
-            seed += 1
-        state = seeds[seed]
-        if heap and -heap[0][0] >= gains[state]:
-            state = heapq.heappop(heap)[1]
-            if settled[state]:
-                continue
-        settled[state] = True
-        if state < n:
-            order[count] = state
-            count += 1
-        for k in range(indptr[state], indptr[state + 1]):
-            owner = owners[pairs[k]]
-            if not settled[owner]:
-                moved = discount * chances[k]
-                earned = rewards[pairs[k]] - (1 - discount) * floor
-                gain = (earned + moved * gains[state]) / (1 - discount + moved)
-                if gain > gains[owner]:
-                    gains[owner] = gain
-                    heapq.heappush(heap, (-gain, signed(owner)))
-    return order
-
-
-@kernel
 def _renumber(rows: Rows, discount: float, order: Array) -> tuple[Array, ...]:
     """The choices in `order`, with the discount and each pair's chance of staying folded in."""
+    position = np.zeros(order.size + 1, np.uint32)
+    position[order] = np.arange(order.size, dtype=np.uint32)
+    # NumPy, unlike Numba, asks for huge pages, which are faster to fill and to read.
+    first, indptr, successors, weights, rewards = copy = tuple(map(np.empty_like, rows[:5]))
+    size = _copy_in_order(rows, discount, order, position, copy)
+    return first, indptr, successors[:size], weights[:size], rewards
+
+
+@lean_kernel
+def _copy_in_order(
+    rows: Rows, discount: float, order: Array, position: Array, copy: tuple[Array, ...]
+) -> int:
     first, indptr, successors, probabilities, rewards, _ = rows
+    to_first, to_indptr, to_successors, weights, to_rewards = copy
+    to_first[0] = to_indptr[0] = 0
     n = order.size
-    position = np.empty(n, np.uint32)
-    for place in range(n):
-        position[order[place]] = place
-    to_first, to_indptr = np.zeros(n + 1, np.uint32), np.zeros(rewards.size + 1, np.uint32)
-    to_successors, weights = np.empty(successors.size, np.uint32), np.empty(successors.size)
-    to_rewards = np.empty(rewards.size)
-    n_pairs = size = 0
+    n_pairs = size = unsigned(0)
     for place, state in enumerate(order):
         for pair in range(first[state], first[state + 1]):
-            leaving = 0.0
+            begin, leaving = size, 0.0
             for k in range(indptr[pair], indptr[pair + 1]):
+                # Every outcome is written, and some are overwritten: that is faster than a branch.
+                to_successors[size], weights[size] = position[successors[k]], probabilities[k]
                 leaving += probabilities[k] * (successors[k] != state)
+                size += unsigned((successors[k] != state) & (successors[k] < n))
             scale = 1 / (1 - discount + discount * leaving)
             if indptr[pair] == indptr[pair + 1] or scale == np.inf:
+                size = begin
                 continue
-            for k in range(indptr[pair], indptr[pair + 1]):
-                if successors[k] != state and successors[k] < n:
-                    to_successors[size] = position[successors[k]]
-                    weights[size] = discount * probabilities[k] * scale
-                    size += 1
+            for k in range(begin, size):
+                weights[k] *= discount * scale
             to_rewards[n_pairs] = rewards[pair] * scale
-            n_pairs += 1
+            n_pairs += unsigned(1)
             to_indptr[n_pairs] = size
         to_first[place + 1] = n_pairs
-    return to_first, to_indptr, to_successors[:size], weights[:size], to_rewards
+    return size
 
 
 @kernel

@@ -1,5 +1,7 @@
 """The state that the methods share, and the test of whether it is good enough."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mdp.outcomes import ROUNDING, Array
@@ -20,6 +22,7 @@ class Search:
         backup: Tv, with the extra 0 for the end. Methods may overwrite it to prepare the next v.
         spread: Half the width of the range of changes, or their greatest size if 0 lies in it.
         enough: The spread at which the search is over.
+        lazy: Whether backups skip the pairs that cannot win.
         switched: How many states changed their pair in the last backup.
     """
 
@@ -29,8 +32,8 @@ class Search:
         self.policy = np.full(choices.n, -1, np.int32)
         self.backup, self._values = np.zeros(choices.n + 1), np.zeros(choices.n + 1)
         # Skipping a pair pays only if reading it costs more than keeping its ceiling.
-        lazy = choices.successors.size >= 4 * choices.rewards.size
-        self._ceilings = np.full(choices.rewards.size if lazy else 0, np.inf)
+        self.lazy = choices.successors.size >= 4 * choices.rewards.size
+        self._ceilings = np.full(choices.rewards.size if self.lazy else 0, np.inf)
         self._rise = self.rounding = 0.0
         self.iterations = 0
         self._back_up(discount=0.0, tie=0.0)  # From v = 0, only the rewards need be read.
@@ -40,15 +43,22 @@ class Search:
         """Whether the target is met, or nothing but rounding is left."""
         return self.spread <= self.enough
 
-    def improve(self, *, tie: float = 0.0) -> None:
-        """Back up the values now in `backup`, and make the policy greedy for them."""
-        if self._ceilings.size:
+    def improve(
+        self, *, tie: float = 0.0, follow: Callable[[Array, Array], object] | None = None
+    ) -> None:
+        """Back up the values now in `backup`, and make the policy greedy for them.
+
+        `follow(values, out)` is a faster way to the backup under the present policy.
+        """
+        if self.lazy:
             growth = np.subtract(self.backup, self._values, out=self._values)
             most = growth.max() if self.ends else growth[:-1].max()
             slack = self.rounding + self.choices.rounding(abs(most))
             self._rise += self.choices.discount * most + 2 * slack + 8 * ROUNDING * abs(self._rise)
         self._values, self.backup = self.backup, self._values
-        self._back_up(self.choices.discount, tie)
+        if follow:
+            follow(self._values, self.backup)
+        self._back_up(self.choices.discount, tie, followed=follow is not None)
 
     def settle(self) -> None:
         """End the search: rounding keeps it from doing better."""
@@ -58,9 +68,9 @@ class Search:
         """The best estimate of the optimum, which `bound` is for."""
         return np.where(self.policy >= 0, self.backup[:-1] + self._shift, 0.0)
 
-    def _back_up(self, discount: float, tie: float) -> None:
+    def _back_up(self, discount: float, tie: float, *, followed: bool = False) -> None:
         choices = self.choices
-        state = (self._values, self.backup, self.policy, tie, self._ceilings, self._rise)
+        state = (self._values, self.backup, self.policy, followed, tie, self._ceilings, self._rise)
         parts = choices.sweep(sweeps.improve, choices.rows, discount, *state)
         least, greatest, lowest, highest, switched = zip(*parts, strict=True)
         self.switched = sum(switched)
