@@ -5,7 +5,6 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -81,11 +80,7 @@ class Plan:
 
     def _identities(self) -> tuple[Identity, dict[str, Identity]]:
         yardstick = self.yardstick
-        facts = {
-            "objective": yardstick.objective,
-            "episodes": yardstick.episodes,
-            "Bellmark": version("bellmark"),
-        }
+        facts = {"objective": yardstick.objective, "episodes": yardstick.episodes}
         problem = Identity(facts, problem_fingerprint(yardstick.problem.reusable))
         return problem, {method.name: _identity(method) for method in self.methods}
 
@@ -133,9 +128,9 @@ def complete(
     plans: Sequence[Plan], *, jobs: int | None, scheduler: str | None, progress: bool | None
 ) -> None:
     """Do every run that the plans lack, keeping each as it finishes."""
+    work = _distinct_work(plans)
     for plan in plans:
         plan.describe()
-    work = _distinct_work(plans)
     jobs = _default_jobs([job for job, _ in work]) if jobs is None else jobs
     if jobs > 1:
         # Long runs first. Also, joblib restarts a worker that grows late, as by importing torch.
@@ -181,6 +176,8 @@ def _jobs(plan: Plan) -> list[Job]:
         missing = tuple(seed for seed in plan.seeds if (method.name, seed) not in plan.runs)
         groups = [(seed,) for seed in missing] if method.seeded else [missing]
         jobs += [Job(method, seeds, plan.store is not None) for seeds in groups if seeds]
+    if plan.store and jobs:
+        plan.store.check_can_grow()
     if plan.store and plan.runs:
         total = len(plan.methods) * len(plan.seeds)
         log.info("%s already holds %d of the %d runs.", plan.store.folder, len(plan.runs), total)

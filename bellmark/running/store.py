@@ -55,6 +55,15 @@ class Store:
                     "name to run it beside them, or use another folder."
                 )
 
+    def check_can_grow(self) -> None:
+        """Another version's results open, but its defaults and random streams may not be ours."""
+        made_by, ours = self._settings.get("bellmark"), version("bellmark")
+        if made_by not in (None, ours):
+            raise FileError(
+                f"{self.folder} holds results of Bellmark {made_by}, to which {ours} cannot add "
+                "runs. Ask only for those that it holds, or give another folder."
+            )
+
     def describe(self, name: str, problem: Identity, methods: Mapping[str, Identity]) -> None:
         """Record the settings and versions.
 
@@ -62,6 +71,8 @@ class Store:
         digest by then, and either is the same experiment.
         """
         settings = self._settings
+        if settings.setdefault("bellmark", version("bellmark")) != version("bellmark"):
+            return
         settings["problem"] = {"name": name} | _entry(settings.get("problem"), problem)
         for row, method in methods.items():
             settings["methods"][row] = _entry(settings["methods"].get(row), method)

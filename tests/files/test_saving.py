@@ -2,7 +2,6 @@
 
 import csv
 import enum
-from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -140,17 +139,6 @@ def test_an_archive_with_inconsistent_contents_never_becomes_a_model(tmp_path):
         write_archive(path, saved.kind, saved.header, arrays)
         with pytest.raises(FileError, match="damaged"):
             load(path)
-
-
-def test_files_of_format_1_still_open():
-    folder = Path(__file__).parent / "format1"
-    model, policy = load(folder / "model.npz"), load(folder / "policy.npz")
-    assert (model.discount, model.time_limit, model.grid.text()) == (0.9, 20, "S . G")
-    assert model.state_labels == policy.state_labels == [(0, 0), (0, 1), (0, 2)]
-    assert model.action_labels == policy.action_labels == ["up", "right", "down", "left"]
-    assert model.rewards[1] == pytest.approx([0.1, 0.8, 0.1, 0])
-    assert (model.start.tolist(), model.features.tolist()) == ([1, 0, 0], [[0], [1], [2]])
-    assert policy.actions.tolist() == [1, 1, -1]
 
 
 def test_text_is_never_written_as_a_formula(tmp_path):

@@ -1,0 +1,146 @@
+"""What a release stored opens in this version, and behaves as it did then.
+
+`python -m tests.files.test_stored_formats` writes the folder of a new format version.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import deep
+from bellmark import compare
+from bellmark.running import store
+from mdp import Experience, FileError, LinearDynamics, evaluate, load, worlds
+from mdp.files.archive import FORMAT_VERSION
+from planners import RTDP, td
+
+HERE = Path(__file__).parent
+TABULAR = td.METHODS | {"rtdp": RTDP}
+CONTINUOUS = ("ddpg", "td3", "sac", "learned_mpc", "deep_dyna")
+COMPARISON = {"methods": ["solve", "sarsa"], "steps": 40, "seeds": 2}
+STEPS = 30
+
+
+def problem_for(name, folder):
+    return worlds.linear_quadratic() if name in CONTINUOUS else load(folder / "model.npz")
+
+
+def checkpoint(name, folder):
+    path, problem = folder / f"{name}.checkpoint.npz", problem_for(name, folder)
+    if name in TABULAR:
+        return TABULAR[name].load(path, problem)
+    teacher = {"teacher": load(folder / "policy.npz")} if name == "behavior_cloning" else {}
+    return deep.load(path, problem, **teacher)
+
+
+def prediction(model):
+    parts = model.mean_step(np.ones((1, 2)), np.ones((1, 1)), None)
+    return np.hstack([part.ravel() for part in parts]).tolist()
+
+
+def behaviour(file, folder):
+    """Numbers that depend on what the file holds, and on no random stream."""
+    name, kind, _ = file.split(".")
+    if kind == "dynamics":
+        return prediction((LinearDynamics if name == "linear" else deep).load(folder / file))
+    agent = checkpoint(name, folder) if kind == "checkpoint" else deep.load(folder / file)
+    numbers = [agent.steps, *agent.metrics["return"]] if kind == "checkpoint" else []
+    if name == "learned_mpc":
+        return numbers + prediction(agent.dynamics)
+    if name in CONTINUOUS:
+        return numbers + np.ravel(agent(np.ones(2))).tolist()
+    if hasattr(agent, "q_values"):
+        numbers += agent.q_values([0, 1]).ravel().tolist()
+    return [*numbers, evaluate(agent, problem_for(name, folder)).mean]
+
+
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text("utf-8"))
+
+
+FOLDERS = sorted(path.parent for path in HERE.glob("format*/expected.json"))
+FILES = [
+    pytest.param(folder, file, id=f"{folder.name}/{file}")
+    for folder in FOLDERS
+    for file in expected(folder)["files"]
+]
+
+
+def test_every_format_version_has_its_folder():
+    assert [each.name for each in FOLDERS] == [f"format{n + 1}" for n in range(FORMAT_VERSION)]
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_model_and_its_policy(folder):
+    model, policy = load(folder / "model.npz"), load(folder / "policy.npz")
+    assert (model.discount, model.time_limit, model.grid.text()) == (0.9, 20, "S . G")
+    assert model.state_labels == policy.state_labels == [(0, 0), (0, 1), (0, 2)]
+    assert model.action_labels == policy.action_labels == ["up", "right", "down", "left"]
+    assert model.rewards[1] == pytest.approx([0.1, 0.8, 0.1, 0])
+    assert (model.start.tolist(), model.features.tolist()) == ([1, 0, 0], [[0], [1], [2]])
+    assert policy.actions.tolist() == [1, 1, -1]
+
+
+@pytest.mark.parametrize(("folder", "file"), FILES)
+def test_agents_networks_and_learned_models(folder, file):
+    assert behaviour(file, folder) == pytest.approx(expected(folder)["files"][file], abs=1e-4)
+    if ".checkpoint." in file:
+        assert checkpoint(file.split(".")[0], folder).learn(10).steps == STEPS + 10
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_later_version_reports_on_a_comparison_and_adds_nothing(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "version", lambda library: "1000")
+    out, model = (
+        shutil.copytree(folder / "comparison", tmp_path / "out"),
+        load(folder / "model.npz"),
+    )
+    with pytest.raises(FileError, match="to which 1000 cannot add"):
+        compare(model, **COMPARISON | {"seeds": 3}, out=out)
+    runs = compare(model, **COMPARISON, out=out).runs
+    assert runs[["value", "seconds"]].to_numpy().tolist() == expected(folder)["runs"]
+    assert (out / "report.html").exists()
+    assert "1000" not in json.loads((out / "settings.json").read_bytes())["versions"][-1].values()
+
+
+def write(folder):
+    """Store one small thing of each kind, and what each does."""
+    from tests.support.tiny_problems import quick
+
+    folder.mkdir(exist_ok=True)
+    for file in "model.npz", "policy.npz":
+        load(HERE / "format1" / file).save(folder / file)
+    learned = {"warmup_steps": 24, "members": 2, "model_hidden": (4,), "model_updates": 5}
+    for name in TABULAR | deep.METHODS:
+        problem = problem_for(name, folder)
+        if name in TABULAR:
+            agent = TABULAR[name](problem, seed=0)
+        elif name == "learned_mpc":
+            agent = deep.LearnedMPC(problem, seed=0, horizon=4, **learned)
+        elif name == "deep_dyna":
+            small = {"hidden": (4,), "batch_size": 8, "rollouts": 4, "updates": 1}
+            agent = deep.DeepDyna(problem, seed=0, **small, **learned)
+        else:
+            agent = quick(name, problem, hidden=(4,))
+        agent.learn(STEPS, total=2 * STEPS).save(folder / f"{name}.checkpoint.npz")
+        if name in ("dqn", "ddpg", "learned_mpc"):
+            agent.snapshot().save(folder / f"{name}.policy.npz")
+    steps = Experience.collect(worlds.linear_quadratic(), 120, seed=0)
+    LinearDynamics.fit(steps).save(folder / "linear.dynamics.npz")
+    deep.MLPDynamics.fit(steps, hidden=(4,), updates=5, seed=0).save(folder / "mlp.dynamics.npz")
+    runs = compare(load(folder / "model.npz"), **COMPARISON, out=folder / "comparison").runs
+    for derived in (*folder.glob("comparison/*.csv"), folder / "comparison/report.html"):
+        derived.unlink()
+    files = {path.name: behaviour(path.name, folder) for path in sorted(folder.glob("*.*.npz"))}
+    record = {"files": files, "runs": runs[["value", "seconds"]].to_numpy().tolist()}
+    (folder / "expected.json").write_text(json.dumps(record, indent=1) + "\n", "utf-8")
+
+
+if __name__ == "__main__":
+    newest = HERE / f"format{FORMAT_VERSION}"
+    if newest in FOLDERS:
+        raise SystemExit(f"{newest.name} is released, and is never written again.")
+    write(newest)
