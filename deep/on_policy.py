@@ -63,7 +63,7 @@ class OnPolicyAgent(DeepAgent):
     #: Steps between updates, over all the copies.
     rollout_steps: int = 1000
     #: The lambda of generalised advantage estimation.
-    trace_decay: float = by_kind(0.9, index=0.5)
+    trace_decay: float = by_kind(0.95, index=0.5)
     #: The weight of the policy's entropy in the objective.
     entropy_bonus: ScheduleLike = by_kind(0.0, index=Schedule.linear(0.15, 0))
     #: Give each rollout's advantages mean 0 and deviation 1. Otherwise, with `scale_rewards`,
