@@ -33,6 +33,7 @@ class TRPO(OnPolicyAgent):
     #: Steps in each of the critic's updates, or None for the whole rollout.
     batch_size: int | None = 250
 
+    trace_decay: float = by_kind(0.9, index=0.5)
     step_size: ScheduleLike = field(default=0.0, init=False)
 
     def _train(self, steps: int) -> None:
