@@ -22,7 +22,7 @@ from planners.sampling import Steps
 from planners.td.experience import experience
 from planners.td.targets import count_visits
 
-_BLOCK = 8192
+_BLOCK = 16384
 _LONGEST_BLOCK = 2**20
 _RECORDS = 1000
 _UNLIMITED = 2**62

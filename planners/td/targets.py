@@ -25,15 +25,18 @@ def default_step_sizes(visits: Array, totals: Array, steps: Steps, discount: flo
     H is the horizon so far: the steps taken over the weight lost to discounting and endings, which
     `totals` holds. The second term forgets the first guess in time however long the horizon is.
     """
-    sizes = np.empty(len(steps.states))
-    taken, lost = totals[0], totals[1]
+    count = len(steps.states)
+    sizes, nth, losses = np.empty(count), np.empty(count), np.empty(count)
+    lost = totals[1]
     for step, state in enumerate(steps.states):
-        taken += 1
         lost += 1.0 if steps.successors[step] == len(visits) else 1 - discount
-        n = visits[state] = visits[state] + 1
-        root = np.sqrt(n)
-        sizes[step] = max(1 / (root * np.sqrt(root)), taken / (taken + (n - 1) * (lost + 1)))
-    totals[0], totals[1] = taken, lost
+        visits[state] += 1
+        nth[step], losses[step] = visits[state], lost
+    before, totals[0], totals[1] = totals[0], totals[0] + count, lost
+    for step in range(count):  # A loop apart, so that its roots and divisions are vectorised.
+        n, root, taken = nth[step], np.sqrt(nth[step]), before + step + 1
+        forgetting = taken / (taken + (n - 1) * (losses[step] + 1))
+        sizes[step] = max(1 / (root * np.sqrt(root)), forgetting)
     return sizes
 
 
