@@ -180,23 +180,19 @@ def test_ctrl_c_waits_for_a_step_boundary_unless_repeated(tmp_path):
     def press():
         signal.raise_signal(signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        agent, saving = Counter(loop()), CheckpointCallback(tmp_path / "last", every=10**9)
-        agent.at_step = {100: press}
-        with pytest.raises(KeyboardInterrupt):
-            agent.learn(10**6, callbacks=[saving])
-        assert 100 < agent.steps == agent.count < 1000
-        assert Counter.load(tmp_path / "last", loop()).count == agent.count
+    agent, saving = Counter(loop()), CheckpointCallback(tmp_path / "last", every=10**9)
+    agent.at_step = {100: press}
+    with pytest.raises(KeyboardInterrupt):
+        agent.learn(10**6, callbacks=[saving])
+    assert 100 < agent.steps == agent.count < 1000
+    assert Counter.load(tmp_path / "last", loop()).count == agent.count
 
-        stuck = agent.count + 2
-        agent.at_step = {stuck - 1: press, stuck: press}
-        with pytest.raises(KeyboardInterrupt):
-            agent.learn(1000)
-        assert agent.count == stuck
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    stuck = agent.count + 2
+    agent.at_step = {stuck - 1: press, stuck: press}
+    with pytest.raises(KeyboardInterrupt):
+        agent.learn(1000)
+    assert agent.count == stuck
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_learning_works_off_the_main_thread():
