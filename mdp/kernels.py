@@ -1,14 +1,16 @@
 """How kernels are compiled, and how they are spread over the cores.
 
-A kernel takes plain arrays and calls only kernels in its own file, because Numba's disk cache
-misses changes elsewhere. Kernels release the GIL and run on a thread pool: Numba's own
-`parallel=True` survives neither `fork` nor calls from several Python threads.
+A kernel takes plain arrays, and may call kernels in any file. Kernels release the GIL and run on a
+thread pool: Numba's `parallel=True` survives neither `fork` nor calls from several Python threads.
 """
 
 import functools
+import hashlib
 import os
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -22,12 +24,29 @@ R = TypeVar("R")
 signed: Any = np.int64
 unsigned: Any = np.uint64
 
+_ROOT = Path(__file__).parents[1]
+_IMPORT = re.compile(r"^from ((?:mdp|planners)[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
+
+@functools.cache
+def _digest(module: str) -> str:
+    """A digest of a module's source and of all the sources of ours that it imports."""
+    path = _ROOT.joinpath(*module.split(".")).with_suffix(".py")
+    source = path.read_text(encoding="utf-8") if path.is_file() else ""
+    for origin, names in _IMPORT.findall(source):
+        source += _digest(origin)
+        if _ROOT.joinpath(*origin.split(".")).is_dir():
+            source += "".join(_digest(f"{origin}.{name}") for name in re.findall(r"\w+", names))
+    return hashlib.sha256(source.encode()).hexdigest()[:12]
+
 
 def kernel_with(**options: Any) -> Callable[[F], F]:
     """Like `kernel`, with more options for `numba.njit`."""
 
     def compile_lazily(function: F) -> F:
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+        # Numba's cache watches only a function's own file, but it is named after the function.
+        function.__qualname__ += f"_{_digest(function.__module__)}"
         try:
             return numba.njit(cache=True, **settings)(function)
         except RuntimeError:  # Numba found no writable folder for its cache.
