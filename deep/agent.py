@@ -22,7 +22,7 @@ from deep.settings import by_kind, check_settings, choose_defaults, settings
 from mdp.agent import Agent
 from mdp.errors import FileError
 from mdp.policy import Context
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.seeding import Seed
 from mdp.training.callbacks import Callback
 from mdp.training.schedules import Schedule, ScheduleLike
@@ -54,7 +54,7 @@ def training_mode(network: Network) -> Iterator[None]:
 class DeepAgent(Agent, Stateful):
     """The settings and parts that all deep agents share. Each has its own `_train`."""
 
-    problem: Problem = field(kw_only=False)
+    problem: ProblemLike = field(kw_only=False)
     seed: Seed = None
     discount: float = None  # type: ignore[assignment]  # None stands for the problem's own.
     #: The sizes of each network's hidden layers.

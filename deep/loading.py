@@ -21,7 +21,7 @@ from deep.policies import rebuild
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
 from mdp.policy import Policy
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.training.checkpoints import read_tree, reading
 
 METHODS: dict[str, Callable[..., Policy]] = {
@@ -39,7 +39,7 @@ METHODS: dict[str, Callable[..., Policy]] = {
 }
 
 
-def load(path: FilePath, problem: Problem | None = None, **overrides: Any) -> Any:
+def load(path: FilePath, problem: ProblemLike | None = None, **overrides: Any) -> Any:
     """Open a saved deep agent, network policy or learned model.
 
     With `problem`, a checkpoint gives the agent, ready to go on learning, and `overrides` replace

@@ -13,14 +13,14 @@ from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, batch_row, batch_size, one_hot
-from mdp.problems import Env, Problem, make_env, model_of
+from mdp.problems import Env, ProblemLike, make_env, model_of
 from mdp.tabular import TabularPolicy
 
 # A fair coin passes for a fixed rule once in 2^64 tries.
 _REPEATED_QUESTIONS = 64
 
 
-def as_policy(x: Any, problem: Problem) -> Policy:
+def as_policy(x: Any, problem: ProblemLike) -> Policy:
     """Return `x` as a Policy for `problem`. Everything that takes a policy calls this.
 
     `x` is one of these:

@@ -13,7 +13,7 @@ from mdp.checks import check_count, check_fraction
 from mdp.files.archive import FilePath
 from mdp.model import MDP
 from mdp.policy import Policy
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.progress import Progress
 from mdp.seeding import Seed, spawn
 from mdp.training import checkpoints
@@ -45,7 +45,7 @@ class Agent(Policy):
     """
 
     def __init__(
-        self, problem: Problem, *, seed: Seed = None, discount: float | None = None
+        self, problem: ProblemLike, *, seed: Seed = None, discount: float | None = None
     ) -> None:
         if discount is None:
             discount = problem.discount if isinstance(problem, MDP) else 0.99
@@ -119,7 +119,7 @@ class Agent(Policy):
         checkpoints.write_tree(path, checkpoints.CHECKPOINT, checkpoint)
 
     @classmethod
-    def load(cls, path: FilePath, problem: Problem, **overrides: Any) -> Self:
+    def load(cls, path: FilePath, problem: ProblemLike, **overrides: Any) -> Self:
         """Read what `save` wrote. `overrides` replace saved options, such as `device`.
 
         On an MDP, learning goes on exactly where it stopped. On an env it starts a new episode.

@@ -22,7 +22,7 @@ class World(Protocol):
     def as_env(self) -> Env: ...
 
 
-Problem: TypeAlias = World | Env | EnvSpec | str | Callable[[], Env]
+ProblemLike: TypeAlias = World | Env | EnvSpec | str | Callable[[], Env]
 
 _HARMLESS_WRAPPERS = {
     "HumanRendering",
@@ -38,7 +38,7 @@ _HARMLESS_WRAPPERS = {
 _in_training: weakref.WeakValueDictionary[int, Env] = weakref.WeakValueDictionary()
 
 
-def make_env(problem: Problem) -> Env:
+def make_env(problem: ProblemLike) -> Env:
     """An env for a model, an id, a spec or a factory. An env is itself, unless an agent has it."""
     if isinstance(problem, World):
         return problem.as_env()
@@ -56,7 +56,7 @@ def make_env(problem: Problem) -> Env:
     return _copy(env) if id(env.unwrapped) in _in_training else env
 
 
-def training_env(problem: Problem) -> Env:
+def training_env(problem: ProblemLike) -> Env:
     """An env for one agent alone to step, whose episodes are sure to be cut at some point."""
     env = make_env(problem)
     _in_training[id(env.unwrapped)] = env.unwrapped

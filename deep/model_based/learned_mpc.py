@@ -21,7 +21,7 @@ from mdp.continuous.shooting import FEWEST_SAMPLES, Shooting
 from mdp.continuous.spaces import check_action_space, check_searchable, draw_actions
 from mdp.files.archive import FilePath
 from mdp.policy import Context, Policy, batch_size
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.seeding import Seed
 from mdp.training.checkpoints import write_tree
 
@@ -36,7 +36,7 @@ class LearnedMPC(ModelLearner, Agent):
     Until the first fit, its policy repeats one action.
     """
 
-    problem: Problem = field(kw_only=False)
+    problem: ProblemLike = field(kw_only=False)
     seed: Seed = None
     discount: float = None  # type: ignore[assignment]  # None stands for the problem's own.
     #: Steps of random actions before the first fit.

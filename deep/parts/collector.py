@@ -17,7 +17,7 @@ from deep.parts.state import Stateful
 from mdp.env import ModelEnv
 from mdp.errors import ModelError
 from mdp.model import MDP
-from mdp.problems import Problem, layers, model_of, time_limit, training_env
+from mdp.problems import ProblemLike, layers, model_of, time_limit, training_env
 from mdp.seeding import env_seed
 from mdp.training.episodes import EpisodeLog
 
@@ -30,7 +30,7 @@ class Collector(Stateful):
     """
 
     def __init__(
-        self, problem: Problem, count: int, workers: bool, rng: np.random.Generator
+        self, problem: ProblemLike, count: int, workers: bool, rng: np.random.Generator
     ) -> None:
         self.rng, first = rng, training_env(problem)
         unwrapped = first.observation_space is first.unwrapped.observation_space

@@ -13,7 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from gymnasium.vector.utils import iterate
 
 from deep.parts.observations import Array
-from mdp.problems import Env, Problem, training_env
+from mdp.problems import Env, ProblemLike, training_env
 
 Info = dict[str, Any]
 Outcome = tuple[Any, Any, bool, bool, Info]
@@ -39,7 +39,7 @@ class LocalEnvs:
 class WorkerEnvs:
     """Environments in worker processes, which end when this object does."""
 
-    def __init__(self, problem: Problem, count: int) -> None:
+    def __init__(self, problem: ProblemLike, count: int) -> None:
         # A forked child can inherit a lock that one of torch's threads holds.
         self.vector = AsyncVectorEnv(
             [partial(_worker_env, problem, os.getpid())] * count,
@@ -66,7 +66,7 @@ class WorkerEnvs:
         return each[index], _info(infos, index)
 
 
-def _worker_env(problem: Problem, parent: int) -> Env:
+def _worker_env(problem: ProblemLike, parent: int) -> Env:
     # A terminal sends Ctrl-C to the workers too, and the agent needs them to finish its step.
     if os.getpid() != parent:
         signal.signal(signal.SIGINT, signal.SIG_IGN)

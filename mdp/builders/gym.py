@@ -14,12 +14,12 @@ from mdp.errors import ModelError
 from mdp.grids.layout import layout_of_env
 from mdp.model import MDP
 from mdp.outcomes import Array
-from mdp.problems import Problem, check_wrappers, make_env, time_limit
+from mdp.problems import ProblemLike, check_wrappers, make_env, time_limit
 
 _TRIAL_STEPS = 20_000
 
 
-def from_gymnasium(env_or_id: Problem, *, discount: float, mask: bool = True) -> MDP:
+def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True) -> MDP:
     """Build the model of an env from its table `P`, as FrozenLake, CliffWalking and Taxi have.
 
     The model keeps Gymnasium's numbers as labels, its start distribution and its time limit. A

@@ -31,7 +31,7 @@ from mdp.continuous.spaces import ActionSpace, is_bounded
 from mdp.errors import ModelError
 from mdp.labels import Labels
 from mdp.outcomes import MAX_ENTRIES
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.seeding import Seed, spawn
 
 _BLOCK = 2**14  # steps taken at once, so that the dynamics' temporaries stay in cache
@@ -41,7 +41,7 @@ _RANDOM_DRAWS = 16
 
 
 def discretize(
-    dynamics: Problem,
+    dynamics: ProblemLike,
     *,
     bounds: ArrayLike | None = None,
     bins: int | Sequence[int] | None = None,

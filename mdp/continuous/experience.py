@@ -14,7 +14,7 @@ from mdp.checks import check_count, require_memory
 from mdp.continuous.dynamics import Floats
 from mdp.continuous.spaces import ActionSpace, check_action_space, draw_actions
 from mdp.errors import ModelError
-from mdp.problems import Problem, time_limit, training_env
+from mdp.problems import ProblemLike, time_limit, training_env
 from mdp.seeding import Seed, env_seed, spawn
 
 
@@ -60,7 +60,7 @@ class Experience:
 
     @classmethod
     def collect(
-        cls, problem: Problem, steps: int, *, policy: Any = None, seed: Seed = None
+        cls, problem: ProblemLike, steps: int, *, policy: Any = None, seed: Seed = None
     ) -> Experience:
         """Take `steps` steps in an env with Box observations, by `policy` or else at random."""
         steps, (env_rng, rng) = check_count("steps", steps), spawn(seed, 2)

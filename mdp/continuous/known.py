@@ -12,12 +12,12 @@ from mdp.continuous.env import DynamicsEnv
 from mdp.continuous.spaces import action_space_of, draw_actions
 from mdp.env import ModelEnv
 from mdp.errors import ModelError
-from mdp.problems import Problem, check_wrappers, make_env, time_limit
+from mdp.problems import ProblemLike, check_wrappers, make_env, time_limit
 
 _PROBES = 64
 
 
-def dynamics_of(problem: Problem) -> Dynamics:
+def dynamics_of(problem: ProblemLike) -> Dynamics:
     """The dynamics of a classic-control env or of one made by `as_env`; Dynamics are their own.
 
     The equations take the env's own parameters, and are then tried against its `step`. An env
@@ -40,7 +40,7 @@ def dynamics_of(problem: Problem) -> Dynamics:
     return dynamics
 
 
-def has_dynamics(problem: Problem) -> bool:
+def has_dynamics(problem: ProblemLike) -> bool:
     """Whether `dynamics_of` accepts `problem`."""
     try:
         dynamics_of(problem)

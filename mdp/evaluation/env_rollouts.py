@@ -13,7 +13,7 @@ from mdp.errors import PolicyError
 from mdp.evaluation.results import Episodes
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, batch_row, checked_actions, checked_probabilities, sample
-from mdp.problems import Env, Problem, make_env
+from mdp.problems import Env, ProblemLike, make_env
 from mdp.progress import Progress
 from mdp.seeding import Seed, env_seed, spawn
 
@@ -21,7 +21,7 @@ _MOST_ENVS = 25
 
 
 @contextmanager
-def rollout_envs(problem: Problem, episodes: int) -> Iterator[list[Env]]:
+def rollout_envs(problem: ProblemLike, episodes: int) -> Iterator[list[Env]]:
     """Envs to play on. Those made here are closed afterwards, and the user's own is not."""
     envs = [make_env(problem)]
     try:

@@ -12,7 +12,7 @@ from mdp.evaluation.results import Evaluation
 from mdp.model import MDP
 from mdp.outcomes import ROUNDING
 from mdp.policy import Policy
-from mdp.problems import Problem, time_limit
+from mdp.problems import ProblemLike, time_limit
 from mdp.seeding import Seed
 
 _DEFAULT_EPISODES = 100
@@ -24,7 +24,7 @@ _KERNEL_CAP, _PYTHON_CAP = 100_000, 10_000
 
 def evaluate(
     policy: Any,
-    problem: Problem,
+    problem: ProblemLike,
     *,
     discount: float | None = None,
     horizon: int | None = None,

@@ -22,7 +22,7 @@ from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.plot import states, style
 from mdp.plot.inputs import greedy_weights, history_of, numbers_of, play, weights_of
-from mdp.problems import Env, Problem, make_env
+from mdp.problems import Env, ProblemLike, make_env
 from mdp.seeding import Seed, spawn
 
 if TYPE_CHECKING:
@@ -178,7 +178,7 @@ def animate(
 
 def replay(
     policy: Any,
-    problem: Problem,
+    problem: ProblemLike,
     *,
     steps: int = 500,
     seed: Seed = None,
@@ -209,7 +209,7 @@ def replay(
     return Animation(frames, fps, "one episode")
 
 
-def _drawing_env(problem: Problem) -> Env:
+def _drawing_env(problem: ProblemLike) -> Env:
     if isinstance(problem, MDP):
         if problem.grid is None:
             raise ValueError("only a model on a grid can be replayed: for this one, plot.rollouts")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mdp.checks import check_count, check_number
 from mdp.files.archive import FilePath
 from mdp.policy import Policy
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.seeding import Seed, env_seed, spawn
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class EvaluationCallback(Callback):
         self,
         *,
         every: int,
-        problem: Problem | None = None,
+        problem: ProblemLike | None = None,
         episodes: int | None = None,
         seed: Seed = 0,
         stop_at: float | None = None,

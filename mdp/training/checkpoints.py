@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mdp.errors import FileError
 from mdp.files.archive import FilePath, damaged, read_archive, write_archive
 from mdp.model import MDP
-from mdp.problems import Problem, make_env
+from mdp.problems import ProblemLike, make_env
 from mdp.training.schedules import Schedule
 
 CHECKPOINT = "checkpoint"
@@ -45,7 +45,7 @@ def read_checkpoint(path: FilePath) -> dict[str, Any]:
     raise damaged(path, "it does not say which agent it holds")
 
 
-def check_fits(path: FilePath, saved: Mapping[str, Any], agent: str, problem: Problem) -> None:
+def check_fits(path: FilePath, saved: Mapping[str, Any], agent: str, problem: ProblemLike) -> None:
     """Raise FileError unless the checkpoint is of this class of agent, on these spaces."""
     if saved["agent"] != agent:
         raise FileError(
@@ -58,7 +58,7 @@ def check_fits(path: FilePath, saved: Mapping[str, Any], agent: str, problem: Pr
         )
 
 
-def describe_spaces(problem: Problem) -> str:
+def describe_spaces(problem: ProblemLike) -> str:
     """The sizes of a problem's spaces, in words that do not change with Gymnasium's version."""
     if isinstance(problem, MDP):
         return f"observations Discrete({problem.n_states}), actions Discrete({problem.n_actions})"

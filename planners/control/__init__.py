@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mdp.continuous.known import dynamics_of
 from mdp.policy import Policy
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.seeding import Seed
 from planners.control.ilqr import ilqr
 from planners.control.lqr import Regulator, lqr
@@ -13,7 +13,7 @@ from planners.control.mpc import mpc
 __all__ = ["ilqr", "lqr", "mpc"]
 
 
-def _episode_lqr(problem: Problem, *, seed: Seed = None, discount: float = 1.0) -> Regulator:
+def _episode_lqr(problem: ProblemLike, *, seed: Seed = None, discount: float = 1.0) -> Regulator:
     """The optimal policy of a linear-quadratic world, for episodes as long as its time limit."""
     return lqr(problem, horizon=dynamics_of(problem).time_limit, discount=discount)
 

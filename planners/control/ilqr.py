@@ -16,7 +16,7 @@ from mdp.continuous.shooting import Shooting
 from mdp.continuous.spaces import is_bounded
 from mdp.errors import ModelError
 from mdp.policy import Context, Policy
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.seeding import Seed
 from planners.control.expansion import backward_pass, difference, expand
 from planners.control.lqr import step_within
@@ -28,7 +28,7 @@ _PROBES = 2**17  # states given to the dynamics at once
 
 
 def ilqr(
-    problem: Problem,
+    problem: ProblemLike,
     *,
     horizon: int = 40,
     iterations: int = 20,

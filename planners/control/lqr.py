@@ -12,13 +12,13 @@ from mdp.continuous.known import dynamics_of
 from mdp.continuous.linear_quadratic import LinearQuadratic
 from mdp.errors import ConvergenceError, ModelError, PolicyError
 from mdp.policy import Context, Policy
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 
 _RARE = 5  # standard deviations: the noise goes further about once in two million steps
 _LONG_RUN = 1000  # steps over which an endless policy's actions are bounded
 
 
-def lqr(problem: Problem, *, horizon: int | None = None, discount: float = 1.0) -> Regulator:
+def lqr(problem: ProblemLike, *, horizon: int | None = None, discount: float = 1.0) -> Regulator:
     """The optimal policy u = -K x of a linear-quadratic world, over `horizon` steps or for ever.
 
     With g the discount and P the cost matrix one step later, the Riccati equation is

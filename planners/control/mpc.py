@@ -4,14 +4,14 @@ from mdp.checks import check_choice, check_count
 from mdp.continuous.known import dynamics_of
 from mdp.continuous.shooting import Shooting
 from mdp.policy import Policy
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.seeding import Seed
 
 _METHODS = ("cross_entropy", "random_shooting")
 
 
 def mpc(
-    problem: Problem,
+    problem: ProblemLike,
     *,
     method: str = "cross_entropy",
     horizon: int | None = None,

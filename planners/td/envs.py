@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 
 from mdp.errors import ModelError, PolicyError
 from mdp.outcomes import Array
-from mdp.problems import Problem, training_env
+from mdp.problems import ProblemLike, training_env
 from mdp.seeding import env_seed
 
 _ADVICE = "Use a deep agent, or make a table of the problem with discretize"
@@ -70,7 +70,7 @@ class NumberedEnv:
         mask: The actions that it allows now, or None if it does not say.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: ProblemLike) -> None:
         self.env = training_env(problem)
         actions = self.env.action_space
         if not isinstance(actions, spaces.Discrete):

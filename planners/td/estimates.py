@@ -13,7 +13,7 @@ from mdp.checks import check_count, check_fraction, require_memory
 from mdp.evaluation import evaluate
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.progress import Progress
 from mdp.seeding import Seed
 from mdp.training.schedules import Schedule
@@ -75,7 +75,7 @@ class Run:
     def __init__(
         self,
         policy: Any,
-        problem: Problem,
+        problem: ProblemLike,
         steps: int | None,
         episodes: int | None,
         discount: float | None,

@@ -11,7 +11,7 @@ from mdp.evaluation.exact import policy_table
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, checked_probabilities
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.seeding import Seed, spawn
 from planners.sampling import Steps, chain_of, draw_episodes
 from planners.td.envs import NumberedEnv
@@ -30,7 +30,7 @@ class Experience(Protocol):
         """Write steps as `draw_episodes` does, and return how many."""
 
 
-def experience(policy: Any, problem: Problem, behavior: Any, seed: Seed) -> Experience:
+def experience(policy: Any, problem: ProblemLike, behavior: Any, seed: Seed) -> Experience:
     """The steps of `behavior`, or of `policy` if that is None, weighted towards `policy`."""
     policies = [as_policy(x, problem) for x in (policy, behavior) if x is not None]
     if policy is None or any(each.uses_step for each in policies):
@@ -66,7 +66,7 @@ class _OnModel:
 
 
 class _OnEnv:
-    def __init__(self, policies: list[Policy], problem: Problem, seed: Seed) -> None:
+    def __init__(self, policies: list[Policy], problem: ProblemLike, seed: Seed) -> None:
         self._policies, self._env = policies, NumberedEnv(problem)
         self.shape: tuple[int, ...] = self._env.numbering.shape
         self._state = -1

@@ -12,7 +12,7 @@ from mdp.checks import check_number, require_memory
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, one_hot
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.seeding import Seed
 from mdp.tabular import TabularPolicy
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
@@ -41,7 +41,7 @@ class TabularLearner(Agent):
 
     def __init__(
         self,
-        problem: Problem,
+        problem: ProblemLike,
         *,
         seed: Seed = None,
         discount: float | None = None,

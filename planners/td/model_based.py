@@ -8,7 +8,7 @@ from mdp.builders.assemble import assemble
 from mdp.checks import check_count, check_number
 from mdp.model import MDP
 from mdp.outcomes import Array
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.seeding import Seed
 from mdp.training.schedules import ScheduleLike
 from planners.td.learner import TabularLearner
@@ -21,7 +21,7 @@ class DynaQ(TabularLearner):
     The model remembers every outcome and how often it came, so it suits random worlds too.
     """
 
-    def __init__(self, problem: Problem, *, planning_steps: int = 10, **options: Any) -> None:
+    def __init__(self, problem: ProblemLike, *, planning_steps: int = 10, **options: Any) -> None:
         super().__init__(problem, **options)
         self.planning_steps = check_count("planning_steps", planning_steps, least=0)
         self._rule = self._rule._replace(planning_steps=self.planning_steps)
@@ -37,7 +37,7 @@ class PrioritizedSweeping(TabularLearner):
 
     def __init__(
         self,
-        problem: Problem,
+        problem: ProblemLike,
         *,
         seed: Seed = None,
         discount: float | None = None,
@@ -77,7 +77,7 @@ class RMax(PrioritizedSweeping):
 
     def __init__(
         self,
-        problem: Problem,
+        problem: ProblemLike,
         *,
         seed: Seed = None,
         discount: float | None = None,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mdp.checks import check_choice, check_fraction
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.training.schedules import Schedule
 from planners.td.learner import TabularLearner
 from planners.td.memory import EXPECTED, SAMPLED, Episode, Rule, Traces, Twins
@@ -23,7 +23,7 @@ class DoubleQLearning(TabularLearner):
     That removes the upward bias of a maximum over noisy estimates. It acts on the tables' mean.
     """
 
-    def __init__(self, problem: Problem, **options: Any) -> None:
+    def __init__(self, problem: ProblemLike, **options: Any) -> None:
         super().__init__(problem, **options)
         self._memory = self._memory._replace(twins=Twins.of(self._memory.table))
 
@@ -50,7 +50,7 @@ class SarsaLambda(Sarsa):
 
     def __init__(
         self,
-        problem: Problem,
+        problem: ProblemLike,
         *,
         trace_decay: float = 0.5,
         traces: str = "replacing",
@@ -71,7 +71,7 @@ class MonteCarlo(TabularLearner):
     _default_epsilon = _FADING_EPSILON
     _target = SAMPLED
 
-    def __init__(self, problem: Problem, *, first_visit: bool = True, **options: Any) -> None:
+    def __init__(self, problem: ProblemLike, *, first_visit: bool = True, **options: Any) -> None:
         super().__init__(problem, **options)
         self.first_visit = check_flag("first_visit", first_visit)
         self._rule = self._rule._replace(first_visit=self.first_visit)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mdp.checks import check_count, check_number
-from mdp.problems import Problem
+from mdp.problems import ProblemLike
 from mdp.seeding import Seed
 from mdp.training.schedules import ScheduleLike, as_schedule
 from planners.sampling import Steps
@@ -17,7 +17,7 @@ from planners.td.model_free import check_flag, with_traces
 
 def td_evaluation(
     policy: Any,
-    problem: Problem,
+    problem: ProblemLike,
     *,
     steps: int | None = None,
     episodes: int | None = None,
@@ -77,7 +77,7 @@ def td_evaluation(
 
 def monte_carlo_evaluation(
     policy: Any,
-    problem: Problem,
+    problem: ProblemLike,
     *,
     steps: int | None = None,
     episodes: int | None = None,
