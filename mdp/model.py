@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp.builders import options
+from mdp import options
 from mdp.labels import Labels
 from mdp.outcomes import Array, Outcomes, frozen
 
@@ -109,9 +109,10 @@ class MDP:
 
         A row is `(state, action, next_state, probability, reward[, terminated])`.
         """
-        from mdp.builders.transitions import from_transitions
+        from mdp.tables.transitions import COLUMNS, as_table, table_model
 
-        return from_transitions(rows, discount=discount, start=start, terminal=terminal)
+        discount, table = options.read_discount(discount), as_table(rows, COLUMNS)
+        return table_model(table, discount=discount, start=start, terminal=terminal)
 
     @staticmethod
     def from_function(
@@ -230,7 +231,10 @@ class MDP:
         return hash((self.n_states, self.n_actions, len(self.outcomes), self.discount))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MDP, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+        return MDP, tuple(self._fields().values())
+
+    def _fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __repr__(self) -> str:
         limit = "" if self.time_limit is None else f", time limit {self.time_limit:,}"

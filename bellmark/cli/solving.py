@@ -17,9 +17,9 @@ from mdp.checks import check_choice
 from mdp.continuous.grid import coordinates_of
 from mdp.files.archive import atomic_write
 from mdp.files.frames import policy_frame, saves_as_table, write_table
-from mdp.files.labels import label_text
 from mdp.outcomes import Array
 from mdp.plot.states import figure_size
+from mdp.tables.labels import label_text
 from planners import AverageRewardSolution, backward_induction
 
 STATES_PRINTED = 50

@@ -1,1 +1,1 @@
-"""Builders: arrays, tables, logs, functions and environments, each turned into an MDP."""
+"""Builders: arrays, counts, functions and maps, each turned into an MDP."""

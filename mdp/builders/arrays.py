@@ -8,9 +8,9 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from mdp.builders.assemble import Rows, check_size
-from mdp.builders.options import read_numbers
 from mdp.errors import ModelError
 from mdp.labels import Labels
+from mdp.options import read_numbers
 from mdp.outcomes import Array
 
 # For each layout: its shape, and the transposition that puts (state, action, next state) in order.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp.builders import options
+from mdp import options
 from mdp.checks import require_memory
 from mdp.errors import ModelError
 from mdp.labels import Labels

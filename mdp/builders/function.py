@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from mdp.builders.assemble import assemble
-from mdp.builders.options import read_discount
 from mdp.checks import check_count, require_memory
 from mdp.errors import ModelError
 from mdp.labels import Labels, in_order
 from mdp.model import MDP
+from mdp.options import read_discount
 from mdp.outcomes import Array
 
 # The most actions of one state, or outcomes of one action. It stops a generator that never ends.

@@ -13,7 +13,6 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
 from mdp.builders.assemble import Rows, assemble_rows
-from mdp.builders.options import read_discount, read_numbers
 from mdp.checks import check_count, require_memory
 from mdp.continuous.classic import ClassicDynamics
 from mdp.continuous.dynamics import (
@@ -30,6 +29,7 @@ from mdp.continuous.lattice import Lattice
 from mdp.continuous.spaces import ActionSpace, is_bounded
 from mdp.errors import ModelError
 from mdp.labels import Labels
+from mdp.options import read_discount, read_numbers
 from mdp.outcomes import MAX_ENTRIES
 from mdp.problems import ProblemLike
 from mdp.seeding import Seed, spawn

@@ -9,11 +9,11 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
 from mdp.adapters import as_policy
-from mdp.builders.options import read_numbers, read_time_limit
 from mdp.checks import check_count, require_memory
 from mdp.continuous.dynamics import Floats
 from mdp.continuous.spaces import ActionSpace, check_action_space, draw_actions
 from mdp.errors import ModelError
+from mdp.options import read_numbers, read_time_limit
 from mdp.problems import ProblemLike, time_limit, training_env
 from mdp.seeding import Seed, env_seed, spawn
 

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
-from mdp.builders.options import read_numbers, read_time_limit
 from mdp.checks import check_number, check_positive
 from mdp.continuous.dynamics import Dynamics, Floats, Step
 from mdp.errors import ModelError
+from mdp.options import read_numbers, read_time_limit
 
 
 class LinearQuadratic(Dynamics):

@@ -1,1 +1,1 @@
-"""Files: archives that are never unpickled, and tables as people type them."""
+"""Files: archives that are never unpickled, workbooks and text."""

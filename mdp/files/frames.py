@@ -12,11 +12,11 @@ import numpy as np
 
 from mdp.errors import FileError
 from mdp.files.archive import FilePath, atomic_write
-from mdp.files.labels import FORMULA_STARTS, label_text
 from mdp.files.sheets import MAX_SHEET_ROWS
-from mdp.files.table import with_index_columns
 from mdp.model import MDP
 from mdp.outcomes import Array
+from mdp.tables.labels import FORMULA_STARTS, label_text
+from mdp.tables.table import with_index_columns
 from mdp.tabular import TabularPolicy
 
 if TYPE_CHECKING:

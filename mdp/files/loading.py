@@ -1,19 +1,21 @@
 """Opening any file that holds a problem."""
 
+import os
 import warnings
 from typing import Any
 
-from mdp.builders import options
-from mdp.builders.logs import log_model
-from mdp.builders.transitions import COLUMNS, table_model
+from mdp import options
+from mdp.builders.gridworld import gridworld
+from mdp.builders.logs import EstimatedMDP
 from mdp.errors import FileError, ModelError
 from mdp.files.archive import FilePath, read_archive
 from mdp.files.models import MODEL, archived_model
 from mdp.files.policies import POLICY, archived_policy
 from mdp.files.sheets import is_archive, no_header, table_or_text
-from mdp.files.table import Table
-from mdp.grids import gridworld
 from mdp.model import MDP
+from mdp.tables.logs import LOG_COLUMNS, log_model
+from mdp.tables.table import TypedTable
+from mdp.tables.transitions import COLUMNS, as_table, table_model
 
 
 def load(path: FilePath, *, discount: float | None = None) -> Any:
@@ -45,10 +47,37 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
     return model if discount is None else model.replace(discount=discount)
 
 
+def estimate_model(
+    log: Any, *, discount: float, start: Any = None, terminal: Any = None
+) -> EstimatedMDP:
+    """The maximum-likelihood model of logged transitions.
+
+        P(s' | s, a) = N(s, a, s') / N(s, a),    r(s, a, s') = the mean reward logged there.
+
+    An action never tried in a state is unavailable there, so no plan relies on it. A state that
+    is entered and never left is terminal, and so worth 0. Either gives a warning.
+
+    Args:
+        log: A DataFrame or a file, with columns found by name, or rows of
+            `(state, action, reward, next_state[, terminated])`.
+        start: As in `MDP.from_arrays`; by default, uniform over the states that were left.
+        terminal: States known to be terminal. Transitions out of them are left out.
+    """
+    discount = options.read_discount(discount)
+    is_path = isinstance(log, str | os.PathLike)
+    table = table_or_text(log, LOG_COLUMNS[:-1]) if is_path else as_table(log, LOG_COLUMNS)
+    if isinstance(table, str):
+        raise no_header(log, LOG_COLUMNS[:-1])
+    model = log_model(table, discount=discount, start=start, terminal=terminal)
+    if model.dead_ends.any() or model.untried.any():
+        warnings.warn(model.report, stacklevel=2)
+    return model
+
+
 def _typed_model(path: FilePath, discount: float | None) -> MDP:
     contents = table_or_text(path, COLUMNS[:3])
     try:
-        if not isinstance(contents, Table):
+        if not isinstance(contents, TypedTable):
             return _map_model(contents, path, discount)
         if "probability" in contents or "next_state" not in contents:
             return table_model(contents, discount=discount)

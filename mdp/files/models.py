@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -10,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdp.builders.assemble import Rows, assemble_rows
-from mdp.builders.options import read_start
 from mdp.errors import FileError
 from mdp.files.archive import Archive, FilePath, damaged, write_archive
 from mdp.files.frames import label_array, model_frame, saves_as_table, write_table
-from mdp.files.labels import label_text, look_alikes, pack_labels, unpack_labels
-from mdp.files.sheets import MAX_ROWS
 from mdp.grids.layout import GridLayout
 from mdp.labels import Labels
 from mdp.model import MDP
+from mdp.options import read_start
 from mdp.outcomes import Array
+from mdp.tables.labels import label_text, look_alikes, storable
+from mdp.tables.rows import MAX_ROWS
 from mdp.tabular import TabularPolicy
 
 if TYPE_CHECKING:
@@ -169,3 +170,27 @@ def _needs_index(labels: Labels) -> bool:
         return not all(a < b for a, b in pairwise(labels)) or look_alikes(labels) is not None
     except TypeError:
         return True
+
+
+def pack_labels(labels: Labels) -> Array:
+    """Labels as int64 numbers or rows of coordinates, or else as the bytes of a JSON list."""
+    if isinstance(labels.items, range | np.ndarray):
+        return np.asarray(labels.items, dtype=np.int64)
+    return np.frombuffer(json.dumps(list(map(storable, labels))).encode(), dtype=np.uint8)
+
+
+def unpack_labels(packed: Array, kind: str) -> Labels:
+    """The inverse of `pack_labels`. Raises ValueError on anything else."""
+    if packed.dtype == np.int64 and packed.ndim in (1, 2) and packed.size:
+        are_indices = np.array_equal(packed, np.arange(len(packed)))
+        return Labels(range(len(packed)) if are_indices else packed, kind)
+    try:
+        return Labels(map(_tuples, json.loads(packed.tobytes())), kind)
+    except (TypeError, RecursionError) as error:
+        raise ValueError(f"its {kind} labels cannot be read") from error
+
+
+def _tuples(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        raise TypeError(value)
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -9,14 +9,15 @@ from mdp.checks import require_memory
 from mdp.errors import FileError, ModelError, PolicyError
 from mdp.files.archive import FilePath, read_archive, write_archive
 from mdp.files.frames import policy_frame, saves_as_table, write_table
-from mdp.files.labels import label_text
 from mdp.files.models import checking, pack_names, unpack_names
-from mdp.files.sheets import MAX_ROWS, is_archive, no_header, table_or_text
-from mdp.files.sums import summing_to_one
-from mdp.files.table import Table
+from mdp.files.sheets import is_archive, no_header, table_or_text
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array
+from mdp.tables.labels import label_text
+from mdp.tables.rows import MAX_ROWS
+from mdp.tables.sums import summing_to_one
+from mdp.tables.table import TypedTable
 from mdp.tabular import TabularPolicy
 
 POLICY = "tabular_policy"
@@ -41,7 +42,7 @@ def load_policy(path: FilePath, model: MDP | None = None) -> TabularPolicy:
             policy = archived_policy(read_archive(path, kind=POLICY).arrays, path)
             return policy if model is None else _fitted(policy, model)
         contents = table_or_text(path, _COLUMNS)
-        if isinstance(contents, Table):
+        if isinstance(contents, TypedTable):
             return _table_policy(contents, model)
         if model is None or model.grid is None:
             raise no_header(path, _COLUMNS, "Arrows can be read only for a model on a grid.")
@@ -78,7 +79,7 @@ def _fitted(policy: TabularPolicy, model: MDP) -> TabularPolicy:
     return TabularPolicy(ordered.table, model=model)
 
 
-def _table_policy(table: Table, model: MDP | None) -> TabularPolicy:
+def _table_policy(table: TypedTable, model: MDP | None) -> TabularPolicy:
     table.require(*_COLUMNS)
     if "next_state" in table:
         raise table.error("this is a table of transitions, and a policy has no next state.")
@@ -111,7 +112,7 @@ def _table_policy(table: Table, model: MDP | None) -> TabularPolicy:
     return _simplest(dense, model)
 
 
-def _chances(table: Table, states: Array, acts: Array) -> Array:
+def _chances(table: TypedTable, states: Array, acts: Array) -> Array:
     """Each row's probability. Without that column, a state may have only one row."""
     if "probability" not in table:
         if (
@@ -133,7 +134,7 @@ def _chances(table: Table, states: Array, acts: Array) -> Array:
     )
 
 
-def _indices(table: Table, role: str, labels: Labels | None, used: Array) -> Array:
+def _indices(table: TypedTable, role: str, labels: Labels | None, used: Array) -> Array:
     """Each row's index in `labels`, or its own number if there are none; -1 where unused."""
     typed, (codes,) = table.labels(role)
     known = Labels(range(MAX_ROWS), role) if labels is None else labels

@@ -1,5 +1,1 @@
-"""Gridworlds: maps in, and arrows out."""
-
-from mdp.grids.build import gridworld
-
-__all__ = ["gridworld"]
+"""Grids: their layout, and the maps and arrows that people type."""

@@ -3,8 +3,8 @@
 import numpy as np
 
 from mdp.builders.assemble import Rows, assemble_rows, check_size
+from mdp.builders.gridworld import gridworld
 from mdp.checks import check_count, check_fraction, require_memory
-from mdp.grids.build import gridworld
 from mdp.grids.maps import check_cells
 from mdp.labels import Labels
 from mdp.model import MDP

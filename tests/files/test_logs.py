@@ -5,9 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mdp.builders.logs import estimate_model
 from mdp.errors import ModelError
-from mdp.files.loading import load
+from mdp.files.loading import estimate_model, load
 from mdp.model import MDP
 
 LOG = [("a", "x", 1, "a"), ("a", "x", 3, "a"), ("a", "x", 8, "b"), ("b", "y", 0, "c")]

@@ -8,12 +8,12 @@ import numpy as np
 import openpyxl
 import pytest
 
+from mdp.builders.gridworld import gridworld
 from mdp.errors import FileError
 from mdp.files import sheets, text
-from mdp.files.cells import decimal_marks, parse_number
 from mdp.files.loading import load
-from mdp.grids import gridworld
 from mdp.model import MDP
+from mdp.tables.cells import decimal_marks, parse_number
 
 HEADER = "state,action,next_state,probability,reward\n"
 CLEAN = HEADER + "früh,go,früh,0.75,1500.5\nfrüh,go,NA,0.25,4\nNA,None,früh,1,-1.5\n"
@@ -267,7 +267,7 @@ def test_workbooks(tmp_path):
 def test_size_limits(read, tmp_path, monkeypatch):
     with pytest.raises(FileError, match=r"50,000 states, 50,000 actions .* too large"):
         read(HEADER + "".join(f"{i},{i},0,1,0\n" for i in range(50_000)))
-    monkeypatch.setattr(sheets, "MAX_ROWS", 2)
+    monkeypatch.setattr("mdp.tables.rows.MAX_ROWS", 2)
     with pytest.raises(FileError, match="over 2 rows"):
         read(CLEAN)
     monkeypatch.setattr(text, "MAX_TEXT_BYTES", 10)

@@ -8,24 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from mdp.builders import options
 from mdp.builders.assemble import assemble, check_size
 from mdp.checks import did_you_mean
 from mdp.errors import ModelError
-from mdp.files import settings
-from mdp.files.labels import look_alikes
-from mdp.files.sums import summing_to_one
-from mdp.files.table import Table, frame_table, rows_table
 from mdp.labels import Labels, in_order
 from mdp.model import MDP
 from mdp.outcomes import Array
+from mdp.tables import settings
+from mdp.tables.labels import look_alikes
+from mdp.tables.sums import summing_to_one
+from mdp.tables.table import TypedTable, frame_table, rows_table
 
 COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
 _IDENTITY = (*COLUMNS, "cost")
 
 
 @dataclass(frozen=True)
-class Steps:
+class IndexedRows:
     """Each row's state, action and next state as indices into their labels; -1 where empty."""
 
     state_labels: Labels
@@ -53,14 +52,8 @@ class Steps:
         return f"state {state!r}, action {action!r}"
 
 
-def from_transitions(rows: Any, *, discount: float, start: Any = None, terminal: Any = None) -> MDP:
-    """Build a model from a DataFrame, or from rows in the order of `COLUMNS`."""
-    discount = options.read_discount(discount)
-    return table_model(as_table(rows, COLUMNS), discount=discount, start=start, terminal=terminal)
-
-
-def as_table(data: Any, columns: tuple[str, ...]) -> Table:
-    """A DataFrame, dicts keyed by column name, or tuples in the order of `columns`, as a Table."""
+def as_table(data: Any, columns: tuple[str, ...]) -> TypedTable:
+    """A DataFrame, dicts keyed by column name, or tuples in the order of `columns`, as a table."""
     if hasattr(data, "iloc") and hasattr(data, "columns"):
         return frame_table(data)
     if isinstance(data, str | bytes | os.PathLike | Mapping) or not isinstance(data, Iterable):
@@ -77,7 +70,7 @@ def as_table(data: Any, columns: tuple[str, ...]) -> Table:
 
 
 def table_model(
-    table: Table, *, discount: float | None, start: Any = None, terminal: Any = None
+    table: TypedTable, *, discount: float | None, start: Any = None, terminal: Any = None
 ) -> MDP:
     """The model in a transition table. Arguments override what the table itself says."""
     table.require(*COLUMNS[:-1])
@@ -119,7 +112,7 @@ def table_model(
     return model
 
 
-def read_steps(table: Table, outcome: Array, ended: Array) -> Steps:
+def read_steps(table: TypedTable, outcome: Array, ended: Array) -> IndexedRows:
     """Index the labels. Rows that are an `outcome` need all three, or two if they have `ended`."""
     table.require_filled("state", outcome)
     table.require_filled("action", outcome)
@@ -128,10 +121,10 @@ def read_steps(table: Table, outcome: Array, ended: Array) -> Steps:
     action_labels, (actions,) = _indexed(table, "action")
     check_size(len(state_labels), len(action_labels), len(table))
     next_states = np.where(next_states < 0, states, next_states)
-    return Steps(state_labels, action_labels, states, actions, next_states)
+    return IndexedRows(state_labels, action_labels, states, actions, next_states)
 
 
-def _indexed(table: Table, kind: str, *others: str) -> tuple[Labels, list[Array]]:
+def _indexed(table: TypedTable, kind: str, *others: str) -> tuple[Labels, list[Array]]:
     """Labels in the order that the table's index column gives, or else the usual one."""
     seen, codes = table.labels(kind, *others)
     if f"{kind}_index" in table:
@@ -149,7 +142,7 @@ def _indexed(table: Table, kind: str, *others: str) -> tuple[Labels, list[Array]
     return Labels([seen[i] for i in order.tolist()], kind), [rank[code] for code in codes]
 
 
-def _declared_terminal(table: Table, steps: Steps, outcome: Array) -> Array:
+def _declared_terminal(table: TypedTable, steps: IndexedRows, outcome: Array) -> Array:
     """The states that have a row of their own with no action and no outcome."""
     declares = ~outcome & (steps.states >= 0)
     table.require_filled("next_state", declares & (steps.actions >= 0))
@@ -165,10 +158,10 @@ def _declared_terminal(table: Table, steps: Steps, outcome: Array) -> Array:
     return steps.mark(steps.states[declares])
 
 
-def _without_rows(table: Table, steps: Steps, terminal: Array, continues: Array) -> Array:
-    """The states that have no rows, none of which may be entered by an outcome that `continues`."""
+def _without_rows(table: TypedTable, steps: IndexedRows, terminal: Array, goes_on: Array) -> Array:
+    """The states that have no rows, none of which may be entered by an outcome that `goes_on`."""
     bare = ~steps.mark(steps.states[steps.states >= 0]) & ~terminal
-    if (dangling := continues & bare[steps.next_states]).any():
+    if (dangling := goes_on & bare[steps.next_states]).any():
         row = dangling.argmax()
         label = steps.state_labels[steps.next_states[row]]
         hint = steps.near_match(steps.next_states[row], ~bare)

@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mdp.builders.options import SUM_TOLERANCE
-from mdp.files.table import Table
+from mdp.options import SUM_TOLERANCE
 from mdp.outcomes import Array
+from mdp.tables.table import TypedTable
 
 MOST_ROUNDING = 0.02
 
 
 def summing_to_one(
-    table: Table,
+    table: TypedTable,
     probabilities: Array,
     groups: Array,
     name: Callable[[int], str],
@@ -60,7 +60,7 @@ def _decimals(numbers: Array) -> Array:
     return (np.abs(scaled - scaled.round()) > 1e-8).sum(axis=1)
 
 
-def _advice(table: Table, repeats: Array, total: float) -> str:
+def _advice(table: TypedTable, repeats: Array, total: float) -> str:
     if total > 1 and repeats.size:
         return f"Look for a duplicate: {table.where(repeats[0])} repeats an earlier one."
     if abs(total - 100) < 2:

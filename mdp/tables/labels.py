@@ -1,7 +1,6 @@
-"""Labels as the text of a cell, and as an array in an archive."""
+"""Labels as the text of a cell."""
 
 import ast
-import json
 import math
 import re
 import unicodedata
@@ -12,8 +11,6 @@ from typing import Any
 import numpy as np
 
 from mdp.errors import FileError
-from mdp.labels import Labels
-from mdp.outcomes import Array
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 MAX_NESTING = 32
@@ -39,7 +36,7 @@ def parse_label(text: str) -> Hashable:
     if text[:1] + text[-1:] in ("()", "''"):
         try:
             with warnings.catch_warnings(action="ignore"):
-                return _storable(ast.literal_eval(text))
+                return storable(ast.literal_eval(text))
         except (FileError, ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             pass
     return unicodedata.normalize("NFC", text)
@@ -47,7 +44,7 @@ def parse_label(text: str) -> Hashable:
 
 def label_text(label: Hashable) -> str:
     """The cell that `parse_label` reads as `label`, and that no spreadsheet runs as a formula."""
-    label = _storable(label)
+    label = storable(label)
     if isinstance(label, str):
         plain = label and label.isprintable() and label == label.strip()
         if plain and not label.startswith((*FORMULA_STARTS, "#", "`")):
@@ -68,38 +65,14 @@ def look_alikes(labels: Iterable[Hashable]) -> tuple[str, str] | None:
     return None
 
 
-def pack_labels(labels: Labels) -> Array:
-    """Labels as int64 numbers or rows of coordinates, or else as the bytes of a JSON list."""
-    if isinstance(labels.items, range | np.ndarray):
-        return np.asarray(labels.items, dtype=np.int64)
-    return np.frombuffer(json.dumps(list(map(_storable, labels))).encode(), dtype=np.uint8)
-
-
-def unpack_labels(packed: Array, kind: str) -> Labels:
-    """The inverse of `pack_labels`. Raises ValueError on anything else."""
-    if packed.dtype == np.int64 and packed.ndim in (1, 2) and packed.size:
-        are_indices = np.array_equal(packed, np.arange(len(packed)))
-        return Labels(range(len(packed)) if are_indices else packed, kind)
-    try:
-        return Labels(map(_tuples, json.loads(packed.tobytes())), kind)
-    except (TypeError, RecursionError) as error:
-        raise ValueError(f"its {kind} labels cannot be read") from error
-
-
-def _tuples(value: Any) -> Hashable:
-    if isinstance(value, dict):
-        raise TypeError(value)
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
-
-
-def _storable(label: Any, depth: int = 0) -> Any:
+def storable(label: Any, depth: int = 0) -> Any:
     """`label` in Python's own types. Subclasses, such as enums, would come back as another type."""
     if isinstance(label, np.generic):
         label = label.item()
     if label is None or (type(label) in (int, str, bool, float) and label == label):
         return label
     if isinstance(label, tuple) and depth < MAX_NESTING:
-        return tuple([_storable(part, depth + 1) for part in label])
+        return tuple([storable(part, depth + 1) for part in label])
     raise FileError(
         f"Cannot save the label {label!r}, of type {type(label).__name__}. Saved labels are "
         f"None, bool, int, float, str or tuples of these, nested at most {MAX_NESTING} deep."

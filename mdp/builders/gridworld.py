@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from mdp.builders.assemble import Rows, assemble_rows, check_size
-from mdp.builders.options import read_discount
 from mdp.checks import check_fraction, check_number, require_memory
 from mdp.errors import ModelError
 from mdp.grids.arrows import MOVES, Move
@@ -15,6 +14,7 @@ from mdp.grids.legend import Cell, Legend
 from mdp.grids.maps import Map, read_map
 from mdp.labels import Labels
 from mdp.model import MDP
+from mdp.options import read_discount
 from mdp.outcomes import Array
 
 _PEAK_BYTES_AN_OUTCOME = 100

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from mdp.errors import FileError, ModelError
-from mdp.files.cells import decimal_marks, has_two_readings, parse_flag, parse_number
-from mdp.files.columns import find_columns
-from mdp.files.labels import parse_label
 from mdp.labels import plain
 from mdp.outcomes import Array, frozen
+from mdp.tables.cells import decimal_marks, has_two_readings, parse_flag, parse_number
+from mdp.tables.columns import find_columns
+from mdp.tables.labels import parse_label
 
 BLANK: Any = object()  # An empty cell. None cannot stand for it, being a label.
 
@@ -38,7 +38,7 @@ class Column:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TypedTable:
     """Columns by role, with what it takes to point an error at the user's own line."""
 
     columns: dict[str, Column]
@@ -55,7 +55,7 @@ class Table:
     def __contains__(self, role: str) -> bool:
         return role in self.columns
 
-    def only(self, roles: Sequence[str]) -> "Table":
+    def only(self, roles: Sequence[str]) -> "TypedTable":
         """The table without its other columns."""
         return replace(self, columns={r: self.columns[r] for r in roles if r in self})
 
@@ -188,8 +188,8 @@ class Table:
         return marks[0] if len(marks) == 1 else None
 
 
-def frame_table(frame: Any) -> Table:
-    """A DataFrame as a Table. Named index levels count as columns, and empty rows are dropped."""
+def frame_table(frame: Any) -> TypedTable:
+    """A DataFrame as a table. Named index levels count as columns, and empty rows are dropped."""
     import pandas as pd
 
     frame = with_index_columns(frame).dropna(how="all")
@@ -206,7 +206,7 @@ def frame_table(frame: Any) -> Table:
             raise _unhashable(names[position], error) from None
         codes[codes < 0] = len(cells)
         columns[role] = Column(str(names[position]), codes, [*cells.tolist(), BLANK])
-    return Table(columns, frame.index, names)
+    return TypedTable(columns, frame.index, names)
 
 
 def with_index_columns(frame: Any) -> Any:
@@ -215,8 +215,8 @@ def with_index_columns(frame: Any) -> Any:
     return frame.reset_index(levels) if levels else frame
 
 
-def rows_table(rows: list[Any], roles: Sequence[str]) -> Table:
-    """Tuples in the order of `roles`, the last of which they may leave out, as a Table."""
+def rows_table(rows: list[Any], roles: Sequence[str]) -> TypedTable:
+    """Tuples in the order of `roles`, the last of which they may leave out, as a TypedTable."""
     sizes = (len(roles) - 1, len(roles))
     for number, row in enumerate(rows):
         if not isinstance(row, tuple | list | np.ndarray) or len(row) not in sizes:
@@ -232,7 +232,7 @@ def rows_table(rows: list[Any], roles: Sequence[str]) -> Table:
             raise _unhashable(role, error) from None
         codes = np.fromiter(map(index.__getitem__, cells), np.int64, len(cells))
         columns[role] = Column(role, codes, list(index))
-    table = Table(columns, range(len(rows)), roles)
+    table = TypedTable(columns, range(len(rows)), roles)
     for role, column in columns.items():
         # Neither NaN nor pandas.NA equals itself.
         is_nan = np.array([plain(cell == cell) is not True for cell in column.cells], dtype=bool)

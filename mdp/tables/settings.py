@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from mdp.builders import options
-from mdp.files.cells import parse_number
-from mdp.files.labels import parse_label
-from mdp.files.sums import summing_to_one
-from mdp.files.table import Table
+from mdp import options
 from mdp.labels import Labels
 from mdp.outcomes import Array
+from mdp.tables.cells import parse_number
+from mdp.tables.labels import parse_label
+from mdp.tables.sums import summing_to_one
+from mdp.tables.table import TypedTable
 
 _LISTED_LABEL = re.compile(r"(?:\([^()]*\)|[^,;])+")
 
 
-def read_discount(table: Table, given: float | None) -> float:
+def read_discount(table: TypedTable, given: float | None) -> float:
     """The discount that was passed, or else the table's own."""
     discount = _number(table, "discount", options.read_discount) if given is None else given
     if discount is None:
@@ -32,11 +32,11 @@ def read_discount(table: Table, given: float | None) -> float:
     return discount
 
 
-def read_time_limit(table: Table) -> Any:
+def read_time_limit(table: TypedTable) -> Any:
     return _number(table, "time_limit", options.read_time_limit)
 
 
-def read_terminal(table: Table, labels: Labels, given: Any) -> Array:
+def read_terminal(table: TypedTable, labels: Labels, given: Any) -> Array:
     """The states that are passed as terminal, or listed so above the header."""
     terminal = options.read_terminal(given, labels)
     if "terminal" in table.settings:
@@ -44,7 +44,7 @@ def read_terminal(table: Table, labels: Labels, given: Any) -> Array:
     return terminal
 
 
-def read_start(table: Table, labels: Labels, states: Array) -> Array | None:
+def read_start(table: TypedTable, labels: Labels, states: Array) -> Array | None:
     """The start distribution. Several states listed above the header are equally likely."""
     if "start" in table.settings:
         listed = _setting(table, "start", lambda text: _states(text, labels))
@@ -59,7 +59,7 @@ def read_start(table: Table, labels: Labels, states: Array) -> Array | None:
     return np.where(rows >= 0, chances[rows], 0.0)
 
 
-def read_features(table: Table, states: Array, n_states: int) -> Array | None:
+def read_features(table: TypedTable, states: Array, n_states: int) -> Array | None:
     """The columns feature_0, feature_1 and so on of a table that `save` wrote."""
     columns: list[Array] = []
     while "state_index" in table and (role := f"feature_{len(columns)}") in table:
@@ -69,7 +69,7 @@ def read_features(table: Table, states: Array, n_states: int) -> Array | None:
     return np.stack(columns, axis=1) if columns else None
 
 
-def row_of_each(table: Table, role: str, groups: Array, n_groups: int) -> Array:
+def row_of_each(table: TypedTable, role: str, groups: Array, n_groups: int) -> Array:
     """For each group of rows, one that fills this column, or -1. A group's rows must agree."""
     numbers, filled = table.numbers(role), table.filled(role) & (groups >= 0)
     found, first = np.unique(groups[filled], return_index=True)
@@ -80,7 +80,7 @@ def row_of_each(table: Table, role: str, groups: Array, n_groups: int) -> Array:
     return rows
 
 
-def _number(table: Table, role: str, check: Callable[[float], Any]) -> Any:
+def _number(table: TypedTable, role: str, check: Callable[[float], Any]) -> Any:
     if role in table.settings:
         return _setting(table, role, lambda text: check(_typed_number(text, role)))
     if not table.filled(role).any():
@@ -105,7 +105,7 @@ def _states(text: str, labels: Labels) -> list[int]:
     return [labels.index(parse_label(part.strip())) for part in _LISTED_LABEL.findall(text)]
 
 
-def _setting(table: Table, name: str, read: Callable[[str], Any]) -> Any:
+def _setting(table: TypedTable, name: str, read: Callable[[str], Any]) -> Any:
     line, text = table.settings[name]
     try:
         if name != "terminal" and table.filled(name).any():

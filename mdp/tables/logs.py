@@ -1,0 +1,123 @@
+"""Counting a table of logged transitions into a model."""
+
+from typing import Any
+
+import numpy as np
+
+from mdp.builders.assemble import assemble
+from mdp.builders.logs import EstimatedMDP
+from mdp.outcomes import Array, frozen
+from mdp.tables import settings
+from mdp.tables.columns import role_of
+from mdp.tables.table import TypedTable
+from mdp.tables.transitions import IndexedRows, read_steps
+
+LOG_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
+_USED = (*LOG_COLUMNS, "cost", "truncated", "count")
+
+
+def log_model(
+    table: TypedTable, *, discount: float | None, start: Any = None, terminal: Any = None
+) -> EstimatedMDP:
+    """Count a log's outcomes into a model. Arguments override what the table itself says."""
+    table.require(*LOG_COLUMNS[:-1])
+    if "probability" in table:
+        raise table.error(
+            f"the column {table.columns['probability'].name!r} makes this a model and not a log. "
+            "Use mdp.load or MDP.from_transitions, or drop the column."
+        )
+    # In a log, a discount or start column describes single steps. Only the lines above count.
+    table = table.only(_USED)
+    discount = settings.read_discount(table, discount)
+    ended = _endings(table)
+    steps = read_steps(table, np.ones(len(table), dtype=bool), ended)
+    rewards, labels = table.rewards(), steps.state_labels
+    declared = settings.read_terminal(table, labels, terminal)
+    weights = np.where(declared[steps.states], 0.0, _weights(table))
+    counted = weights > 0
+    if not counted.any():
+        raise table.error("no transition is left to count.")
+
+    shape = len(labels), len(steps.action_labels)
+    counts = np.bincount(steps.pairs, weights, shape[0] * shape[1]).reshape(shape)
+    never_left = ~counts.any(axis=1)
+    keys = (2 * (steps.pairs * len(labels) + steps.next_states) + ended)[counted]
+    _, firsts, outcomes = np.unique(keys, return_index=True, return_inverse=True)
+    rows, seen = np.flatnonzero(counted)[firsts], np.bincount(outcomes, weights[counted])
+    # Averaging differences from the first reward keeps a constant reward exact.
+    spread = np.bincount(outcomes, weights[counted] * (rewards[counted] - rewards[rows][outcomes]))
+    model = assemble(
+        steps.states[rows],
+        steps.actions[rows],
+        steps.next_states[rows],
+        seen / counts.ravel()[steps.pairs[rows]],
+        rewards[rows] + spread / seen,
+        ended[rows],
+        state_labels=labels,
+        action_labels=steps.action_labels,
+        discount=discount,
+        start=settings.read_start(table, labels, steps.states) if start is None else start,
+        terminal=never_left,
+        time_limit=settings.read_time_limit(table),
+    )
+    dead_ends = frozen(never_left & ~declared & steps.mark(steps.next_states[counted & ~ended]))
+    counts = frozen(counts, np.int64)
+    report = _report(table, steps, counts, dead_ends)
+    return EstimatedMDP(**model._fields(), counts=counts, dead_ends=dead_ends, report=report)
+
+
+def _endings(table: TypedTable) -> Array:
+    """A step cut by a time limit is no ending, though a column called "done" marks it as one."""
+    ended = table.flags("terminated")
+    if "terminated" in table and "done" in table.columns["terminated"].name.casefold():
+        ended &= ~table.flags("truncated")
+    return ended
+
+
+def _weights(table: TypedTable) -> Array:
+    if "count" not in table:
+        return np.ones(len(table))
+    table.require_filled("count")
+    counts = table.numbers("count")
+    wrong = (counts < 0) | (counts > 1e11) | (counts != counts.round())
+    table.refuse(wrong, "count", "is not a whole number from 0 to 1e11")
+    return counts
+
+
+def _report(table: TypedTable, steps: IndexedRows, counts: Array, dead_ends: Array) -> str:
+    tried = counts[counts > 0]
+    lines = [
+        f"Estimated from {tried.sum():,} logged transitions"
+        f"{f' in {table.path}' if table.path else ''}.",
+        f"States: {counts.shape[0]:,}. Actions: {counts.shape[1]:,}. Pairs tried: {tried.size:,}, "
+        f"from {tried.min():,} to {tried.max():,} times each (median {np.median(tried):g}).",
+        _untried_line(steps, counts),
+        _dead_ends_line(steps, dead_ends),
+    ]
+    if "count" in table:
+        lines.append(f"Each row was counted as often as its {table.columns['count'].name!r} says.")
+    if unused := [repr(name) for name in table.names if name != "" and role_of(name) not in _USED]:
+        lines.append(f"Columns not used: {', '.join(unused[:20])}.")
+    return "\n".join(lines)
+
+
+def _untried_line(steps: IndexedRows, counts: Array) -> str:
+    untried = (counts == 0) & counts.any(axis=1, keepdims=True)
+    if not untried.any():
+        return "Untried pairs: none."
+    state, action = divmod(int(untried.argmax()), counts.shape[1])
+    return (
+        f"Untried pairs: {untried.sum():,}, such as action {steps.action_labels[action]!r} in "
+        f"state {steps.state_labels[state]!r}. They are unavailable."
+    )
+
+
+def _dead_ends_line(steps: IndexedRows, dead_ends: Array) -> str:
+    if not dead_ends.any():
+        return "Dead ends: none."
+    state = int(dead_ends.argmax())
+    return (
+        f"Dead ends (entered and never left): {dead_ends.sum():,}, such as "
+        f"{steps.state_labels[state]!r}. They are terminal, and so worth 0."
+        + steps.near_match(state, ~dead_ends)
+    )

@@ -1,0 +1,164 @@
+"""Reading a table from rows of cells, wherever its header is and whatever separates them."""
+
+import csv
+import difflib
+import io
+import re
+import warnings
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from mdp.errors import FileError
+from mdp.tables.cells import PADDING
+from mdp.tables.columns import count_roles, find_columns, role_of
+from mdp.tables.table import BLANK, Column, TypedTable
+
+MAX_ROWS = 10_000_000
+MAX_TITLE_LINES = 100
+
+NumberedRows = Iterable[tuple[int, list[Any]]]  # Each row's line number and its cells.
+
+_SEPARATORS = ",;\t| "
+_MAX_HEADER_LENGTH = 10_000
+_BATCH = 2**10
+_SETTING = re.compile(
+    r"[#\s,]*(?:(?P<discount>discount|gamma)|(?P<start>start|initial)|(?P<terminal>terminals?)"
+    r"|(?P<time_limit>time[ _]limit))(?:[ _](?:factor|states?))?\s*[:=,][\s,:=]*",
+    flags=re.IGNORECASE,
+)
+_SETTING_NAMES = ("discount", "start", "start state", "terminal", "terminal states", "time limit")
+
+
+def text_table(text: str, path: str) -> TypedTable | None:
+    """The table in a file's text, or None if no line near the top names columns."""
+    top = re.split(r"\r\n?|\n", text[:1_000_000], maxsplit=MAX_TITLE_LINES)[:MAX_TITLE_LINES]
+    best, header_line, separator = 1.0, 0, ""
+    for number, line in enumerate(top, start=1):
+        for candidate in _SEPARATORS:
+            if (score := _header_score(line[:_MAX_HEADER_LENGTH], candidate)) > best:
+                best, header_line, separator = score, number, candidate
+    if not header_line:
+        return None
+    titles = [
+        (number, line.replace('"', "").split(separator))
+        for number, line in enumerate(top[: header_line - 1], start=1)
+    ]
+    rows = _text_rows(text, path, separator, header_line)
+    return headed_table(rows, titles, path, "line", separator)
+
+
+def _header_score(line: str, separator: str) -> float:
+    """How many columns a line names. A comment, as in `numpy.savetxt`'s header, loses a tie."""
+    cells = set(next(csv.reader([line], delimiter=separator), [])) - {"", "#"}
+    if separator == " " and not all(map(role_of, cells)):
+        return 0  # Split at spaces, a sentence would pass for a header.
+    return count_roles(cells) - 0.5 * line.startswith("#")
+
+
+def _text_rows(text: str, path: str, separator: str, first: int) -> NumberedRows:
+    # Not StringIO, which takes four bytes a character.
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
+    reader = csv.reader(
+        islice(lines, first - 1, None), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    line = first
+    try:
+        for cells in reader:
+            if line == first and separator == " " and cells[0] == "#":
+                del cells[0]
+            is_rule = separator == "|" and not "".join(cells).strip("-: ")  # As in Markdown.
+            if line == first or (cells and not is_rule and not cells[0].startswith(("# ", "```"))):
+                yield line, cells
+            line = first + reader.line_num
+    except csv.Error as error:
+        raise FileError(
+            f"{path}, line {line}: the row cannot be split into cells ({error}). "
+            "A quotation mark that is not closed at the end of its cell is the usual cause."
+        ) from error
+
+
+def headed_table(
+    rows: NumberedRows, titles: NumberedRows, path: str, unit: str, separator: str
+) -> TypedTable:
+    rows = iter(rows)
+    line, header = next(rows, (1, []))
+    names = [str(name).strip(PADDING) for name in header]
+    while names and not names[-1]:
+        names.pop()
+    try:
+        positions = find_columns(names)
+        if len(positions) < 2:
+            raise ValueError("the header cannot be read. Check its quotation marks.")
+    except ValueError as error:
+        raise FileError(f"{path}, {unit} {line}: {error}") from None
+    lines, codes, cells = _collect(rows, list(positions.values()), len(names), path, separator)
+    columns = [Column(names[p], codes[i], cells[i]) for i, p in enumerate(positions.values())]
+    keep = np.logical_or.reduce([column.filled for column in columns])
+    kept = [Column(column.name, column.codes[keep], column.cells) for column in columns]
+    by_role = dict(zip(positions, kept, strict=True))
+    settings = _settings(titles, f"{path}, {unit}")
+    return TypedTable(by_role, lines[keep], names, path, unit, separator or ",", settings)
+
+
+def _collect(
+    rows: Iterator[tuple[int, list[Any]]], wanted: list[int], width: int, path: str, separator: str
+) -> tuple[Any, list[Any], list[list[Any]]]:
+    """Line numbers, and each wanted column's codes and distinct cells, a batch at a time."""
+    indexes: list[defaultdict[Any, int]] = [defaultdict() for _ in wanted]
+    for index in indexes:
+        index.default_factory = index.__len__  # A new cell gets the next code.
+    lines, codes, pick = array("q"), [array("q") for _ in wanted], itemgetter(*wanted)
+    while True:
+        batch: list[Any] = []
+        for line, cells in islice(rows, _BATCH):
+            if len(cells) < width:
+                cells += [""] * (width - len(cells))
+            elif len(cells) > width and separator and "".join(cells[width:]).strip(PADDING):
+                raise FileError(
+                    f"{path}, line {line}: the row has {len(cells)} cells and the header "
+                    f'{width}. Put a cell that holds {separator!r} in quotes, as in "0,5".'
+                )
+            lines.append(line)
+            batch += pick(cells)
+        if not batch:
+            cleaned = [list(map(_clean, index)) for index in indexes]
+            return np.asarray(lines), [np.asarray(column) for column in codes], cleaned
+        if len(lines) > MAX_ROWS:
+            raise FileError(f"{path} has over {MAX_ROWS:,} rows. Keep larger models as .npz.")
+        for i, index in enumerate(indexes):
+            codes[i].extend(map(index.__getitem__, batch[i :: len(wanted)]))
+
+
+def _clean(cell: Any) -> Any:
+    return (cell.strip(PADDING) or BLANK) if isinstance(cell, str) else cell
+
+
+def _settings(titles: NumberedRows, place: str) -> dict[str, tuple[int, str]]:
+    """Lines above the header such as "discount: 0.9", with their line numbers."""
+    settings: dict[str, tuple[int, str]] = {}
+    for line, cells in titles:
+        text = ",".join(str(cell) for cell in cells if str(cell).strip(PADDING))
+        if (match := _SETTING.match(text)) and (value := text[match.end() :].strip(PADDING)):
+            name = str(match.lastgroup)
+            if name in settings:
+                raise FileError(f"{place} {line}: {name} is given twice. Keep one of them.")
+            settings[name] = line, value
+        elif not match and (near := _near_setting(text)):
+            warnings.warn(
+                f"{place} {line}: {text!r} is read as a title, and ignored. Did you mean {near!r}?",
+                stacklevel=2,
+            )
+    return settings
+
+
+def _near_setting(title: str) -> str | None:
+    """The setting that a line such as "strat: good" nearly names."""
+    key, *value = re.split("[:=]", title.lstrip("# ").casefold(), maxsplit=1)
+    near = difflib.get_close_matches(key.strip(), _SETTING_NAMES, 1, 0.75)
+    return near[0] if near and value and role_of(key) != "state" else None
