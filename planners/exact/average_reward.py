@@ -10,8 +10,7 @@ from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.progress import Progress
 from mdp.tabular import TabularPolicy
-from planners.exact.choices import Choices, magnitude, taken
-from planners.exact.fast.howard import fingerprint
+from planners.exact.choices import Choices, fingerprint, magnitude, taken
 from planners.exact.one_step import check_model, policy_of
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -173,3 +174,8 @@ def taken(scores: Array, policy: Array) -> Array:
 def magnitude(values: Array) -> float:
     """The largest finite size among `values`."""
     return float(np.abs(values).max(initial=0.0, where=np.isfinite(values)))
+
+
+def fingerprint(policy: Array) -> bytes:
+    """A short stand-in for `policy`, to tell whether it has been seen before."""
+    return hashlib.sha1(frozen(policy, np.int32).data, usedforsecurity=False).digest()

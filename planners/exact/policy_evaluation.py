@@ -14,7 +14,7 @@ from mdp.progress import Progress
 from mdp.tabular import TabularPolicy
 from planners.exact.choices import Choices
 from planners.exact.one_step import check_model
-from planners.exact.sweeper import Sweeper
+from planners.exact.value_iteration import Sweeper
 from planners.results import Estimate, Iterate, require_history
 
 
@@ -33,18 +33,13 @@ def policy_evaluation(
     table = policy_table(as_policy(policy, check_model(model)), model)
     if record:
         require_history(sweeps, model)
+    # This is value iteration on a model whose only action is to follow the policy.
     choices = Choices.of(model).fixed_to(Chain.of_policy(model.outcomes, table))
     seen: list[Array] = []
     with Progress("policy evaluation", total=sweeps, unit="sweep") as progress:
-        sweeper = Sweeper(
-            choices,
-            np.zeros(model.n_states),
-            in_place=in_place,
-            progress=progress,
-            before_each=seen.append if record else None,
-        )
-        sweeper.run(sweeps)
+        run = Sweeper(choices, in_place, progress, seen.append if record else None)
+        values = run(np.zeros(model.n_states), sweeps)
     if not record:
-        return Estimate(sweeper.values)
+        return Estimate(values)
     followed = TabularPolicy(table, model=model)
-    return Estimate(sweeper.values, tuple(Iterate(x, followed) for x in [*seen, sweeper.values]))
+    return Estimate(values, tuple(Iterate(x, followed) for x in [*seen, values]))

@@ -15,13 +15,12 @@ from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.progress import Progress
 from mdp.tabular import TabularPolicy
-from planners.exact.choices import taken
-from planners.exact.fast.howard import fingerprint
+from planners.exact.choices import fingerprint
 from planners.exact.one_step import check_model, greedy_pairs, policy_of
 from planners.exact.referee import Referee
 from planners.exact.solution import Solution
-from planners.exact.sweeper import Sweeper
 from planners.exact.target import Target
+from planners.exact.value_iteration import Sweeper, small_change
 from planners.results import Iterate, require_history
 
 _USUAL_ITERATIONS = 20
@@ -40,7 +39,11 @@ def policy_iteration(
 ) -> Solution:
     """Evaluate the policy, make it greedy for its own values, and repeat until it stands still.
 
-    Ties keep the current action, then take the lowest index. The answer keeps the promise of
+        V = E[reward + discount * V(next)] under the policy
+        policy(s) <- argmax over a of E[reward + discount * V(next)]
+
+    Ties keep the current action, then take the lowest index. Each policy is at least as good as
+    the last in every state, so one that stands still is optimal: the answer keeps the promise of
     `solve`. At discount 1 the method can settle on a wrong answer, so it is checked against the
     optimum, and raises ConvergenceError if it does.
 
@@ -62,9 +65,7 @@ def policy_iteration(
 
     chain = Chain.of_policy(model.outcomes, table)
     decided = table.max(axis=1) == 1
-    pairs = np.where(decided, referee.choices.first[:-1] + table.argmax(axis=1), -1).astype(
-        np.int32
-    )
+    pairs = np.where(decided, referee.choices.first[:-1] + table.argmax(axis=1), -1)
     if evaluation_sweeps is None:
         iterations = _exact(chain, pairs, referee)
     else:
@@ -86,37 +87,30 @@ def policy_iteration(
 
 
 def _exact(chain: Chain, pairs: Array, referee: Referee) -> Iterations:
-    choices, reference = referee.choices, referee.reference
-    values, seen = None, set()
-    # A policy comes round again when it stands still, or when only rounding makes it change.
-    while (digest := fingerprint(pairs)) not in seen:
-        seen.add(digest)
+    """Howard's method: solve the policy's linear equations, then improve it."""
+    choices, values, seen = referee.choices, None, {fingerprint(pairs)}
+    while True:
         values = Totals(chain, choices.discount).values(guess=values)
-        if reference is not None:
-            values = np.nan_to_num(values, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+        values[np.isnan(values)] = -np.inf  # A total that never settles is no gain.
         yield values, pairs
-        improved = greedy_pairs(choices, values, pairs)
-        if reference is not None:
-            # Where every action is worth -inf the textbook has no advice, so take a way out.
-            lost = taken(choices.action_values(values), improved) == -np.inf
-            improved = np.where(lost & np.isfinite(reference.values), reference.policy, improved)
-        if fingerprint(improved) in seen:
+        pairs = referee.with_ways_out(greedy_pairs(choices, values, pairs), values)
+        # A policy comes round again when it stands still, or when only rounding makes it change.
+        if (digest := fingerprint(pairs)) in seen:
             return
-        pairs, chain = improved, choices.chain(improved)
+        seen.add(digest)
+        chain = choices.chain(pairs)
 
 
 def _modified(chain: Chain, pairs: Array, referee: Referee, sweeps: int) -> Iterations:
+    """Evaluate by a few sweeps, and stop when the improvement changes the values little."""
     choices, estimate = referee.choices, np.zeros(len(chain))
     for count in itertools.count(sweeps, sweeps):
-        evaluation = Sweeper(choices.fixed_to(chain), estimate)
-        evaluation.run(sweeps)
-        estimate = evaluation.values
+        estimate = Sweeper(choices.fixed_to(chain))(estimate, sweeps)
         values = referee.without_doomed(estimate)
         yield values, pairs
-        backup = Sweeper(choices, values)
-        backup.run(1)
-        referee.check_reach(backup.values, backup.least, backup.greatest)
-        enough = referee.change_to_stop_at(values, backup.change) * (choices.discount or 1e-16)
+        backup = Sweeper(choices)
+        referee.check_reach(backup(values, 1), backup.least, backup.greatest)
+        enough = small_change(referee, values, backup.change) * (choices.discount or 1e-16)
         if backup.change <= enough or referee.is_stuck(values, backup.change, count):
             return
         pairs = greedy_pairs(choices, values, pairs)

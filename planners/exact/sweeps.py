@@ -23,7 +23,7 @@ def _dot(a: Array, b: Array) -> float:
 
 
 @kernel_with(_nrt=False, fastmath={"contract"}, forceinline=True)
-def _expected(rows: Rows, begin: int, end: int, values: Array) -> float:
+def expected(rows: Rows, begin: int, end: int, values: Array) -> float:
     """The expected next value over the outcomes from `begin` to `end - 1`."""
     successors, probabilities, dense_from = rows[2], rows[3], rows[5]
     if end - begin >= dense_from:
@@ -47,7 +47,7 @@ def action_values(
         if low == high:
             out[pair] = -np.inf
         else:
-            out[pair] = rewards[pair] + discount * _expected(rows, low, high, values)
+            out[pair] = rewards[pair] + discount * expected(rows, low, high, values)
 
 
 @lean_kernel
@@ -89,7 +89,7 @@ def value_sweeps(
             for pair in range(first[state], first[state + 1]):
                 low, high = indptr[pair], indptr[pair + 1]
                 if low < high:
-                    best = max(best, rewards[pair] + discount * _expected(rows, low, high, old))
+                    best = max(best, rewards[pair] + discount * expected(rows, low, high, old))
             change = 0.0 if best == old[state] else best - old[state]
             least, greatest = min(least, change), max(greatest, change)
             new[state] = best
@@ -128,7 +128,7 @@ def improve(
             pair, best = unsigned(current), backup[state]
             if not followed:
                 low, high = indptr[pair], indptr[pair + 1]
-                best = rewards[pair] + discount * _expected(rows, low, high, values)
+                best = rewards[pair] + discount * expected(rows, low, high, values)
             bar = best + tie
             if lazy:
                 ceilings[pair] = best - rise
@@ -138,7 +138,7 @@ def improve(
                 continue
             q = rewards[pair]
             if discount > 0.0:
-                q += discount * _expected(rows, low, high, values)
+                q += discount * expected(rows, low, high, values)
             if lazy:
                 ceilings[pair] = q - rise
             if q > bar:
@@ -171,7 +171,7 @@ def policy_sweeps(
     for _ in range(count):
         least, greatest = np.inf, -np.inf
         for state in range(unsigned(begin), unsigned(end)):
-            value = rewards[state] + discount * _expected(rows, starts[state], stops[state], old)
+            value = rewards[state] + discount * expected(rows, starts[state], stops[state], old)
             least, greatest = min(least, value - old[state]), max(greatest, value - old[state])
             new[state] = value
         old, new = new, old

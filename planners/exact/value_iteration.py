@@ -1,22 +1,51 @@
 """Value iteration, as the textbook has it."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp.checks import check_count
+from mdp.kernels import in_threads, lean_kernel, unsigned
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.progress import Progress
-from planners.exact.certificate import error_bound
 from planners.exact.choices import Choices, magnitude
-from planners.exact.one_step import check_model, greedy_pairs, greedy_policy, policy_of, read_values
-from planners.exact.referee import Referee
+from planners.exact.one_step import check_model, greedy_pairs, policy_of, read_values
+from planners.exact.referee import Referee, unconverged
 from planners.exact.solution import Solution
-from planners.exact.sweeper import Sweeper
+from planners.exact.sweeps import Rows, expected
 from planners.exact.target import Target
 from planners.results import Iterate, require_history
+
+_OUTCOMES_A_CALL = 10_000_000  # Between calls of the kernel, Python can hear Ctrl-C.
+
+
+@lean_kernel
+def _sweep_until_still(
+    rows: Rows, discount: float, old: Array, new: Array, most: int, enough: float, part: Rows
+) -> tuple[int, float, float]:
+    """The method itself. `old` and `new` take turns, and are one array for a sweep in place."""
+    first, indptr, rewards = rows[0], rows[1], rows[4]
+    count, least, greatest = 0, -np.inf, np.inf
+    while count < most:
+        least, greatest = np.inf, -np.inf
+        for state in range(unsigned(part[0]), unsigned(part[1])):
+            terminal = indptr[first[state]] == indptr[first[state + 1]]
+            best = 0.0 if terminal else -np.inf
+            for action in range(first[state], first[state + 1]):
+                begin, end = indptr[action], indptr[action + 1]  # Its outcomes, if it is available.
+                if begin < end:
+                    best = max(best, rewards[action] + discount * expected(rows, begin, end, old))
+            change = 0.0 if best == old[state] else best - old[state]
+            least, greatest = min(least, change), max(greatest, change)
+            new[state] = best
+        old, new, count = new, old, count + 1
+        if max(greatest, -least) <= enough:
+            break
+    return count, least, greatest
 
 
 def value_iteration(
@@ -31,8 +60,9 @@ def value_iteration(
     """Repeat V(s) <- max over a of E[reward + discount * V(next)].
 
     It stops once a sweep changes no value by more than tolerance * (1 - discount) / discount,
-    less rounding, and keeps the promise of `solve`. At discount 1 it can settle on a wrong answer,
-    so it is checked against the optimum, and raises ConvergenceError if it does.
+    less rounding. The values are then within `tolerance` of the optimum, and their greedy policy
+    within twice that. At discount 1 a small change proves nothing, so the values are checked
+    against the optimum, and ConvergenceError is raised if they settle elsewhere.
 
     Args:
         tolerance: The error bound to meet, as for `solve`.
@@ -47,45 +77,84 @@ def value_iteration(
         if tolerance is not None:
             raise ValueError("pass tolerance or sweeps, not both")
     values = np.zeros(model.n_states) if initial is None else read_values("initial", initial, model)
-    referee = Referee(model, target, "value iteration") if sweeps is None else None
-    if referee is not None:
-        values = referee.without_doomed(values)
     if record:
         require_history(_sweeps_needed(model, values, target) if sweeps is None else sweeps, model)
     choices, history = Choices.of(model), _History(model)
 
     with Progress("value iteration", total=sweeps, unit="sweep") as progress:
-        remember = history.add if record else None
-        sweeper = Sweeper(
-            choices, values, in_place=in_place, progress=progress, before_each=remember
-        )
-        if referee is None:
-            sweeper.run(sweeps or 0)
+        run = Sweeper(choices, in_place, progress, history.add if record else None)
+        if sweeps is not None:
+            values = run(values, sweeps)
+            policy, bound = unconverged(values, model)
         else:
-            _converge(sweeper, referee, in_place)
+            referee = Referee(model, target, "value iteration")
+            values = run(referee.without_doomed(values), 1)
+            while run.change > (enough := small_change(referee, values, run.change)):
+                if referee.is_stuck(values, run.change, run.count):
+                    break
+                if not in_place:
+                    referee.check_reach(values, run.least, run.greatest)
+                values = run(values, 1 + run.count // 2, enough)
+            pairs, bound = referee.verdict(values)
+            policy = policy_of(pairs, model)
 
-    values = sweeper.values
-    if referee is not None:
-        pairs, bound = referee.verdict(values)
-        policy = policy_of(pairs, model)
-    elif model.discount == 1:
-        policy, bound = greedy_policy(values, model), math.inf
-    else:
-        pairs = greedy_pairs(choices, values)
-        policy, bound = policy_of(pairs, model), error_bound(choices, values, pairs, math.inf)
     iterates = (*history.iterates, Iterate(values, policy)) if record else ()
-    return Solution(model, values, policy, float(bound), sweeper.count, "value iteration", iterates)
+    return Solution(model, values, policy, bound, run.count, "value iteration", iterates)
 
 
-def _converge(sweeper: Sweeper, referee: Referee, in_place: bool) -> None:
-    """Sweep in ever longer runs, asking the referee in between."""
-    sweeper.run(1)
-    while sweeper.change > (enough := referee.change_to_stop_at(sweeper.values, sweeper.change)):
-        if referee.is_stuck(sweeper.values, sweeper.change, sweeper.count):
-            return
-        if not in_place:
-            referee.check_reach(sweeper.values, sweeper.least, sweeper.greatest)
-        sweeper.run(1 + sweeper.count // 2, until=enough)
+def small_change(referee: Referee, values: Array, change: float) -> float:
+    """The stopping rule: a sweep that changes no value by more than this is the last."""
+    choices = referee.choices
+    if choices.discount == 1:
+        return referee.change_to_stop_at(values, change)
+    rounding = choices.rounding(magnitude(values))
+    room = referee.target.aim / choices.horizon - rounding  # The horizon is 1 / (1 - discount).
+    return room / max(choices.discount, 1e-16) if room > 0 else rounding
+
+
+class Sweeper:
+    """Runs those sweeps on every core, and shows `watch` the values that each starts from.
+
+    Attributes:
+        count: How many sweeps have been made.
+        least, greatest, change: The range of the changes in the last, and the largest in size.
+    """
+
+    def __init__(
+        self,
+        choices: Choices,
+        in_place: bool = False,
+        progress: Progress | None = None,
+        watch: Callable[[Array], None] | None = None,
+    ) -> None:
+        self._choices, self._in_place = choices, in_place
+        self._progress, self._watch = progress, watch
+        self.count, self.least, self.greatest, self.change = 0, -np.inf, np.inf, np.inf
+
+    def __call__(self, values: Array, most: int, enough: float = -1.0) -> Array:
+        """`values` after `most` sweeps, or after the first that changes none by over `enough`."""
+        choices, end = self._choices, self.count + most
+        parts = [(0, choices.n)] if self._in_place else choices.parts
+        batch = 1 + _OUTCOMES_A_CALL // (choices.successors.size + 1)
+        old = np.append(values, 0.0)  # The extra entry is what the end is worth.
+        new = old if self._in_place else old.copy()
+        while self.count < end:
+            if self._watch:
+                self._watch(old[:-1].copy())
+            most = 1 if self._watch or len(parts) > 1 else min(batch, end - self.count)
+            work = partial(
+                _sweep_until_still, choices.rows, choices.discount, old, new, most, enough
+            )
+            (done, *_), least, greatest = zip(*in_threads(work, parts), strict=True)
+            self.count, self.least, self.greatest = self.count + done, min(least), max(greatest)
+            self.change = max(self.greatest, -self.least)
+            if done % 2:
+                old, new = new, old
+            if self._progress:
+                self._progress.update(done, note=f"change {self.change:.1e}")
+            if self.change <= enough:
+                break
+        return old[:-1]
 
 
 def _sweeps_needed(model: MDP, values: Array, target: Target) -> float:

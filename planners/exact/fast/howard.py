@@ -1,11 +1,9 @@
 """Policy iteration with exact evaluation, which needs few rounds however slowly a model mixes."""
 
-import hashlib
-
 from mdp.chains.band import Band, Numbering, fans_out, narrow_numbering
 from mdp.chains.linear import LinearSystem
 from mdp.outcomes import Array
-from planners.exact.choices import Choices, magnitude, taken
+from planners.exact.choices import Choices, fingerprint, magnitude, taken
 from planners.exact.fast.search import Search
 from planners.exact.undiscounted.graphs import made_proper
 
@@ -61,8 +59,3 @@ class PolicyIteration:
             return values
         self._band.factor(policy, choices.indptr, choices.successors, choices.probabilities)
         return self._band.solve(taken(choices.rewards, policy))
-
-
-def fingerprint(policy: Array) -> bytes:
-    """A short stand-in for `policy`, to tell whether it has been seen before."""
-    return hashlib.sha1(policy.data, usedforsecurity=False).digest()
