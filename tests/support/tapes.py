@@ -32,6 +32,25 @@ class Tape(gym.Env):
         return {} if self.masks is None else {"action_mask": self.masks[self.state]}
 
 
+class Forced(Tape):
+    """A tape with three actions, on which a state is written with those it allows, as "1ab"."""
+
+    def __init__(self, *episodes):
+        super().__init__(episodes, actions=Discrete(3))
+        self.n_steps = sum(len(episode) // 2 for episode in episodes)
+
+    def reset(self, *, seed=None, options=None):
+        written, info = super().reset(seed=seed)
+        return int(written[0]), info
+
+    def step(self, action):
+        written, *rest = super().step(action)
+        return int(written[0]), *rest
+
+    def _info(self):
+        return {"action_mask": [name in self.state for name in "abc"]}
+
+
 def loop(*, discount=0.9, time_limit=5):
     """One state that pays 1 for ever."""
     model = MDP.from_transitions([(0, 0, 0, 1.0, 1.0)], discount=discount)
