@@ -8,6 +8,7 @@ import numpy as np
 
 from mdp.checks import check_choice
 from mdp.model import MDP
+from mdp.sampling import scan
 
 
 class ModelEnv(gym.Env[Any, Any]):
@@ -55,9 +56,7 @@ class ModelEnv(gym.Env[Any, Any]):
         if outcome == stop:
             reward = self._refuse()
         else:
-            draw = self.np_random.random()
-            while outcome < stop - 1 and (draw := draw - outcomes.probabilities.item(outcome)) >= 0:
-                outcome += 1
+            outcome = scan(outcomes.probabilities, outcome, stop, self.np_random.random())
             paid = outcomes.outcome_rewards
             reward = outcomes.rewards.item(pair) if paid is None else paid.item(outcome)
             self.state = outcomes.successors.item(outcome)

@@ -11,10 +11,11 @@ import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import overload
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -23,6 +24,7 @@ R = TypeVar("R")
 # Casts within kernels. An unsigned index spares Numba a test for a negative one at every access.
 signed: Any = np.int64
 unsigned: Any = np.uint64
+index32: Any = np.uint32
 
 _ROOT = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from ((?:mdp|planners)[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
@@ -63,6 +65,28 @@ def kernel(function: F) -> F:
 def lean_kernel(function: F) -> F:
     """A kernel that allocates nothing. Without reference counts it compiles and runs faster."""
     return kernel_with(_nrt=False, fastmath={"contract"})(function)
+
+
+def inner_kernel(function: F) -> F:
+    """A kernel that allocates nothing, for others to call at every step. Python may call it too.
+
+    It is copied into its caller, since passing arrays and counting references to them would cost
+    more than its arithmetic.
+    """
+    alone = functools.cache(lambda: kernel(function))
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return alone()(*arguments, **keywords)
+
+    inline_as(call, function)
+    return cast(F, call)
+
+
+def inline_as(name: Callable[..., Any], body: Callable[..., Any]) -> None:
+    """Make kernels that call the Python function `name` run `body`, which allocates nothing."""
+    options = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
+    overload(name, jit_options=options)(functools.wraps(body)(lambda *_, **__: body))
 
 
 def thread_count() -> int:

@@ -12,6 +12,7 @@ from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.policy import Context, Policy, checked_actions, sample
 from mdp.progress import Progress
+from mdp.sampling import scan
 from mdp.seeding import Seed, spawn
 
 _STEPS_A_CALL = 2_000_000
@@ -65,22 +66,9 @@ def _choose(
 
 
 @kernel
-def _draw(chances: Array, begin: int, end: int, uniform: float) -> int:
-    """An index from `begin` to `end - 1`; never one whose chance is 0."""
-    last = begin
-    for k in range(begin, end):
-        if chances[k] > 0.0:
-            last = k
-            uniform -= chances[k]
-            if uniform < 0.0:
-                break
-    return last
-
-
-@kernel
 def _step(pair: int, world: tuple[Any, ...], uniform: float) -> tuple[int, float]:
     indptr, successors, probabilities, rewards, per_outcome = world
-    outcome = _draw(probabilities, signed(indptr[pair]), signed(indptr[pair + 1]), uniform)
+    outcome = scan(probabilities, signed(indptr[pair]), signed(indptr[pair + 1]), uniform)
     return signed(successors[outcome]), rewards[outcome if per_outcome else pair]
 
 
@@ -102,7 +90,7 @@ def _follow(
     while episode < states.size and budget > 0:
         state, length, weight = states[episode], lengths[episode], discount ** lengths[episode]
         while state < n_states and length < steps and budget > 0:
-            action = _draw(table[state], 0, n_actions, rng.random())
+            action = scan(table[state], 0, n_actions, rng.random())
             state, reward = _step(state * n_actions + action, world, rng.random())
             returns[episode] += weight * reward
             length, weight, budget = length + 1, weight * discount, budget - 1

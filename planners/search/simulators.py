@@ -10,7 +10,8 @@ from mdp.continuous.known import dynamics_of
 from mdp.errors import PolicyError
 from mdp.model import MDP
 from mdp.outcomes import Array
-from planners.sampling import draw_outcomes, state_indices, world_of
+from mdp.sampling import draw_outcomes, sampler_of
+from planners.sampling import state_indices
 
 
 class ModelSimulator:
@@ -19,7 +20,7 @@ class ModelSimulator:
     action_start = 0
 
     def __init__(self, model: MDP) -> None:
-        self.model, self.world, self.n_actions = model, world_of(model), model.n_actions
+        self.model, self.sampler, self.n_actions = model, sampler_of(model), model.n_actions
 
     def states_of(self, observations: Any) -> Array:
         """The states of a batch of observations, each of which must have an action."""
@@ -35,9 +36,9 @@ class ModelSimulator:
     def step(self, states: Array, actions: Array, rng: np.random.Generator) -> Step:
         """Next states, rewards and whether each episode ended."""
         pairs = states * self.n_actions + actions
-        outcomes = draw_outcomes(self.world, pairs, rng.random(len(pairs)))
-        successors: Array = self.world.successors[outcomes].astype(np.int64)
-        return successors, self.world.rewards[outcomes], successors == self.model.n_states
+        outcomes = draw_outcomes(self.sampler, pairs, rng.random(len(pairs)))
+        successors: Array = self.sampler.successors[outcomes].astype(np.int64)
+        return successors, self.sampler.rewards[outcomes], successors == self.model.n_states
 
 
 class DynamicsSimulator:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdp.checks import check_choice, check_count, check_number, require_memory
-from mdp.kernels import kernel, signed
+from mdp.kernels import inner_kernel, kernel, signed
 from mdp.outcomes import Array
+from mdp.sampling import Sampler, draw_outcome
 from mdp.seeding import Seed
-from planners.sampling import World, index32, inner_kernel
 from planners.search.online import Decision, OnlineSearch
 from planners.search.simulators import ModelSimulator
 
@@ -68,12 +68,12 @@ class UCT(OnlineSearch):
     def _search_together(self, roots: Array, rng: np.random.Generator) -> list[Decision]:
         trees = Trees.empty(len(roots), self.simulations, self.horizon, self._simulator.n_actions)
         if isinstance(simulator := self._simulator, ModelSimulator):
-            world, available = simulator.world, simulator.model.available
+            sampler, available = simulator.sampler, simulator.model.available
             settings = self.discount, self.exploration, self.backup == "max"
             size = max(1, _STEPS_A_CALL // self.horizon)
             for done in range(0, self.simulations, size):
                 count = min(size, self.simulations - done)
-                _simulate_model(trees, world, available, roots, count, *settings, rng)
+                _simulate_model(trees, sampler, available, roots, count, *settings, rng)
         else:
             for _ in range(self.simulations):
                 self._simulate_dynamics(trees, roots, rng)
@@ -141,7 +141,7 @@ class Trees(NamedTuple):
 @kernel
 def _simulate_model(
     trees: Trees,
-    world: World,
+    sampler: Sampler,
     available: Array,
     roots: Array,
     simulations: int,
@@ -155,10 +155,10 @@ def _simulate_model(
             for depth in range(trees.nodes.shape[1]):
                 key = np.uint64(state)
                 action = _descend(trees, tree, key, available[state], exploration, rng.random())
-                outcome = _pick(world, state * world.n_actions + action, rng.random())
-                state = signed(world.successors[outcome])
-                trees.rewards[tree, depth] = world.rewards[outcome]
-                if state == world.n_states:
+                outcome = draw_outcome(sampler, state * sampler.n_actions + action, rng.random())
+                state = signed(sampler.successors[outcome])
+                trees.rewards[tree, depth] = sampler.rewards[outcome]
+                if state == sampler.n_states:
                     break
         _back_up(trees, discount, maximize)
 
@@ -253,15 +253,6 @@ def _update(trees: Trees, tree: int, depth: int, total: float, maximize: bool) -
     for other in range(len(means)):
         best = max(best, means[other]) if counts[other] else best
     return best
-
-
-@inner_kernel
-def _pick(world: World, row: int, draw: float) -> int:
-    """Draw as `World` describes. A cached kernel cannot call the one in sampling.py."""
-    place = draw * signed(world.indptr[row + 1] - world.indptr[row])
-    outcome = index32(world.indptr[row] + int(place))
-    alias = world.aliases[outcome]
-    return outcome if place - int(place) < world.thresholds[outcome] else alias
 
 
 @inner_kernel
