@@ -74,7 +74,8 @@ def scan(chances: Array, begin: int, end: int, uniform: float) -> int:
     """Draw an index from `begin` to `end - 1`. It needs no table, and Python runs it uncompiled."""
     last = begin
     for index in range(begin, end):
-        if (chance := chances[index]) > 0.0:
+        chance = chances[index]
+        if chance > 0.0:
             last, uniform = index, uniform - chance
             if uniform < 0.0:
                 break
