@@ -31,8 +31,7 @@ def is_archive(path: FilePath) -> bool:
 
 def table_or_text(path: FilePath, roles: Sequence[str]) -> TypedTable | str:
     """The table in a file, or its text if it has no header. `roles` pick a workbook's sheet."""
-    suffix = Path(path).suffix.lower()
-    if suffix in _WORKBOOKS:
+    if (suffix := Path(path).suffix.lower()) in _WORKBOOKS:
         return _workbook_table(path, roles)
     if suffix in _OTHER_FORMATS:
         raise FileError(f"{path}: {suffix} files are not read. Save the table as .csv or .xlsx.")
