@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mdp.checks import did_you_mean
 from mdp.errors import ModelError
@@ -28,7 +30,9 @@ class Labels(Sequence[Any]):
             self.items = np.array(items)
             self.items.flags.writeable = False
         else:
-            self.items = tuple(map(plain, items))
+            self.items = tuple(items)
+            if _holds_numpy(self.items):
+                self.items = tuple(map(plain, self.items))
             if len(self._positions) < len(self):
                 twice = next(x for i, x in enumerate(self) if self._positions[x] != i)
                 raise ModelError(f"two {kind}s are labelled {twice!r}: labels must be distinct")
@@ -36,7 +40,7 @@ class Labels(Sequence[Any]):
     @cached_property
     def _positions(self) -> dict[Hashable, int]:
         try:
-            return {label: position for position, label in enumerate(self)}
+            return dict(zip(self, range(len(self)), strict=True))
         except TypeError as error:
             raise ModelError(
                 f"{self.kind} labels must be hashable, such as numbers, strings or tuples ({error})"
@@ -106,10 +110,23 @@ def plain(label: Any) -> Any:
     return tuple(map(plain, label)) if type(label) is tuple else label
 
 
-def in_order(labels: Iterable[Any]) -> list[Any]:
-    """The distinct labels: sorted if they are comparable, and otherwise as first seen."""
-    distinct = list(dict.fromkeys(labels))
+def _holds_numpy(labels: Sequence[Any]) -> bool:
+    """Whether `plain` would change any of these labels. It is far quicker than calling it."""
+    kinds = set(map(type, labels))
+    if any(issubclass(kind, np.generic) for kind in kinds):
+        return True
+    if tuple not in kinds:
+        return False
+    tuples = labels if len(kinds) == 1 else [label for label in labels if type(label) is tuple]
+    return _holds_numpy(list(chain.from_iterable(tuples)))
+
+
+def sorted_labels(seen: Sequence[Any], kind: str) -> tuple[Labels, NDArray[np.int64]]:
+    """Distinct labels, sorted if they are comparable, and the position that each one gets."""
     try:
-        return sorted(distinct)
+        order = sorted(range(len(seen)), key=seen.__getitem__)
     except TypeError:
-        return distinct
+        order = list(range(len(seen)))
+    rank = np.empty(len(seen), np.int64)
+    rank[order] = np.arange(len(seen))
+    return Labels(map(seen.__getitem__, order), kind), rank

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -123,8 +123,11 @@ class MDP:
         discount: float,
         max_states: int = 1_000_000,
         action_labels: Iterable[Hashable] | None = None,
+        batched: bool = False,
     ) -> MDP:
         """Build the model of every state that can be reached from `start`.
+
+        Some outcomes are then asked for again, and a warning says if they come out differently.
 
         Args:
             start: A state, or a dict of state to probability.
@@ -134,10 +137,18 @@ class MDP:
                 `(next_state, probability, reward[, terminated])`.
             max_states: Exploring stops with an error past this many states.
             action_labels: The order of the actions, which are otherwise sorted.
+            batched: Ask about many states at once, which is far faster. A state is then a tuple
+                of d integers. `outcomes` gets an (n, d) array and one action, and each part of an
+                outcome has n rows or is a scalar. `actions` is a list, or a function from the
+                array to a boolean (n, A) mask whose columns are `action_labels`.
         """
+        from mdp.builders.batched import from_batches
         from mdp.builders.function import from_function
 
-        return from_function(
+        if not callable(outcomes):
+            raise TypeError("outcomes must be a function of a state and an action")
+        build = from_batches if batched else partial(from_function, probe=True)
+        return build(
             start,
             actions,
             outcomes,

@@ -14,6 +14,9 @@ from mdp.outcomes import ROUNDING, Array
 SUM_TOLERANCE = 1e-6
 """Probabilities that sum to within this of 1 are rescaled; others are refused."""
 
+LEAST_PROBABILITY = -1e-13
+"""A probability between this and 0, as `1 - 0.9 - 0.1` is, is 0 but for rounding."""
+
 
 @contextmanager
 def _as_model_error() -> Iterator[None]:
@@ -94,9 +97,10 @@ def read_start(start: Any, states: Labels, terminal: Array) -> Array:
         given = start if isinstance(start, Mapping) else {start: 1.0}
         chances = np.zeros(len(states))
         chances[[states.index(label) for label in given]] = read_numbers("start", [*given.values()])
-    if not (valid := chances >= 0).all():
+    if not (valid := chances >= LEAST_PROBABILITY).all():
         bad = valid.argmin()
         raise ModelError(f"the start probability of state {states[bad]!r} is {chances[bad]}")
+    chances = np.maximum(chances, 0.0)
     total = chances.sum()
     if abs(total - 1) > SUM_TOLERANCE:
         raise ModelError(f"the start probabilities sum to {total:.9g}, not 1")

@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from mdp.builders.assemble import Rows, check_size
+from mdp.builders.assemble import check_size
+from mdp.builders.rows import Rows
 from mdp.errors import ModelError
 from mdp.labels import Labels
 from mdp.options import read_numbers

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp import options
+from mdp.builders.rows import Rows, in_canonical_order, stable_order
 from mdp.checks import require_memory
 from mdp.errors import ModelError
 from mdp.labels import Labels
@@ -20,54 +21,8 @@ if TYPE_CHECKING:
     from mdp.grids.layout import GridLayout
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Unchecked outcomes, grouped by pair `s * A + a`. `assemble_rows` takes over the arrays.
-
-    Attributes:
-        indptr: The outcomes of a pair lie at `indptr[pair]:indptr[pair + 1]`.
-        available: Boolean (S, A). The outcomes of other pairs are dropped unread.
-        rewards: One for each pair, or for each outcome if `per_outcome`.
-        terminated: One flag for each outcome, or None.
-    """
-
-    state_labels: Labels
-    action_labels: Labels
-    available: Array
-    indptr: Array
-    next_states: Array
-    probabilities: Array
-    rewards: Array
-    per_outcome: bool
-    terminated: Array | None = None
-
-    def name(self, pair: Any) -> str:
-        """A pair as messages name it."""
-        state, action = divmod(int(pair), len(self.action_labels))
-        return f"state {self.state_labels[state]!r}, action {self.action_labels[action]!r}"
-
-    def pair_of(self, outcome: Any) -> int:
-        """The pair that an outcome belongs to."""
-        return int(np.searchsorted(self.indptr, outcome, side="right")) - 1
-
-    def take(self, chosen: Array, indptr: Array) -> Rows:
-        """The chosen outcomes, in the groups that `indptr` gives."""
-        return replace(
-            self,
-            indptr=indptr,
-            next_states=self.next_states[chosen],
-            probabilities=self.probabilities[chosen],
-            rewards=self.rewards[chosen] if self.per_outcome else self.rewards,
-            terminated=None if self.terminated is None else self.terminated[chosen],
-        )
-
-    def keep(self, kept: Array) -> Rows:
-        """The outcomes where the boolean `kept` is true."""
-        return self.take(kept, self.indptr - np.searchsorted(np.flatnonzero(~kept), self.indptr))
-
-
-def check_size(n_states: int, n_actions: int, n_outcomes: int) -> None:
-    """Refuse a model that cannot be indexed or held, before anything is allocated for it."""
+def check_size(n_states: int, n_actions: int, n_outcomes: int, *, held: bool = False) -> None:
+    """Refuse a model that cannot be indexed or held. `held`: its outcomes are in memory."""
     size = f"{n_states:,} states, {n_actions:,} actions and {n_outcomes:,} outcomes"
     if n_states == 0 or n_actions == 0:
         raise ModelError(f"a model needs a state and an action, and this one has {size}")
@@ -76,7 +31,8 @@ def check_size(n_states: int, n_actions: int, n_outcomes: int) -> None:
             f"a model with {size} is too large: the limit is {MAX_ENTRIES:,} outcomes, and as "
             "many state-action pairs"
         )
-    require_memory(16 * n_outcomes + 48 * n_states * n_actions, f"A model with {size}")
+    needed = (0 if held else 16 * n_outcomes) + 48 * n_states * n_actions
+    require_memory(needed, f"A model with {size}")
 
 
 def assemble(
@@ -110,12 +66,12 @@ def assemble(
         probabilities=options.read_numbers("probabilities", probabilities),
         rewards=options.read_numbers("rewards", rewards),
         per_outcome=True,
-        terminated=None if terminated is None else np.asarray(terminated, bool),
+        terminated=None if terminated is None else np.array(terminated, bool),
     )
     if (pairs[1:] >= pairs[:-1]).all():
         rows = replace(rows, probabilities=rows.probabilities.copy(), rewards=rows.rewards.copy())
     else:
-        rows = rows.take(np.argsort(pairs, kind="stable"), rows.indptr)
+        rows = rows.take(stable_order(pairs), rows.indptr)
     return assemble_rows(rows, **settings)
 
 
@@ -135,7 +91,7 @@ def assemble_rows(
     terminal = options.read_terminal(terminal, rows.state_labels)
     rows = _drop_unavailable(rows, terminal)
     rows = _check_numbers(rows)
-    rows = _in_canonical_order(_mark_endings(rows, terminal))
+    rows = in_canonical_order(_mark_endings(rows, terminal))
     return MDP(
         _store(rows, normalize),
         discount,
@@ -159,7 +115,8 @@ def _drop_unavailable(rows: Rows, terminal: Array) -> Rows:
             f"state {rows.state_labels[stuck.argmax()]!r} has no action: give it one, or "
             "declare it terminal"
         )
-    rows = rows.keep(np.repeat(available.ravel(), np.diff(rows.indptr)))
+    if (counts := np.diff(rows.indptr))[~available.ravel()].any():
+        rows = rows.keep(np.repeat(available.ravel(), counts))
     rewards = rows.rewards if rows.per_outcome else np.where(available.ravel(), rows.rewards, 0.0)
     return replace(rows, available=available, rewards=rewards)
 
@@ -173,8 +130,8 @@ def _check_numbers(rows: Rows) -> Rows:
             f"{rows.rewards[bad]}. Rewards must be finite; to forbid an action, make it unavailable"
         )
     least = rows.probabilities.min(initial=1.0)
-    if not least >= 0:
-        bad = (rows.probabilities >= 0).argmin()
+    if not least >= options.LEAST_PROBABILITY:
+        bad = (rows.probabilities >= options.LEAST_PROBABILITY).argmin()
         raise ModelError(
             f"{rows.name(rows.pair_of(bad))}: {rows.probabilities[bad]} is not a probability"
         )
@@ -198,27 +155,6 @@ def _mark_endings(rows: Rows, terminal: Array) -> Rows:
     )
 
 
-def _in_canonical_order(rows: Rows) -> Rows:
-    """Sort each pair's outcomes by next state, endings last, and merge identical ones."""
-    n_states = len(rows.state_labels)
-    rank: Array = rows.next_states.astype(np.uint32, copy=False)
-    if rows.terminated is not None:
-        rank = rank + rows.terminated * np.uint32(n_states)
-    rising = np.ones(rank.size + 1, dtype=bool)
-    np.greater(rank[1:], rank[:-1], out=rising[1:-1])
-    rising[rows.indptr] = True
-    if rising.all():
-        return rows
-    key = np.repeat(np.arange(rows.indptr.size - 1) * (2 * n_states), np.diff(rows.indptr)) + rank
-    order = np.argsort(key, kind="stable")
-    rows, key = rows.take(order, rows.indptr), key[order]
-    new = np.r_[True, key[1:] != key[:-1]]
-    if rows.per_outcome:
-        new[1:] |= rows.rewards[1:] != rows.rewards[:-1]
-    merged = np.add.reduceat(rows.probabilities, np.flatnonzero(new))
-    return replace(rows.keep(new), probabilities=merged)
-
-
 def _store(rows: Rows, normalize: bool) -> Outcomes:
     """Rescale the probabilities and pack the outcomes as `Outcomes` describes."""
     counts = np.diff(rows.indptr)
@@ -234,17 +170,9 @@ def _store(rows: Rows, normalize: bool) -> Outcomes:
     rewards, outcome_rewards, reward_error = rows.rewards, None, 0.0
     if rows.per_outcome:
         rewards = np.zeros(rows.indptr.size - 1)
-        rewards[pairs] = rows.rewards[firsts]
-        varies = np.logical_or.reduceat(rows.rewards != np.repeat(rewards[pairs], counts), firsts)
-        if varies.any():
-            outcome_rewards, terms = rows.rewards, rows.rewards * rows.probabilities
-            means = np.add.reduceat(terms, firsts)
-            rewards[pairs] = np.where(varies, means, rewards[pairs])
-            cancelled = np.add.reduceat(np.abs(terms), firsts) - np.abs(means)
-            reward_error = float(cancelled.max() * 2 * row_error)
-            # A fair bet is worth 0. At discount 1, its rounding would add up for ever.
-            fair = np.abs(means) <= cancelled * (counts + 1) * ROUNDING
-            rewards[pairs] = np.where(fair, 0.0, rewards[pairs])
+        losses = [_expect(piece, rewards[part]) for part, piece in rows.pieces()]
+        if cancelled := [loss for loss in losses if loss is not None]:
+            outcome_rewards, reward_error = rows.rewards, max(cancelled) * 2 * row_error
 
     successors, ended_in = rows.next_states, np.empty(0)
     if rows.terminated is not None:
@@ -262,6 +190,22 @@ def _store(rows: Rows, normalize: bool) -> Outcomes:
         row_error,
         reward_error,
     )
+
+
+def _expect(rows: Rows, expected: Array) -> float | None:
+    """Write each pair's expected reward. Return the most that cancels, or None if none varies."""
+    pairs = np.flatnonzero(counts := np.diff(rows.indptr))
+    firsts, counts = rows.indptr[pairs], counts[pairs]
+    expected[pairs] = first_rewards = rows.rewards[firsts]
+    if not (differs := rows.rewards != np.repeat(first_rewards, counts)).any():
+        return None
+    terms = rows.rewards * rows.probabilities
+    means = np.add.reduceat(terms, firsts)
+    cancelled = np.add.reduceat(np.abs(terms), firsts) - np.abs(means)
+    # A fair bet is worth 0. At discount 1, its rounding would add up for ever.
+    means[np.abs(means) <= cancelled * (counts + 1) * ROUNDING] = 0.0
+    expected[pairs] = np.where(np.logical_or.reduceat(differs, firsts), means, first_rewards)
+    return float(cancelled.max())
 
 
 def _rescale(rows: Rows, firsts: Array, counts: Array, normalize: bool) -> float:

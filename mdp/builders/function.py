@@ -1,26 +1,28 @@
 """A model from the rules of a problem, by exploring what can be reached."""
 
+import time
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import islice
-from numbers import Real
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
+from mdp.builders import exploring
 from mdp.builders.assemble import assemble
+from mdp.builders.exploring import MAX_BRANCHES, listed, placed
+from mdp.builders.probe import Answers, warn_if_random
 from mdp.checks import check_count, require_memory
 from mdp.errors import ModelError
-from mdp.labels import Labels, in_order
+from mdp.labels import Labels, sorted_labels
 from mdp.model import MDP
-from mdp.options import read_discount
+from mdp.options import LEAST_PROBABILITY, read_discount
 from mdp.outcomes import Array
+from mdp.progress import Progress
 
-# The most actions of one state, or outcomes of one action. It stops a generator that never ends.
-MAX_BRANCHES = 1_000_000
-_OUTCOMES_BETWEEN_CHECKS = 2**20
-_PEAK_BYTES_AN_OUTCOME = 120
-_NUMBERS = (float, int, np.bool_, Real)  # The first two are far quicker to check than Real.
+_OUTCOMES_BETWEEN_CHECKS = 2**14
+_PEAK_BYTES_AN_OUTCOME = 80
 
 
 def from_function(
@@ -31,139 +33,202 @@ def from_function(
     discount: float,
     max_states: int = 1_000_000,
     action_labels: Iterable[Hashable] | None = None,
+    probe: bool = False,
 ) -> MDP:
     """Explore breadth first from `start`; see `MDP.from_function`.
 
     A state that only terminated outcomes enter is terminal, and is never asked about.
+    `probe` asks `outcomes` again afterwards, and warns if it answers at random.
     """
-    discount = read_discount(discount)
-    if not callable(outcomes):
-        raise TypeError("outcomes must be a function of a state and an action")
-    offered = actions if callable(actions) else _always(_listed(actions, "actions"))
+    discount, began = read_discount(discount), time.perf_counter()
     order = None if action_labels is None else Labels(action_labels, "action")
-    search = _Search(offered, outcomes, check_count("max_states", max_states))
+    search = Explorer(actions, outcomes, check_count("max_states", max_states))
     search.explore(start if isinstance(start, Mapping) else [start])
+    origins, choices, pairs, targets, *numbers = search.hand_over()
     if not search.actions:
-        raise ModelError("no start state has an action, so there is nothing to decide")
+        raise ModelError(exploring.NO_ACTION)
 
-    states = Labels(in_order(search.states))
-    order = order or Labels(in_order(search.actions), "action")
-    state_rank, action_rank = _ranks(search.states, states), _ranks(search.actions, order)
-    origins, choices, targets, endings = np.reshape(search.indices, (-1, 4)).T
-    probabilities, rewards = np.reshape(search.numbers, (-1, 2)).T
-    return assemble(
-        state_rank[origins],
-        action_rank[choices],
+    states, state_rank = sorted_labels(list(search.states), "state")
+    order = order or sorted_labels(list(search.actions), "action")[0]
+    action_rank = np.array([order.index(action) for action in search.actions])
+    model = assemble(
+        state_rank[origins][pairs],
+        action_rank[choices][pairs],
         state_rank[targets],
-        probabilities,
-        rewards,
-        endings,
+        *numbers,
         state_labels=states,
         action_labels=order,
         discount=discount,
         start=start if isinstance(start, Mapping) else {start: 1.0},
         terminal=np.bincount(state_rank[origins], minlength=len(states)) == 0,
     )
+    if probe:
+        warn_if_random(model, _asker(search, state_rank, order), time.perf_counter() - began)
+    return model
 
 
-class _Search:
-    """Numbers states and actions as it meets them, and keeps their outcomes in flat arrays."""
+class Explorer:
+    """Numbers states as it meets them, and keeps their outcomes in flat arrays.
 
-    def __init__(
-        self, offered: Callable[[Any], Any], outcomes: Callable[[Any, Any], Any], max_states: int
-    ) -> None:
-        self._offered, self._outcomes, self._max_states = offered, outcomes, max_states
-        self._to_visit: list[Any] = []
-        self._queued: set[int] = set()
+    Attributes:
+        states: Each state's number n; or ~n, if no episode has gone on from it.
+        actions: Each action's number.
+    """
+
+    def __init__(self, actions: Any, outcomes: Callable[[Any, Any], Any], max_states: int) -> None:
         self.states: dict[Any, int] = {}
         self.actions: dict[Any, int] = {}
-        self.indices, self.numbers = array("i"), array("d")
+        self._offered: Any = actions if callable(actions) else exploring.distinct(actions)
+        self._outcomes, self._max_states = outcomes, max_states
+        self._readers = exploring.FieldReaders()
+        self._to_visit: list[Any] = []
+        # Lists are quicker to add to, and arrays smaller. Both hold each pair's state, action and
+        # number of outcomes; and each outcome's next state (~n if it ends), chance and reward.
+        self._recent: list[list[Any]] = [[] for _ in range(6)]
+        self._stored = [array(kind) for kind in "iiiidd"]
 
     def explore(self, starts: Iterable[Any]) -> None:
+        """Ask about every state that can be reached from these."""
         for state in starts:
-            self._meet(state, goes_on=True)
-        next_check = _OUTCOMES_BETWEEN_CHECKS
-        for state in self._to_visit:  # The list grows as new states are met.
-            for action in self._actions_of(state):
-                try:
-                    self._expand(state, action)
-                except Exception as error:
-                    where = f"state {state!r}, action {action!r}"
-                    if isinstance(error, ModelError):
-                        raise ModelError(f"{where}: {error}") from None
-                    error.add_note(f"This happened in outcomes(), for {where}.")
-                    raise
-                if (found := len(self.numbers) // 2) > next_check:
-                    next_check += _OUTCOMES_BETWEEN_CHECKS
-                    require_memory(_PEAK_BYTES_AN_OUTCOME * found, f"Storing {found:,} outcomes")
+            self._meet(state, ends=False)
+        varies = callable(self._offered)
+        with Progress("Building", unit=" outcomes") as progress:
+            for state in self._to_visit:  # The list grows as new states are met.
+                self.expand(state, self._actions_of(state) if varies else self._offered)
+                if len(self._recent[3]) > _OUTCOMES_BETWEEN_CHECKS:
+                    progress.update(len(self._recent[3]), f"{len(self.states):,} states")
+                    self._store()
 
-    def _actions_of(self, state: Any) -> list[Any]:
+    def hand_over(self) -> list[Array]:
+        """Each pair's state and action; each outcome's pair, target, chance, reward and ending."""
+        self._store()
+        states, actions, counts, targets, *numbers = map(np.asarray, self._stored)
+        self._stored = [array(stored.typecode) for stored in self._stored]
+        pairs = np.repeat(np.arange(counts.size), counts)
+        return [states, actions, pairs, np.maximum(targets, ~targets), *numbers, targets < 0]
+
+    def expand(self, state: Any, actions: Iterable[Any]) -> None:
+        """Note the outcomes of these actions. This runs for every outcome, so it calls little."""
+        origins, choices, counts, targets, chances, rewards = self._recent
+        number_of, origin, outcomes = self.states.get, self.states[state], self._outcomes
+        for action in actions:
+            try:
+                given = outcomes(state, action)
+                if type(given) is GeneratorType:
+                    given = [*islice(given, MAX_BRANCHES + 1)]
+                if type(given) is not list or len(given) > MAX_BRANCHES:
+                    given = listed(given, "outcomes()")
+                count = len(given)
+                for outcome in given:
+                    parts = outcome
+                    if type(outcome) is not tuple:
+                        parts = self._readers[type(outcome)](outcome)
+                    try:
+                        if len(parts) == 3:
+                            target, chance, reward = parts
+                            ends = False
+                        else:
+                            target, chance, reward, ends = parts
+                            ends = (False, True).index(ends)
+                        # What cannot happen is not explored: it is often outside the problem.
+                        if chance <= 0.0 and chance >= LEAST_PROBABILITY:
+                            count -= 1
+                            continue
+                    except (TypeError, ValueError):
+                        raise _malformed(outcome) from None
+                    try:
+                        number = number_of(target, -1)
+                    except TypeError:
+                        number = -1
+                    if number < 0:
+                        number = self._meet(target, ends)
+                    targets.append(~number if ends else number)
+                    chances.append(chance)
+                    rewards.append(reward)
+                if not count:
+                    raise ModelError(exploring.NO_OUTCOME)
+            except Exception as error:
+                placed(error, "outcomes", f"state {state!r}, action {action!r}")
+                raise
+            origins.append(origin)
+            choices.append(action)
+            counts.append(count)
+
+    def _store(self) -> None:
+        """Move the recent outcomes into the arrays, which refuse whatever is not a number."""
+        origins, choices, *others = self._recent
+        for action in dict.fromkeys(choices):
+            self.actions.setdefault(action, len(self.actions))
+        numbered = origins, list(map(self.actions.__getitem__, choices)), *others
         try:
-            actions = _listed(self._offered(state), f"actions({state!r})")
+            for stored, recent in zip(self._stored, numbered, strict=True):
+                stored.fromlist(recent)
+        except TypeError:
+            raise self._not_a_number() from None
+        for recent in self._recent:
+            recent.clear()
+        found = len(self._stored[3])
+        require_memory(_PEAK_BYTES_AN_OUTCOME * found, f"Storing {found:,} outcomes")
+
+    def _not_a_number(self) -> Exception:
+        origins, choices, counts, targets, chances, rewards = self._recent
+        states, pairs = list(self.states), np.repeat(np.arange(len(counts)), counts)
+        for pair, target, chance, reward in zip(pairs, targets, chances, rewards, strict=True):
+            try:
+                array("d", (chance, reward))
+            except TypeError:
+                outcome = states[max(target, ~target)], chance, reward, *[True] * (target < 0)
+                where = f"state {states[origins[pair]]!r}, action {choices[pair]!r}"
+                break
+        return placed(_malformed(outcome), "outcomes", where)
+
+    def _actions_of(self, state: Any) -> Iterable[Any]:
+        try:
+            actions = self._offered(state)
+            if type(actions) not in (list, tuple, range) or len(actions) > MAX_BRANCHES:
+                actions = listed(actions, f"actions({state!r})")
         except Exception as error:
             if not isinstance(error, ModelError):
-                error.add_note(f"This happened in actions(), for state {state!r}.")
+                placed(error, "actions", f"state {state!r}")
             raise
         try:
-            return list(dict.fromkeys(actions))
+            return dict.fromkeys(actions)
         except TypeError:
-            raise ModelError(
-                f"state {state!r}: actions must be hashable, such as numbers, strings or tuples"
-            ) from None
+            raise ModelError(f"state {state!r}: {exploring.UNHASHABLE}") from None
 
-    def _expand(self, state: Any, action: Any) -> None:
-        pair = self.states[state], self.actions.setdefault(action, len(self.actions))
-        before = len(self.numbers)
-        for outcome in _listed(self._outcomes(state, action), "outcomes()"):
-            target, probability, reward, ends = _unpacked(outcome)
-            # What cannot happen is not explored: it is often a state outside the problem.
-            if probability != 0:
-                self.indices.extend((*pair, self._meet(target, goes_on=not ends), ends))
-                self.numbers.extend((probability, reward))
-        if len(self.numbers) == before:
-            raise ModelError("there is no outcome. A terminal state is one that has no actions")
-
-    def _meet(self, state: Any, *, goes_on: bool) -> int:
+    def _meet(self, state: Any, ends: bool) -> int:
+        """Number a state that is new, or that no episode has gone on from."""
         try:
-            number = self.states.setdefault(state, len(self.states))
+            number = ~self.states.setdefault(state, ~len(self.states))
         except TypeError:
             raise ModelError(
                 f"the state {state!r} is not hashable: use numbers, strings or tuples"
             ) from None
         if number >= self._max_states:
-            raise ModelError(
-                f"more than {self._max_states:,} states can be reached, such as {state!r}. Put a "
-                "bound on the state, or raise max_states"
-            )
-        if goes_on and number not in self._queued:
-            self._queued.add(number)
+            raise exploring.too_many_states(self._max_states, state)
+        if not ends:
+            self.states[state] = number
             self._to_visit.append(state)
         return number
 
 
-def _always(actions: list[Any]) -> Callable[[Any], list[Any]]:
-    return lambda state: actions
-
-
-def _listed(given: Any, name: str) -> list[Any]:
-    if isinstance(given, str) or not hasattr(given, "__iter__"):
-        raise ModelError(f"{name} must give a list or a generator, not {given!r}")
-    items = list(islice(given, MAX_BRANCHES + 1))
-    if len(items) > MAX_BRANCHES:
-        raise ModelError(f"{name} gives more than {MAX_BRANCHES:,} items: put a bound on it")
-    return items
-
-
-def _unpacked(outcome: Any) -> tuple[Any, float, float, bool]:
-    if isinstance(outcome, tuple | list) and 3 <= len(outcome) <= 4:
-        target, chance, reward, ends = (*outcome, False)[:4]
-        if isinstance(chance, _NUMBERS) and isinstance(reward, _NUMBERS) and ends in (True, False):
-            return target, float(chance), float(reward), bool(ends)
-    raise ModelError(
+def _malformed(outcome: Any) -> ModelError:
+    return ModelError(
         "outcomes() must give a list of (next_state, probability, reward[, terminated]), and "
         f"{outcome!r} is not one of those"
     )
 
 
-def _ranks(first_seen: Iterable[Any], labels: Labels) -> Array:
-    return np.array([labels.index(label) for label in first_seen])
+def _asker(search: Explorer, state_rank: Array, order: Labels) -> Callable[[Array], Answers]:
+    """Asks with the user's own objects, which labels may have made plain."""
+    states, numbers = list(search.states), np.argsort(state_rank)
+    actions = {order.index(action): action for action in search.actions}
+
+    def ask(pairs: Array) -> Answers:
+        origins, choices = np.divmod(pairs, len(order))
+        for number, choice in zip(numbers[origins].tolist(), choices.tolist(), strict=True):
+            search.expand(states[number], [actions[choice]])
+        _, _, questions, targets, *others = search.hand_over()
+        return Answers(questions, state_rank[targets], *others)
+
+    return ask

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mdp.builders.assemble import Rows, assemble_rows, check_size
+from mdp.builders.assemble import assemble_rows, check_size
+from mdp.builders.rows import Rows
 from mdp.checks import check_fraction, check_number, require_memory
 from mdp.errors import ModelError
 from mdp.grids.arrows import MOVES, Move

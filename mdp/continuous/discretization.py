@@ -12,7 +12,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
-from mdp.builders.assemble import Rows, assemble_rows
+from mdp.builders.assemble import assemble_rows
+from mdp.builders.rows import Rows
 from mdp.checks import check_count, require_memory
 from mdp.continuous.classic import ClassicDynamics
 from mdp.continuous.dynamics import (

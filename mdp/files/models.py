@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.builders.assemble import Rows, assemble_rows
+from mdp.builders.assemble import assemble_rows
+from mdp.builders.rows import Rows
 from mdp.errors import FileError
 from mdp.files.archive import Archive, FilePath, damaged, write_archive
 from mdp.files.frames import label_array, model_frame, saves_as_table, write_table

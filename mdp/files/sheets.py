@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from mdp.columns import count_roles, role_of
 from mdp.errors import FileError
 from mdp.files.archive import FilePath, damaged, open_file
 from mdp.files.text import MAX_TEXT_BYTES, read_text
-from mdp.tables.columns import count_roles, role_of
 from mdp.tables.rows import MAX_TITLE_LINES, NumberedRows, headed_table, text_table
 from mdp.tables.table import TypedTable
 

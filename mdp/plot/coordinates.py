@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mdp.continuous.grid import coordinates_of
-from mdp.labels import in_order
+from mdp.labels import sorted_labels
 from mdp.model import MDP
 from mdp.outcomes import Array
 
@@ -26,7 +26,7 @@ class Coordinate:
 
     @classmethod
     def of(cls, name: str, items: Sequence[Any]) -> "Coordinate":
-        levels = in_order(items)
+        levels = list(sorted_labels(list(dict.fromkeys(items)), "state")[0])
         place = {level: position for position, level in enumerate(levels)}
         return cls(name, levels, np.array([place[item] for item in items]))
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from mdp.builders.assemble import assemble
 from mdp.builders.logs import EstimatedMDP
+from mdp.columns import role_of
 from mdp.outcomes import Array, frozen
 from mdp.tables import settings
-from mdp.tables.columns import role_of
 from mdp.tables.table import TypedTable
 from mdp.tables.transitions import IndexedRows, read_steps
 

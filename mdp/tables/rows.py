@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from mdp.columns import count_roles, find_columns, role_of
 from mdp.errors import FileError
 from mdp.tables.cells import PADDING
-from mdp.tables.columns import count_roles, find_columns, role_of
 from mdp.tables.table import BLANK, Column, TypedTable
 
 MAX_ROWS = 10_000_000

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from mdp.columns import find_columns
 from mdp.errors import FileError, ModelError
 from mdp.labels import plain
+from mdp.options import LEAST_PROBABILITY
 from mdp.outcomes import Array, frozen
 from mdp.tables.cells import decimal_marks, has_two_readings, parse_flag, parse_number
-from mdp.tables.columns import find_columns
 from mdp.tables.labels import parse_label
 
 BLANK: Any = object()  # An empty cell. None cannot stand for it, being a label.
@@ -157,8 +158,8 @@ class TypedTable:
 
     def probabilities(self, role: str) -> Array:
         numbers = self.numbers(role)
-        self.refuse(numbers < 0, role, "is negative, which no probability is")
-        return numbers
+        self.refuse(numbers < LEAST_PROBABILITY, role, "is negative, which no probability is")
+        return np.maximum(numbers, 0.0)
 
     def rewards(self, rows: Any = True) -> Array:
         """The reward column, or the cost column negated. `rows` must not be empty there."""

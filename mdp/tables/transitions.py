@@ -11,7 +11,7 @@ import numpy as np
 from mdp.builders.assemble import assemble, check_size
 from mdp.checks import did_you_mean
 from mdp.errors import ModelError
-from mdp.labels import Labels, in_order
+from mdp.labels import Labels, sorted_labels
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.tables import settings
@@ -131,15 +131,14 @@ def _indexed(table: TypedTable, kind: str, *others: str) -> tuple[Labels, list[A
         rows = settings.row_of_each(table, f"{kind}_index", codes[0], len(seen))
         places = np.where(rows >= 0, table.numbers(f"{kind}_index")[rows], np.inf)
         order = np.argsort(places, kind="stable")
+        labels, rank = Labels([seen[i] for i in order.tolist()], kind), np.argsort(order)
     else:
-        position = dict(zip(seen, range(len(seen)), strict=True))
-        order = np.array([position[label] for label in in_order(seen)], dtype=np.int64)
+        labels, rank = sorted_labels(seen, kind)
         if table.path and (alike := look_alikes(seen)):
-            row = np.argmax(np.any(np.stack(codes) == position[alike[1]], axis=0))
+            row = np.argmax(np.any(np.stack(codes) == seen.index(alike[1]), axis=0))
             problem = f"{alike[1]!r} and {alike[0]!r} are read as different {kind}s."
             table.warn(f"{problem} If they are one, spell them alike.", row)
-    rank = np.append(np.argsort(order), -1)
-    return Labels([seen[i] for i in order.tolist()], kind), [rank[code] for code in codes]
+    return labels, [np.append(rank, -1)[code] for code in codes]
 
 
 def _declared_terminal(table: TypedTable, steps: IndexedRows, outcome: Array) -> Array:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from mdp.builders.assemble import Rows, assemble_rows, check_size
+from mdp.builders.assemble import assemble_rows, check_size
 from mdp.builders.gridworld import gridworld
+from mdp.builders.rows import Rows
 from mdp.checks import check_count, check_fraction, require_memory
 from mdp.grids.maps import check_cells
 from mdp.labels import Labels

@@ -17,6 +17,7 @@ SMALL = "STEPS = DDPG_STEPS = PPO_STEPS = 1_500; SEEDS = EPISODES = 2"
 PRINTS = {
     "gridworld_policy_iteration": "0.786 0.854 0.915",
     "own_agent": "actor-critic: 0.705",
+    "perishable_inventory": "10,000 states",
     "pixels": "regret from the start: 0.000000",
 }
 

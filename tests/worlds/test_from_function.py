@@ -1,7 +1,9 @@
 """Models explored from the rules of a problem."""
 
+from collections import namedtuple
 from fractions import Fraction
 from itertools import count, repeat
+from random import Random
 
 import numpy as np
 import pytest
@@ -77,6 +79,7 @@ def test_an_action_listed_twice_counts_once():
         ([1], lambda s, a: None, "state 0, action 1: .* a list or a generator, not None"),
         ([1], lambda s, a: (0, 1.0, 0), r"list of \(next_state, probability, reward"),
         ([1], lambda s, a: [(1.0, "next", 0)], r"\(1.0, 'next', 0\) is not one"),
+        ([1], lambda s, a: [(0, 1, "5")], r"state 0, action 1: .* \(0, 1, '5'\) is not one"),
         ([1], lambda s, a: [(0, 1, 0, "False")], "is not one"),
         ([1], lambda s, a: [([0, 1], 1, 0)], r"the state \[0, 1\] is not hashable"),
         (lambda s: "go", walk, "a list or a generator, not 'go'"),
@@ -93,3 +96,53 @@ def test_a_users_own_error_keeps_its_type_and_says_where():
     with pytest.raises(ZeroDivisionError) as caught:
         MDP.from_function(2, ["go"], lambda s, a: [(s - 1, 1, 1 / s)], discount=0.9)
     assert caught.value.__notes__ == ["This happened in outcomes(), for state 0, action 'go'."]
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("part", range(3))
+def test_rules_that_sample_in_one_state_are_built_with_a_warning(part, seed):
+    rng = np.random.default_rng(seed)
+
+    def outcomes(state, action):
+        coin = int(state == 7 and action == "bet" and rng.random() < 0.2)
+        yield (state + 1 + coin * (part == 0)) % 20, 1, coin * (part == 1), coin * (part == 2)
+
+    with pytest.warns(UserWarning, match="state 7, action 'bet'.*one draw.*from_simulator") as seen:
+        MDP.from_function(dict.fromkeys(range(20), 0.05), ["bet", "pass"], outcomes, discount=0.9)
+    assert [warning.filename for warning in seen] == [__file__]
+
+
+def test_the_same_outcomes_in_another_order_are_no_sample():
+    rng, listed = Random(0), [(0, 0.1, 3), (1, 0.2, -1.5), (1, 0.7, 0, True)]
+    model = MDP.from_function(0, [0], lambda s, a: rng.sample(listed, 3), discount=0.9)
+    assert model.n_states == 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "values"),
+    [
+        ("probability next_state reward done", (1, 1, -2, True)),
+        ("terminated r p state", (True, -2, 1, 1)),
+        ("next_state prob cost terminal", (1, 1, 2, True)),
+        ("where likely gain over", (1, 1, -2, True)),
+        ("next_state odds reward over", (1, 1, -2, True)),
+    ],
+)
+def test_a_namedtuples_fields_are_read_by_name(fields, values):
+    outcome = namedtuple("outcome", fields)(*values)
+    expected = MDP.from_function(0, [0], lambda s, a: [(1, 1, -2, True)], discount=0.9)
+    assert MDP.from_function(0, [0], lambda s, a: [outcome], discount=0.9) == expected
+
+
+def test_a_field_that_is_missing_or_not_used_is_named():
+    outcome = namedtuple("outcome", "cost qaly state probability")(2, 1, 0, 1)
+    with pytest.warns(UserWarning, match="'qaly' are not used"):
+        assert MDP.from_function(0, [0], lambda s, a: [outcome], discount=0.9).rewards == -2
+    outcome = namedtuple("outcome", "probability where reward")(1, 0, 0)
+    with pytest.raises(ModelError, match="do not name a next_state"):
+        MDP.from_function(0, [0], lambda s, a: [outcome], discount=0.9)
+
+
+def test_a_probability_that_rounds_below_zero_is_no_outcome():
+    listed = [(0, 0.9, 1), (0, 0.1, 2), ("outside", 1 - 0.9 - 0.1, 0)]
+    assert MDP.from_function(0, [0], lambda s, a: listed, discount=0.9).state_labels == [0]

@@ -1,4 +1,4 @@
-"""What a table's column names mean."""
+"""What the names of a table's columns, and of a namedtuple's fields, mean."""
 
 import difflib
 import re
@@ -43,6 +43,18 @@ def count_roles(names: Iterable[object]) -> int:
     """How many different roles a row would have as a header."""
     roles = {role_of(name) for name in names} - {None}
     return 0 if roles == {"state", "next_state"} else len(roles)  # S and NS are compass moves.
+
+
+def are_in_order(named: Sequence[str | None], roles: Sequence[str]) -> bool:
+    """Whether fields with these roles, None where unknown, can be read by position as `roles`.
+
+    They can unless one names a role that another place stands for, or that has no place.
+    """
+    if named and len(named) not in (len(roles) - 1, len(roles)):
+        return not any(named)
+    in_place = {role for role, wanted in zip(named, roles, strict=False) if role == wanted}
+    misplaced = {*named} & {*roles, "probability", "cost", "truncated", "count"} - in_place
+    return not misplaced and (len(named) < len(roles) or named[-1] in (None, roles[-1]))
 
 
 def find_columns(names: Sequence[object]) -> dict[str, int]:
