@@ -24,8 +24,9 @@ from mdp import (
 from mdp.checks import did_you_mean
 from mdp.continuous.known import dynamics_of, has_dynamics
 from mdp.outcomes import Array
-from mdp.policy import batch_size, sample
+from mdp.policy import sample
 from mdp.problems import make_env
+from mdp.spaces import batch_size
 from planners import control, search, td
 
 EXACT = ("solve", "value_iteration", "policy_iteration", "linear_program", "average_reward")

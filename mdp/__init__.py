@@ -4,7 +4,6 @@ from mdp import plot, worlds
 from mdp.adapters import as_policy
 from mdp.agent import Agent
 from mdp.builders.gridworld import gridworld
-from mdp.builders.gym import from_gymnasium
 from mdp.builders.logs import EstimatedMDP
 from mdp.continuous import (
     Dynamics,
@@ -18,6 +17,7 @@ from mdp.errors import ConvergenceError, FileError, ModelError, PolicyError
 from mdp.evaluation import Evaluation, evaluate
 from mdp.files.loading import estimate_model, load
 from mdp.files.policies import load_policy
+from mdp.from_gym import from_gymnasium
 from mdp.model import MDP
 from mdp.policy import Context, Policy
 from mdp.tabular import TabularPolicy

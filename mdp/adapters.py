@@ -1,19 +1,21 @@
 """Arrays, dicts, functions and Stable-Baselines3 models as policies."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 
+from mdp.baselines import Predictor
 from mdp.errors import ModelError, PolicyError
-from mdp.grids.layout import GridLayout, layout_of_env
+from mdp.grids.layout import layout_of_env
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array
-from mdp.policy import Context, Policy, batch_row, batch_size, one_hot
-from mdp.problems import Env, ProblemLike, make_env, model_of
+from mdp.policy import Context, Policy
+from mdp.problems import Problem, ProblemLike
+from mdp.renaming import in_order_of
+from mdp.spaces import batch_row, batch_size
 from mdp.tabular import TabularPolicy
 
 # A fair coin passes for a fixed rule once in 2^64 tries.
@@ -32,8 +34,9 @@ def as_policy(x: Any, problem: ProblemLike) -> Policy:
       A function that answers differently when asked twice is refused;
     - a Stable-Baselines3 model, which acts deterministically, with masks if it takes them.
     """
+    problem = Problem.of(problem)
     if hasattr(x, "predict") and hasattr(x, "action_space"):
-        return _Predictor(x, make_env(problem))
+        return Predictor(x, problem)
     if not isinstance(x, Policy) and isinstance(getattr(x, "policy", None), Policy):
         x = x.policy
     if isinstance(x, np.ndarray | list | tuple):
@@ -43,15 +46,17 @@ def as_policy(x: Any, problem: ProblemLike) -> Policy:
             f"{x!r} is not a policy: pass a Policy, an array, a dict, a function or a "
             "Stable-Baselines3 model"
         )
-    if isinstance(x, Policy) and not isinstance(x, TabularPolicy):
-        return x
-    return _on_model(x, problem) if isinstance(problem, MDP) else _on_env(x, make_env(problem))
+    if not isinstance(x, Policy):
+        return _on_env(x, problem) if problem.model is None else _on_model(x, problem.model)
+    is_table = isinstance(x, TabularPolicy)
+    if (is_table or x._learned_on) and (model := problem.shown_model) is not None:
+        x = in_order_of(x, model)
+        if is_table:
+            x._check_fits(model.n_states, model.n_actions)
+    return _TableOnEnv(x, problem) if is_table and problem.model is None else x
 
 
 def _on_model(x: Any, model: MDP) -> TabularPolicy:
-    if isinstance(x, TabularPolicy):
-        x._check_fits(model.n_states, model.n_actions)
-        return _in_order_of(x, model)
     states = np.flatnonzero(~model.terminal)
     labels = [model.state_labels[state] for state in states]
     if isinstance(x, Mapping):
@@ -75,49 +80,12 @@ def _on_model(x: Any, model: MDP) -> TabularPolicy:
     return TabularPolicy(table, model=model)
 
 
-def _in_order_of(policy: TabularPolicy, model: MDP) -> TabularPolicy:
-    """`policy`, rearranged if it knows the model's labels in another order."""
-
-    def places(known: Labels | None, wanted: Labels) -> Array | None:
-        if known is None or known == wanted:
-            return None
-        if set(known) == set(wanted):
-            return np.array([known.index(label) for label in wanted])
-        if range(len(known)) not in (known, wanted):
-            raise PolicyError(
-                f"this policy is for the {known.kind}s {known}, and the model has {wanted}. To "
-                "match them by position, pass policy.table"
-            )
-        return None
-
-    rows = places(policy.state_labels, model.state_labels)
-    columns = places(policy.action_labels, model.action_labels)
-    if columns is None:
-        _check_moves(policy, model.grid)
-    if rows is None and columns is None:
-        return policy
-    table = policy.table if rows is None else policy.table[rows]
-    if columns is not None:
-        table = table[:, columns] if table.ndim == 2 else np.r_[np.argsort(columns), -1][table]
-    return TabularPolicy(table, model=model)
-
-
-def _check_moves(policy: TabularPolicy, grid: GridLayout | None) -> None:
-    if policy.grid and grid and not np.array_equal(policy.grid.moves, grid.moves):
-        raise PolicyError(
-            "this policy comes from a grid that numbers its moves differently. For a Gymnasium "
-            "env, plan on from_gymnasium(env)"
-        )
-
-
-def _on_env(x: Any, env: Env) -> Policy:
-    if isinstance(x, TabularPolicy):
-        return _TableOnEnv(x, env)
-    if isinstance(x, Mapping):
-        if (model := model_of(env)) is not None and not all(isinstance(key, int) for key in x):
-            return _on_model(x, model)
-        return _Function(lambda observation: _look_up(x, observation))
-    return _Function(x)
+def _on_env(x: Any, problem: Problem) -> Policy:
+    if not isinstance(x, Mapping):
+        return _Function(x)
+    if (model := problem.shown_model) is not None and not all(isinstance(key, int) for key in x):
+        return _on_model(x, model)
+    return _Function(lambda observation: _look_up(x, observation))
 
 
 def _position(labels: Labels, label: Any, where: str) -> int:
@@ -165,8 +133,8 @@ class _Function(Policy):
 class _TableOnEnv(Policy):
     """A table on an env, whose spaces may start at any number."""
 
-    def __init__(self, table: TabularPolicy, env: Env) -> None:
-        observations, actions = env.observation_space, env.action_space
+    def __init__(self, table: TabularPolicy, problem: Problem) -> None:
+        observations, actions = problem.observation_space, problem.action_space
         by_label = isinstance(observations, spaces.Tuple) and table.state_labels is not None
         if not isinstance(actions, spaces.Discrete) or not (
             by_label or isinstance(observations, spaces.Discrete)
@@ -178,7 +146,8 @@ class _TableOnEnv(Policy):
         self._n_actions, self.action_start = int(actions.n), int(actions.start)
         self._first_state = int(getattr(observations, "start", 0))
         table._check_fits(int(getattr(observations, "n", len(table.table))), self._n_actions)
-        _check_moves(table, layout_of_env(env))
+        if table._learned_on is not None:
+            table._learned_on.check_moves(layout_of_env(problem.for_reading()))
         self._table = table
 
     def probabilities(self, observations: Any, context: Context) -> Array:
@@ -186,37 +155,3 @@ class _TableOnEnv(Policy):
         chances = self._table.probabilities(states, context)
         missing = self._n_actions - chances.shape[1]
         return np.pad(chances, ((0, 0), (0, missing))) if missing else chances
-
-
-class _Predictor(Policy):
-    """A Stable-Baselines3 model."""
-
-    def __init__(self, model: Any, env: Env) -> None:
-        for kind in ("observation_space", "action_space"):
-            if getattr(model, kind) != getattr(env, kind) and not _is_image(getattr(env, kind)):
-                raise PolicyError(
-                    f"the model was trained on the {kind} {getattr(model, kind)}, and this "
-                    f"problem has {getattr(env, kind)}"
-                )
-        parameters = inspect.signature(model.predict).parameters
-        if hasattr(getattr(model, "policy", None), "lstm_actor"):
-            raise PolicyError("recurrent models are not supported: a Policy has no memory")
-        self._model, self._takes_masks = model, "action_masks" in parameters
-        self.action_start = int(getattr(env.action_space, "start", 0))
-
-    @property
-    def has_probabilities(self) -> bool:
-        return isinstance(self._model.action_space, spaces.Discrete)
-
-    def probabilities(self, observations: Any, context: Context) -> Array:
-        actions = self.act(observations, context) - self.action_start
-        return one_hot(actions, int(self._model.action_space.n))
-
-    def act(self, observations: Any, context: Context) -> Array:
-        masks = {"action_masks": context.mask} if self._takes_masks else {}
-        return self._model.predict(observations, deterministic=True, **masks)[0]
-
-
-def _is_image(space: Space[Any]) -> bool:
-    """Stable-Baselines3 stores an image space with its channels moved to the front."""
-    return isinstance(space, spaces.Box) and len(space.shape) == 3

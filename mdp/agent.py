@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import time
 import warnings
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 from mdp.checks import check_count, check_fraction
+from mdp.errors import FileError
 from mdp.files.archive import FilePath
-from mdp.model import MDP
+from mdp.naming import Names
+from mdp.outcomes import Array
 from mdp.policy import Policy
-from mdp.problems import ProblemLike
+from mdp.problems import Problem, ProblemLike
 from mdp.progress import Progress
 from mdp.seeding import Seed, spawn
+from mdp.settings import stored_settings
 from mdp.training import checkpoints
 from mdp.training.callbacks import Callback, check_callbacks
 from mdp.training.episodes import EpisodeLog
@@ -47,9 +50,11 @@ class Agent(Policy):
     def __init__(
         self, problem: ProblemLike, *, seed: Seed = None, discount: float | None = None
     ) -> None:
+        self._resolved = Problem.of(problem)
+        self._resolved.prepare_copies()
         if discount is None:
-            discount = problem.discount if isinstance(problem, MDP) else 0.99
-        self.problem = problem
+            discount = self._resolved.model.discount if self._resolved.model else 0.99
+        self.problem = self._resolved.given
         self.discount = check_fraction("discount", discount)
         self.steps = 0
         self.total: int | None = None
@@ -77,7 +82,12 @@ class Agent(Policy):
         self._set_total(steps, total)
         end, size, stop = self.steps + steps, 1, False
         bar = Progress(type(self).__name__, total=steps, show=progress)
-        with deferred_interrupt() as interrupted, bar:
+        with (
+            deferred_interrupt() as interrupted,
+            bar,
+            self._resolved.in_training(),
+            self._at_work(),
+        ):
             while self.steps < end and not stop and not interrupted.is_set():
                 before, started = self.steps, time.monotonic()
                 until = min(end, before + size, *(each.next_due(before) for each in callbacks))
@@ -96,8 +106,8 @@ class Agent(Policy):
 
     def snapshot(self) -> Policy:
         """The policy as it is scored now, which further learning does not change."""
-        shared = {id(self.problem): self.problem, id(self.log): EpisodeLog()}
-        return copy.deepcopy(self, shared)
+        shared = {id(part): part for part in (self.problem, getattr(self, "_resolved", None))}
+        return copy.deepcopy(self, shared | {id(self.log): EpisodeLog()})
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -108,7 +118,8 @@ class Agent(Policy):
         """Write a checkpoint from which learning can go on. The write is atomic."""
         checkpoint = {
             "agent": type(self).__name__,
-            "spaces": checkpoints.describe_spaces(self.problem),
+            "spaces": checkpoints.describe_spaces(self._resolved),
+            "names": self._learned_on,
             "settings": self._settings() | {"discount": self.discount},
             "steps": self.steps,
             "total": self.total,
@@ -125,14 +136,16 @@ class Agent(Policy):
         On an MDP, learning goes on exactly where it stopped. On an env it starts a new episode.
         """
         saved = checkpoints.read_checkpoint(path)
-        checkpoints.check_fits(path, saved, cls.__name__, problem)
-        agent = cls(problem, **(saved["settings"] | overrides))
+        resolved = Problem.of(problem)
+        checkpoints.check_fits(path, saved, cls.__name__, resolved)
+        places = checkpoints.renumbering(path, saved.get("names"), resolved)
+        agent = cls(resolved.given, **(saved["settings"] | overrides))
         with checkpoints.reading(path):
             agent.steps = check_count("steps", saved["steps"], least=0)
             agent.total = saved["total"] and check_count("total", saved["total"])
             agent.rng = saved["rng"]
             agent.log.extend(saved["episodes"])
-            agent._restore(saved["state"])
+            agent._restore(agent._renumbered(saved["state"], *places) if places else saved["state"])
         return agent
 
     def __repr__(self) -> str:
@@ -153,15 +166,27 @@ class Agent(Policy):
         """Take over what `_state` gave."""
         raise NotImplementedError(f"to be loaded, {type(self).__name__} needs _restore")
 
+    def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
+        """`state` for a model whose state s was number `states[s]`, and likewise its actions."""
+        raise FileError(
+            f"This {type(self).__name__} learned on a model that numbers the same states and "
+            "actions differently. Load it on that model; it can then be scored on either."
+        )
+
     def _settings(self) -> dict[str, Any]:
         """The options with which `load` calls the constructor."""
-        names: list[str] = []
-        for cls in type(self).__mro__:
-            parameters = inspect.signature(cls).parameters.values()
-            names += [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
-            if not any(each.kind is each.VAR_KEYWORD for each in parameters):
-                break
-        return {name: getattr(self, name) for name in names if name != "seed"}
+        return stored_settings(self)
+
+    def _at_work(self) -> AbstractContextManager[Any]:
+        """What holds for the length of a call to `learn`."""
+        return nullcontext()
+
+    @property
+    def _learned_on(self) -> Names | None:
+        try:
+            return Names.of(self._resolved.shown_model)
+        except (AttributeError, TypeError):  # An agent of the user's may have no problem of ours.
+            return None
 
     def _set_total(self, steps: int, total: int | None) -> None:
         if total is not None:

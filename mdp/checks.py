@@ -48,6 +48,13 @@ def check_fraction(name: str, value: object) -> float:
     return check_number(name, value, least=0, most=1)
 
 
+def check_flag(name: str, value: object) -> bool:
+    """Return `value` as a bool; the text "false" would otherwise count as true."""
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def check_choice(name: str, value: str, choices: Iterable[str]) -> str:
     """Return `value` if it is one of `choices`."""
     choices = list(choices)

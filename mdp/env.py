@@ -1,14 +1,28 @@
-"""A model as a Gymnasium env."""
+"""A model as a Gymnasium env, and what an env's wrappers say of it."""
 
 import warnings
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import NDArray
 
 from mdp.checks import check_choice
+from mdp.errors import ModelError
 from mdp.model import MDP
 from mdp.sampling import scan
+
+Env: TypeAlias = gym.Env[Any, Any]
+
+_HARMLESS_WRAPPERS = {
+    "HumanRendering",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "TimeLimit",
+}
 
 
 class ModelEnv(gym.Env[Any, Any]):
@@ -75,6 +89,10 @@ class ModelEnv(gym.Env[Any, Any]):
             return f"state {self.model.state_labels[self.state]!r}"
         return grid.text(self.state) if self.render_mode == "ansi" else grid.image(self.state)
 
+    def action_masks(self) -> NDArray[np.bool_]:
+        """The actions available now, as sb3-contrib asks for them."""
+        return self.model.available[self.state].copy()
+
     def _info(self) -> dict[str, Any]:
         return {"action_mask": self._masks[self.state].copy()}
 
@@ -85,3 +103,34 @@ class ModelEnv(gym.Env[Any, Any]):
             stacklevel=3,
         )
         return float(self.model.outcomes.rewards.min(initial=0.0))
+
+
+def time_limit(env: Env) -> int | None:
+    """The step at which `env` truncates its episodes, if it declares one."""
+    limits = [x._max_episode_steps for x in layers(env) if isinstance(x, gym.wrappers.TimeLimit)]
+    if (model := model_of(env)) is not None and model.time_limit is not None:
+        limits.append(model.time_limit)
+    return min(limits, default=None)
+
+
+def model_of(env: Env) -> MDP | None:
+    """The model that `env` samples, if it came from `MDP.as_env`."""
+    return env.unwrapped.model if isinstance(env.unwrapped, ModelEnv) else None
+
+
+def layers(env: Env) -> list[Env]:
+    """`env` and everything that it wraps, outermost first."""
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def check_wrappers(env: Env, name: str) -> None:
+    """Raise ModelError if a wrapper may change what `env` does, other than when it is cut."""
+    for kind in map(type, layers(env)[:-1]):
+        harmless = kind.__module__.startswith("gymnasium.") and kind.__name__ in _HARMLESS_WRAPPERS
+        if not harmless and any(
+            getattr(kind, x) != getattr(gym.Wrapper, x) for x in ("step", "reset")
+        ):
+            raise ModelError(
+                f"{name} is wrapped in {kind.__name__}, which its model knows nothing of. Pass "
+                "the env without that wrapper"
+            )

@@ -1,113 +1,190 @@
-"""From whatever a user calls a problem to Gymnasium envs."""
+"""Whatever a user calls a problem, resolved once into an object that hands out envs."""
 
-import copy
+from __future__ import annotations
+
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from mdp.env import ModelEnv
-from mdp.errors import ModelError
+from mdp.copying import Copies, check_copies
+from mdp.env import Env as Env
+from mdp.env import layers as layers
+from mdp.env import model_of as model_of
+from mdp.env import time_limit as time_limit
 from mdp.model import MDP
-
-Env: TypeAlias = gym.Env[Any, Any]
+from mdp.stepper import training_limit as training_limit
 
 
 @runtime_checkable
-class World(Protocol):
+class Simulated(Protocol):
     """What can be sampled as an env: an MDP or a Dynamics."""
 
     def as_env(self) -> Env: ...
 
 
-ProblemLike: TypeAlias = World | Env | EnvSpec | str | Callable[[], Env]
+class Problem:
+    """A model, dynamics, an env, an env id or a function that makes an env.
 
-_HARMLESS_WRAPPERS = {
-    "HumanRendering",
-    "OrderEnforcing",
-    "PassiveEnvChecker",
-    "RecordEpisodeStatistics",
-    "RecordVideo",
-    "RenderCollection",
-    "TimeLimit",
-}
+    Nothing is made until it is needed. An env object is the user's own, and is played itself.
 
-# Envs in the middle of an agent's episode. Anyone else who is given one steps a copy.
-_in_training: weakref.WeakValueDictionary[int, Env] = weakref.WeakValueDictionary()
+    Attributes:
+        given: What the user passed.
+        model: That, if it is an MDP.
+    """
+
+    def __init__(self, given: Any) -> None:
+        self.given = given
+        self.model = given if isinstance(given, MDP) else None
+        self._issued: weakref.WeakValueDictionary[int, Env] = weakref.WeakValueDictionary()
+        self._checked = False
+
+    @staticmethod
+    def of(problem: ProblemLike) -> Problem:
+        """`problem`, resolved unless it is already."""
+        return problem if isinstance(problem, Problem) else Problem(problem)
+
+    def env(self) -> Env:
+        """An env to play. One that another agent is learning on right now is copied."""
+        env = self._make() if self._issued else self._first
+        if (owner := self._learner_on(env)) is not None:
+            if not owner._checked:
+                check_copies(env, may_play=False)
+            env = Copies(env)()
+        return self._issue(env)
+
+    def another_env(self) -> Env:
+        """An env that is neither the user's own nor one that was handed out before."""
+        env = self._make()
+        if env.unwrapped is self._first.unwrapped:
+            if not self._checked:
+                owner = self._learner_on(env)
+                if not (owner and owner._checked):
+                    check_copies(env, may_play=owner is None)
+                self._checked = True
+            env = Copies(env)()
+        return self._issue(env)
+
+    def factory(self) -> ProblemLike:
+        """The problem in a form that pickles, and from which each env is a new one."""
+        if not isinstance(self.given, gym.Env):
+            return self.given
+        return Copies(self.another_env())
+
+    @contextmanager
+    def playing(self, most: int = 1) -> Iterator[list[Env]]:
+        """Up to `most` envs, closed afterwards. The user's own is played alone, and stays open."""
+        envs = [self.env()]
+        try:
+            # A copy would hide episodes from the user's wrappers.
+            while len(envs) < most and not isinstance(self.given, gym.Env):
+                if (env := self.env()).unwrapped is envs[0].unwrapped:
+                    break
+                envs.append(env)
+            yield envs
+        finally:
+            for env in envs:
+                if env is not self.given:
+                    env.close()
+
+    @contextmanager
+    def in_training(self) -> Iterator[None]:
+        """For this block, anyone else who asks for one of this problem's envs gets a copy."""
+        _learning.append(self)
+        try:
+            yield
+        finally:
+            _learning.remove(self)
+
+    def prepare_copies(self) -> None:
+        """Find out, before an episode is under way, whether the user's env can be copied."""
+        if isinstance(self.given, gym.Env) and self._learner_on(self.given) is None:
+            with suppress(ValueError):  # It is raised again if a copy is ever needed.
+                check_copies(self.given)
+                self._checked = True
+
+    @property
+    def observation_space(self) -> gym.Space[Any]:
+        model = self.model
+        return gym.spaces.Discrete(model.n_states) if model else self._first.observation_space
+
+    @property
+    def action_space(self) -> gym.Space[Any]:
+        model = self.model
+        return gym.spaces.Discrete(model.n_actions) if model else self._first.action_space
+
+    @property
+    def time_limit(self) -> int | None:
+        """The step at which episodes are cut, if the problem says."""
+        return self.model.time_limit if self.model else time_limit(self._first)
+
+    @property
+    def shown_model(self) -> MDP | None:
+        """The model whose states and actions an agent sees by index, also through `as_env`."""
+        if self.model is not None:
+            return self.model
+        env, core = self._first, self._first.unwrapped
+        bare = env.observation_space is core.observation_space
+        return model_of(env) if bare and env.action_space is core.action_space else None
+
+    def for_reading(self) -> Env:
+        """An env to look at, never to reset or step."""
+        return self._first
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Problem, (self.given,)
+
+    @cached_property
+    def _first(self) -> Env:
+        return self._make()
+
+    def _make(self) -> Env:
+        given = self.given
+        if isinstance(given, Simulated):
+            return given.as_env()
+        if isinstance(given, str | EnvSpec):
+            try:
+                return gym.make(given)
+            except gym.error.Error as error:
+                raise ValueError(f"Gymnasium cannot make {given!r}: {error}") from None
+        env = given() if callable(given) and not isinstance(given, gym.Env) else given
+        if not isinstance(env, gym.Env):
+            raise TypeError(
+                "a problem is an MDP, a Gymnasium env, an env id or a function that returns an "
+                f"env, not {type(env).__name__}"
+            )
+        return env
+
+    def _issue(self, env: Env) -> Env:
+        self._issued[id(env.unwrapped)] = env.unwrapped
+        return env
+
+    def _holds(self, env: Env) -> bool:
+        own = isinstance(self.given, gym.Env) and self.given.unwrapped is env.unwrapped
+        return own or id(env.unwrapped) in self._issued
+
+    def _learner_on(self, env: Env) -> Problem | None:
+        return next((x for x in _learning if x is not self and x._holds(env)), None)
+
+
+ProblemLike: TypeAlias = Problem | Simulated | Env | EnvSpec | str | Callable[[], Env]
+
+# The problems of the agents that are inside `learn`.
+_learning: list[Problem] = []
 
 
 def make_env(problem: ProblemLike) -> Env:
-    """An env for a model, an id, a spec or a factory. An env is itself, unless an agent has it."""
-    if isinstance(problem, World):
-        return problem.as_env()
-    if isinstance(problem, str | EnvSpec):
-        try:
-            return gym.make(problem)
-        except gym.error.Error as error:
-            raise ValueError(f"Gymnasium cannot make {problem!r}: {error}") from None
-    env = problem() if callable(problem) and not isinstance(problem, gym.Env) else problem
-    if not isinstance(env, gym.Env):
-        raise TypeError(
-            "a problem is an MDP, a Gymnasium env, an env id or a function that returns an env, "
-            f"not {type(env).__name__}"
-        )
-    return _copy(env) if id(env.unwrapped) in _in_training else env
+    """An env of the problem."""
+    return Problem.of(problem).env()
 
 
 def training_env(problem: ProblemLike) -> Env:
-    """An env for one agent alone to step, whose episodes are sure to be cut at some point."""
+    """An env whose episodes are sure to be cut at some point."""
     env = make_env(problem)
-    _in_training[id(env.unwrapped)] = env.unwrapped
     if time_limit(env) is None:
         return gym.wrappers.TimeLimit(env, training_limit(model_of(env)))
     return env
-
-
-def training_limit(model: MDP | None) -> int:
-    """The step at which a training episode restarts: long, if the problem sets no limit."""
-    if model is None:
-        return 10_000
-    return model.time_limit or max(1_000, 100 * model.n_states)
-
-
-def time_limit(env: Env) -> int | None:
-    """The step at which `env` truncates its episodes, if it declares one."""
-    limits = [x._max_episode_steps for x in layers(env) if isinstance(x, gym.wrappers.TimeLimit)]
-    if (model := model_of(env)) is not None and model.time_limit is not None:
-        limits.append(model.time_limit)
-    return min(limits, default=None)
-
-
-def model_of(env: Env) -> MDP | None:
-    """The model that `env` samples, if it came from `MDP.as_env`."""
-    return env.unwrapped.model if isinstance(env.unwrapped, ModelEnv) else None
-
-
-def layers(env: Env) -> list[Env]:
-    """`env` and everything that it wraps, outermost first."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
-
-
-def check_wrappers(env: Env, name: str) -> None:
-    """Raise ModelError if a wrapper may change what `env` does, other than when it is cut."""
-    for kind in map(type, layers(env)[:-1]):
-        harmless = kind.__module__.startswith("gymnasium.") and kind.__name__ in _HARMLESS_WRAPPERS
-        if not harmless and any(
-            getattr(kind, x) != getattr(gym.Wrapper, x) for x in ("step", "reset")
-        ):
-            raise ModelError(
-                f"{name} is wrapped in {kind.__name__}, which its model knows nothing of. Pass "
-                "the env without that wrapper"
-            )
-
-
-def _copy(env: Env) -> Env:
-    try:
-        return copy.deepcopy(env)
-    except Exception as error:
-        raise ValueError(
-            f"an agent is training on this env, and it cannot be copied ({error}). Pass an env "
-            "id, or a function that makes a new env"
-        ) from error

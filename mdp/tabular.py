@@ -12,6 +12,7 @@ from mdp.checks import check_fraction, check_positive
 from mdp.errors import PolicyError
 from mdp.labels import Labels
 from mdp.model import MDP
+from mdp.naming import Names, by_label
 from mdp.outcomes import Array, frozen
 from mdp.policy import Context, Policy, one_hot
 
@@ -29,7 +30,9 @@ class TabularPolicy(Policy):
     """
 
     def __init__(self, table: ArrayLike, *, model: MDP | None = None) -> None:
-        self.table = frozen(_read_table(table))
+        self.table = frozen(_read_table(_in_order(table, "the table", model)))
+        # Where it can reach a state for which it was given no action, so that it has no value.
+        self._blind: Array | None = None
         self.state_labels: Labels | None = None
         self.action_labels: Labels | None = None
         self.grid: GridLayout | None = None
@@ -103,6 +106,10 @@ class TabularPolicy(Policy):
         n_actions = self.n_actions if context.mask is None else context.mask.shape[1]
         return one_hot(self.table[states], n_actions)
 
+    @property
+    def _learned_on(self) -> Names | None:
+        return Names.of(self)
+
     def _check_fits(self, n_states: int, n_actions: int) -> None:
         """Raise PolicyError unless the table suits a problem of this size."""
         wide = self.table.shape[1:] not in ((), (n_actions,))
@@ -171,6 +178,12 @@ class TabularPolicy(Policy):
         return np.array(states)
 
 
+def _in_order(table: Any, name: str, model: MDP | None) -> Any:
+    return (
+        table if model is None else by_label(table, name, model.state_labels, model.action_labels)
+    )
+
+
 def _read_table(table: ArrayLike) -> Array:
     try:
         array = np.asarray(table)
@@ -197,7 +210,7 @@ def _read_table(table: ArrayLike) -> Array:
 
 def _read_q_values(q_values: ArrayLike, model: MDP | None) -> tuple[Array, Array, Array]:
     """The Q values, the available actions, and the best of those."""
-    q_values = np.asarray(q_values, dtype=np.float64)
+    q_values = np.asarray(_in_order(q_values, "the Q values", model), dtype=np.float64)
     if q_values.ndim != 2 or (model is not None and q_values.shape != model.available.shape):
         raise PolicyError(f"Q values must have shape (states, actions), not {q_values.shape}")
     available = q_values != -np.inf if model is None else model.available

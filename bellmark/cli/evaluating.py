@@ -15,7 +15,7 @@ from bellmark.results.mistakes import costliest
 from bellmark.results.table import counted, percent
 from bellmark.running.yardstick import objective_of
 from mdp import MDP, Agent, ConvergenceError, Evaluation, Policy, as_policy
-from mdp.evaluation.exact import policy_table
+from mdp.asking import policy_table
 from planners import Solution, backward_induction, solve
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bellmark.problems import OpenProblem
 from mdp import Evaluation, Policy, TabularPolicy, evaluate
-from mdp.evaluation.exact import policy_table
+from mdp.asking import policy_table
 from mdp.outcomes import Array
 from mdp.problems import make_env, time_limit
 from planners import Solution, solve

@@ -20,9 +20,10 @@ from mdp.continuous.learned import EndFunction, RewardFunction
 from mdp.continuous.shooting import FEWEST_SAMPLES, Shooting
 from mdp.continuous.spaces import check_action_space, check_searchable, draw_actions
 from mdp.files.archive import FilePath
-from mdp.policy import Context, Policy, batch_size
+from mdp.policy import Context, Policy
 from mdp.problems import ProblemLike
 from mdp.seeding import Seed
+from mdp.spaces import batch_size
 from mdp.training.checkpoints import write_tree
 
 _SEARCH = ("horizon", "samples", "iterations", "hold", "discount")

@@ -14,8 +14,9 @@ from mdp.continuous.dynamics import Floats
 from mdp.continuous.spaces import ActionSpace, check_action_space, draw_actions
 from mdp.errors import ModelError
 from mdp.options import read_numbers, read_time_limit
-from mdp.problems import ProblemLike, time_limit, training_env
+from mdp.problems import Problem, ProblemLike
 from mdp.seeding import Seed, env_seed, spawn
+from mdp.stepper import Stepper, choose
 
 
 class Experience:
@@ -64,23 +65,22 @@ class Experience:
     ) -> Experience:
         """Take `steps` steps in an env with Box observations, by `policy` or else at random."""
         steps, (env_rng, rng) = check_count("steps", steps), spawn(seed, 2)
+        problem = Problem.of(problem)
         policy = None if policy is None else as_policy(policy, problem)
-        env = training_env(problem)
+        env = problem.env()
         space, action_space = env.observation_space, check_action_space(env.action_space, "the env")
         if not isinstance(space, spaces.Box):
             raise ModelError(f"learning dynamics needs Box observations, not {space}")
         require_memory(steps * (600 + 40 * space.low.size), f"Collecting {steps:,} steps")
-        rows, elapsed = [], 0
-        seen = np.array(env.reset(seed=env_seed(env_rng))[0])
+        rows, stepper = [], Stepper.for_training(env)
+        stepper.reset(env_seed(env_rng))
         for random_action in draw_actions(action_space, steps, rng):
-            action = random_action if policy is None else policy(seen, step=elapsed, rng=rng)
-            following, reward, terminated, truncated, _ = env.step(action)
+            seen = np.array(stepper.observation if stepper.running else stepper.reset())
+            action = random_action if policy is None else choose(policy, [stepper], rng)[0]
+            following, reward, terminated, _ = stepper.step(action)
             rows.append((seen, action, reward, np.array(following), terminated))
-            seen, elapsed = rows[-1][3], elapsed + 1
-            if terminated or truncated:
-                seen, elapsed = np.array(env.reset()[0]), 0
         columns: Any = zip(*rows, strict=True)
-        limit = time_limit(env)
+        limit = stepper.limit
         return cls(*columns, action_space=action_space, observation_space=space, time_limit=limit)
 
     @property

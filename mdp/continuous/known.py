@@ -10,9 +10,9 @@ from mdp.continuous.classic import CLASSIC, ClassicDynamics
 from mdp.continuous.dynamics import Dynamics
 from mdp.continuous.env import DynamicsEnv
 from mdp.continuous.spaces import action_space_of, draw_actions
-from mdp.env import ModelEnv
+from mdp.env import ModelEnv, check_wrappers, time_limit
 from mdp.errors import ModelError
-from mdp.problems import ProblemLike, check_wrappers, make_env, time_limit
+from mdp.problems import Problem, ProblemLike
 
 _PROBES = 64
 
@@ -29,7 +29,7 @@ def dynamics_of(problem: ProblemLike) -> Dynamics:
     simulates = hasattr(problem, "step") and not isinstance(problem, gym.Env | type)
     if simulates or hasattr(problem, "state_of"):
         raise TypeError(f"dynamics must be an instance of a subclass of mdp.Dynamics: {problem!r}")
-    env = make_env(problem)
+    env = Problem.of(problem).for_reading()
     core = env.unwrapped
     name = env.spec.id if env.spec else type(core).__name__
     dynamics = copy.copy(core.dynamics) if type(core) is DynamicsEnv else _equations_of(core, name)

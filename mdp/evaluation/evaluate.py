@@ -3,19 +3,23 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from mdp.adapters import as_policy
 from mdp.checks import check_count, check_fraction, require_memory
-from mdp.evaluation.env_rollouts import play, rollout_envs
+from mdp.evaluation.env_rollouts import play
 from mdp.evaluation.exact import exact_score
 from mdp.evaluation.model_rollouts import simulate
 from mdp.evaluation.results import Evaluation
 from mdp.model import MDP
-from mdp.outcomes import ROUNDING
+from mdp.outcomes import ROUNDING, frozen
 from mdp.policy import Policy
-from mdp.problems import ProblemLike, time_limit
+from mdp.problems import Problem, ProblemLike
 from mdp.seeding import Seed
+from mdp.tabular import TabularPolicy
 
 _DEFAULT_EPISODES = 100
+_MOST_ENVS = 25
 _NEGLIGIBLE_TAIL = 1e-10
 
 # Where nothing else would end an episode, it is cut here and reported as truncated.
@@ -53,17 +57,18 @@ def evaluate(
     if episodes is not None:
         episodes = check_count("episodes", episodes)
         require_memory(64 * episodes, f"Scoring {episodes:,} episodes")
-    if isinstance(problem, MDP):
-        model = problem if discount is None else problem.replace(discount=discount)
+    problem = Problem.of(problem)
+    if (model := problem.model) is not None:
+        model = model if discount is None else model.replace(discount=discount)
         return _on_model(as_policy(policy, model), model, horizon, episodes, seed)
 
     episodes = episodes or _DEFAULT_EPISODES
     discount = 1.0 if discount is None else discount
-    with rollout_envs(problem, episodes) as envs:
-        limits = [limit for limit in (horizon, time_limit(envs[0])) if limit is not None]
+    with problem.playing(min(episodes, _MOST_ENVS)) as envs:
+        limits = [limit for limit in (horizon, problem.time_limit) if limit is not None]
         horizon = min(limits, default=None)
         steps = _steps(discount, horizon, _PYTHON_CAP)
-        played = play(as_policy(policy, envs[0]), envs, episodes, discount, steps, seed)
+        played = play(as_policy(policy, problem), envs, episodes, discount, steps, seed)
     return played.summary(discount, horizon)
 
 
@@ -80,6 +85,8 @@ def _on_model(
                 )
             steps = _steps_until(model.discount, ROUNDING)
         score = exact_score(policy, model, steps)
+        if isinstance(policy, TabularPolicy) and policy._blind is not None:
+            score.values = frozen(np.where(policy._blind, np.nan, score.values))
         return Evaluation(
             score.mean, (score.mean, score.mean), True, model.discount, horizon, score
         )

@@ -5,40 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from mdp.asking import policy_table
 from mdp.chains.chain import Chain
 from mdp.chains.totals import Totals, expectation
-from mdp.errors import PolicyError
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
-from mdp.policy import Context, Policy, checked_probabilities
-
-_BATCH = 2**14
-
-
-def ask(policy: Policy, model: MDP, states: Array, context: Context) -> Array:
-    """The policy's checked probabilities in these states, with errors in the model's labels."""
-    return checked_probabilities(
-        policy,
-        states,
-        context,
-        state_name=model.state_labels.__getitem__,
-        action_name=model.action_labels.__getitem__,
-    )
-
-
-def policy_table(policy: Policy, model: MDP, step: int | None = None) -> Array:
-    """The policy's checked (S, A) probabilities, with rows of 0 at terminal states."""
-    if not policy.has_probabilities:
-        raise PolicyError(
-            f"{type(policy).__name__} does not define probabilities, so it can only be sampled"
-        )
-    if policy.uses_step and step is None:
-        raise PolicyError(f"{type(policy).__name__} depends on the step, so it needs a horizon")
-    table = np.zeros(model.available.shape)
-    states, rng = np.flatnonzero(~model.terminal), np.random.default_rng(0)
-    for batch in np.split(states, range(_BATCH, states.size, _BATCH)):
-        table[batch] = ask(policy, model, batch, Context(rng, model.available[batch], step))
-    return table
+from mdp.policy import Policy
 
 
 class UnlimitedScore:

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from mdp.errors import PolicyError
-from mdp.evaluation.exact import ask, policy_table
+from mdp.asking import Question, policy_table
 from mdp.evaluation.results import Episodes
 from mdp.kernels import kernel, signed
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
-from mdp.policy import Context, Policy, checked_actions, sample
+from mdp.policy import Policy
 from mdp.progress import Progress
 from mdp.sampling import scan
 from mdp.seeding import Seed, spawn
@@ -52,17 +51,7 @@ def _choose(
     policy: Policy, model: MDP, states: Array, step: int, rng: np.random.Generator
 ) -> Array:
     """The pair, `s * A + a`, that the policy takes in each of these states."""
-    context = Context(rng, model.available[states], step if policy.uses_step else None)
-    if policy.has_probabilities:
-        return states * model.n_actions + sample(ask(policy, model, states, context), rng)
-    actions = checked_actions(policy, states, context, model.n_actions)
-    if not (allowed := model.available[states, actions]).all():
-        state, action = states[allowed.argmin()], actions[allowed.argmin()]
-        raise PolicyError(
-            f"in state {model.state_labels[state]!r}, {type(policy).__name__} takes action "
-            f"{model.action_labels[action]!r}, which is not available"
-        )
-    return states * model.n_actions + actions
+    return states * model.n_actions + Question.on_model(policy, model, states, rng, step).actions()
 
 
 @kernel

@@ -4,7 +4,6 @@ from collections import Counter
 
 import numpy as np
 
-from mdp.adapters import as_policy
 from mdp.checks import require_memory
 from mdp.errors import FileError, ModelError, PolicyError
 from mdp.files.archive import FilePath, read_archive, write_archive
@@ -14,6 +13,7 @@ from mdp.files.sheets import is_archive, no_header, table_or_text
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array
+from mdp.renaming import in_order_of
 from mdp.tables.labels import label_text
 from mdp.tables.rows import MAX_ROWS
 from mdp.tables.sums import summing_to_one
@@ -65,18 +65,16 @@ def archived_policy(arrays: dict[str, Array], path: FilePath) -> TabularPolicy:
 
 def _fitted(policy: TabularPolicy, model: MDP) -> TabularPolicy:
     """A saved policy for `model`, whose labels it must share if it has any."""
-    for saved, wanted in (
-        (policy.state_labels, model.state_labels),
-        (policy.action_labels, model.action_labels),
-    ):
-        if saved is not None and saved != wanted and set(saved) != set(wanted):
+    pairs = (policy.state_labels, model.state_labels), (policy.action_labels, model.action_labels)
+    for saved, wanted in pairs:
+        if saved is not None and saved != wanted and not set(saved) <= set(wanted):
             raise PolicyError(
                 f"the policy was saved for another model: its {wanted.kind}s are {saved}, and "
                 f"this model's are {wanted}."
             )
-    ordered = as_policy(policy, model)
+    ordered = in_order_of(policy, model)
     assert isinstance(ordered, TabularPolicy)
-    return TabularPolicy(ordered.table, model=model)
+    return ordered if ordered is not policy else TabularPolicy(policy.table, model=model)
 
 
 def _table_policy(table: TypedTable, model: MDP | None) -> TabularPolicy:

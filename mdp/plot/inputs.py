@@ -7,12 +7,13 @@ import numpy as np
 
 from mdp.adapters import as_policy
 from mdp.agent import Agent
-from mdp.evaluation.exact import policy_table
+from mdp.asking import Question, policy_table
+from mdp.env import Env
 from mdp.model import MDP
 from mdp.outcomes import Array
-from mdp.policy import Context, Policy, one_hot
-from mdp.problems import Env
+from mdp.policy import Policy, one_hot
 from mdp.seeding import env_seed
+from mdp.stepper import Stepper, choose
 
 
 def check_model(model: object) -> None:
@@ -73,7 +74,7 @@ def _probabilities(policy: Policy, model: MDP, step: int) -> Array:
     if policy.has_probabilities:
         return policy_table(policy, model, step)
     live, actions = np.flatnonzero(~model.terminal), np.full(model.n_states, -1)
-    actions[live] = policy.act(live, Context(np.random.default_rng(0), model.available[live], step))
+    actions[live] = Question.on_model(policy, model, live, np.random.default_rng(0), step).actions()
     return one_hot(actions, model.n_actions)
 
 
@@ -105,13 +106,8 @@ def play(
     policy: Policy, env: Env, steps: int, rng: np.random.Generator
 ) -> Iterator[tuple[Any, float]]:
     """Yield (observation, total reward) at the start of an episode, and after each of its steps."""
-    observation, info = env.reset(seed=env_seed(rng))
-    total = 0.0
-    yield observation, total
-    for step in range(steps):
-        action = policy(observation, step=step, mask=info.get("action_mask"), rng=rng)
-        observation, reward, terminated, truncated, info = env.step(action)
-        total += float(reward)
-        yield observation, total
-        if terminated or truncated:
-            return
+    stepper = Stepper(env)
+    yield stepper.reset(env_seed(rng)), 0.0
+    while stepper.running and stepper.length < steps:
+        stepper.step(choose(policy, [stepper], rng)[0])
+        yield stepper.observation, stepper.earned

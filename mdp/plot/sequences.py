@@ -16,13 +16,14 @@ from gymnasium.envs.registration import EnvSpec
 
 from mdp.adapters import as_policy
 from mdp.checks import check_count, check_positive, require_memory
+from mdp.env import Env
 from mdp.files.archive import atomic_write
 from mdp.grids.layout import layout_of_env
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.plot import states, style
 from mdp.plot.inputs import greedy_weights, history_of, numbers_of, play, weights_of
-from mdp.problems import Env, ProblemLike, make_env
+from mdp.problems import Problem, ProblemLike
 from mdp.seeding import Seed, spawn
 
 if TYPE_CHECKING:
@@ -214,7 +215,7 @@ def _drawing_env(problem: ProblemLike) -> Env:
         if problem.grid is None:
             raise ValueError("only a model on a grid can be replayed: for this one, plot.rollouts")
         return problem.as_env(render_mode="rgb_array")
-    env = make_env(problem)
+    env = Problem.of(problem).env()
     if layout_of_env(env) is not None:
         return env
     if "rgb_array" not in (env.render_mode, *env.metadata.get("render_modes", ())):

@@ -11,10 +11,13 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from mdp.errors import FileError
+from mdp.errors import FileError, PolicyError
 from mdp.files.archive import FilePath, damaged, read_archive, write_archive
-from mdp.model import MDP
-from mdp.problems import ProblemLike, make_env
+from mdp.files.models import pack_labels, unpack_labels
+from mdp.grids.layout import GridLayout
+from mdp.naming import Names
+from mdp.outcomes import Array
+from mdp.problems import Problem
 from mdp.training.schedules import Schedule
 
 CHECKPOINT = "checkpoint"
@@ -45,7 +48,7 @@ def read_checkpoint(path: FilePath) -> dict[str, Any]:
     raise damaged(path, "it does not say which agent it holds")
 
 
-def check_fits(path: FilePath, saved: Mapping[str, Any], agent: str, problem: ProblemLike) -> None:
+def check_fits(path: FilePath, saved: Mapping[str, Any], agent: str, problem: Problem) -> None:
     """Raise FileError unless the checkpoint is of this class of agent, on these spaces."""
     if saved["agent"] != agent:
         raise FileError(
@@ -58,12 +61,23 @@ def check_fits(path: FilePath, saved: Mapping[str, Any], agent: str, problem: Pr
         )
 
 
-def describe_spaces(problem: ProblemLike) -> str:
+def renumbering(path: FilePath, names: Any, problem: Problem) -> tuple[Array, Array] | None:
+    """For each state and action of the problem, its number in the checkpoint, if those differ."""
+    if not isinstance(names, Names) or (model := problem.shown_model) is None:
+        return None
+    try:
+        return names.places_of(model)
+    except PolicyError:
+        raise FileError(
+            f"{path} was trained on another model, with the states {names.states} and the actions "
+            f"{names.actions}. Pass the problem that it was trained on."
+        ) from None
+
+
+def describe_spaces(problem: Problem) -> str:
     """The sizes of a problem's spaces, in words that do not change with Gymnasium's version."""
-    if isinstance(problem, MDP):
-        return f"observations Discrete({problem.n_states}), actions Discrete({problem.n_actions})"
-    env = problem if isinstance(problem, gym.Env) else make_env(problem)
-    return f"observations {_describe(env.observation_space)}, actions {_describe(env.action_space)}"
+    observations, actions = _describe(problem.observation_space), _describe(problem.action_space)
+    return f"observations {observations}, actions {actions}"
 
 
 def _describe(space: gym.Space[Any]) -> str:
@@ -105,6 +119,8 @@ def _pack(value: Any, where: str, arrays: dict[str, NDArray[Any]]) -> Any:
             return [_pack(item, where, arrays) for item in value]
         case tuple():
             return {"$": "tuple", "is": _pack(list(value), where, arrays)}
+        case Names():
+            return _pack_names(value, where, arrays)
         case Schedule():
             return {"$": "schedule", "is": _pack(astuple(value), where, arrays)}
         case np.random.Generator():
@@ -121,6 +137,16 @@ def _pack(value: Any, where: str, arrays: dict[str, NDArray[Any]]) -> Any:
     )
 
 
+def _pack_names(names: Names, where: str, arrays: dict[str, NDArray[Any]]) -> Any:
+    """Labels of the user's own types are kept as text or, if even that varies, left out."""
+    try:
+        labels = [pack_labels(names.states), pack_labels(names.actions)]
+    except FileError:
+        return _pack(names.as_text(), where, arrays)
+    parts = [*labels, names.grid and names.grid.to_arrays(), names.spelled]
+    return {"$": "names", "is": _pack(parts, where, arrays)}
+
+
 def _unpack(value: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
     match value:
         case {"$": "array", "is": name}:
@@ -129,6 +155,10 @@ def _unpack(value: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
             return tuple(_unpack(items, arrays))
         case {"$": "dict", "is": items}:
             return dict(_unpack(items, arrays))
+        case {"$": "names", "is": parts}:
+            states, actions, grid, spelled = _unpack(parts, arrays)
+            labels = unpack_labels(states, "state"), unpack_labels(actions, "action")
+            return Names(*labels, grid and GridLayout(**grid), spelled)
         case {"$": "schedule", "is": fields}:
             return Schedule(*_unpack(fields, arrays))
         case {"$": "generator", "is": states}:

@@ -7,8 +7,8 @@ import numpy as np
 
 from mdp.builders.function import from_function
 from mdp.builders.gridworld import gridworld
-from mdp.builders.gym import from_gymnasium
 from mdp.checks import check_fraction, check_number
+from mdp.from_gym import from_gymnasium
 from mdp.grids.layout import GridLayout, Kind
 from mdp.model import MDP
 from mdp.worlds.common import Outcomes, uniform

@@ -13,9 +13,9 @@ from planners.control.mpc import mpc
 __all__ = ["ilqr", "lqr", "mpc"]
 
 
-def _episode_lqr(problem: ProblemLike, *, seed: Seed = None, discount: float = 1.0) -> Regulator:
+def episode_lqr(problem: ProblemLike, *, seed: Seed = None, discount: float = 1.0) -> Regulator:
     """The optimal policy of a linear-quadratic world, for episodes as long as its time limit."""
     return lqr(problem, horizon=dynamics_of(problem).time_limit, discount=discount)
 
 
-METHODS: dict[str, Callable[..., Policy]] = {"mpc": mpc, "lqr": _episode_lqr, "ilqr": ilqr}
+METHODS: dict[str, Callable[..., Policy]] = {"mpc": mpc, "lqr": episode_lqr, "ilqr": ilqr}

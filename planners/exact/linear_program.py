@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from mdp.asking import policy_table
 from mdp.errors import ConvergenceError
-from mdp.evaluation.exact import UnlimitedScore, policy_table
+from mdp.evaluation.exact import UnlimitedScore
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.progress import Progress

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp.adapters import as_policy
-from mdp.evaluation.exact import policy_table
+from mdp.asking import policy_table
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.tabular import TabularPolicy

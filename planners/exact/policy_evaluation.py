@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from mdp.adapters import as_policy
+from mdp.asking import policy_table
 from mdp.chains.chain import Chain
 from mdp.checks import check_count
-from mdp.evaluation.exact import policy_table
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.progress import Progress

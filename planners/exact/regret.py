@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mdp.asking import policy_table
 from mdp.chains.totals import expectation
-from mdp.evaluation.exact import UnlimitedScore, policy_table
+from mdp.evaluation.exact import UnlimitedScore
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen

@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from mdp.adapters import as_policy
+from mdp.asking import policy_table
 from mdp.errors import PolicyError
-from mdp.evaluation.exact import policy_table
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, checked_probabilities
@@ -95,7 +95,7 @@ class _OnEnv:
         context = Context(self._rng, None if env.mask is None else env.mask[None])
 
         def chances(policy: Policy) -> Array:
-            return checked_probabilities(policy, batch, context, n_actions=env.n_actions)[0]
+            return checked_probabilities(policy, batch, context, env.n_actions)[0]
 
         target, behavior = map(chances, self._policies)
         for action in np.flatnonzero((target > 0) & (behavior == 0)):

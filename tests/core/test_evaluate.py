@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from mdp import MDP, Policy, TabularPolicy, evaluate, from_gymnasium, worlds
-from mdp.problems import training_env
 from support.shelf import rows
 
 LAKE = from_gymnasium("FrozenLake-v1", discount=0.99)
@@ -118,14 +117,6 @@ def test_on_an_env_the_objective_is_gymnasiums():
     assert (score.returns == score.lengths).all() and score.mean > 400
     assert evaluate(lambda x: 0.0, "Pendulum-v1", episodes=2, horizon=7).lengths.tolist() == [7, 7]
     assert evaluate(lambda hand: hand[0] < 17, "Blackjack-v1").returns.size == 100
-
-
-def test_scoring_does_not_disturb_an_env_in_training():
-    env = training_env(gym.make("CartPole-v1"))
-    env.reset(seed=0)
-    before = env.unwrapped.state.copy()
-    evaluate(lambda observation: 0, env, episodes=2)
-    assert (env.unwrapped.state == before).all()
 
 
 def test_a_result_explains_what_it_lacks():

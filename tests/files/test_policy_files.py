@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from mdp.builders.gridworld import gridworld
-from mdp.builders.gym import from_gymnasium
 from mdp.errors import FileError
 from mdp.files.frames import policy_frame, write_table
 from mdp.files.loading import load
 from mdp.files.policies import load_policy
+from mdp.from_gym import from_gymnasium
 from mdp.model import MDP
 from mdp.tabular import TabularPolicy
 

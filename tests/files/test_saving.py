@@ -10,11 +10,11 @@ import pytest
 
 from mdp.builders.assemble import assemble
 from mdp.builders.gridworld import gridworld
-from mdp.builders.gym import from_gymnasium
 from mdp.errors import FileError
 from mdp.files.archive import read_archive, write_archive
 from mdp.files.frames import write_table
 from mdp.files.loading import load
+from mdp.from_gym import from_gymnasium
 from mdp.model import MDP
 from mdp.worlds import blackjack
 

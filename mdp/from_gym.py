@@ -1,6 +1,5 @@
 """The model of a Gymnasium env that publishes its transition table."""
 
-import copy
 import math
 from collections import Counter
 from typing import Any
@@ -9,12 +8,12 @@ import gymnasium as gym
 import numpy as np
 
 from mdp.builders.assemble import assemble
-from mdp.env import ModelEnv
+from mdp.env import ModelEnv, check_wrappers, time_limit
 from mdp.errors import ModelError
 from mdp.grids.layout import layout_of_env
 from mdp.model import MDP
 from mdp.outcomes import Array
-from mdp.problems import ProblemLike, check_wrappers, make_env, time_limit
+from mdp.problems import Problem, ProblemLike
 
 _TRIAL_STEPS = 20_000
 
@@ -29,7 +28,8 @@ def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True
     Args:
         mask: Offer only the actions that the env's `action_mask(state)` allows.
     """
-    env = make_env(env_or_id)
+    problem = Problem.of(env_or_id)
+    env = problem.for_reading()
     core: Any = env.unwrapped
     name = env.spec.id if env.spec else type(core).__name__
     check_wrappers(env, name)
@@ -54,7 +54,7 @@ def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True
     )
     # Gymnasium's own toy-text envs step by sampling their table. Any other is put to the test.
     if not type(core).__module__.startswith("gymnasium.") or "step" in vars(core):
-        _check_by_trial(copy.deepcopy(core), model, name, mask)
+        _check_by_trial(problem.another_env().unwrapped, model, name, mask)
     return model
 
 

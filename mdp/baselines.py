@@ -1,0 +1,107 @@
+"""Policies to measure others against: uniform play, and Stable-Baselines3's models."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from mdp.errors import PolicyError
+from mdp.outcomes import Array
+from mdp.policy import Context, Policy, one_hot, sample
+from mdp.problems import Problem, ProblemLike
+from mdp.spaces import Numbering, batch_size
+from mdp.tabular import TabularPolicy
+
+
+def uniform_random(problem: ProblemLike, *, seed: int | None = None) -> Policy:
+    """Each available action with the same chance."""
+    problem = Problem.of(problem)
+    return TabularPolicy.uniform(problem.model) if problem.model else _Uniform(problem.action_space)
+
+
+class _Uniform(Policy):
+    def __init__(self, space: Space[Any]) -> None:
+        self._space = space
+
+    def act(self, observations: Any, context: Context) -> Array:
+        space, count = self._space, batch_size(observations)
+        if isinstance(space, spaces.Discrete):
+            weights = np.ones((count, space.n)) if context.mask is None else context.mask
+            return sample(weights, context.rng) + space.start
+        if context.mask is not None:
+            parts = np.split(context.mask, np.cumsum(Numbering(space).shape)[:-1], axis=1)
+            drawn = np.column_stack([sample(part, context.rng) for part in parts])
+            return drawn + getattr(space, "start", 0)
+        space.seed(int(context.rng.integers(2**63)))
+        return np.array([space.sample() for _ in range(count)])
+
+
+class Predictor(Policy):
+    """A Stable-Baselines3 model, shown observations as it saw them in training."""
+
+    def __init__(self, model: Any, problem: Problem) -> None:
+        if hasattr(getattr(model, "policy", None), "lstm_actor"):
+            raise PolicyError("recurrent models are not supported: a Policy has no memory")
+        self._model, self._normalizers = model, _normalizers(model)
+        trained = self._normalizers[0].venv if self._normalizers else model
+        for kind, own in ("observation", trained), ("action", model):
+            space, wanted = getattr(own, f"{kind}_space"), getattr(problem, f"{kind}_space")
+            if not _fits(space, wanted):
+                raise PolicyError(
+                    f"the model was trained on the {kind}_space {space}, and this problem has "
+                    f"{wanted}"
+                )
+        self._takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        if not self._takes_masks:
+            self.mask_advice = (
+                ". The model takes no masks: if the env's are only advice, build the problem with "
+                "from_gymnasium(env, mask=False), or the parameter mask=False"
+            )
+        self.action_start = int(np.min(getattr(problem.action_space, "start", 0)))
+
+    @property
+    def has_probabilities(self) -> bool:
+        return isinstance(self._model.action_space, spaces.Discrete)
+
+    def probabilities(self, observations: Any, context: Context) -> Array:
+        actions = self.act(observations, context) - self.action_start
+        return one_hot(actions, int(self._model.action_space.n))
+
+    def act(self, observations: Any, context: Context) -> Array:
+        for normalizer in self._normalizers:
+            observations = normalizer.normalize_obs(observations)
+        masks = {"action_masks": context.mask} if self._takes_masks else {}
+        return self._model.predict(observations, deterministic=True, **masks)[0]
+
+
+def _normalizers(model: Any) -> list[Any]:
+    """The model's VecNormalize wrappers that change observations, innermost first."""
+    env, found = getattr(model, "env", None), []
+    # A model's file records that it had one, but the statistics are saved apart.
+    last, raw = (getattr(model, name, None) for name in ("_last_obs", "_last_original_obs"))
+    while hasattr(env, "venv"):
+        if "norm_obs" in vars(env) and env.norm_obs:
+            found.insert(0, env)
+        env = env.venv
+    if not found and raw is not None and last is not None and not _equal(last, raw):
+        raise PolicyError(
+            "this model was trained under VecNormalize, and was loaded without it. Load it with "
+            "env=VecNormalize.load(path, venv), so that it sees observations as it did then"
+        )
+    return found
+
+
+def _equal(first: Any, second: Any) -> bool:
+    if isinstance(first, dict):
+        return all(_equal(first[key], second[key]) for key in first)
+    return np.shape(first) != np.shape(second) or np.array_equal(first, second)
+
+
+def _fits(own: Space[Any], wanted: Space[Any]) -> bool:
+    """Stable-Baselines3 stores an image space with its channels moved to the front."""
+    if isinstance(own, spaces.Dict) and isinstance(wanted, spaces.Dict):
+        return own.keys() == wanted.keys() and all(_fits(own[key], wanted[key]) for key in own)
+    if isinstance(wanted, spaces.Box) and len(wanted.shape) == 3:
+        return own.shape in (wanted.shape, (wanted.shape[2], *wanted.shape[:2]))
+    return own == wanted

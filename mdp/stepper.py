@@ -1,0 +1,168 @@
+"""The one place where envs are reset and stepped, for training, scoring, logging and plotting."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from mdp.asking import Question
+from mdp.copying import mark
+from mdp.env import Env, model_of, time_limit
+from mdp.errors import ModelError
+from mdp.model import MDP
+from mdp.outcomes import Array
+from mdp.policy import Policy
+from mdp.spaces import batched, choice_counts
+
+
+def training_limit(model: MDP | None) -> int:
+    """The step at which a training episode restarts: long, if the problem sets no limit."""
+    if model is None:
+        return 10_000
+    return model.time_limit or max(1_000, 100 * model.n_states)
+
+
+class Stepper:
+    """The episodes of one env, with all that is known of the one under way.
+
+    Attributes:
+        observation: The latest one. The env may write over it at the next step.
+        mask: The actions allowed now, or None if the env did not say, which allows all. It comes
+            from `info["action_mask"]`, or else from sb3-contrib's `action_masks()`. For
+            MultiDiscrete actions it lists each coordinate's choices in turn.
+        length, earned: The episode's steps so far, and the sum of their rewards.
+        running: Whether an episode is under way, so that `step` may be called.
+        limit: The step at which an episode is cut, if the env has not done so.
+    """
+
+    def __init__(self, env: Env, limit: int | None = None) -> None:
+        self.env, self.limit = env, limit
+        self.observation: Any = None
+        self.mask: Array | None = None
+        self.length, self.earned, self.running = 0, 0.0, False
+        self._choices = choice_counts(env.action_space)
+        self._masks = _mask_method(env) if self._choices else None
+        self._binding = False
+        self._mark: list[Any] | None = None
+        self._seed, self._steps = 0, 0
+
+    @classmethod
+    def for_training(cls, env: Env) -> Stepper:
+        """A stepper whose episodes are sure to be cut at some point."""
+        return cls(env, time_limit(env) or training_limit(model_of(env)))
+
+    def reset(self, seed: int | None = None) -> Any:
+        """Start an episode, and return its first observation."""
+        if seed is not None:
+            self._seed, self._steps = seed, 0
+        # Many envs hand their seed to RandomState, which takes 32 bits.
+        return self.began(*self.env.reset(seed=None if seed is None else seed % 2**32))
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool]:
+        """Return the observation, the reward, and whether the episode terminated or was cut."""
+        self.running = False  # If the env raises, it is in a state that we did not see.
+        return self.took(*self.env.step(action))
+
+    def began(self, observation: Any, info: dict[str, Any]) -> Any:
+        """The second half of `reset`, for an env that was reset in another process."""
+        self.observation = observation
+        self._read_mask(info)
+        self.length, self.earned, self.running = 0, 0.0, True
+        return observation
+
+    def took(
+        self, observation: Any, paid: Any, terminated: Any, truncated: Any, info: dict[str, Any]
+    ) -> tuple[Any, float, bool, bool]:
+        """The second half of `step`, for an env that was stepped in another process."""
+        reward = paid if type(paid) is float else _number(paid)
+        if not math.isfinite(reward):
+            raise ModelError(
+                f"the env paid a reward of {reward} in state {self.observation!r}, which is not "
+                "finite"
+            )
+        self.observation = observation
+        self.length += 1
+        self.earned += reward
+        self._steps += 1
+        if terminated:
+            self.mask, self.running = None, False
+            return observation, reward, True, False
+        self._read_mask(info)
+        self.running = not (truncated or self.length == self.limit)
+        return observation, reward, False, not self.running
+
+    def pause(self) -> None:
+        """Note where the env stands, before others may have it."""
+        self._mark = mark(self.env)
+
+    def resume(self) -> bool:
+        """If the env was played or changed since `pause`, start a new episode and return True."""
+        noted, self._mark = self._mark, None
+        if noted is None or noted == mark(self.env):
+            return False
+        self.reset(self._seed + self._steps)
+        return True
+
+    def _read_mask(self, info: dict[str, Any]) -> None:
+        given = info.get("action_mask") if self._choices else None
+        self._binding = given is not None
+        if given is None and self._masks is not None:
+            given = self._masks()
+        if given is None:
+            self.mask = None
+            return
+        several = len(self._choices) > 1
+        mask = (np.hstack(given) if several else np.asarray(given)).astype(bool).ravel()
+        parts = np.split(mask, np.cumsum(self._choices)[:-1]) if several else (mask,)
+        if len(mask) != sum(self._choices) or not all(map(np.count_nonzero, parts)):
+            raise ModelError(
+                f"in state {self.observation!r} the env's action_mask is {given}: it needs "
+                f"{sum(self._choices)} entries, and allows no action only once the episode has "
+                "terminated"
+            )
+        self.mask = mask
+
+
+def ask(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> Question:
+    """The question of what `policy` does next in each of these episodes, all equally long."""
+    first, mask = steppers[0], None
+    if any(each.mask is not None for each in steppers):
+        everything = np.ones(sum(first._choices), bool)
+        mask = np.array([everything if each.mask is None else each.mask for each in steppers])
+    observations = batched(first.env.observation_space, [each.observation for each in steppers])
+    # A policy that is never shown masks cannot be held to them.
+    binding = any(each._binding for each in steppers) and not hasattr(policy, "mask_advice")
+    space = first.env.action_space
+    return Question(policy, observations, space, rng, mask=mask, step=first.length, binding=binding)
+
+
+def choose(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> Sequence[Any]:
+    """The policy's next action in each of these episodes, as its env takes it."""
+    return as_commands(ask(policy, steppers, rng).actions(), steppers[0].env.action_space)
+
+
+def as_commands(actions: Any, space: Space[Any]) -> Sequence[Any]:
+    """Some envs use a Discrete action as a dict's key, or require a Python int."""
+    return actions.tolist() if isinstance(space, spaces.Discrete) else actions
+
+
+def _mask_method(env: Env) -> Callable[[], Any] | None:
+    """`action_masks`, found as sb3-contrib finds it, if it can be called as that calls it."""
+    try:
+        method = env.get_wrapper_attr("action_masks")
+        inspect.signature(method).bind()
+    except (AttributeError, TypeError):
+        return None
+    return method
+
+
+def _number(reward: Any) -> float:
+    try:
+        return float(reward.item() if hasattr(reward, "item") else reward)
+    except (TypeError, ValueError, RuntimeError):
+        raise ModelError(f"a reward is one number, and the env paid {reward!r}") from None
