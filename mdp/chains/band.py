@@ -24,35 +24,20 @@ class Numbering:
     position: Array
     width: int
 
-    @property
-    def flops(self) -> float:
-        """About what elimination costs."""
-        return self.position.size * (self.width + 1.0) ** 2
 
-    @property
-    def n_bytes(self) -> float:
-        """The memory that the factors take."""
-        return self.position.size * (2 * self.width + 1) * 8.0
-
-
-def _given_numbering(indptr: Array, successors: Array, widest: int) -> Numbering | None:
-    """The states' own numbers, unless they make a move longer than `widest`.
+def numbering_within(indptr: Array, successors: Array, width: int) -> Numbering | None:
+    """A numbering with no move longer than `width`, if one is found.
 
     State s moves to `successors[indptr[s]:indptr[s + 1]]`, where n, the end, is no move.
     """
-    position = frozen(np.arange(indptr.size - 1, dtype=np.int32))
-    width = _width(_unsigned(indptr), _unsigned(successors), position, widest)
-    return Numbering(position, width) if width <= widest else None
-
-
-def narrow_numbering(indptr: Array, successors: Array, good_enough: int) -> Numbering:
-    """The given numbering if its width is `good_enough`, or else the narrowest that is found."""
-    if given := _given_numbering(indptr, successors, good_enough):
-        return given
     indptr, successors = _unsigned(indptr), _unsigned(successors)
-    position = frozen(_breadth_first_positions(indptr, successors))
-    width = _width(indptr, successors, position, position.size)
-    return _given_numbering(indptr, successors, width) or Numbering(position, width)
+    position = frozen(np.arange(indptr.size - 1, dtype=np.int32))
+    if (found := _width(indptr, successors, position, width)) > width:
+        if fans_out(indptr, successors, width):
+            return None
+        position = frozen(_breadth_first_positions(indptr, successors))
+        found = _width(indptr, successors, position, width)
+    return Numbering(position, found) if found <= width else None
 
 
 def fans_out(indptr: Array, successors: Array, width: int) -> bool:

@@ -1,6 +1,6 @@
 """Policy iteration with exact evaluation, which needs few rounds however slowly a model mixes."""
 
-from mdp.chains.band import Band, Numbering, fans_out, narrow_numbering
+from mdp.chains.band import Band, Numbering, numbering_within
 from mdp.chains.linear import LinearSystem
 from mdp.outcomes import Array
 from planners.exact.choices import Choices, fingerprint, magnitude, taken
@@ -14,11 +14,7 @@ def cheap_band(choices: Choices) -> Numbering | None:
     """A numbering under which evaluating any policy costs only a few sweeps, if one is found."""
     flops = _SWEEPS_A_SOLVE * choices.successors.size + _SMALL_FLOPS
     width = int((flops / choices.n) ** 0.5)
-    graph = choices.indptr[choices.first], choices.successors
-    if fans_out(*graph, width):
-        return None
-    numbering = narrow_numbering(*graph, width)
-    return numbering if numbering.width <= width else None
+    return numbering_within(choices.indptr[choices.first], choices.successors, width)
 
 
 class PolicyIteration:
@@ -28,7 +24,6 @@ class PolicyIteration:
         self._search = search
         self._band = Band(numbering, search.choices.discount) if numbering else None
         self._seen: set[bytes] = set()
-        self._stiff = False
         self.name = "banded policy iteration" if numbering else "policy iteration"
 
     def run(self, rounds: float) -> None:
@@ -53,9 +48,8 @@ class PolicyIteration:
         choices = self._search.choices
         if self._band is None:
             chain = choices.chain(policy)
-            system = LinearSystem(chain, choices.discount, stiff=self._stiff)
+            system = LinearSystem(chain, choices.discount)
             values = system.solve(chain.rewards, guess=self._search.values())
-            self._stiff = system.stiff
             return values
         self._band.factor(policy, choices.indptr, choices.successors, choices.probabilities)
         return self._band.solve(taken(choices.rewards, policy))

@@ -1,0 +1,69 @@
+"""Van der Vorst's BiCGSTAB, which finds and removes the few slow modes of a preconditioner."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from mdp.kernels import kernel_with
+from mdp.outcomes import Array
+
+Operator = Callable[[Array], Array]
+
+_LEAST_COSINE = 0.7
+_vector_kernel = kernel_with(_nrt=False, fastmath={"contract", "reassoc"})
+
+
+def bicgstab(times: Operator, precondition: Operator, x: Array, residual: Array) -> Iterator[float]:
+    """Improve `x` and its `residual` in place, until the method breaks down.
+
+    Yields the residual's length after each use of the two operators. It need not fall every time.
+    """
+    # The usual shadow, the residual alone, is blind to most states if the residual is sparse.
+    shadow = residual + np.sqrt(dot(residual, residual) / x.size) * np.random.default_rng(0).random(
+        x.size
+    )
+    direction, rho = residual.copy(), dot(shadow, residual)
+    while True:
+        step = precondition(direction)
+        image = times(step)
+        if not (rho and (slope := dot(shadow, image))):
+            return
+        length = _advance(x, residual, rho / slope, step, image)
+        yield length
+
+        step = precondition(residual)
+        second = times(step)
+        if not (size := dot(second, second) ** 0.5) > 0 < length:
+            return
+        # Sleijpen and van der Vorst's safeguard: on a cycle the best step is near 0, and stalls.
+        cosine = dot(second, residual) / size / length
+        omega = float(np.copysign(max(abs(cosine), _LEAST_COSINE), cosine)) * length / size
+        yield _advance(x, residual, omega, step, second)
+
+        rho = dot(shadow, residual)
+        _turn(direction, residual, rho / slope / omega, omega, image)
+
+
+@_vector_kernel
+def dot(a: Array, b: Array) -> float:
+    """The inner product. BLAS's would wake threads that gain nothing on one vector."""
+    total = 0.0
+    for k in range(a.size):
+        total += a[k] * b[k]
+    return total
+
+
+@_vector_kernel
+def _advance(x: Array, residual: Array, distance: float, step: Array, image: Array) -> float:
+    squares = 0.0
+    for k in range(x.size):
+        x[k] += distance * step[k]
+        residual[k] -= distance * image[k]
+        squares += residual[k] * residual[k]
+    return np.sqrt(squares)
+
+
+@_vector_kernel
+def _turn(direction: Array, residual: Array, beta: float, omega: float, image: Array) -> None:
+    for k in range(direction.size):
+        direction[k] = residual[k] + beta * (direction[k] - omega * image[k])
