@@ -3,7 +3,7 @@
 import numpy as np
 
 from mdp.chains.equations import Moves
-from mdp.kernels import kernel, lean_kernel, unsigned
+from mdp.kernels import kernel, lean_kernel
 from mdp.outcomes import Array
 
 _LIKELY = 0.1  # A move counts if it has this share of the chance of its state's likeliest.
