@@ -5,17 +5,17 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from bellmark.methods import read_methods
-from bellmark.problems import OpenProblem, open_problem
+from bellmark.problems import NamedProblem, open_problem
 from bellmark.report.pages import comparison_page, sweep_page
 from bellmark.results.comparison import Comparison, Sweep, comparison_of, sweep_of
+from bellmark.rows import read_methods
 from bellmark.running.plans import Plan, complete
 from bellmark.running.store import ELSEWHERE, file_name, read_settings, write_settings
-from bellmark.settings import check_names
 from mdp import FileError
 from mdp.checks import check_count
 from mdp.files.archive import atomic_write
 from mdp.files.frames import write_table
+from mdp.keywords import check_names
 from mdp.labels import plain
 
 REPORT = "report.html"
@@ -110,7 +110,7 @@ def sweep(
     if fixed.get(key) is not None:
         raise ValueError(f"{over} is both swept and set to {fixed[key]!r}. Keep one of the two.")
 
-    def opened(**change: Any) -> OpenProblem:
+    def opened(**change: Any) -> NamedProblem:
         return open_problem(problem, discount=discount, parameters={**parameters, **change})
 
     # Plans that share their problem also share the runs that the setting does not affect.

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from bellmark.problems import WORLDS, names_a_file
-from bellmark.settings import check_names
 from mdp import FileError
 from mdp.files.text import read_text
+from mdp.keywords import check_names
 
 MAX_CHARACTERS = 2**20
 

@@ -1,6 +1,5 @@
 """Opening a problem that is given by name, by file or as an object."""
 
-import copy
 import dataclasses
 import functools
 import os
@@ -12,63 +11,60 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from bellmark.settings import check_names, options_of, shown, takes_any_option
+from bellmark.typed import shown
 from mdp import MDP, Dynamics, ModelError, from_gymnasium, gridworld, load, worlds
 from mdp.checks import check_fraction, did_you_mean
+from mdp.copying import Copies
 from mdp.files.text import read_text
-from mdp.problems import make_env
+from mdp.keywords import check_names, options_of, takes_any_option
+from mdp.problems import Problem
 
 WORLDS: dict[str, Callable[..., Any]] = {name: getattr(worlds, name) for name in worlds.__all__}
 TABLE_DISCOUNT = 0.99
 
 
-@dataclasses.dataclass(frozen=True)
-class OpenProblem:
-    """A problem that is ready for use.
+class NamedProblem(Problem):
+    """A problem that many runs share. An env object is held as a function that copies it.
 
     Attributes:
-        source: A model, dynamics, an env, an env id or a function that makes an env.
         discount: The model's or, on an env, the one asked for; None leaves returns undiscounted.
         spec: How Gymnasium makes the env, if it was named by an id.
     """
 
-    title: str
-    parameters: dict[str, Any]
-    source: Any
-    discount: float | None
-    spec: EnvSpec | None
+    def __init__(
+        self,
+        given: Any,
+        title: str,
+        parameters: dict[str, Any],
+        discount: float | None,
+        spec: EnvSpec | None,
+    ) -> None:
+        super().__init__(Problem(given).factory())
+        self.title, self.parameters, self.discount, self.spec = title, parameters, discount, spec
 
     @property
     def name(self) -> str:
         """Its title, with the parameters that were given."""
         return f"{self.title} ({shown(self.parameters)})" if self.parameters else self.title
 
-    @property
-    def model(self) -> MDP | None:
-        """The model, if it is known."""
-        return self.source if isinstance(self.source, MDP) else None
-
-    @property
-    def reusable(self) -> Any:
-        """The problem in a form that runs can share: an env becomes a function that copies it."""
-        is_env = isinstance(self.source, gym.Env)
-        return functools.partial(copy.deepcopy, self.source) if is_env else self.source
-
-    def fresh(self) -> Any:
+    def as_known(self) -> Any:
         """What a user's factory is given: the problem as they know it, untouched by other runs."""
-        return (
-            make_env(self.reusable) if isinstance(self.source, gym.Env | EnvSpec) else self.source
-        )
+        return self.another_env() if isinstance(self.given, Copies | EnvSpec) else self.given
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if self.spec is not None:  # A worker process has not run the user's gym.register.
-            gym.registry[self.spec.id] = self.spec
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _in_worker, (self.given, self.title, self.parameters, self.discount, self.spec)
+
+
+def _in_worker(*fields: Any) -> NamedProblem:
+    problem = NamedProblem(*fields)
+    if problem.spec is not None:  # A worker process has not run the user's gym.register.
+        gym.registry[problem.spec.id] = problem.spec
+    return problem
 
 
 def open_problem(
     problem: Any, *, discount: float | None = None, parameters: Mapping[str, Any] | None = None
-) -> OpenProblem:
+) -> NamedProblem:
     """Open a world's name, a file, a Gymnasium id, a model, an env or a function that makes one.
 
     An id with a transition table becomes a model, at discount 0.99 unless one is given.
@@ -96,7 +92,7 @@ def open_problem(
     if isinstance(source, MDP):
         source = source if discount is None else source.replace(discount=discount)
         discount = source.discount
-    return OpenProblem(name, parameters, source, discount, spec)
+    return NamedProblem(source, name, parameters, discount, spec)
 
 
 def names_a_file(name: str) -> bool:
@@ -111,14 +107,7 @@ def _name_of(problem: Any) -> str:
         return f"A {problem.n_states:,}-state model"
     if isinstance(problem, Dynamics):
         return type(problem).__name__
-    env = make_env(problem)
-    try:
-        copy.deepcopy(env)
-    except Exception as error:
-        raise ValueError(
-            f"Each run needs its own env, and this one cannot be copied ({error}). "
-            "Pass a function that makes it."
-        ) from error
+    env = Problem(problem).for_reading()
     return env.spec.id if env.spec else type(env.unwrapped).__name__
 
 
@@ -136,7 +125,7 @@ def _call(
     made = function(**parameters)
     if isinstance(made, MDP | Dynamics):
         return made
-    make_env(lambda: made).close()
+    Problem(lambda: made).env().close()
     return functools.partial(function, **parameters) if parameters else function
 
 

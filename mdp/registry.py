@@ -18,7 +18,7 @@ class Method:
 
     Attributes:
         source: "module:name" of its class or function.
-        needs: A "model" or "dynamics" to plan on, where a planner lays a grid over dynamics; a
+        needs: A "model", which an exact planner also gets from a grid over dynamics; "dynamics"; a
             "simulator", which is either; or only the "steps" of an env.
         steps: If it learns, a budget in which its defaults learn the classic problems.
         steps_on_a_model: The same where steps come from a kernel, if that differs.

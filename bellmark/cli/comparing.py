@@ -10,7 +10,7 @@ from bellmark.cli import options
 from bellmark.cli.console import Output, say
 from bellmark.experiments import read_experiment
 from bellmark.results.comparison import Comparison, Sweep
-from bellmark.settings import parse_assignments, parse_value, parse_values, split_assignment
+from bellmark.typed import parse_assignments, parse_value, parse_values, split_assignment
 
 Steps = Annotated[int | None, options.count_option("Each learner's budget; by default its own.")]
 Seeds = Annotated[

@@ -8,11 +8,11 @@ from typer import Argument
 import mdp
 from bellmark.cli import options
 from bellmark.cli.console import Output, say
-from bellmark.methods import prepare
 from bellmark.policies import open_policy
-from bellmark.problems import OpenProblem
+from bellmark.problems import NamedProblem
 from bellmark.results.mistakes import costliest
 from bellmark.results.table import counted, percent
+from bellmark.rows import prepare
 from bellmark.running.yardstick import objective_of
 from mdp import MDP, Agent, ConvergenceError, Evaluation, Policy, as_policy
 from mdp.asking import policy_table
@@ -37,11 +37,11 @@ def evaluate(
 ) -> Output:
     """Score a policy. Where the model is known, also say which states cost it its return."""
     opened = options.opened(problem, discount, parameters)
-    chosen = as_policy(_open(policy, opened, seed), opened.reusable)
+    chosen = as_policy(_open(policy, opened, seed), opened.given)
     return scored(chosen, opened, as_json, horizon=horizon, episodes=episodes, seed=seed)
 
 
-def _open(policy: str, problem: OpenProblem, seed: int) -> Policy:
+def _open(policy: str, problem: NamedProblem, seed: int) -> Policy:
     if Path(policy).suffix or Path(policy).is_file():
         return open_policy(policy, problem)
     made = prepare(policy, policy, problem, {}, None).build(problem, seed)
@@ -50,9 +50,9 @@ def _open(policy: str, problem: OpenProblem, seed: int) -> Policy:
     return made
 
 
-def scored(policy: Policy, problem: OpenProblem, as_json: bool, **how: Any) -> Output:
+def scored(policy: Policy, problem: NamedProblem, as_json: bool, **how: Any) -> Output:
     """A policy's score, with its regret if that can be known exactly."""
-    score = mdp.evaluate(policy, problem.reusable, discount=problem.discount, **how)
+    score = mdp.evaluate(policy, problem.given, discount=problem.discount, **how)
     data: dict[str, Any] = {"problem": problem.name}
     data |= {
         key: getattr(score, key) for key in ("mean", "interval", "exact", "discount", "horizon")

@@ -2,17 +2,20 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from itertools import groupby
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from bellmark import catalog
 from bellmark.cli import options
 from bellmark.cli.console import Output
 from bellmark.problems import TABLE_DISCOUNT, WORLDS
-from bellmark.settings import options_of, shown
+from bellmark.rows import settings_of
+from bellmark.typed import shown
 from mdp.checks import did_you_mean
+from mdp.keywords import options_of
+from mdp.registry import METHODS
 
 WIDTH, MARGIN = 100, 26
 GYMNASIUM = {
@@ -35,17 +38,15 @@ def describe(
     as_json: options.AsJson = False,
 ) -> Output:
     """Name the built-in worlds and methods, or describe one."""
-    families = catalog.families()
     if name is not None:
-        return _one(name, [each for names in families.values() for each in names], as_json)
+        return _one(name, as_json)
     worlds = {
         name: {"description": _first_line(world), "parameters": options_of(world)}
         for name, world in WORLDS.items()
     }
     methods = {
-        name: {"family": family, "description": _about(name)}
-        for family, names in families.items()
-        for name in names
+        name: {"family": method.family, "description": method.summary, "needs": method.needs}
+        for name, method in METHODS.items()
     }
     if as_json:
         return Output({"worlds": worlds, "gymnasium": GYMNASIUM, "methods": methods})
@@ -58,29 +59,20 @@ def describe(
         *(f"  {ids}\n{_entry('', text)}" for ids, text in GYMNASIUM.items()),
     ]
     lines += ["", "Files", f"  {FILES}"]
-    for family, names in families.items():
-        lines += ["", f"Methods: {family}", *(_entry(name, _about(name)) for name in names)]
+    for family, members in groupby(METHODS.values(), lambda method: method.family):
+        lines += ["", f"Methods: {family}", *(_entry(x.name, x.summary) for x in members)]
     return Output("\n".join([*lines, "", "`bellmark list NAME` describes one, with its options."]))
 
 
-def _one(name: str, methods: list[str], as_json: bool) -> Output:
-    defaults: Mapping[str, Any]
+def _one(name: str, as_json: bool) -> Output:
     if name in WORLDS:
-        subject, defaults, kind, flag = (
-            WORLDS[name],
-            options_of(WORLDS[name]),
-            "parameters",
-            "--param",
-        )
-    elif name in methods:
-        subject, defaults, kind, flag = (
-            catalog.find(name),
-            catalog.settings_of(name),
-            "settings",
-            "--set",
-        )
+        subject, kind, flag = WORLDS[name], "parameters", "--param"
+        defaults = options_of(subject)
+    elif name in METHODS:
+        subject, kind, flag = METHODS[name].load(), "settings", "--set"
+        defaults = settings_of(METHODS[name])
     else:
-        hint = did_you_mean(name, [*WORLDS, *methods])
+        hint = did_you_mean(name, [*WORLDS, *METHODS])
         raise ValueError(f"There is no built-in world or method {name!r}.{hint}")
     text = inspect.getdoc(subject) or ""
     if as_json:
@@ -88,11 +80,6 @@ def _one(name: str, methods: list[str], as_json: bool) -> Output:
     lines = [f"{name}: {text}", "", f"Its {kind}, for {flag}, with their defaults:"]
     lines += [_entry(key, repr(value)) for key, value in defaults.items()] or ["  none"]
     return Output("\n".join(lines))
-
-
-def _about(method: str) -> str:
-    """Deep methods are described without loading torch."""
-    return catalog.DEEP[method][0] if method in catalog.DEEP else _first_line(catalog.find(method))
 
 
 def _first_line(subject: Callable[..., Any]) -> str:

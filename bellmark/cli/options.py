@@ -7,8 +7,8 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from bellmark.problems import OpenProblem, open_problem
-from bellmark.settings import parse_assignments, parse_value
+from bellmark.problems import NamedProblem, open_problem
+from bellmark.typed import parse_assignments, parse_value
 from mdp import FileError
 from mdp.checks import check_count
 
@@ -42,7 +42,7 @@ Settings = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 
 
-def opened(problem: str, discount: float | None, parameters: list[str] | None) -> OpenProblem:
+def opened(problem: str, discount: float | None, parameters: list[str] | None) -> NamedProblem:
     """The problem that the arguments name."""
     values = parse_assignments(parameters or (), "--param")
     return open_problem(problem, discount=discount, parameters=values)

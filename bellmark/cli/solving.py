@@ -7,18 +7,22 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
-from bellmark import catalog
+from bellmark import planning
 from bellmark.cli import options
 from bellmark.cli.console import Output
+from bellmark.planning import PLANNERS
 from bellmark.results.table import aligned, counted, number
-from bellmark.settings import check_names, parse_assignments
+from bellmark.rows import settings_of
+from bellmark.typed import parse_assignments
 from mdp import MDP, FileError, TabularPolicy, discretize, plot
 from mdp.checks import check_choice
 from mdp.continuous.grid import coordinates_of
 from mdp.files.archive import atomic_write
 from mdp.files.frames import policy_frame, saves_as_table, write_table
+from mdp.keywords import check_names
 from mdp.outcomes import Array
 from mdp.plot.states import figure_size
+from mdp.registry import METHODS
 from mdp.tables.labels import label_text
 from planners import AverageRewardSolution, backward_induction
 
@@ -42,7 +46,7 @@ def solve(
     problem: options.Problem,
     discount: options.Discount = None,
     parameters: options.Parameters = None,
-    method: Annotated[str, Option(metavar="NAME", help=f"{', '.join(catalog.EXACT)}.")] = "solve",
+    method: Annotated[str, Option(metavar="NAME", help=f"{', '.join(PLANNERS)}.")] = "solve",
     settings: options.Settings = None,
     tolerance: Annotated[
         float | None, Option(metavar="E", help="The greatest error to allow in any value.")
@@ -57,22 +61,22 @@ def solve(
     as_json: options.AsJson = False,
 ) -> Output:
     """Find the optimal values and policy, with a bound on their error."""
-    check_choice("--method", method, catalog.EXACT)
+    check_choice("--method", method, PLANNERS)
     given = parse_assignments(settings or (), "--set")
     given |= {} if tolerance is None else {"tolerance": tolerance}
     _check_files(problem, out, picture, horizon)
     opened = options.opened(problem, discount, parameters)
-    if catalog.is_linear_quadratic(opened) and not given:
+    if planning.is_linear_quadratic(opened) and not given:
         raise ValueError(
             f"{opened.name} has no table. `bellmark evaluate {problem} lqr` scores its optimum."
         )
-    catalog.require_plannable(opened, "solve")
-    check_names(given, catalog.settings_of(method, opened), owner=method, kind="setting")
+    planning.require_plannable(opened, "solve")
+    check_names(given, settings_of(METHODS[method], opened), owner=method, kind="setting")
     model, title = opened.model, opened.name
     if model is None:
-        shape = {key: given.pop(key) for key in catalog.GRID_OPTIONS if key in given}
+        shape = {key: given.pop(key) for key in planning.GRID_OPTIONS if key in given}
         shape.setdefault("discount", opened.discount)
-        grid = discretize(opened.reusable, **shape)
+        grid = discretize(opened.given, **shape)
         model, title = (
             grid.model,
             f"{title}, approximated on a {' x '.join(map(str, grid.shape))} grid",
@@ -110,7 +114,7 @@ def _check_files(problem: str, out: Path | None, picture: Path | None, horizon: 
 
 
 def _plan(model: MDP, method: str, settings: dict[str, Any]) -> Answer:
-    found = catalog.find(method)(model, **settings)
+    found = METHODS[method].load()(model, **settings)
     if isinstance(found, AverageRewardSolution):
         headline = f"Gain {found.start_gain:.6g} a step from the start. The discount is not used."
         data = {"method": method, "start_gain": found.start_gain, "gain": found.gain}

@@ -9,9 +9,9 @@ from typer import Argument, Option
 from bellmark.cli import options
 from bellmark.cli.console import Output, say
 from bellmark.cli.evaluating import scored
-from bellmark.methods import Method, prepare
-from bellmark.problems import OpenProblem
-from bellmark.settings import parse_assignments
+from bellmark.problems import NamedProblem
+from bellmark.rows import Row, prepare
+from bellmark.typed import parse_assignments
 from mdp import Agent, CheckpointCallback, FileError, as_policy
 from mdp.files.archive import read_archive
 from mdp.training.checkpoints import CHECKPOINT
@@ -53,7 +53,7 @@ def train(
     except KeyboardInterrupt:
         say(f"Stopped at step {agent.steps:,}. Add --resume to go on from {out}.")
         raise
-    output = scored(as_policy(agent.snapshot(), opened.reusable), opened, as_json, seed=seed)
+    output = scored(as_policy(agent.snapshot(), opened.given), opened, as_json, seed=seed)
     if isinstance(output.content, str):
         saved = f"Saved {method} after {agent.steps:,} steps: {out}"
         return dataclasses.replace(output, content=f"{output.content}\n\n{saved}")
@@ -70,6 +70,6 @@ def _check_replaceable(out: Path) -> None:
         raise FileError(f"{out} exists, and is not a saved agent. Give another name.") from None
 
 
-def _resumed(new: Agent, learner: Method, problem: OpenProblem, path: Path) -> Agent:
+def _resumed(new: Agent, learner: Row, problem: NamedProblem, path: Path) -> Agent:
     taught = {} if learner.teacher is None else {"teacher": learner.teacher}
-    return type(new).load(path, problem.reusable, **learner.settings, **taught)
+    return type(new).load(path, problem.given, **learner.settings, **taught)

@@ -12,23 +12,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bellmark import catalog
+from bellmark.planning import plan_exactly
 from bellmark.report import charts
 from bellmark.report.templating import render
 from bellmark.results.mistakes import costliest
-from bellmark.results.table import Table, counted, number
+from bellmark.results.table import Printout, counted, number
 from bellmark.running.plane import Plane, plane_of
 from bellmark.running.plans import Plan, facts_of
 from bellmark.running.run import Run
 from bellmark.running.store import versions
 from bellmark.running.yardstick import CURVE_EPISODES
-from bellmark.settings import shown
+from bellmark.typed import shown
 from mdp import MDP, plot
 from mdp.continuous.classic import ClassicDynamics
 from mdp.outcomes import Array
 from mdp.plot.coordinates import are_numbers
 from mdp.plot.states import figure_size
 from mdp.plot.style import PALETTE, literal
+from mdp.registry import EXACT
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,7 +55,7 @@ class Section:
     text: str
     pictures: list[Picture]
     columns: int = 2
-    tables: list[Table] = field(default_factory=list)
+    tables: list[Printout] = field(default_factory=list)
 
 
 def comparison_page(plan: Plan, comparison: Comparison) -> str:
@@ -211,11 +212,9 @@ def _policy_maps(plan: Plan) -> Iterator[Section]:
     if (plane := plane_of(problem)) is None:
         return
     maps = {name: run.arrays["actions"] for name, _, run in _worst_runs(plan, "actions")}
-    planned = any(method.kind in catalog.EXACT for method in plan.methods)
+    planned = any(method.family == EXACT for method in plan.methods)
     if isinstance(plane.dynamics, ClassicDynamics) and not planned:
-        maps = {
-            "the planner": plane.actions_of(catalog.plan_exactly("solve", problem.reusable))
-        } | maps
+        maps = {"the planner": plane.actions_of(plan_exactly("solve", problem.given))} | maps
     pictures = [
         draw(name, partial(_paint_actions, plane, actions), "", (4.4, 3.5))
         for name, actions in maps.items()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from bellmark.report import charts
 from bellmark.report.templating import render
 from bellmark.results.frames import curves_frame, runs_frame, summary_frame
-from bellmark.results.table import Table, merged, table_of
+from bellmark.results.table import Printout, merged, table_of
 from bellmark.running.executors import Failure
 from bellmark.running.plans import Plan
 from mdp.checks import check_choice
@@ -28,7 +28,7 @@ class _Results:
     curves: pd.DataFrame
     failures: dict[Any, str]
     report: Path | None
-    _table: Table
+    _table: Printout
 
     def __repr__(self) -> str:
         return str(self._table)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bellmark.results.table import NOTHING, Table, number, percent
+from bellmark.results.table import NOTHING, Printout, number, percent
 from mdp import MDP
 from mdp.grids.arrows import MOVES
 from mdp.outcomes import Array
@@ -11,7 +11,7 @@ from planners import Solution
 STATES_LISTED, ACTIONS_LISTED = 8, 3
 
 
-def costliest(solution: Solution, table: Array, blame: Array) -> Table:
+def costliest(solution: Solution, table: Array, blame: Array) -> Printout:
     """The states with the most blame, with the action taken under `table` and the best one."""
     model, total = solution.model, blame.sum()
     best = best_actions(solution)
@@ -27,7 +27,7 @@ def costliest(solution: Solution, table: Array, blame: Array) -> Table:
         if blame[state] > 0
     ]
     header = ["state", "action taken", "best action", "blame", "share"]
-    return Table("The costliest states", [], header, rows, names=3)
+    return Printout("The costliest states", [], header, rows, names=3)
 
 
 def best_actions(solution: Solution) -> Array:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from bellmark import catalog
-from bellmark.methods import Method
-from bellmark.problems import OpenProblem
+from bellmark.problems import NamedProblem
 from bellmark.results.frames import are_alike
 from bellmark.results.statistics import alike_groups
+from bellmark.rows import Row
 from bellmark.running.executors import Failure
 from bellmark.running.plans import Plan
+from mdp.registry import EXACT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +24,7 @@ NOTHING = "-"
 
 
 @dataclass(frozen=True)
-class Table:
+class Printout:
     """Cells that are ready to print, under a title and lines that state the objective.
 
     Attributes:
@@ -80,7 +80,7 @@ def percent(share: float) -> str:
     return f"{100 * share:.3g}%"
 
 
-def table_of(plan: Plan, summary: pd.DataFrame) -> Table:
+def table_of(plan: Plan, summary: pd.DataFrame) -> Printout:
     """A comparison's table."""
     yardstick = plan.yardstick
     subtitle = [f"Objective: {yardstick.objective}."]
@@ -94,10 +94,10 @@ def table_of(plan: Plan, summary: pd.DataFrame) -> Table:
     ]
     remarks = [*_doubts(plan, summary), *_caveats(plan), *_failures(plan)]
     legend = list(_legend(plan, summary))
-    return Table(yardstick.problem.name, subtitle, ["method", *columns], rows, remarks, legend)
+    return Printout(yardstick.problem.name, subtitle, ["method", *columns], rows, remarks, legend)
 
 
-def merged(title: str, subtitle: list[str], over: str, tables: Mapping[str, Table]) -> Table:
+def merged(title: str, subtitle: list[str], over: str, tables: Mapping[str, Printout]) -> Printout:
     """One table for a sweep, from the table for each value of the setting."""
     header = list(dict.fromkeys(name for table in tables.values() for name in table.header))
     rows = [
@@ -106,7 +106,7 @@ def merged(title: str, subtitle: list[str], over: str, tables: Mapping[str, Tabl
         for row in table.rows
     ]
 
-    def sentences(of: Callable[[Table], Sequence[str]]) -> list[str]:
+    def sentences(of: Callable[[Printout], Sequence[str]]) -> list[str]:
         """Each sentence once, with the values that it holds for unless that is all of them."""
         holds: dict[str, list[str]] = {}
         for value, table in tables.items():
@@ -118,7 +118,7 @@ def merged(title: str, subtitle: list[str], over: str, tables: Mapping[str, Tabl
         ]
 
     remarks, legend = sentences(lambda t: t.remarks), sentences(lambda t: t.legend)
-    return Table(title, subtitle, [over, *header], rows, remarks, legend, names=2)
+    return Printout(title, subtitle, [over, *header], rows, remarks, legend, names=2)
 
 
 def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str]]:
@@ -187,7 +187,7 @@ def _doubts(plan: Plan, summary: pd.DataFrame) -> Iterator[str]:
 
 def _caveats(plan: Plan) -> Iterator[str]:
     for method in plan.methods:
-        if method.kind in catalog.EXACT and plan.yardstick.solution is None:
+        if method.family == EXACT and plan.yardstick.solution is None:
             yield (
                 f"{method.name} plans on a grid, with the true dynamics: a strong reference, not a "
                 "proven optimum."
@@ -202,7 +202,7 @@ def _caveats(plan: Plan) -> Iterator[str]:
             yield f"{method.name} had a teacher."
 
 
-def _lqr_standing(method: Method, problem: OpenProblem) -> str:
+def _lqr_standing(method: Row, problem: NamedProblem) -> str:
     regulator = method.build(problem, 0)
     if regulator.discount != (1 if problem.discount is None else problem.discount):
         return f"{method.name} is optimal at discount {regulator.discount}, not for this objective."

@@ -13,7 +13,6 @@ import sys
 import sysconfig
 import types
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +20,9 @@ import numpy as np
 from gymnasium import Space
 
 from mdp import MDP, Dynamics
+from mdp.env import layers, time_limit
 from mdp.labels import Labels
-from mdp.problems import layers, make_env, time_limit
+from mdp.problems import Problem
 
 OUR_PACKAGES = frozenset({"mdp", "planners", "deep", "bellmark"})
 MAX_DEPTH = 40
@@ -51,7 +51,7 @@ def problem_fingerprint(problem: Any) -> str:
 
 
 def _trial(problem: Any) -> dict[str, str]:
-    with closing(make_env(problem)) as env:
+    with Problem(problem).playing() as (env,):
         env.action_space.seed(0)
         seen: list[Any] = [env.reset(seed=0)]
         for _ in range(TRIAL_STEPS):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
-from bellmark.problems import OpenProblem
-from mdp import Context, Dynamics, Policy
+from bellmark.problems import NamedProblem
+from mdp import Dynamics, Policy
+from mdp.asking import Question
 from mdp.continuous.classic import ClassicDynamics
 from mdp.continuous.known import dynamics_of, has_dynamics
 from mdp.outcomes import Array
-from mdp.problems import make_env
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,17 @@ class Plane:
         axes = [low + centres * (high - low) for low, high in self.bounds]
         states = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
         seen = states if self.dynamics is None else self.dynamics.observation_of(states)
-        context = Context(np.random.default_rng(0), None, 0 if policy.uses_step else None)
-        return np.reshape(policy.act(seen.astype(np.float32), context), (points, points))
+        rng = np.random.default_rng(0)
+        question = Question(policy, seen.astype(np.float32), self.action_space, rng, step=0)
+        return np.reshape(question.actions(), (points, points))
 
 
-def plane_of(problem: OpenProblem) -> Plane | None:
+def plane_of(problem: NamedProblem) -> Plane | None:
     """The problem's plane, if it has two coordinates and its action is one number."""
     if problem.model is not None:
         return None
-    dynamics = dynamics_of(problem.reusable) if has_dynamics(problem.reusable) else None
-    with make_env(problem.reusable) as env:
-        seen, actions = env.observation_space, env.action_space
+    dynamics = dynamics_of(problem.given) if has_dynamics(problem.given) else None
+    seen, actions = problem.observation_space, problem.action_space
     if not isinstance(actions, spaces.Discrete | spaces.Box) or actions.shape not in ((), (1,)):
         return None
     names = dynamics.state_names if dynamics is not None else ()

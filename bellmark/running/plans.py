@@ -9,18 +9,18 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from bellmark import catalog
-from bellmark.methods import Method, prepare, read_methods, with_references
-from bellmark.problems import OpenProblem
+from bellmark.problems import NamedProblem
+from bellmark.rows import Row, prepare, read_methods, with_references
 from bellmark.running import executors
 from bellmark.running.executors import Failure
 from bellmark.running.fingerprints import fingerprint, problem_fingerprint
 from bellmark.running.run import Job, Run, carry_out
 from bellmark.running.store import Identity, Store
 from bellmark.running.yardstick import Yardstick
-from bellmark.settings import check_names
 from mdp.checks import check_count
+from mdp.keywords import check_names
 from mdp.progress import Progress
+from mdp.registry import DEEP, method_named
 
 MAX_SEEDS = 10_000
 
@@ -35,7 +35,7 @@ class Plan:
 
     def __init__(
         self,
-        problem: OpenProblem,
+        problem: NamedProblem,
         methods: Any,
         *,
         settings: Mapping[str, Mapping[str, Any]],
@@ -51,7 +51,7 @@ class Plan:
         _check_settings(settings, rows)
         for kind in rows.values():
             if isinstance(kind, str):
-                catalog.find(kind)
+                method_named(kind)
         self.methods = [
             prepare(name, given, problem, settings.get(name, {}), steps)
             for name, given in rows.items()
@@ -81,11 +81,11 @@ class Plan:
     def _identities(self) -> tuple[Identity, dict[str, Identity]]:
         yardstick = self.yardstick
         facts = {"objective": yardstick.objective, "episodes": yardstick.episodes}
-        problem = Identity(facts, problem_fingerprint(yardstick.problem.reusable))
+        problem = Identity(facts, problem_fingerprint(yardstick.problem.given))
         return problem, {method.name: _identity(method) for method in self.methods}
 
 
-def facts_of(method: Method) -> dict[str, Any]:
+def facts_of(method: Row) -> dict[str, Any]:
     """What a row is, for people to read."""
     settings = {key: _readable(value) for key, value in sorted(method.settings.items())}
     return {"method": method.kind} | ({"steps": method.steps} if method.steps else {}) | settings
@@ -99,7 +99,7 @@ def _readable(value: Any) -> Any:
     return re.sub(r" at 0x\w+", "", text) if len(text) < 200 else type(value).__name__
 
 
-def _identity(method: Method) -> Identity:
+def _identity(method: Row) -> Identity:
     # A list typed on the command line is the tuple that was passed in Python.
     settings = {k: tuple(v) if isinstance(v, list) else v for k, v in method.settings.items()}
     return Identity(facts_of(method), fingerprint([method.subject, sorted(settings.items())]))
@@ -134,7 +134,7 @@ def complete(
     jobs = _default_jobs([job for job, _ in work]) if jobs is None else jobs
     if jobs > 1:
         # Long runs first. Also, joblib restarts a worker that grows late, as by importing torch.
-        work.sort(key=lambda each: each[0].method.kind not in catalog.DEEP)
+        work.sort(key=lambda each: each[0].method.family != DEEP)
     tasks = [(carry_out, waiting[0].yardstick, job) for job, waiting in work]
     if scheduler is not None and tasks:
         results = executors.on_cluster(tasks, scheduler)
@@ -188,7 +188,7 @@ def _default_jobs(jobs: list[Job]) -> int:
     """Starting a worker takes seconds, which only deep runs repay."""
     from joblib import cpu_count
 
-    return min(cpu_count(), sum(job.method.kind in catalog.DEEP for job in jobs))
+    return min(cpu_count(), sum(job.method.family == DEEP for job in jobs))
 
 
 def _keep(plans: list[Plan], job: Job, result: list[Run] | Failure) -> None:

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
-from bellmark import catalog
-from bellmark.methods import FACTORY, FIXED, Method
+from bellmark.rows import Row
 from bellmark.running.plane import plane_of
 from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
 from mdp import Agent, Evaluation, FileError, Policy, TabularPolicy, as_policy
 from mdp.outcomes import Array
+from mdp.registry import EXACT
 
 EXACT_CURVE_POINTS, SAMPLED_CURVE_POINTS = 20, 10
 # A planner quicker than this is timed again, since its first call may have imported a library.
@@ -31,7 +31,7 @@ Point = tuple[int, float, float]
 class Job:
     """The work for some seeds of a method. One whose policy has no seed is made only once."""
 
-    method: Method
+    method: Row
     seeds: tuple[int, ...]
     keeps_policy: bool
     version: str = field(default_factory=lambda: version("bellmark"))
@@ -91,7 +91,7 @@ def carry_out(yardstick: Yardstick, job: Job) -> list[Run]:
     curve = _train(made, method.steps, yardstick, job.seeds[0], clock)
     steps = _steps_taken(made) or (method.steps if curve else None)
     frozen = made.snapshot() if isinstance(made, Agent) else made
-    policy = as_policy(frozen, problem.reusable)
+    policy = as_policy(frozen, problem.given)
     # An online planner does its work when it is asked to act.
     acting = clock.running if method.plans_online else nullcontext
     with acting():
@@ -114,7 +114,7 @@ def carry_out(yardstick: Yardstick, job: Job) -> list[Run]:
     return runs
 
 
-def _build(method: Method, yardstick: Yardstick, seed: int) -> tuple[Any, Stopwatch]:
+def _build(method: Row, yardstick: Yardstick, seed: int) -> tuple[Any, Stopwatch]:
     for _ in range(2):
         clock = Stopwatch()
         with clock.running():
@@ -143,7 +143,7 @@ def _train(
 
     def look(mark: int, seconds: float) -> None:
         frozen = agent.snapshot() if isinstance(agent, Agent) else agent
-        policy = as_policy(frozen, yardstick.problem.reusable)
+        policy = as_policy(frozen, yardstick.problem.given)
         curve.append((mark, seconds, yardstick.measure(policy, seed, CURVE_EPISODES).mean))
 
     if not isinstance(agent, Agent):
@@ -182,16 +182,16 @@ def _on_curve(score: Evaluation) -> float:
 
 
 def _to_draw(
-    method: Method, yardstick: Yardstick, policy: Policy, table: Array | None, made: Any
+    method: Row, yardstick: Yardstick, policy: Policy, table: Array | None, made: Any
 ) -> dict[str, Array]:
     if method.kind == "random":
         return {}
-    if table is not None and method.kind not in catalog.EXACT:
+    if table is not None and method.family != EXACT:
         return yardstick.diagnose(table, made)
     plane = plane_of(yardstick.problem)
     if plane is None:
         return {}
-    searches = method.kind in (*catalog.ONLINE, "learned_mpc", FACTORY, FIXED)  # Or it may.
+    searches = method.record is None or method.record.online  # The user's own may.
     return {"actions": plane.actions_of(policy, 32) if searches else plane.actions_of(policy)}
 
 

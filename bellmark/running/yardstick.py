@@ -1,18 +1,16 @@
 """The one objective on which every row of a comparison is scored."""
 
 import math
-from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bellmark.problems import OpenProblem
+from bellmark.problems import NamedProblem
 from mdp import Evaluation, Policy, TabularPolicy, evaluate
 from mdp.asking import policy_table
 from mdp.outcomes import Array
-from mdp.problems import make_env, time_limit
 from planners import Solution, solve
 
 # Seed k trains with `seed=k`, and is scored on the episodes of `seed=EPISODE_SEEDS + k`.
@@ -24,13 +22,13 @@ CURVE_EPISODES = 20
 class Yardstick:
     """A problem, its optimum if the model is known, and how many episodes a sampled score takes."""
 
-    problem: OpenProblem
+    problem: NamedProblem
     episodes: int
     solution: Solution | None = None
     optimum: float = math.nan
 
     @classmethod
-    def of(cls, problem: OpenProblem, episodes: int) -> "Yardstick":
+    def of(cls, problem: NamedProblem, episodes: int) -> "Yardstick":
         if (model := problem.model) is None:
             return cls(problem, episodes)
         best = solve(model)
@@ -57,8 +55,7 @@ class Yardstick:
         """The objective in words."""
         if self.problem.model is not None:
             return objective_of(self.problem.discount, None)
-        with closing(make_env(self.problem.reusable)) as env:
-            return objective_of(self.problem.discount, time_limit(env))
+        return objective_of(self.problem.discount, self.problem.time_limit)
 
     def table(self, policy: Policy) -> Array | None:
         """The policy's (S, A) probabilities, if it is on a model and has them."""
@@ -73,7 +70,7 @@ class Yardstick:
         if model and policy.has_probabilities and not (policy.uses_step and discount == 1):
             return evaluate(policy, model)
         count = min(self.episodes, episodes or self.episodes)
-        problem = self.problem.reusable
+        problem = self.problem.given
         return evaluate(
             policy, problem, discount=discount, episodes=count, seed=EPISODE_SEEDS + seed
         )

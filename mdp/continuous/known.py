@@ -23,13 +23,14 @@ def dynamics_of(problem: ProblemLike) -> Dynamics:
     The equations take the env's own parameters, and are then tried against its `step`. An env
     that they would not describe, such as a subclass or one in a reward wrapper, raises ModelError.
     """
-    if isinstance(problem, Dynamics):
-        action_space_of(problem)
-        return problem
-    simulates = hasattr(problem, "step") and not isinstance(problem, gym.Env | type)
-    if simulates or hasattr(problem, "state_of"):
-        raise TypeError(f"dynamics must be an instance of a subclass of mdp.Dynamics: {problem!r}")
-    env = Problem.of(problem).for_reading()
+    problem = Problem.of(problem)
+    if isinstance(given := problem.given, Dynamics):
+        action_space_of(given)
+        return given
+    simulates = hasattr(given, "step") and not isinstance(given, gym.Env | type)
+    if simulates or hasattr(given, "state_of"):
+        raise TypeError(f"dynamics must be an instance of a subclass of mdp.Dynamics: {given!r}")
+    env = problem.for_reading()
     core = env.unwrapped
     name = env.spec.id if env.spec else type(core).__name__
     dynamics = copy.copy(core.dynamics) if type(core) is DynamicsEnv else _equations_of(core, name)

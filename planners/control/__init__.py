@@ -1,9 +1,6 @@
 """Control of continuous worlds by planning trajectories in their dynamics."""
 
-from collections.abc import Callable
-
 from mdp.continuous.known import dynamics_of
-from mdp.policy import Policy
 from mdp.problems import ProblemLike
 from mdp.seeding import Seed
 from planners.control.ilqr import ilqr
@@ -16,6 +13,3 @@ __all__ = ["ilqr", "lqr", "mpc"]
 def episode_lqr(problem: ProblemLike, *, seed: Seed = None, discount: float = 1.0) -> Regulator:
     """The optimal policy of a linear-quadratic world, for episodes as long as its time limit."""
     return lqr(problem, horizon=dynamics_of(problem).time_limit, discount=discount)
-
-
-METHODS: dict[str, Callable[..., Policy]] = {"mpc": mpc, "lqr": episode_lqr, "ilqr": ilqr}

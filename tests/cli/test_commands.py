@@ -115,7 +115,7 @@ def test_what_an_env_prints_stays_out_of_the_json(bellmark, monkeypatch):
     assert "hello" in bellmark.err
 
 
-@pytest.mark.parametrize("method", ["sarsa", "dqn"])
+@pytest.mark.parametrize("method", ["sarsa", "rtdp", "dqn"])
 def test_train_writes_a_file_that_evaluate_accepts(bellmark, method):
     if method == "dqn":
         pytest.importorskip("torch")

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from numba import njit
 
-from bellmark import catalog, compare, sweep
+from bellmark import compare, sweep
 from bellmark.running.run import Stopwatch
 from mdp import MDP, Agent, Policy, TabularPolicy, evaluate, from_gymnasium, worlds
+from mdp.registry import EXACT, METHODS, TABULAR
 from planners import QLearning, solve
 
 # One decision: action 0 pays 0, and action 1 pays 10.
@@ -261,7 +262,6 @@ def test_a_bad_sweep_is_refused_before_any_work(over, options, message, tmp_path
 
 
 def test_every_method_that_needs_no_network_runs_by_name():
-    families = catalog.families()
-    names = [*families["exact planners"], *families["tabular learners"], "uct", "rtdp"]
+    names = [name for name, x in METHODS.items() if x.family in (EXACT, TABULAR)] + ["uct", "rtdp"]
     result = compare(BET.replace(discount=0.5), names, steps=300, seeds=1)
     assert list(result.runs["regret"]) == [0] * len(names) + [5]

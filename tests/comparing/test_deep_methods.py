@@ -2,8 +2,9 @@
 
 import pytest
 
-from bellmark import catalog, compare
+from bellmark import compare
 from mdp import MDP, evaluate
+from mdp.registry import DEEP, METHODS
 
 deep = pytest.importorskip("deep")
 
@@ -12,8 +13,9 @@ DOORS = MDP.from_transitions(
 )
 
 
-def test_the_catalog_names_every_deep_method():
-    assert {name: catalog.find(name) for name in catalog.DEEP} == deep.METHODS
+def test_the_registry_names_every_deep_method():
+    agents = {getattr(deep, name) for name in deep.__all__} - {deep.load, deep.MLPDynamics}
+    assert {method.load() for method in METHODS.values() if method.family == DEEP} == agents
 
 
 def test_a_method_that_does_not_fit_is_refused():

@@ -1,11 +1,8 @@
-"""Settings as people type them, checked against the function that will receive them."""
+"""Values as people type them on the command line."""
 
 import ast
-import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
-
-from mdp.checks import did_you_mean
 
 WORDS = {"true": True, "false": False, "none": None}
 
@@ -46,29 +43,6 @@ def parse_assignments(texts: Iterable[str], option: str) -> dict[str, Any]:
             raise ValueError(f"{option} gives {key} twice.")
         values[key] = parse_value(value)
     return values
-
-
-def options_of(function: Callable[..., Any]) -> dict[str, Any]:
-    """The names that a function takes by keyword, with their defaults."""
-    named = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    parameters = inspect.signature(function).parameters.values()
-    return {each.name: each.default for each in parameters if each.kind in named}
-
-
-def takes_any_option(function: Callable[..., Any]) -> bool:
-    """Whether a function has **settings, and so must check the names itself."""
-    parameters = inspect.signature(function).parameters.values()
-    return any(each.kind is inspect.Parameter.VAR_KEYWORD for each in parameters)
-
-
-def check_names(given: Iterable[str], known: Collection[str], *, owner: str, kind: str) -> None:
-    """Refuse a name that is not known, with the nearest one and the full list."""
-    for name in given:
-        if name not in known:
-            choices = f"It has: {', '.join(known)}." if known else "It has none."
-            raise ValueError(
-                f"{owner} has no {kind} {name!r}.{did_you_mean(name, known)} {choices}"
-            )
 
 
 def shown(settings: Mapping[str, Any]) -> str:

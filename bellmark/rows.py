@@ -7,20 +7,21 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from bellmark import catalog
+from bellmark import planning
 from bellmark.policies import open_policy
-from bellmark.problems import OpenProblem
-from bellmark.settings import check_names, options_of, takes_any_option
+from bellmark.problems import NamedProblem
 from mdp import MDP, Agent, ConvergenceError, Policy, as_policy, discretize
 from mdp.checks import check_count
 from mdp.continuous.classic import ClassicDynamics
 from mdp.continuous.known import dynamics_of
+from mdp.keywords import check_names, options_of, takes_any_option
+from mdp.registry import DEFAULT_STEPS, EXACT, METHODS, Method, method_named
 
 FACTORY, FIXED = "factory", "policy"
 
 
 @dataclasses.dataclass(frozen=True)
-class Method:
+class Row:
     """One row of a comparison.
 
     Attributes:
@@ -38,20 +39,30 @@ class Method:
     teacher: Policy | None = None
 
     @property
+    def record(self) -> Method | None:
+        """The record of its method, if that is built in."""
+        return METHODS.get(self.kind)
+
+    @property
+    def family(self) -> str | None:
+        """Its method's family, if that is built in."""
+        return self.record and self.record.family
+
+    @property
     def seeded(self) -> bool:
         """Whether its policy may differ from seed to seed."""
-        return self.kind not in (*catalog.EXACT, "lqr", "random", FIXED)
+        return self.record.seeded if self.record else self.kind == FACTORY
 
     @property
     def plans_online(self) -> bool:
         """Whether it searches a simulator each time that it acts."""
-        return self.kind in catalog.ONLINE and self.steps is None
+        return self.record is not None and self.record.online and self.steps is None
 
-    def build(self, problem: OpenProblem, seed: int) -> Any:
+    def build(self, problem: NamedProblem, seed: int) -> Any:
         """A new agent, or a policy."""
         if self.kind == FIXED:
             return self.subject
-        source = problem.fresh() if self.kind == FACTORY else problem.reusable
+        source = problem.as_known() if self.kind == FACTORY else problem.given
         taught = {} if self.teacher is None else {"teacher": self.teacher}
         return self.subject(source, seed=seed, **self.settings, **taught)
 
@@ -83,10 +94,10 @@ def _named(item: Any) -> tuple[str, str]:
     return name, kind or name
 
 
-def with_references(rows: dict[str, Any], problem: OpenProblem) -> dict[str, Any]:
+def with_references(rows: dict[str, Any], problem: NamedProblem) -> dict[str, Any]:
     """The rows, after LQR's where that is the optimum, and before a uniform-random one."""
     kinds = {kind for kind in rows.values() if isinstance(kind, str)}
-    first = ["lqr"] if catalog.is_linear_quadratic(problem) else []
+    first = ["lqr"] if planning.is_linear_quadratic(problem) else []
 
     def added(names: list[str]) -> dict[str, str]:
         return {f"{n} (built in)" if n in rows else n: n for n in names if n not in kinds}
@@ -95,33 +106,43 @@ def with_references(rows: dict[str, Any], problem: OpenProblem) -> dict[str, Any
 
 
 def prepare(
-    name: str, given: Any, problem: OpenProblem, settings: Mapping[str, Any], steps: int | None
-) -> Method:
+    name: str, given: Any, problem: NamedProblem, settings: Mapping[str, Any], steps: int | None
+) -> Row:
     """Check that a method and its settings fit the problem, without training anything."""
     settings = dict(settings)
     if isinstance(given, str):
-        known = catalog.settings_of(given, problem)
+        known = settings_of(method_named(given), problem)
     elif _is_factory(given):
         names = settings if takes_any_option(given) else list(options_of(given))[1:]
         known = {key: None for key in names if key != "seed"}
     else:
         check_names(settings, (), owner=f"{name}, a finished policy,", kind="setting")
-        return Method(name, FIXED, _finished(name, given, problem), {})
+        return Row(name, FIXED, _finished(name, given, problem), {})
     check_names(settings, list({**known, "steps": None}), owner=name, kind="setting")
     own_steps = settings.pop("steps", None)
     steps = steps if own_steps is None else check_count(f"{name}'s steps", own_steps)
     if not isinstance(given, str):
-        return Method(name, FACTORY, given, settings, steps or catalog.DEFAULT_STEPS)
+        return Row(name, FACTORY, given, settings, steps or DEFAULT_STEPS)
+    method = METHODS[given]
+    if own_steps is not None and method.steps is None:
+        raise ValueError(f"{name} does not learn from steps, so it has no setting 'steps'.")
     try:
-        method = _built_in(name, given, problem, known, settings)
-        learns = given not in catalog.EXACT and isinstance(method.build(problem, 0), Agent)
+        row = _built_in(name, method, problem, known, settings)
+        if method.family != EXACT:
+            row.build(problem, 0)
     except (ValueError, TypeError, ConvergenceError) as error:
         raise ValueError(f"Cannot run {name} on {problem.name}: {error}") from error
-    if learns:
-        return dataclasses.replace(method, steps=steps or catalog.default_steps(given, problem))
-    if own_steps is not None:
-        raise ValueError(f"{name} does not learn from steps, so it has no setting 'steps'.")
-    return method
+    usual = (problem.model and method.steps_on_a_model) or method.steps
+    return dataclasses.replace(row, steps=usual and (steps or usual))
+
+
+def settings_of(method: Method, problem: NamedProblem | None = None) -> dict[str, Any]:
+    """A method's settings and their defaults. An exact planner on an env also has its grid's."""
+    options = options_of(method.load())
+    taken = (next(iter(options)), "seed", "record")
+    on_grid = method.family == EXACT and problem is not None and problem.model is None
+    own = {key: value for key, value in options.items() if key not in taken}
+    return own | dict.fromkeys(planning.GRID_OPTIONS if on_grid else ())
 
 
 def _is_factory(given: Any) -> bool:
@@ -131,7 +152,7 @@ def _is_factory(given: Any) -> bool:
     return inspect.isclass(given) or "seed" in options_of(given) or takes_any_option(given)
 
 
-def _finished(name: str, given: Any, problem: OpenProblem) -> Any:
+def _finished(name: str, given: Any, problem: NamedProblem) -> Any:
     if isinstance(given, Agent):
         if getattr(given, "steps", None) == 0:
             raise ValueError(
@@ -140,7 +161,7 @@ def _finished(name: str, given: Any, problem: OpenProblem) -> Any:
             )
         return given.snapshot()
     try:
-        policy = as_policy(given, problem.reusable)
+        policy = as_policy(given, problem.given)
     except Exception as error:
         hint = " A factory must take (problem, *, seed)." if inspect.isfunction(given) else ""
         raise ValueError(f"{name} is not a policy for {problem.name}: {error}.{hint}") from error
@@ -149,31 +170,36 @@ def _finished(name: str, given: Any, problem: OpenProblem) -> Any:
 
 
 def _built_in(
-    name: str, kind: str, problem: OpenProblem, known: dict[str, Any], settings: dict[str, Any]
-) -> Method:
+    name: str,
+    method: Method,
+    problem: NamedProblem,
+    known: dict[str, Any],
+    settings: dict[str, Any],
+) -> Row:
     # An undiscounted return is what methods aim at anyway, each with a discount that suits it.
     if problem.model is None and problem.discount not in (None, 1) and "discount" in known:
         settings = {"discount": problem.discount} | settings
-    if kind in catalog.EXACT:
-        _check_planner(kind, problem, settings)
-        return Method(name, kind, functools.partial(catalog.plan_exactly, kind), settings)
+    kind = method.name
+    if method.family == EXACT:
+        _check_planner(method, problem, settings)
+        return Row(name, kind, functools.partial(planning.plan_exactly, kind), settings)
     teacher = None
     if isinstance(settings.get("teacher"), str | os.PathLike):
         settings = settings | {"teacher": open_policy(settings["teacher"], problem)}
     elif "teacher" in known and not {"teacher", "demonstrations"} & settings.keys():
-        catalog.require_plannable(problem, "Its default teacher, the planner,")
-        planner = "lqr" if catalog.is_linear_quadratic(problem) else "solve"
+        planning.require_plannable(problem, "Its default teacher, the planner,")
+        planner = "lqr" if planning.is_linear_quadratic(problem) else "solve"
         teacher = prepare(planner, planner, problem, {}, None).build(problem, 0)
-    return Method(name, kind, catalog.find(kind), settings, teacher=teacher)
+    return Row(name, kind, method.load(), settings, teacher=teacher)
 
 
-def _check_planner(kind: str, problem: OpenProblem, settings: dict[str, Any]) -> None:
+def _check_planner(method: Method, problem: NamedProblem, settings: dict[str, Any]) -> None:
     """Try the grid's settings, and the planner's on a model of one state."""
-    catalog.require_plannable(problem, "it")
-    grid = {key: value for key, value in settings.items() if key in catalog.GRID_OPTIONS}
+    planning.require_plannable(problem, "it")
+    grid = {key: value for key, value in settings.items() if key in planning.GRID_OPTIONS}
     if problem.model is None and (
-        grid or not isinstance(dynamics_of(problem.reusable), ClassicDynamics)
+        grid or not isinstance(dynamics_of(problem.given), ClassicDynamics)
     ):
-        discretize(problem.reusable, **grid)
+        discretize(problem.given, **grid)
     if own := {key: value for key, value in settings.items() if key not in (*grid, "initial")}:
-        catalog.find(kind)(MDP.from_transitions([(0, 0, 0, 1, 0)], discount=0.5), **own)
+        method.load()(MDP.from_transitions([(0, 0, 0, 1, 0)], discount=0.5), **own)
