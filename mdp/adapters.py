@@ -11,11 +11,12 @@ from mdp.errors import ModelError, PolicyError
 from mdp.grids.layout import layout_of_env
 from mdp.labels import Labels
 from mdp.model import MDP
+from mdp.naming import is_labelled
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy
 from mdp.problems import Problem, ProblemLike
 from mdp.renaming import in_order_of
-from mdp.spaces import batch_row, batch_size
+from mdp.spaces import batch_row, batch_size, untensored
 from mdp.tabular import TabularPolicy
 
 # A fair coin passes for a fixed rule once in 2^64 tries.
@@ -32,6 +33,8 @@ def as_policy(x: Any, problem: ProblemLike) -> Policy:
     - a dict or a function from a state to an action, or on an MDP to a dict of action to
       probability. They use labels on an MDP, and the env's own observations and actions on an env.
       A function that answers differently when asked twice is refused;
+    - a Series from state to action, or a DataFrame: of probabilities by state and action, or with
+      the columns that `to_frame` writes;
     - a Stable-Baselines3 model, which acts deterministically, with masks if it takes them.
     """
     problem = Problem.of(problem)
@@ -39,6 +42,8 @@ def as_policy(x: Any, problem: ProblemLike) -> Policy:
         return Predictor(x, problem)
     if not isinstance(x, Policy) and isinstance(getattr(x, "policy", None), Policy):
         x = x.policy
+    if is_labelled(x):
+        x = _from_pandas(x)
     if isinstance(x, np.ndarray | list | tuple):
         x = TabularPolicy(x)
     if isinstance(x, type) or not (isinstance(x, Mapping) or callable(x)):
@@ -47,6 +52,7 @@ def as_policy(x: Any, problem: ProblemLike) -> Policy:
             "Stable-Baselines3 model"
         )
     if not isinstance(x, Policy):
+        x = x if isinstance(x, Mapping) else _plainly(x)
         return _on_env(x, problem) if problem.model is None else _on_model(x, problem.model)
     is_table = isinstance(x, TabularPolicy)
     if (is_table or x._learned_on) and (model := problem.shown_model) is not None:
@@ -54,6 +60,40 @@ def as_policy(x: Any, problem: ProblemLike) -> Policy:
         if is_table:
             x._check_fits(model.n_states, model.n_actions)
     return _TableOnEnv(x, problem) if is_table and problem.model is None else x
+
+
+def _from_pandas(table: Any) -> Any:
+    if table.ndim == 1:
+        return table.dropna().to_dict()
+    if not {"state", "action"} <= set(table.columns):
+        return TabularPolicy(table)
+    rows = table.dropna(subset="action")
+    if "probability" not in rows and not rows["state"].duplicated().any():
+        return dict(zip(rows["state"], rows["action"], strict=True))
+    if "probability" not in rows or rows.duplicated(["state", "action"]).any():
+        raise PolicyError("this table repeats a state: give each action one row and a probability")
+    choices: dict[Any, dict[Any, float]] = {}
+    for state, action, chance in rows[["state", "action", "probability"]].itertuples(index=False):
+        choices.setdefault(state, {})[action] = chance
+    return choices
+
+
+def _plainly(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`function`, with a tensor or a 0-d array that it answers turned into plain numbers."""
+
+    def answer(state: Any) -> Any:
+        try:
+            action = untensored(function(state))
+        except (AttributeError, RuntimeError, TypeError) as error:
+            if not hasattr(function, "forward"):
+                raise
+            raise PolicyError(
+                "a torch module takes tensors and gives scores, so wrap it, as in "
+                "lambda x: module(torch.as_tensor(x, dtype=torch.float32)).argmax()"
+            ) from error
+        return action.item() if isinstance(action, np.ndarray) and not action.ndim else action
+
+    return answer
 
 
 def _on_model(x: Any, model: MDP) -> TabularPolicy:

@@ -9,7 +9,7 @@ from mdp.errors import PolicyError
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, checked_probabilities, sample
-from mdp.spaces import batch_row, batch_size
+from mdp.spaces import batch_row, batch_size, untensored
 
 _BATCH = 2**14
 
@@ -75,7 +75,7 @@ class Question:
         policy, space, n = self._policy, self._space, batch_size(self._observations)
         if isinstance(space, spaces.Discrete) and policy.has_probabilities:
             return sample(self.probabilities(), self._context.rng) + int(space.start)
-        answer = policy.act(self._observations, self._context)
+        answer = untensored(policy.act(self._observations, self._context))
         if isinstance(space, spaces.Discrete):
             return self._discrete(np.asarray(answer), space, n)
         if isinstance(space, spaces.Box):

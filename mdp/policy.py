@@ -9,7 +9,7 @@ import numpy as np
 from mdp.errors import PolicyError
 from mdp.naming import Names
 from mdp.outcomes import Array
-from mdp.spaces import batch_of_one, batch_row, batch_size
+from mdp.spaces import batch_of_one, batch_row, batch_size, untensored
 
 # Wide enough for a float32 softmax, and far too narrow for a forgotten action.
 _SUM_TOLERANCE = 1e-4
@@ -74,7 +74,7 @@ class Policy:
             raise PolicyError(f"{type(self).__name__} depends on the step: pass step=")
         masks = None if mask is None else np.asarray(mask, dtype=bool)[None]
         context = Context(np.random.default_rng(rng), masks, step)
-        action = np.asarray(self.act(batch_of_one(observation), context))[0]
+        action = np.asarray(untensored(self.act(batch_of_one(observation), context)))[0]
         return action.item() if isinstance(action, np.generic) else action
 
     @property
@@ -96,7 +96,7 @@ def checked_probabilities(
     state_name: Callable[[Any], Any] = lambda observation: observation,
 ) -> Array:
     """Ask `policy` for its probabilities, check them, and renormalise them in float64."""
-    chances = np.asarray(policy.probabilities(observations, context), dtype=np.float64)
+    chances = np.asarray(untensored(policy.probabilities(observations, context)), np.float64)
     if context.mask is not None:
         n_actions = context.mask.shape[1]
     shape = (batch_size(observations), n_actions or (chances.shape or (1,))[-1])

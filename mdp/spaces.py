@@ -96,6 +96,11 @@ def batch_of_one(observation: Any) -> Any:
     return np.asarray(observation)[None]
 
 
+def untensored(answer: Any) -> Any:
+    """A torch tensor as an array, and anything else as it is."""
+    return answer.detach().cpu().numpy() if hasattr(answer, "detach") else answer
+
+
 def batch_size(observations: Any) -> int:
     """How many observations a batch holds."""
     if isinstance(observations, Mapping):

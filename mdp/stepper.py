@@ -46,7 +46,7 @@ class Stepper:
         self.mask: Array | None = None
         self.length, self.earned, self.running = 0, 0.0, False
         self._choices = choice_counts(env.action_space)
-        self._masks = _mask_method(env) if self._choices else None
+        self._masks = mask_method(env) if self._choices else None
         self._binding = False
         self._mark: list[Any] | None = None
         self._seed, self._steps = 0, 0
@@ -58,10 +58,15 @@ class Stepper:
 
     def reset(self, seed: int | None = None) -> Any:
         """Start an episode, and return its first observation."""
-        if seed is not None:
-            self._seed, self._steps = seed, 0
-        # Many envs hand their seed to RandomState, which takes 32 bits.
-        return self.began(*self.env.reset(seed=None if seed is None else seed % 2**32))
+        if seed is None:
+            return self.began(*self.env.reset())
+        self._seed, self._steps = seed, 0
+        try:
+            first = self.env.reset(seed=seed)
+        except (OverflowError, TypeError, ValueError):
+            # Gymnasium allows any seed, but many envs hand it to RandomState or to a C int.
+            first = self.env.reset(seed=seed % 2**31)
+        return self.began(*first)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
         """Return the observation, the reward, and whether the episode terminated or was cut."""
@@ -151,7 +156,7 @@ def as_commands(actions: Any, space: Space[Any]) -> Sequence[Any]:
     return actions.tolist() if isinstance(space, spaces.Discrete) else actions
 
 
-def _mask_method(env: Env) -> Callable[[], Any] | None:
+def mask_method(env: Env) -> Callable[[], Any] | None:
     """`action_masks`, found as sb3-contrib finds it, if it can be called as that calls it."""
     try:
         method = env.get_wrapper_attr("action_masks")
