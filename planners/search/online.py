@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import check_count, check_fraction
+from mdp.checks import check_fraction
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, one_hot
 from mdp.progress import Progress
 from mdp.seeding import Seed, env_seed, spawn
+from mdp.settings import Setting, setting, settings, stored_settings
 from planners.search.simulators import DynamicsSimulator, ModelSimulator
 
 _LONGEST_DEFAULT_HORIZON = 100
@@ -35,6 +36,7 @@ class Decision:
     certified: bool = False
 
 
+@settings
 class OnlineSearch(Policy):
     """Chooses each action by simulating from the current state.
 
@@ -47,16 +49,24 @@ class OnlineSearch(Policy):
         discount: By default the model's, or 0.99.
     """
 
-    def __init__(self, problem: Any, *, seed: Seed, discount: float | None) -> None:
-        on_model = isinstance(problem, MDP)
-        if discount is None:
-            discount = problem.discount if on_model else 0.99
-        self.discount = check_fraction("discount", discount)
+    problem: Any = setting(fixed=True, kw_only=False)
+    seed: Seed = setting(None, fixed=True)
+    discount: float = setting(None, check_fraction)
+
+    def __post_init__(self) -> None:
+        problem, on_model = self.problem, isinstance(self.problem, MDP)
+        if self.discount is None:
+            self.discount = problem.discount if on_model else 0.99
         self._simulator = ModelSimulator(problem) if on_model else DynamicsSimulator(problem)
         self.action_start = self._simulator.action_start
-        (self._rng,) = spawn(seed, 1)
+        (self._rng,) = spawn(self.seed, 1)
         self._key = env_seed(self._rng)
         self._chosen = np.full(problem.n_states if on_model else 0, -1)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if isinstance(getattr(type(self), name, None), Setting) and "_chosen" in vars(self):
+            self._chosen = np.full_like(self._chosen, -1)  # These answers were for other settings.
 
     def search(self, observation: Any) -> Decision:
         """Search from one observation, and say what was found."""
@@ -84,9 +94,7 @@ class OnlineSearch(Policy):
         return self._chosen[states]
 
     def __repr__(self) -> str:
-        options = (
-            f"{k}={v!r}" for k, v in vars(self).items() if k[0] != "_" and k != "action_start"
-        )
+        options = (f"{name}={value!r}" for name, value in stored_settings(self).items())
         return f"{type(self).__name__}({', '.join(options)})"
 
     def _search(self, state: Any, rng: np.random.Generator) -> Decision:
@@ -95,10 +103,8 @@ class OnlineSearch(Policy):
     def _choose_each(self, states: Array, rng: np.random.Generator) -> Array:
         return np.array([self._search(state, rng).action for state in states])
 
-    def _horizon(self, given: int | None) -> int:
-        """`given`, or the steps after which a reward is discounted to 0.01, but at most 100."""
-        if given is not None:
-            return check_count("horizon", given)
+    def _default_horizon(self) -> int:
+        """The steps after which a reward is discounted to 0.01, but at most 100."""
         if self.discount in (0, 1):
             return _LONGEST_DEFAULT_HORIZON if self.discount else 1
         return min(math.ceil(math.log(0.01) / math.log(self.discount)), _LONGEST_DEFAULT_HORIZON)

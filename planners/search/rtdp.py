@@ -1,23 +1,24 @@
 """Real-time dynamic programming (Barto, Bradtke and Singh, 1995)."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp.agent import Agent
-from mdp.kernels import kernel, signed
-from mdp.model import MDP
+from mdp.kernels import inner_kernel, kernel, signed
+from mdp.naming import by_label
 from mdp.outcomes import Array
-from mdp.policy import Context
-from mdp.seeding import Seed
+from mdp.sampling import Sampler, sampler_of
+from mdp.settings import setting, settings
 from mdp.tabular import TabularPolicy
-from planners.sampling import World, index32, inner_kernel, state_indices, world_of
+from planners.states import state_indices
+from planners.td.parts.acting import Actor, Position, observe, take
+from planners.td.parts.agent import TableAgent
 
-_BLOCK = 8192
 
-
-class RTDP(Agent):
+@settings
+class RTDP(TableAgent):
     """Act greedily from the start, and give each state on the way one Bellman backup.
 
     The values start above the optimum and stay there, so states that look bad even then are never
@@ -26,43 +27,45 @@ class RTDP(Agent):
 
     Args:
         problem: An MDP. Each step reads its table for one state, and samples one outcome.
-        initial: A number or an (S,) array, no lower than the optimal values. The closer it is, the
-            fewer states are visited. By default, a bound from the greatest rewards.
+        initial: A number, an (S,) array, or a Series or dict by state, no lower than the optimal
+            values. The closer it is, the fewer states are visited. By default, a bound from the
+            greatest rewards. A change of `discount` starts the values again from here.
     """
 
-    def __init__(
-        self,
-        problem: MDP,
-        *,
-        seed: Seed = None,
-        discount: float | None = None,
-        initial: ArrayLike | None = None,
-    ) -> None:
-        if not isinstance(problem, MDP):
+    initial: ArrayLike | Mapping[Any, float] | None = setting(None, fixed=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (model := self._resolved.model) is None:
             raise ValueError("RTDP reads a model's table, so it needs an MDP: see from_gymnasium")
-        super().__init__(problem, seed=seed, discount=discount)
-        self._model, self._world = problem, world_of(problem)
-        first = np.asarray(self._upper_bound() if initial is None else initial, np.float64)
-        if first.shape not in ((), (problem.n_states,)) or not np.isfinite(first).all():
-            raise ValueError(f"initial must be one finite number, or {problem.n_states} of them")
-        self.initial = None if initial is None else first
-        self._values = np.append(np.where(problem.terminal, 0.0, first), 0.0)
-        self._position = np.array([-1.0, 0.0, 0.0])
+        self._model, self._sampler = model, sampler_of(model)
+        if self.initial is not None:
+            first = np.array(by_label(self.initial, "initial", model.state_labels), np.float64)
+            if first.shape not in ((), (model.n_states,)) or not np.isfinite(first).all():
+                raise ValueError(f"initial must be one finite number, or {model.n_states} of them")
+            self.initial = first
+        self._revise("discount")
+
+    def _revise(self, name: str) -> None:
+        first: Any = self._upper_bound() if self.initial is None else self.initial
+        self._values = np.append(np.where(self._model.terminal, 0.0, first), 0.0)
         self._greedy: TabularPolicy | None = None
+
+    def _train(self, steps: int) -> None:
+        self._greedy, chances = None, self._model.outcomes.probabilities
+        for actor in self._actors(self._sampler, steps):
+            run(actor, chances, self._values, self.discount, self.rng)
 
     def values(self, observations: Any = None) -> Array:
         """The upper bounds on the optimal values of these states, or of all."""
         values = self._values[:-1].copy()
-        return values if observations is None else values[state_indices(self._model, observations)]
+        return values if observations is None else values[state_indices(len(values), observations)]
 
     def q_values(self, observations: Any = None) -> Array:
         """One step of lookahead on those values; -inf where an action is unavailable."""
         ahead = self._per_pair(self._values[self._model.outcomes.successors])
         q = np.where(self._model.available, self._model.rewards + self.discount * ahead, -np.inf)
-        return q if observations is None else q[state_indices(self._model, observations)]
-
-    def probabilities(self, observations: Any, context: Context) -> Array:
-        return self.snapshot().probabilities(observations, context)
+        return q if observations is None else q[state_indices(len(q), observations)]
 
     def snapshot(self) -> TabularPolicy:
         """The greedy policy, ties going to the lowest action."""
@@ -86,71 +89,48 @@ class RTDP(Agent):
             )
         return (self._model.rewards[gains] / lost[gains]).max(initial=0.0)
 
-    def _train(self, steps: int) -> None:
-        self._greedy, stored = None, self._model.outcomes
-        model = self._world, stored.probabilities, self.discount
-        for done in range(0, steps, _BLOCK):
-            log = np.empty((min(_BLOCK, steps - done), 4))
-            logged = _trials(*model, self._values, self._position, log, self.steps, self.rng)
-            self.log.extend(log[:logged])
-            self.steps += len(log)
-
     def _state(self) -> dict[str, Any]:
-        return {"values": self._values, "position": self._position}
+        (state, _, length), (earned,) = self._position
+        return {"values": self._values, "position": np.array([state, length, earned])}
+
+    def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
+        place, *rest = state["position"]
+        position = -1 if place < 0 else np.argsort(states)[int(place)], *rest
+        if isinstance(self.initial, np.ndarray) and self.initial.ndim:
+            self.initial[:] = self.initial[states]
+        return {"values": np.append(state["values"][states], 0.0), "position": position}
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._values[:] = np.asarray_chkfinite(state["values"]).reshape(self._values.shape)
         self._values[:-1][self._model.terminal] = 0
-        if state["position"][0] in np.flatnonzero(~self._model.terminal):
-            self._position[:] = state["position"]
+        place, length, earned = state["position"]
+        if place in np.flatnonzero(~self._model.terminal):
+            self._position = Position(
+                np.array([int(place), -1, int(length)]), np.full(1, float(earned))
+            )
 
 
 @kernel
-def _trials(
-    world: World,
-    chances: Array,
-    discount: float,
-    values: Array,
-    position: Array,
-    log: Array,
-    steps_before: int,
-    rng: np.random.Generator,
-) -> int:
-    """Take a step for each row of `log`, write the trials that end to it, and count them."""
-    state, length, earned, logged = int(position[0]), position[1], position[2], 0
-    for step in range(steps_before + 1, steps_before + len(log) + 1):
-        if state < 0:
-            state = world.successors[_pick(world, world.n_states * world.n_actions, rng.random())]
-        pair = _back_up(world, chances, discount, values, state)
-        outcome = _pick(world, pair, rng.random())
-        state = signed(world.successors[outcome])
-        length, earned = length + 1, earned + world.rewards[outcome]
-        if state == world.n_states or length >= world.time_limit:
-            log[logged, 0], log[logged, 1], log[logged, 2] = step, length, earned
-            log[logged, 3] = state != world.n_states
-            state, length, earned, logged = -1, 0.0, 0.0, logged + 1
-    position[0], position[1], position[2] = state, length, earned
-    return logged
+def run(
+    actor: Actor, chances: Array, values: Array, discount: float, rng: np.random.Generator
+) -> None:
+    """Back up the current state, and take the action that was best."""
+    for _ in range(actor.steps):
+        state = observe(actor, rng)
+        action = back_up(actor.source, chances, values, state, discount)
+        take(actor, action, rng)
 
 
 @inner_kernel
-def _pick(world: World, row: int, draw: float) -> int:
-    """Draw as `World` describes. A cached kernel cannot call the one in sampling.py."""
-    place = draw * signed(world.indptr[row + 1] - world.indptr[row])
-    outcome = index32(world.indptr[row] + int(place))
-    alias = world.aliases[outcome]
-    return outcome if place - int(place) < world.thresholds[outcome] else alias
-
-
-@inner_kernel
-def _back_up(world: World, chances: Array, discount: float, values: Array, state: int) -> int:
-    """V(s) = max over a of E[r + discount * V(s')]. Returns the first best pair."""
-    best, best_pair = -np.inf, -1
-    for pair in range(state * world.n_actions, (state + 1) * world.n_actions):
-        first, stop, q = signed(world.indptr[pair]), signed(world.indptr[pair + 1]), 0.0
+def back_up(model: Sampler, chances: Array, values: Array, state: int, discount: float) -> int:
+    """V(s) = max over a of E[r + discount * V(s')]. Returns the first best action."""
+    best, best_action = -np.inf, -1
+    for action in range(model.n_actions):
+        pair = state * model.n_actions + action
+        first, stop, q = signed(model.indptr[pair]), signed(model.indptr[pair + 1]), 0.0
         for k in range(first, stop):
-            q += chances[k] * (world.rewards[k] + discount * values[world.successors[k]])
-        if stop > first and (q > best or best_pair < 0):
-            best, best_pair = q, pair
+            q += chances[k] * (model.rewards[k] + discount * values[model.successors[k]])
+        if stop > first and (q > best or best_action < 0):
+            best, best_action = q, action
     values[state] = best
-    return best_pair
+    return best_action

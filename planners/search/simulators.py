@@ -11,7 +11,7 @@ from mdp.errors import PolicyError
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.sampling import draw_outcomes, sampler_of
-from planners.sampling import state_indices
+from planners.states import state_indices
 
 
 class ModelSimulator:
@@ -24,7 +24,7 @@ class ModelSimulator:
 
     def states_of(self, observations: Any) -> Array:
         """The states of a batch of observations, each of which must have an action."""
-        states = state_indices(self.model, observations)
+        states = state_indices(self.model.n_states, observations)
         for state in states[self.model.terminal[states]]:
             raise PolicyError(f"state {self.model.state_labels[state]!r} is terminal")
         return states

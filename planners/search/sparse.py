@@ -6,11 +6,12 @@ import numpy as np
 
 from mdp.checks import check_count, require_memory
 from mdp.outcomes import Array
-from mdp.seeding import Seed
+from mdp.settings import setting, settings
 from planners.search.online import Decision, OnlineSearch
 from planners.search.simulators import distinct
 
 
+@settings
 class SparseSampling(OnlineSearch):
     """Q(s, a) is the mean of r + discount * max Q(s', .) over `width` samples, to a fixed depth.
 
@@ -24,28 +25,24 @@ class SparseSampling(OnlineSearch):
             By default 100,000, or 2,000 on a Dynamics.
     """
 
-    def __init__(
-        self,
-        problem: Any,
-        *,
-        seed: Seed = None,
-        discount: float | None = None,
-        width: int | None = None,
-        horizon: int | None = None,
-        budget: int | None = None,
-    ) -> None:
-        super().__init__(problem, seed=seed, discount=discount)
-        n_actions = self._simulator.n_actions
-        if width is None:
-            width = 30 if self.has_probabilities else 2
-        self.width = check_count("width", width)
-        self.horizon = self._horizon(horizon)
-        if budget is None:
-            budget = max(100_000 if self.has_probabilities else 2000, self.width * n_actions)
-        self.budget = check_count("budget", budget, least=self.width * n_actions)
+    width: int = setting(None, check_count)
+    horizon: int = setting(None, check_count)
+    budget: int = setting(None, check_count)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.width = self.width or (30 if self.has_probabilities else 2)
+        self.horizon = self.horizon or self._default_horizon()
+        one_level = self.width * self._simulator.n_actions
+        self.budget = self.budget or max(100_000 if self.has_probabilities else 2000, one_level)
+        self._check_budget()
+
+    def _check_budget(self) -> None:
+        check_count("budget", self.budget, least=self.width * self._simulator.n_actions)
         require_memory(64 * self.budget, f"A budget of {self.budget:,} steps")
 
     def _search(self, state: Any, rng: np.random.Generator) -> Decision:
+        self._check_budget()
         states, calls = np.asarray(state)[None], 0
         levels: list[tuple[Array, Array, Array]] = []
         while len(states) and len(levels) < self.horizon:

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import check_count, check_number, check_positive
+from mdp.checks import check_count, check_fraction, check_number, check_positive
 from mdp.errors import ModelError
 from mdp.outcomes import Array
-from mdp.seeding import Seed
+from mdp.settings import setting, settings
 from planners.search.online import Decision, OnlineSearch
 from planners.search.simulators import DynamicsSimulator, ModelSimulator, distinct
 
@@ -26,6 +26,22 @@ _POLICY_COST = 10
 _MOST_DEPTH = 200
 
 
+def _check_discount(name: str, value: object) -> float:
+    if (discount := check_fraction(name, value)) in (0, 1):
+        raise ValueError("StOP needs a discount above 0 and below 1: pass discount=0.3, say")
+    return discount
+
+
+def _check_range(name: str, value: Any) -> tuple[float, float]:
+    if np.shape(value) != (2,):
+        raise ValueError(f"{name} must be (low, high), not {value!r}")
+    low = check_number("the least reward", value[0])
+    high = check_number("the greatest reward", value[1], least=low)
+    # An episode that has ended earns 0 for ever, so the range must hold 0.
+    return min(low, 0.0), max(high, 0.0)
+
+
+@settings
 class StOP(OnlineSearch):
     """Deepen the most optimistic policies of the two best actions until one is good enough.
 
@@ -41,41 +57,27 @@ class StOP(OnlineSearch):
         successors: The most next states that one action can lead to. An MDP supplies it.
     """
 
-    def __init__(
-        self,
-        problem: Any,
-        *,
-        seed: Seed = None,
-        discount: float | None = None,
-        accuracy: float | None = None,
-        risk: float = 0.1,
-        budget: int = 100_000,
-        reward_range: tuple[float, float] | None = None,
-        successors: int | None = None,
-    ) -> None:
-        super().__init__(problem, seed=seed, discount=discount)
-        if not 0 < self.discount < 1:
-            raise ValueError("StOP needs a discount above 0 and below 1: pass discount=0.3, say")
+    discount: float = setting(None, _check_discount)
+    accuracy: float = setting(None, check_positive)
+    risk: float = setting(0.1, lambda name, x: check_number(name, check_positive(name, x), most=1))
+    budget: int = setting(100_000, check_count)
+    reward_range: tuple[float, float] = setting(None, _check_range)
+    successors: int = setting(None, check_count)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if isinstance(self._simulator, ModelSimulator):
             stored = self._simulator.model.outcomes
-            if reward_range is None:
-                reward_range = stored.each_reward().min(), stored.each_reward().max()
-            successors = np.diff(stored.indptr).max() if successors is None else successors
-        if reward_range is None or successors is None:
+            paid = stored.each_reward()
+            self.reward_range = self.reward_range or (paid.min(), paid.max())
+            self.successors = self.successors or np.diff(stored.indptr).max()
+        if not (self.reward_range and self.successors):
             raise ValueError("on a Dynamics, StOP needs reward_range=(low, high) and successors=")
-        if np.shape(reward_range) != (2,):
-            raise ValueError(f"reward_range must be (low, high), not {reward_range!r}")
-        low = check_number("the least reward", reward_range[0])
-        high = check_number("the greatest reward", reward_range[1], least=low)
-        # An episode that has ended earns 0 for ever, so the range must hold 0.
-        self.reward_range = (min(low, 0.0), max(high, 0.0))
-        self._span = self.reward_range[1] - self.reward_range[0] or 1.0
-        self.accuracy = check_positive(
-            "accuracy", self._span / 10 if accuracy is None else accuracy
-        )
-        self.risk = check_number("risk", check_positive("risk", risk), most=1)
-        self.budget = check_count("budget", budget)
-        self.successors = check_count("successors", successors)
+        self.accuracy = self.accuracy or self._span / 10
+
+    @property
+    def _span(self) -> float:
+        return self.reward_range[1] - self.reward_range[0] or 1.0
 
     def _search(self, state: Any, rng: np.random.Generator) -> Decision:
         tree, root = _SampleTree(self, self._simulator, rng), _Node(state)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from mdp.checks import check_choice, check_count, check_number, require_memory
 from mdp.kernels import inner_kernel, kernel, signed
 from mdp.outcomes import Array
 from mdp.sampling import Sampler, draw_outcome
-from mdp.seeding import Seed
+from mdp.settings import setting, settings
 from planners.search.online import Decision, OnlineSearch
 from planners.search.simulators import ModelSimulator
 
@@ -18,6 +19,7 @@ _STEPS_A_CALL = 1_000_000
 _BYTES_A_BATCH = 2**26
 
 
+@settings
 class UCT(OnlineSearch):
     """Simulate from the state, growing a tree by one node each time, and take the best action.
 
@@ -34,24 +36,15 @@ class UCT(OnlineSearch):
             fewer simulations where a random action is costly.
     """
 
-    def __init__(
-        self,
-        problem: Any,
-        *,
-        seed: Seed = None,
-        discount: float | None = None,
-        simulations: int | None = None,
-        horizon: int | None = None,
-        exploration: float = 2.0,
-        backup: str = "max",
-    ) -> None:
-        super().__init__(problem, seed=seed, discount=discount)
-        if simulations is None:
-            simulations = 5000 if self.has_probabilities else 100
-        self.simulations = check_count("simulations", simulations)
-        self.horizon = self._horizon(horizon)
-        self.exploration = check_number("exploration", exploration, least=0)
-        self.backup = check_choice("backup", backup, ["max", "mean"])
+    simulations: int = setting(None, check_count)
+    horizon: int = setting(None, check_count)
+    exploration: float = setting(2.0, partial(check_number, least=0))
+    backup: str = setting("max", partial(check_choice, choices=["max", "mean"]))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.simulations = self.simulations or (5000 if self.has_probabilities else 100)
+        self.horizon = self.horizon or self._default_horizon()
         require_memory(self._tree_bytes(), f"A tree of {self.simulations:,} simulations")
 
     def _search(self, state: Any, rng: np.random.Generator) -> Decision:
@@ -69,11 +62,11 @@ class UCT(OnlineSearch):
         trees = Trees.empty(len(roots), self.simulations, self.horizon, self._simulator.n_actions)
         if isinstance(simulator := self._simulator, ModelSimulator):
             sampler, available = simulator.sampler, simulator.model.available
-            settings = self.discount, self.exploration, self.backup == "max"
+            rule = self.discount, self.exploration, self.backup == "max"
             size = max(1, _STEPS_A_CALL // self.horizon)
             for done in range(0, self.simulations, size):
                 count = min(size, self.simulations - done)
-                _simulate_model(trees, sampler, available, roots, count, *settings, rng)
+                _simulate_model(trees, sampler, available, roots, count, *rule, rng)
         else:
             for _ in range(self.simulations):
                 self._simulate_dynamics(trees, roots, rng)

@@ -1,17 +1,19 @@
 """Tabular methods that learn from sampled steps: prediction, control, and planning on counts."""
 
 from mdp.agent import Agent
-from planners.td.linear import linear_td_evaluation, lstd_evaluation
-from planners.td.model_based import DynaQ, PrioritizedSweeping, RMax
-from planners.td.model_free import (
-    DoubleQLearning,
-    ExpectedSarsa,
-    MonteCarlo,
-    QLearning,
-    Sarsa,
-    SarsaLambda,
-)
-from planners.td.prediction import monte_carlo_evaluation, td_evaluation
+from planners.td.double_q_learning import DoubleQLearning
+from planners.td.dyna_q import DynaQ
+from planners.td.expected_sarsa import ExpectedSarsa
+from planners.td.linear_td import linear_td_evaluation
+from planners.td.lstd import lstd_evaluation
+from planners.td.monte_carlo import MonteCarlo
+from planners.td.monte_carlo_prediction import monte_carlo_evaluation
+from planners.td.prioritized_sweeping import PrioritizedSweeping
+from planners.td.q_learning import QLearning
+from planners.td.r_max import RMax
+from planners.td.sarsa import Sarsa
+from planners.td.sarsa_lambda import SarsaLambda
+from planners.td.td_zero import td_evaluation
 
 __all__ = [
     "DoubleQLearning",

@@ -1,32 +1,41 @@
-"""What all tabular learners share: a table, a stream of steps, and the greedy policy."""
+"""What the tabular learners share: settings, a table, and the greedy policy. Each has its loop."""
 
 from __future__ import annotations
 
-import inspect
-from typing import Any
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
-from mdp.agent import Agent
 from mdp.checks import check_number, require_memory
-from mdp.model import MDP
 from mdp.outcomes import Array
-from mdp.policy import Context, Policy, one_hot
-from mdp.problems import ProblemLike
-from mdp.seeding import Seed
+from mdp.policy import Context, Policy
+from mdp.sampling import sampler_of
+from mdp.settings import setting, settings
 from mdp.tabular import TabularPolicy
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
-from planners.sampling import state_indices, world_of
-from planners.td import rules, stored
-from planners.td.envs import NumberedEnv, Numbering
-from planners.td.memory import BEST, Memory, Position, Rule, Table
+from planners.states import state_indices
+from planners.td.parts import stored
+from planners.td.parts.acting import Actor, Position
+from planners.td.parts.agent import TableAgent
+from planners.td.parts.envs import GreedyOnEnv, NumberedEnv
+from planners.td.parts.table import BY_VISITS, QTable
 
-# Schedules are read for this many steps at a time, which fits the processor's cache.
-_BLOCK = 8192
+FADING_EPSILON = Schedule.piecewise({0.0: 1.0, 0.5: 0.1, 1.0: 0.0})
+"""An on-policy method values the policy that explores, so its exploration must end at 0."""
+
 _BYTES_PER_PAIR = 80
 
 
-class TabularLearner(Agent):
+def _schedule(name: str, value: ScheduleLike, high: float = 1) -> Schedule:
+    return as_schedule(value, name, high=high)
+
+
+@settings
+class TabularLearner(TableAgent):
     """A table of Q values, learned on an MDP or on an env with discrete observations.
 
     Args:
@@ -36,72 +45,52 @@ class TabularLearner(Agent):
         initial: The first Q value of every pair. One above the true values is optimistic.
     """
 
+    step_size: ScheduleLike | None = setting(None, _schedule)
+    epsilon: ScheduleLike | None = setting(None, _schedule)
+    temperature: ScheduleLike | None = setting(None, partial(_schedule, high=np.inf))
+    initial: float = setting(0.0, check_number, fixed=True)
+
     _default_epsilon = Schedule.linear(1.0, 0.1, over=0.5)
-    _target = BEST
+    _stored: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(
-        self,
-        problem: ProblemLike,
-        *,
-        seed: Seed = None,
-        discount: float | None = None,
-        step_size: ScheduleLike | None = None,
-        epsilon: ScheduleLike | None = None,
-        temperature: ScheduleLike | None = None,
-        initial: float = 0.0,
-    ) -> None:
-        super().__init__(problem, seed=seed, discount=discount)
-        if temperature is None:
-            epsilon = self._default_epsilon if epsilon is None else epsilon
-            self._exploration = as_schedule(epsilon, "epsilon", high=1)
-        elif epsilon is None:
-            self._exploration = as_schedule(temperature, "temperature")
-        else:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.epsilon is not None and self.temperature is not None:
             raise ValueError("give epsilon or temperature, not both")
-        self.epsilon = self._exploration if temperature is None else None
-        self.temperature = None if temperature is None else self._exploration
-        self.step_size = None if step_size is None else as_schedule(step_size, "step_size", high=1)
-        self.initial = check_number("initial", initial)
-
-        self._source = problem if isinstance(problem, MDP) else NumberedEnv(problem)
-        n_states, n_actions = self._source.n_states, self._source.n_actions
-        size = f"A table of {n_states:,} states and {n_actions:,} actions"
-        require_memory(_BYTES_PER_PAIR * n_states * n_actions, size)
-        self._memory = Memory(Table.filled(n_states, n_actions, self.initial))
-        if isinstance(self._source, MDP):
-            self._world = world_of(self._source)
-            self._memory.table.available[:-1] = self._source.available
-        else:
-            self.action_start = self._source.action_start
-        self._rule = Rule(self.discount, self._target, temperature is not None, step_size is None)
-        self._position = Position.between_episodes()
+        self._model = model = self._resolved.model
+        self._source = source = NumberedEnv(self._resolved) if model is None else sampler_of(model)
+        size = f"A table of {source.n_states:,} states and {source.n_actions:,} actions"
+        require_memory(_BYTES_PER_PAIR * source.n_states * source.n_actions, size)
+        self._table = QTable.filled(source.n_states, source.n_actions, self.initial)
+        if isinstance(source, NumberedEnv):
+            source.available = self._table.available
+            self.action_start = source.actions.action(0) if self.has_probabilities else 0
+        elif model is not None:
+            self._table.available[:-1] = model.available
         self._frozen: tuple[Array, Policy] | None = None
+        if self.epsilon is None and self.temperature is None:
+            self.epsilon = self._default_epsilon
 
-    def __init_subclass__(cls) -> None:
-        """Spell out `**options` in the signature that `help` and `compare` read."""
-        *own, last = inspect.signature(cls.__init__).parameters.values()
-        if last.kind is last.VAR_KEYWORD:
-            inherited = inspect.signature(cls.__mro__[1]).parameters.values()
-            names = {each.name for each in own}
-            own += [x for x in inherited if x.kind is x.KEYWORD_ONLY and x.name not in names]
-            cls.__init__.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+    @property
+    def has_probabilities(self) -> bool:
+        return self._model is not None or isinstance(self._resolved.action_space, Discrete)
 
     def q_values(self, observations: Any = None) -> Array:
         """The Q values of a batch of observations, or the whole table; -inf where unavailable."""
         q_values, _ = self._freeze()
         if observations is None:
             return q_values.copy()
-        if isinstance(self._source, MDP):
-            return q_values[state_indices(self._source, observations)]
-        return q_values[self._source.numbering(observations)]
+        if isinstance(self._source, NumberedEnv):
+            return q_values[self._source.states(observations)]
+        return q_values[state_indices(self._source.n_states, observations)]
 
     def values(self, observations: Any = None) -> Array:
         """The best Q value of each observation, or of every state; 0 where there is no action."""
         best = self.q_values(observations).max(axis=-1)
         return np.where(best == -np.inf, 0.0, best)
 
-    def probabilities(self, observations: Any, context: Context) -> Array:
-        return self.snapshot().probabilities(observations, context)
+    def act(self, observations: Any, context: Context) -> Array:
+        return self.snapshot().act(observations, context)
 
     def snapshot(self) -> Policy:
         """The greedy policy, ties going to the lowest action. On an MDP it is a TabularPolicy."""
@@ -109,100 +98,68 @@ class TabularLearner(Agent):
 
     def _freeze(self) -> tuple[Array, Policy]:
         if self._frozen is None:
-            estimates, source = self._estimates(), self._source
-            q_values = np.where(self._memory.table.available[:-1], estimates, -np.inf)
-            if isinstance(source, MDP):
-                self._frozen = q_values, TabularPolicy.greedy(q_values, model=source)
+            estimates = self._estimates()
+            q_values = np.where(self._table.available[:-1], estimates, -np.inf)
+            if isinstance(self._source, NumberedEnv):
+                policy = GreedyOnEnv(estimates, q_values, self._source, self._learned_on)
+                self._frozen = q_values, policy
             else:
-                self._frozen = q_values, _Greedy(estimates, q_values, source)
+                self._frozen = q_values, TabularPolicy.greedy(q_values, model=self._model)
         return self._frozen
 
     def _estimates(self) -> Array:
         """A copy of the Q values as they stand, without the row for endings."""
-        table, traces = self._memory.table, self._memory.traces
-        return (table.q.copy() if traces is None else traces.settled(table.q))[:-1]
+        return self._table.q[:-1].copy()
 
-    def _train(self, steps: int) -> None:
-        self._frozen, end = None, self.steps + steps
-        while self.steps < end:
-            block = np.arange(self.steps, min(end, self.steps + _BLOCK), dtype=np.float64)
-            step_sizes = self.step_size.at(block, self.total) if self.step_size else block
-            explorations = self._exploration.at(block, self.total)
-            if (counts := self._memory.counts) is not None:
-                self._memory = self._memory._replace(counts=counts.with_room(len(block)))
-            if isinstance(self._source, MDP):
-                self._sample_model(step_sizes, explorations)
-                continue
-            try:
-                self._step_env(self._source, step_sizes, explorations)
-            except BaseException:  # The env is now in a state that we did not see.
-                self._abandon_episode()
-                raise
-        self.diagnostics["exploration"] = self._exploration(self.steps, self.total)
+    def _revise(self, name: str) -> None:
+        self._frozen = None
+        if name in ("epsilon", "temperature"):  # One way to explore puts the other aside.
+            if getattr(self, name) is not None:
+                vars(self)["epsilon" if name == "temperature" else "temperature"] = None
+            elif self.epsilon is None and self.temperature is None:
+                self.epsilon = self._default_epsilon
 
-    def _sample_model(self, step_sizes: Array, explorations: Array) -> None:
-        log = np.empty((len(step_sizes), 4))
-        block = self._world, self._position, step_sizes, explorations, log
-        learner: tuple[Any, ...] = (self._rule, *self._memory)
-        logged = rules.run(*block, self.rng, *learner)
-        log[:logged, 0] += self.steps
-        self.log.extend(log[:logged])
-        self.steps += len(step_sizes)
-
-    def _step_env(self, env: NumberedEnv, step_sizes: Array, explorations: Array) -> None:
-        (place, earned), table = self._position, self._memory.table
-        for step_size, exploration in zip(step_sizes.tolist(), explorations.tolist(), strict=True):
-            state, action, length = place.tolist()
-            if state < 0:
-                state = self._note_mask(env, env.reset(self.rng))
-                action = rules.choose(state, exploration, self.rng, self._rule, table)
-            successor, reward, last = env.step(action)
-            self._note_mask(env, successor)
-            step = state, action, reward, successor, last, step_size, exploration
-            action = rules.observe(step, self.rng, (self._rule, *self._memory))
-            self.steps += 1
-            place[:], earned[0] = (successor, action, length + 1), earned[0] + reward
-            if last:
-                self.log.add(self.steps, length + 1, earned[0], successor != env.n_states)
-                place[:], earned[0] = (-1, 0, 0), 0.0
-
-    def _note_mask(self, env: NumberedEnv, state: int) -> int:
-        if state < env.n_states:
-            self._memory.table.available[state] = True if env.mask is None else env.mask
-        return state
-
-    def _state(self) -> dict[str, Any]:
-        return stored.pack(self._memory, self._position) | {
-            "on_model": isinstance(self._source, MDP)
-        }
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        available = self._memory.table.available
-        self._memory, self._position = stored.unpack(state, self._memory)
-        resumes = isinstance(self._source, MDP) and state["on_model"]
-        if isinstance(self._source, MDP):
-            resumes &= np.array_equal(available, self._memory.table.available)
-            self._memory.table.available[:] = available
-        if not resumes:
+    def _blocks(self, steps: int) -> Iterator[Actor]:
+        """An actor for each block of the steps, with the schedules read for it."""
+        self._frozen, source = None, self._source
+        if isinstance(source, NumberedEnv) and source.lost:
             self._abandon_episode()
+        exploring: Any = self.temperature or self.epsilon
+        step_size: Any = self.step_size
+        for actor in self._actors(source, steps):
+            clock = np.arange(self.steps - 1, self.steps + actor.steps, dtype=float)
+            clock[0] = max(clock[0], 0)
+            sizes = step_size.at(clock, self.total) if step_size else np.full(len(clock), BY_VISITS)
+            yield actor._replace(
+                step_sizes=sizes[1:],
+                explorations=exploring.at(clock, self.total),
+                softmax=self.temperature is not None,
+            )
+        self.diagnostics["exploration"] = exploring(self.steps, self.total)
+
+    def _at_work(self) -> AbstractContextManager[Any]:
+        return self._source.in_use() if isinstance(self._source, NumberedEnv) else nullcontext()
 
     def _abandon_episode(self) -> None:
+        """Settle, or drop, what is held of an unfinished episode."""
         self._position = Position.between_episodes()
-        self._memory = stored.without_episode(self._memory)
 
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, f"_{name}") for name in ("table", "position", *self._stored)}
 
-class _Greedy(Policy):
-    """The best available action of a frozen table, on an env's own observations."""
+    def _state(self) -> dict[str, Any]:
+        return stored.pack(self._parts()) | {"on_model": self._model is not None}
 
-    def __init__(self, estimates: Array, q_values: Array, env: NumberedEnv) -> None:
-        self._estimates, self._q_values = estimates, q_values
-        self._numbering: Numbering = env.numbering
-        self.action_start = env.action_start
+    def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
+        return stored.renumbered(state, states, actions)
 
-    def probabilities(self, observations: Any, context: Context) -> Array:
-        states = self._numbering(observations)
-        if context.mask is None:  # Fall back on the masks that training saw.
-            q_values = self._q_values[states]
-        else:
-            q_values = np.where(context.mask, self._estimates[states], -np.inf)
-        return one_hot(q_values.argmax(axis=1), q_values.shape[1])
+    def _restore(self, state: dict[str, Any]) -> None:
+        available = self._table.available.copy()
+        for name, part in stored.unpack(state, self._parts()).items():
+            setattr(self, f"_{name}", part)
+        resumes = self._model is not None and state["on_model"]
+        if self._model is not None:
+            resumes &= np.array_equal(available, self._table.available)
+            self._table.available[:] = available
+        if not resumes:
+            self._abandon_episode()

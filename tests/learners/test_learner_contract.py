@@ -12,11 +12,11 @@ from gymnasium import spaces
 from mdp import MDP, FileError, ModelError, PolicyError, evaluate, from_gymnasium, worlds
 from mdp.training.checkpoints import read_checkpoint, write_tree
 from planners import RTDP, DynaQ, QLearning, RMax, Sarsa, td
-from support.tapes import Tape, loop, uneven
+from support.tapes import LEARNERS, Tape, loop, uneven
 
 LAKE = from_gymnasium("FrozenLake-v1", discount=0.95)
-on_models = pytest.mark.parametrize("method", [*td.METHODS.values(), RTDP])
-on_envs = pytest.mark.parametrize("method", td.METHODS.values())
+on_models = pytest.mark.parametrize("method", [*LEARNERS, RTDP])
+on_envs = pytest.mark.parametrize("method", LEARNERS)
 
 
 def on_env(method, env, **options):
@@ -100,7 +100,7 @@ def test_an_endless_model_is_restarted(method):
 def test_a_model_and_its_env_teach_the_same(method):
     rows = [(0, 0, 1, 1.0, 0.5, False), (1, 0, 2, 1.0, -1.0, False), (2, 0, 0, 1.0, 1.0, True)]
     model = MDP.from_transitions(rows, discount=0.9, start=0)
-    if method is td.METHODS["double_q_learning"] or method is DynaQ:
+    if method is td.DoubleQLearning or method is DynaQ:
         steps, tolerance = 1500, 1e-4  # Their own random choices differ between the two.
     else:
         steps, tolerance = 30, 0

@@ -119,6 +119,12 @@ def test_dyna_q_imagines_outcomes_as_often_as_they_came():
     assert np.mean(last) == pytest.approx(6, abs=0.75)
 
 
+def test_dyna_q_imagines_every_pair_that_it_tried_alike():
+    # The one imagined step after the second real one takes Q(1, a) from 4 to 6 half of the time.
+    agents = [played(DynaQ, ["0a", 0], ["1a", 8], planning_steps=1, seed=s)[0] for s in range(100)]
+    assert np.mean([agent.values()[1] for agent in agents]) == pytest.approx(5, abs=0.3)
+
+
 def test_sweeping_backs_up_the_mean_outcome_and_then_the_predecessors():
     episodes = [["1a", 8], ["1b", 4], ["0a", 1, "1ab"], ["0a", 2, "1ab"], ["0a", 4]]
     assert first_q(PrioritizedSweeping, *episodes) == 5  # (1 + 8/2 + 2 + 8/2 + 4)/3
@@ -132,16 +138,25 @@ def test_sweeping_takes_the_largest_error_first(sure, unsure):
     assert values[[int(sure), int(unsure), 2]].tolist() == [4, 0, 8]
 
 
-@pytest.mark.parametrize(
-    ("rewards", "hoped"), [([1], 8), ([1, 3], 6), ([1, 3, 0], 6), ([1, 3, 0, 0], 5)]
-)
-def test_r_max_hopes_for_the_most_until_a_pair_is_known(rewards, hoped, tmp_path):
+def optimistic_q(agent, folder):
+    agent.save(folder / "agent.npz")
+    return read_checkpoint(folder / "agent.npz")["state"]["table"]["q"]
+
+
+@pytest.mark.parametrize(("tries", "hoped"), [(1, 8), (2, 6), (3, 6), (4, 5), (6, 5)])
+def test_r_max_hopes_for_the_most_until_a_pair_is_known(tries, hoped, tmp_path):
     # The unknown is worth 4 / (1 - 1/2). A known pair is replanned when its count doubles.
+    rewards = [1, 3, 0, 0, 0, 0][:tries]
     episodes = (["0a", reward, "1a"] for reward in rewards)
     agent, _ = played(RMax, *episodes, max_reward=4, known_after=2)
-    agent.save(tmp_path / "agent.npz")
-    assert read_checkpoint(tmp_path / "agent.npz")["state"]["table"]["q"][0, 0] == hoped
+    assert optimistic_q(agent, tmp_path)[0, 0] == hoped
     assert agent.values()[0] == pytest.approx(np.mean(rewards))
+
+
+def test_r_max_carries_news_back_only_to_known_pairs(tmp_path):
+    episodes = ["0a", 0, "1a"], ["2a", 0, "1a"], ["2a", 0, "1a"], ["1a", 2], ["1a", 2]
+    agent, _ = played(RMax, *episodes, max_reward=4, known_after=2)
+    assert optimistic_q(agent, tmp_path)[:3, 0].tolist() == [8, 2, 1]
 
 
 def test_rtdp_backs_up_the_best_expectation_and_follows_it():
@@ -154,9 +169,9 @@ def test_rtdp_backs_up_the_best_expectation_and_follows_it():
     assert set(agent.metrics["return"]) == {2 + 8, 6}
 
 
-def predicted(method, *episodes, policy=lambda state: 0, **options):
-    env = Tape(episodes, actions=Discrete(2))
-    return method(policy, env, episodes=len(episodes), discount=0.5, **options).values.tolist()
+def predicted(method, *episodes, **options):
+    env = Tape(episodes)
+    return method(lambda _: 0, env, episodes=len(episodes), discount=0.5, **options).values.tolist()
 
 
 def test_td_zero_moves_towards_the_reward_and_the_next_value():
@@ -186,25 +201,26 @@ def test_monte_carlo_evaluation_takes_discounted_returns():
 
 
 class Coin(Policy):
-    """Takes action 1 with this chance, and comes up as `tosses` says."""
+    """Takes action 1 with this chance."""
 
-    def __init__(self, chance, *tosses):
-        self.chance, self.tosses = chance, iter(tosses)
+    def __init__(self, chance):
+        self.chance = chance
 
     def probabilities(self, observations, context):
         return np.tile([1 - self.chance, self.chance], (len(observations), 1))
-
-    def act(self, observations, context):
-        return np.array([next(self.tosses)])
 
 
 @pytest.mark.parametrize(("weighted", "expected"), [(True, [3.5, 7]), (False, [5.25, 7])])
 def test_importance_sampling_weighs_a_return_by_the_ratios_that_follow(weighted, expected):
     # Action 1 has ratio 3/2 and action 0 has 1/2. State 0 has returns 4 and 2 with weights 9/4
     # and 3/4. State 1 has returns 8 and 4 with weights 3/2 and 1/2.
-    options = {"policy": Coin(0.75), "behavior": Coin(0.5, 1, 1, 1, 0), "weighted": weighted}
-    found = predicted(monte_carlo_evaluation, [0, 0, 1, 8], [0, 0, 1, 4], **options)
-    assert found[:2] == pytest.approx(expected)
+    options = {"behavior": Coin(0.5), "weighted": weighted, "episodes": 2, "discount": 0.5}
+    found = {}
+    for seed in range(40):
+        env = Tape([[0, 0, 1, 8], [0, 0, 1, 4]], actions=Discrete(2))
+        values = monte_carlo_evaluation(Coin(0.75), env, seed=seed, **options).values
+        found[tuple(action for _, action in env.taken)] = values[:2]
+    assert found[1, 1, 1, 0] == pytest.approx(expected)
 
 
 def corridor(features):

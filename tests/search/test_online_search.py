@@ -164,3 +164,14 @@ def test_stop_checks_what_it_was_told():
 def test_a_search_refuses_an_impossible_observation(observation, why):
     with pytest.raises(PolicyError, match=why):
         UCT("CartPole-v1").search(observation)
+
+
+@pytest.mark.parametrize("method", [UCT, SparseSampling])
+def test_a_changed_setting_clears_the_answers_so_far(method):
+    rows = [(0, 0, 0, 1.0, 1.0, True), (0, 1, 1, 1.0, 0.0, False), (1, 0, 1, 1.0, 4.0, True)]
+    search = method(MDP.from_transitions(rows, discount=0.5), seed=0)
+    assert search(0) == 1
+    search.horizon = 1
+    assert search(0) == 0
+    with pytest.raises(ValueError, match="horizon"):
+        search.horizon = 0

@@ -1,7 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
 
-from mdp import PolicyError, evaluate, from_gymnasium, worlds
+from mdp import MDP, ModelError, PolicyError, evaluate, from_gymnasium, worlds
 from planners import RTDP, QLearning, solve
 
 
@@ -46,3 +47,11 @@ def test_values_are_read_only_at_the_indices_of_states(learner, observations):
     for read in (agent.values, agent.q_values):
         with pytest.raises(PolicyError):
             read(observations)
+
+
+def test_first_values_are_matched_by_label():
+    model = MDP.from_transitions([("a", 0, "b", 1.0, 1.0), ("b", 0, "a", 1.0, 1.0)], discount=0.5)
+    for initial in ({"b": 7, "a": 5}, pd.Series([7, 5], index=["b", "a"]), pd.Series([5, 7])):
+        assert RTDP(model, initial=initial).values().tolist() == [5, 7]
+    with pytest.raises(ModelError, match="no entry for state 'a'"):
+        RTDP(model, initial={"b": 7})

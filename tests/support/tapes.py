@@ -3,7 +3,10 @@
 import gymnasium as gym
 from gymnasium.spaces import Discrete
 
-from mdp import MDP
+from mdp import MDP, Agent
+from planners import td
+
+LEARNERS = [x for x in vars(td).values() if isinstance(x, type) and Agent in x.__mro__[1:]]
 
 
 class Tape(gym.Env):

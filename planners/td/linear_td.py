@@ -1,0 +1,83 @@
+"""Linear TD: a policy's values as `model.features @ weights`, learned a step at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from mdp.checks import check_fraction
+from mdp.errors import ConvergenceError
+from mdp.kernels import kernel
+from mdp.model import MDP
+from mdp.outcomes import Array
+from mdp.seeding import Seed
+from mdp.training.schedules import ScheduleLike, as_schedule
+from planners.td.parts.episodes import StepBlock
+from planners.td.parts.prediction import Prediction, SampledEstimate
+
+
+def linear_td_evaluation(
+    policy: Any,
+    model: MDP,
+    *,
+    steps: int | None = None,
+    episodes: int | None = None,
+    trace_decay: float = 0.0,
+    step_size: ScheduleLike | None = None,
+    seed: Seed = None,
+    record: bool = False,
+) -> SampledEstimate:
+    """Semi-gradient TD(lambda) on the model's features, from weights of 0.
+
+    The weights approach the TD fixed point, which gives the policy's values if the features can
+    express them. The default step size at step k is `a / sqrt(1 + k / K)`, with `a` scaled to the
+    features and K a hundred times their number. Options are those of `td_evaluation`.
+    """
+    features, trace_decay = features_of(model), check_fraction("trace_decay", trace_decay)
+    schedule = None if step_size is None else as_schedule(step_size, "step_size")
+    prediction = Prediction(policy, model, steps, episodes, seed, record, schedule)
+    discount, (weights, trace) = model.discount, np.zeros((2, features.shape[1]))
+    # A trace sums up to 1 / (1 - discount * lambda) feature vectors; no update should overshoot.
+    first = max(1 - discount * trace_decay, 0.02) / ((features**2).sum(axis=1).max() or 1) / 2
+    for block in prediction.follow(lambda: features @ weights):
+        if schedule is None:
+            count = prediction.steps + np.arange(len(block.states))
+            step_sizes = first / np.sqrt(1 + count / (100 * len(weights)))
+        else:
+            step_sizes = prediction.step_sizes(block)
+        update(weights, trace, features, block, step_sizes, discount, trace_decay)
+        if not np.abs(weights).max() < 1e100:
+            raise ConvergenceError("the weights diverged: lower step_size, or scale the features")
+    return prediction.estimate(features @ weights, weights)
+
+
+@kernel
+def update(
+    weights: Array,
+    trace: Array,
+    features: Array,
+    steps: StepBlock,
+    step_sizes: Array,
+    discount: float,
+    trace_decay: float,
+) -> None:
+    """Semi-gradient TD(lambda): z = discount * lambda * z + x(s), w += step size * TD error * z."""
+    for step, state in enumerate(steps.states):
+        successor, error = steps.successors[step], steps.rewards[step]
+        for i in range(len(weights)):
+            error += weights[i] * (discount * features[successor, i] - features[state, i])
+        fade = 0.0 if steps.last[step] else discount * trace_decay
+        for i in range(len(weights)):
+            trace[i] += features[state, i]
+            weights[i] += step_sizes[step] * error * trace[i]
+            trace[i] *= fade
+
+
+def features_of(model: MDP) -> Array:
+    """The model's features, with 0 for terminal states and for the row that means "ended"."""
+    if not isinstance(model, MDP) or model.features is None:
+        raise ValueError(
+            "a linear method needs an MDP with features: use model.replace(features=table), "
+            "with a row for each state"
+        )
+    live = np.where(model.terminal[:, None], 0.0, model.features).astype(np.float64)
+    return np.pad(live, ((0, 1), (0, 0)))

@@ -1,0 +1,81 @@
+"""A table of Q values, and the ways to read one."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.random import Generator
+
+from mdp.kernels import inner_kernel
+from mdp.outcomes import Array
+
+OneStep: TypeAlias = tuple[int, int, float, int]
+"""One step: the state, the action, the reward and the next state."""
+
+BY_VISITS = -1.0
+"""In place of a step size: a pair's n-th update takes n^(-5/8)."""
+
+
+class QTable(NamedTuple):
+    """Q values, how often each was updated, and the available actions.
+
+    It has one more row than there are states. That stands for "the episode has ended" and stays 0,
+    so no rule needs a special case for endings. A pair is the flat index `state * A + action`.
+    """
+
+    q: Array
+    updates: Array
+    available: Array
+
+    @classmethod
+    def filled(cls, n_states: int, n_actions: int, value: float) -> QTable:
+        """Every Q value at `value`, and every action available."""
+        q = np.full((n_states + 1, n_actions), value)
+        q[-1] = 0
+        return cls(q, np.zeros(q.shape), np.ones(q.shape, bool))
+
+
+@inner_kernel
+def best_value(table: QTable, state: int) -> float:
+    """The greatest Q value among a state's available actions."""
+    best = -np.inf
+    for action in range(table.q.shape[1]):
+        best = max(best, table.q[state, action] if table.available[state, action] else -np.inf)
+    return best
+
+
+@inner_kernel
+def step_size_for(table: QTable, state: int, action: int, step_size: float) -> float:
+    """The step size of the update that is about to be made to a pair."""
+    if step_size != BY_VISITS:
+        return step_size
+    table.updates[state, action] += 1
+    root = np.sqrt(table.updates[state, action])
+    return 1 / (root * np.sqrt(np.sqrt(root)))  # n^(-5/8), at a tenth of the cost of a power
+
+
+@inner_kernel
+def explore(table: QTable, state: int, exploration: float, softmax: bool, rng: Generator) -> int:
+    """Draw an available action by softmax or epsilon-greedily, breaking ties at random."""
+    q, available, chosen = table.q[state], table.available[state], 0
+    if softmax and exploration > 0:
+        highest = -np.inf
+        for action in range(len(q)):  # The argmax of Q plus Gumbel noise is a softmax draw.
+            noisy = q[action] - exploration * np.log(-np.log(max(rng.random(), 1e-300)))
+            if available[action] and noisy >= highest:
+                chosen, highest = action, noisy
+        return chosen
+    floor = -np.inf
+    if rng.random() >= exploration:
+        tied = False
+        for action in range(len(q)):
+            value = q[action] if available[action] else -np.inf
+            tied = (value == floor) | (tied & (value < floor))
+            chosen, floor = (action if value > floor else chosen), max(floor, value)
+        if not tied and available[chosen]:
+            return chosen
+    while True:
+        chosen = int(rng.random() * len(q))
+        if available[chosen] and not q[chosen] < floor:
+            return chosen

@@ -1,0 +1,34 @@
+"""Q-learning (Watkins, 1989)."""
+
+from numpy.random import Generator
+
+from mdp.kernels import inner_kernel
+from planners.td.learner import TabularLearner
+from planners.td.parts.acting import Actor, choose, loop, observe, take
+from planners.td.parts.table import OneStep, QTable, best_value, step_size_for
+
+
+class QLearning(TabularLearner):
+    """Q(s, a) moves towards r + discount * max Q(s', .), whichever action is taken next."""
+
+    def _train(self, steps: int) -> None:
+        for actor in self._blocks(steps):
+            run(actor, self._table, self.discount, self.rng)
+
+
+@loop
+def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
+    """Choose, step, update."""
+    for step_size in actor.step_sizes:
+        state = observe(actor, rng)
+        action = choose(actor, table, state, rng)
+        reward, successor, _ = take(actor, action, rng)
+        update(table, (state, action, reward, successor), step_size, discount)
+
+
+@inner_kernel
+def update(table: QTable, step: OneStep, step_size: float, discount: float) -> None:
+    """Q(s, a) += step size * (r + discount * max Q(s', .) - Q(s, a))."""
+    state, action, reward, successor = step
+    error = reward + discount * best_value(table, successor) - table.q[state, action]
+    table.q[state, action] += step_size_for(table, state, action, step_size) * error
