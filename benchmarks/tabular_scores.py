@@ -12,7 +12,7 @@ import numpy as np
 
 import planners
 from mdp import MDP, TabularPolicy, evaluate, from_gymnasium, worlds
-from planners.td import METHODS
+from mdp.registry import METHODS, TABULAR
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -28,11 +28,12 @@ def control(first: int) -> None:
     def cell(name: str, model: MDP) -> str:
         seeds = range(first, first + (30 if name == "q_learning" else 10))
         best = evaluate(planners.solve(model), model).mean
-        agents = (METHODS[name](model, seed=seed).learn(1_000_000) for seed in seeds)
+        agents = (METHODS[name].load()(model, seed=seed).learn(1_000_000) for seed in seeds)
         regrets = np.array([max(best - evaluate(agent, model).mean, 0) for agent in agents])
         return f"{(regrets < 1e-9).sum()} of {len(seeds)}; {regrets.max().round(4):g}"
 
-    rows = ([f"`{name}`", *(cell(name, model) for model in models)] for name in METHODS)
+    names = [name for name, method in METHODS.items() if method.family == TABULAR]
+    rows = ([f"`{name}`", *(cell(name, model) for model in models)] for name in names)
     table("Optimal seeds; worst regret, after a million steps", ["Method", *ids], rows)
 
 

@@ -1,6 +1,5 @@
 """Tabular methods that learn from sampled steps: prediction, control, and planning on counts."""
 
-from mdp.agent import Agent
 from planners.td.double_q_learning import DoubleQLearning
 from planners.td.dyna_q import DynaQ
 from planners.td.expected_sarsa import ExpectedSarsa
@@ -30,16 +29,3 @@ __all__ = [
     "monte_carlo_evaluation",
     "td_evaluation",
 ]
-
-METHODS: dict[str, type[Agent]] = {
-    "q_learning": QLearning,
-    "double_q_learning": DoubleQLearning,
-    "sarsa": Sarsa,
-    "expected_sarsa": ExpectedSarsa,
-    "sarsa_lambda": SarsaLambda,
-    "monte_carlo": MonteCarlo,
-    "dyna_q": DynaQ,
-    "prioritized_sweeping": PrioritizedSweeping,
-    "r_max": RMax,
-}
-"""Each learner, by its name in `compare`."""

@@ -15,10 +15,10 @@ from bellmark import compare
 from bellmark.running import store
 from mdp import Experience, FileError, LinearDynamics, evaluate, load, worlds
 from mdp.files.archive import FORMAT_VERSION
-from planners import RTDP, td
+from mdp.registry import DEEP, METHODS
 
 HERE = Path(__file__).parent
-TABULAR = td.METHODS | {"rtdp": RTDP}
+TABULAR = {name: x.load() for name, x in METHODS.items() if x.steps and x.family != DEEP}
 CONTINUOUS = ("ddpg", "td3", "sac", "learned_mpc", "deep_dyna")
 COMPARISON = {"methods": ["solve", "sarsa"], "steps": 40, "seeds": 2}
 STEPS = 30

@@ -3,10 +3,10 @@
 import gymnasium as gym
 from gymnasium.spaces import Discrete
 
-from mdp import MDP, Agent
-from planners import td
+from mdp import MDP
+from mdp.registry import METHODS, TABULAR
 
-LEARNERS = [x for x in vars(td).values() if isinstance(x, type) and Agent in x.__mro__[1:]]
+LEARNERS = [method.load() for method in METHODS.values() if method.family == TABULAR]
 
 
 class Tape(gym.Env):
