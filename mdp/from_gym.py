@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from mdp.grids.layout import layout_of_env
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.problems import Problem, ProblemLike
+from mdp.stepper import Stepper, mask_method
 
 _TRIAL_STEPS = 20_000
 
@@ -26,7 +28,7 @@ def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True
     whose table is missing, or is not what the env does, raises ModelError.
 
     Args:
-        mask: Offer only the actions that the env's `action_mask(state)` allows.
+        mask: Offer only the actions that the env's `action_mask(state)` or `action_masks()` allows.
     """
     problem = Problem.of(env_or_id)
     env = problem.for_reading()
@@ -41,7 +43,8 @@ def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True
         for space in (core.observation_space, core.action_space)
     )
     start = np.asarray(core.initial_state_distrib, np.float64)
-    columns = _read_table(core, name, states, actions, mask and hasattr(core, "action_mask"))
+    masks = _masks_of(problem, name) if mask else None
+    columns = _read_table(core, name, states, actions, masks)
     model = assemble(
         *columns,
         state_labels=states,
@@ -74,11 +77,36 @@ def _check_table(core: Any, name: str) -> None:
         raise ModelError(f"{name} with fickle_passenger=True does not follow its transition table")
 
 
-def _read_table(core: Any, name: str, states: range, actions: range, masked: bool) -> list[Array]:
+def _masks_of(problem: Problem, name: str) -> Callable[[int], Any] | None:
+    """The function from a state to its mask: Taxi's own, or one made of sb3-contrib's."""
+    if hasattr(core := problem.for_reading().unwrapped, "action_mask"):
+        return core.action_mask
+    if mask_method(problem.for_reading()) is None:
+        return None
+    env: Any = problem.another_env()
+    masks = mask_method(env)
+    if masks is None or not np.array_equal(
+        Stepper(env).reset(0), getattr(env.unwrapped, "s", None)
+    ):
+        raise ModelError(
+            f"{name} has `action_masks()`, which tells only of the state that it is in. Give it a "
+            "method `action_mask(state)`, or pass mask=False"
+        )
+
+    def mask_in(state: int) -> Any:
+        env.unwrapped.s = state
+        return masks()
+
+    return mask_in
+
+
+def _read_table(
+    core: Any, name: str, states: range, actions: range, masks: Callable[[int], Any] | None
+) -> list[Array]:
     """The columns that `assemble` takes."""
     rows = []
     for s, state in enumerate(states):
-        for a in np.flatnonzero(core.action_mask(state)) if masked else range(len(actions)):
+        for a in np.flatnonzero(masks(state)) if masks else range(len(actions)):
             try:
                 listed = [
                     (s, a, next_state - states.start, probability, reward, terminated)

@@ -38,6 +38,20 @@ def by_label(given: Any, name: str, *axes: Labels | None, fill: Any = None) -> A
     return array
 
 
+def axes_of(given: Any) -> list[Any]:
+    """The index and columns of a Series or DataFrame, and None for each that it lacks."""
+    return [*(given.axes if is_labelled(given) else ()), None, None][:2]
+
+
+def aligned(given: Any, *axes: Any) -> Any:
+    """A Series or DataFrame in the order of these axes, wherever it has the same labels."""
+    for number, (own, wanted) in enumerate(zip(axes_of(given), axes, strict=False)):
+        named = own is not None and wanted is not None and not is_default_index(own)
+        if named and own.is_unique and len(own) == len(wanted) and own.isin(wanted).all():
+            given = given.reindex(wanted, axis=number)
+    return given
+
+
 def is_labelled(given: Any) -> bool:
     """Whether `given` is a Series or a DataFrame. Asking does not load pandas."""
     pandas = sys.modules.get("pandas")

@@ -15,6 +15,7 @@ from mdp.tabular import TabularPolicy
 
 def in_order_of(policy: Policy, model: MDP) -> Policy:
     """`policy`, answering in `model`'s numbers if it knows the labels under others."""
+    policy = policy._matched(model) if isinstance(policy, TabularPolicy) else policy
     names = policy._learned_on
     places = None if names is None else names.places_of(model)
     if names is None or (places is None and not _lacks_states(policy, model)):

@@ -12,7 +12,7 @@ from mdp.checks import check_fraction, check_positive
 from mdp.errors import PolicyError
 from mdp.labels import Labels
 from mdp.model import MDP
-from mdp.naming import Names, by_label
+from mdp.naming import Names, axes_of, by_label
 from mdp.outcomes import Array, frozen
 from mdp.policy import Context, Policy, one_hot
 
@@ -31,6 +31,8 @@ class TabularPolicy(Policy):
 
     def __init__(self, table: ArrayLike, *, model: MDP | None = None) -> None:
         self.table = frozen(_read_table(_in_order(table, "the table", model)))
+        # A DataFrame's labels, kept until there is a model to match them to.
+        self._axes = axes_of(table if model is None else None)
         # Where it can reach a state for which it was given no action, so that it has no value.
         self._blind: Array | None = None
         self.state_labels: Labels | None = None
@@ -50,7 +52,8 @@ class TabularPolicy(Policy):
     def greedy(cls, q_values: ArrayLike, *, model: MDP | None = None) -> TabularPolicy:
         """The first best action of an (S, A) table, in which -inf marks an unavailable one."""
         _, available, best = _read_q_values(q_values, model)
-        return cls(np.where(available.any(axis=1), best.argmax(axis=1), -1), model=model)
+        actions = np.where(available.any(axis=1), best.argmax(axis=1), -1)
+        return cls(actions, model=model)._labelled_like(q_values)
 
     @classmethod
     def epsilon_greedy(
@@ -60,7 +63,7 @@ class TabularPolicy(Policy):
         epsilon = check_fraction("epsilon", epsilon)
         _, available, best = _read_q_values(q_values, model)
         chances = epsilon * _normalised(available) + (1 - epsilon) * _normalised(best)
-        return cls(chances, model=model)
+        return cls(chances, model=model)._labelled_like(q_values)
 
     @classmethod
     def softmax(
@@ -68,12 +71,11 @@ class TabularPolicy(Policy):
     ) -> TabularPolicy:
         """Each available action in proportion to exp(Q / temperature)."""
         temperature = check_positive("temperature", temperature)
-        q_values, available, best = _read_q_values(q_values, model)
+        table, available, best = _read_q_values(q_values, model)
         with np.errstate(invalid="ignore", over="ignore"):
-            below = np.where(best, 0.0, q_values - q_values.max(axis=1, keepdims=True))
-            return cls(
-                _normalised(np.exp(np.where(available, below / temperature, -np.inf))), model=model
-            )
+            below = np.where(best, 0.0, table - table.max(axis=1, keepdims=True))
+            weights = np.exp(np.where(available, below / temperature, -np.inf))
+        return cls(_normalised(weights), model=model)._labelled_like(q_values)
 
     @property
     def actions(self) -> Array:
@@ -109,6 +111,27 @@ class TabularPolicy(Policy):
     @property
     def _learned_on(self) -> Names | None:
         return Names.of(self)
+
+    def _labelled_like(self, q_values: Any) -> TabularPolicy:
+        self._axes = axes_of(q_values if self.state_labels is None else None)
+        return self
+
+    def _matched(self, model: MDP) -> TabularPolicy:
+        """The policy in the model's order, if it was made from a DataFrame without one."""
+        states, actions = self._axes
+        if states is None:
+            return self
+        import pandas as pd
+
+        def order(index: Any, labels: Labels) -> Array:
+            return by_label(pd.Series(range(len(index)), index), "the policy", labels, fill=-1)
+
+        table, rows = self.table, order(states, model.state_labels)
+        if actions is not None:
+            chances = table if table.ndim == 2 else one_hot(table, len(actions))
+            table = np.pad(chances, ((0, 0), (0, 1)))[:, order(actions, model.action_labels)]
+        nothing = np.full((1, *table.shape[1:]), 0 if table.ndim == 2 else -1)
+        return TabularPolicy(np.concatenate([table, nothing])[rows], model=model)
 
     def _check_fits(self, n_states: int, n_actions: int) -> None:
         """Raise PolicyError unless the table suits a problem of this size."""

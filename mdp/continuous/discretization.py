@@ -30,6 +30,7 @@ from mdp.continuous.lattice import Lattice
 from mdp.continuous.spaces import ActionSpace, is_bounded
 from mdp.errors import ModelError
 from mdp.labels import Labels
+from mdp.naming import by_label
 from mdp.options import read_discount, read_numbers
 from mdp.outcomes import MAX_ENTRIES
 from mdp.problems import ProblemLike
@@ -79,6 +80,9 @@ def discretize(
             f"{type(dynamics).__name__} has no default grid: give bounds, bins and discount"
         )
     discount, (start_rng, step_rng) = read_discount(discount), spawn(seed, 2)
+    if dynamics.state_names:
+        coordinates = Labels(dynamics.state_names, "coordinate")
+        bounds, bins = by_label(bounds, "bounds", coordinates), by_label(bins, "bins", coordinates)
     lattice = _read_lattice(dynamics, bounds, bins)
     space = dynamics.action_space
     _check_size(lattice, _count_actions(space, actions), 1)

@@ -13,6 +13,7 @@ from mdp.checks import check_count, require_memory
 from mdp.continuous.dynamics import Floats
 from mdp.continuous.spaces import ActionSpace, check_action_space, draw_actions
 from mdp.errors import ModelError
+from mdp.naming import aligned, axes_of
 from mdp.options import read_numbers, read_time_limit
 from mdp.problems import Problem, ProblemLike
 from mdp.seeding import Seed, env_seed, spawn
@@ -45,6 +46,9 @@ class Experience:
         observation_space: spaces.Box | None = None,
         time_limit: int | None = None,
     ) -> None:
+        steps, coordinates = axes_of(observations)
+        next_observations = aligned(next_observations, steps, coordinates)
+        actions, rewards, terminated = (aligned(x, steps) for x in (actions, rewards, terminated))
         self.states = _read_rows("observations", observations)
         n, d = self.states.shape
         self.next_states = _read_rows("next_observations", next_observations, n, d)

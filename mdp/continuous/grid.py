@@ -80,7 +80,10 @@ class Discretization:
         """
         q_values = getattr(policy, "q_values", None)
         if not isinstance(q_values, np.ndarray):
-            return _Nearest(self, as_policy(policy, self.model))
+            table = as_policy(policy, self.model)
+            if getattr(table, "_blind", None) is not None:
+                raise PolicyError("this policy is of another model: it lacks some of the points")
+            return _Nearest(self, table)
         if q_values.shape != self.model.available.shape:
             raise PolicyError(
                 f"this solution is of another model: it has {q_values.shape} Q values, and the "

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from mdp.checks import check_number, check_positive
 from mdp.continuous.dynamics import Dynamics, Floats, Step
 from mdp.errors import ModelError
+from mdp.naming import aligned, axes_of
 from mdp.options import read_numbers, read_time_limit
 
 
@@ -41,8 +42,11 @@ class LinearQuadratic(Dynamics):
         start_limit: float = 1.0,
         time_limit: int | None = 100,
     ) -> None:
-        self.state_matrix = _read_matrix("state_matrix", state_matrix)
-        self.action_matrix = _read_matrix("action_matrix", action_matrix)
+        states, actions = axes_of(state_matrix)[0], axes_of(action_matrix)[1]
+        state_cost = aligned(state_cost, states, states)
+        action_cost = aligned(action_cost, actions, actions)
+        self.state_matrix = _read_matrix("state_matrix", aligned(state_matrix, None, states))
+        self.action_matrix = _read_matrix("action_matrix", aligned(action_matrix, states))
         n_states, n_actions = self.action_matrix.shape
         if self.state_matrix.shape != (n_states, n_states):
             raise ModelError(

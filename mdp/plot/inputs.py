@@ -1,6 +1,6 @@
 """From what a user passes, be it an array, a policy or a planner's result, to plain arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from mdp.agent import Agent
 from mdp.asking import Question, policy_table
 from mdp.env import Env
 from mdp.model import MDP
+from mdp.naming import by_label, is_labelled
 from mdp.outcomes import Array
 from mdp.policy import Policy, one_hot
 from mdp.seeding import env_seed
@@ -29,9 +30,14 @@ def numbers_of(source: Any, field: str, model: MDP) -> Array:
     check_model(model)
     shape = model.available.shape if field == "q_values" else (model.n_states,)
     wanted = f"pass an array of shape {shape}, or a result whose .{field} is one"
+    if is_labelled(source) or isinstance(source, Mapping):
+        axes = (model.state_labels, model.action_labels)[: len(shape)]
+        source = by_label(source, f"the {field}", *axes, fill=np.nan)
+    rows, columns = _places(source, model)
     if isinstance(source, Agent) and callable(believes := getattr(source, field, None)):
         numbers, live = np.zeros(shape), np.flatnonzero(~model.terminal)
-        numbers[live] = believes(live)
+        beliefs = np.asarray(believes(live if rows is None else rows[live]))
+        numbers[live] = beliefs if rows is None or len(shape) == 1 else beliefs[:, columns]
         return numbers
     try:
         numbers = np.asarray(getattr(source, field, source), dtype=float)
@@ -39,7 +45,17 @@ def numbers_of(source: Any, field: str, model: MDP) -> Array:
         raise TypeError(f"cannot plot this {type(source).__name__}: {wanted}") from None
     if numbers.shape != shape:
         raise ValueError(f"cannot plot the shape {numbers.shape} on this model: {wanted}")
-    return numbers
+    if rows is None:
+        return numbers
+    return numbers[rows] if numbers.ndim == 1 else numbers[np.ix_(rows, columns)]
+
+
+def _places(source: Any, model: MDP) -> tuple[Any, Any]:
+    """Where an agent or a result has the model's states and actions, if it numbers them apart."""
+    names = getattr(getattr(source, "policy", source), "_learned_on", None)
+    if (places := names and names.places_of(model)) and min(map(np.min, places)) < 0:
+        raise ValueError(f"this {type(source).__name__} is of another model, with other states")
+    return places or (None, None)
 
 
 def history_of(result: Any) -> Sequence[Any]:
@@ -55,8 +71,10 @@ def weights_of(source: Any, model: MDP, step: int = 0) -> Array:
     check_model(model)
     table = _probabilities(as_policy(source, model), model, step)
     ties = getattr(source, "optimal_actions", None)
-    if ties is None or np.shape(ties) != table.shape or not _ties_inform(source, model):
+    if ties is None or np.shape(ties) != table.shape or not _ties_inform(source, source.model):
         return table
+    if (places := _places(source, model))[0] is not None:
+        ties = ties[np.ix_(*places)]
     # The action that the solution takes stays just ahead, for plots that can show only one.
     return ties + 1e-6 * table
 
