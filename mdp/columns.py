@@ -30,12 +30,23 @@ _SPELLINGS = {
 }
 _ROLES = {spelling: role for role, line in _SPELLINGS.items() for spelling in line.split()}
 _BRACKETS = re.compile(r"[(\[].*", flags=re.DOTALL)
+# Other names for `truncated`, such as Gym's info["TimeLimit.truncated"]. They give way to those.
+_TRUNCATED = re.compile(r"(.*timelimit|infos?p?|was)?(trunc(ated|ation)?|timedout)p?")
+# Names that say which row this is, or where it came from, and not what happens in it.
+_BOOKKEEPING = re.compile(
+    r"(unnamed|level)\d+|(id|idx|index|row|line|no|nr|number|n|t|time|timestep|timestamp|date|step|"
+    r"ep|episode|trial|run|seed|trajectory|traj|env|version|note|comment|remark|"
+    r"user|session)s?(id|idx|index|no|number|num)?|id(outcome|model|scenario)"
+)
+_ID_WORD = re.compile(r"(^|[\W_])(id|ID|Id)($|[\W_])|[a-z](Id|ID)$")
 
 
 def role_of(name: object) -> str | None:
     """The role of a column called `name`, such as "next_state" for "Next State" or "s'"."""
     if re.fullmatch(r"feature_\d+", str(name)):
         return str(name)
+    if _TRUNCATED.fullmatch(_spelling(name)):
+        return "truncated"
     return _ROLES.get(_spelling(name)) or _ROLES.get(_spelling(_BRACKETS.sub("", str(name))))
 
 
@@ -62,6 +73,11 @@ def find_columns(names: Sequence[object]) -> dict[str, int]:
     found: dict[str, int] = {}
     for position, name in enumerate(names):
         role = role_of(name)
+        if role == "truncated" and role in found:
+            rivals = [p for p in (found[role], position) if _spelling(names[p]) in _ROLES]
+            if len(rivals) < 2:
+                found[role] = rivals[0] if rivals else found[role]
+                continue
         if role in found:
             raise ValueError(
                 f"the columns {names[found[role]]!r} and {name!r} could both be the {role} "
@@ -84,6 +100,21 @@ def find_columns(names: Sequence[object]) -> dict[str, int]:
                     "If not, remove or rename it."
                 )
     return found
+
+
+def other_columns(names: Sequence[object], found: dict[str, int]) -> list[int]:
+    """The positions of the columns that got no role, but may matter to the model."""
+    is_log = "probability" not in found
+    return [
+        position
+        for position, name in enumerate(names)
+        if name != "" and position not in found.values() and not (is_log and is_bookkeeping(name))
+    ]
+
+
+def is_bookkeeping(name: object) -> bool:
+    """Whether a column such as "episode" or "patient_id" only says where its row came from."""
+    return bool(_BOOKKEEPING.fullmatch(_spelling(name)) or _ID_WORD.search(str(name)))
 
 
 def _spelling(name: object) -> str:

@@ -76,6 +76,8 @@ class MDP:
     ) -> MDP:
         """Build a model from transition and reward arrays, which are copied.
 
+        DataFrames, Series and dicts are matched by label, in every argument.
+
         Args:
             transitions: A sparse (S*A, S) matrix with row `s * A + a`, a list of A sparse (S, S)
                 matrices, or a dense array with its `layout`.
@@ -87,12 +89,15 @@ class MDP:
             available: A boolean (S, A) array. The rows of other actions are ignored.
             normalize: Rescale every row, not only those within 1e-6 of summing to 1.
         """
-        from mdp.builders.arrays import read_arrays
-        from mdp.builders.assemble import assemble_rows
+        from mdp.builders.arrays import from_arrays
 
-        rows = read_arrays(transitions, rewards, layout, available, state_labels, action_labels)
-        return assemble_rows(
-            rows,
+        return from_arrays(
+            transitions,
+            rewards,
+            layout=layout,
+            available=available,
+            state_labels=state_labels,
+            action_labels=action_labels,
             discount=discount,
             start=start,
             terminal=terminal,
@@ -107,9 +112,11 @@ class MDP:
     ) -> MDP:
         """Build a model from a DataFrame, or from rows of labels and numbers.
 
-        A row is `(state, action, next_state, probability, reward[, terminated])`.
+        A row is `(state, action, next_state, probability, reward[, terminated])`. Dicts and
+        namedtuples are read by name.
         """
-        from mdp.tables.transitions import COLUMNS, as_table, table_model
+        from mdp.tables.memory import as_table
+        from mdp.tables.transitions import COLUMNS, table_model
 
         discount, table = options.read_discount(discount), as_table(rows, COLUMNS)
         return table_model(table, discount=discount, start=start, terminal=terminal)

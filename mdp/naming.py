@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -28,13 +28,13 @@ def by_label(given: Any, name: str, *axes: Labels | None, fill: Any = None) -> A
         labels, *deeper = axes
         assert labels is not None
         entries = [by_label(x, name, *deeper, fill=fill) if deeper else x for x in given.values()]
-        return _taken(np.array(entries), 0, _places(list(given), labels, name, fill), fill)
+        return _taken(np.array(entries), 0, places_in(list(given), labels, name, fill), fill)
     if not is_labelled(given):
         return given
     array = given.to_numpy()
     for axis, (index, labels) in enumerate(zip(given.axes, axes, strict=False)):
-        if labels is not None and _has_names(index, labels):
-            array = _taken(array, axis, _places(list(index), labels, name, fill), fill)
+        if labels is not None and has_names(index, labels):
+            array = _taken(array, axis, places_in(list(index), labels, name, fill), fill)
     return array
 
 
@@ -70,7 +70,8 @@ def are_indices(labels: Labels) -> bool:
     return labels == range(len(labels))
 
 
-def _has_names(index: Any, labels: Labels) -> bool:
+def has_names(index: Any, labels: Labels) -> bool:
+    """Whether a pandas index is written in these labels."""
     if is_default_index(index):
         return False
     found = _find(list(index), labels)
@@ -89,7 +90,7 @@ def _find(given: list[Any], labels: Labels) -> list[int | None]:
     return found
 
 
-def _places(given: list[Any], labels: Labels, name: str, fill: Any) -> Array:
+def places_in(given: list[Any], labels: Labels, name: str, fill: Any) -> Array:
     """For each of our labels, where it stands in `given`; -1 if it is left out."""
     places = np.full(len(labels), -1)
     for position, (label, found) in enumerate(zip(given, _find(given, labels), strict=True)):
@@ -110,12 +111,6 @@ def _taken(array: Array, axis: int, places: Array, fill: Any) -> Array:
         shape = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
         array = np.concatenate([array, np.full(shape, fill)], axis)
     return array.take(places, axis)
-
-
-def by_field(row: Any, names: Sequence[str]) -> dict[str, Any] | None:
-    """A namedtuple's values by field, or None if it is none or has none of these `names`."""
-    fields = getattr(row, "_fields", ())
-    return dict(zip(fields, row, strict=True)) if set(fields) & set(names) else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import numpy as np
 from mdp.checks import check_count, check_fraction
 from mdp.errors import ModelError
 from mdp.labels import Labels
+from mdp.naming import by_label, is_labelled
 from mdp.outcomes import ROUNDING, Array
 
 SUM_TOLERANCE = 1e-6
@@ -49,7 +50,7 @@ def read_time_limit(time_limit: object) -> int | None:
 def read_features(features: Any, states: Labels) -> Array | None:
     if features is None:
         return None
-    table = read_numbers("features", features).copy()
+    table = read_numbers("features", by_label(features, "features", states)).copy()
     if table.ndim != 2 or len(table) != len(states) or table.size == 0:
         raise ModelError(
             f"features must have one row for each state, shape ({len(states)}, d), "
@@ -65,6 +66,8 @@ def read_terminal(terminal: Any, states: Labels) -> Array:
     mask = np.zeros(len(states), dtype=bool)
     if terminal is None:
         return mask
+    if _are_flags_by_label(terminal, states):
+        terminal = by_label(terminal, "terminal", states, fill=False).astype(bool)
     if not isinstance(terminal, np.ndarray):
         is_label = isinstance(terminal, tuple) and terminal in states
         single = is_label or isinstance(terminal, str) or not isinstance(terminal, Iterable)
@@ -80,10 +83,24 @@ def read_terminal(terminal: Any, states: Labels) -> Array:
     return mask
 
 
+def _are_flags_by_label(given: Any, states: Labels) -> bool:
+    """Whether a dict or a Series says of states if they are terminal, rather than listing them."""
+    if isinstance(given, Mapping):
+        return bool(given) and all(isinstance(x, bool | np.bool_) for x in given.values())
+    if not is_labelled(given) or given.ndim > 1 or given.empty:
+        return False
+    if all(isinstance(x, bool | np.bool_) for x in given):
+        return True
+    # A list of terminal states never has an entry for every state.
+    return len(given) == len(states) and given.isin((0, 1)).all()
+
+
 def read_start(start: Any, states: Labels, terminal: Array) -> Array:
     """The (S,) distribution for None, a label, a dict of label to probability, or an array."""
     if start is None:
         return ~terminal / np.count_nonzero(~terminal)
+    if is_labelled(start):
+        start = by_label(start, "start", states, fill=0.0)
     if isinstance(start, np.ndarray):
         chances = read_numbers("start", start).copy()
         if chances.shape != terminal.shape:

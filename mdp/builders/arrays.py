@@ -1,16 +1,19 @@
 """Reading the arrays of `MDP.from_arrays`."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import ArrayLike
 
-from mdp.builders.assemble import check_size
+from mdp import options
+from mdp.builders.assemble import assemble_rows, check_size
+from mdp.builders.axes import Axis, arranged, depth
 from mdp.builders.rows import Rows
 from mdp.errors import ModelError
 from mdp.labels import Labels
+from mdp.model import MDP
+from mdp.naming import is_labelled
 from mdp.options import read_numbers
 from mdp.outcomes import Array
 
@@ -22,28 +25,77 @@ _LAYOUTS = {
 }
 
 
-def read_arrays(
+def from_arrays(
     transitions: Any,
     rewards: Any,
+    *,
     layout: str | None,
-    available: ArrayLike | None,
+    available: Any,
     state_labels: Iterable[Hashable] | None,
     action_labels: Iterable[Hashable] | None,
-) -> Rows:
-    """Check the arrays' shapes, and copy them into rows."""
+    start: Any,
+    terminal: Any,
+    features: Any,
+    **settings: Any,
+) -> MDP:
+    """Match whatever has labels, check the shapes, and build; see `MDP.from_arrays`."""
+    if layout is not None and layout not in _LAYOUTS:
+        raise ModelError(f"layout must be one of {', '.join(_LAYOUTS)}, not {layout!r}")
+    states, actions = Axis(state_labels, "state"), Axis(action_labels, "action")
+    by_action = _is_sparse(transitions) and not sp.issparse(transitions)
+    if isinstance(transitions, Mapping):
+        by_action = all(depth(x) == 2 and not isinstance(x, Mapping) for x in transitions.values())
+    layout = layout or ("action_first" if by_action else None)
+    by_pair = (states, actions, states)
+    order = _LAYOUTS[layout or "state_first"][1]
+    axes = {1: [states], 2: [states, actions], 3: [by_pair[order.index(i)] for i in range(3)]}
+
+    if is_labelled(transitions) and transitions.ndim == 2 == transitions.index.nlevels:
+        transitions = sp.csr_array(
+            read_numbers("transitions", arranged(transitions, "transitions", by_pair, 0))
+        )
+    transitions = arranged(transitions, "transitions", axes[3], 0)
     matrix = _as_matrix("transitions", transitions, layout)
-    n_pairs, n_states = matrix.shape
-    n_actions = n_pairs // n_states
-    rows = {
-        "state_labels": _read_labels(state_labels, n_states, "state"),
-        "action_labels": _read_labels(action_labels, n_actions, "action"),
-        "available": _read_available(available, (n_states, n_actions)),
-    }
+    n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
+    labels = states.of_size(n_states), actions.of_size(n_actions)
+    if is_labelled(rewards) and rewards.shape == matrix.shape != (n_states, n_actions):
+        rewards = arranged(rewards, "rewards", by_pair)
+    elif is_labelled(rewards) and rewards.ndim == 1 and actions.alone_knows(rewards.index, states):
+        raise ModelError("rewards is labelled by action: give it a row for each state, (S, A)")
+    rewards = arranged(rewards, "rewards", axes.get(depth(rewards), []))
+    available = _read_available(arranged(available, "available", axes[2], False), *labels)
+    rows = Rows(
+        *labels,
+        available,
+        matrix.indptr.copy(),
+        matrix.indices[: matrix.nnz].astype(np.uint32),
+        matrix.data[: matrix.nnz].astype(np.float64),
+        *_read_rewards(rewards, matrix, layout),
+    )
+    # The model's own labels may be only numbers, where these three use the frames' names.
+    terminal = options.read_terminal(terminal, states.names_in(terminal))
+    if start is not None:
+        start = options.read_start(start, states.names_in(start), terminal)
+    if isinstance(features, Mapping) or is_labelled(features):
+        features = options.read_features(features, states.names_in(features))
+    return assemble_rows(rows, start=start, terminal=terminal, features=features, **settings)
+
+
+def _read_rewards(rewards: Any, matrix: Any, layout: str | None) -> tuple[Array, bool]:
+    """The reward of each pair or of each outcome, and whether it is the latter."""
+    n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
+    if sp.issparse(rewards) and rewards.shape in ((n_states,), (n_states, n_actions)):
+        rewards = rewards.toarray()
+    elif sp.issparse(rewards) and layout == "action_first" and n_actions > 1:
+        raise ModelError(
+            f"beside a matrix for each action, sparse rewards are ({n_states}, {n_actions}) or a "
+            f"list of one matrix for each action, not one of shape {rewards.shape}"
+        )
     if not _is_sparse(rewards):
         rewards = read_numbers("rewards", rewards)
         if rewards.shape in ((n_states,), (n_states, n_actions)):
             per_pair = np.broadcast_to(rewards.reshape(n_states, -1), (n_states, n_actions))
-            return _rows(matrix, per_pair.flatten(), per_outcome=False, **rows)
+            return per_pair.flatten(), False
         if rewards.shape == matrix.shape:
             rewards = sp.csr_array(rewards)
         elif rewards.ndim != 3:
@@ -51,25 +103,13 @@ def read_arrays(
                 f"rewards must have shape ({n_states},), ({n_states}, {n_actions}) or that of "
                 f"transitions, not {rewards.shape}"
             )
-    if layout is None and isinstance(transitions, list | tuple):
-        layout = "action_first"
-    paid = _as_matrix("rewards", rewards, layout)
+    paid = _as_matrix("rewards", rewards, None if _is_sparse(rewards) else layout)
     if paid.shape != matrix.shape:
         raise ModelError(
             f"rewards are for {paid.shape[1]} states and {paid.shape[0] // paid.shape[1]} actions, "
             f"but transitions are for {n_states} and {n_actions}"
         )
-    return _rows(matrix, _each_outcome(paid, matrix), per_outcome=True, **rows)
-
-
-def _rows(matrix: Any, rewards: Array, **others: Any) -> Rows:
-    return Rows(
-        indptr=matrix.indptr.copy(),
-        next_states=matrix.indices[: matrix.nnz].astype(np.uint32),
-        probabilities=matrix.data[: matrix.nnz].astype(np.float64),
-        rewards=rewards,
-        **others,
-    )
+    return _each_outcome(paid, matrix), True
 
 
 def _each_outcome(paid: Any, matrix: Any) -> Array:
@@ -96,8 +136,6 @@ def _is_sparse(given: Any) -> bool:
 
 def _as_matrix(name: str, given: Any, layout: str | None) -> Any:
     """`given` as a CSR array with row `s * A + a`, which may share its memory."""
-    if layout is not None and layout not in _LAYOUTS:
-        raise ModelError(f"layout must be one of {', '.join(_LAYOUTS)}, not {layout!r}")
     if not _is_sparse(given):
         return _from_dense(name, read_numbers(name, given), layout)
     expected = "state_first" if sp.issparse(given) else "action_first"
@@ -137,17 +175,11 @@ def _from_dense(name: str, dense: Array, layout: str | None) -> Any:
     return sp.csr_array(ordered.reshape(-1, ordered.shape[2]))
 
 
-def _read_labels(labels: Iterable[Hashable] | None, n: int, kind: str) -> Labels:
-    read = Labels(range(n) if labels is None else labels, kind)
-    if len(read) != n:
-        raise ModelError(f"there are {n} {kind}s, but {len(read)} {kind}_labels")
-    return read
-
-
-def _read_available(available: ArrayLike | None, shape: tuple[int, int]) -> Array:
+def _read_available(available: Any, states: Labels, actions: Labels) -> Array:
+    shape = len(states), len(actions)
     if available is None:
         return np.ones(shape, dtype=bool)
-    flags = read_numbers("available", available)
+    flags = read_numbers("available", available.toarray() if sp.issparse(available) else available)
     if flags.shape != shape or not np.isin(flags, (0, 1)).all():
         raise ModelError(f"available must be a boolean array of shape {shape}")
     return flags.astype(bool)

@@ -99,7 +99,7 @@ class _BatchExplorer:
                 if callable(offered):
                     mask = self._mask(offered, numbers)
                     masks += mask.tobytes()
-                    for column in mask.any(axis=0).nonzero()[0].tolist():
+                    for column in np.flatnonzero(mask.any(axis=0)).tolist():
                         rows = mask[:, column].nonzero()[0]
                         self._expand(numbers[rows], column, pairs[rows] + column)
                 else:

@@ -58,13 +58,13 @@ def read_outcome(parts: tuple[Any, ...], n: int, d: int) -> tuple[Any, ...]:
 
 def _next_states(given: Any, n: int, d: int, chances: Any) -> Array:
     if isinstance(given, tuple) and len(given) == d:  # One entry for each coordinate.
-        states = np.empty((n, d), np.int64)
+        joined = np.empty((n, d), np.int64)
         for j, part in enumerate(given):
             if not (type(part) is np.ndarray and part.shape == (n,) and part.dtype.kind == "i"):
                 part = _whole(np.asarray(_column(part, n, "next_states")), chances)
-            states[:, j] = part
-        return states
-    states = _numbers(given, "next_states")
+            joined[:, j] = part
+        return joined
+    states: Any = _numbers(given, "next_states")
     if states.shape == (n,) and d == 1:
         states = states[:, None]
     if states.shape not in ((n, d), (1, d), (d,), ()):

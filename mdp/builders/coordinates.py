@@ -33,7 +33,8 @@ class Coordinates:
 
     def order(self) -> Array:
         """The states' numbers, in the order in which their tuples sort."""
-        rows, keys, room = self.rows[: self.size], [], 0
+        rows, room = self.rows[: self.size], 0
+        keys: list[Array] = []
         for column in rows.T:  # Sorting is quickest with as many columns as fit in one key.
             least = int(column.min())
             span = int(column.max()) - least + 1

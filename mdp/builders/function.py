@@ -129,7 +129,7 @@ class Explorer:
                             ends = False
                         else:
                             target, chance, reward, ends = parts
-                            ends = (False, True).index(ends)
+                            ends = (False, True).index(ends) == 1
                         # What cannot happen is not explored: it is often outside the problem.
                         if chance <= 0.0 and chance >= LEAST_PROBABILITY:
                             count -= 1

@@ -56,7 +56,7 @@ class Rows:
 
     def pieces(self) -> Iterator[tuple[slice, Rows]]:
         """Runs of whole pairs: which pairs, and their outcomes, which share this memory."""
-        marks = np.arange(_PIECE, int(self.indptr[-1]), _PIECE, self.indptr.dtype)
+        marks = np.arange(_PIECE, int(self.indptr[-1]), _PIECE, dtype=self.indptr.dtype)
         cuts = np.searchsorted(self.indptr, marks)
         for first, stop in pairwise(np.unique(np.r_[0, cuts, self.indptr.size - 1]).tolist()):
             indptr = self.indptr[first : stop + 1]

@@ -16,7 +16,7 @@ from mdp.files.sheets import MAX_SHEET_ROWS
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.tables.labels import FORMULA_STARTS, label_text
-from mdp.tables.table import with_index_columns
+from mdp.tables.memory import with_index_columns
 from mdp.tabular import TabularPolicy
 
 if TYPE_CHECKING:

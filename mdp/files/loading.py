@@ -14,8 +14,10 @@ from mdp.files.policies import POLICY, archived_policy
 from mdp.files.sheets import is_archive, no_header, table_or_text
 from mdp.model import MDP
 from mdp.tables.logs import LOG_COLUMNS, log_model
+from mdp.tables.memory import as_table
+from mdp.tables.others import amounts_left_out
 from mdp.tables.table import TypedTable
-from mdp.tables.transitions import COLUMNS, as_table, table_model
+from mdp.tables.transitions import COLUMNS, table_model
 
 
 def load(path: FilePath, *, discount: float | None = None) -> Any:
@@ -55,7 +57,8 @@ def estimate_model(
         P(s' | s, a) = N(s, a, s') / N(s, a),    r(s, a, s') = the mean reward logged there.
 
     An action never tried in a state is unavailable there, so no plan relies on it. A state that
-    is entered and never left is terminal, and so worth 0. Either gives a warning.
+    is entered and never left is terminal, and so worth 0. Either gives a warning, as does a
+    column of numbers that is not used.
 
     Args:
         log: A DataFrame or a file, with columns found by name, or rows of
@@ -69,7 +72,7 @@ def estimate_model(
     if isinstance(table, str):
         raise no_header(log, LOG_COLUMNS[:-1])
     model = log_model(table, discount=discount, start=start, terminal=terminal)
-    if model.dead_ends.any() or model.untried.any():
+    if model.dead_ends.any() or model.untried.any() or amounts_left_out(table):
         warnings.warn(model.report, stacklevel=2)
     return model
 

@@ -27,7 +27,9 @@ _EVIDENCE = {
     )
     for mark, other in (".,", ",.")
 }
-_TWO_READINGS = re.compile(r"[.,](?=\d{3}(?![\d.,eE]))(?<=\d.)(?<!\b0.)")
+_TWO_READINGS = {
+    mark: re.compile(rf"\{mark}(?=\d\d\d(?![\d.,eE]))(?<=\d.)(?<!\b0.)") for mark in ".,"
+}
 _FLAGS = {
     **dict.fromkeys([f"{1:.18e}", "1.0", "1", "true", "t", "yes", "y", "wahr", "vrai"], True),
     **dict.fromkeys(
@@ -38,7 +40,7 @@ _FLAGS = {
 
 def has_two_readings(text: str) -> bool:
     """Whether `text` may hold a number like 1.234, whose mark is for decimals or thousands."""
-    return _TWO_READINGS.search(text) is not None
+    return any(mark in text and form.search(text) for mark, form in _TWO_READINGS.items())
 
 
 def decimal_marks(text: str) -> list[str]:

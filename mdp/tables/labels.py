@@ -1,6 +1,7 @@
 """Labels as the text of a cell."""
 
 import ast
+import json
 import math
 import re
 import unicodedata
@@ -18,7 +19,9 @@ MAX_NESTING = 32
 _WHOLE = r"[-+]?(?:0|[1-9][0-9]{0,99})"
 _INTEGER = re.compile(_WHOLE)
 _FLOAT = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?")
-_COORDINATES = re.compile(rf"\( ?{_WHOLE}(?:, ?{_WHOLE})+ ?\)")
+_COORDINATES = re.compile(rf"\( ?{_WHOLE}(?:(?:, ?{_WHOLE})+ ?|,)\)")
+_PART = r"""(?:-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?|'[^'"\\\x00-\x1f]*')"""
+_SIMPLE_TUPLE = re.compile(rf"\({_PART}(?:, ?{_PART})+\)")  # Which JSON spells nearly alike.
 
 
 def parse_label(text: str) -> Hashable:
@@ -27,12 +30,16 @@ def parse_label(text: str) -> Hashable:
     Only a number as Python or `numpy.savetxt` spells it is a number, so that 007 and 1.10 stay
     apart from 7 and 1.1.
     """
+    if text[:1].isalpha():
+        return unicodedata.normalize("NFC", text)
+    if _COORDINATES.fullmatch(text):  # The usual tuple, ten times faster than Python's parser.
+        return tuple(map(int, text[1:-1].rstrip(",").split(",")))
     if _INTEGER.fullmatch(text):
         return int(text)
     if _FLOAT.fullmatch(text) and text in (repr(float(text)), f"{float(text):.18e}"):
         return float(text)
-    if _COORDINATES.fullmatch(text):  # The usual tuple, ten times faster than Python's parser.
-        return tuple(map(int, text[1:-1].split(",")))
+    if _SIMPLE_TUPLE.fullmatch(text):
+        return tuple(json.loads(f"[{text[1:-1]}]".replace("'", '"')))
     if text[:1] + text[-1:] in ("()", "''"):
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -6,9 +6,11 @@ import numpy as np
 
 from mdp.builders.assemble import assemble
 from mdp.builders.logs import EstimatedMDP
+from mdp.builders.rows import stable_order
 from mdp.columns import role_of
 from mdp.outcomes import Array, frozen
 from mdp.tables import settings
+from mdp.tables.others import amounts_left_out
 from mdp.tables.table import TypedTable
 from mdp.tables.transitions import IndexedRows, read_steps
 
@@ -42,10 +44,12 @@ def log_model(
     counts = np.bincount(steps.pairs, weights, shape[0] * shape[1]).reshape(shape)
     never_left = ~counts.any(axis=1)
     keys = (2 * (steps.pairs * len(labels) + steps.next_states) + ended)[counted]
-    _, firsts, outcomes = np.unique(keys, return_index=True, return_inverse=True)
-    rows, seen = np.flatnonzero(counted)[firsts], np.bincount(outcomes, weights[counted])
+    order = stable_order(keys)
+    new, taken = np.diff(keys[order], prepend=-1) > 0, np.flatnonzero(counted)[order]
+    outcomes = np.cumsum(new) - 1
+    rows, seen = taken[new], np.bincount(outcomes, weights[taken])
     # Averaging differences from the first reward keeps a constant reward exact.
-    spread = np.bincount(outcomes, weights[counted] * (rewards[counted] - rewards[rows][outcomes]))
+    spread = np.bincount(outcomes, weights[taken] * (rewards[taken] - rewards[rows][outcomes]))
     model = assemble(
         steps.states[rows],
         steps.actions[rows],
@@ -60,7 +64,7 @@ def log_model(
         terminal=never_left,
         time_limit=settings.read_time_limit(table),
     )
-    dead_ends = frozen(never_left & ~declared & steps.mark(steps.next_states[counted & ~ended]))
+    dead_ends = frozen(never_left & ~declared & steps.mark(steps.next_states[rows[~ended[rows]]]))
     counts = frozen(counts, np.int64)
     report = _report(table, steps, counts, dead_ends)
     return EstimatedMDP(**model._fields(), counts=counts, dead_ends=dead_ends, report=report)
@@ -69,7 +73,7 @@ def log_model(
 def _endings(table: TypedTable) -> Array:
     """A step cut by a time limit is no ending, though a column called "done" marks it as one."""
     ended = table.flags("terminated")
-    if "terminated" in table and "done" in table.columns["terminated"].name.casefold():
+    if "terminated" in table and "termina" not in table.columns["terminated"].name.casefold():
         ended &= ~table.flags("truncated")
     return ended
 
@@ -98,7 +102,7 @@ def _report(table: TypedTable, steps: IndexedRows, counts: Array, dead_ends: Arr
         lines.append(f"Each row was counted as often as its {table.columns['count'].name!r} says.")
     if unused := [repr(name) for name in table.names if name != "" and role_of(name) not in _USED]:
         lines.append(f"Columns not used: {', '.join(unused[:20])}.")
-    return "\n".join(lines)
+    return "\n".join([*lines, amounts_left_out(table)]).rstrip()
 
 
 def _untried_line(steps: IndexedRows, counts: Array) -> str:

@@ -8,14 +8,16 @@ import warnings
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from mdp.columns import count_roles, find_columns, role_of
+from mdp.columns import count_roles, find_columns, other_columns, role_of
 from mdp.errors import FileError
+from mdp.tables.bulk import COMMENTS, split_columns
 from mdp.tables.cells import PADDING
 from mdp.tables.table import BLANK, Column, TypedTable
 
@@ -27,6 +29,7 @@ NumberedRows = Iterable[tuple[int, list[Any]]]  # Each row's line number and its
 _SEPARATORS = ",;\t| "
 _MAX_HEADER_LENGTH = 10_000
 _BATCH = 2**10
+_LEAST_BULK = 2**20
 _SETTING = re.compile(
     r"[#\s,]*(?:(?P<discount>discount|gamma)|(?P<start>start|initial)|(?P<terminal>terminals?)"
     r"|(?P<time_limit>time[ _]limit))(?:[ _](?:factor|states?))?\s*[:=,][\s,:=]*",
@@ -49,8 +52,17 @@ def text_table(text: str, path: str) -> TypedTable | None:
         (number, line.replace('"', "").split(separator))
         for number, line in enumerate(top[: header_line - 1], start=1)
     ]
-    rows = _text_rows(text, path, separator, header_line)
-    return headed_table(rows, titles, path, "line", separator)
+    data = text.encode()
+    rows = _text_rows(data, path, separator, header_line)
+    return headed_table(rows, titles, path, "line", separator, _body(data, header_line))
+
+
+def _body(data: bytes, header_line: int) -> bytes | None:
+    """What follows the header, if it is large enough to be worth splitting in bulk."""
+    if len(data) < _LEAST_BULK or data.count(b"\n") > MAX_ROWS:
+        return None
+    ends = [0, *(end.end() for end in islice(re.finditer(rb"\r\n?|\n|$", data), header_line))]
+    return None if data.count(b'"', ends[-2], ends[-1]) % 2 else data[ends[-1] :]
 
 
 def _header_score(line: str, separator: str) -> float:
@@ -61,9 +73,9 @@ def _header_score(line: str, separator: str) -> float:
     return count_roles(cells) - 0.5 * line.startswith("#")
 
 
-def _text_rows(text: str, path: str, separator: str, first: int) -> NumberedRows:
+def _text_rows(data: bytes, path: str, separator: str, first: int) -> NumberedRows:
     # Not StringIO, which takes four bytes a character.
-    lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
+    lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
     reader = csv.reader(
         islice(lines, first - 1, None), delimiter=separator, skipinitialspace=True, strict=True
     )
@@ -73,7 +85,7 @@ def _text_rows(text: str, path: str, separator: str, first: int) -> NumberedRows
             if line == first and separator == " " and cells[0] == "#":
                 del cells[0]
             is_rule = separator == "|" and not "".join(cells).strip("-: ")  # As in Markdown.
-            if line == first or (cells and not is_rule and not cells[0].startswith(("# ", "```"))):
+            if line == first or (cells and not is_rule and not cells[0].startswith(COMMENTS)):
                 yield line, cells
             line = first + reader.line_num
     except csv.Error as error:
@@ -84,8 +96,14 @@ def _text_rows(text: str, path: str, separator: str, first: int) -> NumberedRows
 
 
 def headed_table(
-    rows: NumberedRows, titles: NumberedRows, path: str, unit: str, separator: str
+    rows: NumberedRows,
+    titles: NumberedRows,
+    path: str,
+    unit: str,
+    separator: str,
+    body: bytes | None = None,
 ) -> TypedTable:
+    """The table whose header is the first of `rows`. `body` is the text of the others."""
     rows = iter(rows)
     line, header = next(rows, (1, []))
     names = [str(name).strip(PADDING) for name in header]
@@ -97,18 +115,25 @@ def headed_table(
             raise ValueError("the header cannot be read. Check its quotation marks.")
     except ValueError as error:
         raise FileError(f"{path}, {unit} {line}: {error}") from None
-    lines, codes, cells = _collect(rows, list(positions.values()), len(names), path, separator)
-    columns = [Column(names[p], codes[i], cells[i]) for i, p in enumerate(positions.values())]
-    keep = np.logical_or.reduce([column.filled for column in columns])
-    kept = [Column(column.name, column.codes[keep], column.cells) for column in columns]
-    by_role = dict(zip(positions, kept, strict=True))
+    wanted = [*positions.values(), *other_columns(names, positions)]
+    if body and (split := split_columns(body, separator, len(names), wanted)):
+        lines, found = split[0] + line + 1, split[1]
+    else:
+        lines, found = _collect(rows, wanted, len(names), path, separator)
+    columns = [
+        Column(names[position], codes, _cleaned(cells))
+        for position, (codes, cells) in zip(wanted, found, strict=True)
+    ]
+    if not (keep := np.any([c.filled for c in columns[: len(positions)]], axis=0)).all():
+        lines, columns = lines[keep], [Column(c.name, c.codes[keep], c.cells) for c in columns]
+    by_role, others = dict(zip(positions, columns, strict=False)), columns[len(positions) :]
     settings = _settings(titles, f"{path}, {unit}")
-    return TypedTable(by_role, lines[keep], names, path, unit, separator or ",", settings)
+    return TypedTable(by_role, lines, names, path, unit, separator or ",", settings, others)
 
 
 def _collect(
     rows: Iterator[tuple[int, list[Any]]], wanted: list[int], width: int, path: str, separator: str
-) -> tuple[Any, list[Any], list[list[Any]]]:
+) -> tuple[Any, list[Any]]:
     """Line numbers, and each wanted column's codes and distinct cells, a batch at a time."""
     indexes: list[defaultdict[Any, int]] = [defaultdict() for _ in wanted]
     for index in indexes:
@@ -127,16 +152,20 @@ def _collect(
             lines.append(line)
             batch += pick(cells)
         if not batch:
-            cleaned = [list(map(_clean, index)) for index in indexes]
-            return np.asarray(lines), [np.asarray(column) for column in codes], cleaned
+            columns = zip(map(np.asarray, codes), map(list, indexes), strict=True)
+            return np.asarray(lines), list(columns)
         if len(lines) > MAX_ROWS:
             raise FileError(f"{path} has over {MAX_ROWS:,} rows. Keep larger models as .npz.")
         for i, index in enumerate(indexes):
             codes[i].extend(map(index.__getitem__, batch[i :: len(wanted)]))
 
 
-def _clean(cell: Any) -> Any:
-    return (cell.strip(PADDING) or BLANK) if isinstance(cell, str) else cell
+def _cleaned(cells: list[Any]) -> list[Any]:
+    with suppress(TypeError):  # Nearly always, all are text and none needs it.
+        text = "".join(cells)
+        if all(cells) and not any(character in text for character in PADDING):
+            return cells
+    return [(cell.strip(PADDING) or BLANK) if isinstance(cell, str) else cell for cell in cells]
 
 
 def _settings(titles: NumberedRows, place: str) -> dict[str, tuple[int, str]]:

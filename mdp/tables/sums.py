@@ -6,6 +6,7 @@ import numpy as np
 
 from mdp.options import SUM_TOLERANCE
 from mdp.outcomes import Array
+from mdp.tables.others import telling_apart
 from mdp.tables.table import TypedTable
 
 MOST_ROUNDING = 0.02
@@ -29,7 +30,8 @@ def summing_to_one(
         identity: The columns in which a row pasted twice would agree with itself.
     """
     used = groups >= 0
-    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    given, groups = groups, groups + 1
+    sizes = np.bincount(groups)
     sums = np.bincount(groups, probabilities)[groups]
     rows = np.flatnonzero(used & (np.abs(sums - 1) > SUM_TOLERANCE))
     if not rows.size:
@@ -43,6 +45,12 @@ def summing_to_one(
     row = rows[wrong.argmax()]
     group = np.flatnonzero(groups == groups[row])
     problem = f"the probabilities of {name(row)} sum to {sums[row]:.9g}, not 1."
+    if wrong.any() and (column := telling_apart(table, probabilities, given, MOST_ROUNDING)):
+        raise table.error(
+            f"{problem} The table seems to hold several models, told apart by the column "
+            f"{column!r}. Keep the rows for one of its values.",
+            group,
+        )
     if wrong.any():
         repeats = group[table.repeats(group, identity)]
         raise table.error(f"{problem} {_advice(table, repeats, sums[row])}", group)

@@ -5,19 +5,29 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
+from operator import is_not
 from typing import Any
 
 import numpy as np
 
-from mdp.columns import find_columns
 from mdp.errors import FileError, ModelError
-from mdp.labels import plain
 from mdp.options import LEAST_PROBABILITY
 from mdp.outcomes import Array, frozen
 from mdp.tables.cells import decimal_marks, has_two_readings, parse_flag, parse_number
 from mdp.tables.labels import parse_label
 
-BLANK: Any = object()  # An empty cell. None cannot stand for it, being a label.
+_AMOUNTS = ("probability", "reward", "cost", "count")
+
+
+class _Blank:
+    """An empty cell. None cannot stand for it, being a label."""
+
+    def __float__(self) -> float:
+        return 0.0
+
+
+BLANK: Any = _Blank()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +41,14 @@ class Column:
     @cached_property
     def text(self) -> str:
         """All the cells that are text, for one search to cover."""
+        with contextlib.suppress(TypeError):
+            return " | ".join(self.cells)
         return " | ".join([cell for cell in self.cells if isinstance(cell, str)])
 
     @cached_property
     def filled(self) -> Array:
-        return frozen(np.array([cell is not BLANK for cell in self.cells], dtype=bool)[self.codes])
+        filled = np.fromiter(map(is_not, self.cells, repeat(BLANK)), bool, len(self.cells))
+        return frozen(filled[self.codes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +62,7 @@ class TypedTable:
     unit: str = "row"
     separator: str = ","
     settings: dict[str, tuple[int, str]] = field(default_factory=dict)  # Lines above the header.
+    others: Sequence[Column] = ()  # Columns that have no role.
 
     def __len__(self) -> int:
         return len(self.places)
@@ -120,17 +134,20 @@ class TypedTable:
         codes = []
         for role in roles:
             column = self.columns[role]
-            for cell in column.cells:
-                if cell not in parsed:
+            found = list(map(parsed.get, column.cells))
+            for code, cell in enumerate(column.cells):
+                if found[code] is None:
                     label = parse_label(cell) if self.path and isinstance(cell, str) else cell
-                    parsed[cell] = index.setdefault(label, len(index))
-            codes.append(np.array([parsed[cell] for cell in column.cells])[column.codes])
+                    found[code] = parsed[cell] = index.setdefault(label, len(index))
+            codes.append(np.array(found, np.int64)[column.codes])
         # First seen means reading row by row, and not one column after another.
-        seen, first = np.unique(np.stack(codes, axis=1), return_index=True)
-        order = np.argsort(first[seen >= 0])
+        read = np.stack(codes, axis=1).ravel()
+        first = np.full(len(index) + 1, read.size)
+        np.minimum.at(first, read, np.arange(read.size))
+        order = np.argsort(first[:-1], kind="stable")
         rank = np.append(np.argsort(order), -1)
-        labels = list(index)
-        return [labels[i] for i in order.tolist()], [rank[code] for code in codes]
+        labels, seen = list(index), order[first[order] < read.size]
+        return [labels[i] for i in seen.tolist()], [rank[code] for code in codes]
 
     def flags(self, role: str) -> Array:
         """A column of true and false. An empty cell, like a missing column, is false."""
@@ -142,7 +159,7 @@ class TypedTable:
         """A column of finite numbers, with 0 for an empty cell."""
         column = self.columns[role]
         typed, numbers = column.text, None
-        ambiguous = has_two_readings(typed)
+        ambiguous = ("," in typed or not self._points_are_decimal) and has_two_readings(typed)
         mark = self._decimal_mark(role) if ambiguous else "."
         # Nearly always Python can read every cell, at most with its comma made a point.
         if not ambiguous or (mark and {".": ",", ",": "."}[mark] not in typed):
@@ -150,7 +167,7 @@ class TypedTable:
                 cells = column.cells
                 if "," in typed:
                     cells = [c.replace(",", ".") if isinstance(c, str) else c for c in cells]
-                numbers = np.array([0.0 if c is BLANK else float(c) for c in cells])[column.codes]
+                numbers = np.fromiter(map(float, cells), float, len(cells))[column.codes]
         if numbers is None:
             numbers = self._parsed(role, lambda cell: parse_number(cell, mark))
         self.refuse(~np.isfinite(numbers), role, "is not a finite number")
@@ -181,68 +198,12 @@ class TypedTable:
         """The mark that decides whether 1.234 is about one or about a thousand; None if unknown."""
         if role == "probability":  # Never in the thousands, so any mark in it is decimal.
             return "," if "," in self.columns[role].text else "."
-        numeric = self.only(("probability", "reward", "cost", "count")).columns.values()
-        typed = " | ".join(column.text for column in numeric)
-        if "," not in typed and self.separator not in ";\t":
+        if self._points_are_decimal:
             return "."
-        marks = decimal_marks(typed)
+        marks = decimal_marks(" | ".join(c.text for c in self.only(_AMOUNTS).columns.values()))
         return marks[0] if len(marks) == 1 else None
 
-
-def frame_table(frame: Any) -> TypedTable:
-    """A DataFrame as a table. Named index levels count as columns, and empty rows are dropped."""
-    import pandas as pd
-
-    frame = with_index_columns(frame).dropna(how="all")
-    names = list(frame.columns)
-    try:
-        positions = find_columns(names)
-    except ValueError as error:
-        raise ModelError(f"Table: {error}") from None
-    columns = {}
-    for role, position in positions.items():
-        try:
-            codes, cells = pd.factorize(frame.iloc[:, position])
-        except TypeError as error:
-            raise _unhashable(names[position], error) from None
-        codes[codes < 0] = len(cells)
-        columns[role] = Column(str(names[position]), codes, [*cells.tolist(), BLANK])
-    return TypedTable(columns, frame.index, names)
-
-
-def with_index_columns(frame: Any) -> Any:
-    """A DataFrame with the named levels of its index made columns."""
-    levels = [name for name in frame.index.names if name and name not in frame.columns]
-    return frame.reset_index(levels) if levels else frame
-
-
-def rows_table(rows: list[Any], roles: Sequence[str]) -> TypedTable:
-    """Tuples in the order of `roles`, the last of which they may leave out, as a TypedTable."""
-    sizes = (len(roles) - 1, len(roles))
-    for number, row in enumerate(rows):
-        if not isinstance(row, tuple | list | np.ndarray) or len(row) not in sizes:
-            raise ModelError(
-                f"Row {number}: expected ({', '.join(roles[:-1])}[, {roles[-1]}]), not {row!r}."
-            )
-    columns = {}
-    for position, role in enumerate(roles):
-        cells = [row[position] if position < len(row) else BLANK for row in rows]
-        try:
-            index = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
-        except TypeError as error:
-            raise _unhashable(role, error) from None
-        codes = np.fromiter(map(index.__getitem__, cells), np.int64, len(cells))
-        columns[role] = Column(role, codes, list(index))
-    table = TypedTable(columns, range(len(rows)), roles)
-    for role, column in columns.items():
-        # Neither NaN nor pandas.NA equals itself.
-        is_nan = np.array([plain(cell == cell) is not True for cell in column.cells], dtype=bool)
-        table.refuse(is_nan[column.codes], role, "is neither a label nor a number")
-    return table
-
-
-def _unhashable(name: object, error: TypeError) -> ModelError:
-    return ModelError(
-        f"The column {name!r} holds a value that cannot be a label or a number ({error}). "
-        "Turn lists and arrays into tuples."
-    )
+    @cached_property
+    def _points_are_decimal(self) -> bool:
+        amounts = self.only(_AMOUNTS).columns.values()
+        return self.separator not in ";\t" and not any("," in column.text for column in amounts)

@@ -1,7 +1,5 @@
 """A model from a table with one row for each outcome."""
 
-import os
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -10,14 +8,14 @@ import numpy as np
 
 from mdp.builders.assemble import assemble, check_size
 from mdp.checks import did_you_mean
-from mdp.errors import ModelError
 from mdp.labels import Labels, sorted_labels
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.tables import settings
 from mdp.tables.labels import look_alikes
+from mdp.tables.others import amounts_left_out
 from mdp.tables.sums import summing_to_one
-from mdp.tables.table import TypedTable, frame_table, rows_table
+from mdp.tables.table import TypedTable
 
 COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
 _IDENTITY = (*COLUMNS, "cost")
@@ -50,23 +48,6 @@ class IndexedRows:
     def name(self, row: int) -> str:
         state, action = self.state_labels[self.states[row]], self.action_labels[self.actions[row]]
         return f"state {state!r}, action {action!r}"
-
-
-def as_table(data: Any, columns: tuple[str, ...]) -> TypedTable:
-    """A DataFrame, dicts keyed by column name, or tuples in the order of `columns`, as a table."""
-    if hasattr(data, "iloc") and hasattr(data, "columns"):
-        return frame_table(data)
-    if isinstance(data, str | bytes | os.PathLike | Mapping) or not isinstance(data, Iterable):
-        raise ModelError(
-            f"expected a pandas DataFrame or rows of ({', '.join(columns[:-1])}), not a "
-            f"{type(data).__name__}. To read a file, use mdp.load."
-        )
-    rows = data.tolist() if isinstance(data, np.ndarray) else list(data)
-    if rows and all(isinstance(row, Mapping) for row in rows):
-        import pandas as pd
-
-        return frame_table(pd.DataFrame(rows, dtype=object))
-    return rows_table(rows, columns)
 
 
 def table_model(
@@ -104,6 +85,8 @@ def table_model(
         time_limit=settings.read_time_limit(table),
         features=settings.read_features(table, steps.states, len(steps.state_labels)),
     )
+    if notice := amounts_left_out(table, ["truncated"]):
+        table.warn(notice, None)
     possible = np.flatnonzero(live & (probabilities > 0))
     if table.path and len(model.outcomes) < possible.size:
         repeats = possible[table.repeats(possible, _IDENTITY)]

@@ -1,0 +1,131 @@
+"""DataFrames, Series and dicts are matched by label at every argument of `from_arrays`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+from mdp import MDP, ModelError
+from planners import solve
+
+STATES, ACTIONS = ["new", "worn", "broken"], ["keep", "fix", "sell"]
+NAMES = {"state_labels": STATES, "action_labels": ACTIONS}
+RNG = np.random.default_rng(0)
+P, R = RNG.dirichlet(np.ones(3), (3, 3)), RNG.normal(size=(3, 3, 3))  # State first.
+OTHERS = {
+    "start": np.array([0.7, 0.3, 0]),
+    "terminal": np.array([False, False, True]),
+    "available": np.array([[True, False, True], [True, True, False], [True, True, True]]),
+    "features": RNG.normal(size=(3, 2)),
+}
+
+
+def build(transitions=P, rewards=R, layout="state_first", **options):
+    return MDP.from_arrays(transitions, rewards, discount=0.9, layout=layout, **options)
+
+
+def frame(array, *axes, rng):
+    """A Series or DataFrame with each named axis shuffled."""
+    labelled = pd.Series(array, *axes) if array.ndim == 1 else pd.DataFrame(array, *axes)
+    return labelled.iloc[tuple(rng.permutation(len(axis)) for axis in axes)]
+
+
+def test_the_machine_whose_columns_are_in_another_order():
+    keep, fix = (
+        pd.DataFrame(chances, ["new", "worn"], ["worn", "new"])
+        for chances in ([[0.2, 0.8], [1, 0]], [[0, 1], [0, 1]])
+    )
+    rewards = pd.DataFrame({"keep": [10, 2], "fix": -5}, ["new", "worn"])
+    for model in (
+        build([keep, fix], rewards, "action_first", start=0),
+        build([keep, fix], rewards[::-1].T, "action_first", start="new"),
+        build([keep, fix], rewards, "action_first", start="a", state_labels=["a", "b"]),
+        build({"fix": fix, "keep": keep}, rewards, None, start={"new": 1}),
+    ):
+        assert solve(model).values == pytest.approx([77.1186, 64.4068], abs=1e-4)
+        assert model.start.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("states", [STATES, [(0, 1), (1, 0), (1, 1)], [2, 0, 1], [10, 30, 20]])
+def test_every_argument_in_its_own_order(states, seed):
+    rng, names = np.random.default_rng(seed), {**NAMES, "state_labels": states}
+    others = {
+        name: frame(array, states, *[ACTIONS] * (name == "available"), rng=rng)
+        for name, array in OTHERS.items()
+    }
+    if seed % 2:
+        others |= {name: others[name].to_dict() for name in ("start", "terminal")}
+        others["available"] = others["available"].to_dict("index")
+        others["features"] = others["features"].T.to_dict("list")
+    pairs = pd.MultiIndex.from_product([pd.Index(states, tupleize_cols=False), ACTIONS])
+    forms = [
+        ("state_first", lambda x: [frame(x[s], ACTIONS, states, rng=rng) for s in range(3)]),
+        ("action_last", lambda x: [frame(x[s].T, states, ACTIONS, rng=rng) for s in range(3)]),
+        ("action_first", lambda x: [frame(x[:, a], states, states, rng=rng) for a in range(3)]),
+        (None, lambda x: {ACTIONS[a]: frame(x[:, a], states, states, rng=rng) for a in (2, 0, 1)}),
+        (None, lambda x: {ACTIONS[a]: sp.csr_array(x[:, a]) for a in (1, 2, 0)}),
+        (None, lambda x: frame(x.reshape(9, 3), pairs, states, rng=rng)),
+    ]
+    expected = build(**names, **OTHERS)
+    for layout, form in forms:
+        assert build(form(P), form(R), layout, **names, **others) == expected
+    for rewards, axes in ((R[0], (states, ACTIONS)), (R[0, 0], (states,))):
+        assert build(P, frame(rewards, *axes, rng=rng), **names) == build(P, rewards, **names)
+    changes = {name: others[name] for name in ("start", "features")}
+    assert expected.replace(start=None, features=None).replace(**changes) == expected
+
+
+def test_without_labels_the_first_frame_sets_the_order():
+    rng = np.random.default_rng(1)
+    first = pd.DataFrame(P[:, 0], STATES, STATES)
+    frames = [first, *(frame(P[:, a], STATES, STATES, rng=rng) for a in (1, 2))]
+    rewards = pd.DataFrame(R[0], STATES, ACTIONS)[::-1]
+    others = {name: pd.DataFrame(array, STATES).squeeze()[::-1] for name, array in OTHERS.items()}
+    others["available"] = others["available"].set_axis(ACTIONS, axis=1).iloc[:, ::-1]
+    expected = build(P, R[0], **OTHERS)
+    assert build(frames, rewards, "action_first", **others) == expected
+    for terminal in (["broken"], "broken", [2], pd.Series(["broken"])):
+        assert build(frames, rewards, "action_first", **others | {"terminal": terminal}) == expected
+
+
+def test_a_number_that_is_both_an_index_and_a_frames_label_gets_a_warning():
+    rewards = pd.Series([5, 6, 7], [1, 2, 3])
+    with pytest.warns(UserWarning, match="Pass the latter as state_labels"):
+        assert build(P, rewards, start=1).start.tolist() == [0, 1, 0]
+    assert build(P, rewards, start=1, state_labels=rewards.index).start.tolist() == [1, 0, 0]
+
+
+def test_what_has_no_names_goes_by_position():
+    names = {"state_labels": [2, 0, 1], "action_labels": ACTIONS}
+    for rewards in (pd.DataFrame(R[0]), pd.DataFrame(R[0], list("xyz"), list("uvw"))):
+        assert build(P, rewards, **names) == build(P, R[0], **names)
+    assert build(terminal=pd.Series([False, False, True])) == build(terminal=[2])
+
+
+@pytest.mark.parametrize(
+    ("rewards", "message"),
+    [
+        (pd.Series(1, ["new", "worm", "broken"]), "in rewards, .*'worm'.*Did you mean 'worn'"),
+        (pd.Series(1, ["new", "worn"]), "rewards has no entry for state 'broken'"),
+        (pd.Series(1, ["new", "worn", "new"]), "two entries for state 'new'"),
+        (pd.Series([1, 2, 3], ACTIONS), "rewards is labelled by action"),
+        (dict.fromkeys(ACTIONS, 1), "in rewards, there is no state 'keep'"),
+    ],
+)
+def test_labels_that_do_not_fit_are_refused(rewards, message):
+    with pytest.raises(ModelError, match=message):
+        build(P, rewards, **NAMES)
+
+
+def test_sparse_rewards_for_each_state_and_action():
+    listed, rewards = [sp.csr_array(P[:, a]) for a in range(2)], R[0, :, :2]
+    for transitions in (listed, sp.csr_array(P[:, :2].reshape(6, 3))):
+        assert build(transitions, sp.csr_matrix(rewards), None) == build(P[:, :2], rewards)
+    with pytest.raises(ModelError, match=r"sparse rewards are \(3, 2\) or a list"):
+        build(listed, sp.vstack(listed), None)
+
+
+def test_a_probability_that_rounds_below_zero_is_zero():
+    row = [0.9, 0.1, 1 - 0.9 - 0.1]
+    assert build([[row]] * 3, [1, 2, 3]) == build([[[0.9, 0.1, 0]]] * 3, [1, 2, 3])
