@@ -38,14 +38,11 @@ def check_cells(cells: int) -> None:
 
 def read_map(text: str | Iterable[Any], legend: Legend) -> Map:
     """Read a map of one character a cell, or of cells with separators between them."""
-    text = text if isinstance(text, str) else "\n".join(map(_line, text))
-    if len(text) > 4 * MAX_CELLS:
-        raise ModelError(f"the map has {len(text):,} characters; the limit is {4 * MAX_CELLS:,}")
-    lines, separator = numbered_lines(text, "".join(s for s in "\t;," if s not in legend.cells))
-    packed = not separator and (" " in legend.cells or _is_packed([x for _, x in lines], legend))
-    check_cells(sum(len(line if packed else line.split(separator or None)) for _, line in lines))
-    rows = split_rows(lines, separator, packed=packed)
-    rows = _without_padding(rows, legend, packed)
+    if isinstance(text, str):
+        rows, packed = _typed_rows(text, legend)
+    else:
+        rows, packed = _listed_rows(list(map(_cells, text)), legend)
+        check_cells(sum(len(row.cells) for row in rows))
     if not rows:
         raise ModelError("the map is empty. Draw it with one character a cell, such as 'S..G'")
     symbols = list(dict.fromkeys(chain.from_iterable(row.cells for row in rows)))
@@ -63,9 +60,46 @@ def read_map(text: str | Iterable[Any], legend: Legend) -> Map:
     return Map(codes.reshape(len(rows), -1), meanings)
 
 
-def _line(row: Any) -> str:
+def _check_length(characters: int) -> None:
+    if characters > 4 * MAX_CELLS:
+        raise ModelError(f"the map has {characters:,} characters; the limit is {4 * MAX_CELLS:,}")
+
+
+def _typed_rows(text: str, legend: Legend) -> tuple[list[Row], bool]:
+    """The rows of a text, and whether it has one character a cell."""
+    _check_length(len(text))
+    lines, separator = numbered_lines(text, "".join(s for s in "\t;," if s not in legend.cells))
+    packed = not separator and (" " in legend.cells or _is_packed([x for _, x in lines], legend))
+    check_cells(sum(len(line if packed else line.split(separator or None)) for _, line in lines))
+    rows = split_rows(lines, separator, packed=packed)
+    return _without_padding(rows, legend, packed), packed
+
+
+def _cells(row: Any) -> str | list[str]:
     """A row given as text, or as a sequence of cells such as FrozenLake's `desc`."""
-    return row if isinstance(row, str) else " ".join(np.asarray(row).astype(str).tolist())
+    return row if isinstance(row, str) else np.asarray(row).astype(str).tolist()
+
+
+def _listed_rows(listed: list[str | list[str]], legend: Legend) -> tuple[list[Row], bool]:
+    """Rows given one by one are read as lines of text, unless that would lose blank cells."""
+    lines = [row if isinstance(row, str) else " ".join(row) for row in listed]
+    _check_length(sum(map(len, lines)))
+    rows = [Row(line, [cell.strip() for cell in row]) for line, row in enumerate(listed, 1)]
+    if all(isinstance(row, str) for row in listed):
+        # Strings of one length, of which only some end in spaces, have spaces for floor.
+        uneven = len(set(map(len, lines))) == 1 < len({len(line.rstrip()) for line in lines})
+        known = all(map(legend.get, {*"".join(lines)} - {" "}))
+        if uneven and known and not _draws_floor(rows):
+            return rows, True
+    elif any(" " in row or "" in row for row in listed if not isinstance(row, str)):
+        is_floor = " " in legend.cells or not _draws_floor(rows)
+        # Empty cells that only end every row are a spreadsheet's margin.
+        if is_floor and not all(row[-1:] == [""] for row in listed):
+            return rows, False
+        return _without_padding(rows, legend, packed=False), False
+    elif " " in legend.cells:
+        return rows, False
+    return _typed_rows("\n".join(lines), legend)
 
 
 def _is_packed(lines: list[str], legend: Legend) -> bool:

@@ -226,3 +226,15 @@ def test_a_million_cells_build():
     model = build(["S" + "." * 999] + ["." * 1000] * 998 + ["." * 999 + "G"])
     assert (model.n_states, len(model.outcomes)) == (10**6, 4 * (10**6 - 1))
     assert model.state_labels[-1] == (999, 999)
+
+
+@pytest.mark.parametrize("drawn", [["S  ", " # ", "  G"], ["   ", "S#G"], ["S#G", "   "], ["S G"]])
+def test_a_map_as_lists_can_have_spaces_for_floor(drawn):
+    expected = gridworld([row.replace(" ", ".") for row in drawn], discount=0.9)
+    cells = [list(row) for row in drawn]
+    for given in (cells, np.array(cells), [[cell.strip() for cell in row] for row in cells]):
+        assert gridworld(given, discount=0.9) == expected
+    if len(drawn) > 1:
+        assert gridworld(drawn, discount=0.9) == expected
+    paying = gridworld(cells, discount=0.9, legend={" ": {"reward": -1}})
+    assert paying.state_labels == expected.state_labels and paying.rewards.min() == -1
