@@ -6,13 +6,15 @@ in it is left to that reader, which also words the errors.
 
 import csv
 import re
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mdp.outcomes import Array
+from mdp.tables.numerals import Numerals
 
-Cells = tuple[Array, list[str]]  # Each row's code, and the distinct cells in first-seen order.
+Cells = tuple[Array, Sequence[str]]  # Each row's code, and the distinct cells as first seen.
 
 COMMENTS = ("# ", "```")
 _NEWLINE, _QUOTE, _SPACE = b'\n" '
@@ -86,7 +88,10 @@ def _cells(body: bytes, data: Array, starts: Array, stops: Array) -> Cells:
         slices = map(body.__getitem__, map(slice, starts.tolist(), stops.tolist()))
         codes, distinct = pd.factorize(np.fromiter(slices, object, starts.size))
         short = codes, b"\n".join(distinct)
-    return short[0], short[1].decode().replace('""', '"').split("\n")
+    codes, text = short
+    if Numerals.fit(text):
+        return codes, Numerals(text)
+    return codes, text.decode().replace('""', '"').split("\n")
 
 
 def _short_cells(data: Array, starts: Array, lengths: Array) -> tuple[Array, bytes] | None:

@@ -7,8 +7,7 @@ import re
 import warnings
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -19,6 +18,7 @@ from mdp.columns import count_roles, find_columns, other_columns, role_of
 from mdp.errors import FileError
 from mdp.tables.bulk import COMMENTS, split_columns
 from mdp.tables.cells import PADDING
+from mdp.tables.numerals import Numerals
 from mdp.tables.table import BLANK, Column, TypedTable
 
 MAX_ROWS = 10_000_000
@@ -160,11 +160,9 @@ def _collect(
             codes[i].extend(map(index.__getitem__, batch[i :: len(wanted)]))
 
 
-def _cleaned(cells: list[Any]) -> list[Any]:
-    with suppress(TypeError):  # Nearly always, all are text and none needs it.
-        text = "".join(cells)
-        if all(cells) and not any(character in text for character in PADDING):
-            return cells
+def _cleaned(cells: Sequence[Any]) -> Sequence[Any]:
+    if isinstance(cells, Numerals):
+        return cells
     return [(cell.strip(PADDING) or BLANK) if isinstance(cell, str) else cell for cell in cells]
 
 

@@ -16,6 +16,7 @@ from mdp.options import LEAST_PROBABILITY
 from mdp.outcomes import Array, frozen
 from mdp.tables.cells import decimal_marks, has_two_readings, parse_flag, parse_number
 from mdp.tables.labels import parse_label
+from mdp.tables.numerals import Numerals
 
 _AMOUNTS = ("probability", "reward", "cost", "count")
 
@@ -36,19 +37,29 @@ class Column:
 
     name: str
     codes: Array
-    cells: list[Any]
+    cells: Sequence[Any]
 
     @cached_property
     def text(self) -> str:
         """All the cells that are text, for one search to cover."""
-        with contextlib.suppress(TypeError):
-            return " | ".join(self.cells)
+        if isinstance(self.cells, Numerals):
+            return self.cells.text
         return " | ".join([cell for cell in self.cells if isinstance(cell, str)])
 
     @cached_property
     def filled(self) -> Array:
+        if isinstance(self.cells, Numerals):
+            return frozen(np.ones(self.codes.size, bool))
         filled = np.fromiter(map(is_not, self.cells, repeat(BLANK)), bool, len(self.cells))
         return frozen(filled[self.codes])
+
+    def floats(self) -> Array:
+        """What `float` makes of each row's cell, with a comma for a point."""
+        if isinstance(cells := self.cells, Numerals):
+            return cells.numbers()[self.codes]
+        if "," in self.text:
+            cells = [cell.replace(",", ".") if isinstance(cell, str) else cell for cell in cells]
+        return np.fromiter(map(float, cells), float, len(cells))[self.codes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,10 +175,7 @@ class TypedTable:
         # Nearly always Python can read every cell, at most with its comma made a point.
         if not ambiguous or (mark and {".": ",", ",": "."}[mark] not in typed):
             with contextlib.suppress(ValueError, TypeError, OverflowError):
-                cells = column.cells
-                if "," in typed:
-                    cells = [c.replace(",", ".") if isinstance(c, str) else c for c in cells]
-                numbers = np.fromiter(map(float, cells), float, len(cells))[column.codes]
+                numbers = column.floats()
         if numbers is None:
             numbers = self._parsed(role, lambda cell: parse_number(cell, mark))
         self.refuse(~np.isfinite(numbers), role, "is not a finite number")

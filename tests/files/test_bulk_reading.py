@@ -11,6 +11,7 @@ import pytest
 from mdp import FileError, load
 from mdp.tables import bulk, rows
 from mdp.tables.labels import parse_label
+from mdp.tables.numerals import Numerals
 
 LABELS = ["a", "(0, 1)", "('x', 2)", "007", "7", "é ü", 'say "hi"', "one;two", "long" * 20, "NA"]
 SLIPS = [
@@ -30,6 +31,8 @@ SLIPS = [
     lambda line, sep: line.replace(sep, f" {sep}  "),
     lambda line, sep: line.rpartition(sep)[0],
     lambda line, sep: f"{line}x",
+    lambda line, sep: f"{line}-",
+    lambda line, sep: f"{line}/3",
     lambda line, sep: f"{line}\0",
 ]
 
@@ -43,7 +46,7 @@ def typed_table(random):
     mark = random.choice(".,")
     for state in labels:
         for target in random.sample(labels, 2):
-            reward = random.choice(["1", "-2.5", "1.234", "1/3", repr(random.random())])
+            reward = random.choice(["1", "-2.5", "1.234", "+1e3", repr(random.random())])
             writer.writerow([state, "go", target, f"0{mark}5", reward.replace(".", mark)])
     lines = text.getvalue().splitlines()
     for _ in range(random.choice([0, 1, 1, 2])):
@@ -84,3 +87,18 @@ def test_models_errors_and_warnings_are_the_same(tmp_path, monkeypatch):
 )
 def test_a_tuple_is_read_as_python_reads_it(text):
     assert repr(parse_label(text)) == repr(ast.literal_eval(text))
+
+
+def test_a_column_of_numerals_is_read_to_the_last_digit():
+    random = Random(0)
+    cells = [repr(random.gauss() * 10.0 ** random.randint(-30, 30)) for _ in range(5000)]
+    cells += ["5e-324", "9007199254740993", "0." + "0" * 30 + "123", "1" * 25, "007", "5.", ".5"]
+    assert Numerals("\n".join(cells).encode()).numbers().tolist() == list(map(float, cells))
+
+
+@pytest.mark.parametrize(
+    "cell", ["1e", "1e+", "e", "-", ".", "1.2.3", "1-2", "+-1", "--1", "1e1.5"]
+)
+def test_what_only_looks_like_a_numeral_is_refused(cell):
+    with pytest.raises(ValueError):
+        Numerals(f"1\n{cell}".encode()).numbers()
