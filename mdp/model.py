@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from mdp import options
 from mdp.labels import Labels
+from mdp.measures import NO_GROUPS, NO_MEASURES, Groups, Measures
 from mdp.outcomes import Array, Outcomes, frozen
 
 if TYPE_CHECKING:
@@ -41,6 +42,9 @@ class MDP:
         time_limit: The step at which `as_env()` and training cut an episode, or None. Planners
             and `evaluate` ignore it.
         grid: Where the states lie, if the model is a gridworld.
+        measures: Name to (S, A) expected amounts, with the signs that they were given. If the
+            rewards came as named amounts, "reward" or "cost" is among them.
+        groups: Name to boolean (S,) array: named sets of states.
         outcomes: The sparse storage that kernels read. Its layout is not public.
     """
 
@@ -52,6 +56,8 @@ class MDP:
     features: Array | None = None
     time_limit: int | None = None
     grid: GridLayout | None = None
+    measures: Measures = field(default_factory=lambda: NO_MEASURES, kw_only=True)
+    groups: Groups = field(default_factory=lambda: NO_GROUPS, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "start", frozen(self.start))
@@ -81,7 +87,9 @@ class MDP:
         Args:
             transitions: A sparse (S*A, S) matrix with row `s * A + a`, a list of A sparse (S, S)
                 matrices, or a dense array with its `layout`.
-            rewards: Shaped (S,), paid on leaving; (S, A); or like `transitions`.
+            rewards: Shaped (S,), paid on leaving; (S, A); or like `transitions`. Or a dict of
+                name to such arrays, which become `measures`: "reward" is then maximised or,
+                without it, "cost" is minimised.
             layout: "state_first" (S, A, S), "action_first" (A, S, S) or "action_last" (S, S, A).
             start: A label, a dict of label to probability or an (S,) array. By default, uniform
                 over the non-terminal states.
@@ -202,18 +210,38 @@ class MDP:
         start: Any = _KEEP,
         time_limit: int | None = _KEEP,
         features: ArrayLike | None = _KEEP,
+        rewards: Any = _KEEP,
+        terminal: Any = None,
+        groups: Mapping[str, Any] | None = None,
     ) -> MDP:
-        """A model with these settings changed, which shares this one's transitions."""
-        changes: dict[str, Any] = {}
+        """A model with these things changed. It keeps this one's measures and groups.
+
+        Args:
+            rewards: What to maximise: a measure's name, a dict of name to weight, or an array as
+                in `from_arrays`. A dict of name to array also adds those measures.
+            terminal: More states at which episodes end: labels, groups' names, a boolean (S,)
+                array, or a function that tests a label.
+            groups: A dict of name to states, in any of those forms, to add. None removes one.
+        """
+        from mdp.builders.changing import with_rewards, with_terminal
+
+        named = options.read_groups(groups, self.state_labels, self.groups)
+        model = self
+        if terminal is not None:
+            ends = options.read_states(terminal, "terminal", self.state_labels, named)
+            model = with_terminal(model, ends)
+        if rewards is not _KEEP:
+            model = with_rewards(model, rewards)
+        changes: dict[str, Any] = {"groups": named}
         if discount is not _KEEP:
             changes["discount"] = options.read_discount(discount)
         if start is not _KEEP:
-            changes["start"] = options.read_start(start, self.state_labels, self.terminal)
+            changes["start"] = options.read_start(start, self.state_labels, model.terminal)
         if time_limit is not _KEEP:
             changes["time_limit"] = options.read_time_limit(time_limit)
         if features is not _KEEP:
             changes["features"] = options.read_features(features, self.state_labels)
-        return dataclasses.replace(self, **changes)
+        return dataclasses.replace(model, **changes)
 
     def as_env(self, *, render_mode: str | None = None) -> ModelEnv:
         """A Gymnasium env whose observation is the state's index; see `mdp.env.ModelEnv`."""
@@ -240,6 +268,7 @@ class MDP:
         return (
             (self.discount, self.time_limit) == (other.discount, other.time_limit)
             and self.outcomes == other.outcomes
+            and (self.measures, self.groups) == (other.measures, other.groups)
             and np.array_equal(self.start, other.start)
             and np.array_equal(np.asarray(self.features), np.asarray(other.features))
             and (self.state_labels, self.action_labels) == (other.state_labels, other.action_labels)
@@ -249,15 +278,18 @@ class MDP:
         return hash((self.n_states, self.n_actions, len(self.outcomes), self.discount))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MDP, tuple(self._fields().values())
+        return partial(type(self), **self._fields()), ()
 
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __repr__(self) -> str:
         limit = "" if self.time_limit is None else f", time limit {self.time_limit:,}"
+        named = "".join(
+            f"; {each.kind}s {Labels(each)}" for each in (self.measures, self.groups) if each
+        )
         return (
             f"MDP({self.n_states:,} states ({self.terminal.sum():,} terminal), "
             f"{self.n_actions:,} actions, {len(self.outcomes):,} outcomes, "
-            f"discount {self.discount}{limit})"
+            f"discount {self.discount}{limit}{named})"
         )

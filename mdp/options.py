@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import check_count, check_fraction
+from mdp.checks import check_count, check_fraction, did_you_mean
 from mdp.errors import ModelError
 from mdp.labels import Labels
+from mdp.measures import Groups
 from mdp.naming import by_label, is_labelled
 from mdp.outcomes import ROUNDING, Array
 
@@ -61,13 +62,13 @@ def read_features(features: Any, states: Labels) -> Array | None:
     return table
 
 
-def read_terminal(terminal: Any, states: Labels) -> Array:
+def read_terminal(terminal: Any, states: Labels, name: str = "terminal") -> Array:
     """The boolean (S,) array for one label, a collection of labels, or a boolean array."""
     mask = np.zeros(len(states), dtype=bool)
     if terminal is None:
         return mask
     if _are_flags_by_label(terminal, states):
-        terminal = by_label(terminal, "terminal", states, fill=False).astype(bool)
+        terminal = by_label(terminal, name, states, fill=False).astype(bool)
     if not isinstance(terminal, np.ndarray):
         is_label = isinstance(terminal, tuple) and terminal in states
         single = is_label or isinstance(terminal, str) or not isinstance(terminal, Iterable)
@@ -76,11 +77,53 @@ def read_terminal(terminal: Any, states: Labels) -> Array:
     if flags and (isinstance(terminal, np.ndarray) or not isinstance(states[0], bool)):
         if np.shape(terminal) != mask.shape:
             raise ModelError(
-                f"a boolean terminal must have shape {mask.shape}, not {np.shape(terminal)}"
+                f"a boolean {name} must have shape {mask.shape}, not {np.shape(terminal)}"
             )
         return np.array(terminal, dtype=bool)
     mask[[states.index(label) for label in terminal]] = True
     return mask
+
+
+def read_states(given: Any, name: str, states: Labels, groups: Groups) -> Array:
+    """As `read_terminal`, but a group's name may stand for a label, and a test for them all."""
+    if callable(given) and given not in states:
+        return np.array([bool(given(label)) for label in states])
+    given = [given] if isinstance(given, str) else given
+    if not isinstance(given, list | tuple | set | frozenset | Iterator) or given in states:
+        return read_terminal(given, states, name)
+    labels, mask = [], np.zeros(len(states), dtype=bool)
+    for item in given:
+        if isinstance(item, str) and item in groups:
+            if item in states:
+                raise ModelError(
+                    f"in {name}, {item!r} is both a state and a group. For the group, pass "
+                    f"model.groups[{item!r}]; for the state, a dict {{{item!r}: True}}"
+                )
+            mask |= groups[item]
+        elif groups and isinstance(item, str) and item not in states:
+            raise ModelError(
+                f"there is no state or group {item!r}: the groups are {list(groups)}, and the "
+                f"states {states}.{did_you_mean(item, groups) or did_you_mean(item, states)}"
+            )
+        else:
+            labels.append(item)
+    return mask | read_terminal(labels, states, name)
+
+
+def read_groups(given: Any, states: Labels, known: Groups) -> Groups:
+    """The `known` groups and those in a dict of name to states, where None removes one."""
+    if given is None:
+        return known
+    if not hasattr(given, "items") or getattr(given, "ndim", 2) != 2:
+        raise ModelError(f"groups must be a dict of name to states, not {given!r:.80}")
+    masks = dict(known)
+    for name, members in given.items():
+        if members is None:
+            known.named(name)
+            del masks[name]
+        else:
+            masks[name] = read_states(members, f"group {name!r}", states, known)
+    return Groups(masks)
 
 
 def _are_flags_by_label(given: Any, states: Labels) -> bool:

@@ -22,6 +22,7 @@ from gymnasium import Space
 from mdp import MDP, Dynamics
 from mdp.env import layers, time_limit
 from mdp.labels import Labels
+from mdp.measures import Measures, NamedArrays
 from mdp.problems import Problem
 
 OUR_PACKAGES = frozenset({"mdp", "planners", "deep", "bellmark"})
@@ -107,6 +108,8 @@ def _parts(subject: Any, seen: dict[int, Any], depth: int) -> Iterator[Any]:
 def _contents(subject: Any) -> list[Any]:
     if isinstance(subject, list | tuple):
         return list(subject)
+    if isinstance(subject, Measures):
+        return list(subject.stored().items())
     if isinstance(subject, Mapping):
         return list(subject.items())
     if isinstance(subject, types.CodeType):
@@ -127,6 +130,9 @@ def _contents(subject: Any) -> list[Any]:
         return [subject.tolist()]
     if isinstance(subject, Space | range | slice | complex):
         return [repr(subject)]
+    if isinstance(subject, MDP):  # What a model does not have leaves its digest as it is.
+        parts = subject._fields().values()
+        return [part for part in parts if not isinstance(part, NamedArrays) or part]
     if dataclasses.is_dataclass(subject) and type(subject).__module__.startswith("mdp."):
         return [getattr(subject, field.name) for field in dataclasses.fields(subject)]
     if isinstance(subject, Labels):

@@ -12,10 +12,11 @@ from mdp.builders.axes import Axis, arranged, depth
 from mdp.builders.rows import Rows
 from mdp.errors import ModelError
 from mdp.labels import Labels
+from mdp.measures import objective_among, objective_of
 from mdp.model import MDP
 from mdp.naming import is_labelled
 from mdp.options import read_numbers
-from mdp.outcomes import Array
+from mdp.outcomes import Array, sparse_rows
 
 # For each layout: its shape, and the transposition that puts (state, action, next state) in order.
 _LAYOUTS = {
@@ -46,9 +47,7 @@ def from_arrays(
     if isinstance(transitions, Mapping):
         by_action = all(depth(x) == 2 and not isinstance(x, Mapping) for x in transitions.values())
     layout = layout or ("action_first" if by_action else None)
-    by_pair = (states, actions, states)
-    order = _LAYOUTS[layout or "state_first"][1]
-    axes = {1: [states], 2: [states, actions], 3: [by_pair[order.index(i)] for i in range(3)]}
+    by_pair, axes = (states, actions, states), _axes(states, actions, layout)
 
     if is_labelled(transitions) and transitions.ndim == 2 == transitions.index.nlevels:
         transitions = sp.csr_array(
@@ -58,11 +57,14 @@ def from_arrays(
     matrix = _as_matrix("transitions", transitions, layout)
     n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
     labels = states.of_size(n_states), actions.of_size(n_actions)
-    if is_labelled(rewards) and rewards.shape == matrix.shape != (n_states, n_actions):
-        rewards = arranged(rewards, "rewards", by_pair)
-    elif is_labelled(rewards) and rewards.ndim == 1 and actions.alone_knows(rewards.index, states):
-        raise ModelError("rewards is labelled by action: give it a row for each state, (S, A)")
-    rewards = arranged(rewards, "rewards", axes.get(depth(rewards), []))
+    measures = {}
+    if _are_named(rewards, states, actions):
+        objective_among(rewards)
+        for name, part in rewards.items():
+            measures[name] = _read_amounts(part, repr(name), matrix, layout, states, actions)
+        rewards = objective_of(measures)
+    else:
+        rewards = _read_amounts(rewards, "rewards", matrix, layout, states, actions)
     available = _read_available(arranged(available, "available", axes[2], False), *labels)
     rows = Rows(
         *labels,
@@ -70,7 +72,9 @@ def from_arrays(
         matrix.indptr.copy(),
         matrix.indices[: matrix.nnz].astype(np.uint32),
         matrix.data[: matrix.nnz].astype(np.float64),
-        *_read_rewards(rewards, matrix, layout),
+        rewards.ravel(),
+        per_outcome=rewards.ndim == 1,
+        measures=measures,
     )
     # The model's own labels may be only numbers, where these three use the frames' names.
     terminal = options.read_terminal(terminal, states.names_in(terminal))
@@ -81,35 +85,69 @@ def from_arrays(
     return assemble_rows(rows, start=start, terminal=terminal, features=features, **settings)
 
 
-def _read_rewards(rewards: Any, matrix: Any, layout: str | None) -> tuple[Array, bool]:
-    """The reward of each pair or of each outcome, and whether it is the latter."""
-    n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
-    if sp.issparse(rewards) and rewards.shape in ((n_states,), (n_states, n_actions)):
-        rewards = rewards.toarray()
-    elif sp.issparse(rewards) and layout == "action_first" and n_actions > 1:
+def read_amounts(given: Any, name: str, model: MDP) -> Array:
+    """Rewards for a model that exists: (S, A), or one for each of its outcomes."""
+    states, actions = Axis(model.state_labels, "state"), Axis(model.action_labels, "action")
+    stored = model.outcomes
+    matrix = sparse_rows(stored.indptr, stored.next_states(), stored.probabilities, model.n_states)
+    if depth(given) == 3 and not _is_sparse(given):
         raise ModelError(
-            f"beside a matrix for each action, sparse rewards are ({n_states}, {n_actions}) or a "
-            f"list of one matrix for each action, not one of shape {rewards.shape}"
+            f"for each outcome, give {name} as a sparse (S*A, S) matrix or A of (S, S)"
         )
-    if not _is_sparse(rewards):
-        rewards = read_numbers("rewards", rewards)
-        if rewards.shape in ((n_states,), (n_states, n_actions)):
-            per_pair = np.broadcast_to(rewards.reshape(n_states, -1), (n_states, n_actions))
-            return per_pair.flatten(), False
-        if rewards.shape == matrix.shape:
-            rewards = sp.csr_array(rewards)
-        elif rewards.ndim != 3:
+    amounts = _read_amounts(given, name, matrix, None, states, actions)
+    return amounts if amounts.ndim == 1 else np.where(model.available, amounts, 0.0)
+
+
+def _axes(states: Axis, actions: Axis, layout: str | None) -> dict[int, list[Axis]]:
+    """What the axes of an argument stand for, by how many it has."""
+    by_pair, order = (states, actions, states), _LAYOUTS[layout or "state_first"][1]
+    return {1: [states], 2: [states, actions], 3: [by_pair[order.index(i)] for i in range(3)]}
+
+
+def _are_named(rewards: Any, *axes: Axis) -> bool:
+    """Whether `rewards` is a dict of named amounts, and not one by state or by action."""
+    if not isinstance(rewards, Mapping) or not all(isinstance(key, str) for key in rewards):
+        return False
+    known = [names for axis in axes for names in (axis.labels, axis.own) if names]
+    test = all if "reward" in rewards or "cost" in rewards else any
+    return not any(test(key in names for key in rewards) for names in known)
+
+
+def _read_amounts(
+    given: Any, name: str, matrix: Any, layout: str | None, states: Axis, actions: Axis
+) -> Array:
+    """A new array of the (S, A) rewards or amounts, or of one for each entry of `matrix`."""
+    n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
+    if is_labelled(given) and given.shape == matrix.shape != (n_states, n_actions):
+        given = arranged(given, name, (states, actions, states))
+    elif is_labelled(given) and given.ndim == 1 and actions.alone_knows(given.index, states):
+        raise ModelError(f"{name} is labelled by action: give it a row for each state, (S, A)")
+    given = arranged(given, name, _axes(states, actions, layout).get(depth(given), []))
+    if sp.issparse(given) and given.shape in ((n_states,), (n_states, n_actions)):
+        given = given.toarray()
+    elif sp.issparse(given) and layout == "action_first" and n_actions > 1:
+        raise ModelError(
+            f"beside a matrix for each action, sparse {name} are ({n_states}, {n_actions}) or a "
+            f"list of one matrix for each action, not one of shape {given.shape}"
+        )
+    if not _is_sparse(given):
+        given = read_numbers(name, given)
+        if given.shape in ((n_states,), (n_states, n_actions)):
+            return np.broadcast_to(given.reshape(n_states, -1), (n_states, n_actions)).copy()
+        if given.shape == matrix.shape:
+            given = sp.csr_array(given)
+        elif given.ndim != 3:
             raise ModelError(
-                f"rewards must have shape ({n_states},), ({n_states}, {n_actions}) or that of "
-                f"transitions, not {rewards.shape}"
+                f"{name} must have shape ({n_states},), ({n_states}, {n_actions}) or that of "
+                f"transitions, not {given.shape}"
             )
-    paid = _as_matrix("rewards", rewards, None if _is_sparse(rewards) else layout)
+    paid = _as_matrix(name, given, None if _is_sparse(given) else layout)
     if paid.shape != matrix.shape:
         raise ModelError(
-            f"rewards are for {paid.shape[1]} states and {paid.shape[0] // paid.shape[1]} actions, "
+            f"{name} are for {paid.shape[1]} states and {paid.shape[0] // paid.shape[1]} actions, "
             f"but transitions are for {n_states} and {n_actions}"
         )
-    return _each_outcome(paid, matrix), True
+    return _each_outcome(paid, matrix)
 
 
 def _each_outcome(paid: Any, matrix: Any) -> Array:

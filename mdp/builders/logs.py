@@ -1,7 +1,6 @@
 """A model estimated from logged transitions."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from mdp.model import MDP
 from mdp.outcomes import Array
@@ -27,12 +26,5 @@ class EstimatedMDP(MDP):
         """The boolean (S, A) array of the actions that a non-terminal state has no data for."""
         return ~self.available & ~self.terminal[:, None]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self._fields(),)
-
     def __repr__(self) -> str:
         return f"{super().__repr__()}\n{self.report}"
-
-
-def _rebuild(values: dict[str, Any]) -> EstimatedMDP:
-    return EstimatedMDP(**values)

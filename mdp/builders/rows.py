@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -24,6 +24,7 @@ class Rows:
         available: Boolean (S, A). The outcomes of other pairs are dropped unread.
         rewards: One for each pair, or for each outcome if `per_outcome`.
         terminated: One flag for each outcome, or None.
+        measures: For each name, an amount for each outcome, or an (S, A) array.
     """
 
     state_labels: Labels
@@ -35,6 +36,7 @@ class Rows:
     rewards: Array
     per_outcome: bool
     terminated: Array | None = None
+    measures: dict[str, Array] = field(default_factory=dict)
 
     def name(self, pair: Any) -> str:
         """A pair as messages name it."""
@@ -47,8 +49,7 @@ class Rows:
 
     def take(self, chosen: Array | slice, indptr: Array) -> Rows:
         """The chosen outcomes, in the groups that `indptr` gives."""
-        taken: dict[str, Any] = {name: column[chosen] for name, column in self.columns().items()}
-        return replace(self, indptr=indptr, **taken)
+        return self.with_columns(indptr, {key: x[chosen] for key, x in self.columns().items()})
 
     def keep(self, kept: Array) -> Rows:
         """The outcomes where the boolean `kept` is true."""
@@ -63,10 +64,17 @@ class Rows:
             yield slice(first, stop), self.take(slice(indptr[0], indptr[-1]), indptr - indptr[0])
 
     def columns(self) -> dict[str, Array]:
-        """The arrays that have an entry for each outcome."""
+        """The arrays that have an entry for each outcome. A measure's key is its name after "/"."""
         names = ["next_states", "probabilities"]
         names += ["rewards"] * self.per_outcome + ["terminated"] * (self.terminated is not None)
-        return {name: getattr(self, name) for name in names}
+        measures = {f"/{name}": x for name, x in self.measures.items() if x.ndim == 1}
+        return {name: getattr(self, name) for name in names} | measures
+
+    def with_columns(self, indptr: Array, columns: dict[str, Any]) -> Rows:
+        """These rows with other `columns`."""
+        measures = {name: columns.get(f"/{name}", x) for name, x in self.measures.items()}
+        others = {key: column for key, column in columns.items() if key[0] != "/"}
+        return replace(self, indptr=indptr, measures=measures, **others)
 
 
 def stable_order(keys: Array) -> Array:
@@ -97,7 +105,7 @@ def in_canonical_order(rows: Rows) -> Rows:
         filled = stop
     for name, column in columns.items():
         columns[name] = column[:filled].copy() if filled < 0.9 * column.size else column[:filled]
-    return replace(rows, indptr=indptr, **columns)
+    return rows.with_columns(indptr, columns)
 
 
 def _ordered(rows: Rows) -> Rows:
@@ -118,5 +126,10 @@ def _ordered(rows: Rows) -> Rows:
         new[1:] |= rows.rewards[1:] != rows.rewards[:-1]
     if new.all():
         return rows
-    merged = np.add.reduceat(rows.probabilities, np.flatnonzero(new))
-    return replace(rows.keep(new), probabilities=merged)
+    firsts, kept = np.flatnonzero(new), rows.keep(new)
+    merged = np.add.reduceat(rows.probabilities, firsts)
+    for name, amounts in rows.measures.items():
+        if amounts.ndim == 1:  # Averaging differences from the first keeps a constant exact.
+            spread = rows.probabilities * (amounts - kept.measures[name][np.cumsum(new) - 1])
+            kept.measures[name] += np.add.reduceat(spread, firsts) / merged
+    return replace(kept, probabilities=merged)

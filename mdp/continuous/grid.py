@@ -22,9 +22,6 @@ class DiscretizedMDP(MDP):
 
     coordinate_names: tuple[str, ...] = ()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return DiscretizedMDP, super().__reduce__()[1]
-
 
 def coordinates_of(model: MDP) -> dict[str, Floats]:
     """Where a discretised model's states lie along each named coordinate; {} for other models."""

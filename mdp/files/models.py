@@ -52,7 +52,12 @@ def save_model(model: MDP, path: FilePath) -> None:
         arrays["outcome_rewards"] = outcomes.outcome_rewards
     if model.features is not None:
         arrays["features"] = model.features
-    write_archive(path, MODEL, {"discount": model.discount, "time_limit": model.time_limit}, arrays)
+    header: dict[str, Any] = {"discount": model.discount, "time_limit": model.time_limit}
+    for kind, named in (("measures", model.measures.stored()), ("groups", dict(model.groups))):
+        if named:
+            header[kind] = list(named)
+            arrays |= {f"{kind}/{number}": array for number, array in enumerate(named.values())}
+    write_archive(path, MODEL, header, arrays)
 
 
 def archived_model(archive: Archive, path: FilePath) -> MDP:
@@ -76,6 +81,7 @@ def archived_model(archive: Archive, path: FilePath) -> MDP:
             _vector(arrays, rewards[0], np.float64, rewards[1]),
             per_outcome,
             _vector(arrays, "terminated", np.bool_, size),
+            _named(archive, "measures", np.float64, (size,), available.shape),
         )
         return assemble_rows(
             rows,
@@ -85,6 +91,7 @@ def archived_model(archive: Archive, path: FilePath) -> MDP:
             features=arrays.get("features"),
             time_limit=archive.header["time_limit"],
             grid=grid,
+            groups=_named(archive, "groups", np.bool_, (len(states),)),
         )
 
 
@@ -120,6 +127,17 @@ def checking(path: FilePath) -> Iterator[None]:
         raise damaged(path, f"it has no {error}") from error
     except (IndexError, TypeError, ValueError) as error:
         raise damaged(path, str(error)) from error
+
+
+def _named(archive: Archive, kind: str, dtype: Any, *shapes: tuple[int, ...]) -> dict[str, Array]:
+    """The measures or groups that an archive's header lists."""
+    named = {}
+    for number, name in enumerate(archive.header.get(kind, ())):
+        array = archive.arrays[f"{kind}/{number}"]
+        if array.shape not in shapes:
+            raise ValueError(f"{name!r} has shape {array.shape}, not {shapes[-1]}")
+        named[name] = array.astype(dtype, casting="safe", copy=False)
+    return named
 
 
 def _vector(arrays: dict[str, Array], name: str, dtype: Any, size: int) -> Array:

@@ -14,6 +14,7 @@ SOURCES = {
 # The methods that may import upward, inside their own bodies.
 CONVENIENCES = [
     "mdp.model.MDP.from_*",
+    "mdp.model.MDP.replace",
     "mdp.model.MDP.as_env",
     "mdp.model.MDP.save",
     "mdp.model.MDP.to_frame",
