@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
-from mdp.kernels import index32, inner_kernel, kernel, signed
+from mdp.kernels import index32, inline_as, inner_kernel, kernel, signed
 from mdp.model import MDP
 from mdp.outcomes import Array
 
@@ -69,7 +68,6 @@ def draw_outcomes(sampler: Sampler, pairs: Array, uniforms: Array) -> Array:
     return outcomes
 
 
-@register_jitable
 def scan(chances: Array, begin: int, end: int, uniform: float) -> int:
     """Draw an index from `begin` to `end - 1`. It needs no table, and Python runs it uncompiled."""
     last = begin
@@ -80,6 +78,9 @@ def scan(chances: Array, begin: int, end: int, uniform: float) -> int:
             if uniform < 0.0:
                 break
     return last
+
+
+inline_as(scan, scan)
 
 
 def _with_starts(

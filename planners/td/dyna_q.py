@@ -11,7 +11,7 @@ from mdp.outcomes import Array
 from mdp.settings import setting, settings
 from planners.td import q_learning
 from planners.td.learner import TabularLearner
-from planners.td.parts.acting import Actor, choose, loop, observe, take
+from planners.td.parts.acting import Actor, choose, loop, observe, redraw, take
 from planners.td.parts.counts import COUNT, NEXT_OF_PAIR, SUCCESSOR, Counts, count
 from planners.td.parts.table import OneStep, QTable
 
@@ -47,8 +47,7 @@ def run(
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, successor, _ = take(actor, action, rng)
-        for each in range(len(draws)):
-            draws[each] = rng.random()
+        redraw(draws, rng)
         update(table, counts, (state, action, reward, successor), draws, step_size, discount)
 
 

@@ -70,7 +70,7 @@ class PrioritizedSweeping(TabularLearner):
     def _revise(self, name: str) -> None:
         super()._revise(name)
         if name == "discount":
-            for pair in np.flatnonzero(self._counts.tries):
+            for pair in np.flatnonzero(self._counts.tries).tolist():
                 enqueue(self._table, self._counts, self._queue, self.discount, pair)
 
 

@@ -69,7 +69,7 @@ class RMax(PrioritizedSweeping):
         if name != "planning_steps":
             self._frozen = None
             self._table.q[:-1], self._queue.priorities[:] = self._hope(), 0
-            for pair in np.flatnonzero(self._counts.tries >= self.known_after):
+            for pair in np.flatnonzero(self._counts.tries >= self.known_after).tolist():
                 enqueue(self._table, self._counts, self._queue, self.discount, pair)
 
     def _estimates(self) -> Array:

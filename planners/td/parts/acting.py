@@ -117,6 +117,11 @@ def take(actor: Actor, action: int, rng: Generator) -> tuple[float, int, bool]:
     return reward, index32(successor), last
 
 
+def redraw(uniforms: Array, rng: Generator) -> None:
+    """Fill an array with new uniform draws."""
+    rng.random(out=uniforms)
+
+
 def _reset(source: Sampler | NumberedEnv, rng: Generator) -> int:
     return _draw_start(source, rng) if isinstance(source, Sampler) else source.reset(rng)
 
@@ -136,5 +141,11 @@ def _draw_step(source: Sampler, state: int, action: int, rng: Generator) -> tupl
     return source.rewards[outcome], source.successors[outcome], False
 
 
+def _draw_each(uniforms: Array, rng: Generator) -> None:
+    for each in range(len(uniforms)):
+        uniforms[each] = rng.random()
+
+
+inline_as(redraw, _draw_each)
 inline_as(_reset, _draw_start)
 inline_as(_step, _draw_step)

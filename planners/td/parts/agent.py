@@ -17,8 +17,8 @@ from mdp.stepper import training_limit
 from planners.td.parts.acting import Actor, Position
 from planners.td.parts.envs import NumberedEnv
 
-# Schedules are read for this many steps at a time, which fits the processor's cache.
-_BLOCK = 8192
+# Schedules are read for this many steps at a time, which hides the cost of calling a loop.
+_BLOCK = 32768
 _NEVER = 2**62
 
 
@@ -35,7 +35,7 @@ class TableAgent(Agent):
         self._position = Position.between_episodes()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        before = vars(self).get(name)
+        before: Any = vars(self).get(name)
         super().__setattr__(name, value)
         is_setting = isinstance(getattr(type(self), name, None), Setting)
         if is_setting and "_built" in vars(self) and not np.array_equal(vars(self)[name], before):
