@@ -26,9 +26,11 @@ from deep.agents.reinforce import REINFORCE
 from deep.agents.sac import SAC
 from deep.agents.td3 import TD3
 from deep.agents.trpo import TRPO
-from deep.loading import METHODS as METHODS
 from deep.loading import load
 from deep.model_based import DeepDyna, LearnedMPC, MLPDynamics
+from mdp import registry
+
+METHODS = {name: x.load() for name, x in registry.METHODS.items() if x.family == registry.DEEP}
 
 __all__ = [
     "A2C",

@@ -2,39 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import field, fields, replace
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import nn
 
-from deep.parts.buffers import Buffer, Steps, columns
+from deep.checks import check_device, check_module, check_schedule, check_sizes
+from deep.parts.buffers import Buffer
 from deep.parts.collector import Collector
-from deep.parts.networks import Architecture, Network
+from deep.parts.networks import ACTIVATIONS, Architecture, Network
 from deep.parts.observations import Array
 from deep.parts.state import Stateful, restored
 from deep.policies import NetworkPolicy, check_encoder
-from deep.rules import greedy
-from deep.settings import by_kind, check_settings, choose_defaults, settings
+from deep.renumbering import renumber
 from mdp.agent import Agent
+from mdp.checks import check_choice, check_flag, check_fraction, check_positive
 from mdp.errors import FileError
 from mdp.policy import Context
 from mdp.problems import ProblemLike
 from mdp.seeding import Seed
-from mdp.training.callbacks import Callback
+from mdp.settings import by_kind, choose_defaults, declared, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 # Below this many weights, handing work to a second thread costs more than it saves.
 SMALL_NETWORK = 100_000
-TRACK_EVERY = 100
-# The settings that give a checkpoint's arrays their shape and meaning.
-STRUCTURE = (
-    *("hidden", "activation", "normalize", "scale_rewards"),
-    *("envs", "dueling", "noisy", "prioritized", "exploration"),
-)
+# Settings that are fixed in an agent, but that a checkpoint's arrays do not depend on.
+_FREE_ON_LOADING = ("max_gradient_norm", "buffer_size", "rollout_steps", "workers")
 
 
 @contextmanager
@@ -54,57 +51,51 @@ def training_mode(network: Network) -> Iterator[None]:
 class DeepAgent(Agent, Stateful):
     """The settings and parts that all deep agents share. Each has its own `_train`."""
 
-    problem: ProblemLike = field(kw_only=False)
-    seed: Seed = None
-    discount: float = None  # type: ignore[assignment]  # None stands for the problem's own.
+    problem: ProblemLike = setting(kw_only=False, fixed=True, stored=False)
+    seed: Seed = setting(None, fixed=True, stored=False)
+    discount: float = setting(None, check_fraction)  # None: the problem's own.
     #: The sizes of each network's hidden layers.
-    hidden: tuple[int, ...] = by_kind((64, 64), index=(64,), image=(64,))
+    hidden: tuple[int, ...] = setting(
+        by_kind((64, 64), index=(64,), image=(64,)), check_sizes, fixed=True
+    )
     #: "relu" or "tanh".
-    activation: str = "relu"
+    activation: str = setting("relu", partial(check_choice, choices=ACTIVATIONS), fixed=True)
     #: A torch module from a batch of observations to features, of which each network gets a copy.
-    encoder: nn.Module | None = None
+    encoder: nn.Module | None = setting(None, check_module, fixed=True, stored=False)
     #: Adam's step size: a number or a Schedule.
-    step_size: ScheduleLike = Schedule.linear(1e-3, 0)
+    step_size: ScheduleLike = setting(Schedule.linear(1e-3, 0), check_schedule)
     #: A longer gradient is shortened to this length.
-    max_gradient_norm: float | None = None
+    max_gradient_norm: float | None = setting(None, check_positive, fixed=True)
     #: Standardise vector observations by their running mean and deviation.
-    normalize: bool = True
+    normalize: bool = setting(True, check_flag, fixed=True)
     #: Learn values in units that follow the rewards, so that the rewards' scale does not matter.
-    scale_rewards: bool = True
+    scale_rewards: bool = setting(True, check_flag, fixed=True)
     #: "cpu", "cuda" or "cuda:N".
-    device: str = "cpu"
+    device: str = setting("cpu", check_device, fixed=True, stored=False)
 
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "bounded", "unbounded")
     squashed: ClassVar[bool] = False
     saved: ClassVar[tuple[str, ...]] = ("observations", "buffer", "collector")
 
     def __post_init__(self) -> None:
-        check_settings(self)
         Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
-        self.collector = Collector(self.problem, *self._env_copies(), self.rng)
+        self.collector = Collector(self._resolved, *self._env_copies(), self.rng)
         self.observations, self.actions = self.collector.observations, self.collector.actions
         self.model, self.action_start = self.collector.model, self.actions.start
         self._check_actions()
         choose_defaults(self, self.observations.kind)
+        self.buffer: Buffer
         if self.normalize:
             self.observations.normalize()
-        self.buffer = self._build_buffer(
-            columns(self.observations, self.actions, self.collector.masked)
+        model = self.model
+        available = model.available if model and self.collector.masks is not None else None
+        self._policy = NetworkPolicy(
+            self._build(), self.actions, self.squashed, available, _learned_on=self._learned_on
         )
-        available = (
-            self.model.available if self.model is not None and self.collector.masked else None
-        )
-        self._policy = NetworkPolicy(self._build(), self.actions, self.squashed, available)
+        self.collector.pause()
 
     def _build(self) -> Network:
-        """Make the networks and optimisers, and return the network that chooses actions."""
-        raise NotImplementedError
-
-    def _build_buffer(self, columns: list[np.dtype[Any]]) -> Buffer:
-        raise NotImplementedError
-
-    def _explore(self, rows: Array, masks: Array | None) -> Array:
-        """The actions to take while training, one for each environment."""
+        """Make the networks, optimisers and `buffer`. Return the network that chooses actions."""
         raise NotImplementedError
 
     def _env_copies(self) -> tuple[int, bool]:
@@ -129,44 +120,17 @@ class DeepAgent(Agent, Stateful):
             self.observations, architecture, self.rng, encoder=self.encoder, device=device
         )
 
-    def _step(self) -> Steps:
-        """Take and store one exploring step in each environment."""
-        collector = self.collector
-        actions = self._explore(collector.rows, collector.masks if collector.masked else None)
-        steps = collector.step(actions, self.log, self.steps)
-        self.buffer.add(steps)
-        return steps
-
-    def _random_actions(self) -> Array:
-        """One of the available actions, drawn uniformly."""
-        draws = self.rng.uniform(-1, 1, (1, self.actions.size))
-        masks = self.collector.masks if self.collector.masked else None
-        return greedy(draws, masks) if self.actions.discrete else draws
-
-    def _track_latest(self, step: int) -> None:
-        """Keep the normaliser up with a replay buffer, a block of steps at a time."""
-        if step % TRACK_EVERY == 0 and self.observations.normalizer is not None:
-            latest = np.arange(self.buffer.cursor - TRACK_EVERY, self.buffer.cursor)
-            self.observations.track(self.buffer.fields.observations[latest % self.buffer.size])
-
     def _now(self, schedule: Any) -> float:
         return schedule(self.steps, self.total)
 
-    def learn(
-        self,
-        steps: int,
-        *,
-        total: int | None = None,
-        callbacks: Iterable[Callback] = (),
-        progress: bool | None = None,
-    ) -> Self:
-        """Take `steps` more steps and return the agent; see `Agent.learn`."""
-        with training_mode(self._policy.network):
-            return super().learn(steps, total=total, callbacks=callbacks, progress=progress)
+    @contextmanager
+    def _at_work(self) -> Iterator[None]:
+        with training_mode(self._policy.network), self.collector.in_use(self.buffer):
+            yield
 
     @property
     def has_probabilities(self) -> bool:
-        return self.actions.discrete
+        return self._policy.has_probabilities
 
     def probabilities(self, observations: Any, context: Context) -> Array:
         return self._policy.probabilities(observations, context)
@@ -181,20 +145,21 @@ class DeepAgent(Agent, Stateful):
     def _frozen(self, *, stochastic: bool) -> NetworkPolicy:
         return replace(self._policy, network=self._policy.network.frozen(), stochastic=stochastic)
 
-    def _settings(self) -> dict[str, Any]:
-        # A file holds no code, and it opens on any machine.
-        unsaved = ("problem", "seed", "discount", "encoder", "device")
-        names = [each.name for each in fields(self) if each.init and each.name not in unsaved]
-        return {name: getattr(self, name) for name in names}
-
     def _state(self) -> dict[str, Any]:
-        structure = {name: getattr(self, name) for name in STRUCTURE if hasattr(self, name)}
+        fixed = [name for name, rule in declared(type(self)).items() if rule.fixed and rule.stored]
+        structure = {name: getattr(self, name) for name in fixed if name not in _FREE_ON_LOADING}
         return self.state() | {"policy": self._policy.describe(), "structure": structure}
+
+    def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
+        if self.encoder is not None and self.observations.kind == "index":
+            return super()._renumbered(state, states, actions)  # We cannot see into the module.
+        renumber(state, self, states, actions)
+        return state
 
     def _restore(self, state: dict[str, Any]) -> None:
         check_encoder(state["policy"]["custom_encoder"], self.encoder)
-        for name in STRUCTURE:
-            if (saved := state["structure"].get(name)) != getattr(self, name, None):
+        for name, saved in state["structure"].items():
+            if saved != getattr(self, name):
                 raise FileError(
                     f"This agent was trained with {name}={saved!r}, which loading cannot change."
                 )

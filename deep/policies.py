@@ -6,8 +6,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from torch import nn
 
+from deep.parts.distributions import sample_actions, sample_squashed
 from deep.parts.networks import ACTIVATIONS, Architecture, Network
 from deep.parts.observations import Array, Observations
 from deep.parts.spaces import Actions, build_space, describe_space
@@ -15,6 +17,7 @@ from deep.rules import greedy
 from mdp.checks import check_choice
 from mdp.errors import FileError, PolicyError
 from mdp.files.archive import FilePath
+from mdp.naming import Names
 from mdp.policy import Context, Policy, one_hot
 from mdp.training.checkpoints import write_tree
 
@@ -26,8 +29,8 @@ class NetworkPolicy(Policy):
     """What `snapshot` and `stochastic_policy` give: a frozen network, with its normaliser.
 
     It takes the available action with the highest output, or the mean of a continuous action.
-    If `stochastic`, it samples instead. Trained on a model, it remembers which actions were
-    `available`, since its outputs for the others mean nothing.
+    If `stochastic`, it samples instead. Trained on a model, it remembers the labels, and
+    which actions were `available`, since its outputs for the others mean nothing.
     """
 
     network: Network
@@ -35,17 +38,18 @@ class NetworkPolicy(Policy):
     squashed: bool
     available: Array | None
     stochastic: bool = False
+    _learned_on: Names | None = None
 
     def __post_init__(self) -> None:
         self.action_start = self.actions.start
 
     @property
     def has_probabilities(self) -> bool:
-        return self.actions.discrete
+        return isinstance(self.actions.space, spaces.Discrete)
 
     def probabilities(self, observations: Any, context: Context) -> Array:
-        if not self.actions.discrete:
-            raise PolicyError("Continuous actions have no table of probabilities: use act.")
+        if not self.has_probabilities:
+            raise PolicyError(f"{self.actions.space} has no table of probabilities: use act.")
         scores, masks = self._outputs(observations), self._masks(observations, context.mask)
         if not self.stochastic:
             return one_hot(greedy(scores, masks), self.actions.size)
@@ -56,11 +60,13 @@ class NetworkPolicy(Policy):
     def act(self, observations: Any, context: Context) -> Array:
         if not self.stochastic:
             return self.modes(observations, context.mask)
-        if self.actions.discrete:
+        if self.has_probabilities:
             return super().act(observations, context)
         rows = self.network.observations.encode(observations)
-        draws = sample_continuous(self.network, rows, context.rng, squashed=self.squashed)
-        return self.actions.decode(draws)
+        if self.squashed:
+            return self.actions.decode(sample_squashed(self.network, rows, context.rng))
+        masks = self._masks(observations, context.mask)
+        return self.actions.decode(sample_actions(self.network, rows, masks, context.rng))
 
     def modes(self, observations: Any, masks: Array | None) -> Array:
         """The greedy or mean actions for a batch of observations."""
@@ -76,10 +82,7 @@ class NetworkPolicy(Policy):
         return outputs[:, : self.actions.size]
 
     def _masks(self, observations: Any, given: Array | None) -> Array | None:
-        if given is not None and given.shape[1] != self.actions.size:
-            raise PolicyError(
-                f"This network has {self.actions.size} actions, and the problem {given.shape[1]}."
-            )
+        given = None if given is None else self.actions.allowed(given)
         if self.available is None:
             return given
         given = np.ones((1, self.actions.size), bool) if given is None else given
@@ -104,6 +107,7 @@ class NetworkPolicy(Policy):
             "squashed": self.squashed,
             "available": self.available,
             "stochastic": self.stochastic,
+            "names": self._learned_on,
         }
 
     def __repr__(self) -> str:
@@ -124,7 +128,12 @@ def rebuild(saved: dict[str, Any], *, encoder: nn.Module | None = None) -> Netwo
     network.restore(saved["network"])
     actions = Actions(build_space(saved["action_space"]))
     return NetworkPolicy(
-        network, actions, saved["squashed"], saved["available"], saved["stochastic"]
+        network,
+        actions,
+        saved["squashed"],
+        saved["available"],
+        saved["stochastic"],
+        saved.get("names"),
     )
 
 
@@ -135,16 +144,3 @@ def check_encoder(needed: bool, encoder: nn.Module | None) -> None:
             "This network has a custom encoder, and a file holds no code. Load it with "
             "encoder= set to a module of the same shape; its weights come from the file."
         )
-
-
-def sample_continuous(
-    network: Network, rows: Array, rng: np.random.Generator, *, squashed: bool
-) -> Array:
-    """Normal actions. A squashed network gives means and log deviations; another, only means."""
-    outputs = network.predict(rows)
-    if not squashed:
-        deviation = np.exp(network.free.detach().cpu().numpy())
-        return outputs + deviation * rng.standard_normal(outputs.shape, dtype=np.float32)
-    size = outputs.shape[1] // 2
-    deviation = np.exp(np.minimum(outputs[:, size:], 2))
-    return np.tanh(outputs[:, :size] + deviation * rng.standard_normal(deviation.shape))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from deep.on_policy import OnPolicyAgent
-from deep.rules import policy_gradient_loss
-from deep.settings import by_kind, settings
+from deep.families import OnPolicyAgent
+from deep.parts.critics import Rollout
+from deep.parts.distributions import distribution, sample_actions
+from deep.parts.optimizers import descend
+from mdp.settings import by_kind, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 
@@ -23,7 +25,27 @@ class A2C(OnPolicyAgent):
     )
 
     def _train(self, steps: int) -> None:
-        for rollout in self._rollouts(steps):
-            policy = self._distribution(rollout)
-            loss = policy_gradient_loss(policy.log_probability(rollout.actions), rollout.advantages)
-            self._descend(loss, policy, rollout)
+        collector, buffer = self.collector, self.buffer
+        for _ in range(steps):
+            if self.steps % self.envs == 0:  # All the envs move at once, and count one by one.
+                actions = sample_actions(self.actor, collector.rows, collector.masks, self.rng)
+                buffer.add(collector.step(actions, self.log, self.steps))
+            self.steps += 1
+            if self.steps % self.envs == 0 and buffer.full:
+                taken = buffer.drain()
+                rollout = self.critic.assess(
+                    taken, self.discount, self.trace_decay, self.standardize_advantages
+                )
+                self._update(rollout)
+                self.observations.track(taken.observations)  # The normaliser waits until now.
+
+    def _update(self, rollout: Rollout) -> None:
+        policy = distribution(self.actor, rollout.inputs, rollout.masks)
+        loss = -(rollout.advantages * policy.log_probability(rollout.actions)).mean()
+        if bonus := self._now(self.entropy_bonus):
+            loss = loss - bonus * policy.entropy()
+        self.diagnostics["loss"] = descend(
+            loss + self.critic.loss(rollout),
+            (self.optimizer, self._now(self.step_size)),
+            (self.critic.optimizer, self._now(self.critic_step_size)),
+        )

@@ -5,24 +5,22 @@ from __future__ import annotations
 from dataclasses import field
 from typing import Any
 
-import numpy as np
-from torch import Tensor
-
 from deep.agent import DeepAgent
-from deep.parts.buffers import Replay, default_capacity
+from deep.checks import check_chance
 from deep.parts.distributions import Categorical
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, descend
-from deep.parts.teaching import IN_CHECKPOINT, ask, is_given, logged_steps, require_source
+from deep.parts.replay import Batch, Replay
 from deep.rules import squared_error
-from deep.settings import by_kind, settings
+from deep.teaching import Imitator, ask, logged_steps
 from mdp.adapters import as_policy
+from mdp.checks import check_count
+from mdp.settings import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 
 @settings
-class BehaviorCloning(DeepAgent):
+class BehaviorCloning(Imitator, DeepAgent):
     """Fits a teacher's actions, by cross-entropy if they are discrete and least squares if not.
 
     Each step labels one more observation with the teacher's action. With only logged steps the
@@ -30,33 +28,28 @@ class BehaviorCloning(DeepAgent):
     """
 
     #: Any policy. It is not saved, so pass it again to `load` to go on learning from it.
-    teacher: Any = None
+    teacher: Any = setting(None, stored=False)
     #: Logged steps, with the columns state and action.
-    demonstrations: Any = None
+    demonstrations: Any = setting(None, fixed=True, stored=False)
     #: The chance that a random action is taken in place of the teacher's, which is still the
     #: label. The network then also sees how the teacher recovers from a mistake.
-    epsilon: ScheduleLike = 0.2
+    epsilon: ScheduleLike = setting(0.2, check_chance)
     step_size: ScheduleLike = by_kind(Schedule.linear(5e-3, 0), index=Schedule.linear(1e-2, 0))
-    batch_size: int = by_kind(128, image=32)
+    batch_size: int = setting(by_kind(128, image=32), check_count)
     #: Labelled observations that are kept. By default a million, or as many as fit in 1 GiB.
-    buffer_size: int | None = None
+    buffer_size: int | None = setting(None, check_count, fixed=True)
     #: Steps between updates.
-    update_every: int = by_kind(2, index=8)
+    update_every: int = setting(by_kind(2, index=8), check_count)
 
     scale_rewards: bool = field(default=False, init=False)
     saved = (*DeepAgent.saved, "network", "optimizer", "taught")
 
-    def _build_buffer(self, columns: list[np.dtype[Any]]) -> Replay:
-        self.buffer_size = self.buffer_size or default_capacity(columns)
-        self.replay = Replay(self.buffer_size, columns)
-        return self.replay
-
     def _build(self) -> Network:
-        require_source(self)
-        self.taught = self.teacher is not None
-        if self.taught:
-            self.teacher = as_policy(self.teacher, self.problem)
-        if is_given(self.demonstrations):
+        self.network = self._network(self.actions.size, output_gain=0.1)
+        self.optimizer = Adam(self.network, self.max_gradient_norm)
+        self.buffer = self.replay = Replay(self.buffer_size, self.collector.columns(), self.network)
+        self.buffer_size, self.taught = self.replay.capacity, self.teacher is not None
+        if self._has_log():
             steps = logged_steps(self.demonstrations, self.collector, ("state", "action"))
             if len(steps.actions) > self.replay.capacity:
                 raise ValueError(
@@ -65,36 +58,30 @@ class BehaviorCloning(DeepAgent):
                 )
             self.replay.add(steps)
             self.observations.track(self.replay.stored().observations)
-        self.network = self._network(self.actions.size, output_gain=0.1)
-        self.optimizer = Adam(self.network, self.max_gradient_norm)
+        if self.taught:
+            self.teacher = as_policy(self.teacher, self._resolved)
         return self.network
 
     def _train(self, steps: int) -> None:
-        if self.teacher is None and self.taught:
+        if self.teacher is not None:  # It may have been assigned since the last call.
+            self.teacher, self.taught = as_policy(self.teacher, self._resolved), True
+        elif self.taught:
             raise ValueError("A file holds no teacher: to go on learning, pass teacher= to load.")
         for _ in range(steps):
-            if self.teacher is not None:
-                self._watch()
+            if self.taught:
+                label = ask(self.teacher, self.collector, self.rng)
+                slips = self.rng.random() < self._now(self.epsilon)
+                action = self.collector.random_actions(self.rng) if slips else label
+                step = self.collector.step(action, self.log, self.steps)
+                self.replay.store(step._replace(actions=label), self.steps + 1)
             self.steps += 1
             if self.steps % self.update_every == 0:
-                batch = self.replay.sample(self.batch_size, self.rng, 1, self.discount)
-                loss = self._loss(batch.observations, batch.actions)
-                self.diagnostics["loss"] = descend(
-                    loss, (self.optimizer, self._now(self.step_size))
-                )
+                self._update(self.replay.sample(self.batch_size, self.rng, 1, self.discount))
 
-    def _watch(self) -> None:
-        label = ask(self.teacher, self.collector, self.rng)
-        slip = self.rng.random() < self._now(self.epsilon)
-        steps = self.collector.step(self._random_actions() if slip else label, self.log, self.steps)
-        self.replay.add(steps._replace(actions=label))
-        self._track_latest(self.steps + 1)
-
-    def _loss(self, rows: Array, labels: Array) -> Tensor:
-        outputs, targets = self.network(self.network.inputs(rows)), self.network.tensor(labels)
+    def _update(self, batch: Batch) -> None:
+        outputs = self.network(batch.observations)
         if self.actions.discrete:
-            return -Categorical(outputs, None).log_probability(targets).mean()
-        return squared_error(outputs, targets)
-
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"teacher": None, "demonstrations": IN_CHECKPOINT}
+            loss = -Categorical(outputs, None).log_probability(batch.actions).mean()
+        else:
+            loss = squared_error(outputs, batch.actions)
+        self.diagnostics["loss"] = descend(loss, (self.optimizer, self._now(self.step_size)))

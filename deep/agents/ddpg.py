@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import torch
-from torch import Tensor
+from functools import partial
 
-from deep.off_policy import ContinuousAgent
-from deep.parts.buffers import Batch
+import torch
+
+from deep.checks import check_schedule
+from deep.families import ContinuousAgent
 from deep.parts.exploration import (
     GaussianNoise,
     OrnsteinUhlenbeckNoise,
     ParameterNoise,
     ThompsonSampling,
-    actor_loss,
 )
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Langevin, descend
-from deep.settings import settings
+from deep.parts.replay import Batch
+from deep.rules import td_targets
+from mdp.checks import check_choice
+from mdp.settings import setting, settings
 from mdp.training.schedules import ScheduleLike
 
 NOISES = {
@@ -35,9 +38,11 @@ class DDPG(ContinuousAgent):
     """
 
     #: "gaussian", "ornstein_uhlenbeck", "parameter" or "langevin".
-    exploration: str = "gaussian"
+    exploration: str = setting(
+        "gaussian", partial(check_choice, choices=[*NOISES, "langevin"]), fixed=True
+    )
     #: The size of the noise, for actions that run from -1 to 1. "langevin" does not use it.
-    noise: ScheduleLike = 0.2
+    noise: ScheduleLike = setting(0.2, check_schedule)
     update_every: int | str = 2
     n_step: int = 3
     target_rate: float = 0.02
@@ -45,37 +50,50 @@ class DDPG(ContinuousAgent):
     saved = (*ContinuousAgent.saved, "target_actor", "explorer")
 
     def _build(self) -> Network:
-        self._build_networks(self.actions.size)
+        self._build_actor_and_critics(self.actions.size)
         self.target_actor = self.actor.clone()
         self.explorer: GaussianNoise
         if self.exploration == "langevin":
             self.explorer = ThompsonSampling(self.actor, self.rng, self.critics[0])
-            self.critic_optimizers = [
-                Langevin(critic, self.max_gradient_norm, self.rng) for critic in self.critics
+            self.critic.optimizers = [
+                Langevin(each, self.max_gradient_norm, self.rng, self.replay)
+                for each in self.critics
             ]
         else:
             self.explorer = NOISES[self.exploration](self.actor, self.rng)
         return self.actor
 
     def _train(self, steps: int) -> None:
-        for batch in self._batches(steps):
-            self._update_critics(batch, self._next_values(batch))
-            self._update_actor(batch)
+        for _ in range(steps):
+            step = self.collector.step(self._explore(), self.log, self.steps)
+            self.steps += 1
+            self.replay.store(step, self.steps)
+            for _ in range(self._updates_due(step)):
+                batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
+                self._update_critics(batch)
+                self._update_actor(batch)
 
-    def _next_values(self, batch: Batch) -> Tensor:
+    def _explore(self) -> Array:
+        if self.steps < max(self.warmup_steps, 1):
+            return self.collector.random_actions(self.rng)
+        if self.collector.fresh or self.steps == self.warmup_steps:
+            self.explorer.start_episode(
+                lambda: self.replay.draw(self.batch_size, self.rng, 1, self.discount).observations
+            )
+        return self.explorer.act(self.collector.rows, self._now(self.noise))
+
+    def _update_critics(self, batch: Batch) -> None:
         with torch.no_grad():
             actions = self.target_actor(batch.next_observations).tanh()
-            return self._lowest(self.targets, batch.next_observations, actions)
+            following = self.critic.lowest(batch.next_observations, actions, slow=True)
+        targets = td_targets(batch.returns, batch.discounts, following)
+        self.diagnostics["loss"] = self.critic.fit(batch, targets, self._now(self.critic_step_size))
 
     def _update_actor(self, batch: Batch) -> None:
-        loss = actor_loss(self.actor, self.critics[0], batch.observations)
+        """Move the actor up the first critic, and then the slow copies after their networks."""
+        actions = self.actor(batch.observations).tanh()
+        loss = -self.critics[0](batch.observations, actions).mean()
         descend(loss, (self.optimizer, self._now(self.step_size)))
-        self._update_targets((self.target_actor, self.actor))
-
-    def _explore(self, rows: Array, masks: Array | None) -> Array:
-        if self.steps < max(self.warmup_steps, 1):
-            return self._random_actions()
-        scale = self._now(self.noise)
-        if self.collector.lengths[0] == 0 or self.steps == self.warmup_steps:
-            self.explorer.start_episode(lambda: self._sample().observations, scale)
-        return self.explorer.act(rows, scale)
+        if self.optimizer.updates % self.target_every == 0:
+            self.critic.follow(self.target_rate)
+            self.target_actor.follow(self.actor, self.target_rate)

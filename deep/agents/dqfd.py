@@ -6,28 +6,25 @@ from dataclasses import field
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from deep.agents.dqn import DQN
-from deep.parts.buffers import Batch, Steps
+from deep.checks import check_count_or_zero, check_weight
+from deep.parts.buffers import Transitions
 from deep.parts.networks import Network
-from deep.parts.teaching import (
-    IN_CHECKPOINT,
-    STEP_COLUMNS,
-    ask,
-    is_given,
-    logged_steps,
-    require_source,
-)
-from deep.rules import margin_losses, pick, squared_error
-from deep.settings import by_kind, settings
+from deep.parts.replay import Batch
+from deep.rules import masked, pick, squared_error
+from deep.teaching import STEP_COLUMNS, Imitator, ask, logged_steps
 from mdp.adapters import as_policy
+from mdp.checks import check_count
+from mdp.settings import by_kind, setting, settings
 from mdp.training.episodes import EpisodeLog
 from mdp.training.schedules import Schedule, ScheduleLike
 
 
 @settings
-class DQfD(DQN):
+class DQfD(DQN, Imitator):
     """DQN that first trains on demonstrations, which then stay in its prioritised replay.
 
     Its loss adds the one-step and n-step TD errors, a margin loss that keeps a demonstrated action
@@ -35,17 +32,17 @@ class DQfD(DQN):
     """
 
     #: Any policy, to be watched for `demonstration_episodes` episodes.
-    teacher: Any = None
+    teacher: Any = setting(None, fixed=True, stored=False)
     #: Logged steps, with the columns state, action, reward, next_state and terminated.
-    demonstrations: Any = None
-    demonstration_episodes: int = 50
+    demonstrations: Any = setting(None, fixed=True, stored=False)
+    demonstration_episodes: int = setting(50, check_count, fixed=True)
     #: Updates on the demonstrations alone, before the first step.
-    pretraining_updates: int = 500
+    pretraining_updates: int = setting(500, check_count_or_zero)
     #: How far a demonstrated action must lead, in units of a typical reward.
-    margin: float = 0.8
-    margin_weight: float = 1.0
+    margin: float = setting(0.8, check_weight)
+    margin_weight: float = setting(1.0, check_weight)
     #: The weight of the sum of squared weights.
-    weight_decay: float = 1e-5
+    weight_decay: float = setting(1e-5, check_weight)
     n_step: int = by_kind(10, index=3)
     warmup_steps: int = 0
     epsilon: ScheduleLike = Schedule.linear(0.2, 0.05, over=0.5)
@@ -54,17 +51,16 @@ class DQfD(DQN):
     prioritized: bool = field(default=True, init=False)
 
     def _build(self) -> Network:
-        require_source(self)
         network = super()._build()
-        if is_given(self.demonstrations):
+        if self._has_log():
             self._keep(logged_steps(self.demonstrations, self.collector, STEP_COLUMNS))
         if self.teacher is not None:
-            teacher, episodes = as_policy(self.teacher, self.problem), EpisodeLog()
+            teacher, episodes = as_policy(self.teacher, self._resolved), EpisodeLog()
             while len(episodes) < self.demonstration_episodes:
                 self._keep(self.collector.step(ask(teacher, self.collector, self.rng), episodes, 0))
         return network
 
-    def _keep(self, steps: Steps) -> None:
+    def _keep(self, steps: Transitions) -> None:
         if self.replay.size + len(steps.rewards) >= self.replay.capacity:
             raise ValueError(
                 f"The demonstrations fill all of buffer_size={self.replay.capacity:,}: raise it."
@@ -76,13 +72,21 @@ class DQfD(DQN):
         if self.steps == 0:
             self.observations.track(self.replay.stored().observations)
             for _ in range(self.pretraining_updates):
-                self._update(self._tensors(self._sample()))
-        super()._train(steps)
+                batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
+                self._update(batch)
+        for _ in range(steps):
+            step = self.collector.step(self._explore(), self.log, self.steps)
+            self.steps += 1
+            self.replay.store(step, self.steps)
+            for _ in range(self._updates_due(step)):
+                batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
+                self._update(batch)
 
     def _loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         q = self._q(self.network, batch.observations)
         values = pick(q, batch.actions)
-        one_step = self._targets(self._tensors(self.replay.batch(batch.indices, 1, self.discount)))
+        single = self.replay.batch(batch.indices, 1, self.discount)
+        one_step = self._targets(self.replay.tensors(single))
         loss = squared_error(values, one_step, batch.weights)
         loss = loss + squared_error(values, self._targets(batch), batch.weights)
 
@@ -96,5 +100,8 @@ class DQfD(DQN):
         size = sum(parameter.square().sum() for parameter in self.network.parameters)
         return loss + self.weight_decay * size, one_step - values.detach()
 
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"teacher": None, "demonstrations": IN_CHECKPOINT}
+
+def margin_losses(q: Tensor, actions: Tensor, masks: Tensor | None, margin: float) -> Tensor:
+    """max over a of [Q(a) + margin if a is not the teacher's] - Q(teacher's), as a column."""
+    penalties = torch.full_like(q, margin).scatter_(1, actions[:, None], 0.0)
+    return masked(q + penalties, masks).amax(dim=1, keepdim=True) - pick(q, actions)

@@ -8,14 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deep.off_policy import OffPolicyAgent
-from deep.parts.buffers import Batch, PrioritizedReplay, Replay
+from deep.checks import check_chance
+from deep.families import OffPolicyAgent
 from deep.parts.exploration import EpsilonGreedy
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, descend
-from deep.rules import dueling_q, greedy, next_values, pick, squared_error, td_targets
-from deep.settings import by_kind, settings
+from deep.parts.replay import Batch, PrioritizedReplay, Replay
+from deep.rules import greedy, masked, pick, squared_error, td_targets
+from mdp.checks import check_count, check_flag
+from mdp.settings import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 
@@ -34,19 +36,20 @@ class DQN(OffPolicyAgent):
     target_every: int = by_kind(64, index=8)
     target_rate: float = 1.0
     #: The chance of exploring. In a state given by its index, that takes the least tried action.
-    epsilon: ScheduleLike = by_kind(
-        Schedule.linear(1, 0.02, over=0.2), index=Schedule.linear(1, 0.1, over=0.5)
+    epsilon: ScheduleLike = setting(
+        by_kind(Schedule.linear(1, 0.02, over=0.2), index=Schedule.linear(1, 0.1, over=0.5)),
+        check_chance,
     )
     #: The most steps for which an exploring action is held.
-    max_repeat: int = by_kind(30, index=1)
+    max_repeat: int = setting(by_kind(30, index=1), check_count)
     #: Choose the next action by Q, not by Q'.
-    double: bool = True
+    double: bool = setting(True, check_flag)
     #: Learn Q as a state's value plus each action's advantage.
-    dueling: bool = True
+    dueling: bool = setting(True, check_flag, fixed=True)
     #: Replay steps with large errors more often.
-    prioritized: bool = False
+    prioritized: bool = setting(False, check_flag, fixed=True)
     #: Add learned noise to the weights. To explore by that alone, also pass `epsilon=0`.
-    noisy: bool = False
+    noisy: bool = setting(False, check_flag, fixed=True)
 
     action_kinds = ("discrete",)
     saved = (*OffPolicyAgent.saved, "network", "target", "optimizer", "explorer")
@@ -59,15 +62,29 @@ class DQN(OffPolicyAgent):
         self.target = self.network.clone()
         self.optimizer = Adam(self.network, self.max_gradient_norm)
         states = self.observations.width if self.observations.kind == "index" else 0
-        self.explorer = EpsilonGreedy(states, self.actions.size, self.max_repeat, self.rng)
+        self.explorer = EpsilonGreedy(states, self.actions.size, self.rng)
+        self._build_replay(self.network, PrioritizedReplay if self.prioritized else Replay)
         return self.network
 
-    def _replay_type(self) -> type[Replay]:
-        return PrioritizedReplay if self.prioritized else Replay
-
     def _train(self, steps: int) -> None:
-        for batch in self._batches(steps):
-            self._update(batch)
+        for _ in range(steps):
+            step = self.collector.step(self._explore(), self.log, self.steps)
+            self.steps += 1
+            self.replay.store(step, self.steps)
+            for _ in range(self._updates_due(step)):
+                batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
+                self._update(batch)
+
+    def _explore(self) -> Array:
+        """With chance epsilon an exploring action, and otherwise the one with the highest Q."""
+        rows, masks, fresh = self.collector.rows, self.collector.masks, self.collector.fresh
+        epsilon = 1.0 if self.steps < self.warmup_steps else self._now(self.epsilon)
+        action = self.explorer.choose(rows[0], masks, epsilon, self.max_repeat, fresh)
+        if action is None:
+            outputs = self.network.predict(rows, noise=self.rng if self.noisy else None)
+            action = greedy(outputs[:, : self.actions.size], masks)[0]
+        self.explorer.record(rows[0], action)
+        return np.array([action])
 
     def _update(self, batch: Batch) -> None:
         loss, errors = self._loss(batch)
@@ -79,38 +96,29 @@ class DQN(OffPolicyAgent):
             self.target.follow(self.network, self.target_rate)
 
     def _loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The loss, and each step's TD error."""
+        """The mean of (Q(s, a) - target)^2, and each step's TD error."""
         values = pick(self._q(self.network, batch.observations), batch.actions)
         targets = self._targets(batch)
         return squared_error(values, targets, batch.weights), targets - values.detach()
 
     def _targets(self, batch: Batch) -> Tensor:
+        """r + discount x Q'(s', a'), for the best available a'. A termination's discount is 0."""
         with torch.no_grad():
-            target_q = self._q(self.target, batch.next_observations)
-            choosing_q = target_q
+            scores = slow_q = self._q(self.target, batch.next_observations)
             if self.double:
                 outputs = self.network(batch.next_observations, noise=self.rng)
-                choosing_q = outputs[:, : self.actions.size]
-            following = next_values(target_q, choosing_q, batch.next_masks)
-            return td_targets(batch.returns, batch.discounts, following)
+                scores = outputs[:, : self.actions.size]
+            best = masked(scores, batch.next_masks).argmax(dim=1)
+            return td_targets(batch.returns, batch.discounts, pick(slow_q, best))
 
     def _q(self, network: Network, inputs: Tensor) -> Tensor:
         outputs = network(inputs, noise=self.rng)
         return dueling_q(outputs) if self.dueling else outputs
 
-    def _explore(self, rows: Array, masks: Array | None) -> Array:
-        epsilon = 1.0 if self.steps < self.warmup_steps else self._now(self.epsilon)
-        action = self.explorer.choose(rows[0], masks, epsilon, self.collector.lengths[0] == 0)
-        if action is None:
-            outputs = self.network.predict(rows, noise=self.rng if self.noisy else None)
-            action = greedy(outputs[:, : self.actions.size], masks)[0]
-        self.explorer.record(rows[0], action)
-        return np.array([action])
-
     def q_values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations. Those of unavailable actions mean nothing."""
         outputs = torch.from_numpy(self.network.predict(self.observations.encode(observations)))
-        return self._in_reward_units(dueling_q(outputs) if self.dueling else outputs)
+        return self.replay.in_reward_units(dueling_q(outputs) if self.dueling else outputs)
 
     def values(self, observations: Any) -> Array:
         """The highest Q(s, a) for a batch of observations: on a model, among available actions."""
@@ -120,3 +128,9 @@ class DQN(OffPolicyAgent):
         states = np.asarray(observations)
         best = np.where(self.model.available[states], q, -np.inf).max(axis=1)
         return np.where(self.model.terminal[states], 0.0, best)
+
+
+def dueling_q(outputs: Tensor) -> Tensor:
+    """Q(s, a) = V(s) + A(s, a) - mean A(s, .), from outputs that hold each A and then V."""
+    advantages, value = outputs.split_with_sizes((outputs.shape[1] - 1, 1), dim=1)
+    return advantages + (value - advantages.mean(dim=1, keepdim=True))

@@ -3,34 +3,66 @@
 from __future__ import annotations
 
 import torch
+from torch import Tensor
 
-from deep.on_policy import OnPolicyAgent
-from deep.rules import clipped_surrogate_loss
-from deep.settings import by_kind, settings
+from deep.families import OnPolicyAgent
+from deep.parts.critics import Rollout
+from deep.parts.distributions import distribution, sample_actions
+from deep.parts.optimizers import descend
+from mdp.checks import check_count, check_positive
+from mdp.settings import by_kind, setting, settings
 
 
 @settings
 class PPO(OnPolicyAgent):
     """Raises mean min(r A, clip(r, 1 - clip, 1 + clip) A), for r = pi(a | s) / pi_old(a | s).
 
+    A is the generalised advantage estimate, from a critic V(s) that is fitted to the returns.
     Actions may be discrete or continuous. As a policy it takes the most likely action.
     """
 
     #: Passes over each rollout.
-    epochs: int = by_kind(10, index=4)
+    epochs: int = setting(by_kind(10, index=4), check_count)
     #: Steps in each update, or None for the whole rollout.
-    batch_size: int | None = 250
+    batch_size: int | None = setting(250, check_count)
     #: How far the ratio r can move from 1 before a step stops pushing it.
-    clip: float = 0.2
+    clip: float = setting(0.2, check_positive)
 
     def _train(self, steps: int) -> None:
-        for rollout in self._rollouts(steps):
-            with torch.no_grad():
-                old = self._distribution(rollout).log_probability(rollout.actions)
-            rollout = rollout._replace(log_probabilities=old)
-            for _ in range(self.epochs):
-                for batch in rollout.minibatches(self.batch_size, self.rng):
-                    policy = self._distribution(batch)
-                    ratios = (policy.log_probability(batch.actions) - batch.log_probabilities).exp()
-                    loss = clipped_surrogate_loss(ratios, batch.advantages, self.clip)
-                    self._descend(loss, policy, batch)
+        collector, buffer = self.collector, self.buffer
+        for _ in range(steps):
+            if self.steps % self.envs == 0:  # All the envs move at once, and count one by one.
+                actions = sample_actions(self.actor, collector.rows, collector.masks, self.rng)
+                buffer.add(collector.step(actions, self.log, self.steps))
+            self.steps += 1
+            if self.steps % self.envs == 0 and buffer.full:
+                taken = buffer.drain()
+                rollout = self.critic.assess(
+                    taken, self.discount, self.trace_decay, self.standardize_advantages
+                )
+                self._update(rollout)
+                self.observations.track(taken.observations)  # The normaliser waits until now.
+
+    def _update(self, rollout: Rollout) -> None:
+        with torch.no_grad():
+            old = distribution(self.actor, rollout.inputs, rollout.masks)
+            rollout = rollout._replace(log_probabilities=old.log_probability(rollout.actions))
+        for _ in range(self.epochs):
+            for batch in rollout.minibatches(self.batch_size, self.rng):
+                policy = distribution(self.actor, batch.inputs, batch.masks)
+                ratios = (policy.log_probability(batch.actions) - batch.log_probabilities).exp()
+                loss = clipped_surrogate_loss(ratios, batch.advantages, self.clip)
+                if bonus := self._now(self.entropy_bonus):
+                    loss = loss - bonus * policy.entropy()
+                self.diagnostics["loss"] = descend(
+                    loss + self.critic.loss(batch),
+                    (self.optimizer, self._now(self.step_size)),
+                    (self.critic.optimizer, self._now(self.critic_step_size)),
+                )
+
+
+def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """-mean min(r A, clip(r, 1 - clip, 1 + clip) A)."""
+    # The clipped term is the lower only where r A would pass A + clip x |A|.
+    ceilings = advantages.add(advantages.abs(), alpha=clip)
+    return -(ratios * advantages).clamp(max=ceilings).mean()

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import field
 
-from deep.on_policy import OnPolicyAgent
-from deep.rules import policy_gradient_loss
-from deep.settings import by_kind, settings
+from deep.families import OnPolicyAgent
+from deep.parts.critics import Rollout
+from deep.parts.distributions import distribution, sample_actions
+from deep.parts.optimizers import descend
+from mdp.checks import check_flag
+from mdp.settings import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 
@@ -19,7 +22,7 @@ class REINFORCE(OnPolicyAgent):
     """
 
     #: Subtract a learned V(s), which lowers the variance and adds no bias.
-    baseline: bool = True
+    baseline: bool = setting(True, check_flag)
     rollout_steps: int = 250
     step_size: ScheduleLike = by_kind(Schedule.linear(2e-3, 0), index=Schedule.linear(1e-2, 0))
     critic_step_size: ScheduleLike = by_kind(
@@ -32,8 +35,26 @@ class REINFORCE(OnPolicyAgent):
     whole_episodes = True
 
     def _train(self, steps: int) -> None:
-        for rollout in self._rollouts(steps):
-            policy = self._distribution(rollout)
-            loss = policy_gradient_loss(policy.log_probability(rollout.actions), rollout.advantages)
-            # A critic starts at 0 everywhere, so one that is never fitted is no baseline at all.
-            self._descend(loss, policy, rollout if self.baseline else None)
+        collector, buffer = self.collector, self.buffer
+        for _ in range(steps):
+            actions = sample_actions(self.actor, collector.rows, collector.masks, self.rng)
+            step = collector.step(actions, self.log, self.steps)
+            buffer.add(step)
+            self.steps += 1
+            if (step.ended[0] and buffer.size >= self.rollout_steps) or buffer.full:
+                taken = buffer.drain()
+                # With a trace that never decays, an advantage is G - V(s).
+                rollout = self.critic.assess(taken, self.discount, 1.0, self.standardize_advantages)
+                self._update(rollout)
+                self.observations.track(taken.observations)  # The normaliser waits until now.
+
+    def _update(self, rollout: Rollout) -> None:
+        policy = distribution(self.actor, rollout.inputs, rollout.masks)
+        loss = -(rollout.advantages * policy.log_probability(rollout.actions)).mean()
+        if bonus := self._now(self.entropy_bonus):
+            loss = loss - bonus * policy.entropy()
+        learners = [(self.optimizer, self._now(self.step_size))]
+        if self.baseline:  # A critic that is never fitted stays at 0 everywhere.
+            loss = loss + self.critic.loss(rollout)
+            learners.append((self.critic.optimizer, self._now(self.critic_step_size)))
+        self.diagnostics["loss"] = descend(loss, *learners)

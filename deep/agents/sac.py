@@ -6,15 +6,18 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from deep.off_policy import ContinuousAgent
-from deep.parts.buffers import Batch
+from deep.families import ContinuousAgent
+from deep.parts.distributions import sample_squashed
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import descend
-from deep.policies import NetworkPolicy, sample_continuous
-from deep.rules import squashed_gaussian
-from deep.settings import settings
+from deep.parts.replay import Batch
+from deep.policies import NetworkPolicy
+from deep.rules import td_targets
+from mdp.checks import check_flag, check_positive
+from mdp.settings import setting, settings
 
 
 @settings
@@ -26,47 +29,64 @@ class SAC(ContinuousAgent):
     """
 
     #: The weight of entropy at the start.
-    temperature: float = 0.1
+    temperature: float = setting(0.1, check_positive)
     #: Adjust the temperature so that the entropy stays near -1 for each action dimension.
-    tune_temperature: bool = True
+    tune_temperature: bool = setting(True, check_flag)
 
     critic_count = 2
 
     def _build(self) -> Network:
         # The actor's one free parameter is the logarithm of the temperature's change.
-        self._build_networks(2 * self.actions.size, free=1)
+        self._build_actor_and_critics(2 * self.actions.size, free=1)
         return self.actor
 
     def _train(self, steps: int) -> None:
-        for batch in self._batches(steps):
-            temperature = self.temperature * math.exp(self.actor.free.item())
-            with torch.no_grad():
-                values, _ = self._soft_values(
-                    self.targets, batch, batch.next_observations, temperature
-                )
-            self._update_critics(batch, values)
+        for _ in range(steps):
+            step = self.collector.step(self._explore(), self.log, self.steps)
+            self.steps += 1
+            self.replay.store(step, self.steps)
+            for _ in range(self._updates_due(step)):
+                batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
+                self._update(batch)
 
-            values, logs = self._soft_values(self.critics, batch, batch.observations, temperature)
-            loss = -values.mean()
-            if self.tune_temperature:
-                excess_entropy = self.actions.size - logs.detach().mean()
-                loss = loss + self.actor.free * excess_entropy
-            descend(loss, (self.optimizer, self._now(self.step_size)))
-            self._update_targets()
-            self.diagnostics["temperature"] = temperature
-
-    def _soft_values(
-        self, critics: list[Network], batch: Batch, inputs: Tensor, temperature: float
-    ) -> tuple[Tensor, Tensor]:
-        """min Q(s, a) - temperature x log pi(a | s) for a fresh a, and that log pi."""
-        actions, logs = squashed_gaussian(self.actor(inputs), self._standard_normal(batch))
-        return self._lowest(critics, inputs, actions).sub(logs, alpha=temperature), logs
-
-    def _explore(self, rows: Array, masks: Array | None) -> Array:
+    def _explore(self) -> Array:
         if self.steps < self.warmup_steps:
-            return self._random_actions()
-        return sample_continuous(self.actor, rows, self.rng, squashed=True)
+            return self.collector.random_actions(self.rng)
+        return sample_squashed(self.actor, self.collector.rows, self.rng)
+
+    def _update(self, batch: Batch) -> None:
+        temperature = self.temperature * math.exp(self.actor.free.item())
+        self.diagnostics["temperature"] = temperature
+
+        with torch.no_grad():
+            noise = self.actor.normals(batch.actions, self.rng)
+            actions, logs = squashed_gaussian(self.actor(batch.next_observations), noise)
+            slow_q = self.critic.lowest(batch.next_observations, actions, slow=True)
+        targets = td_targets(batch.returns, batch.discounts, slow_q.sub(logs, alpha=temperature))
+        self.diagnostics["loss"] = self.critic.fit(batch, targets, self._now(self.critic_step_size))
+
+        noise = self.actor.normals(batch.actions, self.rng)
+        actions, logs = squashed_gaussian(self.actor(batch.observations), noise)
+        loss = -self.critic.lowest(batch.observations, actions).sub(logs, alpha=temperature).mean()
+        if self.tune_temperature:
+            excess_entropy = self.actions.size - logs.detach().mean()
+            loss = loss + self.actor.free * excess_entropy
+        descend(loss, (self.optimizer, self._now(self.step_size)))
+
+        if self.optimizer.updates % self.target_every == 0:
+            self.critic.follow(self.target_rate)
 
     def stochastic_policy(self) -> NetworkPolicy:
         """A frozen policy that samples the learned distribution."""
         return self._frozen(stochastic=True)
+
+
+def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """a = tanh(mean + deviation x noise) and the column log pi(a), from (mean, log deviation)."""
+    mean, log_deviation = outputs.chunk(2, dim=1)
+    log_deviation = log_deviation.clamp(-20, 2)
+    raw = mean.addcmul(log_deviation.exp(), noise)
+    # log(1 - tanh(u)^2) = 2 (log 2 + u - softplus(2 u)), which does not overflow.
+    stretch = 2 * (raw - functional.softplus(2 * raw))
+    constant = -0.5 * noise.square() - math.log(4 * math.sqrt(2 * math.pi))
+    return raw.tanh(), (constant - log_deviation - stretch).sum(dim=1, keepdim=True)

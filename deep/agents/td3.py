@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import torch
-from torch import Tensor
 
 from deep.agents.ddpg import DDPG
-from deep.parts.buffers import Batch
-from deep.settings import settings
+from deep.checks import check_weight
+from deep.parts.replay import Batch
+from deep.rules import td_targets
+from mdp.checks import check_count
+from mdp.settings import setting, settings
 
 
 @settings
@@ -19,21 +21,28 @@ class TD3(DDPG):
     """
 
     #: Updates of the critics for each update of the actor.
-    actor_every: int = 2
+    actor_every: int = setting(2, check_count)
     #: The deviation of the noise on a target's action, which is cut at 2.5 deviations.
-    target_noise: float = 0.2
+    target_noise: float = setting(0.2, check_weight)
     target_rate: float = 0.04
 
     critic_count = 2
 
     def _train(self, steps: int) -> None:
-        for batch in self._batches(steps):
-            self._update_critics(batch, self._next_values(batch))
-            if self.critic_optimizers[0].updates % self.actor_every == 0:
-                self._update_actor(batch)
+        for _ in range(steps):
+            step = self.collector.step(self._explore(), self.log, self.steps)
+            self.steps += 1
+            self.replay.store(step, self.steps)
+            for _ in range(self._updates_due(step)):
+                batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
+                self._update_critics(batch)
+                if self.critic.optimizers[0].updates % self.actor_every == 0:
+                    self._update_actor(batch)
 
-    def _next_values(self, batch: Batch) -> Tensor:
+    def _update_critics(self, batch: Batch) -> None:
         with torch.no_grad():
             actions = self.target_actor(batch.next_observations).tanh()
-            actions += self.target_noise * self._standard_normal(batch).clamp(-2.5, 2.5)
-            return self._lowest(self.targets, batch.next_observations, actions.clamp(-1, 1))
+            actions += self.target_noise * self.actor.normals(actions, self.rng).clamp(-2.5, 2.5)
+            following = self.critic.lowest(batch.next_observations, actions.clamp(-1, 1), slow=True)
+        targets = td_targets(batch.returns, batch.discounts, following)
+        self.diagnostics["loss"] = self.critic.fit(batch, targets, self._now(self.critic_step_size))

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import field
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from deep.on_policy import Distribution, OnPolicyAgent, Rollout
+from deep.checks import check_schedule
+from deep.families import OnPolicyAgent
+from deep.parts.critics import Rollout
+from deep.parts.distributions import distribution, sample_actions
 from deep.parts.optimizers import descend, require_finite
-from deep.rules import conjugate_gradient, fisher_product, flat_gradient
-from deep.settings import by_kind, settings
+from mdp.checks import check_count
+from mdp.settings import by_kind, setting, settings
 from mdp.training.schedules import ScheduleLike
 
 DAMPING, SOLVER_STEPS, HALVINGS = 0.1, 10, 10
@@ -27,28 +32,41 @@ class TRPO(OnPolicyAgent):
     """
 
     #: The limit on the mean of KL(old policy || new policy).
-    max_divergence: ScheduleLike = 0.01
+    max_divergence: ScheduleLike = setting(0.01, check_schedule)
     #: The critic's passes over each rollout.
-    epochs: int = by_kind(10, index=4)
+    epochs: int = setting(by_kind(10, index=4), check_count)
     #: Steps in each of the critic's updates, or None for the whole rollout.
-    batch_size: int | None = 250
+    batch_size: int | None = setting(250, check_count)
 
     trace_decay: float = by_kind(0.9, index=0.5)
     step_size: ScheduleLike = field(default=0.0, init=False)
 
     def _train(self, steps: int) -> None:
-        for rollout in self._rollouts(steps):
-            self.diagnostics["divergence"] = self._improve_policy(rollout)
-            for _ in range(self.epochs):
-                for batch in rollout.minibatches(self.batch_size, self.rng):
-                    loss = self.critic.loss(batch.inputs, batch.returns)
-                    step = (self.critic.optimizer, self._now(self.critic_step_size))
-                    self.diagnostics["loss"] = descend(loss, step)
+        collector, buffer = self.collector, self.buffer
+        for _ in range(steps):
+            if self.steps % self.envs == 0:  # All the envs move at once, and count one by one.
+                actions = sample_actions(self.actor, collector.rows, collector.masks, self.rng)
+                buffer.add(collector.step(actions, self.log, self.steps))
+            self.steps += 1
+            if self.steps % self.envs == 0 and buffer.full:
+                taken = buffer.drain()
+                rollout = self.critic.assess(
+                    taken, self.discount, self.trace_decay, self.standardize_advantages
+                )
+                self._update(rollout)
+                self.observations.track(taken.observations)  # The normaliser waits until now.
+
+    def _update(self, rollout: Rollout) -> None:
+        self.diagnostics["divergence"] = self._improve_policy(rollout)
+        step = (self.critic.optimizer, self._now(self.critic_step_size))
+        for _ in range(self.epochs):
+            for batch in rollout.minibatches(self.batch_size, self.rng):
+                self.diagnostics["loss"] = descend(self.critic.loss(batch), step)
 
     def _improve_policy(self, rollout: Rollout) -> float:
         """Take one step within the trust region, and return its KL."""
         limit, start = self._now(self.max_divergence), self.actor.weights.clone()
-        policy = self._distribution(rollout)
+        policy = distribution(self.actor, rollout.inputs, rollout.masks)
         old = policy.detached()
         rollout = rollout._replace(log_probabilities=old.log_probability(rollout.actions))
 
@@ -65,14 +83,44 @@ class TRPO(OnPolicyAgent):
             for halving in range(HALVINGS):
                 length = math.sqrt(2 * limit / curvature) / 2**halving
                 self.actor.weights.copy_(start + length * direction)
-                policy = self._distribution(rollout)
+                policy = distribution(self.actor, rollout.inputs, rollout.masks)
                 divergence = old.divergence(policy).item()
                 if divergence <= limit and self._objective(policy, rollout) > before:
                     return divergence
         self.actor.weights.copy_(start)
         return 0.0
 
-    def _objective(self, policy: Distribution, rollout: Rollout) -> Tensor:
+    def _objective(self, policy: Any, rollout: Rollout) -> Tensor:
         ratios = (policy.log_probability(rollout.actions) - rollout.log_probabilities).exp()
         bonus = self._now(self.entropy_bonus) * policy.entropy()
         return (ratios * rollout.advantages).mean() + bonus
+
+
+def fisher_product(divergence: Tensor, parameters: list[Tensor]) -> Callable[[Tensor], Tensor]:
+    """The function v -> F v, where F, the Hessian of the mean KL `divergence`, is never formed."""
+    gradient = flat_gradient(divergence, parameters, create_graph=True)
+    return lambda vector: flat_gradient(gradient @ vector, parameters)
+
+
+def flat_gradient(value: Tensor, parameters: list[Tensor], *, create_graph: bool = False) -> Tensor:
+    """The gradient of `value` as one vector. Its graph is kept, to be differentiated again."""
+    parts = torch.autograd.grad(
+        value, parameters, retain_graph=True, create_graph=create_graph, materialize_grads=True
+    )
+    return torch.cat([part.reshape(-1) for part in parts])
+
+
+def conjugate_gradient(product: Callable[[Tensor], Tensor], target: Tensor, steps: int) -> Tensor:
+    """Approach the x that solves A x = target, given only v -> A v for a positive definite A."""
+    solution, residual, direction = torch.zeros_like(target), target, target
+    size = residual @ residual
+    small_enough = 1e-10 * size
+    for _ in range(steps):
+        if size <= small_enough:
+            break
+        image = product(direction)
+        length = size / (direction @ image)
+        solution, residual = solution + length * direction, residual - length * image
+        size, previous = residual @ residual, size
+        direction = residual + size / previous * direction
+    return solution

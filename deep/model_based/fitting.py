@@ -1,4 +1,4 @@
-"""What both model-based agents have: a model that is refitted to their real steps."""
+"""What both model-based agents hold: a model that is refitted to their real steps."""
 
 from __future__ import annotations
 
@@ -7,73 +7,81 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from deep.checks import check_function, check_sizes
 from deep.model_based.mlp import MLPDynamics
-from deep.parts.buffers import Buffer
+from deep.parts.buffers import Transitions
 from deep.parts.collector import Collector
-from deep.settings import settings
+from deep.parts.state import held_by
+from mdp.checks import check_count
 from mdp.continuous.experience import Experience
 from mdp.continuous.learned import EndFunction, RewardFunction
-
-FUNCTIONS = ("reward", "terminated")
+from mdp.settings import setting, settings
 
 
 @settings
-class ModelLearner:
+class ModelSettings:
     """The settings of an agent's model. `dynamics` is the latest fit, and None before the first."""
 
     #: Networks in the model's ensemble.
-    members: int = 1
+    members: int = setting(1, check_count, fixed=True)
     #: The sizes of their hidden layers.
-    model_hidden: tuple[int, ...] = (64, 64)
+    model_hidden: tuple[int, ...] = setting((64, 64), check_sizes, fixed=True)
     #: Real steps between fits.
-    fit_every: int = 200
+    fit_every: int = setting(200, check_count)
     #: Updates of each network in a fit, which starts from the weights of the last.
-    model_updates: int = 1000
+    model_updates: int = setting(1000, check_count)
     #: `reward(states, actions, next_states)`, batched, in place of the learned reward.
-    reward: RewardFunction | None = None
+    reward: RewardFunction | None = setting(None, check_function, stored=False)
     #: `terminated(next_states)`, batched, in place of the learned end of an episode.
-    terminated: EndFunction | None = None
+    terminated: EndFunction | None = setting(None, check_function, stored=False)
 
-    def _start_model(self, collector: Collector) -> None:
-        space = collector.observations.space
+    dynamics = held_by("fitter", "dynamics")
+
+
+class Fitter:
+    """Fits a model to the steps of a collector, each time from the weights of the last fit."""
+
+    def __init__(self, collector: Collector, agent: str) -> None:
+        self.collector, self.agent, space = collector, agent, collector.observations.space
         if not isinstance(space, spaces.Box) or collector.observations.kind != "vector":
             raise ValueError(
-                f"{type(self).__name__} needs a Box of numbers as its observation, not {space}. "
+                f"{agent} needs a Box of numbers as its observation, not {space}. "
                 "For a table, use dyna_q."
             )
-        if collector.masked:
-            raise ValueError(f"{type(self).__name__} cannot predict an env's action_mask.")
-        for name in FUNCTIONS:
-            if (function := getattr(self, name)) is not None and not callable(function):
-                raise ValueError(f"{name} must be a function or None, not {function!r}")
+        self.space, self.actions = space, collector.actions.numbered()
         self.dynamics: MLPDynamics | None = None
+        self._refuse_masks()
 
-    def _refit(self, buffer: Buffer, collector: Collector, rng: np.random.Generator) -> float:
-        """Fit the model to the steps in `buffer`, and return its held-out error over one step."""
-        steps, space = buffer.stored(), collector.observations.space
-        assert isinstance(space, spaces.Box)
+    def refit(self, steps: Transitions, given: ModelSettings, rng: np.random.Generator) -> float:
+        """Fit the model to `steps`, and return its held-out error over one step."""
+        self._refuse_masks()
         experience = Experience(
             steps.observations,
-            collector.actions.decode(steps.actions),
+            self.actions.decode(steps.actions),
             steps.rewards,
             steps.next_observations,
             steps.terminated,
-            action_space=collector.actions.space,  # type: ignore[arg-type]
-            observation_space=space,
-            time_limit=collector.time_limit,
+            action_space=self.actions.space,  # type: ignore[arg-type]
+            observation_space=self.space,
+            time_limit=self.collector.time_limit,
         )
         self.dynamics = MLPDynamics.fit(
             experience,
-            members=self.members,
-            hidden=self.model_hidden,
-            updates=self.model_updates,
-            reward=self.reward,
-            terminated=self.terminated,
+            members=given.members,
+            hidden=given.model_hidden,
+            updates=given.model_updates,
+            reward=given.reward,
+            terminated=given.terminated,
             initial=self.dynamics,
             seed=rng,
         )
         return float(self.dynamics.held_out_errors[0])
 
-    def _restore_model(self, state: dict[str, Any]) -> None:
-        tree = state["dynamics"]
-        self.dynamics = tree and MLPDynamics._from_tree(tree, self.reward, self.terminated)
+    def restore(self, tree: dict[str, Any] | None, given: ModelSettings) -> None:
+        """Take up a saved model, if there is one."""
+        if tree is not None:
+            self.dynamics = MLPDynamics._from_tree(tree, given.reward, given.terminated)
+
+    def _refuse_masks(self) -> None:
+        if self.collector.masks is not None:
+            raise ValueError(f"{self.agent} cannot predict an env's action_mask.")

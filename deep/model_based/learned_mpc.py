@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import field, fields
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from deep.model_based.fitting import FUNCTIONS, ModelLearner
+from deep.checks import check_count_or_zero
+from deep.model_based.fitting import Fitter, ModelSettings
 from deep.model_based.mlp import MLPDynamics
-from deep.parts.buffers import Buffer, columns, default_capacity
+from deep.parts.buffers import Buffer
 from deep.parts.collector import Collector
 from deep.parts.observations import Array
-from deep.parts.spaces import build_space, describe_space
-from deep.settings import check_settings, settings
+from deep.parts.spaces import Actions, build_space, describe_space
 from mdp.agent import Agent
-from mdp.checks import check_count
+from mdp.checks import check_count, check_fraction
 from mdp.continuous.learned import EndFunction, RewardFunction
 from mdp.continuous.shooting import FEWEST_SAMPLES, Shooting
 from mdp.continuous.spaces import check_action_space, check_searchable, draw_actions
@@ -23,6 +24,7 @@ from mdp.files.archive import FilePath
 from mdp.policy import Context, Policy
 from mdp.problems import ProblemLike
 from mdp.seeding import Seed
+from mdp.settings import setting, settings
 from mdp.spaces import batch_size
 from mdp.training.checkpoints import write_tree
 
@@ -30,36 +32,33 @@ _SEARCH = ("horizon", "samples", "iterations", "hold", "discount")
 
 
 @settings
-class LearnedMPC(ModelLearner, Agent):
+class LearnedMPC(ModelSettings, Agent):
     """Collect steps, fit a model to them, act by planning in that model, and repeat.
 
     It plans as `planners.mpc` does, with the cross-entropy method. Only real steps are counted.
     Until the first fit, its policy repeats one action.
     """
 
-    problem: ProblemLike = field(kw_only=False)
-    seed: Seed = None
-    discount: float = None  # type: ignore[assignment]  # None stands for the problem's own.
+    problem: ProblemLike = setting(kw_only=False, fixed=True)
+    seed: Seed = setting(None, fixed=True)
+    discount: float = setting(None, check_fraction)  # None: the problem's own.
     #: Steps of random actions before the first fit.
-    warmup_steps: int = 200
+    warmup_steps: int = setting(200, check_count_or_zero)
     #: Steps in a plan, beyond which no reward is seen. By default 20, or 30 for discrete actions.
-    horizon: int | None = None
+    horizon: int | None = setting(None, check_count)
     #: Plans tried in each round of the search. By default 64, or 192 for discrete actions.
-    samples: int | None = None
+    samples: int | None = setting(None, partial(check_count, least=FEWEST_SAMPLES))
     #: Rounds of the search; 1 is random shooting.
-    iterations: int = 3
+    iterations: int = setting(3, check_count)
     #: Steps for which a plan keeps each action. By default 4, or 1 for discrete actions.
-    hold: int | None = None
+    hold: int | None = setting(None, check_count)
 
     def __post_init__(self) -> None:
-        check_settings(self)
         Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
-        self.collector = Collector(self.problem, 1, False, self.rng)
-        self._start_model(self.collector)
-        self.space = check_searchable(check_action_space(self.collector.actions.space, "this env"))
-        check_count("samples", self.samples or FEWEST_SAMPLES, least=FEWEST_SAMPLES)
-        kinds = columns(self.collector.observations, self.collector.actions, masked=False)
-        self.buffer = Buffer(default_capacity(kinds), kinds, "the size of an observation")
+        self.collector = Collector(self._resolved, 1, False, self.rng)
+        self.fitter = Fitter(self.collector, type(self).__name__)
+        self.space = check_searchable(check_action_space(self.fitter.actions.space, "this env"))
+        self.buffer = Buffer(None, self.collector.columns(), "the size of an observation")
 
     def _train(self, steps: int) -> None:
         collector = self.collector
@@ -70,32 +69,33 @@ class LearnedMPC(ModelLearner, Agent):
                 # New random plans at every step vary the actions enough to learn what they do.
                 planner = Shooting(self.dynamics, seed=self.rng, **self._search())
                 actions = planner.search(collector.rows.astype(np.float64), self.rng)[:, 0]
-            self.buffer.add(collector.step(collector.actions.encode(actions), self.log, self.steps))
+            step = collector.step(self.fitter.actions.encode(actions), self.log, self.steps)
+            self.buffer.add(step)
             self.steps += 1
             since = self.steps - max(self.warmup_steps, 1)
             if since >= 0 and since % self.fit_every == 0:
-                self.diagnostics["model_error"] = self._refit(self.buffer, collector, self.rng)
+                error = self.fitter.refit(self.buffer.stored(), self, self.rng)
+                self.diagnostics["model_error"] = error
+
+    def _at_work(self) -> AbstractContextManager[None]:
+        return self.collector.in_use(self.buffer)
 
     def act(self, observations: Any, context: Context) -> Array:
         return self.snapshot().act(observations, context)
 
     def snapshot(self) -> ModelPlanner:
         """The planner in the latest model, which later fits leave as it is."""
-        return ModelPlanner(self.dynamics, self.space, self._search())
+        return ModelPlanner(self.dynamics, self.collector.actions.space, self._search())
 
     def _search(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _SEARCH}
-
-    def _settings(self) -> dict[str, Any]:
-        unsaved = ("problem", "seed", *FUNCTIONS)
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in unsaved}
 
     def _state(self) -> dict[str, Any]:
         return {"policy": self.snapshot().description(), "buffer": self.buffer.state()}
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.buffer.restore(state["buffer"])
-        self._restore_model(state["policy"])
+        self.fitter.restore(state["policy"]["dynamics"], self)
 
 
 class ModelPlanner(Policy):
@@ -103,13 +103,17 @@ class ModelPlanner(Policy):
 
     def __init__(self, dynamics: MLPDynamics | None, space: Any, search: dict[str, Any]) -> None:
         self.dynamics, self.space, self.search = dynamics, space, search
+        self._actions = Actions(space)
         self._planner = None if dynamics is None else Shooting(dynamics, seed=0, **search)
 
     def act(self, observations: Any, context: Context) -> Array:
-        if self._planner is not None:
-            return self._planner.act(observations, context)
-        action = draw_actions(self.space, 1, np.random.default_rng(0))
-        return action.repeat(batch_size(observations), axis=0)
+        if self._planner is None:
+            space: Any = self._actions.numbered().space
+            actions = draw_actions(space, 1, np.random.default_rng(0))
+            actions = actions.repeat(batch_size(observations), axis=0)
+        else:
+            actions = self._planner.act(observations, context)
+        return self._actions.decode(actions) if self._actions.numbering else actions
 
     def save(self, path: FilePath) -> None:
         """Write the policy to `path`, from which `deep.load` reads it."""

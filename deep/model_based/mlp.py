@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from deep.agent import training_mode
+from deep.checks import check_sizes
 from deep.parts.networks import Architecture, Network
 from deep.parts.observations import Observations
 from deep.parts.optimizers import Adam, descend
-from deep.settings import CHECKS
 from mdp.checks import check_count, check_positive, require_memory
 from mdp.continuous.dynamics import Floats
 from mdp.continuous.experience import Experience
@@ -58,7 +58,7 @@ class MLPDynamics(LearnedDynamics):
             terminated: `terminated(next_states)` gives n booleans.
             initial: A model of the same shape to start from, which is left as it is.
         """
-        members, hidden = check_count("members", members), CHECKS["hidden"]("hidden", hidden)
+        members, hidden = check_count("members", members), check_sizes("hidden", hidden)
         updates, batch_size = check_count("updates", updates), check_count("batch_size", batch_size)
         step_size, (rng,) = check_positive("step_size", step_size), spawn(seed, 1)
         kept, held_out = split(experience, reward)
@@ -104,7 +104,7 @@ class MLPDynamics(LearnedDynamics):
         return {"hidden": hidden, "members": [network.state() for network in self.networks]}
 
     def _take_weights(self, weights: dict[str, Any]) -> None:
-        hidden, members = CHECKS["hidden"]("hidden", weights["hidden"]), weights["members"]
+        hidden, members = check_sizes("hidden", weights["hidden"]), weights["members"]
         self._build(check_count("members", len(members)), hidden, np.random.default_rng(0))
         for network, state in zip(self.networks, members, strict=True):
             network.restore(state)

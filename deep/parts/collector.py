@@ -1,160 +1,155 @@
-"""Stepping environments, and turning what happens into `Steps`."""
+"""Keeping episodes going, and turning what happens in them into a network's terms."""
 
 from __future__ import annotations
 
 import copy
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from deep.parts.buffers import Steps
-from deep.parts.envs import Info, LocalEnvs, WorkerEnvs
+from deep.parts.buffers import Buffer, Columns, Transitions
+from deep.parts.envs import LocalEnvs, WorkerEnvs
 from deep.parts.observations import Array, Observations
 from deep.parts.spaces import Actions
 from deep.parts.state import Stateful
-from mdp.env import ModelEnv
+from deep.rules import greedy
 from mdp.errors import ModelError
-from mdp.model import MDP
-from mdp.problems import ProblemLike, layers, model_of, time_limit, training_env
+from mdp.problems import Problem
 from mdp.seeding import env_seed
+from mdp.stepper import as_commands, training_limit
 from mdp.training.episodes import EpisodeLog
 
 
 class Collector(Stateful):
     """Keeps `count` episodes going. `rows` and `masks` describe where each of them stands.
 
-    On a model its state includes the episodes under way. Any other environment cannot be saved,
-    so there a restored collector starts new episodes, and `resumed` is False.
+    `masks` is None until an env gives one. On a model its state includes the episodes under way.
+    Any other env cannot be saved, so there a restored collector starts anew and `resumed` is False.
     """
 
     def __init__(
-        self, problem: ProblemLike, count: int, workers: bool, rng: np.random.Generator
+        self, problem: Problem, count: int, workers: bool, rng: np.random.Generator
     ) -> None:
-        self.rng, first = rng, training_env(problem)
-        unwrapped = first.observation_space is first.unwrapped.observation_space
-        self.model = model_of(first) if unwrapped else None
+        self.rng, self.model, self.on_model = rng, problem.shown_model, problem.model is not None
         features = None if self.model is None else self.model.features
-        self.observations = Observations(first.observation_space, features)
-        self.actions, self.time_limit = Actions(first.action_space), time_limit(first) or 0
-        self.on_model, self.resumed = isinstance(problem, MDP), False
+        self.observations = Observations(problem.observation_space, features)
+        self.actions, self.resumed = Actions(problem.action_space), False
+        self.time_limit = problem.time_limit or training_limit(self.model)
         if workers and self.on_model:
             raise ValueError("A model steps faster than a message to a worker: use workers=False.")
-        self.envs: LocalEnvs | WorkerEnvs = (
-            WorkerEnvs(problem, count)
-            if workers
-            else LocalEnvs([first, *(training_env(problem) for _ in range(count - 1))])
-        )
-        starts = [self.envs.reset(index, env_seed(rng)) for index in range(count)]
-        self.masked = self.actions.discrete and "action_mask" in starts[0][1]
-        if self.on_model and self.model is not None:
-            self.masked = not self.model.available[~self.model.terminal].all()
-        self.seen = [observation for observation, _ in starts]
-        self._unmasked = np.ones((count, 0), bool)
-        self.rows, self.masks = self._read(self.seen, [info for _, info in starts], [False] * count)
-        self.lengths, self.returns = [0] * count, [0.0] * count
+        kind = WorkerEnvs if workers and WorkerEnvs.can_start() else LocalEnvs
+        self.envs: LocalEnvs | WorkerEnvs = kind(problem, count)
+        self.steppers, self._no_masks = self.envs.steppers, np.ones((count, 0), bool)
+        model = problem.model
+        self._heeds_masks = model is None or not model.available[~model.terminal].all()
+        self.masks: Array | None = None
+        self._start(rng)
 
-    def step(self, actions: Array, log: EpisodeLog, step: int) -> Steps:
+    @property
+    def fresh(self) -> bool:
+        """Whether the first env is at the start of an episode."""
+        return self.steppers[0].length == 0
+
+    def columns(self) -> Columns:
+        """The type of one row of each field of the steps."""
+        seen, flag = np.dtype((self.observations.dtype, self.observations.shape)), np.dtype(bool)
+        mask = np.dtype((bool, (0 if self.masks is None else self.actions.size,)))
+        action = np.dtype(np.int64 if self.actions.discrete else (np.float32, (self.actions.size,)))
+        return [seen, mask, action, np.dtype(np.float64), seen, mask, flag, flag]
+
+    def random_actions(self, rng: np.random.Generator) -> Array:
+        """One of the available actions, drawn uniformly."""
+        draws = rng.uniform(-1, 1, (1, self.actions.size))
+        return greedy(draws, self.masks) if self.actions.discrete else draws
+
+    def step(self, actions: Array, log: EpisodeLog, step: int) -> Transitions:
         """Take one of a network's `actions` in each environment, after `step` steps in all."""
-        outcomes = self.envs.step(self.actions.decode(actions))
-        seen, paid, terminated, truncated, infos = zip(*outcomes, strict=True)
-        rows, masks = self._read(seen, infos, terminated)
-        ended = [bool(over or cut) for over, cut in zip(terminated, truncated, strict=True)]
-        rewards = [_finite(reward, step) for reward in paid]
-        columns: Any = (self.rows, self.masks, actions, rewards, rows, masks, terminated, ended)
-        self.seen, self.rows, self.masks = list(seen), rows, masks
-        for index, reward in enumerate(rewards):
-            self.lengths[index] += 1
-            self.returns[index] += reward
-            if ended[index]:
-                log.add(
-                    step + index + 1,
-                    self.lengths[index],
-                    self.returns[index],
-                    not terminated[index],
-                )
-                self.restart(index)
-        return Steps(*columns)
+        rows, masks = self.rows, self.masks
+        commands = as_commands(self.actions.decode(actions), self.actions.space)
+        _, rewards, terminated, _ = zip(*self.envs.step(commands), strict=True)
+        self._look()
+        next_masks = self._no_masks if self.masks is None else self.masks
+        if masks is None:
+            masks = next_masks if self.masks is None else np.ones_like(next_masks)
+        ended = [not each.running for each in self.steppers]
+        columns: Any = (rows, masks, actions, rewards, self.rows, next_masks, terminated, ended)
+        if any(ended):
+            for index, each in enumerate(self.steppers):
+                if ended[index]:
+                    log.add(step + index + 1, each.length, each.earned, not terminated[index])
+                    self.envs.reset(index, None)
+            self._look()
+        return Transitions(*columns)
 
-    def restart(self, index: int, seed: int | None = None) -> None:
-        """Start a new episode in one environment."""
-        self.seen[index], info = self.envs.reset(index, seed)
-        # The old arrays still hold the last observation of the episode that ended.
-        self.rows, self.masks = self.rows.copy(), self.masks.copy()
-        place = slice(index, index + 1)
-        self.rows[place], masks = self._read(self.seen[place], [info], [False])
-        self.masks[place] = masks[:1]
-        self.lengths[index], self.returns[index] = 0, 0.0
+    def pause(self) -> None:
+        """Note where the first env stands: it may be the user's, and be played by others."""
+        if not self.on_model:
+            self.steppers[0].pause()
 
-    def _read(
-        self, seen: Sequence[Any], infos: Sequence[Info], terminated: Sequence[bool]
-    ) -> tuple[Array, Array]:
+    @contextmanager
+    def in_use(self, buffer: Buffer) -> Iterator[None]:
+        """Step within this block. An episode that was disturbed since the last one is given up."""
+        if self.steppers[0].resume():
+            buffer.cut(len(self.steppers))
+            self._look()
+        if not all(each.running for each in self.steppers):  # An env raised an error.
+            buffer.cut(len(self.steppers))
+            self._start(self.rng)
         try:
-            rows = self.observations.encode_each(seen)
-        except ValueError as error:
-            raise ModelError(
-                "Training stopped because the environment gave an observation that is not in "
-                f"{self.observations.space}: {seen[0] if len(seen) == 1 else seen}."
-            ) from error
-        if not self.observations.are_finite(rows):
-            raise ModelError(
-                f"Training stopped because the environment gave an observation that is not finite "
-                f"in single precision: {seen[0] if len(seen) == 1 else seen}."
-            )
-        if not self.masked:
-            return rows, self._unmasked
-        masks = np.ones((len(seen), self.actions.size), bool)
-        for index, info in enumerate(infos):
-            if not terminated[index]:
-                masks[index] = info.get("action_mask", False)
-                if not np.count_nonzero(masks[index]):
-                    raise ModelError(
-                        f'At observation {seen[index]}, info["action_mask"] is missing or allows '
-                        "no action, yet the episode has not terminated."
-                    )
-        return rows, masks
+            yield
+        finally:
+            self.pause()
 
-    def _model_envs(self) -> list[list[Any]]:
-        """Each copy of a model, with its wrappers: only a time limit, if the model has none."""
-        local = self.envs.envs if self.on_model and isinstance(self.envs, LocalEnvs) else []
-        return [layers(env) for env in local]
+    def _start(self, seeds: np.random.Generator) -> None:
+        for index in range(len(self.steppers)):
+            self.envs.reset(index, env_seed(seeds))
+        self._look()
+        self.pause()
+
+    def _look(self) -> None:
+        """Make new `rows` and `masks`, since stored steps may hold the old ones."""
+        seen = [each.observation for each in self.steppers]
+        try:
+            self.rows = self.observations.encode_each(seen)
+        except ValueError as error:
+            raise _stopped(f"is not in {self.observations.space}", seen) from error
+        if not self.observations.are_finite(self.rows):
+            raise _stopped("is not finite in single precision", seen)
+        if self.actions.discrete and self._heeds_masks:
+            given = [(i, x.mask) for i, x in enumerate(self.steppers) if x.mask is not None]
+            if given or self.masks is not None:
+                masks = np.ones((len(seen), self.actions.mask_width), bool)
+                for index, mask in given:
+                    masks[index] = mask
+                self.masks = self.actions.allowed(masks)
 
     def state(self) -> dict[str, Any]:
-        generators = [layer[-1].np_random for layer in self._model_envs()]
-        states = self.seen if generators else []
+        kept = self.steppers if self.on_model else []
         return {
-            "generators": generators,
-            "states": states,
-            "lengths": self.lengths,
-            "returns": self.returns,
+            "generators": [each.env.np_random for each in kept],
+            "states": [each.observation for each in kept],
+            "lengths": [each.length for each in self.steppers],
+            "returns": [each.earned for each in self.steppers],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.resumed = bool(state["generators"]) and self.on_model
         if not self.resumed or self.model is None:
-            seeds = copy.deepcopy(self.rng)
-            for index in range(len(self.rows)):
-                self.restart(index, env_seed(seeds))
+            self._start(copy.deepcopy(self.rng))
             return
-        self.seen, self.lengths, self.returns = state["states"], state["lengths"], state["returns"]
-        episodes = zip(
-            self._model_envs(), state["generators"], self.seen, self.lengths, strict=True
-        )
-        for (*wrappers, env), generator, index, length in episodes:
-            assert isinstance(env, ModelEnv)
+        saved = (state[name] for name in ("generators", "states", "lengths", "returns"))
+        for stepper, generator, index, length, earned in zip(self.steppers, *saved, strict=True):
+            env: Any = stepper.env
             env.np_random, env.state, env.elapsed, env.ended = generator, index, length, False
-            for wrapper in wrappers:
-                wrapper._elapsed_steps = length
-        infos = [{"action_mask": self.model.available[index]} for index in self.seen]
-        self.rows, self.masks = self._read(self.seen, infos, [False] * len(infos))
+            stepper.began(index, {"action_mask": self.model.available[index]})
+            stepper.length, stepper.earned = length, earned
+        self._look()
 
 
-def _finite(reward: Any, step: int) -> float:
-    number = reward.item() if isinstance(reward, np.ndarray) else float(reward)
-    if not math.isfinite(number):
-        raise ModelError(
-            f"Training stopped after {step:,} steps because the environment gave a reward of "
-            f"{number}. Rewards must be finite."
-        )
-    return number
+def _stopped(fault: str, seen: list[Any]) -> ModelError:
+    return ModelError(
+        f"Training stopped because the environment gave an observation that {fault}: "
+        f"{seen[0] if len(seen) == 1 else seen}."
+    )

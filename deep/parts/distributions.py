@@ -7,12 +7,42 @@ from __future__ import annotations
 
 import copy
 import math
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from deep.rules import masked, pick
+from deep.parts.networks import Network
+from deep.parts.observations import Array
+from deep.rules import greedy, masked, pick
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def distribution(actor: Network, inputs: Tensor, masks: Tensor | None) -> Any:
+    """pi(. | s): Gaussian if the actor has free parameters, its log deviations; or Categorical."""
+    outputs = actor(inputs)
+    return Gaussian(outputs, actor.free) if actor.architecture.free else Categorical(outputs, masks)
+
+
+def sample_actions(
+    actor: Network, rows: Array, masks: Array | None, rng: np.random.Generator
+) -> Array:
+    """One draw from `distribution` for each row, without torch."""
+    outputs = actor.predict(rows)
+    if not actor.architecture.free:
+        # The largest of logits plus Gumbel noise is a draw from their softmax.
+        return greedy(outputs + rng.gumbel(size=outputs.shape), masks)
+    deviation = np.exp(actor.free.detach().cpu().numpy())
+    return outputs + deviation * rng.standard_normal(outputs.shape, dtype=np.float32)
+
+
+def sample_squashed(actor: Network, rows: Array, rng: np.random.Generator) -> Array:
+    """The tanh of normal draws, from an actor that gives their means and then log deviations."""
+    outputs = actor.predict(rows)
+    size = outputs.shape[1] // 2
+    deviation = np.exp(np.minimum(outputs[:, size:], 2))
+    return np.tanh(outputs[:, :size] + deviation * rng.standard_normal(deviation.shape))
 
 
 class Categorical:

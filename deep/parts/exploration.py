@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import ClassVar
 
 import numpy as np
-from torch import Tensor
+import torch
 
 from deep.parts.networks import Network
 from deep.parts.observations import Array
@@ -27,18 +27,14 @@ class EpsilonGreedy(Stateful):
 
     saved = ("tries", "held", "remaining")
 
-    def __init__(
-        self, states: int, actions: int, max_repeat: int, rng: np.random.Generator
-    ) -> None:
-        self.tries, self.max_repeat, self.rng = (
-            np.zeros((states, actions), np.int32),
-            max_repeat,
-            rng,
-        )
+    def __init__(self, states: int, actions: int, rng: np.random.Generator) -> None:
+        self.tries, self.rng = np.zeros((states, actions), np.int32), rng
         self.held = self.remaining = 0
         self._never = np.zeros(actions, np.int32)
 
-    def choose(self, row: Array, masks: Array | None, epsilon: float, fresh: bool) -> int | None:
+    def choose(
+        self, row: Array, masks: Array | None, epsilon: float, max_repeat: int, fresh: bool
+    ) -> int | None:
         """An exploring action, or None to be greedy. `fresh` marks an episode's first step."""
         if self.remaining and not fresh and (masks is None or masks[0, self.held]):
             self.remaining -= 1
@@ -51,8 +47,8 @@ class EpsilonGreedy(Stateful):
         if not untried and self.rng.random() >= epsilon:
             return None
         self.held = int(greedy(self.rng.random((1, len(tries))) - tries, masks)[0])
-        if self.max_repeat > 1:
-            self.remaining = min(int(self.rng.zipf(2)), self.max_repeat) - 1
+        if max_repeat > 1:
+            self.remaining = min(int(self.rng.zipf(2)), max_repeat) - 1
         return self.held
 
     def record(self, row: Array, action: int) -> None:
@@ -67,7 +63,7 @@ class GaussianNoise(Stateful):
     def __init__(self, actor: Network, rng: np.random.Generator) -> None:
         self.actor, self.rng = actor, rng
 
-    def start_episode(self, sample: Sampler, scale: float) -> None:
+    def start_episode(self, sample: Sampler) -> None:
         """Get ready for a new episode. `sample` draws a batch of stored observations."""
 
     def act(self, rows: Array, scale: float) -> Array:
@@ -88,7 +84,7 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
         super().__init__(actor, rng)
         self.drift = np.zeros(actor.architecture.outputs)
 
-    def start_episode(self, sample: Sampler, scale: float) -> None:
+    def start_episode(self, sample: Sampler) -> None:
         self.drift[:] = 0
 
     def _noise(self, shape: tuple[int, ...]) -> Array:
@@ -96,54 +92,58 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
         return self.drift
 
 
-class _CopiedActor(GaussianNoise):
-    """Acts for a whole episode, with no action noise, by an altered copy of the actor."""
+class ParameterNoise(GaussianNoise):
+    """Acts by the actor with its weights shifted, one way for each episode (Plappert et al. 2018).
 
-    saved: ClassVar[tuple[str, ...]] = ("copy",)
+    The size of the shift is found by bisection, so that on stored observations the root mean
+    square distance from the actor's actions is `scale`. It is found again as the actor learns.
+    """
+
+    RESIZE_EVERY, HALVINGS = 25, 9
 
     def __init__(self, actor: Network, rng: np.random.Generator) -> None:
         super().__init__(actor, rng)
         self.copy = actor.clone()
 
+    def start_episode(self, sample: Sampler) -> None:
+        self.direction, self.rows, self.age = self.copy.noise(self.rng), sample(), 0
+
     def act(self, rows: Array, scale: float) -> Array:
+        if self.age % self.RESIZE_EVERY == 0:
+            self.deviation = self._deviation_for(scale)
+        self.age += 1
+        return self._shifted(rows, self.deviation if scale else 0.0)
+
+    def _shifted(self, rows: Array, deviation: float) -> Array:
+        torch.add(self.actor.weights, self.direction, alpha=deviation, out=self.copy.weights)
         return np.tanh(self.copy.predict(rows))
 
-
-class ParameterNoise(_CopiedActor):
-    """Perturbs the copy's weights (Plappert et al. 2018).
-
-    Their deviation is multiplied or divided by 1.01 in each episode, to hold the root mean square
-    distance between the copy's actions and the actor's at `scale`.
-    """
-
-    saved = ("copy", "deviation")
-    deviation = 0.05
-
-    def start_episode(self, sample: Sampler, scale: float) -> None:
-        self.copy.follow(self.actor)
-        self.copy.weights += self.deviation * self.copy.noise(self.rng)
-        rows = sample()
-        gaps = np.tanh(self.copy.predict(rows)) - np.tanh(self.actor.predict(rows))
-        self.deviation *= 1.01 if np.sqrt(np.mean(gaps**2)) < scale else 1 / 1.01
+    def _deviation_for(self, distance: float) -> float:
+        usual, low, high = self._shifted(self.rows, 0.0), 1e-7, 10.0
+        for _ in range(self.HALVINGS):
+            middle = math.sqrt(low * high)
+            too_near = np.mean((self._shifted(self.rows, middle) - usual) ** 2) < distance**2
+            low, high = (middle, high) if too_near else (low, middle)
+        return math.sqrt(low * high)
 
 
-class ThompsonSampling(_CopiedActor):
-    """Fits the copy to the current critic, which a Langevin optimiser makes a posterior sample."""
+class ThompsonSampling(GaussianNoise):
+    """Acts for an episode by a copy of the actor, fitted to a critic that is a posterior sample."""
 
+    saved = ("copy",)
     STEPS, STEP_SIZE = 50, 1e-3
 
     def __init__(self, actor: Network, rng: np.random.Generator, critic: Network) -> None:
         super().__init__(actor, rng)
-        self.critic = critic
+        self.copy, self.critic = actor.clone(), critic
 
-    def start_episode(self, sample: Sampler, scale: float) -> None:
+    def act(self, rows: Array, scale: float) -> Array:
+        return np.tanh(self.copy.predict(rows))
+
+    def start_episode(self, sample: Sampler) -> None:
         self.copy.follow(self.actor)
         optimizer = Adam(self.copy)
         for _ in range(self.STEPS):
-            loss = actor_loss(self.copy, self.critic, self.copy.inputs(sample()))
+            inputs = self.copy.inputs(sample())
+            loss = -self.critic(inputs, self.copy(inputs).tanh()).mean()
             descend(loss, (optimizer, self.STEP_SIZE))
-
-
-def actor_loss(actor: Network, critic: Network, observations: Tensor) -> Tensor:
-    """-mean Q(s, actor(s)), whose gradient is minus the deterministic policy gradient."""
-    return -critic(observations, actor(observations).tanh()).mean()

@@ -117,6 +117,10 @@ class Network(Stateful):
             array = array.astype(np.float32)
         return torch.from_numpy(array).to(self.device)
 
+    def normals(self, like: Tensor, rng: np.random.Generator) -> Tensor:
+        """Standard normal draws in the shape of `like`."""
+        return self.tensor(rng.standard_normal(like.shape, dtype=np.float32))
+
     def clone(self) -> Network:
         """A copy with weights of its own, which reads observations through the same normaliser."""
         return copy.deepcopy(self, {id(self.observations): self.observations})
@@ -134,7 +138,7 @@ class Network(Stateful):
 
     def noise(self, rng: np.random.Generator) -> Tensor:
         """A standard normal draw for each weight, but 0 on an encoder's normalisation layers."""
-        draws = self.tensor(rng.standard_normal(len(self.weights), dtype=np.float32))
+        draws = self.normals(self.weights, rng)
         if self.encoder is not None:
             layers = [part for part in self.encoder.modules() if isinstance(part, _NORMALIZATIONS)]
             spared = {id(parameter) for layer in layers for parameter in layer.parameters()}

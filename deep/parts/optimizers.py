@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sized
 
 import numpy as np
 import torch
@@ -88,26 +89,25 @@ def adam_kernel(
 class Langevin(Optimizer):
     """Preconditioned stochastic gradient Langevin dynamics: its weights sample a posterior.
 
-    With N = `samples`, v = 0.95 v + 0.05 g^2, G = 1 / sqrt(v + 1e-8) and z standard normal:
-    weights -= (step_size / 2) G (g + prior x weights / N) + sqrt(step_size G / N) z.
+    With N = len(data), v = 0.95 v + 0.05 g^2, G = 1 / sqrt(v + 1e-8) and z standard normal:
+    weights -= (step_size / 2) G (g + weights / N) + sqrt(step_size G / N) z.
     """
 
     saved = ("updates", "square")
     QUIET_UPDATES = 1000
 
     def __init__(
-        self, network: Network, max_norm: float | None, rng: np.random.Generator, prior: float = 1.0
+        self, network: Network, max_norm: float | None, rng: np.random.Generator, data: Sized
     ) -> None:
         super().__init__(network, max_norm)
-        self.square = torch.ones_like(network.weights)
-        self.rng, self.prior, self.samples = rng, prior, 1
+        self.square, self.rng, self.data = torch.ones_like(network.weights), rng, data
 
     def _move(self, gradient: Tensor, step_size: float) -> None:
-        weights = self.network.weights
+        weights, samples = self.network.weights, len(self.data)
         gain = (self.square.lerp_(gradient.square(), 0.05) + 1e-8).rsqrt()
-        weights -= step_size / 2 * gain * (gradient + self.prior / self.samples * weights)
+        weights -= step_size / 2 * gain * (gradient + 1 / samples * weights)
         if self.updates > self.QUIET_UPDATES:
-            weights -= (step_size / self.samples * gain).sqrt() * self.network.noise(self.rng)
+            weights -= (step_size / samples * gain).sqrt() * self.network.noise(self.rng)
 
 
 def descend(loss: Tensor, *steps: tuple[Optimizer, float]) -> float:

@@ -53,3 +53,11 @@ def restored(value: Any, state: Any) -> Any:
         case _:
             return state
     return value
+
+
+def held_by(part: str, name: str) -> Any:
+    """An attribute of an agent that one of its parts keeps."""
+    return property(
+        lambda agent: getattr(getattr(agent, part), name),
+        lambda agent, value: setattr(getattr(agent, part), name, value),
+    )

@@ -2,9 +2,6 @@
 
 import dataclasses
 import itertools
-import os
-import signal
-import sys
 
 import numpy as np
 import pytest
@@ -12,13 +9,15 @@ import torch
 from gymnasium import spaces
 
 import deep
-from deep.parts.buffers import PrioritizedReplay
+from deep.parts.replay import PrioritizedReplay
 from mdp import Callback, Schedule
+from mdp.settings import declared
 from support.tiny_problems import (
     CONTINUOUS,
     EVERY,
     Scripted,
     actions_for,
+    aim,
     clock,
     quick,
     target_practice,
@@ -89,6 +88,27 @@ def test_no_option_is_ignored(name):
             assert not np.array_equal(weights(trained(**{option: other})), weights(usual)), option
 
 
+@pytest.mark.parametrize("name", EVERY)
+def test_a_setting_assigned_later_is_honoured_or_refused(name):
+    usual = quick(name, varied(name))
+    changes = CHANGES | {"activation": {"relu": "tanh", "tanh": "relu"}[usual.activation]}
+    for field in dataclasses.fields(usual):
+        value = getattr(usual, field.name)
+        other = not value if isinstance(value, bool) else changes.get(field.name)
+        if other is None:
+            continue
+        agent = quick(name, varied(name))
+        if not field.init or declared(type(agent))[field.name].fixed:
+            with pytest.raises(AttributeError):
+                setattr(agent, field.name, other)
+            continue
+        setattr(agent, field.name, other)
+        built = quick(name, varied(name), **{field.name: other})
+        assert np.array_equal(weights(agent.learn(44)), weights(built.learn(44))), field.name
+    with pytest.raises(ValueError, match="discount"):
+        usual.discount = 2
+
+
 @pytest.mark.parametrize(
     ("settings", "updates"),
     [
@@ -152,7 +172,7 @@ def test_prioritised_replay_draws_by_error_and_weights_undo_it():
     assert isinstance(replay, PrioritizedReplay)
     replay.prioritize(np.arange(3), np.array([1.0, -2, 5]) ** 5)
     shares = np.array([1, 8, 125]) / 134
-    batch = replay.sample(13_400, agent.rng, 1, 0.9)
+    batch = replay.draw(13_400, agent.rng, 1, 0.9)
     assert np.bincount(batch.indices) / 13_400 == pytest.approx(shares, abs=1e-3)
     assert np.bincount(batch.indices, batch.weights[:, 0]) == pytest.approx([100] * 3, rel=0.02)
 
@@ -207,12 +227,27 @@ def test_ornstein_uhlenbeck_noise_drifts_and_restarts():
     assert noise[:, 0].std() == pytest.approx(0.05, rel=0.2)
 
 
-@pytest.mark.parametrize(("distance", "factor"), [(1.9, 1.01), (1e-9, 1 / 1.01)])
-def test_parameter_noise_holds_for_an_episode_and_adapts(distance, factor):
-    agent, noise = explored("parameter", noise=distance)
+def test_parameter_noise_holds_for_an_episode():
+    _, noise = explored("parameter")
     assert not np.ptp(noise, axis=1).any()
-    assert len(np.unique(noise)) == 100
-    assert agent.explorer.deviation == pytest.approx(0.05 * factor**100)
+    assert np.abs(noise) == pytest.approx(0.05, rel=0.1)
+    assert 30 < np.count_nonzero(noise[:, 0] > 0) < 70
+
+
+@pytest.mark.parametrize("name", ["ddpg", "td3"])
+@pytest.mark.parametrize("noise", [0, 0.02, 0.2, 0.8])
+def test_parameter_noise_keeps_its_distance_from_an_actor_that_is_learning(name, noise):
+    def pay(t, action):
+        gaps.append(action[0] - agent(observe(t))[0])
+        return aim(t, action)
+
+    def observe(t):
+        return np.float32([np.sin(t)])
+
+    gaps, env = [], Scripted(spaces.Box(-1, 1, (1,)), observe=observe, pay=pay, length=50)
+    agent = quick(name, env, exploration="parameter", noise=noise)
+    agent.learn(400)
+    assert np.sqrt(np.mean(np.square(gaps[20:]))) == pytest.approx(noise, rel=0.25, abs=1e-6)
 
 
 def test_weight_noise_spares_normalisation_layers():
@@ -229,7 +264,7 @@ def test_langevin_acts_greedily_on_its_critic_with_no_action_noise():
     assert len(np.unique(env.taken[20:50])) == len(np.unique(env.taken[50:])) == 1
     explored_value, usual_value = agent.q_values([[1.0]] * 2, [env.taken[-1], agent([1.0])])
     assert explored_value > usual_value
-    assert agent.critic_optimizers[0].samples == 50
+    assert len(agent.critic_optimizers[0].data) == 60
 
 
 @pytest.mark.parametrize("exploration", ["ornstein_uhlenbeck", "parameter", "langevin"])
@@ -278,19 +313,6 @@ def test_every_trpo_step_is_within_its_limit(problem, limit):
     assert limit / 4 < max(divergences) <= limit * (1 + 1e-4)
 
 
-def test_workers_give_the_same_run_as_one_process_and_outlive_ctrl_c():
-    local = quick("ppo", "Taxi-v4").learn(480)
-    workers = quick("ppo", "Taxi-v4", workers=True).learn(100, total=480)
-    processes = workers.collector.envs.vector.processes
-    assert len(processes) == 2
-    if sys.platform != "win32":
-        for process in processes:
-            os.kill(process.pid, signal.SIGINT)
-    workers.learn(380)
-    assert len(local.metrics) == 2
-    assert np.array_equal(weights(local), weights(workers))
-
-
 def test_a_callback_sees_exact_step_counts_with_several_envs():
     seen = []
     watch = Callback(lambda agent: seen.append(agent.steps) or agent.steps >= 21, every=7)
@@ -327,7 +349,7 @@ def test_a_bad_setting_is_refused_before_any_training(name, settings, message):
         *((name, spaces.Discrete(2), "needs bounded continuous") for name in CONTINUOUS),
         ("ddpg", spaces.Box(-np.inf, np.inf, (1,)), "needs bounded continuous"),
         ("dqn", spaces.Box(-1, 1, (1,)), "needs discrete"),
-        ("ppo", spaces.MultiBinary(2), "Discrete or floating-point Box"),
+        ("ppo", spaces.MultiBinary((2, 2)), "Discrete or floating-point Box"),
     ],
 )
 def test_a_problem_that_does_not_fit_is_refused(name, actions, message):

@@ -36,17 +36,6 @@ def test_demonstrations_are_never_evicted_and_keep_a_higher_priority():
     assert priorities[:4].min() >= 1 > priorities[4:].min()
 
 
-def test_the_margin_applies_to_demonstrations_only():
-    def loss(rows, margin):
-        agent = quick("dqfd", uneven_model(), teacher=None, demonstrations=LOG, margin=margin)
-        agent.replay.add(agent.replay.stored())
-        batch = agent.replay.batch(np.array(rows), 1, 0.9)._replace(weights=np.ones((2, 1)))
-        return agent._loss(agent._tensors(batch))[0].item()
-
-    assert loss([4, 5], margin=10) == loss([4, 5], margin=20)
-    assert loss([0, 5], margin=20) - loss([0, 5], margin=10) == pytest.approx(5)
-
-
 def test_cloning_logged_steps_uses_labels_and_never_steps_the_env():
     model = uneven_model()
     agent = deep.BehaviorCloning(model, demonstrations=LOG[["state", "action"]], seed=0).learn(200)
@@ -106,5 +95,5 @@ def test_a_log_is_never_silently_cut_to_fit():
 
 
 def test_a_teacher_outside_the_action_space_is_refused():
-    with pytest.raises(PolicyError, match="not in Discrete"):
+    with pytest.raises(PolicyError, match="chose 7, but the actions are"):
         quick("dqfd", Scripted(spaces.Discrete(2)), teacher=lambda seen: 7)

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from torch import distributions, tensor
 
 from deep import rules
+from deep.agents import dqfd, dqn, ppo, sac, trpo
 from deep.parts.distributions import Categorical, Gaussian
 from deep.parts.networks import Architecture, Network
 from deep.parts.observations import Observations
@@ -44,16 +45,8 @@ def test_n_step_returns_stop_at_ends_and_at_the_newest_step():
     assert lasts.tolist() == [0, 1, 3, 3, 1, 1]
 
 
-def test_double_q_targets_choose_among_available_actions():
-    target, online = tensor([[1.0, 5, 3]]), tensor([[2.0, 0, 9]])
-    assert rules.next_values(target, target, None).item() == 5
-    assert rules.next_values(target, online, None).item() == 3
-    assert rules.next_values(target, online, tensor([[True, True, False]])).item() == 1
-    assert rules.td_targets(tensor([1.0, 1]), tensor([0.5, 0]), tensor([4.0, 4])).tolist() == [3, 1]
-
-
 def test_dueling_and_weighted_errors():
-    assert rules.dueling_q(tensor([[1.0, 3, 10]])).tolist() == [[9, 11]]
+    assert dqn.dueling_q(tensor([[1.0, 3, 10]])).tolist() == [[9, 11]]
     assert rules.squared_error(tensor([1.0, 3]), tensor([0.0, 0])).item() == 5
     assert rules.squared_error(tensor([1.0, 3]), tensor([0.0, 0]), tensor([1, 0.0])).item() == 0.5
 
@@ -61,12 +54,12 @@ def test_dueling_and_weighted_errors():
 def test_the_margin_loss_is_zero_once_the_teacher_leads_by_the_margin():
     q, teacher = tensor([[1.0, 2], [2, 1.5], [3, 1], [1, 9]]), tensor([0, 0, 0, 0])
     masks = tensor([[True, True]] * 3 + [[True, False]])
-    assert rules.margin_losses(q, teacher, masks, 0.75).ravel().tolist() == [1.75, 0.25, 0, 0]
+    assert dqfd.margin_losses(q, teacher, masks, 0.75).ravel().tolist() == [1.75, 0.25, 0, 0]
 
 
 def test_the_clipped_surrogate_stops_pushing_only_past_the_clip():
     ratios = tensor([1.5, 0.5, 1.5, 0.5, 1.0], requires_grad=True)
-    loss = rules.clipped_surrogate_loss(ratios, tensor([2.0, 2, -2, -2, 5]), 0.25)
+    loss = ppo.clipped_surrogate_loss(ratios, tensor([2.0, 2, -2, -2, 5]), 0.25)
     loss.backward()
     assert loss.item() == pytest.approx(-(2.5 + 1 - 3 - 1.5 + 5) / 5)
     assert (5 * ratios.grad).tolist() == [0, -2, 2, 0, -5]
@@ -91,7 +84,7 @@ def test_distributions_agree_with_torch():
         ours.divergence(other), distributions.kl_divergence(theirs, their_other).sum(1).mean()
     )
 
-    actions, logs = rules.squashed_gaussian(torch.cat([a, b / 4], dim=1), d)
+    actions, logs = sac.squashed_gaussian(torch.cat([a, b / 4], dim=1), d)
     squashed = distributions.TransformedDistribution(
         distributions.Normal(a, (b / 4).exp()), distributions.TanhTransform()
     )
@@ -104,13 +97,13 @@ def test_the_fisher_product_matches_the_explicit_matrix():
     policy = Categorical(actor(inputs), None)
     fisher = 0
     for log in policy.logs.ravel():
-        score = rules.flat_gradient(log, actor.parameters)
+        score = trpo.flat_gradient(log, actor.parameters)
         fisher += log.exp().item() * torch.outer(score, score) / len(inputs)
-    product = rules.fisher_product(policy.detached().divergence(policy), actor.parameters)
+    product = trpo.fisher_product(policy.detached().divergence(policy), actor.parameters)
     identity = torch.eye(len(fisher))
     assert torch.allclose(torch.stack([product(row) for row in identity]), fisher, atol=1e-6)
 
-    solution = rules.conjugate_gradient(lambda x: product(x) + 0.1 * x, fisher[0] + 1, 20)
+    solution = trpo.conjugate_gradient(lambda x: product(x) + 0.1 * x, fisher[0] + 1, 20)
     exact = torch.linalg.solve(fisher + 0.1 * identity, fisher[0] + 1)
     assert torch.allclose(solution, exact, rtol=1e-3, atol=1e-3)
 
@@ -140,8 +133,7 @@ def test_adam_on_other_devices_equals_the_kernel():
 def test_langevin_drifts_and_later_adds_noise_of_the_stated_size():
     net = network(outputs=2000)
     net.weights.fill_(3)
-    langevin = Langevin(net, None, np.random.default_rng(0))
-    langevin.samples = 4
+    langevin = Langevin(net, None, np.random.default_rng(0), data=range(4))
     langevin.step(torch.full_like(net.weights, 2), 0.1)
     assert np.allclose(net.weights, 3 - 0.05 * (2 + 3 / 4) / math.sqrt(0.95 + 0.05 * 4))
     langevin.updates = 1000

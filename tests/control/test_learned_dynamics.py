@@ -7,7 +7,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 import deep
-from deep.model_based import METHODS, DeepDyna, LearnedMPC, MLPDynamics
+from deep.model_based import DeepDyna, LearnedMPC, MLPDynamics
 from deep.model_based.mlp import dynamics_loss
 from mdp import (
     Experience,
@@ -248,7 +248,7 @@ def test_an_agent_uses_a_given_reward_and_needs_it_to_load(kind, tmp_path):
 
 
 def test_agents_refuse_what_they_cannot_model():
-    for method in METHODS.values():
+    for method in AGENTS:
         with pytest.raises(ValueError, match=r"Box|continuous"):
             method("FrozenLake-v1", seed=0)
         with pytest.raises(ValueError, match="bounded"):

@@ -1,0 +1,60 @@
+"""Checks of the kinds of setting that only networks have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+
+from mdp.checks import check_choice, check_count, check_fraction, check_number, check_positive
+from mdp.training.schedules import Schedule, as_schedule
+
+check_count_or_zero = partial(check_count, least=0)
+check_weight = partial(check_number, least=0)
+
+
+def check_schedule(name: str, value: Any) -> Schedule:
+    return as_schedule(value, name)
+
+
+def check_chance(name: str, value: Any) -> Schedule:
+    return as_schedule(value, name, high=1)
+
+
+def check_rate(name: str, value: Any) -> float:
+    return check_fraction(name, check_positive(name, value))
+
+
+def check_sizes(name: str, value: Any) -> tuple[int, ...]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise ValueError(f"{name} must list the layers' sizes, such as (64, 64), not {value!r}")
+    return tuple(check_count(f"each size in {name}", size) for size in value)
+
+
+def check_cadence(name: str, value: Any) -> int | str:
+    if isinstance(value, str):
+        return check_choice(name, value, ["episode"])
+    return check_count(name, value)
+
+
+def check_module(name: str, value: Any) -> torch.nn.Module:
+    if not isinstance(value, torch.nn.Module):
+        raise ValueError(f"{name} must be an instance of torch.nn.Module, not {value!r}")
+    return value
+
+
+def check_device(name: str, value: Any) -> str:
+    kind, _, number = str(value).partition(":")
+    check_choice(name, kind, ["cpu", "cuda"])
+    found = torch.cuda.device_count() if kind == "cuda" else 1
+    if not ((number or "0").isdecimal() and int(number or 0) < found):
+        raise ValueError(f"torch finds no device {str(value)!r} on this machine: use device='cpu'.")
+    return str(value)
+
+
+def check_function(name: str, value: Any) -> Any:
+    if not callable(value):
+        raise ValueError(f"{name} must be a function or None, not {value!r}")
+    return value

@@ -1,0 +1,148 @@
+"""The settings and parts that a family of agents shares. How each learns is in its own file."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from deep.agent import DeepAgent
+from deep.checks import check_cadence, check_count_or_zero, check_rate, check_schedule
+from deep.parts.buffers import Buffer, Transitions
+from deep.parts.critics import ActionCritics, Critic
+from deep.parts.networks import Network
+from deep.parts.observations import Array
+from deep.parts.optimizers import Adam
+from deep.parts.replay import Replay
+from deep.parts.state import held_by
+from deep.policies import NetworkPolicy
+from mdp.checks import check_count, check_flag, check_fraction
+from mdp.settings import by_kind, setting, settings
+from mdp.training.schedules import Schedule, ScheduleLike
+
+
+@settings
+class OffPolicyAgent(DeepAgent):
+    """Acts in one environment, and holds a replay buffer."""
+
+    #: Steps in each update.
+    batch_size: int = setting(by_kind(128, image=32), check_count)
+    #: Steps that replay holds. By default a million, or as many as fit in 1 GiB.
+    buffer_size: int | None = setting(None, check_count, fixed=True)
+    #: Steps of random actions before the first update.
+    warmup_steps: int = setting(1000, check_count_or_zero)
+    #: Steps between rounds of updates, or "episode" for a round at each episode's end.
+    update_every: int | str = setting(1, check_cadence)
+    #: Updates in each round.
+    updates: int = setting(1, check_count)
+    #: Rewards in each target before it bootstraps.
+    n_step: int = setting(1, check_count)
+    #: Updates between moves of the target networks.
+    target_every: int = setting(1, check_count)
+    #: How far the target networks move: 1 is a hard copy.
+    target_rate: float = setting(0.01, check_rate)
+
+    saved: ClassVar[tuple[str, ...]] = (*DeepAgent.saved, "reward_unit")
+    reward_unit = held_by("replay", "reward_unit")
+
+    def _build_replay(self, network: Network, kind: type[Replay] = Replay) -> None:
+        self.replay = kind(self.buffer_size, self.collector.columns(), network, self.scale_rewards)
+        self.buffer, self.buffer_size = self.replay, self.replay.capacity
+
+    def _updates_due(self, step: Transitions) -> int:
+        """How many updates follow the latest step."""
+        every = self.update_every
+        due = step.ended[0] if isinstance(every, str) else self.steps % every == 0
+        return self.updates if due and self.steps >= self.warmup_steps else 0
+
+
+@settings
+class ContinuousAgent(OffPolicyAgent):
+    """Also holds an actor whose outputs are squashed by tanh, and critics Q(s, a)."""
+
+    step_size: ScheduleLike = Schedule.linear(2e-3, 0)
+    #: The critics' step size; `step_size` is the actor's.
+    critic_step_size: ScheduleLike = setting(Schedule.linear(3e-3, 0), check_schedule)
+
+    action_kinds = ("bounded",)
+    squashed = True
+    critic_count: ClassVar[int] = 1
+    saved = (*OffPolicyAgent.saved, "actor", "optimizer", "critics", "targets", "critic_optimizers")
+    critics, targets = held_by("critic", "networks"), held_by("critic", "targets")
+    critic_optimizers = held_by("critic", "optimizers")
+
+    def _build_actor_and_critics(self, outputs: int, *, free: int = 0) -> None:
+        self.actor = self._network(outputs, free=free, output_gain=0.1)
+        self.optimizer = Adam(self.actor, self.max_gradient_norm)
+        networks = [self._network(1, actions=self.actions.size) for _ in range(self.critic_count)]
+        self.critic = ActionCritics(networks, self.max_gradient_norm)
+        self._build_replay(self.actor)
+
+    def q_values(self, observations: Any, actions: Any) -> Array:
+        """Q(s, a) for a batch of observations and the environment's actions, in reward units."""
+        inputs = self.actor.inputs(self.observations.encode(observations))
+        scaled = self.actor.tensor(self.actions.encode(np.asarray(actions, np.float64)))
+        with torch.no_grad():
+            return self.replay.in_reward_units(self.critic.lowest(inputs, scaled))[:, 0]
+
+    def values(self, observations: Any) -> Array:
+        """Q(s, a) for a batch of observations, at the actions that the policy takes."""
+        return self.q_values(observations, self._policy.modes(observations, None))
+
+
+@settings
+class OnPolicyAgent(DeepAgent):
+    """Holds a softmax or normal actor, a critic V(s), and a buffer for one rollout."""
+
+    activation: str = by_kind("tanh", image="relu")
+    step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(2e-2, 0))
+    max_gradient_norm: float | None = 0.5
+    #: The critic's step size; `step_size` is the actor's.
+    critic_step_size: ScheduleLike = setting(
+        by_kind(Schedule.linear(2e-3, 0), index=Schedule.linear(2e-2, 0)), check_schedule
+    )
+    #: Copies of the environment that are stepped together.
+    envs: int = setting(8, check_count, fixed=True)
+    #: Run each copy in a process of its own, which pays only if a step is slow.
+    workers: bool = setting(False, check_flag, fixed=True)
+    #: Steps between updates, over all the copies.
+    rollout_steps: int = setting(1000, check_count, fixed=True)
+    #: The lambda of generalised advantage estimation.
+    trace_decay: float = setting(by_kind(0.95, index=0.5), check_fraction)
+    #: The weight of the policy's entropy in the objective.
+    entropy_bonus: ScheduleLike = setting(
+        by_kind(0.0, index=Schedule.linear(0.15, 0)), check_schedule
+    )
+    #: Give each rollout's advantages mean 0 and deviation 1. Otherwise, with `scale_rewards`,
+    #: they are divided by the largest reward seen.
+    standardize_advantages: bool = setting(by_kind(True, index=False), check_flag)
+
+    whole_episodes: ClassVar[bool] = False
+    saved = (*DeepAgent.saved, "actor", "optimizer", "critic", "largest_reward")
+    largest_reward = held_by("critic", "largest_reward")
+
+    def _env_copies(self) -> tuple[int, bool]:
+        return self.envs, self.workers
+
+    def _build(self) -> Network:
+        free = 0 if self.actions.discrete else self.actions.size
+        self.actor = self._network(self.actions.size, free=free, output_gain=0.01)
+        self.optimizer = Adam(self.actor, self.max_gradient_norm)
+        network = self._network(1, output_gain=0.0)
+        self.critic = Critic(network, self.max_gradient_norm, self.envs, self.scale_rewards)
+        capacity = -(-self.rollout_steps // self.envs) * self.envs
+        capacity += self.whole_episodes * self.collector.time_limit
+        self.buffer = Buffer(capacity, self.collector.columns(), "rollout_steps")
+        return self.actor
+
+    def values(self, observations: Any) -> Array:
+        """The critic's value of a batch of observations, for the stochastic policy."""
+        values = self.critic.values(self.observations.encode(observations))
+        if self.model is None:
+            return values
+        return np.where(self.model.terminal[np.asarray(observations)], 0.0, values)
+
+    def stochastic_policy(self) -> NetworkPolicy:
+        """A frozen policy that samples the learned distribution."""
+        return self._frozen(stochastic=True)
