@@ -12,12 +12,12 @@ from deep.agent import DeepAgent
 from deep.parts.buffers import Transitions
 from deep.parts.collector import Collector
 from deep.parts.observations import Array
+from mdp.columns import find_columns, is_bookkeeping, role_of
 from mdp.errors import PolicyError
 from mdp.naming import is_labelled
 from mdp.policy import Policy
 from mdp.spaces import batched
 from mdp.stepper import choose
-from mdp.tables.columns import find_columns, role_of
 
 STEP_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
 _KNOWN = (*STEP_COLUMNS, "cost", "truncated")
@@ -122,7 +122,7 @@ def _by_role(columns: dict[Any, Any], needed: tuple[str, ...]) -> dict[str, list
             f"demonstrations must be a DataFrame, a dict or named rows with the columns "
             f"{', '.join(needed)}, but {', '.join(missing)} cannot be found."
         )
-    if unused := [repr(name) for name in columns if name not in names]:
+    if unused := [repr(name) for name in columns if not (name in names or is_bookkeeping(name))]:
         warnings.warn(f"in demonstrations, these are not used: {', '.join(unused)}", stacklevel=2)
     if "truncated" in table and "done" in str(found.get("terminated")).casefold():
         table["terminated"] = list(np.greater(table["terminated"], table["truncated"]))

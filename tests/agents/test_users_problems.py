@@ -240,6 +240,7 @@ def kept(log):
     "log",
     [
         LOG[LOG.columns[::-1]],
+        LOG.assign(episode=0),
         LOG.to_dict("records"),
         [Row(**row) for row in LOG.to_dict("records")],
         Row(**LOG.to_dict("list")),
