@@ -91,5 +91,8 @@ def _add_regret(
     data |= {"optimum": best.start_value, "regret": regret.total}
     data |= {"states": list(model.state_labels), "blame": regret.blame}
     lines.append(f"Regret {regret.total:.6g}, against an optimum of {best.start_value:.6g}")
+    if not regret._proved:
+        data["error_bound"] = regret.error_bound
+        lines[-1] += f". Both are proved only to within {regret.error_bound:.2g}"
     if regret.total > 0 and isinstance(best, Solution):
         lines += ["", str(costliest(best, policy_table(policy, model), regret.blame))]

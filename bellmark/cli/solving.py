@@ -120,7 +120,7 @@ def _plan(model: MDP, method: str, settings: dict[str, Any]) -> Answer:
         data = {"method": method, "start_gain": found.start_gain, "gain": found.gain}
         return Answer(headline, "bias", found.bias, found.policy, data)
     how = f"{found.method}, {counted(found.iterations, 'iteration')}"
-    headline = f"Start value {found.start_value:.6g}, to within {found.error_bound:.1e} ({how})."
+    headline = f"Start value {found.start_value:.6g}, to within {found._start_bound:.1e} ({how})."
     names = ("start_value", "error_bound", "method", "iterations")
     return Answer(
         headline, "value", found.values, found.policy, {n: getattr(found, n) for n in names}

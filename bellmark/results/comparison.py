@@ -97,7 +97,7 @@ def comparison_of(plan: Plan, report: Path | None) -> Comparison:
         table_of(plan, summary),
         yardstick.objective,
         yardstick.optimum,
-        math.nan if yardstick.solution is None else yardstick.solution.error_bound,
+        yardstick.error_bound,
     )
 
 

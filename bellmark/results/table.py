@@ -85,7 +85,7 @@ def table_of(plan: Plan, summary: pd.DataFrame) -> Printout:
     yardstick = plan.yardstick
     subtitle = [f"Objective: {yardstick.objective}."]
     if yardstick.solution is not None:
-        bound = yardstick.solution.error_bound
+        bound = yardstick.error_bound
         subtitle.append(f"Optimum: {yardstick.optimum:.6g}, to within {bound:.1e}.")
     columns = _columns(plan, summary)
     rows = [

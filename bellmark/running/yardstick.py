@@ -26,6 +26,8 @@ class Yardstick:
     episodes: int
     solution: Solution | None = None
     optimum: float = math.nan
+    doubt: float = 0.0  # How far `optimum` may be out.
+    proved: bool = True  # Whether that is little enough to call any policy optimal.
 
     @classmethod
     def of(cls, problem: NamedProblem, episodes: int) -> "Yardstick":
@@ -33,17 +35,26 @@ class Yardstick:
             return cls(problem, episodes)
         best = solve(model)
         # `regret` works to rounding, so this is sharper than the solution's own start value.
-        optimum = evaluate(best.policy, model).mean + best.regret(best.policy).total
-        return cls(problem, episodes, best, optimum)
+        own = best.regret(best.policy)
+        optimum = evaluate(best.policy, model).mean + own.total
+        return cls(problem, episodes, best, optimum, own.error_bound, own._proved)
+
+    @property
+    def error_bound(self) -> float:
+        """The solution's bound at the start, which is also one on `optimum`."""
+        return math.nan if self.solution is None else self.solution._start_bound
 
     @cached_property
     def tolerance(self) -> float:
-        """The regret that still counts as optimal: a planner's own, unless the optimum is tiny."""
+        """The regret that still counts as optimal: a planner's own, unless the optimum is tiny.
+
+        Only the start of least value widens it, so a huge one excuses no loss in the others.
+        """
         if self.solution is None:
             return 0.0
-        values = self.solution.values
-        rounding = 1e-12 * np.abs(values[np.isfinite(values)]).max(initial=0)
-        return min(2 * max(self.solution.error_bound, 1e-6), 1e-4 * abs(self.optimum)) + rounding
+        least = np.abs(self.solution.values[self.solution.model.start > 0]).min()
+        own = 2 * max(min(self.error_bound, 1e-8 * least), 1e-6)
+        return float(min(own, 1e-4 * abs(self.optimum)))
 
     def regret(self, value: float) -> float:
         """The optimum minus `value`. Two endless losses are equal, and rounding is no loss."""
@@ -78,9 +89,12 @@ class Yardstick:
     def figures(self, policy: Policy, score: Evaluation, seed: int) -> dict[str, Any]:
         """A run's columns, from the policy's `score`."""
         regret = self.regret(score.mean)
-        if self.solution and self.optimum == -math.inf and score.exact and not policy.uses_step:
-            regret = self.solution.regret(policy).total  # Over the starts that are not lost anyway.
-        optimal = score.exact and regret <= self.tolerance
+        if self.solution and score.exact and not policy.uses_step:
+            # Subtracting cannot tell a loss below the values' rounding, nor beside an endless one.
+            rounding = self.doubt + 1e-12 * abs(self.optimum)
+            if rounding > self.tolerance / 10 and not abs(regret) > 1e3 * rounding:
+                regret = self.solution.regret(policy).total
+        optimal = score.exact and self.proved and regret <= self.tolerance
         model = self.problem.model
         finish_chance = episode_return = math.nan
         if model is None or model.outcomes.terminated().any():

@@ -1,40 +1,117 @@
 """What a chain earns for each step in the long run."""
 
+from functools import cached_property
+
 import numpy as np
 
 from mdp.chains.chain import Chain
 from mdp.chains.linear import LinearSystem
-from mdp.outcomes import Array
+from mdp.chains.residuals import solve_each
+from mdp.outcomes import ROUNDING, Array
+
+_MANY_STATES, _SWEEPS_A_CHECK, _LEAST_FALL = 1000, 10, 0.2
+_FLAT = 1e-13  # Changes that differ by this share of a usual reward count as equal.
 
 
-def gain_and_bias(chain: Chain) -> tuple[Array, Array]:
-    """The g and h with g = P g, g + h = r + P h, and h averaging 0 in the long run.
+class LongRun:
+    """The gain g and bias h of a chain: g = P g, g + h = r + P h, and h averages 0 in the long run.
 
-    The chain is cut into excursions at one state of each closed class. A long-run mean is then an
-    excursion's total over its length, whatever the period and however many classes there are.
+    A large chain that mixes fast is swept. Any other is cut into excursions at one state of each
+    closed class. A long-run mean is then an excursion's total over its length, whatever the period
+    and however many classes there are.
     """
-    anchors = _busiest_states(chain)
-    system = LinearSystem(chain.ending_at(anchors), 1.0)
-    lengths = system.solve(np.ones(len(chain)))
 
-    def long_run_mean(amounts: Array) -> Array:
-        of_class = np.where(anchors, system.solve(amounts) / lengths, 0.0)
-        if anchors.sum() == 1 and not chain.ending.any():
-            return np.full(len(chain), of_class.sum())
-        return system.solve(chain.moves @ of_class)
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
 
-    gain = long_run_mean(chain.rewards)
-    relative = system.solve(chain.rewards - gain)
-    return gain, relative - long_run_mean(relative)
+    @cached_property
+    def closed(self) -> Array:
+        """The states that the chain keeps coming back to."""
+        return self.chain.classes >= 0
 
+    @cached_property
+    def class_gain(self) -> Array:
+        """The gain of the closed states, and 0 elsewhere. The way to them may be of any length."""
+        gain = np.zeros(len(self.chain))
+        if self._swept is not None:
+            gain[self.closed] = self._swept[0]
+        elif self.closed.any():
+            gain[self.closed] = self._mean(self.chain.rewards[self.closed])
+        return gain
 
-def _busiest_states(chain: Chain) -> Array:
-    """A much-visited state of each closed class. Excursions from a rare one are too long."""
-    anchors = np.zeros(len(chain), dtype=bool)
-    closed = np.flatnonzero(chain.classes >= 0)
-    if closed.size:
-        system = LinearSystem(chain.within(chain.classes >= 0), 1 - 1e-6)
-        visits = system.solve(np.ones(closed.size), transposed=True)
-        by_visits = closed[np.argsort(-visits, kind="stable")]
-        anchors[by_visits[np.unique(chain.classes[by_visits], return_index=True)[1]]] = True
-    return anchors
+    @cached_property
+    def gain(self) -> Array:
+        """The gain of every state. An episode that has ended gains 0."""
+        gains = np.unique(self.class_gain[self.closed])
+        if gains.size == 1 and not self.chain.ending.any():
+            return np.full(len(self.chain), gains[0])
+        return self._carried_back(self.class_gain, np.zeros(len(self.chain)))
+
+    def bias(self, gain: Array) -> Array:
+        """The total reward in excess of `gain`, which must be the chain's."""
+        if self._swept is not None:
+            return self._swept[1]
+        bias, closed = np.zeros(len(self.chain)), self.closed
+        if closed.any():
+            relative = self._total((self.chain.rewards - self.class_gain)[closed])
+            bias[closed] = relative - self._mean(relative)
+        return self._carried_back(bias, self.chain.rewards - gain)
+
+    @cached_property
+    def _swept(self) -> tuple[float, Array] | None:
+        """The gain and bias by relative value iteration, if that soon converges."""
+        chain = self.chain
+        if len(chain) < _MANY_STATES or chain.ending.any():
+            return None
+        usual = float(np.median(np.abs(chain.rewards)) or np.abs(chain.rewards).mean())
+        # The k-th term of h is P^k r, less the gain. It flattens out as the chain mixes.
+        term, relative, spread = chain.rewards, np.zeros(len(chain)), np.inf
+        gain = 0.0
+        while spread > _FLAT * usual:
+            for _ in range(_SWEEPS_A_CHECK):
+                gain += (shift := float(term.mean()))
+                relative += (term := term - shift)
+                term = chain.moves @ term
+            before, spread = spread, float(np.ptp(term))
+            if spread > _LEAST_FALL * before or np.ptp(relative) * ROUNDING > 100 * _FLAT * usual:
+                return None
+        level = relative
+        while np.ptp(level) > _FLAT * usual:
+            before = float(np.ptp(level))
+            for _ in range(_SWEEPS_A_CHECK):
+                level = chain.moves @ level
+            if np.ptp(level) > before / 2:
+                break
+        return gain + float(term.mean()), relative - level.mean()
+
+    @cached_property
+    def _excursions(self) -> tuple[Chain, LinearSystem, Array, Array]:
+        """The closed states' chain, ending at anchors; its system; each one's anchor; lengths."""
+        inner, classes = self.chain.within(self.closed), self.chain.classes[self.closed]
+        # Excursions from a rare state are too long, so each class is cut at a busy one.
+        visits = LinearSystem(inner, 1 - 1e-6).solve(np.ones(len(inner)), transposed=True)
+        by_visits = np.argsort(-visits, kind="stable")
+        anchors = by_visits[np.unique(classes[by_visits], return_index=True)[1]]
+        cut = inner.ending_at(np.isin(np.arange(len(inner)), anchors))
+        system = LinearSystem(cut, 1.0)
+        return cut, system, anchors[classes], system.solve(np.ones(len(inner)))
+
+    def _total(self, amounts: Array) -> Array:
+        cut, system, _, _ = self._excursions
+        return solve_each(system, cut, 1.0, amounts)
+
+    def _mean(self, amounts: Array) -> Array:
+        _, _, anchor, lengths = self._excursions
+        return self._total(amounts)[anchor] / lengths[anchor]
+
+    @cached_property
+    def _passing(self) -> tuple[LinearSystem, Chain]:
+        chain = self.chain.within(~self.closed)
+        return LinearSystem(chain, 1.0), chain
+
+    def _carried_back(self, final: Array, amounts: Array) -> Array:
+        """`final` on the closed states; elsewhere, its mean there plus the `amounts` on the way."""
+        result, passing = final.copy(), ~self.closed
+        if (right := (amounts + self.chain.moves @ final)[passing]).any():
+            result[passing] = solve_each(*self._passing, 1.0, right)
+        return result

@@ -6,7 +6,8 @@ import numpy as np
 
 from mdp.chains.chain import Chain, reached_from
 from mdp.chains.linear import LinearSystem
-from mdp.chains.long_run import gain_and_bias
+from mdp.chains.long_run import LongRun
+from mdp.chains.residuals import solve_each
 from mdp.outcomes import Array
 
 CANCELLING = 1e-12
@@ -24,24 +25,25 @@ class Totals:
         self.chain, self.discount = chain, discount
         self.endless = chain.classes >= 0 if discount == 1 else np.zeros(len(chain), dtype=bool)
 
-    def values(self, guess: Array | None = None) -> Array:
+    def values(self, guess: Array | None = None, *, least: float | None = None) -> Array:
         """The expected discounted total from each state.
 
         At discount 1 a closed class adds 0 if all its rewards are 0. Otherwise it adds -inf, +inf
-        or, if its rewards cancel so that the total never settles, nan.
+        or, if its rewards cancel so that the total never settles, nan. Each state's equation holds
+        to its own rounding, or to `least`.
         """
-        values = self._solve(self.chain.rewards, guess=guess)
+        values = self.of(self.chain.rewards, least=least, guess=guess)
         if self.chain.rewards[self.endless].any():
-            drift = self._drift()
+            drift = self.drift()
             backwards = self.chain.moves.T.tocsr()
             up, down = (reached_from(backwards, drift == sign) for sign in (1, -1))
             values[up], values[down] = np.inf, -np.inf
             values[(up & down) | reached_from(backwards, np.isnan(drift))] = np.nan
         return values
 
-    def visits(self, start: Array) -> Array:
+    def visits(self, start: Array, *, least: Array | None = None) -> Array:
         """The expected discounted number of steps taken in each state."""
-        visits = np.maximum(self._solve(start, transposed=True), 0.0)
+        visits = np.maximum(self.of(start, least=least, transposed=True), 0.0)
         reached = reached_from(self.chain.moves, start > 0)
         return np.where(reached, np.where(self.endless, np.inf, visits), 0.0)
 
@@ -51,22 +53,36 @@ class Totals:
             return np.ones(len(self.chain))
         backwards = self.chain.moves.T.tocsr()
         unsure = reached_from(backwards, self.endless)
-        chances = np.clip(self._solve(self.chain.ending), 0.0, 1.0)
+        chances = np.clip(self.of(self.chain.ending), 0.0, 1.0)
         return np.where(unsure, chances * reached_from(backwards, self.chain.ending > 0), 1.0)
 
-    @cached_property
-    def _system(self) -> LinearSystem:
-        return LinearSystem(self.chain.within(~self.endless), self.discount)
-
-    def _solve(self, right: Array, transposed: bool = False, guess: Array | None = None) -> Array:
-        """Solve for the states that are left, with 0 for the endless ones."""
-        x, passing = np.zeros(right.size), ~self.endless
-        if right[passing].any():
-            guess = guess[passing] if guess is not None and np.isfinite(guess).all() else None
-            x[passing] = self._system.solve(right[passing], transposed=transposed, guess=guess)
+    def of(
+        self,
+        amounts: Array,
+        *,
+        least: Array | float | None = None,
+        transposed: bool = False,
+        guess: Array | None = None,
+    ) -> Array:
+        """The total of any `amounts` until the chain enters an endless state."""
+        x, passing = np.zeros(amounts.size), ~self.endless
+        if amounts[passing].any():
+            x[passing] = solve_each(
+                *self._system,
+                self.discount,
+                amounts[passing],
+                least=least[passing] if isinstance(least, np.ndarray) else least,
+                transposed=transposed,
+                guess=guess[passing] if guess is not None and np.isfinite(guess).all() else None,
+            )
         return x
 
-    def _drift(self) -> Array:
+    @cached_property
+    def _system(self) -> tuple[LinearSystem, Chain]:
+        chain = self.chain.within(~self.endless)
+        return LinearSystem(chain, self.discount), chain
+
+    def drift(self) -> Array:
         """For each endless state, the sign of its class's gain: nan where rewards cancel."""
         classes, rewards = self.chain.classes, self.chain.rewards
         wins, losses = (
@@ -75,8 +91,8 @@ class Totals:
         drift = wins.astype(float) - losses
         if (mixed := wins & losses).any():
             inner = self.chain.within(mixed)
-            gain = gain_and_bias(inner)[0]
-            size = gain_and_bias(Chain(inner.moves, inner.ending, np.abs(inner.rewards)))[0]
+            gain = LongRun(inner).gain
+            size = LongRun(Chain(inner.moves, inner.ending, np.abs(inner.rewards))).gain
             drift[mixed] = np.where(np.abs(gain) > CANCELLING * size, np.sign(gain), np.nan)
         return drift
 

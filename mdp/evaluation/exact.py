@@ -12,6 +12,8 @@ from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.policy import Policy
 
+_FAINT, _TINY = 1e-6, 1e-290
+
 
 class UnlimitedScore:
     """The score of the (S, A) probabilities in `table`, with no limit on steps."""
@@ -19,7 +21,12 @@ class UnlimitedScore:
     def __init__(self, table: Array, model: MDP, guess: Array | None = None) -> None:
         self.table, self._model = table, model
         self.totals = Totals(Chain.of_policy(model.outcomes, table), model.discount)
-        self.values = frozen(self.totals.values(guess))
+        values, sizes = self.totals.values(guess), np.abs(self.totals.chain.rewards)
+        if expectation(model.start, np.abs(values)) < _FAINT * sizes.min(
+            initial=1, where=sizes > 0
+        ):
+            values = self.totals.values(values, least=_TINY)  # Every reward is far from the start.
+        self.values = frozen(values)
         self.mean = expectation(model.start, self.values)
 
     @cached_property
@@ -34,27 +41,33 @@ class UnlimitedScore:
 
 
 class LimitedScore:
-    """The score of a policy over `horizon` steps, after which a state is worth `final_values`."""
+    """The score of a policy over `horizon` steps."""
 
-    def __init__(
-        self, policy: Policy, model: MDP, horizon: int, final_values: Array | None = None
-    ) -> None:
+    def __init__(self, policy: Policy, model: MDP, horizon: int) -> None:
         self._policy, self._model, self._horizon = policy, model, horizon
-        self._fixed = None if policy.uses_step else self._chain_at(0)
-        values = np.zeros(model.n_states) if final_values is None else final_values
-        for step in reversed(range(horizon)):
-            chain = (self._fixed or self._chain_at(step))[1]
-            values, later = chain.rewards + model.discount * (chain.moves @ values), values
+        self._fixed: tuple[Array, Chain] | None = None
+        if not policy.uses_step:
+            self._fixed = self.at(0)
+
+    @cached_property
+    def values(self) -> Array:
+        values = np.zeros(self._model.n_states)
+        for step in reversed(range(self._horizon)):
+            chain = self.at(step)[1]
+            values, later = chain.rewards + self._model.discount * (chain.moves @ values), values
             if self._fixed and np.array_equal(values, later):
                 break
-        self.values = frozen(values)
-        self.mean = expectation(model.start, values)
+        return frozen(values)
+
+    @property
+    def mean(self) -> float:
+        return expectation(self._model.start, self.values)
 
     def steps(self) -> Iterator[tuple[Array, Chain, Array]]:
         """For each step: the policy's table, its chain, and the chance of being in each state."""
         chances = np.where(self._model.terminal, 0.0, self._model.start)
         for step in range(self._horizon):
-            table, chain = self._fixed or self._chain_at(step)
+            table, chain = self.at(step)
             yield table, chain, chances
             chances = chances @ chain.moves
             if chances.max() < np.finfo(float).tiny:
@@ -75,7 +88,10 @@ class LimitedScore:
         later = sum(expectation(chances, chain.ending) for _, chain, chances in self.steps())
         return min(1.0, float(at_once + later))
 
-    def _chain_at(self, step: int) -> tuple[Array, Chain]:
+    def at(self, step: int) -> tuple[Array, Chain]:
+        """The policy's table after this many steps, and its chain."""
+        if self._fixed:
+            return self._fixed
         table = policy_table(self._policy, self._model, step if self._policy.uses_step else None)
         return table, Chain.of_policy(self._model.outcomes, table)
 

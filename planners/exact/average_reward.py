@@ -1,17 +1,26 @@
 """The best reward for each step, in the long run."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mdp.chains.long_run import gain_and_bias
+from mdp.chains.long_run import LongRun
 from mdp.chains.totals import expectation
+from mdp.errors import ConvergenceError
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.progress import Progress
 from mdp.tabular import TabularPolicy
-from planners.exact.choices import Choices, fingerprint, magnitude, taken
+from planners.exact.certified import Certifier
+from planners.exact.choices import Choices, fingerprint, taken
+from planners.exact.fast.choose import optimise
+from planners.exact.gains import Gains, best_gains
+from planners.exact.greedy import advantages, greedy_pairs, roundings
 from planners.exact.one_step import check_model, policy_of
+from planners.exact.target import POOR, Target
+from planners.exact.undiscounted.graphs import Graph
+from planners.exact.undiscounted.quotient import Quotient
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,8 +30,10 @@ class AverageRewardSolution:
     Attributes:
         gain: (S,) The long-run reward a step. It differs between states only if some cannot
             reach others, and an episode that has ended gains 0.
-        bias: (S,) The policy's total reward in excess of its gain. Its long-run mean is 0.
+        bias: (S,) The policy's total reward in excess of its gain. Its long-run mean is 0. It is
+            nan if reaching that gain takes more steps than floating point can count.
         iterations: How many times the policy was improved.
+        error_bound: No policy gains more than this above `gain`, in any state.
     """
 
     model: MDP
@@ -30,6 +41,7 @@ class AverageRewardSolution:
     bias: Array
     policy: TabularPolicy
     iterations: int
+    error_bound: float = 0.0
 
     @property
     def start_gain(self) -> float:
@@ -43,34 +55,104 @@ class AverageRewardSolution:
 def average_reward(model: MDP) -> AverageRewardSolution:
     """Maximise the long-run reward a step, ignoring the model's discount.
 
-    This is Howard's policy iteration with exact evaluation, in the form that is right on periodic
-    and multichain models. It solves g = max P g and g + h = max (r + P h), where the second
-    maximum is over the actions that attain the first.
+    It solves g = max P g and g + h = max (r + P h), where the second maximum is over the actions
+    that attain the first. Howard's policy iteration finds the best gain within each set of states
+    in which a policy can stay. Which of those to make for is then a shortest-path problem, however
+    long the way. Both steps are right on periodic and multichain models, and both are certified.
     """
     choices = Choices.of(check_model(model).replace(discount=1.0))
-    gain, bias, pairs, iterations = best_gain(choices)
-    policy = policy_of(pairs, model)
-    return AverageRewardSolution(model, frozen(gain), frozen(bias), policy, iterations)
+    graph, target = Graph(choices), Target.of(model, None)
+    cyclic = graph.end_components(choices.offered)
+    best = best_gains(choices, cyclic, target)
+    if not np.array_equal(cyclic, choices.offered):
+        best = _with_the_best_bias(choices, _destinations(graph, cyclic, best, target), target)
+    best = _with_first_ties(choices, best, target)
+
+    doubts = np.maximum(best.ceiling - best.gain, 0.0)
+    usual = np.median(np.abs(taken(choices.rewards, best.policy)))
+    if (doubts > np.maximum(target.floor, POOR * (np.abs(best.gain) + usual))).any():
+        warnings.warn(
+            f"average_reward cannot rule out a gain up to {doubts.max():.2g} higher: some states "
+            "are too seldom reached for floating point",
+            stacklevel=2,
+        )
+    parts = (frozen(best.gain), frozen(best.bias), policy_of(best.policy, model), best.iterations)
+    return AverageRewardSolution(model, *parts, float(doubts.max()))
 
 
-def best_gain(choices: Choices) -> tuple[Array, Array, Array, int]:
-    """The gain, bias and pairs of a gain-optimal policy, and the number of improvements."""
-    policy = choices.best(np.where(choices.offered, choices.rewards, -np.inf))
-    seen: set[bytes] = set()
+def _destinations(graph: Graph, cyclic: Array, inner: Gains, target: Target) -> Gains:
+    """Choose where to settle, as if settling ended the episode and paid the gain there."""
+    choices, groups = graph.choices, graph.components(cyclic)
+    members = np.flatnonzero(inner.policy >= 0)
+    stays = inner.policy[members[np.unique(groups[members], return_index=True)[1]]]
+    if stays.size == 1 and np.array_equal(graph.staying, choices.offered) and choices.live.all():
+        policy = np.where(
+            inner.policy >= 0, inner.policy, graph.towards(choices.offered, inner.policy >= 0)
+        )
+        gain, ceiling = (np.full(choices.n, x[members[0]]) for x in (inner.gain, inner.ceiling))
+        return replace(inner, gain=gain, ceiling=ceiling, policy=policy)
+
+    def paying(gains: Array) -> tuple[Quotient, Certifier]:
+        prizes = np.where(cyclic, gains[choices.owners], 0.0)
+        quotient = Quotient(graph, groups, cyclic, prizes, stays)
+        problem, sharp = replace(quotient.choices, reward_error=0.0), Target(0.0, enough=target.floor)
+        return quotient, Certifier(problem, optimise(problem, sharp, True), sharp)
+
+    quotient, best = paying(inner.gain)
+    chosen = quotient.origins[best.policy[best.policy >= 0]]
+    settled = np.isin(groups, groups[choices.owners[chosen[cyclic[chosen]]]])
+    policy = quotient.walked(np.r_[chosen[~cyclic[chosen]], inner.policy[settled]])
+    gain = np.where(settled, inner.gain, best.values[quotient.leader])
+    doubt = max((inner.ceiling - inner.gain).max(), 0.0)
+    if target.floor < doubt < np.inf:  # It may be that of a huge gain, which most states avoid.
+        best, doubt = paying(inner.ceiling)[1], 0.0
+    ceiling = (best.values + best.bounds)[quotient.leader] + doubt
+    return replace(inner, gain=gain, ceiling=ceiling, policy=policy)
+
+
+def _with_the_best_bias(choices: Choices, best: Gains, target: Target) -> Gains:
+    """Howard's improvement, among the actions that keep the gain."""
+    policy, seen = best.policy, set[bytes]()
+    best = replace(best, bias=np.full(choices.n, np.nan))
     with Progress("average reward", unit="iteration") as progress:
-        while True:
-            seen.add(fingerprint(policy))
-            gain, bias = gain_and_bias(choices.chain(policy))
-            # First head for a better gain; only among equal gains does the bias decide.
-            ahead = np.where(choices.offered, choices.matrix @ np.append(gain, 0.0), -np.inf)
-            tie = 64 * choices.rounding(magnitude(taken(choices.rewards, policy)))
-            improved = choices.best(ahead, policy, tie)
-            if np.array_equal(improved, policy):
-                q = np.where(
-                    ahead >= gain[choices.owners] - 2 * tie, choices.action_values(bias), -np.inf
-                )
-                improved = choices.best(q, policy, tie + 4 * choices.rounding(magnitude(bias)))
-            if fingerprint(improved) in seen:
-                return gain, bias, policy, len(seen) - 1
-            policy = improved
+        while (digest := fingerprint(policy)) not in seen:
+            if (bias := _bias(choices, policy, best.gain, target, trusted=not seen)) is None:
+                break
+            best = replace(best, bias=bias, policy=policy, iterations=best.iterations + bool(seen))
+            seen.add(digest)
+            policy = _greedy(choices, best, policy)
             progress.update()
+    return best
+
+
+def _with_first_ties(choices: Choices, best: Gains, target: Target) -> Gains:
+    """Take the lowest index among tied actions, if that changes neither gain nor bias."""
+    if np.isnan(best.bias).any() or np.array_equal(first := _greedy(choices, best), best.policy):
+        return best
+    bias = _bias(choices, first, best.gain, target)
+    if bias is None or (np.abs(bias - best.bias) > target.wanted(best.bias)).any():
+        return best
+    return replace(best, bias=bias, policy=first)
+
+
+def _greedy(choices: Choices, best: Gains, current: Array | None = None) -> Array:
+    q = choices.action_values(best.bias)
+    if np.ptp(best.gain) > 0 or choices.successors.max() == choices.n:
+        free = replace(choices, rewards=frozen(np.zeros(q.size)))
+        drops = -advantages(free, free.rewards, best.gain)[0]
+        keeping = drops <= 16 * roundings(free, best.gain)
+        q = np.where(keeping | Graph(choices).pairs_of(best.policy), q, -np.inf)
+    return greedy_pairs(choices, best.bias, current, q)
+
+
+def _bias(
+    choices: Choices, policy: Array, gain: Array, target: Target, *, trusted: bool = False
+) -> Array | None:
+    """The policy's bias; None if its ties add up to a loss of gain, or take too long to tell."""
+    run = LongRun(choices.chain(policy))
+    try:
+        if trusted or (run.gain >= gain - 1e-4 * target.wanted(gain)).all():
+            return run.bias(gain)
+    except ConvergenceError:
+        pass
+    return None

@@ -17,8 +17,9 @@ from mdp.policy import Context, Policy
 from mdp.progress import Progress
 from mdp.tabular import TabularPolicy
 from planners.exact.choices import Choices, magnitude, taken
+from planners.exact.greedy import greedy_pairs
 from planners.exact.one_step import check_model, read_values
-from planners.exact.regret import Regret, action_gaps, regret_of
+from planners.exact.regret import Regret, action_gaps
 from planners.exact.target import Target
 
 
@@ -71,12 +72,19 @@ class HorizonSolution:
     def regret(self, policy: Any) -> Regret:
         """How much `policy` loses over the horizon, and in which states it does so."""
         model, choices = self.model, Choices.of(self.model)
-        score = LimitedScore(as_policy(policy, model), model, self.horizon, self.values[-1])
-        blame = np.zeros(model.n_states)
+        score = LimitedScore(as_policy(policy, model), model, self.horizon)
+        losses, blame = np.zeros((2, model.n_states))
+        for step in reversed(range(self.horizon)):
+            table, chain = score.at(step)
+            gaps = action_gaps(choices, table, self.values[step + 1])
+            losses = gaps + model.discount * (chain.moves @ losses)
         for step, (table, _, chances) in enumerate(score.steps()):
-            gaps = action_gaps(choices, table, self.values[step], self.values[step + 1])
+            gaps = action_gaps(choices, table, self.values[step + 1])
             blame += model.discount**step * chances * gaps
-        return regret_of(model, self.values[0], score.values, blame, self.error_bound)
+        total = expectation(model.start, losses)
+        return Regret(
+            total, frozen(losses), frozen(blame), model.state_labels, 2 * self.error_bound
+        )
 
     def __repr__(self) -> str:
         return f"HorizonSolution(start value {self.start_value:.6g} over {self.horizon:,} steps)"
@@ -86,6 +94,8 @@ def backward_induction(
     model: MDP, horizon: int, *, final_values: ArrayLike | None = None
 ) -> HorizonSolution:
     """Work back from the last step: V_t(s) = max over a of E[reward + discount * V_t+1(next)].
+
+    The values are exact but for rounding, and ties take the lowest index.
 
     Args:
         horizon: The number of decisions.
@@ -107,11 +117,12 @@ def backward_induction(
     with Progress("backward induction", total=horizon) as progress:
         for step in reversed(range(horizon)):
             q = choices.action_values(values[step + 1])
-            tie = choices.rounding(magnitude(values[step + 1]))
-            pairs = choices.best(q, tie=tie)
+            pairs = greedy_pairs(choices, values[step + 1], q=q)
             values[step] = taken(q, pairs)
             actions[step] = np.where(pairs >= 0, pairs % model.n_actions, -1)
-            error = model.discount * error + 2 * tie + choices.rounding(np.abs(values[step]).max())
+            # Twice the rounding for a tie, and once for the arithmetic.
+            size = 3 * magnitude(values[step + 1]) + np.abs(values[step]).max()
+            error = model.discount * error + choices.rounding(size) + 2 * choices.reward_error
             bound = max(bound, Target(0.0).check(error))
             progress.update()
     return HorizonSolution(model, horizon, frozen(values), StepPolicy(actions, model), bound)

@@ -1,69 +1,114 @@
-"""Proving how far values are from the optimum.
+"""Proving, for the price of a few sweeps, how far values are from the optimum.
 
 Suppose that no action beats the values v by more than e in one step, and that a policy's actions
 fall short by no more than e. Errors of e a step add up over the steps that are left, so the
 optimum and the policy's value both lie within e * steps of v. With a discount, 1 / (1 - discount)
-steps will do. Otherwise any w > 0 with w - P w >= 1, for the actions that matter, counts them.
+steps will do. Otherwise any w with w - P w >= 1, for the actions that matter, counts them.
 """
 
-from dataclasses import replace
+import math
+from functools import cached_property
 
 import numpy as np
 
-from mdp.chains.totals import Totals
-from mdp.errors import ConvergenceError
-from mdp.outcomes import Array, frozen
+from mdp.kernels import lean_kernel
+from mdp.outcomes import Array
 from planners.exact.choices import Choices, magnitude, taken
+from planners.exact.greedy import greedy_pairs
+from planners.exact.sweeps import Rows, expected
+from planners.exact.target import SHARP
+from planners.exact.undiscounted.searches import strong_components
 
-_MOST_ROUNDS = 200
-
-
-def error_bound(choices: Choices, values: Array, policy: Array, aim: float) -> float:
-    """A bound on the distance from `values` to the optimum, and to the value of `policy`.
-
-    Dearer proofs are tried only while the bound is above `aim`. At discount 1, every way of never
-    ending must lose for ever.
-    """
-    if not np.isfinite(values).all():
-        return np.inf
-    advantages = choices.action_values(values) - values[choices.owners]
-    residual = max(advantages.max(initial=0.0), -taken(advantages, policy).min())
-    error = residual + choices.rounding(magnitude(values) + residual)
-    if error == 0:
-        return 0.0
-    bound = error * choices.horizon
-    if bound > aim and choices.successors.max() == choices.n:
-        bound = min(bound, error * _steps_from_costs(choices, values))
-        if bound > aim:
-            bound = min(bound, error * _longest_steps(choices, advantages / error, policy))
-    return bound
+_FREE_STEPS, _MOST_SWEEPS = 32, 12
+_FEW_OUTCOMES, _FEW_STATES = 50_000, 5_000
 
 
-def _steps_from_costs(choices: Choices, values: Array) -> float:
-    """If every step costs something, the values themselves count the steps that are left."""
-    weights = 2 * magnitude(values) - values
-    drops = weights[choices.owners] - choices.discount * (choices.matrix @ np.append(weights, 0.0))
-    least = drops[choices.offered].min() - choices.rounding(weights.max())
-    return weights.max() / least if least > 0 else np.inf
+class Certificate:
+    """What one backup of `values` proves. At discount 1, never ending must lose for ever."""
+
+    def __init__(self, choices: Choices, values: Array, aim: float) -> None:
+        self._choices, self._values, self._aim = choices, values, aim
+
+    def bound(self, policy: Array) -> float:
+        """A bound on the distance from the values to the optimum, and to the value of `policy`."""
+        choices, values = self._choices, self._values
+        if not np.isfinite(values).all():
+            return math.inf
+        gain = (taken(self._q, self._best) - values).max()
+        residual = max(gain, (values - taken(self._q, policy)).max(), 0.0)
+        error = residual + choices.rounding(self._size + residual)
+        bound = error * choices.horizon if error else 0.0
+        if bound > self._aim and error < self._margin and error * self._steps <= self._margin / 2:
+            return float(min(bound, error * self._steps))
+        return float(bound)
+
+    @cached_property
+    def lowest(self) -> Array:
+        """The greedy policy that takes the first of the pairs that tie to within rounding."""
+        return greedy_pairs(self._choices, self._values, q=self._q)
+
+    def hides_ties(self, bound: float) -> bool:
+        """Whether an error of `bound` could hide a tie, in a model small enough to look closer."""
+        choices = self._choices
+        few = choices.discount == 1 and choices.n <= _FEW_STATES
+        if choices.successors.size > _FEW_OUTCOMES and not few:
+            return False
+        return not np.array_equal(choices.best(self._q, tie=2 * bound), self.lowest)
+
+    @cached_property
+    def _q(self) -> Array:
+        return self._choices.action_values(self._values)
+
+    @cached_property
+    def _best(self) -> Array:
+        return self._choices.best(self._q)
+
+    @cached_property
+    def _size(self) -> float:
+        return magnitude(self._values)
+
+    @property
+    def _margin(self) -> float:
+        """A pair that falls short by this much cannot upset a bound of half as much."""
+        return 2 * max(self._aim, SHARP * self._size)
+
+    @cached_property
+    def _steps(self) -> float:
+        """The most steps that the other pairs can take, if that is soon found; or else inf.
+
+        Where steps cost something, the values themselves count those that are left. Sweeps add
+        the free steps in between, which is quick if these seldom go round in circles.
+        """
+        choices, values = self._choices, self._values
+        if choices.successors.max(initial=0) < choices.n:
+            return math.inf
+        near = self._q >= np.repeat(values - self._margin, np.diff(choices.first))
+        rewards = choices.rewards[near]
+        costly = rewards < -8 * self._margin
+        order, weight = np.arange(choices.n, dtype=np.uint32), 1.25
+        if not costly.all():
+            free = near & (choices.rewards >= -8 * self._margin)
+            order, weight = strong_components(choices, free)[1], _FREE_STEPS
+        steps = np.zeros(choices.n + 1)
+        if costly.any() and not (rewards > 0).any():
+            steps[:-1] = (2 * max(values.max(), 0) - values) * (weight / -rewards[costly].max())
+        for _ in range(_MOST_SWEEPS):
+            rise = _count_steps(choices.rows, choices.discount, near, order, steps)
+            if rise <= 0.5:
+                drop = 1 - rise - choices.rounding(magnitude(steps))
+                return magnitude(steps) / drop if drop > 0 else math.inf
+        return math.inf
 
 
-def _longest_steps(choices: Choices, advantages: Array, policy: Array) -> float:
-    """The most steps that actions can take without falling short by more than the error gains.
-
-    This is policy iteration on a problem that pays 1 a step, less each action's shortfall.
-    """
-    pay = 1 + np.clip(advantages, -1e30, 0.0) / 2
-    pay[policy[policy >= 0]] = 1.0
-    clock = replace(choices, rewards=frozen(pay), reward_error=0.0)
-    for _ in range(_MOST_ROUNDS):
-        try:
-            steps = Totals(clock.chain(policy), clock.discount).values()
-        except ConvergenceError:
-            break
-        if not np.isfinite(steps).all() or clock.rounding(steps.max()) > 1 / 8:
-            break
-        q = clock.action_values(steps)
-        if (q - steps[clock.owners]).max() <= 1 / 8:
-            return 2 * steps.max()
-        policy = clock.best(q, policy, tie=1 / 16)
-    return np.inf
+@lean_kernel
+def _count_steps(rows: Rows, discount: float, pairs: Array, order: Array, steps: Array) -> float:
+    """Raise each state's count to one more than it expects next, and return the greatest rise."""
+    first, indptr, rise = rows[0], rows[1], 0.0
+    for state in order:
+        count = steps[state]
+        for pair in range(first[state], first[state + 1]):
+            if pairs[pair]:
+                ahead = expected(rows, indptr[pair], indptr[pair + 1], steps)
+                count = max(count, 1 + discount * ahead)
+        rise, steps[state] = max(rise, count - steps[state]), count
+    return rise

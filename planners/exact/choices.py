@@ -108,6 +108,11 @@ class Choices:
         return self.indptr[1:] > self.indptr[:-1]
 
     @cached_property
+    def live(self) -> Array:
+        """Whether each state has a pair that is available."""
+        return np.diff(self.indptr[self.first]) > 0
+
+    @cached_property
     def longest_row(self) -> int:
         """The most outcomes that a pair has."""
         return int((self.indptr[1:] - self.indptr[:-1]).max(initial=0))

@@ -1,7 +1,11 @@
 """A model as a linear program."""
 
+import pickle
+import subprocess
+import sys
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,15 +15,20 @@ from mdp.errors import ConvergenceError
 from mdp.evaluation.exact import UnlimitedScore
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
-from mdp.progress import Progress
 from planners.exact.choices import Choices, magnitude
-from planners.exact.fast.choose import Optimum, certified
-from planners.exact.fast.howard import PolicyIteration
-from planners.exact.fast.search import Search
-from planners.exact.one_step import check_model, policy_of
+from planners.exact.fast.choose import Optimum
+from planners.exact.greedy import greedy_pairs
+from planners.exact.one_step import check_model
+from planners.exact.optimum import optimise_model
+from planners.exact.refinement import refine
 from planners.exact.solution import Solution
 from planners.exact.target import Target
-from planners.exact.undiscounted.reduction import optimise_model
+
+_BRIEF = 1e7  # States times outcomes, up to which HiGHS takes about a second at most.
+_CHILD = (
+    "import pickle, sys; from scipy.optimize import linprog; "
+    "pickle.dump(linprog(**pickle.load(sys.stdin.buffer)), sys.stdout.buffer)"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,32 +51,40 @@ def linear_program(model: MDP, *, tolerance: float | None = None) -> ProgramSolu
     SciPy's HiGHS finds the optimal vertex to its own tolerances. That vertex is then recomputed
     and certified, so the answer keeps the promise of `solve`, which is far faster.
     """
-    best = optimise_model(model, Target.of(check_model(model), tolerance), _highs)
-    policy = policy_of(best.policy, model)
-    return ProgramSolution(model, best.values, policy, best.bound, best.iterations, best.method)
+    target = Target.of(check_model(model), tolerance)
+    return ProgramSolution._of(model, optimise_model(model, target, _highs), target)
 
 
 def _highs(choices: Choices, target: Target, ends: bool) -> Optimum:
-    from scipy.optimize import linprog
-
-    search = Search(choices, Target(0.0), ends, Progress("", show=False))
-    iterations = 0
-    if not search.done:
-        pairs, n = np.flatnonzero(choices.offered), choices.n
+    pairs, n = np.flatnonzero(choices.offered), choices.n
+    values, iterations = np.zeros(n), 0
+    if scale := magnitude(choices.rewards):
         own = sp.eye_array(n, format="csr")[choices.owners[pairs]]
-        scale = magnitude(choices.rewards)
-        result = linprog(
-            np.ones(n),
+        result = _linprog(
+            c=np.ones(n),
             A_ub=choices.discount * choices.matrix[pairs][:, :n] - own,
             b_ub=-choices.rewards[pairs] / scale,
-            bounds=np.where(search.policy[:, None] >= 0, [-np.inf, np.inf], 0.0),
-            method="highs",
+            bounds=np.where(choices.live[:, None], [-np.inf, np.inf], 0.0),
         )
         if not result.success:
             raise ConvergenceError(
                 f"HiGHS could not solve this model ({result.message}): use solve"
             )
-        iterations, search.backup[:-1] = result.nit, result.x * scale
-        search.improve()
-        PolicyIteration(search, None).run(np.inf)
-    return certified(search, target, iterations, "linear program")
+        with np.errstate(over="ignore"):
+            values, iterations = result.x * scale, result.nit
+    vertex = refine(choices, values, greedy_pairs(choices, values), target.least_gain(choices))
+    return Optimum(*vertex, np.inf, iterations, "linear program")
+
+
+def _linprog(**program: Any) -> Any:
+    """HiGHS does not hear Ctrl-C, so a large program gets a process that can be ended."""
+    if program["c"].size * program["A_ub"].nnz <= _BRIEF:
+        from scipy.optimize import linprog
+
+        return linprog(**program)
+    command = [sys.executable, "-P", "-c", _CHILD]  # -P: no file of the user's shadows SciPy.
+    child = subprocess.run(command, input=pickle.dumps(program), capture_output=True, check=False)
+    if child.returncode:
+        reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ConvergenceError(f"HiGHS stopped ({reason or 'out of memory?'}): use solve")
+    return pickle.loads(child.stdout)

@@ -8,9 +8,11 @@ from numpy.typing import ArrayLike
 from mdp.adapters import as_policy
 from mdp.asking import policy_table
 from mdp.model import MDP
+from mdp.naming import by_label, is_labelled
 from mdp.outcomes import Array
 from mdp.tabular import TabularPolicy
-from planners.exact.choices import Choices, magnitude, taken
+from planners.exact.choices import Choices, taken
+from planners.exact.greedy import decisive, greedy_pairs, roundings
 from planners.exact.undiscounted.graphs import Graph
 
 
@@ -32,28 +34,21 @@ def bellman_backup(values: ArrayLike, model: MDP, *, policy: Any = None) -> Arra
 def greedy_policy(values: ArrayLike, model: MDP) -> TabularPolicy:
     """The actions with the best Q values. Ties, up to rounding, take the lowest index.
 
-    At discount 1 they take an action that heads for the end, since standing still often ties.
+    At discount 1 standing still often ties, so a tie that leaves the value as it is gives way to an
+    action that heads for the end.
     """
     values = read_values("values", values, check_model(model))
     choices = Choices.of(model)
-    policy = greedy_pairs(choices, values)
+    q = choices.action_values(values)
+    policy = greedy_pairs(choices, values, q=q)
     if model.discount == 1:
-        q = choices.action_values(values)
-        tied = q >= taken(q, policy)[choices.owners] - tie_width(choices, values)
-        heading = Graph(choices).towards(tied & choices.offered)
-        policy = np.where(heading >= 0, heading, policy)
+        graph, noise = Graph(choices), 2 * roundings(choices, values)
+        tied = choices.offered & (q + noise >= taken(q - noise, policy)[choices.owners])
+        heading, first = graph.towards(tied), graph.first_of(tied & decisive(choices, values))
+        heading = np.where(heading >= 0, heading, policy)
+        first = np.where(first >= 0, first, heading)
+        policy = np.where(graph.can_end(graph.pairs_of(first)), first, heading)
     return policy_of(policy, model)
-
-
-def greedy_pairs(choices: Choices, values: Array, current: Array | None = None) -> Array:
-    """The greedy pairs. Ties, up to rounding, keep the `current` one, then take the first."""
-    q = np.maximum(choices.action_values(values), np.finfo(float).min)
-    return choices.best(np.where(choices.offered, q, -np.inf), current, tie_width(choices, values))
-
-
-def tie_width(choices: Choices, values: Array) -> float:
-    """The difference between two Q values that rounding alone can explain."""
-    return choices.rounding(magnitude(values))
 
 
 def policy_of(pairs: Array, model: MDP) -> TabularPolicy:
@@ -73,14 +68,21 @@ def check_model(model: MDP) -> MDP:
 
 
 def read_values(name: str, values: ArrayLike, model: MDP) -> Array:
-    """A copy of the (S,) `values`, with 0 at terminal states. Only discount 1 allows -inf."""
-    array = np.asarray(values, dtype=np.float64)
+    """A copy of the (S,) `values`, with 0 at terminal states. Only discount 1 allows -inf.
+
+    A Series, a DataFrame of one column or a dict goes by label, and may leave out terminal states.
+    """
+    array = np.asarray(by_label(values, name, model.state_labels, fill=np.nan), dtype=np.float64)
+    if is_labelled(values) and array.shape[1:] == (1,):
+        array = array[:, 0]
     if array.shape != (model.n_states,):
         raise ValueError(f"{name} must have shape ({model.n_states},), not {array.shape}")
-    valid = np.isfinite(array) | ((array == -np.inf) & (model.discount == 1))
+    valid = np.isfinite(array) | model.terminal | ((array == -np.inf) & (model.discount == 1))
     if not valid.all():
         bad = valid.argmin()
         raise ValueError(
-            f"{name} must be finite, not {array[bad]} in state {model.state_labels[bad]!r}"
+            f"{name} must be finite in every state that is not terminal, and is "
+            f"{'missing or nan' if np.isnan(array[bad]) else array[bad]} in state "
+            f"{model.state_labels[bad]!r}"
         )
     return np.where(model.terminal, 0.0, array)

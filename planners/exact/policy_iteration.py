@@ -11,12 +11,14 @@ from mdp.asking import policy_table
 from mdp.chains.chain import Chain
 from mdp.chains.totals import Totals
 from mdp.checks import check_count
+from mdp.errors import ConvergenceError
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.progress import Progress
 from mdp.tabular import TabularPolicy
 from planners.exact.choices import fingerprint
-from planners.exact.one_step import check_model, greedy_pairs, policy_of
+from planners.exact.greedy import greedy_pairs
+from planners.exact.one_step import check_model, policy_of
 from planners.exact.referee import Referee
 from planners.exact.solution import Solution
 from planners.exact.target import Target
@@ -24,6 +26,7 @@ from planners.exact.value_iteration import Sweeper, small_change
 from planners.results import Iterate, require_history
 
 _USUAL_ITERATIONS = 20
+_NEARLY_ONE = 1 - 1e-14
 
 # Each iteration's values, and the pairs of the policy that they are for.
 Iterations = Iterator[tuple[Array, Array]]
@@ -80,25 +83,35 @@ def policy_iteration(
                 history.append(Iterate(values, policy))
             progress.update()
 
-    # Exact values are the last policy's own, so it stands. Otherwise the referee picks one.
-    greedy, bound = referee.verdict(values, pairs)
-    policy = policy_of(pairs if evaluation_sweeps is None else greedy, model)
-    return Solution(model, values, policy, bound, count, "policy iteration", tuple(history))
+    # A policy that was given keeps its ties. Otherwise the answer takes the first of each.
+    keeps = initial is not None and evaluation_sweeps is None
+    answer = referee.verdict(values, count, pairs if keeps else None)
+    return Solution._of(model, answer, target, tuple(history))
 
 
 def _exact(chain: Chain, pairs: Array, referee: Referee) -> Iterations:
     """Howard's method: solve the policy's linear equations, then improve it."""
     choices, values, seen = referee.choices, None, {fingerprint(pairs)}
     while True:
-        values = Totals(chain, choices.discount).values(guess=values)
-        values[np.isnan(values)] = -np.inf  # A total that never settles is no gain.
+        values = _evaluate(chain, choices.discount, values)
         yield values, pairs
-        pairs = referee.with_ways_out(greedy_pairs(choices, values, pairs), values)
+        pairs = referee.with_ways_out(greedy_pairs(choices, values, pairs), pairs, values)
         # A policy comes round again when it stands still, or when only rounding makes it change.
         if (digest := fingerprint(pairs)) in seen:
             return
         seen.add(digest)
         chain = choices.chain(pairs)
+
+
+def _evaluate(chain: Chain, discount: float, guess: Array | None) -> Array:
+    try:
+        values = Totals(chain, discount).values(guess)
+    except ConvergenceError:
+        if discount < 1:
+            raise
+        # A poor policy's episodes are too long to count. Their first part shows how to improve it.
+        values = Totals(chain, _NEARLY_ONE).values()
+    return np.where(np.isnan(values), -np.inf, values)  # A total that never settles is no gain.
 
 
 def _modified(chain: Chain, pairs: Array, referee: Referee, sweeps: int) -> Iterations:

@@ -1,14 +1,4 @@
-"""Solving and certifying when good policies take astronomically long.
-
-On a large slippery lake, a careful policy can wander for 1e15 steps, and an advantage too small
-for float64 to see adds up to a real gain. So the values are held as a sum, v + x, and x is found
-from the problem whose rewards are the advantages under v. Those are computed from differences of
-values, which makes their rounding proportional to the differences and not to the values. This
-reads each pair's probabilities as summing to exactly 1.
-
-Paying each pair twice its rounding more gives an x that provably lies above the optimum, and
-twice less an x below the policy's value.
-"""
+"""Making values and a policy as good as rounding allows, in each state at its own scale."""
 
 from dataclasses import replace
 
@@ -16,71 +6,60 @@ import numpy as np
 
 from mdp.chains.totals import Totals
 from mdp.errors import ConvergenceError
-from mdp.outcomes import ROUNDING, Array, frozen
-from planners.exact.choices import Choices, magnitude, taken
+from mdp.outcomes import Array, frozen
+from planners.exact.choices import Choices, fingerprint, taken
+from planners.exact.fast.choose import optimise
+from planners.exact.greedy import advantages, unit
+from planners.exact.target import Target
+from planners.exact.undiscounted.graphs import made_proper
 
-_MOST_PASSES, _MOST_ROUNDS = 12, 300
+_MOST_ROUNDS, _PLAIN_ROUNDS = 100, 2
+_TRUSTED = 1e-9  # The share of its largest gain down to which a fast solve is believed.
 
 
-def refine(
-    choices: Choices, values: Array, policy: Array, aim: float
-) -> tuple[Array, Array, float]:
-    """Better values and pairs, and their error bound: inf if even this cannot find one."""
-    best = (values, policy, np.inf)
-    size = 64 * choices.rounding(magnitude(values))
-    for _ in range(_MOST_PASSES):
-        advantages, errors = _advantages(choices, choices.rewards, values)
-        errors += choices.reward_error + 4 * choices.rounding(size)
+def refine(choices: Choices, values: Array, policy: Array, least: float) -> tuple[Array, Array]:
+    """Policy iteration that switches only for a gain above both `least` and its own rounding.
+
+    It returns the last policy that could be evaluated, and its values.
+    """
+    improved, seen = policy, set()
+    for rounds in range(_MOST_ROUNDS):
+        if choices.discount == 1:
+            improved = made_proper(choices, improved)
+        if (digest := fingerprint(improved)) in seen:
+            break
+        seen.add(digest)
         try:
-            above, policy = _optimise(choices, advantages + 2 * errors, policy, errors / 4)
-            below = _evaluate(choices, advantages - 2 * errors, policy)
+            values, policy = value_of(choices, choices.rewards, improved, least, values), improved
         except ConvergenceError:
             break
-        rise, doubt = _advantages(choices, advantages + errors, above)
-        proved = (rise + doubt)[choices.offered].max() <= 0
-        rise, doubt = _advantages(choices, advantages - errors, below)
-        proved &= taken(rise - doubt, policy).min() >= 0
-        # The policy's own value is the safest point to go on from.
-        values = values + (below if proved else _evaluate(choices, advantages, policy))
-        bound = (above - below).max() + 2 * ROUNDING * magnitude(values)
-        if proved and bound < best[2]:
-            best = (values, policy, bound)
-        if best[2] <= max(aim, 1e-12 * magnitude(values)):
-            break
-        if not proved and (above - below).max() > 0.25 * max(magnitude(above), magnitude(below)):
-            size *= 16
-    return best
-
-
-def _advantages(choices: Choices, rewards: Array, values: Array) -> tuple[Array, Array]:
-    """Each pair's reward plus expected change in value, and a bound on its rounding."""
-    own = values[choices.owners]
-    pairs = np.repeat(np.arange(own.size), np.diff(choices.indptr))
-    changes = choices.probabilities * (np.append(values, 0.0)[choices.successors] - own[pairs])
-    change, size = (np.bincount(pairs, x, own.size) for x in (changes, np.abs(changes)))
-    decay = (1 - choices.discount) * own
-    sizes = np.abs(rewards) + size + np.abs(decay)
-    relative = replace(choices, reward_error=0.0).rounding(1.0)
-    return rewards + choices.discount * change - decay, relative * sizes
-
-
-def _evaluate(choices: Choices, rewards: Array, policy: Array) -> Array:
-    values = Totals(
-        replace(choices, rewards=frozen(rewards)).chain(policy), choices.discount
-    ).values()
-    if not np.isfinite(values).all():
-        raise ConvergenceError("a cycle loses less than rounding can tell")
-    return values
-
-
-def _optimise(choices: Choices, rewards: Array, policy: Array, ties: Array) -> tuple[Array, Array]:
-    """Policy iteration that switches only for a gain above the pair's tie and its own rounding."""
-    for _ in range(_MOST_ROUNDS):
-        values = _evaluate(choices, rewards, policy)
-        gains = _advantages(choices, rewards, values)[0] - ties
-        better = choices.offered & (gains > 4 * choices.rounding(magnitude(values)))
-        improved = choices.best(np.where(better, gains, -np.inf), policy)
-        if np.array_equal(improved, policy):
-            break
-        policy = improved
+        gains, errors = advantages(choices, choices.rewards, values)
+        noise = taken(gains + errors, policy) + 2 * unit(choices) * np.abs(values) + least
+        gains = np.where(choices.offered, gains - errors - noise[choices.owners], -np.inf)
+        improved = choices.best(np.where(gains > 0, gains, -np.inf), policy)
+        if rounds >= _PLAIN_ROUNDS and rounds % 2 == 0 and gains.max() > 0:
+            improved = _far_sighted(choices, gains, policy, improved)
     return values, policy
+
+
+def value_of(
+    choices: Choices, rewards: Array, policy: Array, least: float, guess: Array | None = None
+) -> Array:
+    """The total of `rewards` under `policy`, with no step out by more than rounding or `least`."""
+    chain = replace(choices.chain(policy), rewards=taken(rewards, policy))
+    totals = Totals(chain, choices.discount)
+    if totals.endless.any():
+        raise ConvergenceError("a cycle loses less than rounding can tell")
+    return totals.values(guess, least=least)
+
+
+def _far_sighted(choices: Choices, gains: Array, policy: Array, improved: Array) -> Array:
+    """Solve the problem that pays each pair's gain over `policy`: it holds no huge value."""
+    rewards = np.where(choices.offered, gains, 0.0)
+    rewards[policy[policy >= 0]] = 0.0
+    problem = replace(choices, rewards=frozen(rewards), reward_error=0.0)
+    try:
+        found = optimise(problem, Target(_TRUSTED * gains.max()), True)
+    except ConvergenceError:
+        return improved
+    return np.where(found.values > _TRUSTED * found.values.max(), found.policy, improved)

@@ -2,24 +2,28 @@
 
 Each step gives up the gap between the optimal value and the Q value of the action taken. The gaps
 telescope, so regret is their sum over the policy's discounted visits: the performance difference
-lemma.
+lemma. That sum subtracts no two large values, and is exactly 0 for a policy that only ties.
 """
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from mdp.asking import policy_table
-from mdp.chains.totals import expectation
+from mdp.chains.totals import Totals, expectation
 from mdp.evaluation.exact import UnlimitedScore
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.policy import Policy
+from planners.exact.certified import Certified
 from planners.exact.choices import Choices
-from planners.exact.one_step import tie_width
+from planners.exact.greedy import roundings, sizes_around
+from planners.exact.target import POOR, SHARP, Target
 
 _STATES_NAMED = 3
+_NOISE, _AGREEMENT = 1e-12, 1e-9  # As shares of a value.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,46 +36,88 @@ class Regret:
         blame: (S,) Discounted visits times the expected action gap: where a loss is caused. It
             sums to `total` if that is finite. At discount 1, entering states that the policy never
             leaves is also charged their optimal value.
+        error_bound: How far `total` may be out, through doubt about the optimum.
     """
 
     total: float
     per_state: Array
     blame: Array
     _labels: Labels
+    error_bound: float = 0.0
+    _proved: bool = True
 
     def __repr__(self) -> str:
         worst = np.argsort(-self.blame, kind="stable")[:_STATES_NAMED]
         named = [f"{self._labels[s]!r}: {self.blame[s]:.3g}" for s in worst if self.blame[s] > 0]
-        return f"Regret({self.total:.6g}{'; most blame on ' if named else ''}{', '.join(named)})"
+        doubt = "" if self._proved else f", but proved only to within {self.error_bound:.2g}"
+        blamed = f"; most blame on {', '.join(named)}" if named else ""
+        return f"Regret({self.total:.6g}{doubt}{blamed})"
 
 
-def regret_of(model: MDP, best: Array, achieved: Array, blame: Array, doubt: float) -> Regret:
-    """From the optimal and the achieved values. A gap within `doubt` is no gap."""
-    with np.errstate(invalid="ignore"):
-        gaps = best - achieved
-    gaps = np.where((best == -np.inf) | (gaps <= doubt), 0.0, gaps)
-    return Regret(expectation(model.start, gaps), frozen(gaps), frozen(blame), model.state_labels)
-
-
-def unlimited_regret(policy: Policy, model: MDP, best: Array, bound: float) -> Regret:
-    """The regret of `policy`, given optimal values `best` that are good to `bound`."""
+def unlimited_regret(policy: Policy, model: MDP, best: Certified) -> Regret:
+    """The regret of `policy`, given the optimum to rounding."""
     choices = Choices.of(model)
-    score = UnlimitedScore(policy_table(policy, model), model, guess=best)
-    # Nothing can be lost from a start where all is lost already.
-    start = np.where(np.isfinite(best), model.start, 0.0)
-    visits, endless = score.totals.visits(start), score.totals.endless
-    gaps = action_gaps(choices, score.table, best, best)
-    blame = np.where((gaps > 0) & (visits > 0), visits, 0.0) * np.where(visits > 0, gaps, 0.0)
-    if endless.any():
-        entries = start + np.where(endless, 0.0, visits) @ score.totals.chain.moves
-        stalls = endless & (entries > 0) & (score.values == 0)
-        blame[stalls] = entries[stalls] * best[stalls]
-    return regret_of(model, best, score.values, blame, bound)
+    score = UnlimitedScore(policy_table(policy, model), model, guess=best.values)
+    totals, savable = score.totals, np.isfinite(best.values)
+    start = np.where(savable, model.start, 0.0)  # Nothing can be lost where all is lost already.
+    sizes = sizes_around(choices, best.values, best.policy)
+    gaps = action_gaps(choices, score.table, best.values)
+    stalls = np.where(totals.endless & (score.values == 0) & savable, best.values, 0.0)
 
-
-def action_gaps(choices: Choices, table: Array, best: Array, best_next: Array) -> Array:
-    """What each state expects to give up in one step under the (S, A) probabilities `table`."""
+    least = max(1e-3 * _NOISE * min(1.0, expectation(start, sizes)), 1e-290)
+    charges = np.where(np.isfinite(gaps), gaps, 0.0) + totals.chain.moves @ stalls
+    summed = totals.of(charges, least=least) + stalls
     with np.errstate(invalid="ignore"):
-        gaps = best[:, None] - choices.action_values(best_next).reshape(table.shape)
-    real = (table > 0) & (gaps > 4 * tie_width(choices, best))  # A tie is never a mistake.
+        direct = np.where(savable, best.values - score.values, 0.0)
+        # Gaps too small to see can add up, over enough steps. Then only the values show the loss.
+        noise = np.minimum(best.bounds, SHARP * sizes) + _AGREEMENT * np.abs(score.values)
+        agree = np.isfinite(direct) & savable & (np.abs(direct - summed) <= noise)
+    losses = np.where(agree, summed, direct)
+    losses[losses <= np.minimum(best.bounds, _NOISE * sizes)] = 0.0
+    total = expectation(start, losses)
+
+    departs = score.table.ravel()[best.policy] < 1
+    blame = _blame(totals, start, np.where(losses == 0, 0.0, gaps), stalls, losses, departs)
+    doubt = expectation(start, best.bounds)
+    poor = max(Target.of(model, None).floor, POOR * max(expectation(start, sizes), total))
+    if doubt > poor:
+        warnings.warn(
+            f"the regret is {total:.6g} against the best policy found, but rounding leaves the "
+            f"optimum in doubt by {doubt:.2g}. Use a lower discount, or a horizon",
+            stacklevel=3,
+        )
+    return Regret(total, frozen(losses), frozen(blame), model.state_labels, doubt, not doubt > poor)
+
+
+def _blame(
+    totals: Totals, start: Array, gaps: Array, stalls: Array, losses: Array, departs: Array
+) -> Array:
+    total = expectation(start, losses)
+    if total == 0:
+        return np.zeros(start.size)
+    # A rare visit to a ruinous state must be counted as closely as its loss is large.
+    finite = np.where(np.isfinite(losses), losses, 0.0)
+    scale = expectation(start, finite) or 1.0
+    visits = totals.visits(start, least=1e-3 * _NOISE * scale / np.maximum(finite, scale))
+    blame = np.where(gaps > 0, visits, 0.0) * np.where(visits > 0, gaps, 0.0)
+    visits[totals.endless] = 0.0
+    if stalls.any():
+        entries = start + visits @ totals.chain.moves
+        blame = np.where(totals.endless & np.isfinite(losses), entries * finite, blame)
+    if not np.isfinite(total + (explained := blame.sum())):
+        return blame
+    # What no visible gap explains goes to the states where the policy dawdles off the optimal one.
+    suspects = np.where(departs & (losses > 0), visits, 0.0)
+    if explained < total * (1 - 1e-6) and suspects.any():
+        return blame + (total - explained) * (suspects / suspects.sum())
+    return blame * (total / explained) if explained > 0 else blame
+
+
+def action_gaps(choices: Choices, table: Array, best_next: Array) -> Array:
+    """What each state expects to give up in one step under the (S, A) probabilities `table`."""
+    q = choices.action_values(best_next).reshape(table.shape)
+    noise, top = roundings(choices, best_next).reshape(table.shape), q.argmax(axis=1)[:, None]
+    with np.errstate(invalid="ignore"):
+        gaps = np.take_along_axis(q, top, 1) - q
+    real = (table > 0) & (gaps > 2 * (noise + np.take_along_axis(noise, top, 1)))  # Not a tie.
     return (table * np.where(real, gaps, 0.0)).sum(axis=1)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from mdp.adapters import as_policy
 from mdp.chains.totals import expectation
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.tabular import TabularPolicy
+from planners.exact.certified import Certified
 from planners.exact.choices import Choices
-from planners.exact.fast.choose import Optimum, optimise
-from planners.exact.one_step import q_values, tie_width
+from planners.exact.greedy import roundings, sizes_around
+from planners.exact.one_step import policy_of, q_values
+from planners.exact.optimum import sharpest
 from planners.exact.regret import Regret, unlimited_regret
-from planners.exact.target import Target
-from planners.exact.undiscounted.reduction import optimise_model
+from planners.exact.target import POOR, Target
 from planners.results import Iterate
 
 if TYPE_CHECKING:
@@ -31,6 +35,7 @@ class Solution:
     Attributes:
         values: (S,). In every state, within `error_bound` of the optimum.
         policy: In every state, worth within twice `error_bound` of the optimum.
+        error_bound: The widest of `error_bounds`.
         iterations: How many sweeps or improvements the method made.
         method: The name of the method that finished the job.
         history: If the run was recorded, `history[k]` has the `.values` and `.policy` after k
@@ -44,9 +49,28 @@ class Solution:
     iterations: int
     method: str
     history: tuple[Iterate, ...] = ()
+    _bounds: Array | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", frozen(self.values))
+
+    @classmethod
+    def _of(
+        cls, model: MDP, best: Certified, target: Target | None, history: tuple[Iterate, ...] = ()
+    ) -> Self:
+        """A planner's answer. If it had a `target`, a bound too poor to use is warned of."""
+        bounds, policy = best.bounds, policy_of(best.policy, model)
+        if target is not None and bounds.max() > target.floor:
+            _warn_if_poor(model, best, target.floor)
+        parts = (float(bounds.max()), best.iterations, best.method, history, frozen(bounds))
+        return cls(model, best.values, policy, *parts)
+
+    @property
+    def error_bounds(self) -> Array:
+        """The (S,) bound of each state, which a huge value elsewhere does not widen."""
+        if self._bounds is None:
+            return frozen(np.full(self.values.size, self.error_bound))
+        return self._bounds
 
     @property
     def start_value(self) -> float:
@@ -60,15 +84,18 @@ class Solution:
 
     @cached_property
     def optimal_actions(self) -> Array:
-        """The boolean (S, A) array of the actions that `error_bound` cannot rule out."""
-        doubt = 2 * (self.error_bound + tie_width(Choices.of(self.model), self.values))
-        best = self.q_values.max(axis=1, keepdims=True)
-        return frozen(self.model.available & (self.q_values >= best - doubt))
+        """The boolean (S, A) array of the actions that the error bounds cannot rule out."""
+        choices, q = Choices.of(self.model), self.q_values
+        ahead = choices.matrix @ np.append(self.error_bounds.clip(max=1e300), 0.0)
+        doubt = (ahead + 2 * roundings(choices, self.values) + choices.reward_error).reshape(
+            q.shape
+        )
+        return frozen(self.model.available & (q + doubt >= (q - doubt).max(axis=1, keepdims=True)))
 
     def regret(self, policy: Any) -> Regret:
         """How much `policy` loses against the optimum, and in which states it does so."""
         policy = as_policy(policy, self.model)
-        return unlimited_regret(policy, self.model, self._sharpest.values, self._sharpest.bound)
+        return unlimited_regret(policy, self.model, self._sharpest)
 
     def to_frame(self) -> pd.DataFrame:
         """A table of each state's action and value."""
@@ -78,17 +105,39 @@ class Solution:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write `to_frame()` as CSV, TSV or xlsx. It reads back as a policy."""
-        from mdp.files.frames import write_table
+        from mdp.files.frames import policy_frame, write_table
+        from mdp.tables.labels import label_text
 
-        write_table(self.to_frame(), path)
+        write_table(policy_frame(self.policy, label_text, values=self.values), path)
+
+    @property
+    def _start_bound(self) -> float:
+        """The bound on `start_value`."""
+        return min(expectation(self.model.start, self.error_bounds), self.error_bound)
 
     @cached_property
-    def _sharpest(self) -> Optimum:
+    def _sharpest(self) -> Certified:
         """The optimum to rounding, so that no part of a regret is this solution's own error."""
-        return optimise_model(self.model, Target(0.0), optimise)
+        return sharpest(self.model)
 
     def __repr__(self) -> str:
+        error = f"{self.error_bound:.2g}"
+        if 100 * self._start_bound < self.error_bound > 1e-6:
+            error = f"{self._start_bound:.2g} there and {error} anywhere"
         return (
-            f"{type(self).__name__}(start value {self.start_value:.6g}, error at most "
-            f"{self.error_bound:.2g}; {self.method}, {self.iterations:,} iterations)"
+            f"{type(self).__name__}(start value {self.start_value:.6g}, error at most {error}; "
+            f"{self.method}, {self.iterations:,} iterations)"
+        )
+
+
+def _warn_if_poor(model: MDP, best: Certified, aim: float) -> None:
+    allowed = np.maximum(aim, POOR * sizes_around(Choices.of(model), best.values, best.policy))
+    if (poor := best.bounds > allowed).any():
+        state = int(np.where(poor, best.bounds, 0.0).argmax())
+        warnings.warn(
+            f"{best.method} cannot prove its answer in {poor.sum():,} of {poor.size:,} states: "
+            f"state {model.state_labels[state]!r} is worth {best.values[state]:.6g}, but only to "
+            f"within {best.bounds[state]:.2g}. Episodes are too long, or rewards cancel too "
+            "closely, for floating point. Use a lower discount, or a horizon",
+            stacklevel=4,
         )

@@ -1,11 +1,10 @@
 """One call that solves any model."""
 
 from mdp.model import MDP
-from planners.exact.fast.choose import optimise
-from planners.exact.one_step import check_model, policy_of
+from planners.exact.one_step import check_model
+from planners.exact.optimum import optimise_model
 from planners.exact.solution import Solution
 from planners.exact.target import Target
-from planners.exact.undiscounted.reduction import optimise_model
 
 
 def solve(model: MDP, *, tolerance: float | None = None) -> Solution:
@@ -17,11 +16,10 @@ def solve(model: MDP, *, tolerance: float | None = None) -> Solution:
 
     Args:
         tolerance: The error bound to meet. By default it is 1e-6, or as close as rounding can be
-            certified.
+            certified. A bound too poor to use is warned of.
 
     Raises:
         ConvergenceError: `tolerance` is out of reach, or the optimum is +inf or undefined.
     """
-    best = optimise_model(model, Target.of(check_model(model), tolerance), optimise)
-    policy = policy_of(best.policy, model)
-    return Solution(model, best.values, policy, best.bound, best.iterations, best.method)
+    target = Target.of(check_model(model), tolerance)
+    return Solution._of(model, optimise_model(model, target), target)

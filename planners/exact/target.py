@@ -5,19 +5,33 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from mdp.checks import check_positive
 from mdp.errors import ConvergenceError
 from mdp.model import MDP
+from mdp.outcomes import Array
+from planners.exact.choices import Choices
 
 _DEFAULT = 1e-6
+
+SHARP = 1e-8
+"""A bound above both the aim and this share of a state's value is worth a dearer proof."""
+
+POOR = 1e-4
+"""A bound above both the aim and this share of the values around a state is of little use."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """The error bound to `aim` for. Unless it is `required`, rounding may excuse a wider one."""
+    """The error bound to `aim` for. Unless it is `required`, rounding may excuse a wider one.
+
+    A method may be told to aim at rounding, with 0. A bound of `enough` then needs no dearer proof.
+    """
 
     aim: float
     required: bool = False
+    enough: float = 1e-280
 
     @staticmethod
     def of(model: MDP, tolerance: float | None) -> Target:
@@ -27,16 +41,38 @@ class Target:
         rewards = model.outcomes.rewards
         return Target(_DEFAULT * min(1.0, 100 * float(max(rewards.max(), -rewards.min()))))
 
+    @property
+    def floor(self) -> float:
+        """The bound that will do for any value, however small."""
+        return max(self.aim, self.enough)
+
+    def wanted(self, values: Array) -> Array:
+        """The bound that will do in each state."""
+        return np.maximum(self.floor, SHARP * np.abs(values))
+
+    def is_met(self, bound: float, values: Array, choices: Choices) -> bool:
+        """Whether this one bound will do in every state."""
+        return bound <= self.floor or bool((bound <= self.wanted(values[choices.live])).all())
+
+    def least_gain(self, choices: Choices) -> float:
+        """A gain in one step that is too small to matter, even if it is missed at every step."""
+        return 1e-3 * self.floor / min(choices.horizon, 1e13)
+
     def check(self, bound: float) -> float:
         """Return `bound`, the best that rounding allows, or raise if that is not good enough."""
         if not math.isfinite(bound):
-            raise ConvergenceError(
-                "the error cannot be bounded in floating point, because the values are too large "
-                "or the episodes too long: use smaller rewards or a lower discount"
-            )
+            raise self.overflow()
         if self.required and bound > self.aim:
             raise ConvergenceError(
                 f"tolerance {self.aim:g} is out of reach: on this model rounding alone may cost "
                 f"{bound:.2g}. Leave it out, to come as close as can be certified"
             )
         return float(bound)
+
+    @staticmethod
+    def overflow() -> ConvergenceError:
+        """The error for numbers that floating point cannot hold."""
+        return ConvergenceError(
+            "the error cannot be bounded in floating point, because the values are too large "
+            "or the episodes too long: use smaller rewards or a lower discount"
+        )

@@ -13,7 +13,8 @@ from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.progress import Progress
 from planners.exact.choices import Choices, magnitude
-from planners.exact.one_step import check_model, greedy_pairs, policy_of, read_values
+from planners.exact.greedy import greedy_pairs
+from planners.exact.one_step import check_model, policy_of, read_values
 from planners.exact.referee import Referee, unconverged
 from planners.exact.solution import Solution
 from planners.exact.sweeps import Rows, expected
@@ -85,7 +86,7 @@ def value_iteration(
         run = Sweeper(choices, in_place, progress, history.add if record else None)
         if sweeps is not None:
             values = run(values, sweeps)
-            policy, bound = unconverged(values, model)
+            answer = unconverged(values, sweeps, model)
         else:
             referee = Referee(model, target, "value iteration")
             values = run(referee.without_doomed(values), 1)
@@ -95,11 +96,11 @@ def value_iteration(
                 if not in_place:
                     referee.check_reach(values, run.least, run.greatest)
                 values = run(values, 1 + run.count // 2, enough)
-            pairs, bound = referee.verdict(values)
-            policy = policy_of(pairs, model)
+            answer = referee.verdict(values, run.count)
 
-    iterates = (*history.iterates, Iterate(values, policy)) if record else ()
-    return Solution(model, values, policy, bound, run.count, "value iteration", iterates)
+    last = Iterate(values, policy_of(answer.policy, model))
+    iterates = (*history.iterates, last) if record else ()
+    return Solution._of(model, answer, target if sweeps is None else None, iterates)
 
 
 def small_change(referee: Referee, values: Array, change: float) -> float:
@@ -107,9 +108,11 @@ def small_change(referee: Referee, values: Array, change: float) -> float:
     choices = referee.choices
     if choices.discount == 1:
         return referee.change_to_stop_at(values, change)
-    rounding = choices.rounding(magnitude(values))
-    room = referee.target.aim / choices.horizon - rounding  # The horizon is 1 / (1 - discount).
-    return room / max(choices.discount, 1e-16) if room > 0 else rounding
+    allowed = referee.target.aim / choices.horizon  # The horizon is 1 / (1 - discount).
+    if (room := allowed - choices.rounding(magnitude(values))) > 0:
+        return room / max(choices.discount, 1e-16)
+    # Huge values come to rest at their own rounding, and must not end the work on small ones.
+    return max(allowed / 2, choices.rounding(np.abs(values[choices.live]).min()))
 
 
 class Sweeper:

@@ -4,17 +4,14 @@ from dataclasses import dataclass
 
 from mdp.outcomes import Array
 from mdp.progress import Progress
-from planners.exact.certificate import error_bound
-from planners.exact.choices import Choices, magnitude
+from planners.exact.choices import Choices
 from planners.exact.fast.howard import PolicyIteration, cheap_band
 from planners.exact.fast.modified import modified_policy_iteration
 from planners.exact.fast.ordered import OrderedSweeps
 from planners.exact.fast.search import Search
-from planners.exact.refinement import refine
 from planners.exact.target import Target
 
 _BANDED_ROUNDS, _ROUNDS = 50, 8
-_USEFUL = 1e-8  # A bound above this share of the values is worth higher precision.
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ def optimise(choices: Choices, target: Target, ends: bool) -> Optimum:
     with Progress("solve", unit="iteration") as progress:
         search = Search(choices, target, ends, progress)
         method = _run(search)
-    return certified(search, target, search.iterations, method)
+    return Optimum(search.values(), search.policy, search.bound, search.iterations, method)
 
 
 def _run(search: Search) -> str:
@@ -61,15 +58,3 @@ def _run(search: Search) -> str:
         if not search.done:
             ordered.spread_news()
     return howard.name
-
-
-def certified(search: Search, target: Target, iterations: int, method: str) -> Optimum:
-    """The result of a finished search, with dearer proofs tried while the bound is poor."""
-    choices, values, policy, bound = search.choices, search.values(), search.policy, search.bound
-    if search.ends and bound > target.aim:
-        bound = min(bound, error_bound(choices, values, policy, target.aim))
-    if search.ends and bound > max(target.aim, _USEFUL * magnitude(values)):
-        refined = refine(choices, values, policy, target.aim)
-        if refined[2] < bound:
-            values, policy, bound = refined
-    return Optimum(values, policy, bound, iterations, method)

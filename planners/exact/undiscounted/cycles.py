@@ -6,8 +6,9 @@ from mdp.chains.totals import CANCELLING, Totals
 from mdp.errors import ConvergenceError
 from mdp.model import MDP
 from mdp.outcomes import Array
-from planners.exact.average_reward import best_gain
-from planners.exact.choices import magnitude
+from planners.exact.gains import best_gains
+from planners.exact.greedy import roundings
+from planners.exact.target import Target
 from planners.exact.undiscounted.graphs import Graph
 
 _STEPS_NAMED = 6
@@ -20,7 +21,7 @@ def level_cycles(model: MDP, graph: Graph, free: Array) -> tuple[Array, Array]:
     whose cycles pay nothing at all. A cycle that gains raises ConvergenceError.
     """
     choices, flat = graph.choices, np.zeros(graph.choices.n)
-    paying = graph.staying & (choices.rewards > 0)
+    paying = graph.inside(choices.rewards > 0, np.zeros(choices.n, np.int32))
     if not paying.any():
         return free, flat
     if ((never_losing := graph.end_components(choices.rewards >= 0)) & paying).any():
@@ -31,17 +32,19 @@ def level_cycles(model: MDP, graph: Graph, free: Array) -> tuple[Array, Array]:
     if not mixed.any():
         return free, flat
 
-    inner = choices.only(mixed)
-    _, potential, policy, _ = best_gain(inner)
-    totals = Totals(inner.chain(policy), 1.0)
-    if (gaining := totals.endless & (totals.values() == np.inf)).any():
-        followed = np.zeros_like(mixed)
-        followed[np.flatnonzero(mixed)[policy[gaining]]] = True
-        raise _unbounded(model, graph, followed, paying)
+    best = best_gains(choices, mixed, Target.of(model, None))
+    totals = Totals(choices.chain(best.policy), 1.0)
+    if (gaining := totals.drift() > 0).any():
+        raise _unbounded(model, graph, graph.pairs_of(best.policy[gaining]), paying)
+    potential = np.nan_to_num(best.bias)
     shortfall = potential[choices.owners] - choices.action_values(potential)
-    noise = CANCELLING * np.abs(choices.rewards) + 8 * choices.rounding(magnitude(potential))
+    noise = CANCELLING * np.abs(choices.rewards) + 16 * roundings(choices, potential)
+    noise += 8 * choices.reward_error
     level = graph.end_components(free | (mixed & (shortfall <= noise)))
-    return (level, potential) if choices.rewards[level].any() else (free, flat)
+    # The potential of a component in which every cycle loses would only add its rounding.
+    swinging = np.isin(component, component[level & (choices.rewards != 0)])
+    needed = np.bincount(choices.owners[swinging & mixed], minlength=choices.n) > 0
+    return (level, np.where(needed, potential, 0.0)) if needed.any() else (free, flat)
 
 
 def undefined(model: MDP, graph: Graph, level: Array, tempting: Array) -> ConvergenceError:

@@ -1,17 +1,17 @@
 """Where a policy can stay for ever, and from where it can be sure to end.
 
-A set of pairs is a boolean array with one entry for each pair.
+A set of pairs is a boolean array with one entry for each pair. Searches go forwards where they
+can, since turning the graph round costs as much as ten sweeps.
 """
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from mdp.chains.chain import components, reached_from
 from mdp.kernels import kernel
-from mdp.outcomes import Array, sparse_rows
+from mdp.outcomes import Array
 from planners.exact.choices import Choices
+from planners.exact.undiscounted.searches import strong_components, within
 
 
 class Graph:
@@ -24,37 +24,41 @@ class Graph:
         """The pairs that may lead to one of these n + 1 nodes, of which the last is the end."""
         return self.choices.matrix @ nodes > 0
 
+    def inside(self, pairs: Array, groups: Array) -> Array:
+        """Those of `pairs` that neither end nor leave their state's group."""
+        return within(self.choices, pairs, groups)
+
     @cached_property
     def staying(self) -> Array:
         """The pairs that cannot end the episode."""
-        n = self.choices.n
-        return self.choices.offered & ~self.entering(np.arange(n + 1) == n)
+        return self.inside(self.choices.offered, np.zeros(self.choices.n, np.int32))
 
     def components(self, pairs: Array) -> Array:
-        """Each state's strongly connected component, in the graph of these staying pairs."""
-        part = self.choices.only(pairs)
-        moves = sparse_rows(part.indptr[part.first], part.successors, part.probabilities, part.n)
-        return components(moves)
+        """Each state's strongly connected component, in the graph of these pairs."""
+        return strong_components(self.choices, pairs)[0]
+
+    def can_end(self, pairs: Array) -> Array:
+        """The states from which these pairs have a path to the end."""
+        return strong_components(self.choices, pairs, to_end=True)[0] == 0
 
     def end_components(self, pairs: Array) -> Array:
         """Those of `pairs` that a policy can take again and again, for ever, taking no others."""
-        pairs = pairs & self.staying
+        pairs, rounds = pairs & self.choices.offered, 0
         while pairs.any():
-            pairs = self._pruned(pairs)
-            leaving = pairs & self._crossing(np.append(self.components(pairs), -1))
-            if not leaving.any():
+            kept = self.inside(pairs, self.components(pairs))
+            if np.array_equal(kept, pairs):
                 break
-            pairs &= ~leaving
+            pairs, rounds = self._pruned(kept) if rounds > 1 else kept, rounds + 1
         return pairs
 
     def sure_to_end(self, pairs: Array) -> Array:
         """Those of `pairs` after which a policy that takes only such pairs can be sure to end."""
-        while True:
-            stranded = self.depths(pairs, np.zeros(self.choices.n, bool)) == np.inf
-            risky = pairs & self.entering(stranded)
+        while (stranded := ~self.can_end(pairs) & self.choices.live).any():
+            risky = pairs & self.entering(np.append(stranded, False))
             if not risky.any():
-                return pairs
+                break
             pairs = self._pruned(pairs & ~risky)
+        return pairs
 
     def towards(self, pairs: Array, goals: Array | None = None) -> Array:
         """A policy of `pairs` that heads for the end or for `goals`; -1 there, or with no path.
@@ -64,9 +68,27 @@ class Graph:
         """
         choices = self.choices
         depths = self.depths(pairs, np.zeros(choices.n, bool) if goals is None else goals)
-        nearest = self._reduce(np.minimum, depths[choices.successors], np.inf)
+        nearest = np.full(pairs.size, np.inf)
+        starts = choices.indptr[:-1][choices.offered]
+        nearest[choices.offered] = np.minimum.reduceat(depths[choices.successors], starts)
         mean = choices.matrix @ np.minimum(depths, choices.n + 1)
         return choices.best(np.where(pairs & (nearest < depths[choices.owners]), -mean, -np.inf))
+
+    def depths(self, pairs: Array, goals: Array) -> Array:
+        """The fewest steps from each node to the end or a goal."""
+        return _search_backwards(
+            *self._incoming, self.choices.owners, pairs, np.append(goals, True)
+        )
+
+    def first_of(self, pairs: Array) -> Array:
+        """The policy of each state's first pair in the set."""
+        return self.choices.best(np.where(pairs, 0.0, -np.inf))
+
+    def pairs_of(self, policy: Array) -> Array:
+        """The set of the pairs that `policy` takes."""
+        pairs = np.zeros(self.choices.rewards.size, bool)
+        pairs[policy[policy >= 0]] = True
+        return pairs
 
     @cached_property
     def _incoming(self) -> tuple[Array, Array]:
@@ -77,19 +99,8 @@ class Graph:
     @cached_property
     def _moving(self) -> Array:
         """The pairs that do not just stay put."""
-        return self._crossing(np.arange(self.choices.n + 1))
-
-    def _crossing(self, groups: Array) -> Array:
-        """The pairs that may lead out of their state's group."""
-        choices = self.choices
-        own = np.repeat(groups[:-1], np.diff(choices.indptr[choices.first]))
-        return self._reduce(np.logical_or, groups[choices.successors] != own, False)
-
-    def _reduce(self, operation: np.ufunc, per_outcome: Array, empty: Any) -> Array:
         offered = self.choices.offered
-        result = np.full(offered.size, empty)
-        result[offered] = operation.reduceat(per_outcome, self.choices.indptr[:-1][offered])
-        return result
+        return offered & ~self.inside(offered, np.arange(self.choices.n))
 
     def _pruned(self, pairs: Array) -> Array:
         """`pairs` without those that may lead to a state with no way on, and so on backwards."""
@@ -98,20 +109,14 @@ class Graph:
         _prune(*self._incoming, owners, self._moving, ways_on, pairs)
         return pairs
 
-    def depths(self, pairs: Array, goals: Array) -> Array:
-        """The fewest steps from each node to the end or a goal."""
-        return _search_backwards(
-            *self._incoming, self.choices.owners, pairs, np.append(goals, True)
-        )
-
 
 def made_proper(choices: Choices, policy: Array) -> Array:
     """`policy`, changed where it could never end. Every state must have a sure way to."""
-    chain = choices.chain(policy)
-    can_end = reached_from(chain.moves.T, chain.ending > 0)
-    if can_end.all():
+    graph = Graph(choices)
+    can_end = graph.can_end(graph.pairs_of(policy))
+    if (can_end == choices.live).all():
         return policy
-    return np.where(can_end, policy, Graph(choices).towards(choices.offered, can_end))
+    return np.where(can_end, policy, graph.towards(choices.offered, can_end))
 
 
 @kernel
