@@ -41,6 +41,8 @@ def jobs(rows: int, folder: Path) -> dict[str, tuple[Job, Job]]:
     rng = np.random.default_rng(0)
     table = transition_table(rows, rng)
     named = table.assign(**{c: "s" + table[c].astype(str) for c in ("state", "next_state")})
+    cells = {c: [str(divmod(s, 300)) for s in table[c].tolist()] for c in ("state", "next_state")}
+    on_a_grid = table.assign(**cells, probability=0.5, reward=table.reward.round(2))
     highs = [3 * rows // 10, 9, 100, 3 * rows // 10]
     log = pd.DataFrame(rng.integers(highs, size=(rows, 4)), columns=["s", "a", "r", "sp"])
     found: dict[str, tuple[Job, Job]] = {}
@@ -49,6 +51,7 @@ def jobs(rows: int, folder: Path) -> dict[str, tuple[Job, Job]]:
             ("load a table", table, {}),
             ("load a table with names and decimal commas", named, {"sep": ";", "decimal": ","}),
             (f"load a log over {highs[0]:,} states", log, {}),
+            ("load a table with tuples and round numbers", on_a_grid, {}),
         ]
     ):
         path = folder / f"{number}.csv"

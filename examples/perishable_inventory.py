@@ -6,7 +6,7 @@ sold first. After De Moor, Gijsbrechts and Boute (2022).
 
     python examples/perishable_inventory.py [life]
 
-The default life of 4 takes seconds. A life of 6 has a million states, and needs about 7 GB.
+The default life of 4 takes seconds. A life of 6 has a million states, and takes 5 GB to build.
 """
 
 import sys
