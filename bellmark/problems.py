@@ -45,7 +45,7 @@ class NamedProblem(Problem):
     @property
     def name(self) -> str:
         """Its title, with the parameters that were given."""
-        return f"{self.title} ({shown(self.parameters)})" if self.parameters else self.title
+        return with_parameters(self.title, self.parameters)
 
     def as_known(self) -> Any:
         """What a user's factory is given: the problem as they know it, untouched by other runs."""
@@ -53,6 +53,11 @@ class NamedProblem(Problem):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_worker, (self.given, self.title, self.parameters, self.discount, self.spec)
+
+
+def with_parameters(title: str, parameters: Mapping[str, Any]) -> str:
+    """A problem's title, and after it any parameters."""
+    return f"{title} ({shown(parameters)})" if parameters else title
 
 
 def _in_worker(*fields: Any) -> NamedProblem:

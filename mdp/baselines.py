@@ -43,7 +43,7 @@ class Predictor(Policy):
     def __init__(self, model: Any, problem: Problem) -> None:
         if hasattr(getattr(model, "policy", None), "lstm_actor"):
             raise PolicyError("recurrent models are not supported: a Policy has no memory")
-        self._model, self._normalizers = model, _normalizers(model)
+        self._model, self._normalizers = model, normalizers_of(model)
         trained = self._normalizers[0].venv if self._normalizers else model
         for kind, own in ("observation", trained), ("action", model):
             space, wanted = getattr(own, f"{kind}_space"), getattr(problem, f"{kind}_space")
@@ -75,7 +75,7 @@ class Predictor(Policy):
         return self._model.predict(observations, deterministic=True, **masks)[0]
 
 
-def _normalizers(model: Any) -> list[Any]:
+def normalizers_of(model: Any) -> list[Any]:
     """The model's VecNormalize wrappers that change observations, innermost first."""
     env, found = getattr(model, "env", None), []
     # A model's file records that it had one, but the statistics are saved apart.

@@ -18,7 +18,8 @@ from bellmark.report.templating import render
 from bellmark.results.mistakes import costliest
 from bellmark.results.table import Printout, counted, number
 from bellmark.running.plane import Plane, plane_of
-from bellmark.running.plans import Plan, facts_of
+from bellmark.running.identities import facts_of
+from bellmark.running.plans import Plan
 from bellmark.running.run import Run
 from bellmark.running.store import versions
 from bellmark.running.yardstick import CURVE_EPISODES

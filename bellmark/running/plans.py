@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
@@ -13,9 +12,9 @@ from bellmark.problems import NamedProblem
 from bellmark.rows import Row, prepare, read_methods, with_references
 from bellmark.running import executors
 from bellmark.running.executors import Failure
-from bellmark.running.fingerprints import fingerprint, problem_fingerprint
+from bellmark.running.identities import Identity, problem_identity, row_identity
 from bellmark.running.run import Job, Run, carry_out
-from bellmark.running.store import Identity, Store
+from bellmark.running.store import Store
 from bellmark.running.yardstick import Yardstick
 from mdp.checks import check_count
 from mdp.keywords import check_names
@@ -42,7 +41,6 @@ class Plan:
         steps: int | None,
         seeds: int | Iterable[int],
         episodes: int,
-        folder: Path | None,
     ) -> None:
         steps = None if steps is None else check_count("steps", steps)
         episodes = check_count("episodes", episodes)
@@ -58,7 +56,11 @@ class Plan:
         ]
         self.yardstick = Yardstick.of(problem, episodes)
         self.runs: dict[tuple[str, int], Run | Failure] = {}
-        self.store = None if folder is None else Store(folder, *self._identities())
+        self.store: Store | None = None
+
+    def use(self, folder: Path) -> None:
+        """Keep the runs in a folder, unless it holds another experiment."""
+        self.store = Store(folder, *self._identities())
 
     def describe(self) -> None:
         """Record the settings in the folder, if there is one."""
@@ -81,28 +83,8 @@ class Plan:
     def _identities(self) -> tuple[Identity, dict[str, Identity]]:
         yardstick = self.yardstick
         facts = {"objective": yardstick.objective, "episodes": yardstick.episodes}
-        problem = Identity(facts, problem_fingerprint(yardstick.problem.given))
-        return problem, {method.name: _identity(method) for method in self.methods}
-
-
-def facts_of(method: Row) -> dict[str, Any]:
-    """What a row is, for people to read."""
-    settings = {key: _readable(value) for key, value in sorted(method.settings.items())}
-    return {"method": method.kind} | ({"steps": method.steps} if method.steps else {}) | settings
-
-
-def _readable(value: Any) -> Any:
-    if value is None or isinstance(value, bool | int | str):
-        return value
-    text = repr(tuple(value) if isinstance(value, list) else value)
-    # An address differs from run to run. The digest covers what this leaves out.
-    return re.sub(r" at 0x\w+", "", text) if len(text) < 200 else type(value).__name__
-
-
-def _identity(method: Row) -> Identity:
-    # A list typed on the command line is the tuple that was passed in Python.
-    settings = {k: tuple(v) if isinstance(v, list) else v for k, v in method.settings.items()}
-    return Identity(facts_of(method), fingerprint([method.subject, sorted(settings.items())]))
+        problem = problem_identity(yardstick.problem.given, facts)
+        return problem, {method.name: row_identity(method) for method in self.methods}
 
 
 def _read_seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
@@ -161,9 +143,13 @@ def _distinct_work(plans: Sequence[Plan]) -> list[tuple[Job, list[Plan]]]:
     work: dict[Any, tuple[Job, list[Plan]]] = {}
     for plan in plans:
         for job in _jobs(plan):
-            row = job.method.name, job.method.steps, fingerprint(job.method.settings)
+            row = job.method.name, job.method.steps, _digest(job.method.settings)
             work.setdefault((id(plan.yardstick.problem), row, job.seeds), (job, []))[1].append(plan)
     return list(work.values())
+
+
+def _digest(settings: dict[str, Any]) -> str:
+    return Identity.of({}, settings).digest
 
 
 def _jobs(plan: Plan) -> list[Job]:

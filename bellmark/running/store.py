@@ -5,31 +5,25 @@ import json
 import logging
 import platform
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from bellmark.running.identities import Identity
 from bellmark.running.run import Run
 from mdp import FileError
 from mdp.files.archive import atomic_write, damaged, read_archive, write_archive
 
 FORMAT = 1
 SETTINGS = "settings.json"
+LOCK = ".lock"
 OUR_NAMES = ("report.html", "runs.csv", "summary.csv", "curves.csv", "runs", "policies")
 LIBRARIES = ("bellmark", "numpy", "scipy", "numba", "gymnasium", "torch")
 ELSEWHERE = "Give another folder, or delete that one to start again."
 
 log = logging.getLogger("bellmark")
-
-
-@dataclass(frozen=True)
-class Identity:
-    """What results depend on: `facts` that people can read, and a digest that covers the rest."""
-
-    facts: dict[str, Any]
-    digest: str
 
 
 class Store:
@@ -111,13 +105,32 @@ class Store:
                     for key in facts | wanted.facts
                     if facts.get(key) != wanted.facts.get(key)
                 ]
-                return "; ".join(changes) or ("" if wanted.digest in digests else otherwise)
+                return "; ".join(changes) or wanted.difference(digests, otherwise)
         return f"settings that its {SETTINGS} does not record"
 
 
 def _entry(saved: dict[str, Any] | None, identity: Identity) -> dict[str, Any]:
     digests = {identity.digest, *(saved["digests"] if saved else ())}
     return {"facts": identity.facts, "digests": sorted(digests)}
+
+
+@contextmanager
+def locked(folder: Path, kind: str) -> Iterator[None]:
+    """Keep other calls out of a folder. The system frees the lock if this process is killed."""
+    from filelock import FileLock, Timeout
+
+    read_settings(folder, kind)  # Somebody else's folder is not even given a lock.
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise FileError(
+            f"{folder} is in use by another {kind}. Wait for it to end, or give another folder."
+        ) from None
+    except OSError as error:
+        raise FileError(f"Cannot write {folder}: {error.strerror or error}.") from error
+    with lock:
+        yield
 
 
 def read_settings(folder: Path, kind: str) -> dict[str, Any]:

@@ -12,7 +12,8 @@ import pandas as pd
 import pytest
 
 from bellmark import compare, comparing, sweep
-from bellmark.running.fingerprints import fingerprint, problem_fingerprint
+from bellmark.running.fingerprints import fingerprint
+from bellmark.running.identities import problem_identity
 from bellmark.running.store import file_name
 from mdp import FileError, TabularPolicy, evaluate, load_policy, worlds
 from planners import QLearning
@@ -25,6 +26,10 @@ def no_pictures(monkeypatch):
     """Drawing takes most of a small comparison's time, and has its own tests."""
     monkeypatch.setattr(comparing, "comparison_page", lambda *_: "")
     monkeypatch.setattr(comparing, "sweep_page", lambda *_: "")
+
+
+def problem_fingerprint(problem):
+    return problem_identity(problem, {}).digest
 
 
 def numbers(result):
