@@ -14,7 +14,14 @@ from bellmark.results.comparison import Comparison, Sweep, comparison_of, sweep_
 from bellmark.rows import read_methods
 from bellmark.running.identities import Identity, readable, without_addresses
 from bellmark.running.plans import Plan, complete
-from bellmark.running.store import ELSEWHERE, SETTINGS, file_name, locked, read_settings, write_settings
+from bellmark.running.store import (
+    ELSEWHERE,
+    SETTINGS,
+    file_name,
+    locked,
+    read_settings,
+    write_settings,
+)
 from bellmark.typed import shown
 from mdp import FileError
 from mdp.checks import check_count
@@ -151,7 +158,7 @@ def sweep(
 def _claimed(folder: Path | None, kind: str) -> Iterator[Callable[[], None]]:
     """Give a function that locks the folder for the rest of the block.
 
-    One that holds results is locked at once. A new one is made only after the arguments are checked.
+    One that holds results is locked at once. A new one waits for the arguments' checks.
     """
     with ExitStack() as stack:
 

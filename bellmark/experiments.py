@@ -1,5 +1,6 @@
 """An experiment in a TOML file. Its keys are the arguments of `compare` and `sweep`."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,14 @@ from mdp.files.text import read_text
 from mdp.keywords import check_names
 
 MAX_CHARACTERS = 2**20
+# Python's parser needs memory that grows as the square of this.
+MAX_KEY_PARTS = 16
+_TEXT_OR_COMMENT = re.compile(
+    r'"""(?:\\.|[^"\\]|"(?!""))*+"{0,5}|"(?:\\.|[^"\\\n])*+"?'
+    r"|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*",
+    re.DOTALL,
+)
+_LONG_KEY = re.compile(rf"(?:\.[\w \t-]++){{{MAX_KEY_PARTS}}}")
 
 # Each key's types, and an example of it.
 KEYS: dict[str, tuple[tuple[type, ...], str]] = {
@@ -37,9 +46,11 @@ def read_experiment(path: Path) -> dict[str, Any]:
         raise FileError(
             f"{path} is over the limit of {MAX_CHARACTERS:,} characters for an experiment."
         )
+    if _LONG_KEY.search(_TEXT_OR_COMMENT.sub("x", text)):
+        raise FileError(f"{path} has a key of over {MAX_KEY_PARTS} parts, joined by dots.")
     try:
         experiment = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise FileError(f"{path} is not valid TOML: {error}. {_advice(error, text)}") from None
     except RecursionError:
         raise FileError(f"{path} nests its tables or lists too deeply.") from None

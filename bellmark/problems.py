@@ -15,9 +15,12 @@ from bellmark.typed import shown
 from mdp import MDP, Dynamics, ModelError, from_gymnasium, gridworld, load, worlds
 from mdp.checks import check_fraction, did_you_mean
 from mdp.copying import Copies
+from mdp.errors import printable
+from mdp.files.sheets import is_archive, table_or_text
 from mdp.files.text import read_text
 from mdp.keywords import check_names, options_of, takes_any_option
 from mdp.problems import Problem
+from mdp.tables.transitions import COLUMNS
 
 WORLDS: dict[str, Callable[..., Any]] = {name: getattr(worlds, name) for name in worlds.__all__}
 TABLE_DISCOUNT = 0.99
@@ -57,7 +60,7 @@ class NamedProblem(Problem):
 
 def with_parameters(title: str, parameters: Mapping[str, Any]) -> str:
     """A problem's title, and after it any parameters."""
-    return f"{title} ({shown(parameters)})" if parameters else title
+    return printable(f"{title} ({shown(parameters)})" if parameters else title)
 
 
 def _in_worker(*fields: Any) -> NamedProblem:
@@ -144,16 +147,25 @@ def _check_type(owner: str, key: str, value: Any, default: Any) -> None:
 
 def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP:
     """A file's model. Any can be given a start and a time limit, and a map also its rules."""
-    model = load(path, discount=discount)
+    if "legend" in parameters and _holds_no_table(path):  # The map may mean nothing without it.
+        if discount is None:
+            raise ValueError(f"{printable(path)}: a map needs a discount, as in --discount 0.95.")
+        model = gridworld(read_text(path), discount=discount, legend=parameters["legend"])
+    else:
+        model = load(path, discount=discount)
     if not isinstance(model, MDP):
-        raise ValueError(f"{path} holds a policy, not a problem.")
-    is_map = model.grid is not None and path.suffix.lower() != ".npz"
+        raise ValueError(f"{printable(path)} holds a policy, not a problem.")
+    is_map = model.grid is not None and not is_archive(path)
     rules = [key for key in options_of(gridworld) if is_map and key not in ("text", "discount")]
     check_names(parameters, ["start", "time_limit", *rules], owner=path.name, kind="parameter")
     if given := {key: value for key, value in parameters.items() if key in rules}:
         on_map = functools.partial(gridworld, read_text(path))
         model = _call(path.name, on_map, given, model.discount)
     return model.replace(**{key: value for key, value in parameters.items() if key not in rules})
+
+
+def _holds_no_table(path: Path) -> bool:
+    return not is_archive(path) and isinstance(table_or_text(path, COLUMNS[:3]), str)
 
 
 def _find_spec(name: str) -> EnvSpec:

@@ -11,9 +11,11 @@ from bellmark import planning
 from bellmark.policies import open_policy
 from bellmark.problems import NamedProblem
 from mdp import MDP, Agent, ConvergenceError, Policy, as_policy, discretize
+from mdp.baselines import normalizers_of
 from mdp.checks import check_count
 from mdp.continuous.classic import ClassicDynamics
 from mdp.continuous.known import dynamics_of
+from mdp.errors import printable
 from mdp.keywords import check_names, options_of, takes_any_option
 from mdp.registry import DEFAULT_STEPS, EXACT, METHODS, Method, method_named
 
@@ -83,7 +85,9 @@ def read_methods(methods: Any) -> dict[str, Any]:
         if not isinstance(name, str) or not name.strip():
             raise ValueError(f"A method's name must be some text, not {name!r}.")
         if names.count(name) > 1:
-            raise ValueError(f"{name} is listed twice. To run it twice, name one: other={name}.")
+            raise ValueError(
+                printable(f"{name} is listed twice. To run it twice, name one: other={name}.")
+            )
     return dict(rows)
 
 
@@ -109,29 +113,29 @@ def prepare(
     name: str, given: Any, problem: NamedProblem, settings: Mapping[str, Any], steps: int | None
 ) -> Row:
     """Check that a method and its settings fit the problem, without training anything."""
-    settings = dict(settings)
+    settings, said = dict(settings), printable(name)
     if isinstance(given, str):
         known = settings_of(method_named(given), problem)
     elif _is_factory(given):
         names = settings if takes_any_option(given) else list(options_of(given))[1:]
         known = {key: None for key in names if key != "seed"}
     else:
-        check_names(settings, (), owner=f"{name}, a finished policy,", kind="setting")
-        return Row(name, FIXED, _finished(name, given, problem), {})
-    check_names(settings, list({**known, "steps": None}), owner=name, kind="setting")
+        check_names(settings, (), owner=f"{said}, a finished policy,", kind="setting")
+        return Row(name, FIXED, _finished(said, given, problem), {})
+    check_names(settings, list({**known, "steps": None}), owner=said, kind="setting")
     own_steps = settings.pop("steps", None)
-    steps = steps if own_steps is None else check_count(f"{name}'s steps", own_steps)
+    steps = steps if own_steps is None else check_count(f"{said}'s steps", own_steps)
     if not isinstance(given, str):
         return Row(name, FACTORY, given, settings, steps or DEFAULT_STEPS)
     method = METHODS[given]
     if own_steps is not None and method.steps is None:
-        raise ValueError(f"{name} does not learn from steps, so it has no setting 'steps'.")
+        raise ValueError(f"{said} does not learn from steps, so it has no setting 'steps'.")
     try:
         row = _built_in(name, method, problem, known, settings)
         if method.family != EXACT:
             row.build(problem, 0)
     except (ValueError, TypeError, ConvergenceError) as error:
-        raise ValueError(f"Cannot run {name} on {problem.name}: {error}") from error
+        raise ValueError(f"Cannot run {said} on {problem.name}: {error}") from error
     usual = (problem.model and method.steps_on_a_model) or method.steps
     return dataclasses.replace(row, steps=usual and (steps or usual))
 
@@ -165,8 +169,9 @@ def _finished(name: str, given: Any, problem: NamedProblem) -> Any:
     except Exception as error:
         hint = " A factory must take (problem, *, seed)." if inspect.isfunction(given) else ""
         raise ValueError(f"{name} is not a policy for {problem.name}: {error}.{hint}") from error
-    # On an env the adapter counts its calls, so each run gets a new one.
-    return given if problem.model is None else policy
+    # On an env the adapter counts its calls, so each run gets a new one. But pickling a model
+    # unhooks its normalisers, which the adapter holds on to.
+    return given if problem.model is None and not normalizers_of(given) else policy
 
 
 def _built_in(

@@ -1,17 +1,32 @@
-"""The errors that Bellmark raises on purpose."""
+"""The errors that Bellmark raises on purpose, and users' text made safe to show."""
+
+import re
+
+# Control characters, marks that reorder a line, and what XML cannot hold.
+_UNSAFE = re.compile(r"[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-class ModelError(ValueError):
+def printable(text: object, *, keep: str = "") -> str:
+    """`text` with what a terminal would obey, such as ESC, written as Python escapes it."""
+    return _UNSAFE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], str(text))
+
+
+class _Printable(Exception):
+    def __str__(self) -> str:
+        return printable(super().__str__(), keep="\n")
+
+
+class ModelError(_Printable, ValueError):
     """The description of a problem is not a valid model."""
 
 
-class PolicyError(ValueError):
+class PolicyError(_Printable, ValueError):
     """A policy does not fit its problem, or gave an answer that the problem does not allow."""
 
 
-class FileError(ValueError):
+class FileError(_Printable, ValueError):
     """A file is damaged, too large, from a newer version or not of the kind asked for."""
 
 
-class ConvergenceError(RuntimeError):
+class ConvergenceError(_Printable, RuntimeError):
     """A planner cannot certify an answer: there is none, or the tolerance is out of reach."""

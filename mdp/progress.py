@@ -1,9 +1,11 @@
 """Progress bars that cost nothing until a job turns out to be long."""
 
+import importlib.util
 import sys
 import time
-import warnings
 from typing import Any, Self
+
+from mdp.errors import printable
 
 _PATIENCE_SECONDS = 1.0
 
@@ -36,14 +38,13 @@ class Progress:
                 return
             self._bar = self._open()
         if note is not None:
-            self._bar.set_postfix_str(note, refresh=False)
+            self._bar.set_postfix_str(printable(note), refresh=False)
         self._bar.update(n)
 
     def _open(self) -> Any:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # A notebook without ipywidgets gets a text bar.
-            from tqdm.auto import tqdm
-
+        # Without ipywidgets, tqdm.auto would give a notebook a text bar too, and a warning.
+        has_widgets = importlib.util.find_spec("ipywidgets") is not None
+        tqdm = importlib.import_module("tqdm.auto" if has_widgets else "tqdm").tqdm
         # To tqdm, disable=None means "unless stderr is a terminal".
         disable = False if self._show or "ipykernel" in sys.modules else None
         return tqdm(initial=self._done, disable=disable, **self._settings)

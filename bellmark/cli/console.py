@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import typer
 
+from mdp.errors import printable
+
 
 @dataclass(frozen=True)
 class Output:
@@ -33,7 +35,8 @@ def printing(command: Callable[..., Output]) -> Callable[..., None]:
         with redirect_stdout(sys.stderr) if arguments["as_json"] else nullcontext():
             output = command(**arguments)
         content = output.content
-        print(content if isinstance(content, str) else json.dumps(_strict(content)), flush=True)
+        text = content if isinstance(content, str) else json.dumps(_strict(content))
+        print(printable(text, keep="\n"), flush=True)
         raise typer.Exit(output.status)
 
     return run
@@ -58,7 +61,7 @@ def _strict(value: Any) -> Any:
 
 def say(message: object) -> None:
     """Tell the user something that is not the result."""
-    print(message, file=sys.stderr)
+    print(printable(message, keep="\n"), file=sys.stderr)
 
 
 @contextmanager

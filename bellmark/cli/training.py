@@ -1,6 +1,7 @@
 """`bellmark train`."""
 
 import dataclasses
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from bellmark.cli.evaluating import scored
 from bellmark.problems import NamedProblem
 from bellmark.rows import Row, prepare
 from bellmark.typed import parse_assignments
-from mdp import Agent, CheckpointCallback, FileError, as_policy
+from mdp import Agent, Callback, FileError, as_policy
 from mdp.files.archive import read_archive
 from mdp.training.checkpoints import CHECKPOINT
 
@@ -47,12 +48,7 @@ def train(
     if resume:
         agent = _resumed(agent, learner, opened, out)
         total = steps or agent.total or total
-    saving = CheckpointCallback(out, every=save_every or total)
-    try:
-        agent.learn(max(0, total - agent.steps), total=total, callbacks=[saving])
-    except KeyboardInterrupt:
-        say(f"Stopped at step {agent.steps:,}. Add --resume to go on from {out}.")
-        raise
+    _learn(agent, total, out, save_every or total, replacing=out.exists() and not resume)
     output = scored(as_policy(agent.snapshot(), opened.given), opened, as_json, seed=seed)
     if isinstance(output.content, str):
         saved = f"Saved {method} after {agent.steps:,} steps: {out}"
@@ -60,6 +56,35 @@ def train(
     return Output(
         {"method": method, "steps": agent.steps, "seed": seed, "out": out} | output.content
     )
+
+
+def _learn(agent: Agent, total: int, out: Path, every: int, *, replacing: bool) -> None:
+    """Train and save. Ctrl-C is how a user keeps an older agent, so that never replaces one."""
+    if replacing:
+        say(
+            f"{out} already holds an agent, which will be replaced at step {min(every, total):,}. "
+            "To go on from it instead, press Ctrl-C and add --resume."
+        )
+
+    def save(agent: Agent) -> None:
+        nonlocal replacing
+        agent.save(str(out).replace("{steps}", str(agent.steps)))
+        replacing = False
+
+    try:
+        agent.learn(
+            max(0, total - agent.steps), total=total, callbacks=[Callback(save, every=every)]
+        )
+    except KeyboardInterrupt:
+        if replacing:
+            say(f"{out} is as it was.")
+            others = (out.with_stem(f"{out.stem}-{number}") for number in count(2))
+            out = next(path for path in others if not path.exists())
+        save(agent)
+        say(f"Stopped at step {agent.steps:,}. Add --resume to go on from {out}.")
+        raise
+    if replacing or agent.steps % every:
+        save(agent)
 
 
 def _check_replaceable(out: Path) -> None:

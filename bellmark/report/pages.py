@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import base64
-import io
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,8 +15,8 @@ from bellmark.report import charts
 from bellmark.report.templating import render
 from bellmark.results.mistakes import costliest
 from bellmark.results.table import Printout, counted, number
-from bellmark.running.plane import Plane, plane_of
 from bellmark.running.identities import facts_of
+from bellmark.running.plane import Plane, plane_of
 from bellmark.running.plans import Plan
 from bellmark.running.run import Run
 from bellmark.running.store import versions
@@ -99,18 +97,10 @@ def _page(results: Any, top: list[Picture], sections: list[Section], plans: list
 def draw(
     title: str, paint: Callable[[Axes], Any], caption: str = "", size: tuple[float, float] = CHART
 ) -> Picture:
-    """Paint on a figure of its own, whatever pyplot's backend and the user's style."""
-    from matplotlib import style
-    from matplotlib.figure import Figure
+    """A picture of what `paint` draws."""
+    from bellmark.report.svg import svg_of
 
-    image = io.BytesIO()
-    looks = {"svg.fonttype": "none", "svg.hashsalt": "bellmark", "font.size": 11}
-    with style.context(["default", looks]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The browser's fonts draw the text.
-        figure = Figure(size, layout="constrained")
-        paint(figure.add_subplot(anchor="NW"))
-        figure.savefig(image, format="svg", dpi=150, metadata={"Date": None})
-    source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg_of(paint, size)).decode()
     return Picture(title, source, caption, wide=size[0] > 7)
 
 

@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+from mdp.errors import printable
+
 
 def render(template: str, **contents: Any) -> str:
     """Fill in one of the templates beside this file."""
@@ -16,6 +18,7 @@ def _environment() -> Any:
     return Environment(
         loader=PackageLoader("bellmark.report"),
         autoescape=True,
+        finalize=lambda value: printable(value, keep="\n") if type(value) is str else value,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -14,6 +14,7 @@ from bellmark.results.statistics import alike_groups
 from bellmark.rows import Row
 from bellmark.running.executors import Failure
 from bellmark.running.plans import Plan
+from mdp.errors import printable
 from mdp.registry import EXACT
 
 if TYPE_CHECKING:
@@ -42,18 +43,20 @@ class Printout:
     names: int = 1
 
     def __str__(self) -> str:
-        notes = [textwrap.fill(note, WIDTH, subsequent_indent="  ") for note in self.remarks]
+        remarks = (printable(note, keep="\n") for note in self.remarks)
+        notes = [textwrap.fill(note, WIDTH, subsequent_indent="  ") for note in remarks]
         parts = [
-            "\n".join([self.title, *self.subtitle]),
+            "\n".join(map(printable, [self.title, *self.subtitle])),
             aligned([self.header, *self.rows], left=self.names),
             "\n".join(notes),
-            textwrap.fill(" ".join(self.legend), WIDTH),
+            textwrap.fill(printable(" ".join(self.legend)), WIDTH),
         ]
         return "\n\n".join(part for part in parts if part)
 
 
 def aligned(rows: Sequence[Sequence[str]], *, left: int = 1) -> str:
     """Rows as lines of text: the first `left` columns flush left, and the rest flush right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     sides = "<" * left + ">" * len(widths)
     return "\n".join(

@@ -90,7 +90,9 @@ def _parts(root: Any, skip_unreadable: bool, nested_sets: int = 3) -> Iterator[A
         kind = type(subject)
         if kind in _PLAIN or (kind in (list, tuple) and _PLAIN.issuperset(map(type, subject))):
             yield repr(subject)
-        elif isinstance(subject, np.generic) or (kind is np.ndarray and not subject.dtype.hasobject):
+        elif isinstance(subject, np.generic) or (
+            kind is np.ndarray and not subject.dtype.hasobject
+        ):
             yield f"{kind.__name__} {subject.dtype}{subject.shape}"
             yield np.ascontiguousarray(subject).reshape(-1).view(np.uint8)
         elif id(subject) in seen:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bellmark.problems import NamedProblem
-from bellmark.rows import Row, prepare, read_methods, with_references
+from bellmark.rows import prepare, read_methods, with_references
 from bellmark.running import executors
 from bellmark.running.executors import Failure
 from bellmark.running.identities import Identity, problem_identity, row_identity
@@ -17,6 +17,7 @@ from bellmark.running.run import Job, Run, carry_out
 from bellmark.running.store import Store
 from bellmark.running.yardstick import Yardstick
 from mdp.checks import check_count
+from mdp.errors import printable
 from mdp.keywords import check_names
 from mdp.progress import Progress
 from mdp.registry import DEEP, method_named
@@ -166,7 +167,9 @@ def _jobs(plan: Plan) -> list[Job]:
         plan.store.check_can_grow()
     if plan.store and plan.runs:
         total = len(plan.methods) * len(plan.seeds)
-        log.info("%s already holds %d of the %d runs.", plan.store.folder, len(plan.runs), total)
+        log.info(
+            printable(f"{plan.store.folder} already holds {len(plan.runs)} of the {total} runs.")
+        )
     return jobs
 
 
@@ -180,6 +183,7 @@ def _default_jobs(jobs: list[Job]) -> int:
 def _keep(plans: list[Plan], job: Job, result: list[Run] | Failure) -> None:
     name = job.method.name
     if isinstance(result, Failure):
-        log.error("%s failed on seed %s. %s", name, ", ".join(map(str, job.seeds)), result.message)
+        seeds = ", ".join(map(str, job.seeds))
+        log.error(printable(f"{name} failed on seed {seeds}. {result.message}", keep="\n"))
     for plan, (index, seed) in product(plans, enumerate(job.seeds)):
         plan.keep(name, seed, result if isinstance(result, Failure) else result[index])

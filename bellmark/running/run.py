@@ -17,6 +17,7 @@ from bellmark.rows import Row
 from bellmark.running.plane import plane_of
 from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
 from mdp import Agent, Evaluation, FileError, Policy, TabularPolicy, as_policy
+from mdp.baselines import normalizers_of
 from mdp.outcomes import Array
 from mdp.registry import EXACT
 
@@ -196,7 +197,10 @@ def _to_draw(
 
 
 def _saved(made: Any, frozen: Any, table: Array | None, yardstick: Yardstick) -> dict[str, bytes]:
-    """The policy in its own format; or else as a table, labelled if it can be; or a checkpoint."""
+    """The policy in its own format; or else as a table, labelled if it can be; or a checkpoint.
+
+    A model of Stable-Baselines3's needs the statistics of its normaliser too.
+    """
     forms = [(frozen, ".zip" if hasattr(frozen, "num_timesteps") else ".npz")]
     if table is not None:
         forms += [(TabularPolicy(table, model=m), ".npz") for m in (yardstick.problem.model, None)]
@@ -207,5 +211,7 @@ def _saved(made: Any, frozen: Any, table: Array | None, yardstick: Yardstick) ->
             with suppress(NotImplementedError, FileError):
                 if hasattr(policy, "save"):
                     policy.save(path)
-                    return {suffix: path.read_bytes()}
+                    for count, normalizer in enumerate(normalizers_of(policy)):
+                        normalizer.save(path.with_suffix(f".vecnormalize{count or ''}.pkl"))
+                    return {"".join(x.suffixes): x.read_bytes() for x in Path(folder).iterdir()}
     return {}

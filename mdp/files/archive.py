@@ -6,7 +6,6 @@ Nothing in it is pickled, so opening a stranger's file runs none of their code.
 import json
 import math
 import os
-import secrets
 import shutil
 import zipfile
 import zlib
@@ -22,6 +21,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from mdp.errors import FileError
+from mdp.files.drafts import clear_drafts, new_draft
 
 FORMAT_VERSION = 1
 MAX_ARCHIVE_BYTES = 64 * 2**30
@@ -60,9 +60,10 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise FileError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    draft = new_draft(target.parent)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        clear_drafts(target.parent)
         with draft.open("xb") as file:
             yield file
             file.flush()
@@ -172,7 +173,7 @@ def _read_header(archive: zipfile.ZipFile, path: FilePath) -> tuple[str, dict[st
         case {"format": "bellmark", "version": int(version)} if version > FORMAT_VERSION:
             raise FileError(
                 f"{path} has format version {version}, and this Bellmark reads up to "
-                f"{FORMAT_VERSION}. Upgrade with: pip install --upgrade bellmark"
+                f"{FORMAT_VERSION}. Upgrade Bellmark to open it."
             )
         case {"format": "bellmark", "version": 1, "kind": str(kind), "header": dict(header)}:
             return kind, header

@@ -4,17 +4,19 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Sequence
-from contextlib import closing
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mdp.columns import count_roles, role_of
-from mdp.errors import FileError
+from mdp.errors import FileError, printable
 from mdp.files.archive import FilePath, damaged, open_file
 from mdp.files.text import MAX_TEXT_BYTES, read_text
-from mdp.tables.rows import MAX_TITLE_LINES, NumberedRows, headed_table, text_table
+from mdp.tables.rows import MAX_TITLE_LINES, headed_table, text_table
 from mdp.tables.table import TypedTable
+
+if TYPE_CHECKING:
+    from mdp.files.workbooks import Workbook
 
 MAX_SHEET_ROWS = 2**20
 _WORKBOOKS = (".xlsx", ".xlsm")
@@ -51,53 +53,65 @@ def no_header(path: FilePath, roles: Sequence[str], more: str = "") -> FileError
 
 def _workbook_table(path: FilePath, roles: Sequence[str]) -> TypedTable:
     """The table on the one sheet whose header has all of `roles`."""
-    import openpyxl
+    from mdp.files.workbooks import Workbook
 
-    # openpyxl warns of styles and extensions that it drops, none of which are data.
-    with open_file(path) as file, warnings.catch_warnings(action="ignore"):
+    with open_file(path) as file:
         try:
-            unpacked = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
+            archive = zipfile.ZipFile(file)
+            unpacked = sum(entry.file_size for entry in archive.infolist())
             if unpacked > MAX_TEXT_BYTES:
                 raise FileError(
                     f"{path} claims to unpack to {unpacked / 2**30:,.1f} GiB; "
                     f"the limit is {MAX_TEXT_BYTES / 2**30:g} GiB."
                 )
-            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-                sheet, titles = _choose_sheet(book.worksheets, path, roles)
-                rows = islice(_sheet_rows(sheet, path), len(titles), None)
-                return headed_table(rows, titles, f"{path}, sheet {sheet.title!r}", "row", "")
+            book = Workbook(archive)
+            title, top = _choose_sheet(book, path, roles)
+            rows = islice(book.rows(title), len(top) - 1, None)
+            table = headed_table(rows, top[:-1], f"{path}, sheet {title!r}", "row", "")
         except FileError:
             raise
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, SyntaxError) as error:
             raise damaged(path, f"it is not a whole xlsx workbook: {error}") from error
-        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+        except (LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
             raise damaged(path, f"its contents are not a workbook's: {error}") from error
+    _check_formulas(table, top)
+    return table
 
 
 def _choose_sheet(
-    sheets: Sequence[Any], path: FilePath, roles: Sequence[str]
-) -> tuple[Any, list[tuple[int, list[Any]]]]:
-    """The sheet that holds the table, and its rows above the header."""
+    book: "Workbook", path: FilePath, roles: Sequence[str]
+) -> tuple[str, list[tuple[int, list[Any]]]]:
+    """The sheet that holds the table, and its rows down to the header."""
     found = []
-    for sheet in sheets:
-        top = list(islice(_sheet_rows(sheet, path), MAX_TITLE_LINES))
+    for title in book.sheets:
+        top = list(takewhile(lambda row: row[0] <= MAX_TITLE_LINES, book.rows(title)))
         counts = [count_roles(set(cells)) for _, cells in top]
         if max(counts, default=0) > 1:
             header = counts.index(max(counts))
-            found.append((sheet, top[:header], set(map(role_of, top[header][1]))))
+            found.append((title, top[: header + 1], set(map(role_of, top[header][1]))))
     # A lone table with a column missing is kept, so that the error can name the column.
     found = [entry for entry in found if entry[2].issuperset(roles)] or found[:1]
     if not found:
         raise no_header(path, roles)
     if len(found) > 1:
-        titles = " and ".join(repr(sheet.title) for sheet, _, _ in found)
+        titles = " and ".join(repr(title) for title, _, _ in found)
         raise FileError(f"{path}: the sheets {titles} each hold a table. Keep one in the file.")
     return found[0][:2]
 
 
-def _sheet_rows(sheet: Any, path: FilePath) -> NumberedRows:
-    sheet.reset_dimensions()  # Some programs record a wrong size, which would hide rows.
-    for number, cells in enumerate(sheet.iter_rows(values_only=True), start=1):
-        if number > MAX_SHEET_ROWS:
-            raise FileError(f"{path} claims more than the {MAX_SHEET_ROWS:,} rows of a sheet.")
-        yield number, ["" if c is None else str(c) if isinstance(c, bool) else c for c in cells]
+def _check_formulas(table: TypedTable, top: list[tuple[int, list[Any]]]) -> None:
+    """Refuse a formula with no value where it is needed, and warn of one in another column."""
+    from mdp.files.workbooks import Uncalculated
+
+    lines = {top[-1][0], *(line for line, _ in table.settings.values())}
+    needed = [cells for line, cells in top if line in lines]
+    needed += [column.cells for column in table.columns.values()]
+    for cells in (*needed, *(column.cells for column in table.others)):
+        if formula := next((cell for cell in cells if isinstance(cell, Uncalculated)), None):
+            problem = (
+                f"{table.path}, row {formula.row}: no spreadsheet has calculated the formula in "
+                f"{formula.address}. Open the workbook, recalculate and save it"
+            )
+            if any(cells is each for each in needed):
+                raise FileError(f"{problem}.")
+            warnings.warn(printable(f"{problem}: its column is left out."), stacklevel=2)

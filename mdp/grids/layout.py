@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mdp.errors import ModelError, PolicyError
+from mdp.errors import ModelError, PolicyError, printable
 from mdp.grids.arrows import MOVES, Move, console_has_arrows, read_cell, spell
 from mdp.grids.text import Row, numbered_lines, place, split_rows, without_margins, without_title
 
@@ -212,6 +212,7 @@ class GridLayout:
 
 
 def _aligned(table: list[list[str]]) -> str:
+    table = [[cell if cell.isprintable() else printable(cell) for cell in row] for row in table]
     width = max(max(map(len, row)) for row in table)
     return "\n".join(" ".join(cell.rjust(width) for cell in row) for row in table)
 

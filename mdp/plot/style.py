@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from mdp.errors import printable
+
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
@@ -42,7 +44,7 @@ def line_colour(number: int) -> str:
 
 def literal(label: object, width: int = 40) -> str:
     """A label as Matplotlib must be given it to print it as it is, not as a formula."""
-    text = str(label)
+    text = printable(label, keep="\n")
     return (text if len(text) <= width else text[: width - 1] + "…").replace("$", r"\$")
 
 

@@ -5,7 +5,6 @@ import json
 import math
 import re
 import unicodedata
-import warnings
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -22,6 +21,9 @@ _FLOAT = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?")
 _COORDINATES = re.compile(rf"\( ?{_WHOLE}(?:(?:, ?{_WHOLE})+ ?|,)\)")
 _PART = r"""(?:-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?|'[^'"\\\x00-\x1f]*')"""
 _SIMPLE_TUPLE = re.compile(rf"\({_PART}(?:, ?{_PART})+\)")  # Which JSON spells nearly alike.
+_QUOTED = re.compile(r"""'(?:\\.|[^'\\])*+'?|"(?:\\.|[^"\\])*+"?""", re.DOTALL)
+_ESCAPE = re.compile(r"""(\\(?:[\n\\'"abfnrtvxNuU]|(?![4-7][0-7]{2})[0-7]))|\\""")
+_KEYWORD = re.compile("and|else|if|in|is|not|or")
 
 
 def parse_label(text: str) -> Hashable:
@@ -42,11 +44,17 @@ def parse_label(text: str) -> Hashable:
         return tuple(json.loads(f"[{text[1:-1]}]".replace("'", '"')))
     if text[:1] + text[-1:] in ("()", "''"):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return storable(ast.literal_eval(text))
+            return storable(_evaluated(text))
         except (FileError, ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             pass
     return unicodedata.normalize("NFC", text)
+
+
+def _evaluated(text: str) -> Any:
+    """A Python literal, without the parser's warnings of a stray backslash or of "1or"."""
+    if _KEYWORD.search(_QUOTED.sub("", text)):
+        raise ValueError(text)
+    return ast.literal_eval(_ESCAPE.sub(lambda match: match[1] or r"\\", text))
 
 
 def label_text(label: Hashable) -> str:

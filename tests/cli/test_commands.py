@@ -1,6 +1,7 @@
 """The command line, called in this process."""
 
 import json
+import signal
 from pathlib import Path
 
 import gymnasium as gym
@@ -287,3 +288,50 @@ def test_a_grid_of_a_continuous_problem_gives_its_coordinates(bellmark):
 def test_a_stable_baselines3_file_is_refused_by_name(bellmark):
     bellmark("evaluate CartPole-v1 ppo.zip", status=2)
     assert "Stable-Baselines3" in bellmark.err
+
+
+def test_a_map_takes_a_legend_that_it_needs(bellmark):
+    Path("maze.txt").write_text("SXG\n...\n", "utf-8")
+    legend = "legend={'X': {'wall': True}}"
+    found = bellmark("solve maze.txt --discount 0.5 --json -p step_reward=0 -p", legend)
+    assert found["start_value"] == pytest.approx(0.5**3)
+    bellmark("solve table.csv --discount 0.5 -p", legend, status=2)
+    assert "no parameter 'legend'" in bellmark.err
+
+
+def test_training_says_that_it_will_replace_an_agent_and_ctrl_c_keeps_it(bellmark, monkeypatch):
+    line = "train forest q_learning --steps 100 --out agent.npz"
+    bellmark(line)
+    assert "replaced" not in bellmark.err
+    first = Path("agent.npz").read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(QLearning, "_train", lambda *_: signal.raise_signal(signal.SIGINT))
+        bellmark(line, status=130)
+    assert "will be replaced at step 100" in bellmark.err
+    assert Path("agent.npz").read_bytes() == first
+    assert Path("agent-2.npz").exists()
+    bellmark(line, "--seed", 1)
+    assert Path("agent.npz").read_bytes() != first
+
+
+@pytest.mark.parametrize("form", ["{} = 1", "[{}]", "x = {{ {} = 1 }}"])
+@pytest.mark.parametrize("part", ["a", '"a" ', "'='"])
+def test_a_key_of_very_many_parts_is_refused(bellmark, form, part):
+    Path("deep.toml").write_text(form.format(".".join([part] * 30_000)), "utf-8")
+    bellmark("run deep.toml", status=2)
+    assert "over 16 parts" in bellmark.err
+
+
+def test_dots_in_text_and_comments_are_no_key(bellmark):
+    dots = "a." * 40
+    lines = [f"# {dots}", "problem = 'forest'", f'methods = ["{dots}=solve"]', "seeds = 1"]
+    Path("dots.toml").write_text("\n".join(lines), "utf-8")
+    assert dots in bellmark("run dots.toml")
+
+
+def test_control_characters_never_reach_the_terminal(bellmark):
+    Path("t\x1b.csv").write_text(TABLE.replace("go", "g\x1b[2Jo"), "utf-8")
+    printed = bellmark("solve t\x1b.csv --discount 0.5")
+    assert r"g\x1b[2Jo" in printed
+    bellmark("solve t\x1b.csv", status=2)
+    assert "\x1b" not in printed + bellmark.err

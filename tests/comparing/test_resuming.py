@@ -11,7 +11,7 @@ import gymnasium as gym
 import pandas as pd
 import pytest
 
-from bellmark import compare, comparing, sweep
+from bellmark import compare, sweep
 from bellmark.running.fingerprints import fingerprint
 from bellmark.running.identities import problem_identity
 from bellmark.running.store import file_name
@@ -20,12 +20,7 @@ from planners import QLearning
 
 WORLD = worlds.gridworld_4x3(discount=0.9)
 
-
-@pytest.fixture(autouse=True)
-def no_pictures(monkeypatch):
-    """Drawing takes most of a small comparison's time, and has its own tests."""
-    monkeypatch.setattr(comparing, "comparison_page", lambda *_: "")
-    monkeypatch.setattr(comparing, "sweep_page", lambda *_: "")
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 def problem_fingerprint(problem):

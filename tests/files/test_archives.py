@@ -1,5 +1,7 @@
 import io
 import json
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -116,3 +118,19 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
         file.write(b"new")
         raise KeyboardInterrupt
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
+
+
+def test_the_next_save_clears_a_killed_writers_draft_and_spares_a_live_ones(tmp_path):
+    code = (
+        "import sys; from mdp.files.archive import atomic_write\n"
+        "with atomic_write(sys.argv[1]): input('!')"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    (tmp_path / "mine.part").touch()
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path / "a.npz"], **pipes) as writer:
+        writer.stdout.read(1)
+        write_archive(tmp_path / "b.npz", "test", {}, {})
+        assert len(list(tmp_path.glob(".*.part"))) == 1
+        writer.kill()
+    write_archive(tmp_path / "b.npz", "test", {}, {})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["b.npz", "mine.part"]
