@@ -27,7 +27,9 @@ MAX_DEPTH = 40
 # The attributes of an env that were read.
 CONSTANTS = (int, float, str, tuple, np.ndarray, types.FunctionType, Space, MDP, Dynamics)
 
-_MODEL_FIELDS = 8
+_MODEL_FIELDS = [field.name for field in dataclasses.fields(MDP)[:8]]
+# No result of that version can depend on these, which the same file or world may come with today.
+_NAMED_PARTS = ("measures", "groups")
 _TABLE_ATTRIBUTES = ("table", "state_labels", "action_labels", "grid")
 
 
@@ -84,8 +86,9 @@ def _contents(subject: Any, skip: bool) -> list[Any]:
     if isinstance(subject, Labels):
         return [subject.items]
     if isinstance(subject, TabularPolicy):
-        kept = {k: v for k, v in vars(subject).items() if k in _TABLE_ATTRIBUTES or v is not None}
-        return [kind, kept]
+        if not any(axis is not None for axis in subject._axes):
+            return [kind, {name: getattr(subject, name) for name in _TABLE_ATTRIBUTES}]
+        raise Unreadable("DataFrame")
     if not skip and _hides_data(subject):
         raise Unreadable(kind.__name__)
     return [kind, getattr(subject, "__dict__", None)]
@@ -93,9 +96,10 @@ def _contents(subject: Any, skip: bool) -> list[Any]:
 
 def _fields(subject: Any) -> list[Any]:
     """A dataclass's values, without the optional ones that models have gained, if unused."""
-    gained = {f.name for f in dataclasses.fields(MDP)[_MODEL_FIELDS:] if isinstance(subject, MDP)}
     values = {field.name: getattr(subject, field.name) for field in dataclasses.fields(subject)}
-    return [value for name, value in values.items() if name not in gained or not is_unused(value)]
+    later = {f.name for f in dataclasses.fields(MDP) if isinstance(subject, MDP)} - {*_MODEL_FIELDS}
+    left_out = {name for name in later if name in _NAMED_PARTS or is_unused(values[name])}
+    return [value for name, value in values.items() if name not in left_out]
 
 
 def _hides_data(subject: Any) -> bool:

@@ -160,12 +160,17 @@ def test_a_sweep_shows_its_parameters_and_refuses_others(tmp_path):
         swept(-1, 0.2)
 
 
-def test_a_model_keeps_its_digests_while_a_new_field_is_unused():
+def test_a_model_keeps_its_digest_while_a_new_field_is_unused():
     fields = [("notes", object, dataclasses.field(default_factory=dict))]
     later = dataclasses.make_dataclass("MDP", fields, bases=(MDP,), frozen=True, eq=False)
     later.__module__ = MDP.__module__
     assert fingerprint(later(**WORLD._fields())) == fingerprint(WORLD)
-    assert fingerprint(later(**WORLD._fields(), notes={"a": 1})) != fingerprint(WORLD)
+    others = [
+        later(**WORLD._fields(), notes={"a": 1}),
+        WORLD.replace(groups={"a": [(0, 0)]}),
+        WORLD.replace(groups={"a": [(0, 1)]}),
+    ]
+    assert len(set(map(fingerprint, [WORLD, *others]))) == 4
 
 
 @pytest.mark.parametrize(
