@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mdp.chains.equations import Moves
 from mdp.errors import ConvergenceError
 from mdp.kernels import lean_kernel, unsigned
 from mdp.outcomes import Array, frozen, sparse_rows
@@ -18,34 +19,39 @@ _PROBED_MOVES = 48
 
 
 @dataclass(frozen=True)
-class Numbering:
+class Line:
     """Each state's `position` in a line, along which no move is longer than `width`."""
 
     position: Array
     width: int
 
 
-def numbering_within(indptr: Array, successors: Array, width: int) -> Numbering | None:
+def line_within(indptr: Array, successors: Array, width: int) -> Line | None:
     """A numbering with no move longer than `width`, if one is found.
 
     State s moves to `successors[indptr[s]:indptr[s + 1]]`, where n, the end, is no move.
     """
-    indptr, successors = _unsigned(indptr), _unsigned(successors)
+    indptr = frozen(indptr)
     position = frozen(np.arange(indptr.size - 1, dtype=np.int32))
     if (found := _width(indptr, successors, position, width)) > width:
         if fans_out(indptr, successors, width):
             return None
         position = frozen(_breadth_first_positions(indptr, successors))
         found = _width(indptr, successors, position, width)
-    return Numbering(position, found) if found <= width else None
+    return Line(position, found) if found <= width else None
 
 
 def fans_out(indptr: Array, successors: Array, width: int) -> bool:
     """A quick proof that no numbering is as narrow as `width`; False if none is found.
 
-    In a band, k moves reach at most 2 k width + 1 states.
+    In a band, k moves reach at most 2 k width + 1 states, and one state is entered from at most
+    2 width + 1.
     """
     n = indptr.size - 1
+    sample = range(0, n, 1 + n // (8 * width + 4))
+    entered = np.concatenate([np.unique(successors[indptr[s] : indptr[s + 1]]) for s in sample])
+    if np.unique(entered[entered < n], return_counts=True)[1].max(initial=0) > 2 * width + 1:
+        return True
     for start in n // 3, 2 * n // 3:
         seen = np.zeros(n + 1, bool)
         seen[[start, n]] = True
@@ -59,10 +65,6 @@ def fans_out(indptr: Array, successors: Array, width: int) -> bool:
             if not layer.size:
                 break
     return False
-
-
-def _unsigned(indices: Array) -> Array:
-    return frozen(indices.view(np.uint32) if indices.dtype == np.int32 else indices, np.uint32)
 
 
 def _breadth_first_positions(indptr: Array, successors: Array) -> Array:
@@ -90,21 +92,17 @@ def checked(solution: Array) -> Array:
 class Band:
     """The factors of I - discount * P, for chains that fit one numbering."""
 
-    def __init__(self, numbering: Numbering, discount: float) -> None:
-        self._position, self._discount = numbering.position, discount
+    def __init__(self, numbering: Line) -> None:
+        self._position = numbering.position
         n, width = numbering.position.size, numbering.width
         self._band = np.empty((n, 2 * width + 1))
         self._scratch = np.empty(n)
 
-    def factor(self, rows: Array, indptr: Array, successors: Array, probabilities: Array) -> None:
-        """Factor the chain in which state s follows sparse row `rows[s]`.
-
-        It ends on successor n, and where the row is -1.
-        """
+    def factor(self, moves: Moves, discount: float) -> None:
+        """Factor this chain, in place of the last."""
         band, leaks = self._band, self._scratch
         band.fill(0.0)
-        sparse = (_unsigned(indptr), _unsigned(successors), frozen(probabilities))
-        _fill(frozen(rows, np.int32), *sparse, self._discount, self._position, band, leaks)
+        _fill(*moves, discount, self._position, band, leaks)
         stride = max(1, 4 * _FLOPS_A_CALL // band.shape[1] ** 2)
         for begin in range(0, leaks.size, stride):
             _eliminate(band, leaks, begin, min(begin + stride, leaks.size))

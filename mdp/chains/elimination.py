@@ -24,12 +24,11 @@ class Elimination:
 
     def __init__(self, moves: Moves, discount: float) -> None:
         self._moves, self._discount = moves, discount
-        self.planned = self.factored = False
+        self.factored = False
 
     @cached_property
     def work(self) -> float:
         """What factoring costs, counted in moves; inf if that is beyond time or memory."""
-        self.planned = True
         given = _undirected(Equations(self._moves, self._discount))
         order = dissection_order(*given, int((6 * _MOST_WORK) ** (1 / 3)))
         if order is None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mdp.chains.elimination import Elimination
 from mdp.chains.equations import Equations, Moves
-from mdp.chains.krylov import bicgstab, dot
+from mdp.chains.krylov import bicgstab
 from mdp.chains.multigrid import SETUP_PASSES, Multigrid
 from mdp.chains.ordering import upstream
 from mdp.chains.turns import Forecasts, Method, Pace, take_turns
@@ -31,14 +31,13 @@ class IterativeSolver:
         work: All that has been done, counted in moves.
     """
 
-    def __init__(self, moves: Moves, discount: float) -> None:
+    def __init__(self) -> None:
         self.work = 0.0
         self._ordered_for: Array | None = None
-        self.adopt(moves, discount)
-        self._prices = np.array([1.0, _MULTIGRID_PASSES, _ELIMINATION_PASSES]) * self.equations.work
+        self._passes = np.array([1.0, _MULTIGRID_PASSES, _ELIMINATION_PASSES])
 
     def adopt(self, moves: Moves, discount: float) -> None:
-        """Go on to another chain on the same states."""
+        """Take up a chain, which has the same states as any before it."""
         passes = _LAYOUT_PASSES
         if self._ordered_for is None or np.mean(self._ordered_for != moves.rows) > _STALE:
             self.order, self._ordered_for = upstream(moves), moves.rows.copy()
@@ -48,59 +47,65 @@ class IterativeSolver:
         self.equations = Equations(moves, discount, self.order)
         self.work += passes * self.equations.work
 
-    def solve(self, right: Array, share: float, *, transposed: bool = False) -> Array:
-        """An x whose residual is at most `share` as long as `right`, or the best that is found.
+    def solve(
+        self, right: Array, share: float, *, rough: float = 0.0, transposed: bool = False
+    ) -> Array:
+        """An x whose residual is at most `share` as large as `right`, or the best that is found.
 
-        Both vectors are in `order`.
+        Both vectors are in `order`. It may stop sooner, at a `rough` share of what the first step
+        leaves: that step can spread a residual thin, and yet remove little of the error.
         """
         scale = max(right.max(), -right.min())
         if not 0 < scale < math.inf:
-            self._length = self._goal = 0.0
+            self._error = self._goal = 0.0
             return right
         self._x, self._residual, self._transposed = np.zeros(right.size), right / scale, transposed
-        self._length = dot(self._residual, self._residual) ** 0.5
-        self._goal = share * self._length
+        self._error, self._goal, self._rough = 1.0, share, rough
         self._limit = self.work + _MOST_PASSES * self.equations.work
-        ways = {
-            "incomplete factors": partial(self._iterate, multigrid=False),
-            "multigrid": partial(self._iterate, multigrid=True),
-            "elimination": self._eliminate,
-        }
-        methods = list(map(Method, ways, self._prices, ways.values()))
-        self.method = take_turns(self, methods).name
+        methods = self._methods()
+        winner = take_turns(self, methods)
+        self.method = winner and winner.name
         # A method that lost on one chain deserves another try, sooner or later.
-        most = _MOST_PASSES * self.equations.work
-        self._prices = np.minimum([method.price for method in methods], most)
-        self._prices[0] *= 0.7
+        prices = np.array([method.price for method in methods])
+        self._passes = np.clip(prices / self.equations.work, 1.0, _MOST_PASSES) * [0.7, 1, 1]
         return scale * self._x
 
     @property
     def done(self) -> bool:
-        """Whether the residual is short enough."""
-        return self._length <= self._goal
+        """Whether the residual is small enough."""
+        return self._error <= self._goal
+
+    def _methods(self) -> list[Method]:
+        first, second, third = self._passes * self.equations.work
+        return [
+            Method("incomplete factors", first, partial(self._iterate, multigrid=False)),
+            Method("multigrid", second, partial(self._iterate, multigrid=True)),
+            Method("elimination", third, self._eliminate, self._price_of_elimination),
+        ]
 
     def _iterate(self, multigrid: bool) -> Forecasts:
         equations, pace = self.equations, Pace(self)
         try:
             preconditioner = self._cycle() if multigrid else equations
             x, residual = self._x.copy(), self._residual.copy()
-            for length in bicgstab(
+            for error in bicgstab(
                 partial(equations.times, transposed=self._transposed),
                 partial(preconditioner.roughly_solve, transposed=self._transposed),
                 x,
                 residual,
             ):
                 self.work += preconditioner.work + 1.5 * equations.work + _WORK_A_STEP
-                if length < self._length:
-                    self._x[:], self._residual[:], self._length = x, residual, length
-                if self.work > self._limit or not length < 1e12 * self._length:
+                if error < self._error:
+                    self._x[:], self._residual[:], self._error = x, residual, error
+                self._goal, self._rough = max(self._goal, self._rough * self._error), 0.0
+                if self.work > self._limit or not error < 1e12 * self._error:
                     break
-                yield pace.forecast(length, self._goal)
+                yield pace.forecast(error, self._goal)
         except ConvergenceError:  # The smallest chain's values overflow.
             yield math.inf
             return
         self.work += equations.work
-        yield math.inf if self.work > self._limit else pace.forecast(self._length, self._goal)
+        yield math.inf if self.work > self._limit else pace.forecast(self._error, self._goal)
 
     def _cycle(self) -> Multigrid:
         if self._multigrid is None:
@@ -108,19 +113,15 @@ class IterativeSolver:
             self.work += SETUP_PASSES * self.equations.work
         return self._multigrid
 
+    def _price_of_elimination(self) -> float:
+        self.work += _PLAN_PASSES * self.equations.work
+        return self.elimination.work
+
     def _eliminate(self) -> Forecasts:
-        """A first turn only finds out the price."""
         elimination = self.elimination
-        if not elimination.planned:
-            self.work += _PLAN_PASSES * self.equations.work
-            yield elimination.work
-            return
-        if elimination.work == math.inf:
-            yield math.inf
-            return
-        self.work += 0.0 if elimination.factored else elimination.work
+        self.work += elimination.work
         right = np.empty(self.order.size)
         right[self.order] = self._residual
         self._x += elimination.solve(right, transposed=self._transposed)[self.order]
-        self._length = 0.0
+        self._error = 0.0
         yield 0.0

@@ -10,13 +10,14 @@ from mdp.outcomes import Array
 Operator = Callable[[Array], Array]
 
 _LEAST_COSINE = 0.7
+_ALL_BUT_SIGN = 2**63 - 1
 _vector_kernel = kernel_with(_nrt=False, fastmath={"contract", "reassoc"})
 
 
 def bicgstab(times: Operator, precondition: Operator, x: Array, residual: Array) -> Iterator[float]:
     """Improve `x` and its `residual` in place, until the method breaks down.
 
-    Yields the residual's length after each use of the two operators. It need not fall every time.
+    Yields the residual's largest size after each use of the operators. It may rise on the way.
     """
     # The usual shadow, the residual alone, is blind to most states if the residual is sparse.
     shadow = residual + np.sqrt(dot(residual, residual) / x.size) * np.random.default_rng(0).random(
@@ -28,8 +29,8 @@ def bicgstab(times: Operator, precondition: Operator, x: Array, residual: Array)
         image = times(step)
         if not (rho and (slope := dot(shadow, image))):
             return
-        length = _advance(x, residual, rho / slope, step, image)
-        yield length
+        length, largest = _advance(x, residual, rho / slope, step, image)
+        yield largest
 
         step = precondition(residual)
         second = times(step)
@@ -38,7 +39,7 @@ def bicgstab(times: Operator, precondition: Operator, x: Array, residual: Array)
         # Sleijpen and van der Vorst's safeguard: on a cycle the best step is near 0, and stalls.
         cosine = dot(second, residual) / size / length
         omega = float(np.copysign(max(abs(cosine), _LEAST_COSINE), cosine)) * length / size
-        yield _advance(x, residual, omega, step, second)
+        yield _advance(x, residual, omega, step, second)[1]
 
         rho = dot(shadow, residual)
         _turn(direction, residual, rho / slope / omega, omega, image)
@@ -54,13 +55,18 @@ def dot(a: Array, b: Array) -> float:
 
 
 @_vector_kernel
-def _advance(x: Array, residual: Array, distance: float, step: Array, image: Array) -> float:
-    squares = 0.0
+def _advance(
+    x: Array, residual: Array, distance: float, step: Array, image: Array
+) -> tuple[float, float]:
+    """Returns the residual's length and largest size."""
+    squares, largest, bits = 0.0, 0, residual.view(np.int64)
     for k in range(x.size):
         x[k] += distance * step[k]
         residual[k] -= distance * image[k]
         squares += residual[k] * residual[k]
-    return np.sqrt(squares)
+    for k in range(x.size):  # Sizes sort as their bits do, and integers compare many at a time.
+        largest = max(largest, bits[k] & _ALL_BUT_SIGN)
+    return np.sqrt(squares), np.int64(largest).view(np.float64)
 
 
 @_vector_kernel

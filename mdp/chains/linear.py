@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from mdp.chains.band import Band, checked, numbering_within
+from mdp.chains.band import Band, checked, line_within
 from mdp.chains.chain import Chain
 from mdp.chains.elimination import Elimination
 from mdp.chains.equations import moves_of
@@ -36,11 +36,12 @@ class LinearSystem:
         moves = moves_of(rows.indptr, rows.indices, rows.data)
         cheap = max(_NARROW, int((_CHEAP_FLOPS / len(chain)) ** 0.5))
         self._factors: Band | Elimination | None = None
-        if numbering := numbering_within(moves.indptr, moves.successors, cheap):
-            self._factors = Band(numbering, discount)
-            self._factors.factor(*moves)
+        if line := line_within(moves.indptr, moves.successors, cheap):
+            self._factors = Band(line)
+            self._factors.factor(moves, discount)
             return
-        self._solver = IterativeSolver(moves, discount)
+        self._solver = IterativeSolver()
+        self._solver.adopt(moves, discount)
         if (1 - discount) * _SAFE_STEPS < 1 and (steps := self._most_steps()) > _SAFE_STEPS:
             if self._solver.elimination.work < math.inf:
                 self._factors = self._solver.elimination
@@ -68,7 +69,7 @@ class LinearSystem:
         solver, n = self._solver, self._solver.order.size
         with np.errstate(over="ignore", invalid="ignore"):
             try:
-                steps = solver.solve(np.ones(n), 0.25 / n**0.5)
+                steps = solver.solve(np.ones(n), 0.25)
             except ConvergenceError:
                 return math.inf
             return steps.max() if solver.equations.times(steps).min() > 0.5 else math.inf

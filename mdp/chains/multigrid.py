@@ -7,7 +7,7 @@ merged, and so on down. The pairing follows Notay's.
 
 import numpy as np
 
-from mdp.chains.band import Band, Numbering
+from mdp.chains.band import Band, Line
 from mdp.chains.equations import Equations, Moves, Triangle, moves_of
 from mdp.kernels import lean_kernel, unsigned
 from mdp.outcomes import Array, frozen
@@ -68,8 +68,8 @@ class _Exact:
 
     def __init__(self, moves: Moves) -> None:
         n = moves.rows.size
-        self._band, self.work = Band(Numbering(frozen(np.arange(n), np.int32), n - 1), 1.0), n * n
-        self._band.factor(*moves)
+        self._band, self.work = Band(Line(frozen(np.arange(n), np.int32), n - 1)), n * n
+        self._band.factor(moves, 1.0)
 
     def roughly_solve(self, right: Array, transposed: bool) -> Array:
         return self._band.solve(right, transposed=transposed)

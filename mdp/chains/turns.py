@@ -36,29 +36,42 @@ class Job(Protocol):
 
 @dataclass
 class Method:
-    """A way to do a job. `steps()` starts a turn; a forecast of inf gives the job up for good."""
+    """A way to do a job.
+
+    Attributes:
+        steps: Starts a turn. A forecast of inf gives the job up for good.
+        appraise: Finds a truer price, or inf. That takes work, so it waits until it matters.
+    """
 
     name: str
     price: float
     steps: Callable[[], Forecasts]
+    appraise: Callable[[], float] | None = None
 
 
-def take_turns(job: Job, methods: Sequence[Method]) -> Method:
-    """Work until `job` is done or every method has given up. Returns the last to have a turn."""
-    while True:
-        method, *others = sorted(methods, key=lambda method: method.price)
-        rival = others[0].price if others else math.inf
+def take_turns(job: Job, methods: Sequence[Method]) -> Method | None:
+    """Work until `job` is done. Returns the method that finished it, unless all gave up."""
+    while method := _cheapest(methods, math.inf):
+        others = [other for other in methods if other is not method]
         began, forecast = job.work, 0.0
         with closing(method.steps()) as steps:
             for forecast in steps:
-                if job.done or (job.work - began) * forecast > rival**2:
+                if job.done or _cheapest(others, math.sqrt((job.work - began) * forecast)):
                     break
         if job.done:
             method.price = job.work - began
             return method
-        method.price = max(forecast, 2 * method.price, 2 * (job.work - began))
-        if method.price == rival == math.inf:
+        method.price = max(forecast, 2 * method.price)
+    return None
+
+
+def _cheapest(methods: Sequence[Method], limit: float) -> Method | None:
+    """The cheapest method, if its price is below `limit`."""
+    while methods and (method := min(methods, key=lambda method: method.price)).price < limit:
+        if method.appraise is None:
             return method
+        method.price, method.appraise = method.appraise(), None
+    return None
 
 
 class Pace:

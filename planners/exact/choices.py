@@ -131,6 +131,11 @@ class Choices:
         return 1 / leak if leak > 0 else np.inf
 
     @cached_property
+    def work(self) -> float:
+        """What a sweep of every pair costs on one thread, counted in outcomes."""
+        return self.successors.size + _WORK_A_PAIR * self.rewards.size
+
+    @cached_property
     def parts(self) -> list[tuple[int, int]]:
         """Ranges of states with about equal work, one for each thread that is worth starting."""
         return self.parts_for(1.0)
@@ -138,13 +143,20 @@ class Choices:
     def parts_for(self, share: float) -> list[tuple[int, int]]:
         """The same, for a sweep that reads only a `share` of the pairs."""
         size = self.successors.size
-        work = int(share * (size + _WORK_A_PAIR * self.rewards.size))
-        count = min(thread_count(), work // _WORK_A_THREAD)
+        count = min(thread_count(), int(share * self.work) // _WORK_A_THREAD)
         if count < 2:
             return [(0, self.n)]
         shares = (np.arange(1, count) * size // count).astype(np.uint32)
         pairs = np.searchsorted(self.indptr, shares).astype(np.uint32)
         return list(pairwise([0, *np.searchsorted(self.first, pairs).tolist(), self.n]))
+
+    def shared_work(self, share: float) -> float:
+        """What a sweep of a `share` of the pairs counts for, given that threads may divide it.
+
+        The count is for two threads, whatever the machine has, so that every machine runs alike.
+        """
+        work = share * self.work
+        return min(work, work / 2 + _WORK_A_THREAD / 2)
 
     def sweep(self, kernel: Callable[..., R], *arguments: Any) -> list[R]:
         """Run `kernel(*arguments, begin, end)` on every part, in threads."""

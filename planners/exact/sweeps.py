@@ -65,36 +65,29 @@ def best_pairs(first: Array, scores: Array, policy: Array, tie: float) -> None:
 
 
 @lean_kernel
-def value_sweeps(
-    rows: Rows,
-    discount: float,
-    old: Array,
-    new: Array,
-    most: int,
-    enough: float,
-    begin: int,
-    end: int,
-) -> tuple[int, float, float]:
-    """Apply the Bellman backup `most` times, or until no value changes by more than `enough`.
+def gauss_seidel(rows: Rows, discount: float, values: Array, order: Array) -> tuple[float, float]:
+    """Back up the states in `order`, in place, as if each pair were kept until it moves on.
 
-    The two arrays take turns; pass one array twice to sweep in place. Returns the number of
-    sweeps, and the least and greatest change in the last.
+    Returns the largest change, and the largest size of a value.
     """
-    first, indptr, rewards = rows[0], rows[1], rows[4]
-    done, least, greatest = 0, -np.inf, np.inf
-    while done == 0 or (done < most and max(greatest, -least) > enough):
-        least, greatest = np.inf, -np.inf
-        for state in range(unsigned(begin), unsigned(end)):
-            best = -np.inf if indptr[first[state]] < indptr[first[state + 1]] else 0.0
-            for pair in range(first[state], first[state + 1]):
-                low, high = indptr[pair], indptr[pair + 1]
-                if low < high:
-                    best = max(best, rewards[pair] + discount * expected(rows, low, high, old))
-            change = 0.0 if best == old[state] else best - old[state]
-            least, greatest = min(least, change), max(greatest, change)
-            new[state] = best
-        old, new, done = new, old, done + 1
-    return done, least, greatest
+    first, indptr, successors, probabilities, rewards, _ = rows
+    change = size = 0.0
+    for state in order:
+        best = -np.inf
+        for pair in range(first[state], first[state + 1]):
+            ahead = staying = 0.0
+            k, end = unsigned(indptr[pair]), indptr[pair + 1]
+            while k < end:
+                chance = probabilities[k]
+                staying += chance if successors[k] == state else 0.0
+                ahead += chance * values[successors[k]] if successors[k] != state else 0.0
+                k += unsigned(1)
+            if indptr[pair] < end and discount * staying < 1:
+                best = max(best, (rewards[pair] + discount * ahead) / (1 - discount * staying))
+        best = best if best > -np.inf else 0.0
+        change, size = max(change, abs(best - values[state])), max(size, abs(best))
+        values[state] = best
+    return change, size
 
 
 @lean_kernel
@@ -110,17 +103,17 @@ def improve(
     rise: float,
     begin: int,
     end: int,
-) -> tuple[float, float, float, float, int]:
+) -> tuple[float, float, float, float, int, int]:
     """One Bellman backup that also makes `policy` greedy, changing only for more than `tie`.
 
     Unless `ceilings` is empty, no pair's Q value exceeds its ceiling plus `rise`, so a pair that
     cannot win is skipped unread. If `followed`, `backup` already holds the policy's own Q values.
-    Returns the least and greatest change, the least and greatest new value, and how many states
-    changed their pair.
+    Returns the least and greatest change, the least and greatest new value, how many states
+    changed their pair, and how many other pairs were read.
     """
     first, indptr, rewards = rows[0], rows[1], rows[4]
     lazy = ceilings.size > 0
-    least, greatest, lowest, highest, switched = np.inf, -np.inf, np.inf, -np.inf, 0
+    least, greatest, lowest, highest, switched, read = np.inf, -np.inf, np.inf, -np.inf, 0, 0
     for state in range(unsigned(begin), unsigned(end)):
         current = chosen = policy[state]
         best, bar = 0.0, -np.inf
@@ -136,7 +129,7 @@ def improve(
             low, high = indptr[pair], indptr[pair + 1]
             if pair == current or low == high or (lazy and ceilings[pair] + rise <= bar):
                 continue
-            q = rewards[pair]
+            q, read = rewards[pair], read + 1
             if discount > 0.0:
                 q += discount * expected(rows, low, high, values)
             if lazy:
@@ -147,7 +140,7 @@ def improve(
         switched += chosen != current
         least, greatest = min(least, best - values[state]), max(greatest, best - values[state])
         lowest, highest = min(lowest, best), max(highest, best)
-    return least, greatest, lowest, highest, switched
+    return least, greatest, lowest, highest, switched, read
 
 
 @lean_kernel

@@ -1,17 +1,20 @@
-"""Choosing among the methods, by the model's structure and by how the run is going."""
+"""The methods, and their prices. `mdp.chains.turns` has the rule by which they share the work."""
 
 from dataclasses import dataclass
+from functools import partial
 
+from mdp.chains.turns import Method, take_turns
 from mdp.outcomes import Array
 from mdp.progress import Progress
 from planners.exact.choices import Choices
-from planners.exact.fast.howard import PolicyIteration, cheap_band
+from planners.exact.fast.components import ComponentsInOrder
+from planners.exact.fast.howard import BandedPolicyIteration, inexact_policy_iteration
 from planners.exact.fast.modified import modified_policy_iteration
-from planners.exact.fast.ordered import OrderedSweeps
+from planners.exact.fast.ordered import ordered_gauss_seidel
 from planners.exact.fast.search import Search
 from planners.exact.target import Target
 
-_BANDED_ROUNDS, _ROUNDS = 50, 8
+_HEAVY = 1e7  # Added to a method with many kernels, so that small models need not compile them.
 
 
 @dataclass(frozen=True)
@@ -26,35 +29,42 @@ class Optimum:
 
 
 def optimise(choices: Choices, target: Target, ends: bool) -> Optimum:
-    """Try the methods from the cheapest to start to the surest to finish.
-
-    `ends` says whether any outcome ends the episode.
-    """
+    """Search until the target is met. `ends` says whether any outcome ends the episode."""
     with Progress("solve", unit="iteration") as progress:
         search = Search(choices, target, ends, progress)
-        method = _run(search)
+        method = finish(search)
     return Optimum(search.values(), search.policy, search.bound, search.iterations, method)
 
 
-def _run(search: Search) -> str:
-    """Finish the search, and name the method that did."""
-    modified_policy_iteration(search)
-    if search.done:
-        return "modified policy iteration"
-    numbering = cheap_band(search.choices)
-    howard = PolicyIteration(search, numbering)
-    if numbering is not None:
-        howard.run(_BANDED_ROUNDS)
-        if search.done:
-            return howard.name
-    ordered = OrderedSweeps(search)
-    ordered.from_the_floor()
-    if search.done:
-        return "ordered Gauss-Seidel"
-    # The last resort always finishes, since every policy improves on all before it. Along a
-    # corridor its news travels one state a round, so sweeps now and then carry it further.
-    while not search.done:
-        howard.run(_ROUNDS)
-        if not search.done:
-            ordered.spread_news()
-    return howard.name
+def finish(search: Search, *, whole: bool = True) -> str:
+    """Finish the search, and name the method that did. A part is not split any further."""
+    winner = None if search.done else take_turns(search, methods_for(search, whole))
+    return winner.name if winner else "modified policy iteration"
+
+
+def methods_for(search: Search, whole: bool) -> list[Method]:
+    """The methods, at prices that are typical of the models that they suit."""
+    choices = search.choices
+    sweep, n = choices.work, choices.n
+    chain = choices.successors.size * n / max(1, choices.rewards.size) + 8 * n
+    heavy = _HEAVY if whole else _HEAVY / 10
+    banded = BandedPolicyIteration(search)
+    methods = [
+        Method("modified policy iteration", 3 * sweep, partial(modified_policy_iteration, search)),
+        Method("banded policy iteration", 25 * sweep + 5e5, banded.steps, banded.appraise),
+        Method(
+            "ordered Gauss-Seidel",
+            50 * sweep + 200 * n + heavy,
+            partial(ordered_gauss_seidel, search),
+        ),
+        Method(
+            "policy iteration",
+            30 * sweep + 300 * chain + heavy,
+            partial(inexact_policy_iteration, search),
+        ),
+    ]
+    if whole:
+        parts = ComponentsInOrder(search, partial(finish, whole=False))
+        price = sweep if choices.discount == 1 and sweep > 1e5 else 25 * sweep + heavy / 2
+        methods.append(Method("components in order", price, parts.steps, parts.appraise))
+    return methods

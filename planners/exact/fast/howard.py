@@ -1,55 +1,139 @@
-"""Policy iteration with exact evaluation, which needs few rounds however slowly a model mixes."""
+"""Policy iteration, which needs few rounds however slowly a model mixes.
 
-from mdp.chains.band import Band, Numbering, numbering_within
-from mdp.chains.linear import LinearSystem
+It is Newton's method on the Bellman equation: each round solves the greedy policy's equations for
+the correction that would cancel the residual. A rough solution will do while the policy is still
+changing. Improvement carries news only one state a round, so Gauss-Seidel sweeps carry it further.
+"""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from mdp.chains.band import Band, Line, line_within
+from mdp.chains.equations import Moves, moves_of
+from mdp.chains.iterative import IterativeSolver
+from mdp.chains.turns import Forecasts, Pace
 from mdp.outcomes import Array
-from planners.exact.choices import Choices, fingerprint, magnitude, taken
+from planners.exact import sweeps
+from planners.exact.choices import Choices, fingerprint
 from planners.exact.fast.search import Search
-from planners.exact.undiscounted.graphs import made_proper
 
 _SWEEPS_A_SOLVE, _SMALL_FLOPS = 8, 5e6
+_SHARE = 0.03  # Evaluation may leave this share of the residual.
+_MOST_SWEEPS = 4
+_PATIENCE, _USUAL_ROUNDS = 4, 6
+
+# At discount 1 a poor policy may take 1e300 steps to end. So corrections look only so far ahead,
+# and further whenever that holds them back.
+_FIRST_HORIZON, _LAST_HORIZON, _HORIZON_GROWTH = 1e3, 1e13, 30
 
 
-def cheap_band(choices: Choices) -> Numbering | None:
-    """A numbering under which evaluating any policy costs only a few sweeps, if one is found."""
-    flops = _SWEEPS_A_SOLVE * choices.successors.size + _SMALL_FLOPS
-    width = int((flops / choices.n) ** 0.5)
-    return numbering_within(choices.indptr[choices.first], choices.successors, width)
+class BandedPolicyIteration:
+    """Evaluation by elimination along a band, if one is found that costs only a few sweeps."""
 
-
-class PolicyIteration:
-    """Rounds of evaluation and improvement: along a band if there is a `numbering`."""
-
-    def __init__(self, search: Search, numbering: Numbering | None) -> None:
+    def __init__(self, search: Search) -> None:
         self._search = search
-        self._band = Band(numbering, search.choices.discount) if numbering else None
-        self._seen: set[bytes] = set()
-        self.name = "banded policy iteration" if numbering else "policy iteration"
 
-    def run(self, rounds: float) -> None:
-        """Stop sooner if the search is done."""
-        search, choices = self._search, self._search.choices
-        if choices.discount == 1 and not search.done:
-            search.policy = made_proper(choices, search.policy)
-        seen, end = self._seen, len(self._seen) + rounds
-        while not search.done and len(seen) < end:
-            # A policy comes round again only when rounding is all that tells policies apart.
-            if (digest := fingerprint(search.policy)) in seen:
-                search.settle()
-                return
-            seen.add(digest)
-            search.backup[:-1] = values = self._evaluate(search.policy)
-            # Undiscounted, a switch on noise could pick a tied action that barely makes progress.
-            search.improve(
-                tie=choices.rounding(magnitude(values)) if choices.discount == 1 else 0.0
-            )
-
-    def _evaluate(self, policy: Array) -> Array:
+    def appraise(self) -> float:
+        """Look for the band."""
         choices = self._search.choices
-        if self._band is None:
-            chain = choices.chain(policy)
-            system = LinearSystem(chain, choices.discount)
-            values = system.solve(chain.rewards, guess=self._search.values())
-            return values
-        self._band.factor(policy, choices.indptr, choices.successors, choices.probabilities)
-        return self._band.solve(taken(choices.rewards, policy))
+        flops = _SWEEPS_A_SOLVE * choices.successors.size + _SMALL_FLOPS
+        width = int((flops / choices.n) ** 0.5)
+        line = line_within(choices.indptr[choices.first], choices.successors, width)
+        if line is None:
+            return math.inf
+        self._evaluator = _AlongBand(line)
+        return _USUAL_ROUNDS * (self._evaluator.work + choices.work)
+
+    def steps(self) -> Forecasts:
+        """One for each round."""
+        return _rounds(self._search, self._evaluator)
+
+
+def inexact_policy_iteration(search: Search) -> Forecasts:
+    """Evaluate by a preconditioned Krylov method. This finishes on any model."""
+    return _rounds(search, _ByIterating())
+
+
+def _rounds(search: Search, evaluator: "_AlongBand | _ByIterating") -> Forecasts:
+    choices, began, pace = search.choices, search.work, Pace(search)
+    horizon = _FIRST_HORIZON if choices.discount == 1 else math.inf
+    record, seen = math.inf, Counter[bytes]()
+    while True:
+        if search.spread < record / 2:
+            record, seen = search.spread, Counter()
+        seen[digest := fingerprint(search.policy)] += 1
+        if _is_stuck(search, seen[digest], seen.total(), horizon):
+            search.settle()
+            yield 0.0
+        # Rough evaluations could send policies round in circles, so they sharpen until it stops.
+        rough = _SHARE ** seen[digest] * 0.95 ** seen.total() if search.switched else 0.0
+        share = max(0.3 * search.enough / search.spread, 1e-10)
+
+        values, residual = search.centred()
+        moves = moves_of(choices.indptr, choices.successors, choices.probabilities, search.policy)
+        discount = min(choices.discount, 1 - 1 / horizon)
+        correction, work = evaluator.solve(moves, discount, residual, share, rough)
+        np.add(values, correction, out=search.backup[:-1])
+        steps = max(correction.max(), -correction.min()) / search.spread
+        horizon = max(horizon, min(_HORIZON_GROWTH * steps, _LAST_HORIZON))
+
+        search.work += work
+        if search.switched:
+            _spread_news(search, evaluator.order, work / 2, seen.total())
+        search.improve(attained=True)
+        # The spread says little until the last rounds, so expect at most as much work again.
+        yield min(pace.forecast(search.spread, search.enough), search.work - began)
+
+
+def _is_stuck(search: Search, repeats: int, rounds: int, horizon: float) -> bool:
+    """Whether rounding is why the spread has not halved in `rounds`."""
+    at_the_limit = search.spread < 64 * search.rounding or horizon == _LAST_HORIZON
+    return repeats > 2 * _PATIENCE or (at_the_limit and rounds > _PATIENCE)
+
+
+def _spread_news(search: Search, order: Array, work: float, stalled: int) -> None:
+    """Sweep upstream and back for about so much `work`, and longer while progress is stalled."""
+    choices = search.choices
+    each = 2 * sweep_work(choices)
+    for _ in range(min(_MOST_SWEEPS // 2, int(work * (1 + stalled / _PATIENCE) / each))):
+        for way in order, order[::-1].copy():
+            sweeps.gauss_seidel(choices.rows, choices.discount, search.backup, way)
+        search.work += each
+
+
+def sweep_work(choices: Choices) -> float:
+    """What a sweep costs on one thread, in an order other than the states' own."""
+    return choices.successors.size + 6 * choices.rewards.size + 8 * choices.n
+
+
+class _AlongBand:
+    """Exact solutions."""
+
+    def __init__(self, line: Line) -> None:
+        self._band = Band(line)
+        self.work = line.position.size * (line.width + 12.0) ** 2 / 4
+        self.order = np.empty(line.position.size, np.uint32)
+        self.order[line.position] = np.arange(self.order.size)
+
+    def solve(self, moves: Moves, discount: float, right: Array, *_: float) -> tuple[Array, float]:
+        self._band.factor(moves, discount)
+        return self._band.solve(right), self.work
+
+
+class _ByIterating:
+    """Solutions that leave a share of the residual."""
+
+    def __init__(self) -> None:
+        self._solver = IterativeSolver()
+
+    def solve(
+        self, moves: Moves, discount: float, right: Array, share: float, rough: float
+    ) -> tuple[Array, float]:
+        solver, began = self._solver, self._solver.work
+        solver.adopt(moves, discount)
+        self.order, x = solver.order, np.empty(right.size)
+        with np.errstate(over="ignore", invalid="ignore"):
+            x[self.order] = solver.solve(right[self.order], share, rough=rough)
+        return x, solver.work - began

@@ -4,8 +4,11 @@ Sweeps under a fixed policy read one pair a state, not all of them. They need on
 changes, not bring them to 0, since `Search` extrapolates what is common to every state.
 """
 
+import math
+
 import numpy as np
 
+from mdp.chains.turns import Forecasts, Pace
 from mdp.kernels import in_threads, kernel, lean_kernel, signed, unsigned
 from mdp.outcomes import Array, frozen
 from planners.exact import sweeps
@@ -13,37 +16,29 @@ from planners.exact.choices import magnitude, taken
 from planners.exact.fast.search import Search
 
 _SHARE = 0.03  # Evaluate until the spread is this share of the last improvement's.
-_SLOW_RATE = 0.97  # Another method is faster if a sweep leaves more of the spread than this.
-_STALLED_RATE = 0.99  # At this rate the trial is cut short.
-_TRIAL_SWEEPS, _TRIAL_OUTCOMES = 24, 2_000_000
-_HANDFUL, _LONG_ROW = 8, 64
+_LONG_ROW = 64
 _SMALL, _FIRST_SWEEPS = 20_000, 30
-_OUTCOMES_A_CALL = 20_000
+_OUTCOMES_A_CALL, _WORK_A_CALL = 20_000, 5_000
 
 
-def modified_policy_iteration(search: Search) -> None:
+def modified_policy_iteration(search: Search) -> Forecasts:
     """Alternate a few sweeps under the greedy policy with a greedy improvement."""
     choices = search.choices
-    if choices.successors.size < _SMALL and not search.done:
-        # One call of a kernel settles many small models, for less than Python takes to plan more.
-        state = (search.backup, search.backup, _FIRST_SWEEPS, search.enough)
-        sweeps.value_sweeps(choices.rows, choices.discount, *state, 0, choices.n)
+    if choices.successors.size < _SMALL and search.iterations == 1:
+        # A few sweeps settle many small models, for less than Python takes to plan more.
+        order = np.arange(choices.n, dtype=np.uint32)
+        for _ in range(_FIRST_SWEEPS):
+            search.work += choices.work
+            change, _ = sweeps.gauss_seidel(choices.rows, choices.discount, search.backup, order)
+            if change <= search.enough:
+                break
         search.improve()
-        if search.done:
-            return
-    follower = _Follower(search)
+        yield 0.0
+    follower, pace = _Follower(search), Pace(search)
     n_pairs = choices.rewards.size
     outcomes = choices.successors.size * choices.n // n_pairs
-    patience = _TRIAL_SWEEPS + _TRIAL_OUTCOMES // (outcomes + 2 * choices.n)
     batch = 2 * min(48, 1 + _OUTCOMES_A_CALL // (outcomes + choices.n))
-    swept, before, least, creeping = 0, np.inf, np.inf, False
-    while not search.done:
-        if swept >= patience * (4 if creeping else 1):
-            if least > before * _SLOW_RATE**swept:
-                return
-            swept, before = 0, least
-        elif swept >= patience / 4 and not creeping and least > before * _STALLED_RATE**swept:
-            return
+    while True:
         follower.adopt(search.policy)
         spread = search.spread
         goal = max(search.enough / 2, _SHARE * spread if search.switched else 0.0)
@@ -58,12 +53,11 @@ def modified_policy_iteration(search: Search) -> None:
             if spread > goal and (slow or outcomes > _LONG_ROW * choices.n):
                 spread = min(spread, follower.extrapolate())
         follower.improve()
-        swept, least = swept + count, min(least, search.spread)
-        if before == np.inf:  # The first round says nothing: it only finds the values' scale.
-            swept, before = 0, least
-        # While each policy is soon evaluated and a handful of states switch, the spread says
-        # little about the pace.
-        creeping = spread <= goal and 0 < search.switched <= _HANDFUL
+        if search.done:
+            return
+        # Whatever the pace, once the policy stands each sweep shrinks the spread by the discount.
+        at_worst = choices.horizon * math.log(search.spread / max(search.enough, 1e-300))
+        yield min(pace.forecast(search.spread, search.enough), 1.5 * follower.work * at_worst)
 
 
 class _Follower:
@@ -73,7 +67,8 @@ class _Follower:
         self._search = search
         self._choices = choices = search.choices
         self._spare = np.zeros(choices.n + 1)
-        self._parts = choices.parts_for(choices.n / choices.rewards.size)
+        share = choices.n / choices.rewards.size
+        self._parts, self.work = choices.parts_for(share), choices.shared_work(share)
         # Short rows scattered through a large model are copied side by side, to be read in order.
         size = choices.successors.size
         self._packed = size > 200_000 and size < 32 * choices.rewards.size
@@ -91,6 +86,7 @@ class _Follower:
     def adopt(self, policy: Array) -> None:
         """Follow `policy` from now on."""
         choices = self._choices
+        self._search.work += self.work + 4 * _WORK_A_CALL
         if self._packed:
             choices.sweep(_pack, choices.rows, policy, self._held, self._arrays)
         else:
@@ -122,6 +118,7 @@ class _Follower:
         This is reduced rank extrapolation. Two rates cover a slow mode beside an oscillating one.
         """
         values, spare = self._search.backup, self._spare
+        self._search.work += 12 * values.size + 10 * _WORK_A_CALL
         changes = np.empty((3, values.size - 1))
         np.subtract(values[:-1], spare[:-1], out=changes[0])
         self._run(values, spare)
@@ -143,6 +140,7 @@ class _Follower:
         return left
 
     def _run(self, old: Array, new: Array, count: int = 1) -> float:
+        self._search.work += count * self.work + _WORK_A_CALL
         state = (self._rows, self._stops, self._choices.discount, old, new, count)
         parts = in_threads(lambda part: sweeps.policy_sweeps(*state, *part), self._parts)
         least, greatest = min(part[0] for part in parts), max(part[1] for part in parts)

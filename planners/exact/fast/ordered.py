@@ -5,8 +5,11 @@ update reads successors that are already good. Only a window of states is swept:
 layer at a time, and leaves behind the states that have stopped moving.
 """
 
+import math
+
 import numpy as np
 
+from mdp.chains.turns import Forecasts, Pace
 from mdp.kernels import kernel, lean_kernel, signed, unsigned
 from mdp.outcomes import Array
 from planners.exact.choices import taken
@@ -14,59 +17,47 @@ from planners.exact.fast.best_first import best_first
 from planners.exact.fast.search import Search
 from planners.exact.sweeps import Rows
 
-_SWEEPS_A_RUN, _MOST_RUNS = 40, 10
-_OUTCOMES_A_CALL = 100_000_000
+_SETUP_SWEEPS, _WORK_A_STATE = 8, 100
+_SWEEPS_A_STEP, _MOST_A_STEP = 5, 100_000_000
 
 
-class OrderedSweeps:
-    """A renumbered copy of a search's choices, and the sweeps over it."""
+def ordered_gauss_seidel(search: Search) -> Forecasts:
+    """Slide the window over the states, again and more strictly if that was not enough."""
+    choices, n = search.choices, search.choices.n
+    # At discount 1 there is no finite floor, so take that of a very long horizon.
+    discount = choices.discount if choices.discount < 1 else 1 - 1 / (100 * n)
+    greediest = choices.best(np.where(choices.offered, choices.rewards, -np.inf))
+    least = taken(choices.rewards, greediest).min(initial=0.0 if search.ends else np.inf)
+    floor = least / (1 - discount)
+    order = best_first(choices, discount, floor)
+    rows = _renumber(choices.rows, choices.discount, order)
+    rows = (*rows, *_neighbourhoods(*rows[:3]))
+    search.work += _SETUP_SWEEPS * choices.work + _WORK_A_STATE * n
+    start = search.backup[order] if search.attained else floor
+    values = np.where(search.policy[order] >= 0, start, 0.0)
 
-    def __init__(self, search: Search) -> None:
-        self._search, choices = search, search.choices
-        # At discount 1 there is no finite floor, so take that of a very long horizon.
-        discount = choices.discount if choices.discount < 1 else 1 - 1 / (100 * choices.n)
-        greediest = choices.best(np.where(choices.offered, choices.rewards, -np.inf))
-        least = taken(choices.rewards, greediest).min(initial=0.0 if search.ends else np.inf)
-        self._floor = least / (1 - discount)
-        self._order = best_first(choices, discount, self._floor)
-        rows = _renumber(choices.rows, choices.discount, self._order)
-        self._rows = (*rows, *_neighbourhoods(*rows[:3]))
-
-    def from_the_floor(self) -> None:
-        """Sweep until the search is done, or the pace shows that it will not be soon."""
-        search, n = self._search, self._order.size
-        values = np.where(search.policy[self._order] >= 0, self._floor, 0.0)
-        (begin, end), spread, strictness = (0, 0), np.inf, 0.25
-        for runs_left in reversed(range(_MOST_RUNS)):
-            began, before = begin, spread
-            begin, end = self._run(values, begin, end, search.enough * strictness)
-            spread = search.spread if end == n else np.inf
-            if search.done:
-                return
+    size = max(1, rows[2].size)
+    step, pace, began = min(_SWEEPS_A_STEP * size, _MOST_A_STEP), Pace(search), search.work
+    begin, end, strictness = 0, 0, 0.25
+    try:
+        while True:
+            size_guess = max(values[:end].max(initial=0), -values[:end].min(initial=0))
+            threshold = strictness * search.enough_among(size_guess)
+            begin, end, read, change = _slide(rows, values, threshold, begin, end, step)
+            search.work += (read + 1) * choices.work / size
             if begin == n:
+                search.backup[order] = values
+                search.improve(attained=True)
                 begin, strictness = 0, strictness / 2
-            elif (
-                before < np.inf
-                and (begin - began) * runs_left < n - begin
-                and spread * min(1.0, spread / before) ** runs_left > search.enough
-            ):
-                return
-
-    def spread_news(self) -> None:
-        """Carry improvements far in a few sweeps, starting from a policy's backed-up values."""
-        search = self._search
-        self._run(search.backup[self._order], 0, 0, search.enough / 4)
-
-    def _run(self, values: Array, begin: int, end: int, threshold: float) -> tuple[int, int]:
-        size = max(1, self._rows[2].size)
-        budget = _SWEEPS_A_RUN * size
-        while budget > 0 and begin < values.size:
-            allowed = min(budget, _OUTCOMES_A_CALL)
-            begin, end, work = _slide(self._rows, values, threshold, begin, end, allowed)
-            budget -= work
-        self._search.backup[self._order] = values
-        self._search.improve()
-        return begin, end
+                yield search.work - began
+            else:
+                sliding = (search.work - began) * (n - begin) / (begin + 1)
+                shrinking = pace.forecast(change, threshold) if end == n else math.inf
+                yield min(sliding, shrinking, 64 * (search.work - began))
+    finally:
+        if not search.done:
+            search.backup[order] = values
+            search.improve(attained=True)
 
 
 def _renumber(rows: Rows, discount: float, order: Array) -> tuple[Array, ...]:
@@ -134,14 +125,14 @@ def _slide(
     begin: int,
     end: int,
     allowed: int,
-) -> tuple[int, int, int]:
+) -> tuple[int, int, int, float]:
     """Sweep and move the window until it is empty or has read the `allowed` number of outcomes."""
     first, indptr, successors, weights, rewards, ahead, behind = rows
-    n, work = values.size, 0
+    n, work, largest = values.size, 0, 0.0
     while begin < n and work < allowed:
         # A window that leaves nothing behind must grow geometrically, or the work is quadratic.
         end = min(n, max(end + 1 + (end - begin) // 32, ahead[end]))
-        moved = end
+        moved, largest = end, 0.0
         for state in range(unsigned(begin), unsigned(end)):
             best = -np.inf if first[state] < first[state + 1] else 0.0
             for pair in range(first[state], first[state + 1]):
@@ -149,9 +140,10 @@ def _slide(
                 for k in range(indptr[pair], indptr[pair + 1]):
                     q += weights[k] * values[successors[k]]
                 best = max(best, q)
-            if moved == end and abs(best - values[state]) > threshold:
+            largest = max(largest, abs(best - values[state]))
+            if moved == end and largest > threshold:
                 moved = signed(state)
             values[state] = best
         work += signed(indptr[first[end]] - indptr[first[begin]])
         begin = signed(behind[moved])
-    return begin, end, work
+    return begin, end, work, largest

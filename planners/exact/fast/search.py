@@ -10,6 +10,8 @@ from planners.exact import sweeps
 from planners.exact.choices import Choices
 from planners.exact.target import Target
 
+_WORK_A_BACKUP = 20_000  # What Python adds.
+
 
 class Search:
     """The latest Bellman backup, its greedy policy, and what they prove.
@@ -23,6 +25,8 @@ class Search:
         spread: Half the width of the range of changes, or their greatest size if 0 lies in it.
         enough: The spread at which the search is over.
         lazy: Whether backups skip the pairs that cannot win.
+        attained: Whether some policy earns about `backup`, so that it is no overestimate.
+        work: All that the methods have done, counted in outcomes read.
         switched: How many states changed their pair in the last backup.
     """
 
@@ -35,7 +39,7 @@ class Search:
         self.lazy = choices.successors.size >= 4 * choices.rewards.size
         self._ceilings = np.full(choices.rewards.size if self.lazy else 0, np.inf)
         self._rise = self.rounding = 0.0
-        self.iterations = 0
+        self.iterations, self.work, self.attained = 0, 0.0, False
         self._back_up(discount=0.0, tie=0.0)  # From v = 0, only the rewards need be read.
 
     @property
@@ -44,12 +48,17 @@ class Search:
         return self.spread <= self.enough
 
     def improve(
-        self, *, tie: float = 0.0, follow: Callable[[Array, Array], object] | None = None
+        self, *, attained: bool = False, follow: Callable[[Array, Array], object] | None = None
     ) -> None:
         """Back up the values now in `backup`, and make the policy greedy for them.
 
         `follow(values, out)` is a faster way to the backup under the present policy.
         """
+        self.attained = attained
+        tie = 0.0
+        if attained and self.choices.discount == 1:
+            # A switch on noise could pick a tied action that barely makes progress.
+            tie = self.choices.rounding(max(self.backup.max(), -self.backup.min()))
         if self.lazy:
             growth = np.subtract(self.backup, self._values, out=self._values)
             most = growth.max() if self.ends else growth[:-1].max()
@@ -59,6 +68,26 @@ class Search:
         if follow:
             follow(self._values, self.backup)
         self._back_up(self.choices.discount, tie, followed=follow is not None)
+
+    def enough_among(self, size: float) -> float:
+        """The spread at which the search is over, if no value is larger than `size`."""
+        choices = self.choices
+        rounding = choices.rounding(size)
+        room = self._target.aim / choices.horizon - rounding
+        # With no room left, aim at rounding: once for the arithmetic, and once for ties.
+        return room / max(choices.discount, ROUNDING) if room > 0 else 2 * rounding
+
+    def centred(self) -> tuple[Array, Array]:
+        """The v of the last backup and its residual Tv - v, without the drift common to all."""
+        values, residual = self._values[:-1], self.backup[:-1] - self._values[:-1]
+        if not self._shift:
+            return values, residual
+        level = self._shift / self.choices.discount
+        return values + level, residual - level * (1 - self.choices.discount)
+
+    def part(self, choices: Choices, ends: bool) -> "Search":
+        """A search of some of the states, which goes far enough for this one."""
+        return Search(choices, Target(self._target.aim / 2), ends, self._progress)
 
     def settle(self) -> None:
         """End the search: rounding keeps it from doing better."""
@@ -72,14 +101,16 @@ class Search:
         choices = self.choices
         state = (self._values, self.backup, self.policy, followed, tie, self._ceilings, self._rise)
         parts = choices.sweep(sweeps.improve, choices.rows, discount, *state)
-        least, greatest, lowest, highest, switched = zip(*parts, strict=True)
+        least, greatest, lowest, highest, switched, read = zip(*parts, strict=True)
+        share = (choices.n + sum(read)) / max(1, choices.rewards.size) if discount else 0.0
+        self.work += choices.shared_work(share) + choices.rewards.size + _WORK_A_BACKUP
         self.switched = sum(switched)
         self._judge(min(least), max(greatest) + tie, min(lowest), max(highest))
         self.iterations += 1
         self._progress.update(note=f"error at most {self.bound:.1e}")
 
     def _judge(self, least: float, greatest: float, lowest: float, highest: float) -> None:
-        choices, aim = self.choices, self._target.aim
+        choices = self.choices
         discount, horizon = choices.discount, choices.horizon
         if self.ends or least <= 0 <= greatest or horizon == np.inf:
             # No shift: values that are already exact, such as a goal's, stay so.
@@ -93,6 +124,4 @@ class Search:
             self._target.check(np.inf)
         error = discount * self.spread + self.rounding
         self.bound = error * horizon if error else 0.0
-        room = aim / horizon - self.rounding
-        # With no room left, aim at rounding: once for the arithmetic, and once for ties.
-        self.enough = room / max(discount, ROUNDING) if room > 0 else 2 * self.rounding
+        self.enough = self.enough_among(size)
