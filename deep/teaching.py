@@ -106,7 +106,7 @@ def _columns(log: Any) -> dict[Any, Any]:
     return {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
 
 
-def _by_role(columns: dict[Any, Any], needed: tuple[str, ...]) -> dict[str, list[Any]]:
+def _by_role(columns: dict[Any, Any], needed: tuple[str, ...]) -> dict[str, Any]:
     """The `needed` columns, under any of the names that a table may give them."""
     # A column that bears a role's own name has that role, whatever else is there.
     names = [

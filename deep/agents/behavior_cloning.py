@@ -68,7 +68,7 @@ class BehaviorCloning(Imitator, DeepAgent):
         elif self.taught:
             raise ValueError("A file holds no teacher: to go on learning, pass teacher= to load.")
         for _ in range(steps):
-            if self.taught:
+            if self.teacher is not None:
                 label = ask(self.teacher, self.collector, self.rng)
                 slips = self.rng.random() < self._now(self.epsilon)
                 action = self.collector.random_actions(self.rng) if slips else label

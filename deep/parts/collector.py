@@ -44,6 +44,7 @@ class Collector(Stateful):
         self.steppers, self._no_masks = self.envs.steppers, np.ones((count, 0), bool)
         model = problem.model
         self._heeds_masks = model is None or not model.available[~model.terminal].all()
+        self._everything = np.ones(self.actions.mask_width, bool)
         self.masks: Array | None = None
         self._start(rng)
 
@@ -117,13 +118,10 @@ class Collector(Stateful):
             raise _stopped(f"is not in {self.observations.space}", seen) from error
         if not self.observations.are_finite(self.rows):
             raise _stopped("is not finite in single precision", seen)
-        if self.actions.discrete and self._heeds_masks:
-            given = [(i, x.mask) for i, x in enumerate(self.steppers) if x.mask is not None]
-            if given or self.masks is not None:
-                masks = np.ones((len(seen), self.actions.mask_width), bool)
-                for index, mask in given:
-                    masks[index] = mask
-                self.masks = self.actions.allowed(masks)
+        if self._heeds_masks:
+            masks = [self._everything if x.mask is None else x.mask for x in self.steppers]
+            if self.masks is not None or any(x.mask is not None for x in self.steppers):
+                self.masks = self.actions.allowed(np.array(masks))
 
     def state(self) -> dict[str, Any]:
         kept = self.steppers if self.on_model else []
