@@ -95,7 +95,10 @@ def _destinations(graph: Graph, cyclic: Array, inner: Gains, target: Target) -> 
     def paying(gains: Array) -> tuple[Quotient, Certifier]:
         prizes = np.where(cyclic, gains[choices.owners], 0.0)
         quotient = Quotient(graph, groups, cyclic, prizes, stays)
-        problem, sharp = replace(quotient.choices, reward_error=0.0), Target(0.0, enough=target.floor)
+        problem, sharp = (
+            replace(quotient.choices, reward_error=0.0),
+            Target(0.0, enough=target.floor),
+        )
         return quotient, Certifier(problem, optimise(problem, sharp, True), sharp)
 
     quotient, best = paying(inner.gain)

@@ -8,11 +8,12 @@ steps will do. Otherwise any w with w - P w >= 1, for the actions that matter, c
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from mdp.kernels import lean_kernel
-from mdp.outcomes import Array
+from mdp.kernels import lean_kernel, unsigned
+from mdp.outcomes import Array, frozen
 from planners.exact.choices import Choices, magnitude, taken
 from planners.exact.greedy import greedy_pairs
 from planners.exact.sweeps import Rows, expected
@@ -21,6 +22,16 @@ from planners.exact.undiscounted.searches import strong_components
 
 _FREE_STEPS, _MOST_SWEEPS = 32, 12
 _FEW_OUTCOMES, _FEW_STATES = 50_000, 5_000
+
+
+class _Survey(NamedTuple):
+    """The pairs `near` the best, of which the `free` cost about nothing, and their extremes."""
+
+    near: Array
+    free: Array
+    gain: float  # The most by which one beats its state's value.
+    cheapest: float  # The greatest reward among those that are not free.
+    richest: float  # The greatest reward of all.
 
 
 class Certificate:
@@ -34,8 +45,7 @@ class Certificate:
         choices, values = self._choices, self._values
         if not np.isfinite(values).all():
             return math.inf
-        gain = (taken(self._q, self._best) - values).max()
-        residual = max(gain, (values - taken(self._q, policy)).max(), 0.0)
+        residual = max(self._survey.gain, (values - taken(self._q, policy)).max(), 0.0)
         error = residual + choices.rounding(self._size + residual)
         bound = error * choices.horizon if error else 0.0
         if bound > self._aim and error < self._margin and error * self._steps <= self._margin / 2:
@@ -60,8 +70,11 @@ class Certificate:
         return self._choices.action_values(self._values)
 
     @cached_property
-    def _best(self) -> Array:
-        return self._choices.best(self._q)
+    def _survey(self) -> _Survey:
+        near, free = np.zeros((2, self._q.size), bool)
+        state = (self._q, frozen(self._values), self._margin, near, free)
+        found = np.max(self._choices.sweep(_survey, self._choices.rows, *state), axis=0)
+        return _Survey(near, free, *found)
 
     @cached_property
     def _size(self) -> float:
@@ -82,22 +95,42 @@ class Certificate:
         choices, values = self._choices, self._values
         if choices.successors.max(initial=0) < choices.n:
             return math.inf
-        near = self._q >= np.repeat(values - self._margin, np.diff(choices.first))
-        rewards = choices.rewards[near]
-        costly = rewards < -8 * self._margin
+        near, free, _, cheapest, richest = self._survey
         order, weight = np.arange(choices.n, dtype=np.uint32), 1.25
-        if not costly.all():
-            free = near & (choices.rewards >= -8 * self._margin)
+        if richest > cheapest:
             order, weight = strong_components(choices, free)[1], _FREE_STEPS
         steps = np.zeros(choices.n + 1)
-        if costly.any() and not (rewards > 0).any():
-            steps[:-1] = (2 * max(values.max(), 0) - values) * (weight / -rewards[costly].max())
+        if richest <= 0:
+            steps[:-1] = (2 * max(values.max(), 0) - values) * (weight / -cheapest)
         for _ in range(_MOST_SWEEPS):
             rise = _count_steps(choices.rows, choices.discount, near, order, steps)
             if rise <= 0.5:
                 drop = 1 - rise - choices.rounding(magnitude(steps))
                 return magnitude(steps) / drop if drop > 0 else math.inf
         return math.inf
+
+
+@lean_kernel
+def _survey(
+    rows: Rows,
+    q: Array,
+    values: Array,
+    margin: float,
+    near: Array,
+    free: Array,
+    begin: int,
+    end: int,
+) -> tuple[float, float, float]:
+    first, rewards = rows[0], rows[4]
+    gain, cheapest, richest = 0.0, -np.inf, -np.inf
+    for state in range(unsigned(begin), unsigned(end)):
+        for pair in range(first[state], first[state + 1]):
+            if q[pair] >= values[state] - margin and q[pair] > -np.inf:
+                near[pair], free[pair] = True, rewards[pair] >= -8 * margin
+                gain, richest = max(gain, q[pair] - values[state]), max(richest, rewards[pair])
+                if not free[pair]:
+                    cheapest = max(cheapest, rewards[pair])
+    return gain, cheapest, richest
 
 
 @lean_kernel

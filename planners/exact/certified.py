@@ -56,7 +56,10 @@ class Certifier:
             raise target.overflow()
         self._certificate = Certificate(choices, self.values, target.aim)
         if bound > target.aim:
-            bound = min(bound, self._certificate.bound(self.policy))
+            if (proved := self._certificate.bound(self._certificate.lowest)) <= target.floor:
+                self.policy, bound = self._certificate.lowest, proved
+            else:
+                bound = min(bound, self._certificate.bound(self.policy))
         if not target.is_met(bound, self.values, choices) or self._certificate.hides_ties(bound):
             bound = self._refine(self.values, self.policy)
         self.bounds = np.where(choices.live, bound, 0.0)

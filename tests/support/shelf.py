@@ -38,6 +38,42 @@ def tempting_detour():
     return rows(1, *listed)
 
 
+def pit(cost):
+    """State 2 costs this much a step, and the best policy never goes there."""
+    first = [(0, "a", 0, 1, 1), (0, "b", 1, 1, 0), (0, "c", 2, 1, 5)]
+    second = [(1, "a", 0, 0.5, 3), (1, "a", 1, 0.5, 3), (1, "b", 0, 1, 2)]
+    return rows(0.95, *first, *second, (2, "a", 2, 1, -cost)).replace(start=0)
+
+
+def ruin(goal, coins):
+    listed = [
+        (capital, coin, capital + move, chance, float(capital + move == goal))
+        for capital in range(1, goal)
+        for coin, win in enumerate(coins)
+        for move, chance in ((1, win), (-1, 1 - win))
+    ]
+    return rows(1, *listed, terminal=[0, goal]).replace(start=1)
+
+
+def queue(size):
+    """Empty a queue. The free server is slower than the arrivals."""
+    listed = [
+        (jobs, server, min(jobs + move, size), chance, -cost - 0.1 * jobs)
+        for jobs in range(1, size + 1)
+        for server, (rate, cost) in enumerate([(0.2, 0), (0.35, 1), (0.6, 4)])
+        for move, chance in ((1, 0.3), (-1, rate), (0, 0.7 - rate))
+    ]
+    return rows(1, *listed, terminal=[0]).replace(start=10)
+
+
+def climb(height, ends=False, way_back=False):
+    """Resting pays 1 at the bottom and 2 at the top, and most steps of the climb slip back."""
+    listed = [(0, "rest", 0, 1, 1, ends), (height, "rest", height, 1, 2, ends)]
+    listed += [(s, "climb", s + 1, 0.3, 0, False) for s in range(height)]
+    listed += [(s, "climb", max(s - 1, 0), 0.7, 0, False) for s in range(height)]
+    return rows(1, *listed, *[(height, "climb", 0, 1, 0, False)] * way_back).replace(start=0)
+
+
 SWAP = [[[0, 1]], [[1, 0]]]
 SHELF = {
     "offset": lambda: Case(

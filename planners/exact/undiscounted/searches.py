@@ -18,7 +18,10 @@ def strong_components(choices: Choices, pairs: Array, to_end: bool = False) -> t
     labels[-1] = 0
     order, stack = np.empty((2, choices.n), np.uint32)
     path = np.empty((choices.n, 4), np.uint32)
-    _tarjan(choices.rows, frozen(pairs), to_end, labels, low, order, stack, path)
+    if to_end:
+        _spread_the_end(choices.rows, frozen(pairs), labels)
+    if not to_end or (labels[:-1][choices.live] < 0).any():
+        _tarjan(choices.rows, frozen(pairs), to_end, labels, low, order, stack, path)
     return labels[:-1], order
 
 
@@ -42,6 +45,19 @@ def _keep_within(rows: Rows, groups: Array, pairs: Array, begin: int, end: int) 
 
 
 @lean_kernel
+def _spread_the_end(rows: Rows, pairs: Array, labels: Array) -> None:
+    """Sweep down the states and back up, which is quick and often leaves little to search."""
+    first, indptr, successors, n = rows[0], rows[1], rows[2], labels.size - 1
+    for step in range(2 * n):
+        state = unsigned(n - 1 - step if step < n else step - n)
+        if labels[state] < 0:
+            for pair in range(first[state], first[state + 1]):
+                if pairs[pair] and labels[state] < 0:
+                    for k in range(indptr[pair], indptr[pair + 1]):
+                        labels[state] = max(labels[state], labels[successors[k]])
+
+
+@lean_kernel
 def _tarjan(
     rows: Rows,
     pairs: Array,
@@ -57,7 +73,7 @@ def _tarjan(
     met = count = finished = 0
     for root in range(order.size):
         depth = height = 0
-        new = root if low[root] == 0 else -1
+        new = root if labels[root] < 0 else -1
         while new >= 0 or depth > 0:
             if new >= 0:
                 met += 1
