@@ -91,13 +91,14 @@ def _destinations(graph: Graph, cyclic: Array, inner: Gains, target: Target) -> 
         )
         gain, ceiling = (np.full(choices.n, x[members[0]]) for x in (inner.gain, inner.ceiling))
         return replace(inner, gain=gain, ceiling=ceiling, policy=policy)
+    enough = target.floor / 100
 
     def paying(gains: Array) -> tuple[Quotient, Certifier]:
         prizes = np.where(cyclic, gains[choices.owners], 0.0)
         quotient = Quotient(graph, groups, cyclic, prizes, stays)
         problem, sharp = (
             replace(quotient.choices, reward_error=0.0),
-            Target(0.0, enough=target.floor),
+            Target(0.0, enough=enough),
         )
         return quotient, Certifier(problem, optimise(problem, sharp, True), sharp)
 
@@ -107,7 +108,7 @@ def _destinations(graph: Graph, cyclic: Array, inner: Gains, target: Target) -> 
     policy = quotient.walked(np.r_[chosen[~cyclic[chosen]], inner.policy[settled]])
     gain = np.where(settled, inner.gain, best.values[quotient.leader])
     doubt = max((inner.ceiling - inner.gain).max(), 0.0)
-    if target.floor < doubt < np.inf:  # It may be that of a huge gain, which most states avoid.
+    if enough < doubt < np.inf:  # It may be that of a huge gain, which most states avoid.
         best, doubt = paying(inner.ceiling)[1], 0.0
     ceiling = (best.values + best.bounds)[quotient.leader] + doubt
     return replace(inner, gain=gain, ceiling=ceiling, policy=policy)

@@ -121,7 +121,7 @@ def backward_induction(
             values[step] = taken(q, pairs)
             actions[step] = np.where(pairs >= 0, pairs % model.n_actions, -1)
             # Twice the rounding for a tie, and once for the arithmetic.
-            size = 3 * magnitude(values[step + 1]) + np.abs(values[step]).max()
+            size = 3 * (magnitude(values[step + 1]) + np.abs(values[step]).max())
             error = model.discount * error + choices.rounding(size) + 2 * choices.reward_error
             bound = max(bound, Target(0.0).check(error))
             progress.update()

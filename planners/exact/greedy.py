@@ -79,11 +79,12 @@ def _choose(
                 best, second, top = q[pair], best, pair
             elif second < q[pair] < best:
                 second = q[pair]
-        if best > second >= best - widest:  # Only a close call is worth reading the outcomes for.
+        wide = widest + share * abs(best)
+        if best > second >= best - wide:  # Only a close call is worth reading the outcomes for.
             size = abs(rewards[top])
             for k in range(indptr[top], indptr[top + 1]):
                 size += probabilities[k] * abs(values[successors[k]])
-            best -= min(widest, share * size)
+            best -= min(wide, share * size)
         if policy[state] < 0 or q[policy[state]] < best:
             for pair in range(first[state], first[state + 1]):
                 if q[pair] >= best and indptr[pair] < indptr[pair + 1]:

@@ -37,7 +37,9 @@ SHAPES = {
     "ring": lambda rng, n: _ahead(n, 2 * _any(rng, n, 0, 2) + 1) % n,
     "stages": lambda rng, n: (_ahead(n, 0) // 8 * 8 + _any(rng, n, 0, 90)).clip(0, n - 1),
     "acyclic": lambda rng, n: _ahead(n, _any(rng, n, 1, 60)).clip(0, n - 1),
-    "renewal": lambda rng, n: np.where(_any(rng, n, 0, 9) > 0, _ahead(n, 1).clip(0, n - 1), 0),
+    "renewal": lambda rng, n: (
+        _ahead(n, _any(rng, n, 1, 40)).clip(0, n - 1) * (_any(rng, n, 0, 20) > 0)
+    ),
     "map": lambda rng, n: _plane(
         rng, n, [[(0, 1), (1, 0), (-1, 0)], [(1, 0), (0, 1), (0, -1)], [(0, -1), (-1, 0), (1, 1)]]
     ),
