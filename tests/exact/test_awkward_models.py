@@ -30,7 +30,7 @@ def test_solve_keeps_the_promise_by_every_method():
 @pytest.mark.parametrize("discount", [0.99, 0.9999, 1])
 @pytest.mark.parametrize("shape", ["mixing", "map", "stages"])
 def test_a_pit_changes_nothing_for_those_who_avoid_it(shape, discount):
-    case = awkward(shape, discount, seed=7, pit=1e18)
+    case = awkward(shape, discount, seed=11, pit=1e18)
     model = case.model()
     best = check_solution(case, solution := solve(model))
     check_solution(case, policy_iteration(model))
