@@ -64,25 +64,18 @@ class LongRun:
         if len(chain) < _MANY_STATES or chain.ending.any():
             return None
         usual = float(np.median(np.abs(chain.rewards)) or np.abs(chain.rewards).mean())
-        # The k-th term of h is P^k r, less the gain. It flattens out as the chain mixes.
-        term, relative, spread = chain.rewards, np.zeros(len(chain)), np.inf
-        gain = 0.0
+        # h is the sum of P^k r - g. Each term is kept near 0 by the best guess at g so far.
+        term, bias, guesses, spread = chain.rewards, np.zeros(len(chain)), [0.0], np.inf
         while spread > _FLAT * usual:
             for _ in range(_SWEEPS_A_CHECK):
-                gain += (shift := float(term.mean()))
-                relative += (term := term - shift)
+                guesses.append(guesses[-1] + (shift := float(term.mean())))
+                bias += (term := term - shift)
                 term = chain.moves @ term
             before, spread = spread, float(np.ptp(term))
-            if spread > _LEAST_FALL * before or np.ptp(relative) * ROUNDING > 100 * _FLAT * usual:
+            if spread > _LEAST_FALL * before or np.ptp(bias) * ROUNDING > 100 * _FLAT * usual:
                 return None
-        level = relative
-        while np.ptp(level) > _FLAT * usual:
-            before = float(np.ptp(level))
-            for _ in range(_SWEEPS_A_CHECK):
-                level = chain.moves @ level
-            if np.ptp(level) > before / 2:
-                break
-        return gain + float(term.mean()), relative - level.mean()
+        gain = guesses[-1] + float(term.mean())
+        return gain, bias + sum(guess - gain for guess in guesses[1:])
 
     @cached_property
     def _excursions(self) -> tuple[Chain, LinearSystem, Array, Array]:

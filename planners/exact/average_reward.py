@@ -62,10 +62,12 @@ def average_reward(model: MDP) -> AverageRewardSolution:
     """
     choices = Choices.of(check_model(model).replace(discount=1.0))
     graph, target = Graph(choices), Target.of(model, None)
-    cyclic = graph.end_components(choices.offered)
-    best = best_gains(choices, cyclic, target)
+    cyclic, groups = graph.end_groups(choices.offered)
+    best = best_gains(choices, cyclic, groups, target)
     if not np.array_equal(cyclic, choices.offered):
-        best = _with_the_best_bias(choices, _destinations(graph, cyclic, best, target), target)
+        best = _with_the_best_bias(
+            choices, _destinations(graph, cyclic, groups, best, target), target
+        )
     best = _with_first_ties(choices, best, target)
 
     doubts = np.maximum(best.ceiling - best.gain, 0.0)
@@ -80,9 +82,11 @@ def average_reward(model: MDP) -> AverageRewardSolution:
     return AverageRewardSolution(model, *parts, float(doubts.max()))
 
 
-def _destinations(graph: Graph, cyclic: Array, inner: Gains, target: Target) -> Gains:
+def _destinations(
+    graph: Graph, cyclic: Array, groups: Array, inner: Gains, target: Target
+) -> Gains:
     """Choose where to settle, as if settling ended the episode and paid the gain there."""
-    choices, groups = graph.choices, graph.components(cyclic)
+    choices = graph.choices
     members = np.flatnonzero(inner.policy >= 0)
     stays = inner.policy[members[np.unique(groups[members], return_index=True)[1]]]
     if stays.size == 1 and np.array_equal(graph.staying, choices.offered) and choices.live.all():

@@ -36,25 +36,25 @@ class Gains:
     iterations: int
 
 
-def best_gains(choices: Choices, cyclic: Array, target: Target) -> Gains:
-    """The best that the `cyclic` pairs can do. Elsewhere the numbers are 0, and the policy -1."""
+def best_gains(choices: Choices, cyclic: Array, groups: Array, target: Target) -> Gains:
+    """The best that `cyclic` pairs can do in each group. Elsewhere it is 0, by the pair -1."""
     if cyclic.any() and np.array_equal(cyclic, choices.offered) and choices.live.all():
-        return _search(choices, target)
+        return _search(choices, groups, target)
     pairs = np.flatnonzero(cyclic)
     states, owners = np.unique(choices.owners[pairs], return_inverse=True)
     (gain, bias, ceiling), policy = np.zeros((3, choices.n)), np.full(choices.n, -1, np.int32)
     if not pairs.size:
         return Gains(gain, bias, policy, ceiling, 0)
     matrix = choices.matrix[pairs][:, np.append(states, choices.n)]
-    found = _search(choices.rebuilt(owners, matrix, choices.rewards[pairs]), target)
+    found = _search(choices.rebuilt(owners, matrix, choices.rewards[pairs]), groups[states], target)
     gain[states], bias[states], ceiling[states] = found.gain, found.bias, found.ceiling
     policy[states] = pairs[found.policy]
     return Gains(gain, bias, policy, ceiling, found.iterations)
 
 
-def _search(choices: Choices, target: Target) -> Gains:
+def _search(choices: Choices, groups: Array, target: Target) -> Gains:
     """Policy iteration, from the optimal policies of ever higher discounts, until it is proved."""
-    groups, best = Graph(choices).components(choices.offered), None
+    best = None
     for leak in (1.0, *_LEAKS) if choices.n <= _FEW_STATES else _LEAKS:
         try:
             values, policy = _discounted(choices, leak, best)

@@ -10,11 +10,11 @@ from mdp.outcomes import Array, frozen
 from planners.exact.choices import Choices, fingerprint, taken
 from planners.exact.fast.choose import optimise
 from planners.exact.greedy import advantages, unit
-from planners.exact.target import Target
+from planners.exact.target import SHARP, Target
 from planners.exact.undiscounted.graphs import made_proper
 
 _MOST_ROUNDS, _PLAIN_ROUNDS = 100, 2
-_TRUSTED = 1e-9  # The share of its largest gain down to which a fast solve is believed.
+_SIGHT = 1 - 1e-4  # The discount of a look ahead, which need not see to the end.
 
 
 def refine(choices: Choices, values: Array, policy: Array, least: float) -> tuple[Array, Array]:
@@ -37,7 +37,8 @@ def refine(choices: Choices, values: Array, policy: Array, least: float) -> tupl
         noise = taken(gains + errors, policy) + 2 * unit(choices) * np.abs(values) + least
         gains = np.where(choices.offered, gains - errors - noise[choices.owners], -np.inf)
         improved = choices.best(np.where(gains > 0, gains, -np.inf), policy)
-        if rounds >= _PLAIN_ROUNDS and rounds % 2 == 0 and gains.max() > 0:
+        far_off = (gains > SHARP * np.abs(values)[choices.owners]).any()
+        if far_off and rounds >= _PLAIN_ROUNDS and rounds % 2 == 0:
             improved = _far_sighted(choices, gains, policy, improved)
     return values, policy
 
@@ -57,9 +58,10 @@ def _far_sighted(choices: Choices, gains: Array, policy: Array, improved: Array)
     """Solve the problem that pays each pair's gain over `policy`: it holds no huge value."""
     rewards = np.where(choices.offered, gains, 0.0)
     rewards[policy[policy >= 0]] = 0.0
-    problem = replace(choices, rewards=frozen(rewards), reward_error=0.0)
+    discount = min(choices.discount, _SIGHT)
+    problem = replace(choices, rewards=frozen(rewards), reward_error=0.0, discount=discount)
     try:
-        found = optimise(problem, Target(_TRUSTED * gains.max()), True)
+        found = optimise(problem, Target(gains.max() * 1e-6), True)
     except ConvergenceError:
         return improved
-    return np.where(found.values > _TRUSTED * found.values.max(), found.policy, improved)
+    return np.where(found.values > found.bound, found.policy, improved)

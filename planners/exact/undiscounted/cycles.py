@@ -26,13 +26,13 @@ def level_cycles(model: MDP, graph: Graph, free: Array) -> tuple[Array, Array]:
         return free, flat
     if ((never_losing := graph.end_components(choices.rewards >= 0)) & paying).any():
         raise _unbounded(model, graph, never_losing, paying)
-    cyclic = graph.end_components(graph.staying)
-    component = graph.components(cyclic)[choices.owners]
+    cyclic, groups = graph.end_groups(graph.staying)
+    component = groups[choices.owners]
     mixed = cyclic & np.isin(component, component[cyclic & paying])
     if not mixed.any():
         return free, flat
 
-    best = best_gains(choices, mixed, Target.of(model, None))
+    best = best_gains(choices, mixed, groups, Target.of(model, None))
     totals = Totals(choices.chain(best.policy), 1.0)
     if (gaining := totals.drift() > 0).any():
         raise _unbounded(model, graph, graph.pairs_of(best.policy[gaining]), paying)

@@ -43,13 +43,17 @@ class Graph:
 
     def end_components(self, pairs: Array) -> Array:
         """Those of `pairs` that a policy can take again and again, for ever, taking no others."""
+        return self.end_groups(pairs)[0]
+
+    def end_groups(self, pairs: Array) -> tuple[Array, Array]:
+        """Those pairs, and each state's component in their graph."""
         pairs, rounds = pairs & self.choices.offered, 0
         while pairs.any():
-            kept = self.inside(pairs, self.components(pairs))
+            kept = self.inside(pairs, groups := self.components(pairs))
             if np.array_equal(kept, pairs):
-                break
+                return pairs, groups
             pairs, rounds = self._pruned(kept) if rounds > 1 else kept, rounds + 1
-        return pairs
+        return pairs, np.arange(self.choices.n)
 
     def sure_to_end(self, pairs: Array) -> Array:
         """Those of `pairs` after which a policy that takes only such pairs can be sure to end."""
