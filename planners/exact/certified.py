@@ -10,18 +10,19 @@ from functools import cached_property
 import numpy as np
 
 from mdp.errors import ConvergenceError
-from mdp.outcomes import Array
+from mdp.outcomes import Array, frozen
 from planners.exact.certificate import Certificate
 from planners.exact.choices import Choices, magnitude
 from planners.exact.enclosure import Enclosure
 from planners.exact.fast.choose import Optimum
 from planners.exact.greedy import decisive
 from planners.exact.refinement import refine, value_of
-from planners.exact.target import Target
+from planners.exact.target import SHARP, Target
 from planners.exact.undiscounted.graphs import made_proper
 
 _MOST_LEAPS = 20
 _FEW_OUTCOMES = 50_000
+_HASTE = (1e-5, 1e-7)  # Costs of a step, as shares of the bound that is wanted.
 _DAWDLING = 1000  # A tied policy whose bound is this many times as wide takes too long.
 
 
@@ -61,7 +62,9 @@ class Certifier:
             else:
                 bound = min(bound, self._certificate.bound(self.policy))
         if not target.is_met(bound, self.values, choices) or self._certificate.hides_ties(bound):
-            bound = self._refine(self.values, self.policy)
+            # On a large plateau the last gains take many rounds, and only make the policy dawdle.
+            rough = choices.discount == 1 and choices.successors.size > _FEW_OUTCOMES
+            bound = self._refine(self.values, self.policy, _HASTE[1] * target.floor * rough)
         self.bounds = np.where(choices.live, bound, 0.0)
         if not target.is_met(bound, self.values, choices):
             self._enclose()
@@ -101,9 +104,11 @@ class Certifier:
     def _enclosure(self) -> Enclosure:
         return Enclosure(self._choices, self._errors, self.values, self._target)
 
-    def _refine(self, values: Array, policy: Array) -> float:
+    def _refine(self, values: Array, policy: Array, least: float = 0.0) -> float:
         choices, target = self._choices, self._target
-        self.values, self.policy = refine(choices, values, policy, target.least_gain(choices))
+        self.values, self.policy = refine(
+            choices, values, policy, max(least, target.least_gain(choices))
+        )
         self._certificate = Certificate(choices, self.values, target.aim)
         return self._certificate.bound(self.policy)
 
@@ -118,7 +123,28 @@ class Certifier:
             if leaps < _MOST_LEAPS and (leap := self._leap(*ceiling)):
                 above = self.bounds = np.where(self._choices.live, self._refine(*leap), 0.0)
                 leaps, ceilings = leaps + 1, self._enclosure.ceilings(self.policy)
-        self.bounds = np.minimum(self.bounds, np.maximum(above, self._enclosure.floor(self.policy)))
+        below = self._floor()
+        self.bounds = np.minimum(self.bounds, np.maximum(above, below))
+
+    def _floor(self) -> Array:
+        """How far below the values the policy may be. One that dawdles is hurried along."""
+        choices, enclosure = self._choices, self._enclosure
+        if choices.discount == 1:
+            wanted = self._target.wanted(self.values)
+            if ((below := enclosure.floor(self.policy, plain_only=True)) <= wanted).all():
+                return below
+            for share in _HASTE:
+                cost = share * max(
+                    self._target.floor, SHARP * float(np.median(np.abs(self.values)))
+                )
+                rewards = frozen(np.where(choices.offered, choices.rewards - cost, 0.0))
+                _, policy = refine(
+                    replace(choices, rewards=rewards), self.values, self.policy, cost / 2
+                )
+                if ((below := enclosure.floor(policy, plain_only=True)) <= wanted).all():
+                    self.policy, self.bounds = policy, np.where(choices.live, np.inf, 0.0)
+                    return below
+        return enclosure.floor(self.policy)
 
     def _leap(self, rise: Array, policy: Array) -> tuple[Array, Array] | None:
         """Values and a policy that gain by many steps, each of which gains less than rounding."""
