@@ -10,14 +10,14 @@ from functools import cached_property
 import numpy as np
 
 from mdp.errors import ConvergenceError
-from mdp.outcomes import Array, frozen
+from mdp.outcomes import Array
 from planners.exact.certificate import Certificate
 from planners.exact.choices import Choices, magnitude
 from planners.exact.enclosure import Enclosure
 from planners.exact.fast.choose import Optimum
 from planners.exact.greedy import decisive
-from planners.exact.refinement import refine, value_of
-from planners.exact.target import SHARP, Target
+from planners.exact.refinement import hurried, refine, value_of
+from planners.exact.target import Target
 from planners.exact.undiscounted.graphs import made_proper
 
 _MOST_LEAPS = 20
@@ -62,9 +62,7 @@ class Certifier:
             else:
                 bound = min(bound, self._certificate.bound(self.policy))
         if not target.is_met(bound, self.values, choices) or self._certificate.hides_ties(bound):
-            # On a large plateau the last gains take many rounds, and only make the policy dawdle.
-            rough = choices.discount == 1 and choices.successors.size > _FEW_OUTCOMES
-            bound = self._refine(self.values, self.policy, _HASTE[1] * target.floor * rough)
+            bound = self._refine(self.values, self.policy)
         self.bounds = np.where(choices.live, bound, 0.0)
         if not target.is_met(bound, self.values, choices):
             self._enclose()
@@ -104,11 +102,9 @@ class Certifier:
     def _enclosure(self) -> Enclosure:
         return Enclosure(self._choices, self._errors, self.values, self._target)
 
-    def _refine(self, values: Array, policy: Array, least: float = 0.0) -> float:
+    def _refine(self, values: Array, policy: Array) -> float:
         choices, target = self._choices, self._target
-        self.values, self.policy = refine(
-            choices, values, policy, max(least, target.least_gain(choices))
-        )
+        self.values, self.policy = refine(choices, values, policy, target.least_gain(choices))
         self._certificate = Certificate(choices, self.values, target.aim)
         return self._certificate.bound(self.policy)
 
@@ -134,13 +130,7 @@ class Certifier:
             if ((below := enclosure.floor(self.policy, plain_only=True)) <= wanted).all():
                 return below
             for share in _HASTE:
-                cost = share * max(
-                    self._target.floor, SHARP * float(np.median(np.abs(self.values)))
-                )
-                rewards = frozen(np.where(choices.offered, choices.rewards - cost, 0.0))
-                _, policy = refine(
-                    replace(choices, rewards=rewards), self.values, self.policy, cost / 2
-                )
+                policy = hurried(choices, self.values, share * float(np.median(wanted)))
                 if ((below := enclosure.floor(policy, plain_only=True)) <= wanted).all():
                     self.policy, self.bounds = policy, np.where(choices.live, np.inf, 0.0)
                     return below

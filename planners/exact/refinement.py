@@ -14,6 +14,7 @@ from planners.exact.target import SHARP, Target
 from planners.exact.undiscounted.graphs import made_proper
 
 _MOST_ROUNDS, _PLAIN_ROUNDS = 100, 2
+_MOST_STEPS = 1e9
 _SIGHT = 1 - 1e-4  # The discount of a look ahead, which need not see to the end.
 
 
@@ -52,6 +53,14 @@ def value_of(
     if totals.endless.any():
         raise ConvergenceError("a cycle loses less than rounding can tell")
     return totals.values(guess, least=least)
+
+
+def hurried(choices: Choices, values: Array, cost: float) -> Array:
+    """At discount 1, the quickest policy, if a step counts as much as falling short by `cost`."""
+    shortfalls = -advantages(choices, choices.rewards, values)[0]
+    rewards = np.where(choices.offered, -1 - shortfalls.clip(0, _MOST_STEPS * cost) / cost, 0.0)
+    problem = replace(choices, rewards=frozen(rewards), reward_error=0.0)
+    return optimise(problem, Target(1.0), True).policy
 
 
 def _far_sighted(choices: Choices, gains: Array, policy: Array, improved: Array) -> Array:

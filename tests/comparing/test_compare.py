@@ -12,6 +12,7 @@ from bellmark.running.run import Stopwatch
 from mdp import MDP, Agent, Policy, TabularPolicy, evaluate, from_gymnasium, worlds
 from mdp.registry import EXACT, METHODS, TABULAR
 from planners import QLearning, solve
+from support.shelf import pit
 
 # One decision: action 0 pays 0, and action 1 pays 10.
 BET = MDP.from_transitions([(0, 0, 1, 1, 0, True), (0, 1, 1, 1, 10, True)], discount=1)
@@ -68,6 +69,15 @@ def test_a_tied_action_is_no_mistake():
 def test_a_tiny_optimum_does_not_make_everything_optimal():
     tiny = MDP.from_transitions([(0, 0, 1, 1, 0, True), (0, 1, 1, 1, 1e-9, True)], discount=0.9)
     assert list(compare(tiny, ["solve"], seeds=1).summary["optimal_seeds"]) == [1, 0]
+
+
+@pytest.mark.parametrize(("start", "regret"), [(0, 18.644068), (None, (18.644068 + 19.677966) / 3)])
+def test_a_huge_value_does_not_make_everything_optimal(start, regret):
+    model = pit(1e18).replace(start=np.full(3, 1 / 3) if start is None else start)
+    runs = compare(model, {"poor": {0: "a", 1: "b", 2: "a"}, "best": solve(model).policy}).runs
+    runs = runs.set_index("method")
+    assert not runs.optimal["poor"].any() and runs.optimal["best"].all()
+    assert np.mean(runs.regret["poor"]) == pytest.approx(regret, abs=1e-5)
 
 
 def test_a_hopeless_start_does_not_make_everything_optimal():
