@@ -20,6 +20,7 @@ from mdp.files.policies import load_policy
 from mdp.from_gym import from_gymnasium
 from mdp.model import MDP
 from mdp.policy import Context, Policy
+from mdp.simulators.build import from_simulator
 from mdp.tabular import TabularPolicy
 from mdp.training import (
     Callback,
@@ -56,6 +57,7 @@ __all__ = [
     "estimate_model",
     "evaluate",
     "from_gymnasium",
+    "from_simulator",
     "gridworld",
     "load",
     "load_policy",

@@ -1,20 +1,26 @@
 """Arrays, dicts, functions and Stable-Baselines3 models as policies."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from mdp.baselines import Predictor
+from mdp.checks import check_choice
 from mdp.errors import ModelError, PolicyError
 from mdp.grids.layout import layout_of_env
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.naming import is_labelled
+from mdp.observations import ObservationTable
+from mdp.observing import OnModel, in_env
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy
 from mdp.problems import Problem, ProblemLike
+from mdp.reading import table_for_policy, table_for_rule, table_named
 from mdp.renaming import in_order_of
 from mdp.spaces import batch_row, batch_size, untensored
 from mdp.tabular import TabularPolicy
@@ -23,7 +29,7 @@ from mdp.tabular import TabularPolicy
 _REPEATED_QUESTIONS = 64
 
 
-def as_policy(x: Any, problem: ProblemLike) -> Policy:
+def as_policy(x: Any, problem: ProblemLike, *, reads: str | None = None) -> Policy:
     """Return `x` as a Policy for `problem`. Everything that takes a policy calls this.
 
     `x` is one of these:
@@ -36,10 +42,24 @@ def as_policy(x: Any, problem: ProblemLike) -> Policy:
     - a Series from state to action, or a DataFrame: of probabilities by state and action, or with
       the columns that `to_frame` writes;
     - a Stable-Baselines3 model, which acts deterministically, with masks if it takes them.
+
+    On a model with `observations`, a function, and any policy that was not made for a model's
+    states, is given those. One that was trained on rows like a model's `features` is given those.
+
+    Args:
+        reads: What `x` is to be given on a model: "labels", "indices", "observations" or
+            "features". It is needed where that could be either of two things.
     """
     problem = Problem.of(problem)
+    model = problem.model
+    if reads is not None:
+        check_choice("reads", reads, ("labels", "indices", "observations", "features"))
+        if model is None:
+            raise ValueError("reads is for a model: on an env, a policy is given its observations")
     if hasattr(x, "predict") and hasattr(x, "action_space"):
-        return Predictor(x, problem)
+        if model is None:
+            return Predictor(x, problem)
+        return Predictor.on(x, model, table_named(reads, model))
     if not isinstance(x, Policy) and isinstance(getattr(x, "policy", None), Policy):
         x = x.policy
     if is_labelled(x):
@@ -53,13 +73,70 @@ def as_policy(x: Any, problem: ProblemLike) -> Policy:
         )
     if not isinstance(x, Policy):
         x = x if isinstance(x, Mapping) else _plainly(x)
-        return _on_env(x, problem) if problem.model is None else _on_model(x, problem.model)
-    is_table = isinstance(x, TabularPolicy)
-    if (is_table or x._learned_on) and (model := problem.shown_model) is not None:
-        x = in_order_of(x, model)
-        if is_table:
-            x._check_fits(model.n_states, model.n_actions)
-    return _TableOnEnv(x, problem) if is_table and problem.model is None else x
+        if model is None:
+            return _on_env(x, problem)
+        table = table_named(reads, model) if reads else table_for_rule(x, model)
+        return _on_model(x if table is None else _by_label(x, model, table), model)
+    if model is None:
+        return _in_env(x, problem)
+    table = table_named(reads, model) if reads else table_for_policy(x, model)
+    if table is None or (reads == "indices" and isinstance(x, TabularPolicy)):
+        return _in_order(x, model)
+    if isinstance(x, TabularPolicy):
+        x = _TableOnEnv(x, Problem(dataclasses.replace(model, observations=table)))
+    return OnModel(x, model, table)
+
+
+def _in_order(policy: Policy, model: MDP) -> Policy:
+    is_table = isinstance(policy, TabularPolicy)
+    if is_table or policy._learned_on:
+        policy = in_order_of(policy, model)
+    if is_table and isinstance(policy, TabularPolicy):
+        policy._check_fits(model.n_states, model.n_actions)
+        if model.observations is not None and policy.state_labels is None:
+            return TabularPolicy(policy.table, model=model)
+    return policy
+
+
+def _in_env(policy: Policy, problem: Problem) -> Policy:
+    if (model := problem.shown_model) is not None:
+        policy = _in_order(policy, model)
+    elif (names := policy._learned_on) is not None and names.observations is not None:
+        return in_env(policy, names, problem.observation_space, problem.action_space)
+    return _TableOnEnv(policy, problem) if isinstance(policy, TabularPolicy) else policy
+
+
+def _by_label(x: Any, model: MDP, table: ObservationTable) -> Callable[[Any], Any]:
+    """A dict or a function of observations, as a function of labels."""
+    rule = partial(_look_up, x) if isinstance(x, Mapping) else x
+
+    def choose(label: Any) -> Any:
+        observation = table[model.index(label)]
+        try:
+            action = rule(observation)
+        except Exception as error:
+            error.add_note(
+                f"The policy was given the observation of state {label!r}. To give it labels, "
+                'pass as_policy(policy, model, reads="labels").'
+            )
+            raise
+        if isinstance(action, np.ndarray | list):
+            several = table.action_space.shape or np.size(action) > 1
+            action = tuple(np.ravel(action).tolist()) if several else np.ravel(action).item()
+        return _action_label(action, model) if model.observations is None else action
+
+    return choose
+
+
+def _action_label(action: Any, model: MDP) -> Any:
+    """A network gives an action's index, and a rule may give its label."""
+    is_index = isinstance(action, int | np.integer) and 0 <= action < model.n_actions
+    if is_index and model.action_labels.find(action) not in (None, action):
+        raise PolicyError(
+            f"the answer {action} is both an action's index and another's label. Subclass Policy, "
+            "whose answers are indices"
+        )
+    return model.action_labels[action] if is_index else action
 
 
 def _from_pandas(table: Any) -> Any:

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
+from gymnasium import Space
+
 from mdp.checks import check_count, check_fraction
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
@@ -186,6 +188,13 @@ class Agent(Policy):
         try:
             return Names.of(self._resolved.shown_model)
         except (AttributeError, TypeError):  # An agent of the user's may have no problem of ours.
+            return None
+
+    @property
+    def _reads(self) -> Space[Any] | None:
+        try:
+            return self._resolved.observation_space
+        except (AttributeError, TypeError):
             return None
 
     def _set_total(self, steps: int, total: int | None) -> None:

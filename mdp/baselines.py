@@ -7,9 +7,14 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mdp.errors import PolicyError
+from mdp.model import MDP
+from mdp.observations import ObservationTable
+from mdp.observing import OnModel
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, one_hot, sample
 from mdp.problems import Problem, ProblemLike
+from mdp.reading import table_for
+from mdp.space_forms import same_form
 from mdp.spaces import Numbering, batch_size
 from mdp.tabular import TabularPolicy
 
@@ -40,13 +45,15 @@ class _Uniform(Policy):
 class Predictor(Policy):
     """A Stable-Baselines3 model, shown observations as it saw them in training."""
 
-    def __init__(self, model: Any, problem: Problem) -> None:
+    def __init__(self, model: Any, problem: Problem | ObservationTable) -> None:
         if hasattr(getattr(model, "policy", None), "lstm_actor"):
             raise PolicyError("recurrent models are not supported: a Policy has no memory")
         self._model, self._normalizers = model, normalizers_of(model)
-        trained = self._normalizers[0].venv if self._normalizers else model
-        for kind, own in ("observation", trained), ("action", model):
-            space, wanted = getattr(own, f"{kind}_space"), getattr(problem, f"{kind}_space")
+        shown = problem.observation_space if isinstance(problem, Problem) else problem.space
+        for kind, space, wanted in (
+            ("observation", self._reads, shown),
+            ("action", model.action_space, problem.action_space),
+        ):
             if not _fits(space, wanted):
                 raise PolicyError(
                     f"the model was trained on the {kind}_space {space}, and this problem has "
@@ -59,6 +66,17 @@ class Predictor(Policy):
                 "from_gymnasium(env, mask=False), or the parameter mask=False"
             )
         self.action_start = int(np.min(getattr(problem.action_space, "start", 0)))
+
+    @staticmethod
+    def on(trained: Any, model: MDP, table: ObservationTable | None) -> Policy:
+        """On a model, it is given whichever of observations, features and indices it knows."""
+        if (table := table or table_for(_trained_on(trained), model, _fits)) is not None:
+            return OnModel(Predictor(trained, table), model, table)
+        return Predictor(trained, Problem(model))
+
+    @property
+    def _reads(self) -> Space[Any]:
+        return _trained_on(self._model)
 
     @property
     def has_probabilities(self) -> bool:
@@ -73,6 +91,11 @@ class Predictor(Policy):
             observations = normalizer.normalize_obs(observations)
         masks = {"action_masks": context.mask} if self._takes_masks else {}
         return self._model.predict(observations, deterministic=True, **masks)[0]
+
+
+def _trained_on(model: Any) -> Space[Any]:
+    normalizers = normalizers_of(model)
+    return (normalizers[0].venv if normalizers else model).observation_space
 
 
 def normalizers_of(model: Any) -> list[Any]:
@@ -104,4 +127,5 @@ def _fits(own: Space[Any], wanted: Space[Any]) -> bool:
         return own.keys() == wanted.keys() and all(_fits(own[key], wanted[key]) for key in own)
     if isinstance(wanted, spaces.Box) and len(wanted.shape) == 3:
         return own.shape in (wanted.shape, (wanted.shape[2], *wanted.shape[:2]))
-    return own == wanted
+    unbounded = isinstance(wanted, spaces.Box) and not wanted.bounded_above.any()
+    return own == wanted or (unbounded and same_form(own, wanted))

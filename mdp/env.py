@@ -1,5 +1,6 @@
 """A model as a Gymnasium env, and what an env's wrappers say of it."""
 
+import copy
 import warnings
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ from mdp.checks import check_choice
 from mdp.errors import ModelError
 from mdp.model import MDP
 from mdp.sampling import scan
+from mdp.spaces import Numbering
 
 Env: TypeAlias = gym.Env[Any, Any]
 
@@ -28,6 +30,8 @@ _HARMLESS_WRAPPERS = {
 class ModelEnv(gym.Env[Any, Any]):
     """Samples `model`. The observation is the state's index, and the action is an index too.
 
+    A model with `observations` shows those instead, and takes its own env's actions.
+
     `info["action_mask"]` holds the available actions. Episodes start in non-terminal states and
     are truncated at the model's time limit. Gymnasium requires `step` to accept the whole action
     space, so an unavailable action warns, stays put and pays the model's worst reward (at most 0):
@@ -41,10 +45,17 @@ class ModelEnv(gym.Env[Any, Any]):
         self.model = model
         self.observation_space = gym.spaces.Discrete(model.n_states)
         self.action_space = gym.spaces.Discrete(model.n_actions)
+        self._table = model.observations
         self.state = 0
         self.elapsed = 0
         self.ended = True
-        self._masks = model.available.view(np.int8)
+        self._masks = model.available
+        if self._table is not None:
+            own = self._table.space, self._table.action_space
+            self.observation_space, self.action_space = copy.deepcopy(own)
+            self._actions = Numbering(self.action_space)
+            self._masks = self._actions.separate(model.available)
+        self._masks = self._masks.view(np.int8)
         self._endings = np.flatnonzero(model.outcomes.terminated())
         self._start = np.cumsum(model.start * ~model.terminal)
         if self._start[-1] == 0:
@@ -52,17 +63,19 @@ class ModelEnv(gym.Env[Any, Any]):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[int, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=None if seed is None else int(seed))
         draw = self.np_random.random() * self._start[-1]
         self.state = int(self._start.searchsorted(draw, side="right"))
         self.elapsed, self.ended = 0, False
-        return self.state, self._info()
+        return self.observe(), self._info()
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self.ended:
             raise gym.error.ResetNeeded("no episode is running: call reset() first")
         model, outcomes = self.model, self.model.outcomes
+        if self._table is not None:
+            action = self._actions(action)
         if not 0 <= action < outcomes.n_actions or action != int(action):
             raise ValueError(f"action {action} is not an index from 0 to {model.n_actions - 1}")
         pair = self.state * outcomes.n_actions + int(action)
@@ -79,7 +92,11 @@ class ModelEnv(gym.Env[Any, Any]):
                 self.state = outcomes.ended_in.item(self._endings.searchsorted(outcome))
         self.elapsed += 1
         truncated = model.time_limit is not None and self.elapsed >= model.time_limit
-        return self.state, reward, self.ended, truncated, self._info()
+        return self.observe(), reward, self.ended, truncated, self._info()
+
+    def observe(self) -> Any:
+        """What the env shows now."""
+        return self.state if self._table is None else self._table[self.state]
 
     def render(self) -> Any:
         grid = self.model.grid
@@ -91,7 +108,7 @@ class ModelEnv(gym.Env[Any, Any]):
 
     def action_masks(self) -> NDArray[np.bool_]:
         """The actions available now, as sb3-contrib asks for them."""
-        return self.model.available[self.state].copy()
+        return self._masks[self.state].astype(bool)
 
     def _info(self) -> dict[str, Any]:
         return {"action_mask": self._masks[self.state].copy()}

@@ -66,7 +66,7 @@ def _check_table(core: Any, name: str) -> None:
     if not hasattr(core, "P") or not all(isinstance(x, gym.spaces.Discrete) for x in spaces):
         raise ModelError(
             f"{name} has no transition table `P` over Discrete states and actions, so its model "
-            "is not known. Agents and `evaluate` take the env itself"
+            "is not known. Explore it with from_simulator; agents and `evaluate` also take the env"
         )
     if np.shape(getattr(core, "initial_state_distrib", ())) != (core.observation_space.n,):
         raise ModelError(

@@ -10,11 +10,13 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 
 from mdp import options
 from mdp.labels import Labels
 from mdp.measures import NO_GROUPS, NO_MEASURES, Groups, Measures
+from mdp.observations import ObservationTable, read_observations
 from mdp.outcomes import Array, Outcomes, frozen
 
 if TYPE_CHECKING:
@@ -45,6 +47,8 @@ class MDP:
         measures: Name to (S, A) expected amounts, with the signs that they were given. If the
             rewards came as named amounts, "reward" or "cost" is among them.
         groups: Name to boolean (S,) array: named sets of states.
+        observations: What the env shows in each state, by index, or None. Learners, and
+            policies other than tables and planners', are given these.
         outcomes: The sparse storage that kernels read. Its layout is not public.
     """
 
@@ -58,6 +62,7 @@ class MDP:
     grid: GridLayout | None = None
     measures: Measures = field(default_factory=lambda: NO_MEASURES, kw_only=True)
     groups: Groups = field(default_factory=lambda: NO_GROUPS, kw_only=True)
+    observations: ObservationTable | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "start", frozen(self.start))
@@ -213,6 +218,7 @@ class MDP:
         rewards: Any = _KEEP,
         terminal: Any = None,
         groups: Mapping[str, Any] | None = None,
+        observations: Any = _KEEP,
     ) -> MDP:
         """A model with these things changed. It keeps this one's measures and groups.
 
@@ -222,6 +228,7 @@ class MDP:
             terminal: More states at which episodes end: labels, groups' names, a boolean (S,)
                 array, or a function that tests a label.
             groups: A dict of name to states, in any of those forms, to add. None removes one.
+            observations: An array with a row for each state. With None, learners see the states.
         """
         from mdp.builders.changing import with_rewards, with_terminal
 
@@ -241,10 +248,13 @@ class MDP:
             changes["time_limit"] = options.read_time_limit(time_limit)
         if features is not _KEEP:
             changes["features"] = options.read_features(features, self.state_labels)
+        if observations is not _KEEP:
+            table = read_observations(observations, self.n_states, self._action_space)
+            changes["observations"] = table
         return dataclasses.replace(model, **changes)
 
     def as_env(self, *, render_mode: str | None = None) -> ModelEnv:
-        """A Gymnasium env whose observation is the state's index; see `mdp.env.ModelEnv`."""
+        """A Gymnasium env that shows `observations`, or the state's index; see `ModelEnv`."""
         from mdp.env import ModelEnv
 
         return ModelEnv(self, render_mode=render_mode)
@@ -269,6 +279,7 @@ class MDP:
             (self.discount, self.time_limit) == (other.discount, other.time_limit)
             and self.outcomes == other.outcomes
             and (self.measures, self.groups) == (other.measures, other.groups)
+            and self.observations == other.observations
             and np.array_equal(self.start, other.start)
             and np.array_equal(np.asarray(self.features), np.asarray(other.features))
             and (self.state_labels, self.action_labels) == (other.state_labels, other.action_labels)
@@ -279,6 +290,19 @@ class MDP:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self._fields()), ()
+
+    @property
+    def _action_space(self) -> Space[Any]:
+        """The actions of its env."""
+        table = self.observations
+        return spaces.Discrete(self.n_actions) if table is None else table.action_space
+
+    @property
+    def _notes(self) -> list[str]:
+        """What a reader of its results should know about how it stands to its env."""
+        if (table := self.observations) is None:
+            return []
+        return [note for note in (*table.notes, table.caveat(self.terminal)) if note]
 
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -292,4 +316,4 @@ class MDP:
             f"MDP({self.n_states:,} states ({self.terminal.sum():,} terminal), "
             f"{self.n_actions:,} actions, {len(self.outcomes):,} outcomes, "
             f"discount {self.discount}{limit}{named})"
-        )
+        ) + "".join(f"\n{note}" for note in self._notes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from mdp.outcomes import Array
 
 if TYPE_CHECKING:
     from mdp.grids.layout import GridLayout
+    from mdp.observations import ObservationTable
 
 
 def by_label(given: Any, name: str, *axes: Labels | None, fill: Any = None) -> Any:
@@ -119,19 +120,25 @@ class Names:
 
     Attributes:
         spelled: The labels came from a file that could hold only their text.
+        observations, terminal: The model's, if it has observations.
     """
 
     states: Labels
     actions: Labels
     grid: GridLayout | None = None
     spelled: bool = False
+    observations: ObservationTable | None = None
+    terminal: Array | None = None
 
     @staticmethod
     def of(model: Any) -> Names | None:
-        """The names of a model, or of a table that knows its model's."""
-        if model is None or model.state_labels is None:
+        """The names of a model, if there is one."""
+        if model is None:
             return None
-        return Names(model.state_labels, model.action_labels, model.grid)
+        names = Names(model.state_labels, model.action_labels, model.grid)
+        if model.observations is None:
+            return names
+        return replace(names, observations=model.observations, terminal=model.terminal)
 
     def as_text(self) -> Names | None:
         """These names as text that is the same in every process, if they have such a form."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium import Space, spaces
 
 from mdp.errors import PolicyError
 from mdp.naming import Names
@@ -72,6 +73,7 @@ class Policy:
         """One action for one observation."""
         if self.uses_step and step is None:
             raise PolicyError(f"{type(self).__name__} depends on the step: pass step=")
+        self._check_is_index(observation)
         masks = None if mask is None else np.asarray(mask, dtype=bool)[None]
         context = Context(np.random.default_rng(rng), masks, step)
         action = np.asarray(untensored(self.act(batch_of_one(observation), context)))[0]
@@ -86,6 +88,26 @@ class Policy:
     def _learned_on(self) -> Names | None:
         """The labels of the model that it was made for, by which it is matched to any other."""
         return None
+
+    @property
+    def _reads(self) -> Space[Any] | None:
+        """The space of the observations that it was trained on, if it knows."""
+        return None
+
+    def _check_is_index(self, observation: Any) -> None:
+        """A policy over a model's states must not take the env's observation for an index."""
+        if (names := self._learned_on) is None or (table := names.observations) is None:
+            return
+        if isinstance(table.space, spaces.Discrete):
+            if np.array_equal(table[:], np.arange(len(table))):
+                return
+        elif isinstance(observation, int | np.integer):
+            return
+        raise PolicyError(
+            "this policy goes by a model's states, which are not the env's observations. For an "
+            "observation, call as_policy(policy, env); for a state, pass its index in an array "
+            "to probabilities(), or read the policy's table"
+        )
 
 
 def checked_probabilities(

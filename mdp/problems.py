@@ -109,13 +109,13 @@ class Problem:
 
     @property
     def observation_space(self) -> gym.Space[Any]:
-        model = self.model
-        return gym.spaces.Discrete(model.n_states) if model else self._first.observation_space
+        if self.model is None or self.model.observations is not None:
+            return self._first.observation_space
+        return gym.spaces.Discrete(self.model.n_states)
 
     @property
     def action_space(self) -> gym.Space[Any]:
-        model = self.model
-        return gym.spaces.Discrete(model.n_actions) if model else self._first.action_space
+        return self.model._action_space if self.model else self._first.action_space
 
     @property
     def time_limit(self) -> int | None:
@@ -125,11 +125,12 @@ class Problem:
     @property
     def shown_model(self) -> MDP | None:
         """The model whose states and actions an agent sees by index, also through `as_env`."""
-        if self.model is not None:
-            return self.model
-        env, core = self._first, self._first.unwrapped
-        bare = env.observation_space is core.observation_space
-        return model_of(env) if bare and env.action_space is core.action_space else None
+        model = self.model
+        if model is None:
+            env, core = self._first, self._first.unwrapped
+            bare = env.observation_space is core.observation_space
+            model = model_of(env) if bare and env.action_space is core.action_space else None
+        return model if model is not None and model.observations is None else None
 
     def for_reading(self) -> Env:
         """An env to look at, never to reset or step."""

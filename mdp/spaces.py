@@ -1,7 +1,7 @@
 """Gymnasium's spaces: numbering the discrete ones, and batches of observations from any."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from mdp.errors import PolicyError
 from mdp.outcomes import Array
+
+NUMERIC = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class Numbering:
@@ -34,6 +36,11 @@ class Numbering:
             return numbers + self._starts[0]
         parts = np.stack(np.unravel_index(numbers, self.shape), axis=-1) + self._starts
         return parts.astype(self.space.dtype)
+
+    def separate(self, masks: Array) -> Array:
+        """The inverse of `joint`, for a batch."""
+        cube, axes = masks.reshape(len(masks), *self.shape), set(range(1, len(self.shape) + 1))
+        return np.hstack([cube.any(axis=tuple(axes - {axis})) for axis in sorted(axes)])
 
     def joint(self, masks: Array) -> Array:
         """Masks over the numbers, from masks that list each coordinate's choices in turn."""
@@ -83,8 +90,30 @@ def choice_counts(space: Space[Any]) -> tuple[int, ...]:
 
 def batched(space: Space[Any], observations: Sequence[Any]) -> Any:
     """Observations as a policy takes them: an array, or a tuple or dict of arrays."""
+    if isinstance(space, spaces.Dict):
+        return {key: batched(part, [x[key] for x in observations]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(batched(part, [x[i] for x in observations]) for i, part in enumerate(space))
+    if not isinstance(space, NUMERIC):  # Such as text.
+        return np.fromiter(observations, object, len(observations))
     room: Any = create_empty_array(space, len(observations))
     return concatenate(space, observations, room)
+
+
+def map_parts(function: Callable[..., Any], batch: Any, *others: Any) -> Any:
+    """`function` of each array in a batch, and of the same array in any others."""
+    if isinstance(batch, Mapping):
+        return {key: map_parts(function, batch[key], *(x[key] for x in others)) for key in batch}
+    if isinstance(batch, tuple):
+        return tuple(map_parts(function, *parts) for parts in zip(batch, *others, strict=True))
+    return function(batch, *others)
+
+
+def parts_of(batch: Any) -> list[Array]:
+    """The arrays in a batch."""
+    parts: list[Array] = []
+    map_parts(parts.append, batch)
+    return parts
 
 
 def batch_of_one(observation: Any) -> Any:

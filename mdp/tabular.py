@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from mdp.grids.layout import GridLayout
+    from mdp.observations import ObservationTable
 
 
 class TabularPolicy(Policy):
@@ -38,10 +40,11 @@ class TabularPolicy(Policy):
         self.state_labels: Labels | None = None
         self.action_labels: Labels | None = None
         self.grid: GridLayout | None = None
+        self._observations: ObservationTable | None = None
         if model is not None:
             self._check_fits(model.n_states, model.n_actions)
             self.state_labels, self.action_labels = model.state_labels, model.action_labels
-            self.grid = model.grid
+            self.grid, self._observations = model.grid, model.observations
 
     @classmethod
     def uniform(cls, model: MDP) -> TabularPolicy:
@@ -110,7 +113,13 @@ class TabularPolicy(Policy):
 
     @property
     def _learned_on(self) -> Names | None:
-        return Names.of(self)
+        if self.state_labels is None or self.action_labels is None:
+            return None
+        names = Names(self.state_labels, self.action_labels, self.grid)
+        if self._observations is None:
+            return names
+        terminal = self.table < 0 if self.table.ndim == 1 else ~self.table.any(axis=1)
+        return replace(names, observations=self._observations, terminal=terminal)
 
     def _labelled_like(self, q_values: Any) -> TabularPolicy:
         self._axes = axes_of(q_values if self.state_labels is None else None)

@@ -9,7 +9,7 @@ from mdp.builders.gridworld import gridworld
 from mdp.builders.logs import EstimatedMDP
 from mdp.errors import FileError, ModelError
 from mdp.files.archive import FilePath, read_archive
-from mdp.files.models import MODEL, archived_model
+from mdp.files.models import MODEL, OBSERVED_MODEL, archived_model
 from mdp.files.policies import POLICY, archived_policy
 from mdp.files.sheets import is_archive, no_header, table_or_text
 from mdp.model import MDP
@@ -40,7 +40,7 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
     archive = read_archive(path)
     if archive.kind == POLICY:
         return archived_policy(archive.arrays, path)
-    if archive.kind != MODEL:
+    if archive.kind not in (MODEL, OBSERVED_MODEL):
         raise FileError(
             f"{path} holds a saved {archive.kind!r}, not a model or a table of actions. "
             "Open it with the `load` of its class."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from mdp.builders.rows import Rows
 from mdp.errors import FileError
 from mdp.files.archive import Archive, FilePath, damaged, write_archive
 from mdp.files.frames import label_array, model_frame, saves_as_table, write_table
+from mdp.files.observations import pack_observations, unpack_observations
 from mdp.grids.layout import GridLayout
 from mdp.labels import Labels
 from mdp.model import MDP
@@ -28,11 +30,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MODEL = "model"
+# A kind of its own, so that a reader which knows nothing of observations refuses the file.
+OBSERVED_MODEL = "model with observations"
 
 
 def save_model(model: MDP, path: FilePath) -> None:
     """Write `model` as .npz, or as .csv, .tsv or .xlsx, which hold everything but its grid."""
     if saves_as_table(path):
+        if model.observations is not None:
+            raise FileError(
+                f"Cannot save {path}: a table cannot hold observations. Use .npz, or leave them "
+                "out with model.replace(observations=None)."
+            )
         if len(model.outcomes) + model.n_states + model.n_actions > MAX_ROWS:
             raise FileError(f"Cannot save {path}: a table holds {MAX_ROWS:,} rows. Use .npz.")
         write_table(_whole_table(model), path)
@@ -45,6 +54,7 @@ def save_model(model: MDP, path: FilePath) -> None:
         "terminated": outcomes.terminated(),
         "start": model.start,
         **pack_names(model),
+        **pack_observations(model.observations),
     }
     if outcomes.outcome_rewards is None:
         arrays["pair_rewards"] = outcomes.rewards
@@ -57,7 +67,7 @@ def save_model(model: MDP, path: FilePath) -> None:
         if named:
             header[kind] = list(named)
             arrays |= {f"{kind}/{number}": array for number, array in enumerate(named.values())}
-    write_archive(path, MODEL, header, arrays)
+    write_archive(path, MODEL if model.observations is None else OBSERVED_MODEL, header, arrays)
 
 
 def archived_model(archive: Archive, path: FilePath) -> MDP:
@@ -83,7 +93,7 @@ def archived_model(archive: Archive, path: FilePath) -> MDP:
             _vector(arrays, "terminated", np.bool_, size),
             _named(archive, "measures", np.float64, (size,), available.shape),
         )
-        return assemble_rows(
+        model = assemble_rows(
             rows,
             discount=archive.header["discount"],
             start=arrays["start"],
@@ -93,6 +103,7 @@ def archived_model(archive: Archive, path: FilePath) -> MDP:
             grid=grid,
             groups=_named(archive, "groups", np.bool_, (len(states),)),
         )
+        return replace(model, observations=unpack_observations(arrays, len(states), len(actions)))
 
 
 def pack_names(owner: MDP | TabularPolicy) -> dict[str, Array]:

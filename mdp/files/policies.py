@@ -9,6 +9,7 @@ from mdp.errors import FileError, ModelError, PolicyError
 from mdp.files.archive import FilePath, read_archive, write_archive
 from mdp.files.frames import policy_frame, saves_as_table, write_table
 from mdp.files.models import checking, pack_names, unpack_names
+from mdp.files.observations import pack_observations, unpack_observations
 from mdp.files.sheets import is_archive, no_header, table_or_text
 from mdp.labels import Labels
 from mdp.model import MDP
@@ -29,7 +30,8 @@ def save_policy(policy: TabularPolicy, path: FilePath) -> None:
     if saves_as_table(path):
         write_table(policy_frame(policy, label_text), path)
     else:
-        write_archive(path, POLICY, {}, {"table": policy.table, **pack_names(policy)})
+        names = pack_names(policy) | pack_observations(policy._observations)
+        write_archive(path, POLICY, {}, {"table": policy.table, **names})
 
 
 def load_policy(path: FilePath, model: MDP | None = None) -> TabularPolicy:
@@ -60,6 +62,7 @@ def archived_policy(arrays: dict[str, Array], path: FilePath) -> TabularPolicy:
             states, actions, policy.grid = unpack_names(arrays)
             policy._check_fits(len(states), len(actions))
             policy.state_labels, policy.action_labels = states, actions
+            policy._observations = unpack_observations(arrays, len(states), len(actions))
         return policy
 
 

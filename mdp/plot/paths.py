@@ -45,7 +45,7 @@ def rollouts(
     """Play some episodes, of at most `steps` steps, and plot each as `trajectory` does."""
     check_model(model)
     episodes, steps = check_count("episodes", episodes), check_count("steps", steps)
-    player, env = as_policy(policy, model), model.as_env()
+    player, env = as_policy(policy, model), model.replace(observations=None).as_env()
     played = (play(player, env, steps, rng) for rng in spawn(seed, episodes))
     return _draw(ax, model, [np.array([state for state, _ in episode]) for episode in played])
 

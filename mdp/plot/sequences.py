@@ -214,7 +214,7 @@ def _drawing_env(problem: ProblemLike) -> Env:
     if isinstance(problem, MDP):
         if problem.grid is None:
             raise ValueError("only a model on a grid can be replayed: for this one, plot.rollouts")
-        return problem.as_env(render_mode="rgb_array")
+        return problem.replace(observations=None).as_env(render_mode="rgb_array")
     env = Problem.of(problem).env()
     if layout_of_env(env) is not None:
         return env
