@@ -29,6 +29,8 @@ _SPELLINGS = {
     "action_index": "actionindex",
 }
 _ROLES = {spelling: role for role, line in _SPELLINGS.items() for spelling in line.split()}
+# A table is valid without these two, so a misspelling would silently change its meaning.
+_OPTIONAL = ("probability", "terminated")
 _BRACKETS = re.compile(r"[(\[].*", flags=re.DOTALL)
 # Other names for `truncated`, such as Gym's info["TimeLimit.truncated"]. They give way to those.
 _TRUNCATED = re.compile(r"(.*timelimit|infos?p?|was)?(trunc(ated|ation)?|timedout)p?")
@@ -40,9 +42,25 @@ _BOOKKEEPING = re.compile(
 )
 _ID_WORD = re.compile(r"(^|[\W_])(id|ID|Id)($|[\W_])|[a-z](Id|ID)$")
 
+MEASURE, GROUP, FIELD = "measure", "group", "state"
+_DECLARED = re.compile(rf"({MEASURE}|{GROUP}|{FIELD}) ?: ?(.+)", flags=re.IGNORECASE | re.DOTALL)
+
+
+def name_after(prefix: str | None, name: object) -> str | None:
+    """The "qaly" of a heading such as "measure:qaly", which says what its column is."""
+    match = _DECLARED.fullmatch(str(name))
+    return match[2] if match and prefix in (None, match[1].lower()) else None
+
+
+def is_free(name: str) -> bool:
+    """Whether a reader would see no role, and no misspelt one, in a column of this name."""
+    return not (role_of(name) or name_after(None, name) or _misspelt(name, _OPTIONAL))
+
 
 def role_of(name: object) -> str | None:
     """The role of a column called `name`, such as "next_state" for "Next State" or "s'"."""
+    if name_after(None, name):
+        return None
     if re.fullmatch(r"feature_\d+", str(name)):
         return str(name)
     if _TRUNCATED.fullmatch(_spelling(name)):
@@ -85,21 +103,26 @@ def find_columns(names: Sequence[object]) -> dict[str, int]:
             )
         if role:
             found[role] = position
-    if "reward" in found and "cost" in found:
-        raise ValueError(
-            f"there is both a {names[found['reward']]!r} and a {names[found['cost']]!r} column. "
-            "Keep one, or combine them as reward minus cost."
-        )
-    # A table is valid without these two, so a misspelling would silently change its meaning.
-    for role in sorted({"probability", "terminated"} - found.keys()):
-        spellings = [spelling for spelling in _SPELLINGS[role].split() if len(spelling) > 6]
-        for name in names:
-            if not role_of(name) and difflib.get_close_matches(_spelling(name), spellings, 1, 0.8):
-                raise ValueError(
-                    f"the column {name!r} is not known. Did you mean {role!r}? "
-                    "If not, remove or rename it."
-                )
+    declared = [name_after(MEASURE, name) for name in names]
+    for role in "reward", "cost":
+        if role in declared and not found.keys() & {"reward", role}:
+            found[role] = declared.index(role)
+    for name in names:
+        if role := _misspelt(name, [role for role in _OPTIONAL if role not in found]):
+            raise ValueError(
+                f"the column {name!r} is not known. Did you mean {role!r}? "
+                "If not, remove or rename it."
+            )
     return found
+
+
+def _misspelt(name: object, roles: Iterable[str]) -> str | None:
+    """The one of these roles that an unknown name comes close to."""
+    for role in () if role_of(name) or name_after(None, name) else roles:
+        spellings = [spelling for spelling in _SPELLINGS[role].split() if len(spelling) > 6]
+        if difflib.get_close_matches(_spelling(name), spellings, 1, 0.8):
+            return role
+    return None
 
 
 def other_columns(names: Sequence[object], found: dict[str, int]) -> list[int]:
@@ -114,6 +137,8 @@ def other_columns(names: Sequence[object], found: dict[str, int]) -> list[int]:
 
 def is_bookkeeping(name: object) -> bool:
     """Whether a column such as "episode" or "patient_id" only says where its row came from."""
+    if name_after(None, name):
+        return False
     return bool(_BOOKKEEPING.fullmatch(_spelling(name)) or _ID_WORD.search(str(name)))
 
 

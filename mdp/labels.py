@@ -10,20 +10,24 @@ from numpy.typing import NDArray
 
 from mdp.checks import did_you_mean
 from mdp.errors import ModelError
+from mdp.records import record_type
 
 
 class Labels(Sequence[Any]):
     """An immutable sequence of distinct labels, in which `index` takes constant time.
 
     `items` keeps them compactly: a range, a tuple, or an (n, d) integer array whose rows are read
-    as tuples (a large grid's cells). The rows of an array are trusted to be distinct.
+    as tuples (a large grid's cells). The rows of an array are trusted to be distinct, and
+    with `fields` they are read as namedtuples.
     """
 
-    def __init__(self, items: Iterable[Hashable], kind: str = "state") -> None:
-        self.kind = kind
+    def __init__(
+        self, items: Iterable[Hashable], kind: str = "state", fields: tuple[str, ...] = ()
+    ) -> None:
+        self.kind, self.fields = kind, fields
         self.items: Any
         if isinstance(items, Labels):
-            self.items = items.items
+            self.items, self.fields = items.items, items.fields
         elif isinstance(items, range):
             self.items = items
         elif isinstance(items, np.ndarray) and items.ndim == 2 and items.dtype.kind in "iu":
@@ -45,6 +49,11 @@ class Labels(Sequence[Any]):
             raise ModelError(
                 f"{self.kind} labels must be hashable, such as numbers, strings or tuples ({error})"
             ) from None
+
+    @cached_property
+    def types(self) -> tuple[type, ...]:
+        """The types that the labels have, as first met."""
+        return tuple(dict.fromkeys(map(type, self if type(self.items) is tuple else self[:1])))
 
     def find(self, label: Any) -> int | None:
         """The position of `label`, or None if it is not here."""
@@ -71,11 +80,15 @@ class Labels(Sequence[Any]):
         if isinstance(position, slice):
             return [self[i] for i in range(len(self))[position]]
         label = self.items[position]
-        return tuple(label.tolist()) if isinstance(self.items, np.ndarray) else label
+        if not isinstance(self.items, np.ndarray):
+            return label
+        parts = label.tolist()
+        return record_type("State", self.fields)(*parts) if self.fields else tuple(parts)
 
     def __iter__(self) -> Iterator[Any]:
         if isinstance(self.items, np.ndarray):
-            return zip(*self.items.T.tolist(), strict=True)
+            rows = zip(*self.items.T.tolist(), strict=True)
+            return map(record_type("State", self.fields)._make, rows) if self.fields else rows
         return iter(self.items)
 
     def __len__(self) -> int:
@@ -95,7 +108,7 @@ class Labels(Sequence[Any]):
         return hash(tuple(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Labels, (self.items, self.kind)
+        return Labels, (self.items, self.kind, self.fields)
 
     def __repr__(self) -> str:
         if len(self) <= 12:

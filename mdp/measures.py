@@ -9,6 +9,9 @@ from mdp.checks import did_you_mean
 from mdp.errors import ModelError
 from mdp.outcomes import Array, Outcomes, frozen
 
+MAX_NAMES = 1_000
+"""The most measures that are gathered from dicts or from a table's columns."""
+
 
 class NamedArrays(Mapping[str, Array]):
     """Read-only arrays by name."""
@@ -79,6 +82,10 @@ class Measures(NamedArrays):
         if name in self.varying:
             return self.varying[name]
         return frozen(np.repeat(self[name], np.diff(outcomes.indptr)))
+
+    def at(self, name: str, pairs: Array, outcomes: Array) -> Array:
+        """The amounts of some outcomes, which belong to these pairs."""
+        return self.varying[name][outcomes] if name in self.varying else self[name].take(pairs)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Measures) and self.varying != other.varying:

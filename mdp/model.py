@@ -18,6 +18,8 @@ from mdp.labels import Labels
 from mdp.measures import NO_GROUPS, NO_MEASURES, Groups, Measures
 from mdp.observations import ObservationTable, read_observations
 from mdp.outcomes import Array, Outcomes, frozen
+from mdp.seeding import Seed
+from mdp.views import Outcome, arrays_of, outcomes_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -126,7 +128,8 @@ class MDP:
         """Build a model from a DataFrame, or from rows of labels and numbers.
 
         A row is `(state, action, next_state, probability, reward[, terminated])`. Dicts and
-        namedtuples are read by name.
+        namedtuples are read by name. A reward may be a dict of named amounts. Those, and other
+        columns of numbers, become `measures`.
         """
         from mdp.tables.memory import as_table
         from mdp.tables.transitions import COLUMNS, table_model
@@ -154,7 +157,8 @@ class MDP:
             actions: `actions(state)` gives the state's actions, and none if it is terminal. Or
                 one list for every state: one entered only by terminated outcomes is then terminal.
             outcomes: `outcomes(state, action)` gives or yields
-                `(next_state, probability, reward[, terminated])`.
+                `(next_state, probability, reward[, terminated])`. A reward may be a dict of
+                named amounts, as in `from_arrays`.
             max_states: Exploring stops with an error past this many states.
             action_labels: The order of the actions, which are otherwise sorted.
             batched: Ask about many states at once, which is far faster. A state is then a tuple
@@ -207,6 +211,10 @@ class MDP:
     def index(self, label: Hashable) -> int:
         """The index of the state with this label."""
         return self.state_labels.index(label)
+
+    def transitions(self, state: Hashable, action: Hashable) -> list[Outcome]:
+        """What can follow an action: `(next_state, probability, reward, terminated)`, in labels."""
+        return outcomes_of(self, state, action)
 
     def replace(
         self,
@@ -266,10 +274,30 @@ class MDP:
         save_model(self, path)
 
     def to_frame(self) -> pd.DataFrame:
-        """The transition table, with one row for each outcome."""
+        """The transition table, with a row for each outcome and a column for each measure."""
         from mdp.files.frames import model_frame
 
         return model_frame(self)
+
+    def to_arrays(self) -> dict[str, Any]:
+        """The arguments with which `from_arrays` builds this problem, by name, as new arrays.
+
+        "transitions" is sparse (S*A, S), and "rewards" holds the (S, A) expected rewards. If an
+        episode can end in a state that is not terminal, a last state, "end", is added for that.
+        """
+        return arrays_of(self)
+
+    def sample(
+        self, policy: Any, *, episodes: int, horizon: int | None = None, seed: Seed = None
+    ) -> pd.DataFrame:
+        """A log of any policy's episodes, with a row for each step, that `estimate_model` reads.
+
+        An episode is cut after `horizon` steps: by default at `time_limit` or, without one, where
+        `evaluate` would cut it.
+        """
+        from mdp.evaluation.logs import sample_log
+
+        return sample_log(self, policy, episodes, horizon, seed)
 
     def __eq__(self, other: object) -> bool:
         """Whether two models pose the same problem. How they are drawn is not compared."""

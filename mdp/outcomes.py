@@ -1,6 +1,7 @@
 """How a model stores what can happen: compressed sparse rows, one for each state and action."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -79,6 +80,11 @@ class Outcomes:
     def terminated(self) -> Array:
         """Whether each outcome ends the episode."""
         return self.successors == self.n_states
+
+    @cached_property
+    def endings(self) -> Array:
+        """Where the outcomes that `ended_in` describes lie."""
+        return np.flatnonzero(self.terminated())
 
     def next_states(self) -> Array:
         """The state that each outcome lands in, whether or not the episode ends there."""

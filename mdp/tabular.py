@@ -156,6 +156,24 @@ class TabularPolicy(Policy):
                 f"the actions are 0 to {n_actions - 1}"
             )
 
+    def __getitem__(self, state: Any) -> Any:
+        """A state's action, or a dict of their chances, in labels; None at a terminal state."""
+        sizes = len(self.table), self.n_actions
+        states, actions = (
+            labels or Labels(range(size) if axis is None else axis, kind)
+            for labels, axis, size, kind in zip(
+                (self.state_labels, self.action_labels),
+                self._axes,
+                sizes,
+                ("state", "action"),
+                strict=True,
+            )
+        )
+        choice = self._choice(states.index(state), actions)
+        return None if choice == {} else choice
+
+    __iter__ = None  # Or Python would loop over policy[0], policy[1] and so on.
+
     def to_dict(self, model: MDP) -> dict[Any, Any]:
         """For each non-terminal state's label: its action's label, or a dict of their chances."""
         self._check_fits(model.n_states, model.n_actions)

@@ -1,14 +1,22 @@
 """The results that several kinds of planner share."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mdp.checks import require_memory
+from mdp.files.frames import Spelling
+from mdp.files.results import Tabulated, state_frame
+from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.tabular import TabularPolicy
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +28,7 @@ class Iterate:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate:
+class Estimate(Tabulated):
     """A policy's values as an iterative method left them, with no bound on their error.
 
     Attributes:
@@ -30,6 +38,16 @@ class Estimate:
 
     values: Array
     history: tuple[Any, ...] = ()
+    _labels: Labels | None = field(default=None, kw_only=True)
+
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        """Each state's value. An env's observation, which may be a tuple, stands for its state."""
+        shape = self.values.shape
+        labels = self._labels or (range(shape[0]) if len(shape) == 1 else list(np.ndindex(shape)))
+        return state_frame(labels, {name: x.ravel() for name, x in self._columns().items()}, spell)
+
+    def _columns(self) -> dict[str, Array]:
+        return {"value": self.values}
 
     def __repr__(self) -> str:
         return f"Estimate(values={np.array2string(self.values, precision=4, threshold=30)})"

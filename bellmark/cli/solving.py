@@ -181,8 +181,7 @@ def _text(title: str, model: MDP, answer: Answer) -> str:
 
 def _save(model: MDP, answer: Answer, path: Path) -> None:
     if saves_as_table(path):
-        frame = policy_frame(answer.policy, label_text, values=answer.values)
-        frame = frame.rename(columns={"value": answer.label})
+        frame = policy_frame(answer.policy, label_text, {answer.label: answer.values})
         write_table(frame.assign(**coordinates_of(model)), path)
     else:
         answer.policy.save(path)

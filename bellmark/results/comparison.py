@@ -15,6 +15,8 @@ from bellmark.results.table import Printout, merged, table_of
 from bellmark.running.executors import Failure
 from bellmark.running.plans import Plan
 from mdp.checks import check_choice
+from mdp.files.frames import Spelling
+from mdp.files.results import Tabulated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,13 +24,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Results:
+class _Results(Tabulated):
     runs: pd.DataFrame
     summary: pd.DataFrame
     curves: pd.DataFrame
     failures: dict[Any, str]
     report: Path | None
     _table: Printout
+
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        return self.runs.copy()
 
     def __repr__(self) -> str:
         return str(self._table)

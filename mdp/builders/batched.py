@@ -20,6 +20,7 @@ from mdp.model import MDP
 from mdp.options import read_discount, read_numbers
 from mdp.outcomes import MAX_ENTRIES, Array
 from mdp.progress import Progress
+from mdp.records import fields_of
 
 
 def from_batches(
@@ -42,9 +43,10 @@ def from_batches(
     order = states.order()
     rank = np.empty(order.size, np.uint32)
     rank[order] = np.arange(order.size)
-    indptr, next_states, probabilities, rewards, ends = search.found.grouped(rank)
+    indptr, next_states, probabilities, rewards, ends, measures = search.found.grouped(rank)
+    first = next(iter(start)) if isinstance(start, Mapping) else start
     rows = Rows(
-        Labels(states.rows.take(order, 0)),
+        Labels(states.rows.take(order, 0), fields=fields_of(type(first))),
         labels,
         asked.take(order, 0),
         indptr,
@@ -53,6 +55,7 @@ def from_batches(
         rewards,
         per_outcome=True,
         terminated=ends if ends.any() else None,
+        measures=measures,
     )
     if (empty := rows.available.ravel() & (indptr[1:] == indptr[:-1])).any():
         raise ModelError(f"{rows.name(empty.argmax())}: {exploring.NO_OUTCOME}")
@@ -127,8 +130,9 @@ class _BatchExplorer:
             questions = np.flatnonzero(columns == column)
             for part in np.array_split(questions, 1 + questions.size // BATCH):
                 self._expand(order[states[part]], column, part)
-        questions, targets, *others = map(np.concatenate, self.found.hand_over())
-        return Answers(questions, rank[targets], *others)
+        questions, targets, chances, plain, ends = map(np.concatenate, self.found.hand_over())
+        rewards, measures = self.found.ledger.close(plain)
+        return Answers(questions, rank[targets], chances, rewards, ends, measures)
 
     def _mask(self, offered: Callable[[Array], Any], numbers: Array) -> Array:
         def ask(numbers: Array) -> Array:

@@ -46,7 +46,11 @@ def read_outcome(parts: tuple[Any, ...], n: int, d: int) -> tuple[Any, ...]:
             "outcomes() must yield, or give a list of, "
             "(next_states, probabilities, rewards[, terminated])"
         )
-    chances, rewards = _column(parts[1], n, "probabilities"), _column(parts[2], n, "rewards")
+    chances, rewards = _column(parts[1], n, "probabilities"), parts[2]
+    if type(rewards) is not np.ndarray and isinstance(rewards, Mapping):
+        rewards = {name: _column(amounts, n, repr(name)) for name, amounts in rewards.items()}
+    else:
+        rewards = _column(rewards, n, "rewards")
     ends = _column(parts[3], n, "terminated") if len(parts) == 4 else False
     if type(ends) is not bool and np.result_type(ends).kind != "b":
         ends = _flags(np.asarray(ends), "terminated")

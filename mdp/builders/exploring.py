@@ -89,7 +89,7 @@ def _by_name(fields: tuple[str, ...], roles: list[str | None]) -> Callable[[Any]
     if unused := [field for field, role in zip(fields, roles, strict=True) if role not in used]:
         warnings.warn(
             f"The outcomes' fields {', '.join(map(repr, unused))} are not used: a model takes "
-            f"{', '.join(_FIELDS)}. Add to the reward whatever should count.",
+            f"{', '.join(_FIELDS)}. To keep further amounts, make the reward a dict of them.",
             stacklevel=2,
         )
     pick = itemgetter(*map(roles.index, used))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mdp.builders.amounts import Ledger
 from mdp.builders.assemble import check_size
 from mdp.builders.coordinates import Coordinates
 from mdp.checks import require_memory
@@ -29,7 +30,7 @@ class Findings:
     def __init__(self, starts: Array, n_actions: int) -> None:
         self.states, self.n_actions = Coordinates(starts.shape[1]), n_actions
         self.states.number(starts, np.zeros(len(starts), bool), np.empty(len(starts), np.uint32))
-        self.size = 0
+        self.size, self.ledger = 0, Ledger()
         self._full: list[list[Array]] = []
         self._block = [np.empty(0, kind) for kind in _TYPES]
         self._settled = self._filled = 0
@@ -37,6 +38,9 @@ class Findings:
 
     def add(self, pairs: Array, next_states: Array, chances: Any, rewards: Any, ends: Any) -> None:
         """Copy in an outcome for each of at most `BATCH` pairs."""
+        if type(rewards) is dict:
+            self._add_named(rewards, np.broadcast_to(chances, pairs.shape).astype(float))
+            rewards = 0.0
         if self._filled - self._settled > BATCH:
             self.settle()
         if self._filled + pairs.size > self._block[0].size:
@@ -61,9 +65,12 @@ class Findings:
         blocks, self._full, self.size = self._full, [], 0
         return [list(column) for column in zip(*blocks, strict=True)]
 
-    def grouped(self, rank: Array) -> list[Array]:
-        """Hand over `indptr` and the other columns, by pair, with states renumbered by `rank`."""
-        size, (places, *columns) = self.size, self.hand_over()
+    def grouped(self, rank: Array) -> list[Any]:
+        """Hand over `indptr`, the other columns and the measures, by pair, renumbered by `rank`."""
+        size, (places, *columns), measures = self.size, self.hand_over(), {}
+        if self.ledger:
+            rewards, measures = self.ledger.close(np.concatenate(columns[2]))
+            columns[2] = np.split(rewards, np.cumsum([block.size for block in places[:-1]]))
         # A counting sort, in which each outcome's pair is overwritten with its place in the model.
         indptr = np.zeros(rank.size * self.n_actions + 2, np.uint32)
         for pairs, targets in zip(places, columns[0], strict=True):
@@ -77,7 +84,19 @@ class Findings:
             for where in places:  # Each block is let go, so that at most one column is held twice.
                 if (block := blocks.pop(0)).any():
                     _scatter(block, where, grouped[-1])
-        return grouped
+        for name, amounts in measures.items():
+            measures[name] = np.empty(size)
+            _scatter(amounts, np.concatenate(places), measures[name])
+        return [*grouped, measures]
+
+    def _add_named(self, amounts: dict[str, Any], chances: Array) -> None:
+        """Keep the amounts of the outcomes that are about to be added, and that can happen."""
+        kept = ~((chances >= LEAST_PROBABILITY) & (chances <= 0))
+        waiting = self._block[2][self._settled : self._filled]
+        if waiting.size > BATCH // 8 or not waiting.min(initial=1.0) > 0:
+            self.settle()  # Which makes it known how many come before.
+        runs = {k: np.broadcast_to(x, kept.shape)[kept].astype(float) for k, x in amounts.items()}
+        self.ledger.add(self.size + self._filled - self._settled, runs)
 
     def _close_block(self) -> None:
         self.settle()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mdp.builders import exploring
+from mdp.builders.amounts import Ledger
 from mdp.builders.assemble import assemble
 from mdp.builders.exploring import MAX_BRANCHES, listed, placed
 from mdp.builders.probe import Answers, warn_if_random
@@ -44,7 +45,7 @@ def from_function(
     order = None if action_labels is None else Labels(action_labels, "action")
     search = Explorer(actions, outcomes, check_count("max_states", max_states))
     search.explore(start if isinstance(start, Mapping) else [start])
-    origins, choices, pairs, targets, *numbers = search.hand_over()
+    origins, choices, pairs, targets, *numbers, measures = search.hand_over()
     if not search.actions:
         raise ModelError(exploring.NO_ACTION)
 
@@ -56,6 +57,7 @@ def from_function(
         action_rank[choices][pairs],
         state_rank[targets],
         *numbers,
+        measures=measures,
         state_labels=states,
         action_labels=order,
         discount=discount,
@@ -86,6 +88,7 @@ class Explorer:
         # number of outcomes; and each outcome's next state (~n if it ends), chance and reward.
         self._recent: list[list[Any]] = [[] for _ in range(6)]
         self._stored = [array(kind) for kind in "iiiidd"]
+        self._ledger = Ledger()
 
     def explore(self, starts: Iterable[Any]) -> None:
         """Ask about every state that can be reached from these."""
@@ -99,13 +102,15 @@ class Explorer:
                     progress.update(len(self._recent[3]), f"{len(self.states):,} states")
                     self._store()
 
-    def hand_over(self) -> list[Array]:
-        """Each pair's state and action; each outcome's pair, target, chance, reward and ending."""
+    def hand_over(self) -> list[Any]:
+        """Each pair's state and action; each outcome's pair and target, and then its `Answers`."""
         self._store()
-        states, actions, counts, targets, *numbers = map(np.asarray, self._stored)
+        states, actions, counts, targets, chances, plain = map(np.asarray, self._stored)
         self._stored = [array(stored.typecode) for stored in self._stored]
         pairs = np.repeat(np.arange(counts.size), counts)
-        return [states, actions, pairs, np.maximum(targets, ~targets), *numbers, targets < 0]
+        rewards, measures = self._ledger.close(plain)
+        ends, targets = targets < 0, np.maximum(targets, ~targets)
+        return [states, actions, pairs, targets, chances, rewards, ends, measures]
 
     def expand(self, state: Any, actions: Iterable[Any]) -> None:
         """Note the outcomes of these actions. This runs for every outcome, so it calls little."""
@@ -156,13 +161,18 @@ class Explorer:
 
     def _store(self) -> None:
         """Move the recent outcomes into the arrays, which refuse whatever is not a number."""
-        origins, choices, *others = self._recent
+        origins, choices, *others, rewards = self._recent
         for action in dict.fromkeys(choices):
             self.actions.setdefault(action, len(self.actions))
         numbered = origins, list(map(self.actions.__getitem__, choices)), *others
         try:
-            for stored, recent in zip(self._stored, numbered, strict=True):
+            for stored, recent in zip(self._stored[:-1], numbered, strict=True):
                 stored.fromlist(recent)
+            paid = self._stored[-1]
+            try:
+                paid.fromlist(rewards)
+            except TypeError:
+                paid.fromlist(self._ledger.take(len(paid), rewards))
         except TypeError:
             raise self._not_a_number() from None
         for recent in self._recent:
@@ -175,7 +185,9 @@ class Explorer:
         states, pairs = list(self.states), np.repeat(np.arange(len(counts)), counts)
         for pair, target, chance, reward in zip(pairs, targets, chances, rewards, strict=True):
             try:
-                array("d", (chance, reward))
+                array(
+                    "d", (chance, *(reward.values() if isinstance(reward, Mapping) else [reward]))
+                )
             except TypeError:
                 outcome = states[max(target, ~target)], chance, reward, *[True] * (target < 0)
                 where = f"state {states[origins[pair]]!r}, action {choices[pair]!r}"

@@ -24,6 +24,7 @@ class Answers(NamedTuple):
     probabilities: Array
     rewards: Array
     terminated: Array
+    measures: dict[str, Array]
 
 
 def warn_if_random(model: MDP, ask: Callable[[Array], Answers], seconds: float) -> None:
@@ -46,7 +47,7 @@ def warn_if_random(model: MDP, ask: Callable[[Array], Answers], seconds: float) 
 
 
 def _differs(model: MDP, pairs: Array, new: Answers) -> Array:
-    """Compare each pair's expected reward, and a number that sums up where it leads."""
+    """Compare each pair's expected amounts, and a number that sums up where it leads."""
     stored, n_states = model.outcomes, model.n_states
     firsts = stored.indptr[pairs].astype(np.int64)
     counts = stored.indptr[pairs + 1] - firsts
@@ -61,8 +62,11 @@ def _differs(model: MDP, pairs: Array, new: Answers) -> Array:
     ends = new.terminated | model.terminal[new.next_states]
     with np.errstate(all="ignore"):
         same = np.abs(mean(np.cos(np.where(ends, n_states, new.next_states))) - led) <= _TOLERANCE
-        gap = np.abs(mean(new.rewards) - stored.rewards[pairs])
-        return ~(same & (gap <= _TOLERANCE * mean(np.abs(new.rewards))))
+        measured = [(amounts, model.measures[name]) for name, amounts in new.measures.items()]
+        for amounts, expected in [(new.rewards, stored.rewards), *measured]:
+            gap = np.abs(mean(amounts) - expected.take(pairs))
+            same &= gap <= _TOLERANCE * mean(np.abs(amounts))
+        return ~same
 
 
 def _warn(model: MDP, pair: int | None) -> None:

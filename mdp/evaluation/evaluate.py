@@ -7,9 +7,10 @@ import numpy as np
 
 from mdp.adapters import as_policy
 from mdp.checks import check_count, check_fraction, require_memory
+from mdp.evaluation.accounts import ExactAccounts, SampledAccounts
 from mdp.evaluation.env_rollouts import play
 from mdp.evaluation.exact import exact_score
-from mdp.evaluation.model_rollouts import simulate
+from mdp.evaluation.model_rollouts import Simulation
 from mdp.evaluation.results import Evaluation
 from mdp.model import MDP
 from mdp.outcomes import ROUNDING, frozen
@@ -85,21 +86,28 @@ def _on_model(
                 )
             steps = _steps_until(model.discount, ROUNDING)
         score = exact_score(policy, model, steps)
-        if isinstance(policy, TabularPolicy) and policy._blind is not None:
-            score.values = frozen(np.where(policy._blind, np.nan, score.values))
-        return Evaluation(
-            score.mean, (score.mean, score.mean), True, model.discount, horizon, score
-        )
-    in_kernel = policy.has_probabilities and not policy.uses_step
-    cap = max(_KERNEL_CAP if in_kernel else _PYTHON_CAP, 2 * model.n_states)
-    steps = _steps(model.discount, horizon, cap)
-    played = simulate(policy, model, episodes or _DEFAULT_EPISODES, steps, seed)
+        blind = policy._blind if isinstance(policy, TabularPolicy) else None
+        if blind is not None:
+            score.values = frozen(np.where(blind, np.nan, score.values))
+        point, accounts = (score.mean, score.mean), ExactAccounts(score, model, blind)
+        return Evaluation(score.mean, point, True, model.discount, horizon, score, accounts)
+    steps = longest_episode(policy, model, horizon)
+    simulation = Simulation(model, episodes or _DEFAULT_EPISODES, seed)
+    sums = SampledAccounts(model, simulation.first_states)
+    played = simulation.play(policy, steps, sums.add if model.measures or model.groups else None)
     # The interval also allows for rounding, and for the discounted tail of an episode that was cut.
     unseen = 4 * ROUNDING * played.lengths.max() * abs(played.returns).max()
     if horizon is None and model.discount < 1:
         tail = model.discount**steps * abs(model.rewards).max() / (1 - model.discount)
         unseen += 2 * played.truncated.mean() * tail
-    return played.summary(model.discount, horizon, unseen)
+    return played.summary(model.discount, horizon, unseen, sums)
+
+
+def longest_episode(policy: Policy, model: MDP, horizon: int | None) -> int:
+    """The step at which a sampled episode of a model is cut."""
+    in_kernel = policy.has_probabilities and not policy.uses_step
+    cap = max(_KERNEL_CAP if in_kernel else _PYTHON_CAP, 2 * model.n_states)
+    return _steps(model.discount, horizon, cap)
 
 
 def _steps(discount: float, horizon: int | None, cap: int) -> int:

@@ -11,6 +11,7 @@ from mdp.chains.totals import Totals, expectation
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.policy import Policy
+from mdp.tabular import TabularPolicy
 
 _FAINT, _TINY = 1e-6, 1e-290
 
@@ -28,6 +29,10 @@ class UnlimitedScore:
             values = self.totals.values(values, least=_TINY)  # Every reward is far from the start.
         self.values = frozen(values)
         self.mean = expectation(model.start, self.values)
+
+    def on(self, model: MDP) -> "UnlimitedScore":
+        """The same policy's score on a model with other rewards."""
+        return UnlimitedScore(self.table, model)
 
     @cached_property
     def occupancy(self) -> Array:
@@ -48,6 +53,11 @@ class LimitedScore:
         self._fixed: tuple[Array, Chain] | None = None
         if not policy.uses_step:
             self._fixed = self.at(0)
+
+    def on(self, model: MDP) -> "LimitedScore":
+        """The same policy's score on a model with other rewards."""
+        policy = TabularPolicy(self._fixed[0]) if self._fixed else self._policy
+        return LimitedScore(policy, model, self._horizon)
 
     @cached_property
     def values(self) -> Array:

@@ -1,6 +1,7 @@
 """Sampled episodes of a model, run in a kernel."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,36 +16,59 @@ from mdp.sampling import scan
 from mdp.seeding import Seed, spawn
 
 _STEPS_A_CALL = 2_000_000
+_STEPS_A_BLOCK = 2**15
 
 
-def simulate(policy: Policy, model: MDP, episodes: int, steps: int, seed: Seed) -> Episodes:
-    """Play `episodes` episodes of at most `steps` steps."""
-    world_rng, policy_rng = spawn(seed, 2)
-    outcomes, played = model.outcomes, Episodes.empty(episodes)
-    states = world_rng.choice(model.n_states, size=episodes, p=model.start)
-    states[model.terminal[states]] = model.n_states
-    per_outcome = outcomes.outcome_rewards is not None
-    rewards = outcomes.outcome_rewards if per_outcome else outcomes.rewards
-    world = (outcomes.indptr, outcomes.successors, outcomes.probabilities, rewards, per_outcome)
-    progress = (states, played.returns, played.lengths)
+class Steps(NamedTuple):
+    """Steps that were taken: each one's episode, its number there, its pair and its outcome."""
 
-    if policy.has_probabilities and not policy.uses_step:
-        table = frozen(policy_table(policy, model))
-        done = 0
-        with Progress("evaluate", total=episodes, unit="episode") as bar:
-            while done < episodes:
-                before = done
-                done = _follow(table, world, model.discount, *progress, done, steps, world_rng)
-                bar.update(done - before)
-    else:
-        for step in range(steps):
-            running = np.flatnonzero(states < model.n_states)
-            if running.size == 0:
-                break
-            pairs = _choose(policy, model, states[running], step, policy_rng)
-            _advance(running, pairs, world, model.discount**step, *progress, world_rng)
-    played.truncated[:] = states < model.n_states
-    return played
+    episodes: Array
+    numbers: Array
+    pairs: Array
+    outcomes: Array
+
+
+class Simulation:
+    """Episodes of a model, whose first states are drawn at once."""
+
+    def __init__(self, model: MDP, episodes: int, seed: Seed) -> None:
+        self._model, (self._world_rng, self._policy_rng) = model, spawn(seed, 2)
+        self.first_states = self._world_rng.choice(model.n_states, size=episodes, p=model.start)
+
+    def play(
+        self, policy: Policy, steps: int, listener: Callable[[Steps], None] | None = None
+    ) -> Episodes:
+        """Play each for at most `steps` steps, which a `listener` is told in blocks."""
+        model, rng, episodes = self._model, self._world_rng, self.first_states.size
+        stored, played = model.outcomes, Episodes.empty(episodes)
+        states = np.where(model.terminal[self.first_states], model.n_states, self.first_states)
+        per_outcome = stored.outcome_rewards is not None
+        rewards = stored.outcome_rewards if per_outcome else stored.rewards
+        world = (stored.indptr, stored.successors, stored.probabilities, rewards, per_outcome)
+        progress = (states, played.returns, played.lengths)
+
+        if policy.has_probabilities and not policy.uses_step:
+            table = frozen(policy_table(policy, model))
+            done, trail = 0, np.empty((_STEPS_A_BLOCK if listener else 0, 4), np.int64)
+            with Progress("evaluate", total=episodes, unit="episode") as bar:
+                while (before := done) < episodes:
+                    done, n = _follow(
+                        table, world, model.discount, *progress, done, steps, rng, trail
+                    )
+                    if listener:
+                        listener(Steps(*trail[:n].T.copy()))
+                    bar.update(done - before)
+        else:
+            for step in range(steps):
+                running = np.flatnonzero(states < model.n_states)
+                if running.size == 0:
+                    break
+                pairs = _choose(policy, model, states[running], step, self._policy_rng)
+                drawn = _advance(running, pairs, world, model.discount**step, *progress, rng)
+                if listener:
+                    listener(Steps(running, np.full(running.size, step), pairs, drawn))
+        played.truncated[:] = states < model.n_states
+        return played
 
 
 def _choose(
@@ -55,10 +79,10 @@ def _choose(
 
 
 @kernel
-def _step(pair: int, world: tuple[Any, ...], uniform: float) -> tuple[int, float]:
+def _step(pair: int, world: tuple[Any, ...], uniform: float) -> tuple[int, int, float]:
     indptr, successors, probabilities, rewards, per_outcome = world
     outcome = scan(probabilities, signed(indptr[pair]), signed(indptr[pair + 1]), uniform)
-    return signed(successors[outcome]), rewards[outcome if per_outcome else pair]
+    return outcome, signed(successors[outcome]), rewards[outcome if per_outcome else pair]
 
 
 @kernel
@@ -72,21 +96,28 @@ def _follow(
     episode: int,
     steps: int,
     rng: np.random.Generator,
-) -> int:
-    """Play on from `episode` for a while, and return the first one that is not finished."""
+    trail: Array,
+) -> tuple[int, int]:
+    """Play on from `episode` for a while: if there is a `trail`, until it is full of `Steps`.
+
+    Returns the first episode that is not finished, and how many steps were taken.
+    """
     n_states, n_actions = table.shape
-    budget = _STEPS_A_CALL
-    while episode < states.size and budget > 0:
+    taken, budget = 0, len(trail) if len(trail) else _STEPS_A_CALL
+    while episode < states.size and taken < budget:
         state, length, weight = states[episode], lengths[episode], discount ** lengths[episode]
-        while state < n_states and length < steps and budget > 0:
-            action = scan(table[state], 0, n_actions, rng.random())
-            state, reward = _step(state * n_actions + action, world, rng.random())
+        while state < n_states and length < steps and taken < budget:
+            pair = state * n_actions + scan(table[state], 0, n_actions, rng.random())
+            outcome, state, reward = _step(pair, world, rng.random())
+            if len(trail):
+                trail[taken, 0], trail[taken, 1] = episode, length
+                trail[taken, 2], trail[taken, 3] = pair, outcome
             returns[episode] += weight * reward
-            length, weight, budget = length + 1, weight * discount, budget - 1
+            length, weight, taken = length + 1, weight * discount, taken + 1
         states[episode], lengths[episode] = state, length
         if state == n_states or length == steps:
             episode += 1
-    return episode
+    return episode, taken
 
 
 @kernel
@@ -99,9 +130,11 @@ def _advance(
     returns: Array,
     lengths: Array,
     rng: np.random.Generator,
-) -> None:
-    """Take one step in each running episode."""
+) -> Array:
+    """Take one step in each running episode, and return the outcomes."""
+    drawn = np.empty(running.size, np.int64)
     for i, episode in enumerate(running):
-        states[episode], reward = _step(pairs[i], world, rng.random())
+        drawn[i], states[episode], reward = _step(pairs[i], world, rng.random())
         returns[episode] += weight * reward
         lengths[episode] += 1
+    return drawn

@@ -1,15 +1,23 @@
 """What `evaluate` returns."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mdp.columns import MEASURE
+from mdp.files.frames import Spelling
+from mdp.files.results import Tabulated, state_frame
 from mdp.outcomes import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation:
+class Evaluation(Tabulated):
     """A policy's expected return from the start, with the objective that it was measured on.
 
     Attributes:
@@ -20,7 +28,8 @@ class Evaluation:
         horizon: The objective's limit on steps, or None.
 
     An exact score also has `values`, `occupancy` and `finish_chance`, and a sampled one `returns`,
-    `lengths` and `truncated`.
+    `lengths` and `truncated`. Its table has those for each state or for each episode, and a column
+    for each of the model's measures.
     """
 
     mean: float
@@ -29,6 +38,22 @@ class Evaluation:
     discount: float
     horizon: int | None
     _details: Any
+    _accounts: Any = None
+
+    @property
+    def totals(self) -> dict[str, float]:
+        """Each measure's expected total, with the objective's discount and horizon."""
+        return dict(self._accounts.totals) if self._accounts else {}
+
+    @property
+    def chances(self) -> dict[str, float]:
+        """For each group, the chance that an episode ever reaches it, within any horizon."""
+        return dict(self._accounts.chances) if self._accounts else {}
+
+    @property
+    def visits(self) -> dict[str, float]:
+        """For each group, the expected discounted number of steps taken in it."""
+        return dict(self._accounts.visits) if self._accounts else {}
 
     @property
     def values(self) -> Array:
@@ -67,6 +92,20 @@ class Evaluation:
             raise AttributeError(f"this score is {kind}, so it has no {name}: that needs {needs}")
         return getattr(self._details, name)
 
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        import pandas as pd
+
+        if self.exact:
+            columns = {"value": self.values, "occupancy": self.occupancy}
+        else:
+            columns = {"episode": np.arange(self.returns.size), "return": self.returns}
+            columns |= {"length": self.lengths, "truncated": self.truncated}
+        for name, totals in self._accounts.columns.items() if self._accounts else ():
+            columns[f"{MEASURE}:{name}" if name in ("state", *columns) else name] = totals
+        if self.exact:
+            return state_frame(self._accounts.model.state_labels, columns, spell)
+        return pd.DataFrame(columns)
+
     def __repr__(self) -> str:
         limit = "no time limit" if self.horizon is None else f"at most {self.horizon:,} steps"
         objective = f"discount {self.discount}, {limit}"
@@ -92,14 +131,16 @@ class Episodes:
     truncated: Array
 
     @staticmethod
-    def empty(n: int) -> "Episodes":
+    def empty(n: int) -> Episodes:
         return Episodes(np.zeros(n), np.zeros(n, np.int64), np.zeros(n, bool))
 
-    def summary(self, discount: float, horizon: int | None, unseen: float = 0.0) -> Evaluation:
+    def summary(
+        self, discount: float, horizon: int | None, unseen: float = 0.0, accounts: Any = None
+    ) -> Evaluation:
         """Their mean, with Student's t interval widened by what was `unseen` of each return."""
         from scipy.special import stdtrit
 
         n, mean = self.returns.size, float(self.returns.mean())
         margin = np.inf if n == 1 else stdtrit(n - 1, 0.975) * self.returns.std(ddof=1) / n**0.5
         interval = (float(mean - margin - unseen), float(mean + margin + unseen))
-        return Evaluation(mean, interval, False, discount, horizon, self)
+        return Evaluation(mean, interval, False, discount, horizon, self, accounts)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from mdp.columns import FIELD, MEASURE, is_bookkeeping, is_free
 from mdp.errors import FileError
 from mdp.files.archive import FilePath, atomic_write
 from mdp.files.sheets import MAX_SHEET_ROWS
+from mdp.labels import Labels, plain
 from mdp.model import MDP
 from mdp.outcomes import Array
+from mdp.records import fields_of
 from mdp.tables.labels import FORMULA_STARTS, label_text
 from mdp.tables.memory import with_index_columns
 from mdp.tabular import TabularPolicy
@@ -31,8 +34,15 @@ _MAX_CELL_LENGTH = 32_767
 _MAX_SHEET_COLUMNS = 16_384
 
 
-def model_frame(model: MDP, spell: Spelling | None = None) -> pd.DataFrame:
-    """The transition table, with a row for each outcome. `spell` turns labels into text."""
+def model_frame(model: MDP) -> pd.DataFrame:
+    """The transition table, with a row for each outcome."""
+    amounts = {name: model.measures.each(name, model.outcomes) for name in model.measures}
+    frame = with_measures(outcome_frame(model), amounts)
+    return with_fields(frame, model.state_labels, model.outcomes.pairs() // model.n_actions)
+
+
+def outcome_frame(model: MDP, spell: Spelling | None = None) -> pd.DataFrame:
+    """The columns that every transition table has. `spell` turns labels into text."""
     import pandas as pd
 
     outcomes = model.outcomes
@@ -50,11 +60,12 @@ def model_frame(model: MDP, spell: Spelling | None = None) -> pd.DataFrame:
 
 
 def policy_frame(
-    policy: TabularPolicy, spell: Spelling | None = None, *, values: Array | None = None
+    policy: TabularPolicy, spell: Spelling | None = None, columns: Mapping[str, Array] | None = None
 ) -> pd.DataFrame:
     """A row for each state and its action, which is None at a terminal state.
 
     A table of probabilities gets a row for each action that it takes, and a column for them.
+    Further `columns` have an entry for each state.
     """
     import pandas as pd
 
@@ -62,19 +73,82 @@ def policy_frame(
     states, actions = np.arange(len(table)), table
     if table.ndim == 2:
         padded = np.column_stack([~table.any(axis=1), table])  # Column 0 stands for no action.
-        states, columns = np.nonzero(padded)
-        actions = columns - 1
-        extra["probability"] = np.where(actions >= 0, padded[states, columns], np.nan)
-    if values is not None:
-        extra["value"] = values[states]
-    names = label_array(policy.action_labels or range(policy.n_actions), spell).astype(object)
-    return pd.DataFrame(
+        states, places = np.nonzero(padded)
+        actions = places - 1
+        extra["probability"] = np.where(actions >= 0, padded[states, places], np.nan)
+    for name, column in (columns or {}).items():
+        extra[name] = column[states]
+    labels = policy.state_labels or range(len(table))
+    frame = pd.DataFrame(
         {
-            "state": label_array(policy.state_labels or range(len(table)), spell)[states],
-            "action": pd.Series(np.append(names, np.array([None]))[actions], dtype=object),
+            "state": label_array(labels, spell)[states],
+            "action": action_column(
+                policy.action_labels or range(policy.n_actions), actions, spell
+            ),
             **extra,
         }
     )
+    return with_fields(frame, labels, states, spell)
+
+
+def action_column(labels: Sequence[Hashable], actions: Array, spell: Spelling | None) -> pd.Series:
+    """The labels of these actions, and None for -1."""
+    import pandas as pd
+
+    names = label_array(labels, spell).astype(object)
+    return pd.Series(np.append(names, np.array([None]))[actions], dtype=object)
+
+
+def with_measures(frame: pd.DataFrame, amounts: Mapping[str, Array]) -> pd.DataFrame:
+    """`frame` with a column for each measure, under its own name unless that is taken.
+
+    `attrs` says which columns are measures, so that reading them back needs no warning.
+    """
+    marked, rewards = [], frame.get("reward")
+    for name, column in amounts.items():
+        if name == "reward" and np.array_equal(column, rewards):
+            marked.append(name)
+        elif name == "cost" or (name not in frame and is_free(name)):
+            frame[name] = column
+            # Unmarked, a cost that is edited to disagree with the reward is reported.
+            marked += [name] * (name != "cost" or not np.array_equal(-column, rewards))
+        else:
+            frame[f"{MEASURE}:{label_text(name)}"] = column
+    if marked:
+        frame.attrs["measures"] = marked
+    return frame
+
+
+def with_fields(
+    frame: pd.DataFrame, labels: Sequence[Hashable], states: Array, spell: Spelling | None = None
+) -> pd.DataFrame:
+    """`frame`, whose rows are about these states (-1 for none), with a column for each field.
+
+    A field whose name is taken, or would be misread, is headed as in "state:cost".
+    """
+    import pandas as pd
+
+    kinds = {kind: fields_of(kind) for kind in Labels(labels).types}
+    shapes = set(filter(None, kinds.values()))
+    records = list(labels) if shapes else []
+    for name in dict.fromkeys(name for fields in kinds.values() for name in fields):
+        parts = [plain(getattr(x, name)) if name in kinds[type(x)] else None for x in records]
+        if spell is not None:
+            parts = [x if x is None or isinstance(x, int | float) else spell(x) for x in parts]
+        column = pd.Series([*parts, *[None] * bool(states.min(initial=0) < 0)], dtype=object)
+        column = column.convert_dtypes() if column.isna().any() else column.infer_objects()
+        misread = spell and "next_state" in frame and (is_bookkeeping(name) or len(shapes) > 1)
+        bare = name not in frame and is_free(name) and not misread
+        frame[name if bare else f"{FIELD}:{name}"] = column.take(states).set_axis(frame.index)
+    return frame
+
+
+def cell_text(label: Hashable) -> str:
+    """`label_text`, or for a label of the user's own type, how it prints."""
+    try:
+        return label_text(label)
+    except FileError:
+        return label_text(str(label))
 
 
 def label_array(labels: Sequence[Hashable], spell: Spelling | None = None) -> Array:

@@ -15,7 +15,6 @@ from mdp.files.sheets import is_archive, no_header, table_or_text
 from mdp.model import MDP
 from mdp.tables.logs import LOG_COLUMNS, log_model
 from mdp.tables.memory import as_table
-from mdp.tables.others import amounts_left_out
 from mdp.tables.table import TypedTable
 from mdp.tables.transitions import COLUMNS, table_model
 
@@ -58,7 +57,7 @@ def estimate_model(
 
     An action never tried in a state is unavailable there, so no plan relies on it. A state that
     is entered and never left is terminal, and so worth 0. Either gives a warning, as does a
-    column of numbers that is not used.
+    further column of numbers, which becomes one of the model's `measures`.
 
     Args:
         log: A DataFrame or a file, with columns found by name, or rows of
@@ -71,10 +70,7 @@ def estimate_model(
     table = table_or_text(log, LOG_COLUMNS[:-1]) if is_path else as_table(log, LOG_COLUMNS)
     if isinstance(table, str):
         raise no_header(log, LOG_COLUMNS[:-1])
-    model = log_model(table, discount=discount, start=start, terminal=terminal)
-    if model.dead_ends.any() or model.untried.any() or amounts_left_out(table):
-        warnings.warn(model.report, stacklevel=2)
-    return model
+    return log_model(table, discount=discount, start=start, terminal=terminal, warns=True)
 
 
 def _typed_model(path: FilePath, discount: float | None) -> MDP:

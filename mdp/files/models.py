@@ -13,12 +13,15 @@ import numpy as np
 
 from mdp.builders.assemble import assemble_rows
 from mdp.builders.rows import Rows
+from mdp.columns import GROUP, MEASURE
 from mdp.errors import FileError
 from mdp.files.archive import Archive, FilePath, damaged, write_archive
-from mdp.files.frames import label_array, model_frame, saves_as_table, write_table
+from mdp.files.fields import pack_fields, unpack_fields
+from mdp.files.frames import label_array, outcome_frame, saves_as_table, with_fields, write_table
 from mdp.files.observations import pack_observations, unpack_observations
 from mdp.grids.layout import GridLayout
 from mdp.labels import Labels
+from mdp.measures import objective_of
 from mdp.model import MDP
 from mdp.options import read_start
 from mdp.outcomes import Array
@@ -114,14 +117,16 @@ def pack_names(owner: MDP | TabularPolicy) -> dict[str, Array]:
     return {
         "state_labels": pack_labels(owner.state_labels),
         "action_labels": pack_labels(owner.action_labels),
+        **pack_fields(owner.state_labels),
+        **pack_fields(owner.action_labels),
         **{f"grid/{name}": array for name, array in grid.items()},
     }
 
 
 def unpack_names(arrays: dict[str, Array]) -> tuple[Labels, Labels, GridLayout | None]:
     """The inverse of `pack_names`."""
-    states = unpack_labels(arrays["state_labels"], "state")
-    actions = unpack_labels(arrays["action_labels"], "action")
+    states = unpack_fields(arrays, unpack_labels(arrays["state_labels"], "state"))
+    actions = unpack_fields(arrays, unpack_labels(arrays["action_labels"], "action"))
     parts = {name[5:]: array for name, array in arrays.items() if name.startswith("grid/")}
     grid = GridLayout(**parts) if parts else None
     if grid is not None and (len(grid.cells), len(grid.moves)) != (len(states), len(actions)):
@@ -165,7 +170,11 @@ def _whole_table(model: MDP) -> pd.DataFrame:
     states, actions = np.divmod(model.outcomes.pairs(), model.n_actions)
     states = np.r_[states, terminal, np.full(unused.size, -1)]
     actions = np.r_[actions, np.full(terminal.size, -1), unused]
-    frame = model_frame(model, label_text).astype({"terminated": object})
+    frame = outcome_frame(model, label_text).astype({"terminated": object})
+    amounts = {name: model.measures.each(name, model.outcomes) for name in model.measures}
+    if amounts.keys() & {"reward", "cost"} and (frame["reward"] == objective_of(amounts)).all():
+        del frame["reward"]  # One column less to keep in step for whoever edits the table.
+    frame = frame.assign(**{f"{MEASURE}:{label_text(name)}": x for name, x in amounts.items()})
     frame = frame.reindex(range(states.size))
     for role, labels, rows in (
         ("state", model.state_labels, states),
@@ -191,7 +200,10 @@ def _whole_table(model: MDP) -> pd.DataFrame:
         extra["action_index"] = on_first_rows(actions, np.arange(model.n_actions))
     for number, values in enumerate(() if model.features is None else model.features.T):
         extra[f"feature_{number}"] = on_first_rows(states, values)
-    return pd.concat([frame, pd.DataFrame(extra, dtype=object)], axis=1)
+    for name, members in model.groups.items():
+        extra[f"{GROUP}:{label_text(name)}"] = on_first_rows(states, members)
+    frame = pd.concat([frame, pd.DataFrame(extra, dtype=object)], axis=1)
+    return with_fields(frame, model.state_labels, states, label_text)
 
 
 def _needs_index(labels: Labels) -> bool:

@@ -1,5 +1,6 @@
 """Counting a table of logged transitions into a model."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,11 @@ import numpy as np
 from mdp.builders.assemble import assemble
 from mdp.builders.logs import EstimatedMDP
 from mdp.builders.rows import stable_order
-from mdp.columns import role_of
+from mdp.columns import name_after
+from mdp.labels import Labels
 from mdp.outcomes import Array, frozen
 from mdp.tables import settings
-from mdp.tables.others import amounts_left_out
+from mdp.tables.amounts import Amounts, read_amounts, read_groups
 from mdp.tables.table import TypedTable
 from mdp.tables.transitions import IndexedRows, read_steps
 
@@ -19,9 +21,17 @@ _USED = (*LOG_COLUMNS, "cost", "truncated", "count")
 
 
 def log_model(
-    table: TypedTable, *, discount: float | None, start: Any = None, terminal: Any = None
+    table: TypedTable,
+    *,
+    discount: float | None,
+    start: Any = None,
+    terminal: Any = None,
+    warns: bool = False,
 ) -> EstimatedMDP:
-    """Count a log's outcomes into a model. Arguments override what the table itself says."""
+    """Count a log's outcomes into a model. Arguments override what the table itself says.
+
+    If it `warns`, the report is a warning whenever it holds something that could mislead a plan.
+    """
     table.require(*LOG_COLUMNS[:-1])
     if "probability" in table:
         raise table.error(
@@ -32,8 +42,9 @@ def log_model(
     table = table.only(_USED)
     discount = settings.read_discount(table, discount)
     ended = _endings(table)
-    steps = read_steps(table, np.ones(len(table), dtype=bool), ended)
-    rewards, labels = table.rewards(), steps.state_labels
+    every = np.ones(len(table), dtype=bool)
+    table, steps = read_steps(table, every, ended)
+    amounts, labels = read_amounts(table, every), steps.state_labels
     declared = settings.read_terminal(table, labels, terminal)
     weights = np.where(declared[steps.states], 0.0, _weights(table))
     counted = weights > 0
@@ -48,15 +59,21 @@ def log_model(
     new, taken = np.diff(keys[order], prepend=-1) > 0, np.flatnonzero(counted)[order]
     outcomes = np.cumsum(new) - 1
     rows, seen = taken[new], np.bincount(outcomes, weights[taken])
-    # Averaging differences from the first reward keeps a constant reward exact.
-    spread = np.bincount(outcomes, weights[taken] * (rewards[taken] - rewards[rows][outcomes]))
+
+    def mean(column: Array) -> Array:
+        """Averaging differences from the first keeps a constant exact."""
+        differences = column[taken] - column[rows][outcomes]
+        return column[rows] + np.bincount(outcomes, weights[taken] * differences) / seen
+
     model = assemble(
         steps.states[rows],
         steps.actions[rows],
         steps.next_states[rows],
         seen / counts.ravel()[steps.pairs[rows]],
-        rewards[rows] + spread / seen,
+        mean(amounts.rewards),
         ended[rows],
+        measures={name: mean(column) for name, column in amounts.measures.items()},
+        groups=read_groups(table, steps.states, len(labels)),
         state_labels=labels,
         action_labels=steps.action_labels,
         discount=discount,
@@ -66,8 +83,11 @@ def log_model(
     )
     dead_ends = frozen(never_left & ~declared & steps.mark(steps.next_states[rows[~ended[rows]]]))
     counts = frozen(counts, np.int64)
-    report = _report(table, steps, counts, dead_ends)
-    return EstimatedMDP(**model._fields(), counts=counts, dead_ends=dead_ends, report=report)
+    report = _report(table, steps, counts, dead_ends, amounts)
+    model = EstimatedMDP(**model._fields(), counts=counts, dead_ends=dead_ends, report=report)
+    if warns and (dead_ends.any() or model.untried.any() or amounts.notice):
+        warnings.warn(report, stacklevel=3)
+    return model
 
 
 def _endings(table: TypedTable) -> Array:
@@ -88,7 +108,9 @@ def _weights(table: TypedTable) -> Array:
     return counts
 
 
-def _report(table: TypedTable, steps: IndexedRows, counts: Array, dead_ends: Array) -> str:
+def _report(
+    table: TypedTable, steps: IndexedRows, counts: Array, dead_ends: Array, amounts: Amounts
+) -> str:
     tried = counts[counts > 0]
     lines = [
         f"Estimated from {tried.sum():,} logged transitions"
@@ -100,9 +122,13 @@ def _report(table: TypedTable, steps: IndexedRows, counts: Array, dead_ends: Arr
     ]
     if "count" in table:
         lines.append(f"Each row was counted as often as its {table.columns['count'].name!r} says.")
-    if unused := [repr(name) for name in table.names if name != "" and role_of(name) not in _USED]:
+    if amounts.measures:
+        lines.append(f"Measures: {Labels(amounts.measures)}.")
+    used = {"", *(column.name for column in (*table.columns.values(), *amounts.columns))}
+    others = [name for name in table.names if str(name) not in used]
+    if unused := [repr(name) for name in others if not name_after(None, name)]:
         lines.append(f"Columns not used: {', '.join(unused[:20])}.")
-    return "\n".join([*lines, amounts_left_out(table)]).rstrip()
+    return "\n".join([*lines, amounts.notice]).rstrip()
 
 
 def _untried_line(steps: IndexedRows, counts: Array) -> str:

@@ -2,15 +2,21 @@
 
 import os
 import warnings
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from mdp.columns import are_in_order, find_columns, other_columns, role_of
+from mdp.builders.amounts import Ledger
+from mdp.columns import MEASURE, are_in_order, find_columns, other_columns, role_of
 from mdp.errors import ModelError
 from mdp.labels import plain
+from mdp.outcomes import Array
+from mdp.tables.labels import label_text
 from mdp.tables.table import BLANK, Column, TypedTable
 
 
@@ -68,7 +74,7 @@ def frame_table(frame: Any) -> TypedTable:
     """A DataFrame as a table. Named index levels count as columns, and empty rows are dropped."""
     import pandas as pd
 
-    frame = with_index_columns(frame).dropna(how="all")
+    frame = _with_named_amounts(with_index_columns(frame).dropna(how="all"))
     names = list(frame.columns)
     try:
         positions = find_columns(names)
@@ -91,6 +97,37 @@ def frame_table(frame: Any) -> TypedTable:
     return TypedTable(columns, frame.index, names, others=others)
 
 
+def _with_named_amounts(frame: Any) -> Any:
+    """A column for each amount that the rewards name, or that `to_frame` marked as a measure."""
+    marked = [name for name in frame.attrs.get("measures", ()) if name in frame.columns]
+    frame = frame.rename(columns={name: _heading(name) for name in marked})
+    for position, name in enumerate(frame.columns):
+        column = frame.iloc[:, position]
+        if role_of(name) == "reward" and column.dtype == object and _has_dicts(column):
+            given = column.notna().to_numpy()
+            amounts = _spread(column.where(given, 0.0).tolist())
+            named = {heading: np.where(given, x, np.nan) for heading, x in amounts.items()}
+            return frame.drop(columns=name).assign(**named)
+    return frame
+
+
+def _has_dicts(cells: Iterable[Any]) -> bool:
+    return any(issubclass(kind, Mapping) for kind in set(map(type, cells)))
+
+
+def _spread(rewards: list[Any]) -> dict[str, Array]:
+    ledger = Ledger()
+    try:
+        paid, measures = ledger.close(np.asarray(array("d", ledger.take(0, rewards))))
+    except TypeError as error:
+        raise ModelError(f"Table: a reward is a number, or a dict of numbers ({error}).") from None
+    return {_heading(name): x for name, x in measures.items()} or {"reward": paid}
+
+
+def _heading(name: str) -> str:
+    return f"{MEASURE}:{label_text(name)}"
+
+
 def with_index_columns(frame: Any) -> Any:
     """A DataFrame with the named levels of its index made columns."""
     levels = [name for name in frame.index.names if name and name not in frame.columns]
@@ -101,6 +138,8 @@ def rows_table(rows: list[Any], roles: Sequence[str]) -> TypedTable:
     """Tuples in the order of `roles`, the last of which they may leave out, as a TypedTable."""
     for number, row in enumerate(rows):
         _check_row(number, row, roles)
+    if "reward" in roles and _has_dicts(map(itemgetter(roles.index("reward")), rows)):
+        return _named_rows_table(rows, roles)
     columns = {}
     for position, role in enumerate(roles):
         cells = [row[position] if position < len(row) else BLANK for row in rows]
@@ -116,6 +155,17 @@ def rows_table(rows: list[Any], roles: Sequence[str]) -> TypedTable:
         is_nan = np.array([plain(cell == cell) is not True for cell in column.cells], dtype=bool)
         table.refuse(is_nan[column.codes], role, "is neither a label nor a number")
     return table
+
+
+def _named_rows_table(rows: list[Any], roles: Sequence[str]) -> TypedTable:
+    """Rows whose rewards are dicts. The labels do not go through pandas, which would lose None."""
+    import pandas as pd
+
+    at = roles.index("reward")
+    table = rows_table([(*row[:at], 0.0, *row[at + 1 :]) for row in rows], roles)
+    named = frame_table(pd.DataFrame(_spread([row[at] for row in rows])))
+    columns = {role: column for role, column in table.columns.items() if role != "reward"}
+    return replace(table, columns=columns | named.columns, others=named.others)
 
 
 def _check_row(number: int, row: Any, roles: Sequence[str]) -> None:

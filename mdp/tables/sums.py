@@ -6,7 +6,6 @@ import numpy as np
 
 from mdp.options import SUM_TOLERANCE
 from mdp.outcomes import Array
-from mdp.tables.others import telling_apart
 from mdp.tables.table import TypedTable
 
 MOST_ROUNDING = 0.02
@@ -45,7 +44,7 @@ def summing_to_one(
     row = rows[wrong.argmax()]
     group = np.flatnonzero(groups == groups[row])
     problem = f"the probabilities of {name(row)} sum to {sums[row]:.9g}, not 1."
-    if wrong.any() and (column := telling_apart(table, probabilities, given, MOST_ROUNDING)):
+    if wrong.any() and (column := _telling_apart(table, probabilities, given, MOST_ROUNDING)):
         raise table.error(
             f"{problem} The table seems to hold several models, told apart by the column "
             f"{column!r}. Keep the rows for one of its values.",
@@ -74,3 +73,15 @@ def _advice(table: TypedTable, repeats: Array, total: float) -> str:
     if abs(total - 100) < 2:
         return "If they are percentages, write each with its % sign."
     return f"Correct a number, or {'delete a row' if total > 1 else 'add the row that is missing'}."
+
+
+def _telling_apart(table: TypedTable, chances: Array, groups: Array, slack: float) -> str | None:
+    """The column, if any, for each of whose values every group's probabilities sum to 1."""
+    used = groups >= 0
+    for column in table.others:
+        codes = column.codes[used]
+        if column.filled[used].all() and np.unique(codes).size < codes.size:
+            _, parts = np.unique(groups[used] * len(column.cells) + codes, return_inverse=True)
+            if np.abs(np.bincount(parts, chances[used]) - 1).max() <= slack:
+                return column.name
+    return None

@@ -18,7 +18,7 @@ from mdp.tables.cells import decimal_marks, has_two_readings, parse_flag, parse_
 from mdp.tables.labels import parse_label
 from mdp.tables.numerals import Numerals
 
-_AMOUNTS = ("probability", "reward", "cost", "count")
+_AMOUNTS = ("probability", "reward", "cost", "count", "measure")
 
 
 class _Blank:
@@ -187,8 +187,8 @@ class TypedTable:
         return np.maximum(numbers, 0.0)
 
     def rewards(self, rows: Any = True) -> Array:
-        """The reward column, or the cost column negated. `rows` must not be empty there."""
-        role = "cost" if "cost" in self else "reward"
+        """The reward column, or else the cost column negated. `rows` must not be empty there."""
+        role = "reward" if "reward" in self else "cost"
         self.refuse(rows & ~self.filled(role), role, "is empty. Write 0 if nothing is paid")
         return 0.0 - self.numbers(role) if role == "cost" else self.numbers(role)
 

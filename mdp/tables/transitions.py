@@ -1,6 +1,6 @@
 """A model from a table with one row for each outcome."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
@@ -12,8 +12,9 @@ from mdp.labels import Labels, sorted_labels
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.tables import settings
+from mdp.tables.amounts import read_amounts, read_groups
+from mdp.tables.fields import without_fields
 from mdp.tables.labels import look_alikes
-from mdp.tables.others import amounts_left_out
 from mdp.tables.sums import summing_to_one
 from mdp.tables.table import TypedTable
 
@@ -62,21 +63,33 @@ def table_model(
     )
     if "action_index" not in table:  # Which alone lets a row name an action that no state offers.
         outcome |= table.filled("action")
-    steps = read_steps(table, outcome, ended)
+    table, steps = read_steps(table, outcome, ended)
     table.require_filled("probability", outcome)
-    probabilities, rewards = table.probabilities("probability"), table.rewards(outcome)
+    probabilities, amounts = table.probabilities("probability"), read_amounts(table, outcome)
+    # Rows that differ only in a measure are no repeats.
+    apart = {f"measure {number}": column for number, column in enumerate(amounts.columns)}
+    table, identity = replace(table, columns=table.columns | apart), (*_IDENTITY, *apart)
 
     terminal = settings.read_terminal(table, steps.state_labels, terminal)
     terminal |= _declared_terminal(table, steps, outcome)
     live = outcome & ~terminal[steps.states]
     terminal |= _without_rows(table, steps, terminal, live & ~ended & (probabilities > 0))
     groups = np.where(live, steps.pairs, -1)
-    probabilities = summing_to_one(table, probabilities, groups, steps.name, _IDENTITY)
+    probabilities = summing_to_one(table, probabilities, groups, steps.name, identity)
     if start is None:
         start = settings.read_start(table, steps.state_labels, steps.states)
-    columns = (steps.states, steps.actions, steps.next_states, probabilities, rewards, ended)
+    columns = (
+        steps.states,
+        steps.actions,
+        steps.next_states,
+        probabilities,
+        amounts.rewards,
+        ended,
+    )
     model = assemble(
         *(column[live] for column in columns),
+        measures={name: column[live] for name, column in amounts.measures.items()},
+        groups=read_groups(table, steps.states, len(steps.state_labels)),
         state_labels=steps.state_labels,
         action_labels=steps.action_labels,
         discount=discount,
@@ -85,18 +98,21 @@ def table_model(
         time_limit=settings.read_time_limit(table),
         features=settings.read_features(table, steps.states, len(steps.state_labels)),
     )
-    if notice := amounts_left_out(table, ["truncated"]):
-        table.warn(notice, None)
+    if amounts.notice:
+        table.warn(amounts.notice, None)
     possible = np.flatnonzero(live & (probabilities > 0))
     if table.path and len(model.outcomes) < possible.size:
-        repeats = possible[table.repeats(possible, _IDENTITY)]
+        repeats = possible[table.repeats(possible, identity)]
         if repeats.size:
             table.warn("this repeats an earlier row. Both count, as the sum is then 1.", repeats[0])
     return model
 
 
-def read_steps(table: TypedTable, outcome: Array, ended: Array) -> IndexedRows:
-    """Index the labels. Rows that are an `outcome` need all three, or two if they have `ended`."""
+def read_steps(table: TypedTable, outcome: Array, ended: Array) -> tuple[TypedTable, IndexedRows]:
+    """Index the labels, and give the table without any columns that repeat the states' fields.
+
+    Rows that are an `outcome` need all three labels, or two if they have `ended`.
+    """
     table.require_filled("state", outcome)
     table.require_filled("action", outcome)
     table.require_filled("next_state", outcome & ~ended)
@@ -104,7 +120,8 @@ def read_steps(table: TypedTable, outcome: Array, ended: Array) -> IndexedRows:
     action_labels, (actions,) = _indexed(table, "action")
     check_size(len(state_labels), len(action_labels), len(table))
     next_states = np.where(next_states < 0, states, next_states)
-    return IndexedRows(state_labels, action_labels, states, actions, next_states)
+    table, state_labels = without_fields(table, state_labels, states)
+    return table, IndexedRows(state_labels, action_labels, states, actions, next_states)
 
 
 def _indexed(table: TypedTable, kind: str, *others: str) -> tuple[Labels, list[Array]]:

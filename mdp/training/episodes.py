@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from mdp.files.frames import Spelling
+from mdp.files.results import Tabulated
+
 if TYPE_CHECKING:
     import pandas as pd
 
 COLUMNS = {"step": np.int64, "length": np.int64, "return": np.float64, "truncated": np.bool_}
 
 
-class EpisodeLog:
+class EpisodeLog(Tabulated):
     """One row for each finished episode, in the order of `COLUMNS`.
 
     `step` is the agent's step count when the episode ended, `return` the undiscounted sum of its
@@ -44,7 +47,7 @@ class EpisodeLog:
         recent = self._numbers[-100 * len(COLUMNS) :][2 :: len(COLUMNS)]
         return f"return {sum(recent) / len(recent):.4g}" if recent else None
 
-    def to_frame(self) -> pd.DataFrame:
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
         """The episodes as a DataFrame, indexed by their number."""
         import pandas as pd
 

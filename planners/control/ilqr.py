@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from mdp.checks import check_count, check_fraction, require_memory
-from mdp.continuous.dynamics import Dynamics, Floats, checked_states, is_random, shaped_step
+from mdp.continuous.dynamics import (
+    Dynamics,
+    Floats,
+    checked_states,
+    coordinate_names,
+    is_random,
+    shaped_step,
+)
 from mdp.continuous.known import dynamics_of
 from mdp.continuous.shooting import Shooting
 from mdp.continuous.spaces import is_bounded
 from mdp.errors import ModelError
+from mdp.files.frames import Spelling
+from mdp.files.results import Tabulated
 from mdp.policy import Context, Policy
 from mdp.problems import ProblemLike
 from mdp.seeding import Seed
 from planners.control.expansion import backward_pass, difference, expand
 from planners.control.lqr import step_within
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _STEP_SIZES = np.array([1.0, 0.5, 0.2, 0.05])
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-10, 1e-2, 1e6
@@ -51,7 +63,7 @@ def ilqr(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trajectory(Policy):
+class Trajectory(Policy, Tabulated):
     """A plan, and the policy that follows it: u = actions[t] + gains[t] @ (x - states[t]).
 
     Attributes:
@@ -77,6 +89,15 @@ class Trajectory(Policy):
         errors = difference(self.dynamics, states, self.states[step])
         actions = self.actions[step] + errors @ self.gains[step].T
         return actions.clip(space.low, space.high).astype(space.dtype)
+
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        """Each step's state and action. The last state has no action."""
+        import pandas as pd
+
+        names = coordinate_names(self.dynamics, self.states.shape[1])
+        states = pd.DataFrame(self.states, columns=names)
+        actions = pd.DataFrame(self.actions).add_prefix("action_")
+        return pd.concat([states, actions], axis=1).rename_axis("step").reset_index()
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "not converged"

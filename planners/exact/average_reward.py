@@ -1,13 +1,18 @@
 """The best reward for each step, in the long run."""
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mdp.chains.long_run import LongRun
 from mdp.chains.totals import expectation
 from mdp.errors import ConvergenceError
+from mdp.files.frames import Spelling, policy_frame
+from mdp.files.results import Tabulated
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.progress import Progress
@@ -22,9 +27,12 @@ from planners.exact.target import POOR, Target
 from planners.exact.undiscounted.graphs import Graph
 from planners.exact.undiscounted.quotient import Quotient
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AverageRewardSolution:
+class AverageRewardSolution(Tabulated):
     """A policy with the highest gain in every state.
 
     Attributes:
@@ -47,6 +55,9 @@ class AverageRewardSolution:
     def start_gain(self) -> float:
         """The expected gain from the first state."""
         return expectation(self.model.start, self.gain)
+
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        return policy_frame(self.policy, spell, {"gain": self.gain, "bias": self.bias})
 
     def __repr__(self) -> str:
         return f"AverageRewardSolution(gain {self.start_gain:.6g} a step from the start)"

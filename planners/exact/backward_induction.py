@@ -1,7 +1,9 @@
 """Planning for a fixed number of steps."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +13,8 @@ from mdp.chains.totals import expectation
 from mdp.checks import check_count, require_memory
 from mdp.errors import PolicyError
 from mdp.evaluation.exact import LimitedScore
+from mdp.files.frames import Spelling, action_column
+from mdp.files.results import Tabulated, state_frame
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.policy import Context, Policy
@@ -21,6 +25,9 @@ from planners.exact.greedy import greedy_pairs
 from planners.exact.one_step import check_model, read_values
 from planners.exact.regret import Regret, action_gaps
 from planners.exact.target import Target
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class StepPolicy(Policy):
@@ -49,7 +56,7 @@ class StepPolicy(Policy):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HorizonSolution:
+class HorizonSolution(Tabulated):
     """The optimum over a fixed number of steps.
 
     Attributes:
@@ -85,6 +92,17 @@ class HorizonSolution:
         return Regret(
             total, frozen(losses), frozen(blame), model.state_labels, 2 * self.error_bound
         )
+
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        """Each step's action and value in each state."""
+        model, size = self.model, self.horizon * self.model.n_states
+        require_memory(200 * size, f"A table of {size:,} rows", "Read policy.at(step) instead.")
+        steps, states = np.divmod(np.arange(size), model.n_states)
+        columns = {
+            "action": action_column(model.action_labels, self.policy.actions.ravel(), spell),
+            "value": self.values[:-1].ravel(),
+        }
+        return state_frame(model.state_labels, columns, spell, states, {"step": steps})
 
     def __repr__(self) -> str:
         return f"HorizonSolution(start value {self.start_value:.6g} over {self.horizon:,} steps)"

@@ -1,11 +1,13 @@
 """A model as a linear program."""
 
+from __future__ import annotations
+
 import pickle
 import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +15,7 @@ import scipy.sparse as sp
 from mdp.asking import policy_table
 from mdp.errors import ConvergenceError
 from mdp.evaluation.exact import UnlimitedScore
+from mdp.files.frames import Spelling, policy_frame
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from planners.exact.choices import Choices, magnitude
@@ -23,6 +26,9 @@ from planners.exact.optimum import optimise_model
 from planners.exact.refinement import refine
 from planners.exact.solution import Solution
 from planners.exact.target import Target
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _BRIEF = 1e7  # States times outcomes, up to which HiGHS takes about a second at most.
 _CHILD = (
@@ -43,6 +49,10 @@ class ProgramSolution(Solution):
         """
         score = UnlimitedScore(policy_table(self.policy, self.model), self.model)
         return frozen(np.where(score.table > 0, score.occupancy[:, None], 0.0))
+
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        columns = {"value": self.values, "occupancy": self.occupancy.sum(axis=1)}
+        return policy_frame(self.policy, spell, columns)
 
 
 def linear_program(model: MDP, *, tolerance: float | None = None) -> ProgramSolution:

@@ -40,6 +40,7 @@ def policy_evaluation(
         run = Sweeper(choices, in_place, progress, seen.append if record else None)
         values = run(np.zeros(model.n_states), sweeps)
     if not record:
-        return Estimate(values)
+        return Estimate(values, _labels=model.state_labels)
     followed = TabularPolicy(table, model=model)
-    return Estimate(values, tuple(Iterate(x, followed) for x in [*seen, values]))
+    history = tuple(Iterate(x, followed) for x in [*seen, values])
+    return Estimate(values, history, _labels=model.state_labels)

@@ -5,14 +5,19 @@ telescope, so regret is their sum over the policy's discounted visits: the perfo
 lemma. That sum subtracts no two large values, and is exactly 0 for a policy that only ties.
 """
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mdp.asking import policy_table
 from mdp.chains.totals import Totals, expectation
 from mdp.evaluation.exact import UnlimitedScore
+from mdp.files.frames import Spelling
+from mdp.files.results import Tabulated, state_frame
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
@@ -22,12 +27,15 @@ from planners.exact.choices import Choices
 from planners.exact.greedy import roundings, sizes_around
 from planners.exact.target import POOR, SHARP, Target
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _STATES_NAMED = 3
 _NOISE, _AGREEMENT = 1e-12, 1e-9  # As shares of a value.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Regret:
+class Regret(Tabulated):
     """The optimal value minus a policy's.
 
     Attributes:
@@ -45,6 +53,9 @@ class Regret:
     _labels: Labels
     error_bound: float = 0.0
     _proved: bool = True
+
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        return state_frame(self._labels, {"regret": self.per_state, "blame": self.blame}, spell)
 
     def __repr__(self) -> str:
         worst = np.argsort(-self.blame, kind="stable")[:_STATES_NAMED]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from mdp.adapters import as_policy
 from mdp.chains.totals import expectation
+from mdp.files.frames import Spelling, policy_frame
+from mdp.files.results import Tabulated
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.tabular import TabularPolicy
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution:
+class Solution(Tabulated):
     """The optimal values and policy of `model`, with a certified error.
 
     Attributes:
@@ -97,18 +98,9 @@ class Solution:
         policy = as_policy(policy, self.model)
         return unlimited_regret(policy, self.model, self._sharpest)
 
-    def to_frame(self) -> pd.DataFrame:
-        """A table of each state's action and value."""
-        from mdp.files.frames import policy_frame
-
-        return policy_frame(self.policy, values=self.values)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write `to_frame()` as CSV, TSV or xlsx. It reads back as a policy."""
-        from mdp.files.frames import policy_frame, write_table
-        from mdp.tables.labels import label_text
-
-        write_table(policy_frame(self.policy, label_text, values=self.values), path)
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        """Each state's action and value. It reads back as a policy."""
+        return policy_frame(self.policy, spell, {"value": self.values})
 
     @property
     def _start_bound(self) -> float:

@@ -73,7 +73,7 @@ def test_a_count_column_stands_for_repeated_rows():
 def test_load_knows_a_log_by_its_columns_and_always_reports(tmp_path):
     path = tmp_path / "log.csv"
     path.write_text("Run 7\nS;A;R;SP;weight\n1;1;0,5;2;9\n\n2;1;1;1;9\n")
-    with pytest.warns(UserWarning, match=r"(?s)2 logged transitions in .*not used: 'weight'"):
+    with pytest.warns(UserWarning, match=r"(?s)2 logged transitions in .*Measures: .*'weight'"):
         model = load(path, discount=0.9)
     assert model == estimate_model(path, discount=0.9)
     assert model.rewards.tolist() == [[0.5], [1]]

@@ -88,15 +88,18 @@ def test_a_column_that_could_change_the_answer_is_named(column, tmp_path):
         frame = frame.rename(columns={"reward": "cost"})
         frame.assign(**column).to_csv(path)
         with pytest.warns(UserWarning, match=notice):
-            assert build(frame.assign(**column), discount=0.9) == build(frame, discount=0.9)
+            model = build(frame.assign(**column), discount=0.9)
+        assert model.outcomes == build(frame, discount=0.9).outcomes
+        assert list(model.measures) == ["cost", *column]
         with pytest.warns(UserWarning, match=notice):
             load(path, discount=0.9)
 
 
 def test_notes_and_bookkeeping_need_no_warning():
-    extras = {"why": ["a", "b", None], "patient_id": [4, 9, 2], "Unnamed: 0": [3, 1, 2], "tax": 0}
+    extras = {"why": ["a", "b", None], "patient_id": [4, 9, 2], "Unnamed: 0": [3, 1, 2]}
     frame = TABLE.assign(**extras, info=[{}, {}, {}])
     assert MDP.from_transitions(frame, discount=0.9) == MDP.from_transitions(TABLE, discount=0.9)
+    assert "tax" in MDP.from_transitions(frame.assign(tax=0), discount=0.9).measures
     counted = pd.concat([STEPS] * 3).assign(k=np.arange(9), timestamp=0.5)
     assert estimate_model(counted, discount=0.9).counts.sum() == 9
 

@@ -51,7 +51,7 @@ def test_without_a_model_a_policy_is_in_indices(tmp_path, suffix):
 
 def test_a_table_of_values_reads_back_as_its_policy(tmp_path):
     policy = TabularPolicy([2, 0, -1], model=ROBOT)
-    frame = policy_frame(policy, values=np.array([3.0, 1.0, 0.0]))
+    frame = policy_frame(policy, columns={"value": np.array([3.0, 1.0, 0.0])})
     assert frame.to_numpy().tolist() == [["high", "search", 3], ["low", "-1", 1], ["off", None, 0]]
     write_table(frame, tmp_path / "solution.csv")
     assert load_policy(tmp_path / "solution.csv", ROBOT).actions.tolist() == [2, 0, -1]

@@ -67,12 +67,16 @@ def random_model(seed):
     )
 
 
+def spelled(labels):
+    return repr([label._asdict() if hasattr(label, "_fields") else label for label in labels])
+
+
 def assert_reads_back(model, path):
     model.save(path)
     back = load(path)
     assert back == model
     for labels in ("state_labels", "action_labels"):  # 1, 1.0 and True are equal, but differ here.
-        assert repr(list(getattr(back, labels))) == repr(list(getattr(model, labels)))
+        assert spelled(getattr(back, labels)) == spelled(getattr(model, labels))
     return back
 
 

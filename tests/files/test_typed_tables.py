@@ -139,7 +139,6 @@ def test_a_bad_row_is_refused_with_its_line(read, rows, cause):
 @pytest.mark.parametrize(
     ("contents", "cause"),
     [
-        ("s,a,to,p,reward,cost\na,go,a,1,1,1", "line 1: .* both a 'reward' and a 'cost'"),
         ("s,a,to,p,prob,r\na,go,a,1,1,1", "'p' and 'prob' could both be"),
         ("s,a,to,probabilty,r\na,go,a,1,1", "Did you mean 'probability'"),
         ("s,a,to,p,r,terminted\na,go,a,1,1,1", "Did you mean 'terminated'"),

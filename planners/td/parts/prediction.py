@@ -55,6 +55,9 @@ class SampledEstimate(Estimate):
     episodes: int
     weights: Array | None = None
 
+    def _columns(self) -> dict[str, Array]:
+        return {"value": self.values, "visits": self.visits}
+
     def __repr__(self) -> str:
         values = np.array2string(self.values, precision=4, threshold=20)
         return (
@@ -153,6 +156,7 @@ class Prediction:
             steps=self.steps,
             episodes=self._episodes,
             weights=None if weights is None else frozen(weights),
+            _labels=self.model and self.model.state_labels,
         )
 
     def _spent(self) -> int:

@@ -1,0 +1,64 @@
+"""A log of a policy's episodes on a model, in the columns that `estimate_model` reads."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdp.adapters import as_policy
+from mdp.checks import check_count, require_memory
+from mdp.evaluation.evaluate import longest_episode
+from mdp.evaluation.model_rollouts import Simulation, Steps
+from mdp.files.frames import label_array, with_fields, with_measures
+from mdp.model import MDP
+from mdp.seeding import Seed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def sample_log(
+    model: MDP, policy: Any, episodes: int, horizon: int | None, seed: Seed
+) -> pd.DataFrame:
+    """See `MDP.sample`."""
+    episodes = check_count("episodes", episodes)
+    require_memory(64 * episodes, f"Playing {episodes:,} episodes")
+    horizon = model.time_limit if horizon is None else check_count("horizon", horizon)
+    policy = as_policy(policy, model)
+    blocks, size = [Steps(*np.empty((4, 0), np.int64))], 0
+
+    def keep(steps: Steps) -> None:
+        nonlocal size
+        blocks.append(steps)
+        size += steps.pairs.size
+        needed = size * (160 + 16 * len(model.measures))
+        require_memory(needed, f"A log of {size:,} steps", "Ask for fewer episodes, or a horizon.")
+
+    Simulation(model, episodes, seed).play(policy, longest_episode(policy, model, horizon), keep)
+    columns = [np.concatenate(column) for column in zip(*blocks, strict=True)]
+    order = np.argsort(columns[0], kind="stable")
+    return _frame(model, Steps(*(column[order] for column in columns)))
+
+
+def _frame(model: MDP, steps: Steps) -> pd.DataFrame:
+    import pandas as pd
+
+    stored, labels = model.outcomes, label_array(model.state_labels)
+    states, actions = np.divmod(steps.pairs, model.n_actions)
+    ended = stored.successors[steps.outcomes] == model.n_states
+    each = stored.outcome_rewards
+    frame = pd.DataFrame(
+        {
+            "episode": steps.episodes,
+            "step": steps.numbers,
+            "state": labels[states],
+            "action": label_array(model.action_labels)[actions],
+            "reward": stored.rewards[steps.pairs] if each is None else each[steps.outcomes],
+            "next_state": labels[stored.next_states()[steps.outcomes]],
+            "terminated": ended,
+            "truncated": (np.diff(steps.episodes, append=-1) != 0) & ~ended,
+        }
+    )
+    amounts = {x: model.measures.at(x, steps.pairs, steps.outcomes) for x in model.measures}
+    return with_fields(with_measures(frame, amounts), model.state_labels, states)
