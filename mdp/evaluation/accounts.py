@@ -43,8 +43,8 @@ class ExactAccounts:
 
     def _chance(self, members: Array) -> float:
         model, score, stored = self.model, self._score, self.model.outcomes
-        if not model.start[~members].any():
-            return 1.0
+        if not (members.any() and model.start[~members].any()):
+            return float(members.any())
         # An outcome that ends the episode in the group has reached it too.
         hits = stored.probabilities * members[stored.next_states()]
         entering = np.bincount(stored.pairs(), hits, model.available.size)

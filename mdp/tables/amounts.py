@@ -99,6 +99,9 @@ def _may_count(column: Column, is_log: bool) -> bool:
 
 def _numbers(table: TypedTable, column: Column) -> Array:
     """A column of numbers, or of true and false, with 0 for an empty cell."""
+    if not table.path:
+        cells = [BLANK if isinstance(cell, str) and not cell else cell for cell in column.cells]
+        column = replace(column, cells=cells)
     table = replace(table, columns={**table.columns, "measure": column})
     try:
         return table.numbers("measure")
