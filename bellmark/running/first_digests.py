@@ -5,7 +5,7 @@ import functools
 import inspect
 import json
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +30,20 @@ CONSTANTS = (int, float, str, tuple, np.ndarray, types.FunctionType, Space, MDP,
 _MODEL_FIELDS = [field.name for field in dataclasses.fields(MDP)[:8]]
 # No result of that version can depend on these, which the same file or world may come with today.
 _NAMED_PARTS = ("measures", "groups")
+_RENAMED: dict[Any, list[str]] = {
+    ("planners.control", "episode_lqr"): ["planners.control", "_episode_lqr"]
+}
 _TABLE_ATTRIBUTES = ("table", "state_labels", "action_labels", "grid")
 
 
 def first_digest(subject: Any, *, skip_unreadable: bool = False) -> str:
     """The digest. It raises Unreadable at data, such as a deque, whose changes it would miss."""
     return digest_of(_parts(subject, {}, 0, skip_unreadable))[:LENGTH]
+
+
+def are_first(digests: Collection[str]) -> bool:
+    """Whether only that version has recorded these digests."""
+    return all(len(digest) == LENGTH for digest in digests)
 
 
 def _parts(subject: Any, seen: dict[int, Any], depth: int, skip: bool) -> Iterator[Any]:
@@ -112,7 +120,7 @@ def _code_contents(subject: types.ModuleType | types.FunctionType | type) -> lis
     module = subject.__name__ if isinstance(subject, types.ModuleType) else subject.__module__
     if not is_users_module(module):
         name = getattr(subject, "__qualname__", None)
-        return [_first_home(module, name), name]
+        return _RENAMED.get((module, name)) or [_first_home(module, name), name]
     if isinstance(subject, types.FunctionType):
         used = sorted(set(_names_used(subject.__code__)) & subject.__globals__.keys())
         return [

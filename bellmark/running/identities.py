@@ -10,9 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from bellmark.rows import Row
-from bellmark.running import first_digests
 from bellmark.running.fingerprints import Unreadable, fingerprint
-from bellmark.running.first_digests import CONSTANTS, first_digest
+from bellmark.running.first_digests import CONSTANTS, are_first, first_digest
 from mdp import MDP
 from mdp.env import Env, layers, time_limit
 from mdp.problems import Problem
@@ -49,7 +48,7 @@ class Identity:
     def difference(self, digests: Collection[str], otherwise: str) -> str:
         """Why results with these digests may be of something else, or "" if they are not."""
         unreadable, known = self.unreadable, self.digest in digests
-        if all(len(digest) == first_digests.LENGTH for digest in digests):
+        if are_first(digests):
             try:
                 known = self.former() in digests
             except Unreadable as error:

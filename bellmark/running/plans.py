@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
@@ -9,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from bellmark.problems import NamedProblem
-from bellmark.rows import prepare, read_methods, with_references
+from bellmark.rows import FIXED, prepare, read_methods, with_references
 from bellmark.running import executors
 from bellmark.running.executors import Failure
 from bellmark.running.identities import Identity, problem_identity, row_identity
 from bellmark.running.run import Job, Run, carry_out
 from bellmark.running.store import Store
 from bellmark.running.yardstick import Yardstick
+from mdp import as_policy
 from mdp.checks import check_count
 from mdp.errors import printable
 from mdp.keywords import check_names
@@ -61,7 +63,7 @@ class Plan:
 
     def use(self, folder: Path) -> None:
         """Keep the runs in a folder, unless it holds another experiment."""
-        self.store = Store(folder, *self._identities())
+        self.store = Store(folder, *self._identities(), self._scores_the_same)
 
     def describe(self) -> None:
         """Record the settings in the folder, if there is one."""
@@ -80,6 +82,15 @@ class Plan:
         """A method's successful runs, by seed."""
         runs = {seed: self.runs.get((name, seed)) for seed in self.seeds}
         return {seed: run for seed, run in runs.items() if isinstance(run, Run)}
+
+    def _scores_the_same(self, name: str, seed: int, run: Run) -> bool:
+        """Whether a row is a finished policy that earns just what this run did."""
+        method = next(method for method in self.methods if method.name == name)
+        if method.kind != FIXED:
+            return False
+        policy = as_policy(method.subject, self.yardstick.problem.given)
+        value = self.yardstick.measure(policy, seed).mean
+        return math.isclose(value, run.figures["value"], rel_tol=1e-9)
 
     def _identities(self) -> tuple[Identity, dict[str, Identity]]:
         yardstick = self.yardstick

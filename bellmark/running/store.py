@@ -5,12 +5,13 @@ import json
 import logging
 import platform
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from bellmark.running.first_digests import are_first
 from bellmark.running.identities import Identity
 from bellmark.running.run import Run
 from mdp import FileError
@@ -30,9 +31,16 @@ class Store:
     """The results in one folder.
 
     It is checked when it is opened, and changed only by `describe` and `save`.
+    `confirms(name, seed, run)` may vouch for a run whose digest, from Bellmark 0.1, cannot.
     """
 
-    def __init__(self, folder: Path, problem: Identity, methods: Mapping[str, Identity]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        problem: Identity,
+        methods: Mapping[str, Identity],
+        confirms: Callable[[str, int, Run], bool],
+    ) -> None:
         self.folder = folder
         self._settings = read_settings(folder, "comparison")
         if not any(folder.glob("runs/*.npz")):
@@ -44,6 +52,8 @@ class Store:
             if not any(folder.glob(f"runs/{file_name(name)}.seed*.npz")):
                 saved.pop(name, None)
             elif change := self._change(saved.get(name), method, "different code or data"):
+                if self._is_confirmed(name, saved.get(name), method, confirms):
+                    continue
                 raise FileError(
                     f"{folder} holds results of {name} for {change}. Give this version another "
                     "name to run it beside them, or use another folder."
@@ -95,6 +105,16 @@ class Store:
 
     def _path(self, part: str, name: str, seed: int, suffix: str) -> Path:
         return self.folder / part / f"{file_name(name)}.seed{seed}{suffix}"
+
+    def _is_confirmed(
+        self, name: str, saved: Any, wanted: Identity, confirms: Callable[[str, int, Run], bool]
+    ) -> bool:
+        match saved:
+            case {"facts": wanted.facts, "digests": list(digests)} if are_first(digests):
+                paths = self.folder.glob(f"runs/{file_name(name)}.seed*.npz")
+                seeds = [int(path.stem.rpartition(".seed")[2]) for path in paths]
+                return all((run := self.load(name, s)) and confirms(name, s, run) for s in seeds)
+        return False
 
     def _change(self, saved: Any, wanted: Identity, otherwise: str) -> str:
         """How the saved results differ from those that are wanted, or "" if they do not."""

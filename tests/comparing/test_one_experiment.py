@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import functools
+import json
 import logging
 import random
 import re
@@ -192,6 +193,16 @@ def test_the_digests_that_the_first_version_wrote_are_known(subject, written):
 def test_a_first_digest_is_not_trusted_where_it_was_blind():
     written = first_digest(deque([1]), skip_unreadable=True)
     assert "deque that cannot be checked" in Identity.of({}, deque([2])).difference([written], "")
+
+
+def test_a_finished_policy_in_a_first_folder_is_known_by_its_score(tmp_path):
+    first = compare(TWO_ARMS, {"a": [1]}, seeds=2, out=tmp_path)
+    settings = json.loads((tmp_path / "settings.json").read_bytes())
+    settings["methods"]["a"]["digests"] = ["0" * 16]
+    (tmp_path / "settings.json").write_text(json.dumps(settings), "utf-8")
+    with pytest.raises(FileError, match="different code or data"):
+        compare(TWO_ARMS, {"a": [0]}, seeds=2, out=tmp_path)
+    assert compare(TWO_ARMS, {"a": [1]}, seeds=2, out=tmp_path).runs.equals(first.runs)
 
 
 def test_a_folder_in_use_is_refused(tmp_path):
