@@ -18,6 +18,7 @@ from mdp.evaluation import Evaluation, evaluate
 from mdp.files.loading import estimate_model, load
 from mdp.files.policies import load_policy
 from mdp.from_gym import from_gymnasium
+from mdp.markov import Chain
 from mdp.model import MDP
 from mdp.policy import Context, Policy
 from mdp.simulators.build import from_simulator
@@ -34,6 +35,7 @@ __all__ = [
     "MDP",
     "Agent",
     "Callback",
+    "Chain",
     "CheckpointCallback",
     "Context",
     "ConvergenceError",

@@ -6,6 +6,7 @@ env again from its constructor's arguments, and a wrapper's function goes on rea
 
 import copy
 import types
+from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -95,11 +96,13 @@ def _redirected(function: types.FunctionType, copied: dict[int, Any]) -> types.F
         return copy.deepcopy(value, copied) if is_ours else value
 
     def cell_of(cell: types.CellType) -> types.CellType:
-        twin = twin_of(cell.cell_contents)
-        return cell if twin is cell.cell_contents else types.CellType(twin)
+        with suppress(ValueError):  # The cell is empty.
+            if (twin := twin_of(cell.cell_contents)) is not cell.cell_contents:
+                return types.CellType(twin)
+        return cell
 
     names = function.__globals__
-    used = names.keys() & function.__code__.co_names
+    used = names.keys() & names_used(function.__code__)
     moved = {name: twin for name in used if (twin := twin_of(names[name])) is not names[name]}
     redirected = types.FunctionType(
         function.__code__,
@@ -108,8 +111,15 @@ def _redirected(function: types.FunctionType, copied: dict[int, Any]) -> types.F
         function.__defaults__ and tuple(map(twin_of, function.__defaults__)),
         function.__closure__ and tuple(map(cell_of, function.__closure__)),
     )
-    redirected.__kwdefaults__ = function.__kwdefaults__
+    keywords = function.__kwdefaults__ or {}
+    redirected.__kwdefaults__ = {name: twin_of(value) for name, value in keywords.items()}
     return redirected
+
+
+def names_used(code: types.CodeType) -> set[str]:
+    """The global names and attributes that some code mentions, in nested functions too."""
+    nested = (names_used(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return set(code.co_names).union(*nested)
 
 
 def _trial(core: Any) -> list[Any]:
@@ -128,7 +138,7 @@ def _trial(core: Any) -> list[Any]:
 
 
 def mark(env: Env) -> list[Any]:
-    """A summary of where `env` stands, which is equal later only if nobody has played it."""
+    """A summary of where `env` stands, from its small attributes, which playing it changes."""
     return [_summary(vars(layer), depth=3) for layer in layers(env)]
 
 
@@ -144,9 +154,9 @@ def _summary(value: Any, depth: int) -> Any:
             return None
         case dict() if depth and len(value) <= 100:
             return [_summary(item, depth - 1) for item in value.values()]
-        case list() | tuple() if depth and len(value) <= 20:
+        case list() | tuple() | deque() if depth and len(value) <= 20:
             return [_summary(item, depth - 1) for item in value]
-        case list():
+        case list() | deque() | set() | dict():
             return len(value)
     # A model and its parts never change, but fill in their caches.
     ours = type(value).__module__.startswith("mdp.")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from mdp.env import ModelEnv
     from mdp.grids.layout import GridLayout
+    from mdp.markov import Chain
 
 _KEEP: Any = object()
 
@@ -260,6 +261,12 @@ class MDP:
             table = read_observations(observations, self.n_states, self._action_space)
             changes["observations"] = table
         return dataclasses.replace(model, **changes)
+
+    def chain(self, policy: Any) -> Chain:
+        """The Markov chain of following `policy` from the start."""
+        from mdp.markov import Chain
+
+        return Chain._of(policy, self)
 
     def as_env(self, *, render_mode: str | None = None) -> ModelEnv:
         """A Gymnasium env that shows `observations`, or the state's index; see `ModelEnv`."""

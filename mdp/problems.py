@@ -12,12 +12,8 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from mdp.copying import Copies, check_copies
-from mdp.env import Env as Env
-from mdp.env import layers as layers
-from mdp.env import model_of as model_of
-from mdp.env import time_limit as time_limit
+from mdp.env import Env, model_of, time_limit
 from mdp.model import MDP
-from mdp.stepper import training_limit as training_limit
 
 
 @runtime_checkable
@@ -71,9 +67,12 @@ class Problem:
 
     def factory(self) -> ProblemLike:
         """The problem in a form that pickles, and from which each env is a new one."""
-        if not isinstance(self.given, gym.Env):
-            return self.given
-        return Copies(self.another_env())
+        given = self.given
+        if isinstance(given, Copies) or not (callable(given) or isinstance(given, gym.Env)):
+            return given
+        # A function may hand out the same env every time.
+        with_one_env = self._make().unwrapped is self._first.unwrapped
+        return Copies(self.another_env()) if with_one_env else given
 
     @contextmanager
     def playing(self, most: int = 1) -> Iterator[list[Env]]:
@@ -176,16 +175,3 @@ ProblemLike: TypeAlias = Problem | Simulated | Env | EnvSpec | str | Callable[[]
 
 # The problems of the agents that are inside `learn`.
 _learning: list[Problem] = []
-
-
-def make_env(problem: ProblemLike) -> Env:
-    """An env of the problem."""
-    return Problem.of(problem).env()
-
-
-def training_env(problem: ProblemLike) -> Env:
-    """An env whose episodes are sure to be cut at some point."""
-    env = make_env(problem)
-    if time_limit(env) is None:
-        return gym.wrappers.TimeLimit(env, training_limit(model_of(env)))
-    return env

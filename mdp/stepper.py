@@ -121,10 +121,13 @@ class Stepper:
         if given is None:
             self.mask = None
             return
-        several = len(self._choices) > 1
-        mask = (np.hstack(given) if several else np.asarray(given)).astype(bool).ravel()
-        parts = np.split(mask, np.cumsum(self._choices)[:-1]) if several else (mask,)
-        if len(mask) != sum(self._choices) or not all(map(np.count_nonzero, parts)):
+        if len(self._choices) == 1:
+            mask = np.array(given, bool).ravel()
+            allows = np.count_nonzero(mask) > 0
+        else:
+            mask = np.hstack(given).astype(bool)
+            allows = all(part.any() for part in np.split(mask, np.cumsum(self._choices)[:-1]))
+        if not allows or len(mask) != sum(self._choices):
             raise ModelError(
                 f"in state {self.observation!r} the env's action_mask is {given}: it needs "
                 f"{sum(self._choices)} entries, and allows no action only once the episode has "

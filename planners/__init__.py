@@ -28,6 +28,9 @@ from planners.exact import (
     solve,
     value_iteration,
 )
+from planners.questions.constrained import constrained
+from planners.questions.reachability import reachability
+from planners.questions.robust import robust
 from planners.results import Estimate
 from planners.search import RTDP, UCT, SparseSampling, StOP
 from planners.td import (
@@ -69,6 +72,7 @@ __all__ = [
     "average_reward",
     "backward_induction",
     "bellman_backup",
+    "constrained",
     "greedy_policy",
     "ilqr",
     "linear_program",
@@ -80,6 +84,8 @@ __all__ = [
     "policy_evaluation",
     "policy_iteration",
     "q_values",
+    "reachability",
+    "robust",
     "solve",
     "td_evaluation",
     "value_iteration",

@@ -20,6 +20,7 @@ from bellmark.running.fingerprints import (
     is_users_module,
 )
 from mdp import MDP, Dynamics, TabularPolicy
+from mdp.copying import names_used
 from mdp.labels import Labels
 
 LENGTH = 16
@@ -122,7 +123,7 @@ def _code_contents(subject: types.ModuleType | types.FunctionType | type) -> lis
         name = getattr(subject, "__qualname__", None)
         return _RENAMED.get((module, name)) or [_first_home(module, name), name]
     if isinstance(subject, types.FunctionType):
-        used = sorted(set(_names_used(subject.__code__)) & subject.__globals__.keys())
+        used = sorted(names_used(subject.__code__) & subject.__globals__.keys())
         return [
             subject.__code__,
             subject.__defaults__,
@@ -136,13 +137,6 @@ def _code_contents(subject: types.ModuleType | types.FunctionType | type) -> lis
         if inspect.isfunction(member) or not name.startswith("__")
     ]
     return [members, getattr(subject, "__bases__", ())]
-
-
-def _names_used(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_used(constant)
 
 
 def _first_home(module: str, name: str | None) -> str:

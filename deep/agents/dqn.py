@@ -28,6 +28,7 @@ class DQN(OffPolicyAgent):
     It needs discrete actions, and as a policy it is greedy.
     """
 
+    # by_kind gives the default for vector observations, then for a state's index or an image.
     hidden: tuple[int, ...] = by_kind((128, 128), index=(64,), image=(64,))
     step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-3, 0))
     batch_size: int = by_kind(64, index=128, image=32)
@@ -109,6 +110,7 @@ class DQN(OffPolicyAgent):
                 outputs = self.network(batch.next_observations, noise=self.rng)
                 scores = outputs[:, : self.actions.size]
             best = masked(scores, batch.next_masks).argmax(dim=1)
+            # With n_step, a return sums n rewards, and its discount is discount^n.
             return td_targets(batch.returns, batch.discounts, pick(slow_q, best))
 
     def _q(self, network: Network, inputs: Tensor) -> Tensor:

@@ -37,6 +37,7 @@ class PPO(OnPolicyAgent):
             self.steps += 1
             if self.steps % self.envs == 0 and buffer.full:
                 taken = buffer.drain()
+                # Each step's advantage, and the return that the critic is to learn.
                 rollout = self.critic.assess(
                     taken, self.discount, self.trace_decay, self.standardize_advantages
                 )
@@ -63,6 +64,6 @@ class PPO(OnPolicyAgent):
 
 def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """-mean min(r A, clip(r, 1 - clip, 1 + clip) A)."""
-    # The clipped term is the lower only where r A would pass A + clip x |A|.
+    # That is r A up to a ceiling: (1 + clip) A if A > 0, and (1 - clip) A if A < 0.
     ceilings = advantages.add(advantages.abs(), alpha=clip)
     return -(ratios * advantages).clamp(max=ceilings).mean()

@@ -20,6 +20,8 @@ class EstimatedMDP(MDP):
     counts: Array = field(kw_only=True)
     dead_ends: Array = field(kw_only=True)
     report: str = field(kw_only=True)
+    # The (S, A) mean rewards, with the least and the most that one step paid.
+    _paid: tuple[Array, float, float] | None = field(default=None, kw_only=True)
 
     @property
     def untried(self) -> Array:

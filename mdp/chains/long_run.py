@@ -57,6 +57,12 @@ class LongRun:
             bias[closed] = relative - self._mean(relative)
         return self._carried_back(bias, self.chain.rewards - gain)
 
+    def shares(self) -> Array:
+        """For each closed state, its share of the time that is spent in its class."""
+        cut, system, anchor, lengths = self._excursions
+        anchors = (anchor == np.arange(anchor.size)).astype(float)
+        return solve_each(system, cut, 1.0, anchors, transposed=True).clip(min=0) / lengths[anchor]
+
     @cached_property
     def _swept(self) -> tuple[float, Array] | None:
         """The gain and bias by relative value iteration, if that soon converges."""

@@ -84,7 +84,10 @@ def log_model(
     dead_ends = frozen(never_left & ~declared & steps.mark(steps.next_states[rows[~ended[rows]]]))
     counts = frozen(counts, np.int64)
     report = _report(table, steps, counts, dead_ends, amounts)
-    model = EstimatedMDP(**model._fields(), counts=counts, dead_ends=dead_ends, report=report)
+    seen = amounts.rewards[counted]
+    paid = model.rewards, float(seen.min()), float(seen.max())
+    facts = {"counts": counts, "dead_ends": dead_ends, "report": report, "_paid": paid}
+    model = EstimatedMDP(**model._fields() | facts)
     if warns and (dead_ends.any() or model.untried.any() or amounts.notice):
         warnings.warn(report, stacklevel=3)
     return model
@@ -119,6 +122,7 @@ def _report(
         f"from {tried.min():,} to {tried.max():,} times each (median {np.median(tried):g}).",
         _untried_line(steps, counts),
         _dead_ends_line(steps, dead_ends),
+        "The optimum of this model flatters. robust(model, confidence=0.95) gives a guarantee.",
     ]
     if "count" in table:
         lines.append(f"Each row was counted as often as its {table.columns['count'].name!r} says.")

@@ -16,6 +16,7 @@ from mdp.evaluation.exact import LimitedScore
 from mdp.files.frames import Spelling, action_column
 from mdp.files.results import Tabulated, state_frame
 from mdp.model import MDP
+from mdp.naming import Names
 from mdp.outcomes import Array, frozen
 from mdp.policy import Context, Policy
 from mdp.progress import Progress
@@ -46,6 +47,10 @@ class StepPolicy(Policy):
                 f"step {step:,}: score it with horizon={len(self.actions)}"
             )
         return TabularPolicy(self.actions[step], model=self._model)
+
+    @property
+    def _learned_on(self) -> Names | None:
+        return Names.of(self._model)
 
     def probabilities(self, observations: Any, context: Context) -> Array:
         assert context.step is not None

@@ -28,7 +28,7 @@ from planners.results import Iterate, require_history
 _USUAL_ITERATIONS = 20
 _NEARLY_ONE = 1 - 1e-14
 
-# Each iteration's values, and the pairs of the policy that they are for.
+# Each iteration's values, and their policy as pairs: s * A + a for each state, or -1 if undecided.
 Iterations = Iterator[tuple[Array, Array]]
 
 
@@ -70,7 +70,7 @@ def policy_iteration(
     decided = table.max(axis=1) == 1
     pairs = np.where(decided, referee.choices.first[:-1] + table.argmax(axis=1), -1)
     if evaluation_sweeps is None:
-        iterations = _exact(chain, pairs, referee)
+        iterations = _evaluate_and_improve(chain, pairs, referee)
     else:
         iterations = _modified(chain, pairs, referee, evaluation_sweeps)
     history = []
@@ -89,13 +89,14 @@ def policy_iteration(
     return Solution._of(model, answer, target, tuple(history))
 
 
-def _exact(chain: Chain, pairs: Array, referee: Referee) -> Iterations:
+def _evaluate_and_improve(chain: Chain, pairs: Array, referee: Referee) -> Iterations:
     """Howard's method: solve the policy's linear equations, then improve it."""
     choices, values, seen = referee.choices, None, {fingerprint(pairs)}
     while True:
         values = _evaluate(chain, choices.discount, values)
         yield values, pairs
-        pairs = referee.with_ways_out(greedy_pairs(choices, values, pairs), pairs, values)
+        improved = greedy_pairs(choices, values, pairs)
+        pairs = referee.with_ways_out(improved, pairs, values)  # The same, below discount 1.
         # A policy comes round again when it stands still, or when only rounding makes it change.
         if (digest := fingerprint(pairs)) in seen:
             return

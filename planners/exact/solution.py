@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -96,7 +96,10 @@ class Solution(Tabulated):
     def regret(self, policy: Any) -> Regret:
         """How much `policy` loses against the optimum, and in which states it does so."""
         policy = as_policy(policy, self.model)
-        return unlimited_regret(policy, self.model, self._sharpest)
+        regret = unlimited_regret(policy, self.model, self._sharpest)
+        if (blind := getattr(policy, "_blind", None)) is not None:
+            return replace(regret, per_state=frozen(np.where(blind, np.nan, regret.per_state)))
+        return regret
 
     def _frame(self, spell: Spelling | None) -> pd.DataFrame:
         """Each state's action and value. It reads back as a policy."""

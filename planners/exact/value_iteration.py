@@ -26,20 +26,21 @@ _OUTCOMES_A_CALL = 10_000_000  # Between calls of the kernel, Python can hear Ct
 
 @lean_kernel
 def _sweep_until_still(
-    rows: Rows, discount: float, old: Array, new: Array, most: int, enough: float, part: Rows
+    rows: Rows, discount: float, old: Array, new: Array, max_sweeps: int, enough: float, part: Rows
 ) -> tuple[int, float, float]:
     """The method itself. `old` and `new` take turns, and are one array for a sweep in place."""
+    # State s has the pairs first[s]:first[s + 1], and pair p the outcomes indptr[p]:indptr[p + 1].
     first, indptr, rewards = rows[0], rows[1], rows[4]
     count, least, greatest = 0, -np.inf, np.inf
-    while count < most:
+    while count < max_sweeps:
         least, greatest = np.inf, -np.inf
         for state in range(unsigned(part[0]), unsigned(part[1])):
             terminal = indptr[first[state]] == indptr[first[state + 1]]
             best = 0.0 if terminal else -np.inf
-            for action in range(first[state], first[state + 1]):
-                begin, end = indptr[action], indptr[action + 1]  # Its outcomes, if it is available.
+            for pair in range(first[state], first[state + 1]):
+                begin, end = indptr[pair], indptr[pair + 1]  # An unavailable action has none.
                 if begin < end:
-                    best = max(best, rewards[action] + discount * expected(rows, begin, end, old))
+                    best = max(best, rewards[pair] + discount * expected(rows, begin, end, old))
             change = 0.0 if best == old[state] else best - old[state]
             least, greatest = min(least, change), max(greatest, change)
             new[state] = best
@@ -90,6 +91,7 @@ def value_iteration(
         else:
             referee = Referee(model, target, "value iteration")
             values = run(referee.without_doomed(values), 1)
+            # Sweep in growing batches. Between them, the threshold is brought up to date.
             while run.change > (enough := small_change(referee, values, run.change)):
                 if referee.is_stuck(values, run.change, run.count):
                     break

@@ -8,6 +8,7 @@ import numpy as np
 
 from mdp.checks import check_fraction
 from mdp.model import MDP
+from mdp.naming import Names
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, one_hot
 from mdp.progress import Progress
@@ -77,6 +78,10 @@ class OnlineSearch(Policy):
     @property
     def has_probabilities(self) -> bool:
         return isinstance(self._simulator, ModelSimulator)
+
+    @property
+    def _learned_on(self) -> Names | None:
+        return Names.of(self.problem if isinstance(self.problem, MDP) else None)
 
     def probabilities(self, observations: Any, context: Context) -> Array:
         return one_hot(self.act(observations, context), self._simulator.n_actions)

@@ -19,9 +19,9 @@ class QLearning(TabularLearner):
 @loop
 def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
     """Choose, step, update."""
-    for step_size in actor.step_sizes:
-        state = observe(actor, rng)
-        action = choose(actor, table, state, rng)
+    for step_size in actor.step_sizes:  # One for each step of the budget.
+        state = observe(actor, rng)  # A new episode begins here if the last one is over.
+        action = choose(actor, table, state, rng)  # Epsilon-greedy, or softmax.
         reward, successor, _ = take(actor, action, rng)
         update(table, (state, action, reward, successor), step_size, discount)
 
@@ -29,6 +29,6 @@ def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
 @inner_kernel
 def update(table: QTable, step: OneStep, step_size: float, discount: float) -> None:
     """Q(s, a) += step size * (r + discount * max Q(s', .) - Q(s, a))."""
-    state, action, reward, successor = step
+    state, action, reward, successor = step  # An ending leads to an extra state, whose Q stays 0.
     error = reward + discount * best_value(table, successor) - table.q[state, action]
     table.q[state, action] += step_size_for(table, state, action, step_size) * error

@@ -65,8 +65,8 @@ def td_evaluation(
 
 def td_zero(prediction: Prediction, values: Array) -> SampledEstimate:
     """Follow the policy, and learn from each step. Values change no action, so it may run ahead."""
-    for steps in prediction.follow(lambda: values):
-        update(values, steps, prediction.step_sizes(steps), prediction.discount)
+    for block in prediction.follow(lambda: values):  # Until the budget is spent.
+        update(values, block, prediction.step_sizes(block), prediction.discount)
     return prediction.estimate(values)
 
 

@@ -17,6 +17,7 @@ CONVENIENCES = [
     "mdp.model.MDP.replace",
     "mdp.model.MDP.as_env",
     "mdp.model.MDP.sample",
+    "mdp.model.MDP.chain",
     "mdp.model.MDP.save",
     "mdp.model.MDP.to_frame",
     "mdp.tabular.TabularPolicy.save",

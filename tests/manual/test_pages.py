@@ -10,8 +10,8 @@ import pytest
 import deep
 import mdp
 import planners
-from bellmark.catalog import families
 from docs import build_reference
+from mdp.registry import METHODS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -79,7 +79,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_table_of_methods_has_them_all():
     table = text(ROOT / "docs/methods.md")
-    names = {name for family in families().values() for name in family}
+    names = set(METHODS)
     assert {name for name in names if f"`{name}`" not in table} == {"random"}
 
 

@@ -1,0 +1,1 @@
+"""More than one expected reward: budgets, the chance of reaching states, and doubtful data."""

@@ -1,0 +1,147 @@
+"""The best policy within bounds on measures (Altman 1999), by column generation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdp.checks import check_number
+from mdp.errors import ConvergenceError
+from mdp.evaluation import evaluate
+from mdp.files.frames import Spelling, policy_frame
+from mdp.files.results import Tabulated
+from mdp.model import MDP
+from mdp.outcomes import Array
+from mdp.progress import Progress
+from mdp.tabular import TabularPolicy
+from planners.exact.one_step import check_model
+from planners.questions.mixtures import Plans, fewest_mixed, policy_with
+
+_MOST_ROUNDS = 500
+# A small model is cheap to finish, to rounding. On a large one each digit costs another solve.
+_SMALL, _SMALL_GAP, _LARGE_GAP = 100_000, 1e-10, 1e-6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConstrainedSolution(Tabulated):
+    """The best policy from the start, among those that keep within the bounds.
+
+    Attributes:
+        policy: It may mix actions, and is best only from the model's start.
+        values: (S,) What the policy earns from each state.
+        start_value: What it earns from the start. No policy within the bounds earns more than
+            this plus `error_bound`.
+        totals: Each measure's expected total under the policy.
+        prices: For each bounded measure, what one more unit of room would add to `start_value`.
+            It is 0 for a bound that does not bind.
+    """
+
+    model: MDP
+    policy: TabularPolicy
+    values: Array
+    start_value: float
+    error_bound: float
+    totals: dict[str, float]
+    prices: dict[str, float]
+
+    def _frame(self, spell: Spelling | None) -> Any:
+        return policy_frame(self.policy, spell, {"value": self.values})
+
+    def __repr__(self) -> str:
+        bounds = [f"{x} {self.totals[x]:.6g} at a price of {y:.4g}" for x, y in self.prices.items()]
+        return (
+            f"ConstrainedSolution(start value {self.start_value:.6g}, error at most "
+            f"{self.error_bound:.2g}; {', '.join(bounds)})"
+        )
+
+
+def constrained(
+    model: MDP,
+    *,
+    at_most: Mapping[str, float] | None = None,
+    at_least: Mapping[str, float] | None = None,
+) -> ConstrainedSolution:
+    """Maximise the expected reward from the start, with bounds on measures' expected totals.
+
+    Put a price on each bounded measure, and `solve` for the reward less those costs. Then mix the
+    plans found so far as well as the bounds allow, which gives new prices. Each solve also bounds
+    what any policy can earn, and the search stops when the mixture comes that close.
+
+    Args:
+        at_most, at_least: A measure's name, and the bound on its total at the model's discount.
+
+    Raises:
+        ValueError: No policy keeps within the bounds. It names the nearest that can be met.
+    """
+    names, signs, limits = _read_bounds(check_model(model), at_most, at_least)
+    plans = Plans(model, [sign * model.measures[x] for x, sign in zip(names, signs, strict=True)])
+    share = _SMALL_GAP if len(model.outcomes) < _SMALL else _LARGE_GAP
+    prices, ceiling = np.zeros(len(names)), plans.add(1.0, np.zeros(len(names)), share)
+    with Progress("constrained", unit="solve") as progress:
+        limits = _meet(plans, limits, names, signs, progress)
+        for _ in range(_MOST_ROUNDS):
+            weights, prices = plans.best_mixture(limits)
+            value = weights @ plans.rewards
+            if ceiling - value <= share * plans.size:
+                break
+            tried = plans.better_guess(prices, limits)
+            ceiling = min(ceiling, plans.add(1.0, tried, share) + tried @ limits)
+            progress.update()
+            if plans.repeated and tried is prices:
+                break
+
+    for table in fewest_mixed(plans, weights, limits), policy_with(plans.visits(weights), plans):
+        if table is not None:
+            score = evaluate(policy := TabularPolicy(table, model=model), model)
+            excess = signs * [score.totals[name] for name in names] - limits
+            if score.mean >= value - 10 * share * plans.size and (excess <= plans.slack()).all():
+                charged = {x: float(prices[np.array(names) == x].sum()) for x in names}
+                bound = max(float(ceiling - score.mean), 0.0)
+                totals = dict(score.totals)
+                return ConstrainedSolution(
+                    model, policy, score.values, score.mean, bound, totals, charged
+                )
+    raise ConvergenceError(
+        "the best plan tosses one coin to decide whether to go on for ever, which a table of "
+        "probabilities cannot say: use a discount below 1"
+    )
+
+
+def _read_bounds(
+    model: MDP, at_most: Mapping[str, float] | None, at_least: Mapping[str, float] | None
+) -> tuple[list[str], Array, Array]:
+    """Each bound as sign * total <= limit."""
+    names, signs, limits = [], [], []
+    for keyword, given, sign in ("at_most", at_most, 1.0), ("at_least", at_least, -1.0):
+        if given is not None and not hasattr(given, "items"):
+            raise TypeError(f'{keyword} gives each measure its bound, as in {{"cost": 100}}')
+        for name, limit in () if given is None else given.items():
+            model.measures.named(name)
+            names.append(name)
+            signs.append(sign)
+            limits.append(sign * check_number(f"the bound on {name!r}", limit))
+    if not names:
+        raise ValueError("constrained needs at_most or at_least. With no bound, use solve")
+    return names, np.array(signs), np.array(limits)
+
+
+def _meet(plans: Plans, limits: Array, names: list[str], signs: Array, progress: Progress) -> Array:
+    """Find plans that some mixture of keeps within the limits, and allow for rounding."""
+    for _ in range(_MOST_ROUNDS):
+        weights, prices = plans.nearest_mixture(limits)
+        totals = weights @ plans.costs
+        if (totals - limits <= plans.slack() / 2).all():
+            return np.maximum(limits, totals)
+        least = -plans.add(0.0, prices, _SMALL_GAP)
+        progress.update()
+        if plans.repeated or prices @ (totals - plans.slack() / 2) <= least:
+            break
+    # The slack is wide enough that ten digits, typed back, are met.
+    nearest = [
+        f"{name} at {'most' if sign > 0 else 'least'} {sign * max(total, limit):z.10g}"
+        for name, sign, total, limit in zip(names, signs, totals, limits, strict=True)
+    ]
+    raise ValueError(
+        f"no policy keeps within these bounds. The nearest that can be met: {', '.join(nearest)}"
+    )

@@ -1,0 +1,89 @@
+import re
+
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+
+from mdp import MDP, ConvergenceError, evaluate, worlds
+from planners import constrained, solve
+
+
+def one_state(discount=0.5, **actions):
+    rows = [(0, name, 0, 1, {"reward": r, "fuel": f}) for name, (r, f) in actions.items()]
+    return MDP.from_transitions(rows, discount=discount)
+
+
+def test_a_budget_is_spent_by_mixing_and_has_a_price():
+    model = one_state(fast=(5, 4), slow=(2, 1), rest=(0, 0))
+    best = constrained(model, at_most={"fuel": 4})
+    assert best.start_value == pytest.approx(6) and best.totals["fuel"] == pytest.approx(4)
+    assert best.prices == pytest.approx({"fuel": 1})
+    assert best.policy.to_dict(model)[0] == pytest.approx({"fast": 1 / 3, "slow": 2 / 3})
+    assert constrained(model, at_most={"fuel": 1}).prices == pytest.approx({"fuel": 2})
+    loose = constrained(model, at_most={"fuel": 9}, at_least={"fuel": 1})
+    assert (loose.start_value, loose.prices) == (pytest.approx(10), {"fuel": 0})
+
+
+def test_an_impossible_budget_is_refused_with_one_that_can_be_met():
+    model = one_state(0.7, fast=(5, 4), slow=(2, 1))
+    with pytest.raises(ValueError, match=r"fuel at most 3\.33333") as refusal:
+        constrained(model, at_most={"fuel": 3})
+    nearest = float(re.findall(r"[\d.]+$", str(refusal.value))[0])
+    assert constrained(model, at_most={"fuel": nearest}).start_value == pytest.approx(2 / 0.3)
+    with pytest.raises(ValueError, match=r"fuel at least 13\.3333"):
+        constrained(model, at_least={"fuel": 20})
+    with pytest.raises(ValueError, match="Did you mean 'fuel'"):
+        constrained(model, at_most={"feul": 3})
+
+
+def occupancy_optimum(model, rows, limits):
+    """The textbook's linear program, dense."""
+    n, a = model.rewards.shape
+    moves = model.outcomes.matrix().toarray()[:, :n]
+    flow = np.repeat(np.eye(n), a, axis=1) - model.discount * moves.T
+    live, most = ~model.terminal, np.where(model.available.ravel(), np.inf, 0)
+    bounds = np.column_stack([np.zeros(n * a), most])
+    return linprog(-model.rewards.ravel(), rows, limits, flow[live], model.start[live], bounds)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_it_matches_the_occupancy_program(seed):
+    rng, k = np.random.default_rng(seed), 1 + seed % 3
+    model = worlds.garnet(n_states=25, n_actions=3, branching=4, seed=seed).replace(discount=0.9)
+    if seed % 2:
+        model = model.replace(discount=1, terminal=list(range(15, 25)), start=0)
+    amounts = {f"m{i}": 10.0 ** (3 * i - 3) * rng.random((25, 3)) for i in range(k)}
+    model = model.replace(rewards={"reward": -model.rewards, **amounts})
+    signs, usual = np.array([1, -1, 1])[:k], evaluate(solve(model), model).totals
+    limits = [
+        usual[name] * (1 - sign * rng.uniform(0, 0.5))
+        for name, sign in zip(amounts, signs, strict=True)
+    ]
+    bounds = [
+        {n: x for n, x, s in zip(amounts, limits, signs, strict=True) if s == sign}
+        for sign in (1, -1)
+    ]
+    rows = [sign * model.measures[name].ravel() for name, sign in zip(amounts, signs, strict=True)]
+    wanted = occupancy_optimum(model, rows, signs * limits)
+    if not wanted.success:
+        with pytest.raises(ValueError, match="nearest"):
+            constrained(model, at_most=bounds[0], at_least=bounds[1])
+        return
+    best = constrained(model, at_most=bounds[0], at_least=bounds[1])
+    assert best.start_value == pytest.approx(-wanted.fun, abs=1e-7) and best.error_bound < 1e-7
+    assert [best.prices[name] for name in amounts] == pytest.approx(-wanted.ineqlin.marginals)
+    assert np.count_nonzero(np.count_nonzero(best.policy.table, axis=1) > 1) <= k
+
+
+def test_many_tied_states_are_not_all_mixed():
+    rows = [(s, a, s, 1, {"reward": a, "fuel": a}) for s in range(10) for a in (0, 1)]
+    best = constrained(MDP.from_transitions(rows, discount=0.5), at_most={"fuel": 0.7})
+    assert best.start_value == pytest.approx(0.7)
+    assert np.count_nonzero(np.count_nonzero(best.policy.table, axis=1) > 1) == 1
+
+
+def test_endless_totals_at_discount_1():
+    idle = one_state(1, idle=(0, 1), off=(0, 0))
+    assert constrained(idle, at_most={"fuel": 1}).totals["fuel"] == 0
+    with pytest.raises(ConvergenceError, match="discount below 1"):
+        constrained(one_state(1, work=(1, 1), off=(0, 0)), at_most={"fuel": 1})

@@ -1,0 +1,91 @@
+import warnings
+
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+
+from mdp import MDP, ConvergenceError, TabularPolicy, estimate_model, evaluate, worlds
+from planners import robust, solve
+
+
+def least_mean(chances, values, radius):
+    """The least mean of `values` within an L1 ball, as a linear program in p and |p - chances|."""
+    n, eye = len(values), np.eye(len(values))
+    rows = np.block([[eye, -eye], [-eye, -eye], [np.zeros(n), np.ones(n)]])
+    limits, sums = np.r_[chances, -chances, radius], [np.r_[np.ones(n), np.zeros(n)]]
+    return linprog(np.r_[values, np.zeros(n)], rows, limits, sums, [1]).fun
+
+
+@pytest.mark.parametrize(("seed", "radius"), [(0, 0.05), (1, 0.3), (2, 1.0), (3, 2.0)])
+def test_the_values_solve_the_robust_bellman_equation(seed, radius):
+    model = worlds.garnet(n_states=6, n_actions=2, branching=3, seed=seed).replace(discount=0.95)
+    model = model.replace(rewards=model.rewards - 0.6, terminal=[5] * (seed % 2))
+    best = robust(model, radius=radius)
+    rows = model.outcomes.matrix().toarray().reshape(6, 2, 7)
+    values = np.append(best.values, 0 if seed % 2 else best.values.max())
+    for state in np.flatnonzero(~model.terminal):
+        q = model.rewards[state] + [0.95 * least_mean(p, values, radius) for p in rows[state]]
+        assert best.values[state] == pytest.approx(q.max(), abs=1e-7)
+        assert best.policy.actions[state] == q.argmax()
+
+
+def test_no_radius_is_the_optimum_and_more_costs_more():
+    world = worlds.gridworld_4x3()
+    values = [robust(world, radius=radius).start_value for radius in (0, 0.01, 0.1)]
+    assert values[0] == pytest.approx(solve(world).start_value)
+    assert values[0] > values[1] > values[2]
+
+
+def test_closed_forms_at_discount_1():
+    def coin(reward):
+        rows = [(0, "go", 0, 0.5, reward), (0, "go", 1, 0.5, reward)]
+        return MDP.from_transitions(rows, discount=1, terminal=[1])
+
+    assert robust(coin(1), radius=0.2).start_value == pytest.approx(1 / 0.6)
+    assert robust(coin(-1), radius=0.2).start_value == pytest.approx(-1 / 0.4)
+    with pytest.raises(ConvergenceError, match="draw an episode out"):
+        robust(coin(-1), radius=1)
+
+
+def bandit():
+    """Eight arms that pay 1 with chance 0.3, into one state: only the rewards are in doubt."""
+    rows = [(0, arm, 0, p, r) for arm in range(8) for p, r in [(0.3, 1), (0.7, 0)]]
+    return MDP.from_transitions(rows, discount=0.5)
+
+
+@pytest.mark.parametrize("truth", [bandit(), worlds.river_swim(length=3), worlds.forest()])
+def test_the_guarantee_holds_where_the_plain_plan_flatters_and_it_tightens(truth):
+    truth = truth.replace(discount=0.8, start=None)
+    uniform = TabularPolicy.uniform(truth)
+
+    def planned(episodes, seed):
+        log = truth.sample(uniform, episodes=episodes, horizon=10, seed=seed)
+        with warnings.catch_warnings(action="ignore"):
+            model = estimate_model(log, discount=0.8)
+        return solve(model), robust(model, confidence=0.9)
+
+    def kept(plan):
+        return plan.start_value <= evaluate(plan, truth).mean + 1e-9
+
+    plans = [planned(10, seed) for seed in range(12)]
+    assert all(kept(careful) for _, careful in plans) and not all(kept(x) for x, _ in plans)
+    gaps = [solve(truth).start_value - planned(n, 0)[1].start_value for n in (100, 1_000, 20_000)]
+    assert gaps[0] > gaps[1] > 3 * gaps[2] > 0
+
+
+def test_a_dead_end_is_taken_for_the_worst():
+    with pytest.warns(UserWarning, match="Dead ends"):
+        model = estimate_model([("a", "go", -1, "b")] * 50, discount=0.9)
+    assert solve(model).start_value == -1
+    assert robust(model, confidence=0.9).start_value == pytest.approx(-10)
+    wider = robust(model, confidence=0.9, reward_range=(-2, 0))
+    assert wider.start_value < -19 and "from -2 to 0" in wider.assumptions
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({}, "one of"), ({"radius": 3}, "from 0 to 2"), ({"confidence": 0.9}, "estimate_model")],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        robust(worlds.forest(), **options)
