@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from bellmark.typed import shown
+from bellmark.typed import parse_values, parse_weights, shown
 from mdp import MDP, Dynamics, ModelError, from_gymnasium, gridworld, load, worlds
 from mdp.checks import check_fraction, did_you_mean
 from mdp.copying import Copies
@@ -24,6 +24,7 @@ from mdp.tables.transitions import COLUMNS
 
 WORLDS: dict[str, Callable[..., Any]] = {name: getattr(worlds, name) for name in worlds.__all__}
 TABLE_DISCOUNT = 0.99
+FILE_PARAMETERS = ("start", "time_limit", "rewards", "terminal", "groups")
 
 
 class NamedProblem(Problem):
@@ -146,7 +147,7 @@ def _check_type(owner: str, key: str, value: Any, default: Any) -> None:
 
 
 def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP:
-    """A file's model. Any can be given a start and a time limit, and a map also its rules."""
+    """A file's model. Any can be given what `replace` takes, and a map also its rules."""
     if "legend" in parameters and _holds_no_table(path):  # The map may mean nothing without it.
         if discount is None:
             raise ValueError(f"{printable(path)}: a map needs a discount, as in --discount 0.95.")
@@ -157,11 +158,17 @@ def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP
         raise ValueError(f"{printable(path)} holds a policy, not a problem.")
     is_map = model.grid is not None and not is_archive(path)
     rules = [key for key in options_of(gridworld) if is_map and key not in ("text", "discount")]
-    check_names(parameters, ["start", "time_limit", *rules], owner=path.name, kind="parameter")
+    check_names(parameters, [*FILE_PARAMETERS, *rules], owner=path.name, kind="parameter")
     if given := {key: value for key, value in parameters.items() if key in rules}:
         on_map = functools.partial(gridworld, read_text(path))
         model = _call(path.name, on_map, given, model.discount)
-    return model.replace(**{key: value for key, value in parameters.items() if key not in rules})
+    changes = {key: value for key, value in parameters.items() if key not in rules}
+    if isinstance(text := changes.get("rewards"), str) and text not in model.measures:
+        changes["rewards"] = parse_weights(text)
+    known = (model.state_labels, model.groups)
+    if isinstance(text := changes.get("terminal"), str) and not any(text in x for x in known):
+        changes["terminal"] = parse_values(text)
+    return model.replace(**changes)
 
 
 def _holds_no_table(path: Path) -> bool:

@@ -26,6 +26,17 @@ def parse_values(text: str) -> list[Any]:
     return [parse_value(item) for item in text.split(",") if item.strip()]
 
 
+def parse_weights(text: str) -> dict[str, Any]:
+    """Names with weights, as in qaly:1,cost:-1e-5. A name alone has 1, and after a minus -1."""
+    weights = {}
+    for item in filter(None, map(str.strip, text.strip("{}").split(","))):
+        name, colon, weight = item.rpartition(":")
+        if not colon:
+            name, weight = item.removeprefix("-"), "-1" if item.startswith("-") else "1"
+        weights[name.strip()] = parse_value(weight)
+    return weights
+
+
 def split_assignment(text: str, option: str) -> tuple[str, str]:
     """The two sides of KEY=VALUE."""
     key, _, value = text.partition("=")

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 from typer import Argument
 
 import mdp
+from bellmark.accounts import figures_of
 from bellmark.cli import options
 from bellmark.cli.console import Output, say
 from bellmark.policies import open_policy
 from bellmark.problems import NamedProblem
 from bellmark.results.mistakes import costliest
-from bellmark.results.table import counted, percent
+from bellmark.results.table import account_lines, counted, percent
 from bellmark.rows import prepare
 from bellmark.running.yardstick import objective_of
 from mdp import MDP, Agent, ConvergenceError, Evaluation, Policy, as_policy
@@ -58,7 +59,7 @@ def scored(policy: Policy, problem: NamedProblem, as_json: bool, **how: Any) -> 
         key: getattr(score, key) for key in ("mean", "interval", "exact", "discount", "horizon")
     }
     lines = [f"{problem.name}: {objective_of(score.discount, score.horizon)}", _value(score)]
-    model = problem.model
+    model, figures = problem.model, figures_of(score, problem.model)
     if not score.exact:
         data |= {"episodes": score.returns.size, "truncated": score.truncated.mean()}
     elif model is not None:
@@ -66,7 +67,7 @@ def scored(policy: Policy, problem: NamedProblem, as_json: bool, **how: Any) -> 
             data["finish_chance"] = score.finish_chance
             lines.append(f"Chance of finishing {percent(score.finish_chance)}")
         _add_regret(policy, model, score.horizon, data, lines)
-    return Output(data if as_json else "\n".join(lines))
+    return Output(data | figures if as_json else "\n".join([*lines, *account_lines(figures)]))
 
 
 def _value(score: Evaluation) -> str:

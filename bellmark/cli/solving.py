@@ -8,13 +8,14 @@ import numpy as np
 from typer import Option
 
 from bellmark import planning
+from bellmark.accounts import figures_of
 from bellmark.cli import options
 from bellmark.cli.console import Output
 from bellmark.planning import PLANNERS
-from bellmark.results.table import aligned, counted, number
+from bellmark.results.table import account_lines, aligned, counted, number
 from bellmark.rows import settings_of
 from bellmark.typed import parse_assignments
-from mdp import MDP, FileError, TabularPolicy, discretize, plot
+from mdp import MDP, FileError, TabularPolicy, discretize, evaluate, plot
 from mdp.checks import check_choice
 from mdp.continuous.grid import coordinates_of
 from mdp.files.archive import atomic_write
@@ -122,9 +123,14 @@ def _plan(model: MDP, method: str, settings: dict[str, Any]) -> Answer:
     how = f"{found.method}, {counted(found.iterations, 'iteration')}"
     headline = f"Start value {found.start_value:.6g}, to within {found._start_bound:.1e} ({how})."
     names = ("start_value", "error_bound", "method", "iterations")
-    return Answer(
-        headline, "value", found.values, found.policy, {n: getattr(found, n) for n in names}
-    )
+    data = {name: getattr(found, name) for name in names} | _figures(found.policy, model, None)
+    return Answer(headline, "value", found.values, found.policy, data)
+
+
+def _figures(policy: Any, model: MDP, horizon: int | None) -> dict[str, Any]:
+    if not (model.measures or model.groups):
+        return {}
+    return figures_of(evaluate(policy, model, horizon=horizon), model)
 
 
 def _plan_for(model: MDP, horizon: int) -> Answer:
@@ -138,6 +144,7 @@ def _plan_for(model: MDP, horizon: int) -> Answer:
         "method": "backward_induction",
         "horizon": horizon,
         "policy_by_step": (_action_labels(model, actions) for actions in found.policy.actions),
+        **_figures(found.policy, model, horizon),
     }
     return Answer(headline, "value", found.values[0], found.policy.at(0), data)
 
@@ -150,6 +157,7 @@ def _action_labels(model: MDP, actions: Array) -> list[Any]:
 def _text(title: str, model: MDP, answer: Answer) -> str:
     size = f"{counted(model.n_states, 'state')}, {counted(model.n_actions, 'action')}"
     parts = [f"{title}: {size}, discount {model.discount}\n{answer.headline}"]
+    parts[0] = "\n".join([parts[0], *account_lines(answer.data)])
     grid = model.grid
     if grid is not None and max(grid.shape) <= WIDEST_ARROWS:
         parts.append(grid.arrows(answer.policy.actions[:, None] == np.arange(model.n_actions)))

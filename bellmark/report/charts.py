@@ -113,7 +113,7 @@ def against_setting(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None)
     elif np.diff(places).min(initial=np.inf) > np.ptp(places) / 8:
         ax.set_xticks(places, [f"{value:,.10g}" for value in values])
     _legend_above(ax, lines)
-    return tidy(ax, over.removeprefix("swept_"), METRICS[metric])
+    return tidy(ax, over.removeprefix("swept_"), METRICS.get(metric, metric))
 
 
 def beliefs(true: Array, believed: Array, colour: str, ax: Axes) -> Axes:

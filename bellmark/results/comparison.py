@@ -48,7 +48,8 @@ class Comparison(_Results):
 
     Attributes:
         runs: A row for each method and seed: `value`, `regret` (NaN on an env), `exact`,
-            `optimal`, `finish_chance`, `episode_return`, `steps`, `seconds` and `error`.
+            `optimal`, `finish_chance`, `episode_return`, `steps`, `seconds` and `error`. Then
+            each measure's total, and `chance_NAME` and `visits_NAME` for each group.
         summary: A row for each method, with 95% intervals over seeds.
         curves: A row for each time that a run was scored as it learned.
         failures: The traceback of each run that failed, by (method, seed).
@@ -85,7 +86,9 @@ class Sweep(_Results):
     def plot(self, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
         """Plot a column of `runs` against the setting: by default regret, or on an env value."""
         known = self.runs["regret"].notna().any()
-        metric = check_choice("metric", metric or ("regret" if known else "value"), charts.METRICS)
+        columns = list(self.runs)
+        metrics = [*charts.METRICS, *columns[columns.index("error") + 1 :]]
+        metric = check_choice("metric", metric or ("regret" if known else "value"), metrics)
         return charts.against_setting(self.runs, self.over, metric, ax)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bellmark.accounts import Account, columns_of
 from bellmark.results.statistics import mean_interval, told_apart
 from bellmark.running.plans import Plan
 from bellmark.running.run import Run
@@ -24,20 +25,30 @@ NO_FIGURES = {
     "steps": None,
     "seconds": np.nan,
 }
+_OTHER_COLUMNS = (
+    *("method", "seed", "error", "seeds", "failed"),
+    *("optimal_seeds", "never_finishes", "indistinct_from"),
+    *(f"{a}_{b}" for a in ("value", "regret") for b in ("low", "high", "median", "worst")),
+)
+
+
+def accounts_of(plan: Plan) -> dict[str, Account]:
+    """The columns of runs and summary for the model's measures and groups."""
+    return columns_of(plan.yardstick.problem.model, [*NO_FIGURES, *_OTHER_COLUMNS])
 
 
 def runs_frame(plan: Plan) -> pd.DataFrame:
     """A row for each method and seed."""
     import pandas as pd
 
-    rows = []
+    rows, accounts = [], accounts_of(plan)
     for method in plan.methods:
         for seed in plan.seeds:
             run = plan.runs[method.name, seed]
             figures, error = (run.figures, "") if isinstance(run, Run) else ({}, run.message)
-            rows.append(
-                {"method": method.name, "seed": seed, **NO_FIGURES, **figures, "error": error}
-            )
+            usual = {key: figures.get(key, missing) for key, missing in NO_FIGURES.items()}
+            more = {column: account.among(figures) for column, account in accounts.items()}
+            rows.append({"method": method.name, "seed": seed, **usual, "error": error, **more})
     return pd.DataFrame(rows).astype({"steps": "Int64"})
 
 
@@ -82,6 +93,10 @@ def _summary_row(plan: Plan, name: str) -> dict[str, Any]:
         row |= {key: mean, f"{key}_low": low, f"{key}_high": high, f"{key}_median": median}
         row[f"{key}_worst"] = worst(columns[key])
     others = [method.name for method in plan.methods if method.name != name]
+    means = {
+        column: sum(map(account.among, runs)) / len(runs) if runs else np.nan
+        for column, account in accounts_of(plan).items()
+    }
     return row | {
         "optimal_seeds": int(columns["optimal"].sum()),
         "finish_chance": columns["finish_chance"].mean(),
@@ -91,6 +106,7 @@ def _summary_row(plan: Plan, name: str) -> dict[str, Any]:
         "seconds": columns["seconds"].mean(),
         "exact": bool(columns["exact"].all()),
         "indistinct_from": ", ".join(other for other in others if are_alike(plan, name, other)),
+        **means,
     }
 
 

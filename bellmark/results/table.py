@@ -6,10 +6,12 @@ import math
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from bellmark.accounts import Account
 from bellmark.problems import NamedProblem
-from bellmark.results.frames import are_alike
+from bellmark.results.frames import accounts_of, are_alike
 from bellmark.results.statistics import alike_groups
 from bellmark.rows import Row
 from bellmark.running.executors import Failure
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 WIDTH = 100
 NOTHING = "-"
+MOST_ACCOUNTS = 6
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,23 @@ def percent(share: float) -> str:
     if 0 < share < 0.001 or 0.999 < share < 1 - 1e-9:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{100 * share:.3g}%"
+
+
+def total(value: float) -> str:
+    """A measure's total, to more digits than other figures, since plans often differ little."""
+    return number(value, 6)
+
+
+def account_lines(figures: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """Small tables of what `figures_of` gave, each after an empty line."""
+    lines = []
+    if totals := figures.get("totals"):
+        rows = [[name, total(value)] for name, value in totals.items()]
+        lines += ["", aligned([["measure", "total"], *rows])]
+    if chances := figures.get("chances"):
+        rows = [[name, percent(x), number(figures["visits"][name])] for name, x in chances.items()]
+        lines += ["", aligned([["group", "ever reached", "discounted steps in it"], *rows])]
+    return lines
 
 
 def table_of(plan: Plan, summary: pd.DataFrame) -> Printout:
@@ -156,12 +176,27 @@ def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str
             )
         if summary["episode_return"].notna().any():
             columns["return"] = lambda row: number(row.episode_return)
+    for column, (kind, name) in list(_accounts_shown(plan).items())[:MOST_ACCOUNTS]:
+        heading = f"reaches {name}" if kind == "chances" else f"total {name}"
+        columns[heading] = partial(_cell, summary[column], percent if kind == "chances" else total)
     steps = summary["steps"].fillna(0)
     return columns | {
         "steps": lambda row: f"{steps[row.method]:,}" if steps[row.method] else NOTHING,
         "seconds": lambda row: number(row.seconds, 3) if row.seconds >= 1 else f"{row.seconds:.3f}",
         "score": lambda row: "exact" if row.exact else "sampled",
     }
+
+
+def _accounts_shown(plan: Plan) -> dict[str, Account]:
+    """The totals and chances, but for a total that only repeats the value."""
+    model, hidden = plan.yardstick.problem.model, None
+    if model and "reward" in model.measures and (model.measures["reward"] == model.rewards).all():
+        hidden = Account("totals", "reward")
+    return {c: a for c, a in accounts_of(plan).items() if a.kind != "visits" and a != hidden}
+
+
+def _cell(column: pd.Series, form: Callable[[float], str], row: Any) -> str:
+    return form(column[row.method])
 
 
 def _score_format(summary: pd.DataFrame, digits: int) -> Callable[[float], str]:
@@ -239,6 +274,13 @@ def _legend(plan: Plan, summary: pd.DataFrame) -> Iterator[str]:
         yield "finishes: the chance that an episode ever ends."
     if model is not None and model.time_limit is not None:
         yield f"return: undiscounted, within {model.time_limit:,} steps."
+    kinds = [account.kind for account in _accounts_shown(plan).values()]
+    if "totals" in kinds:
+        yield "total: a measure's expected total, discounted as the value is."
+    if "chances" in kinds[:MOST_ACCOUNTS]:
+        yield "reaches: the chance of ever entering a group."
+    if kinds[MOST_ACCOUNTS:]:
+        yield "The summary has further measures or groups."
 
 
 def listed(names: Sequence[str]) -> str:

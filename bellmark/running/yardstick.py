@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bellmark.accounts import figures_of
 from bellmark.problems import NamedProblem
 from mdp import Evaluation, Policy, TabularPolicy, evaluate
 from mdp.asking import policy_table
@@ -115,6 +116,7 @@ class Yardstick:
             "optimal": bool(optimal),
             "finish_chance": float(finish_chance),
             "episode_return": episode_return,
+            **figures_of(score, model),
         }
 
     def diagnose(self, table: Array, agent: Any) -> dict[str, Array]:

@@ -143,8 +143,9 @@ def _notice(paid: Column, unheeded: list[Column], unread: list[Column]) -> str:
             (paid.filled & ~column.filled).any() for column in unheeded
         )
         lines.append(
-            f"{listed(unheeded)} plans heed only {paid.name!r}. The others are kept in "
-            f"model.measures, to be weighed by model.replace(rewards={{name: weight}}).{gaps}"
+            f"{listed(unheeded)} the table's objective is only {paid.name!r}. The others are kept "
+            "as measures, and count once they are given weights, by model.replace(rewards="
+            f"{{name: weight}}) or -p rewards=NAME:WEIGHT,...{gaps}"
         )
     if unread:
         lines.append(
