@@ -83,7 +83,7 @@ def startup():
 def memory():
     yield "Model", "Holds, MB", "12 a transition + 16 a pair", "Peak while solving ÷ held"
     for name, small in ("garnet", 5000), ("grid", 150), ("forest", 90_000), ("queue", 20_000):
-        model = build(workloads.WORKLOADS[name]())
+        model = build(getattr(workloads, name)())
         code = PEAK.format(name=name, small=small)
         rise = int(python(code, MALLOC_MMAP_THRESHOLD_="65536").stdout)
         size, expected = held(model), 12 * len(model.outcomes) + 16 * model.rewards.size
@@ -104,7 +104,7 @@ def bandwidth():
 def scaling():
     yield "Model", "States", "Solve, ms", "With ten times the states", "Ratio"
     for name, n in ("garnet", 100_000), ("forest", 100_000), ("queue", 200_000):
-        models = (build(workloads.WORKLOADS[name](size)) for size in (n, 10 * n))
+        models = (build(getattr(workloads, name)(size)) for size in (n, 10 * n))
         small, large = (best_time(lambda model=model: solve(model)) for model in models)
         yield name, f"{n:,}", f"{1e3 * small:,.0f}", f"{1e3 * large:,.0f}", f"{large / small:.1f}"
 

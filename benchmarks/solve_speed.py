@@ -1,172 +1,132 @@
-"""Race `solve` against QuantEcon, Storm and mdpsolver, to a true error of 1e-6.
+"""Race `solve` against QuantEcon, Storm and mdpsolver, to an error of 1e-6.
 
-    python -m benchmarks.solve_speed [WORKLOAD ...] [--rounds 5] [--cap 10] [--shuffle]
+    python -m benchmarks.solve_speed [FAMILY ...] [--peers QuantEcon "Storm pi" ...]
 
-Each setting runs in its own process, after a first call that compiles, and builds a new model for
-every round. All settings run the first round, and each library's fastest correct one goes on to
-the interleaved rounds. Memory is how far the process's peak rises while it builds and solves.
+Each family runs as built and with its states shuffled, against the settings that can win on it, or
+all those named by --peers. The fastest setting that agrees with `solve` goes on to interleaved
+rounds, until these have taken some seconds. Only solving is timed, on a model built for the round.
 """
 
 import argparse
 import multiprocessing
-import resource
 import statistics
-import tempfile
 import time
-from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
-import psutil
-import scipy.sparse as sp
 
 from benchmarks import workloads
+from benchmarks.families import FAMILIES, TUNED, UNSEEN
 from benchmarks.solvers import SOLVERS, TOLERANCE
 
-MAIN = ("garnet", "grid", "forest", "jack", "queue")
-REST_SECONDS = 0.2  # Thread pools spin for a while after their work, and would slow the next.
-_held = {}
+MOST_ROUNDS = 9
 
 
-def _load(folder, name, discount):
-    # The warm-up is small, yet large enough that the same kernels and threads are used.
-    SOLVERS[name](*workloads.garnet(300))()
-    np.empty(30_000_000, np.uint8)  # As in any longer session, malloc now keeps large blocks.
-    _held["arrays"] = sp.load_npz(folder / "P.npz"), np.load(folder / "R.npy"), discount
-    _held["resting"] = psutil.Process().memory_info().rss
-
-
-def _build(name):
-    _held.pop("solve", None)
+def timed(name, arrays):
+    solve = SOLVERS[name](*arrays)
+    yield "built"
     started = time.perf_counter()
-    _held["solve"] = SOLVERS[name](*_held["arrays"])
-    return time.perf_counter() - started
+    values = solve()
+    yield time.perf_counter() - started, values
 
 
-def _solve():
-    started = time.perf_counter()
-    values = _held["solve"]()
-    seconds = time.perf_counter() - started
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, values, max(0, peak - _held["resting"])
+class Peer:
+    """One setting of one library, in a process that can be stopped."""
 
+    def __init__(self, name, arrays):
+        self.name, self.seconds = name, []
+        self._pipe, far_end = multiprocessing.Pipe()
+        fork = multiprocessing.get_context("fork")
+        self._process = fork.Process(target=self._serve, args=(far_end, arrays), daemon=True)
+        self._process.start()
+        far_end.close()
 
-@dataclass
-class Entrant:
-    """One setting of one library, in its own process."""
-
-    name: str
-    pool: object = field(default_factory=lambda: multiprocessing.get_context("forkserver").Pool(1))
-    builds: list = field(default_factory=list)
-    solves: list = field(default_factory=list)
-    error: float = 0.0
-    peak: float = 0.0
-    failure: str = ""
-
-    @property
-    def library(self):
-        return self.name.split()[0]
-
-    def run(self, truth, cap):
+    def _serve(self, pipe, arrays):
         try:
-            self.builds.append(self.pool.apply(_build, (self.name,)))
-            seconds, values, peak = self.pool.apply_async(_solve).get(cap)
-        except multiprocessing.TimeoutError:
-            self.retire(f"over {cap:.3g} s")
-        except MemoryError:
-            self.retire("too large")
-        else:
-            self.solves.append(seconds)
-            self.error, self.peak = max(self.error, np.abs(values - truth).max()), self.peak or peak
-            if not self.error <= TOLERANCE:
-                self.retire(f"off by {self.error:.1e}")
-        time.sleep(REST_SECONDS)
+            while pipe.recv():
+                for message in timed(self.name, arrays):
+                    pipe.send(message)
+        except NotImplementedError:
+            return
 
-    def retire(self, reason):
-        self.failure = reason
-        self.pool.terminate()
-        self.pool.join()
+    def run(self, expected, cap):
+        """Solve once more, and say whether the answer was right and came within `cap` seconds."""
+        try:
+            self._pipe.send(True)
+            self._pipe.recv()
+            if not self._pipe.poll(cap):
+                return False
+            seconds, values = self._pipe.recv()
+        except (EOFError, OSError):
+            return False
+        self.seconds.append(seconds)
+        return np.abs(values - expected).max() <= 2 * TOLERANCE
 
-
-def race(arrays, names, rounds, cap):
-    """Each library's best entrant, with the times of the interleaved rounds."""
-    P, R, discount = arrays
-    truth = workloads.optimum(*arrays, guess=SOLVERS["Bellmark"](*arrays)())
-    best = {}
-    with tempfile.TemporaryDirectory() as folder:
-        sp.save_npz(Path(folder, "P.npz"), P, compressed=False)
-        np.save(Path(folder, "R.npy"), R)
-        for name in names:
-            entrant = Entrant(name)
-            entrant.pool.apply(_load, (Path(folder), name, discount))
-            leader = best.get(entrant.library)
-            beaten = leader is not None and not leader.failure
-            entrant.run(truth, min(cap, 2 * leader.solves[0] + 1) if beaten else cap)
-            if not entrant.failure and entrant.solves[0] < 1:  # The first may have compiled.
-                entrant.solves.clear()
-                for _ in range(3):
-                    entrant.run(truth, cap)
-                entrant.solves = [min(entrant.solves)]
-            if leader is None or (
-                not entrant.failure and (leader.failure or entrant.solves < leader.solves)
-            ):
-                best[entrant.library], entrant = entrant, leader
-            if entrant is not None:
-                entrant.retire("slower")
-    for _ in range(rounds):
-        for entrant in best.values():
-            if not entrant.failure:
-                entrant.run(truth, 2 * cap)
-    for entrant in best.values():
-        entrant.pool.terminate()
-        entrant.builds, entrant.solves = entrant.builds[-rounds:], entrant.solves[-rounds:]
-    return list(best.values())
+    def stop(self):
+        self._process.kill()
+        self._process.join()
 
 
-def report(workload, entrants):
-    """Print a row for each library, and return the fastest correct peer's time over ours."""
-    ours, ratios = entrants[0], []
-    for entrant in entrants:
-        if entrant.failure:
-            print(f"| {workload} | {entrant.library} | | {entrant.failure} | | | | |")
-            continue
-        build, solve = np.array(entrant.builds), np.array(entrant.solves)
-        ratio = np.median(solve / ours.solves)
-        whole = np.median((build + solve) / np.add(ours.builds, ours.solves))
-        ratios.append(ratio)
-        print(
-            f"| {workload} | {entrant.name} | {1e3 * np.median(build):,.1f} "
-            f"| {1e3 * np.median(solve):,.1f} | {entrant.peak / 1e6:,.0f} | {entrant.error:.0e} "
-            f"| {ratio:.2f} | {whole:.2f} |",
-            flush=True,
-        )
-    return min(ratios[1:], default=np.inf)
+def race(arrays, names, options):
+    """Our median time, and the fastest correct peer with its own. None if all failed."""
+    *_, (_, expected) = timed("Bellmark", arrays)  # This also compiles what the model needs.
+    best, cap = None, options.cap
+    for name in names:
+        peer, ends = Peer(name, arrays), time.monotonic() + options.seconds
+        correct = peer.run(expected, cap)
+        if correct and time.monotonic() < ends - 0.75 * options.seconds:
+            peer.seconds.clear()  # A new process starts slowly.
+            correct = peer.run(expected, cap)
+        if correct and (best is None or peer.seconds < best.seconds):
+            best, peer, cap = peer, best, 1.5 * peer.seconds[0] + 0.1
+            spare = ends - time.monotonic()
+        if peer:
+            peer.stop()
+    ours, ends = [], time.monotonic() + (spare if best else 0)
+    while len(ours) < MOST_ROUNDS and (len(ours) < 3 or time.monotonic() < ends):
+        ours.append(list(timed("Bellmark", arrays))[-1][0])
+        if best and time.monotonic() + best.seconds[0] < ends:
+            best.run(expected, options.cap)
+    if best is None:
+        return statistics.median(ours), None, options.cap
+    best.stop()
+    return statistics.median(ours), best.name, statistics.median(best.seconds)
 
 
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(workloads.WORKLOADS)}")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--cap", type=float, default=10, help="seconds for one solve")
-    parser.add_argument("--shuffle", action="store_true", help="number the states at random")
-    parser.add_argument("--peers", nargs="+", default=[""], help="parts of the settings' names")
+    parser.add_argument("families", nargs="*", help=f"of {', '.join(FAMILIES)}")
+    parser.add_argument("--peers", nargs="+", help="beginnings of the settings' names")
+    parser.add_argument("--seconds", type=float, default=3, help="for one model's rounds")
+    parser.add_argument("--cap", type=float, default=20, help="seconds for one solve by a peer")
+    parser.add_argument("--as-built", action="store_true", help="do not shuffle")
     options = parser.parse_args()
-    names = [n for n in SOLVERS if n == "Bellmark" or any(part in n for part in options.peers)]
-    print(
-        "| Model | Solver | Build, ms | Solve, ms | Peak, MB | Error | Solve ÷ ours | Both ÷ ours |"
-    )
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    for name in SOLVERS:  # Compile once, for all the processes to come.
+        if name.startswith("QuantEcon"):
+            SOLVERS[name](*workloads.garnet(30))()
+
+    print("| Family | States | Transitions | Discount | Ours, ms | Best peer | Its time, ms "
+          "| Times as fast | Shuffled |\n|---|--:|--:|--:|--:|---|--:|--:|--:|")  # fmt: skip
     ratios = {}
-    for name in options.workloads or workloads.WORKLOADS:
-        arrays = workloads.WORKLOADS[name]()
-        if options.shuffle:
-            arrays = workloads.shuffled(*arrays)
-        ratios[name] = report(name, race(arrays, names, options.rounds, options.cap))
-    print("\nOver the fastest correct peer:", *(f"{n} {r:.2f}x" for n, r in ratios.items()))
-    if set(MAIN) <= set(ratios):
-        print(f"Geometric mean of five: {statistics.geometric_mean(map(ratios.get, MAIN)):.2f}x")
+    for family in options.families or FAMILIES:
+        make, names = FAMILIES[family]
+        if options.peers:
+            names = [name for name in SOLVERS if name.startswith(tuple(options.peers))]
+        P, R, discount = arrays = make()
+        races = [race(arrays, names, options)]
+        ours, peer, theirs = races[0]
+        if not options.as_built:
+            races.append(race(workloads.shuffled(*arrays), [peer] if peer else names, options))
+        ratios[family] = [theirs / ours for ours, _, theirs in races]
+        shown = [f"{'' if peer else 'over '}{theirs / ours:.1f}" for ours, peer, theirs in races]
+        sizes = f"{len(R):,} | {P.nnz:,} | {discount:g}"
+        times = f"{1e3 * ours:,.1f} | {peer or 'none in time'} | {1e3 * theirs:,.1f}"
+        print(f"| {family} | {sizes} | {times} | {' | '.join(shown)} |", flush=True)
+    for title, group in ("tuned", TUNED), ("unseen", UNSEEN):
+        if rows := [ratios[family] for family in group if family in ratios]:
+            means = (f"{statistics.geometric_mean(x):.1f}" for x in zip(*rows, strict=True))
+            print(f"| Geometric mean of {len(rows)} {title} | | | | | | | {' | '.join(means)} |")
 
 
 if __name__ == "__main__":

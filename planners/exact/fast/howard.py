@@ -58,26 +58,30 @@ def inexact_policy_iteration(search: Search) -> Forecasts:
 
 def _rounds(search: Search, evaluator: "_AlongBand | _ByIterating") -> Forecasts:
     choices, began, pace = search.choices, search.work, Pace(search)
-    horizon = _FIRST_HORIZON if choices.discount == 1 else math.inf
-    record, seen = math.inf, Counter[bytes]()
+    horizon, steps = _FIRST_HORIZON, 0.0
+    record, previous, seen = math.inf, search.spread, Counter[bytes]()
     while True:
         if search.spread < record / 2:
             record, seen = search.spread, Counter()
         seen[digest := fingerprint(search.policy)] += 1
-        if _is_stuck(search, seen[digest], seen.total(), horizon):
+        if _is_stuck(search, seen[digest], seen.total(), steps):
             search.settle()
             yield 0.0
         # Rough evaluations could send policies round in circles, so they sharpen until it stops.
-        rough = _SHARE ** seen[digest] * 0.95 ** seen.total() if search.switched else 0.0
+        rough = _SHARE ** seen[digest] * 0.95 ** seen.total()
+        # Near the end Newton's method converges quadratically, if the solutions keep up.
+        gain, previous = search.spread / previous, search.spread
+        rough = min(rough, gain**2)
         share = max(0.3 * search.enough / search.spread, 1e-10)
 
         values, residual = search.centred()
         moves = moves_of(choices.indptr, choices.successors, choices.probabilities, search.policy)
-        discount = min(choices.discount, 1 - 1 / horizon)
+        horizon = min(horizon / min(1.0, gain), _LAST_HORIZON)
+        discount = choices.discount if choices.discount < 1 else 1 - 1 / horizon
         correction, work = evaluator.solve(moves, discount, residual, share, rough)
         np.add(values, correction, out=search.backup[:-1])
         steps = max(correction.max(), -correction.min()) / search.spread
-        horizon = max(horizon, min(_HORIZON_GROWTH * steps, _LAST_HORIZON))
+        horizon = max(horizon, steps * _HORIZON_GROWTH)
 
         search.work += work
         if search.switched:
@@ -87,18 +91,19 @@ def _rounds(search: Search, evaluator: "_AlongBand | _ByIterating") -> Forecasts
         yield min(pace.forecast(search.spread, search.enough), search.work - began)
 
 
-def _is_stuck(search: Search, repeats: int, rounds: int, horizon: float) -> bool:
+def _is_stuck(search: Search, repeats: int, rounds: int, steps: float) -> bool:
     """Whether rounding is why the spread has not halved in `rounds`."""
-    at_the_limit = search.spread < 64 * search.rounding or horizon == _LAST_HORIZON
+    at_the_limit = search.spread < 64 * search.rounding or steps * _HORIZON_GROWTH > _LAST_HORIZON
     return repeats > 2 * _PATIENCE or (at_the_limit and rounds > _PATIENCE)
 
 
 def _spread_news(search: Search, order: Array, work: float, stalled: int) -> None:
-    """Sweep upstream and back for about so much `work`, and longer while progress is stalled."""
+    """Sweep downstream and back for about so much `work`, and longer while progress is stalled."""
     choices = search.choices
     each = 2 * sweep_work(choices)
     for _ in range(min(_MOST_SWEEPS // 2, int(work * (1 + stalled / _PATIENCE) / each))):
-        for way in order, order[::-1].copy():
+        # Ending downstream would leave choices to be made on values of different ages.
+        for way in order[::-1].copy(), order:
             sweeps.gauss_seidel(choices.rows, choices.discount, search.backup, way)
         search.work += each
 

@@ -1,0 +1,54 @@
+"""Families of models for timing exact solvers.
+
+Each returns a sparse (S*A, S) matrix whose row `s * A + a` is the successor distribution of action
+a in state s, an (S, A) array of rewards, and a discount. An unavailable action has an empty row and
+a reward of -inf, and a state with no available action is terminal. Rewards are scaled so that
+float64 can certify an error of 1e-6.
+
+Beside each family are the peers' settings that come near winning on it.
+"""
+
+from functools import partial
+
+from benchmarks import workloads
+from benchmarks.families import applied, protocols, unseen
+
+_MPI, _FEW, _MANY = "QuantEcon mpi", "QuantEcon mpi k=5", "QuantEcon mpi k=100"
+_TOPOLOGICAL, _LOOSE = "Storm topological", "Storm topological, loose"
+
+TUNED = {
+    "garnet": (workloads.garnet, [_FEW]),
+    "grid": (workloads.grid, [_TOPOLOGICAL]),
+    "forest": (workloads.forest, [_FEW, "Storm pi"]),
+    "jack": (workloads.jack, ["QuantEcon mpi dense"]),
+    "queue": (workloads.queue, ["QuantEcon pi"]),
+    "network": (applied.network, [_MANY]),
+    "bus": (applied.bus, ["Storm pi"]),
+    "layered": (applied.layered, [_LOOSE]),
+    "epidemic": (applied.epidemic, [_MPI]),
+    "pendulum": (applied.pendulum, [_MPI]),
+    "firewire": (protocols.firewire, ["Storm vi, loose"]),
+    "consensus": (protocols.consensus, [_TOPOLOGICAL]),
+    "tandem": (applied.tandem, [_MANY]),
+    "scattered": (applied.scattered, [_MANY]),
+    "sailing": (applied.sailing, [_LOOSE]),
+    "perishable": (applied.perishable, [_MPI, _FEW]),
+    "savings": (applied.savings, [_MPI, _MANY]),
+    "mountain_car": (applied.mountain_car, [_TOPOLOGICAL]),
+}
+
+UNSEEN = {
+    "machines": (unseen.machines, [_MANY]),
+    "reservoir": (unseen.reservoir, [_MANY]),
+    "growth": (unseen.growth, [_MANY]),
+    "regimes": (unseen.regimes, ["QuantEcon pi"]),
+    "rooms": (unseen.rooms, [_TOPOLOGICAL]),
+    "web": (unseen.web, [_MPI]),
+}
+
+TINY = {
+    "taxi": (partial(workloads.toy_text, "Taxi-v4"), ["QuantEcon vi", _TOPOLOGICAL]),
+    "frozenlake8x8": (partial(workloads.toy_text, "FrozenLake8x8-v1"), [_MPI, _TOPOLOGICAL]),
+}
+
+FAMILIES = TUNED | UNSEEN | TINY
