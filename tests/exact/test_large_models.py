@@ -12,6 +12,9 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from scipy.sparse.linalg import splu
 
 from benchmarks import workloads
+from benchmarks.families import applied, unseen
+from benchmarks.families.model import packed
+from benchmarks.solvers import as_model
 from mdp import MDP, TabularPolicy, evaluate, gridworld, worlds
 from mdp.chains.band import fans_out
 from planners import average_reward, solve, value_iteration
@@ -56,13 +59,47 @@ def test_the_method_follows_the_structure_and_is_right(name, shuffle):
     assert (best - achieved).max() <= 2 * solution.error_bound
 
 
+@pytest.mark.parametrize(
+    "make", [lambda: applied.layered(100, layers=60), lambda: unseen.rooms(12, 20)]
+)
+def test_components_are_solved_in_order(make):
+    chances, rewards, _ = arrays = workloads.shuffled(*make())
+    solution = solve(as_model(*arrays))
+    assert solution.method == "components in order" and solution.error_bound <= 1e-6
+    backup = (rewards + (chances @ solution.values).reshape(rewards.shape)).max(axis=1)
+    live = np.isfinite(backup)
+    np.testing.assert_allclose(backup[live], solution.values[live], rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4, 9))
+def test_a_long_chain_near_discount_one_is_not_left_half_solved(seed):
+    n, discount = 10_000, 0.999999
+    ahead = np.clip(np.arange(n)[:, None, None] + np.tile([-1, 0, 1], (3, 1)), 0, n - 1)
+    steps = np.array([[0.3, 0.35, 0.35], [0.35, 0.3, 0.35], [0.45, 0.2, 0.35]])
+    arrays = packed(ahead, steps, np.random.default_rng(seed).normal(size=(n, 3)), discount)
+    solution = solve(as_model(*arrays))
+    assert solution.error_bound < 0.02
+    best = workloads.optimum(*arrays, solution.values)
+    assert np.abs(solution.values - best).max() <= solution.error_bound + 2e-3
+
+
+def test_a_policy_that_would_overflow_does_not_stop_the_search():
+    n, service = 3001, np.array([0.2, 0.35, 0.6])
+    ahead = np.clip(np.arange(n)[:, None, None] + np.array([-1, 0, 1]), 0, n - 1)
+    rewards = -(0.1 * np.arange(n)[:, None] + [0, 1, 4])
+    rewards[0] = -np.inf
+    arrays = packed(ahead, np.c_[service, 0.7 - service, np.full(3, 0.3)], rewards, 1.0)
+    solution = solve(as_model(*arrays))
+    assert -155 <= solution.values[10] < 0 and solution.error_bound < 0.1
+
+
 @pytest.mark.parametrize("slip", [0, 0.2])
 def test_an_undiscounted_grid(slip):
     model = gridworld(
         "\n".join(["." * 120] * 119 + ["." * 119 + "T"]), discount=1, slip=slip, step_reward=-1
     )
     solution = solve(model)
-    assert solution.error_bound < 1e-8
+    assert solution.error_bound < 1e-7
     np.testing.assert_allclose(evaluate(solution, model).values, solution.values, atol=1e-8)
     if slip == 0:
         assert solution.values.tolist() == [

@@ -19,9 +19,8 @@ from planners.exact.sweeps import Rows, gauss_seidel
 
 _GIANT = 0.75  # With this share of the states in one component, there is too little to gain.
 _BATCH = 30_000  # Outcomes. A smaller problem would cost more to set up than to solve.
-_OUTCOMES_A_CALL = 100_000_000
+_LARGE, _OUTCOMES_A_CALL = 1_000_000, 5_000_000
 _SLOW_RATE, _FIRST_SWEEPS = 0.7, 4
-_USUAL_SWEEPS = 30
 _FINISHED = 2**32 - 1
 
 
@@ -32,17 +31,15 @@ class ComponentsInOrder:
         self._search, self._finish = search, finish
 
     def appraise(self) -> float:
-        """Find the components. Those with cycles will take some dozens of sweeps."""
+        """Find the components. If they divide the model well, nothing else is cheaper."""
         choices = self._search.choices
         order, bounds = ordered_components(choices)
         self._search.work += 2 * choices.work
-        sizes = np.diff(bounds)
-        if sizes.max() > _GIANT * choices.n:
+        if np.diff(bounds).max() > _GIANT * choices.n:
             return math.inf
         outcomes = np.r_[0, np.cumsum(np.diff(choices.indptr[choices.first])[order])]
         self._plan = order, bounds, outcomes[bounds]
-        cyclic = 1 - np.count_nonzero(sizes == 1) / choices.n
-        return choices.work * (2 + cyclic * _USUAL_SWEEPS)
+        return choices.work
 
     def steps(self) -> Forecasts:
         """Only one: on each component it does what the other methods would do on them all."""
@@ -50,7 +47,7 @@ class ComponentsInOrder:
         order, bounds, outcomes = self._plan
         done, places = 0, np.full(choices.n + 1, _FINISHED, np.uint32)
         while done < bounds.size - 1:
-            state = (values, *self._plan, search.enough / 2)
+            state = (values, *self._plan, search.enough / 4)
             done, stuck = _settle(choices.rows, choices.discount, *state, done)
             if stuck:
                 last = min(np.searchsorted(outcomes, outcomes[done] + _BATCH), bounds.size - 1)
@@ -136,7 +133,7 @@ def _settle(
         if outcomes[component] - outcomes[first] > _OUTCOMES_A_CALL:
             return component, False
         states = order[bounds[component] : bounds[component + 1]]
-        if states.size > 1 and outcomes[component + 1] - outcomes[component] > _BATCH:
+        if states.size > 1 and outcomes[component + 1] - outcomes[component] > _LARGE:
             return component, True
         allowed, count = np.inf, 0
         while True:
