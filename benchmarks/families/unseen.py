@@ -62,11 +62,11 @@ def regimes(size: int = 400, count: int = 150, discount: float = 0.99999) -> Mod
 
 def rooms(count: int = 200, side: int = 25) -> Model:
     """Many components of middling size: slippery rooms of random tolls, joined by one-way doors."""
-    n = count * side**2
+    n, (down, right) = count * side**2, np.array([[-1, 0, 1, 0], [0, 1, 0, -1]])
     room, row, column = (
         x[:, None] for x in np.unravel_index(np.arange(n + 1), (count + 1, side, side))
     )
-    rows, columns = (np.clip(x, 0, side - 1) for x in (row + [-1, 0, 1, 0], column + [0, 1, 0, -1]))
+    rows, columns = (np.clip(x, 0, side - 1) for x in (row + down, column + right))
     ahead = np.where(
         row + column == 2 * side - 2, (room + 1) * side**2, (room * side + rows) * side + columns
     )

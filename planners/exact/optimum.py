@@ -9,6 +9,7 @@ from mdp.model import MDP
 from mdp.outcomes import Array
 from planners.exact.certified import Certified, Certifier
 from planners.exact.choices import Choices
+from planners.exact.fast.acyclic import back_substitution
 from planners.exact.fast.choose import Optimum, optimise
 from planners.exact.target import SHARP, Target
 from planners.exact.undiscounted.reduction import Reduction
@@ -18,9 +19,10 @@ Method = Callable[[Choices, Target, bool], Optimum]
 
 def optimise_model(model: MDP, target: Target, method: Method = optimise) -> Certified:
     """Run `method` on the model if it is discounted, or else on its reduction, and certify it."""
-    if model.discount < 1:
-        choices = Choices.of(model)
-        found = method(choices, target, model.outcomes.ended_in.size > 0)
+    choices = Choices.of(model)
+    found = back_substitution(choices) if model.discount == 1 and method is optimise else None
+    if found or model.discount < 1:
+        found = found or method(choices, target, model.outcomes.ended_in.size > 0)
         best = Certifier(choices, found, target, lambda: _reward_errors(model)).result()
     else:
         reduction = Reduction(model)

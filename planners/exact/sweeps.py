@@ -78,9 +78,9 @@ def gauss_seidel(rows: Rows, discount: float, values: Array, order: Array) -> tu
             ahead = staying = 0.0
             k, end = unsigned(indptr[pair]), indptr[pair + 1]
             while k < end:
-                chance = probabilities[k]
-                staying += chance if successors[k] == state else 0.0
-                ahead += chance * values[successors[k]] if successors[k] != state else 0.0
+                moving = probabilities[k] * (successors[k] != state)
+                staying += probabilities[k] - moving
+                ahead += moving * values[successors[k]]
                 k += unsigned(1)
             if indptr[pair] < end and discount * staying < 1:
                 best = max(best, (rewards[pair] + discount * ahead) / (1 - discount * staying))

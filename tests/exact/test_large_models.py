@@ -60,13 +60,18 @@ def test_the_method_follows_the_structure_and_is_right(name, shuffle):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: applied.layered(100, layers=60), lambda: unseen.rooms(12, 20)]
+    ("make", "method"),
+    [
+        (lambda: applied.layered(100, layers=60), "back-substitution"),
+        (lambda: (*applied.layered(100, layers=300)[:2], 0.9999), "components in order"),
+        (lambda: unseen.rooms(12, 20), "components in order"),
+    ],
 )
-def test_components_are_solved_in_order(make):
-    chances, rewards, _ = arrays = workloads.shuffled(*make())
+def test_components_are_solved_in_order(make, method):
+    chances, rewards, discount = arrays = workloads.shuffled(*make())
     solution = solve(as_model(*arrays))
-    assert solution.method == "components in order" and solution.error_bound <= 1e-6
-    backup = (rewards + (chances @ solution.values).reshape(rewards.shape)).max(axis=1)
+    assert solution.method == method and solution.error_bound <= 1e-6
+    backup = (rewards + discount * (chances @ solution.values).reshape(rewards.shape)).max(axis=1)
     live = np.isfinite(backup)
     np.testing.assert_allclose(backup[live], solution.values[live], rtol=0, atol=1e-9)
 
@@ -90,7 +95,7 @@ def test_a_policy_that_would_overflow_does_not_stop_the_search():
     rewards[0] = -np.inf
     arrays = packed(ahead, np.c_[service, 0.7 - service, np.full(3, 0.3)], rewards, 1.0)
     solution = solve(as_model(*arrays))
-    assert -155 <= solution.values[10] < 0 and solution.error_bound < 0.1
+    assert solution.values[10] == pytest.approx(-155) and solution.error_bound < 0.1
 
 
 @pytest.mark.parametrize("slip", [0, 0.2])

@@ -16,13 +16,12 @@ from mdp.chains.iterative import IterativeSolver
 from mdp.chains.turns import Forecasts, Pace
 from mdp.outcomes import Array
 from planners.exact import sweeps
-from planners.exact.choices import Choices, fingerprint
+from planners.exact.choices import fingerprint
 from planners.exact.fast.search import Search
 
 _SWEEPS_A_SOLVE, _SMALL_FLOPS = 8, 5e6
 _SHARE = 0.03  # Evaluation may leave this share of the residual.
-_MOST_SWEEPS = 4
-_PATIENCE, _USUAL_ROUNDS = 4, 6
+_PATIENCE, _USUAL_ROUNDS, _MOST_TRIPS = 4, 6, 3
 
 # At discount 1 a poor policy may take 1e300 steps to end. So corrections look only so far ahead,
 # and further whenever that holds them back.
@@ -85,7 +84,8 @@ def _rounds(search: Search, evaluator: "_AlongBand | _ByIterating") -> Forecasts
 
         search.work += work
         if search.switched:
-            _spread_news(search, evaluator.order, work / 2, seen.total())
+            # The longer the spread has stalled, the likelier it is that news is on its way.
+            _spread_news(search, evaluator.order, work * seen.total() / 3)
         search.improve(attained=True)
         # The spread says little until the last rounds, so expect at most as much work again.
         yield min(pace.forecast(search.spread, search.enough), search.work - began)
@@ -97,20 +97,15 @@ def _is_stuck(search: Search, repeats: int, rounds: int, steps: float) -> bool:
     return repeats > 2 * _PATIENCE or (at_the_limit and rounds > _PATIENCE)
 
 
-def _spread_news(search: Search, order: Array, work: float, stalled: int) -> None:
-    """Sweep downstream and back for about so much `work`, and longer while progress is stalled."""
+def _spread_news(search: Search, order: Array, budget: float) -> None:
+    """Sweep downstream and back, as often as `budget` allows."""
     choices = search.choices
-    each = 2 * sweep_work(choices)
-    for _ in range(min(_MOST_SWEEPS // 2, int(work * (1 + stalled / _PATIENCE) / each))):
+    each = 4 * choices.work + 30 * choices.n  # Reading the model out of order is slow.
+    for _ in range(min(_MOST_TRIPS, int(budget / each))):
         # Ending downstream would leave choices to be made on values of different ages.
         for way in order[::-1].copy(), order:
             sweeps.gauss_seidel(choices.rows, choices.discount, search.backup, way)
         search.work += each
-
-
-def sweep_work(choices: Choices) -> float:
-    """What a sweep costs on one thread, in an order other than the states' own."""
-    return choices.successors.size + 6 * choices.rewards.size + 8 * choices.n
 
 
 class _AlongBand:
