@@ -18,7 +18,7 @@ def _prism(text: str, goal: str, reward: str) -> Model:
         (path := Path(folder, "model.nm")).write_text(text)
         program = stormpy.parse_prism_program(str(path))
     query = stormpy.parse_properties(f'R{{"{reward}"}}min=? [F "{goal}"]', program)
-    built = stormpy.buildpacked(program, query)
+    built = stormpy.build_model(program, query)
     table, n = built.transition_matrix, built.nr_states
     first = np.array(built.nondeterministic_choice_indices)
     owners = np.repeat(np.arange(n), np.diff(first))
