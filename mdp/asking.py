@@ -14,8 +14,15 @@ from mdp.spaces import batch_row, batch_size, untensored
 _BATCH = 2**14
 
 
+def is_table(policy: Policy) -> bool:
+    """Whether one table of probabilities says all that the policy does."""
+    return policy.has_probabilities and not (policy.uses_step or policy.has_memory)
+
+
 def policy_table(policy: Policy, model: MDP, step: int | None = None) -> Array:
     """The policy's checked (S, A) probabilities, with rows of 0 at terminal states."""
+    if policy.has_memory:
+        raise _has_memory(policy)
     if not policy.has_probabilities:
         raise PolicyError(
             f"{type(policy).__name__} does not define probabilities, so it can only be sampled"
@@ -35,6 +42,7 @@ class Question:
     Args:
         mask: The actions that each row allows, or None for all.
         binding: Whether an action outside the mask is an error. If not, the env deals with it.
+        memory: What a policy with memory remembers of each row's episode.
     """
 
     def __init__(
@@ -48,18 +56,28 @@ class Question:
         step: int | None = None,
         binding: bool = True,
         model: MDP | None = None,
+        memory: Any = None,
     ) -> None:
+        if memory is None and policy.has_memory:
+            raise _has_memory(policy)
         self._policy, self._observations, self._space = policy, observations, space
-        self._context = Context(rng, mask, step if policy.uses_step else None)
+        self._context = Context(rng, mask, step if policy.uses_step else None, memory)
         self._binding, self._model = binding and mask is not None, model
 
     @staticmethod
     def on_model(
-        policy: Policy, model: MDP, states: Array, rng: np.random.Generator, step: int | None
+        policy: Policy,
+        model: MDP,
+        states: Array,
+        rng: np.random.Generator,
+        step: int | None,
+        memory: Any = None,
     ) -> "Question":
         """The question for these states, with errors in the model's labels."""
         space, mask = spaces.Discrete(model.n_actions), model.available[states]
-        return Question(policy, states, space, rng, mask=mask, step=step, model=model)
+        return Question(
+            policy, states, space, rng, mask=mask, step=step, model=model, memory=memory
+        )
 
     def probabilities(self) -> Array:
         """The (n, A) chances of the Discrete actions."""
@@ -117,6 +135,14 @@ class Question:
 
     def _state(self, observation: Any) -> Any:
         return observation if self._model is None else self._model.state_labels[observation]
+
+
+def _has_memory(policy: Policy) -> PolicyError:
+    return PolicyError(
+        f"{type(getattr(policy, 'inner', policy)).__name__} has memory, so a state does not fix "
+        "its action, and this needs a policy in which it does. evaluate samples its score, "
+        "model.sample logs its episodes, and plot.rollouts draws them"
+    )
 
 
 def _continuous(actions: Array, space: spaces.Box, n: int) -> Array:

@@ -1,6 +1,7 @@
 """Between states and observations: an env's policy on its model, and a model's in its env."""
 
 import textwrap
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from mdp.observations import ObservationTable
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, one_hot, sample
 from mdp.space_forms import same_form
-from mdp.spaces import Numbering, batch_row
+from mdp.spaces import Numbering, batch_row, map_parts
 
 # A network is given this many images at a time.
 _BATCH = 1024
@@ -31,7 +32,7 @@ class OnModel(Policy):
                 ". The model takes no masks: if the env's are only advice, build the model from "
                 "the env in a wrapper that drops them"
             )
-        self._fixed = not policy.has_probabilities and self._is_fixed()
+        self._fixed = not (policy.has_probabilities or policy.has_memory) and self._is_fixed()
 
     @property
     def _learned_on(self) -> Names | None:
@@ -40,6 +41,17 @@ class OnModel(Policy):
     @property
     def has_probabilities(self) -> bool:
         return self._fixed or self.inner.has_probabilities
+
+    @property
+    def has_memory(self) -> bool:
+        return self.inner.has_memory
+
+    def first_memory(self, observations: Any) -> Any:
+        return self.inner.first_memory(self._table[observations])
+
+    def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
+        taken = self._actions.action(actions)
+        return self.inner.next_memory(memory, taken, self._table[observations])
 
     def probabilities(self, observations: Any, context: Context) -> Array:
         if self._fixed:
@@ -51,12 +63,21 @@ class OnModel(Policy):
         return self._actions(np.concatenate(answers))
 
     def _ask(self, states: Array, context: Context) -> Any:
-        for batch in np.split(np.asarray(states), range(_BATCH, len(states), _BATCH)):
+        for first in range(0, len(states) or 1, _BATCH):
+            rows = itemgetter(slice(first, first + _BATCH))
+            batch = rows(np.asarray(states))
             mask = self._actions.separate(self._model.available[batch])
             seen, space = self._table[batch], self._table.action_space
             # The caller holds it to the mask, and names the state.
             yield Question(
-                self.inner, seen, space, context.rng, mask=mask, step=context.step, binding=False
+                self.inner,
+                seen,
+                space,
+                context.rng,
+                mask=mask,
+                step=context.step,
+                binding=False,
+                memory=map_parts(rows, context.memory) if self.has_memory else None,
             )
 
     def _is_fixed(self) -> bool:
@@ -78,6 +99,11 @@ def in_env(policy: Policy, names: Names, shown: Space[Any], actions: Space[Any])
             f"this policy's model is of an env with observations {table.space} and actions "
             f"{table.action_space}, and this env has {shown} and {actions}. Play it in the env "
             "that the model was built from, with the same wrappers"
+        )
+    if policy.has_memory:
+        raise PolicyError(
+            "this policy remembers a model's states, which the env does not show. Score it on the "
+            "model, where it has full sight"
         )
     return InEnv(policy, names)
 

@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 from mdp.errors import PolicyError
 from mdp.naming import Names
 from mdp.outcomes import Array
-from mdp.spaces import batch_of_one, batch_row, batch_size, untensored
+from mdp.spaces import batch_of_one, batch_row, batch_size, map_parts, untensored
 
 # Wide enough for a float32 softmax, and far too narrow for a forgotten action.
 _SUM_TOLERANCE = 1e-4
@@ -24,11 +24,13 @@ class Context:
         rng: The generator for any random choice.
         mask: A boolean (n, A) array of the available actions, or None if all are.
         step: How many steps the batch's episodes have taken, for a policy with `uses_step`.
+        memory: What the policy remembers of each episode, up to and including these observations.
     """
 
     rng: np.random.Generator
     mask: Array | None = None
     step: int | None = None
+    memory: Any = None
 
 
 class Policy:
@@ -36,6 +38,10 @@ class Policy:
 
     Both take a batch of n independent observations: an array with n rows or, for a Tuple or Dict
     space, a tuple or dict of such arrays. On an MDP an observation is a state's index.
+
+    To remember, also write `first_memory` and `next_memory`, and read `context.memory`. A memory
+    is a batch too, with a row for each episode. Keep nothing of an episode in the policy itself:
+    it is asked about many at once.
 
     Attributes:
         uses_step: Set it to True to receive `context.step`.
@@ -62,6 +68,14 @@ class Policy:
             )
         return sample(chances, context.rng) + self.action_start
 
+    def first_memory(self, observations: Any) -> Any:
+        """The memory of n episodes that begin with these observations."""
+        raise PolicyError(f"to remember, {type(self).__name__} must define first_memory")
+
+    def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
+        """What `memory` becomes by taking `actions` and then seeing `observations`."""
+        raise PolicyError(f"to remember, {type(self).__name__} must define next_memory")
+
     def __call__(
         self,
         observation: Any,
@@ -71,13 +85,26 @@ class Policy:
         rng: np.random.Generator | int | None = None,
     ) -> Any:
         """One action for one observation."""
+        if self.has_memory:
+            raise PolicyError(
+                f"{type(self).__name__} has memory, so one observation does not fix its action. "
+                "Start each episode with play = policy.new_episode(), and call play(observation)"
+            )
         if self.uses_step and step is None:
             raise PolicyError(f"{type(self).__name__} depends on the step: pass step=")
         self._check_is_index(observation)
-        masks = None if mask is None else np.asarray(mask, dtype=bool)[None]
-        context = Context(np.random.default_rng(rng), masks, step)
-        action = np.asarray(untensored(self.act(batch_of_one(observation), context)))[0]
-        return action.item() if isinstance(action, np.generic) else action
+        context = Context(np.random.default_rng(rng), _mask_of_one(mask), step)
+        return _only(self.act(batch_of_one(observation), context))
+
+    def new_episode(self, *, rng: np.random.Generator | int | None = None) -> "Player":
+        """A function from each observation of one episode, in turn, to the action for it."""
+        return Player(self, np.random.default_rng(rng))
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether its action depends on what came earlier in the episode."""
+        kind = type(self)
+        return (kind.first_memory, kind.next_memory) != (Policy.first_memory, Policy.next_memory)
 
     @property
     def has_probabilities(self) -> bool:
@@ -108,6 +135,66 @@ class Policy:
             "observation, call as_policy(policy, env); for a state, pass its index in an array "
             "to probabilities(), or read the policy's table"
         )
+
+
+class Player:
+    """One episode of a policy, played by hand. It counts the steps and carries the memory.
+
+    Attributes:
+        action: The latest one, which the policy takes to have been carried out. If you took
+            another, assign it here before the next call.
+    """
+
+    def __init__(self, policy: Policy, rng: np.random.Generator) -> None:
+        self._policy, self._rng, self._step = policy, rng, 0
+        self._memory: Any = None
+        self.action: Any = None
+
+    def __call__(self, observation: Any, *, mask: Any = None) -> Any:
+        """The action for the episode's next observation."""
+        policy, seen, memory = self._policy, batch_of_one(observation), None
+        policy._check_is_index(observation)
+        if policy.has_memory:
+            memory = remembered(policy, self._memory, batch_of_one(self.action), seen)
+        step = self._step if policy.uses_step else None
+        self.action = _only(policy.act(seen, Context(self._rng, _mask_of_one(mask), step, memory)))
+        self._memory, self._step = memory, self._step + 1
+        return self.action
+
+    @property
+    def memory(self) -> Any:
+        """What the policy remembers of the observations so far; None if nothing."""
+        return None if self._memory is None else batch_row(self._memory, 0)
+
+    def __repr__(self) -> str:
+        return f"Player({type(self._policy).__name__}, step {self._step})"
+
+
+def _mask_of_one(mask: Any) -> Array | None:
+    return None if mask is None else np.asarray(mask, dtype=bool)[None]
+
+
+def _only(actions: Any) -> Any:
+    return batch_row(np.asarray(untensored(actions)), 0)
+
+
+def remembered(policy: Policy, memory: Any, actions: Any, observations: Any) -> Any:
+    """The policy's checked memory after these observations, which are the first if it is None."""
+    count = batch_size(observations)
+
+    def checked(part: Any) -> Array:
+        # A copy, since the policy may keep an observation, which an env may write over.
+        if (rows := np.array(untensored(part))).shape[:1] != (count,):
+            raise PolicyError(
+                f"{type(policy).__name__}.{'first' if memory is None else 'next'}_memory must give "
+                f"an array with a row for each of the {count} episodes, or a tuple or dict of "
+                f"such arrays, not {f'the shape {rows.shape}' if rows.ndim else repr(part)}"
+            )
+        return rows
+
+    if memory is None:
+        return map_parts(checked, policy.first_memory(observations))
+    return map_parts(checked, policy.next_memory(memory, actions, observations))
 
 
 def checked_probabilities(

@@ -1,10 +1,11 @@
 """A policy on a model that numbers the same states and actions in another way."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mdp.asking import policy_table
+from mdp.asking import is_table, policy_table
 from mdp.errors import PolicyError
 from mdp.model import MDP
 from mdp.naming import Names
@@ -27,7 +28,7 @@ def in_order_of(policy: Policy, model: MDP) -> Policy:
     unknown = (rows < 0) & ~model.terminal
     if not unknown.any() and not isinstance(policy, TabularPolicy):
         return renamed
-    if not policy.has_probabilities or policy.uses_step:
+    if not is_table(policy):
         raise _no_action(model, unknown)
     table = TabularPolicy(policy_table(renamed, model), model=model)
     blind = _leading_to(unknown, table.table, model) if unknown.any() else None
@@ -89,6 +90,17 @@ class _Renamed(Policy):
     def has_probabilities(self) -> bool:
         return self._policy.has_probabilities
 
+    @property
+    def has_memory(self) -> bool:
+        return self._policy.has_memory
+
+    def first_memory(self, observations: Any) -> Any:
+        return self._policy.first_memory(self._rows[observations])
+
+    def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
+        own = self._columns[np.searchsorted(self._shared, actions)]
+        return self._policy.next_memory(memory, own, self._rows[observations])
+
     def probabilities(self, observations: Any, context: Context) -> Array:
         available = self._model.available[observations]
         known = self._rows[observations] >= 0
@@ -108,7 +120,7 @@ class _Renamed(Policy):
     def _question(self, states: Array, context: Context) -> tuple[Array, Context]:
         mask = np.zeros((len(states), len(self._actions)), bool)
         mask[:, self._columns] = self._model.available[np.ix_(states, self._shared)]
-        return self._rows[states], Context(context.rng, mask, context.step)
+        return self._rows[states], replace(context, mask=mask)
 
     def _check_shared(self, actions: Array) -> None:
         for action in actions[self._actions[actions] < 0]:

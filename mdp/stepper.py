@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from gymnasium import Space, spaces
 from mdp.asking import Question
 from mdp.copying import mark
 from mdp.env import Env, model_of, time_limit
-from mdp.errors import ModelError
+from mdp.errors import ModelError, PolicyError
 from mdp.model import MDP
 from mdp.outcomes import Array
-from mdp.policy import Policy
-from mdp.spaces import batched, choice_counts
+from mdp.policy import Policy, remembered
+from mdp.spaces import batched, choice_counts, map_parts
 
 
 def training_limit(model: MDP | None) -> int:
@@ -35,6 +36,7 @@ class Stepper:
         mask: The actions allowed now, or None if the env did not say, which allows all. It comes
             from `info["action_mask"]`, or else from sb3-contrib's `action_masks()`. For
             MultiDiscrete actions it lists each coordinate's choices in turn.
+        action: The latest one that was taken.
         length, earned: The episode's steps so far, and the sum of their rewards.
         running: Whether an episode is under way, so that `step` may be called.
         limit: The step at which an episode is cut, if the env has not done so.
@@ -43,6 +45,7 @@ class Stepper:
     def __init__(self, env: Env, limit: int | None = None) -> None:
         self.env, self.limit = env, limit
         self.observation: Any = None
+        self.action: Any = None
         self.mask: Array | None = None
         self.length, self.earned, self.running = 0, 0.0, False
         self._choices = choice_counts(env.action_space)
@@ -50,6 +53,8 @@ class Stepper:
         self._binding = False
         self._mark: list[Any] | None = None
         self._seed, self._steps = 0, 0
+        # By a policy's id: the policy, the length at which it was last asked, and its memory then.
+        self._memories: dict[int, tuple[Policy, int, Any]] = {}
 
     @classmethod
     def for_training(cls, env: Env) -> Stepper:
@@ -71,6 +76,7 @@ class Stepper:
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
         """Return the observation, the reward, and whether the episode terminated or was cut."""
         self.running = False  # If the env raises, it is in a state that we did not see.
+        self.action = action
         return self.took(*self.env.step(action))
 
     def began(self, observation: Any, info: dict[str, Any]) -> Any:
@@ -78,6 +84,7 @@ class Stepper:
         self.observation = observation
         self._read_mask(info)
         self.length, self.earned, self.running = 0, 0.0, True
+        self._memories.clear()
         return observation
 
     def took(
@@ -143,10 +150,34 @@ def ask(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -
         everything = np.ones(sum(first._choices), bool)
         mask = np.array([everything if each.mask is None else each.mask for each in steppers])
     observations = batched(first.env.observation_space, [each.observation for each in steppers])
+    memory = _recall(policy, steppers, observations) if policy.has_memory else None
     # A policy that is never shown masks cannot be held to them.
     binding = any(each._binding for each in steppers) and not hasattr(policy, "mask_advice")
-    space = first.env.action_space
-    return Question(policy, observations, space, rng, mask=mask, step=first.length, binding=binding)
+    space, step = first.env.action_space, first.length
+    return Question(
+        policy, observations, space, rng, mask=mask, step=step, binding=binding, memory=memory
+    )
+
+
+def _recall(policy: Policy, steppers: Sequence[Stepper], observations: Any) -> Any:
+    """What `policy` remembers of these episodes, brought up to date."""
+    first, kept = steppers[0], [each._memories.get(id(policy)) for each in steppers]
+    behind = {each.length - (x[1] if x else -1) for each, x in zip(steppers, kept, strict=True)}
+    if behind not in ({0}, {1}):
+        raise PolicyError(
+            f"{type(policy).__name__} has memory, so it cannot join an episode that is under way"
+        )
+    memory = actions = None
+    if rows := [x[2] for x in kept if x]:
+        memory = map_parts(lambda *parts: np.concatenate(parts), *rows)
+        if behind == {0}:  # It is asked twice about one step.
+            return memory
+        actions = batched(first.env.action_space, [each.action for each in steppers])
+    memory = remembered(policy, memory, actions, observations)
+    for row, each in enumerate(steppers):
+        own = map_parts(itemgetter(slice(row, row + 1)), memory)
+        each._memories[id(policy)] = policy, each.length, own
+    return memory
 
 
 def choose(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> Sequence[Any]:

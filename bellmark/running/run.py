@@ -190,7 +190,7 @@ def _to_draw(
     if table is not None and method.family != EXACT:
         return yardstick.diagnose(table, made)
     plane = plane_of(yardstick.problem)
-    if plane is None:
+    if plane is None or policy.has_memory:
         return {}
     searches = method.record is None or method.record.online  # The user's own may.
     return {"actions": plane.actions_of(policy, 32) if searches else plane.actions_of(policy)}

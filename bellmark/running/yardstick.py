@@ -10,7 +10,7 @@ import numpy as np
 from bellmark.accounts import figures_of
 from bellmark.problems import NamedProblem
 from mdp import Evaluation, Policy, TabularPolicy, evaluate
-from mdp.asking import policy_table
+from mdp.asking import is_table, policy_table
 from mdp.outcomes import Array
 from planners import Solution, solve
 
@@ -72,14 +72,13 @@ class Yardstick:
     def table(self, policy: Policy) -> Array | None:
         """The policy's (S, A) probabilities, if it is on a model and has them."""
         model = self.problem.model
-        if model is None or not policy.has_probabilities or policy.uses_step:
-            return None
-        return policy_table(policy, model)
+        return policy_table(policy, model) if model is not None and is_table(policy) else None
 
     def measure(self, policy: Policy, seed: int, episodes: int | None = None) -> Evaluation:
         """The exact score if there is one, or else one from this seed's episodes."""
         model, discount = self.problem.model, self.problem.discount
-        if model and policy.has_probabilities and not (policy.uses_step and discount == 1):
+        sampled = policy.has_memory or (policy.uses_step and discount == 1)
+        if model and policy.has_probabilities and not sampled:
             return evaluate(policy, model)
         count = min(self.episodes, episodes or self.episodes)
         problem = self.problem.given

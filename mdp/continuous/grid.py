@@ -80,6 +80,8 @@ class Discretization:
             table = as_policy(policy, self.model)
             if getattr(table, "_blind", None) is not None:
                 raise PolicyError("this policy is of another model: it lacks some of the points")
+            if table.has_memory:
+                raise PolicyError("this policy remembers grid points, which an env does not visit")
             return _Nearest(self, table)
         if q_values.shape != self.model.available.shape:
             raise PolicyError(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mdp.adapters import as_policy
+from mdp.asking import is_table
 from mdp.checks import check_count, check_fraction, require_memory
 from mdp.evaluation.accounts import ExactAccounts, SampledAccounts
 from mdp.evaluation.env_rollouts import play
@@ -39,8 +40,8 @@ def evaluate(
     """Score `policy`, which is anything that `as_policy` takes, by its expected return.
 
     On an MDP the objective is the model's discount with no time limit, and a policy with
-    probabilities is scored exactly unless `episodes` is given. At discount 1, endless loss is
-    -inf, endless gain +inf, and a total that never settles nan.
+    probabilities and no memory is scored exactly unless `episodes` is given. At discount 1,
+    endless loss is -inf, endless gain +inf, and a total that never settles nan.
 
     On an env the objective is the undiscounted return up to the env's time limit, sampled over 100
     episodes by default. For one `seed`, episode i gets the same env seed whatever the policy. An
@@ -76,7 +77,7 @@ def evaluate(
 def _on_model(
     policy: Policy, model: MDP, horizon: int | None, episodes: int | None, seed: Seed
 ) -> Evaluation:
-    if episodes is None and policy.has_probabilities:
+    if episodes is None and policy.has_probabilities and not policy.has_memory:
         steps = horizon
         if policy.uses_step and horizon is None:
             if model.discount == 1:
@@ -105,8 +106,7 @@ def _on_model(
 
 def longest_episode(policy: Policy, model: MDP, horizon: int | None) -> int:
     """The step at which a sampled episode of a model is cut."""
-    in_kernel = policy.has_probabilities and not policy.uses_step
-    cap = max(_KERNEL_CAP if in_kernel else _PYTHON_CAP, 2 * model.n_states)
+    cap = max(_KERNEL_CAP if is_table(policy) else _PYTHON_CAP, 2 * model.n_states)
     return _steps(model.discount, horizon, cap)
 
 

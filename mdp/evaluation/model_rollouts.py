@@ -1,19 +1,21 @@
 """Sampled episodes of a model, run in a kernel."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdp.asking import Question, policy_table
+from mdp.asking import Question, is_table, policy_table
 from mdp.evaluation.results import Episodes
 from mdp.kernels import kernel, signed
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
-from mdp.policy import Policy
+from mdp.policy import Policy, remembered
 from mdp.progress import Progress
 from mdp.sampling import scan
 from mdp.seeding import Seed, spawn
+from mdp.spaces import map_parts
 
 _STEPS_A_CALL = 2_000_000
 _STEPS_A_BLOCK = 2**15
@@ -47,7 +49,7 @@ class Simulation:
         world = (stored.indptr, stored.successors, stored.probabilities, rewards, per_outcome)
         progress = (states, played.returns, played.lengths)
 
-        if policy.has_probabilities and not policy.uses_step:
+        if is_table(policy):
             table = frozen(policy_table(policy, model))
             done, trail = 0, np.empty((_STEPS_A_BLOCK if listener else 0, 4), np.int64)
             with Progress("evaluate", total=episodes, unit="episode") as bar:
@@ -59,23 +61,23 @@ class Simulation:
                         listener(Steps(*trail[:n].T.copy()))
                     bar.update(done - before)
         else:
+            running, actions, memory = np.arange(episodes), np.zeros(episodes, np.int64), None
             for step in range(steps):
-                running = np.flatnonzero(states < model.n_states)
-                if running.size == 0:
+                going = states[running] < model.n_states
+                if (running := running[going]).size == 0:
                     break
-                pairs = _choose(policy, model, states[running], step, self._policy_rng)
+                here = states[running]
+                if policy.has_memory:
+                    kept = map_parts(itemgetter(going), memory) if step else None
+                    memory = remembered(policy, kept, actions[going], here)
+                question = Question.on_model(policy, model, here, self._policy_rng, step, memory)
+                actions = question.actions()
+                pairs = here * model.n_actions + actions
                 drawn = _advance(running, pairs, world, model.discount**step, *progress, rng)
                 if listener:
                     listener(Steps(running, np.full(running.size, step), pairs, drawn))
         played.truncated[:] = states < model.n_states
         return played
-
-
-def _choose(
-    policy: Policy, model: MDP, states: Array, step: int, rng: np.random.Generator
-) -> Array:
-    """The pair, `s * A + a`, that the policy takes in each of these states."""
-    return states * model.n_actions + Question.on_model(policy, model, states, rng, step).actions()
 
 
 @kernel

@@ -47,8 +47,10 @@ def episodes_of(policy: Any, problem: Problem, behavior: Any, seed: Seed) -> "_O
     The result has `fill`, which does what `_draw_episodes` does, and the `shape` of the values.
     """
     policies = [as_policy(x, problem) for x in (policy, behavior) if x is not None]
-    if policy is None or any(each.uses_step for each in policies):
-        raise PolicyError("to give each state one value, pass a policy that does not use the step")
+    if policy is None or any(each.uses_step or each.has_memory for each in policies):
+        raise PolicyError(
+            "to give each state one value, pass a policy that does not use the step or memory"
+        )
     tabulated = all(each.has_probabilities for each in policies)
     if behavior is not None and not (tabulated and isinstance(problem.action_space, Discrete)):
         raise PolicyError(
