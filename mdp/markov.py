@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from mdp.adapters import as_policy
 from mdp.asking import policy_table
-from mdp.chains.chain import Chain as Moves
+from mdp.chains.chain import SparseChain
 from mdp.chains.long_run import LongRun
 from mdp.chains.totals import Totals, expectation
 from mdp.checks import check_count, require_memory
@@ -76,7 +76,7 @@ class Chain(Tabulated):
         self._model, self._over = model, model.terminal
         self.start, self.state_labels = model.start, model.state_labels
         outcomes, n = model.outcomes, model.n_states
-        self._moves = Moves.of_policy(outcomes, table)
+        self._moves = SparseChain.of_policy(outcomes, table)
         ends = np.flatnonzero(outcomes.terminated())
         pairs = np.searchsorted(outcomes.indptr, ends, side="right") - 1
         chances = table.ravel()[pairs] * outcomes.probabilities[ends]

@@ -92,9 +92,9 @@ def checked(solution: Array) -> Array:
 class Band:
     """The factors of I - discount * P, for chains that fit one numbering."""
 
-    def __init__(self, numbering: Line) -> None:
-        self._position = numbering.position
-        n, width = numbering.position.size, numbering.width
+    def __init__(self, line: Line) -> None:
+        self._position = line.position
+        n, width = line.position.size, line.width
         self._band = np.empty((n, 2 * width + 1))
         self._scratch = np.empty(n)
 

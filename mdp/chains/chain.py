@@ -13,7 +13,7 @@ from mdp.outcomes import ROUNDING, Array, Outcomes
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
+class SparseChain:
     """A chain on n states.
 
     Attributes:
@@ -28,14 +28,14 @@ class Chain:
     rewards: Array
 
     @staticmethod
-    def of_rows(rows: Any, rewards: Array) -> Chain:
+    def of_rows(rows: Any, rewards: Array) -> SparseChain:
         """From an (n, n + 1) CSR array whose last column is the end. An empty row ends at once."""
         n = rows.shape[0]
         ending = rows @ (np.arange(n + 1) == n).astype(float) + (np.diff(rows.indptr) == 0)
-        return Chain(rows[:, :n], ending, rewards)
+        return SparseChain(rows[:, :n], ending, rewards)
 
     @staticmethod
-    def of_policy(outcomes: Outcomes, table: Array) -> Chain:
+    def of_policy(outcomes: Outcomes, table: Array) -> SparseChain:
         """From the (S, A) probabilities of a policy."""
         pairs = np.flatnonzero(table)
         shape = (outcomes.n_states, table.size)
@@ -45,7 +45,7 @@ class Chain:
         # A fair mixture is worth 0. At discount 1, its rounding would add up for ever.
         noise = (weights @ np.abs(outcomes.rewards)) * ((table.shape[1] + 1) * ROUNDING)
         rewards[np.abs(rewards) <= noise] = 0.0
-        return Chain.of_rows(weights @ outcomes.matrix(), rewards)
+        return SparseChain.of_rows(weights @ outcomes.matrix(), rewards)
 
     def __len__(self) -> int:
         return self.ending.size
@@ -54,19 +54,19 @@ class Chain:
         """The (n, n + 1) CSR array whose last column is the end."""
         return sp.hstack([self.moves, sp.csr_array(self.ending[:, None])], format="csr")
 
-    def within(self, kept: Array) -> Chain:
+    def within(self, kept: Array) -> SparseChain:
         """The chain on the states where `kept` is true, which ends on leaving them."""
         if kept.all():
             return self
         rows = self.moves[kept]
-        return Chain(rows[:, kept], self.ending[kept] + rows @ ~kept, self.rewards[kept])
+        return SparseChain(rows[:, kept], self.ending[kept] + rows @ ~kept, self.rewards[kept])
 
-    def ending_at(self, stops: Array) -> Chain:
+    def ending_at(self, stops: Array) -> SparseChain:
         """The same chain, except that entering a state where `stops` is true ends it."""
         moves = self.moves.copy()
         moves.data[stops[moves.indices]] = 0.0
         moves.eliminate_zeros()
-        return Chain(moves, self.ending + self.moves @ stops, self.rewards)
+        return SparseChain(moves, self.ending + self.moves @ stops, self.rewards)
 
     @cached_property
     def classes(self) -> Array:

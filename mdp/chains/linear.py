@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from mdp.chains.band import Band, checked, line_within
-from mdp.chains.chain import Chain
+from mdp.chains.chain import SparseChain
 from mdp.chains.elimination import Elimination
 from mdp.chains.equations import moves_of
 from mdp.chains.iterative import IterativeSolver
@@ -31,7 +31,7 @@ class LinearSystem:
     `solve(rewards)` gives values, and `solve(start, transposed=True)` the expected visits.
     """
 
-    def __init__(self, chain: Chain, discount: float) -> None:
+    def __init__(self, chain: SparseChain, discount: float) -> None:
         rows = chain.rows()
         moves = moves_of(rows.indptr, rows.indices, rows.data)
         cheap = max(_NARROW, int((_CHEAP_FLOPS / len(chain)) ** 0.5))

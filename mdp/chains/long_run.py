@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mdp.chains.chain import Chain
+from mdp.chains.chain import SparseChain
 from mdp.chains.linear import LinearSystem
 from mdp.chains.residuals import solve_each
 from mdp.outcomes import ROUNDING, Array
@@ -21,7 +21,7 @@ class LongRun:
     and however many classes there are.
     """
 
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: SparseChain) -> None:
         self.chain = chain
 
     @cached_property
@@ -84,7 +84,7 @@ class LongRun:
         return gain, bias + sum(guess - gain for guess in guesses[1:])
 
     @cached_property
-    def _excursions(self) -> tuple[Chain, LinearSystem, Array, Array]:
+    def _excursions(self) -> tuple[SparseChain, LinearSystem, Array, Array]:
         """The closed states' chain, ending at anchors; its system; each one's anchor; lengths."""
         inner, classes = self.chain.within(self.closed), self.chain.classes[self.closed]
         # Excursions from a rare state are too long, so each class is cut at a busy one.
@@ -104,7 +104,7 @@ class LongRun:
         return self._total(amounts)[anchor] / lengths[anchor]
 
     @cached_property
-    def _passing(self) -> tuple[LinearSystem, Chain]:
+    def _passing(self) -> tuple[LinearSystem, SparseChain]:
         chain = self.chain.within(~self.closed)
         return LinearSystem(chain, 1.0), chain
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mdp.chains.chain import Chain, reached_from
+from mdp.chains.chain import SparseChain, reached_from
 from mdp.chains.linear import LinearSystem
 from mdp.outcomes import ROUNDING, Array
 
@@ -12,7 +12,7 @@ _SLACK = 256  # In roundings: what a solver may leave of a residual.
 
 def solve_each(
     system: LinearSystem,
-    chain: Chain,
+    chain: SparseChain,
     discount: float,
     right: Array,
     *,

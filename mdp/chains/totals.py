@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mdp.chains.chain import Chain, reached_from
+from mdp.chains.chain import SparseChain, reached_from
 from mdp.chains.linear import LinearSystem
 from mdp.chains.long_run import LongRun
 from mdp.chains.residuals import solve_each
@@ -21,7 +21,7 @@ class Totals:
         endless: The states of closed classes if the discount is 1, and otherwise none.
     """
 
-    def __init__(self, chain: Chain, discount: float) -> None:
+    def __init__(self, chain: SparseChain, discount: float) -> None:
         self.chain, self.discount = chain, discount
         self.endless = chain.classes >= 0 if discount == 1 else np.zeros(len(chain), dtype=bool)
 
@@ -78,7 +78,7 @@ class Totals:
         return x
 
     @cached_property
-    def _system(self) -> tuple[LinearSystem, Chain]:
+    def _system(self) -> tuple[LinearSystem, SparseChain]:
         chain = self.chain.within(~self.endless)
         return LinearSystem(chain, self.discount), chain
 
@@ -92,7 +92,7 @@ class Totals:
         if (mixed := wins & losses).any():
             inner = self.chain.within(mixed)
             gain = LongRun(inner).gain
-            size = LongRun(Chain(inner.moves, inner.ending, np.abs(inner.rewards))).gain
+            size = LongRun(SparseChain(inner.moves, inner.ending, np.abs(inner.rewards))).gain
             drift[mixed] = np.where(np.abs(gain) > CANCELLING * size, np.sign(gain), np.nan)
         return drift
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mdp.asking import policy_table
-from mdp.chains.chain import Chain
+from mdp.chains.chain import SparseChain
 from mdp.chains.totals import Totals, expectation
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
@@ -21,7 +21,7 @@ class UnlimitedScore:
 
     def __init__(self, table: Array, model: MDP, guess: Array | None = None) -> None:
         self.table, self._model = table, model
-        self.totals = Totals(Chain.of_policy(model.outcomes, table), model.discount)
+        self.totals = Totals(SparseChain.of_policy(model.outcomes, table), model.discount)
         values, sizes = self.totals.values(guess), np.abs(self.totals.chain.rewards)
         if expectation(model.start, np.abs(values)) < _FAINT * sizes.min(
             initial=1, where=sizes > 0
@@ -50,7 +50,7 @@ class LimitedScore:
 
     def __init__(self, policy: Policy, model: MDP, horizon: int) -> None:
         self._policy, self._model, self._horizon = policy, model, horizon
-        self._fixed: tuple[Array, Chain] | None = None
+        self._fixed: tuple[Array, SparseChain] | None = None
         if not policy.uses_step:
             self._fixed = self.at(0)
 
@@ -73,7 +73,7 @@ class LimitedScore:
     def mean(self) -> float:
         return expectation(self._model.start, self.values)
 
-    def steps(self) -> Iterator[tuple[Array, Chain, Array]]:
+    def steps(self) -> Iterator[tuple[Array, SparseChain, Array]]:
         """For each step: the policy's table, its chain, and the chance of being in each state."""
         chances = np.where(self._model.terminal, 0.0, self._model.start)
         for step in range(self._horizon):
@@ -98,12 +98,12 @@ class LimitedScore:
         later = sum(expectation(chances, chain.ending) for _, chain, chances in self.steps())
         return min(1.0, float(at_once + later))
 
-    def at(self, step: int) -> tuple[Array, Chain]:
+    def at(self, step: int) -> tuple[Array, SparseChain]:
         """The policy's table after this many steps, and its chain."""
         if self._fixed:
             return self._fixed
         table = policy_table(self._policy, self._model, step if self._policy.uses_step else None)
-        return table, Chain.of_policy(self._model.outcomes, table)
+        return table, SparseChain.of_policy(self._model.outcomes, table)
 
 
 def exact_score(policy: Policy, model: MDP, horizon: int | None) -> UnlimitedScore | LimitedScore:

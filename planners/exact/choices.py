@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mdp.chains.chain import Chain
+from mdp.chains.chain import SparseChain
 from mdp.kernels import in_threads, thread_count
 from mdp.model import MDP
 from mdp.outcomes import ROUNDING, Array, frozen, sparse_rows
@@ -77,7 +77,7 @@ class Choices:
         """The same states, with only the pairs where `kept` is true."""
         return self.rebuilt(self.owners[kept], self.matrix[kept], self.rewards[kept])
 
-    def fixed_to(self, chain: Chain) -> Choices:
+    def fixed_to(self, chain: SparseChain) -> Choices:
         """The same states, each with only one pair: to follow `chain`."""
         return self.rebuilt(np.arange(self.n), chain.rows(), chain.rewards)
 
@@ -174,13 +174,13 @@ class Choices:
         sweeps.best_pairs(self.first, scores, policy, tie)
         return policy
 
-    def chain(self, policy: Array) -> Chain:
+    def chain(self, policy: Array) -> SparseChain:
         """The Markov chain of following `policy`."""
         chosen = policy >= 0
         rows = self.matrix[policy[chosen]]
         indptr = rows.indptr[np.r_[0, np.cumsum(chosen)]].astype(np.int32)
         rows = sparse_rows(indptr, frozen(rows.indices, np.int32), rows.data, self.n + 1)
-        return Chain.of_rows(rows, taken(self.rewards, policy))
+        return SparseChain.of_rows(rows, taken(self.rewards, policy))
 
 
 def taken(scores: Array, policy: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mdp.adapters import as_policy
 from mdp.asking import policy_table
-from mdp.chains.chain import Chain
+from mdp.chains.chain import SparseChain
 from mdp.checks import check_count
 from mdp.model import MDP
 from mdp.outcomes import Array
@@ -34,7 +34,7 @@ def policy_evaluation(
     if record:
         require_history(sweeps, model)
     # This is value iteration on a model whose only action is to follow the policy.
-    choices = Choices.of(model).fixed_to(Chain.of_policy(model.outcomes, table))
+    choices = Choices.of(model).fixed_to(SparseChain.of_policy(model.outcomes, table))
     seen: list[Array] = []
     with Progress("policy evaluation", total=sweeps, unit="sweep") as progress:
         run = Sweeper(choices, in_place, progress, seen.append if record else None)

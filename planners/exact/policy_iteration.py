@@ -8,7 +8,7 @@ import numpy as np
 
 from mdp.adapters import as_policy
 from mdp.asking import policy_table
-from mdp.chains.chain import Chain
+from mdp.chains.chain import SparseChain
 from mdp.chains.totals import Totals
 from mdp.checks import check_count
 from mdp.errors import ConvergenceError
@@ -66,7 +66,7 @@ def policy_iteration(
         require_history(_USUAL_ITERATIONS, model)
     referee = Referee(model, target, "policy iteration")
 
-    chain = Chain.of_policy(model.outcomes, table)
+    chain = SparseChain.of_policy(model.outcomes, table)
     decided = table.max(axis=1) == 1
     pairs = np.where(decided, referee.choices.first[:-1] + table.argmax(axis=1), -1)
     if evaluation_sweeps is None:
@@ -89,7 +89,7 @@ def policy_iteration(
     return Solution._of(model, answer, target, tuple(history))
 
 
-def _evaluate_and_improve(chain: Chain, pairs: Array, referee: Referee) -> Iterations:
+def _evaluate_and_improve(chain: SparseChain, pairs: Array, referee: Referee) -> Iterations:
     """Howard's method: solve the policy's linear equations, then improve it."""
     choices, values, seen = referee.choices, None, {fingerprint(pairs)}
     while True:
@@ -104,7 +104,7 @@ def _evaluate_and_improve(chain: Chain, pairs: Array, referee: Referee) -> Itera
         chain = choices.chain(pairs)
 
 
-def _evaluate(chain: Chain, discount: float, guess: Array | None) -> Array:
+def _evaluate(chain: SparseChain, discount: float, guess: Array | None) -> Array:
     try:
         values = Totals(chain, discount).values(guess)
     except ConvergenceError:
@@ -115,7 +115,7 @@ def _evaluate(chain: Chain, discount: float, guess: Array | None) -> Array:
     return np.where(np.isnan(values), -np.inf, values)  # A total that never settles is no gain.
 
 
-def _modified(chain: Chain, pairs: Array, referee: Referee, sweeps: int) -> Iterations:
+def _modified(chain: SparseChain, pairs: Array, referee: Referee, sweeps: int) -> Iterations:
     """Evaluate by a few sweeps, and stop when the improvement changes the values little."""
     choices, estimate = referee.choices, np.zeros(len(chain))
     for count in itertools.count(sweeps, sweeps):

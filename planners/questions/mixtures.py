@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mdp.chains.chain import Chain
+from mdp.chains.chain import SparseChain
 from mdp.chains.totals import Totals, expectation
 from mdp.errors import ConvergenceError
 from mdp.model import MDP
@@ -85,7 +85,7 @@ class Plans:
     def _follow(self, actions: Array) -> tuple[Array, Array]:
         """A plan's visits to each state, and its totals."""
         model = self.model
-        chain = Chain.of_policy(model.outcomes, one_hot(actions, model.n_actions))
+        chain = SparseChain.of_policy(model.outcomes, one_hot(actions, model.n_actions))
         visits = Totals(chain, model.discount).visits(model.start)
         taken = self.amounts[:, np.arange(model.n_states), actions] * (actions >= 0)
         with np.errstate(invalid="ignore"):

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mdp.builders.logs import EstimatedMDP
-from mdp.chains.chain import Chain
+from mdp.chains.chain import SparseChain
 from mdp.checks import check_fraction, check_number
 from mdp.errors import ConvergenceError
 from mdp.kernels import kernel, signed
@@ -87,7 +87,7 @@ class Reply:
     worst: int
     moved_rewards: Array
 
-    def chain(self, policy: Array, margin: float) -> Chain:
+    def chain(self, policy: Array, margin: float) -> SparseChain:
         """What a policy of pairs then faces, with `margin` taken off each reward."""
         outcomes, n = self.nature.model.outcomes, len(policy)
         live = np.flatnonzero(policy >= 0)
@@ -99,7 +99,7 @@ class Reply:
         paid = np.bincount(outcomes.pairs(), self.kept * self.nature.rewards, len(self.q))
         rewards = chosen @ (paid + self.moved * self.moved_rewards - margin)
         parts = rows.indptr.astype(np.int32), rows.indices.astype(np.int32), rows.data
-        return Chain.of_rows(sparse_rows(*parts, n + 1), rewards)
+        return SparseChain.of_rows(sparse_rows(*parts, n + 1), rewards)
 
 
 def within_radius(model: MDP, radius: Any) -> Nature:
