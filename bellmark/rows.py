@@ -48,7 +48,7 @@ class Row:
     @property
     def family(self) -> str | None:
         """Its method's family, if that is built in."""
-        return self.record and self.record.family
+        return self.record.family if self.record else None
 
     @property
     def seeded(self) -> bool:

@@ -47,8 +47,8 @@ def budgets(names):
         best, seconds = timed(constrained, model, at_most={"cost": budget})
         plain = (before + timed(solve, model)[1]) / 2
         print(
-            f"| {name} | {model.n_states:,} | {plain:.2f} | {seconds:.1f} | {seconds / plain:.0f} | "
-            f"{best.error_bound / abs(best.start_value):.0e} |",
+            f"| {name} | {model.n_states:,} | {plain:.2f} | {seconds:.1f} | "
+            f"{seconds / plain:.0f} | {best.error_bound / abs(best.start_value):.0e} |",
             flush=True,
         )
 

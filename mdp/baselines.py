@@ -100,7 +100,8 @@ def _trained_on(model: Any) -> Space[Any]:
 
 def normalizers_of(model: Any) -> list[Any]:
     """The model's VecNormalize wrappers that change observations, innermost first."""
-    env, found = getattr(model, "env", None), []
+    env: Any = getattr(model, "env", None)
+    found: list[Any] = []
     # A model's file records that it had one, but the statistics are saved apart.
     last, raw = (getattr(model, name, None) for name in ("_last_obs", "_last_original_obs"))
     while hasattr(env, "venv"):

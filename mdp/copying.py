@@ -28,8 +28,9 @@ def check_copies(env: Env, *, may_play: bool = True) -> None:
     """
     if any(map(_rebuilds_itself, layers(env))):
         twin, whole = _copy(env)
-        cores = env.unwrapped, twin.unwrapped
-        if not whole and not (may_play and data_equivalence(*map(_trial, cores))):
+        if not whole and not (
+            may_play and data_equivalence(_trial(env.unwrapped), _trial(twin.unwrapped))
+        ):
             raise ValueError(f"a copy of this env may not behave as it does. {_FACTORY}")
 
 

@@ -85,9 +85,7 @@ def _masks_of(problem: Problem, name: str) -> Callable[[int], Any] | None:
         return None
     env: Any = problem.another_env()
     masks = mask_method(env)
-    if masks is None or not np.array_equal(
-        Stepper(env).reset(0), getattr(env.unwrapped, "s", None)
-    ):
+    if masks is None or not np.array_equal(Stepper(env).reset(0), getattr(env.unwrapped, "s", -1)):
         raise ModelError(
             f"{name} has `action_masks()`, which tells only of the state that it is in. Give it a "
             "method `action_mask(state)`, or pass mask=False"

@@ -76,7 +76,7 @@ class Chain(Tabulated):
         self._model, self._over = model, model.terminal
         self.start, self.state_labels = model.start, model.state_labels
         outcomes, n = model.outcomes, model.n_states
-        self._moves = SparseChain.of_policy(outcomes, table)
+        self._moves: SparseChain = SparseChain.of_policy(outcomes, table)
         ends = np.flatnonzero(outcomes.terminated())
         pairs = np.searchsorted(outcomes.indptr, ends, side="right") - 1
         chances = table.ravel()[pairs] * outcomes.probabilities[ends]
@@ -87,7 +87,8 @@ class Chain(Tabulated):
     def stationary(self) -> Array:
         """The (S,) share of the time spent in each state in the long run."""
         moves, closed = self._moves, self._long_run.closed
-        shares, weights = np.where(self._model.terminal, self.start, 0.0), np.ones(1)
+        shares = np.where(self._model.terminal, self.start, 0.0)
+        weights: Array = np.ones(1)
         if moves.ending.any() or moves.classes.max() > 0:
             visits = Totals(moves, 1.0).of(self.start, transposed=True).clip(min=0)
             shares += visits @ self._endings

@@ -17,7 +17,8 @@ def fields_of(kind: type) -> tuple[str, ...]:
 @cache
 def record_type(name: str, fields: tuple[str, ...]) -> Any:
     """A namedtuple class in place of one that a file only describes. Its instances pickle."""
-    kind: Any = namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    made = namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    kind: Any = made
     kind.__reduce__ = lambda record: (_record, (name, fields, tuple(record)))
     return kind
 

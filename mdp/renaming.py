@@ -23,7 +23,7 @@ def in_order_of(policy: Policy, model: MDP) -> Policy:
         return policy
     rows, columns = places or (np.arange(model.n_states), np.arange(model.n_actions))
     if isinstance(policy, TabularPolicy):
-        rows = np.where(_acts(policy)[rows], rows, -1)
+        rows = np.where(policy._acts()[rows], rows, -1)
     renamed = _Renamed(policy, names, model, rows, columns)
     unknown = (rows < 0) & ~model.terminal
     if not unknown.any() and not isinstance(policy, TabularPolicy):
@@ -40,13 +40,9 @@ def in_order_of(policy: Policy, model: MDP) -> Policy:
     return table
 
 
-def _acts(policy: TabularPolicy) -> Array:
-    return policy.table >= 0 if policy.table.ndim == 1 else policy.table.any(axis=1)
-
-
 def _lacks_states(policy: Policy, model: MDP) -> bool:
     """A log's model takes a state that was never left for a terminal one."""
-    return isinstance(policy, TabularPolicy) and bool((~_acts(policy) & ~model.terminal).any())
+    return isinstance(policy, TabularPolicy) and bool((~policy._acts() & ~model.terminal).any())
 
 
 def _no_action(model: MDP, states: Array) -> PolicyError:

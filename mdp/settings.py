@@ -82,7 +82,7 @@ def settings(cls: type[T]) -> type[T]:
     made: Any = dataclass(kw_only=True, eq=False, repr=False)(cls)
     for field in dataclasses.fields(made):
         if not field.init:  # A base's setting that has only one value here.
-            setattr(made, field.name, property(lambda _, value=field.default: value))
+            setattr(made, field.name, _constant(field.default))
         elif field.name in inspect.get_annotations(cls):
             rule = field.metadata.get("setting") or inherited.get(field.name) or Setting()
             optional = field.default is None or str(field.type).endswith("| None")
@@ -147,3 +147,7 @@ def choose_defaults(agent: Any, kind: str) -> None:
     for name, value in list(vars(agent).items()):
         if isinstance(value, ByKind):
             setattr(agent, name, getattr(value, kind))
+
+
+def _constant(value: Any) -> property:
+    return property(lambda _: value)

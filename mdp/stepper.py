@@ -130,7 +130,7 @@ class Stepper:
             return
         if len(self._choices) == 1:
             mask = np.array(given, bool).ravel()
-            allows = np.count_nonzero(mask) > 0
+            allows = bool(np.count_nonzero(mask))
         else:
             mask = np.hstack(given).astype(bool)
             allows = all(part.any() for part in np.split(mask, np.cumsum(self._choices)[:-1]))

@@ -118,8 +118,11 @@ class TabularPolicy(Policy):
         names = Names(self.state_labels, self.action_labels, self.grid)
         if self._observations is None:
             return names
-        terminal = self.table < 0 if self.table.ndim == 1 else ~self.table.any(axis=1)
-        return replace(names, observations=self._observations, terminal=terminal)
+        return replace(names, observations=self._observations, terminal=~self._acts())
+
+    def _acts(self) -> Array:
+        """The (S,) mask of the states where it has an action."""
+        return np.asarray(self.table >= 0 if self.table.ndim == 1 else self.table.any(axis=1))
 
     def _labelled_like(self, q_values: Any) -> TabularPolicy:
         self._axes = axes_of(q_values if self.state_labels is None else None)

@@ -105,7 +105,7 @@ def _env_digest(
 ) -> str:
     def trial() -> dict[str, str]:
         with Problem(problem).playing() as (env,):
-            facts = {"steps": _seeded_steps(env), "time limit": time_limit(env)}
+            facts: dict[str, Any] = {"steps": _seeded_steps(env), "time limit": time_limit(env)}
             for depth, layer in enumerate(layers(env)):
                 facts[f"{depth}"] = type(layer)
                 facts |= {f"{depth}.{k}": v for k, v in vars(layer).items() if counts(k, v)}
@@ -118,7 +118,8 @@ def _env_digest(
 
 def _seeded_steps(env: Env) -> list[Any]:
     """What the env returns, in its own types, for some random actions that it allows."""
-    stepper, seen = Stepper(env), []
+    stepper = Stepper(env)
+    seen: list[Any] = []
 
     def start(seed: int | None = None) -> None:
         observation, info = env.reset(seed=seed)

@@ -36,7 +36,7 @@ class Ledger:
         An amount that is not a number raises TypeError.
         """
         kinds = {kind for kind in set(map(type, rewards)) if issubclass(kind, Mapping)}
-        dicts = [reward if type(reward) in kinds else {} for reward in rewards]
+        dicts: list[Any] = [reward if type(reward) in kinds else {} for reward in rewards]
         _check_few(names := dict.fromkeys(chain.from_iterable(dicts)))
         runs = {name: array("d", [each.get(name, 0.0) for each in dicts]) for name in names}
         self.add(first, {name: np.asarray(run) for name, run in runs.items()})

@@ -67,7 +67,8 @@ class Findings:
 
     def grouped(self, rank: Array) -> list[Any]:
         """Hand over `indptr`, the other columns and the measures, by pair, renumbered by `rank`."""
-        size, (places, *columns), measures = self.size, self.hand_over(), {}
+        size, (places, *columns) = self.size, self.hand_over()
+        measures: dict[str, Array] = {}
         if self.ledger:
             rewards, measures = self.ledger.close(np.concatenate(columns[2]))
             columns[2] = np.split(rewards, np.cumsum([block.size for block in places[:-1]]))

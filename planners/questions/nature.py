@@ -148,7 +148,8 @@ def within_confidence(model: MDP, confidence: float, reward_range: Any) -> Natur
     rewards = low + (high - low) * _least_mean(shares.clip(0, 1), surprise / counts)
 
     # What follows a dead end is unknown, so it is taken to be the worst that can be.
-    outcomes, ending, lost = model.outcomes, 0.0 if _can_end(model) else np.inf, 0.0
+    outcomes, ending = model.outcomes, 0.0 if _can_end(model) else np.inf
+    lost: Array | float = 0.0
     if model.dead_ends.any() and low < 0:
         if model.discount == 1:
             raise ConvergenceError(

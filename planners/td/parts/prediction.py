@@ -156,7 +156,7 @@ class Prediction:
             steps=self.steps,
             episodes=self._episodes,
             weights=None if weights is None else frozen(weights),
-            _labels=self.model and self.model.state_labels,
+            _labels=self.model.state_labels if self.model else None,
         )
 
     def _spent(self) -> int:
