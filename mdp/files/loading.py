@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 from mdp import options
@@ -9,14 +10,24 @@ from mdp.builders.gridworld import gridworld
 from mdp.builders.logs import EstimatedMDP
 from mdp.errors import FileError, ModelError
 from mdp.files.archive import FilePath, read_archive
+from mdp.files.formats import looks
+from mdp.files.formats.drn import load_drn
+from mdp.files.formats.explicit import load_pexp, load_tra
+from mdp.files.formats.matlab import load_mat
+from mdp.files.formats.matrices import refuse_oblong, text_matrix, workbook_matrices
+from mdp.files.formats.source import plain_name
+from mdp.files.formats.variables import is_mat
 from mdp.files.models import MODEL, OBSERVED_MODEL, archived_model
 from mdp.files.policies import POLICY, archived_policy
-from mdp.files.sheets import is_archive, no_header, table_or_text
+from mdp.files.sheets import OTHER_FORMATS, is_archive, is_workbook, no_header, table_or_text
+from mdp.files.text import read_text
 from mdp.model import MDP
 from mdp.tables.logs import LOG_COLUMNS, log_model
 from mdp.tables.memory import as_table
 from mdp.tables.table import TypedTable
 from mdp.tables.transitions import COLUMNS, table_model
+
+_READERS = {".tra": load_tra, ".pexp": load_pexp, ".drn": load_drn}
 
 
 def load(path: FilePath, *, discount: float | None = None) -> Any:
@@ -24,10 +35,13 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
 
     The file is an .npz archive, a transition table (CSV, TSV or xlsx), a log of transitions, or
     a text map. A log is a table with no probability column: its model is `estimate_model`'s, and
-    a warning reports the counts.
+    a warning reports the counts. It can also be PRISM's or Storm's (.tra with the files that share
+    its stem, .pexp, .drn), MATLAB's .mat, a square table of probabilities, or a workbook with one
+    such table for each action.
 
     Args:
-        discount: Overrides the file's own discount, and is needed if the file gives none.
+        discount: Overrides the file's own discount, and is needed if the file gives none. A
+            model checker's file, or a matrix without rewards, has a discount of 1.
 
     Raises:
         FileError: The file cannot be read, or is not a valid model. The message gives the line.
@@ -35,7 +49,7 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
     if discount is not None:
         discount = options.read_discount(discount)
     if not is_archive(path):
-        return _typed_model(path, discount)
+        return _file_model(path, discount)
     archive = read_archive(path)
     if archive.kind == POLICY:
         return archived_policy(archive.arrays, path)
@@ -73,25 +87,62 @@ def estimate_model(
     return log_model(table, discount=discount, start=start, terminal=terminal, warns=True)
 
 
-def _typed_model(path: FilePath, discount: float | None) -> MDP:
-    contents = table_or_text(path, COLUMNS[:3])
+def _file_model(path: FilePath, discount: float | None) -> MDP:
     try:
-        if not isinstance(contents, TypedTable):
-            return _map_model(contents, path, discount)
-        if "probability" in contents or "next_state" not in contents:
-            return table_model(contents, discount=discount)
-        model = log_model(contents, discount=discount)
+        if reader := _READERS.get(plain_name(path).suffix.lower()):
+            return reader(path, discount)
+        if is_mat(path):
+            return load_mat(path, discount)
+        return _typed_model(path, discount)
     except ModelError as error:
         raise FileError(f"{path}: {error}") from None
+
+
+def _typed_model(path: FilePath, discount: float | None) -> MDP:
+    """A table, a matrix or a map. A matrix's labels, such as S, I and R, can pass for a header."""
+    try:
+        contents = table_or_text(path, COLUMNS[:3])
+        if isinstance(contents, TypedTable) and not all(x in contents for x in COLUMNS[:3]):
+            return _table_model(contents, discount)
+    except FileError:
+        if (model := _matrix_model(path, None, discount)) is not None:
+            return model
+        raise
+    if isinstance(contents, TypedTable):
+        return _table_model(contents, discount)
+    model = _matrix_model(path, contents, discount)
+    return _map_model(contents, path, discount) if model is None else model
+
+
+def _table_model(table: TypedTable, discount: float | None) -> MDP:
+    if "probability" in table or "next_state" not in table:
+        return table_model(table, discount=discount)
+    model = log_model(table, discount=discount)
     notice = "The table has no probability column, so it is read as a log."
-    warnings.warn(f"{notice}\n{model.report}", stacklevel=3)
+    warnings.warn(f"{notice}\n{model.report}", stacklevel=5)
+    return model
+
+
+def _matrix_model(path: FilePath, text: str | None, discount: float | None) -> MDP | None:
+    """The model of a file that is no table, or None. Another tool's file is refused by name."""
+    looks.refuse_by_bytes(path)
+    if is_workbook(path):
+        return workbook_matrices(path, discount)
+    if text is None and Path(path).suffix.lower() in OTHER_FORMATS:
+        return None
+    text = text or read_text(path)
+    model = text_matrix(text, path, discount)
+    if model is None:
+        looks.refuse_by_text(path, text)
     return model
 
 
 def _map_model(text: str, path: FilePath, discount: float | None) -> MDP:
+    refuse_oblong(text, path)
     try:
         model = gridworld(text, discount=1.0 if discount is None else discount)
     except ModelError as error:
+        looks.refuse_by_suffix(path)
         raise no_header(path, COLUMNS[:-1], f"Nor is it a map: {error}") from None
     if discount is None:
         raise FileError(f"{path}: a map needs a discount, as in discount=0.95 or --discount 0.95.")

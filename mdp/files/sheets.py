@@ -3,7 +3,8 @@
 import warnings
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 MAX_SHEET_ROWS = 2**20
 _WORKBOOKS = (".xlsx", ".xlsm")
-_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".pkl", ".json", ".gz", ".zip")
+OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".pkl", ".json", ".gz", ".zip")
 
 
 def is_archive(path: FilePath) -> bool:
@@ -28,14 +29,14 @@ def is_archive(path: FilePath) -> bool:
     suffix = Path(path).suffix.lower()
     with open_file(path) as file:
         zipped = file.read(4) == b"PK\3\4"
-    return suffix == ".npz" or (zipped and suffix not in _WORKBOOKS + _OTHER_FORMATS)
+    return suffix == ".npz" or (zipped and suffix not in _WORKBOOKS + OTHER_FORMATS)
 
 
 def table_or_text(path: FilePath, roles: Sequence[str]) -> TypedTable | str:
     """The table in a file, or its text if it has no header. `roles` pick a workbook's sheet."""
-    if (suffix := Path(path).suffix.lower()) in _WORKBOOKS:
+    if is_workbook(path):
         return _workbook_table(path, roles)
-    if suffix in _OTHER_FORMATS:
+    if (suffix := Path(path).suffix.lower()) in OTHER_FORMATS:
         raise FileError(f"{path}: {suffix} files are not read. Save the table as .csv or .xlsx.")
     text = read_text(path)
     table = text_table(text, str(path))
@@ -51,8 +52,14 @@ def no_header(path: FilePath, roles: Sequence[str], more: str = "") -> FileError
     )
 
 
-def _workbook_table(path: FilePath, roles: Sequence[str]) -> TypedTable:
-    """The table on the one sheet whose header has all of `roles`."""
+def is_workbook(path: FilePath) -> bool:
+    """Whether `path` has a workbook's suffix."""
+    return Path(path).suffix.lower() in _WORKBOOKS
+
+
+@contextmanager
+def open_workbook(path: FilePath) -> Iterator["Workbook"]:
+    """The workbook, whose sheets are read as they are asked for. Damage raises FileError."""
     from mdp.files.workbooks import Workbook
 
     with open_file(path) as file:
@@ -64,16 +71,21 @@ def _workbook_table(path: FilePath, roles: Sequence[str]) -> TypedTable:
                     f"{path} claims to unpack to {unpacked / 2**30:,.1f} GiB; "
                     f"the limit is {MAX_TEXT_BYTES / 2**30:g} GiB."
                 )
-            book = Workbook(archive)
-            title, top = _choose_sheet(book, path, roles)
-            rows = islice(book.rows(title), len(top) - 1, None)
-            table = headed_table(rows, top[:-1], f"{path}, sheet {title!r}", "row", "")
+            yield Workbook(archive)
         except FileError:
             raise
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, SyntaxError) as error:
             raise damaged(path, f"it is not a whole xlsx workbook: {error}") from error
         except (LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
             raise damaged(path, f"its contents are not a workbook's: {error}") from error
+
+
+def _workbook_table(path: FilePath, roles: Sequence[str]) -> TypedTable:
+    """The table on the one sheet whose header has all of `roles`."""
+    with open_workbook(path) as book:
+        title, top = _choose_sheet(book, path, roles)
+        rows = islice(book.rows(title), len(top) - 1, None)
+        table = headed_table(rows, top[:-1], f"{path}, sheet {title!r}", "row", "")
     _check_formulas(table, top)
     return table
 

@@ -127,7 +127,7 @@ def headed_table(
     if not (keep := np.any([c.filled for c in columns[: len(positions)]], axis=0)).all():
         lines, columns = lines[keep], [Column(c.name, c.codes[keep], c.cells) for c in columns]
     by_role, others = dict(zip(positions, columns, strict=False)), columns[len(positions) :]
-    settings = _settings(titles, f"{path}, {unit}")
+    settings = find_settings(titles, f"{path}, {unit}")
     return TypedTable(by_role, lines, names, path, unit, separator or ",", settings, others)
 
 
@@ -166,7 +166,14 @@ def _cleaned(cells: Sequence[Any]) -> Sequence[Any]:
     return [(cell.strip(PADDING) or BLANK) if isinstance(cell, str) else cell for cell in cells]
 
 
-def _settings(titles: NumberedRows, place: str) -> dict[str, tuple[int, str]]:
+def is_setting(cells: Sequence[Any]) -> bool:
+    """Whether a short row of cells begins as "discount: 0.9" does."""
+    filled = [str(cell) for cell in cells[:50] if cell != ""]
+    match = _SETTING.match(",".join(filled))
+    return bool(match and (len(filled) < 3 or {":", "="} & {*match[0]}))
+
+
+def find_settings(titles: NumberedRows, place: str) -> dict[str, tuple[int, str]]:
     """Lines above the header such as "discount: 0.9", with their line numbers."""
     settings: dict[str, tuple[int, str]] = {}
     for line, cells in titles:

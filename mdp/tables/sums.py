@@ -30,15 +30,12 @@ def summing_to_one(
     """
     used = groups >= 0
     given, groups = groups, groups + 1
-    sizes = np.bincount(groups)
     sums = np.bincount(groups, probabilities)[groups]
     rows = np.flatnonzero(used & (np.abs(sums - 1) > SUM_TOLERANCE))
     if not rows.size:
         return probabilities
-    decimals = np.full(sizes.size, 2)
-    np.maximum.at(decimals, groups[rows], _decimals(probabilities[rows]))
-    slack = np.minimum(sizes * 0.5 * 10.0**-decimals, MOST_ROUNDING) if table.path else 0 * sizes
-    wrong = np.abs(sums[rows] - 1) > slack[groups[rows]] + 1e-12
+    slack = rounding_slack(probabilities[rows], groups[rows]) if table.path else 0.0
+    wrong = np.abs(sums[rows] - 1) > slack
     # A small row pasted twice is off by as little as rounding is.
     wrong |= table.repeats(rows, identity) & (np.abs(sums - probabilities - 1)[rows] < 1e-9)
     row = rows[wrong.argmax()]
@@ -59,6 +56,14 @@ def summing_to_one(
     rescaled = probabilities.copy()
     rescaled[rows] /= sums[rows]
     return rescaled
+
+
+def rounding_slack(probabilities: Array, groups: Array) -> Array:
+    """For each number of some whole groups, how far rounding could take its group's sum from 1."""
+    sizes = np.bincount(groups)
+    decimals = np.full(sizes.size, 2)
+    np.maximum.at(decimals, groups, _decimals(probabilities))
+    return np.minimum(sizes * 0.5 * 10.0**-decimals, MOST_ROUNDING)[groups] + 1e-12
 
 
 def _decimals(numbers: Array) -> Array:

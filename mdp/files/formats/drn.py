@@ -1,0 +1,204 @@
+"""Storm's DRN files."""
+
+import math
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from mdp.checks import require_memory
+from mdp.errors import FileError
+from mdp.files.archive import FilePath
+from mdp.files.formats.checkers import Entries, Transitions, as_groups, is_chain
+from mdp.files.formats.entries import check_count, read_counts
+from mdp.files.formats.source import Source, number, read_source
+from mdp.model import MDP
+from mdp.outcomes import Array
+
+Header = dict[str, list[tuple[int, str]]]  # Each section's lines, with their numbers.
+
+_SECTION = re.compile("type|value_type|parameters|placeholders|reward_models|nr_states|nr_choices")
+_LABEL = re.compile(r'"([^"]+)"|(\S+)')
+_STATE = re.compile(r"state\s+(\d+)\s*(?:\[(.*?)\])?(.*)")
+_ACTION = re.compile(r"action\s*([^\[]*)(?:\[(.*)\])?")
+_FORM = "state ID [rewards] labels`, `action NAME [rewards]` or `next_state : probability"
+
+
+def load_drn(path: FilePath, discount: float | None) -> MDP:
+    """The model in a .drn."""
+    source = read_source(path)
+    lines = source.lines()
+    header = _read_header(source, lines)
+    chain = is_chain(source, *_entry(source, header, "type"))
+    _refuse_other_numbers(source, header)
+    body = _Body(source, _placeholders(source, header), chain)
+    body.read(lines)
+    for section, found in (("nr_states", body.n_states), ("nr_choices", len(body.owners))):
+        if section in header or section == "nr_states":
+            line, text = _entry(source, header, section)
+            [claimed] = read_counts(source, line, text.split(), "NUMBER")
+            check_count(source, line, claimed, found, section.removeprefix("nr_"))
+    transitions = Transitions(body.entries(), body.n_states, chain=chain)
+    rewards = body.rewards(header.get("reward_models", []), transitions)
+    return transitions.model(as_groups(body.members, body.n_states), rewards, None, discount)
+
+
+def _read_header(source: Source, lines: Iterator[tuple[int, str]]) -> Header:
+    header: Header = {}
+    section = ""
+    for line, text in lines:
+        if match := re.match(r"\s*@(\w+):?(.*)", text):
+            section, text = match[1].lower(), match[2].strip()
+            if section == "model":
+                return header
+            if not _SECTION.fullmatch(section) or section in header:
+                raise source.error(line, f"the section @{section:.40} is unknown, or given twice.")
+            header[section] = []
+        if text.strip() and not text.lstrip().startswith("//"):
+            if not section:
+                raise source.misread(line, text.split(), "@type: MDP")
+            header[section].append((line, text))
+    raise source.error(None, "it has no @model section.")
+
+
+def _entry(source: Source, header: Header, section: str) -> tuple[int, str]:
+    if len(header.get(section, [])) != 1:
+        raise source.error(None, f"it needs one line for @{section}.")
+    line, text = header[section][0]
+    return line, text.strip()
+
+
+def _refuse_other_numbers(source: Source, header: Header) -> None:
+    for line, text in header.get("parameters", []):
+        raise source.error(
+            line,
+            f"the model has parameters ({text.strip():.60}). Give them values and export again.",
+        )
+    for line, text in header.get("value_type", []):
+        if "interval" in text.lower():
+            is_chain(source, line, "IMDP")
+
+
+def _placeholders(source: Source, header: Header) -> dict[str, float]:
+    found = {}
+    for line, text in header.get("placeholders", []):
+        try:
+            name, value = text.split(":")
+            found[name.strip()] = number(value)
+        except ValueError as error:
+            raise source.misread(line, text.split(), "$name : number", error) from None
+    return found
+
+
+class _Body:
+    """What follows @model.
+
+    Attributes:
+        owners: Each action's line, state, position there and name's code.
+        paid: For each state and each action, the code of the text in its brackets.
+    """
+
+    def __init__(self, source: Source, placeholders: dict[str, float], chain: bool) -> None:
+        self.source, self.placeholders, self.chain = source, placeholders, chain
+        self.n_states = 0
+        self.members: defaultdict[str, list[int]] = defaultdict(list)
+        self.owners: list[tuple[int, int, int, int]] = []
+        self.names = {"": 0}
+        self.brackets: dict[str, int] = {"": 0}
+        self.amounts: list[tuple[int, list[float]]] = [(0, [])]
+        self.paid = {"state": array("q"), "action": array("q")}
+        self.indices, self.chances = array("q"), array("d")
+
+    def read(self, lines: Iterator[tuple[int, str]]) -> None:
+        """Go by each line's first word."""
+        indices, chances, action, position = self.indices, self.chances, None, 0
+        for line, text in lines:
+            text = text.strip()
+            try:
+                if text[:1].isdigit() and action is not None:
+                    next_state, chance = text.split(":")
+                    indices.extend((line, action, int(next_state)))
+                    chances.append(self._number(chance))
+                elif (match := _ACTION.fullmatch(text)) and self.n_states:
+                    action = len(self.owners)
+                    self._add_action(line, position, match[1].strip(), match[2])
+                    position += 1
+                elif match := _STATE.fullmatch(text):
+                    action, position = None, 0
+                    self._add_state(line, *match.groups())
+                elif text and not text.startswith("//"):
+                    raise self.source.misread(line, text.split(), _FORM)
+            except FileError:
+                raise
+            except (ValueError, OverflowError) as error:
+                raise self.source.misread(line, text.split(), _FORM, error) from None
+
+    def entries(self) -> Entries:
+        """The transitions."""
+        lines, actions, next_states = np.asarray(self.indices).reshape(-1, 3).T
+        at, states, positions, names = np.array(self.owners, np.int64).reshape(-1, 4).T
+        used = np.bincount(actions, minlength=at.size) > 0
+        self.source.require(used, at, "this action of state {} has no transitions.", states)
+        columns = states[actions], positions[actions], next_states, np.asarray(self.chances)
+        return Entries(self.source, lines, *columns, names[actions], [*self.names])
+
+    def rewards(
+        self, declared: list[tuple[int, str]], transitions: Transitions
+    ) -> dict[str, Array]:
+        """For each reward model, what each transition pays: its state's and its action's."""
+        text = " ".join(text for _, text in declared)
+        width = next((len(amounts) for _, amounts in self.amounts if amounts), 0)
+        # Storm ends each name with a space, and a reward model's name may be empty.
+        names = text.split()
+        if len(names) < width == len(spaced := text.removesuffix(" ").split(" ")):
+            names = spaced
+        names = names or [""] * width
+        names = [name or f"reward{place}" for place, name in enumerate(names, 1)]
+        if len(set(names)) < len(names):
+            raise self.source.error(declared[0][0], "two reward models have one name.")
+        require_memory(24 * len(names) * transitions.states.size, f"{len(names):,} reward models")
+        for line, amounts in self.amounts[1:]:
+            if len(amounts) != len(names) or not all(map(math.isfinite, amounts)):
+                problem = (
+                    f"expected a finite reward for each of {names!r:.80}, not {amounts!r:.80}."
+                )
+                raise self.source.error(line, problem)
+        table = np.array([[0.0] * len(names), *(amounts for _, amounts in self.amounts[1:])])
+        of_actions = np.asarray(self.paid["action"])[np.asarray(self.indices)[1::3]]
+        of_actions = np.r_[of_actions, np.zeros(transitions.deadlocks.sum(), np.int64)]
+        of_states = np.asarray(self.paid["state"])[transitions.states]
+        return {name: x[of_states] + x[of_actions] for name, x in zip(names, table.T, strict=True)}
+
+    def _add_state(self, line: int, state: str, rewards: str | None, labels: str) -> None:
+        if int(state) != self.n_states:
+            raise self.source.error(line, f"expected state {self.n_states}, not {state:.40}.")
+        if labels := labels.strip():
+            if labels[0] in "!{":
+                is_chain(self.source, line, "CTMC" if labels[0] == "!" else "POMDP")
+            for quoted, bare in _LABEL.findall(labels):
+                if bare[:1] in ("[", "]", '"'):
+                    raise ValueError(bare)
+                self.members[quoted or bare].append(self.n_states)
+        self.paid["state"].append(self._bracket(line, rewards or ""))
+        self.n_states += 1
+
+    def _add_action(self, line: int, position: int, name: str, rewards: str | None) -> None:
+        if self.chain and position:
+            raise self.source.error(line, "a state of a DTMC has only one action.")
+        name = "" if name in ("__NOLABEL__", str(position)) else name
+        code = self.names.setdefault(name, len(self.names))
+        self.owners.append((line, self.n_states - 1, position, code))
+        self.paid["action"].append(self._bracket(line, rewards or ""))
+
+    def _bracket(self, line: int, text: str) -> int:
+        if text not in self.brackets:
+            self.brackets[text] = len(self.amounts)
+            self.amounts.append((line, [*map(self._number, text.split(","))]))
+        return self.brackets[text]
+
+    def _number(self, text: str) -> float:
+        if self.placeholders and text.strip() in self.placeholders:
+            return self.placeholders[text.strip()]
+        return number(text)

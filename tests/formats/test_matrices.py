@@ -1,0 +1,201 @@
+"""Square tables of probabilities, in text and in workbooks, and what is no map."""
+
+import pickle
+
+import numpy as np
+import openpyxl
+import pytest
+
+from mdp import FileError, gridworld, load
+from planners import solve
+
+CHAIN = [[0.7, 0.3, 0], [0, 0.6, 0.4], [0, 0, 1]]
+RUN = [["", "new", "old"], ["new", 0.5, 0.5], ["old", 0, 1]]
+FIX = [["Fixing"], [], ["fix", "old", "new"], ["old", None, 1], ["new", 0, "100%"]]
+PAY = [["state", "fix", "run"], ["old", -1, 0], ["new", -1, 4]]
+
+
+def dense(model):
+    stored = model.outcomes
+    table = np.zeros((model.n_states * model.n_actions, model.n_states))
+    table[stored.pairs(), stored.next_states()] = stored.probabilities
+    return table
+
+
+@pytest.fixture
+def typed(tmp_path):
+    def write_and_load(text, name="m.csv", **options):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return load(tmp_path / name, **options)
+
+    return write_and_load
+
+
+@pytest.fixture
+def book(tmp_path):
+    def write_and_load(sheets, discount=0.5):
+        workbook = openpyxl.Workbook()
+        workbook.remove(workbook.active)
+        for title, rows in sheets.items():
+            sheet = workbook.create_sheet(title)
+            for row in rows:
+                sheet.append(row)
+        workbook.save(tmp_path / "m.xlsx")
+        return load(tmp_path / "m.xlsx", discount=discount)
+
+    return write_and_load
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        (",1,2,3\n1,0.7,0.3,0\n2,0,0.6,0.4\n3,0,0,1\n", [1, 2, 3]),
+        (",3.0,1.0,2.0\n1,0,0.7,0.3\n2,0.4,0,0.6\n3,1,0,0\n", [1, 2, 3]),
+        ("0.7,0.3,0\n0,0.6,0.4\n0,0,1", [0, 1, 2]),
+        ("0.7,0.3,\n,0.6,0.4\n,,1\n", [0, 1, 2]),
+        ("# By year\n 7e-1  3e-1 0\n 0  3/5 2/5\n 0 0 1\n", [0, 1, 2]),
+        ("0,1,2\n0.7,0.3,0\n0,0.6,0.4\n0,0,1", [0, 1, 2]),
+        ("a,b,c\n0.7,0.3,0\n0,0.6,0.4\n0,0,1", ["a", "b", "c"]),
+        ("a,0.7,0.3,0\nb,0,0.6,0.4\nc,0,0,1", ["a", "b", "c"]),
+        (",0,1,2\na,0.7,0.3,0\nb,0,0.6,0.4\nc,0,0,1", ["a", "b", "c"]),
+        ('"X1" "X2" "X3"\n"1" 0.7 0.3 0\n"2" 0 0.6 0.4\n"3" 0 0 1\n', [1, 2, 3]),
+        ("state,S,I,R\nS,70%,30%,\nI,,60%,40%\nR,,,100%\n", ["S", "I", "R"]),
+        ("S,F,G\n0.7,0.3,0\n0,0.6,0.4\n0,0,1", ["S", "F", "G"]),
+        ("# a b c\n0.7 0.3 0\n# Mostly b\n0 0.6 0.4\n0 0 1", ["a", "b", "c"]),
+        (
+            ",start,mid,terminal\nstart,.7,.3,0\nmid,0,.6,.4\nterminal,0,0,1",
+            ["start", "mid", "terminal"],
+        ),
+        (
+            "Title;;;;\n;;;;\n;;a;b;c\n;a;0,7;0,3;0\n\n;b;0;0,6;0,4\n;c;0;0;1\nA note",
+            ["a", "b", "c"],
+        ),
+        (",a,b,c,Sum\na,0.7,0.3,0,1\nb,0,0.6,0.4,1\nc,0,0,1,1", ["a", "b", "c"]),
+        ("|  | a | b | c |\n|--|--|--|--|\n|a|.7|.3|0|\n|b|0|.6|.4|\n|c|0|0|1|", ["a", "b", "c"]),
+        (",Next 0,Next 1,Next 2\nCurrent 0,.7,.3,0\nCurrent 1,0,.6,.4\nCurrent 2,0,0,1", [0, 1, 2]),
+        (",from a,from b,from c\nto a,.7,0,0\nto b,.3,.6,0\nto c,0,.4,1", ["a", "b", "c"]),
+        (',"1,5",2,3\n1.5,0.7,0.3,0\n2,0,0.6,0.4\n3,0,0,1\n', [1.5, 2, 3]),
+    ],
+)
+def test_a_square_table_is_a_model_with_one_action(typed, text, labels):
+    model = typed(text)
+    assert model.grid is None and model.state_labels == labels and model.discount == 1
+    assert dense(model) == pytest.approx(np.array(CHAIN))
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "first_row"),
+    [
+        (",1,2\n1,0.7,0\n2,0.3,1", "columns sum to 1 and the rows do not", [0.7, 0.3]),
+        (",1,\n,,1\n1,,", "both rows and columns", [0, 1, 0]),
+        (",1,2,3\n1,0.33,0.33,0.33\n2,0,1,0\n3,0,0,1", "line 2: .*rounding", [1 / 3] * 3),
+        (",a,b\na,0.5,0.5\nb,,", "line 3: .*all 0", [0.5, 0.5]),
+    ],
+)
+def test_a_reading_that_could_surprise_is_said(typed, text, message, first_row):
+    with pytest.warns(UserWarning, match=message):
+        assert dense(typed(text))[0] == pytest.approx(first_row)
+
+
+@pytest.mark.parametrize("text", ["0,1,0\n1,0,0\n0,0,1", ".5,.5,0\n.5,.25,.25\n0,.25,.75"])
+def test_a_symmetric_matrix_keeps_its_first_row_and_column(typed, text):
+    assert dense(typed(text)).tolist() == [[*map(float, x.split(","))] for x in text.split()]
+
+
+def test_settings_stand_above_a_matrix(typed):
+    model = typed("discount: 0.9\nstart: a\nterminal: b\n,a,b\na,0.5,0.5\nb,0,1")
+    assert (model.discount, [*model.start], [*model.terminal]) == (0.9, [1, 0], [False, True])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (",1,2\n1,0.7,0.2\n2,0,1", "line 2: the probabilities sum to 0.9"),
+        ("7,3\n1,4", "line 1: .*counts"),
+        ("state,next_state,probability\n0,0,0.5\n0,1,0.5\n1,1,1", "no action column"),
+        (",1,2\n1,70,30\n2,0,100", "percentages"),
+        (",1,2\n1,7,3\n2,1,4", "counts"),
+        (",1,2\n1,-3,3\n2,1,-1", "continuous time"),
+        (",0,1\n1,0.7,0.3\n2,0,1", "matched by label"),
+        (",a,b\na,0.7,0.3\nc,0,1", "matched by label"),
+        (",a,b,c\na,1,0,0\nb,0.5,O.5,0\nc,0,0,1", "line 3: 'O.5' is not a number"),
+        (",1,2\n40,0.01,0.02\n50,0.03,0.04\n60,0.1,0.2", "not a transition matrix"),
+        ("1 1 0.5\n1 2 0.5\n2 2 1\n3 1 1\n", "list of transitions with no header"),
+        ("type octile\nheight 2\nwidth 4\nmap\n..T.\n....\n", "MovingAI"),
+        ("# state, action\ndiscount: 0.9\nstates: 2\nactions: a b\nT: a\nidentity", "Cassandra"),
+        ("mdp\n\nmodule m\n  s : [0..1];\n  [] s=0 -> (s'=1);\nendmodule\n", "PRISM program"),
+        ('{"states": [1, 2]}', "JSON"),
+        ("@type: MDP\n@model\n", "suffix .drn"),
+        (pickle.dumps({"a": 1}), "pickle"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x81", "an image"),
+        (b"\x93NUMPY\1\0", "NumPy array"),
+    ],
+)
+def test_what_is_no_matrix_is_named_and_never_a_map(typed, text, message):
+    with pytest.raises(FileError, match=message):
+        typed(text, "m.txt", discount=0.9)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,,,\n,,,-1\n,,,",
+        "# # #\n# S 1\n# 1 0",
+        "1,\n,\n,1",
+        ",,1\n,#,-1\nS,,",
+        "S,.,.\n1,0,0\n0,1,0\n0,0,1",
+        ". 1 0\n. 0 1",
+        "S . 0.5\n. . 0.5\n. . 1",
+        "S..G",
+    ],
+)
+def test_a_map_is_still_a_map(typed, text):
+    assert typed(text, "m.mdp", discount=0.9) == gridworld(text, discount=0.9)
+
+
+@pytest.mark.parametrize(
+    "amounts",
+    [
+        {"Rewards": PAY},
+        {"rewards": list(zip(*PAY, strict=True))},
+        {"rewards": [[4, -1], [0, -1]]},
+        {"costs": [["", "run", "fix"], ["new", -4, 1], ["old", 0, 1]]},
+        {"reward run": [RUN[0], ["new", 6, 2], ["old", 0, 0]], "Reward (fix)": [[-1, 0], [-1, 0]]},
+    ],
+)
+def test_a_workbook_has_a_sheet_for_each_action(book, amounts):
+    model = book({"run": RUN, "fix": FIX, "Empty": []} | amounts)
+    assert (model.state_labels, model.action_labels) == (["new", "old"], ["run", "fix"])
+    # new = 4 + (new + old) / 4, and old = -1 + new / 2.
+    assert solve(model).values == pytest.approx([6, 2])
+
+
+def test_one_column_of_rewards_is_paid_whatever_the_action(book):
+    model = book({"run": RUN, "fix": FIX, "rewards": [["state", "reward"], ["old", 1], ["new", 2]]})
+    assert model.rewards.tolist() == [[2, 2], [1, 1]]
+
+
+def test_a_sheet_that_is_not_read_is_named(book):
+    with pytest.warns(UserWarning, match="not read: .'Notes'"):
+        assert book({"Notes": [["From the 2019 survey"]], "run": RUN}).n_actions == 1
+
+
+@pytest.mark.parametrize(
+    ("sheets", "message"),
+    [
+        ({"fix": RUN[:2]}, "'fix' looks like an action's"),
+        ({"fix": [["", "a", "b"], ["a", 1, 0], ["b", 1, 0]]}, "sheet 'fix'.*matched by label"),
+        ({"fix": [RUN[0], RUN[1], ["old", 0.5, 0.4]]}, "sheet 'fix', row 3: .*sum to 0.9"),
+        ({"fix": [RUN[0], RUN[1], ["old", 0.5, "=1-B3"]]}, "formula"),
+        ({"fix": FIX, "rewards": [["", "run", "fox"], *PAY[1:]]}, "sheet 'rewards'.*expected"),
+        ({"fix": FIX, "reward run": RUN}, "no sheet has the rewards of 'fix'"),
+    ],
+)
+def test_a_faulty_workbook_is_refused(book, sheets, message):
+    with pytest.raises(FileError, match=message):
+        book({"run": RUN} | sheets)
+
+
+def test_rewards_need_a_discount(book):
+    with pytest.raises(FileError, match="no discount"):
+        book({"run": RUN, "fix": FIX, "rewards": PAY}, discount=None)
