@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,19 +13,22 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from bellmark.typed import parse_values, parse_weights, shown
-from mdp import MDP, Dynamics, ModelError, from_gymnasium, gridworld, load, worlds
-from mdp.checks import check_fraction, did_you_mean
+from mdp import MDP, Dynamics, ModelError, from_gymnasium, from_simulator, gridworld, load, worlds
+from mdp.checks import check_count, check_fraction, did_you_mean
 from mdp.copying import Copies
 from mdp.errors import printable
 from mdp.files.sheets import is_archive, table_or_text
 from mdp.files.text import read_text
 from mdp.keywords import check_names, options_of, takes_any_option
 from mdp.problems import Problem
+from mdp.simulators import minigrid
 from mdp.tables.transitions import COLUMNS
 
 WORLDS: dict[str, Callable[..., Any]] = {name: getattr(worlds, name) for name in worlds.__all__}
 TABLE_DISCOUNT = 0.99
 FILE_PARAMETERS = ("start", "time_limit", "rewards", "terminal", "groups")
+# Exploring more than this takes long enough that it has to be asked for.
+_STATES_UNASKED = 5000
 
 
 class NamedProblem(Problem):
@@ -76,7 +80,7 @@ def open_problem(
 ) -> NamedProblem:
     """Open a world's name, a file, a Gymnasium id, a model, an env or a function that makes one.
 
-    An id with a transition table becomes a model, at discount 0.99 unless one is given.
+    An id with a table, or one of MiniGrid's, becomes a model, at discount 0.99 by default.
     """
     parameters = dict(parameters or {})
     if "discount" in parameters:
@@ -180,6 +184,7 @@ def _find_spec(name: str) -> EnvSpec:
     module, _, name = name.rpartition(":")
     if module:
         __import__(module)  # Gymnasium's way to name the module that registers an env.
+    minigrid.register(name)
     if name not in gym.registry:
         raise ValueError(
             f"{name!r} is not a built-in world, a Gymnasium id or a file."
@@ -199,11 +204,14 @@ def _make(spec: EnvSpec, parameters: dict[str, Any], discount: float | None) -> 
     """The model of an id with a table. Otherwise the id, or its spec if that has parameters."""
     assert callable(spec.entry_point)
     options = options_of(spec.entry_point) | {"max_episode_steps": 1, "mask": True}
+    if is_minigrid := spec.id.startswith(minigrid.PREFIX):
+        options["seeds"] = minigrid.SEEDS
     if not takes_any_option(spec.entry_point):
         check_names(parameters, options, owner=spec.id, kind="parameter")
     for key, value in parameters.items():
         _check_type(spec.id, key, value, options.get(key))
     keywords = {key: value for key, value in parameters.items() if key != "mask"}
+    seeds = keywords.pop("seeds", None) if is_minigrid else None
     try:
         env = gym.make(spec, **keywords)
     except Exception as error:
@@ -212,8 +220,25 @@ def _make(spec: EnvSpec, parameters: dict[str, Any], discount: float | None) -> 
     with env:
         try:
             at = TABLE_DISCOUNT if discount is None else discount
+            if is_minigrid:
+                return _explored(env, at, seeds)
             return from_gymnasium(env, discount=at, mask=parameters.get("mask", True))
-        except ModelError:
-            if "mask" in parameters:
+        except ModelError as error:
+            if "mask" in parameters or seeds is not None:
                 raise
+            if is_minigrid:
+                warnings.warn(
+                    f"{spec.id} was not explored, so its scores are sampled. For exact regret on "
+                    f"one layout, give it the parameter seeds=1. The cause: {error}",
+                    stacklevel=2,
+                )
             return env.spec if keywords else spec.id
+
+
+def _explored(env: gym.Env[Any, Any], discount: float, seeds: Any) -> MDP:
+    """The model of the layouts that the first `seeds` seeds give."""
+    if seeds is not None:
+        return from_simulator(env, discount=discount, seeds=range(check_count("seeds", seeds)))
+    return from_simulator(
+        env, discount=discount, seeds=range(minigrid.SEEDS), max_states=_STATES_UNASKED
+    )

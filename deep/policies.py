@@ -12,13 +12,14 @@ from torch import nn
 from deep.parts.distributions import sample_actions, sample_squashed
 from deep.parts.networks import ACTIVATIONS, Architecture, Network
 from deep.parts.observations import Array, Observations
-from deep.parts.spaces import Actions, build_space, describe_space
+from deep.parts.spaces import Actions
 from deep.rules import greedy
 from mdp.checks import check_choice
 from mdp.errors import FileError, PolicyError
 from mdp.files.archive import FilePath
 from mdp.naming import Names
 from mdp.policy import Context, Policy, one_hot
+from mdp.space_forms import build_space, describe_space
 from mdp.training.checkpoints import write_tree
 
 KIND = "network_policy"
@@ -42,6 +43,10 @@ class NetworkPolicy(Policy):
 
     def __post_init__(self) -> None:
         self.action_start = self.actions.start
+
+    @property
+    def _reads(self) -> spaces.Space[Any]:
+        return self.network.observations.space
 
     @property
     def has_probabilities(self) -> bool:

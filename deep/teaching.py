@@ -12,7 +12,9 @@ from deep.agent import DeepAgent
 from deep.parts.buffers import Transitions
 from deep.parts.collector import Collector
 from deep.parts.observations import Array
+from mdp.asking import Question
 from mdp.columns import find_columns, is_bookkeeping, role_of
+from mdp.env import ModelEnv, model_of
 from mdp.errors import PolicyError
 from mdp.naming import is_labelled
 from mdp.policy import Policy
@@ -52,6 +54,11 @@ class Imitator(DeepAgent):
 
 def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Array:
     """The teacher's action where the collector's one episode stands, in a network's terms."""
+    env = collector.steppers[0].env
+    if collector.on_model and isinstance(env, ModelEnv) and env.model.observations is not None:
+        # The teacher goes by the state, and so may see more than its pupil.
+        step = collector.steppers[0].length
+        return Question.on_model(teacher, env.model, np.array([env.state]), rng, step).actions()
     answer = choose(teacher, collector.steppers, rng)
     actions = _actions(np.array(answer), collector)
     if collector.masks is not None and not collector.masks[0, actions[0]]:
@@ -84,6 +91,11 @@ def logged_steps(log: Any, collector: Collector, needed: tuple[str, ...]) -> Tra
         terminated |= model.terminal[following]
         if collector.masks is not None:
             masks, next_masks = model.available[states], model.available[following]
+    elif collector.on_model and (source := model_of(collector.steppers[0].env)) is not None:
+        assert source.observations is not None
+        states, following = (
+            [source.observations[source.index(x)] for x in xs] for xs in (states, following)
+        )
     rows, next_rows = (_rows(each, collector) for each in (states, following))
     # An episode goes on only where the next row starts from where this one arrived.
     continues = (next_rows[:-1] == rows[1:]).reshape(count - 1, rows[0].size).all(axis=1)

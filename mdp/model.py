@@ -335,9 +335,12 @@ class MDP:
     @property
     def _notes(self) -> list[str]:
         """What a reader of its results should know about how it stands to its env."""
-        if (table := self.observations) is None:
-            return []
-        return [note for note in (*table.notes, table.caveat(self.terminal)) if note]
+        notes = () if self.observations is None else self.observations.notes
+        return [note for note in (*notes, self._caveat) if note]
+
+    @property
+    def _caveat(self) -> str:
+        return "" if self.observations is None else self.observations.caveat(self.terminal)
 
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -56,6 +56,19 @@ def build_space(description: list[Any]) -> Space[Any]:
     raise ValueError("it holds an unknown kind of space")
 
 
+def is_text(space: Any) -> bool:
+    """Whether a space holds sentences, as MiniGrid's for missions does."""
+    return isinstance(space, spaces.Text) or type(space).__name__.endswith("MissionSpace")
+
+
+def unread(space: spaces.Space[Any]) -> list[str]:
+    """The names of the parts that are text, which a network is not given."""
+    if not isinstance(space, spaces.Tuple | spaces.Dict):
+        return []
+    parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+    return [name for key, part in parts for name in ([str(key)] if is_text(part) else unread(part))]
+
+
 def same_form(first: Any, second: Any) -> bool:
     """Whether what reads one space can read the other. A Box's bounds do not matter."""
     if isinstance(first, spaces.Dict) and isinstance(second, spaces.Dict):

@@ -12,6 +12,7 @@ import numpy as np
 
 from bellmark.planning import plan_exactly
 from bellmark.report import charts
+from bellmark.report.scenes import costliest_scenes
 from bellmark.report.templating import render
 from bellmark.results.mistakes import costliest
 from bellmark.results.table import Printout, counted, number
@@ -135,7 +136,7 @@ def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
     solution, worst = plan.yardstick.solution, list(_worst_runs(plan, "blame"))
     if solution is None or not worst:
         return
-    model = solution.model
+    model, problem = solution.model, plan.yardstick.problem
     width, height = figure_size(model)
     long = width > 7
     size = (width, height) if long else (4.4, min(3.6, 4.4 * height / width))
@@ -158,8 +159,19 @@ def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
         ]
         tables = [] if run.figures["optimal"] else [costliest(solution, table, blame)]
         title = f"Where {name} goes wrong" if tables else f"{name} is optimal"
+        scenes = [
+            draw(heading, partial(_paint_scene, image), caption, (3.2, 3.2))
+            for heading, image, caption in costliest_scenes(problem, solution, table, blame)
+        ]
         columns = 2 if long else 3 if tables else len(pictures)
+        if scenes:  # Hundreds of states in a row say less than the env's own pictures.
+            pictures, columns = [*scenes, *pictures[3:]], 4
         yield Section(title, _verdict(plan, name, seed, run), pictures, columns, tables)
+
+
+def _paint_scene(image: Array, ax: Axes) -> None:
+    ax.imshow(image, interpolation="nearest")
+    ax.set_axis_off()
 
 
 def _paint_policy(policy: Any, model: MDP, *, ax: Axes) -> Axes:

@@ -18,6 +18,7 @@ from bellmark.running.executors import Failure
 from bellmark.running.plans import Plan
 from mdp.errors import printable
 from mdp.registry import EXACT
+from mdp.space_forms import unread
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -224,6 +225,10 @@ def _doubts(plan: Plan, summary: pd.DataFrame) -> Iterator[str]:
 
 
 def _caveats(plan: Plan) -> Iterator[str]:
+    if (model := plan.yardstick.problem.model) is not None and model.observations is not None:
+        yield from model._notes
+        if parts := unread(model.observations.space):
+            yield f"Networks leave out the text of the observation's {', '.join(parts)}."
     for method in plan.methods:
         if method.family == EXACT and plan.yardstick.solution is None:
             yield (

@@ -122,14 +122,16 @@ class Yardstick:
         """Where a policy loses its return, and what its agent believes beside what is true."""
         model = self.problem.model
         assert model is not None and self.solution is not None
-        policy = TabularPolicy(table)
+        policy = TabularPolicy(table, model=model)
         found = {"table": table, "blame": self.solution.regret(policy).blame}
         believes = getattr(agent, "values", None)
         if callable(believes) and getattr(agent, "discount", None) == model.discount:
             states = np.flatnonzero(~model.terminal)
+            shown = None if getattr(agent, "_learned_on", None) else model.observations
+            seen = states if shown is None else shown[states]
             # A critic estimates the value of the policy that explores, not of its mode.
             valued = agent.stochastic_policy() if hasattr(agent, "stochastic_policy") else policy
-            found["believed"] = np.ravel(believes(states))
+            found["believed"] = np.ravel(believes(seen))
             found["true"] = evaluate(valued, model).values[states]
             found["of_stochastic"] = np.array(valued is not policy)
         return found

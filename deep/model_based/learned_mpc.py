@@ -14,7 +14,7 @@ from deep.model_based.mlp import MLPDynamics
 from deep.parts.buffers import Buffer
 from deep.parts.collector import Collector
 from deep.parts.observations import Array
-from deep.parts.spaces import Actions, build_space, describe_space
+from deep.parts.spaces import Actions
 from mdp.agent import Agent
 from mdp.checks import check_count, check_fraction
 from mdp.continuous.learned import EndFunction, RewardFunction
@@ -25,6 +25,7 @@ from mdp.policy import Context, Policy
 from mdp.problems import ProblemLike
 from mdp.seeding import Seed
 from mdp.settings import setting, settings
+from mdp.space_forms import build_space, describe_space
 from mdp.spaces import batch_size
 from mdp.training.checkpoints import write_tree
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,7 @@ from deep.rules import greedy
 from mdp.errors import ModelError
 from mdp.problems import Problem
 from mdp.seeding import env_seed
+from mdp.space_forms import unread
 from mdp.stepper import as_commands, training_limit
 from mdp.training.episodes import EpisodeLog
 
@@ -35,8 +37,18 @@ class Collector(Stateful):
         self.rng, self.model, self.on_model = rng, problem.shown_model, problem.model is not None
         features = None if self.model is None else self.model.features
         self.observations = Observations(problem.observation_space, features)
+        if text := unread(problem.observation_space):
+            warnings.warn(
+                f"a network reads no text, so it leaves out the observation's {', '.join(text)}",
+                stacklevel=2,
+            )
+        if problem.model and self.model is None and problem.model.features is not None:
+            raise ValueError(
+                "This model has observations and features, and a network reads one or the other. "
+                "Drop one, with model.replace(observations=None) or model.replace(features=None)."
+            )
         self.actions, self.resumed = Actions(problem.action_space), False
-        self.time_limit = problem.time_limit or training_limit(self.model)
+        self.time_limit = problem.time_limit or training_limit(problem.model or self.model)
         if workers and self.on_model:
             raise ValueError("A model steps faster than a message to a worker: use workers=False.")
         kind = WorkerEnvs if workers and WorkerEnvs.can_start() else LocalEnvs
@@ -124,24 +136,24 @@ class Collector(Stateful):
                 self.masks = self.actions.allowed(np.array(masks))
 
     def state(self) -> dict[str, Any]:
-        kept = self.steppers if self.on_model else []
+        kept: list[Any] = self.steppers if self.on_model else []
         return {
             "generators": [each.env.np_random for each in kept],
-            "states": [each.observation for each in kept],
+            "states": [each.env.state for each in kept],
             "lengths": [each.length for each in self.steppers],
             "returns": [each.earned for each in self.steppers],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.resumed = bool(state["generators"]) and self.on_model
-        if not self.resumed or self.model is None:
+        if not self.resumed:
             self._start(copy.deepcopy(self.rng))
             return
         saved = (state[name] for name in ("generators", "states", "lengths", "returns"))
         for stepper, generator, index, length, earned in zip(self.steppers, *saved, strict=True):
             env: Any = stepper.env
             env.np_random, env.state, env.elapsed, env.ended = generator, index, length, False
-            stepper.began(index, {"action_mask": self.model.available[index]})
+            stepper.began(env.observe(), {"action_mask": env.action_masks()})
             stepper.length, stepper.earned = length, earned
         self._look()
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from deep.parts.state import Stateful
 from mdp.kernels import kernel
+from mdp.space_forms import is_text
 
 Array = NDArray[Any]
 Leaf = tuple[tuple[int | str, ...], Any]
@@ -148,7 +149,8 @@ def _leaves(space: spaces.Space[Any], path: tuple[int | str, ...] = ()) -> Itera
     if isinstance(space, spaces.Tuple | spaces.Dict):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
         for key, part in parts:
-            yield from _leaves(part, (*path, key))
+            if not is_text(part) or all(map(is_text, _parts(space))):
+                yield from _leaves(part, (*path, key))
     elif isinstance(space, _LEAVES):
         yield path, space
     else:
@@ -156,6 +158,10 @@ def _leaves(space: spaces.Space[Any], path: tuple[int | str, ...] = ()) -> Itera
             f"A network cannot read observations from {space}. Wrap the environment so that they "
             "are Discrete, Box, MultiDiscrete or MultiBinary, or a Tuple or Dict of these."
         )
+
+
+def _parts(space: Any) -> Any:
+    return space.values() if isinstance(space, spaces.Dict) else space
 
 
 def _is_image(space: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Action spaces as networks see them, and any space as plain data for a file."""
+"""Action spaces as networks see them."""
 
 from __future__ import annotations
 
@@ -81,37 +81,3 @@ class Actions:
                 f"This network has {self.mask_width} actions, and the problem {masks.shape[1]}."
             )
         return self.numbering.joint(masks) if self.numbering else masks
-
-
-def describe_space(space: Any) -> list[Any]:
-    """`space` as plain data, from which `build_space` makes it again."""
-    match space:
-        case spaces.Discrete():
-            return ["discrete", int(space.n), int(space.start)]
-        case spaces.Box():
-            return ["box", space.low, space.high]
-        case spaces.MultiDiscrete():
-            return ["multi_discrete", space.nvec, space.start]
-        case spaces.MultiBinary():
-            return ["multi_binary", space.n]
-        case spaces.Tuple():
-            return ["tuple", [describe_space(part) for part in space]]
-    return ["dict", [[key, describe_space(part)] for key, part in space.items()]]
-
-
-def build_space(description: list[Any]) -> spaces.Space[Any]:
-    """The space that `describe_space` described."""
-    match description:
-        case ["discrete", n, start]:
-            return spaces.Discrete(n, start=start)
-        case ["box", low, high]:
-            return spaces.Box(low, high, dtype=np.asarray(low).dtype.type)
-        case ["multi_discrete", sizes, start]:
-            return spaces.MultiDiscrete(sizes, start=start)
-        case ["multi_binary", n]:
-            return spaces.MultiBinary(n)
-        case ["tuple", parts]:
-            return spaces.Tuple(build_space(part) for part in parts)
-        case ["dict", parts]:
-            return spaces.Dict([(key, build_space(part)) for key, part in parts])
-    raise ValueError("it holds an unknown kind of space")

@@ -78,8 +78,7 @@ def explored(
             raise TypeError(f"{name} must be a function, not {function!r}")
     samples = None if samples is None else check_count("samples", samples)
     max_states, seeds = check_count("max_states", max_states), _read_seeds(seeds)
-    if isinstance(problem, str) and problem.startswith(("MiniGrid-", "BabyAI-")):
-        minigrid.register()
+    minigrid.register(problem)
     with Problem.of(problem).playing() as (env,):
         _check_actions(env)
         notes, changes, limit = [], {"render_mode": None}, time_limit(env)

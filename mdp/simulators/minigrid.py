@@ -6,8 +6,16 @@ import importlib.util
 import sys
 from typing import Any
 
-from mdp.env import Env
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
+from mdp.env import Env
+from mdp.model import MDP
+from mdp.outcomes import Array
+
+PREFIX = "MiniGrid-"
+SEEDS = 500
 STATE_NOTE = "A state is the agent's place and direction, what it carries, and the whole grid."
 REWARD_NOTE = "Success pays 1, in place of MiniGrid's reward, which falls with the clock."
 
@@ -15,9 +23,9 @@ _DIRECTIONS = ("east", "south", "west", "north")
 _SCENERY = frozenset({"wall", "lava", "floor", "goal"})
 
 
-def register() -> None:
-    """Make MiniGrid's ids known to Gymnasium, if it is installed."""
-    if importlib.util.find_spec("minigrid"):
+def register(name: Any) -> None:
+    """If `name` is one of MiniGrid's ids, and that is installed, make it known to Gymnasium."""
+    if isinstance(name, str) and name.startswith(PREFIX) and importlib.util.find_spec("minigrid"):
         importlib.import_module("minigrid")
 
 
@@ -44,6 +52,45 @@ def state(env: Any) -> tuple[Any, ...]:
     x, y = core.agent_pos
     facing, layout = _DIRECTIONS[core.agent_dir], _digest(tuple(scenery))
     return int(x), int(y), facing, _name(core.carrying), "; ".join(things), layout
+
+
+def pictures(spec: EnvSpec, model: MDP, states: list[int]) -> dict[int, tuple[Array, list[str]]]:
+    """The env's own picture of each state that it can be steered to, and its actions' names."""
+    if model.observations is None or not spec.id.startswith(PREFIX):
+        return {}
+    found = {}
+    with gym.make(spec, render_mode="rgb_array") as env:
+        core: Any = env.unwrapped
+        seed_of = {}
+        for seed in reversed(range(SEEDS)):
+            env.reset(seed=seed)
+            seed_of[model.state_labels.find(state(env))] = seed
+        routes = _routes(model, [start for start in seed_of if start is not None])
+        for target in states:
+            at, actions = target, []
+            while routes.get(at):
+                at, action = routes[at]
+                actions.append(action)
+            env.reset(seed=seed_of.get(at, 0))
+            for action in reversed(actions):
+                env.step(action)
+            if state(env) == model.state_labels[target]:
+                found[target] = np.asarray(env.render()), [each.name for each in core.actions]
+    return found
+
+
+def _routes(model: MDP, starts: list[int]) -> dict[int, Any]:
+    """For each state, the state and action before it on a shortest way from a start."""
+    outcomes, queue = model.outcomes, list(starts)
+    routes: dict[int, Any] = dict.fromkeys(starts)
+    for origin in queue:
+        for action in range(model.n_actions):
+            first, stop = outcomes.indptr[origin * model.n_actions + action :][:2]
+            for successor in outcomes.successors[first:stop].tolist():
+                if successor < model.n_states and successor not in routes:
+                    routes[successor] = origin, action
+                    queue.append(successor)
+    return routes
 
 
 def _name(thing: Any) -> str:

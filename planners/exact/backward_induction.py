@@ -39,6 +39,10 @@ class StepPolicy(Policy):
     def __init__(self, actions: Array, model: MDP) -> None:
         self.actions, self._model = frozen(actions), model
 
+    @property
+    def _learned_on(self) -> Names | None:
+        return Names.of(self._model)
+
     def at(self, step: int) -> TabularPolicy:
         """The rule for the decision after `step` steps."""
         if not 0 <= step < len(self.actions):
@@ -95,7 +99,12 @@ class HorizonSolution(Tabulated):
             blame += model.discount**step * chances * gaps
         total = expectation(model.start, losses)
         return Regret(
-            total, frozen(losses), frozen(blame), model.state_labels, 2 * self.error_bound
+            total,
+            frozen(losses),
+            frozen(blame),
+            model.state_labels,
+            2 * self.error_bound,
+            _caveat=model._caveat,
         )
 
     def _frame(self, spell: Spelling | None) -> pd.DataFrame:

@@ -53,6 +53,7 @@ class Regret(Tabulated):
     _labels: Labels
     error_bound: float = 0.0
     _proved: bool = True
+    _caveat: str = ""
 
     def _frame(self, spell: Spelling | None) -> pd.DataFrame:
         return state_frame(self._labels, {"regret": self.per_state, "blame": self.blame}, spell)
@@ -62,7 +63,7 @@ class Regret(Tabulated):
         named = [f"{self._labels[s]!r}: {self.blame[s]:.3g}" for s in worst if self.blame[s] > 0]
         doubt = "" if self._proved else f", but proved only to within {self.error_bound:.2g}"
         blamed = f"; most blame on {', '.join(named)}" if named else ""
-        return f"Regret({self.total:.6g}{doubt}{blamed})"
+        return f"Regret({self.total:.6g}{doubt}{blamed})\n{self._caveat}".rstrip()
 
 
 def unlimited_regret(policy: Policy, model: MDP, best: Certified) -> Regret:
@@ -97,7 +98,10 @@ def unlimited_regret(policy: Policy, model: MDP, best: Certified) -> Regret:
             f"optimum in doubt by {doubt:.2g}. Use a lower discount, or a horizon",
             stacklevel=3,
         )
-    return Regret(total, frozen(losses), frozen(blame), model.state_labels, doubt, not doubt > poor)
+    proved = not doubt > poor
+    return Regret(
+        total, frozen(losses), frozen(blame), model.state_labels, doubt, proved, model._caveat
+    )
 
 
 def _blame(

@@ -57,7 +57,10 @@ class TabularLearner(TableAgent):
         super().__post_init__()
         if self.epsilon is not None and self.temperature is not None:
             raise ValueError("give epsilon or temperature, not both")
-        self._model = model = self._resolved.model
+        model = self._resolved.model
+        if model and model.observations and model.observations.alike(~model.terminal).any():
+            model = None  # It must not tell apart the states that look alike, so it plays the env.
+        self._model = model
         self._source = source = NumberedEnv(self._resolved) if model is None else sampler_of(model)
         size = f"A table of {source.n_states:,} states and {source.n_actions:,} actions"
         require_memory(_BYTES_PER_PAIR * source.n_states * source.n_actions, size)

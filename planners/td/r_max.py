@@ -48,7 +48,7 @@ class RMax(PrioritizedSweeping):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.max_reward is None:
-            if (model := self._model) is None:
+            if (model := self._resolved.model) is None:
                 raise ValueError("on an env, RMax needs max_reward: the most that a step can pay")
             self.max_reward = model.rewards[model.available].max()
         self._table.q[:-1] = self._hope()

@@ -7,6 +7,7 @@ import numpy as np
 
 from mdp.agent import Agent
 from mdp.checks import check_fraction
+from mdp.naming import Names
 from mdp.outcomes import Array
 from mdp.policy import Context
 from mdp.problems import ProblemLike
@@ -47,6 +48,12 @@ class TableAgent(Agent):
 
     def probabilities(self, observations: Any, context: Context) -> Array:
         return self.snapshot().probabilities(observations, context)
+
+    @property
+    def _learned_on(self) -> Names | None:
+        numbered = isinstance(getattr(self, "_source", None), NumberedEnv)
+        model = self._resolved.model
+        return super()._learned_on if numbered or model is None else Names.of(model)
 
     def _revise(self, name: str) -> None:
         """Bring what has been learned in line with a setting that was changed."""

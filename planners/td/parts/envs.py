@@ -7,13 +7,28 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mdp.errors import PolicyError
 from mdp.naming import Names
+from mdp.observations import ObservationTable
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, one_hot
 from mdp.problems import Problem
 from mdp.seeding import env_seed
 from mdp.spaces import Numbering, choice_counts
 from mdp.stepper import Stepper
+
+
+class _Sights:
+    """Numbers a model's distinct observations, of any space, as `Numbering` does a discrete one."""
+
+    def __init__(self, table: ObservationTable) -> None:
+        self.table, self.space = table, table.space
+        self.size, self.shape = table.n_distinct, (table.n_distinct,)
+
+    def __call__(self, observations: Any) -> Array:
+        if (numbers := self.table.find(observations)).min(initial=0) < 0:
+            raise PolicyError("this table's model has no state that shows this observation")
+        return numbers
 
 
 class NumberedEnv:
@@ -30,14 +45,15 @@ class NumberedEnv:
                 f"a table needs Discrete actions, or MultiDiscrete, not {problem.action_space}. "
                 "Use a deep agent, or make a table of the problem with discretize"
             )
-        self.states = Numbering(problem.observation_space)
+        table = problem.model.observations if problem.model else None
+        self.states = _Sights(table) if table else Numbering(problem.observation_space)
         self.actions = Numbering(problem.action_space)
         self.n_states, self.n_actions = self.states.size, self.actions.size
         self.stepper = Stepper.for_training(problem.env())
         self.available: Array | None = None
         self.lost = self._seeded = self._begun = False
         space = self.states.space
-        self._indexed = isinstance(space, spaces.Discrete) and space.start == 0
+        self._indexed = not table and isinstance(space, spaces.Discrete) and space.start == 0
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -67,7 +83,9 @@ class NumberedEnv:
     def _state(self) -> int:
         state, mask = self.stepper.observation, self.stepper.mask
         if not (self._indexed and isinstance(state, int) and 0 <= state < self.n_states):
-            state = self.states(state)
+            env: Any = self.stepper.env
+            sights = self.states if isinstance(self.states, _Sights) else None
+            state = sights.table.numbers[env.state] if sights else self.states(state)
         if self.available is not None:
             self.available[int(state)] = True if mask is None else self.actions.joint(mask)
         return int(state)
@@ -90,6 +108,10 @@ class GreedyOnEnv(Policy):
     @property
     def _learned_on(self) -> Names | None:
         return self._names
+
+    @property
+    def _reads(self) -> spaces.Space[Any]:
+        return self._states.space
 
     def probabilities(self, observations: Any, context: Context) -> Array:
         return one_hot(self._best(observations, context.mask), self._actions.size)

@@ -58,6 +58,8 @@ def episodes_of(policy: Any, problem: Problem, behavior: Any, seed: Seed) -> "_O
         )
     if problem.model and tabulated:
         return _OnModel(policies, problem.model, seed)
+    if problem.model:  # The values are the states', whatever they show.
+        problem = Problem(problem.model.replace(observations=None))
     return _OnEnv(policies, problem, seed)
 
 
