@@ -21,6 +21,7 @@ from mdp.from_gym import from_gymnasium
 from mdp.markov import Chain
 from mdp.model import MDP
 from mdp.policy import Context, Policy
+from mdp.pomdp import POMDP
 from mdp.simulators.build import from_simulator
 from mdp.tabular import TabularPolicy
 from mdp.training import (
@@ -33,6 +34,7 @@ from mdp.training import (
 
 __all__ = [
     "MDP",
+    "POMDP",
     "Agent",
     "Callback",
     "Chain",

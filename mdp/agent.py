@@ -55,7 +55,8 @@ class Agent(Policy):
         self._resolved = Problem.of(problem)
         self._resolved.prepare_copies()
         if discount is None:
-            discount = self._resolved.model.discount if self._resolved.model else 0.99
+            known = self._resolved.model or self._resolved.pomdp
+            discount = known.discount if known else 0.99
         self.problem = self._resolved.given
         self.discount = check_fraction("discount", discount)
         self.steps = 0

@@ -1,4 +1,4 @@
-"""A model as a Gymnasium env, and what an env's wrappers say of it."""
+"""A model or a POMDP as a Gymnasium env, and what an env's wrappers say of it."""
 
 import copy
 import warnings
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mdp.checks import check_choice
 from mdp.errors import ModelError
 from mdp.model import MDP
+from mdp.pomdp import POMDP
 from mdp.sampling import scan
 from mdp.spaces import Numbering
 
@@ -122,10 +123,56 @@ class ModelEnv(gym.Env[Any, Any]):
         return float(self.model.outcomes.rewards.min(initial=0.0))
 
 
+class POMDPEnv(gym.Env[Any, Any]):
+    """Samples `pomdp`, as `ModelEnv` samples its model, and keeps the state to itself.
+
+    With a sensor, an observation is an index into `observation_labels`, or O if nothing is seen,
+    as at reset. Without one it is the model's own observation.
+
+    Attributes:
+        hidden: The model's env, whose `state` is the true one.
+    """
+
+    def __init__(self, pomdp: POMDP, *, render_mode: str | None = None) -> None:
+        self.pomdp, self.hidden = pomdp, ModelEnv(pomdp.model, render_mode=render_mode)
+        self.metadata, self.render_mode = self.hidden.metadata, self.hidden.render_mode
+        self.action_space = self.hidden.action_space
+        self.observation_space = self.hidden.observation_space
+        if not pomdp._sees_start:
+            self.observation_space = gym.spaces.Discrete(pomdp.n_observations + 1)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=None if seed is None else int(seed))
+        self.hidden.np_random = self.np_random
+        seen, info = self.hidden.reset()
+        return seen if self.pomdp._sees_start else self.pomdp.n_observations, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self.hidden.np_random = self.np_random
+        seen, reward, terminated, truncated, info = self.hidden.step(action)
+        if not self.pomdp._sees_start:
+            sensor, seen = self.pomdp._matrix(int(action)), self.pomdp.n_observations
+            first, stop = sensor.indptr[self.hidden.state : self.hidden.state + 2].tolist()
+            if first < stop:
+                seen = sensor.indices.item(scan(sensor.data, first, stop, self.np_random.random()))
+        return seen, reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        return self.hidden.render()
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """The actions available now, as sb3-contrib asks for them."""
+        return self.hidden.action_masks()
+
+
 def time_limit(env: Env) -> int | None:
     """The step at which `env` truncates its episodes, if it declares one."""
     limits = [x._max_episode_steps for x in layers(env) if isinstance(x, gym.wrappers.TimeLimit)]
-    if (model := model_of(env)) is not None and model.time_limit is not None:
+    core = env.unwrapped
+    model = core.pomdp.model if isinstance(core, POMDPEnv) else model_of(env)
+    if model is not None and model.time_limit is not None:
         limits.append(model.time_limit)
     return min(limits, default=None)
 

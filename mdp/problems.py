@@ -14,11 +14,12 @@ from gymnasium.envs.registration import EnvSpec
 from mdp.copying import Copies, check_copies
 from mdp.env import Env, model_of, time_limit
 from mdp.model import MDP
+from mdp.pomdp import POMDP
 
 
 @runtime_checkable
 class Simulated(Protocol):
-    """What can be sampled as an env: an MDP or a Dynamics."""
+    """What can be sampled as an env: an MDP, a POMDP or a Dynamics."""
 
     def as_env(self) -> Env: ...
 
@@ -31,11 +32,13 @@ class Problem:
     Attributes:
         given: What the user passed.
         model: That, if it is an MDP.
+        pomdp: That, if it is a POMDP.
     """
 
     def __init__(self, given: Any) -> None:
         self.given = given
         self.model = given if isinstance(given, MDP) else None
+        self.pomdp = given if isinstance(given, POMDP) else None
         self._issued: weakref.WeakValueDictionary[int, Env] = weakref.WeakValueDictionary()
         self._checked = False
 
@@ -154,8 +157,8 @@ class Problem:
         env = given() if callable(given) and not isinstance(given, gym.Env) else given
         if not isinstance(env, gym.Env):
             raise TypeError(
-                "a problem is an MDP, a Gymnasium env, an env id or a function that returns an "
-                f"env, not {type(env).__name__}"
+                "a problem is an MDP, a POMDP, a Gymnasium env, an env id or a function that "
+                f"returns an env, not {type(env).__name__}"
             )
         return env
 

@@ -19,6 +19,7 @@ from mdp.files.formats.source import plain_name
 from mdp.files.formats.variables import is_mat
 from mdp.files.models import MODEL, OBSERVED_MODEL, archived_model
 from mdp.files.policies import POLICY, archived_policy
+from mdp.files.pomdps import HIDDEN_MODEL, archived_pomdp
 from mdp.files.sheets import OTHER_FORMATS, is_archive, is_workbook, no_header, table_or_text
 from mdp.files.text import read_text
 from mdp.model import MDP
@@ -31,7 +32,7 @@ _READERS = {".tra": load_tra, ".pexp": load_pexp, ".drn": load_drn}
 
 
 def load(path: FilePath, *, discount: float | None = None) -> Any:
-    """Read the MDP in a file, or the TabularPolicy in an .npz that one was saved to.
+    """Read the MDP or POMDP in a file, or the TabularPolicy in an .npz that one was saved to.
 
     The file is an .npz archive, a transition table (CSV, TSV or xlsx), a log of transitions, or
     a text map. A log is a table with no probability column: its model is `estimate_model`'s, and
@@ -53,12 +54,12 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
     archive = read_archive(path)
     if archive.kind == POLICY:
         return archived_policy(archive.arrays, path)
-    if archive.kind not in (MODEL, OBSERVED_MODEL):
+    if archive.kind not in (MODEL, OBSERVED_MODEL, HIDDEN_MODEL):
         raise FileError(
             f"{path} holds a saved {archive.kind!r}, not a model or a table of actions. "
             "Open it with the `load` of its class."
         )
-    model = archived_model(archive, path)
+    model = (archived_pomdp if archive.kind == HIDDEN_MODEL else archived_model)(archive, path)
     return model if discount is None else model.replace(discount=discount)
 
 

@@ -49,6 +49,11 @@ def save_model(model: MDP, path: FilePath) -> None:
             raise FileError(f"Cannot save {path}: a table holds {MAX_ROWS:,} rows. Use .npz.")
         write_table(_whole_table(model), path)
         return
+    write_archive(path, MODEL if model.observations is None else OBSERVED_MODEL, *pack_model(model))
+
+
+def pack_model(model: MDP) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header and the arrays that `archived_model` reads."""
     outcomes = model.outcomes
     arrays = {
         "indptr": outcomes.indptr,
@@ -70,7 +75,7 @@ def save_model(model: MDP, path: FilePath) -> None:
         if named:
             header[kind] = list(named)
             arrays |= {f"{kind}/{number}": array for number, array in enumerate(named.values())}
-    write_archive(path, MODEL if model.observations is None else OBSERVED_MODEL, header, arrays)
+    return header, arrays
 
 
 def archived_model(archive: Archive, path: FilePath) -> MDP:

@@ -16,6 +16,7 @@ from mdp.worlds.gridworlds import (
     reset_grid,
     windy_gridworld,
 )
+from mdp.worlds.hidden import rock_sample, t_maze, tiger
 from mdp.worlds.howard import automobile_replacement, taxicab
 from mdp.worlds.operations import access_control, car_rental, forest, inventory
 from mdp.worlds.small import heading_robot, river_swim, two_states
@@ -41,12 +42,17 @@ __all__ = [
     "random_walk",
     "reset_grid",
     "river_swim",
+    "rock_sample",
+    "t_maze",
     "taxicab",
+    "tiger",
     "two_states",
     "windy_gridworld",
 ]
 
 WORLDS: dict[str, Callable[..., MDP]] = {
-    name: globals()[name] for name in __all__ if name != "linear_quadratic"
+    name: globals()[name]
+    for name in __all__
+    if globals()[name].__annotations__["return"] in (MDP, "MDP")
 }
-"""Every world that is a finite model, by its name on the command line."""
+"""Every world that is an MDP, by its name on the command line."""

@@ -20,6 +20,8 @@ CONVENIENCES = [
     "mdp.model.MDP.chain",
     "mdp.model.MDP.save",
     "mdp.model.MDP.to_frame",
+    "mdp.pomdp.POMDP.as_env",
+    "mdp.pomdp.POMDP.save",
     "mdp.tabular.TabularPolicy.save",
     "mdp.tabular.TabularPolicy.to_frame",
     "mdp.continuous.dynamics.Dynamics.as_env",
