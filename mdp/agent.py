@@ -1,4 +1,4 @@
-"""The interface that every learner shares: a policy with a budget of steps."""
+"""The interface that every learner shares: a policy with a budget of steps or episodes."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import time
 import warnings
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Discrete
 
-from mdp.checks import check_count, check_fraction
+from mdp.checks import check_count, check_flag, check_fraction, require_memory
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
 from mdp.naming import Names
@@ -21,10 +23,13 @@ from mdp.problems import Problem, ProblemLike
 from mdp.progress import Progress
 from mdp.seeding import Seed, spawn
 from mdp.settings import stored_settings
+from mdp.stepper import training_limit
 from mdp.training import checkpoints
+from mdp.training.budgets import STAGES, Budget, Stage
 from mdp.training.callbacks import Callback, check_callbacks
 from mdp.training.episodes import EpisodeLog
 from mdp.training.interrupts import deferred_interrupt
+from mdp.training.schedules import Episodes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,11 +48,15 @@ class Agent(Policy):
         problem: What it was given: an MDP, an env, an env id or a function that makes an env.
         discount: The model's, or 0.99 on an env, unless one is given.
         steps: How many steps it has taken.
-        total: The number of steps that its schedules run over; None until it first learns.
+        total: The steps, or episodes, that its schedules run over; None until it first learns.
         rng: Its own generator. `rng.spawn(n)` gives separate streams.
         log: Where `_train` records each episode, for `metrics`.
         diagnostics: The latest value of anything else worth watching, such as a loss.
+        history: What `learn(record=True)` kept: stages with `policy`, `values`, `steps` and
+            `episodes`, which `plot.animate` plays. A checkpoint does not hold it.
     """
+
+    history: tuple[Stage, ...] = ()
 
     def __init__(
         self, problem: ProblemLike, *, seed: Seed = None, discount: float | None = None
@@ -68,41 +77,58 @@ class Agent(Policy):
 
     def learn(
         self,
-        steps: int,
+        steps: int | None = None,
         *,
+        episodes: int | None = None,
         total: int | None = None,
+        record: bool | Literal["steps"] = False,
         callbacks: Iterable[Callback] = (),
         progress: bool | None = None,
     ) -> Self:
-        """Take `steps` more steps, or fewer if a callback stops it, and return the agent.
+        """Take `steps` more steps, or finish `episodes` more episodes, and return the agent.
 
-        Schedules run over `total` steps, by default the first call's, so
-        `learn(a, total=a + b).learn(b)` equals `learn(a + b)`. Ctrl-C waits for the end of a step,
-        and leaves an agent that can act, save and go on learning.
+        Schedules run over `total`, in the same unit and by default the first call's budget, so
+        `learn(a, total=a + b).learn(b)` equals `learn(a + b)`. A callback may stop it early. Ctrl-C
+        waits for the end of a step, and leaves an agent that can act, save and go on learning.
+
+        Args:
+            record: True adds to `history` at the start and after each step or episode, or each
+                hundredth of a longer budget. "steps" adds each step to a tabular learner's `trail`.
         """
-        steps = check_count("steps", steps, least=0)
+        budget = Budget(self, steps, episodes)
+        staged = record != "steps" and check_flag('record, unless it is "steps",', record)
         callbacks = check_callbacks(callbacks, self)
-        self._set_total(steps, total)
-        end, size, stop = self.steps + steps, 1, False
-        bar = Progress(type(self).__name__, total=steps, show=progress)
+        self._keep_steps(record == "steps")
+        self._set_total(budget, total)
+        size, stop = 1, False
+        bar = Progress(type(self).__name__, total=budget.size, unit=budget.unit, show=progress)
         with (
             deferred_interrupt() as interrupted,
             bar,
             self._resolved.in_training(),
             self._at_work(),
         ):
-            while self.steps < end and not stop and not interrupted.is_set():
-                before, started = self.steps, time.monotonic()
-                until = min(end, before + size, *(each.next_due(before) for each in callbacks))
-                self._train(until - before)
-                self.steps = max(self.steps, until)
+            if staged:
+                self._add_stage(budget)
+            while budget.spent < budget.size and not stop and not interrupted.is_set():
+                before, spent, started = self.steps, budget.spent, time.monotonic()
+                due = budget.next_stop(staged)
+                most = min([size, *(each.next_due(before) - before for each in callbacks)])
+                if budget.in_episodes:
+                    self._train_episodes(due - spent, most)
+                else:
+                    self._take(min(most, due - spent))
                 # Slices grow until each takes long enough to hide this loop's own cost.
                 quick = time.monotonic() - started < _SLICE_SECONDS
-                size = min(4 * size if quick else size // 2 + 1, steps)
-                bar.update(self.steps - before, self.log.summary())
+                size = max(size, 4 * (self.steps - before)) if quick else size // 2 + 1
+                bar.update(budget.spent - spent, self.log.summary())
+                if staged and budget.spent >= due:
+                    self._add_stage(budget)
                 for callback in callbacks:
                     if self.steps >= callback.next_due(before):
                         stop |= bool(callback(self))
+            if staged:
+                self._add_stage(budget)
             for callback in callbacks:
                 callback.finish(self)
         return self
@@ -125,7 +151,8 @@ class Agent(Policy):
             "names": self._learned_on,
             "settings": self._settings() | {"discount": self.discount},
             "steps": self.steps,
-            "total": self.total,
+            "total": self.total and int(self.total),
+            "total_in_episodes": isinstance(self.total, Episodes),
             "rng": self.rng,
             "episodes": self.log.rows(),
             "state": self._state(),
@@ -146,6 +173,8 @@ class Agent(Policy):
         with checkpoints.reading(path):
             agent.steps = check_count("steps", saved["steps"], least=0)
             agent.total = saved["total"] and check_count("total", saved["total"])
+            if agent.total and saved.get("total_in_episodes"):
+                agent.total = Episodes.of(agent.total, agent.log)
             agent.rng = saved["rng"]
             agent.log.extend(saved["episodes"])
             agent._restore(agent._renumbered(saved["state"], *places) if places else saved["state"])
@@ -198,15 +227,64 @@ class Agent(Policy):
         except (AttributeError, TypeError):
             return None
 
-    def _set_total(self, steps: int, total: int | None) -> None:
+    def _take(self, steps: int) -> None:
+        until = self.steps + steps
+        self._train(steps)
+        self.steps = max(self.steps, until)
+
+    def _train_episodes(self, episodes: int, steps: int) -> None:
+        """Take at most `steps` steps, and none once `episodes` more episodes have ended."""
+        self._take(min(episodes, steps))  # An episode has at least one step.
+        if not self.log and self.steps > 1000:
+            limit = self._resolved.time_limit or training_limit(self._resolved.shown_model)
+            envs = getattr(self, "envs", 1)
+            if self.steps > 2 * limit * (envs if isinstance(envs, int) else 1):
+                raise ValueError(
+                    f"{type(self).__name__} has logged no episode in {self.steps:,} steps. Give "
+                    "its budget in steps, or call self.log.add at the end of each episode"
+                )
+
+    def _keep_steps(self, wanted: bool) -> None:
+        if wanted:
+            raise ValueError(
+                f'record="steps" is for tabular learners. {type(self).__name__} takes record=True'
+            )
+
+    def _add_stage(self, budget: Budget) -> None:
+        if not self.history or self.history[-1].steps != self.steps:
+            if (values := self._state_values()) is not None and budget.spent == 0:
+                require_memory(2 * STAGES * values.nbytes, "The record", "Leave record=False.")
+            stage = Stage(self.snapshot(), values, self.steps, len(self.log), budget.unit)
+            self.history = (*self.history, stage)
+
+    def _state_values(self) -> Array | None:
+        """What it believes each state to be worth, if it has `values` and they can be listed."""
+        believes, space = getattr(self, "values", None), self._reads
+        if callable(believes) and isinstance(space, Discrete):
+            return np.array(believes(space.start + np.arange(space.n)), float)
+        return None
+
+    def _has_schedules(self) -> bool:
+        """Whether anything may depend on `total`."""
+        return True
+
+    def _set_total(self, budget: Budget, total: int | None) -> None:
+        if total is None and self.total is None and budget.size:
+            total = budget.start + budget.size
         if total is not None:
-            self.total = check_count("total", total)
-        elif self.total is None and steps:
-            self.total = self.steps + steps
-        if self.total and steps and self.steps + steps > self.total and not self._warned:
+            by_episode = budget.in_episodes or isinstance(total, Episodes)
+            total = check_count("total", total)
+            self.total = Episodes.of(total, self.log) if by_episode else total
+        by_episode = isinstance(self.total, Episodes)
+        # A budget in the other unit is known only to go on from here.
+        end = len(self.log) if by_episode else self.steps
+        end += budget.size if by_episode == budget.in_episodes else 1
+        past = self.total and budget.size and end > self.total
+        if past and not self._warned and self._has_schedules():
             self._warned = True
             warnings.warn(
-                f"learning goes past the {self.total:,} steps that the schedules run over, so they "
-                "hold their last values. To learn in parts, pass total= to the first call",
+                f"learning goes past the {self.total:,} {'episodes' if by_episode else 'steps'} "
+                "that the schedules run over, so they hold their last values. To learn in parts, "
+                "pass total= to the first call",
                 stacklevel=3,
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Real
@@ -16,12 +16,26 @@ from numpy.typing import ArrayLike, NDArray
 KINDS = ("constant", "linear", "exponential", "piecewise", "inverse_sqrt")
 
 
+class Episodes(int):
+    """A `total` that counts the episodes of `log`. Schedules then go by those, not by the step."""
+
+    log: Sized
+
+    @classmethod
+    def of(cls, total: int, log: Sized) -> Episodes:
+        """`total` episodes, of which `len(log)` are over."""
+        made = cls(total)
+        made.log = log
+        return made
+
+
 @dataclass(frozen=True)
 class Schedule:
     """A number that depends on the step, held as plain data so that it can be saved.
 
     Build one with `constant`, `linear`, `exponential`, `piecewise` or `inverse_sqrt`, and read it
-    as `schedule(step, total)`. Past `total` it holds its last value.
+    as `schedule(step, total)`. Past `total` it holds its last value. An agent whose budget is in
+    episodes has a `total` that says so, and the value then changes once an episode.
     """
 
     curve: Literal["linear", "exponential", "inverse_sqrt"]
@@ -79,7 +93,7 @@ class Schedule:
     def __call__(self, step: int, total: int | None) -> float:
         """The value after `step` of `total` steps."""
         # Plain Python: an agent asks at every step, and NumPy is slow on single numbers.
-        held = min(step, total or 0)
+        held = min(len(total.log) if isinstance(total, Episodes) else step, total or 0)
         if self.curve == "inverse_sqrt":
             return self.values[0] / math.sqrt(1 + held / self.scale)
         progress = held / (total or 1)
@@ -95,7 +109,9 @@ class Schedule:
 
     def at(self, steps: ArrayLike, total: int | None) -> NDArray[np.float64]:
         """The values at many steps. With no `total`, as before any learning, the first value."""
-        total = total or 0
+        if isinstance(total, Episodes):
+            steps = np.full(np.shape(steps), len(total.log))
+        total = int(total or 0)
         held = np.minimum(steps, total)
         if self.curve == "inverse_sqrt":
             return self.values[0] / np.sqrt(1 + held / self.scale)

@@ -13,7 +13,7 @@ from mdp.sampling import Sampler, sampler_of
 from mdp.settings import setting, settings
 from mdp.tabular import TabularPolicy
 from planners.states import state_indices
-from planners.td.parts.acting import Actor, Position, observe, take
+from planners.td.parts.acting import Actor, Position, observe, running, take
 from planners.td.parts.agent import TableAgent
 
 
@@ -115,7 +115,7 @@ def run(
     actor: Actor, chances: Array, values: Array, discount: float, rng: np.random.Generator
 ) -> None:
     """Back up the current state, and take the action that was best."""
-    for _ in range(actor.steps):
+    while running(actor):
         state = observe(actor, rng)
         action = back_up(actor.source, chances, values, state, discount)
         take(actor, action, rng)

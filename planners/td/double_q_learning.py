@@ -8,7 +8,7 @@ from numpy.random import Generator
 from mdp.kernels import inner_kernel
 from mdp.outcomes import Array
 from planners.td.learner import TabularLearner
-from planners.td.parts.acting import Actor, choose, loop, observe, take
+from planners.td.parts.acting import Actor, choose, loop, observe, running, step_size, take
 from planners.td.parts.table import OneStep, QTable, best_value, step_size_for
 
 
@@ -39,12 +39,12 @@ class DoubleQLearning(TabularLearner):
 @loop
 def run(actor: Actor, mean: QTable, twins: Twins, discount: float, rng: Generator) -> None:
     """Choose, step, and toss a coin for the table to update."""
-    for step_size in actor.step_sizes:
+    while running(actor):
         state = observe(actor, rng)
         action = choose(actor, mean, state, rng)
         reward, successor, _ = take(actor, action, rng)
         coin = int(rng.random() < 0.5)
-        update(mean, twins, coin, (state, action, reward, successor), step_size, discount)
+        update(mean, twins, coin, (state, action, reward, successor), step_size(actor), discount)
 
 
 @inner_kernel

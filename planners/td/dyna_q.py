@@ -11,7 +11,7 @@ from mdp.outcomes import Array
 from mdp.settings import setting, settings
 from planners.td import q_learning
 from planners.td.learner import TabularLearner
-from planners.td.parts.acting import Actor, choose, loop, observe, redraw, take
+from planners.td.parts.acting import Actor, choose, loop, observe, redraw, running, step_size, take
 from planners.td.parts.counts import COUNT, NEXT_OF_PAIR, SUCCESSOR, Counts, count
 from planners.td.parts.table import OneStep, QTable
 
@@ -43,12 +43,12 @@ def run(
     actor: Actor, table: QTable, counts: Counts, draws: Array, discount: float, rng: Generator
 ) -> None:
     """Choose, step, and update from that step and from imagined ones."""
-    for step_size in actor.step_sizes:
+    while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, successor, _ = take(actor, action, rng)
         redraw(draws, rng)
-        update(table, counts, (state, action, reward, successor), draws, step_size, discount)
+        update(table, counts, (state, action, reward, successor), draws, step_size(actor), discount)
 
 
 @inner_kernel

@@ -1,16 +1,31 @@
 """Expected SARSA (van Seijen, van Hasselt, Whiteson and Wiering, 2009)."""
 
+from dataclasses import field
+
 import numpy as np
 from numpy.random import Generator
 
 from mdp.kernels import inner_kernel
+from mdp.settings import settings
 from planners.td.learner import FADING_EPSILON, TabularLearner
-from planners.td.parts.acting import Actor, choose, exploration, loop, observe, take
+from planners.td.parts.acting import (
+    Actor,
+    choose,
+    exploration,
+    loop,
+    observe,
+    running,
+    step_size,
+    take,
+)
 from planners.td.parts.table import OneStep, QTable, best_value, step_size_for
 
 
+@settings
 class ExpectedSarsa(TabularLearner):
     """Q(s, a) moves towards r + discount * the mean of Q(s', .) under the exploring policy."""
+
+    ucb: None = field(default=None, init=False)  # UCB has one action, so that would be SARSA.
 
     _default_epsilon = FADING_EPSILON
 
@@ -22,12 +37,12 @@ class ExpectedSarsa(TabularLearner):
 @loop
 def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
     """Choose, step, and update towards what the next choice is worth on average."""
-    for step_size in actor.step_sizes:
+    while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, successor, _ = take(actor, action, rng)
         step = state, action, reward, successor
-        update(table, step, exploration(actor), actor.softmax, step_size, discount)
+        update(table, step, exploration(actor), actor.softmax, step_size(actor), discount)
 
 
 @inner_kernel

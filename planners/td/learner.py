@@ -22,16 +22,26 @@ from planners.td.parts import stored
 from planners.td.parts.acting import Actor, Position
 from planners.td.parts.agent import TableAgent
 from planners.td.parts.envs import GreedyOnEnv, NumberedEnv
-from planners.td.parts.table import BY_VISITS, QTable
+from planners.td.parts.table import QTable
+from planners.td.parts.trail import Trail
 
 FADING_EPSILON = Schedule.piecewise({0.0: 1.0, 0.5: 0.1, 1.0: 0.0})
 """An on-policy method values the policy that explores, so its exploration must end at 0."""
 
-_BYTES_PER_PAIR = 80
+_BYTES_PER_PAIR = 88
+_WAYS = ("epsilon", "temperature", "ucb")
 
 
 def _schedule(name: str, value: ScheduleLike, high: float = 1) -> Schedule:
     return as_schedule(value, name, high=high)
+
+
+def _step_size(name: str, value: Any) -> Schedule | str:
+    if not isinstance(value, str):
+        return _schedule(name, value)
+    if value != "average":
+        raise ValueError(f'{name}: give a number, a Schedule or "average", not {value!r}.')
+    return value
 
 
 @settings
@@ -39,15 +49,19 @@ class TabularLearner(TableAgent):
     """A table of Q values, learned on an MDP or on an env with discrete observations.
 
     Args:
-        step_size: A number or a Schedule. By default a pair's n-th update takes n^(-5/8).
+        step_size: A number or a Schedule. By default a pair's n-th update takes n^(-5/8); with
+            "average" it takes 1 / n.
         epsilon: The chance of a uniformly random action, as a number or a Schedule.
         temperature: Explore by softmax instead, with this number or Schedule.
+        ucb: Explore by upper confidence bounds instead: take the greatest
+            Q + ucb * sqrt(ln t / n), at a state's t-th visit, for an action taken there n times.
         initial: The first Q value of every pair. One above the true values is optimistic.
     """
 
-    step_size: ScheduleLike | None = setting(None, _schedule)
+    step_size: ScheduleLike | str | None = setting(None, _step_size)
     epsilon: ScheduleLike | None = setting(None, _schedule)
     temperature: ScheduleLike | None = setting(None, partial(_schedule, high=np.inf))
+    ucb: ScheduleLike | None = setting(None, partial(_schedule, high=np.inf))
     initial: float = setting(0.0, check_number, fixed=True)
 
     _default_epsilon = Schedule.linear(1.0, 0.1, over=0.5)
@@ -55,8 +69,8 @@ class TabularLearner(TableAgent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.epsilon is not None and self.temperature is not None:
-            raise ValueError("give epsilon or temperature, not both")
+        if len(ways := self._ways_given()) > 1:
+            raise ValueError(f"give {ways[0]} or {ways[1]}, not both")
         model = self._resolved.model
         if model and model.observations and model.observations.alike(~model.terminal).any():
             model = None  # It must not tell apart the states that look alike, so it plays the env.
@@ -65,18 +79,31 @@ class TabularLearner(TableAgent):
         size = f"A table of {source.n_states:,} states and {source.n_actions:,} actions"
         require_memory(_BYTES_PER_PAIR * source.n_states * source.n_actions, size)
         self._table = QTable.filled(source.n_states, source.n_actions, self.initial)
+        self._visits = np.zeros(self._table.q.shape, np.int64)
         if isinstance(source, NumberedEnv):
             source.available = self._table.available
             self.action_start = source.actions.action(0) if self.has_probabilities else 0
         elif model is not None:
             self._table.available[:-1] = model.available
         self._frozen: tuple[Array, Policy] | None = None
-        if self.epsilon is None and self.temperature is None:
+        if not ways:
             self.epsilon = self._default_epsilon
 
     @property
     def has_probabilities(self) -> bool:
         return self._model is not None or isinstance(self._resolved.action_space, Discrete)
+
+    @property
+    def visits(self) -> Array:
+        """How often each action has been taken in each state, shaped like `q_values()`."""
+        return self._visits[:-1].copy()
+
+    @property
+    def trail(self) -> Trail:
+        """The `states`, `actions` and `rewards` of the steps that were recorded."""
+        if not self._trail:
+            raise AttributeError('no steps were recorded: call learn with record="steps"')
+        return Trail.of(self._trail, self._learned_on)
 
     def q_values(self, observations: Any = None) -> Array:
         """The Q values of a batch of observations, or the whole table; -inf where unavailable."""
@@ -116,28 +143,30 @@ class TabularLearner(TableAgent):
 
     def _revise(self, name: str) -> None:
         self._frozen = None
-        if name in ("epsilon", "temperature"):  # One way to explore puts the other aside.
-            if getattr(self, name) is not None:
-                vars(self)["epsilon" if name == "temperature" else "temperature"] = None
-            elif self.epsilon is None and self.temperature is None:
+        if name in _WAYS:
+            if getattr(self, name) is not None:  # One way to explore puts the others aside.
+                vars(self).update({other: None for other in _WAYS if other != name})
+            elif not self._ways_given():
                 self.epsilon = self._default_epsilon
+
+    def _ways_given(self) -> list[str]:
+        return [name for name in _WAYS if getattr(self, name) is not None]
+
+    def _keep_steps(self, wanted: bool) -> None:
+        self._keeps_steps = wanted
+
+    def _state_values(self) -> Array:
+        return self.values()
 
     def _blocks(self, steps: int) -> Iterator[Actor]:
         """An actor for each block of the steps, with the schedules read for it."""
         self._frozen, source = None, self._source
         if isinstance(source, NumberedEnv) and source.lost:
             self._abandon_episode()
-        exploring: Any = self.temperature or self.epsilon
-        step_size: Any = self.step_size
+        exploring: Any = self.temperature or self.ucb or self.epsilon
+        way = {"softmax": self.temperature is not None, "ucb": self.ucb is not None}
         for actor in self._actors(source, steps):
-            clock = np.arange(self.steps - 1, self.steps + actor.steps, dtype=float)
-            clock[0] = max(clock[0], 0)
-            sizes = step_size.at(clock, self.total) if step_size else np.full(len(clock), BY_VISITS)
-            yield actor._replace(
-                step_sizes=sizes[1:],
-                explorations=exploring.at(clock, self.total),
-                softmax=self.temperature is not None,
-            )
+            yield self._scheduled(actor, self.step_size, exploring, **way)
         self.diagnostics["exploration"] = exploring(self.steps, self.total)
 
     def _at_work(self) -> AbstractContextManager[Any]:
@@ -151,7 +180,8 @@ class TabularLearner(TableAgent):
         return {name: getattr(self, f"_{name}") for name in ("table", "position", *self._stored)}
 
     def _state(self) -> dict[str, Any]:
-        return stored.pack(self._parts()) | {"on_model": self._model is not None}
+        tally = {"visits": self._visits}
+        return stored.pack(self._parts()) | {"on_model": self._model is not None, "tally": tally}
 
     def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
         return stored.renumbered(state, states, actions)
@@ -160,6 +190,7 @@ class TabularLearner(TableAgent):
         available = self._table.available.copy()
         for name, part in stored.unpack(state, self._parts()).items():
             setattr(self, f"_{name}", part)
+        self._visits[:] = stored.visits_in(state, self._visits.shape)
         resumes = self._model is not None and state["on_model"]
         if self._model is not None:
             resumes &= np.array_equal(available, self._table.available)

@@ -10,7 +10,7 @@ from mdp.kernels import inner_kernel
 from mdp.outcomes import Array
 from mdp.settings import setting, settings
 from planners.td.learner import FADING_EPSILON, TabularLearner
-from planners.td.parts.acting import Actor, choose, loop, observe, take
+from planners.td.parts.acting import Actor, choose, loop, observe, running, step_size, take
 from planners.td.parts.table import QTable, step_size_for
 
 _LONGEST_RETURN = 20_000
@@ -57,7 +57,7 @@ def run(
     actor: Actor, table: QTable, episode: Visits, first_visit: bool, discount: float, rng: Generator
 ) -> None:
     """Choose, step and remember. Learn only when the episode is over."""
-    for step_size in actor.step_sizes:
+    while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, successor, last = take(actor, action, rng)
@@ -67,7 +67,7 @@ def run(
         episode.occurrences[pair] += 1
         if last or size + 1 == len(episode.pairs):
             rest = table.q[successor, next_action]
-            update(table, episode, rest, first_visit, step_size, discount)
+            update(table, episode, rest, first_visit, step_size(actor), discount)
 
 
 @inner_kernel

@@ -12,7 +12,7 @@ from mdp.kernels import inner_kernel
 from mdp.outcomes import Array
 from mdp.settings import setting, settings
 from planners.td.learner import TabularLearner
-from planners.td.parts.acting import Actor, choose, loop, observe, take
+from planners.td.parts.acting import Actor, choose, loop, observe, running, take
 from planners.td.parts.counts import (
     COUNT,
     NEXT_INTO_STATE,
@@ -84,7 +84,7 @@ def run(
     rng: Generator,
 ) -> None:
     """Choose, step, update."""
-    for _ in range(actor.steps):
+    while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, successor, _ = take(actor, action, rng)

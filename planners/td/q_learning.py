@@ -4,7 +4,7 @@ from numpy.random import Generator
 
 from mdp.kernels import inner_kernel
 from planners.td.learner import TabularLearner
-from planners.td.parts.acting import Actor, choose, loop, observe, take
+from planners.td.parts.acting import Actor, choose, loop, observe, running, step_size, take
 from planners.td.parts.table import OneStep, QTable, best_value, step_size_for
 
 
@@ -19,11 +19,11 @@ class QLearning(TabularLearner):
 @loop
 def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
     """Choose, step, update."""
-    for step_size in actor.step_sizes:  # One for each step of the budget.
+    while running(actor):  # Until the budget is spent.
         state = observe(actor, rng)  # A new episode begins here if the last one is over.
         action = choose(actor, table, state, rng)  # Epsilon-greedy, or softmax.
         reward, successor, _ = take(actor, action, rng)
-        update(table, (state, action, reward, successor), step_size, discount)
+        update(table, (state, action, reward, successor), step_size(actor), discount)
 
 
 @inner_kernel

@@ -12,7 +12,7 @@ from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.settings import setting, settings
 from mdp.training.schedules import Schedule
-from planners.td.parts.acting import Actor, choose, loop, observe, take
+from planners.td.parts.acting import Actor, choose, loop, observe, running, take
 from planners.td.parts.counts import COUNT, PAIR, SUCCESSOR, Counts, count
 from planners.td.parts.table import OneStep, QTable
 from planners.td.prioritized_sweeping import PairQueue, Planning, PrioritizedSweeping, enqueue, plan
@@ -42,6 +42,7 @@ class RMax(PrioritizedSweeping):
     planning_steps: int = 100
     epsilon: Schedule = field(default=Schedule.constant(0), init=False)
     temperature: None = field(default=None, init=False)
+    ucb: None = field(default=None, init=False)
     initial: float = field(default=0.0, init=False)
     threshold: float = field(default=0.0, init=False)
 
@@ -94,7 +95,7 @@ def run(
     rng: Generator,
 ) -> None:
     """Act greedily on the optimistic values, step, update."""
-    for _ in range(actor.steps):
+    while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, successor, _ = take(actor, action, rng)

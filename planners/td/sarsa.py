@@ -4,7 +4,7 @@ from numpy.random import Generator
 
 from mdp.kernels import inner_kernel
 from planners.td.learner import FADING_EPSILON, TabularLearner
-from planners.td.parts.acting import Actor, choose, loop, observe, take
+from planners.td.parts.acting import Actor, choose, loop, observe, running, step_size, take
 from planners.td.parts.table import OneStep, QTable, step_size_for
 
 
@@ -21,12 +21,12 @@ class Sarsa(TabularLearner):
 @loop
 def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
     """Step, commit to the next action, and only then update."""
-    for step_size in actor.step_sizes:
+    while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, successor, _ = take(actor, action, rng)
         next_action = choose(actor, table, successor, rng)  # It stands, and is taken next.
-        update(table, (state, action, reward, successor), next_action, step_size, discount)
+        update(table, (state, action, reward, successor), next_action, step_size(actor), discount)
 
 
 @inner_kernel

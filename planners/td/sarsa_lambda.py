@@ -6,7 +6,7 @@ from mdp.checks import check_fraction
 from mdp.kernels import inner_kernel
 from mdp.outcomes import Array
 from mdp.settings import setting, settings
-from planners.td.parts.acting import Actor, choose, loop, observe, take
+from planners.td.parts.acting import Actor, choose, loop, observe, running, step_size, take
 from planners.td.parts.table import OneStep, QTable, step_size_for
 from planners.td.parts.traces import (
     TraceRule,
@@ -53,14 +53,14 @@ class SarsaLambda(Sarsa):
 @loop
 def run(actor: Actor, table: QTable, traces: Traces, rule: TraceRule, rng: Generator) -> None:
     """SARSA's loop. Traces change a value only when it is about to be read."""
-    for step_size in actor.step_sizes:
+    while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, successor, last = take(actor, action, rng)
         settle_state(table.q, traces, successor)
         next_action = choose(actor, table, successor, rng)
         step = state, action, reward, successor
-        update(table, traces, rule, step, next_action, last, step_size)
+        update(table, traces, rule, step, next_action, last, step_size(actor))
 
 
 @inner_kernel

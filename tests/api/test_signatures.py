@@ -1,7 +1,8 @@
 """The public API can grow, but never shrink or change.
 
 signatures.txt leaves out the values of defaults, which may change. To pin what you have added, run
-`python -m tests.api.test_signatures`, and check that the difference only adds.
+`python -m tests.api.test_signatures`, and check that the difference only adds, or makes a
+required argument optional.
 """
 
 import dataclasses
@@ -47,9 +48,25 @@ def signatures():
                 yield f"bellmark {name} {flag}" + " (required)" * parameter.required
 
 
+def kept_by(line):
+    """The pinned lines that this one honours: a required argument may have become optional."""
+    yield line
+    while "=" in line:
+        yield (line := line.replace("=", "", 1))
+    if line.startswith("bellmark "):
+        yield f"{line} (required)"
+
+
+def test_an_argument_may_become_optional_but_not_required():
+    assert set(kept_by("f(a, b=, c=)")) == {"f(a, b=, c=)", "f(a, b, c=)", "f(a, b, c)"}
+    assert set(kept_by("f(*, key=)")) == {"f(*, key=)", "f(*, key)"}
+    assert set(kept_by("f(*, key)")) == {"f(*, key)"}
+
+
 def test_the_public_signatures_are_the_pinned_ones():
     pinned, current = set(PINNED.read_text(encoding="utf-8").splitlines()), set(signatures())
-    assert pinned - current == set(), "these would break users' programs"
+    kept = {old for line in current for old in kept_by(line)}
+    assert pinned - kept == set(), "these would break users' programs"
     assert current - pinned == set(), "these are not pinned yet"
 
 

@@ -5,16 +5,18 @@ Python, and call the same compiled rules.
 """
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+from numba.extending import overload
 from numpy.random import Generator
 
-from mdp.kernels import index32, inline_as, kernel
+from mdp.kernels import index32, inline_as, kernel, unsigned
 from mdp.outcomes import Array
 from mdp.sampling import Sampler, draw_outcome, draw_start
 from planners.td.parts.envs import NumberedEnv
-from planners.td.parts.table import QTable, explore
+from planners.td.parts.table import QTable, explore, most_promising
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,30 +44,40 @@ class Actor(NamedTuple):
     """A learner's body for one block of steps.
 
     Attributes:
-        source: The model's Sampler, or the NumberedEnv.
+        source: A model's Sampler or another named tuple, which kernels step; or a NumberedEnv.
+        steps, episodes: The block ends when it has taken, or finished, this many.
+        visits: How often each action has been taken in each state.
+        trail: Room for the state, action and reward of each step, or no rows.
         log: Room for a row of `EpisodeLog` at each step.
         tally: How many steps it has TAKEN, and how many episodes it has LOGGED.
-        explorations: Epsilon, or the temperature, at the step before the block and at each in it.
+        step_sizes, explorations: The schedules just before the block, and at each step in it; or
+            at each episode, if they go `by_episode`.
+        softmax, ucb: Whether `explorations` are temperatures, or weights of UCB, and not epsilon.
     """
 
     source: Any
     steps: int
+    episodes: int
     time_limit: int
     place: Array
     earned: Array
+    visits: Array
+    trail: Array
     log: Array
     tally: Array
     step_sizes: Array = np.empty(0)
     explorations: Array = np.empty(0)
+    by_episode: bool = False
     softmax: bool = False
+    ucb: bool = False
 
 
 def loop(function: F) -> F:
-    """A function of an Actor and more, which is compiled if the actor is on a model."""
+    """A function of an Actor and more, which is compiled unless the actor is on an env."""
     compiled = kernel(function)
 
     def run(actor: Actor, *arguments: Any) -> None:
-        (compiled if isinstance(actor.source, Sampler) else function)(actor, *arguments)
+        (compiled if isinstance(actor.source, tuple) else function)(actor, *arguments)
 
     return cast(F, run)
 
@@ -74,6 +86,12 @@ def _in_loop(function: F) -> F:
     """Compiled where the loop is, and plain Python where it is not."""
     inline_as(function, function)
     return function
+
+
+@_in_loop
+def running(actor: Actor) -> bool:
+    """Whether any of the block's budget is left."""
+    return actor.tally[TAKEN] < actor.steps and actor.tally[LOGGED] < actor.episodes
 
 
 @_in_loop
@@ -90,21 +108,43 @@ def observe(actor: Actor, rng: Generator) -> int:
 def choose(actor: Actor, table: QTable, state: int, rng: Generator) -> int:
     """The exploring action in the state just reached. It is drawn once, and stands until taken."""
     if actor.place[ACTION] < 0:
-        actor.place[ACTION] = explore(table, state, exploration(actor), actor.softmax, rng)
+        amount = exploration(actor)
+        if actor.ucb:
+            actor.place[ACTION] = most_promising(table, actor.visits, state, amount, rng)
+        else:
+            actor.place[ACTION] = explore(table, state, amount, actor.softmax, rng)
     return index32(actor.place[ACTION])
 
 
 @_in_loop
 def exploration(actor: Actor) -> float:
     """Epsilon, or the temperature, as it was when the current state was reached."""
-    return actor.explorations[actor.tally[TAKEN] + (1 if actor.place[LENGTH] == 0 else 0)]
+    return actor.explorations[_tick(actor)]
+
+
+@_in_loop
+def step_size(actor: Actor) -> float:
+    """The step size for the step that was just taken."""
+    return actor.step_sizes[_tick(actor)]
+
+
+@_in_loop
+def _tick(actor: Actor) -> int:
+    if actor.by_episode:
+        return unsigned(actor.tally[LOGGED] + (1 if actor.place[STATE] >= 0 else 0))
+    return unsigned(actor.tally[TAKEN] + (1 if actor.place[LENGTH] == 0 else 0))
 
 
 @_in_loop
 def take(actor: Actor, action: int, rng: Generator) -> tuple[float, int, bool]:
     """Step: the reward, the next state, and whether the episode ended or was cut there."""
     place, tally, earned = actor.place, actor.tally, actor.earned
-    reward, successor, cut = _step(actor.source, index32(place[STATE]), action, rng)
+    state = index32(place[STATE])
+    reward, successor, cut = _step(actor.source, state, action, rng)
+    actor.visits[state, action] += 1
+    if len(actor.trail):
+        row = actor.trail[tally[TAKEN]]
+        row[0], row[1], row[2] = state, action, reward
     length, ended = place[LENGTH] + 1, successor == actor.source.n_states
     last = ended or cut or length >= actor.time_limit
     place[STATE], place[ACTION], place[LENGTH] = -1 if last else successor, -1, length
@@ -146,6 +186,17 @@ def _draw_each(uniforms: Array, rng: Generator) -> None:
         uniforms[each] = rng.random()
 
 
+def compile_source(kind: type, reset: Callable[..., int], step: Callable[..., Any]) -> None:
+    """Say how a compiled loop resets and steps a source that is this kind of named tuple."""
+
+    def register(name: Callable[..., Any], body: Callable[..., Any]) -> None:
+        pick = wraps(body)(lambda source, *_: body if source.instance_class is kind else None)
+        options = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
+        overload(name, jit_options=options)(pick)
+
+    register(_reset, reset)
+    register(_step, step)
+
+
 inline_as(redraw, _draw_each)
-inline_as(_reset, _draw_start)
-inline_as(_step, _draw_step)
+compile_source(Sampler, _draw_start, _draw_step)

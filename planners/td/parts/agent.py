@@ -1,4 +1,4 @@
-"""What the tabular learners and RTDP have besides their loops: settings, and an actor."""
+"""What tabular and linear learners and RTDP have besides their loops: settings, and an actor."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,16 +11,16 @@ from mdp.naming import Names
 from mdp.outcomes import Array
 from mdp.policy import Context
 from mdp.problems import ProblemLike
-from mdp.sampling import Sampler
 from mdp.seeding import Seed
 from mdp.settings import Setting, setting, settings
 from mdp.stepper import training_limit
+from mdp.training.budgets import UNLIMITED
+from mdp.training.schedules import Episodes, Schedule
 from planners.td.parts.acting import Actor, Position
-from planners.td.parts.envs import NumberedEnv
+from planners.td.parts.table import AVERAGE, BY_VISITS
 
 # Schedules are read for this many steps at a time, which hides the cost of calling a loop.
 _BLOCK = 32768
-_NEVER = 2**62
 
 
 @settings
@@ -34,6 +34,10 @@ class TableAgent(Agent):
     def __post_init__(self) -> None:
         Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
         self._position = Position.between_episodes()
+        self._last_episode = UNLIMITED
+        self._visits: Array = np.zeros((0, 0), np.int64)
+        self._trail: list[Array] = []
+        self._keeps_steps = False
 
     def __setattr__(self, name: str, value: Any) -> None:
         before: Any = vars(self).get(name)
@@ -58,16 +62,49 @@ class TableAgent(Agent):
     def _revise(self, name: str) -> None:
         """Bring what has been learned in line with a setting that was changed."""
 
-    def _actors(self, source: Sampler | NumberedEnv, steps: int) -> Iterator[Actor]:
+    def _has_schedules(self) -> bool:
+        schedules = (each for each in vars(self).values() if isinstance(each, Schedule))
+        return any(each != Schedule.constant(each.values[0]) for each in schedules)
+
+    def _train_episodes(self, episodes: int, steps: int) -> None:
+        self._last_episode = len(self.log) + episodes
+        try:
+            self._train(steps)
+        finally:
+            self._last_episode = UNLIMITED
+
+    def _actors(self, source: Any, steps: int, limit: int | None = None) -> Iterator[Actor]:
         """An actor for each block of the steps. What it does is counted in `steps` and `log`."""
         end, model = self.steps + steps, self._resolved.model
-        limit = min(training_limit(model), _NEVER) if model else _NEVER  # A stepper cuts its own.
-        while (size := min(end - self.steps, _BLOCK)) > 0:
-            log, tally = np.empty((size, 4)), np.zeros(2, int)
+        if limit is None:  # A stepper cuts its own episodes.
+            limit = min(training_limit(model), UNLIMITED) if model else UNLIMITED
+        if not self._visits.size:
+            self._visits = np.zeros((source.n_states + 1, source.n_actions), np.int64)
+        while (size := min(end - self.steps, _BLOCK)) > 0 and len(self.log) < self._last_episode:
+            episodes = min(size, self._last_episode - len(self.log))
+            trail, log = np.empty((size * self._keeps_steps, 3)), np.empty((episodes, 4))
+            records = self._visits, trail, log, (tally := np.zeros(2, int))
             try:
-                yield Actor(source, size, limit, *self._position, log, tally)
+                yield Actor(source, size, episodes, limit, *self._position, *records)
             finally:  # An env may fail part of the way through.
                 taken, logged = tally.tolist()
                 log[:logged, 0] += self.steps
                 self.log.extend(log[:logged])
                 self.steps += taken
+                if self._keeps_steps:
+                    self._trail.append(trail[:taken].copy())
+
+    def _scheduled(self, actor: Actor, step_size: Any, exploring: Any, **way: Any) -> Actor:
+        """`actor`, with the schedules read for its block."""
+        by_episode, total = isinstance(self.total, Episodes), int(self.total or 0)
+        now, ahead = (len(self.log), actor.episodes) if by_episode else (self.steps, actor.steps)
+        clock = np.arange(now - 1, now + ahead, dtype=float)
+        clock[0] = max(clock[0], 0)
+        if isinstance(step_size, Schedule):
+            sizes = step_size.at(clock, total)
+        else:
+            sizes = np.full(len(clock), BY_VISITS if step_size is None else AVERAGE)
+        explorations = exploring.at(clock, total)
+        return actor._replace(
+            step_sizes=sizes, explorations=explorations, by_episode=by_episode, **way
+        )

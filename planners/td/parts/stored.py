@@ -46,6 +46,18 @@ def unpack(saved: dict[str, Any], parts: dict[str, Any]) -> dict[str, Any]:
     return parts
 
 
+def visits_in(saved: dict[str, Any], shape: tuple[int, ...]) -> Array:
+    """The visit counts. A file that has none gives the tries or updates that it did count."""
+    if "tally" in saved:
+        visits = saved["tally"]["visits"]
+    elif "counts" in saved:
+        visits = saved["counts"]["tries"]
+    else:
+        visits = saved["twins"]["updates"].sum(0) if "twins" in saved else saved["table"]["updates"]
+    _check_range(visits := np.reshape(visits, shape), 0, 2**62)
+    return visits
+
+
 def renumbered(saved: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
     """What `pack` gave, for a model whose state s was number `states[s]`, and likewise actions."""
     rows = np.append(states, len(states))
@@ -54,7 +66,7 @@ def renumbered(saved: dict[str, Any], states: Array, actions: Array) -> dict[str
     for part in (each for each in saved.values() if isinstance(each, dict)):
         for field, array in part.items():
             part[field] = array = np.array(array)
-            if field in ("q", "updates", "available", "weights", "paid"):
+            if field in ("q", "updates", "available", "weights", "paid", "visits"):
                 array[:] = array[..., rows, :][..., actions]
             elif field in ("occurrences", "tries", "first_of_pair", "first_into_state"):
                 array[:] = array[rows if field == "first_into_state" else pairs]

@@ -15,6 +15,8 @@ OneStep: TypeAlias = tuple[int, int, float, int]
 
 BY_VISITS = -1.0
 """In place of a step size: a pair's n-th update takes n^(-5/8)."""
+AVERAGE = -2.0
+"""In place of a step size: a pair's n-th update takes 1 / n, so Q is the mean of its targets."""
 
 
 class QTable(NamedTuple):
@@ -48,9 +50,11 @@ def best_value(table: QTable, state: int) -> float:
 @inner_kernel
 def step_size_for(table: QTable, state: int, action: int, step_size: float) -> float:
     """The step size of the update that is about to be made to a pair."""
-    if step_size != BY_VISITS:
+    if step_size >= 0:
         return step_size
     table.updates[state, action] += 1
+    if step_size == AVERAGE:
+        return 1 / table.updates[state, action]
     root = np.sqrt(table.updates[state, action])
     return 1 / (root * np.sqrt(np.sqrt(root)))  # n^(-5/8), at a tenth of the cost of a power
 
@@ -79,3 +83,22 @@ def explore(table: QTable, state: int, exploration: float, softmax: bool, rng: G
         chosen = int(rng.random() * len(q))
         if available[chosen] and not q[chosen] < floor:
             return chosen
+
+
+@inner_kernel
+def most_promising(table: QTable, visits: Array, state: int, weight: float, rng: Generator) -> int:
+    """UCB: the action with the greatest Q + weight * sqrt(ln t / n), and first any with n = 0.
+
+    This is the state's t-th visit, and the action has been taken there n times. Ties go by lot.
+    """
+    chosen, highest, ties, t = 0, -np.inf, 0, 1
+    for action in range(visits.shape[1]):
+        t += visits[state, action]
+    for action in range(visits.shape[1]):
+        n = visits[state, action]
+        bound = table.q[state, action] + weight * np.sqrt(np.log(t) / n) if n else np.inf
+        if table.available[state, action] and not bound < highest:
+            ties, highest = ties + 1 if bound == highest else 1, bound
+            if ties == 1 or rng.random() * ties < 1:
+                chosen = action
+    return chosen

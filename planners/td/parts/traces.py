@@ -27,7 +27,8 @@ class TraceRule(NamedTuple):
     @classmethod
     def of(cls, discount: float, decay: float, traces: str, step_size: object) -> TraceRule:
         """Default step sizes start at 1, and then a larger trace would overshoot its target."""
-        return cls(discount, decay, traces == "replacing", 1.0 if step_size is None else np.inf)
+        cap = 1.0 if step_size in (None, "average") else np.inf
+        return cls(discount, decay, traces == "replacing", cap)
 
 
 def check_traces(name: str, value: str) -> str:
