@@ -18,6 +18,7 @@ from mdp.evaluation import Evaluation, evaluate
 from mdp.files.loading import estimate_model, load
 from mdp.files.policies import load_policy
 from mdp.from_gym import from_gymnasium
+from mdp.game import Game
 from mdp.markov import Chain
 from mdp.model import MDP
 from mdp.policy import Context, Policy
@@ -47,6 +48,7 @@ __all__ = [
     "EvaluationCallback",
     "Experience",
     "FileError",
+    "Game",
     "LinearDynamics",
     "LinearQuadratic",
     "ModelError",

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from mdp.baselines import Predictor
 from mdp.checks import check_choice
 from mdp.errors import ModelError, PolicyError
+from mdp.game import Game
 from mdp.grids.layout import layout_of_env
 from mdp.labels import Labels
 from mdp.model import MDP
@@ -29,7 +30,7 @@ from mdp.tabular import TabularPolicy
 _REPEATED_QUESTIONS = 64
 
 
-def as_policy(x: Any, problem: ProblemLike, *, reads: str | None = None) -> Policy:
+def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) -> Policy:
     """Return `x` as a Policy for `problem`. Everything that takes a policy calls this.
 
     `x` is one of these:
@@ -50,7 +51,7 @@ def as_policy(x: Any, problem: ProblemLike, *, reads: str | None = None) -> Poli
         reads: What `x` is to be given on a model: "labels", "indices", "observations" or
             "features". It is needed where that could be either of two things.
     """
-    problem = Problem.of(problem)
+    problem = Problem.of(problem.model if isinstance(problem, Game) else problem)
     model = problem.model
     if reads is not None:
         check_choice("reads", reads, ("labels", "indices", "observations", "features"))

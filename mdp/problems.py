@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from mdp.copying import Copies, check_copies
 from mdp.env import Env, model_of, time_limit
+from mdp.game import NEEDS_AN_OPPONENT, Game
 from mdp.model import MDP
 from mdp.pomdp import POMDP
 
@@ -36,6 +37,8 @@ class Problem:
     """
 
     def __init__(self, given: Any) -> None:
+        if isinstance(given, Game):
+            raise TypeError(NEEDS_AN_OPPONENT)
         self.given = given
         self.model = given if isinstance(given, MDP) else None
         self.pomdp = given if isinstance(given, POMDP) else None

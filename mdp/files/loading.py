@@ -17,6 +17,7 @@ from mdp.files.formats.matlab import load_mat
 from mdp.files.formats.matrices import refuse_oblong, text_matrix, workbook_matrices
 from mdp.files.formats.source import plain_name
 from mdp.files.formats.variables import is_mat
+from mdp.files.games import GAME, archived_game
 from mdp.files.models import MODEL, OBSERVED_MODEL, archived_model
 from mdp.files.policies import POLICY, archived_policy
 from mdp.files.pomdps import HIDDEN_MODEL, archived_pomdp
@@ -29,10 +30,16 @@ from mdp.tables.table import TypedTable
 from mdp.tables.transitions import COLUMNS, table_model
 
 _READERS = {".tra": load_tra, ".pexp": load_pexp, ".drn": load_drn}
+_UNPACKERS: dict[str, Any] = {
+    MODEL: archived_model,
+    OBSERVED_MODEL: archived_model,
+    HIDDEN_MODEL: archived_pomdp,
+    GAME: archived_game,
+}
 
 
 def load(path: FilePath, *, discount: float | None = None) -> Any:
-    """Read the MDP or POMDP in a file, or the TabularPolicy in an .npz that one was saved to.
+    """Read the MDP, POMDP or Game in a file, or a TabularPolicy that was saved to an .npz.
 
     The file is an .npz archive, a transition table (CSV, TSV or xlsx), a log of transitions, or
     a text map. A log is a table with no probability column: its model is `estimate_model`'s, and
@@ -54,12 +61,12 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
     archive = read_archive(path)
     if archive.kind == POLICY:
         return archived_policy(archive.arrays, path)
-    if archive.kind not in (MODEL, OBSERVED_MODEL, HIDDEN_MODEL):
+    if archive.kind not in _UNPACKERS:
         raise FileError(
             f"{path} holds a saved {archive.kind!r}, not a model or a table of actions. "
             "Open it with the `load` of its class."
         )
-    model = (archived_pomdp if archive.kind == HIDDEN_MODEL else archived_model)(archive, path)
+    model = _UNPACKERS[archive.kind](archive, path)
     return model if discount is None else model.replace(discount=discount)
 
 

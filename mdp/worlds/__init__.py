@@ -20,6 +20,7 @@ from mdp.worlds.hidden import rock_sample, t_maze, tiger
 from mdp.worlds.howard import automobile_replacement, taxicab
 from mdp.worlds.operations import access_control, car_rental, forest, inventory
 from mdp.worlds.small import heading_robot, river_swim, two_states
+from mdp.worlds.two_player import hex_game, pig, tic_tac_toe
 
 __all__ = [
     "access_control",
@@ -36,15 +37,18 @@ __all__ = [
     "gridworld_4x4",
     "gridworld_5x5",
     "heading_robot",
+    "hex_game",
     "inventory",
     "linear_quadratic",
     "maze",
+    "pig",
     "random_walk",
     "reset_grid",
     "river_swim",
     "rock_sample",
     "t_maze",
     "taxicab",
+    "tic_tac_toe",
     "tiger",
     "two_states",
     "windy_gridworld",

@@ -1,18 +1,28 @@
 """One call that solves any model."""
 
+from typing import overload
+
+from mdp.game import Game
 from mdp.model import MDP
 from planners.exact.one_step import check_model
 from planners.exact.optimum import optimise_model
 from planners.exact.solution import Solution
 from planners.exact.target import Target
+from planners.games.solution import GameSolution, solve_game
 
 
-def solve(model: MDP, *, tolerance: float | None = None) -> Solution:
+@overload
+def solve(model: MDP, *, tolerance: float | None = None) -> Solution: ...
+@overload
+def solve(model: Game, *, tolerance: float | None = None) -> GameSolution: ...
+def solve(model: MDP | Game, *, tolerance: float | None = None) -> Solution | GameSolution:
     """Find the optimal values and policy, by the fastest sound method for this model.
 
     In every state the values are within `error_bound` of the optimum, rounding included, and the
     policy is worth within twice that. At discount 1, states that cannot avoid endless loss are
     worth -inf, and the policy makes progress where standing still ties.
+
+    A `Game` gets its minimax values, which are player 0's, and one policy for both players.
 
     Args:
         tolerance: The error bound to meet. By default it is 1e-6, or as close as rounding can be
@@ -21,5 +31,7 @@ def solve(model: MDP, *, tolerance: float | None = None) -> Solution:
     Raises:
         ConvergenceError: `tolerance` is out of reach, or the optimum is +inf or undefined.
     """
+    if isinstance(model, Game):
+        return solve_game(model, tolerance)
     target = Target.of(check_model(model), tolerance)
     return Solution._of(model, optimise_model(model, target), target)

@@ -13,6 +13,9 @@ SOURCES = {
 }
 # The methods that may import upward, inside their own bodies.
 CONVENIENCES = [
+    "mdp.game.Game.from_function",
+    "mdp.game.Game.against",
+    "mdp.game.Game.save",
     "mdp.model.MDP.from_*",
     "mdp.model.MDP.replace",
     "mdp.model.MDP.as_env",

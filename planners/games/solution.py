@@ -1,0 +1,100 @@
+"""What `solve` returns for a game."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdp.chains.totals import expectation
+from mdp.files.frames import Spelling, policy_frame
+from mdp.files.results import Tabulated
+from mdp.game import Game
+from mdp.opponents import moves_of
+from mdp.outcomes import Array, frozen
+from mdp.tabular import TabularPolicy
+from planners.exact.choices import magnitude
+from planners.exact.target import POOR, Target
+from planners.games.minimax import minimax
+from planners.games.moves import Moves
+from planners.games.regret import GameRegret, game_regret
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GameSolution(Tabulated):
+    """The minimax values of `game`, and a policy for both players, with a certified error.
+
+    Attributes:
+        values: (S,) What each state is worth to player 0, within its entry of `error_bounds`.
+        policy: In either seat and from any state, it secures the value to within twice that.
+        iterations: How many pairs of best replies the proof took.
+    """
+
+    game: Game
+    values: Array
+    policy: TabularPolicy
+    error_bounds: Array
+    iterations: int
+    method: str
+
+    @property
+    def error_bound(self) -> float:
+        """The widest of `error_bounds`."""
+        return float(self.error_bounds.max())
+
+    @property
+    def start_value(self) -> float:
+        """What the game is worth to player 0."""
+        return expectation(self.game.start, self.values)
+
+    @cached_property
+    def q_values(self) -> Array:
+        """Player 0's (S, A) Q values. A move that is not available is infinitely bad to make."""
+        return frozen(np.where(self.game.players == 1, -1, 1)[:, None] * self._moves.worth + 0.0)
+
+    @property
+    def optimal_actions(self) -> Array:
+        """The boolean (S, A) array of the moves that the error bounds cannot rule out."""
+        return frozen(self._moves.tied)
+
+    def regret(self, policy: Any) -> GameRegret:
+        """What `policy` loses to its best reply, averaged over the two seats, and where."""
+        return game_regret(moves_of(policy, self.game), self.game, self.values, self.error_bounds)
+
+    @cached_property
+    def _moves(self) -> Moves:
+        return Moves(self.game, self.values, self.error_bounds)
+
+    @property
+    def _start_bound(self) -> float:
+        return expectation(self.game.start, self.error_bounds)
+
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        """Each state's action and value. It reads back as a policy."""
+        return policy_frame(self.policy, spell, {"value": self.values})
+
+    def __repr__(self) -> str:
+        return (
+            f"GameSolution(start value {self.start_value:.6g} to player 0, error at most "
+            f"{self.error_bound:.2g})"
+        )
+
+
+def solve_game(game: Game, tolerance: float | None) -> GameSolution:
+    """See `solve`."""
+    target, best = Target.of(game.model, tolerance), minimax(game)
+    if target.check(best.bounds.max()) > max(target.floor, POOR * magnitude(best.values)):
+        warnings.warn(
+            f"the game's values are proved only to within {best.bounds.max():.2g}: games are too "
+            "long for floating point. Use a lower discount",
+            stacklevel=3,
+        )
+    policy = TabularPolicy(best.policy, model=game.model)
+    parts = frozen(best.values), policy, frozen(best.bounds), best.iterations, best.method
+    return GameSolution(game, *parts)
