@@ -41,9 +41,11 @@ class Totals:
             values[(up & down) | reached_from(backwards, np.isnan(drift))] = np.nan
         return values
 
-    def visits(self, start: Array, *, least: Array | None = None) -> Array:
+    def visits(
+        self, start: Array, *, least: Array | None = None, guess: Array | None = None
+    ) -> Array:
         """The expected discounted number of steps taken in each state."""
-        visits = np.maximum(self.of(start, least=least, transposed=True), 0.0)
+        visits = np.maximum(self.of(start, least=least, transposed=True, guess=guess), 0.0)
         reached = reached_from(self.chain.moves, start > 0)
         return np.where(reached, np.where(self.endless, np.inf, visits), 0.0)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mdp.checks import check_number
 from mdp.errors import ConvergenceError
-from mdp.evaluation import evaluate
+from mdp.evaluation.exact import UnlimitedScore
 from mdp.files.frames import Spelling, policy_frame
 from mdp.files.results import Tabulated
 from mdp.model import MDP
@@ -17,6 +17,7 @@ from mdp.progress import Progress
 from mdp.tabular import TabularPolicy
 from planners.exact.one_step import check_model
 from planners.questions.mixtures import Plans, fewest_mixed, policy_with
+from planners.questions.prices import first_price, next_price
 
 _MOST_ROUNDS = 500
 # A small model is cheap to finish, to rounding. On a large one each digit costs another solve.
@@ -79,26 +80,32 @@ def constrained(
     share = _SMALL_GAP if len(model.outcomes) < _SMALL else _LARGE_GAP
     prices, ceiling = np.zeros(len(names)), plans.add(1.0, np.zeros(len(names)), share)
     with Progress("constrained", unit="solve") as progress:
+        if len(names) == 1 and model.discount < 1 and plans.costs[0, 0] > limits[0]:
+            tried = first_price(plans)
+            ceiling = min(ceiling, plans.add(1.0, tried, share) + tried @ limits)
         limits = _meet(plans, limits, names, signs, progress)
         for _ in range(_MOST_ROUNDS):
             weights, prices = plans.best_mixture(limits)
             value = weights @ plans.rewards
             if ceiling - value <= share * plans.size:
                 break
-            tried = plans.better_guess(prices, limits)
+            tried = next_price(plans, prices, limits)
             ceiling = min(ceiling, plans.add(1.0, tried, share) + tried @ limits)
             progress.update()
             if plans.repeated and tried is prices:
                 break
 
-    for table in fewest_mixed(plans, weights, limits), policy_with(plans.visits(weights), plans):
+    mixed = plans.visits(weights)
+    for table in fewest_mixed(plans, weights, limits), policy_with(mixed, plans):
         if table is not None:
-            score = evaluate(policy := TabularPolicy(table, model=model), model)
-            excess = signs * [score.totals[name] for name in names] - limits
+            score = UnlimitedScore(table, model)
+            visits = score.totals.visits(model.start, guess=mixed.sum(axis=1))
+            totals = {x: _total(visits, table, model.measures[x]) for x in model.measures}
+            excess = signs * [totals[name] for name in names] - limits
             if score.mean >= value - 10 * share * plans.size and (excess <= plans.slack()).all():
                 charged = {x: float(prices[np.array(names) == x].sum()) for x in names}
                 bound = max(float(ceiling - score.mean), 0.0)
-                totals = dict(score.totals)
+                policy = TabularPolicy(table, model=model)
                 return ConstrainedSolution(
                     model, policy, score.values, score.mean, bound, totals, charged
                 )
@@ -106,6 +113,12 @@ def constrained(
         "the best plan tosses one coin to decide whether to go on for ever, which a table of "
         "probabilities cannot say: use a discount below 1"
     )
+
+
+def _total(visits: Array, table: Array, amounts: Array) -> float:
+    each = (table * amounts).sum(axis=1)
+    with np.errstate(invalid="ignore"):
+        return float(visits[each != 0] @ each[each != 0])
 
 
 def _read_bounds(

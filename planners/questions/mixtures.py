@@ -1,5 +1,6 @@
 """Plans that are best at some prices, and mixtures of them, for `constrained`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,12 @@ from mdp.errors import ConvergenceError
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import one_hot
+from planners.exact.fast.choose import optimise
 from planners.exact.optimum import optimise_model
 from planners.exact.target import Target
 
 _SLACK = 2e-9  # A bound counts as met within this share of the measure's size.
 _LEAST_PRICE = 1e-9  # At discount 1 it keeps a plan from spending for ever to no purpose.
-_GUESSES = 8
 _MOST_STATES_FOR_A_PROGRAM = 2_000
 
 
@@ -25,6 +26,7 @@ class Plans:
 
     Attributes:
         repeated: Whether the last plan asked for was one that is here already.
+        priced: For each price tried on the first cost: the price, and its plan's reward and cost.
     """
 
     def __init__(self, model: MDP, costs: list[Array]) -> None:
@@ -33,7 +35,8 @@ class Plans:
         self.repeated = False
         self._visits: list[Array] = []
         self._totals = np.zeros((0, len(self.amounts)))
-        self._priced: list[tuple[float, float]] = []
+        self._optima: list[tuple[Array, Array]] = []
+        self.priced: list[tuple[float, float, float]] = []
         self._units = np.abs(self.amounts).max(axis=(1, 2)).clip(min=1e-300)
 
     @property
@@ -70,23 +73,34 @@ class Plans:
             self._visits.append(visits)
             self._totals = np.vstack([self._totals, totals])
         if weight:
-            self._priced.append((float(prices[0]), float(totals[1])))
+            self.priced.append((prices[0], totals[0], totals[1]))
         return ceiling
 
     def _solve(self, terms: Array, aim: float) -> tuple[Array, float]:
         model, rewards = self.model, np.tensordot(terms, self.amounts, 1)
+        warm = self._optima and model.discount < 1
+        method = partial(optimise, guess=self._foreseen(terms)) if warm else optimise
         try:
-            best = optimise_model(model.replace(rewards=rewards), Target(aim))
+            best = optimise_model(model.replace(rewards=rewards), Target(aim), method)
         except ConvergenceError as error:
             raise _endless() from error
+        self._optima.append((terms * self._units, best.values))
         actions = np.where(best.policy >= 0, best.policy % model.n_actions, -1)
         return actions, expectation(model.start, best.values + best.bounds)
+
+    def _foreseen(self, terms: Array) -> Array:
+        """The optimum for these terms, if it were linear in them between the nearest solved."""
+        wanted, known = terms * self._units, np.array([each for each, _ in self._optima])
+        nearest = np.argsort(-known @ wanted / np.linalg.norm(known, axis=1))[: len(terms)]
+        shares = np.linalg.lstsq(known[nearest].T, wanted, rcond=1e-6)[0]
+        return sum(share * self._optima[i][1] for share, i in zip(shares, nearest, strict=True))
 
     def _follow(self, actions: Array) -> tuple[Array, Array]:
         """A plan's visits to each state, and its totals."""
         model = self.model
         chain = SparseChain.of_policy(model.outcomes, one_hot(actions, model.n_actions))
-        visits = Totals(chain, model.discount).visits(model.start)
+        guess = self._visits[-1] if self._visits else None
+        visits = Totals(chain, model.discount).visits(model.start, guess=guess)
         taken = self.amounts[:, np.arange(model.n_states), actions] * (actions >= 0)
         with np.errstate(invalid="ignore"):
             return visits, np.where(taken != 0, taken * visits, 0.0).sum(axis=1)
@@ -110,23 +124,6 @@ class Plans:
     def _excess(self, limits: Array) -> tuple[Array, Array]:
         units = np.maximum(np.abs(self.costs - limits).max(axis=0), self.slack())
         return ((self.costs - limits) / units).T, units
-
-    def better_guess(self, prices: Array, limits: Array) -> Array:
-        """With one bound, the secant step towards the price at which a plan just meets it.
-
-        On a large model cost falls smoothly with price, and a mixture's own price only halves the
-        distance. That price is sure to finish, so it takes over after a few guesses.
-        """
-        if len(limits) > 1 or not 2 <= len(self._priced) <= _GUESSES or self.repeated:
-            return prices
-        tried, excess = np.array(self._priced).T - [[0], [limits[0]]]
-        low, high = tried[excess > 0].max(initial=0), tried[excess <= 0].min(initial=np.inf)
-        first, second = np.argsort(np.abs(excess))[:2]
-        if excess[first] == excess[second]:
-            return prices
-        slope = (tried[second] - tried[first]) / (excess[second] - excess[first])
-        guess = tried[first] - excess[first] * slope
-        return np.array([guess]) if low < guess < high else prices
 
     def visits(self, weights: Array) -> Array:
         """The (S, A) expected visits of a mixture."""

@@ -28,10 +28,13 @@ class Optimum:
     method: str
 
 
-def optimise(choices: Choices, target: Target, ends: bool) -> Optimum:
+def optimise(choices: Choices, target: Target, ends: bool, guess: Array | None = None) -> Optimum:
     """Search until the target is met. `ends` says whether any outcome ends the episode."""
     with Progress("solve", unit="iteration") as progress:
         search = Search(choices, target, ends, progress)
+        if guess is not None and not search.done:
+            search.backup[:-1] = guess
+            search.improve()
         method = finish(search)
     return Optimum(search.values(), search.policy, search.bound, search.iterations, method)
 
