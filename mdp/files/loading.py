@@ -11,11 +11,13 @@ from mdp.builders.logs import EstimatedMDP
 from mdp.errors import FileError, ModelError
 from mdp.files.archive import FilePath, read_archive
 from mdp.files.formats import looks
+from mdp.files.formats.cassandra import load_cassandra
 from mdp.files.formats.drn import load_drn
 from mdp.files.formats.explicit import load_pexp, load_tra
 from mdp.files.formats.matlab import load_mat
 from mdp.files.formats.matrices import refuse_oblong, text_matrix, workbook_matrices
-from mdp.files.formats.source import plain_name
+from mdp.files.formats.source import as_source, plain_name, read_source
+from mdp.files.formats.statements import is_cassandra
 from mdp.files.formats.variables import is_mat
 from mdp.files.games import GAME, archived_game
 from mdp.files.models import MODEL, OBSERVED_MODEL, archived_model
@@ -24,6 +26,7 @@ from mdp.files.pomdps import HIDDEN_MODEL, archived_pomdp
 from mdp.files.sheets import OTHER_FORMATS, is_archive, is_workbook, no_header, table_or_text
 from mdp.files.text import read_text
 from mdp.model import MDP
+from mdp.pomdp import POMDP
 from mdp.tables.logs import LOG_COLUMNS, log_model
 from mdp.tables.memory import as_table
 from mdp.tables.table import TypedTable
@@ -44,8 +47,8 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
     The file is an .npz archive, a transition table (CSV, TSV or xlsx), a log of transitions, or
     a text map. A log is a table with no probability column: its model is `estimate_model`'s, and
     a warning reports the counts. It can also be PRISM's or Storm's (.tra with the files that share
-    its stem, .pexp, .drn), MATLAB's .mat, a square table of probabilities, or a workbook with one
-    such table for each action.
+    its stem, .pexp, .drn), Cassandra's .mdp or .pomdp, MATLAB's .mat, a square table of
+    probabilities, or a workbook with one such table for each action.
 
     Args:
         discount: Overrides the file's own discount, and is needed if the file gives none. A
@@ -95,10 +98,14 @@ def estimate_model(
     return log_model(table, discount=discount, start=start, terminal=terminal, warns=True)
 
 
-def _file_model(path: FilePath, discount: float | None) -> MDP:
+def _file_model(path: FilePath, discount: float | None) -> MDP | POMDP:
     try:
-        if reader := _READERS.get(plain_name(path).suffix.lower()):
+        if reader := _READERS.get(suffix := plain_name(path).suffix.lower()):
             return reader(path, discount)
+        if suffix in (".mdp", ".pomdp"):  # People also give these suffixes to tables and maps.
+            source = read_source(path)
+            if is_cassandra(source.text, expected=True):
+                return load_cassandra(source, discount)
         if is_mat(path):
             return load_mat(path, discount)
         return _typed_model(path, discount)
@@ -106,19 +113,19 @@ def _file_model(path: FilePath, discount: float | None) -> MDP:
         raise FileError(f"{path}: {error}") from None
 
 
-def _typed_model(path: FilePath, discount: float | None) -> MDP:
+def _typed_model(path: FilePath, discount: float | None) -> MDP | POMDP:
     """A table, a matrix or a map. A matrix's labels, such as S, I and R, can pass for a header."""
     try:
         contents = table_or_text(path, COLUMNS[:3])
         if isinstance(contents, TypedTable) and not all(x in contents for x in COLUMNS[:3]):
             return _table_model(contents, discount)
     except FileError:
-        if (model := _matrix_model(path, None, discount)) is not None:
+        if (model := _other_model(path, None, discount)) is not None:
             return model
         raise
     if isinstance(contents, TypedTable):
         return _table_model(contents, discount)
-    model = _matrix_model(path, contents, discount)
+    model = _other_model(path, contents, discount)
     return _map_model(contents, path, discount) if model is None else model
 
 
@@ -131,7 +138,7 @@ def _table_model(table: TypedTable, discount: float | None) -> MDP:
     return model
 
 
-def _matrix_model(path: FilePath, text: str | None, discount: float | None) -> MDP | None:
+def _other_model(path: FilePath, text: str | None, discount: float | None) -> MDP | POMDP | None:
     """The model of a file that is no table, or None. Another tool's file is refused by name."""
     looks.refuse_by_bytes(path)
     if is_workbook(path):
@@ -139,14 +146,17 @@ def _matrix_model(path: FilePath, text: str | None, discount: float | None) -> M
     if text is None and Path(path).suffix.lower() in OTHER_FORMATS:
         return None
     text = text or read_text(path)
-    model = text_matrix(text, path, discount)
+    if is_cassandra(text, expected=False):
+        return load_cassandra(as_source(path, text), discount)
+    model = None if looks.by_suffix(path) else text_matrix(text, path, discount)
     if model is None:
         looks.refuse_by_text(path, text)
     return model
 
 
 def _map_model(text: str, path: FilePath, discount: float | None) -> MDP:
-    refuse_oblong(text, path)
+    if not looks.by_suffix(path):
+        refuse_oblong(text, path)
     try:
         model = gridworld(text, discount=1.0 if discount is None else discount)
     except ModelError as error:

@@ -122,7 +122,6 @@ def test_settings_stand_above_a_matrix(typed):
         (",1,2\n40,0.01,0.02\n50,0.03,0.04\n60,0.1,0.2", "not a transition matrix"),
         ("1 1 0.5\n1 2 0.5\n2 2 1\n3 1 1\n", "list of transitions with no header"),
         ("type octile\nheight 2\nwidth 4\nmap\n..T.\n....\n", "MovingAI"),
-        ("# state, action\ndiscount: 0.9\nstates: 2\nactions: a b\nT: a\nidentity", "Cassandra"),
         ("mdp\n\nmodule m\n  s : [0..1];\n  [] s=0 -> (s'=1);\nendmodule\n", "PRISM program"),
         ('{"states": [1, 2]}', "JSON"),
         ("@type: MDP\n@model\n", "suffix .drn"),

@@ -216,6 +216,8 @@ def test_what_is_assumed_or_left_out_is_said(opened, files, message):
         (PRISM | {"m.state.rew": "0 1\n"}, "also gives these rewards"),
         (PRISM | {"m.sta": "(x)\n0:(1,2)\n"}, "m.sta, line 2"),
         ({"m.pexp": PEXP.replace("1 1 0 2", "1 1 0 ?")}, "line 26"),
+        ({"m.state.rew": "0 1\n1 0\n"}, "companion file"),
+        ({"m.jani": '{"type": "mdp"}'}, "JANI"),
         ({"m.lab": LAB}, "companion file.*Load the .tra"),
         ({"m.drn": DRN.replace("@type: MDP", "@type: Markov Automaton")}, "line 2: .*continuous"),
         ({"m.drn": DRN.replace("@parameters\n", "@parameters\np q")}, r"parameters \(p q\)"),
@@ -234,7 +236,7 @@ def test_refusals_name_the_cause(opened, files, message):
 
 
 def test_a_file_that_unpacks_too_far_is_refused_without_holding_it(tmp_path):
-    (path := tmp_path / "m.tra.gz").write_bytes(gzip.compress(b"\n" * 2**22) * 500)
+    (path := tmp_path / "m.tra.gz").write_bytes(gzip.compress(b"\n" * 2**22) * 10)
     tracemalloc.start()
     with pytest.raises(FileError, match="unpacks to over"):
         load(path)

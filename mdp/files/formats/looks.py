@@ -11,12 +11,11 @@ _EXPORT = "Export its explicit model with PRISM (-exportmodel) or Storm (--expor
 _UNPACK = "Unpack it first."
 _COMPANION = "Load the .tra that shares its stem, and this file is read with it."
 
-_CASSANDRA = "a model in Cassandra's .mdp or .pomdp format", _TABLE
 _PROGRAM = "a PRISM program", _EXPORT
 _BY_SUFFIX = {
-    **dict.fromkeys([".mdp", ".pomdp"], _CASSANDRA),
     **dict.fromkeys([".nm", ".pm", ".sm", ".prism"], _PROGRAM),
     ".jani": ("a JANI model", _EXPORT),
+    ".pomdpx": ("a factored POMDP in XML", "Convert it to Cassandra's .pomdp format."),
     ".umb": ("a model in the binary UMB format", _EXPORT),
     **dict.fromkeys([".lab", ".sta", ".srew", ".trew", ".rew"], ("a companion file", _COMPANION)),
 }
@@ -37,7 +36,6 @@ _BY_TEXT = {
         "a MovingAI map",
         "Pass its rows to mdp.gridworld, with a goal and a legend that makes @ and T walls.",
     ),
-    r"^\s*(states|actions)\s*:[^,;]*?^\s*(T\s*:|(states|actions)\s*:)": _CASSANDRA,
     r"^\s*module +\w+\s[\s\S]*?(^\s*endmodule|\]\s*\w+\s*=.*->)": _PROGRAM,
     r"^@type: *\w+": ("a DRN file", "Give it the suffix .drn."),
     r"(?i)\A\s*(dtmc|mdp|ctmc)\s+\d+ +\d+ +\d|\A# Transitions \(": (
@@ -67,14 +65,20 @@ def refuse_by_bytes(path: FilePath) -> None:
 
 def refuse_by_text(path: FilePath, text: str) -> None:
     """Refuse a text that is no table or matrix, and has the marks of another format."""
+    head = re.sub(r"\n\s*\n", "\n", text[:_HEAD])
     for pattern, kind in _BY_TEXT.items():
-        if re.search(pattern, re.sub(r"\n\s*\n", "\n", text[:_HEAD]), re.MULTILINE):
-            raise _error(path, "looks like", *kind)
+        if re.search(pattern, head, re.MULTILINE):
+            raise _error(path, "looks like", *(by_suffix(path) or kind))
+
+
+def by_suffix(path: FilePath) -> tuple[str, str] | None:
+    """What a file's suffix says that it is, with advice, if that is a format that is not read."""
+    return _BY_SUFFIX.get(Path(path).suffix.lower())
 
 
 def refuse_by_suffix(path: FilePath) -> None:
     """Refuse a file that nothing could read, if its suffix is another format's."""
-    if kind := _BY_SUFFIX.get(Path(path).suffix.lower()):
+    if kind := by_suffix(path):
         raise _error(path, "looks like", *kind)
 
 

@@ -111,7 +111,11 @@ def read_source(path: FilePath) -> Source:
             data = _unpacked(opener(file), path, size)
         else:
             data = file.read() if size < _PIECE else None
-    text = read_text(path) if data is None else decoded(data, path)
+    return as_source(path, read_text(path) if data is None else decoded(data, path))
+
+
+def as_source(path: FilePath, text: str) -> Source:
+    """The source of a text that has been read, whatever ends its lines."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if text.count("\n") > MAX_LINES:
         raise FileError(f"{path} has over {MAX_LINES:,} lines. Keep larger models as .npz.")

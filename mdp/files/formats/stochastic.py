@@ -67,7 +67,9 @@ def matrix_model(
         amounts: For "reward" and "cost", if given, an (S, A) array or a matrix for each action.
         settings: The labels and the discount, and whatever else `assemble` takes.
     """
-    _check_sums(matrices, path, place)
+    if not any(matrix.nnz for matrix in matrices):
+        raise FileError(f"{path}: every probability is 0.")
+    check_sums(matrices, place)
     parts = [matrix.tocoo() for matrix in matrices]
     states, next_states = (np.concatenate([x.coords[axis] for x in parts]) for axis in (0, 1))
     actions = np.repeat(np.arange(len(parts)), [part.nnz for part in parts])
@@ -118,9 +120,8 @@ def empty_rows(matrices: Sequence[Any]) -> Array:
     return np.stack([np.diff(matrix.indptr) == 0 for matrix in matrices], axis=1)
 
 
-def _check_sums(matrices: Sequence[Any], path: FilePath, place: Place) -> None:
-    if not any(matrix.nnz for matrix in matrices):
-        raise FileError(f"{path}: every probability is 0.")
+def check_sums(matrices: Sequence[Any], place: Place) -> None:
+    """Refuse a row that is neither 0 nor a distribution, and warn of one that was rounded."""
     for action, matrix in enumerate(matrices):
         if (bad := bad_rows(matrix)).any():
             row = matrix[[state := int(bad.argmax())]].data
