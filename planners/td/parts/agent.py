@@ -17,6 +17,7 @@ from mdp.stepper import training_limit
 from mdp.training.budgets import UNLIMITED
 from mdp.training.schedules import Episodes, Schedule
 from planners.td.parts.acting import Actor, Position
+from planners.td.parts.envs import NumberedEnv
 from planners.td.parts.table import AVERAGE, BY_VISITS
 
 # Schedules are read for this many steps at a time, which hides the cost of calling a loop.
