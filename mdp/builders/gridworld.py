@@ -1,15 +1,16 @@
 """From a map to a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mdp.builders.assemble import assemble_rows, check_size
 from mdp.builders.rows import Rows
-from mdp.checks import check_fraction, check_number, require_memory
+from mdp.checks import check_choice, check_flag, check_fraction, check_number, require_memory
 from mdp.errors import ModelError
-from mdp.grids.arrows import MOVES, Move
+from mdp.grids.arrows import EXIT, MOVES, Move
 from mdp.grids.layout import GridLayout, Kind
 from mdp.grids.legend import Cell, Legend
 from mdp.grids.maps import Map, read_map
@@ -19,6 +20,7 @@ from mdp.options import read_discount
 from mdp.outcomes import Array
 
 _PEAK_BYTES_AN_OUTCOME = 100
+_EXITS = (Kind.GOAL, Kind.HOLE, Kind.EXIT)
 
 
 def gridworld(
@@ -31,6 +33,8 @@ def gridworld(
     wind: Sequence[int] | None = None,
     diagonal: bool = False,
     stay: bool = False,
+    exits: str = "terminal",
+    all_cells: bool = False,
 ) -> MDP:
     """Build a model from a map, whose states are (row, column) from the top left.
 
@@ -49,26 +53,35 @@ def gridworld(
         wind: For each column, how many rows up it pushes an agent that leaves it.
         diagonal: Add the four diagonal moves, which slide along the map's edge.
         stay: Add an action that aims to stay put.
+        exits: "terminal": entering an exit pays its reward and ends the episode. "action", as in
+            Berkeley's CS188: an exit is a state whose only action, `exit`, does so.
+        all_cells: Make walls, cliffs and teleports terminal states that are never reached. Maps
+            of one size then have the same states, and cell (r, c) is number r * columns + c.
     """
     discount, slip = read_discount(discount), check_fraction("slip", slip)
     step_reward = check_number("step_reward", step_reward)
+    by_action = check_choice("exits", exits, ("terminal", "action")) == "action"
     symbols = Legend(legend)
     drawn = read_map(text, symbols)
-    moves = [m for m in MOVES if (diagonal or not all(m)) and (stay or any(m))]
-    grid = _layout(drawn, moves, wind)
+    moves = [m for m in MOVES if (diagonal or not all(m)) and (stay or any(m)) and m != EXIT]
+    grid = _layout(drawn, moves, wind, check_flag("all_cells", all_cells))
     kinds = grid.kinds[tuple(grid.cells.T)]
-    starts = kinds == Kind.START
-    return assemble_rows(
-        _outcomes(drawn, grid, symbols, slip, step_reward),
-        discount=discount,
-        start=starts / starts.sum() if starts.any() else None,
-        terminal=~grid.acts,
-        grid=grid,
-    )
+    starts = kinds == Kind.START if (kinds == Kind.START).any() else grid.acts
+    leaves = np.isin(kinds, _EXITS) & by_action
+    paid = drawn.table("reward").astype(float)
+    on_entry = np.where(np.isin(grid.kinds, _EXITS) & by_action, 0.0, paid)
+    rows = _outcomes(drawn, grid, symbols, slip, step_reward, on_entry.ravel())
+    if by_action:
+        rows = _with_exit_action(rows, leaves, paid[tuple(grid.cells.T)])
+        grid = replace(grid, moves=np.array([*moves, EXIT]))
+    terminal, start = ~(grid.acts | leaves), starts / starts.sum()
+    return assemble_rows(rows, discount=discount, start=start, terminal=terminal, grid=grid)
 
 
-def _layout(drawn: Map, moves: list[Move], wind: Sequence[int] | None) -> GridLayout:
-    """Cliffs and teleports are never stood in, so like walls they are not states."""
+def _layout(
+    drawn: Map, moves: list[Move], wind: Sequence[int] | None, all_cells: bool
+) -> GridLayout:
+    """Cliffs and teleports are never stood in, so like walls they need not be states."""
     kinds = drawn.table("kind")
     if (kinds >= Kind.WALL).all():
         raise ModelError("the map has no floor to stand on: write '.' for floor (0 is an exit)")
@@ -76,7 +89,7 @@ def _layout(drawn: Map, moves: list[Move], wind: Sequence[int] | None) -> GridLa
     pushes: Array = np.zeros(columns) if wind is None else np.asarray(wind)
     if pushes.shape != (columns,) or pushes.dtype.kind not in "iuf" or not _whole(pushes):
         raise ModelError(f"wind must be {columns} whole numbers, one for each column, not {wind!r}")
-    cells = np.argwhere(~np.isin(kinds, (Kind.WALL, Kind.CLIFF, Kind.TELEPORT)))
+    cells = np.argwhere(all_cells | ~np.isin(kinds, (Kind.WALL, Kind.CLIFF, Kind.TELEPORT)))
     return GridLayout(drawn.table("symbol"), kinds, cells, np.array(moves), pushes)
 
 
@@ -85,7 +98,12 @@ def _whole(numbers: Array) -> bool:
 
 
 def _outcomes(
-    drawn: Map, grid: GridLayout, legend: Legend, slip: float, step_reward: float
+    drawn: Map,
+    grid: GridLayout,
+    legend: Legend,
+    slip: float,
+    step_reward: float,
+    cell_rewards: Array,
 ) -> Rows:
     moves: list[Move] = [(down, right) for down, right in grid.moves.tolist()]
     # Each action goes ahead or, by a quarter turn, to either side.
@@ -99,7 +117,6 @@ def _outcomes(
     entered = landings[:, np.array(headings)[:, possible]].ravel()
     probabilities = np.tile(chances[possible], n_pairs)
     indptr = np.arange(n_pairs + 1) * possible.sum()
-    cell_rewards = drawn.table("reward").astype(float).ravel()
     rewards = step_reward + cell_rewards[entered]
     if any(cell.to is not None for cell in drawn.meanings):
         counts, arrivals = _teleport(drawn, grid, legend, entered)
@@ -119,6 +136,24 @@ def _outcomes(
         probabilities,
         rewards,
         per_outcome=True,
+    )
+
+
+def _with_exit_action(rows: Rows, leaves: Array, paid: Array) -> Rows:
+    """Add a last action that pays and ends. The states that `leaves` marks have only that."""
+    n_states, n_moves = rows.available.shape
+    counts = np.column_stack([np.diff(rows.indptr).reshape(n_states, -1), np.ones(n_states, int)])
+    ends = rows.indptr[n_moves::n_moves]
+    return Rows(
+        rows.state_labels,
+        Labels([*rows.action_labels, MOVES[EXIT][0]], "action"),
+        np.column_stack([rows.available & ~leaves[:, None], leaves]),
+        np.r_[0, counts.cumsum()],
+        np.insert(rows.next_states, ends, np.arange(n_states)),
+        np.insert(rows.probabilities, ends, 1.0),
+        np.insert(rows.rewards, ends, paid),
+        per_outcome=True,
+        terminated=np.insert(np.zeros(len(rows.rewards), bool), ends, True),
     )
 
 

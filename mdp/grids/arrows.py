@@ -6,6 +6,9 @@ from collections.abc import Sequence
 
 Move = tuple[int, int]
 
+EXIT = (0, 2)
+"""No move is two cells long, so this stands for the action that leaves by an exit."""
+
 # Each move is (rows down, columns right), with its name, arrow and compass point.
 MOVES: dict[Move, tuple[str, str, str]] = {
     (-1, 0): ("up", "↑", "N"),
@@ -17,6 +20,7 @@ MOVES: dict[Move, tuple[str, str, str]] = {
     (1, -1): ("down-left", "↙", "SW"),
     (-1, -1): ("up-left", "↖", "NW"),
     (0, 0): ("stay", "o", "o"),
+    EXIT: ("exit", "x", "x"),
 }
 _ALSO: dict[Move, str] = {
     (-1, 0): "north U ^ ⬆ ▲",

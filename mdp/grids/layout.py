@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mdp.errors import ModelError, PolicyError, printable
-from mdp.grids.arrows import MOVES, Move, console_has_arrows, read_cell, spell
+from mdp.grids.arrows import EXIT, MOVES, Move, console_has_arrows, read_cell, spell
 from mdp.grids.text import Row, numbered_lines, place, split_rows, without_margins, without_title
 
 
@@ -52,7 +52,7 @@ class GridLayout:
         symbols: (rows, columns) strings, each cell as a map shows it.
         kinds: (rows, columns) values of `Kind`.
         cells: (S, 2), each state's row and column.
-        moves: (A, 2), the rows down and columns right that each action aims for.
+        moves: (A, 2), the rows down and columns right that each action aims for; or `EXIT`.
         wind: (columns,), how many rows upward each column pushes.
     """
 
@@ -125,12 +125,13 @@ class GridLayout:
     def read_arrows(self, text: str) -> NDArray[np.float64]:
         """Read (S, A) probabilities from arrows or letters. Tied moves share a cell equally.
 
-        What is written on walls, exits and cliffs is ignored; states there get the first action.
+        What is written on walls, exits and cliffs is ignored; states there get the first action,
+        or the action `exit` if there is one.
         """
-        rows = self._policy_rows(text)
-        read = cache(lambda cell: read_cell(cell, self._moves))
+        rows, moves = self._policy_rows(text), [move for move in self._moves if move != EXIT]
+        read = cache(lambda cell: read_cell(cell, moves))
         table = np.zeros((len(self.cells), len(self.moves)))
-        table[~self.acts, 0] = 1.0
+        table[~self.acts, self._moves.index(EXIT) if EXIT in self._moves else 0] = 1.0
         for state, (row, column) in zip(
             np.flatnonzero(self.acts).tolist(), self.cells[self.acts].tolist(), strict=True
         ):
@@ -138,7 +139,7 @@ class GridLayout:
             if not (actions := read(cell)):
                 raise PolicyError(
                     f"{cell[:20]!r} at {place(rows, row, column)} is not a move on this grid. "
-                    f"Write an arrow or one of {spell(self._moves, letters=True)}"
+                    f"Write an arrow or one of {spell(moves, letters=True)}"
                 )
             for action in actions:
                 table[state, action] = 1 / len(actions)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mdp.grids.arrows import EXIT
 from mdp.grids.layout import COLOURS, GridLayout, Kind
 from mdp.outcomes import Array
 from mdp.plot.style import INK, PALETTE, ink_on, literal, number_texts, shade
@@ -173,11 +174,12 @@ def draw_triangles(ax: Axes, grid: GridLayout, q_values: Array, scale: ScalarMap
     """Split each cell into a triangle a move, or nine squares if moves are diagonal."""
     from matplotlib.collections import PolyCollection
 
-    centres, table = grid.cells[grid.acts, ::-1], q_values[grid.acts]
+    n_moves = len(grid.moves) - (tuple(grid.moves[-1]) == EXIT)  # An exit shows its own number.
+    centres, table = grid.cells[grid.acts, ::-1], q_values[grid.acts, :n_moves]
     colours = shade(scale, table)
     diagonal = bool(grid.moves.all(axis=1).any())
     detailed = max(grid.shape) <= MAX_SIDE_FOR_NUMBERS
-    for action, move in enumerate(grid.moves[:, ::-1]):
+    for action, move in enumerate(grid.moves[:n_moves, ::-1]):
         corners: Any = centres[:, None] + _share(move, diagonal)
         style: dict[str, Any] = {"edgecolor": "white", "linewidth": 0.5 * detailed}
         ax.add_collection(PolyCollection(corners, facecolor=colours[:, action], **style))
