@@ -62,7 +62,8 @@ def history_of(result: Any) -> Sequence[Any]:
     """The iterates of a result, which must have been recorded."""
     history = getattr(result, "history", result)
     if not isinstance(history, Sequence) or not history or not hasattr(history[0], "values"):
-        raise ValueError("there are no iterations to plot: call the planner with record=True")
+        maker = "learn" if isinstance(result, Agent) else "the planner"
+        raise ValueError(f"there are no iterations to plot: call {maker} with record=True")
     return history
 
 

@@ -6,6 +6,7 @@ import base64
 import html
 import io
 from collections.abc import Callable, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,7 @@ from mdp.plot import states, style
 from mdp.plot.inputs import greedy_weights, history_of, numbers_of, play, weights_of
 from mdp.problems import Problem, ProblemLike
 from mdp.seeding import Seed, spawn
+from mdp.training.budgets import Stage
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +41,7 @@ def iterations(
     greedy: bool = False,
     axes: Sequence[Axes] | None = None,
 ) -> list[Axes]:
-    """Plot iterates side by side on one scale, from a result made with `record=True`.
+    """Plot iterates side by side on one scale, from a result or an agent with `record=True`.
 
     `at` chooses the iterations, and -1 is the last. By default there are six at most, closer
     together at the start. `greedy` draws every action that is best for an iterate's values, in
@@ -77,6 +79,8 @@ def _iterates(
     """The iterations to show, and a function that draws one and returns its scale, if any."""
     history = history_of(result)
     chosen = _spaced(len(history), most) if at is None else _checked(at, len(history))
+    if history[0].values is None:  # An agent that has only a policy.
+        return chosen, partial(_draw_policy, history, model)
     tables = {k: numbers_of(history[k], "values", model) for k in chosen}
     shown = states.shown_states(model)
     low, high = style.finite_range([table[shown] for table in tables.values()])
@@ -87,7 +91,7 @@ def _iterates(
         weights = None if policy is None or greedy else weights_of(policy, model)
         weights = greedy_weights(tables[k], model) if greedy else weights
         coloured = states.draw_numbers(ax, model, tables[k], weights, scale, "value")
-        ax.set_title(f"k = {k:,}")
+        ax.set_title(str(history[k]) if isinstance(history[k], Stage) else f"k = {k:,}")
         if ax.containers:  # Bars start at 0, and their notes need room.
             ax.set_xlim(1.4 * min(low, 0), 1.4 * max(high, 0))
         elif not coloured:
@@ -95,6 +99,10 @@ def _iterates(
         return scale if coloured else None
 
     return chosen, draw
+
+
+def _draw_policy(history: Sequence[Stage], model: MDP, ax: Axes, k: int) -> None:
+    states.policy(history[k].policy, model, ax=ax).set_title(str(history[k]))
 
 
 def _spaced(count: int, most: int) -> list[int]:
@@ -157,7 +165,7 @@ def animate(
     greedy: bool = False,
     fps: float = 2.0,
 ) -> Animation:
-    """Animate the iterates of a result, as `iterations` draws them; by default 25 at most."""
+    """Animate a result's or an agent's history, as `iterations` draws it; by default 25 frames."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
@@ -173,7 +181,11 @@ def animate(
             style.add_colour_bar(ax, scale, "value")
         canvas.draw()
         frames.append(np.array(canvas.buffer_rgba())[..., :3])
-        figure.set_layout_engine("none")
+        if scale is None and len(figure.axes) > 1:  # A policy brings its own bar to each frame.
+            figure.clear()
+            ax = figure.add_subplot()
+        else:
+            figure.set_layout_engine("none")
     return Animation(frames[::-1], fps, "values, iteration by iteration")
 
 

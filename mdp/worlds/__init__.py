@@ -18,6 +18,7 @@ from mdp.worlds.gridworlds import (
 )
 from mdp.worlds.hidden import rock_sample, t_maze, tiger
 from mdp.worlds.howard import automobile_replacement, taxicab
+from mdp.worlds.lessons import baird, bandit
 from mdp.worlds.operations import access_control, car_rental, forest, inventory
 from mdp.worlds.small import heading_robot, river_swim, two_states
 from mdp.worlds.two_player import hex_game, pig, tic_tac_toe
@@ -25,6 +26,8 @@ from mdp.worlds.two_player import hex_game, pig, tic_tac_toe
 __all__ = [
     "access_control",
     "automobile_replacement",
+    "baird",
+    "bandit",
     "blackjack",
     "car_rental",
     "cliff_walking",

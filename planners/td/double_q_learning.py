@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from mdp.kernels import inner_kernel
 from mdp.outcomes import Array
-from planners.td.learner import TabularLearner
+from planners.td.one_step import OneStepLearner
 from planners.td.parts.acting import Actor, choose, loop, observe, running, step_size, take
 from planners.td.parts.table import OneStep, QTable, best_value, step_size_for
 
@@ -19,7 +19,7 @@ class Twins(NamedTuple):
     updates: Array
 
 
-class DoubleQLearning(TabularLearner):
+class DoubleQLearning(OneStepLearner):
     """Q-learning with two tables: one picks the best next action, and the other values it.
 
     That removes the upward bias of a maximum over noisy estimates. It acts on the tables' mean.
@@ -34,6 +34,10 @@ class DoubleQLearning(TabularLearner):
     def _train(self, steps: int) -> None:
         for actor in self._blocks(steps):
             run(actor, self._table, self._twins, self.discount, self.rng)
+
+    def _apply(self, step: OneStep, next_action: int | None, step_size: float) -> None:
+        coin = int(self.rng.random() < 0.5)
+        update(self._table, self._twins, coin, step, step_size, self.discount)
 
 
 @loop

@@ -1,13 +1,15 @@
 """Expected SARSA (van Seijen, van Hasselt, Whiteson and Wiering, 2009)."""
 
 from dataclasses import field
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from mdp.kernels import inner_kernel
 from mdp.settings import settings
-from planners.td.learner import FADING_EPSILON, TabularLearner
+from planners.td.learner import FADING_EPSILON
+from planners.td.one_step import OneStepLearner
 from planners.td.parts.acting import (
     Actor,
     choose,
@@ -22,7 +24,7 @@ from planners.td.parts.table import OneStep, QTable, best_value, step_size_for
 
 
 @settings
-class ExpectedSarsa(TabularLearner):
+class ExpectedSarsa(OneStepLearner):
     """Q(s, a) moves towards r + discount * the mean of Q(s', .) under the exploring policy."""
 
     ucb: None = field(default=None, init=False)  # UCB has one action, so that would be SARSA.
@@ -32,6 +34,11 @@ class ExpectedSarsa(TabularLearner):
     def _train(self, steps: int) -> None:
         for actor in self._blocks(steps):
             run(actor, self._table, self.discount, self.rng)
+
+    def _apply(self, step: OneStep, next_action: int | None, step_size: float) -> None:
+        exploring: Any = self.temperature or self.epsilon
+        amount, softmax = exploring(self.steps, self.total), self.temperature is not None
+        update(self._table, step, amount, softmax, step_size, self.discount)
 
 
 @loop

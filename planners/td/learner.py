@@ -11,16 +11,19 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from mdp.checks import check_number, require_memory
+from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy
-from mdp.sampling import sampler_of
+from mdp.problems import Problem, ProblemLike
+from mdp.sampling import Sampler, sampler_of
 from mdp.settings import setting, settings
 from mdp.tabular import TabularPolicy
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
 from planners.states import state_indices
 from planners.td.parts import stored
-from planners.td.parts.acting import Actor, Position
+from planners.td.parts.acting import ACTION, STATE, Actor, Position
 from planners.td.parts.agent import TableAgent
+from planners.td.parts.changes import places_in_changed
 from planners.td.parts.envs import GreedyOnEnv, NumberedEnv
 from planners.td.parts.table import QTable
 from planners.td.parts.trail import Trail
@@ -49,6 +52,8 @@ class TabularLearner(TableAgent):
     """A table of Q values, learned on an MDP or on an env with discrete observations.
 
     Args:
+        problem: An MDP may later be replaced by one with the same states and actions, for a world
+            that changes: `agent.problem = changed`.
         step_size: A number or a Schedule. By default a pair's n-th update takes n^(-5/8); with
             "average" it takes 1 / n.
         epsilon: The chance of a uniformly random action, as a number or a Schedule.
@@ -58,6 +63,7 @@ class TabularLearner(TableAgent):
         initial: The first Q value of every pair. One above the true values is optimistic.
     """
 
+    problem: ProblemLike = setting(kw_only=False)
     step_size: ScheduleLike | str | None = setting(None, _step_size)
     epsilon: ScheduleLike | None = setting(None, _schedule)
     temperature: ScheduleLike | None = setting(None, partial(_schedule, high=np.inf))
@@ -75,7 +81,8 @@ class TabularLearner(TableAgent):
         if model and model.observations and model.observations.alike(~model.terminal).any():
             model = None  # It must not tell apart the states that look alike, so it plays the env.
         self._model = model
-        self._source = source = NumberedEnv(self._resolved) if model is None else sampler_of(model)
+        source = NumberedEnv(self._resolved) if model is None else self._sampler(model)
+        self._source = source
         size = f"A table of {source.n_states:,} states and {source.n_actions:,} actions"
         require_memory(_BYTES_PER_PAIR * source.n_states * source.n_actions, size)
         self._table = QTable.filled(source.n_states, source.n_actions, self.initial)
@@ -129,7 +136,8 @@ class TabularLearner(TableAgent):
     def _freeze(self) -> tuple[Array, Policy]:
         if self._frozen is None:
             estimates = self._estimates()
-            q_values = np.where(self._table.available[:-1], estimates, -np.inf)
+            available = self._model.available if self._model else self._table.available[:-1]
+            q_values = np.where(available, estimates, -np.inf)
             if isinstance(self._source, NumberedEnv):
                 policy = GreedyOnEnv(estimates, q_values, self._source, self._learned_on)
                 self._frozen = q_values, policy
@@ -143,11 +151,25 @@ class TabularLearner(TableAgent):
 
     def _revise(self, name: str) -> None:
         self._frozen = None
+        if name == "problem":
+            self._move_to(self.problem)
         if name in _WAYS:
             if getattr(self, name) is not None:  # One way to explore puts the others aside.
                 vars(self).update({other: None for other in _WAYS if other != name})
             elif not self._ways_given():
                 self.epsilon = self._default_epsilon
+
+    def _sampler(self, model: MDP) -> Sampler:
+        return sampler_of(model)
+
+    def _move_to(self, model: Any) -> None:
+        """Go on in a changed world, with all that was learned, and from the same state."""
+        places = places_in_changed(self._model, model)
+        source, before, state = self._sampler(model), self._model, self._state()
+        self._resolved, self._model, self._source = Problem(model), model, source
+        self._restore(self._renumbered(state, *places) if places else state)
+        if before is not None and self.discount == before.discount:
+            self.discount = model.discount
 
     def _ways_given(self) -> list[str]:
         return [name for name in _WAYS if getattr(self, name) is not None]
@@ -187,13 +209,16 @@ class TabularLearner(TableAgent):
         return stored.renumbered(state, states, actions)
 
     def _restore(self, state: dict[str, Any]) -> None:
-        available = self._table.available.copy()
         for name, part in stored.unpack(state, self._parts()).items():
             setattr(self, f"_{name}", part)
         self._visits[:] = stored.visits_in(state, self._visits.shape)
-        resumes = self._model is not None and state["on_model"]
-        if self._model is not None:
-            resumes &= np.array_equal(available, self._table.available)
-            self._table.available[:] = available
+        resumes = (model := self._model) is not None and state["on_model"]
+        if model is not None:
+            # A state that has become terminal keeps its actions: a learned model may lead there.
+            live, place = ~model.terminal, self._position.place
+            self._table.available[:-1][live] = model.available[live]
+            if place[STATE] >= 0:
+                allowed = model.available[place[STATE]]
+                resumes &= allowed.any() if place[ACTION] < 0 else allowed[place[ACTION]]
         if not resumes:
             self._abandon_episode()

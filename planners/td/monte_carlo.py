@@ -7,11 +7,24 @@ from numpy.random import Generator
 
 from mdp.checks import check_flag
 from mdp.kernels import inner_kernel
+from mdp.model import MDP
 from mdp.outcomes import Array
+from mdp.sampling import Sampler, sampler_of
 from mdp.settings import setting, settings
+from mdp.training.schedules import Schedule
 from planners.td.learner import FADING_EPSILON, TabularLearner
-from planners.td.parts.acting import Actor, choose, loop, observe, running, step_size, take
-from planners.td.parts.table import QTable, step_size_for
+from planners.td.parts.acting import (
+    ACTION,
+    LENGTH,
+    Actor,
+    choose,
+    loop,
+    observe,
+    running,
+    step_size,
+    take,
+)
+from planners.td.parts.table import QTable, explore, step_size_for
 
 _LONGEST_RETURN = 20_000
 
@@ -30,22 +43,40 @@ class MonteCarlo(TabularLearner):
     """After each episode, Q(s, a) moves towards the return after its first, or every, visit.
 
     An episode that is cut, or has run for 20,000 steps, takes the rest of its return from Q.
+
+    Args:
+        exploring_starts: Begin each episode in any state, with any action, each equally likely.
+            `epsilon` is then 0 by default. It needs an MDP.
     """
 
     first_visit: bool = setting(True, check_flag)
+    exploring_starts: bool = setting(False, check_flag, fixed=True)
 
     _default_epsilon = FADING_EPSILON
     _stored = ("episode",)
 
     def __post_init__(self) -> None:
+        if self.exploring_starts:
+            self._default_epsilon = Schedule.constant(0)
         super().__post_init__()
+        if self.exploring_starts and self._model is None:
+            raise ValueError(
+                "exploring starts need an MDP whose states can be seen, since an env chooses its "
+                "own start: see from_gymnasium"
+            )
         pairs, occurrences = np.zeros(_LONGEST_RETURN, int), np.zeros(self._table.q.size, int)
         self._episode = Visits(pairs, np.zeros(len(pairs)), occurrences, np.zeros(1, int))
 
     def _train(self, steps: int) -> None:
-        table, episode = self._table, self._episode
+        table, episode, anywhere = self._table, self._episode, self.exploring_starts
         for actor in self._blocks(steps):
-            run(actor, table, episode, self.first_visit, self.discount, self.rng)
+            run(actor, table, episode, self.first_visit, anywhere, self.discount, self.rng)
+
+    def _sampler(self, model: MDP) -> Sampler:
+        live = ~model.terminal
+        return sampler_of(
+            model.replace(start=live / live.sum()) if self.exploring_starts else model
+        )
 
     def _abandon_episode(self) -> None:
         super()._abandon_episode()
@@ -54,11 +85,19 @@ class MonteCarlo(TabularLearner):
 
 @loop
 def run(
-    actor: Actor, table: QTable, episode: Visits, first_visit: bool, discount: float, rng: Generator
+    actor: Actor,
+    table: QTable,
+    episode: Visits,
+    first_visit: bool,
+    exploring_starts: bool,
+    discount: float,
+    rng: Generator,
 ) -> None:
     """Choose, step and remember. Learn only when the episode is over."""
     while running(actor):
         state = observe(actor, rng)
+        if exploring_starts and actor.place[LENGTH] == 0:
+            actor.place[ACTION] = explore(table, state, 1.0, False, rng)
         action = choose(actor, table, state, rng)
         reward, successor, last = take(actor, action, rng)
         next_action = choose(actor, table, successor, rng)

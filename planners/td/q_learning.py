@@ -3,17 +3,20 @@
 from numpy.random import Generator
 
 from mdp.kernels import inner_kernel
-from planners.td.learner import TabularLearner
+from planners.td.one_step import OneStepLearner
 from planners.td.parts.acting import Actor, choose, loop, observe, running, step_size, take
 from planners.td.parts.table import OneStep, QTable, best_value, step_size_for
 
 
-class QLearning(TabularLearner):
+class QLearning(OneStepLearner):
     """Q(s, a) moves towards r + discount * max Q(s', .), whichever action is taken next."""
 
     def _train(self, steps: int) -> None:
         for actor in self._blocks(steps):
             run(actor, self._table, self.discount, self.rng)
+
+    def _apply(self, step: OneStep, next_action: int | None, step_size: float) -> None:
+        update(self._table, step, step_size, self.discount)
 
 
 @loop

@@ -3,12 +3,13 @@
 from numpy.random import Generator
 
 from mdp.kernels import inner_kernel
-from planners.td.learner import FADING_EPSILON, TabularLearner
+from planners.td.learner import FADING_EPSILON
+from planners.td.one_step import OneStepLearner
 from planners.td.parts.acting import Actor, choose, loop, observe, running, step_size, take
 from planners.td.parts.table import OneStep, QTable, step_size_for
 
 
-class Sarsa(TabularLearner):
+class Sarsa(OneStepLearner):
     """Q(s, a) moves towards r + discount * Q(s', a'), where a' is the action taken next."""
 
     _default_epsilon = FADING_EPSILON
@@ -16,6 +17,11 @@ class Sarsa(TabularLearner):
     def _train(self, steps: int) -> None:
         for actor in self._blocks(steps):
             run(actor, self._table, self.discount, self.rng)
+
+    def _apply(self, step: OneStep, next_action: int | None, step_size: float) -> None:
+        if next_action is None:
+            raise ValueError("SARSA's target needs the action taken next: pass next_action=")
+        update(self._table, step, next_action, step_size, self.discount)
 
 
 @loop

@@ -49,6 +49,9 @@ class SarsaLambda(Sarsa):
         super()._abandon_episode()
         self._table.q[:-1], self._traces = self._estimates(), Traces.of(self._table.q)
 
+    def _apply(self, step: OneStep, next_action: int | None, step_size: float) -> None:
+        raise TypeError("with traces, an update depends on the whole episode: use Sarsa, or learn")
+
 
 @loop
 def run(actor: Actor, table: QTable, traces: Traces, rule: TraceRule, rng: Generator) -> None:

@@ -75,3 +75,23 @@ def count(counts: Counts, table: QTable, step: OneStep) -> int:
     outcomes[row, COUNT] += 1
     counts.rewards[row] += (reward - counts.rewards[row]) / outcomes[row, COUNT]
     return pair
+
+
+@inner_kernel
+def forget(counts: Counts, pair: int) -> None:
+    """Count all that the pair has led to for nothing. Its next outcome must be counted at once."""
+    row, counts.tries[pair] = counts.first_of_pair[pair], 0
+    while row >= 0:
+        counts.outcomes[row, COUNT], counts.rewards[row] = 0, 0.0
+        row = counts.outcomes[row, NEXT_OF_PAIR]
+
+
+@inner_kernel
+def imagine(counts: Counts, table: QTable, which_pair: float, which_outcome: float) -> OneStep:
+    """From two uniform draws: any pair that was tried, and an outcome as often as it came."""
+    pair = counts.tried[int(which_pair * counts.size[1])]
+    row, draw = counts.first_of_pair[pair], int(which_outcome * counts.tries[pair])
+    while draw >= counts.outcomes[row, COUNT]:
+        row, draw = counts.outcomes[row, NEXT_OF_PAIR], draw - counts.outcomes[row, COUNT]
+    state, action = divmod(pair, table.q.shape[1])
+    return state, action, counts.rewards[row], counts.outcomes[row, SUCCESSOR]

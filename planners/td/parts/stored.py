@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mdp.outcomes import Array
-from planners.td.parts.counts import COUNT, NEXT_OF_PAIR, PAIR, SUCCESSOR
+from planners.td.parts.counts import COUNT, NEXT_OF_PAIR, PAIR, SUCCESSOR, Counts
 
 
 def pack(parts: dict[str, Any]) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def pack(parts: dict[str, Any]) -> dict[str, Any]:
 def unpack(saved: dict[str, Any], parts: dict[str, Any]) -> dict[str, Any]:
     """`parts`, filled with what `pack` gave. Kernels check no index, so this does."""
     if "counts" in parts:
-        parts["counts"] = parts["counts"].with_room(len(saved["counts"]["rewards"]))
+        parts["counts"] = Counts.of(parts["table"]).with_room(len(saved["counts"]["rewards"]))
     for name, part in parts.items():
         for field, array in part._asdict().items():
             if np.shape(found := saved[name][field]) != array.shape or not np.isfinite(found).all():
@@ -39,6 +39,7 @@ def unpack(saved: dict[str, Any], parts: dict[str, Any]) -> dict[str, Any]:
         _check_range(np.r_[counts.outcomes[:, PAIR], counts.tried], 0, n_pairs - 1)
         seen = np.bincount(counts.outcomes[:, PAIR], counts.outcomes[:, COUNT], counts.tries.size)
         _check_range(counts.tries - seen, 0, 0)
+        _check_range(counts.tries[counts.tried[: counts.size[1]]], 1, 2**62)
         _check_range(counts.outcomes[:, SUCCESSOR], 0, n_rows - 1)
         _check_range(counts.outcomes[:, NEXT_OF_PAIR:], -1, rows[:, None] - 1)
         _check_range(np.r_[counts.first_of_pair, counts.first_into_state], -1, len(rows) - 1)
@@ -66,7 +67,7 @@ def renumbered(saved: dict[str, Any], states: Array, actions: Array) -> dict[str
     for part in (each for each in saved.values() if isinstance(each, dict)):
         for field, array in part.items():
             part[field] = array = np.array(array)
-            if field in ("q", "updates", "available", "weights", "paid", "visits"):
+            if field in ("q", "updates", "available", "weights", "paid", "visits", "tried_at"):
                 array[:] = array[..., rows, :][..., actions]
             elif field in ("occurrences", "tries", "first_of_pair", "first_into_state"):
                 array[:] = array[rows if field == "first_into_state" else pairs]
