@@ -1,16 +1,19 @@
 """The env's own episodes, with its own generator and no copies, against what was explored."""
 
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import Any, TypeAlias
 
 from mdp.simulators import refusals
 from mdp.simulators.answers import Answer, Outcome, could_give, could_match, describe, uncut
 from mdp.simulators.search import Search
-from mdp.simulators.simulator import CUT, GOES_ON, Arrival, Simulator
+from mdp.simulators.simulator import CUT, GOES_ON, TERMINATED, Arrival, Simulator
 from mdp.simulators.variants import Variants
+
+Distances: TypeAlias = dict[tuple[Hashable, int], int]
 
 _FIRST_EPISODES, _FIRST_STEPS = 5, 60
 _FEW_RESETS, _MANY_RESETS = 100, 2000
@@ -31,10 +34,24 @@ def first_look(simulator: Simulator, seeds: Sequence[int] | None) -> tuple[str |
             if arrival.end == GOES_ON:
                 arrival = simulator.step(rng.choice(arrival.actions))
         in_steps = in_steps or watch.drawn_from()
-        if generator not in (None, simulator.core._np_random):
+        if generator is not simulator.core._np_random:
             in_steps = "a generator that it makes anew"
     simulator.snapshots.changed_tables(replaced=True)
     return in_steps, in_resets
+
+
+def repeats(simulator: Simulator, seeds: Sequence[int] | None) -> bool:
+    """Whether the env plays the same episodes twice, given the same luck."""
+
+    def play(number: int) -> list[Arrival]:
+        seen = [simulator.reset(seeds[0] if seeds else number)]
+        simulator.set_luck(number)
+        while len(seen) < 50 and not seen[-1].end:
+            actions = seen[-1].actions
+            seen.append(simulator.step(actions[(number + len(seen)) % len(actions)]))
+        return seen
+
+    return all(play(number) == play(number) for number in range(10))
 
 
 def check_copies(search: Search, variants: Variants, budget: int) -> None:
@@ -63,6 +80,27 @@ def check_copies(search: Search, variants: Variants, budget: int) -> None:
                 return
 
 
+def _steps_to_best_reward(search: Search) -> Distances:
+    """For each state and action, the fewest steps to the best-paid outcome, with luck."""
+    sources, best, queue = defaultdict(list), (-math.inf, False), []
+    for label, answers in search.answers.items():
+        for action, answer in answers.items():
+            for target, reward, end in answer:
+                if end == GOES_ON and target != label:
+                    sources[target].append((label, action))
+                if (worth := (reward, end == TERMINATED)) > best:
+                    best, queue = worth, []
+                if worth == best:
+                    queue.append((label, action))
+    distances = dict.fromkeys(queue, 0)
+    for pair in queue:
+        for source in sources.pop(pair[0], ()):
+            if source not in distances:
+                distances[source] = distances[pair] + 1
+                queue.append(source)
+    return distances
+
+
 class Episodes:
     """Plays the env, and refuses it if it does what was found impossible or very unlikely."""
 
@@ -81,21 +119,26 @@ class Episodes:
         if search.seeds is None and (what := self._disagreement(search.start, self._starts)):
             raise refusals.bad_start(f"the env's own episodes began in {what}", self._in_resets)
 
-    def play(self, budget: int, repeatable: bool) -> None:
-        """Every other episode tries to last, which shows what the clock does."""
+    def play(self, budget: int, repeatable: bool, *, winning: bool = False) -> None:
+        """Every other episode tries to last, which shows what the clock does.
+
+        `winning` ones head for the best reward, which random play may never see.
+        """
         search, simulator = self._search, self._simulator
+        distances = _steps_to_best_reward(search) if winning else None
         stop = simulator.steps + budget
         # A seed may fix another generator too, and an episode played twice is no new evidence.
         while simulator.steps < stop and (repeatable or self._played < (search.resets or 0)):
             self._played += 1
-            lasting = self._played % 2 == 1
+            lasting = self._played % 2 == 1 and not winning
             arrival, length = self._reset(), 0
             while arrival.label in search.answers and arrival.end == GOES_ON:
-                if length >= (budget // 2 if lasting else 50 + budget // 50):
+                if length >= (budget // 2 if lasting or winning else 50 + budget // 50):
                     break
                 search.clock.went_on(length)
                 search.check_sight(search.places[arrival.label], arrival)
-                arrival, length = self._step(arrival.label, length + 1, lasting), length + 1
+                action = self._choose(arrival.label, lasting, distances)
+                arrival, length = self._step(arrival.label, action, length + 1), length + 1
         for (label, action), counts in self._seen.items():
             self._check(label, action, counts)
 
@@ -113,15 +156,19 @@ class Episodes:
             simulator.set_luck(self._rng.getrandbits(128))
         return arrival
 
-    def _step(self, label: Hashable, length: int, lasting: bool) -> Arrival:
+    def _choose(self, label: Hashable, lasting: bool, distances: Distances | None) -> int:
         answers = self._search.answers[label]
 
         def cost(action: int) -> Any:
+            if distances is not None:
+                return distances.get((label, action), math.inf), self._rng.random()
             risk = sum(p for (*_, end), p in answers[action].items() if end) if lasting else 0
             return risk, self._rng.random()
 
-        action = min(answers, key=cost)
-        arrival, answer = self._simulator.step(action), answers[action]
+        return min(answers, key=cost)
+
+    def _step(self, label: Hashable, action: int, length: int) -> Arrival:
+        arrival, answer = self._simulator.step(action), self._search.answers[label][action]
         outcome, counts = arrival[:3], self._seen[label, action]
         if arrival.end == CUT:
             if length == self._search.clock.limit:

@@ -1,9 +1,12 @@
 """Noticing randomness that does not come from `np_random`."""
 
+import os
 import random
 import sys
+import threading
 import types
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -18,11 +21,35 @@ _DEPTH, _ITEMS = 4, 50
 
 
 class Watch:
-    """The other generators that an env can reach, and whether any has been drawn from."""
+    """The other generators that an env can reach, and whether any has been drawn from.
+
+    Attributes:
+        stepping: The thread that is inside the env's `step`, if one is.
+    """
 
     def __init__(self, env: Env[Any, Any]) -> None:
         self._env = env
         self._watched: dict[int, tuple[str, Any, Any]] = {}
+        self.stepping: int | None = None
+        self._fresh = False
+
+    @contextmanager
+    def on_entropy(self) -> Iterator[None]:
+        """Notice a step that asks the system for randomness, as a new `default_rng()` does.
+
+        Such a generator is kept nowhere, so there is no position to compare.
+        """
+        own, source = vars(random), vars(random).get("_urandom", os.urandom)
+
+        def noted(size: int) -> Any:
+            self._fresh |= self.stepping == threading.get_ident()
+            return source(size)
+
+        own["_urandom"] = noted
+        try:
+            yield
+        finally:
+            own["_urandom"] = source
 
     def begin(self) -> None:
         """Find the generators, and note where each stands."""
@@ -49,7 +76,7 @@ class Watch:
     def drawn_from(self) -> str | None:
         """The name of one that has moved since it was found."""
         moved = (name for name, each, then in self._watched.values() if _position(each) != then)
-        return next(moved, None)
+        return next(moved, "a generator that it makes anew" if self._fresh else None)
 
 
 def _position(generator: Any) -> Any:

@@ -10,9 +10,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from mdp.env import Env
+from mdp.env import Env, layers
 from mdp.model import MDP
 from mdp.outcomes import Array
+from mdp.simulators.snapshots import Snapshots
 
 PREFIX = "MiniGrid-"
 SEEDS = 500
@@ -52,6 +53,23 @@ def state(env: Any) -> tuple[Any, ...]:
     x, y = core.agent_pos
     facing, layout = _DIRECTIONS[core.agent_dir], _digest(tuple(scenery))
     return int(x), int(y), facing, _name(core.carrying), "; ".join(things), layout
+
+
+def speed_up(env: Env, snapshots: Snapshots) -> None:
+    """For MiniGrid's own classes, work out each view once. That is most of a step's cost."""
+    core: Any = env.unwrapped
+    if not type(core).__module__.startswith("minigrid.") or "gen_obs" in vars(core):
+        return
+    views: dict[Any, Any] = {}
+
+    def gen_obs() -> dict[str, Any]:
+        key = state(core), core.agent_view_size, core.see_through_walls
+        if key not in views:
+            views[key] = type(core).gen_obs(core)
+        return views[key] | {"image": views[key]["image"].copy()}
+
+    snapshots.short_cuts["gen_obs"] = gen_obs
+    snapshots.named.append((len(layers(env)) - 1, "grid"))
 
 
 def pictures(spec: EnvSpec, model: MDP, states: list[int]) -> dict[int, tuple[Array, list[str]]]:

@@ -13,12 +13,12 @@ class Mismatch(ModelError):
     """The env did something that its model does not."""
 
 
+class Hidden(Mismatch):
+    """Within an episode, the env remembers something that the state leaves out."""
+
+
 class BadCopy(Mismatch):
     """Taken back to a place, the env is not as it was when it got there."""
-
-
-class UnlistedReset(ModelError):
-    """The resets cannot be enumerated."""
 
 
 def short(value: Any) -> str:
@@ -26,9 +26,13 @@ def short(value: Any) -> str:
     return text if len(text) <= 160 else f"{text[:157]}..."
 
 
+def listed(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names[:5])
+
+
 def unlisted(cause: str, where: str) -> ModelError:
     if not where:
-        return UnlistedReset(f"the env's reset {cause}, so its starts cannot be listed. {_SEEDS}")
+        return ModelError(f"the env's reset {cause}, so its starts cannot be listed. {_SEEDS}")
     return ModelError(f"{where}, the env {cause}, so its outcomes cannot be listed. {_SAMPLES}")
 
 
@@ -76,15 +80,31 @@ def bad_copy(where: str, restored: bool) -> BadCopy:
 
 def hidden(what: str, suspects: list[str], *, only_reward: bool = False) -> Mismatch:
     """`what` happened, although the state was the same."""
-    names = ", ".join(f"`{name}`" for name in suspects[:5])
+    names = listed(suspects)
     if only_reward:
-        return Mismatch(
+        return Hidden(
             f"{what}. The reward depends on the clock or on a hidden variable"
             f"{names and f' ({names})'}. Pass reward= to replace what the env pays. Or "
             f"{_lower(_STATE)}"
         )
-    return Mismatch(
+    return Hidden(
         f"{what}. The state leaves out a hidden variable{names and f' ({names})'}. {_STATE}"
+    )
+
+
+def two_sights(what: str, state: Any, suspects: list[str]) -> Mismatch:
+    names = listed(suspects)
+    return Hidden(
+        f"the env gave two different {what} in state {short(state)}. The state leaves out a hidden "
+        f"variable{names and f' ({names})'}, or they are random. {_STATE}, and what it last showed"
+    )
+
+
+def carried_over(names: list[str]) -> Mismatch:
+    return Mismatch(
+        f"the env changes as it is played, and carries a hidden variable from one episode to the "
+        f"next ({listed(names)}). Hold that fixed, or take off the wrapper that keeps it. If only "
+        "the reward changes, reward= can replace it; if copies are at fault, pass restore="
     )
 
 

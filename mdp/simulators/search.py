@@ -1,5 +1,6 @@
 """Breadth first through every state that an env can reach."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from mdp.simulators.labelling import fractions_in
 from mdp.simulators.simulator import CUT, GOES_ON, Arrival, Place, Simulator
 from mdp.simulators.snapshots import Snapshot
 
-_FIRST_CHECK, _STATES_A_FRACTION = 256, 100
+_FIRST_CHECK, _STEPS_A_STATE, _STATES_A_FRACTION = 256, 40, 100
 _FEWEST_RESETS = 1000
 
 
@@ -64,17 +65,19 @@ class Search:
             for outcome in self._answer(None, seed, [0]):
                 self.start[outcome] = self.start.get(outcome, 0.0) + 1 / len(self.seeds or ())
 
-    def explore(self, check: Callable[[], None]) -> None:
-        """Ask about every action in every state. `check` is called ever more rarely."""
-        due = _FIRST_CHECK
+    def explore(self, check: Callable[[], None], steps: float = math.inf) -> None:
+        """Ask about every action in every state, within `steps`. `check` is called at times."""
+        due, began = _FIRST_CHECK, self.simulator.steps
         with Progress("Exploring", unit=" states") as progress:
             for place in self._queue:  # The list grows as new states are met.
+                if self.simulator.steps - began > steps:
+                    return
                 self.answers[place.label] = {
                     action: self._answer(place, action, self._lucks())
                     for action in self.arrivals[place.label].actions
                 }
                 progress.update()
-                if len(self.answers) == due:
+                if max(len(self.answers), (self.simulator.steps - began) // _STEPS_A_STATE) >= due:
                     size = 2000 + len(place.saved.pickled) if type(place.saved) is Snapshot else 0
                     found = len(self.places)
                     require_memory(size * found, f"Going on from {found:,} states", "Pass restore=")
@@ -87,10 +90,8 @@ class Search:
         if (first.sight, first.actions) == (arrival.sight, arrival.actions):
             return
         what = "action masks" if first.sight == arrival.sight else "observations"
-        raise refusals.hidden(
-            f"the env gave two different {what} in state {refusals.short(place.label)}",
-            [simulator.snapshots.name(slot) for slot in simulator.differences(place)],
-        )
+        suspects = [simulator.snapshots.name(slot) for slot in simulator.differences(place)]
+        raise refusals.two_sights(what, place.label, suspects)
 
     def _lucks(self) -> list[int] | None:
         return self.simulator.lucks(self.samples) if self.samples else None

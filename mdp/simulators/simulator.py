@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import random
+import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -86,11 +87,17 @@ class Simulator:
 
     def reset(self, seed: int | None = None) -> Arrival:
         self.steps += 1
-        return self._arrival(self._stepper.reset(seed), 0.0, GOES_ON)
+        self.watch.stepping = None
+        arrival = self._arrival(self._stepper.reset(seed), 0.0, GOES_ON)
+        if self.core._np_random is None:  # The env did not pass the seed on.
+            self.core._np_random = np.random.default_rng(seed)
+        return arrival
 
     def step(self, action: int) -> Arrival:
         self.steps += 1
+        self.watch.stepping = threading.get_ident()
         observation, paid, *rest = self.env.step(self.numbering.action(action))
+        self.watch.stepping = None
         paid = paid if self._reward is None else self._reward(paid)
         _, reward, terminated, cut = self._stepper.took(observation, paid, *rest)
         return self._arrival(observation, reward, TERMINATED if terminated else CUT * cut)
@@ -136,7 +143,9 @@ class Simulator:
             )
             yield chance, tuple(taken), arrival
             runs, total = runs + 1, total + chance
-            if runs > MAX_BRANCHES or (runs == _RUNS_BEFORE_ESTIMATE and self._vast(place, move)):
+            if runs > MAX_BRANCHES or (
+                runs == _RUNS_BEFORE_ESTIMATE and self.breadth(place, move) > 10 * MAX_BRANCHES
+            ):
                 cause = f"can go more than {MAX_BRANCHES:,} ways"
                 raise refusals.unlisted(cause, self.where(place, move))
         if abs(total - 1) > 1e-9:
@@ -235,7 +244,9 @@ class Simulator:
                 where = self.where(each.parent, each.move)
                 raise refusals.unrepeatable(where, self.watch.drawn_from())
 
-    def _vast(self, place: Place | None, move: int | None) -> bool:
+    def breadth(self, place: Place | None, move: int | None) -> float:
+        """Roughly how many ways a move can go."""
+        self.run(place, move, ())
         self._script.guess, total = self._luck, 0
         try:
             for _ in range(_ESTIMATES):
@@ -243,7 +254,7 @@ class Simulator:
                 total += self._script.breadth()
         finally:
             self._script.guess = None
-        return total > 10 * _ESTIMATES * MAX_BRANCHES
+        return total / _ESTIMATES
 
     def _arrival(self, observation: Any, reward: float, end: int) -> Arrival:
         self._named = observation if self.state is None else self._with_env(self.state)

@@ -25,7 +25,11 @@ _CONTAINERS = frozenset({list, tuple, dict, set})
 _CODE = (type, types.FunctionType, types.ModuleType, enum.Enum)
 _SHARED = (*_CODE, Space, EnvSpec, MDP, Uniform, *GENERATORS)
 _OWN_GENERATOR = -1
-_LARGE = 1024
+_LARGE, _CLOSE_LOOKS = 1024, 3000
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float) or isinstance(value, np.integer | np.floating)
 
 
 class Snapshot(NamedTuple):
@@ -37,7 +41,12 @@ class Snapshot(NamedTuple):
 
 
 class Snapshots:
-    """Copies only what moves. Code, spaces, generators and large constant tables are shared."""
+    """Copies only what moves. Code, spaces, generators and large constant tables are shared.
+
+    Attributes:
+        short_cuts: Attributes that copies have, and the env's own episodes do not.
+        named: Attributes of which the state is known to say everything.
+    """
 
     def __init__(self, env: Env, watch: Watch) -> None:
         self._layers, self._watch = layers(env), watch
@@ -47,8 +56,10 @@ class Snapshots:
         self._tables: dict[Slot, tuple[Any, bytes]] = {}
         self._copied: dict[type, bool] = dict.fromkeys(_ATOMS | _CONTAINERS, True)
         self._slots: dict[Any, Any] = {}
-        self._sizes: dict[Slot, int] = {}
+        self._gaps: dict[Slot, int] = {}
         self._looks = 0
+        self.short_cuts: dict[str, Any] = {}
+        self.named: list[Slot] = []
 
     def find_tables(self) -> None:
         """Take every large attribute for a constant, until `changed_tables` finds otherwise."""
@@ -80,6 +91,7 @@ class Snapshots:
         for (layer, name), value in self._items():
             if type(value) in _ATOMS or self._key(value) is not None or not self._pickled(value):
                 self._base[layer][name] = value
+        self._base[-1].update(self.short_cuts)
 
     def take(self) -> Snapshot:
         atoms, others = self._moved()
@@ -111,9 +123,13 @@ class Snapshots:
         marks, others = self._moved()
         self._looks += 1
         for slot, value in others.items():
-            if whole or self._looks % (1 + self._sizes.get(slot, 0) // 200) == 0:
-                pickled = value.tobytes() if type(value) is np.ndarray else self._pickled(value)
-                self._sizes[slot], marks[slot] = len(pickled), (hash(pickled),)
+            if slot in self.named:
+                continue
+            if whole or self._looks < _CLOSE_LOOKS or self._looks % self._gaps.get(slot, 1) == 0:
+                is_array = type(value) is np.ndarray
+                pickled = value.tobytes() if is_array else self._pickled(value)
+                self._gaps[slot] = 1 + len(pickled) // (20_000 if is_array else 200)
+                marks[slot] = (hash(pickled),)
             else:
                 marks[slot] = ...
         return marks

@@ -106,7 +106,8 @@ class StandIn(_Refusing):  # type: ignore[misc]
             raise Unlisted("draws from np_random.choice with shuffle=False")
         items = np.asarray(a)
         n = items.shape[axis] if items.ndim else int(items)
-        form = self._real.choice(n, size, replace, p)
+        plain = size is None and p is None and n > 0
+        form = 0 if plain else self._real.choice(n, size, replace, p)
         weights = None if p is None else np.asarray(p, float).tolist()
         if weights is None and not replace:
             weights = [1.0] * n

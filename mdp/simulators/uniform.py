@@ -67,12 +67,16 @@ class Uniform:
         return (self._among([other]) < float(other)) == below
 
     def __lt__(self, other: Any) -> Any:
-        return self._compared(other, below=True)
+        return other is not self and self._compared(other, below=True)
 
     def __gt__(self, other: Any) -> Any:
-        return self._compared(other, below=False)
+        return other is not self and self._compared(other, below=False)
 
-    __le__, __ge__ = __lt__, __gt__
+    def __le__(self, other: Any) -> Any:
+        return other is self or self < other
+
+    def __ge__(self, other: Any) -> Any:
+        return other is self or self > other
 
     def _mapped(self, factor: Any, shift: Any) -> Any:
         if not isinstance(factor, numbers.Real) or not isinstance(shift, numbers.Real):

@@ -18,6 +18,7 @@ from mdp.simulators.snapshots import Slot, Snapshot
 
 _COMMON_LUCKS, _MOST_SAMPLES = 8, 200
 _MOST_NOTED = 2_000_000
+_MOST_LOOPS, _LONGEST_LOOP = 100, 400
 
 
 class Variants:
@@ -25,6 +26,9 @@ class Variants:
 
     Args:
         repeatable: Whether the same luck always gives the same outcome.
+
+    Attributes:
+        loops: Some first places, each with the moves and lucks that lead from it to its state.
     """
 
     def __init__(self, search: Search, repeatable: bool) -> None:
@@ -34,14 +38,18 @@ class Variants:
         self._counts: Counter[int] = Counter()
         self._slots: dict[Slot, None] = {}
         self._found: list[tuple[int, Slot, Hashable, Place | None, Any, Any]] = []
+        self._later: list[Any] = []  # Those of states that are not yet explored.
         self._waiting: list[tuple[int, int, int, Place | None, Any, Any]] = []
         self._turns: Counter[Any] = Counter()
         self._pushed = 0
+        self.loops: list[tuple[Place, list[tuple[Any, Any]]]] = []
+        self._looped: set[Hashable] = set()
         search.on_arrival = self._note
 
     def hunt(self, budget: int) -> None:
         """Try variants for about this many steps; fewer, if the env is costly to copy."""
         simulator = self._simulator
+        self._found, self._later = self._later + self._found, []
         while budget > 0 and self._rank_found():
             *_, parent, move, luck = heapq.heappop(self._waiting)
             before, arrival = simulator.steps, simulator.run(parent, move, luck)
@@ -105,6 +113,8 @@ class Variants:
         return hash(frozenset(paid))
 
     def _note(self, parent: Place | None, move: Any, luck: Any, at: Arrival, new: bool) -> None:
+        if not new and len(self.loops) < _MOST_LOOPS and at.label not in self._looped:
+            self._note_loop(self._search.places[at.label], parent, [(move, luck)])
         if len(self._seen) > _MOST_NOTED:
             return
         marks, seen, state = self._simulator.snapshots.marks(whole=new), self._seen, hash(at.label)
@@ -124,16 +134,27 @@ class Variants:
         if best is not None and not new:
             self._found.append((*best, at.label, parent, move, luck))
 
+    def _note_loop(self, first: Place, place: Place | None, moves: list[tuple[Any, Any]]) -> None:
+        while place is not None and place.depth > first.depth and len(moves) < _LONGEST_LOOP:
+            moves.append((place.move, place.luck))
+            place = place.parent
+        if place is first:
+            self.loops.append((first, moves[::-1]))
+            self._looped.add(first.label)
+
     def _rank_found(self) -> bool:
         """Queue what was noted, so that attributes and kinds of state take turns."""
-        for rank, slot, label, *route in self._found:
+        found, self._found = self._found, []
+        for rank, slot, label, *route in found:
+            if label not in self._search.answers:
+                self._later.append((rank, slot, label, *route))
+                continue
             group = slot, min(rank, 2), self.kind(label)
             self._turns[group] += 1
             self._pushed += 1
             # One attribute that is new at every step must not starve the others.
             turn = self._turns[group] * (1, 1, 4 * rank)[min(rank, 2)]
             heapq.heappush(self._waiting, (turn, rank, self._pushed, *route))
-        self._found.clear()
         return bool(self._waiting)
 
     def _culprits(self, place: Place, action: int) -> list[str]:
