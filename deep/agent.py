@@ -16,8 +16,9 @@ from deep.parts.buffers import Buffer
 from deep.parts.collector import Collector
 from deep.parts.networks import ACTIVATIONS, Architecture, Network
 from deep.parts.observations import Array
+from deep.parts.recurrent import RecurrentNetwork
 from deep.parts.state import Stateful, restored
-from deep.policies import NetworkPolicy, check_encoder
+from deep.policies import NetworkPolicy, RecurrentPolicy, check_encoder
 from deep.renumbering import renumber
 from mdp.agent import Agent
 from mdp.checks import check_choice, check_flag, check_fraction, check_positive
@@ -89,8 +90,9 @@ class DeepAgent(Agent, Stateful):
             self.observations.normalize()
         model = self.model
         available = model.available if model and self.collector.masks is not None else None
-        self._policy = NetworkPolicy(
-            self._build(), self.actions, self.squashed, available, _learned_on=self._learned_on
+        network = self._build()
+        self._policy = (RecurrentPolicy if network.architecture.memory else NetworkPolicy)(
+            network, self.actions, self.squashed, available, _learned_on=self._learned_on
         )
         self.collector.pause()
 
@@ -116,7 +118,7 @@ class DeepAgent(Agent, Stateful):
     def _network(self, outputs: int, **options: Any) -> Network:
         architecture = Architecture(outputs, self.hidden, self.activation, **options)
         device = torch.device(self.device)
-        return Network(
+        return (RecurrentNetwork if architecture.memory else Network)(
             self.observations, architecture, self.rng, encoder=self.encoder, device=device
         )
 
@@ -131,6 +133,16 @@ class DeepAgent(Agent, Stateful):
     @property
     def has_probabilities(self) -> bool:
         return self._policy.has_probabilities
+
+    @property
+    def has_memory(self) -> bool:
+        return self._policy.has_memory
+
+    def first_memory(self, observations: Any) -> Any:
+        return self._policy.first_memory(observations)
+
+    def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
+        return self._policy.next_memory(memory, actions, observations)
 
     def probabilities(self, observations: Any, context: Context) -> Array:
         return self._policy.probabilities(observations, context)
@@ -151,8 +163,9 @@ class DeepAgent(Agent, Stateful):
         return self.state() | {"policy": self._policy.describe(), "structure": structure}
 
     def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
-        if self.encoder is not None and self.observations.kind == "index":
-            return super()._renumbered(state, states, actions)  # We cannot see into the module.
+        hidden = self.encoder is not None and self.observations.kind == "index"
+        if hidden or self.has_memory:  # We cannot see into the module, or into a memory.
+            return super()._renumbered(state, states, actions)
         renumber(state, self, states, actions)
         return state
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ import torch
 from deep.agent import DeepAgent
 from deep.checks import check_cadence, check_count_or_zero, check_rate, check_schedule
 from deep.parts.buffers import Buffer, Transitions
-from deep.parts.critics import ActionCritics, Critic
+from deep.parts.critics import ActionCritics, AverageReward, Critic
+from deep.parts.memories import RecurrentCritic, SequenceBuffer
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Adam
@@ -18,8 +19,11 @@ from deep.parts.replay import Replay
 from deep.parts.state import held_by
 from deep.policies import NetworkPolicy
 from mdp.checks import check_count, check_flag, check_fraction
+from mdp.errors import PolicyError
 from mdp.settings import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
+
+MEMORY_SIZE = 64
 
 
 @settings
@@ -126,15 +130,20 @@ class OnPolicyAgent(DeepAgent):
         return self.envs, self.workers
 
     def _build(self) -> Network:
-        free = 0 if self.actions.discrete else self.actions.size
-        self.actor = self._network(self.actions.size, free=free, output_gain=0.01)
-        self.optimizer = Adam(self.actor, self.max_gradient_norm)
-        network = self._network(1, output_gain=0.0)
-        self.critic = Critic(network, self.max_gradient_norm, self.envs, self.scale_rewards)
-        capacity = -(-self.rollout_steps // self.envs) * self.envs
-        capacity += self.whole_episodes * self.collector.time_limit
-        self.buffer = Buffer(capacity, self.collector.columns(), "rollout_steps")
+        self._build_actor_and_critic(Critic)
+        self.buffer = Buffer(self._capacity(), self.collector.columns(), "rollout_steps")
         return self.actor
+
+    def _build_actor_and_critic(self, kind: type[Critic], **options: int) -> None:
+        free = 0 if self.actions.discrete else self.actions.size
+        self.actor = self._network(self.actions.size, free=free, output_gain=0.01, **options)
+        self.optimizer = Adam(self.actor, self.max_gradient_norm)
+        network = self._network(1, output_gain=0.0, **options)
+        self.critic = kind(network, self.max_gradient_norm, self.envs, self.scale_rewards)
+
+    def _capacity(self) -> int:
+        steps = -(-self.rollout_steps // self.envs) * self.envs
+        return steps + self.whole_episodes * self.collector.time_limit
 
     def values(self, observations: Any) -> Array:
         """The critic's value of a batch of observations, for the stochastic policy."""
@@ -146,3 +155,46 @@ class OnPolicyAgent(DeepAgent):
     def stochastic_policy(self) -> NetworkPolicy:
         """A frozen policy that samples the learned distribution."""
         return self._frozen(stochastic=True)
+
+
+@settings
+class ActorCritic(OnPolicyAgent):
+    """An on-policy agent that can also remember, and can aim at the reward per step."""
+
+    #: Give the actor and the critic an LSTM each, which reads the observations and the actions.
+    recurrent: bool = setting(False, check_flag, fixed=True)
+    #: The cells in each LSTM.
+    memory_size: int = setting(MEMORY_SIZE, check_count, fixed=True)
+    #: For a task that never ends: raise the long-run reward per step, and do not discount.
+    average_reward: bool = setting(False, check_flag, fixed=True)
+
+    def __post_init__(self) -> None:
+        if self.memory_size != MEMORY_SIZE and not self.recurrent:
+            raise ValueError("memory_size is the size of an LSTM: pass recurrent=True as well.")
+        if self.average_reward:
+            if self.discount not in (None, 1):
+                raise ValueError("average_reward does not discount: leave discount out.")
+            self.discount = 1.0
+        super().__post_init__()
+        if self.average_reward:
+            self.critic.average = AverageReward()
+
+    def _build(self) -> Network:
+        if not self.recurrent:
+            return super()._build()
+        sizes = {"memory": self.memory_size, "actions": self.actions.size}
+        self._build_actor_and_critic(RecurrentCritic, **sizes)
+        actor, critic = cast(Any, self.actor), cast(Any, self.critic)
+        self.buffer = SequenceBuffer(self._capacity(), self.collector, actor, critic.network)
+        critic.rollouts = self.buffer
+        return self.actor
+
+    def _seen(self) -> Array:
+        """What the actor decides by: each episode's observation, or its memory of them all."""
+        return self.buffer.see() if isinstance(self.buffer, SequenceBuffer) else self.collector.rows
+
+    def values(self, observations: Any) -> Array:
+        """The critic's value of a batch of observations, for the stochastic policy."""
+        if self.recurrent:
+            raise PolicyError("This agent has memory, so an observation alone has no value.")
+        return super().values(observations)

@@ -12,6 +12,7 @@ from torch import nn
 from deep.parts.distributions import sample_actions, sample_squashed
 from deep.parts.networks import ACTIVATIONS, Architecture, Network
 from deep.parts.observations import Array, Observations
+from deep.parts.recurrent import RecurrentNetwork
 from deep.parts.spaces import Actions
 from deep.rules import greedy
 from mdp.checks import check_choice
@@ -55,7 +56,8 @@ class NetworkPolicy(Policy):
     def probabilities(self, observations: Any, context: Context) -> Array:
         if not self.has_probabilities:
             raise PolicyError(f"{self.actions.space} has no table of probabilities: use act.")
-        scores, masks = self._outputs(observations), self._masks(observations, context.mask)
+        scores = self._outputs(self._seen(observations, context.memory))
+        masks = self._masks(observations, context.mask)
         if not self.stochastic:
             return one_hot(greedy(scores, masks), self.actions.size)
         logits = scores if masks is None else np.where(masks, scores, -np.inf)
@@ -64,24 +66,28 @@ class NetworkPolicy(Policy):
 
     def act(self, observations: Any, context: Context) -> Array:
         if not self.stochastic:
-            return self.modes(observations, context.mask)
+            return self.modes(observations, context.mask, context.memory)
         if self.has_probabilities:
             return super().act(observations, context)
-        rows = self.network.observations.encode(observations)
+        rows = self._seen(observations, context.memory)
         if self.squashed:
             return self.actions.decode(sample_squashed(self.network, rows, context.rng))
         masks = self._masks(observations, context.mask)
         return self.actions.decode(sample_actions(self.network, rows, masks, context.rng))
 
-    def modes(self, observations: Any, masks: Array | None) -> Array:
+    def modes(self, observations: Any, masks: Array | None, memory: Any = None) -> Array:
         """The greedy or mean actions for a batch of observations."""
-        outputs = self._outputs(observations)
+        outputs = self._outputs(self._seen(observations, memory))
         if self.actions.discrete:
             return self.actions.decode(greedy(outputs, self._masks(observations, masks)))
         return self.actions.decode(np.tanh(outputs) if self.squashed else outputs)
 
-    def _outputs(self, observations: Any) -> Array:
-        outputs = self.network.predict(self.network.observations.encode(observations))
+    def _seen(self, observations: Any, memory: Any) -> Array:
+        """What the network's `predict` reads."""
+        return self.network.observations.encode(observations)
+
+    def _outputs(self, rows: Array) -> Array:
+        outputs = self.network.predict(rows)
         if np.isnan(outputs).any():
             raise PolicyError("The network gave NaN: an observation or a weight is not finite.")
         return outputs[:, : self.actions.size]
@@ -117,7 +123,28 @@ class NetworkPolicy(Policy):
 
     def __repr__(self) -> str:
         style = "stochastic" if self.stochastic else "deterministic"
+        style += ", recurrent" * self.has_memory
         return f"NetworkPolicy({style}, {self.network.weights.numel():,} weights)"
+
+
+class RecurrentPolicy(NetworkPolicy):
+    """A network policy whose memory is that of its LSTM."""
+
+    network: RecurrentNetwork
+
+    def first_memory(self, observations: Any) -> Array:
+        rows = self.network.observations.encode(observations)
+        return self.network.remember(*self.network.blank(len(rows)), rows)
+
+    def next_memory(self, memory: Array, actions: Any, observations: Any) -> Array:
+        rows = self.network.observations.encode(observations)
+        previous = self.actions.as_inputs(self.actions.encode(np.asarray(actions)))
+        return self.network.remember(memory, previous, rows)
+
+    def _seen(self, observations: Any, memory: Any) -> Array:
+        if memory is None:
+            raise PolicyError("This network acts on its memory: play it with new_episode().")
+        return memory
 
 
 def rebuild(saved: dict[str, Any], *, encoder: nn.Module | None = None) -> NetworkPolicy:
@@ -129,10 +156,11 @@ def rebuild(saved: dict[str, Any], *, encoder: nn.Module | None = None) -> Netwo
     observations.restore(saved["observations"])
     architecture = Architecture(**saved["architecture"])
     check_choice("activation", architecture.activation, ACTIVATIONS)
-    network = Network(observations, architecture, np.random.default_rng(0), encoder=encoder)
+    kind = RecurrentNetwork if architecture.memory else Network
+    network = kind(observations, architecture, np.random.default_rng(0), encoder=encoder)
     network.restore(saved["network"])
     actions = Actions(build_space(saved["action_space"]))
-    return NetworkPolicy(
+    return (RecurrentPolicy if architecture.memory else NetworkPolicy)(
         network,
         actions,
         saved["squashed"],

@@ -17,6 +17,7 @@ from mdp.columns import find_columns, is_bookkeeping, role_of
 from mdp.env import ModelEnv, model_of
 from mdp.errors import PolicyError
 from mdp.naming import is_labelled
+from mdp.observing import OnModel
 from mdp.policy import Policy
 from mdp.spaces import batched
 from mdp.stepper import choose
@@ -56,9 +57,13 @@ def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Arra
     """The teacher's action where the collector's one episode stands, in a network's terms."""
     env = collector.steppers[0].env
     if collector.on_model and isinstance(env, ModelEnv) and env.model.observations is not None:
-        # The teacher goes by the state, and so may see more than its pupil.
-        step = collector.steppers[0].length
-        return Question.on_model(teacher, env.model, np.array([env.state]), rng, step).actions()
+        if not (isinstance(teacher, OnModel) and teacher.remembers(env.model.observations)):
+            # The teacher goes by the state, and so may see more than its pupil.
+            step = collector.steppers[0].length
+            return Question.on_model(teacher, env.model, np.array([env.state]), rng, step).actions()
+        teacher = teacher.inner
+    if not all(each.is_known_to(teacher) for each in collector.steppers):
+        collector.start(rng)  # It has memory, and came in the middle of an episode.
     answer = choose(teacher, collector.steppers, rng)
     actions = _actions(np.array(answer), collector)
     if collector.masks is not None and not collector.masks[0, actions[0]]:

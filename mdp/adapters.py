@@ -42,7 +42,7 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
       A function that answers differently when asked twice is refused;
     - a Series from state to action, or a DataFrame: of probabilities by state and action, or with
       the columns that `to_frame` writes;
-    - a Stable-Baselines3 model, which acts deterministically, with masks if it takes them.
+    - a Stable-Baselines3 model, which acts deterministically, with any masks and memory.
 
     On a model with `observations`, a function, and any policy that was not made for a model's
     states, is given those. One that was trained on rows like a model's `features` is given those.
@@ -59,7 +59,7 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
             raise ValueError("reads is for a model: on an env, a policy is given its observations")
     if hasattr(x, "predict") and hasattr(x, "action_space"):
         if model is None:
-            return Predictor(x, problem)
+            return Predictor.of(x, problem)
         return Predictor.on(x, model, table_named(reads, model))
     if not isinstance(x, Policy) and isinstance(getattr(x, "policy", None), Policy):
         x = x.policy

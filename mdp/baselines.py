@@ -46,8 +46,6 @@ class Predictor(Policy):
     """A Stable-Baselines3 model, shown observations as it saw them in training."""
 
     def __init__(self, model: Any, problem: Problem | ObservationTable) -> None:
-        if hasattr(getattr(model, "policy", None), "lstm_actor"):
-            raise PolicyError("recurrent models are not supported: a Policy has no memory")
         self._model, self._normalizers = model, normalizers_of(model)
         shown = problem.observation_space if isinstance(problem, Problem) else problem.space
         for kind, space, wanted in (
@@ -68,11 +66,17 @@ class Predictor(Policy):
         self.action_start = int(np.min(getattr(problem.action_space, "start", 0)))
 
     @staticmethod
+    def of(trained: Any, problem: Problem | ObservationTable) -> Policy:
+        """A Predictor, which has memory if the model does."""
+        recurrent = hasattr(getattr(trained, "policy", None), "lstm_actor")
+        return (_RecurrentPredictor if recurrent else Predictor)(trained, problem)
+
+    @staticmethod
     def on(trained: Any, model: MDP, table: ObservationTable | None) -> Policy:
         """On a model, it is given whichever of observations, features and indices it knows."""
         if (table := table or table_for(_trained_on(trained), model, _fits)) is not None:
-            return OnModel(Predictor(trained, table), model, table)
-        return Predictor(trained, Problem(model))
+            return OnModel(Predictor.of(trained, table), model, table)
+        return Predictor.of(trained, Problem(model))
 
     @property
     def _reads(self) -> Space[Any]:
@@ -87,10 +91,31 @@ class Predictor(Policy):
         return one_hot(actions, int(self._model.action_space.n))
 
     def act(self, observations: Any, context: Context) -> Array:
+        masks = {"action_masks": context.mask} if self._takes_masks else {}
+        return self._predict(observations, **masks)[0]
+
+    def _predict(self, observations: Any, **options: Any) -> Any:
         for normalizer in self._normalizers:
             observations = normalizer.normalize_obs(observations)
-        masks = {"action_masks": context.mask} if self._takes_masks else {}
-        return self._model.predict(observations, deterministic=True, **masks)[0]
+        return self._model.predict(observations, deterministic=True, **options)
+
+
+class _RecurrentPredictor(Predictor):
+    """sb3-contrib's RecurrentPPO, whose one call gives both the action and the LSTM's state."""
+
+    def first_memory(self, observations: Any) -> Any:
+        return self._after(observations, None)
+
+    def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
+        return self._after(observations, tuple(x.swapaxes(0, 1).copy() for x in memory["lstm"]))
+
+    def act(self, observations: Any, context: Context) -> Array:
+        return context.memory["actions"]
+
+    def _after(self, observations: Any, state: Any) -> Any:
+        actions, state = self._predict(observations, state=state)
+        # Its state has the layers first, and a memory the episodes.
+        return {"actions": actions, "lstm": tuple(x.swapaxes(0, 1) for x in state)}
 
 
 def _trained_on(model: Any) -> Space[Any]:

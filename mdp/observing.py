@@ -46,6 +46,10 @@ class OnModel(Policy):
     def has_memory(self) -> bool:
         return self.inner.has_memory
 
+    def remembers(self, table: ObservationTable) -> bool:
+        """Whether the inner policy has a memory, of these observations."""
+        return self.has_memory and self._table is table
+
     def first_memory(self, observations: Any) -> Any:
         return self.inner.first_memory(self._table[observations])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
@@ -26,6 +27,15 @@ def training_limit(model: MDP | None) -> int:
     if model is None:
         return 10_000
     return model.time_limit or max(1_000, 100 * model.n_states)
+
+
+@dataclass
+class _Memory:
+    """What a policy remembered of an episode, as a batch of one, after `length` steps."""
+
+    policy: Policy
+    length: int = -1
+    row: Any = None
 
 
 class Stepper:
@@ -53,8 +63,7 @@ class Stepper:
         self._binding = False
         self._mark: list[Any] | None = None
         self._seed, self._steps = 0, 0
-        # By a policy's id: the policy, the length at which it was last asked, and its memory then.
-        self._memories: dict[int, tuple[Policy, int, Any]] = {}
+        self._memories: list[_Memory] = []
 
     @classmethod
     def for_training(cls, env: Env) -> Stepper:
@@ -120,6 +129,15 @@ class Stepper:
         self.reset(self._seed + self._steps)
         return True
 
+    def is_known_to(self, policy: Policy) -> bool:
+        """Whether `policy` has missed no step of this episode that it would remember."""
+        return not policy.has_memory or self.length - self._memory_of(policy).length <= 1
+
+    def _memory_of(self, policy: Policy) -> _Memory:
+        if not any(each.policy is policy for each in self._memories):
+            self._memories.append(_Memory(policy))
+        return next(each for each in self._memories if each.policy is policy)
+
     def _read_mask(self, info: dict[str, Any]) -> None:
         given = info.get("action_mask") if self._choices else None
         self._binding = given is not None
@@ -161,22 +179,20 @@ def ask(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -
 
 def _recall(policy: Policy, steppers: Sequence[Stepper], observations: Any) -> Any:
     """What `policy` remembers of these episodes, brought up to date."""
-    first, kept = steppers[0], [each._memories.get(id(policy)) for each in steppers]
-    behind = {each.length - (x[1] if x else -1) for each, x in zip(steppers, kept, strict=True)}
-    if behind not in ({0}, {1}):
+    if not all(each.is_known_to(policy) for each in steppers):
         raise PolicyError(
             f"{type(policy).__name__} has memory, so it cannot join an episode that is under way"
         )
+    first, kept = steppers[0], [each._memory_of(policy) for each in steppers]
     memory = actions = None
-    if rows := [x[2] for x in kept if x]:
-        memory = map_parts(lambda *parts: np.concatenate(parts), *rows)
-        if behind == {0}:  # It is asked twice about one step.
+    if kept[0].length >= 0:
+        memory = map_parts(lambda *parts: np.concatenate(parts), *(each.row for each in kept))
+        if kept[0].length == first.length:  # It is asked twice about one step.
             return memory
         actions = batched(first.env.action_space, [each.action for each in steppers])
     memory = remembered(policy, memory, actions, observations)
-    for row, each in enumerate(steppers):
-        own = map_parts(itemgetter(slice(row, row + 1)), memory)
-        each._memories[id(policy)] = policy, each.length, own
+    for row, each in enumerate(kept):
+        each.length, each.row = first.length, map_parts(itemgetter(slice(row, row + 1)), memory)
     return memory
 
 

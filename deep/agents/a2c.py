@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from deep.families import OnPolicyAgent
+from deep.families import ActorCritic
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
 from deep.parts.optimizers import descend
@@ -11,7 +11,7 @@ from mdp.training.schedules import Schedule, ScheduleLike
 
 
 @settings
-class A2C(OnPolicyAgent):
+class A2C(ActorCritic):
     """Takes one step up mean A log pi(a | s) for each short rollout.
 
     With `trace_decay=1`, A is the n-step return less V(s), for n up to `rollout_steps / envs`.
@@ -28,7 +28,7 @@ class A2C(OnPolicyAgent):
         collector, buffer = self.collector, self.buffer
         for _ in range(steps):
             if self.steps % self.envs == 0:  # All the envs move at once, and count one by one.
-                actions = sample_actions(self.actor, collector.rows, collector.masks, self.rng)
+                actions = sample_actions(self.actor, self._seen(), collector.masks, self.rng)
                 buffer.add(collector.step(actions, self.log, self.steps))
             self.steps += 1
             if self.steps % self.envs == 0 and buffer.full:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from deep.families import OnPolicyAgent
+from deep.families import ActorCritic
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
 from deep.parts.optimizers import descend
@@ -14,7 +14,7 @@ from mdp.settings import by_kind, setting, settings
 
 
 @settings
-class PPO(OnPolicyAgent):
+class PPO(ActorCritic):
     """Raises mean min(r A, clip(r, 1 - clip, 1 + clip) A), for r = pi(a | s) / pi_old(a | s).
 
     A is the generalised advantage estimate, from a critic V(s) that is fitted to the returns.
@@ -32,7 +32,7 @@ class PPO(OnPolicyAgent):
         collector, buffer = self.collector, self.buffer
         for _ in range(steps):
             if self.steps % self.envs == 0:  # All the envs move at once, and count one by one.
-                actions = sample_actions(self.actor, collector.rows, collector.masks, self.rng)
+                actions = sample_actions(self.actor, self._seen(), collector.masks, self.rng)
                 buffer.add(collector.step(actions, self.log, self.steps))
             self.steps += 1
             if self.steps % self.envs == 0 and buffer.full:

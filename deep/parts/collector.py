@@ -27,14 +27,15 @@ from mdp.training.episodes import EpisodeLog
 class Collector(Stateful):
     """Keeps `count` episodes going. `rows` and `masks` describe where each of them stands.
 
-    `masks` is None until an env gives one. On a model its state includes the episodes under way.
-    Any other env cannot be saved, so there a restored collector starts anew and `resumed` is False.
+    `masks` is None until an env gives one. On an MDP or a POMDP its state includes the episodes
+    under way. Any other env cannot be saved, so there it restores to new ones: see `resumed`.
     """
 
     def __init__(
         self, problem: Problem, count: int, workers: bool, rng: np.random.Generator
     ) -> None:
         self.rng, self.model, self.on_model = rng, problem.shown_model, problem.model is not None
+        self._pomdp = problem.pomdp
         features = None if self.model is None else self.model.features
         self.observations = Observations(problem.observation_space, features)
         if text := unread(problem.observation_space):
@@ -58,12 +59,17 @@ class Collector(Stateful):
         self._heeds_masks = model is None or not model.available[~model.terminal].all()
         self._everything = np.ones(self.actions.mask_width, bool)
         self.masks: Array | None = None
-        self._start(rng)
+        self.start(rng)
 
     @property
     def fresh(self) -> bool:
         """Whether the first env is at the start of an episode."""
         return self.steppers[0].length == 0
+
+    @property
+    def origins(self) -> Array:
+        """For each row, the row of its episode in the step before, or -1 if it has just begun."""
+        return np.array([row if each.length else -1 for row, each in enumerate(self.steppers)])
 
     def columns(self) -> Columns:
         """The type of one row of each field of the steps."""
@@ -98,7 +104,7 @@ class Collector(Stateful):
 
     def pause(self) -> None:
         """Note where the first env stands: it may be the user's, and be played by others."""
-        if not self.on_model:
+        if not (self.on_model or self._pomdp):
             self.steppers[0].pause()
 
     @contextmanager
@@ -109,13 +115,14 @@ class Collector(Stateful):
             self._look()
         if not all(each.running for each in self.steppers):  # An env raised an error.
             buffer.cut(len(self.steppers))
-            self._start(self.rng)
+            self.start(self.rng)
         try:
             yield
         finally:
             self.pause()
 
-    def _start(self, seeds: np.random.Generator) -> None:
+    def start(self, seeds: np.random.Generator) -> None:
+        """Begin a new episode in every env."""
         for index in range(len(self.steppers)):
             self.envs.reset(index, env_seed(seeds))
         self._look()
@@ -136,26 +143,39 @@ class Collector(Stateful):
                 self.masks = self.actions.allowed(np.array(masks))
 
     def state(self) -> dict[str, Any]:
-        kept: list[Any] = self.steppers if self.on_model else []
+        kept: list[Any] = self.steppers if self.on_model or self._pomdp else []
+        states = [getattr(each.env, "hidden", each.env).state for each in kept]
+        seen = [each.observation for each in kept] if self._pomdp else []
         return {
             "generators": [each.env.np_random for each in kept],
-            "states": [each.env.state for each in kept],
+            "states": states,
+            "hidden": self._hidden(states),
+            "seen": [each if type(each) is int else None for each in seen],
             "lengths": [each.length for each in self.steppers],
             "returns": [each.earned for each in self.steppers],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.resumed = bool(state["generators"]) and self.on_model
+        self.resumed = bool(state["generators"]) and bool(self.on_model or self._pomdp)
+        self.resumed &= state.get("hidden") == self._hidden(state["states"])
         if not self.resumed:
-            self._start(copy.deepcopy(self.rng))
+            self.start(copy.deepcopy(self.rng))
             return
-        saved = (state[name] for name in ("generators", "states", "lengths", "returns"))
-        for stepper, generator, index, length, earned in zip(self.steppers, *saved, strict=True):
-            env: Any = stepper.env
-            env.np_random, env.state, env.elapsed, env.ended = generator, index, length, False
-            stepper.began(env.observe(), {"action_mask": env.action_masks()})
-            stepper.length, stepper.earned = length, earned
+        saved = [state[name] for name in ("generators", "states", "lengths", "returns")]
+        saved.append(state.get("seen") or [None] * len(self.steppers))
+        for each, generator, index, length, earned, seen in zip(self.steppers, *saved, strict=True):
+            env: Any = getattr(each.env, "hidden", each.env)
+            each.env.np_random, env.state, env.elapsed, env.ended = generator, index, length, False
+            each.began(env.observe() if seen is None else seen, {"action_mask": env.action_masks()})
+            each.length, each.earned = length, earned
         self._look()
+
+    def _hidden(self, states: list[int]) -> str | None:
+        """These states of a POMDP, by name: an agent may be loaded on another that looks alike."""
+        if self._pomdp is None:
+            return None
+        labels = self._pomdp.model.state_labels
+        return repr([len(labels), *(labels[x] for x in states if x < len(labels))])
 
 
 def _stopped(fault: str, seen: list[Any]) -> ModelError:

@@ -14,6 +14,7 @@ from deep.parts.buffers import Transitions
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, Optimizer, descend
+from deep.parts.recurrent import Sequences
 from deep.parts.replay import Batch
 from deep.parts.state import Stateful
 from deep.rules import generalized_advantages, squared_error
@@ -22,7 +23,8 @@ from deep.rules import generalized_advantages, squared_error
 class Rollout(NamedTuple):
     """The steps since the last update, as tensors. The last three are (n, 1) columns."""
 
-    inputs: Tensor
+    inputs: Any  # `Sequences`, for a recurrent network.
+    critic_inputs: Any  # None if they are the same.
     masks: Tensor | None
     actions: Tensor
     advantages: Tensor
@@ -34,6 +36,9 @@ class Rollout(NamedTuple):
         count = len(self.inputs)
         if size is None or size >= count:
             return [self]
+        if isinstance(self.inputs, Sequences):
+            batches = self.inputs.batches(size, rng)
+            return [Rollout._make(None if x is None else x[rows] for x in self) for rows in batches]
         order = self.actions.new_tensor(rng.permutation(count)).long()
         starts = range(0, count, size)
         parts = [[None] * len(starts) if x is None else x[order].split(size) for x in self]
@@ -51,6 +56,7 @@ class Critic(Stateful):
         self.network, self.optimizer = network, Adam(network, max_norm)
         self.envs, self.scaled = envs, scaled
         self.unit, self.rescalings, self.largest_reward = 1.0, 0, 0.0
+        self.average: AverageReward | None = None
 
     def values(self, rows: Array) -> Array:
         """The values of stored rows, in the units of the rewards."""
@@ -60,11 +66,12 @@ class Critic(Stateful):
         self, steps: Transitions, discount: float, trace_decay: float, standardize: bool
     ) -> Rollout:
         """`steps` with their generalised advantages A, and their returns, A + V(s)."""
-        values = self.values(steps.observations)
+        values, following = map(self.values, self._seen(steps))
+        gain = self.average.update(steps, following - values) if self.average else 0.0
         advantages = generalized_advantages(
-            steps.rewards,
+            steps.rewards - gain,
             values,
-            self.values(steps.next_observations),
+            following,
             steps.terminated,
             steps.ended,
             discount=discount,
@@ -81,7 +88,7 @@ class Critic(Stateful):
             advantages = advantages / (self.largest_reward or 1)
         tensor = self.network.tensor
         return Rollout(
-            self.network.inputs(steps.observations),
+            *self._inputs(steps),
             tensor(steps.masks) if steps.masks.size else None,
             tensor(steps.actions),
             tensor(advantages[:, None]),
@@ -90,7 +97,8 @@ class Critic(Stateful):
 
     def loss(self, rollout: Rollout) -> Tensor:
         """The mean of (V(s) - return)^2."""
-        return squared_error(self.network(rollout.inputs), rollout.returns)
+        inputs = rollout.inputs if rollout.critic_inputs is None else rollout.critic_inputs
+        return squared_error(self.network(inputs), rollout.returns)
 
     def rescale(self, returns: Array) -> None:
         """Move `unit` towards the root mean square of `returns`, leaving every value as it is."""
@@ -104,6 +112,47 @@ class Critic(Stateful):
             for part in self.network.layers[-1]:
                 part *= self.unit / unit
         self.unit = unit
+
+    def _seen(self, steps: Transitions) -> tuple[Array, Array]:
+        """What `values` reads, before and after each step."""
+        return steps.observations, steps.next_observations
+
+    def _inputs(self, steps: Transitions) -> tuple[Any, Any]:
+        return self.network.inputs(steps.observations), None
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | ({"average": self.average.state()} if self.average else {})
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        if self.average:
+            self.average.restore(state["average"])
+
+
+class AverageReward(Stateful):
+    """The gain: a running mean of r + V(s') - V(s), which is subtracted from every reward.
+
+    Along one stream of steps the values cancel, and this is the mean reward. Where a time limit
+    restarts the stream, they take out what is only owed to the start (Wan, Naik and Sutton 2021).
+    """
+
+    saved = ("gain", "updates")
+
+    def __init__(self) -> None:
+        self.gain, self.updates = 0.0, 0
+
+    def update(self, steps: Transitions, rises: Array) -> float:
+        """Move the gain towards that of `steps`, over which the value `rises`, and return it."""
+        if steps.terminated.any():
+            raise ValueError(
+                "average_reward is for a task that never ends, and an episode of this one has "
+                "terminated. Leave average_reward off."
+            )
+        self.updates += 1
+        self.gain += max(1 / self.updates, 0.3) * (
+            float(np.mean(steps.rewards + rises)) - self.gain
+        )
+        return self.gain
 
 
 class ActionCritics:

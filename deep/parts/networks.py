@@ -40,6 +40,7 @@ class Architecture:
     free: int = 0  # Parameters that do not depend on the input, such as log deviations.
     noisy: bool = False  # Whether the layers after the first have learned weight noise.
     output_gain: float = 1.0
+    memory: int = 0  # The cells of an LSTM that comes before the hidden layers.
 
 
 class Network(Stateful):
@@ -75,14 +76,18 @@ class Network(Stateful):
         noise: np.random.Generator | None = None,
     ) -> Tensor:
         """The outputs for what `inputs` gave. Noisy layers are noisy only when given `noise`."""
-        activation = ACTIVATIONS[self.architecture.activation]
+        return self._rest(self._first(inputs, actions), 1, noise)
+
+    def _first(self, inputs: Tensor, actions: Tensor | None) -> Tensor:
         if self.encoder is not None:
             inputs = self.encoder(inputs)
         weight, bias = self.layers[0]
         x = weight.index_select(0, inputs) + bias if self.looks_up else bias.addmm(inputs, weight)
-        if actions is not None:
-            x = x.addmm_(actions, self.action_weight)
-        for depth, (weight, bias) in enumerate(self.layers[1:]):
+        return x if actions is None else x.addmm_(actions, self.action_weight)
+
+    def _rest(self, x: Tensor, first: int, noise: np.random.Generator | None = None) -> Tensor:
+        activation = ACTIVATIONS[self.architecture.activation]
+        for depth, (weight, bias) in enumerate(self.layers[first:]):
             hidden = activation(x)
             x = bias.addmm(hidden, weight)
             if noise is not None and self.deviations:
@@ -95,13 +100,25 @@ class Network(Stateful):
     def predict(self, rows: Array, *, noise: np.random.Generator | None = None) -> Array:
         """The outputs for stored rows, with no gradient."""
         if self.arrays is None or noise is not None or len(rows) > _FEW_ROWS:
-            chunks = np.array_split(rows, 1 + (rows.size + 64 * len(rows)) // _CHUNK_NUMBERS)
             with torch.no_grad():
-                outputs = [self(self.inputs(chunk), noise=noise) for chunk in chunks]
+                outputs = [self(self.inputs(x), noise=noise) for x in self._chunks(rows)]
             return torch.cat(outputs).cpu().numpy()
+        return self._rest_of_rows(self._first_of_rows(rows), self.arrays[1:])
+
+    def _chunks(self, array: Array, rows: Array | None = None) -> list[Array]:
+        """`array` in parts that are few enough `rows` for one pass."""
+        rows = array if rows is None else rows
+        return np.array_split(array, 1 + (rows.size + 64 * len(rows)) // _CHUNK_NUMBERS)
+
+    def _first_of_rows(self, rows: Array) -> Array:
+        assert self.arrays is not None
         weight, bias = self.arrays[0]
-        x = (weight[rows] if self.looks_up else self.observations.inputs(rows).dot(weight)) + bias
-        for weight, bias in self.arrays[1:]:
+        return (
+            weight[rows] if self.looks_up else self.observations.inputs(rows).dot(weight)
+        ) + bias
+
+    def _rest_of_rows(self, x: Array, layers: list[tuple[Array, Array]]) -> Array:
+        for weight, bias in layers:
             x = np.tanh(x) if self.architecture.activation == "tanh" else np.maximum(x, 0)
             x = x.dot(weight) + bias
         return x
@@ -154,16 +171,18 @@ class Network(Stateful):
     def _initial_layers(self, rng: np.random.Generator) -> list[Array]:
         """Each layer's weight and bias, their deviations, action weights and free parameters."""
         plan = self.architecture
-        sizes = (self._input_width(), *plan.hidden, plan.outputs)
-        count = sum(fan_in * fan_out for fan_in, fan_out in pairwise(sizes))
+        width = self._input_width()
+        shapes = [(width, 4 * plan.memory)] if plan.memory else []
+        shapes += pairwise((plan.memory or width, *plan.hidden, plan.outputs))
+        count = sum(map(math.prod, shapes)) + 4 * plan.memory * (plan.memory + plan.actions)
         # Gradients, an optimiser's averages and a slow copy all grow with the weights.
         advice = "Use smaller hidden layers, or give a model with many states features."
         require_memory(32 * count, f"A network of {count:,} weights", advice)
         layers, deviations = [], []
-        for depth, (fan_in, fan_out) in enumerate(pairwise(sizes)):
+        for depth, (fan_in, fan_out) in enumerate(shapes):
             # Of a one-hot input, only one number is ever on.
             active = 1 if depth == 0 and self.looks_up else fan_in
-            bound = (plan.output_gain if depth == len(plan.hidden) else 1) / math.sqrt(active)
+            bound = (plan.output_gain if depth == len(shapes) - 1 else 1) / math.sqrt(active)
             # Weights of variance 1 / fan_in keep tanh units from fading with depth.
             spread = bound * math.sqrt(3) if plan.activation == "tanh" else bound
             layers += [
@@ -173,7 +192,7 @@ class Network(Stateful):
             if plan.noisy and depth > 0:
                 deviations += [np.full(part.shape, 0.5 / math.sqrt(fan_in)) for part in layers[-2:]]
         bound = 1 / math.sqrt(1 + plan.actions)
-        extras = [rng.uniform(-bound, bound, (plan.actions, sizes[1])), np.zeros(plan.free)]
+        extras = [rng.uniform(-bound, bound, (plan.actions, shapes[0][1])), np.zeros(plan.free)]
         return layers + deviations + [extra for extra in extras if extra.size]
 
     def _input_width(self) -> int:
@@ -209,18 +228,20 @@ class Network(Stateful):
         for parameter, piece in zip(encoded, pieces[len(own) :], strict=True):
             parameter.data = piece
         self.parameters = own + encoded
-        rest = iter(own)
-        self.layers = [(next(rest), next(rest)) for _ in range(len(plan.hidden) + 1)]
+        rest, depth = iter(own), bool(plan.memory) + len(plan.hidden) + 1
+        self.layers = [(next(rest), next(rest)) for _ in range(depth)]
         self.deviations = [(next(rest), next(rest)) for _ in plan.hidden if plan.noisy]
         self.action_weight = next(rest) if plan.actions else torch.empty(0)
         self.free = next(rest) if plan.free else torch.empty(0)
+        self.memory_weight = next(rest) if plan.memory else torch.empty(0)
         self.arrays = None
         if self.encoder is None and self.device.type == "cpu":
             self.arrays = [(w.detach().numpy(), b.detach().numpy()) for w, b in self.layers]
 
     def __getstate__(self) -> dict[str, Any]:
         # A copied view would be cut off from the copied weights, so views are made again.
-        views = ("parameters", "layers", "deviations", "action_weight", "free", "arrays", "fixed")
+        views = ["parameters", "layers", "deviations", "free", "arrays", "fixed"]
+        views += ["action_weight", "memory_weight"]
         return {name: value for name, value in vars(self).items() if name not in views}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

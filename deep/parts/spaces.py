@@ -74,6 +74,12 @@ class Actions:
         centred = actions.reshape(-1, *self.low.shape) - self.middle
         return (centred / np.where(self.radius > 0, self.radius, 1)).reshape(-1, self.size)
 
+    def as_inputs(self, actions: Array) -> Array:
+        """The network's actions as a network reads them: one-hot, or within the env's bounds."""
+        if self.discrete:
+            return (actions[:, None] == np.arange(self.size)).astype(np.float32)
+        return self.encode(self.decode(actions)).astype(np.float32)
+
     def allowed(self, masks: Array) -> Array:
         """An env's masks, which list each part's choices in turn, over the network's actions."""
         if masks.shape[1] != self.mask_width:

@@ -62,7 +62,7 @@ CHANGES = {
     "margin_weight": 0.0,
     "weight_decay": 0.1,
 }
-ELSEWHERE = {"problem", "device", "workers", "teacher", "demonstrations"}
+ELSEWHERE = {"problem", "device", "workers", "teacher", "demonstrations", "memory_size"}
 
 
 def varied(name):

@@ -1,0 +1,110 @@
+"""A network with an LSTM, and the sequences of steps that it learns from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deep.parts.lstm import ThroughTime, advance
+from deep.parts.networks import Network
+from deep.parts.observations import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """Steps as the input of a `RecurrentNetwork`, one to a row.
+
+    Attributes:
+        inputs: The observations.
+        previous: The actions that led to them, or 0 at the start of an episode.
+        memory: What the network remembered before each step, when that step was taken.
+        before: The row of the episode's step before, or -1 if it is not here. Only such a row
+            starts from its `memory`; the others' is worked out again, with today's weights.
+    """
+
+    inputs: Tensor
+    previous: Tensor
+    memory: Array
+    before: Array
+
+    def __len__(self) -> int:
+        return len(self.before)
+
+    def __getitem__(self, rows: Any) -> Sequences:
+        places = np.full(len(self) + 1, -1)
+        places[rows] = np.arange(len(rows))
+        before = places[self.before[rows]]
+        before[before > places[rows]] = -1
+        return Sequences(self.inputs[rows], self.previous[rows], self.memory[rows], before)
+
+    def batches(self, size: int, rng: np.random.Generator) -> list[Array]:
+        """Whole sequences in a random order, as the rows of about `size` steps at a time.
+
+        A sequence is an episode's part of the rollout. Only one longer than `size` is cut.
+        """
+        pieces = [run[i : i + size] for run in self._runs for i in range(0, len(run), size)]
+        pieces = [pieces[i] for i in rng.permutation(len(pieces))]
+        lengths = np.array([len(piece) for piece in pieces])
+        numbers = np.repeat((lengths.cumsum() - lengths / 2) // size, lengths)
+        return np.split(np.concatenate(pieces), np.flatnonzero(np.diff(numbers)) + 1)
+
+    @cached_property
+    def _runs(self) -> list[Array]:
+        firsts: list[int] = []
+        for row, before in enumerate(self.before.tolist()):
+            firsts.append(row if before < 0 else firsts[before])
+        order = np.argsort(firsts, kind="stable")
+        return np.split(order, np.flatnonzero(self.before[order] < 0)[1:])
+
+
+class RecurrentNetwork(Network):
+    """The first layer reads an observation and the action before it, and feeds an LSTM's gates.
+
+    The other layers read the LSTM. So `predict` takes memories, where a plain network takes rows.
+    """
+
+    def __call__(self, inputs: Any, actions: Tensor | None = None, *, noise: Any = None) -> Tensor:
+        """The outputs for each step of some `Sequences`."""
+        gates = self._first(inputs.inputs, inputs.previous)
+        h = ThroughTime.apply(gates, self.memory_weight, inputs.before, inputs.memory)
+        weight, bias = self.layers[1]
+        return self._rest(bias.addmm(h, weight), 2)
+
+    def blank(self, count: int) -> tuple[Array, Array]:
+        """The memory and the previous action with which `count` episodes begin."""
+        plan = self.architecture
+        return tuple(np.zeros((count, n), np.float32) for n in (2 * plan.memory, plan.actions))
+
+    def remember(self, memory: Array, previous: Array, rows: Array) -> Array:
+        """Each memory after its `previous` action and then its observation, with no gradient."""
+        if self.arrays is None:
+            with torch.no_grad():
+                parts = zip(self._chunks(rows), self._chunks(previous, rows), strict=True)
+                each = [self._first(self.inputs(x), self.tensor(a)) for x, a in parts]
+            gates = torch.cat(each).cpu().numpy()
+        else:
+            gates = self._first_of_rows(rows) + previous.dot(_array(self.action_weight))
+        return advance(gates, _array(self.memory_weight), memory)
+
+    def predict(self, rows: Array, *, noise: Any = None) -> Array:
+        """The outputs for these memories, with no gradient."""
+        layers = self.arrays or [(_array(weight), _array(bias)) for weight, bias in self.layers]
+        weight, bias = layers[1]
+        return self._rest_of_rows(rows[:, : len(weight)].dot(weight) + bias, layers[2:])
+
+    def _initial_layers(self, rng: np.random.Generator) -> list[Array]:
+        initial, size = super()._initial_layers(rng), self.architecture.memory
+        # Each cell starts with its own span, from a step or two to about a hundred, over which it
+        # averages what it is given (Tallec and Ollivier 2018). A cue then lasts until it is needed.
+        spans = np.log(np.geomspace(1, 100, size))
+        initial[1] = np.concatenate([-spans, spans, np.zeros(2 * size)])
+        return [*initial, rng.uniform(-1, 1, (size, 4 * size)) / np.sqrt(size)]
+
+
+def _array(weights: Tensor) -> Array:
+    return weights.detach().cpu().numpy()
