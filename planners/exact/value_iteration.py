@@ -1,8 +1,9 @@
 """Value iteration, as the textbook has it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from mdp.kernels import in_threads, lean_kernel, unsigned
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.progress import Progress
+from planners.exact.asynchronous import OneAtATime, read_order
 from planners.exact.choices import Choices, magnitude
 from planners.exact.greedy import greedy_pairs
 from planners.exact.one_step import check_model, policy_of, read_values
@@ -56,6 +58,8 @@ def value_iteration(
     tolerance: float | None = None,
     sweeps: int | None = None,
     in_place: bool = False,
+    order: str | Iterable[Any] | None = None,
+    backups: int | None = None,
     initial: ArrayLike | None = None,
     record: bool = False,
 ) -> Solution:
@@ -70,39 +74,52 @@ def value_iteration(
         tolerance: The error bound to meet, as for `solve`.
         sweeps: Make exactly this many sweeps instead. The bound is then whatever can be proved.
         in_place: Use each new value at once, in the order of the states (Gauss-Seidel).
+        order: Back up one state at a time, and count and record each backup as an iteration.
+            "turns" goes round the states that are not terminal, and a list of states round those.
+            "priority" takes the state whose value would change most, and the first of any tied.
+        backups: Make exactly this many of those, by default in "turns".
         initial: The values to start from; zeros by default.
         record: Keep each sweep's values and their greedy policy in `history`.
     """
     target = Target.of(check_model(model), tolerance)
-    if sweeps is not None:
-        sweeps = check_count("sweeps", sweeps, least=0)
+    singly = order is not None or backups is not None
+    if singly and (sweeps is not None or in_place):
+        raise ValueError("sweeps and in_place are for whole sweeps: with an order, pass backups")
+    unit, count = ("backup", backups) if singly else ("sweep", sweeps)
+    if count is not None:
+        count = check_count(f"{unit}s", count, least=0)
         if tolerance is not None:
-            raise ValueError("pass tolerance or sweeps, not both")
+            raise ValueError(f"pass tolerance or {unit}s, not both")
     values = np.zeros(model.n_states) if initial is None else read_values("initial", initial, model)
     if record:
-        require_history(_sweeps_needed(model, values, target) if sweeps is None else sweeps, model)
+        require_history(_sweeps_needed(model, values, target) if count is None else count, model)
     choices, history = Choices.of(model), _History(model)
 
-    with Progress("value iteration", total=sweeps, unit="sweep") as progress:
-        run = Sweeper(choices, in_place, progress, history.add if record else None)
-        if sweeps is not None:
-            values = run(values, sweeps)
-            answer = unconverged(values, sweeps, model)
+    with Progress("value iteration", total=count, unit=unit) as progress:
+        run: Sweeper | OneAtATime
+        if singly:
+            turns = read_order("turns" if order is None else order, model, must_cover=count is None)
+            run = OneAtATime(choices, turns, progress, history.add if record else None)
+        else:
+            run = Sweeper(choices, in_place, progress, history.add if record else None)
+        if count is not None:
+            values = run(values, count)
+            answer = unconverged(values, count, model)
         else:
             referee = Referee(model, target, "value iteration")
             values = run(referee.without_doomed(values), 1)
             # Sweep in growing batches. Between them, the threshold is brought up to date.
             while run.change > (enough := small_change(referee, values, run.change)):
-                if referee.is_stuck(values, run.change, run.count):
+                if referee.is_stuck(values, run.change, run.sweeps):
                     break
-                if not in_place:
+                if isinstance(run, Sweeper) and not in_place:
                     referee.check_reach(values, run.least, run.greatest)
                 values = run(values, 1 + run.count // 2, enough)
             answer = referee.verdict(values, run.count)
 
     last = Iterate(values, policy_of(answer.policy, model))
     iterates = (*history.iterates, last) if record else ()
-    return Solution._of(model, answer, target if sweeps is None else None, iterates)
+    return Solution._of(model, answer, target if count is None else None, iterates)
 
 
 def small_change(referee: Referee, values: Array, change: float) -> float:
@@ -135,6 +152,11 @@ class Sweeper:
         self._choices, self._in_place = choices, in_place
         self._progress, self._watch = progress, watch
         self.count, self.least, self.greatest, self.change = 0, -np.inf, np.inf, np.inf
+
+    @property
+    def sweeps(self) -> int:
+        """The same as `count`."""
+        return self.count
 
     def __call__(self, values: Array, most: int, enough: float = -1.0) -> Array:
         """`values` after `most` sweeps, or after the first that changes none by over `enough`."""

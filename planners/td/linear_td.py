@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mdp.checks import check_fraction
 from mdp.errors import ConvergenceError
@@ -23,22 +24,32 @@ def linear_td_evaluation(
     episodes: int | None = None,
     trace_decay: float = 0.0,
     step_size: ScheduleLike | None = None,
+    behavior: Any = None,
+    initial_weights: ArrayLike | None = None,
     seed: Seed = None,
     record: bool = False,
 ) -> SampledEstimate:
-    """Semi-gradient TD(lambda) on the model's features, from weights of 0.
+    """Semi-gradient TD(lambda) on the model's features.
 
     The weights approach the TD fixed point, which gives the policy's values if the features can
     express them. The default step size at step k is `a / sqrt(1 + k / K)`, with `a` scaled to the
-    features and K a hundred times their number. Options are those of `td_evaluation`.
+    features and K a hundred times their number. Other options are those of `td_evaluation`.
+
+    Args:
+        behavior: Learn off-policy, from this policy's steps, each weighted by its importance ratio.
+            The weights may then grow without bound at any step size, as on `worlds.baird`.
+        initial_weights: One for each feature; zeros by default.
+        record: Each entry of the `history` also has the `weights`.
     """
     features, trace_decay = features_of(model), check_fraction("trace_decay", trace_decay)
     schedule = None if step_size is None else as_schedule(step_size, "step_size")
-    prediction = Prediction(policy, model, steps, episodes, seed, record, schedule)
+    prediction = Prediction(policy, model, steps, episodes, seed, record, schedule, None, behavior)
     discount, (weights, trace) = model.discount, np.zeros((2, features.shape[1]))
+    if initial_weights is not None:
+        weights[:] = _checked(initial_weights, len(weights))
     # A trace sums up to 1 / (1 - discount * lambda) feature vectors; no update should overshoot.
     first = max(1 - discount * trace_decay, 0.02) / ((features**2).sum(axis=1).max() or 1) / 2
-    for block in prediction.follow(lambda: features @ weights):
+    for block in prediction.follow(lambda: features @ weights, weights=weights):
         if schedule is None:
             count = prediction.steps + np.arange(len(block.states))
             step_sizes = first / np.sqrt(1 + count / (100 * len(weights)))
@@ -46,8 +57,19 @@ def linear_td_evaluation(
             step_sizes = prediction.step_sizes(block)
         update(weights, trace, features, block, step_sizes, discount, trace_decay)
         if not np.abs(weights).max() < 1e100:
-            raise ConvergenceError("the weights diverged: lower step_size, or scale the features")
+            raise ConvergenceError(
+                "the weights diverged: lower step_size, or scale the features"
+                if behavior is None
+                else "the weights diverged, as they may off-policy. To watch that, take fewer steps"
+            )
     return prediction.estimate(features @ weights, weights)
+
+
+def _checked(weights: ArrayLike, count: int) -> Array:
+    given = np.asarray(weights, float)
+    if given.shape != (count,) or not np.isfinite(given).all():
+        raise ValueError(f"initial_weights must be {count} finite numbers, one for each feature")
+    return given
 
 
 @kernel
@@ -60,14 +82,14 @@ def update(
     discount: float,
     trace_decay: float,
 ) -> None:
-    """Semi-gradient TD(lambda): z = discount * lambda * z + x(s), w += step size * TD error * z."""
+    """z = ratio * (discount * lambda * z + x(s)), and w += step size * TD error * z."""
     for step, state in enumerate(steps.states):
         successor, error = steps.successors[step], steps.rewards[step]
         for i in range(len(weights)):
             error += weights[i] * (discount * features[successor, i] - features[state, i])
         fade = 0.0 if steps.last[step] else discount * trace_decay
         for i in range(len(weights)):
-            trace[i] += features[state, i]
+            trace[i] = steps.ratios[step] * (trace[i] + features[state, i])
             weights[i] += step_sizes[step] * error * trace[i]
             trace[i] *= fade
 

@@ -11,6 +11,7 @@ from mdp.checks import check_count, check_number
 from mdp.kernels import inner_kernel
 from mdp.outcomes import Array
 from mdp.settings import setting, settings
+from planners.priorities import pop, set_priority
 from planners.td.learner import TabularLearner
 from planners.td.parts.acting import Actor, choose, loop, observe, running, take
 from planners.td.parts.counts import (
@@ -26,7 +27,7 @@ from planners.td.parts.table import OneStep, QTable, best_value
 
 
 class PairQueue(NamedTuple):
-    """A tournament: of n pairs, p's priority is at n + p, and i holds the max of 2i and 2i + 1."""
+    """Each pair's priority, in a tournament."""
 
     priorities: Array
 
@@ -107,7 +108,7 @@ def plan(table: QTable, counts: Counts, queue: PairQueue, planning: Planning) ->
     for _ in range(planning.steps):
         if queue.priorities[1] <= planning.threshold:
             return
-        pair = _pop(queue.priorities)
+        pair = pop(queue.priorities)
         state, action = divmod(pair, table.q.shape[1])
         before = best_value(table, state)
         table.q[state, action] = backup(table, counts, planning.discount, pair)
@@ -133,20 +134,4 @@ def backup(table: QTable, counts: Counts, discount: float, pair: int) -> float:
 def enqueue(table: QTable, counts: Counts, queue: PairQueue, discount: float, pair: int) -> None:
     """Give a pair the size of its Bellman error as its priority."""
     error = backup(table, counts, discount, pair) - table.q[divmod(pair, table.q.shape[1])]
-    _set_priority(queue.priorities, table.q.size + pair, abs(error))
-
-
-@inner_kernel
-def _pop(priorities: Array) -> int:
-    node, n_pairs = 1, len(priorities) // 2
-    while node < n_pairs:
-        node = 2 * node + (priorities[2 * node + 1] > priorities[2 * node])
-    _set_priority(priorities, node, 0.0)
-    return node - n_pairs
-
-
-@inner_kernel
-def _set_priority(priorities: Array, node: int, priority: float) -> None:
-    while node > 0 and priorities[node] != priority:
-        priorities[node] = priority
-        node, priority = node // 2, max(priority, priorities[node ^ 1])
+    set_priority(queue.priorities, pair, abs(error))

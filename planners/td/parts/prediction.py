@@ -33,12 +33,14 @@ class Reading:
     Attributes:
         error: The root mean square gap from the exact values, over the non-terminal states that the
             policy can reach. It is NaN where there are no exact values, as on an env.
+        weights: Linear TD's, or None.
     """
 
     values: Array
     steps: int
     episodes: int
     error: float
+    weights: Array | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -115,7 +117,11 @@ class Prediction:
         return values
 
     def follow(
-        self, read: Callable[[], Array], *, whole_episodes: bool = False
+        self,
+        read: Callable[[], Array],
+        *,
+        whole_episodes: bool = False,
+        weights: Array | None = None,
     ) -> Iterator[StepBlock]:
         """Follow the policy until the budget is spent. `read` gives the values, for the record.
 
@@ -123,7 +129,7 @@ class Prediction:
         that is more. A rule that needs `whole_episodes` is recorded only between them.
         """
         stride = -(-self._budget // _RECORDS) if self._record else self._budget
-        reading = self._reader(read) if self._record else None
+        reading = self._reader(read, weights) if self._record else None
         self._history = [reading()] if reading else []
         room = StepBlock.empty(_LONGEST_BLOCK)
         with Progress("predict", total=self._budget, unit=self._unit) as bar:
@@ -174,7 +180,7 @@ class Prediction:
     def _laid_out(self, values: Array) -> Array:
         return frozen(values[: self.n_states].reshape(self._source.shape).copy())
 
-    def _reader(self, read: Callable[[], Array]) -> Callable[[], Reading]:
+    def _reader(self, read: Callable[[], Array], weights: Array | None) -> Callable[[], Reading]:
         n_records = min(self._budget, _RECORDS) + 1
         require_memory(8 * n_records * self.n_states, "The record", "Leave record=False.")
         exact, reached = np.full(1, np.nan), np.zeros(1, np.int64)
@@ -187,7 +193,8 @@ class Prediction:
         def reading() -> Reading:
             values = self._laid_out(read())
             error = np.sqrt(np.mean((values.ravel()[reached] - exact) ** 2))
-            return Reading(values, self.steps, self._episodes, float(error))
+            now = None if weights is None else frozen(weights.copy())
+            return Reading(values, self.steps, self._episodes, float(error), now)
 
         return reading
 
