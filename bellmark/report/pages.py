@@ -165,7 +165,7 @@ def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
         ]
         columns = 2 if long else 3 if tables else len(pictures)
         if scenes:  # Hundreds of states in a row say less than the env's own pictures.
-            pictures, columns = [*scenes, *pictures[3:]], 4
+            pictures, columns = [*scenes[:3], *(pictures[3:] or scenes[3:])], 4
         yield Section(title, _verdict(plan, name, seed, run), pictures, columns, tables)
 
 

@@ -21,7 +21,8 @@ def costliest_scenes(
         return
     states = [s for s in np.argsort(-blame, kind="stable")[:_STATES_SHOWN] if blame[s] > 0]
     best = best_actions(solution)
-    for state, (image, names) in minigrid.pictures(problem.spec, solution.model, states).items():
+    for state, (image, words) in minigrid.pictures(problem.spec, solution.model, states).items():
+        names = [f"{word} ({action})" for action, word in enumerate(words)]
         share = f"{blame[state] / blame.sum():.0%} of the regret" if blame.sum() < np.inf else ""
         others = " or ".join(names[action] for action in np.flatnonzero(best[state]))
         caption = f"Its action is {names[table[state].argmax()]}; the best is {others}."

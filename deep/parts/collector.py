@@ -19,7 +19,7 @@ from deep.rules import greedy
 from mdp.errors import ModelError
 from mdp.problems import Problem
 from mdp.seeding import env_seed
-from mdp.space_forms import unread
+from mdp.space_forms import unread, with_codes
 from mdp.stepper import as_commands, training_limit
 from mdp.training.episodes import EpisodeLog
 
@@ -37,7 +37,9 @@ class Collector(Stateful):
         self.rng, self.model, self.on_model = rng, problem.shown_model, problem.model is not None
         self._pomdp = problem.pomdp
         features = None if self.model is None else self.model.features
-        self.observations = Observations(problem.observation_space, features)
+        table = problem.model.observations if problem.model else None
+        space = with_codes(problem.observation_space, table.distinct if table else None)
+        self.observations = Observations(space, features)
         if text := unread(problem.observation_space):
             warnings.warn(
                 f"a network reads no text, so it leaves out the observation's {', '.join(text)}",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from deep.parts.observations import Observations
+from mdp.space_forms import MOST_CODES, Codes
 
 IMAGE_FEATURES = 128
 
@@ -43,16 +45,16 @@ class ImageEncoder(nn.Module):
         self.peaks = [max(float(space.high.max()), 1) for _, space in observations.images]
         self.sizes = [4 * observations.width] + [math.prod(shape) for shape in self.shapes]
         self.readers = nn.ModuleList(
-            small_cnn(*channels_first(torch.empty(1, *shape)).shape[1:], rng=rng)
-            if custom is None
-            else copy.deepcopy(custom)
-            for shape in self.shapes
+            _reader(space, rng) if custom is None else copy.deepcopy(custom)
+            for _, space in observations.images
         )
 
     def forward(self, rows: Tensor) -> Tensor:
         numbers, *images = rows.split(self.sizes, dim=1)
         features = [
-            reader(channels_first(image.reshape(-1, *shape)) / peak).flatten(1)
+            reader(image)
+            if isinstance(reader, CodeReader)
+            else reader(channels_first(image.reshape(-1, *shape)) / peak).flatten(1)
             for image, shape, peak, reader in zip(
                 images, self.shapes, self.peaks, self.readers, strict=True
             )
@@ -61,6 +63,35 @@ class ImageEncoder(nn.Module):
             floats = numbers.flatten().clone().view(torch.float32)
             features.append(floats.view(len(rows), self.sizes[0] // 4))
         return torch.cat(features, dim=1)
+
+
+class CodeReader(nn.Module):
+    """A dense layer on each cell's one-hot codes. Read as shades, all would be nearly black."""
+
+    places: Tensor
+    codes: Tensor
+
+    def __init__(self, space: Codes, rng: np.random.Generator) -> None:
+        super().__init__()
+        counts = np.broadcast_to(space.counts, space.shape).ravel()
+        places, codes = torch.from_numpy(np.argwhere(np.arange(MOST_CODES) < counts[:, None])).T
+        self.register_buffer("places", places.contiguous(), persistent=False)
+        self.register_buffer("codes", codes.to(torch.uint8), persistent=False)
+        self.dense = _initialized(nn.Linear(len(codes), IMAGE_FEATURES, device="meta"), rng)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.numel() and images.max() >= MOST_CODES:
+            raise ValueError(
+                f"This network reads a grid of codes below {MOST_CODES}, and was given shades. "
+                "For MiniGrid's pixels, add its ImgObsWrapper."
+            )
+        return torch.relu(self.dense((images.index_select(1, self.places) == self.codes).float()))
+
+
+def _reader(space: Any, rng: np.random.Generator) -> nn.Module:
+    if isinstance(space, Codes):
+        return CodeReader(space, rng)
+    return small_cnn(*channels_first(torch.empty(1, *space.shape)).shape[1:], rng=rng)
 
 
 def channels_first(images: Tensor) -> Tensor:
