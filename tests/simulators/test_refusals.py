@@ -1,0 +1,123 @@
+"""An env that its model would not match is refused, with the cause and what mends it."""
+
+import random
+from collections import deque
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import wrappers
+
+from mdp import ModelError, from_simulator
+from planners import solve
+from support.corridors import Corridor, position
+
+
+def having(env, **attributes):
+    vars(env).update(attributes)
+    return env
+
+
+def bumpy():
+    def move(env, action):
+        env.bumps += env.x == 3 and action == 0
+        return 2 * action - 1
+
+    return Corridor(
+        begin=lambda e: having(e, bumps=0), move=move, pay=lambda e: e.done * (1 + (e.bumps == 7))
+    )
+
+
+def combination():
+    return Corridor(
+        begin=lambda e: having(e, last=deque(maxlen=6)),
+        move=lambda e, action: e.last.append(action) or 2 * action - 1,
+        pay=lambda e: float(list(e.last) == [1, 0, 0, 1, 1, 0]),
+    )
+
+
+def coins():
+    def pay(env):
+        paid, env.map[env.x, 0] = env.map[env.x, 0], 0
+        return paid
+
+    return Corridor(begin=lambda e: having(e, map=np.eye(40, k=-5)), pay=pay)
+
+
+def curriculum():
+    env = Corridor(
+        begin=lambda e: having(e, episodes=e.episodes + 1),
+        pay=lambda e: e.done * (1 + (e.episodes > 5000)),
+    )
+    return having(env, episodes=0)
+
+
+def streak():
+    def pay(env):
+        env.streak = env.streak + 1 if env.done else env.streak * (env.t < 8)
+        env.level = max(env.level, 1 + (env.streak > 20))
+        return env.level * env.done
+
+    return having(Corridor(pay=pay), streak=0, level=1)
+
+
+def slips(draw):
+    """Rarely, and in a state that random play does not reach."""
+    return Corridor(200, move=lambda e, a: -1 if e.x == 190 and draw() < 1e-3 else 2 * a - 1)
+
+
+def lake():
+    return gym.make("FrozenLake-v1")
+
+
+REFUSED = {
+    "counter": (bumpy, r"hidden variable \(`Corridor.bumps`\).*state="),
+    "history": (combination, "`Corridor.last`"),
+    "large map": (coins, "`Corridor.map`"),
+    "late": (lambda: Corridor(move=lambda e, a: (2 * a - 1) * (e.t < 50_000)), "`Corridor.t`"),
+    "clock": (lambda: Corridor(pay=lambda e: e.done / e.t), "depends on the clock.*reward="),
+    "curriculum": (curriculum, "one episode to the next.*Corridor.episodes"),
+    "streak": (streak, "one episode to the next.*Corridor.level"),
+    "normaliser": (lambda: wrappers.NormalizeReward(lake()), "NormalizeReward.return_rms"),
+    "sticky": (lambda: wrappers.StickyAction(lake(), 0.25), "StickyAction.last_action"),
+    "random": (lambda: slips(random.random), "Python's `random`.*samples="),
+    "np.random": (lambda: slips(np.random.random), "`np.random`.*samples="),
+    "fresh": (lambda: slips(lambda: np.random.default_rng().random()), "makes anew.*samples="),
+    "normal": (lambda: Corridor(pay=lambda e: e.np_random.normal()), "normal.*samples="),
+    "fickle": (lambda: gym.make("Taxi-v4", fickle_passenger=True), "TaxiEnv.fickle_step"),
+    "blackjack": (lambda: "Blackjack-v1", "BlackjackEnv.dealer"),
+    "continuous start": (lambda: "CartPole-v1", "seeds="),
+    "continuous actions": (lambda: "Pendulum-v1", "Discrete"),
+}
+
+
+@pytest.mark.parametrize(("make", "message"), REFUSED.values(), ids=REFUSED)
+def test_the_cause_is_named(make, message):
+    with pytest.raises(ModelError, match=message):
+        from_simulator(make(), discount=0.9)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_states": 5}, "raise max_states"),
+        ({"state": lambda env: env.x // 2}, "two different observations"),
+        ({"restore": lambda env, x: having(env, x=x // 2)}, "after restore="),
+    ],
+)
+def test_arguments_that_do_not_fit(options, message):
+    with pytest.raises(ModelError, match=message):
+        from_simulator(Corridor(), discount=0.9, **options)
+
+
+def test_the_advice_mends_it():
+    model = from_simulator(bumpy(), discount=0.99, state=lambda e: (position(e), min(e.bumps, 8)))
+    assert solve(model).start_value == pytest.approx(2 * 0.99**20, rel=1e-5)
+    model = from_simulator(REFUSED["clock"][0](), discount=0.9, reward=lambda paid: paid > 0)
+    assert solve(model).start_value == pytest.approx(0.9**6, rel=1e-5)
+
+
+def test_a_harmless_count_of_episodes_is_noted_and_left_as_it_would_be():
+    env = having(Corridor(begin=lambda e: having(e, episodes=e.episodes + 1)), episodes=0)
+    assert "carries `Corridor.episodes`" in repr(from_simulator(env, discount=0.9))
+    assert env.episodes < 10_000
