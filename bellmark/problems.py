@@ -20,6 +20,7 @@ from mdp.errors import printable
 from mdp.files.sheets import is_archive, table_or_text
 from mdp.files.text import read_text
 from mdp.keywords import check_names, options_of, takes_any_option
+from mdp.parallel import Team
 from mdp.problems import Problem
 from mdp.simulators import minigrid
 from mdp.tables.transitions import COLUMNS
@@ -57,7 +58,8 @@ class NamedProblem(Problem):
 
     def as_known(self) -> Any:
         """What a user's factory is given: the problem as they know it, untouched by other runs."""
-        return self.another_env() if isinstance(self.given, Copies | EnvSpec) else self.given
+        known = self.another_env() if isinstance(self.given, Copies | EnvSpec) else self.given
+        return known.parallel if isinstance(known, Team) else known
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_worker, (self.given, self.title, self.parameters, self.discount, self.spec)
@@ -121,6 +123,8 @@ def _name_of(problem: Any) -> str:
     if isinstance(problem, Dynamics):
         return type(problem).__name__
     env = Problem(problem).for_reading()
+    if isinstance(env, Team):
+        return env.metadata.get("name", type(env.unwrapped).__name__)
     return env.spec.id if env.spec else type(env.unwrapped).__name__
 
 

@@ -13,11 +13,11 @@ from torch import nn
 
 from deep.checks import check_device, check_module, check_schedule, check_sizes
 from deep.parts.buffers import Buffer
-from deep.parts.collector import Collector
 from deep.parts.networks import ACTIVATIONS, Architecture, Network
 from deep.parts.observations import Array
 from deep.parts.recurrent import RecurrentNetwork
 from deep.parts.state import Stateful, restored
+from deep.parts.teams import collector_for
 from deep.policies import NetworkPolicy, RecurrentPolicy, check_encoder
 from deep.renumbering import renumber
 from mdp.agent import Agent
@@ -80,7 +80,7 @@ class DeepAgent(Agent, Stateful):
 
     def __post_init__(self) -> None:
         Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
-        self.collector = Collector(self._resolved, *self._env_copies(), self.rng)
+        self.collector = collector_for(self._resolved, *self._env_copies(), self.rng)
         self.observations, self.actions = self.collector.observations, self.collector.actions
         self.model, self.action_start = self.collector.model, self.actions.start
         self._check_actions()

@@ -57,7 +57,7 @@ class OffPolicyAgent(DeepAgent):
     def _updates_due(self, step: Transitions) -> int:
         """How many updates follow the latest step."""
         every = self.update_every
-        due = step.ended[0] if isinstance(every, str) else self.steps % every == 0
+        due = all(step.ended) if isinstance(every, str) else self.steps % every == 0
         return self.updates if due and self.steps >= self.warmup_steps else 0
 
 
@@ -131,7 +131,7 @@ class OnPolicyAgent(DeepAgent):
 
     def _build(self) -> Network:
         self._build_actor_and_critic(Critic)
-        self.buffer = Buffer(self._capacity(), self.collector.columns(), "rollout_steps")
+        self._hold(Buffer(self._capacity(), self.collector.columns(), "rollout_steps"))
         return self.actor
 
     def _build_actor_and_critic(self, kind: type[Critic], **options: int) -> None:
@@ -143,7 +143,13 @@ class OnPolicyAgent(DeepAgent):
 
     def _capacity(self) -> int:
         steps = -(-self.rollout_steps // self.envs) * self.envs
-        return steps + self.whole_episodes * self.collector.time_limit
+        return (steps + self.whole_episodes * self.collector.time_limit) * self.collector.agents
+
+    def _hold(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+        if self._resolved.is_team:  # Each step has as many rows as there are agents alive.
+            buffer.width = self.envs * self.collector.agents
+            self.critic.envs = buffer.keep_strides()
 
     def values(self, observations: Any) -> Array:
         """The critic's value of a batch of observations, for the stochastic policy."""
@@ -185,7 +191,7 @@ class ActorCritic(OnPolicyAgent):
         sizes = {"memory": self.memory_size, "actions": self.actions.size}
         self._build_actor_and_critic(RecurrentCritic, **sizes)
         actor, critic = cast(Any, self.actor), cast(Any, self.critic)
-        self.buffer = SequenceBuffer(self._capacity(), self.collector, actor, critic.network)
+        self._hold(SequenceBuffer(self._capacity(), self.collector, actor, critic.network))
         critic.rollouts = self.buffer
         return self.actor
 

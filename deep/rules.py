@@ -50,22 +50,24 @@ def generalized_advantages(
     *,
     discount: float,
     trace_decay: float,
-    envs: int = 1,
+    envs: int | Array = 1,
 ) -> Array:
     """A[t] = delta[t] + discount x trace_decay x A[t + 1], within one episode.
 
     Here delta = reward + discount x following - value, where `following` is the value of the next
     observation. It counts after a time limit but not after a termination. The steps of `envs`
-    environments alternate.
+    environments alternate; or, if that is an array, it says how far on each row's next step is.
     """
     errors = rewards + discount * np.where(terminated, 0.0, following) - values
-    return _accumulate(errors.astype(np.float64), discount * trace_decay * ~ended, envs)
+    strides = np.full(len(errors), envs) if isinstance(envs, int) else envs.astype(np.int64)
+    return _accumulate(errors.astype(np.float64), discount * trace_decay * ~ended, strides)
 
 
 @kernel
-def _accumulate(errors: Array, decays: Array, envs: int) -> Array:
-    for step in range(len(errors) - envs - 1, -1, -1):
-        errors[step] += decays[step] * errors[step + envs]
+def _accumulate(errors: Array, decays: Array, strides: Array) -> Array:
+    for step in range(len(errors) - 1, -1, -1):
+        if step + strides[step] < len(errors):
+            errors[step] += decays[step] * errors[step + strides[step]]
     return errors
 
 
@@ -75,6 +77,7 @@ def n_step_returns(
     rewards: Array,
     terminated: Array,
     ended: Array,
+    strides: Array,
     cursor: int,
     kept: int,
     steps: int,
@@ -83,18 +86,19 @@ def n_step_returns(
     """From each start: r + discount r' + ... over `steps` steps, or to the end of the episode.
 
     The steps lie in a ring that wraps round to `kept`, and the newest is just before `cursor`.
+    Each one's successor is the next row or, if there are `strides`, that many rows on.
     Returns the sums and the discounts on what follows them, as columns, and each sum's last step.
     """
     returns = np.empty((len(starts), 1), np.float32)
     discounts = np.empty((len(starts), 1), np.float32)
-    lasts = np.empty_like(starts)
+    lasts, ring = np.empty_like(starts), len(rewards) - kept
     for row, step in enumerate(starts):
         total, weight = rewards[step], discount
         for _ in range(steps - 1):
-            successor = step + 1 if step + 1 < len(rewards) else kept
-            if ended[step] or successor == cursor:
+            stride = strides[step] if len(strides) else 1
+            if ended[step] or stride >= cursor - step + (ring if step >= cursor else 0):
                 break
-            step = successor
+            step += stride - (ring if step + stride >= len(rewards) else 0)
             total += weight * rewards[step]
             weight *= discount
         returns[row], discounts[row], lasts[row] = total, 0.0 if terminated[step] else weight, step

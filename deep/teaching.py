@@ -20,7 +20,7 @@ from mdp.naming import is_labelled
 from mdp.observing import OnModel
 from mdp.policy import Policy
 from mdp.spaces import batched
-from mdp.stepper import choose
+from mdp.teams import choose_all
 
 STEP_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
 _KNOWN = (*STEP_COLUMNS, "cost", "truncated")
@@ -54,7 +54,7 @@ class Imitator(DeepAgent):
 
 
 def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Array:
-    """The teacher's action where the collector's one episode stands, in a network's terms."""
+    """The teacher's action for each of the collector's rows, in a network's terms."""
     env = collector.steppers[0].env
     if collector.on_model and isinstance(env, ModelEnv) and env.model.observations is not None:
         if not (isinstance(teacher, OnModel) and teacher.remembers(env.model.observations)):
@@ -64,11 +64,12 @@ def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Arra
         teacher = teacher.inner
     if not all(each.is_known_to(teacher) for each in collector.steppers):
         collector.start(rng)  # It has memory, and came in the middle of an episode.
-    answer = choose(teacher, collector.steppers, rng)
+    answer = choose_all(teacher, collector.steppers, rng)
     actions = _actions(np.array(answer), collector)
-    if collector.masks is not None and not collector.masks[0, actions[0]]:
-        seen = collector.steppers[0].observation
-        raise PolicyError(f"At {seen}, the teacher's action {answer[0]} is unavailable.")
+    for row, each in enumerate(collector.steppers):
+        if collector.masks is not None and not collector.masks[row, actions[row]]:
+            seen = each.observation
+            raise PolicyError(f"At {seen}, the teacher's action {answer[row]} is unavailable.")
     return actions
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from mdp.env import Env, layers
+from mdp.parallel import Team
 
 _TRIAL_STEPS = 200
 _FACTORY = "Pass a function that makes the env, with any changes to it"
@@ -28,9 +29,7 @@ def check_copies(env: Env, *, may_play: bool = True) -> None:
     """
     if any(map(_rebuilds_itself, layers(env))):
         twin, whole = _copy(env)
-        if not whole and not (
-            may_play and data_equivalence(_trial(env.unwrapped), _trial(twin.unwrapped))
-        ):
+        if not whole and not (may_play and data_equivalence(_trial(env), _trial(twin))):
             raise ValueError(f"a copy of this env may not behave as it does. {_FACTORY}")
 
 
@@ -123,8 +122,11 @@ def names_used(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*nested)
 
 
-def _trial(core: Any) -> list[Any]:
+def _trial(env: Env) -> list[Any]:
     """What a bare env does from one seed. Its wrappers see nothing, and it keeps its generator."""
+    if isinstance(env, Team):
+        return env.trial(_TRIAL_STEPS)
+    core: Any = env.unwrapped
     actions, rng, mode = copy.deepcopy(core.action_space), core._np_random, core.render_mode
     actions.seed(0)
     core.render_mode, seen, ended = None, [], True

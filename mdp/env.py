@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mdp.checks import check_choice
 from mdp.errors import ModelError
 from mdp.model import MDP
+from mdp.parallel import Team
 from mdp.pomdp import POMDP
 from mdp.sampling import scan
 from mdp.spaces import Numbering
@@ -184,6 +185,8 @@ def model_of(env: Env) -> MDP | None:
 
 def layers(env: Env) -> list[Env]:
     """`env` and everything that it wraps, outermost first."""
+    if isinstance(env, Team):
+        return env.layers()
     return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 

@@ -15,6 +15,7 @@ from mdp.copying import Copies, check_copies
 from mdp.env import Env, model_of, time_limit
 from mdp.game import NEEDS_AN_OPPONENT, Game
 from mdp.model import MDP
+from mdp.parallel import Team, as_gymnasium
 from mdp.pomdp import POMDP
 
 
@@ -29,6 +30,7 @@ class Problem:
     """A model, dynamics, an env, an env id or a function that makes an env.
 
     Nothing is made until it is needed. An env object is the user's own, and is played itself.
+    A PettingZoo parallel env is handed out as a `Team`.
 
     Attributes:
         given: What the user passed.
@@ -39,7 +41,7 @@ class Problem:
     def __init__(self, given: Any) -> None:
         if isinstance(given, Game):
             raise TypeError(NEEDS_AN_OPPONENT)
-        self.given = given
+        self.given, self._own = given, as_gymnasium(given)
         self.model = given if isinstance(given, MDP) else None
         self.pomdp = given if isinstance(given, POMDP) else None
         self._issued: weakref.WeakValueDictionary[int, Env] = weakref.WeakValueDictionary()
@@ -73,7 +75,7 @@ class Problem:
 
     def factory(self) -> ProblemLike:
         """The problem in a form that pickles, and from which each env is a new one."""
-        given = self.given
+        given = self._own
         if isinstance(given, Copies) or not (callable(given) or isinstance(given, gym.Env)):
             return given
         # A function may hand out the same env every time.
@@ -86,14 +88,14 @@ class Problem:
         envs = [self.env()]
         try:
             # A copy would hide episodes from the user's wrappers.
-            while len(envs) < most and not isinstance(self.given, gym.Env):
+            while len(envs) < most and not isinstance(self._own, gym.Env):
                 if (env := self.env()).unwrapped is envs[0].unwrapped:
                     break
                 envs.append(env)
             yield envs
         finally:
             for env in envs:
-                if env is not self.given:
+                if env is not self._own:
                     env.close()
 
     @contextmanager
@@ -107,9 +109,9 @@ class Problem:
 
     def prepare_copies(self) -> None:
         """Find out, before an episode is under way, whether the user's env can be copied."""
-        if isinstance(self.given, gym.Env) and self._learner_on(self.given) is None:
+        if isinstance(self._own, gym.Env) and self._learner_on(self._own) is None:
             with suppress(ValueError):  # It is raised again if a copy is ever needed.
-                check_copies(self.given)
+                check_copies(self._own)
                 self._checked = True
 
     @property
@@ -126,6 +128,11 @@ class Problem:
     def time_limit(self) -> int | None:
         """The step at which episodes are cut, if the problem says."""
         return self.model.time_limit if self.model else time_limit(self._first)
+
+    @property
+    def is_team(self) -> bool:
+        """Whether its env has many agents."""
+        return not isinstance(self.given, Simulated) and isinstance(self._first, Team)
 
     @property
     def shown_model(self) -> MDP | None:
@@ -149,7 +156,7 @@ class Problem:
         return self._make()
 
     def _make(self) -> Env:
-        given = self.given
+        given = self._own
         if isinstance(given, Simulated):
             return given.as_env()
         if isinstance(given, str | EnvSpec):
@@ -157,7 +164,7 @@ class Problem:
                 return gym.make(given)
             except gym.error.Error as error:
                 raise ValueError(f"Gymnasium cannot make {given!r}: {error}") from None
-        env = given() if callable(given) and not isinstance(given, gym.Env) else given
+        env = as_gymnasium(given()) if callable(given) and not isinstance(given, gym.Env) else given
         if not isinstance(env, gym.Env):
             raise TypeError(
                 "a problem is an MDP, a POMDP, a Gymnasium env, an env id or a function that "
@@ -170,7 +177,7 @@ class Problem:
         return env
 
     def _holds(self, env: Env) -> bool:
-        own = isinstance(self.given, gym.Env) and self.given.unwrapped is env.unwrapped
+        own = isinstance(self._own, gym.Env) and self._own.unwrapped is env.unwrapped
         return own or id(env.unwrapped) in self._issued
 
     def _learner_on(self, env: Env) -> Problem | None:

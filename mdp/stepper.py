@@ -18,6 +18,7 @@ from mdp.env import Env, model_of, time_limit
 from mdp.errors import ModelError, PolicyError
 from mdp.model import MDP
 from mdp.outcomes import Array
+from mdp.parallel import Team
 from mdp.policy import Policy, remembered
 from mdp.spaces import batched, choice_counts, map_parts
 
@@ -52,7 +53,14 @@ class Stepper:
         limit: The step at which an episode is cut, if the env has not done so.
     """
 
+    takes_teams = False
+
     def __init__(self, env: Env, limit: int | None = None) -> None:
+        if isinstance(env, Team) and not self.takes_teams:
+            raise TypeError(
+                "this takes an env of one agent. A parallel env is for evaluate, compare, and deep "
+                "agents such as DQN, PPO and DDPG"
+            )
         self.env, self.limit = env, limit
         self.observation: Any = None
         self.action: Any = None
@@ -100,12 +108,7 @@ class Stepper:
         self, observation: Any, paid: Any, terminated: Any, truncated: Any, info: dict[str, Any]
     ) -> tuple[Any, float, bool, bool]:
         """The second half of `step`, for an env that was stepped in another process."""
-        reward = paid if type(paid) is float else _number(paid)
-        if not math.isfinite(reward):
-            raise ModelError(
-                f"the env paid a reward of {reward} in state {self.observation!r}, which is not "
-                "finite"
-            )
+        reward = checked_reward(paid, self.observation)
         self.observation = observation
         self.length += 1
         self.earned += reward
@@ -214,6 +217,16 @@ def mask_method(env: Env) -> Callable[[], Any] | None:
     except (AttributeError, TypeError):
         return None
     return method
+
+
+def checked_reward(paid: Any, state: Any) -> float:
+    """What an env paid in `state`, as a finite number."""
+    reward = paid if type(paid) is float else _number(paid)
+    if not math.isfinite(reward):
+        raise ModelError(
+            f"the env paid a reward of {reward} in state {state!r}, which is not finite"
+        )
+    return reward
 
 
 def _number(reward: Any) -> float:

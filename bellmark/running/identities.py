@@ -14,6 +14,7 @@ from bellmark.running.fingerprints import Unreadable, fingerprint
 from bellmark.running.first_digests import CONSTANTS, are_first, first_digest
 from mdp import MDP
 from mdp.env import Env, layers, time_limit
+from mdp.parallel import Team
 from mdp.problems import Problem
 from mdp.spaces import choice_counts
 from mdp.stepper import Stepper
@@ -118,6 +119,8 @@ def _env_digest(
 
 def _seeded_steps(env: Env) -> list[Any]:
     """What the env returns, in its own types, for some random actions that it allows."""
+    if isinstance(env, Team):
+        return env.trial(TRIAL_STEPS)
     stepper = Stepper(env)
     seen: list[Any] = []
 

@@ -67,6 +67,8 @@ class Yardstick:
         """The objective in words."""
         if self.problem.model is not None:
             return objective_of(self.problem.discount, None)
+        if self.problem.is_team:
+            return f"{objective_of(self.problem.discount, None)}, summed over agents"
         return objective_of(self.problem.discount, self.problem.time_limit)
 
     def table(self, policy: Policy) -> Array | None:

@@ -78,14 +78,18 @@ class DQN(OffPolicyAgent):
 
     def _explore(self) -> Array:
         """With chance epsilon an exploring action, and otherwise the one with the highest Q."""
-        rows, masks, fresh = self.collector.rows, self.collector.masks, self.collector.fresh
+        collector, actions = self.collector, []
         epsilon = 1.0 if self.steps < self.warmup_steps else self._now(self.epsilon)
-        action = self.explorer.choose(rows[0], masks, epsilon, self.max_repeat, fresh)
-        if action is None:
-            outputs = self.network.predict(rows, noise=self.rng if self.noisy else None)
-            action = greedy(outputs[:, : self.actions.size], masks)[0]
-        self.explorer.record(rows[0], action)
-        return np.array([action])
+        for i, episode in enumerate(collector.steppers):  # One, unless the env has many agents.
+            rows, explorer = collector.rows[i : i + 1], self.explorer.of_row(i)
+            masks = None if collector.masks is None else collector.masks[i : i + 1]
+            action = explorer.choose(rows[0], masks, epsilon, self.max_repeat, episode.length == 0)
+            if action is None:
+                outputs = self.network.predict(rows, noise=self.rng if self.noisy else None)
+                action = greedy(outputs[:, : self.actions.size], masks)[0]
+            explorer.record(rows[0], action)
+            actions.append(action)
+        return np.array(actions)
 
     def _update(self, batch: Batch) -> None:
         loss, errors = self._loss(batch)

@@ -41,7 +41,7 @@ class REINFORCE(OnPolicyAgent):
             step = collector.step(actions, self.log, self.steps)
             buffer.add(step)
             self.steps += 1
-            if (step.ended[0] and buffer.size >= self.rollout_steps) or buffer.full:
+            if (all(step.ended) and buffer.length >= self.rollout_steps) or buffer.full:
                 taken = buffer.drain()
                 # With a trace that never decays, an advantage is G - V(s).
                 rollout = self.critic.assess(taken, self.discount, 1.0, self.standardize_advantages)

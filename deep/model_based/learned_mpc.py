@@ -12,9 +12,9 @@ from deep.checks import check_count_or_zero
 from deep.model_based.fitting import Fitter, ModelSettings
 from deep.model_based.mlp import MLPDynamics
 from deep.parts.buffers import Buffer
-from deep.parts.collector import Collector
 from deep.parts.observations import Array
 from deep.parts.spaces import Actions
+from deep.parts.teams import collector_for
 from mdp.agent import Agent
 from mdp.checks import check_count, check_fraction
 from mdp.continuous.learned import EndFunction, RewardFunction
@@ -56,7 +56,7 @@ class LearnedMPC(ModelSettings, Agent):
 
     def __post_init__(self) -> None:
         Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
-        self.collector = Collector(self._resolved, 1, False, self.rng)
+        self.collector = collector_for(self._resolved, 1, False, self.rng)
         self.fitter = Fitter(self.collector, type(self).__name__)
         self.space = check_searchable(check_action_space(self.fitter.actions.space, "this env"))
         self.buffer = Buffer(None, self.collector.columns(), "the size of an observation")
@@ -65,7 +65,7 @@ class LearnedMPC(ModelSettings, Agent):
         collector = self.collector
         for _ in range(steps):
             if self.dynamics is None:
-                actions = draw_actions(self.space, 1, self.rng)
+                actions = draw_actions(self.space, len(collector.rows), self.rng)
             else:
                 # New random plans at every step vary the actions enough to learn what they do.
                 planner = Shooting(self.dynamics, seed=self.rng, **self._search())

@@ -34,10 +34,18 @@ class Transitions(NamedTuple):
         return self._replace(masks=masks, next_masks=next_masks)
 
 
+class JointStep(Transitions):
+    """One step of many agents. Those that go on lead the next joint step, in the same order."""
+
+
 class Buffer(Stateful):
     """The latest `capacity` steps. The first `kept` are never overwritten.
 
     The default capacity is a million steps, or as many as fit in 1 GiB.
+
+    Attributes:
+        width: The most rows in one `JointStep`, if it is to be `full` after a fixed number of them.
+        strides: Once it holds a `JointStep`: how many rows on each agent's next step comes.
     """
 
     saved: ClassVar[tuple[str, ...]] = ("size", "cursor", "kept")
@@ -48,17 +56,25 @@ class Buffer(Stateful):
         require_memory(capacity * row_bytes, f"A buffer of {capacity:,} steps", f"Lower {setting}.")
         self.fields = Transitions(*(np.zeros((capacity, *c.shape), c.base) for c in columns))
         self.capacity, self.size, self.cursor, self.kept = capacity, 0, 0, 0
-        self.setting = setting
+        self.setting, self.width = setting, 1
+        self.strides, self._joint_rows, self._joint_steps = np.ones(0, np.int32), 0, 0
 
     def __len__(self) -> int:
         return self.size
 
     @property
     def full(self) -> bool:
-        return self.size == self.capacity
+        return max(self.size, self._joint_steps * self.width) + self.width > self.capacity
+
+    @property
+    def length(self) -> int:
+        """How many steps have been added since it was drained, counting a joint step once."""
+        return self._joint_steps or self.size
 
     def add(self, steps: Transitions) -> None:
         """Store `steps`, in place of the oldest if there is no room."""
+        if isinstance(steps, JointStep):
+            self._link(steps)
         if steps.masks.shape[1] != self.fields.masks.shape[1]:
             steps = self._with_masks(steps)
         count = min(len(steps.rewards), self.capacity - self.cursor)
@@ -79,13 +95,28 @@ class Buffer(Stateful):
 
     def drain(self) -> Transitions:
         """The rows in use, which later steps will now overwrite."""
-        steps, self.size, self.cursor = self.stored(), 0, 0
+        steps, self.size, self.cursor, self._joint_steps = self.stored(), 0, 0, 0
         return steps
 
     def cut(self, envs: int) -> None:
         """Mark the latest step of each of `envs` environments as the last of its episode."""
-        stop = self.cursor if self.cursor > self.kept else self.size
-        self.fields.ended[max(stop - envs, 0) : stop] = True
+        count = min(self._joint_rows or envs, self.size - self.kept)
+        self.fields.ended[self._ring(np.arange(-count, 0))] = True
+
+    def keep_strides(self) -> Array:
+        """`strides`, with a place for each row."""
+        if not self.strides.size:
+            self.strides = np.ones(self.capacity, np.int32)
+        return self.strides
+
+    def _link(self, steps: JointStep) -> None:
+        self._joint_rows, self._joint_steps = len(steps.ended), self._joint_steps + 1
+        rows, places = np.arange(self._joint_rows), np.cumsum(~steps.ended) - 1
+        self.keep_strides()[self._ring(rows)] = np.maximum(self._joint_rows - rows + places, 1)
+
+    def _ring(self, offsets: Array) -> Array:
+        """The rows that lie this far from the cursor."""
+        return self.kept + (self.cursor - self.kept + offsets) % (self.capacity - self.kept)
 
     def _with_masks(self, steps: Transitions) -> Transitions:
         """An env may show its first mask late. Steps that came without one allowed every action."""
@@ -97,7 +128,13 @@ class Buffer(Stateful):
         """Note that the rows at `place` are new."""
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"fields": list(self.stored())}
+        links = {
+            "strides": self.strides[: self.size],
+            "joint": [self._joint_rows, self._joint_steps],
+        }
+        return (
+            super().state() | {"fields": list(self.stored())} | (links if self._joint_rows else {})
+        )
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -108,3 +145,8 @@ class Buffer(Stateful):
         steps = self._with_masks(Transitions(*state["fields"]))
         for field, values in zip(self.stored(), steps, strict=True):
             field[...] = values
+        if "strides" in state:
+            self.keep_strides()[: self.size] = np.maximum(state["strides"], 1)
+            self._joint_rows, self._joint_steps = state["joint"]
+        if self.width > 1 and self.full:
+            raise FileError(f"The {self.size:,} saved steps need a larger {self.setting}.")

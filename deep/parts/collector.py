@@ -31,6 +31,8 @@ class Collector(Stateful):
     under way. Any other env cannot be saved, so there it restores to new ones: see `resumed`.
     """
 
+    agents = 1  # The most rows that one env may have.
+
     def __init__(
         self, problem: Problem, count: int, workers: bool, rng: np.random.Generator
     ) -> None:
@@ -52,10 +54,7 @@ class Collector(Stateful):
             )
         self.actions, self.resumed = Actions(problem.action_space), False
         self.time_limit = problem.time_limit or training_limit(problem.model or self.model)
-        if workers and self.on_model:
-            raise ValueError("A model steps faster than a message to a worker: use workers=False.")
-        kind = WorkerEnvs if workers and WorkerEnvs.can_start() else LocalEnvs
-        self.envs: LocalEnvs | WorkerEnvs = kind(problem, count)
+        self.envs = self._open(problem, count, workers)
         self.steppers, self._no_masks = self.envs.steppers, np.ones((count, 0), bool)
         model = problem.model
         self._heeds_masks = model is None or not model.available[~model.terminal].all()
@@ -63,10 +62,15 @@ class Collector(Stateful):
         self.masks: Array | None = None
         self.start(rng)
 
+    def _open(self, problem: Problem, count: int, workers: bool) -> LocalEnvs | WorkerEnvs:
+        if workers and self.on_model:
+            raise ValueError("A model steps faster than a message to a worker: use workers=False.")
+        return (WorkerEnvs if workers and WorkerEnvs.can_start() else LocalEnvs)(problem, count)
+
     @property
     def fresh(self) -> bool:
         """Whether the first env is at the start of an episode."""
-        return self.steppers[0].length == 0
+        return self.envs.steppers[0].length == 0
 
     @property
     def origins(self) -> Array:
@@ -81,8 +85,8 @@ class Collector(Stateful):
         return [seen, mask, action, np.dtype(np.float64), seen, mask, flag, flag]
 
     def random_actions(self, rng: np.random.Generator) -> Array:
-        """One of the available actions, drawn uniformly."""
-        draws = rng.uniform(-1, 1, (1, self.actions.size))
+        """One of the available actions for each row, drawn uniformly."""
+        draws = rng.uniform(-1, 1, (len(self.rows), self.actions.size))
         return greedy(draws, self.masks) if self.actions.discrete else draws
 
     def step(self, actions: Array, log: EpisodeLog, step: int) -> Transitions:
@@ -107,15 +111,15 @@ class Collector(Stateful):
     def pause(self) -> None:
         """Note where the first env stands: it may be the user's, and be played by others."""
         if not (self.on_model or self._pomdp):
-            self.steppers[0].pause()
+            self.envs.steppers[0].pause()
 
     @contextmanager
     def in_use(self, buffer: Buffer) -> Iterator[None]:
         """Step within this block. An episode that was disturbed since the last one is given up."""
-        if self.steppers[0].resume():
+        if self.envs.steppers[0].resume():
             buffer.cut(len(self.steppers))
             self._look()
-        if not all(each.running for each in self.steppers):  # An env raised an error.
+        if not all(each.running for each in self.envs.steppers):  # An env raised an error.
             buffer.cut(len(self.steppers))
             self.start(self.rng)
         try:
@@ -125,7 +129,7 @@ class Collector(Stateful):
 
     def start(self, seeds: np.random.Generator) -> None:
         """Begin a new episode in every env."""
-        for index in range(len(self.steppers)):
+        for index in range(len(self.envs.steppers)):
             self.envs.reset(index, env_seed(seeds))
         self._look()
         self.pause()

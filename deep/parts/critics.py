@@ -52,7 +52,9 @@ class Critic(Stateful):
 
     saved = ("network", "optimizer", "unit", "rescalings")
 
-    def __init__(self, network: Network, max_norm: float | None, envs: int, scaled: bool) -> None:
+    def __init__(
+        self, network: Network, max_norm: float | None, envs: int | Array, scaled: bool
+    ) -> None:
         self.network, self.optimizer = network, Adam(network, max_norm)
         self.envs, self.scaled = envs, scaled
         self.unit, self.rescalings, self.largest_reward = 1.0, 0, 0.0

@@ -24,9 +24,9 @@ Outcome = tuple[Any, float, bool, bool]
 class LocalEnvs:
     """Environments in this process. None restarts by itself, so no step is ever made up."""
 
-    def __init__(self, problem: Problem, count: int) -> None:
+    def __init__(self, problem: Problem, count: int, kind: type[Stepper] = Stepper) -> None:
         envs = [problem.env(), *(problem.another_env() for _ in range(count - 1))]
-        self.steppers = [Stepper.for_training(env) for env in envs]
+        self.steppers = [kind.for_training(env) for env in envs]
 
     def step(self, actions: Sequence[Any]) -> list[Outcome]:
         """One step of each environment."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,6 +33,14 @@ class EpsilonGreedy(Stateful):
         self.tries, self.rng = np.zeros((states, actions), np.int32), rng
         self.held = self.remaining = 0
         self._never = np.zeros(actions, np.int32)
+        self._others: list[EpsilonGreedy] = []
+
+    def of_row(self, row: int) -> EpsilonGreedy:
+        """For each of a team's later rows, a twin with these counts and its own held action."""
+        while len(self._others) < row:
+            self._others.append(copy.copy(self))
+            self._others[-1].remaining = 0
+        return self._others[row - 1] if row else self
 
     def choose(
         self, row: Array, masks: Array | None, epsilon: float, max_repeat: int, fresh: bool
@@ -88,8 +98,14 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
         self.drift[:] = 0
 
     def _noise(self, shape: tuple[int, ...]) -> Array:
+        count = math.prod(shape)  # Each of a team's rows drifts by itself.
+        if count > len(self.drift):
+            self.drift = np.pad(self.drift, (0, count - len(self.drift)))
         self.drift[:] = 0.85 * self.drift + self.rng.standard_normal(len(self.drift))
-        return self.drift
+        return self.drift[:count].reshape(shape)
+
+    def state(self) -> dict[str, Any]:
+        return {"drift": self.drift[: self.actor.architecture.outputs]}
 
 
 class ParameterNoise(GaussianNoise):

@@ -70,6 +70,7 @@ class Replay(Buffer):
             steps.rewards,
             steps.terminated,
             steps.ended,
+            self.strides,
             self.cursor,
             self.kept,
             n_step,

@@ -7,7 +7,7 @@ from mdp.evaluation.results import Episodes
 from mdp.policy import Policy
 from mdp.progress import Progress
 from mdp.seeding import Seed, env_seed, spawn
-from mdp.stepper import Stepper, choose
+from mdp.teams import choose_all, stepper_for
 
 
 def play(
@@ -18,7 +18,7 @@ def play(
     The episodes are fixed beforehand: keeping the first ones to finish would favour short ones.
     """
     seed_rng, policy_rng = spawn(seed, 2)
-    played, steppers = Episodes.empty(episodes), [Stepper(env, steps) for env in envs]
+    played, steppers = Episodes.empty(episodes), [stepper_for(env, steps) for env in envs]
     with Progress("evaluate", total=episodes, unit="episode") as bar:
         for first in range(0, episodes, len(envs)):
             batch = dict(zip(range(first, episodes), steppers, strict=False))
@@ -28,7 +28,7 @@ def play(
             for step in range(steps):
                 if not (running := {k: each for k, each in batch.items() if each.running}):
                     break
-                actions = choose(policy, list(running.values()), policy_rng)
+                actions = choose_all(policy, list(running.values()), policy_rng)
                 for (episode, stepper), action in zip(running.items(), actions, strict=True):
                     _, reward, terminated, _ = stepper.step(action)
                     played.returns[episode] += discount**step * reward

@@ -45,7 +45,8 @@ def evaluate(
 
     On an env the objective is the undiscounted return up to the env's time limit, sampled over 100
     episodes by default. For one `seed`, episode i gets the same env seed whatever the policy. An
-    id or a factory is played several episodes at a time; an env object, one after another.
+    id or a factory is played several episodes at a time; an env object, one after another. On a
+    PettingZoo parallel env all the agents follow `policy`, and the return is the sum of theirs.
 
     Args:
         discount: Replaces the objective's discount.

@@ -14,7 +14,7 @@ from mdp.naming import by_label, is_labelled
 from mdp.outcomes import Array
 from mdp.policy import Policy, one_hot
 from mdp.seeding import env_seed
-from mdp.stepper import Stepper, choose
+from mdp.teams import choose_all, stepper_for
 
 
 def check_model(model: object) -> None:
@@ -125,8 +125,8 @@ def play(
     policy: Policy, env: Env, steps: int, rng: np.random.Generator
 ) -> Iterator[tuple[Any, float]]:
     """Yield (observation, total reward) at the start of an episode, and after each of its steps."""
-    stepper = Stepper(env)
+    stepper = stepper_for(env)
     yield stepper.reset(env_seed(rng)), 0.0
     while stepper.running and stepper.length < steps:
-        stepper.step(choose(policy, [stepper], rng)[0])
+        stepper.step(choose_all(policy, [stepper], rng)[0])
         yield stepper.observation, stepper.earned

@@ -217,7 +217,7 @@ def replay(
     except gymnasium.error.DependencyNotInstalled as error:
         raise ImportError(f"this env cannot draw itself: {error}") from None
     finally:
-        if env is not problem:
+        if getattr(env, "parallel", env) is not problem:
             env.close()
     return Animation(frames, fps, "one episode")
 
