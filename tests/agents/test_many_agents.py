@@ -133,7 +133,7 @@ def test_advantages_and_sequences_follow_one_agent(recurrent, monkeypatch):
     (rollout,) = rollouts
     seen = (rollout.inputs.inputs if recurrent else rollout.inputs).numpy()
     wages, left = remaining(seen)
-    assert (rollout.returns[:, 0].numpy() == wages * (left - (wages == 10))).all()
+    assert (rollout.returns[:, 0].numpy() == wages * left).all()
     if recurrent:
         before = rollout.inputs.before
         assert ((before < 0) == (seen[:, 1] == 0)).all()
