@@ -32,12 +32,11 @@ def numbered_lines(text: str, separators: str = "\t;,") -> tuple[list[tuple[int,
 def split_rows(lines: Iterable[tuple[int, str]], separator: str, *, packed: bool) -> list[Row]:
     """Cut each line at `separator`; without one, at spaces or (`packed`) every character."""
     if separator:
-        return [Row(number, delimited(line, separator)) for number, line in lines]
+        return [Row(number, _delimited(line, separator)) for number, line in lines]
     return [Row(number, list(line) if packed else line.split()) for number, line in lines]
 
 
-def delimited(line: str, separator: str) -> list[str]:
-    """The cells of one line, without their quotes and padding."""
+def _delimited(line: str, separator: str) -> list[str]:
     try:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error:  # An enormous cell, which the caller will report with its place.

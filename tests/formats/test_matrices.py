@@ -60,6 +60,8 @@ def book(tmp_path):
         (",0,1,2\na,0.7,0.3,0\nb,0,0.6,0.4\nc,0,0,1", ["a", "b", "c"]),
         ('"X1" "X2" "X3"\n"1" 0.7 0.3 0\n"2" 0 0.6 0.4\n"3" 0 0 1\n', [1, 2, 3]),
         ("state,S,I,R\nS,70%,30%,\nI,,60%,40%\nR,,,100%\n", ["S", "I", "R"]),
+        ("c,b,a,\n0,0.3,0.7,a\n0.4,0.6,0,b\n1,0,0,c", ["a", "b", "c"]),
+        (',a,b,c,Remarks\na,0.7,0.3,0,"two\nlines"\nb,0,0.6,0.4,\nc,0,0,1,sure', ["a", "b", "c"]),
         ("S,F,G\n0.7,0.3,0\n0,0.6,0.4\n0,0,1", ["S", "F", "G"]),
         ("# a b c\n0.7 0.3 0\n# Mostly b\n0 0.6 0.4\n0 0 1", ["a", "b", "c"]),
         (
@@ -111,6 +113,7 @@ def test_settings_stand_above_a_matrix(typed):
     ("text", "message"),
     [
         (",1,2\n1,0.7,0.2\n2,0,1", "line 2: the probabilities sum to 0.9"),
+        ("n/a,0.5,0.5\n0,1,0\n0,0.2,0.8", "line 1: 'n/a' is not a number"),
         ("7,3\n1,4", "line 1: .*counts"),
         ("state,next_state,probability\n0,0,0.5\n0,1,0.5\n1,1,1", "no action column"),
         (",1,2\n1,70,30\n2,0,100", "percentages"),

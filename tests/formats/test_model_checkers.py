@@ -170,6 +170,7 @@ def test_variables_become_the_fields_of_states(opened, tmp_path, flags):
     [
         ({"m.tra": STORM["m.tra"]}, "no .lab file"),
         ({"m.tra": TRA, "m.lab": '0="goal"\n2: 0\n'}, "no state is labelled init"),
+        (STORM | {"m.state.rew": ""}, "m.state.rew: it is empty"),
         ({"m.tra": TRA, "m.chlab": ""}, "m.chlab: this kind of companion is not read"),
         ({"m.tra": "3 3\n0 0 0.333\n0 1 0.333\n0 2 0.333\n"}, "line 2: .* taken for rounding"),
         ({"m.tra": "2 1\n0 1 1\n", "m.sta": "(x)\n0:(1)\n1:(1)\n"}, "numbered instead"),

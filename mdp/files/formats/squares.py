@@ -1,7 +1,9 @@
 """Finding a table of numbers among rows of cells, and being sure that it is a matrix."""
 
+import csv
 import io
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -12,7 +14,6 @@ from mdp.columns import count_roles
 from mdp.errors import FileError
 from mdp.files.formats.headings import matched
 from mdp.grids.legend import Legend
-from mdp.grids.text import delimited
 from mdp.outcomes import Array
 from mdp.tables.cells import PADDING, parse_number
 from mdp.tables.rows import MAX_TITLE_LINES, NumberedRows, is_setting
@@ -95,7 +96,7 @@ def gather(rows: NumberedRows, where: str, *, square: bool = True) -> tuple[Bloc
         left, right = 0, width
     padded = [(line, (cells + [""] * right)[left:right]) for line, cells in body]
     header = heads[0][1][left : _extent(heads)[1]] if heads else None
-    return Block(where, titles + heads, padded, header), whole
+    return _labels_first(Block(where, titles + heads, padded, header)), whole
 
 
 def find_matrix(rows: NumberedRows, where: str) -> Block | None:
@@ -118,8 +119,9 @@ def find_matrix(rows: NumberedRows, where: str) -> Block | None:
     # Nothing but numbers is no map, which needs a floor. Its sums will be refused.
     for x in readings:
         is_plain = x.side is None and x.header == block.header and not _is_drawn(block)
-        if is_plain and count_roles(x.header or []) < 2 and all(map(_is_number, _cells(x))):
-            return x
+        if is_plain and count_roles(x.header or []) < 2 and not _has_gaps(x):
+            slips = sum(not _is_number(cell) for cell in _cells(x))
+            return x if slips <= (len(x.rows) > 2) else None
     return None
 
 
@@ -152,9 +154,11 @@ def oblong_shape(rows: NumberedRows, where: str) -> tuple[int, int] | None:
 def _split(text: str, separator: str) -> NumberedRows:
     lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
     tidy = (" ".join(line.split()) for line in lines) if separator == " " else lines
-    for line, row in enumerate(tidy, 1):
-        if separator != "|" or row.strip("-:| \n"):  # Markdown rules a line under the header.
-            yield line, delimited(row, separator)
+    reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True)
+    with suppress(csv.Error):  # An enormous cell, which no matrix has.
+        for cells in reader:
+            if separator != "|" or "".join(cells).strip("-: "):  # Markdown rules off the header.
+                yield reader.line_num, cells
 
 
 def _number(cell: Any, mark: str | None) -> float:
@@ -177,7 +181,23 @@ def _has_numbers(cells: list[Any]) -> bool:
     filled = list(islice((cell for cell in cells if cell != ""), 50))
     if is_setting(filled):
         return False
-    return 2 * sum(map(_is_number, filled[1:] or filled)) > len(filled[1:] or filled)
+    rest = filled[:-1] if filled[2:] and _is_number(filled[0]) else filled[1:] or filled
+    return 2 * sum(map(_is_number, rest)) > len(rest)
+
+
+def _labels_first(block: Block) -> Block:
+    """A block without its columns of remarks, and with its column of names at the left."""
+    columns = list(zip(*(cells for _, cells in block.rows), strict=True))
+    words = [
+        at for at, cells in enumerate(columns) if any(cells) and not any(map(_is_number, cells))
+    ]
+    if block.header is None or words in ([], [0]) or len(words) == len(columns) or _is_drawn(block):
+        return block
+    kept = [at for at in words if _are_labels([*columns[at]])][:1]
+    kept += [at for at in range(len(columns)) if at not in words]
+    header = block.header + [""] * len(columns)
+    rows = [(line, [cells[at] for at in kept]) for line, cells in block.rows]
+    return replace(block, header=[header[at] for at in kept], rows=rows)
 
 
 def _may_head(cells: list[Any]) -> bool:
