@@ -114,6 +114,7 @@ def test_settings_stand_above_a_matrix(typed):
     [
         (",1,2\n1,0.7,0.2\n2,0,1", "line 2: the probabilities sum to 0.9"),
         ("n/a,0.5,0.5\n0,1,0\n0,0.2,0.8", "line 1: 'n/a' is not a number"),
+        pytest.param("0," * 8000 + "1", "limit for a matrix", id="wide"),
         ("7,3\n1,4", "line 1: .*counts"),
         ("state,next_state,probability\n0,0,0.5\n0,1,0.5\n1,1,1", "no action column"),
         (",1,2\n1,70,30\n2,0,100", "percentages"),
@@ -123,6 +124,7 @@ def test_settings_stand_above_a_matrix(typed):
         (",a,b\na,0.7,0.3\nc,0,1", "matched by label"),
         (",a,b,c\na,1,0,0\nb,0.5,O.5,0\nc,0,0,1", "line 3: 'O.5' is not a number"),
         (",1,2\n40,0.01,0.02\n50,0.03,0.04\n60,0.1,0.2", "not a transition matrix"),
+        (",1,2,3\n1,1,0,0\n2,0,1,0", "not a transition matrix"),
         ("1 1 0.5\n1 2 0.5\n2 2 1\n3 1 1\n", "list of transitions with no header"),
         ("type octile\nheight 2\nwidth 4\nmap\n..T.\n....\n", "MovingAI"),
         ("mdp\n\nmodule m\n  s : [0..1];\n  [] s=0 -> (s'=1);\nendmodule\n", "PRISM program"),
@@ -175,6 +177,13 @@ def test_a_workbook_has_a_sheet_for_each_action(book, amounts):
 def test_one_column_of_rewards_is_paid_whatever_the_action(book):
     model = book({"run": RUN, "fix": FIX, "rewards": [["state", "reward"], ["old", 1], ["new", 2]]})
     assert model.rewards.tolist() == [[2, 2], [1, 1]]
+
+
+@pytest.mark.parametrize("title", ["R", "low cost"])
+def test_an_action_may_have_a_name_like_a_rewards(book, title):
+    with pytest.warns(UserWarning, match="so it is an action's"):
+        model = book({"L": RUN, title: FIX})
+    assert model.action_labels == ["L", title] and not model.rewards.any()
 
 
 def test_a_sheet_that_is_not_read_is_named(book):

@@ -17,6 +17,8 @@ from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.pomdp import POMDP
 
+MAX_SENSORS = 10_000
+
 _FORMAT_TOLERANCE = 1.0001e-5  # How far from 1 the format lets a sum be.
 
 
@@ -24,6 +26,8 @@ def load_cassandra(source: Source, discount: float | None) -> MDP | POMDP:
     """A POMDP if the file declares observations, and otherwise an MDP."""
     parser = Parser(source)
     n_states = len(parser.states.labels)
+    if parser.observations is not None and len(parser.actions.labels) > MAX_SENSORS:
+        raise parser.error(None, f"the limit for a POMDP is {MAX_SENSORS:,} actions.")
     start, kind = _start(parser), _kind_of_values(parser)
     tables = parser.tables(start)
     moves = _distributions(parser, tables["T"]).tocoo()

@@ -1,6 +1,5 @@
 """Storm's DRN files."""
 
-import math
 import re
 from array import array
 from collections import defaultdict
@@ -22,7 +21,7 @@ Header = dict[str, list[tuple[int, str]]]  # Each section's lines, with their nu
 _SECTION = re.compile("type|value_type|parameters|placeholders|reward_models|nr_states|nr_choices")
 _LABEL = re.compile(r'"([^"]+)"|(\S+)')
 _STATE = re.compile(r"state\s+(\d+)\s*(?:\[(.*?)\])?(.*)")
-_ACTION = re.compile(r"action\s*([^\[]*)(?:\[(.*)\])?")
+_ACTION = re.compile(r"action([^\[]*+)(?:\[(.*)\])?")
 _FORM = "state ID [rewards] labels`, `action NAME [rewards]` or `next_state : probability"
 
 
@@ -35,7 +34,7 @@ def load_drn(path: FilePath, discount: float | None) -> MDP:
     _refuse_other_numbers(source, header)
     body = _Body(source, _placeholders(source, header), chain)
     body.read(lines)
-    for section, found in (("nr_states", body.n_states), ("nr_choices", len(body.owners))):
+    for section, found in (("nr_states", body.n_states), ("nr_choices", body.n_choices)):
         if section in header or section == "nr_states":
             line, text = _entry(source, header, section)
             [claimed] = read_counts(source, line, text.split(), "NUMBER")
@@ -92,41 +91,52 @@ def _placeholders(source: Source, header: Header) -> dict[str, float]:
     return found
 
 
+def _reward_names(source: Source, declared: list[tuple[int, str]], width: int) -> list[str]:
+    """Storm ends each name with a space, and a reward model's name may be empty."""
+    text = " ".join(text for _, text in declared)
+    names = text.split()
+    if len(names) < width == len(spaced := text.removesuffix(" ").split(" ")):
+        names = spaced
+    names = [name or f"reward{place}" for place, name in enumerate(names or [""] * width, 1)]
+    if len(set(names)) < len(names):
+        raise source.error(declared[0][0], "two reward models have one name.")
+    return names
+
+
 class _Body:
-    """What follows @model.
+    """What follows @model, in flat arrays: a million tuples would keep the collector busy.
 
     Attributes:
         owners: Each action's line, state, position there and name's code.
-        paid: For each state and each action, the code of the text in its brackets.
+        paid: For each state and each action, the number of its bracket of rewards; 0 for none.
+        brackets: Each distinct bracket's line and length. `amounts` has their numbers in turn.
     """
 
     def __init__(self, source: Source, placeholders: dict[str, float], chain: bool) -> None:
         self.source, self.placeholders, self.chain = source, placeholders, chain
-        self.n_states = 0
+        self.n_states = self.n_choices = 0
         self.members: defaultdict[str, list[int]] = defaultdict(list)
-        self.owners: list[tuple[int, int, int, int]] = []
-        self.names = {"": 0}
-        self.brackets: dict[str, int] = {"": 0}
-        self.amounts: list[tuple[int, list[float]]] = [(0, [])]
+        self.names, self.seen = {"": 0}, {"": 0}
+        self.owners, self.brackets, self.amounts = array("q"), array("q"), array("d")
         self.paid = {"state": array("q"), "action": array("q")}
         self.indices, self.chances = array("q"), array("d")
 
     def read(self, lines: Iterator[tuple[int, str]]) -> None:
         """Go by each line's first word."""
-        indices, chances, action, position = self.indices, self.chances, None, 0
+        indices, chances, position = self.indices, self.chances, 0
+        read = self._number if self.placeholders else number
         for line, text in lines:
             text = text.strip()
             try:
-                if text[:1].isdigit() and action is not None:
+                if position and text[:1].isdigit():
                     next_state, chance = text.split(":")
-                    indices.extend((line, action, int(next_state)))
-                    chances.append(self._number(chance))
+                    indices.extend((line, self.n_choices - 1, int(next_state)))
+                    chances.append(read(chance))
                 elif (match := _ACTION.fullmatch(text)) and self.n_states:
-                    action = len(self.owners)
                     self._add_action(line, position, match[1].strip(), match[2])
                     position += 1
                 elif match := _STATE.fullmatch(text):
-                    action, position = None, 0
+                    position = 0
                     self._add_state(line, *match.groups())
                 elif text and not text.startswith("//"):
                     raise self.source.misread(line, text.split(), _FORM)
@@ -138,7 +148,7 @@ class _Body:
     def entries(self) -> Entries:
         """The transitions."""
         lines, actions, next_states = np.asarray(self.indices).reshape(-1, 3).T
-        at, states, positions, names = np.array(self.owners, np.int64).reshape(-1, 4).T
+        at, states, positions, names = np.asarray(self.owners).reshape(-1, 4).T
         used = np.bincount(actions, minlength=at.size) > 0
         self.source.require(used, at, "this action of state {} has no transitions.", states)
         columns = states[actions], positions[actions], next_states, np.asarray(self.chances)
@@ -148,24 +158,14 @@ class _Body:
         self, declared: list[tuple[int, str]], transitions: Transitions
     ) -> dict[str, Array]:
         """For each reward model, what each transition pays: its state's and its action's."""
-        text = " ".join(text for _, text in declared)
-        width = next((len(amounts) for _, amounts in self.amounts if amounts), 0)
-        # Storm ends each name with a space, and a reward model's name may be empty.
-        names = text.split()
-        if len(names) < width == len(spaced := text.removesuffix(" ").split(" ")):
-            names = spaced
-        names = names or [""] * width
-        names = [name or f"reward{place}" for place, name in enumerate(names, 1)]
-        if len(set(names)) < len(names):
-            raise self.source.error(declared[0][0], "two reward models have one name.")
+        (lines, widths), amounts = np.reshape(self.brackets, (-1, 2)).T, np.asarray(self.amounts)
+        names = _reward_names(self.source, declared, int(widths[0]) if widths.size else 0)
         require_memory(24 * len(names) * transitions.states.size, f"{len(names):,} reward models")
-        for line, amounts in self.amounts[1:]:
-            if len(amounts) != len(names) or not all(map(math.isfinite, amounts)):
-                problem = (
-                    f"expected a finite reward for each of {names!r:.80}, not {amounts!r:.80}."
-                )
-                raise self.source.error(line, problem)
-        table = np.array([[0.0] * len(names), *(amounts for _, amounts in self.amounts[1:])])
+        problem = f"expected a reward for each of {len(names)} reward models, and there are {{}}."
+        self.source.require(widths == len(names), lines, problem, widths)
+        problem = "the reward is {}. Rewards must be finite."
+        self.source.require(np.isfinite(amounts), lines.repeat(len(names)), problem, amounts)
+        table = np.r_[np.zeros(len(names)), amounts].reshape(lines.size + 1, len(names))
         of_actions = np.asarray(self.paid["action"])[np.asarray(self.indices)[1::3]]
         of_actions = np.r_[of_actions, np.zeros(transitions.deadlocks.sum(), np.int64)]
         of_states = np.asarray(self.paid["state"])[transitions.states]
@@ -181,22 +181,24 @@ class _Body:
                 if bare[:1] in ("[", "]", '"'):
                     raise ValueError(bare)
                 self.members[quoted or bare].append(self.n_states)
-        self.paid["state"].append(self._bracket(line, rewards or ""))
+        self.paid["state"].append(self._bracket(line, rewards) if rewards else 0)
         self.n_states += 1
 
     def _add_action(self, line: int, position: int, name: str, rewards: str | None) -> None:
         if self.chain and position:
             raise self.source.error(line, "a state of a DTMC has only one action.")
-        name = "" if name in ("__NOLABEL__", str(position)) else name
-        code = self.names.setdefault(name, len(self.names))
-        self.owners.append((line, self.n_states - 1, position, code))
-        self.paid["action"].append(self._bracket(line, rewards or ""))
+        is_named = name not in ("__NOLABEL__", str(position))
+        code = self.names.setdefault(name, len(self.names)) if is_named else 0
+        self.owners.extend((line, self.n_states - 1, position, code))
+        self.paid["action"].append(self._bracket(line, rewards) if rewards else 0)
+        self.n_choices += 1
 
     def _bracket(self, line: int, text: str) -> int:
-        if text not in self.brackets:
-            self.brackets[text] = len(self.amounts)
-            self.amounts.append((line, [*map(self._number, text.split(","))]))
-        return self.brackets[text]
+        if (code := self.seen.get(text)) is None:
+            code = self.seen[text] = len(self.seen)
+            self.amounts.extend(map(self._number, text.split(",")))
+            self.brackets.extend((line, text.count(",") + 1))
+        return code
 
     def _number(self, text: str) -> float:
         if self.placeholders and text.strip() in self.placeholders:

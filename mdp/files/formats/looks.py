@@ -36,7 +36,7 @@ _BY_TEXT = {
         "a MovingAI map",
         "Pass its rows to mdp.gridworld, with a goal and a legend that makes @ and T walls.",
     ),
-    r"^\s*module +\w+\s[\s\S]*?(^\s*endmodule|\]\s*\w+\s*=.*->)": _PROGRAM,
+    r"^[ \t]*+(endmodule\b|\w++ *+: *+\[.{1,80}\.\..{1,80};)": _PROGRAM,
     r"^@type: *\w+": ("a DRN file", "Give it the suffix .drn."),
     r"(?i)\A\s*(dtmc|mdp|ctmc)\s+\d+ +\d+ +\d|\A# Transitions \(": (
         "a model checker's explicit file",

@@ -44,7 +44,6 @@ def load_mat(path: FilePath, discount: float | None) -> MDP:
     if flipped := are_by_columns(matrices, f"{path}, {name}"):
         matrices = transposed(matrices)
     n_states, n_actions = matrices[0].shape[0], len(matrices)
-    check_size(n_states, n_actions, sum(matrix.nnz for matrix in matrices))
 
     def place(action: int, state: int) -> str:
         return f"{path}, {name}, state {state + 1}, action {action + 1} (counting from 1)"
@@ -113,6 +112,7 @@ def _layouts_of(value: Any) -> dict[str, tuple[int, ...]]:
 def _matrices(value: Any, axes: Sequence[int]) -> list[Any]:
     if not isinstance(value, list):  # MATLAB drops a last axis of length 1.
         value = value.transpose(axes) if value.ndim == 3 else [value]
+    check_size(value[0].shape[0], len(value), 0)
     matrices = [sp.csr_array(part.astype(np.float64)) for part in value]
     for matrix in matrices:
         matrix.eliminate_zeros()

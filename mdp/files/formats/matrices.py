@@ -1,7 +1,7 @@
 """Transition matrices: one square table in text, or a sheet for each action in a workbook."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,14 @@ import scipy.sparse as sp
 
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
+from mdp.files.formats.blocks import Block, gather, text_rows
 from mdp.files.formats.headings import label_of, matched, rows_are_entered, state_labels
+from mdp.files.formats.payoffs import AMOUNTS, read_amounts, rest_of
 from mdp.files.formats.source import warn
-from mdp.files.formats.squares import (
-    Block,
-    find_matrix,
-    gather,
-    oblong_shape,
-    readings_of,
-    text_rows,
-)
+from mdp.files.formats.squares import find_matrix, is_oblong
 from mdp.files.formats.stochastic import (
     are_by_columns,
+    are_stochastic,
     empty_rows,
     matrix_model,
     transposed,
@@ -29,14 +25,10 @@ from mdp.files.formats.stochastic import (
 from mdp.files.sheets import open_workbook
 from mdp.labels import Labels
 from mdp.model import MDP
-from mdp.outcomes import Array
 from mdp.tables import settings
 from mdp.tables.rows import find_settings
 from mdp.tables.table import TypedTable
 
-_AMOUNTS = re.compile(
-    r"(?<![a-z])(?:(reward|payoff|profit)|(cost))s?(?![a-z])|^(R)$", re.IGNORECASE
-)
 _UNNAMED = re.compile(r"(sheet|tabelle|feuil|hoja|foglio) ?\d*", re.IGNORECASE)
 
 
@@ -50,11 +42,11 @@ def text_matrix(text: str, path: FilePath, discount: float | None) -> MDP | None
 def refuse_oblong(text: str, path: FilePath) -> None:
     """Refuse a labelled table of numbers that is not square. Its empty corner is no map's floor."""
     for rows in text_rows(text[:100_000].rpartition("\n")[0] if text[100_000:] else text):
-        if shape := oblong_shape(rows, f"{path}, line"):
+        if is_oblong(rows, f"{path}, line"):
             raise FileError(
-                f"{path} looks like a table of numbers, with {shape[1]:,} columns. It is not a "
-                "transition matrix, which has a row and a column for each state, and rows that "
-                "sum to 1; nor has it a header such as state,action,next_state,probability,reward."
+                f"{path} looks like a labelled table of numbers. It is not a transition matrix, "
+                "which has one row and one column for each state, and no others; nor has it a "
+                "header such as state,action,next_state,probability,reward."
             )
 
 
@@ -64,12 +56,13 @@ def workbook_matrices(path: FilePath, discount: float | None) -> MDP | None:
     with open_workbook(path) as book:
         for title in book.sheets:
             where = f"{path}, sheet {title!r}, row"
-            if not _AMOUNTS.search(title) and (block := find_matrix(book.rows(title), where)):
+            block = find_matrix(book.rows(title), where)
+            if block and (not AMOUNTS.search(title) or _is_action(title, block, book.sheets)):
                 matrices[title] = block
         for title in [title for title in book.sheets if matrices and title not in matrices]:
             where = f"{path}, sheet {title!r}, row"
             found = gather(book.rows(title), where, square=False)
-            if found and _AMOUNTS.search(title):
+            if found and AMOUNTS.search(title):
                 amounts[title] = found[0]
             elif next(book.rows(title), None):
                 others[title] = found and found[0]
@@ -87,6 +80,22 @@ def workbook_matrices(path: FilePath, discount: float | None) -> MDP | None:
     return _model(
         dict(zip(_actions(matrices), matrices.values(), strict=True)), amounts, path, discount
     )
+
+
+def _is_action(title: str, block: Block, titles: Iterable[str]) -> bool:
+    """Whether a sheet such as "R" or "low cost" holds probabilities, whatever its title says."""
+    rest = rest_of(title)
+    if rest in {x.casefold() for x in titles} or not (rest or title.upper() == "R"):
+        return False
+    try:
+        matrix = sp.csr_array(block.numbers())
+    except FileError:
+        return False
+    if empty_rows([matrix]).any() or not are_stochastic([matrix]):
+        return False
+    place = block.where.rpartition(",")[0]
+    warn(place, "its rows sum to 1, so it is an action's. If it holds rewards, name it 'rewards'.")
+    return True
 
 
 def _resembles(other: Block, matrix: Block) -> bool:
@@ -128,7 +137,7 @@ def _model(
             return f"{block.where.rpartition(',')[0]}, the column of state {states[state]!r}"
         return f"{block.where} {block.rows[rows[state]][0]}"
 
-    amounts = _amounts(sheets, states, actions, flipped)
+    amounts = read_amounts(sheets, states, actions, flipped)
     titles = [row for block in [*blocks.values(), *sheets.values()] for row in block.titles]
     stated = find_settings(titles, first.where)
     table = TypedTable(
@@ -168,65 +177,3 @@ def _orders(block: Block, states: Labels) -> tuple[list[int], list[int]]:
             f"{list(side if rows is None else header)!r:.200} are not the states {states}."
         )
     return rows, columns
-
-
-def _amounts(sheets: dict[str, Block], states: Labels, actions: Labels, flipped: bool) -> Any:
-    """Rewards and costs: a sheet of states by actions, or one such as "reward fix" an action."""
-    found: dict[str, dict[int | None, Any]] = {}
-    for title, block in sheets.items():
-        match = _AMOUNTS.search(title)
-        assert match is not None
-        rest = title.replace(match[0], "").strip(" _-:()").casefold()
-        action = next((i for i, x in enumerate(actions) if str(x).casefold() == rest), None)
-        parts = found.setdefault("cost" if match[2] else "reward", {})
-        if parts and (action is None or action in parts or None in parts):
-            raise FileError(f"{block.where} {block.rows[0][0]}: another sheet gives these too.")
-        by_action = _table(block, states, actions) if action is None else None
-        if by_action is not None:
-            parts[None] = by_action
-        elif (action is not None or len(actions) == 1) and (
-            (square := _table(block, states, states)) is not None
-        ):
-            parts[action or 0] = sp.csr_array(square.T if flipped else square)
-        else:
-            raise FileError(
-                f"{block.where} {block.rows[0][0]}: expected a row for each of the states "
-                f"{states}, and a column for each of {actions if action is None else 'them'}."
-            )
-    for role, parts in found.items():
-        if None not in parts and (missing := set(range(len(actions))) - parts.keys()):
-            raise FileError(
-                f"{block.where} 1: no sheet has the {role}s of {actions[min(missing)]!r}."
-            )
-    return {
-        role: parts[None] if None in parts else [parts[action] for action in range(len(actions))]
-        for role, parts in found.items()
-    }
-
-
-def _table(block: Block, rows: Labels, columns: Labels) -> Array | None:
-    """A block's numbers in the order of these labels, whichever way round it has them."""
-    readings = readings_of(block)
-    for x in sorted(readings, key=lambda x: (x.side is None) + (x.header is None)):
-        shape = len(x.rows), len(x.rows[0][1])
-        for across, (down, along) in enumerate([(rows, columns), (columns, rows)]):
-            order = _order(down, x.side, shape[0]), _order(along, x.header, shape[1])
-            if order[0] is not None and order[1] is not None and _is_all_of(block, x):
-                numbers = x.numbers(None)[np.ix_(order[0], order[1])]
-                return numbers.T if across else numbers
-        # One column, headed "reward" or not at all, is paid whatever the action.
-        is_plain = not x.header or len(columns) == 1 or _AMOUNTS.search(str(x.header[0]))
-        if shape[1] == 1 and is_plain and (by_state := _order(rows, x.side, shape[0])):
-            return np.repeat(x.numbers(None)[by_state], len(columns), axis=1)
-    return None
-
-
-def _is_all_of(block: Block, reading: Block) -> bool:
-    """Whether a reading heeds the row of words above the numbers, if there is one."""
-    return block.header is None or reading.header is not None
-
-
-def _order(wanted: Labels, given: Sequence[Any] | None, size: int) -> list[int] | None:
-    if size != len(wanted):
-        return None
-    return list(range(size)) if given is None else matched(wanted, given)

@@ -8,8 +8,8 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from fractions import Fraction
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ MAX_LINE_LENGTH = 2**24
 
 _ALWAYS_UNPACKED = 2**24
 _PIECE = 2**20
-_FRACTION = re.compile(r"[-+]?\d{1,4000}/0*[1-9]\d{0,4000}")
+_FRACTION = re.compile(r"([-+]?\d{1,4000})/0*([1-9]\d{0,4000})")
 _FORMULA = re.compile(r"(?=.*[A-Za-z])[-+*/^().\w ]+")
 
 
@@ -86,8 +86,9 @@ def number(text: str) -> float:
         return float(text)
     except ValueError:
         text = text.strip()
-    if _FRACTION.fullmatch(text) and abs(exact := Fraction(text)) < 1e308:
-        return float(exact)
+    if fraction := _FRACTION.fullmatch(text):
+        with suppress(OverflowError):
+            return int(fraction[1]) / int(fraction[2])
     if text.startswith("["):
         raise NotANumberError("it gives an interval, and Bellmark reads only single numbers.")
     if _FORMULA.fullmatch(text[:200]):

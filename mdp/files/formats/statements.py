@@ -76,7 +76,7 @@ class Parser:
             key = head["key"].split()[0].lower()
             if key in self.preamble:
                 raise self.error(head.start(), f"{key} is given twice. Keep one of them.")
-            if stray := re.search(r"(?<!\S)[^\s:]*+\s*+:", body):
+            if stray := re.search(r"(?<!\S)[^\s:]++\s*+:|:", body):
                 raise self.error(head.end() + stray.start(), f"{stray[0]!r:.60} is no keyword.")
             self.preamble[key] = head, body
         self.states, self.actions = self._axis("state"), self._axis("action")

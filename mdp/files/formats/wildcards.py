@@ -11,7 +11,7 @@ from mdp.errors import ModelError
 from mdp.outcomes import Array
 
 ANY = -1
-MAX_CELLS = 50_000_000
+MAX_CELLS = 10_000_000
 """The most cells that a table's rules may give a number other than 0."""
 
 
