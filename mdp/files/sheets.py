@@ -116,7 +116,7 @@ def _check_formulas(table: TypedTable, top: list[tuple[int, list[Any]]]) -> None
     from mdp.files.workbooks import Uncalculated
 
     lines = {top[-1][0], *(line for line, _ in table.settings.values())}
-    needed = [cells for line, cells in top if line in lines]
+    needed: list[Sequence[Any]] = [cells for line, cells in top if line in lines]
     needed += [column.cells for column in table.columns.values()]
     for cells in (*needed, *(column.cells for column in table.others)):
         if formula := next((cell for cell in cells if isinstance(cell, Uncalculated)), None):

@@ -87,7 +87,8 @@ def log_model(
     seen = amounts.rewards[counted]
     paid = model.rewards, float(seen.min()), float(seen.max())
     facts = {"counts": counts, "dead_ends": dead_ends, "report": report, "_paid": paid}
-    model = EstimatedMDP(**model._fields() | facts)
+    fields: dict[str, Any] = model._fields() | facts
+    model = EstimatedMDP(**fields)
     if warns and (dead_ends.any() or model.untried.any() or amounts.notice):
         warnings.warn(report, stacklevel=3)
     return model

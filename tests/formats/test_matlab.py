@@ -102,7 +102,12 @@ def test_files_that_cannot_be_read(saved, tmp_path, monkeypatch):
     with pytest.raises(FileError, match="needs a discount"):
         saved({"P": P, "R": R}, discount=None)
     path = tmp_path / "m.mat"
-    path.write_bytes(path.read_bytes()[:200])
+    whole = path.read_bytes()
+    for at, byte in ((whole.index(P.tobytes("F")) - 8, 251), (145, 8)):  # P's type; "is complex".
+        path.write_bytes(whole[:at] + bytes([byte]) + whole[at + 1 :])
+        with pytest.raises(FileError, match="numbers are missing"):
+            load(path)
+    path.write_bytes(whole[:200])
     with pytest.raises(FileError, match="MATLAB file"):
         load(path)
     path.write_bytes(b"MATLAB 7.3 MAT-file".ljust(512))

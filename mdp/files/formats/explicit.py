@@ -41,7 +41,7 @@ def load_tra(path: FilePath, discount: float | None) -> MDP:
 
 def load_pexp(path: FilePath, discount: float | None) -> MDP:
     """The model in a file whose sections are a .tra and its companions."""
-    whole, parts = read_source(path), []
+    whole, parts = read_source(path), list[Part]()
     heads, line, structure, seen = list(_SECTION.finditer(whole.text)), 1, 0, set[str]()
     cuts = pairwise([0, *(head.start() for head in heads[1:]), len(whole.text)])
     for head, (start, stop) in zip(heads, cuts, strict=False):

@@ -48,7 +48,7 @@ def load_mat(path: FilePath, discount: float | None) -> MDP:
     def place(action: int, state: int) -> str:
         return f"{path}, {name}, state {state + 1}, action {action + 1} (counting from 1)"
 
-    used, amounts = [name], {}
+    used, amounts = [name], dict[str, Any]()
     for role in ("reward", "cost"):
         readings = {
             key: _amounts(variables[key], n_states, n_actions, axes, flipped)
@@ -70,7 +70,7 @@ def load_mat(path: FilePath, discount: float | None) -> MDP:
     warn_of_zeros(empty_rows(matrices) & ~forbidden, place)
     matrices = [_without_rows(x, forbidden[:, action]) for action, x in enumerate(matrices)]
     entered = np.concatenate([matrix.indices for matrix in matrices])
-    if (trapped := forbidden.all(axis=1)[entered]).any():
+    if (trapped := np.asarray(forbidden.all(axis=1))[entered]).any():
         raise FileError(
             f"{path}: state {entered[trapped.argmax()] + 1} (counting from 1) can be entered, but "
             "Inf forbids all its actions. Give one of them a finite amount."

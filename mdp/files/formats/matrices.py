@@ -127,8 +127,8 @@ def _model(
     orders = [_orders(block, states) for block in blocks.values()]
     pairs = list(zip(blocks.values(), orders, strict=True))
     matrices = [sp.csr_array(block.numbers()[np.ix_(*order)]) for block, order in pairs]
-    flipped = rows_are_entered(first.side or [], first.header or [], first.corner)
-    if flipped := are_by_columns(matrices, path) if flipped is None else flipped:
+    said = rows_are_entered(first.side or [], first.header or [], first.corner)
+    if flipped := are_by_columns(matrices, path) if said is None else said:
         matrices = transposed(matrices)
 
     def place(action: int, state: int) -> str:

@@ -109,10 +109,8 @@ def read_source(path: FilePath) -> Source:
     with open_file(path) as file:
         size = os.fstat(file.fileno()).st_size
         if opener := COMPRESSED.get(Path(path).suffix.lower()):
-            data = _unpacked(opener(file), path, size)
-        else:
-            data = file.read() if size < _PIECE else None
-    return as_source(path, read_text(path) if data is None else decoded(data, path))
+            return as_source(path, decoded(_unpacked(opener(file), path, size), path))
+        return as_source(path, decoded(file.read(), path) if size < _PIECE else read_text(path))
 
 
 def as_source(path: FilePath, text: str) -> Source:

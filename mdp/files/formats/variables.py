@@ -19,7 +19,9 @@ MAX_MAT_BYTES = 2**31
 MAX_STRUCT_DEPTH = 8
 
 _HEADER = 128
-_COMPRESSED = 15
+_ARRAY, _COMPRESSED = 14, 15
+_PLAIN = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}  # The types of numbers and of text.
+_MAX_NESTING = 100
 _PIECE = 2**14
 
 
@@ -47,6 +49,9 @@ def read_variables(path: FilePath) -> dict[str, Any]:
             )
         try:
             size = _unpacked_size(file, head, path)
+            if order := {b"IM": "<", b"MI": ">"}.get(head[_HEADER - 2 :]):
+                file.seek(_HEADER)
+                _check_elements(memoryview(file.read()), order, 0)
             file.seek(0)
             for name, shape, kind in whosmat(file):
                 if kind not in ("sparse", "logical") and math.prod(shape) > size:
@@ -94,6 +99,29 @@ def _unpacked_size(file: BinaryIO, head: bytes, path: FilePath) -> int:
             "the transitions as a cell array of sparse matrices."
         )
     return size
+
+
+def _check_elements(data: memoryview, order: str, depth: int) -> list[int]:
+    """The type of each element. SciPy trusts these, and a wrong one crashes Python."""
+    if depth > _MAX_NESTING:
+        raise ValueError("its cells or structs nest too deeply")
+    kinds, at = [], 0
+    while at + 8 <= len(data):
+        kind, length = struct.unpack_from(f"{order}II", data, at)
+        if kind >> 16:  # A small element shares these 8 bytes with its length.
+            kind, length = kind & 0xFFFF, 0
+        body, at = data[at + 8 : at + 8 + length], at + 8 + length + (-length % 8) * (depth > 0)
+        if kind == _COMPRESSED and not depth:
+            _check_elements(memoryview(zlib.decompressobj().decompress(body)), order, 1)
+        elif kind == _ARRAY and length:
+            parts = _check_elements(body, order, depth + 1)
+            [flags] = struct.unpack_from(f"{order}I", body, 8)
+            # Flags, shape and name; a sparse array's indices; real and any imaginary numbers.
+            needed = 3 + 2 * (flags & 0xFF == 5) + 1 + bool(flags & 0x800)
+            if 4 <= flags & 0xFF <= 15 and sum(x in _PLAIN for x in parts[:needed]) < needed:
+                raise ValueError("an array's numbers are missing, or of no known type")
+        kinds.append(kind)
+    return kinds
 
 
 def _flattened(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
