@@ -1,83 +1,106 @@
 """The minimax values of a game, with a proof.
 
-Fix one player's moves, and the other's best reply is the optimum of an MDP, which is solved with a
-true bound. What player 0's moves secure lies below the game's value, and what player 1's concede
-lies above it. Each side improves its moves until the two meet (Hoffman and Karp 1966).
+If every way of playing ends, sweeps find the values, and their error is at most what one more
+backup would change, times the length of the longest game.
+
+Otherwise, fix one player's moves: the other's best reply is the optimum of an MDP, which has a true
+bound. What player 0's moves secure lies below the game's value, and what player 1's concede lies
+above it. Each side improves its moves until the two meet (Hoffman and Karp 1966).
 """
 
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
 from mdp.errors import ConvergenceError
 from mdp.game import Game
 from mdp.opponents import facing
-from mdp.outcomes import ROUNDING, Array
+from mdp.outcomes import ROUNDING, Array, frozen
 from mdp.policy import one_hot
 from planners.exact.certified import Certified
 from planners.exact.choices import Choices, fingerprint, magnitude
 from planners.exact.optimum import sharpest
-from planners.exact.target import Target
+from planners.exact.target import POOR, Target
 from planners.games.moves import Moves
-from planners.games.sweeps import swept_values
+from planners.games.sweeps import most_steps, swept_bound, swept_values
 
-_SWEEP_NOISE = 64 * ROUNDING  # As a share of a value. A guess, on which no bound rests.
-
-
-def minimax(game: Game) -> Certified:
-    """Player 0's values, to rounding, and each state's action in place of a pair."""
-    guess = swept_values(Choices.of(game.model), game._signs)
-    if not np.isfinite(guess).all():
-        raise Target.overflow()
-    actions, seen = Moves(game, guess, _SWEEP_NOISE * np.abs(guess)).best(), set()
-    for iterations in count(1):  # noqa: B007
-        seen.add(fingerprint(actions))
-        table = one_hot(actions, game.n_actions)
-        low, high = (_finite(secured(game, table, player), game, player) for player in (0, 1))
-        gap = np.abs(high.values - low.values)
-        if (gap <= low.bounds + high.bounds).all():
-            break
-        better = actions
-        for player, side in enumerate((low, high)):
-            better = Moves(game, side.values, side.bounds).improved(better, player)
-        if fingerprint(better) in seen:
-            break
-        actions = better
-    values = low.values / 2 + high.values / 2 + 0.0
-    bounds = (
-        np.maximum(low.bounds, high.bounds) + gap / 2 + np.where(gap, np.spacing(abs(values)), 0)
-    )
-    if gap.max() > 1e-4 * magnitude(values) + 2 * (low.bounds + high.bounds).max():
-        state = gap.argmax()
-        raise _endless(
-            f"player 0 can be sure of only {low.values[state]:.6g} from state "
-            f"{game.state_labels[state]!r}, and player 1 only of conceding {high.values[state]:.6g}"
-        )
-    actions = np.where(game.terminal, -1, actions)
-    return Certified(values, actions, bounds, iterations, "strategy iteration")
+_NOISE = 64 * ROUNDING  # The share of a swept value within which moves tie. No bound rests on it.
+_SHARP = 1e-9  # The share of the smallest reward within which sweeps are proof enough.
 
 
-def secured(game: Game, table: Array, player: int) -> Certified:
-    """Player 0's values if `player` follows the (S, A) `table`, and the other's best reply."""
-    try:
-        reply = sharpest(facing(game, table, 1 - player))
-    except ConvergenceError as error:
-        if game.discount < 1:
-            raise
-        raise _endless(f"in player {1 - player}'s best reply, {error}") from None
-    return reply if player == 1 else replace(reply, values=0.0 - reply.values)
+class Minimax:
+    """Finds player 0's values to rounding. A result's `policy` holds actions, not pairs."""
 
+    def __init__(self, game: Game) -> None:
+        self._game, self._steps = game, most_steps(Choices.of(game.model))
+        sizes = np.abs(game.model.outcomes.each_reward())
+        self._enough = _SHARP * sizes.min(initial=sizes.max(), where=sizes > 0)
 
-def _finite(side: Certified, game: Game, player: int) -> Certified:
-    if not (finite := np.isfinite(side.values)).all():
-        state = game.state_labels[finite.argmin()]
-        raise _endless(f"from state {state!r}, player {player} can stall and gain without limit")
-    return side
+    def optimum(self, tolerance: float) -> Certified:
+        """The values of best play by both."""
+        best = self._swept(self._game)
+        if best.bounds.max() <= min(self._enough, tolerance):
+            return best
+        return self._strategy_iteration(best.policy)
+
+    def secured(self, table: Array, player: int) -> Certified:
+        """The values if `player` follows the (S, A) `table`, and the other's best reply."""
+        game, model = self._game, facing(self._game, table, 1 - player)
+        reply = self._swept(Game(model, np.zeros(game.n_states))) if self._steps < np.inf else None
+        if reply is None or reply.bounds.max() > self._enough:
+            try:
+                reply = sharpest(model)
+            except ConvergenceError as error:
+                if game.discount < 1:
+                    raise
+                raise _endless(f"for player {1 - player}, {error}") from None
+            reply = replace(reply, policy=reply.policy % game.n_actions)
+        return reply if player == 1 else replace(reply, values=0.0 - reply.values)
+
+    def _swept(self, game: Game) -> Certified:
+        choices = Choices.of(game.model)
+        values = swept_values(choices, game._signs) + 0.0
+        if not np.isfinite(values).all():
+            raise Target.overflow()
+        moves = Moves(game, values, _NOISE * np.abs(values))
+        actions = moves.best()
+        worths = moves.worth.max(axis=1), moves.worth[np.arange(actions.size), actions]
+        backups = [game._signs * np.where(game.terminal, 0.0, each) for each in worths]
+        bounds = np.where(game.terminal, 0.0, swept_bound(choices, values, backups, self._steps))
+        return Certified(frozen(values), actions, bounds, 1, "minimax backups")
+
+    def _strategy_iteration(self, actions: Array) -> Certified:
+        game, seen = self._game, set()
+        while True:
+            seen.add(fingerprint(actions))
+            low, high = (self._finite(actions, player) for player in (0, 1))
+            gap, better = np.abs(high.values - low.values), actions
+            if (gap > low.bounds + high.bounds).any():
+                for player, side in enumerate((low, high)):
+                    better = Moves(game, side.values, side.bounds).improved(better, player)
+            if fingerprint(better) in seen:
+                break
+            actions = better
+        values, bounds = low.values / 2 + high.values / 2, np.maximum(low.bounds, high.bounds)
+        if game.discount == 1 and gap.max() > POOR * magnitude(values) + 4 * bounds.max():
+            state = gap.argmax()
+            raise _endless(
+                f"from state {game.state_labels[state]!r}, player 0 is sure of only "
+                f"{low.values[state]:.6g}, and player 1 of paying at most {high.values[state]:.6g}"
+            )
+        bounds += gap / 2 + np.where(gap > 0, np.spacing(np.abs(values)), 0.0)
+        return Certified(values + 0.0, actions, bounds, len(seen), "strategy iteration")
+
+    def _finite(self, actions: Array, player: int) -> Certified:
+        side = self.secured(one_hot(actions, self._game.n_actions), player)
+        if not (finite := np.isfinite(side.values)).all():
+            state = self._game.state_labels[finite.argmin()]
+            raise _endless(f"from state {state!r}, player {player} can stall and gain without end")
+        return side
 
 
 def _endless(why: str) -> ConvergenceError:
     return ConvergenceError(
-        "this game can go on for ever with rewards on the way, and is not solved at discount 1. "
-        f"Use a lower discount, or put a limit on the moves in the state. The cause: {why}"
+        "this game can go on for ever with rewards on the way, so its total is not found at "
+        f"discount 1. Use a lower discount, or count the moves in the state and stop. Here, {why}"
     )

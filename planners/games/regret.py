@@ -13,7 +13,7 @@ from mdp.outcomes import Array, frozen
 from mdp.policy import one_hot
 from planners.exact.certified import Certified
 from planners.exact.regret import Regret
-from planners.games.minimax import secured
+from planners.games.minimax import Minimax
 from planners.games.moves import Moves
 
 
@@ -33,13 +33,13 @@ class GameRegret(Regret):
 
 def game_regret(table: Array, game: Game, values: Array, bounds: Array) -> GameRegret:
     """The regret of the (S, A) probabilities in `table`, given the minimax `values`."""
-    moves = Moves(game, values, bounds)
+    moves, minimax = Moves(game, values, bounds), Minimax(game)
     mistakes = game.available & ~moves.tied
     given_up = np.where(mistakes, (game._signs * values)[:, None] - moves.worth, 0.0)
     gaps = (table * given_up.clip(min=0)).sum(axis=1)
     losses, blame, doubt = np.zeros((2, game.n_states)), np.zeros(game.n_states), 0.0
     for player, sign in enumerate((1, -1)):
-        reply = secured(game, table, player)
+        reply = minimax.secured(table, player)
         loss, noise = sign * (values - reply.values), bounds + reply.bounds
         losses[player] = np.where(loss > noise, loss, 0.0)
         doubt += expectation(game.start, noise)  # Twice the mean, since a loss may be left out.
@@ -57,7 +57,7 @@ def _causes(
 ) -> Array:
     """What `player` gives up in each state against `reply`: by its moves, and by never ending."""
     own, other = game.players == player, game.players == 1 - player
-    replies = one_hot(np.where(other, reply.policy % game.n_actions, -1), game.n_actions)
+    replies = one_hot(np.where(other, reply.policy, -1), game.n_actions)
     play = SparseChain.of_policy(game.model.outcomes, np.where(own[:, None], table, replies))
     totals = Totals(play, game.discount)
     visits = np.where(totals.endless, 0.0, totals.visits(game.start))

@@ -18,7 +18,7 @@ from mdp.outcomes import Array, frozen
 from mdp.tabular import TabularPolicy
 from planners.exact.choices import magnitude
 from planners.exact.target import POOR, Target
-from planners.games.minimax import minimax
+from planners.games.minimax import Minimax
 from planners.games.moves import Moves
 from planners.games.regret import GameRegret, game_regret
 
@@ -33,7 +33,7 @@ class GameSolution(Tabulated):
     Attributes:
         values: (S,) What each state is worth to player 0, within its entry of `error_bounds`.
         policy: In either seat and from any state, it secures the value to within twice that.
-        iterations: How many pairs of best replies the proof took.
+        iterations: How many policies were tried.
     """
 
     game: Game
@@ -42,6 +42,11 @@ class GameSolution(Tabulated):
     error_bounds: Array
     iterations: int
     method: str
+
+    @property
+    def model(self) -> Game:
+        """The game, by the name that every solution has for what it solves."""
+        return self.game
 
     @property
     def error_bound(self) -> float:
@@ -88,13 +93,15 @@ class GameSolution(Tabulated):
 
 def solve_game(game: Game, tolerance: float | None) -> GameSolution:
     """See `solve`."""
-    target, best = Target.of(game.model, tolerance), minimax(game)
-    if target.check(best.bounds.max()) > max(target.floor, POOR * magnitude(best.values)):
+    target = Target.of(game.model, tolerance)
+    best = Minimax(game).optimum(target.aim)
+    size = max(magnitude(best.values), magnitude(game.model.outcomes.each_reward()))
+    if target.check(best.bounds.max()) > POOR * size:
         warnings.warn(
             f"the game's values are proved only to within {best.bounds.max():.2g}: games are too "
             "long for floating point. Use a lower discount",
             stacklevel=3,
         )
-    policy = TabularPolicy(best.policy, model=game.model)
+    policy = TabularPolicy(np.where(game.terminal, -1, best.policy), model=game.model)
     parts = frozen(best.values), policy, frozen(best.bounds), best.iterations, best.method
     return GameSolution(game, *parts)

@@ -1,14 +1,16 @@
 """Shapley's value iteration: player 0 takes the highest Q value, and player 1 the lowest."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mdp.kernels import lean_kernel
-from mdp.outcomes import ROUNDING, Array
-from planners.exact.choices import Choices
+from mdp.outcomes import ROUNDING, Array, frozen
+from planners.exact.choices import Choices, magnitude
 from planners.exact.fast.components import ordered_components
 
-# Sweeps only make a guess, which strategy iteration proves or improves, so they may give up.
-_FEWEST_SWEEPS, _MOST_SWEEPS, _OUTCOMES_IN_ALL = 200, 5_000, 1e9
+# Sweeps may give up, since strategy iteration can go on from wherever they stop.
+_FEWEST_SWEEPS, _MOST_SWEEPS, _OUTCOMES_IN_ALL = 300, 5_000, 1e9
 _OUTCOMES_A_CALL = 100_000_000  # Ctrl-C is heard between calls.
 
 
@@ -16,13 +18,40 @@ def swept_values(choices: Choices, signs: Array) -> Array:
     """Sweep each strongly connected component until it settles, after all that it can reach.
 
     A game that never repeats a position thus takes one backup a state: backward induction.
+    `signs` is 1 where the highest Q value is taken, -1 for the lowest, and 0 at the end.
     """
-    order, bounds = ordered_components(choices)
     most = int(np.clip(_OUTCOMES_IN_ALL / choices.successors.size, _FEWEST_SWEEPS, _MOST_SWEEPS))
+    return _sweep(choices, signs, most, 0.0)
+
+
+def most_steps(choices: Choices) -> float:
+    """A bound on the expected discounted length of a game, however it is played; inf if unproved.
+
+    If every move lowers some lengths by d or more on average, none is truly above theirs / d.
+    """
+    if choices.discount < 1:
+        return choices.horizon
+    counting = replace(choices, rewards=frozen(np.ones(choices.rewards.size)), reward_error=0.0)
+    lengths = _sweep(counting, frozen(choices.live, float), _FEWEST_SWEEPS, 0.1)
+    falls = lengths[choices.owners] - choices.matrix @ np.append(lengths, 0.0)
+    least = falls[choices.offered].min() - 2 * counting.rounding(lengths.max())
+    return float(lengths.max() / least) if least > 0 else np.inf
+
+
+def swept_bound(choices: Choices, values: Array, backups: list[Array], steps: float) -> float:
+    """How far `values` can be from the fixed point of any of these backups of them."""
+    if steps == np.inf:
+        return np.inf
+    residual = max(float(np.abs(backup - values).max()) for backup in backups)
+    return steps * (residual + 2 * choices.rounding(magnitude(values) + magnitude(choices.rewards)))
+
+
+def _sweep(choices: Choices, signs: Array, most: int, enough: float) -> Array:
     rows = choices.first, choices.indptr, choices.successors, choices.probabilities, choices.rewards
+    order, bounds = ordered_components(choices)
     values, place = np.zeros(choices.n + 1), (0, 0)
     while place[0] < bounds.size - 1:
-        place = _settle(rows, choices.discount, signs, values, order, bounds, most, *place)
+        place = _settle(rows, choices.discount, signs, values, order, bounds, most, enough, *place)
     return values[:-1]
 
 
@@ -35,6 +64,7 @@ def _settle(
     order: Array,
     bounds: Array,
     most: int,
+    enough: float,
     component: int,
     sweeps: int,
 ) -> tuple[int, int]:
@@ -57,6 +87,6 @@ def _settle(
                 change = max(change, abs(signs[state] * best - values[state]))
                 values[state], size = signs[state] * best, max(size, abs(best))
         sweeps += 1
-        if not cyclic or change <= 4 * ROUNDING * size or sweeps == most:
+        if not cyclic or change <= max(enough, 4 * ROUNDING * size) or sweeps == most:
             component, sweeps = component + 1, 0
     return component, sweeps
