@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from bellmark.games.opening import is_game, with_opponent
 from bellmark.typed import parse_values, parse_weights, shown
 from mdp import MDP, Dynamics, ModelError, from_gymnasium, from_simulator, gridworld, load, worlds
 from mdp.checks import check_count, check_fraction, did_you_mean
@@ -91,7 +92,10 @@ def open_problem(
         discount = parameters.pop("discount")
     discount = None if discount is None else check_fraction("discount", discount)
     spec = None
-    if isinstance(problem, str) and problem in WORLDS:
+    source: Any
+    if is_game(problem):
+        name, source = with_opponent(problem, discount, parameters)
+    elif isinstance(problem, str) and problem in WORLDS:
         name, source = problem, _call(problem, WORLDS[problem], parameters, discount)
     elif isinstance(problem, os.PathLike) or (isinstance(problem, str) and names_a_file(problem)):
         name, source = Path(problem).name, _read(Path(problem), parameters, discount)

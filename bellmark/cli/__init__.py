@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from bellmark.cli import comparing, evaluating, listing, solving, training
+from bellmark.cli import comparing, evaluating, games, listing, solving, training
 from bellmark.cli.console import plain_messages, printing, say
 from mdp import ConvergenceError
 
@@ -22,6 +22,7 @@ app.command("evaluate")(printing(evaluating.evaluate))
 app.command("train")(printing(training.train))
 app.command("compare")(printing(comparing.compare))
 app.command("run")(printing(comparing.run))
+app.command("tournament")(printing(games.tournament))
 app.command("list")(printing(listing.describe))
 
 

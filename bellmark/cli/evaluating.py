@@ -9,6 +9,8 @@ import mdp
 from bellmark.accounts import figures_of
 from bellmark.cli import options
 from bellmark.cli.console import Output, say
+from bellmark.cli.games import exploited
+from bellmark.games.problem import GameProblem
 from bellmark.policies import open_policy
 from bellmark.problems import NamedProblem
 from bellmark.results.mistakes import costliest
@@ -38,6 +40,10 @@ def evaluate(
 ) -> Output:
     """Score a policy. Where the model is known, also say which states cost it its return."""
     opened = options.opened(problem, discount, parameters)
+    if isinstance(opened, GameProblem):
+        if horizon is not None or episodes is not None:
+            raise ValueError("A game takes no --horizon or --episodes without -p opponent=random.")
+        return exploited(policy, opened, as_json)
     chosen = as_policy(_open(policy, opened, seed), opened.given)
     return scored(chosen, opened, as_json, horizon=horizon, episodes=episodes, seed=seed)
 
@@ -53,6 +59,8 @@ def _open(policy: str, problem: NamedProblem, seed: int) -> Policy:
 
 def scored(policy: Policy, problem: NamedProblem, as_json: bool, **how: Any) -> Output:
     """A policy's score, with its regret if that can be known exactly."""
+    if isinstance(problem, GameProblem):
+        return exploited(policy, problem, as_json)
     score = mdp.evaluate(policy, problem.given, discount=problem.discount, **how)
     data: dict[str, Any] = {"problem": problem.name}
     data |= {

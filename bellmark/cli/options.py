@@ -7,6 +7,8 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from bellmark.games.opening import SEAT, is_game
+from bellmark.games.problem import GameProblem
 from bellmark.problems import NamedProblem, open_problem
 from bellmark.typed import parse_assignments, parse_value
 from mdp import FileError
@@ -45,6 +47,8 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 def opened(problem: str, discount: float | None, parameters: list[str] | None) -> NamedProblem:
     """The problem that the arguments name."""
     values = parse_assignments(parameters or (), "--param")
+    if values.keys().isdisjoint(SEAT) and is_game(problem):
+        return GameProblem(problem, discount, values)
     return open_problem(problem, discount=discount, parameters=values)
 
 

@@ -11,11 +11,12 @@ from bellmark import planning
 from bellmark.accounts import figures_of
 from bellmark.cli import options
 from bellmark.cli.console import Output
+from bellmark.games.problem import GameProblem
 from bellmark.planning import PLANNERS
 from bellmark.results.table import account_lines, aligned, counted, number
 from bellmark.rows import settings_of
 from bellmark.typed import parse_assignments
-from mdp import MDP, FileError, TabularPolicy, discretize, evaluate, plot
+from mdp import MDP, FileError, Game, TabularPolicy, discretize, evaluate, plot
 from mdp.checks import check_choice
 from mdp.continuous.grid import coordinates_of
 from mdp.files.archive import atomic_write
@@ -71,6 +72,9 @@ def solve(
         raise ValueError(
             f"{opened.name} has no table. `bellmark evaluate {problem} lqr` scores its optimum."
         )
+    game = opened.game if isinstance(opened, GameProblem) else None
+    if game and (method != "solve" or horizon is not None or picture):
+        raise ValueError("On a game, --method, --horizon and --plot need -p opponent=random.")
     planning.require_plannable(opened, "solve")
     check_names(given, settings_of(METHODS[method], opened), owner=method, kind="setting")
     model, title = opened.model, opened.name
@@ -86,7 +90,7 @@ def solve(
         raise ValueError(
             "--horizon plans by backward induction, which takes no method or settings."
         )
-    answer = _plan(model, method, given) if horizon is None else _plan_for(model, horizon)
+    answer = _plan(game or model, method, given) if horizon is None else _plan_for(model, horizon)
     if out is not None:
         _save(model, answer, out)
     if picture is not None:
@@ -114,16 +118,18 @@ def _check_files(problem: str, out: Path | None, picture: Path | None, horizon: 
         raise FileError(f"Cannot draw {picture}: end its name in {', '.join(PICTURES)}.")
 
 
-def _plan(model: MDP, method: str, settings: dict[str, Any]) -> Answer:
+def _plan(model: MDP | Game, method: str, settings: dict[str, Any]) -> Answer:
     found = METHODS[method].load()(model, **settings)
     if isinstance(found, AverageRewardSolution):
         headline = f"Gain {found.start_gain:.6g} a step from the start. The discount is not used."
         data = {"method": method, "start_gain": found.start_gain, "gain": found.gain}
         return Answer(headline, "bias", found.bias, found.policy, data)
     how = f"{found.method}, {counted(found.iterations, 'iteration')}"
-    headline = f"Start value {found.start_value:.6g}, to within {found._start_bound:.1e} ({how})."
+    value = f"{found.start_value:.6g}{' for player 0' * isinstance(model, Game)}"
+    headline = f"Start value {value}, to within {found._start_bound:.1e} ({how})."
     names = ("start_value", "error_bound", "method", "iterations")
-    data = {name: getattr(found, name) for name in names} | _figures(found.policy, model, None)
+    rules = model.model if isinstance(model, Game) else model
+    data = {name: getattr(found, name) for name in names} | _figures(found.policy, rules, None)
     return Answer(headline, "value", found.values, found.policy, data)
 
 

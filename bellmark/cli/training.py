@@ -10,11 +10,13 @@ from typer import Argument, Option
 from bellmark.cli import options
 from bellmark.cli.console import Output, say
 from bellmark.cli.evaluating import scored
+from bellmark.games.problem import GameProblem
 from bellmark.problems import NamedProblem
 from bellmark.rows import Row, prepare
 from bellmark.typed import parse_assignments
 from mdp import Agent, Callback, FileError, as_policy
 from mdp.files.archive import read_archive
+from mdp.registry import method_named
 from mdp.training.checkpoints import CHECKPOINT
 
 
@@ -41,6 +43,10 @@ def train(
     opened = options.opened(problem, discount, parameters)
     if steps == 0 or save_every == 0:
         raise ValueError("--steps and --save-every must be at least 1.")
+    if isinstance(opened, GameProblem) and method_named(method).needs != "game":
+        raise ValueError(
+            f"{method} plays one side of a game: add -p opponent=random, or use self_play."
+        )
     learner = prepare(method, method, opened, parse_assignments(settings or (), "--set"), steps)
     if learner.steps is None:
         raise ValueError(f"{method} does not learn. Use `bellmark solve` or `bellmark evaluate`.")

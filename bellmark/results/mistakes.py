@@ -3,15 +3,16 @@
 import numpy as np
 
 from bellmark.results.table import NOTHING, Printout, number, percent
-from mdp import MDP
+from mdp import MDP, Game
 from mdp.grids.arrows import MOVES
 from mdp.outcomes import Array
 from planners import Solution
+from planners.games.solution import GameSolution
 
 STATES_LISTED, ACTIONS_LISTED = 8, 3
 
 
-def costliest(solution: Solution, table: Array, blame: Array) -> Printout:
+def costliest(solution: Solution | GameSolution, table: Array, blame: Array) -> Printout:
     """The states with the most blame, with the action taken under `table` and the best one."""
     model, total = solution.model, blame.sum()
     best = best_actions(solution)
@@ -30,7 +31,7 @@ def costliest(solution: Solution, table: Array, blame: Array) -> Printout:
     return Printout("The costliest states", [], header, rows, names=3)
 
 
-def best_actions(solution: Solution) -> Array:
+def best_actions(solution: Solution | GameSolution) -> Array:
     """The (S, A) mask of the actions to recommend: all that tie for best, where that is safe.
 
     At discount 1 standing still can tie with the best action, and only the policy makes progress.
@@ -40,14 +41,14 @@ def best_actions(solution: Solution) -> Array:
     return solution.policy.actions[:, None] == np.arange(solution.model.n_actions)
 
 
-def _state_name(model: MDP, state: int) -> str:
+def _state_name(model: MDP | Game, state: int) -> str:
     label = model.state_labels[state]
     if model.grid is None or isinstance(label, tuple):
         return str(label)
     return f"{label} at {tuple(model.grid.cells[state].tolist())}"
 
 
-def _action_names(model: MDP, weights: Array) -> str:
+def _action_names(model: MDP | Game, weights: Array) -> str:
     """The likeliest few actions, with their chances if they are a mixture."""
     actions = np.argsort(-weights.astype(float), kind="stable")[: np.count_nonzero(weights)]
     mixed = weights.dtype != bool and len(actions) > 1
@@ -60,7 +61,7 @@ def _action_names(model: MDP, weights: Array) -> str:
     return ", ".join(names) + (", ..." if len(actions) > ACTIONS_LISTED else "")
 
 
-def _action_name(model: MDP, action: int) -> str:
+def _action_name(model: MDP | Game, action: int) -> str:
     label = model.action_labels[action]
     if model.grid is None or isinstance(label, str):
         return str(label)

@@ -61,7 +61,7 @@ def strategies(rules, player):
 
 
 def secured(rules, choices, player, discount):
-    """Player 0's values, if `player` makes these choices and the other replies as well as can be."""
+    """Player 0's values, if `player` makes these choices and the other replies at its best."""
     own = {state: choice for state, choice in choices.items() if rules[state][0] == player}
     values = [played(rules, own | reply, discount) for reply in strategies(rules, 1 - player)]
     return np.max(values, axis=0) if player else np.min(values, axis=0)
