@@ -151,6 +151,10 @@ def test_what_is_no_matrix_is_named_and_never_a_map(typed, text, message):
         ". 1 0\n. 0 1",
         "S . 0.5\n. . 0.5\n. . 1",
         "S..G",
+        "F;1;F\n1;1;1\nF;S;F",
+        "1 1 .\n1 . 1\n. 1 1",
+        ",,1\n1,,1\n,1,",
+        "My maze\n1\t0.5\t0\nS\t0.5\t0",
     ],
 )
 def test_a_map_is_still_a_map(typed, text):

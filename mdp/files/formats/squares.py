@@ -20,15 +20,15 @@ def find_matrix(rows: NumberedRows, where: str) -> Block | None:
     if (gathered := gather(rows, where)) is None:
         return None
     block, whole = gathered
+    if any("." in cells for _, cells in block.titles[-1:] + block.rows):
+        return None
     readings = [x for x in map(_without_totals, readings_of(block)) if _is_square(x)]
     for x in readings:
-        if x.header and x.side and matched(x.side, x.header, sure=True):
+        if x.header and x.side and matched(x.side, x.header, sure=True) and not _has_symbols(x):
             # A symmetric matrix's first row and column match as labels would.
             is_symmetric = _is_square(block) and (x.corner != "" or _has_gaps(x))
             if not (is_symmetric and _share_summing_to_one(readings[-1], whole) > 1 - _NEAR):
                 return x
-    if any("." in cells for _, cells in block.titles[-1:] + block.rows):
-        return None
     shares = [_share_summing_to_one(x, whole) for x in readings]
     if max(shares, default=0) > (1 - _NEAR if is_drawn(block) else 0.5):
         return readings[shares.index(max(shares))]
@@ -57,7 +57,7 @@ def readings_of(block: Block) -> list[Block]:
 def is_oblong(rows: NumberedRows, where: str) -> bool:
     """Whether rows are a labelled table of numbers and no map, be it square or not."""
     block, _ = gather(islice(rows, 10_000), where, square=False) or (None, None)
-    if block is None or is_drawn(block):
+    if block is None or is_drawn(block) or _has_symbols(block):
         return False
     for x in readings_of(block):
         cells = list(cells_of(x))
@@ -81,6 +81,11 @@ def _is_square(block: Block) -> bool:
     return size > 1 and size == len(block.rows[0][1]) == len(block.header or block.rows)
 
 
+def _has_symbols(block: Block) -> bool:
+    """Whether a map's symbols stand among the numbers, whatever stands above them."""
+    return is_drawn(replace(block, titles=[]))
+
+
 def _has_gaps(block: Block) -> bool:
     return "" in cells_of(block)
 
@@ -93,7 +98,7 @@ def _share_summing_to_one(block: Block, whole: bool) -> float:
         return 0.0
     if not ((numbers >= -_NEAR) & (numbers <= 1 + _NEAR)).all():
         return 0.0
-    is_bare = block.header is None and block.side is None
-    if _has_gaps(block) and not (numbers % 1).any() and not (is_bare and whole):
-        return 0.0  # A few exits worth 1, on a floor of empty cells.
-    return max(float((np.abs(numbers.sum(axis) - 1) < _NEAR).mean()) for axis in (1, 0))
+    share = max(float((np.abs(numbers.sum(axis) - 1) < _NEAR).mean()) for axis in (1, 0))
+    if _has_gaps(block) and not (numbers % 1).any():  # Exits worth 1, on a floor of empty cells?
+        return float(share == 1 and whole and block.header is None and block.side is None)
+    return share
