@@ -180,6 +180,12 @@ def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP
     known = (model.state_labels, model.groups)
     if isinstance(text := changes.get("terminal"), str) and not any(text in x for x in known):
         changes["terminal"] = parse_values(text)
+    if "rewards" not in changes and len(model.measures) > 1 and not model.rewards.any():
+        warnings.warn(
+            f"{printable(path)} pays no reward, so every policy is optimal. Choose one of its "
+            f"measures, as in -p rewards={printable(next(iter(model.measures)))}.",
+            stacklevel=2,
+        )
     return model.replace(**changes)
 
 

@@ -151,6 +151,8 @@ def test_what_is_no_matrix_is_named_and_never_a_map(typed, text, message):
         ". 1 0\n. 0 1",
         "S . 0.5\n. . 0.5\n. . 1",
         "S..G",
+        "0.5,1,0.5\nS,0,0.5",
+        "My maze\n0.5 0.5 0.5\n1 0.5 0.5\nS . .",
         "F;1;F\n1;1;1\nF;S;F",
         "1 1 .\n1 . 1\n. 1 1",
         ",,1\n1,,1\n,1,",

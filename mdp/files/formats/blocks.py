@@ -38,7 +38,7 @@ class Block:
         for row, (line, cells) in zip(table, self.rows, strict=True):
             for column, cell in enumerate(cells):
                 try:
-                    row[column] = _number(cell, mark)
+                    row[column] = as_number(cell, mark)
                 except ValueError as error:
                     raise FileError(f"{self.where} {line}: {str(cell)!r:.60} {error}.") from None
         return table
@@ -101,7 +101,7 @@ def gather(rows: NumberedRows, where: str, *, square: bool = True) -> tuple[Bloc
 
 def is_number(cell: Any) -> bool:
     try:
-        _number(cell, ",")
+        as_number(cell, ",")
     except ValueError:
         return False
     return cell != ""
@@ -134,7 +134,7 @@ def _split(text: str, separator: str) -> NumberedRows:
                 yield reader.line_num, cells
 
 
-def _number(cell: Any, mark: str | None) -> float:
+def as_number(cell: Any, mark: str | None) -> float:
     try:
         return float(cell) if cell != "" else 0.0
     except (TypeError, ValueError, OverflowError):
@@ -178,7 +178,8 @@ def _is_comment(cells: list[Any]) -> bool:
 def _is_note(cells: list[Any], header: list[Any]) -> bool:
     """Whether a last row is prose or a setting, rather than a state's with nothing in it."""
     filled = [cell for cell in cells if cell != ""]
-    return is_setting(filled) or not (any(map(is_number, filled)) or filled[0] in header)
+    is_row = filled[0] in header or "." in filled or any(map(is_number, filled))
+    return is_setting(filled) or not is_row
 
 
 def _extent(rows: Iterable[Row]) -> tuple[int, int]:

@@ -2,12 +2,21 @@
 
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from mdp.columns import count_roles
 from mdp.errors import FileError
-from mdp.files.formats.blocks import Block, are_labels, cells_of, gather, is_drawn, is_number
+from mdp.files.formats.blocks import (
+    Block,
+    are_labels,
+    as_number,
+    cells_of,
+    gather,
+    is_drawn,
+    is_number,
+)
 from mdp.files.formats.headings import matched
 from mdp.tables.rows import NumberedRows
 
@@ -29,6 +38,7 @@ def find_matrix(rows: NumberedRows, where: str) -> Block | None:
             is_symmetric = _is_square(block) and (x.corner != "" or _has_gaps(x))
             if not (is_symmetric and _share_summing_to_one(readings[-1], whole) > 1 - _NEAR):
                 return x
+    readings = [x for x in readings if not any(map(_is_chance, (x.header or []) + (x.side or [])))]
     shares = [_share_summing_to_one(x, whole) for x in readings]
     if max(shares, default=0) > (1 - _NEAR if is_drawn(block) else 0.5):
         return readings[shares.index(max(shares))]
@@ -79,6 +89,10 @@ def _without_totals(block: Block) -> Block:
 def _is_square(block: Block) -> bool:
     size = len(block.rows)
     return size > 1 and size == len(block.rows[0][1]) == len(block.header or block.rows)
+
+
+def _is_chance(cell: Any) -> bool:
+    return is_number(cell) and 0 < as_number(cell, ",") < 1
 
 
 def _has_symbols(block: Block) -> bool:
