@@ -8,10 +8,18 @@ float64 can certify an error of 1e-6.
 Beside each family are the peers' settings that come near winning on it.
 """
 
+import hashlib
+import inspect
+import tempfile
 from functools import partial
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
 
 from benchmarks import workloads
 from benchmarks.families import applied, protocols, unseen
+from benchmarks.families.model import Model
 
 _MPI, _FEW, _MANY = "QuantEcon mpi", "QuantEcon mpi k=5", "QuantEcon mpi k=100"
 _TOPOLOGICAL, _LOOSE = "Storm topological", "Storm topological, loose"
@@ -52,3 +60,20 @@ TINY = {
 }
 
 FAMILIES = TUNED | UNSEEN | TINY
+
+
+def arrays_of(family: str) -> Model:
+    """A family's model. It is kept in the temporary folder for as long as its source stands."""
+    make = FAMILIES[family][0]
+    if family in TINY:
+        return Model(*make())
+    digest = hashlib.sha256(inspect.getsource(make).encode()).hexdigest()[:12]
+    path = Path(tempfile.gettempdir(), "bellmark-families", f"{family}-{digest}.npz")
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        P, R, discount = make()
+        np.savez(draft := path.with_suffix(".draft.npz"), P.data, P.indices, P.indptr, R, discount)
+        draft.replace(path)
+    with np.load(path) as saved:
+        *entries, R, discount = saved.values()
+    return Model(sp.csr_matrix(tuple(entries), shape=(R.size, len(R))), R, float(discount))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdp.kernels import kernel_with, lean_kernel, unsigned
+from mdp.kernels import kernel_with, lean_kernel, signed, unsigned
 from mdp.outcomes import Array, frozen
 
 Triangle = tuple[Array, Array, Array]
@@ -79,10 +79,11 @@ class Equations:
 
     def terms(self, transposed: bool) -> Array:
         """How many terms each entry of a product sums."""
-        return 1 + sum(
+        below, above = (
             np.bincount(columns[: starts[-1]], minlength=self.n) if transposed else np.diff(starts)
             for starts, columns, _ in (self.lower, self.upper)
         )
+        return 1 + below + above
 
     def roughly_solve(self, right: Array, transposed: bool = False) -> Array:
         """Solve with the incomplete factors."""
@@ -103,7 +104,7 @@ def _count(rows: Array, indptr: Array) -> int:
     total = 0
     for row in rows:
         if row >= 0:
-            total += np.int64(indptr[row + 1] - indptr[row])
+            total += signed(indptr[row + 1] - indptr[row])
     return total
 
 

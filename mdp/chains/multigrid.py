@@ -9,7 +9,7 @@ import numpy as np
 
 from mdp.chains.band import Band, Line
 from mdp.chains.equations import Equations, Moves, Triangle, moves_of
-from mdp.kernels import lean_kernel, unsigned
+from mdp.kernels import lean_kernel, signed, unsigned
 from mdp.outcomes import Array, frozen
 
 _FEW_STATES = 100
@@ -115,9 +115,9 @@ def _pair(
         for starts, columns, weights in (lower, upper):
             for k in range(starts[i], starts[i + 1]):
                 if weights[k] > strongest:
-                    strongest, likeliest = weights[k], np.int64(columns[k])
+                    strongest, likeliest = weights[k], signed(columns[k])
                 if weights[k] > strongest_free and groups[columns[k]] < 0:
-                    strongest_free, free = weights[k], np.int64(columns[k])
+                    strongest_free, free = weights[k], signed(columns[k])
         if strongest_free > _STRONG * strongest:
             groups[i] = groups[free] = count
             heads[count], following[i], sizes[count] = i, free, 2
