@@ -122,6 +122,7 @@ SOLVERS = {
     "QuantEcon mpi k=100": partial(quantecon, method="mpi", k=100),
     "QuantEcon mpi dense": partial(quantecon, method="mpi", dense=True),
     "QuantEcon pi": partial(quantecon, method="pi"),
+    "QuantEcon pi dense": partial(quantecon, method="pi", dense=True),
     "QuantEcon vi": partial(quantecon, method="vi"),
     "Storm topological": partial(storm, method="TOPOLOGICAL"),
     "Storm topological, loose": partial(storm, method="TOPOLOGICAL", steps=10),

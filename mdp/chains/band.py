@@ -48,23 +48,39 @@ def fans_out(indptr: Array, successors: Array, width: int) -> bool:
     2 width + 1.
     """
     n = indptr.size - 1
-    sample = range(0, n, 1 + n // (8 * width + 4))
-    entered = np.concatenate([np.unique(successors[indptr[s] : indptr[s + 1]]) for s in sample])
-    if np.unique(entered[entered < n], return_counts=True)[1].max(initial=0) > 2 * width + 1:
+    sample = np.arange(0, n, 1 + n // (8 * width + 4))
+    places, entered = _moves_from(indptr, successors, sample)
+    entered = _distinct(entered * sample.size + places) // sample.size
+    if np.bincount(entered)[:n].max(initial=0) > 2 * width + 1:
         return True
     for start in n // 3, 2 * n // 3:
         seen = np.zeros(n + 1, bool)
         seen[[start, n]] = True
         layer, count = np.array([start]), 1
         for moves in range(1, min(_PROBED_MOVES, n // (2 * width + 1))):
-            ahead = np.concatenate([successors[indptr[s] : indptr[s + 1]] for s in layer])
-            layer = np.unique(ahead[~seen[ahead]])
+            ahead = _moves_from(indptr, successors, layer)[1]
+            layer = _distinct(ahead[~seen[ahead]])
             seen[layer], count = True, count + layer.size
             if count > 2 * moves * width + 1:
                 return True
             if not layer.size:
                 break
     return False
+
+
+def _moves_from(indptr: Array, successors: Array, states: Array) -> tuple[Array, Array]:
+    """For each move out of `states`, the place of its state among them, and where it leads."""
+    starts, stops = indptr[states].astype(np.int64), indptr[states + 1]
+    places = np.repeat(np.arange(states.size), counts := stops - starts)
+    offsets = stops - counts.cumsum()
+    return places, successors[offsets[places] + np.arange(places.size)].astype(np.int64)
+
+
+def _distinct(numbers: Array) -> Array:
+    """As `np.unique`, which takes several times as long."""
+    numbers, new = np.sort(numbers), np.ones(numbers.size, bool)
+    new[1:] = numbers[1:] != numbers[:-1]
+    return numbers[new]
 
 
 def _breadth_first_positions(indptr: Array, successors: Array) -> Array:

@@ -89,6 +89,17 @@ class Equations:
         """Solve with the incomplete factors."""
         return substitute(self.lower, self.upper, self._inverse_pivots, right, transposed)
 
+    def step(
+        self, right: Array, transposed: bool = False, guess: Array | None = None
+    ) -> tuple[Array, Array]:
+        """A rough solution, and the matrix times it. Untransposed, it can improve a `guess`."""
+        if transposed:
+            return (x := self.roughly_solve(right, True)), self.times(x, True)
+        x, image = np.empty(self.n) if guess is None else guess, np.empty(self.n)
+        pivots = self.diagonal, self._inverse_pivots
+        _step(self.lower, self.upper, *pivots, right, guess is not None, x, image)
+        return x, image
+
 
 def substitute(
     lower: Triangle, upper: Triangle, inverse_pivots: Array, right: Array, transposed: bool
@@ -200,6 +211,34 @@ def _substitute(
     for back in range(x.size):
         i = unsigned(x.size - 1 - back)
         x[i] += _gather(upper, i, x) * inverse_pivots[i]
+
+
+@lean_kernel
+def _step(
+    lower: Triangle,
+    upper: Triangle,
+    diagonal: Array,
+    inverse_pivots: Array,
+    right: Array,
+    guessed: bool,
+    x: Array,
+    image: Array,
+) -> None:
+    """A residual, a substitution and a product, which share their sums as in Eisenstat's trick."""
+    for i in range(unsigned(x.size)):
+        if guessed:
+            image[i] = above = _gather(upper, i, x)
+            rest = x[i] + (right[i] + above - diagonal[i] * x[i]) * inverse_pivots[i]
+        else:
+            image[i], rest = 0.0, right[i] * inverse_pivots[i]
+        x[i] = rest + _gather(lower, i, x) * inverse_pivots[i]
+    for back in range(x.size):
+        i = unsigned(x.size - 1 - back)
+        above = _gather(upper, i, x)
+        x[i] += (above - image[i]) * inverse_pivots[i]
+        image[i] = diagonal[i] * x[i] - above
+    for i in range(unsigned(x.size)):
+        image[i] -= _gather(lower, i, x)
 
 
 @lean_kernel

@@ -88,13 +88,9 @@ class IterativeSolver:
         try:
             preconditioner = self._cycle() if multigrid else equations
             x, residual = self._x.copy(), self._residual.copy()
-            for error in bicgstab(
-                partial(equations.times, transposed=self._transposed),
-                partial(preconditioner.roughly_solve, transposed=self._transposed),
-                x,
-                residual,
-            ):
-                self.work += preconditioner.work + 1.5 * equations.work + _WORK_A_STEP
+            step = partial(preconditioner.step, transposed=self._transposed)
+            for error in bicgstab(step, x, residual):
+                self.work += preconditioner.work + equations.work + _WORK_A_STEP
                 if error < self._error:
                     self._x[:], self._residual[:], self._error = x, residual, error
                 self._goal, self._rough = max(self._goal, self._rough * self._error), 0.0

@@ -7,17 +7,18 @@ import numpy as np
 from mdp.kernels import kernel_with
 from mdp.outcomes import Array
 
-Operator = Callable[[Array], Array]
+Step = Callable[[Array], tuple[Array, Array]]
+"""Gives a rough solution for a right-hand side, and the matrix times that solution."""
 
 _LEAST_COSINE = 0.7
 _ALL_BUT_SIGN = 2**63 - 1
 _vector_kernel = kernel_with(_nrt=False, fastmath={"contract", "reassoc"})
 
 
-def bicgstab(times: Operator, precondition: Operator, x: Array, residual: Array) -> Iterator[float]:
+def bicgstab(precondition: Step, x: Array, residual: Array) -> Iterator[float]:
     """Improve `x` and its `residual` in place, until the method breaks down.
 
-    Yields the residual's largest size after each use of the operators. It may rise on the way.
+    Yields the residual's largest size after each step. It may rise on the way.
     """
     # The usual shadow, the residual alone, is blind to most states if the residual is sparse.
     shadow = residual + np.sqrt(dot(residual, residual) / x.size) * np.random.default_rng(0).random(
@@ -25,15 +26,13 @@ def bicgstab(times: Operator, precondition: Operator, x: Array, residual: Array)
     )
     direction, rho = residual.copy(), dot(shadow, residual)
     while True:
-        step = precondition(direction)
-        image = times(step)
+        step, image = precondition(direction)
         if not (rho and (slope := dot(shadow, image))):
             return
         length, largest = _advance(x, residual, rho / slope, step, image)
         yield largest
 
-        step = precondition(residual)
-        second = times(step)
+        step, second = precondition(residual)
         if not (size := dot(second, second) ** 0.5) > 0 < length:
             return
         # Sleijpen and van der Vorst's safeguard: on a cycle the best step is near 0, and stalls.

@@ -34,32 +34,36 @@ class Multigrid:
         pairs, moves = _merged(fine, self._shares)
         halved = Equations(moves, 1.0)
         fours, moves = _merged(halved, np.ones(halved.n))
-        self._groups, self._coarse = fours[pairs], Equations(moves, 1.0)
-        coarse = self._coarse
+        coarse = Equations(moves, 1.0)
+        self._groups, self._size = fours[pairs], coarse.n
         self._below: Multigrid | Equations | _Exact
         if coarse.n <= _FEW_STATES:
             self._below = _Exact(moves)
         else:
             self._below = Multigrid(coarse) if coarse.n < 0.7 * fine.n else coarse
         # Going down twice makes up for the crude merging, but only a much smaller chain affords it.
-        self._twice = coarse.n > _FEW_STATES and 2.5 * coarse.work < fine.work
-        below = self._below.work + self._twice * (self._below.work + coarse.work)
-        self.work: int = 2 * fine.work + _WORK_A_LEVEL + below
+        # On a tiny one, Python would take longer than the arithmetic.
+        self._twice = _WORK_A_LEVEL / 2 < coarse.work < fine.work / 2.5
+        self.work: int = 2 * fine.work + _WORK_A_LEVEL + (1 + self._twice) * self._below.work
 
-    def roughly_solve(self, right: Array, transposed: bool = False) -> Array:
-        """Solve on the merged chain, and then with the incomplete factors for what is left."""
+    def step(self, right: Array, transposed: bool = False) -> tuple[Array, Array]:
+        """Solve on the merged chain and then with the incomplete factors; or back, if transposed.
+
+        Returns the rough solution, and the matrix times it.
+        """
         fine, groups, shares = self._fine, self._groups, self._shares
         if transposed:
-            x = fine.roughly_solve(right, True)
-            left = np.bincount(groups, right - fine.times(x, True))
-            return x + shares * self._solve_merged(left, True).take(groups)
-        x = self._solve_merged(np.bincount(groups, shares * right), False).take(groups)
-        return x + fine.roughly_solve(right - fine.times(x))
+            x, image = fine.step(right, True)
+            x += shares * self._solve_merged(np.bincount(groups, right - image), True).take(groups)
+            return x, fine.times(x, True)
+        merged = np.zeros(self._size)
+        _add_up(groups, shares, right, merged)
+        return fine.step(right, guess=self._solve_merged(merged, False).take(groups))
 
     def _solve_merged(self, right: Array, transposed: bool) -> Array:
-        x = self._below.roughly_solve(right, transposed)
+        x, image = self._below.step(right, transposed)
         if self._twice:
-            x += self._below.roughly_solve(right - self._coarse.times(x, transposed), transposed)
+            x += self._below.step(right - image, transposed)[0]
         return x
 
 
@@ -71,8 +75,8 @@ class _Exact:
         self._band, self.work = Band(Line(frozen(np.arange(n), np.int32), n - 1)), n * n
         self._band.factor(moves, 1.0)
 
-    def roughly_solve(self, right: Array, transposed: bool) -> Array:
-        return self._band.solve(right, transposed=transposed)
+    def step(self, right: Array, transposed: bool) -> tuple[Array, Array]:
+        return self._band.solve(right, transposed=transposed), right
 
 
 def _rough_visits(chain: Equations) -> Array:
@@ -96,6 +100,12 @@ def _merged(fine: Equations, weights: Array) -> tuple[Array, Moves]:
     members = groups, heads[:count], following
     _merge(fine.lower, fine.upper, fine.leaks, weights, *members, np.zeros(count, np.uint32), rows)
     return groups, moves_of(*rows)
+
+
+@lean_kernel
+def _add_up(groups: Array, shares: Array, amounts: Array, totals: Array) -> None:
+    for i in range(groups.size):
+        totals[unsigned(groups[i])] += shares[i] * amounts[i]
 
 
 @lean_kernel

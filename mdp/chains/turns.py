@@ -6,8 +6,8 @@ on from where the last one stopped, and after each step it forecasts the work th
     It keeps its turn while  (work spent in the turn) * (forecast) <= (next cheapest price) ** 2.
 
 So a method that is nearly there may finish, and one that is going nowhere is dropped after a small
-part of what its rival costs. Its forecast then becomes its price, and prices at least double, so
-all the turns that are lost add up to a small multiple of the one that wins.
+part of what its rival costs. Its forecast then becomes its price, unless twice its last price or
+twice what it spent is more. So the turns that are lost add up to a small multiple of the winner.
 
 Work is counted, not timed, so that runs repeat. The unit is reading one move of a chain.
 """
@@ -61,7 +61,7 @@ def take_turns(job: Job, methods: Sequence[Method]) -> Method | None:
         if job.done:
             method.price = job.work - began
             return method
-        method.price = max(forecast, 2 * method.price)
+        method.price = max(forecast, 2 * method.price, 2 * (job.work - began))
     return None
 
 

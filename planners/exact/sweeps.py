@@ -83,7 +83,8 @@ def gauss_seidel(rows: Rows, discount: float, values: Array, order: Array) -> tu
                 ahead += moving * values[successors[k]]
                 k += unsigned(1)
             if indptr[pair] < end and discount * staying < 1:
-                best = max(best, (rewards[pair] + discount * ahead) / (1 - discount * staying))
+                steps = 1 / (1 - discount * staying)  # Apart, this waits for no value.
+                best = max(best, (rewards[pair] + discount * ahead) * steps)
         best = best if best > -np.inf else 0.0
         change, size = max(change, abs(best - values[state])), max(size, abs(best))
         values[state] = best

@@ -20,6 +20,7 @@ from mdp.chains.band import fans_out
 from planners import average_reward, solve, value_iteration
 from planners.exact.choices import Choices
 from planners.exact.fast.best_first import best_first
+from planners.exact.fast.copies import breadth_first, is_scrambled
 
 CASES = {
     "garnet": (lambda: workloads.garnet(1000), "modified policy iteration"),
@@ -59,11 +60,21 @@ def test_the_method_follows_the_structure_and_is_right(name, shuffle):
     assert (best - achieved).max() <= 2 * solution.error_bound
 
 
+def leaky_stages(size=6000, count=4):
+    """Large components, each of which a few sweeps settle."""
+    rng, n = np.random.default_rng(0), size * count
+    stages = np.arange(n + 1)[:, None, None] // size + np.array([0, 0, 0, 1])
+    ahead = np.minimum(stages * size + rng.integers(size, size=(n + 1, 2, 4)), n)
+    rewards = np.r_[rng.normal(size=(n, 2)), [[-np.inf, -np.inf]]]
+    return packed(ahead, np.array([0.1, 0.1, 0.1, 0.7]), rewards, 1.0)
+
+
 @pytest.mark.parametrize(
     ("make", "method"),
     [
         (lambda: applied.layered(100, layers=60), "back-substitution"),
         (lambda: (*applied.layered(100, layers=300)[:2], 0.9999), "components in order"),
+        (leaky_stages, "components in order"),
         (lambda: unseen.rooms(12, 20), "components in order"),
     ],
 )
@@ -121,6 +132,14 @@ def test_no_band_is_ruled_out_where_there_is_one(seed):
     graph = np.arange(0, ahead.size + 1, ahead.shape[1]), labels[ahead].ravel()
     assert not fans_out(*graph, width)
     assert fans_out(*graph, width - 1)
+
+
+@pytest.mark.parametrize("make", [workloads.grid, workloads.tandem])
+def test_only_a_shuffled_lattice_is_worth_renumbering(make):
+    built = Choices.of(as_model(*make(60)))
+    shuffled = Choices.of(as_model(*workloads.shuffled(*make(60))))
+    assert is_scrambled(shuffled) and not is_scrambled(built)
+    assert sorted(breadth_first(shuffled)) == list(range(shuffled.n))
 
 
 def test_states_are_ordered_by_their_distance_from_the_goal():

@@ -13,6 +13,7 @@ from mdp.chains.elimination import Elimination
 from mdp.chains.equations import Equations, moves_of
 from mdp.chains.iterative import IterativeSolver
 from mdp.chains.ordering import upstream
+from mdp.chains.paths import along_paths
 from mdp.chains.turns import Method, Pace, take_turns
 
 CHAINS = {
@@ -46,6 +47,17 @@ def test_each_method_solves_each_chain(name, method, transposed, monkeypatch):
     solver.adopt(moves, 0.999)
     x = solver.solve(right[solver.order], 1e-10, transposed=transposed)
     np.testing.assert_allclose(x, spsolve(matrix.tocsc(), right)[solver.order], atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_paths_that_merge_circle_and_end(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(1, 60)
+    ahead = rng.integers(n + 1, size=n) if seed % 2 else rng.permutation(n)
+    rows, right = np.where(rng.random(n) < 0.05, -1, np.arange(n)), rng.normal(size=n)
+    chain = np.eye(n + 1)[np.where(rows < 0, n, ahead), :n]
+    x = along_paths(moves_of(np.arange(n + 1), ahead, np.ones(n), rows), 0.99, right)
+    np.testing.assert_allclose(x, np.linalg.solve(np.eye(n) - 0.99 * chain, right), atol=1e-11)
 
 
 def test_one_pass_upstream_solves_a_chain_with_no_cycle():

@@ -8,12 +8,17 @@ from mdp.outcomes import Array
 from mdp.progress import Progress
 from planners.exact.choices import Choices
 from planners.exact.fast.components import ComponentsInOrder
-from planners.exact.fast.howard import BandedPolicyIteration, inexact_policy_iteration
+from planners.exact.fast.howard import (
+    BandedPolicyIteration,
+    deterministic_policy_iteration,
+    inexact_policy_iteration,
+)
 from planners.exact.fast.modified import modified_policy_iteration
-from planners.exact.fast.ordered import ordered_gauss_seidel
+from planners.exact.fast.ordered import ordered_gauss_seidel, price_of_ordering
 from planners.exact.fast.search import Search
 from planners.exact.target import Target
 
+_USUAL_ROUNDS = 8
 _HEAVY = 1e7  # Added to a method with many kernels, so that small models need not compile them.
 
 
@@ -51,19 +56,21 @@ def methods_for(search: Search, whole: bool) -> list[Method]:
     sweep, n = choices.work, choices.n
     chain = choices.successors.size * n / max(1, choices.rewards.size) + 8 * n
     heavy = _HEAVY if whole else _HEAVY / 10
+    sure = choices.longest_row == 1
     banded = BandedPolicyIteration(search)
     methods = [
         Method("modified policy iteration", 3 * sweep, partial(modified_policy_iteration, search)),
         Method("banded policy iteration", 25 * sweep + 5e5, banded.steps, banded.appraise),
         Method(
             "ordered Gauss-Seidel",
-            50 * sweep + 200 * n + heavy,
+            20 * sweep + 100 * n + heavy,
             partial(ordered_gauss_seidel, search),
+            lambda: price_of_ordering(search) + heavy,
         ),
         Method(
             "policy iteration",
-            30 * sweep + 300 * chain + heavy,
-            partial(inexact_policy_iteration, search),
+            _USUAL_ROUNDS * choices.shared_work(1.0) + (500 * n if sure else 350 * chain) + heavy,
+            partial(deterministic_policy_iteration if sure else inexact_policy_iteration, search),
         ),
     ]
     if whole:

@@ -6,14 +6,14 @@ the others become problems of their own, in which leaving pays the value of wher
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from mdp.chains.turns import Forecasts
 from mdp.kernels import lean_kernel, unsigned
-from mdp.outcomes import ROUNDING, Array, frozen
+from mdp.outcomes import ROUNDING, Array
 from planners.exact.choices import Choices
+from planners.exact.fast.copies import OUTSIDE, among
 from planners.exact.fast.search import Search
 from planners.exact.sweeps import Rows, gauss_seidel
 
@@ -45,19 +45,33 @@ class ComponentsInOrder:
         """Only one: on each component it does what the other methods would do on them all."""
         search, choices, values = self._search, self._search.choices, self._search.backup
         order, bounds, outcomes = self._plan
-        done, places = 0, np.full(choices.n + 1, _FINISHED, np.uint32)
+        done, places = 0, np.full(choices.n + 1, OUTSIDE, np.uint32)
         while done < bounds.size - 1:
             state = (values, *self._plan, search.enough / 4)
             done, stuck = _settle(choices.rows, choices.discount, *state, done)
-            if stuck:
+            if stuck and self._settles_apart(done, places):
+                done += 1
+            elif stuck:
                 last = min(np.searchsorted(outcomes, outcomes[done] + _BATCH), bounds.size - 1)
                 states = np.sort(order[bounds[done] : bounds[last]])
-                part = search.part(*_within(choices, states, values, places))
+                part = search.part(*among(choices, states, values, places))
                 self._finish(part)
                 values[states], done = part.values(), int(last)
                 search.work += part.work
         search.improve(attained=True)
         yield math.inf
+
+    def _settles_apart(self, component: int, places: Array) -> bool:
+        """Sweep a component of middling size on a copy, which is read in sequence."""
+        search, (order, bounds, outcomes) = self._search, self._plan
+        if not _BATCH < outcomes[component + 1] - outcomes[component] <= _LARGE:
+            return False
+        states = order[bounds[component] : bounds[component + 1]]
+        part = among(search.choices, states, search.backup, places)[0]
+        values, in_turn = np.append(search.backup[states], 0.0), np.arange(part.n, dtype=np.uint32)
+        settled = _sweep(part.rows, part.discount, values, in_turn, search.enough / 4)
+        search.backup[states] = values[:-1]
+        return settled
 
 
 def ordered_components(choices: Choices) -> tuple[Array, Array]:
@@ -128,66 +142,26 @@ def _settle(
     enough: float,
     first: int,
 ) -> tuple[int, bool]:
-    """Sweep components from the `first` on. Returns the next, and whether sweeps failed on it."""
+    """Sweep components from the `first` on. Returns the next, and whether it needs more."""
     for component in range(first, bounds.size - 1):
         if outcomes[component] - outcomes[first] > _OUTCOMES_A_CALL:
             return component, False
         states = order[bounds[component] : bounds[component + 1]]
-        if states.size > 1 and outcomes[component + 1] - outcomes[component] > _LARGE:
+        large = states.size > 1 and outcomes[component + 1] - outcomes[component] > _BATCH
+        if large or not _sweep(rows, discount, values, states, enough):
             return component, True
-        allowed, count = np.inf, 0
-        while True:
-            change, size = gauss_seidel(rows, discount, values, states)
-            if states.size == 1 or change <= max(enough, 4 * ROUNDING * size):
-                break
-            count += 1
-            allowed = change if count <= _FIRST_SWEEPS else allowed * _SLOW_RATE
-            if not change <= allowed < np.inf:
-                return component, True
     return bounds.size - 1, False
 
 
-def _within(choices: Choices, states: Array, values: Array, places: Array) -> tuple[Choices, bool]:
-    """The problem among `states`, given the `values` of the others, and whether it ever ends."""
-    begins, ends = choices.first[states], choices.first[states + 1]
-    size, n_pairs = (choices.indptr[ends] - choices.indptr[begins]).sum(), (ends - begins).sum()
-    first, indptr = np.zeros(states.size + 1, np.uint32), np.zeros(n_pairs + 1, np.uint32)
-    copy = (first, indptr, np.empty(size, np.uint32), np.empty(size), np.empty(n_pairs))
-    places[states] = np.arange(states.size)
-    leaves = _copy(choices.rows, choices.discount, states, places, values, copy)
-    places[states] = _FINISHED
-    successors, probabilities = (frozen(array[: indptr[-1]]) for array in copy[2:4])
-    part = replace(
-        choices,
-        first=frozen(first),
-        indptr=frozen(indptr),
-        successors=successors,
-        probabilities=probabilities,
-        rewards=frozen(copy[4]),
-    )
-    return part, leaves
-
-
 @lean_kernel
-def _copy(
-    rows: Rows, discount: float, states: Array, places: Array, values: Array, copy: Rows
-) -> bool:
-    first, indptr, successors, probabilities, rewards, _ = rows
-    to_first, to_indptr, to_successors, to_probabilities, to_rewards = copy
-    n_pairs, size, leaves = 0, 0, False
-    for place, state in enumerate(states):
-        for pair in range(first[state], first[state + 1]):
-            reward, leaving = rewards[pair], 0.0
-            for k in range(indptr[pair], indptr[pair + 1]):
-                if places[successors[k]] == _FINISHED:
-                    reward += discount * probabilities[k] * values[successors[k]]
-                    leaving += probabilities[k]
-                else:
-                    to_successors[size] = places[successors[k]]
-                    to_probabilities[size], size = probabilities[k], size + 1
-            if leaving > 0:
-                to_successors[size], to_probabilities[size] = states.size, leaving
-                size, leaves = size + 1, True
-            to_rewards[n_pairs], to_indptr[n_pairs + 1], n_pairs = reward, size, n_pairs + 1
-        to_first[place + 1] = n_pairs
-    return leaves
+def _sweep(rows: Rows, discount: float, values: Array, states: Array, enough: float) -> bool:
+    """Sweep a component for as long as that goes well, and say whether it has settled."""
+    allowed, count = np.inf, 0
+    while True:
+        change, size = gauss_seidel(rows, discount, values, states)
+        if states.size == 1 or change <= max(enough, 4 * ROUNDING * size):
+            return True
+        count += 1
+        allowed = change if count <= _FIRST_SWEEPS else allowed * _SLOW_RATE
+        if not change <= allowed < np.inf:
+            return False

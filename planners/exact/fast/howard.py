@@ -7,19 +7,23 @@ changing. Improvement carries news only one state a round, so Gauss-Seidel sweep
 
 import math
 from collections import Counter
+from typing import Protocol
 
 import numpy as np
 
 from mdp.chains.band import Band, Line, line_within
 from mdp.chains.equations import Moves, moves_of
 from mdp.chains.iterative import IterativeSolver
+from mdp.chains.paths import along_paths
 from mdp.chains.turns import Forecasts, Pace
 from mdp.outcomes import Array
 from planners.exact import sweeps
 from planners.exact.choices import fingerprint
+from planners.exact.fast.copies import breadth_first, is_scrambled
 from planners.exact.fast.search import Search
 
 _SWEEPS_A_SOLVE, _SMALL_FLOPS = 8, 5e6
+_RENUMBERING_SWEEPS, _WORK_A_PATH = 8, 30
 _SHARE = 0.03  # Evaluation may leave this share of the residual.
 _PATIENCE, _USUAL_ROUNDS, _MOST_TRIPS = 4, 6, 3
 
@@ -52,10 +56,37 @@ class BandedPolicyIteration:
 
 def inexact_policy_iteration(search: Search) -> Forecasts:
     """Evaluate by a preconditioned Krylov method. This finishes on any model."""
-    return _rounds(search, _ByIterating())
+    return _in_a_good_order(search, _ByIterating())
 
 
-def _rounds(search: Search, evaluator: "_AlongBand | _ByIterating") -> Forecasts:
+def deterministic_policy_iteration(search: Search) -> Forecasts:
+    """Evaluate by following each state's one path, if no pair has two outcomes."""
+    return _in_a_good_order(search, _AlongPaths())
+
+
+class _Evaluator(Protocol):
+    """Solves a policy's equations, and knows a good `order` in which to sweep the states."""
+
+    order: Array
+
+    def solve(
+        self, moves: Moves, discount: float, right: Array, share: float, rough: float, /
+    ) -> tuple[Array, float]:
+        """The solution, or one that leaves a share of the residual; and the work that it took."""
+
+
+def _in_a_good_order(search: Search, evaluator: _Evaluator) -> Forecasts:
+    """News travels, and memory is read, far faster where neighbours have near numbers."""
+    choices = search.choices
+    if not is_scrambled(choices):
+        yield from _rounds(search, evaluator)
+        return
+    with search.renumbered(breadth_first(choices)):
+        search.work += _RENUMBERING_SWEEPS * choices.work
+        yield from _rounds(search, evaluator)
+
+
+def _rounds(search: Search, evaluator: _Evaluator) -> Forecasts:
     choices, began, pace = search.choices, search.work, Pace(search)
     horizon, steps = _FIRST_HORIZON, 0.0
     record, previous, seen = math.inf, search.spread, Counter[bytes]()
@@ -85,10 +116,10 @@ def _rounds(search: Search, evaluator: "_AlongBand | _ByIterating") -> Forecasts
         search.work += work
         if search.switched:
             # The longer the spread has stalled, the likelier it is that news is on its way.
-            _spread_news(search, evaluator.order, work * seen.total() / 3)
+            _spread_news(search, evaluator.order, work * (1 + seen.total()) / 3)
         search.improve(attained=True)
-        # The spread says little until the last rounds, so expect at most as much work again.
-        yield min(pace.forecast(search.spread, search.enough), search.work - began)
+        # The spread says little until the last rounds, so expect at most half as much again.
+        yield min(pace.forecast(search.spread, search.enough), (search.work - began) / 2)
 
 
 def _is_stuck(search: Search, repeats: int, rounds: int, steps: float) -> bool:
@@ -100,10 +131,10 @@ def _is_stuck(search: Search, repeats: int, rounds: int, steps: float) -> bool:
 def _spread_news(search: Search, order: Array, budget: float) -> None:
     """Sweep downstream and back, as often as `budget` allows."""
     choices = search.choices
-    each = 4 * choices.work + 30 * choices.n  # Reading the model out of order is slow.
+    each, ways = 3 * choices.work, (order[::-1].copy(), order)
     for _ in range(min(_MOST_TRIPS, int(budget / each))):
         # Ending downstream would leave choices to be made on values of different ages.
-        for way in order[::-1].copy(), order:
+        for way in ways:
             sweeps.gauss_seidel(choices.rows, choices.discount, search.backup, way)
         search.work += each
 
@@ -122,6 +153,16 @@ class _AlongBand:
         return self._band.solve(right), self.work
 
 
+class _AlongPaths:
+    """Exact solutions."""
+
+    order: Array
+
+    def solve(self, moves: Moves, discount: float, right: Array, *_: float) -> tuple[Array, float]:
+        self.order = np.arange(right.size, dtype=np.uint32)
+        return along_paths(moves, discount, right), _WORK_A_PATH * right.size
+
+
 class _ByIterating:
     """Solutions that leave a share of the residual."""
 
@@ -133,7 +174,16 @@ class _ByIterating:
     ) -> tuple[Array, float]:
         solver, began = self._solver, self._solver.work
         solver.adopt(moves, discount)
-        self.order, x = solver.order, np.empty(right.size)
+        order, x = solver.order, np.empty(right.size)
         with np.errstate(over="ignore", invalid="ignore"):
-            x[self.order] = solver.solve(right[self.order], share, rough=rough)
+            x[order] = solver.solve(right[order], share, rough=rough)
+        self.order = _in_runs(order)
         return x, solver.work - began
+
+
+def _in_runs(order: Array) -> Array:
+    """An order that reads memory in sequence, with the drift and the head, or hubs, of this one."""
+    head, rest = order[: order.size // 50], np.ones(order.size, bool)
+    rest[head] = False
+    falling = 2 * order[: 1 + order.size // 2].mean() > order.size
+    return np.r_[head, np.flatnonzero(rest).astype(np.uint32)[:: -1 if falling else 1]]

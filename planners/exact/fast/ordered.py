@@ -21,6 +21,19 @@ _SETUP_SWEEPS, _WORK_A_STATE = 8, 100
 _SWEEPS_A_STEP, _MOST_A_STEP = 5, 100_000_000
 
 
+def price_of_ordering(search: Search) -> float:
+    """What the method usually costs; inf with no goal: no end, and no good state to rest in."""
+    choices, policy = search.choices, search.policy
+    if not search.ends:
+        starts, earned = choices.indptr[policy], choices.rewards[policy]
+        resting = choices.successors.take(starts, mode="clip") == np.arange(choices.n)
+        resting &= choices.indptr[policy + 1] == starts + 1
+        if not resting.any() or 2 * np.count_nonzero(earned > earned[resting].max()) > choices.n:
+            return math.inf
+    setup = _SETUP_SWEEPS * choices.work + _WORK_A_STATE * choices.n
+    return setup + 2 * choices.work if choices.longest_row == 1 else 2 * setup + 24 * choices.work
+
+
 def ordered_gauss_seidel(search: Search) -> Forecasts:
     """Slide the window over the states, again and more strictly if that was not enough."""
     choices, n = search.choices, search.choices.n

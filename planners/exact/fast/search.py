@@ -1,6 +1,7 @@
 """The state that the methods share, and the test of whether it is good enough."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from mdp.outcomes import ROUNDING, Array
 from mdp.progress import Progress
 from planners.exact import sweeps
 from planners.exact.choices import Choices
+from planners.exact.fast.copies import OUTSIDE, among
 from planners.exact.target import Target
 
 _WORK_A_BACKUP = 20_000  # What Python adds.
@@ -89,6 +91,17 @@ class Search:
         """A search of some of the states, which goes far enough for this one."""
         return Search(choices, Target(self._target.aim / 2), ends, self._progress)
 
+    @contextmanager
+    def renumbered(self, order: Array) -> Iterator[None]:
+        """Work for a while on a copy, in which state i is what was `order[i]`."""
+        choices, places = self.choices, np.full(order.size + 1, OUTSIDE, np.uint32)
+        self._move_to(among(choices, order, self.backup, places)[0], order)
+        try:
+            yield
+        finally:
+            places[order] = np.arange(order.size)
+            self._move_to(choices, places[:-1])
+
     def settle(self) -> None:
         """End the search: rounding keeps it from doing better."""
         self.enough = self.spread
@@ -96,6 +109,13 @@ class Search:
     def values(self) -> Array:
         """The best estimate of the optimum, which `bound` is for."""
         return np.where(self.policy >= 0, self.backup[:-1] + self._shift, 0.0)
+
+    def _move_to(self, choices: Choices, order: Array) -> None:
+        policy, shift = self.policy[order], choices.first[:-1] - self.choices.first[order]
+        self.choices, self.policy = choices, np.where(policy < 0, policy, policy + shift.view("i4"))
+        for values in self.backup, self._values:
+            values[:-1] = values[order]
+        self._ceilings.fill(np.inf)
 
     def _back_up(self, discount: float, tie: float, *, followed: bool = False) -> None:
         choices = self.choices
