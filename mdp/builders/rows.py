@@ -119,7 +119,7 @@ def _ordered(rows: Rows) -> Rows:
     if rising.all():
         return rows
     key = np.repeat(np.arange(rows.indptr.size - 1) * (2 * n_states), np.diff(rows.indptr)) + rank
-    order = stable_order(key)
+    order = np.argsort(key, kind="stable")  # Merging runs suits keys that are nearly in order.
     rows, key = rows.take(order, rows.indptr), key[order]
     new = np.r_[True, key[1:] != key[:-1]]
     if rows.per_outcome:
