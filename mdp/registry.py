@@ -8,6 +8,7 @@ from mdp.checks import did_you_mean
 
 EXACT, TABULAR, SEARCH = "exact planners", "tabular learners", "online search"
 CONTROL, DEEP, BASELINE = "continuous control", "deep agents", "baseline"
+LINEAR = "linear learners"
 
 DEFAULT_STEPS = 100_000
 
@@ -50,6 +51,10 @@ def _tabular(name: str, cls: str, summary: str) -> Method:
     return Method(name, TABULAR, f"planners:{cls}", summary, "steps", DEFAULT_STEPS, 1_000_000)
 
 
+def _linear(name: str, cls: str, summary: str) -> Method:
+    return Method(name, LINEAR, f"planners:{cls}", summary, "steps", DEFAULT_STEPS, 1_000_000)
+
+
 def _search(name: str, cls: str, summary: str) -> Method:
     return Method(name, SEARCH, f"planners:{cls}", summary, "simulator", online=True)
 
@@ -77,6 +82,8 @@ _RECORDS = (
     _tabular("dyna_q", "DynaQ", "Q-learning on real and imagined steps."),
     _tabular("prioritized_sweeping", "PrioritizedSweeping", "Backs up the largest errors first."),
     _tabular("r_max", "RMax", "Explores by optimism about what it has seldom tried."),
+    _linear("linear_sarsa", "LinearSarsa", "SARSA on tile-coded observations."),
+    _linear("linear_q_learning", "LinearQLearning", "Q-learning on tile-coded observations."),
     _search("uct", "UCT", "Monte Carlo tree search with upper confidence bounds."),
     _search("sparse_sampling", "SparseSampling", "A sampled lookahead tree of fixed width."),
     _search("stop", "StOP", "Optimistic planning, with a guarantee."),

@@ -1,8 +1,11 @@
-"""Tabular methods that learn from sampled steps: prediction, control, and planning on counts."""
+"""Methods that learn from sampled steps: prediction, control, and planning on counts."""
 
 from planners.td.double_q_learning import DoubleQLearning
 from planners.td.dyna_q import DynaQ
 from planners.td.expected_sarsa import ExpectedSarsa
+from planners.td.features.tiles import TileCoding
+from planners.td.linear_q_learning import LinearQLearning
+from planners.td.linear_sarsa import LinearSarsa
 from planners.td.linear_td import linear_td_evaluation
 from planners.td.lstd import lstd_evaluation
 from planners.td.monte_carlo import MonteCarlo
@@ -18,12 +21,15 @@ __all__ = [
     "DoubleQLearning",
     "DynaQ",
     "ExpectedSarsa",
+    "LinearQLearning",
+    "LinearSarsa",
     "MonteCarlo",
     "PrioritizedSweeping",
     "QLearning",
     "RMax",
     "Sarsa",
     "SarsaLambda",
+    "TileCoding",
     "linear_td_evaluation",
     "lstd_evaluation",
     "monte_carlo_evaluation",

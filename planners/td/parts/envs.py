@@ -39,14 +39,14 @@ class NumberedEnv:
         lost: Whether the episode under way was broken off, by a failure or by another player.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, states: Any = None) -> None:
         if not choice_counts(problem.action_space):
             raise ValueError(
                 f"a table needs Discrete actions, or MultiDiscrete, not {problem.action_space}. "
                 "Use a deep agent, or make a table of the problem with discretize"
             )
         table = problem.model.observations if problem.model else None
-        self.states = _Sights(table) if table else Numbering(problem.observation_space)
+        self.states = states or (_Sights(table) if table else Numbering(problem.observation_space))
         self.actions = Numbering(problem.action_space)
         self.n_states, self.n_actions = self.states.size, self.actions.size
         self.stepper = Stepper.for_training(problem.env())
