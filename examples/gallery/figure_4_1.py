@@ -1,0 +1,11 @@
+"""The random policy's values converge slowly, but acting on them is optimal after three sweeps."""
+
+import matplotlib.pyplot as plt
+
+from mdp import TabularPolicy, plot, worlds
+from planners import policy_evaluation
+
+world = worlds.gridworld_4x4()
+run = policy_evaluation(TabularPolicy.uniform(world), world, sweeps=1000, record=True)
+plot.iterations(run, world, at=[0, 1, 2, 3, 10, 1000], greedy=True)
+plt.show()
