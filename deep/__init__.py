@@ -24,6 +24,7 @@ from deep.agents.dqn import DQN
 from deep.agents.ppo import PPO
 from deep.agents.reinforce import REINFORCE
 from deep.agents.sac import SAC
+from deep.agents.self_play import SelfPlay
 from deep.agents.td3 import TD3
 from deep.agents.trpo import TRPO
 from deep.loading import load
@@ -46,5 +47,6 @@ __all__ = [
     "DeepDyna",
     "LearnedMPC",
     "MLPDynamics",
+    "SelfPlay",
     "load",
 ]

@@ -20,7 +20,7 @@ class Method:
     Attributes:
         source: "module:name" of its class or function.
         needs: A "model", which an exact planner also gets from a grid over dynamics; "dynamics"; a
-            "simulator", which is either; or only the "steps" of an env.
+            "simulator", which is either; a two-player "game"; or only the "steps" of an env.
         steps: If it learns, a budget in which its defaults learn the classic problems.
         steps_on_a_model: The same where steps come from a kernel, if that differs.
         seeded: Whether its policy may differ from seed to seed.
@@ -31,7 +31,7 @@ class Method:
     family: str
     source: str
     summary: str
-    needs: Literal["model", "dynamics", "simulator", "steps"] = "steps"
+    needs: Literal["model", "dynamics", "simulator", "game", "steps"] = "steps"
     steps: int | None = None
     steps_on_a_model: int | None = None
     seeded: bool = True
@@ -110,6 +110,7 @@ _RECORDS = (
     _deep("behavior_cloning", "BehaviorCloning", "Copies a teacher's actions.", 20_000),
     _deep("learned_mpc", "LearnedMPC", "MPC in a learned model.", 3_000, online=True),
     _deep("deep_dyna", "DeepDyna", "An agent trained on real and imagined steps.", 5_000),
+    Method("self_play", DEEP, "deep:SelfPlay", "Both sides of a two-player game.", "game", 300_000),
     Method(
         "random",
         BASELINE,

@@ -35,7 +35,7 @@ def draw_table(pairings: pd.DataFrame, ranking: pd.DataFrame, ax: Axes | None) -
         bars.append(ax.barh(rows, shares * _WIDTH, _HEIGHT, lefts, color=colour)[0])
         for cell in np.flatnonzero((shares >= _LEAST_WRITTEN) & (count <= _MOST_ENTRANTS_WRITTEN)):
             share = shares[cell]
-            text = f"{100 * share:.0f}" if share == 1 or share < 0.995 else ">99"
+            text = f"{100 * share:.0f}" if not 0.995 <= share < 1 - 1e-9 else ">99"
             ax.text(lefts[cell] + share * _WIDTH / 2, rows[cell], text, ha="center", **small)
         lefts = lefts + shares * _WIDTH
     for cell in np.flatnonzero(pairings["wins"].isna()):

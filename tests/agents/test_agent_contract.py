@@ -39,7 +39,7 @@ def problem_for(name):
 
 
 def test_the_contract_covers_every_model_free_method():
-    assert set(EVERY) == {
+    assert {*EVERY, "self_play"} == {  # That has a contract of its own, on games.
         name for name, method in deep.METHODS.items() if ".agents." in method.__module__
     }
 

@@ -1,0 +1,196 @@
+"""Self-play by minimax Q-learning (Littman 1994), with one network for both players."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deep.agent import DeepAgent, training_mode
+from deep.agents.dqn import dueling_q
+from deep.checks import check_chance, check_count_or_zero
+from deep.parts.boards import Boards, BothSeats
+from deep.parts.buffers import Buffer, Transitions
+from deep.parts.networks import Network
+from deep.parts.observations import Array, Observations
+from deep.parts.optimizers import Adam, descend
+from deep.parts.positions import position_features
+from deep.parts.spaces import Actions
+from deep.policies import NetworkPolicy
+from deep.rules import greedy, masked, pick, squared_error
+from mdp.agent import Agent
+from mdp.checks import check_count
+from mdp.files.archive import FilePath
+from mdp.game import Game
+from mdp.settings import setting, settings
+from mdp.training.schedules import Schedule, ScheduleLike
+
+
+@dataclass(eq=False, repr=False)
+class Snapshot(NetworkPolicy):
+    """A self-player as it was after so many `steps`."""
+
+    steps: int = 0
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"steps": self.steps}
+
+
+@settings
+class SelfPlay(DeepAgent):
+    """Plays a two-player `Game` against itself, and learns what each move is worth to its maker.
+
+    It fits Q(s, a) to r + discount x max Q(s', .), negated if the other player moves in s'. A step
+    is one move by either side. As a policy it is greedy among the available moves, in both seats.
+    The network reads the game's features, or else the parts of its states' labels.
+
+    Attributes:
+        snapshots: Its old selves, oldest first. Each is a policy that knows its `steps`.
+    """
+
+    problem: Any = setting(kw_only=False, fixed=True, stored=False)
+    hidden: tuple[int, ...] = (128, 128, 128)
+    step_size: ScheduleLike = Schedule.linear(3e-3, 1e-4)
+    #: The chance of a random move. Without such moves it never meets what an opponent might try.
+    epsilon: ScheduleLike = setting(Schedule.linear(1, 0.3, over=0.5), check_chance)
+    #: Games that are played side by side.
+    envs: int = setting(64, check_count, fixed=True)
+    #: The move at which a game is cut and begun again.
+    max_moves: int = setting(1000, check_count)
+    #: Moves in each update.
+    batch_size: int = setting(256, check_count)
+    #: Moves that replay holds.
+    buffer_size: int = setting(1_000_000, check_count, fixed=True)
+    #: Moves before the first update.
+    warmup_steps: int = setting(1000, check_count_or_zero)
+    #: Moves between updates.
+    update_every: int = setting(64, check_count)
+    #: Updates between copies of Q to the target network.
+    target_every: int = setting(50, check_count)
+    #: Steps between snapshots; by default, a tenth of the budget.
+    snapshot_every: int | None = setting(None, check_count)
+
+    saved = (*DeepAgent.saved, "network", "target", "optimizer")
+
+    def __post_init__(self) -> None:
+        seats = BothSeats(self.problem)
+        Agent.__init__(self, seats, seed=self.seed, discount=self.discount)
+        self._game: Game = self.problem
+        game, rewards = self._game, np.abs(self._game.model.outcomes.each_reward())
+        features = position_features(game) if game.features is None else game.features
+        self.observations = Observations(seats.observation_space, features)
+        self._rows: Any = self.observations.features
+        if self.normalize:
+            self.observations.normalize()
+            self.observations.track(self._rows)
+        self._unit = rewards[rewards > 0].mean() if self.scale_rewards and rewards.any() else 1.0
+        self.actions, self.snapshots = Actions(seats.action_space), list[Snapshot]()
+        self.collector: Any = Boards(game, self.envs, self.rng)
+        self.buffer = Buffer(self.buffer_size, Boards.columns(), "buffer_size")
+        self.network = self._network(game.n_actions + 1)  # Each advantage, and then the value.
+        self.target = self.network.clone()
+        self.optimizer = Adam(self.network, self.max_gradient_norm)
+        self._policy = self._playing(self.network, 0)
+
+    def _train(self, steps: int) -> None:
+        boards, buffer = self.collector, self.buffer
+        for _ in range(steps):
+            if self.steps % self.envs == 0:  # All the games move at once, and count one by one.
+                actions = self._explore(boards.states)
+                buffer.add(boards.step(actions, self.max_moves, self.log, self.steps))
+            self.steps += 1
+            if self.steps % self.update_every == 0 and self.steps >= self.warmup_steps:
+                drawn = self.rng.integers(len(buffer), size=self.batch_size)
+                loss = self._loss(Transitions(*(field[drawn] for field in buffer.fields)))
+                step_size = self._now(self.step_size)
+                self.diagnostics["loss"] = descend(loss, (self.optimizer, step_size))
+                if self.optimizer.updates % self.target_every == 0:
+                    self.target.follow(self.network)
+            if self._snapshot_is_due():
+                self.snapshots.append(self._playing(self.network.clone(), self.steps))
+
+    def _explore(self, states: Array) -> Array:
+        """With chance epsilon any available move, and otherwise the one with the highest Q."""
+        scores = self.network.predict(self._rows[states])[:, :-1]
+        explores = self.rng.random((len(states), 1)) < self._now(self.epsilon)
+        scores = np.where(explores, self.rng.random(scores.shape), scores)
+        return greedy(scores, self._game.available[states])
+
+    def _loss(self, moves: Transitions) -> Tensor:
+        """The mean of (Q(s, a) - target)^2. Q picks the next move, and a slow copy values it."""
+        tensor, signs = self.network.tensor, self._game._signs[:, None]
+        states, following = moves.observations, moves.next_observations
+        with torch.no_grad():
+            available = tensor(self._game.available[following])
+            best = masked(self._q(self.network, following), available).argmax(dim=1)
+            targets = negamax_targets(
+                tensor(moves.rewards[:, None] / self._unit),
+                tensor(self.discount * ~moves.terminated[:, None]),
+                pick(self._q(self.target, following), best),
+                tensor(signs[states]),
+                tensor(signs[following]),
+            )
+        return squared_error(pick(self._q(self.network, states), tensor(moves.actions)), targets)
+
+    def _q(self, network: Network, states: Array) -> Tensor:
+        return dueling_q(network(network.inputs(self._rows[states])))
+
+    def values(self, observations: Any) -> Array:
+        """What it believes a batch of states, given by index, to be worth to player 0."""
+        states, game = np.asarray(observations), self._game
+        q = dueling_q(torch.from_numpy(self.network.predict(self._rows[states]))).numpy()
+        best = greedy(q, game.available[states])
+        return game._signs[states] * self._unit * q[np.arange(len(q)), best]
+
+    def snapshot(self) -> Snapshot:
+        """The greedy policy as it is now, frozen."""
+        return self._playing(self.network.frozen(), self.steps)
+
+    @classmethod
+    def load(cls, path: FilePath, problem: Any, **overrides: Any) -> Self:
+        """Read what `save` wrote, with its snapshots. Learning goes on exactly where it stopped."""
+        return super().load(path, BothSeats(problem), **overrides)
+
+    def _playing(self, network: Network, steps: int) -> Snapshot:
+        available, names = self._game.available, self._learned_on
+        return Snapshot(network, self.actions, False, available, _learned_on=names, steps=steps)
+
+    def _snapshot_is_due(self) -> bool:
+        if self.snapshot_every is not None:
+            return self.steps % self.snapshot_every == 0
+        return self._now(_TENTHS) >= len(self.snapshots) + 1 - 1e-9
+
+    @contextmanager
+    def _at_work(self) -> Iterator[None]:
+        with training_mode(self.network):
+            yield
+
+    def _state(self) -> dict[str, Any]:
+        old = [[each.steps, each.network.state()] for each in self.snapshots]
+        return super()._state() | {"snapshots": old}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        for steps, weights in state["snapshots"]:
+            self.snapshots.append(self._playing(self.network.clone(), steps))
+            self.snapshots[-1].network.restore(weights)
+
+    _renumbered = Agent._renumbered
+
+
+_TENTHS = Schedule.linear(0, 10)
+
+
+def negamax_targets(
+    rewards: Tensor, discounts: Tensor, following: Tensor, signs: Tensor, next_signs: Tensor
+) -> Tensor:
+    """What a move is worth to its maker, from player 0's reward and the next mover's value.
+
+    A sign is 1 on player 0's turn and -1 on player 1's, so a player may also move twice running.
+    """
+    return signs * (rewards + discounts * next_signs * following)
