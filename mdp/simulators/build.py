@@ -60,7 +60,8 @@ def from_simulator(
     by_name = isinstance(env, str | EnvSpec)
     with Problem.of(env).playing() as (env,):
         _check_actions(env)
-        notes, changes, limit = [], {"render_mode": None}, time_limit(env)
+        notes, limit = [], time_limit(env)
+        changes: dict[str, Any] = {"render_mode": None}
         if minigrid.is_minigrid(env):
             if reward is None and (state is None or by_name):
                 changes["_reward"] = minigrid.success_reward

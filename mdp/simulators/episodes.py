@@ -82,7 +82,8 @@ def check_copies(search: Search, variants: Variants, budget: int) -> None:
 
 def _steps_to_best_reward(search: Search) -> Distances:
     """For each state and action, the fewest steps to the best-paid outcome, with luck."""
-    sources, best, queue = defaultdict(list), (-math.inf, False), []
+    sources, best = defaultdict(list), (-math.inf, False)
+    queue: list[tuple[Hashable, int]] = []
     for label, answers in search.answers.items():
         for action, answer in answers.items():
             for target, reward, end in answer:

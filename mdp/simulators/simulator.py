@@ -96,10 +96,10 @@ class Simulator:
     def step(self, action: int) -> Arrival:
         self.steps += 1
         self.watch.stepping = threading.get_ident()
-        observation, paid, *rest = self.env.step(self.numbering.action(action))
+        observation, paid, terminated, cut, info = self.env.step(self.numbering.action(action))
         self.watch.stepping = None
         paid = paid if self._reward is None else self._reward(paid)
-        _, reward, terminated, cut = self._stepper.took(observation, paid, *rest)
+        _, reward, terminated, cut = self._stepper.took(observation, paid, terminated, cut, info)
         return self._arrival(observation, reward, TERMINATED if terminated else CUT * cut)
 
     def begin_copying(self) -> None:
@@ -202,7 +202,7 @@ class Simulator:
         """Move the env's own generator, and any other name that it has, to a new position."""
         bits = getattr(self.core.np_random, "bit_generator", None)
         if type(bits) is np.random.PCG64:
-            position = {"state": luck, "inc": 1}
+            position: Any = {"state": luck, "inc": 1}
             bits.state = {
                 "bit_generator": "PCG64",
                 "state": position,

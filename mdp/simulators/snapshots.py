@@ -20,8 +20,8 @@ Slot: TypeAlias = tuple[int, str]
 """A layer's number, and the name of one of its attributes."""
 
 _NUMBERS = (np.bool_, np.uint8, np.int8, np.int32, np.int64, np.float32, np.float64)
-_ATOMS = frozenset({int, float, bool, str, bytes, type(None), *_NUMBERS})
-_CONTAINERS = frozenset({list, tuple, dict, set})
+_ATOMS: frozenset[type] = frozenset({int, float, bool, str, bytes, type(None), *_NUMBERS})
+_CONTAINERS: frozenset[type] = frozenset({list, tuple, dict, set})
 _CODE = (type, types.FunctionType, types.ModuleType, enum.Enum)
 _SHARED = (*_CODE, Space, EnvSpec, MDP, Uniform, *GENERATORS)
 _OWN_GENERATOR = -1

@@ -37,9 +37,9 @@ class Variants:
         self._seen: set[int] = set()
         self._counts: Counter[int] = Counter()
         self._slots: dict[Slot, None] = {}
-        self._found: list[tuple[int, Slot, Hashable, Place | None, Any, Any]] = []
+        self._found: list[Any] = []  # Each is a rank, a slot, a state, and the way there.
         self._later: list[Any] = []  # Those of states that are not yet explored.
-        self._waiting: list[tuple[int, int, int, Place | None, Any, Any]] = []
+        self._waiting: list[tuple[Any, ...]] = []
         self._turns: Counter[Any] = Counter()
         self._pushed = 0
         self.loops: list[tuple[Place, list[tuple[Any, Any]]]] = []

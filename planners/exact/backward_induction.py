@@ -39,10 +39,6 @@ class StepPolicy(Policy):
     def __init__(self, actions: Array, model: MDP) -> None:
         self.actions, self._model = frozen(actions), model
 
-    @property
-    def _learned_on(self) -> Names | None:
-        return Names.of(self._model)
-
     def at(self, step: int) -> TabularPolicy:
         """The rule for the decision after `step` steps."""
         if not 0 <= step < len(self.actions):

@@ -54,10 +54,6 @@ class OnlineSearch(Policy):
     seed: Seed = setting(None, fixed=True)
     discount: float = setting(None, check_fraction)
 
-    @property
-    def _learned_on(self) -> Names | None:
-        return Names.of(self.problem if isinstance(self.problem, MDP) else None)
-
     def __post_init__(self) -> None:
         problem, on_model = self.problem, isinstance(self.problem, MDP)
         if self.discount is None:
