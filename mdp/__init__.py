@@ -13,6 +13,7 @@ from mdp.continuous import (
     discretize,
     dynamics_of,
 )
+from mdp.controller import Controller
 from mdp.errors import ConvergenceError, FileError, ModelError, PolicyError
 from mdp.evaluation import Evaluation, evaluate
 from mdp.files.loading import estimate_model, load
@@ -41,6 +42,7 @@ __all__ = [
     "Chain",
     "CheckpointCallback",
     "Context",
+    "Controller",
     "ConvergenceError",
     "Dynamics",
     "EstimatedMDP",

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mdp.asking import policy_table
 from mdp.baselines import Predictor
 from mdp.checks import check_choice
+from mdp.env import POMDPEnv
 from mdp.errors import ModelError, PolicyError
 from mdp.game import Game
 from mdp.grids.layout import layout_of_env
@@ -17,10 +19,13 @@ from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.naming import is_labelled
 from mdp.observations import ObservationTable
+from mdp.observer import Observer, Reactive
 from mdp.observing import OnModel, in_env
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy
+from mdp.pomdp import POMDP
 from mdp.problems import Problem, ProblemLike
+from mdp.reacting import by_observation_label, check_blind_to_states, observations_as_states
 from mdp.reading import table_for_policy, table_for_rule, table_named
 from mdp.renaming import in_order_of
 from mdp.spaces import batch_row, batch_size, untensored
@@ -46,6 +51,8 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
 
     On a model with `observations`, a function, and any policy that was not made for a model's
     states, is given those. One that was trained on rows like a model's `features` is given those.
+    On a POMDP, a dict or a function goes by the observations' labels, with None for the first step
+    if nothing is seen by then. Where they have no labels, it is given what the env shows.
 
     Args:
         reads: What `x` is to be given on a model: "labels", "indices", "observations" or
@@ -55,7 +62,7 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
     model = problem.model
     if reads is not None:
         check_choice("reads", reads, ("labels", "indices", "observations", "features"))
-        if model is None:
+        if model is None and problem.pomdp is None:
             raise ValueError("reads is for a model: on an env, a policy is given its observations")
     if hasattr(x, "predict") and hasattr(x, "action_space"):
         if model is None:
@@ -72,6 +79,10 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
             f"{x!r} is not a policy: pass a Policy, an array, a dict, a function or a "
             "Stable-Baselines3 model"
         )
+    if problem.pomdp is not None:
+        return _on_pomdp(x, problem, problem.pomdp, reads)
+    if isinstance(x, Observer) and model is not None and model.observations is None:
+        raise PolicyError("this policy reads a POMDP's observations: score it on the POMDP")
     if not isinstance(x, Policy):
         x = x if isinstance(x, Mapping) else _plainly(x)
         if model is None:
@@ -88,6 +99,16 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
     return OnModel(x, model, table)
 
 
+def _on_pomdp(x: Any, problem: Problem, pomdp: POMDP, reads: str | None) -> Policy:
+    if isinstance(x, Policy) and not (isinstance(x, TabularPolicy) and x._axes[0] is not None):
+        return _in_env(x, problem)
+    seen = observations_as_states(pomdp)
+    if isinstance(x, Policy):
+        return Reactive(pomdp, policy_table(_in_order(x, seen), seen))
+    rule = by_observation_label(x if isinstance(x, Mapping) else _plainly(x), pomdp, reads)
+    return Reactive(pomdp, policy_table(_on_model(rule, seen), seen))
+
+
 def _in_order(policy: Policy, model: MDP) -> Policy:
     is_table = isinstance(policy, TabularPolicy)
     if is_table or policy._learned_on:
@@ -100,6 +121,11 @@ def _in_order(policy: Policy, model: MDP) -> Policy:
 
 
 def _in_env(policy: Policy, problem: Problem) -> Policy:
+    core = problem.for_reading().unwrapped
+    if isinstance(core, POMDPEnv) and problem.observation_space is core.observation_space:
+        if isinstance(policy, Observer):
+            return policy._on(core.pomdp)
+        check_blind_to_states(policy, core.pomdp)
     if (model := problem.shown_model) is not None:
         policy = _in_order(policy, model)
     elif (names := policy._learned_on) is not None and names.observations is not None:

@@ -23,6 +23,11 @@ def frozen(array: Any, dtype: Any = None) -> Array:
     return view
 
 
+def runs(firsts: Array, counts: Array) -> Array:
+    """The ranges of these lengths from these numbers, one after another."""
+    return np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+
+
 def sparse_rows(indptr: Array, columns: Array, entries: Array, n_columns: int) -> Any:
     """A SciPy CSR array over 32-bit indices, without copying them."""
     import scipy.sparse as sp

@@ -113,11 +113,9 @@ class POMDP:
             action, observation: Labels or, where no label is the same, what the env uses.
         """
         model, number = self.model, self._number(observation)
-        is_array = isinstance(belief, list) and len(belief) == self.n_states
-        chances = read_start(np.array(belief) if is_array else belief, *self._states)
-        chances, column = chances * ~model.terminal, 0
+        chances, column = self._belief(belief), 0
         if action is not None:
-            column = _position(model.action_labels, action)
+            column = position(model.action_labels, action)
             if (barred := (chances > 0) & ~model.available[:, column]).any():
                 raise ModelError(
                     f"action {action!r} is not available in state "
@@ -181,8 +179,18 @@ class POMDP:
         return self.model.observations is not None
 
     @property
-    def _states(self) -> tuple[Labels, Array]:
-        return self.model.state_labels, self.model.terminal
+    def _observation_space(self) -> spaces.Space[Any]:
+        table = self.model.observations
+        return spaces.Discrete(self.n_observations + 1) if table is None else table.space
+
+    def _belief(self, given: Any) -> Array:
+        """The (S,) chances in a user's belief, less those of terminal states."""
+        model = self.model
+        given = np.array(given) if isinstance(given, list) else given
+        try:
+            return read_start(given, model.state_labels, model.terminal) * ~model.terminal
+        except ModelError as error:
+            raise ModelError(str(error).replace("start", "belief", 1)) from None
 
     def _matrix(self, action: int) -> Sparse:
         return self._matrices[action % len(self._matrices)]
@@ -227,7 +235,7 @@ class POMDP:
             blank = observation is None or (
                 observation not in self._labels and np.array_equal(observation, len(self._labels))
             )
-            return self.n_observations if blank else _position(self._labels, observation)
+            return self.n_observations if blank else position(self._labels, observation)
         if observation in self._labels or isinstance(observation, str):
             return self._labels.index(observation)
         if (number := int(self._numbers(batch_of_one(observation))[0])) < 0:
@@ -282,7 +290,7 @@ class POMDP:
         return frozen(offered)
 
 
-def _position(labels: Labels, given: Any) -> int:
+def position(labels: Labels, given: Any) -> int:
     """Where a label is, or else an index as the env uses them."""
     is_index = isinstance(given, int | np.integer) and 0 <= given < len(labels)
     return int(given) if is_index and given not in labels else labels.index(given)

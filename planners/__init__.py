@@ -28,6 +28,8 @@ from planners.exact import (
     solve,
     value_iteration,
 )
+from planners.hidden.qmdp import qmdp
+from planners.hidden.solution import POMDPSolution
 from planners.questions.constrained import constrained
 from planners.questions.reachability import reachability
 from planners.questions.robust import robust
@@ -64,6 +66,7 @@ __all__ = [
     "LinearQLearning",
     "LinearSarsa",
     "MonteCarlo",
+    "POMDPSolution",
     "PrioritizedSweeping",
     "ProgramSolution",
     "QLearning",
@@ -90,6 +93,7 @@ __all__ = [
     "policy_evaluation",
     "policy_iteration",
     "q_values",
+    "qmdp",
     "reachability",
     "robust",
     "solve",

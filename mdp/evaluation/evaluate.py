@@ -11,13 +11,16 @@ from mdp.checks import check_count, check_fraction, require_memory
 from mdp.evaluation.accounts import ExactAccounts, SampledAccounts
 from mdp.evaluation.env_rollouts import play
 from mdp.evaluation.exact import exact_score
+from mdp.evaluation.hidden import Sensing, as_chain
 from mdp.evaluation.model_rollouts import Simulation
 from mdp.evaluation.results import Evaluation
 from mdp.model import MDP
+from mdp.observing import OnModel
 from mdp.outcomes import ROUNDING, frozen
 from mdp.policy import Policy
+from mdp.pomdp import POMDP
 from mdp.problems import Problem, ProblemLike
-from mdp.seeding import Seed
+from mdp.seeding import Seed, spawn
 from mdp.tabular import TabularPolicy
 
 _DEFAULT_EPISODES = 100
@@ -43,6 +46,9 @@ def evaluate(
     probabilities and no memory is scored exactly unless `episodes` is given. At discount 1,
     endless loss is -inf, endless gain +inf, and a total that never settles nan.
 
+    On a POMDP the objective is the same. The score is also exact if the policy's memory is one of
+    finitely many whole numbers, as a `Controller`'s is, unless its chain is too large to solve.
+
     On an env the objective is the undiscounted return up to the env's time limit, sampled over 100
     episodes by default. For one `seed`, episode i gets the same env seed whatever the policy. An
     id or a factory is played several episodes at a time; an env object, one after another. On a
@@ -64,6 +70,10 @@ def evaluate(
     if (model := problem.model) is not None:
         model = model if discount is None else model.replace(discount=discount)
         return _on_model(as_policy(policy, model), model, horizon, episodes, seed)
+    if (pomdp := problem.pomdp) is not None:
+        policy = as_policy(policy, problem)
+        pomdp = pomdp if discount in (None, pomdp.discount) else pomdp.replace(discount=discount)
+        return _on_pomdp(policy, pomdp, horizon, episodes, seed)
 
     episodes = episodes or _DEFAULT_EPISODES
     discount = 1.0 if discount is None else discount
@@ -103,6 +113,20 @@ def _on_model(
         tail = model.discount**steps * abs(model.rewards).max() / (1 - model.discount)
         unseen += 2 * played.truncated.mean() * tail
     return played.summary(model.discount, horizon, unseen, sums)
+
+
+def _on_pomdp(
+    policy: Policy, pomdp: POMDP, horizon: int | None, episodes: int | None, seed: Seed
+) -> Evaluation:
+    model, table = pomdp.model, pomdp.model.observations
+    needs_chain = episodes is None and (table is None or policy.has_memory)
+    if needs_chain and (chain := as_chain(policy, pomdp, horizon)):
+        follow = TabularPolicy.uniform(chain.model)
+        return chain.seen_by_state(_on_model(follow, chain.model, horizon, None, None))
+    if table is not None:
+        return _on_model(OnModel(policy, model, table), model, horizon, episodes, seed)
+    sensing = Sensing(policy, pomdp, spawn(seed, 3)[2])
+    return _on_model(sensing, model, horizon, episodes, seed)
 
 
 def longest_episode(policy: Policy, model: MDP, horizon: int | None) -> int:

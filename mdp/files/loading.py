@@ -10,6 +10,7 @@ from mdp.builders.gridworld import gridworld
 from mdp.builders.logs import EstimatedMDP
 from mdp.errors import FileError, ModelError
 from mdp.files.archive import FilePath, read_archive
+from mdp.files.controllers import CONTROLLER, archived_controller
 from mdp.files.formats import looks
 from mdp.files.formats.cassandra import load_cassandra
 from mdp.files.formats.drn import load_drn
@@ -42,7 +43,7 @@ _UNPACKERS: dict[str, Any] = {
 
 
 def load(path: FilePath, *, discount: float | None = None) -> Any:
-    """Read the MDP, POMDP or Game in a file, or a TabularPolicy that was saved to an .npz.
+    """Read the MDP, POMDP or Game in a file, or a table or Controller that was saved to an .npz.
 
     The file is an .npz archive, a transition table (CSV, TSV or xlsx), a log of transitions, or
     a text map. A log is a table with no probability column: its model is `estimate_model`'s, and
@@ -64,6 +65,8 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
     archive = read_archive(path)
     if archive.kind == POLICY:
         return archived_policy(archive.arrays, path)
+    if archive.kind == CONTROLLER:
+        return archived_controller(archive, path)
     if archive.kind not in _UNPACKERS:
         raise FileError(
             f"{path} holds a saved {archive.kind!r}, not a model or a table of actions. "

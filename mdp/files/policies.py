@@ -1,12 +1,15 @@
 """Tabular policies in files: saved archives, tables of states and actions, and arrows."""
 
 from collections import Counter
+from typing import Any, overload
 
 import numpy as np
 
 from mdp.checks import require_memory
+from mdp.controller import Controller
 from mdp.errors import FileError, ModelError, PolicyError
 from mdp.files.archive import FilePath, read_archive, write_archive
+from mdp.files.controllers import CONTROLLER, archived_controller
 from mdp.files.frames import policy_frame, saves_as_table, write_table
 from mdp.files.models import checking, pack_names, unpack_names
 from mdp.files.observations import pack_observations, unpack_observations
@@ -14,6 +17,7 @@ from mdp.files.sheets import is_archive, no_header, table_or_text
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array
+from mdp.pomdp import POMDP
 from mdp.renaming import in_order_of
 from mdp.tables.labels import label_text
 from mdp.tables.rows import MAX_ROWS
@@ -34,13 +38,22 @@ def save_policy(policy: TabularPolicy, path: FilePath) -> None:
         write_archive(path, POLICY, {}, {"table": policy.table, **names})
 
 
-def load_policy(path: FilePath, model: MDP | None = None) -> TabularPolicy:
+@overload
+def load_policy(path: FilePath, model: MDP | None = None) -> TabularPolicy: ...
+@overload
+def load_policy(path: FilePath, model: POMDP) -> Controller: ...
+def load_policy(path: FilePath, model: Any = None) -> TabularPolicy | Controller:
     """Read a saved policy, a table of `state, action[, probability]`, or a grid of arrows.
 
     A table is in the labels of `model`, or in indices if there is none. Arrows need the model.
+    For a POMDP, the file is a saved `Controller`.
     """
     try:
+        if isinstance(model, POMDP):
+            return archived_controller(read_archive(path, kind=CONTROLLER), path)._on(model)
         if is_archive(path):
+            if model is None and (archive := read_archive(path)).kind == CONTROLLER:
+                return archived_controller(archive, path)
             policy = archived_policy(read_archive(path, kind=POLICY).arrays, path)
             return policy if model is None else _fitted(policy, model)
         contents = table_or_text(path, _COLUMNS)

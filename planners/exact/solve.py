@@ -4,18 +4,27 @@ from typing import overload
 
 from mdp.game import Game
 from mdp.model import MDP
+from mdp.pomdp import POMDP
 from planners.exact.one_step import check_model
 from planners.exact.optimum import optimise_model
 from planners.exact.solution import Solution
 from planners.exact.target import Target
 from planners.games.solution import GameSolution, solve_game
+from planners.hidden.point_based import solve_hidden
+from planners.hidden.solution import POMDPSolution
 
 
 @overload
 def solve(model: MDP, *, tolerance: float | None = None) -> Solution: ...
 @overload
 def solve(model: Game, *, tolerance: float | None = None) -> GameSolution: ...
-def solve(model: MDP | Game, *, tolerance: float | None = None) -> Solution | GameSolution:
+@overload
+def solve(
+    model: POMDP, *, tolerance: float | None = None, seconds: float | None = None
+) -> POMDPSolution: ...
+def solve(
+    model: MDP | Game | POMDP, *, tolerance: float | None = None, seconds: float | None = None
+) -> Solution | GameSolution | POMDPSolution:
     """Find the optimal values and policy, by the fastest sound method for this model.
 
     In every state the values are within `error_bound` of the optimum, rounding included, and the
@@ -24,13 +33,22 @@ def solve(model: MDP | Game, *, tolerance: float | None = None) -> Solution | Ga
 
     A `Game` gets its minimax values, which are player 0's, and one policy for both players.
 
+    A `POMDP` gets a policy that is proved to earn `start_value`, and no policy earns `error_bound`
+    more. The search stops at `tolerance`, `seconds` or Ctrl-C, and its bounds hold whenever that
+    is. Given neither, it stops at a millionth of the value, or after a fixed amount of work.
+
     Args:
         tolerance: The error bound to meet. By default it is 1e-6, or as close as rounding can be
             certified. A bound too poor to use is warned of.
+        seconds: How long to search a POMDP for, compiling aside.
 
     Raises:
         ConvergenceError: `tolerance` is out of reach, or the optimum is +inf or undefined.
     """
+    if isinstance(model, POMDP):
+        return solve_hidden(model, tolerance, seconds)
+    if seconds is not None:
+        raise ValueError("seconds is for a POMDP: any other model is solved to its tolerance")
     if isinstance(model, Game):
         return solve_game(model, tolerance)
     target = Target.of(check_model(model), tolerance)

@@ -23,6 +23,8 @@ CONVENIENCES = [
     "mdp.model.MDP.chain",
     "mdp.model.MDP.save",
     "mdp.model.MDP.to_frame",
+    "mdp.controller.Controller.save",
+    "mdp.controller.Controller.to_frame",
     "mdp.pomdp.POMDP.as_env",
     "mdp.pomdp.POMDP.save",
     "mdp.tabular.TabularPolicy.save",

@@ -1,0 +1,95 @@
+"""QMDP: track the belief, and act as if the state will be known from the next step on."""
+
+from typing import Any
+
+import numpy as np
+
+from mdp.errors import PolicyError
+from mdp.observer import Observer
+from mdp.outcomes import Array, runs
+from mdp.policy import one_hot
+from mdp.pomdp import POMDP
+from planners.exact.solve import solve
+
+
+def qmdp(pomdp: POMDP) -> "QMDPPolicy":
+    """The policy argmax_a sum_s b(s) Q(s, a), where Q is optimal with full sight (Littman, 1995).
+
+    It is the baseline that never pays for information, since it expects to be told for free.
+    """
+    if not isinstance(pomdp, POMDP):
+        raise TypeError(f"qmdp is for a POMDP, not {type(pomdp).__name__}. For an MDP, use solve")
+    model = pomdp.model
+    return QMDPPolicy(pomdp, np.where(model.available, solve(model).q_values, 0.0))
+
+
+class QMDPPolicy(Observer):
+    """Its memory is the belief: the `states` that are possible, and their `chances`."""
+
+    def __init__(self, pomdp: POMDP, q_values: Array) -> None:
+        super().__init__(pomdp)
+        self._q_values, self._start = q_values, pomdp._belief(pomdp.start)
+        # The sensor's entries, in the order of (matrix, observation, state).
+        entries = [matrix.T.tocsr().tocoo() for matrix in pomdp._matrices]
+        keys = [self._key(number, x.row, x.col) for number, x in enumerate(entries)]
+        self._keys = np.concatenate([*keys, [np.iinfo(np.int64).max]])
+        self._showing = np.concatenate([*(x.data for x in entries), [0.0]])
+
+    def _chances(self, seen: Array, memory: Any) -> Array:
+        values = np.einsum("ns,nsa->na", memory["chances"], self._q_values[memory["states"]])
+        offered = self.pomdp.model.available[memory["states"][:, 0]]
+        return one_hot(np.where(offered, values, -np.inf).argmax(axis=1), self.pomdp.n_actions)
+
+    def first_memory(self, observations: Any) -> Any:
+        seen, states = self._seen(observations), np.flatnonzero(self._start)
+        rows, columns = np.nonzero(seen[:, None] == self.pomdp._first[states])
+        return self._beliefs(rows, states[columns], self._start[states[columns]], seen, 0 * seen)
+
+    def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
+        seen, taken, stored = (
+            self._seen(observations),
+            self._taken(actions),
+            self.pomdp.model.outcomes,
+        )
+        rows, columns = np.nonzero(memory["chances"])
+        pairs, n = memory["states"][rows, columns] * stored.n_actions + taken[rows], stored.n_states
+        counts = (stored.indptr[pairs + 1] - stored.indptr[pairs]).astype(np.int64)
+        outcomes = runs(stored.indptr[pairs], counts)
+        moved = np.repeat(memory["chances"][rows, columns], counts) * stored.probabilities[outcomes]
+        landings = np.repeat(rows, counts) * (n + 1) + stored.successors[outcomes]
+        distinct, which = np.unique(landings, return_inverse=True)
+        rows, states = np.divmod(distinct, n + 1)
+        keys = self._key(taken[rows], seen[rows], states)
+        found = self._keys.searchsorted(keys)
+        chances = np.bincount(which, moved) * self._showing[found] * (self._keys[found] == keys)
+        return self._beliefs(
+            rows[chances > 0], states[chances > 0], chances[chances > 0], seen, taken
+        )
+
+    def _key(self, actions: Any, seen: Any, states: Any) -> Array:
+        pomdp, matrices = self.pomdp, np.asarray(actions, np.int64) % len(self.pomdp._matrices)
+        views = matrices * (pomdp.n_observations + 1) + np.asarray(seen, np.int64)
+        return views * (pomdp.n_states + 1) + states
+
+    def _beliefs(
+        self, rows: Array, states: Array, chances: Array, seen: Array, taken: Array
+    ) -> Any:
+        """Rows of one width. A belief that ruled out what it saw starts anew from that alone."""
+        if (lost := np.flatnonzero(np.bincount(rows, minlength=seen.size) == 0)).size:
+            ends = (self._key(taken[lost], seen[lost], x) for x in (0, self.pomdp.n_states))
+            firsts, stops = map(self._keys.searchsorted, ends)
+            if (firsts == stops).any():
+                raise PolicyError("this policy saw what no state of its POMDP can show just then")
+            found, rows = runs(firsts, stops - firsts), np.r_[rows, np.repeat(lost, stops - firsts)]
+            order = rows.argsort(kind="stable")
+            states = np.r_[states, self._keys[found] % (self.pomdp.n_states + 1)][order]
+            chances = np.r_[chances, self._showing[found]][order]
+        counts = np.bincount(rows)
+        filled = np.arange(counts.max()) < counts[:, None]
+        memory = {"states": np.zeros(filled.shape, np.int64), "chances": np.zeros(filled.shape)}
+        memory["states"][filled], memory["chances"][filled] = states, chances
+        memory["chances"] /= memory["chances"].sum(axis=1, keepdims=True)
+        return memory
+
+    def __repr__(self) -> str:
+        return f"QMDPPolicy({self.pomdp})"
