@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import hashlib
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ _PLAIN = frozenset({int, str, bool, bytes, type(None)})
 _LONGEST = 256
 
 
-def label_of(value: Any) -> Hashable:
+def label_of(value: Any) -> Any:
     """`value` with tuples for lists, arrays and dicts. A large array, an image, is a digest."""
-    if type(value) in _PLAIN:
+    kind: Any = type(value)
+    if kind in _PLAIN:
         return value
     if isinstance(value, np.ndarray) and value.size > _LONGEST and not value.dtype.hasobject:
         return hashlib.blake2b(value.tobytes(), digest_size=12).hexdigest()
@@ -27,16 +28,16 @@ def label_of(value: Any) -> Hashable:
         return value if value == value else "nan"
     if isinstance(value, tuple | list | deque):
         parts = tuple(value if _PLAIN.issuperset(map(type, value)) else map(label_of, value))
-        return type(value)(*parts) if hasattr(value, "_fields") else parts
+        return kind._make(parts) if hasattr(value, "_fields") else parts
     if isinstance(value, Mapping):
         return _in_order((label_of(key), label_of(part)) for key, part in value.items())
     if isinstance(value, set):
         return _in_order(map(label_of, value))
-    if dataclasses.is_dataclass(value) and type(value).__hash__ is None:
+    if dataclasses.is_dataclass(value) and kind.__hash__ is None:
         return label_of([getattr(value, field.name) for field in dataclasses.fields(value)])
-    if type(value).__hash__ in (None, object.__hash__) and not isinstance(value, enum.Enum):
+    if kind.__hash__ in (None, object.__hash__) and not isinstance(value, enum.Enum):
         raise ModelError(
-            f"a state cannot hold a {type(value).__name__}, since two cannot be compared. Pass a "
+            f"a state cannot hold a {kind.__name__}, since two cannot be compared. Pass a "
             "state= that gives numbers, text, arrays, or tuples or dicts of these"
         )
     hash(value)

@@ -63,7 +63,7 @@ class Uniform:
 
     def _compared(self, other: Any, below: bool) -> Any:
         if np.ndim(other):
-            return (np.less if below else np.greater)(self, other)
+            return self.__array_ufunc__(np.less if below else np.greater, "__call__", self, other)
         return (self._among([other]) < float(other)) == below
 
     def __lt__(self, other: Any) -> Any:
