@@ -12,7 +12,8 @@ import numpy as np
 from mpe2 import simple_spread_v4
 
 import deep
-from mdp import evaluate, uniform_random
+from mdp import evaluate
+from mdp.baselines import uniform_random
 
 FIRST_UNSEEN_SEED = 1000
 
