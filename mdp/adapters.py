@@ -22,7 +22,7 @@ from mdp.observations import ObservationTable
 from mdp.observer import Observer, Reactive
 from mdp.observing import OnModel, in_env
 from mdp.outcomes import Array
-from mdp.policy import Context, Policy
+from mdp.policy import Context, Player, Policy
 from mdp.pomdp import POMDP
 from mdp.problems import Problem, ProblemLike
 from mdp.reacting import by_observation_label, check_blind_to_states, observations_as_states
@@ -74,7 +74,7 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
         x = _from_pandas(x)
     if isinstance(x, np.ndarray | list | tuple):
         x = TabularPolicy(x)
-    if isinstance(x, type) or not (isinstance(x, Mapping) or callable(x)):
+    if isinstance(x, type | Player) or not (isinstance(x, Mapping) or callable(x)):
         raise PolicyError(
             f"{x!r} is not a policy: pass a Policy, an array, a dict, a function or a "
             "Stable-Baselines3 model"

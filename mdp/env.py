@@ -192,6 +192,8 @@ def layers(env: Env) -> list[Env]:
 
 def check_wrappers(env: Env, name: str) -> None:
     """Raise ModelError if a wrapper may change what `env` does, other than when it is cut."""
+    if isinstance(env, Team):
+        raise ModelError(f"{name} has many agents, and a model has one")
     for kind in map(type, layers(env)[:-1]):
         harmless = kind.__module__.startswith("gymnasium.") and kind.__name__ in _HARMLESS_WRAPPERS
         if not harmless and any(

@@ -155,7 +155,7 @@ class Player:
         policy, seen, memory = self._policy, batch_of_one(observation), None
         policy._check_is_index(observation)
         if policy.has_memory:
-            memory = remembered(policy, self._memory, batch_of_one(self.action), seen)
+            memory = remembered(policy, self._memory, np.asarray(self.action)[None], seen)
         step = self._step if policy.uses_step else None
         self.action = _only(policy.act(seen, Context(self._rng, _mask_of_one(mask), step, memory)))
         self._memory, self._step = memory, self._step + 1

@@ -99,10 +99,11 @@ class RecurrentNetwork(Network):
 
     def _initial_layers(self, rng: np.random.Generator) -> list[Array]:
         initial, size = super()._initial_layers(rng), self.architecture.memory
-        # Each cell starts with its own span, from a step or two to about a hundred, over which it
-        # averages what it is given (Tallec and Ollivier 2018). A cue then lasts until it is needed.
-        spans = np.log(np.geomspace(1, 100, size))
-        initial[1] = np.concatenate([-spans, spans, np.zeros(2 * size)])
+        # Each cell starts with its own span, over which it averages what it is given (Tallec and
+        # Ollivier 2018). Long ones keep a cue until it is needed, and short ones show the present.
+        spans = np.log(np.geomspace(0.05, 100, size))
+        initial[1] = np.concatenate([-spans, spans, np.ones(size), np.zeros(size)])
+        initial[2] *= 2  # The gates and the tanh leave h smaller than a hidden layer expects.
         return [*initial, rng.uniform(-1, 1, (size, 4 * size)) / np.sqrt(size)]
 
 

@@ -72,6 +72,8 @@ def test_by_hand_it_remembers_the_action_that_was_really_taken():
     assert play(0) == 0 and play.memory == 0
     with pytest.raises(PolicyError, match="new_episode"):
         Alternates()(0)
+    with pytest.raises(PolicyError, match=r"Player.* is not a policy"):
+        evaluate(play, corridor())
 
 
 def test_by_hand_a_plan_for_a_horizon_is_told_the_step():
