@@ -5,6 +5,7 @@
 Each family runs as built and with its states shuffled, against the settings that can win on it, or
 all those named by --peers. The fastest setting that agrees with `solve` goes on to interleaved
 rounds, until these have taken some seconds. Only solving is timed, on a model built for the round.
+If no peer finishes within --cap, the ratio is to that time, and is marked "over".
 """
 
 import argparse
@@ -15,7 +16,7 @@ import time
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.families import FAMILIES, TUNED, UNSEEN
+from benchmarks.families import FAMILIES, GROUPS, arrays_of
 from benchmarks.solvers import SOLVERS, TOLERANCE
 
 MOST_ROUNDS = 9
@@ -82,7 +83,7 @@ def race(arrays, names, options):
         if peer:
             peer.stop()
     ours, ends = [], time.monotonic() + (spare if best else 0)
-    while len(ours) < MOST_ROUNDS and (len(ours) < 3 or time.monotonic() < ends):
+    while len(ours) < MOST_ROUNDS and (len(ours) < 3 - (sum(ours) > 1) or time.monotonic() < ends):
         ours.append(list(timed("Bellmark", arrays))[-1][0])
         if best and time.monotonic() + best.seconds[0] < ends:
             best.run(expected, options.cap)
@@ -92,14 +93,18 @@ def race(arrays, names, options):
     return statistics.median(ours), best.name, statistics.median(best.seconds)
 
 
+def milliseconds(seconds):
+    return f"{1e3 * seconds:,.{2 if seconds < 0.01 else 0}f}"
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("families", nargs="*", help=f"of {', '.join(FAMILIES)}")
     parser.add_argument("--peers", nargs="+", help="beginnings of the settings' names")
-    parser.add_argument("--seconds", type=float, default=3, help="for one model's rounds")
-    parser.add_argument("--cap", type=float, default=20, help="seconds for one solve by a peer")
+    parser.add_argument("--seconds", type=float, default=1.5, help="for one model's rounds")
+    parser.add_argument("--cap", type=float, default=8, help="seconds for one solve by a peer")
     parser.add_argument("--as-built", action="store_true", help="do not shuffle")
     options = parser.parse_args()
     for name in SOLVERS:  # Compile once, for all the processes to come.
@@ -110,20 +115,21 @@ def main():
           "| Times as fast | Shuffled |\n|---|--:|--:|--:|--:|---|--:|--:|--:|")  # fmt: skip
     ratios = {}
     for family in options.families or FAMILIES:
-        make, names = FAMILIES[family]
+        names = FAMILIES[family][1]
         if options.peers:
             names = [name for name in SOLVERS if name.startswith(tuple(options.peers))]
-        P, R, discount = arrays = make()
+        P, R, discount = arrays = arrays_of(family)
         races = [race(arrays, names, options)]
         ours, peer, theirs = races[0]
         if not options.as_built:
-            races.append(race(workloads.shuffled(*arrays), [peer] if peer else names, options))
+            names = sorted(names, key=lambda name: name != peer)  # The winner sets the others' cap.
+            races.append(race(workloads.shuffled(*arrays), names, options))
         ratios[family] = [theirs / ours for ours, _, theirs in races]
         shown = [f"{'' if peer else 'over '}{theirs / ours:.1f}" for ours, peer, theirs in races]
         sizes = f"{len(R):,} | {P.nnz:,} | {discount:g}"
-        times = f"{1e3 * ours:,.1f} | {peer or 'none in time'} | {1e3 * theirs:,.1f}"
+        times = f"{milliseconds(ours)} | {peer or 'none in time'} | {milliseconds(theirs)}"
         print(f"| {family} | {sizes} | {times} | {' | '.join(shown)} |", flush=True)
-    for title, group in ("tuned", TUNED), ("unseen", UNSEEN):
+    for title, group in GROUPS.items():
         if rows := [ratios[family] for family in group if family in ratios]:
             means = (f"{statistics.geometric_mean(x):.1f}" for x in zip(*rows, strict=True))
             print(f"| Geometric mean of {len(rows)} {title} | | | | | | | {' | '.join(means)} |")

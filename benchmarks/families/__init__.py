@@ -18,10 +18,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from benchmarks import workloads
-from benchmarks.families import applied, protocols, unseen
+from benchmarks.families import applied, assorted, protocols, unseen
 from benchmarks.families.model import Model
 
 _MPI, _FEW, _MANY = "QuantEcon mpi", "QuantEcon mpi k=5", "QuantEcon mpi k=100"
+_PI, _DENSE = "QuantEcon pi", ["QuantEcon pi dense", "QuantEcon mpi dense"]
 _TOPOLOGICAL, _LOOSE = "Storm topological", "Storm topological, loose"
 
 TUNED = {
@@ -29,9 +30,9 @@ TUNED = {
     "grid": (workloads.grid, [_TOPOLOGICAL]),
     "forest": (workloads.forest, [_FEW, "Storm pi"]),
     "jack": (workloads.jack, ["QuantEcon mpi dense"]),
-    "queue": (workloads.queue, ["QuantEcon pi"]),
+    "queue": (workloads.queue, [_PI]),
     "network": (applied.network, [_MANY]),
-    "bus": (applied.bus, ["Storm pi"]),
+    "bus": (applied.bus, ["Storm pi", _PI]),
     "layered": (applied.layered, [_LOOSE]),
     "epidemic": (applied.epidemic, [_MPI]),
     "pendulum": (applied.pendulum, [_MPI]),
@@ -45,29 +46,45 @@ TUNED = {
     "mountain_car": (applied.mountain_car, [_TOPOLOGICAL]),
 }
 
+ASSORTED = {
+    "machines": (assorted.machines, [_MANY, _MPI]),
+    "reservoir": (assorted.reservoir, [_MANY]),
+    "growth": (assorted.growth, [_MANY, _PI]),
+    "regimes": (assorted.regimes, [_PI]),
+    "rooms": (assorted.rooms, [_TOPOLOGICAL]),
+    "web": (assorted.web, [_MPI, _MANY]),
+    "tolls": (assorted.tolls, [_PI]),
+    "restocking": (assorted.restocking, [_PI, _MANY]),
+    "forks": (partial(workloads.garnet, 100_000, 3, 2, 0.9999), [_MPI, _FEW]),
+    "paths": (partial(workloads.garnet, 400_000, 4, 1, 0.99), [_MANY]),
+}
+
+_ANY = [_MANY, _MPI, _FEW, _PI, _LOOSE]
 UNSEEN = {
-    "machines": (unseen.machines, [_MANY]),
-    "reservoir": (unseen.reservoir, [_MANY]),
-    "growth": (unseen.growth, [_MANY]),
-    "regimes": (unseen.regimes, ["QuantEcon pi"]),
-    "rooms": (unseen.rooms, [_TOPOLOGICAL]),
-    "web": (unseen.web, [_MPI]),
+    "polling": (unseen.polling, _ANY),
+    "dice": (unseen.dice, [_LOOSE, _TOPOLOGICAL]),
+    "sysadmin": (unseen.sysadmin, _DENSE),
+    "pricing": (unseen.pricing, _ANY),
+    "pancakes": (unseen.pancakes, _ANY),
+    "trials": (unseen.trials, _ANY),
 }
 
+_SMALL = [*_DENSE, _PI, _MPI, "QuantEcon vi", _TOPOLOGICAL]
 TINY = {
-    "taxi": (partial(workloads.toy_text, "Taxi-v4"), ["QuantEcon vi", _TOPOLOGICAL]),
-    "frozenlake8x8": (partial(workloads.toy_text, "FrozenLake8x8-v1"), [_MPI, _TOPOLOGICAL]),
+    "taxi": (partial(workloads.toy_text, "Taxi-v4"), _SMALL),
+    "frozenlake8x8": (partial(workloads.toy_text, "FrozenLake8x8-v1"), _SMALL),
+    "forest3": (partial(workloads.forest, 3), _SMALL),
 }
 
-FAMILIES = TUNED | UNSEEN | TINY
+GROUPS = {"tuned": TUNED, "assorted": ASSORTED, "unseen": UNSEEN, "tiny": TINY}
+FAMILIES = TUNED | ASSORTED | UNSEEN | TINY
 
 
 def arrays_of(family: str) -> Model:
     """A family's model. It is kept in the temporary folder for as long as its source stands."""
     make = FAMILIES[family][0]
-    if family in TINY:
-        return Model(*make())
-    digest = hashlib.sha256(inspect.getsource(make).encode()).hexdigest()[:12]
+    recipe = inspect.getsource(getattr(make, "func", make)) + repr(getattr(make, "args", ""))
+    digest = hashlib.sha256(recipe.encode()).hexdigest()[:12]
     path = Path(tempfile.gettempdir(), "bellmark-families", f"{family}-{digest}.npz")
     if not path.exists():
         path.parent.mkdir(exist_ok=True)

@@ -1,86 +1,88 @@
-"""Models of other shapes, first run only after `solve` had been tuned."""
+"""Models of other shapes, written and first run only after `solve` had been tuned."""
+
+from itertools import permutations
 
 import numpy as np
-from scipy import stats
+import scipy.sparse as sp
 
 from benchmarks.families.model import Model, packed
 
 
-def machines(count: int = 8, levels: int = 4, discount: float = 0.999) -> Model:
-    """A lattice of many dimensions: machines wear one at a time, and one can be under repair."""
-    rng, states, strides = (
-        np.random.default_rng(0),
-        np.arange(levels**count),
-        levels ** np.arange(count),
-    )
-    wear = states[:, None] // strides % levels
-    worn = states[:, None] + strides * (wear < levels - 1)
-    mended = np.c_[states[:, None] - strides * wear, states]
-    rates = rng.uniform(0.02, 0.06, count)
-    successors = np.empty((states.size, count + 1, count + 2), np.int32)
-    successors[..., :count], successors[..., count] = worn[:, None], mended
-    successors[..., -1] = states[:, None]
-    costs = (wear**2 @ rng.uniform(0.02, 0.1, count))[:, None] + np.r_[np.full(count, 0.8), 0]
-    return packed(successors, np.r_[rates, 0.2, 0.8 - rates.sum()], -costs, discount)
+def polling(size: int = 28, discount: float = 0.9999) -> Model:
+    """Three queues and one server, which is slow to move from one to another."""
+    states, strides = np.arange(3 * size**3), size ** np.arange(2, -1, -1)
+    place, *lengths = np.unravel_index(states, (3, size, size, size))
+    queues, wanted = np.stack(lengths, axis=1), np.arange(3)
+    served = states[:, None] - strides * (queues > 0)
+    moved = states[:, None] + (wanted - place[:, None]) * size**3
+    there = wanted == place[:, None]
+    successors = np.empty((states.size, 3, 5), np.int32)
+    successors[..., :3] = (states[:, None] + strides * (queues < size - 1))[:, None]
+    successors[..., 3], successors[..., 4] = np.where(there, served, moved), states[:, None]
+    chances = np.where(there[..., None], [0.2, 0.15, 0.1, 0.55, 0], [0.2, 0.15, 0.1, 0.1, 0.45])
+    costs = np.repeat((queues @ [0.001, 0.002, 0.004])[:, None], 3, axis=1)
+    return packed(successors, chances, -costs, discount)
 
 
-def reservoir(levels: int = 250, days: int = 365, discount: float = 0.9999) -> Model:
-    """A periodic chain: water flows in with the season, and is sold at the season's price."""
-    day, level = (x[:, None] for x in np.divmod(np.arange(days * levels), levels))
-    season, release = np.cos(2 * np.pi * day / days), np.arange(7)
-    chances = stats.binom.pmf(np.arange(6), 5, 0.5 + 0.35 * season)[:, None]
-    left = np.clip((level - release)[..., None] + np.arange(6), 0, levels - 1)
-    rewards = np.where(release <= level, (0.3 - 0.1 * season) * np.sqrt(release), -np.inf)
-    return packed(((day + 1) % days * levels)[..., None] + left, chances, rewards, discount)
+def dice(goal: int = 500) -> Model:
+    """Pig for one player, in the fewest turns: each banked score is a component with a hub."""
+    banked, held = np.nonzero(np.add.outer(np.arange(goal), np.arange(goal)) < goal)
+    n, number = banked.size, np.full((goal + 6, goal + 6), banked.size)
+    number[banked, held] = np.arange(n)
+    successors = np.full((n + 1, 2, 6), n)
+    successors[:n, 0] = number[banked[:, None], np.c_[0 * held, held[:, None] + np.arange(2, 7)]]
+    successors[:n, 1] = number[banked + held, 0][:, None]
+    rewards = np.r_[np.c_[np.full(n, -1 / 6), np.where(held > 0, -1, -np.inf)], [[-np.inf] * 2]]
+    return packed(successors, np.full(6, 1 / 6), rewards, 1.0)
 
 
-def growth(size: int = 2500, discount: float = 0.99) -> Model:
-    """Very many actions and no chance: each chooses the next capital in the Ramsey model."""
-    capital = np.linspace(0.1, 12, size)
-    spent = (capital**0.33 + 0.95 * capital)[:, None] - capital
-    rewards = np.where(spent > 1e-3, np.log(np.maximum(spent, 1e-3)), -np.inf)
-    return packed(np.arange(size)[None, :, None], np.ones(1), rewards, discount)
+def sysadmin(count: int = 10, discount: float = 0.9995) -> Model:
+    """Dense rows: computers in a ring fail and infect each other, and one is rebooted a step."""
+    up = np.arange(2**count)[:, None] >> np.arange(count) & 1
+    lasts = np.where(up, 0.9 + 0.095 * np.roll(up, 1, axis=1), 0.002)
+    lasts = np.where(np.eye(count + 1, count, dtype=bool), 0.6, lasts[:, None]).reshape(-1, count)
+    rows = np.exp(np.log(lasts) @ up.T + np.log1p(-lasts) @ (1 - up.T))
+    rewards = (up @ np.linspace(0.05, 0.15, count))[:, None] - np.r_[np.full(count, 0.03), 0]
+    return Model(sp.csr_matrix(rows / rows.sum(axis=1, keepdims=True)), rewards, discount)
 
 
-def regimes(size: int = 400, count: int = 150, discount: float = 0.99999) -> Model:
-    """Two time scales: a queue whose arrival rate drifts a thousand times as slowly."""
-    states = np.arange(size * count)
-    regime, length = np.divmod(states, size)
+def pricing(size: int = 400, moods: int = 40, prices: int = 120, discount: float = 0.9995) -> Model:
+    """Many actions: goods trickle in, the market's mood drifts, and the seller names a price."""
+    states = np.arange(size * moods)
+    (mood, stock), price = np.divmod(states, size), np.linspace(0.2, 3, prices)
     moves = [
-        states + (length < size - 1),
-        states - (length > 0),
-        states + size * (regime < count - 1),
-        states - size * (regime > 0),
+        states - (stock > 0),
+        states + (stock < size - 1),
+        states + size * (mood < moods - 1),
+        states - size * (mood > 0),
         states,
     ]
-    chances = np.full((states.size, 3, 5), 3e-4)
-    chances[..., 0], chances[..., 1] = (0.1 + 0.3 * regime / count)[:, None], [0.15, 0.3, 0.45]
+    chances = np.full((states.size, prices, 5), 0.02)
+    chances[..., 0] = 0.7 * np.exp(-price / (0.5 + mood / moods)[:, None])
+    chances[..., 1] = 0.2
     chances[..., 4] = 1 - chances[..., :4].sum(axis=2)
-    costs = 0.01 * ((length / size)[:, None] + [0, 0.01, 0.04])
-    return packed(np.stack(moves, axis=1)[:, None], chances, -costs, discount)
+    rewards = price * chances[..., 0] * (stock > 0)[:, None] - 1e-4 * stock[:, None]
+    return packed(np.stack(moves, axis=1)[:, None], chances, rewards, discount)
 
 
-def rooms(count: int = 200, side: int = 25) -> Model:
-    """Many components of middling size: slippery rooms of random tolls, joined by one-way doors."""
-    n, (down, right) = count * side**2, np.array([[-1, 0, 1, 0], [0, 1, 0, -1]])
-    room, row, column = (
-        x[:, None] for x in np.unravel_index(np.arange(n + 1), (count + 1, side, side))
-    )
-    rows, columns = (np.clip(x, 0, side - 1) for x in (row + down, column + right))
-    ahead = np.where(
-        row + column == 2 * side - 2, (room + 1) * side**2, (room * side + rows) * side + columns
-    )
-    rewards = np.repeat(-np.random.default_rng(0).exponential(0.01, (n + 1, 1)), 4, axis=1)
-    rewards[n] = -np.inf
-    slips = (np.arange(4)[:, None] + np.arange(4)) % 4
-    return packed(ahead[:, slips], np.array([0.46, 0.18, 0.18, 0.18]), rewards, 1.0)
+def pancakes(count: int = 9, discount: float = 0.999) -> Model:
+    """A large puzzle with no chance: sort a stack by flipping its top, at a cost by weight."""
+    stacks, digits = np.array(list(permutations(range(count)))), count ** np.arange(count)[::-1]
+    flipped = [np.c_[stacks[:, k::-1], stacks[:, k + 1 :]] @ digits for k in range(1, count)]
+    ahead = np.searchsorted(stacks @ digits, np.stack(flipped, axis=1))
+    rewards = -0.01 * np.cumsum(stacks + 1, axis=1)[:, 1:]
+    rewards[0] = -np.inf
+    return packed(ahead[..., None], np.ones(1), rewards, discount)
 
 
-def web(size: int = 150_000, discount: float = 0.998) -> Model:
-    """Hubs and resets: links mostly stay within a site, and some lead to a few famous pages."""
-    rng, site = np.random.default_rng(0), 100
-    nearby = (np.arange(size) // site * site)[:, None, None] + rng.integers(site, size=(size, 4, 4))
-    famous = np.minimum(rng.zipf(1.3, (size, 4, 1)), size) * 7919 % size
-    successors = np.concatenate([nearby, famous, np.zeros_like(famous)], axis=2)
-    chances = np.r_[np.full(4, 0.245), 0.018, 0.002]
-    return packed(successors, chances, rng.lognormal(-3, 1.5, (size, 4)), discount)
+def trials(length: int = 44, discount: float = 0.998) -> Model:
+    """A Bayesian bandit of two arms, which are both replaced at will or after `length` pulls."""
+    counts = np.argwhere(np.indices((length + 1,) * 4, np.int16).sum(axis=0) <= length)
+    number = np.zeros((length + 2,) * 4, np.int32)
+    number[*counts.T] = np.arange(len(counts))
+    successors = np.zeros((len(counts), 3, 2), np.int32)
+    for k, step in enumerate(np.eye(4, dtype=int)):
+        successors[:, k // 2, k % 2] = number[*(counts + step).T]
+    wins = (counts[:, ::2] + 1) / (counts[:, ::2] + counts[:, 1::2] + 2)
+    wins = np.c_[wins, np.zeros(len(counts))]
+    return packed(successors, np.stack([wins, 1 - wins], axis=2), wins, discount)

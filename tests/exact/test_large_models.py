@@ -12,7 +12,7 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from scipy.sparse.linalg import splu
 
 from benchmarks import workloads
-from benchmarks.families import applied, unseen
+from benchmarks.families import applied, assorted
 from benchmarks.families.model import packed
 from benchmarks.solvers import as_model
 from mdp import MDP, TabularPolicy, evaluate, gridworld, worlds
@@ -75,7 +75,7 @@ def leaky_stages(size=6000, count=4):
         (lambda: applied.layered(100, layers=60), "back-substitution"),
         (lambda: (*applied.layered(100, layers=300)[:2], 0.9999), "components in order"),
         (leaky_stages, "components in order"),
-        (lambda: unseen.rooms(12, 20), "components in order"),
+        (lambda: assorted.rooms(12, 20), "components in order"),
     ],
 )
 def test_components_are_solved_in_order(make, method):

@@ -63,7 +63,7 @@ def methods_for(search: Search, whole: bool) -> list[Method]:
         Method("banded policy iteration", 25 * sweep + 5e5, banded.steps, banded.appraise),
         Method(
             "ordered Gauss-Seidel",
-            20 * sweep + 100 * n + heavy,
+            10 * sweep + 100 * n + heavy,
             partial(ordered_gauss_seidel, search),
             lambda: price_of_ordering(search) + heavy,
         ),
