@@ -27,6 +27,10 @@ def require_plannable(problem: NamedProblem, who: str) -> None:
     """Refuse a problem that has neither a model nor dynamics, with the reason."""
     if problem.model is not None or has_dynamics(problem):
         return
+    if problem.pomdp is not None:
+        raise ValueError(
+            f"{who} needs to see the state. On a POMDP the planners are solve and qmdp."
+        )
     try:
         if isinstance(problem.observation_space, spaces.Box):
             dynamics_of(problem)

@@ -10,6 +10,7 @@ from bellmark.problems import NamedProblem
 from mdp import FileError, Policy, load_policy
 from mdp.continuous.known import has_dynamics
 from mdp.files.archive import FilePath, read_archive
+from mdp.files.controllers import CONTROLLER
 from mdp.files.policies import POLICY
 from mdp.files.sheets import is_archive
 from mdp.registry import DEEP, method_of_agent
@@ -24,7 +25,11 @@ def open_policy(path: FilePath, problem: NamedProblem) -> Policy:
             "and pass the model to mdp.evaluate."
         )
     kind = read_archive(path).kind if is_archive(path) else POLICY
+    if kind == CONTROLLER:
+        return load_policy(path)
     if kind == POLICY:
+        if problem.pomdp is not None and not is_archive(path):
+            raise FileError(f"{path} is a table, and a POMDP's policy is read from an .npz.")
         if problem.model is None and has_dynamics(problem.given):
             raise FileError(
                 f"{path} is a table, and {problem.title} has continuous states. To score the "

@@ -14,7 +14,17 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from bellmark.games.opening import is_game, with_opponent
 from bellmark.typed import parse_values, parse_weights, shown
-from mdp import MDP, Dynamics, ModelError, from_gymnasium, from_simulator, gridworld, load, worlds
+from mdp import (
+    MDP,
+    POMDP,
+    Dynamics,
+    ModelError,
+    from_gymnasium,
+    from_simulator,
+    gridworld,
+    load,
+    worlds,
+)
 from mdp.checks import check_count, check_fraction, did_you_mean
 from mdp.copying import Copies
 from mdp.errors import printable
@@ -56,6 +66,11 @@ class NamedProblem(Problem):
     def name(self) -> str:
         """Its title, with the parameters that were given."""
         return with_parameters(self.title, self.parameters)
+
+    @property
+    def rules(self) -> MDP | None:
+        """Its model, whether or not an agent sees the state."""
+        return self.model if self.pomdp is None else self.pomdp.model
 
     def as_known(self) -> Any:
         """What a user's factory is given: the problem as they know it, untouched by other runs."""
@@ -108,7 +123,7 @@ def open_problem(
     else:
         name, source = _name_of(problem), problem
         check_names(parameters, (), owner="A problem that is already built", kind="parameter")
-    if isinstance(source, MDP):
+    if isinstance(source, MDP | POMDP):
         source = source if discount is None else source.replace(discount=discount)
         discount = source.discount
     return NamedProblem(source, name, parameters, discount, spec)
@@ -124,6 +139,8 @@ def names_a_file(name: str) -> bool:
 def _name_of(problem: Any) -> str:
     if isinstance(problem, MDP):
         return f"A {problem.n_states:,}-state model"
+    if isinstance(problem, POMDP):
+        return f"A {problem.n_states:,}-state POMDP"
     if isinstance(problem, Dynamics):
         return type(problem).__name__
     env = Problem(problem).for_reading()
@@ -144,7 +161,7 @@ def _call(
     if discount is not None and "discount" in options:
         parameters = parameters | {"discount": discount}
     made = function(**parameters)
-    if isinstance(made, MDP | Dynamics):
+    if isinstance(made, MDP | POMDP | Dynamics):
         return made
     Problem(lambda: made).env().close()
     return functools.partial(function, **parameters) if parameters else function
@@ -158,7 +175,7 @@ def _check_type(owner: str, key: str, value: Any, default: Any) -> None:
         raise ValueError(f"{owner}'s {key} must be a number such as {default}, not {value!r}.")
 
 
-def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP:
+def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP | POMDP:
     """A file's model. Any can be given what `replace` takes, and a map also its rules."""
     if "legend" in parameters and _holds_no_table(path):  # The map may mean nothing without it.
         if discount is None:
@@ -166,6 +183,7 @@ def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP
         model = gridworld(read_text(path), discount=discount, legend=parameters["legend"])
     else:
         model = load(path, discount=discount)
+    whole, model = model, model.model if isinstance(model, POMDP) else model
     if not isinstance(model, MDP):
         raise ValueError(f"{printable(path)} holds a policy, not a problem.")
     is_map = model.grid is not None and not is_archive(path)
@@ -186,7 +204,7 @@ def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP
             f"measures, as in -p rewards={printable(next(iter(model.measures)))}.",
             stacklevel=2,
         )
-    return model.replace(**changes)
+    return (whole if isinstance(whole, POMDP) else model).replace(**changes)
 
 
 def _holds_no_table(path: Path) -> bool:

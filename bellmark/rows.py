@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from bellmark import planning
+from bellmark import hidden, planning
 from bellmark.policies import open_policy
 from bellmark.problems import NamedProblem
 from mdp import MDP, Agent, ConvergenceError, Policy, as_policy, discretize
@@ -18,6 +18,7 @@ from mdp.continuous.known import dynamics_of
 from mdp.errors import printable
 from mdp.keywords import check_names, options_of, takes_any_option
 from mdp.registry import DEFAULT_STEPS, EXACT, METHODS, Method, method_named
+from planners.hidden.point_based import check_solvable
 
 FACTORY, FIXED = "factory", "policy"
 
@@ -144,7 +145,7 @@ def settings_of(method: Method, problem: NamedProblem | None = None) -> dict[str
     """A method's settings and their defaults. An exact planner on an env also has its grid's."""
     options = options_of(method.load())
     taken = (next(iter(options)), "seed", "record")
-    on_grid = method.family == EXACT and problem is not None and problem.model is None
+    on_grid = method.family == EXACT and problem is not None and problem.rules is None
     own = {key: value for key, value in options.items() if key not in taken}
     return own | dict.fromkeys(planning.GRID_OPTIONS if on_grid else ())
 
@@ -185,6 +186,12 @@ def _built_in(
     if problem.model is None and problem.discount not in (None, 1) and "discount" in known:
         settings = {"discount": problem.discount} | settings
     kind = method.name
+    if method.needs == "pomdp" or (kind == "solve" and problem.pomdp is not None):
+        if problem.pomdp is None:
+            raise ValueError("it is for a POMDP, and here nothing is hidden.")
+        if kind == "solve":
+            check_solvable(problem.pomdp, **settings)
+        return Row(name, kind, functools.partial(hidden.plan, kind), settings)
     if method.family == EXACT:
         _check_planner(method, problem, settings)
         return Row(name, kind, functools.partial(planning.plan_exactly, kind), settings)

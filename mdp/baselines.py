@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 from mdp.errors import PolicyError
 from mdp.model import MDP
 from mdp.observations import ObservationTable
+from mdp.observer import Reactive
 from mdp.observing import OnModel
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy, one_hot, sample
@@ -22,6 +23,8 @@ from mdp.tabular import TabularPolicy
 def uniform_random(problem: ProblemLike, *, seed: int | None = None) -> Policy:
     """Each available action with the same chance."""
     problem = Problem.of(problem)
+    if (pomdp := problem.pomdp) and isinstance(problem.action_space, spaces.Discrete):
+        return Reactive(pomdp, pomdp._offered / pomdp._offered.sum(axis=1, keepdims=True))
     return TabularPolicy.uniform(problem.model) if problem.model else _Uniform(problem.action_space)
 
 

@@ -183,6 +183,12 @@ class POMDP:
         table = self.model.observations
         return spaces.Discrete(self.n_observations + 1) if table is None else table.space
 
+    @property
+    def _has_curve(self) -> bool:
+        """Whether its beliefs lie on a line, so that their values can be drawn."""
+        offered = self.model.available[~self.model.terminal]
+        return len(offered) == 2 and bool((offered[0] == offered[1]).all())
+
     def _belief(self, given: Any) -> Array:
         """The (S,) chances in a user's belief, less those of terminal states."""
         model = self.model

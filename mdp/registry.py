@@ -7,6 +7,7 @@ from typing import Any, Literal
 from mdp.checks import did_you_mean
 
 EXACT, TABULAR, SEARCH = "exact planners", "tabular learners", "online search"
+HIDDEN = "hidden state"
 CONTROL, DEEP, BASELINE = "continuous control", "deep agents", "baseline"
 LINEAR = "linear learners"
 
@@ -20,7 +21,8 @@ class Method:
     Attributes:
         source: "module:name" of its class or function.
         needs: A "model", which an exact planner also gets from a grid over dynamics; "dynamics"; a
-            "simulator", which is either; a two-player "game"; or only the "steps" of an env.
+            "simulator", which is either; a two-player "game"; a "pomdp"; or only the "steps" of
+            an env.
         steps: If it learns, a budget in which its defaults learn the classic problems.
         steps_on_a_model: The same where steps come from a kernel, if that differs.
         seeded: Whether its policy may differ from seed to seed.
@@ -31,7 +33,7 @@ class Method:
     family: str
     source: str
     summary: str
-    needs: Literal["model", "dynamics", "simulator", "game", "steps"] = "steps"
+    needs: Literal["model", "pomdp", "dynamics", "simulator", "game", "steps"] = "steps"
     steps: int | None = None
     steps_on_a_model: int | None = None
     seeded: bool = True
@@ -73,6 +75,14 @@ _RECORDS = (
     _exact("policy_iteration", "Exact evaluation and greedy improvement, in turn."),
     _exact("linear_program", "The optimum as a linear program over occupancies."),
     _exact("average_reward", "The best long-run reward per step."),
+    Method(
+        "qmdp",
+        HIDDEN,
+        "planners:qmdp",
+        "On a POMDP, acts as if the state were about to be shown.",
+        "pomdp",
+        seeded=False,
+    ),
     _tabular("q_learning", "QLearning", "Learns towards the best next action."),
     _tabular("double_q_learning", "DoubleQLearning", "One table picks, and another values."),
     _tabular("sarsa", "Sarsa", "Learns towards the action taken next."),

@@ -110,7 +110,9 @@ def _carry_out(experiment: dict[str, Any], as_json: bool, **given: Any) -> Outpu
 
 def _data(results: Comparison | Sweep) -> dict[str, Any]:
     def objective(comparison: Comparison) -> dict[str, Any]:
-        return {key: getattr(comparison, key) for key in ("objective", "optimum", "error_bound")}
+        keys = ["objective", "optimum", "error_bound"]
+        keys += ["full_sight"] * ("regret_full_sight" in comparison.runs)
+        return {key: getattr(comparison, key) for key in keys}
 
     if isinstance(results, Sweep):
         head = {"over": results.over, "objectives": [objective(c) for c in results.comparisons]}

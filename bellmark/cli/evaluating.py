@@ -10,6 +10,7 @@ from bellmark.accounts import figures_of
 from bellmark.cli import options
 from bellmark.cli.console import Output, say
 from bellmark.cli.games import exploited
+from bellmark.cli.hidden import add_regret
 from bellmark.games.problem import GameProblem
 from bellmark.policies import open_policy
 from bellmark.problems import NamedProblem
@@ -67,14 +68,17 @@ def scored(policy: Policy, problem: NamedProblem, as_json: bool, **how: Any) -> 
         key: getattr(score, key) for key in ("mean", "interval", "exact", "discount", "horizon")
     }
     lines = [f"{problem.name}: {objective_of(score.discount, score.horizon)}", _value(score)]
-    model, figures = problem.model, figures_of(score, problem.model)
+    model, figures = problem.rules, figures_of(score, problem.rules)
     if not score.exact:
         data |= {"episodes": score.returns.size, "truncated": score.truncated.mean()}
     elif model is not None:
         if model.outcomes.terminated().any():
             data["finish_chance"] = score.finish_chance
             lines.append(f"Chance of finishing {percent(score.finish_chance)}")
-        _add_regret(policy, model, score.horizon, data, lines)
+        if problem.pomdp is None:
+            _add_regret(policy, model, score.horizon, data, lines)
+    if problem.pomdp is not None and score.horizon is None:
+        add_regret(problem.pomdp, score, data, lines)
     return Output(data | figures if as_json else "\n".join([*lines, *account_lines(figures)]))
 
 

@@ -11,6 +11,7 @@ from bellmark import planning
 from bellmark.accounts import figures_of
 from bellmark.cli import options
 from bellmark.cli.console import Output
+from bellmark.cli.hidden import solve_pomdp
 from bellmark.games.problem import GameProblem
 from bellmark.planning import PLANNERS
 from bellmark.results.table import account_lines, aligned, counted, number
@@ -53,6 +54,9 @@ def solve(
     tolerance: Annotated[
         float | None, Option(metavar="E", help="The greatest error to allow in any value.")
     ] = None,
+    seconds: Annotated[
+        float | None, Option(metavar="T", help="On a POMDP, how long to search for.")
+    ] = None,
     horizon: Annotated[int | None, options.count_option("Plan for only this many steps.")] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Save the policy: .csv, .tsv, .xlsx or .npz.")
@@ -66,12 +70,17 @@ def solve(
     check_choice("--method", method, PLANNERS)
     given = parse_assignments(settings or (), "--set")
     given |= {} if tolerance is None else {"tolerance": tolerance}
+    given |= {} if seconds is None else {"seconds": seconds}
     _check_files(problem, out, picture, horizon)
     opened = options.opened(problem, discount, parameters)
     if planning.is_linear_quadratic(opened) and not given:
         raise ValueError(
             f"{opened.name} has no table. `bellmark evaluate {problem} lqr` scores its optimum."
         )
+    if opened.pomdp is not None:
+        if method != "solve" or horizon is not None:
+            raise ValueError("A POMDP is solved by one method, with no --horizon.")
+        return solve_pomdp(opened, given, out, picture, as_json)
     game = opened.game if isinstance(opened, GameProblem) else None
     if game and (method != "solve" or horizon is not None or picture):
         raise ValueError("On a game, --method, --horizon and --plot need -p opponent=random.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bellmark.hidden import is_tight
 from bellmark.planning import plan_exactly
 from bellmark.report import charts
 from bellmark.report.scenes import costliest_scenes
@@ -60,10 +61,15 @@ class Section:
 
 def comparison_page(plan: Plan, comparison: Comparison) -> str:
     """The whole report of a comparison."""
-    sections = [*_learning(plan, comparison), *_mistakes(plan, comparison), *_policy_maps(plan)]
+    sections = [
+        *_learning(plan, comparison),
+        *_mistakes(plan, comparison),
+        *_policy_maps(plan),
+        *_hidden_state(plan),
+    ]
     height = 1.0 + 0.42 * len(plan.methods)
     chart = draw(
-        "Who is how far from optimal" if plan.yardstick.solution else "Who earns what",
+        "Who is how far from optimal" if plan.yardstick.has_optimum else "Who earns what",
         partial(charts.standings, comparison.runs),
         "A dot for each seed. The line is their mean, and the band its 95% interval.",
         (CHART[0], height),
@@ -108,7 +114,7 @@ def draw(
 def _learning(plan: Plan, comparison: Comparison) -> Iterator[Section]:
     if not comparison.curves.duplicated(["method", "seed"]).any():
         return
-    if plan.yardstick.solution is None:
+    if not plan.yardstick.has_optimum:
         episodes = counted(min(CURVE_EPISODES, plan.yardstick.episodes), "episode")
         what, text = "Return", f"Each point is scored on the first {episodes} of each seed."
     else:
@@ -121,6 +127,20 @@ def _learning(plan: Plan, comparison: Comparison) -> Iterator[Section]:
         for x in ("steps", "seconds")
     ]
     yield Section("What it cost", text, pictures)
+
+
+def _hidden_state(plan: Plan) -> Iterator[Section]:
+    if (best := plan.yardstick.bounds) is None:
+        return
+    most = best.full_sight - best.start_value
+    least = "" if is_tight(best) else f"from {number(max(most - best.error_bound, 0))} to "
+    lost = 0 if most <= plan.yardstick.tolerance else most
+    text = f"Not seeing the state costs even the best policy {least}{number(lost)}."
+    if best.pomdp._has_curve:
+        title, paint = "The optimum at each belief", plot.belief_values
+    else:
+        title, paint = "The bounds as they closed", plot.bounds
+    yield Section("What cannot be known", text, [draw(title, lambda ax: paint(best, ax=ax))])
 
 
 def _worst_runs(plan: Plan, needed: str) -> Iterator[tuple[str, int, Run]]:

@@ -55,12 +55,16 @@ class Comparison(_Results):
         failures: The traceback of each run that failed, by (method, seed).
         report: The path of report.html, if there was a folder to write it to.
         objective: What `value` measures, in words.
-        optimum: The optimal value from the start, within `error_bound`; NaN on an env.
+        optimum: The optimal value from the start, within `error_bound`; NaN on an env. On a POMDP
+            it is the lower bound, and `regret` is against that. The tables then also have
+            `regret_at_most`, against the upper bound, and `regret_full_sight`.
+        full_sight: On a POMDP, the optimum of an agent that could see the state; otherwise NaN.
     """
 
     objective: str
     optimum: float
     error_bound: float
+    full_sight: float = math.nan
 
     def plot(self, *, against: str = "steps", ax: Axes | None = None) -> Axes:
         """Plot regret, or on an env the return, against "steps" or "seconds", with 95% bands."""
@@ -106,6 +110,7 @@ def comparison_of(plan: Plan, report: Path | None) -> Comparison:
         yardstick.objective,
         yardstick.optimum,
         yardstick.error_bound,
+        yardstick.bounds.full_sight if yardstick.bounds else math.nan,
     )
 
 
@@ -149,4 +154,6 @@ def _subtitle(over: str, parts: tuple[Comparison, ...]) -> list[str]:
         optima = [f"{part.optimum:.6g}" for part in known]
         which = f"Optimum: {optima[0]}" if len(set(optima)) == 1 else f"Optima: {', '.join(optima)}"
         lines.append(f"{which}, to within {max(part.error_bound for part in known):.1e}.")
+    if seen := [f"{part.full_sight:.6g}" for part in parts if not math.isnan(part.full_sight)]:
+        lines.append(f"With full sight: {', '.join(seen if len(set(seen)) > 1 else seen[:1])}.")
     return lines

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bellmark.accounts import Account, columns_of
+from bellmark.hidden import further_regrets
 from bellmark.results.statistics import mean_interval, told_apart
 from bellmark.running.plans import Plan
 from bellmark.running.run import Run
@@ -27,14 +28,14 @@ NO_FIGURES = {
 }
 _OTHER_COLUMNS = (
     *("method", "seed", "error", "seeds", "failed"),
-    *("optimal_seeds", "never_finishes", "indistinct_from"),
+    *("optimal_seeds", "never_finishes", "indistinct_from", "regret_at_most", "regret_full_sight"),
     *(f"{a}_{b}" for a in ("value", "regret") for b in ("low", "high", "median", "worst")),
 )
 
 
 def accounts_of(plan: Plan) -> dict[str, Account]:
     """The columns of runs and summary for the model's measures and groups."""
-    return columns_of(plan.yardstick.problem.model, [*NO_FIGURES, *_OTHER_COLUMNS])
+    return columns_of(plan.yardstick.problem.rules, [*NO_FIGURES, *_OTHER_COLUMNS])
 
 
 def runs_frame(plan: Plan) -> pd.DataFrame:
@@ -48,6 +49,7 @@ def runs_frame(plan: Plan) -> pd.DataFrame:
             figures, error = (run.figures, "") if isinstance(run, Run) else ({}, run.message)
             usual = {key: figures.get(key, missing) for key, missing in NO_FIGURES.items()}
             more = {column: account.among(figures) for column, account in accounts.items()}
+            more |= further_regrets(plan.yardstick.bounds, figures.get("value", np.nan))
             rows.append({"method": method.name, "seed": seed, **usual, "error": error, **more})
     return pd.DataFrame(rows).astype({"steps": "Int64"})
 
@@ -107,6 +109,7 @@ def _summary_row(plan: Plan, name: str) -> dict[str, Any]:
         "exact": bool(columns["exact"].all()),
         "indistinct_from": ", ".join(other for other in others if are_alike(plan, name, other)),
         **means,
+        **further_regrets(plan.yardstick.bounds, row["value"]),
     }
 
 

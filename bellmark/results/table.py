@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from bellmark import hidden
 from bellmark.accounts import Account
 from bellmark.problems import NamedProblem
 from bellmark.results.frames import accounts_of, are_alike
@@ -111,6 +112,7 @@ def table_of(plan: Plan, summary: pd.DataFrame) -> Printout:
     if yardstick.solution is not None:
         bound = yardstick.error_bound
         subtitle.append(f"Optimum: {yardstick.optimum:.6g}, to within {bound:.1e}.")
+    subtitle += hidden.optima(yardstick.bounds) if yardstick.bounds else []
     columns = _columns(plan, summary)
     rows = [
         [row.method, *(cell(row) if row.seeds else NOTHING for cell in columns.values())]
@@ -151,9 +153,9 @@ def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str
     def loss(value: float) -> str:
         return "0" if abs(value) <= tolerance else number(value, 3 if abs(value) < 1 else 4)
 
-    score = _score_format(summary, 4 if plan.yardstick.solution is None else 6)
+    score = _score_format(summary, 6 if plan.yardstick.has_optimum else 4)
     columns: dict[str, Callable[[Any], str]]
-    if plan.yardstick.solution is None:
+    if not plan.yardstick.has_optimum:
         columns = {
             "value": lambda row: score(row.value),
             "+/-": lambda row: score(row.value_high - row.value),
@@ -171,6 +173,11 @@ def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str
             "worst": lambda row: loss(row.regret_worst),
             "optimal": lambda row: f"{row.optimal_seeds}/{row.seeds}" if row.exact else NOTHING,
         }
+        if (bounds := plan.yardstick.bounds) is not None:
+            if not hidden.is_tight(bounds):
+                columns["optimal"] = lambda row: loss(row.regret_at_most)
+                columns = {name.replace("optimal", "at most"): x for name, x in columns.items()}
+            columns["to full sight"] = lambda row: loss(row.regret_full_sight)
         if summary["finish_chance"].notna().any():
             columns["finishes"] = lambda row: (
                 "never" if row.never_finishes == row.seeds else percent(row.finish_chance)
@@ -190,10 +197,10 @@ def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str
 
 def _accounts_shown(plan: Plan) -> dict[str, Account]:
     """The totals and chances, but for a total that only repeats the value."""
-    model, hidden = plan.yardstick.problem.model, None
+    model, repeated = plan.yardstick.problem.rules, None
     if model and "reward" in model.measures and (model.measures["reward"] == model.rewards).all():
-        hidden = Account("totals", "reward")
-    return {c: a for c, a in accounts_of(plan).items() if a.kind != "visits" and a != hidden}
+        repeated = Account("totals", "reward")
+    return {c: a for c, a in accounts_of(plan).items() if a.kind != "visits" and a != repeated}
 
 
 def _cell(column: pd.Series, form: Callable[[float], str], row: Any) -> str:
@@ -230,7 +237,7 @@ def _caveats(plan: Plan) -> Iterator[str]:
         if parts := unread(model.observations.space):
             yield f"Networks leave out the text of the observation's {', '.join(parts)}."
     for method in plan.methods:
-        if method.family == EXACT and plan.yardstick.solution is None:
+        if method.family == EXACT and not plan.yardstick.has_optimum:
             yield (
                 f"{method.name} plans on a grid, with the true dynamics: a strong reference, not a "
                 "proven optimum."
@@ -265,11 +272,16 @@ def _failures(plan: Plan) -> Iterator[str]:
 
 
 def _legend(plan: Plan, summary: pd.DataFrame) -> Iterator[str]:
-    model = plan.yardstick.problem.model
+    model, bounds = plan.yardstick.problem.rules, plan.yardstick.bounds
     yield (
         f"Means over {counted(len(plan.seeds), 'seed')}; +/- is the 95% interval over seeds, and "
-        f"median and worst are of the {'value' if model is None else 'regret'}."
+        f"median and worst are of the {'regret' if plan.yardstick.has_optimum else 'value'}."
     )
+    if bounds is not None:
+        yield "regret: what a method failed to learn, against the optimum without full sight."
+        if not hidden.is_tight(bounds):
+            yield "It is against the lower bound, and at most is against the upper."
+        yield "to full sight: that, plus what no agent could know."
     if any(method.steps for method in plan.methods):
         yield "An agent's final policy is scored, without exploration: greedy, or the mode."
     if not summary["exact"][summary["seeds"] > 0].all():

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from bellmark.rows import Row
 from bellmark.running.fingerprints import Unreadable, fingerprint
 from bellmark.running.first_digests import CONSTANTS, are_first, first_digest
-from mdp import MDP
+from mdp import MDP, POMDP
 from mdp.env import Env, layers, time_limit
 from mdp.parallel import Team
 from mdp.problems import Problem
@@ -94,6 +94,15 @@ def problem_identity(problem: Any, facts: dict[str, Any]) -> Identity:
     """
     if isinstance(problem, MDP):
         return Identity.of(facts, problem)
+    if isinstance(problem, POMDP):
+        return Identity.of(
+            facts,
+            [
+                problem.model,
+                problem.observation_labels,
+                [(x.data, x.indices.astype(int), x.indptr.astype(int)) for x in problem._matrices],
+            ],
+        )
     return Identity(
         facts,
         _env_digest(problem, fingerprint, lambda name, _: not _SAYS_NOTHING.fullmatch(name)),

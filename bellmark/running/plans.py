@@ -57,7 +57,8 @@ class Plan:
             prepare(name, given, problem, settings.get(name, {}), steps)
             for name, given in rows.items()
         ]
-        self.yardstick = Yardstick.of(problem, episodes)
+        limits = next((row.settings for row in self.methods if row.kind == "solve"), {})
+        self.yardstick = Yardstick.of(problem, episodes, limits)
         self.runs: dict[tuple[str, int], Run | Failure] = {}
         self.store: Store | None = None
 

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from bellmark import hidden
 from bellmark.accounts import figures_of
 from bellmark.problems import NamedProblem
-from mdp import Evaluation, Policy, TabularPolicy, evaluate
+from mdp import Evaluation, ModelError, Policy, TabularPolicy, evaluate
 from mdp.asking import is_table, policy_table
+from mdp.evaluation.evaluate import exact_on_pomdp
 from mdp.outcomes import Array
-from planners import Solution, solve
+from planners import POMDPSolution, Solution, solve
 
 # Seed k trains with `seed=k`, and is scored on the episodes of `seed=EPISODE_SEEDS + k`.
 EPISODE_SEEDS = 1_000_000
@@ -29,9 +31,17 @@ class Yardstick:
     optimum: float = math.nan
     doubt: float = 0.0  # How far `optimum` may be out.
     proved: bool = True  # Whether that is little enough to call any policy optimal.
+    bounds: POMDPSolution | None = None  # On a POMDP, whose `optimum` is then the lower one.
+    limits: dict[str, Any] | None = None  # The settings with which they were found.
 
     @classmethod
-    def of(cls, problem: NamedProblem, episodes: int) -> "Yardstick":
+    def of(cls, problem: NamedProblem, episodes: int, limits: dict[str, Any]) -> "Yardstick":
+        if problem.pomdp is not None:
+            try:
+                found = hidden.solved(problem.pomdp, **limits)
+            except ModelError:  # Without discounting there are values, and no regrets.
+                return cls(problem, episodes)
+            return cls(problem, episodes, None, found.start_value, bounds=found, limits=limits)
         if (model := problem.model) is None:
             return cls(problem, episodes)
         best = solve(model)
@@ -41,8 +51,15 @@ class Yardstick:
         return cls(problem, episodes, best, optimum, own.error_bound, own._proved)
 
     @property
+    def has_optimum(self) -> bool:
+        """Whether there are regrets."""
+        return self.solution is not None or self.bounds is not None
+
+    @property
     def error_bound(self) -> float:
         """The solution's bound at the start, which is also one on `optimum`."""
+        if self.bounds is not None:
+            return self.bounds.error_bound
         return math.nan if self.solution is None else self.solution._start_bound
 
     @cached_property
@@ -52,7 +69,7 @@ class Yardstick:
         Only the start of least value widens it, so a huge one excuses no loss in the others.
         """
         if self.solution is None:
-            return 0.0
+            return hidden.tolerance_of(self.bounds) if self.bounds else 0.0
         least = np.abs(self.solution.values[self.solution.model.start > 0]).min()
         own = 2 * max(min(self.error_bound, 1e-8 * least), 1e-6)
         return float(min(own, 1e-4 * abs(self.optimum)))
@@ -65,7 +82,7 @@ class Yardstick:
     @property
     def objective(self) -> str:
         """The objective in words."""
-        if self.problem.model is not None:
+        if self.problem.rules is not None:
             return objective_of(self.problem.discount, None)
         if self.problem.is_team:
             return f"{objective_of(self.problem.discount, None)}, summed over agents"
@@ -76,9 +93,16 @@ class Yardstick:
         model = self.problem.model
         return policy_table(policy, model) if model is not None and is_table(policy) else None
 
-    def measure(self, policy: Policy, seed: int, episodes: int | None = None) -> Evaluation:
-        """The exact score if there is one, or else one from this seed's episodes."""
-        model, discount = self.problem.model, self.problem.discount
+    def measure(
+        self, policy: Policy, seed: int, episodes: int | None = None, *, sampled: bool = False
+    ) -> Evaluation:
+        """The exact score if there is one, or else one from this seed's episodes.
+
+        Finding that a POMDP has none takes time, which is saved if it is known to be `sampled`.
+        """
+        model, pomdp, discount = self.problem.model, self.problem.pomdp, self.problem.discount
+        if pomdp and not sampled and (score := exact_on_pomdp(policy, pomdp, None)):
+            return score
         sampled = policy.has_memory or (policy.uses_step and discount == 1)
         if model and policy.has_probabilities and not sampled:
             return evaluate(policy, model)
@@ -97,14 +121,16 @@ class Yardstick:
             if rounding > self.tolerance / 10 and not abs(regret) > 1e3 * rounding:
                 regret = self.solution.regret(policy).total
         optimal = score.exact and self.proved and regret <= self.tolerance
-        model = self.problem.model
+        if self.bounds and score.exact:
+            optimal, regret = regret + self.error_bound <= self.tolerance, max(regret, 0.0)
+        model = self.problem.rules
         finish_chance = episode_return = math.nan
         if model is None or model.outcomes.terminated().any():
             finish_chance = score.finish_chance if score.exact else 1 - score.truncated.mean()
         if model is not None and model.time_limit is not None:
             episode_return = evaluate(
                 policy,
-                model,
+                self.problem.given,
                 discount=1,
                 horizon=model.time_limit,
                 episodes=None if score.exact else self.episodes,

@@ -11,9 +11,10 @@ from mdp.checks import check_count, check_fraction, require_memory
 from mdp.evaluation.accounts import ExactAccounts, SampledAccounts
 from mdp.evaluation.env_rollouts import play
 from mdp.evaluation.exact import exact_score
-from mdp.evaluation.hidden import Sensing, as_chain
+from mdp.evaluation.hidden import as_chain
 from mdp.evaluation.model_rollouts import Simulation
 from mdp.evaluation.results import Evaluation
+from mdp.evaluation.sensing import Sensing
 from mdp.model import MDP
 from mdp.observing import OnModel
 from mdp.outcomes import ROUNDING, frozen
@@ -119,14 +120,25 @@ def _on_pomdp(
     policy: Policy, pomdp: POMDP, horizon: int | None, episodes: int | None, seed: Seed
 ) -> Evaluation:
     model, table = pomdp.model, pomdp.model.observations
-    needs_chain = episodes is None and (table is None or policy.has_memory)
-    if needs_chain and (chain := as_chain(policy, pomdp, horizon)):
-        follow = TabularPolicy.uniform(chain.model)
-        return chain.seen_by_state(_on_model(follow, chain.model, horizon, None, None))
+    if episodes is None and (score := exact_on_pomdp(policy, pomdp, horizon)):
+        return score
     if table is not None:
         return _on_model(OnModel(policy, model, table), model, horizon, episodes, seed)
     sensing = Sensing(policy, pomdp, spawn(seed, 3)[2])
     return _on_model(sensing, model, horizon, episodes, seed)
+
+
+def exact_on_pomdp(policy: Policy, pomdp: POMDP, horizon: int | None) -> Evaluation | None:
+    """The exact score of a policy that `as_policy` has fitted to `pomdp`, if there is one."""
+    model = pomdp.model
+    if model.observations is not None and is_table(
+        on_model := OnModel(policy, model, model.observations)
+    ):
+        return _on_model(on_model, model, horizon, None, None)
+    if (chain := as_chain(policy, pomdp, horizon)) is None:
+        return None
+    follow = TabularPolicy.uniform(chain.model)
+    return chain.seen_by_state(_on_model(follow, chain.model, horizon, None, None))
 
 
 def longest_episode(policy: Policy, model: MDP, horizon: int | None) -> int:

@@ -1,4 +1,4 @@
-"""Scoring on a POMDP: exactly, as a chain, or else on its model by drawing what is seen."""
+"""Exact scores on a POMDP: with a finite memory, state and memory together are a Markov chain."""
 
 from __future__ import annotations
 
@@ -9,53 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from mdp.asking import Question
 from mdp.builders.assemble import assemble
 from mdp.controller import Controller
 from mdp.evaluation.results import Evaluation
+from mdp.evaluation.sensing import question, sensor_rows, stacked
 from mdp.model import MDP
+from mdp.observer import Observer
 from mdp.outcomes import Array, frozen, runs
-from mdp.policy import Context, Policy, remembered
+from mdp.policy import Policy, remembered
 from mdp.pomdp import POMDP
 from mdp.sensors import Sparse
 from mdp.spaces import map_parts, parts_of
 
 # Past these, a memory is taken not to be finite, or its chain to cost more than sampling.
-_MOST_OUTCOMES, _MOST_STEPS, _MOST_MEMORIES = 10_000_000, 2_000, 100_000
+_MOST_ENTRIES, _MOST_STEPS, _MOST_MEMORIES, _MOST_BELIEFS = 30_000_000, 2_000, 100_000, 300
 
 
 class _TooLargeError(Exception):
     """The policy's memory is not a few whole numbers."""
-
-
-class Sensing(Policy):
-    """A policy for a POMDP with a sensor, given states, whose observations are drawn here."""
-
-    def __init__(self, policy: Policy, pomdp: POMDP, rng: np.random.Generator) -> None:
-        self.inner, self._pomdp, self._rng, self.uses_step = policy, pomdp, rng, policy.uses_step
-        self._sensor = _stacked(pomdp)
-        self._totals = np.r_[0, self._sensor.data.cumsum()]
-
-    def first_memory(self, observations: Any) -> Any:
-        return self._with(None, None, self._pomdp._first[observations])
-
-    def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
-        rows = _rows(self._pomdp, actions, observations)
-        first, stop = self._sensor.indptr[rows], self._sensor.indptr[rows + 1]
-        drawn = self._totals.searchsorted(
-            self._totals[first] + self._rng.random(rows.size), "right"
-        )
-        seen = self._sensor.indices[np.clip(drawn - 1, first, stop - 1)].astype(np.int64)
-        return self._with(memory.get("own"), actions, seen)
-
-    def _with(self, memory: Any, actions: Any, seen: Array) -> dict[str, Any]:
-        if not self.inner.has_memory:
-            return {"seen": seen}
-        return {"seen": seen, "own": remembered(self.inner, memory, actions, seen)}
-
-    def act(self, observations: Any, context: Context) -> Array:
-        seen, memory = context.memory["seen"], context.memory.get("own")
-        return _ask(self.inner, self._pomdp, seen, memory, context.rng, context.step).actions()
 
 
 def as_chain(policy: Policy, pomdp: POMDP, horizon: int | None) -> JointChain | None:
@@ -76,7 +47,7 @@ class JointChain:
     """
 
     def __init__(self, policy: Policy, pomdp: POMDP, horizon: int | None) -> None:
-        self._policy, self._pomdp, self._sensor = policy, pomdp, _stacked(pomdp)
+        self._policy, self._pomdp, self._sensor = policy, pomdp, stacked(pomdp)
         self._known: dict[Any, int] = {}
         self._memories: Any = None
         model, n = pomdp.model, pomdp.n_states
@@ -85,23 +56,18 @@ class JointChain:
         firsts, which = np.unique(pomdp._first[self._begins], return_inverse=True)
         self._firsts = self._nodes_after(None, firsts)[which].tocoo()
         self._entries, frontier = self._number(self._firsts.col, self._begins[self._firsts.row])
-        keys, steps, landings, self._size = (
-            [np.arange(n) - n, frontier],
-            [],
-            stored.next_states(),
-            0,
-        )
+        keys, landings, self._size = [np.arange(n) - n, frontier], stored.next_states(), 0
+        steps: list[tuple[Array, Array, Array]] = []  # In turn, those that end and that go on.
+        most = _MOST_BELIEFS if isinstance(policy, Observer) else _MOST_MEMORIES
         finite = isinstance(policy, Controller) or not policy.has_memory
         while frontier.size and (horizon is None or len(steps) <= 2 * horizon):
-            if not finite and (len(steps) > 2 * _MOST_STEPS or len(self._known) > _MOST_MEMORIES):
+            if not finite and (len(steps) > 2 * _MOST_STEPS or len(self._known) > most):
                 raise _TooLargeError
             nodes, states = np.divmod(frontier, n)
             pairs = states * model.n_actions + nodes % model.n_actions
             rows, outcomes = self._expand(stored.indptr, pairs)
-            sources, ends = (
-                len(self._numbers) - frontier.size + rows,
-                stored.successors[outcomes] == n,
-            )
+            sources = len(self._numbers) - frontier.size + rows
+            ends = stored.successors[outcomes] == n
             chances, landed = stored.probabilities[outcomes], landings[outcomes].astype(np.int64)
             steps.append((sources[ends], landed[ends], chances[ends]))
             arrivals, which = np.unique((nodes[rows] * n + landed)[~ends], return_inverse=True)
@@ -134,7 +100,7 @@ class JointChain:
         firsts = indptr[rows].astype(np.int64)
         counts = indptr[rows + 1] - firsts
         self._size += counts.sum()
-        if self._size > 3 * _MOST_OUTCOMES:
+        if self._size > _MOST_ENTRIES:
             raise _TooLargeError
         return np.repeat(np.arange(rows.size), counts), runs(firsts, counts)
 
@@ -143,7 +109,9 @@ class JointChain:
         import scipy.sparse as sp
 
         pomdp, sensor = self._pomdp, self._sensor
-        rows, entries = self._expand(sensor.indptr, _rows(pomdp, nodes % pomdp.n_actions, states))
+        rows, entries = self._expand(
+            sensor.indptr, sensor_rows(pomdp, nodes % pomdp.n_actions, states)
+        )
         keys = nodes[rows] * pomdp.n_observations + sensor.indices[entries]
         distinct, which = np.unique(keys, return_inverse=True)
         seeing = sp.csr_array((sensor.data[entries], (rows, which)), (nodes.size, distinct.size))
@@ -163,7 +131,9 @@ class JointChain:
                 actions = nodes % pomdp.n_actions + policy.action_start
             memory = remembered(policy, memory, actions, pomdp._shown(seen))
             numbers = self._remember(memory)
-        chances = _ask(policy, pomdp, seen, memory, np.random.default_rng(0), None).probabilities()
+        chances = question(
+            policy, pomdp, seen, memory, np.random.default_rng(0), None
+        ).probabilities()
         rows, actions = chances.nonzero()
         where = rows, numbers[rows] * pomdp.n_actions + actions
         width = max(len(self._known), 1) * pomdp.n_actions
@@ -174,9 +144,9 @@ class JointChain:
         parts, known, count = parts_of(memory), self._known, len(self._known)
         older = parts if self._memories is None else parts_of(self._memories)
         for part, other in zip(parts, older, strict=False):
-            whole = part.dtype.kind in "biuU" or (
-                part.dtype.kind == "f" and (part == part.round()).all()
-            )
+            # Our own beliefs may recur exactly, where a network's memory will not.
+            whole = part.dtype.kind in "biuU" or isinstance(self._policy, Observer)
+            whole = whole or (part.dtype.kind == "f" and (part == part.round()).all())
             if not whole or part.shape[1:] != other.shape[1:] or len(parts) != len(older):
                 raise _TooLargeError
         columns = (map(tuple, part.reshape(len(part), -1).tolist()) for part in parts)
@@ -245,26 +215,3 @@ class _ByState:
         if name not in ("totals", "chances", "visits", "finish_chance"):
             raise AttributeError(name)
         return getattr(self._score, name)
-
-
-def _stacked(pomdp: POMDP) -> Sparse:
-    import scipy.sparse as sp
-
-    return sp.vstack(pomdp._matrices, "csr")
-
-
-def _rows(pomdp: POMDP, actions: Array, states: Array) -> Array:
-    """The rows of the stacked sensor."""
-    return actions % len(pomdp._matrices) * pomdp.n_states + states
-
-
-def _ask(
-    policy: Policy,
-    pomdp: POMDP,
-    seen: Array,
-    memory: Any,
-    rng: np.random.Generator,
-    step: int | None,
-) -> Question:
-    space, mask = pomdp.model._action_space, pomdp._offered[seen]
-    return Question(policy, pomdp._shown(seen), space, rng, mask=mask, step=step, memory=memory)

@@ -4,6 +4,7 @@ Matplotlib loads when the first picture is drawn.
 """
 
 from mdp.plot.curves import learning_curves, residuals
+from mdp.plot.hidden import belief_values, bounds
 from mdp.plot.network import graph
 from mdp.plot.paths import rollouts, trajectory
 from mdp.plot.sequences import Animation, animate, iterations, replay
@@ -12,7 +13,9 @@ from mdp.plot.states import blame, policy, q_values, regret, values
 __all__ = [
     "Animation",
     "animate",
+    "belief_values",
     "blame",
+    "bounds",
     "graph",
     "iterations",
     "learning_curves",

@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from typing import Any
 
 import numpy as np
 from numba.core import event
@@ -23,7 +24,7 @@ from planners.hidden.start import new_search, root_values, rounding_of, with_roo
 from planners.hidden.trials import STALLED, advance
 
 # A unit of work is about a nanosecond. Counting it makes the default answer the same every time.
-_DEFAULT_WORK, _WORK_A_CALL = 6 * 10**9, 10**7
+_DEFAULT_WORK, _WORK_A_CALL = 4 * 10**9, 10**7
 _DEFAULT_SHARE = 1e-6
 _INFORMING_SHARE = 0.2
 _GREATEST_DISCOUNT = 0.999999
@@ -31,10 +32,11 @@ _CURVE_POINTS, _CURVE_SHARE, _CURVE_WORK = 41, 1e-4, 10**8
 _ROUNDING, _MEMORY = "only rounding was left", "memory ran short"
 
 
-def solve_hidden(pomdp: POMDP, tolerance: float | None, seconds: float | None) -> POMDPSolution:
-    """See `solve`."""
-    tolerance = None if tolerance is None else check_positive("tolerance", tolerance)
-    seconds = None if seconds is None else check_positive("seconds", seconds)
+def check_solvable(pomdp: POMDP, tolerance: Any = None, seconds: Any = None) -> None:
+    """Refuse what `solve` cannot do, before any work."""
+    for name, limit in (("tolerance", tolerance), ("seconds", seconds)):
+        if limit is not None:
+            check_positive(name, limit)
     if pomdp.discount > _GREATEST_DISCOUNT:
         raise ModelError(
             f"solving a POMDP needs a discount of at most {_GREATEST_DISCOUNT}, and this one's is "
@@ -43,6 +45,11 @@ def solve_hidden(pomdp: POMDP, tolerance: float | None, seconds: float | None) -
         )
     if not (pomdp.start * ~pomdp.model.terminal).any():
         raise ModelError("this POMDP always starts in a terminal state, so it has no episodes")
+
+
+def solve_hidden(pomdp: POMDP, tolerance: float | None, seconds: float | None) -> POMDPSolution:
+    """See `solve`."""
+    check_solvable(pomdp, tolerance, seconds)
     with event.install_listener("numba:compiler_lock", event.TimingListener()) as compiling:
         run = _Run(pomdp, tolerance, seconds, compiling)
         try:
@@ -89,9 +96,7 @@ class _Run:
         self._budget = _DEFAULT_WORK if tolerance is None and seconds is None else math.inf
         model = pomdp.model
         self.full_sight = Solution._of(model, optimise_model(model, Target.of(model, None)), None)
-        offered = model.available[~model.terminal]
-        has_curve = len(offered) == 2 and np.array_equal(*offered)
-        blocks = blocks_of(pomdp, coarse=has_curve)
+        blocks = blocks_of(pomdp, coarse=pomdp._has_curve)
         rounding, work = rounding_of(pomdp, blocks), 0
         self.blind = blind_values(model, rounding)
         informed = full_sight_bound(self.full_sight, rounding)
@@ -100,7 +105,7 @@ class _Run:
             if max(work / _DEFAULT_WORK, self._elapsed() / self._seconds) > _INFORMING_SHARE:
                 break
         self.firsts = np.unique(blocks.starts["observation"])
-        roots = np.r_[blocks.starts, _curve(pomdp)] if has_curve else blocks.starts
+        roots = np.r_[blocks.starts, _curve(pomdp)] if pomdp._has_curve else blocks.starts
         self.search = new_search(pomdp, blocks, roots, informed, self.blind, rounding)
         self.search.roots["weight"][self.firsts.size :] = 0.0
         self._weights, self.tally = self.search.roots["weight"].copy(), self.search.tally[0]

@@ -7,7 +7,6 @@ import numpy as np
 from mdp.errors import PolicyError
 from mdp.observer import Observer
 from mdp.outcomes import Array, runs
-from mdp.policy import one_hot
 from mdp.pomdp import POMDP
 from planners.exact.solve import solve
 
@@ -16,6 +15,7 @@ def qmdp(pomdp: POMDP) -> "QMDPPolicy":
     """The policy argmax_a sum_s b(s) Q(s, a), where Q is optimal with full sight (Littman, 1995).
 
     It is the baseline that never pays for information, since it expects to be told for free.
+    Ties are drawn at random: a sensor that costs nothing then gets used, if only by chance.
     """
     if not isinstance(pomdp, POMDP):
         raise TypeError(f"qmdp is for a POMDP, not {type(pomdp).__name__}. For an MDP, use solve")
@@ -38,7 +38,9 @@ class QMDPPolicy(Observer):
     def _chances(self, seen: Array, memory: Any) -> Array:
         values = np.einsum("ns,nsa->na", memory["chances"], self._q_values[memory["states"]])
         offered = self.pomdp.model.available[memory["states"][:, 0]]
-        return one_hot(np.where(offered, values, -np.inf).argmax(axis=1), self.pomdp.n_actions)
+        values = np.where(offered, values, -np.inf)
+        best = values == values.max(axis=1, keepdims=True)
+        return best / best.sum(axis=1, keepdims=True)
 
     def first_memory(self, observations: Any) -> Any:
         seen, states = self._seen(observations), np.flatnonzero(self._start)
@@ -85,7 +87,8 @@ class QMDPPolicy(Observer):
             states = np.r_[states, self._keys[found] % (self.pomdp.n_states + 1)][order]
             chances = np.r_[chances, self._showing[found]][order]
         counts = np.bincount(rows)
-        filled = np.arange(counts.max()) < counts[:, None]
+        # A width that never changes lets `evaluate` see that a small model's beliefs recur.
+        filled = np.arange(max(counts.max(), min(self.pomdp.n_states, 32))) < counts[:, None]
         memory = {"states": np.zeros(filled.shape, np.int64), "chances": np.zeros(filled.shape)}
         memory["states"][filled], memory["chances"][filled] = states, chances
         memory["chances"] /= memory["chances"].sum(axis=1, keepdims=True)
