@@ -156,3 +156,9 @@ def test_a_changed_world_is_matched_by_label():
     )
     assert agent.visits[turned.index("park"), turned.action_labels.index("rest")] == 1
     assert agent.update("home", "walk", 0, "park") == 1.5
+
+
+def test_optimism_tries_every_arm_where_a_greedy_learner_does_not():
+    bandit, options = worlds.bandit(), {"seed": 0, "epsilon": 0, "step_size": 0.1}
+    assert QLearning(bandit, initial=5, **options).learn(10).visits.tolist() == [[1] * 10]
+    assert not QLearning(bandit, **options).learn(10).visits.all()
