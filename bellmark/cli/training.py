@@ -18,6 +18,7 @@ from mdp import Agent, Callback, FileError, as_policy
 from mdp.files.archive import read_archive
 from mdp.registry import method_named
 from mdp.training.checkpoints import CHECKPOINT
+from mdp.training.schedules import Episodes
 
 
 def train(
@@ -53,6 +54,8 @@ def train(
     agent, total = learner.build(opened, seed), learner.steps
     if resume:
         agent = _resumed(agent, learner, opened, out)
+        if steps is None and isinstance(agent.total, Episodes):
+            raise ValueError(f"{out} had a budget in episodes. Say how far to go, with --steps.")
         total = steps or agent.total or total
     _learn(agent, total, out, save_every or total, replacing=out.exists() and not resume)
     output = scored(as_policy(agent.snapshot(), opened.given), opened, as_json, seed=seed)

@@ -27,11 +27,13 @@ from planners.td.features.coders import FeatureFunction, Tiles, Vectors, on_mode
 from planners.td.features.linear import ERRORS, LONGEST, Linear, LinearPolicy
 from planners.td.features.sources import ROWS, CodedEnv, Simulation
 from planners.td.features.tiles import TileCoding
+from planners.td.learner import FADING_EPSILON
 from planners.td.parts.acting import Actor, Position
 from planners.td.parts.agent import TableAgent
 from planners.td.parts.table import QTable
 
 _RELATIVE_STEP_SIZE = Schedule.piecewise({0: 1, 0.7: 0.2, 0.85: 0.03, 1: 0.002})
+_BRIEF_EPSILON = Schedule.linear(0.3, 0, over=0.2)
 _UNSAVED = "a function"
 
 
@@ -57,19 +59,19 @@ class LinearLearner(TableAgent):
             On an MDP the function is given labels.
         step_size: A number or a Schedule. The textbook's 0.5 / 8 for eight tilings is written so.
             By default it falls from 1 / |x|^2 to 0.002 of that, for the longest x so far.
-        epsilon: The chance of a uniformly random action, as a number or a Schedule.
+        epsilon: The chance of a uniformly random action, as a number or a Schedule. By default
+            it falls from 0.3 to 0 over a fifth of the run, and on an MDP as tabular SARSA's does.
     """
 
     features: TileCoding | FeatureFunction = setting(TileCoding(), _check_features, fixed=True)
     step_size: ScheduleLike | None = setting(None, lambda name, x: as_schedule(x, name))
-    epsilon: ScheduleLike = setting(
-        Schedule.linear(0.3, 0, over=0.2), lambda name, x: as_schedule(x, name, high=1)
-    )
+    epsilon: ScheduleLike = setting(None, lambda name, x: as_schedule(x, name, high=1))
 
     def __post_init__(self) -> None:
         super().__post_init__()
         problem, features = self._resolved, self.features
         self._model = model = problem.model
+        self._revise("epsilon")
         self._frozen: tuple[Array, TabularPolicy] | LinearPolicy | None = None
         self._source: Any
         self._limit: int | None = None
@@ -93,6 +95,10 @@ class LinearLearner(TableAgent):
         self._table, self._source = QTable.filled(ROWS, actions.size, 0.0), None
         codes = self._connect()
         self._linear = Linear(np.zeros(self._coder.n_features), *codes, np.zeros(2))
+
+    def _revise(self, name: str) -> None:
+        if self.epsilon is None:
+            vars(self)["epsilon"] = _BRIEF_EPSILON if self._model is None else FADING_EPSILON
 
     def _connect(self) -> tuple[Array, Array]:
         """Step the equations where they are known, and otherwise the env. Gives their features."""
