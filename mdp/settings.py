@@ -125,37 +125,28 @@ def stored_settings(agent: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class ByKind:
-    """A default that depends on whether an observation is a vector, an index or an image.
-
-    `recurrent`, unless it is None, is for an agent with memory, whatever it observes.
-    """
+    """A default that depends on whether an observation is a vector, an index or an image."""
 
     vector: Any
     index: Any
     image: Any
-    recurrent: Any = None
 
     def __repr__(self) -> str:
         others = [kind for kind in ("index", "image") if getattr(self, kind) != self.vector]
-        others += [] if self.recurrent is None else ["recurrent"]
         exceptions = ", ".join(f"{kind}: {getattr(self, kind)!r}" for kind in others)
         return f"{self.vector!r} ({exceptions})"
 
 
 def by_kind(vector: Any, **others: Any) -> Any:
-    """The default `vector`, unless `index=`, `image=` or `recurrent=` gives another."""
-    return ByKind(vector, **{"index": vector, "image": vector} | others)
+    """The default `vector`, unless `index=` or `image=` gives another."""
+    return ByKind(vector, others.get("index", vector), others.get("image", vector))
 
 
 def choose_defaults(agent: Any, kind: str) -> None:
     """Settle the defaults that waited for the kind of observation."""
-    recurrent = getattr(agent, "recurrent", False)
-    # The defaults for an index suit a table of states, which a memory is not.
-    kind = "vector" if recurrent and kind == "index" else kind
     for name, value in list(vars(agent).items()):
         if isinstance(value, ByKind):
-            own = recurrent and value.recurrent is not None
-            setattr(agent, name, value.recurrent if own else getattr(value, kind))
+            setattr(agent, name, getattr(value, kind))
 
 
 def _constant(value: Any) -> property:

@@ -11,6 +11,7 @@ from deep.parts.distributions import distribution, sample_actions
 from deep.parts.optimizers import descend
 from mdp.checks import check_count, check_positive
 from mdp.settings import by_kind, setting, settings
+from mdp.training.schedules import Schedule
 
 
 @settings
@@ -19,6 +20,7 @@ class PPO(ActorCritic):
 
     A is the generalised advantage estimate, from a critic V(s) that is fitted to the returns.
     Actions may be discrete or continuous. As a policy it takes the most likely action.
+    With `recurrent=True`, s is an LSTM's memory, and a minibatch is of whole sequences.
     """
 
     #: Passes over each rollout.
@@ -27,6 +29,13 @@ class PPO(ActorCritic):
     batch_size: int | None = setting(250, check_count)
     #: How far the ratio r can move from 1 before a step stops pushing it.
     clip: float = setting(0.2, check_positive)
+
+    recurrent_defaults = ActorCritic.recurrent_defaults | {
+        "epochs": 4,
+        "trace_decay": 0.8,
+        "step_size": Schedule.linear(3e-3, 0),
+        "critic_step_size": Schedule.linear(5e-3, 0),
+    }
 
     def _train(self, steps: int) -> None:
         collector, buffer = self.collector, self.buffer

@@ -163,6 +163,12 @@ def test_a_checkpoint_in_mid_episode_goes_on_as_one_run(name, problem, tmp_path)
         assert np.array_equal(weights(agent.learn(77)), weights(whole))
 
 
+def test_memory_has_defaults_of_its_own_which_yield_to_a_setting():
+    agent = deep.PPO(worlds.tiger(), recurrent=True, trace_decay=0.3)
+    assert (agent.epochs, agent.trace_decay, agent.hidden) == (4, 0.3, (64, 64))
+    assert agent.entropy_bonus == Schedule.linear(0.05, 0) and agent.standardize_advantages
+
+
 def test_an_agent_moves_to_a_shorter_maze(tmp_path):
     quick("a2c", worlds.t_maze(), recurrent=True).learn(30, total=90).save(tmp_path / "agent.npz")
     agent = deep.load(tmp_path / "agent.npz", worlds.t_maze(length=2))
