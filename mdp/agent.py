@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
+from mdp.adapters import as_policy
 from mdp.checks import check_count, check_flag, check_fraction, require_memory
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
@@ -179,6 +180,12 @@ class Agent(Policy):
             agent.log.extend(saved["episodes"])
             agent._restore(agent._renumbered(saved["state"], *places) if places else saved["state"])
         return agent
+
+    def __getitem__(self, state: Any) -> Any:
+        """A state's action in its model's labels: a dict of chances if it mixes, None at an end."""
+        model = self._resolved.model if hasattr(self, "_resolved") else None
+        # One that reads a model's observations is asked through them.
+        return Policy.__getitem__(self if model is None else as_policy(self, model), state)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.steps:,} steps, discount {self.discount})"

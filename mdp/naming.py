@@ -121,6 +121,7 @@ class Names:
     Attributes:
         spelled: The labels came from a file that could hold only their text.
         observations, terminal: The model's, if it has observations.
+        available: The model's, unless the names came from a file.
     """
 
     states: Labels
@@ -129,13 +130,16 @@ class Names:
     spelled: bool = False
     observations: ObservationTable | None = None
     terminal: Array | None = None
+    available: Array | None = None
 
     @staticmethod
     def of(model: Any) -> Names | None:
         """The names of a model, if there is one."""
         if model is None:
             return None
-        names = Names(model.state_labels, model.action_labels, model.grid)
+        names = Names(
+            model.state_labels, model.action_labels, model.grid, available=model.available
+        )
         if model.observations is None:
             return names
         return replace(names, observations=model.observations, terminal=model.terminal)

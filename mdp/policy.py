@@ -84,7 +84,7 @@ class Policy:
         mask: Any = None,
         rng: np.random.Generator | int | None = None,
     ) -> Any:
-        """One action for one observation."""
+        """One action for one observation. On an MDP both are indices: see `policy[state]`."""
         if self.has_memory:
             raise PolicyError(
                 f"{type(self).__name__} has memory, so one observation does not fix its action. "
@@ -95,6 +95,31 @@ class Policy:
         self._check_is_index(observation)
         context = Context(np.random.default_rng(rng), _mask_of_one(mask), step)
         return _only(self.act(batch_of_one(observation), context))
+
+    def __getitem__(self, state: Any) -> Any:
+        """A state's action in its model's labels: a dict of chances if it mixes, None at an end."""
+        names, kind = self._learned_on, type(getattr(self, "inner", self)).__name__
+        if self.has_memory:
+            raise PolicyError(f"{kind} has memory, so a state does not fix its action")
+        if self.uses_step:
+            how = "policy.at(step)[state]" if hasattr(self, "at") else "policy(index, step=step)"
+            raise PolicyError(f"{kind} depends on the step: ask for {how}")
+        if names is None or names.spelled or not self.has_probabilities:
+            raise PolicyError(
+                f"policy[state] is for a policy that was made on a model, and this {kind} knows no "
+                "model's labels. Call policy(observation). For a model that has observations, "
+                "as_policy(policy, model)[state] goes by its states"
+            )
+        row = np.array([names.states.index(state)])
+        mask = None if names.available is None else names.available[row]
+        if mask is not None and not mask.any():
+            return None
+        context = Context(np.random.default_rng(0), mask)
+        [chances] = checked_probabilities(self, row, context, len(names.actions))
+        taken = {names.actions[a]: float(chances[a]) for a in np.flatnonzero(chances)}
+        return taken if len(taken) > 1 else next(iter(taken))
+
+    __iter__: Any = None  # Or Python would loop over policy[0], policy[1] and so on.
 
     def new_episode(self, *, rng: np.random.Generator | int | None = None) -> "Player":
         """A function from each observation of one episode, in turn, to the action for it."""
@@ -132,8 +157,7 @@ class Policy:
             return
         raise PolicyError(
             "this policy goes by a model's states, which are not the env's observations. For an "
-            "observation, call as_policy(policy, env); for a state, pass its index in an array "
-            "to probabilities(), or read the policy's table"
+            "observation, call as_policy(policy, env); for a state, ask for policy[state]"
         )
 
 

@@ -160,7 +160,7 @@ class TabularPolicy(Policy):
             )
 
     def __getitem__(self, state: Any) -> Any:
-        """A state's action, or a dict of their chances, in labels; None at a terminal state."""
+        """A state's action in its model's labels: a dict of chances if it mixes, None at an end."""
         sizes = len(self.table), self.n_actions
         states, actions = (
             labels or Labels(range(size) if axis is None else axis, kind)
@@ -173,9 +173,7 @@ class TabularPolicy(Policy):
             )
         )
         choice = self._choice(states.index(state), actions)
-        return None if choice == {} else choice
-
-    __iter__ = None  # Or Python would loop over policy[0], policy[1] and so on.
+        return next(iter(choice), None) if isinstance(choice, dict) and len(choice) < 2 else choice
 
     def to_dict(self, model: MDP) -> dict[Any, Any]:
         """For each non-terminal state's label: its action's label, or a dict of their chances."""

@@ -62,7 +62,7 @@ def test_a_policy_answers_in_labels_and_is_no_sequence():
     assert (policy[first], policy["dead"]) == ("treat", None)
     assert TabularPolicy.uniform(MODEL)[first] == {"-wait": 0.5, "treat": 0.5}
     assert TabularPolicy([1, 0])[1] == 0
-    assert TabularPolicy(pd.DataFrame({"go": [1], "stay": [0]}, ["here"]))["here"] == {"go": 1}
+    assert TabularPolicy(pd.DataFrame({"go": [1], "stay": [0]}, ["here"]))["here"] == "go"
     assert np.asarray(policy).shape == ()
     with pytest.raises(ModelError, match="no state 0"):
         policy[0]
