@@ -35,6 +35,18 @@ _SPELLINGS = {
 }
 
 
+def move_named(name: object) -> Move | None:
+    """The move that a label spells, as "up", "N" or "move_north" do."""
+    if not isinstance(name, str):
+        return None
+    words = [word for word in re.split(r"[-_ ]", name.casefold()) if word not in ("go", "move")]
+    parts = [_SPELLINGS.get(word) for word in words]
+    if len(parts) == 2 and parts[0] and parts[1]:
+        both = (parts[0][0] + parts[1][0], parts[0][1] + parts[1][1])
+        return both if both in MOVES and all(both) else None
+    return parts[0] if len(parts) == 1 else None
+
+
 def spell(moves: Sequence[Move], *, letters: bool) -> str:
     """Write tied moves as one cell: `↑→`, or `N/E` in letters."""
     if letters:

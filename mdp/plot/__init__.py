@@ -8,6 +8,7 @@ from mdp.plot.hidden import belief_values, bounds
 from mdp.plot.network import graph
 from mdp.plot.paths import rollouts, trajectory
 from mdp.plot.sequences import Animation, animate, iterations, replay
+from mdp.plot.sliders import explore
 from mdp.plot.states import blame, policy, q_values, regret, values
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "belief_values",
     "blame",
     "bounds",
+    "explore",
     "graph",
     "iterations",
     "learning_curves",

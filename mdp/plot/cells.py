@@ -9,6 +9,7 @@ import numpy as np
 from mdp.grids.arrows import EXIT
 from mdp.grids.layout import COLOURS, GridLayout, Kind
 from mdp.outcomes import Array
+from mdp.plot.sketches import Sketch
 from mdp.plot.style import INK, PALETTE, ink_on, literal, number_texts, shade
 
 if TYPE_CHECKING:
@@ -61,6 +62,10 @@ def _frame(ax: Axes, grid: GridLayout) -> None:
             axis.set_ticks(range(count))
         else:
             axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    if isinstance(grid, Sketch):
+        for axis, (name, first, step) in zip((ax.yaxis, ax.xaxis), grid.sides, strict=True):
+            axis.set_major_formatter(lambda at, _, a=first, b=step: f"{a + b * at:z.0f}")
+            axis.set_label_text(literal(name), color="#555555")
     if grid.wind.any() and columns <= MAX_SIDE_FOR_NUMBERS:
         gusts = [f"\n{'↑' if push > 0 else '↓'}{abs(push)}" if push else "" for push in grid.wind]
         ax.set_xticks(range(columns), [f"{column}{gust}" for column, gust in enumerate(gusts)])
@@ -205,6 +210,7 @@ def _share(move: Array, diagonal: bool) -> Array:
 
 def draw_path(ax: Axes, grid: GridLayout, states: Array, colour: str, number: int = 0) -> None:
     """Join the cells of `states`. Each path, by its `number`, keeps to a lane of its own."""
+    states = states[grid.placed[states]] if isinstance(grid, Sketch) else states
     lane = 0.6 * ((0.5 + 0.382 * number) % 1 - 0.5)  # The golden section spreads any number evenly.
     points = grid.cells[states, ::-1] + lane
     width = np.clip(40 / max(grid.shape), 1.8, 2.5)

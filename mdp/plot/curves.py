@@ -7,10 +7,14 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from mdp.agent import Agent
+from mdp.checks import check_choice, check_count
 from mdp.plot.inputs import history_of
+from mdp.plot.runs import on_common_steps, runs_of, smoothed
 from mdp.plot.style import INK, LINE_COLOURS, add_legend, axes_or_new, tidy
+from mdp.settings import declared
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -51,26 +55,41 @@ def _change(old: NDArray[np.float64], new: NDArray[np.float64]) -> float:
 
 
 def learning_curves(
-    curves: Mapping[str, tuple[ArrayLike, ArrayLike]],
+    curves: Any,
     *,
     reference: float | None = None,
     label: str = "return",
+    smooth: int = 1,
+    against: str = "steps",
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot each method's mean score over seeds, in a band that is the mean's 95% t-interval.
+    """Plot each method's mean score over runs, in a band that is the mean's 95% t-interval.
 
-    `curves` maps a name to `(steps, scores)`, shaped (n,) and (seeds, n). NaN marks a score
-    that is missing, and the mean is then over the other seeds. Where a seed scores an infinity
-    the curve has a gap. `reference` is the optimum, drawn as a dashed line.
+    `curves` maps a name to `(steps, scores)`, shaped (n,) and (seeds, n); to an agent or its
+    `metrics`, for the returns of its training episodes; or to a list of either. Agents alone are
+    named by their class. Runs may differ in their steps and their length: where some have not
+    begun or have ended, the mean of the others is drawn faintly, with no band. NaN marks a missing
+    score, and where a run scores an infinity the curve has a gap.
+
+    Args:
+        reference: The optimum, drawn as a dashed line.
+        smooth: Each score becomes the mean of its run's last so many.
+        against: "steps", or "episodes".
     """
-    if not isinstance(curves, Mapping):
-        raise TypeError('curves go by name, as in {"q_learning": (steps, scores)}')
-    tables = {name: _checked_curve(name, *curve) for name, curve in curves.items()}
+    smooth = check_count("smooth", smooth)
+    check_choice("against", against, ("steps", "episodes"))
+    tables = {
+        name: on_common_steps([(x, smoothed(y, smooth)) for x, y in runs_of(name, curve, against)])
+        for name, curve in _by_name(curves).items()
+    }
     ax = axes_or_new(ax)
     entries: list[tuple[Artist, object]] = []
-    for number, (name, (steps, scores)) in enumerate(tables.items()):
+    for number, (name, (steps, scores, whole)) in enumerate(tables.items()):
         mean, margin = _mean_and_margin(scores)
         style = _line(number, len(steps))
+        if not whole.all():
+            ax.plot(steps, mean, **style | {"linewidth": 1, "marker": "", "alpha": 0.5})
+            mean = np.where(whole, mean, np.nan)
         entries.append((ax.plot(steps, mean, **style)[0], name))
         ax.fill_between(steps, mean - margin, mean + margin, color=style["color"], alpha=0.18, lw=0)
     if reference is not None and np.isfinite(reference):
@@ -78,19 +97,25 @@ def learning_curves(
     add_legend(ax, entries, beside=len(entries) > 4)
     ax.xaxis.set_major_formatter("{x:,.10g}")
     ax.locator_params(axis="x", nbins=6)
-    return tidy(ax, "steps", label)
+    tidy(ax, against, label)
+    ax.set_ylabel(ax.get_ylabel() + f", mean of the last {smooth:,}" * (smooth > 1))
+    return ax
 
 
-def _checked_curve(
-    name: str, steps: ArrayLike, scores: ArrayLike
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    x, y = np.asarray(steps, dtype=float), np.atleast_2d(np.asarray(scores, dtype=float))
-    if x.ndim != 1 or y.shape[1:] != x.shape:
-        raise ValueError(
-            f"the curve {name!r} has steps of shape {x.shape} and scores of shape {y.shape}. "
-            "Give (n,) steps and (seeds, n) scores"
-        )
-    return x, y
+def _by_name(curves: Any) -> Mapping[Any, Any]:
+    if isinstance(curves, Mapping):
+        return curves
+    agents = curves if isinstance(curves, list | tuple) else [curves]
+    if not agents or not all(isinstance(agent, Agent) for agent in agents):
+        raise TypeError('curves go by name, as in {"q_learning": (steps, scores)}')
+    named: dict[str, list[Agent]] = {}
+    for agent in agents:
+        named.setdefault(type(agent).__name__, []).append(agent)
+    for name, alike in named.items():
+        options = sorted(declared(type(alike[0])).keys() - {"seed"})
+        if len({repr([getattr(agent, option) for option in options]) for agent in alike}) > 1:
+            raise ValueError(f"these {name} agents differ in their settings: name them in a dict")
+    return named
 
 
 def _mean_and_margin(scores: NDArray[np.float64]) -> tuple[NDArray[np.float64], ...]:

@@ -14,6 +14,7 @@ from mdp.outcomes import Array
 from mdp.plot import cells, style
 from mdp.plot.coordinates import are_numbers
 from mdp.plot.inputs import check_model, play
+from mdp.plot.sketches import grid_of
 from mdp.seeding import Seed, spawn
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def rollouts(
 
 
 def _draw(ax: Axes | None, model: MDP, paths: list[Array]) -> Axes:
-    if (grid := model.grid) is not None:
+    if (grid := grid_of(model)) is not None:
         ax = style.axes_or_new(ax, cells.figure_size(grid))
         cells.draw_cells(ax, grid)
         for number, path in enumerate(paths):

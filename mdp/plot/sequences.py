@@ -24,6 +24,7 @@ from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.plot import states, style
 from mdp.plot.inputs import greedy_weights, history_of, numbers_of, play, weights_of
+from mdp.plot.sketches import grid_of
 from mdp.problems import Problem, ProblemLike
 from mdp.seeding import Seed, spawn
 from mdp.training.budgets import Stage
@@ -45,7 +46,7 @@ def iterations(
 
     `at` chooses the iterations, and -1 is the last. By default there are six at most, closer
     together at the start. `greedy` draws every action that is best for an iterate's values, in
-    place of the iterate's own policy. `axes` has one axes for each iteration.
+    place of the iterate's own policy, which over a heatmap is outlined. `axes` has one axes each.
     """
     given = None if axes is None else list(np.ravel(np.array(axes, dtype=object)))
     chosen, draw = _iterates(result, model, at, greedy, most=len(given) if given else 6)
@@ -65,7 +66,7 @@ def _new_panels(model: MDP, count: int) -> list[Axes]:
     from matplotlib import pyplot
 
     width, height = states.figure_size(model)
-    width -= 0.9 * (model.grid is not None)  # The panels share one colour bar.
+    width -= 0.9 * (grid_of(model) is not None)  # The panels share one colour bar.
     columns = min(count, 2 if width > 1.6 * height or count == 4 else 3)
     rows, shrink = -(-count // columns), min(0.8, 11 / (columns * width))
     size = (columns * width * shrink + 1, rows * (height * shrink + 0.25))

@@ -11,6 +11,7 @@ from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.plot.cells import write
 from mdp.plot.coordinates import Plane, are_numbers
+from mdp.plot.regions import draw_regions
 from mdp.plot.style import ink_on, literal, name_ticks, number_texts, shade
 
 if TYPE_CHECKING:
@@ -35,21 +36,40 @@ def draw_plane(
     numbers: Array,
     scale: ScalarMappable,
     texts: Sequence[str] | None = None,
+    actions: Array | None = None,
 ) -> None:
-    """Colour each state by its number, and write its text, by default that number, if it fits."""
+    """Colour each state by its number, and write its text, by default that number, if it fits.
+
+    The regions of each state's `actions` are outlined and named; -1 is no action.
+    """
     tables, which = plane.spread(numbers), plane.spread(np.arange(model.n_states))
     roomy = tables.size <= MAX_CELLS_WITH_TEXT / (2 if texts is None else 1)
     words = np.array(number_texts(numbers) if texts is None else texts) if roomy else None
+    names = [*map(_short, model.action_labels), "?"]
+    if words is not None and actions is not None:
+        words = np.array([f"{word}\n{names[a]}" for word, a in zip(words, actions, strict=True)])
     panels = _panels(ax, plane)
     for panel, table, states in zip(panels, tables, which, strict=True):
-        cells = None if words is None else words[states.filled(0).astype(int)]
-        draw_table(panel, table, plane.x.levels, plane.y.levels, scale, cells)
+        places = states.filled(0).astype(int)
+        cells = None if words is None else words[places]
+        draw_table(
+            panel, table, plane.x.levels, plane.y.levels, scale, cells, ruled=actions is None
+        )
+        if actions is not None:
+            taken = np.where(np.ma.getmaskarray(states), -1, actions[places])
+            draw_regions(panel, taken, names if words is None else None)
     rows, columns = _panel_grid(len(panels))
     for number, panel in enumerate(panels):
         left, bottom = number % columns == 0, number + columns >= len(panels)
         panel.set(xlabel=literal(plane.x.name) * bottom, ylabel=literal(plane.y.name) * left)
         panel.tick_params(labelleft=left, labelbottom=bottom)
     _note_what_is_missing(panels[(rows - 1) * columns], model, plane)
+
+
+def _short(label: Any) -> str:
+    if not are_numbers([label]):
+        return literal(label, 14)
+    return format(label, ".4g" if isinstance(label, float) else "").replace("-", "\N{MINUS SIGN}")
 
 
 def _note_what_is_missing(ax: Axes, model: MDP, plane: Plane) -> None:
@@ -88,6 +108,7 @@ def draw_table(
     y_levels: Sequence[Any],
     scale: ScalarMappable,
     texts: Array | None,
+    ruled: bool = True,
 ) -> None:
     """Colour a masked (y, x) table from the bottom up. Masked cells stay blank."""
     blank = np.ma.getmaskarray(table)
@@ -97,12 +118,14 @@ def draw_table(
     extent = (xs[0] - x_step / 2, xs[-1] + x_step / 2, ys[0] - y_step / 2, ys[-1] + y_step / 2)
     ax.imshow(colours, origin="lower", aspect="auto", extent=extent)
     ax.grid(False)
-    if max(table.shape) <= _MAX_SIDE_WITH_LINES:
+    if ruled and max(table.shape) <= _MAX_SIDE_WITH_LINES:
         ax.vlines(xs[1:] - x_step / 2, *extent[2:], color="white", linewidth=0.5)
         ax.hlines(ys[1:] - y_step / 2, *extent[:2], color="white", linewidth=0.5)
     if texts is not None:
-        longest = max(np.char.str_len(texts[~blank]).max(initial=0), 1)
-        room = (min(0.7, 1.25 / longest) * x_step, 0.55 * y_step)
+        lines = [text.split("\n") for text in texts[~blank]]
+        longest = max([1, *(len(line) for each in lines for line in each)])
+        height = 0.55 if max(map(len, lines), default=1) == 1 else 0.36
+        room = (min(0.7, 1.25 / longest) * x_step, height * y_step)
         for y, x in np.argwhere(~blank & (texts != "")):
             ink = ink_on(colours[y, x])
             write(ax, xs[x], ys[y], texts[y, x], room, largest=11, color=ink)

@@ -1,0 +1,164 @@
+"""A world's optimal values and policy under sliders, for a notebook."""
+
+import base64
+import html
+import inspect
+import io
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from mdp.checks import check_number
+from mdp.keywords import check_names, options_of, takes_any_option
+from mdp.model import MDP
+from mdp.plot import states
+from mdp.plot.inputs import check_model
+from mdp.plot.sketches import grid_of
+from mdp.registry import METHODS
+
+_USUAL_DISCOUNT = 0.9
+
+
+def explore(world: Callable[..., MDP] | MDP, **ranges: Any) -> Any:
+    """Sliders for a world's parameters and discount, over its optimal values and policy.
+
+    `world` is a function that makes a model, or a model, which has only its discount to change.
+    Each keyword is `(low, high)` or `(low, high, step)` for a slider, a list or a dict of choices,
+    an ipywidget, or one value to hold. The discount gets a slider unless it is among them.
+
+    Returns a widget, which shows as the last line of a notebook cell. Its `controls` has each
+    slider by name, and its `solution` is the one on show. It needs `bellmark[notebook]`.
+    """
+    try:
+        import ipywidgets as widgets
+    except ImportError:
+        raise ImportError("sliders need ipywidgets: pip install 'bellmark[notebook]'") from None
+    if not callable(world):
+        check_model(world)
+        world = partial(_same, world)
+    defaults = {k: v for k, v in options_of(world).items() if v is not inspect.Parameter.empty}
+    if not takes_any_option(world):
+        known = list({**options_of(world), "discount": None})
+        check_names(ranges, known, owner="this world", kind="parameter", error=TypeError)
+    made = {name: _control(widgets, name, x, defaults.get(name)) for name, x in ranges.items()}
+    controls = {name: control for name, control in made.items() if control is not None}
+
+    def chosen() -> dict[str, Any]:
+        return ranges | {name: control.value for name, control in controls.items()}
+
+    if "discount" not in ranges:
+        required = "discount" in options_of(world).keys() - defaults.keys()
+        own = _USUAL_DISCOUNT if required else defaults.get("discount")
+        own = _build(world, chosen()).discount if own is None else own
+        controls["discount"] = _control(widgets, "discount", (0.0, 1.0), own)
+    picture, note = widgets.Image(layout={"max_width": "100%"}), widgets.HTML()
+
+    class Explorer(widgets.VBox):  # type: ignore[misc]
+        def _repr_mimebundle_(self, **options: Any) -> Any:
+            """Where no kernel runs, as in a stored notebook, the picture stands in."""
+            still = {"image/png": base64.b64encode(picture.value).decode()}
+            return super()._repr_mimebundle_(**options) | still | {"text/plain": "<sliders>"}
+
+    layout = {"align_items": "flex-start"}
+    box = Explorer([*controls.values(), note, picture], layout=layout)
+    box.controls = controls
+
+    def show() -> None:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            box.solution = METHODS["solve"].load()(_build(world, chosen()))
+        lines = [f"Value at the start: {box.solution.start_value:.6g}"]
+        note.value = "<br>".join(map(html.escape, lines + [str(w.message) for w in caught]))
+        picture.value, picture.layout.visibility = _png(box.solution), "visible"
+
+    def follow(_: Any) -> None:
+        try:
+            show()
+        except Exception as error:  # Raised, it would go to a log, and leave the last picture up.
+            box.solution, picture.layout.visibility = None, "hidden"
+            note.value = html.escape(f"{type(error).__name__}: {error}")
+
+    show()
+    for control in controls.values():
+        control.observe(follow, "value")
+    return box
+
+
+def _same(model: MDP, /) -> MDP:
+    return model
+
+
+def _build(world: Callable[..., MDP], values: dict[str, Any]) -> MDP:
+    is_own = "discount" in options_of(world) or takes_any_option(world)
+    discount = None if is_own else values.pop("discount", None)
+    check_model(model := world(**values))
+    discount = values.get("discount", discount)
+    return model if discount in (None, model.discount) else model.replace(discount=discount)
+
+
+def _control(widgets: Any, name: str, given: Any, default: Any) -> Any:
+    """The widget for a keyword, at the world's own default if it can be; None for one value."""
+    if isinstance(given, widgets.ValueWidget):
+        return given
+    look = {"description": name, "style": {"description_width": "9em"}, "layout": {"width": "32em"}}
+    if isinstance(given, tuple) and not all(isinstance(x, str | bool) for x in given):
+        kind, settings = _slider(name, given, default)
+        return getattr(widgets, kind)(**settings, **look, continuous_update=False)
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return None
+    listed = given.tolist() if isinstance(given, np.ndarray) else given
+    pairs = given.items() if isinstance(given, Mapping) else ((x, x) for x in listed)
+    options = [(f"{text:.10g}" if isinstance(text, float) else str(text), x) for text, x in pairs]
+    if not options:
+        raise ValueError(f"{name} has no values to choose from")
+    index = next((n for n, (_, x) in enumerate(options) if np.array_equal(x, default)), 0)
+    return widgets.SelectionSlider(options=options, index=index, **look, continuous_update=False)
+
+
+def _slider(name: str, given: tuple[Any, ...], default: Any) -> tuple[str, dict[str, Any]]:
+    numbers = [check_number(f"the range of {name}", x) for x in given]
+    if len(given) not in (2, 3) or numbers[0] >= numbers[1] or min([1, *numbers[2:]]) <= 0:
+        raise ValueError(
+            f"{name} must be (low, high) or (low, high, step), not {given!r}. To choose among "
+            "values, give a list"
+        )
+    low, high, *step = numbers
+    known = isinstance(default, int | float)
+    value = min(max(default, low), high) if known else low
+    if name == "discount" and not known:
+        value = min(max(_USUAL_DISCOUNT, low), high)
+    whole = all(isinstance(x, Integral) for x in given)
+    if whole and name != "discount" and not isinstance(default, float):
+        ends = {"min": int(low), "max": int(high), "step": int(step[0]) if step else 1}
+        return "IntSlider", ends | {"value": int(value)}
+    # Enough digits to reach both ends and the default, and for twenty steps at least.
+    digits = max(map(_decimals, (*numbers, value if abs(round(value, 6) - value) < 1e-12 else 0)))
+    digits = digits if step else max(digits, int(np.ceil(-np.log10((high - low) / 20))))
+    ends = {"min": low, "max": high, "step": step[0] if step else 10.0**-digits}
+    return "FloatSlider", ends | {"value": value, "readout_format": f".{digits}f"}
+
+
+def _decimals(number: float) -> int:
+    return max(0, -int(Decimal(f"{number:.6g}").as_tuple().exponent))
+
+
+def _png(solution: Any) -> bytes:
+    """On a grid the arrows go over the values, and elsewhere the policy goes beside them."""
+    from matplotlib.figure import Figure
+
+    model = solution.model
+    (width, height), beside = states.figure_size(model), grid_of(model) is None
+    shape = (1, 1) if not beside else (2, 1) if width > 7 else (1, 2)
+    shrink = 0.8 if beside else 1
+    figure = Figure((width * shape[1] * shrink, height * shape[0] * shrink), layout="constrained")
+    axes = figure.subplots(*shape, squeeze=False).ravel()
+    states.values(solution, model, ax=axes[0])
+    if beside:
+        states.policy(solution, model, ax=axes[1])
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=80)
+    return buffer.getvalue()
