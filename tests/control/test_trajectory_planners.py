@@ -14,8 +14,8 @@ from mdp import (
     evaluate,
 )
 from mdp.continuous.linear_quadratic import linear_quadratic
+from mdp.registry import METHODS
 from planners import ilqr, lqr, mpc
-from planners.control import METHODS
 from support.small_dynamics import Given, Walk, endless, simulate
 
 GOLDEN = (1 + 5**0.5) / 2
@@ -66,7 +66,7 @@ def test_lqr_is_the_least_squares_plan_and_its_long_horizon_is_the_fixed_point(s
 
 def test_lqrs_sampled_return_is_the_closed_form():
     world = linear_quadratic(noise=0.1, action_limit=10)
-    policy = METHODS["lqr"](world, seed=0)
+    policy = METHODS["lqr"].load()(world, seed=0)
     returns, _ = simulate(policy, world, world.start(50_000, np.random.default_rng(1)), 50)
     assert returns.mean() == pytest.approx(policy.expected_return, abs=4 * returns.std() / 223)
     low, high = evaluate(policy, world, episodes=200, seed=0).interval
@@ -78,7 +78,7 @@ def test_lqrs_sampled_return_is_the_closed_form():
 
 
 def test_lqr_says_when_the_action_limit_spoils_its_optimum():
-    assert not METHODS["lqr"](linear_quadratic(), seed=0).saturates
+    assert not METHODS["lqr"].load()(linear_quadratic(), seed=0).saturates
     for options in ({"action_limit": 1}, {"noise": 0.5}):
         policy = lqr(linear_quadratic(**options))
         assert policy.saturates
