@@ -120,6 +120,8 @@ def open_problem(
     elif callable(problem) and not isinstance(problem, gym.Env):
         name = getattr(problem, "__name__", "<lambda>").replace("<lambda>", "The problem")
         source = _call(name, problem, parameters, discount)
+        if name == "par_fn":  # What PettingZoo calls every parallel_env.
+            name = _name_of(source)
     else:
         name, source = _name_of(problem), problem
         check_names(parameters, (), owner="A problem that is already built", kind="parameter")

@@ -71,7 +71,7 @@ class Predictor(Policy):
     @staticmethod
     def of(trained: Any, problem: Problem | ObservationTable) -> Policy:
         """A Predictor, which has memory if the model does."""
-        recurrent = hasattr(getattr(trained, "policy", None), "lstm_actor")
+        recurrent = hasattr(getattr(trained, "policy", trained), "lstm_actor")
         return (_RecurrentPredictor if recurrent else Predictor)(trained, problem)
 
     @staticmethod
@@ -95,7 +95,13 @@ class Predictor(Policy):
 
     def act(self, observations: Any, context: Context) -> Array:
         masks = {"action_masks": context.mask} if self._takes_masks else {}
-        return self._predict(observations, **masks)[0]
+        actions, *state = self._predict(observations, **masks)
+        if state and isinstance(state[0], tuple):
+            raise PolicyError(
+                f"{type(self._model).__name__}.predict returns a state, which would be lost. Write "
+                "a Policy that keeps it, with first_memory and next_memory"
+            )
+        return actions
 
     def _predict(self, observations: Any, **options: Any) -> Any:
         for normalizer in self._normalizers:

@@ -119,7 +119,8 @@ def choose_all(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Gener
         return [[next(actions) for _ in team.members] for team in teams]
     if not (policy.uses_step or policy.has_memory):
         return choose(policy, steppers, rng)
-    by_length, chosen = defaultdict(list), {}
+    by_length = defaultdict(list)
+    chosen: dict[Stepper, Any] = {}
     for each in steppers:
         by_length[each.length].append(each)
     for group in by_length.values():

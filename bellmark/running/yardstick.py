@@ -85,7 +85,8 @@ class Yardstick:
         if self.problem.rules is not None:
             return objective_of(self.problem.discount, None)
         if self.problem.is_team:
-            return f"{objective_of(self.problem.discount, None)}, summed over agents"
+            unlimited = objective_of(self.problem.discount, None)  # The env has its own limit.
+            return unlimited.replace("with no time limit", "summed over agents")
         return objective_of(self.problem.discount, self.problem.time_limit)
 
     def table(self, policy: Policy) -> Array | None:

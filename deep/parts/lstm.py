@@ -45,10 +45,10 @@ class ThroughTime(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *slopes: Tensor) -> Any:
-        opened, matrix, _, memory, after = context.kept
+        opened, matrix, before, memory, after = context.kept
         by_memory, by_gates = np.zeros_like(after), np.empty_like(opened)
         by_memory[:, : len(matrix)] = slopes[0].cpu().numpy()
-        _backward(*context.kept, by_memory, by_gates)
+        _backward(opened, matrix, before, memory, after, by_memory, by_gates)
         gates = torch.from_numpy(by_gates)
         weight = torch.from_numpy(memory)[:, : len(matrix)].T @ gates
         return gates.to(slopes[0].device), weight.to(slopes[0].device), None, None

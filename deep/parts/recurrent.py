@@ -78,7 +78,8 @@ class RecurrentNetwork(Network):
     def blank(self, count: int) -> tuple[Array, Array]:
         """The memory and the previous action with which `count` episodes begin."""
         plan = self.architecture
-        return tuple(np.zeros((count, n), np.float32) for n in (2 * plan.memory, plan.actions))
+        memory = np.zeros((count, 2 * plan.memory), np.float32)
+        return memory, np.zeros((count, plan.actions), np.float32)
 
     def remember(self, memory: Array, previous: Array, rows: Array) -> Array:
         """Each memory after its `previous` action and then its observation, with no gradient."""

@@ -1,6 +1,7 @@
 """PPO and A2C with memory, and with the average reward; and others' policies with memory."""
 
 import copy
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.special import expit, log_softmax
 from scipy.stats import norm
 
 import deep
-from mdp import MDP, Policy, PolicyError, Schedule, evaluate, plot, worlds
+from mdp import MDP, Policy, PolicyError, Schedule, as_policy, evaluate, plot, worlds
 from support.four_steps import (
     CHOICES,
     NEXT_STATES,
@@ -264,6 +265,15 @@ def test_recurrent_ppo_of_sb3_is_scored_with_its_own_memory(name):
             seen, reward, *ended, _ = env.step(action)
             total += reward
         assert found == pytest.approx(total, rel=1e-5)
+
+
+def test_a_recurrent_model_is_known_by_its_policy_too_and_a_disguised_one_is_refused():
+    model = RecurrentPPO("MlpLstmPolicy", "CartPole-v1", policy_kwargs={"lstm_hidden_size": 2})
+    assert as_policy(model.policy, "CartPole-v1").has_memory
+    names = ("predict", "observation_space", "action_space")
+    disguised = SimpleNamespace(**{name: getattr(model, name) for name in names})
+    with pytest.raises(PolicyError, match="returns a state"):
+        evaluate(disguised, "CartPole-v1", episodes=1)
 
 
 class Counts(Policy):
