@@ -78,7 +78,8 @@ def _by_ending(moves: _Moves, totals: Totals, start: Array) -> Array:
 def _by_running_score(moves: _Moves, totals: Totals, start: Array) -> Array:
     """Follow the chance of each state and score, move by move, until next to none is left."""
     paying = np.isin(np.arange(start.size), moves.states[moves.rewards != 0])
-    if (paying & totals.endless).any():
+    swings = moves.rewards.min() < 0 < moves.rewards.max()  # If not, the first point decides.
+    if swings and (paying & totals.endless).any():
         return np.full(3, np.nan)
     is_open = np.append(reached_from(totals.chain.moves.T, paying), False)
     firsts = np.searchsorted(moves.states, np.arange(start.size + 1))
@@ -86,7 +87,8 @@ def _by_running_score(moves: _Moves, totals: Totals, start: Array) -> Array:
     states, found, work = np.flatnonzero(start), np.zeros(3), 0
     scores, chances = np.zeros(states.size), start[states]
     while True:
-        rounded, going = np.round(scores / grain), is_open[states]
+        rounded = np.round(scores / grain)
+        going = is_open[states] & (swings | (rounded == 0))
         found += _by_sign(rounded[~going], chances[~going])
         if chances[going].sum() <= _NEGLIGIBLE:
             return found

@@ -53,7 +53,8 @@ class Minimax:
             except ConvergenceError as error:
                 if game.discount < 1:
                     raise
-                raise _endless(f"for player {1 - player}, {error}") from None
+                cause = str(error).partition(". Use a")[0]  # Its advice is for one player.
+                raise _endless(f"for player {1 - player}, {cause}") from None
             reply = replace(reply, policy=reply.policy % game.n_actions)
         return reply if player == 1 else replace(reply, values=0.0 - reply.values)
 

@@ -64,9 +64,20 @@ def test_points_on_the_way_are_added_up():
     assert result.ranking["rank"].tolist() == [1, 1]
 
 
+def test_if_only_one_side_can_score_its_first_point_wins():
+    game = from_rules(
+        {
+            "a": (0, {"toss": [("a", 0.5, 1), ("b", 0.5, 0)]}),
+            "b": (0, {"toss": [("b", 0.5, 1), ("end", 0.5, 0)]}),
+        }
+    )
+    result = tournament(game, ["random", "solve"])
+    assert pairing(result, "solve", "random") == pytest.approx([0.75, 0.25, 0, 2])
+
+
 def test_what_cannot_be_told_is_left_out_with_a_note():
-    game = from_rules({"a": (0, {"milk": [("a", 1, 1)]})})
-    result = tournament(game, ["random", {"a": "milk"}])
+    rules = {"a": (0, {"milk": [("b", 1, 2)]}), "b": (1, {"milk": [("a", 1, -1)]})}
+    result = tournament(from_rules(rules), ["random", lambda _: "milk"])
     assert result.pairings["wins"].isna().all() and result.ranking["regret"].isna().all()
     assert "no winner" in str(result) and "A regret is missing" in str(result)
     assert "no winner" in [text.get_text() for text in result.plot(ax=Figure().subplots()).texts]
