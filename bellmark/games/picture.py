@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _PARTS = {"wins": PALETTE[5], "draws": "#E4E4E4", "losses": PALETTE[1]}
-_LEGEND = ("the row wins", "a draw", "the column wins")
+_LEGEND = ("% won by the row", "% drawn", "% won by the column")
 _WIDTH, _HEIGHT = 0.94, 0.86  # Of a cell's bar.
 _LEAST_WRITTEN, _MOST_ENTRANTS_WRITTEN = 0.22, 14
 
@@ -29,7 +29,8 @@ def draw_table(pairings: pd.DataFrame, ranking: pd.DataFrame, ax: Axes | None) -
     count = len(ranking)
     ax, names = axes_or_new(ax, table_size(count)), list(pairings["second"][:count])
     rows, columns = np.divmod(np.arange(count**2), count)
-    lefts, bars, small = columns - _WIDTH / 2, [], {"size": 8, "color": INK, "va": "center"}
+    lefts, bars = columns - _WIDTH / 2, []
+    small: dict[str, Any] = {"size": 8, "color": INK, "va": "center"}
     for part, colour in _PARTS.items():
         shares = pairings[part].fillna(0).to_numpy()
         bars.append(ax.barh(rows, shares * _WIDTH, _HEIGHT, lefts, color=colour)[0])
@@ -51,15 +52,14 @@ def draw_table(pairings: pd.DataFrame, ranking: pd.DataFrame, ax: Axes | None) -
 
     texts = [literal(name, 24) for name in names]
     slanted = max(map(len, texts)) > 9 or count > _MOST_ENTRANTS_WRITTEN
-    slant = {"rotation": 35, "ha": "left", "rotation_mode": "anchor"} if slanted else {}
+    slant: dict[str, Any] = {"rotation": 35, "ha": "left", "rotation_mode": "anchor"}
     ax.xaxis.tick_top()
     ax.xaxis.set_label_position("top")
-    ax.set_xticks([*range(count), place], [*texts, "regret"], **slant)
+    ax.set_xticks([*range(count), place], [*texts, "regret"], **slant if slanted else {})
     ax.set_yticks(range(count), texts)
     ax.set(xlim=(-0.55, place + 0.55), ylim=(count - 0.5, -0.5))
     ax.set(xlabel="moves second", ylabel="moves first")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     add_legend(ax, list(zip(bars, _LEGEND, strict=True)), beside=True)
-    ax.get_legend().set_title("per cent of games")
     return ax

@@ -30,6 +30,8 @@ from mdp.game import Game
 from mdp.settings import setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
+_TENTHS = Schedule.linear(0, 10)
+
 
 @dataclass(eq=False, repr=False)
 class Snapshot(NetworkPolicy):
@@ -84,7 +86,8 @@ class SelfPlay(DeepAgent):
         game, rewards = self._game, np.abs(self._game.model.outcomes.each_reward())
         features = position_features(game) if game.features is None else game.features
         self.observations = Observations(seats.observation_space, features)
-        self._rows: Any = self.observations.features
+        assert self.observations.features is not None
+        self._rows: Array = self.observations.features
         if self.normalize:
             self.observations.normalize()
             self.observations.track(self._rows)
@@ -181,9 +184,6 @@ class SelfPlay(DeepAgent):
             self.snapshots[-1].network.restore(weights)
 
     _renumbered = Agent._renumbered
-
-
-_TENTHS = Schedule.linear(0, 10)
 
 
 def negamax_targets(

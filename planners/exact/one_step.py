@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from mdp.adapters import as_policy
 from mdp.asking import policy_table
+from mdp.game import NEEDS_AN_OPPONENT, Game
 from mdp.model import MDP
 from mdp.naming import by_label, is_labelled
 from mdp.outcomes import Array
@@ -59,6 +60,8 @@ def policy_of(pairs: Array, model: MDP) -> TabularPolicy:
 
 def check_model(model: MDP) -> MDP:
     """Return `model`, or explain that a planner needs an MDP."""
+    if isinstance(model, Game):
+        raise TypeError(NEEDS_AN_OPPONENT)
     if not isinstance(model, MDP):
         raise TypeError(
             f"this planner needs an MDP, not {type(model).__name__}: for a Gymnasium env, see "

@@ -25,6 +25,8 @@ STEPS = 30
 
 
 def problem_for(name, folder):
+    if name == "self_play":
+        return load(folder / "game.npz")
     return worlds.linear_quadratic() if name in CONTINUOUS else load(folder / "model.npz")
 
 
@@ -50,6 +52,8 @@ def behaviour(file, folder):
     numbers = [agent.steps, *agent.metrics["return"]] if kind == "checkpoint" else []
     if name == "learned_mpc":
         return numbers + prediction(agent.dynamics)
+    if name == "self_play":
+        return numbers + agent.values([0, 1]).tolist()
     if name in CONTINUOUS:
         return numbers + np.ravel(agent(np.ones(2))).tolist()
     if hasattr(agent, "q_values"):
@@ -113,6 +117,7 @@ def write(folder):
     folder.mkdir(exist_ok=True)
     for file in "model.npz", "policy.npz":
         load(HERE / "format1" / file).save(folder / file)
+    worlds.pig(goal=4).save(folder / "game.npz")
     learned = {"warmup_steps": 24, "members": 2, "model_hidden": (4,), "model_updates": 5}
     for name in TABULAR | deep.METHODS:
         problem = problem_for(name, folder)
@@ -120,6 +125,10 @@ def write(folder):
             agent = TABULAR[name](problem, seed=0)
         elif name == "learned_mpc":
             agent = deep.LearnedMPC(problem, seed=0, horizon=4, **learned)
+        elif name == "self_play":
+            agent = deep.SelfPlay(
+                problem, seed=0, hidden=(4,), envs=2, warmup_steps=0, update_every=4
+            )
         elif name == "deep_dyna":
             small = {"hidden": (4,), "batch_size": 8, "rollouts": 4, "updates": 1}
             agent = deep.DeepDyna(problem, seed=0, **small, **learned)

@@ -17,7 +17,7 @@ from mdp import (
     load_policy,
     worlds,
 )
-from planners import QLearning, solve
+from planners import QLearning, solve, value_iteration
 from support.small_games import from_rules, nim, played, random_rules, secured
 
 
@@ -145,9 +145,9 @@ def test_a_policy_is_matched_by_label_to_another_build():
 
 def test_mistakes_are_explained():
     game = nim(2)
-    for call in (lambda: QLearning(game), lambda: evaluate(solve(game), game)):
+    for call in (QLearning, value_iteration, lambda game: evaluate(solve(game), game)):
         with pytest.raises(TypeError, match=r"game\.against"):
-            call()
+            call(game)
     with pytest.raises(ValueError, match="0 or 1"):
         game.against("random", player=2)
     with pytest.raises(PolicyError, match=r"solve\(game\)"):
