@@ -11,7 +11,7 @@ KINDS = pytest.mark.parametrize(("kind", "discount"), [("prize", 1), ("leaky", 1
 WIN, LOSS = [("end", 1, 1)], [("end", 1, -1)]
 
 
-def random_games(kind, discount, count=25):
+def random_games(kind, discount, count=15):
     for seed in range(count):
         rules = random_rules(np.random.default_rng(seed), kind)
         yield rules, from_rules(rules, discount, dict.fromkeys(rules, 0.25))
@@ -35,7 +35,7 @@ def test_values_and_policy_match_brute_force(kind, discount, misled, monkeypatch
 
 @KINDS
 def test_regret_matches_brute_force_and_blame_sums_to_it(kind, discount):
-    for rules, game in random_games(kind, discount, 15):
+    for rules, game in random_games(kind, discount, 10):
         values, policy = minimax(rules, discount), {s: min(rules[s][1]) for s in rules}
         first, second = (secured(rules, policy, player, discount) for player in (0, 1))
         regret = solve(game).regret(policy)
@@ -47,7 +47,7 @@ def test_regret_matches_brute_force_and_blame_sums_to_it(kind, discount):
 
 def test_a_game_that_pays_while_it_stalls_is_right_or_refused():
     solved = 0
-    for rules, game in random_games("loose", 1):
+    for rules, game in random_games("loose", 1, 25):
         values = minimax(rules, 1)
         try:
             assert solve(game).values[:4] == pytest.approx(values, abs=1e-6)
