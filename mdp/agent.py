@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import copy
 import time
-import warnings
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Discrete
 
 from mdp.adapters import as_policy
-from mdp.checks import check_count, check_flag, check_fraction, require_memory
+from mdp.checks import check_count, check_flag, check_fraction
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
 from mdp.naming import Names
@@ -24,11 +21,11 @@ from mdp.problems import Problem, ProblemLike
 from mdp.progress import Progress
 from mdp.seeding import Seed, spawn
 from mdp.settings import stored_settings
-from mdp.stepper import training_limit
 from mdp.training import checkpoints
-from mdp.training.budgets import STAGES, Budget, Stage
+from mdp.training.budgets import Budget, require_episodes
 from mdp.training.callbacks import Callback, check_callbacks
 from mdp.training.episodes import EpisodeLog
+from mdp.training.history import Stage, add_stage
 from mdp.training.interrupts import deferred_interrupt
 from mdp.training.schedules import Episodes
 
@@ -100,7 +97,7 @@ class Agent(Policy):
         staged = record != "steps" and check_flag('record, unless it is "steps",', record)
         callbacks = check_callbacks(callbacks, self)
         self._keep_steps(record == "steps")
-        self._set_total(budget, total)
+        budget.set_total(total)
         size, stop = 1, False
         bar = Progress(type(self).__name__, total=budget.size, unit=budget.unit, show=progress)
         with (
@@ -110,7 +107,7 @@ class Agent(Policy):
             self._at_work(),
         ):
             if staged:
-                self._add_stage(budget)
+                add_stage(self, budget.unit)
             while budget.spent < budget.size and not stop and not interrupted.is_set():
                 before, spent, started = self.steps, budget.spent, time.monotonic()
                 due = budget.next_stop(staged)
@@ -118,18 +115,18 @@ class Agent(Policy):
                 if budget.in_episodes:
                     self._train_episodes(due - spent, most)
                 else:
-                    self._take(min(most, due - spent))
+                    self._train_steps(min(most, due - spent))
                 # Slices grow until each takes long enough to hide this loop's own cost.
                 quick = time.monotonic() - started < _SLICE_SECONDS
                 size = max(size, 4 * (self.steps - before)) if quick else size // 2 + 1
                 bar.update(budget.spent - spent, self.log.summary())
                 if staged and budget.spent >= due:
-                    self._add_stage(budget)
+                    add_stage(self, budget.unit)
                 for callback in callbacks:
                     if self.steps >= callback.next_due(before):
                         stop |= bool(callback(self))
             if staged:
-                self._add_stage(budget)
+                add_stage(self, budget.unit)
             for callback in callbacks:
                 callback.finish(self)
         return self
@@ -234,22 +231,15 @@ class Agent(Policy):
         except (AttributeError, TypeError):
             return None
 
-    def _take(self, steps: int) -> None:
+    def _train_steps(self, steps: int) -> None:
         until = self.steps + steps
         self._train(steps)
         self.steps = max(self.steps, until)
 
     def _train_episodes(self, episodes: int, steps: int) -> None:
         """Take at most `steps` steps, and none once `episodes` more episodes have ended."""
-        self._take(min(episodes, steps))  # An episode has at least one step.
-        if not self.log and self.steps > 1000:
-            limit = self._resolved.time_limit or training_limit(self._resolved.shown_model)
-            envs = getattr(self, "envs", 1)
-            if self.steps > 2 * limit * (envs if isinstance(envs, int) else 1):
-                raise ValueError(
-                    f"{type(self).__name__} has logged no episode in {self.steps:,} steps. Give "
-                    "its budget in steps, or call self.log.add at the end of each episode"
-                )
+        self._train_steps(min(episodes, steps))  # An episode has at least one step.
+        require_episodes(self)
 
     def _keep_steps(self, wanted: bool) -> None:
         if wanted:
@@ -257,41 +247,10 @@ class Agent(Policy):
                 f'record="steps" is for tabular learners. {type(self).__name__} takes record=True'
             )
 
-    def _add_stage(self, budget: Budget) -> None:
-        if not self.history or self.history[-1].steps != self.steps:
-            if (values := self._state_values()) is not None and budget.spent == 0:
-                require_memory(2 * STAGES * values.nbytes, "The record", "Leave record=False.")
-            stage = Stage(self.snapshot(), values, self.steps, len(self.log), budget.unit)
-            self.history = (*self.history, stage)
-
-    def _state_values(self) -> Array | None:
-        """What it believes each state to be worth, if it has `values` and they can be listed."""
-        believes, space = getattr(self, "values", None), self._reads
-        if callable(believes) and isinstance(space, Discrete):
-            return np.array(believes(space.start + np.arange(space.n)), float)
+    def _q_table(self) -> Array | None:
+        """Its Q values, if it has a table of them. `values()` then gives the best of each row."""
         return None
 
     def _has_schedules(self) -> bool:
         """Whether anything may depend on `total`."""
         return True
-
-    def _set_total(self, budget: Budget, total: int | None) -> None:
-        if total is None and self.total is None and budget.size:
-            total = budget.start + budget.size
-        if total is not None:
-            by_episode = budget.in_episodes or isinstance(total, Episodes)
-            total = check_count("total", total)
-            self.total = Episodes.of(total, self.log) if by_episode else total
-        by_episode = isinstance(self.total, Episodes)
-        # A budget in the other unit is known only to go on from here.
-        end = len(self.log) if by_episode else self.steps
-        end += budget.size if by_episode == budget.in_episodes else 1
-        past = self.total and budget.size and end > self.total
-        if past and not self._warned and self._has_schedules():
-            self._warned = True
-            warnings.warn(
-                f"learning goes past the {self.total:,} {'episodes' if by_episode else 'steps'} "
-                "that the schedules run over, so they hold their last values. To learn in parts, "
-                "pass total= to the first call",
-                stacklevel=3,
-            )

@@ -27,7 +27,7 @@ from mdp.plot.inputs import greedy_weights, history_of, numbers_of, play, weight
 from mdp.plot.sketches import grid_of
 from mdp.problems import Problem, ProblemLike
 from mdp.seeding import Seed, spawn
-from mdp.training.budgets import Stage
+from mdp.training.history import Stage
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,7 +90,12 @@ def _iterates(
     def draw(ax: Axes, k: int) -> ScalarMappable | None:
         policy = getattr(history[k], "policy", None)
         weights = None if policy is None or greedy else weights_of(policy, model)
-        weights = greedy_weights(tables[k], model) if greedy else weights
+        if greedy:
+            weights = greedy_weights(tables[k], model)
+        elif isinstance(history[k], Stage) and history[k].q_values is not None:
+            q_values = np.where(model.available, numbers_of(history[k], "q_values", model), -np.inf)
+            ties = model.available & (q_values == q_values.max(axis=1, keepdims=True))
+            weights = ties.astype(float)  # Its first action alone would look like a choice.
         coloured = states.draw_numbers(ax, model, tables[k], weights, scale, "value")
         ax.set_title(str(history[k]) if isinstance(history[k], Stage) else f"k = {k:,}")
         if ax.containers:  # Bars start at 0, and their notes need room.

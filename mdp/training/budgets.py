@@ -1,19 +1,19 @@
-"""How long one call of `Agent.learn` lasts, and what is kept of it."""
+"""How long one call of `Agent.learn` lasts."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+import warnings
+from typing import TYPE_CHECKING
 
 from mdp.checks import check_count
-from mdp.outcomes import Array
-from mdp.policy import Policy
+from mdp.stepper import training_limit
+from mdp.training.history import STAGES
+from mdp.training.schedules import Episodes
 
 if TYPE_CHECKING:
     from mdp.agent import Agent
 
 UNLIMITED = 2**62
-STAGES = 100
 
 
 class Budget:
@@ -40,29 +40,38 @@ class Budget:
         stride = -(-self.size // STAGES) if recording else self.size
         return min((self.spent // stride + 1) * stride, self.size)
 
+    def set_total(self, total: int | None) -> None:
+        """Fix what the agent's schedules run over, and warn once if this budget goes past it."""
+        agent = self._agent
+        if total is None and agent.total is None and self.size:
+            total = self.start + self.size
+        if total is not None:
+            by_episode = self.in_episodes or isinstance(total, Episodes)
+            total = check_count("total", total)
+            agent.total = Episodes.of(total, agent.log) if by_episode else total
+        by_episode = isinstance(agent.total, Episodes)
+        # A budget in the other unit is known only to go on from here.
+        end = len(agent.log) if by_episode else agent.steps
+        end += self.size if by_episode == self.in_episodes else 1
+        past = agent.total and self.size and end > agent.total
+        if past and not agent._warned and agent._has_schedules():
+            agent._warned = True
+            warnings.warn(
+                f"learning goes past the {agent.total:,} {'episodes' if by_episode else 'steps'} "
+                "that the schedules run over, so they hold their last values. To learn in parts, "
+                "pass total= to the first call",
+                stacklevel=3,
+            )
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Stage:
-    """An agent part of the way through a recorded run.
 
-    Attributes:
-        policy: Its `snapshot`.
-        values: What it believed each state to be worth, or None if it has no such table.
-        unit: What the run's budget counted: "step" or "episode".
-    """
-
-    policy: Policy
-    values: Array | None
-    steps: int
-    episodes: int
-    unit: str
-
-    def __str__(self) -> str:
-        count = self.steps if self.unit == "step" else self.episodes
-        return f"after {count:,} {self.unit}{'s' * (count != 1)}"
-
-    def __repr__(self) -> str:
-        return f"Stage({self.steps:,} steps, {self.episodes:,} episodes)"
-
-    def __deepcopy__(self, memo: Any) -> Stage:
-        return self  # A snapshot of the agent would otherwise copy all the earlier ones.
+def require_episodes(agent: Agent) -> None:
+    """Refuse to wait for ever for an agent that logs none."""
+    if agent.log or agent.steps <= 1000:
+        return
+    problem, envs = agent._resolved, getattr(agent, "envs", 1)
+    longest = problem.time_limit or training_limit(problem.shown_model)
+    if agent.steps > 2 * longest * (envs if isinstance(envs, int) else 1):
+        raise ValueError(
+            f"{type(agent).__name__} has logged no episode in {agent.steps:,} steps. Give its "
+            "budget in steps, or call self.log.add at the end of each episode"
+        )

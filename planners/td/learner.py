@@ -177,8 +177,8 @@ class TabularLearner(TableAgent):
     def _keep_steps(self, wanted: bool) -> None:
         self._keeps_steps = wanted
 
-    def _state_values(self) -> Array:
-        return self.values()
+    def _q_table(self) -> Array:
+        return self.q_values()
 
     def _blocks(self, steps: int) -> Iterator[Actor]:
         """An actor for each block of the steps, with the schedules read for it."""

@@ -20,7 +20,7 @@ from mdp.settings import setting, settings
 from mdp.spaces import Numbering, choice_counts
 from mdp.stepper import training_limit
 from mdp.tabular import TabularPolicy
-from mdp.training.budgets import STAGES
+from mdp.training.history import STAGES
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
 from planners.states import state_indices
 from planners.td.features.coders import FeatureFunction, Tiles, Vectors, on_model
@@ -156,14 +156,14 @@ class LinearLearner(TableAgent):
             self._frozen = LinearPolicy(self.weights, self._coder, space, self._actions, names)
         return self._frozen
 
-    def _state_values(self) -> Array | None:
+    def _q_table(self) -> Array | None:
         if self._model is not None:
-            return self.values()
+            return self.q_values()
         if not self.history:
             require_memory(
                 STAGES * self._linear.weights.nbytes, "The record", "Leave record=False."
             )
-        return super()._state_values()
+        return None
 
     def _blocks(self, steps: int) -> Iterator[Actor]:
         """An actor for each block of the steps, with the schedules read for it."""

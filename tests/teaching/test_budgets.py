@@ -2,6 +2,7 @@
 
 import copy
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
@@ -98,6 +99,7 @@ def test_a_record_holds_what_a_shorter_run_would_end_with():
     agent = Sarsa(maze, seed=1).learn(1050, record=True)
     assert [stage.steps for stage in agent.history] == [*range(0, 1050, 11), 1050]
     shorter = Sarsa(maze, seed=1).learn(990, total=1050)
+    np.testing.assert_array_equal(agent.history[90].q_values, shorter.q_values())
     np.testing.assert_array_equal(agent.history[90].values, shorter.values())
     np.testing.assert_array_equal(agent.history[90].policy.actions, shorter.snapshot().actions)
 
@@ -107,6 +109,9 @@ def test_a_record_is_animated():
     agent = QLearning(maze, seed=0).learn(episodes=20, record=True)
     first, last = plot.animate(agent, maze, at=[0, -1]).frames
     assert (first != last).mean() > 0.02
+    (untaught,) = plot.iterations(agent, maze, at=[0])
+    assert (untaught.get_title(), untaught.collections[-1].N) == ("after 0 episodes", 4 * 46)
+    plt.close("all")
     assert len(plot.animate(Walker(LAKE).learn(1, record=True), LAKE).frames) == 2
     with pytest.raises(ValueError, match="call learn with record=True"):
         plot.animate(QLearning(maze), maze)
