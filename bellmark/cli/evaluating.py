@@ -3,14 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 import mdp
 from bellmark.accounts import figures_of
 from bellmark.cli import options
-from bellmark.cli.console import Output, say
+from bellmark.cli.console import Output
 from bellmark.cli.games import exploited
 from bellmark.cli.hidden import add_regret
+from bellmark.cli.marking import marked
+from bellmark.cli.optima import optimum_of
 from bellmark.games.problem import GameProblem
 from bellmark.policies import open_policy
 from bellmark.problems import NamedProblem
@@ -18,18 +20,20 @@ from bellmark.results.mistakes import costliest
 from bellmark.results.table import account_lines, counted, percent
 from bellmark.rows import prepare
 from bellmark.running.yardstick import objective_of
-from mdp import MDP, Agent, ConvergenceError, Evaluation, Policy, as_policy
+from mdp import MDP, Agent, Evaluation, Policy, as_policy
 from mdp.asking import policy_table
-from planners import Solution, backward_induction, solve
+from mdp.checks import check_count
+from mdp.registry import METHODS
+from planners import Solution
 
 
 def evaluate(
     problem: options.Problem,
-    policy: Annotated[
-        str,
+    policies: Annotated[
+        list[str],
         Argument(
-            metavar="POLICY",
-            help="A saved policy or agent, a table, a grid of arrows, or a planner's name.",
+            metavar="POLICY...",
+            help="Saved policies or agents, tables, grids of arrows, folders or planners' names.",
         ),
     ],
     discount: options.Discount = None,
@@ -37,16 +41,30 @@ def evaluate(
     horizon: Annotated[int | None, options.count_option("Count only this many steps.")] = None,
     episodes: Annotated[int | None, options.count_option("Sample this many episodes.")] = None,
     seed: Annotated[int, options.count_option("The seed of those episodes; 0 by default.")] = 0,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save a row for each: .csv, .tsv or .xlsx.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> Output:
-    """Score a policy. Where the model is known, also say which states cost it its return."""
+    """Score a policy, and say which states cost it its return; or score many, in one table."""
     opened = options.opened(problem, discount, parameters)
-    if isinstance(opened, GameProblem):
-        if horizon is not None or episodes is not None:
-            raise ValueError("A game takes no --horizon or --episodes without -p opponent=random.")
-        return exploited(policy, opened, as_json)
-    chosen = as_policy(_open(policy, opened, seed), opened.given)
-    return scored(chosen, opened, as_json, horizon=horizon, episodes=episodes, seed=seed)
+    if isinstance(opened, GameProblem) and (horizon is not None or episodes is not None):
+        raise ValueError("A game takes no --horizon or --episodes without -p opponent=random.")
+
+    def score(policy: str, as_json: bool) -> Output:
+        if isinstance(opened, GameProblem):
+            return exploited(policy, opened, as_json)
+        chosen = as_policy(_open(policy, opened, seed), opened.given)
+        return scored(chosen, opened, as_json, horizon=horizon, episodes=episodes, seed=seed)
+
+    [first, *others] = policies
+    if not others and out is None and not (Path(first).is_dir() and first not in METHODS):
+        return score(first, as_json)
+    for name, count in (("horizon", horizon), ("episodes", episodes)):
+        check_count(name, 1 if count is None else count)  # Or every policy would take the blame.
+    if out is not None:
+        options.check_output(out, problem)
+    return marked(policies, lambda policy: score(policy, True).content, opened, out, as_json)
 
 
 def _open(policy: str, problem: NamedProblem, seed: int) -> Policy:
@@ -95,10 +113,7 @@ def _value(score: Evaluation) -> str:
 def _add_regret(
     policy: Policy, model: MDP, horizon: int | None, data: dict[str, Any], lines: list[str]
 ) -> None:
-    try:
-        best = solve(model) if horizon is None else backward_induction(model, horizon)
-    except ConvergenceError as error:
-        say(f"There is no regret, since there is no optimum: {error}")
+    if (best := optimum_of(model, horizon)) is None:
         return
     regret = best.regret(policy)
     data |= {"optimum": best.start_value, "regret": regret.total}

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from bellmark.cli import options
 from bellmark.cli.console import Output
+from bellmark.cli.optima import optimum_of
 from bellmark.cli.solving import PICTURES
 from bellmark.games.entrants import opened
 from bellmark.games.picture import table_size
@@ -18,7 +19,6 @@ from mdp import FileError
 from mdp.files.archive import atomic_write
 from mdp.files.frames import TABLE_SUFFIXES
 from mdp.opponents import moves_of
-from planners import solve
 
 
 def tournament(
@@ -75,7 +75,7 @@ def _named(text: str) -> tuple[str | None, str]:
 
 def exploited(policy: Any, problem: GameProblem, as_json: bool) -> Output:
     """What a policy, a file or a name loses to its best reply, and where."""
-    game, best = problem.game, solve(problem.game)
+    game, best = problem.game, optimum_of(problem.game, None)
     table = moves_of(opened(policy, game, lambda: best), game)
     regret = best.regret(table)
     if as_json:

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from bellmark import hidden
-from bellmark.cli.console import Output, say
+from bellmark.cli.console import Output
+from bellmark.cli.optima import optimum_of
 from bellmark.problems import NamedProblem
 from bellmark.results.table import counted
-from mdp import POMDP, Evaluation, ModelError, plot
+from mdp import POMDP, Evaluation, plot
 from mdp.files.archive import atomic_write
 from mdp.files.frames import saves_as_table
 from mdp.keywords import check_names
@@ -58,10 +59,7 @@ def solve_pomdp(
 
 def add_regret(pomdp: POMDP, score: Evaluation, data: dict[str, Any], lines: list[str]) -> None:
     """Add the regrets of a score with no horizon to its `data` and its `lines` of text."""
-    try:
-        best = hidden.solved(pomdp)
-    except ModelError as error:
-        say(f"There is no regret, since {error}.")
+    if (best := optimum_of(pomdp, None)) is None:
         return
     least, more = best.start_value - score.mean, hidden.further_regrets(best, score.mean)
     least = max(least, 0.0) if score.exact else least

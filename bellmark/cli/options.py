@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from bellmark.problems import NamedProblem, open_problem
 from bellmark.typed import parse_assignments, parse_value
 from mdp import FileError
 from mdp.checks import check_count
+from mdp.files.frames import TABLE_SUFFIXES
 
 
 def count(text: str | int) -> int:
@@ -61,3 +63,11 @@ def check_output(path: Path, problem: str) -> None:
         raise FileError(f"Cannot write {path}: {folder} is not a folder that can be written to.")
     if path.exists() and Path(problem).exists() and path.samefile(problem):
         raise FileError(f"{path} holds the problem itself. Give another name for the result.")
+
+
+def check_table(path: Path, policies: Iterable[str]) -> None:
+    """Refuse a name for a table of results that is no table's, or that holds one of `policies`."""
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        raise FileError(f"Cannot write {path}: end its name in {', '.join(TABLE_SUFFIXES)}.")
+    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in policies):
+        raise FileError(f"{path} is among the policies. Save the table somewhere else.")
