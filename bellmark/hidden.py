@@ -18,9 +18,11 @@ def solved(pomdp: POMDP, **limits: Any) -> POMDPSolution:
     return solution
 
 
-def plan(name: str, pomdp: POMDP, *, seed: int | None = None, **limits: Any) -> Policy:
-    """The policy of "solve" or "qmdp"."""
-    return qmdp(pomdp) if name == "qmdp" else solved(pomdp, **limits).policy
+def plan(
+    name: str, pomdp: POMDP, *, seed: int | None = None, **limits: Any
+) -> Policy | POMDPSolution:
+    """What "solve" or "qmdp" gives."""
+    return qmdp(pomdp) if name == "qmdp" else solved(pomdp, **limits)
 
 
 def tolerance_of(best: POMDPSolution) -> float:

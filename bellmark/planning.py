@@ -1,6 +1,6 @@
 """Exact planners on any problem that has a model, or dynamics to lay a grid over."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from gymnasium import spaces
 
@@ -13,14 +13,23 @@ PLANNERS = [name for name, method in METHODS.items() if method.family == EXACT]
 GRID_OPTIONS = ("bounds", "bins", "actions", "samples", "discount")
 
 
-def plan_exactly(name: str, problem: Any, *, seed: int | None = None, **settings: Any) -> Policy:
+class Planned(NamedTuple):
+    """A planner's policy, and how many iterations it made."""
+
+    policy: Policy
+    iterations: int
+
+
+def plan_exactly(name: str, problem: Any, *, seed: int | None = None, **settings: Any) -> Planned:
     """An exact planner's policy: on a model, or on an env through the grid of its dynamics."""
     planner = METHODS[name].load()
     if isinstance(problem, MDP):
-        return planner(problem, **settings).policy
+        best = planner(problem, **settings)
+        return Planned(best.policy, best.iterations)
     shape = {key: settings.pop(key) for key in GRID_OPTIONS if key in settings}
     grid = discretize(problem, **shape)
-    return grid.policy(planner(grid.model, **settings))
+    best = planner(grid.model, **settings)
+    return Planned(grid.policy(best), best.iterations)
 
 
 def require_plannable(problem: NamedProblem, who: str) -> None:

@@ -62,7 +62,7 @@ class Row:
         return self.record is not None and self.record.online and self.steps is None
 
     def build(self, problem: NamedProblem, seed: int) -> Any:
-        """A new agent, or a policy."""
+        """A new agent, a policy, or a planner's result, which holds one."""
         if self.kind == FIXED:
             return self.subject
         source = problem.as_known() if self.kind == FACTORY else problem.given
@@ -201,7 +201,8 @@ def _built_in(
     elif "teacher" in known and not {"teacher", "demonstrations"} & settings.keys():
         planning.require_plannable(problem, "Its default teacher, the planner,")
         planner = "lqr" if planning.is_linear_quadratic(problem) else "solve"
-        teacher = prepare(planner, planner, problem, {}, None).build(problem, 0)
+        planned = prepare(planner, planner, problem, {}, None).build(problem, 0)
+        teacher = planned if isinstance(planned, Policy) else planned.policy
     return Row(name, kind, method.load(), settings, teacher=teacher)
 
 

@@ -22,6 +22,7 @@ METRICS = {
     "finish_chance": "chance of finishing",
     "episode_return": "undiscounted return",
     "seconds": "seconds",
+    "iterations": "iterations",
 }
 COLOURS = (*PALETTE[:6], PALETTE[7])  # The yellow is too pale for a line.
 MARKERS = "os^Dv<"
@@ -30,6 +31,7 @@ BASELINE = {"color": "#8A8A8A", "linestyle": ":", "linewidth": 1.6, "marker": ".
 BAND: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
 # Past this ratio of the largest figure to a typical one, a linear axis would hide all the rest.
 LOG_RATIO = 50
+MOST_TICKS = 9
 
 
 def standings(runs: pd.DataFrame, ax: Axes) -> Axes:
@@ -91,9 +93,35 @@ def learning(curves: pd.DataFrame, against: str, ax: Axes | None) -> Axes:
     return tidy(ax, against, "regret" if metric == "regret" else "return")
 
 
+def planning(runs: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
+    """A bar for each method that counted its iterations: its mean of `column` over seeds."""
+    means = _counted(runs).groupby("method", sort=False)[column].mean()
+    ax, rows = axes_or_new(ax), range(len(means))
+    bars = ax.barh(rows, means, height=0.6, color=[colour_of(runs, name) for name in means.index])
+    ax.bar_label(bars, [number(mean, 3) for mean in means], padding=4)
+    ax.set_yticks(rows, [literal(name, 28) for name in means.index])
+    ax.set(xlim=(0, 1.2 * means.max() or 1), ylim=(len(means) - 0.5, -0.5))
+    ax.locator_params(axis="x", nbins=5, integer=column == "iterations")
+    tidy(ax, column, "").grid(False, axis="y")
+    ax.tick_params(axis="y", length=0)
+    return ax
+
+
+def _counted(runs: pd.DataFrame) -> pd.DataFrame:
+    if runs["iterations"].isna().all():
+        raise ValueError(
+            "No run here counted iterations. Only planners such as value_iteration do, and a "
+            "folder from Bellmark 0.1 holds none."
+        )
+    return runs.dropna(subset="iterations").astype({"iterations": float})
+
+
 def against_setting(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None) -> Axes:
     """Each method's mean over seeds, in its 95% band, at each value of a swept setting."""
-    ax, styles, numeric = axes_or_new(ax), _styles(runs), runs[over].dtype.kind in "if"
+    styles, numeric = _styles(runs), runs[over].dtype.kind in "if"
+    numeric = numeric and np.isfinite(runs[over]).all()
+    runs = _counted(runs) if metric == "iterations" else runs
+    ax = axes_or_new(ax)
     values = sorted(runs[over].unique()) if numeric else list(runs[over].unique())
     places = np.array(values if numeric else range(len(values)), dtype=float)
     bottom, top = _fit(ax, "y", runs, metric)
@@ -105,15 +133,37 @@ def against_setting(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None)
         if name != "random" or ((bottom <= mean) & (mean <= top)).any():
             [lines[name]] = ax.plot(x, mean, **styles[name])
             ax.fill_between(x, low, high, color=styles[name]["color"], **BAND)
-    if not numeric:
+    if numeric:
+        _keep_apart(ax, places)
+    else:
         ax.set_xticks(places, [literal(value, 16) for value in values])
-    elif places.max() >= LOG_RATIO * places.min() > 0:
-        ax.set_xscale("log")
-        ax.xaxis.set_major_formatter("{x:,.10g}")
-    elif np.diff(places).min(initial=np.inf) > np.ptp(places) / 8:
-        ax.set_xticks(places, [f"{value:,.10g}" for value in values])
     _legend_above(ax, lines)
     return tidy(ax, over.removeprefix("swept_"), METRICS.get(metric, metric))
+
+
+def _keep_apart(ax: Axes, values: Array) -> None:
+    """Scale the x axis so that no two sorted values crowd: linearly, by logarithm, or by rank."""
+    from scipy.interpolate import make_interp_spline
+
+    def are_apart(places: Array) -> bool:
+        return len(places) < 3 or np.diff(places).min() > 0.3 * np.diff(places).mean()
+
+    places, texts = values, [f"{value:,.12g}" for value in values]
+    if values[-1] >= LOG_RATIO * values[0] > 0 and are_apart(np.log(values)):
+        places = np.log(values)
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter("{x:,.10g}")
+    elif not are_apart(values):
+        places = np.arange(len(values), dtype=float)
+        ways = (make_interp_spline(x, y, k=1) for x, y in ((values, places), (places, values)))
+        ax.set_xscale("function", functions=tuple(ways))
+    if len(values) <= MOST_TICKS or ax.get_xscale() == "function":
+        every = -(-len(values) // (2 * MOST_TICKS))
+        gap = every * np.diff(places).min(initial=np.inf) / (np.ptp(places) or 1)
+        slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+        crowded = max(map(len, texts)) > 45 * gap
+        ax.set_xticks(values[::every], texts[::every], **(slant if crowded else {}))
+        ax.set_xticks([], minor=True)
 
 
 def beliefs(true: Array, believed: Array, colour: str, ax: Axes) -> Axes:
@@ -157,7 +207,7 @@ def _fit(ax: Axes, axis: str, frame: pd.DataFrame, metric: str) -> tuple[float, 
     A random policy that is far from the rest is left off, since it would squeeze them together.
     """
     frame = frame[np.isfinite(frame[metric])]
-    is_cost = metric in ("regret", "seconds")
+    is_cost = metric in ("regret", "seconds", "iterations")
     everyone = np.append(frame[metric], [0.0] * (is_cost or frame.empty))
     rest = np.append(frame.loc[frame["method"] != "random", metric], [0.0] * is_cost)
     crowded = rest.size and 1e-6 < np.ptp(rest) < np.ptp(everyone) / 4

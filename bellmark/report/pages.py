@@ -65,6 +65,7 @@ def comparison_page(plan: Plan, comparison: Comparison) -> str:
         *_learning(plan, comparison),
         *_mistakes(plan, comparison),
         *_policy_maps(plan),
+        *_iterations(comparison),
         *_hidden_state(plan),
     ]
     height = 1.0 + 0.42 * len(plan.methods)
@@ -83,7 +84,8 @@ def sweep_page(plans: list[Plan], sweep: Sweep) -> str:
     pictures = [
         draw(label.capitalize(), partial(_swept, sweep, metric), caption)
         for metric, label in charts.METRICS.items()
-        if metric in ("regret", "value", "seconds") and sweep.runs[metric].notna().any()
+        if metric in ("regret", "value", "seconds", "iterations")
+        and sweep.runs[metric].notna().any()
     ]
     return _page(sweep, pictures, [], plans)
 
@@ -109,6 +111,17 @@ def draw(
 
     source = "data:image/svg+xml;base64," + base64.b64encode(svg_of(paint, size)).decode()
     return Picture(title, source, caption, wide=size[0] > 7)
+
+
+def _iterations(comparison: Comparison) -> Iterator[Section]:
+    runs = comparison.runs
+    if (count := runs.loc[runs["iterations"].notna(), "method"].nunique()) > 1:
+        pictures = [
+            draw(title, partial(charts.planning, runs, column), "", (CHART[0], 0.8 + 0.42 * count))
+            for title, column in (("Iterations", "iterations"), ("Seconds", "seconds"))
+        ]
+        text = "One planner's iteration may be far more work than another's, as the seconds show."
+        yield Section("What planning took", text, pictures)
 
 
 def _learning(plan: Plan, comparison: Comparison) -> Iterator[Section]:
@@ -158,7 +171,8 @@ def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
         return
     model, problem = solution.model, plan.yardstick.problem
     width, height = figure_size(model)
-    long = width > 7
+    names = [x for x in (*model.action_labels, *model.state_labels[:100]) if isinstance(x, str)]
+    long = width > 7 or (model.grid is None and max(map(len, names), default=0) > 14)
     size = (width, height) if long else (4.4, min(3.6, 4.4 * height / width))
     if long and model.grid is not None:
         size = (6.6, min(5.4, 0.3 + 6.6 * height / width))
@@ -197,7 +211,7 @@ def _paint_scene(image: Array, ax: Axes) -> None:
 def _paint_policy(policy: Any, model: MDP, *, ax: Axes) -> Axes:
     """Where actions are amounts on an axis, policies side by side need the same one."""
     plot.policy(policy, model, ax=ax)
-    if ax.axison and not ax.images and model.grid is None and are_numbers(model.action_labels):
+    if ax.axison and not ax.images and are_numbers(model.action_labels):
         low, high = min(model.action_labels), max(model.action_labels)
         ax.set_ylim(low - 0.06 * (high - low or 1), high + 0.06 * (high - low or 1))
     return ax
@@ -235,9 +249,10 @@ def _policy_maps(plan: Plan) -> Iterator[Section]:
     if (plane := plane_of(problem)) is None:
         return
     maps = {name: run.arrays["actions"] for name, _, run in _worst_runs(plan, "actions")}
-    planned = any(method.family == EXACT for method in plan.methods)
-    if isinstance(plane.dynamics, ClassicDynamics) and not planned:
-        maps = {"the planner": plane.actions_of(plan_exactly("solve", problem.given))} | maps
+    has_planner = any(method.family == EXACT for method in plan.methods)
+    if isinstance(plane.dynamics, ClassicDynamics) and not has_planner:
+        planned = plan_exactly("solve", problem.given)
+        maps = {"the planner": plane.actions_of(planned.policy)} | maps
     pictures = [
         draw(name, partial(_paint_actions, plane, actions), "", (4.4, 3.5))
         for name, actions in maps.items()

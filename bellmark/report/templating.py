@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from bellmark.report import fitting
 from mdp.errors import printable
 
 
@@ -15,7 +16,7 @@ def render(template: str, **contents: Any) -> str:
 def _environment() -> Any:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    return Environment(
+    environment = Environment(
         loader=PackageLoader("bellmark.report"),
         autoescape=True,
         finalize=lambda value: printable(value, keep="\n") if type(value) is str else value,
@@ -23,3 +24,5 @@ def _environment() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals["fitting"] = fitting
+    return environment

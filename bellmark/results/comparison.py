@@ -48,8 +48,8 @@ class Comparison(_Results):
 
     Attributes:
         runs: A row for each method and seed: `value`, `regret` (NaN on an env), `exact`,
-            `optimal`, `finish_chance`, `episode_return`, `steps`, `seconds` and `error`. Then
-            each measure's total, and `chance_NAME` and `visits_NAME` for each group.
+            `optimal`, `finish_chance`, `episode_return`, `steps`, `seconds`, `iterations` and
+            `error`. Then each measure's total, and `chance_NAME` and `visits_NAME` for each group.
         summary: A row for each method, with 95% intervals over seeds.
         curves: A row for each time that a run was scored as it learned.
         failures: The traceback of each run that failed, by (method, seed).
@@ -67,8 +67,12 @@ class Comparison(_Results):
     full_sight: float = math.nan
 
     def plot(self, *, against: str = "steps", ax: Axes | None = None) -> Axes:
-        """Plot regret, or on an env the return, against "steps" or "seconds", with 95% bands."""
-        check_choice("against", against, ("steps", "seconds"))
+        """Plot regret, or on an env the return, against "steps" or "seconds", with 95% bands.
+
+        "iterations" gives a bar for each planner, of the iterations that it made.
+        """
+        if check_choice("against", against, ("steps", "seconds", "iterations")) == "iterations":
+            return charts.planning(self.runs, against, ax)
         return charts.learning(self.curves, against, ax)
 
 
@@ -91,7 +95,10 @@ class Sweep(_Results):
         """Plot a column of `runs` against the setting: by default regret, or on an env value."""
         known = self.runs["regret"].notna().any()
         columns = list(self.runs)
-        metrics = [*charts.METRICS, *columns[columns.index("error") + 1 :]]
+        metrics = [
+            *(x for x in charts.METRICS if x != self.over),
+            *columns[columns.index("error") + 1 :],
+        ]
         metric = check_choice("metric", metric or ("regret" if known else "value"), metrics)
         return charts.against_setting(self.runs, self.over, metric, ax)
 
@@ -121,13 +128,16 @@ def sweep_of(
     import pandas as pd
 
     parts = tuple(comparison_of(plan, None) for plan in plans)
-    column = f"swept_{over}" if over in (*parts[0].runs, *parts[0].summary) else over
+    # Many methods have a setting called iterations, and a sweep over it keeps that name.
+    renamed = {"iterations": "planner_iterations"} if over == "iterations" else {}
+    taken = {*parts[0].runs, *parts[0].summary} - renamed.keys()
+    column = f"swept_{over}" if over in taken else over
     numeric = all(type(value) in (int, float) for value in values.values())
     cells = list(values.values() if numeric else values)
 
     def stacked(name: str) -> pd.DataFrame:
         frames = [getattr(part, name) for part in parts]
-        whole = pd.concat(frames, ignore_index=True)
+        whole = pd.concat(frames, ignore_index=True).rename(columns=renamed)
         repeated = [cell for cell, frame in zip(cells, frames, strict=True) for _ in frame.index]
         whole.insert(0, column, repeated)
         return whole

@@ -25,7 +25,9 @@ NO_FIGURES = {
     "episode_return": np.nan,
     "steps": None,
     "seconds": np.nan,
+    "iterations": None,
 }
+_COUNTS = {"steps": "Int64", "iterations": "Int64"}
 _OTHER_COLUMNS = (
     *("method", "seed", "error", "seeds", "failed"),
     *("optimal_seeds", "never_finishes", "indistinct_from", "regret_at_most", "regret_full_sight"),
@@ -51,7 +53,7 @@ def runs_frame(plan: Plan) -> pd.DataFrame:
             more = {column: account.among(figures) for column, account in accounts.items()}
             more |= further_regrets(plan.yardstick.bounds, figures.get("value", np.nan))
             rows.append({"method": method.name, "seed": seed, **usual, "error": error, **more})
-    return pd.DataFrame(rows).astype({"steps": "Int64"})
+    return pd.DataFrame(rows).astype(_COUNTS)
 
 
 def curves_frame(plan: Plan) -> pd.DataFrame:
@@ -73,13 +75,13 @@ def summary_frame(plan: Plan) -> pd.DataFrame:
 
     names = [method.name for method in plan.methods]
     rows = [_summary_row(plan, name) for name in names]
-    return pd.DataFrame(rows, index=names).astype({"steps": "Int64"})
+    return pd.DataFrame(rows, index=names).astype(_COUNTS)
 
 
 def _summary_row(plan: Plan, name: str) -> dict[str, Any]:
     runs = [run.figures for run in plan.finished(name).values()]
     columns = {
-        key: np.array([run[key] for run in runs or [NO_FIGURES]], float) for key in NO_FIGURES
+        key: np.array([run.get(key) for run in runs or [NO_FIGURES]], float) for key in NO_FIGURES
     }
     row: dict[str, Any] = {
         "method": name,
@@ -106,6 +108,7 @@ def _summary_row(plan: Plan, name: str) -> dict[str, Any]:
         "episode_return": columns["episode_return"].mean(),
         "steps": np.round(columns["steps"].mean()),
         "seconds": columns["seconds"].mean(),
+        "iterations": np.round(columns["iterations"].mean()),
         "exact": bool(columns["exact"].all()),
         "indistinct_from": ", ".join(other for other in others if are_alike(plan, name, other)),
         **means,

@@ -187,7 +187,11 @@ def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str
     for column, (kind, name) in list(_accounts_shown(plan).items())[:MOST_ACCOUNTS]:
         heading = f"reaches {name}" if kind == "chances" else f"total {name}"
         columns[heading] = partial(_cell, summary[column], percent if kind == "chances" else total)
-    steps = summary["steps"].fillna(0)
+    steps, iterations = summary["steps"].fillna(0), summary["iterations"].dropna()
+    if iterations.size:
+        columns["iterations"] = lambda row: (
+            f"{iterations[row.method]:,}" if row.method in iterations else NOTHING
+        )
     return columns | {
         "steps": lambda row: f"{steps[row.method]:,}" if steps[row.method] else NOTHING,
         "seconds": lambda row: number(row.seconds, 3) if row.seconds >= 1 else f"{row.seconds:.3f}",

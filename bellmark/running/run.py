@@ -109,6 +109,7 @@ def carry_out(yardstick: Yardstick, job: Job) -> list[Run]:
         figures = yardstick.figures(policy, score, seed) | {
             "steps": steps,
             "seconds": clock.seconds,
+            "iterations": _iterations(made),
         }
         points = [*curve, (steps or 0, clock.seconds, _on_curve(score))]
         runs.append(Run(figures, drawn | {"curve": np.array(points, dtype=float)}, files))
@@ -119,7 +120,7 @@ def _build(method: Row, yardstick: Yardstick, seed: int) -> tuple[Any, Stopwatch
     if yardstick.bounds and method.kind == "solve" and method.settings == yardstick.limits:
         clock = Stopwatch()
         clock.seconds = yardstick.bounds.history[-1].seconds
-        return yardstick.bounds.policy, clock
+        return yardstick.bounds, clock
     for _ in range(2):
         clock = Stopwatch()
         with clock.running():
@@ -127,6 +128,13 @@ def _build(method: Row, yardstick: Yardstick, seed: int) -> tuple[Any, Stopwatch
         if method.seeded or clock.seconds > RETIMED_SECONDS:
             break
     return made, clock
+
+
+def _iterations(made: Any) -> int | None:
+    """Those behind a planner's result. What a policy or an agent has by that name is a setting."""
+    is_result = isinstance(getattr(made, "policy", None), Policy) and not isinstance(made, Policy)
+    count = getattr(made, "iterations", None)
+    return int(count) if is_result and isinstance(count, int | np.integer) else None
 
 
 def _steps_taken(made: Any) -> int | None:

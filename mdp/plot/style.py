@@ -45,7 +45,9 @@ def line_colour(number: int) -> str:
 def literal(label: object, width: int = 40) -> str:
     """A label as Matplotlib must be given it to print it as it is, not as a formula."""
     text = printable(label, keep="\n")
-    return (text if len(text) <= width else text[: width - 1] + "…").replace("$", r"\$")
+    if len(text) > width:  # Long names often differ only at their end.
+        text = f"{text[: width - 1 - width // 4]}…{text[-(width // 4) :]}"
+    return text.replace("$", r"\$")
 
 
 def number_texts(numbers: ArrayLike, digits: int = 3) -> list[str]:
