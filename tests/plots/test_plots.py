@@ -291,7 +291,8 @@ FOREST = worlds.forest()
     ("call", "message"),
     [
         (lambda: plot.values([1, 2], FOREST), r"an array of shape \(3,\)"),
-        (lambda: plot.values({0: 1}, FOREST), "cannot plot this dict"),
+        (lambda: plot.values({7: 1}, FOREST), "no state 7"),
+        (lambda: plot.values({0, 1}, FOREST), "cannot plot this set"),
         (lambda: plot.values([0] * 16, "FrozenLake-v1"), "from_gymnasium"),
         (lambda: plot.values([0] * 3, FOREST, limits=(1, 0)), r"\(low, high\)"),
         (lambda: plot.iterations(solve(FOREST), FOREST), "record=True"),
