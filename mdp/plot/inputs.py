@@ -12,6 +12,7 @@ from mdp.env import Env
 from mdp.model import MDP
 from mdp.naming import by_label, is_labelled
 from mdp.outcomes import Array
+from mdp.plot.sketches import grid_of
 from mdp.policy import Policy, one_hot
 from mdp.seeding import env_seed
 from mdp.teams import choose_all, stepper_for
@@ -86,7 +87,7 @@ def _ties_inform(solution: Any, model: MDP) -> bool:
     if not solution.error_bound <= 1e-4 * max(1, finite.max(initial=0)):
         return False
     free_steps = (model.rewards[solution.optimal_actions] == 0).any()
-    return not (model.grid is not None and model.discount == 1 and free_steps)
+    return not (model.discount == 1 and free_steps and grid_of(model) is not None)
 
 
 def _probabilities(policy: Policy, model: MDP, step: int) -> Array:

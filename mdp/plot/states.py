@@ -15,6 +15,7 @@ from mdp.outcomes import Array
 from mdp.plot import cells, lines, style, tables
 from mdp.plot.coordinates import Plane, are_numbers, plane_of
 from mdp.plot.inputs import likeliest_route, numbers_of, weights_of
+from mdp.plot.sketches import grid_of
 from mdp.plot.style import Limits
 from mdp.policy import Policy
 
@@ -35,12 +36,12 @@ def values(
     """Plot one number for each state: an (S,) array, a result's `.values`, or an agent's.
 
     A grid becomes a heatmap with the arrows of `policy`, by default the result's own. States that
-    are tuples, or have two features, become a heatmap; numbers, a curve; and names, bars.
-    `limits` fixes the ends of the scale.
+    are tuples, or have two features, become a heatmap, on which a given `policy` is outlined;
+    numbers, a curve; and names, bars. `limits` fixes the ends of the scale.
     """
     numbers = numbers_of(values, "values", model)
     if policy is None and isinstance(getattr(values, "policy", values), Policy):
-        policy = values
+        policy = values if grid_of(model) is not None or plane_of(model) is None else None
     return _plot(ax, model, numbers, policy, style.VALUE_COLOURS, limits, label)
 
 
@@ -105,13 +106,13 @@ def _checked(limits: Limits | None) -> Limits | None:
 
 def shown_states(model: MDP) -> Array:
     """Whether each state's number is drawn."""
-    return ~model.terminal if model.grid is None else model.grid.acts
+    return ~model.terminal if (grid := grid_of(model)) is None else grid.acts
 
 
 def figure_size(model: MDP) -> tuple[float, float]:
     """Inches that suit one plot of this model's states."""
-    if model.grid is not None:
-        return cells.figure_size(model.grid)
+    if (grid := grid_of(model)) is not None:
+        return cells.figure_size(grid)
     plane = plane_of(model)
     return style.CHART_SIZE if plane is None else tables.plane_size(plane)
 
@@ -120,7 +121,7 @@ def draw_numbers(
     ax: Axes, model: MDP, numbers: Array, weights: Array | None, scale: ScalarMappable, label: str
 ) -> bool:
     """Draw a number for each state in the model's own form. Return whether colour shows it."""
-    if (grid := model.grid) is not None:
+    if (grid := grid_of(model)) is not None:
         under = cells.draw_cells(ax, grid, style.shade(scale, numbers))
         roomy = max(grid.shape) <= cells.MAX_SIDE_FOR_NUMBERS
         if roomy:
@@ -131,7 +132,8 @@ def draw_numbers(
             cells.draw_flow(ax, grid, weights)
             cells.draw_path(ax, grid, likeliest_route(weights, model), style.PALETTE[1])
     elif (plane := plane_of(model)) is not None:
-        tables.draw_plane(ax, model, plane, numbers, scale)
+        actions = None if weights is None else weights.argmax(axis=1) - ~weights.any(axis=1)
+        tables.draw_plane(ax, model, plane, numbers, scale, actions=actions)
     else:
         lines.draw_line(ax, model, numbers, weights, label, scale.get_cmap()(0.8))
         return False
@@ -147,8 +149,8 @@ def policy(policy: Any, model: MDP, *, step: int = 0, ax: Axes | None = None) ->
     """
     weights = weights_of(policy, model, check_count("step", step, least=0))
     ax = style.axes_or_new(ax, figure_size(model))
-    if model.grid is not None:
-        _policy_on_grid(ax, model.grid, weights)
+    if (grid := grid_of(model)) is not None:
+        _policy_on_grid(ax, grid, weights)
     elif (plane := plane_of(model)) is not None:
         _policy_on_plane(ax, model, plane, weights)
     else:
@@ -204,7 +206,14 @@ def q_values(
     A grid's cells are split into one triangle for each move, with the best numbers in bold.
     Another model becomes a table of its states against their available actions.
     """
-    numbers, grid, live = numbers_of(q_values, "q_values", model), model.grid, shown_states(model)
+    numbers, grid, live = (
+        numbers_of(q_values, "q_values", model),
+        grid_of(model),
+        shown_states(model),
+    )
+    if grid is not model.grid and grid is not None:
+        numbers = np.where(model.available, numbers, -np.inf)
+        grid = grid if max(grid.shape) <= cells.MAX_SIDE_FOR_ARROWS else None
     shown = numbers[model.available & live[:, None]]
     scale = style.colour_scale(style.VALUE_COLOURS, _checked(limits) or style.finite_range(shown))
     if grid is not None and max(grid.shape) > cells.MAX_SIDE_FOR_ARROWS:
