@@ -14,6 +14,7 @@ from mdp.observer import Observer
 from mdp.outcomes import Array, frozen
 from mdp.policy import one_hot
 from mdp.pomdp import POMDP, position
+from mdp.spaces import batch_row
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,9 +90,10 @@ class Controller(Observer):
     def first_memory(self, observations: Any) -> Array:
         seen = self._seen(observations)
         if ((nodes := self._starts[seen]) < 0).any():
-            label = [*self.pomdp.observation_labels, None][seen[nodes.argmin()]]
             raise PolicyError(
-                f"this controller has no node for an episode that begins with {label!r}"
+                "this controller has no node for an episode that begins with "
+                f"{batch_row(observations, int(nodes.argmin()))!r:.160}. One that was planned knows "
+                "only its model's starts: with from_simulator, those of its seeds"
             )
         return nodes
 

@@ -22,7 +22,7 @@ from mdp.sensors import Sparse
 from mdp.spaces import map_parts, parts_of
 
 # Past these, a memory is taken not to be finite, or its chain to cost more than sampling.
-_MOST_ENTRIES, _MOST_STEPS, _MOST_MEMORIES, _MOST_BELIEFS = 30_000_000, 2_000, 100_000, 300
+_MOST_ENTRIES, _MOST_STEPS, _MOST_MEMORIES, _MOST_BELIEFS = 20_000_000, 2_000, 100_000, 300
 
 
 class _TooLargeError(Exception):
@@ -78,6 +78,7 @@ class JointChain:
                 (sources[~ends][rows], targets, chances[~ends][rows] * following.data[entries])
             )
             keys.append(frontier)
+            self._size += 20 * frontier.size  # A state of the chain costs as much as many entries.
         self.model = self._assemble(
             np.concatenate(keys), *map(np.concatenate, zip(*steps, strict=True))
         )

@@ -15,29 +15,46 @@ from planners.hidden.search import Search
 _MOST_COMPARISONS, _MOST_POINTS = 10**7, 200
 
 
+def plans_in_use(search: Search) -> Array:
+    """The vectors, other than blind plans', that can follow the roots' own."""
+    vectors = search.vectors[: search.tally["vectors"][0]]
+    kept = _reached(len(vectors), _moves(search), search.nodes["vector"][search.roots["node"]])
+    return kept[vectors["n_links"][kept] >= 0]
+
+
 def controller_of(pomdp: POMDP, search: Search, firsts: Array) -> Controller:
     """The plans that can follow the roots' own, when episodes begin with observations `firsts`."""
-    import scipy.sparse as sp
-
     vectors, n_blocks = search.vectors[: search.tally["vectors"][0]], len(search.blocks)
-    n, counts = len(vectors), vectors["n_links"].clip(min=0)
-    links = search.links[runs(vectors["links"], counts)]
-    owners, heirs = np.repeat(np.arange(n), counts), _heirs(search, vectors)
+    n, heirs, moves = len(vectors), _heirs(search, vectors), _moves(search)
     # Blind plans for one action are the same plan in every block: it never leaves its node.
     blind = vectors["n_links"][heirs] < 0
     heirs[blind] -= heirs[blind] % n_blocks
     actions = np.where(vectors["n_links"] < 0, np.arange(n) // n_blocks - 1, vectors["action"])
-    targets = heirs[links["vector"]]
+    moves[:, 2] = heirs[moves[:, 2]]
     roots = heirs[search.nodes["vector"][search.roots["node"][: firsts.size]]]
-    graph = sp.csr_array((np.ones(owners.size), (owners, targets)), shape=(n, n))
-    kept = np.flatnonzero(reached_from(graph, np.isin(np.arange(n), roots)))[::-1]
+    kept = _reached(n, moves, roots)[::-1]
     kept = kept[np.argsort(~np.isin(kept, roots), kind="stable")]
     numbers, starts = np.full(n, -1), np.full(pomdp.n_observations + 1, -1)
     numbers[kept] = np.arange(kept.size)
-    starts[firsts] = numbers[roots]
-    moves = np.c_[numbers[owners], links["observation"], numbers[targets]][numbers[owners] >= 0]
-    names = Labels(range(kept.size), "node")
+    starts[firsts], moves = numbers[roots], moves[numbers[moves[:, 0]] >= 0]
+    moves[:, ::2], names = numbers[moves[:, ::2]], Labels(range(kept.size), "node")
     return Controller._of(pomdp, names, actions[kept], moves, starts, falls_back=True)
+
+
+def _moves(search: Search) -> Array:
+    """A row for each link: its vector, its observation, and the vector that follows."""
+    vectors = search.vectors[: search.tally["vectors"][0]]
+    counts = vectors["n_links"].clip(min=0)
+    links = search.links[runs(vectors["links"], counts)]
+    return np.c_[np.repeat(np.arange(counts.size), counts), links["observation"], links["vector"]]
+
+
+def _reached(n: int, moves: Array, roots: Array) -> Array:
+    import scipy.sparse as sp
+
+    firsts = moves[:, 0].searchsorted(np.arange(n + 1))
+    graph = sp.csr_array((np.ones(len(moves)), moves[:, 2], firsts), shape=(n, n))
+    return np.flatnonzero(reached_from(graph, np.isin(np.arange(n), roots)))
 
 
 def _heirs(search: Search, vectors: Array) -> Array:

@@ -6,7 +6,7 @@ vector only ever rises. So following the links, as a finite controller, earns at
 
 import numpy as np
 
-from mdp.kernels import inner_kernel, signed, unsigned
+from mdp.kernels import inner_kernel, lean_kernel, signed, unsigned
 from mdp.outcomes import Array
 from planners.hidden.search import Search, part, shelve, stale_before, unshelve
 
@@ -61,71 +61,100 @@ def recall(s: Search, number: int) -> None:
 
 @part
 def back_up(s: Search, number: int, action: int) -> None:
-    """Give a node the plan that takes `action`, and then follows the best vector of each edge.
+    """Give a node the plan that takes `action`, and then follows the best vector of each edge."""
+    node, tally = s.nodes[number], s.tally[0]
+    option, block = s.options[number * s.informed.shape[1] + action], signed(node.block)
+    for index in range(option.n_edges):
+        edge, link = s.edges[option.edges + index], s.links[tally.links + index]
+        link.observation, link.vector = edge.observation, edge.vector
+    n_links = _value_plan(s, block, action, tally.links, option.n_edges)
+    plan, size = s.vectors[node.vector], s.block_first[block + 1] - s.block_first[block]
+    beats_old, total = plan.n_links >= 0, 0.0
+    for place in range(size):
+        total += s.values[tally.values + place]
+        beats_old &= s.values[tally.values + place] >= s.values[plan.first + place]
+
+    # A plan that is better everywhere takes the old one's place, in all that link to it too.
+    if beats_old:
+        for place in range(size):
+            s.values[plan.first + place] = s.values[tally.values + place]
+    else:
+        node.vector, plan = tally.vectors, s.vectors[tally.vectors]
+        plan.older, plan.newer, plan.first, plan.block = (
+            node.vector,
+            node.vector,
+            tally.values,
+            block,
+        )
+        tally.vectors, tally.values = tally.vectors + 1, tally.values + size
+    if n_links == plan.n_links:
+        for index in range(n_links):
+            s.links[plan.links + index] = s.links[tally.links + index]
+    else:
+        plan.links, plan.n_links, tally.links = tally.links, n_links, tally.links + n_links
+    plan.action, tally.changes = action, tally.changes + 1
+    shelve(s.vectors, block, signed(node.vector))
+    if total > s.blocks[block].best_total:
+        s.blocks[block].best_total, s.blocks[block].fallback = total, node.vector
+
+
+@lean_kernel
+def revalue(s: Search, numbers: Array, until: int) -> bool:
+    """Raise these vectors to what their links are worth by now, as policy evaluation does.
+
+    Returns whether any rose by enough to matter.
+    """
+    tally, rose = s.tally[0], False
+    for number in numbers:
+        plan = s.vectors[number]
+        block = signed(plan.block)
+        _value_plan(s, block, signed(plan.action), plan.links, signed(plan.n_links))
+        for place in range(s.block_first[block + 1] - s.block_first[block]):
+            old, new = s.values[plan.first + place], s.values[tally.values + place]
+            s.values[plan.first + place], rose = max(old, new), rose or new > old + tally.margin
+        if plan.older != number:
+            shelve(s.vectors, block, number)
+        if tally.work >= until:
+            break
+    return rose
+
+
+@part
+def _value_plan(s: Search, block: int, action: int, first: int, n_links: int) -> int:
+    """Put a plan's values after the last in `values`. Returns how many links it turned out to need.
 
     alpha(s) = r(s, a) + discount sum_s' P(s' | s, a) sum_o O(o | a, s') alpha_o(s'), rounded down.
     """
-    node, tally, (n_states, n_actions) = s.nodes[number], s.tally[0], s.informed.shape
-    states, size = (
-        s.block_first[node.block],
-        s.block_first[node.block + 1] - s.block_first[node.block],
-    )
-    links, reached, work, old = tally.links, 0, 0, s.vectors[node.vector]
-    option = s.options[number * n_actions + action]
-    for edge in range(option.edges, option.edges + option.n_edges):
-        s.slots[s.edges[edge].observation] = s.edges[edge].vector
-        s.links[links].observation, s.links[links].vector = (
-            s.edges[edge].observation,
-            s.edges[edge].vector,
-        )
-        links += 1
-    beats_old, total = old.n_links >= 0, 0.0
-    for place in range(size):
-        pair = s.block_states[states + place] * n_actions + action
+    tally, (n_states, n_actions), reached, work = s.tally[0], s.informed.shape, 0, n_links
+    for index in range(first, first + n_links):
+        s.slots[s.links[index].observation] = s.links[index].vector
+    for slot in range(s.block_first[block], s.block_first[block + 1]):
+        pair = s.block_states[slot] * n_actions + action
         value = s.rewards[pair] - s.rounding * abs(s.rewards[pair])
         for outcome in range(s.indptr[pair], s.indptr[pair + 1]):
             state = signed(s.successors[outcome])
             if state == n_states:
                 continue
             if s.ahead[state] == 0:
-                later, row = -1e-300, action * s.stride + state
+                later, row = 0.0, action * s.stride + state
                 for at in range(s.rows[row], s.rows[row + 1]):
                     sight = s.sights[at]
-                    if s.slots[sight.observation] < 0:  # The node's own belief rules it out.
-                        s.slots[sight.observation] = s.blocks[sight.block].fallback
-                        s.links[links].vector = s.blocks[sight.block].fallback
-                        s.links[links].observation, links = sight.observation, links + 1
+                    if s.slots[sight.observation] < 0:  # Its node's own belief rules this out.
+                        link, n_links = s.links[first + n_links], n_links + 1
+                        link.observation = sight.observation
+                        link.vector = s.blocks[sight.block].fallback
+                        s.slots[sight.observation] = link.vector
                     term = s.values[s.vectors[s.slots[sight.observation]].first + sight.place]
                     later += sight.chance * (term - s.rounding * abs(term))
-                s.ahead[state], s.touched[reached], reached = later or -1e-300, state, reached + 1
-                work += s.rows[row + 1] - s.rows[row]
+                s.ahead[state], s.touched[reached] = later or -1e-300, state  # 0 means not met.
+                reached, work = reached + 1, work + s.rows[row + 1] - s.rows[row]
             value += s.discount * s.probabilities[outcome] * s.ahead[state]
         work += 2 + signed(s.indptr[pair + 1] - s.indptr[pair])
-        s.values[tally.values + place], total = value, total + value
-        s.floors[states + place] = max(s.floors[states + place], value)
-        beats_old &= value >= s.values[old.first + place]
+        s.values[tally.values + slot - s.block_first[block]] = value
+        s.floors[slot] = max(s.floors[slot], value)
     for index in range(reached):
         s.ahead[s.touched[index]] = 0.0
-    for link in range(tally.links, links):
-        s.slots[s.links[link].observation] = -1
-
-    # A plan that is better everywhere takes the old one's place, in all that link to it too.
-    if beats_old:
-        for place in range(size):
-            s.values[old.first + place] = s.values[tally.values + place]
-    else:
-        node.vector, old = tally.vectors, s.vectors[tally.vectors]
-        old.older = old.newer = node.vector
-        old.first, old.block = tally.values, node.block
-        tally.vectors, tally.values = tally.vectors + 1, tally.values + size
-    if links - tally.links == old.n_links:
-        for link in range(old.n_links):
-            s.links[old.links + link] = s.links[tally.links + link]
-    else:
-        old.links, old.n_links, tally.links = tally.links, links - tally.links, links
-    old.action = action
-    shelve(s.vectors, signed(node.block), signed(node.vector))
-    if total > s.blocks[node.block].best_total:
-        s.blocks[node.block].best_total, s.blocks[node.block].fallback = total, node.vector
+    for index in range(first, first + n_links):
+        s.slots[s.links[index].observation] = -1
     tally.work += 50 + 4 * work
-    tally.changes += 1
+    return n_links

@@ -18,7 +18,8 @@ from planners.exact.solution import Solution
 from planners.exact.target import Target
 from planners.hidden.blocks import SIGHT, blocks_of
 from planners.hidden.first_bounds import blind_values, full_sight_bound, informing
-from planners.hidden.harvest import controller_of, envelope_of
+from planners.hidden.harvest import controller_of, envelope_of, plans_in_use
+from planners.hidden.lower import revalue
 from planners.hidden.solution import CLOSED, INTERRUPTED, Bracket, POMDPSolution
 from planners.hidden.start import new_search, root_values, rounding_of, with_room
 from planners.hidden.trials import STALLED, advance
@@ -27,6 +28,8 @@ from planners.hidden.trials import STALLED, advance
 _DEFAULT_WORK, _WORK_A_CALL = 4 * 10**9, 10**7
 _DEFAULT_SHARE = 1e-6
 _INFORMING_SHARE = 0.2
+# Each time that the work has grown by the first share, the second goes to evaluating the policy.
+_REVALUING_GROWTH, _REVALUING_SHARE = 0.2, 0.04
 _GREATEST_DISCOUNT = 0.999999
 _CURVE_POINTS, _CURVE_SHARE, _CURVE_WORK = 41, 1e-4, 10**8
 _ROUNDING, _MEMORY = "only rounding was left", "memory ran short"
@@ -60,7 +63,8 @@ def solve_hidden(pomdp: POMDP, tolerance: float | None, seconds: float | None) -
         except MemoryError:
             stopped = _MEMORY
         last = run.bracket()
-    gap = math.nextafter(last.upper - last.lower, math.inf)
+    gap = last.upper - last.lower
+    gap = gap and math.nextafter(gap, math.inf)
     if stopped == _ROUNDING and tolerance is not None:
         raise ConvergenceError(
             f"tolerance {tolerance:g} is out of reach: on this POMDP rounding alone may cost "
@@ -109,7 +113,7 @@ class _Run:
         self.search = new_search(pomdp, blocks, roots, informed, self.blind, rounding)
         self.search.roots["weight"][self.firsts.size :] = 0.0
         self._weights, self.tally = self.search.roots["weight"].copy(), self.search.tally[0]
-        self.history = [self.bracket()]
+        self.history, self._revalued = [self.bracket()], _WORK_A_CALL
 
     def close_gap(self) -> str:
         """Run trials from the start, and say why they stopped."""
@@ -119,7 +123,7 @@ class _Run:
                 size = max(0.0, now.lower, -now.upper)
                 wanted, gap = self._tolerance or _DEFAULT_SHARE * size, now.upper - now.lower
                 scale = max(abs(now.upper), search.corners.max())
-                least = 100 * search.rounding * scale / (1 - search.discount) + 4 * self._doubt()
+                least = 20 * search.rounding * scale / (1 - search.discount) + 4 * self._doubt()
                 if gap < wanted:
                     return CLOSED
                 if gap <= least or self.tally["stalled"] > STALLED:
@@ -164,6 +168,12 @@ class _Run:
     def _advance(self, target: float) -> None:
         self.search = with_room(self.search)
         advance(self.search, target, int(self.tally["work"]) + _WORK_A_CALL)
+        if (work := int(self.tally["work"])) > (1 + _REVALUING_GROWTH) * self._revalued:
+            self.search, plans = with_room(self.search), plans_in_use(self.search)
+            self._revalued = int((1 + _REVALUING_SHARE) * work)
+            while self.tally["work"] < self._revalued and self._elapsed() < self._seconds:
+                if not revalue(self.search, plans, self._revalued):
+                    break
 
     def _doubt(self) -> float:
         return self._pomdp.model.outcomes.reward_error / (1 - self._pomdp.discount)

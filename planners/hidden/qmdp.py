@@ -6,7 +6,7 @@ import numpy as np
 
 from mdp.errors import PolicyError
 from mdp.observer import Observer
-from mdp.outcomes import Array, runs
+from mdp.outcomes import Array, runs, sparse_rows
 from mdp.pomdp import POMDP
 from planners.exact.solve import solve
 
@@ -29,6 +29,7 @@ class QMDPPolicy(Observer):
     def __init__(self, pomdp: POMDP, q_values: Array) -> None:
         super().__init__(pomdp)
         self._q_values, self._start = q_values, pomdp._belief(pomdp.start)
+        self._moves = pomdp.model.outcomes.matrix()
         # The sensor's entries, in the order of (matrix, observation, state).
         entries = [matrix.T.tocsr().tocoo() for matrix in pomdp._matrices]
         keys = [self._key(number, x.row, x.col) for number, x in enumerate(entries)]
@@ -48,25 +49,24 @@ class QMDPPolicy(Observer):
         return self._beliefs(rows, states[columns], self._start[states[columns]], seen, 0 * seen)
 
     def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
-        seen, taken, stored = (
+        seen, taken, n_actions = (
             self._seen(observations),
             self._taken(actions),
-            self.pomdp.model.outcomes,
+            self.pomdp.n_actions,
         )
-        rows, columns = np.nonzero(memory["chances"])
-        pairs, n = memory["states"][rows, columns] * stored.n_actions + taken[rows], stored.n_states
-        counts = (stored.indptr[pairs + 1] - stored.indptr[pairs]).astype(np.int64)
-        outcomes = runs(stored.indptr[pairs], counts)
-        moved = np.repeat(memory["chances"][rows, columns], counts) * stored.probabilities[outcomes]
-        landings = np.repeat(rows, counts) * (n + 1) + stored.successors[outcomes]
-        distinct, which = np.unique(landings, return_inverse=True)
-        rows, states = np.divmod(distinct, n + 1)
+        pairs = (memory["states"] * n_actions + taken[:, None]).astype(np.uint32)
+        firsts = pairs.shape[1] * np.arange(seen.size + 1, dtype=np.uint32)
+        beliefs = sparse_rows(
+            firsts, pairs.ravel(), memory["chances"].ravel(), self._moves.shape[0]
+        )
+        ahead = beliefs @ self._moves
+        ahead.sort_indices()
+        rows, states = np.repeat(np.arange(seen.size), np.diff(ahead.indptr)), ahead.indices
         keys = self._key(taken[rows], seen[rows], states)
         found = self._keys.searchsorted(keys)
-        chances = np.bincount(which, moved) * self._showing[found] * (self._keys[found] == keys)
-        return self._beliefs(
-            rows[chances > 0], states[chances > 0], chances[chances > 0], seen, taken
-        )
+        chances = ahead.data * self._showing[found] * (self._keys[found] == keys)
+        kept = chances > 0
+        return self._beliefs(rows[kept], states[kept], chances[kept], seen, taken)
 
     def _key(self, actions: Any, seen: Any, states: Any) -> Array:
         pomdp, matrices = self.pomdp, np.asarray(actions, np.int64) % len(self.pomdp._matrices)

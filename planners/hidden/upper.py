@@ -104,7 +104,7 @@ def _shortlist(s: Search, block: int, number: int, most: int) -> int:
     while point != block and s.nodes[point].stamp > edge.points_seen:
         node, older = s.nodes[point], signed(s.nodes[point].older)
         fit, read = _fit(s.nodes, s.entries, s.dense, point, cutoff)
-        work += 20 + 3 * read
+        work += 40 + 4 * read
         if fit > 0 and node.mark != tally.mark:
             new = s.candidates[count if count < own + most else weakest]
             new.node, new.weight, new.score = point, fit, fit * node.gain
