@@ -14,6 +14,7 @@ import numpy as np
 
 from examples import perishable_inventory
 from mdp import MDP
+from planners import solve
 
 Rules = tuple[Any, Any, Callable[[Any, Any], Any]]
 MOVES = [(0, 1), (1, 0), (0, -1), (-1, 0)]
@@ -109,6 +110,12 @@ def main() -> None:
         seconds, n = time.perf_counter() - began, branches * model.available.sum()
         row = f"{model.n_states:,} | {n:,} | {seconds:.2f} | {seconds / n * 1e6:.2f}"
         print(f"| {name} | {row} |", flush=True)
+        if rules is inventory:
+            solve(MDP.from_function((0,) * 4, *rules[1:], discount=0.99, **how))
+            began, bound = time.perf_counter(), solve(model).error_bound
+            seconds = time.perf_counter() - began
+            print(f"| and solving it, to {bound:.0e} | | | {seconds:.2f} | |", flush=True)
+        del model
 
 
 if __name__ == "__main__":

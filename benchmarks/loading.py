@@ -2,7 +2,7 @@
 
 pandas only splits the text into columns, so it is a floor and not a rival.
 
-    python -m benchmarks.loading [--rows 1000000] [--rounds 3]
+    python -m benchmarks.loading [--rows 1000000] [--rounds 1]
 """
 
 import argparse
@@ -80,7 +80,7 @@ def seconds(job: Job) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "(?s).*Estimated from")
     print(f"| {options.rows:,} rows | Bellmark | pandas.read_csv | Ratio |\n|---|---|---|---|")

@@ -1,6 +1,6 @@
 """What `solve` costs at the extremes: a new process, memory, bandwidth and growing models.
 
-python -m benchmarks.solve_limits [startup memory bandwidth scaling huge]
+python -m benchmarks.solve_limits [startup memory bandwidth scaling huge others]
 """
 
 import argparse
@@ -16,9 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks import workloads
-from mdp import MDP
+from benchmarks.families import arrays_of
+from mdp import MDP, evaluate
 from mdp.kernels import thread_count
-from planners import solve, value_iteration
+from planners import average_reward, solve, value_iteration
 
 TAXI = {
     "Bellmark": """
@@ -68,7 +69,7 @@ def held(model):
 
 def startup():
     seconds = {name: ([], []) for name in TAXI}
-    for _ in range(5):
+    for _ in range(2):
         for name, code in TAXI.items():
             with tempfile.TemporaryDirectory() as cache:
                 for times in seconds[name]:
@@ -105,7 +106,7 @@ def scaling():
     yield "Model", "States", "Solve, ms", "With ten times the states", "Ratio"
     for name, n in ("garnet", 100_000), ("forest", 100_000), ("queue", 200_000):
         models = (build(getattr(workloads, name)(size)) for size in (n, 10 * n))
-        small, large = (best_time(lambda model=model: solve(model)) for model in models)
+        small, large = (best_time(lambda model=model: solve(model), 3) for model in models)
         yield name, f"{n:,}", f"{1e3 * small:,.0f}", f"{1e3 * large:,.0f}", f"{large / small:.1f}"
 
 
@@ -120,8 +121,18 @@ def huge():
     yield f"{len(model.outcomes):,}", *times, f"{bound:.1e}", f"{held(model) / 1e9:.1f}"
 
 
+def others():
+    network, garnet = (build(arrays_of(name)) for name in ("network", "garnet"))
+    policy = solve(network).policy
+    yield "Call", "Model", "ms"
+    yield "`evaluate`", "network", f"{1e3 * best_time(lambda: evaluate(policy, network), 3):.0f}"
+    yield "`average_reward`", "garnet", f"{1e3 * best_time(lambda: average_reward(garnet), 3):.0f}"
+
+
 def main():
-    tables = {table.__name__: table for table in (startup, memory, bandwidth, scaling, huge)}
+    tables = {
+        table.__name__: table for table in (startup, memory, bandwidth, scaling, huge, others)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"of {', '.join(tables)}; by default, all")
     for name in parser.parse_args().tables or tables:

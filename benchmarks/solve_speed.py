@@ -2,9 +2,10 @@
 
     python -m benchmarks.solve_speed [FAMILY ...] [--peers QuantEcon "Storm pi" ...]
 
-Each family runs as built and with its states shuffled, against the settings that can win on it, or
-all those named by --peers. The fastest setting that agrees with `solve` goes on to interleaved
-rounds, until these have taken some seconds. Only solving is timed, on a model built for the round.
+Each family runs as built, and with its states shuffled if it is tuned, unseen or asked for by name.
+It meets the settings that can win on it, or those named by --peers. The fastest setting that
+agrees with `solve` goes on to interleaved rounds, until these have taken some seconds.
+Only solving is timed, on a model built for the round.
 If no peer finishes within --cap, the ratio is to that time, and is marked "over".
 """
 
@@ -16,7 +17,7 @@ import time
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.families import FAMILIES, GROUPS, arrays_of
+from benchmarks.families import FAMILIES, GROUPS, TUNED, UNSEEN, arrays_of
 from benchmarks.solvers import SOLVERS, TOLERANCE
 
 MOST_ROUNDS = 9
@@ -121,14 +122,14 @@ def main():
         P, R, discount = arrays = arrays_of(family)
         races = [race(arrays, names, options)]
         ours, peer, theirs = races[0]
-        if not options.as_built:
+        if not options.as_built and (options.families or family in TUNED | UNSEEN):
             names = sorted(names, key=lambda name: name != peer)  # The winner sets the others' cap.
             races.append(race(workloads.shuffled(*arrays), names, options))
         ratios[family] = [theirs / ours for ours, _, theirs in races]
         shown = [f"{'' if peer else 'over '}{theirs / ours:.1f}" for ours, peer, theirs in races]
         sizes = f"{len(R):,} | {P.nnz:,} | {discount:g}"
         times = f"{milliseconds(ours)} | {peer or 'none in time'} | {milliseconds(theirs)}"
-        print(f"| {family} | {sizes} | {times} | {' | '.join(shown)} |", flush=True)
+        print(f"| {family} | {sizes} | {times} | {' | '.join([*shown, ''][:2])} |", flush=True)
     for title, group in GROUPS.items():
         if rows := [ratios[family] for family in group if family in ratios]:
             means = (f"{statistics.geometric_mean(x):.1f}" for x in zip(*rows, strict=True))

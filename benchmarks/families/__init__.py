@@ -18,7 +18,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from benchmarks import workloads
-from benchmarks.families import applied, assorted, protocols, unseen
+from benchmarks.families import applied, assorted, classics, protocols, unseen
 from benchmarks.families.model import Model
 
 _MPI, _FEW, _MANY = "QuantEcon mpi", "QuantEcon mpi k=5", "QuantEcon mpi k=100"
@@ -57,16 +57,22 @@ ASSORTED = {
     "restocking": (assorted.restocking, [_PI, _MANY]),
     "forks": (partial(workloads.garnet, 100_000, 3, 2, 0.9999), [_MPI, _FEW]),
     "paths": (partial(workloads.garnet, 400_000, 4, 1, 0.99), [_MANY]),
+    "polling": (classics.polling, [_MANY]),
+    "dice": (classics.dice, [_LOOSE, _TOPOLOGICAL]),
+    "sysadmin": (classics.sysadmin, _DENSE),
+    "pricing": (classics.pricing, [_MANY]),
+    "pancakes": (classics.pancakes, [_FEW, _MPI]),
+    "trials": (classics.trials, [_MANY, _MPI]),
 }
 
-_ANY = [_MANY, _MPI, _FEW, _PI, _LOOSE]
+_ANY = [_MPI, _MANY, _PI, _LOOSE]
 UNSEEN = {
-    "polling": (unseen.polling, _ANY),
-    "dice": (unseen.dice, [_LOOSE, _TOPOLOGICAL]),
-    "sysadmin": (unseen.sysadmin, _DENSE),
-    "pricing": (unseen.pricing, _ANY),
-    "pancakes": (unseen.pancakes, _ANY),
-    "trials": (unseen.trials, _ANY),
+    "admission": (unseen.admission, [_MANY, _MPI]),
+    "snakes": (unseen.snakes, [_LOOSE, _TOPOLOGICAL, "Storm pi"]),
+    "job_search": (unseen.job_search, [*_DENSE, _MANY]),
+    "fishery": (unseen.fishery, [_MPI, _MANY, _PI]),
+    "cart": (unseen.cart, _ANY),
+    "freshness": (unseen.freshness, [_MPI, _FEW, _MANY]),
 }
 
 _SMALL = [*_DENSE, _PI, _MPI, "QuantEcon vi", _TOPOLOGICAL]

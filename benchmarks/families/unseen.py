@@ -1,88 +1,79 @@
 """Models of other shapes, written and first run only after `solve` had been tuned."""
 
-from itertools import permutations
-
 import numpy as np
 import scipy.sparse as sp
+from scipy import stats
 
 from benchmarks.families.model import Model, packed
 
 
-def polling(size: int = 28, discount: float = 0.9999) -> Model:
-    """Three queues and one server, which is slow to move from one to another."""
-    states, strides = np.arange(3 * size**3), size ** np.arange(2, -1, -1)
-    place, *lengths = np.unravel_index(states, (3, size, size, size))
-    queues, wanted = np.stack(lengths, axis=1), np.arange(3)
-    served = states[:, None] - strides * (queues > 0)
-    moved = states[:, None] + (wanted - place[:, None]) * size**3
-    there = wanted == place[:, None]
-    successors = np.empty((states.size, 3, 5), np.int32)
-    successors[..., :3] = (states[:, None] + strides * (queues < size - 1))[:, None]
-    successors[..., 3], successors[..., 4] = np.where(there, served, moved), states[:, None]
-    chances = np.where(there[..., None], [0.2, 0.15, 0.1, 0.55, 0], [0.2, 0.15, 0.1, 0.1, 0.45])
-    costs = np.repeat((queues @ [0.001, 0.002, 0.004])[:, None], 3, axis=1)
-    return packed(successors, chances, -costs, discount)
-
-
-def dice(goal: int = 500) -> Model:
-    """Pig for one player, in the fewest turns: each banked score is a component with a hub."""
-    banked, held = np.nonzero(np.add.outer(np.arange(goal), np.arange(goal)) < goal)
-    n, number = banked.size, np.full((goal + 6, goal + 6), banked.size)
-    number[banked, held] = np.arange(n)
-    successors = np.full((n + 1, 2, 6), n)
-    successors[:n, 0] = number[banked[:, None], np.c_[0 * held, held[:, None] + np.arange(2, 7)]]
-    successors[:n, 1] = number[banked + held, 0][:, None]
-    rewards = np.r_[np.c_[np.full(n, -1 / 6), np.where(held > 0, -1, -np.inf)], [[-np.inf] * 2]]
-    return packed(successors, np.full(6, 1 / 6), rewards, 1.0)
-
-
-def sysadmin(count: int = 10, discount: float = 0.9995) -> Model:
-    """Dense rows: computers in a ring fail and infect each other, and one is rebooted a step."""
-    up = np.arange(2**count)[:, None] >> np.arange(count) & 1
-    lasts = np.where(up, 0.9 + 0.095 * np.roll(up, 1, axis=1), 0.002)
-    lasts = np.where(np.eye(count + 1, count, dtype=bool), 0.6, lasts[:, None]).reshape(-1, count)
-    rows = np.exp(np.log(lasts) @ up.T + np.log1p(-lasts) @ (1 - up.T))
-    rewards = (up @ np.linspace(0.05, 0.15, count))[:, None] - np.r_[np.full(count, 0.03), 0]
-    return Model(sp.csr_matrix(rows / rows.sum(axis=1, keepdims=True)), rewards, discount)
-
-
-def pricing(size: int = 400, moods: int = 40, prices: int = 120, discount: float = 0.9995) -> Model:
-    """Many actions: goods trickle in, the market's mood drifts, and the seller names a price."""
-    states = np.arange(size * moods)
-    (mood, stock), price = np.divmod(states, size), np.linspace(0.2, 3, prices)
-    moves = [
-        states - (stock > 0),
-        states + (stock < size - 1),
-        states + size * (mood < moods - 1),
-        states - size * (mood > 0),
-        states,
+def admission(lines: int = 26, discount: float = 0.9999) -> Model:
+    """A loss network: calls of four classes share the lines, and each class may be turned away."""
+    calls = np.argwhere(np.indices((lines + 1,) * 4).sum(axis=0) <= lines)
+    n, number = len(calls), np.zeros((lines + 2,) * 4, np.int32)
+    number[*calls.T] = np.arange(n)
+    steps = np.r_[np.eye(4, dtype=int), -np.eye(4, dtype=int), np.zeros((1, 4), int)]
+    successors = np.stack([number[*(calls + step).T] for step in steps], axis=1)
+    admitted = (np.arange(8, 16)[:, None] >> np.arange(4) & 1) * (calls.sum(1) < lines)[
+        :, None, None
     ]
-    chances = np.full((states.size, prices, 5), 0.02)
-    chances[..., 0] = 0.7 * np.exp(-price / (0.5 + mood / moods)[:, None])
-    chances[..., 1] = 0.2
-    chances[..., 4] = 1 - chances[..., :4].sum(axis=2)
-    rewards = price * chances[..., 0] * (stock > 0)[:, None] - 1e-4 * stock[:, None]
-    return packed(np.stack(moves, axis=1)[:, None], chances, rewards, discount)
+    chances = np.empty((n, 8, 9))
+    chances[..., :4] = admitted * [0.02, 0.05, 0.08, 0.15]
+    chances[..., 4:8] = (calls * [0.001, 0.004, 0.01, 0.025])[:, None]
+    chances[..., 8] = 1 - chances[..., :8].sum(axis=2)
+    return packed(successors[:, None], chances, chances[..., :4] @ [1, 0.6, 0.4, 0.3], discount)
 
 
-def pancakes(count: int = 9, discount: float = 0.999) -> Model:
-    """A large puzzle with no chance: sort a stack by flipping its top, at a cost by weight."""
-    stacks, digits = np.array(list(permutations(range(count)))), count ** np.arange(count)[::-1]
-    flipped = [np.c_[stacks[:, k::-1], stacks[:, k + 1 :]] @ digits for k in range(1, count)]
-    ahead = np.searchsorted(stacks @ digits, np.stack(flipped, axis=1))
-    rewards = -0.01 * np.cumsum(stacks + 1, axis=1)[:, 1:]
-    rewards[0] = -np.inf
-    return packed(ahead[..., None], np.ones(1), rewards, discount)
+def snakes(size: int = 30_000) -> Model:
+    """Snakes and ladders in the fewest throws, with a choice of three dice."""
+    rng, squares, faces = np.random.default_rng(0), np.arange(size + 1), np.arange(1, 11)
+    jumps = rng.integers(-150, 100, size + 1) * (rng.random(size + 1) < 0.1)
+    landing = np.append(np.clip(squares + jumps, 0, size)[:-1], size)
+    successors = landing[np.minimum(squares[:, None, None] + faces, size)]
+    sides, rewards = np.array([[4], [6], [10]]), np.full((size + 1, 3), -0.01)
+    rewards[size] = -np.inf
+    return packed(successors, (faces <= sides) / sides, rewards, 1.0)
 
 
-def trials(length: int = 44, discount: float = 0.998) -> Model:
-    """A Bayesian bandit of two arms, which are both replaced at will or after `length` pulls."""
-    counts = np.argwhere(np.indices((length + 1,) * 4, np.int16).sum(axis=0) <= length)
-    number = np.zeros((length + 2,) * 4, np.int32)
-    number[*counts.T] = np.arange(len(counts))
-    successors = np.zeros((len(counts), 3, 2), np.int32)
-    for k, step in enumerate(np.eye(4, dtype=int)):
-        successors[:, k // 2, k % 2] = number[*(counts + step).T]
-    wins = (counts[:, ::2] + 1) / (counts[:, ::2] + counts[:, 1::2] + 2)
-    wins = np.c_[wins, np.zeros(len(counts))]
-    return packed(successors, np.stack([wins, 1 - wins], axis=2), wins, discount)
+def job_search(size: int = 1500, discount: float = 0.999) -> Model:
+    """Dense rows: wage offers drift, and a job that is taken lasts until it is lost."""
+    logs = np.linspace(-1, 1, size)
+    offers = stats.norm.pdf(logs, 0.95 * logs[:, None], 0.1) + 1e-9
+    offers /= offers.sum(axis=1, keepdims=True)
+    searching = sp.hstack([sp.csr_matrix(offers), sp.csr_matrix((size, size))])
+    working = sp.hstack([0.02 * sp.eye(size), 0.98 * sp.eye(size)])
+    rows = sp.vstack([searching, working], format="csr")
+    wage = np.tile(np.arange(size), 2)
+    rewards = np.c_[np.repeat([0.25, 0.0], size), 0.3 * np.exp(logs[wage])]
+    return Model(rows[np.c_[wage, size + wage].ravel()], rewards, discount)
+
+
+def fishery(size: int = 1200, discount: float = 0.98) -> Model:
+    """Many actions: each leaves some of the stock, which then grows by a random factor."""
+    stock, shocks = np.linspace(0, 2, size), np.linspace(0.85, 1.15, 9)
+    grown = (stock + 0.2 * stock * (1 - stock / 1.5))[:, None] * shocks
+    ahead = np.minimum(np.rint(grown / stock[1]), size - 1).astype(np.int32)
+    catch = stock[:, None] - stock
+    rewards = np.where(catch >= 0, np.abs(catch) ** 0.7, -np.inf)
+    return packed(ahead[None], stats.binom.pmf(np.arange(9), 8, 0.5), rewards, discount)
+
+
+def cart(places: int = 4001, speeds: int = 101, discount: float = 0.9995) -> Model:
+    """No chance, and long paths: bring a cart to rest at the middle, at a quadratic cost."""
+    place, speed = (x[:, None] for x in np.divmod(np.arange(places * speeds), speeds))
+    push = np.arange(-2, 3)
+    faster = np.clip(speed + push, 0, speeds - 1)
+    further = np.clip(place + faster - speeds // 2, 0, places - 1)
+    costs = (2 * place / (places - 1) - 1) ** 2 + 0.05 * push**2
+    return packed((further * speeds + faster)[..., None], np.ones(1), -costs, discount)
+
+
+def freshness(oldest: int = 20, discount: float = 0.9999) -> Model:
+    """Age of information: one of four sensors is polled a step, over a link that often fails."""
+    ages, strides = np.indices((oldest,) * 4).reshape(4, -1).T, oldest ** np.arange(3, -1, -1)
+    older = np.minimum(ages + 1, oldest - 1)
+    missed = np.repeat((older @ strides)[:, None], 4, axis=1)
+    heard = np.array([0.15, 0.3, 0.5, 0.8])
+    costs = np.repeat((ages**1.5 @ [1e-3, 2e-3, 1e-3, 3e-3])[:, None], 4, axis=1)
+    successors = np.stack([missed - older * strides, missed], axis=2)
+    return packed(successors, np.c_[heard, 1 - heard], -costs, discount)

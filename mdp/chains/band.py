@@ -5,7 +5,9 @@ staying (the method of Grassmann, Taksar and Heyman). Nothing is ever subtracted
 are accurate however long the chain takes to end.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from mdp.kernels import lean_kernel, unsigned
 from mdp.outcomes import Array, frozen, sparse_rows
 
 _FLOPS_A_CALL = 10**8
-_PROBED_MOVES = 48
+_PROBED_MOVES, _DOUBLINGS, _MANY_IN_REACH = 48, 12, 1000
 
 
 @dataclass(frozen=True)
@@ -54,18 +56,32 @@ def fans_out(indptr: Array, successors: Array, width: int) -> bool:
     if np.bincount(entered)[:n].max(initial=0) > 2 * width + 1:
         return True
     for start in n // 3, 2 * n // 3:
-        seen = np.zeros(n + 1, bool)
-        seen[[start, n]] = True
-        layer, count = np.array([start]), 1
-        for moves in range(1, min(_PROBED_MOVES, n // (2 * width + 1))):
-            ahead = _moves_from(indptr, successors, layer)[1]
-            layer = _distinct(ahead[~seen[ahead]])
-            seen[layer], count = True, count + layer.size
+        most = min(_PROBED_MOVES, n // (2 * width + 1))
+        for moves, count in zip(range(1, most), _reach(indptr, successors, start), strict=False):
             if count > 2 * moves * width + 1:
                 return True
-            if not layer.size:
-                break
     return False
+
+
+def grows_fast(indptr: Array, successors: Array) -> bool:
+    """Whether one more move still doubles the states in reach, once these are many."""
+    before = 1
+    for count in islice(_reach(indptr, successors, (indptr.size - 1) // 3), _DOUBLINGS):
+        if before > _MANY_IN_REACH:
+            return count > 2 * before
+        before = count
+    return False
+
+
+def _reach(indptr: Array, successors: Array, start: int) -> Iterator[int]:
+    """How many states lie within one move of `start`, within two, and so on."""
+    seen, layer, count = np.zeros(indptr.size, bool), np.array([start]), 1
+    seen[[start, -1]] = True
+    while layer.size:
+        ahead = _moves_from(indptr, successors, layer)[1]
+        layer = _distinct(ahead[~seen[ahead]])
+        seen[layer], count = True, count + layer.size
+        yield count
 
 
 def _moves_from(indptr: Array, successors: Array, states: Array) -> tuple[Array, Array]:

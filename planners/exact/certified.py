@@ -78,8 +78,6 @@ class Certifier:
         if np.array_equal(policy, self.policy):
             return True
         wanted, live = self._target.wanted(self.values), self._choices.live
-        if self._target.required:
-            wanted = np.full(wanted.size, self._target.aim)
         rounding = self._choices.rounding(magnitude(self.values))
         room = np.maximum(self.bounds, np.minimum(wanted, _DAWDLING * (self.bounds + rounding)))
         room = np.minimum(room, wanted.max())  # A poor ceiling is no excuse for a poor policy.

@@ -126,6 +126,8 @@ class Solution(Tabulated):
 
 
 def _warn_if_poor(model: MDP, best: Certified, aim: float) -> None:
+    if (best.bounds <= np.maximum(aim, POOR * np.abs(best.values))).all():
+        return
     allowed = np.maximum(aim, POOR * sizes_around(Choices.of(model), best.values, best.policy))
     if (poor := best.bounds > allowed).any():
         state = int(np.where(poor, best.bounds, 0.0).argmax())

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mdp.kernels import kernel_with, lean_kernel, unsigned
+from mdp.kernels import kernel_with, lean_kernel, signed, unsigned
 from mdp.outcomes import Array
 
 Rows = tuple[Any, ...]
+
+Improvement = tuple[float, float, float, float, int, int]
+"""The least and greatest change and new value; the states that switched; the pairs read."""
 
 
 @kernel_with(_nrt=False, fastmath={"contract", "reassoc"})
@@ -98,22 +101,57 @@ def improve(
     values: Array,
     backup: Array,
     policy: Array,
-    followed: bool,
     tie: float,
+    begin: int,
+    end: int,
+) -> Improvement:
+    """One Bellman backup that also makes `policy` greedy, changing only for more than `tie`.
+
+    It is for short rows. With few instructions and no branch on a value, many reads overlap.
+    """
+    first, indptr, successors, probabilities, rewards, _ = rows
+    least, greatest, lowest, highest, switched, read = np.inf, -np.inf, np.inf, -np.inf, 0, 0
+    for state in range(unsigned(begin), unsigned(end)):
+        current = chosen = signed(policy[state])
+        pair, stop, kept, best = unsigned(first[state]), first[state + 1], -np.inf, -np.inf
+        while pair < stop:
+            k, high, ahead = unsigned(indptr[pair]), indptr[pair + unsigned(1)], 0.0
+            q, read = rewards[pair] if k < high else -np.inf, read + (k < high)
+            while k < high and discount > 0.0:
+                ahead, k = ahead + probabilities[k] * values[successors[k]], k + unsigned(1)
+            q += discount * ahead
+            kept = q if signed(pair) == current else kept
+            chosen += (q > best) * (signed(pair) - chosen)
+            best, pair = q if q > best else best, pair + unsigned(1)
+        if not best > kept + tie:
+            best, chosen = kept if current >= 0 else 0.0, current
+        policy[state], backup[state] = chosen, best
+        switched += chosen != current
+        least, greatest = min(least, best - values[state]), max(greatest, best - values[state])
+        lowest, highest = min(lowest, best), max(highest, best)
+    return least, greatest, lowest, highest, switched, read
+
+
+@lean_kernel
+def improve_lazily(
+    rows: Rows,
+    discount: float,
+    values: Array,
+    backup: Array,
+    policy: Array,
+    tie: float,
+    followed: bool,
     ceilings: Array,
     rise: float,
     begin: int,
     end: int,
-) -> tuple[float, float, float, float, int, int]:
-    """One Bellman backup that also makes `policy` greedy, changing only for more than `tie`.
+) -> Improvement:
+    """The same for long rows, skipping unread each pair that cannot win.
 
-    Unless `ceilings` is empty, no pair's Q value exceeds its ceiling plus `rise`, so a pair that
-    cannot win is skipped unread. If `followed`, `backup` already holds the policy's own Q values.
-    Returns the least and greatest change, the least and greatest new value, how many states
-    changed their pair, and how many other pairs were read.
+    No pair's Q value exceeds its ceiling plus `rise`. If `followed`, `backup` already holds the
+    policy's own Q values.
     """
     first, indptr, rewards = rows[0], rows[1], rows[4]
-    lazy = ceilings.size > 0
     least, greatest, lowest, highest, switched, read = np.inf, -np.inf, np.inf, -np.inf, 0, 0
     for state in range(unsigned(begin), unsigned(end)):
         current = chosen = policy[state]
@@ -123,18 +161,15 @@ def improve(
             if not followed:
                 low, high = indptr[pair], indptr[pair + 1]
                 best = rewards[pair] + discount * expected(rows, low, high, values)
-            bar = best + tie
-            if lazy:
-                ceilings[pair] = best - rise
+            bar, ceilings[pair], read = best + tie, best - rise, read + 1
         for pair in range(first[state], first[state + 1]):
             low, high = indptr[pair], indptr[pair + 1]
-            if pair == current or low == high or (lazy and ceilings[pair] + rise <= bar):
+            if pair == current or low == high or ceilings[pair] + rise <= bar:
                 continue
             q, read = rewards[pair], read + 1
             if discount > 0.0:
                 q += discount * expected(rows, low, high, values)
-            if lazy:
-                ceilings[pair] = q - rise
+            ceilings[pair] = q - rise
             if q > bar:
                 best, bar, chosen = q, q, np.int32(pair)
         policy[state], backup[state] = chosen, best

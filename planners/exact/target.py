@@ -48,6 +48,8 @@ class Target:
 
     def wanted(self, values: Array) -> Array:
         """The bound that will do in each state."""
+        if self.required:
+            return np.full(np.shape(values), self.aim)
         return np.maximum(self.floor, SHARP * np.abs(values))
 
     def is_met(self, bound: float, values: Array, choices: Choices) -> bool:

@@ -12,7 +12,7 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from scipy.sparse.linalg import splu
 
 from benchmarks import workloads
-from benchmarks.families import applied, assorted
+from benchmarks.families import applied, assorted, classics
 from benchmarks.families.model import packed
 from benchmarks.solvers import as_model
 from mdp import MDP, TabularPolicy, evaluate, gridworld, worlds
@@ -140,6 +140,13 @@ def test_only_a_shuffled_lattice_is_worth_renumbering(make):
     shuffled = Choices.of(as_model(*workloads.shuffled(*make(60))))
     assert is_scrambled(shuffled) and not is_scrambled(built)
     assert sorted(breadth_first(shuffled)) == list(range(shuffled.n))
+
+
+def test_a_tolerance_is_not_refused_before_the_dearer_proof_is_tried():
+    arrays = classics.sysadmin(7, 0.99987)
+    assert solve(as_model(*arrays)).error_bound > 1e-6
+    solution = solve(as_model(*arrays), tolerance=1e-6)
+    assert np.abs(solution.values - workloads.optimum(*arrays, solution.values)).max() < 1e-6
 
 
 def test_states_are_ordered_by_their_distance_from_the_goal():

@@ -11,7 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mdp.chains.band import Band, Line, line_within
+from mdp.chains.band import Band, Line, grows_fast, line_within
 from mdp.chains.equations import Moves, moves_of
 from mdp.chains.iterative import IterativeSolver
 from mdp.chains.paths import along_paths
@@ -23,7 +23,7 @@ from planners.exact.fast.copies import breadth_first, is_scrambled
 from planners.exact.fast.search import Search
 
 _SWEEPS_A_SOLVE, _SMALL_FLOPS = 8, 5e6
-_RENUMBERING_SWEEPS, _WORK_A_PATH = 8, 30
+_RENUMBERING_SWEEPS, _WORK_A_PATH, _SAMPLES = 8, 30, 2000
 _SHARE = 0.03  # Evaluation may leave this share of the residual.
 _PATIENCE, _USUAL_ROUNDS, _MOST_TRIPS = 4, 6, 3
 
@@ -54,9 +54,26 @@ class BandedPolicyIteration:
         return _rounds(self._search, self._evaluator)
 
 
-def inexact_policy_iteration(search: Search) -> Forecasts:
-    """Evaluate by a preconditioned Krylov method. This finishes on any model."""
-    return _in_a_good_order(search, _ByIterating())
+class InexactPolicyIteration:
+    """Evaluation by a preconditioned Krylov method. This finishes on any model."""
+
+    def __init__(self, search: Search) -> None:
+        self._search, self._evaluator = search, _ByIterating()
+
+    def seldom_circles(self) -> bool:
+        """Whether a few hubs cut all the policy's cycles, so that its equations are soon solved."""
+        search, choices, solver = self._search, self._search.choices, self._evaluator.solver
+        sample = np.random.default_rng(0).choice(choices.successors, _SAMPLES)
+        if 200 * np.unique(sample, return_counts=True)[1].max() < _SAMPLES:
+            return False
+        moves = moves_of(choices.indptr, choices.successors, choices.probabilities, search.policy)
+        solver.adopt(moves, choices.discount)
+        search.work += solver.work
+        return 100 * int(solver.equations.upper[0][-1]) < choices.n
+
+    def steps(self) -> Forecasts:
+        """One for each round."""
+        return _in_a_good_order(self._search, self._evaluator)
 
 
 def deterministic_policy_iteration(search: Search) -> Forecasts:
@@ -78,7 +95,7 @@ class _Evaluator(Protocol):
 def _in_a_good_order(search: Search, evaluator: _Evaluator) -> Forecasts:
     """News travels, and memory is read, far faster where neighbours have near numbers."""
     choices = search.choices
-    if not is_scrambled(choices):
+    if not is_scrambled(choices) or grows_fast(choices.indptr[choices.first], choices.successors):
         yield from _rounds(search, evaluator)
         return
     with search.renumbered(breadth_first(choices)):
@@ -167,12 +184,12 @@ class _ByIterating:
     """Solutions that leave a share of the residual."""
 
     def __init__(self) -> None:
-        self._solver = IterativeSolver()
+        self.solver = IterativeSolver()
 
     def solve(
         self, moves: Moves, discount: float, right: Array, share: float, rough: float
     ) -> tuple[Array, float]:
-        solver, began = self._solver, self._solver.work
+        solver, began = self.solver, self.solver.work
         solver.adopt(moves, discount)
         order, x = solver.order, np.empty(right.size)
         with np.errstate(over="ignore", invalid="ignore"):

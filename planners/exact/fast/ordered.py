@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from mdp.chains.band import grows_fast
 from mdp.chains.turns import Forecasts, Pace
 from mdp.kernels import kernel, lean_kernel, signed, unsigned
 from mdp.outcomes import Array
@@ -31,7 +32,9 @@ def price_of_ordering(search: Search) -> float:
         if not resting.any() or 2 * np.count_nonzero(earned > earned[resting].max()) > choices.n:
             return math.inf
     setup = _SETUP_SWEEPS * choices.work + _WORK_A_STATE * choices.n
-    return setup + 2 * choices.work if choices.longest_row == 1 else 2 * setup + 24 * choices.work
+    price = setup + 2 * choices.work if choices.longest_row == 1 else 2 * setup + 24 * choices.work
+    # Where every state is near every other, order matters little and finding it is slow.
+    return 4 * price if grows_fast(choices.indptr[choices.first], choices.successors) else price
 
 
 def ordered_gauss_seidel(search: Search) -> Forecasts:

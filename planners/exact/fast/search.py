@@ -119,10 +119,15 @@ class Search:
 
     def _back_up(self, discount: float, tie: float, *, followed: bool = False) -> None:
         choices = self.choices
-        state = (self._values, self.backup, self.policy, followed, tie, self._ceilings, self._rise)
-        parts = choices.sweep(sweeps.improve, choices.rows, discount, *state)
+        state = (choices.rows, discount, self._values, self.backup, self.policy, tie)
+        if self.lazy:
+            parts = choices.sweep(
+                sweeps.improve_lazily, *state, followed, self._ceilings, self._rise
+            )
+        else:
+            parts = choices.sweep(sweeps.improve, *state)
         least, greatest, lowest, highest, switched, read = zip(*parts, strict=True)
-        share = (choices.n + sum(read)) / max(1, choices.rewards.size) if discount else 0.0
+        share = sum(read) / max(1, choices.rewards.size) if discount else 0.0
         self.work += choices.shared_work(share) + choices.rewards.size + _WORK_A_BACKUP
         self.switched = sum(switched)
         self._judge(min(least), max(greatest) + tie, min(lowest), max(highest))
