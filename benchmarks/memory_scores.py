@@ -1,6 +1,6 @@
 """What memory is worth to PPO and A2C, with their defaults, on seeds that no tuning has seen.
 
-    python -m benchmarks.memory_scores                  # the table of docs/memory.md, 12 minutes
+    python -m benchmarks.memory_scores                  # the table of docs/memory.md, 5 minutes
     python -m benchmarks.memory_scores ppo:T-maze       # cases whose names contain these
 
 The T-maze is scored by the share of 200 episodes that end in the right arm within 100 steps. With
@@ -18,7 +18,7 @@ import numpy as np
 import deep
 from mdp import evaluate, worlds
 
-FIRST_UNSEEN_SEED = 1000
+FIRST_UNSEEN_SEED = 2000
 
 
 def without_speeds(name: str, kept: list[int]) -> gym.Env:
@@ -51,7 +51,7 @@ CASES = [
     ("ppo", "T-maze", 50_000, 10),
     ("a2c", "T-maze", 100_000, 5),
     ("ppo", "CartPole-v1 without speeds", 100_000, 3),
-    ("ppo", "Pendulum-v1 without speed", 200_000, 3),
+    ("ppo", "Pendulum-v1 without speed", 100_000, 3),
 ]
 
 

@@ -33,7 +33,7 @@ class PPO(ActorCritic):
     recurrent_defaults = ActorCritic.recurrent_defaults | {
         "epochs": 4,
         "trace_decay": 0.8,
-        "step_size": Schedule.linear(3e-3, 0),
+        "step_size": Schedule.linear(1e-3, 0),  # A larger one can wipe out what is remembered.
         "critic_step_size": Schedule.linear(5e-3, 0),
     }
 
