@@ -45,5 +45,5 @@ if __name__ == "__main__":
     best = solve(model)
     print(model, best, sep="\n")
     for fresh in range(10):
-        state = model.index((fresh,) + (0,) * (life - 1))
-        print(f"with {fresh} fresh units, order {best.policy.actions[state]}")
+        state = (fresh,) + (0,) * (life - 1)
+        print(f"with {fresh} fresh units, order {best.policy[state]}")

@@ -1,4 +1,4 @@
-"""The manual's code runs, its links lead somewhere, and its reference is current."""
+"""The manual's code prints what it says, its links lead somewhere, and its reference is current."""
 
 import re
 import shutil
@@ -12,10 +12,10 @@ import mdp
 import planners
 from docs import build_reference
 from mdp.registry import METHODS
+from support.printed import BLOCK, run_and_check
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(?<!<!-- slow -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def text(page):
@@ -48,9 +48,29 @@ def test_the_opening_example_gives_what_it_says():
     "page", [p for p in PAGES[1:] if BLOCK.search(text(p))], ids=lambda p: p.stem
 )
 @pytest.mark.filterwarnings("default::UserWarning")
-def test_a_pages_code_runs(page, scratch):
-    names = run("\n".join(BLOCK.findall(text(page))), {"__name__": "__main__"})
+def test_a_pages_code_runs_and_prints_what_it_says(page, scratch):
+    faults = run_and_check(text(page), names := {"__name__": "__main__"})
+    plt.close("all")
+    assert not faults, "\n".join(faults)
     assert len(names) > 2  # Beyond the module's name and its builtins.
+
+
+@pytest.mark.parametrize(
+    ("code", "right"),
+    [
+        ("print(2 / 3, 'up')  # 0.67 'up'; in 5 steps", True),
+        ("for n in (1, 2000):\n    print([n, 1e-9])  # [1 ...] [2,000 0.0]", True),
+        ("print(2 / 3)  # 0.66", False),
+        ("print(-1)  # 1", False),
+        ("print(1, 2)  # 1", False),
+        ("print(float('nan'))  # 0", False),
+        ("print('up')  # 'down'", False),
+        ("print(3)  # about 4", False),
+        ("print(3)\n```\n\n```text\n4", False),
+    ],
+)
+def test_a_wrong_figure_is_caught(code, right):
+    assert (run_and_check(f"Text\n\n```python\n{code}\n```\n", {}) == []) == right
 
 
 @pytest.mark.filterwarnings("default::UserWarning")
