@@ -132,7 +132,8 @@ def main():
         print(f"| {family} | {sizes} | {times} | {' | '.join([*shown, ''][:2])} |", flush=True)
     for title, group in GROUPS.items():
         if rows := [ratios[family] for family in group if family in ratios]:
-            means = (f"{statistics.geometric_mean(x):.1f}" for x in zip(*rows, strict=True))
+            means = [f"{statistics.geometric_mean(x):.1f}" for x in zip(*rows, strict=True)]
+            means += [""] * (2 - len(means))
             print(f"| Geometric mean of {len(rows)} {title} | | | | | | | {' | '.join(means)} |")
 
 

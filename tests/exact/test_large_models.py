@@ -143,7 +143,7 @@ def test_only_a_shuffled_lattice_is_worth_renumbering(make):
 
 
 def test_a_tolerance_is_not_refused_before_the_dearer_proof_is_tried():
-    arrays = classics.sysadmin(7, 0.99987)
+    arrays = classics.sysadmin(7, 0.999845)
     assert solve(as_model(*arrays)).error_bound > 1e-6
     solution = solve(as_model(*arrays), tolerance=1e-6)
     assert np.abs(solution.values - workloads.optimum(*arrays, solution.values)).max() < 1e-6

@@ -21,7 +21,7 @@ def is_scrambled(choices: Choices) -> bool:
     for low, middle, high in starts.tolist():
         size = min(middle - low, high - middle, _NEAR)
         one, other = (choices.successors[k : k + size].astype(np.int64) for k in (low, middle))
-        far += 4 * np.count_nonzero(np.abs(one - other) > _NEAR) > size
+        far += 4 * int(np.count_nonzero(np.abs(one - other) > _NEAR)) > size
     return 4 * far > 3 * _SAMPLES
 
 
