@@ -17,6 +17,7 @@ from mdp.checks import require_extra
 require_extra("torch", "deep")
 
 from deep.agents.a2c import A2C
+from deep.agents.async_q_learning import AsyncQLearning
 from deep.agents.behavior_cloning import BehaviorCloning
 from deep.agents.ddpg import DDPG
 from deep.agents.dqfd import DQfD
@@ -42,6 +43,7 @@ __all__ = [
     "SAC",
     "TD3",
     "TRPO",
+    "AsyncQLearning",
     "BehaviorCloning",
     "DQfD",
     "DeepDyna",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +11,7 @@ from torch.nn import functional
 
 from deep.parts.observations import Array
 from mdp.kernels import kernel
+from mdp.model import MDP
 
 # Low enough never to be chosen, yet finite, so that 0 times it is 0.
 UNAVAILABLE = -1e30
@@ -22,6 +25,15 @@ def masked(scores: Tensor, masks: Tensor | None) -> Tensor:
 def greedy(scores: Array, masks: Array | None) -> Array:
     """The available action with the highest score in each row."""
     return (scores if masks is None else np.where(masks, scores, -np.inf)).argmax(axis=1)
+
+
+def best_values(q: Array, observations: Any, model: MDP | None) -> Array:
+    """Each row's highest value: on a model, among available actions, and 0 in a terminal state."""
+    if model is None:
+        return q.max(axis=1)
+    states = np.asarray(observations)
+    best = np.where(model.available[states], q, -np.inf).max(axis=1)
+    return np.where(model.terminal[states], 0.0, best)
 
 
 def pick(scores: Tensor, actions: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -148,6 +149,13 @@ class Network(Stateful):
         network.device, network.weights = CPU, network.weights.cpu()
         network._bind()
         return network
+
+    def share(self, share: Callable[[Array], Array]) -> None:
+        """Keep the weights where `share` puts them, and take its values for the fixed tensors."""
+        self.weights = torch.from_numpy(share(self.weights.numpy()))
+        self._bind()
+        for tensor in self.fixed:
+            tensor.copy_(torch.from_numpy(share(tensor.numpy())))
 
     def follow(self, source: Network, rate: float = 1.0) -> None:
         """Move the weights the fraction `rate` of the way to those of `source`."""

@@ -1,0 +1,181 @@
+"""Asynchronous Q-learning (Mnih et al. 2016): many workers, one network, and no locks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deep.agent import DeepAgent
+from deep.agents.dqn import dueling_q
+from deep.checks import check_chance
+from deep.parts.crowd import Counter, Crowd
+from deep.parts.exploration import EpsilonGreedy
+from deep.parts.networks import Network
+from deep.parts.observations import Array
+from deep.parts.optimizers import descend
+from deep.parts.processes import Share
+from deep.parts.replay import Batch, Replay
+from deep.parts.rmsprop import RMSProp
+from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
+from mdp.checks import check_count, check_flag
+from mdp.settings import by_kind, setting, settings
+from mdp.training.budgets import UNLIMITED
+from mdp.training.episodes import EpisodeLog
+from mdp.training.schedules import Schedule, ScheduleLike
+
+# Workers raise epsilon to these powers in turn: from 0.1, the paper's 0.1, 0.01 and 0.5.
+EPSILON_POWERS = (1.0, 2.0, 0.3)
+# Values are learned in units of the mean size of the first so many rewards that are not 0.
+REWARDS_IN_UNIT = 1000
+
+
+@settings
+class AsyncQLearning(DeepAgent):
+    """Workers fit one shared Q(s, a) to r + discount x max Q'(s', .), each on its latest steps.
+
+    Each worker is a process with an env and an epsilon of its own, and none waits for another's
+    update. There is no replay. With more than one worker a run cannot be repeated exactly,
+    whatever the seed. It needs discrete actions, and as a policy it is greedy.
+    """
+
+    #: RMSProp's step size: a number or a Schedule.
+    step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(2e-3, 0))
+    #: Processes that learn at once, counting this one.
+    workers: int = setting(2, check_count, fixed=True)
+    #: The first worker's chance of exploring. The second uses its square, the third its 0.3th
+    #: power, and so on in turn.
+    epsilon: ScheduleLike = setting(Schedule.linear(1, 0.1, over=0.3), check_chance)
+    #: The most steps for which an exploring action is held.
+    max_repeat: int = setting(by_kind(30, index=1), check_count)
+    #: A worker's steps between its updates.
+    update_every: int = setting(32, check_count, fixed=True)
+    #: The most rewards in a target before it bootstraps.
+    n_step: int = setting(by_kind(5, index=1), check_count)
+    #: Updates, by all the workers, between copies of Q to Q'.
+    target_every: int = setting(10, check_count)
+    #: Learn Q as a state's value plus each action's advantage.
+    dueling: bool = setting(True, check_flag, fixed=True)
+
+    action_kinds = ("discrete",)
+    saved = (*DeepAgent.saved, "network", "target", "optimizer", "explorer", "counters")
+
+    def _build(self) -> Network:
+        if self.device != "cpu":
+            raise ValueError("AsyncQLearning's workers share the CPU's memory: use device='cpu'.")
+        self.network = self._network(self.actions.size + self.dueling)
+        self.target = self.network.clone()
+        self.optimizer = RMSProp(self.network, self.max_gradient_norm)
+        states = self.observations.width if self.observations.kind == "index" else 0
+        self.explorer = EpsilonGreedy(states, self.actions.size, self.rng)
+        rows = self.update_every * self.collector.agents
+        self.buffer = self.latest = Replay(rows, self.collector.columns(), self.network)
+        self.crowd = Crowd(self.workers)
+        self.counters = [Counter(self.workers) for _ in range(3)]
+        self.updates, self.rewards_seen, self.reward_sizes = self.counters
+        return self.network
+
+    def _share(self, share: Share) -> None:
+        """Move what the workers have in common into shared memory."""
+        self.network.share(share)
+        self.target.share(share)
+        self.optimizer.square = torch.from_numpy(share(self.optimizer.square.numpy()))
+        self.explorer.tries = share(self.explorer.tries)
+        if normalizer := self.observations.normalizer:
+            normalizer.shift, normalizer.scale = share(normalizer.shift), share(normalizer.scale)
+        for counter in self.counters:
+            counter.share(share, self.crowd.number)
+
+    def _train(self, steps: int) -> None:
+        self.crowd.run(self, steps, UNLIMITED)
+
+    def _train_episodes(self, episodes: int, steps: int) -> None:
+        self.crowd.run(self, steps, episodes)
+
+    def _work(self, log: EpisodeLog) -> None:
+        """What every worker does, all at the same time."""
+        crowd = self.crowd
+        while crowd.may_step():
+            episodes = len(log)
+            self.latest.add(self.collector.step(self._explore(), log, int(crowd.steps.value)))
+            crowd.steps.add(1)
+            if len(log) > episodes:
+                crowd.episodes.add(1)
+            if self.latest.length == self.update_every:
+                self._update(self._take_latest())
+
+    def _explore(self) -> Array:
+        """With this worker's epsilon an exploring action, and otherwise that with the highest Q."""
+        power = EPSILON_POWERS[self.crowd.number % len(EPSILON_POWERS)]
+        collector, epsilon, actions = self.collector, self._now(self.epsilon) ** power, []
+        for i, episode in enumerate(collector.steppers):  # One, unless the env has many agents.
+            rows, explorer = collector.rows[i : i + 1], self.explorer.of_row(i)
+            masks = None if collector.masks is None else collector.masks[i : i + 1]
+            action = explorer.choose(rows[0], masks, epsilon, self.max_repeat, not episode.length)
+            if action is None:
+                action = greedy(self.network.predict(rows)[:, : self.actions.size], masks)[0]
+            explorer.record(rows[0], action)
+            actions.append(action)
+        return np.array(actions)
+
+    def _take_latest(self) -> Batch:
+        """This worker's steps since its last update. They are used once, and then forgotten."""
+        batch = self.latest.batch(np.arange(len(self.latest)), self.n_step, self.discount)
+        steps = self.latest.drain()
+        if self.crowd.number == 0:  # One writer keeps the running statistics whole.
+            self.observations.track(steps.observations)
+        if self.scale_rewards and self.rewards_seen.value < REWARDS_IN_UNIT:
+            self.reward_sizes.add(np.abs(steps.rewards).sum())
+            self.rewards_seen.add(np.count_nonzero(steps.rewards))
+        self.latest.reward_unit = self._reward_unit()
+        return self.latest.tensors(batch)
+
+    def _update(self, batch: Batch) -> None:
+        """Step the shared weights. The worker whose update is each n-th also copies them."""
+        number = int(self.updates.add(1))
+        self.optimizer.updates = number - 1
+        step = self.optimizer, self._now(self.step_size)
+        self.diagnostics["loss"] = descend(self._loss(batch), step)
+        if number % self.target_every == 0:
+            self.target.follow(self.network)
+
+    def _loss(self, batch: Batch) -> Tensor:
+        """The mean of (Q(s, a) - r - discount x max Q'(s', .))^2. A termination's discount is 0."""
+        with torch.no_grad():
+            following = masked(self._q(self.target(batch.next_observations)), batch.next_masks)
+            targets = td_targets(batch.returns, batch.discounts, following.amax(1, keepdim=True))
+        values = pick(self._q(self.network(batch.observations)), batch.actions)
+        return squared_error(values, targets)
+
+    def _q(self, outputs: Tensor) -> Tensor:
+        return dueling_q(outputs) if self.dueling else outputs
+
+    def _reward_unit(self) -> float:
+        seen = self.rewards_seen.value
+        return self.reward_sizes.value / seen if seen else 1.0
+
+    def _now(self, schedule: Any) -> float:
+        return schedule(self.crowd.clock.value, self.crowd.total)
+
+    @contextmanager
+    def _at_work(self) -> Iterator[None]:
+        with super()._at_work(), self.crowd.in_use():
+            if self.workers > 1:  # The cores are the workers'. Torch gets its threads back after.
+                torch.set_num_threads(1)
+            yield
+
+    def _end_run(self) -> None:
+        self.crowd.disband()
+
+    def q_values(self, observations: Any) -> Array:
+        """Q(s, a) for a batch of observations. Those of unavailable actions mean nothing."""
+        outputs = torch.from_numpy(self.network.predict(self.observations.encode(observations)))
+        return self._q(outputs).numpy().astype(np.float64) * self._reward_unit()
+
+    def values(self, observations: Any) -> Array:
+        """The highest Q(s, a) for a batch of observations: on a model, among available actions."""
+        return best_values(self.q_values(observations), observations, self.model)
