@@ -30,6 +30,7 @@ from deep.agents.td3 import TD3
 from deep.agents.trpo import TRPO
 from deep.loading import load
 from deep.model_based import DeepDyna, LearnedMPC, MLPDynamics
+from deep.parts.patches import PatchDictionary
 from mdp import registry
 
 METHODS = {name: x.load() for name, x in registry.METHODS.items() if x.family == registry.DEEP}
@@ -49,6 +50,7 @@ __all__ = [
     "DeepDyna",
     "LearnedMPC",
     "MLPDynamics",
+    "PatchDictionary",
     "SelfPlay",
     "load",
 ]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import torch
 
+from deep.parts.patches import KIND, PatchDictionary
 from mdp.checks import check_choice, check_count, check_fraction, check_number, check_positive
 from mdp.training.schedules import Schedule, as_schedule
 
@@ -40,6 +41,13 @@ def check_cadence(name: str, value: Any) -> int | str:
 
 
 def check_module(name: str, value: Any) -> torch.nn.Module:
+    """A module, or one of ours as a file holds it: `{"kind": "patch_dictionary", "atoms": 32}`."""
+    if isinstance(value, Mapping):
+        sizes = dict(value)
+        check_choice(f"the {name}'s kind", sizes.pop("kind", None), [KIND])
+        for size in sizes:
+            check_choice(f"an option of {KIND}", size, ["patch_size", "atoms", "ridge"])
+        return PatchDictionary(**sizes)
     if not isinstance(value, torch.nn.Module):
         raise ValueError(f"{name} must be an instance of torch.nn.Module, not {value!r}")
     return value

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from torch import nn
 
+from deep.checks import check_module
 from deep.parts.distributions import sample_actions, sample_squashed
 from deep.parts.networks import ACTIVATIONS, Architecture, Network
 from deep.parts.observations import Array, Observations
@@ -115,6 +116,7 @@ class NetworkPolicy(Policy):
             "architecture": asdict(self.network.architecture),
             "network": self.network.state(),
             "custom_encoder": self.network.has_custom_encoder,
+            "encoder": self.network.encoder_form,
             "squashed": self.squashed,
             "available": self.available,
             "stochastic": self.stochastic,
@@ -149,6 +151,8 @@ class RecurrentPolicy(NetworkPolicy):
 
 def rebuild(saved: dict[str, Any], *, encoder: nn.Module | None = None) -> NetworkPolicy:
     """The policy whose description and weights `saved` holds."""
+    given = saved.get("encoder") if encoder is None else encoder
+    encoder = None if given is None else check_module("encoder", given)
     check_encoder(saved["custom_encoder"], encoder)
     observations = Observations(build_space(saved["observation_space"]), saved["features"])
     if saved["observations"]["normalizer"] is not None:

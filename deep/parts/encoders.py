@@ -12,6 +12,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from deep.parts.observations import Observations
+from deep.parts.patches import PatchDictionary
+from mdp.seeding import env_seed
 from mdp.space_forms import MOST_CODES, Codes
 
 IMAGE_FEATURES = 128
@@ -30,8 +32,29 @@ def build_encoder(
     if custom is None:
         return None
     shape = observations.space.shape if isinstance(observations.space, spaces.Box) else ()
-    first = nn.Unflatten(1, shape) if shape else nn.Identity()
-    return nn.Sequential(first, copy.deepcopy(custom), nn.Flatten()).eval()
+    first: nn.Module = nn.Unflatten(1, shape) if shape else nn.Identity()
+    if isinstance(custom, PatchDictionary):
+        if len(shape) not in (2, 3, 4):
+            raise ValueError(
+                f"PatchDictionary reads images, and these observations are {observations.space}."
+            )
+        first = nn.Sequential(first, ChannelsFirst())
+    return nn.Sequential(first, _own_copy(custom, rng), nn.Flatten()).eval()
+
+
+def _own_copy(custom: nn.Module, rng: np.random.Generator) -> nn.Module:
+    module = copy.deepcopy(custom)
+    for part in module.modules():
+        if isinstance(part, PatchDictionary):
+            part._seed = env_seed(rng)
+    return module
+
+
+class ChannelsFirst(nn.Module):
+    """For images of floats, which are stored as vectors."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return channels_first(images)
 
 
 class ImageEncoder(nn.Module):
@@ -45,7 +68,7 @@ class ImageEncoder(nn.Module):
         self.peaks = [max(float(space.high.max()), 1) for _, space in observations.images]
         self.sizes = [4 * observations.width] + [math.prod(shape) for shape in self.shapes]
         self.readers = nn.ModuleList(
-            _reader(space, rng) if custom is None else copy.deepcopy(custom)
+            _reader(space, rng) if custom is None else _own_copy(custom, rng)
             for _, space in observations.images
         )
 

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from deep.parts.encoders import build_encoder
 from deep.parts.observations import Array, Observations
+from deep.parts.patches import describe_encoder
 from deep.parts.state import Stateful
 from mdp.checks import require_memory
 
@@ -60,7 +61,7 @@ class Network(Stateful):
     ) -> None:
         self.observations, self.architecture, self.device = observations, architecture, device
         self.encoder = build_encoder(observations, encoder, rng)
-        self.has_custom_encoder = encoder is not None
+        self.has_custom_encoder, self.encoder_form = encoder is not None, describe_encoder(encoder)
         self.looks_up = observations.kind == "index" and self.encoder is None
         initial = self._initial_layers(rng)
         initial += [parameter.detach().numpy() for parameter in self._encoder_parameters()]
