@@ -64,6 +64,8 @@ CASES = [
     Case("trpo", "Pendulum-v1", 200_000, 5),
     Case("td3", "Pendulum-v1", 20_000, 5, -165),
     Case("sac", "Pendulum-v1", 20_000, 5, -165),
+    Case("async_q_learning", "FrozenLake", 200_000, 5, 0.05),
+    Case("async_q_learning", "CartPole-v1", 200_000, 5, 400),
     Case("dqn", "unmasked Taxi", 30_000, 5),
     Case("dqfd", "unmasked Taxi", 30_000, 5),
     Case("behavior_cloning", "Taxi", 50_000, 5, 0.01),

@@ -116,6 +116,7 @@ _RECORDS = (
     _deep("reinforce", "REINFORCE", "Monte Carlo policy gradient.", 300_000),
     _deep("a2c", "A2C", "n-step advantage actor-critic.", 300_000),
     _deep("trpo", "TRPO", "Trust region policy optimisation.", 100_000),
+    _deep("async_q_learning", "AsyncQLearning", "Processes share one Q-network.", 200_000),
     _deep("dqfd", "DQfD", "DQN from a teacher's demonstrations.", 30_000),
     _deep("behavior_cloning", "BehaviorCloning", "Copies a teacher's actions.", 20_000),
     _deep("learned_mpc", "LearnedMPC", "MPC in a learned model.", 3_000, online=True),

@@ -142,8 +142,10 @@ def test_it_finds_the_best_continuous_action(name):
 @pytest.mark.parametrize(("ending", "value"), [("truncated", 2), ("both", 1 / 0.75)])
 def test_it_bootstraps_through_a_time_limit_but_not_a_termination(name, ending, value):
     # One state pays 1 a step. Where every second step terminates, V = 1 + 0.5 x 0.5 x V.
-    settings = {"step_size" if "dq" in name else "critic_step_size": Schedule.linear(0.03, 0)}
-    if name not in ON_POLICY:
+    settings = {"step_size" if "q" in name else "critic_step_size": Schedule.linear(0.03, 0)}
+    if name == "async_q_learning":
+        settings |= {"target_every": 1, "update_every": 4, "n_step": 1}
+    elif name not in ON_POLICY:
         settings |= {"target_every": 1, "target_rate": 0.5, "n_step": 1}
     elif name != "reinforce":
         settings |= {"trace_decay": 0}
@@ -183,6 +185,8 @@ def test_a_non_finite_number_stops_training_by_name(name, broken):
 @every_agent
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_files_move_between_cuda_and_the_cpu(name, tmp_path):
+    if name == "async_q_learning":
+        pytest.skip("its workers share the CPU's memory")
     problem, path = problem_for(name), tmp_path / "agent.npz"
     extra = {"teacher": FirstAvailable()} if name == "behavior_cloning" else {}
     agent = quick(name, problem, device="cuda").learn(100, total=300)

@@ -14,7 +14,8 @@ DOORS = MDP.from_transitions(
 
 
 def test_the_registry_names_every_deep_method():
-    agents = {getattr(deep, name) for name in deep.__all__} - {deep.load, deep.MLPDynamics}
+    others = {deep.load, deep.MLPDynamics, deep.PatchDictionary}
+    agents = {getattr(deep, name) for name in deep.__all__} - others
     assert {method.load() for method in METHODS.values() if method.family == DEEP} == agents
 
 

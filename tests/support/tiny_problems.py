@@ -10,7 +10,7 @@ from mdp import MDP, Policy, Schedule
 CONTINUOUS = ["ddpg", "td3", "sac"]
 ON_POLICY = ["ppo", "a2c", "trpo", "reinforce"]
 TAUGHT = ["dqfd", "behavior_cloning"]
-DISCRETE = ["dqn", *ON_POLICY, *TAUGHT]
+DISCRETE = ["dqn", "async_q_learning", *ON_POLICY, *TAUGHT]
 EVERY = DISCRETE + CONTINUOUS
 
 
@@ -91,6 +91,9 @@ def quick(name, problem, **settings):
         defaults |= {"warmup_steps": 20, "batch_size": 16, "update_every": 2, "buffer_size": 2000}
     if name == "dqn":
         defaults |= {"step_size": Schedule.linear(0.02, 0), "target_every": 8}
+    if name == "async_q_learning":  # One worker needs no process, and repeats exactly.
+        defaults |= {"workers": 1, "update_every": 16, "target_every": 2}
+        defaults |= {"step_size": Schedule.linear(0.03, 0)}
     if name in TAUGHT:
         defaults |= {"teacher": FirstAvailable(), "buffer_size": 2000}
     if name == "dqfd":
