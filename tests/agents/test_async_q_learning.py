@@ -61,15 +61,15 @@ def test_an_update_descends_the_errors_of_the_latest_steps(n_step, masks, target
     assert update.descends(loss)
 
 
-def test_rmsprop_is_adam_without_momentum():
+def test_rmsprop_divides_by_the_root_of_a_weighted_mean_of_squares():
     network = quick("async_q_learning", uneven_model()).network
-    theirs = network.weights.clone().requires_grad_()
-    ours, adam = RMSProp(network), torch.optim.Adam([theirs], 0.01, betas=(0.0, 0.999))
-    for draws in np.random.default_rng(0).standard_normal((5, len(theirs)), np.float32):
-        theirs.grad = torch.from_numpy(draws)
-        adam.step()
-        ours.step(theirs.grad, 0.01)
-    assert torch.allclose(network.weights, theirs, atol=1e-6)
+    optimizer, expected = RMSProp(network), network.weights.numpy().astype(float)
+    gradients = np.random.default_rng(0).standard_normal((5, len(expected)), np.float32)
+    for count, gradient in enumerate(gradients, 1):
+        optimizer.step(torch.from_numpy(gradient), 0.01)
+        square = np.average(gradients[:count] ** 2, axis=0, weights=0.999 ** -np.arange(count))
+        expected -= 0.01 * gradient / np.sqrt(square)
+    assert network.weights.numpy() == pytest.approx(expected, abs=1e-5)
 
 
 def test_two_workers_share_one_run_until_ctrl_c(tmp_path):
