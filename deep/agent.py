@@ -15,6 +15,7 @@ from deep.checks import check_device, check_module, check_schedule, check_sizes
 from deep.parts.buffers import Buffer
 from deep.parts.networks import ACTIVATIONS, Architecture, Network
 from deep.parts.observations import Array
+from deep.parts.patches import describe_encoder
 from deep.parts.recurrent import RecurrentNetwork
 from deep.parts.state import Stateful, restored
 from deep.parts.teams import collector_for
@@ -156,6 +157,10 @@ class DeepAgent(Agent, Stateful):
 
     def _frozen(self, *, stochastic: bool) -> NetworkPolicy:
         return replace(self._policy, network=self._policy.network.frozen(), stochastic=stochastic)
+
+    def _settings(self) -> dict[str, Any]:
+        form = describe_encoder(self.encoder)
+        return super()._settings() | ({} if form is None else {"encoder": form})
 
     def _state(self) -> dict[str, Any]:
         fixed = [name for name, rule in declared(type(self)).items() if rule.fixed and rule.stored]

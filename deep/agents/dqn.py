@@ -15,7 +15,7 @@ from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, descend
 from deep.parts.replay import Batch, PrioritizedReplay, Replay
-from deep.rules import greedy, masked, pick, squared_error, td_targets
+from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
 from mdp.checks import check_count, check_flag
 from mdp.settings import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
@@ -128,12 +128,7 @@ class DQN(OffPolicyAgent):
 
     def values(self, observations: Any) -> Array:
         """The highest Q(s, a) for a batch of observations: on a model, among available actions."""
-        q = self.q_values(observations)
-        if self.model is None:
-            return q.max(axis=1)
-        states = np.asarray(observations)
-        best = np.where(self.model.available[states], q, -np.inf).max(axis=1)
-        return np.where(self.model.terminal[states], 0.0, best)
+        return best_values(self.q_values(observations), observations, self.model)
 
 
 def dueling_q(outputs: Tensor) -> Tensor:
