@@ -127,7 +127,7 @@ def test_the_rest_go_on_when_a_worker_is_killed():
     env = Scripted(spaces.Discrete(2), observe=clock, pay=pay)
     agent = pair(lambda: env, discount=0)
     each_in_turn = Callback(lambda agent: None, every=1)
-    with pytest.warns(UserWarning, match="died.* 1 of 2 workers"):
+    with pytest.warns(UserWarning, match=r"died.* 1 of 2 workers"):
         agent.learn(400, callbacks=[each_in_turn])
     assert agent.steps == 400 and not workers_of()
     assert evaluate(agent, env, episodes=1).mean == 5
@@ -143,7 +143,7 @@ def test_an_error_in_a_worker_is_raised_here(monkeypatch):
     spec = gym.envs.registration.EnvSpec("KnownOnlyHere-v0", make, disable_env_checker=True)
     monkeypatch.setitem(gym.registry, spec.id, spec)
     agent = pair(spec.id)
-    with pytest.raises(ModelError, match="(?s)reward of nan.*worker's process"):
+    with pytest.raises(ModelError, match=r"(?s)reward of nan.*worker's process"):
         agent.learn(10_000)
     assert not workers_of() and agent([1.0]) in (0, 1)
 
@@ -197,7 +197,7 @@ def test_each_worker_has_its_own_epsilon():
 def test_what_cannot_reach_a_worker_is_refused():
     lock = threading.Lock()
     agent = pair(lambda: Scripted(spaces.Discrete(2), pay=lambda *_: lock.locked()))
-    with pytest.raises(ValueError, match="cannot be sent.*workers=1"):
+    with pytest.raises(ValueError, match=r"cannot be sent.*workers=1"):
         agent.learn(10)
     with pytest.raises(ValueError, match="workers must be a whole number"):
         deep.AsyncQLearning(uneven_model(), workers=True)
