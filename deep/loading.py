@@ -20,7 +20,7 @@ def load(path: FilePath, problem: ProblemLike | None = None, **overrides: Any) -
 
     With `problem`, a checkpoint gives the agent, ready to go on learning, and `overrides` replace
     its settings, as in `device="cuda"`. Without one it gives the agent's frozen policy. A network
-    with a custom encoder needs `encoder=` again, since a file holds no code.
+    with your own encoder needs `encoder=` again, since a file holds no code.
     """
     saved = read_tree(path, None)
     with reading(path):

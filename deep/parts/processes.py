@@ -18,7 +18,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import cloudpickle
 import numpy as np
@@ -29,13 +29,14 @@ Share: TypeAlias = Callable[[Array], Array]
 
 # How long a process has to close its env, once it is no longer wanted.
 GRACE_SECONDS = 2.0
-# Ctrl-C is left to the parent, and whatever an env prints must stay out of the replies.
+# Ctrl-C is left to the parent, and what an env reads or prints must stay out of the pipes.
 _PROGRAM = """import os, signal
 signal.signal(signal.SIGINT, signal.SIG_IGN)
-replies = os.dup(1)
+pipes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 os.dup2(2, 1)
 from deep.parts.processes import serve
-serve(replies)"""
+serve(*pipes)"""
 
 
 class Process:
@@ -87,7 +88,7 @@ def stop(processes: list[Process]) -> None:
             each.replies.close()
 
 
-def serve(descriptor: int) -> None:
+def serve(incoming: BinaryIO, replies: BinaryIO) -> None:
     """All that a `Process` does."""
     orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
@@ -95,13 +96,13 @@ def serve(descriptor: int) -> None:
         """The pipe closes however the parent ends, and this thread sees it though an env hangs."""
         with suppress(EOFError):
             while True:
-                orders.put(_read(sys.stdin.buffer))
+                orders.put(_read(incoming))
         orders.put(b"")
         time.sleep(GRACE_SECONDS)
         os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()
-    with suppress(BrokenPipeError), os.fdopen(descriptor, "wb") as replies, ExitStack() as stack:
+    with suppress(BrokenPipeError), ExitStack() as stack:
         _write(replies, pickle.dumps("started"))
         work = None
         for order in iter(orders.get, b""):
@@ -113,7 +114,8 @@ def serve(descriptor: int) -> None:
             except Exception as error:
                 reply = _portable(error)
             _write(replies, cloudpickle.dumps(reply))
-    sys.stdout.flush()
+    with suppress(OSError):
+        sys.stdout.flush()
     os._exit(0)  # Tearing torch down takes longer than a short run.
 
 
