@@ -129,6 +129,9 @@ class Agent(Policy):
                 add_stage(self, budget.unit)
             for callback in callbacks:
                 callback.finish(self)
+            clock = len(self.log) if isinstance(self.total, Episodes) else self.steps
+            if stop or interrupted.is_set() or clock >= (self.total or 0):
+                self._end_run()
         return self
 
     def snapshot(self) -> Policy:
@@ -216,6 +219,9 @@ class Agent(Policy):
     def _at_work(self) -> AbstractContextManager[Any]:
         """What holds for the length of a call to `learn`."""
         return nullcontext()
+
+    def _end_run(self) -> None:
+        """Let go of what is kept between the parts of a run: it was stopped, or reached `total`."""
 
     @property
     def _learned_on(self) -> Names | None:
