@@ -92,7 +92,7 @@ class Controller(Observer):
         if ((nodes := self._starts[seen]) < 0).any():
             raise PolicyError(
                 "this controller has no node for an episode that begins with "
-                f"{batch_row(observations, int(nodes.argmin()))!r:.160}. One that was planned knows "
+                f"{batch_row(observations, int(nodes.argmin()))!r:.160}. A planned one knows "
                 "only its model's starts: with from_simulator, those of its seeds"
             )
         return nodes

@@ -14,8 +14,8 @@ from mdp.errors import ModelError
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.options import read_start
-from mdp.outcomes import Array, frozen
-from mdp.sensors import Sparse, entered_by, read_sensor
+from mdp.outcomes import Array
+from mdp.sensors import Sparse, offered_actions, read_sensor
 from mdp.spaces import batch_of_one, map_parts
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class POMDP:
         else:
             self._model = model if model.observations is None else model.replace(observations=None)
             self._matrices, self._labels = read_sensor(sensor, model, observation_labels)
-        self._offered = self._offered_actions()
+        self._offered = offered_actions(self._model, self._matrices, self._labels, self._first)
 
     @property
     def model(self) -> MDP:
@@ -261,39 +261,6 @@ class POMDP:
         n = self.n_states
         matrix = sp.csr_array((np.ones(n), self._first, np.arange(n + 1)), (n, table.n_distinct))
         return read_sensor(matrix, self.model, labels)
-
-    def _offered_actions(self) -> Array:
-        """The boolean (O + 1, A) actions that go with each observation, which must fix them."""
-        model = self.model
-        offered = np.ones((self.n_observations + 1, self.n_actions), bool)
-        if model.available[~model.terminal].all():
-            return frozen(offered)
-        states = [np.flatnonzero(model.start * ~model.terminal)]
-        numbers = [self._first[states[0]]]
-        entered = entered_by(model)
-        rows = entered if len(self._matrices) > 1 else [entered.any(axis=0)]
-        for matrix, reached in zip(self._matrices, rows, strict=True):
-            entries = matrix.tocoo()
-            states.append(entries.row[reached[entries.row]])
-            numbers.append(entries.col[reached[entries.row]])
-        showing, shown = np.concatenate(states), np.concatenate(numbers)
-        kinds = np.unique(model.available, axis=0, return_inverse=True)[1].ravel()
-        witness = np.full(len(offered), -1)
-        witness[shown] = showing
-        if (leaks := kinds[showing] != kinds[witness[shown]]).any():
-            number = shown[leaks.argmax()]
-            pair = showing[leaks.argmax()], witness[number]
-            action = (model.available[pair[0]] != model.available[pair[1]]).argmax()
-            first, second = (model.state_labels[state] for state in sorted(pair))
-            blank = number == self.n_observations
-            alike = "begin an episode" if blank else f"show {self._labels[number]!r}"
-            raise ModelError(
-                f"states {first!r} and {second!r} can both {alike}, and only one offers action "
-                f"{model.action_labels[action]!r}, so the available actions would leak the state. "
-                "Offer it in both, at a cost if need be, or let the observation tell them apart"
-            )
-        offered[witness >= 0] = model.available[witness[witness >= 0]]
-        return frozen(offered)
 
 
 def position(labels: Labels, given: Any) -> int:

@@ -26,7 +26,7 @@ def read_sensor(
     matrices = {key: _in_columns(*table, names) for key, table in tables.items()}
     entered, first = entered_by(model), matrices[id(parts[0])]
     if not any((matrix != first).nnz for matrix in matrices.values()):
-        return [_checked(first, entered.any(axis=0), model, names, "")], names
+        return [_checked(first, entered.max(axis=0), model, names, "")], names
     return [
         _checked(matrices[id(part)], entered[number], model, names, f" after action {action!r}")
         for number, (action, part) in enumerate(zip(model.action_labels, parts, strict=True))
@@ -38,6 +38,39 @@ def entered_by(model: MDP) -> Array:
     entered = np.zeros((model.n_actions, model.n_states + 1), bool)
     entered[model.outcomes.pairs() % model.n_actions, model.outcomes.successors] = True
     return entered[:, :-1]
+
+
+def offered_actions(model: MDP, matrices: list[Sparse], labels: Labels, firsts: Array) -> Array:
+    """The boolean (O + 1, A) actions that go with each observation, which must fix them."""
+    offered = np.ones((len(labels) + 1, model.n_actions), bool)
+    if model.available[~model.terminal].all():
+        return frozen(offered)
+    states = [np.flatnonzero(model.start * ~model.terminal)]
+    numbers = [firsts[states[0]]]
+    entered = entered_by(model)
+    rows: Array = entered if len(matrices) > 1 else np.atleast_2d(entered.any(axis=0))
+    for matrix, reached in zip(matrices, rows, strict=True):
+        entries = matrix.tocoo()
+        states.append(entries.row[reached[entries.row]])
+        numbers.append(entries.col[reached[entries.row]])
+    showing, shown = np.concatenate(states), np.concatenate(numbers)
+    kinds = np.unique(model.available, axis=0, return_inverse=True)[1].ravel()
+    witness = np.full(len(offered), -1)
+    witness[shown] = showing
+    if (leaks := kinds[showing] != kinds[witness[shown]]).any():
+        number = shown[leaks.argmax()]
+        pair = showing[leaks.argmax()], witness[number]
+        action = (model.available[pair[0]] != model.available[pair[1]]).argmax()
+        first, second = (model.state_labels[state] for state in sorted(pair))
+        blank = number == len(labels)
+        alike = "begin an episode" if blank else f"show {labels[number]!r}"
+        raise ModelError(
+            f"states {first!r} and {second!r} can both {alike}, and only one offers action "
+            f"{model.action_labels[action]!r}, so the available actions would leak the state. "
+            "Offer it in both, at a cost if need be, or let the observation tell them apart"
+        )
+    offered[witness >= 0] = model.available[witness[witness >= 0]]
+    return frozen(offered)
 
 
 def _by_action(given: Any, model: MDP) -> list[Any]:

@@ -37,12 +37,10 @@ def branch_out(s: Search, number: int, action: int) -> tuple[int, float]:
             sight = s.sights[at]
             if s.slots[sight.observation] < 0:
                 s.slots[sight.observation], new, count = count, s.branches[count], count + 1
-                new.observation, new.block, new.chance, new.stop = (
-                    sight.observation,
-                    sight.block,
-                    0.0,
-                    0,
-                )
+                new.observation = sight.observation
+                new.block = sight.block
+                new.chance = 0.0
+                new.stop = 0
             s.branches[s.slots[sight.observation]].stop += 1
     size = 0
     for index in range(count):
@@ -85,12 +83,10 @@ def node_for(s: Search, index: int, create: bool) -> int:
         return 0
     number, s.table[slot] = tally.nodes, tally.nodes
     node, n_actions = s.nodes[number], s.informed.shape[1]
-    node.key, node.block, node.first, node.stop = (
-        signed(key),
-        branch.block,
-        tally.entries,
-        tally.entries,
-    )
+    node.key = signed(key)
+    node.block = branch.block
+    node.first = tally.entries
+    node.stop = tally.entries
     node.older = node.newer = number
     node.vector, node.upper = s.blocks[branch.block].fallback, np.inf
     for at in range(branch.first, branch.stop):

@@ -91,15 +91,11 @@ def _inform(
                 ):
                     sight = sights[at]
                     if slots[sight.observation] < 0:
-                        slots[sight.observation], seen[count], count = (
-                            count,
-                            sight.observation,
-                            count + 1,
-                        )
-                    slot, chance = (
-                        slots[sight.observation],
-                        max(probabilities[outcome] * sight.chance, 1e-300),
-                    )
+                        slots[sight.observation] = count
+                        seen[count] = sight.observation
+                        count = count + 1
+                    slot = slots[sight.observation]
+                    chance = max(probabilities[outcome] * sight.chance, 1e-300)
                     for then in range(n_actions):
                         sums[slot, then] += chance * informed[reached, then]
             value = rewards[pair] + rounding * abs(rewards[pair])

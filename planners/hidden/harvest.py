@@ -105,10 +105,8 @@ class Envelope:
         useful = np.flatnonzero((self.points @ (belief == 0) == 0) & (gains > 0))
         if useful.size:
             loads = self.points[useful][:, held].toarray() / belief[held]
-            gains, loads = (
-                gains[useful] / loads.max(axis=1),
-                loads / loads.max(axis=1, keepdims=True),
-            )
+            gains = gains[useful] / loads.max(axis=1)
+            loads = loads / loads.max(axis=1, keepdims=True)
             best = np.argsort(-gains)[:_MOST_POINTS]
             shares = linprog(-gains[best] / gains.max(), loads[best].T, np.ones(held.size)).x
             if shares is not None:

@@ -80,12 +80,10 @@ def back_up(s: Search, number: int, action: int) -> None:
             s.values[plan.first + place] = s.values[tally.values + place]
     else:
         node.vector, plan = tally.vectors, s.vectors[tally.vectors]
-        plan.older, plan.newer, plan.first, plan.block = (
-            node.vector,
-            node.vector,
-            tally.values,
-            block,
-        )
+        plan.older = node.vector
+        plan.newer = node.vector
+        plan.first = tally.values
+        plan.block = block
         tally.vectors, tally.values = tally.vectors + 1, tally.values + size
     if n_links == plan.n_links:
         for index in range(n_links):

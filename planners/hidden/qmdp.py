@@ -49,11 +49,9 @@ class QMDPPolicy(Observer):
         return self._beliefs(rows, states[columns], self._start[states[columns]], seen, 0 * seen)
 
     def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
-        seen, taken, n_actions = (
-            self._seen(observations),
-            self._taken(actions),
-            self.pomdp.n_actions,
-        )
+        seen = self._seen(observations)
+        taken = self._taken(actions)
+        n_actions = self.pomdp.n_actions
         pairs = (memory["states"] * n_actions + taken[:, None]).astype(np.uint32)
         firsts = pairs.shape[1] * np.arange(seen.size + 1, dtype=np.uint32)
         beliefs = sparse_rows(
@@ -89,10 +87,9 @@ class QMDPPolicy(Observer):
         counts = np.bincount(rows)
         # A width that never changes lets `evaluate` see that a small model's beliefs recur.
         filled = np.arange(max(counts.max(), min(self.pomdp.n_states, 32))) < counts[:, None]
-        memory = {"states": np.zeros(filled.shape, np.int64), "chances": np.zeros(filled.shape)}
-        memory["states"][filled], memory["chances"][filled] = states, chances
-        memory["chances"] /= memory["chances"].sum(axis=1, keepdims=True)
-        return memory
+        possible, weights = np.zeros(filled.shape, np.int64), np.zeros(filled.shape)
+        possible[filled], weights[filled] = states, chances
+        return {"states": possible, "chances": weights / weights.sum(axis=1, keepdims=True)}
 
     def __repr__(self) -> str:
         return f"QMDPPolicy({self.pomdp})"

@@ -66,10 +66,8 @@ class POMDPSolution(Tabulated):
         """The first action of the plan that earns a belief's lower bound; None at an ending."""
         if not (chances := self._read(belief)).any():
             return None
-        action, offered = (
-            self._envelope.lower(chances)[1],
-            self.pomdp.model.available[chances.argmax()],
-        )
+        action = self._envelope.lower(chances)[1]
+        offered = self.pomdp.model.available[chances.argmax()]
         return self.pomdp.model.action_labels[action if offered[action] else offered.argmax()]
 
     def _read(self, belief: Any) -> Array:

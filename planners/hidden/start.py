@@ -1,5 +1,7 @@
 """The search as it begins, and more room for it as it grows."""
 
+from typing import Any
+
 import numpy as np
 
 from mdp.checks import require_memory
@@ -28,11 +30,9 @@ def new_search(
     `roots` holds the sights of some beliefs, which are told apart by their observations. A root's
     weight is the sum of its chances.
     """
-    stored, n_actions, largest = (
-        pomdp.model.outcomes,
-        pomdp.n_actions,
-        int(np.diff(blocks.first).max()),
-    )
+    stored = pomdp.model.outcomes
+    n_actions = pomdp.n_actions
+    largest = int(np.diff(blocks.first).max())
     values = blind[:, blocks.states]
     vectors, by_block = _blind_vectors(pomdp, blocks, values)
     starts, nodes, entries, options = _root_nodes(blocks, roots, informed)
@@ -141,13 +141,12 @@ def with_room(search: Search) -> Search:
     for pool, need in zip(_POOLS, (1, largest, n_actions * seen, 1, largest, seen), strict=True):
         if used[pool] + need >= len(getattr(search, pool)):
             size = 1024 + 2 * int(used[pool] + need)
-            sizes = {pool: size} | {
-                "nodes": {"options": size * n_actions},
-                "edges": {"bases": size},
-            }.get(pool, {})
-            search = search._replace(
-                **{x: _longer(getattr(search, x), n) for x, n in sizes.items()}
-            )
+            grown: dict[str, Any] = {pool: _longer(getattr(search, pool), size)}
+            if pool == "nodes":
+                grown["options"] = _longer(search.options, size * n_actions)
+            if pool == "edges":
+                grown["bases"] = _longer(search.bases, size)
+            search = search._replace(**grown)
         most[pool] = len(getattr(search, pool)) - need
     return search
 

@@ -42,10 +42,8 @@ class Small:
 
     def value_of(self, controller):
         """A controller's value, by one dense solve over every node and state."""
-        n, (n_states, _, n_seen) = (
-            len(controller.nodes),
-            (*self.rewards.shape, self.sensor.shape[2]),
-        )
+        n = len(controller.nodes)
+        _, n_states, n_seen = self.sensor.shape
         matrix, rewards = np.zeros((n, n_states, n, n_states)), np.zeros((n, n_states))
         shown = self.pomdp._shown(np.arange(n_seen))
         for node, action in enumerate(controller.actions):
