@@ -128,7 +128,7 @@ def test_qmdp_tracks_the_belief_and_never_pays_to_look():
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
 def test_an_interrupted_search_returns_what_it_has(error, monkeypatch, recwarn):
-    calls = iter(range(3))
+    calls = iter(range(20))
 
     def room(search):
         if next(calls, None) is None:
