@@ -160,7 +160,7 @@ def _keep_apart(ax: Axes, values: Array) -> None:
     if len(values) <= MOST_TICKS or ax.get_xscale() == "function":
         every = -(-len(values) // (2 * MOST_TICKS))
         gap = every * np.diff(places).min(initial=np.inf) / (np.ptp(places) or 1)
-        slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+        slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
         crowded = max(map(len, texts)) > 45 * gap
         ax.set_xticks(values[::every], texts[::every], **(slant if crowded else {}))
         ax.set_xticks([], minor=True)

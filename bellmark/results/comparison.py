@@ -128,7 +128,7 @@ def sweep_of(
     import pandas as pd
 
     parts = tuple(comparison_of(plan, None) for plan in plans)
-    # Many methods have a setting called iterations, and a sweep over it keeps that name.
+    # An env may have a parameter called iterations, and a sweep over it keeps that name.
     renamed = {"iterations": "planner_iterations"} if over == "iterations" else {}
     taken = {*parts[0].runs, *parts[0].summary} - renamed.keys()
     column = f"swept_{over}" if over in taken else over

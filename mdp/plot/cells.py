@@ -63,9 +63,8 @@ def _frame(ax: Axes, grid: GridLayout) -> None:
         else:
             axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if isinstance(grid, Sketch):
-        for axis, (name, first, step) in zip((ax.yaxis, ax.xaxis), grid.sides, strict=True):
-            axis.set_major_formatter(lambda at, _, a=first, b=step: f"{a + b * at:z.0f}")
-            axis.set_label_text(literal(name), color="#555555")
+        _name_side(ax.yaxis, *grid.sides[0])
+        _name_side(ax.xaxis, *grid.sides[1])
     if grid.wind.any() and columns <= MAX_SIDE_FOR_NUMBERS:
         gusts = [f"\n{'↑' if push > 0 else '↓'}{abs(push)}" if push else "" for push in grid.wind]
         ax.set_xticks(range(columns), [f"{column}{gust}" for column, gust in enumerate(gusts)])
@@ -73,6 +72,11 @@ def _frame(ax: Axes, grid: GridLayout) -> None:
     ax.tick_params(length=0, labelcolor="#555555", labelsize="small")
     ax.spines[:].set_color("#555555")
     ax.grid(False)
+
+
+def _name_side(axis: Any, name: str, first: int, step: int) -> None:
+    axis.set_major_formatter(lambda at, _: f"{first + step * at:z.0f}")
+    axis.set_label_text(literal(name), color="#555555")
 
 
 def _draw_symbols(ax: Axes, grid: GridLayout, picture: Array) -> None:

@@ -88,7 +88,7 @@ def learning_curves(
         mean, margin = _mean_and_margin(scores)
         style = _line(number, len(steps))
         if not whole.all():
-            ax.plot(steps, mean, **style | {"linewidth": 1, "marker": "", "alpha": 0.5})
+            ax.plot(steps, mean, color=style["color"], linewidth=1, alpha=0.5)
             mean = np.where(whole, mean, np.nan)
         entries.append((ax.plot(steps, mean, **style)[0], name))
         ax.fill_between(steps, mean - margin, mean + margin, color=style["color"], alpha=0.18, lw=0)

@@ -35,10 +35,10 @@ def draw_regions(ax: Axes, actions: Array, names: Sequence[str] | None) -> None:
     if names is None:
         return
     style = {"color": INK, "path_effects": [withStroke(linewidth=2.5, foreground="white")]}
-    for depth, y, x in sorted(_middles(actions), reverse=True)[:_MOST_NAMES]:
-        name = names[actions[y, x]]
+    for depth, row, column in sorted(_middles(actions), reverse=True)[:_MOST_NAMES]:
+        name = names[actions[row, column]]
         room = cell * depth * (min(1.3, 2.6 / max(len(name), 1)), 1.3)
-        x, y = origin + cell * (x + 0.5, y + 0.5)
+        x, y = origin + cell * (column + 0.5, row + 0.5)
         write(ax, x, y, name, tuple(room), largest=12, **style)
 
 

@@ -70,7 +70,8 @@ def _sketch(model: MDP) -> Sketch | None:
         return None
     fields = getattr(labels[placed.argmax()], "_fields", ("", ""))
     usual = _X_Y if fields[0] in ("x", "col", "column") else _ROW_COLUMN
-    found = _moves(list(model.action_labels), _drifts(model, points, placed), usual)
+    drifts = _drifts(model, points, placed)
+    found = _moves(list(model.action_labels), drifts, usual, np.ptp(points, axis=0) > 0)
     if found is None:
         return None
     turn, moves = found
@@ -88,7 +89,7 @@ def _sketch(model: MDP) -> Sketch | None:
 
 def _is_pair(label: Any) -> bool:
     is_two = isinstance(label, tuple) and len(label) == 2
-    return is_two and all(isinstance(x, int | np.integer) and abs(x) < 2**31 for x in label)
+    return is_two and all(isinstance(x, int | np.integer) and abs(int(x)) < 2**31 for x in label)
 
 
 def _drifts(model: MDP, points: Array, placed: Array) -> Array:
@@ -98,13 +99,19 @@ def _drifts(model: MDP, points: Array, placed: Array) -> Array:
     following = outcomes.next_states()
     steps = points[following] - points[states]
     weights = outcomes.probabilities * placed[following]
-    weights *= np.abs(steps).max(axis=1) <= _LONGEST_STEP
+    longest = np.clip(np.ptp(points, axis=0) - 1, 1, _LONGEST_STEP)  # Edge to edge is a wrap.
+    weights *= (np.abs(steps) <= longest).all(axis=1)
     total, *sums = (np.bincount(actions, weights * x, model.n_actions) for x in (1, *steps.T))
     return np.column_stack(sums) / np.maximum(total, 1e-300)[:, None]
 
 
-def _moves(actions: list[Any], drifts: Array, usual: Array) -> tuple[Array, Array] | None:
-    """How labels turn into cells, and each action's move; None unless the drifts bear that out."""
+def _moves(
+    actions: list[Any], drifts: Array, usual: Array, varies: Array
+) -> tuple[Array, Array] | None:
+    """How labels turn into cells, and each action's move; None unless the drifts bear that out.
+
+    Only moves along a number that `varies` can show a drift: in a corridor, the others hit a wall.
+    """
     named = [move_named(getattr(action, "name", action)) for action in actions]
     if any(move not in (None, (0, 0), EXIT) for move in named):
         moves = np.array([(0, 0) if move in (None, EXIT) else move for move in named])
@@ -115,7 +122,8 @@ def _moves(actions: list[Any], drifts: Array, usual: Array) -> tuple[Array, Arra
         turn, moves = usual, _nearest_moves(drifts @ usual.T)
         if not {(-1, 0), (0, 1), (1, 0), (0, -1)} <= set(map(tuple, moves.tolist())):
             return None  # Two queues also change by one at a time, and are no map.
-    going = moves.any(axis=1)
+    if not (going := (moves @ turn * varies).any(axis=1)).any():
+        return None
     aims = (drifts - drifts[going].mean(axis=0)) @ turn.T  # Less what they share, such as wind.
     lengths = np.linalg.norm(moves, axis=1) * np.linalg.norm(aims, axis=1)
     agree = ((moves * aims).sum(axis=1) > _LEAST_COSINE * lengths + 1e-9)[going].all()

@@ -134,8 +134,9 @@ def _slider(name: str, given: tuple[Any, ...], default: Any) -> tuple[str, dict[
         value = min(max(_USUAL_DISCOUNT, low), high)
     whole = all(isinstance(x, Integral) for x in given)
     if whole and name != "discount" and not isinstance(default, float):
-        ends = {"min": int(low), "max": int(high), "step": int(step[0]) if step else 1}
-        return "IntSlider", ends | {"value": int(value)}
+        return "IntSlider", dict(
+            zip(("value", "min", "max", "step"), (int(value), *given), strict=False)
+        )
     # Enough digits to reach both ends and the default, and for twenty steps at least.
     digits = max(map(_decimals, (*numbers, value if abs(round(value, 6) - value) < 1e-12 else 0)))
     digits = digits if step else max(digits, int(np.ceil(-np.log10((high - low) / 20))))

@@ -77,6 +77,18 @@ def test_what_is_no_map_gets_no_arrows(moves, ax):
     assert not plot.policy(solve(model), model, ax=ax).findobj(Quiver)
 
 
+@pytest.mark.parametrize("shape", [(3, 3), (1, 5)])
+def test_a_world_that_wraps_round_or_has_one_row_gets_arrows(shape, ax):
+    moves = dict(zip("UDLR", STEPS, strict=True))
+
+    def outcomes(state, action):
+        yield tuple((np.add(state, moves[action]) % shape).tolist()), 1, 0
+
+    model = MDP.from_function((0, 0), list(moves), outcomes, discount=0.5)
+    [drawn] = plot.policy(lambda cell: "R", model, ax=ax).findobj(Quiver)
+    assert len(drawn.U) == np.prod(shape) and (drawn.U > 0).all() and not drawn.V.any()
+
+
 @pytest.mark.parametrize("capacity", [4, 15])
 def test_iterations_name_each_policys_actions_where_it_takes_them(capacity):
     def outcomes(state, action):
