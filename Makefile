@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint
+.PHONY: demo test lint notebooks
 
 demo: .venvs/deep/installed
 	.venvs/deep/bin/bellmark compare FrozenLake-v1 \
@@ -14,6 +14,10 @@ lint: .venvs/dev/installed
 	.venvs/dev/bin/ruff format --check
 	.venvs/dev/bin/mypy
 	.venvs/dev/bin/lint-imports
+
+# ONLY="1 7" rebuilds just those lessons.
+notebooks: .venvs/dev/installed
+	.venvs/dev/bin/python -m docs.build_notebooks $(ONLY)
 
 # An environment is named after the extra that it holds.
 .venvs/%/installed: pyproject.toml constraints.txt

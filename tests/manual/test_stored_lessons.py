@@ -1,0 +1,36 @@
+"""The lessons are stored with their outputs, and with nothing of the machine that ran them."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook, new_output
+
+from docs.build_notebooks import METADATA, WIDGET, faults_of, named, tidied
+
+STORED = [named("1"), named("7")]
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+def test_a_lesson_is_stored_with_clean_outputs(path):
+    assert faults_of(nbformat.read(path, as_version=4)) == [], "run make notebooks"
+    assert path.stat().st_size < 600_000
+
+
+def test_bars_and_paths_are_taken_out_and_a_warning_is_a_fault():
+    outputs = [
+        new_output("stream", name="stdout", text=f"saved {Path('/tmp/x/lake')}"),
+        new_output("stream", name="stderr", text="\rDQN:  10%|#  | 1/10\r      \r"),
+        new_output("display_data", {WIDGET: {"model_id": "1"}, "text/plain": "DQN: 0%|  | 0/9"}),
+        new_output("stream", name="stdout", text=" by <Rule at 0x7f12>"),
+        new_output("stream", name="stderr", text="UserWarning: slow"),
+    ]
+    cell = new_code_cell("1", execution_count=1, outputs=outputs)
+    notebook = new_notebook(cells=[cell], metadata=METADATA)
+    assert len(faults_of(notebook)) == 5
+    cell.outputs = tidied(outputs, Path("/tmp/x"))
+    assert [output.text for output in cell.outputs] == ["saved lake by <Rule>", "UserWarning: slow"]
+    assert faults_of(notebook) == [
+        "it has no picture",
+        "it has the warning or error 'UserWarning: slow'",
+    ]
