@@ -1,6 +1,6 @@
 """DQN's regret on the pixel gridworld of examples/pixels.py, with the CNN and a patch dictionary.
 
-python -m benchmarks.encoders [--steps 2000 5000] [--seeds 3]      # about 2 minutes
+python -m benchmarks.encoders [--steps 2000 5000] [--seeds 3]      # about a minute and a half
 """
 
 import argparse

@@ -130,7 +130,7 @@ class AsyncQLearning(DeepAgent):
             self.observations.track(steps.observations)
         if self.scale_rewards and self.rewards_seen.value < REWARDS_IN_UNIT:
             self.reward_sizes.add(np.abs(steps.rewards).sum())
-            self.rewards_seen.add(np.count_nonzero(steps.rewards))
+            self.rewards_seen.add(int(np.count_nonzero(steps.rewards)))
         self.latest.reward_unit = self._reward_unit()
         return self.latest.tensors(batch)
 

@@ -169,9 +169,10 @@ class Crowd:
         problem = agent._resolved.factory()
         if isinstance(problem, str):  # An id that the user registered is known only here.
             problem = gym.registry.get(problem, problem)
+        kind: Callable[..., Any] = type(agent)
         settings = agent._settings() | {"encoder": agent.encoder}
         try:
-            recipe = cloudpickle.dumps(partial(type(agent), problem, **settings))
+            recipe = cloudpickle.dumps(partial(kind, problem, **settings))
         except Exception as error:
             raise ValueError(
                 f"This problem cannot be sent to a worker's process ({error}). Pass a function "
