@@ -49,7 +49,10 @@ class AsyncQLearning(DeepAgent):
     workers: int = setting(2, check_count, fixed=True)
     #: The first worker's chance of exploring. The second uses its square, the third its 0.3th
     #: power, and so on in turn.
-    epsilon: ScheduleLike = setting(Schedule.linear(1, 0.1, over=0.3), check_chance)
+    epsilon: ScheduleLike = setting(
+        by_kind(Schedule.linear(1, 0.1, over=0.3), index=Schedule.linear(1, 0.4, over=0.3)),
+        check_chance,
+    )
     #: The most steps for which an exploring action is held.
     max_repeat: int = setting(by_kind(30, index=1), check_count)
     #: A worker's steps between its updates.
@@ -57,7 +60,7 @@ class AsyncQLearning(DeepAgent):
     #: The most rewards in a target before it bootstraps.
     n_step: int = setting(by_kind(5, index=1), check_count)
     #: Updates, by all the workers, between copies of Q to Q'.
-    target_every: int = setting(10, check_count)
+    target_every: int = setting(by_kind(10, index=2), check_count)
     #: Learn Q as a state's value plus each action's advantage.
     dueling: bool = setting(True, check_flag, fixed=True)
 
