@@ -27,13 +27,14 @@ from mdp import FileError
 from mdp.checks import check_count
 from mdp.files.archive import atomic_write
 from mdp.files.frames import write_table
-from mdp.keywords import check_names
+from mdp.keywords import check_names, explains_keywords
 from mdp.labels import plain
 
 REPORT = "report.html"
 MAX_VALUES = 1_000
 
 
+@explains_keywords
 def compare(
     problem: Any,
     methods: Any,
@@ -93,6 +94,7 @@ def compare(
     return comparison
 
 
+@explains_keywords
 def sweep(
     problem: Any,
     methods: Any,

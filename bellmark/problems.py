@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,7 @@ from mdp import (
 )
 from mdp.checks import check_count, check_fraction, did_you_mean
 from mdp.copying import Copies
-from mdp.errors import printable
+from mdp.errors import printable, warn
 from mdp.files.sheets import is_archive, table_or_text
 from mdp.files.text import read_text
 from mdp.keywords import check_names, options_of, takes_any_option
@@ -201,10 +200,9 @@ def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP
     if isinstance(text := changes.get("terminal"), str) and not any(text in x for x in known):
         changes["terminal"] = parse_values(text)
     if "rewards" not in changes and len(model.measures) > 1 and not model.rewards.any():
-        warnings.warn(
+        warn(
             f"{printable(path)} pays no reward, so every policy is optimal. Choose one of its "
-            f"measures, as in -p rewards={printable(next(iter(model.measures)))}.",
-            stacklevel=2,
+            f"measures, as in -p rewards={printable(next(iter(model.measures)))}."
         )
     return (whole if isinstance(whole, POMDP) else model).replace(**changes)
 
@@ -261,10 +259,9 @@ def _make(spec: EnvSpec, parameters: dict[str, Any], discount: float | None) -> 
             if "mask" in parameters or seeds is not None:
                 raise
             if is_minigrid:
-                warnings.warn(
+                warn(
                     f"{spec.id} was not explored, so its scores are sampled. For exact regret on "
-                    f"one layout, give it the parameter seeds=1. The cause: {error}",
-                    stacklevel=2,
+                    f"one layout, give it the parameter seeds=1. The cause: {error}"
                 )
             return env.spec if keywords else spec.id
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from deep.parts.observations import Array
 from mdp.asking import Question
 from mdp.columns import find_columns, is_bookkeeping, role_of
 from mdp.env import ModelEnv, model_of
-from mdp.errors import PolicyError
+from mdp.errors import PolicyError, warn
 from mdp.naming import is_labelled
 from mdp.observing import OnModel
 from mdp.policy import Policy
@@ -49,7 +48,7 @@ class Imitator(DeepAgent):
 
     def _restore(self, state: dict[str, Any]) -> None:
         if self._has_log():
-            warnings.warn("loading keeps the file's own demonstrations, not these", stacklevel=3)
+            warn("loading keeps the file's own demonstrations, not these")
         super()._restore(state)
 
 
@@ -141,7 +140,7 @@ def _by_role(columns: dict[Any, Any], needed: tuple[str, ...]) -> dict[str, Any]
             f"{', '.join(needed)}, but {', '.join(missing)} cannot be found."
         )
     if unused := [repr(name) for name in columns if not (name in names or is_bookkeeping(name))]:
-        warnings.warn(f"in demonstrations, these are not used: {', '.join(unused)}", stacklevel=2)
+        warn(f"in demonstrations, these are not used: {', '.join(unused)}")
     if "truncated" in table and "done" in str(found.get("terminated")).casefold():
         table["terminated"] = list(np.greater(table["terminated"], table["truncated"]))
     return {role: table[role] for role in (*needed, "truncated") if role in table}

@@ -14,6 +14,7 @@ from mdp.adapters import as_policy
 from mdp.checks import check_count, check_flag, check_fraction
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
+from mdp.keywords import explains_keywords
 from mdp.naming import Names
 from mdp.outcomes import Array
 from mdp.policy import Policy
@@ -73,6 +74,7 @@ class Agent(Policy):
         self.diagnostics: dict[str, float] = {}
         self._warned = False
 
+    @explains_keywords
     def learn(
         self,
         steps: int | None = None,

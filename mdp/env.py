@@ -1,7 +1,6 @@
 """A model or a POMDP as a Gymnasium env, and what an env's wrappers say of it."""
 
 import copy
-import warnings
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mdp.checks import check_choice
-from mdp.errors import ModelError
+from mdp.errors import ModelError, warn
 from mdp.model import MDP
 from mdp.parallel import Team
 from mdp.pomdp import POMDP
@@ -116,10 +115,9 @@ class ModelEnv(gym.Env[Any, Any]):
         return {"action_mask": self._masks[self.state].copy()}
 
     def _refuse(self) -> float:
-        warnings.warn(
+        warn(
             "an unavailable action was taken, so the env stayed put and paid its worst reward: "
-            'choose among info["action_mask"]',
-            stacklevel=3,
+            'choose among info["action_mask"]'
         )
         return float(self.model.outcomes.rewards.min(initial=0.0))
 

@@ -1,14 +1,25 @@
-"""The errors that Bellmark raises on purpose, and users' text made safe to show."""
+"""The errors that Bellmark raises on purpose, its warnings, and users' text made safe to show."""
 
+import inspect
 import re
+import warnings
 
 # Control characters, marks that reorder a line, and what XML cannot hold.
 _UNSAFE = re.compile(r"[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_PACKAGES = ("mdp", "planners", "deep", "bellmark")
 
 
 def printable(text: object, *, keep: str = "") -> str:
     """`text` with what a terminal would obey, such as ESC, written as Python escapes it."""
     return _UNSAFE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], str(text))
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in Bellmark the cause was found."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PACKAGES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 class _Printable(Exception):

@@ -12,6 +12,7 @@ from mdp.builders.assemble import assemble
 from mdp.env import ModelEnv, check_wrappers, time_limit
 from mdp.errors import ModelError
 from mdp.grids.layout import layout_of_env
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.problems import Problem, ProblemLike
@@ -20,6 +21,7 @@ from mdp.stepper import Stepper, mask_method
 _TRIAL_STEPS = 20_000
 
 
+@explains_keywords
 def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True) -> MDP:
     """Build the model of an env from its table `P`, as FrozenLake, CliffWalking and Taxi have.
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp.errors import ModelError
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from mdp.views import Outcome
@@ -65,6 +66,7 @@ class Game:
         object.__setattr__(self, "players", frozen(players, np.int8))
 
     @staticmethod
+    @explains_keywords
     def from_function(
         start: Any,
         player: Callable[[Any], Any],

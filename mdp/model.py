@@ -14,6 +14,7 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 
 from mdp import options
+from mdp.keywords import explains_keywords
 from mdp.labels import Labels
 from mdp.measures import NO_GROUPS, NO_MEASURES, Groups, Measures
 from mdp.observations import ObservationTable, read_observations
@@ -73,6 +74,7 @@ class MDP:
             object.__setattr__(self, "features", frozen(self.features))
 
     @staticmethod
+    @explains_keywords
     def from_arrays(
         transitions: Any,
         rewards: Any,
@@ -123,6 +125,7 @@ class MDP:
         )
 
     @staticmethod
+    @explains_keywords
     def from_transitions(
         rows: Any, *, discount: float, start: Any = None, terminal: Any = None
     ) -> MDP:
@@ -139,6 +142,7 @@ class MDP:
         return table_model(table, discount=discount, start=start, terminal=terminal)
 
     @staticmethod
+    @explains_keywords
     def from_function(
         start: Any,
         actions: Any,
@@ -217,6 +221,7 @@ class MDP:
         """What can follow an action: `(next_state, probability, reward, terminated)`, in labels."""
         return outcomes_of(self, state, action)
 
+    @explains_keywords
     def replace(
         self,
         *,

@@ -14,13 +14,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-import warnings
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
+from mdp.errors import warn
 from mdp.keywords import explains_keywords
 
 T = TypeVar("T")
@@ -116,10 +116,7 @@ def stored_settings(agent: Any) -> dict[str, Any]:
     unstored = {"seed", *(name for name, rule in declared(type(agent)).items() if not rule.stored)}
     names = [name for name in names if name not in unstored]
     if lost := [name for name in names if not hasattr(agent, name)]:
-        warnings.warn(
-            f"{type(agent).__name__} keeps no attribute {lost[0]!r}, so that option is not saved",
-            stacklevel=4,
-        )
+        warn(f"{type(agent).__name__} keeps no attribute {lost[0]!r}, so that option is not saved")
     return {name: getattr(agent, name) for name in names if name not in lost}
 
 

@@ -10,7 +10,6 @@ import signal
 import sys
 import threading
 import traceback
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ import cloudpickle
 
 from bellmark.running.fingerprints import is_users_module
 from mdp.checks import require_extra
+from mdp.errors import warn
 
 # A function, an argument that many tasks share (it is packed once), and the task's own argument.
 Task = tuple[Callable[[Any, Any], Any], Any, Any]
@@ -92,7 +92,7 @@ def on_cluster(tasks: Sequence[Task], address: str) -> Results:
         ) from None
     with client:
         if not client.nthreads():
-            warnings.warn(f"Waiting for a worker: run `dask worker {address}`.", stacklevel=1)
+            warn(f"Waiting for a worker: run `dask worker {address}`.")
         # A task's result is made again if its worker dies, whereas scattered data would be lost.
         sent = {data: client.submit(bytes, data) for data in {shared for shared, _ in packed}}
         futures = {

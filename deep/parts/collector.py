@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +15,7 @@ from deep.parts.observations import Array, Observations
 from deep.parts.spaces import Actions
 from deep.parts.state import Stateful
 from deep.rules import greedy
-from mdp.errors import ModelError
+from mdp.errors import ModelError, warn
 from mdp.problems import Problem
 from mdp.seeding import env_seed
 from mdp.space_forms import unread, with_codes
@@ -43,10 +42,7 @@ class Collector(Stateful):
         space = with_codes(problem.observation_space, table.distinct if table else None)
         self.observations = Observations(space, features)
         if text := unread(problem.observation_space):
-            warnings.warn(
-                f"a network reads no text, so it leaves out the observation's {', '.join(text)}",
-                stacklevel=2,
-            )
+            warn(f"a network reads no text, so it leaves out the observation's {', '.join(text)}")
         if problem.model and self.model is None and problem.model.features is not None:
             raise ValueError(
                 "This model has observations and features, and a network reads one or the other. "

@@ -22,6 +22,7 @@ import torch
 from deep.parts.observations import Array
 from deep.parts.processes import Process, Share, sharing, stop
 from deep.parts.state import Stateful
+from mdp.errors import warn
 from mdp.seeding import env_seed
 from mdp.settings import declared
 from mdp.training.episodes import EpisodeLog
@@ -159,10 +160,9 @@ class Crowd:
             except EOFError:
                 self._others.remove(each)
                 stop([each])
-                warnings.warn(
+                warn(
                     f"a worker's process died, with exit code {each.child.returncode}. Learning "
-                    f"goes on with {len(self._others) + 1} of {self.size} workers",
-                    stacklevel=1,
+                    f"goes on with {len(self._others) + 1} of {self.size} workers"
                 )
 
     def _start(self, agent: Any) -> None:

@@ -1,13 +1,12 @@
 """The labelled arguments of `MDP.from_arrays`, all put in one order of states and of actions."""
 
-import warnings
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from mdp.errors import ModelError
+from mdp.errors import ModelError, warn
 from mdp.labels import Labels
 from mdp.naming import are_indices, by_label, has_names, is_default_index, is_labelled, places_in
 
@@ -66,10 +65,9 @@ class Axis:
         listed = [given] if one else list(given)
         ours, theirs = ([names.find(x) for x in listed] for names in (self.labels, self.own))
         if None not in ours + theirs and ours != theirs:
-            warnings.warn(
+            warn(
                 f"{given!r:.80} is read in the model's labels, {self.labels}, and not in the "
-                f"frames', {self.own}. Pass the latter as {self.kind}_labels to use them.",
-                stacklevel=4,
+                f"frames', {self.own}. Pass the latter as {self.kind}_labels to use them."
             )
         return self.own if None in ours and None not in theirs else self.labels
 

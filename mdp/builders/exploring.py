@@ -1,13 +1,12 @@
 """What the two searches of `MDP.from_function` share: limits, errors and outcomes' fields."""
 
-import warnings
 from collections.abc import Callable
 from itertools import islice
 from operator import itemgetter
 from typing import Any
 
 from mdp.columns import are_in_order, role_of
-from mdp.errors import ModelError
+from mdp.errors import ModelError, warn
 
 # The most actions of one state, or outcomes of one action. It stops a generator that never ends.
 MAX_BRANCHES = 1_000_000
@@ -87,10 +86,9 @@ def _by_name(fields: tuple[str, ...], roles: list[str | None]) -> Callable[[Any]
             "probability and a reward once each"
         )
     if unused := [field for field, role in zip(fields, roles, strict=True) if role not in used]:
-        warnings.warn(
+        warn(
             f"The outcomes' fields {', '.join(map(repr, unused))} are not used: a model takes "
-            f"{', '.join(_FIELDS)}. To keep further amounts, make the reward a dict of them.",
-            stacklevel=2,
+            f"{', '.join(_FIELDS)}. To keep further amounts, make the reward a dict of them."
         )
     pick = itemgetter(*map(roles.index, used))
 

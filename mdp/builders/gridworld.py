@@ -14,6 +14,7 @@ from mdp.grids.arrows import EXIT, MOVES, Move
 from mdp.grids.layout import GridLayout, Kind
 from mdp.grids.legend import Cell, Legend
 from mdp.grids.maps import Map, read_map
+from mdp.keywords import explains_keywords
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.options import read_discount
@@ -23,6 +24,7 @@ _PEAK_BYTES_AN_OUTCOME = 100
 _EXITS = (Kind.GOAL, Kind.HOLE, Kind.EXIT)
 
 
+@explains_keywords
 def gridworld(
     text: str | Iterable[Any],
     *,

@@ -1,12 +1,12 @@
 """Asking a user's `outcomes` again, to learn whether it lists what can happen or samples it."""
 
 import time
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from mdp.errors import warn
 from mdp.model import MDP
 from mdp.outcomes import Array
 
@@ -75,9 +75,8 @@ def _warn(model: MDP, pair: int | None) -> None:
         state, action = divmod(int(pair), model.n_actions)
         about = f" about state {model.state_labels[state]!r}"
         about += f", action {model.action_labels[action]!r}"
-    warnings.warn(
+    warn(
         f"Asked again{about}, outcomes() answered differently. If it draws at random, only one "
         "draw was kept, and the model is not your problem: list every outcome with its "
-        "probability, or give a simulator to from_simulator.",
-        stacklevel=5,
+        "probability, or give a simulator to from_simulator."
     )

@@ -29,6 +29,7 @@ from mdp.continuous.known import dynamics_of
 from mdp.continuous.lattice import Lattice
 from mdp.continuous.spaces import ActionSpace, is_bounded
 from mdp.errors import ModelError
+from mdp.keywords import explains_keywords
 from mdp.labels import Labels
 from mdp.naming import by_label
 from mdp.options import read_discount, read_numbers
@@ -42,6 +43,7 @@ _START_DRAWS = 20_000
 _RANDOM_DRAWS = 16
 
 
+@explains_keywords
 def discretize(
     dynamics: ProblemLike,
     *,

@@ -15,6 +15,7 @@ from mdp.evaluation.hidden import as_chain
 from mdp.evaluation.model_rollouts import Simulation
 from mdp.evaluation.results import Evaluation
 from mdp.evaluation.sensing import Sensing
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.observing import OnModel
 from mdp.outcomes import ROUNDING, frozen
@@ -32,6 +33,7 @@ _NEGLIGIBLE_TAIL = 1e-10
 _KERNEL_CAP, _PYTHON_CAP = 100_000, 10_000
 
 
+@explains_keywords
 def evaluate(
     policy: Any,
     problem: ProblemLike,

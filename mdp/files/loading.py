@@ -1,14 +1,13 @@
 """Opening any file that holds a problem."""
 
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
 from mdp import options
 from mdp.builders.gridworld import gridworld
 from mdp.builders.logs import EstimatedMDP
-from mdp.errors import FileError, ModelError
+from mdp.errors import FileError, ModelError, warn
 from mdp.files.archive import FilePath, read_archive
 from mdp.files.controllers import CONTROLLER, archived_controller
 from mdp.files.formats import looks
@@ -26,6 +25,7 @@ from mdp.files.policies import POLICY, archived_policy
 from mdp.files.pomdps import HIDDEN_MODEL, archived_pomdp
 from mdp.files.sheets import OTHER_FORMATS, is_archive, is_workbook, no_header, table_or_text
 from mdp.files.text import read_text
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.pomdp import POMDP
 from mdp.tables.logs import LOG_COLUMNS, log_model
@@ -42,6 +42,7 @@ _UNPACKERS: dict[str, Any] = {
 }
 
 
+@explains_keywords
 def load(path: FilePath, *, discount: float | None = None) -> Any:
     """Read the MDP, POMDP or Game in a file, or a table or Controller that was saved to an .npz.
 
@@ -76,6 +77,7 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
     return model if discount is None else model.replace(discount=discount)
 
 
+@explains_keywords
 def estimate_model(
     log: Any, *, discount: float, start: Any = None, terminal: Any = None
 ) -> EstimatedMDP:
@@ -137,7 +139,7 @@ def _table_model(table: TypedTable, discount: float | None) -> MDP:
         return table_model(table, discount=discount)
     model = log_model(table, discount=discount)
     notice = "The table has no probability column, so it is read as a log."
-    warnings.warn(f"{notice}\n{model.report}", stacklevel=5)
+    warn(f"{notice}\n{model.report}")
     return model
 
 

@@ -1,6 +1,5 @@
 """Finding the table in a file of text or in a workbook."""
 
-import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mdp.columns import count_roles, role_of
-from mdp.errors import FileError, printable
+from mdp.errors import FileError, printable, warn
 from mdp.files.archive import FilePath, damaged, open_file
 from mdp.files.text import MAX_TEXT_BYTES, read_text
 from mdp.tables.rows import MAX_TITLE_LINES, headed_table, text_table
@@ -126,4 +125,4 @@ def _check_formulas(table: TypedTable, top: list[tuple[int, list[Any]]]) -> None
             )
             if any(cells is each for each in needed):
                 raise FileError(f"{problem}.")
-            warnings.warn(printable(f"{problem}: its column is left out."), stacklevel=2)
+            warn(printable(f"{problem}: its column is left out."))

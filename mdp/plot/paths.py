@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from mdp.adapters import as_policy
 from mdp.checks import check_count
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.plot import cells, style
@@ -34,6 +35,7 @@ def trajectory(states: ArrayLike, model: MDP, *, ax: Axes | None = None) -> Axes
     return _draw(ax, model, [path])
 
 
+@explains_keywords
 def rollouts(
     policy: object,
     model: MDP,

@@ -20,6 +20,7 @@ from mdp.checks import check_count, check_positive, require_memory
 from mdp.env import Env
 from mdp.files.archive import atomic_write
 from mdp.grids.layout import layout_of_env
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.plot import states, style
@@ -195,6 +196,7 @@ def animate(
     return Animation(frames[::-1], fps, "values, iteration by iteration")
 
 
+@explains_keywords
 def replay(
     policy: Any,
     problem: ProblemLike,

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from mdp.checks import check_count
 from mdp.env import Env, time_limit
 from mdp.errors import ModelError
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.options import read_discount
 from mdp.problems import Problem, ProblemLike
@@ -22,6 +23,7 @@ from mdp.spaces import choice_counts
 _MOST_ACTIONS = 100_000
 
 
+@explains_keywords
 def from_simulator(
     env: ProblemLike,
     *,

@@ -1,6 +1,5 @@
 """Counting a table of logged transitions into a model."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from mdp.builders.assemble import assemble
 from mdp.builders.logs import EstimatedMDP
 from mdp.builders.rows import stable_order
 from mdp.columns import name_after
+from mdp.errors import warn
 from mdp.labels import Labels
 from mdp.outcomes import Array, frozen
 from mdp.tables import settings
@@ -90,7 +90,7 @@ def log_model(
     fields: dict[str, Any] = model._fields() | facts
     model = EstimatedMDP(**fields)
     if warns and (dead_ends.any() or model.untried.any() or amounts.notice):
-        warnings.warn(report, stacklevel=3)
+        warn(report)
     return model
 
 

@@ -1,7 +1,6 @@
 """Tables that are already in memory: DataFrames, and rows of any kind."""
 
 import os
-import warnings
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ import numpy as np
 
 from mdp.builders.amounts import Ledger
 from mdp.columns import MEASURE, are_in_order, find_columns, other_columns, role_of
-from mdp.errors import ModelError
+from mdp.errors import ModelError, warn
 from mdp.labels import plain
 from mdp.outcomes import Array
 from mdp.tables.labels import label_text
@@ -62,10 +61,9 @@ def _by_position(fields: Sequence[str], rows: list[Any], roles: Sequence[str]) -
     if all(isinstance(cell, bool | np.bool_) for cell in last):
         return True
     if flags := all(isinstance(cell, int | float | np.number) and cell in (0, 1) for cell in last):
-        warnings.warn(
+        warn(
             f"The field {fields[-1]!r} is read as {roles[-1]!r}, because of where it stands. "
-            "Call it that, or remove it.",
-            stacklevel=2,
+            "Call it that, or remove it."
         )
     return flags
 

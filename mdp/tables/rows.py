@@ -4,7 +4,6 @@ import csv
 import difflib
 import io
 import re
-import warnings
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from mdp.columns import count_roles, find_columns, other_columns, role_of
-from mdp.errors import FileError
+from mdp.errors import FileError, warn
 from mdp.tables.bulk import COMMENTS, split_columns
 from mdp.tables.cells import PADDING
 from mdp.tables.numerals import Numerals
@@ -184,9 +183,8 @@ def find_settings(titles: NumberedRows, place: str) -> dict[str, tuple[int, str]
                 raise FileError(f"{place} {line}: {name} is given twice. Keep one of them.")
             settings[name] = line, value
         elif not match and (near := _near_setting(text)):
-            warnings.warn(
-                f"{place} {line}: {text!r} is read as a title, and ignored. Did you mean {near!r}?",
-                stacklevel=2,
+            warn(
+                f"{place} {line}: {text!r} is read as a title, and ignored. Did you mean {near!r}?"
             )
     return settings
 

@@ -1,7 +1,6 @@
 """A table whose columns are known by role, whether it came from a file, a DataFrame or rows."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mdp.errors import FileError, ModelError
+from mdp.errors import FileError, ModelError, warn
 from mdp.options import LEAST_PROBABILITY
 from mdp.outcomes import Array, frozen
 from mdp.tables.cells import decimal_marks, has_two_readings, parse_flag, parse_number
@@ -100,7 +99,7 @@ class TypedTable:
         return ModelError(f"{prefix[0].upper()}{prefix[1:]}: {problem}")
 
     def warn(self, problem: str, rows: Any) -> None:
-        warnings.warn(str(self.error(problem, rows)), stacklevel=2)
+        warn(str(self.error(problem, rows)))
 
     def repeats(self, rows: Array, roles: Sequence[str]) -> Array:
         """Which of `rows` repeat an earlier one in all these columns."""

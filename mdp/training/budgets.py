@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING
 
 from mdp.checks import check_count
+from mdp.errors import warn
 from mdp.stepper import training_limit
 from mdp.training.history import STAGES
 from mdp.training.schedules import Episodes
@@ -56,11 +56,10 @@ class Budget:
         past = agent.total and self.size and end > agent.total
         if past and not agent._warned and agent._has_schedules():
             agent._warned = True
-            warnings.warn(
+            warn(
                 f"learning goes past the {agent.total:,} {'episodes' if by_episode else 'steps'} "
                 "that the schedules run over, so they hold their last values. To learn in parts, "
-                "pass total= to the first call",
-                stacklevel=3,
+                "pass total= to the first call"
             )
 
 

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 from mdp.builders.function import from_function
 from mdp.checks import check_count, check_fraction, check_number
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.worlds.common import Outcomes, check_room, uniform
 
 _CARDS = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}
 
 
+@explains_keywords
 def gambler(*, goal: int = 100, win: float = 0.4, discount: float = 1.0) -> MDP:
     """Stake capital on coin flips to reach a goal (Sutton and Barto, Example 4.3).
 
@@ -31,6 +33,7 @@ def gambler(*, goal: int = 100, win: float = 0.4, discount: float = 1.0) -> MDP:
     return from_function(start, stakes, outcomes, discount=discount)
 
 
+@explains_keywords
 def random_walk(*, length: int = 5, left_reward: float = 0.0, discount: float = 1.0) -> MDP:
     """Drift left or right to an exit; there is no choice (Sutton and Barto, Example 6.2).
 
@@ -59,6 +62,7 @@ class Hand(NamedTuple):
         return repr(tuple(self))
 
 
+@explains_keywords
 def blackjack(*, naturals: bool = True, discount: float = 1.0) -> MDP:
     """Stick or hit against a dealer, from an endless deck (Sutton and Barto, Example 5.1).
 

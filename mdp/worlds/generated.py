@@ -7,12 +7,14 @@ from mdp.builders.gridworld import gridworld
 from mdp.builders.rows import Rows
 from mdp.checks import check_count, check_fraction, require_memory
 from mdp.grids.maps import check_cells
+from mdp.keywords import explains_keywords
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.seeding import spawn
 
 
+@explains_keywords
 def garnet(
     *,
     n_states: int = 100,
@@ -49,6 +51,7 @@ def garnet(
     return assemble_rows(rows, discount=discount)
 
 
+@explains_keywords
 def maze(
     *,
     rows: int = 15,

@@ -10,6 +10,7 @@ from mdp.builders.gridworld import gridworld
 from mdp.checks import check_fraction, check_number
 from mdp.from_gym import from_gymnasium
 from mdp.grids.layout import GridLayout, Kind
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.worlds.common import Outcomes, uniform
 
@@ -17,6 +18,7 @@ _MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 Cell = tuple[int, int]
 
 
+@explains_keywords
 def gridworld_4x3(
     *, step_reward: float = -0.04, slip: float = 0.2, edition: int = 3, discount: float = 1.0
 ) -> MDP:
@@ -40,11 +42,13 @@ def gridworld_4x3(
     return gridworld(rows, discount=discount, slip=slip, step_reward=step_reward, legend=exits)
 
 
+@explains_keywords
 def gridworld_4x4(*, discount: float = 1.0) -> MDP:
     """Two corner exits and -1 a step (Sutton and Barto, Figure 4.1)."""
     return gridworld(["T...", "....", "....", "...T"], discount=discount, step_reward=-1)
 
 
+@explains_keywords
 def gridworld_5x5(*, discount: float = 0.9) -> MDP:
     """Two cells pay for a jump, and nothing ends (Sutton and Barto, Figure 3.2).
 
@@ -63,6 +67,7 @@ def gridworld_5x5(*, discount: float = 0.9) -> MDP:
     return _on_open_grid(model, [row.split() for row in drawn])
 
 
+@explains_keywords
 def cliff_walking(*, slip: float = 0.0, discount: float = 1.0) -> MDP:
     """The shortest path runs along a cliff (Sutton and Barto, Example 6.6).
 
@@ -72,6 +77,7 @@ def cliff_walking(*, slip: float = 0.0, discount: float = 1.0) -> MDP:
     return gridworld(rows, discount=discount, slip=slip, step_reward=-1, legend={"C": -99, "G": 0})
 
 
+@explains_keywords
 def windy_gridworld(*, diagonal: bool = False, stay: bool = False, discount: float = 1.0) -> MDP:
     """A crosswind blows between the start and the goal (Sutton and Barto, Example 6.5)."""
     return gridworld(
@@ -85,6 +91,7 @@ def windy_gridworld(*, diagonal: bool = False, stay: bool = False, discount: flo
     )
 
 
+@explains_keywords
 def dyna_maze(*, discount: float = 0.95) -> MDP:
     """A small maze in which only the goal pays (Sutton and Barto, Example 8.1)."""
     maze = """
@@ -98,6 +105,7 @@ def dyna_maze(*, discount: float = 0.95) -> MDP:
     return gridworld(maze, discount=discount)
 
 
+@explains_keywords
 def frozen_lake(*, size: int = 4, slippery: bool = True, discount: float = 0.99) -> MDP:
     """Gymnasium's FrozenLake, 4x4 or 8x8, with its own numbering and time limit."""
     import gymnasium
@@ -108,6 +116,7 @@ def frozen_lake(*, size: int = 4, slippery: bool = True, discount: float = 0.99)
     return from_gymnasium(gymnasium.make(name, is_slippery=slippery), discount=discount)
 
 
+@explains_keywords
 def reset_grid(*, reset: float = 0.0, discount: float = 0.99) -> MDP:
     """Every cell pays, and chance resets the agent to a corner (University of Liege, INFO8003).
 

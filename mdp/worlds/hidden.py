@@ -10,6 +10,7 @@ from mdp.builders.batched import from_batches
 from mdp.builders.function import from_function
 from mdp.checks import check_count, check_fraction
 from mdp.errors import ModelError
+from mdp.keywords import explains_keywords
 from mdp.outcomes import Array
 from mdp.pomdp import POMDP
 from mdp.records import record_type
@@ -19,6 +20,7 @@ _MOVES = {"north": (0, 1), "east": (1, 0), "south": (0, -1), "west": (-1, 0)}
 _SMITH_AND_SIMMONS = [(2, 0), (0, 1), (3, 1), (6, 3), (2, 4), (3, 4), (5, 5), (1, 6)]
 
 
+@explains_keywords
 def tiger(*, accuracy: float = 0.85, discount: float = 0.95) -> POMDP:
     """Listen for a tiger, then open the other door (Kaelbling, Littman and Cassandra, 1998).
 
@@ -41,6 +43,7 @@ def tiger(*, accuracy: float = 0.85, discount: float = 0.95) -> POMDP:
     return POMDP(from_function(uniform(sides), actions, outcomes, discount=discount), sensor)
 
 
+@explains_keywords
 def t_maze(*, length: int = 10, discount: float = 0.98) -> POMDP:
     """Remember a sign along a corridor, and turn the way that it pointed (Bakker, 2001).
 
@@ -72,6 +75,7 @@ def t_maze(*, length: int = 10, discount: float = 0.98) -> POMDP:
     return POMDP(model.replace(observations=seen), observation_labels=sights)
 
 
+@explains_keywords
 def rock_sample(*, size: int = 7, rocks: int = 8, seed: int = 0, discount: float = 0.95) -> POMDP:
     """A rover checks rocks from afar, and samples the good ones (Smith and Simmons, 2004).
 

@@ -1,6 +1,7 @@
 """The problems of Howard's Dynamic Programming and Markov Processes."""
 
 from mdp.builders.function import from_function
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.worlds.common import Outcomes, uniform
 
@@ -47,6 +48,7 @@ _SURVIVAL_PER_THOUSAND = (
 # fmt: on
 
 
+@explains_keywords
 def taxicab(*, discount: float = 0.9) -> MDP:
     """A driver in three towns cruises, waits at a stand or listens to the radio (Howard)."""
 
@@ -59,6 +61,7 @@ def taxicab(*, discount: float = 0.9) -> MDP:
     )
 
 
+@explains_keywords
 def automobile_replacement(*, discount: float = 0.97) -> MDP:
     """Keep an ageing car, or trade it for one of any age (Howard).
 

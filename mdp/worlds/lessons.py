@@ -5,6 +5,7 @@ import numpy as np
 from mdp.builders.assemble import assemble
 from mdp.builders.function import from_function
 from mdp.checks import check_count, check_number
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.seeding import spawn
 from mdp.worlds.common import Outcomes, check_room, uniform
@@ -12,6 +13,7 @@ from mdp.worlds.common import Outcomes, check_room, uniform
 _PAYOUTS = 128
 
 
+@explains_keywords
 def bandit(*, arms: int = 10, noise: float = 1.0, seed: int = 0, discount: float = 1.0) -> MDP:
     """One state, in which each pull of an arm is an episode (Sutton and Barto, Section 2.3).
 
@@ -30,6 +32,7 @@ def bandit(*, arms: int = 10, noise: float = 1.0, seed: int = 0, discount: float
     return assemble(*outcomes, state_labels=range(1), action_labels=range(arms), discount=discount)
 
 
+@explains_keywords
 def baird(*, discount: float = 0.99) -> MDP:
     """Seven states on which off-policy linear TD diverges (Sutton and Barto, Figure 11.1).
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from mdp.builders.function import from_function
 from mdp.checks import check_count, check_fraction, check_number, require_memory
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.worlds.common import Outcomes, check_room, uniform
@@ -34,6 +35,7 @@ class Queue(NamedTuple):
         return repr(tuple(self))
 
 
+@explains_keywords
 def car_rental(
     *,
     capacity: int = 20,
@@ -95,6 +97,7 @@ def _poisson_up_to(most: int, mean: float) -> Array:
     return np.r_[below, max(1 - below.sum(), 0.0)]
 
 
+@explains_keywords
 def inventory(
     *,
     capacity: int = 3,
@@ -130,6 +133,7 @@ def inventory(
     return from_function(uniform(range(capacity + 1)), orders, outcomes, discount=discount)
 
 
+@explains_keywords
 def access_control(*, servers: int = 10, finish: float = 0.06, discount: float = 0.99) -> MDP:
     """Admit paying customers to a few servers (Sutton and Barto, Example 10.2).
 
@@ -162,6 +166,7 @@ def _binomial(trials: int, chance: float) -> list[float]:
     return reduce(np.convolve, [[1 - chance, chance]] * trials, np.ones(1)).tolist()
 
 
+@explains_keywords
 def forest(
     *,
     ages: int = 3,

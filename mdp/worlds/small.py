@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from mdp.builders.function import from_function
 from mdp.checks import check_choice, check_count, check_number
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.worlds.common import Outcomes, check_room, uniform
 
 
+@explains_keywords
 def two_states(*, discount: float = 0.95) -> MDP:
     """Take 5 and perhaps play again, or take 10 and lose for ever (Puterman, Section 3.1)."""
     table = {
@@ -18,6 +20,7 @@ def two_states(*, discount: float = 0.95) -> MDP:
     return from_function(1, table.__getitem__, lambda s, a: table[s][a], discount=discount)
 
 
+@explains_keywords
 def river_swim(*, length: int = 6, version: str = "strehl", discount: float = 0.95) -> MDP:
     """Swim against a current to a large reward, or drift to a small one (RiverSwim).
 
@@ -55,6 +58,7 @@ class Pose(NamedTuple):
         return repr(tuple(self))
 
 
+@explains_keywords
 def heading_robot(*, slip: float = 0.0, discount: float = 0.9) -> MDP:
     """A robot with twelve clock headings drives between lanes to a goal (UCLA, EE209AS).
 

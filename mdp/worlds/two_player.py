@@ -8,6 +8,7 @@ import numpy as np
 from mdp.checks import check_count
 from mdp.errors import ModelError
 from mdp.game import Game
+from mdp.keywords import explains_keywords
 from mdp.outcomes import Array
 from mdp.worlds.common import Outcomes
 
@@ -16,6 +17,7 @@ _NEIGHBOURS = ((-1, 0), (-1, 1), (0, -1), (0, 1), (1, -1), (1, 0))
 _LARGEST_HEX, _HIGHEST_GOAL = 3, 150
 
 
+@explains_keywords
 def tic_tac_toe(*, discount: float = 1.0) -> Game:
     """Three in a row, for two players. X moves first.
 
@@ -28,6 +30,7 @@ def tic_tac_toe(*, discount: float = 1.0) -> Game:
     return _marking_cells(9, has_won, discount)
 
 
+@explains_keywords
 def hex_game(*, size: int = 3, discount: float = 1.0) -> Game:
     """Join opposite sides of a rhombus of hexagons, for two players. There is no swap rule.
 
@@ -78,6 +81,7 @@ class Turn(NamedTuple):
     player: int
 
 
+@explains_keywords
 def pig(*, goal: int = 100, discount: float = 1.0) -> Game:
     """Roll a die or hold, in a race to a goal, for two players (Neller and Presser 2004).
 

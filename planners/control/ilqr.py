@@ -24,6 +24,7 @@ from mdp.continuous.spaces import is_bounded
 from mdp.errors import ModelError
 from mdp.files.frames import Spelling
 from mdp.files.results import Tabulated
+from mdp.keywords import explains_keywords
 from mdp.policy import Context, Policy
 from mdp.problems import ProblemLike
 from mdp.seeding import Seed
@@ -39,6 +40,7 @@ _TOLERANCE = 1e-3  # a plan is done when an iteration changes its return by less
 _PROBES = 2**17  # states given to the dynamics at once
 
 
+@explains_keywords
 def ilqr(
     problem: ProblemLike,
     *,

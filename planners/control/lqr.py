@@ -11,6 +11,7 @@ from mdp.continuous.dynamics import Floats, checked_states
 from mdp.continuous.known import dynamics_of
 from mdp.continuous.linear_quadratic import LinearQuadratic
 from mdp.errors import ConvergenceError, ModelError, PolicyError
+from mdp.keywords import explains_keywords
 from mdp.policy import Context, Policy
 from mdp.problems import ProblemLike
 
@@ -18,6 +19,7 @@ _RARE = 5  # standard deviations: the noise goes further about once in two milli
 _LONG_RUN = 1000  # steps over which an endless policy's actions are bounded
 
 
+@explains_keywords
 def lqr(problem: ProblemLike, *, horizon: int | None = None, discount: float = 1.0) -> Regulator:
     """The optimal policy u = -K x of a linear-quadratic world, over `horizon` steps or for ever.
 

@@ -3,6 +3,7 @@
 from mdp.checks import check_choice, check_count
 from mdp.continuous.known import dynamics_of
 from mdp.continuous.shooting import Shooting
+from mdp.keywords import explains_keywords
 from mdp.policy import Policy
 from mdp.problems import ProblemLike
 from mdp.seeding import Seed
@@ -10,6 +11,7 @@ from mdp.seeding import Seed
 _METHODS = ("cross_entropy", "random_shooting")
 
 
+@explains_keywords
 def mpc(
     problem: ProblemLike,
     *,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from mdp.chains.long_run import LongRun
 from mdp.chains.totals import expectation
-from mdp.errors import ConvergenceError
+from mdp.errors import ConvergenceError, warn
 from mdp.files.frames import Spelling, policy_frame
 from mdp.files.results import Tabulated
 from mdp.model import MDP
@@ -84,10 +83,9 @@ def average_reward(model: MDP) -> AverageRewardSolution:
     doubts = np.maximum(best.ceiling - best.gain, 0.0)
     usual = np.median(np.abs(taken(choices.rewards, best.policy)))
     if (doubts > np.maximum(target.floor, POOR * (np.abs(best.gain) + usual))).any():
-        warnings.warn(
+        warn(
             f"average_reward cannot rule out a gain up to {doubts.max():.2g} higher: some states "
-            "are too seldom reached for floating point",
-            stacklevel=2,
+            "are too seldom reached for floating point"
         )
     parts = (frozen(best.gain), frozen(best.bias), policy_of(best.policy, model), best.iterations)
     return AverageRewardSolution(model, *parts, float(doubts.max()))

@@ -16,6 +16,7 @@ from mdp.asking import policy_table
 from mdp.errors import ConvergenceError
 from mdp.evaluation.exact import UnlimitedScore
 from mdp.files.frames import Spelling, policy_frame
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
 from planners.exact.choices import Choices, magnitude
@@ -55,6 +56,7 @@ class ProgramSolution(Solution):
         return policy_frame(self.policy, spell, columns)
 
 
+@explains_keywords
 def linear_program(model: MDP, *, tolerance: float | None = None) -> ProgramSolution:
     """Minimise the sum of V subject to V(s) >= E[reward + discount * V(next)] for every action.
 

@@ -8,6 +8,7 @@ from mdp.adapters import as_policy
 from mdp.asking import policy_table
 from mdp.chains.chain import SparseChain
 from mdp.checks import check_count
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.progress import Progress
@@ -18,6 +19,7 @@ from planners.exact.value_iteration import Sweeper
 from planners.results import Estimate, Iterate, require_history
 
 
+@explains_keywords
 def policy_evaluation(
     policy: Any, model: MDP, *, sweeps: int, in_place: bool = False, record: bool = False
 ) -> Estimate:

@@ -12,6 +12,7 @@ from mdp.chains.chain import SparseChain
 from mdp.chains.totals import Totals
 from mdp.checks import check_count
 from mdp.errors import ConvergenceError
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.progress import Progress
@@ -32,6 +33,7 @@ _NEARLY_ONE = 1 - 1e-14
 Iterations = Iterator[tuple[Array, Array]]
 
 
+@explains_keywords
 def policy_iteration(
     model: MDP,
     *,

@@ -7,7 +7,6 @@ lemma. That sum subtracts no two large values, and is exactly 0 for a policy tha
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from mdp.asking import policy_table
 from mdp.chains.totals import Totals, expectation
+from mdp.errors import warn
 from mdp.evaluation.exact import UnlimitedScore
 from mdp.files.frames import Spelling
 from mdp.files.results import Tabulated, state_frame
@@ -93,10 +93,9 @@ def unlimited_regret(policy: Policy, model: MDP, best: Certified) -> Regret:
     doubt = expectation(start, best.bounds)
     poor = max(Target.of(model, None).floor, POOR * max(expectation(start, sizes), total))
     if doubt > poor:
-        warnings.warn(
+        warn(
             f"the regret is {total:.6g} against the best policy found, but rounding leaves the "
-            f"optimum in doubt by {doubt:.2g}. Use a lower discount, or a horizon",
-            stacklevel=3,
+            f"optimum in doubt by {doubt:.2g}. Use a lower discount, or a horizon"
         )
     proved = not doubt > poor
     return Regret(

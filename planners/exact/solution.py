@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -11,6 +10,7 @@ import numpy as np
 
 from mdp.adapters import as_policy
 from mdp.chains.totals import expectation
+from mdp.errors import warn
 from mdp.files.frames import Spelling, policy_frame
 from mdp.files.results import Tabulated
 from mdp.model import MDP
@@ -131,10 +131,9 @@ def _warn_if_poor(model: MDP, best: Certified, aim: float) -> None:
     allowed = np.maximum(aim, POOR * sizes_around(Choices.of(model), best.values, best.policy))
     if (poor := best.bounds > allowed).any():
         state = int(np.where(poor, best.bounds, 0.0).argmax())
-        warnings.warn(
+        warn(
             f"{best.method} cannot prove its answer in {poor.sum():,} of {poor.size:,} states: "
             f"state {model.state_labels[state]!r} is worth {best.values[state]:.6g}, but only to "
             f"within {best.bounds[state]:.2g}. Episodes are too long, or rewards cancel too "
-            "closely, for floating point. Use a lower discount, or a horizon",
-            stacklevel=4,
+            "closely, for floating point. Use a lower discount, or a horizon"
         )

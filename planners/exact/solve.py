@@ -3,6 +3,7 @@
 from typing import overload
 
 from mdp.game import Game
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.pomdp import POMDP
 from planners.exact.one_step import check_model
@@ -22,6 +23,7 @@ def solve(model: Game, *, tolerance: float | None = None) -> GameSolution: ...
 def solve(
     model: POMDP, *, tolerance: float | None = None, seconds: float | None = None
 ) -> POMDPSolution: ...
+@explains_keywords
 def solve(
     model: MDP | Game | POMDP, *, tolerance: float | None = None, seconds: float | None = None
 ) -> Solution | GameSolution | POMDPSolution:

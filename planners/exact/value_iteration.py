@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from mdp.checks import check_count
 from mdp.kernels import in_threads, lean_kernel, unsigned
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.progress import Progress
@@ -52,6 +53,7 @@ def _sweep_until_still(
     return count, least, greatest
 
 
+@explains_keywords
 def value_iteration(
     model: MDP,
     *,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdp.chains.totals import expectation
+from mdp.errors import warn
 from mdp.files.frames import Spelling, policy_frame
 from mdp.files.results import Tabulated
 from mdp.game import Game
@@ -97,10 +97,9 @@ def solve_game(game: Game, tolerance: float | None) -> GameSolution:
     best = Minimax(game).optimum(target.aim)
     size = max(magnitude(best.values), magnitude(game.model.outcomes.each_reward()))
     if target.check(best.bounds.max()) > POOR * size:
-        warnings.warn(
+        warn(
             f"the game's values are proved only to within {best.bounds.max():.2g}: games are too "
-            "long for floating point. Use a lower discount",
-            stacklevel=3,
+            "long for floating point. Use a lower discount"
         )
     policy = TabularPolicy(np.where(game.terminal, -1, best.policy), model=game.model)
     parts = frozen(best.values), policy, frozen(best.bounds), best.iterations, best.method

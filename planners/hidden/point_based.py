@@ -2,14 +2,13 @@
 
 import math
 import time
-import warnings
 from typing import Any
 
 import numpy as np
 from numba.core import event
 
 from mdp.checks import check_positive
-from mdp.errors import ConvergenceError, ModelError
+from mdp.errors import ConvergenceError, ModelError, warn
 from mdp.outcomes import Array
 from mdp.pomdp import POMDP
 from mdp.progress import Progress
@@ -71,7 +70,7 @@ def solve_hidden(pomdp: POMDP, tolerance: float | None, seconds: float | None) -
             f"{gap:.2g}. Ask for more, or leave it out"
         )
     if stopped == _MEMORY:
-        warnings.warn(f"solve stopped with a gap of {gap:.3g}, since {_MEMORY}", stacklevel=3)
+        warn(f"solve stopped with a gap of {gap:.3g}, since {_MEMORY}")
     return POMDPSolution(
         pomdp,
         controller_of(pomdp, run.search, run.firsts),

@@ -93,7 +93,7 @@ class Plans:
         wanted, known = terms * self._units, np.array([each for each, _ in self._optima])
         nearest = np.argsort(-known @ wanted / np.linalg.norm(known, axis=1))[: len(terms)]
         shares = np.linalg.lstsq(known[nearest].T, wanted, rcond=1e-6)[0]
-        return sum(share * self._optima[i][1] for share, i in zip(shares, nearest, strict=True))
+        return shares @ np.array([self._optima[each][1] for each in nearest])
 
     def _follow(self, actions: Array) -> tuple[Array, Array]:
         """A plan's visits to each state, and its totals."""

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from mdp.checks import check_fraction
 from mdp.errors import ConvergenceError
 from mdp.kernels import kernel
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.seeding import Seed
@@ -16,6 +17,7 @@ from planners.td.parts.episodes import StepBlock
 from planners.td.parts.prediction import Prediction, SampledEstimate
 
 
+@explains_keywords
 def linear_td_evaluation(
     policy: Any,
     model: MDP,

@@ -6,6 +6,7 @@ import numpy as np
 
 from mdp.checks import check_fraction, require_memory
 from mdp.kernels import kernel
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.seeding import Seed
@@ -14,6 +15,7 @@ from planners.td.parts.episodes import StepBlock
 from planners.td.parts.prediction import Prediction, SampledEstimate
 
 
+@explains_keywords
 def lstd_evaluation(
     policy: Any,
     model: MDP,

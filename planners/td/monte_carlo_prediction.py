@@ -6,6 +6,7 @@ import numpy as np
 
 from mdp.checks import check_flag
 from mdp.kernels import kernel
+from mdp.keywords import explains_keywords
 from mdp.outcomes import Array
 from mdp.problems import ProblemLike
 from mdp.seeding import Seed
@@ -14,6 +15,7 @@ from planners.td.parts.episodes import StepBlock
 from planners.td.parts.prediction import Prediction, SampledEstimate
 
 
+@explains_keywords
 def monte_carlo_evaluation(
     policy: Any,
     problem: ProblemLike,

@@ -4,6 +4,7 @@ from typing import Any
 
 from mdp.checks import check_count, check_fraction
 from mdp.kernels import kernel
+from mdp.keywords import explains_keywords
 from mdp.outcomes import Array
 from mdp.problems import ProblemLike
 from mdp.seeding import Seed
@@ -15,6 +16,7 @@ from planners.td.parts.traces import TraceRule, check_traces
 from planners.td.td_lambda import td_lambda
 
 
+@explains_keywords
 def td_evaluation(
     policy: Any,
     problem: ProblemLike,

@@ -9,7 +9,7 @@ import numpy as np
 from mdp.builders.assemble import assemble
 from mdp.checks import require_memory
 from mdp.errors import FileError
-from mdp.files.formats.source import Source, warn
+from mdp.files.formats.source import Source, warn_about
 from mdp.labels import Labels
 from mdp.measures import objective_of
 from mdp.model import MDP
@@ -147,7 +147,7 @@ class Transitions:
         if wrong.any():
             raise self._sum_error(entries, np.flatnonzero(pairs == pairs[first]), problem)
         where = f"{self.source.path}, line {entries.lines[first]}"
-        warn(where, f"{problem} That is taken for rounding, and all such sums were rescaled.")
+        warn_about(where, f"{problem} That is taken for rounding, and all such sums were rescaled.")
         return np.asarray(chances / sums)
 
     def _sum_error(self, entries: Entries, group: Array, problem: str) -> FileError:
@@ -166,7 +166,7 @@ class Transitions:
         places = np.arange(states.size) - np.searchsorted(states, states)
         most = max(_FEW_PAIRS, _MOST_PAIRS_A_CHOICE * states.size)
         if kinds.size > places.max() + 1 and kinds.size * self.n_states > most:
-            warn(
+            warn_about(
                 self.source.path,
                 f"{kinds.size:,} actions are too many to keep apart in {self.n_states:,} states. "
                 "Their names are left out, and each state's choices are numbered from 0.",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
-from mdp.files.formats.source import Source, plain_name, read_source, warn
+from mdp.files.formats.source import Source, plain_name, read_source, warn_about
 
 # What may follow the stem. A reward model's number, or its name, comes first.
 _ENDING = re.compile(
@@ -47,7 +47,7 @@ def find_companions(path: FilePath) -> list[Part]:
         ):
             continue
         if ending["unread"]:
-            warn(file, "this kind of companion is not read.")
+            warn_about(file, "this kind of companion is not read.")
             continue
         suffix = (ending["suffix"] or ending["prisms"] or ending["storms"]).lower()
         found.setdefault((ending["number"] or ending["name"] or "", suffix), file)

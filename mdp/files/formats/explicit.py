@@ -11,7 +11,7 @@ from mdp.files.formats.companions import Part, find_companions
 from mdp.files.formats.entries import check_count, read_counts, read_entries
 from mdp.files.formats.labelling import read_labels, read_states
 from mdp.files.formats.rewards import read_rewards
-from mdp.files.formats.source import Source, read_source, warn
+from mdp.files.formats.source import Source, read_source, warn_about
 from mdp.model import MDP
 
 _KIND = re.compile(r"^# *Transitions *\((\w+)\)", re.MULTILINE | re.IGNORECASE)
@@ -35,7 +35,9 @@ def load_tra(path: FilePath, discount: float | None) -> MDP:
     transitions, is_storms = _read_transitions(read_source(path))
     parts = find_companions(path)
     if is_storms and not any(part.suffix == ".lab" for part in parts):
-        warn(path, "no .lab file shares its stem, so it has no groups, and starts in state 0.")
+        warn_about(
+            path, "no .lab file shares its stem, so it has no groups, and starts in state 0."
+        )
     return _model(transitions, parts, discount)
 
 
@@ -69,7 +71,7 @@ def _model(transitions: Transitions, parts: list[Part], discount: float | None) 
         elif part.suffix == ".lab":
             groups = read_labels(part.source, transitions.n_states)
             if not np.any(groups.get("init", False)):
-                warn(part.source.path, "no state is labelled init, so the start is state 0.")
+                warn_about(part.source.path, "no state is labelled init, so the start is state 0.")
     return transitions.model(groups, read_rewards(parts, transitions), states, discount)
 
 

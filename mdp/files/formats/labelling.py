@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mdp.files.formats.checkers import as_groups
-from mdp.files.formats.source import Source, number, warn
+from mdp.files.formats.source import Source, number, warn_about
 from mdp.labels import Labels
 from mdp.outcomes import Array
 from mdp.records import record_type
@@ -65,7 +65,7 @@ def read_states(source: Source, n_states: int) -> Labels | None:
         raise source.error(None, f"it has {len(rows):,} of the model's {n_states:,} states.")
     ordered = [rows[state] for state in range(n_states)]
     if len(set(ordered)) < n_states:
-        warn(source.path, "two states have the same values, so states are numbered instead.")
+        warn_about(source.path, "two states have the same values, so states are numbered instead.")
         return None
     if (table := np.array(ordered)).dtype.kind == "i" and not _has_flags(ordered[0]):
         return Labels(table, "state", fields)

@@ -11,7 +11,7 @@ from mdp import options
 from mdp.builders.assemble import check_size
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
-from mdp.files.formats.source import warn
+from mdp.files.formats.source import warn_about
 from mdp.files.formats.stochastic import (
     are_by_columns,
     are_stochastic,
@@ -63,9 +63,11 @@ def load_mat(path: FilePath, discount: float | None) -> MDP:
     if discount is None:
         discount = options.read_discount(variables[stated[0]].item()) if stated else 1.0
     if not amounts:
-        warn(path, "no variable such as R or G holds rewards, so they are 0.")
+        warn_about(path, "no variable such as R or G holds rewards, so they are 0.")
     if unused := [key for key in variables if key not in used + stated]:
-        warn(path, f"the model is in {' and '.join(used)}. Not read: {', '.join(unused):.300}.")
+        warn_about(
+            path, f"the model is in {' and '.join(used)}. Not read: {', '.join(unused):.300}."
+        )
     forbidden = _forbidden(amounts, n_states, n_actions)
     warn_of_zeros(empty_rows(matrices) & ~forbidden, place)
     matrices = [_without_rows(x, forbidden[:, action]) for action, x in enumerate(matrices)]
@@ -207,7 +209,9 @@ def _role_of(name: str, role: str, given: Any, others: dict[str, Any], path: Fil
     if np.isneginf(numbers).any():
         return "reward"
     if not np.isposinf(numbers).any():
-        warn(path, f"{name} is read as a cost, to be minimised. If it is a reward, call it R.")
+        warn_about(
+            path, f"{name} is read as a cost, to be minimised. If it is a reward, call it R."
+        )
     return role
 
 

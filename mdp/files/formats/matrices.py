@@ -12,7 +12,7 @@ from mdp.files.archive import FilePath
 from mdp.files.formats.blocks import Block, gather, text_rows
 from mdp.files.formats.headings import label_of, matched, rows_are_entered, state_labels
 from mdp.files.formats.payoffs import AMOUNTS, read_amounts, rest_of
-from mdp.files.formats.source import warn
+from mdp.files.formats.source import warn_about
 from mdp.files.formats.squares import find_matrix, is_oblong
 from mdp.files.formats.stochastic import (
     are_by_columns,
@@ -76,7 +76,9 @@ def workbook_matrices(path: FilePath, discount: float | None) -> MDP | None:
                 "with a row and a column for each state. If it holds rewards, name it 'rewards'."
             )
     if others:
-        warn(path, f"these sheets are neither matrices nor rewards, and are not read: {[*others]}.")
+        warn_about(
+            path, f"these sheets are neither matrices nor rewards, and are not read: {[*others]}."
+        )
     return _model(
         dict(zip(_actions(matrices), matrices.values(), strict=True)), amounts, path, discount
     )
@@ -94,7 +96,9 @@ def _is_action(title: str, block: Block, titles: Iterable[str]) -> bool:
     if empty_rows([matrix]).any() or not are_stochastic([matrix]):
         return False
     place = block.where.rpartition(",")[0]
-    warn(place, "its rows sum to 1, so it is an action's. If it holds rewards, name it 'rewards'.")
+    warn_about(
+        place, "its rows sum to 1, so it is an action's. If it holds rewards, name it 'rewards'."
+    )
     return True
 
 

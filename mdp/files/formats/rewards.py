@@ -9,7 +9,7 @@ from mdp.checks import require_memory
 from mdp.files.formats.checkers import Entries, Transitions, first_repeat
 from mdp.files.formats.companions import Part
 from mdp.files.formats.entries import Words, check_count, read_counts, read_entries
-from mdp.files.formats.source import Source, number, warn
+from mdp.files.formats.source import Source, number, warn_about
 from mdp.outcomes import Array
 
 _NAME = re.compile(r'^# *Reward structure:? *"([^"\n]+)"', re.MULTILINE)
@@ -55,7 +55,7 @@ def _read_part(part: Part, transitions: Transitions) -> Array:
     if counts:
         check_count(source, line, counts[-1], n_entries, "entries")
     elif not n_entries:
-        warn(source.path, "it is empty, so its rewards are 0.")
+        warn_about(source.path, "it is empty, so its rewards are 0.")
     return paid
 
 

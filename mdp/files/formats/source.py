@@ -5,7 +5,6 @@ import gzip
 import lzma
 import os
 import re
-import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from mdp.errors import FileError, printable
+from mdp.errors import FileError, printable, warn
 from mdp.files.archive import FilePath, damaged, open_file
 from mdp.files.text import MAX_TEXT_BYTES, decoded, read_text
 from mdp.outcomes import Array
@@ -121,9 +120,9 @@ def as_source(path: FilePath, text: str) -> Source:
     return Source(path, text)
 
 
-def warn(path: FilePath, message: str) -> None:
+def warn_about(path: FilePath, message: str) -> None:
     """Tell the user how a file was read."""
-    warnings.warn(printable(f"{path}: {message}"), stacklevel=2)
+    warn(printable(f"{path}: {message}"))
 
 
 def _unpacked(stream: Any, path: FilePath, size: int) -> bytes:

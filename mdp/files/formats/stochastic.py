@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from mdp.builders.assemble import assemble
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
-from mdp.files.formats.source import warn
+from mdp.files.formats.source import warn_about
 from mdp.measures import objective_of
 from mdp.model import MDP
 from mdp.options import LEAST_PROBABILITY, SUM_TOLERANCE
@@ -47,10 +47,10 @@ def are_by_columns(matrices: Sequence[Any], path: FilePath) -> bool:
     if not are_stochastic(flipped):
         return False
     if not are_stochastic(matrices):
-        warn(path, "the columns sum to 1 and the rows do not, so a column is the state left.")
+        warn_about(path, "the columns sum to 1 and the rows do not, so a column is the state left.")
         return True
     if any((a != b).nnz for a, b in zip(matrices, flipped, strict=True)):
-        warn(path, "both rows and columns sum to 1. A row is taken for the state left.")
+        warn_about(path, "both rows and columns sum to 1. A row is taken for the state left.")
     return False
 
 
@@ -108,7 +108,7 @@ def warn_of_zeros(empty: Array, place: Place) -> None:
     if empty.any():
         state, action = map(int, np.argwhere(empty)[0])
         more = f", as are {empty.sum() - 1:,} more" if empty.sum() > 1 else ""
-        warn(
+        warn_about(
             place(action, state),
             f"the probabilities are all 0{more}. Such an action is not available, whatever it "
             "pays, and a state that has no other is terminal.",
@@ -121,7 +121,7 @@ def empty_rows(matrices: Sequence[Any]) -> Array:
 
 
 def check_sums(matrices: Sequence[Any], place: Place) -> None:
-    """Refuse a row that is neither 0 nor a distribution, and warn of one that was rounded."""
+    """Refuse a row that is neither 0 nor a distribution, and warn_about of one that was rounded."""
     for action, matrix in enumerate(matrices):
         if (bad := bad_rows(matrix)).any():
             row = matrix[[state := int(bad.argmax())]].data
@@ -129,7 +129,7 @@ def check_sums(matrices: Sequence[Any], place: Place) -> None:
     sums = np.stack([matrix.sum(axis=1) for matrix in matrices], axis=1)
     if (off := (sums != 0) & (np.abs(sums - 1) > SUM_TOLERANCE)).any():
         state, action = map(int, np.argwhere(off)[0])
-        warn(
+        warn_about(
             place(action, state),
             f"the probabilities sum to {sums[state, action]:.9g}, not 1. That is taken for "
             "rounding, and all such sums were rescaled.",
