@@ -24,8 +24,9 @@ def exported(module_name):
 
 
 def is_built_by_users(cls):
-    """Results and models are frozen dataclasses that only the library builds."""
+    """Results and models are frozen dataclasses with required fields; the library builds them."""
     frozen = dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen
+    frozen = frozen and any(each.default is each.empty for each in parameters(cls))
     return not (frozen or issubclass(cls, Exception) or hasattr(cls, "fit"))
 
 

@@ -18,7 +18,7 @@ from mdp import MDP, evaluate, gridworld, worlds
         (worlds.forest, "gamma", "discount"),
         (evaluate, "n_eval_episodes", "episodes"),
         (planners.solve, "epsilon", "tolerance"),
-        (planners.value_iteration, "max_iter", "max_sweeps"),
+        (planners.value_iteration, "max_iter", "sweeps"),
         (planners.td_evaluation, "alpha", "step_size"),
     ],
 )

@@ -121,7 +121,7 @@ def empty_rows(matrices: Sequence[Any]) -> Array:
 
 
 def check_sums(matrices: Sequence[Any], place: Place) -> None:
-    """Refuse a row that is neither 0 nor a distribution, and warn_about of one that was rounded."""
+    """Refuse a row that is neither 0 nor a distribution, and warn of one that was rounded."""
     for action, matrix in enumerate(matrices):
         if (bad := bad_rows(matrix)).any():
             row = matrix[[state := int(bad.argmax())]].data
