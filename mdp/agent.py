@@ -21,7 +21,7 @@ from mdp.policy import Policy
 from mdp.problems import Problem, ProblemLike
 from mdp.progress import Progress
 from mdp.seeding import Seed, spawn
-from mdp.settings import stored_settings
+from mdp.settings import stored_settings, warn_of_strays
 from mdp.training import checkpoints
 from mdp.training.budgets import Budget, require_episodes
 from mdp.training.callbacks import Callback, check_callbacks
@@ -95,6 +95,7 @@ class Agent(Policy):
             record: True adds to `history` at the start and after each step or episode, or each
                 hundredth of a longer budget. "steps" adds each step to a tabular learner's `trail`.
         """
+        warn_of_strays(self)
         budget = Budget(self, steps, episodes)
         staged = record != "steps" and check_flag('record, unless it is "steps",', record)
         callbacks = check_callbacks(callbacks, self)

@@ -60,6 +60,14 @@ class Predictor(Policy):
                     f"the model was trained on the {kind}_space {space}, and this problem has "
                     f"{wanted}"
                 )
+        if self._normalizers and not _fits(
+            model.observation_space, self._normalizers[-1].observation_space
+        ):
+            raise PolicyError(
+                "a wrapper outside this model's VecNormalize, such as VecFrameStack, changed its "
+                "observations, and is not played here. Wrap the Gymnasium env in its place, as "
+                "with FrameStackObservation, and train under VecNormalize alone"
+            )
         self._takes_masks = "action_masks" in inspect.signature(model.predict).parameters
         if not self._takes_masks:
             self.mask_advice = (

@@ -3,6 +3,8 @@
 import inspect
 import re
 import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
 
 # Control characters, marks that reorder a line, and what XML cannot hold.
 _UNSAFE = re.compile(r"[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -41,3 +43,16 @@ class FileError(_Printable, ValueError):
 
 class ConvergenceError(_Printable, RuntimeError):
     """A planner cannot certify an answer: there is none, or the tolerance is out of reach."""
+
+
+class Advises:
+    """Says what to use instead, when asked for an attribute that only a like class has."""
+
+    _instead: ClassVar[Mapping[str, str]] = {}
+
+    if not TYPE_CHECKING:  # A type checker would take this to allow every name.
+
+        def __getattr__(self, name):
+            if name in self._instead:
+                raise AttributeError(f"{type(self).__name__} has no {name}: {self._instead[name]}")
+            return object.__getattribute__(self, name)

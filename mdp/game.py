@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp.errors import ModelError
+from mdp.errors import Advises, ModelError
 from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array, frozen
@@ -32,7 +32,7 @@ def _of_model(name: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Game:
+class Game(Advises):
     """A game in which two players take turns, with chance. Build one with `from_function`.
 
     Player 0 gets each reward and player 1 its negative. Every move, by either, is discounted once,
@@ -51,6 +51,8 @@ class Game:
     available, terminal = _of_model("available"), _of_model("terminal")
     discount, start, features = _of_model("discount"), _of_model("start"), _of_model("features")
     grid, observations = _of_model("grid"), _of_model("observations")
+
+    _instead: ClassVar = dict.fromkeys(("as_env", "chain", "sample"), NEEDS_AN_OPPONENT)
 
     def __post_init__(self) -> None:
         players = np.asarray(self.players)

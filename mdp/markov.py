@@ -19,7 +19,7 @@ from mdp.errors import ModelError
 from mdp.files.frames import Spelling
 from mdp.files.results import Tabulated, state_frame
 from mdp.model import MDP
-from mdp.naming import is_labelled
+from mdp.naming import is_dict, is_labelled
 from mdp.options import read_states
 from mdp.outcomes import Array, frozen
 
@@ -31,7 +31,8 @@ class Chain(Tabulated):
     classes. An episode that has ended stays where it ended, and earns nothing more.
 
     Args:
-        matrix: (S, S), dense, sparse or a DataFrame. Each row holds one state's next states.
+        matrix: (S, S), dense, sparse, a DataFrame or a dict of dicts. Each row holds one state's
+            next states.
         start: A label, a dict of label to probability or an (S,) array; by default uniform.
         rewards: (S,), paid on leaving each state, or (S, S).
     """
@@ -44,6 +45,7 @@ class Chain(Tabulated):
         rewards: Any = None,
         state_labels: Iterable[Hashable] | None = None,
     ) -> None:
+        matrix = _squared(matrix)
         shape = matrix.shape if sp.issparse(matrix) else np.shape(matrix)
         if len(shape) != 2 or shape[0] != shape[1]:
             raise ModelError(f"a chain's matrix is square, and this one has shape {shape}")
@@ -53,14 +55,11 @@ class Chain(Tabulated):
             rewards = [rewards]
         if state_labels is None and is_labelled(matrix):
             state_labels = matrix.index
-        model = MDP.from_arrays(
-            [matrix],
-            rewards,
-            discount=1,
-            layout="action_first",
-            start=start,
-            state_labels=state_labels,
-        )
+        options: dict[str, Any] = {"start": start, "state_labels": state_labels}
+        try:
+            model = MDP.from_arrays([matrix], rewards, discount=1, layout="action_first", **options)
+        except ModelError as error:
+            raise ModelError(_in_chain_words(str(error), matrix)) from None
         self._follow(model, np.ones((shape[0], 1)))
         # A matrix has no other way to say that it is over than a state that is never left.
         moves = self._moves.moves
@@ -150,3 +149,36 @@ class Chain(Tabulated):
     def __repr__(self) -> str:
         classes = int(self._moves.classes.max()) + 1
         return f"Chain({len(self.start):,} states, {classes:,} closed class{'es' * (classes != 1)})"
+
+
+def _squared(matrix: Any) -> Any:
+    """A dict of dicts as a frame, with a column for any state that is never entered."""
+    if isinstance(matrix, MDP):
+        raise ModelError("a model's chain depends on the policy: use model.chain(policy)")
+    if is_dict(matrix) and all(map(is_dict, matrix.values())):
+        import pandas as pd
+
+        entered = list(dict.fromkeys(state for row in matrix.values() for state in row))
+        chances = [[row.get(state, 0.0) for state in entered] for row in matrix.values()]
+        axes = (pd.Index(list(x), dtype=object, tupleize_cols=False) for x in (matrix, entered))
+        matrix = pd.DataFrame(chances, *axes)
+    if is_labelled(matrix) and matrix.ndim == 2:
+        known = matrix.columns.isin(matrix.index)
+        if known.all() and matrix.columns.is_unique and len(known) < len(matrix):
+            return matrix.reindex(columns=matrix.index, fill_value=0.0)
+        if known.any() and len(known) > len(matrix) and not known.all():
+            raise ModelError(
+                f"the column {matrix.columns[known.argmin()]!r} has no row. If it is a state that "
+                "is never left, give it a row with a 1 in its own column"
+            )
+    return matrix
+
+
+def _in_chain_words(message: str, matrix: Any) -> str:
+    """A model's complaint, for a matrix that has no actions and may be the wrong way round."""
+    message = message.replace(", action 0", "")
+    if "the probabilities sum to" in message:
+        sums = matrix.sum(axis=0) if sp.issparse(matrix) else np.asarray(matrix, float).sum(axis=0)
+        if np.allclose(sums, 1):
+            return f"{message.partition('. Missing')[0]}. The columns do: pass the transpose"
+    return message

@@ -25,7 +25,7 @@ def by_label(given: Any, name: str, *axes: Labels | None, fill: Any = None) -> A
     RangeIndex, or labels of which none is ours. `fill` stands for entries that are left out;
     without it they are refused.
     """
-    if isinstance(given, Mapping):
+    if is_dict(given):
         labels, *deeper = axes
         assert labels is not None
         entries = [by_label(x, name, *deeper, fill=fill) if deeper else x for x in given.values()]
@@ -51,6 +51,18 @@ def aligned(given: Any, *axes: Any) -> Any:
         if named and own.is_unique and len(own) == len(wanted) and own.isin(wanted).all():
             given = given.reindex(wanted, axis=number)
     return given
+
+
+def is_dict(given: Any) -> bool:
+    """Whether `given` is a dict of labels. SciPy's DOK matrix is a dict too, of positions."""
+    return isinstance(given, Mapping) and not hasattr(given, "tocoo")
+
+
+def depth(given: Any) -> int:
+    """How many axes nested lists, dicts, frames and arrays have."""
+    if is_dict(given) or isinstance(given, list | tuple):
+        return 1 + depth(next(iter(given.values() if isinstance(given, Mapping) else given), 0))
+    return int(getattr(given, "ndim", 0))
 
 
 def is_labelled(given: Any) -> bool:

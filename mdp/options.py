@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,8 @@ def read_terminal(terminal: Any, states: Labels, name: str = "terminal") -> Arra
         single = is_label or isinstance(terminal, str) or not isinstance(terminal, Iterable)
         terminal = [terminal] if single else list(terminal)
     flags = len(terminal) > 0 and all(isinstance(x, bool | np.bool_) for x in terminal[:100])
-    if flags and (isinstance(terminal, np.ndarray) or not isinstance(states[0], bool)):
+    flags &= isinstance(terminal, np.ndarray) or not isinstance(states[0], bool)
+    if flags or _are_zeros_and_ones(terminal, states):
         if np.shape(terminal) != mask.shape:
             raise ModelError(
                 f"a boolean {name} must have shape {mask.shape}, not {np.shape(terminal)}"
@@ -82,6 +84,13 @@ def read_terminal(terminal: Any, states: Labels, name: str = "terminal") -> Arra
         return np.array(terminal, dtype=bool)
     mask[[states.index(label) for label in terminal]] = True
     return mask
+
+
+def _are_zeros_and_ones(given: Any, states: Labels) -> bool:
+    """Whether there is a 0 or a 1 for each state, and they cannot be a list of distinct states."""
+    if len(given) != len(states) or not all(isinstance(x, Real) and x in (0, 1) for x in given):
+        return False
+    return len(given) > 2 or not all(x in states for x in given)
 
 
 def read_states(given: Any, name: str, states: Labels, groups: Groups) -> Array:

@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 
 from mdp.errors import PolicyError
 from mdp.naming import Names
+from mdp.options import LEAST_PROBABILITY
 from mdp.outcomes import Array
 from mdp.spaces import batch_of_one, batch_row, batch_size, map_parts, untensored
 
@@ -238,6 +239,8 @@ def checked_probabilities(
             f"{type(policy).__name__}.probabilities must have a row for each observation and a "
             f"column for each action, {shape}, not {chances.shape}"
         )
+    if LEAST_PROBABILITY <= chances.min(initial=0) < 0:
+        chances = np.maximum(chances, 0)
     sums = chances.sum(axis=1)
     if not (chances.min(initial=0) >= 0 and np.abs(sums - 1).max(initial=0) <= _SUM_TOLERANCE):
         row = int(((chances >= 0).all(axis=1) & (np.abs(sums - 1) <= _SUM_TOLERANCE)).argmin())

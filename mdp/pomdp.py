@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from functools import cached_property, partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
 
-from mdp.errors import ModelError
+from mdp.errors import Advises, ModelError
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.options import read_start
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mdp.env import POMDPEnv
 
 
-class POMDP:
+class POMDP(Advises):
     """A partly observed Markov decision process, validated when it is built.
 
     After each action the agent sees an observation of the state reached, and whether the episode
@@ -39,6 +39,11 @@ class POMDP:
             Without a sensor, in the order of their values if they are whole numbers, and
             otherwise of the first state that shows each.
     """
+
+    _instead: ClassVar = dict.fromkeys(
+        ("available", "chain", "groups", "measures", "sample", "state_labels", "to_frame"),
+        "its states are hidden. pomdp.model is the MDP with full sight",
+    )
 
     def __init__(
         self,

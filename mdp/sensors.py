@@ -5,15 +5,25 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mdp.errors import ModelError
+from mdp.errors import ModelError, warn
 from mdp.labels import Labels, sorted_labels
 from mdp.model import MDP
-from mdp.naming import are_indices, has_names, is_default_index, is_labelled, places_in
+from mdp.naming import (
+    are_indices,
+    depth,
+    has_names,
+    is_default_index,
+    is_dict,
+    is_labelled,
+    places_in,
+)
 from mdp.options import LEAST_PROBABILITY, SUM_TOLERANCE, read_numbers
 from mdp.outcomes import ROUNDING, Array, frozen
 
 Sparse: TypeAlias = Any
 """A SciPy CSR array."""
+
+_PROBES = 256
 
 
 def read_sensor(
@@ -77,17 +87,19 @@ def _by_action(given: Any, model: MDP) -> list[Any]:
     """The part for each action, or the one that they share."""
     states, actions = model.state_labels, model.action_labels
     if callable(given):
-        return [
+        parts = [
             {states[state]: given(states[state], action) for state in np.flatnonzero(entered)}
             for action, entered in zip(actions, entered_by(model), strict=True)
         ]
-    if isinstance(given, Mapping):
+        _warn_if_random(given, parts, actions)
+        return parts
+    if is_dict(given):
         known = [all(key in labels for key in given) for labels in (states, actions)]
-        if not (known[1] if known[0] != known[1] else _depth(given) == 3):
+        if not (known[1] if known[0] != known[1] else depth(given) == 3):
             return [given]
         parts = list(given.values())
         return [parts[place] for place in places_in(list(given), actions, "sensor", None)]
-    if _depth(given) != 3:
+    if depth(given) != 3:
         return [given]
     if hasattr(given, "tocoo"):
         raise ModelError("give a sparse sensor as a list with an (S, O) matrix for each action")
@@ -99,10 +111,17 @@ def _by_action(given: Any, model: MDP) -> list[Any]:
     return list(given)
 
 
-def _depth(given: Any) -> int:
-    if isinstance(given, Mapping | list | tuple):
-        return 1 + _depth(next(iter(given.values() if isinstance(given, Mapping) else given), 0))
-    return int(getattr(given, "ndim", 0))
+def _warn_if_random(sensor: Any, parts: list[Any], actions: Labels) -> None:
+    """Ask a sensor's rule again, to learn whether it lists what can be seen or samples it."""
+    asked = [(state, number) for number, part in enumerate(parts) for state in part]
+    for at in np.random.default_rng(0).integers(len(asked), size=_PROBES) if asked else ():
+        state, number = asked[at]
+        if not np.all(sensor(state, actions[number]) == parts[number][state]):
+            warn(
+                f"Asked again about state {state!r}, the sensor answered differently. If it draws "
+                "at random, only one draw was kept: give a dict of each observation's chance."
+            )
+            return
 
 
 def _table(part: Any, states: Labels) -> tuple[Sparse, Any]:
@@ -111,7 +130,7 @@ def _table(part: Any, states: Labels) -> tuple[Sparse, Any]:
 
     if is_labelled(part) and part.ndim == 1:
         part = part.to_dict()
-    if isinstance(part, Mapping):
+    if is_dict(part):
         return _from_dict(part, states)
     columns = None
     if is_labelled(part):

@@ -21,7 +21,7 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 import numpy as np
 
 from mdp.errors import warn
-from mdp.keywords import explains_keywords
+from mdp.keywords import explains_keywords, our_word
 
 T = TypeVar("T")
 Check: TypeAlias = Callable[[str, Any], Any]
@@ -103,6 +103,16 @@ def declared(cls: type) -> dict[str, Setting]:
     """The settings of a class and its bases."""
     members = (item for base in reversed(cls.__mro__) for item in vars(base).items())
     return {name: member for name, member in members if isinstance(member, Setting)}
+
+
+def warn_of_strays(agent: Any) -> None:
+    """Warn of an assignment such as `agent.alpha = 0.5`, which no built-in agent reads."""
+    if type(agent).__module__.partition(".")[0] not in ("planners", "deep"):
+        return
+    known = declared(type(agent))
+    for name in vars(agent):
+        if name not in known and (ours := our_word(name, known)):
+            warn(f"agent.{name} has no effect. Bellmark calls it {ours!r}.")
 
 
 def stored_settings(agent: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from mdp.errors import PolicyError
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.naming import Names, axes_of, by_label
+from mdp.options import LEAST_PROBABILITY
 from mdp.outcomes import Array, frozen
 from mdp.policy import Context, Policy, one_hot
 
@@ -246,11 +247,12 @@ def _read_table(table: ArrayLike) -> Array:
             "For labels, use a dict"
         )
     if array.ndim == 2:
-        valid = (array >= 0).all(axis=1) & np.isin(array.sum(axis=1).round(4), (0, 1))
+        valid = (array >= LEAST_PROBABILITY).all(axis=1)
+        valid &= np.isin(array.sum(axis=1).round(4), (0, 1))
         if not valid.all():
             state = valid.argmin()
             raise PolicyError(f"row {state}, {array[state]}, is not probabilities that sum to 1")
-        return array.astype(np.float64)
+        return np.maximum(array, 0, dtype=np.float64)
     valid = array >= -1
     if array.dtype.kind == "f":
         valid &= np.isfinite(array) & (array == np.floor(array))

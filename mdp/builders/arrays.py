@@ -1,6 +1,6 @@
 """Reading the arrays of `MDP.from_arrays`."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,13 @@ import scipy.sparse as sp
 
 from mdp import options
 from mdp.builders.assemble import assemble_rows, check_size
-from mdp.builders.axes import Axis, arranged, depth
+from mdp.builders.axes import Axis, arranged
 from mdp.builders.rows import Rows
 from mdp.errors import ModelError
 from mdp.labels import Labels
 from mdp.measures import objective_among, objective_of
 from mdp.model import MDP
-from mdp.naming import is_labelled
+from mdp.naming import depth, is_dict, is_labelled
 from mdp.options import read_numbers
 from mdp.outcomes import Array, sparse_rows
 
@@ -44,8 +44,8 @@ def from_arrays(
         raise ModelError(f"layout must be one of {', '.join(_LAYOUTS)}, not {layout!r}")
     states, actions = Axis(state_labels, "state"), Axis(action_labels, "action")
     by_action = _is_sparse(transitions) and not sp.issparse(transitions)
-    if isinstance(transitions, Mapping):
-        by_action = all(depth(x) == 2 and not isinstance(x, Mapping) for x in transitions.values())
+    if is_dict(transitions):
+        by_action = all(depth(x) == 2 and not is_dict(x) for x in transitions.values())
     layout = layout or ("action_first" if by_action else None)
     by_pair, axes = (states, actions, states), _axes(states, actions, layout)
 
@@ -80,7 +80,7 @@ def from_arrays(
     terminal = options.read_terminal(terminal, states.names_in(terminal))
     if start is not None:
         start = options.read_start(start, states.names_in(start), terminal)
-    if isinstance(features, Mapping) or is_labelled(features):
+    if is_dict(features) or is_labelled(features):
         features = options.read_features(features, states.names_in(features))
     return assemble_rows(rows, start=start, terminal=terminal, features=features, **settings)
 
@@ -106,7 +106,7 @@ def _axes(states: Axis, actions: Axis, layout: str | None) -> dict[int, list[Axi
 
 def _are_named(rewards: Any, *axes: Axis) -> bool:
     """Whether `rewards` is a dict of named amounts, and not one by state or by action."""
-    if not isinstance(rewards, Mapping) or not all(isinstance(key, str) for key in rewards):
+    if not is_dict(rewards) or not all(isinstance(key, str) for key in rewards):
         return False
     known = [names for axis in axes for names in (axis.labels, axis.own) if names]
     test = all if "reward" in rewards or "cost" in rewards else any

@@ -1,6 +1,6 @@
 """The labelled arguments of `MDP.from_arrays`, all put in one order of states and of actions."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -8,7 +8,15 @@ import numpy as np
 
 from mdp.errors import ModelError, warn
 from mdp.labels import Labels
-from mdp.naming import are_indices, by_label, has_names, is_default_index, is_labelled, places_in
+from mdp.naming import (
+    are_indices,
+    by_label,
+    has_names,
+    is_default_index,
+    is_dict,
+    is_labelled,
+    places_in,
+)
 
 
 class Axis:
@@ -72,21 +80,14 @@ class Axis:
         return self.own if None in ours and None not in theirs else self.labels
 
 
-def depth(given: Any) -> int:
-    """How many axes nested lists, dicts, frames and arrays have."""
-    if isinstance(given, Mapping | list | tuple):
-        return 1 + depth(next(iter(given.values() if isinstance(given, Mapping) else given), 0))
-    return int(getattr(given, "ndim", 0))
-
-
 def arranged(given: Any, name: str, axes: Sequence[Axis], fill: Any = None) -> Any:
     """`given` with every labelled part in the order of `axes`, and without its labels."""
     if is_labelled(given):
         return _arranged_frame(given, name, axes, fill)
-    if not axes or not isinstance(given, Mapping | list | tuple) or not given:
+    if not axes or not (is_dict(given) or isinstance(given, list | tuple)) or not given:
         return given
     axis, *deeper = axes
-    if isinstance(given, Mapping):
+    if is_dict(given):
         if axis.labels is None and axis.own is None:
             numbered = set(given) == set(range(len(given)))
             axis.labels = Labels(range(len(given)) if numbered else given, axis.kind)

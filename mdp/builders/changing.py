@@ -13,6 +13,7 @@ from mdp.builders.storing import checked_outcomes, expected_rewards
 from mdp.errors import ModelError
 from mdp.measures import Measures, objective_among, objective_of
 from mdp.model import MDP
+from mdp.naming import is_dict, is_labelled
 from mdp.outcomes import ROUNDING, Array
 
 
@@ -26,8 +27,10 @@ def with_terminal(model: MDP, terminal: Array) -> MDP:
 def with_rewards(model: MDP, given: Any) -> MDP:
     """`model` with the rewards that a name, weights, an array or named arrays stand for."""
     given = {given: 1.0} if isinstance(given, str) else given
+    if is_labelled(given) and given.ndim == 1 and _names_measures(given.index, model):
+        given = given.to_dict()
     stored, added = model.outcomes, {}
-    if not isinstance(given, Mapping):
+    if not is_dict(given):
         rewards = _read(model, "rewards", given)
     elif not given or any(isinstance(weight, Real) for weight in given.values()):
         rewards = _weighted(model, given)
@@ -42,6 +45,12 @@ def with_rewards(model: MDP, given: Any) -> MDP:
     error = 2 * cancelled * stored.row_error
     paid = replace(stored, rewards=expected, outcome_rewards=each, reward_error=error)
     return replace(model, outcomes=paid)
+
+
+def _names_measures(index: Any, model: MDP) -> bool:
+    """Whether a Series holds weights, and not a reward for each state."""
+    names = {"reward", *model.measures}
+    return any(x in names for x in index) and not all(x in model.state_labels for x in index)
 
 
 def _read(model: MDP, name: str, given: Any) -> Array:

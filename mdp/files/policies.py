@@ -1,6 +1,7 @@
 """Tabular policies in files: saved archives, tables of states and actions, and arrows."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -50,6 +51,8 @@ def load_policy(path: FilePath, model: Any = None) -> TabularPolicy | Controller
     """
     try:
         if isinstance(model, POMDP):
+            if Path(path).is_file() and not is_archive(path):
+                raise PolicyError("a POMDP's policy is read from the .npz that policy.save writes.")
             return archived_controller(read_archive(path, kind=CONTROLLER), path)._on(model)
         if is_archive(path):
             if model is None and (archive := read_archive(path)).kind == CONTROLLER:

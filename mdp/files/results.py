@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from mdp.errors import Advises
 from mdp.files.archive import FilePath
 from mdp.files.frames import Spelling, cell_text, label_array, with_fields, write_table
 from mdp.outcomes import Array
@@ -15,8 +16,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Tabulated:
+class Tabulated(Advises):
     """A result that says what its table is in `_frame`."""
+
+    _instead: ClassVar = {"regret": "it is measured from the optimum, solve(model).regret(policy)"}
 
     def to_frame(self) -> pd.DataFrame:
         """The result as a table. A state with named fields gets a column for each."""

@@ -119,10 +119,7 @@ def _check_formulas(table: TypedTable, top: list[tuple[int, list[Any]]]) -> None
     needed += [column.cells for column in table.columns.values()]
     for cells in (*needed, *(column.cells for column in table.others)):
         if formula := next((cell for cell in cells if isinstance(cell, Uncalculated)), None):
-            problem = (
-                f"{table.path}, row {formula.row}: no spreadsheet has calculated the formula in "
-                f"{formula.address}. Open the workbook, recalculate and save it"
-            )
+            problem = formula.problem(table.path)
             if any(cells is each for each in needed):
                 raise FileError(f"{problem}.")
             warn(printable(f"{problem}: its column is left out."))

@@ -29,6 +29,12 @@ class Uncalculated:
     def __str__(self) -> str:
         return f"<the formula in {self.address}>"
 
+    def problem(self, place: object) -> str:
+        return (
+            f"{place}, row {self.row}: no spreadsheet has calculated the formula in "
+            f"{self.address}. Open the workbook, recalculate and save it"
+        )
+
 
 class Workbook:
     """An open workbook. `sheets` gives the name of each worksheet's part, by its title."""

@@ -22,7 +22,8 @@ def check_model(model: object) -> None:
     if not isinstance(model, MDP):
         raise TypeError(
             f"model must be an MDP, not {type(model).__name__}. For a Gymnasium env, pass "
-            "from_gymnasium(env, discount=...), and for a Discretization its .model"
+            "from_gymnasium(env, discount=...), and for a Discretization, a Game or a POMDP its "
+            ".model"
         )
 
 

@@ -1,10 +1,11 @@
 """Tables that are already in memory: DataFrames, and rows of any kind."""
 
+import dataclasses
 import os
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from operator import itemgetter
 from typing import Any
 
@@ -29,6 +30,8 @@ def as_table(data: Any, roles: tuple[str, ...]) -> TypedTable:
             f"{type(data).__name__}. To read a file, use mdp.load."
         )
     rows = data.tolist() if isinstance(data, np.ndarray) else list(data)
+    if any(map(is_dataclass, set(map(type, rows)))):
+        rows = [_by_field(row) if is_dataclass(row) else row for row in rows]
     records = getattr(getattr(data, "dtype", None), "names", None)
     fields = {kind: getattr(kind, "_fields", records or ()) for kind in set(map(type, rows))}
     named = {
@@ -47,6 +50,10 @@ def as_table(data: Any, roles: tuple[str, ...]) -> TypedTable:
             _check_row(number, row, roles)
         rows[number] = dict(zip(named.get(type(row), roles), row, strict=False))
     return frame_table(pd.DataFrame(rows, dtype=object))
+
+
+def _by_field(row: Any) -> dict[str, Any]:
+    return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
 
 
 def _by_position(fields: Sequence[str], rows: list[Any], roles: Sequence[str]) -> bool:

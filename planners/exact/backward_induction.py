@@ -105,17 +105,22 @@ class HorizonSolution(Tabulated):
 
     def _frame(self, spell: Spelling | None) -> pd.DataFrame:
         """Each step's action and value in each state."""
-        model, size = self.model, self.horizon * self.model.n_states
-        require_memory(200 * size, f"A table of {size:,} rows", "Read policy.at(step) instead.")
-        steps, states = np.divmod(np.arange(size), model.n_states)
-        columns = {
-            "action": action_column(model.action_labels, self.policy.actions.ravel(), spell),
-            "value": self.values[:-1].ravel(),
-        }
-        return state_frame(model.state_labels, columns, spell, states, {"step": steps})
+        return steps_frame(self.model, self.policy, spell, value=self.values[:-1])
 
     def __repr__(self) -> str:
         return f"HorizonSolution(start value {self.start_value:.6g} over {self.horizon:,} steps)"
+
+
+def steps_frame(
+    model: MDP, policy: StepPolicy, spell: Spelling | None, **numbers: Array
+) -> pd.DataFrame:
+    """A row for each step and state, with the action and these (H, S) numbers."""
+    size = policy.actions.size
+    require_memory(200 * size, f"A table of {size:,} rows", "Read policy.at(step) instead.")
+    steps, states = np.divmod(np.arange(size), model.n_states)
+    columns = {"action": action_column(model.action_labels, policy.actions.ravel(), spell)}
+    columns |= {name: table.ravel() for name, table in numbers.items()}
+    return state_frame(model.state_labels, columns, spell, states, {"step": steps})
 
 
 def backward_induction(

@@ -11,6 +11,7 @@ from mdp.game import NEEDS_AN_OPPONENT, Game
 from mdp.model import MDP
 from mdp.naming import by_label, is_labelled
 from mdp.outcomes import Array
+from mdp.pomdp import POMDP
 from mdp.tabular import TabularPolicy
 from planners.exact.choices import Choices, taken
 from planners.exact.greedy import decisive, greedy_pairs, roundings
@@ -62,6 +63,11 @@ def check_model(model: MDP) -> MDP:
     """Return `model`, or explain that a planner needs an MDP."""
     if isinstance(model, Game):
         raise TypeError(NEEDS_AN_OPPONENT)
+    if isinstance(model, POMDP):
+        raise TypeError(
+            "this planner needs to see the state: give it pomdp.model. Without full sight there "
+            "are solve(pomdp) and qmdp"
+        )
     if not isinstance(model, MDP):
         raise TypeError(
             f"this planner needs an MDP, not {type(model).__name__}: for a Gymnasium env, see "
@@ -75,6 +81,8 @@ def read_values(name: str, values: ArrayLike, model: MDP) -> Array:
 
     A Series, a DataFrame of one column or a dict goes by label, and may leave out terminal states.
     """
+    if hasattr(values, "start_value"):
+        raise TypeError(f"{name} must be numbers: pass this {type(values).__name__}'s .values")
     array = np.asarray(by_label(values, name, model.state_labels, fill=np.nan), dtype=np.float64)
     if is_labelled(values) and array.shape[1:] == (1,):
         array = array[:, 0]

@@ -1,10 +1,10 @@
 """QMDP: track the belief, and act as if the state will be known from the next step on."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from mdp.errors import PolicyError
+from mdp.errors import Advises, PolicyError
 from mdp.observer import Observer
 from mdp.outcomes import Array, runs, sparse_rows
 from mdp.pomdp import POMDP
@@ -23,8 +23,12 @@ def qmdp(pomdp: POMDP) -> "QMDPPolicy":
     return QMDPPolicy(pomdp, np.where(model.available, solve(model).q_values, 0.0))
 
 
-class QMDPPolicy(Observer):
+class QMDPPolicy(Observer, Advises):
     """Its memory is the belief: the `states` that are possible, and their `chances`."""
+
+    _instead: ClassVar = dict.fromkeys(
+        ("save", "to_frame"), "it goes by beliefs. Save the POMDP, and call qmdp on it again"
+    )
 
     def __init__(self, pomdp: POMDP, q_values: Array) -> None:
         super().__init__(pomdp)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,11 @@ class POMDPSolution(Tabulated):
     stopped: str
     history: tuple[Bracket, ...]
     _envelope: Envelope
+
+    _instead: ClassVar = {
+        "regret": "it is start_value - evaluate(policy, pomdp).mean, or up to error_bound more",
+        "values": "they go by belief, so use bounds(belief)",
+    }
 
     def bounds(self, belief: Any) -> tuple[float, float]:
         """Bounds on the optimum from any belief. They are close where the search spent its time."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mdp.checks import check_number
-from mdp.errors import ConvergenceError
+from mdp.errors import ConvergenceError, printable
 from mdp.evaluation.exact import UnlimitedScore
 from mdp.files.frames import Spelling, policy_frame
 from mdp.files.results import Tabulated
@@ -16,7 +16,8 @@ from mdp.outcomes import Array
 from mdp.progress import Progress
 from mdp.tabular import TabularPolicy
 from planners.exact.one_step import check_model
-from planners.questions.mixtures import Plans, fewest_mixed, policy_with
+from planners.questions.mixtures import SLACK, Plans, fewest_mixed, policy_with
+from planners.questions.occupancy import best_occupancy
 from planners.questions.prices import first_price, next_price
 
 _MOST_ROUNDS = 500
@@ -53,8 +54,19 @@ class ConstrainedSolution(Tabulated):
         bounds = [f"{x} {self.totals[x]:.6g} at a price of {y:.4g}" for x, y in self.prices.items()]
         return (
             f"ConstrainedSolution(start value {self.start_value:.6g}, error at most "
-            f"{self.error_bound:.2g}; {', '.join(bounds)})"
+            f"{self.error_bound:.2g}; {printable(', '.join(bounds))})"
         )
+
+
+class _Bounds(NamedTuple):
+    """Each bound as sign * total <= limit."""
+
+    names: list[str]
+    signs: Array
+    limits: Array
+
+    def costs(self, model: MDP) -> list[Array]:
+        return [sign * model.measures[x] for x, sign in zip(self.names, self.signs, strict=True)]
 
 
 def constrained(
@@ -75,8 +87,18 @@ def constrained(
     Raises:
         ValueError: No policy keeps within the bounds. It names the nearest that can be met.
     """
-    names, signs, limits = _read_bounds(check_model(model), at_most, at_least)
-    plans = Plans(model, [sign * model.measures[x] for x, sign in zip(names, signs, strict=True)])
+    bounds = _read_bounds(check_model(model), at_most, at_least)
+    try:
+        return _by_prices(model, bounds)
+    except ConvergenceError:
+        if model.discount < 1 or (found := _by_program(model, bounds)) is None:
+            raise
+        return found
+
+
+def _by_prices(model: MDP, bounds: _Bounds) -> ConstrainedSolution:
+    names, signs, limits = bounds
+    plans = Plans(model, bounds.costs(model))
     share = _SMALL_GAP if len(model.outcomes) < _SMALL else _LARGE_GAP
     prices, ceiling = np.zeros(len(names)), plans.add(1.0, np.zeros(len(names)), share)
     with Progress("constrained", unit="solve") as progress:
@@ -95,24 +117,42 @@ def constrained(
             if plans.repeated and tried is prices:
                 break
 
-    mixed = plans.visits(weights)
-    for table in fewest_mixed(plans, weights, limits), policy_with(mixed, plans):
-        if table is not None:
-            score = UnlimitedScore(table, model)
-            visits = score.totals.visits(model.start, guess=mixed.sum(axis=1))
-            totals = {x: _total(visits, table, model.measures[x]) for x in model.measures}
-            excess = signs * [totals[name] for name in names] - limits
-            if score.mean >= value - 10 * share * plans.size and (excess <= plans.slack()).all():
-                charged = {x: float(prices[np.array(names) == x].sum()) for x in names}
-                bound = max(float(ceiling - score.mean), 0.0)
-                policy = TabularPolicy(table, model=model)
-                return ConstrainedSolution(
-                    model, policy, score.values, score.mean, bound, totals, charged
-                )
+    mixed, loose = plans.visits(weights), bounds._replace(limits=limits + plans.slack())
+    for table in fewest_mixed(plans, weights, limits), policy_with(mixed, plans.actions[-1]):
+        found = None if table is None else _scored(model, table, mixed, loose, ceiling, prices)
+        if found and found.start_value >= value - 10 * share * plans.size:
+            return found
     raise ConvergenceError(
         "the best plan tosses one coin to decide whether to go on for ever, which a table of "
         "probabilities cannot say: use a discount below 1"
     )
+
+
+def _by_program(model: MDP, bounds: _Bounds) -> ConstrainedSolution | None:
+    """The policy of the best occupancy, if it earns what that promises."""
+    costs = np.array(bounds.costs(model))
+    if (best := best_occupancy(model, costs, bounds.limits)) is None:
+        return None
+    table = policy_with(best.visits, np.where(model.terminal, -1, model.available.argmax(axis=1)))
+    sizes = np.maximum(np.abs(costs).max(axis=(1, 2)), np.abs(bounds.limits))
+    loose = bounds._replace(limits=bounds.limits + SLACK * sizes)
+    doubt = SLACK * np.abs(model.rewards).max() * best.visits.sum()
+    found = _scored(model, table, best.visits, loose, best.value + doubt, best.prices)
+    return found if found and abs(found.start_value - best.value) <= doubt else None
+
+
+def _scored(
+    model: MDP, table: Array, guess: Array, bounds: _Bounds, ceiling: float, prices: Array
+) -> ConstrainedSolution | None:
+    """The solution with this policy, scored exactly, unless it breaks a bound."""
+    score, names = UnlimitedScore(table, model), bounds.names
+    visits = score.totals.visits(model.start, guess=guess.sum(axis=1))
+    totals = {x: _total(visits, table, model.measures[x]) for x in model.measures}
+    if not (bounds.signs * [totals[name] for name in names] <= bounds.limits).all():
+        return None
+    charged = {x: float(prices[np.array(names) == x].sum()) for x in names}
+    policy, bound = TabularPolicy(table, model=model), max(float(ceiling - score.mean), 0.0)
+    return ConstrainedSolution(model, policy, score.values, score.mean, bound, totals, charged)
 
 
 def _total(visits: Array, table: Array, amounts: Array) -> float:
@@ -123,8 +163,7 @@ def _total(visits: Array, table: Array, amounts: Array) -> float:
 
 def _read_bounds(
     model: MDP, at_most: Mapping[str, float] | None, at_least: Mapping[str, float] | None
-) -> tuple[list[str], Array, Array]:
-    """Each bound as sign * total <= limit."""
+) -> _Bounds:
     names, signs, limits = [], [], []
     for keyword, given, sign in ("at_most", at_most, 1.0), ("at_least", at_least, -1.0):
         if given is not None and not hasattr(given, "items"):
@@ -136,7 +175,7 @@ def _read_bounds(
             limits.append(sign * check_number(f"the bound on {name!r}", limit))
     if not names:
         raise ValueError("constrained needs at_most or at_least. With no bound, use solve")
-    return names, np.array(signs), np.array(limits)
+    return _Bounds(names, np.array(signs), np.array(limits))
 
 
 def _meet(plans: Plans, limits: Array, names: list[str], signs: Array, progress: Progress) -> Array:
@@ -151,6 +190,7 @@ def _meet(plans: Plans, limits: Array, names: list[str], signs: Array, progress:
         if plans.repeated or prices @ (totals - plans.slack() / 2) <= least:
             break
     # The slack is wide enough that ten digits, typed back, are met.
+    totals = np.where(np.abs(totals) < plans.slack() / 1000, 0.0, totals)
     nearest = [
         f"{name} at {'most' if sign > 0 else 'least'} {sign * max(total, limit):z.10g}"
         for name, sign, total, limit in zip(names, signs, totals, limits, strict=True)

@@ -15,10 +15,10 @@ from mdp.policy import one_hot
 from planners.exact.fast.choose import optimise
 from planners.exact.optimum import optimise_model
 from planners.exact.target import Target
+from planners.questions.occupancy import MOST_STATES_FOR_A_PROGRAM, TIGHT
 
-_SLACK = 2e-9  # A bound counts as met within this share of the measure's size.
+SLACK = 2e-9  # A bound counts as met within this share of the measure's size.
 _LEAST_PRICE = 1e-9  # At discount 1 it keeps a plan from spending for ever to no purpose.
-_MOST_STATES_FOR_A_PROGRAM = 2_000
 
 
 class Plans:
@@ -54,7 +54,7 @@ class Plans:
 
     def slack(self) -> Array:
         """By how much each cost may pass its limit, for rounding."""
-        return _SLACK * np.maximum(np.abs(self.costs).max(axis=0), self._units[1:])
+        return SLACK * np.maximum(np.abs(self.costs).max(axis=0), self._units[1:])
 
     def add(self, weight: float, prices: Array, share: float) -> float:
         """Add the plan that is best for weight * reward - prices . costs, and bound that total."""
@@ -137,9 +137,8 @@ class Plans:
 def _program(objective: Array, excess: Array, is_plan: Array) -> Any:
     from scipy.optimize import linprog
 
-    tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
     rows = excess, np.zeros(len(excess)), [is_plan], [1]
-    found = linprog(objective, *rows, method="highs-ds", options=tight)
+    found = linprog(objective, *rows, method="highs-ds", options=TIGHT)
     if not found.success:
         raise ConvergenceError(f"the plans could not be mixed: {found.message}")
     return found
@@ -152,10 +151,10 @@ def _endless() -> ConvergenceError:
     )
 
 
-def policy_with(visits: Array, plans: Plans) -> Array:
-    """The (S, A) probabilities that make these visits. Elsewhere, the last plan's actions."""
+def policy_with(visits: Array, actions: Array) -> Array:
+    """The (S, A) probabilities that make these visits. Elsewhere, these actions."""
     totals = visits.sum(axis=1, keepdims=True)
-    otherwise = one_hot(plans.actions[-1], visits.shape[1])
+    otherwise = one_hot(actions, visits.shape[1])
     return np.divide(visits, totals, out=otherwise, where=totals > 0)
 
 
@@ -171,7 +170,7 @@ def fewest_mixed(plans: Plans, weights: Array, limits: Array) -> Array | None:
     states = np.flatnonzero(visits.any(axis=1))
     if np.count_nonzero(visits) <= len(states) + len(limits):
         return None
-    if len(states) > _MOST_STATES_FOR_A_PROGRAM:
+    if len(states) > MOST_STATES_FOR_A_PROGRAM:
         return None
     pairs = np.flatnonzero(visits)
     owners = np.searchsorted(states, pairs // model.n_actions)
@@ -183,4 +182,4 @@ def fewest_mixed(plans: Plans, weights: Array, limits: Array) -> Array | None:
     if not found.success:
         return None
     visits.flat[pairs] = found.x.clip(min=0)
-    return policy_with(visits, plans)
+    return policy_with(visits, plans.actions[-1])

@@ -13,7 +13,7 @@ from mdp.model import MDP
 from mdp.options import read_states
 from mdp.outcomes import Array, frozen
 from mdp.tabular import TabularPolicy
-from planners.exact.backward_induction import StepPolicy, backward_induction
+from planners.exact.backward_induction import StepPolicy, backward_induction, steps_frame
 from planners.exact.one_step import check_model
 from planners.exact.optimum import sharpest
 
@@ -33,6 +33,7 @@ class Reachability(Tabulated):
     values: Array
     policy: TabularPolicy | StepPolicy
     error_bound: float
+    _by_step: Array
 
     @property
     def start_value(self) -> float:
@@ -40,11 +41,9 @@ class Reachability(Tabulated):
         return min(1.0, expectation(self.model.start, self.values))
 
     def _frame(self, spell: Spelling | None) -> Any:
-        """With a horizon, the actions are those of the first step."""
-        policy = self.policy
-        if isinstance(policy, StepPolicy):
-            policy = policy.at(0) if len(policy.actions) else TabularPolicy.uniform(self.model)
-        return policy_frame(policy, spell, {"chance": self.values})
+        if isinstance(self.policy, StepPolicy):
+            return steps_frame(self.model, self.policy, spell, value=self._by_step[:-1])
+        return policy_frame(self.policy, spell, {"value": self.values})
 
     def __repr__(self) -> str:
         return f"Reachability(chance {self.start_value:.6g}, error at most {self.error_bound:.2g})"
@@ -74,7 +73,7 @@ def reachability(
     entering = outcomes.probabilities * goals[outcomes.next_states()]
     rewards = sign * np.bincount(outcomes.pairs(), entering, model.rewards.size)
 
-    values, bound = np.zeros(model.n_states), 0.0
+    values, bound = np.zeros((1 + (horizon or 0), model.n_states)), 0.0
     actions = np.zeros(model.n_states if horizon is None else (horizon, model.n_states), np.int8)
     if not settled.all():
         asked = model.replace(
@@ -82,13 +81,14 @@ def reachability(
         )
         if horizon is None:
             best = sharpest(asked)
-            values, actions, bound = best.values, best.policy % model.n_actions, best.bounds.max()
+            values[0], bound = best.values, best.bounds.max()
+            actions = best.policy % model.n_actions
         else:
             plan = backward_induction(asked, horizon)
-            values, actions, bound = plan.values[0], plan.policy.actions, plan.error_bound
+            values, actions, bound = plan.values, plan.policy.actions, plan.error_bound
 
     first = np.where(model.terminal, -1, model.available.argmax(axis=1))
     actions = np.where(settled, first.astype(np.min_scalar_type(-model.n_actions)), actions)
     policy = TabularPolicy(actions, model=model) if horizon is None else StepPolicy(actions, model)
-    chances = np.where(goals, 1.0, np.clip(sign * values, 0, 1) + 0.0)
-    return Reachability(model, frozen(chances), policy, float(bound))
+    chances = frozen(np.where(goals, 1.0, np.clip(sign * values, 0, 1) + 0.0))
+    return Reachability(model, chances[0], policy, float(bound), chances)

@@ -39,6 +39,14 @@ def test_a_model_keeps_its_normaliser(tmp_path):
         evaluate(sb3.PPO.load(tmp_path / "model"), Guess)
 
 
+def test_wrappers_around_a_normaliser_are_harmless_or_refused():
+    inner = vec_env.VecNormalize(vec_env.DummyVecEnv([Guess]))
+    model = sb3.PPO("MlpPolicy", vec_env.VecMonitor(inner), learning_rate=0.01, **TINY).learn(256)
+    assert evaluate(model, Guess, seed=0).mean == 1
+    with pytest.raises(PolicyError, match="VecFrameStack"):
+        evaluate(sb3.PPO("MlpPolicy", vec_env.VecFrameStack(inner, 2), **TINY), Guess)
+
+
 def test_a_model_that_normalised_only_rewards_needs_no_statistics(tmp_path):
     venv = vec_env.VecNormalize(vec_env.DummyVecEnv([Guess]), norm_obs=False)
     model = sb3.PPO("MlpPolicy", venv, **TINY).learn(64)

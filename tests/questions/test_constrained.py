@@ -87,3 +87,29 @@ def test_endless_totals_at_discount_1():
     assert constrained(idle, at_most={"fuel": 1}).totals["fuel"] == 0
     with pytest.raises(ConvergenceError, match="discount below 1"):
         constrained(one_state(1, work=(1, 1), off=(0, 0)), at_most={"fuel": 1})
+
+
+def test_a_bound_ends_what_would_pay_for_ever():
+    rows = [
+        ("mine", "dig", "mine", 1, {"reward": 3, "fuel": 2}),
+        ("mine", "leave", "home", 1, {"reward": -1}),
+        ("moon", "dig", "moon", 1, {"reward": 99, "fuel": 1}),
+    ]
+    model = MDP.from_transitions(rows, discount=1, start="mine", terminal=["home"])
+    best = constrained(model, at_most={"fuel": 10})
+    assert best.start_value == pytest.approx(14) and best.prices == pytest.approx({"fuel": 1.5})
+    assert best.policy["mine"] == pytest.approx({"dig": 5 / 6, "leave": 1 / 6})
+    thrifty = model.replace(rewards={"fuel": -1})
+    assert constrained(thrifty, at_least={"reward": 14}).start_value == pytest.approx(-10)
+
+
+def test_a_best_that_no_policy_earns_is_refused():
+    rows = [
+        ("home", "stay", "end", 1, {"reward": 0}),
+        ("home", "go", "mine", 1, {"reward": -1}),
+        ("mine", "dig", "mine", 1, {"reward": 3, "fuel": 2}),
+        ("mine", "leave", "end", 1, {"reward": 0}),
+    ]
+    model = MDP.from_transitions(rows, discount=1, start="home", terminal=["end"])
+    with pytest.raises(ConvergenceError):  # Going ever more rarely, for longer, is ever better.
+        constrained(model, at_most={"fuel": 10})

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from mdp.files.sheets import open_workbook
 from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.tables import settings
-from mdp.tables.rows import find_settings
+from mdp.tables.rows import NumberedRows, find_settings
 from mdp.tables.table import TypedTable
 
 _UNNAMED = re.compile(r"(sheet|tabelle|feuil|hoja|foglio) ?\d*", re.IGNORECASE)
@@ -59,6 +60,8 @@ def workbook_matrices(path: FilePath, discount: float | None) -> MDP | None:
             block = find_matrix(book.rows(title), where)
             if block and (not AMOUNTS.search(title) or _is_action(title, block, book.sheets)):
                 matrices[title] = block
+        for title in () if matrices else book.sheets:
+            _refuse_formulas(book.rows(title), f"{path}, sheet {title!r}")
         for title in [title for title in book.sheets if matrices and title not in matrices]:
             where = f"{path}, sheet {title!r}, row"
             found = gather(book.rows(title), where, square=False)
@@ -82,6 +85,15 @@ def workbook_matrices(path: FilePath, discount: float | None) -> MDP | None:
     return _model(
         dict(zip(_actions(matrices), matrices.values(), strict=True)), amounts, path, discount
     )
+
+
+def _refuse_formulas(rows: NumberedRows, place: str) -> None:
+    """Formulas with no values may be why a sheet was not seen to be a matrix."""
+    from mdp.files.workbooks import Uncalculated
+
+    for _, cells in islice(rows, 100):
+        if formula := next((cell for cell in cells if isinstance(cell, Uncalculated)), None):
+            raise FileError(f"{formula.problem(place)}.")
 
 
 def _is_action(title: str, block: Block, titles: Iterable[str]) -> bool:

@@ -42,8 +42,9 @@ class NumberedEnv:
     def __init__(self, problem: Problem, states: Any = None) -> None:
         if not choice_counts(problem.action_space):
             raise ValueError(
-                f"a table needs Discrete actions, or MultiDiscrete, not {problem.action_space}. "
-                "Use a deep agent, or make a table of the problem with discretize"
+                f"a table needs Discrete actions, or MultiDiscrete along one axis, not "
+                f"{problem.action_space}. For Box actions, use a deep agent, or make a table of "
+                "the problem with discretize"
             )
         table = problem.model.observations if problem.model else None
         self.states = states or (_Sights(table) if table else Numbering(problem.observation_space))
