@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from mdp.continuous.linear_quadratic import linear_quadratic
 from mdp.model import MDP
+from mdp.worlds.diving import deep_sea
 from mdp.worlds.games import blackjack, gambler, random_walk
 from mdp.worlds.generated import garnet, maze
 from mdp.worlds.gridworlds import (
@@ -31,6 +32,7 @@ __all__ = [
     "blackjack",
     "car_rental",
     "cliff_walking",
+    "deep_sea",
     "dyna_maze",
     "forest",
     "frozen_lake",
