@@ -6,7 +6,7 @@ import copy
 import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from gymnasium import Space
 
@@ -14,7 +14,7 @@ from mdp.adapters import as_policy
 from mdp.checks import check_count, check_flag, check_fraction
 from mdp.errors import FileError
 from mdp.files.archive import FilePath
-from mdp.keywords import explains_keywords
+from mdp.keywords import explains_keywords, options_of, takes_any_option
 from mdp.naming import Names
 from mdp.outcomes import Array
 from mdp.policy import Policy
@@ -56,6 +56,8 @@ class Agent(Policy):
     """
 
     history: tuple[Stage, ...] = ()
+    # What an agent did in the checkpoints that were saved before these settings existed.
+    _unrecorded_settings: ClassVar[dict[str, Any]] = {}
 
     def __init__(
         self, problem: ProblemLike, *, seed: Seed = None, discount: float | None = None
@@ -173,7 +175,9 @@ class Agent(Policy):
         resolved = Problem.of(problem)
         checkpoints.check_fits(path, saved, cls.__name__, resolved)
         places = checkpoints.renumbering(path, saved.get("names"), resolved)
-        agent = cls(resolved.given, **(saved["settings"] | overrides))
+        known = cls._unrecorded_settings if takes_any_option(cls) else options_of(cls)
+        implied = {name: x for name, x in cls._unrecorded_settings.items() if name in known}
+        agent = cls(resolved.given, **(implied | saved["settings"] | overrides))
         with checkpoints.reading(path):
             agent.steps = check_count("steps", saved["steps"], least=0)
             agent.total = saved["total"] and check_count("total", saved["total"])
@@ -218,6 +222,10 @@ class Agent(Policy):
     def _settings(self) -> dict[str, Any]:
         """The options with which `load` calls the constructor."""
         return stored_settings(self)
+
+    def _aids(self) -> list[str]:
+        """What is helping it, of the things that its method's paper does without."""
+        return []
 
     def _at_work(self) -> AbstractContextManager[Any]:
         """What holds for the length of a call to `learn`."""

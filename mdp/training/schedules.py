@@ -107,6 +107,11 @@ class Schedule:
             return first * (last / first) ** share
         return first + (last - first) * share
 
+    def _is_zero_from(self, step: float, total: int) -> bool:
+        """Whether the value is 0 at `step`, and stays so."""
+        before = max(bisect_right(self.fractions, min(step, total) / (total or 1)) - 1, 0)
+        return not any(self.values[before:])
+
     def at(self, steps: ArrayLike, total: int | None) -> NDArray[np.float64]:
         """The values at many steps. With no `total`, as before any learning, the first value."""
         if isinstance(total, Episodes):

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from mdp.checks import check_number, require_memory
+from mdp.checks import check_flag, check_number, require_memory
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.policy import Context, Policy
@@ -18,6 +18,7 @@ from mdp.problems import Problem, ProblemLike
 from mdp.sampling import Sampler, sampler_of
 from mdp.settings import setting, settings
 from mdp.tabular import TabularPolicy
+from mdp.training.exploring import restart_horizon
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
 from planners.states import state_indices
 from planners.td.parts import stored
@@ -31,7 +32,7 @@ from planners.td.parts.trail import Trail
 FADING_EPSILON = Schedule.piecewise({0.0: 1.0, 0.5: 0.1, 1.0: 0.0})
 """An on-policy method values the policy that explores, so its exploration must end at 0."""
 
-_BYTES_PER_PAIR = 88
+_BYTES_PER_PAIR = 96
 _WAYS = ("epsilon", "temperature", "ucb")
 
 
@@ -42,8 +43,10 @@ def _schedule(name: str, value: ScheduleLike, high: float = 1) -> Schedule:
 def _step_size(name: str, value: Any) -> Schedule | str:
     if not isinstance(value, str):
         return _schedule(name, value)
-    if value != "average":
-        raise ValueError(f'{name}: give a number, a Schedule or "average", not {value!r}.')
+    if value not in ("average", "horizon"):
+        raise ValueError(
+            f'{name}: give a number, a Schedule, "average" or "horizon", not {value!r}.'
+        )
     return value
 
 
@@ -54,13 +57,19 @@ class TabularLearner(TableAgent):
     Args:
         problem: An MDP may later be replaced by one with the same states and actions, for a world
             that changes: `agent.problem = changed`.
-        step_size: A number or a Schedule. By default a pair's n-th update takes n^(-5/8); with
-            "average" it takes 1 / n.
+        step_size: A number or a Schedule. With None a pair's n-th update takes n^(-5/8); with
+            "average", 1 / n; with "horizon", h / (h + n - 1) if that is more than n^(-5/8), where
+            h is twice the horizon seen so far.
         epsilon: The chance of a uniformly random action, as a number or a Schedule.
         temperature: Explore by softmax instead, with this number or Schedule.
         ucb: Explore by upper confidence bounds instead: take the greatest
             Q + ucb * sqrt(ln t / n), at a state's t-th visit, for an action taken there n times.
         initial: The first Q value of every pair. One above the true values is optimistic.
+        count_bonus: The chance of taking the action that leads to the most bonuses of
+            1 / sqrt(n + 1), for pairs tried n times: a number or a Schedule.
+        restarts: Where the problem has no time limit, cut episodes after 1, 2, 1, 4, 1, 2, 1, 8...
+            times 1 / (1 - discount) steps. Left at None, this and `count_bonus` are as the method
+            prefers, and off once `epsilon`, `temperature` or `ucb` is given.
     """
 
     problem: ProblemLike = setting(kw_only=False)
@@ -69,8 +78,12 @@ class TabularLearner(TableAgent):
     temperature: ScheduleLike | None = setting(None, partial(_schedule, high=np.inf))
     ucb: ScheduleLike | None = setting(None, partial(_schedule, high=np.inf))
     initial: float = setting(0.0, check_number, fixed=True)
+    count_bonus: ScheduleLike | None = setting(None, _schedule)
+    restarts: bool | None = setting(None, check_flag)
 
     _default_epsilon = Schedule.linear(1.0, 0.1, over=0.5)
+    _default_bonus: ClassVar[Schedule | None] = None
+    _unrecorded_settings: ClassVar[dict[str, Any]] = {"count_bonus": 0, "restarts": False}
     _stored: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
@@ -87,6 +100,7 @@ class TabularLearner(TableAgent):
         require_memory(_BYTES_PER_PAIR * source.n_states * source.n_actions, size)
         self._table = QTable.filled(source.n_states, source.n_actions, self.initial)
         self._visits = np.zeros(self._table.q.shape, np.int64)
+        self._novelty = np.ones(self._table.q.shape)
         if isinstance(source, NumberedEnv):
             source.available = self._table.available
             self.action_start = source.actions.action(0) if self.has_probabilities else 0
@@ -174,6 +188,30 @@ class TabularLearner(TableAgent):
     def _ways_given(self) -> list[str]:
         return [name for name in _WAYS if getattr(self, name) is not None]
 
+    @property
+    def _explores_by_default(self) -> bool:
+        return self.epsilon == self._default_epsilon != Schedule.constant(0)
+
+    def _bonus(self) -> Any:
+        """The count bonus's schedule, or None."""
+        bonus: Any = self.count_bonus or (
+            self._default_bonus if self._explores_by_default else None
+        )
+        return bonus if bonus and any(bonus.values) else None
+
+    def _horizon(self) -> int:
+        """The unit of the restarts, or 0 if there are none."""
+        wanted = self._explores_by_default if self.restarts is None else self.restarts
+        return restart_horizon(self.discount) if wanted and not self._resolved.time_limit else 0
+
+    def _aids(self) -> list[str]:
+        on = {
+            "count_bonus": self._bonus(),
+            "restarts": self._horizon(),
+            "action masks": not self._table.available[self._visits.any(axis=1)].all(),
+        }
+        return [name for name in on if on[name]]
+
     def _keep_steps(self, wanted: bool) -> None:
         self._keeps_steps = wanted
 
@@ -186,9 +224,11 @@ class TabularLearner(TableAgent):
         if isinstance(source, NumberedEnv) and source.lost:
             self._abandon_episode()
         exploring: Any = self.temperature or self.ucb or self.epsilon
-        way = {"softmax": self.temperature is not None, "ucb": self.ucb is not None}
+        way: dict[str, Any] = {"softmax": self.temperature is not None, "ucb": self.ucb is not None}
+        aids: dict[str, Any] = {"novelty": self._novelty, "horizon": self._horizon()}
         for actor in self._actors(source, steps):
-            yield self._scheduled(actor, self.step_size, exploring, **way)
+            aided = actor._replace(episode=len(self.log) + 1, **aids)
+            yield self._scheduled(aided, self.step_size, exploring, self._bonus(), **way)
         self.diagnostics["exploration"] = exploring(self.steps, self.total)
 
     def _at_work(self) -> AbstractContextManager[Any]:
@@ -202,7 +242,7 @@ class TabularLearner(TableAgent):
         return {name: getattr(self, f"_{name}") for name in ("table", "position", *self._stored)}
 
     def _state(self) -> dict[str, Any]:
-        tally = {"visits": self._visits}
+        tally = {"visits": self._visits, "novelty": self._novelty}
         return stored.pack(self._parts()) | {"on_model": self._model is not None, "tally": tally}
 
     def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
@@ -212,6 +252,7 @@ class TabularLearner(TableAgent):
         for name, part in stored.unpack(state, self._parts()).items():
             setattr(self, f"_{name}", part)
         self._visits[:] = stored.visits_in(state, self._visits.shape)
+        self._novelty[:] = stored.novelty_in(state, self._novelty.shape)
         resumes = (model := self._model) is not None and state["on_model"]
         if model is not None:
             # A state that has become terminal keeps its actions: a learned model may lead there.

@@ -6,7 +6,7 @@ from mdp.checks import check_flag, check_number
 from mdp.training.schedules import Schedule
 from planners.td.learner import TabularLearner
 from planners.td.parts.envs import NumberedEnv
-from planners.td.parts.table import AVERAGE, BY_VISITS, OneStep
+from planners.td.parts.table import OneStep
 
 
 class OneStepLearner(TabularLearner):
@@ -42,7 +42,7 @@ class OneStepLearner(TabularLearner):
         if isinstance(self.step_size, Schedule):
             size = self.step_size(self.steps, self.total)
         else:
-            size = BY_VISITS if self.step_size is None else AVERAGE
+            size = self._step_rule(self.step_size)
         self._apply((row, column, reward, successor), following, size)
         self._visits[row, column] += 1
         self._frozen = None

@@ -3,13 +3,21 @@
 from numpy.random import Generator
 
 from mdp.kernels import inner_kernel
+from mdp.settings import settings
+from mdp.training.exploring import FADING_BONUS
+from mdp.training.schedules import ScheduleLike
 from planners.td.one_step import OneStepLearner
 from planners.td.parts.acting import Actor, choose, loop, observe, running, step_size, take
 from planners.td.parts.table import OneStep, QTable, best_value, step_size_for
 
 
+@settings
 class QLearning(OneStepLearner):
     """Q(s, a) moves towards r + discount * max Q(s', .), whichever action is taken next."""
+
+    step_size: ScheduleLike | str | None = "horizon"
+
+    _default_bonus = FADING_BONUS
 
     def _train(self, steps: int) -> None:
         for actor in self._blocks(steps):
@@ -24,7 +32,7 @@ def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
     """Choose, step, update."""
     while running(actor):  # Until the budget is spent.
         state = observe(actor, rng)  # A new episode begins here if the last one is over.
-        action = choose(actor, table, state, rng)  # Epsilon-greedy, or softmax.
+        action = choose(actor, table, state, rng)  # By the count bonus, or epsilon-greedily.
         reward, successor, _ = take(actor, action, rng)
         update(table, (state, action, reward, successor), step_size(actor), discount)
 

@@ -15,8 +15,9 @@ from numpy.random import Generator
 from mdp.kernels import index32, inline_as, kernel, unsigned
 from mdp.outcomes import Array
 from mdp.sampling import Sampler, draw_outcome, draw_start
+from mdp.training.exploring import restart_length, update_novelty
 from planners.td.parts.envs import NumberedEnv
-from planners.td.parts.table import QTable, explore, most_promising
+from planners.td.parts.table import QTable, explore, most_novel, most_promising
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,6 +54,8 @@ class Actor(NamedTuple):
         step_sizes, explorations: The schedules just before the block, and at each step in it; or
             at each episode, if they go `by_episode`.
         softmax, ucb: Whether `explorations` are temperatures, or weights of UCB, and not epsilon.
+        bonuses: Likewise the chance of following `novelty`; empty if that is 0 throughout.
+        horizon, episode: The unit of the restarts, or 0; and the number of the first episode.
     """
 
     source: Any
@@ -70,6 +73,10 @@ class Actor(NamedTuple):
     by_episode: bool = False
     softmax: bool = False
     ucb: bool = False
+    bonuses: Array = np.empty(0)
+    novelty: Array = np.empty((0, 0))
+    horizon: int = 0
+    episode: int = 1
 
 
 def loop(function: F) -> F:
@@ -109,7 +116,10 @@ def choose(actor: Actor, table: QTable, state: int, rng: Generator) -> int:
     """The exploring action in the state just reached. It is drawn once, and stands until taken."""
     if actor.place[ACTION] < 0:
         amount = exploration(actor)
-        if actor.ucb:
+        bonus = _bonus(actor)
+        if bonus > 0 and (bonus == 1 or rng.random() < bonus):
+            actor.place[ACTION] = most_novel(table, actor.novelty, state, rng)
+        elif actor.ucb:
             actor.place[ACTION] = most_promising(table, actor.visits, state, amount, rng)
         else:
             actor.place[ACTION] = explore(table, state, amount, actor.softmax, rng)
@@ -126,6 +136,11 @@ def exploration(actor: Actor) -> float:
 def step_size(actor: Actor) -> float:
     """The step size for the step that was just taken."""
     return actor.step_sizes[_tick(actor)]
+
+
+@_in_loop
+def _bonus(actor: Actor) -> float:
+    return actor.bonuses[_tick(actor)] if len(actor.bonuses) else 0.0
 
 
 @_in_loop
@@ -146,7 +161,11 @@ def take(actor: Actor, action: int, rng: Generator) -> tuple[float, int, bool]:
         row = actor.trail[tally[TAKEN]]
         row[0], row[1], row[2] = state, action, reward
     length, ended = place[LENGTH] + 1, successor == actor.source.n_states
+    if _bonus(actor) > 0:
+        update_novelty(actor.novelty, actor.visits, state, action, successor, ended)
     last = ended or cut or length >= actor.time_limit
+    if actor.horizon:
+        last |= length >= restart_length(actor.horizon, actor.episode + tally[LOGGED])
     place[STATE], place[ACTION], place[LENGTH] = -1 if last else successor, -1, length
     earned[0] += reward
     tally[TAKEN] += 1

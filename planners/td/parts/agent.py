@@ -22,6 +22,7 @@ from planners.td.parts.table import AVERAGE, BY_VISITS
 
 # Schedules are read for this many steps at a time, which hides the cost of calling a loop.
 _BLOCK = 32768
+_FIRST_REVIEW, _LONGEST_HORIZON = 1023, 100
 
 
 @settings
@@ -39,6 +40,7 @@ class TableAgent(Agent):
         self._visits: Array = np.zeros((0, 0), np.int64)
         self._trail: list[Array] = []
         self._keeps_steps = False
+        self._ending_rate = (0, 0.0)
 
     def __setattr__(self, name: str, value: Any) -> None:
         before: Any = vars(self).get(name)
@@ -81,7 +83,8 @@ class TableAgent(Agent):
             limit = min(training_limit(model), UNLIMITED) if model else UNLIMITED
         if not self._visits.size:
             self._visits = np.zeros((source.n_states + 1, source.n_actions), np.int64)
-        while (size := min(end - self.steps, _BLOCK)) > 0 and len(self.log) < self._last_episode:
+        while self.steps < end and len(self.log) < self._last_episode:
+            size = min(end - self.steps, _BLOCK, 2 * self._review + 1 - self.steps)
             episodes = min(size, self._last_episode - len(self.log))
             trail, log = np.empty((size * self._keeps_steps, 3)), np.empty((episodes, 4))
             records = self._visits, trail, log, (tally := np.zeros(2, int))
@@ -95,7 +98,30 @@ class TableAgent(Agent):
                 if self._keeps_steps:
                     self._trail.append(trail[:taken].copy())
 
-    def _scheduled(self, actor: Actor, step_size: Any, exploring: Any, **way: Any) -> Actor:
+    @property
+    def _review(self) -> int:
+        """The latest of the steps 1,023, 2,047, 4,095..., at which the horizon is measured."""
+        return max(2 ** ((self.steps + 1).bit_length() - 1) - 1, _FIRST_REVIEW // 2)
+
+    def _step_rule(self, name: str | None) -> float:
+        """What stands in a kernel for a step size that goes by a pair's count."""
+        if name != "horizon":
+            return BY_VISITS if name is None else AVERAGE
+        if self._ending_rate[0] != (review := self._review) and review >= _FIRST_REVIEW:
+            steps, _, _, truncated = self.log.rows().T
+            self._ending_rate = review, np.sum((steps <= review) & (truncated == 0)) / review
+        # An update closes only 1 / horizon of a value's error, so the steps must shrink that slowly.
+        fading = 1 - self.discount * (1 - self._ending_rate[1])
+        return AVERAGE - 2 / max(fading, 1 / _LONGEST_HORIZON)
+
+    def _scheduled(
+        self,
+        actor: Actor,
+        step_size: Any,
+        exploring: Any,
+        bonus: Schedule | None = None,
+        **way: Any,
+    ) -> Actor:
         """`actor`, with the schedules read for its block."""
         by_episode, total = isinstance(self.total, Episodes), int(self.total or 0)
         now, ahead = (len(self.log), actor.episodes) if by_episode else (self.steps, actor.steps)
@@ -104,7 +130,9 @@ class TableAgent(Agent):
         if isinstance(step_size, Schedule):
             sizes = step_size.at(clock, total)
         else:
-            sizes = np.full(len(clock), BY_VISITS if step_size is None else AVERAGE)
+            sizes = np.full(len(clock), self._step_rule(step_size))
+        if bonus is not None and not bonus._is_zero_from(clock[0], total):
+            way["bonuses"] = bonus.at(clock, total)
         explorations = exploring.at(clock, total)
         return actor._replace(
             step_sizes=sizes, explorations=explorations, by_episode=by_episode, **way

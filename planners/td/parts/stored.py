@@ -59,6 +59,13 @@ def visits_in(saved: dict[str, Any], shape: tuple[int, ...]) -> Array:
     return visits
 
 
+def novelty_in(saved: dict[str, Any], shape: tuple[int, ...]) -> Array:
+    """The count bonus's table, which is all 1 in a file that has none."""
+    novelty = np.reshape(saved.get("tally", {}).get("novelty", np.ones(shape)), shape)
+    _check_range(novelty, 0, 1)
+    return novelty
+
+
 def renumbered(saved: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
     """What `pack` gave, for a model whose state s was number `states[s]`, and likewise actions."""
     rows = np.append(states, len(states))
@@ -67,7 +74,16 @@ def renumbered(saved: dict[str, Any], states: Array, actions: Array) -> dict[str
     for part in (each for each in saved.values() if isinstance(each, dict)):
         for field, array in part.items():
             part[field] = array = np.array(array)
-            if field in ("q", "updates", "available", "weights", "paid", "visits", "tried_at"):
+            if field in (
+                "q",
+                "updates",
+                "available",
+                "weights",
+                "paid",
+                "visits",
+                "tried_at",
+                "novelty",
+            ):
                 array[:] = array[..., rows, :][..., actions]
             elif field in ("occurrences", "tries", "first_of_pair", "first_into_state"):
                 array[:] = array[rows if field == "first_into_state" else pairs]

@@ -16,7 +16,10 @@ OneStep: TypeAlias = tuple[int, int, float, int]
 BY_VISITS = -1.0
 """In place of a step size: a pair's n-th update takes n^(-5/8)."""
 AVERAGE = -2.0
-"""In place of a step size: a pair's n-th update takes 1 / n, so Q is the mean of its targets."""
+"""In place of a step size: a pair's n-th update takes 1 / n, so Q is the mean of its targets.
+
+`AVERAGE - h` takes h / (h + n - 1), or n^(-5/8) if that is more.
+"""
 
 
 class QTable(NamedTuple):
@@ -56,7 +59,11 @@ def step_size_for(table: QTable, state: int, action: int, step_size: float) -> f
     if step_size == AVERAGE:
         return 1 / table.updates[state, action]
     root = np.sqrt(table.updates[state, action])
-    return 1 / (root * np.sqrt(np.sqrt(root)))  # n^(-5/8), at a tenth of the cost of a power
+    steps = root * np.sqrt(np.sqrt(root))  # n^(5/8), at a tenth of the cost of a power
+    if step_size == BY_VISITS:
+        return 1 / steps
+    horizon = AVERAGE - step_size
+    return max(1 / steps, horizon / (horizon + table.updates[state, action] - 1))
 
 
 @inner_kernel
@@ -83,6 +90,21 @@ def explore(table: QTable, state: int, exploration: float, softmax: bool, rng: G
         chosen = int(rng.random() * len(q))
         if available[chosen] and not q[chosen] < floor:
             return chosen
+
+
+@inner_kernel
+def most_novel(table: QTable, novelty: Array, state: int, rng: Generator) -> int:
+    """The available action with the greatest novelty. Ties go by lot."""
+    chosen, highest, ties = 0, -1.0, 0
+    for action in range(novelty.shape[1]):
+        if not table.available[state, action]:
+            novelty[state, action] = 0  # What cannot be tried must not attract for ever.
+        elif novelty[state, action] > highest:
+            chosen, highest, ties = action, novelty[state, action], 1
+        elif novelty[state, action] == highest:
+            ties += 1
+            chosen = action if rng.random() * ties < 1 else chosen
+    return chosen
 
 
 @inner_kernel

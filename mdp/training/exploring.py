@@ -1,0 +1,51 @@
+"""Two aids that tabular and deep learners share: a count bonus, and restarts.
+
+The bonus has a table of its own, the novelty, which is learned like Q but from 1 / sqrt(n + 1) in
+place of rewards. So it needs no scale, and it never enters the values by which an agent is scored.
+"""
+
+import numpy as np
+
+from mdp.kernels import inline_as, inner_kernel
+from mdp.outcomes import Array
+from mdp.training.schedules import Schedule
+
+FADING_BONUS = Schedule.piecewise({0.0: 1.0, 0.2: 1.0, 0.4: 0.0})
+"""The bonus has all the say for a fifth of a run, and none after two fifths."""
+
+NOVELTY_DISCOUNT = 0.95
+
+
+@inner_kernel
+def update_novelty(
+    novelty: Array, visits: Array, state: int, action: int, successor: int, terminated: bool
+) -> None:
+    """Move a pair's novelty towards its mean discounted bonus, after a step that `visits` counts.
+
+    All novelty starts at 1, above any bonus, so what is untried attracts from any distance.
+    """
+    bonus = ahead = 1 / np.sqrt(visits[state, action] + 1)
+    if not terminated:  # An ending is worth its own bonus, or the agent would shun all endings.
+        ahead = 0.0
+        for each in range(novelty.shape[1]):
+            ahead = max(ahead, novelty[successor, each])
+    target = (1 - NOVELTY_DISCOUNT) * bonus + NOVELTY_DISCOUNT * ahead
+    step_size = 1.0 if visits[state, action] == 1 else 0.5
+    novelty[state, action] += step_size * (target - novelty[state, action])
+
+
+def restart_horizon(discount: float) -> int:
+    """The length of the shortest episodes under restarts: 1 / (1 - discount), or 0 for none."""
+    return 0 if discount == 1 else max(2, round(min(1 / (1 - discount), 2.0**30)))
+
+
+def restart_length(horizon: int, episode: int) -> int:
+    """The step at which an episode is cut: 1, 2, 1, 4, 1, 2, 1, 8... horizons, from episode 1.
+
+    Each length gets the same share of the time. Short episodes practise the start, which is what
+    a discount cares for, and long ones reach whatever lies far from it.
+    """
+    return horizon * (episode & -episode)
+
+
+inline_as(restart_length, restart_length)
