@@ -131,6 +131,14 @@ class DeepAgent(Agent, Stateful):
         with training_mode(self._policy.network), self.collector.in_use(self.buffer):
             yield
 
+    def _aids(self) -> list[str]:
+        on = {
+            "normalize": self.observations.normalizer is not None,
+            "scale_rewards": self.scale_rewards,
+            "action masks": self.collector.masks is not None,
+        }
+        return [name for name in on if on[name]]
+
     @property
     def has_probabilities(self) -> bool:
         return self._policy.has_probabilities

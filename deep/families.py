@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from deep.agent import DeepAgent
+from deep.aids import AidedAgent
 from deep.checks import check_cadence, check_count_or_zero, check_rate, check_schedule
 from deep.parts.buffers import Buffer, Transitions
-from deep.parts.critics import ActionCritics, AverageReward, Critic
+from deep.parts.critics import ActionCritics, AverageReward, Critic, Rollout
 from deep.parts.memories import RecurrentCritic, SequenceBuffer
 from deep.parts.networks import Network
 from deep.parts.observations import Array
@@ -97,7 +98,7 @@ class ContinuousAgent(OffPolicyAgent):
 
 
 @settings
-class OnPolicyAgent(DeepAgent):
+class OnPolicyAgent(AidedAgent):
     """Holds a softmax or normal actor, a critic V(s), and a buffer for one rollout."""
 
     activation: str = by_kind("tanh", image="relu")
@@ -138,9 +139,21 @@ class OnPolicyAgent(DeepAgent):
     def _build_actor_and_critic(self, kind: type[Critic], **options: int) -> None:
         free = 0 if self.actions.discrete else self.actions.size
         self.actor = self._network(self.actions.size, free=free, output_gain=0.01, **options)
-        self.optimizer = Adam(self.actor, self.max_gradient_norm)
+        self.optimizer = Adam(self.actor, self.max_gradient_norm, self.dense_share)
         network = self._network(1, output_gain=0.0, **options)
-        self.critic = kind(network, self.max_gradient_norm, self.envs, self.scale_rewards)
+        self.critic = kind(
+            network, self.max_gradient_norm, self.envs, self.scale_rewards, self.dense_share
+        )
+
+    def _assess(self, steps: Transitions, trace_decay: float) -> Rollout:
+        """Each step's advantage, in which the count bonus has its say, and its return."""
+        rollout = self.critic.assess(steps, self.discount, trace_decay, self.standardize_advantages)
+        if self.actions.discrete:
+            self.novelty.learn(steps, self._bonus() > 0)
+        if not (bonus := self._bonus()):
+            return rollout
+        novel = self.actor.tensor(self.novelty.advantages(steps)[:, None])
+        return rollout._replace(advantages=rollout.advantages.lerp(novel, bonus))
 
     def _capacity(self) -> int:
         steps = -(-self.rollout_steps // self.envs) * self.envs

@@ -22,6 +22,10 @@ def renumber(state: dict[str, Any], agent: Any, states: Array, actions: Array) -
         tries = explorer["tries"][:, actions]
         explorer["tries"] = tries[states] if len(tries) else tries
         explorer["held"] = int(new_action[explorer["held"]])
+    for name, table in state.get("novelty", {}).items():
+        if agent.novelty.exact:
+            table = table[states]
+        state["novelty"][name] = table[:, actions]
     state["collector"]["states"] = [int(new_state[x]) for x in state["collector"]["states"]]
 
     steps = Transitions(*state["buffer"]["fields"])

@@ -92,6 +92,13 @@ _RECORDS = (
     _tabular("dyna_q", "DynaQ", "Q-learning on real and imagined steps."),
     _tabular("prioritized_sweeping", "PrioritizedSweeping", "Backs up the largest errors first."),
     _tabular("r_max", "RMax", "Explores by optimism about what it has seldom tried."),
+    Method(
+        "posterior_sampling",
+        TABULAR,
+        "planners:PosteriorSampling",
+        "Follows the plan for a model drawn from the posterior.",
+        steps=DEFAULT_STEPS,
+    ),
     _linear("linear_sarsa", "LinearSarsa", "SARSA on tile-coded observations."),
     _linear("linear_q_learning", "LinearQLearning", "Q-learning on tile-coded observations."),
     _search("uct", "UCT", "Monte Carlo tree search with upper confidence bounds."),

@@ -24,7 +24,7 @@ from bellmark.running.run import Run
 from bellmark.running.store import versions
 from bellmark.running.yardstick import CURVE_EPISODES
 from bellmark.typed import shown
-from mdp import MDP, plot
+from mdp import MDP, TabularPolicy, plot
 from mdp.continuous.classic import ClassicDynamics
 from mdp.outcomes import Array
 from mdp.plot.coordinates import are_numbers
@@ -57,11 +57,13 @@ class Section:
     pictures: list[Picture]
     columns: int = 2
     tables: list[Printout] = field(default_factory=list)
+    notes: list[tuple[str, str]] = field(default_factory=list)
 
 
 def comparison_page(plan: Plan, comparison: Comparison) -> str:
     """The whole report of a comparison."""
     sections = [
+        *_causes(plan),
         *_learning(plan, comparison),
         *_mistakes(plan, comparison),
         *_policy_maps(plan),
@@ -96,6 +98,7 @@ def _swept(sweep: Sweep, metric: str, ax: Axes) -> None:
 
 def _page(results: Any, top: list[Picture], sections: list[Section], plans: list[Plan]) -> str:
     facts = [(method.name, shown(facts_of(method))) for plan in plans for method in plan.methods]
+    sections = [*sections, *_aids(plans)]
     seeds = ("seeds", ", ".join(map(str, plans[0].seeds)))
     settings = [*dict.fromkeys(facts), seeds, ("versions", shown(versions()))]
     return render(
@@ -122,6 +125,31 @@ def _iterations(comparison: Comparison) -> Iterator[Section]:
         ]
         text = "One planner's iteration may be far more work than another's, as the seconds show."
         yield Section("What planning took", text, pictures)
+def _causes(plan: Plan) -> Iterator[Section]:
+    notes = [
+        (f"{name}, seed {seed}", " ".join(run.figures["causes"]))
+        for name, seed, run in _worst_runs(plan, "curve")
+        if run.figures.get("causes")
+    ]
+    if notes:
+        text = "Likely causes, from the record of each learner's worst seed."
+        yield Section("What held them back", text, [], notes=notes)
+
+
+def _aids(plans: list[Plan]) -> Iterator[Section]:
+    notes = {
+        (method.name, ", ".join(run.figures["aids"]) or "none"): None
+        for plan in plans
+        for method in plan.methods
+        for run in plan.finished(method.name).values()
+        if run.figures.get("aids") is not None
+    }
+    if notes:
+        text = (
+            "What each learner had besides its plain algorithm. Each is a setting that can be "
+            "switched off; action masks come from the problem."
+        )
+        yield Section("Aids that were on", text, [], notes=list(notes))
 
 
 def _learning(plan: Plan, comparison: Comparison) -> Iterator[Section]:
@@ -177,18 +205,23 @@ def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
     if long and model.grid is not None:
         size = (6.6, min(5.4, 0.3 + 6.6 * height / width))
 
-    def picture(title: str, plotter: Callable[..., Axes], what: Any, **options: Any) -> Picture:
-        return draw(title, lambda ax: plotter(what, model, ax=ax, **options), "", size)
+    def picture(
+        title: str, plotter: Callable[..., Axes], what: Any, caption: str = "", **options: Any
+    ) -> Picture:
+        return draw(title, lambda ax: plotter(what, model, ax=ax, **options), caption, size)
 
     best = picture(
         "Optimal policy", _paint_policy, solution.policy if model.discount == 1 else solution
     )
     for name, seed, run in worst:
         table, blame = run.arrays["table"], run.arrays["blame"]
+        seen = run.arrays.get("seen", np.ones(model.n_states, bool))
+        policy, unseen = _Learned(table, seen, model), int(np.sum(~seen & ~model.terminal))
+        caption = f"No action is drawn in the {counted(unseen, 'state')} that it never visited."
         pictures = [
             best,
-            picture(f"Policy of {name}", _paint_policy, table),
-            picture("Blame", plot.blame, blame, policy=table),
+            picture(f"Policy of {name}", _paint_policy, policy, caption if unseen else ""),
+            picture("Blame", plot.blame, blame, policy=policy),
             *_beliefs(name, run, charts.colour_of(comparison.runs, name)),
         ]
         tables = [] if run.figures["optimal"] else [costliest(solution, table, blame)]
@@ -206,6 +239,14 @@ def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
 def _paint_scene(image: Array, ax: Axes) -> None:
     ax.imshow(image, interpolation="nearest")
     ax.set_axis_off()
+
+
+class _Learned(TabularPolicy):
+    """A stored policy, with as much of its agent's record as the plots read."""
+
+    def __init__(self, table: Array, seen: Array, model: MDP) -> None:
+        super().__init__(table, model=model)
+        self.visits, self.steps = model.available & seen[:, None], 1
 
 
 def _paint_policy(policy: Any, model: MDP, *, ax: Axes) -> Axes:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
+from bellmark.results.causes import LOOK_BACK, aids_of, likely_causes
 from bellmark.rows import Row
 from bellmark.running.plane import plane_of
 from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
@@ -99,6 +100,7 @@ def carry_out(yardstick: Yardstick, job: Job) -> list[Run]:
         table = yardstick.table(policy)
     drawn = _to_draw(method, yardstick, policy, table, made)
     files = _saved(made, frozen, table, yardstick) if job.keeps_policy and method.seeded else {}
+    earlier = curve[int(LOOK_BACK * len(curve))][2] if curve else None
     runs: list[Run] = []
     for seed in job.seeds:
         if runs and runs[0].figures["exact"]:
@@ -110,6 +112,8 @@ def carry_out(yardstick: Yardstick, job: Job) -> list[Run]:
             "steps": steps,
             "seconds": clock.seconds,
             "iterations": _iterations(made),
+            "aids": aids_of(made),
+            "causes": likely_causes(made, yardstick, score, earlier, seed),
         }
         points = [*curve, (steps or 0, clock.seconds, _on_curve(score))]
         runs.append(Run(figures, drawn | {"curve": np.array(points, dtype=float)}, files))

@@ -14,6 +14,7 @@ from mdp import Evaluation, ModelError, Policy, TabularPolicy, evaluate
 from mdp.asking import is_table, policy_table
 from mdp.evaluation.evaluate import exact_on_pomdp
 from mdp.outcomes import Array
+from mdp.training.exploring import visits_on
 from planners import POMDPSolution, Solution, solve
 
 # Seed k trains with `seed=k`, and is scored on the episodes of `seed=EPISODE_SEEDS + k`.
@@ -153,6 +154,8 @@ class Yardstick:
         assert model is not None and self.solution is not None
         policy = TabularPolicy(table, model=model)
         found = {"table": table, "blame": self.solution.regret(policy).blame}
+        if (visits := visits_on(agent, model)) is not None:
+            found["seen"] = visits.any(axis=1)
         believes = getattr(agent, "values", None)
         if callable(believes) and getattr(agent, "discount", None) == model.discount:
             states = np.flatnonzero(~model.terminal)

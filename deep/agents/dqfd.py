@@ -47,6 +47,10 @@ class DQfD(DQN, Imitator):
     warmup_steps: int = 0
     epsilon: ScheduleLike = Schedule.linear(0.2, 0.05, over=0.5)
     update_every: int | str = 4
+    step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-3, 0))
+    dense_share: float = 1.0
+    double: bool = True
+    restarts: bool = False
 
     prioritized: bool = field(default=True, init=False)
 
@@ -78,6 +82,7 @@ class DQfD(DQN, Imitator):
             step = self.collector.step(self._explore(), self.log, self.steps)
             self.steps += 1
             self.replay.store(step, self.steps)
+            self.novelty.learn(step, self._bonus() > 0)
             for _ in range(self._updates_due(step)):
                 batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
                 self._update(batch)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deep.aids import NO_BONUS, AidedAgent
 from deep.checks import check_chance
 from deep.families import OffPolicyAgent
 from deep.parts.exploration import EpsilonGreedy
@@ -17,12 +18,13 @@ from deep.parts.optimizers import Adam, descend
 from deep.parts.replay import Batch, PrioritizedReplay, Replay
 from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
 from mdp.checks import check_count, check_flag
-from mdp.settings import by_kind, setting, settings
+from mdp.settings import ByKind, by_kind, setting, settings
+from mdp.training.exploring import FADING_BONUS
 from mdp.training.schedules import Schedule, ScheduleLike
 
 
 @settings
-class DQN(OffPolicyAgent):
+class DQN(OffPolicyAgent, AidedAgent):
     """Fits Q(s, a) to r + discount x Q'(s', argmax Q(s', .)), where Q' is a slow copy of Q.
 
     It needs discrete actions, and as a policy it is greedy.
@@ -30,21 +32,27 @@ class DQN(OffPolicyAgent):
 
     # by_kind gives the default for vector observations, then for a state's index or an image.
     hidden: tuple[int, ...] = by_kind((128, 128), index=(64,), image=(64,))
-    step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-3, 0))
+    step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-2, 0))
+    dense_share: float = by_kind(1.0, index=0.01)
     batch_size: int = by_kind(64, index=128, image=32)
     update_every: int | str = by_kind(4, index=8)
     n_step: int = by_kind(3, index=1)
     target_every: int = by_kind(64, index=8)
     target_rate: float = 1.0
-    #: The chance of exploring. In a state given by its index, that takes the least tried action.
+    #: The chance of exploring.
     epsilon: ScheduleLike = setting(
         by_kind(Schedule.linear(1, 0.02, over=0.2), index=Schedule.linear(1, 0.1, over=0.5)),
         check_chance,
     )
+    #: In a state given by its index, explore by the least tried action, and try each one at once.
+    least_tried: bool = setting(True, check_flag, fixed=True)
+    #: The chance of following the count bonus instead. The default is 0 if `epsilon` is given.
+    count_bonus: ScheduleLike = by_kind(NO_BONUS, index=FADING_BONUS)
+    restarts: bool = by_kind(False, index=True)
     #: The most steps for which an exploring action is held.
     max_repeat: int = setting(by_kind(30, index=1), check_count)
     #: Choose the next action by Q, not by Q'.
-    double: bool = setting(True, check_flag)
+    double: bool = setting(by_kind(True, index=False), check_flag)
     #: Learn Q as a state's value plus each action's advantage.
     dueling: bool = setting(True, check_flag, fixed=True)
     #: Replay steps with large errors more often.
@@ -55,14 +63,20 @@ class DQN(OffPolicyAgent):
     action_kinds = ("discrete",)
     saved = (*OffPolicyAgent.saved, "network", "target", "optimizer", "explorer")
 
+    def __post_init__(self) -> None:
+        if isinstance(self.count_bonus, ByKind) and not isinstance(self.epsilon, ByKind):
+            self.count_bonus = NO_BONUS
+        super().__post_init__()
+
     def _build(self) -> Network:
         if self.noisy and not self.hidden:
             raise ValueError("Noisy layers follow a hidden layer: give hidden at least one size.")
         # A dueling network's extra output, the state's value, never affects a choice of action.
         self.network = self._network(self.actions.size + self.dueling, noisy=self.noisy)
         self.target = self.network.clone()
-        self.optimizer = Adam(self.network, self.max_gradient_norm)
-        states = self.observations.width if self.observations.kind == "index" else 0
+        self.optimizer = Adam(self.network, self.max_gradient_norm, self.dense_share)
+        counted = self.least_tried and self.observations.kind == "index"
+        states = self.observations.width if counted else 0
         self.explorer = EpsilonGreedy(states, self.actions.size, self.rng)
         self._build_replay(self.network, PrioritizedReplay if self.prioritized else Replay)
         return self.network
@@ -72,18 +86,25 @@ class DQN(OffPolicyAgent):
             step = self.collector.step(self._explore(), self.log, self.steps)
             self.steps += 1
             self.replay.store(step, self.steps)
+            self.novelty.learn(step, self._bonus() > 0)
             for _ in range(self._updates_due(step)):
                 batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
                 self._update(batch)
 
     def _explore(self) -> Array:
-        """With chance epsilon an exploring action, and otherwise the one with the highest Q."""
-        collector, actions = self.collector, []
+        """The most novel action, or one that explores, by chance; or that with the highest Q."""
+        collector, bonus, actions = self.collector, self._bonus(), []
         epsilon = 1.0 if self.steps < self.warmup_steps else self._now(self.epsilon)
         for i, episode in enumerate(collector.steppers):  # One, unless the env has many agents.
             rows, explorer = collector.rows[i : i + 1], self.explorer.of_row(i)
             masks = None if collector.masks is None else collector.masks[i : i + 1]
-            action = explorer.choose(rows[0], masks, epsilon, self.max_repeat, episode.length == 0)
+            action: int | None
+            if bonus and self.rng.random() < bonus:
+                action = self.novelty.choose(rows, masks, self.rng)
+            else:
+                action = explorer.choose(
+                    rows[0], masks, epsilon, self.max_repeat, not episode.length
+                )
             if action is None:
                 outputs = self.network.predict(rows, noise=self.rng if self.noisy else None)
                 action = greedy(outputs[:, : self.actions.size], masks)[0]
@@ -120,6 +141,12 @@ class DQN(OffPolicyAgent):
     def _q(self, network: Network, inputs: Tensor) -> Tensor:
         outputs = network(inputs, noise=self.rng)
         return dueling_q(outputs) if self.dueling else outputs
+
+    def _aids(self) -> list[str]:
+        on = {name: getattr(self, name) for name in ("double", "dueling", "prioritized", "noisy")}
+        on |= {"n_step": self.n_step > 1, "max_repeat": self.max_repeat > 1}
+        on |= {"least_tried": len(self.explorer.tries)}
+        return [name for name in on if on[name]] + super()._aids()
 
     def q_values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations. Those of unavailable actions mean nothing."""

@@ -47,9 +47,7 @@ class PPO(ActorCritic):
             if self.steps % self.envs == 0 and buffer.full:
                 taken = buffer.drain()
                 # Each step's advantage, and the return that the critic is to learn.
-                rollout = self.critic.assess(
-                    taken, self.discount, self.trace_decay, self.standardize_advantages
-                )
+                rollout = self._assess(taken, self.trace_decay)
                 self._update(rollout)
                 self.observations.track(taken.observations)  # The normaliser waits until now.
 

@@ -44,7 +44,7 @@ class REINFORCE(OnPolicyAgent):
             if (all(step.ended) and buffer.length >= self.rollout_steps) or buffer.full:
                 taken = buffer.drain()
                 # With a trace that never decays, an advantage is G - V(s).
-                rollout = self.critic.assess(taken, self.discount, 1.0, self.standardize_advantages)
+                rollout = self._assess(taken, 1.0)
                 self._update(rollout)
                 self.observations.track(taken.observations)  # The normaliser waits until now.
 

@@ -50,9 +50,7 @@ class TRPO(OnPolicyAgent):
             self.steps += 1
             if self.steps % self.envs == 0 and buffer.full:
                 taken = buffer.drain()
-                rollout = self.critic.assess(
-                    taken, self.discount, self.trace_decay, self.standardize_advantages
-                )
+                rollout = self._assess(taken, self.trace_decay)
                 self._update(rollout)
                 self.observations.track(taken.observations)  # The normaliser waits until now.
 

@@ -21,6 +21,7 @@ from mdp.seeding import env_seed
 from mdp.space_forms import unread, with_codes
 from mdp.stepper import as_commands, training_limit
 from mdp.training.episodes import EpisodeLog
+from mdp.training.exploring import restart_length
 
 
 class Collector(Stateful):
@@ -56,6 +57,8 @@ class Collector(Stateful):
         self._heeds_masks = model is None or not model.available[~model.terminal].all()
         self._everything = np.ones(self.actions.mask_width, bool)
         self.masks: Array | None = None
+        # The unit of the restarts, or 0; and each env's episode number, staggered to mix lengths.
+        self.horizon, self.episodes = 0, list(range(1, count + 1))
         self.start(rng)
 
     def _open(self, problem: Problem, count: int, workers: bool) -> LocalEnvs | WorkerEnvs:
@@ -94,6 +97,9 @@ class Collector(Stateful):
         next_masks = self._no_masks if self.masks is None else self.masks
         if masks is None:
             masks = next_masks if self.masks is None else np.ones_like(next_masks)
+        if self.horizon:
+            for each, episode in zip(self.steppers, self.episodes, strict=True):
+                each.running &= each.length < restart_length(self.horizon, episode)
         ended = [not each.running for each in self.steppers]
         columns: Any = (rows, masks, actions, rewards, self.rows, next_masks, terminated, ended)
         if any(ended):
@@ -101,6 +107,7 @@ class Collector(Stateful):
                 if ended[index]:
                     log.add(step + index + 1, each.length, each.earned, not terminated[index])
                     self.envs.reset(index, None)
+                    self.episodes[index] += 1
             self._look()
         return Transitions(*columns)
 
@@ -151,6 +158,7 @@ class Collector(Stateful):
         return {
             "generators": [each.env.np_random for each in kept],
             "states": states,
+            "episodes": list(self.episodes),
             "hidden": self._hidden(states),
             "seen": [each if type(each) is int else None for each in seen],
             "lengths": [each.length for each in self.steppers],
@@ -158,6 +166,7 @@ class Collector(Stateful):
         }
 
     def restore(self, state: dict[str, Any]) -> None:
+        self.episodes = [int(each) for each in state.get("episodes", self.episodes)]
         self.resumed = bool(state["generators"]) and bool(self.on_model or self._pomdp)
         self.resumed &= state.get("hidden") == self._hidden(state["states"])
         if not self.resumed:

@@ -53,9 +53,14 @@ class Critic(Stateful):
     saved = ("network", "optimizer", "unit", "rescalings")
 
     def __init__(
-        self, network: Network, max_norm: float | None, envs: int | Array, scaled: bool
+        self,
+        network: Network,
+        max_norm: float | None,
+        envs: int | Array,
+        scaled: bool,
+        dense_share: float = 1.0,
     ) -> None:
-        self.network, self.optimizer = network, Adam(network, max_norm)
+        self.network, self.optimizer = network, Adam(network, max_norm, dense_share)
         self.envs, self.scaled = envs, scaled
         self.unit, self.rescalings, self.largest_reward = 1.0, 0, 0.0
         self.average: AverageReward | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sized
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,12 +39,22 @@ class Optimizer(Stateful):
 
 
 class Adam(Optimizer):
-    """Adam (Kingma and Ba 2015). On the CPU the whole step is one pass of a kernel."""
+    """Adam (Kingma and Ba 2015). On the CPU the whole step is one pass of a kernel.
+
+    A state's row of a look-up table acts alone, where the weights of a dense layer all add up. So
+    a step that suits the rows would shake every output, and the rest take `dense_share` of it.
+    """
 
     saved = ("updates", "mean", "square")
 
-    def __init__(self, network: Network, max_norm: float | None = None) -> None:
+    def __init__(
+        self, network: Network, max_norm: float | None = None, dense_share: float = 1.0
+    ) -> None:
         super().__init__(network, max_norm)
+        rows = math.prod(network.shapes[0]) if network.looks_up else 0
+        self.shares = [(slice(None), 1.0)]
+        if dense_share != 1:
+            self.shares = [(slice(rows), 1.0), (slice(rows, None), dense_share)]
         self.mean, self.square = (
             torch.zeros_like(network.weights),
             torch.zeros_like(network.weights),
@@ -53,13 +64,12 @@ class Adam(Optimizer):
         # Both averages start at 0, and these factors undo that bias.
         root = math.sqrt(1 - MEMORY**self.updates)
         rate, floor = step_size * root / (1 - MOMENTUM**self.updates), EPSILON * root
-        weights, mean, square = self.network.weights, self.mean, self.square
+        flats: Any = self.network.weights, gradient, self.mean, self.square
+        rule: Any = adam_tensors
         if gradient.is_cpu:
-            adam_kernel(
-                weights.numpy(), gradient.numpy(), mean.numpy(), square.numpy(), rate, floor
-            )
-        else:
-            adam_tensors(weights, gradient, mean, square, rate, floor)
+            flats, rule = [flat.numpy() for flat in flats], adam_kernel
+        for part, share in self.shares:
+            rule(*[flat[part] for flat in flats], share * rate, floor)
 
 
 def adam_tensors(

@@ -16,6 +16,7 @@ from mdp.plot.sketches import grid_of
 from mdp.policy import Policy, one_hot
 from mdp.seeding import env_seed
 from mdp.teams import choose_all, stepper_for
+from mdp.training.exploring import visits_on
 
 
 def check_model(model: object) -> None:
@@ -73,6 +74,8 @@ def weights_of(source: Any, model: MDP, step: int = 0) -> Array:
     """(S, A), how strongly to draw each action: its probability, or a solution's ties."""
     check_model(model)
     table = _probabilities(as_policy(source, model), model, step)
+    if (visits := visits_on(source, model)) is not None:  # A learner only guesses elsewhere.
+        table = table * visits.any(axis=1, keepdims=True)
     ties = getattr(source, "optimal_actions", None)
     if ties is None or np.shape(ties) != table.shape or not _ties_inform(source, source.model):
         return table

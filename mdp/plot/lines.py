@@ -73,7 +73,7 @@ def draw_choices(ax: Axes, model: MDP, weights: Array) -> None:
         ys = np.array(list(model.action_labels), dtype=float)
         ax.locator_params(axis="y", integer=bool((ys == ys.round()).all()))
         taken = ys[weights.argmax(axis=1)]
-        if np.count_nonzero(weights) == len(states) and not _is_rough(taken):
+        if (np.count_nonzero(weights, axis=1) == 1).all() and not _is_rough(taken):
             ax.step(xs, taken, where="mid", color=GREY, linewidth=1)
     else:
         listed = weights.any(axis=0) | (model.n_actions <= 12)  # Of many, only those in use.

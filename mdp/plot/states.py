@@ -146,6 +146,7 @@ def policy(policy: Any, model: MDP, *, step: int = 0, ax: Axes | None = None) ->
     A grid gets arrows, each as long as it is likely, or past 45 cells a side a colour for each
     move. States with two coordinates get the colour of their likeliest action, and a dot if they
     take others too. Other models get a dot for each choice. `step` is for a policy that uses it.
+    Nothing is drawn in a state that an agent never visited.
     """
     weights = weights_of(policy, model, check_count("step", step, least=0))
     ax = style.axes_or_new(ax, figure_size(model))
@@ -164,7 +165,8 @@ def _policy_on_grid(ax: Axes, grid: GridLayout, weights: Array) -> None:
     else:
         names = [MOVES[down, right][0] for down, right in grid.moves.tolist()]
         scale = _action_scale(names)
-        cells.draw_cells(ax, grid, style.shade(scale, weights.argmax(axis=1)))
+        colours = style.shade(scale, weights.argmax(axis=1))
+        cells.draw_cells(ax, grid, np.where(weights.any(axis=1, keepdims=True), colours, 1.0))
         style.name_ticks(style.add_colour_bar(ax, scale, "action").yaxis, names)
 
 
@@ -178,7 +180,9 @@ def _policy_on_plane(ax: Axes, model: MDP, plane: Plane, weights: Array) -> None
     texts = [
         names[action] + "•" * more for action, more in zip(actions, mixed.tolist(), strict=True)
     ]
-    tables.draw_plane(ax, model, plane, actions, scale, texts)
+    blank = ~weights.any(axis=1) & ~model.terminal
+    texts = ["?" if unseen else text for text, unseen in zip(texts, blank.tolist(), strict=True)]
+    tables.draw_plane(ax, model, plane, np.where(blank, np.nan, actions), scale, texts)
     style.name_ticks(style.add_colour_bar(ax, scale, "action").yaxis, labels)
 
 

@@ -4,9 +4,12 @@ The bonus has a table of its own, the novelty, which is learned like Q but from 
 place of rewards. So it needs no scale, and it never enters the values by which an agent is scored.
 """
 
+from typing import Any
+
 import numpy as np
 
 from mdp.kernels import inline_as, inner_kernel
+from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.training.schedules import Schedule
 
@@ -49,3 +52,14 @@ def restart_length(horizon: int, episode: int) -> int:
 
 
 inline_as(restart_length, restart_length)
+
+
+def visits_on(agent: Any, model: MDP) -> Array | None:
+    """An agent's (S, A) `visits` in `model`'s order, or None if it kept no count of them there."""
+    visits, names = getattr(agent, "visits", None), getattr(agent, "_learned_on", None)
+    if names is None or not isinstance(visits, np.ndarray) or visits.shape != model.available.shape:
+        return None
+    if not 0 < agent.steps <= 2 * visits.sum():  # It may be from a file that held no counts.
+        return None
+    places = names.places_of(model)
+    return visits if places is None else visits[np.ix_(*places)]

@@ -10,6 +10,7 @@ from planners.td.linear_td import linear_td_evaluation
 from planners.td.lstd import lstd_evaluation
 from planners.td.monte_carlo import MonteCarlo
 from planners.td.monte_carlo_prediction import monte_carlo_evaluation
+from planners.td.posterior_sampling import PosteriorSampling
 from planners.td.prioritized_sweeping import PrioritizedSweeping
 from planners.td.q_learning import QLearning
 from planners.td.r_max import RMax
@@ -24,6 +25,7 @@ __all__ = [
     "LinearQLearning",
     "LinearSarsa",
     "MonteCarlo",
+    "PosteriorSampling",
     "PrioritizedSweeping",
     "QLearning",
     "RMax",

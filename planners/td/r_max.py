@@ -5,15 +5,14 @@ from dataclasses import field
 import numpy as np
 from numpy.random import Generator
 
-from mdp.builders.assemble import assemble
 from mdp.checks import check_count, check_fraction, check_number
 from mdp.kernels import inner_kernel
-from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.settings import setting, settings
 from mdp.training.schedules import Schedule
 from planners.td.parts.acting import Actor, choose, loop, observe, running, take
-from planners.td.parts.counts import COUNT, PAIR, SUCCESSOR, Counts, count
+from planners.td.parts.counts import Counts, count
+from planners.td.parts.estimates import counted_q_values
 from planners.td.parts.table import OneStep, QTable
 from planners.td.prioritized_sweeping import PairQueue, Planning, PrioritizedSweeping, enqueue, plan
 
@@ -43,6 +42,7 @@ class RMax(PrioritizedSweeping):
     epsilon: Schedule = field(default=Schedule.constant(0), init=False)
     temperature: None = field(default=None, init=False)
     ucb: None = field(default=None, init=False)
+    count_bonus: None = field(default=None, init=False)
     initial: float = field(default=0.0, init=False)
     threshold: float = field(default=0.0, init=False)
 
@@ -74,15 +74,7 @@ class RMax(PrioritizedSweeping):
                 enqueue(self._table, self._counts, self._queue, self.discount, pair)
 
     def _estimates(self) -> Array:
-        from planners.exact import solve
-
-        counts, q = self._counts, self._table.q[:-1]
-        if not counts.size[0]:
-            return np.zeros(q.shape)
-        solved = solve(_counted_model(counts, len(q), q.shape[1], self.discount)).q_values
-        tried = np.isfinite(solved)
-        # An action that was never tried ranks below all that were.
-        return np.where(tried, solved, np.nextafter(min(solved[tried].min(), 0.0) * 2, -1))
+        return counted_q_values(self._counts, self._table, self.discount)
 
 
 @loop
@@ -112,22 +104,3 @@ def update(
     if rest == 0 and multiple & (multiple - 1) == 0:
         enqueue(table, counts, queue, planning.discount, pair)
     plan(table, counts, queue, planning)
-
-
-def _counted_model(counts: Counts, n_states: int, n_actions: int, discount: float) -> MDP:
-    """The model that the counts describe, in which a state that was never left is terminal."""
-    pairs, successors, seen = counts.outcomes[: counts.size[0], [PAIR, SUCCESSOR, COUNT]].T
-    states, actions = np.divmod(pairs, n_actions)
-    ended = successors == n_states
-    return assemble(
-        states,
-        actions,
-        np.where(ended, states, successors),
-        seen / counts.tries[pairs],
-        counts.rewards[: counts.size[0]],
-        ended,
-        state_labels=range(n_states),
-        action_labels=range(n_actions),
-        discount=discount,
-        terminal=np.bincount(states, minlength=n_states) == 0,
-    )

@@ -110,7 +110,7 @@ class TableAgent(Agent):
         if self._ending_rate[0] != (review := self._review) and review >= _FIRST_REVIEW:
             steps, _, _, truncated = self.log.rows().T
             self._ending_rate = review, np.sum((steps <= review) & (truncated == 0)) / review
-        # An update closes only 1 / horizon of a value's error, so the steps must shrink that slowly.
+        # An update closes only 1 / horizon of a value's error, so its size must fall slowly.
         fading = 1 - self.discount * (1 - self._ending_rate[1])
         return AVERAGE - 2 / max(fading, 1 / _LONGEST_HORIZON)
 

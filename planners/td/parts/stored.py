@@ -7,6 +7,9 @@ import numpy as np
 from mdp.outcomes import Array
 from planners.td.parts.counts import COUNT, NEXT_OF_PAIR, PAIR, SUCCESSOR, Counts
 
+_LIKE_Q = {"q", "updates", "available", "weights", "paid", "visits", "tried_at"}
+_LIKE_Q |= {"novelty", "squares"}
+
 
 def pack(parts: dict[str, Any]) -> dict[str, Any]:
     """The arrays of each part."""
@@ -74,16 +77,7 @@ def renumbered(saved: dict[str, Any], states: Array, actions: Array) -> dict[str
     for part in (each for each in saved.values() if isinstance(each, dict)):
         for field, array in part.items():
             part[field] = array = np.array(array)
-            if field in (
-                "q",
-                "updates",
-                "available",
-                "weights",
-                "paid",
-                "visits",
-                "tried_at",
-                "novelty",
-            ):
+            if field in _LIKE_Q:
                 array[:] = array[..., rows, :][..., actions]
             elif field in ("occurrences", "tries", "first_of_pair", "first_into_state"):
                 array[:] = array[rows if field == "first_into_state" else pairs]

@@ -1,0 +1,160 @@
+"""Why a trained agent falls short, as far as the record of its training can tell."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bellmark.results.table import counted, number, percent
+from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
+from mdp import Agent, Evaluation, TabularPolicy, evaluate
+from mdp.keywords import options_of
+from mdp.outcomes import Array
+from mdp.training.exploring import visits_on
+from planners import Solution
+
+LOOK_BACK = 0.8  # The share of the run at which a policy is scored, to see if it still improves.
+FEW_EPISODES, FEW_TRIES = 30, 10
+NO_CAUSE = "The record shows none of the usual causes. It may need more steps, or other settings."
+
+
+def aids_of(agent: Any) -> list[str] | None:
+    """The aids that one of our agents had, or None if it is not one."""
+    ours = isinstance(agent, Agent) and type(agent)._aids is not Agent._aids
+    return agent._aids() if ours else None
+
+
+def likely_causes(
+    agent: Any, yardstick: Yardstick, score: Evaluation, earlier: float | None, seed: int
+) -> list[str]:
+    """A sentence for each cause, and none if the agent is near the optimum.
+
+    `earlier` is its value at `LOOK_BACK` of the run. Where no optimum is known, only what is amiss
+    on its face is said.
+    """
+    best = yardstick.solution
+    if not (isinstance(agent, Agent) and getattr(agent, "steps", 0) and hasattr(agent, "log")):
+        return []
+    if best is not None and not _is_far(yardstick, best, score):
+        return []
+    _, lengths, returns, truncated = agent.log.rows().T
+    telling = lengths.sum() >= agent.steps / 2  # Else most steps are in no finished episode.
+    causes = [
+        *(_no_reward(agent, returns, truncated, yardstick) if telling else ()),
+        *(_unvisited(agent, best) if best else ()),
+        *(_few_episodes(len(returns), best) if len(returns) else ()),
+        *_only_finishes_by_chance(agent, yardstick, score, seed),
+        *(_gaining(yardstick, score, earlier) if best else _returns_rising(returns)),
+    ]
+    return causes or ([NO_CAUSE] if best else [])
+
+
+def _is_far(yardstick: Yardstick, best: Solution, score: Evaluation) -> bool:
+    """Past a twentieth of random play's regret, or a quarter of the optimum."""
+    regret = yardstick.regret(score.mean if score.exact else score.interval[1])
+    random = yardstick.regret(evaluate(TabularPolicy.uniform(best.model), best.model).mean)
+    return regret > max(yardstick.tolerance, min(random / 20, abs(yardstick.optimum) / 4))
+
+
+def _advice(agent: Agent) -> str:
+    aids = aids_of(agent)
+    could = "count_bonus" in options_of(type(agent)) and agent.has_probabilities
+    if could and aids is not None and "count_bonus" not in aids:
+        return "Try a count_bonus, or more steps."
+    return "It needs more steps, or more exploration."
+
+
+def _no_reward(agent: Agent, returns: Array, cut: Array, yardstick: Yardstick) -> Iterator[str]:
+    best, episodes = yardstick.solution, counted(len(returns), "episode")
+    if not returns.any() and (best is None or yardstick.optimum > 0):
+        yield f"It never saw a reward in {episodes}. {_advice(agent)}"
+    elif best is not None and returns.max() <= 0 < yardstick.optimum:
+        yield f"It never saw a reward worth its cost: the best of {episodes} earned 0 or less. {_advice(agent)}"
+    elif cut.all() and best is not None:
+        if evaluate(best.policy, best.model).finish_chance > 0.5:
+            yield f"It never saw an episode end: all {len(cut):,} were cut short. {_advice(agent)}"
+    elif cut.all() and len(returns) > 1 and returns.min() == returns.max() < 0:
+        yield (
+            f"It never saw a reward that differed: all {episodes} were cut short with a return of "
+            f"{number(returns[0])}. {_advice(agent)}"
+        )
+
+
+def _unvisited(agent: Agent, best: Solution) -> Iterator[str]:
+    model = best.model
+    if (visits := visits_on(agent, model)) is None:
+        return
+    time = np.where(model.terminal, 0.0, evaluate(best.policy, model).occupancy)
+    if not np.isfinite(time).all():  # The optimum never leaves some states.
+        time = np.where(np.isfinite(time), np.minimum(time, 1), 1.0)
+    states, actions = np.arange(model.n_states), best.policy.actions
+    pay = time * np.abs(np.where(model.terminal, 0.0, model.rewards[states, actions]))
+    unseen = (time > 0) & ~visits.any(axis=1)
+    seldom = (time > 0) & ((visits * best.optimal_actions).sum(axis=1) < FEW_TRIES)
+    for where, least, what in [
+        (unseen, 0.02, "never visited"),
+        (seldom, 0.2, f"tried the best action fewer than {FEW_TRIES} times in"),
+    ]:
+        shares = [x[where].sum() / (x.sum() or 1) for x in (time, pay)]
+        if max(shares) >= least:
+            example = model.state_labels[int(np.argmax(where * time))]
+            yield (
+                f"It {what} {counted(int(where.sum()), 'state')} where the optimum goes, such as "
+                f"{example}. The optimum spends {percent(shares[0])} of its time there, and "
+                f"{percent(shares[1])} of its rewards and costs fall there."
+            )
+            return
+
+
+def _few_episodes(episodes: int, best: Solution | None) -> Iterator[str]:
+    starts = 1 if best is None else int(np.count_nonzero(best.model.start))
+    if episodes < max(FEW_EPISODES, starts / 2):
+        where = f"its {starts:,} start states" if starts > 1 else "the start"
+        yield (
+            f"It had only {counted(episodes, 'episode')}, so little practice from {where}. Try "
+            "restarts=True, a shorter time limit or more steps."
+        )
+
+
+def _only_finishes_by_chance(
+    agent: Any, yardstick: Yardstick, score: Evaluation, seed: int
+) -> Iterator[str]:
+    def finishing(score: Evaluation) -> float:
+        return float(score.finish_chance if score.exact else 1 - score.truncated.mean())
+
+    if not hasattr(agent, "stochastic_policy") or (greedy := finishing(score)) > 0.5:
+        return
+    if agent.log.rows()[:, 3].all():  # No episode of its own has ever ended.
+        return
+    sampling = yardstick.measure(agent.stochastic_policy(), seed, CURVE_EPISODES)
+    if finishing(sampling) >= greedy + 0.25 and sampling.mean > score.mean:
+        how = f"finishes {percent(greedy)} of its episodes" if greedy else "never finishes"
+        yield (
+            f"Its greedy policy {how}, though its stochastic one finishes "
+            f"{percent(finishing(sampling))} and earns {number(sampling.mean)}. Train for longer, "
+            "or use agent.stochastic_policy()."
+        )
+
+
+def _gaining(yardstick: Yardstick, score: Evaluation, earlier: float | None) -> Iterator[str]:
+    if earlier is not None and score.exact:
+        before, now = yardstick.regret(earlier), yardstick.regret(score.mean)
+        if now < 0.85 * before:
+            yield (
+                f"It was still improving: its regret fell from {number(before)} to {number(now)} "
+                "in the last fifth of the run. Give it more steps."
+            )
+
+
+def _returns_rising(returns: Array) -> Iterator[str]:
+    if (size := len(returns) // 10) < 5:
+        return
+    first, before, last = returns[:size], returns[-2 * size : -size], returns[-size:]
+    gain, noise = last.mean() - before.mean(), np.sqrt((last.var() + before.var()) / size)
+    # At the most that any episode has earned, there may be no more to gain.
+    room = last.mean() < returns.max() - 0.05 * np.ptp(returns)
+    if room and gain > max(3 * noise, 0.1 * (last.mean() - first.mean())):
+        yield (
+            f"It was still improving: its last {size:,} episodes earned {number(last.mean())} on "
+            f"average, and the {size:,} before them {number(before.mean())}. Give it more steps."
+        )

@@ -1,0 +1,95 @@
+"""The aids that DQN and the policy-gradient agents share. Each is one setting."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from deep.agent import DeepAgent
+from deep.checks import check_chance, check_rate
+from deep.parts.novelty import Novelty
+from deep.parts.observations import Array
+from mdp.checks import check_flag
+from mdp.settings import ByKind, setting, settings
+from mdp.training.exploring import restart_horizon
+from mdp.training.schedules import Schedule, ScheduleLike
+
+NO_BONUS = Schedule.constant(0)
+
+
+@settings
+class AidedAgent(DeepAgent):
+    """A deep agent that can follow a count bonus, restart, and spare its dense layers."""
+
+    #: The say, from 0 to 1, of a bonus for actions that lead to what has seldom been tried.
+    count_bonus: ScheduleLike = setting(NO_BONUS, check_chance)
+    #: Where the problem has no time limit, cut episodes after 1, 2, 1, 4, 1, 2, 1, 8... times
+    #: 1 / (1 - discount) steps.
+    restarts: bool = setting(False, check_flag, fixed=True)
+    #: Dense layers take this share of a step size, and a state's own row takes all of it. The
+    #: default is 1 if a step size is given.
+    dense_share: float = setting(1.0, check_rate, fixed=True)
+
+    _unrecorded_settings: ClassVar[dict[str, Any]] = {
+        "count_bonus": 0,
+        "restarts": False,
+        "dense_share": 1.0,
+    }
+
+    def __post_init__(self) -> None:
+        sizes = self.step_size, getattr(self, "critic_step_size", self.step_size)
+        if isinstance(self.dense_share, ByKind) and not all(isinstance(x, ByKind) for x in sizes):
+            self.dense_share = 1.0
+        asked_to_restart = self.restarts is True
+        asked_for_bonus = not isinstance(self.count_bonus, ByKind)
+        super().__post_init__()
+        if self._resolved.is_team and asked_to_restart:
+            raise ValueError("An env of many agents is not restarted: give it a time limit.")
+        if not self.actions.discrete and not asked_for_bonus:
+            self.count_bonus = NO_BONUS
+        self.novelty = Novelty(self.observations, self.actions.size)
+        self._bonus()
+
+    @property
+    def visits(self) -> Array:
+        """How often each action has been taken in each state, where states come as indices."""
+        if not (self.novelty.exact and self.actions.discrete):
+            raise AttributeError("visits are counted only for indices and discrete actions")
+        return self.novelty.visits.copy()
+
+    def _bonus(self) -> float:
+        """The count bonus's say now."""
+        bonus: Any = self.count_bonus
+        if not any(bonus.values):
+            return 0.0
+        if not self.actions.discrete:
+            raise ValueError("A count bonus counts discrete actions: pass count_bonus=0.")
+        return self._now(bonus)
+
+    def _horizon(self) -> int:
+        endless = not (self._resolved.is_team or self._resolved.time_limit)
+        return restart_horizon(self.discount) if self.restarts and endless else 0
+
+    @contextmanager
+    def _at_work(self) -> Iterator[None]:
+        self.collector.horizon = self._horizon()
+        with super()._at_work():
+            yield
+
+    def _aids(self) -> list[str]:
+        bonus: Any = self.count_bonus
+        on = {
+            "count_bonus": any(bonus.values),
+            "restarts": self._horizon(),
+            "dense_share": self.dense_share < 1,
+        }
+        return [name for name in on if on[name]] + super()._aids()
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"novelty": self.novelty.state()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        if "novelty" in state:  # An older file has none.
+            self.novelty.restore(state["novelty"])
