@@ -203,7 +203,7 @@ class ActorCritic(OnPolicyAgent):
         if self.average_reward:
             if self.discount not in (None, 1):
                 raise ValueError("average_reward does not discount: leave discount out.")
-            self.discount = 1.0
+            self.discount, self.restarts = 1.0, self.restarts is True
         super().__post_init__()
         if self.average_reward:
             self.critic.average = AverageReward()

@@ -5,13 +5,15 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from deep.aids import NO_BONUS
 from deep.families import ActorCritic
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
 from deep.parts.optimizers import descend
 from mdp.checks import check_count, check_positive
 from mdp.settings import by_kind, setting, settings
-from mdp.training.schedules import Schedule
+from mdp.training.exploring import FADING_BONUS
+from mdp.training.schedules import Schedule, ScheduleLike
 
 
 @settings
@@ -29,6 +31,14 @@ class PPO(ActorCritic):
     batch_size: int | None = setting(250, check_count)
     #: How far the ratio r can move from 1 before a step stops pushing it.
     clip: float = setting(0.2, check_positive)
+    step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-2, 0))
+    critic_step_size: ScheduleLike = by_kind(
+        Schedule.linear(2e-3, 0), index=Schedule.linear(3e-2, 0)
+    )
+    dense_share: float = by_kind(1.0, index=1 / 30)
+    standardize_advantages: bool = True
+    count_bonus: ScheduleLike = by_kind(NO_BONUS, index=FADING_BONUS)
+    restarts: bool = by_kind(False, index=True)
 
     recurrent_defaults = ActorCritic.recurrent_defaults | {
         "epochs": 4,

@@ -27,19 +27,17 @@ def update_novelty(
 
     All novelty starts at 1, above any bonus, so what is untried attracts from any distance.
     """
-    bonus = ahead = 1 / np.sqrt(visits[state, action] + 1)
-    if not terminated:  # An ending is worth its own bonus, or the agent would shun all endings.
-        ahead = 0.0
-        for each in range(novelty.shape[1]):
-            ahead = max(ahead, novelty[successor, each])
+    bonus, ahead = 1 / np.sqrt(visits[state, action] + 1), 0.0
+    for each in range(novelty.shape[1]):  # An ending counts as staying, or it would be shunned.
+        ahead = max(ahead, novelty[np.int64(state) if terminated else np.int64(successor), each])
     target = (1 - NOVELTY_DISCOUNT) * bonus + NOVELTY_DISCOUNT * ahead
     step_size = 1.0 if visits[state, action] == 1 else 0.5
     novelty[state, action] += step_size * (target - novelty[state, action])
 
 
 def restart_horizon(discount: float) -> int:
-    """The length of the shortest episodes under restarts: 1 / (1 - discount), or 0 for none."""
-    return 0 if discount == 1 else max(2, round(min(1 / (1 - discount), 2.0**30)))
+    """The length of the shortest episodes under restarts: 1 / (1 - discount), up to 100."""
+    return max(2, round(1 / max(1 - discount, 0.01)))
 
 
 def restart_length(horizon: int, episode: int) -> int:

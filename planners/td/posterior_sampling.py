@@ -19,7 +19,7 @@ from planners.td.parts.table import OneStep, QTable, best_value
 
 # A drawn model may pay for ever, so it is solved at this discount at most.
 _HIGHEST_DISCOUNT, _MOST_SWEEPS = 0.99, 200
-BEST, SCALE, STEPS, AGE, DUE = range(5)
+TOTAL, LARGEST, STEPS, ENDINGS, AGE, DUE = range(6)
 
 
 class Evidence(NamedTuple):
@@ -27,12 +27,22 @@ class Evidence(NamedTuple):
 
     Attributes:
         squares: Each pair's sum of squared rewards.
-        summary: The BEST reward seen and the greatest in size, its SCALE; the STEPS taken; the AGE
+        summary: The TOTAL and LARGEST size of the rewards; the STEPS and ENDINGS so far; the AGE
             of the plan, in steps; and whether a new one is DUE.
     """
 
     squares: Array
     summary: Array
+
+
+class DrawnModel(NamedTuple):
+    """Each pair's mean reward, and its outcomes, which begin at `first`."""
+
+    first: Array
+    successors: Array
+    chances: Array
+    rewards: Array
+    tolerance: float
 
 
 @settings
@@ -41,7 +51,7 @@ class PosteriorSampling(TabularLearner):
 
     A new model is drawn when an episode ends or some pair's count doubles, but no sooner than a
     twentieth of a step for each pair, or a 2,000th of the steps so far. The prior is worth one try
-    of each pair, which led anywhere and paid about the best reward seen, so it needs no scale.
+    of each pair, which led anywhere and paid a horizon's worth of the rewards seen, give or take.
     The policy that is scored is optimal for the model of all the steps seen.
     """
 
@@ -58,7 +68,7 @@ class PosteriorSampling(TabularLearner):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._counts = Counts.of(self._table)
-        self._evidence = Evidence(np.zeros(self._table.q.shape), np.zeros(5))
+        self._evidence = Evidence(np.zeros(self._table.q.shape), np.zeros(6))
 
     def _train(self, steps: int) -> None:
         discount = min(self.discount, _HIGHEST_DISCOUNT)
@@ -82,31 +92,36 @@ def run(
         reward, successor, last = take(actor, action, rng)
         record(table, counts, evidence, (state, action, reward, successor), last)
         if summary[DUE] and summary[AGE] >= max(table.q.size // 20, summary[STEPS] // 2000):
-            solve_drawn_model(table, counts, evidence, discount, rng)
+            solve(draw_model(table, counts, evidence, discount, rng), table, discount)
             summary[DUE] = summary[AGE] = 0
 
 
 @inner_kernel
 def record(table: QTable, counts: Counts, evidence: Evidence, step: OneStep, last: bool) -> None:
     """Add a step to the evidence. It calls for a new plan if it is `last`, or doubles a count."""
-    state, action, reward, _ = step
+    state, action, reward, successor = step
     tries, summary = counts.tries[count(counts, table, step)], evidence.summary
     evidence.squares[state, action] += reward**2
-    summary[BEST] = max(summary[BEST], reward) if summary[STEPS] else reward
-    summary[SCALE] = max(summary[SCALE], abs(reward))
+    summary[TOTAL] += abs(reward)
+    summary[LARGEST] = max(summary[LARGEST], abs(reward))
     summary[STEPS] += 1
+    summary[ENDINGS] += successor == len(table.q) - 1
     summary[AGE] += 1
     if last or tries & (tries - 1) == 0:
         summary[DUE] = 1
 
 
 @kernel
-def solve_drawn_model(
+def draw_model(
     table: QTable, counts: Counts, evidence: Evidence, discount: float, rng: Generator
-) -> None:
-    """Draw every pair's mean reward and chances, and leave that model's Q values in `table`."""
+) -> DrawnModel:
+    """Draw every pair's chances and mean reward from their posterior."""
     n_states, n_actions = len(table.q) - 1, table.q.shape[1]
-    best, scale = evidence.summary[BEST], evidence.summary[SCALE] or 1.0
+    summary = evidence.summary
+    largest = summary[LARGEST] if summary[LARGEST] > 0 else 1.0
+    # An unknown reward matters only if it could outweigh a whole horizon of the known ones.
+    horizon = 1 / (1 - discount * (1 - summary[ENDINGS] / summary[STEPS]))
+    hope = max(largest, horizon * summary[TOTAL] / summary[STEPS])
     rewards, first = np.empty(table.q.size), np.zeros(table.q.size + 1, np.int64)
     room = counts.size[0] + table.q.size
     successors, chances, size = np.empty(room, np.int64), np.empty(room), 0
@@ -124,23 +139,32 @@ def solve_drawn_model(
         first[pair + 1] = size
         # The normal-gamma posterior: draw a variance, and then a mean.
         n, squares = counts.tries[pair] + 1, evidence.squares[pair // n_actions, pair % n_actions]
-        mean = (paid + best) / n
-        scatter = max(squares + best**2 - n * mean**2, 0.0)
-        variance = (scale**2 + scatter / 2) / _gamma((n + 1) / 2, rng)
+        mean = (paid + hope) / n
+        scatter = max(squares + hope**2 - n * mean**2, 0.0)
+        variance = (hope**2 + scatter / 2) / _gamma((n + 1) / 2, rng)
         rewards[pair] = mean + np.sqrt(variance / n) * rng.standard_normal()
+    return DrawnModel(first, successors, chances, rewards, 1e-3 * largest)
 
+
+@kernel
+def solve(model: DrawnModel, table: QTable, discount: float) -> None:
+    """Leave the model's Q values in `table`, by value iteration."""
+    first, successors, chances, rewards, tolerance = model
+    n_states, n_actions = len(table.q) - 1, table.q.shape[1]
     values = np.zeros(n_states + 1)
-    for _ in range(_MOST_SWEEPS):  # Value iteration, backwards: later states tend to come later.
+    for _ in range(_MOST_SWEEPS):
         change = 0.0
-        for state in range(n_states - 1, -1, -1):
+        for state in range(n_states - 1, -1, -1):  # Backwards, as values tend to flow.
             for action in range(n_actions):
                 pair, ahead = state * n_actions + action, 0.0
                 for outcome in range(first[pair], first[pair + 1]):
                     ahead += chances[outcome] * values[successors[outcome]]
                 table.q[state, action] = rewards[pair] + discount * ahead
-            if (value := best_value(table, state)) > -np.inf:
-                change, values[state] = max(change, abs(value - values[state])), value
-        if change < 1e-3 * scale:
+            value = best_value(table, state)
+            if value > -np.inf:  # A terminal state has no action, and stays at 0.
+                change = max(change, abs(value - values[state]))
+                values[state] = value
+        if change < tolerance:
             return
 
 
