@@ -4,8 +4,8 @@
     python -m benchmarks.shelf --methods ppo --half tuning --first-seed 0 --seeds 1
     python -m benchmarks.shelf --record shelf.jsonl         # goes on from the runs in that file
 
-A score is the exact regret as a share of random play's, after `compare`'s default budget. In
-alphabetical order, the first, third, fifth... problems are for tuning, and the rest are held out.
+A score is the exact regret as a share of random play's, after `compare`'s default budget. Every
+other problem, in alphabetical order, was used for tuning. The rest, and any new world, are held out.
 """
 
 import argparse
@@ -21,12 +21,28 @@ from mdp.registry import METHODS
 from planners import Solution, solve
 
 MARK = 0.05
-MAKERS = {name: make for name, make in worlds.WORLDS.items() if name != "random_walk"} | {
+NO_CHOICE = ("baird", "random_walk")  # Every policy is optimal.
+MAKERS = {name: make for name, make in worlds.WORLDS.items() if name not in NO_CHOICE} | {
     "forest_1000": lambda: worlds.forest(ages=1000),
     "frozen_lake_8x8": lambda: from_gymnasium("FrozenLake8x8-v1", discount=0.99),
     "maze_15x15": lambda: worlds.maze(rows=15, columns=15, discount=0.99),
 }
-HALVES = {"tuning": sorted(MAKERS)[::2], "held-out": sorted(MAKERS)[1::2]}
+TUNING = [
+    "access_control",
+    "blackjack",
+    "cliff_walking",
+    "dyna_maze",
+    "forest_1000",
+    "frozen_lake_8x8",
+    "garnet",
+    "gridworld_4x4",
+    "heading_robot",
+    "maze",
+    "reset_grid",
+    "taxicab",
+    "windy_gridworld",
+]
+HALVES = {"tuning": TUNING, "held-out": sorted(MAKERS.keys() - set(TUNING))}
 
 
 @functools.cache

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from deep.aids import NO_BONUS
+from deep.checks import check_schedule
 from deep.families import ActorCritic
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
@@ -37,9 +40,14 @@ class PPO(ActorCritic):
     )
     dense_share: float = by_kind(1.0, index=1 / 30)
     standardize_advantages: bool = True
+    entropy_bonus: ScheduleLike = by_kind(0.0)
+    #: The weight of the mean of log pi over discrete actions. Entropy lets go of an action once it
+    #: is unlikely, and this does not, so a policy that settled too soon can still change its mind.
+    log_barrier: ScheduleLike = setting(by_kind(0.0, index=Schedule.linear(0.1, 0)), check_schedule)
     count_bonus: ScheduleLike = by_kind(NO_BONUS, index=FADING_BONUS)
     restarts: bool = by_kind(False, index=True)
 
+    _unrecorded_settings = ActorCritic._unrecorded_settings | {"log_barrier": 0}
     recurrent_defaults = ActorCritic.recurrent_defaults | {
         "epochs": 4,
         "trace_decay": 0.8,
@@ -72,11 +80,17 @@ class PPO(ActorCritic):
                 loss = clipped_surrogate_loss(ratios, batch.advantages, self.clip)
                 if bonus := self._now(self.entropy_bonus):
                     loss = loss - bonus * policy.entropy()
+                if self.actions.discrete and (weight := self._now(self.log_barrier)):
+                    loss = loss - weight * policy.barrier()
                 self.diagnostics["loss"] = descend(
                     loss + self.critic.loss(batch),
                     (self.optimizer, self._now(self.step_size)),
                     (self.critic.optimizer, self._now(self.critic_step_size)),
                 )
+
+    def _aids(self) -> list[str]:
+        barrier: Any = self.log_barrier
+        return ["log_barrier"] * (self.actions.discrete and any(barrier.values)) + super()._aids()
 
 
 def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:

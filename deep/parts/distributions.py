@@ -49,7 +49,7 @@ class Categorical:
     """A softmax over the available actions."""
 
     def __init__(self, logits: Tensor, masks: Tensor | None) -> None:
-        self.logs = masked(logits, masks).log_softmax(dim=1)
+        self.logs, self.masks = masked(logits, masks).log_softmax(dim=1), masks
 
     def log_probability(self, actions: Tensor) -> Tensor:
         return pick(self.logs, actions)
@@ -57,6 +57,12 @@ class Categorical:
     def entropy(self) -> Tensor:
         """The mean entropy of the batch."""
         return (self.logs.exp() * self.logs).sum() / -len(self.logs)
+
+    def barrier(self) -> Tensor:
+        """The batch's mean of log pi(a | s), averaged over each state's available actions."""
+        if self.masks is None:
+            return self.logs.mean()
+        return ((self.logs * self.masks).sum(dim=1) / self.masks.sum(dim=1)).mean()
 
     def detached(self) -> Categorical:
         """A copy that neither gradients nor later changes of the weights can reach."""
