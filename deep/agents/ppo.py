@@ -18,6 +18,8 @@ from mdp.settings import by_kind, setting, settings
 from mdp.training.exploring import FADING_BONUS
 from mdp.training.schedules import Schedule, ScheduleLike
 
+_FADING_BARRIER = Schedule.piecewise({0: 0.25, 0.25: 0.14, 0.5: 0.06, 0.75: 0.015, 1: 0})
+
 
 @settings
 class PPO(ActorCritic):
@@ -43,7 +45,7 @@ class PPO(ActorCritic):
     entropy_bonus: ScheduleLike = by_kind(0.0)
     #: The weight of the mean of log pi over discrete actions. Entropy lets go of an action once it
     #: is unlikely, and this does not, so a policy that settled too soon can still change its mind.
-    log_barrier: ScheduleLike = setting(by_kind(0.0, index=Schedule.linear(0.1, 0)), check_schedule)
+    log_barrier: ScheduleLike = setting(by_kind(0.0, index=_FADING_BARRIER), check_schedule)
     count_bonus: ScheduleLike = by_kind(NO_BONUS, index=FADING_BONUS)
     restarts: bool = by_kind(False, index=True)
 
