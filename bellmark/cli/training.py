@@ -1,6 +1,8 @@
 """`bellmark train`."""
 
 import dataclasses
+import math
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -12,9 +14,12 @@ from bellmark.cli.console import Output, say
 from bellmark.cli.evaluating import scored
 from bellmark.games.problem import GameProblem
 from bellmark.problems import NamedProblem
+from bellmark.results.causes import LOOK_BACK, aids_of, likely_causes
 from bellmark.rows import Row, prepare
+from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
 from bellmark.typed import parse_assignments
-from mdp import Agent, Callback, FileError, as_policy
+from mdp import Agent, Callback, ConvergenceError, Evaluation, FileError, Policy, as_policy
+from mdp.errors import printable
 from mdp.files.archive import read_archive
 from mdp.registry import method_named
 from mdp.training.checkpoints import CHECKPOINT
@@ -57,17 +62,44 @@ def train(
         if steps is None and isinstance(agent.total, Episodes):
             raise ValueError(f"{out} had a budget in episodes. Say how far to go, with --steps.")
         total = steps or agent.total or total
-    _learn(agent, total, out, save_every or total, replacing=out.exists() and not resume)
+    earlier: list[Policy] = []  # To tell whether it is still improving at the end.
+    keep = Callback(lambda _: earlier.append(agent.snapshot()), every=math.ceil(LOOK_BACK * total))
+    watchers = [keep] if opened.model else []
+    _learn(agent, total, out, save_every or total, watchers, replacing=out.exists() and not resume)
     output = scored(as_policy(agent.snapshot(), opened.given), opened, as_json, seed=seed)
+    aids, causes = aids_of(agent), _causes(agent, opened, earlier, seed)
     if isinstance(output.content, str):
-        saved = f"Saved {method} after {agent.steps:,} steps: {out}"
-        return dataclasses.replace(output, content=f"{output.content}\n\n{saved}")
+        lines = ["", "Likely causes:", *(f"- {printable(x)}" for x in causes)] if causes else []
+        lines += (
+            ["", f"Aids that were on: {', '.join(aids) or 'none'}"] if aids is not None else [""]
+        )
+        lines += [f"Saved {method} after {agent.steps:,} steps: {out}"]
+        return dataclasses.replace(output, content="\n".join([output.content, *lines]))
     return Output(
-        {"method": method, "steps": agent.steps, "seed": seed, "out": out} | output.content
+        {"method": method, "steps": agent.steps, "seed": seed, "out": out}
+        | output.content
+        | {"aids": aids, "causes": causes}
     )
 
 
-def _learn(agent: Agent, total: int, out: Path, every: int, *, replacing: bool) -> None:
+def _causes(agent: Agent, problem: NamedProblem, earlier: list[Policy], seed: int) -> list[str]:
+    if isinstance(problem, GameProblem):
+        return []
+    yardstick = Yardstick(problem, CURVE_EPISODES)
+    if problem.model:
+        with suppress(ConvergenceError):
+            yardstick = Yardstick.of(problem, CURVE_EPISODES, {})
+
+    def measure(policy: Policy) -> Evaluation:
+        return yardstick.measure(as_policy(policy, problem.given), seed)
+
+    before = measure(earlier[0]).mean if earlier else None
+    return likely_causes(agent, yardstick, measure(agent.snapshot()), before, seed)
+
+
+def _learn(
+    agent: Agent, total: int, out: Path, every: int, watchers: list[Callback], *, replacing: bool
+) -> None:
     """Train and save. Ctrl-C is how a user keeps an older agent, so that never replaces one."""
     if replacing:
         say(
@@ -82,7 +114,9 @@ def _learn(agent: Agent, total: int, out: Path, every: int, *, replacing: bool) 
 
     try:
         agent.learn(
-            max(0, total - agent.steps), total=total, callbacks=[Callback(save, every=every)]
+            max(0, total - agent.steps),
+            total=total,
+            callbacks=[Callback(save, every=every), *watchers],
         )
     except KeyboardInterrupt:
         if replacing:

@@ -125,6 +125,8 @@ def _iterations(comparison: Comparison) -> Iterator[Section]:
         ]
         text = "One planner's iteration may be far more work than another's, as the seconds show."
         yield Section("What planning took", text, pictures)
+
+
 def _causes(plan: Plan) -> Iterator[Section]:
     notes = [
         (f"{name}, seed {seed}", " ".join(run.figures["causes"]))

@@ -69,7 +69,10 @@ def _no_reward(agent: Agent, returns: Array, cut: Array, yardstick: Yardstick) -
     if not returns.any() and (best is None or yardstick.optimum > 0):
         yield f"It never saw a reward in {episodes}. {_advice(agent)}"
     elif best is not None and returns.max() <= 0 < yardstick.optimum:
-        yield f"It never saw a reward worth its cost: the best of {episodes} earned 0 or less. {_advice(agent)}"
+        yield (
+            f"It never saw a reward worth its cost: the best of {episodes} earned 0 or less. "
+            f"{_advice(agent)}"
+        )
     elif cut.all() and best is not None:
         if evaluate(best.policy, best.model).finish_chance > 0.5:
             yield f"It never saw an episode end: all {len(cut):,} were cut short. {_advice(agent)}"
