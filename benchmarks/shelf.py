@@ -5,7 +5,7 @@
     python -m benchmarks.shelf --record shelf.jsonl         # goes on from the runs in that file
 
 A score is the exact regret as a share of random play's, after `compare`'s default budget. Every
-other problem, in alphabetical order, was used for tuning. The rest, and any new world, are held out.
+other problem, in alphabetical order, was used for tuning. The rest, and new worlds, are held out.
 """
 
 import argparse

@@ -14,8 +14,8 @@ from bellmark.cli.console import Output, say
 from bellmark.cli.evaluating import scored
 from bellmark.games.problem import GameProblem
 from bellmark.problems import NamedProblem
-from bellmark.results.causes import LOOK_BACK, aids_of, likely_causes
 from bellmark.rows import Row, prepare
+from bellmark.running.causes import LOOK_BACK, aids_of, likely_causes
 from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
 from bellmark.typed import parse_assignments
 from mdp import Agent, Callback, ConvergenceError, Evaluation, FileError, Policy, as_policy
@@ -94,7 +94,9 @@ def _causes(agent: Agent, problem: NamedProblem, earlier: list[Policy], seed: in
         return yardstick.measure(as_policy(policy, problem.given), seed)
 
     before = measure(earlier[0]).mean if earlier else None
-    return likely_causes(agent, yardstick, measure(agent.snapshot()), before, seed)
+    needed = problem.model or hasattr(agent, "stochastic_policy")
+    score = measure(agent.snapshot()) if needed else None
+    return likely_causes(agent, yardstick, score, before, seed)
 
 
 def _learn(

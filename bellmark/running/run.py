@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
-from bellmark.results.causes import LOOK_BACK, aids_of, likely_causes
 from bellmark.rows import Row
+from bellmark.running.causes import LOOK_BACK, aids_of, likely_causes
 from bellmark.running.plane import plane_of
 from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
 from mdp import Agent, Evaluation, FileError, Policy, TabularPolicy, as_policy

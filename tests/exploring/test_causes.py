@@ -6,7 +6,7 @@ import pytest
 
 import bellmark
 from bellmark.cli import options
-from bellmark.results.causes import likely_causes
+from bellmark.running.causes import likely_causes
 from bellmark.running.yardstick import Yardstick
 from mdp import TabularPolicy, evaluate, plot, worlds
 from planners import QLearning

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from bellmark.results.table import counted, number, percent
 from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
 from mdp import Agent, Evaluation, TabularPolicy, evaluate
 from mdp.keywords import options_of
@@ -25,12 +24,12 @@ def aids_of(agent: Any) -> list[str] | None:
 
 
 def likely_causes(
-    agent: Any, yardstick: Yardstick, score: Evaluation, earlier: float | None, seed: int
+    agent: Any, yardstick: Yardstick, score: Any, earlier: float | None, seed: int
 ) -> list[str]:
     """A sentence for each cause, and none if the agent is near the optimum.
 
     `earlier` is its value at `LOOK_BACK` of the run. Where no optimum is known, only what is amiss
-    on its face is said.
+    on its face is said, and only an agent with a stochastic policy needs a `score`.
     """
     best = yardstick.solution
     if not (isinstance(agent, Agent) and getattr(agent, "steps", 0) and hasattr(agent, "log")):
@@ -65,7 +64,7 @@ def _advice(agent: Agent) -> str:
 
 
 def _no_reward(agent: Agent, returns: Array, cut: Array, yardstick: Yardstick) -> Iterator[str]:
-    best, episodes = yardstick.solution, counted(len(returns), "episode")
+    best, episodes = yardstick.solution, _counted(len(returns), "episode")
     if not returns.any() and (best is None or yardstick.optimum > 0):
         yield f"It never saw a reward in {episodes}. {_advice(agent)}"
     elif best is not None and returns.max() <= 0 < yardstick.optimum:
@@ -79,7 +78,7 @@ def _no_reward(agent: Agent, returns: Array, cut: Array, yardstick: Yardstick) -
     elif cut.all() and len(returns) > 1 and returns.min() == returns.max() < 0:
         yield (
             f"It never saw a reward that differed: all {episodes} were cut short with a return of "
-            f"{number(returns[0])}. {_advice(agent)}"
+            f"{returns[0]:.4g}. {_advice(agent)}"
         )
 
 
@@ -102,9 +101,9 @@ def _unvisited(agent: Agent, best: Solution) -> Iterator[str]:
         if max(shares) >= least:
             example = model.state_labels[int(np.argmax(where * time))]
             yield (
-                f"It {what} {counted(int(where.sum()), 'state')} where the optimum goes, such as "
-                f"{example}. The optimum spends {percent(shares[0])} of its time there, and "
-                f"{percent(shares[1])} of its rewards and costs fall there."
+                f"It {what} {_counted(int(where.sum()), 'state')} where the optimum goes, such as "
+                f"{example}. The optimum spends {shares[0]:.0%} of its time there, and "
+                f"{shares[1]:.0%} of its rewards and costs fall there."
             )
             return
 
@@ -114,7 +113,7 @@ def _few_episodes(episodes: int, best: Solution | None) -> Iterator[str]:
     if episodes < max(FEW_EPISODES, starts / 2):
         where = f"its {starts:,} start states" if starts > 1 else "the start"
         yield (
-            f"It had only {counted(episodes, 'episode')}, so little practice from {where}. Try "
+            f"It had only {_counted(episodes, 'episode')}, so little practice from {where}. Try "
             "restarts=True, a shorter time limit or more steps."
         )
 
@@ -131,10 +130,10 @@ def _only_finishes_by_chance(
         return
     sampling = yardstick.measure(agent.stochastic_policy(), seed, CURVE_EPISODES)
     if finishing(sampling) >= greedy + 0.25 and sampling.mean > score.mean:
-        how = f"finishes {percent(greedy)} of its episodes" if greedy else "never finishes"
+        how = f"finishes {greedy:.0%} of its episodes" if greedy else "never finishes"
         yield (
             f"Its greedy policy {how}, though its stochastic one finishes "
-            f"{percent(finishing(sampling))} and earns {number(sampling.mean)}. Train for longer, "
+            f"{finishing(sampling):.0%} and earns {sampling.mean:.4g}. Train for longer, "
             "or use agent.stochastic_policy()."
         )
 
@@ -144,7 +143,7 @@ def _gaining(yardstick: Yardstick, score: Evaluation, earlier: float | None) -> 
         before, now = yardstick.regret(earlier), yardstick.regret(score.mean)
         if now < 0.85 * before:
             yield (
-                f"It was still improving: its regret fell from {number(before)} to {number(now)} "
+                f"It was still improving: its regret fell from {before:.4g} to {now:.4g} "
                 "in the last fifth of the run. Give it more steps."
             )
 
@@ -158,6 +157,10 @@ def _returns_rising(returns: Array) -> Iterator[str]:
     room = last.mean() < returns.max() - 0.05 * np.ptp(returns)
     if room and gain > max(3 * noise, 0.1 * (last.mean() - first.mean())):
         yield (
-            f"It was still improving: its last {size:,} episodes earned {number(last.mean())} on "
-            f"average, and the {size:,} before them {number(before.mean())}. Give it more steps."
+            f"It was still improving: its last {size:,} episodes earned {last.mean():.4g} on "
+            f"average, and the {size:,} before them {before.mean():.4g}. Give it more steps."
         )
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
