@@ -14,7 +14,7 @@ from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
 from deep.parts.optimizers import descend
 from mdp.checks import check_count, check_positive
-from mdp.settings import by_kind, setting, settings
+from mdp.settings import ByKind, by_kind, setting, settings
 from mdp.training.exploring import FADING_BONUS
 from mdp.training.schedules import Schedule, ScheduleLike
 
@@ -56,6 +56,12 @@ class PPO(ActorCritic):
         "step_size": Schedule.linear(1e-3, 0),  # A larger one can wipe out what is remembered.
         "critic_step_size": Schedule.linear(5e-3, 0),
     }
+
+    def __post_init__(self) -> None:
+        for name in ("count_bonus", "log_barrier"):  # A given entropy_bonus explores instead.
+            if isinstance(vars(self)[name], ByKind) and not isinstance(self.entropy_bonus, ByKind):
+                setattr(self, name, 0.0)
+        super().__post_init__()
 
     def _train(self, steps: int) -> None:
         collector, buffer = self.collector, self.buffer

@@ -36,8 +36,8 @@ def update_novelty(
 
 
 def restart_horizon(discount: float) -> int:
-    """The length of the shortest episodes under restarts: 1 / (1 - discount), up to 100."""
-    return max(2, round(1 / max(1 - discount, 0.01)))
+    """The length of the shortest episodes under restarts: 1 / (1 - discount), from 10 to 100."""
+    return max(10, round(1 / max(1 - discount, 0.01)))
 
 
 def restart_length(horizon: int, episode: int) -> int:

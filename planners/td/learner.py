@@ -68,8 +68,8 @@ class TabularLearner(TableAgent):
         count_bonus: The chance of taking the action that leads to the most bonuses of
             1 / sqrt(n + 1), for pairs tried n times: a number or a Schedule.
         restarts: Where the problem has no time limit, cut episodes after 1, 2, 1, 4, 1, 2, 1, 8...
-            times min(1 / (1 - discount), 100) steps. Left at None, this and `count_bonus` are as
-            the method prefers, and off once `epsilon`, `temperature` or `ucb` is given.
+            times 1 / (1 - discount) steps, taken as 10 to 100. Left at None, this and `count_bonus`
+            are on in QLearning alone, and off once `epsilon`, `temperature` or `ucb` is given.
     """
 
     problem: ProblemLike = setting(kw_only=False)
@@ -201,7 +201,7 @@ class TabularLearner(TableAgent):
 
     def _horizon(self) -> int:
         """The unit of the restarts, or 0 if there are none."""
-        usual = self._explores_by_default and self.discount < 1
+        usual = self._default_bonus and self._explores_by_default and self.discount < 1
         wanted = usual if self.restarts is None else self.restarts
         return restart_horizon(self.discount) if wanted and not self._resolved.time_limit else 0
 

@@ -49,6 +49,7 @@ CHANGES = {
     "trace_decay": 0.2,
     "entropy_bonus": 0.5,
     "epochs": 3,
+    "dense_share": 0.5,
     "clip": 1e-4,
     "max_divergence": 1e-4,
     "exploration": "ornstein_uhlenbeck",
@@ -63,6 +64,7 @@ CHANGES = {
     "weight_decay": 0.1,
 }
 ELSEWHERE = {"problem", "device", "workers", "teacher", "demonstrations", "memory_size"}
+ELSEWHERE |= {"count_bonus", "restarts", "least_tried", "log_barrier"}
 
 
 def varied(name):

@@ -50,7 +50,7 @@ def exact_gradient(agent):
 )
 def test_the_estimate_is_the_exact_gradient(method, settings, monkeypatch):
     plain = {"entropy_bonus": 0, "scale_rewards": False, "hidden": (), "rollout_steps": STEPS}
-    agent = method(MODEL, seed=0, **plain, **settings)
+    agent = method(MODEL, seed=0, standardize_advantages=False, **plain, **settings)
     agent.actor.layers[0][0].detach()[:2] = torch.tensor([[0.5, 0], [0, 0.3]])
     scores = evaluate(agent.stochastic_policy(), MODEL)
     if settings.get("baseline", True):

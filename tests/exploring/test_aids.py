@@ -52,7 +52,7 @@ def test_restarts_follow_the_ruler_unless_there_is_a_time_limit(method):
     ]
     assert method(forest, seed=0, restarts=False).learn(200).metrics.empty
     assert set(method(forest.replace(time_limit=50), seed=0).learn(200).metrics["length"]) == {50}
-    assert [restart_horizon(x) for x in (0, 0.95, 0.999, 1)] == [2, 20, 100, 100]
+    assert [restart_horizon(x) for x in (0, 0.95, 0.999, 1)] == [10, 20, 100, 100]
 
 
 def test_restarts_learn_a_large_forest():
@@ -92,6 +92,13 @@ def test_the_log_barrier_averages_over_available_actions():
     masks = torch.tensor([[True, True, False], [True, True, True]])
     expected = (np.log([0.25, 0.75]).mean() + np.log(1 / 3)) / 2
     assert Categorical(logits, masks).barrier().item() == pytest.approx(expected)
+
+
+def test_the_log_barrier_keeps_a_worse_action_alive():
+    settings = {"seed": 0, "count_bonus": 0, "rollout_steps": 40, "step_size": 0.02}
+    agents = [deep.PPO(worlds.forest(), log_barrier=x, **settings).learn(1200) for x in (0.5, 0)]
+    kept, lost = (agent.actor.predict(np.arange(3)) for agent in agents)
+    assert np.ptp(kept, axis=1).max() < np.ptp(lost, axis=1).max() - 1
 
 
 def test_vectors_are_counted_by_hashing_and_the_counts_are_saved(tmp_path):

@@ -82,7 +82,9 @@ def test_traces_do_not_outlive_an_episode():
 
 
 def test_step_sizes_follow_visits_or_a_schedule():
-    assert QLearning(Tape([[0, 4], [0, 0]])).learn(2).values()[0] == pytest.approx(4 - 4 / 2**0.625)
+    for rule, second in ((None, 2**-0.625), ("horizon", 200 / 201)):
+        agent = QLearning(Tape([[0, 4], [0, 0]]), step_size=rule).learn(2)
+        assert agent.values()[0] == pytest.approx(4 - 4 * second)
     falling = Schedule.linear(0.5, 0.0)
     assert QLearning(Tape([[0, 8]]), step_size=falling).learn(2).values()[0] == 5
 

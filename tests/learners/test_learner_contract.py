@@ -93,7 +93,8 @@ def test_a_terminal_row_is_never_earned(method):
 
 @on_models
 def test_an_endless_model_is_restarted(method):
-    assert method(loop(time_limit=None), seed=0).learn(5000).metrics.truncated.sum() == 5
+    plain = {"restarts": False} if method in (QLearning, td.PosteriorSampling) else {}
+    assert method(loop(time_limit=None), seed=0, **plain).learn(5000).metrics.truncated.sum() == 5
 
 
 @on_envs

@@ -10,6 +10,7 @@ from planners import (
     RTDP,
     DynaQ,
     MonteCarlo,
+    PosteriorSampling,
     PrioritizedSweeping,
     QLearning,
     RMax,
@@ -26,7 +27,7 @@ WORLD = worlds.gridworld_4x3().replace(discount=0.9)
     ("method", "name", "value"),
     [
         *((method, "discount", 0.5) for method in (*LEARNERS, RTDP)),
-        *((method, "epsilon", 0) for method in LEARNERS if method is not RMax),
+        *((method, "epsilon", 0) for method in LEARNERS if method not in (RMax, PosteriorSampling)),
         (QLearning, "temperature", 0.5),
         (QLearning, "step_size", 0.25),
         (SarsaLambda, "step_size", 0.25),
@@ -109,7 +110,7 @@ class MaskedTape(Tape):
 
 def trained(method, env):
     options = {"max_reward": 20, "known_after": 2} if method is RMax else {"epsilon": 1}
-    return method(env, seed=0, **options).learn(120)
+    return method(env, seed=0, **({} if method is PosteriorSampling else options)).learn(120)
 
 
 @pytest.mark.parametrize("method", LEARNERS)

@@ -106,7 +106,7 @@ def test_a_record_holds_what_a_shorter_run_would_end_with():
 
 def test_a_record_is_animated():
     maze = worlds.dyna_maze()
-    agent = QLearning(maze, seed=0).learn(episodes=20, record=True)
+    agent = QLearning(maze, seed=0, restarts=False).learn(episodes=20, record=True)
     first, last = plot.animate(agent, maze, at=[0, -1]).frames
     assert (first != last).mean() > 0.02
     (untaught,) = plot.iterations(agent, maze, at=[0])
