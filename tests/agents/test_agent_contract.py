@@ -164,7 +164,8 @@ def test_spaces_need_not_start_at_zero(name):
         observe=lambda t: 5 + t % 3,
         pay=lambda t, action: -float(action),
     )
-    agent = quick(name, env, **({"teacher": FirstAvailable(-1)} if name in TAUGHT else {}))
+    options = {"teacher": FirstAvailable(-1)} if name in TAUGHT else {}
+    agent = quick(name, env, **({"entropy_bonus": 0} if name == "ppo" else options))
     agent.discount = 0.0
     agent.learn(400)
     assert set(env.taken) == {-1, 0, 1}
