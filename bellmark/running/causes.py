@@ -32,7 +32,7 @@ def likely_causes(
     on its face is said, and only an agent with a stochastic policy needs a `score`.
     """
     best = yardstick.solution
-    if not (isinstance(agent, Agent) and getattr(agent, "steps", 0) and hasattr(agent, "log")):
+    if not (isinstance(agent, Agent) and hasattr(agent, "log") and agent.steps):
         return []
     if best is not None and not _is_far(yardstick, best, score):
         return []

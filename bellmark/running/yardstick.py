@@ -155,7 +155,7 @@ class Yardstick:
         policy = TabularPolicy(table, model=model)
         found = {"table": table, "blame": self.solution.regret(policy).blame}
         if (visits := visits_on(agent, model)) is not None:
-            found["seen"] = visits.any(axis=1)
+            found["seen"] = visits.sum(axis=1) > 0
         believes = getattr(agent, "values", None)
         if callable(believes) and getattr(agent, "discount", None) == model.discount:
             states = np.flatnonzero(~model.terminal)

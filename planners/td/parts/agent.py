@@ -103,7 +103,7 @@ class TableAgent(Agent):
         """The latest of the steps 1,023, 2,047, 4,095..., at which the horizon is measured."""
         return max(2 ** ((self.steps + 1).bit_length() - 1) - 1, _FIRST_REVIEW // 2)
 
-    def _step_rule(self, name: str | None) -> float:
+    def _step_rule(self, name: Any) -> float:
         """What stands in a kernel for a step size that goes by a pair's count."""
         if name != "horizon":
             return BY_VISITS if name is None else AVERAGE
