@@ -23,7 +23,8 @@ from numpy.typing import NDArray
 from mdp.errors import FileError
 from mdp.files.drafts import clear_drafts, new_draft
 
-FORMAT_VERSION = 1
+# Version 2 only adds parts, such as measures, which a reader of version 1 would drop in silence.
+FORMAT_VERSION = 2
 MAX_ARCHIVE_BYTES = 64 * 2**30
 MAX_HEADER_BYTES = 64 * 2**20
 MAX_ARRAYS = 100_000
@@ -175,7 +176,7 @@ def _read_header(archive: zipfile.ZipFile, path: FilePath) -> tuple[str, dict[st
                 f"{path} has format version {version}, and this Bellmark reads up to "
                 f"{FORMAT_VERSION}. Upgrade Bellmark to open it."
             )
-        case {"format": "bellmark", "version": 1, "kind": str(kind), "header": dict(header)}:
+        case {"format": "bellmark", "version": 1 | 2, "kind": str(kind), "header": dict(header)}:
             return kind, header
     raise damaged(path, "its header gives no kind and version")
 

@@ -74,7 +74,7 @@ def test_a_zip_that_claims_terabytes_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("header", "cause"),
     [
-        (HEADER.replace('"version": 1', '"version": 2'), "format version 2.*Upgrade"),
+        (HEADER.replace('"version": 1', '"version": 99'), "format version 99.*Upgrade"),
         ("[]", "no kind and version"),
         ("[" * 100_000, "damaged"),
     ],

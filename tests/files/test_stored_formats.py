@@ -5,6 +5,7 @@
 
 import json
 import shutil
+from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,10 @@ import pytest
 import deep
 from bellmark import compare
 from bellmark.running import store
-from mdp import Experience, FileError, LinearDynamics, evaluate, load, worlds
+from mdp import MDP, Experience, FileError, LinearDynamics, evaluate, from_simulator, load, worlds
 from mdp.files.archive import FORMAT_VERSION
 from mdp.registry import DEEP, METHODS
+from planners import solve
 
 HERE = Path(__file__).parent
 TABULAR = {name: x.load() for name, x in METHODS.items() if x.steps and x.family != DEEP}
@@ -27,6 +29,8 @@ STEPS = 30
 def problem_for(name, folder):
     if name == "self_play":
         return load(folder / "game.npz")
+    if name in ("recurrent", "patches"):
+        return load(folder / ("pomdp.npz" if name == "recurrent" else "pictures.npz"))
     return worlds.linear_quadratic() if name in CONTINUOUS else load(folder / "model.npz")
 
 
@@ -54,8 +58,18 @@ def behaviour(file, folder):
         return numbers + prediction(agent.dynamics)
     if name == "self_play":
         return numbers + agent.values([0, 1]).tolist()
+    if name == "recurrent":
+        play = agent.new_episode(rng=0)
+        play(0)
+        return numbers + np.ravel(play.memory).tolist()
+    if name == "patches":
+        picture = np.full((1, 4, 4, 1), 9, np.uint8)
+        seen = agent.q_values(picture) if kind == "checkpoint" else agent(picture[0])
+        return numbers + np.ravel(seen).tolist()
     if name in CONTINUOUS:
         return numbers + np.ravel(agent(np.ones(2))).tolist()
+    if name.startswith("linear_"):
+        return numbers + agent.weights.ravel().tolist()
     if hasattr(agent, "q_values"):
         numbers += agent.q_values([0, 1]).ravel().tolist()
     return [*numbers, evaluate(agent, problem_for(name, folder)).mean]
@@ -88,6 +102,27 @@ def test_a_model_and_its_policy(folder):
     assert policy.actions.tolist() == [1, 1, -1]
 
 
+@pytest.mark.parametrize("folder", FOLDERS[1:])
+def test_measures_groups_fields_and_observations(folder):
+    model = load(folder / "measured.npz")
+    assert [state.stage for state in model.state_labels] == [0, 1]
+    assert model.measures["qaly"].tolist() == [[1], [0.5]]
+    assert (model.rewards.tolist(), model.groups["ill"].tolist()) == ([[-3], [-3]], [False, True])
+    assert load(folder / "pictures.npz").observations[1].tolist() == [[[100]] * 4] * 4
+    explored = load(folder / "explored.npz")
+    assert solve(explored).start_value == pytest.approx(0.542026, abs=1e-6)
+    assert explored.observations.space.n == 16
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:])
+def test_a_pomdp_its_controller_and_a_game(folder):
+    tiger, controller = load(folder / "pomdp.npz"), load(folder / "controller.npz")
+    assert evaluate(controller, tiger).mean == pytest.approx(19.3714, abs=1e-3)
+    assert solve(load(folder / "game.npz")).start_value == pytest.approx(
+        solve(worlds.pig(goal=4)).start_value
+    )
+
+
 @pytest.mark.parametrize(("folder", "file"), FILES)
 def test_agents_networks_and_learned_models(folder, file):
     assert behaviour(file, folder) == pytest.approx(expected(folder)["files"][file], abs=1e-4)
@@ -110,16 +145,36 @@ def test_a_later_version_reports_on_a_comparison_and_adds_nothing(folder, tmp_pa
     assert "1000" not in json.loads((out / "settings.json").read_bytes())["versions"][-1].values()
 
 
+def write_problems(folder):
+    """A model of each kind, and the tables that go with them."""
+    for file in "model.npz", "policy.npz":
+        load(HERE / "format1" / file).save(folder / file)
+    patient = namedtuple("Patient", "stage")
+    measured = MDP.from_function(
+        patient(0),
+        ["wait"],
+        lambda state, _: [(patient(1), 1, {"cost": 3, "qaly": 1 - state.stage / 2})],
+        discount=0.5,
+    )
+    measured.replace(groups={"ill": [patient(1)]}).save(folder / "measured.npz")
+    pictures = np.ones((3, 4, 4, 1), np.uint8) * np.uint8([0, 100, 200])[:, None, None, None]
+    load(folder / "model.npz").replace(observations=pictures, features=None).save(
+        folder / "pictures.npz"
+    )
+    from_simulator("FrozenLake-v1", discount=0.99).save(folder / "explored.npz")
+    worlds.pig(goal=4).save(folder / "game.npz")
+    worlds.tiger().save(folder / "pomdp.npz")
+    solve(worlds.tiger(), tolerance=1e-4).policy.save(folder / "controller.npz")
+
+
 def write(folder):
     """Store one small thing of each kind, and what each does."""
     from tests.support.tiny_problems import quick
 
     folder.mkdir(exist_ok=True)
-    for file in "model.npz", "policy.npz":
-        load(HERE / "format1" / file).save(folder / file)
-    worlds.pig(goal=4).save(folder / "game.npz")
+    write_problems(folder)
     learned = {"warmup_steps": 24, "members": 2, "model_hidden": (4,), "model_updates": 5}
-    for name in TABULAR | deep.METHODS:
+    for name in *TABULAR, *deep.METHODS, "recurrent", "patches":
         problem = problem_for(name, folder)
         if name in TABULAR:
             agent = TABULAR[name](problem, seed=0)
@@ -129,13 +184,19 @@ def write(folder):
             agent = deep.SelfPlay(
                 problem, seed=0, hidden=(4,), envs=2, warmup_steps=0, update_every=4
             )
+        elif name == "recurrent":
+            agent = quick("ppo", problem, hidden=(4,), recurrent=True, memory_size=3)
+        elif name == "patches":
+            agent = quick(
+                "dqn", problem, hidden=(4,), encoder=deep.PatchDictionary(patch_size=2, atoms=3)
+            )
         elif name == "deep_dyna":
             small = {"hidden": (4,), "batch_size": 8, "rollouts": 4, "updates": 1}
             agent = deep.DeepDyna(problem, seed=0, **small, **learned)
         else:
             agent = quick(name, problem, hidden=(4,))
         agent.learn(STEPS, total=2 * STEPS).save(folder / f"{name}.checkpoint.npz")
-        if name in ("dqn", "ddpg", "learned_mpc"):
+        if name in ("dqn", "ddpg", "learned_mpc", "recurrent", "patches"):
             agent.snapshot().save(folder / f"{name}.policy.npz")
     steps = Experience.collect(worlds.linear_quadratic(), 120, seed=0)
     LinearDynamics.fit(steps).save(folder / "linear.dynamics.npz")
