@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import check_number
+from mdp.checks import check_number, require_extra
 from mdp.keywords import check_names, options_of, takes_any_option
 from mdp.model import MDP
 from mdp.plot import states
@@ -32,12 +32,11 @@ def explore(world: Callable[..., MDP] | MDP, **ranges: Any) -> Any:
     an ipywidget, or one value to hold. The discount gets a slider unless it is among them.
 
     Returns a widget, which shows as the last line of a notebook cell. Its `controls` has each
-    slider by name, and its `solution` is the one on show. It needs `bellmark[notebook]`.
+    slider by name, and its `solution` is the one on show. It needs the `notebook` extra.
     """
-    try:
-        import ipywidgets as widgets
-    except ImportError:
-        raise ImportError("sliders need ipywidgets: pip install 'bellmark[notebook]'") from None
+    require_extra("ipywidgets", "notebook")
+    import ipywidgets as widgets
+
     if not callable(world):
         check_model(world)
         world = partial(_same, world)

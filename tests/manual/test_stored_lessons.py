@@ -6,12 +6,10 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from docs.build_notebooks import METADATA, WIDGET, faults_of, named, tidied
-
-STORED = [named("1"), named("7")]
+from docs.build_notebooks import LESSONS, METADATA, WIDGET, faults_of, tidied
 
 
-@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 def test_a_lesson_is_stored_with_clean_outputs(path):
     assert faults_of(nbformat.read(path, as_version=4)) == [], "run make notebooks"
     assert path.stat().st_size < 600_000
