@@ -182,7 +182,7 @@ class ActorCritic(OnPolicyAgent):
     """An on-policy agent that can also remember, and can aim at the reward per step."""
 
     #: Give the actor and the critic an LSTM each, which reads the observations and the actions.
-    #: Some other defaults then change, to those in `recurrent_defaults`.
+    #: Some other defaults then change; docs/memory.md lists them.
     recurrent: bool = setting(False, check_flag, fixed=True)
     #: The cells in each LSTM.
     memory_size: int = setting(MEMORY_SIZE, check_count, fixed=True)
@@ -190,14 +190,14 @@ class ActorCritic(OnPolicyAgent):
     average_reward: bool = setting(False, check_flag, fixed=True)
 
     # Until a cue is remembered every choice looks alike, and the policy must not settle before.
-    recurrent_defaults: ClassVar[dict[str, Any]] = {"entropy_bonus": Schedule.linear(0.05, 0)}
+    _recurrent_defaults: ClassVar[dict[str, Any]] = {"entropy_bonus": Schedule.linear(0.05, 0)}
 
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()) if self.recurrent else ():
             if isinstance(value, ByKind):
                 # The defaults for an index suit a table of states, which a memory is not.
                 plain = replace(value, index=value.vector)
-                setattr(self, name, self.recurrent_defaults.get(name, plain))
+                setattr(self, name, self._recurrent_defaults.get(name, plain))
         if self.memory_size != MEMORY_SIZE and not self.recurrent:
             raise ValueError("memory_size is the size of an LSTM: pass recurrent=True as well.")
         if self.average_reward:

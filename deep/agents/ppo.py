@@ -50,7 +50,7 @@ class PPO(ActorCritic):
     restarts: bool = by_kind(False, index=True)
 
     _unrecorded_settings = ActorCritic._unrecorded_settings | {"log_barrier": 0}
-    recurrent_defaults = ActorCritic.recurrent_defaults | {
+    _recurrent_defaults = ActorCritic._recurrent_defaults | {
         "epochs": 4,
         "trace_decay": 0.8,
         "step_size": Schedule.linear(1e-3, 0),  # A larger one can wipe out what is remembered.
