@@ -174,5 +174,5 @@ def test_mistakes_with_sliders_are_explained(monkeypatch):
     with pytest.raises(ValueError, match=r"\(low, high\)"):
         plot.explore(loop, pay=(3, 0))
     monkeypatch.setitem(sys.modules, "ipywidgets", None)
-    with pytest.raises(ImportError, match="notebook. extra"):
+    with pytest.raises(ImportError, match="'notebook' extra"):
         plot.explore(loop)
