@@ -181,6 +181,7 @@ def _policy_on_plane(ax: Axes, model: MDP, plane: Plane, weights: Array) -> None
         names[action] + "•" * more for action, more in zip(actions, mixed.tolist(), strict=True)
     ]
     blank = ~weights.any(axis=1) & ~model.terminal
+    scale.set_cmap(scale.get_cmap().with_extremes(bad="0.93"))
     texts = ["?" if unseen else text for text, unseen in zip(texts, blank.tolist(), strict=True)]
     tables.draw_plane(ax, model, plane, np.where(blank, np.nan, actions), scale, texts)
     style.name_ticks(style.add_colour_bar(ax, scale, "action").yaxis, labels)
