@@ -47,9 +47,6 @@ class DQfD(DQN, Imitator):
     warmup_steps: int = 0
     epsilon: ScheduleLike = Schedule.linear(0.2, 0.05, over=0.5)
     update_every: int | str = 4
-    step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-3, 0))
-    dense_share: float = 1.0
-    double: bool = True
     restarts: bool = False
 
     prioritized: bool = field(default=True, init=False)

@@ -19,8 +19,10 @@ from deep.parts.replay import Batch, PrioritizedReplay, Replay
 from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
 from mdp.checks import check_count, check_flag
 from mdp.settings import ByKind, by_kind, setting, settings
-from mdp.training.exploring import FADING_BONUS
 from mdp.training.schedules import Schedule, ScheduleLike
+
+# Replay keeps what the bonus finds, and a network needs most of the run for its own choices.
+_BRIEF_BONUS = Schedule.piecewise({0.0: 1.0, 0.05: 1.0, 0.1: 0.0})
 
 
 @settings
@@ -32,8 +34,7 @@ class DQN(OffPolicyAgent, AidedAgent):
 
     # by_kind gives the default for vector observations, then for a state's index or an image.
     hidden: tuple[int, ...] = by_kind((128, 128), index=(64,), image=(64,))
-    step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-2, 0))
-    dense_share: float = by_kind(1.0, index=0.01)
+    step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-3, 0))
     batch_size: int = by_kind(64, index=128, image=32)
     update_every: int | str = by_kind(4, index=8)
     n_step: int = by_kind(3, index=1)
@@ -47,12 +48,12 @@ class DQN(OffPolicyAgent, AidedAgent):
     #: In a state given by its index, explore by the least tried action, and try each one at once.
     least_tried: bool = setting(True, check_flag, fixed=True)
     #: The chance of following the count bonus instead. The default is 0 if `epsilon` is given.
-    count_bonus: ScheduleLike = by_kind(NO_BONUS, index=FADING_BONUS)
+    count_bonus: ScheduleLike = by_kind(NO_BONUS, index=_BRIEF_BONUS)
     restarts: bool = by_kind(False, index=True)
     #: The most steps for which an exploring action is held.
     max_repeat: int = setting(by_kind(30, index=1), check_count)
     #: Choose the next action by Q, not by Q'.
-    double: bool = setting(by_kind(True, index=False), check_flag)
+    double: bool = setting(True, check_flag)
     #: Learn Q as a state's value plus each action's advantage.
     dueling: bool = setting(True, check_flag, fixed=True)
     #: Replay steps with large errors more often.

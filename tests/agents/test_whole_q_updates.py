@@ -23,7 +23,6 @@ SLOW_Q = np.array([[2.0, 6], [1, 3], [8, 4]])
 MASKS = [[1, 1], [1, 1], [1, 0]]
 PLAIN = {"discount": 0.5, "hidden": (), "batch_size": 4, "update_every": 4, "seed": 0}
 PLAIN_Q = PLAIN | {"warmup_steps": 4, "dueling": False, "scale_rewards": False, "n_step": 1}
-PLAIN_Q |= {"double": True}
 # r + 0.5 x SLOW_Q(s', argmax Q(s', .)): 1 + 0.5 x 1, 2 + 0.5 x 4, -1 + 0.5 x 6, and 4 alone.
 TARGETS = np.array([1.5, 4, 2, 4])
 TWO_STEP_TARGETS = np.array([1 + 1 + 0.25 * 4, 4, -1 + 2, 4])

@@ -73,13 +73,14 @@ def test_giving_epsilon_gives_the_textbook_method():
     assert QLearning(maze)._aids() == ["count_bonus", "restarts"]
     assert QLearning(maze, epsilon=0.1)._aids() == []
     assert "count_bonus" not in deep.DQN(maze, epsilon=0.1)._aids()
-    assert deep.DQN(maze, step_size=1e-3).dense_share == 1
+    assert deep.PPO(maze, step_size=1e-3).dense_share == 1
     plain = {"dueling": False, "least_tried": False, "restarts": False, "scale_rewards": False}
+    plain["double"] = False
     assert deep.DQN(maze, epsilon=0.1, step_size=1e-3, **plain)._aids() == []
 
 
 def test_dense_layers_take_their_share_of_a_step():
-    agent = deep.DQN(worlds.forest(), seed=0)
+    agent = deep.DQN(worlds.forest(), seed=0, dense_share=0.01)
     before = agent.network.weights.clone()
     agent.optimizer.step(torch.ones_like(before), 0.1)
     moved = (before - agent.network.weights).numpy()
