@@ -100,6 +100,9 @@ class SelfPlay(DeepAgent):
         self.optimizer = Adam(self.network, self.max_gradient_norm)
         self._policy = self._playing(self.network, 0)
 
+    def _aids(self) -> list[str]:
+        return [name for name in ("normalize", "scale_rewards") if getattr(self, name)]
+
     def _train(self, steps: int) -> None:
         boards, buffer = self.collector, self.buffer
         for _ in range(steps):

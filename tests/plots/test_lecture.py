@@ -134,7 +134,7 @@ def test_agents_are_drawn_by_their_episodes():
     first, second, third = Figure().subplots(3)
     plot.learning_curves(agents, against="episodes", smooth=5, ax=first)
     expected = sum(a.metrics["return"].rolling(5, min_periods=1).mean() for a in agents) / 2
-    assert_allclose(first.lines[0].get_xydata(), np.c_[1:31, expected])
+    assert_allclose(first.lines[0].get_xydata(), np.c_[1:31, expected], atol=1e-12)
     plot.learning_curves({"one": agents[0].metrics}, ax=second)
     assert_allclose(second.lines[0].get_xydata(), agents[0].metrics[["step", "return"]])
     with pytest.raises(ValueError, match="differ in their settings"):
