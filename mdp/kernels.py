@@ -27,7 +27,7 @@ unsigned: Any = np.uint64
 index32: Any = np.uint32
 
 _ROOT = Path(__file__).parents[1]
-_IMPORT = re.compile(r"^from ((?:mdp|planners)[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+_IMPORT = re.compile(r"\nfrom ((?:mdp|planners)[\w.]*) import (\([^)]*|.*)")
 
 
 @functools.cache

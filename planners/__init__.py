@@ -1,7 +1,9 @@
 """Every method without a neural network: exact planners, tabular learners, search and control."""
 
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 # Nothing of ours can be imported to make this check, so `planners` and `deep` each hold it.
 if (_mdp := find_spec("mdp")) and not Path(_mdp.origin or "mdp").with_name("outcomes.py").exists():
@@ -10,7 +12,6 @@ if (_mdp := find_spec("mdp")) and not Path(_mdp.origin or "mdp").with_name("outc
         "from PyPI's MDP or mdplib, uninstall that and reinstall Bellmark"
     )
 
-from planners.control import ilqr, lqr, mpc
 from planners.exact import (
     AverageRewardSolution,
     HorizonSolution,
@@ -28,32 +29,35 @@ from planners.exact import (
     solve,
     value_iteration,
 )
-from planners.hidden.qmdp import qmdp
-from planners.hidden.solution import POMDPSolution
-from planners.questions.constrained import constrained
-from planners.questions.reachability import reachability
-from planners.questions.robust import robust
 from planners.results import Estimate
-from planners.search import RTDP, UCT, SparseSampling, StOP
-from planners.td import (
-    DoubleQLearning,
-    DynaQ,
-    ExpectedSarsa,
-    LinearQLearning,
-    LinearSarsa,
-    MonteCarlo,
-    PosteriorSampling,
-    PrioritizedSweeping,
-    QLearning,
-    RMax,
-    Sarsa,
-    SarsaLambda,
-    TileCoding,
-    linear_td_evaluation,
-    lstd_evaluation,
-    monte_carlo_evaluation,
-    td_evaluation,
-)
+
+if TYPE_CHECKING:
+    from planners.control import ilqr, lqr, mpc
+    from planners.hidden.qmdp import qmdp
+    from planners.hidden.solution import POMDPSolution
+    from planners.questions.constrained import constrained
+    from planners.questions.reachability import reachability
+    from planners.questions.robust import robust
+    from planners.search import RTDP, UCT, SparseSampling, StOP
+    from planners.td import (
+        DoubleQLearning,
+        DynaQ,
+        ExpectedSarsa,
+        LinearQLearning,
+        LinearSarsa,
+        MonteCarlo,
+        PosteriorSampling,
+        PrioritizedSweeping,
+        QLearning,
+        RMax,
+        Sarsa,
+        SarsaLambda,
+        TileCoding,
+        linear_td_evaluation,
+        lstd_evaluation,
+        monte_carlo_evaluation,
+        td_evaluation,
+    )
 
 __all__ = [
     "RTDP",
@@ -102,3 +106,29 @@ __all__ = [
     "td_evaluation",
     "value_iteration",
 ]
+
+# These load on first use, so that a script that only solves does not wait for them.
+_LATER = (
+    "td",
+    "control",
+    "hidden.qmdp",
+    "hidden.solution",
+    "questions.constrained",
+    "questions.reachability",
+    "questions.robust",
+    "search",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LATER:
+        return import_module(f"planners.{name}")
+    for home in _LATER if name in __all__ else ():
+        module = import_module(f"planners.{home}")
+        if hasattr(module, name):
+            return globals().setdefault(name, getattr(module, name))
+    raise AttributeError(f"module 'planners' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

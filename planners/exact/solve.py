@@ -1,6 +1,8 @@
 """One call that solves any model."""
 
-from typing import overload
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, overload
 
 from mdp.game import Game
 from mdp.keywords import explains_keywords
@@ -10,9 +12,10 @@ from planners.exact.one_step import check_model
 from planners.exact.optimum import optimise_model
 from planners.exact.solution import Solution
 from planners.exact.target import Target
-from planners.games.solution import GameSolution, solve_game
-from planners.hidden.point_based import solve_hidden
-from planners.hidden.solution import POMDPSolution
+
+if TYPE_CHECKING:
+    from planners.games.solution import GameSolution
+    from planners.hidden.solution import POMDPSolution
 
 
 @overload
@@ -48,10 +51,14 @@ def solve(
         ConvergenceError: `tolerance` is out of reach, or the optimum is +inf or undefined.
     """
     if isinstance(model, POMDP):
+        from planners.hidden.point_based import solve_hidden
+
         return solve_hidden(model, tolerance, seconds)
     if seconds is not None:
         raise ValueError("seconds is for a POMDP: any other model is solved to its tolerance")
     if isinstance(model, Game):
+        from planners.games.solution import solve_game
+
         return solve_game(model, tolerance)
     target = Target.of(check_model(model), tolerance)
     return Solution._of(model, optimise_model(model, target), target)

@@ -75,7 +75,8 @@ def test_a_wrong_figure_is_caught(code, right):
 
 @pytest.mark.filterwarnings("default::UserWarning")
 def test_every_call_in_the_tables_for_switching_runs(scratch):
-    names = {**vars(mdp), **vars(planners), **vars(deep), "beta": 0.9, "v": [0, 0], "sigma": [0, 0]}
+    names = {x: getattr(each, x) for each in (mdp, planners, deep) for x in dir(each)}
+    names |= {"beta": 0.9, "v": [0, 0], "sigma": [0, 0]}
     called = 0
     for section in text(ROOT / "docs/switching.md").split("\n## ")[1:]:
         run(BLOCK.search(section)[1], names)
