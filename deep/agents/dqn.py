@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deep.aids import NO_BONUS, AidedAgent
+from deep.aids import AidedAgent
 from deep.checks import check_chance
 from deep.families import OffPolicyAgent
 from deep.parts.exploration import EpsilonGreedy
@@ -18,11 +18,8 @@ from deep.parts.optimizers import Adam, descend
 from deep.parts.replay import Batch, PrioritizedReplay, Replay
 from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
 from mdp.checks import check_count, check_flag
-from mdp.settings import ByKind, by_kind, setting, settings
+from mdp.settings import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
-
-# Replay keeps what the bonus finds, and a network needs most of the run for its own choices.
-_BRIEF_BONUS = Schedule.piecewise({0.0: 1.0, 0.05: 1.0, 0.1: 0.0})
 
 
 @settings
@@ -47,8 +44,6 @@ class DQN(OffPolicyAgent, AidedAgent):
     )
     #: In a state given by its index, explore by the least tried action, and try each one at once.
     least_tried: bool = setting(True, check_flag, fixed=True)
-    #: The chance of following the count bonus instead. The default is 0 if `epsilon` is given.
-    count_bonus: ScheduleLike = by_kind(NO_BONUS, index=_BRIEF_BONUS)
     restarts: bool = by_kind(False, index=True)
     #: The most steps for which an exploring action is held.
     max_repeat: int = setting(by_kind(30, index=1), check_count)
@@ -63,11 +58,6 @@ class DQN(OffPolicyAgent, AidedAgent):
 
     action_kinds = ("discrete",)
     saved = (*OffPolicyAgent.saved, "network", "target", "optimizer", "explorer")
-
-    def __post_init__(self) -> None:
-        if isinstance(self.count_bonus, ByKind) and not isinstance(self.epsilon, ByKind):
-            self.count_bonus = NO_BONUS
-        super().__post_init__()
 
     def _build(self) -> Network:
         if self.noisy and not self.hidden:
