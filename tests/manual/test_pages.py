@@ -10,9 +10,10 @@ import pytest
 import deep
 import mdp
 import planners
+from bellmark.cli import main
 from docs import build_reference
 from mdp.registry import METHODS
-from support.printed import BLOCK, run_and_check
+from support.printed import BLOCK, is_shown_as, run_and_check
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,9 +37,9 @@ def scratch(tmp_path, monkeypatch):
 
 
 def test_the_opening_example_gives_what_it_says():
-    names = run(BLOCK.search(text(PAGES[0]))[1], {})
+    faults = run_and_check(text(PAGES[0]), names := {})
+    assert not faults, "\n".join(faults)
     lake, best, agent = names["lake"], names["best"], names["agent"]
-    assert round(mdp.evaluate(best.policy, lake).mean, 6) == 0.542026
     score = mdp.evaluate(agent, lake)
     assert score.exact and score.mean > 0.542026 - 0.05
     assert best.regret(agent).blame.sum() == pytest.approx(0.542026 - score.mean, abs=1e-6)
@@ -86,6 +87,25 @@ def test_every_call_in_the_tables_for_switching_runs(scratch):
                     run(call, names)
                     called += 1
     assert called > 25
+
+
+def test_the_command_prints_what_its_page_shows(capsys):
+    page = text(ROOT / "docs/command-line.md")
+    command, shown = re.search(r"```console\n\$ bellmark (.*?)\n(.*?)```", page, re.DOTALL).groups()
+    assert main(command.split()) == 0
+    assert capsys.readouterr().out.split() == shown.split()
+
+
+def test_the_catalogue_gives_each_worlds_discount_and_optimum():
+    page = text(ROOT / "docs/worlds.md")
+    rows = re.findall(
+        r"^\| `(\w+)`(?: \| [^|]+){3} \| ([\d.]+) \| ([-\d.]+) \|$", page, re.MULTILINE
+    )
+    assert len(rows) > 20
+    for name, discount, value in rows:
+        world = getattr(mdp.worlds, name)()
+        assert world.discount == float(discount), name
+        assert is_shown_as(f"{planners.solve(world).start_value:.9f}", value), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
