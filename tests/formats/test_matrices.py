@@ -104,6 +104,27 @@ def test_a_symmetric_matrix_keeps_its_first_row_and_column(typed, text):
     assert dense(typed(text)).tolist() == [[*map(float, x.split(","))] for x in text.split()]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.7,0.3,\n,0.6,0.4\n,,1",
+        ",,,\n,0.7,0.3,\n,,0.6,0.4\n,,,1",
+        "0.7\t\t0.3\t0\n0\t0.6\t\t0.4\n0\t\t0\t1",
+        "0,1,2,3\n1,0.7,0.3,\n2,,0.6,0.4\n3,,,1",
+    ],
+)
+def test_a_matrix_with_empty_cells_is_no_map_though_it_has_a_discount(typed, text):
+    assert gridworld(text, discount=0.9).grid is not None
+    assert dense(typed(text, discount=0.9)) == pytest.approx(np.array(CHAIN))
+
+
+def test_what_could_as_well_be_a_map_says_how_to_write_one(typed):
+    with pytest.warns(UserWarning, match=r"read as a transition matrix.*write \. for its floor"):
+        assert typed("1,\n,1", discount=0.9).grid is None
+    with pytest.raises(FileError, match=r"sum to 0\.9.*write \. for its floor"):
+        typed("0.7,0.2,\n,0.6,0.4\n,,1", discount=0.9)
+
+
 def test_settings_stand_above_a_matrix(typed):
     model = typed("discount: 0.9\nstart: a\nterminal: b\n,a,b\na,0.5,0.5\nb,0,1")
     assert (model.discount, [*model.start], [*model.terminal]) == (0.9, [1, 0], [False, True])
@@ -157,6 +178,14 @@ def test_what_is_no_matrix_is_named_and_never_a_map(typed, text, message):
         "1 1 .\n1 . 1\n. 1 1",
         ",,1\n1,,1\n,1,",
         "My maze\n1\t0.5\t0\nS\t0.5\t0",
+        ",+1\n+1,",
+        "1\t\t\t0\n\t\t\t1",
+        "\t1\t1\n-1\t\t-1\n\t\t",
+        "10\t5\t\n\t-100\t-10",
+        "1\t\t3\n1\t2\t3\n3\t3\t3",
+        "-1,1,-1\n-1,,-1\n1,1,",
+        ",1,-1\n1,,5\n-1,,",
+        "1,1,,1\n1,1,,1\n1,1,,1\n1,,1,1\n",
     ],
 )
 def test_a_map_is_still_a_map(typed, text):

@@ -54,11 +54,11 @@ class Block:
         return replace(block, header=header[1:], corner=header[0])
 
 
-def text_rows(text: str) -> Iterator[NumberedRows]:
-    """The rows of a text, for each separator that it may have."""
+def text_rows(text: str) -> Iterator[tuple[str, NumberedRows]]:
+    """Each separator that a text may have, with the rows that it gives."""
     sample = text[:100_000] + text[-100_000:]
     for separator in [mark for mark in "\t;|," if mark in sample] + [" "]:
-        yield _split(text, separator)
+        yield separator, _split(text, separator)
 
 
 def gather(rows: NumberedRows, where: str, *, square: bool = True) -> tuple[Block, bool] | None:

@@ -45,7 +45,7 @@ _BY_TEXT = {
     r'\A\s*(\{\s*["}]|\[\s*[{"])': ("JSON", _TABLE),
     r"\A\s*\[\s*\[": ("JSON, or nested lists", "Pass the arrays to MDP.from_arrays."),
     r"(?i)\A\s*<(\?xml|!doctype|html|svg)": ("XML or HTML", _TABLE),
-    r"\A(\d+ \d+( \d+)?\r?\n)?(\d+[ ,\t]+\d+[ ,\t]+(\d+ )?(1|[01]?\.\d+(e-\d+)?) *\r?\n){4}": (
+    r"\A(\d+ \d+( \d+)?\r?\n)?((\d+( *, *|[ \t]+)){2}(\d+ )?(1|[01]?\.\d+(e-\d+)?) *\r?\n){4}": (
         "a list of transitions with no header",
         "Add a header such as state,action,next_state,probability,reward, and any columns that "
         "it lacks; or, for PRISM's file, give it the suffix .tra.",

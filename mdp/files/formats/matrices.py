@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mdp.errors import FileError
+from mdp.builders.gridworld import gridworld
+from mdp.errors import FileError, ModelError
 from mdp.files.archive import FilePath
 from mdp.files.formats.blocks import Block, gather, text_rows
 from mdp.files.formats.headings import label_of, matched, rows_are_entered, state_labels
 from mdp.files.formats.payoffs import AMOUNTS, read_amounts, rest_of
 from mdp.files.formats.source import warn_about
-from mdp.files.formats.squares import find_matrix, is_oblong
+from mdp.files.formats.squares import find_matrix, is_oblong, outweighs_a_map
 from mdp.files.formats.stochastic import (
     are_by_columns,
     are_stochastic,
@@ -31,23 +32,52 @@ from mdp.tables.rows import NumberedRows, find_settings
 from mdp.tables.table import TypedTable
 
 _UNNAMED = re.compile(r"(sheet|tabelle|feuil|hoja|foglio) ?\d*", re.IGNORECASE)
+_EMPTY_CELL = re.compile(r"[,;\t] *+([,;\t]|\r?$)|^ *+[,;\t]", re.MULTILINE)
+_IF_A_MAP = "If it is a map, write . for its floor."
 
 
 def text_matrix(text: str, path: FilePath, discount: float | None) -> MDP | None:
     """The model with one action of a text that is a square table, and otherwise None."""
-    blocks = (find_matrix(rows, f"{path}, line") for rows in text_rows(text))
-    block = next(filter(None, blocks), None)
-    return None if block is None else _model({0: block}, {}, path, discount)
+    for separator, rows in text_rows(text):
+        if block := find_matrix(rows, f"{path}, line"):
+            if not _EMPTY_CELL.search(text):
+                return _model({0: block}, {}, path, discount)
+            if outweighs_a_map(block, closed_up=separator == " ") or not _is_map(text):
+                return _model_with_gaps(block, text, path, discount)
+    return None
+
+
+def _model_with_gaps(block: Block, text: str, path: FilePath, discount: float | None) -> MDP:
+    """The model of a matrix in a text that has empty cells. If it could be a map, that is said."""
+    try:
+        model = _model({0: block}, {}, path, discount)
+    except FileError as error:
+        raise FileError(f"{error} {_IF_A_MAP}" if _is_map(text) else str(error)) from None
+    # A map needs a discount, and its exits seldom sum to 1 unless each is 1.
+    only_ones = (model.outcomes.probabilities == 1).all()
+    if discount is not None and only_ones and not (block.header or block.side) and _is_map(text):
+        warn_about(path, f"this is read as a transition matrix. {_IF_A_MAP}")
+    return model
+
+
+def _is_map(text: str) -> bool:
+    try:
+        gridworld(text, discount=1.0)
+    except ModelError:
+        return False
+    return True
 
 
 def refuse_oblong(text: str, path: FilePath) -> None:
     """Refuse a labelled table of numbers that is not square. Its empty corner is no map's floor."""
-    for rows in text_rows(text[:100_000].rpartition("\n")[0] if text[100_000:] else text):
-        if is_oblong(rows, f"{path}, line"):
+    head = text[:100_000].rpartition("\n")[0] if text[100_000:] else text
+    for separator, rows in text_rows(head):
+        closed_up = separator == " " and _EMPTY_CELL.search(head)
+        if not closed_up and is_oblong(rows, f"{path}, line"):
             raise FileError(
                 f"{path} looks like a labelled table of numbers. It is not a transition matrix, "
                 "which has one row and one column for each state, and no others; nor has it a "
-                "header such as state,action,next_state,probability,reward."
+                f"header such as state,action,next_state,probability,reward. {_IF_A_MAP}"
             )
 
 

@@ -1,5 +1,6 @@
 """Being sure that a block of numbers is a matrix, and which of its cells are labels."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -18,6 +19,7 @@ from mdp.files.formats.blocks import (
     is_number,
 )
 from mdp.files.formats.headings import matched
+from mdp.outcomes import Array
 from mdp.tables.rows import NumberedRows
 
 _NEAR = 0.05  # Sums this near to 1 show what was meant, even where they are then refused.
@@ -49,6 +51,24 @@ def find_matrix(rows: NumberedRows, where: str) -> Block | None:
             slips = sum(not is_number(cell) for cell in cells_of(x))
             return x if slips <= (len(x.rows) > 2) else None
     return None
+
+
+def outweighs_a_map(block: Block, *, closed_up: bool) -> bool:
+    """Whether a square is surely a matrix, though its text's empty cells could be a map's floor.
+
+    Args:
+        closed_up: It was split at white space, and so has lost those cells.
+    """
+    labels = [*(block.header or []), *(block.side or [])]
+    if any(str(cell).startswith("+") for cell in (*labels, *cells_of(block))):
+        return False
+    if closed_up:
+        return not _has_gaps(block) and _share_of_distributions(_chances(block)) == 1
+    has_losses = any(is_number(label) and as_number(label, ",") < 0 for label in labels)
+    if block.header and block.side and block.corner == "" and not has_losses:
+        return any(cells_of(block))
+    share = _share_of_distributions(numbers := _chances(block))
+    return share == 1 or (share > 0.5 and bool((numbers % 1).any()))
 
 
 def readings_of(block: Block) -> list[Block]:
@@ -105,14 +125,21 @@ def _has_gaps(block: Block) -> bool:
 
 
 def _share_summing_to_one(block: Block, whole: bool) -> float:
-    """The share of the rows, or of the columns if that is more, that are distributions."""
-    try:
-        numbers = block.numbers()
-    except FileError:
-        return 0.0
-    if not ((numbers >= -_NEAR) & (numbers <= 1 + _NEAR)).all():
-        return 0.0
-    share = max(float((np.abs(numbers.sum(axis) - 1) < _NEAR).mean()) for axis in (1, 0))
+    share = _share_of_distributions(numbers := _chances(block))
     if _has_gaps(block) and not (numbers % 1).any():  # Exits worth 1, on a floor of empty cells?
         return float(share == 1 and whole and block.header is None and block.side is None)
     return share
+
+
+def _chances(block: Block) -> Array:
+    """The block's numbers, or one 0 if they cannot all be probabilities."""
+    with suppress(FileError):
+        numbers = block.numbers()
+        if ((numbers >= -_NEAR) & (numbers <= 1 + _NEAR)).all():
+            return numbers
+    return np.zeros((1, 1))
+
+
+def _share_of_distributions(numbers: Array) -> float:
+    """The share of the rows, or of the columns if that is more, that sum to 1."""
+    return max(float((np.abs(numbers.sum(axis) - 1) < _NEAR).mean()) for axis in (1, 0))
