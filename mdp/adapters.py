@@ -71,7 +71,7 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
     if not isinstance(x, Policy) and isinstance(getattr(x, "policy", None), Policy):
         x = x.policy
     if is_labelled(x):
-        x = _from_pandas(x)
+        x = _from_pandas(x, model)
     if isinstance(x, np.ndarray | list | tuple):
         x = TabularPolicy(x)
     if isinstance(x, type | Player) or not (isinstance(x, Mapping) or callable(x)):
@@ -166,12 +166,19 @@ def _action_label(action: Any, model: MDP) -> Any:
     return model.action_labels[action] if is_index else action
 
 
-def _from_pandas(table: Any) -> Any:
+def _from_pandas(table: Any, model: MDP | None) -> Any:
+    def given(actions: Any) -> Array:
+        """Which rows have an action. None is one only in a model that has such a label."""
+        filled: Array = actions.notna().to_numpy()
+        if model is not None and None in model.action_labels:
+            return filled | np.array([action is None for action in actions], dtype=bool)
+        return filled
+
     if table.ndim == 1:
-        return table.dropna().to_dict()
+        return table[given(table)].to_dict()
     if not {"state", "action"} <= set(table.columns):
         return TabularPolicy(table)
-    rows = table.dropna(subset="action")
+    rows = table[given(table["action"])]
     if "probability" not in rows and not rows["state"].duplicated().any():
         return dict(zip(rows["state"], rows["action"], strict=True))
     if "probability" not in rows or rows.duplicated(["state", "action"]).any():

@@ -10,7 +10,7 @@ from mdp.adapters import as_policy
 from mdp.checks import check_count, require_memory
 from mdp.evaluation.evaluate import longest_episode
 from mdp.evaluation.model_rollouts import Simulation, Steps
-from mdp.files.frames import label_array, with_fields, with_measures
+from mdp.files.frames import label_array, labelled_frame, with_fields, with_measures
 from mdp.model import MDP
 from mdp.seeding import Seed
 
@@ -42,13 +42,11 @@ def sample_log(
 
 
 def _frame(model: MDP, steps: Steps) -> pd.DataFrame:
-    import pandas as pd
-
     stored, labels = model.outcomes, label_array(model.state_labels)
     states, actions = np.divmod(steps.pairs, model.n_actions)
     ended = stored.successors[steps.outcomes] == model.n_states
     each = stored.outcome_rewards
-    frame = pd.DataFrame(
+    frame = labelled_frame(
         {
             "episode": steps.episodes,
             "step": steps.numbers,

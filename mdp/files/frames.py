@@ -19,7 +19,7 @@ from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.records import fields_of
 from mdp.tables.labels import FORMULA_STARTS, label_text
-from mdp.tables.memory import with_index_columns
+from mdp.tables.memory import NONE_IS_A_LABEL, with_index_columns
 from mdp.tabular import TabularPolicy
 
 if TYPE_CHECKING:
@@ -43,8 +43,6 @@ def model_frame(model: MDP) -> pd.DataFrame:
 
 def outcome_frame(model: MDP, spell: Spelling | None = None) -> pd.DataFrame:
     """The columns that every transition table has. `spell` turns labels into text."""
-    import pandas as pd
-
     outcomes = model.outcomes
     states, actions = np.divmod(outcomes.pairs(), model.n_actions)
     state_labels = label_array(model.state_labels, spell)
@@ -56,7 +54,22 @@ def outcome_frame(model: MDP, spell: Spelling | None = None) -> pd.DataFrame:
         "reward": outcomes.each_reward(),
         "terminated": outcomes.terminated(),
     }
-    return pd.DataFrame(columns)
+    return labelled_frame(columns)
+
+
+def labelled_frame(columns: Mapping[str, Array]) -> pd.DataFrame:
+    """A table of outcomes, in which a state or an action that is None reads back as that."""
+    import pandas as pd
+
+    with_none = {
+        role: pd.Series(columns[role], dtype=object)  # Beside text, pandas would make it NaN.
+        for role in ("state", "action", "next_state")
+        if columns[role].dtype == object and None in columns[role].tolist()
+    }
+    frame = pd.DataFrame({**columns, **with_none})
+    if with_none:
+        frame.attrs[NONE_IS_A_LABEL] = True
+    return frame
 
 
 def policy_frame(

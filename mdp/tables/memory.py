@@ -19,6 +19,9 @@ from mdp.outcomes import Array
 from mdp.tables.labels import label_text
 from mdp.tables.table import BLANK, Column, TypedTable
 
+# The key in a DataFrame's `attrs` that says so. In any other, None is a value that is missing.
+NONE_IS_A_LABEL = "none_is_a_label"
+
 
 def as_table(data: Any, roles: tuple[str, ...]) -> TypedTable:
     """A DataFrame, or rows: read by name if they have names, and else in the order of `roles`."""
@@ -26,7 +29,7 @@ def as_table(data: Any, roles: tuple[str, ...]) -> TypedTable:
         return frame_table(data)
     if isinstance(data, str | bytes | os.PathLike | Mapping) or not isinstance(data, Iterable):
         raise ModelError(
-            f"expected a pandas DataFrame or rows of ({', '.join(roles[:-1])}), not a "
+            f"expected a pandas DataFrame or rows of ({', '.join(roles[:-1])}), not "
             f"{type(data).__name__}. To read a file, use mdp.load."
         )
     rows = data.tolist() if isinstance(data, np.ndarray) else list(data)
@@ -49,7 +52,9 @@ def as_table(data: Any, roles: tuple[str, ...]) -> TypedTable:
         if type(row) not in named:
             _check_row(number, row, roles)
         rows[number] = dict(zip(named.get(type(row), roles), row, strict=False))
-    return frame_table(pd.DataFrame(rows, dtype=object))
+    frame = pd.DataFrame(rows, dtype=object)
+    frame.attrs[NONE_IS_A_LABEL] = True
+    return frame_table(frame)
 
 
 def _by_field(row: Any) -> dict[str, Any]:
@@ -79,6 +84,7 @@ def frame_table(frame: Any) -> TypedTable:
     """A DataFrame as a table. Named index levels count as columns, and empty rows are dropped."""
     import pandas as pd
 
+    has_none = frame.attrs.get(NONE_IS_A_LABEL)
     frame = _with_named_amounts(with_index_columns(frame).dropna(how="all"))
     names = list(frame.columns)
     try:
@@ -99,7 +105,29 @@ def frame_table(frame: Any) -> TypedTable:
         with suppress(ModelError):  # Such as a column of `info` dicts.
             others.append(column(position))
     columns = {role: column(position) for role, position in positions.items()}
-    return TypedTable(columns, frame.index, names, others=others)
+    table = TypedTable(columns, frame.index, names, others=others)
+    if has_none:
+        return _with_none(table, {role: frame.iloc[:, at] for role, at in positions.items()})
+    return table
+
+
+def _with_none(table: TypedTable, cells: Mapping[str, Any]) -> TypedTable:
+    """The table with None as a label, if an outcome has it where no cell may be empty."""
+    columns = dict(table.columns)
+    outcome = table.filled("probability") | table.filled("reward") | table.filled("cost")
+    nones = {
+        role: outcome & np.array([cell is None for cell in cells[role]], dtype=bool)
+        for role in ("state", "action", "next_state")
+        if role in cells
+    }
+    # Unless None is a state, it stands for the next state of an outcome that ends.
+    if not np.any(nones.get("state", False)):
+        nones.pop("next_state", None)
+    for role, is_none in nones.items():
+        old = columns[role]
+        codes = np.where(is_none, len(old.cells), old.codes)
+        columns[role] = Column(old.name, codes, [*old.cells, None])
+    return replace(table, columns=columns)
 
 
 def _with_named_amounts(frame: Any) -> Any:
