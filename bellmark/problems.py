@@ -12,6 +12,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from bellmark.games.opening import is_game, with_opponent
+from bellmark.printing import sized_name
 from bellmark.typed import parse_values, parse_weights, shown
 from mdp import (
     MDP,
@@ -139,9 +140,9 @@ def names_a_file(name: str) -> bool:
 
 def _name_of(problem: Any) -> str:
     if isinstance(problem, MDP):
-        return f"A {problem.n_states:,}-state model"
+        return sized_name(problem.n_states, "model")
     if isinstance(problem, POMDP):
-        return f"A {problem.n_states:,}-state POMDP"
+        return sized_name(problem.n_states, "POMDP")
     if isinstance(problem, Dynamics):
         return type(problem).__name__
     env = Problem(problem).for_reading()

@@ -12,7 +12,7 @@ from mdp.files.archive import FilePath
 from mdp.policy import Policy
 from mdp.problems import ProblemLike
 from mdp.registry import DEEP, method_of_agent
-from mdp.training.checkpoints import read_tree, reading
+from mdp.training.checkpoints import read_tree, reading, with_article
 
 
 def load(path: FilePath, problem: ProblemLike | None = None, **overrides: Any) -> Any:
@@ -30,7 +30,8 @@ def load(path: FilePath, problem: ProblemLike | None = None, **overrides: Any) -
             return _policy(saved, path, overrides)
         method = method_of_agent(name := saved["agent"])
         if method is None or method.family != DEEP:
-            raise FileError(f"{path} holds a {name}, which is not a deep agent. Use {name}.load.")
+            held = with_article(name)
+            raise FileError(f"{path} holds {held}, which is not a deep agent. Use {name}.load.")
         if problem is None:
             return _policy(saved["state"]["policy"], path, overrides)
     del saved  # It may hold a large buffer, which the agent is about to read again.

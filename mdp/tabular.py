@@ -50,6 +50,7 @@ class TabularPolicy(Policy):
     @classmethod
     def uniform(cls, model: MDP) -> TabularPolicy:
         """Each available action with the same probability."""
+        check_has_states(model)
         return cls(_normalised(model.available), model=model)
 
     @classmethod
@@ -178,6 +179,7 @@ class TabularPolicy(Policy):
 
     def to_dict(self, model: MDP) -> dict[Any, Any]:
         """For each non-terminal state's label: its action's label, or a dict of their chances."""
+        check_has_states(model)
         self._check_fits(model.n_states, model.n_actions)
         return {
             label: self._choice(state, model.action_labels)
@@ -230,10 +232,21 @@ class TabularPolicy(Policy):
         return np.array(states)
 
 
+def check_has_states(model: object) -> None:
+    """Refuse what has no list of states and actions for a table to follow."""
+    if not all(hasattr(model, name) for name in ("state_labels", "action_labels", "available")):
+        raise TypeError(
+            f"a table of actions is for an MDP or a Game, not {type(model).__name__}. For a "
+            "Gymnasium env with a table, pass from_gymnasium(env, discount=...), and for a "
+            "Discretization or a POMDP its .model"
+        )
+
+
 def _in_order(table: Any, name: str, model: MDP | None) -> Any:
-    return (
-        table if model is None else by_label(table, name, model.state_labels, model.action_labels)
-    )
+    if model is None:
+        return table
+    check_has_states(model)
+    return by_label(table, name, model.state_labels, model.action_labels)
 
 
 def _read_table(table: ArrayLike) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from bellmark.printing import sized_name
 from mdp import MDP, Game, load, worlds
 from mdp.checks import did_you_mean
 from mdp.files.archive import read_archive
@@ -41,7 +42,7 @@ def read_game(given: Any, discount: Any, parameters: Mapping[str, Any]) -> tuple
         title, game = given, GAMES[given](**parameters)
     else:
         game = given if isinstance(given, Game) else load(given)
-        title = f"A {game.n_states:,}-state game" if game is given else Path(given).name
+        title = sized_name(game.n_states, "game") if game is given else Path(given).name
         check_names(parameters, SEAT, owner=title, kind="parameter")
     return title, game.replace(discount=discount)
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from mdp.checks import check_number, check_positive
 from mdp.continuous.dynamics import Dynamics, Floats, Step
 from mdp.errors import ModelError
+from mdp.keywords import explains_keywords
 from mdp.naming import aligned, axes_of
 from mdp.options import read_numbers, read_time_limit
 
@@ -87,6 +88,7 @@ class LinearQuadratic(Dynamics):
         )
 
 
+@explains_keywords
 def linear_quadratic(
     *,
     noise: float = 0.02,

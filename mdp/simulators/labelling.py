@@ -37,7 +37,7 @@ def label_of(value: Any) -> Any:
         return label_of([getattr(value, field.name) for field in dataclasses.fields(value)])
     if kind.__hash__ in (None, object.__hash__) and not isinstance(value, enum.Enum):
         raise ModelError(
-            f"a state cannot hold a {kind.__name__}, since two cannot be compared. Pass a "
+            f"a state cannot hold {kind.__name__} objects, since two cannot be compared. Pass a "
             "state= that gives numbers, text, arrays, or tuples or dicts of these"
         )
     hash(value)

@@ -51,9 +51,8 @@ def read_checkpoint(path: FilePath) -> dict[str, Any]:
 def check_fits(path: FilePath, saved: Mapping[str, Any], agent: str, problem: Problem) -> None:
     """Raise FileError unless the checkpoint is of this class of agent, on these spaces."""
     if saved["agent"] != agent:
-        raise FileError(
-            f"{path} holds a {saved['agent']}, not a {agent}: use {saved['agent']}.load."
-        )
+        held, wanted = with_article(saved["agent"]), with_article(agent)
+        raise FileError(f"{path} holds {held}, not {wanted}: use {saved['agent']}.load.")
     if saved["spaces"] != (found := describe_spaces(problem)):
         raise FileError(
             f"{path} was trained on {saved['spaces']}, and this problem has {found}. "
@@ -78,6 +77,11 @@ def describe_spaces(problem: Problem) -> str:
     """The sizes of a problem's spaces, in words that do not change with Gymnasium's version."""
     observations, actions = _describe(problem.observation_space), _describe(problem.action_space)
     return f"observations {observations}, actions {actions}"
+
+
+def with_article(agent: str) -> str:
+    """A class's name in a sentence: "a DQN", or "an A2C"."""
+    return f"{'an' if agent.startswith(('A', 'E', 'I', 'O')) else 'a'} {agent}"
 
 
 def _describe(space: gym.Space[Any]) -> str:
@@ -132,7 +136,7 @@ def _pack(value: Any, where: str, arrays: dict[str, NDArray[Any]]) -> Any:
         case Mapping():
             return {"$": "dict", "is": _pack([list(item) for item in value.items()], where, arrays)}
     raise FileError(
-        f"Cannot save {where}, which is a {type(value).__name__}. Only arrays, numbers, text, "
+        f"Cannot save {where}, of type {type(value).__name__}. Only arrays, numbers, text, "
         "schedules, generators, and lists and dicts of these can be stored."
     )
 

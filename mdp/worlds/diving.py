@@ -2,11 +2,13 @@
 
 from mdp.builders.function import from_function
 from mdp.checks import check_count
+from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.seeding import spawn
 from mdp.worlds.common import Outcomes, check_room
 
 
+@explains_keywords
 def deep_sea(*, size: int = 10, seed: int = 0, discount: float = 1.0) -> MDP:
     """Dive to a treasure that random play finds once in 2^size episodes (Osband and others).
 

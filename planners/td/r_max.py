@@ -98,7 +98,7 @@ def run(
 def update(
     table: QTable, counts: Counts, queue: PairQueue, planning: Planning, step: OneStep
 ) -> None:
-    """Count the step. PairQueue its pair if that makes it known, or doubles its evidence."""
+    """Count the step. Queue its pair if that makes it known, or doubles its evidence."""
     pair = count(counts, table, step)
     multiple, rest = divmod(counts.tries[pair], planning.known_after)
     if rest == 0 and multiple & (multiple - 1) == 0:

@@ -3,10 +3,13 @@
 import pickle
 import random
 
+import gymnasium as gym
 import pytest
+from pettingzoo import ParallelEnv
 
 import planners
-from mdp import MDP, evaluate, gridworld, worlds
+from bellmark.printing import sized_name
+from mdp import MDP, Chain, TabularPolicy, evaluate, gridworld, load_policy, worlds
 
 
 @pytest.mark.parametrize(
@@ -26,6 +29,39 @@ def test_their_word_is_answered_with_ours(function, theirs, ours):
     with pytest.raises(TypeError, match=f"no keyword '{theirs}'. Bellmark calls it '{ours}'"):
         function(**{theirs: 0.5})
     assert pickle.loads(pickle.dumps(function)) is function
+
+
+@pytest.mark.parametrize("name", worlds.__all__)
+def test_every_world_names_its_keywords(name):
+    with pytest.raises(TypeError, match=f"{name} has no keyword 'colour'"):
+        getattr(worlds, name)(colour=1)
+
+
+@pytest.mark.parametrize(
+    "given", [Chain([[1.0]]), gym.make("FrozenLake-v1"), "FrozenLake-v1", ParallelEnv()]
+)
+def test_a_table_of_actions_says_what_it_needs_for_a_model(given, tmp_path):
+    policy, q_values = TabularPolicy([0]), [[0.0]]
+    policy.save(tmp_path / "policy.csv")
+    for door in (
+        lambda: TabularPolicy([0], model=given),
+        lambda: TabularPolicy.uniform(given),
+        lambda: TabularPolicy.greedy(q_values, model=given),
+        lambda: TabularPolicy.epsilon_greedy(q_values, 0.1, model=given),
+        lambda: TabularPolicy.softmax(q_values, model=given),
+        lambda: policy.to_dict(given),
+        lambda: load_policy(tmp_path / "policy.csv", given),
+    ):
+        with pytest.raises(TypeError, match=f"an MDP or a Game, not {type(given).__name__}"):
+            door()
+
+
+@pytest.mark.parametrize(
+    ("size", "begins"),
+    [(1, "A 1-"), (8, "An 8-"), (11, "An 11-"), (110, "A 110-"), (18_000, "An 18,000-")],
+)
+def test_a_title_has_the_article_that_its_number_takes(size, begins):
+    assert sized_name(size, "model") == f"{begins}state model"
 
 
 def test_learn_answers_too():
