@@ -29,7 +29,7 @@ def open_policy(path: FilePath, problem: NamedProblem) -> Policy:
         return load_policy(path)
     if kind == POLICY:
         if problem.pomdp is not None and not is_archive(path):
-            raise FileError(f"{path} is a table, and a POMDP's policy is read from an .npz.")
+            return load_policy(path, problem.pomdp)
         if problem.model is None and has_dynamics(problem.given):
             raise FileError(
                 f"{path} is a table, and {problem.title} has continuous states. To score the "

@@ -115,7 +115,7 @@ class Controller(Observer):
         return controller_frame(self, None)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write it, with its POMDP, as an .npz archive that `mdp.load` and `load_policy` read."""
+        """Write it as an .npz archive with its POMDP, or as a table, for `load_policy` to read."""
         from mdp.files.controllers import save_controller
 
         save_controller(self, path)

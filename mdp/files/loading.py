@@ -9,7 +9,7 @@ from mdp.builders.gridworld import gridworld
 from mdp.builders.logs import EstimatedMDP
 from mdp.errors import FileError, ModelError, warn
 from mdp.files.archive import FilePath, read_archive
-from mdp.files.controllers import CONTROLLER, archived_controller
+from mdp.files.controllers import CONTROLLER, archived_controller, refuse_nodes
 from mdp.files.formats import looks
 from mdp.files.formats.cassandra import load_cassandra
 from mdp.files.formats.drn import load_drn
@@ -123,6 +123,7 @@ def _typed_model(path: FilePath, discount: float | None) -> MDP | POMDP:
     try:
         contents = table_or_text(path, COLUMNS[:3])
         if isinstance(contents, TypedTable) and not all(x in contents for x in COLUMNS[:3]):
+            refuse_nodes(contents)
             return _table_model(contents, discount)
     except FileError:
         if (model := _other_model(path, None, discount)) is not None:

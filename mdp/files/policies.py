@@ -1,30 +1,27 @@
 """Tabular policies in files: saved archives, tables of states and actions, and arrows."""
 
-from collections import Counter
-from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 
 from mdp.checks import require_memory
 from mdp.controller import Controller
-from mdp.errors import FileError, ModelError, PolicyError
+from mdp.errors import FileError, PolicyError
 from mdp.files.archive import FilePath, read_archive, write_archive
-from mdp.files.controllers import CONTROLLER, archived_controller
+from mdp.files.controllers import CONTROLLER, archived_controller, load_controller, refuse_nodes
 from mdp.files.frames import policy_frame, saves_as_table, write_table
 from mdp.files.models import checking, pack_names, unpack_names
 from mdp.files.observations import pack_observations, unpack_observations
 from mdp.files.sheets import is_archive, no_header, table_or_text
-from mdp.labels import Labels
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.pomdp import POMDP
 from mdp.renaming import in_order_of
+from mdp.tables.indices import indices_of
 from mdp.tables.labels import label_text
-from mdp.tables.rows import MAX_ROWS
 from mdp.tables.sums import summing_to_one
 from mdp.tables.table import TypedTable
-from mdp.tabular import TabularPolicy
+from mdp.tabular import TabularPolicy, check_has_states
 
 POLICY = "tabular_policy"
 _COLUMNS = ("state", "action")
@@ -47,13 +44,13 @@ def load_policy(path: FilePath, model: Any = None) -> TabularPolicy | Controller
     """Read a saved policy, a table of `state, action[, probability]`, or a grid of arrows.
 
     A table is in the labels of `model`, or in indices if there is none. Arrows need the model.
-    For a POMDP, the file is a saved `Controller`.
+    For a POMDP, the file is a saved `Controller`, or its table of nodes.
     """
+    if model is not None and not isinstance(model, POMDP):
+        check_has_states(model)
     try:
         if isinstance(model, POMDP):
-            if Path(path).is_file() and not is_archive(path):
-                raise PolicyError("a POMDP's policy is read from the .npz that policy.save writes.")
-            return archived_controller(read_archive(path, kind=CONTROLLER), path)._on(model)
+            return load_controller(path, model)
         if is_archive(path):
             if model is None and (archive := read_archive(path)).kind == CONTROLLER:
                 return archived_controller(archive, path)
@@ -97,15 +94,18 @@ def _fitted(policy: TabularPolicy, model: MDP) -> TabularPolicy:
 
 
 def _table_policy(table: TypedTable, model: MDP | None) -> TabularPolicy:
+    refuse_nodes(table)
     table.require(*_COLUMNS)
     if "next_state" in table:
         raise table.error("this is a table of transitions, and a policy has no next state.")
     table.require_filled("state")
-    states = _indices(table, "state", model.state_labels if model else None, table.filled("state"))
+    states = indices_of(
+        table, "state", model.state_labels if model else None, table.filled("state")
+    )
     # Whatever stands for "no action" at a terminal state, it is not read.
     acts = table.filled("action") if model is None else ~model.terminal[states]
     table.require_filled("action", acts)
-    actions = _indices(table, "action", model.action_labels if model else None, acts)
+    actions = indices_of(table, "action", model.action_labels if model else None, acts)
     if model is None:
         shape = int(states.max()) + 1, max(int(actions.max()) + 1, 1)
         require_memory(24 * shape[0] * shape[1], f"{table.path}: a policy of shape {shape}")
@@ -149,32 +149,6 @@ def _chances(table: TypedTable, states: Array, acts: Array) -> Array:
         lambda row: f"state {column.cells[column.codes[row]]!r}",
         _COLUMNS,
     )
-
-
-def _indices(table: TypedTable, role: str, labels: Labels | None, used: Array) -> Array:
-    """Each row's index in `labels`, or its own number if there are none; -1 where unused."""
-    typed, (codes,) = table.labels(role)
-    known = Labels(range(MAX_ROWS), role) if labels is None else labels
-    found = [known.find(label) for label in typed]
-    if labels is not None and None in found:
-        # The text "1", None and labels of the user's own types are matched as they print.
-        spellings = [str(label).casefold() for label in labels]
-        shared = Counter(spellings)
-        by_text = {text: index for index, text in enumerate(spellings) if shared[text] == 1}
-        found = [
-            by_text.get(str(label).casefold()) if index is None else index
-            for label, index in zip(typed, found, strict=True)
-        ]
-    indices = np.array([-1 if index is None else index for index in [*found, None]])[codes]
-    if (unknown := used & (indices < 0)).any():
-        if labels is None:
-            problem = f"is not an index below {MAX_ROWS:,}. For labels, give the model, or use .npz"
-            table.refuse(unknown, role, problem)
-        try:
-            known.index(typed[codes[unknown.argmax()]])
-        except ModelError as error:
-            raise table.error(str(error), unknown.argmax()) from None
-    return np.where(used, indices, -1)
 
 
 def _simplest(chances: Array, model: MDP | None) -> TabularPolicy:

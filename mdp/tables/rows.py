@@ -123,7 +123,10 @@ def headed_table(
         Column(names[position], codes, _cleaned(cells))
         for position, (codes, cells) in zip(wanted, found, strict=True)
     ]
-    if not (keep := np.any([c.filled for c in columns[: len(positions)]], axis=0)).all():
+    telling = columns[: len(positions)]
+    if "next_state" not in positions:  # The row of a controller's start may have nothing else.
+        telling += [column for column in columns if column.name.casefold() == "next_node"]
+    if not (keep := np.any([column.filled for column in telling], axis=0)).all():
         lines, columns = lines[keep], [Column(c.name, c.codes[keep], c.cells) for c in columns]
     by_role, others = dict(zip(positions, columns, strict=False)), columns[len(positions) :]
     settings = find_settings(titles, f"{path}, {unit}")
