@@ -8,8 +8,8 @@ import numpy as np
 from mdp.adapters import as_policy
 from mdp.asking import policy_table
 from mdp.builders.assemble import check_size
+from mdp.builders.changing import rebuilt, rows_of
 from mdp.builders.rows import Rows
-from mdp.builders.storing import checked_outcomes
 from mdp.errors import PolicyError
 from mdp.game import Game
 from mdp.model import MDP
@@ -32,7 +32,8 @@ def against(game: Game, opponent: Any, player: int) -> MDP:
     indptr = np.r_[0, counts.cumsum()]
     check_size(game.n_states, width, int(indptr[-1]))
     chosen = np.arange(indptr[-1]) + np.repeat(stored.indptr[sources] - indptr[:-1], counts)
-    return _with_rows(lean, replace(_rows_of(lean).take(chosen, indptr), available=game.available))
+    rows = replace(_by_outcome(lean).take(chosen, indptr), available=game.available)
+    return rebuilt(lean, rows, lean.terminal)
 
 
 def facing(game: Game, table: Array, player: int) -> MDP:
@@ -40,7 +41,7 @@ def facing(game: Game, table: Array, player: int) -> MDP:
 
     On the other's turn only action 0 is available, and it stands for whatever the other does.
     """
-    rows, fixed = _rows_of(game.model), (game.players == 1 - player)[:, None]
+    rows, fixed = _by_outcome(game.model), (game.players == 1 - player)[:, None]
     counts = np.diff(rows.indptr).reshape(table.shape)
     weights = np.repeat(np.where(fixed, table, 1.0).ravel(), counts.ravel())
     # A state's outcomes lie together, so they need not move to become those of its first action.
@@ -56,7 +57,7 @@ def facing(game: Game, table: Array, player: int) -> MDP:
         paid = "reward" if "reward" in rows.measures else "cost"
         measures = {name: 0.0 - x if name == paid else x for name, x in rows.measures.items()}
         rows = replace(rows, rewards=0.0 - rows.rewards, measures=measures)
-    return _with_rows(game.model, rows)
+    return rebuilt(game.model, rows, game.terminal)
 
 
 def moves_of(policy: Any, game: Game, player: int | None = None) -> Array:
@@ -92,23 +93,9 @@ def _is_row(entry: Any) -> bool:
     return isinstance(entry, int | float | np.number | list | tuple)
 
 
-def _rows_of(model: MDP) -> Rows:
+def _by_outcome(model: MDP) -> Rows:
     """A model's rows, with every amount given by outcome, so that outcomes can change pairs."""
     stored = model.outcomes
-    return Rows(
-        model.state_labels,
-        model.action_labels,
-        model.available,
-        stored.indptr,
-        stored.next_states(),
-        stored.probabilities,
-        stored.each_reward(),
-        True,
-        stored.terminated(),
-        {name: model.measures.each(name, stored) for name in model.measures},
-    )
-
-
-def _with_rows(model: MDP, rows: Rows) -> MDP:
-    outcomes, measures = checked_outcomes(rows, model.terminal)
-    return replace(model, outcomes=outcomes, measures=measures)
+    measures = {name: model.measures.each(name, stored) for name in model.measures}
+    rewards = stored.each_reward()
+    return replace(rows_of(model), rewards=rewards, per_outcome=True, measures=measures)

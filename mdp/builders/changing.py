@@ -21,7 +21,7 @@ def with_terminal(model: MDP, terminal: Array) -> MDP:
     """`model`, in which entering any of these states also ends the episode."""
     if not (terminal & ~model.terminal).any():
         return model
-    return _rebuilt(model, _rows_of(model), terminal | model.terminal)
+    return rebuilt(model, rows_of(model), terminal | model.terminal)
 
 
 def with_rewards(model: MDP, given: Any) -> MDP:
@@ -38,9 +38,9 @@ def with_rewards(model: MDP, given: Any) -> MDP:
         objective_among(given)
         added = {name: _read(model, repr(name), part) for name, part in given.items()}
         rewards = objective_of(added)
-    rows = replace(_rows_of(model), rewards=rewards.ravel(), per_outcome=rewards.ndim == 1)
+    rows = replace(rows_of(model), rewards=rewards.ravel(), per_outcome=rewards.ndim == 1)
     if added or _has_repeats(rows) or not np.isfinite(rewards).all():
-        return _rebuilt(model, replace(rows, measures={**rows.measures, **added}), model.terminal)
+        return rebuilt(model, replace(rows, measures={**rows.measures, **added}), model.terminal)
     expected, each, cancelled = expected_rewards(rows)
     error = 2 * cancelled * stored.row_error
     paid = replace(stored, rewards=expected, outcome_rewards=each, reward_error=error)
@@ -87,7 +87,7 @@ def _weighted(model: MDP, weights: Mapping[Any, Any]) -> Array:
     return np.where(np.abs(total) < noise, 0.0, total) + 0.0
 
 
-def _rows_of(model: MDP) -> Rows:
+def rows_of(model: MDP) -> Rows:
     """The model's outcomes, in its own read-only arrays."""
     stored, rewards = model.outcomes, _own(model)
     return Rows(
@@ -111,6 +111,7 @@ def _has_repeats(rows: Rows) -> bool:
     return bool(repeats.any())
 
 
-def _rebuilt(model: MDP, rows: Rows, terminal: Array) -> MDP:
+def rebuilt(model: MDP, rows: Rows, terminal: Array) -> MDP:
+    """The model with these outcomes, checked, in place of its own."""
     outcomes, measures = checked_outcomes(rows, terminal)
     return replace(model, outcomes=outcomes, measures=measures)
