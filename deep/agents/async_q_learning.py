@@ -55,6 +55,8 @@ class AsyncQLearning(DeepAgent):
     )
     #: The most steps for which an exploring action is held.
     max_repeat: int = setting(by_kind(30, index=1), check_count)
+    #: In a state given by its index, explore by the least tried action, and try each one at once.
+    least_tried: bool = setting(True, check_flag, fixed=True)
     #: A worker's steps between its updates.
     update_every: int = setting(32, check_count, fixed=True)
     #: The most rewards in a target before it bootstraps.
@@ -73,7 +75,8 @@ class AsyncQLearning(DeepAgent):
         self.network = self._network(self.actions.size + self.dueling)
         self.target = self.network.clone()
         self.optimizer = RMSProp(self.network, self.max_gradient_norm)
-        states = self.observations.width if self.observations.kind == "index" else 0
+        counted = self.least_tried and self.observations.kind == "index"
+        states = self.observations.width if counted else 0
         self.explorer = EpsilonGreedy(states, self.actions.size, self.rng)
         rows = self.update_every * self.collector.agents
         self.buffer = self.latest = Replay(rows, self.collector.columns(), self.network)
@@ -170,6 +173,15 @@ class AsyncQLearning(DeepAgent):
             if self.workers > 1:  # The cores are the workers'. Torch gets its threads back after.
                 torch.set_num_threads(1)
             yield
+
+    def _aids(self) -> list[str]:
+        on = {
+            "dueling": self.dueling,
+            "n_step": self.n_step > 1,
+            "max_repeat": self.max_repeat > 1,
+            "least_tried": len(self.explorer.tries),
+        }
+        return [name for name in on if on[name]] + super()._aids()
 
     def _end_run(self) -> None:
         self.crowd.disband()

@@ -79,6 +79,14 @@ def test_giving_epsilon_gives_the_textbook_method():
     assert deep.DQN(maze, epsilon=0.1, step_size=1e-3, **plain)._aids() == []
 
 
+def test_asynchronous_q_learning_lists_its_aids_and_each_can_be_switched_off():
+    maze = worlds.dyna_maze()
+    aided = deep.AsyncQLearning(maze, n_step=2, max_repeat=2)
+    assert aided._aids() == ["dueling", "n_step", "max_repeat", "least_tried", "scale_rewards"]
+    plain = deep.AsyncQLearning(maze, dueling=False, least_tried=False, scale_rewards=False)
+    assert plain._aids() == [] and not plain.explorer.tries.size
+
+
 def test_dense_layers_take_their_share_of_a_step():
     agent = deep.DQN(worlds.forest(), seed=0, dense_share=0.01)
     before = agent.network.weights.clone()
