@@ -48,18 +48,18 @@ def could_give(answer: Answer, seen: Answer, trials: int) -> bool:
     return True
 
 
-def could_match(first: Answer, n: int, second: Answer, m: int) -> bool:
+def could_match(first: Answer, n: int, second: Answer, m: int, surprise: float = _SURPRISE) -> bool:
     """Whether samples of sizes `n` and `m` could well be of the same outcomes and mean reward."""
     moves = unpaid(first), unpaid(second)
     for outcome in moves[0].keys() | moves[1].keys():
         p, q = (min(each.get(outcome, 0.0), 1.0) for each in moves)
         pooled = (n * p + m * q) / (n + m)
-        if n * _divergence(p, pooled) + m * _divergence(q, pooled) > _SURPRISE:
+        if n * _divergence(p, pooled) + m * _divergence(q, pooled) > surprise:
             return False
     # Serfling's bound, for dealing all of the rewards into two samples.
     rewards = [reward for _, reward, _ in (*first, *second)]
     means = [sum(chance * each[1] for each, chance in x.items()) for x in (first, second)]
-    spread = (max(rewards) - min(rewards)) * math.sqrt(_SURPRISE / 2 * (1 / n + 1 / m))
+    spread = (max(rewards) - min(rewards)) * math.sqrt(surprise / 2 * (1 / n + 1 / m))
     return abs(means[0] - means[1]) <= spread + 1e-9 * max(map(abs, rewards))
 
 

@@ -16,8 +16,10 @@ from mdp.simulators.search import Search
 from mdp.simulators.simulator import GOES_ON, Arrival, Place
 from mdp.simulators.snapshots import Slot, Snapshot
 
-_COMMON_LUCKS, _MOST_SAMPLES = 8, 200
-_MOST_NOTED = 2_000_000
+_COMMON_LUCKS = 8
+# Where luck cannot be repeated, two samples that differ suspiciously are taken again, larger.
+_SAMPLES, _SUSPICIOUS = (200, 1000, 5000), 4.0
+_MOST_NOTED, _MOST_KEPT = 2_000_000, 200
 _MOST_LOOPS, _LONGEST_LOOP = 100, 400
 
 
@@ -34,10 +36,14 @@ class Variants:
     def __init__(self, search: Search, repeatable: bool) -> None:
         self._search, self._simulator, self.repeatable = search, search.simulator, repeatable
         self._lucks = self._simulator.lucks(_COMMON_LUCKS) if search.samples else None
+        self._samples = _SAMPLES[0]
         self._seen: set[int] = set()
         self._counts: Counter[int] = Counter()
         self._slots: dict[Slot, None] = {}
-        self._found: list[Any] = []  # Each is a rank, a slot, a state, and the way there.
+        self._kept: Counter[Slot] = Counter()
+        self._found: list[
+            Any
+        ] = []  # A rank, a slot, a state, the way there, and the place if kept.
         self._later: list[Any] = []  # Those of states that are not yet explored.
         self._waiting: list[tuple[Any, ...]] = []
         self._turns: Counter[Any] = Counter()
@@ -51,10 +57,12 @@ class Variants:
         simulator = self._simulator
         self._found, self._later = self._later + self._found, []
         while budget > 0 and self._rank_found():
-            *_, parent, move, luck = heapq.heappop(self._waiting)
-            before, arrival = simulator.steps, simulator.run(parent, move, luck)
-            place = simulator.place(parent, move, luck, arrival)
-            if arrival.end == GOES_ON and place.label in self._search.answers:
+            *_, parent, move, luck, place = heapq.heappop(self._waiting)
+            before, end = simulator.steps, GOES_ON
+            if place is None:
+                arrival = simulator.run(parent, move, luck)
+                place, end = simulator.place(parent, move, luck, arrival), arrival.end
+            if end == GOES_ON and place.label in self._search.answers:
                 for action in self._search.answers[place.label]:
                     self.compare(place, action)
             size = len(place.saved.pickled) if isinstance(place.saved, Snapshot) else 0
@@ -63,7 +71,7 @@ class Variants:
     def compare(self, place: Place, action: int) -> None:
         """Refuse the state if `action` does at `place` what it did not at the state's first."""
         search, first = self._search, self._search.places[place.label]
-        seen, known = self.ask(place, action, follow=True), self.known(first, action)
+        seen, known = self._both(place, first, action)
         if any(end == GOES_ON for *_, end in seen):
             search.clock.went_on(place.depth + 1)
         if self.agree(known, seen):
@@ -84,6 +92,18 @@ class Variants:
             only_reward=self.agree(unpaid(known), unpaid(seen)),
         )
 
+    def _both(self, place: Place, first: Place, action: int) -> tuple[Answer, Answer]:
+        """What `action` does at each place, from as many samples as it takes to tell."""
+        for size in _SAMPLES:
+            self._samples = size
+            seen = self.ask(place, action, follow=size == _SAMPLES[0])
+            known = self.known(first, action)
+            if self.repeatable or not self.agree(known, seen):
+                break
+            if could_match(known, size, seen, size, _SUSPICIOUS):
+                break
+        return seen, known
+
     def known(self, first: Place, action: int) -> Answer:
         """What `ask` should give in this state."""
         if self._search.samples:
@@ -93,7 +113,7 @@ class Variants:
     def ask(self, place: Place, action: int, *, follow: bool = False) -> Answer:
         """What `action` does at `place`. To `follow` is to note the variants that it leads to."""
         answer: Answer = {}
-        lucks = self._lucks if self.repeatable else self._simulator.lucks(_MOST_SAMPLES)
+        lucks = self._lucks if self.repeatable else self._simulator.lucks(self._samples)
         for chance, luck, arrival in self._simulator.branches(place, action, lucks):
             answer[arrival[:3]] = answer.get(arrival[:3], 0.0) + chance
             if follow and arrival.end == GOES_ON and arrival.label in self._search.places:
@@ -104,7 +124,7 @@ class Variants:
     def agree(self, first: Answer, second: Answer) -> bool:
         if self.repeatable:
             return same(first, second)
-        return could_match(first, _MOST_SAMPLES, second, _MOST_SAMPLES)
+        return could_match(first, self._samples, second, self._samples)
 
     def kind(self, label: Hashable) -> int:
         """States are of a kind if they pay and end alike. The rare kinds are tried early."""
@@ -132,7 +152,19 @@ class Variants:
             if best is None or rank < best[0]:
                 best = rank, slot
         if best is not None and not new:
-            self._found.append((*best, at.label, parent, move, luck))
+            kept = self._keep(best[1], parent, move, luck, at)
+            self._found.append((*best, at.label, parent, move, luck, kept))
+
+    def _keep(
+        self, slot: Slot, parent: Place | None, move: Any, luck: Any, at: Arrival
+    ) -> Place | None:
+        """A copy of a sampled env: if it draws from another source, the way may not lead back."""
+        simulator = self._simulator
+        copies = not (simulator.replays or simulator.restore)
+        if not (self._search.samples and copies) or self._kept[slot] >= _MOST_KEPT:
+            return None
+        self._kept[slot] += 1
+        return simulator.place(parent, move, luck, at)
 
     def _note_loop(self, first: Place, place: Place | None, moves: list[tuple[Any, Any]]) -> None:
         while place is not None and place.depth > first.depth and len(moves) < _LONGEST_LOOP:

@@ -121,3 +121,19 @@ def test_a_harmless_count_of_episodes_is_noted_and_left_as_it_would_be():
     env = having(Corridor(begin=lambda e: having(e, episodes=e.episodes + 1)), episodes=0)
     assert "carries `Corridor.episodes`" in repr(from_simulator(env, discount=0.9))
     assert env.episodes < 10_000
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_hidden_chance_is_found_when_luck_cannot_be_repeated(seed):
+    rng = random.Random(seed)
+
+    def slippery(grips):
+        return Corridor(
+            begin=lambda e: having(e, grip=rng.choice(grips)),
+            move=lambda e, action: action and rng.random() < e.grip,
+        )
+
+    with pytest.raises(ModelError, match=r"hidden variable \(`Corridor.grip`\)"):
+        from_simulator(slippery([0.5, 0.7]), discount=0.9, samples=100)
+    model = from_simulator(slippery([0.5]), discount=0.9, samples=100)
+    assert model.transitions(0, 1)[0][1] == pytest.approx(0.5, abs=0.2)
