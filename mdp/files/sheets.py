@@ -4,7 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -83,7 +83,7 @@ def _workbook_table(path: FilePath, roles: Sequence[str]) -> TypedTable:
     """The table on the one sheet whose header has all of `roles`."""
     with open_workbook(path) as book:
         title, top = _choose_sheet(book, path, roles)
-        rows = islice(book.rows(title), len(top) - 1, None)
+        rows = chain(top[-1:], book.unmerged(title, islice(book.rows(title), len(top), None)))
         table = headed_table(rows, top[:-1], f"{path}, sheet {title!r}", "row", "")
     _check_formulas(table, top)
     return table

@@ -5,8 +5,10 @@ styled cell, and warns of decoration that it drops. It is used here only for dat
 """
 
 import posixpath
+import re
 import zipfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from xml.etree.ElementTree import Element, fromstring, iterparse
@@ -17,6 +19,8 @@ from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_I
 from openpyxl.xml.constants import MAX_ROW
 
 _YES = ("1", "true")
+_MERGED_DOWN = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):\1(\d{1,7})["']""")
+_CHUNK, _OVERLAP = 2**22, 256
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,33 @@ class Workbook:
                     cells[column - 1] = value
             if cells:
                 yield number, cells
+
+    def unmerged(
+        self, title: str, rows: Iterable[tuple[int, list[Any]]]
+    ) -> Iterator[tuple[int, list[Any]]]:
+        """These rows, with a cell that is merged down a column repeated in each that it spans."""
+        merges = self._merges(title)
+        spanning: dict[int, tuple[int, Any]] = {}
+        for number, cells in rows:
+            if spanning:
+                spanning = {at: span for at, span in spanning.items() if span[0] >= number}
+                for column, (_, value) in spanning.items():
+                    cells += [""] * (column - len(cells))
+                    cells[column - 1] = value
+            for column, last in merges.get(number, ()):
+                if column <= len(cells):
+                    spanning[column] = last, cells[column - 1]
+            yield number, cells
+
+    def _merges(self, title: str) -> dict[int, set[tuple[int, int]]]:
+        """Each one's column and last row, by its first. The XML lists them after all the rows."""
+        merges, text = defaultdict(set), b""
+        with self._archive.open(self.sheets[title]) as file:
+            while chunk := file.read(_CHUNK):
+                text = text[-_OVERLAP:] + chunk
+                for letters, first, last in _MERGED_DOWN.findall(text):
+                    merges[int(first)].add((column_index_from_string(letters.decode()), int(last)))
+        return merges
 
     def _value(self, cell: Element, row: int, column: int) -> Any:
         kind, text = cell.get("t", "n"), cell.findtext(f"{self._space}v")

@@ -92,3 +92,24 @@ def test_styled_cells_far_to_the_right_are_no_part_of_a_row(path):
     with ZipFile(path) as archive:
         assert [len(cells) for _, cells in Workbook(archive).rows("s")] == [6, 6]
     assert load(path, discount=0.5).rewards.tolist() == [[30]]
+
+
+def test_a_cell_that_is_merged_down_a_column_counts_in_each_of_its_rows(path):
+    book = openpyxl.Workbook()
+    for row in [
+        [*HEADER, "measure:wear"],
+        ["a", "go", "b", 0.5, 30, True, 4],
+        [None, None, "c", None, 10],
+        [None, "stay", "a", 1, 0],
+    ]:
+        book.active.append(row)
+    for cells in "A2:A4", "B2:B3", "D2:D3", "F2:F3", "G2:G3":
+        book.active.merge_cells(cells)
+    book.save(path)
+    model = load(path, discount=1)
+    assert model.transitions("a", "go") == [("b", 0.5, 30, True), ("c", 0.5, 10, True)]
+    assert model.transitions("a", "stay") == [("a", 1, 0, False)]
+    assert model.measures["wear"][0].tolist() == [4, 0]
+
+    model.to_frame().set_index(["state", "action"]).iloc[:, :4].to_excel(path)
+    assert load(path, discount=1).transitions("a", "go") == model.transitions("a", "go")
