@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from mdp import POMDP, Policy
-from planners import POMDPSolution, qmdp, solve
-from planners.hidden.solution import INTERRUPTED
+from planners import qmdp, solve
+from planners.hidden.solution import INTERRUPTED, POMDPSolution
 
 _CLOSE = 1e-5
 

@@ -8,6 +8,20 @@ import re
 from pathlib import Path
 
 MODULES = ("mdp", "mdp.worlds", "mdp.plot", "planners", "deep", "bellmark")
+# Results that users read by attribute, but neither import nor build.
+RETURNED = {
+    "mdp": ("training.history.Stage",),
+    "planners": (
+        "games.regret.GameRegret",
+        "games.solution.GameSolution",
+        "hidden.solution.POMDPSolution",
+        "questions.constrained.ConstrainedSolution",
+        "questions.reachability.Reachability",
+        "questions.robust.RobustSolution",
+        "td.parts.trail.Trail",
+    ),
+}
+NOT_IMPORTED = "Returned, and never imported or built."
 FOLDER = Path(__file__).with_name("reference")
 BY_KIND = (
     "A default in brackets replaces the first one for that kind of observation. "
@@ -21,6 +35,21 @@ def exported(module_name):
     module = importlib.import_module(module_name)
     things = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
     return {name: thing for name, thing in things.items() if not inspect.ismodule(thing)}
+
+
+def listed(module_name):
+    """What it exports, and the classes of its other results."""
+    things = exported(module_name)
+    for path in RETURNED.get(module_name, ()):
+        home, _, name = f"{module_name}.{path}".rpartition(".")
+        things[name] = getattr(importlib.import_module(home), name)
+    return dict(sorted(things.items(), key=lambda item: item[0].lower()))
+
+
+def fields(cls):
+    """The names of a result's public fields."""
+    found = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return [field.name for field in found if field.name[0] != "_"]
 
 
 def is_built_by_users(cls):
@@ -79,10 +108,14 @@ def page(module):
         "<!-- Written by docs/build_reference.py. Edit the docstrings, and run it again. -->",
         markdown(importlib.import_module(module)),
         *([BY_KIND] if module == "deep" else []),
-        " · ".join(f"[{name}](#{name.lower()})" for name in exported(module)),
+        " · ".join(f"[{name}](#{name.lower()})" for name in listed(module)),
     ]
-    for name, thing in exported(module).items():
-        parts += [f"## {name}", f"```text\n{call(name, thing, 100)}\n```", markdown(thing)]
+    for name, thing in listed(module).items():
+        if name in exported(module):
+            head = f"```text\n{call(name, thing, 100)}\n```"
+        else:
+            head = f"{NOT_IMPORTED} Its fields are `{'`, `'.join(fields(thing))}`."
+        parts += [f"## {name}", head, markdown(thing)]
         for member_name, member in members(thing).items() if inspect.isclass(thing) else ():
             parts += [f"#### `{call(f'{name}.{member_name}', member)}`", markdown(member)]
     return "\n\n".join(parts) + "\n"

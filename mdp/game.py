@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from mdp.errors import Advises, ModelError
 from mdp.keywords import explains_keywords
-from mdp.model import MDP
+from mdp.model import _KEEP, MDP
 from mdp.outcomes import Array, frozen
 from mdp.views import Outcome
 
@@ -27,8 +27,8 @@ NEEDS_AN_OPPONENT = (
 )
 
 
-def _of_model(name: str) -> Any:
-    return property(attrgetter(f"model.{name}"), doc="As for an MDP.")
+def _of_model(name: str, doc: str = "As for an MDP.") -> Any:
+    return property(attrgetter(f"model.{name}"), doc=doc)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +39,7 @@ class Game(Advises):
     and a player may move twice running. A policy has an action for every state, whoever is to move.
 
     Attributes:
-        model: The rules, as the MDP in which player 0 would make every move.
+        model: The rules, as the MDP in which player 0 would make every move. Plots take this.
         players: (S,) Who is to move in each state: 0 or 1, or -1 if the state is terminal.
     """
 
@@ -50,7 +50,8 @@ class Game(Advises):
     state_labels, action_labels = _of_model("state_labels"), _of_model("action_labels")
     available, terminal = _of_model("available"), _of_model("terminal")
     discount, start, features = _of_model("discount"), _of_model("start"), _of_model("features")
-    grid, observations = _of_model("grid"), _of_model("observations")
+    # Not public: they let a game stand for its model in `TabularPolicy` and `load_policy`.
+    grid, observations = _of_model("grid", doc=""), _of_model("observations", doc="")
 
     _instead: ClassVar = dict.fromkeys(("as_env", "chain", "sample"), NEEDS_AN_OPPONENT)
 
@@ -123,12 +124,11 @@ class Game(Advises):
         return self.model.transitions(state, action)
 
     def replace(
-        self, *, discount: float | None = None, start: Any = None, features: ArrayLike | None = None
+        self, *, discount: float = _KEEP, start: Any = _KEEP, features: ArrayLike | None = _KEEP
     ) -> Game:
-        """The game with these things changed. `features` is an (S, d) table for networks."""
-        given = {"discount": discount, "start": start, "features": features}
-        changes: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
-        return Game(self.model.replace(**changes), self.players)
+        """The game with these things changed, as by `MDP.replace`."""
+        model = self.model.replace(discount=discount, start=start, features=features)
+        return Game(model, self.players)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the game as an .npz archive, which `mdp.load` opens."""

@@ -35,6 +35,10 @@ class Chain(Tabulated):
             next states.
         start: A label, a dict of label to probability or an (S,) array; by default uniform.
         rewards: (S,), paid on leaving each state, or (S, S).
+
+    Attributes:
+        state_labels: The states' names, in the order of every (S,) array.
+        start: The (S,) chances of the first state.
     """
 
     def __init__(

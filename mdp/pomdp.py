@@ -43,7 +43,7 @@ class POMDP(Advises):
     _instead: ClassVar = dict.fromkeys(
         ("available", "chain", "groups", "measures", "sample", "state_labels", "to_frame"),
         "its states are hidden. pomdp.model is the MDP with full sight",
-    )
+    ) | {name: f"use pomdp.model.{name}" for name in ("action_labels", "terminal")}
 
     def __init__(
         self,

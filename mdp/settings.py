@@ -141,7 +141,7 @@ class ByKind:
     def __repr__(self) -> str:
         others = [kind for kind in ("index", "image") if getattr(self, kind) != self.vector]
         exceptions = ", ".join(f"{kind}: {getattr(self, kind)!r}" for kind in others)
-        return f"{self.vector!r} ({exceptions})"
+        return f"{self.vector!r} ({exceptions})" if others else repr(self.vector)
 
 
 def by_kind(vector: Any, **others: Any) -> Any:

@@ -34,7 +34,6 @@ from planners.results import Estimate
 if TYPE_CHECKING:
     from planners.control import ilqr, lqr, mpc
     from planners.hidden.qmdp import qmdp
-    from planners.hidden.solution import POMDPSolution
     from planners.questions.constrained import constrained
     from planners.questions.reachability import reachability
     from planners.questions.robust import robust
@@ -71,7 +70,6 @@ __all__ = [
     "LinearQLearning",
     "LinearSarsa",
     "MonteCarlo",
-    "POMDPSolution",
     "PosteriorSampling",
     "PrioritizedSweeping",
     "ProgramSolution",
@@ -112,7 +110,6 @@ _LATER = (
     "td",
     "control",
     "hidden.qmdp",
-    "hidden.solution",
     "questions.constrained",
     "questions.reachability",
     "questions.robust",

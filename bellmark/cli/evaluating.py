@@ -29,7 +29,7 @@ from planners import Solution
 
 def evaluate(
     problem: options.Problem,
-    policies: Annotated[
+    policy: Annotated[
         list[str],
         Argument(
             metavar="POLICY...",
@@ -51,20 +51,20 @@ def evaluate(
     if isinstance(opened, GameProblem) and (horizon is not None or episodes is not None):
         raise ValueError("A game takes no --horizon or --episodes without -p opponent=random.")
 
-    def score(policy: str, as_json: bool) -> Output:
+    def score(name: str, as_json: bool) -> Output:
         if isinstance(opened, GameProblem):
-            return exploited(policy, opened, as_json)
-        chosen = as_policy(_open(policy, opened, seed), opened.given)
+            return exploited(name, opened, as_json)
+        chosen = as_policy(_open(name, opened, seed), opened.given)
         return scored(chosen, opened, as_json, horizon=horizon, episodes=episodes, seed=seed)
 
-    [first, *others] = policies
+    [first, *others] = policy
     if not others and out is None and not (Path(first).is_dir() and first not in METHODS):
         return score(first, as_json)
     for name, count in (("horizon", horizon), ("episodes", episodes)):
         check_count(name, 1 if count is None else count)  # Or every policy would take the blame.
     if out is not None:
         options.check_output(out, problem)
-    return marked(policies, lambda policy: score(policy, True).content, opened, out, as_json)
+    return marked(policy, lambda name: score(name, True).content, opened, out, as_json)
 
 
 def _open(policy: str, problem: NamedProblem, seed: int) -> Policy:

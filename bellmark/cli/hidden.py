@@ -12,6 +12,7 @@ from mdp import POMDP, Evaluation, plot
 from mdp.files.archive import atomic_write
 from mdp.files.frames import saves_as_table
 from mdp.keywords import check_names
+from mdp.plot.hidden import bounds
 from mdp.plot.style import CHART_SIZE
 from planners import solve
 
@@ -34,7 +35,7 @@ def solve_pomdp(
         from matplotlib.figure import Figure
 
         figure = Figure(CHART_SIZE, layout="constrained")
-        (plot.belief_values if pomdp._has_curve else plot.bounds)(best, ax=figure.subplots())
+        (plot.belief_values if pomdp._has_curve else bounds)(best, ax=figure.subplots())
         with atomic_write(picture) as file:
             figure.savefig(file, format=picture.suffix[1:].lower(), dpi=200, bbox_inches="tight")
     if as_json:

@@ -44,7 +44,7 @@ def read_game(given: Any, discount: Any, parameters: Mapping[str, Any]) -> tuple
         game = given if isinstance(given, Game) else load(given)
         title = sized_name(game.n_states, "game") if game is given else Path(given).name
         check_names(parameters, SEAT, owner=title, kind="parameter")
-    return title, game.replace(discount=discount)
+    return title, game if discount is None else game.replace(discount=discount)
 
 
 def with_opponent(given: Any, discount: Any, parameters: Mapping[str, Any]) -> tuple[str, MDP]:

@@ -45,7 +45,7 @@ class Tournament(Tabulated):
         notes: Why any figure is missing.
     """
 
-    title: str
+    _title: str
     pairings: pd.DataFrame
     ranking: pd.DataFrame
     notes: tuple[str, ...] = ()
@@ -70,7 +70,7 @@ class Tournament(Tabulated):
         if steps.isna().all():
             del columns["steps"]
         parts = [
-            f"{self.title}: {count} entrants, every pair from both seats, exactly",
+            f"{self._title}: {count} entrants, every pair from both seats, exactly",
             aligned([list(columns), *zip(*columns.values(), strict=True)], left=2),
             "The first player's wins / draws / losses. The row moves first:",
         ]

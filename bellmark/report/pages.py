@@ -28,6 +28,7 @@ from mdp import MDP, TabularPolicy, plot
 from mdp.continuous.classic import ClassicDynamics
 from mdp.outcomes import Array
 from mdp.plot.coordinates import are_numbers
+from mdp.plot.hidden import bounds
 from mdp.plot.states import figure_size
 from mdp.plot.style import PALETTE, literal
 from mdp.registry import EXACT
@@ -182,7 +183,7 @@ def _hidden_state(plan: Plan) -> Iterator[Section]:
     if best.pomdp._has_curve:
         title, paint = "The optimum at each belief", plot.belief_values
     else:
-        title, paint = "The bounds as they closed", plot.bounds
+        title, paint = "The bounds as they closed", bounds
     yield Section("What cannot be known", text, [draw(title, lambda ax: paint(best, ax=ax))])
 
 

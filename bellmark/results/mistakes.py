@@ -3,7 +3,7 @@
 import numpy as np
 
 from bellmark.results.table import NOTHING, Printout, number, percent
-from mdp import MDP, Game
+from mdp import MDP
 from mdp.grids.arrows import MOVES
 from mdp.outcomes import Array
 from planners import Solution
@@ -14,7 +14,7 @@ STATES_LISTED, ACTIONS_LISTED = 8, 3
 
 def costliest(solution: Solution | GameSolution, table: Array, blame: Array) -> Printout:
     """The states with the most blame, with the action taken under `table` and the best one."""
-    model, total = solution.model, blame.sum()
+    model, total = _model_of(solution), blame.sum()
     best = best_actions(solution)
     rows = [
         [
@@ -36,19 +36,23 @@ def best_actions(solution: Solution | GameSolution) -> Array:
 
     At discount 1 standing still can tie with the best action, and only the policy makes progress.
     """
-    if solution.model.discount < 1:
+    if (model := _model_of(solution)).discount < 1:
         return solution.optimal_actions
-    return solution.policy.actions[:, None] == np.arange(solution.model.n_actions)
+    return solution.policy.actions[:, None] == np.arange(model.n_actions)
 
 
-def _state_name(model: MDP | Game, state: int) -> str:
+def _model_of(solution: Solution | GameSolution) -> MDP:
+    return solution.game.model if isinstance(solution, GameSolution) else solution.model
+
+
+def _state_name(model: MDP, state: int) -> str:
     label = model.state_labels[state]
     if model.grid is None or isinstance(label, tuple):
         return str(label)
     return f"{label} at {tuple(model.grid.cells[state].tolist())}"
 
 
-def _action_names(model: MDP | Game, weights: Array) -> str:
+def _action_names(model: MDP, weights: Array) -> str:
     """The likeliest few actions, with their chances if they are a mixture."""
     actions = np.argsort(-weights.astype(float), kind="stable")[: np.count_nonzero(weights)]
     mixed = weights.dtype != bool and len(actions) > 1
@@ -61,7 +65,7 @@ def _action_names(model: MDP | Game, weights: Array) -> str:
     return ", ".join(names) + (", ..." if len(actions) > ACTIONS_LISTED else "")
 
 
-def _action_name(model: MDP | Game, action: int) -> str:
+def _action_name(model: MDP, action: int) -> str:
     label = model.action_labels[action]
     if model.grid is None or isinstance(label, str):
         return str(label)

@@ -15,7 +15,8 @@ from mdp.asking import is_table, policy_table
 from mdp.evaluation.evaluate import exact_on_pomdp
 from mdp.outcomes import Array
 from mdp.training.exploring import visits_on
-from planners import POMDPSolution, Solution, solve
+from planners import Solution, solve
+from planners.hidden.solution import POMDPSolution
 
 # Seed k trains with `seed=k`, and is scored on the episodes of `seed=EPISODE_SEEDS + k`.
 EPISODE_SEEDS = 1_000_000

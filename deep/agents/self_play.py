@@ -63,7 +63,7 @@ class SelfPlay(DeepAgent):
     #: Games that are played side by side.
     envs: int = setting(64, check_count, fixed=True)
     #: The move at which a game is cut and begun again.
-    max_moves: int = setting(1000, check_count)
+    time_limit: int = setting(1000, check_count)
     #: Moves in each update.
     batch_size: int = setting(256, check_count)
     #: Moves that replay holds.
@@ -108,7 +108,7 @@ class SelfPlay(DeepAgent):
         for _ in range(steps):
             if self.steps % self.envs == 0:  # All the games move at once, and count one by one.
                 actions = self._explore(boards.states)
-                buffer.add(boards.step(actions, self.max_moves, self.log, self.steps))
+                buffer.add(boards.step(actions, self.time_limit, self.log, self.steps))
             self.steps += 1
             if self.steps % self.update_every == 0 and self.steps >= self.warmup_steps:
                 drawn = self.rng.integers(len(buffer), size=self.batch_size)

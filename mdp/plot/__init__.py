@@ -4,7 +4,7 @@ Matplotlib loads when the first picture is drawn.
 """
 
 from mdp.plot.curves import learning_curves, residuals
-from mdp.plot.hidden import belief_values, bounds
+from mdp.plot.hidden import belief_values
 from mdp.plot.network import graph
 from mdp.plot.paths import rollouts, trajectory
 from mdp.plot.sequences import Animation, animate, iterations, replay
@@ -16,7 +16,6 @@ __all__ = [
     "animate",
     "belief_values",
     "blame",
-    "bounds",
     "explore",
     "graph",
     "iterations",

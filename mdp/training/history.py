@@ -26,7 +26,6 @@ class Stage:
         policy: Its `snapshot`.
         values: What it believed each state to be worth, or None if they cannot be listed.
         q_values: The same for each action, if it keeps a table of them.
-        unit: What the run's budget counted: "step" or "episode".
     """
 
     policy: Policy
@@ -34,11 +33,11 @@ class Stage:
     q_values: Array | None
     steps: int
     episodes: int
-    unit: str
+    _unit: str  # What the run's budget counted: "step" or "episode".
 
     def __str__(self) -> str:
-        count = self.steps if self.unit == "step" else self.episodes
-        return f"after {count:,} {self.unit}{'s' * (count != 1)}"
+        count = self.steps if self._unit == "step" else self.episodes
+        return f"after {count:,} {self._unit}{'s' * (count != 1)}"
 
     def __repr__(self) -> str:
         return f"Stage({self.steps:,} steps, {self.episodes:,} episodes)"

@@ -44,11 +44,6 @@ class GameSolution(Tabulated):
     method: str
 
     @property
-    def model(self) -> Game:
-        """The game, by the name that every solution has for what it solves."""
-        return self.game
-
-    @property
     def error_bound(self) -> float:
         """The widest of `error_bounds`."""
         return float(self.error_bounds.max())

@@ -43,7 +43,7 @@ class RobustSolution(Tabulated):
         return expectation(self.model.start, self.values)
 
     def _frame(self, spell: Spelling | None) -> Any:
-        return policy_frame(self.policy, spell, {"guarantee": self.values})
+        return policy_frame(self.policy, spell, {"value": self.values})
 
     def __repr__(self) -> str:
         return f"RobustSolution(earns at least {self.start_value:.6g})\n{self.assumptions}"

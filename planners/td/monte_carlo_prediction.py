@@ -42,7 +42,7 @@ def monte_carlo_evaluation(
             must sometimes take every action that `policy` takes.
         weighted: Divide by the sum of the importance ratios, which is slightly biased but steady,
             or else by their number, which is unbiased but can have infinite variance.
-        step_size: OneStep this far towards each return, in place of taking their mean.
+        step_size: Move this far towards each return, in place of taking their mean.
     """
     flags = check_flag("first_visit", first_visit), check_flag("weighted", weighted)
     if behavior is not None and step_size is not None:

@@ -5,14 +5,13 @@ signatures.txt leaves out the values of defaults, which may change. To pin what 
 required argument optional.
 """
 
-import dataclasses
 import inspect
 from pathlib import Path
 
 import typer.main
 
 from bellmark.cli import app
-from docs.build_reference import MODULES, exported, is_built_by_users, members, parameters
+from docs.build_reference import MODULES, fields, is_built_by_users, listed, members, parameters
 
 PINNED = Path(__file__).with_name("signatures.txt")
 
@@ -32,15 +31,14 @@ def of_class(name, cls):
         yield from call(name, cls)
     else:
         yield name
-        fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-        yield from (f"{name}.{field.name}" for field in fields if field.name[0] != "_")
+        yield from (f"{name}.{field}" for field in fields(cls))
     for member, thing in members(cls).items():
         yield from call(f"{name}.{member}", thing) if callable(thing) else [f"{name}.{member}"]
 
 
 def signatures():
     for module in MODULES:
-        for name, thing in exported(module).items():
+        for name, thing in listed(module).items():
             yield from (of_class if inspect.isclass(thing) else call)(f"{module}.{name}", thing)
     for name, command in typer.main.get_command(app).commands.items():
         for parameter in command.params:

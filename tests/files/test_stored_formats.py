@@ -12,12 +12,23 @@ import numpy as np
 import pytest
 
 import deep
-from bellmark import compare
+from bellmark import compare, tournament
 from bellmark.running import store
-from mdp import MDP, Experience, FileError, LinearDynamics, evaluate, from_simulator, load, worlds
+from mdp import (
+    MDP,
+    POMDP,
+    Experience,
+    FileError,
+    LinearDynamics,
+    as_policy,
+    evaluate,
+    from_simulator,
+    load,
+    worlds,
+)
 from mdp.files.archive import FORMAT_VERSION
 from mdp.registry import DEEP, METHODS
-from planners import solve
+from planners import DynaQ, solve
 
 HERE = Path(__file__).parent
 TABULAR = {name: x.load() for name, x in METHODS.items() if x.steps and x.family != DEEP}
@@ -56,6 +67,9 @@ def behaviour(file, folder):
     numbers = [agent.steps, *agent.metrics["return"]] if kind == "checkpoint" else []
     if name == "learned_mpc":
         return numbers + prediction(agent.dynamics)
+    if name == "self_play" and kind == "policy":
+        result = tournament(problem_for(name, folder), {"old": folder / file, "coin": "random"})
+        return result.ranking.loc["old", ["steps", "value", "regret"]].astype(float).tolist()
     if name == "self_play":
         return numbers + agent.values([0, 1]).tolist()
     if name == "recurrent":
@@ -123,6 +137,22 @@ def test_a_pomdp_its_controller_and_a_game(folder):
     )
 
 
+@pytest.mark.parametrize("folder", FOLDERS[1:])
+def test_a_policy_and_a_pomdp_that_go_by_observations(folder):
+    pictures, policy = load(folder / "pictures.npz"), load(folder / "pictures_policy.npz")
+    assert as_policy(policy, pictures.as_env())(pictures.observations[1]) == 1
+    seen = load(folder / "pictures_pomdp.npz")
+    assert seen == POMDP(pictures) and (seen.sensor, seen.n_observations) == (None, 3)
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:])
+def test_a_budget_in_episodes_goes_on_in_episodes(folder):
+    agent = DynaQ.load(folder / "episodes.npz", load(folder / "model.npz"))
+    assert (len(agent.metrics), agent.total, agent.time_bonus) == (3, 6, 0.01)
+    assert agent.visits.sum() == agent.steps == agent.metrics.length.sum()
+    assert len(agent.learn(episodes=3).metrics) == 6
+
+
 @pytest.mark.parametrize(("folder", "file"), FILES)
 def test_agents_networks_and_learned_models(folder, file):
     assert behaviour(file, folder) == pytest.approx(expected(folder)["files"][file], abs=1e-4)
@@ -158,9 +188,10 @@ def write_problems(folder):
     )
     measured.replace(groups={"ill": [patient(1)]}).save(folder / "measured.npz")
     pictures = np.ones((3, 4, 4, 1), np.uint8) * np.uint8([0, 100, 200])[:, None, None, None]
-    load(folder / "model.npz").replace(observations=pictures, features=None).save(
-        folder / "pictures.npz"
-    )
+    seen = load(folder / "model.npz").replace(observations=pictures, features=None)
+    seen.save(folder / "pictures.npz")
+    solve(seen).policy.save(folder / "pictures_policy.npz")
+    POMDP(seen).save(folder / "pictures_pomdp.npz")
     from_simulator("FrozenLake-v1", discount=0.99).save(folder / "explored.npz")
     worlds.pig(goal=4).save(folder / "game.npz")
     worlds.tiger().save(folder / "pomdp.npz")
@@ -196,8 +227,10 @@ def write(folder):
         else:
             agent = quick(name, problem, hidden=(4,))
         agent.learn(STEPS, total=2 * STEPS).save(folder / f"{name}.checkpoint.npz")
-        if name in ("dqn", "ddpg", "learned_mpc", "recurrent", "patches"):
+        if name in ("dqn", "ddpg", "learned_mpc", "recurrent", "patches", "self_play"):
             agent.snapshot().save(folder / f"{name}.policy.npz")
+    agent = DynaQ(load(folder / "model.npz"), seed=0, time_bonus=0.01)
+    agent.learn(episodes=3, total=6).save(folder / "episodes.npz")
     steps = Experience.collect(worlds.linear_quadratic(), 120, seed=0)
     LinearDynamics.fit(steps).save(folder / "linear.dynamics.npz")
     deep.MLPDynamics.fit(steps, hidden=(4,), updates=5, seed=0).save(folder / "mlp.dynamics.npz")

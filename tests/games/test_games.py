@@ -84,6 +84,13 @@ def test_a_player_is_0_or_1(answer):
         Game.from_function("a", lambda _: answer, ["go"], lambda *_: [("a", 1, 0)], discount=0.5)
 
 
+def test_replace_keeps_what_is_not_named_and_none_removes_features():
+    game = worlds.pig(goal=4)
+    featured = game.replace(features=np.ones((game.n_states, 2)))
+    assert featured.replace(discount=0.5).features.shape == (game.n_states, 2)
+    assert featured.replace(features=None).features is None
+
+
 def test_a_game_and_its_policies_survive_files(tmp_path):
     game = worlds.pig(goal=6)
     game.save(tmp_path / "pig.npz")

@@ -65,7 +65,7 @@ def test_a_checkpoint_goes_on_exactly_and_keeps_the_snapshots(tmp_path):
 
 def test_a_game_without_an_end_is_cut():
     game = from_rules({"a": (0, {"on": [("b", 1, 1)]}), "b": (1, {"on": [("a", 1, 0)]})}, 0.5)
-    agent = deep.SelfPlay(game, max_moves=6, snapshot_every=25, **SMALL).learn(episodes=8)
+    agent = deep.SelfPlay(game, time_limit=6, snapshot_every=25, **SMALL).learn(episodes=8)
     assert agent.metrics[["length", "return", "truncated"]].values.tolist() == [[6, 3, True]] * 8
     assert [each.steps for each in agent.snapshots] == [25]
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from bellmark import compare, comparing
 from bellmark.cli import main
 from mdp import FileError, plot, worlds
+from mdp.plot.hidden import bounds
 from planners import solve
 from planners.hidden import point_based
 
@@ -69,6 +70,6 @@ def test_the_value_over_beliefs_is_drawn_by_action():
     names = [text.get_text() for text in ax.get_legend().get_texts()]
     assert names == ["listen", "open left", "open right", "upper bound"]
     assert ax.lines[-1].get_ydata()[[0, 20]] == pytest.approx([28.4028, OPTIMUM], abs=0.01)
-    assert plot.bounds(found, ax=Figure().subplots()).lines[1].get_ydata()[0] == pytest.approx(-20)
+    assert bounds(found, ax=Figure().subplots()).lines[1].get_ydata()[0] == pytest.approx(-20)
     with pytest.raises(ValueError, match="two states"):
         plot.belief_values(solve(worlds.t_maze()))
