@@ -17,7 +17,7 @@ from mdp.game import Game
 from mdp.grids.layout import layout_of_env
 from mdp.labels import Labels
 from mdp.model import MDP
-from mdp.naming import is_labelled
+from mdp.naming import READS_A_SENSOR, is_labelled
 from mdp.observations import ObservationTable
 from mdp.observer import Observer, Reactive
 from mdp.observing import OnModel, in_env
@@ -25,11 +25,11 @@ from mdp.outcomes import Array
 from mdp.policy import Context, Player, Policy
 from mdp.pomdp import POMDP
 from mdp.problems import Problem, ProblemLike
-from mdp.reacting import by_observation_label, check_blind_to_states, observations_as_states
+from mdp.reacting import by_observation_label, for_sensor, observations_as_states
 from mdp.reading import table_for_policy, table_for_rule, table_named
 from mdp.renaming import in_order_of
 from mdp.spaces import batch_row, batch_size, untensored
-from mdp.tabular import TabularPolicy
+from mdp.tabular import HAS_STEPS, TabularPolicy
 
 # A fair coin passes for a fixed rule once in 2^64 tries.
 _REPEATED_QUESTIONS = 64
@@ -82,7 +82,7 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
     if problem.pomdp is not None:
         return _on_pomdp(x, problem, problem.pomdp, reads)
     if isinstance(x, Observer) and model is not None and model.observations is None:
-        raise PolicyError("this policy reads a POMDP's observations: score it on the POMDP")
+        raise PolicyError(READS_A_SENSOR)
     if not isinstance(x, Policy):
         x = x if isinstance(x, Mapping) else _plainly(x)
         if model is None:
@@ -125,7 +125,8 @@ def _in_env(policy: Policy, problem: Problem) -> Policy:
     if isinstance(core, POMDPEnv) and problem.observation_space is core.observation_space:
         if isinstance(policy, Observer):
             return policy._on(core.pomdp)
-        check_blind_to_states(policy, core.pomdp)
+        if not core.pomdp._sees_start:
+            policy = for_sensor(policy, core.pomdp)
     if (model := problem.shown_model) is not None:
         policy = _in_order(policy, model)
     elif (names := policy._learned_on) is not None and names.observations is not None:
@@ -181,6 +182,8 @@ def _from_pandas(table: Any, model: MDP | None) -> Any:
     rows = table[given(table["action"])]
     if "probability" not in rows and not rows["state"].duplicated().any():
         return dict(zip(rows["state"], rows["action"], strict=True))
+    if "step" in rows and rows["step"].nunique() > 1:
+        raise PolicyError(HAS_STEPS)
     if "probability" not in rows or rows.duplicated(["state", "action"]).any():
         raise PolicyError("this table repeats a state: give each action one row and a probability")
     choices: dict[Any, dict[Any, float]] = {}

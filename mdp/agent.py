@@ -237,7 +237,7 @@ class Agent(Policy):
     @property
     def _learned_on(self) -> Names | None:
         try:
-            return Names.of(self._resolved.shown_model)
+            return self._resolved.shown_names
         except (AttributeError, TypeError):  # An agent of the user's may have no problem of ours.
             return None
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from mdp.grids.layout import GridLayout
     from mdp.observations import ObservationTable
 
+READS_A_SENSOR = "this policy reads a POMDP's observations: score it on the POMDP"
+
 
 def by_label(given: Any, name: str, *axes: Labels | None, fill: Any = None) -> Any:
     """A Series, DataFrame or dict as an array whose axes are in the order of these labels.
@@ -134,6 +136,7 @@ class Names:
         spelled: The labels came from a file that could hold only their text.
         observations, terminal: The model's, if it has observations.
         available: The model's, unless the names came from a file.
+        sensed: The states are a sensor's observations, and last None, for having seen nothing.
     """
 
     states: Labels
@@ -143,6 +146,7 @@ class Names:
     observations: ObservationTable | None = None
     terminal: Array | None = None
     available: Array | None = None
+    sensed: bool = False
 
     @staticmethod
     def of(model: Any) -> Names | None:
@@ -161,7 +165,8 @@ class Names:
         texts = [[_spell(label) for label in labels] for labels in (self.states, self.actions)]
         if any(" at 0x" in "".join(each) or len(set(each)) < len(each) for each in texts):
             return None
-        return Names(Labels(texts[0]), Labels(texts[1], "action"), self.grid, spelled=True)
+        labels = Labels(texts[0]), Labels(texts[1], "action")
+        return Names(*labels, self.grid, spelled=True, sensed=self.sensed)
 
     def places_of(self, model: Any) -> tuple[Array, Array] | None:
         """The number that each of `model`'s states, and each of its actions, has here.
@@ -170,8 +175,11 @@ class Names:
         belong to another model raise PolicyError.
         """
         theirs = Names(model.state_labels, model.action_labels, model.grid)
+        if self.sensed and theirs.states[-1] is not None:
+            raise PolicyError(READS_A_SENSOR)
         theirs = (self.spelled and theirs.as_text()) or theirs
-        rows, columns = _match(self.states, theirs.states), _match(self.actions, theirs.actions)
+        rows = (_match_sensed if self.sensed else _match)(self.states, theirs.states)
+        columns = _match(self.actions, theirs.actions)
         if columns is None:
             self.check_moves(model.grid)
         if rows is None and columns is None:
@@ -214,6 +222,12 @@ def _match(known: Labels, wanted: Labels) -> Array | None:
     if shared == len(known) or (shared == len(wanted) and not all(unnamed)):
         return places
     raise _foreign(known, wanted)
+
+
+def _match_sensed(known: Labels, wanted: Labels) -> Array | None:
+    """The same for observations, whose last label is no name."""
+    places = _match(*(Labels(list(labels)[:-1], "observation") for labels in (known, wanted)))
+    return None if places is None else np.r_[places, len(known) - 1]
 
 
 def _foreign(known: Labels, wanted: Labels) -> PolicyError:

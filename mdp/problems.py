@@ -12,9 +12,11 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from mdp.copying import Copies, check_copies
-from mdp.env import Env, model_of, time_limit
+from mdp.env import Env, POMDPEnv, model_of, time_limit
 from mdp.game import NEEDS_AN_OPPONENT, Game
+from mdp.labels import Labels
 from mdp.model import MDP
+from mdp.naming import Names
 from mdp.parallel import Team, as_gymnasium
 from mdp.pomdp import POMDP
 
@@ -138,11 +140,25 @@ class Problem:
     def shown_model(self) -> MDP | None:
         """The model whose states and actions an agent sees by index, also through `as_env`."""
         model = self.model
-        if model is None:
-            env, core = self._first, self._first.unwrapped
-            bare = env.observation_space is core.observation_space
-            model = model_of(env) if bare and env.action_space is core.action_space else None
+        if model is None and self._is_bare():
+            model = model_of(self._first)
         return model if model is not None and model.observations is None else None
+
+    @property
+    def shown_sensor(self) -> POMDP | None:
+        """Likewise, the POMDP whose sensor's observations an agent sees by index."""
+        if self.model is not None or not self._is_bare():
+            return None
+        core = self._first.unwrapped
+        return core.pomdp if isinstance(core, POMDPEnv) and not core.pomdp._sees_start else None
+
+    @property
+    def shown_names(self) -> Names | None:
+        """The labels of the indices that an agent sees and gives, if they have any."""
+        if (pomdp := self.shown_sensor) is None:
+            return Names.of(self.shown_model)
+        seen = Labels([*pomdp.observation_labels, None], "observation")
+        return Names(seen, pomdp.model.action_labels, available=pomdp._offered, sensed=True)
 
     def for_reading(self) -> Env:
         """An env to look at, never to reset or step."""
@@ -154,6 +170,13 @@ class Problem:
     @cached_property
     def _first(self) -> Env:
         return self._make()
+
+    def _is_bare(self) -> bool:
+        """Whether no wrapper changes the env's spaces."""
+        env, core = self._first, self._first.unwrapped
+        return env.observation_space is core.observation_space and (
+            env.action_space is core.action_space
+        )
 
     def _make(self) -> Env:
         given = self._own

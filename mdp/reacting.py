@@ -12,6 +12,7 @@ from mdp.model import MDP
 from mdp.naming import are_indices
 from mdp.policy import Policy
 from mdp.pomdp import POMDP, position
+from mdp.renaming import in_order_of
 from mdp.sensors import entered_by
 from mdp.spaces import batch_row
 
@@ -80,10 +81,13 @@ def by_observation_label(rule: Any, pomdp: POMDP, reads: str | None) -> Callable
     return choose
 
 
-def check_blind_to_states(policy: Policy, pomdp: POMDP) -> None:
-    """Refuse a policy that would take a sensor's observations for the states that it goes by."""
-    if (names := policy._learned_on) is not None and not pomdp._sees_start:
+def for_sensor(policy: Policy, pomdp: POMDP) -> Policy:
+    """`policy`, in this sensor's numbers. One that would take them for states is refused."""
+    if (names := policy._learned_on) is None:
+        return policy
+    if not names.sensed:
         raise PolicyError(
             f"this policy goes by a model's states, {names.states}, and a POMDP hides them. Score "
             "it on pomdp.model, where it has full sight, or act on beliefs with qmdp(pomdp)"
         )
+    return in_order_of(policy, observations_as_states(pomdp))

@@ -29,7 +29,7 @@ def table_named(reads: str | None, model: MDP) -> ObservationTable | None:
 def table_for_policy(policy: Policy, model: MDP) -> ObservationTable | None:
     """A policy that knows a model's states goes by them, unless they are the env's observations."""
     names, table = policy._learned_on, model.observations
-    if names is None and not isinstance(policy, TabularPolicy):
+    if (names is None or names.sensed) and not isinstance(policy, TabularPolicy):
         if table is None and model.features is None:
             return None
         return table if policy._reads is None else table_for(policy._reads, model)

@@ -80,7 +80,8 @@ class _Renamed(Policy):
 
     @property
     def _learned_on(self) -> Names | None:
-        return Names.of(self._model)
+        names = Names.of(self._model)
+        return names and replace(names, sensed=self._names.sensed)
 
     @property
     def has_probabilities(self) -> bool:

@@ -24,6 +24,11 @@ if TYPE_CHECKING:
     from mdp.grids.layout import GridLayout
     from mdp.observations import ObservationTable
 
+HAS_STEPS = (
+    "this table has an action for each step, and a policy's table has one for each state. Keep "
+    "one step's rows, or score the plan itself, with horizon="
+)
+
 
 class TabularPolicy(Policy):
     """A 1-d table of actions (-1 at terminal states), or a 2-d table of their probabilities.
@@ -237,8 +242,8 @@ def check_has_states(model: object) -> None:
     if not all(hasattr(model, name) for name in ("state_labels", "action_labels", "available")):
         raise TypeError(
             f"a table of actions is for an MDP or a Game, not {type(model).__name__}. For a "
-            "Gymnasium env with a table, pass from_gymnasium(env, discount=...), and for a "
-            "Discretization or a POMDP its .model"
+            "Gymnasium env with a table, pass from_gymnasium(env, discount=...); for a POMDP, "
+            "pomdp.model; and for a Discretization, its .model"
         )
 
 

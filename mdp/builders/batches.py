@@ -72,7 +72,8 @@ def _next_states(given: Any, n: int, d: int, chances: Any) -> Array:
     if states.shape == (n,) and d == 1:
         states = states[:, None]
     if states.shape not in ((n, d), (1, d), (d,), ()):
-        raise ModelError(f"next_states must have shape {(n, d)}, not {states.shape}")
+        hint = ". For one entry a coordinate, give a tuple" * (states.shape == (d, n))
+        raise ModelError(f"next_states must have shape {(n, d)}, not {states.shape}{hint}")
     return _whole(np.broadcast_to(states, (n, d)).T, chances).T
 
 

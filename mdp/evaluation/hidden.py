@@ -8,18 +8,20 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
+from mdp.asking import Question
 from mdp.builders.assemble import assemble
 from mdp.controller import Controller
 from mdp.evaluation.results import Evaluation
-from mdp.evaluation.sensing import question, sensor_rows, stacked
+from mdp.evaluation.sensing import sensor_rows, stacked
 from mdp.model import MDP
 from mdp.observer import Observer
 from mdp.outcomes import Array, frozen, runs
 from mdp.policy import Policy, remembered
 from mdp.pomdp import POMDP
 from mdp.sensors import Sparse
-from mdp.spaces import map_parts, parts_of
+from mdp.spaces import Numbering, map_parts, parts_of
 
 # Past these, a memory is taken not to be finite, or its chain to cost more than sampling.
 _MOST_ENTRIES, _MOST_STEPS, _MOST_MEMORIES, _MOST_BELIEFS = 20_000_000, 2_000, 100_000, 300
@@ -31,7 +33,7 @@ class _TooLargeError(Exception):
 
 def as_chain(policy: Policy, pomdp: POMDP, horizon: int | None) -> JointChain | None:
     """The chain of a policy whose memory, if any, is one of finitely many whole numbers."""
-    if not policy.has_probabilities or policy.uses_step:
+    if not (policy.has_probabilities or isinstance(policy, Observer)) or policy.uses_step:
         return None
     try:
         return JointChain(policy, pomdp, horizon)
@@ -129,12 +131,14 @@ class JointChain:
             actions = None
             if nodes is not None:
                 memory = map_parts(itemgetter(nodes // pomdp.n_actions), self._memories)
-                actions = nodes % pomdp.n_actions + policy.action_start
+                actions = Numbering(pomdp.model._action_space).action(nodes % pomdp.n_actions)
             memory = remembered(policy, memory, actions, pomdp._shown(seen))
             numbers = self._remember(memory)
-        chances = question(
-            policy, pomdp, seen, memory, np.random.default_rng(0), None
-        ).probabilities()
+        # Where an action has several parts, an Observer gives the chance of each combination.
+        space = pomdp.model._action_space if policy.has_probabilities else Discrete(pomdp.n_actions)
+        rng, mask = np.random.default_rng(0), pomdp._offered[seen]
+        asked = Question(policy, pomdp._shown(seen), space, rng, mask=mask, memory=memory)
+        chances = asked.probabilities()
         rows, actions = chances.nonzero()
         where = rows, numbers[rows] * pomdp.n_actions + actions
         width = max(len(self._known), 1) * pomdp.n_actions

@@ -38,7 +38,10 @@ class Sensing(Policy):
 
     def act(self, observations: Any, context: Context) -> Array:
         seen, memory = context.memory["seen"], context.memory.get("own")
-        return question(self.inner, self._pomdp, seen, memory, context.rng, context.step).actions()
+        space, mask = self._pomdp.model._action_space, self._pomdp._offered[seen]
+        return Question(
+            self.inner, seen, space, context.rng, mask=mask, step=context.step, memory=memory
+        ).actions()
 
 
 def stacked(pomdp: POMDP) -> Sparse:
@@ -51,16 +54,3 @@ def stacked(pomdp: POMDP) -> Sparse:
 def sensor_rows(pomdp: POMDP, actions: Array, states: Array) -> Array:
     """The rows of the stacked sensor."""
     return actions % len(pomdp._matrices) * pomdp.n_states + states
-
-
-def question(
-    policy: Policy,
-    pomdp: POMDP,
-    seen: Array,
-    memory: Any,
-    rng: np.random.Generator,
-    step: int | None,
-) -> Question:
-    """What `policy` does on seeing the observations with these numbers."""
-    space, mask = pomdp.model._action_space, pomdp._offered[seen]
-    return Question(policy, pomdp._shown(seen), space, rng, mask=mask, step=step, memory=memory)

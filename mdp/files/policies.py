@@ -21,7 +21,7 @@ from mdp.tables.indices import indices_of
 from mdp.tables.labels import label_text
 from mdp.tables.sums import summing_to_one
 from mdp.tables.table import TypedTable
-from mdp.tabular import TabularPolicy, check_has_states
+from mdp.tabular import HAS_STEPS, TabularPolicy, check_has_states
 
 POLICY = "tabular_policy"
 _COLUMNS = ("state", "action")
@@ -135,6 +135,8 @@ def _chances(table: TypedTable, states: Array, acts: Array) -> Array:
         if (
             twice := acts & (np.bincount(states[acts], minlength=states.max() + 1) > 1)[states]
         ).any():
+            if "step" in table.names:
+                raise table.error(f"{HAS_STEPS}.")
             raise table.error(
                 "these rows are for the same state. Keep one, or add a probability column.",
                 np.flatnonzero(states == states[twice.argmax()]),

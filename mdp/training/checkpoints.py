@@ -18,6 +18,7 @@ from mdp.grids.layout import GridLayout
 from mdp.naming import Names
 from mdp.outcomes import Array
 from mdp.problems import Problem
+from mdp.reacting import observations_as_states
 from mdp.training.schedules import Schedule
 
 CHECKPOINT = "checkpoint"
@@ -62,7 +63,10 @@ def check_fits(path: FilePath, saved: Mapping[str, Any], agent: str, problem: Pr
 
 def renumbering(path: FilePath, names: Any, problem: Problem) -> tuple[Array, Array] | None:
     """For each state and action of the problem, its number in the checkpoint, if those differ."""
-    if not isinstance(names, Names) or (model := problem.shown_model) is None:
+    if not isinstance(names, Names):
+        return None
+    pomdp = problem.shown_sensor
+    if (model := observations_as_states(pomdp) if pomdp else problem.shown_model) is None:
         return None
     try:
         return names.places_of(model)
@@ -147,7 +151,7 @@ def _pack_names(names: Names, where: str, arrays: dict[str, NDArray[Any]]) -> An
         labels = [pack_labels(names.states), pack_labels(names.actions)]
     except FileError:
         return _pack(names.as_text(), where, arrays)
-    parts = [*labels, names.grid and names.grid.to_arrays(), names.spelled]
+    parts = [*labels, names.grid and names.grid.to_arrays(), names.spelled, names.sensed]
     return {"$": "names", "is": _pack(parts, where, arrays)}
 
 
@@ -160,9 +164,9 @@ def _unpack(value: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
         case {"$": "dict", "is": items}:
             return dict(_unpack(items, arrays))
         case {"$": "names", "is": parts}:
-            states, actions, grid, spelled = _unpack(parts, arrays)
+            states, actions, grid, spelled, *sensed = _unpack(parts, arrays)
             labels = unpack_labels(states, "state"), unpack_labels(actions, "action")
-            return Names(*labels, grid and GridLayout(**grid), spelled)
+            return Names(*labels, grid and GridLayout(**grid), spelled, sensed=any(sensed))
         case {"$": "schedule", "is": fields}:
             return Schedule(*_unpack(fields, arrays))
         case {"$": "generator", "is": states}:

@@ -9,7 +9,17 @@ from pettingzoo import ParallelEnv
 
 import planners
 from bellmark.printing import sized_name
-from mdp import MDP, Chain, TabularPolicy, evaluate, gridworld, load_policy, worlds
+from mdp import (
+    MDP,
+    Chain,
+    FileError,
+    PolicyError,
+    TabularPolicy,
+    evaluate,
+    gridworld,
+    load_policy,
+    worlds,
+)
 
 
 @pytest.mark.parametrize(
@@ -74,3 +84,13 @@ def test_a_warning_names_the_line_that_called():
     with pytest.warns(UserWarning, match="one draw") as caught:
         MDP.from_function(0, ["a"], lambda s, a: [(0, 1.0, draws.random())], discount=0.5)
     assert caught[0].filename == __file__
+
+
+def test_a_table_with_an_action_for_each_step_is_named_for_that(tmp_path):
+    model = worlds.forest()
+    plan = planners.backward_induction(model, 3)
+    with pytest.raises(PolicyError, match="an action for each step"):
+        evaluate(plan.to_frame(), model, horizon=3)
+    plan.save(tmp_path / "plan.csv")
+    with pytest.raises(FileError, match="an action for each step"):
+        load_policy(tmp_path / "plan.csv", model)

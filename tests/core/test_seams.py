@@ -112,7 +112,7 @@ def test_a_plan_for_some_steps_is_saved_whole(tmp_path):
     assert chances.to_numpy().tolist() == [[0.25, 0.75, 1], [0, 0.5, 1]]
     assert reachability(model, 2, horizon=0).to_frame().empty
     soon.save(tmp_path / "soon.csv")
-    with pytest.raises(FileError, match="for the same state"):
+    with pytest.raises(FileError, match="an action for each step"):
         load_policy(tmp_path / "soon.csv", model)
 
 

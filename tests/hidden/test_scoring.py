@@ -1,9 +1,20 @@
 """Policies on a POMDP: exact scores where memory is finite, and sampled ones otherwise."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
-from mdp import MDP, POMDP, Controller, Policy, PolicyError, as_policy, evaluate, worlds
+from mdp import (
+    MDP,
+    POMDP,
+    Controller,
+    Policy,
+    PolicyError,
+    as_policy,
+    evaluate,
+    from_simulator,
+    worlds,
+)
 from mdp.evaluation import hidden
 from planners import QLearning, solve
 from support.small_pomdps import small_pomdp
@@ -121,3 +132,72 @@ def test_a_learner_sees_only_the_observations():
 def test_a_policy_that_does_not_fit_is_refused(make, message):
     with pytest.raises(PolicyError, match=message):
         make()
+
+
+def inspection(actions, sights):
+    """A machine that wears unseen, with its actions and observations in this order."""
+
+    def outcomes(state, action):
+        if action == "fix":
+            return [("ok", 1, -3)]
+        return [("ok", 0.8, 5), ("bad", 0.2, 5)] if state == "ok" else [("bad", 1, -4)]
+
+    model = MDP.from_function("ok", actions, outcomes, discount=0.9, action_labels=actions)
+    chances = {"green": [0.1, 0.9], "red": [0.9, 0.1]}
+    sensor = np.transpose([chances[sight] for sight in sights])
+    return POMDP(model, sensor, observation_labels=sights)
+
+
+@pytest.mark.parametrize(
+    ("actions", "sights"),
+    [(["run", "fix"], ["green", "red"]), (["fix", "run"], ["red", "green"])],
+)
+def test_an_agent_that_learned_on_a_sensor_is_matched_by_name(actions, sights, tmp_path):
+    home, other = inspection(["fix", "run"], ["green", "red"]), inspection(actions, sights)
+    rule = {None: "run", "green": "run", "red": "fix"}
+    wanted = evaluate(rule, home).mean
+    agent = QLearning(home, seed=0).learn(20_000)
+    assert {seen: agent[seen] for seen in rule} == rule
+    agent.save(tmp_path / "agent.npz")
+    loaded = QLearning.load(tmp_path / "agent.npz", other)
+    for policy in agent, agent.snapshot(), as_policy(agent, other), loaded:
+        assert evaluate(policy, other).mean == pytest.approx(wanted)
+    played, by_rule = (
+        evaluate(each, other.as_env(), horizon=20, episodes=5, seed=0).mean
+        for each in (agent, as_policy(rule, other))
+    )
+    assert played == by_rule
+    with pytest.raises(PolicyError, match="reads a POMDP's observations"):
+        evaluate(agent, home.model)
+    unnamed = POMDP(home.model, home.sensor[0].toarray())
+    assert evaluate(agent, unnamed).mean == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_a_saved_network_remembers_a_sensors_names(recurrent, tmp_path):
+    deep = pytest.importorskip("deep")
+    home = inspection(["fix", "run"], ["green", "red"])
+    other = inspection(["run", "fix"], ["green", "red"])
+    deep.PPO(home, recurrent=recurrent, seed=0).learn(1000).snapshot().save(tmp_path / "net.npz")
+    policy = deep.load(tmp_path / "net.npz")
+    plays = [as_policy(policy, each).new_episode() for each in (home, other)]
+    for seen in 2, 0, 1, 1, 0:
+        assert plays[0](seen) == 1 - plays[1](seen)
+
+
+def test_actions_with_several_parts_are_scored_exactly():
+    class Switches(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.MultiDiscrete([2, 3])
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return 0, {}
+
+        def step(self, action):
+            return 0, float(action[0] + 10 * action[1]), self.np_random.random() < 0.5, False, {}
+
+    pomdp = POMDP(from_simulator(Switches(), discount=0.5))
+    in_turns = Controller(pomdp, {"a": ((1, 0), "b"), "b": ((0, 2), "a")})
+    for policy, value in (lambda seen: (1, 1), 11 / 0.75), (in_turns, (1 + 20 / 4) / (15 / 16)):
+        score = evaluate(policy, pomdp)
+        assert score.exact and score.mean == pytest.approx(value)
