@@ -71,18 +71,24 @@ def marked(
 
 
 def _files(name: str) -> list[str]:
-    """A folder stands for the files under it, but for those that a system or an editor hides."""
-    if name in METHODS or not (folder := Path(name)).is_dir():
+    """A folder stands for the files under it, but for those that a system or an editor hides.
+
+    A broken link counts, and so does an empty folder, since someone is owed a mark for it.
+    """
+    if not _is_folder(name):
         return [name]
-    found = [
-        str(path)
-        for path in sorted(folder.rglob("*"))
-        if (path.is_file() or not path.exists())  # A broken link is a row too.
-        and not any(x.startswith((".", "~$", "__MACOSX")) for x in path.relative_to(folder).parts)
+    shown = [
+        path
+        for path in sorted(Path(name).rglob("*"))
+        if (path.is_file() or path.is_dir() or not path.exists())
+        and not any(x.startswith((".", "~$", "__MACOSX")) for x in path.relative_to(name).parts)
     ]
-    if not found:
-        raise FileError(f"{name} is a folder with no files to evaluate.")
-    return found
+    filled = {path.parent for path in shown}
+    return [str(path) for path in shown if path not in filled] or [name]
+
+
+def _is_folder(name: str) -> bool:
+    return name not in METHODS and Path(name).is_dir()
 
 
 def _attempt(score: Callable[[str], Any], name: str) -> tuple[Mark, Mark]:
@@ -90,6 +96,8 @@ def _attempt(score: Callable[[str], Any], name: str) -> tuple[Mark, Mark]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
+            if _is_folder(name):
+                raise FileError(f"{name} is a folder with no files to evaluate.")
             data, error = score(name), ""
         except Exception as failure:  # Whatever one file does, the others are still owed a mark.
             is_ours = isinstance(failure, ValueError | OSError | ImportError) and str(failure)

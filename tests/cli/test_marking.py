@@ -71,3 +71,12 @@ def test_a_row_is_what_the_policy_gets_alone(problem, evaluate):
     _, row = evaluate(f"{problem} solve random --json", status=0)["policies"]
     keys = alone.keys() & {"mean", "regret"}
     assert keys and all(row[key] == alone[key] for key in keys)
+
+
+def test_a_student_who_handed_in_nothing_has_a_row(evaluate):
+    Path("class/dee").mkdir()
+    Path("class/dee/.DS_Store").touch()
+    for line in ("class", "class/ann class/dee"):
+        ann, *_, dee = evaluate(f"{PROBLEM} {line} --json", status=1)["policies"]
+        assert (ann["regret"], Path(dee["policy"]).name) == (0, "dee")
+        assert "no files" in dee["error"]
