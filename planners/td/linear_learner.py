@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
@@ -37,12 +38,22 @@ _BRIEF_EPSILON = Schedule.linear(0.3, 0, over=0.2)
 _UNSAVED = "a function"
 
 
+def _takes_two(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # A function in C may have no signature.
+        pass
+    return True
+
+
 def _check_features(name: str, value: Any) -> TileCoding | FeatureFunction:
     if isinstance(value, str) and value == _UNSAVED:
         raise FileError("A file holds no function: pass the same features= to load.")
     if isinstance(value, Mapping):  # From a settings file or a checkpoint.
         return TileCoding(**value)
-    if isinstance(value, type) or not (isinstance(value, TileCoding) or callable(value)):
+    if isinstance(value, type) or not (isinstance(value, TileCoding) or _takes_two(value)):
         raise ValueError(
             f"{name} must be a TileCoding(), or a function of an observation and an action, not "
             f"{value!r:.200}"

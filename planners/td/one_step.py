@@ -28,14 +28,16 @@ class OneStepLearner(TabularLearner):
         problem could take. It counts in `visits`, but not in `steps`, so schedules stand still.
 
         Args:
-            terminated: Nothing follows, so `next_state` may be None. A terminal state implies it.
+            terminated: Nothing follows, so `next_state` may be None. It is implied by a terminal
+                state, and by a step that always ends the model's episode, such as a bandit's pull.
             next_action: The action taken next, which only SARSA's rule needs.
         """
         reward, end = check_number("reward", reward), len(self._table.q) - 1
         if (row := self._row(state)) == end:
             raise ValueError(f"state {state!r} is terminal, so no step is taken from it")
         column = self._column(row, state, action)
-        successor = end if check_flag("terminated", terminated) else self._row(next_state)
+        ends = check_flag("terminated", terminated) or self._always_ends(state, action, next_state)
+        successor = end if ends else self._row(next_state)
         following = 0 if successor == end else None
         if next_action is not None and successor != end:
             following = self._column(successor, next_state, next_action)
@@ -51,6 +53,13 @@ class OneStepLearner(TabularLearner):
     def _apply(self, step: OneStep, next_action: int | None, step_size: float) -> None:
         """Call the rule that the loop calls."""
         raise NotImplementedError
+
+    def _always_ends(self, state: Any, action: Any, next_state: Any) -> bool:
+        """Whether the model has this step, and only as the last of an episode."""
+        if (model := self._resolved.model) is None:
+            return False
+        reached, outcomes = model.index(next_state), model.transitions(state, action)
+        return {x.terminated for x in outcomes if model.index(x.next_state) == reached} == {True}
 
     def _row(self, state: Any) -> int:
         """A state's row of the table, which for a terminal one is the last."""

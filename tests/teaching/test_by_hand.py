@@ -38,6 +38,17 @@ def test_one_step_in_labels(method, ahead):
     assert (agent.steps, agent.visits.sum()) == (0, 3)
 
 
+def test_a_step_that_ends_the_models_episode_has_nothing_after_it():
+    agent = Sarsa(worlds.bandit(arms=2, seed=0), step_size="average")
+    assert [agent.update(0, 1, paid, 0) for paid in (4, 2, 0)] == [4, 3, 2]
+    agent = QLearning(gridworld("S 10", discount=0.5, exits="action"), step_size=0.5, initial=4)
+    assert agent.update((0, 1), "exit", 10, (0, 1)) == 7
+    assert agent.update((0, 0), "right", 0, (0, 1)) == 4 + 0.5 * (0.5 * 7 - 4)
+    may_end = [("s", "a", "s", 0.5, 0, ends) for ends in (True, False)]
+    agent = QLearning(MDP.from_transitions(may_end, discount=0.5), step_size=1, initial=4)
+    assert agent.update("s", "a", 0, "s") == 2
+
+
 def test_one_step_on_an_env_and_on_two_tables():
     agent = QLearning("Blackjack-v1", step_size="average")
     new = [agent.update((20, 10, 0), 0, paid, None, terminated=True) for paid in (1, -1, 3)]

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -161,3 +162,16 @@ def test_what_does_not_fit_is_refused_at_once(make, message):
 def test_divergence_is_said():
     with pytest.raises(ConvergenceError, match="lower step_size"):
         LinearQLearning("MountainCar-v0", seed=0, step_size=0.5).learn(100_000)
+
+
+def test_features_that_cannot_tell_actions_apart_are_warned_of():
+    with pytest.raises(ValueError, match="an observation and an action"):
+        LinearSarsa(MAZE, features=lambda cell: cell)
+    with pytest.warns(UserWarning, match="same numbers in every state"):
+        LinearSarsa(MAZE, features=lambda cell, action: cell)
+    with pytest.warns(UserWarning, match="same numbers in each of 1,000") as caught:
+        LinearSarsa("FrozenLake-v1", features=lambda state, action: [state], seed=0).learn(2_500)
+    assert len(caught) == 1
+    with warnings.catch_warnings(action="error"):
+        LinearSarsa(MAZE, features=lambda cell, action: [(cell, action) == ((1, 8), "up")])
+        LinearSarsa("FrozenLake-v1", features=lambda s, a: [s == 4 == 2 * a], seed=0).learn(2_500)

@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from mdp.checks import require_memory
 from mdp.continuous.classic import CartPole
 from mdp.continuous.known import dynamics_of, has_dynamics
-from mdp.errors import PolicyError
+from mdp.errors import PolicyError, warn
 from mdp.model import MDP
 from mdp.outcomes import Array
 from mdp.problems import Problem
@@ -18,6 +18,8 @@ from planners.td.features.tiles import TileCoding, Tiling, find_each
 
 FeatureFunction: TypeAlias = Callable[[Any, Any], Any]
 Sparse: TypeAlias = tuple[Array, Array]
+
+_PATIENCE = 1_000  # Observations of an env, in which some action must differ from another.
 
 
 class Tiles:
@@ -59,6 +61,7 @@ class Vectors:
 
     def __init__(self, function: FeatureFunction, actions: Sequence[Any]) -> None:
         self._function, self._actions, self.n_features = function, actions, 0
+        self._patience = _PATIENCE
 
     def __call__(self, observations: Any, available: Array | None = None) -> Sparse:
         count = batch_size(observations)
@@ -69,7 +72,18 @@ class Vectors:
         ]
         amounts = np.zeros((*asked.shape, self.n_features))
         amounts[asked] = found
+        if self._patience:
+            for vectors, offered in zip(amounts, asked, strict=True):
+                self._watch(vectors[offered])
         return np.broadcast_to(np.arange(self.n_features, dtype=np.uint32), amounts.shape), amounts
+
+    def _watch(self, vectors: Array) -> None:
+        """Take note of one observation's features, until some tell two actions apart."""
+        if self._patience and len(vectors) > 1:
+            differ = np.ptp(vectors, axis=0).any()
+            self._patience = 0 if differ else self._patience - 1
+            if not (differ or self._patience):
+                _warn_of_blindness(f"each of {_PATIENCE:,} observations")
 
     def vector(self, observation: Any, action: Any) -> Array:
         """The function's checked answer. The first fixes the number of features."""
@@ -86,6 +100,13 @@ class Vectors:
                 f"{observation!r} and action {action!r} it gave {answer!r:.200}{hint}"
             )
         return vector
+
+
+def _warn_of_blindness(where: str) -> None:
+    warn(
+        f"features gave every action the same numbers in {where}, so no weights can prefer one. "
+        "Make them depend on the action, for example by giving each its own block of the list"
+    )
 
 
 def on_model(features: TileCoding | FeatureFunction, model: MDP) -> tuple[Tiles | Vectors, Sparse]:
@@ -110,6 +131,10 @@ def on_model(features: TileCoding | FeatureFunction, model: MDP) -> tuple[Tiles 
     indices, amounts = _room(*shape, max(len(used) for used, _ in found.values()))
     for pair, (used, values) in found.items():
         indices[pair][: len(used)], amounts[pair][: len(used)] = used, values
+    firsts = model.available.argmax(axis=1)
+    alike = (all(map(np.array_equal, x, found[s, firsts[s]])) for (s, _), x in found.items())
+    if len(found) > len(live) and all(alike):
+        _warn_of_blindness("every state")
     return coder, (indices, amounts)
 
 
