@@ -46,7 +46,7 @@ def tidied(outputs: list, folder: Path) -> list:
     kept: list = []
     for output in outputs:
         data = output.get("data", {})
-        if data.pop(WIDGET, None) and "image/png" not in data:
+        if data == {"text/plain": ""} or (data.pop(WIDGET, None) and "image/png" not in data):
             continue
         if output.get("name") == "stderr":  # A bar in text, which goes back to its line's start.
             output.text = re.sub(r"(\r|\x1b\[A)[^\n]*\n*", "", output.text)

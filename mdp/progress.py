@@ -29,6 +29,7 @@ class Progress:
         self._due = time.monotonic() + (0 if show else _PATIENCE_SECONDS)
         self._done = 0
         self._bar: Any = None
+        self._output: Any = None
 
     def update(self, n: int = 1, note: str | None = None) -> None:
         """Count `n` more units of work, and show `note` beside the bar."""
@@ -47,7 +48,13 @@ class Progress:
         tqdm = importlib.import_module("tqdm.auto" if has_widgets else "tqdm").tqdm
         # To tqdm, disable=None means "unless stderr is a terminal".
         disable = False if self._show or "ipykernel" in sys.modules else None
-        return tqdm(initial=self._done, disable=disable, **self._settings)
+        settings = {"initial": self._done, "disable": disable, **self._settings}
+        notebook = sys.modules.get("tqdm.notebook")
+        if notebook is None or not issubclass(tqdm, notebook.tqdm):
+            return tqdm(**settings)
+        bar, display = tqdm(display=False, **settings), importlib.import_module("IPython.display")
+        self._output = display.display(bar.container, display_id=True)
+        return bar
 
     def __enter__(self) -> Self:
         return self
@@ -55,3 +62,7 @@ class Progress:
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
             self._bar.close()
+        if self._output is not None and not self._show:
+            # A closed widget would stay among the cell's outputs, as "Error displaying widget".
+            self._output.update({"text/plain": ""}, raw=True)
+            self._bar.container.close()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 from docs.build_notebooks import LESSONS, METADATA, WIDGET, faults_of, tidied
@@ -32,3 +33,15 @@ def test_bars_and_paths_are_taken_out_and_a_warning_is_a_fault():
         "it has no picture",
         "it has the warning or error 'UserWarning: slow'",
     ]
+
+
+def test_a_bar_in_a_live_notebook_leaves_nothing_behind():
+    job = "with progress.Progress('job', total=2, show={}) as bar:\n    bar.update({})"
+    setup = "from mdp import progress\nprogress._PATIENCE_SECONDS = 0"
+    sources = [setup, job.format(None, 2), job.format(None, 1), job.format(True, 2)]
+    notebook = new_notebook(cells=list(map(new_code_cell, sources)), metadata=METADATA)
+    _, finished, stopped, asked_for = NotebookClient(notebook, timeout=600).execute().cells
+    for cell in (finished, stopped):
+        assert [output.data for output in cell.outputs] == [{"text/plain": ""}]
+        assert tidied(cell.outputs, Path("/tmp/x")) == []
+    assert WIDGET in asked_for.outputs[0].data
