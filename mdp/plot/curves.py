@@ -73,11 +73,14 @@ def learning_curves(
 
     Args:
         reference: The optimum, drawn as a dashed line.
+        label: What the scores are called on the axis.
         smooth: Each score becomes the mean of its run's last so many.
-        against: "steps", or "episodes".
+        against: "steps", or "episodes". Then a run may also be a list with a score an episode.
     """
     smooth = check_count("smooth", smooth)
     check_choice("against", against, ("steps", "episodes"))
+    if reference is not None and np.asarray(reference).dtype.kind not in "biuf":
+        raise TypeError(f"reference must be a number, not a {type(reference).__name__}")
     tables = {
         name: on_common_steps([(x, smoothed(y, smooth)) for x, y in runs_of(name, curve, against)])
         for name, curve in _by_name(curves).items()

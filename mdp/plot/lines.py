@@ -27,13 +27,17 @@ def draw_line(
     if positions is None and len(states) <= _MAX_BARS:
         notes = number_texts(numbers[states], digits=4)
         if weights is not None:
-            actions = (model.action_labels[action] for action in weights[states].argmax(axis=1))
-            notes = [f"{note}  ({literal(a, 20)})" for note, a in zip(notes, actions, strict=True)]
-        bars = ax.barh(range(len(states)), np.nan_to_num(shown), height=0.6, color=colour)
-        ax.bar_label(bars, notes, padding=4)
+            notes = [x + _likeliest(weights[s], model) for x, s in zip(notes, states, strict=True)]
+        lengths = np.nan_to_num(shown)
+        ax.barh(range(len(states)), lengths, height=0.6, color=colour)
+        for row, (note, length) in enumerate(zip(notes, lengths, strict=True)):
+            # On the left, a note would run into the states' names.
+            ax.annotate(
+                note, (max(length, 0), row), (4, 0), textcoords="offset points", va="center"
+            )
         name_ticks(ax.yaxis, [model.state_labels[state] for state in states])
         ax.set_ylim(len(states) - 0.4, -0.6)
-        ax.margins(x=0.3)
+        ax.set_xlim(bar_limits(lengths.min(), lengths.max()))
         tidy(ax, label, "state").yaxis.grid(False)
         return
     xs = _along_x(ax, model, states, positions)
@@ -51,6 +55,19 @@ def draw_line(
             where: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
             ax.plot(off, np.full(off.size, edge), marker, color=PALETTE[3], **where)
     tidy(ax, line_name(model), label)
+
+
+def bar_limits(low: float, high: float) -> tuple[float, float]:
+    """An axis for bars that start at 0, with room for their notes on the right."""
+    low, high = min(low, 0), max(high, 0)
+    return 1.05 * low, high + 0.45 * (high - low or 1)
+
+
+def _likeliest(weights: Array, model: MDP) -> str:
+    """A state's likeliest action, or those that tie, as the end of a note."""
+    tied = np.flatnonzero((weights > 0) & (weights > weights.max() - 1e-5)).tolist()
+    names = [literal(model.action_labels[action], 20) for action in tied[:2]]
+    return f"  ({', '.join(names + ['…'] * (len(tied) > 2))})" if tied else ""
 
 
 def _is_spiky(numbers: Array) -> bool:

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from mdp.agent import Agent
+from mdp.errors import warn
 from mdp.naming import is_labelled
 from mdp.outcomes import Array
 
 _MOST_POINTS = 4_000
+_BARE = 'For a list of runs that each have a score an episode, pass against="episodes"'
 
 Run = tuple[Array, Array]
 
@@ -24,9 +26,11 @@ def runs_of(name: object, curve: Any, against: str) -> list[Run]:
         if all((np.diff(steps) >= 0).all() for steps, _ in runs):
             return runs
         raise ValueError(f"each run of {name!r} must be (steps, scores), with its steps in order")
+    if against == "episodes" and (bare := _bare_scores(curve)):
+        return [(np.arange(1.0, len(scores) + 1), scores) for scores in bare]
     if len(parts) != 2:
         raise ValueError(
-            f"the curve {name!r} must be (steps, scores), an agent, or a list of either"
+            f"the curve {name!r} must be (steps, scores), an agent, or a list of either. {_BARE}"
         )
     steps, scores = parts
     if _is_nested(steps) and _is_nested(scores) and len(steps) == len(scores):
@@ -40,7 +44,22 @@ def runs_of(name: object, curve: Any, against: str) -> list[Run]:
             f"the curve {name!r} has steps of shape {x.shape} and scores of shape "
             f"{(len(rows), *longest)}. Give (n,) steps and (seeds, n) scores"
         )
+    if (np.diff(x) < 0).any() and (np.diff(x) > 0).any():
+        warn(f"the curve {name!r} is read as (steps, scores), but its steps go back. {_BARE}")
     return [(x[: len(row)], row) for row in rows]
+
+
+def _bare_scores(curve: Any) -> list[Array]:
+    """The scores of one run or of each, if that is all there is. Otherwise nothing."""
+    parts = list(curve) if isinstance(curve, Sequence | np.ndarray) or is_labelled(curve) else []
+    try:
+        rows = [np.asarray(row, dtype=float) for row in (parts if _is_nested(parts) else [parts])]
+    except (TypeError, ValueError):
+        return []
+    if not all(row.ndim == 1 and row.size for row in rows):
+        return []
+    is_pair = len(rows) == 2 and (isinstance(curve, tuple) or (np.diff(rows[0]) > 0).all())
+    return [] if is_pair else rows
 
 
 def _has_episodes(part: Any) -> bool:

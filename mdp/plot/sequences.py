@@ -23,7 +23,7 @@ from mdp.grids.layout import layout_of_env
 from mdp.keywords import explains_keywords
 from mdp.model import MDP
 from mdp.outcomes import Array
-from mdp.plot import states, style
+from mdp.plot import lines, states, style
 from mdp.plot.inputs import greedy_weights, history_of, numbers_of, play, weights_of
 from mdp.plot.sketches import grid_of
 from mdp.problems import Problem, ProblemLike
@@ -80,7 +80,7 @@ def _iterates(
 ) -> tuple[list[int], Callable[[Axes, int], ScalarMappable | None]]:
     """The iterations to show, and a function that draws one and returns its scale, if any."""
     history = history_of(result)
-    chosen = _spaced(len(history), most) if at is None else _checked(at, len(history))
+    chosen = _spaced(len(history), most) if at is None else _checked(at, history)
     if history[0].values is None:  # An agent that has only a policy.
         return chosen, partial(_draw_policy, history, model)
     tables = {k: numbers_of(history[k], "values", model) for k in chosen}
@@ -99,8 +99,8 @@ def _iterates(
             weights = ties.astype(float)  # Its first action alone would look like a choice.
         coloured = states.draw_numbers(ax, model, tables[k], weights, scale, "value")
         ax.set_title(str(history[k]) if isinstance(history[k], Stage) else f"k = {k:,}")
-        if ax.containers:  # Bars start at 0, and their notes need room.
-            ax.set_xlim(1.4 * min(low, 0), 1.4 * max(high, 0))
+        if ax.containers:
+            ax.set_xlim(lines.bar_limits(low, high))
         elif not coloured:
             ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
         return scale if coloured else None
@@ -120,10 +120,12 @@ def _spaced(count: int, most: int) -> list[int]:
     return [0, *np.maximum(spread, np.arange(1, most)).astype(int).tolist()]
 
 
-def _checked(at: Sequence[int], count: int) -> list[int]:
+def _checked(at: Sequence[int], history: Sequence[Any]) -> list[int]:
+    count = len(history)
     chosen = [check_count("an iteration in at", k, least=-count) for k in at]
     if not chosen or max(chosen) >= count:
-        raise ValueError(f"at must choose among the recorded iterations, 0 to {count - 1}")
+        last = f", of which the last is {history[-1]}" if isinstance(history[-1], Stage) else ""
+        raise ValueError(f"at must choose among the recorded iterations, 0 to {count - 1}{last}")
     return [k % count for k in chosen]
 
 

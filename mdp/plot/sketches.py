@@ -116,19 +116,41 @@ def _moves(
     if any(move not in (None, (0, 0), EXIT) for move in named):
         moves = np.array([(0, 0) if move in (None, EXIT) else move for move in named])
         turn = max([usual, *_TURNS], key=lambda turn: np.sum(moves * (drifts @ turn.T)).round(9))
+        moves = _completed(moves, drifts @ turn.T)
+        if _borne_out(turn, moves, drifts, varies):
+            return turn, moves
+        if None not in named:  # Otherwise some may spell a move by chance, as the keys WASD do.
+            return None
     elif all(_is_pair(action) and action in MOVES and action != EXIT for action in actions):
-        turn, moves = usual, np.array(actions) @ usual.T
-    else:
-        turn, moves = usual, _nearest_moves(drifts @ usual.T)
-        if not {(-1, 0), (0, 1), (1, 0), (0, -1)} <= set(map(tuple, moves.tolist())):
-            return None  # Two queues also change by one at a time, and are no map.
+        moves = np.array(actions) @ usual.T
+        return (usual, moves) if _borne_out(usual, moves, drifts, varies) else None
+    moves = _nearest_moves(drifts @ usual.T)
+    if not {(-1, 0), (0, 1), (1, 0), (0, -1)} <= set(map(tuple, moves.tolist())):
+        return None  # Two queues also change by one at a time, and are no map.
+    return (usual, moves) if _borne_out(usual, moves, drifts, varies) else None
+
+
+def _completed(moves: Array, drifts: Array) -> Array:
+    """An action whose name spells no move gets the one that it makes, unless another has that."""
+    moves, made = moves.copy(), _nearest_moves(drifts)
+    for action in np.flatnonzero(~moves.any(axis=1) & _agree(made, drifts)):
+        if made[action].tolist() not in moves.tolist():
+            moves[action] = made[action]
+    return moves
+
+
+def _borne_out(turn: Array, moves: Array, drifts: Array, varies: Array) -> bool:
     if not (going := (moves @ turn * varies).any(axis=1)).any():
-        return None
+        return False
     aims = (drifts - drifts[going].mean(axis=0)) @ turn.T  # Less what they share, such as wind.
-    lengths = np.linalg.norm(moves, axis=1) * np.linalg.norm(aims, axis=1)
-    agree = ((moves * aims).sum(axis=1) > _LEAST_COSINE * lengths + 1e-9)[going].all()
     distinct = len(np.unique(moves, axis=0)) == len(moves)
-    return (turn, moves) if agree and distinct and moves.any(axis=0).all() else None
+    return bool(_agree(moves, aims)[going].all() and distinct and moves.any(axis=0).all())
+
+
+def _agree(moves: Array, aims: Array) -> Array:
+    lengths = np.linalg.norm(moves, axis=1) * np.linalg.norm(aims, axis=1)
+    agree: Array = (moves * aims).sum(axis=1) > _LEAST_COSINE * lengths + 1e-9
+    return agree
 
 
 def _nearest_moves(drifts: Array) -> Array:

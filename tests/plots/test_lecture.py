@@ -5,6 +5,7 @@ from collections import namedtuple
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.quiver import Quiver
@@ -40,6 +41,9 @@ def walk(moves, cell=lambda *x: x, goal=(3, 4)):
         (["move_north", "move_south", "move_west", "move_east"], {"goal": "done"}, "row", "column"),
         (["W", "E", "S", "N"], {}, "y", "x"),
         (["left", "right", "up", "down"], {}, "y", "x"),
+        (["n", "s", "w", "o"], {}, "row", "column"),
+        (["up", "down", "left", "onward"], {}, "row", "column"),
+        (["w", "s", "a", "d"], {}, "row", "column"),
         ([2, 0, 3, 1], {}, "row", "column"),
         (STEPS, {"cell": namedtuple("Cell", "x y")}, "y", "x"),
     ],
@@ -105,6 +109,49 @@ def test_iterations_name_each_policys_actions_where_it_takes_them(capacity):
         assert {place: str(iterate.policy[place]) for place in named} == named
         assert len(set(named.values())) == count
         assert bool(ax.collections[-1].get_segments()) == (count > 1)
+
+
+def test_a_bars_note_keeps_off_the_names_and_says_what_ties():
+    rows = [(x, a, x, 1, paid) for x, paid in (("debt", -1), ("gain", 9)) for a in ("hold", "wait")]
+    model = MDP.from_transitions(rows, discount=0.5, start="debt")
+    run, (first, second, third) = policy_iteration(model, record=True), Figure().subplots(3)
+    plot.values(run, model, ax=first)
+    plot.iterations(run, model, at=[0], axes=[second])
+    for ax in (first, second):
+        assert [t.get_text() for t in ax.texts] == ["\u22122  (hold, wait)", "18  (hold, wait)"]
+        assert all(t.get_window_extent().x0 > ax.get_window_extent().x0 for t in ax.texts)
+    plot.values(QLearning(model, seed=0).learn(10), model, ax=third)
+    assert ["(" in t.get_text() for t in third.texts] == [True, False]  # One is never visited.
+
+
+def test_at_says_what_an_agents_stages_are():
+    world = worlds.gridworld_4x3()
+    agent = QLearning(world, seed=0).learn(episodes=200, record=True)
+    with pytest.raises(ValueError, match="0 to 100, of which the last is after 200 episodes"):
+        plot.animate(agent, world, at=[200])
+
+
+@pytest.mark.parametrize(
+    ("curve", "means"),
+    [
+        ([3, 1], [3, 1]),
+        (pd.Series([3, 1, 2]), [3, 1, 2]),
+        (np.array([[3, 1, 2], [5, 5, 0]]), [4, 3, 1]),
+        ([[3, 1], pd.Series([5, 5, 0]), [1]], [3, 3, 0]),
+        (([1, 2, 3], [5, 5, 0]), [5, 5, 0]),
+        ([range(1, 4), [5, 5, 0]], [5, 5, 0]),
+    ],
+)
+def test_a_run_may_be_only_its_episodes_scores(curve, means, ax):
+    plot.learning_curves({"a": curve}, against="episodes", ax=ax)
+    assert_allclose(ax.lines[0].get_xydata(), list(enumerate(means, 1)))
+
+
+def test_two_runs_do_not_pass_for_steps_and_scores(ax):
+    with pytest.warns(UserWarning, match='steps go back.*against="episodes"'):
+        plot.learning_curves({"a": [[3, 1, 2], [5, 5, 0]]}, ax=ax)
+    with pytest.raises(TypeError, match="reference must be a number, not a Solution"):
+        plot.learning_curves({"a": ([0], [1])}, reference=solve(loop()), ax=ax)
 
 
 def test_smoothing_is_each_runs_trailing_mean(ax):
