@@ -5,7 +5,7 @@
     python -m benchmarks.shelf --record shelf.jsonl         # goes on from the runs in that file
 
 A score is the exact regret as a share of random play's, after `compare`'s default budget. Every
-other problem, in alphabetical order, was used for tuning. The rest, and new worlds, are held out.
+other problem, in alphabetical order, is in the half that the defaults were first tuned on.
 """
 
 import argparse
@@ -85,7 +85,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=["q_learning", "dqn", "ppo"])
     parser.add_argument("--half", choices=list(HALVES))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--record", type=Path, help="a file of finished runs, which is added to")
     options = parser.parse_args()

@@ -24,7 +24,7 @@ class AidedAgent(DeepAgent):
 
     #: The say, from 0 to 1, of a bonus for actions that lead to what has seldom been tried.
     count_bonus: ScheduleLike = setting(NO_BONUS, check_chance)
-    #: Where the problem has no time limit, cut episodes after 1, 2, 1, 4, 1, 2, 1, 8... times
+    #: Where the problem has no time limit, cut episodes after 1, 1, 2, 1, 1, 2, 1, 1, 4... times
     #: 1 / (1 - discount) steps, taken as 10 to 100.
     restarts: bool = setting(False, check_flag, fixed=True)
     #: Dense layers take this share of a step size, and a state's own row takes all of it. The

@@ -145,11 +145,20 @@ class OnPolicyAgent(AidedAgent):
             network, self.max_gradient_norm, self.envs, self.scale_rewards, self.dense_share
         )
 
+    def _take(self, actions: Array) -> Transitions:
+        """Step each env. With the count bonus's chance, the most novel action replaces the draw."""
+        collector = self.collector
+        if bonus := self._bonus():  # A policy turns too slowly to chase novelty by itself.
+            novel = self.novelty.choose(collector.rows, collector.masks, self.rng)
+            actions = np.where(self.rng.random(len(actions)) < bonus, novel, actions)
+        step = collector.step(actions, self.log, self.steps)
+        if self.actions.discrete:
+            self.novelty.learn(step, bonus > 0)
+        return step
+
     def _assess(self, steps: Transitions, trace_decay: float) -> Rollout:
         """Each step's advantage, in which the count bonus has its say, and its return."""
         rollout = self.critic.assess(steps, self.discount, trace_decay, self.standardize_advantages)
-        if self.actions.discrete:
-            self.novelty.learn(steps, self._bonus() > 0)
         if not (bonus := self._bonus()):
             return rollout
         novel = self.actor.tensor(self.novelty.advantages(steps)[:, None])

@@ -92,10 +92,10 @@ def n_step_returns(
     strides: Array,
     cursor: int,
     kept: int,
-    steps: int,
+    steps: Array,
     discount: float,
 ) -> tuple[Array, Array, Array]:
-    """From each start: r + discount r' + ... over `steps` steps, or to the end of the episode.
+    """From each start: r + discount r' + ... over its `steps`, or to the end of the episode.
 
     The steps lie in a ring that wraps round to `kept`, and the newest is just before `cursor`.
     Each one's successor is the next row or, if there are `strides`, that many rows on.
@@ -106,7 +106,7 @@ def n_step_returns(
     lasts, ring = np.empty_like(starts), len(rewards) - kept
     for row, step in enumerate(starts):
         total, weight = rewards[step], discount
-        for _ in range(steps - 1):
+        for _ in range(steps[row] - 1):
             stride = strides[step] if len(strides) else 1
             if ended[step] or stride >= cursor - step + (ring if step >= cursor else 0):
                 break

@@ -50,6 +50,7 @@ class DQfD(DQN, Imitator):
     restarts: bool = False
 
     prioritized: bool = field(default=True, init=False)
+    cut_returns: bool = field(default=False, init=False)
 
     def _build(self) -> Network:
         network = super()._build()

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from deep.aids import AidedAgent
+from deep.aids import NO_BONUS, AidedAgent
 from deep.checks import check_chance
 from deep.families import OffPolicyAgent
+from deep.parts.cutting import Cutter
 from deep.parts.exploration import EpsilonGreedy
 from deep.parts.networks import Network
 from deep.parts.observations import Array
@@ -18,7 +20,7 @@ from deep.parts.optimizers import Adam, descend
 from deep.parts.replay import Batch, PrioritizedReplay, Replay
 from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
 from mdp.checks import check_count, check_flag
-from mdp.settings import by_kind, setting, settings
+from mdp.settings import ByKind, by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 
@@ -34,7 +36,10 @@ class DQN(OffPolicyAgent, AidedAgent):
     step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-3, 0))
     batch_size: int = by_kind(64, index=128, image=32)
     update_every: int | str = by_kind(4, index=8)
-    n_step: int = by_kind(3, index=1)
+    n_step: int = by_kind(3, index=4)
+    #: End a return before any action that Q would not choose now. Giving `n_step` switches this
+    #: off, and switching it off leaves an index one step.
+    cut_returns: bool = setting(by_kind(False, index=True), check_flag)
     target_every: int = by_kind(64, index=8)
     target_rate: float = 1.0
     #: The chance of exploring.
@@ -44,6 +49,7 @@ class DQN(OffPolicyAgent, AidedAgent):
     )
     #: In a state given by its index, explore by the least tried action, and try each one at once.
     least_tried: bool = setting(True, check_flag, fixed=True)
+    count_bonus: ScheduleLike = by_kind(NO_BONUS, index=Schedule.linear(1, 0, over=0.3))
     restarts: bool = by_kind(False, index=True)
     #: The most steps for which an exploring action is held.
     max_repeat: int = setting(by_kind(30, index=1), check_count)
@@ -58,6 +64,18 @@ class DQN(OffPolicyAgent, AidedAgent):
 
     action_kinds = ("discrete",)
     saved = (*OffPolicyAgent.saved, "network", "target", "optimizer", "explorer")
+    _unrecorded_settings = AidedAgent._unrecorded_settings | {"cut_returns": False}
+
+    def __post_init__(self) -> None:
+        own = vars(self)
+        given = {name for name in own if not isinstance(own[name], ByKind)}
+        if "epsilon" in given and "count_bonus" not in given:
+            self.count_bonus = NO_BONUS
+        if "n_step" in given and isinstance(self.cut_returns, ByKind):
+            self.cut_returns = False
+        if own.get("cut_returns") is False and "n_step" not in given:
+            self.n_step = replace(own["n_step"], index=1)
+        super().__post_init__()
 
     def _build(self) -> Network:
         if self.noisy and not self.hidden:
@@ -70,6 +88,7 @@ class DQN(OffPolicyAgent, AidedAgent):
         states = self.observations.width if counted else 0
         self.explorer = EpsilonGreedy(states, self.actions.size, self.rng)
         self._build_replay(self.network, PrioritizedReplay if self.prioritized else Replay)
+        self.cutter = Cutter(self.replay)
         return self.network
 
     def _train(self, steps: int) -> None:
@@ -79,8 +98,10 @@ class DQN(OffPolicyAgent, AidedAgent):
             self.replay.store(step, self.steps)
             self.novelty.learn(step, self._bonus() > 0)
             for _ in range(self._updates_due(step)):
-                batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
-                self._update(batch)
+                batch = self.replay.draw(self.batch_size, self.rng, self.n_step, self.discount)
+                if self.cut_returns:
+                    batch = self.cutter.cut(batch, self._q_of_rows, self.n_step, self.discount)
+                self._update(self.replay.tensors(batch))
 
     def _explore(self) -> Array:
         """The most novel action, or one that explores, by chance; or that with the highest Q."""
@@ -91,7 +112,7 @@ class DQN(OffPolicyAgent, AidedAgent):
             masks = None if collector.masks is None else collector.masks[i : i + 1]
             action: int | None
             if bonus and self.rng.random() < bonus:
-                action = self.novelty.choose(rows, masks, self.rng)
+                action = self.novelty.choose(rows, masks, self.rng)[0]
             else:
                 action = explorer.choose(
                     rows[0], masks, epsilon, self.max_repeat, not episode.length
@@ -135,13 +156,24 @@ class DQN(OffPolicyAgent, AidedAgent):
 
     def _aids(self) -> list[str]:
         on = {name: getattr(self, name) for name in ("double", "dueling", "prioritized", "noisy")}
-        on |= {"n_step": self.n_step > 1, "max_repeat": self.max_repeat > 1}
-        on |= {"least_tried": len(self.explorer.tries)}
+        on |= {"n_step": self.n_step > 1, "cut_returns": self.cut_returns and self.n_step > 1}
+        on |= {"max_repeat": self.max_repeat > 1, "least_tried": len(self.explorer.tries)}
         return [name for name in on if on[name]] + super()._aids()
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"cutter": self.cutter.state()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        if "cutter" in state:  # An older file has none.
+            self.cutter.restore(state["cutter"])
 
     def q_values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations. Those of unavailable actions mean nothing."""
-        outputs = torch.from_numpy(self.network.predict(self.observations.encode(observations)))
+        return self._q_of_rows(self.observations.encode(observations))
+
+    def _q_of_rows(self, rows: Array) -> Array:
+        outputs = torch.from_numpy(self.network.predict(rows))
         return self.replay.in_reward_units(dueling_q(outputs) if self.dueling else outputs)
 
     def values(self, observations: Any) -> Array:

@@ -15,7 +15,6 @@ from deep.parts.distributions import distribution, sample_actions
 from deep.parts.optimizers import descend
 from mdp.checks import check_count, check_positive
 from mdp.settings import ByKind, by_kind, setting, settings
-from mdp.training.exploring import FADING_BONUS
 from mdp.training.schedules import Schedule, ScheduleLike
 
 _FADING_BARRIER = Schedule.piecewise({0: 0.25, 0.25: 0.14, 0.5: 0.06, 0.75: 0.015, 1: 0})
@@ -46,7 +45,7 @@ class PPO(ActorCritic):
     #: The weight of the mean of log pi over discrete actions. Entropy lets go of an action once it
     #: is unlikely, and this does not, so a policy that settled too soon can still change its mind.
     log_barrier: ScheduleLike = setting(by_kind(0.0, index=_FADING_BARRIER), check_schedule)
-    count_bonus: ScheduleLike = by_kind(NO_BONUS, index=FADING_BONUS)
+    count_bonus: ScheduleLike = by_kind(NO_BONUS, index=Schedule.linear(1, 0, over=0.4))
     restarts: bool = by_kind(False, index=True)
 
     _unrecorded_settings = ActorCritic._unrecorded_settings | {"log_barrier": 0}
@@ -68,7 +67,7 @@ class PPO(ActorCritic):
         for _ in range(steps):
             if self.steps % self.envs == 0:  # All the envs move at once, and count one by one.
                 actions = sample_actions(self.actor, self._seen(), collector.masks, self.rng)
-                buffer.add(collector.step(actions, self.log, self.steps))
+                buffer.add(self._take(actions))
             self.steps += 1
             if self.steps % self.envs == 0 and buffer.full:
                 taken = buffer.drain()

@@ -38,7 +38,7 @@ class REINFORCE(OnPolicyAgent):
         collector, buffer = self.collector, self.buffer
         for _ in range(steps):
             actions = sample_actions(self.actor, collector.rows, collector.masks, self.rng)
-            step = collector.step(actions, self.log, self.steps)
+            step = self._take(actions)
             buffer.add(step)
             self.steps += 1
             if (all(step.ended) and buffer.length >= self.rollout_steps) or buffer.full:

@@ -46,7 +46,7 @@ class TRPO(OnPolicyAgent):
         for _ in range(steps):
             if self.steps % self.envs == 0:  # All the envs move at once, and count one by one.
                 actions = sample_actions(self.actor, collector.rows, collector.masks, self.rng)
-                buffer.add(collector.step(actions, self.log, self.steps))
+                buffer.add(self._take(actions))
             self.steps += 1
             if self.steps % self.envs == 0 and buffer.full:
                 taken = buffer.drain()

@@ -90,7 +90,10 @@ class Critic(Stateful):
             self.rescale(returns)
             self.largest_reward = max(self.largest_reward, float(np.abs(steps.rewards).max()))
         if standardize:
-            advantages = (advantages - advantages.mean()) / (advantages.std() or 1)
+            # Forced moves teach nothing, and many of them would make every choice look extreme.
+            chosen = advantages[steps.masks.sum(axis=1) != 1]
+            chosen = chosen if len(chosen) > 1 else advantages
+            advantages = (advantages - chosen.mean()) / (chosen.std() or 1)
         else:
             advantages = advantages / (self.largest_reward or 1)
         tensor = self.network.tensor

@@ -32,16 +32,16 @@ class Novelty(Stateful):
         self._make_table(observations.width if self.exact else 0)
 
     def learn(self, steps: Transitions, wanted: bool) -> None:
-        """Count `steps`. If the bonus is `wanted`, update their novelty too, the latest first."""
+        """Count `steps`. If the bonus is `wanted`, update their novelty too."""
         if wanted or self.exact:
             cells, following = self._cells(steps.observations), self._cells(steps.next_observations)
             taken = cells, steps.masks, steps.actions, following, np.asarray(steps.terminated)
             _learn(self.values, self.visits, *taken, wanted)
 
-    def choose(self, rows: Array, masks: Array | None, rng: np.random.Generator) -> int:
-        """The available action of greatest novelty, for a batch of one. Ties go by lot."""
+    def choose(self, rows: Array, masks: Array | None, rng: np.random.Generator) -> Array:
+        """Each row's available action of greatest novelty. Ties go by lot."""
         cells = self._cells(rows)
-        return int(greedy(self.values[cells] + 1e-12 * rng.random(self.actions), masks)[0])
+        return greedy(self.values[cells] + 1e-12 * rng.random((len(cells), self.actions)), masks)
 
     def advantages(self, steps: Transitions) -> Array:
         """How many deviations each action's novelty lies above the mean of those available."""
@@ -80,7 +80,7 @@ def _learn(
     terminated: Array,
     wanted: bool,
 ) -> None:
-    for step in range(len(cells) - 1, -1, -1):
+    for step in range(len(cells)):
         cell, action = cells[step], actions[step]
         visits[cell, action] += 1
         if wanted:

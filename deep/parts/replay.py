@@ -62,20 +62,10 @@ class Replay(Buffer):
         """`count` steps, drawn with replacement."""
         return self.batch((rng.random(count) * self.size).astype(np.int64), n_step, discount)
 
-    def batch(self, indices: Array, n_step: int, discount: float) -> Batch:
-        """The steps at `indices`."""
+    def batch(self, indices: Array, n_step: int | Array, discount: float) -> Batch:
+        """The steps at `indices`, with returns over one `n_step`, or over one for each."""
         steps = self.fields
-        returns, discounts, lasts = n_step_returns(
-            indices,
-            steps.rewards,
-            steps.terminated,
-            steps.ended,
-            self.strides,
-            self.cursor,
-            self.kept,
-            n_step,
-            discount,
-        )
+        returns, discounts, lasts = self._returns(indices, n_step, discount)
         return Batch(
             indices,
             steps.observations.take(indices, axis=0),
@@ -84,6 +74,22 @@ class Replay(Buffer):
             discounts,
             steps.next_observations.take(lasts, axis=0),
             steps.next_masks.take(lasts, axis=0),
+        )
+
+    def later(self, indices: Array, count: int) -> Array:
+        """A row of the `count` steps that follow each of `indices`. An episode's last repeats."""
+        columns = [indices]
+        for _ in range(count):
+            columns.append(self._returns(columns[-1], 2, 0.0)[2])
+        return np.stack(columns[1:], axis=1)
+
+    def _returns(
+        self, indices: Array, n_step: int | Array, discount: float
+    ) -> tuple[Array, Array, Array]:
+        steps, lengths = self.fields, np.full(len(indices), n_step)
+        ring = self.strides, self.cursor, self.kept
+        return n_step_returns(
+            indices, steps.rewards, steps.terminated, steps.ended, *ring, lengths, discount
         )
 
     def tensors(self, batch: Batch) -> Batch:

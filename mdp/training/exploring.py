@@ -11,10 +11,6 @@ import numpy as np
 from mdp.kernels import inline_as, inner_kernel
 from mdp.model import MDP
 from mdp.outcomes import Array
-from mdp.training.schedules import Schedule
-
-FADING_BONUS = Schedule.piecewise({0.0: 1.0, 0.2: 1.0, 0.4: 0.0})
-"""The bonus has all the say for a fifth of a run, and none after two fifths."""
 
 NOVELTY_DISCOUNT = 0.95
 
@@ -41,12 +37,14 @@ def restart_horizon(discount: float) -> int:
 
 
 def restart_length(horizon: int, episode: int) -> int:
-    """The step at which an episode is cut: 1, 2, 1, 4, 1, 2, 1, 8... horizons, from episode 1.
+    """The step at which an episode is cut: 1, 1, 2, 1, 1, 2, 1, 1, 4... horizons, from episode 1.
 
-    Each length gets the same share of the time. Short episodes practise the start, which is what
-    a discount cares for, and long ones reach whatever lies far from it.
+    Twice the length comes a third as often. Short episodes practise the start, which is what a
+    discount cares for, and long ones reach whatever lies far from it.
     """
-    return horizon * (episode & -episode)
+    while episode % 3 == 0:
+        episode, horizon = episode // 3, 2 * horizon
+    return horizon
 
 
 inline_as(restart_length, restart_length)

@@ -58,8 +58,8 @@ class TabularLearner(TableAgent):
         problem: An MDP may later be replaced by one with the same states and actions, for a world
             that changes: `agent.problem = changed`.
         step_size: A number or a Schedule. With None a pair's n-th update takes n^(-5/8); with
-            "average", 1 / n; with "horizon", h / (h + n - 1) if that is more than n^(-5/8), where
-            h is twice the horizon seen so far.
+            "average", 1 / n; with "horizon", (1 + h) / (n + h), where h starts at
+            2 / (1 - discount), at most 200, and falls with the square of the run that is left.
         epsilon: The chance of a uniformly random action, as a number or a Schedule.
         temperature: Explore by softmax instead, with this number or Schedule.
         ucb: Explore by upper confidence bounds instead: take the greatest
@@ -67,9 +67,10 @@ class TabularLearner(TableAgent):
         initial: The first Q value of every pair. One above the true values is optimistic.
         count_bonus: The chance of taking the action that leads to the most bonuses of
             1 / sqrt(n + 1), for pairs tried n times: a number or a Schedule.
-        restarts: Where the problem has no time limit, cut episodes after 1, 2, 1, 4, 1, 2, 1, 8...
-            times 1 / (1 - discount) steps, taken as 10 to 100. Left at None, this and `count_bonus`
-            are on in QLearning alone, and off once `epsilon`, `temperature` or `ucb` is given.
+        restarts: Where the problem has no time limit, cut episodes after 1, 1, 2, 1, 1, 2, 1, 1,
+            4... times 1 / (1 - discount) steps, taken as 10 to 100. Left at None, this and
+            `count_bonus` are on in QLearning alone, and off once `epsilon`, `temperature` or `ucb`
+            is given.
     """
 
     problem: ProblemLike = setting(kw_only=False)

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from mdp.checks import check_flag, check_number
-from mdp.training.schedules import Schedule
+from mdp.training.schedules import Episodes, Schedule
 from planners.td.learner import TabularLearner
 from planners.td.parts.envs import NumberedEnv
 from planners.td.parts.table import OneStep
@@ -44,7 +46,8 @@ class OneStepLearner(TabularLearner):
         if isinstance(self.step_size, Schedule):
             size = self.step_size(self.steps, self.total)
         else:
-            size = self._step_rule(self.step_size)
+            now = len(self.log) if isinstance(self.total, Episodes) else self.steps
+            size = self._step_rule(self.step_size, np.array([now]))[0]
         self._apply((row, column, reward, successor), following, size)
         self._visits[row, column] += 1
         self._frozen = None

@@ -4,8 +4,7 @@ from numpy.random import Generator
 
 from mdp.kernels import inner_kernel
 from mdp.settings import settings
-from mdp.training.exploring import FADING_BONUS
-from mdp.training.schedules import ScheduleLike
+from mdp.training.schedules import Schedule, ScheduleLike
 from planners.td.one_step import OneStepLearner
 from planners.td.parts.acting import Actor, choose, loop, observe, running, step_size, take
 from planners.td.parts.table import OneStep, QTable, best_value, step_size_for
@@ -17,7 +16,7 @@ class QLearning(OneStepLearner):
 
     step_size: ScheduleLike | str | None = "horizon"
 
-    _default_bonus = FADING_BONUS
+    _default_bonus = Schedule.piecewise({0.0: 1.0, 0.2: 1.0, 0.4: 0.0})
 
     def _train(self, steps: int) -> None:
         for actor in self._blocks(steps):

@@ -38,7 +38,7 @@ def test_n_step_returns_stop_at_ends_and_at_the_newest_step():
     terminated, ended = np.array([[0, 0, 0, 1, 0, 0], [1, 0, 0, 1, 0, 0]], bool)
     # Step 0 is kept and cut short; the ring runs 2, 3, 4, 5, 1.
     returns, discounts, lasts = rules.n_step_returns(
-        np.arange(6), rewards, terminated, ended, np.ones(0, np.int32), 2, 1, 3, 0.5
+        np.arange(6), rewards, terminated, ended, np.ones(0, np.int32), 2, 1, np.full(6, 3), 0.5
     )
     assert returns.ravel().tolist() == [1, 2, 8, 8, 32.5, 33]
     assert discounts.ravel().tolist() == [0.5, 0.5, 0, 0, 0.125, 0.25]

@@ -190,7 +190,7 @@ def test_an_agent_knows_its_model_in_another_order(name, settings, tmp_path):
     states = [first.index(label) for label in other.state_labels]
     assert states != sorted(states)
     assert first.action_labels != other.action_labels
-    agent = quick(name, first, **settings).learn(410, total=500)
+    agent = quick(name, first, **settings).learn(1610, total=1700)
     agent.save(tmp_path / "agent")
     agent.snapshot().save(tmp_path / "policy")
     moved = deep.load(tmp_path / "agent", other)

@@ -37,9 +37,10 @@ def test_the_count_bonus_finds_the_treasure(method, size, steps):
         assert (agent.metrics["return"].max() > 0.9) == finds
 
 
-def test_the_count_bonus_leads_ppo_to_the_treasure_more_often():
+@pytest.mark.parametrize("method", [deep.PPO, deep.TRPO])
+def test_the_count_bonus_leads_a_policy_to_the_treasure_more_often(method):
     sea = worlds.deep_sea(size=9)
-    agents = [deep.PPO(sea, seed=0, count_bonus=x, rollout_steps=200).learn(6000) for x in (1, 0)]
+    agents = [method(sea, seed=0, count_bonus=x, rollout_steps=200).learn(6000) for x in (1, 0)]
     aided, plain = ((agent.metrics["return"] > 0.9).sum() for agent in agents)
     assert aided > 2 * plain + 2
 
@@ -47,8 +48,8 @@ def test_the_count_bonus_leads_ppo_to_the_treasure_more_often():
 @pytest.mark.parametrize("method", [QLearning, deep.DQN])
 def test_restarts_follow_the_ruler_unless_there_is_a_time_limit(method):
     forest = worlds.forest()
-    assert method(forest, seed=0).learn(200).metrics["length"].tolist() == [
-        10 * n for n in (1, 2, 1, 4, 1, 2, 1, 8)
+    assert method(forest, seed=0).learn(140).metrics["length"].tolist() == [
+        10 * n for n in (1, 1, 2, 1, 1, 2, 1, 1, 4)
     ]
     assert method(forest, seed=0, restarts=False).learn(200).metrics.empty
     assert set(method(forest.replace(time_limit=50), seed=0).learn(200).metrics["length"]) == {50}
@@ -64,8 +65,25 @@ def test_restarts_learn_a_large_forest():
 def test_a_step_size_that_follows_the_horizon_forgets_the_first_values():
     endless = worlds.forest(discount=0.99)
     best = solve(endless).values
-    quick, slow = (QLearning(endless, seed=0, step_size=x).learn(30_000) for x in ("horizon", None))
+    quick, slow = (
+        QLearning(endless, seed=0, step_size=x).learn(100_000) for x in ("horizon", None)
+    )
     assert abs(quick.values() - best).max() < 5 < 30 < abs(slow.values() - best).max()
+
+
+def test_that_step_size_ends_as_an_average_and_so_tells_a_near_tie():
+    model = worlds.two_states()
+    assert sum(QLearning(model, seed=x).learn(1_000_000)[1] == "a" for x in range(10)) >= 8
+
+
+def test_forced_moves_are_left_out_when_advantages_are_standardised():
+    agent = deep.PPO(worlds.two_states(), seed=0, rollout_steps=400).learn(392)
+    steps = agent.buffer.stored()
+    advantages = agent.critic.assess(steps, 0.95, 0.5, True).advantages.numpy()
+    chosen = advantages[steps.observations == 0]
+    assert 1 < len(chosen) < 100 and (chosen.mean(), chosen.std()) == pytest.approx(
+        (0, 1), abs=1e-5
+    )
 
 
 def test_giving_epsilon_gives_the_textbook_method():
@@ -75,7 +93,7 @@ def test_giving_epsilon_gives_the_textbook_method():
     assert "count_bonus" not in deep.DQN(maze, epsilon=0.1)._aids()
     assert deep.PPO(maze, step_size=1e-3).dense_share == 1
     plain = {"dueling": False, "least_tried": False, "restarts": False, "scale_rewards": False}
-    plain["double"] = False
+    plain |= {"double": False, "cut_returns": False}
     assert deep.DQN(maze, epsilon=0.1, step_size=1e-3, **plain)._aids() == []
 
 
@@ -127,7 +145,7 @@ def test_a_checkpoint_from_before_the_aids_resumes_without_them(method, tmp_path
     maze, path = worlds.dyna_maze(), tmp_path / "old.npz"
     method(maze, seed=0).save(path)
     saved = checkpoints.read_checkpoint(path)
-    new = {"count_bonus", "restarts", "dense_share", "log_barrier"}
+    new = {"count_bonus", "restarts", "dense_share", "log_barrier", "cut_returns"}
     for part in (saved["settings"], saved["state"].get("structure", {})):
         for name in new & part.keys():
             del part[name]

@@ -82,7 +82,7 @@ def test_traces_do_not_outlive_an_episode():
 
 
 def test_step_sizes_follow_visits_or_a_schedule():
-    for rule, second in ((None, 2**-0.625), ("horizon", 200 / 201)):
+    for rule, second in ((None, 2**-0.625), ("horizon", 51 / 52)):  # h = 200 x (1/2)^2
         agent = QLearning(Tape([[0, 4], [0, 0]]), step_size=rule).learn(2)
         assert agent.values()[0] == pytest.approx(4 - 4 * second)
     falling = Schedule.linear(0.5, 0.0)

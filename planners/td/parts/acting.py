@@ -164,7 +164,7 @@ def take(actor: Actor, action: int, rng: Generator) -> tuple[float, int, bool]:
     if _bonus(actor) > 0:
         update_novelty(actor.novelty, actor.visits, state, action, successor, ended)
     last = ended or cut or length >= actor.time_limit
-    if actor.horizon:
+    if 0 < actor.horizon <= length:
         last |= length >= restart_length(actor.horizon, actor.episode + tally[LOGGED])
     place[STATE], place[ACTION], place[LENGTH] = -1 if last else successor, -1, length
     earned[0] += reward

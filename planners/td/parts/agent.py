@@ -22,7 +22,7 @@ from planners.td.parts.table import AVERAGE, BY_VISITS
 
 # Schedules are read for this many steps at a time, which hides the cost of calling a loop.
 _BLOCK = 32768
-_FIRST_REVIEW, _LONGEST_HORIZON = 1023, 100
+_LONGEST_HORIZON = 100
 
 
 @settings
@@ -40,7 +40,6 @@ class TableAgent(Agent):
         self._visits: Array = np.zeros((0, 0), np.int64)
         self._trail: list[Array] = []
         self._keeps_steps = False
-        self._ending_rate = (0, 0.0)
 
     def __setattr__(self, name: str, value: Any) -> None:
         before: Any = vars(self).get(name)
@@ -84,7 +83,7 @@ class TableAgent(Agent):
         if not self._visits.size:
             self._visits = np.zeros((source.n_states + 1, source.n_actions), np.int64)
         while self.steps < end and len(self.log) < self._last_episode:
-            size = min(end - self.steps, _BLOCK, 2 * self._review + 1 - self.steps)
+            size = min(end - self.steps, _BLOCK)
             episodes = min(size, self._last_episode - len(self.log))
             trail, log = np.empty((size * self._keeps_steps, 3)), np.empty((episodes, 4))
             records = self._visits, trail, log, (tally := np.zeros(2, int))
@@ -98,21 +97,16 @@ class TableAgent(Agent):
                 if self._keeps_steps:
                     self._trail.append(trail[:taken].copy())
 
-    @property
-    def _review(self) -> int:
-        """The latest of the steps 1,023, 2,047, 4,095..., at which the horizon is measured."""
-        return max(2 ** ((self.steps + 1).bit_length() - 1) - 1, _FIRST_REVIEW // 2)
-
-    def _step_rule(self, name: Any) -> float:
-        """What stands in a kernel for a step size that goes by a pair's count."""
+    def _step_rule(self, name: Any, clock: Array) -> Array:
+        """What stands in a kernel, at these times, for a step size that goes by a pair's count."""
         if name != "horizon":
-            return BY_VISITS if name is None else AVERAGE
-        if self._ending_rate[0] != (review := self._review) and review >= _FIRST_REVIEW:
-            steps, _, _, truncated = self.log.rows().T
-            self._ending_rate = review, np.sum((steps <= review) & (truncated == 0)) / review
-        # An update closes only 1 / horizon of a value's error, so its size must fall slowly.
-        fading = 1 - self.discount * (1 - self._ending_rate[1])
-        return AVERAGE - 2 / max(fading, 1 / _LONGEST_HORIZON)
+            return np.full(len(clock), BY_VISITS if name is None else AVERAGE)
+        # An update closes only 1 / horizon of a value's error, so its size must fall slowly. Near
+        # the end of a run it is the noise that costs, and a plain average has the least.
+        horizon = 1 / max(1 - self.discount, 1 / _LONGEST_HORIZON)
+        total = int(self.total or 0)
+        left = np.where(clock < total, 1 - clock / max(total, 1), 1)
+        return AVERAGE - 2 * horizon * left**2
 
     def _scheduled(
         self,
@@ -130,7 +124,7 @@ class TableAgent(Agent):
         if isinstance(step_size, Schedule):
             sizes = step_size.at(clock, total)
         else:
-            sizes = np.full(len(clock), self._step_rule(step_size))
+            sizes = self._step_rule(step_size, clock)
         if bonus is not None and not bonus._is_zero_from(clock[0], total):
             way["bonuses"] = bonus.at(clock, total)
         explorations = exploring.at(clock, total)

@@ -18,7 +18,7 @@ BY_VISITS = -1.0
 AVERAGE = -2.0
 """In place of a step size: a pair's n-th update takes 1 / n, so Q is the mean of its targets.
 
-`AVERAGE - h` takes h / (h + n - 1), or n^(-5/8) if that is more.
+`AVERAGE - h` takes (1 + h) / (n + h), which forgets the early targets sooner.
 """
 
 
@@ -56,14 +56,11 @@ def step_size_for(table: QTable, state: int, action: int, step_size: float) -> f
     if step_size >= 0:
         return step_size
     table.updates[state, action] += 1
-    if step_size == AVERAGE:
-        return 1 / table.updates[state, action]
-    root = np.sqrt(table.updates[state, action])
-    steps = root * np.sqrt(np.sqrt(root))  # n^(5/8), at a tenth of the cost of a power
     if step_size == BY_VISITS:
-        return 1 / steps
-    horizon = AVERAGE - step_size
-    return max(1 / steps, horizon / (horizon + table.updates[state, action] - 1))
+        root = np.sqrt(table.updates[state, action])
+        return 1 / (root * np.sqrt(np.sqrt(root)))  # n^(-5/8), at a tenth of the cost of a power
+    extra = AVERAGE - step_size
+    return (1 + extra) / (table.updates[state, action] + extra)
 
 
 @inner_kernel

@@ -1,0 +1,54 @@
+"""Returns that stop before an action which the greedy policy would not take (Watkins 1989)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from deep.parts.buffers import Transitions
+from deep.parts.observations import Array
+from deep.parts.replay import Batch, Replay
+from deep.parts.state import Stateful
+from deep.rules import greedy
+
+CHECK_EVERY = 100
+
+
+class Cutter(Stateful):
+    """Cuts n-step returns, so that they carry a reward far back and still value the greedy policy.
+
+    The greatest of many noisy values is too high, and where steps cost nothing that error feeds on
+    itself. Once values have `run_away`, past all that the rewards could add up to, nothing more is
+    cut: whole returns then tie them to what really happened.
+    """
+
+    saved = ("batches", "run_away")
+
+    def __init__(self, replay: Replay) -> None:
+        self.replay, self.batches, self.run_away = replay, 0, False
+
+    def cut(self, batch: Batch, q: Callable[[Array], Array], n_step: int, discount: float) -> Batch:
+        """The drawn `batch`, cut by `q`, which gives Q(s, .) in reward units for stored rows."""
+        if self.run_away or n_step == 1:
+            return batch
+        replay, steps = self.replay, self.replay.fields
+        later = replay.later(batch.indices, n_step - 1).ravel()
+        values = q(steps.observations[later])
+        best = greedy(values, steps.masks[later] if steps.masks.size else None)
+        self.batches += 1
+        if self.batches % CHECK_EVERY == 0:
+            # An untrained network's values are within a typical reward of 0.
+            limit = max(ceiling(replay.stored(), discount), replay.reward_unit or math.inf)
+            self.run_away = bool(values[np.arange(len(best)), best].mean() > limit)
+        agrees = (best == steps.actions[later]).reshape(len(batch.indices), -1)
+        lengths = 1 + agrees.cumprod(axis=1).sum(axis=1)
+        return replay.batch(batch.indices, lengths, discount)._replace(weights=batch.weights)
+
+
+def ceiling(steps: Transitions, discount: float) -> float:
+    """The most that rewards like these could add up to: the best on each step, then at the end."""
+    last = float(steps.rewards.max(initial=0, where=steps.terminated))
+    each = float(steps.rewards.max(initial=0, where=~steps.terminated))
+    return last + (each / (1 - discount) if discount < 1 else math.inf if each else 0)
