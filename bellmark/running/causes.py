@@ -10,7 +10,7 @@ from mdp import Agent, Evaluation, TabularPolicy, evaluate
 from mdp.keywords import options_of
 from mdp.outcomes import Array
 from mdp.training.exploring import visits_on
-from planners import Solution
+from planners import QLearning, Solution
 
 LOOK_BACK = 0.8  # The share of the run at which a policy is scored, to see if it still improves.
 FEW_EPISODES, FEW_TRIES = 30, 10
@@ -43,6 +43,8 @@ def likely_causes(
         *(_unvisited(agent, best) if best else ()),
         *(_few_episodes(len(returns), best) if len(returns) else ()),
         *_only_finishes_by_chance(agent, yardstick, score, seed),
+        *(_goes_round(agent, best, score, truncated) if best else ()),
+        *(_too_hopeful(agent, yardstick, best) if best else ()),
         *(_gaining(yardstick, score, earlier) if best else _returns_rising(returns)),
     ]
     return causes or ([NO_CAUSE] if best else [])
@@ -135,6 +137,37 @@ def _only_finishes_by_chance(
             f"Its greedy policy {how}, though its stochastic one finishes "
             f"{finishing(sampling):.0%} and earns {sampling.mean:.4g}. Train for longer, "
             "or use agent.stochastic_policy()."
+        )
+
+
+def _goes_round(agent: Agent, best: Solution, score: Evaluation, cut: Array) -> Iterator[str]:
+    """The same for an agent with no stochastic policy, whose latest episodes stand in for one."""
+    latest = cut[-FEW_EPISODES:]
+    if hasattr(agent, "stochastic_policy") or not score.exact or latest.all():
+        return
+    if score.finish_chance < 1e-9 and evaluate(best.policy, best.model).finish_chance > 0.5:
+        advice = "Train for longer."
+        if best.model.discount == 1:
+            advice = "With no discount, going nowhere can look as good as going on: try 0.99."
+        yield (
+            f"Its greedy policy never finishes, though {1 - latest.mean():.0%} of its last "
+            f"{_counted(len(latest), 'episode')} did, by exploring. {advice}"
+        )
+
+
+def _too_hopeful(agent: Any, yardstick: Yardstick, best: Solution) -> Iterator[str]:
+    model, optimum = best.model, yardstick.optimum
+    if not hasattr(agent, "q_values") or visits_on(agent, model) is None:
+        return
+    starts = np.flatnonzero(model.start)
+    expected = agent.values(starts) @ model.start[starts]
+    # Values that began too high have only not fallen yet.
+    if optimum > 0 and expected > 1.1 * optimum and getattr(agent, "initial", 0) <= optimum:
+        other = "double_q_learning" if type(agent) is QLearning else "ppo"
+        yield (
+            f"Its values are too high: it expects {expected:.3g} from the start, where no policy "
+            f"earns more than {optimum:.3g}. The greatest of many noisy values is biased upwards. "
+            f"Try {other}."
         )
 
 

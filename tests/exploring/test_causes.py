@@ -59,6 +59,22 @@ def test_a_greedy_policy_that_never_finishes_is_told_from_its_stochastic_one():
     assert "greedy policy never finishes, though its stochastic one finishes 100%" in text
 
 
+def test_values_above_the_optimum_are_named_unless_they_began_there():
+    text = causes("gambler", lambda model: QLearning(model, seed=0).learn(100_000))
+    assert "values are too high" in text and "more than 0.399" in text
+    assert "too high" not in causes("gambler", lambda model: QLearning(model, initial=1).learn(99))
+
+
+def test_a_table_whose_greedy_policy_goes_round_is_named():
+    class Stuck(QLearning):
+        def snapshot(self):
+            return TabularPolicy(np.zeros(self.problem.n_states, int), model=self.problem)
+
+    for discount, advice in (1, "try 0.99"), (0.9, "Train for longer"):
+        text = causes("dyna_maze", lambda x: Stuck(x, seed=0).learn(50_000), f"discount={discount}")
+        assert "never finishes, though" in text and advice in text
+
+
 def test_no_arrow_is_drawn_where_an_agent_has_not_been():
     maze = worlds.dyna_maze()
     agent = QLearning(maze, seed=0).learn(20)
