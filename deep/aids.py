@@ -22,7 +22,7 @@ NO_BONUS = Schedule.constant(0)
 class AidedAgent(DeepAgent):
     """A deep agent that can follow a count bonus, restart, and spare its dense layers."""
 
-    #: The say, from 0 to 1, of a bonus for actions that lead to what has seldom been tried.
+    #: The chance of taking the action that leads to most of what has seldom been tried.
     count_bonus: ScheduleLike = setting(NO_BONUS, check_chance)
     #: Where the problem has no time limit, cut episodes after 1, 1, 2, 1, 1, 2, 1, 1, 4... times
     #: 1 / (1 - discount) steps, taken as 10 to 100.
@@ -59,7 +59,7 @@ class AidedAgent(DeepAgent):
         return self.novelty.visits.copy()
 
     def _bonus(self) -> float:
-        """The count bonus's say now."""
+        """The count bonus's chance now."""
         bonus: Any = self.count_bonus
         if not any(bonus.values):
             return 0.0

@@ -157,7 +157,7 @@ class OnPolicyAgent(AidedAgent):
         return step
 
     def _assess(self, steps: Transitions, trace_decay: float) -> Rollout:
-        """Each step's advantage, in which the count bonus has its say, and its return."""
+        """Each step's advantage, of which the count bonus gives its share, and its return."""
         rollout = self.critic.assess(steps, self.discount, trace_decay, self.standardize_advantages)
         if not (bonus := self._bonus()):
             return rollout
