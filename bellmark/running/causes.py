@@ -15,6 +15,7 @@ from planners import QLearning, Solution
 LOOK_BACK = 0.8  # The share of the run at which a policy is scored, to see if it still improves.
 FEW_EPISODES, FEW_TRIES = 30, 10
 NO_CAUSE = "The record shows none of the usual causes. It may need more steps, or other settings."
+_ADVICE = "Try a count_bonus, or more steps.", "It needs more steps, or more exploration."
 
 
 def aids_of(agent: Any) -> list[str] | None:
@@ -37,16 +38,21 @@ def likely_causes(
     if best is not None and not _is_far(yardstick, best, score):
         return []
     _, lengths, returns, truncated = agent.log.rows().T
+    if best is not None and truncated.all() and (cause := _limit_too_short(best)):
+        return [cause]
     telling = lengths.sum() >= agent.steps / 2  # Else most steps are in no finished episode.
     causes = [
         *(_no_reward(agent, returns, truncated, yardstick) if telling else ()),
         *(_unvisited(agent, best) if best else ()),
-        *(_few_episodes(len(returns), best) if len(returns) else ()),
+        *(_few_episodes(agent, len(returns), best) if len(returns) else ()),
         *_only_finishes_by_chance(agent, yardstick, score, seed),
         *(_goes_round(agent, best, score, truncated) if best else ()),
-        *(_too_hopeful(agent, yardstick, best) if best else ()),
+        *(_too_hopeful(agent, yardstick, best) if best and (returns.any() or not telling) else ()),
         *(_gaining(yardstick, score, earlier) if best else _returns_rising(returns)),
     ]
+    for advice in _ADVICE:  # Said once, by the last cause that gives it.
+        for index in [i for i, cause in enumerate(causes) if cause.endswith(advice)][:-1]:
+            causes[index] = causes[index].removesuffix(advice).rstrip()
     return causes or ([NO_CAUSE] if best else [])
 
 
@@ -60,9 +66,19 @@ def _is_far(yardstick: Yardstick, best: Solution, score: Evaluation) -> bool:
 def _advice(agent: Agent) -> str:
     aids = aids_of(agent)
     could = "count_bonus" in options_of(type(agent)) and agent.has_probabilities
-    if could and aids is not None and "count_bonus" not in aids:
-        return "Try a count_bonus, or more steps."
-    return "It needs more steps, or more exploration."
+    return _ADVICE[0 if could and aids is not None and "count_bonus" not in aids else 1]
+
+
+def _limit_too_short(best: Solution) -> str | None:
+    if not (limit := best.model.time_limit):
+        return None
+    ever, soon = (evaluate(best.policy, best.model, horizon=x).finish_chance for x in (None, limit))
+    if ever < 0.5 or soon > 0.001:
+        return None
+    return (
+        f"Training cuts episodes at {limit:,} steps, too soon for even the optimal policy to "
+        "finish. Raise the time limit."
+    )
 
 
 def _no_reward(agent: Agent, returns: Array, cut: Array, yardstick: Yardstick) -> Iterator[str]:
@@ -102,22 +118,24 @@ def _unvisited(agent: Agent, best: Solution) -> Iterator[str]:
         shares = [x[where].sum() / (x.sum() or 1) for x in (time, pay)]
         if max(shares) >= least:
             example = model.state_labels[int(np.argmax(where * time))]
+            paid = f", and {shares[1]:.0%} of its rewards and costs fall there" * bool(pay.any())
             yield (
                 f"It {what} {_counted(int(where.sum()), 'state')} where the optimum goes, such as "
-                f"{example}. The optimum spends {shares[0]:.0%} of its time there, and "
-                f"{shares[1]:.0%} of its rewards and costs fall there."
+                f"{example}. The optimum spends {shares[0]:.0%} of its time there{paid}. "
+                f"{_advice(agent)}"
             )
             return
 
 
-def _few_episodes(episodes: int, best: Solution | None) -> Iterator[str]:
+def _few_episodes(agent: Agent, episodes: int, best: Solution | None) -> Iterator[str]:
     starts = 1 if best is None else int(np.count_nonzero(best.model.start))
     if episodes < max(FEW_EPISODES, starts / 2):
         where = f"its {starts:,} start states" if starts > 1 else "the start"
-        yield (
-            f"It had only {_counted(episodes, 'episode')}, so little practice from {where}. Try "
-            "restarts=True, a shorter time limit or more steps."
-        )
+        could = "restarts" in options_of(type(agent)) and not agent._resolved.time_limit
+        helps = could and "restarts" not in (aids_of(agent) or ())
+        advice = "Try restarts=True, or more steps." if helps else "Give it more steps."
+        count = _counted(episodes, "episode")
+        yield f"It had only {count}, so little practice from {where}. {advice}"
 
 
 def _only_finishes_by_chance(
@@ -147,11 +165,11 @@ def _goes_round(agent: Agent, best: Solution, score: Evaluation, cut: Array) -> 
         return
     if score.finish_chance < 1e-9 and evaluate(best.policy, best.model).finish_chance > 0.5:
         advice = "Train for longer."
-        if best.model.discount == 1:
+        if best.model.discount == 1 and np.isfinite(score.mean):  # Its loop costs nothing.
             advice = "With no discount, going nowhere can look as good as going on: try 0.99."
         yield (
-            f"Its greedy policy never finishes, though {1 - latest.mean():.0%} of its last "
-            f"{_counted(len(latest), 'episode')} did, by exploring. {advice}"
+            f"Its greedy policy never finishes, though exploring finished "
+            f"{np.sum(latest == 0)} of its last {_counted(len(latest), 'episode')}. {advice}"
         )
 
 
@@ -161,14 +179,19 @@ def _too_hopeful(agent: Any, yardstick: Yardstick, best: Solution) -> Iterator[s
         return
     starts = np.flatnonzero(model.start)
     expected = agent.values(starts) @ model.start[starts]
-    # Values that began too high have only not fallen yet.
-    if optimum > 0 and expected > 1.1 * optimum and getattr(agent, "initial", 0) <= optimum:
+    if expected <= optimum + 0.1 * abs(optimum):
+        return
+    if (initial := getattr(agent, "initial", 0)) > max(optimum, 0):
+        why = f"They began at initial={initial:g}. Lower that, or give it more steps."
+    elif optimum > 0:  # Otherwise they have only not fallen from 0 yet.
         other = "double_q_learning" if type(agent) is QLearning else "ppo"
-        yield (
-            f"Its values are too high: it expects {expected:.3g} from the start, where no policy "
-            f"earns more than {optimum:.3g}. The greatest of many noisy values is biased upwards. "
-            f"Try {other}."
-        )
+        why = f"The greatest of many noisy values is biased upwards. Try {other}."
+    else:
+        return
+    yield (
+        f"Its values are too high: it expects {expected:.3g} from the start, where no policy earns "
+        f"more than {optimum:.3g}. {why}"
+    )
 
 
 def _gaining(yardstick: Yardstick, score: Evaluation, earlier: float | None) -> Iterator[str]:

@@ -59,10 +59,32 @@ def test_a_greedy_policy_that_never_finishes_is_told_from_its_stochastic_one():
     assert "greedy policy never finishes, though its stochastic one finishes 100%" in text
 
 
-def test_values_above_the_optimum_are_named_unless_they_began_there():
+def test_values_above_the_optimum_are_named_with_their_source():
     text = causes("gambler", lambda model: QLearning(model, seed=0).learn(100_000))
     assert "values are too high" in text and "more than 0.399" in text
-    assert "too high" not in causes("gambler", lambda model: QLearning(model, initial=1).learn(99))
+    text = causes("gambler", lambda model: QLearning(model, seed=0, initial=1).learn(99))
+    assert "began at initial=1" in text and "biased" not in text
+
+
+def limited(model, limit, folder):
+    model.replace(time_limit=limit).save(folder / "limited.npz")
+    return str(folder / "limited.npz")
+
+
+def test_restarts_are_advised_only_where_they_would_change_something(tmp_path):
+    assert "restarts=True" in causes("forest", plain(300_000), "ages=1000")
+    for text in (
+        causes(limited(worlds.river_swim(), 30, tmp_path), plain(90)),
+        causes("garnet", lambda model: QLearning(model, seed=0).learn(300)),
+    ):
+        assert "It had only" in text and "restarts" not in text
+
+
+def test_a_time_limit_that_no_policy_could_meet_is_named_alone(tmp_path):
+    maze = worlds.dyna_maze()  # The goal is 14 steps away.
+    assert causes(limited(maze, 13, tmp_path), plain(2000)).endswith("Raise the time limit.")
+    text = causes(limited(maze, 14, tmp_path), plain(2000))
+    assert "never saw a reward" in text and text.count("Try a count_bonus") == 1
 
 
 def test_a_table_whose_greedy_policy_goes_round_is_named():
@@ -70,8 +92,12 @@ def test_a_table_whose_greedy_policy_goes_round_is_named():
         def snapshot(self):
             return TabularPolicy(np.zeros(self.problem.n_states, int), model=self.problem)
 
-    for discount, advice in (1, "try 0.99"), (0.9, "Train for longer"):
-        text = causes("dyna_maze", lambda x: Stuck(x, seed=0).learn(50_000), f"discount={discount}")
+    for name, discount, advice in [
+        ("dyna_maze", 1, "try 0.99"),
+        ("dyna_maze", 0.9, "Train for longer"),
+        ("cliff_walking", 1, "Train for longer"),
+    ]:
+        text = causes(name, lambda x: Stuck(x, seed=0).learn(50_000), f"discount={discount}")
         assert "never finishes, though" in text and advice in text
 
 
