@@ -20,31 +20,37 @@ class Cutter(Stateful):
     """Cuts n-step returns, so that they carry a reward far back and still value the greedy policy.
 
     The greatest of many noisy values is too high, and where steps cost nothing that error feeds on
-    itself. Once values have `run_away`, past all that the rewards could add up to, nothing more is
-    cut: whole returns then tie them to what really happened.
+    itself. Once values have `passed` all that the rewards could add up to, nothing is cut: whole
+    returns then tie them to what really happened. Finding a greater reward lifts that verdict.
     """
 
-    saved = ("batches", "run_away")
+    saved = ("batches", "passed")
 
     def __init__(self, replay: Replay) -> None:
-        self.replay, self.batches, self.run_away = replay, 0, False
+        self.replay, self.batches, self.passed = replay, 0, 0.0
 
     def cut(self, batch: Batch, q: Callable[[Array], Array], n_step: int, discount: float) -> Batch:
         """The drawn `batch`, cut by `q`, which gives Q(s, .) in reward units for stored rows."""
-        if self.run_away or n_step == 1:
+        self.batches += 1
+        due = self.batches % CHECK_EVERY == 0
+        if n_step == 1 or (self.passed and not due):
             return batch
         replay, steps = self.replay, self.replay.fields
         later = replay.later(batch.indices, n_step - 1).ravel()
         values = q(steps.observations[later])
         best = greedy(values, steps.masks[later] if steps.masks.size else None)
-        self.batches += 1
-        if self.batches % CHECK_EVERY == 0:
-            # An untrained network's values are within a typical reward of 0.
-            limit = max(ceiling(replay.stored(), discount), replay.reward_unit or math.inf)
-            self.run_away = bool(values[np.arange(len(best)), best].mean() > limit)
+        if due:
+            self._check(values[np.arange(len(best)), best].mean(), discount)
         agrees = (best == steps.actions[later]).reshape(len(batch.indices), -1)
         lengths = 1 + agrees.cumprod(axis=1).sum(axis=1)
         return replay.batch(batch.indices, lengths, discount)._replace(weights=batch.weights)
+
+    def _check(self, mean_value: float, discount: float) -> None:
+        steps = self.replay.stored()
+        # A network that is still learning errs by as much as the largest reward or penalty.
+        noise = max(float(np.abs(steps.rewards).max()), self.replay.reward_unit or math.inf)
+        if (limit := max(ceiling(steps, discount), noise)) > self.passed:
+            self.passed = limit if mean_value > limit else 0.0
 
 
 def ceiling(steps: Transitions, discount: float) -> float:

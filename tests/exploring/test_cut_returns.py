@@ -60,6 +60,16 @@ def test_nothing_is_cut_once_values_pass_the_ceiling(value, discount, tmp_path):
     assert cut(deep.DQN.load(tmp_path / "agent.npz", model), others).discounts[0] == discount
 
 
+def test_a_large_penalty_or_a_new_prize_explains_high_values():
+    agent = played(corridor(lambda state: 7.0 * (state == 4)), scale_rewards=False)
+    rewards, others = agent.replay.fields.rewards, 1 - agent.replay.stored().actions[:5]
+    for penalty, prize, value, passed in (-9, 7, 8, 0), (0, 7, 8, 7), (0, 7, 1, 7), (0, 9, 8, 0):
+        rewards[[0, 4]] = penalty, prize
+        for _ in range(CHECK_EVERY):
+            cut(agent, others, value)
+        assert agent.cutter.passed == passed
+
+
 def test_cut_returns_value_the_greedy_policy_and_whole_ones_the_explorer():
     rows = [(s, "on", s + 1, 1, 0, s == 3) for s in range(4)]
     rows += [(s, "off", s, 1, -1, True) for s in range(4)]
