@@ -29,7 +29,7 @@ MODELS = {
     "inventory": worlds.inventory,
     "gambler": lambda: worlds.gambler(goal=32),
 }
-HELD_OUT = ("windy_gridworld", "inventory", "gambler")
+UNMARKED = ("windy_gridworld", "inventory", "gambler")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ CASES = [
         Case(method, model, steps, 10, target)
         for method, steps in [("dqn", 100_000), ("ppo", 200_000)]
         for model, target in [("FrozenLake", 0.02), ("CliffWalking", 0.1), ("Taxi", 0.3)]
-        + [(model, None) for model in HELD_OUT]
+        + [(model, None) for model in UNMARKED]
     ),
     Case("dqn", "CartPole-v1", 50_000, 10, 475),
     Case("ppo", "CartPole-v1", 100_000, 10, 475),

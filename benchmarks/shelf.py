@@ -42,7 +42,7 @@ TUNING = [
     "taxicab",
     "windy_gridworld",
 ]
-HALVES = {"tuning": TUNING, "held-out": sorted(MAKERS.keys() - set(TUNING))}
+HALVES = {"tuning": TUNING, "other": sorted(MAKERS.keys() - set(TUNING))}
 
 
 @functools.cache
