@@ -31,6 +31,7 @@ class AidedAgent(DeepAgent):
     #: default is 1 if a step size is given.
     dense_share: float = setting(1.0, check_rate, fixed=True)
 
+    _aiding_parts: ClassVar[tuple[str, ...]] = ("novelty",)
     _unrecorded_settings: ClassVar[dict[str, Any]] = {
         "count_bonus": 0,
         "restarts": False,
@@ -87,9 +88,10 @@ class AidedAgent(DeepAgent):
         return [name for name in on if on[name]] + super()._aids()
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"novelty": self.novelty.state()}
+        return super()._state() | {name: getattr(self, name).state() for name in self._aiding_parts}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        if "novelty" in state:  # An older file has none.
-            self.novelty.restore(state["novelty"])
+        for name in self._aiding_parts:
+            if name in state:  # An older file has none.
+                getattr(self, name).restore(state[name])

@@ -64,6 +64,7 @@ class DQN(OffPolicyAgent, AidedAgent):
 
     action_kinds = ("discrete",)
     saved = (*OffPolicyAgent.saved, "network", "target", "optimizer", "explorer")
+    _aiding_parts = (*AidedAgent._aiding_parts, "cutter")
     _unrecorded_settings = AidedAgent._unrecorded_settings | {"cut_returns": False}
 
     def __post_init__(self) -> None:
@@ -159,14 +160,6 @@ class DQN(OffPolicyAgent, AidedAgent):
         on |= {"n_step": self.n_step > 1, "cut_returns": self.cut_returns and self.n_step > 1}
         on |= {"max_repeat": self.max_repeat > 1, "least_tried": len(self.explorer.tries)}
         return [name for name in on if on[name]] + super()._aids()
-
-    def _state(self) -> dict[str, Any]:
-        return super()._state() | {"cutter": self.cutter.state()}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        if "cutter" in state:  # An older file has none.
-            self.cutter.restore(state["cutter"])
 
     def q_values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations. Those of unavailable actions mean nothing."""
