@@ -15,7 +15,6 @@ from planners import QLearning, Solution
 LOOK_BACK = 0.8  # The share of the run at which a policy is scored, to see if it still improves.
 FEW_EPISODES, FEW_TRIES = 30, 10
 NO_CAUSE = "The record shows none of the usual causes. It may need more steps, or other settings."
-_ADVICE = "Try a count_bonus, or more steps.", "It needs more steps, or more exploration."
 
 
 def aids_of(agent: Any) -> list[str] | None:
@@ -41,18 +40,20 @@ def likely_causes(
     if best is not None and truncated.all() and (cause := _limit_too_short(best)):
         return [cause]
     telling = lengths.sum() >= agent.steps / 2  # Else most steps are in no finished episode.
-    causes = [
-        *(_no_reward(agent, returns, truncated, yardstick) if telling else ()),
+    unexplored = [
+        *(_no_reward(returns, truncated, yardstick) if telling else ()),
         *(_unvisited(agent, best) if best else ()),
+    ]
+    if unexplored:
+        unexplored[-1] += f" {_advice(agent)}"
+    causes = [
+        *unexplored,
         *(_few_episodes(agent, len(returns), best) if len(returns) else ()),
         *_only_finishes_by_chance(agent, yardstick, score, seed),
         *(_goes_round(agent, best, score, truncated) if best else ()),
         *(_too_hopeful(agent, yardstick, best) if best and (returns.any() or not telling) else ()),
         *(_gaining(yardstick, score, earlier) if best else _returns_rising(returns)),
     ]
-    for advice in _ADVICE:  # Said once, by the last cause that gives it.
-        for index in [i for i, cause in enumerate(causes) if cause.endswith(advice)][:-1]:
-            causes[index] = causes[index].removesuffix(advice).rstrip()
     return causes or ([NO_CAUSE] if best else [])
 
 
@@ -66,7 +67,9 @@ def _is_far(yardstick: Yardstick, best: Solution, score: Evaluation) -> bool:
 def _advice(agent: Agent) -> str:
     aids = aids_of(agent)
     could = "count_bonus" in options_of(type(agent)) and agent.has_probabilities
-    return _ADVICE[0 if could and aids is not None and "count_bonus" not in aids else 1]
+    if could and aids is not None and "count_bonus" not in aids:
+        return "Try a count_bonus, or more steps."
+    return "It needs more steps, or more exploration."
 
 
 def _limit_too_short(best: Solution) -> str | None:
@@ -81,22 +84,19 @@ def _limit_too_short(best: Solution) -> str | None:
     )
 
 
-def _no_reward(agent: Agent, returns: Array, cut: Array, yardstick: Yardstick) -> Iterator[str]:
+def _no_reward(returns: Array, cut: Array, yardstick: Yardstick) -> Iterator[str]:
     best, episodes = yardstick.solution, _counted(len(returns), "episode")
     if not returns.any() and (best is None or yardstick.optimum > 0):
-        yield f"It never saw a reward in {episodes}. {_advice(agent)}"
+        yield f"It never saw a reward in {episodes}."
     elif best is not None and returns.max() <= 0 < yardstick.optimum:
-        yield (
-            f"It never saw a reward worth its cost: the best of {episodes} earned 0 or less. "
-            f"{_advice(agent)}"
-        )
+        yield f"It never saw a reward worth its cost: the best of {episodes} earned 0 or less."
     elif cut.all() and best is not None:
         if evaluate(best.policy, best.model).finish_chance > 0.5:
-            yield f"It never saw an episode end: all {len(cut):,} were cut short. {_advice(agent)}"
+            yield f"It never saw an episode end: all {len(cut):,} were cut short."
     elif cut.all() and len(returns) > 1 and returns.min() == returns.max() < 0:
         yield (
             f"It never saw a reward that differed: all {episodes} were cut short with a return of "
-            f"{returns[0]:.4g}. {_advice(agent)}"
+            f"{returns[0]:.4g}."
         )
 
 
@@ -121,8 +121,7 @@ def _unvisited(agent: Agent, best: Solution) -> Iterator[str]:
             paid = f", and {shares[1]:.0%} of its rewards and costs fall there" * bool(pay.any())
             yield (
                 f"It {what} {_counted(int(where.sum()), 'state')} where the optimum goes, such as "
-                f"{example}. The optimum spends {shares[0]:.0%} of its time there{paid}. "
-                f"{_advice(agent)}"
+                f"{example}. The optimum spends {shares[0]:.0%} of its time there{paid}."
             )
             return
 
