@@ -24,11 +24,11 @@ from bellmark.running.store import (
 )
 from bellmark.typed import shown
 from mdp import FileError
-from mdp.checks import check_count
-from mdp.files.archive import atomic_write
-from mdp.files.frames import write_table
-from mdp.keywords import check_names, explains_keywords
-from mdp.labels import plain
+from mdp._utils.checks import check_count
+from mdp._utils.keywords import check_names, explains_keywords
+from mdp.io.archive import atomic_write
+from mdp.io.frames import write_table
+from mdp.models.labels import plain
 
 REPORT = "report.html"
 MAX_VALUES = 1_000
@@ -144,7 +144,7 @@ def sweep(
             )
             for value in points.values()
         ]
-        name = plans[0].yardstick.problem.title
+        name = plans[0].scorer.problem.title
         if folder is not None:
             claim()
             _use_sweep_folder(folder, name, parameters, over, dict(zip(points, plans, strict=True)))

@@ -7,8 +7,8 @@ from typing import Any
 
 from bellmark.problems import WORLDS, names_a_file
 from mdp import FileError
-from mdp.files.text import read_text
-from mdp.keywords import check_names
+from mdp._utils.keywords import check_names
+from mdp.io.text import read_text
 
 MAX_CHARACTERS = 2**20
 # Python's parser needs memory that grows as the square of this.

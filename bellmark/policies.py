@@ -9,12 +9,12 @@ from gymnasium.spaces import flatdim
 from bellmark.problems import NamedProblem
 from mdp import FileError, Policy, load_policy
 from mdp.continuous.known import has_dynamics
-from mdp.files.archive import FilePath, read_archive
-from mdp.files.controllers import CONTROLLER
-from mdp.files.policies import POLICY
-from mdp.files.sheets import is_archive
-from mdp.registry import DEEP, method_of_agent
+from mdp.io.archive import FilePath, read_archive
+from mdp.io.controllers import CONTROLLER
+from mdp.io.policies import POLICY
+from mdp.io.sheets import is_archive
 from mdp.training.checkpoints import CHECKPOINT, read_checkpoint
+from mdp.training.registry import DEEP, method_of_agent
 
 
 def open_policy(path: FilePath, problem: NamedProblem) -> Policy:

@@ -25,16 +25,16 @@ from mdp import (
     load,
     worlds,
 )
-from mdp.checks import check_count, check_fraction, did_you_mean
-from mdp.copying import Copies
+from mdp._utils.checks import check_count, check_fraction, did_you_mean
+from mdp._utils.keywords import check_names, options_of, takes_any_option
+from mdp.envs.copies import Copies
+from mdp.envs.pettingzoo import Team
+from mdp.envs.problem import Problem
 from mdp.errors import printable, warn
-from mdp.files.sheets import is_archive, table_or_text
-from mdp.files.text import read_text
-from mdp.keywords import check_names, options_of, takes_any_option
-from mdp.parallel import Team
-from mdp.problems import Problem
+from mdp.io.sheets import is_archive, table_or_text
+from mdp.io.tables.transitions import COLUMNS
+from mdp.io.text import read_text
 from mdp.simulators import minigrid
-from mdp.tables.transitions import COLUMNS
 
 WORLDS: dict[str, Callable[..., Any]] = {name: getattr(worlds, name) for name in worlds.__all__}
 TABLE_DISCOUNT = 0.99

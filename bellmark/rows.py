@@ -7,18 +7,18 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from bellmark import hidden, planning
+from bellmark import planning, pomdp_bounds
 from bellmark.policies import open_policy
 from bellmark.problems import NamedProblem
 from mdp import MDP, Agent, ConvergenceError, Policy, as_policy, discretize
-from mdp.baselines import normalizers_of
-from mdp.checks import check_count
+from mdp._utils.checks import check_count
+from mdp._utils.keywords import check_names, options_of, takes_any_option
 from mdp.continuous.classic import ClassicDynamics
 from mdp.continuous.known import dynamics_of
 from mdp.errors import printable
-from mdp.keywords import check_names, options_of, takes_any_option
-from mdp.registry import DEFAULT_STEPS, EXACT, METHODS, Method, method_named
-from planners.hidden.point_based import check_solvable
+from mdp.policies.sb3 import normalizers_of
+from mdp.training.registry import DEFAULT_STEPS, EXACT, METHODS, Method, method_named
+from planners.pomdp.point_based import check_solvable
 
 FACTORY, FIXED = "factory", "policy"
 
@@ -191,7 +191,7 @@ def _built_in(
             raise ValueError("it is for a POMDP, and here nothing is hidden.")
         if kind == "solve":
             check_solvable(problem.pomdp, **settings)
-        return Row(name, kind, functools.partial(hidden.plan, kind), settings)
+        return Row(name, kind, functools.partial(pomdp_bounds.plan, kind), settings)
     if method.family == EXACT:
         _check_planner(method, problem, settings)
         return Row(name, kind, functools.partial(planning.plan_exactly, kind), settings)

@@ -10,7 +10,7 @@ import argparse
 import time
 
 from mdp import worlds
-from mdp.registry import METHODS
+from mdp.training.registry import METHODS
 from planners import solve
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from mdp import MDP, TabularPolicy, from_gymnasium, worlds
-from mdp.registry import METHODS
+from mdp.training.registry import METHODS
 from planners import Solution, solve
 
 MARK = 0.05

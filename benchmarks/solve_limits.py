@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.families import arrays_of
 from mdp import MDP, evaluate
-from mdp.kernels import thread_count
+from mdp._utils.kernels import thread_count
 from planners import average_reward, solve, value_iteration
 
 TAXI = {

@@ -12,7 +12,7 @@ import numpy as np
 
 import planners
 from mdp import MDP, TabularPolicy, evaluate, from_gymnasium, worlds
-from mdp.registry import METHODS, TABULAR
+from mdp.training.registry import METHODS, TABULAR
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -6,13 +6,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 # Nothing of ours can be imported to make this check, so `planners` and `deep` each hold it.
-if (_mdp := find_spec("mdp")) and not Path(_mdp.origin or "mdp").with_name("outcomes.py").exists():
+if (_mdp := find_spec("mdp")) and not Path(_mdp.origin or "mdp").with_name("models").exists():
     raise ImportError(
         f"{_mdp.origin} hides Bellmark's own `mdp` package. Rename that file or, if it came "
         "from PyPI's MDP or mdplib, uninstall that and reinstall Bellmark"
     )
 
-from mdp.checks import require_extra
+from mdp._utils.checks import require_extra
 
 require_extra("torch", "deep")
 
@@ -31,7 +31,7 @@ from deep.agents.trpo import TRPO
 from deep.loading import load
 from deep.model_based import DeepDyna, LearnedMPC, MLPDynamics
 from deep.parts.patches import PatchDictionary
-from mdp import registry
+from mdp.training import registry
 
 METHODS = {name: x.load() for name, x in registry.METHODS.items() if x.family == registry.DEEP}
 

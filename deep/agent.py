@@ -21,13 +21,13 @@ from deep.parts.state import Stateful, restored
 from deep.parts.teams import collector_for
 from deep.policies import NetworkPolicy, RecurrentPolicy, check_encoder
 from deep.renumbering import renumber
-from mdp.agent import Agent
-from mdp.checks import check_choice, check_flag, check_fraction, check_positive
+from mdp._utils.checks import check_choice, check_flag, check_fraction, check_positive
+from mdp._utils.seeding import Seed
+from mdp.envs.problem import ProblemLike
 from mdp.errors import FileError
-from mdp.policy import Context
-from mdp.problems import ProblemLike
-from mdp.seeding import Seed
-from mdp.settings import by_kind, choose_defaults, declared, setting, settings
+from mdp.policies.policy import Context
+from mdp.training.agent import Agent
+from mdp.training.hyperparameters import by_kind, choose_defaults, declared, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 # Below this many weights, handing work to a second thread costs more than it saves.

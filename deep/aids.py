@@ -10,9 +10,9 @@ from deep.agent import DeepAgent
 from deep.checks import check_chance, check_rate
 from deep.parts.novelty import Novelty
 from deep.parts.observations import Array
-from mdp.checks import check_flag
-from mdp.settings import ByKind, setting, settings
-from mdp.training.exploring import restart_horizon
+from mdp._utils.checks import check_flag
+from mdp.training.exploration import restart_horizon
+from mdp.training.hyperparameters import ByKind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 NO_BONUS = Schedule.constant(0)

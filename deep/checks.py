@@ -9,7 +9,13 @@ from typing import Any
 import torch
 
 from deep.parts.patches import KIND, PatchDictionary
-from mdp.checks import check_choice, check_count, check_fraction, check_number, check_positive
+from mdp._utils.checks import (
+    check_choice,
+    check_count,
+    check_fraction,
+    check_number,
+    check_positive,
+)
 from mdp.training.schedules import Schedule, as_schedule
 
 check_count_or_zero = partial(check_count, least=0)

@@ -20,9 +20,9 @@ from deep.parts.optimizers import Adam
 from deep.parts.replay import Replay
 from deep.parts.state import held_by
 from deep.policies import NetworkPolicy
-from mdp.checks import check_count, check_flag, check_fraction
+from mdp._utils.checks import check_count, check_flag, check_fraction
 from mdp.errors import PolicyError
-from mdp.settings import ByKind, by_kind, setting, settings
+from mdp.training.hyperparameters import ByKind, by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 MEMORY_SIZE = 64

@@ -7,12 +7,12 @@ from typing import Any
 from deep.model_based import MLPDynamics
 from deep.model_based.learned_mpc import ModelPlanner
 from deep.policies import rebuild
+from mdp.envs.problem import ProblemLike
 from mdp.errors import FileError
-from mdp.files.archive import FilePath
-from mdp.policy import Policy
-from mdp.problems import ProblemLike
-from mdp.registry import DEEP, method_of_agent
+from mdp.io.archive import FilePath
+from mdp.policies.policy import Policy
 from mdp.training.checkpoints import read_tree, reading, with_article
+from mdp.training.registry import DEEP, method_of_agent
 
 
 def load(path: FilePath, problem: ProblemLike | None = None, **overrides: Any) -> Any:

@@ -16,12 +16,12 @@ from deep.parts.observations import Array, Observations
 from deep.parts.recurrent import RecurrentNetwork
 from deep.parts.spaces import Actions
 from deep.rules import greedy
-from mdp.checks import check_choice
+from mdp._utils.checks import check_choice
+from mdp._utils.space_descriptions import build_space, describe_space
 from mdp.errors import FileError, PolicyError
-from mdp.files.archive import FilePath
-from mdp.naming import Names
-from mdp.policy import Context, Policy, one_hot
-from mdp.space_forms import build_space, describe_space
+from mdp.io.archive import FilePath
+from mdp.models.matching import Names
+from mdp.policies.policy import Context, Policy, one_hot
 from mdp.training.checkpoints import write_tree
 
 KIND = "network_policy"

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from deep.parts.observations import Array
-from mdp.kernels import kernel
-from mdp.model import MDP
+from mdp._utils.kernels import kernel
+from mdp.models.model import MDP
 
 # Low enough never to be chosen, yet finite, so that 0 times it is 0.
 UNAVAILABLE = -1e30

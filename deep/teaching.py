@@ -11,15 +11,15 @@ from deep.agent import DeepAgent
 from deep.parts.buffers import Transitions
 from deep.parts.collector import Collector
 from deep.parts.observations import Array
-from mdp.asking import Question
-from mdp.columns import find_columns, is_bookkeeping, role_of
-from mdp.env import ModelEnv, model_of
+from mdp._utils.spaces import batched
+from mdp.envs.model_env import ModelEnv, model_of
+from mdp.envs.multi_agent import choose_all
 from mdp.errors import PolicyError, warn
-from mdp.naming import is_labelled
-from mdp.observing import OnModel
-from mdp.policy import Policy
-from mdp.spaces import batched
-from mdp.teams import choose_all
+from mdp.models.column_roles import find_columns, is_bookkeeping, role_of
+from mdp.models.matching import is_labelled
+from mdp.policies.policy import Policy
+from mdp.policies.query import PolicyQuery
+from mdp.policies.wrappers import OnModel
 
 STEP_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
 _KNOWN = (*STEP_COLUMNS, "cost", "truncated")
@@ -59,7 +59,9 @@ def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Arra
         if not (isinstance(teacher, OnModel) and teacher.remembers(env.model.observations)):
             # The teacher goes by the state, and so may see more than its pupil.
             step = collector.steppers[0].length
-            return Question.on_model(teacher, env.model, np.array([env.state]), rng, step).actions()
+            return PolicyQuery.on_model(
+                teacher, env.model, np.array([env.state]), rng, step
+            ).actions()
         teacher = teacher.inner
     if not all(each.is_known_to(teacher) for each in collector.steppers):
         collector.start(rng)  # It has memory, and came in the middle of an episode.

@@ -1,10 +1,8 @@
 """The problem and the yardstick: models, policies, agents, and one call that scores them."""
 
 from mdp import plot, worlds
-from mdp.adapters import as_policy
-from mdp.agent import Agent
-from mdp.builders.gridworld import gridworld
-from mdp.builders.logs import EstimatedMDP
+from mdp.builders.estimated import EstimatedMDP
+from mdp.builders.grids.gridworld import gridworld
 from mdp.continuous import (
     Dynamics,
     Experience,
@@ -13,19 +11,20 @@ from mdp.continuous import (
     discretize,
     dynamics_of,
 )
-from mdp.controller import Controller
+from mdp.envs.from_gymnasium import from_gymnasium
 from mdp.errors import ConvergenceError, FileError, ModelError, PolicyError
 from mdp.evaluation import Evaluation, evaluate
-from mdp.files.loading import estimate_model, load
-from mdp.files.policies import load_policy
-from mdp.from_gym import from_gymnasium
-from mdp.game import Game
-from mdp.markov import Chain
-from mdp.model import MDP
-from mdp.policy import Context, Policy
-from mdp.pomdp import POMDP
+from mdp.evaluation.markov_chain import Chain
+from mdp.io.loading import estimate_model, load
+from mdp.io.policies import load_policy
+from mdp.models.game import Game
+from mdp.models.model import MDP
+from mdp.models.pomdp import POMDP
+from mdp.policies.controller import Controller
+from mdp.policies.conversion import as_policy
+from mdp.policies.policy import Context, Policy
+from mdp.policies.tabular import TabularPolicy
 from mdp.simulators.build import from_simulator
-from mdp.tabular import TabularPolicy
 from mdp.training import (
     Callback,
     CheckpointCallback,
@@ -33,6 +32,7 @@ from mdp.training import (
     Schedule,
     TensorBoardCallback,
 )
+from mdp.training.agent import Agent
 
 __all__ = [
     "MDP",

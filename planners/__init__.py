@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 # Nothing of ours can be imported to make this check, so `planners` and `deep` each hold it.
-if (_mdp := find_spec("mdp")) and not Path(_mdp.origin or "mdp").with_name("outcomes.py").exists():
+if (_mdp := find_spec("mdp")) and not Path(_mdp.origin or "mdp").with_name("models").exists():
     raise ImportError(
         f"{_mdp.origin} hides Bellmark's own `mdp` package. Rename that file or, if it came "
         "from PyPI's MDP or mdplib, uninstall that and reinstall Bellmark"
@@ -33,17 +33,23 @@ from planners.results import Estimate
 
 if TYPE_CHECKING:
     from planners.control import ilqr, lqr, mpc
-    from planners.hidden.qmdp import qmdp
-    from planners.questions.constrained import constrained
-    from planners.questions.reachability import reachability
-    from planners.questions.robust import robust
+    from planners.linear import (
+        LinearQLearning,
+        LinearSarsa,
+        TileCoding,
+        linear_td_evaluation,
+        lstd_evaluation,
+    )
+    from planners.objectives.constrained import constrained
+    from planners.objectives.reachability import reachability
+    from planners.objectives.robust import robust
+    from planners.pomdp.qmdp import qmdp
+    from planners.prediction import monte_carlo_evaluation, td_evaluation
     from planners.search import RTDP, UCT, SparseSampling, StOP
-    from planners.td import (
+    from planners.tabular import (
         DoubleQLearning,
         DynaQ,
         ExpectedSarsa,
-        LinearQLearning,
-        LinearSarsa,
         MonteCarlo,
         PosteriorSampling,
         PrioritizedSweeping,
@@ -51,11 +57,6 @@ if TYPE_CHECKING:
         RMax,
         Sarsa,
         SarsaLambda,
-        TileCoding,
-        linear_td_evaluation,
-        lstd_evaluation,
-        monte_carlo_evaluation,
-        td_evaluation,
     )
 
 __all__ = [
@@ -107,12 +108,14 @@ __all__ = [
 
 # These load on first use, so that a script that only solves does not wait for them.
 _LATER = (
-    "td",
+    "tabular",
+    "prediction",
+    "linear",
     "control",
-    "hidden.qmdp",
-    "questions.constrained",
-    "questions.reachability",
-    "questions.robust",
+    "pomdp.qmdp",
+    "objectives.constrained",
+    "objectives.reachability",
+    "objectives.robust",
     "search",
 )
 

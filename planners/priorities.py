@@ -4,8 +4,8 @@ It is a tournament: of n things, i's priority is at n + i, and node k holds the 
 2k + 1. So node 1 holds the greatest.
 """
 
-from mdp.kernels import inner_kernel
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp._utils.kernels import inner_kernel
 
 
 @inner_kernel

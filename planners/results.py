@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.checks import require_memory
-from mdp.files.frames import Spelling
-from mdp.files.results import Tabulated, state_frame
-from mdp.labels import Labels
-from mdp.model import MDP
-from mdp.outcomes import Array
-from mdp.tabular import TabularPolicy
+from mdp._utils.arrays import Array
+from mdp._utils.checks import require_memory
+from mdp.io.frames import Spelling
+from mdp.io.results import Tabulated, state_frame
+from mdp.models.labels import Labels
+from mdp.models.model import MDP
+from mdp.policies.tabular import TabularPolicy
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from mdp._utils.arrays import Array
 from mdp.errors import PolicyError
-from mdp.outcomes import Array
 
 
 def state_indices(n_states: int, observations: Any) -> Array:

@@ -10,20 +10,20 @@ from bellmark.accounts import figures_of
 from bellmark.cli import options
 from bellmark.cli.console import Output
 from bellmark.cli.games import exploited
-from bellmark.cli.hidden import add_regret
 from bellmark.cli.marking import marked
 from bellmark.cli.optima import optimum_of
+from bellmark.cli.pomdp import add_regret
 from bellmark.games.problem import GameProblem
 from bellmark.policies import open_policy
 from bellmark.problems import NamedProblem
 from bellmark.results.mistakes import costliest
 from bellmark.results.table import account_lines, counted, percent
 from bellmark.rows import prepare
-from bellmark.running.yardstick import objective_of
+from bellmark.running.scorer import objective_of
 from mdp import MDP, Agent, Evaluation, Policy, as_policy
-from mdp.asking import policy_table
-from mdp.checks import check_count
-from mdp.registry import METHODS
+from mdp._utils.checks import check_count
+from mdp.policies.query import policy_table
+from mdp.training.registry import METHODS
 from planners import Solution
 
 

@@ -16,9 +16,9 @@ from bellmark.games.tournaments import round_robin
 from bellmark.results.mistakes import costliest
 from bellmark.typed import parse_assignments
 from mdp import FileError
-from mdp.files.archive import atomic_write
-from mdp.files.frames import TABLE_SUFFIXES
-from mdp.opponents import moves_of
+from mdp.builders.opponents import moves_of
+from mdp.io.archive import atomic_write
+from mdp.io.frames import TABLE_SUFFIXES
 
 
 def tournament(

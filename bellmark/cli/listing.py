@@ -13,9 +13,9 @@ from bellmark.cli.console import Output
 from bellmark.problems import TABLE_DISCOUNT, WORLDS
 from bellmark.rows import settings_of
 from bellmark.typed import shown
-from mdp.checks import did_you_mean
-from mdp.keywords import options_of
-from mdp.registry import METHODS
+from mdp._utils.checks import did_you_mean
+from mdp._utils.keywords import options_of
+from mdp.training.registry import METHODS
 
 WIDTH, MARGIN = 100, 26
 GYMNASIUM = {

@@ -11,12 +11,12 @@ from bellmark.cli import options
 from bellmark.cli.console import Output
 from bellmark.problems import NamedProblem
 from bellmark.results.table import MOST_ACCOUNTS, NOTHING, aligned, counted, percent, total
-from bellmark.running.yardstick import objective_of
+from bellmark.running.scorer import objective_of
 from mdp import FileError
+from mdp._utils.progress import Progress
 from mdp.errors import printable
-from mdp.files.frames import write_table
-from mdp.progress import Progress
-from mdp.registry import METHODS
+from mdp.io.frames import write_table
+from mdp.training.registry import METHODS
 
 Mark = dict[str, Any]
 

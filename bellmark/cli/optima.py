@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from bellmark import hidden
+from bellmark import pomdp_bounds
 from bellmark.cli.console import say
 from mdp import MDP, POMDP, ConvergenceError, Game, ModelError
 from planners import backward_induction, solve
@@ -16,7 +16,7 @@ def optimum_of(subject: MDP | POMDP | Game, horizon: int | None) -> Any:
         return solve(subject)
     if isinstance(subject, POMDP):
         try:
-            return hidden.solved(subject)
+            return pomdp_bounds.solved(subject)
         except ModelError as error:
             return say(f"There is no regret, since {error}.")
     try:

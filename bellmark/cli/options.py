@@ -13,8 +13,8 @@ from bellmark.games.problem import GameProblem
 from bellmark.problems import NamedProblem, open_problem
 from bellmark.typed import parse_assignments, parse_value
 from mdp import FileError
-from mdp.checks import check_count
-from mdp.files.frames import TABLE_SUFFIXES
+from mdp._utils.checks import check_count
+from mdp.io.frames import TABLE_SUFFIXES
 
 
 def count(text: str | int) -> int:

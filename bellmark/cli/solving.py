@@ -11,22 +11,22 @@ from bellmark import planning
 from bellmark.accounts import figures_of
 from bellmark.cli import options
 from bellmark.cli.console import Output
-from bellmark.cli.hidden import solve_pomdp
+from bellmark.cli.pomdp import solve_pomdp
 from bellmark.games.problem import GameProblem
 from bellmark.planning import PLANNERS
 from bellmark.results.table import account_lines, aligned, counted, number
 from bellmark.rows import settings_of
 from bellmark.typed import parse_assignments
 from mdp import MDP, FileError, Game, TabularPolicy, discretize, evaluate, plot
-from mdp.checks import check_choice
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_choice
+from mdp._utils.keywords import check_names
 from mdp.continuous.grid import coordinates_of
-from mdp.files.archive import atomic_write
-from mdp.files.frames import policy_frame, saves_as_table, write_table
-from mdp.keywords import check_names
-from mdp.outcomes import Array
+from mdp.io.archive import atomic_write
+from mdp.io.frames import policy_frame, saves_as_table, write_table
+from mdp.io.tables.labels import label_text
 from mdp.plot.states import figure_size
-from mdp.registry import METHODS
-from mdp.tables.labels import label_text
+from mdp.training.registry import METHODS
 from planners import AverageRewardSolution, backward_induction
 
 STATES_PRINTED = 50

@@ -15,14 +15,14 @@ from bellmark.cli.evaluating import scored
 from bellmark.games.problem import GameProblem
 from bellmark.problems import NamedProblem
 from bellmark.rows import Row, prepare
-from bellmark.running.causes import LOOK_BACK, aids_of, likely_causes
-from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
+from bellmark.running.diagnosis import LOOK_BACK, aids_of, likely_causes
+from bellmark.running.scorer import CURVE_EPISODES, Scorer
 from bellmark.typed import parse_assignments
 from mdp import Agent, Callback, ConvergenceError, Evaluation, FileError, Policy, as_policy
 from mdp.errors import printable
-from mdp.files.archive import read_archive
-from mdp.registry import method_named
+from mdp.io.archive import read_archive
 from mdp.training.checkpoints import CHECKPOINT
+from mdp.training.registry import method_named
 from mdp.training.schedules import Episodes
 
 
@@ -85,18 +85,18 @@ def train(
 def _causes(agent: Agent, problem: NamedProblem, earlier: list[Policy], seed: int) -> list[str]:
     if isinstance(problem, GameProblem):
         return []
-    yardstick = Yardstick(problem, CURVE_EPISODES)
+    scorer = Scorer(problem, CURVE_EPISODES)
     if problem.model:
         with suppress(ConvergenceError):
-            yardstick = Yardstick.of(problem, CURVE_EPISODES, {})
+            scorer = Scorer.of(problem, CURVE_EPISODES, {})
 
     def measure(policy: Policy) -> Evaluation:
-        return yardstick.measure(as_policy(policy, problem.given), seed)
+        return scorer.measure(as_policy(policy, problem.given), seed)
 
     before = measure(earlier[0]).mean if earlier else None
     needed = problem.model or hasattr(agent, "stochastic_policy")
     score = measure(agent.snapshot()) if needed else None
-    return likely_causes(agent, yardstick, score, before, seed)
+    return likely_causes(agent, scorer, score, before, seed)
 
 
 def _learn(

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from bellmark.policies import open_policy
 from bellmark.problems import NamedProblem
 from mdp import Game, PolicyError
-from mdp.checks import did_you_mean
+from mdp._utils.arrays import Array
+from mdp._utils.checks import did_you_mean
+from mdp.builders.opponents import moves_of
 from mdp.errors import printable
-from mdp.files.sheets import is_archive
-from mdp.opponents import moves_of
-from mdp.outcomes import Array
+from mdp.io.sheets import is_archive
 from mdp.training.checkpoints import read_tree
 from planners.games.solution import GameSolution
 

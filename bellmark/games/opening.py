@@ -7,10 +7,10 @@ from typing import Any
 
 from bellmark.printing import sized_name
 from mdp import MDP, Game, load, worlds
-from mdp.checks import did_you_mean
-from mdp.files.archive import read_archive
-from mdp.files.games import GAME
-from mdp.keywords import check_names, options_of
+from mdp._utils.checks import did_you_mean
+from mdp._utils.keywords import check_names, options_of
+from mdp.io.archive import read_archive
+from mdp.io.games import GAME
 from planners import solve
 
 GAMES: dict[str, Callable[..., Game]] = {

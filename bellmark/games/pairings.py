@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mdp import Game
-from mdp.chains.chain import SparseChain, reached_from
-from mdp.chains.totals import Totals, expectation
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.linalg.sparse_chain import SparseChain, reached_from
+from mdp.linalg.total_reward import Totals, expectation
 
 _NEGLIGIBLE, _SAME_SCORE = 1e-13, 1e-9  # A chance; and a share of the smallest reward.
 _MOST_WORK, _WORK_A_MOVE = 20_000_000, 500  # In outcomes followed.

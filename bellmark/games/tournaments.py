@@ -17,11 +17,11 @@ from bellmark.games.picture import draw_table
 from bellmark.games.problem import GameProblem
 from bellmark.results.table import NOTHING, aligned, number, percent
 from mdp import ConvergenceError
+from mdp._utils.arrays import Array
+from mdp._utils.progress import Progress
 from mdp.errors import printable
-from mdp.files.frames import Spelling
-from mdp.files.results import Tabulated
-from mdp.outcomes import Array
-from mdp.progress import Progress
+from mdp.io.frames import Spelling
+from mdp.io.results import Tabulated
 from planners import solve
 
 if TYPE_CHECKING:

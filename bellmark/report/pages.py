@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bellmark.hidden import is_tight
 from bellmark.planning import plan_exactly
+from bellmark.pomdp_bounds import is_tight
 from bellmark.report import charts
 from bellmark.report.scenes import costliest_scenes
 from bellmark.report.templating import render
@@ -21,17 +21,17 @@ from bellmark.running.identities import facts_of
 from bellmark.running.plane import Plane, plane_of
 from bellmark.running.plans import Plan
 from bellmark.running.run import Run
+from bellmark.running.scorer import CURVE_EPISODES
 from bellmark.running.store import versions
-from bellmark.running.yardstick import CURVE_EPISODES
 from bellmark.typed import shown
 from mdp import MDP, TabularPolicy, plot
+from mdp._utils.arrays import Array
 from mdp.continuous.classic import ClassicDynamics
-from mdp.outcomes import Array
 from mdp.plot.coordinates import are_numbers
-from mdp.plot.hidden import bounds
+from mdp.plot.pomdp import bounds
 from mdp.plot.states import figure_size
 from mdp.plot.style import PALETTE, literal
-from mdp.registry import EXACT
+from mdp.training.registry import EXACT
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,7 +73,7 @@ def comparison_page(plan: Plan, comparison: Comparison) -> str:
     ]
     height = 1.0 + 0.42 * len(plan.methods)
     chart = draw(
-        "Who is how far from optimal" if plan.yardstick.has_optimum else "Who earns what",
+        "Who is how far from optimal" if plan.scorer.has_optimum else "Who earns what",
         partial(charts.standings, comparison.runs),
         "A dot for each seed. The line is their mean, and the band its 95% interval.",
         (CHART[0], height),
@@ -158,8 +158,8 @@ def _aids(plans: list[Plan]) -> Iterator[Section]:
 def _learning(plan: Plan, comparison: Comparison) -> Iterator[Section]:
     if not comparison.curves.duplicated(["method", "seed"]).any():
         return
-    if not plan.yardstick.has_optimum:
-        episodes = counted(min(CURVE_EPISODES, plan.yardstick.episodes), "episode")
+    if not plan.scorer.has_optimum:
+        episodes = counted(min(CURVE_EPISODES, plan.scorer.episodes), "episode")
         what, text = "Return", f"Each point is scored on the first {episodes} of each seed."
     else:
         what, text = "Regret", "Each point is the regret of the policy as it stood then."
@@ -174,11 +174,11 @@ def _learning(plan: Plan, comparison: Comparison) -> Iterator[Section]:
 
 
 def _hidden_state(plan: Plan) -> Iterator[Section]:
-    if (best := plan.yardstick.bounds) is None:
+    if (best := plan.scorer.bounds) is None:
         return
     most = best.full_sight - best.start_value
     least = "" if is_tight(best) else f"from {number(max(most - best.error_bound, 0))} to "
-    lost = 0 if most <= plan.yardstick.tolerance else most
+    lost = 0 if most <= plan.scorer.tolerance else most
     text = f"Not seeing the state costs even the best policy {least}{number(lost)}."
     if best.pomdp._has_curve:
         title, paint = "The optimum at each belief", plot.belief_values
@@ -197,10 +197,10 @@ def _worst_runs(plan: Plan, needed: str) -> Iterator[tuple[str, int, Run]]:
 
 
 def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
-    solution, worst = plan.yardstick.solution, list(_worst_runs(plan, "blame"))
+    solution, worst = plan.scorer.solution, list(_worst_runs(plan, "blame"))
     if solution is None or not worst:
         return
-    model, problem = solution.model, plan.yardstick.problem
+    model, problem = solution.model, plan.scorer.problem
     width, height = figure_size(model)
     names = [x for x in (*model.action_labels, *model.state_labels[:100]) if isinstance(x, str)]
     long = width > 7 or (model.grid is None and max(map(len, names), default=0) > 14)
@@ -289,7 +289,7 @@ def _beliefs(name: str, run: Run, colour: str) -> Iterator[Picture]:
 
 
 def _policy_maps(plan: Plan) -> Iterator[Section]:
-    problem = plan.yardstick.problem
+    problem = plan.scorer.problem
     if (plane := plane_of(problem)) is None:
         return
     maps = {name: run.arrays["actions"] for name, _, run in _worst_runs(plan, "actions")}

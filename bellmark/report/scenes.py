@@ -6,7 +6,7 @@ import numpy as np
 
 from bellmark.problems import NamedProblem
 from bellmark.results.mistakes import best_actions
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
 from mdp.simulators import minigrid
 from planners import Solution
 

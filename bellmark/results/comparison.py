@@ -14,9 +14,9 @@ from bellmark.results.frames import curves_frame, runs_frame, summary_frame
 from bellmark.results.table import Printout, merged, table_of
 from bellmark.running.executors import Failure
 from bellmark.running.plans import Plan
-from mdp.checks import check_choice
-from mdp.files.frames import Spelling
-from mdp.files.results import Tabulated
+from mdp._utils.checks import check_choice
+from mdp.io.frames import Spelling
+from mdp.io.results import Tabulated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,7 +105,7 @@ class Sweep(_Results):
 
 def comparison_of(plan: Plan, report: Path | None) -> Comparison:
     """The results of a plan that has all its runs."""
-    yardstick, summary = plan.yardstick, summary_frame(plan)
+    scorer, summary = plan.scorer, summary_frame(plan)
     failed = {key: run for key, run in sorted(plan.runs.items()) if isinstance(run, Failure)}
     return Comparison(
         runs_frame(plan),
@@ -114,10 +114,10 @@ def comparison_of(plan: Plan, report: Path | None) -> Comparison:
         {key: run.trace or run.message for key, run in failed.items()},
         report,
         table_of(plan, summary),
-        yardstick.objective,
-        yardstick.optimum,
-        yardstick.error_bound,
-        yardstick.bounds.full_sight if yardstick.bounds else math.nan,
+        scorer.objective,
+        scorer.optimum,
+        scorer.error_bound,
+        scorer.bounds.full_sight if scorer.bounds else math.nan,
     )
 
 

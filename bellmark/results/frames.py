@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bellmark.accounts import Account, columns_of
-from bellmark.hidden import further_regrets
+from bellmark.pomdp_bounds import further_regrets
 from bellmark.results.statistics import mean_interval, told_apart
 from bellmark.running.plans import Plan
 from bellmark.running.run import Run
@@ -37,7 +37,7 @@ _OTHER_COLUMNS = (
 
 def accounts_of(plan: Plan) -> dict[str, Account]:
     """The columns of runs and summary for the model's measures and groups."""
-    return columns_of(plan.yardstick.problem.rules, [*NO_FIGURES, *_OTHER_COLUMNS])
+    return columns_of(plan.scorer.problem.rules, [*NO_FIGURES, *_OTHER_COLUMNS])
 
 
 def runs_frame(plan: Plan) -> pd.DataFrame:
@@ -51,7 +51,7 @@ def runs_frame(plan: Plan) -> pd.DataFrame:
             figures, error = (run.figures, "") if isinstance(run, Run) else ({}, run.message)
             usual = {key: figures.get(key, missing) for key, missing in NO_FIGURES.items()}
             more = {column: account.among(figures) for column, account in accounts.items()}
-            more |= further_regrets(plan.yardstick.bounds, figures.get("value", np.nan))
+            more |= further_regrets(plan.scorer.bounds, figures.get("value", np.nan))
             rows.append({"method": method.name, "seed": seed, **usual, "error": error, **more})
     return pd.DataFrame(rows).astype(_COUNTS)
 
@@ -61,7 +61,7 @@ def curves_frame(plan: Plan) -> pd.DataFrame:
     import pandas as pd
 
     rows = [
-        (method.name, seed, int(steps), seconds, value, plan.yardstick.regret(value))
+        (method.name, seed, int(steps), seconds, value, plan.scorer.regret(value))
         for method in plan.methods
         for seed, run in plan.finished(method.name).items()
         for steps, seconds, value in run.arrays["curve"].tolist()
@@ -112,7 +112,7 @@ def _summary_row(plan: Plan, name: str) -> dict[str, Any]:
         "exact": bool(columns["exact"].all()),
         "indistinct_from": ", ".join(other for other in others if are_alike(plan, name, other)),
         **means,
-        **further_regrets(plan.yardstick.bounds, row["value"]),
+        **further_regrets(plan.scorer.bounds, row["value"]),
     }
 
 
@@ -130,9 +130,7 @@ def are_alike(plan: Plan, first: str, second: str) -> bool:
     if _is_proved_better(plan, first, second) or _is_proved_better(plan, second, first):
         return False
     certain = is_certain(plan, first) and is_certain(plan, second)
-    return bool(seeds) and not told_apart(
-        *values, tolerance=plan.yardstick.tolerance, certain=certain
-    )
+    return bool(seeds) and not told_apart(*values, tolerance=plan.scorer.tolerance, certain=certain)
 
 
 def _is_proved_better(plan: Plan, name: str, other: str) -> bool:

@@ -4,8 +4,8 @@ import numpy as np
 
 from bellmark.results.table import NOTHING, Printout, number, percent
 from mdp import MDP
-from mdp.grids.arrows import MOVES
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.models.arrows import MOVES
 from planners import Solution
 from planners.games.solution import GameSolution
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from bellmark import hidden
+from bellmark import pomdp_bounds
 from bellmark.accounts import Account
 from bellmark.problems import NamedProblem
 from bellmark.results.frames import accounts_of, are_alike
@@ -17,9 +17,9 @@ from bellmark.results.statistics import alike_groups
 from bellmark.rows import Row
 from bellmark.running.executors import Failure
 from bellmark.running.plans import Plan
+from mdp._utils.space_descriptions import unread
 from mdp.errors import printable
-from mdp.registry import EXACT
-from mdp.space_forms import unread
+from mdp.training.registry import EXACT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,12 +107,12 @@ def account_lines(figures: Mapping[str, Mapping[str, float]]) -> list[str]:
 
 def table_of(plan: Plan, summary: pd.DataFrame) -> Printout:
     """A comparison's table."""
-    yardstick = plan.yardstick
-    subtitle = [f"Objective: {yardstick.objective}."]
-    if yardstick.solution is not None:
-        bound = yardstick.error_bound
-        subtitle.append(f"Optimum: {yardstick.optimum:.6g}, to within {bound:.1e}.")
-    subtitle += hidden.optima(yardstick.bounds) if yardstick.bounds else []
+    scorer = plan.scorer
+    subtitle = [f"Objective: {scorer.objective}."]
+    if scorer.solution is not None:
+        bound = scorer.error_bound
+        subtitle.append(f"Optimum: {scorer.optimum:.6g}, to within {bound:.1e}.")
+    subtitle += pomdp_bounds.optima(scorer.bounds) if scorer.bounds else []
     columns = _columns(plan, summary)
     rows = [
         [row.method, *(cell(row) if row.seeds else NOTHING for cell in columns.values())]
@@ -120,7 +120,7 @@ def table_of(plan: Plan, summary: pd.DataFrame) -> Printout:
     ]
     remarks = [*_doubts(plan, summary), *_caveats(plan), *_failures(plan)]
     legend = list(_legend(plan, summary))
-    return Printout(yardstick.problem.name, subtitle, ["method", *columns], rows, remarks, legend)
+    return Printout(scorer.problem.name, subtitle, ["method", *columns], rows, remarks, legend)
 
 
 def merged(title: str, subtitle: list[str], over: str, tables: Mapping[str, Printout]) -> Printout:
@@ -148,14 +148,14 @@ def merged(title: str, subtitle: list[str], over: str, tables: Mapping[str, Prin
 
 
 def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str]]:
-    tolerance = plan.yardstick.tolerance
+    tolerance = plan.scorer.tolerance
 
     def loss(value: float) -> str:
         return "0" if abs(value) <= tolerance else number(value, 3 if abs(value) < 1 else 4)
 
-    score = _score_format(summary, 6 if plan.yardstick.has_optimum else 4)
+    score = _score_format(summary, 6 if plan.scorer.has_optimum else 4)
     columns: dict[str, Callable[[Any], str]]
-    if not plan.yardstick.has_optimum:
+    if not plan.scorer.has_optimum:
         columns = {
             "value": lambda row: score(row.value),
             "+/-": lambda row: score(row.value_high - row.value),
@@ -173,8 +173,8 @@ def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str
             "worst": lambda row: loss(row.regret_worst),
             "optimal": lambda row: f"{row.optimal_seeds}/{row.seeds}" if row.exact else NOTHING,
         }
-        if (bounds := plan.yardstick.bounds) is not None:
-            if not hidden.is_tight(bounds):
+        if (bounds := plan.scorer.bounds) is not None:
+            if not pomdp_bounds.is_tight(bounds):
                 columns["optimal"] = lambda row: loss(row.regret_at_most)
                 columns = {name.replace("optimal", "at most"): x for name, x in columns.items()}
             columns["to full sight"] = lambda row: loss(row.regret_full_sight)
@@ -201,7 +201,7 @@ def _columns(plan: Plan, summary: pd.DataFrame) -> dict[str, Callable[[Any], str
 
 def _accounts_shown(plan: Plan) -> dict[str, Account]:
     """The totals and chances, but for a total that only repeats the value."""
-    model, repeated = plan.yardstick.problem.rules, None
+    model, repeated = plan.scorer.problem.rules, None
     if model and "reward" in model.measures and (model.measures["reward"] == model.rewards).all():
         repeated = Account("totals", "reward")
     return {c: a for c, a in accounts_of(plan).items() if a.kind != "visits" and a != repeated}
@@ -236,12 +236,12 @@ def _doubts(plan: Plan, summary: pd.DataFrame) -> Iterator[str]:
 
 
 def _caveats(plan: Plan) -> Iterator[str]:
-    if (model := plan.yardstick.problem.model) is not None and model.observations is not None:
+    if (model := plan.scorer.problem.model) is not None and model.observations is not None:
         yield from model._notes
         if parts := unread(model.observations.space):
             yield f"Networks leave out the text of the observation's {', '.join(parts)}."
     for method in plan.methods:
-        if method.family == EXACT and not plan.yardstick.has_optimum:
+        if method.family == EXACT and not plan.scorer.has_optimum:
             yield (
                 f"{method.name} plans on a grid, with the true dynamics: a strong reference, not a "
                 "proven optimum."
@@ -249,7 +249,7 @@ def _caveats(plan: Plan) -> Iterator[str]:
         elif method.plans_online:
             yield f"{method.name} searches the true problem as it acts: its seconds include that."
         elif method.kind == "lqr":
-            yield _lqr_standing(method, plan.yardstick.problem)
+            yield _lqr_standing(method, plan.scorer.problem)
         if method.teacher is not None:
             yield f"{method.name} had the planner as its teacher."
         elif {"teacher", "demonstrations"} & method.settings.keys():
@@ -276,20 +276,20 @@ def _failures(plan: Plan) -> Iterator[str]:
 
 
 def _legend(plan: Plan, summary: pd.DataFrame) -> Iterator[str]:
-    model, bounds = plan.yardstick.problem.rules, plan.yardstick.bounds
+    model, bounds = plan.scorer.problem.rules, plan.scorer.bounds
     yield (
         f"Means over {counted(len(plan.seeds), 'seed')}; +/- is the 95% interval over seeds, and "
-        f"median and worst are of the {'regret' if plan.yardstick.has_optimum else 'value'}."
+        f"median and worst are of the {'regret' if plan.scorer.has_optimum else 'value'}."
     )
     if bounds is not None:
         yield "regret: what a method failed to learn, against the optimum without full sight."
-        if not hidden.is_tight(bounds):
+        if not pomdp_bounds.is_tight(bounds):
             yield "It is against the lower bound, and at most is against the upper."
         yield "to full sight: that, plus what no agent could know."
     if any(method.steps for method in plan.methods):
         yield "An agent's final policy is scored, without exploration: greedy, or the mode."
     if not summary["exact"][summary["seeds"] > 0].all():
-        episodes = counted(plan.yardstick.episodes, "episode")
+        episodes = counted(plan.scorer.episodes, "episode")
         yield f"A sampled score is of {episodes} a seed, the same ones for every method."
     if model is not None and summary["finish_chance"].notna().any():
         yield "finishes: the chance that an episode ever ends."

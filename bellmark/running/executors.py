@@ -18,7 +18,7 @@ from typing import Any
 import cloudpickle
 
 from bellmark.running.fingerprints import is_users_module
-from mdp.checks import require_extra
+from mdp._utils.checks import require_extra
 from mdp.errors import warn
 
 # A function, an argument that many tasks share (it is packed once), and the task's own argument.

@@ -29,8 +29,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Env, Space
 
-from mdp.baselines import normalizers_of
-from mdp.labels import Labels
+from mdp.models.labels import Labels
+from mdp.policies.sb3 import normalizers_of
 
 OUR_PACKAGES = frozenset({"mdp", "planners", "deep", "bellmark"})
 

@@ -20,8 +20,8 @@ from bellmark.running.fingerprints import (
     is_users_module,
 )
 from mdp import MDP, Dynamics, TabularPolicy
-from mdp.copying import names_used
-from mdp.labels import Labels
+from mdp.envs.copies import names_used
+from mdp.models.labels import Labels
 
 LENGTH = 16
 MAX_DEPTH = 40

@@ -13,11 +13,11 @@ from bellmark.rows import Row
 from bellmark.running.fingerprints import Unreadable, fingerprint
 from bellmark.running.first_digests import CONSTANTS, are_first, first_digest
 from mdp import MDP, POMDP
-from mdp.env import Env, layers, time_limit
-from mdp.parallel import Team
-from mdp.problems import Problem
-from mdp.spaces import choice_counts
-from mdp.stepper import Stepper
+from mdp._utils.spaces import choice_counts
+from mdp.envs.model_env import Env, layers, time_limit
+from mdp.envs.pettingzoo import Team
+from mdp.envs.problem import Problem
+from mdp.envs.stepper import Stepper
 
 TRIAL_STEPS = 100
 # The env inside, how the env was made, its random state, and clock times.

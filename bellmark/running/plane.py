@@ -7,10 +7,10 @@ from gymnasium import spaces
 
 from bellmark.problems import NamedProblem
 from mdp import Dynamics, Policy
-from mdp.asking import Question
+from mdp._utils.arrays import Array
 from mdp.continuous.classic import ClassicDynamics
 from mdp.continuous.known import dynamics_of, has_dynamics
-from mdp.outcomes import Array
+from mdp.policies.query import PolicyQuery
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Plane:
         states = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
         seen = states if self.dynamics is None else self.dynamics.observation_of(states)
         rng = np.random.default_rng(0)
-        question = Question(policy, seen.astype(np.float32), self.action_space, rng, step=0)
+        question = PolicyQuery(policy, seen.astype(np.float32), self.action_space, rng, step=0)
         return np.reshape(question.actions(), (points, points))
 
 

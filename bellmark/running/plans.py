@@ -15,14 +15,14 @@ from bellmark.running import executors
 from bellmark.running.executors import Failure
 from bellmark.running.identities import Identity, problem_identity, row_identity
 from bellmark.running.run import Job, Run, carry_out
+from bellmark.running.scorer import Scorer
 from bellmark.running.store import Store
-from bellmark.running.yardstick import Yardstick
 from mdp import as_policy
-from mdp.checks import check_count
+from mdp._utils.checks import check_count
+from mdp._utils.keywords import check_names
+from mdp._utils.progress import Progress
 from mdp.errors import printable
-from mdp.keywords import check_names
-from mdp.progress import Progress
-from mdp.registry import DEEP, method_named
+from mdp.training.registry import DEEP, method_named
 
 MAX_SEEDS = 10_000
 
@@ -58,7 +58,7 @@ class Plan:
             for name, given in rows.items()
         ]
         limits = next((row.settings for row in self.methods if row.kind == "solve"), {})
-        self.yardstick = Yardstick.of(problem, episodes, limits)
+        self.scorer = Scorer.of(problem, episodes, limits)
         self.runs: dict[tuple[str, int], Run | Failure] = {}
         self.store: Store | None = None
 
@@ -69,7 +69,7 @@ class Plan:
     def describe(self) -> None:
         """Record the settings in the folder, if there is one."""
         if self.store is not None:
-            self.store.describe(self.yardstick.problem.name, *self._identities())
+            self.store.describe(self.scorer.problem.name, *self._identities())
 
     def keep(self, name: str, seed: int, run: Run | Failure) -> None:
         """Take a run's result."""
@@ -89,14 +89,14 @@ class Plan:
         method = next(method for method in self.methods if method.name == name)
         if method.kind != FIXED:
             return False
-        policy = as_policy(method.subject, self.yardstick.problem.given)
-        value = self.yardstick.measure(policy, seed).mean
+        policy = as_policy(method.subject, self.scorer.problem.given)
+        value = self.scorer.measure(policy, seed).mean
         return math.isclose(value, run.figures["value"], rel_tol=1e-9)
 
     def _identities(self) -> tuple[Identity, dict[str, Identity]]:
-        yardstick = self.yardstick
-        facts = {"objective": yardstick.objective, "episodes": yardstick.episodes}
-        problem = problem_identity(yardstick.problem.given, facts)
+        scorer = self.scorer
+        facts = {"objective": scorer.objective, "episodes": scorer.episodes}
+        problem = problem_identity(scorer.problem.given, facts)
         return problem, {method.name: row_identity(method) for method in self.methods}
 
 
@@ -130,7 +130,7 @@ def complete(
     if jobs > 1:
         # Long runs first. Also, joblib restarts a worker that grows late, as by importing torch.
         work.sort(key=lambda each: each[0].method.family != DEEP)
-    tasks = [(carry_out, waiting[0].yardstick, job) for job, waiting in work]
+    tasks = [(carry_out, waiting[0].scorer, job) for job, waiting in work]
     if scheduler is not None and tasks:
         results = executors.on_cluster(tasks, scheduler)
     elif jobs > 1 and len(tasks) > 1:
@@ -157,7 +157,7 @@ def _distinct_work(plans: Sequence[Plan]) -> list[tuple[Job, list[Plan]]]:
     for plan in plans:
         for job in _jobs(plan):
             row = job.method.name, job.method.steps, _digest(job.method.settings)
-            work.setdefault((id(plan.yardstick.problem), row, job.seeds), (job, []))[1].append(plan)
+            work.setdefault((id(plan.scorer.problem), row, job.seeds), (job, []))[1].append(plan)
     return list(work.values())
 
 

@@ -14,13 +14,13 @@ import numpy as np
 from numba.core import event
 
 from bellmark.rows import Row
-from bellmark.running.causes import LOOK_BACK, aids_of, likely_causes
+from bellmark.running.diagnosis import LOOK_BACK, aids_of, likely_causes
 from bellmark.running.plane import plane_of
-from bellmark.running.yardstick import CURVE_EPISODES, Yardstick
+from bellmark.running.scorer import CURVE_EPISODES, Scorer
 from mdp import Agent, Evaluation, FileError, Policy, TabularPolicy, as_policy
-from mdp.baselines import normalizers_of
-from mdp.outcomes import Array
-from mdp.registry import EXACT
+from mdp._utils.arrays import Array
+from mdp.policies.sb3 import normalizers_of
+from mdp.training.registry import EXACT
 
 EXACT_CURVE_POINTS, SAMPLED_CURVE_POINTS = 20, 10
 # A planner quicker than this is timed again, since its first call may have imported a library.
@@ -84,22 +84,22 @@ def _one_torch_thread() -> Iterator[None]:
 
 
 @_one_torch_thread()
-def carry_out(yardstick: Yardstick, job: Job) -> list[Run]:
+def carry_out(scorer: Scorer, job: Job) -> list[Run]:
     """The job's runs. What is scored is the final policy, never the best one along the way."""
     if job.version != version("bellmark"):
         raise RuntimeError(f"A worker has Bellmark {version('bellmark')}, not {job.version}.")
-    method, problem = job.method, yardstick.problem
-    made, clock = _build(method, yardstick, job.seeds[0])
-    curve = _train(made, method.steps, yardstick, job.seeds[0], clock)
+    method, problem = job.method, scorer.problem
+    made, clock = _build(method, scorer, job.seeds[0])
+    curve = _train(made, method.steps, scorer, job.seeds[0], clock)
     steps = _steps_taken(made) or (method.steps if curve else None)
     frozen = made.snapshot() if isinstance(made, Agent) else made
     policy = as_policy(frozen, problem.given)
     # An online planner does its work when it is asked to act.
     acting = clock.running if method.plans_online else nullcontext
     with acting():
-        table = yardstick.table(policy)
-    drawn = _to_draw(method, yardstick, policy, table, made)
-    files = _saved(made, frozen, table, yardstick) if job.keeps_policy and method.seeded else {}
+        table = scorer.table(policy)
+    drawn = _to_draw(method, scorer, policy, table, made)
+    files = _saved(made, frozen, table, scorer) if job.keeps_policy and method.seeded else {}
     earlier = curve[int(LOOK_BACK * len(curve))][2] if curve else None
     runs: list[Run] = []
     for seed in job.seeds:
@@ -107,28 +107,28 @@ def carry_out(yardstick: Yardstick, job: Job) -> list[Run]:
             runs.append(runs[0])
             continue
         with acting():
-            score = yardstick.measure(policy, seed, sampled=bool(runs))
-        figures = yardstick.figures(policy, score, seed) | {
+            score = scorer.measure(policy, seed, sampled=bool(runs))
+        figures = scorer.figures(policy, score, seed) | {
             "steps": steps,
             "seconds": clock.seconds,
             "iterations": _iterations(made),
             "aids": aids_of(made),
-            "causes": likely_causes(made, yardstick, score, earlier, seed),
+            "causes": likely_causes(made, scorer, score, earlier, seed),
         }
         points = [*curve, (steps or 0, clock.seconds, _on_curve(score))]
         runs.append(Run(figures, drawn | {"curve": np.array(points, dtype=float)}, files))
     return runs
 
 
-def _build(method: Row, yardstick: Yardstick, seed: int) -> tuple[Any, Stopwatch]:
-    if yardstick.bounds and method.kind == "solve" and method.settings == yardstick.limits:
+def _build(method: Row, scorer: Scorer, seed: int) -> tuple[Any, Stopwatch]:
+    if scorer.bounds and method.kind == "solve" and method.settings == scorer.limits:
         clock = Stopwatch()
-        clock.seconds = yardstick.bounds.history[-1].seconds
-        return yardstick.bounds, clock
+        clock.seconds = scorer.bounds.history[-1].seconds
+        return scorer.bounds, clock
     for _ in range(2):
         clock = Stopwatch()
         with clock.running():
-            made = method.build(yardstick.problem, seed)
+            made = method.build(scorer.problem, seed)
         if method.seeded or clock.seconds > RETIMED_SECONDS:
             break
     return made, clock
@@ -149,19 +149,19 @@ def _steps_taken(made: Any) -> int | None:
 
 
 def _train(
-    agent: Any, steps: int | None, yardstick: Yardstick, seed: int, clock: Stopwatch
+    agent: Any, steps: int | None, scorer: Scorer, seed: int, clock: Stopwatch
 ) -> list[Point]:
     """Train an agent that has not learned yet, and return its curve but for the last point."""
     if steps is None or _steps_taken(agent) != 0:
         return []
-    count = EXACT_CURVE_POINTS if yardstick.problem.model else SAMPLED_CURVE_POINTS
+    count = EXACT_CURVE_POINTS if scorer.problem.model else SAMPLED_CURVE_POINTS
     marks = sorted({steps * point // count for point in range(1, count)} - {0})
     curve: list[Point] = []
 
     def look(mark: int, seconds: float) -> None:
         frozen = agent.snapshot() if isinstance(agent, Agent) else agent
-        policy = as_policy(frozen, yardstick.problem.given)
-        curve.append((mark, seconds, yardstick.measure(policy, seed, CURVE_EPISODES).mean))
+        policy = as_policy(frozen, scorer.problem.given)
+        curve.append((mark, seconds, scorer.measure(policy, seed, CURVE_EPISODES).mean))
 
     if not isinstance(agent, Agent):
         _train_baseline(agent, steps, marks, look, clock)
@@ -199,27 +199,27 @@ def _on_curve(score: Evaluation) -> float:
 
 
 def _to_draw(
-    method: Row, yardstick: Yardstick, policy: Policy, table: Array | None, made: Any
+    method: Row, scorer: Scorer, policy: Policy, table: Array | None, made: Any
 ) -> dict[str, Array]:
     if method.kind == "random":
         return {}
     if table is not None and method.family != EXACT:
-        return yardstick.diagnose(table, made)
-    plane = plane_of(yardstick.problem)
+        return scorer.diagnose(table, made)
+    plane = plane_of(scorer.problem)
     if plane is None or policy.has_memory:
         return {}
     searches = method.record is None or method.record.online  # The user's own may.
     return {"actions": plane.actions_of(policy, 32) if searches else plane.actions_of(policy)}
 
 
-def _saved(made: Any, frozen: Any, table: Array | None, yardstick: Yardstick) -> dict[str, bytes]:
+def _saved(made: Any, frozen: Any, table: Array | None, scorer: Scorer) -> dict[str, bytes]:
     """The policy in its own format; or else as a table, labelled if it can be; or a checkpoint.
 
     A model of Stable-Baselines3's needs the statistics of its normaliser too.
     """
     forms = [(frozen, ".zip" if hasattr(frozen, "num_timesteps") else ".npz")]
     if table is not None:
-        forms += [(TabularPolicy(table, model=m), ".npz") for m in (yardstick.problem.model, None)]
+        forms += [(TabularPolicy(table, model=m), ".npz") for m in (scorer.problem.model, None)]
     forms += [(made, ".npz")] if isinstance(made, Agent) else []
     with tempfile.TemporaryDirectory() as folder:
         for policy, suffix in forms:

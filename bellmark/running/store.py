@@ -15,7 +15,7 @@ from bellmark.running.first_digests import are_first
 from bellmark.running.identities import Identity
 from bellmark.running.run import Run
 from mdp import FileError
-from mdp.files.archive import atomic_write, damaged, read_archive, write_archive
+from mdp.io.archive import atomic_write, damaged, read_archive, write_archive
 
 FORMAT = 1
 SETTINGS = "settings.json"

@@ -6,7 +6,7 @@ from deep.families import ActorCritic
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
 from deep.parts.optimizers import descend
-from mdp.settings import by_kind, settings
+from mdp.training.hyperparameters import by_kind, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 

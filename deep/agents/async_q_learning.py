@@ -22,10 +22,10 @@ from deep.parts.processes import Share
 from deep.parts.replay import Batch, Replay
 from deep.parts.rmsprop import RMSProp
 from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
-from mdp.checks import check_count, check_flag
-from mdp.settings import by_kind, setting, settings
+from mdp._utils.checks import check_count, check_flag
 from mdp.training.budgets import UNLIMITED
 from mdp.training.episodes import EpisodeLog
+from mdp.training.hyperparameters import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 # Workers raise epsilon to these powers in turn: from 0.1, the paper's 0.1, 0.01 and 0.5.

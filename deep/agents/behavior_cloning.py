@@ -13,9 +13,9 @@ from deep.parts.optimizers import Adam, descend
 from deep.parts.replay import Batch, Replay
 from deep.rules import squared_error
 from deep.teaching import Imitator, ask, logged_steps
-from mdp.adapters import as_policy
-from mdp.checks import check_count
-from mdp.settings import by_kind, setting, settings
+from mdp._utils.checks import check_count
+from mdp.policies.conversion import as_policy
+from mdp.training.hyperparameters import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 

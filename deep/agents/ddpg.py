@@ -19,8 +19,8 @@ from deep.parts.observations import Array
 from deep.parts.optimizers import Langevin, descend
 from deep.parts.replay import Batch
 from deep.rules import td_targets
-from mdp.checks import check_choice
-from mdp.settings import setting, settings
+from mdp._utils.checks import check_choice
+from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import ScheduleLike
 
 NOISES = {

@@ -19,8 +19,8 @@ from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, descend
 from deep.parts.replay import Batch, PrioritizedReplay, Replay
 from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
-from mdp.checks import check_count, check_flag
-from mdp.settings import ByKind, by_kind, setting, settings
+from mdp._utils.checks import check_count, check_flag
+from mdp.training.hyperparameters import ByKind, by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 

@@ -13,8 +13,8 @@ from deep.families import ActorCritic
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
 from deep.parts.optimizers import descend
-from mdp.checks import check_count, check_positive
-from mdp.settings import ByKind, by_kind, setting, settings
+from mdp._utils.checks import check_count, check_positive
+from mdp.training.hyperparameters import ByKind, by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 _FADING_BARRIER = Schedule.piecewise({0: 0.25, 0.25: 0.14, 0.5: 0.06, 0.75: 0.015, 1: 0})

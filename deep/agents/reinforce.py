@@ -8,8 +8,8 @@ from deep.families import OnPolicyAgent
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
 from deep.parts.optimizers import descend
-from mdp.checks import check_flag
-from mdp.settings import by_kind, setting, settings
+from mdp._utils.checks import check_flag
+from mdp.training.hyperparameters import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 

@@ -16,8 +16,8 @@ from deep.parts.optimizers import descend
 from deep.parts.replay import Batch
 from deep.policies import NetworkPolicy
 from deep.rules import td_targets
-from mdp.checks import check_flag, check_positive
-from mdp.settings import setting, settings
+from mdp._utils.checks import check_flag, check_positive
+from mdp.training.hyperparameters import setting, settings
 
 
 @settings

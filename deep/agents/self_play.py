@@ -23,11 +23,11 @@ from deep.parts.positions import position_features
 from deep.parts.spaces import Actions
 from deep.policies import NetworkPolicy
 from deep.rules import greedy, masked, pick, squared_error
-from mdp.agent import Agent
-from mdp.checks import check_count
-from mdp.files.archive import FilePath
-from mdp.game import Game
-from mdp.settings import setting, settings
+from mdp._utils.checks import check_count
+from mdp.io.archive import FilePath
+from mdp.models.game import Game
+from mdp.training.agent import Agent
+from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 _TENTHS = Schedule.linear(0, 10)

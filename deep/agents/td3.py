@@ -8,8 +8,8 @@ from deep.agents.ddpg import DDPG
 from deep.checks import check_weight
 from deep.parts.replay import Batch
 from deep.rules import td_targets
-from mdp.checks import check_count
-from mdp.settings import setting, settings
+from mdp._utils.checks import check_count
+from mdp.training.hyperparameters import setting, settings
 
 
 @settings

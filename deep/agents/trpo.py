@@ -15,8 +15,8 @@ from deep.families import OnPolicyAgent
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
 from deep.parts.optimizers import descend, require_finite
-from mdp.checks import check_count
-from mdp.settings import by_kind, setting, settings
+from mdp._utils.checks import check_count
+from mdp.training.hyperparameters import by_kind, setting, settings
 from mdp.training.schedules import ScheduleLike
 
 DAMPING, SOLVER_STEPS, HALVINGS = 0.1, 10, 10

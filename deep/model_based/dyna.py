@@ -12,9 +12,9 @@ from deep.parts.buffers import Transitions
 from deep.parts.distributions import sample_squashed
 from deep.parts.networks import Network
 from deep.parts.replay import Batch, Replay
-from mdp.checks import check_count, check_fraction
+from mdp._utils.checks import check_count, check_fraction
 from mdp.continuous.dynamics import checked_step
-from mdp.settings import setting, settings
+from mdp.training.hyperparameters import setting, settings
 
 _ROUNDS_KEPT = 4  # Older imagined steps came from a worse model and another policy.
 _RANDOM_SHARE = 0.5  # of imagined actions: in a model, exploring costs nothing

@@ -12,10 +12,10 @@ from deep.model_based.mlp import MLPDynamics
 from deep.parts.buffers import Transitions
 from deep.parts.collector import Collector
 from deep.parts.state import held_by
-from mdp.checks import check_count
+from mdp._utils.checks import check_count
 from mdp.continuous.experience import Experience
 from mdp.continuous.learned import EndFunction, RewardFunction
-from mdp.settings import setting, settings
+from mdp.training.hyperparameters import setting, settings
 
 
 @settings

@@ -15,19 +15,19 @@ from deep.parts.buffers import Buffer
 from deep.parts.observations import Array
 from deep.parts.spaces import Actions
 from deep.parts.teams import collector_for
-from mdp.agent import Agent
-from mdp.checks import check_count, check_fraction
+from mdp._utils.checks import check_count, check_fraction
+from mdp._utils.seeding import Seed
+from mdp._utils.space_descriptions import build_space, describe_space
+from mdp._utils.spaces import batch_size
 from mdp.continuous.learned import EndFunction, RewardFunction
 from mdp.continuous.shooting import FEWEST_SAMPLES, Shooting
 from mdp.continuous.spaces import check_action_space, check_searchable, draw_actions
-from mdp.files.archive import FilePath
-from mdp.policy import Context, Policy
-from mdp.problems import ProblemLike
-from mdp.seeding import Seed
-from mdp.settings import setting, settings
-from mdp.space_forms import build_space, describe_space
-from mdp.spaces import batch_size
+from mdp.envs.problem import ProblemLike
+from mdp.io.archive import FilePath
+from mdp.policies.policy import Context, Policy
+from mdp.training.agent import Agent
 from mdp.training.checkpoints import write_tree
+from mdp.training.hyperparameters import setting, settings
 
 _SEARCH = ("horizon", "samples", "iterations", "hold", "discount")
 

@@ -15,11 +15,11 @@ from deep.checks import check_sizes
 from deep.parts.networks import Architecture, Network
 from deep.parts.observations import Observations
 from deep.parts.optimizers import Adam, descend
-from mdp.checks import check_count, check_positive, require_memory
+from mdp._utils.checks import check_count, check_positive, require_memory
+from mdp._utils.seeding import Seed, spawn
 from mdp.continuous.dynamics import Floats
 from mdp.continuous.experience import Experience
 from mdp.continuous.learned import EndFunction, Frame, LearnedDynamics, RewardFunction, split
-from mdp.seeding import Seed, spawn
 
 _BLOCK = 384
 

@@ -9,9 +9,9 @@ import numpy as np
 from deep.parts.buffers import Columns, Transitions
 from deep.parts.observations import Array
 from deep.parts.state import Stateful
-from mdp.game import Game
-from mdp.problems import Problem
-from mdp.sampling import draw_outcomes, sampler_of
+from mdp.envs.problem import Problem
+from mdp.models.game import Game
+from mdp.models.sampling import draw_outcomes, sampler_of
 from mdp.training.episodes import EpisodeLog
 
 

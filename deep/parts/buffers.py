@@ -8,7 +8,7 @@ import numpy as np
 
 from deep.parts.observations import Array
 from deep.parts.state import Stateful
-from mdp.checks import require_memory
+from mdp._utils.checks import require_memory
 from mdp.errors import FileError
 
 Columns = list[np.dtype[Any]]  # The type of one row of each field of `Transitions`.

@@ -15,13 +15,13 @@ from deep.parts.observations import Array, Observations
 from deep.parts.spaces import Actions
 from deep.parts.state import Stateful
 from deep.rules import greedy
+from mdp._utils.seeding import env_seed
+from mdp._utils.space_descriptions import unread, with_codes
+from mdp.envs.problem import Problem
+from mdp.envs.stepper import as_commands, training_limit
 from mdp.errors import ModelError, warn
-from mdp.problems import Problem
-from mdp.seeding import env_seed
-from mdp.space_forms import unread, with_codes
-from mdp.stepper import as_commands, training_limit
 from mdp.training.episodes import EpisodeLog
-from mdp.training.exploring import restart_length
+from mdp.training.exploration import restart_length
 
 
 class Collector(Stateful):

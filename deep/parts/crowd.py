@@ -22,10 +22,10 @@ import torch
 from deep.parts.observations import Array
 from deep.parts.processes import Process, Share, sharing, stop
 from deep.parts.state import Stateful
+from mdp._utils.seeding import env_seed
 from mdp.errors import warn
-from mdp.seeding import env_seed
-from mdp.settings import declared
 from mdp.training.episodes import EpisodeLog
+from mdp.training.hyperparameters import declared
 from mdp.training.schedules import Episodes
 
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from deep.parts.observations import Observations
 from deep.parts.patches import PatchDictionary
-from mdp.seeding import env_seed
-from mdp.space_forms import MOST_CODES, Codes
+from mdp._utils.seeding import env_seed
+from mdp._utils.space_descriptions import MOST_CODES, Codes
 
 IMAGE_FEATURES = 128
 

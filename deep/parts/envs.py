@@ -15,8 +15,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from gymnasium.vector.utils import iterate
 
-from mdp.problems import Problem, ProblemLike
-from mdp.stepper import Stepper
+from mdp.envs.problem import Problem, ProblemLike
+from mdp.envs.stepper import Stepper
 
 Outcome = tuple[Any, float, bool, bool]
 

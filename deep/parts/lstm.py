@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from deep.parts.observations import Array
-from mdp.kernels import inner_kernel, kernel_with
+from mdp._utils.kernels import inner_kernel, kernel_with
 
 single: Any = np.float32
 # Sums may be taken in any order, which lets them be vectorised. NaN still passes through.

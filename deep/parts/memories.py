@@ -11,7 +11,7 @@ from deep.parts.collector import Collector
 from deep.parts.critics import Critic
 from deep.parts.observations import Array
 from deep.parts.recurrent import RecurrentNetwork, Sequences
-from mdp.checks import require_memory
+from mdp._utils.checks import require_memory
 
 _ACTOR, _CRITIC = 0, 1
 

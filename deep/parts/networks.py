@@ -21,7 +21,7 @@ from deep.parts.encoders import build_encoder
 from deep.parts.observations import Array, Observations
 from deep.parts.patches import describe_encoder
 from deep.parts.state import Stateful
-from mdp.checks import require_memory
+from mdp._utils.checks import require_memory
 
 # In place, which spares a wide layer an allocation and a pass over memory.
 ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}

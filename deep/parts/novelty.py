@@ -11,8 +11,8 @@ from deep.parts.buffers import Transitions
 from deep.parts.observations import Array, Observations
 from deep.parts.state import Stateful
 from deep.rules import greedy
-from mdp.kernels import kernel
-from mdp.training.exploring import update_novelty
+from mdp._utils.kernels import kernel
+from mdp.training.exploration import update_novelty
 
 _MOST_PAIRS, _HASHED_CELLS, _CELLS_A_DEVIATION = 2**24, 2**16, 4
 

@@ -13,8 +13,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from deep.parts.state import Stateful
-from mdp.kernels import kernel
-from mdp.space_forms import is_text
+from mdp._utils.kernels import kernel
+from mdp._utils.space_descriptions import is_text
 
 Array = NDArray[Any]
 Leaf = tuple[tuple[int | str, ...], Any]

@@ -13,8 +13,8 @@ from torch import Tensor
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.state import Stateful
+from mdp._utils.kernels import kernel
 from mdp.errors import ConvergenceError
-from mdp.kernels import kernel
 
 MOMENTUM, MEMORY, EPSILON = 0.9, 0.999, 1e-8
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mdp.checks import check_count, check_positive, require_memory
+from mdp._utils.checks import check_count, check_positive, require_memory
 
 KIND = "patch_dictionary"
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from deep.parts.observations import Array
-from mdp.checks import require_memory
-from mdp.game import Game
-from mdp.labels import Labels
-from mdp.naming import _spell
+from mdp._utils.checks import require_memory
+from mdp.models.game import Game
+from mdp.models.labels import Labels
+from mdp.models.matching import _spell
 
 _MOST_FLAGS = 24  # A part with more values than this is written in binary.
 

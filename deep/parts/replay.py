@@ -12,7 +12,7 @@ from deep.parts.buffers import Buffer, Columns, Transitions
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.rules import n_step_returns
-from mdp.kernels import kernel
+from mdp._utils.kernels import kernel
 
 TRACK_EVERY = 100
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import EPSILON, MEMORY, Optimizer
-from mdp.kernels import kernel
+from mdp._utils.kernels import kernel
 
 
 class RMSProp(Optimizer):

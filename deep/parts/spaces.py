@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from deep.parts.observations import Array
+from mdp._utils.spaces import Numbering, choice_counts
 from mdp.errors import PolicyError
-from mdp.spaces import Numbering, choice_counts
 
 MOST_COMBINATIONS = 100_000
 

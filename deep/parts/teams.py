@@ -11,10 +11,10 @@ from deep.parts.buffers import JointStep
 from deep.parts.collector import Collector
 from deep.parts.envs import LocalEnvs
 from deep.parts.observations import Array
-from mdp.parallel import Team
-from mdp.problems import Problem
-from mdp.stepper import as_commands
-from mdp.teams import TeamStepper
+from mdp.envs.multi_agent import TeamStepper
+from mdp.envs.pettingzoo import Team
+from mdp.envs.problem import Problem
+from mdp.envs.stepper import as_commands
 from mdp.training.episodes import EpisodeLog
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import require_memory
+from mdp._utils.arrays import Array
+from mdp._utils.checks import require_memory
 from mdp.errors import ModelError
-from mdp.measures import MAX_NAMES, check_name, objective_among, objective_of
-from mdp.outcomes import Array
+from mdp.models.measures import MAX_NAMES, check_name, objective_among, objective_of
 
 
 class Ledger:

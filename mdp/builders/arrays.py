@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mdp import options
+from mdp._utils.arrays import Array, sparse_rows
 from mdp.builders.assemble import assemble_rows, check_size
 from mdp.builders.axes import Axis, arranged
 from mdp.builders.rows import Rows
 from mdp.errors import ModelError
-from mdp.labels import Labels
-from mdp.measures import objective_among, objective_of
-from mdp.model import MDP
-from mdp.naming import depth, is_dict, is_labelled
-from mdp.options import read_numbers
-from mdp.outcomes import Array, sparse_rows
+from mdp.models import arguments
+from mdp.models.arguments import read_numbers
+from mdp.models.labels import Labels
+from mdp.models.matching import depth, is_dict, is_labelled
+from mdp.models.measures import objective_among, objective_of
+from mdp.models.model import MDP
 
 # For each layout: its shape, and the transposition that puts (state, action, next state) in order.
 _LAYOUTS = {
@@ -77,11 +77,11 @@ def from_arrays(
         measures=measures,
     )
     # The model's own labels may be only numbers, where these three use the frames' names.
-    terminal = options.read_terminal(terminal, states.names_in(terminal))
+    terminal = arguments.read_terminal(terminal, states.names_in(terminal))
     if start is not None:
-        start = options.read_start(start, states.names_in(start), terminal)
+        start = arguments.read_start(start, states.names_in(start), terminal)
     if is_dict(features) or is_labelled(features):
-        features = options.read_features(features, states.names_in(features))
+        features = arguments.read_features(features, states.names_in(features))
     return assemble_rows(rows, start=start, terminal=terminal, features=features, **settings)
 
 

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp import options
+from mdp._utils.checks import require_memory
 from mdp.builders.rows import Rows, stable_order
-from mdp.builders.storing import checked_outcomes
-from mdp.checks import require_memory
+from mdp.builders.validation import checked_outcomes
 from mdp.errors import ModelError
-from mdp.labels import Labels
-from mdp.measures import NO_GROUPS
-from mdp.model import MDP
-from mdp.outcomes import MAX_ENTRIES
+from mdp.models import arguments
+from mdp.models.labels import Labels
+from mdp.models.measures import NO_GROUPS
+from mdp.models.model import MDP
+from mdp.models.outcomes import MAX_ENTRIES
 
 if TYPE_CHECKING:
-    from mdp.grids.layout import GridLayout
+    from mdp.models.grid_layout import GridLayout
 
 
 def check_size(n_states: int, n_actions: int, n_outcomes: int, *, held: bool = False) -> None:
@@ -66,8 +66,8 @@ def assemble(
         available=(counts > 0).reshape(n_states, n_actions),
         indptr=np.r_[0, np.cumsum(counts)],
         next_states=np.array(next_states),
-        probabilities=options.read_numbers("probabilities", probabilities),
-        rewards=options.read_numbers("rewards", rewards),
+        probabilities=arguments.read_numbers("probabilities", probabilities),
+        rewards=arguments.read_numbers("rewards", rewards),
         per_outcome=True,
         terminated=None if terminated is None else np.array(terminated, bool),
         measures={name: np.array(x, np.float64) for name, x in (measures or {}).items()},
@@ -92,18 +92,18 @@ def assemble_rows(
     groups: Mapping[str, Any] | None = None,
 ) -> MDP:
     """Validate `rows` and build their model. The options are those of `MDP.from_arrays`."""
-    discount = options.read_discount(discount)
-    terminal = options.read_terminal(terminal, rows.state_labels)
+    discount = arguments.read_discount(discount)
+    terminal = arguments.read_terminal(terminal, rows.state_labels)
     outcomes, measures = checked_outcomes(rows, terminal, normalize)
     return MDP(
         outcomes,
         discount,
-        options.read_start(start, rows.state_labels, terminal),
+        arguments.read_start(start, rows.state_labels, terminal),
         rows.state_labels,
         rows.action_labels,
-        options.read_features(features, rows.state_labels),
-        options.read_time_limit(time_limit),
+        arguments.read_features(features, rows.state_labels),
+        arguments.read_time_limit(time_limit),
         grid,
         measures=measures,
-        groups=options.read_groups(groups, rows.state_labels, NO_GROUPS),
+        groups=arguments.read_groups(groups, rows.state_labels, NO_GROUPS),
     )

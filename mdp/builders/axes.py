@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mdp.errors import ModelError, warn
-from mdp.labels import Labels
-from mdp.naming import (
+from mdp.models.labels import Labels
+from mdp.models.matching import (
     are_indices,
     by_label,
     has_names,

@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count
+from mdp._utils.progress import Progress
 from mdp.builders import exploring
 from mdp.builders.assemble import assemble_rows, check_size
 from mdp.builders.batches import read_mask, read_outcome, read_starts
 from mdp.builders.findings import BATCH, Findings
 from mdp.builders.probe import Answers, warn_if_random
 from mdp.builders.rows import Rows
-from mdp.checks import check_count
 from mdp.errors import ModelError
-from mdp.labels import Labels, sorted_labels
-from mdp.model import MDP
-from mdp.options import read_discount, read_numbers
-from mdp.outcomes import MAX_ENTRIES, Array
-from mdp.progress import Progress
-from mdp.records import fields_of
+from mdp.models.arguments import read_discount, read_numbers
+from mdp.models.labels import Labels, sorted_labels
+from mdp.models.model import MDP
+from mdp.models.outcomes import MAX_ENTRIES
+from mdp.models.state_fields import fields_of
 
 
 def from_batches(

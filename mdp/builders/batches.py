@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mdp._utils.arrays import Array
 from mdp.errors import ModelError
-from mdp.options import LEAST_PROBABILITY
-from mdp.outcomes import Array
+from mdp.models.arguments import LEAST_PROBABILITY
 
 _SCALARS = (float, int, bool, np.float64)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mdp.kernels import lean_kernel, unsigned
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp._utils.kernels import lean_kernel, unsigned
 
 _AT_ONCE = 64  # Rows whose places in memory are fetched together.
 

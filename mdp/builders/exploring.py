@@ -5,8 +5,8 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-from mdp.columns import are_in_order, role_of
 from mdp.errors import ModelError, warn
+from mdp.models.column_roles import are_in_order, role_of
 
 # The most actions of one state, or outcomes of one action. It stops a generator that never ends.
 MAX_BRANCHES = 1_000_000

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from mdp._utils.arrays import Array
+from mdp._utils.checks import require_memory
+from mdp._utils.kernels import lean_kernel, unsigned
 from mdp.builders.amounts import Ledger
 from mdp.builders.assemble import check_size
 from mdp.builders.coordinates import Coordinates
-from mdp.checks import require_memory
-from mdp.kernels import lean_kernel, unsigned
-from mdp.options import LEAST_PROBABILITY
-from mdp.outcomes import Array
+from mdp.models.arguments import LEAST_PROBABILITY
 
 BATCH = 2**13
 """States in one call: enough to hide Python's cost, and few enough to stay in the cache."""

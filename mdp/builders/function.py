@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count, require_memory
+from mdp._utils.progress import Progress
 from mdp.builders import exploring
 from mdp.builders.amounts import Ledger
 from mdp.builders.assemble import assemble
 from mdp.builders.exploring import MAX_BRANCHES, listed, placed
 from mdp.builders.probe import Answers, warn_if_random
-from mdp.checks import check_count, require_memory
 from mdp.errors import ModelError
-from mdp.labels import Labels, sorted_labels
-from mdp.model import MDP
-from mdp.options import LEAST_PROBABILITY, read_discount
-from mdp.outcomes import Array
-from mdp.progress import Progress
+from mdp.models.arguments import LEAST_PROBABILITY, read_discount
+from mdp.models.labels import Labels, sorted_labels
+from mdp.models.model import MDP
 
 _OUTCOMES_BETWEEN_CHECKS = 2**14
 _PEAK_BYTES_AN_OUTCOME = 80

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from mdp._utils.arrays import Array
 from mdp.builders.exploring import placed
 from mdp.builders.findings import BATCH
 from mdp.errors import ModelError
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp.models.model import MDP
 
 
 def read_players(player: Callable[[Any], Any], model: MDP, batched: bool) -> Array:

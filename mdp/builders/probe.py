@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mdp._utils.arrays import Array
 from mdp.errors import warn
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp.models.model import MDP
 
 _OUTCOMES = 10_000  # How many are asked for again, at most.
 _REPEATS = 64  # A fair coin passes for a fixed answer once in 2^64 tries.

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mdp.labels import Labels
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.models.labels import Labels
 
 _PIECE = 2**16  # Work on this many outcomes stays in the cache, and needs little more memory.
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from mdp._utils.arrays import Array
+from mdp._utils.kernels import inner_kernel, lean_kernel
 from mdp.continuous.classic import Acrobot, CartPole, ClassicDynamics, MountainCar
 from mdp.continuous.known import dynamics_of
-from mdp.env import layers
+from mdp.envs.model_env import layers
+from mdp.envs.problem import Problem
 from mdp.errors import ModelError
-from mdp.kernels import inner_kernel, lean_kernel
-from mdp.outcomes import Array
-from mdp.problems import Problem
 
 _KINDS = (CartPole, MountainCar, Acrobot)
 _CART_POLE, _MOUNTAIN_CAR, _ACROBOT = range(3)

@@ -12,9 +12,11 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
+from mdp._utils.checks import check_count, require_memory
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import Seed, spawn
 from mdp.builders.assemble import assemble_rows
 from mdp.builders.rows import Rows
-from mdp.checks import check_count, require_memory
 from mdp.continuous.classic import ClassicDynamics
 from mdp.continuous.dynamics import (
     Dynamics,
@@ -28,14 +30,12 @@ from mdp.continuous.grid import Discretization, DiscretizedMDP
 from mdp.continuous.known import dynamics_of
 from mdp.continuous.lattice import Lattice
 from mdp.continuous.spaces import ActionSpace, is_bounded
+from mdp.envs.problem import ProblemLike
 from mdp.errors import ModelError
-from mdp.keywords import explains_keywords
-from mdp.labels import Labels
-from mdp.naming import by_label
-from mdp.options import read_discount, read_numbers
-from mdp.outcomes import MAX_ENTRIES
-from mdp.problems import ProblemLike
-from mdp.seeding import Seed, spawn
+from mdp.models.arguments import read_discount, read_numbers
+from mdp.models.labels import Labels
+from mdp.models.matching import by_label
+from mdp.models.outcomes import MAX_ENTRIES
 
 _BLOCK = 2**14  # steps taken at once, so that the dynamics' temporaries stay in cache
 _BYTES_PER_OUTCOME = 100  # at the peak, while outcomes are sorted and merged

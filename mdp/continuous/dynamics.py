@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from mdp.checks import check_count
+from mdp._utils.checks import check_count
 from mdp.errors import ModelError, PolicyError
 
 Floats = NDArray[np.float64]

@@ -8,16 +8,16 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
-from mdp.adapters import as_policy
-from mdp.checks import check_count, require_memory
+from mdp._utils.checks import check_count, require_memory
+from mdp._utils.seeding import Seed, env_seed, spawn
 from mdp.continuous.dynamics import Floats
 from mdp.continuous.spaces import ActionSpace, check_action_space, draw_actions
+from mdp.envs.problem import Problem, ProblemLike
+from mdp.envs.stepper import Stepper, choose
 from mdp.errors import ModelError
-from mdp.naming import aligned, axes_of
-from mdp.options import read_numbers, read_time_limit
-from mdp.problems import Problem, ProblemLike
-from mdp.seeding import Seed, env_seed, spawn
-from mdp.stepper import Stepper, choose
+from mdp.models.arguments import read_numbers, read_time_limit
+from mdp.models.matching import aligned, axes_of
+from mdp.policies.conversion import as_policy
 
 
 class Experience:

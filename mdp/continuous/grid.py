@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mdp.adapters import as_policy
 from mdp.continuous.dynamics import Dynamics, Floats, checked_states
 from mdp.continuous.lattice import Lattice
 from mdp.errors import PolicyError
-from mdp.model import MDP
-from mdp.policy import Context, Policy
+from mdp.models.model import MDP
+from mdp.policies.conversion import as_policy
+from mdp.policies.policy import Context, Policy
 
 
 @dataclass(frozen=True, eq=False, repr=False)

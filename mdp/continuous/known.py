@@ -10,9 +10,9 @@ from mdp.continuous.classic import CLASSIC, ClassicDynamics
 from mdp.continuous.dynamics import Dynamics
 from mdp.continuous.env import DynamicsEnv
 from mdp.continuous.spaces import action_space_of, draw_actions
-from mdp.env import ModelEnv, check_wrappers, time_limit
+from mdp.envs.model_env import ModelEnv, check_wrappers, time_limit
+from mdp.envs.problem import Problem, ProblemLike
 from mdp.errors import ModelError
-from mdp.problems import Problem, ProblemLike
 
 _PROBES = 64
 

@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
-from mdp.checks import check_count, require_memory
+from mdp._utils.checks import check_count, require_memory
 from mdp.continuous.dynamics import Dynamics, Floats, Step, shaped_step
 from mdp.continuous.experience import Experience
 from mdp.continuous.spaces import ActionSpace
 from mdp.errors import FileError, ModelError
-from mdp.files.archive import FilePath
+from mdp.io.archive import FilePath
 from mdp.training.checkpoints import read_tree, reading, write_tree
 
 RewardFunction = Callable[[Floats, NDArray[Any], Floats], ArrayLike]

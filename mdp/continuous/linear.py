@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from mdp.checks import require_memory
+from mdp._utils.checks import require_memory
 from mdp.continuous.dynamics import Floats
 from mdp.continuous.experience import Experience
 from mdp.continuous.learned import EndFunction, Frame, LearnedDynamics, RewardFunction, split

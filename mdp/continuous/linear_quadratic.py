@@ -8,12 +8,12 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
-from mdp.checks import check_number, check_positive
+from mdp._utils.checks import check_number, check_positive
+from mdp._utils.keywords import explains_keywords
 from mdp.continuous.dynamics import Dynamics, Floats, Step
 from mdp.errors import ModelError
-from mdp.keywords import explains_keywords
-from mdp.naming import aligned, axes_of
-from mdp.options import read_numbers, read_time_limit
+from mdp.models.arguments import read_numbers, read_time_limit
+from mdp.models.matching import aligned, axes_of
 
 
 class LinearQuadratic(Dynamics):

@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from mdp.checks import check_count, check_fraction, require_memory
+from mdp._utils.checks import check_count, check_fraction, require_memory
+from mdp._utils.seeding import Seed, env_seed, spawn
 from mdp.continuous.dynamics import Dynamics, Floats, checked_states, shaped_step
 from mdp.continuous.spaces import ActionSpace, check_searchable
 from mdp.errors import ModelError
-from mdp.policy import Context, Policy
-from mdp.seeding import Seed, env_seed, spawn
+from mdp.policies.policy import Context, Policy
 
 FEWEST_SAMPLES = 4
 _ROLLOUTS = 4096  # advanced at once: enough to hide Python, and few enough to stay in cache

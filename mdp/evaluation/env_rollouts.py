@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from mdp.env import Env
+from mdp._utils.progress import Progress
+from mdp._utils.seeding import Seed, env_seed, spawn
+from mdp.envs.model_env import Env
+from mdp.envs.multi_agent import choose_all, stepper_for
 from mdp.evaluation.results import Episodes
-from mdp.policy import Policy
-from mdp.progress import Progress
-from mdp.seeding import Seed, env_seed, spawn
-from mdp.teams import choose_all, stepper_for
+from mdp.policies.policy import Policy
 
 
 def play(

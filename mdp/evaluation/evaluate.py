@@ -5,25 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from mdp.adapters import as_policy
-from mdp.asking import is_table
-from mdp.checks import check_count, check_fraction, require_memory
-from mdp.evaluation.accounts import ExactAccounts, SampledAccounts
+from mdp._utils.arrays import ROUNDING, frozen
+from mdp._utils.checks import check_count, check_fraction, require_memory
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import Seed, spawn
+from mdp.envs.problem import Problem, ProblemLike
 from mdp.evaluation.env_rollouts import play
 from mdp.evaluation.exact import exact_score
-from mdp.evaluation.hidden import as_chain
+from mdp.evaluation.measure_totals import ExactAccounts, SampledAccounts
 from mdp.evaluation.model_rollouts import Simulation
+from mdp.evaluation.pomdp import as_chain
 from mdp.evaluation.results import Evaluation
 from mdp.evaluation.sensing import Sensing
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.observing import OnModel
-from mdp.outcomes import ROUNDING, frozen
-from mdp.policy import Policy
-from mdp.pomdp import POMDP
-from mdp.problems import Problem, ProblemLike
-from mdp.seeding import Seed, spawn
-from mdp.tabular import TabularPolicy
+from mdp.models.model import MDP
+from mdp.models.pomdp import POMDP
+from mdp.policies.conversion import as_policy
+from mdp.policies.policy import Policy
+from mdp.policies.query import is_table
+from mdp.policies.tabular import TabularPolicy
+from mdp.policies.wrappers import OnModel
 
 _DEFAULT_EPISODES = 100
 _MOST_ENVS = 25

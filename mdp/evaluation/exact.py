@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from mdp.asking import policy_table
-from mdp.chains.chain import SparseChain
-from mdp.chains.totals import Totals, expectation
-from mdp.model import MDP
-from mdp.outcomes import Array, frozen
-from mdp.policy import Policy
-from mdp.tabular import TabularPolicy
+from mdp._utils.arrays import Array, frozen
+from mdp.linalg.sparse_chain import SparseChain
+from mdp.linalg.total_reward import Totals, expectation
+from mdp.models.model import MDP
+from mdp.policies.policy import Policy
+from mdp.policies.query import policy_table
+from mdp.policies.tabular import TabularPolicy
 
 _FAINT, _TINY = 1e-6, 1e-290
 

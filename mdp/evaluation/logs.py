@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.adapters import as_policy
-from mdp.checks import check_count, require_memory
+from mdp._utils.checks import check_count, require_memory
+from mdp._utils.seeding import Seed
 from mdp.evaluation.evaluate import longest_episode
 from mdp.evaluation.model_rollouts import Simulation, Steps
-from mdp.files.frames import label_array, labelled_frame, with_fields, with_measures
-from mdp.model import MDP
-from mdp.seeding import Seed
+from mdp.io.frames import label_array, labelled_frame, with_fields, with_measures
+from mdp.models.model import MDP
+from mdp.policies.conversion import as_policy
 
 if TYPE_CHECKING:
     import pandas as pd

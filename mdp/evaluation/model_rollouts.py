@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdp.asking import Question, is_table, policy_table
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.kernels import kernel, signed
+from mdp._utils.progress import Progress
+from mdp._utils.seeding import Seed, spawn
+from mdp._utils.spaces import map_parts
 from mdp.evaluation.results import Episodes
-from mdp.kernels import kernel, signed
-from mdp.model import MDP
-from mdp.outcomes import Array, frozen
-from mdp.policy import Policy, remembered
-from mdp.progress import Progress
-from mdp.sampling import scan
-from mdp.seeding import Seed, spawn
-from mdp.spaces import map_parts
+from mdp.models.model import MDP
+from mdp.models.sampling import scan
+from mdp.policies.policy import Policy, remembered
+from mdp.policies.query import PolicyQuery, is_table, policy_table
 
 _STEPS_A_CALL = 2_000_000
 _STEPS_A_BLOCK = 2**15
@@ -70,7 +70,7 @@ class Simulation:
                 if policy.has_memory:
                     kept = map_parts(itemgetter(going), memory) if step else None
                     memory = remembered(policy, kept, actions[going], here)
-                question = Question.on_model(policy, model, here, self._policy_rng, step, memory)
+                question = PolicyQuery.on_model(policy, model, here, self._policy_rng, step, memory)
                 actions = question.actions()
                 pairs = here * model.n_actions + actions
                 drawn = _advance(running, pairs, world, model.discount**step, *progress, rng)

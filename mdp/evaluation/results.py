@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.columns import MEASURE
-from mdp.files.frames import Spelling
-from mdp.files.results import Tabulated, state_frame
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.io.frames import Spelling
+from mdp.io.results import Tabulated, state_frame
+from mdp.models.column_roles import MEASURE
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from mdp.asking import Question
-from mdp.outcomes import Array
-from mdp.policy import Context, Policy, remembered
-from mdp.pomdp import POMDP
-from mdp.sensors import Sparse
+from mdp._utils.arrays import Array
+from mdp.models.pomdp import POMDP
+from mdp.models.sensors import Sparse
+from mdp.policies.policy import Context, Policy, remembered
+from mdp.policies.query import PolicyQuery
 
 
 class Sensing(Policy):
@@ -39,7 +39,7 @@ class Sensing(Policy):
     def act(self, observations: Any, context: Context) -> Array:
         seen, memory = context.memory["seen"], context.memory.get("own")
         space, mask = self._pomdp.model._action_space, self._pomdp._offered[seen]
-        return Question(
+        return PolicyQuery(
             self.inner, seen, space, context.rng, mask=mask, step=context.step, memory=memory
         ).actions()
 

@@ -4,9 +4,9 @@ Matplotlib loads when the first picture is drawn.
 """
 
 from mdp.plot.curves import learning_curves, residuals
-from mdp.plot.hidden import belief_values
 from mdp.plot.network import graph
 from mdp.plot.paths import rollouts, trajectory
+from mdp.plot.pomdp import belief_values
 from mdp.plot.sequences import Animation, animate, iterations, replay
 from mdp.plot.sliders import explore
 from mdp.plot.states import blame, policy, q_values, regret, values

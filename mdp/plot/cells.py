@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.grids.arrows import EXIT
-from mdp.grids.layout import COLOURS, GridLayout, Kind
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.models.arrows import EXIT
+from mdp.models.grid_layout import COLOURS, GridLayout, Kind
 from mdp.plot.sketches import Sketch
 from mdp.plot.style import INK, PALETTE, ink_on, literal, number_texts, shade
 

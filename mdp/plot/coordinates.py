@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mdp._utils.arrays import Array
 from mdp.continuous.grid import coordinates_of
-from mdp.labels import sorted_labels
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp.models.labels import sorted_labels
+from mdp.models.model import MDP
 
 MAX_PANELS = 12
 _MOST_CELLS_A_STATE = 20

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mdp.agent import Agent
-from mdp.checks import check_choice, check_count
+from mdp._utils.checks import check_choice, check_count
 from mdp.plot.inputs import history_of
 from mdp.plot.runs import on_common_steps, runs_of, smoothed
 from mdp.plot.style import INK, LINE_COLOURS, add_legend, axes_or_new, tidy
-from mdp.settings import declared
+from mdp.training.agent import Agent
+from mdp.training.hyperparameters import declared
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from mdp.adapters import as_policy
-from mdp.agent import Agent
-from mdp.asking import Question, policy_table
-from mdp.env import Env
-from mdp.model import MDP
-from mdp.naming import by_label, is_labelled
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp._utils.seeding import env_seed
+from mdp.envs.model_env import Env
+from mdp.envs.multi_agent import choose_all, stepper_for
+from mdp.models.matching import by_label, is_labelled
+from mdp.models.model import MDP
 from mdp.plot.sketches import grid_of
-from mdp.policy import Policy, one_hot
-from mdp.seeding import env_seed
-from mdp.teams import choose_all, stepper_for
-from mdp.training.exploring import visits_on
+from mdp.policies.conversion import as_policy
+from mdp.policies.policy import Policy, one_hot
+from mdp.policies.query import PolicyQuery, policy_table
+from mdp.training.agent import Agent
+from mdp.training.exploration import visits_on
 
 
 def check_model(model: object) -> None:
@@ -98,7 +98,9 @@ def _probabilities(policy: Policy, model: MDP, step: int) -> Array:
     if policy.has_probabilities:
         return policy_table(policy, model, step)
     live, actions = np.flatnonzero(~model.terminal), np.full(model.n_states, -1)
-    actions[live] = Question.on_model(policy, model, live, np.random.default_rng(0), step).actions()
+    actions[live] = PolicyQuery.on_model(
+        policy, model, live, np.random.default_rng(0), step
+    ).actions()
     return one_hot(actions, model.n_actions)
 
 

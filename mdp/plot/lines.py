@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.models.model import MDP
 from mdp.plot.coordinates import are_numbers, line_name, line_of
 from mdp.plot.style import GREY, PALETTE, literal, name_ticks, number_texts, tidy
 

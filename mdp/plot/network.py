@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.models.model import MDP
 from mdp.plot.inputs import check_model, weights_of
 from mdp.plot.style import GREY, INK, axes_or_new, line_colour, literal
 

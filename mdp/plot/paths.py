@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp.adapters import as_policy
-from mdp.checks import check_count
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import Seed, spawn
+from mdp.models.model import MDP
 from mdp.plot import cells, style
 from mdp.plot.coordinates import are_numbers
 from mdp.plot.inputs import check_model, play
 from mdp.plot.sketches import grid_of
-from mdp.seeding import Seed, spawn
+from mdp.policies.conversion import as_policy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

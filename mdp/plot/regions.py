@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
 from mdp.plot.cells import write
 from mdp.plot.style import INK
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mdp.agent import Agent
+from mdp._utils.arrays import Array
 from mdp.errors import warn
-from mdp.naming import is_labelled
-from mdp.outcomes import Array
+from mdp.models.matching import is_labelled
+from mdp.training.agent import Agent
 
 _MOST_POINTS = 4_000
 _BARE = 'For a list of runs that each have a score an episode, pass against="episodes"'

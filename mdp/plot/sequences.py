@@ -15,19 +15,19 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from mdp.adapters import as_policy
-from mdp.checks import check_count, check_positive, require_memory
-from mdp.env import Env
-from mdp.files.archive import atomic_write
-from mdp.grids.layout import layout_of_env
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count, check_positive, require_memory
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import Seed, spawn
+from mdp.envs.model_env import Env
+from mdp.envs.problem import Problem, ProblemLike
+from mdp.io.archive import atomic_write
+from mdp.models.grid_layout import layout_of_env
+from mdp.models.model import MDP
 from mdp.plot import lines, states, style
 from mdp.plot.inputs import greedy_weights, history_of, numbers_of, play, weights_of
 from mdp.plot.sketches import grid_of
-from mdp.problems import Problem, ProblemLike
-from mdp.seeding import Seed, spawn
+from mdp.policies.conversion import as_policy
 from mdp.training.history import Stage
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mdp.grids.arrows import EXIT, MOVES, move_named
-from mdp.grids.layout import GridLayout, Kind
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.models.arrows import EXIT, MOVES, move_named
+from mdp.models.grid_layout import GridLayout, Kind
+from mdp.models.model import MDP
 
 _MOST_CELLS_A_STATE = 20
 _LONGEST_STEP = 3  # A longer one is a fall or a teleport, which says nothing of the action's aim.

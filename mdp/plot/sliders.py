@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import check_number, require_extra
-from mdp.keywords import check_names, options_of, takes_any_option
-from mdp.model import MDP
+from mdp._utils.checks import check_number, require_extra
+from mdp._utils.keywords import check_names, options_of, takes_any_option
+from mdp.models.model import MDP
 from mdp.plot import states
 from mdp.plot.inputs import check_model
 from mdp.plot.sketches import grid_of
-from mdp.registry import METHODS
+from mdp.training.registry import METHODS
 
 _USUAL_DISCOUNT = 0.9
 

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.checks import check_count, check_number
-from mdp.grids.arrows import MOVES
-from mdp.grids.layout import GridLayout
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count, check_number
+from mdp.models.arrows import MOVES
+from mdp.models.grid_layout import GridLayout
+from mdp.models.model import MDP
 from mdp.plot import cells, lines, style, tables
 from mdp.plot.coordinates import Plane, are_numbers, plane_of
 from mdp.plot.inputs import likeliest_route, numbers_of, weights_of
 from mdp.plot.sketches import grid_of
 from mdp.plot.style import Limits
-from mdp.policy import Policy
+from mdp.policies.policy import Policy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

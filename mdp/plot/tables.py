@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.models.model import MDP
 from mdp.plot.cells import write
 from mdp.plot.coordinates import Plane, are_numbers
 from mdp.plot.regions import draw_regions

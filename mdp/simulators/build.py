@@ -7,18 +7,18 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from mdp.checks import check_count
-from mdp.env import Env, time_limit
+from mdp._utils.checks import check_count
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.spaces import choice_counts
+from mdp.envs.model_env import Env, time_limit
+from mdp.envs.problem import Problem, ProblemLike
 from mdp.errors import ModelError
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.options import read_discount
-from mdp.problems import Problem, ProblemLike
+from mdp.models.arguments import read_discount
+from mdp.models.model import MDP
 from mdp.simulators import minigrid, refusals
 from mdp.simulators.checking import checked_search
 from mdp.simulators.findings import model_of_search
 from mdp.simulators.simulator import Simulator
-from mdp.spaces import choice_counts
 
 _MOST_ACTIONS = 100_000
 

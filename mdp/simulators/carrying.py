@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Env, Space
 
-from mdp.env import layers
+from mdp.envs.model_env import layers
 from mdp.simulators.simulator import Simulator
 from mdp.simulators.snapshots import is_number
 

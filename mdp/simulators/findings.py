@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mdp._utils.arrays import frozen
 from mdp.builders.assemble import assemble
-from mdp.builders.logs import EstimatedMDP
-from mdp.grids.layout import layout_of_env
-from mdp.labels import Labels, sorted_labels
-from mdp.model import MDP
-from mdp.observations import ObservationTable
-from mdp.outcomes import frozen
+from mdp.builders.estimated import EstimatedMDP
+from mdp.models.grid_layout import layout_of_env
+from mdp.models.labels import Labels, sorted_labels
+from mdp.models.model import MDP
+from mdp.models.observations import ObservationTable
 from mdp.simulators.answers import Answer
 from mdp.simulators.search import Search
 from mdp.simulators.simulator import CUT

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Env, Space, spaces
 
-from mdp.env import layers
+from mdp.envs.model_env import layers
 from mdp.simulators.stand_in import StandIn
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)

@@ -10,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from mdp.env import Env, layers
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.envs.model_env import Env, layers
+from mdp.models.model import MDP
 from mdp.simulators.snapshots import Snapshots
 
 PREFIX = "MiniGrid-"

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from mdp._utils.checks import require_memory
+from mdp._utils.progress import Progress
 from mdp.builders.exploring import too_many_states
-from mdp.checks import require_memory
-from mdp.progress import Progress
 from mdp.simulators import refusals
 from mdp.simulators.answers import Answer
 from mdp.simulators.clock import Clock

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdp.env import Env, layers
+from mdp._utils.spaces import Numbering
+from mdp.envs.model_env import Env, layers
+from mdp.envs.stepper import Stepper
 from mdp.simulators import refusals
 from mdp.simulators.generators import Watch
 from mdp.simulators.labelling import label_of
 from mdp.simulators.scripts import MAX_BRANCHES, Script, Unlisted
 from mdp.simulators.snapshots import Slot, Snapshot, Snapshots
 from mdp.simulators.stand_in import StandIn
-from mdp.spaces import Numbering
-from mdp.stepper import Stepper
 
 GOES_ON, TERMINATED, CUT = range(3)
 _RUNS_BEFORE_ESTIMATE, _ESTIMATES = 500, 50

@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
-from mdp.env import Env, layers
-from mdp.model import MDP
+from mdp.envs.model_env import Env, layers
+from mdp.models.model import MDP
 from mdp.simulators.generators import GENERATORS, Watch
 from mdp.simulators.uniform import Uniform
 

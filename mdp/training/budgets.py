@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mdp.checks import check_count
+from mdp._utils.checks import check_count
+from mdp.envs.stepper import training_limit
 from mdp.errors import warn
-from mdp.stepper import training_limit
 from mdp.training.history import STAGES
 from mdp.training.schedules import Episodes
 
 if TYPE_CHECKING:
-    from mdp.agent import Agent
+    from mdp.training.agent import Agent
 
 UNLIMITED = 2**62
 

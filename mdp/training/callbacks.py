@@ -6,16 +6,16 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from mdp.checks import check_count, check_number
-from mdp.files.archive import FilePath
-from mdp.policy import Policy
-from mdp.problems import ProblemLike
-from mdp.seeding import Seed, env_seed, spawn
+from mdp._utils.checks import check_count, check_number
+from mdp._utils.seeding import Seed, env_seed, spawn
+from mdp.envs.problem import ProblemLike
+from mdp.io.archive import FilePath
+from mdp.policies.policy import Policy
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from mdp.agent import Agent
+    from mdp.training.agent import Agent
 
 
 class Callback:

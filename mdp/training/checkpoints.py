@@ -11,14 +11,14 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from mdp._utils.arrays import Array
+from mdp.envs.problem import Problem
 from mdp.errors import FileError, PolicyError
-from mdp.files.archive import FilePath, damaged, read_archive, write_archive
-from mdp.files.models import pack_labels, unpack_labels
-from mdp.grids.layout import GridLayout
-from mdp.naming import Names
-from mdp.outcomes import Array
-from mdp.problems import Problem
-from mdp.reacting import observations_as_states
+from mdp.io.archive import FilePath, damaged, read_archive, write_archive
+from mdp.io.models import pack_labels, unpack_labels
+from mdp.models.grid_layout import GridLayout
+from mdp.models.matching import Names
+from mdp.policies.reactive import observations_as_states
 from mdp.training.schedules import Schedule
 
 CHECKPOINT = "checkpoint"

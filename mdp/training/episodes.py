@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mdp.files.frames import Spelling
-from mdp.files.results import Tabulated
+from mdp.io.frames import Spelling
+from mdp.io.results import Tabulated
 
 if TYPE_CHECKING:
     import pandas as pd

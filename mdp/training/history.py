@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from mdp.checks import require_memory
-from mdp.outcomes import Array
-from mdp.policy import Policy
+from mdp._utils.arrays import Array
+from mdp._utils.checks import require_memory
+from mdp.policies.policy import Policy
 
 if TYPE_CHECKING:
-    from mdp.agent import Agent
+    from mdp.training.agent import Agent
 
 STAGES = 100
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from mdp.continuous.linear_quadratic import linear_quadratic
-from mdp.model import MDP
+from mdp.models.model import MDP
 from mdp.worlds.diving import deep_sea
 from mdp.worlds.games import blackjack, gambler, random_walk
 from mdp.worlds.generated import garnet, maze
@@ -17,10 +17,10 @@ from mdp.worlds.gridworlds import (
     reset_grid,
     windy_gridworld,
 )
-from mdp.worlds.hidden import rock_sample, t_maze, tiger
 from mdp.worlds.howard import automobile_replacement, taxicab
 from mdp.worlds.lessons import baird, bandit
 from mdp.worlds.operations import access_control, car_rental, forest, inventory
+from mdp.worlds.pomdps import rock_sample, t_maze, tiger
 from mdp.worlds.small import heading_robot, river_swim, two_states
 from mdp.worlds.two_player import hex_game, pig, tic_tac_toe
 

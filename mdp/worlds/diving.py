@@ -1,10 +1,10 @@
 """A world in which only deliberate exploration finds the reward."""
 
+from mdp._utils.checks import check_count
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import spawn
 from mdp.builders.function import from_function
-from mdp.checks import check_count
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.seeding import spawn
+from mdp.models.model import MDP
 from mdp.worlds.common import Outcomes, check_room
 
 

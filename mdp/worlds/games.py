@@ -3,10 +3,10 @@
 from functools import cache
 from typing import Any, NamedTuple
 
+from mdp._utils.checks import check_count, check_fraction, check_number
+from mdp._utils.keywords import explains_keywords
 from mdp.builders.function import from_function
-from mdp.checks import check_count, check_fraction, check_number
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
+from mdp.models.model import MDP
 from mdp.worlds.common import Outcomes, check_room, uniform
 
 _CARDS = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}

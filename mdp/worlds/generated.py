@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count, check_fraction, require_memory
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import spawn
 from mdp.builders.assemble import assemble_rows, check_size
-from mdp.builders.gridworld import gridworld
+from mdp.builders.grids.gridworld import gridworld
+from mdp.builders.grids.maps import check_cells
 from mdp.builders.rows import Rows
-from mdp.checks import check_count, check_fraction, require_memory
-from mdp.grids.maps import check_cells
-from mdp.keywords import explains_keywords
-from mdp.labels import Labels
-from mdp.model import MDP
-from mdp.outcomes import Array
-from mdp.seeding import spawn
+from mdp.models.labels import Labels
+from mdp.models.model import MDP
 
 
 @explains_keywords

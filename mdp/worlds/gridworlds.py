@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from mdp._utils.checks import check_fraction, check_number
+from mdp._utils.keywords import explains_keywords
 from mdp.builders.function import from_function
-from mdp.builders.gridworld import gridworld
-from mdp.checks import check_fraction, check_number
-from mdp.from_gym import from_gymnasium
-from mdp.grids.layout import GridLayout, Kind
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
+from mdp.builders.grids.gridworld import gridworld
+from mdp.envs.from_gymnasium import from_gymnasium
+from mdp.models.grid_layout import GridLayout, Kind
+from mdp.models.model import MDP
 from mdp.worlds.common import Outcomes, uniform
 
 _MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}

@@ -1,8 +1,8 @@
 """The problems of Howard's Dynamic Programming and Markov Processes."""
 
+from mdp._utils.keywords import explains_keywords
 from mdp.builders.function import from_function
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
+from mdp.models.model import MDP
 from mdp.worlds.common import Outcomes, uniform
 
 # For each town and action: the chances, in sixteenths, and the fares of a trip to A, B and C.

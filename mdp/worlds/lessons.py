@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from mdp._utils.checks import check_count, check_number
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import spawn
 from mdp.builders.assemble import assemble
 from mdp.builders.function import from_function
-from mdp.checks import check_count, check_number
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.seeding import spawn
+from mdp.models.model import MDP
 from mdp.worlds.common import Outcomes, check_room, uniform
 
 _PAYOUTS = 128

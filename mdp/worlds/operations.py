@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count, check_fraction, check_number, require_memory
+from mdp._utils.keywords import explains_keywords
 from mdp.builders.function import from_function
-from mdp.checks import check_count, check_fraction, check_number, require_memory
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp.models.model import MDP
 from mdp.worlds.common import Outcomes, check_room, uniform
 
 

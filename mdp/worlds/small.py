@@ -3,10 +3,10 @@
 from itertools import product
 from typing import NamedTuple
 
+from mdp._utils.checks import check_choice, check_count, check_number
+from mdp._utils.keywords import explains_keywords
 from mdp.builders.function import from_function
-from mdp.checks import check_choice, check_count, check_number
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
+from mdp.models.model import MDP
 from mdp.worlds.common import Outcomes, check_room, uniform
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdp.checks import check_count
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count
+from mdp._utils.keywords import explains_keywords
 from mdp.errors import ModelError
-from mdp.game import Game
-from mdp.keywords import explains_keywords
-from mdp.outcomes import Array
+from mdp.models.game import Game
 from mdp.worlds.common import Outcomes
 
 _LINES = ((0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6))

@@ -1,8 +1,8 @@
 """Control of continuous worlds by planning trajectories in their dynamics."""
 
+from mdp._utils.seeding import Seed
 from mdp.continuous.known import dynamics_of
-from mdp.problems import ProblemLike
-from mdp.seeding import Seed
+from mdp.envs.problem import ProblemLike
 from planners.control.ilqr import ilqr
 from planners.control.lqr import Regulator, lqr
 from planners.control.mpc import mpc

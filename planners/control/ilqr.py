@@ -9,7 +9,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from mdp.checks import check_count, check_fraction, require_memory
+from mdp._utils.checks import check_count, check_fraction, require_memory
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import Seed
 from mdp.continuous.dynamics import (
     Dynamics,
     Floats,
@@ -21,13 +23,11 @@ from mdp.continuous.dynamics import (
 from mdp.continuous.known import dynamics_of
 from mdp.continuous.shooting import Shooting
 from mdp.continuous.spaces import is_bounded
+from mdp.envs.problem import ProblemLike
 from mdp.errors import ModelError
-from mdp.files.frames import Spelling
-from mdp.files.results import Tabulated
-from mdp.keywords import explains_keywords
-from mdp.policy import Context, Policy
-from mdp.problems import ProblemLike
-from mdp.seeding import Seed
+from mdp.io.frames import Spelling
+from mdp.io.results import Tabulated
+from mdp.policies.policy import Context, Policy
 from planners.control.expansion import backward_pass, difference, expand
 from planners.control.lqr import step_within
 

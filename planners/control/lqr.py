@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import check_count, check_fraction, require_memory
+from mdp._utils.checks import check_count, check_fraction, require_memory
+from mdp._utils.keywords import explains_keywords
 from mdp.continuous.dynamics import Floats, checked_states
 from mdp.continuous.known import dynamics_of
 from mdp.continuous.linear_quadratic import LinearQuadratic
+from mdp.envs.problem import ProblemLike
 from mdp.errors import ConvergenceError, ModelError, PolicyError
-from mdp.keywords import explains_keywords
-from mdp.policy import Context, Policy
-from mdp.problems import ProblemLike
+from mdp.policies.policy import Context, Policy
 
 _RARE = 5  # standard deviations: the noise goes further about once in two million steps
 _LONG_RUN = 1000  # steps over which an endless policy's actions are bounded

@@ -1,12 +1,12 @@
 """Model predictive control by sampling."""
 
-from mdp.checks import check_choice, check_count
+from mdp._utils.checks import check_choice, check_count
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import Seed
 from mdp.continuous.known import dynamics_of
 from mdp.continuous.shooting import Shooting
-from mdp.keywords import explains_keywords
-from mdp.policy import Policy
-from mdp.problems import ProblemLike
-from mdp.seeding import Seed
+from mdp.envs.problem import ProblemLike
+from mdp.policies.policy import Policy
 
 _METHODS = ("cross_entropy", "random_shooting")
 

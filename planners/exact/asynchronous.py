@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import check_choice
-from mdp.kernels import inner_kernel, kernel, signed
-from mdp.model import MDP
-from mdp.outcomes import Array
-from mdp.progress import Progress
-from planners.exact.choices import Choices
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_choice
+from mdp._utils.kernels import inner_kernel, kernel, signed
+from mdp._utils.progress import Progress
+from mdp.models.model import MDP
+from planners.exact.sparse_model import SparseModel
 from planners.exact.sweeps import Rows, expected
 from planners.priorities import pop, set_priority
 
@@ -108,7 +108,7 @@ class OneAtATime:
 
     def __init__(
         self,
-        choices: Choices,
+        choices: SparseModel,
         turns: Array | None,
         progress: Progress,
         watch: Callable[[Array], None] | None,

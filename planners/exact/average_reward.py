@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mdp.chains.long_run import LongRun
-from mdp.chains.totals import expectation
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError, warn
-from mdp.files.frames import Spelling, policy_frame
-from mdp.files.results import Tabulated
-from mdp.model import MDP
-from mdp.outcomes import Array, frozen
-from mdp.progress import Progress
-from mdp.tabular import TabularPolicy
+from mdp.io.frames import Spelling, policy_frame
+from mdp.io.results import Tabulated
+from mdp.linalg.average_reward import LongRun
+from mdp.linalg.total_reward import expectation
+from mdp.models.model import MDP
+from mdp.policies.tabular import TabularPolicy
 from planners.exact.certified import Certifier
-from planners.exact.choices import Choices, fingerprint, taken
-from planners.exact.fast.choose import optimise
 from planners.exact.gains import Gains, best_gains
 from planners.exact.greedy import advantages, greedy_pairs, roundings
 from planners.exact.one_step import check_model, policy_of
+from planners.exact.solvers.portfolio import optimise
+from planners.exact.sparse_model import SparseModel, fingerprint, taken
 from planners.exact.target import POOR, Target
 from planners.exact.undiscounted.graphs import Graph
 from planners.exact.undiscounted.quotient import Quotient
@@ -70,7 +70,7 @@ def average_reward(model: MDP) -> AverageRewardSolution:
     in which a policy can stay. Which of those to make for is then a shortest-path problem, however
     long the way. Both steps are right on periodic and multichain models, and both are certified.
     """
-    choices = Choices.of(check_model(model).replace(discount=1.0))
+    choices = SparseModel.of(check_model(model).replace(discount=1.0))
     graph, target = Graph(choices), Target.of(model, None)
     cyclic, groups = graph.end_groups(choices.offered)
     best = best_gains(choices, cyclic, groups, target)
@@ -127,7 +127,7 @@ def _destinations(
     return replace(inner, gain=gain, ceiling=ceiling, policy=policy)
 
 
-def _with_the_best_bias(choices: Choices, best: Gains, target: Target) -> Gains:
+def _with_the_best_bias(choices: SparseModel, best: Gains, target: Target) -> Gains:
     """Howard's improvement, among the actions that keep the gain."""
     policy, seen = best.policy, set[bytes]()
     best = replace(best, bias=np.full(choices.n, np.nan))
@@ -142,7 +142,7 @@ def _with_the_best_bias(choices: Choices, best: Gains, target: Target) -> Gains:
     return best
 
 
-def _with_first_ties(choices: Choices, best: Gains, target: Target) -> Gains:
+def _with_first_ties(choices: SparseModel, best: Gains, target: Target) -> Gains:
     """Take the lowest index among tied actions, if that changes neither gain nor bias."""
     if np.isnan(best.bias).any() or np.array_equal(first := _greedy(choices, best), best.policy):
         return best
@@ -152,7 +152,7 @@ def _with_first_ties(choices: Choices, best: Gains, target: Target) -> Gains:
     return replace(best, bias=bias, policy=first)
 
 
-def _greedy(choices: Choices, best: Gains, current: Array | None = None) -> Array:
+def _greedy(choices: SparseModel, best: Gains, current: Array | None = None) -> Array:
     q = choices.action_values(best.bias)
     if np.ptp(best.gain) > 0 or choices.successors.max() == choices.n:
         free = replace(choices, rewards=frozen(np.zeros(q.size)))
@@ -163,7 +163,7 @@ def _greedy(choices: Choices, best: Gains, current: Array | None = None) -> Arra
 
 
 def _bias(
-    choices: Choices, policy: Array, gain: Array, target: Target, *, trusted: bool = False
+    choices: SparseModel, policy: Array, gain: Array, target: Target, *, trusted: bool = False
 ) -> Array | None:
     """The policy's bias; None if its ties add up to a loss of gain, or take too long to tell."""
     run = LongRun(choices.chain(policy))

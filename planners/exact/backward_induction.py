@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp.adapters import as_policy
-from mdp.chains.totals import expectation
-from mdp.checks import check_count, require_memory
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.checks import check_count, require_memory
+from mdp._utils.progress import Progress
 from mdp.errors import PolicyError
 from mdp.evaluation.exact import LimitedScore
-from mdp.files.frames import Spelling, action_column
-from mdp.files.results import Tabulated, state_frame
-from mdp.model import MDP
-from mdp.naming import Names
-from mdp.outcomes import Array, frozen
-from mdp.policy import Context, Policy
-from mdp.progress import Progress
-from mdp.tabular import TabularPolicy
-from planners.exact.choices import Choices, magnitude, taken
+from mdp.io.frames import Spelling, action_column
+from mdp.io.results import Tabulated, state_frame
+from mdp.linalg.total_reward import expectation
+from mdp.models.matching import Names
+from mdp.models.model import MDP
+from mdp.policies.conversion import as_policy
+from mdp.policies.policy import Context, Policy
+from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import greedy_pairs
 from planners.exact.one_step import check_model, read_values
 from planners.exact.regret import Regret, action_gaps
+from planners.exact.sparse_model import SparseModel, magnitude, taken
 from planners.exact.target import Target
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class HorizonSolution(Tabulated):
 
     def regret(self, policy: Any) -> Regret:
         """How much `policy` loses over the horizon, and in which states it does so."""
-        model, choices = self.model, Choices.of(self.model)
+        model, choices = self.model, SparseModel.of(self.model)
         score = LimitedScore(as_policy(policy, model), model, self.horizon)
         losses, blame = np.zeros((2, model.n_states))
         for step in reversed(range(self.horizon)):
@@ -145,7 +145,7 @@ def backward_induction(
     values, actions = np.zeros((horizon + 1, n_states)), np.empty((horizon, n_states), action_type)
     if final_values is not None:
         values[horizon] = read_values("final_values", final_values, model.replace(discount=0))
-    choices, bound = Choices.of(model), 0.0
+    choices, bound = SparseModel.of(model), 0.0
     error = 0.0
     with Progress("backward induction", total=horizon) as progress:
         for step in reversed(range(horizon)):

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdp.kernels import lean_kernel, unsigned
-from mdp.outcomes import Array, frozen
-from planners.exact.choices import Choices, magnitude, taken
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.kernels import lean_kernel, unsigned
 from planners.exact.greedy import greedy_pairs
+from planners.exact.sparse_model import SparseModel, magnitude, taken
 from planners.exact.sweeps import Rows, expected
 from planners.exact.target import SHARP
 from planners.exact.undiscounted.searches import strong_components
@@ -37,7 +37,7 @@ class _Survey(NamedTuple):
 class Certificate:
     """What one backup of `values` proves. At discount 1, never ending must lose for ever."""
 
-    def __init__(self, choices: Choices, values: Array, aim: float) -> None:
+    def __init__(self, choices: SparseModel, values: Array, aim: float) -> None:
         self._choices, self._values, self._aim = choices, values, aim
 
     def bound(self, policy: Array) -> float:

@@ -9,14 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
+from mdp._utils.arrays import Array
 from mdp.errors import ConvergenceError
-from mdp.outcomes import Array
 from planners.exact.certificate import Certificate
-from planners.exact.choices import Choices, magnitude
 from planners.exact.enclosure import Enclosure
-from planners.exact.fast.choose import Optimum
 from planners.exact.greedy import decisive
 from planners.exact.refinement import hurried, refine, value_of
+from planners.exact.solvers.portfolio import Optimum
+from planners.exact.sparse_model import SparseModel, magnitude
 from planners.exact.target import Target
 from planners.exact.undiscounted.graphs import made_proper
 
@@ -45,7 +45,7 @@ class Certifier:
 
     def __init__(
         self,
-        choices: Choices,
+        choices: SparseModel,
         found: Optimum,
         target: Target,
         reward_errors: Callable[[], Array] | None = None,

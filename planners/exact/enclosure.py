@@ -16,11 +16,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
+from mdp._utils.arrays import ROUNDING, Array, frozen
 from mdp.errors import ConvergenceError
-from mdp.outcomes import ROUNDING, Array, frozen
-from planners.exact.choices import Choices, magnitude, taken
 from planners.exact.greedy import advantages, unit
 from planners.exact.refinement import value_of
+from planners.exact.sparse_model import SparseModel, magnitude, taken
 from planners.exact.target import Target
 from planners.exact.undiscounted.graphs import Graph, made_proper
 from planners.exact.undiscounted.quotient import Quotient
@@ -38,7 +38,7 @@ Ceiling = tuple[Array, Array]
 class Enclosure:
     """Proofs about `values`. `errors` bounds the rounding in each pair's reward."""
 
-    choices: Choices
+    choices: SparseModel
     errors: Array
     values: Array
     target: Target

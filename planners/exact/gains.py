@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mdp.chains.chain import reached_from
-from mdp.chains.long_run import LongRun
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError
-from mdp.outcomes import Array, frozen
-from mdp.progress import Progress
+from mdp.linalg.average_reward import LongRun
+from mdp.linalg.sparse_chain import reached_from
 from planners.exact.certified import Certifier
-from planners.exact.choices import Choices, fingerprint, magnitude
-from planners.exact.fast.choose import optimise
 from planners.exact.greedy import advantages, greedy_pairs, unit
+from planners.exact.solvers.portfolio import optimise
+from planners.exact.sparse_model import SparseModel, fingerprint, magnitude
 from planners.exact.target import Target
 from planners.exact.undiscounted.graphs import Graph
 
@@ -36,7 +36,7 @@ class Gains:
     iterations: int
 
 
-def best_gains(choices: Choices, cyclic: Array, groups: Array, target: Target) -> Gains:
+def best_gains(choices: SparseModel, cyclic: Array, groups: Array, target: Target) -> Gains:
     """The best that `cyclic` pairs can do in each group. Elsewhere it is 0, by the pair -1."""
     if cyclic.any() and np.array_equal(cyclic, choices.offered) and choices.live.all():
         return _search(choices, groups, target)
@@ -52,7 +52,7 @@ def best_gains(choices: Choices, cyclic: Array, groups: Array, target: Target) -
     return Gains(gain, bias, policy, ceiling, found.iterations)
 
 
-def _search(choices: Choices, groups: Array, target: Target) -> Gains:
+def _search(choices: SparseModel, groups: Array, target: Target) -> Gains:
     """Policy iteration, from the optimal policies of ever higher discounts, until it is proved."""
     best = None
     for leak in (1.0, *_LEAKS) if choices.n <= _FEW_STATES else _LEAKS:
@@ -83,7 +83,7 @@ def _search(choices: Choices, groups: Array, target: Target) -> Gains:
     return best
 
 
-def _discounted(choices: Choices, leak: float, known: Gains | None) -> tuple[Array, Array]:
+def _discounted(choices: SparseModel, leak: float, known: Gains | None) -> tuple[Array, Array]:
     """The optimal values and policy at discount 1 - leak: roughly at first, and later in full."""
     if leak == 1:
         return np.zeros(choices.n), greedy_pairs(choices, np.zeros(choices.n))
@@ -100,7 +100,7 @@ def _discounted(choices: Choices, leak: float, known: Gains | None) -> tuple[Arr
     return sharp.values, sharp.policy
 
 
-def _howard(choices: Choices, groups: Array, policy: Array) -> Gains:
+def _howard(choices: SparseModel, groups: Array, policy: Array) -> Gains:
     """Send every state to its component's best cycle, evaluate, improve, and repeat."""
     seen: set[bytes] = set()
     with Progress("average reward", unit="iteration") as progress:
@@ -125,7 +125,7 @@ def _howard(choices: Choices, groups: Array, policy: Array) -> Gains:
             progress.update()
 
 
-def _ceiling(choices: Choices, groups: Array, heights: Array) -> Array:
+def _ceiling(choices: SparseModel, groups: Array, heights: Array) -> Array:
     gains, errors = advantages(choices, choices.rewards, heights)
     most = np.where(choices.offered, gains + errors, -np.inf)
     return _greatest(np.maximum.reduceat(most, choices.first[:-1]), groups)

@@ -5,16 +5,16 @@ A width taken from the largest value of all would let one huge penalty tie every
 
 import numpy as np
 
-from mdp.kernels import lean_kernel, unsigned
-from mdp.outcomes import ROUNDING, Array, frozen
-from planners.exact.choices import Choices, magnitude, taken
+from mdp._utils.arrays import ROUNDING, Array, frozen
+from mdp._utils.kernels import lean_kernel, unsigned
+from planners.exact.sparse_model import SparseModel, magnitude, taken
 from planners.exact.sweeps import Rows
 
 _DECISIVE = 1e-6
 
 
 def greedy_pairs(
-    choices: Choices, values: Array, current: Array | None = None, q: Array | None = None
+    choices: SparseModel, values: Array, current: Array | None = None, q: Array | None = None
 ) -> Array:
     """The greedy pairs. Ties, up to rounding, keep the `current` one, then take the first."""
     policy = np.full(choices.n, -1, np.int32) if current is None else current.astype(np.int32)
@@ -25,23 +25,23 @@ def greedy_pairs(
     return policy
 
 
-def unit(choices: Choices) -> float:
+def unit(choices: SparseModel) -> float:
     """A bound on the error of one backup, as a share of the size of its terms."""
     return choices.row_error + (choices.longest_row + 4) * ROUNDING
 
 
-def roundings(choices: Choices, values: Array) -> Array:
+def roundings(choices: SparseModel, values: Array) -> Array:
     """For each pair, a bound on the rounding of its Q value. Infinite values do not count."""
     sizes = np.append(np.where(np.isfinite(values), np.abs(values), 0.0), 0.0)
     return unit(choices) * (np.abs(choices.rewards) + choices.discount * (choices.matrix @ sizes))
 
 
-def sizes_around(choices: Choices, values: Array, policy: Array) -> Array:
+def sizes_around(choices: SparseModel, values: Array, policy: Array) -> Array:
     """The size of the terms that make up each state's value, which may cancel."""
     return taken(roundings(choices, values), policy) / unit(choices)
 
 
-def advantages(choices: Choices, rewards: Array, values: Array) -> tuple[Array, Array]:
+def advantages(choices: SparseModel, rewards: Array, values: Array) -> tuple[Array, Array]:
     """Each pair's Q value less its state's value, and a bound on the rounding of that.
 
     It is found from differences of values, so its rounding is in proportion to those and not to
@@ -53,7 +53,7 @@ def advantages(choices: Choices, rewards: Array, values: Array) -> tuple[Array, 
     return out, unit(choices) * sizes
 
 
-def decisive(choices: Choices, values: Array) -> Array:
+def decisive(choices: SparseModel, values: Array) -> Array:
     """The pairs that move the value. A policy of ties that do cannot dawdle for ever."""
     values = np.where(np.isfinite(values), values, 0.0)
     moved = advantages(choices, choices.rewards, values)[1] / unit(choices)

@@ -12,20 +12,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
-from mdp.asking import policy_table
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.keywords import explains_keywords
 from mdp.errors import ConvergenceError
 from mdp.evaluation.exact import UnlimitedScore
-from mdp.files.frames import Spelling, policy_frame
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.outcomes import Array, frozen
-from planners.exact.choices import Choices, magnitude
-from planners.exact.fast.choose import Optimum
+from mdp.io.frames import Spelling, policy_frame
+from mdp.models.model import MDP
+from mdp.policies.query import policy_table
 from planners.exact.greedy import greedy_pairs
 from planners.exact.one_step import check_model
 from planners.exact.optimum import optimise_model
 from planners.exact.refinement import refine
 from planners.exact.solution import Solution
+from planners.exact.solvers.portfolio import Optimum
+from planners.exact.sparse_model import SparseModel, magnitude
 from planners.exact.target import Target
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def linear_program(model: MDP, *, tolerance: float | None = None) -> ProgramSolu
     return ProgramSolution._of(model, optimise_model(model, target, _highs), target)
 
 
-def _highs(choices: Choices, target: Target, ends: bool) -> Optimum:
+def _highs(choices: SparseModel, target: Target, ends: bool) -> Optimum:
     pairs, n = np.flatnonzero(choices.offered), choices.n
     values, iterations = np.zeros(n), 0
     if scale := magnitude(choices.rewards):

@@ -5,23 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp.adapters import as_policy
-from mdp.asking import policy_table
-from mdp.game import NEEDS_AN_OPPONENT, Game
-from mdp.model import MDP
-from mdp.naming import by_label, is_labelled
-from mdp.outcomes import Array
-from mdp.pomdp import POMDP
-from mdp.tabular import TabularPolicy
-from planners.exact.choices import Choices, taken
+from mdp._utils.arrays import Array
+from mdp.models.game import NEEDS_AN_OPPONENT, Game
+from mdp.models.matching import by_label, is_labelled
+from mdp.models.model import MDP
+from mdp.models.pomdp import POMDP
+from mdp.policies.conversion import as_policy
+from mdp.policies.query import policy_table
+from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import decisive, greedy_pairs, roundings
+from planners.exact.sparse_model import SparseModel, taken
 from planners.exact.undiscounted.graphs import Graph
 
 
 def q_values(values: ArrayLike, model: MDP) -> Array:
     """The (S, A) array Q(s, a) = E[reward + discount * values(next)]; -inf where unavailable."""
     values = read_values("values", values, check_model(model))
-    return Choices.of(model).action_values(values).reshape(model.available.shape)
+    return SparseModel.of(model).action_values(values).reshape(model.available.shape)
 
 
 def bellman_backup(values: ArrayLike, model: MDP, *, policy: Any = None) -> Array:
@@ -40,7 +40,7 @@ def greedy_policy(values: ArrayLike, model: MDP) -> TabularPolicy:
     action that heads for the end.
     """
     values = read_values("values", values, check_model(model))
-    choices = Choices.of(model)
+    choices = SparseModel.of(model)
     q = choices.action_values(values)
     policy = greedy_pairs(choices, values, q=q)
     if model.discount == 1:

@@ -4,22 +4,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mdp.chains.totals import expectation
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.linalg.total_reward import expectation
+from mdp.models.model import MDP
 from planners.exact.certified import Certified, Certifier
-from planners.exact.choices import Choices
-from planners.exact.fast.acyclic import back_substitution
-from planners.exact.fast.choose import Optimum, optimise
+from planners.exact.solvers.acyclic import back_substitution
+from planners.exact.solvers.portfolio import Optimum, optimise
+from planners.exact.sparse_model import SparseModel
 from planners.exact.target import SHARP, Target
 from planners.exact.undiscounted.reduction import Reduction
 
-Method = Callable[[Choices, Target, bool], Optimum]
+Method = Callable[[SparseModel, Target, bool], Optimum]
 
 
 def optimise_model(model: MDP, target: Target, method: Method = optimise) -> Certified:
     """Run `method` on the model if it is discounted, or else on its reduction, and certify it."""
-    choices = Choices.of(model)
+    choices = SparseModel.of(model)
     found = back_substitution(choices) if model.discount == 1 and method is optimise else None
     if found or model.discount < 1:
         found = found or method(choices, target, model.outcomes.ended_in.size > 0)

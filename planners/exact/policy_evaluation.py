@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from mdp.adapters import as_policy
-from mdp.asking import policy_table
-from mdp.chains.chain import SparseChain
-from mdp.checks import check_count
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.outcomes import Array
-from mdp.progress import Progress
-from mdp.tabular import TabularPolicy
-from planners.exact.choices import Choices
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.progress import Progress
+from mdp.linalg.sparse_chain import SparseChain
+from mdp.models.model import MDP
+from mdp.policies.conversion import as_policy
+from mdp.policies.query import policy_table
+from mdp.policies.tabular import TabularPolicy
 from planners.exact.one_step import check_model
+from planners.exact.sparse_model import SparseModel
 from planners.exact.value_iteration import Sweeper
 from planners.results import Estimate, Iterate, require_history
 
@@ -36,7 +36,7 @@ def policy_evaluation(
     if record:
         require_history(sweeps, model)
     # This is value iteration on a model whose only action is to follow the policy.
-    choices = Choices.of(model).fixed_to(SparseChain.of_policy(model.outcomes, table))
+    choices = SparseModel.of(model).fixed_to(SparseChain.of_policy(model.outcomes, table))
     seen: list[Array] = []
     with Progress("policy evaluation", total=sweeps, unit="sweep") as progress:
         run = Sweeper(choices, in_place, progress, seen.append if record else None)

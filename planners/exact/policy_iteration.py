@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from mdp.adapters import as_policy
-from mdp.asking import policy_table
-from mdp.chains.chain import SparseChain
-from mdp.chains.totals import Totals
-from mdp.checks import check_count
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.outcomes import Array
-from mdp.progress import Progress
-from mdp.tabular import TabularPolicy
-from planners.exact.choices import fingerprint
+from mdp.linalg.sparse_chain import SparseChain
+from mdp.linalg.total_reward import Totals
+from mdp.models.model import MDP
+from mdp.policies.conversion import as_policy
+from mdp.policies.query import policy_table
+from mdp.policies.tabular import TabularPolicy
+from planners.exact.convergence import ConvergenceCheck
 from planners.exact.greedy import greedy_pairs
 from planners.exact.one_step import check_model, policy_of
-from planners.exact.referee import Referee
 from planners.exact.solution import Solution
+from planners.exact.sparse_model import fingerprint
 from planners.exact.target import Target
 from planners.exact.value_iteration import Sweeper, small_change
 from planners.results import Iterate, require_history
@@ -66,7 +66,7 @@ def policy_iteration(
     table = policy_table(first, model)
     if record:
         require_history(_USUAL_ITERATIONS, model)
-    referee = Referee(model, target, "policy iteration")
+    referee = ConvergenceCheck(model, target, "policy iteration")
 
     chain = SparseChain.of_policy(model.outcomes, table)
     decided = table.max(axis=1) == 1
@@ -91,7 +91,9 @@ def policy_iteration(
     return Solution._of(model, answer, target, tuple(history))
 
 
-def _evaluate_and_improve(chain: SparseChain, pairs: Array, referee: Referee) -> Iterations:
+def _evaluate_and_improve(
+    chain: SparseChain, pairs: Array, referee: ConvergenceCheck
+) -> Iterations:
     """Howard's method: solve the policy's linear equations, then improve it."""
     choices, values, seen = referee.choices, None, {fingerprint(pairs)}
     while True:
@@ -117,7 +119,9 @@ def _evaluate(chain: SparseChain, discount: float, guess: Array | None) -> Array
     return np.where(np.isnan(values), -np.inf, values)  # A total that never settles is no gain.
 
 
-def _modified(chain: SparseChain, pairs: Array, referee: Referee, sweeps: int) -> Iterations:
+def _modified(
+    chain: SparseChain, pairs: Array, referee: ConvergenceCheck, sweeps: int
+) -> Iterations:
     """Evaluate by a few sweeps, and stop when the improvement changes the values little."""
     choices, estimate = referee.choices, np.zeros(len(chain))
     for count in itertools.count(sweeps, sweeps):

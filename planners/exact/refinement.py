@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdp.chains.totals import Totals
+from mdp._utils.arrays import Array, frozen
 from mdp.errors import ConvergenceError
-from mdp.outcomes import Array, frozen
-from planners.exact.choices import Choices, fingerprint, taken
-from planners.exact.fast.choose import optimise
+from mdp.linalg.total_reward import Totals
 from planners.exact.greedy import advantages, unit
+from planners.exact.solvers.portfolio import optimise
+from planners.exact.sparse_model import SparseModel, fingerprint, taken
 from planners.exact.target import SHARP, Target
 from planners.exact.undiscounted.graphs import made_proper
 
@@ -18,7 +18,7 @@ _MOST_STEPS = 1e9
 _SIGHT = 1 - 1e-4  # The discount of a look ahead, which need not see to the end.
 
 
-def refine(choices: Choices, values: Array, policy: Array, least: float) -> tuple[Array, Array]:
+def refine(choices: SparseModel, values: Array, policy: Array, least: float) -> tuple[Array, Array]:
     """Policy iteration that switches only for a gain above both `least` and its own rounding.
 
     It returns the last policy that could be evaluated, and its values.
@@ -45,7 +45,7 @@ def refine(choices: Choices, values: Array, policy: Array, least: float) -> tupl
 
 
 def value_of(
-    choices: Choices, rewards: Array, policy: Array, least: float, guess: Array | None = None
+    choices: SparseModel, rewards: Array, policy: Array, least: float, guess: Array | None = None
 ) -> Array:
     """The total of `rewards` under `policy`, with no step out by more than rounding or `least`."""
     chain = replace(choices.chain(policy), rewards=taken(rewards, policy))
@@ -55,7 +55,7 @@ def value_of(
     return totals.values(guess, least=least)
 
 
-def hurried(choices: Choices, values: Array, cost: float) -> Array:
+def hurried(choices: SparseModel, values: Array, cost: float) -> Array:
     """At discount 1, the quickest policy, if a step counts as much as falling short by `cost`."""
     shortfalls = -advantages(choices, choices.rewards, values)[0]
     rewards = np.where(choices.offered, -1 - shortfalls.clip(0, _MOST_STEPS * cost) / cost, 0.0)
@@ -63,7 +63,7 @@ def hurried(choices: Choices, values: Array, cost: float) -> Array:
     return optimise(problem, Target(1.0), True).policy
 
 
-def _far_sighted(choices: Choices, gains: Array, policy: Array, improved: Array) -> Array:
+def _far_sighted(choices: SparseModel, gains: Array, policy: Array, improved: Array) -> Array:
     """Solve the problem that pays each pair's gain over `policy`: it holds no huge value."""
     rewards = np.where(choices.offered, gains, 0.0)
     rewards[policy[policy >= 0]] = 0.0

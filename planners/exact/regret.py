@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mdp.asking import policy_table
-from mdp.chains.totals import Totals, expectation
+from mdp._utils.arrays import Array, frozen
 from mdp.errors import warn
 from mdp.evaluation.exact import UnlimitedScore
-from mdp.files.frames import Spelling
-from mdp.files.results import Tabulated, state_frame
-from mdp.labels import Labels
-from mdp.model import MDP
-from mdp.outcomes import Array, frozen
-from mdp.policy import Policy
+from mdp.io.frames import Spelling
+from mdp.io.results import Tabulated, state_frame
+from mdp.linalg.total_reward import Totals, expectation
+from mdp.models.labels import Labels
+from mdp.models.model import MDP
+from mdp.policies.policy import Policy
+from mdp.policies.query import policy_table
 from planners.exact.certified import Certified
-from planners.exact.choices import Choices
 from planners.exact.greedy import roundings, sizes_around
+from planners.exact.sparse_model import SparseModel
 from planners.exact.target import POOR, SHARP, Target
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Regret(Tabulated):
 
 def unlimited_regret(policy: Policy, model: MDP, best: Certified) -> Regret:
     """The regret of `policy`, given the optimum to rounding."""
-    choices = Choices.of(model)
+    choices = SparseModel.of(model)
     score = UnlimitedScore(policy_table(policy, model), model, guess=best.values)
     totals, savable = score.totals, np.isfinite(best.values)
     start = np.where(savable, model.start, 0.0)  # Nothing can be lost where all is lost already.
@@ -127,7 +127,7 @@ def _blame(
     return blame * (total / explained) if explained > 0 else blame
 
 
-def action_gaps(choices: Choices, table: Array, best_next: Array) -> Array:
+def action_gaps(choices: SparseModel, table: Array, best_next: Array) -> Array:
     """What each state expects to give up in one step under the (S, A) probabilities `table`."""
     q = choices.action_values(best_next).reshape(table.shape)
     noise, top = roundings(choices, best_next).reshape(table.shape), q.argmax(axis=1)[:, None]

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from mdp.adapters import as_policy
-from mdp.chains.totals import expectation
+from mdp._utils.arrays import Array, frozen
 from mdp.errors import warn
-from mdp.files.frames import Spelling, policy_frame
-from mdp.files.results import Tabulated
-from mdp.model import MDP
-from mdp.outcomes import Array, frozen
-from mdp.tabular import TabularPolicy
+from mdp.io.frames import Spelling, policy_frame
+from mdp.io.results import Tabulated
+from mdp.linalg.total_reward import expectation
+from mdp.models.model import MDP
+from mdp.policies.conversion import as_policy
+from mdp.policies.tabular import TabularPolicy
 from planners.exact.certified import Certified
-from planners.exact.choices import Choices
 from planners.exact.greedy import roundings, sizes_around
 from planners.exact.one_step import policy_of, q_values
 from planners.exact.optimum import sharpest
 from planners.exact.regret import Regret, unlimited_regret
+from planners.exact.sparse_model import SparseModel
 from planners.exact.target import POOR, Target
 from planners.results import Iterate
 
@@ -86,7 +86,7 @@ class Solution(Tabulated):
     @cached_property
     def optimal_actions(self) -> Array:
         """The boolean (S, A) array of the actions that the error bounds cannot rule out."""
-        choices, q = Choices.of(self.model), self.q_values
+        choices, q = SparseModel.of(self.model), self.q_values
         ahead = choices.matrix @ np.append(self.error_bounds.clip(max=1e300), 0.0)
         doubt = (ahead + 2 * roundings(choices, self.values) + choices.reward_error).reshape(
             q.shape
@@ -128,7 +128,7 @@ class Solution(Tabulated):
 def _warn_if_poor(model: MDP, best: Certified, aim: float) -> None:
     if (best.bounds <= np.maximum(aim, POOR * np.abs(best.values))).all():
         return
-    allowed = np.maximum(aim, POOR * sizes_around(Choices.of(model), best.values, best.policy))
+    allowed = np.maximum(aim, POOR * sizes_around(SparseModel.of(model), best.values, best.policy))
     if (poor := best.bounds > allowed).any():
         state = int(np.where(poor, best.bounds, 0.0).argmax())
         warn(

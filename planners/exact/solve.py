@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, overload
 
-from mdp.game import Game
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.pomdp import POMDP
+from mdp._utils.keywords import explains_keywords
+from mdp.models.game import Game
+from mdp.models.model import MDP
+from mdp.models.pomdp import POMDP
 from planners.exact.one_step import check_model
 from planners.exact.optimum import optimise_model
 from planners.exact.solution import Solution
@@ -15,7 +15,7 @@ from planners.exact.target import Target
 
 if TYPE_CHECKING:
     from planners.games.solution import GameSolution
-    from planners.hidden.solution import POMDPSolution
+    from planners.pomdp.solution import POMDPSolution
 
 
 @overload
@@ -51,7 +51,7 @@ def solve(
         ConvergenceError: `tolerance` is out of reach, or the optimum is +inf or undefined.
     """
     if isinstance(model, POMDP):
-        from planners.hidden.point_based import solve_hidden
+        from planners.pomdp.point_based import solve_hidden
 
         return solve_hidden(model, tolerance, seconds)
     if seconds is not None:

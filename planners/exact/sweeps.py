@@ -1,6 +1,6 @@
 """The inner loops of dynamic programming.
 
-`rows` is `Choices.rows`. A value array has one extra entry, always 0, for "the episode ended".
+`rows` is `SparseModel.rows`. A value array has one extra entry, always 0, for "the episode ended".
 Each kernel works on the states from `begin` to `end - 1`, so that threads can share a sweep.
 """
 
@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mdp.kernels import kernel_with, lean_kernel, signed, unsigned
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp._utils.kernels import kernel_with, lean_kernel, signed, unsigned
 
 Rows = tuple[Any, ...]
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mdp.checks import check_positive
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_positive
 from mdp.errors import ConvergenceError
-from mdp.model import MDP
-from mdp.outcomes import Array
-from planners.exact.choices import Choices
+from mdp.models.model import MDP
+from planners.exact.sparse_model import SparseModel
 
 _DEFAULT = 1e-6
 
@@ -52,11 +52,11 @@ class Target:
             return np.full(np.shape(values), self.aim)
         return np.maximum(self.floor, SHARP * np.abs(values))
 
-    def is_met(self, bound: float, values: Array, choices: Choices) -> bool:
+    def is_met(self, bound: float, values: Array, choices: SparseModel) -> bool:
         """Whether this one bound will do in every state."""
         return bound <= self.floor or bool((bound <= self.wanted(values[choices.live])).all())
 
-    def least_gain(self, choices: Choices) -> float:
+    def least_gain(self, choices: SparseModel) -> float:
         """A gain in one step that is too small to matter, even if it is missed at every step."""
         return 1e-3 * self.floor / min(choices.horizon, 1e13)
 

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp.checks import check_count
-from mdp.kernels import in_threads, lean_kernel, unsigned
-from mdp.keywords import explains_keywords
-from mdp.model import MDP
-from mdp.outcomes import Array
-from mdp.progress import Progress
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count
+from mdp._utils.kernels import in_threads, lean_kernel, unsigned
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.progress import Progress
+from mdp.models.model import MDP
 from planners.exact.asynchronous import OneAtATime, read_order
-from planners.exact.choices import Choices, magnitude
+from planners.exact.convergence import ConvergenceCheck, unconverged
 from planners.exact.greedy import greedy_pairs
 from planners.exact.one_step import check_model, policy_of, read_values
-from planners.exact.referee import Referee, unconverged
 from planners.exact.solution import Solution
+from planners.exact.sparse_model import SparseModel, magnitude
 from planners.exact.sweeps import Rows, expected
 from planners.exact.target import Target
 from planners.results import Iterate, require_history
@@ -95,7 +95,7 @@ def value_iteration(
     values = np.zeros(model.n_states) if initial is None else read_values("initial", initial, model)
     if record:
         require_history(_sweeps_needed(model, values, target) if count is None else count, model)
-    choices, history = Choices.of(model), _History(model)
+    choices, history = SparseModel.of(model), _History(model)
 
     with Progress("value iteration", total=count, unit=unit) as progress:
         run: Sweeper | OneAtATime
@@ -108,7 +108,7 @@ def value_iteration(
             values = run(values, count)
             answer = unconverged(values, count, model)
         else:
-            referee = Referee(model, target, "value iteration")
+            referee = ConvergenceCheck(model, target, "value iteration")
             values = run(referee.without_doomed(values), 1)
             # Sweep in growing batches. Between them, the threshold is brought up to date.
             while run.change > (enough := small_change(referee, values, run.change)):
@@ -124,7 +124,7 @@ def value_iteration(
     return Solution._of(model, answer, target if count is None else None, iterates)
 
 
-def small_change(referee: Referee, values: Array, change: float) -> float:
+def small_change(referee: ConvergenceCheck, values: Array, change: float) -> float:
     """The stopping rule: a sweep that changes no value by more than this is the last."""
     choices = referee.choices
     if choices.discount == 1:
@@ -146,7 +146,7 @@ class Sweeper:
 
     def __init__(
         self,
-        choices: Choices,
+        choices: SparseModel,
         in_place: bool = False,
         progress: Progress | None = None,
         watch: Callable[[Array], None] | None = None,
@@ -199,7 +199,7 @@ class _History:
     """Iterates whose greedy policies change only where an action is really better."""
 
     def __init__(self, model: MDP) -> None:
-        self._model, self._choices = model, Choices.of(model)
+        self._model, self._choices = model, SparseModel.of(model)
         self._pairs: Array | None = None
         self.iterates: list[Iterate] = []
 

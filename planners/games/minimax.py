@@ -12,14 +12,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from mdp._utils.arrays import ROUNDING, Array, frozen
+from mdp.builders.opponents import facing
 from mdp.errors import ConvergenceError
-from mdp.game import Game
-from mdp.opponents import facing
-from mdp.outcomes import ROUNDING, Array, frozen
-from mdp.policy import one_hot
+from mdp.models.game import Game
+from mdp.policies.policy import one_hot
 from planners.exact.certified import Certified
-from planners.exact.choices import Choices, fingerprint, magnitude
 from planners.exact.optimum import sharpest
+from planners.exact.sparse_model import SparseModel, fingerprint, magnitude
 from planners.exact.target import POOR, Target
 from planners.games.moves import Moves
 from planners.games.sweeps import most_steps, swept_bound, swept_values
@@ -32,7 +32,7 @@ class Minimax:
     """Finds player 0's values to rounding. A result's `policy` holds actions, not pairs."""
 
     def __init__(self, game: Game) -> None:
-        self._game, self._steps = game, most_steps(Choices.of(game.model))
+        self._game, self._steps = game, most_steps(SparseModel.of(game.model))
         sizes = np.abs(game.model.outcomes.each_reward())
         self._enough = _SHARP * sizes.min(initial=sizes.max(), where=sizes > 0)
 
@@ -59,7 +59,7 @@ class Minimax:
         return reply if player == 1 else replace(reply, values=0.0 - reply.values)
 
     def _swept(self, game: Game) -> Certified:
-        choices = Choices.of(game.model)
+        choices = SparseModel.of(game.model)
         values = swept_values(choices, game._signs) + 0.0
         if not np.isfinite(values).all():
             raise Target.overflow()

@@ -6,11 +6,11 @@ nothing, so the player who is ahead must make progress, and the one who is behin
 
 import numpy as np
 
-from mdp.game import Game
-from mdp.kernels import lean_kernel
-from mdp.outcomes import Array
-from planners.exact.choices import Choices
+from mdp._utils.arrays import Array
+from mdp._utils.kernels import lean_kernel
+from mdp.models.game import Game
 from planners.exact.greedy import roundings
+from planners.exact.sparse_model import SparseModel
 
 
 class Moves:
@@ -24,7 +24,7 @@ class Moves:
 
     def __init__(self, game: Game, values: Array, bounds: Array) -> None:
         self._game, self._values, self._bounds = game, values, bounds
-        self._choices = choices = Choices.of(game.model)
+        self._choices = choices = SparseModel.of(game.model)
         shape = game.available.shape
         q = np.where(game.available, choices.action_values(values).reshape(shape), 0.0)
         self.worth = np.where(game.available, game._signs[:, None] * q, -np.inf)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mdp.chains.chain import SparseChain
-from mdp.chains.totals import Totals, expectation
-from mdp.game import Game
-from mdp.outcomes import Array, frozen
-from mdp.policy import one_hot
+from mdp._utils.arrays import Array, frozen
+from mdp.linalg.sparse_chain import SparseChain
+from mdp.linalg.total_reward import Totals, expectation
+from mdp.models.game import Game
+from mdp.policies.policy import one_hot
 from planners.exact.certified import Certified
 from planners.exact.regret import Regret
 from planners.games.minimax import Minimax

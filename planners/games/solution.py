@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.chains.totals import expectation
+from mdp._utils.arrays import Array, frozen
+from mdp.builders.opponents import moves_of
 from mdp.errors import warn
-from mdp.files.frames import Spelling, policy_frame
-from mdp.files.results import Tabulated
-from mdp.game import Game
-from mdp.opponents import moves_of
-from mdp.outcomes import Array, frozen
-from mdp.tabular import TabularPolicy
-from planners.exact.choices import magnitude
+from mdp.io.frames import Spelling, policy_frame
+from mdp.io.results import Tabulated
+from mdp.linalg.total_reward import expectation
+from mdp.models.game import Game
+from mdp.policies.tabular import TabularPolicy
+from planners.exact.sparse_model import magnitude
 from planners.exact.target import POOR, Target
 from planners.games.minimax import Minimax
 from planners.games.moves import Moves

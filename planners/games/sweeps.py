@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdp.kernels import lean_kernel
-from mdp.outcomes import ROUNDING, Array, frozen
-from planners.exact.choices import Choices, magnitude
-from planners.exact.fast.components import ordered_components
+from mdp._utils.arrays import ROUNDING, Array, frozen
+from mdp._utils.kernels import lean_kernel
+from planners.exact.solvers.components import ordered_components
+from planners.exact.sparse_model import SparseModel, magnitude
 
 # Sweeps may give up, since strategy iteration can go on from wherever they stop.
 _FEWEST_SWEEPS, _MOST_SWEEPS, _OUTCOMES_IN_ALL = 300, 5_000, 1e9
 _OUTCOMES_A_CALL = 100_000_000  # Ctrl-C is heard between calls.
 
 
-def swept_values(choices: Choices, signs: Array) -> Array:
+def swept_values(choices: SparseModel, signs: Array) -> Array:
     """Sweep each strongly connected component until it settles, after all that it can reach.
 
     A game that never repeats a position thus takes one backup a state: backward induction.
@@ -24,7 +24,7 @@ def swept_values(choices: Choices, signs: Array) -> Array:
     return _sweep(choices, signs, most, 0.0)
 
 
-def most_steps(choices: Choices) -> float:
+def most_steps(choices: SparseModel) -> float:
     """A bound on the expected discounted length of a game, however it is played; inf if unproved.
 
     If every move lowers some lengths by d or more on average, none is truly above theirs / d.
@@ -38,7 +38,7 @@ def most_steps(choices: Choices) -> float:
     return float(lengths.max() / least) if least > 0 else np.inf
 
 
-def swept_bound(choices: Choices, values: Array, backups: list[Array], steps: float) -> float:
+def swept_bound(choices: SparseModel, values: Array, backups: list[Array], steps: float) -> float:
     """How far `values` can be from the fixed point of any of these backups of them."""
     if steps == np.inf:
         return np.inf
@@ -46,7 +46,7 @@ def swept_bound(choices: Choices, values: Array, backups: list[Array], steps: fl
     return steps * (residual + 2 * choices.rounding(magnitude(values) + magnitude(choices.rewards)))
 
 
-def _sweep(choices: Choices, signs: Array, most: int, enough: float) -> Array:
+def _sweep(choices: SparseModel, signs: Array, most: int, enough: float) -> Array:
     rows = choices.first, choices.indptr, choices.successors, choices.probabilities, choices.rewards
     order, bounds = ordered_components(choices)
     values, place = np.zeros(choices.n + 1), (0, 0)

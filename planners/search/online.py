@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import check_fraction
-from mdp.model import MDP
-from mdp.naming import Names
-from mdp.outcomes import Array
-from mdp.policy import Context, Policy, one_hot
-from mdp.progress import Progress
-from mdp.seeding import Seed, env_seed, spawn
-from mdp.settings import Setting, setting, settings, stored_settings
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_fraction
+from mdp._utils.progress import Progress
+from mdp._utils.seeding import Seed, env_seed, spawn
+from mdp.models.matching import Names
+from mdp.models.model import MDP
+from mdp.policies.policy import Context, Policy, one_hot
+from mdp.training.hyperparameters import Setting, setting, settings, stored_settings
 from planners.search.simulators import DynamicsSimulator, ModelSimulator
 
 _LONGEST_DEFAULT_HORIZON = 100

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp.kernels import inner_kernel, kernel, signed
-from mdp.naming import by_label
-from mdp.outcomes import Array
-from mdp.sampling import Sampler, sampler_of
-from mdp.settings import setting, settings
-from mdp.tabular import TabularPolicy
+from mdp._utils.arrays import Array
+from mdp._utils.kernels import inner_kernel, kernel, signed
+from mdp.models.matching import by_label
+from mdp.models.sampling import Sampler, sampler_of
+from mdp.policies.tabular import TabularPolicy
+from mdp.training.hyperparameters import setting, settings
 from planners.states import state_indices
-from planners.td.parts.acting import Actor, Position, observe, running, take
-from planners.td.parts.agent import TableAgent
+from planners.tabular.parts.acting import Actor, Position, observe, running, take
+from planners.tabular.parts.agent import TableAgent
 
 
 @settings

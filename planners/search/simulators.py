@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mdp._utils.arrays import Array
 from mdp.continuous.dynamics import Dynamics, Step, checked_states, checked_step
 from mdp.continuous.known import dynamics_of
 from mdp.errors import PolicyError
-from mdp.model import MDP
-from mdp.outcomes import Array
-from mdp.sampling import draw_outcomes, sampler_of
+from mdp.models.model import MDP
+from mdp.models.sampling import draw_outcomes, sampler_of
 from planners.states import state_indices
 
 

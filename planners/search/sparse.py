@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import check_count, require_memory
-from mdp.outcomes import Array
-from mdp.settings import setting, settings
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count, require_memory
+from mdp.training.hyperparameters import setting, settings
 from planners.search.online import Decision, OnlineSearch
 from planners.search.simulators import distinct
 

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from mdp.checks import check_count, check_fraction, check_number, check_positive
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count, check_fraction, check_number, check_positive
 from mdp.errors import ModelError
-from mdp.outcomes import Array
-from mdp.settings import setting, settings
+from mdp.training.hyperparameters import setting, settings
 from planners.search.online import Decision, OnlineSearch
 from planners.search.simulators import DynamicsSimulator, ModelSimulator, distinct
 

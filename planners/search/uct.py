@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdp.checks import check_choice, check_count, check_number, require_memory
-from mdp.kernels import inner_kernel, kernel, signed
-from mdp.outcomes import Array
-from mdp.sampling import Sampler, draw_outcome
-from mdp.settings import setting, settings
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_choice, check_count, check_number, require_memory
+from mdp._utils.kernels import inner_kernel, kernel, signed
+from mdp.models.sampling import Sampler, draw_outcome
+from mdp.training.hyperparameters import setting, settings
 from planners.search.online import Decision, OnlineSearch
 from planners.search.simulators import ModelSimulator
 

@@ -26,8 +26,8 @@ from mdp import (
     load,
     worlds,
 )
-from mdp.files.archive import FORMAT_VERSION
-from mdp.registry import DEEP, METHODS
+from mdp.io.archive import FORMAT_VERSION
+from mdp.training.registry import DEEP, METHODS
 from planners import DynaQ, solve
 
 HERE = Path(__file__).parent

@@ -12,7 +12,7 @@ import mdp
 import planners
 from bellmark.cli import main
 from docs import build_reference
-from mdp.registry import METHODS
+from mdp.training.registry import METHODS
 from support.printed import BLOCK, is_shown_as, run_and_check
 
 ROOT = Path(__file__).parents[2]

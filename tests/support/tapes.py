@@ -4,7 +4,7 @@ import gymnasium as gym
 from gymnasium.spaces import Discrete
 
 from mdp import MDP
-from mdp.registry import METHODS, TABULAR
+from mdp.training.registry import METHODS, TABULAR
 
 LEARNERS = [method.load() for method in METHODS.values() if method.family == TABULAR]
 

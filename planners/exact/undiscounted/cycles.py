@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mdp.chains.totals import CANCELLING, Totals
+from mdp._utils.arrays import Array
 from mdp.errors import ConvergenceError
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp.linalg.total_reward import CANCELLING, Totals
+from mdp.models.model import MDP
 from planners.exact.gains import best_gains
 from planners.exact.greedy import roundings
 from planners.exact.target import Target

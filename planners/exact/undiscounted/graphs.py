@@ -8,16 +8,16 @@ from functools import cached_property
 
 import numpy as np
 
-from mdp.kernels import kernel
-from mdp.outcomes import Array
-from planners.exact.choices import Choices
+from mdp._utils.arrays import Array
+from mdp._utils.kernels import kernel
+from planners.exact.sparse_model import SparseModel
 from planners.exact.undiscounted.searches import strong_components, within
 
 
 class Graph:
     """What is possible in `choices`, whatever its probability."""
 
-    def __init__(self, choices: Choices) -> None:
+    def __init__(self, choices: SparseModel) -> None:
         self.choices = choices
 
     def entering(self, nodes: Array) -> Array:
@@ -114,7 +114,7 @@ class Graph:
         return pairs
 
 
-def made_proper(choices: Choices, policy: Array) -> Array:
+def made_proper(choices: SparseModel, policy: Array) -> Array:
     """`policy`, changed where it could never end. Every state must have a sure way to."""
     graph = Graph(choices)
     can_end = graph.can_end(graph.pairs_of(policy))

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
 from planners.exact.undiscounted.graphs import Graph
 
 

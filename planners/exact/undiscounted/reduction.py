@@ -13,12 +13,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdp.chains.chain import reached_from
-from mdp.model import MDP
-from mdp.outcomes import Array
+from mdp._utils.arrays import Array
+from mdp.linalg.sparse_chain import reached_from
+from mdp.models.model import MDP
 from planners.exact.certified import Certified, Certifier
-from planners.exact.choices import Choices, magnitude
 from planners.exact.greedy import roundings
+from planners.exact.sparse_model import SparseModel, magnitude
 from planners.exact.undiscounted.cycles import level_cycles, undefined
 from planners.exact.undiscounted.graphs import Graph
 from planners.exact.undiscounted.quotient import Quotient
@@ -29,7 +29,7 @@ class Reduction:
 
     def __init__(self, model: MDP) -> None:
         self._model = model
-        self._graph = graph = Graph(Choices.of(model))
+        self._graph = graph = Graph(SparseModel.of(model))
         self._free = graph.end_components(graph.choices.rewards == 0)
         self._level, self._potential = level_cycles(model, graph, self._free)
         self.choices, self._quotient = graph.choices, self._merged()

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from mdp.kernels import lean_kernel, signed, unsigned
-from mdp.outcomes import Array, frozen
-from planners.exact.choices import Choices
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.kernels import lean_kernel, signed, unsigned
+from planners.exact.sparse_model import SparseModel
 from planners.exact.sweeps import Rows
 
 
-def strong_components(choices: Choices, pairs: Array, to_end: bool = False) -> tuple[Array, Array]:
+def strong_components(
+    choices: SparseModel, pairs: Array, to_end: bool = False
+) -> tuple[Array, Array]:
     """Each state's component, numbered from 1, and the states with successors first.
 
     With `to_end`, component 0 holds all that have a path to the end. One way there is enough, so
@@ -25,7 +27,7 @@ def strong_components(choices: Choices, pairs: Array, to_end: bool = False) -> t
     return labels[:-1], order
 
 
-def within(choices: Choices, pairs: Array, groups: Array) -> Array:
+def within(choices: SparseModel, pairs: Array, groups: Array) -> Array:
     """Those of `pairs` whose outcomes are all in their state's group."""
     kept, nodes = pairs.copy(), np.append(groups, -1).astype(np.int32)
     choices.sweep(_keep_within, choices.rows, nodes, kept)

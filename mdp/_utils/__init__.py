@@ -1,0 +1,1 @@
+"""Argument checks, Numba kernels, progress bars, seeding and Gymnasium spaces."""

@@ -1,0 +1,32 @@
+"""A model estimated from logged transitions."""
+
+from dataclasses import dataclass, field
+
+from mdp._utils.arrays import Array
+from mdp.models.model import MDP
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EstimatedMDP(MDP):
+    """An MDP that also knows how much data it rests on.
+
+    Attributes:
+        counts: The (S, A) number of times that each action was tried in each state.
+        dead_ends: The boolean (S,) array of the states that the log enters without the episode
+            ending, and never leaves. They are terminal in the model.
+        report: The counts, and what was done about untried actions and dead ends, in words.
+    """
+
+    counts: Array = field(kw_only=True)
+    dead_ends: Array = field(kw_only=True)
+    report: str = field(kw_only=True)
+    # The (S, A) mean rewards, with the least and the most that one step paid.
+    _paid: tuple[Array, float, float] | None = field(default=None, kw_only=True)
+
+    @property
+    def untried(self) -> Array:
+        """The boolean (S, A) array of the actions that a non-terminal state has no data for."""
+        return ~self.available & ~self.terminal[:, None]
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self.report}"

@@ -1,0 +1,172 @@
+"""Reads the text of a map."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from mdp._utils.arrays import Array
+from mdp.builders.grids.legend import Cell, Legend
+from mdp.builders.grids.text import (
+    Row,
+    numbered_lines,
+    place,
+    split_rows,
+    without_margins,
+    without_title,
+)
+from mdp.errors import ModelError
+
+MAX_CELLS = 25_000_000
+MAX_SYMBOL_LENGTH = 20
+
+
+@dataclass(frozen=True)
+class Map:
+    """A map as read: `meanings[codes[row, column]]` is the cell there."""
+
+    codes: Array
+    meanings: list[Cell]
+
+    def table(self, field: str) -> Array:
+        """(rows, columns), one attribute of every cell."""
+        return np.array([getattr(cell, field) for cell in self.meanings])[self.codes]
+
+
+def check_cells(cells: int) -> None:
+    """Refuse a grid above the stated limit."""
+    if cells > MAX_CELLS:
+        raise ModelError(f"the grid has {cells:,} cells; the limit is {MAX_CELLS:,}")
+
+
+def read_map(text: str | Iterable[Any], legend: Legend) -> Map:
+    """Read a map of one character a cell, or of cells with separators between them."""
+    if isinstance(text, str):
+        rows, packed = _typed_rows(text, legend)
+    else:
+        rows, packed = _listed_rows(list(map(_cells, text)), legend)
+        check_cells(sum(len(row.cells) for row in rows))
+    if not rows:
+        raise ModelError("the map is empty. Draw it with one character a cell, such as 'S..G'")
+    symbols = list(dict.fromkeys(chain.from_iterable(row.cells for row in rows)))
+    # A blank is floor in a map that draws floor in no other way; otherwise it is a slip.
+    blank = legend.get(" ") or (None if _draws_floor(rows) else legend.get("."))
+    meanings = []
+    for symbol in symbols:
+        cell = legend.get(symbol, numbers=not packed) if symbol.strip() else blank
+        if cell is None or len(cell.symbol) > MAX_SYMBOL_LENGTH:
+            raise _unknown(symbol, rows, legend, packed)
+        meanings.append(cell)
+    _check_rectangular(rows)
+    code = {symbol: number for number, symbol in enumerate(symbols)}
+    codes = np.fromiter((code[symbol] for row in rows for symbol in row.cells), dtype=np.intp)
+    return Map(codes.reshape(len(rows), -1), meanings)
+
+
+def _check_length(characters: int) -> None:
+    if characters > 4 * MAX_CELLS:
+        raise ModelError(f"the map has {characters:,} characters; the limit is {4 * MAX_CELLS:,}")
+
+
+def _typed_rows(text: str, legend: Legend) -> tuple[list[Row], bool]:
+    """The rows of a text, and whether it has one character a cell."""
+    _check_length(len(text))
+    lines, separator = numbered_lines(text, "".join(s for s in "\t;," if s not in legend.cells))
+    packed = not separator and (" " in legend.cells or _is_packed([x for _, x in lines], legend))
+    check_cells(sum(len(line if packed else line.split(separator or None)) for _, line in lines))
+    rows = split_rows(lines, separator, packed=packed)
+    return _without_padding(rows, legend, packed), packed
+
+
+def _cells(row: Any) -> str | list[str]:
+    """A row given as text, or as a sequence of cells such as FrozenLake's `desc`."""
+    return row if isinstance(row, str) else np.asarray(row).astype(str).tolist()
+
+
+def _listed_rows(listed: list[str | list[str]], legend: Legend) -> tuple[list[Row], bool]:
+    """Rows given one by one are read as lines of text, unless that would lose blank cells."""
+    lines = [row if isinstance(row, str) else " ".join(row) for row in listed]
+    _check_length(sum(map(len, lines)))
+    rows = [Row(line, [cell.strip() for cell in row]) for line, row in enumerate(listed, 1)]
+    if all(isinstance(row, str) for row in listed):
+        # Strings of one length, of which only some end in spaces, have spaces for floor.
+        uneven = len(set(map(len, lines))) == 1 < len({len(line.rstrip()) for line in lines})
+        known = all(map(legend.get, {*"".join(lines)} - {" "}))
+        if uneven and known and not _draws_floor(rows):
+            return rows, True
+    elif any(" " in row or "" in row for row in listed if not isinstance(row, str)):
+        is_floor = " " in legend.cells or not _draws_floor(rows)
+        # Empty cells that only end every row are a spreadsheet's margin.
+        if is_floor and not all(row[-1:] == [""] for row in listed):
+            return rows, False
+        return _without_padding(rows, legend, packed=False), False
+    elif " " in legend.cells:
+        return rows, False
+    return _typed_rows("\n".join(lines), legend)
+
+
+def _is_packed(lines: list[str], legend: Legend) -> bool:
+    """Whether the map is runs such as `S..#`, judged by its last lines, below any title."""
+    last = [line[:1000].split() for line in lines[-25:]]
+    if all(len(words) == 1 for words in last):
+        # One column is the exception: there `+1` is a single cell.
+        return not any(len(word) == 1 for [word] in last) or not all(legend.get(w) for [w] in last)
+
+    def is_runs(words: list[str]) -> bool:
+        return 2 * sum(len(word) > 1 and not legend.get(word) for word in words) >= len(words)
+
+    return is_runs(last[-1]) or 2 * sum(map(is_runs, last)) > len(last)
+
+
+def _without_padding(rows: list[Row], legend: Legend, packed: bool) -> list[Row]:
+    """Trim a title and empty margins, unless blanks are floor, when either could be map."""
+    body = without_title(rows, lambda symbol: legend.get(symbol, numbers=not packed) is not None)
+    if packed:
+        trimmed = [Row(row.line, list("".join(row.cells).lstrip())) for row in body]
+    else:
+        trimmed = without_margins(body)
+    has_blanks = any(not {"", " "}.isdisjoint(row.cells) for row in (body if packed else trimmed))
+    if " " in legend.cells or (has_blanks and not _draws_floor(trimmed)):
+        return rows
+    return trimmed
+
+
+def _draws_floor(rows: list[Row]) -> bool:
+    return any({".", "F", "f"}.intersection(row.cells) for row in rows)
+
+
+def _unknown(symbol: str, rows: list[Row], legend: Legend, packed: bool) -> ModelError:
+    number = next(number for number, row in enumerate(rows) if symbol in row.cells)
+    where = place(rows, number, rows[number].cells.index(symbol))
+    if not symbol.strip():
+        return ModelError(f"the map has a blank cell at {where}. Write '.' for floor")
+    if packed and (symbol.isdigit() or symbol in "+-"):
+        advice = "For numbered exits, put spaces between the cells; or add it to the legend"
+    elif symbol[-1].isdigit():
+        advice = "Write a number as 1000 or -0.5, without a thousands separator"
+    else:
+        advice = f"The symbols are {' '.join(legend.cells)}; a legend can add others"
+    if len(rows) == 1 and re.search(r"\w\.[a-z]{3,4}$", "".join(rows[0].cells)):
+        advice = "For a map in a file, use mdp.load"
+    elif (
+        number == 0
+        and len(rows) > 1
+        and (len(symbol) > 2 or len(rows[0].cells) != len(rows[1].cells))
+    ):
+        advice += ". If that line is a title, remove it"
+    shown = symbol[:MAX_SYMBOL_LENGTH]
+    return ModelError(f"the map has an unknown symbol {shown!r} at {where}. {advice}")
+
+
+def _check_rectangular(rows: list[Row]) -> None:
+    [(width, _)] = Counter(len(row.cells) for row in rows).most_common(1)
+    for number, row in enumerate(rows):
+        if len(row.cells) != width:
+            raise ModelError(
+                f"the map is ragged at {place(rows, number, min(width, len(row.cells)))}: that "
+                f"row has {len(row.cells)} cells, and others have {width}"
+            )

@@ -1,0 +1,101 @@
+"""Fix one player's policy, and a game is an MDP for the other."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mdp._utils.arrays import Array
+from mdp.builders.assemble import check_size
+from mdp.builders.replace import rebuilt, rows_of
+from mdp.builders.rows import Rows
+from mdp.errors import PolicyError
+from mdp.models.game import Game
+from mdp.models.model import MDP
+from mdp.policies.conversion import as_policy
+from mdp.policies.policy import Policy
+from mdp.policies.query import policy_table
+from mdp.policies.tabular import TabularPolicy
+
+
+def against(game: Game, opponent: Any, player: int) -> MDP:
+    """See `Game.against`."""
+    if isinstance(player, str) or player not in (0, 1):
+        raise ValueError(f"player is the learner's seat, 0 or 1, not {player!r}")
+    player = int(player)
+    lean = facing(game, moves_of(opponent, game, 1 - player), player)
+    # So that any policy of the game can be scored, each of the opponent's moves stays available.
+    stored, width = lean.outcomes, game.n_actions
+    pairs = np.arange(game.n_states * width).reshape(-1, width)
+    sources = np.where((game.players == 1 - player)[:, None], pairs[:, :1], pairs).ravel()
+    counts = np.where(game.available.ravel(), np.diff(stored.indptr)[sources], 0).astype(np.int64)
+    indptr = np.r_[0, counts.cumsum()]
+    check_size(game.n_states, width, int(indptr[-1]))
+    chosen = np.arange(indptr[-1]) + np.repeat(stored.indptr[sources] - indptr[:-1], counts)
+    rows = replace(_by_outcome(lean).take(chosen, indptr), available=game.available)
+    return rebuilt(lean, rows, lean.terminal)
+
+
+def facing(game: Game, table: Array, player: int) -> MDP:
+    """The MDP of `player`, if the other follows the (S, A) probabilities in `table`.
+
+    On the other's turn only action 0 is available, and it stands for whatever the other does.
+    """
+    rows, fixed = _by_outcome(game.model), (game.players == 1 - player)[:, None]
+    counts = np.diff(rows.indptr).reshape(table.shape)
+    weights = np.repeat(np.where(fixed, table, 1.0).ravel(), counts.ravel())
+    # A state's outcomes lie together, so they need not move to become those of its first action.
+    merged = counts.sum(axis=1, keepdims=True) * (np.arange(game.n_actions) == 0)
+    counts = np.where(fixed, merged, counts)
+    rows = replace(
+        rows,
+        available=counts > 0,
+        indptr=np.r_[0, counts.cumsum(dtype=np.int64)],
+        probabilities=rows.probabilities * weights,
+    )
+    if player == 1:
+        paid = "reward" if "reward" in rows.measures else "cost"
+        measures = {name: 0.0 - x if name == paid else x for name, x in rows.measures.items()}
+        rows = replace(rows, rewards=0.0 - rows.rewards, measures=measures)
+    return rebuilt(game.model, rows, game.terminal)
+
+
+def moves_of(policy: Any, game: Game, player: int | None = None) -> Array:
+    """A policy's (S, A) probabilities on the turns of `player`, by default of both; 0 elsewhere.
+
+    Besides what `as_policy` takes, it may be "random", or a tuple of a policy for each seat.
+    """
+    if isinstance(policy, tuple) and len(policy) == 2 and not any(map(_is_row, policy)):
+        seats = (0, 1) if player is None else (player,)
+        return np.add.reduce([moves_of(policy[seat], game, seat) for seat in seats])
+    asked = ~game.terminal if player is None else game.players == player
+    if isinstance(policy, str):
+        if policy != "random":
+            raise PolicyError(
+                f'{policy!r} is not a policy, and the only one with a name is "random". For the '
+                "best play pass solve(game), and for a file, the policy that is loaded from it"
+            )
+        return TabularPolicy.uniform(game.model).table * asked[:, None]
+    if not asked.any():
+        return np.zeros(game.available.shape)
+    model = game.model.replace(terminal=~asked)
+    matched: Policy = as_policy(policy, model)
+    if (blind := getattr(matched, "_blind", None)) is not None and blind.any():
+        raise PolicyError(
+            f"this policy lacks an action for state {game.state_labels[blind.argmax()]!r} or for "
+            "one that follows it, and the other player may lead the game there"
+        )
+    return policy_table(matched, model)
+
+
+def _is_row(entry: Any) -> bool:
+    """Whether an entry of a tuple is a state's action or probabilities, and no policy itself."""
+    return isinstance(entry, int | float | np.number | list | tuple)
+
+
+def _by_outcome(model: MDP) -> Rows:
+    """A model's rows, with every amount given by outcome, so that outcomes can change pairs."""
+    stored = model.outcomes
+    measures = {name: model.measures.each(name, stored) for name in model.measures}
+    rewards = stored.each_reward()
+    return replace(rows_of(model), rewards=rewards, per_outcome=True, measures=measures)

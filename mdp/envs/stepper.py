@@ -1,0 +1,236 @@
+"""The one place where envs are reset and stepped, for training, scoring, logging and plotting."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from mdp._utils.arrays import Array
+from mdp._utils.spaces import batched, choice_counts, map_parts
+from mdp.envs.copies import mark
+from mdp.envs.model_env import Env, model_of, time_limit
+from mdp.envs.pettingzoo import Team
+from mdp.errors import ModelError, PolicyError
+from mdp.models.model import MDP
+from mdp.policies.policy import Policy, remembered
+from mdp.policies.query import PolicyQuery
+
+
+def training_limit(model: MDP | None) -> int:
+    """The step at which a training episode restarts: long, if the problem sets no limit."""
+    if model is None:
+        return 10_000
+    return model.time_limit or max(1_000, 100 * model.n_states)
+
+
+@dataclass
+class _Memory:
+    """What a policy remembered of an episode, as a batch of one, after `length` steps."""
+
+    policy: Policy
+    length: int = -1
+    row: Any = None
+
+
+class Stepper:
+    """The episodes of one env, with all that is known of the one under way.
+
+    Attributes:
+        observation: The latest one. The env may write over it at the next step.
+        mask: The actions allowed now, or None if the env did not say, which allows all. It comes
+            from `info["action_mask"]`, or else from sb3-contrib's `action_masks()`. For
+            MultiDiscrete actions it lists each coordinate's choices in turn.
+        action: The latest one that was taken.
+        length, earned: The episode's steps so far, and the sum of their rewards.
+        running: Whether an episode is under way, so that `step` may be called.
+        limit: The step at which an episode is cut, if the env has not done so.
+    """
+
+    takes_teams = False
+
+    def __init__(self, env: Env, limit: int | None = None) -> None:
+        if isinstance(env, Team) and not self.takes_teams:
+            raise TypeError(
+                "this takes an env of one agent. A parallel env is for evaluate, compare, and deep "
+                "agents such as DQN, PPO and DDPG"
+            )
+        self.env, self.limit = env, limit
+        self.observation: Any = None
+        self.action: Any = None
+        self.mask: Array | None = None
+        self.length, self.earned, self.running = 0, 0.0, False
+        self._choices = choice_counts(env.action_space)
+        self._masks = mask_method(env) if self._choices else None
+        self._binding = False
+        self._mark: list[Any] | None = None
+        self._seed, self._steps = 0, 0
+        self._memories: list[_Memory] = []
+
+    @classmethod
+    def for_training(cls, env: Env) -> Stepper:
+        """A stepper whose episodes are sure to be cut at some point."""
+        return cls(env, time_limit(env) or training_limit(model_of(env)))
+
+    def reset(self, seed: int | None = None) -> Any:
+        """Start an episode, and return its first observation."""
+        if seed is None:
+            return self.began(*self.env.reset())
+        self._seed, self._steps = seed, 0
+        try:
+            first = self.env.reset(seed=seed)
+        except (OverflowError, TypeError, ValueError):
+            # Gymnasium allows any seed, but many envs hand it to RandomState or to a C int.
+            first = self.env.reset(seed=seed % 2**31)
+        return self.began(*first)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool]:
+        """Return the observation, the reward, and whether the episode terminated or was cut."""
+        self.running = False  # If the env raises, it is in a state that we did not see.
+        self.action = action
+        return self.took(*self.env.step(action))
+
+    def began(self, observation: Any, info: dict[str, Any]) -> Any:
+        """The second half of `reset`, for an env that was reset in another process."""
+        self.observation = observation
+        self._read_mask(info)
+        self.length, self.earned, self.running = 0, 0.0, True
+        self._memories.clear()
+        return observation
+
+    def took(
+        self, observation: Any, paid: Any, terminated: Any, truncated: Any, info: dict[str, Any]
+    ) -> tuple[Any, float, bool, bool]:
+        """The second half of `step`, for an env that was stepped in another process."""
+        reward = checked_reward(paid, self.observation)
+        self.observation = observation
+        self.length += 1
+        self.earned += reward
+        self._steps += 1
+        if terminated:
+            self.mask, self.running = None, False
+            return observation, reward, True, False
+        self._read_mask(info)
+        self.running = not (truncated or self.length == self.limit)
+        return observation, reward, False, not self.running
+
+    def pause(self) -> None:
+        """Note where the env stands, before others may have it."""
+        self._mark = mark(self.env)
+
+    def resume(self) -> bool:
+        """If the env was played or changed since `pause`, start a new episode and return True."""
+        noted, self._mark = self._mark, None
+        if noted is None or noted == mark(self.env):
+            return False
+        self.reset(self._seed + self._steps)
+        return True
+
+    def is_known_to(self, policy: Policy) -> bool:
+        """Whether `policy` has missed no step of this episode that it would remember."""
+        return not policy.has_memory or self.length - self._memory_of(policy).length <= 1
+
+    def _memory_of(self, policy: Policy) -> _Memory:
+        if not any(each.policy is policy for each in self._memories):
+            self._memories.append(_Memory(policy))
+        return next(each for each in self._memories if each.policy is policy)
+
+    def _read_mask(self, info: dict[str, Any]) -> None:
+        given = info.get("action_mask") if self._choices else None
+        self._binding = given is not None
+        if given is None and self._masks is not None:
+            given = self._masks()
+        if given is None:
+            self.mask = None
+            return
+        if len(self._choices) == 1:
+            mask = np.array(given, bool).ravel()
+            allows = bool(np.count_nonzero(mask))
+        else:
+            mask = np.hstack(given).astype(bool)
+            allows = all(part.any() for part in np.split(mask, np.cumsum(self._choices)[:-1]))
+        if not allows or len(mask) != sum(self._choices):
+            raise ModelError(
+                f"in state {self.observation!r} the env's action_mask is {given}: it needs "
+                f"{sum(self._choices)} entries, and allows no action only once the episode has "
+                "terminated"
+            )
+        self.mask = mask
+
+
+def ask(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> PolicyQuery:
+    """The question of what `policy` does next in each of these episodes, all equally long."""
+    first, mask = steppers[0], None
+    if any(each.mask is not None for each in steppers):
+        everything = np.ones(sum(first._choices), bool)
+        mask = np.array([everything if each.mask is None else each.mask for each in steppers])
+    observations = batched(first.env.observation_space, [each.observation for each in steppers])
+    memory = _recall(policy, steppers, observations) if policy.has_memory else None
+    # A policy that is never shown masks cannot be held to them.
+    binding = any(each._binding for each in steppers) and not hasattr(policy, "mask_advice")
+    space, step = first.env.action_space, first.length
+    return PolicyQuery(
+        policy, observations, space, rng, mask=mask, step=step, binding=binding, memory=memory
+    )
+
+
+def _recall(policy: Policy, steppers: Sequence[Stepper], observations: Any) -> Any:
+    """What `policy` remembers of these episodes, brought up to date."""
+    if not all(each.is_known_to(policy) for each in steppers):
+        raise PolicyError(
+            f"{type(policy).__name__} has memory, so it cannot join an episode that is under way"
+        )
+    first, kept = steppers[0], [each._memory_of(policy) for each in steppers]
+    memory = actions = None
+    if kept[0].length >= 0:
+        memory = map_parts(lambda *parts: np.concatenate(parts), *(each.row for each in kept))
+        if kept[0].length == first.length:  # It is asked twice about one step.
+            return memory
+        actions = batched(first.env.action_space, [each.action for each in steppers])
+    memory = remembered(policy, memory, actions, observations)
+    for row, each in enumerate(kept):
+        each.length, each.row = first.length, map_parts(itemgetter(slice(row, row + 1)), memory)
+    return memory
+
+
+def choose(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> Sequence[Any]:
+    """The policy's next action in each of these episodes, as its env takes it."""
+    return as_commands(ask(policy, steppers, rng).actions(), steppers[0].env.action_space)
+
+
+def as_commands(actions: Any, space: Space[Any]) -> Sequence[Any]:
+    """Some envs use a Discrete action as a dict's key, or require a Python int."""
+    return actions.tolist() if isinstance(space, spaces.Discrete) else actions
+
+
+def mask_method(env: Env) -> Callable[[], Any] | None:
+    """`action_masks`, found as sb3-contrib finds it, if it can be called as that calls it."""
+    try:
+        method = env.get_wrapper_attr("action_masks")
+        inspect.signature(method).bind()
+    except (AttributeError, TypeError):
+        return None
+    return method
+
+
+def checked_reward(paid: Any, state: Any) -> float:
+    """What an env paid in `state`, as a finite number."""
+    reward = paid if type(paid) is float else _number(paid)
+    if not math.isfinite(reward):
+        raise ModelError(
+            f"the env paid a reward of {reward} in state {state!r}, which is not finite"
+        )
+    return reward
+
+
+def _number(reward: Any) -> float:
+    try:
+        return float(reward.item() if hasattr(reward, "item") else reward)
+    except (TypeError, ValueError, RuntimeError):
+        raise ModelError(f"a reward is one number, and the env paid {reward!r}") from None

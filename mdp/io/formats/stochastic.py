@@ -1,0 +1,149 @@
+"""A sparse square matrix for each action: whether its rows are distributions, and its model."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mdp._utils.arrays import Array
+from mdp.builders.assemble import assemble
+from mdp.errors import FileError
+from mdp.io.archive import FilePath
+from mdp.io.formats.source import warn_about
+from mdp.io.tables.sums import rounding_slack
+from mdp.models.arguments import LEAST_PROBABILITY, SUM_TOLERANCE
+from mdp.models.measures import objective_of
+from mdp.models.model import MDP
+
+Place = Callable[[int, int], str]  # Where a file has the row of an action and a state.
+
+
+def bad_rows(matrix: Any) -> Array:
+    """The boolean array of the rows that are neither all 0 nor, but for rounding, sum to 1."""
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    sums = np.bincount(rows, matrix.data, matrix.shape[0])
+    bad = np.zeros(matrix.shape[0], bool)
+    bad[rows[~(matrix.data >= LEAST_PROBABILITY) | (matrix.data > 2)]] = True
+    off = ~bad[rows] & (np.abs(sums - 1) > SUM_TOLERANCE)[rows] & (sums != 0)[rows]
+    slack = rounding_slack(matrix.data[off], rows[off])
+    bad[rows[off][np.abs(sums[rows[off]] - 1) > slack]] = True
+    return bad
+
+
+def are_stochastic(matrices: Sequence[Any]) -> bool:
+    """Whether all rows are distributions or 0, and some are not 0."""
+    return any(x.nnz for x in matrices) and not any(bad_rows(x).any() for x in matrices)
+
+
+def transposed(matrices: Sequence[Any]) -> list[Any]:
+    """The same matrices, with rows for columns."""
+    return [sp.csr_array(matrix.T) for matrix in matrices]
+
+
+def are_by_columns(matrices: Sequence[Any], path: FilePath) -> bool:
+    """Whether it is the columns that are the states left. A warning tells of any doubt."""
+    flipped = transposed(matrices)
+    if not are_stochastic(flipped):
+        return False
+    if not are_stochastic(matrices):
+        warn_about(path, "the columns sum to 1 and the rows do not, so a column is the state left.")
+        return True
+    if any((a != b).nnz for a, b in zip(matrices, flipped, strict=True)):
+        warn_about(path, "both rows and columns sum to 1. A row is taken for the state left.")
+    return False
+
+
+def matrix_model(
+    matrices: Sequence[Any],
+    amounts: dict[str, Any],
+    path: FilePath,
+    place: Place,
+    **settings: Any,
+) -> MDP:
+    """The model in which a row of zeros is an action that is not available.
+
+    Args:
+        amounts: For "reward" and "cost", if given, an (S, A) array or a matrix for each action.
+        settings: The labels and the discount, and whatever else `assemble` takes.
+    """
+    if not any(matrix.nnz for matrix in matrices):
+        raise FileError(f"{path}: every probability is 0.")
+    check_sums(matrices, place)
+    parts = [matrix.tocoo() for matrix in matrices]
+    states, next_states = (np.concatenate([x.coords[axis] for x in parts]) for axis in (0, 1))
+    actions = np.repeat(np.arange(len(parts)), [part.nnz for part in parts])
+    paid = {
+        name: given[states, actions]
+        if isinstance(given, np.ndarray)
+        else np.concatenate([x[p.coords] for x, p in zip(given, parts, strict=True) if p.nnz])
+        for name, given in amounts.items()
+    }
+    terminal = np.bincount(states, minlength=matrices[0].shape[0]) == 0
+    for name, given in amounts.items():
+        if (
+            isinstance(given, np.ndarray)
+            and np.nan_to_num(given[terminal], posinf=0, neginf=0).any()
+        ):
+            state = (terminal & given.any(axis=1)).argmax()
+            raise FileError(
+                f"{place(0, state)}: this state has a {name} but no transitions. Give it a move "
+                f"to a state that loops, or set its {name} to 0 to make it terminal."
+            )
+    settings["terminal"] = terminal | settings.get("terminal", False)
+    return assemble(
+        states,
+        actions,
+        next_states,
+        np.concatenate([part.data for part in parts]),
+        objective_of(paid) if paid else np.zeros(states.size),
+        measures=paid if "cost" in paid else None,
+        normalize=True,
+        **settings,
+    )
+
+
+def warn_of_zeros(empty: Array, place: Place) -> None:
+    """Say what is made of the rows of zeros that the boolean (S, A) array marks."""
+    if empty.any():
+        state, action = map(int, np.argwhere(empty)[0])
+        more = f", as are {empty.sum() - 1:,} more" if empty.sum() > 1 else ""
+        warn_about(
+            place(action, state),
+            f"the probabilities are all 0{more}. Such an action is not available, whatever it "
+            "pays, and a state that has no other is terminal.",
+        )
+
+
+def empty_rows(matrices: Sequence[Any]) -> Array:
+    """The boolean (S, A) array of the rows of zeros."""
+    return np.stack([np.diff(matrix.indptr) == 0 for matrix in matrices], axis=1)
+
+
+def check_sums(matrices: Sequence[Any], place: Place) -> None:
+    """Refuse a row that is neither 0 nor a distribution, and warn of one that was rounded."""
+    for action, matrix in enumerate(matrices):
+        if (bad := bad_rows(matrix)).any():
+            row = matrix[[state := int(bad.argmax())]].data
+            raise FileError(f"{place(action, state)}: {_fault(row)}")
+    sums = np.stack([matrix.sum(axis=1) for matrix in matrices], axis=1)
+    if (off := (sums != 0) & (np.abs(sums - 1) > SUM_TOLERANCE)).any():
+        state, action = map(int, np.argwhere(off)[0])
+        warn_about(
+            place(action, state),
+            f"the probabilities sum to {sums[state, action]:.9g}, not 1. That is taken for "
+            "rounding, and all such sums were rescaled.",
+        )
+
+
+def _fault(row: Array) -> str:
+    if not (valid := np.isfinite(row) & (row >= LEAST_PROBABILITY)).all():
+        is_generator = np.isfinite(row).all() and abs(row.sum()) <= 1e-6 * np.abs(row).max()
+        rates = " These look like rates in continuous time, which is not read."
+        return f"{row[valid.argmin()]:g} is not a probability.{rates if is_generator else ''}"
+    advice = ""
+    if abs(row.sum() - 100) < 2:
+        advice = " If they are percentages, divide them by 100."
+    elif (row == row.round()).all():
+        advice = " If they are counts, divide each row by its sum."
+    return f"the probabilities sum to {row.sum():.9g}, not 1.{advice}"

@@ -1,0 +1,49 @@
+"""What every result can do: become a DataFrame, and be saved as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from mdp._utils.arrays import Array
+from mdp.errors import Advises
+from mdp.io.archive import FilePath
+from mdp.io.frames import Spelling, cell_text, label_array, with_fields, write_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Tabulated(Advises):
+    """A result that says what its table is in `_frame`."""
+
+    _instead: ClassVar = {"regret": "it is measured from the optimum, solve(model).regret(policy)"}
+
+    def to_frame(self) -> pd.DataFrame:
+        """The result as a table. A state with named fields gets a column for each."""
+        return self._frame(None)
+
+    def save(self, path: FilePath) -> None:
+        """Write `to_frame()` as CSV, TSV or xlsx, by the file's suffix."""
+        write_table(self._frame(cell_text), path)
+
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        """The table, with any labels turned into text by `spell`."""
+        raise NotImplementedError
+
+
+def state_frame(
+    labels: Sequence[Hashable],
+    columns: Mapping[str, Any],
+    spell: Spelling | None = None,
+    states: Array | None = None,
+    first: Mapping[str, Array] | None = None,
+) -> pd.DataFrame:
+    """A row for each state, or for each of `states`, with these columns after the `first`."""
+    import pandas as pd
+
+    states = np.arange(len(labels)) if states is None else states
+    frame = pd.DataFrame({**(first or {}), "state": label_array(labels, spell)[states], **columns})
+    return with_fields(frame, labels, states, spell)

@@ -1,0 +1,1 @@
+"""MDPs, POMDPs and games: their sparse storage, labels, measures and sampling."""

@@ -1,0 +1,250 @@
+"""Where a model's states lie on a grid: all that printing and drawing it needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mdp.builders.grids.text import (
+    Row,
+    numbered_lines,
+    place,
+    split_rows,
+    without_margins,
+    without_title,
+)
+from mdp.errors import ModelError, PolicyError, printable
+from mdp.models.arrows import EXIT, MOVES, Move, console_has_arrows, read_cell, spell
+
+
+class Kind(IntEnum):
+    """What a cell looks like. Files store these numbers, so new kinds go at the end."""
+
+    FLOOR = 0
+    START = 1
+    MARKED = 2  # floor with a reward of its own
+    WALL = 3
+    GOAL = 4  # an exit that pays
+    HOLE = 5  # an exit that costs
+    EXIT = 6  # an exit that does neither
+    CLIFF = 7
+    TELEPORT = 8
+
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = {
+    Kind.FLOOR: (247, 247, 247),
+    Kind.START: (208, 232, 247),
+    Kind.MARKED: (250, 242, 180),
+    Kind.WALL: (64, 64, 64),
+    Kind.GOAL: (0, 158, 115),
+    Kind.HOLE: (213, 94, 0),
+    Kind.EXIT: (170, 170, 170),
+    Kind.CLIFF: (213, 94, 0),
+    Kind.TELEPORT: (204, 121, 167),
+}
+_AGENT_COLOUR = (0, 90, 160)
+_LINE_COLOUR = (200, 200, 200)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GridLayout:
+    """A grid of cells, with each state's cell and each action's move.
+
+    Attributes:
+        symbols: (rows, columns) strings, each cell as a map shows it.
+        kinds: (rows, columns) values of `Kind`.
+        cells: (S, 2), each state's row and column.
+        moves: (A, 2), the rows down and columns right that each action aims for; or `EXIT`.
+        wind: (columns,), how many rows upward each column pushes.
+    """
+
+    symbols: NDArray[np.str_]
+    kinds: NDArray[np.int64]
+    cells: NDArray[np.int64]
+    moves: NDArray[np.int64]
+    wind: NDArray[np.int64]
+
+    def __post_init__(self) -> None:
+        for name, given in self.to_arrays().items():
+            array = np.array(given, dtype=str if name == "symbols" else np.int64)
+            array.flags.writeable = False
+            object.__setattr__(self, name, array)
+        if not (
+            self.kinds.ndim == 2
+            and self.symbols.shape == self.kinds.shape
+            and self.wind.shape == self.kinds.shape[1:]
+            and self.cells.shape[1:] == self.moves.shape[1:] == (2,)
+            and ((self.kinds >= 0) & (self.kinds < len(Kind))).all()
+            and ((self.cells >= 0) & (self.cells < self.shape)).all()
+            and set(self._moves) <= MOVES.keys()
+        ):
+            raise ModelError("the grid's symbols, kinds, cells, moves and wind do not agree")
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """The layout as plain arrays; `GridLayout(**arrays)` rebuilds it."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(rows, columns)."""
+        return self.kinds.shape[0], self.kinds.shape[1]
+
+    @cached_property
+    def acts(self) -> NDArray[np.bool_]:
+        """(S,), whether the agent can stand in each state's cell and choose a move."""
+        return self.kinds[tuple(self.cells.T)] < Kind.WALL
+
+    @cached_property
+    def _moves(self) -> list[Move]:
+        return [(down, right) for down, right in self.moves.tolist()]
+
+    def spread(self, values: ArrayLike) -> NDArray[np.float64]:
+        """Lay one number per state out as (rows, columns), with NaN where there is no state."""
+        table = np.full(self.shape, np.nan)
+        table[tuple(self.cells.T)] = values
+        return table
+
+    def numbers(self, values: ArrayLike, *, digits: int = 3) -> str:
+        """Print one number per state in its cell. Walls, exits and cliffs keep their symbols."""
+        shown = np.asarray(values, dtype=float)[self.acts].tolist()
+        return self._table([f"{value:z.{digits}f}" for value in shown])
+
+    def arrows(self, probabilities: ArrayLike, *, letters: bool | None = None) -> str:
+        """Print the likeliest moves in each cell, given (S, A) probabilities or a mask.
+
+        `letters` writes N, E, S, W instead, by default only where arrows cannot be printed.
+        """
+        letters = not console_has_arrows() if letters is None else letters
+        table = np.asarray(probabilities, dtype=float)[self.acts]
+        likeliest = (table > 0) & (table >= table.max(axis=1, keepdims=True) - 1e-9)
+        codes, which = np.unique(likeliest @ (1 << np.arange(len(self.moves))), return_inverse=True)
+        spelled = [
+            spell([move for a, move in enumerate(self._moves) if code >> a & 1], letters=letters)
+            for code in codes
+        ]
+        return self._table(np.array([cell or "." for cell in spelled])[which].tolist())
+
+    def read_arrows(self, text: str) -> NDArray[np.float64]:
+        """Read (S, A) probabilities from arrows or letters. Tied moves share a cell equally.
+
+        What is written on walls, exits and cliffs is ignored; states there get the first action,
+        or the action `exit` if there is one.
+        """
+        rows, moves = self._policy_rows(text), [move for move in self._moves if move != EXIT]
+        read = cache(lambda cell: read_cell(cell, moves))
+        table = np.zeros((len(self.cells), len(self.moves)))
+        table[~self.acts, self._moves.index(EXIT) if EXIT in self._moves else 0] = 1.0
+        for state, (row, column) in zip(
+            np.flatnonzero(self.acts).tolist(), self.cells[self.acts].tolist(), strict=True
+        ):
+            cell = rows[row].cells[column]
+            if not (actions := read(cell)):
+                raise PolicyError(
+                    f"{cell[:20]!r} at {place(rows, row, column)} is not a move on this grid. "
+                    f"Write an arrow or one of {spell(moves, letters=True)}"
+                )
+            for action in actions:
+                table[state, action] = 1 / len(actions)
+        return table
+
+    def _policy_rows(self, text: str) -> list[Row]:
+        height, width = self.shape
+        # Emoji arrows carry a variation selector, which is not a cell.
+        lines, separator = numbered_lines(text.replace("\ufe0f", ""))
+        packed = width > 1 and 2 * sum(len(line.split()) == 1 for _, line in lines) > len(lines)
+        rows = split_rows(lines, separator, packed=packed)
+        if len(rows) != height or any(len(row.cells) != width for row in rows):
+            rows = without_margins(rows)
+        if len(rows) > height:
+            symbols = set(self.symbols.ravel().tolist())
+            rows = without_title(rows, lambda c: c in symbols or bool(read_cell(c, self._moves)))
+        if len(rows) != height:
+            raise PolicyError(f"the policy has {len(rows)} rows, but the grid has {height}")
+        for number, row in enumerate(rows):
+            if len(row.cells) != width:
+                raise PolicyError(
+                    f"the policy has {len(row.cells)} cells in {place(rows, number)}, but the grid "
+                    f"has {width} columns. Write one for each wall and exit too"
+                )
+        return rows
+
+    def text(self, state: int | None = None) -> str:
+        """Print the map, with `@` where the agent is."""
+        table = self.symbols.tolist()
+        if state is not None:
+            row, column = self.cells[state]
+            table[row][column] = "@"
+        return _aligned(table)
+
+    def image(self, state: int | None = None) -> NDArray[np.uint8]:
+        """Draw the map as RGB, (height, width, 3), with a disc where the agent is."""
+        size = int(np.clip(640 // max(self.shape), 1, 48))
+        picture = self.colours().repeat(size, axis=0).repeat(size, axis=1)
+        if size >= 8:
+            picture[::size] = picture[:, ::size] = picture[-1] = picture[:, -1] = _LINE_COLOUR
+        if state is not None:
+            centre = (self.cells[state] + 0.5) * size - 0.5
+            down, right = np.ogrid[: picture.shape[0], : picture.shape[1]]
+            radius = max(0.33 * size, 3)
+            picture[(down - centre[0]) ** 2 + (right - centre[1]) ** 2 <= radius**2] = _AGENT_COLOUR
+        return picture
+
+    def colours(self) -> NDArray[np.uint8]:
+        """(rows, columns, 3), the colour of each cell's kind."""
+        return np.array([COLOURS[kind] for kind in Kind], dtype=np.uint8)[self.kinds]
+
+    def _table(self, entries: Sequence[str]) -> str:
+        table = self.symbols.astype(object)
+        table[tuple(self.cells[self.acts].T)] = entries
+        return _aligned(table.tolist())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GridLayout) and all(
+            np.array_equal(array, getattr(other, name)) for name, array in self.to_arrays().items()
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.shape, len(self.cells)))
+
+    def __repr__(self) -> str:
+        rows, columns = self.shape
+        return f"GridLayout({rows} x {columns}, {len(self.cells)} states, {len(self.moves)} moves)"
+
+    def __str__(self) -> str:
+        return self.text()
+
+
+def _aligned(table: list[list[str]]) -> str:
+    table = [[cell if cell.isprintable() else printable(cell) for cell in row] for row in table]
+    width = max(max(map(len, row)) for row in table)
+    return "\n".join(" ".join(cell.rjust(width) for cell in row) for row in table)
+
+
+def layout_of_env(env: Any) -> GridLayout | None:
+    """Return the layout of Gymnasium's FrozenLake or CliffWalking, and None for any other env."""
+    from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv
+
+    base = env.unwrapped
+    if isinstance(base, FrozenLakeEnv):
+        symbols = np.asarray(base.desc).astype(str)
+        moves = [(0, -1), (1, 0), (0, 1), (-1, 0)]
+    elif isinstance(base, CliffWalkingEnv):
+        symbols = np.array([[*"." * 12]] * 3 + [[*"SCCCCCCCCCCG"]])
+        moves = [(-1, 0), (0, 1), (1, 0), (0, -1)]
+    else:
+        return None
+    if (base.observation_space.n, base.action_space.n) != (symbols.size, 4):
+        return None  # A subclass that is no longer this grid.
+    kinds = {"S": Kind.START, "G": Kind.GOAL, "H": Kind.HOLE, "C": Kind.CLIFF}
+    return GridLayout(
+        symbols=symbols,
+        kinds=np.select([symbols == symbol for symbol in kinds], list(kinds.values()), Kind.FLOOR),
+        cells=np.argwhere(np.ones(symbols.shape)),
+        moves=np.array(moves),
+        wind=np.zeros(symbols.shape[1], dtype=np.int64),
+    )

@@ -1,0 +1,145 @@
+"""The names of a model's states or actions."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mdp._utils.checks import did_you_mean
+from mdp.errors import ModelError
+from mdp.models.state_fields import record_type
+
+
+class Labels(Sequence[Any]):
+    """An immutable sequence of distinct labels, in which `index` takes constant time.
+
+    `items` keeps them compactly: a range, a tuple, or an (n, d) integer array whose rows are read
+    as tuples (a large grid's cells). The rows of an array are trusted to be distinct, and
+    with `fields` they are read as namedtuples.
+    """
+
+    def __init__(
+        self, items: Iterable[Hashable], kind: str = "state", fields: tuple[str, ...] = ()
+    ) -> None:
+        self.kind, self.fields = kind, fields
+        self.items: Any
+        if isinstance(items, Labels):
+            self.items, self.fields = items.items, items.fields
+        elif isinstance(items, range):
+            self.items = items
+        elif isinstance(items, np.ndarray) and items.ndim == 2 and items.dtype.kind in "iu":
+            self.items = np.array(items)
+            self.items.flags.writeable = False
+        else:
+            self.items = tuple(items)
+            if _holds_numpy(self.items):
+                self.items = tuple(map(plain, self.items))
+            if len(self._positions) < len(self):
+                twice = next(x for i, x in enumerate(self) if self._positions[x] != i)
+                raise ModelError(f"two {kind}s are labelled {twice!r}: labels must be distinct")
+
+    @cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        try:
+            return dict(zip(self, range(len(self)), strict=True))
+        except TypeError as error:
+            raise ModelError(
+                f"{self.kind} labels must be hashable, such as numbers, strings or tuples ({error})"
+            ) from None
+
+    @cached_property
+    def types(self) -> tuple[type, ...]:
+        """The types that the labels have, as first met."""
+        return tuple(dict.fromkeys(map(type, self if type(self.items) is tuple else self[:1])))
+
+    def find(self, label: Any) -> int | None:
+        """The position of `label`, or None if it is not here."""
+        label = plain(label)
+        if isinstance(self.items, range):
+            whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
+            return self.items.index(int(label)) if whole and int(label) in self.items else None
+        try:
+            return self._positions.get(label)
+        except TypeError:
+            return None
+
+    def index(self, label: Any) -> int:  # type: ignore[override]
+        """The position of `label`. An unknown label raises ModelError."""
+        position = self.find(label)
+        if position is None:
+            hint = did_you_mean(label, self) if isinstance(label, str) else ""
+            raise ModelError(
+                f"there is no {self.kind} {plain(label)!r}: the {self.kind}s are {self}.{hint}"
+            )
+        return position
+
+    def __getitem__(self, position: Any) -> Any:
+        if isinstance(position, slice):
+            return [self[i] for i in range(len(self))[position]]
+        label = self.items[position]
+        if not isinstance(self.items, np.ndarray):
+            return label
+        parts = label.tolist()
+        return record_type("State", self.fields)(*parts) if self.fields else tuple(parts)
+
+    def __iter__(self) -> Iterator[Any]:
+        if isinstance(self.items, np.ndarray):
+            rows = zip(*self.items.T.tolist(), strict=True)
+            return map(record_type("State", self.fields)._make, rows) if self.fields else rows
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __contains__(self, label: object) -> bool:
+        return self.find(label) is not None
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Sequence) or isinstance(other, str):
+            return NotImplemented
+        if isinstance(other, Labels) and other.items is self.items:
+            return True
+        return len(self) == len(other) and all(a == b for a, b in zip(self, other, strict=True))
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Labels, (self.items, self.kind, self.fields)
+
+    def __repr__(self) -> str:
+        if len(self) <= 12:
+            return repr(list(self))
+        return f"[{', '.join(map(repr, self[:4]))}, ..., {self[-1]!r}]"
+
+
+def plain(label: Any) -> Any:
+    """`label` with NumPy scalars turned into Python's own, which print and save cleanly."""
+    if isinstance(label, np.generic):
+        return label.item()
+    return tuple(map(plain, label)) if type(label) is tuple else label
+
+
+def _holds_numpy(labels: Sequence[Any]) -> bool:
+    """Whether `plain` would change any of these labels. It is far quicker than calling it."""
+    kinds = set(map(type, labels))
+    if any(issubclass(kind, np.generic) for kind in kinds):
+        return True
+    if tuple not in kinds:
+        return False
+    tuples = labels if len(kinds) == 1 else [label for label in labels if type(label) is tuple]
+    return _holds_numpy(list(chain.from_iterable(tuples)))
+
+
+def sorted_labels(seen: Sequence[Any], kind: str) -> tuple[Labels, NDArray[np.int64]]:
+    """Distinct labels, sorted if they are comparable, and the position that each one gets."""
+    try:
+        order = sorted(range(len(seen)), key=seen.__getitem__)
+    except TypeError:
+        order = list(range(len(seen)))
+    rank = np.empty(len(seen), np.int64)
+    rank[order] = np.arange(len(seen))
+    return Labels(map(seen.__getitem__, order), kind), rank

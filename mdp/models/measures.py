@@ -1,0 +1,123 @@
+"""What a model names beside its reward: further amounts, and sets of states."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.checks import did_you_mean
+from mdp.errors import ModelError
+from mdp.models.outcomes import Outcomes
+
+MAX_NAMES = 1_000
+"""The most measures that are gathered from dicts or from a table's columns."""
+
+
+class NamedArrays(Mapping[str, Array]):
+    """Read-only arrays by name."""
+
+    kind = "array"
+
+    def __init__(self, arrays: Mapping[str, Array] | None = None) -> None:
+        self._arrays = {check_name(k, self.kind): frozen(x) for k, x in (arrays or {}).items()}
+
+    def named(self, name: Any) -> Array:
+        """The array that a user asked for. An unknown name raises ModelError."""
+        if not (isinstance(name, str) and name in self):
+            known = f"the {self.kind}s are {list(self)}" if self else "this model has none"
+            hint = did_you_mean(name, self) if isinstance(name, str) else ""
+            raise ModelError(f"there is no {self.kind} {name!r}: {known}.{hint}")
+        return self[name]
+
+    def __getitem__(self, name: str) -> Array:
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        return set(self) == set(other) and all(np.array_equal(self[k], other[k]) for k in self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._arrays,)
+
+    def __repr__(self) -> str:
+        return repr(self._arrays)
+
+
+class Groups(NamedArrays):
+    """For each name, the boolean (S,) array of the states that it stands for."""
+
+    kind = "group"
+
+
+class Measures(NamedArrays):
+    """For each name, the (S, A) expected amounts; 0 where an action is not available.
+
+    Attributes:
+        varying: Each outcome's amount, for the measures in which a pair's outcomes differ.
+    """
+
+    kind = "measure"
+
+    def __init__(
+        self,
+        expected: Mapping[str, Array] | None = None,
+        varying: Mapping[str, Array] | None = None,
+    ) -> None:
+        super().__init__(expected)
+        self.varying = NamedArrays(varying)
+
+    def stored(self) -> dict[str, Array]:
+        """Each measure as builders take it: by outcome if it varies, and otherwise (S, A)."""
+        return {**self, **self.varying}
+
+    def each(self, name: str, outcomes: Outcomes) -> Array:
+        """Each outcome's amount, however it is stored."""
+        if name in self.varying:
+            return self.varying[name]
+        return frozen(np.repeat(self[name], np.diff(outcomes.indptr)))
+
+    def at(self, name: str, pairs: Array, outcomes: Array) -> Array:
+        """The amounts of some outcomes, which belong to these pairs."""
+        return self.varying[name][outcomes] if name in self.varying else self[name].take(pairs)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Measures) and self.varying != other.varying:
+            return False
+        return super().__eq__(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Measures, (self._arrays, self.varying)
+
+
+NO_MEASURES, NO_GROUPS = Measures(), Groups()
+
+
+def check_name(name: object, kind: str) -> str:
+    if not (isinstance(name, str) and name):
+        raise ModelError(f"a {kind}'s name must be some text, not {name!r}")
+    return str(name)
+
+
+def objective_among(names: Collection[Any]) -> tuple[str, float]:
+    """Which of these named amounts a plan is for, and the sign that makes it a reward."""
+    for name, sign in (("reward", 1.0), ("cost", -1.0)):
+        if name in names:
+            return name, sign
+    raise ModelError(
+        f"named amounts need a 'reward' to maximise or a 'cost' to minimise, and these are "
+        f"{list(names)!r:.200}. Add one; model.replace(rewards=...) can then weigh the others"
+    )
+
+
+def objective_of(amounts: Mapping[str, Array]) -> Array:
+    """The rewards that named amounts stand for, as a new array."""
+    name, sign = objective_among(amounts)
+    return 0.0 + sign * amounts[name]  # Adding makes -0.0 plain.

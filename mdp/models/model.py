@@ -1,0 +1,363 @@
+"""The model: a finite, immutable, sparse Markov decision process."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import ArrayLike
+
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import Seed
+from mdp.models import arguments
+from mdp.models.labels import Labels
+from mdp.models.measures import NO_GROUPS, NO_MEASURES, Groups, Measures
+from mdp.models.observations import ObservationTable, read_observations
+from mdp.models.outcomes import Outcomes
+from mdp.models.views import Outcome, arrays_of, outcomes_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from mdp.envs.model_env import ModelEnv
+    from mdp.evaluation.markov_chain import Chain
+    from mdp.models.grid_layout import GridLayout
+
+_KEEP: Any = object()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MDP:
+    """A Markov decision process, validated when it is built.
+
+    Build one with `from_arrays`, `from_transitions`, `from_function`, `mdp.from_gymnasium`,
+    `mdp.gridworld` or `mdp.load`. Taking an available action in a state draws an outcome: a next
+    state, a reward, and whether the episode ends. A terminal state has no action and is worth 0.
+    Arrays hold indices; arguments, dicts and messages use labels.
+
+    Attributes:
+        discount: What a reward one step later is worth now, from 0 to 1.
+        start: The (S,) distribution of the first state.
+        features: An (S, d) table for function approximators, or None.
+        time_limit: The step at which `as_env()` and training cut an episode, or None. Planners
+            and `evaluate` ignore it.
+        grid: Where the states lie, if the model is a gridworld.
+        measures: Name to (S, A) expected amounts, with the signs that they were given. If the
+            rewards came as named amounts, "reward" or "cost" is among them.
+        groups: Name to boolean (S,) array: named sets of states.
+        observations: What the env shows in each state, by index, or None. Learners, and
+            policies other than tables and planners', are given these.
+        outcomes: The sparse storage that kernels read. Its layout is not public.
+    """
+
+    outcomes: Outcomes
+    discount: float
+    start: Array
+    state_labels: Labels
+    action_labels: Labels
+    features: Array | None = None
+    time_limit: int | None = None
+    grid: GridLayout | None = None
+    measures: Measures = field(default_factory=lambda: NO_MEASURES, kw_only=True)
+    groups: Groups = field(default_factory=lambda: NO_GROUPS, kw_only=True)
+    observations: ObservationTable | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "start", frozen(self.start))
+        if self.features is not None:
+            object.__setattr__(self, "features", frozen(self.features))
+
+    @staticmethod
+    @explains_keywords
+    def from_arrays(
+        transitions: Any,
+        rewards: Any,
+        *,
+        discount: float,
+        layout: str | None = None,
+        start: Any = None,
+        terminal: Any = None,
+        available: ArrayLike | None = None,
+        state_labels: Iterable[Hashable] | None = None,
+        action_labels: Iterable[Hashable] | None = None,
+        features: ArrayLike | None = None,
+        time_limit: int | None = None,
+        normalize: bool = False,
+    ) -> MDP:
+        """Build a model from transition and reward arrays, which are copied.
+
+        DataFrames, Series and dicts are matched by label, in every argument.
+
+        Args:
+            transitions: A sparse (S*A, S) matrix with row `s * A + a`, a list of A sparse (S, S)
+                matrices, or a dense array with its `layout`.
+            rewards: Shaped (S,), paid on leaving; (S, A); or like `transitions`. Or a dict of
+                name to such arrays, which become `measures`: "reward" is then maximised or,
+                without it, "cost" is minimised.
+            layout: "state_first" (S, A, S), "action_first" (A, S, S) or "action_last" (S, S, A).
+            start: A label, a dict of label to probability or an (S,) array. By default, uniform
+                over the non-terminal states.
+            terminal: Labels, or a boolean (S,) array. The rows of these states are ignored.
+            available: A boolean (S, A) array. The rows of other actions are ignored.
+            normalize: Rescale every row, not only those within 1e-6 of summing to 1.
+        """
+        from mdp.builders.arrays import from_arrays
+
+        return from_arrays(
+            transitions,
+            rewards,
+            layout=layout,
+            available=available,
+            state_labels=state_labels,
+            action_labels=action_labels,
+            discount=discount,
+            start=start,
+            terminal=terminal,
+            features=features,
+            time_limit=time_limit,
+            normalize=normalize,
+        )
+
+    @staticmethod
+    @explains_keywords
+    def from_transitions(
+        rows: Any, *, discount: float, start: Any = None, terminal: Any = None
+    ) -> MDP:
+        """Build a model from a DataFrame, or from rows of labels and numbers.
+
+        A row is `(state, action, next_state, probability, reward[, terminated])`. Dicts and
+        namedtuples are read by name. A reward may be a dict of named amounts. Those, and other
+        columns of numbers, become `measures`.
+        """
+        from mdp.io.tables.memory import as_table
+        from mdp.io.tables.transitions import COLUMNS, table_model
+
+        discount, table = arguments.read_discount(discount), as_table(rows, COLUMNS)
+        return table_model(table, discount=discount, start=start, terminal=terminal)
+
+    @staticmethod
+    @explains_keywords
+    def from_function(
+        start: Any,
+        actions: Any,
+        outcomes: Callable[[Any, Any], Any],
+        *,
+        discount: float,
+        max_states: int = 1_000_000,
+        action_labels: Iterable[Hashable] | None = None,
+        batched: bool = False,
+    ) -> MDP:
+        """Build the model of every state that can be reached from `start`.
+
+        Some outcomes are then asked for again, and a warning says if they come out differently.
+
+        Args:
+            start: A state, or a dict of state to probability.
+            actions: `actions(state)` gives the state's actions, and none if it is terminal. Or
+                one list for every state: one entered only by terminated outcomes is then terminal.
+            outcomes: `outcomes(state, action)` gives or yields
+                `(next_state, probability, reward[, terminated])`. A reward may be a dict of
+                named amounts, as in `from_arrays`.
+            max_states: Exploring stops with an error past this many states.
+            action_labels: The order of the actions, which are otherwise sorted.
+            batched: Ask about many states at once, which is far faster. A state is then a tuple
+                of d integers. `outcomes` gets an (n, d) array and one action, and each part of an
+                outcome has n rows or is a scalar. `actions` is a list, or a function from the
+                array to a boolean (n, A) mask whose columns are `action_labels`.
+        """
+        from mdp.builders.batched import from_batches
+        from mdp.builders.function import from_function
+
+        if not callable(outcomes):
+            raise TypeError("outcomes must be a function of a state and an action")
+        build = from_batches if batched else partial(from_function, probe=True)
+        return build(
+            start,
+            actions,
+            outcomes,
+            discount=discount,
+            max_states=max_states,
+            action_labels=action_labels,
+        )
+
+    @property
+    def n_states(self) -> int:
+        """S, the number of states, terminal ones included."""
+        return self.outcomes.n_states
+
+    @property
+    def n_actions(self) -> int:
+        """A, the number of distinct actions."""
+        return self.outcomes.n_actions
+
+    @cached_property
+    def available(self) -> Array:
+        """The boolean (S, A) array of the actions that each state offers."""
+        indptr = self.outcomes.indptr
+        return frozen((indptr[1:] > indptr[:-1]).reshape(self.n_states, self.n_actions))
+
+    @cached_property
+    def terminal(self) -> Array:
+        """The boolean (S,) array of the states that offer no action."""
+        firsts = self.outcomes.indptr[:: self.n_actions]
+        return frozen(firsts[1:] == firsts[:-1])
+
+    @property
+    def rewards(self) -> Array:
+        """The (S, A) expected rewards; 0 where an action is not available."""
+        return self.outcomes.rewards.reshape(self.n_states, self.n_actions)
+
+    def index(self, label: Hashable) -> int:
+        """The index of the state with this label."""
+        return self.state_labels.index(label)
+
+    def transitions(self, state: Hashable, action: Hashable) -> list[Outcome]:
+        """What can follow an action: `(next_state, probability, reward, terminated)`, in labels."""
+        return outcomes_of(self, state, action)
+
+    @explains_keywords
+    def replace(
+        self,
+        *,
+        discount: float = _KEEP,
+        start: Any = _KEEP,
+        time_limit: int | None = _KEEP,
+        features: ArrayLike | None = _KEEP,
+        rewards: Any = _KEEP,
+        terminal: Any = None,
+        groups: Mapping[str, Any] | None = None,
+        observations: Any = _KEEP,
+    ) -> MDP:
+        """A model with these things changed. It keeps this one's measures and groups.
+
+        Args:
+            rewards: What to maximise: a measure's name, a dict of name to weight, or an array as
+                in `from_arrays`. A dict of name to array also adds those measures.
+            terminal: More states at which episodes end: labels, groups' names, a boolean (S,)
+                array, or a function that tests a label.
+            groups: A dict of name to states, in any of those forms, to add. None removes one.
+            observations: An array with a row for each state. With None, learners see the states.
+        """
+        from mdp.builders.replace import with_rewards, with_terminal
+
+        named = arguments.read_groups(groups, self.state_labels, self.groups)
+        model = self
+        if terminal is not None:
+            ends = arguments.read_states(terminal, "terminal", self.state_labels, named)
+            model = with_terminal(model, ends)
+        if rewards is not _KEEP:
+            model = with_rewards(model, rewards)
+        changes: dict[str, Any] = {"groups": named}
+        if discount is not _KEEP:
+            changes["discount"] = arguments.read_discount(discount)
+        if start is not _KEEP:
+            changes["start"] = arguments.read_start(start, self.state_labels, model.terminal)
+        if time_limit is not _KEEP:
+            changes["time_limit"] = arguments.read_time_limit(time_limit)
+        if features is not _KEEP:
+            changes["features"] = arguments.read_features(features, self.state_labels)
+        if observations is not _KEEP:
+            table = read_observations(observations, self.n_states, self._action_space)
+            changes["observations"] = table
+        return dataclasses.replace(model, **changes)
+
+    def chain(self, policy: Any) -> Chain:
+        """The Markov chain of following `policy` from the start."""
+        from mdp.evaluation.markov_chain import Chain
+
+        return Chain._of(policy, self)
+
+    def as_env(self, *, render_mode: str | None = None) -> ModelEnv:
+        """A Gymnasium env that shows `observations`, or the state's index; see `ModelEnv`."""
+        from mdp.envs.model_env import ModelEnv
+
+        return ModelEnv(self, render_mode=render_mode)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model as an .npz archive or as a table, by the file's suffix."""
+        from mdp.io.models import save_model
+
+        save_model(self, path)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The transition table, with a row for each outcome and a column for each measure."""
+        from mdp.io.frames import model_frame
+
+        return model_frame(self)
+
+    def to_arrays(self) -> dict[str, Any]:
+        """The arguments with which `from_arrays` builds this problem, by name, as new arrays.
+
+        "transitions" is sparse (S*A, S), and "rewards" holds the (S, A) expected rewards. If an
+        episode can end in a state that is not terminal, a last state, "end", is added for that.
+        """
+        return arrays_of(self)
+
+    def sample(
+        self, policy: Any, *, episodes: int, horizon: int | None = None, seed: Seed = None
+    ) -> pd.DataFrame:
+        """A log of any policy's episodes, with a row for each step, that `estimate_model` reads.
+
+        An episode is cut after `horizon` steps: by default at `time_limit` or, without one, where
+        `evaluate` would cut it.
+        """
+        from mdp.evaluation.logs import sample_log
+
+        return sample_log(self, policy, episodes, horizon, seed)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether two models pose the same problem. How they are drawn is not compared."""
+        if not isinstance(other, MDP):
+            return NotImplemented
+        return (
+            (self.discount, self.time_limit) == (other.discount, other.time_limit)
+            and self.outcomes == other.outcomes
+            and (self.measures, self.groups) == (other.measures, other.groups)
+            and self.observations == other.observations
+            and np.array_equal(self.start, other.start)
+            and np.array_equal(np.asarray(self.features), np.asarray(other.features))
+            and (self.state_labels, self.action_labels) == (other.state_labels, other.action_labels)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.n_states, self.n_actions, len(self.outcomes), self.discount))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), **self._fields()), ()
+
+    @property
+    def _action_space(self) -> Space[Any]:
+        """The actions of its env."""
+        table = self.observations
+        return spaces.Discrete(self.n_actions) if table is None else table.action_space
+
+    @property
+    def _notes(self) -> list[str]:
+        """What a reader of its results should know about how it stands to its env."""
+        notes = () if self.observations is None else self.observations.notes
+        return [note for note in (*notes, self._caveat) if note]
+
+    @property
+    def _caveat(self) -> str:
+        return "" if self.observations is None else self.observations.caveat(self.terminal)
+
+    def _fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def __repr__(self) -> str:
+        limit = "" if self.time_limit is None else f", time limit {self.time_limit:,}"
+        named = "".join(
+            f"; {each.kind}s {Labels(each)}" for each in (self.measures, self.groups) if each
+        )
+        return (
+            f"MDP({self.n_states:,} states ({self.terminal.sum():,} terminal), "
+            f"{self.n_actions:,} actions, {len(self.outcomes):,} outcomes, "
+            f"discount {self.discount}{limit}{named})"
+        ) + "".join(f"\n{note}" for note in self._notes)

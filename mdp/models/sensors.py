@@ -1,0 +1,231 @@
+"""A POMDP's sensor, from any of the forms that users write it in to checked sparse matrices."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mdp._utils.arrays import ROUNDING, Array, frozen
+from mdp.errors import ModelError, warn
+from mdp.models.arguments import LEAST_PROBABILITY, SUM_TOLERANCE, read_numbers
+from mdp.models.labels import Labels, sorted_labels
+from mdp.models.matching import (
+    are_indices,
+    depth,
+    has_names,
+    is_default_index,
+    is_dict,
+    is_labelled,
+    places_in,
+)
+from mdp.models.model import MDP
+
+Sparse: TypeAlias = Any
+"""A SciPy CSR array."""
+
+_PROBES = 256
+
+
+def read_sensor(
+    given: Any, model: MDP, labels: Iterable[Hashable] | None
+) -> tuple[list[Sparse], Labels]:
+    """One (S, O) matrix, or one for each action, and the observations' labels."""
+    parts = _by_action(given, model)
+    tables = {id(part): _table(part, model.state_labels) for part in parts}
+    names = _labels(list(tables.values()), labels)
+    matrices = {key: _in_columns(*table, names) for key, table in tables.items()}
+    entered, first = entered_by(model), matrices[id(parts[0])]
+    if not any((matrix != first).nnz for matrix in matrices.values()):
+        return [_checked(first, entered.max(axis=0), model, names, "")], names
+    return [
+        _checked(matrices[id(part)], entered[number], model, names, f" after action {action!r}")
+        for number, (action, part) in enumerate(zip(model.action_labels, parts, strict=True))
+    ], names
+
+
+def entered_by(model: MDP) -> Array:
+    """The boolean (A, S) array of the states in which an episode can go on after each action."""
+    entered = np.zeros((model.n_actions, model.n_states + 1), bool)
+    entered[model.outcomes.pairs() % model.n_actions, model.outcomes.successors] = True
+    return entered[:, :-1]
+
+
+def offered_actions(model: MDP, matrices: list[Sparse], labels: Labels, firsts: Array) -> Array:
+    """The boolean (O + 1, A) actions that go with each observation, which must fix them."""
+    offered = np.ones((len(labels) + 1, model.n_actions), bool)
+    if model.available[~model.terminal].all():
+        return frozen(offered)
+    states = [np.flatnonzero(model.start * ~model.terminal)]
+    numbers = [firsts[states[0]]]
+    entered = entered_by(model)
+    rows: Array = entered if len(matrices) > 1 else np.atleast_2d(entered.any(axis=0))
+    for matrix, reached in zip(matrices, rows, strict=True):
+        entries = matrix.tocoo()
+        states.append(entries.row[reached[entries.row]])
+        numbers.append(entries.col[reached[entries.row]])
+    showing, shown = np.concatenate(states), np.concatenate(numbers)
+    kinds = np.unique(model.available, axis=0, return_inverse=True)[1].ravel()
+    witness = np.full(len(offered), -1)
+    witness[shown] = showing
+    if (leaks := kinds[showing] != kinds[witness[shown]]).any():
+        number = shown[leaks.argmax()]
+        pair = showing[leaks.argmax()], witness[number]
+        action = (model.available[pair[0]] != model.available[pair[1]]).argmax()
+        first, second = (model.state_labels[state] for state in sorted(pair))
+        blank = number == len(labels)
+        alike = "begin an episode" if blank else f"show {labels[number]!r}"
+        raise ModelError(
+            f"states {first!r} and {second!r} can both {alike}, and only one offers action "
+            f"{model.action_labels[action]!r}, so the available actions would leak the state. "
+            "Offer it in both, at a cost if need be, or let the observation tell them apart"
+        )
+    offered[witness >= 0] = model.available[witness[witness >= 0]]
+    return frozen(offered)
+
+
+def _by_action(given: Any, model: MDP) -> list[Any]:
+    """The part for each action, or the one that they share."""
+    states, actions = model.state_labels, model.action_labels
+    if callable(given):
+        parts = [
+            {states[state]: given(states[state], action) for state in np.flatnonzero(entered)}
+            for action, entered in zip(actions, entered_by(model), strict=True)
+        ]
+        _warn_if_random(given, parts, actions)
+        return parts
+    if is_dict(given):
+        known = [all(key in labels for key in given) for labels in (states, actions)]
+        if not (known[1] if known[0] != known[1] else depth(given) == 3):
+            return [given]
+        parts = list(given.values())
+        return [parts[place] for place in places_in(list(given), actions, "sensor", None)]
+    if depth(given) != 3:
+        return [given]
+    if hasattr(given, "tocoo"):
+        raise ModelError("give a sparse sensor as a list with an (S, O) matrix for each action")
+    if len(given) != len(actions):
+        raise ModelError(
+            f"a sensor with three axes is (A, S, O), so its first needs {len(actions)} entries, "
+            f"one for each action, and it has {len(given)}"
+        )
+    return list(given)
+
+
+def _warn_if_random(sensor: Any, parts: list[Any], actions: Labels) -> None:
+    """Ask a sensor's rule again, to learn whether it lists what can be seen or samples it."""
+    asked = [(state, number) for number, part in enumerate(parts) for state in part]
+    for at in np.random.default_rng(0).integers(len(asked), size=_PROBES) if asked else ():
+        state, number = asked[at]
+        if not np.all(sensor(state, actions[number]) == parts[number][state]):
+            warn(
+                f"Asked again about state {state!r}, the sensor answered differently. If it draws "
+                "at random, only one draw was kept: give a dict of each observation's chance."
+            )
+            return
+
+
+def _table(part: Any, states: Labels) -> tuple[Sparse, Any]:
+    """A matrix with its rows in the states' order, and what its columns were called, if at all."""
+    import scipy.sparse as sp
+
+    if is_labelled(part) and part.ndim == 1:
+        part = part.to_dict()
+    if is_dict(part):
+        return _from_dict(part, states)
+    columns = None
+    if is_labelled(part):
+        columns = None if is_default_index(part.columns) else part.columns
+        numbers = read_numbers("sensor", part.to_numpy())
+        if has_names(part.index, states):
+            places = places_in(list(part.index), states, "sensor", 0.0)
+            numbers = np.vstack([numbers, np.zeros(numbers.shape[1])])[places]
+        part = numbers
+    part = part if sp.issparse(part) else read_numbers("sensor", part)
+    if part.ndim != 2 or part.shape[0] != len(states) or not part.shape[1]:
+        raise ModelError(
+            f"a sensor needs a row for each state and a column for each observation, "
+            f"({len(states)}, O) or (A, {len(states)}, O), and this one has a part of shape "
+            f"{part.shape}"
+        )
+    matrix = sp.csr_array(part, copy=True)
+    matrix.data = read_numbers("sensor", matrix.data)
+    return matrix, columns
+
+
+def _from_dict(part: Mapping[Any, Any], states: Labels) -> tuple[Sparse, Any]:
+    import scipy.sparse as sp
+
+    seen: dict[Hashable, int] = {}
+    rows, columns, chances = [], [], []
+    for state, shown in part.items():
+        if isinstance(shown, list | np.ndarray):
+            shown = dict(enumerate(shown))
+        row = states.index(state)
+        for label, chance in shown.items() if hasattr(shown, "items") else [(shown, 1.0)]:
+            rows.append(row)
+            columns.append(seen.setdefault(label, len(seen)))
+            chances.append(chance)
+    entries = read_numbers("sensor", chances), (np.array(rows, int), np.array(columns, int))
+    listed = any(isinstance(shown, list | np.ndarray) for shown in part.values())
+    return sp.csr_array(entries, shape=(len(states), len(seen))), None if listed else list(seen)
+
+
+def _labels(tables: list[tuple[Sparse, Any]], given: Iterable[Hashable] | None) -> Labels:
+    named = [columns for _, columns in tables if columns is not None]
+    seen = list(dict.fromkeys(label for columns in named for label in columns))
+    if given is not None:
+        labels = Labels(given, "observation")
+    elif not named:
+        labels = Labels(range(tables[0][0].shape[1]), "observation")
+    elif isinstance(named[0], list):
+        labels = sorted_labels(seen, "observation")[0]
+    else:
+        labels = Labels(seen, "observation")
+    if None in labels:
+        raise ModelError(
+            "None cannot label an observation: it stands for what is seen before the first "
+            'action. Use a word such as "nothing"'
+        )
+    return Labels(range(len(labels)), "observation") if are_indices(labels) else labels
+
+
+def _in_columns(matrix: Sparse, columns: Any, labels: Labels) -> Sparse:
+    import scipy.sparse as sp
+
+    if columns is None or not (isinstance(columns, list) or has_names(columns, labels)):
+        if matrix.shape[1] != len(labels):
+            raise ModelError(
+                f"there are {len(labels)} observations, {labels}, and the sensor has a part with "
+                f"{matrix.shape[1]} columns"
+            )
+        return matrix
+    places = places_in(list(columns), labels, "sensor", 0.0)
+    numbers = np.empty(matrix.shape[1], matrix.indices.dtype)
+    numbers[places[places >= 0]] = np.flatnonzero(places >= 0)
+    parts = matrix.data, numbers[matrix.indices], matrix.indptr
+    return sp.csr_array(parts, shape=(matrix.shape[0], len(labels)))
+
+
+def _checked(matrix: Sparse, entered: Array, model: MDP, labels: Labels, after: str) -> Sparse:
+    """A read-only copy whose rows sum to 1. A state that is not `entered` may show nothing."""
+    matrix, states = matrix.copy(), model.state_labels
+    matrix.sum_duplicates()
+    if not (valid := matrix.data >= LEAST_PROBABILITY).all():
+        bad = valid.argmin()
+        raise ModelError(
+            f"in state {states[int(matrix.indptr.searchsorted(bad, 'right')) - 1]!r}{after}, the "
+            f"sensor's probability of {labels[matrix.indices[bad]]!r} is {matrix.data[bad]}"
+        )
+    matrix.data[matrix.data < 0] = 0
+    matrix.eliminate_zeros()
+    sums, counts = matrix.sum(axis=1), np.diff(matrix.indptr)
+    if (wrong := (np.abs(sums - 1) > SUM_TOLERANCE) & (entered | (counts > 0))).any():
+        raise ModelError(
+            f"in state {states[wrong.argmax()]!r}{after}, the sensor's probabilities sum to "
+            f"{sums[wrong.argmax()]:.9g}, not 1. Its rows are the states reached, and its columns "
+            "the observations"
+        )
+    # Leaving rounding alone lets a saved POMDP read back equal.
+    matrix.data /= np.repeat(np.where(abs(sums - 1) <= 4 * counts * ROUNDING, 1, sums), counts)
+    matrix.data = frozen(matrix.data)
+    return matrix

@@ -1,0 +1,1 @@
+"""The Policy interface, tabular policies, controllers, and conversion of users' objects."""

@@ -1,0 +1,296 @@
+"""A policy stored as a table with one row for each state."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.checks import check_fraction, check_positive
+from mdp.errors import PolicyError
+from mdp.models.arguments import LEAST_PROBABILITY
+from mdp.models.labels import Labels
+from mdp.models.matching import Names, axes_of, by_label
+from mdp.models.model import MDP
+from mdp.policies.policy import Context, Policy, one_hot
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from mdp.models.grid_layout import GridLayout
+    from mdp.models.observations import ObservationTable
+
+HAS_STEPS = (
+    "this table has an action for each step, and a policy's table has one for each state. Keep "
+    "one step's rows, or score the plan itself, with horizon="
+)
+
+
+class TabularPolicy(Policy):
+    """A 1-d table of actions (-1 at terminal states), or a 2-d table of their probabilities.
+
+    Given its `model`, the policy prints in that model's labels, or as arrows on a grid, and plays
+    by label on an env whose observations are tuples.
+    """
+
+    def __init__(self, table: ArrayLike, *, model: MDP | None = None) -> None:
+        self.table = frozen(_read_table(_in_order(table, "the table", model)))
+        # A DataFrame's labels, kept until there is a model to match them to.
+        self._axes = axes_of(table if model is None else None)
+        # Where it can reach a state for which it was given no action, so that it has no value.
+        self._blind: Array | None = None
+        self.state_labels: Labels | None = None
+        self.action_labels: Labels | None = None
+        self.grid: GridLayout | None = None
+        self._observations: ObservationTable | None = None
+        if model is not None:
+            self._check_fits(model.n_states, model.n_actions)
+            self.state_labels, self.action_labels = model.state_labels, model.action_labels
+            self.grid, self._observations = model.grid, model.observations
+
+    @classmethod
+    def uniform(cls, model: MDP) -> TabularPolicy:
+        """Each available action with the same probability."""
+        check_has_states(model)
+        return cls(_normalised(model.available), model=model)
+
+    @classmethod
+    def greedy(cls, q_values: ArrayLike, *, model: MDP | None = None) -> TabularPolicy:
+        """The first best action of an (S, A) table, in which -inf marks an unavailable one."""
+        _, available, best = _read_q_values(q_values, model)
+        actions = np.where(available.any(axis=1), best.argmax(axis=1), -1)
+        return cls(actions, model=model)._labelled_like(q_values)
+
+    @classmethod
+    def epsilon_greedy(
+        cls, q_values: ArrayLike, epsilon: float, *, model: MDP | None = None
+    ) -> TabularPolicy:
+        """A uniform action with probability `epsilon`, or else a best one, ties split evenly."""
+        epsilon = check_fraction("epsilon", epsilon)
+        _, available, best = _read_q_values(q_values, model)
+        chances = epsilon * _normalised(available) + (1 - epsilon) * _normalised(best)
+        return cls(chances, model=model)._labelled_like(q_values)
+
+    @classmethod
+    def softmax(
+        cls, q_values: ArrayLike, temperature: float = 1.0, *, model: MDP | None = None
+    ) -> TabularPolicy:
+        """Each available action in proportion to exp(Q / temperature)."""
+        temperature = check_positive("temperature", temperature)
+        table, available, best = _read_q_values(q_values, model)
+        with np.errstate(invalid="ignore", over="ignore"):
+            below = np.where(best, 0.0, table - table.max(axis=1, keepdims=True))
+            weights = np.exp(np.where(available, below / temperature, -np.inf))
+        return cls(_normalised(weights), model=model)._labelled_like(q_values)
+
+    @property
+    def actions(self) -> Array:
+        """Each state's action, or -1 if it has none. A policy that mixes actions raises."""
+        if self.table.ndim == 1:
+            return self.table
+        if (mixed := np.count_nonzero(self.table, axis=1) > 1).any():
+            raise PolicyError(
+                f"this policy mixes actions in state {self._name(mixed.argmax())!r}: read .table"
+            )
+        return np.where(self.table.any(axis=1), self.table.argmax(axis=1), -1)
+
+    @property
+    def n_actions(self) -> int:
+        """How many actions there are, as far as the policy knows."""
+        if self.table.ndim == 2:
+            return self.table.shape[1]
+        return len(self.action_labels) if self.action_labels else int(self.table.max()) + 1
+
+    def probabilities(self, observations: Any, context: Context) -> Array:
+        states = np.asarray(observations)
+        if states.ndim != 1 or states.dtype.kind not in "iu":
+            states = self._states_labelled(observations)
+        elif (outside := (states < 0) | (states >= len(self.table))).any():
+            raise PolicyError(
+                f"this table has states 0 to {len(self.table) - 1}, not {states[outside][0]}"
+            )
+        if self.table.ndim == 2:
+            return self.table[states]
+        n_actions = self.n_actions if context.mask is None else context.mask.shape[1]
+        return one_hot(self.table[states], n_actions)
+
+    @property
+    def _learned_on(self) -> Names | None:
+        if self.state_labels is None or self.action_labels is None:
+            return None
+        names = Names(self.state_labels, self.action_labels, self.grid)
+        if self._observations is None:
+            return names
+        return replace(names, observations=self._observations, terminal=~self._acts())
+
+    def _acts(self) -> Array:
+        """The (S,) mask of the states where it has an action."""
+        return np.asarray(self.table >= 0 if self.table.ndim == 1 else self.table.any(axis=1))
+
+    def _labelled_like(self, q_values: Any) -> TabularPolicy:
+        self._axes = axes_of(q_values if self.state_labels is None else None)
+        return self
+
+    def _matched(self, model: MDP) -> TabularPolicy:
+        """The policy in the model's order, if it was made from a DataFrame without one."""
+        states, actions = self._axes
+        if states is None:
+            return self
+        import pandas as pd
+
+        def order(index: Any, labels: Labels) -> Array:
+            return by_label(pd.Series(range(len(index)), index), "the policy", labels, fill=-1)
+
+        table, rows = self.table, order(states, model.state_labels)
+        if actions is not None:
+            chances = table if table.ndim == 2 else one_hot(table, len(actions))
+            table = np.pad(chances, ((0, 0), (0, 1)))[:, order(actions, model.action_labels)]
+        nothing = np.full((1, *table.shape[1:]), 0 if table.ndim == 2 else -1)
+        return TabularPolicy(np.concatenate([table, nothing])[rows], model=model)
+
+    def _check_fits(self, n_states: int, n_actions: int) -> None:
+        """Raise PolicyError unless the table suits a problem of this size."""
+        wide = self.table.shape[1:] not in ((), (n_actions,))
+        if len(self.table) != n_states or wide:
+            raise PolicyError(
+                f"a policy for {n_states} states and {n_actions} actions has shape ({n_states},) "
+                f"or ({n_states}, {n_actions}), not {self.table.shape}"
+            )
+        if self.table.ndim == 1 and self.table.max() >= n_actions:
+            raise PolicyError(
+                f"state {self._name(self.table.argmax())!r} has action {self.table.max()}, but "
+                f"the actions are 0 to {n_actions - 1}"
+            )
+
+    def __getitem__(self, state: Any) -> Any:
+        """A state's action in its model's labels: a dict of chances if it mixes, None at an end."""
+        sizes = len(self.table), self.n_actions
+        states, actions = (
+            labels or Labels(range(size) if axis is None else axis, kind)
+            for labels, axis, size, kind in zip(
+                (self.state_labels, self.action_labels),
+                self._axes,
+                sizes,
+                ("state", "action"),
+                strict=True,
+            )
+        )
+        choice = self._choice(states.index(state), actions)
+        return next(iter(choice), None) if isinstance(choice, dict) and len(choice) < 2 else choice
+
+    def to_dict(self, model: MDP) -> dict[Any, Any]:
+        """For each non-terminal state's label: its action's label, or a dict of their chances."""
+        check_has_states(model)
+        self._check_fits(model.n_states, model.n_actions)
+        return {
+            label: self._choice(state, model.action_labels)
+            for state, label in enumerate(model.state_labels)
+            if not model.terminal[state]
+        }
+
+    def to_frame(self) -> pd.DataFrame:
+        """The policy as a table of states and actions."""
+        from mdp.io.frames import policy_frame
+
+        return policy_frame(self)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the policy as an .npz archive or as a table, by the file's suffix."""
+        from mdp.io.policies import save_policy
+
+        save_policy(self, path)
+
+    def __repr__(self) -> str:
+        n_states, shown = len(self.table), 20
+        if self.grid is not None and n_states <= 10_000:
+            table = self.table if self.table.ndim == 2 else one_hot(self.table, self.n_actions)
+            return self.grid.arrows(table)
+        actions = self.action_labels or Labels(range(self.n_actions))
+        choices = ((self._name(s), self._choice(s, actions)) for s in range(min(n_states, shown)))
+        listed = [f"{state!r}: {choice!r}" for state, choice in choices if choice not in (None, {})]
+        more = [f"... {n_states:,} states"] if n_states > shown else []
+        return f"TabularPolicy({{{', '.join(listed + more)}}})"
+
+    def _name(self, state: Any) -> Any:
+        return int(state) if self.state_labels is None else self.state_labels[state]
+
+    def _choice(self, state: int, actions: Labels) -> Any:
+        row = self.table[state]
+        if self.table.ndim == 1:
+            return actions[row] if row >= 0 else None
+        return {actions[a]: float(row[a]) for a in np.flatnonzero(row)}
+
+    def _states_labelled(self, observations: Any) -> Array:
+        """The rows for a batch of tuples, each of which must be a state's label."""
+        if self.state_labels is None or not isinstance(observations, tuple):
+            raise PolicyError(
+                "a table takes a state's index as its observation: see model.index(label)"
+            )
+        labels = list(zip(*(part.tolist() for part in observations), strict=True))
+        states = [self.state_labels.find(label) for label in labels]
+        if None in states:
+            raise PolicyError(f"this table has no state {labels[states.index(None)]!r}")
+        return np.array(states)
+
+
+def check_has_states(model: object) -> None:
+    """Refuse what has no list of states and actions for a table to follow."""
+    if not all(hasattr(model, name) for name in ("state_labels", "action_labels", "available")):
+        raise TypeError(
+            f"a table of actions is for an MDP or a Game, not {type(model).__name__}. For a "
+            "Gymnasium env with a table, pass from_gymnasium(env, discount=...); for a POMDP, "
+            "pomdp.model; and for a Discretization, its .model"
+        )
+
+
+def _in_order(table: Any, name: str, model: MDP | None) -> Any:
+    if model is None:
+        return table
+    check_has_states(model)
+    return by_label(table, name, model.state_labels, model.action_labels)
+
+
+def _read_table(table: ArrayLike) -> Array:
+    try:
+        array = np.asarray(table)
+    except ValueError:
+        raise PolicyError("a policy's table must have rows of one length") from None
+    if array.ndim not in (1, 2) or array.size == 0 or array.dtype.kind not in "biuf":
+        raise PolicyError(
+            "a policy's table holds action indices, shape (S,), or probabilities, shape (S, A). "
+            "For labels, use a dict"
+        )
+    if array.ndim == 2:
+        valid = (array >= LEAST_PROBABILITY).all(axis=1)
+        valid &= np.isin(array.sum(axis=1).round(4), (0, 1))
+        if not valid.all():
+            state = valid.argmin()
+            raise PolicyError(f"row {state}, {array[state]}, is not probabilities that sum to 1")
+        return np.maximum(array, 0, dtype=np.float64)
+    valid = array >= -1
+    if array.dtype.kind == "f":
+        valid &= np.isfinite(array) & (array == np.floor(array))
+    if not valid.all():
+        raise PolicyError(f"row {valid.argmin()}, {array[~valid][0]}, is not an action's index")
+    return array.astype(np.int64)
+
+
+def _read_q_values(q_values: ArrayLike, model: MDP | None) -> tuple[Array, Array, Array]:
+    """The Q values, the available actions, and the best of those."""
+    q_values = np.asarray(_in_order(q_values, "the Q values", model), dtype=np.float64)
+    if q_values.ndim != 2 or (model is not None and q_values.shape != model.available.shape):
+        raise PolicyError(f"Q values must have shape (states, actions), not {q_values.shape}")
+    available = q_values != -np.inf if model is None else model.available
+    q_values = np.where(available, q_values, -np.inf)
+    if np.isnan(q_values).any():
+        raise PolicyError(f"row {np.isnan(q_values).any(axis=1).argmax()} has a NaN Q value")
+    return q_values, available, available & (q_values == q_values.max(axis=1, keepdims=True))
+
+
+def _normalised(weights: Array) -> Array:
+    totals = weights.sum(axis=1, keepdims=True)
+    return weights / np.where(totals > 0, totals, 1)

@@ -1,0 +1,273 @@
+"""The interface that every learner shares: a policy with a budget of steps or episodes."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from gymnasium import Space
+
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count, check_flag, check_fraction
+from mdp._utils.keywords import explains_keywords, options_of, takes_any_option
+from mdp._utils.progress import Progress
+from mdp._utils.seeding import Seed, spawn
+from mdp.envs.problem import Problem, ProblemLike
+from mdp.errors import FileError
+from mdp.io.archive import FilePath
+from mdp.models.matching import Names
+from mdp.policies.conversion import as_policy
+from mdp.policies.policy import Policy
+from mdp.training import checkpoints
+from mdp.training.budgets import Budget, require_episodes
+from mdp.training.callbacks import Callback, check_callbacks
+from mdp.training.episodes import EpisodeLog
+from mdp.training.history import Stage, add_stage
+from mdp.training.hyperparameters import stored_settings, warn_of_strays
+from mdp.training.interrupts import deferred_interrupt
+from mdp.training.schedules import Episodes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SLICE_SECONDS = 0.1
+
+
+class Agent(Policy):
+    """A policy that learns from a problem. Asked as a Policy, it does not explore.
+
+    A subclass writes `probabilities` or `act`, and `_train` (or a `learn` of its own). To be saved,
+    it also writes `_state` and `_restore`, and keeps each keyword-only option of its constructor
+    in an attribute of the same name.
+
+    Attributes:
+        problem: What it was given: an MDP, an env, an env id or a function that makes an env.
+        discount: The model's, or 0.99 on an env, unless one is given.
+        steps: How many steps it has taken.
+        total: The steps, or episodes, that its schedules run over; None until it first learns.
+        rng: Its own generator. `rng.spawn(n)` gives separate streams.
+        log: Where `_train` records each episode, for `metrics`.
+        diagnostics: The latest value of anything else worth watching, such as a loss.
+        history: What `learn(record=True)` kept: stages with `policy`, `values`, `steps` and
+            `episodes`, which `plot.animate` plays. A checkpoint does not hold it.
+    """
+
+    history: tuple[Stage, ...] = ()
+    # What an agent did in the checkpoints that were saved before these settings existed.
+    _unrecorded_settings: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self, problem: ProblemLike, *, seed: Seed = None, discount: float | None = None
+    ) -> None:
+        self._resolved = Problem.of(problem)
+        self._resolved.prepare_copies()
+        if discount is None:
+            known = self._resolved.model or self._resolved.pomdp
+            discount = known.discount if known else 0.99
+        self.problem = self._resolved.given
+        self.discount = check_fraction("discount", discount)
+        self.steps = 0
+        self.total: int | None = None
+        (self.rng,) = spawn(seed, 1)
+        self.log = EpisodeLog()
+        self.diagnostics: dict[str, float] = {}
+        self._warned = False
+
+    @explains_keywords
+    def learn(
+        self,
+        steps: int | None = None,
+        *,
+        episodes: int | None = None,
+        total: int | None = None,
+        record: bool | Literal["steps"] = False,
+        callbacks: Iterable[Callback] = (),
+        progress: bool | None = None,
+    ) -> Self:
+        """Take `steps` more steps, or finish `episodes` more episodes, and return the agent.
+
+        Schedules run over `total`, in the same unit and by default the first call's budget, so
+        `learn(a, total=a + b).learn(b)` equals `learn(a + b)`. A callback may stop it early. Ctrl-C
+        waits for the end of a step, and leaves an agent that can act, save and go on learning.
+
+        Args:
+            record: True adds to `history` at the start and after each step or episode, or each
+                hundredth of a longer budget. "steps" adds each step to a tabular learner's `trail`.
+        """
+        warn_of_strays(self)
+        budget = Budget(self, steps, episodes)
+        staged = record != "steps" and check_flag('record, unless it is "steps",', record)
+        callbacks = check_callbacks(callbacks, self)
+        self._keep_steps(record == "steps")
+        budget.set_total(total)
+        size, stop = 1, False
+        bar = Progress(type(self).__name__, total=budget.size, unit=budget.unit, show=progress)
+        with (
+            deferred_interrupt() as interrupted,
+            bar,
+            self._resolved.in_training(),
+            self._at_work(),
+        ):
+            if staged:
+                add_stage(self, budget.unit)
+            while budget.spent < budget.size and not stop and not interrupted.is_set():
+                before, spent, started = self.steps, budget.spent, time.monotonic()
+                due = budget.next_stop(staged)
+                most = min([size, *(each.next_due(before) - before for each in callbacks)])
+                if budget.in_episodes:
+                    self._train_episodes(due - spent, most)
+                else:
+                    self._train_steps(min(most, due - spent))
+                # Slices grow until each takes long enough to hide this loop's own cost.
+                quick = time.monotonic() - started < _SLICE_SECONDS
+                size = max(size, 4 * (self.steps - before)) if quick else size // 2 + 1
+                bar.update(budget.spent - spent, self.log.summary())
+                if staged and budget.spent >= due:
+                    add_stage(self, budget.unit)
+                for callback in callbacks:
+                    if self.steps >= callback.next_due(before):
+                        stop |= bool(callback(self))
+            if staged:
+                add_stage(self, budget.unit)
+            for callback in callbacks:
+                callback.finish(self)
+            clock = len(self.log) if isinstance(self.total, Episodes) else self.steps
+            if stop or interrupted.is_set() or clock >= (self.total or 0):
+                self._end_run()
+        return self
+
+    def snapshot(self) -> Policy:
+        """The policy as it is scored now, which further learning does not change."""
+        shared = {id(part): part for part in (self.problem, getattr(self, "_resolved", None))}
+        return copy.deepcopy(self, shared | {id(self.log): EpisodeLog()})
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each training episode: its last `step`, `length`, `return` and `truncated`."""
+        return self.log.to_frame()
+
+    def save(self, path: FilePath) -> None:
+        """Write a checkpoint from which learning can go on. The write is atomic."""
+        checkpoint = {
+            "agent": type(self).__name__,
+            "spaces": checkpoints.describe_spaces(self._resolved),
+            "names": self._learned_on,
+            "settings": self._settings() | {"discount": self.discount},
+            "steps": self.steps,
+            "total": self.total and int(self.total),
+            "total_in_episodes": isinstance(self.total, Episodes),
+            "rng": self.rng,
+            "episodes": self.log.rows(),
+            "state": self._state(),
+        }
+        checkpoints.write_tree(path, checkpoints.CHECKPOINT, checkpoint)
+
+    @classmethod
+    def load(cls, path: FilePath, problem: ProblemLike, **overrides: Any) -> Self:
+        """Read what `save` wrote. `overrides` replace saved options, such as `device`.
+
+        On an MDP, learning goes on exactly where it stopped. On an env it starts a new episode.
+        """
+        saved = checkpoints.read_checkpoint(path)
+        resolved = Problem.of(problem)
+        checkpoints.check_fits(path, saved, cls.__name__, resolved)
+        places = checkpoints.renumbering(path, saved.get("names"), resolved)
+        known = cls._unrecorded_settings if takes_any_option(cls) else options_of(cls)
+        implied = {name: x for name, x in cls._unrecorded_settings.items() if name in known}
+        agent = cls(resolved.given, **(implied | saved["settings"] | overrides))
+        with checkpoints.reading(path):
+            agent.steps = check_count("steps", saved["steps"], least=0)
+            agent.total = saved["total"] and check_count("total", saved["total"])
+            if agent.total and saved.get("total_in_episodes"):
+                agent.total = Episodes.of(agent.total, agent.log)
+            agent.rng = saved["rng"]
+            agent.log.extend(saved["episodes"])
+            agent._restore(agent._renumbered(saved["state"], *places) if places else saved["state"])
+        return agent
+
+    def __getitem__(self, state: Any) -> Any:
+        """A state's action in its model's labels: a dict of chances if it mixes, None at an end."""
+        model = self._resolved.model if hasattr(self, "_resolved") else None
+        # One that reads a model's observations is asked through them.
+        return Policy.__getitem__(self if model is None else as_policy(self, model), state)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.steps:,} steps, discount {self.discount})"
+
+    def _train(self, steps: int) -> None:
+        """Take `steps` steps and learn from them. The result must not depend on the slicing.
+
+        Count them in `self.steps` as you go if your schedules or `self.log` need the step.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define _train(steps) or learn")
+
+    def _state(self) -> dict[str, Any]:
+        """All that learning changes: a nested dict of arrays, plain values and generators."""
+        raise NotImplementedError(f"to be saved, {type(self).__name__} needs _state and _restore")
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Take over what `_state` gave."""
+        raise NotImplementedError(f"to be loaded, {type(self).__name__} needs _restore")
+
+    def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
+        """`state` for a model whose state s was number `states[s]`, and likewise its actions."""
+        raise FileError(
+            f"This {type(self).__name__} learned on a model that numbers the same states and "
+            "actions differently. Load it on that model; it can then be scored on either."
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        """The options with which `load` calls the constructor."""
+        return stored_settings(self)
+
+    def _aids(self) -> list[str]:
+        """What is helping it, of the things that its method's paper does without."""
+        return []
+
+    def _at_work(self) -> AbstractContextManager[Any]:
+        """What holds for the length of a call to `learn`."""
+        return nullcontext()
+
+    def _end_run(self) -> None:
+        """Let go of what is kept between the parts of a run: it was stopped, or reached `total`."""
+
+    @property
+    def _learned_on(self) -> Names | None:
+        try:
+            return self._resolved.shown_names
+        except (AttributeError, TypeError):  # An agent of the user's may have no problem of ours.
+            return None
+
+    @property
+    def _reads(self) -> Space[Any] | None:
+        try:
+            return self._resolved.observation_space
+        except (AttributeError, TypeError):
+            return None
+
+    def _train_steps(self, steps: int) -> None:
+        until = self.steps + steps
+        self._train(steps)
+        self.steps = max(self.steps, until)
+
+    def _train_episodes(self, episodes: int, steps: int) -> None:
+        """Take at most `steps` steps, and none once `episodes` more episodes have ended."""
+        self._train_steps(min(episodes, steps))  # An episode has at least one step.
+        require_episodes(self)
+
+    def _keep_steps(self, wanted: bool) -> None:
+        if wanted:
+            raise ValueError(
+                f'record="steps" is for tabular learners. {type(self).__name__} takes record=True'
+            )
+
+    def _q_table(self) -> Array | None:
+        """Its Q values, if it has a table of them. `values()` then gives the best of each row."""
+        return None
+
+    def _has_schedules(self) -> bool:
+        """Whether anything may depend on `total`."""
+        return True

@@ -1,0 +1,167 @@
+"""Solving the strongly connected components in order, each after all that it can reach.
+
+A state on no cycle then takes one backup. Small components that mix fast take a few sweeps, and
+the others become problems of their own, in which leaving pays the value of where one lands.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.kernels import lean_kernel, unsigned
+from mdp.linalg.portfolio import Forecasts
+from planners.exact.solvers.copies import OUTSIDE, among
+from planners.exact.solvers.state import Search
+from planners.exact.sparse_model import SparseModel
+from planners.exact.sweeps import Rows, gauss_seidel
+
+_GIANT = 0.75  # With this share of the states in one component, there is too little to gain.
+_BATCH = 30_000  # Outcomes. A smaller problem would cost more to set up than to solve.
+_LARGE, _OUTCOMES_A_CALL = 1_000_000, 5_000_000
+_SLOW_RATE, _FIRST_SWEEPS = 0.7, 4
+_FINISHED = 2**32 - 1
+
+
+class ComponentsInOrder:
+    """The method. `finish` solves the problems that sweeps do not settle."""
+
+    def __init__(self, search: Search, finish: Callable[[Search], object]) -> None:
+        self._search, self._finish = search, finish
+
+    def appraise(self) -> float:
+        """Find the components. If they divide the model well, nothing else is cheaper."""
+        choices = self._search.choices
+        order, bounds = ordered_components(choices)
+        self._search.work += 2 * choices.work
+        if np.diff(bounds).max() > _GIANT * choices.n:
+            return math.inf
+        outcomes = np.r_[0, np.cumsum(np.diff(choices.indptr[choices.first])[order])]
+        self._plan = order, bounds, outcomes[bounds]
+        return choices.work
+
+    def steps(self) -> Forecasts:
+        """Only one: on each component it does what the other methods would do on them all."""
+        search, choices, values = self._search, self._search.choices, self._search.backup
+        order, bounds, outcomes = self._plan
+        done, places = 0, np.full(choices.n + 1, OUTSIDE, np.uint32)
+        while done < bounds.size - 1:
+            state = (values, *self._plan, search.enough / 4)
+            done, stuck = _settle(choices.rows, choices.discount, *state, done)
+            if stuck and self._settles_apart(done, places):
+                done += 1
+            elif stuck:
+                last = min(np.searchsorted(outcomes, outcomes[done] + _BATCH), bounds.size - 1)
+                states = np.sort(order[bounds[done] : bounds[last]])
+                part = search.part(*among(choices, states, values, places))
+                self._finish(part)
+                values[states], done = part.values(), int(last)
+                search.work += part.work
+        search.improve(attained=True)
+        yield math.inf
+
+    def _settles_apart(self, component: int, places: Array) -> bool:
+        """Sweep a component of middling size on a copy, which is read in sequence."""
+        search, (order, bounds, outcomes) = self._search, self._plan
+        if not _BATCH < outcomes[component + 1] - outcomes[component] <= _LARGE:
+            return False
+        states = order[bounds[component] : bounds[component + 1]]
+        part = among(search.choices, states, search.backup, places)[0]
+        values, in_turn = np.append(search.backup[states], 0.0), np.arange(part.n, dtype=np.uint32)
+        settled = _sweep(part.rows, part.discount, values, in_turn, search.enough / 4)
+        search.backup[states] = values[:-1]
+        return settled
+
+
+def ordered_components(choices: SparseModel) -> tuple[Array, Array]:
+    """The states, successors first, and where each component begins and ends among them."""
+    n = choices.n
+    order, bounds, lowest = np.empty(n, np.uint32), *np.zeros((2, n + 1), np.uint32)
+    lowest[n] = _FINISHED
+    graph = choices.indptr[choices.first], choices.successors
+    count = _tarjan(*graph, lowest, np.empty((n, 3), np.uint32), order, bounds)
+    return order, bounds[: count + 1]
+
+
+@lean_kernel
+def _tarjan(
+    indptr: Array, successors: Array, lowest: Array, path: Array, order: Array, bounds: Array
+) -> int:
+    """Depth-first search, noting for each state the earliest visit that it can get back to.
+
+    States whose component is still open wait at the far end of `order`.
+    """
+    n = order.size
+    visits = count = placed = 0
+    waiting = n
+    for root in range(n):
+        if lowest[root]:
+            continue
+        visits, depth = visits + 1, 0
+        path[0, 0], path[0, 1], path[0, 2], lowest[root] = root, indptr[root], visits, visits
+        while depth >= 0:
+            state, k = path[depth, 0], unsigned(path[depth, 1])
+            least, end = lowest[state], indptr[state + 1]
+            while k < end and lowest[successors[k]]:
+                least, k = min(least, lowest[successors[k]]), k + unsigned(1)
+            lowest[state] = least
+            if k < end:
+                path[depth, 1], ahead = k, successors[k]
+                visits, depth = visits + 1, depth + 1
+                path[depth, 0], path[depth, 1] = ahead, indptr[ahead]
+                path[depth, 2] = lowest[ahead] = visits
+                continue
+            if least < path[depth, 2]:
+                waiting -= 1
+                order[waiting] = state
+            else:
+                last = waiting
+                while last < n and lowest[order[last]] >= least:
+                    last += 1
+                for i in range((last - waiting) // 2):  # Those that finished first go first.
+                    near, far = waiting + i, last - 1 - i
+                    order[near], order[far] = order[far], order[near]
+                for i in range(waiting, last):
+                    order[placed], lowest[order[i]], placed = order[i], _FINISHED, placed + 1
+                order[placed], lowest[state], waiting = state, _FINISHED, last
+                count, placed = count + 1, placed + 1
+                bounds[count] = placed
+            depth -= 1
+    return count
+
+
+@lean_kernel
+def _settle(
+    rows: Rows,
+    discount: float,
+    values: Array,
+    order: Array,
+    bounds: Array,
+    outcomes: Array,
+    enough: float,
+    first: int,
+) -> tuple[int, bool]:
+    """Sweep components from the `first` on. Returns the next, and whether it needs more."""
+    for component in range(first, bounds.size - 1):
+        if outcomes[component] - outcomes[first] > _OUTCOMES_A_CALL:
+            return component, False
+        states = order[bounds[component] : bounds[component + 1]]
+        large = states.size > 1 and outcomes[component + 1] - outcomes[component] > _BATCH
+        if large or not _sweep(rows, discount, values, states, enough):
+            return component, True
+    return bounds.size - 1, False
+
+
+@lean_kernel
+def _sweep(rows: Rows, discount: float, values: Array, states: Array, enough: float) -> bool:
+    """Sweep a component for as long as that goes well, and say whether it has settled."""
+    allowed, count = np.inf, 0
+    while True:
+        change, size = gauss_seidel(rows, discount, values, states)
+        if states.size == 1 or change <= max(enough, 4 * ROUNDING * size):
+            return True
+        count += 1
+        allowed = change if count <= _FIRST_SWEEPS else allowed * _SLOW_RATE
+        if not change <= allowed < np.inf:
+            return False

@@ -1,0 +1,154 @@
+"""The state that the methods share, and the test of whether it is good enough."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.progress import Progress
+from planners.exact import sweeps
+from planners.exact.solvers.copies import OUTSIDE, among
+from planners.exact.sparse_model import SparseModel
+from planners.exact.target import Target
+
+_WORK_A_BACKUP = 20_000  # What Python adds.
+
+
+class Search:
+    """The latest Bellman backup, its greedy policy, and what they prove.
+
+    If a backup Tv changes every value by between `least` and `greatest`, then the optimum and the
+    greedy policy's value both lie between Tv + least * h and Tv + greatest * h, where h is
+    discount / (1 - discount) (MacQueen's bounds). The end counts as a state that does not change.
+
+    Attributes:
+        backup: Tv, with the extra 0 for the end. Methods may overwrite it to prepare the next v.
+        spread: Half the width of the range of changes, or their greatest size if 0 lies in it.
+        enough: The spread at which the search is over.
+        lazy: Whether backups skip the pairs that cannot win.
+        attained: Whether some policy earns about `backup`, so that it is no overestimate.
+        work: All that the methods have done, counted in outcomes read.
+        switched: How many states changed their pair in the last backup.
+    """
+
+    def __init__(
+        self, choices: SparseModel, target: Target, ends: bool, progress: Progress
+    ) -> None:
+        self.choices, self.ends = choices, ends
+        self._target, self._progress = target, progress
+        self.policy = np.full(choices.n, -1, np.int32)
+        self.backup, self._values = np.zeros(choices.n + 1), np.zeros(choices.n + 1)
+        # Skipping a pair pays only if reading it costs more than keeping its ceiling.
+        self.lazy = choices.successors.size >= 4 * choices.rewards.size
+        self._ceilings = np.full(choices.rewards.size if self.lazy else 0, np.inf)
+        self._rise = self.rounding = 0.0
+        self.iterations, self.work, self.attained = 0, 0.0, False
+        self._back_up(discount=0.0, tie=0.0)  # From v = 0, only the rewards need be read.
+
+    @property
+    def done(self) -> bool:
+        """Whether the target is met, or nothing but rounding is left."""
+        return self.spread <= self.enough
+
+    def improve(
+        self, *, attained: bool = False, follow: Callable[[Array, Array], object] | None = None
+    ) -> None:
+        """Back up the values now in `backup`, and make the policy greedy for them.
+
+        `follow(values, out)` is a faster way to the backup under the present policy.
+        """
+        self.attained = attained
+        tie = 0.0
+        if attained and self.choices.discount == 1:
+            # A switch on noise could pick a tied action that barely makes progress.
+            tie = self.choices.rounding(max(self.backup.max(), -self.backup.min()))
+        if self.lazy:
+            growth = np.subtract(self.backup, self._values, out=self._values)
+            most = growth.max() if self.ends else growth[:-1].max()
+            slack = self.rounding + self.choices.rounding(abs(most))
+            self._rise += self.choices.discount * most + 2 * slack + 8 * ROUNDING * abs(self._rise)
+        self._values, self.backup = self.backup, self._values
+        if follow:
+            follow(self._values, self.backup)
+        self._back_up(self.choices.discount, tie, followed=follow is not None)
+
+    def enough_among(self, size: float) -> float:
+        """The spread at which the search is over, if no value is larger than `size`."""
+        choices = self.choices
+        rounding = choices.rounding(size)
+        room = self._target.aim / choices.horizon - rounding
+        # With no room left, aim at rounding: once for the arithmetic, and once for ties.
+        return room / max(choices.discount, ROUNDING) if room > 0 else 2 * rounding
+
+    def centred(self) -> tuple[Array, Array]:
+        """The v of the last backup and its residual Tv - v, without the drift common to all."""
+        values, residual = self._values[:-1], self.backup[:-1] - self._values[:-1]
+        if not self._shift:
+            return values, residual
+        level = self._shift / self.choices.discount
+        return values + level, residual - level * (1 - self.choices.discount)
+
+    def part(self, choices: SparseModel, ends: bool) -> "Search":
+        """A search of some of the states, which goes far enough for this one."""
+        return Search(choices, Target(self._target.aim / 2), ends, self._progress)
+
+    @contextmanager
+    def renumbered(self, order: Array) -> Iterator[None]:
+        """Work for a while on a copy, in which state i is what was `order[i]`."""
+        choices, places = self.choices, np.full(order.size + 1, OUTSIDE, np.uint32)
+        self._move_to(among(choices, order, self.backup, places)[0], order)
+        try:
+            yield
+        finally:
+            places[order] = np.arange(order.size)
+            self._move_to(choices, places[:-1])
+
+    def settle(self) -> None:
+        """End the search: rounding keeps it from doing better."""
+        self.enough = self.spread
+
+    def values(self) -> Array:
+        """The best estimate of the optimum, which `bound` is for."""
+        return np.where(self.policy >= 0, self.backup[:-1] + self._shift, 0.0)
+
+    def _move_to(self, choices: SparseModel, order: Array) -> None:
+        policy, shift = self.policy[order], choices.first[:-1] - self.choices.first[order]
+        self.choices, self.policy = choices, np.where(policy < 0, policy, policy + shift.view("i4"))
+        for values in self.backup, self._values:
+            values[:-1] = values[order]
+        self._ceilings.fill(np.inf)
+
+    def _back_up(self, discount: float, tie: float, *, followed: bool = False) -> None:
+        choices = self.choices
+        state = (choices.rows, discount, self._values, self.backup, self.policy, tie)
+        if self.lazy:
+            parts = choices.sweep(
+                sweeps.improve_lazily, *state, followed, self._ceilings, self._rise
+            )
+        else:
+            parts = choices.sweep(sweeps.improve, *state)
+        least, greatest, lowest, highest, switched, read = zip(*parts, strict=True)
+        share = sum(read) / max(1, choices.rewards.size) if discount else 0.0
+        self.work += choices.shared_work(share) + choices.rewards.size + _WORK_A_BACKUP
+        self.switched = sum(switched)
+        self._judge(min(least), max(greatest) + tie, min(lowest), max(highest))
+        self.iterations += 1
+        self._progress.update(note=f"error at most {self.bound:.1e}")
+
+    def _judge(self, least: float, greatest: float, lowest: float, highest: float) -> None:
+        choices = self.choices
+        discount, horizon = choices.discount, choices.horizon
+        if self.ends or least <= 0 <= greatest or horizon == np.inf:
+            # No shift: values that are already exact, such as a goal's, stay so.
+            self.spread, self._shift = max(greatest, -least), 0.0
+        else:
+            self.spread = (greatest - least) / 2
+            self._shift = (greatest + least) / 2 * discount / (1 - discount)
+        size = max(highest, -lowest) + max(greatest, -least) + 2 * abs(self._shift)
+        self.rounding = choices.rounding(size)
+        if not self.rounding < np.inf:
+            self._target.check(np.inf)
+        error = discount * self.spread + self.rounding
+        self.bound = error * horizon if error else 0.0
+        self.enough = self.enough_among(size)

@@ -1,0 +1,100 @@
+"""Monte Carlo prediction, on the policy or off it by importance sampling."""
+
+from typing import Any
+
+import numpy as np
+
+from mdp._utils.arrays import Array
+from mdp._utils.checks import check_flag
+from mdp._utils.kernels import kernel
+from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import Seed
+from mdp.envs.problem import ProblemLike
+from mdp.training.schedules import ScheduleLike, as_schedule
+from planners.prediction.episodes import StepBlock
+from planners.prediction.predictor import Prediction, SampledEstimate
+
+
+@explains_keywords
+def monte_carlo_evaluation(
+    policy: Any,
+    problem: ProblemLike,
+    *,
+    steps: int | None = None,
+    episodes: int | None = None,
+    first_visit: bool = True,
+    behavior: Any = None,
+    weighted: bool = True,
+    step_size: ScheduleLike | None = None,
+    initial: float = 0.0,
+    discount: float | None = None,
+    seed: Seed = None,
+    record: bool = False,
+) -> SampledEstimate:
+    """Monte Carlo prediction: V(s) is the mean of the returns that followed visits to s.
+
+    An episode that is cut takes the rest of its return from the estimate of the state it reached.
+    Options not listed here are those of `td_evaluation`.
+
+    Args:
+        first_visit: Count only each episode's first visit to a state, or else every visit.
+        behavior: Follow this policy instead, and correct its returns by importance sampling. It
+            must sometimes take every action that `policy` takes.
+        weighted: Divide by the sum of the importance ratios, which is slightly biased but steady,
+            or else by their number, which is unbiased but can have infinite variance.
+        step_size: Move this far towards each return, in place of taking their mean.
+    """
+    flags = check_flag("first_visit", first_visit), check_flag("weighted", weighted)
+    if behavior is not None and step_size is not None:
+        raise ValueError("importance sampling takes a mean of returns: leave out step_size")
+    schedule = None if step_size is None else as_schedule(step_size, "step_size", high=1)
+    prediction = Prediction(
+        policy, problem, steps, episodes, seed, record, schedule, discount, behavior
+    )
+    values, weights = prediction.first_guess(initial), np.zeros((2, prediction.n_states))
+    for block in prediction.follow(lambda: values, whole_episodes=True):
+        step_sizes = np.empty(0) if schedule is None else prediction.step_sizes(block)
+        update(values, weights, block, step_sizes, prediction.discount, *flags)
+    return prediction.estimate(values)
+
+
+@kernel
+def update(
+    values: Array,
+    weights: Array,
+    steps: StepBlock,
+    step_sizes: Array,
+    discount: float,
+    first_visit: bool,
+    weighted: bool,
+) -> None:
+    """After each episode, V(s) moves towards the return G that followed a visit.
+
+    With no `step_sizes` that is a running mean. Off the policy, W is the product of the ratios from
+    the visit on: `weighted` gives sum(W G) / sum(W), and otherwise the mean of W G. `weights` has a
+    row for those denominators, and a row that marks the states seen in the current episode.
+    """
+    totals, seen = weights[0], weights[1]
+    returns, ratios, observed = np.empty((3, len(steps.states)))
+    first = 0
+    for end in range(len(steps.states)):
+        if not steps.last[end] and end < len(steps.states) - 1:
+            continue
+        total, ratio = values[steps.successors[end]], 1.0
+        guessed = 1.0 * (steps.successors[end] < len(seen))
+        for step in range(end, first - 1, -1):
+            total, ratio = steps.rewards[step] + discount * total, ratio * steps.ratios[step]
+            guessed *= discount
+            returns[step], ratios[step], observed[step] = total, ratio, 1 - guessed
+            seen[steps.states[step]] = False
+        for step in range(first, end + 1):
+            state, weight = steps.states[step], ratios[step] if weighted else 1.0
+            if weight > 0 and not (first_visit and seen[state]):
+                # A cut return counts for the share of it that was observed. Counted in full, early
+                # guesses would linger in the mean.
+                totals[state] = max(totals[state] + weight * observed[step], weight)
+                size = step_sizes[step] if len(step_sizes) else weight / totals[state]
+                target = returns[step] if weighted else ratios[step] * returns[step]
+                values[state] += size * (target - values[state])
+            seen[state] = True
+        first = end + 1

@@ -1,0 +1,227 @@
+"""Running a prediction method for a budget of steps or episodes, and what comes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.checks import check_count, check_fraction, check_number, require_memory
+from mdp._utils.kernels import kernel
+from mdp._utils.progress import Progress
+from mdp._utils.seeding import Seed
+from mdp.envs.problem import Problem, ProblemLike
+from mdp.evaluation import evaluate
+from mdp.policies.conversion import as_policy
+from mdp.training.schedules import Schedule
+from planners.prediction.episodes import StepBlock, episodes_of
+from planners.results import Estimate
+
+_BLOCK = 16384
+_LONGEST_BLOCK = 2**20
+_RECORDS = 1000
+_UNLIMITED = 2**62
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """An estimate part of the way through a run.
+
+    Attributes:
+        error: The root mean square gap from the exact values, over the non-terminal states that the
+            policy can reach. It is NaN where there are no exact values, as on an env.
+        weights: Linear TD's, or None.
+    """
+
+    values: Array
+    steps: int
+    episodes: int
+    error: float
+    weights: Array | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SampledEstimate(Estimate):
+    """Values learned from samples. A table's value is still the first guess where `visits` is 0.
+
+    Attributes:
+        visits: How many steps were taken from each state.
+        weights: A linear method's weights, so that `values` is `features @ weights`; or None.
+    """
+
+    visits: Array
+    steps: int
+    episodes: int
+    weights: Array | None = None
+
+    def _columns(self) -> dict[str, Array]:
+        return {"value": self.values, "visits": self.visits}
+
+    def __repr__(self) -> str:
+        values = np.array2string(self.values, precision=4, threshold=20)
+        return (
+            f"Estimate(values={values}, from {self.steps:,} steps and {self.episodes:,} episodes "
+            f"in {np.count_nonzero(self.visits):,} states)"
+        )
+
+
+class Prediction:
+    """One budget of a policy's steps, to be fed to an update rule.
+
+    Values have one more entry than there are states. It stands for "the episode has ended" and
+    stays 0. An episode that is cut takes the rest of its return from the state it reached.
+
+    Attributes:
+        steps: How many steps came before the block being learned from.
+    """
+
+    def __init__(
+        self,
+        policy: Any,
+        problem: ProblemLike,
+        steps: int | None,
+        episodes: int | None,
+        seed: Seed,
+        record: bool,
+        schedule: Schedule | None = None,
+        discount: float | None = None,
+        behavior: Any = None,
+    ) -> None:
+        if (steps is None) == (episodes is None):
+            raise ValueError("give one budget: steps= or episodes=")
+        self._in_steps = steps is not None
+        self._unit = "step" if self._in_steps else "episode"
+        self._budget = check_count(f"{self._unit}s", episodes if steps is None else steps)
+        resolved = Problem.of(problem)
+        self.model = resolved.model
+        if discount is None:
+            discount = self.model.discount if self.model else 0.99
+        self.discount = check_fraction("discount", discount)
+        self._policy = policy if self.model is None else as_policy(policy, resolved)
+        self._source = episodes_of(self._policy, resolved, behavior, seed)
+        self.n_states = int(np.prod(self._source.shape, dtype=object))
+        require_memory(64 * self.n_states, f"A table of {self.n_states:,} states")
+        self.steps = self._episodes = 0
+        self._record, self._schedule = record, schedule
+        self._visits, self._horizon = np.zeros(self.n_states, np.int64), np.zeros(2)
+        self._history: list[Reading] = []
+
+    def first_guess(self, initial: float) -> Array:
+        """`initial` in each state, but 0 in terminal ones and for "ended"."""
+        values = np.append(np.full(self.n_states, check_number("initial", initial)), 0.0)
+        if self.model is not None:
+            values[:-1][self.model.terminal] = 0
+        return values
+
+    def follow(
+        self,
+        read: Callable[[], Array],
+        *,
+        whole_episodes: bool = False,
+        weights: Array | None = None,
+    ) -> Iterator[StepBlock]:
+        """Follow the policy until the budget is spent. `read` gives the values, for the record.
+
+        A record is made at the start and after each episode, or each thousandth of the budget if
+        that is more. A rule that needs `whole_episodes` is recorded only between them.
+        """
+        stride = -(-self._budget // _RECORDS) if self._record else self._budget
+        reading = self._reader(read, weights) if self._record else None
+        self._history = [reading()] if reading else []
+        room = StepBlock.empty(_LONGEST_BLOCK)
+        with Progress("predict", total=self._budget, unit=self._unit) as bar:
+            while (before := self._spent()) < self._budget:
+                due = min(before - before % stride + stride, self._budget)
+                block = self._draw(room, due - before, whole_episodes)
+                self._nth = _count_visits(self._visits, block.states)
+                yield block
+                self.steps += len(block.last)
+                self._episodes += int(np.count_nonzero(block.last))
+                bar.update(self._spent() - before)
+                if reading and self._spent() >= due:
+                    self._history.append(reading())
+
+    def step_sizes(self, block: StepBlock) -> Array:
+        """The step size at each step. A schedule's clock is the budget's: steps, or episodes."""
+        if self._schedule is None:
+            ended = block.successors == self.n_states
+            return _default_step_sizes(self._nth, ended, self._horizon, self.discount)
+        if self._in_steps:
+            return self._schedule.at(self.steps + np.arange(len(block.last)), self._budget)
+        return self._schedule.at(self._episodes + block.last.cumsum() - block.last, self._budget)
+
+    def estimate(self, values: Array, weights: Array | None = None) -> SampledEstimate:
+        """The result, once the budget is spent."""
+        return SampledEstimate(
+            values=self._laid_out(values),
+            history=tuple(self._history),
+            visits=frozen(self._visits.reshape(self._source.shape)),
+            steps=self.steps,
+            episodes=self._episodes,
+            weights=None if weights is None else frozen(weights),
+            _labels=self.model.state_labels if self.model else None,
+        )
+
+    def _spent(self) -> int:
+        return self.steps if self._in_steps else self._episodes
+
+    def _draw(self, room: StepBlock, until_due: int, whole_episodes: bool) -> StepBlock:
+        most = _LONGEST_BLOCK if whole_episodes else _BLOCK
+        episodes, enough = until_due, _BLOCK
+        if self._in_steps:
+            most = min(most, self._budget - self.steps if whole_episodes else until_due)
+            episodes, enough = _UNLIMITED, min(until_due, _BLOCK)
+        count = self._source.fill(StepBlock(*(array[:most] for array in room)), episodes, enough)
+        return StepBlock(*(array[:count] for array in room))
+
+    def _laid_out(self, values: Array) -> Array:
+        return frozen(values[: self.n_states].reshape(self._source.shape).copy())
+
+    def _reader(self, read: Callable[[], Array], weights: Array | None) -> Callable[[], Reading]:
+        n_records = min(self._budget, _RECORDS) + 1
+        require_memory(8 * n_records * self.n_states, "The record", "Leave record=False.")
+        exact, reached = np.full(1, np.nan), np.zeros(1, np.int64)
+        if self.model is not None and self._policy.has_probabilities:
+            score = evaluate(self._policy, self.model, discount=self.discount)
+            # Far states have a discounted occupancy of 0, so reach is judged at discount 1.
+            reached = np.flatnonzero(evaluate(self._policy, self.model, discount=1).occupancy)
+            exact = score.values[reached]
+
+        def reading() -> Reading:
+            values = self._laid_out(read())
+            error = np.sqrt(np.mean((values.ravel()[reached] - exact) ** 2))
+            now = None if weights is None else frozen(weights.copy())
+            return Reading(values, self.steps, self._episodes, float(error), now)
+
+        return reading
+
+
+@kernel
+def _count_visits(visits: Array, states: Array) -> Array:
+    """Add `states` to `visits`, and say which visit to its state each one is."""
+    nth = np.empty(len(states))
+    for step, state in enumerate(states):
+        visits[state] += 1
+        nth[step] = visits[state]
+    return nth
+
+
+@kernel
+def _default_step_sizes(nth: Array, ended: Array, totals: Array, discount: float) -> Array:
+    """At a state's n-th visit, the larger of n^-0.75 and H / (H + n - 1).
+
+    H is the horizon so far: the steps taken over the weight lost to discounting and endings, which
+    `totals` holds. The second term forgets the first guess in time however long the horizon is.
+    """
+    sizes, losses, lost = np.empty(len(nth)), np.empty(len(nth)), totals[1]
+    for step in range(len(nth)):
+        losses[step] = lost = lost + (1.0 if ended[step] else 1 - discount)
+    before, totals[0], totals[1] = totals[0], totals[0] + len(nth), lost
+    for step in range(len(nth)):  # A loop apart, so that its roots and divisions are vectorised.
+        n, root, taken = nth[step], np.sqrt(nth[step]), before + step + 1
+        forgetting = taken / (taken + (n - 1) * (losses[step] + 1))
+        sizes[step] = max(1 / (root * np.sqrt(root)), forgetting)
+    return sizes

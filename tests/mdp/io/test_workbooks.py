@@ -1,0 +1,115 @@
+"""Workbooks as programs write them."""
+
+import datetime
+import warnings
+
+import openpyxl
+import pytest
+import xlsxwriter
+
+from mdp import FileError, load
+from mdp.io.tables.labels import parse_label
+
+HEADER = ["state", "action", "next_state", "probability", "reward", "terminated"]
+ROW = ["a", "go", "a", 1, 30, False]
+
+
+def by_openpyxl(path, rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(path)
+
+
+def by_xlsxwriter(path, rows):
+    with xlsxwriter.Workbook(path) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate(rows):
+            sheet.write_row(number, 0, row)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.xlsx"
+
+
+@pytest.mark.parametrize("write", [by_openpyxl, by_xlsxwriter])
+@pytest.mark.parametrize(
+    ("rows", "address"),
+    [
+        ([HEADER, [*ROW[:4], "=50-20", False]], "E2"),
+        ([HEADER, [*ROW[:5], "=1=1"]], "F2"),
+        ([HEADER, ['="a"', *ROW[1:]]], "A2"),
+        ([HEADER, ROW, ["=A2"] * 6], "A3"),
+        ([[*HEADER[:5], '="terminated"'], ROW], "F1"),
+        ([["discount", "=1/2"], HEADER, ROW], "B1"),
+    ],
+)
+def test_a_formula_that_was_never_calculated_is_refused(write, rows, address, path):
+    write(path, rows)
+    with pytest.raises(FileError, match=f"formula in {address}. Open the workbook"):
+        load(path, discount=0.5)
+
+
+def test_a_formula_is_read_if_it_has_a_value_and_passed_over_if_it_is_not_needed(path):
+    with xlsxwriter.Workbook(path) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["Made on", "=TODAY()"], [*HEADER, "check"], [*ROW, "=1"]]):
+            sheet.write_row(number, 0, row)
+        sheet.write_formula("E3", "=50-20", value=30)
+        sheet.write_rich_string("B3", "g", book.add_format({"bold": True}), "o")
+    with pytest.warns(UserWarning, match="formula in G3.*left out"):
+        model = load(path, discount=0.5)
+    assert (model.rewards.tolist(), model.action_labels) == ([[30]], ["go"])
+
+
+def test_a_date_is_not_taken_for_a_number(path):
+    by_openpyxl(path, [HEADER, [*ROW[:4], datetime.date(2024, 1, 3), False]])
+    with pytest.raises(FileError, match=r"2024-01-03.* is a date"):
+        load(path, discount=0.5)
+
+
+def test_a_misspelt_setting_warns_and_no_filter_is_touched(path, monkeypatch):
+    by_xlsxwriter(path, [["strat: a"], HEADER, ["('\\d', 1)", "(1or 2)", "a", 1, 0, True]])
+    with pytest.warns(UserWarning, match="Did you mean 'start'"), monkeypatch.context() as patch:
+        patch.setattr(warnings, "catch_warnings", None)
+        model = load(path, discount=0.5)
+    assert (model.state_labels[0], model.action_labels[0]) == (("\\d", 1), "(1or 2)")
+    assert parse_label(r"('a\\b\n\777', 'or')") == ("a\\b\n\\777", "or")
+
+
+def test_styled_cells_far_to_the_right_are_no_part_of_a_row(path):
+    from zipfile import ZipFile
+
+    from mdp.io.workbooks import Workbook
+
+    with xlsxwriter.Workbook(path) as book:
+        sheet, bold = book.add_worksheet("s"), book.add_format({"bold": True})
+        sheet.write_row(0, 0, HEADER)
+        sheet.write_row(1, 0, ROW)
+        for number in range(2000):
+            sheet.write_blank(number, 16383, None, bold)
+    with ZipFile(path) as archive:
+        assert [len(cells) for _, cells in Workbook(archive).rows("s")] == [6, 6]
+    assert load(path, discount=0.5).rewards.tolist() == [[30]]
+
+
+def test_a_cell_that_is_merged_down_a_column_counts_in_each_of_its_rows(path):
+    book = openpyxl.Workbook()
+    for row in [
+        [*HEADER, "measure:wear"],
+        ["a", "go", "b", 0.5, 30, True, 4],
+        [None, None, "c", None, 10],
+        [None, "stay", "a", 1, 0],
+    ]:
+        book.active.append(row)
+    for cells in "A2:A4", "B2:B3", "D2:D3", "F2:F3", "G2:G3":
+        book.active.merge_cells(cells)
+    book.save(path)
+    model = load(path, discount=1)
+    assert model.transitions("a", "go") == [("b", 0.5, 30, True), ("c", 0.5, 10, True)]
+    assert model.transitions("a", "stay") == [("a", 1, 0, False)]
+    assert model.measures["wear"][0].tolist() == [4, 0]
+
+    model.to_frame().set_index(["state", "action"]).iloc[:, :4].to_excel(path)
+    assert load(path, discount=1).transitions("a", "go") == model.transitions("a", "go")
