@@ -14,11 +14,11 @@ RETURNED = {
     "planners": (
         "games.regret.GameRegret",
         "games.solution.GameSolution",
-        "hidden.solution.POMDPSolution",
-        "questions.constrained.ConstrainedSolution",
-        "questions.reachability.Reachability",
-        "questions.robust.RobustSolution",
-        "td.parts.trail.Trail",
+        "pomdp.solution.POMDPSolution",
+        "objectives.constrained.ConstrainedSolution",
+        "objectives.reachability.Reachability",
+        "objectives.robust.RobustSolution",
+        "tabular.parts.trail.Trail",
     ),
 }
 NOT_IMPORTED = "Returned, and never imported or built."
