@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bellmark.results.statistics import mean_interval
 from bellmark.results.table import number
 from mdp._utils.arrays import Array
+from mdp._utils.statistics import mean_interval
 from mdp.plot.style import PALETTE, axes_or_new, literal, tidy
 
 if TYPE_CHECKING:

@@ -8,9 +8,10 @@ import numpy as np
 
 from bellmark.accounts import Account, columns_of
 from bellmark.pomdp_bounds import further_regrets
-from bellmark.results.statistics import mean_interval, told_apart
+from bellmark.results.statistics import told_apart
 from bellmark.running.plans import Plan
 from bellmark.running.run import Run
+from mdp._utils.statistics import mean_interval
 
 if TYPE_CHECKING:
     import pandas as pd

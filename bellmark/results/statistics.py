@@ -4,27 +4,9 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats = NDArray[np.float64]
-
-
-def mean_interval(samples: ArrayLike) -> tuple[Floats, Floats, Floats]:
-    """The mean along the first axis, and the ends of its 95% Student t interval.
-
-    The interval is mean +- t(n - 1) s / sqrt(n). One sample, or an infinite one, gives NaN ends.
-    """
-    from scipy.special import stdtrit
-
-    values = np.asarray(samples, dtype=np.float64)
-    count = len(values)
-    with np.errstate(invalid="ignore"):
-        # Averaging equal numbers can round, and an exact score should stay exact.
-        equal = (values == values[0]).all(axis=0)
-        mean = np.where(equal, values[0], values.mean(axis=0))
-        deviation = np.sqrt(((values - mean) ** 2).sum(axis=0) / (count - 1))
-    margin = stdtrit(count - 1, 0.975) * deviation / np.sqrt(count)
-    return mean, mean - margin, mean + margin
+from mdp._utils.statistics import mean_interval
 
 
 def told_apart(first: ArrayLike, second: ArrayLike, *, tolerance: float, certain: bool) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdp._utils.arrays import Array
+from mdp._utils.statistics import mean_interval
 from mdp.io.frames import Spelling
 from mdp.io.results import Tabulated, state_frame
 from mdp.models.column_roles import MEASURE
@@ -138,9 +139,6 @@ class Episodes:
         self, discount: float, horizon: int | None, unseen: float = 0.0, accounts: Any = None
     ) -> Evaluation:
         """Their mean, with Student's t interval widened by what was `unseen` of each return."""
-        from scipy.special import stdtrit
-
-        n, mean = self.returns.size, float(self.returns.mean())
-        margin = np.inf if n == 1 else stdtrit(n - 1, 0.975) * self.returns.std(ddof=1) / n**0.5
-        interval = (float(mean - margin - unseen), float(mean + margin + unseen))
+        mean, low, high = map(float, mean_interval(self.returns))
+        interval = (-np.inf, np.inf) if self.returns.size == 1 else (low - unseen, high + unseen)
         return Evaluation(mean, interval, False, discount, horizon, self, accounts)

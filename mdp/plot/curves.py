@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mdp._utils.checks import check_choice, check_count
+from mdp._utils.statistics import mean_interval
 from mdp.plot.inputs import history_of
 from mdp.plot.runs import on_common_steps, runs_of, smoothed
 from mdp.plot.style import INK, LINE_COLOURS, add_legend, axes_or_new, tidy
@@ -88,13 +89,14 @@ def learning_curves(
     ax = axes_or_new(ax)
     entries: list[tuple[Artist, object]] = []
     for number, (name, (steps, scores, whole)) in enumerate(tables.items()):
-        mean, margin = _mean_and_margin(scores)
+        mean, low, high = mean_interval(scores, skip_nan=True)
+        mean = np.where(np.isfinite(mean), mean, np.nan)
         style = _line(number, len(steps))
         if not whole.all():
             ax.plot(steps, mean, color=style["color"], linewidth=1, alpha=0.5)
-            mean = np.where(whole, mean, np.nan)
+            mean, low, high = np.where(whole, [mean, low, high], np.nan)
         entries.append((ax.plot(steps, mean, **style)[0], name))
-        ax.fill_between(steps, mean - margin, mean + margin, color=style["color"], alpha=0.18, lw=0)
+        ax.fill_between(steps, low, high, color=style["color"], alpha=0.18, lw=0)
     if reference is not None and np.isfinite(reference):
         entries.append((ax.axhline(reference, color=INK, linestyle="--", linewidth=1), "optimal"))
     add_legend(ax, entries, beside=len(entries) > 4)
@@ -119,18 +121,6 @@ def _by_name(curves: Any) -> Mapping[Any, Any]:
         if len({repr([getattr(agent, option) for option in options]) for agent in alike}) > 1:
             raise ValueError(f"these {name} agents differ in their settings: name them in a dict")
     return named
-
-
-def _mean_and_margin(scores: NDArray[np.float64]) -> tuple[NDArray[np.float64], ...]:
-    from scipy.special import stdtrit
-
-    present = ~np.isnan(scores)
-    count = present.sum(axis=0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = scores.sum(axis=0, where=present) / count
-        variance = ((scores - mean) ** 2).sum(axis=0, where=present) / (count - 1)
-        margin = stdtrit(count - 1, 0.975) * np.sqrt(variance / count)
-    return np.where(np.isfinite(mean), mean, np.nan), margin
 
 
 def _line(number: int, points: int) -> dict[str, Any]:

@@ -4,18 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bellmark.results.statistics import alike_groups, mean_interval, told_apart
+from bellmark.results.statistics import alike_groups, told_apart
 from bellmark.results.table import number, percent
-
-
-def test_the_interval_is_students():
-    assert np.allclose(mean_interval([0, 0, 0, 10, 10]), (4, -2.80, 10.80), atol=0.005)
-
-
-def test_one_sample_has_no_interval_and_equal_ones_have_no_width():
-    assert np.array_equal(mean_interval([3.0]), (3, np.nan, np.nan), equal_nan=True)
-    assert mean_interval([0.1] * 7) == (0.1, 0.1, 0.1)
-    assert mean_interval([1, -np.inf])[0] == -np.inf
 
 
 def test_telling_apart_agrees_with_a_paired_t_test():
