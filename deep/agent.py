@@ -27,7 +27,13 @@ from mdp.envs.problem import ProblemLike
 from mdp.errors import FileError
 from mdp.policies.policy import Context
 from mdp.training.agent import Agent
-from mdp.training.hyperparameters import by_kind, choose_defaults, declared, setting, settings
+from mdp.training.hyperparameters import (
+    by_kind,
+    choose_defaults,
+    declared_settings,
+    setting,
+    settings,
+)
 from mdp.training.schedules import Schedule, ScheduleLike
 
 # Below this many weights, handing work to a second thread costs more than it saves.
@@ -127,11 +133,11 @@ class DeepAgent(Agent, Stateful):
         return schedule(self.steps, self.total)
 
     @contextmanager
-    def _at_work(self) -> Iterator[None]:
+    def _training_context(self) -> Iterator[None]:
         with training_mode(self._policy.network), self.collector.in_use(self.buffer):
             yield
 
-    def _aids(self) -> list[str]:
+    def _additions(self) -> list[str]:
         on = {
             "normalize": self.observations.normalizer is not None,
             "scale_rewards": self.scale_rewards,
@@ -171,14 +177,20 @@ class DeepAgent(Agent, Stateful):
         return super()._settings() | ({} if form is None else {"encoder": form})
 
     def _state(self) -> dict[str, Any]:
-        fixed = [name for name, rule in declared(type(self)).items() if rule.fixed and rule.stored]
+        fixed = [
+            name
+            for name, rule in declared_settings(type(self)).items()
+            if rule.fixed and rule.stored
+        ]
         structure = {name: getattr(self, name) for name in fixed if name not in _FREE_ON_LOADING}
         return self.state() | {"policy": self._policy.describe(), "structure": structure}
 
-    def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
+    def _reindex_state(
+        self, state: dict[str, Any], states: Array, actions: Array
+    ) -> dict[str, Any]:
         hidden = self.encoder is not None and self.observations.kind == "index"
         if hidden or self.has_memory:  # We cannot see into the module, or into a memory.
-            return super()._renumbered(state, states, actions)
+            return super()._reindex_state(state, states, actions)
         renumber(state, self, states, actions)
         return state
 

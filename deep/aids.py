@@ -73,19 +73,19 @@ class AidedAgent(DeepAgent):
         return restart_horizon(self.discount) if self.restarts and endless else 0
 
     @contextmanager
-    def _at_work(self) -> Iterator[None]:
+    def _training_context(self) -> Iterator[None]:
         self.collector.horizon = self._horizon()
-        with super()._at_work():
+        with super()._training_context():
             yield
 
-    def _aids(self) -> list[str]:
+    def _additions(self) -> list[str]:
         bonus: Any = self.count_bonus
         on = {
             "count_bonus": any(bonus.values),
             "restarts": self._horizon(),
             "dense_share": self.dense_share < 1,
         }
-        return [name for name in on if on[name]] + super()._aids()
+        return [name for name in on if on[name]] + super()._additions()
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {name: getattr(self, name).state() for name in self._aiding_parts}

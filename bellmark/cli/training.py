@@ -23,7 +23,7 @@ from mdp.errors import printable
 from mdp.io.archive import read_archive
 from mdp.training.checkpoints import CHECKPOINT
 from mdp.training.registry import method_named
-from mdp.training.schedules import Episodes
+from mdp.training.schedules import EpisodeTotal
 
 
 def train(
@@ -59,7 +59,7 @@ def train(
     agent, total = learner.build(opened, seed), learner.steps
     if resume:
         agent = _resumed(agent, learner, opened, out)
-        if steps is None and isinstance(agent.total, Episodes):
+        if steps is None and isinstance(agent.total, EpisodeTotal):
             raise ValueError(f"{out} had a budget in episodes. Say how far to go, with --steps.")
         total = steps or agent.total or total
     earlier: list[Policy] = []  # To tell whether it is still improving at the end.

@@ -9,7 +9,7 @@ from bellmark.running.scorer import CURVE_EPISODES, Scorer
 from mdp import Agent, Evaluation, TabularPolicy, evaluate
 from mdp._utils.arrays import Array
 from mdp._utils.keywords import options_of
-from mdp.training.exploration import visits_on
+from mdp.training.exploration import aligned_visits
 from planners import QLearning, Solution
 
 LOOK_BACK = 0.8  # The share of the run at which a policy is scored, to see if it still improves.
@@ -19,8 +19,8 @@ NO_CAUSE = "The record shows none of the usual causes. It may need more steps, o
 
 def aids_of(agent: Any) -> list[str] | None:
     """The aids that one of our agents had, or None if it is not one."""
-    ours = isinstance(agent, Agent) and type(agent)._aids is not Agent._aids
-    return agent._aids() if ours else None
+    ours = isinstance(agent, Agent) and type(agent)._additions is not Agent._additions
+    return agent._additions() if ours else None
 
 
 def likely_causes(
@@ -102,7 +102,7 @@ def _no_reward(returns: Array, cut: Array, scorer: Scorer) -> Iterator[str]:
 
 def _unvisited(agent: Agent, best: Solution) -> Iterator[str]:
     model = best.model
-    if (visits := visits_on(agent, model)) is None:
+    if (visits := aligned_visits(agent, model)) is None:
         return
     time = np.where(model.terminal, 0.0, evaluate(best.policy, model).occupancy)
     if not np.isfinite(time).all():  # The optimum never leaves some states.
@@ -174,7 +174,7 @@ def _goes_round(agent: Agent, best: Solution, score: Evaluation, cut: Array) -> 
 
 def _too_hopeful(agent: Any, scorer: Scorer, best: Solution) -> Iterator[str]:
     model, optimum = best.model, scorer.optimum
-    if not hasattr(agent, "q_values") or visits_on(agent, model) is None:
+    if not hasattr(agent, "q_values") or aligned_visits(agent, model) is None:
         return
     starts = np.flatnonzero(model.start)
     expected = agent.values(starts) @ model.start[starts]

@@ -14,7 +14,7 @@ from mdp import Evaluation, ModelError, Policy, TabularPolicy, evaluate
 from mdp._utils.arrays import Array
 from mdp.evaluation.evaluate import exact_on_pomdp
 from mdp.policies.query import is_table, policy_table
-from mdp.training.exploration import visits_on
+from mdp.training.exploration import aligned_visits
 from planners import Solution, solve
 from planners.pomdp.solution import POMDPSolution
 
@@ -155,7 +155,7 @@ class Scorer:
         assert model is not None and self.solution is not None
         policy = TabularPolicy(table, model=model)
         found = {"table": table, "blame": self.solution.regret(policy).blame}
-        if (visits := visits_on(agent, model)) is not None:
+        if (visits := aligned_visits(agent, model)) is not None:
             found["seen"] = visits.sum(axis=1) > 0
         believes = getattr(agent, "values", None)
         if callable(believes) and getattr(agent, "discount", None) == model.discount:

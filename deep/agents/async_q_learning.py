@@ -23,8 +23,8 @@ from deep.parts.replay import Batch, Replay
 from deep.parts.rmsprop import RMSProp
 from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
 from mdp._utils.checks import check_count, check_flag
-from mdp.training.budgets import UNLIMITED
-from mdp.training.episodes import EpisodeLog
+from mdp.training.agent import UNLIMITED
+from mdp.training.history import EpisodeLog
 from mdp.training.hyperparameters import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
@@ -168,20 +168,20 @@ class AsyncQLearning(DeepAgent):
         return schedule(self.crowd.clock.value, self.crowd.total)
 
     @contextmanager
-    def _at_work(self) -> Iterator[None]:
-        with super()._at_work(), self.crowd.in_use():
+    def _training_context(self) -> Iterator[None]:
+        with super()._training_context(), self.crowd.in_use():
             if self.workers > 1:  # The cores are the workers'. Torch gets its threads back after.
                 torch.set_num_threads(1)
             yield
 
-    def _aids(self) -> list[str]:
+    def _additions(self) -> list[str]:
         on = {
             "dueling": self.dueling,
             "n_step": self.n_step > 1,
             "max_repeat": self.max_repeat > 1,
             "least_tried": len(self.explorer.tries),
         }
-        return [name for name in on if on[name]] + super()._aids()
+        return [name for name in on if on[name]] + super()._additions()
 
     def _end_run(self) -> None:
         self.crowd.disband()

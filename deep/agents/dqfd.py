@@ -18,7 +18,7 @@ from deep.rules import masked, pick, squared_error
 from deep.teaching import STEP_COLUMNS, Imitator, ask, logged_steps
 from mdp._utils.checks import check_count
 from mdp.policies.conversion import as_policy
-from mdp.training.episodes import EpisodeLog
+from mdp.training.history import EpisodeLog
 from mdp.training.hyperparameters import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 

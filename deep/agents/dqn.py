@@ -155,11 +155,11 @@ class DQN(OffPolicyAgent, AidedAgent):
         outputs = network(inputs, noise=self.rng)
         return dueling_q(outputs) if self.dueling else outputs
 
-    def _aids(self) -> list[str]:
+    def _additions(self) -> list[str]:
         on = {name: getattr(self, name) for name in ("double", "dueling", "prioritized", "noisy")}
         on |= {"n_step": self.n_step > 1, "cut_returns": self.cut_returns and self.n_step > 1}
         on |= {"max_repeat": self.max_repeat > 1, "least_tried": len(self.explorer.tries)}
-        return [name for name in on if on[name]] + super()._aids()
+        return [name for name in on if on[name]] + super()._additions()
 
     def q_values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations. Those of unavailable actions mean nothing."""

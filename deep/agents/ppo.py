@@ -95,9 +95,11 @@ class PPO(ActorCritic):
                     (self.critic.optimizer, self._now(self.critic_step_size)),
                 )
 
-    def _aids(self) -> list[str]:
+    def _additions(self) -> list[str]:
         barrier: Any = self.log_barrier
-        return ["log_barrier"] * (self.actions.discrete and any(barrier.values)) + super()._aids()
+        return ["log_barrier"] * (
+            self.actions.discrete and any(barrier.values)
+        ) + super()._additions()
 
 
 def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:

@@ -100,7 +100,7 @@ class SelfPlay(DeepAgent):
         self.optimizer = Adam(self.network, self.max_gradient_norm)
         self._policy = self._playing(self.network, 0)
 
-    def _aids(self) -> list[str]:
+    def _additions(self) -> list[str]:
         return [name for name in ("normalize", "scale_rewards") if getattr(self, name)]
 
     def _train(self, steps: int) -> None:
@@ -172,7 +172,7 @@ class SelfPlay(DeepAgent):
         return self._now(_TENTHS) >= len(self.snapshots) + 1 - 1e-9
 
     @contextmanager
-    def _at_work(self) -> Iterator[None]:
+    def _training_context(self) -> Iterator[None]:
         with training_mode(self.network):
             yield
 
@@ -186,7 +186,7 @@ class SelfPlay(DeepAgent):
             self.snapshots.append(self._playing(self.network.clone(), steps))
             self.snapshots[-1].network.restore(weights)
 
-    _renumbered = Agent._renumbered
+    _reindex_state = Agent._reindex_state
 
 
 def negamax_targets(

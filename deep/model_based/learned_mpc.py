@@ -78,7 +78,7 @@ class LearnedMPC(ModelSettings, Agent):
                 error = self.fitter.refit(self.buffer.stored(), self, self.rng)
                 self.diagnostics["model_error"] = error
 
-    def _at_work(self) -> AbstractContextManager[None]:
+    def _training_context(self) -> AbstractContextManager[None]:
         return self.collector.in_use(self.buffer)
 
     def act(self, observations: Any, context: Context) -> Array:

@@ -12,7 +12,7 @@ from deep.parts.state import Stateful
 from mdp.envs.problem import Problem
 from mdp.models.game import Game
 from mdp.models.sampling import draw_outcomes, sampler_of
-from mdp.training.episodes import EpisodeLog
+from mdp.training.history import EpisodeLog
 
 
 class BothSeats(Problem):

@@ -20,8 +20,8 @@ from mdp._utils.space_descriptions import unread, with_codes
 from mdp.envs.problem import Problem
 from mdp.envs.stepper import as_commands, training_limit
 from mdp.errors import ModelError, warn
-from mdp.training.episodes import EpisodeLog
 from mdp.training.exploration import restart_length
+from mdp.training.history import EpisodeLog
 
 
 class Collector(Stateful):

@@ -24,9 +24,9 @@ from deep.parts.processes import Process, Share, sharing, stop
 from deep.parts.state import Stateful
 from mdp._utils.seeding import env_seed
 from mdp.errors import warn
-from mdp.training.episodes import EpisodeLog
-from mdp.training.hyperparameters import declared
-from mdp.training.schedules import Episodes
+from mdp.training.history import EpisodeLog
+from mdp.training.hyperparameters import declared_settings
+from mdp.training.schedules import EpisodeTotal
 
 
 class Counter(Stateful):
@@ -124,10 +124,10 @@ class Crowd:
         """Let `workers` go until a count is passed. None stands for this process."""
         self.steps.set(agent.steps)
         self.episodes.set(len(agent.log))
-        order = step, episode, int(agent.total or 0), isinstance(agent.total, Episodes)
+        order = step, episode, int(agent.total or 0), isinstance(agent.total, EpisodeTotal)
         others = [each for each in workers if each is not None]
         if others:  # A callback may have changed a setting.
-            free = [name for name, rule in declared(type(agent)).items() if not rule.fixed]
+            free = [name for name, rule in declared_settings(type(agent)).items() if not rule.fixed]
             message = cloudpickle.dumps(({name: getattr(agent, name) for name in free}, *order))
             for each in others:
                 each.send(message)

@@ -15,7 +15,7 @@ from mdp.envs.multi_agent import TeamStepper
 from mdp.envs.pettingzoo import Team
 from mdp.envs.problem import Problem
 from mdp.envs.stepper import as_commands
-from mdp.training.episodes import EpisodeLog
+from mdp.training.history import EpisodeLog
 
 
 def collector_for(problem: Problem, count: int, workers: bool, rng: Any) -> Collector:

@@ -15,7 +15,7 @@ from mdp.plot.inputs import history_of
 from mdp.plot.runs import on_common_steps, runs_of, smoothed
 from mdp.plot.style import INK, LINE_COLOURS, add_legend, axes_or_new, tidy
 from mdp.training.agent import Agent
-from mdp.training.hyperparameters import declared
+from mdp.training.hyperparameters import declared_settings
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -117,7 +117,7 @@ def _by_name(curves: Any) -> Mapping[Any, Any]:
     for agent in agents:
         named.setdefault(type(agent).__name__, []).append(agent)
     for name, alike in named.items():
-        options = sorted(declared(type(alike[0])).keys() - {"seed"})
+        options = sorted(declared_settings(type(alike[0])).keys() - {"seed"})
         if len({repr([getattr(agent, option) for option in options]) for agent in alike}) > 1:
             raise ValueError(f"these {name} agents differ in their settings: name them in a dict")
     return named

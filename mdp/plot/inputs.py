@@ -16,7 +16,7 @@ from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy, one_hot
 from mdp.policies.query import PolicyQuery, policy_table
 from mdp.training.agent import Agent
-from mdp.training.exploration import visits_on
+from mdp.training.exploration import aligned_visits
 
 
 def check_model(model: object) -> None:
@@ -74,7 +74,7 @@ def weights_of(source: Any, model: MDP, step: int = 0) -> Array:
     """(S, A), how strongly to draw each action: its probability, or a solution's ties."""
     check_model(model)
     table = _probabilities(as_policy(source, model), model, step)
-    if (visits := visits_on(source, model)) is not None:  # A learner only guesses elsewhere.
+    if (visits := aligned_visits(source, model)) is not None:  # A learner only guesses elsewhere.
         table = table * visits.any(axis=1, keepdims=True)
     ties = getattr(source, "optimal_actions", None)
     if ties is None or np.shape(ties) != table.shape or not _ties_inform(source, source.model):

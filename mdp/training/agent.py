@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import copy
+import signal
+import threading
 import time
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from gymnasium import Space
@@ -16,19 +19,17 @@ from mdp._utils.keywords import explains_keywords, options_of, takes_any_option
 from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, spawn
 from mdp.envs.problem import Problem, ProblemLike
-from mdp.errors import FileError
+from mdp.envs.stepper import training_limit
+from mdp.errors import FileError, warn
 from mdp.io.archive import FilePath
 from mdp.models.matching import Names
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy
 from mdp.training import checkpoints
-from mdp.training.budgets import Budget, require_episodes
 from mdp.training.callbacks import Callback, check_callbacks
-from mdp.training.episodes import EpisodeLog
-from mdp.training.history import Stage, add_stage
-from mdp.training.hyperparameters import stored_settings, warn_of_strays
-from mdp.training.interrupts import deferred_interrupt
-from mdp.training.schedules import Episodes
+from mdp.training.history import STAGES, EpisodeLog, Stage, add_stage
+from mdp.training.hyperparameters import stored_settings, warn_of_misnamed_settings
+from mdp.training.schedules import EpisodeTotal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,11 +98,11 @@ class Agent(Policy):
             record: True adds to `history` at the start and after each step or episode, or each
                 hundredth of a longer budget. "steps" adds each step to a tabular learner's `trail`.
         """
-        warn_of_strays(self)
+        warn_of_misnamed_settings(self)
         budget = Budget(self, steps, episodes)
         staged = record != "steps" and check_flag('record, unless it is "steps",', record)
         callbacks = check_callbacks(callbacks, self)
-        self._keep_steps(record == "steps")
+        self._record_steps(record == "steps")
         budget.set_total(total)
         size, stop = 1, False
         bar = Progress(type(self).__name__, total=budget.size, unit=budget.unit, show=progress)
@@ -109,7 +110,7 @@ class Agent(Policy):
             deferred_interrupt() as interrupted,
             bar,
             self._resolved.in_training(),
-            self._at_work(),
+            self._training_context(),
         ):
             if staged:
                 add_stage(self, budget.unit)
@@ -134,7 +135,7 @@ class Agent(Policy):
                 add_stage(self, budget.unit)
             for callback in callbacks:
                 callback.finish(self)
-            clock = len(self.log) if isinstance(self.total, Episodes) else self.steps
+            clock = len(self.log) if isinstance(self.total, EpisodeTotal) else self.steps
             if stop or interrupted.is_set() or clock >= (self.total or 0):
                 self._end_run()
         return self
@@ -158,7 +159,7 @@ class Agent(Policy):
             "settings": self._settings() | {"discount": self.discount},
             "steps": self.steps,
             "total": self.total and int(self.total),
-            "total_in_episodes": isinstance(self.total, Episodes),
+            "total_in_episodes": isinstance(self.total, EpisodeTotal),
             "rng": self.rng,
             "episodes": self.log.rows(),
             "state": self._state(),
@@ -182,10 +183,12 @@ class Agent(Policy):
             agent.steps = check_count("steps", saved["steps"], least=0)
             agent.total = saved["total"] and check_count("total", saved["total"])
             if agent.total and saved.get("total_in_episodes"):
-                agent.total = Episodes.of(agent.total, agent.log)
+                agent.total = EpisodeTotal.of(agent.total, agent.log)
             agent.rng = saved["rng"]
             agent.log.extend(saved["episodes"])
-            agent._restore(agent._renumbered(saved["state"], *places) if places else saved["state"])
+            agent._restore(
+                agent._reindex_state(saved["state"], *places) if places else saved["state"]
+            )
         return agent
 
     def __getitem__(self, state: Any) -> Any:
@@ -212,7 +215,9 @@ class Agent(Policy):
         """Take over what `_state` gave."""
         raise NotImplementedError(f"to be loaded, {type(self).__name__} needs _restore")
 
-    def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
+    def _reindex_state(
+        self, state: dict[str, Any], states: Array, actions: Array
+    ) -> dict[str, Any]:
         """`state` for a model whose state s was number `states[s]`, and likewise its actions."""
         raise FileError(
             f"This {type(self).__name__} learned on a model that numbers the same states and "
@@ -223,11 +228,11 @@ class Agent(Policy):
         """The options with which `load` calls the constructor."""
         return stored_settings(self)
 
-    def _aids(self) -> list[str]:
+    def _additions(self) -> list[str]:
         """What is helping it, of the things that its method's paper does without."""
         return []
 
-    def _at_work(self) -> AbstractContextManager[Any]:
+    def _training_context(self) -> AbstractContextManager[Any]:
         """What holds for the length of a call to `learn`."""
         return nullcontext()
 
@@ -258,7 +263,7 @@ class Agent(Policy):
         self._train_steps(min(episodes, steps))  # An episode has at least one step.
         require_episodes(self)
 
-    def _keep_steps(self, wanted: bool) -> None:
+    def _record_steps(self, wanted: bool) -> None:
         if wanted:
             raise ValueError(
                 f'record="steps" is for tabular learners. {type(self).__name__} takes record=True'
@@ -271,3 +276,92 @@ class Agent(Policy):
     def _has_schedules(self) -> bool:
         """Whether anything may depend on `total`."""
         return True
+
+
+UNLIMITED = 2**62
+
+
+class Budget:
+    """A number of steps, or of episodes, counted from where the agent stands."""
+
+    def __init__(self, agent: Agent, steps: int | None, episodes: int | None) -> None:
+        if (steps is None) == (episodes is None):
+            raise ValueError("give one budget: steps, or episodes=")
+        self._agent, self.in_episodes = agent, steps is None
+        self.unit = "episode" if self.in_episodes else "step"
+        self.size = check_count(f"{self.unit}s", episodes if steps is None else steps, least=0)
+        self.start = self._clock()
+
+    def _clock(self) -> int:
+        return len(self._agent.log) if self.in_episodes else self._agent.steps
+
+    @property
+    def spent(self) -> int:
+        """How much of it has been used."""
+        return self._clock() - self.start
+
+    def next_stop(self, recording: bool) -> int:
+        """What will have been spent at the next stage of a record, or else at the end."""
+        stride = -(-self.size // STAGES) if recording else self.size
+        return min((self.spent // stride + 1) * stride, self.size)
+
+    def set_total(self, total: int | None) -> None:
+        """Fix what the agent's schedules run over, and warn once if this budget goes past it."""
+        agent = self._agent
+        if total is None and agent.total is None and self.size:
+            total = self.start + self.size
+        if total is not None:
+            by_episode = self.in_episodes or isinstance(total, EpisodeTotal)
+            total = check_count("total", total)
+            agent.total = EpisodeTotal.of(total, agent.log) if by_episode else total
+        by_episode = isinstance(agent.total, EpisodeTotal)
+        # A budget in the other unit is known only to go on from here.
+        end = len(agent.log) if by_episode else agent.steps
+        end += self.size if by_episode == self.in_episodes else 1
+        past = agent.total and self.size and end > agent.total
+        if past and not agent._warned and agent._has_schedules():
+            agent._warned = True
+            warn(
+                f"learning goes past the {agent.total:,} {'episodes' if by_episode else 'steps'} "
+                "that the schedules run over, so they hold their last values. To learn in parts, "
+                "pass total= to the first call"
+            )
+
+
+def require_episodes(agent: Agent) -> None:
+    """Refuse to wait for ever for an agent that logs none."""
+    if agent.log or agent.steps <= 1000:
+        return
+    problem, envs = agent._resolved, getattr(agent, "envs", 1)
+    longest = problem.time_limit or training_limit(problem.shown_model)
+    if agent.steps > 2 * longest * (envs if isinstance(envs, int) else 1):
+        raise ValueError(
+            f"{type(agent).__name__} has logged no episode in {agent.steps:,} steps. Give its "
+            "budget in steps, or call self.log.add at the end of each episode"
+        )
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """Turn a first Ctrl-C into a set event, and deliver it when the block ends.
+
+    A second Ctrl-C is delivered at once, so a stuck environment can still be stopped.
+    """
+    interrupted = threading.Event()
+    previous = signal.getsignal(signal.SIGINT)
+    # Only the main thread gets signals, and one that is ignored or left to the system stays so.
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield interrupted
+        return
+
+    def hold(number: int, frame: FrameType | None) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, previous)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if interrupted.is_set():
+        previous(signal.SIGINT, None)

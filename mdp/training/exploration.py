@@ -50,7 +50,7 @@ def restart_length(horizon: int, episode: int) -> int:
 inline_as(restart_length, restart_length)
 
 
-def visits_on(agent: Any, model: MDP) -> Array | None:
+def aligned_visits(agent: Any, model: MDP) -> Array | None:
     """An agent's (S, A) `visits` in `model`'s order, or None if it kept no count of them there."""
     visits, names = getattr(agent, "visits", None), getattr(agent, "_learned_on", None)
     if names is None or not isinstance(visits, np.ndarray) or visits.shape != model.available.shape:

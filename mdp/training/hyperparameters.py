@@ -78,7 +78,7 @@ def setting(
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(setting,))
 def settings(cls: type[T]) -> type[T]:
     """Make a class's annotated attributes its constructor's keywords; `__post_init__` follows."""
-    inherited = declared(cls)
+    inherited = declared_settings(cls)
     made: Any = dataclass(kw_only=True, eq=False, repr=False)(cls)
     for field in dataclasses.fields(made):
         if not field.init:  # A base's setting that has only one value here.
@@ -99,17 +99,17 @@ def settings(cls: type[T]) -> type[T]:
     return cls
 
 
-def declared(cls: type) -> dict[str, Setting]:
+def declared_settings(cls: type) -> dict[str, Setting]:
     """The settings of a class and its bases."""
     members = (item for base in reversed(cls.__mro__) for item in vars(base).items())
     return {name: member for name, member in members if isinstance(member, Setting)}
 
 
-def warn_of_strays(agent: Any) -> None:
+def warn_of_misnamed_settings(agent: Any) -> None:
     """Warn of an assignment such as `agent.alpha = 0.5`, which no built-in agent reads."""
     if type(agent).__module__.partition(".")[0] not in ("planners", "deep"):
         return
-    known = declared(type(agent))
+    known = declared_settings(type(agent))
     for name in vars(agent):
         if name not in known and (ours := our_word(name, known)):
             warn(f"agent.{name} has no effect. Bellmark calls it {ours!r}.")
@@ -123,7 +123,10 @@ def stored_settings(agent: Any) -> dict[str, Any]:
         names += [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
             break
-    unstored = {"seed", *(name for name, rule in declared(type(agent)).items() if not rule.stored)}
+    unstored = {
+        "seed",
+        *(name for name, rule in declared_settings(type(agent)).items() if not rule.stored),
+    }
     names = [name for name in names if name not in unstored]
     if lost := [name for name in names if not hasattr(agent, name)]:
         warn(f"{type(agent).__name__} keeps no attribute {lost[0]!r}, so that option is not saved")

@@ -16,13 +16,13 @@ from numpy.typing import ArrayLike, NDArray
 KINDS = ("constant", "linear", "exponential", "piecewise", "inverse_sqrt")
 
 
-class Episodes(int):
+class EpisodeTotal(int):
     """A `total` that counts the episodes of `log`. Schedules then go by those, not by the step."""
 
     log: Sized
 
     @classmethod
-    def of(cls, total: int, log: Sized) -> Episodes:
+    def of(cls, total: int, log: Sized) -> EpisodeTotal:
         """`total` episodes, of which `len(log)` are over."""
         made = cls(total)
         made.log = log
@@ -93,7 +93,7 @@ class Schedule:
     def __call__(self, step: int, total: int | None) -> float:
         """The value after `step` of `total` steps."""
         # Plain Python: an agent asks at every step, and NumPy is slow on single numbers.
-        held = min(len(total.log) if isinstance(total, Episodes) else step, total or 0)
+        held = min(len(total.log) if isinstance(total, EpisodeTotal) else step, total or 0)
         if self.curve == "inverse_sqrt":
             return self.values[0] / math.sqrt(1 + held / self.scale)
         progress = held / (total or 1)
@@ -114,7 +114,7 @@ class Schedule:
 
     def at(self, steps: ArrayLike, total: int | None) -> NDArray[np.float64]:
         """The values at many steps. With no `total`, as before any learning, the first value."""
-        if isinstance(total, Episodes):
+        if isinstance(total, EpisodeTotal):
             steps = np.full(np.shape(steps), len(total.log))
         total = int(total or 0)
         held = np.minimum(steps, total)

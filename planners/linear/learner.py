@@ -194,7 +194,7 @@ class LinearLearner(TableAgent):
     def _has_schedules(self) -> bool:
         return self.step_size is None or super()._has_schedules()
 
-    def _at_work(self) -> AbstractContextManager[Any]:
+    def _training_context(self) -> AbstractContextManager[Any]:
         if isinstance(self._source, Simulation) and isinstance(self.problem, gym.Env):
             now = compilable(self._resolved)  # The user may have changed the env.
             if not (
@@ -216,7 +216,9 @@ class LinearLearner(TableAgent):
         learned = {"weights": self._linear.weights, "longest": self._linear.tally[LONGEST]}
         return learned | position._asdict()
 
-    def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
+    def _reindex_state(
+        self, state: dict[str, Any], states: Array, actions: Array
+    ) -> dict[str, Any]:
         weights, (where, action, length) = state["weights"], state["place"]
         if isinstance(self._coder, Tiles):
             weights = weights.reshape(-1, len(actions))[:, actions].ravel()

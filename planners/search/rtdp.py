@@ -93,7 +93,9 @@ class RTDP(TableAgent):
         (state, _, length), (earned,) = self._position
         return {"values": self._values, "position": np.array([state, length, earned])}
 
-    def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
+    def _reindex_state(
+        self, state: dict[str, Any], states: Array, actions: Array
+    ) -> dict[str, Any]:
         place, *rest = state["position"]
         position = -1 if place < 0 else np.argsort(states)[int(place)], *rest
         if isinstance(self.initial, np.ndarray) and self.initial.ndim:

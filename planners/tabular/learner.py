@@ -182,7 +182,7 @@ class TabularLearner(TableAgent):
         places = places_in_changed(self._model, model)
         source, before, state = self._sampler(model), self._model, self._state()
         self._resolved, self._model, self._source = Problem(model), model, source
-        self._restore(self._renumbered(state, *places) if places else state)
+        self._restore(self._reindex_state(state, *places) if places else state)
         if before is not None and self.discount == before.discount:
             self.discount = model.discount
 
@@ -206,7 +206,7 @@ class TabularLearner(TableAgent):
         wanted = usual if self.restarts is None else self.restarts
         return restart_horizon(self.discount) if wanted and not self._resolved.time_limit else 0
 
-    def _aids(self) -> list[str]:
+    def _additions(self) -> list[str]:
         on = {
             "count_bonus": self._bonus(),
             "restarts": self._horizon(),
@@ -214,7 +214,7 @@ class TabularLearner(TableAgent):
         }
         return [name for name in on if on[name]]
 
-    def _keep_steps(self, wanted: bool) -> None:
+    def _record_steps(self, wanted: bool) -> None:
         self._keeps_steps = wanted
 
     def _q_table(self) -> Array:
@@ -233,7 +233,7 @@ class TabularLearner(TableAgent):
             yield self._scheduled(aided, self.step_size, exploring, self._bonus(), **way)
         self.diagnostics["exploration"] = exploring(self.steps, self.total)
 
-    def _at_work(self) -> AbstractContextManager[Any]:
+    def _training_context(self) -> AbstractContextManager[Any]:
         return self._source.in_use() if isinstance(self._source, NumberedEnv) else nullcontext()
 
     def _abandon_episode(self) -> None:
@@ -247,7 +247,9 @@ class TabularLearner(TableAgent):
         tally = {"visits": self._visits, "novelty": self._novelty}
         return stored.pack(self._parts()) | {"on_model": self._model is not None, "tally": tally}
 
-    def _renumbered(self, state: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
+    def _reindex_state(
+        self, state: dict[str, Any], states: Array, actions: Array
+    ) -> dict[str, Any]:
         return stored.renumbered(state, states, actions)
 
     def _restore(self, state: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mdp._utils.checks import check_flag, check_number
-from mdp.training.schedules import Episodes, Schedule
+from mdp.training.schedules import EpisodeTotal, Schedule
 from planners.tabular.learner import TabularLearner
 from planners.tabular.parts.envs import NumberedEnv
 from planners.tabular.parts.table import OneStep
@@ -46,7 +46,7 @@ class OneStepLearner(TabularLearner):
         if isinstance(self.step_size, Schedule):
             size = self.step_size(self.steps, self.total)
         else:
-            now = len(self.log) if isinstance(self.total, Episodes) else self.steps
+            now = len(self.log) if isinstance(self.total, EpisodeTotal) else self.steps
             size = self._step_rule(self.step_size, np.array([now]))[0]
         self._apply((row, column, reward, successor), following, size)
         self._visits[row, column] += 1

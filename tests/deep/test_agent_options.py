@@ -11,7 +11,7 @@ from gymnasium import spaces
 import deep
 from deep.parts.replay import PrioritizedReplay
 from mdp import Callback, Schedule
-from mdp.training.hyperparameters import declared
+from mdp.training.hyperparameters import declared_settings
 from support.tiny_problems import (
     CONTINUOUS,
     EVERY,
@@ -100,7 +100,7 @@ def test_a_setting_assigned_later_is_honoured_or_refused(name):
         if other is None:
             continue
         agent = quick(name, varied(name))
-        if not field.init or declared(type(agent))[field.name].fixed:
+        if not field.init or declared_settings(type(agent))[field.name].fixed:
             with pytest.raises(AttributeError):
                 setattr(agent, field.name, other)
             continue

@@ -12,10 +12,9 @@ from mdp.envs.problem import ProblemLike
 from mdp.envs.stepper import training_limit
 from mdp.models.matching import Names
 from mdp.policies.policy import Context
-from mdp.training.agent import Agent
-from mdp.training.budgets import UNLIMITED
+from mdp.training.agent import UNLIMITED, Agent
 from mdp.training.hyperparameters import Setting, setting, settings
-from mdp.training.schedules import Episodes, Schedule
+from mdp.training.schedules import EpisodeTotal, Schedule
 from planners.tabular.parts.acting import Actor, Position
 from planners.tabular.parts.envs import NumberedEnv
 from planners.tabular.parts.table import AVERAGE, BY_VISITS
@@ -117,7 +116,7 @@ class TableAgent(Agent):
         **way: Any,
     ) -> Actor:
         """`actor`, with the schedules read for its block."""
-        by_episode, total = isinstance(self.total, Episodes), int(self.total or 0)
+        by_episode, total = isinstance(self.total, EpisodeTotal), int(self.total or 0)
         now, ahead = (len(self.log), actor.episodes) if by_episode else (self.steps, actor.steps)
         clock = np.arange(now - 1, now + ahead, dtype=float)
         clock[0] = max(clock[0], 0)

@@ -88,21 +88,21 @@ def test_forced_moves_are_left_out_when_advantages_are_standardised():
 
 def test_giving_epsilon_gives_the_textbook_method():
     maze = worlds.dyna_maze()
-    assert QLearning(maze)._aids() == ["count_bonus", "restarts"]
-    assert QLearning(maze, epsilon=0.1)._aids() == []
-    assert "count_bonus" not in deep.DQN(maze, epsilon=0.1)._aids()
+    assert QLearning(maze)._additions() == ["count_bonus", "restarts"]
+    assert QLearning(maze, epsilon=0.1)._additions() == []
+    assert "count_bonus" not in deep.DQN(maze, epsilon=0.1)._additions()
     assert deep.PPO(maze, step_size=1e-3).dense_share == 1
     plain = {"dueling": False, "least_tried": False, "restarts": False, "scale_rewards": False}
     plain |= {"double": False, "cut_returns": False}
-    assert deep.DQN(maze, epsilon=0.1, step_size=1e-3, **plain)._aids() == []
+    assert deep.DQN(maze, epsilon=0.1, step_size=1e-3, **plain)._additions() == []
 
 
 def test_asynchronous_q_learning_lists_its_aids_and_each_can_be_switched_off():
     maze = worlds.dyna_maze()
     aided = deep.AsyncQLearning(maze, n_step=2, max_repeat=2)
-    assert aided._aids() == ["dueling", "n_step", "max_repeat", "least_tried", "scale_rewards"]
+    assert aided._additions() == ["dueling", "n_step", "max_repeat", "least_tried", "scale_rewards"]
     plain = deep.AsyncQLearning(maze, dueling=False, least_tried=False, scale_rewards=False)
-    assert plain._aids() == [] and not plain.explorer.tries.size
+    assert plain._additions() == [] and not plain.explorer.tries.size
 
 
 def test_dense_layers_take_their_share_of_a_step():
@@ -150,7 +150,7 @@ def test_a_checkpoint_from_before_the_aids_resumes_without_them(method, tmp_path
         for name in new & part.keys():
             del part[name]
     checkpoints.write_tree(path, checkpoints.CHECKPOINT, saved)
-    assert not new & set(method.load(path, maze)._aids())
+    assert not new & set(method.load(path, maze)._additions())
 
 
 @pytest.mark.parametrize("version", ["strehl", "osband"])
