@@ -6,18 +6,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from gymnasium import spaces
-
 from bellmark.rows import Row
 from bellmark.running.fingerprints import Unreadable, fingerprint
 from bellmark.running.first_digests import CONSTANTS, are_first, first_digest
 from mdp import MDP, POMDP
-from mdp._utils.spaces import choice_counts
-from mdp.envs.model_env import Env, layers, time_limit
-from mdp.envs.pettingzoo import Team
+from mdp.envs.model_env import layers, time_limit
 from mdp.envs.problem import Problem
-from mdp.envs.stepper import Stepper
+from mdp.envs.trial import seeded_trial
 
 TRIAL_STEPS = 100
 # The env inside, how the env was made, its random state, and clock times.
@@ -115,7 +110,8 @@ def _env_digest(
 ) -> str:
     def trial() -> dict[str, str]:
         with Problem(problem).playing() as (env,):
-            facts: dict[str, Any] = {"steps": _seeded_steps(env), "time limit": time_limit(env)}
+            steps = list(seeded_trial(env, TRIAL_STEPS))
+            facts: dict[str, Any] = {"steps": steps, "time limit": time_limit(env)}
             for depth, layer in enumerate(layers(env)):
                 facts[f"{depth}"] = type(layer)
                 facts |= {f"{depth}.{k}": v for k, v in vars(layer).items() if counts(k, v)}
@@ -124,32 +120,3 @@ def _env_digest(
     first, second = trial(), trial()
     # What differs between two tries, in an env that ignores its seed, says nothing of the problem.
     return digest([(key, part) for key, part in first.items() if second.get(key) == part])
-
-
-def _seeded_steps(env: Env) -> list[Any]:
-    """What the env returns, in its own types, for some random actions that it allows."""
-    if isinstance(env, Team):
-        return env.trial(TRIAL_STEPS)
-    stepper = Stepper(env)
-    seen: list[Any] = []
-
-    def start(seed: int | None = None) -> None:
-        observation, info = env.reset(seed=seed)
-        seen.append((stepper.began(observation, info),))
-
-    env.action_space.seed(0)
-    start(0)
-    for _ in range(TRIAL_STEPS):
-        outcome = env.step(_random_action(env.action_space, stepper.mask))
-        stepper.took(*outcome)
-        seen.append(outcome[:-1])
-        if not stepper.running:
-            start()
-    return seen
-
-
-def _random_action(space: spaces.Space[Any], mask: Any) -> Any:
-    if mask is None or not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return space.sample()
-    parts: Any = tuple(np.split(mask.astype(np.int8), np.cumsum(choice_counts(space))[:-1]))
-    return space.sample(parts[0] if isinstance(space, spaces.Discrete) else parts)

@@ -6,16 +6,15 @@ env again from its constructor's arguments, and a wrapper's function goes on rea
 
 import copy
 import types
-from collections import deque
 from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from mdp.envs.model_env import Env, layers
 from mdp.envs.pettingzoo import Team
+from mdp.envs.trial import seeded_trial
 
 _TRIAL_STEPS = 200
 _FACTORY = "Pass a function that makes the env, with any changes to it"
@@ -123,44 +122,14 @@ def names_used(code: types.CodeType) -> set[str]:
 
 
 def _trial(env: Env) -> list[Any]:
-    """What a bare env does from one seed. Its wrappers see nothing, and it keeps its generator."""
+    """A seeded trial of the unwrapped env, which leaves its wrappers and generators untouched."""
     if isinstance(env, Team):
-        return env.trial(_TRIAL_STEPS)
+        return list(seeded_trial(env, _TRIAL_STEPS))
     core: Any = env.unwrapped
-    actions, rng, mode = copy.deepcopy(core.action_space), core._np_random, core.render_mode
-    actions.seed(0)
-    core.render_mode, seen, ended = None, [], True
+    original = core.action_space, core._np_random, core.render_mode
+    core.action_space, core.render_mode = copy.deepcopy(core.action_space), None
     try:
-        for step in range(_TRIAL_STEPS):
-            outcome = core.reset(seed=step) if ended else core.step(actions.sample())
-            seen.append(copy.deepcopy(outcome[:-1]))
-            ended = any(outcome[2:4])
+        results = seeded_trial(core, _TRIAL_STEPS, seed_every_episode=True)
+        return [copy.deepcopy(result) for result in results]
     finally:
-        core._np_random, core.render_mode = rng, mode
-    return seen
-
-
-def mark(env: Env) -> list[Any]:
-    """A summary of where `env` stands, from its small attributes, which playing it changes."""
-    return [_summary(vars(layer), depth=3) for layer in layers(env)]
-
-
-def _summary(value: Any, depth: int) -> Any:
-    match value:
-        case int() | float() | str() | np.generic() | None:
-            return repr(value)
-        case np.ndarray() if value.size <= 100_000:
-            return value.tobytes()
-        case np.random.Generator():
-            return repr(value.bit_generator.state)
-        case gym.Env() | gym.Space():
-            return None
-        case dict() if depth and len(value) <= 100:
-            return [_summary(item, depth - 1) for item in value.values()]
-        case list() | tuple() | deque() if depth and len(value) <= 20:
-            return [_summary(item, depth - 1) for item in value]
-        case list() | deque() | set() | dict():
-            return len(value)
-    # A model and its parts never change, but fill in their caches.
-    ours = type(value).__module__.startswith("mdp.")
-    return depth and not ours and _summary(getattr(value, "__dict__", None), depth - 1)
+        core.action_space, core._np_random, core.render_mode = original

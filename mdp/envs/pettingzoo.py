@@ -1,12 +1,10 @@
 """A PettingZoo parallel env, in the form in which a `Problem` hands out envs."""
 
-import copy
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 
 def as_gymnasium(env: Any) -> Any:
@@ -74,23 +72,6 @@ class Team(gym.Env[Any, Any]):
             inner = held.get("env", held.get("aec_env"))
             found.append(inner if hasattr(inner, "unwrapped") else self.unwrapped)
         return found
-
-    def trial(self, steps: int) -> list[Any]:
-        """What the env returns from fixed seeds, for some random actions that it allows."""
-        actions: Any = copy.deepcopy(self.action_space)
-        actions.seed(0)
-        seen: list[Any] = []
-        for step in range(steps):
-            if not (step and self.parallel.agents):
-                observations, infos = self.reset(seed=step)
-            chosen = {}
-            for name in self.parallel.agents:
-                mask = mask_of(observations.get(name), infos.get(name))
-                masked = mask is not None and isinstance(actions, gym.spaces.Discrete)
-                chosen[name] = actions.sample(np.array(mask, np.int8) if masked else None)
-            observations, *outcome, infos = self.step(chosen)
-            seen.append(copy.deepcopy([dict(each) for each in (observations, *outcome)]))
-        return seen
 
 
 def mask_of(observation: Any, info: Any) -> Any:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import inspect
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
 from mdp._utils.spaces import batched, choice_counts, map_parts
-from mdp.envs.copies import mark
-from mdp.envs.model_env import Env, model_of, time_limit
+from mdp.envs.model_env import Env, layers, model_of, time_limit
 from mdp.envs.pettingzoo import Team
 from mdp.errors import ModelError, PolicyError
 from mdp.models.model import MDP
@@ -234,3 +235,29 @@ def _number(reward: Any) -> float:
         return float(reward.item() if hasattr(reward, "item") else reward)
     except (TypeError, ValueError, RuntimeError):
         raise ModelError(f"a reward is one number, and the env paid {reward!r}") from None
+
+
+def mark(env: Env) -> list[Any]:
+    """A summary of where `env` stands, from its small attributes, which playing it changes."""
+    return [_summary(vars(layer), depth=3) for layer in layers(env)]
+
+
+def _summary(value: Any, depth: int) -> Any:
+    match value:
+        case int() | float() | str() | np.generic() | None:
+            return repr(value)
+        case np.ndarray() if value.size <= 100_000:
+            return value.tobytes()
+        case np.random.Generator():
+            return repr(value.bit_generator.state)
+        case gym.Env() | gym.Space():
+            return None
+        case dict() if depth and len(value) <= 100:
+            return [_summary(item, depth - 1) for item in value.values()]
+        case list() | tuple() | deque() if depth and len(value) <= 20:
+            return [_summary(item, depth - 1) for item in value]
+        case list() | deque() | set() | dict():
+            return len(value)
+    # A model and its parts never change, but fill in their caches.
+    ours = type(value).__module__.startswith("mdp.")
+    return depth and not ours and _summary(getattr(value, "__dict__", None), depth - 1)
