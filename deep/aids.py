@@ -32,11 +32,6 @@ class AidedAgent(DeepAgent):
     dense_share: float = setting(1.0, check_rate, fixed=True)
 
     _aiding_parts: ClassVar[tuple[str, ...]] = ("novelty",)
-    _unrecorded_settings: ClassVar[dict[str, Any]] = {
-        "count_bonus": 0,
-        "restarts": False,
-        "dense_share": 1.0,
-    }
 
     def __post_init__(self) -> None:
         sizes = self.step_size, getattr(self, "critic_step_size", self.step_size)
@@ -93,5 +88,5 @@ class AidedAgent(DeepAgent):
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         for name in self._aiding_parts:
-            if name in state:  # An older file has none.
+            if name in state:  # Without one, as in format 1, the part stays as it was built.
                 getattr(self, name).restore(state[name])

@@ -9,10 +9,14 @@ from deep.model_based.learned_mpc import ModelPlanner
 from deep.policies import rebuild
 from mdp.envs.problem import ProblemLike
 from mdp.errors import FileError
-from mdp.io.archive import FilePath
+from mdp.io import kinds
+from mdp.io.archive import require_kind
+from mdp.io.files import FilePath
 from mdp.policies.policy import Policy
-from mdp.training.checkpoints import read_tree, reading, with_article
+from mdp.training.checkpoints import read_tree, reading
 from mdp.training.registry import DEEP, method_of_agent
+
+_KINDS = (kinds.CHECKPOINT, kinds.NETWORK_POLICY, kinds.MODEL_PLANNER, kinds.MLP_DYNAMICS)
 
 
 def load(path: FilePath, problem: ProblemLike | None = None, **overrides: Any) -> Any:
@@ -22,16 +26,16 @@ def load(path: FilePath, problem: ProblemLike | None = None, **overrides: Any) -
     its settings, as in `device="cuda"`. Without one it gives the agent's frozen policy. A network
     with your own encoder needs `encoder=` again, since a file holds no code.
     """
-    saved = read_tree(path, None)
+    kind = require_kind(path, _KINDS, "a network")
+    if kind == kinds.MLP_DYNAMICS:
+        return MLPDynamics.load(path, **overrides)
+    saved = read_tree(path, kind)
     with reading(path):
-        if "frame" in saved:
-            return MLPDynamics.load(path, **overrides)
-        if "agent" not in saved:
+        if kind != kinds.CHECKPOINT:
             return _policy(saved, path, overrides)
         method = method_of_agent(name := saved["agent"])
         if method is None or method.family != DEEP:
-            held = with_article(name)
-            raise FileError(f"{path} holds {held}, which is not a deep agent. Use {name}.load.")
+            raise kinds.wrong_kind(path, kind, "a deep agent", name)
         if problem is None:
             return _policy(saved["state"]["policy"], path, overrides)
     del saved  # It may hold a large buffer, which the agent is about to read again.
@@ -41,8 +45,6 @@ def load(path: FilePath, problem: ProblemLike | None = None, **overrides: Any) -
 def _policy(saved: dict[str, Any], path: FilePath, overrides: dict[str, Any]) -> Policy:
     if "search" in saved:
         return ModelPlanner.rebuild(saved, **overrides)
-    if "architecture" not in saved:
-        raise FileError(f"{path} holds no network. Open a model or a table with mdp.load.")
     if unknown := overrides.keys() - {"encoder"}:
         raise FileError(
             f"{path} opens as a frozen policy, which takes no {', '.join(unknown)}. "

@@ -65,7 +65,6 @@ class DQN(OffPolicyAgent, AidedAgent):
     action_kinds = ("discrete",)
     saved = (*OffPolicyAgent.saved, "network", "target", "optimizer", "explorer")
     _aiding_parts = (*AidedAgent._aiding_parts, "cutter")
-    _unrecorded_settings = AidedAgent._unrecorded_settings | {"cut_returns": False}
 
     def __post_init__(self) -> None:
         own = vars(self)

@@ -48,7 +48,6 @@ class PPO(ActorCritic):
     count_bonus: ScheduleLike = by_kind(NO_BONUS, index=Schedule.linear(1, 0, over=0.4))
     restarts: bool = by_kind(False, index=True)
 
-    _unrecorded_settings = ActorCritic._unrecorded_settings | {"log_barrier": 0}
     _recurrent_defaults = ActorCritic._recurrent_defaults | {
         "epochs": 4,
         "trace_decay": 0.8,

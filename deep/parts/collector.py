@@ -166,14 +166,14 @@ class Collector(Stateful):
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.episodes = [int(each) for each in state.get("episodes", self.episodes)]
+        self.episodes = [int(each) for each in state["episodes"]]
         self.resumed = bool(state["generators"]) and bool(self.on_model or self._pomdp)
-        self.resumed &= state.get("hidden") == self._hidden(state["states"])
+        self.resumed &= state["hidden"] == self._hidden(state["states"])
         if not self.resumed:
             self.start(copy.deepcopy(self.rng))
             return
         saved = [state[name] for name in ("generators", "states", "lengths", "returns")]
-        saved.append(state.get("seen") or [None] * len(self.steppers))
+        saved.append(state["seen"] or [None] * len(self.steppers))
         for each, generator, index, length, earned, seen in zip(self.steppers, *saved, strict=True):
             env: Any = getattr(each.env, "hidden", each.env)
             each.env.np_random, env.state, env.elapsed, env.ended = generator, index, length, False

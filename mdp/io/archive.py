@@ -1,38 +1,38 @@
-"""The container for every stored thing: an `.npz` of plain arrays with a JSON header.
+"""The file format of everything that is saved: an `.npz` of plain arrays with a JSON header.
 
-Nothing in it is pickled, so opening a stranger's file runs none of their code.
+Nothing in it is pickled, so opening a file runs no code from it.
 """
 
 import json
 import math
-import os
-import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from mdp.errors import FileError
-from mdp.io.drafts import clear_drafts, new_draft
+from mdp.io.files import FilePath, atomic_write, damaged, first_bytes, open_file, suffix_of
+from mdp.io.kinds import wrong_kind
 
-# Version 2 only adds parts, such as measures, which a reader of version 1 would drop in silence.
+# Version 2 only adds parts, such as measures, which a reader of version 1 would silently drop.
 FORMAT_VERSION = 2
 MAX_ARCHIVE_BYTES = 64 * 2**30
 MAX_HEADER_BYTES = 64 * 2**20
 MAX_ARRAYS = 100_000
 
-FilePath = str | os.PathLike[str]
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+# Formats of tables that are not read. Several of them are zip files, as an archive is.
+UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".pkl", ".json", ".gz", ".zip")
 
 _HEADER = "header.json"
-# What zipfile, zlib, json and NumPy raise between them on bytes that have been cut or changed.
+# What zipfile, zlib, json and NumPy raise on truncated or corrupted bytes.
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -55,39 +55,10 @@ class Archive:
     arrays: dict[str, NDArray[Any]]
 
 
-@contextmanager
-def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
-    """Give a binary file that replaces `path` only once it is complete. Folders are created."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise FileError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
-    draft = new_draft(target.parent)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        clear_drafts(target.parent)
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        raise FileError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-
-
-def open_file(path: FilePath) -> BinaryIO:
-    """Open a regular file for reading, or say why it cannot be."""
-    source = Path(path).expanduser()
-    try:
-        if source.exists() and not source.is_file():
-            raise FileError(f"Cannot read {path}: it is a folder or a device, not a file.")
-        return source.open("rb")
-    except OSError as error:
-        raise FileError(f"Cannot read {path}: {error.strerror or error}.") from error
+def is_archive(path: FilePath) -> bool:
+    """Whether `path` is an archive: by its suffix, or as a zip file of no other known format."""
+    is_zip, suffix = first_bytes(path, 4) == b"PK\3\4", suffix_of(path)
+    return suffix == ".npz" or (is_zip and suffix not in WORKBOOK_SUFFIXES + UNREAD_SUFFIXES)
 
 
 def write_archive(
@@ -95,7 +66,7 @@ def write_archive(
 ) -> None:
     """Write `header` (JSON values; tuples come back as lists) and `arrays` to exactly `path`."""
     envelope = {"format": "bellmark", "version": FORMAT_VERSION, "kind": kind, "header": header}
-    text = json.dumps(envelope, default=_plain)
+    text = json.dumps(envelope, default=_json_value)
     if len(text) > MAX_HEADER_BYTES or len(arrays) > MAX_ARRAYS:
         raise FileError(f"Cannot save {path}: its header or its number of arrays is too large.")
     for name, array in arrays.items():
@@ -111,6 +82,49 @@ def write_archive(
 
 def read_archive(path: FilePath, *, kind: str | None = None) -> Archive:
     """Read an archive, refusing one that is damaged, too new, too large or not of `kind`."""
+    with _open_archive(path) as (archive, found, header):
+        if kind is not None and found != kind:
+            raise wrong_kind(path, found, kind, header.get("agent"))
+        arrays = {
+            entry.filename.removesuffix(".npy"): _read_array(archive, entry, path)
+            for entry in archive.infolist()
+            if entry.filename != _HEADER
+        }
+    return Archive(found, header, arrays)
+
+
+def read_header(path: FilePath) -> tuple[str, dict[str, Any]]:
+    """An archive's kind and header, without reading its arrays."""
+    with _open_archive(path) as (_, kind, header):
+        return kind, header
+
+
+def require_kind(path: FilePath, accepted: Collection[str], wanted: str) -> str:
+    """The kind of an archive. If it is not accepted, the error names the call that opens it.
+
+    Args:
+        wanted: Describes the accepted kinds, as in "a policy".
+    """
+    kind, header = read_header(path)
+    if kind not in accepted:
+        raise wrong_kind(path, kind, wanted, header.get("agent"))
+    return kind
+
+
+@contextmanager
+def reporting_damage(path: FilePath) -> Iterator[None]:
+    """Report an archive's missing or inconsistent contents as damage to the file."""
+    try:
+        yield
+    except KeyError as error:
+        raise damaged(path, f"it has no {error}") from error
+    except (IndexError, TypeError, ValueError) as error:
+        raise damaged(path, str(error)) from error
+
+
+@contextmanager
+def _open_archive(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, str, dict[str, Any]]]:
+    """Yield the open zip file, its kind and its header."""
     with open_file(path) as file:
         if file.read(2) != b"PK":
             cause = "is not an .npz archive" if file.tell() else "is empty"
@@ -118,27 +132,14 @@ def read_archive(path: FilePath, *, kind: str | None = None) -> Archive:
         try:
             with zipfile.ZipFile(file) as archive:
                 _check_directory(archive, path)
-                found, header = _read_header(archive, path)
-                if kind not in (None, found):
-                    raise FileError(f"{path} holds a saved {found!r}, where a {kind!r} is needed.")
-                members = [entry for entry in archive.infolist() if entry.filename != _HEADER]
-                arrays = {
-                    entry.filename.removesuffix(".npy"): _read_array(archive, entry, path)
-                    for entry in members
-                }
+                yield archive, *_parse_header(archive, path)
         except FileError:
             raise
         except _DAMAGE as error:
             raise damaged(path, str(error)) from error
-    return Archive(found, header, arrays)
 
 
-def damaged(path: FilePath, cause: str) -> FileError:
-    """The error for a file whose contents are not what was written."""
-    return FileError(f"{path} is damaged or truncated ({cause}). Copy or save it again.")
-
-
-def _plain(value: object) -> object:
+def _json_value(value: object) -> object:
     if isinstance(value, np.generic):
         return value.item()
     raise FileError(f"Cannot save {value!r}: only numbers, text, lists and dicts can be stored.")
@@ -162,7 +163,7 @@ def _check_directory(archive: zipfile.ZipFile, path: FilePath) -> None:
         )
 
 
-def _read_header(archive: zipfile.ZipFile, path: FilePath) -> tuple[str, dict[str, Any]]:
+def _parse_header(archive: zipfile.ZipFile, path: FilePath) -> tuple[str, dict[str, Any]]:
     if _HEADER not in archive.namelist():
         raise FileError(
             f"{path} was not saved by Bellmark: it has no header. "
@@ -184,7 +185,7 @@ def _read_header(archive: zipfile.ZipFile, path: FilePath) -> tuple[str, dict[st
 def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: FilePath) -> NDArray[Any]:
     with archive.open(entry) as member:
         # NumPy allocates what the array's own header claims before it reads any data.
-        shape, dtype = _claim(member)
+        shape, dtype = _declared_shape_and_dtype(member)
         if dtype.hasobject:
             raise FileError(f"{path} holds pickled objects, which are never opened.")
         claimed, held = math.prod(shape) * dtype.itemsize, entry.file_size - member.tell()
@@ -194,7 +195,7 @@ def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: FilePath
         return npy.read_array(member, allow_pickle=False)
 
 
-def _claim(member: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _declared_shape_and_dtype(member: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
     first_version = npy.read_magic(member) == (1, 0)
     read = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
     shape, _, dtype = read(member)

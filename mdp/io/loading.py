@@ -8,8 +8,10 @@ from mdp._utils.keywords import explains_keywords
 from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.grids.gridworld import gridworld
 from mdp.errors import FileError, ModelError, warn
-from mdp.io.archive import FilePath, read_archive
-from mdp.io.controllers import CONTROLLER, archived_controller, refuse_nodes
+from mdp.io import kinds
+from mdp.io.archive import read_archive, read_header, require_kind
+from mdp.io.controllers import CONTROLLER, _node_table, archived_controller, refuse_nodes
+from mdp.io.files import FilePath
 from mdp.io.formats import looks
 from mdp.io.formats.cassandra import load_cassandra
 from mdp.io.formats.drn import load_drn
@@ -63,18 +65,31 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
         discount = arguments.read_discount(discount)
     if not is_archive(path):
         return _file_model(path, discount)
+    require_kind(path, (*kinds.PROBLEMS, POLICY, CONTROLLER), "a model")
     archive = read_archive(path)
     if archive.kind == POLICY:
         return archived_policy(archive.arrays, path)
     if archive.kind == CONTROLLER:
         return archived_controller(archive, path)
-    if archive.kind not in _UNPACKERS:
-        raise FileError(
-            f"{path} holds a saved {archive.kind!r}, not a model or a table of actions. "
-            "Open it with the `load` of its class."
-        )
     model = _UNPACKERS[archive.kind](archive, path)
     return model if discount is None else model.replace(discount=discount)
+
+
+def file_kind(path: FilePath) -> str | None:
+    """Which of `mdp.io.kinds` a file holds, or None if it is none of ours."""
+    if is_archive(path):
+        return read_header(path)[0]
+    try:
+        table = table_or_text(path, COLUMNS[:2])
+    except FileError:
+        return None
+    if not isinstance(table, TypedTable):
+        return None
+    if _node_table(table) is not None:
+        return CONTROLLER
+    if "state" in table and "action" in table:
+        return MODEL if "next_state" in table else POLICY
+    return None
 
 
 @explains_keywords

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from gymnasium import Space
 
@@ -21,14 +21,18 @@ from mdp._utils.seeding import Seed, spawn
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import training_limit
 from mdp.errors import FileError, warn
-from mdp.io.archive import FilePath
+from mdp.io.files import FilePath
+from mdp.io.migrations import migrate_checkpoint
 from mdp.models.matching import Names
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy
 from mdp.training import checkpoints
 from mdp.training.callbacks import Callback, check_callbacks
 from mdp.training.history import STAGES, EpisodeLog, Stage, add_stage
-from mdp.training.hyperparameters import stored_settings, warn_of_misnamed_settings
+from mdp.training.hyperparameters import (
+    stored_settings,
+    warn_of_misnamed_settings,
+)
 from mdp.training.schedules import EpisodeTotal
 
 if TYPE_CHECKING:
@@ -57,8 +61,6 @@ class Agent(Policy):
     """
 
     history: tuple[Stage, ...] = ()
-    # What an agent did in the checkpoints that were saved before these settings existed.
-    _unrecorded_settings: ClassVar[dict[str, Any]] = {}
 
     def __init__(
         self, problem: ProblemLike, *, seed: Seed = None, discount: float | None = None
@@ -175,14 +177,15 @@ class Agent(Policy):
         saved = checkpoints.read_checkpoint(path)
         resolved = Problem.of(problem)
         checkpoints.check_fits(path, saved, cls.__name__, resolved)
-        places = checkpoints.renumbering(path, saved.get("names"), resolved)
-        known = cls._unrecorded_settings if takes_any_option(cls) else options_of(cls)
-        implied = {name: x for name, x in cls._unrecorded_settings.items() if name in known}
-        agent = cls(resolved.given, **(implied | saved["settings"] | overrides))
+        declaring = next(base for base in cls.__mro__ if not takes_any_option(base))
+        with checkpoints.reading(path):
+            migrate_checkpoint(saved, options_of(declaring))
+        places = checkpoints.renumbering(path, saved["names"], resolved)
+        agent = cls(resolved.given, **(saved["settings"] | overrides))
         with checkpoints.reading(path):
             agent.steps = check_count("steps", saved["steps"], least=0)
             agent.total = saved["total"] and check_count("total", saved["total"])
-            if agent.total and saved.get("total_in_episodes"):
+            if agent.total and saved["total_in_episodes"]:
                 agent.total = EpisodeTotal.of(agent.total, agent.log)
             agent.rng = saved["rng"]
             agent.log.extend(saved["episodes"])

@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 from mdp._utils.arrays import Array
 from mdp.envs.problem import Problem
 from mdp.errors import FileError, PolicyError
-from mdp.io.archive import FilePath, damaged, read_archive, write_archive
+from mdp.io.archive import read_archive, write_archive
+from mdp.io.files import FilePath, damaged
+from mdp.io.kinds import CHECKPOINT as CHECKPOINT
+from mdp.io.migrations import migrate_names
 from mdp.io.models import pack_labels, unpack_labels
 from mdp.models.grid_layout import GridLayout
 from mdp.models.matching import Names
 from mdp.policies.reactive import observations_as_states
 from mdp.training.schedules import Schedule
-
-CHECKPOINT = "checkpoint"
 
 # A file picks from this list; it never names code to import.
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
@@ -164,9 +165,9 @@ def _unpack(value: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
         case {"$": "dict", "is": items}:
             return dict(_unpack(items, arrays))
         case {"$": "names", "is": parts}:
-            states, actions, grid, spelled, *sensed = _unpack(parts, arrays)
+            states, actions, grid, spelled, sensed = migrate_names(_unpack(parts, arrays))
             labels = unpack_labels(states, "state"), unpack_labels(actions, "action")
-            return Names(*labels, grid and GridLayout(**grid), spelled, sensed=any(sensed))
+            return Names(*labels, grid and GridLayout(**grid), spelled, sensed=bool(sensed))
         case {"$": "schedule", "is": fields}:
             return Schedule(*_unpack(fields, arrays))
         case {"$": "generator", "is": states}:

@@ -1,7 +1,6 @@
 """Dyna-Q (Sutton, 1990): Q-learning on real steps, and on steps replayed from a learned model."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -67,9 +66,6 @@ class DynaQ(OneStepLearner):
     @property
     def _keeps_latest(self) -> bool:
         return self.remember == "latest" if self.remember else self.time_bonus > 0
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore({"clock": self._clock._asdict()} | state)  # An older file has none.
 
 
 @loop

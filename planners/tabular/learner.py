@@ -84,7 +84,6 @@ class TabularLearner(TableAgent):
 
     _default_epsilon = Schedule.linear(1.0, 0.1, over=0.5)
     _default_bonus: ClassVar[Schedule | None] = None
-    _unrecorded_settings: ClassVar[dict[str, Any]] = {"count_bonus": 0, "restarts": False}
     _stored: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:

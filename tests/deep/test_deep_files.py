@@ -17,7 +17,7 @@ from support.tiny_problems import Scripted, clock, quick, uneven_model, weights
 def test_files_of_other_kinds_are_named(tmp_path):
     model, path = uneven_model(), tmp_path / "file.npz"
     model.save(path)
-    with pytest.raises(FileError, match="holds no network"):
+    with pytest.raises(FileError, match=r"holds an MDP, not a network. Open it with mdp\.load"):
         deep.load(path)
     quick("dqn", model).save(path)
     with pytest.raises(FileError, match="holds a DQN"):

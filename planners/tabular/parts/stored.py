@@ -51,20 +51,14 @@ def unpack(saved: dict[str, Any], parts: dict[str, Any]) -> dict[str, Any]:
 
 
 def visits_in(saved: dict[str, Any], shape: tuple[int, ...]) -> Array:
-    """The visit counts. A file that has none gives the tries or updates that it did count."""
-    if "tally" in saved:
-        visits = saved["tally"]["visits"]
-    elif "counts" in saved:
-        visits = saved["counts"]["tries"]
-    else:
-        visits = saved["twins"]["updates"].sum(0) if "twins" in saved else saved["table"]["updates"]
-    _check_range(visits := np.reshape(visits, shape), 0, 2**62)
+    """The stored visit counts, checked."""
+    _check_range(visits := np.reshape(saved["tally"]["visits"], shape), 0, 2**62)
     return visits
 
 
 def novelty_in(saved: dict[str, Any], shape: tuple[int, ...]) -> Array:
-    """The count bonus's table, which is all 1 in a file that has none."""
-    novelty = np.reshape(saved.get("tally", {}).get("novelty", np.ones(shape)), shape)
+    """The stored table of the count bonus, checked."""
+    novelty = np.reshape(saved["tally"]["novelty"], shape)
     _check_range(novelty, 0, 1)
     return novelty
 

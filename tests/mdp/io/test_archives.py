@@ -31,7 +31,7 @@ def test_arrays_and_header_come_back_and_numpy_opens_the_file(tmp_path):
         np.testing.assert_array_equal(found.arrays[name], array, strict=True)
     with np.load(path) as plain:
         assert plain["a/b"].shape == (3, 2)
-    with pytest.raises(FileError, match="holds a saved 'thing', where a 'model' is needed"):
+    with pytest.raises(FileError, match="holds a saved 'thing', not an MDP"):
         read_archive(path, kind="model")
 
 

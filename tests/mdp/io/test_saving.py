@@ -124,7 +124,7 @@ def test_an_unknown_suffix_or_kind_is_refused(tmp_path):
     with pytest.raises(FileError, match=r"end its name in \.npz"):
         random_model(0).save(tmp_path / "model.json")
     write_archive(tmp_path / "agent.npz", "checkpoint", {}, {})
-    with pytest.raises(FileError, match="holds a saved 'checkpoint'"):
+    with pytest.raises(FileError, match="holds an agent's checkpoint, not a model"):
         load(tmp_path / "agent.npz")
 
 

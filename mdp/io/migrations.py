@@ -1,0 +1,72 @@
+"""Migrations: what a file saved by an earlier release lacks, and the values that stand in for it.
+
+Each migration looks for the entry that it adds, and not at the file's format version, so it does
+nothing to a current file. The code that restores an agent then sees only the current layout.
+tests/files holds a file of each kind in each released format.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+# Hyperparameters that format 2 added, each at the value that turns it off. An agent saved without
+# one was trained without it, and must not resume with the current default.
+_ADDED_SETTINGS = {
+    "count_bonus": 0,
+    "restarts": False,
+    "dense_share": 1.0,
+    "cut_returns": False,
+    "log_barrier": 0,
+}
+
+
+def migrate_checkpoint(checkpoint: dict[str, Any], options: Collection[str]) -> None:
+    """Bring what `Agent.save` wrote up to the current layout, in place.
+
+    Args:
+        options: The keywords that the agent's constructor takes.
+    """
+    checkpoint.setdefault("names", None)
+    checkpoint.setdefault("total_in_episodes", False)
+    for name, value in _ADDED_SETTINGS.items():
+        if name in options:
+            checkpoint["settings"].setdefault(name, value)
+    state = checkpoint["state"]
+    if not isinstance(state, dict):  # A user's own agent may store anything.
+        return
+    if state.keys() >= {"table", "position", "on_model"}:
+        _migrate_tabular_learner(state, is_dyna="time_bonus" in options)
+    if state.keys() >= {"collector", "structure"}:
+        _migrate_collector(state["collector"])
+
+
+def migrate_names(parts: list[Any]) -> list[Any]:
+    """Stored labels, with the fifth entry of format 2: whether they are a POMDP's observations."""
+    return [*parts, False] if len(parts) == 4 else parts
+
+
+def _migrate_tabular_learner(state: dict[str, Any], *, is_dyna: bool) -> None:
+    """Add the visit counts, the count bonus's table and the clock of Dyna-Q+."""
+    shape = np.shape(state["table"]["q"])
+    if "tally" not in state:
+        state["tally"] = {"visits": np.reshape(_closest_to_visits(state), shape)}
+    state["tally"].setdefault("novelty", np.ones(shape))
+    if is_dyna and "clock" not in state:
+        state["clock"] = {"tried_at": np.zeros(shape, np.int64), "now": np.zeros(1, np.int64)}
+
+
+def _closest_to_visits(state: dict[str, Any]) -> Any:
+    """What format 1 counted in place of visits: a learned model's samples, or else updates."""
+    if "counts" in state:
+        return state["counts"]["tries"]
+    if "twins" in state:
+        return state["twins"]["updates"].sum(axis=0)
+    return state["table"]["updates"]
+
+
+def _migrate_collector(collector: dict[str, Any]) -> None:
+    """Add what a deep agent keeps of each environment for restarts and for POMDPs."""
+    collector.setdefault("episodes", list(range(1, len(collector["lengths"]) + 1)))
+    collector.setdefault("hidden", None)
+    collector.setdefault("seen", [])
