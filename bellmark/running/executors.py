@@ -5,13 +5,10 @@ Work and results travel as bytes, so workers need no shared disk. A task that fa
 """
 
 import functools
-import os
-import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +16,7 @@ import cloudpickle
 
 from bellmark.running.fingerprints import is_users_module
 from mdp._utils.checks import require_extra
+from mdp._utils.processes import run_in_pool
 from mdp.errors import warn
 
 # A function, an argument that many tasks share (it is packed once), and the task's own argument.
@@ -53,28 +51,9 @@ def in_this_process(tasks: Sequence[Task]) -> Results:
 
 def on_cores(tasks: Sequence[Task], jobs: int) -> Results:
     """Each task's index and result as it finishes, from `jobs` worker processes."""
-    from joblib import Parallel, delayed
-
-    waiting = dict(enumerate(_pack(tasks)))
-
-    def attempt(indices: list[int]) -> Results:
-        pool = Parallel(jobs, backend="loky", batch_size=1, return_as="generator_unordered")
-        calls = [delayed(_work_for)(os.getpid(), index, *waiting[index]) for index in indices]
-        for index, result in pool(calls):
-            del waiting[index]
-            yield index, result
-
-    while waiting:
-        try:
-            yield from attempt(list(waiting))
-        except BrokenExecutor:
-            # One dead worker takes the pool with it. Those that were running now go alone.
-            for index in list(waiting)[:jobs]:
-                try:
-                    yield from attempt([index])
-                except BrokenExecutor:
-                    del waiting[index]
-                    yield index, Failure("Its process died: it crashed, or ran out of memory.")
+    calls = [functools.partial(_unpack_and_work, *packed) for packed in _pack(tasks)]
+    crash = Failure("Its process died: it crashed, or ran out of memory.")
+    return run_in_pool(calls, jobs, if_crashed=crash)
 
 
 def on_cluster(tasks: Sequence[Task], address: str) -> Results:
@@ -149,22 +128,3 @@ def _unpack_and_work(shared: bytes, call: bytes) -> Any:
             return work(cloudpickle.loads(shared), own)
         except Exception as error:
             return Failure.of(error)
-
-
-def _work_for(parent: int, index: int, shared: bytes, call: bytes) -> tuple[int, Any]:
-    if os.getpid() != parent:
-        _follow(parent)
-    return index, _unpack_and_work(shared, call)
-
-
-@functools.cache
-def _follow(parent: int) -> None:
-    """Leave Ctrl-C to the parent process, and end with it if it is killed."""
-    import psutil
-
-    def watch() -> None:
-        psutil.Process(parent).wait()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()

@@ -13,12 +13,11 @@ from torch import Tensor
 from deep.agent import DeepAgent
 from deep.agents.dqn import dueling_q
 from deep.checks import check_chance
-from deep.parts.crowd import Counter, Crowd
+from deep.parts.crowd import Counter, Crowd, Share
 from deep.parts.exploration import EpsilonGreedy
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import descend
-from deep.parts.processes import Share
 from deep.parts.replay import Batch, Replay
 from deep.parts.rmsprop import RMSProp
 from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets

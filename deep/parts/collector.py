@@ -64,7 +64,7 @@ class Collector(Stateful):
     def _open(self, problem: Problem, count: int, workers: bool) -> LocalEnvs | WorkerEnvs:
         if workers and self.on_model:
             raise ValueError("A model steps faster than a message to a worker: use workers=False.")
-        return (WorkerEnvs if workers and WorkerEnvs.can_start() else LocalEnvs)(problem, count)
+        return (WorkerEnvs if workers else LocalEnvs)(problem, count)
 
     @property
     def fresh(self) -> bool:

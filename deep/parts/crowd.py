@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -20,13 +22,31 @@ import numpy as np
 import torch
 
 from deep.parts.observations import Array
-from deep.parts.processes import Process, Share, sharing, stop
 from deep.parts.state import Stateful
+from mdp._utils.processes import WorkerProcess, stop_workers
 from mdp._utils.seeding import env_seed
 from mdp.errors import warn
 from mdp.training.history import EpisodeLog
 from mdp.training.hyperparameters import declared_settings
 from mdp.training.schedules import EpisodeTotal
+
+Share = Callable[[Array], Array]
+
+
+def sharing(folder: str) -> Share:
+    """A function that moves an array into shared memory, or finds it there.
+
+    Processes that pass the same arrays in the same order get the same memory, which starts with
+    the first one's values. It outlives the files in `folder`.
+    """
+    paths = (Path(folder, f"{number}.npy") for number in count())
+
+    def share(array: Array) -> Array:
+        if not (path := next(paths)).exists():
+            np.save(path, array)
+        return np.asarray(np.load(path, mmap_mode="r+"))
+
+    return share
 
 
 class Counter(Stateful):
@@ -77,9 +97,9 @@ class Crowd:
         self._own_no_processes()
 
     def _own_no_processes(self) -> None:
-        self._others: list[Process] = []
+        self._others: list[WorkerProcess] = []
         self._started = False
-        weakref.finalize(self, stop, self._others)
+        weakref.finalize(self, stop_workers, self._others)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_others": []}
@@ -118,9 +138,11 @@ class Crowd:
     def disband(self) -> None:
         """End the other processes. The next run starts new ones."""
         self._started = False
-        stop(self._others)
+        stop_workers(self._others)
 
-    def _round(self, agent: Any, workers: list[Process | None], step: int, episode: int) -> None:
+    def _round(
+        self, agent: Any, workers: list[WorkerProcess | None], step: int, episode: int
+    ) -> None:
         """Let `workers` go until a count is passed. None stands for this process."""
         self.steps.set(agent.steps)
         self.episodes.set(len(agent.log))
@@ -153,13 +175,13 @@ class Crowd:
         self.clock, self.total = self.episodes if by_episode else self.steps, total
         agent._work(log)
 
-    def _replies(self, others: list[Process]) -> Iterator[Any]:
+    def _replies(self, others: list[WorkerProcess]) -> Iterator[Any]:
         for each in list(others):
             try:
                 yield each.receive()
             except EOFError:
                 self._others.remove(each)
-                stop([each])
+                stop_workers([each])
                 warn(
                     f"a worker's process died, with exit code {each.child.returncode}. Learning "
                     f"goes on with {len(self._others) + 1} of {self.size} workers"
@@ -178,7 +200,7 @@ class Crowd:
                 f"This problem cannot be sent to a worker's process ({error}). Pass a function "
                 "that makes the env and all that it holds, or use workers=1."
             ) from error
-        self._others.extend(Process() for _ in range(self.size - 1))
+        self._others.extend(WorkerProcess() for _ in range(self.size - 1))
         # The files are made only once all are ready, so that a killed run leaves none behind.
         list(self._replies(self._others))
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

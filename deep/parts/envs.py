@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import os
-import signal
+import dataclasses
+import pickle
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
-import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
-from gymnasium.vector.utils import iterate
+from gymnasium.envs.registration import load_env_creator
 
+from mdp._utils.processes import WorkerProcess, stop_workers
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import Stepper
 
@@ -41,61 +41,64 @@ class WorkerEnvs:
     """Environments in worker processes, which end when this object does."""
 
     def __init__(self, problem: Problem, count: int) -> None:
-        # A forked child can inherit a lock that one of torch's threads holds.
-        self.vector = AsyncVectorEnv(
-            [partial(_Worker, problem.factory(), os.getpid())] * count,
-            shared_memory=False,
-            context="spawn",
-            autoreset_mode=AutoresetMode.DISABLED,
-        )
-        weakref.finalize(self, self.vector.close, terminate=True)
-        self.vector.reset()
+        setup = cloudpickle.dumps(partial(_serve_env, _portable(problem.factory())))
+        self.workers: list[WorkerProcess] = []
+        weakref.finalize(self, stop_workers, self.workers)
+        self.workers.extend(WorkerProcess() for _ in range(count))
+        _receive_all(self.workers)
+        for worker in self.workers:
+            worker.send(setup)
+        _receive_all(self.workers)
         absent: gym.Env[Any, Any] = gym.Env()
         absent.action_space = problem.action_space
         self.steppers = [Stepper(absent) for _ in range(count)]
 
-    @staticmethod
-    def can_start() -> bool:
-        """Whether this process may spawn others. Dask's workers and joblib's may not."""
-        known = (None, *multiprocessing.get_all_start_methods())
-        method = multiprocessing.get_start_method(allow_none=True)
-        return method in known and not multiprocessing.current_process().daemon
-
     def step(self, actions: Sequence[Any]) -> list[Outcome]:
         """One step of each environment, all at the same time."""
-        seen, paid, over, cut, infos = self.vector.step(np.array(actions))
-        outcomes = zip(iterate(self.vector.observation_space, seen), paid, over, cut, strict=True)
-        return [self.steppers[i].took(*each, _info(infos, i)) for i, each in enumerate(outcomes)]
+        for worker, action in zip(self.workers, actions, strict=True):
+            worker.send(pickle.dumps(("step", action)))
+        replies = zip(self.steppers, _receive_all(self.workers), strict=True)
+        return [stepper.took(*outcome, info) for stepper, (outcome, info) in replies]
 
     def reset(self, index: int, seed: int | None) -> None:
         """Start a new episode in one environment."""
-        chosen = np.arange(self.vector.num_envs) == index
-        seen, infos = self.vector.reset(seed=[seed] * len(chosen), options={"reset_mask": chosen})
-        each = list(iterate(self.vector.observation_space, seen))
-        self.steppers[index].began(each[index], _info(infos, index))
+        self.workers[index].send(pickle.dumps(("reset", seed)))
+        [(observation, info)] = _receive_all([self.workers[index]])
+        self.steppers[index].began(observation, info)
 
 
-class _Worker(gym.Wrapper[Any, Any, Any, Any]):
-    """What a worker runs: a stepper, whose mask is all of the info that it sends back."""
-
-    def __init__(self, problem: ProblemLike, parent: int) -> None:
-        # A terminal sends Ctrl-C to the workers too, and the agent needs them to finish its step.
-        if os.getpid() != parent:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-        super().__init__(Problem(problem).env())
-        self.stepper = Stepper.for_training(self.env)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        return self.stepper.reset(seed), self._info()
-
-    def step(self, action: Any) -> Any:
-        command = action.item() if isinstance(action, np.integer) else action
-        return *self.stepper.step(command), self._info()
-
-    def _info(self) -> dict[str, Any]:
-        return {} if self.stepper.mask is None else {"action_mask": self.stepper.mask}
+def _portable(problem: Any) -> Any:
+    """Replace an id by its spec, since a worker has not run the user's `gym.register`."""
+    spec = gym.registry.get(problem) if isinstance(problem, str) else None
+    if spec is not None and isinstance(spec.entry_point, str):
+        creator: Any = load_env_creator(spec.entry_point)
+        return dataclasses.replace(spec, entry_point=creator)
+    return spec or problem
 
 
-def _info(infos: dict[str, Any], index: int) -> dict[str, Any]:
-    given = "action_mask" in infos and infos["_action_mask"][index]
-    return {"action_mask": infos["action_mask"][index]} if given else {}
+def _receive_all(workers: Sequence[WorkerProcess]) -> list[Any]:
+    """Each worker's reply. All are read before an error is raised, so that none is left stale."""
+    replies, errors = [], list[Exception]()
+    for worker in workers:
+        try:
+            replies.append(worker.receive())
+        except EOFError:
+            errors.append(RuntimeError("An env's process died: it crashed, or ran out of memory."))
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    return replies
+
+
+@contextmanager
+def _serve_env(problem: ProblemLike) -> Iterator[Callable[[str, Any], Any]]:
+    """In a worker: call `reset` or `step`, and send back the action mask as the only info."""
+    with Problem(problem).env() as env:
+        stepper = Stepper.for_training(env)
+
+        def call(method: str, argument: Any) -> tuple[Any, dict[str, Any]]:
+            result = getattr(stepper, method)(argument)
+            return result, {} if stepper.mask is None else {"action_mask": stepper.mask}
+
+        yield call

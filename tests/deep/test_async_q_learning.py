@@ -21,6 +21,7 @@ from gymnasium import spaces
 import deep
 from deep.parts.rmsprop import RMSProp
 from mdp import Callback, ModelError, Schedule, evaluate
+from mdp._utils import processes
 from planners import solve
 from support.four_steps import CHOICES, STATES, FourSteps, fill, updates_of
 from support.tiny_problems import Scripted, clock, quick, uneven_model, weights
@@ -31,7 +32,7 @@ ROOT = Path(__file__).parents[2]
 def workers_of(parent=None):
     children = (parent or psutil.Process()).children()
     running = [each for each in children if each.status() != psutil.STATUS_ZOMBIE]
-    return [each for each in running if "deep.parts.processes" in " ".join(each.cmdline())]
+    return [each for each in running if processes.__file__ in each.cmdline()]
 
 
 def pair(problem, **settings):

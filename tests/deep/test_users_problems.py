@@ -131,9 +131,7 @@ def run_with(workers):
     env = Rebuilt()
     env.wage = 3.0
     agent = quick("ppo", env, workers=workers).learn(30, total=80)
-    processes = (
-        agent.collector.envs.vector.processes if hasattr(agent.collector.envs, "vector") else []
-    )
+    processes = [worker.child for worker in agent.collector.envs.workers] if workers else []
     for process in processes if sys.platform != "win32" else []:
         os.kill(process.pid, signal.SIGINT)
     return len(processes), agent.learn(50).metrics["return"].tolist(), weights(agent).tolist()
@@ -143,8 +141,7 @@ def test_workers_give_the_same_run_on_faithful_copies_and_outlive_ctrl_c():
     _, returns, learned = run_with(workers=False)
     assert returns == [15] * 16
     assert run_with(workers=True) == (2, returns, learned)
-    # joblib's workers cannot start processes, so there the copies are local.
-    assert joblib.Parallel(2)([joblib.delayed(run_with)(workers=True)]) == [(0, returns, learned)]
+    assert joblib.Parallel(2)([joblib.delayed(run_with)(workers=True)]) == [(2, returns, learned)]
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
