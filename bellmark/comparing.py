@@ -28,7 +28,7 @@ from mdp._utils.checks import check_count
 from mdp._utils.keywords import check_names, explains_keywords
 from mdp.io.archive import atomic_write
 from mdp.io.frames import write_table
-from mdp.models.labels import plain
+from mdp.models.labels import to_python
 
 REPORT = "report.html"
 MAX_VALUES = 1_000
@@ -206,7 +206,7 @@ def _read_values(over: str, values: Iterable[Any]) -> dict[str, Any]:
     """The values by how they print. Those that differ and yet print alike are numbered."""
     if not isinstance(over, str) or isinstance(values, str) or not isinstance(values, Iterable):
         raise ValueError("A sweep is over one setting's name, and takes a list of its values.")
-    listed = [plain(value) for value in islice(values, MAX_VALUES + 1)]
+    listed = [to_python(value) for value in islice(values, MAX_VALUES + 1)]
     points: dict[str, Any] = {}
     alike: dict[str, set[Any]] = {}
     for value in listed:

@@ -17,10 +17,10 @@ from deep.parts.recurrent import RecurrentNetwork
 from deep.parts.spaces import Actions
 from deep.rules import greedy
 from mdp._utils.checks import check_choice
-from mdp._utils.space_descriptions import build_space, describe_space
+from mdp._utils.spaces import build_space, describe_space
 from mdp.errors import FileError, PolicyError
 from mdp.io.archive import FilePath
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.policies.policy import Context, Policy, one_hot
 from mdp.training.checkpoints import write_tree
 
@@ -41,7 +41,7 @@ class NetworkPolicy(Policy):
     squashed: bool
     available: Array | None
     stochastic: bool = False
-    _learned_on: Names | None = None
+    _learned_on: ModelLabels | None = None
 
     def __post_init__(self) -> None:
         self.action_start = self.actions.start

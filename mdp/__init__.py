@@ -2,7 +2,7 @@
 
 from mdp import plot, worlds
 from mdp.builders.estimated import EstimatedMDP
-from mdp.builders.grids.gridworld import gridworld
+from mdp.builders.gridworld import gridworld
 from mdp.continuous import (
     Dynamics,
     Experience,

@@ -45,14 +45,16 @@ class ConvergenceError(_Printable, RuntimeError):
     """A planner cannot certify an answer: there is none, or the tolerance is out of reach."""
 
 
-class Advises:
+class AttributeHints:
     """Says what to use instead, when asked for an attribute that only a like class has."""
 
-    _instead: ClassVar[Mapping[str, str]] = {}
+    _attribute_hints: ClassVar[Mapping[str, str]] = {}
 
     if not TYPE_CHECKING:  # A type checker would take this to allow every name.
 
         def __getattr__(self, name):
-            if name in self._instead:
-                raise AttributeError(f"{type(self).__name__} has no {name}: {self._instead[name]}")
+            if name in self._attribute_hints:
+                raise AttributeError(
+                    f"{type(self).__name__} has no {name}: {self._attribute_hints[name]}"
+                )
             return object.__getattribute__(self, name)

@@ -16,7 +16,7 @@ from bellmark.games.tournaments import round_robin
 from bellmark.results.mistakes import costliest
 from bellmark.typed import parse_assignments
 from mdp import FileError
-from mdp.builders.opponents import moves_of
+from mdp.builders.games import move_probabilities
 from mdp.io.archive import atomic_write
 from mdp.io.frames import TABLE_SUFFIXES
 
@@ -76,7 +76,7 @@ def _named(text: str) -> tuple[str | None, str]:
 def exploited(policy: Any, problem: GameProblem, as_json: bool) -> Output:
     """What a policy, a file or a name loses to its best reply, and where."""
     game, best = problem.game, optimum_of(problem.game, None)
-    table = moves_of(opened(policy, game, lambda: best), game)
+    table = move_probabilities(opened(policy, game, lambda: best), game)
     regret = best.regret(table)
     if as_json:
         figures = {"regret": regret.total, "by_seat": regret.by_seat, "optimum": best.start_value}

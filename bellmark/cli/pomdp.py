@@ -35,7 +35,7 @@ def solve_pomdp(
         from matplotlib.figure import Figure
 
         figure = Figure(CHART_SIZE, layout="constrained")
-        (plot.belief_values if pomdp._has_curve else bounds)(best, ax=figure.subplots())
+        (plot.belief_values if pomdp._has_1d_beliefs else bounds)(best, ax=figure.subplots())
         with atomic_write(picture) as file:
             figure.savefig(file, format=picture.suffix[1:].lower(), dpi=200, bbox_inches="tight")
     if as_json:

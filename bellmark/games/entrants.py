@@ -10,7 +10,7 @@ from bellmark.problems import NamedProblem
 from mdp import Game, PolicyError
 from mdp._utils.arrays import Array
 from mdp._utils.checks import did_you_mean
-from mdp.builders.opponents import moves_of
+from mdp.builders.games import move_probabilities
 from mdp.errors import printable
 from mdp.io.sheets import is_archive
 from mdp.training.checkpoints import read_tree
@@ -38,7 +38,7 @@ def read_entrants(
         for number in range(2, len(read) + 2):
             name = f"{first} ({number})" if name in read else name
         try:
-            read[name] = Entrant(name, moves_of(opened(each, game, best), game), steps)
+            read[name] = Entrant(name, move_probabilities(opened(each, game, best), game), steps)
         except PolicyError as error:
             raise PolicyError(f"{printable(name)} cannot enter: {error}") from error
     if len(read) < 2:

@@ -180,7 +180,7 @@ def _hidden_state(plan: Plan) -> Iterator[Section]:
     least = "" if is_tight(best) else f"from {number(max(most - best.error_bound, 0))} to "
     lost = 0 if most <= plan.scorer.tolerance else most
     text = f"Not seeing the state costs even the best policy {least}{number(lost)}."
-    if best.pomdp._has_curve:
+    if best.pomdp._has_1d_beliefs:
         title, paint = "The optimum at each belief", plot.belief_values
     else:
         title, paint = "The bounds as they closed", bounds

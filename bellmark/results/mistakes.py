@@ -5,7 +5,7 @@ import numpy as np
 from bellmark.results.table import NOTHING, Printout, number, percent
 from mdp import MDP
 from mdp._utils.arrays import Array
-from mdp.models.arrows import MOVES
+from mdp.models.grid_layout import MOVES
 from planners import Solution
 from planners.games.solution import GameSolution
 

@@ -17,7 +17,7 @@ from bellmark.results.statistics import alike_groups
 from bellmark.rows import Row
 from bellmark.running.executors import Failure
 from bellmark.running.plans import Plan
-from mdp._utils.space_descriptions import unread
+from mdp._utils.spaces import text_parts
 from mdp.errors import printable
 from mdp.training.registry import EXACT
 
@@ -238,7 +238,7 @@ def _doubts(plan: Plan, summary: pd.DataFrame) -> Iterator[str]:
 def _caveats(plan: Plan) -> Iterator[str]:
     if (model := plan.scorer.problem.model) is not None and model.observations is not None:
         yield from model._notes
-        if parts := unread(model.observations.space):
+        if parts := text_parts(model.observations.space):
             yield f"Networks leave out the text of the observation's {', '.join(parts)}."
     for method in plan.methods:
         if method.family == EXACT and not plan.scorer.has_optimum:

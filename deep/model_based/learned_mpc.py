@@ -17,8 +17,7 @@ from deep.parts.spaces import Actions
 from deep.parts.teams import collector_for
 from mdp._utils.checks import check_count, check_fraction
 from mdp._utils.seeding import Seed
-from mdp._utils.space_descriptions import build_space, describe_space
-from mdp._utils.spaces import batch_size
+from mdp._utils.spaces import batch_size, build_space, describe_space
 from mdp.continuous.learned import EndFunction, RewardFunction
 from mdp.continuous.shooting import FEWEST_SAMPLES, Shooting
 from mdp.continuous.spaces import check_action_space, check_searchable, draw_actions

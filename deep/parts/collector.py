@@ -16,7 +16,7 @@ from deep.parts.spaces import Actions
 from deep.parts.state import Stateful
 from deep.rules import greedy
 from mdp._utils.seeding import env_seed
-from mdp._utils.space_descriptions import unread, with_codes
+from mdp._utils.spaces import mark_categorical_images, text_parts
 from mdp.envs.problem import Problem
 from mdp.envs.stepper import as_commands, training_limit
 from mdp.errors import ModelError, warn
@@ -40,9 +40,11 @@ class Collector(Stateful):
         self._pomdp = problem.pomdp
         features = None if self.model is None else self.model.features
         table = problem.model.observations if problem.model else None
-        space = with_codes(problem.observation_space, table.distinct if table else None)
+        space = mark_categorical_images(
+            problem.observation_space, table.distinct if table else None
+        )
         self.observations = Observations(space, features)
-        if text := unread(problem.observation_space):
+        if text := text_parts(problem.observation_space):
             warn(f"a network reads no text, so it leaves out the observation's {', '.join(text)}")
         if problem.model and self.model is None and problem.model.features is not None:
             raise ValueError(

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from deep.parts.observations import Observations
 from deep.parts.patches import PatchDictionary
 from mdp._utils.seeding import env_seed
-from mdp._utils.space_descriptions import MOST_CODES, Codes
+from mdp._utils.spaces import MAX_CATEGORIES, CategoricalImage
 
 IMAGE_FEATURES = 128
 
@@ -94,25 +94,25 @@ class CodeReader(nn.Module):
     places: Tensor
     codes: Tensor
 
-    def __init__(self, space: Codes, rng: np.random.Generator) -> None:
+    def __init__(self, space: CategoricalImage, rng: np.random.Generator) -> None:
         super().__init__()
         counts = np.broadcast_to(space.counts, space.shape).ravel()
-        places, codes = torch.from_numpy(np.argwhere(np.arange(MOST_CODES) < counts[:, None])).T
+        places, codes = torch.from_numpy(np.argwhere(np.arange(MAX_CATEGORIES) < counts[:, None])).T
         self.register_buffer("places", places.contiguous(), persistent=False)
         self.register_buffer("codes", codes.to(torch.uint8), persistent=False)
         self.dense = _initialized(nn.Linear(len(codes), IMAGE_FEATURES, device="meta"), rng)
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.numel() and images.max() >= MOST_CODES:
+        if images.numel() and images.max() >= MAX_CATEGORIES:
             raise ValueError(
-                f"This network reads a grid of codes below {MOST_CODES}, and was given shades. "
+                f"This network reads a grid of codes below {MAX_CATEGORIES}, and was given shades. "
                 "For MiniGrid's pixels, add its ImgObsWrapper."
             )
         return torch.relu(self.dense((images.index_select(1, self.places) == self.codes).float()))
 
 
 def _reader(space: Any, rng: np.random.Generator) -> nn.Module:
-    if isinstance(space, Codes):
+    if isinstance(space, CategoricalImage):
         return CodeReader(space, rng)
     return small_cnn(*channels_first(torch.empty(1, *space.shape)).shape[1:], rng=rng)
 

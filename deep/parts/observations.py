@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from deep.parts.state import Stateful
 from mdp._utils.kernels import kernel
-from mdp._utils.space_descriptions import is_text
+from mdp._utils.spaces import is_text
 
 Array = NDArray[Any]
 Leaf = tuple[tuple[int | str, ...], Any]

@@ -14,7 +14,7 @@ from deep.parts.observations import Array
 from mdp._utils.checks import require_memory
 from mdp.models.game import Game
 from mdp.models.labels import Labels
-from mdp.models.matching import _spell
+from mdp.models.matching import stable_repr
 
 _MOST_FLAGS = 24  # A part with more values than this is written in binary.
 
@@ -63,7 +63,7 @@ def _parts(label: Any, place: tuple[Any, ...]) -> Iterator[tuple[Any, Any]]:
         for position, part in enumerate(label):
             yield from _parts(part, (*place, position))
     elif isinstance(label, frozenset):
-        yield from (((*place, _spell(member)), True) for member in label)
+        yield from (((*place, stable_repr(member)), True) for member in label)
     elif dataclasses.is_dataclass(label):
         yield from _parts(tuple(getattr(label, x.name) for x in dataclasses.fields(label)), place)
     else:
@@ -74,4 +74,4 @@ def _order(value: Any) -> tuple[Any, ...]:
     """An order that is the same in every process, and in which numbers rise."""
     if isinstance(value, tuple):
         return 2, tuple(map(_order, value))
-    return (0, value) if isinstance(value, Real) else (1, _spell(value))
+    return (0, value) if isinstance(value, Real) else (1, stable_repr(value))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
-ROUNDING = 2.0**-53
+UNIT_ROUNDOFF = 2.0**-53
 """The greatest relative error of one float64 operation."""
 
 
@@ -18,7 +18,7 @@ def frozen(array: Any, dtype: Any = None) -> Array:
     return view
 
 
-def runs(firsts: Array, counts: Array) -> Array:
+def concatenate_ranges(firsts: Array, counts: Array) -> Array:
     """The ranges of these lengths from these numbers, one after another."""
     return np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
 

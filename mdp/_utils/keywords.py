@@ -54,7 +54,7 @@ def takes_any_option(function: Callable[..., Any]) -> bool:
     return any(each.kind is inspect.Parameter.VAR_KEYWORD for each in parameters)
 
 
-def our_word(name: str, known: Iterable[str]) -> str | None:
+def translate_keyword(name: str, known: Iterable[str]) -> str | None:
     """Which of the `known` words, if any, stands for what others call `name`."""
     return next((word for word in known if name in _OTHER_WORDS.get(word, "").split()), None)
 
@@ -70,7 +70,7 @@ def check_names(
     """Refuse a name that is not known, with our word for it or the nearest, and the full list."""
     for name in given:
         if name not in known:
-            ours = our_word(name, known)
+            ours = translate_keyword(name, known)
             hint = f" Bellmark calls it {ours!r}." if ours else did_you_mean(name, known)
             choices = f"It has: {', '.join(known)}." if known else "It has none."
             raise error(f"{owner} has no {kind} {name!r}.{hint} {choices}")

@@ -10,10 +10,10 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 from mdp.errors import ModelError
-from mdp.models.measures import MAX_NAMES, check_name, objective_among, objective_of
+from mdp.models.measures import MAX_NAMES, check_name, find_objective, objective_rewards
 
 
-class Ledger:
+class NamedAmounts:
     """The named amounts of numbered outcomes. An outcome that leaves a name out has 0 of it."""
 
     def __init__(self) -> None:
@@ -52,14 +52,14 @@ class Ledger:
             while runs:
                 first, run = runs.pop()
                 amounts[first : first + run.size] = run
-        if objective_among(measures)[0] == "reward":
+        if find_objective(measures)[0] == "reward":
             measures["reward"] += plain
         elif plain.any():
             raise ModelError(
                 f"some outcomes have a 'cost', and one the plain reward {plain[plain != 0][0]}. "
                 "Name that amount too, so that it is clear what to optimise"
             )
-        return objective_of(measures), measures
+        return objective_rewards(measures), measures
 
 
 def _check_few(names: Mapping[Any, Any]) -> None:

@@ -8,14 +8,14 @@ import scipy.sparse as sp
 
 from mdp._utils.arrays import Array, sparse_rows
 from mdp.builders.assemble import assemble_rows, check_size
-from mdp.builders.axes import Axis, arranged
+from mdp.builders.axes import AxisLabels, arrange
 from mdp.builders.rows import Rows
 from mdp.errors import ModelError
 from mdp.models import arguments
 from mdp.models.arguments import read_numbers
 from mdp.models.labels import Labels
 from mdp.models.matching import depth, is_dict, is_labelled
-from mdp.models.measures import objective_among, objective_of
+from mdp.models.measures import find_objective, objective_rewards
 from mdp.models.model import MDP
 
 # For each layout: its shape, and the transposition that puts (state, action, next state) in order.
@@ -42,7 +42,7 @@ def from_arrays(
     """Match whatever has labels, check the shapes, and build; see `MDP.from_arrays`."""
     if layout is not None and layout not in _LAYOUTS:
         raise ModelError(f"layout must be one of {', '.join(_LAYOUTS)}, not {layout!r}")
-    states, actions = Axis(state_labels, "state"), Axis(action_labels, "action")
+    states, actions = AxisLabels(state_labels, "state"), AxisLabels(action_labels, "action")
     by_action = _is_sparse(transitions) and not sp.issparse(transitions)
     if is_dict(transitions):
         by_action = all(depth(x) == 2 and not is_dict(x) for x in transitions.values())
@@ -51,21 +51,21 @@ def from_arrays(
 
     if is_labelled(transitions) and transitions.ndim == 2 == transitions.index.nlevels:
         transitions = sp.csr_array(
-            read_numbers("transitions", arranged(transitions, "transitions", by_pair, 0))
+            read_numbers("transitions", arrange(transitions, "transitions", by_pair, 0))
         )
-    transitions = arranged(transitions, "transitions", axes[3], 0)
+    transitions = arrange(transitions, "transitions", axes[3], 0)
     matrix = _as_matrix("transitions", transitions, layout)
     n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
-    labels = states.of_size(n_states), actions.of_size(n_actions)
+    labels = states.model_labels(n_states), actions.model_labels(n_actions)
     measures = {}
     if _are_named(rewards, states, actions):
-        objective_among(rewards)
+        find_objective(rewards)
         for name, part in rewards.items():
             measures[name] = _read_amounts(part, repr(name), matrix, layout, states, actions)
-        rewards = objective_of(measures)
+        rewards = objective_rewards(measures)
     else:
         rewards = _read_amounts(rewards, "rewards", matrix, layout, states, actions)
-    available = _read_available(arranged(available, "available", axes[2], False), *labels)
+    available = _read_available(arrange(available, "available", axes[2], False), *labels)
     rows = Rows(
         *labels,
         available,
@@ -77,17 +77,20 @@ def from_arrays(
         measures=measures,
     )
     # The model's own labels may be only numbers, where these three use the frames' names.
-    terminal = arguments.read_terminal(terminal, states.names_in(terminal))
+    terminal = arguments.read_terminal(terminal, states.labels_for(terminal))
     if start is not None:
-        start = arguments.read_start(start, states.names_in(start), terminal)
+        start = arguments.read_start(start, states.labels_for(start), terminal)
     if is_dict(features) or is_labelled(features):
-        features = arguments.read_features(features, states.names_in(features))
+        features = arguments.read_features(features, states.labels_for(features))
     return assemble_rows(rows, start=start, terminal=terminal, features=features, **settings)
 
 
 def read_amounts(given: Any, name: str, model: MDP) -> Array:
     """Rewards for a model that exists: (S, A), or one for each of its outcomes."""
-    states, actions = Axis(model.state_labels, "state"), Axis(model.action_labels, "action")
+    states, actions = (
+        AxisLabels(model.state_labels, "state"),
+        AxisLabels(model.action_labels, "action"),
+    )
     stored = model.outcomes
     matrix = sparse_rows(stored.indptr, stored.next_states(), stored.probabilities, model.n_states)
     if depth(given) == 3 and not _is_sparse(given):
@@ -98,31 +101,33 @@ def read_amounts(given: Any, name: str, model: MDP) -> Array:
     return amounts if amounts.ndim == 1 else np.where(model.available, amounts, 0.0)
 
 
-def _axes(states: Axis, actions: Axis, layout: str | None) -> dict[int, list[Axis]]:
+def _axes(
+    states: AxisLabels, actions: AxisLabels, layout: str | None
+) -> dict[int, list[AxisLabels]]:
     """What the axes of an argument stand for, by how many it has."""
     by_pair, order = (states, actions, states), _LAYOUTS[layout or "state_first"][1]
     return {1: [states], 2: [states, actions], 3: [by_pair[order.index(i)] for i in range(3)]}
 
 
-def _are_named(rewards: Any, *axes: Axis) -> bool:
+def _are_named(rewards: Any, *axes: AxisLabels) -> bool:
     """Whether `rewards` is a dict of named amounts, and not one by state or by action."""
     if not is_dict(rewards) or not all(isinstance(key, str) for key in rewards):
         return False
-    known = [names for axis in axes for names in (axis.labels, axis.own) if names]
+    known = [names for axis in axes for names in axis.known()]
     test = all if "reward" in rewards or "cost" in rewards else any
     return not any(test(key in names for key in rewards) for names in known)
 
 
 def _read_amounts(
-    given: Any, name: str, matrix: Any, layout: str | None, states: Axis, actions: Axis
+    given: Any, name: str, matrix: Any, layout: str | None, states: AxisLabels, actions: AxisLabels
 ) -> Array:
     """A new array of the (S, A) rewards or amounts, or of one for each entry of `matrix`."""
     n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
     if is_labelled(given) and given.shape == matrix.shape != (n_states, n_actions):
-        given = arranged(given, name, (states, actions, states))
-    elif is_labelled(given) and given.ndim == 1 and actions.alone_knows(given.index, states):
+        given = arrange(given, name, (states, actions, states))
+    elif is_labelled(given) and given.ndim == 1 and actions.identifies(given.index, states):
         raise ModelError(f"{name} is labelled by action: give it a row for each state, (S, A)")
-    given = arranged(given, name, _axes(states, actions, layout).get(depth(given), []))
+    given = arrange(given, name, _axes(states, actions, layout).get(depth(given), []))
     if sp.issparse(given) and given.shape in ((n_states,), (n_states, n_actions)):
         given = given.toarray()
     elif sp.issparse(given) and layout == "action_first" and n_actions > 1:

@@ -1,4 +1,8 @@
-"""The labelled arguments of `MDP.from_arrays`, all put in one order of states and of actions."""
+"""Putting the labelled arguments of `MDP.from_arrays` in one order of states and of actions.
+
+The matching itself is `mdp.models.matching`. This module only decides which labels to match an
+argument to: while a model is being built, its labels may be given, or be those of its first frame.
+"""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import product
@@ -11,49 +15,59 @@ from mdp.models.labels import Labels
 from mdp.models.matching import (
     are_indices,
     by_label,
-    has_names,
+    find_labels,
     is_default_index,
     is_dict,
     is_labelled,
-    places_in,
+    match_labels,
 )
 
 
-class Axis:
-    """The states or the actions, with the names that arguments have for them.
+class AxisLabels:
+    """The labels in which the arguments may name the states, or the actions.
 
     Attributes:
-        labels: The model's labels, if any are given.
-        own: The first names met that are none of those. Later arguments are matched to them.
+        labels: The model's labels, once they are known.
+        frame_labels: The first pandas index met that uses none of `labels`. Its order becomes the
+            model's, and later arguments may use either set of labels.
     """
 
     def __init__(self, labels: Iterable[Hashable] | None, kind: str) -> None:
         self.kind = kind
         self.labels = None if labels is None else Labels(labels, kind)
-        self.own: Labels | None = None
+        self.frame_labels: Labels | None = None
 
-    def knowing(self, index: Any) -> Labels | None:
-        """The names, among those met so far, that a pandas index uses."""
-        known = (names for names in (self.labels, self.own) if names and has_names(index, names))
-        return next(known, None)
+    def known(self) -> list[Labels]:
+        """Return the sets of labels met so far, the model's first."""
+        return [labels for labels in (self.labels, self.frame_labels) if labels]
 
-    def alone_knows(self, index: Any, other: "Axis") -> bool:
-        """Whether an index has this axis's names, which are not just numbers, and not `other`'s."""
-        names = self.knowing(index)
-        return bool(names and not are_indices(names) and not other.knowing(index))
+    def used_by(self, index: Any) -> Labels | None:
+        """Return the known set of labels that a pandas index uses, if any."""
+        return next((labels for labels in self.known() if _uses(index, labels)), None)
+
+    def identifies(self, index: Any, other: "AxisLabels") -> bool:
+        """Whether the labels of a pandas index show that it is this axis, and not `other`."""
+        labels = self.used_by(index)
+        return bool(labels and not are_indices(labels) and not other.used_by(index))
 
     def order_for(self, index: Any) -> Labels | None:
-        """The order to put a pandas index in, or None if it has no names."""
-        if (known := self.knowing(index)) or is_default_index(index):
-            return known
-        if self.own is None and index.is_unique and len(index) == len(self.labels or index):
+        """Return the labels to match a pandas index to, or None to read it by position."""
+        if is_default_index(index):
+            return self.labels
+        if labels := self.used_by(index):
+            return labels
+        if self.frame_labels is not None:
+            # Rows 0, 1, 2 with columns 1, 2, 3, as a crosstab has, must not be read by position.
+            if (find_labels(index, self.frame_labels) >= 0).any():
+                match_labels(list(index), self.frame_labels, f"the frames' {self.kind}s")
+        elif index.is_unique and len(index) == len(self.labels or index):
             numbers = Labels(range(len(index)), self.kind)
-            self.own = numbers if has_names(index, numbers) else Labels(index, self.kind)
-            return self.own
+            self.frame_labels = numbers if _uses(index, numbers) else Labels(index, self.kind)
+            return self.frame_labels
         return None
 
-    def of_size(self, n: int) -> Labels:
-        """The model's labels."""
+    def model_labels(self, n: int) -> Labels:
+        """Return the model's `n` labels, which are 0, 1, 2, ... unless others were given."""
         if self.labels is None:
             self.labels = Labels(range(n), self.kind)
         if len(self.labels) != n:
@@ -62,55 +76,75 @@ class Axis:
             )
         return self.labels
 
-    def names_in(self, given: Any) -> Labels:
-        """The names that a start, terminal or features argument is written in."""
+    def labels_for(self, given: Any) -> Labels:
+        """Return the set of labels that a `start`, `terminal` or `features` argument uses."""
         assert self.labels is not None
-        if is_labelled(given) and given.ndim + (given.values.dtype.kind in "biuf") > 1:
+        if is_labelled(given) and (given.ndim > 1 or given.values.dtype.kind in "biuf"):
             return self.order_for(given.index) or self.labels
-        if self.own is None or isinstance(given, np.ndarray | Iterator):
+        if self.frame_labels is None or isinstance(given, np.ndarray | Iterator):
             return self.labels
-        one = given in self.own or given in self.labels or not isinstance(given, Collection)
-        listed = [given] if one else list(given)
-        ours, theirs = ([names.find(x) for x in listed] for names in (self.labels, self.own))
-        if None not in ours + theirs and ours != theirs:
+        is_single = any(given in x for x in self.known()) or not isinstance(given, Collection)
+        listed = [given] if is_single else list(given)
+        in_model, in_frames = ([labels.find(x) for x in listed] for labels in self.known())
+        if None not in in_model + in_frames and in_model != in_frames:
             warn(
                 f"{given!r:.80} is read in the model's labels, {self.labels}, and not in the "
-                f"frames', {self.own}. Pass the latter as {self.kind}_labels to use them."
+                f"frames', {self.frame_labels}. Pass the latter as {self.kind}_labels to use them."
             )
-        return self.own if None in ours and None not in theirs else self.labels
+        return self.frame_labels if None in in_model and None not in in_frames else self.labels
 
 
-def arranged(given: Any, name: str, axes: Sequence[Axis], fill: Any = None) -> Any:
-    """`given` with every labelled part in the order of `axes`, and without its labels."""
+def _uses(index: Any, labels: Labels) -> bool:
+    """Whether a pandas index is written in `labels`, though some of its entries may be wrong."""
+    if is_default_index(index):
+        return False
+    found = find_labels(index, labels) >= 0
+    # An index 1 to n overlaps the numbering 0 to n - 1 without being written in it.
+    return bool(found.all() if len(index) == len(labels) and are_indices(labels) else found.any())
+
+
+def arrange(given: Any, name: str, axes: Sequence[AxisLabels], fill: Any = None) -> Any:
+    """Return `given` with each frame or dict in it reordered to follow `axes`, without labels."""
     if is_labelled(given):
-        return _arranged_frame(given, name, axes, fill)
+        return _arrange_frame(given, name, axes, fill)
     if not axes or not (is_dict(given) or isinstance(given, list | tuple)) or not given:
         return given
-    axis, *deeper = axes
+    axis, *inner = axes
     if is_dict(given):
-        if axis.labels is None and axis.own is None:
-            numbered = set(given) == set(range(len(given)))
-            axis.labels = Labels(range(len(given)) if numbered else given, axis.kind)
-        names = axis.own if axis.own and next(iter(given)) in axis.own else axis.labels or axis.own
-        assert names is not None
+        if not axis.known():
+            is_numbered = set(given) == set(range(len(given)))
+            axis.labels = Labels(range(len(given)) if is_numbered else given, axis.kind)
+        labels = axis.known()[0]
+        if axis.frame_labels and next(iter(given)) in axis.frame_labels:
+            labels = axis.frame_labels
+        allow_missing = fill is not None and not inner
+        positions = match_labels(list(given), labels, name, allow_missing=allow_missing)
+        assert positions is not None  # A list is always matched by label.
         entries = [*given.values(), fill]
-        places = places_in(list(given), names, name, None if deeper else fill)
-        given = [entries[place] for place in places.tolist()]
-    return [arranged(part, name, deeper, fill) for part in given] if deeper else given
+        given = [entries[position] for position in positions.tolist()]
+    return [arrange(part, name, inner, fill) for part in given] if inner else given
 
 
-def _arranged_frame(given: Any, name: str, axes: Sequence[Axis], fill: Any) -> Any:
-    if len(axes) == 3 and given.ndim == 2:  # A row for each state and action.
-        states, actions = (axis.labels or axis.own for axis in axes[:2])
-        pairs = Labels(product(states, actions), "pair") if states and actions else None
-        if given.index.nlevels == 2 and not (pairs and has_names(given.index, pairs)):
-            first, second = (given.index.unique(level) for level in range(2))
-            states, actions = axes[0].order_for(first), axes[1].order_for(second)
-            pairs = Labels(product(states or first, actions or second), "pair")
+def _arrange_frame(given: Any, name: str, axes: Sequence[AxisLabels], fill: Any) -> Any:
+    if len(axes) == 3 and given.ndim == 2:
+        pairs = _pair_labels(given.index, axes[0], axes[1])
         return by_label(given, name, pairs, axes[2].order_for(given.columns), fill=fill)
     if given.ndim == len(axes) == 2:
         rows, columns = axes
-        if columns.alone_knows(given.index, rows) or rows.alone_knows(given.columns, columns):
+        if columns.identifies(given.index, rows) or rows.identifies(given.columns, columns):
             given = given.T
     orders = [axis.order_for(index) for axis, index in zip(axes, given.axes, strict=False)]
     return by_label(given, name, *orders, fill=fill)
+
+
+def _pair_labels(index: Any, states: AxisLabels, actions: AxisLabels) -> Labels | None:
+    """Return the labels to match an index of state-action pairs to, or None to use position."""
+    if states.known() and actions.known():
+        pairs = Labels(product(states.known()[0], actions.known()[0]), "pair")
+        if _uses(index, pairs):
+            return pairs
+    if index.nlevels != 2:
+        return None
+    first, second = (index.unique(level) for level in range(2))
+    levels = states.order_for(first) or first, actions.order_for(second) or second
+    return Labels(product(*levels), "pair")

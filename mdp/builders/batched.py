@@ -10,18 +10,17 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count
 from mdp._utils.progress import Progress
-from mdp.builders import exploring
+from mdp.builders import user_functions
 from mdp.builders.assemble import assemble_rows, check_size
 from mdp.builders.batches import read_mask, read_outcome, read_starts
 from mdp.builders.findings import BATCH, Findings
-from mdp.builders.probe import Answers, warn_if_random
 from mdp.builders.rows import Rows
+from mdp.builders.user_functions import Answers, warn_if_random
 from mdp.errors import ModelError
 from mdp.models.arguments import read_discount, read_numbers
-from mdp.models.labels import Labels, sorted_labels
+from mdp.models.labels import Labels, fields_of, sorted_labels
 from mdp.models.model import MDP
 from mdp.models.outcomes import MAX_ENTRIES
-from mdp.models.state_fields import fields_of
 
 
 def from_batches(
@@ -59,7 +58,7 @@ def from_batches(
         measures=measures,
     )
     if (empty := rows.available.ravel() & (indptr[1:] == indptr[:-1])).any():
-        raise ModelError(f"{rows.name(empty.argmax())}: {exploring.NO_OUTCOME}")
+        raise ModelError(f"{rows.name(empty.argmax())}: {user_functions.NO_OUTCOME}")
     model = assemble_rows(
         rows,
         discount=discount,
@@ -77,9 +76,9 @@ def _read_actions(actions: Any, given: Iterable[Hashable] | None) -> tuple[Label
             "with batched=True, actions() gives a mask: pass action_labels to name its columns"
         )
     labels = None if given is None else Labels(given, "action")
-    listed = exploring.distinct(labels if callable(actions) else actions)
+    listed = user_functions.distinct(labels if callable(actions) else actions)
     if not listed:
-        raise ModelError(exploring.NO_ACTION)
+        raise ModelError(user_functions.NO_ACTION)
     labels = labels or sorted_labels(listed, "action")[0]
     return labels, {labels.index(action): action for action in listed}
 
@@ -90,7 +89,7 @@ class _BatchExplorer:
     def __init__(self, starts: Array, actions: dict[int, Any], outcomes: Any, width: int) -> None:
         self.found = Findings(starts, width)
         self._actions, self._outcomes, self._n_actions = actions, outcomes, width
-        self._readers = exploring.FieldReaders()
+        self._readers = user_functions.FieldReaders()
 
     def explore(self, offered: Any, max_states: int) -> Array:
         """Ask about every state that can be reached, and return the (S, A) pairs asked about."""
@@ -116,7 +115,7 @@ class _BatchExplorer:
             raise self._too_many(max_states)
         check_size(states.size, self._n_actions, found.size, held=True)
         if callable(offered) and not any(masks):
-            raise ModelError(exploring.NO_ACTION)
+            raise ModelError(user_functions.NO_ACTION)
         asked = np.zeros((states.size, self._n_actions), bool)
         if callable(offered):
             asked[states.queue[:done]] = np.frombuffer(masks, bool).reshape(done, -1)
@@ -144,7 +143,7 @@ class _BatchExplorer:
             return ask(numbers)
         except Exception as error:
             failure, where = self._narrowed(error, ask, numbers)
-        raise exploring.placed(failure, "actions", where)
+        raise user_functions.placed(failure, "actions", where)
 
     def _expand(self, numbers: Array, column: int, pairs: Array) -> None:
         action = self._actions[column]
@@ -160,16 +159,16 @@ class _BatchExplorer:
             if outcome is None:
                 return
             self.found.add(pairs, *outcome)  # At once, since the user may reuse its arrays.
-        raise exploring.placed(failure, "outcomes", f"{where}, action {action!r}")
+        raise user_functions.placed(failure, "outcomes", f"{where}, action {action!r}")
 
     def _answers(self, numbers: Array, action: Any) -> Iterator[tuple[Any, ...]]:
         batch = self.found.states.rows.take(numbers, 0)  # A copy, which the user may change.
         n, d = batch.shape
         given = self._outcomes(batch, action)
-        exploring.check_iterable(given, "outcomes()")
+        user_functions.check_iterable(given, "outcomes()")
         for count, outcome in enumerate(given):
-            if count == exploring.MAX_BRANCHES:
-                raise exploring.endless("outcomes()")
+            if count == user_functions.MAX_BRANCHES:
+                raise user_functions.endless("outcomes()")
             parts = outcome if type(outcome) is tuple else self._readers[type(outcome)](outcome)
             yield read_outcome(parts, n, d)
 
@@ -189,13 +188,13 @@ class _BatchExplorer:
         return error, f"state {self._label(numbers[0])}"
 
     def _too_many(self, limit: int) -> Exception:
-        error = exploring.too_many_states(limit, self._label(limit))
+        error = user_functions.too_many_states(limit, self._label(limit))
         pairs, targets = map(np.concatenate, self.found.hand_over()[:2])
         if not (entering := pairs[targets == limit]).size:
             return error
         state, column = divmod(int(entering[0]), self._n_actions)
         where = f"state {self._label(state)}, action {self._actions[column]!r}"
-        return exploring.placed(error, "outcomes", where)
+        return user_functions.placed(error, "outcomes", where)
 
     def _label(self, number: int) -> tuple[int, ...]:
         return tuple(self.found.states.rows[number].tolist())

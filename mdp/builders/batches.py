@@ -7,7 +7,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.errors import ModelError
-from mdp.models.arguments import LEAST_PROBABILITY
+from mdp.models.arguments import MIN_PROBABILITY
 
 _SCALARS = (float, int, bool, np.float64)
 
@@ -87,7 +87,7 @@ def _whole(coordinates: Array, chances: Any) -> Array:
     if coordinates.dtype.kind == "f":  # Past this, floats skip whole numbers.
         wrong |= np.abs(coordinates) > 2.0 ** (np.finfo(coordinates.dtype).nmant + 1)
     # A row that cannot happen may hold anything.
-    wrong = wrong & np.logical_not((chances <= 0) & (chances >= LEAST_PROBABILITY))
+    wrong = wrong & np.logical_not((chances <= 0) & (chances >= MIN_PROBABILITY))
     if wrong.any():
         bad = np.broadcast_to(coordinates, wrong.shape)[wrong][0]
         raise ModelError(

@@ -7,10 +7,10 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 from mdp._utils.kernels import lean_kernel, unsigned
-from mdp.builders.amounts import Ledger
+from mdp.builders.amounts import NamedAmounts
 from mdp.builders.assemble import check_size
 from mdp.builders.coordinates import Coordinates
-from mdp.models.arguments import LEAST_PROBABILITY
+from mdp.models.arguments import MIN_PROBABILITY
 
 BATCH = 2**13
 """States in one call: enough to hide Python's cost, and few enough to stay in the cache."""
@@ -30,7 +30,7 @@ class Findings:
     def __init__(self, starts: Array, n_actions: int) -> None:
         self.states, self.n_actions = Coordinates(starts.shape[1]), n_actions
         self.states.number(starts, np.zeros(len(starts), bool), np.empty(len(starts), np.uint32))
-        self.size, self.ledger = 0, Ledger()
+        self.size, self.ledger = 0, NamedAmounts()
         self._full: list[list[Array]] = []
         self._block = [np.empty(0, kind) for kind in _TYPES]
         self._settled = self._filled = 0
@@ -92,7 +92,7 @@ class Findings:
 
     def _add_named(self, amounts: dict[str, Any], chances: Array) -> None:
         """Keep the amounts of the outcomes that are about to be added, and that can happen."""
-        kept = ~((chances >= LEAST_PROBABILITY) & (chances <= 0))
+        kept = ~((chances >= MIN_PROBABILITY) & (chances <= 0))
         waiting = self._block[2][self._settled : self._filled]
         if waiting.size > BATCH // 8 or not waiting.min(initial=1.0) > 0:
             self.settle()  # Which makes it known how many come before.
@@ -126,7 +126,7 @@ def _keep_possible(
 ) -> int:
     kept = offset = unsigned(first)
     for i in range(offset, unsigned(stop)):
-        if LEAST_PROBABILITY <= chances[i] <= 0:
+        if MIN_PROBABILITY <= chances[i] <= 0:
             continue
         if kept < i:
             pairs[kept], chances[kept] = pairs[i], chances[i]

@@ -12,13 +12,12 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, require_memory
 from mdp._utils.progress import Progress
-from mdp.builders import exploring
-from mdp.builders.amounts import Ledger
+from mdp.builders import user_functions
+from mdp.builders.amounts import NamedAmounts
 from mdp.builders.assemble import assemble
-from mdp.builders.exploring import MAX_BRANCHES, listed, placed
-from mdp.builders.probe import Answers, warn_if_random
+from mdp.builders.user_functions import MAX_BRANCHES, Answers, listed, placed, warn_if_random
 from mdp.errors import ModelError
-from mdp.models.arguments import LEAST_PROBABILITY, read_discount
+from mdp.models.arguments import MIN_PROBABILITY, read_discount
 from mdp.models.labels import Labels, sorted_labels
 from mdp.models.model import MDP
 
@@ -47,7 +46,7 @@ def from_function(
     search.explore(start if isinstance(start, Mapping) else [start])
     origins, choices, pairs, targets, *numbers, measures = search.hand_over()
     if not search.actions:
-        raise ModelError(exploring.NO_ACTION)
+        raise ModelError(user_functions.NO_ACTION)
 
     states, state_rank = sorted_labels(list(search.states), "state")
     order = order or sorted_labels(list(search.actions), "action")[0]
@@ -80,15 +79,15 @@ class Explorer:
     def __init__(self, actions: Any, outcomes: Callable[[Any, Any], Any], max_states: int) -> None:
         self.states: dict[Any, int] = {}
         self.actions: dict[Any, int] = {}
-        self._offered: Any = actions if callable(actions) else exploring.distinct(actions)
+        self._offered: Any = actions if callable(actions) else user_functions.distinct(actions)
         self._outcomes, self._max_states = outcomes, max_states
-        self._readers = exploring.FieldReaders()
+        self._readers = user_functions.FieldReaders()
         self._to_visit: list[Any] = []
         # Lists are quicker to add to, and arrays smaller. Both hold each pair's state, action and
         # number of outcomes; and each outcome's next state (~n if it ends), chance and reward.
         self._recent: list[list[Any]] = [[] for _ in range(6)]
         self._stored = [array(kind) for kind in "iiiidd"]
-        self._ledger = Ledger()
+        self._ledger = NamedAmounts()
 
     def explore(self, starts: Iterable[Any]) -> None:
         """Ask about every state that can be reached from these."""
@@ -136,7 +135,7 @@ class Explorer:
                             target, chance, reward, ends = parts
                             ends = (False, True).index(ends) == 1
                         # What cannot happen is not explored: it is often outside the problem.
-                        if chance <= 0.0 and chance >= LEAST_PROBABILITY:
+                        if chance <= 0.0 and chance >= MIN_PROBABILITY:
                             count -= 1
                             continue
                     except (TypeError, ValueError):
@@ -151,7 +150,7 @@ class Explorer:
                     chances.append(chance)
                     rewards.append(reward)
                 if not count:
-                    raise ModelError(exploring.NO_OUTCOME)
+                    raise ModelError(user_functions.NO_OUTCOME)
             except Exception as error:
                 placed(error, "outcomes", f"state {state!r}, action {action!r}")
                 raise
@@ -206,7 +205,7 @@ class Explorer:
         try:
             return dict.fromkeys(actions)
         except TypeError:
-            raise ModelError(f"state {state!r}: {exploring.UNHASHABLE}") from None
+            raise ModelError(f"state {state!r}: {user_functions.UNHASHABLE}") from None
 
     def _meet(self, state: Any, ends: bool) -> int:
         """Number a state that is new, or that no episode has gone on from."""
@@ -217,7 +216,7 @@ class Explorer:
                 f"the state {state!r} is not hashable: use numbers, strings or tuples"
             ) from None
         if number >= self._max_states:
-            raise exploring.too_many_states(self._max_states, state)
+            raise user_functions.too_many_states(self._max_states, state)
         if not ends:
             self.states[state] = number
             self._to_visit.append(state)

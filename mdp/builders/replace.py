@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp.builders.arrays import read_amounts
 from mdp.builders.rows import Rows
 from mdp.builders.validation import checked_outcomes, expected_rewards
 from mdp.errors import ModelError
 from mdp.models.matching import is_dict, is_labelled
-from mdp.models.measures import Measures, objective_among, objective_of
+from mdp.models.measures import Measures, find_objective, objective_rewards
 from mdp.models.model import MDP
 
 
@@ -35,9 +35,9 @@ def with_rewards(model: MDP, given: Any) -> MDP:
     elif not given or any(isinstance(weight, Real) for weight in given.values()):
         rewards = _weighted(model, given)
     else:
-        objective_among(given)
+        find_objective(given)
         added = {name: _read(model, repr(name), part) for name, part in given.items()}
-        rewards = objective_of(added)
+        rewards = objective_rewards(added)
     rows = replace(rows_of(model), rewards=rewards.ravel(), per_outcome=rewards.ndim == 1)
     if added or _has_repeats(rows) or not np.isfinite(rewards).all():
         return rebuilt(model, replace(rows, measures={**rows.measures, **added}), model.terminal)
@@ -83,7 +83,7 @@ def _weighted(model: MDP, weights: Mapping[Any, Any]) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         total: Array = np.add.reduce(terms)
         # Amounts that cancel are worth 0. At discount 1, their rounding would add up for ever.
-        noise = np.add.reduce(np.abs(terms)) * (len(terms) * ROUNDING)
+        noise = np.add.reduce(np.abs(terms)) * (len(terms) * UNIT_ROUNDOFF)
     return np.where(np.abs(total) < noise, 0.0, total) + 0.0
 
 

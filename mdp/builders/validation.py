@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp.builders.rows import Rows, in_canonical_order
 from mdp.errors import ModelError
 from mdp.models import arguments
@@ -55,8 +55,8 @@ def _check_numbers(rows: Rows) -> Rows:
             f"{rows.rewards[bad]}. Rewards must be finite; to forbid an action, make it unavailable"
         )
     least = rows.probabilities.min(initial=1.0)
-    if not least >= arguments.LEAST_PROBABILITY:
-        bad = (rows.probabilities >= arguments.LEAST_PROBABILITY).argmin()
+    if not least >= arguments.MIN_PROBABILITY:
+        bad = (rows.probabilities >= arguments.MIN_PROBABILITY).argmin()
         raise ModelError(
             f"{rows.name(rows.pair_of(bad))}: {rows.probabilities[bad]} is not a probability"
         )
@@ -143,7 +143,7 @@ def _expect(rows: Rows, expected: Array) -> float | None:
     means = np.add.reduceat(terms, firsts)
     cancelled = np.add.reduceat(np.abs(terms), firsts) - np.abs(means)
     # A fair bet is worth 0. At discount 1, its rounding would add up for ever.
-    means[np.abs(means) <= cancelled * (counts + 1) * ROUNDING] = 0.0
+    means[np.abs(means) <= cancelled * (counts + 1) * UNIT_ROUNDOFF] = 0.0
     expected[pairs] = np.where(np.logical_or.reduceat(differs, firsts), means, first_rewards)
     return float(cancelled.max())
 
@@ -160,7 +160,7 @@ def _rescale(rows: Rows, firsts: Array, counts: Array, normalize: bool) -> float
             "not 1. Missing probability never means termination: list every outcome"
         )
     # A sum that is 1 but for rounding is left alone, so that a saved model reads back equal.
-    if (off := errors > counts * (2 * ROUNDING)).any():
+    if (off := errors > counts * (2 * UNIT_ROUNDOFF)).any():
         rows.probabilities[:] /= np.repeat(np.where(off, sums, 1.0), counts)
         errors = np.abs(np.add.reduceat(rows.probabilities, firsts) - 1)
-    return float(errors.max() + (counts.max() - 1) * ROUNDING)
+    return float(errors.max() + (counts.max() - 1) * UNIT_ROUNDOFF)

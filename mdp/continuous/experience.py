@@ -16,7 +16,7 @@ from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import Stepper, choose
 from mdp.errors import ModelError
 from mdp.models.arguments import read_numbers, read_time_limit
-from mdp.models.matching import aligned, axes_of
+from mdp.models.matching import axes_of, reindex_like
 from mdp.policies.conversion import as_policy
 
 
@@ -47,8 +47,10 @@ class Experience:
         time_limit: int | None = None,
     ) -> None:
         steps, coordinates = axes_of(observations)
-        next_observations = aligned(next_observations, steps, coordinates)
-        actions, rewards, terminated = (aligned(x, steps) for x in (actions, rewards, terminated))
+        next_observations = reindex_like(next_observations, steps, coordinates)
+        actions, rewards, terminated = (
+            reindex_like(x, steps) for x in (actions, rewards, terminated)
+        )
         self.states = _read_rows("observations", observations)
         n, d = self.states.shape
         self.next_states = _read_rows("next_observations", next_observations, n, d)

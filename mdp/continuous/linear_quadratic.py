@@ -13,7 +13,7 @@ from mdp._utils.keywords import explains_keywords
 from mdp.continuous.dynamics import Dynamics, Floats, Step
 from mdp.errors import ModelError
 from mdp.models.arguments import read_numbers, read_time_limit
-from mdp.models.matching import aligned, axes_of
+from mdp.models.matching import axes_of, reindex_like
 
 
 class LinearQuadratic(Dynamics):
@@ -44,10 +44,10 @@ class LinearQuadratic(Dynamics):
         time_limit: int | None = 100,
     ) -> None:
         states, actions = axes_of(state_matrix)[0], axes_of(action_matrix)[1]
-        state_cost = aligned(state_cost, states, states)
-        action_cost = aligned(action_cost, actions, actions)
-        self.state_matrix = _read_matrix("state_matrix", aligned(state_matrix, None, states))
-        self.action_matrix = _read_matrix("action_matrix", aligned(action_matrix, states))
+        state_cost = reindex_like(state_cost, states, states)
+        action_cost = reindex_like(action_cost, actions, actions)
+        self.state_matrix = _read_matrix("state_matrix", reindex_like(state_matrix, None, states))
+        self.action_matrix = _read_matrix("action_matrix", reindex_like(action_matrix, states))
         n_states, n_actions = self.action_matrix.shape
         if self.state_matrix.shape != (n_states, n_states):
             raise ModelError(

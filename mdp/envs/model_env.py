@@ -13,7 +13,7 @@ from mdp.envs.pettingzoo import Team
 from mdp.errors import ModelError, warn
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
-from mdp.models.sampling import scan
+from mdp.models.sampling import draw_by_scan
 
 Env: TypeAlias = gym.Env[Any, Any]
 
@@ -84,7 +84,7 @@ class ModelEnv(gym.Env[Any, Any]):
         if outcome == stop:
             reward = self._refuse()
         else:
-            outcome = scan(outcomes.probabilities, outcome, stop, self.np_random.random())
+            outcome = draw_by_scan(outcomes.probabilities, outcome, stop, self.np_random.random())
             paid = outcomes.outcome_rewards
             reward = outcomes.rewards.item(pair) if paid is None else paid.item(outcome)
             self.state = outcomes.successors.item(outcome)
@@ -137,7 +137,7 @@ class POMDPEnv(gym.Env[Any, Any]):
         self.metadata, self.render_mode = self.hidden.metadata, self.hidden.render_mode
         self.action_space = self.hidden.action_space
         self.observation_space = self.hidden.observation_space
-        if not pomdp._sees_start:
+        if not pomdp._observes_start:
             self.observation_space = gym.spaces.Discrete(pomdp.n_observations + 1)
 
     def reset(
@@ -146,16 +146,18 @@ class POMDPEnv(gym.Env[Any, Any]):
         super().reset(seed=None if seed is None else int(seed))
         self.hidden.np_random = self.np_random
         seen, info = self.hidden.reset()
-        return seen if self.pomdp._sees_start else self.pomdp.n_observations, info
+        return seen if self.pomdp._observes_start else self.pomdp.n_observations, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self.hidden.np_random = self.np_random
         seen, reward, terminated, truncated, info = self.hidden.step(action)
-        if not self.pomdp._sees_start:
+        if not self.pomdp._observes_start:
             sensor, seen = self.pomdp._matrix(int(action)), self.pomdp.n_observations
             first, stop = sensor.indptr[self.hidden.state : self.hidden.state + 2].tolist()
             if first < stop:
-                seen = sensor.indices.item(scan(sensor.data, first, stop, self.np_random.random()))
+                seen = sensor.indices.item(
+                    draw_by_scan(sensor.data, first, stop, self.np_random.random())
+                )
         return seen, reward, terminated, truncated, info
 
     def render(self) -> Any:

@@ -16,7 +16,7 @@ from mdp.envs.model_env import Env, POMDPEnv, model_of, time_limit
 from mdp.envs.pettingzoo import Team, as_gymnasium
 from mdp.models.game import NEEDS_AN_OPPONENT, Game
 from mdp.models.labels import Labels
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
 
@@ -150,15 +150,17 @@ class Problem:
         if self.model is not None or not self._is_bare():
             return None
         core = self._first.unwrapped
-        return core.pomdp if isinstance(core, POMDPEnv) and not core.pomdp._sees_start else None
+        return core.pomdp if isinstance(core, POMDPEnv) and not core.pomdp._observes_start else None
 
     @property
-    def shown_names(self) -> Names | None:
+    def shown_names(self) -> ModelLabels | None:
         """The labels of the indices that an agent sees and gives, if they have any."""
         if (pomdp := self.shown_sensor) is None:
-            return Names.of(self.shown_model)
+            return ModelLabels.of(self.shown_model)
         seen = Labels([*pomdp.observation_labels, None], "observation")
-        return Names(seen, pomdp.model.action_labels, available=pomdp._offered, sensed=True)
+        return ModelLabels(
+            seen, pomdp.model.action_labels, available=pomdp._available_actions, sensed=True
+        )
 
     def for_reading(self) -> Env:
         """An env to look at, never to reset or step."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, frozen
+from mdp._utils.arrays import UNIT_ROUNDOFF, frozen
 from mdp._utils.checks import check_count, check_fraction, require_memory
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed, spawn
@@ -99,7 +99,7 @@ def _on_model(
                     "this policy depends on the step, so at discount 1 it needs horizon= for an "
                     "exact score, or episodes= for a sampled one"
                 )
-            steps = _steps_until(model.discount, ROUNDING)
+            steps = _steps_until(model.discount, UNIT_ROUNDOFF)
         score = exact_score(policy, model, steps)
         blind = policy._blind if isinstance(policy, TabularPolicy) else None
         if blind is not None:
@@ -111,7 +111,7 @@ def _on_model(
     sums = SampledAccounts(model, simulation.first_states)
     played = simulation.play(policy, steps, sums.add if model.measures or model.groups else None)
     # The interval also allows for rounding, and for the discounted tail of an episode that was cut.
-    unseen = 4 * ROUNDING * played.lengths.max() * abs(played.returns).max()
+    unseen = 4 * UNIT_ROUNDOFF * played.lengths.max() * abs(played.returns).max()
     if horizon is None and model.discount < 1:
         tail = model.discount**steps * abs(model.rewards).max() / (1 - model.discount)
         unseen += 2 * played.truncated.mean() * tail

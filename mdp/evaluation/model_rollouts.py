@@ -13,7 +13,7 @@ from mdp._utils.seeding import Seed, spawn
 from mdp._utils.spaces import map_parts
 from mdp.evaluation.results import Episodes
 from mdp.models.model import MDP
-from mdp.models.sampling import scan
+from mdp.models.sampling import draw_by_scan
 from mdp.policies.policy import Policy, remembered
 from mdp.policies.query import PolicyQuery, is_table, policy_table
 
@@ -83,7 +83,7 @@ class Simulation:
 @kernel
 def _step(pair: int, world: tuple[Any, ...], uniform: float) -> tuple[int, int, float]:
     indptr, successors, probabilities, rewards, per_outcome = world
-    outcome = scan(probabilities, signed(indptr[pair]), signed(indptr[pair + 1]), uniform)
+    outcome = draw_by_scan(probabilities, signed(indptr[pair]), signed(indptr[pair + 1]), uniform)
     return outcome, signed(successors[outcome]), rewards[outcome if per_outcome else pair]
 
 
@@ -109,7 +109,7 @@ def _follow(
     while episode < states.size and taken < budget:
         state, length, weight = states[episode], lengths[episode], discount ** lengths[episode]
         while state < n_states and length < steps and taken < budget:
-            pair = state * n_actions + scan(table[state], 0, n_actions, rng.random())
+            pair = state * n_actions + draw_by_scan(table[state], 0, n_actions, rng.random())
             outcome, state, reward = _step(pair, world, rng.random())
             if len(trail):
                 trail[taken, 0], trail[taken, 1] = episode, length

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from mdp._utils.arrays import Array, frozen, runs
+from mdp._utils.arrays import Array, concatenate_ranges, frozen
 from mdp._utils.spaces import Numbering, map_parts, parts_of
 from mdp.builders.assemble import assemble
 from mdp.evaluation.results import Evaluation
@@ -54,8 +54,8 @@ class JointChain:
         self._memories: Any = None
         model, n = pomdp.model, pomdp.n_states
         stored, self._numbers = model.outcomes, dict.fromkeys(range(-n, 0), 0)
-        self._begins = np.flatnonzero(pomdp._belief(pomdp.start))
-        firsts, which = np.unique(pomdp._first[self._begins], return_inverse=True)
+        self._begins = np.flatnonzero(pomdp._read_belief(pomdp.start))
+        firsts, which = np.unique(pomdp._initial_observations[self._begins], return_inverse=True)
         self._firsts = self._nodes_after(None, firsts)[which].tocoo()
         self._entries, frontier = self._number(self._firsts.col, self._begins[self._firsts.row])
         keys, landings, self._size = [np.arange(n) - n, frontier], stored.next_states(), 0
@@ -105,7 +105,7 @@ class JointChain:
         self._size += counts.sum()
         if self._size > _MOST_ENTRIES:
             raise _TooLargeError
-        return np.repeat(np.arange(rows.size), counts), runs(firsts, counts)
+        return np.repeat(np.arange(rows.size), counts), concatenate_ranges(firsts, counts)
 
     def _following(self, nodes: Array, states: Array) -> Sparse:
         """The chance of each next node, for each node and the state that its action led to."""
@@ -132,12 +132,14 @@ class JointChain:
             if nodes is not None:
                 memory = map_parts(itemgetter(nodes // pomdp.n_actions), self._memories)
                 actions = Numbering(pomdp.model._action_space).action(nodes % pomdp.n_actions)
-            memory = remembered(policy, memory, actions, pomdp._shown(seen))
+            memory = remembered(policy, memory, actions, pomdp._env_observations(seen))
             numbers = self._remember(memory)
         # Where an action has several parts, an Observer gives the chance of each combination.
         space = pomdp.model._action_space if policy.has_probabilities else Discrete(pomdp.n_actions)
-        rng, mask = np.random.default_rng(0), pomdp._offered[seen]
-        asked = PolicyQuery(policy, pomdp._shown(seen), space, rng, mask=mask, memory=memory)
+        rng, mask = np.random.default_rng(0), pomdp._available_actions[seen]
+        asked = PolicyQuery(
+            policy, pomdp._env_observations(seen), space, rng, mask=mask, memory=memory
+        )
         chances = asked.probabilities()
         rows, actions = chances.nonzero()
         where = rows, numbers[rows] * pomdp.n_actions + actions

@@ -20,7 +20,7 @@ class Sensing(Policy):
         self._totals = np.r_[0, self._sensor.data.cumsum()]
 
     def first_memory(self, observations: Any) -> Any:
-        return self._with(None, None, self._pomdp._first[observations])
+        return self._with(None, None, self._pomdp._initial_observations[observations])
 
     def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
         rows = sensor_rows(self._pomdp, actions, observations)
@@ -38,7 +38,7 @@ class Sensing(Policy):
 
     def act(self, observations: Any, context: Context) -> Array:
         seen, memory = context.memory["seen"], context.memory.get("own")
-        space, mask = self._pomdp.model._action_space, self._pomdp._offered[seen]
+        space, mask = self._pomdp.model._action_space, self._pomdp._available_actions[seen]
         return PolicyQuery(
             self.inner, seen, space, context.rng, mask=mask, step=context.step, memory=memory
         ).actions()

@@ -32,7 +32,7 @@ def controller_frame(controller: Controller, spell: Spelling | None) -> pd.DataF
     import pandas as pd
 
     pomdp, starts = controller.pomdp, controller._starts
-    firsts = np.flatnonzero(starts[:-1] >= 0) if pomdp._sees_start else np.array([-1])
+    firsts = np.flatnonzero(starts[:-1] >= 0) if pomdp._observes_start else np.array([-1])
     still = np.setdiff1d(np.arange(len(controller.nodes)), controller._moves[:, 0])
     begin, stay = np.c_[0 * firsts - 1, firsts, starts[firsts]], np.c_[still, 0 * still - 1, still]
     rows = np.r_[begin, controller._moves, stay]
@@ -91,7 +91,7 @@ def _table_controller(table: TypedTable, pomdp: POMDP) -> Controller:
     table.require_filled("next_node")
     table.require_filled("action", acts)
     table.refuse(~acts & table.filled("action"), "node", "is empty, though the row has an action")
-    if not pomdp._sees_start:
+    if not pomdp._observes_start:
         table.refuse(~acts & sees, "observation", "cannot be seen before the first action")
     labels, (nodes,) = table.labels("node")
     names, count = Labels(labels, "node"), pomdp.n_observations

@@ -5,8 +5,7 @@ import json
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.models.labels import Labels
-from mdp.models.state_fields import fields_of, record_type
+from mdp.models.labels import Labels, fields_of, record_type
 
 _MOST_TYPES, _MOST_FIELDS = 1_000, 1_000
 

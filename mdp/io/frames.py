@@ -17,9 +17,8 @@ from mdp.io.sheets import MAX_SHEET_ROWS
 from mdp.io.tables.labels import FORMULA_STARTS, label_text
 from mdp.io.tables.memory import NONE_IS_A_LABEL, with_index_columns
 from mdp.models.column_roles import FIELD, MEASURE, is_bookkeeping, is_free
-from mdp.models.labels import Labels, plain
+from mdp.models.labels import Labels, fields_of, to_python
 from mdp.models.model import MDP
-from mdp.models.state_fields import fields_of
 from mdp.policies.tabular import TabularPolicy
 
 if TYPE_CHECKING:
@@ -145,7 +144,7 @@ def with_fields(
     shapes = set(filter(None, kinds.values()))
     records = list(labels) if shapes else []
     for name in dict.fromkeys(name for fields in kinds.values() for name in fields):
-        parts = [plain(getattr(x, name)) if name in kinds[type(x)] else None for x in records]
+        parts = [to_python(getattr(x, name)) if name in kinds[type(x)] else None for x in records]
         if spell is not None:
             parts = [x if x is None or isinstance(x, int | float) else spell(x) for x in parts]
         column = pd.Series([*parts, *[None] * bool(states.min(initial=0) < 0)], dtype=object)

@@ -6,7 +6,7 @@ from typing import Any
 
 from mdp._utils.keywords import explains_keywords
 from mdp.builders.estimated import EstimatedMDP
-from mdp.builders.grids.gridworld import gridworld
+from mdp.builders.gridworld import gridworld
 from mdp.errors import FileError, ModelError, warn
 from mdp.io import kinds
 from mdp.io.archive import read_archive, read_header, require_kind

@@ -25,7 +25,7 @@ from mdp.models.arguments import read_start
 from mdp.models.column_roles import GROUP, MEASURE
 from mdp.models.grid_layout import GridLayout
 from mdp.models.labels import Labels
-from mdp.models.measures import objective_of
+from mdp.models.measures import objective_rewards
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
 
@@ -177,7 +177,10 @@ def _whole_table(model: MDP) -> pd.DataFrame:
     actions = np.r_[actions, np.full(terminal.size, -1), unused]
     frame = outcome_frame(model, label_text).astype({"terminated": object})
     amounts = {name: model.measures.each(name, model.outcomes) for name in model.measures}
-    if amounts.keys() & {"reward", "cost"} and (frame["reward"] == objective_of(amounts)).all():
+    if (
+        amounts.keys() & {"reward", "cost"}
+        and (frame["reward"] == objective_rewards(amounts)).all()
+    ):
         del frame["reward"]  # One column less to keep in step for whoever edits the table.
     frame = frame.assign(**{f"{MEASURE}:{label_text(name)}": x for name, x in amounts.items()})
     frame = frame.reindex(range(states.size))

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from mdp._utils.arrays import Array, frozen
-from mdp._utils.space_descriptions import build_space, describe_space
-from mdp._utils.spaces import Numbering, batched, map_parts, parts_of
+from mdp._utils.spaces import Numbering, batched, build_space, describe_space, map_parts, parts_of
 from mdp.errors import FileError
 from mdp.models.observations import ObservationTable
 

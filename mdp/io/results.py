@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.errors import Advises
+from mdp.errors import AttributeHints
 from mdp.io.archive import FilePath
 from mdp.io.frames import Spelling, cell_text, label_array, with_fields, write_table
 
@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Tabulated(Advises):
+class Tabulated(AttributeHints):
     """A result that says what its table is in `_frame`."""
 
-    _instead: ClassVar = {"regret": "it is measured from the optimum, solve(model).regret(policy)"}
+    _attribute_hints: ClassVar = {
+        "regret": "it is measured from the optimum, solve(model).regret(policy)"
+    }
 
     def to_frame(self) -> pd.DataFrame:
         """The result as a table. A state with named fields gets a column for each."""

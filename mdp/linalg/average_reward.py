@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp.linalg.linear_system import LinearSystem
 from mdp.linalg.residuals import solve_each
 from mdp.linalg.sparse_chain import SparseChain
@@ -78,7 +78,7 @@ class LongRun:
                 bias += (term := term - shift)
                 term = chain.moves @ term
             before, spread = spread, float(np.ptp(term))
-            if spread > _LEAST_FALL * before or np.ptp(bias) * ROUNDING > 100 * _FLAT * usual:
+            if spread > _LEAST_FALL * before or np.ptp(bias) * UNIT_ROUNDOFF > 100 * _FLAT * usual:
                 return None
         gain = guesses[-1] + float(term.mean())
         return gain, bias + sum(guess - gain for guess in guesses[1:])

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp.errors import ConvergenceError
 from mdp.linalg.banded import Band, checked, line_within
 from mdp.linalg.elimination import Elimination
@@ -77,7 +77,7 @@ class LinearSystem:
     def _iterate(self, right: Array, x: Array, transposed: bool) -> Array:
         """Correct x by its residual until only rounding is left of that."""
         equations, previous = self._solver.equations, math.inf
-        rounding = ROUNDING * np.sqrt(equations.terms(transposed))
+        rounding = UNIT_ROUNDOFF * np.sqrt(equations.terms(transposed))
         for _ in range(_MOST_ROUNDS):
             residual, size = right - equations.times(x, transposed), np.abs(x)
             terms = 2 * equations.diagonal * size - equations.times(size, transposed)

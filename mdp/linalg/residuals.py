@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp.linalg.linear_system import LinearSystem
 from mdp.linalg.sparse_chain import SparseChain, reached_from
 
@@ -26,9 +26,9 @@ def solve_each(
     """
     x, sizes = system.solve(right, transposed=transposed, guess=guess), np.abs(right)
     if least is None:
-        least = _SLACK * ROUNDING * sizes.min(initial=1.0, where=sizes > 0)
+        least = _SLACK * UNIT_ROUNDOFF * sizes.min(initial=1.0, where=sizes > 0)
     moves = chain.moves.T.tocsr() if transposed else chain.moves
-    share, paid = ROUNDING * (_SLACK + 4 * np.diff(moves.indptr)), None
+    share, paid = UNIT_ROUNDOFF * (_SLACK + 4 * np.diff(moves.indptr)), None
     for _ in range(_MOST_CORRECTIONS):
         residual = right + discount * (moves @ x) - x
         size = np.abs(x)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp.models.outcomes import Outcomes
 
 
@@ -44,7 +44,7 @@ class SparseChain:
         weights = sp.csr_array((table.ravel()[pairs], pairs.astype(np.int32), firsts), shape=shape)
         rewards = weights @ outcomes.rewards
         # A fair mixture is worth 0. At discount 1, its rounding would add up for ever.
-        noise = (weights @ np.abs(outcomes.rewards)) * ((table.shape[1] + 1) * ROUNDING)
+        noise = (weights @ np.abs(outcomes.rewards)) * ((table.shape[1] + 1) * UNIT_ROUNDOFF)
         rewards[np.abs(rewards) <= noise] = 0.0
         return SparseChain.of_rows(weights @ outcomes.matrix(), rewards)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp._utils.checks import check_count, check_fraction, did_you_mean
 from mdp.errors import ModelError
 from mdp.models.labels import Labels
@@ -17,7 +17,7 @@ from mdp.models.measures import Groups
 SUM_TOLERANCE = 1e-6
 """Probabilities that sum to within this of 1 are rescaled; others are refused."""
 
-LEAST_PROBABILITY = -1e-13
+MIN_PROBABILITY = -1e-13
 """A probability between this and 0, as `1 - 0.9 - 0.1` is, is 0 but for rounding."""
 
 
@@ -166,7 +166,7 @@ def read_start(start: Any, states: Labels, terminal: Array) -> Array:
         given = start if isinstance(start, Mapping) else {start: 1.0}
         chances = np.zeros(len(states))
         chances[[states.index(label) for label in given]] = read_numbers("start", [*given.values()])
-    if not (valid := chances >= LEAST_PROBABILITY).all():
+    if not (valid := chances >= MIN_PROBABILITY).all():
         bad = valid.argmin()
         raise ModelError(f"the start probability of state {states[bad]!r} is {chances[bad]}")
     chances = np.maximum(chances, 0.0)
@@ -174,4 +174,4 @@ def read_start(start: Any, states: Labels, terminal: Array) -> Array:
     if abs(total - 1) > SUM_TOLERANCE:
         raise ModelError(f"the start probabilities sum to {total:.9g}, not 1")
     # Leaving rounding alone lets a saved model read back equal.
-    return chances if abs(total - 1) <= 64 * ROUNDING else chances / total
+    return chances if abs(total - 1) <= 64 * UNIT_ROUNDOFF else chances / total

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.keywords import explains_keywords
-from mdp.errors import Advises, ModelError
+from mdp.errors import AttributeHints, ModelError
 from mdp.models.model import _KEEP, MDP
 from mdp.models.views import Outcome
 
@@ -32,7 +32,7 @@ def _of_model(name: str, doc: str = "As for an MDP.") -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Game(Advises):
+class Game(AttributeHints):
     """A game in which two players take turns, with chance. Build one with `from_function`.
 
     Player 0 gets each reward and player 1 its negative. Every move, by either, is discounted once,
@@ -53,7 +53,7 @@ class Game(Advises):
     # Not public: they let a game stand for its model in `TabularPolicy` and `load_policy`.
     grid, observations = _of_model("grid", doc=""), _of_model("observations", doc="")
 
-    _instead: ClassVar = dict.fromkeys(("as_env", "chain", "sample"), NEEDS_AN_OPPONENT)
+    _attribute_hints: ClassVar = dict.fromkeys(("as_env", "chain", "sample"), NEEDS_AN_OPPONENT)
 
     def __post_init__(self) -> None:
         players = np.asarray(self.players)
@@ -89,7 +89,7 @@ class Game(Advises):
             player: `player(state)` is 0 or 1, so a state must tell whose turn it is. With
                 `batched` it gets an (n, d) array of states and gives n such numbers.
         """
-        from mdp.builders.players import read_players
+        from mdp.builders.games import read_players
 
         if not callable(player):
             raise TypeError("player must be a function from a state to 0 or 1")
@@ -111,7 +111,7 @@ class Game(Advises):
         rewards are `player`'s. The opponent's move is a step too, at which every action has the
         same outcomes. The opponent is asked only about its own turns.
         """
-        from mdp.builders.opponents import against
+        from mdp.builders.games import against
 
         return against(self, opponent, player)
 

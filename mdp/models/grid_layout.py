@@ -1,5 +1,7 @@
-"""Where a model's states lie on a grid: all that printing and drawing it needs."""
+"""How moves are spelled: as arrows, compass points or the letters U, R, D, L."""
 
+import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
@@ -18,10 +20,77 @@ from mdp.builders.grids.text import (
     without_title,
 )
 from mdp.errors import ModelError, PolicyError, printable
-from mdp.models.arrows import EXIT, MOVES, Move, console_has_arrows, read_cell, spell
+
+Move = tuple[int, int]
+
+EXIT = (0, 2)
+"""No move is two cells long, so this stands for the action that leaves by an exit."""
+
+# Each move is (rows down, columns right), with its name, arrow and compass point.
+MOVES: dict[Move, tuple[str, str, str]] = {
+    (-1, 0): ("up", "↑", "N"),
+    (0, 1): ("right", "→", "E"),
+    (1, 0): ("down", "↓", "S"),
+    (0, -1): ("left", "←", "W"),
+    (-1, 1): ("up-right", "↗", "NE"),
+    (1, 1): ("down-right", "↘", "SE"),
+    (1, -1): ("down-left", "↙", "SW"),
+    (-1, -1): ("up-left", "↖", "NW"),
+    (0, 0): ("stay", "o", "o"),
+    EXIT: ("exit", "x", "x"),
+}
+_ALSO: dict[Move, str] = {
+    (-1, 0): "north U ^ ⬆ ▲",
+    (0, 1): "east R > ➡ ▶",
+    (1, 0): "south D v ⬇ ▼",
+    (0, -1): "west L < ⬅ ◀",
+}
+_SPELLINGS = {
+    spelling.casefold(): move
+    for move, names in MOVES.items()
+    for spelling in (*names, *_ALSO.get(move, "").split())
+}
 
 
-class Kind(IntEnum):
+def parse_move(name: object) -> Move | None:
+    """The move that a label spells, as "up", "N" or "move_north" do."""
+    if not isinstance(name, str):
+        return None
+    words = [word for word in re.split(r"[-_ ]", name.casefold()) if word not in ("go", "move")]
+    parts = [_SPELLINGS.get(word) for word in words]
+    if len(parts) == 2 and parts[0] and parts[1]:
+        both = (parts[0][0] + parts[1][0], parts[0][1] + parts[1][1])
+        return both if both in MOVES and all(both) else None
+    return parts[0] if len(parts) == 1 else None
+
+
+def spell(moves: Sequence[Move], *, letters: bool) -> str:
+    """Write tied moves as one cell: `↑→`, or `N/E` in letters."""
+    if letters:
+        return "/".join(MOVES[move][2] for move in moves)
+    return "".join(MOVES[move][1] for move in moves)
+
+
+def read_cell(cell: str, moves: Sequence[Move]) -> list[int]:
+    """Return the positions in `moves` of the moves that a cell names; none if it is unreadable.
+
+    `NE` is the diagonal where there is one, and otherwise a tie between N and E.
+    """
+    known = {name: moves.index(move) for name, move in _SPELLINGS.items() if move in moves}
+    names = [
+        name
+        for part in re.split(r"[/|+ ]", cell.casefold())
+        for name in ([part] if part in known else part)
+    ]
+    return sorted({known[name] for name in names}) if set(names) <= known.keys() else []
+
+
+def console_has_arrows() -> bool:
+    """Whether arrows can be printed: redirected output on Windows has no code for them."""
+    return "utf" in (getattr(sys.stdout, "encoding", None) or "utf-8").lower()
+
+
+class CellKind(IntEnum):
     """What a cell looks like. Files store these numbers, so new kinds go at the end."""
 
     FLOOR = 0
@@ -37,15 +106,15 @@ class Kind(IntEnum):
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = {
-    Kind.FLOOR: (247, 247, 247),
-    Kind.START: (208, 232, 247),
-    Kind.MARKED: (250, 242, 180),
-    Kind.WALL: (64, 64, 64),
-    Kind.GOAL: (0, 158, 115),
-    Kind.HOLE: (213, 94, 0),
-    Kind.EXIT: (170, 170, 170),
-    Kind.CLIFF: (213, 94, 0),
-    Kind.TELEPORT: (204, 121, 167),
+    CellKind.FLOOR: (247, 247, 247),
+    CellKind.START: (208, 232, 247),
+    CellKind.MARKED: (250, 242, 180),
+    CellKind.WALL: (64, 64, 64),
+    CellKind.GOAL: (0, 158, 115),
+    CellKind.HOLE: (213, 94, 0),
+    CellKind.EXIT: (170, 170, 170),
+    CellKind.CLIFF: (213, 94, 0),
+    CellKind.TELEPORT: (204, 121, 167),
 }
 _AGENT_COLOUR = (0, 90, 160)
 _LINE_COLOUR = (200, 200, 200)
@@ -57,7 +126,7 @@ class GridLayout:
 
     Attributes:
         symbols: (rows, columns) strings, each cell as a map shows it.
-        kinds: (rows, columns) values of `Kind`.
+        kinds: (rows, columns) values of `CellKind`.
         cells: (S, 2), each state's row and column.
         moves: (A, 2), the rows down and columns right that each action aims for; or `EXIT`.
         wind: (columns,), how many rows upward each column pushes.
@@ -79,7 +148,7 @@ class GridLayout:
             and self.symbols.shape == self.kinds.shape
             and self.wind.shape == self.kinds.shape[1:]
             and self.cells.shape[1:] == self.moves.shape[1:] == (2,)
-            and ((self.kinds >= 0) & (self.kinds < len(Kind))).all()
+            and ((self.kinds >= 0) & (self.kinds < len(CellKind))).all()
             and ((self.cells >= 0) & (self.cells < self.shape)).all()
             and set(self._moves) <= MOVES.keys()
         ):
@@ -95,9 +164,9 @@ class GridLayout:
         return self.kinds.shape[0], self.kinds.shape[1]
 
     @cached_property
-    def acts(self) -> NDArray[np.bool_]:
+    def has_moves(self) -> NDArray[np.bool_]:
         """(S,), whether the agent can stand in each state's cell and choose a move."""
-        return self.kinds[tuple(self.cells.T)] < Kind.WALL
+        return self.kinds[tuple(self.cells.T)] < CellKind.WALL
 
     @cached_property
     def _moves(self) -> list[Move]:
@@ -111,7 +180,7 @@ class GridLayout:
 
     def numbers(self, values: ArrayLike, *, digits: int = 3) -> str:
         """Print one number per state in its cell. Walls, exits and cliffs keep their symbols."""
-        shown = np.asarray(values, dtype=float)[self.acts].tolist()
+        shown = np.asarray(values, dtype=float)[self.has_moves].tolist()
         return self._table([f"{value:z.{digits}f}" for value in shown])
 
     def arrows(self, probabilities: ArrayLike, *, letters: bool | None = None) -> str:
@@ -120,7 +189,7 @@ class GridLayout:
         `letters` writes N, E, S, W instead, by default only where arrows cannot be printed.
         """
         letters = not console_has_arrows() if letters is None else letters
-        table = np.asarray(probabilities, dtype=float)[self.acts]
+        table = np.asarray(probabilities, dtype=float)[self.has_moves]
         likeliest = (table > 0) & (table >= table.max(axis=1, keepdims=True) - 1e-9)
         codes, which = np.unique(likeliest @ (1 << np.arange(len(self.moves))), return_inverse=True)
         spelled = [
@@ -138,9 +207,11 @@ class GridLayout:
         rows, moves = self._policy_rows(text), [move for move in self._moves if move != EXIT]
         read = cache(lambda cell: read_cell(cell, moves))
         table = np.zeros((len(self.cells), len(self.moves)))
-        table[~self.acts, self._moves.index(EXIT) if EXIT in self._moves else 0] = 1.0
+        table[~self.has_moves, self._moves.index(EXIT) if EXIT in self._moves else 0] = 1.0
         for state, (row, column) in zip(
-            np.flatnonzero(self.acts).tolist(), self.cells[self.acts].tolist(), strict=True
+            np.flatnonzero(self.has_moves).tolist(),
+            self.cells[self.has_moves].tolist(),
+            strict=True,
         ):
             cell = rows[row].cells[column]
             if not (actions := read(cell)):
@@ -196,11 +267,11 @@ class GridLayout:
 
     def colours(self) -> NDArray[np.uint8]:
         """(rows, columns, 3), the colour of each cell's kind."""
-        return np.array([COLOURS[kind] for kind in Kind], dtype=np.uint8)[self.kinds]
+        return np.array([COLOURS[kind] for kind in CellKind], dtype=np.uint8)[self.kinds]
 
     def _table(self, entries: Sequence[str]) -> str:
         table = self.symbols.astype(object)
-        table[tuple(self.cells[self.acts].T)] = entries
+        table[tuple(self.cells[self.has_moves].T)] = entries
         return _aligned(table.tolist())
 
     def __eq__(self, other: object) -> bool:
@@ -240,10 +311,12 @@ def layout_of_env(env: Any) -> GridLayout | None:
         return None
     if (base.observation_space.n, base.action_space.n) != (symbols.size, 4):
         return None  # A subclass that is no longer this grid.
-    kinds = {"S": Kind.START, "G": Kind.GOAL, "H": Kind.HOLE, "C": Kind.CLIFF}
+    kinds = {"S": CellKind.START, "G": CellKind.GOAL, "H": CellKind.HOLE, "C": CellKind.CLIFF}
     return GridLayout(
         symbols=symbols,
-        kinds=np.select([symbols == symbol for symbol in kinds], list(kinds.values()), Kind.FLOOR),
+        kinds=np.select(
+            [symbols == symbol for symbol in kinds], list(kinds.values()), CellKind.FLOOR
+        ),
         cells=np.argwhere(np.ones(symbols.shape)),
         moves=np.array(moves),
         wind=np.zeros(symbols.shape[1], dtype=np.int64),

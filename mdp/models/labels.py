@@ -1,7 +1,9 @@
 """The names of a model's states or actions."""
 
+import dataclasses
+from collections import namedtuple
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
@@ -10,7 +12,6 @@ from numpy.typing import NDArray
 
 from mdp._utils.checks import did_you_mean
 from mdp.errors import ModelError
-from mdp.models.state_fields import record_type
 
 
 class Labels(Sequence[Any]):
@@ -36,7 +37,7 @@ class Labels(Sequence[Any]):
         else:
             self.items = tuple(items)
             if _holds_numpy(self.items):
-                self.items = tuple(map(plain, self.items))
+                self.items = tuple(map(to_python, self.items))
             if len(self._positions) < len(self):
                 twice = next(x for i, x in enumerate(self) if self._positions[x] != i)
                 raise ModelError(f"two {kind}s are labelled {twice!r}: labels must be distinct")
@@ -57,7 +58,7 @@ class Labels(Sequence[Any]):
 
     def find(self, label: Any) -> int | None:
         """The position of `label`, or None if it is not here."""
-        label = plain(label)
+        label = to_python(label)
         if isinstance(self.items, range):
             whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
             return self.items.index(int(label)) if whole and int(label) in self.items else None
@@ -70,11 +71,13 @@ class Labels(Sequence[Any]):
         """The position of `label`. An unknown label raises ModelError."""
         position = self.find(label)
         if position is None:
-            hint = did_you_mean(label, self) if isinstance(label, str) else ""
-            raise ModelError(
-                f"there is no {self.kind} {plain(label)!r}: the {self.kind}s are {self}.{hint}"
-            )
+            raise ModelError(self.unknown_message(label))
         return position
+
+    def unknown_message(self, label: Any) -> str:
+        """Return the error message for a label that is not here."""
+        hint = did_you_mean(label, self) if isinstance(label, str) else ""
+        return f"there is no {self.kind} {to_python(label)!r}: the {self.kind}s are {self}.{hint}"
 
     def __getitem__(self, position: Any) -> Any:
         if isinstance(position, slice):
@@ -116,11 +119,11 @@ class Labels(Sequence[Any]):
         return f"[{', '.join(map(repr, self[:4]))}, ..., {self[-1]!r}]"
 
 
-def plain(label: Any) -> Any:
+def to_python(label: Any) -> Any:
     """`label` with NumPy scalars turned into Python's own, which print and save cleanly."""
     if isinstance(label, np.generic):
         return label.item()
-    return tuple(map(plain, label)) if type(label) is tuple else label
+    return tuple(map(to_python, label)) if type(label) is tuple else label
 
 
 def _holds_numpy(labels: Sequence[Any]) -> bool:
@@ -143,3 +146,23 @@ def sorted_labels(seen: Sequence[Any], kind: str) -> tuple[Labels, NDArray[np.in
     rank = np.empty(len(seen), np.int64)
     rank[order] = np.arange(len(seen))
     return Labels(map(seen.__getitem__, order), kind), rank
+
+
+def fields_of(kind: type) -> tuple[str, ...]:
+    """The names of the parts of this type's labels, if they have any."""
+    if dataclasses.is_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind))
+    return tuple(getattr(kind, "_fields", ())) if issubclass(kind, tuple) else ()
+
+
+@cache
+def record_type(name: str, fields: tuple[str, ...]) -> Any:
+    """A namedtuple class in place of one that a file only describes. Its instances pickle."""
+    made = namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    kind: Any = made
+    kind.__reduce__ = lambda record: (_record, (name, fields, tuple(record)))
+    return kind
+
+
+def _record(name: str, fields: tuple[str, ...], values: Sequence[Any]) -> Any:
+    return record_type(name, fields)._make(values)

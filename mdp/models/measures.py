@@ -106,7 +106,7 @@ def check_name(name: object, kind: str) -> str:
     return str(name)
 
 
-def objective_among(names: Collection[Any]) -> tuple[str, float]:
+def find_objective(names: Collection[Any]) -> tuple[str, float]:
     """Which of these named amounts a plan is for, and the sign that makes it a reward."""
     for name, sign in (("reward", 1.0), ("cost", -1.0)):
         if name in names:
@@ -117,7 +117,7 @@ def objective_among(names: Collection[Any]) -> tuple[str, float]:
     )
 
 
-def objective_of(amounts: Mapping[str, Array]) -> Array:
+def objective_rewards(amounts: Mapping[str, Array]) -> Array:
     """The rewards that named amounts stand for, as a new array."""
-    name, sign = objective_among(amounts)
+    name, sign = find_objective(amounts)
     return 0.0 + sign * amounts[name]  # Adding makes -0.0 plain.

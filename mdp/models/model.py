@@ -342,10 +342,10 @@ class MDP:
     def _notes(self) -> list[str]:
         """What a reader of its results should know about how it stands to its env."""
         notes = () if self.observations is None else self.observations.notes
-        return [note for note in (*notes, self._caveat) if note]
+        return [note for note in (*notes, self._aliasing_note) if note]
 
     @property
-    def _caveat(self) -> str:
+    def _aliasing_note(self) -> str:
         return "" if self.observations is None else self.observations.caveat(self.terminal)
 
     def _fields(self) -> dict[str, Any]:

@@ -11,8 +11,16 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array, frozen
-from mdp._utils.space_descriptions import build_space, describe_space, same_form
-from mdp._utils.spaces import batch_row, batch_size, batched, map_parts, parts_of
+from mdp._utils.spaces import (
+    batch_row,
+    batch_size,
+    batched,
+    build_space,
+    describe_space,
+    map_parts,
+    parts_of,
+    same_structure,
+)
 from mdp.errors import ModelError
 
 
@@ -90,14 +98,14 @@ class ObservationTable:
         keys = _keys(batch)
         return np.array([self._rows.get(key, -1) for key in keys], np.int64)
 
-    def alike(self, among: Array) -> Array:
+    def aliased(self, among: Array) -> Array:
         """Which of the states in the boolean `among` look like another of them."""
         counts = np.bincount(self.numbers[among], minlength=self.n_distinct)
         return among & (counts[self.numbers] > 1)
 
     def caveat(self, terminal: Array) -> str:
         """A sentence on the states that look alike; empty if there are none."""
-        if not (count := np.count_nonzero(self.alike(~terminal))):
+        if not (count := np.count_nonzero(self.aliased(~terminal))):
             return ""
         return (
             f"{count:,} of the {np.count_nonzero(~terminal):,} states with actions look like "
@@ -128,7 +136,7 @@ class ObservationTable:
         if not isinstance(other, ObservationTable):
             return NotImplemented
         return (
-            same_form(self.space, other.space)
+            same_structure(self.space, other.space)
             and self.action_space == other.action_space
             and np.array_equal(self.numbers, other.numbers)
             and self._rows == other._rows

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from mdp._utils.arrays import Array
 from mdp._utils.spaces import batch_of_one, map_parts
-from mdp.errors import Advises, ModelError
+from mdp.errors import AttributeHints, ModelError
 from mdp.models.arguments import read_start
 from mdp.models.labels import Labels
 from mdp.models.model import MDP
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mdp.envs.model_env import POMDPEnv
 
 
-class POMDP(Advises):
+class POMDP(AttributeHints):
     """A partly observed Markov decision process, validated when it is built.
 
     After each action the agent sees an observation of the state reached, and whether the episode
@@ -40,7 +40,7 @@ class POMDP(Advises):
             otherwise of the first state that shows each.
     """
 
-    _instead: ClassVar = dict.fromkeys(
+    _attribute_hints: ClassVar = dict.fromkeys(
         ("available", "chain", "groups", "measures", "sample", "state_labels", "to_frame"),
         "its states are hidden. pomdp.model is the MDP with full sight",
     ) | {name: f"use pomdp.model.{name}" for name in ("action_labels", "terminal")}
@@ -63,7 +63,9 @@ class POMDP(Advises):
         else:
             self._model = model if model.observations is None else model.replace(observations=None)
             self._matrices, self._labels = read_sensor(sensor, model, observation_labels)
-        self._offered = offered_actions(self._model, self._matrices, self._labels, self._first)
+        self._available_actions = offered_actions(
+            self._model, self._matrices, self._labels, self._initial_observations
+        )
 
     @property
     def model(self) -> MDP:
@@ -73,7 +75,7 @@ class POMDP(Advises):
     @property
     def sensor(self) -> tuple[Sparse, ...] | None:
         """For each action, the sparse (S, O) chances of each observation, if it has a sensor."""
-        return None if self._sees_start else tuple(map(self._matrix, range(self.n_actions)))
+        return None if self._observes_start else tuple(map(self._matrix, range(self.n_actions)))
 
     @property
     def observation_labels(self) -> Labels:
@@ -117,19 +119,19 @@ class POMDP(Advises):
             belief: An (S,) array, a dict of state to probability, or one state.
             action, observation: Labels or, where no label is the same, what the env uses.
         """
-        model, number = self.model, self._number(observation)
-        chances, column = self._belief(belief), 0
+        model, number = self.model, self._observation_index(observation)
+        chances, column = self._read_belief(belief), 0
         if action is not None:
-            column = position(model.action_labels, action)
+            column = label_or_index(model.action_labels, action)
             if (barred := (chances > 0) & ~model.available[:, column]).any():
                 raise ModelError(
                     f"action {action!r} is not available in state "
                     f"{model.state_labels[barred.argmax()]!r}, which this belief holds possible"
                 )
             chances = (chances @ self._moves[column])[:-1]
-        elif not self._sees_start and number != self.n_observations:
+        elif not self._observes_start and number != self.n_observations:
             raise ModelError("with a sensor, nothing is seen before the first action")
-        if action is not None or self._sees_start:
+        if action is not None or self._observes_start:
             chances = chances * (self._matrix(column) @ (np.arange(self.n_observations) == number))
         if not chances.any():
             after = "" if action is None else f" after action {action!r}"
@@ -140,8 +142,8 @@ class POMDP(Advises):
 
     def replace(self, **changes: Any) -> POMDP:
         """A POMDP with the same observations, whose model is changed as by `MDP.replace`."""
-        labels = None if "observations" in changes and self._sees_start else self._labels
-        if "observations" in changes and not self._sees_start:
+        labels = None if "observations" in changes and self._observes_start else self._labels
+        if "observations" in changes and not self._observes_start:
             raise ModelError("this POMDP's observations come from its sensor: build a new one")
         return POMDP(self.model.replace(**changes), self.sensor, observation_labels=labels)
 
@@ -180,7 +182,7 @@ class POMDP(Advises):
         )
 
     @property
-    def _sees_start(self) -> bool:
+    def _observes_start(self) -> bool:
         return self.model.observations is not None
 
     @property
@@ -189,12 +191,12 @@ class POMDP(Advises):
         return spaces.Discrete(self.n_observations + 1) if table is None else table.space
 
     @property
-    def _has_curve(self) -> bool:
+    def _has_1d_beliefs(self) -> bool:
         """Whether its beliefs lie on a line, so that their values can be drawn."""
         offered = self.model.available[~self.model.terminal]
         return len(offered) == 2 and bool((offered[0] == offered[1]).all())
 
-    def _belief(self, given: Any) -> Array:
+    def _read_belief(self, given: Any) -> Array:
         """The (S,) chances in a user's belief, less those of terminal states."""
         model = self.model
         given = np.array(given) if isinstance(given, list) else given
@@ -213,7 +215,7 @@ class POMDP(Advises):
         return [matrix[action :: self.n_actions] for action in range(self.n_actions)]
 
     @cached_property
-    def _first(self) -> Array:
+    def _initial_observations(self) -> Array:
         """The number of the observation with which an episode begins in each state."""
         if (table := self.model.observations) is None:
             return np.full(self.n_states, self.n_observations)
@@ -227,29 +229,29 @@ class POMDP(Advises):
         by_value = isinstance(table.space, spaces.Discrete)
         return table.distinct.argsort().argsort() if by_value else np.arange(table.n_distinct)
 
-    def _numbers(self, observations: Any) -> Array:
+    def _observation_indices(self, observations: Any) -> Array:
         """The number of each of a batch of the env's observations; -1 if it has none."""
         if (table := self.model.observations) is not None:
             return np.append(self._ranks, -1)[table.find(observations)]
         numbers = np.asarray(observations)
         return np.where((numbers >= 0) & (numbers <= self.n_observations), numbers, -1)
 
-    def _shown(self, numbers: Array) -> Any:
-        """The inverse of `_numbers`."""
+    def _env_observations(self, numbers: Array) -> Any:
+        """The inverse of `_observation_indices`."""
         if (table := self.model.observations) is None:
             return numbers
         rows = self._ranks.argsort()[numbers]
         return map_parts(lambda part: part[rows], table.distinct)
 
-    def _number(self, observation: Any) -> int:
-        if not self._sees_start:
+    def _observation_index(self, observation: Any) -> int:
+        if not self._observes_start:
             blank = observation is None or (
                 observation not in self._labels and np.array_equal(observation, len(self._labels))
             )
-            return self.n_observations if blank else position(self._labels, observation)
+            return self.n_observations if blank else label_or_index(self._labels, observation)
         if observation in self._labels or isinstance(observation, str):
             return self._labels.index(observation)
-        if (number := int(self._numbers(batch_of_one(observation))[0])) < 0:
+        if (number := int(self._observation_indices(batch_of_one(observation))[0])) < 0:
             raise ModelError(f"no state shows the observation {observation!r:.160}")
         return number
 
@@ -264,11 +266,13 @@ class POMDP(Advises):
         if labels is None and isinstance(table.space, spaces.Discrete):
             labels = np.sort(table.distinct).tolist()
         n = self.n_states
-        matrix = sp.csr_array((np.ones(n), self._first, np.arange(n + 1)), (n, table.n_distinct))
+        matrix = sp.csr_array(
+            (np.ones(n), self._initial_observations, np.arange(n + 1)), (n, table.n_distinct)
+        )
         return read_sensor(matrix, self.model, labels)
 
 
-def position(labels: Labels, given: Any) -> int:
+def label_or_index(labels: Labels, given: Any) -> int:
     """Where a label is, or else an index as the env uses them."""
     is_index = isinstance(given, int | np.integer) and 0 <= given < len(labels)
     return int(given) if is_index and given not in labels else labels.index(given)

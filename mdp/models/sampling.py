@@ -33,7 +33,7 @@ def sampler_of(model: MDP) -> Sampler:
     return _with_starts(model, model.n_actions, *rows)
 
 
-def following(model: MDP, behavior: Array, target: Array) -> tuple[Sampler, Array]:
+def behavior_sampler(model: MDP, behavior: Array, target: Array) -> tuple[Sampler, Array]:
     """The one-action sampler of the (S, A) table `behavior`, and each outcome's ratio to it."""
     stored = model.outcomes
     pairs = stored.pairs()
@@ -68,7 +68,7 @@ def draw_outcomes(sampler: Sampler, pairs: Array, uniforms: Array) -> Array:
     return outcomes
 
 
-def scan(chances: Array, begin: int, end: int, uniform: float) -> int:
+def draw_by_scan(chances: Array, begin: int, end: int, uniform: float) -> int:
     """Draw an index from `begin` to `end - 1`. It needs no table, and Python runs it uncompiled."""
     last = begin
     for index in range(begin, end):
@@ -80,7 +80,7 @@ def scan(chances: Array, begin: int, end: int, uniform: float) -> int:
     return last
 
 
-inline_as(scan, scan)
+inline_as(draw_by_scan, draw_by_scan)
 
 
 def _with_starts(

@@ -5,18 +5,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array, frozen
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
 from mdp.errors import ModelError, warn
-from mdp.models.arguments import LEAST_PROBABILITY, SUM_TOLERANCE, read_numbers
+from mdp.models.arguments import MIN_PROBABILITY, SUM_TOLERANCE, read_numbers
 from mdp.models.labels import Labels, sorted_labels
 from mdp.models.matching import (
     are_indices,
     depth,
-    has_names,
     is_default_index,
     is_dict,
     is_labelled,
-    places_in,
+    match_labels,
+    take_positions,
 )
 from mdp.models.model import MDP
 
@@ -98,7 +98,8 @@ def _by_action(given: Any, model: MDP) -> list[Any]:
         if not (known[1] if known[0] != known[1] else depth(given) == 3):
             return [given]
         parts = list(given.values())
-        return [parts[place] for place in places_in(list(given), actions, "sensor", None)]
+        order = match_labels(list(given), actions, "sensor")
+        return parts if order is None else [parts[position] for position in order]
     if depth(given) != 3:
         return [given]
     if hasattr(given, "tocoo"):
@@ -136,10 +137,8 @@ def _table(part: Any, states: Labels) -> tuple[Sparse, Any]:
     if is_labelled(part):
         columns = None if is_default_index(part.columns) else part.columns
         numbers = read_numbers("sensor", part.to_numpy())
-        if has_names(part.index, states):
-            places = places_in(list(part.index), states, "sensor", 0.0)
-            numbers = np.vstack([numbers, np.zeros(numbers.shape[1])])[places]
-        part = numbers
+        rows = match_labels(part.index, states, "sensor", allow_missing=True)
+        part = take_positions(numbers, rows, fill=0.0)
     part = part if sp.issparse(part) else read_numbers("sensor", part)
     if part.ndim != 2 or part.shape[0] != len(states) or not part.shape[1]:
         raise ModelError(
@@ -192,14 +191,16 @@ def _labels(tables: list[tuple[Sparse, Any]], given: Iterable[Hashable] | None) 
 def _in_columns(matrix: Sparse, columns: Any, labels: Labels) -> Sparse:
     import scipy.sparse as sp
 
-    if columns is None or not (isinstance(columns, list) or has_names(columns, labels)):
+    places = None
+    if columns is not None:
+        places = match_labels(columns, labels, "sensor", allow_missing=True)
+    if places is None:
         if matrix.shape[1] != len(labels):
             raise ModelError(
                 f"there are {len(labels)} observations, {labels}, and the sensor has a part with "
                 f"{matrix.shape[1]} columns"
             )
         return matrix
-    places = places_in(list(columns), labels, "sensor", 0.0)
     numbers = np.empty(matrix.shape[1], matrix.indices.dtype)
     numbers[places[places >= 0]] = np.flatnonzero(places >= 0)
     parts = matrix.data, numbers[matrix.indices], matrix.indptr
@@ -210,7 +211,7 @@ def _checked(matrix: Sparse, entered: Array, model: MDP, labels: Labels, after: 
     """A read-only copy whose rows sum to 1. A state that is not `entered` may show nothing."""
     matrix, states = matrix.copy(), model.state_labels
     matrix.sum_duplicates()
-    if not (valid := matrix.data >= LEAST_PROBABILITY).all():
+    if not (valid := matrix.data >= MIN_PROBABILITY).all():
         bad = valid.argmin()
         raise ModelError(
             f"in state {states[int(matrix.indptr.searchsorted(bad, 'right')) - 1]!r}{after}, the "
@@ -226,6 +227,6 @@ def _checked(matrix: Sparse, entered: Array, model: MDP, labels: Labels, after: 
             "the observations"
         )
     # Leaving rounding alone lets a saved POMDP read back equal.
-    matrix.data /= np.repeat(np.where(abs(sums - 1) <= 4 * counts * ROUNDING, 1, sums), counts)
+    matrix.data /= np.repeat(np.where(abs(sums - 1) <= 4 * counts * UNIT_ROUNDOFF, 1, sums), counts)
     matrix.data = frozen(matrix.data)
     return matrix

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.models.arrows import EXIT
-from mdp.models.grid_layout import COLOURS, GridLayout, Kind
+from mdp.models.grid_layout import COLOURS, EXIT, CellKind, GridLayout
 from mdp.plot.sketches import Sketch
 from mdp.plot.style import INK, PALETTE, ink_on, literal, number_texts, shade
 
@@ -35,7 +34,7 @@ def draw_cells(ax: Axes, grid: GridLayout, colours: Array | None = None) -> Arra
     """Draw the map, with these (S, 3) colours where the agent acts. Return each state's colour."""
     picture = grid.colours() / 255
     if colours is not None:
-        picture[tuple(grid.cells[grid.acts].T)] = colours[grid.acts]
+        picture[tuple(grid.cells[grid.has_moves].T)] = colours[grid.has_moves]
     rows, columns = grid.shape
     detailed = max(grid.shape) <= MAX_SIDE_FOR_ARROWS
     # A very thin grid would vanish at its true proportions.
@@ -83,13 +82,13 @@ def _draw_symbols(ax: Axes, grid: GridLayout, picture: Array) -> None:
     """Exits get their symbol in the middle. Cells with an arrow get it in a corner, or a ring."""
     from matplotlib.patches import Circle
 
-    for row, column in np.argwhere(~np.isin(grid.kinds, (Kind.FLOOR, Kind.WALL))):
+    for row, column in np.argwhere(~np.isin(grid.kinds, (CellKind.FLOOR, CellKind.WALL))):
         symbol = str(grid.symbols[row, column]).replace("-", "\N{MINUS SIGN}")
         style: dict[str, Any] = {"color": ink_on(picture[row, column]), "weight": "bold"}
-        if grid.kinds[row, column] < Kind.WALL and max(grid.shape) > MAX_SIDE_FOR_NUMBERS:
-            ring = PALETTE[3 if grid.kinds[row, column] == Kind.START else 1]
+        if grid.kinds[row, column] < CellKind.WALL and max(grid.shape) > MAX_SIDE_FOR_NUMBERS:
+            ring = PALETTE[3 if grid.kinds[row, column] == CellKind.START else 1]
             ax.add_patch(Circle((column, row), 0.5, fill=False, lw=1.5, ec=ring, zorder=2))
-        elif grid.kinds[row, column] < Kind.WALL:
+        elif grid.kinds[row, column] < CellKind.WALL:
             style["bbox"] = {"facecolor": picture[row, column], "linewidth": 0, "pad": 0}
             left = column - 0.43 + 0.055 * len(symbol)
             write(ax, left, row - 0.37, literal(symbol), min(0.16, 0.7 / len(symbol)), **style)
@@ -99,7 +98,12 @@ def _draw_symbols(ax: Axes, grid: GridLayout, picture: Array) -> None:
 
 def _draw_landmarks(ax: Axes, grid: GridLayout) -> None:
     """On a large grid one cell is a speck, so mark the few starts and exits."""
-    for kind, marker in ((Kind.START, "o"), (Kind.GOAL, "*"), (Kind.HOLE, "X"), (Kind.EXIT, "s")):
+    for kind, marker in (
+        (CellKind.START, "o"),
+        (CellKind.GOAL, "*"),
+        (CellKind.HOLE, "X"),
+        (CellKind.EXIT, "s"),
+    ):
         rows, columns = np.nonzero(grid.kinds == kind)
         if 0 < len(rows) <= _MAX_LANDMARKS:
             ax.scatter(
@@ -108,7 +112,7 @@ def _draw_landmarks(ax: Axes, grid: GridLayout) -> None:
                 s=340 if marker == "*" else 90,
                 marker=marker,
                 color=np.divide(COLOURS[kind], 255),
-                edgecolors=INK if kind == Kind.START else "white",
+                edgecolors=INK if kind == CellKind.START else "white",
                 clip_on=False,
                 zorder=5,
             )
@@ -123,10 +127,10 @@ def write(ax: Axes, x: float, y: float, text: str, room: Any, **style: Any) -> N
 
 def draw_numbers(ax: Axes, grid: GridLayout, numbers: Array, under: Array, *, low: bool) -> None:
     """Write each state's number in its cell, `low` down if an arrow goes above it."""
-    texts = number_texts(numbers[grid.acts])
+    texts = number_texts(numbers[grid.has_moves])
     height = min(0.23 if low else 0.3, 1.35 / max(map(len, texts), default=1))
-    inks = ink_on(under[grid.acts])
-    for (row, column), text, ink in zip(grid.cells[grid.acts], texts, inks, strict=True):
+    inks = ink_on(under[grid.has_moves])
+    for (row, column), text, ink in zip(grid.cells[grid.has_moves], texts, inks, strict=True):
         write(ax, column, row + (0.3 if low else 0), text, height, color=ink)
 
 
@@ -135,7 +139,7 @@ def draw_arrows(ax: Axes, grid: GridLayout, weights: Array, under: Array, *, hig
     from matplotlib.collections import EllipseCollection
 
     weights = weights / np.maximum(weights.max(axis=1, keepdims=True), 1e-300)
-    shown = (weights > 0.02) & grid.acts[:, None]
+    shown = (weights > 0.02) & grid.has_moves[:, None]
     states, actions = np.nonzero(shown)
     reach = 0.28 if high else 0.42
     centres = grid.cells[states, ::-1] - np.array([0, 0.13 if high else 0])
@@ -155,7 +159,7 @@ def draw_arrows(ax: Axes, grid: GridLayout, weights: Array, under: Array, *, hig
 def draw_flow(ax: Axes, grid: GridLayout, weights: Array) -> None:
     """Draw the mean move over each block of cells, where there are too many to show singly."""
     block = -(-max(grid.shape) // _BLOCKS_A_SIDE)
-    cells, weights = grid.cells[grid.acts], weights[grid.acts]
+    cells, weights = grid.cells[grid.has_moves], weights[grid.has_moves]
     moves = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300) @ _unit(grid.moves)
     _, which, counts = np.unique(
         (cells // block) @ [grid.shape[1], 1], return_inverse=True, return_counts=True
@@ -184,7 +188,7 @@ def draw_triangles(ax: Axes, grid: GridLayout, q_values: Array, scale: ScalarMap
     from matplotlib.collections import PolyCollection
 
     n_moves = len(grid.moves) - (tuple(grid.moves[-1]) == EXIT)  # An exit shows its own number.
-    centres, table = grid.cells[grid.acts, ::-1], q_values[grid.acts, :n_moves]
+    centres, table = grid.cells[grid.has_moves, ::-1], q_values[grid.has_moves, :n_moves]
     colours = shade(scale, table)
     diagonal = bool(grid.moves.all(axis=1).any())
     detailed = max(grid.shape) <= MAX_SIDE_FOR_NUMBERS

@@ -8,8 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.models.arrows import EXIT, MOVES, move_named
-from mdp.models.grid_layout import GridLayout, Kind
+from mdp.models.grid_layout import EXIT, MOVES, CellKind, GridLayout, parse_move
 from mdp.models.model import MDP
 
 _MOST_CELLS_A_STATE = 20
@@ -41,7 +40,7 @@ class Sketch(GridLayout):
 
     @cached_property
     def acts(self) -> Array:
-        return self.placed & (self.kinds[tuple(self.cells.T)] < Kind.WALL)
+        return self.placed & (self.kinds[tuple(self.cells.T)] < CellKind.WALL)
 
 
 _FOUND: WeakKeyDictionary[MDP, Sketch | None] = WeakKeyDictionary()
@@ -112,7 +111,7 @@ def _moves(
 
     Only moves along a number that `varies` can show a drift: in a corridor, the others hit a wall.
     """
-    named = [move_named(getattr(action, "name", action)) for action in actions]
+    named = [parse_move(getattr(action, "name", action)) for action in actions]
     if any(move not in (None, (0, 0), EXIT) for move in named):
         moves = np.array([(0, 0) if move in (None, EXIT) else move for move in named])
         turn = max([usual, *_TURNS], key=lambda turn: np.sum(moves * (drifts @ turn.T)).round(9))
@@ -163,12 +162,12 @@ def _nearest_moves(drifts: Array) -> Array:
 
 def _map(model: MDP, cells: Array, placed: Array) -> tuple[Array, Array]:
     """A cell that is no state is a wall, and a terminal one shows what it pays on arrival."""
-    kinds = np.full(cells.max(axis=0) + 1, int(Kind.WALL))
+    kinds = np.full(cells.max(axis=0) + 1, int(CellKind.WALL))
     symbols = np.full(kinds.shape, "", "U12")
-    kinds[tuple(cells[placed].T)] = Kind.FLOOR
+    kinds[tuple(cells[placed].T)] = CellKind.FLOOR
     if (model.start[placed] == 1).any():
         start = tuple(cells[model.start.argmax()])
-        kinds[start], symbols[start] = Kind.START, "S"
+        kinds[start], symbols[start] = CellKind.START, "S"
     outcomes, n = model.outcomes, model.n_states
     rewards, following = outcomes.each_reward(), outcomes.next_states()
     least, most = np.full(n, np.inf), np.full(n, -np.inf)
@@ -178,7 +177,10 @@ def _map(model: MDP, cells: Array, placed: Array) -> tuple[Array, Array]:
     for state in np.flatnonzero(placed & model.terminal):
         cell, paid = tuple(cells[state]), most[state]
         if paid == least[state] and paid != usual:
-            kinds[cell], symbols[cell] = Kind.GOAL if paid > usual else Kind.HOLE, f"{paid:+.3g}"
+            kinds[cell], symbols[cell] = (
+                CellKind.GOAL if paid > usual else CellKind.HOLE,
+                f"{paid:+.3g}",
+            )
         else:
-            kinds[cell], symbols[cell] = Kind.EXIT, "end"
+            kinds[cell], symbols[cell] = CellKind.EXIT, "end"
     return symbols, kinds

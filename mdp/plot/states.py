@@ -9,8 +9,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_number
-from mdp.models.arrows import MOVES
-from mdp.models.grid_layout import GridLayout
+from mdp.models.grid_layout import MOVES, GridLayout
 from mdp.models.model import MDP
 from mdp.plot import cells, lines, style, tables
 from mdp.plot.coordinates import Plane, are_numbers, plane_of
@@ -106,7 +105,7 @@ def _checked(limits: Limits | None) -> Limits | None:
 
 def shown_states(model: MDP) -> Array:
     """Whether each state's number is drawn."""
-    return ~model.terminal if (grid := grid_of(model)) is None else grid.acts
+    return ~model.terminal if (grid := grid_of(model)) is None else grid.has_moves
 
 
 def figure_size(model: MDP) -> tuple[float, float]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array, sparse_rows
 from mdp.errors import PolicyError
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
 from mdp.policies.policy import Context, Policy
 from mdp.policies.query import is_table, policy_table
@@ -69,7 +69,7 @@ class _Renamed(Policy):
     """In a state that the policy does not know, it takes the first available action."""
 
     def __init__(
-        self, policy: Policy, names: Names, model: MDP, rows: Array, columns: Array
+        self, policy: Policy, names: ModelLabels, model: MDP, rows: Array, columns: Array
     ) -> None:
         self._policy, self._names, self._model, self._rows = policy, names, model, rows
         self._shared = np.flatnonzero(columns >= 0)
@@ -79,8 +79,8 @@ class _Renamed(Policy):
         self.uses_step = policy.uses_step
 
     @property
-    def _learned_on(self) -> Names | None:
-        names = Names.of(self._model)
+    def _learned_on(self) -> ModelLabels | None:
+        names = ModelLabels.of(self._model)
         return names and replace(names, sensed=self._names.sensed)
 
     @property

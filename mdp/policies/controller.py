@@ -12,7 +12,7 @@ from mdp._utils.arrays import Array, frozen
 from mdp._utils.spaces import batch_row
 from mdp.errors import ModelError, PolicyError
 from mdp.models.labels import Labels
-from mdp.models.pomdp import POMDP, position
+from mdp.models.pomdp import POMDP, label_or_index
 from mdp.policies.policy import one_hot
 from mdp.policies.pomdp_policies import Observer
 
@@ -46,7 +46,10 @@ class Controller(Observer):
         def read(following: Any, count: int) -> list[tuple[int, int]]:
             if not isinstance(following, Mapping):
                 return [(seen, names.index(following)) for seen in range(count)]
-            return [(pomdp._number(seen), names.index(node)) for seen, node in following.items()]
+            return [
+                (pomdp._observation_index(seen), names.index(node))
+                for seen, node in following.items()
+            ]
 
         starts, where = np.full(pomdp.n_observations + 1, -1), "start"
         try:
@@ -56,9 +59,9 @@ class Controller(Observer):
                 where = f"node {name!r}"
                 if not isinstance(entry, tuple | list) or len(entry) != 2:
                     raise ModelError(f"give (action, next), not {entry!r:.80}")
-                actions.append(position(pomdp.model.action_labels, entry[0]))
+                actions.append(label_or_index(pomdp.model.action_labels, entry[0]))
                 moves += [(number, *move) for move in read(entry[1], pomdp.n_observations)]
-            if (starts[:-1] >= 0).any() and starts[-1] < 0 and not pomdp._sees_start:
+            if (starts[:-1] >= 0).any() and starts[-1] < 0 and not pomdp._observes_start:
                 where = "start"
                 raise ModelError("with a sensor nothing is seen before the first action")
         except ModelError as error:
@@ -103,7 +106,7 @@ class Controller(Observer):
         return np.where(self._keys[found] == keys, self._targets[found], memory)
 
     def _chances(self, seen: Array, memory: Any) -> Array:
-        actions, offered = self.actions[memory], self.pomdp._offered
+        actions, offered = self.actions[memory], self.pomdp._available_actions
         if self._falls_back:
             actions = np.where(offered[seen, actions], actions, offered[seen].argmax(axis=1))
         return one_hot(actions, self.pomdp.n_actions)
@@ -125,7 +128,7 @@ class Controller(Observer):
         if len(self.nodes) > _NODES_PRINTED or self.pomdp.n_observations > _NODES_PRINTED:
             return lines[0]
         seen, names = [*self.pomdp.observation_labels, None], self.nodes
-        if self.pomdp._sees_start and len(set(self._starts[:-1].tolist())) > 1:
+        if self.pomdp._observes_start and len(set(self._starts[:-1].tolist())) > 1:
             firsts = {seen[x]: names[node] for x, node in enumerate(self._starts[:-1]) if node >= 0}
             lines.append(f"start: {firsts}")
         else:

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice
-from mdp._utils.spaces import batch_row, batch_size, untensored
+from mdp._utils.spaces import batch_row, batch_size, to_numpy
 from mdp.envs.model_env import POMDPEnv
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.errors import ModelError, PolicyError
@@ -125,7 +125,7 @@ def _in_env(policy: Policy, problem: Problem) -> Policy:
     if isinstance(core, POMDPEnv) and problem.observation_space is core.observation_space:
         if isinstance(policy, Observer):
             return policy._on(core.pomdp)
-        if not core.pomdp._sees_start:
+        if not core.pomdp._observes_start:
             policy = for_sensor(policy, core.pomdp)
     if (model := problem.shown_model) is not None:
         policy = _in_order(policy, model)
@@ -197,7 +197,7 @@ def _plainly(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
     def answer(state: Any) -> Any:
         try:
-            action = untensored(function(state))
+            action = to_numpy(function(state))
         except (AttributeError, RuntimeError, TypeError) as error:
             if not hasattr(function, "forward"):
                 raise

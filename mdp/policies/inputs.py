@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from mdp._utils.space_descriptions import same_form
+from mdp._utils.spaces import same_structure
 from mdp.errors import PolicyError
 from mdp.models.model import MDP
 from mdp.models.observations import ObservationTable
@@ -78,7 +78,7 @@ def features_table(model: MDP) -> ObservationTable:
     return ObservationTable.of_rows(model.features, model._action_space)
 
 
-def table_for(space: Space[Any], model: MDP, fits: Any = same_form) -> ObservationTable | None:
+def table_for(space: Space[Any], model: MDP, fits: Any = same_structure) -> ObservationTable | None:
     """What a policy trained on `space` reads of the model; None if there are only indices."""
     if model.observations is not None and fits(space, model.observations.space):
         return model.observations

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
-from mdp._utils.spaces import batch_of_one, batch_row, batch_size, map_parts, untensored
+from mdp._utils.spaces import batch_of_one, batch_row, batch_size, map_parts, to_numpy
 from mdp.errors import PolicyError
-from mdp.models.arguments import LEAST_PROBABILITY
-from mdp.models.matching import Names
+from mdp.models.arguments import MIN_PROBABILITY
+from mdp.models.matching import ModelLabels
 
 # Wide enough for a float32 softmax, and far too narrow for a forgotten action.
 _SUM_TOLERANCE = 1e-4
@@ -138,7 +138,7 @@ class Policy:
         return type(self).probabilities is not Policy.probabilities
 
     @property
-    def _learned_on(self) -> Names | None:
+    def _learned_on(self) -> ModelLabels | None:
         """The labels of the model that it was made for, by which it is matched to any other."""
         return None
 
@@ -200,7 +200,7 @@ def _mask_of_one(mask: Any) -> Array | None:
 
 
 def _only(actions: Any) -> Any:
-    return batch_row(np.asarray(untensored(actions)), 0)
+    return batch_row(np.asarray(to_numpy(actions)), 0)
 
 
 def remembered(policy: Policy, memory: Any, actions: Any, observations: Any) -> Any:
@@ -209,7 +209,7 @@ def remembered(policy: Policy, memory: Any, actions: Any, observations: Any) -> 
 
     def checked(part: Any) -> Array:
         # A copy, since the policy may keep an observation, which an env may write over.
-        if (rows := np.array(untensored(part))).shape[:1] != (count,):
+        if (rows := np.array(to_numpy(part))).shape[:1] != (count,):
             raise PolicyError(
                 f"{type(policy).__name__}.{'first' if memory is None else 'next'}_memory must give "
                 f"an array with a row for each of the {count} episodes, or a tuple or dict of "
@@ -230,7 +230,7 @@ def checked_probabilities(
     state_name: Callable[[Any], Any] = lambda observation: observation,
 ) -> Array:
     """Ask `policy` for its probabilities, check them, and renormalise them in float64."""
-    chances = np.asarray(untensored(policy.probabilities(observations, context)), np.float64)
+    chances = np.asarray(to_numpy(policy.probabilities(observations, context)), np.float64)
     if context.mask is not None:
         n_actions = context.mask.shape[1]
     shape = (batch_size(observations), n_actions or (chances.shape or (1,))[-1])
@@ -239,7 +239,7 @@ def checked_probabilities(
             f"{type(policy).__name__}.probabilities must have a row for each observation and a "
             f"column for each action, {shape}, not {chances.shape}"
         )
-    if LEAST_PROBABILITY <= chances.min(initial=0) < 0:
+    if MIN_PROBABILITY <= chances.min(initial=0) < 0:
         chances = np.maximum(chances, 0)
     sums = chances.sum(axis=1)
     if not (chances.min(initial=0) >= 0 and np.abs(sums - 1).max(initial=0) <= _SUM_TOLERANCE):

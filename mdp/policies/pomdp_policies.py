@@ -51,7 +51,7 @@ class Observer(Policy):
     def _on(self, other: POMDP) -> Self:
         """The same policy, for a POMDP that may number its observations and actions otherwise."""
         own, moved = self.pomdp, copy.copy(self)
-        if own._sees_start != other._sees_start:
+        if own._observes_start != other._observes_start:
             raise PolicyError(
                 "this policy is for another POMDP: only one of the two shows something before "
                 "the first action"
@@ -72,9 +72,9 @@ class Observer(Policy):
 
     def _seen(self, observations: Any) -> Array:
         if self._rows is None:
-            seen = self.pomdp._numbers(observations)
+            seen = self.pomdp._observation_indices(observations)
         else:
-            seen = self._rows[self._played._numbers(observations)]
+            seen = self._rows[self._played._observation_indices(observations)]
         if (seen < 0).any():
             raise PolicyError(
                 f"this policy does not know the observation "

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
-from mdp._utils.spaces import batch_row, batch_size, untensored
+from mdp._utils.spaces import batch_row, batch_size, to_numpy
 from mdp.errors import PolicyError
 from mdp.models.model import MDP
 from mdp.policies.policy import Context, Policy, checked_probabilities, sample
@@ -93,7 +93,7 @@ class PolicyQuery:
         policy, space, n = self._policy, self._space, batch_size(self._observations)
         if isinstance(space, spaces.Discrete) and policy.has_probabilities:
             return sample(self.probabilities(), self._context.rng) + int(space.start)
-        answer = untensored(policy.act(self._observations, self._context))
+        answer = to_numpy(policy.act(self._observations, self._context))
         if isinstance(space, spaces.Discrete):
             return self._discrete(np.asarray(answer), space, n)
         if isinstance(space, spaces.Box):

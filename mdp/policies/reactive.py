@@ -11,7 +11,7 @@ from mdp.builders.assemble import assemble
 from mdp.errors import ModelError, PolicyError
 from mdp.models.matching import are_indices
 from mdp.models.model import MDP
-from mdp.models.pomdp import POMDP, position
+from mdp.models.pomdp import POMDP, label_or_index
 from mdp.models.sensors import entered_by
 from mdp.policies.alignment import in_order_of
 from mdp.policies.policy import Policy
@@ -23,10 +23,10 @@ def observations_as_states(pomdp: POMDP) -> MDP:
     One that is never seen while an episode goes on is terminal, so a policy may leave it out.
     """
     live = np.zeros(pomdp.n_observations + 1, bool)
-    live[pomdp._first[pomdp._belief(pomdp.start) > 0]] = True
+    live[pomdp._initial_observations[pomdp._read_belief(pomdp.start) > 0]] = True
     for action, entered in enumerate(entered_by(pomdp.model)):
         live[:-1] |= entered @ pomdp._matrix(action) > 0
-    seen, actions = np.nonzero(pomdp._offered & live[:, None])
+    seen, actions = np.nonzero(pomdp._available_actions & live[:, None])
     labels = [*pomdp.observation_labels, None], pomdp.model.action_labels
     return assemble(
         *(seen, actions, seen, np.ones(seen.size), np.zeros(seen.size)),
@@ -42,11 +42,13 @@ def by_observation_label(rule: Any, pomdp: POMDP, reads: str | None) -> Callable
     labels, actions = pomdp.observation_labels, pomdp.model.action_labels
     shown = pomdp._observation_space
     as_shown = reads != "labels" if reads else are_indices(labels)
-    if isinstance(shown, spaces.Discrete) and pomdp._sees_start and not reads:
+    if isinstance(shown, spaces.Discrete) and pomdp._observes_start and not reads:
         as_shown = False  # Unless it was given names, each observation is its own label.
     try:
         known = (
-            {pomdp._number(key): x for key, x in rule.items()} if isinstance(rule, Mapping) else {}
+            {pomdp._observation_index(key): x for key, x in rule.items()}
+            if isinstance(rule, Mapping)
+            else {}
         )
     except ModelError as error:
         raise PolicyError(f"this policy does not fit the POMDP: {error}") from None
@@ -55,14 +57,14 @@ def by_observation_label(rule: Any, pomdp: POMDP, reads: str | None) -> Callable
         action = (
             tuple(np.ravel(action).tolist()) if isinstance(action, np.ndarray | list) else action
         )
-        return actions[position(actions, action)]
+        return actions[label_or_index(actions, action)]
 
     def choose(label: Any) -> Any:
         seen = pomdp.n_observations if label is None else labels.index(label)
         if isinstance(rule, Mapping) and seen not in known:
             why = ", which stands for the first step, when nothing has been seen" * (label is None)
             raise PolicyError(f"this policy gives no action for the observation {label!r}{why}")
-        given = batch_row(pomdp._shown(np.array([seen])), 0) if as_shown else label
+        given = batch_row(pomdp._env_observations(np.array([seen])), 0) if as_shown else label
         try:
             answer = known[seen] if isinstance(rule, Mapping) else rule(given)
         except Exception as error:

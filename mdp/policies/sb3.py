@@ -7,8 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
-from mdp._utils.space_descriptions import same_form
-from mdp._utils.spaces import Numbering, batch_size
+from mdp._utils.spaces import Numbering, batch_size, same_structure
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.errors import PolicyError
 from mdp.models.model import MDP
@@ -24,7 +23,9 @@ def uniform_random(problem: ProblemLike, *, seed: int | None = None) -> Policy:
     """Each available action with the same chance."""
     problem = Problem.of(problem)
     if (pomdp := problem.pomdp) and isinstance(problem.action_space, spaces.Discrete):
-        return Reactive(pomdp, pomdp._offered / pomdp._offered.sum(axis=1, keepdims=True))
+        return Reactive(
+            pomdp, pomdp._available_actions / pomdp._available_actions.sum(axis=1, keepdims=True)
+        )
     return TabularPolicy.uniform(problem.model) if problem.model else _Uniform(problem.action_space)
 
 
@@ -171,4 +172,4 @@ def _fits(own: Space[Any], wanted: Space[Any]) -> bool:
     if isinstance(wanted, spaces.Box) and len(wanted.shape) == 3:
         return own.shape in (wanted.shape, (wanted.shape[2], *wanted.shape[:2]))
     unbounded = isinstance(wanted, spaces.Box) and not wanted.bounded_above.any()
-    return own == wanted or (unbounded and same_form(own, wanted))
+    return own == wanted or (unbounded and same_structure(own, wanted))

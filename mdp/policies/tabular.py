@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_fraction, check_positive
 from mdp.errors import PolicyError
-from mdp.models.arguments import LEAST_PROBABILITY
+from mdp.models.arguments import MIN_PROBABILITY
 from mdp.models.labels import Labels
-from mdp.models.matching import Names, axes_of, by_label
+from mdp.models.matching import ModelLabels, axes_of, by_label
 from mdp.models.model import MDP
 from mdp.policies.policy import Context, Policy, one_hot
 
@@ -119,10 +119,10 @@ class TabularPolicy(Policy):
         return one_hot(self.table[states], n_actions)
 
     @property
-    def _learned_on(self) -> Names | None:
+    def _learned_on(self) -> ModelLabels | None:
         if self.state_labels is None or self.action_labels is None:
             return None
-        names = Names(self.state_labels, self.action_labels, self.grid)
+        names = ModelLabels(self.state_labels, self.action_labels, self.grid)
         if self._observations is None:
             return names
         return replace(names, observations=self._observations, terminal=~self._acts())
@@ -265,7 +265,7 @@ def _read_table(table: ArrayLike) -> Array:
             "For labels, use a dict"
         )
     if array.ndim == 2:
-        valid = (array >= LEAST_PROBABILITY).all(axis=1)
+        valid = (array >= MIN_PROBABILITY).all(axis=1)
         valid &= np.isin(array.sum(axis=1).round(4), (0, 1))
         if not valid.all():
             state = valid.argmin()

@@ -8,10 +8,9 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
-from mdp._utils.space_descriptions import same_form
-from mdp._utils.spaces import Numbering, batch_row, map_parts
+from mdp._utils.spaces import Numbering, batch_row, map_parts, same_structure
 from mdp.errors import PolicyError
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
 from mdp.models.observations import ObservationTable
 from mdp.policies.policy import Context, Policy, one_hot, sample
@@ -35,8 +34,8 @@ class OnModel(Policy):
         self._fixed = not (policy.has_probabilities or policy.has_memory) and self._is_fixed()
 
     @property
-    def _learned_on(self) -> Names | None:
-        return Names.of(self._model)
+    def _learned_on(self) -> ModelLabels | None:
+        return ModelLabels.of(self._model)
 
     @property
     def has_probabilities(self) -> bool:
@@ -94,11 +93,11 @@ class OnModel(Policy):
         return np.array_equal(first, second) and rng.bit_generator.state == before
 
 
-def in_env(policy: Policy, names: Names, shown: Space[Any], actions: Space[Any]) -> Policy:
+def in_env(policy: Policy, names: ModelLabels, shown: Space[Any], actions: Space[Any]) -> Policy:
     """A policy that was made for a model with observations, for an env with these spaces."""
     table = names.observations
     assert table is not None
-    if not same_form(table.space, shown) or table.action_space != actions:
+    if not same_structure(table.space, shown) or table.action_space != actions:
         raise PolicyError(
             f"this policy's model is of an env with observations {table.space} and actions "
             f"{table.action_space}, and this env has {shown} and {actions}. Play it in the env "
@@ -115,7 +114,7 @@ def in_env(policy: Policy, names: Names, shown: Space[Any], actions: Space[Any])
 class InEnv(Policy):
     """A policy over a model's states, given observations. States that look alike must agree."""
 
-    def __init__(self, policy: Policy, names: Names) -> None:
+    def __init__(self, policy: Policy, names: ModelLabels) -> None:
         assert names.observations is not None and names.terminal is not None
         self._policy, self._names, self._table = policy, names, names.observations
         self._actions, self.uses_step = Numbering(self._table.action_space), policy.uses_step

@@ -6,7 +6,7 @@ from typing import Any
 
 from mdp._utils.checks import require_memory
 from mdp._utils.progress import Progress
-from mdp.builders.exploring import too_many_states
+from mdp.builders.user_functions import too_many_states
 from mdp.simulators import refusals
 from mdp.simulators.answers import Answer
 from mdp.simulators.clock import Clock

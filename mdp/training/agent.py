@@ -23,7 +23,7 @@ from mdp.envs.stepper import training_limit
 from mdp.errors import FileError, warn
 from mdp.io.files import FilePath
 from mdp.io.migrations import migrate_checkpoint
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy
 from mdp.training import checkpoints
@@ -243,7 +243,7 @@ class Agent(Policy):
         """Let go of what is kept between the parts of a run: it was stopped, or reached `total`."""
 
     @property
-    def _learned_on(self) -> Names | None:
+    def _learned_on(self) -> ModelLabels | None:
         try:
             return self._resolved.shown_names
         except (AttributeError, TypeError):  # An agent of the user's may have no problem of ours.

@@ -20,7 +20,7 @@ from mdp.io.kinds import CHECKPOINT as CHECKPOINT
 from mdp.io.migrations import migrate_names
 from mdp.io.models import pack_labels, unpack_labels
 from mdp.models.grid_layout import GridLayout
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.policies.reactive import observations_as_states
 from mdp.training.schedules import Schedule
 
@@ -64,7 +64,7 @@ def check_fits(path: FilePath, saved: Mapping[str, Any], agent: str, problem: Pr
 
 def renumbering(path: FilePath, names: Any, problem: Problem) -> tuple[Array, Array] | None:
     """For each state and action of the problem, its number in the checkpoint, if those differ."""
-    if not isinstance(names, Names):
+    if not isinstance(names, ModelLabels):
         return None
     pomdp = problem.shown_sensor
     if (model := observations_as_states(pomdp) if pomdp else problem.shown_model) is None:
@@ -128,7 +128,7 @@ def _pack(value: Any, where: str, arrays: dict[str, NDArray[Any]]) -> Any:
             return [_pack(item, where, arrays) for item in value]
         case tuple():
             return {"$": "tuple", "is": _pack(list(value), where, arrays)}
-        case Names():
+        case ModelLabels():
             return _pack_names(value, where, arrays)
         case Schedule():
             return {"$": "schedule", "is": _pack(astuple(value), where, arrays)}
@@ -146,7 +146,7 @@ def _pack(value: Any, where: str, arrays: dict[str, NDArray[Any]]) -> Any:
     )
 
 
-def _pack_names(names: Names, where: str, arrays: dict[str, NDArray[Any]]) -> Any:
+def _pack_names(names: ModelLabels, where: str, arrays: dict[str, NDArray[Any]]) -> Any:
     """Labels of the user's own types are kept as text or, if even that varies, left out."""
     try:
         labels = [pack_labels(names.states), pack_labels(names.actions)]
@@ -167,7 +167,7 @@ def _unpack(value: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
         case {"$": "names", "is": parts}:
             states, actions, grid, spelled, sensed = migrate_names(_unpack(parts, arrays))
             labels = unpack_labels(states, "state"), unpack_labels(actions, "action")
-            return Names(*labels, grid and GridLayout(**grid), spelled, sensed=bool(sensed))
+            return ModelLabels(*labels, grid and GridLayout(**grid), spelled, sensed=bool(sensed))
         case {"$": "schedule", "is": fields}:
             return Schedule(*_unpack(fields, arrays))
         case {"$": "generator", "is": states}:

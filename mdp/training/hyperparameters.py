@@ -20,7 +20,7 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
-from mdp._utils.keywords import explains_keywords, our_word
+from mdp._utils.keywords import explains_keywords, translate_keyword
 from mdp.errors import warn
 
 T = TypeVar("T")
@@ -111,7 +111,7 @@ def warn_of_misnamed_settings(agent: Any) -> None:
         return
     known = declared_settings(type(agent))
     for name in vars(agent):
-        if name not in known and (ours := our_word(name, known)):
+        if name not in known and (ours := translate_keyword(name, known)):
             warn(f"agent.{name} has no effect. Bellmark calls it {ours!r}.")
 
 

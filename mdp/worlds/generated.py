@@ -7,8 +7,8 @@ from mdp._utils.checks import check_count, check_fraction, require_memory
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import spawn
 from mdp.builders.assemble import assemble_rows, check_size
-from mdp.builders.grids.gridworld import gridworld
-from mdp.builders.grids.maps import check_cells
+from mdp.builders.grid_maps import check_cells
+from mdp.builders.gridworld import gridworld
 from mdp.builders.rows import Rows
 from mdp.models.labels import Labels
 from mdp.models.model import MDP

@@ -8,9 +8,9 @@ import numpy as np
 from mdp._utils.checks import check_fraction, check_number
 from mdp._utils.keywords import explains_keywords
 from mdp.builders.function import from_function
-from mdp.builders.grids.gridworld import gridworld
+from mdp.builders.gridworld import gridworld
 from mdp.envs.from_gymnasium import from_gymnasium
-from mdp.models.grid_layout import GridLayout, Kind
+from mdp.models.grid_layout import CellKind, GridLayout
 from mdp.models.model import MDP
 from mdp.worlds.common import Outcomes, uniform
 
@@ -152,7 +152,7 @@ def _on_open_grid(model: MDP, symbols: Sequence[Sequence[str]]) -> MDP:
     table = np.array(symbols)
     grid = GridLayout(
         symbols=table,
-        kinds=np.where(table == ".", Kind.FLOOR, Kind.MARKED),
+        kinds=np.where(table == ".", CellKind.FLOOR, CellKind.MARKED),
         cells=np.array(list(model.state_labels)),
         moves=np.array(list(_MOVES.values())),
         wind=np.zeros(table.shape[1], dtype=np.int64),

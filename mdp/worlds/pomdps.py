@@ -12,8 +12,8 @@ from mdp._utils.keywords import explains_keywords
 from mdp.builders.batched import from_batches
 from mdp.builders.function import from_function
 from mdp.errors import ModelError
+from mdp.models.labels import record_type
 from mdp.models.pomdp import POMDP
-from mdp.models.state_fields import record_type
 from mdp.worlds.common import MAX_STATES, Outcomes, check_room, uniform
 
 _MOVES = {"north": (0, 1), "east": (1, 0), "south": (0, -1), "west": (-1, 0)}

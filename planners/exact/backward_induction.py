@@ -16,7 +16,7 @@ from mdp.evaluation.exact import LimitedScore
 from mdp.io.frames import Spelling, action_column
 from mdp.io.results import Tabulated, state_frame
 from mdp.linalg.total_reward import expectation
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Context, Policy
@@ -49,8 +49,8 @@ class StepPolicy(Policy):
         return TabularPolicy(self.actions[step], model=self._model)
 
     @property
-    def _learned_on(self) -> Names | None:
-        return Names.of(self._model)
+    def _learned_on(self) -> ModelLabels | None:
+        return ModelLabels.of(self._model)
 
     def probabilities(self, observations: Any, context: Context) -> Array:
         assert context.step is not None
@@ -100,7 +100,7 @@ class HorizonSolution(Tabulated):
             frozen(blame),
             model.state_labels,
             2 * self.error_bound,
-            _caveat=model._caveat,
+            _caveat=model._aliasing_note,
         )
 
     def _frame(self, spell: Spelling | None) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from mdp._utils.arrays import ROUNDING, Array, frozen
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
 from mdp.errors import ConvergenceError
 from planners.exact.greedy import advantages, unit
 from planners.exact.refinement import value_of
@@ -149,5 +149,5 @@ class Enclosure:
         smaller = Enclosure(merged, self.errors[origins], values, self.target)
         for rise, best in smaller._rise(first, most):
             walk = quotient.walked(origins[best[best >= 0]])
-            rise = (values[leader] - self.values + rise[leader]) * (1 + 4 * ROUNDING)
+            rise = (values[leader] - self.values + rise[leader]) * (1 + 4 * UNIT_ROUNDOFF)
             yield rise, np.where(walk >= 0, walk, policy)

@@ -5,7 +5,7 @@ A width taken from the largest value of all would let one huge penalty tie every
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array, frozen
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
 from mdp._utils.kernels import lean_kernel, unsigned
 from planners.exact.sparse_model import SparseModel, magnitude, taken
 from planners.exact.sweeps import Rows
@@ -27,7 +27,7 @@ def greedy_pairs(
 
 def unit(choices: SparseModel) -> float:
     """A bound on the error of one backup, as a share of the size of its terms."""
-    return choices.row_error + (choices.longest_row + 4) * ROUNDING
+    return choices.row_error + (choices.longest_row + 4) * UNIT_ROUNDOFF
 
 
 def roundings(choices: SparseModel, values: Array) -> Array:

@@ -99,7 +99,13 @@ def unlimited_regret(policy: Policy, model: MDP, best: Certified) -> Regret:
         )
     proved = not doubt > poor
     return Regret(
-        total, frozen(losses), frozen(blame), model.state_labels, doubt, proved, model._caveat
+        total,
+        frozen(losses),
+        frozen(blame),
+        model.state_labels,
+        doubt,
+        proved,
+        model._aliasing_note,
     )
 
 

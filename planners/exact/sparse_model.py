@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array, frozen, sparse_rows
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen, sparse_rows
 from mdp._utils.kernels import in_threads, thread_count
 from mdp.linalg.sparse_chain import SparseChain
 from mdp.models.model import MDP
@@ -122,7 +122,7 @@ class SparseModel:
 
         It covers the arithmetic, and probabilities that do not sum to exactly 1.
         """
-        return (self.row_error + (self.longest_row + 4) * ROUNDING) * size + self.reward_error
+        return (self.row_error + (self.longest_row + 4) * UNIT_ROUNDOFF) * size + self.reward_error
 
     @property
     def horizon(self) -> float:

@@ -12,8 +12,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array, frozen
-from mdp.builders.opponents import facing
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
+from mdp.builders.games import best_response_model
 from mdp.errors import ConvergenceError
 from mdp.models.game import Game
 from mdp.policies.policy import one_hot
@@ -24,7 +24,9 @@ from planners.exact.target import POOR, Target
 from planners.games.moves import Moves
 from planners.games.sweeps import most_steps, swept_bound, swept_values
 
-_NOISE = 64 * ROUNDING  # The share of a swept value within which moves tie. No bound rests on it.
+_NOISE = (
+    64 * UNIT_ROUNDOFF
+)  # The share of a swept value within which moves tie. No bound rests on it.
 _SHARP = 1e-9  # The share of the smallest reward within which sweeps are proof enough.
 
 
@@ -45,7 +47,7 @@ class Minimax:
 
     def secured(self, table: Array, player: int) -> Certified:
         """The values if `player` follows the (S, A) `table`, and the other's best reply."""
-        game, model = self._game, facing(self._game, table, 1 - player)
+        game, model = self._game, best_response_model(self._game, table, 1 - player)
         reply = self._swept(Game(model, np.zeros(game.n_states))) if self._steps < np.inf else None
         if reply is None or reply.bounds.max() > self._enough:
             try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdp._utils.arrays import Array, frozen
-from mdp.builders.opponents import moves_of
+from mdp.builders.games import move_probabilities
 from mdp.errors import warn
 from mdp.io.frames import Spelling, policy_frame
 from mdp.io.results import Tabulated
@@ -65,7 +65,9 @@ class GameSolution(Tabulated):
 
     def regret(self, policy: Any) -> GameRegret:
         """What `policy` loses to its best reply, averaged over the two seats, and where."""
-        return game_regret(moves_of(policy, self.game), self.game, self.values, self.error_bounds)
+        return game_regret(
+            move_probabilities(policy, self.game), self.game, self.values, self.error_bounds
+        )
 
     @cached_property
     def _moves(self) -> Moves:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array, frozen
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
 from mdp._utils.kernels import lean_kernel
 from planners.exact.solvers.components import ordered_components
 from planners.exact.sparse_model import SparseModel, magnitude
@@ -87,6 +87,6 @@ def _settle(
                 change = max(change, abs(signs[state] * best - values[state]))
                 values[state], size = signs[state] * best, max(size, abs(best))
         sweeps += 1
-        if not cyclic or change <= max(enough, 4 * ROUNDING * size) or sweeps == most:
+        if not cyclic or change <= max(enough, 4 * UNIT_ROUNDOFF * size) or sweeps == most:
             component, sweeps = component + 1, 0
     return component, sweeps

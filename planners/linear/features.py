@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
-from mdp._utils.spaces import NUMERIC, batch_row, batch_size, untensored
+from mdp._utils.spaces import NUMERIC, batch_row, batch_size, to_numpy
 from mdp.continuous.classic import CartPole
 from mdp.continuous.known import dynamics_of, has_dynamics
 from mdp.envs.problem import Problem
@@ -87,7 +87,7 @@ class Vectors:
 
     def vector(self, observation: Any, action: Any) -> Array:
         """The function's checked answer. The first fixes the number of features."""
-        answer = untensored(self._function(observation, action))
+        answer = to_numpy(self._function(observation, action))
         try:
             vector = np.array(answer, float).ravel()
         except (TypeError, ValueError):

@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel
 from mdp._utils.spaces import Numbering
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.policies.policy import Context, Policy, one_hot
 from planners.linear.features import Tiles, Vectors
 from planners.tabular.parts.table import QTable
@@ -71,7 +71,7 @@ class LinearPolicy(Policy):
         coder: Tiles | Vectors,
         space: Space[Any],
         actions: Numbering,
-        names: Names | None,
+        names: ModelLabels | None,
     ) -> None:
         self._weights, self._coder, self._actions = weights, coder, actions
         self._space, self._names = space, names
@@ -82,7 +82,7 @@ class LinearPolicy(Policy):
         return isinstance(self._actions.space, spaces.Discrete)
 
     @property
-    def _learned_on(self) -> Names | None:
+    def _learned_on(self) -> ModelLabels | None:
         return self._names
 
     @property

@@ -45,7 +45,7 @@ def blocks_of(pomdp: POMDP, *, coarse: bool) -> Blocks:
     rows, stride = np.r_[0, counts.cumsum()], n * (len(matrices) > 1)
     begins = np.flatnonzero(model.start * ~model.terminal)
     shown = np.concatenate([matrix.indices for matrix in matrices]).astype(np.int64)
-    firsts = pomdp._first[begins]
+    firsts = pomdp._initial_observations[begins]
 
     # A first state counts as a copy, n + s, lest a vague start join parts that then stay apart.
     parts = np.full(2 * n, -1)

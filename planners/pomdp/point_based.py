@@ -99,7 +99,7 @@ class _Run:
         self._budget = _DEFAULT_WORK if tolerance is None and seconds is None else math.inf
         model = pomdp.model
         self.full_sight = Solution._of(model, optimise_model(model, Target.of(model, None)), None)
-        blocks = blocks_of(pomdp, coarse=pomdp._has_curve)
+        blocks = blocks_of(pomdp, coarse=pomdp._has_1d_beliefs)
         rounding, work = rounding_of(pomdp, blocks), 0
         self.blind = blind_values(model, rounding)
         informed = full_sight_bound(self.full_sight, rounding)
@@ -108,7 +108,7 @@ class _Run:
             if max(work / _DEFAULT_WORK, self._elapsed() / self._seconds) > _INFORMING_SHARE:
                 break
         self.firsts = np.unique(blocks.starts["observation"])
-        roots = np.r_[blocks.starts, _curve(pomdp)] if pomdp._has_curve else blocks.starts
+        roots = np.r_[blocks.starts, _curve(pomdp)] if pomdp._has_1d_beliefs else blocks.starts
         self.search = new_search(pomdp, blocks, roots, informed, self.blind, rounding)
         self.search.roots["weight"][self.firsts.size :] = 0.0
         self._weights, self.tally = self.search.roots["weight"].copy(), self.search.tally[0]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mdp._utils.arrays import Array, runs
+from mdp._utils.arrays import Array, concatenate_ranges
 from mdp.linalg.sparse_chain import reached_from
 from mdp.models.labels import Labels
 from mdp.models.pomdp import POMDP
@@ -45,7 +45,7 @@ def _moves(search: Search) -> Array:
     """A row for each link: its vector, its observation, and the vector that follows."""
     vectors = search.vectors[: search.tally["vectors"][0]]
     counts = vectors["n_links"].clip(min=0)
-    links = search.links[runs(vectors["links"], counts)]
+    links = search.links[concatenate_ranges(vectors["links"], counts)]
     return np.c_[np.repeat(np.arange(counts.size), counts), links["observation"], links["vector"]]
 
 
@@ -134,7 +134,10 @@ def envelope_of(search: Search, blind: Array) -> Envelope:
     used, roots = search.tally[0], search.roots["node"]
     vectors = in_use(search.vectors[: used["vectors"]], search.nodes["vector"][roots])
     sizes = np.diff(search.block_first)[vectors["block"]]
-    values, places = search.values[runs(vectors["first"], sizes)], runs(0 * sizes, sizes)
+    values, places = (
+        search.values[concatenate_ranges(vectors["first"], sizes)],
+        concatenate_ranges(0 * sizes, sizes),
+    )
     everywhere = sp.csr_array(np.ones(blind.shape))
     covers = sp.vstack(
         [by_state(np.ones(values.size), vectors["block"], places, sizes), everywhere], "csr"
@@ -143,7 +146,7 @@ def envelope_of(search: Search, blind: Array) -> Envelope:
     planned.data = np.r_[values, blind.ravel()]
     nodes = in_use(search.nodes[: used["nodes"]], roots)
     counts = nodes["stop"] - nodes["first"]
-    entries = search.entries[runs(nodes["first"], counts)]
+    entries = search.entries[concatenate_ranges(nodes["first"], counts)]
     points = by_state(entries["chance"].copy(), nodes["block"], entries["place"], counts)
     actions = np.r_[vectors["action"], np.arange(len(blind))]
     bounds = nodes["upper"].copy(), search.informed, search.corners, search.rounding

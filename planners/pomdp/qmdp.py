@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mdp._utils.arrays import Array, runs, sparse_rows
-from mdp.errors import Advises, PolicyError
+from mdp._utils.arrays import Array, concatenate_ranges, sparse_rows
+from mdp.errors import AttributeHints, PolicyError
 from mdp.models.pomdp import POMDP
 from mdp.policies.pomdp_policies import Observer
 from planners.exact.solve import solve
@@ -23,16 +23,16 @@ def qmdp(pomdp: POMDP) -> "QMDPPolicy":
     return QMDPPolicy(pomdp, np.where(model.available, solve(model).q_values, 0.0))
 
 
-class QMDPPolicy(Observer, Advises):
+class QMDPPolicy(Observer, AttributeHints):
     """Its memory is the belief: the `states` that are possible, and their `chances`."""
 
-    _instead: ClassVar = dict.fromkeys(
+    _attribute_hints: ClassVar = dict.fromkeys(
         ("save", "to_frame"), "it goes by beliefs. Save the POMDP, and call qmdp on it again"
     )
 
     def __init__(self, pomdp: POMDP, q_values: Array) -> None:
         super().__init__(pomdp)
-        self._q_values, self._start = q_values, pomdp._belief(pomdp.start)
+        self._q_values, self._start = q_values, pomdp._read_belief(pomdp.start)
         self._moves = pomdp.model.outcomes.matrix()
         # The sensor's entries, in the order of (matrix, observation, state).
         entries = [matrix.T.tocsr().tocoo() for matrix in pomdp._matrices]
@@ -49,7 +49,7 @@ class QMDPPolicy(Observer, Advises):
 
     def first_memory(self, observations: Any) -> Any:
         seen, states = self._seen(observations), np.flatnonzero(self._start)
-        rows, columns = np.nonzero(seen[:, None] == self.pomdp._first[states])
+        rows, columns = np.nonzero(seen[:, None] == self.pomdp._initial_observations[states])
         return self._beliefs(rows, states[columns], self._start[states[columns]], seen, 0 * seen)
 
     def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
@@ -84,7 +84,10 @@ class QMDPPolicy(Observer, Advises):
             firsts, stops = map(self._keys.searchsorted, ends)
             if (firsts == stops).any():
                 raise PolicyError("this policy saw what no state of its POMDP can show just then")
-            found, rows = runs(firsts, stops - firsts), np.r_[rows, np.repeat(lost, stops - firsts)]
+            found, rows = (
+                concatenate_ranges(firsts, stops - firsts),
+                np.r_[rows, np.repeat(lost, stops - firsts)],
+            )
             order = rows.argsort(kind="stable")
             states = np.r_[states, self._keys[found] % (self.pomdp.n_states + 1)][order]
             chances = np.r_[chances, self._showing[found]][order]

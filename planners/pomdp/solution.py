@@ -53,7 +53,7 @@ class POMDPSolution(Tabulated):
     history: tuple[Bracket, ...]
     _envelope: Envelope
 
-    _instead: ClassVar = {
+    _attribute_hints: ClassVar = {
         "regret": "it is start_value - evaluate(policy, pomdp).mean, or up to error_bound more",
         "values": "they go by belief, so use bounds(belief)",
     }
@@ -76,7 +76,7 @@ class POMDPSolution(Tabulated):
         return self.pomdp.model.action_labels[action if offered[action] else offered.argmax()]
 
     def _read(self, belief: Any) -> Array:
-        chances = self.pomdp._belief(belief)
+        chances = self.pomdp._read_belief(belief)
         if len(np.unique(self.pomdp.model.available[chances > 0], axis=0)) > 1:
             raise ModelError(
                 "no agent can hold this belief, since its states offer different actions"

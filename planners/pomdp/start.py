@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp._utils.checks import require_memory
 from mdp.models.pomdp import POMDP
 from planners.pomdp import search as records
@@ -19,7 +19,7 @@ def rounding_of(pomdp: POMDP, blocks: Blocks) -> float:
     """A bound on the relative error of the longest chain of sums in a backup."""
     stored = pomdp.model.outcomes
     terms = np.diff(blocks.first).max() + np.diff(stored.indptr).max() + pomdp.n_observations
-    return float(stored.row_error + 8 * (terms + SHORTLIST + REMEMBERED) * ROUNDING)
+    return float(stored.row_error + 8 * (terms + SHORTLIST + REMEMBERED) * UNIT_ROUNDOFF)
 
 
 def new_search(

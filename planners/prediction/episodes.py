@@ -12,7 +12,7 @@ from mdp.envs.problem import Problem
 from mdp.envs.stepper import ask, choose, training_limit
 from mdp.errors import PolicyError
 from mdp.models.model import MDP
-from mdp.models.sampling import Sampler, draw_outcome, draw_start, following
+from mdp.models.sampling import Sampler, behavior_sampler, draw_outcome, draw_start
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy
 from mdp.policies.query import policy_table
@@ -77,7 +77,7 @@ class _OnModel:
         for state, action in np.argwhere((target > 0) & (behavior == 0)):
             raise _uncovered(model.state_labels[state], model.action_labels[action])
         self.shape: tuple[int, ...] = (model.n_states,)
-        self._chain = *following(model, behavior, target), min(training_limit(model), 2**62)
+        self._chain = *behavior_sampler(model, behavior, target), min(training_limit(model), 2**62)
         self._place = np.array([-1, 0])
         (self._rng,) = spawn(seed, 1)
 

@@ -10,7 +10,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_fraction
 from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, env_seed, spawn
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
 from mdp.policies.policy import Context, Policy, one_hot
 from mdp.training.hyperparameters import Setting, setting, settings, stored_settings
@@ -80,8 +80,8 @@ class OnlineSearch(Policy):
         return isinstance(self._simulator, ModelSimulator)
 
     @property
-    def _learned_on(self) -> Names | None:
-        return Names.of(self.problem if isinstance(self.problem, MDP) else None)
+    def _learned_on(self) -> ModelLabels | None:
+        return ModelLabels.of(self.problem if isinstance(self.problem, MDP) else None)
 
     def probabilities(self, observations: Any, context: Context) -> Array:
         return one_hot(self.act(observations, context), self._simulator.n_actions)

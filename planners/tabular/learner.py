@@ -91,7 +91,7 @@ class TabularLearner(TableAgent):
         if len(ways := self._ways_given()) > 1:
             raise ValueError(f"give {ways[0]} or {ways[1]}, not both")
         model = self._resolved.model
-        if model and model.observations and model.observations.alike(~model.terminal).any():
+        if model and model.observations and model.observations.aliased(~model.terminal).any():
             model = None  # It must not tell apart the states that look alike, so it plays the env.
         self._model = model
         source = NumberedEnv(self._resolved) if model is None else self._sampler(model)

@@ -45,7 +45,7 @@ class Small:
         n = len(controller.nodes)
         _, n_states, n_seen = self.sensor.shape
         matrix, rewards = np.zeros((n, n_states, n, n_states)), np.zeros((n, n_states))
-        shown = self.pomdp._shown(np.arange(n_seen))
+        shown = self.pomdp._env_observations(np.arange(n_seen))
         for node, action in enumerate(controller.actions):
             following = controller.next_memory(np.full(n_seen, node), None, shown)
             for state, offered in enumerate(self.available):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.builders.grids.legend import Legend
+from mdp.builders.grid_maps import Legend
 from mdp.errors import FileError
 from mdp.io.tables.cells import PADDING, parse_number
 from mdp.io.tables.rows import MAX_TITLE_LINES, NumberedRows, is_setting

@@ -13,7 +13,7 @@ from mdp.io.formats.source import Source
 from mdp.io.formats.statements import Parser
 from mdp.io.formats.stochastic import check_sums
 from mdp.io.formats.wildcards import ANY, Rules, check_cells
-from mdp.models.measures import objective_of
+from mdp.models.measures import objective_rewards
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
 
@@ -40,7 +40,7 @@ def load_cassandra(source: Source, discount: float | None) -> MDP | POMDP:
         cells[0],
         moves.col,
         moves.data,
-        objective_of(paid),
+        objective_rewards(paid),
         state_labels=parser.states.labels,
         action_labels=parser.actions.labels,
         measures=paid if kind == "cost" else None,

@@ -14,7 +14,7 @@ from mdp.io.formats.source import Source, warn_about
 from mdp.io.tables.sums import rounding_slack
 from mdp.models.arguments import SUM_TOLERANCE
 from mdp.models.labels import Labels
-from mdp.models.measures import objective_of
+from mdp.models.measures import objective_rewards
 from mdp.models.model import MDP
 from mdp.models.outcomes import MAX_ENTRIES
 
@@ -122,7 +122,7 @@ class Transitions:
             actions[self.pairs],
             self.next_states,
             self.probabilities,
-            objective_of(measures) if has_objective else np.zeros(self.states.size),
+            objective_rewards(measures) if has_objective else np.zeros(self.states.size),
             state_labels=states or range(self.n_states),
             action_labels=action_labels,
             measures=measures,

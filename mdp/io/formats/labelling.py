@@ -8,8 +8,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.io.formats.checkers import as_groups
 from mdp.io.formats.source import Source, number, warn_about
-from mdp.models.labels import Labels
-from mdp.models.state_fields import record_type
+from mdp.models.labels import Labels, record_type
 
 _NUMBERED_NAME = re.compile(r'(\d+) *= *"([^"]+)"\s*')
 _FLAGS = {"true": True, "false": False}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mdp.builders.grids.gridworld import gridworld
+from mdp.builders.gridworld import gridworld
 from mdp.errors import FileError, ModelError
 from mdp.io.archive import FilePath
 from mdp.io.formats.blocks import Block, gather, text_rows

@@ -12,8 +12,8 @@ from mdp.errors import FileError
 from mdp.io.archive import FilePath
 from mdp.io.formats.source import warn_about
 from mdp.io.tables.sums import rounding_slack
-from mdp.models.arguments import LEAST_PROBABILITY, SUM_TOLERANCE
-from mdp.models.measures import objective_of
+from mdp.models.arguments import MIN_PROBABILITY, SUM_TOLERANCE
+from mdp.models.measures import objective_rewards
 from mdp.models.model import MDP
 
 Place = Callable[[int, int], str]  # Where a file has the row of an action and a state.
@@ -24,7 +24,7 @@ def bad_rows(matrix: Any) -> Array:
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     sums = np.bincount(rows, matrix.data, matrix.shape[0])
     bad = np.zeros(matrix.shape[0], bool)
-    bad[rows[~(matrix.data >= LEAST_PROBABILITY) | (matrix.data > 2)]] = True
+    bad[rows[~(matrix.data >= MIN_PROBABILITY) | (matrix.data > 2)]] = True
     off = ~bad[rows] & (np.abs(sums - 1) > SUM_TOLERANCE)[rows] & (sums != 0)[rows]
     slack = rounding_slack(matrix.data[off], rows[off])
     bad[rows[off][np.abs(sums[rows[off]] - 1) > slack]] = True
@@ -96,7 +96,7 @@ def matrix_model(
         actions,
         next_states,
         np.concatenate([part.data for part in parts]),
-        objective_of(paid) if paid else np.zeros(states.size),
+        objective_rewards(paid) if paid else np.zeros(states.size),
         measures=paid if "cost" in paid else None,
         normalize=True,
         **settings,
@@ -137,7 +137,7 @@ def check_sums(matrices: Sequence[Any], place: Place) -> None:
 
 
 def _fault(row: Array) -> str:
-    if not (valid := np.isfinite(row) & (row >= LEAST_PROBABILITY)).all():
+    if not (valid := np.isfinite(row) & (row >= MIN_PROBABILITY)).all():
         is_generator = np.isfinite(row).all() and abs(row.sum()) <= 1e-6 * np.abs(row).max()
         rates = " These look like rates in continuous time, which is not read."
         return f"{row[valid.argmin()]:g} is not a probability.{rates if is_generator else ''}"

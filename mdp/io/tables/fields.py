@@ -10,8 +10,7 @@ from mdp._utils.arrays import Array
 from mdp.io.tables.labels import parse_label
 from mdp.io.tables.table import BLANK, Column, TypedTable
 from mdp.models.column_roles import FIELD, name_after
-from mdp.models.labels import Labels
-from mdp.models.state_fields import fields_of, record_type
+from mdp.models.labels import Labels, fields_of, record_type
 
 _STATES_CHECKED = 300
 _PRINTED = re.compile(r"(?:^\w+\(|, )(\w+)=")  # As pandas writes a record: Shelf(fresh=1, old=0).

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.builders.amounts import Ledger
+from mdp.builders.amounts import NamedAmounts
 from mdp.errors import ModelError, warn
 from mdp.io.tables.labels import label_text
 from mdp.io.tables.table import BLANK, Column, TypedTable
 from mdp.models.column_roles import MEASURE, are_in_order, find_columns, other_columns, role_of
-from mdp.models.labels import plain
+from mdp.models.labels import to_python
 
 # The key in a DataFrame's `attrs` that says so. In any other, None is a value that is missing.
 NONE_IS_A_LABEL = "none_is_a_label"
@@ -149,7 +149,7 @@ def _has_dicts(cells: Iterable[Any]) -> bool:
 
 
 def _spread(rewards: list[Any]) -> dict[str, Array]:
-    ledger = Ledger()
+    ledger = NamedAmounts()
     try:
         paid, measures = ledger.close(np.asarray(array("d", ledger.take(0, rewards))))
     except TypeError as error:
@@ -185,7 +185,9 @@ def rows_table(rows: list[Any], roles: Sequence[str]) -> TypedTable:
     table = TypedTable(columns, range(len(rows)), roles)
     for role, column in columns.items():
         # Neither NaN nor pandas.NA equals itself.
-        is_nan = np.array([plain(cell == cell) is not True for cell in column.cells], dtype=bool)
+        is_nan = np.array(
+            [to_python(cell == cell) is not True for cell in column.cells], dtype=bool
+        )
         table.refuse(is_nan[column.codes], role, "is neither a label nor a number")
     return table
 

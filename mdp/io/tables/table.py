@@ -15,7 +15,7 @@ from mdp.errors import FileError, ModelError, warn
 from mdp.io.tables.cells import decimal_marks, has_two_readings, parse_flag, parse_number
 from mdp.io.tables.labels import parse_label
 from mdp.io.tables.numerals import Numerals
-from mdp.models.arguments import LEAST_PROBABILITY
+from mdp.models.arguments import MIN_PROBABILITY
 
 _AMOUNTS = ("probability", "reward", "cost", "count", "measure")
 
@@ -182,7 +182,7 @@ class TypedTable:
 
     def probabilities(self, role: str) -> Array:
         numbers = self.numbers(role)
-        self.refuse(numbers < LEAST_PROBABILITY, role, "is negative, which no probability is")
+        self.refuse(numbers < MIN_PROBABILITY, role, "is negative, which no probability is")
         return np.maximum(numbers, 0.0)
 
     def rewards(self, rows: Any = True) -> Array:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp._utils.kernels import lean_kernel, unsigned
 from mdp.linalg.portfolio import Forecasts
 from planners.exact.solvers.copies import OUTSIDE, among
@@ -159,7 +159,7 @@ def _sweep(rows: Rows, discount: float, values: Array, states: Array, enough: fl
     allowed, count = np.inf, 0
     while True:
         change, size = gauss_seidel(rows, discount, values, states)
-        if states.size == 1 or change <= max(enough, 4 * ROUNDING * size):
+        if states.size == 1 or change <= max(enough, 4 * UNIT_ROUNDOFF * size):
             return True
         count += 1
         allowed = change if count <= _FIRST_SWEEPS else allowed * _SLOW_RATE

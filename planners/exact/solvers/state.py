@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from mdp._utils.arrays import ROUNDING, Array
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp._utils.progress import Progress
 from planners.exact import sweeps
 from planners.exact.solvers.copies import OUTSIDE, among
@@ -67,7 +67,9 @@ class Search:
             growth = np.subtract(self.backup, self._values, out=self._values)
             most = growth.max() if self.ends else growth[:-1].max()
             slack = self.rounding + self.choices.rounding(abs(most))
-            self._rise += self.choices.discount * most + 2 * slack + 8 * ROUNDING * abs(self._rise)
+            self._rise += (
+                self.choices.discount * most + 2 * slack + 8 * UNIT_ROUNDOFF * abs(self._rise)
+            )
         self._values, self.backup = self.backup, self._values
         if follow:
             follow(self._values, self.backup)
@@ -79,7 +81,7 @@ class Search:
         rounding = choices.rounding(size)
         room = self._target.aim / choices.horizon - rounding
         # With no room left, aim at rounding: once for the arithmetic, and once for ties.
-        return room / max(choices.discount, ROUNDING) if room > 0 else 2 * rounding
+        return room / max(choices.discount, UNIT_ROUNDOFF) if room > 0 else 2 * rounding
 
     def centred(self) -> tuple[Array, Array]:
         """The v of the last backup and its residual Tv - v, without the drift common to all."""

@@ -10,7 +10,7 @@ from mdp._utils.checks import check_fraction
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import ProblemLike
 from mdp.envs.stepper import training_limit
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.policies.policy import Context
 from mdp.training.agent import UNLIMITED, Agent
 from mdp.training.hyperparameters import Setting, setting, settings
@@ -55,10 +55,10 @@ class TableAgent(Agent):
         return self.snapshot().probabilities(observations, context)
 
     @property
-    def _learned_on(self) -> Names | None:
+    def _learned_on(self) -> ModelLabels | None:
         numbered = isinstance(getattr(self, "_source", None), NumberedEnv)
         model = self._resolved.model
-        return super()._learned_on if numbered or model is None else Names.of(model)
+        return super()._learned_on if numbered or model is None else ModelLabels.of(model)
 
     def _revise(self, name: str) -> None:
         """Bring what has been learned in line with a setting that was changed."""

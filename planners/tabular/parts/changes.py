@@ -4,7 +4,7 @@ from typing import Any
 
 from mdp._utils.arrays import Array
 from mdp.errors import ModelError
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
 
 
@@ -25,4 +25,4 @@ def places_in_changed(old: MDP | None, new: Any) -> tuple[Array, Array] | None:
                 f"a changed world needs the same {before.kind}s, and only one of the two has "
                 f"{odd[0]!r}" + ". Build both with gridworld(..., all_cells=True)" * on_grid
             )
-    return Names(old.state_labels, old.action_labels, old.grid).places_of(new)
+    return ModelLabels(old.state_labels, old.action_labels, old.grid).places_of(new)

@@ -13,7 +13,7 @@ from mdp._utils.spaces import Numbering, choice_counts
 from mdp.envs.problem import Problem
 from mdp.envs.stepper import Stepper
 from mdp.errors import PolicyError
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 from mdp.models.observations import ObservationTable
 from mdp.policies.policy import Context, Policy, one_hot
 
@@ -96,7 +96,7 @@ class GreedyOnEnv(Policy):
     """The best available action of a frozen table, in an env's own observations and actions."""
 
     def __init__(
-        self, estimates: Array, q_values: Array, env: NumberedEnv, names: Names | None
+        self, estimates: Array, q_values: Array, env: NumberedEnv, names: ModelLabels | None
     ) -> None:
         self._estimates, self._q_values, self._names = estimates, q_values, names
         self._states, self._actions = env.states, env.actions
@@ -107,7 +107,7 @@ class GreedyOnEnv(Policy):
         return isinstance(self._actions.space, spaces.Discrete)
 
     @property
-    def _learned_on(self) -> Names | None:
+    def _learned_on(self) -> ModelLabels | None:
         return self._names
 
     @property

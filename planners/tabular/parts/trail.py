@@ -10,7 +10,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.io.frames import Spelling, label_array
 from mdp.io.results import Tabulated
-from mdp.models.matching import Names
+from mdp.models.matching import ModelLabels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,10 +23,10 @@ class Trail(Tabulated):
     states: Array
     actions: Array
     rewards: Array
-    _names: Names | None = None
+    _names: ModelLabels | None = None
 
     @classmethod
-    def of(cls, blocks: list[Array], names: Names | None) -> Trail:
+    def of(cls, blocks: list[Array], names: ModelLabels | None) -> Trail:
         """From rows of a state, an action and a reward."""
         states, actions, rewards = np.concatenate(blocks).T
         return cls(states.astype(int), actions.astype(int), rewards, names)

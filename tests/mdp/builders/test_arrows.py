@@ -61,7 +61,9 @@ def test_ties_survive_a_round_trip(model, letters):
     scores = rng.integers(3, size=model.available.shape)
     ties = scores == scores.max(axis=1, keepdims=True)
     read = model.grid.read_arrows(model.grid.arrows(ties, letters=letters))
-    assert_allclose(read[model.grid.acts], (ties / ties.sum(axis=1)[:, None])[model.grid.acts])
+    assert_allclose(
+        read[model.grid.has_moves], (ties / ties.sum(axis=1)[:, None])[model.grid.has_moves]
+    )
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ AT = r"state \(3,\), action 'go': "
     ],
 )
 def test_a_mistake_is_named_with_its_state_and_action(outcomes, message, monkeypatch):
-    monkeypatch.setattr("mdp.builders.exploring.MAX_BRANCHES", 100)
+    monkeypatch.setattr("mdp.builders.user_functions.MAX_BRANCHES", 100)
     with pytest.raises(ModelError, match=message):
         batched(EVERY, ["go"], outcomes, max_states=50)
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mdp import ModelError, gridworld
-from mdp.builders.grids import maps
+from mdp.builders import grid_maps
 from planners import solve
 
 CLEAN = ". . . +1\n. # . -0.5\nS . . ."
@@ -108,7 +108,7 @@ def test_a_bad_map_is_reported_with_its_place(text, message):
 
 
 def test_a_map_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(maps, "MAX_CELLS", 11)
+    monkeypatch.setattr(grid_maps, "MAX_CELLS", 11)
     with pytest.raises(ModelError, match="12 cells; the limit is 11"):
         build(CLEAN)
 

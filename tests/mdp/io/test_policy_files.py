@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mdp.builders.grids.gridworld import gridworld
+from mdp.builders.gridworld import gridworld
 from mdp.envs.from_gymnasium import from_gymnasium
 from mdp.errors import FileError
 from mdp.io.frames import policy_frame, write_table

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from mdp.builders.assemble import assemble
-from mdp.builders.grids.gridworld import gridworld
+from mdp.builders.gridworld import gridworld
 from mdp.envs.from_gymnasium import from_gymnasium
 from mdp.errors import FileError
 from mdp.io.archive import read_archive, write_archive

@@ -8,7 +8,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from mdp.builders.grids.gridworld import gridworld
+from mdp.builders.gridworld import gridworld
 from mdp.errors import FileError
 from mdp.io import sheets, text
 from mdp.io.loading import load

@@ -96,11 +96,25 @@ def test_a_number_that_is_both_an_index_and_a_frames_label_gets_a_warning():
     assert build(P, rewards, start=1, state_labels=rewards.index).start.tolist() == [1, 0, 0]
 
 
-def test_what_has_no_names_goes_by_position():
-    names = {"state_labels": [2, 0, 1], "action_labels": ACTIONS}
+def test_frames_without_the_models_labels_are_read_by_position():
+    names = {"state_labels": [3, 1, 2], "action_labels": ACTIONS}
     for rewards in (pd.DataFrame(R[0]), pd.DataFrame(R[0], list("xyz"), list("uvw"))):
         assert build(P, rewards, **names) == build(P, R[0], **names)
     assert build(terminal=pd.Series([False, False, True])) == build(terminal=[2])
+
+
+def test_a_default_index_that_could_be_labels_or_positions_is_refused():
+    rewards = pd.Series([10.0, 20.0, 30.0])
+    with pytest.raises(ModelError, match="could be read by label or by position"):
+        build(P, rewards, state_labels=[2, 0, 1])
+    assert build(P, rewards.to_dict(), state_labels=[2, 0, 1]).rewards[0, 0] == 30
+    assert build(P, rewards.to_numpy(), state_labels=[2, 0, 1]).rewards[0, 0] == 10
+
+
+def test_numbered_rows_and_columns_that_partly_match_are_refused():
+    table = pd.DataFrame(np.eye(3), index=np.array([0, 1, 2]), columns=np.array([1, 2, 3]))
+    with pytest.raises(ModelError, match="there is no state 3"):
+        MDP.from_arrays({"go": table}, np.zeros(3), discount=0.9)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Fix one player's policy, and a game is an MDP for the other."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.builders.assemble import check_size
+from mdp.builders.findings import BATCH
 from mdp.builders.replace import rebuilt, rows_of
 from mdp.builders.rows import Rows
-from mdp.errors import PolicyError
+from mdp.builders.user_functions import placed
+from mdp.errors import ModelError, PolicyError
 from mdp.models.game import Game
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
@@ -23,7 +26,7 @@ def against(game: Game, opponent: Any, player: int) -> MDP:
     if isinstance(player, str) or player not in (0, 1):
         raise ValueError(f"player is the learner's seat, 0 or 1, not {player!r}")
     player = int(player)
-    lean = facing(game, moves_of(opponent, game, 1 - player), player)
+    lean = best_response_model(game, move_probabilities(opponent, game, 1 - player), player)
     # So that any policy of the game can be scored, each of the opponent's moves stays available.
     stored, width = lean.outcomes, game.n_actions
     pairs = np.arange(game.n_states * width).reshape(-1, width)
@@ -36,7 +39,7 @@ def against(game: Game, opponent: Any, player: int) -> MDP:
     return rebuilt(lean, rows, lean.terminal)
 
 
-def facing(game: Game, table: Array, player: int) -> MDP:
+def best_response_model(game: Game, table: Array, player: int) -> MDP:
     """The MDP of `player`, if the other follows the (S, A) probabilities in `table`.
 
     On the other's turn only action 0 is available, and it stands for whatever the other does.
@@ -60,14 +63,14 @@ def facing(game: Game, table: Array, player: int) -> MDP:
     return rebuilt(game.model, rows, game.terminal)
 
 
-def moves_of(policy: Any, game: Game, player: int | None = None) -> Array:
+def move_probabilities(policy: Any, game: Game, player: int | None = None) -> Array:
     """A policy's (S, A) probabilities on the turns of `player`, by default of both; 0 elsewhere.
 
     Besides what `as_policy` takes, it may be "random", or a tuple of a policy for each seat.
     """
     if isinstance(policy, tuple) and len(policy) == 2 and not any(map(_is_row, policy)):
         seats = (0, 1) if player is None else (player,)
-        return np.add.reduce([moves_of(policy[seat], game, seat) for seat in seats])
+        return np.add.reduce([move_probabilities(policy[seat], game, seat) for seat in seats])
     asked = ~game.terminal if player is None else game.players == player
     if isinstance(policy, str):
         if policy != "random":
@@ -99,3 +102,20 @@ def _by_outcome(model: MDP) -> Rows:
     measures = {name: model.measures.each(name, stored) for name in model.measures}
     rewards = stored.each_reward()
     return replace(rows_of(model), rewards=rewards, per_outcome=True, measures=measures)
+
+
+def read_players(player: Callable[[Any], Any], model: MDP, batched: bool) -> Array:
+    """Its answer in each state that is not terminal, which `Game` then checks."""
+    labels, acting = model.state_labels, np.flatnonzero(~model.terminal)
+    players = np.full(model.n_states, -1, object)
+    for states in np.split(acting, range(BATCH, acting.size, BATCH)) if batched else acting:
+        try:
+            answer = player(labels.items[states].astype(np.int64) if batched else labels[states])
+            if np.shape(answer) not in ((), np.shape(states), (*np.shape(states), 1)):
+                raise ModelError(f"player() must give 0 or 1 for each state, not {answer!r:.80}")
+        except Exception as error:
+            where = "a batch of states such as" if batched else "state"
+            placed(error, "player", f"{where} {labels[np.min(states)]!r}")
+            raise
+        players[states] = np.ravel(answer) if batched else np.ravel(answer).tolist()[0]
+    return players

@@ -10,18 +10,16 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice, check_flag, check_fraction, check_number, require_memory
 from mdp._utils.keywords import explains_keywords
 from mdp.builders.assemble import assemble_rows, check_size
-from mdp.builders.grids.legend import Cell, Legend
-from mdp.builders.grids.maps import Map, read_map
+from mdp.builders.grid_maps import Cell, Legend, Map, read_map
 from mdp.builders.rows import Rows
 from mdp.errors import ModelError
 from mdp.models.arguments import read_discount
-from mdp.models.arrows import EXIT, MOVES, Move
-from mdp.models.grid_layout import GridLayout, Kind
+from mdp.models.grid_layout import EXIT, MOVES, CellKind, GridLayout, Move
 from mdp.models.labels import Labels
 from mdp.models.model import MDP
 
 _PEAK_BYTES_AN_OUTCOME = 100
-_EXITS = (Kind.GOAL, Kind.HOLE, Kind.EXIT)
+_EXITS = (CellKind.GOAL, CellKind.HOLE, CellKind.EXIT)
 
 
 @explains_keywords
@@ -68,7 +66,7 @@ def gridworld(
     moves = [m for m in MOVES if (diagonal or not all(m)) and (stay or any(m)) and m != EXIT]
     grid = _layout(drawn, moves, wind, check_flag("all_cells", all_cells))
     kinds = grid.kinds[tuple(grid.cells.T)]
-    starts = kinds == Kind.START if (kinds == Kind.START).any() else grid.acts
+    starts = kinds == CellKind.START if (kinds == CellKind.START).any() else grid.has_moves
     leaves = np.isin(kinds, _EXITS) & by_action
     paid = drawn.table("reward").astype(float)
     on_entry = np.where(np.isin(grid.kinds, _EXITS) & by_action, 0.0, paid)
@@ -76,7 +74,7 @@ def gridworld(
     if by_action:
         rows = _with_exit_action(rows, leaves, paid[tuple(grid.cells.T)])
         grid = replace(grid, moves=np.array([*moves, EXIT]))
-    terminal, start = ~(grid.acts | leaves), starts / starts.sum()
+    terminal, start = ~(grid.has_moves | leaves), starts / starts.sum()
     return assemble_rows(rows, discount=discount, start=start, terminal=terminal, grid=grid)
 
 
@@ -85,13 +83,15 @@ def _layout(
 ) -> GridLayout:
     """Cliffs and teleports are never stood in, so like walls they need not be states."""
     kinds = drawn.table("kind")
-    if (kinds >= Kind.WALL).all():
+    if (kinds >= CellKind.WALL).all():
         raise ModelError("the map has no floor to stand on: write '.' for floor (0 is an exit)")
     columns = kinds.shape[1]
     pushes: Array = np.zeros(columns) if wind is None else np.asarray(wind)
     if pushes.shape != (columns,) or pushes.dtype.kind not in "iuf" or not _whole(pushes):
         raise ModelError(f"wind must be {columns} whole numbers, one for each column, not {wind!r}")
-    cells = np.argwhere(all_cells | ~np.isin(kinds, (Kind.WALL, Kind.CLIFF, Kind.TELEPORT)))
+    cells = np.argwhere(
+        all_cells | ~np.isin(kinds, (CellKind.WALL, CellKind.CLIFF, CellKind.TELEPORT))
+    )
     return GridLayout(drawn.table("symbol"), kinds, cells, np.array(moves), pushes)
 
 
@@ -168,7 +168,7 @@ def _check_room(grid: GridLayout, n_outcomes: int) -> None:
 def _landing(grid: GridLayout, move: Move) -> Array:
     """The cell, numbered row by row, in which each state's move ends."""
     (height, width), (row, column) = grid.shape, grid.cells.T
-    walls = grid.kinds == Kind.WALL
+    walls = grid.kinds == CellKind.WALL
     new_row, new_column = (row + move[0]).clip(0, height - 1), (column + move[1]).clip(0, width - 1)
     blocked = walls[new_row, new_column]
     new_row, new_column = np.where(blocked, row, new_row), np.where(blocked, column, new_column)
@@ -212,7 +212,9 @@ def _destinations(cell: Cell, drawn: Map, grid: GridLayout, legend: Legend) -> A
         places = np.array([np.ravel_multi_index(cell.to, grid.shape)] if inside else [])
     if not len(places):
         raise ModelError(f"{leads}, which is not on the map")
-    if np.isin(grid.kinds.ravel()[places], (Kind.WALL, Kind.CLIFF, Kind.TELEPORT)).any():
+    if np.isin(
+        grid.kinds.ravel()[places], (CellKind.WALL, CellKind.CLIFF, CellKind.TELEPORT)
+    ).any():
         raise ModelError(
             f"{leads}, which is a wall, a cliff or a teleport: choose floor or an exit"
         )
