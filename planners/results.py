@@ -3,20 +3,59 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
-from mdp.io.frames import Spelling
+from mdp.io.frames import Spelling, policy_frame
 from mdp.io.results import Tabulated, state_frame
+from mdp.linalg.total_reward import expectation
 from mdp.models.labels import Labels
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class PlannerResult(Tabulated):
+    """What every planner returns: `policy`, `start_value`, `error_bound` and `to_frame()`.
+
+    A subclass is a frozen dataclass that declares the attributes below as fields or properties.
+    If it knows the optimum against which other policies are measured, it defines `regret(policy)`.
+
+    Attributes:
+        model: The problem that was solved.
+        values: The value of each state under the planner's objective.
+        policy: A policy that attains those values.
+        error_bound: A proved bound on the error of the values.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def model(self) -> Any: ...
+        @property
+        def values(self) -> Array: ...
+        @property
+        def policy(self) -> Any: ...
+        @property
+        def error_bound(self) -> float: ...
+
+    @cached_property
+    def start_value(self) -> float:
+        """The expected value under the start distribution."""
+        return expectation(self.model.start, self.values)
+
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        """Each state's action and `_columns()`. The table can be read back as a policy."""
+        return policy_frame(self.policy, spell, self._columns())
+
+    def _columns(self) -> dict[str, Array]:
+        return {"value": self.values}
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ import numpy as np
 
 from mdp import Game
 from mdp._utils.arrays import Array
-from mdp.linalg.sparse_chain import SparseChain, reached_from
-from mdp.linalg.total_reward import Totals, expectation
+from mdp.linalg.sparse_chain import SparseChain, reachable_from
+from mdp.linalg.total_reward import TotalReward, expectation
 
 _NEGLIGIBLE, _SAME_SCORE = 1e-13, 1e-9  # A chance; and a share of the smallest reward.
 _MOST_WORK, _WORK_A_MOVE = 20_000_000, 500  # In outcomes followed.
@@ -38,7 +38,7 @@ def play(game: Game, first: Array, second: Array) -> Pairing:
     """The result if player 0 follows the (S, A) probabilities `first`, and player 1 `second`."""
     table, stored = np.where((game.players == 0)[:, None], first, second), game.model.outcomes
     chain = SparseChain.of_policy(stored, table)
-    reached = reached_from(chain.moves, game.start > 0)
+    reached = reachable_from(chain.transitions, game.start > 0)
     pairs = stored.pairs()
     chances = (table * reached[:, None]).ravel()[pairs] * stored.probabilities
     # From here on only the states that can be reached are counted, and the end comes after them.
@@ -49,13 +49,13 @@ def play(game: Game, first: Array, second: Array) -> Pairing:
         chances[used],
         stored.each_reward()[used],
     )
-    chain, start = chain.within(reached), game.start[reached]
-    totals = Totals(chain, 1.0)
+    chain, start = chain.restricted_to(reached), game.start[reached]
+    totals = TotalReward(chain, 1.0)
     if moves.rewards[moves.successors < start.size].any():
         found = _by_running_score(moves, totals, start)
     else:
         found = _by_ending(moves, totals, start)
-    values = (totals if game.discount == 1 else Totals(chain, game.discount)).values()
+    values = (totals if game.discount == 1 else TotalReward(chain, game.discount)).values()
     losses, draws, wins = (found / found.sum()).tolist()
     return Pairing(wins, draws, losses, expectation(start, values))
 
@@ -65,23 +65,23 @@ def _by_sign(scores: Array, chances: Array) -> Array:
     return np.bincount(np.sign(scores).astype(int) + 1, chances, 3).astype(float)
 
 
-def _by_ending(moves: _Moves, totals: Totals, start: Array) -> Array:
+def _by_ending(moves: _Moves, totals: TotalReward, start: Array) -> Array:
     """If only the last move pays, it decides. A game that goes on for ever is drawn."""
-    visits = totals.of(start, transposed=True).clip(min=0)
-    over = np.append(totals.endless | ~np.isin(np.arange(start.size), moves.states), True)
+    visits = totals.accumulate(start, transposed=True).clip(min=0)
+    over = np.append(totals.recurrent | ~np.isin(np.arange(start.size), moves.states), True)
     last = over[moves.successors]
     found = _by_sign(moves.rewards[last], (visits[moves.states] * moves.chances)[last])
     found[1] += start[over[:-1]].sum()
     return found
 
 
-def _by_running_score(moves: _Moves, totals: Totals, start: Array) -> Array:
+def _by_running_score(moves: _Moves, totals: TotalReward, start: Array) -> Array:
     """Follow the chance of each state and score, move by move, until next to none is left."""
     paying = np.isin(np.arange(start.size), moves.states[moves.rewards != 0])
     swings = moves.rewards.min() < 0 < moves.rewards.max()  # If not, the first point decides.
-    if swings and (paying & totals.endless).any():
+    if swings and (paying & totals.recurrent).any():
         return np.full(3, np.nan)
-    is_open = np.append(reached_from(totals.chain.moves.T, paying), False)
+    is_open = np.append(reachable_from(totals.chain.transitions.T, paying), False)
     firsts = np.searchsorted(moves.states, np.arange(start.size + 1))
     grain = _SAME_SCORE * np.abs(moves.rewards[moves.rewards != 0]).min()
     states, found, work = np.flatnonzero(start), np.zeros(3), 0

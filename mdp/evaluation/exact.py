@@ -7,7 +7,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp.linalg.sparse_chain import SparseChain
-from mdp.linalg.total_reward import Totals, expectation
+from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.model import MDP
 from mdp.policies.policy import Policy
 from mdp.policies.query import policy_table
@@ -21,12 +21,12 @@ class UnlimitedScore:
 
     def __init__(self, table: Array, model: MDP, guess: Array | None = None) -> None:
         self.table, self._model = table, model
-        self.totals = Totals(SparseChain.of_policy(model.outcomes, table), model.discount)
+        self.totals = TotalReward(SparseChain.of_policy(model.outcomes, table), model.discount)
         values, sizes = self.totals.values(guess), np.abs(self.totals.chain.rewards)
         if expectation(model.start, np.abs(values)) < _FAINT * sizes.min(
             initial=1, where=sizes > 0
         ):
-            values = self.totals.values(values, least=_TINY)  # Every reward is far from the start.
+            values = self.totals.values(values, atol=_TINY)  # Every reward is far from the start.
         self.values = frozen(values)
         self.mean = expectation(model.start, self.values)
 
@@ -41,7 +41,7 @@ class UnlimitedScore:
     @cached_property
     def finish_chance(self) -> float:
         start = self._model.start
-        chances = Totals(self.totals.chain, 1.0).chance_of_ending()
+        chances = TotalReward(self.totals.chain, 1.0).termination_probability()
         return 1.0 if (chances[start > 0] == 1).all() else expectation(start, chances)
 
 
@@ -64,7 +64,10 @@ class LimitedScore:
         values = np.zeros(self._model.n_states)
         for step in reversed(range(self._horizon)):
             chain = self.at(step)[1]
-            values, later = chain.rewards + self._model.discount * (chain.moves @ values), values
+            values, later = (
+                chain.rewards + self._model.discount * (chain.transitions @ values),
+                values,
+            )
             if self._fixed and np.array_equal(values, later):
                 break
         return frozen(values)
@@ -79,7 +82,7 @@ class LimitedScore:
         for step in range(self._horizon):
             table, chain = self.at(step)
             yield table, chain, chances
-            chances = chances @ chain.moves
+            chances = chances @ chain.transitions
             if chances.max() < np.finfo(float).tiny:
                 return
 
@@ -95,7 +98,7 @@ class LimitedScore:
     @cached_property
     def finish_chance(self) -> float:
         at_once = self._model.start[self._model.terminal].sum()
-        later = sum(expectation(chances, chain.ending) for _, chain, chances in self.steps())
+        later = sum(expectation(chances, chain.termination) for _, chain, chances in self.steps())
         return min(1.0, float(at_once + later))
 
     def at(self, step: int) -> tuple[Array, SparseChain]:

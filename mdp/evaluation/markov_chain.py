@@ -14,9 +14,9 @@ from mdp._utils.checks import check_count, require_memory
 from mdp.errors import ModelError
 from mdp.io.frames import Spelling
 from mdp.io.results import Tabulated, state_frame
-from mdp.linalg.average_reward import LongRun
+from mdp.linalg.average_reward import AverageReward
 from mdp.linalg.sparse_chain import SparseChain
-from mdp.linalg.total_reward import Totals, expectation
+from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.arguments import read_states
 from mdp.models.matching import is_dict, is_labelled
 from mdp.models.model import MDP
@@ -66,7 +66,7 @@ class Chain(Tabulated):
             raise ModelError(_in_chain_words(str(error), matrix)) from None
         self._follow(model, np.ones((shape[0], 1)))
         # A matrix has no other way to say that it is over than a state that is never left.
-        moves = self._moves.moves
+        moves = self._moves.transitions
         self._over = (np.diff(moves.indptr) == 1) & (moves.diagonal() > 0)
 
     @classmethod
@@ -89,17 +89,19 @@ class Chain(Tabulated):
     @cached_property
     def stationary(self) -> Array:
         """The (S,) share of the time spent in each state in the long run."""
-        moves, closed = self._moves, self._long_run.closed
+        moves, closed = self._moves, self._long_run.recurrent
         shares = np.where(self._model.terminal, self.start, 0.0)
         weights: Array = np.ones(1)
-        if moves.ending.any() or moves.classes.max() > 0:
-            visits = Totals(moves, 1.0).of(self.start, transposed=True).clip(min=0)
+        if moves.termination.any() or moves.classes.max() > 0:
+            visits = TotalReward(moves, 1.0).accumulate(self.start, transposed=True).clip(min=0)
             shares += visits @ self._endings
             weights = np.bincount(
-                moves.classes[closed], (self.start + visits @ moves.moves)[closed]
+                moves.classes[closed], (self.start + visits @ moves.transitions)[closed]
             )
         if closed.any():
-            shares[closed] += weights[moves.classes[closed]] * self._long_run.shares()
+            shares[closed] += (
+                weights[moves.classes[closed]] * self._long_run.stationary_distribution()
+            )
         return frozen(shares / shares.sum())
 
     @cached_property
@@ -113,14 +115,14 @@ class Chain(Tabulated):
         `states` is a group's name, a label, a list of labels or a boolean (S,) array.
         """
         goals = read_states(states, "states", self.state_labels, self._model.groups)
-        entering = (self._moves.moves + self._endings) @ goals
-        before = self._moves.ending_at(goals)
+        entering = (self._moves.transitions + self._endings) @ goals
+        before = self._moves.terminating_at(goals)
         if within is None:
-            chances = Totals(before, 1.0).of(entering)
+            chances = TotalReward(before, 1.0).accumulate(entering)
         else:
             chances = np.zeros(len(goals))
             for _ in range(check_count("within", within, least=0)):
-                chances, sooner = entering + before.moves @ chances, chances
+                chances, sooner = entering + before.transitions @ chances, chances
                 if np.array_equal(chances, sooner):
                     break
         return min(1.0, expectation(self.start, np.where(goals, 1.0, chances.clip(0, 1))))
@@ -133,18 +135,18 @@ class Chain(Tabulated):
         """
         n = check_count("n", n, least=0)
         require_memory(8 * n, f"The chances of {n:,} lengths")
-        going = self._moves.ending_at(self._over)
+        going = self._moves.terminating_at(self._over)
         lengths, chances = np.zeros(n + 1), np.where(self._over, 0.0, self.start)
-        lengths[0], onward = self.start[self._over].sum(), going.moves.T.tocsr()
+        lengths[0], onward = self.start[self._over].sum(), going.transitions.T.tocsr()
         for step in range(1, n + 1):
-            lengths[step], chances = chances @ going.ending, onward @ chances
+            lengths[step], chances = chances @ going.termination, onward @ chances
             if chances.max() < np.finfo(float).tiny:
                 break
         return lengths
 
     @cached_property
-    def _long_run(self) -> LongRun:
-        return LongRun(self._moves)
+    def _long_run(self) -> AverageReward:
+        return AverageReward(self._moves)
 
     def _frame(self, spell: Spelling | None) -> Any:
         columns = {"start": self.start, "stationary": self.stationary}

@@ -8,7 +8,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.evaluation.exact import LimitedScore, UnlimitedScore
 from mdp.evaluation.model_rollouts import Steps
-from mdp.linalg.total_reward import Totals, expectation
+from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.model import MDP
 
 
@@ -50,13 +50,13 @@ class ExactAccounts:
         entering = np.bincount(stored.pairs(), hits, model.available.size)
         entering = entering.reshape(model.available.shape) * ~members[:, None]
         if isinstance(score, UnlimitedScore):
-            chain = score.totals.chain.ending_at(members)
-            totals = Totals(replace(chain, rewards=(score.table * entering).sum(axis=1)), 1.0)
-            return expectation(model.start, np.where(members, 1.0, totals.values(least=1e-290)))
+            chain = score.totals.chain.terminating_at(members)
+            totals = TotalReward(replace(chain, rewards=(score.table * entering).sum(axis=1)), 1.0)
+            return expectation(model.start, np.where(members, 1.0, totals.values(atol=1e-290)))
         reached, outside = model.start[members].sum(), model.start * ~members
         for table, chain, _ in score.steps():
             reached += outside @ (table * entering).sum(axis=1)
-            outside = (outside @ chain.moves) * ~members
+            outside = (outside @ chain.transitions) * ~members
             if outside.sum() <= 1e-17 * reached:
                 break
         return float(reached)

@@ -15,7 +15,7 @@ from mdp.linalg.banded import Band, checked, line_within
 from mdp.linalg.elimination import Elimination
 from mdp.linalg.equations import moves_of
 from mdp.linalg.iterative import IterativeSolver
-from mdp.linalg.sparse_chain import SparseChain
+from mdp.linalg.sparse_chain import SparseChain, reachable_from
 
 _CHEAP_FLOPS, _NARROW = 1e8, 16
 _MOST_ROUNDS = 30
@@ -92,3 +92,41 @@ class LinearSystem:
             f"the policy's {right.size:,} equations are too ill-conditioned to solve: use a lower "
             "discount, or a horizon"
         )
+
+
+_MOST_CORRECTIONS = 30
+_SLACK = 256  # In roundings: what a solver may leave of a residual.
+
+
+def solve_each(
+    system: LinearSystem,
+    chain: SparseChain,
+    discount: float,
+    right: Array,
+    *,
+    atol: Array | float | None = None,
+    transposed: bool = False,
+    guess: Array | None = None,
+) -> Array:
+    """The solution, corrected until each equation holds to its own rounding, or to `least`.
+
+    By default `least` is the rounding of 1, or of the smallest amount in `right` if that is less.
+    """
+    x, sizes = system.solve(right, transposed=transposed, guess=guess), np.abs(right)
+    if atol is None:
+        atol = _SLACK * UNIT_ROUNDOFF * sizes.min(initial=1.0, where=sizes > 0)
+    moves = chain.transitions.T.tocsr() if transposed else chain.transitions
+    share, paid = UNIT_ROUNDOFF * (_SLACK + 4 * np.diff(moves.indptr)), None
+    for _ in range(_MOST_CORRECTIONS):
+        residual = right + discount * (moves @ x) - x
+        size = np.abs(x)
+        allowed = share * size + share * (sizes + discount * (moves @ size)) + atol
+        if not (np.abs(residual) > allowed).any():
+            break
+        if paid is None:  # Where nothing can ever be paid the answer is 0, with no rounding at all.
+            paid = reachable_from(moves.T, right != 0)
+        else:
+            residual[np.abs(residual) < allowed / 8] = 0.0
+            x = x + system.solve(residual, transposed=transposed)
+        x = np.where(paid, x, 0.0)
+    return x

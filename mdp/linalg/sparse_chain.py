@@ -24,16 +24,16 @@ class SparseChain:
         rewards: Each state's expected reward.
     """
 
-    moves: Any
-    ending: Array
+    transitions: Any
+    termination: Array
     rewards: Array
 
     @staticmethod
     def of_rows(rows: Any, rewards: Array) -> SparseChain:
         """From an (n, n + 1) CSR array whose last column is the end. An empty row ends at once."""
         n = rows.shape[0]
-        ending = rows @ (np.arange(n + 1) == n).astype(float) + (np.diff(rows.indptr) == 0)
-        return SparseChain(rows[:, :n], ending, rewards)
+        termination = rows @ (np.arange(n + 1) == n).astype(float) + (np.diff(rows.indptr) == 0)
+        return SparseChain(rows[:, :n], termination, rewards)
 
     @staticmethod
     def of_policy(outcomes: Outcomes, table: Array) -> SparseChain:
@@ -49,34 +49,34 @@ class SparseChain:
         return SparseChain.of_rows(weights @ outcomes.matrix(), rewards)
 
     def __len__(self) -> int:
-        return self.ending.size
+        return self.termination.size
 
     def rows(self) -> Any:
         """The (n, n + 1) CSR array whose last column is the end."""
-        return sp.hstack([self.moves, sp.csr_array(self.ending[:, None])], format="csr")
+        return sp.hstack([self.transitions, sp.csr_array(self.termination[:, None])], format="csr")
 
-    def within(self, kept: Array) -> SparseChain:
+    def restricted_to(self, kept: Array) -> SparseChain:
         """The chain on the states where `kept` is true, which ends on leaving them."""
         if kept.all():
             return self
-        rows = self.moves[kept]
-        return SparseChain(rows[:, kept], self.ending[kept] + rows @ ~kept, self.rewards[kept])
+        rows = self.transitions[kept]
+        return SparseChain(rows[:, kept], self.termination[kept] + rows @ ~kept, self.rewards[kept])
 
-    def ending_at(self, stops: Array) -> SparseChain:
+    def terminating_at(self, stops: Array) -> SparseChain:
         """The same chain, except that entering a state where `stops` is true ends it."""
-        moves = self.moves.copy()
-        moves.data[stops[moves.indices]] = 0.0
-        moves.eliminate_zeros()
-        return SparseChain(moves, self.ending + self.moves @ stops, self.rewards)
+        transitions = self.transitions.copy()
+        transitions.data[stops[transitions.indices]] = 0.0
+        transitions.eliminate_zeros()
+        return SparseChain(transitions, self.termination + self.transitions @ stops, self.rewards)
 
     @cached_property
     def classes(self) -> Array:
         """Each state's closed class, numbered from 0, or -1 if the chain leaves it for good."""
-        component = components(self.moves)
-        source = np.repeat(component, np.diff(self.moves.indptr))
+        component = components(self.transitions)
+        source = np.repeat(component, np.diff(self.transitions.indptr))
         closed = np.ones(component.max() + 1, dtype=bool)
-        closed[source[source != component[self.moves.indices]]] = False
-        closed[component[self.ending > 0]] = False
+        closed[source[source != component[self.transitions.indices]]] = False
+        closed[component[self.termination > 0]] = False
         return np.where(closed, np.cumsum(closed) - 1, -1)[component]
 
 
@@ -90,7 +90,7 @@ def components(graph: Any) -> Array:
     return connected_components(graph, connection="strong")[1]
 
 
-def reached_from(graph: Any, sources: Array) -> Array:
+def reachable_from(graph: Any, sources: Array) -> Array:
     """Which nodes have a path from one where `sources` is true. Transpose for paths to one."""
     from scipy.sparse.csgraph import breadth_first_order
 

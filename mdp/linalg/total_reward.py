@@ -5,16 +5,15 @@ from functools import cached_property
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.linalg.average_reward import LongRun
-from mdp.linalg.linear_system import LinearSystem
-from mdp.linalg.residuals import solve_each
-from mdp.linalg.sparse_chain import SparseChain, reached_from
+from mdp.linalg.average_reward import AverageReward
+from mdp.linalg.linear_system import LinearSystem, solve_each
+from mdp.linalg.sparse_chain import SparseChain, reachable_from
 
 CANCELLING = 1e-12
 """Rewards cancel if their long-run mean is below this share of their long-run mean size."""
 
 
-class Totals:
+class TotalReward:
     """The values and the visits of a chain.
 
     Attributes:
@@ -23,57 +22,59 @@ class Totals:
 
     def __init__(self, chain: SparseChain, discount: float) -> None:
         self.chain, self.discount = chain, discount
-        self.endless = chain.classes >= 0 if discount == 1 else np.zeros(len(chain), dtype=bool)
+        self.recurrent = chain.classes >= 0 if discount == 1 else np.zeros(len(chain), dtype=bool)
 
-    def values(self, guess: Array | None = None, *, least: float | None = None) -> Array:
+    def values(self, guess: Array | None = None, *, atol: float | None = None) -> Array:
         """The expected discounted total from each state.
 
         At discount 1 a closed class adds 0 if all its rewards are 0. Otherwise it adds -inf, +inf
         or, if its rewards cancel so that the total never settles, nan. Each state's equation holds
         to its own rounding, or to `least`.
         """
-        values = self.of(self.chain.rewards, least=least, guess=guess)
-        if self.chain.rewards[self.endless].any():
+        values = self.accumulate(self.chain.rewards, atol=atol, guess=guess)
+        if self.chain.rewards[self.recurrent].any():
             drift = self.drift()
-            backwards = self.chain.moves.T.tocsr()
-            up, down = (reached_from(backwards, drift == sign) for sign in (1, -1))
+            backwards = self.chain.transitions.T.tocsr()
+            up, down = (reachable_from(backwards, drift == sign) for sign in (1, -1))
             values[up], values[down] = np.inf, -np.inf
-            values[(up & down) | reached_from(backwards, np.isnan(drift))] = np.nan
+            values[(up & down) | reachable_from(backwards, np.isnan(drift))] = np.nan
         return values
 
     def visits(
-        self, start: Array, *, least: Array | None = None, guess: Array | None = None
+        self, start: Array, *, atol: Array | None = None, guess: Array | None = None
     ) -> Array:
         """The expected discounted number of steps taken in each state."""
-        visits = np.maximum(self.of(start, least=least, transposed=True, guess=guess), 0.0)
-        reached = reached_from(self.chain.moves, start > 0)
-        return np.where(reached, np.where(self.endless, np.inf, visits), 0.0)
+        visits = np.maximum(self.accumulate(start, atol=atol, transposed=True, guess=guess), 0.0)
+        reached = reachable_from(self.chain.transitions, start > 0)
+        return np.where(reached, np.where(self.recurrent, np.inf, visits), 0.0)
 
-    def chance_of_ending(self) -> Array:
+    def termination_probability(self) -> Array:
         """The chance, from each state, that the chain ends. The discount must be 1."""
-        if not self.endless.any():
+        if not self.recurrent.any():
             return np.ones(len(self.chain))
-        backwards = self.chain.moves.T.tocsr()
-        unsure = reached_from(backwards, self.endless)
-        chances = np.clip(self.of(self.chain.ending), 0.0, 1.0)
-        return np.where(unsure, chances * reached_from(backwards, self.chain.ending > 0), 1.0)
+        backwards = self.chain.transitions.T.tocsr()
+        unsure = reachable_from(backwards, self.recurrent)
+        chances = np.clip(self.accumulate(self.chain.termination), 0.0, 1.0)
+        return np.where(
+            unsure, chances * reachable_from(backwards, self.chain.termination > 0), 1.0
+        )
 
-    def of(
+    def accumulate(
         self,
         amounts: Array,
         *,
-        least: Array | float | None = None,
+        atol: Array | float | None = None,
         transposed: bool = False,
         guess: Array | None = None,
     ) -> Array:
         """The total of any `amounts` until the chain enters an endless state."""
-        x, passing = np.zeros(amounts.size), ~self.endless
+        x, passing = np.zeros(amounts.size), ~self.recurrent
         if amounts[passing].any():
             x[passing] = solve_each(
                 *self._system,
                 self.discount,
                 amounts[passing],
-                least=least[passing] if isinstance(least, np.ndarray) else least,
+                atol=atol[passing] if isinstance(atol, np.ndarray) else atol,
                 transposed=transposed,
                 guess=guess[passing] if guess is not None and np.isfinite(guess).all() else None,
             )
@@ -81,20 +82,22 @@ class Totals:
 
     @cached_property
     def _system(self) -> tuple[LinearSystem, SparseChain]:
-        chain = self.chain.within(~self.endless)
+        chain = self.chain.restricted_to(~self.recurrent)
         return LinearSystem(chain, self.discount), chain
 
     def drift(self) -> Array:
         """For each endless state, the sign of its class's gain: nan where rewards cancel."""
         classes, rewards = self.chain.classes, self.chain.rewards
         wins, losses = (
-            self.endless & np.isin(classes, classes[sign * rewards > 0]) for sign in (1, -1)
+            self.recurrent & np.isin(classes, classes[sign * rewards > 0]) for sign in (1, -1)
         )
         drift = wins.astype(float) - losses
         if (mixed := wins & losses).any():
-            inner = self.chain.within(mixed)
-            gain = LongRun(inner).gain
-            size = LongRun(SparseChain(inner.moves, inner.ending, np.abs(inner.rewards))).gain
+            inner = self.chain.restricted_to(mixed)
+            gain = AverageReward(inner).gain
+            size = AverageReward(
+                SparseChain(inner.transitions, inner.termination, np.abs(inner.rewards))
+            ).gain
             drift[mixed] = np.where(np.abs(gain) > CANCELLING * size, np.sign(gain), np.nan)
         return drift
 

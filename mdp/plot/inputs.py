@@ -9,6 +9,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.seeding import env_seed
 from mdp.envs.model_env import Env
 from mdp.envs.multi_agent import choose_all, stepper_for
+from mdp.linalg.bellman import q_table
 from mdp.models.matching import by_label, is_labelled
 from mdp.models.model import MDP
 from mdp.plot.sketches import grid_of
@@ -106,11 +107,9 @@ def _probabilities(policy: Policy, model: MDP, step: int) -> Array:
 
 def greedy_weights(values: Array, model: MDP) -> Array:
     """(S, A), 1 for every action that is best when `values` follow it."""
-    outcomes = model.outcomes
-    ahead = outcomes.probabilities * np.append(values, 0)[outcomes.successors]
-    expected = np.bincount(outcomes.pairs(), ahead, model.rewards.size).reshape(model.n_states, -1)
-    q_values = model.rewards + (model.discount * expected if model.discount else 0)
-    q_values = np.where(model.available, q_values, -np.inf)
+    # At discount 0 the values do not count, even infinite ones.
+    next_values = values if model.discount else np.zeros(model.n_states)
+    q_values = q_table(model.outcomes, model.discount, next_values)
     best = np.isclose(q_values, q_values.max(axis=1, keepdims=True), rtol=1e-9, atol=1e-12)
     return (best & model.available).astype(float)
 

@@ -2,10 +2,9 @@
 
 from planners.exact.average_reward import AverageRewardSolution, average_reward
 from planners.exact.backward_induction import HorizonSolution, backward_induction
+from planners.exact.greedy import bellman_backup, greedy_policy, q_values
 from planners.exact.linear_program import ProgramSolution, linear_program
-from planners.exact.one_step import bellman_backup, greedy_policy, q_values
-from planners.exact.policy_evaluation import policy_evaluation
-from planners.exact.policy_iteration import policy_iteration
+from planners.exact.policy_iteration import policy_evaluation, policy_iteration
 from planners.exact.regret import Regret
 from planners.exact.solution import Solution
 from planners.exact.solve import solve

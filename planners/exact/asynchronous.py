@@ -9,9 +9,9 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice
 from mdp._utils.kernels import inner_kernel, kernel, signed
 from mdp._utils.progress import Progress
+from mdp.linalg.bellman import Rows, expected_value
 from mdp.models.model import MDP
 from planners.exact.sparse_model import SparseModel
-from planners.exact.sweeps import Rows, expected
 from planners.priorities import pop, set_priority
 
 _OUTCOMES_A_CALL = 3_000_000  # Between calls of a kernel, Python can hear Ctrl-C.
@@ -65,7 +65,7 @@ def _look_ahead(rows: Rows, discount: float, values: Array, q: Array, state: int
     for pair in range(first[state], first[state + 1]):
         begin, end = indptr[pair], indptr[pair + 1]
         if begin < end:
-            q[pair] = rewards[pair] + discount * expected(rows, begin, end, values)
+            q[pair] = rewards[pair] + discount * expected_value(rows, begin, end, values)
     return _best(rows, q, state)
 
 
@@ -108,38 +108,38 @@ class OneAtATime:
 
     def __init__(
         self,
-        choices: SparseModel,
+        sparse: SparseModel,
         turns: Array | None,
         progress: Progress,
         watch: Callable[[Array], None] | None,
     ) -> None:
-        self._choices, self._turns, self._progress, self._watch = choices, turns, progress, watch
-        self._into = choices.matrix.tocsc() if turns is None else None
+        self._sparse, self._turns, self._progress, self._watch = sparse, turns, progress, watch
+        self._into = sparse.matrix.tocsc() if turns is None else None
         self.count, self.sweeps, self.change = 0, 0, np.inf
 
     def __call__(self, values: Array, most: int, enough: float = -1.0) -> Array:
         """`values` after `most` backups, or as soon as `change` is at most `enough`."""
-        choices, end, settled = self._choices, self.count + most, False
-        shrink = max(choices.discount, 1e-16)  # A sweep's change times this bounds the errors.
-        q, values = choices.action_values(values), np.append(values, 0.0)
+        sparse, end, settled = self._sparse, self.count + most, False
+        shrink = max(sparse.discount, 1e-16)  # A sweep's change times this bounds the errors.
+        q, values = sparse.q_values(values), np.append(values, 0.0)
         method: Any = _in_turn if self._into is None else _by_priority
         plan = self._turns if self._into is None else self._queue(self._errors(values[:-1]))
-        batch = 1 if self._watch else 1 + _OUTCOMES_A_CALL * choices.n // int(choices.work)
+        batch = 1 if self._watch else 1 + _OUTCOMES_A_CALL * sparse.n_states // int(sparse.work)
         while self.count < end and not settled:
             if self._watch:
                 self._watch(values[:-1].copy())
             span = before, _ = self.count, min(self.count + batch, end)
-            work = choices.rows, choices.discount, values, q, plan, span, enough * shrink
+            work = sparse.rows, sparse.discount, values, q, plan, span, enough * shrink
             self.count, settled = method(*work)
             self._progress.update(self.count - before)
-        self.sweeps = self.count // (choices.n if self._turns is None else len(self._turns))
+        self.sweeps = self.count // (sparse.n_states if self._turns is None else len(self._turns))
         self.change = self._errors(values[:-1]).max() / shrink
         return values[:-1]
 
     def _errors(self, values: Array) -> Array:
-        choices = self._choices
-        best = np.maximum.reduceat(choices.action_values(values), choices.first[:-1].astype(int))
-        off = choices.live & (best != values)
+        sparse = self._sparse
+        best = np.maximum.reduceat(sparse.q_values(values), sparse.first[:-1].astype(int))
+        off = sparse.nonterminal & (best != values)
         return np.abs(np.subtract(best, values, out=np.zeros(len(values)), where=off))
 
     def _queue(self, errors: Array) -> Rows:
@@ -149,4 +149,4 @@ class OneAtATime:
             levels.insert(0, levels[0].reshape(-1, 2).max(axis=1))
         into: Any = self._into
         tournament = np.concatenate([np.zeros(1), *levels])
-        return tournament, into.indptr, into.indices, into.data, self._choices.owners
+        return tournament, into.indptr, into.indices, into.data, self._sparse.pair_states

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,18 +15,18 @@ from mdp._utils.progress import Progress
 from mdp.errors import PolicyError
 from mdp.evaluation.exact import LimitedScore
 from mdp.io.frames import Spelling, action_column
-from mdp.io.results import Tabulated, state_frame
+from mdp.io.results import state_frame
 from mdp.linalg.total_reward import expectation
 from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Context, Policy
 from mdp.policies.tabular import TabularPolicy
-from planners.exact.greedy import greedy_pairs
-from planners.exact.one_step import check_model, read_values
+from planners.exact.greedy import check_model, greedy_pairs, read_values
 from planners.exact.regret import Regret, action_gaps
-from planners.exact.sparse_model import SparseModel, magnitude, taken
-from planners.exact.target import Target
+from planners.exact.sparse_model import SparseModel, at_policy, max_abs
+from planners.exact.target import ErrorTarget
+from planners.results import PlannerResult
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +62,7 @@ class StepPolicy(Policy):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HorizonSolution(Tabulated):
+class HorizonSolution(PlannerResult):
     """The optimum over a fixed number of steps.
 
     Attributes:
@@ -76,22 +77,22 @@ class HorizonSolution(Tabulated):
     policy: StepPolicy
     error_bound: float
 
-    @property
+    @cached_property
     def start_value(self) -> float:
         """The expected value of the first state, with every step still to come."""
         return expectation(self.model.start, self.values[0])
 
     def regret(self, policy: Any) -> Regret:
         """How much `policy` loses over the horizon, and in which states it does so."""
-        model, choices = self.model, SparseModel.of(self.model)
+        model, sparse = self.model, SparseModel.of(self.model)
         score = LimitedScore(as_policy(policy, model), model, self.horizon)
         losses, blame = np.zeros((2, model.n_states))
         for step in reversed(range(self.horizon)):
             table, chain = score.at(step)
-            gaps = action_gaps(choices, table, self.values[step + 1])
-            losses = gaps + model.discount * (chain.moves @ losses)
+            gaps = action_gaps(sparse, table, self.values[step + 1])
+            losses = gaps + model.discount * (chain.transitions @ losses)
         for step, (table, _, chances) in enumerate(score.steps()):
-            gaps = action_gaps(choices, table, self.values[step + 1])
+            gaps = action_gaps(sparse, table, self.values[step + 1])
             blame += model.discount**step * chances * gaps
         total = expectation(model.start, losses)
         return Regret(
@@ -145,17 +146,17 @@ def backward_induction(
     values, actions = np.zeros((horizon + 1, n_states)), np.empty((horizon, n_states), action_type)
     if final_values is not None:
         values[horizon] = read_values("final_values", final_values, model.replace(discount=0))
-    choices, bound = SparseModel.of(model), 0.0
+    sparse, bound = SparseModel.of(model), 0.0
     error = 0.0
     with Progress("backward induction", total=horizon) as progress:
         for step in reversed(range(horizon)):
-            q = choices.action_values(values[step + 1])
-            pairs = greedy_pairs(choices, values[step + 1], q=q)
-            values[step] = taken(q, pairs)
+            q = sparse.q_values(values[step + 1])
+            pairs = greedy_pairs(sparse, values[step + 1], q=q)
+            values[step] = at_policy(q, pairs)
             actions[step] = np.where(pairs >= 0, pairs % model.n_actions, -1)
             # Twice the rounding for a tie, and once for the arithmetic.
-            size = 3 * (magnitude(values[step + 1]) + np.abs(values[step]).max())
-            error = model.discount * error + choices.rounding(size) + 2 * choices.reward_error
-            bound = max(bound, Target(0.0).check(error))
+            size = 3 * (max_abs(values[step + 1]) + np.abs(values[step]).max())
+            error = model.discount * error + sparse.rounding_error(size) + 2 * sparse.reward_error
+            bound = max(bound, ErrorTarget(0.0).check(error))
             progress.update()
     return HorizonSolution(model, horizon, frozen(values), StepPolicy(actions, model), bound)

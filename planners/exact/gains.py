@@ -12,14 +12,14 @@ import numpy as np
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError
-from mdp.linalg.average_reward import LongRun
-from mdp.linalg.sparse_chain import reached_from
-from planners.exact.certified import Certifier
+from mdp.linalg.average_reward import AverageReward
+from mdp.linalg.sparse_chain import reachable_from
+from planners.exact.certification import Certifier
+from planners.exact.graphs import Graph
 from planners.exact.greedy import advantages, greedy_pairs, unit
-from planners.exact.solvers.portfolio import optimise
-from planners.exact.sparse_model import SparseModel, fingerprint, magnitude
-from planners.exact.target import Target
-from planners.exact.undiscounted.graphs import Graph
+from planners.exact.solvers.portfolio import run_portfolio
+from planners.exact.sparse_model import SparseModel, max_abs, policy_hash
+from planners.exact.target import ErrorTarget
 
 _FEW_STATES = 100
 _LEAKS = (1e-6, 1e-9, 1e-12)
@@ -36,35 +36,38 @@ class Gains:
     iterations: int
 
 
-def best_gains(choices: SparseModel, cyclic: Array, groups: Array, target: Target) -> Gains:
+def best_gains(sparse: SparseModel, cyclic: Array, groups: Array, target: ErrorTarget) -> Gains:
     """The best that `cyclic` pairs can do in each group. Elsewhere it is 0, by the pair -1."""
-    if cyclic.any() and np.array_equal(cyclic, choices.offered) and choices.live.all():
-        return _search(choices, groups, target)
+    if cyclic.any() and np.array_equal(cyclic, sparse.available) and sparse.nonterminal.all():
+        return _search(sparse, groups, target)
     pairs = np.flatnonzero(cyclic)
-    states, owners = np.unique(choices.owners[pairs], return_inverse=True)
-    (gain, bias, ceiling), policy = np.zeros((3, choices.n)), np.full(choices.n, -1, np.int32)
+    states, owners = np.unique(sparse.pair_states[pairs], return_inverse=True)
+    (gain, bias, ceiling), policy = (
+        np.zeros((3, sparse.n_states)),
+        np.full(sparse.n_states, -1, np.int32),
+    )
     if not pairs.size:
         return Gains(gain, bias, policy, ceiling, 0)
-    matrix = choices.matrix[pairs][:, np.append(states, choices.n)]
-    found = _search(choices.rebuilt(owners, matrix, choices.rewards[pairs]), groups[states], target)
+    matrix = sparse.matrix[pairs][:, np.append(states, sparse.n_states)]
+    found = _search(sparse.rebuilt(owners, matrix, sparse.rewards[pairs]), groups[states], target)
     gain[states], bias[states], ceiling[states] = found.gain, found.bias, found.ceiling
     policy[states] = pairs[found.policy]
     return Gains(gain, bias, policy, ceiling, found.iterations)
 
 
-def _search(choices: SparseModel, groups: Array, target: Target) -> Gains:
+def _search(sparse: SparseModel, groups: Array, target: ErrorTarget) -> Gains:
     """Policy iteration, from the optimal policies of ever higher discounts, until it is proved."""
     best = None
-    for leak in (1.0, *_LEAKS) if choices.n <= _FEW_STATES else _LEAKS:
+    for leak in (1.0, *_LEAKS) if sparse.n_states <= _FEW_STATES else _LEAKS:
         try:
-            values, policy = _discounted(choices, leak, best)
-            found = _howard(choices, groups, policy)
+            values, policy = _discounted(sparse, leak, best)
+            found = _howard(sparse, groups, policy)
         except ConvergenceError:
             if best is None and leak == _LEAKS[-1]:
                 raise
             continue
         if best is not None:
-            better = found.gain > best.gain - target.wanted(best.gain) / 1e6
+            better = found.gain > best.gain - target.sufficient_for(best.gain) / 1e6
             found = Gains(
                 np.where(better, found.gain, best.gain),
                 np.where(better, found.bias, best.bias),
@@ -72,63 +75,61 @@ def _search(choices: SparseModel, groups: Array, target: Target) -> Gains:
                 np.minimum(found.ceiling, best.ceiling),
                 best.iterations + found.iterations,
             )
-        if (found.ceiling - found.gain > target.wanted(found.gain)).any():
-            found = replace(
-                found, ceiling=np.fmin(found.ceiling, _ceiling(choices, groups, values))
-            )
+        if (found.ceiling - found.gain > target.sufficient_for(found.gain)).any():
+            found = replace(found, ceiling=np.fmin(found.ceiling, _ceiling(sparse, groups, values)))
         best = found
-        if (best.ceiling - best.gain <= target.wanted(best.gain)).all():
+        if (best.ceiling - best.gain <= target.sufficient_for(best.gain)).all():
             break
     assert best is not None
     return best
 
 
-def _discounted(choices: SparseModel, leak: float, known: Gains | None) -> tuple[Array, Array]:
+def _discounted(sparse: SparseModel, leak: float, known: Gains | None) -> tuple[Array, Array]:
     """The optimal values and policy at discount 1 - leak: roughly at first, and later in full."""
     if leak == 1:
-        return np.zeros(choices.n), greedy_pairs(choices, np.zeros(choices.n))
-    problem = replace(choices, discount=1 - leak)
+        return np.zeros(sparse.n_states), greedy_pairs(sparse, np.zeros(sparse.n_states))
+    problem = replace(sparse, discount=1 - leak)
     if known is None:
-        usual = float(np.median(np.abs(choices.rewards[:: 1 + choices.rewards.size // 1000])))
-        rough = optimise(
-            problem, Target(1e-8 * (usual or magnitude(choices.rewards)) / leak), False
+        usual = float(np.median(np.abs(sparse.rewards[:: 1 + sparse.rewards.size // 1000])))
+        rough = run_portfolio(
+            problem, ErrorTarget(1e-8 * (usual or max_abs(sparse.rewards)) / leak), False
         )
         return rough.values, rough.policy
-    rewards = np.where(choices.offered, choices.rewards - known.gain[choices.owners], 0.0)
-    problem, target = replace(problem, rewards=frozen(rewards)), Target(0.0, enough=1e-6)
-    sharp = Certifier(problem, optimise(problem, target, False), target)
+    rewards = np.where(sparse.available, sparse.rewards - known.gain[sparse.pair_states], 0.0)
+    problem, target = replace(problem, rewards=frozen(rewards)), ErrorTarget(0.0, enough=1e-6)
+    sharp = Certifier(problem, run_portfolio(problem, target, False), target)
     return sharp.values, sharp.policy
 
 
-def _howard(choices: SparseModel, groups: Array, policy: Array) -> Gains:
+def _howard(sparse: SparseModel, groups: Array, policy: Array) -> Gains:
     """Send every state to its component's best cycle, evaluate, improve, and repeat."""
     seen: set[bytes] = set()
     with Progress("average reward", unit="iteration") as progress:
         while True:
-            seen.add(fingerprint(policy))
-            run = LongRun(choices.chain(policy))
-            gain = _greatest(np.where(run.closed, run.class_gain, -np.inf), groups)
-            worse = run.closed & (run.class_gain < gain - 64 * unit(choices) * np.abs(gain))
+            seen.add(policy_hash(policy))
+            run = AverageReward(sparse.chain(policy))
+            gain = _greatest(np.where(run.recurrent, run.class_gain, -np.inf), groups)
+            worse = run.recurrent & (run.class_gain < gain - 64 * unit(sparse) * np.abs(gain))
             if worse.any():
-                astray = reached_from(run.chain.moves.T, worse)
-                policy = np.where(astray, Graph(choices).towards(choices.offered, ~astray), policy)
-                run = LongRun(choices.chain(policy))
+                astray = reachable_from(run.chain.transitions.T, worse)
+                policy = np.where(astray, Graph(sparse).towards(sparse.available, ~astray), policy)
+                run = AverageReward(sparse.chain(policy))
             try:
                 bias = run.bias(gain)
             except ConvergenceError:  # The way to the best cycle is too long to count.
-                unknown = np.full(choices.n, np.nan)
-                return Gains(gain, unknown, policy, np.full(choices.n, np.inf), len(seen) - 1)
-            improved = greedy_pairs(choices, bias, policy)
-            if np.array_equal(improved, policy) or fingerprint(improved) in seen:
-                return Gains(gain, bias, policy, _ceiling(choices, groups, bias), len(seen) - 1)
+                unknown = np.full(sparse.n_states, np.nan)
+                return Gains(gain, unknown, policy, np.full(sparse.n_states, np.inf), len(seen) - 1)
+            improved = greedy_pairs(sparse, bias, policy)
+            if np.array_equal(improved, policy) or policy_hash(improved) in seen:
+                return Gains(gain, bias, policy, _ceiling(sparse, groups, bias), len(seen) - 1)
             policy = improved
             progress.update()
 
 
-def _ceiling(choices: SparseModel, groups: Array, heights: Array) -> Array:
-    gains, errors = advantages(choices, choices.rewards, heights)
-    most = np.where(choices.offered, gains + errors, -np.inf)
-    return _greatest(np.maximum.reduceat(most, choices.first[:-1]), groups)
+def _ceiling(sparse: SparseModel, groups: Array, heights: Array) -> Array:
+    gains, errors = advantages(sparse, sparse.rewards, heights)
+    most = np.where(sparse.available, gains + errors, -np.inf)
+    return _greatest(np.maximum.reduceat(most, sparse.first[:-1]), groups)
 
 
 def _greatest(amounts: Array, groups: Array) -> Array:

@@ -19,14 +19,12 @@ from mdp.evaluation.exact import UnlimitedScore
 from mdp.io.frames import Spelling, policy_frame
 from mdp.models.model import MDP
 from mdp.policies.query import policy_table
-from planners.exact.greedy import greedy_pairs
-from planners.exact.one_step import check_model
-from planners.exact.optimum import optimise_model
-from planners.exact.refinement import refine
+from planners.exact.certification import refine
+from planners.exact.greedy import check_model, greedy_pairs
+from planners.exact.optimum import certified_optimum
 from planners.exact.solution import Solution
-from planners.exact.solvers.portfolio import Optimum
-from planners.exact.sparse_model import SparseModel, magnitude
-from planners.exact.target import Target
+from planners.exact.sparse_model import SparseModel, SparseSolution, max_abs
+from planners.exact.target import ErrorTarget
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,20 +61,20 @@ def linear_program(model: MDP, *, tolerance: float | None = None) -> ProgramSolu
     SciPy's HiGHS finds the optimal vertex to its own tolerances. That vertex is then recomputed
     and certified, so the answer keeps the promise of `solve`, which is far faster.
     """
-    target = Target.of(check_model(model), tolerance)
-    return ProgramSolution._of(model, optimise_model(model, target, _highs), target)
+    target = ErrorTarget.of(check_model(model), tolerance)
+    return ProgramSolution._of(model, certified_optimum(model, target, _highs), target)
 
 
-def _highs(choices: SparseModel, target: Target, ends: bool) -> Optimum:
-    pairs, n = np.flatnonzero(choices.offered), choices.n
+def _highs(sparse: SparseModel, target: ErrorTarget, ends: bool) -> SparseSolution:
+    pairs, n = np.flatnonzero(sparse.available), sparse.n_states
     values, iterations = np.zeros(n), 0
-    if scale := magnitude(choices.rewards):
-        own = sp.eye_array(n, format="csr")[choices.owners[pairs]]
+    if scale := max_abs(sparse.rewards):
+        own = sp.eye_array(n, format="csr")[sparse.pair_states[pairs]]
         result = _linprog(
             c=np.ones(n),
-            A_ub=choices.discount * choices.matrix[pairs][:, :n] - own,
-            b_ub=-choices.rewards[pairs] / scale,
-            bounds=np.where(choices.live[:, None], [-np.inf, np.inf], 0.0),
+            A_ub=sparse.discount * sparse.matrix[pairs][:, :n] - own,
+            b_ub=-sparse.rewards[pairs] / scale,
+            bounds=np.where(sparse.nonterminal[:, None], [-np.inf, np.inf], 0.0),
         )
         if not result.success:
             raise ConvergenceError(
@@ -84,8 +82,8 @@ def _highs(choices: SparseModel, target: Target, ends: bool) -> Optimum:
             )
         with np.errstate(over="ignore"):
             values, iterations = result.x * scale, result.nit
-    vertex = refine(choices, values, greedy_pairs(choices, values), target.least_gain(choices))
-    return Optimum(*vertex, np.inf, iterations, "linear program")
+    vertex = refine(sparse, values, greedy_pairs(sparse, values), target.negligible_gain(sparse))
+    return SparseSolution(*vertex, np.full(n, np.inf), iterations, "linear program")
 
 
 def _linprog(**program: Any) -> Any:

@@ -7,49 +7,55 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.linalg.total_reward import expectation
 from mdp.models.model import MDP
-from planners.exact.certified import Certified, Certifier
-from planners.exact.solvers.acyclic import back_substitution
-from planners.exact.solvers.portfolio import Optimum, optimise
-from planners.exact.sparse_model import SparseModel
-from planners.exact.target import SHARP, Target
-from planners.exact.undiscounted.reduction import Reduction
+from planners.exact.certification import Certifier
+from planners.exact.solvers.components import back_substitution
+from planners.exact.solvers.portfolio import run_portfolio
+from planners.exact.sparse_model import SparseModel, SparseSolution
+from planners.exact.target import SHARP, ErrorTarget
+from planners.exact.undiscounted import Reduction
 
-Method = Callable[[SparseModel, Target, bool], Optimum]
+Method = Callable[[SparseModel, ErrorTarget, bool], SparseSolution]
 
 
-def optimise_model(model: MDP, target: Target, method: Method = optimise) -> Certified:
+def certified_optimum(
+    model: MDP, target: ErrorTarget, method: Method = run_portfolio
+) -> SparseSolution:
     """Run `method` on the model if it is discounted, or else on its reduction, and certify it."""
-    choices = SparseModel.of(model)
-    found = back_substitution(choices) if model.discount == 1 and method is optimise else None
+    sparse = SparseModel.of(model)
+    found = back_substitution(sparse) if model.discount == 1 and method is run_portfolio else None
     if found or model.discount < 1:
-        found = found or method(choices, target, model.outcomes.ended_in.size > 0)
-        best = Certifier(choices, found, target, lambda: _reward_errors(model)).result()
+        found = found or method(sparse, target, model.outcomes.ended_in.size > 0)
+        best = Certifier(sparse, found, target, lambda: _reward_errors(model)).result()
     else:
         reduction = Reduction(model)
-        choices = reduction.choices
-        if choices.live.any():
-            found = method(choices, target, True)
+        sparse = reduction.sparse
+        if sparse.nonterminal.any():
+            found = method(sparse, target, True)
         else:
-            nothing = np.full(choices.n, -1, np.int32)
-            found = Optimum(np.zeros(choices.n), nothing, 0.0, 0, "graph analysis")
+            nothing = np.full(sparse.n_states, -1, np.int32)
+            found = SparseSolution(
+                np.zeros(sparse.n_states), nothing, np.zeros(sparse.n_states), 0, "graph analysis"
+            )
         errors = reduction.reward_errors
         best = reduction.lift(
-            Certifier(choices, found, target, lambda: errors(_reward_errors(model)))
+            Certifier(sparse, found, target, lambda: errors(_reward_errors(model)))
         )
     if target.required:
-        target.check(best.bounds.max())
+        target.check(best.error_bounds.max())
     return best
 
 
-def sharpest(model: MDP) -> Certified:
+def precise_optimum(model: MDP) -> SparseSolution:
     """The optimum to rounding, even where the start's value is tiny beside the rewards."""
     sizes = np.abs(model.outcomes.rewards)
-    best = optimise_model(model, Target(0.0, enough=1e-6 * sizes.min(initial=1, where=sizes > 0)))
+    best = certified_optimum(
+        model, ErrorTarget(0.0, enough=1e-6 * sizes.min(initial=1, where=sizes > 0))
+    )
     start = np.where(np.isfinite(best.values), model.start, 0.0)
-    doubt = expectation(start, best.bounds)
+    doubt = expectation(start, best.error_bounds)
     if SHARP * expectation(start, np.abs(best.values)) < doubt < np.inf:
-        closer = optimise_model(model, Target(0.0))
-        return closer if expectation(start, closer.bounds) < doubt else best
+        closer = certified_optimum(model, ErrorTarget(0.0))
+        return closer if expectation(start, closer.error_bounds) < doubt else best
     return best
 
 

@@ -17,15 +17,14 @@ from mdp.errors import warn
 from mdp.evaluation.exact import UnlimitedScore
 from mdp.io.frames import Spelling
 from mdp.io.results import Tabulated, state_frame
-from mdp.linalg.total_reward import Totals, expectation
+from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.labels import Labels
 from mdp.models.model import MDP
 from mdp.policies.policy import Policy
 from mdp.policies.query import policy_table
-from planners.exact.certified import Certified
-from planners.exact.greedy import roundings, sizes_around
-from planners.exact.sparse_model import SparseModel
-from planners.exact.target import POOR, SHARP, Target
+from planners.exact.greedy import q_rounding_errors, sizes_around
+from planners.exact.sparse_model import SparseModel, SparseSolution
+from planners.exact.target import LOOSE, SHARP, ErrorTarget
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,32 +65,34 @@ class Regret(Tabulated):
         return f"Regret({self.total:.6g}{doubt}{blamed})\n{self._caveat}".rstrip()
 
 
-def unlimited_regret(policy: Policy, model: MDP, best: Certified) -> Regret:
+def unlimited_regret(policy: Policy, model: MDP, best: SparseSolution) -> Regret:
     """The regret of `policy`, given the optimum to rounding."""
-    choices = SparseModel.of(model)
+    sparse = SparseModel.of(model)
     score = UnlimitedScore(policy_table(policy, model), model, guess=best.values)
     totals, savable = score.totals, np.isfinite(best.values)
     start = np.where(savable, model.start, 0.0)  # Nothing can be lost where all is lost already.
-    sizes = sizes_around(choices, best.values, best.policy)
-    gaps = action_gaps(choices, score.table, best.values)
-    stalls = np.where(totals.endless & (score.values == 0) & savable, best.values, 0.0)
+    sizes = sizes_around(sparse, best.values, best.policy)
+    gaps = action_gaps(sparse, score.table, best.values)
+    stalls = np.where(totals.recurrent & (score.values == 0) & savable, best.values, 0.0)
 
     least = max(1e-3 * _NOISE * min(1.0, expectation(start, sizes)), 1e-290)
-    charges = np.where(np.isfinite(gaps), gaps, 0.0) + totals.chain.moves @ stalls
-    summed = totals.of(charges, least=least) + stalls
+    charges = np.where(np.isfinite(gaps), gaps, 0.0) + totals.chain.transitions @ stalls
+    summed = totals.accumulate(charges, atol=least) + stalls
     with np.errstate(invalid="ignore"):
         direct = np.where(savable, best.values - score.values, 0.0)
         # Gaps too small to see can add up, over enough steps. Then only the values show the loss.
-        noise = np.minimum(best.bounds, SHARP * sizes) + _AGREEMENT * np.abs(score.values)
+        noise = np.minimum(best.error_bounds, SHARP * sizes) + _AGREEMENT * np.abs(score.values)
         agree = np.isfinite(direct) & savable & (np.abs(direct - summed) <= noise)
     losses = np.where(agree, summed, direct)
-    losses[losses <= np.minimum(best.bounds, _NOISE * sizes)] = 0.0
+    losses[losses <= np.minimum(best.error_bounds, _NOISE * sizes)] = 0.0
     total = expectation(start, losses)
 
     departs = score.table.ravel()[best.policy] < 1
     blame = _blame(totals, start, np.where(losses == 0, 0.0, gaps), stalls, losses, departs)
-    doubt = expectation(start, best.bounds)
-    poor = max(Target.of(model, None).floor, POOR * max(expectation(start, sizes), total))
+    doubt = expectation(start, best.error_bounds)
+    poor = max(
+        ErrorTarget.of(model, None).sufficient, LOOSE * max(expectation(start, sizes), total)
+    )
     if doubt > poor:
         warn(
             f"the regret is {total:.6g} against the best policy found, but rounding leaves the "
@@ -110,7 +111,7 @@ def unlimited_regret(policy: Policy, model: MDP, best: Certified) -> Regret:
 
 
 def _blame(
-    totals: Totals, start: Array, gaps: Array, stalls: Array, losses: Array, departs: Array
+    totals: TotalReward, start: Array, gaps: Array, stalls: Array, losses: Array, departs: Array
 ) -> Array:
     total = expectation(start, losses)
     if total == 0:
@@ -118,12 +119,12 @@ def _blame(
     # A rare visit to a ruinous state must be counted as closely as its loss is large.
     finite = np.where(np.isfinite(losses), losses, 0.0)
     scale = expectation(start, finite) or 1.0
-    visits = totals.visits(start, least=1e-3 * _NOISE * scale / np.maximum(finite, scale))
+    visits = totals.visits(start, atol=1e-3 * _NOISE * scale / np.maximum(finite, scale))
     blame = np.where(gaps > 0, visits, 0.0) * np.where(visits > 0, gaps, 0.0)
-    visits[totals.endless] = 0.0
+    visits[totals.recurrent] = 0.0
     if stalls.any():
-        entries = start + visits @ totals.chain.moves
-        blame = np.where(totals.endless & np.isfinite(losses), entries * finite, blame)
+        entries = start + visits @ totals.chain.transitions
+        blame = np.where(totals.recurrent & np.isfinite(losses), entries * finite, blame)
     if not np.isfinite(total + (explained := blame.sum())):
         return blame
     # What no visible gap explains goes to the states where the policy dawdles off the optimal one.
@@ -133,10 +134,13 @@ def _blame(
     return blame * (total / explained) if explained > 0 else blame
 
 
-def action_gaps(choices: SparseModel, table: Array, best_next: Array) -> Array:
+def action_gaps(sparse: SparseModel, table: Array, best_next: Array) -> Array:
     """What each state expects to give up in one step under the (S, A) probabilities `table`."""
-    q = choices.action_values(best_next).reshape(table.shape)
-    noise, top = roundings(choices, best_next).reshape(table.shape), q.argmax(axis=1)[:, None]
+    q = sparse.q_values(best_next).reshape(table.shape)
+    noise, top = (
+        q_rounding_errors(sparse, best_next).reshape(table.shape),
+        q.argmax(axis=1)[:, None],
+    )
     with np.errstate(invalid="ignore"):
         gaps = np.take_along_axis(q, top, 1) - q
     real = (table > 0) & (gaps > 2 * (noise + np.take_along_axis(noise, top, 1)))  # Not a tie.

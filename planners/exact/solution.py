@@ -4,33 +4,26 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp.errors import warn
-from mdp.io.frames import Spelling, policy_frame
-from mdp.io.results import Tabulated
 from mdp.linalg.total_reward import expectation
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
 from mdp.policies.tabular import TabularPolicy
-from planners.exact.certified import Certified
-from planners.exact.greedy import roundings, sizes_around
-from planners.exact.one_step import policy_of, q_values
-from planners.exact.optimum import sharpest
+from planners.exact.greedy import policy_of, q_rounding_errors, q_values, sizes_around
+from planners.exact.optimum import precise_optimum
 from planners.exact.regret import Regret, unlimited_regret
-from planners.exact.sparse_model import SparseModel
-from planners.exact.target import POOR, Target
-from planners.results import Iterate
-
-if TYPE_CHECKING:
-    import pandas as pd
+from planners.exact.sparse_model import SparseModel, SparseSolution
+from planners.exact.target import LOOSE, ErrorTarget
+from planners.results import Iterate, PlannerResult
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution(Tabulated):
+class Solution(PlannerResult):
     """The optimal values and policy of `model`, with a certified error.
 
     Attributes:
@@ -57,12 +50,16 @@ class Solution(Tabulated):
 
     @classmethod
     def _of(
-        cls, model: MDP, best: Certified, target: Target | None, history: tuple[Iterate, ...] = ()
+        cls,
+        model: MDP,
+        best: SparseSolution,
+        target: ErrorTarget | None,
+        history: tuple[Iterate, ...] = (),
     ) -> Self:
         """A planner's answer. If it had a `target`, a bound too poor to use is warned of."""
-        bounds, policy = best.bounds, policy_of(best.policy, model)
-        if target is not None and bounds.max() > target.floor:
-            _warn_if_poor(model, best, target.floor)
+        bounds, policy = best.error_bounds, policy_of(best.policy, model)
+        if target is not None and bounds.max() > target.sufficient:
+            _warn_if_poor(model, best, target.sufficient)
         parts = (float(bounds.max()), best.iterations, best.method, history, frozen(bounds))
         return cls(model, best.values, policy, *parts)
 
@@ -73,11 +70,6 @@ class Solution(Tabulated):
             return frozen(np.full(self.values.size, self.error_bound))
         return self._bounds
 
-    @property
-    def start_value(self) -> float:
-        """The expected value of the first state."""
-        return expectation(self.model.start, self.values)
-
     @cached_property
     def q_values(self) -> Array:
         """The (S, A) Q values of `values`; -inf where an action is not available."""
@@ -86,9 +78,9 @@ class Solution(Tabulated):
     @cached_property
     def optimal_actions(self) -> Array:
         """The boolean (S, A) array of the actions that the error bounds cannot rule out."""
-        choices, q = SparseModel.of(self.model), self.q_values
-        ahead = choices.matrix @ np.append(self.error_bounds.clip(max=1e300), 0.0)
-        doubt = (ahead + 2 * roundings(choices, self.values) + choices.reward_error).reshape(
+        sparse, q = SparseModel.of(self.model), self.q_values
+        ahead = sparse.matrix @ np.append(self.error_bounds.clip(max=1e300), 0.0)
+        doubt = (ahead + 2 * q_rounding_errors(sparse, self.values) + sparse.reward_error).reshape(
             q.shape
         )
         return frozen(self.model.available & (q + doubt >= (q - doubt).max(axis=1, keepdims=True)))
@@ -101,19 +93,15 @@ class Solution(Tabulated):
             return replace(regret, per_state=frozen(np.where(blind, np.nan, regret.per_state)))
         return regret
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
-        """Each state's action and value. It reads back as a policy."""
-        return policy_frame(self.policy, spell, {"value": self.values})
-
     @property
     def _start_bound(self) -> float:
         """The bound on `start_value`."""
         return min(expectation(self.model.start, self.error_bounds), self.error_bound)
 
     @cached_property
-    def _sharpest(self) -> Certified:
+    def _sharpest(self) -> SparseSolution:
         """The optimum to rounding, so that no part of a regret is this solution's own error."""
-        return sharpest(self.model)
+        return precise_optimum(self.model)
 
     def __repr__(self) -> str:
         error = f"{self.error_bound:.2g}"
@@ -125,15 +113,15 @@ class Solution(Tabulated):
         )
 
 
-def _warn_if_poor(model: MDP, best: Certified, aim: float) -> None:
-    if (best.bounds <= np.maximum(aim, POOR * np.abs(best.values))).all():
+def _warn_if_poor(model: MDP, best: SparseSolution, aim: float) -> None:
+    if (best.error_bounds <= np.maximum(aim, LOOSE * np.abs(best.values))).all():
         return
-    allowed = np.maximum(aim, POOR * sizes_around(SparseModel.of(model), best.values, best.policy))
-    if (poor := best.bounds > allowed).any():
-        state = int(np.where(poor, best.bounds, 0.0).argmax())
+    allowed = np.maximum(aim, LOOSE * sizes_around(SparseModel.of(model), best.values, best.policy))
+    if (poor := best.error_bounds > allowed).any():
+        state = int(np.where(poor, best.error_bounds, 0.0).argmax())
         warn(
             f"{best.method} cannot prove its answer in {poor.sum():,} of {poor.size:,} states: "
             f"state {model.state_labels[state]!r} is worth {best.values[state]:.6g}, but only to "
-            f"within {best.bounds[state]:.2g}. Episodes are too long, or rewards cancel too "
+            f"within {best.error_bounds[state]:.2g}. Episodes are too long, or rewards cancel too "
             "closely, for floating point. Use a lower discount, or a horizon"
         )

@@ -8,10 +8,10 @@ from mdp._utils.keywords import explains_keywords
 from mdp.models.game import Game
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
-from planners.exact.one_step import check_model
-from planners.exact.optimum import optimise_model
+from planners.exact.greedy import check_model
+from planners.exact.optimum import certified_optimum
 from planners.exact.solution import Solution
-from planners.exact.target import Target
+from planners.exact.target import ErrorTarget
 
 if TYPE_CHECKING:
     from planners.games.solution import GameSolution
@@ -60,5 +60,5 @@ def solve(
         from planners.games.solution import solve_game
 
         return solve_game(model, tolerance)
-    target = Target.of(check_model(model), tolerance)
-    return Solution._of(model, optimise_model(model, target), target)
+    target = ErrorTarget.of(check_model(model), tolerance)
+    return Solution._of(model, certified_optimum(model, target), target)

@@ -13,15 +13,14 @@ from mdp._utils.checks import check_count
 from mdp._utils.kernels import in_threads, lean_kernel, unsigned
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.progress import Progress
+from mdp.linalg.bellman import Rows, expected_value
 from mdp.models.model import MDP
 from planners.exact.asynchronous import OneAtATime, read_order
 from planners.exact.convergence import ConvergenceCheck, unconverged
-from planners.exact.greedy import greedy_pairs
-from planners.exact.one_step import check_model, policy_of, read_values
+from planners.exact.greedy import check_model, greedy_pairs, policy_of, read_values
 from planners.exact.solution import Solution
-from planners.exact.sparse_model import SparseModel, magnitude
-from planners.exact.sweeps import Rows, expected
-from planners.exact.target import Target
+from planners.exact.sparse_model import SparseModel, max_abs
+from planners.exact.target import ErrorTarget
 from planners.results import Iterate, require_history
 
 _OUTCOMES_A_CALL = 10_000_000  # Between calls of the kernel, Python can hear Ctrl-C.
@@ -43,7 +42,9 @@ def _sweep_until_still(
             for pair in range(first[state], first[state + 1]):
                 begin, end = indptr[pair], indptr[pair + 1]  # An unavailable action has none.
                 if begin < end:
-                    best = max(best, rewards[pair] + discount * expected(rows, begin, end, old))
+                    best = max(
+                        best, rewards[pair] + discount * expected_value(rows, begin, end, old)
+                    )
             change = 0.0 if best == old[state] else best - old[state]
             least, greatest = min(least, change), max(greatest, change)
             new[state] = best
@@ -83,7 +84,7 @@ def value_iteration(
         initial: The values to start from; zeros by default.
         record: Keep each sweep's values and their greedy policy in `history`.
     """
-    target = Target.of(check_model(model), tolerance)
+    target = ErrorTarget.of(check_model(model), tolerance)
     singly = order is not None or backups is not None
     if singly and (sweeps is not None or in_place):
         raise ValueError("sweeps and in_place are for whole sweeps: with an order, pass backups")
@@ -95,45 +96,45 @@ def value_iteration(
     values = np.zeros(model.n_states) if initial is None else read_values("initial", initial, model)
     if record:
         require_history(_sweeps_needed(model, values, target) if count is None else count, model)
-    choices, history = SparseModel.of(model), _History(model)
+    sparse, history = SparseModel.of(model), _History(model)
 
     with Progress("value iteration", total=count, unit=unit) as progress:
         run: Sweeper | OneAtATime
         if singly:
             turns = read_order("turns" if order is None else order, model, must_cover=count is None)
-            run = OneAtATime(choices, turns, progress, history.add if record else None)
+            run = OneAtATime(sparse, turns, progress, history.add if record else None)
         else:
-            run = Sweeper(choices, in_place, progress, history.add if record else None)
+            run = Sweeper(sparse, in_place, progress, history.add if record else None)
         if count is not None:
             values = run(values, count)
             answer = unconverged(values, count, model)
         else:
-            referee = ConvergenceCheck(model, target, "value iteration")
-            values = run(referee.without_doomed(values), 1)
+            convergence = ConvergenceCheck(model, target, "value iteration")
+            values = run(convergence.without_doomed(values), 1)
             # Sweep in growing batches. Between them, the threshold is brought up to date.
-            while run.change > (enough := small_change(referee, values, run.change)):
-                if referee.is_stuck(values, run.change, run.sweeps):
+            while run.change > (enough := small_change(convergence, values, run.change)):
+                if convergence.is_stuck(values, run.change, run.sweeps):
                     break
                 if isinstance(run, Sweeper) and not in_place:
-                    referee.check_reach(values, run.least, run.greatest)
+                    convergence.check_reach(values, run.least, run.greatest)
                 values = run(values, 1 + run.count // 2, enough)
-            answer = referee.verdict(values, run.count)
+            answer = convergence.verdict(values, run.count)
 
     last = Iterate(values, policy_of(answer.policy, model))
     iterates = (*history.iterates, last) if record else ()
     return Solution._of(model, answer, target if count is None else None, iterates)
 
 
-def small_change(referee: ConvergenceCheck, values: Array, change: float) -> float:
+def small_change(convergence: ConvergenceCheck, values: Array, change: float) -> float:
     """The stopping rule: a sweep that changes no value by more than this is the last."""
-    choices = referee.choices
-    if choices.discount == 1:
-        return referee.change_to_stop_at(values, change)
-    allowed = referee.target.aim / choices.horizon  # The horizon is 1 / (1 - discount).
-    if (room := allowed - choices.rounding(magnitude(values))) > 0:
-        return room / max(choices.discount, 1e-16)
+    sparse = convergence.sparse
+    if sparse.discount == 1:
+        return convergence.change_to_stop_at(values, change)
+    allowed = convergence.target.tolerance / sparse.horizon  # The horizon is 1 / (1 - discount).
+    if (room := allowed - sparse.rounding_error(max_abs(values))) > 0:
+        return room / max(sparse.discount, 1e-16)
     # Huge values come to rest at their own rounding, and must not end the work on small ones.
-    return max(allowed / 2, choices.rounding(np.abs(values[choices.live]).min()))
+    return max(allowed / 2, sparse.rounding_error(np.abs(values[sparse.nonterminal]).min()))
 
 
 class Sweeper:
@@ -146,12 +147,12 @@ class Sweeper:
 
     def __init__(
         self,
-        choices: SparseModel,
+        sparse: SparseModel,
         in_place: bool = False,
         progress: Progress | None = None,
         watch: Callable[[Array], None] | None = None,
     ) -> None:
-        self._choices, self._in_place = choices, in_place
+        self._sparse, self._in_place = sparse, in_place
         self._progress, self._watch = progress, watch
         self.count, self.least, self.greatest, self.change = 0, -np.inf, np.inf, np.inf
 
@@ -162,18 +163,16 @@ class Sweeper:
 
     def __call__(self, values: Array, most: int, enough: float = -1.0) -> Array:
         """`values` after `most` sweeps, or after the first that changes none by over `enough`."""
-        choices, end = self._choices, self.count + most
-        parts = [(0, choices.n)] if self._in_place else choices.parts
-        batch = 1 + _OUTCOMES_A_CALL // (choices.successors.size + 1)
+        sparse, end = self._sparse, self.count + most
+        parts = [(0, sparse.n_states)] if self._in_place else sparse.parts
+        batch = 1 + _OUTCOMES_A_CALL // (sparse.successors.size + 1)
         old = np.append(values, 0.0)  # The extra entry is what the end is worth.
         new = old if self._in_place else old.copy()
         while self.count < end:
             if self._watch:
                 self._watch(old[:-1].copy())
             most = 1 if self._watch or len(parts) > 1 else min(batch, end - self.count)
-            work = partial(
-                _sweep_until_still, choices.rows, choices.discount, old, new, most, enough
-            )
+            work = partial(_sweep_until_still, sparse.rows, sparse.discount, old, new, most, enough)
             (done, *_), least, greatest = zip(*in_threads(work, parts), strict=True)
             self.count, self.least, self.greatest = self.count + done, min(least), max(greatest)
             self.change = max(self.greatest, -self.least)
@@ -186,12 +185,12 @@ class Sweeper:
         return old[:-1]
 
 
-def _sweeps_needed(model: MDP, values: Array, target: Target) -> float:
+def _sweeps_needed(model: MDP, values: Array, target: ErrorTarget) -> float:
     """The most sweeps that the discount allows; at discount 1 nothing is known."""
-    first_change = magnitude(model.rewards) + 2 * magnitude(values)
+    first_change = max_abs(model.rewards) + 2 * max_abs(values)
     if model.discount in (0, 1) or first_change == 0:
         return 1
-    share = max(target.aim * (1 - model.discount) / first_change, 1e-16)
+    share = max(target.tolerance * (1 - model.discount) / first_change, 1e-16)
     return max(1, math.log(share) / math.log(model.discount))
 
 
@@ -199,12 +198,12 @@ class _History:
     """Iterates whose greedy policies change only where an action is really better."""
 
     def __init__(self, model: MDP) -> None:
-        self._model, self._choices = model, SparseModel.of(model)
+        self._model, self._sparse = model, SparseModel.of(model)
         self._pairs: Array | None = None
         self.iterates: list[Iterate] = []
 
     def add(self, values: Array) -> None:
         if (count := len(self.iterates)) & (count - 1) == 0:
             require_history(count, self._model)  # Room to double.
-        self._pairs = greedy_pairs(self._choices, values, self._pairs)
+        self._pairs = greedy_pairs(self._sparse, values, self._pairs)
         self.iterates.append(Iterate(values, policy_of(self._pairs, self._model)))

@@ -9,7 +9,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import lean_kernel
 from mdp.models.game import Game
-from planners.exact.greedy import roundings
+from planners.exact.greedy import q_rounding_errors
 from planners.exact.sparse_model import SparseModel
 
 
@@ -24,12 +24,14 @@ class Moves:
 
     def __init__(self, game: Game, values: Array, bounds: Array) -> None:
         self._game, self._values, self._bounds = game, values, bounds
-        self._choices = choices = SparseModel.of(game.model)
+        self._sparse = sparse = SparseModel.of(game.model)
         shape = game.available.shape
-        q = np.where(game.available, choices.action_values(values).reshape(shape), 0.0)
+        q = np.where(game.available, sparse.q_values(values).reshape(shape), 0.0)
         self.worth = np.where(game.available, game._signs[:, None] * q, -np.inf)
-        ahead = choices.matrix @ np.append(bounds.clip(max=1e300), 0.0)
-        self.doubt = (ahead + 2 * roundings(choices, values) + choices.reward_error).reshape(shape)
+        ahead = sparse.matrix @ np.append(bounds.clip(max=1e300), 0.0)
+        self.doubt = (ahead + 2 * q_rounding_errors(sparse, values) + sparse.reward_error).reshape(
+            shape
+        )
         surely = (self.worth - self.doubt).max(axis=1, keepdims=True)
         self.tied = game.available & (self.worth + self.doubt >= surely)
 
@@ -63,7 +65,7 @@ class Moves:
         leads = (1 - 2 * player) * self._values > self._bounds
         needed = np.where(self._game.players == player, 1, self.tied.sum(axis=1))
         needed = np.append(np.where(leads, needed, 0), 0)
-        columns, depths = self._choices.matrix.tocsc(), np.where(needed > 0, np.inf, 0.0)
+        columns, depths = self._sparse.matrix.tocsc(), np.where(needed > 0, np.inf, 0.0)
         queue = np.argsort(needed > 0, kind="stable")
         incoming = columns.indptr.astype(np.int64), columns.indices.astype(np.int64)
         unused, settled = self.tied.flatten(), int(np.count_nonzero(needed == 0))
@@ -72,9 +74,9 @@ class Moves:
 
     def _nearest(self, depths: Array) -> Array:
         """(S, A) The least depth among each move's outcomes."""
-        choices, nearest = self._choices, np.zeros(self.tied.size)
-        firsts = choices.indptr[:-1][choices.offered]
-        nearest[choices.offered] = np.minimum.reduceat(depths[choices.successors], firsts)
+        sparse, nearest = self._sparse, np.zeros(self.tied.size)
+        firsts = sparse.indptr[:-1][sparse.available]
+        nearest[sparse.available] = np.minimum.reduceat(depths[sparse.successors], firsts)
         return nearest.reshape(self.tied.shape)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp.linalg.sparse_chain import SparseChain
-from mdp.linalg.total_reward import Totals, expectation
+from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.game import Game
 from mdp.policies.policy import one_hot
-from planners.exact.certified import Certified
 from planners.exact.regret import Regret
+from planners.exact.sparse_model import SparseSolution
 from planners.games.minimax import Minimax
 from planners.games.moves import Moves
 
@@ -40,7 +40,7 @@ def game_regret(table: Array, game: Game, values: Array, bounds: Array) -> GameR
     losses, blame, doubt = np.zeros((2, game.n_states)), np.zeros(game.n_states), 0.0
     for player, sign in enumerate((1, -1)):
         reply = minimax.secured(table, player)
-        loss, noise = sign * (values - reply.values), bounds + reply.bounds
+        loss, noise = sign * (values - reply.values), bounds + reply.error_bounds
         losses[player] = np.where(loss > noise, loss, 0.0)
         doubt += expectation(game.start, noise)  # Twice the mean, since a loss may be left out.
         if (total := expectation(game.start, losses[player])) > 0:
@@ -53,18 +53,18 @@ def game_regret(table: Array, game: Game, values: Array, bounds: Array) -> GameR
 
 
 def _causes(
-    game: Game, table: Array, player: int, reply: Certified, gaps: Array, leads: Array
+    game: Game, table: Array, player: int, reply: SparseSolution, gaps: Array, leads: Array
 ) -> Array:
     """What `player` gives up in each state against `reply`: by its moves, and by never ending."""
     own, other = game.players == player, game.players == 1 - player
     replies = one_hot(np.where(other, reply.policy, -1), game.n_actions)
     play = SparseChain.of_policy(game.model.outcomes, np.where(own[:, None], table, replies))
-    totals = Totals(play, game.discount)
-    visits = np.where(totals.endless, 0.0, totals.visits(game.start))
+    totals = TotalReward(play, game.discount)
+    visits = np.where(totals.recurrent, 0.0, totals.visits(game.start))
     causes = np.where(own, visits * gaps, 0.0)
-    if (endless := totals.endless).any():
+    if (endless := totals.recurrent).any():
         # A lead that is never collected is lost, and the player's turns in that loop share it.
-        lost = ((game.start + visits @ play.moves) * leads.clip(min=0))[endless]
+        lost = ((game.start + visits @ play.transitions) * leads.clip(min=0))[endless]
         loops, turns = play.classes[endless], own[endless]
         causes[endless] = (
             turns * (np.bincount(loops, lost) / np.bincount(loops, turns).clip(1))[loops]

@@ -16,8 +16,8 @@ from mdp.io.results import Tabulated
 from mdp.linalg.total_reward import expectation
 from mdp.models.game import Game
 from mdp.policies.tabular import TabularPolicy
-from planners.exact.sparse_model import magnitude
-from planners.exact.target import POOR, Target
+from planners.exact.sparse_model import max_abs
+from planners.exact.target import LOOSE, ErrorTarget
 from planners.games.minimax import Minimax
 from planners.games.moves import Moves
 from planners.games.regret import GameRegret, game_regret
@@ -90,14 +90,14 @@ class GameSolution(Tabulated):
 
 def solve_game(game: Game, tolerance: float | None) -> GameSolution:
     """See `solve`."""
-    target = Target.of(game.model, tolerance)
-    best = Minimax(game).optimum(target.aim)
-    size = max(magnitude(best.values), magnitude(game.model.outcomes.each_reward()))
-    if target.check(best.bounds.max()) > POOR * size:
+    target = ErrorTarget.of(game.model, tolerance)
+    best = Minimax(game).optimum(target.tolerance)
+    size = max(max_abs(best.values), max_abs(game.model.outcomes.each_reward()))
+    if target.check(best.error_bounds.max()) > LOOSE * size:
         warn(
-            f"the game's values are proved only to within {best.bounds.max():.2g}: games are too "
-            "long for floating point. Use a lower discount"
+            f"the game's values are proved only to within {best.error_bounds.max():.2g}: games "
+            "are too long for floating point. Use a lower discount"
         )
     policy = TabularPolicy(np.where(game.terminal, -1, best.policy), model=game.model)
-    parts = frozen(best.values), policy, frozen(best.bounds), best.iterations, best.method
+    parts = frozen(best.values), policy, frozen(best.error_bounds), best.iterations, best.method
     return GameSolution(game, *parts)

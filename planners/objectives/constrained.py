@@ -15,7 +15,7 @@ from mdp.io.frames import Spelling, policy_frame
 from mdp.io.results import Tabulated
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
-from planners.exact.one_step import check_model
+from planners.exact.greedy import check_model
 from planners.objectives.mixtures import SLACK, Plans, fewest_mixed, policy_with
 from planners.objectives.multipliers import first_price, next_price
 from planners.objectives.occupancy import best_occupancy

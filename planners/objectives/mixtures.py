@@ -9,12 +9,12 @@ import scipy.sparse as sp
 from mdp._utils.arrays import Array
 from mdp.errors import ConvergenceError
 from mdp.linalg.sparse_chain import SparseChain
-from mdp.linalg.total_reward import Totals, expectation
+from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.model import MDP
 from mdp.policies.policy import one_hot
-from planners.exact.optimum import optimise_model
-from planners.exact.solvers.portfolio import optimise
-from planners.exact.target import Target
+from planners.exact.optimum import certified_optimum
+from planners.exact.solvers.portfolio import run_portfolio
+from planners.exact.target import ErrorTarget
 from planners.objectives.occupancy import MOST_STATES_FOR_A_PROGRAM, TIGHT
 
 SLACK = 2e-9  # A bound counts as met within this share of the measure's size.
@@ -79,14 +79,14 @@ class Plans:
     def _solve(self, terms: Array, aim: float) -> tuple[Array, float]:
         model, rewards = self.model, np.tensordot(terms, self.amounts, 1)
         warm = self._optima and model.discount < 1
-        method = partial(optimise, guess=self._foreseen(terms)) if warm else optimise
+        method = partial(run_portfolio, guess=self._foreseen(terms)) if warm else run_portfolio
         try:
-            best = optimise_model(model.replace(rewards=rewards), Target(aim), method)
+            best = certified_optimum(model.replace(rewards=rewards), ErrorTarget(aim), method)
         except ConvergenceError as error:
             raise _endless() from error
         self._optima.append((terms * self._units, best.values))
         actions = np.where(best.policy >= 0, best.policy % model.n_actions, -1)
-        return actions, expectation(model.start, best.values + best.bounds)
+        return actions, expectation(model.start, best.values + best.error_bounds)
 
     def _foreseen(self, terms: Array) -> Array:
         """The optimum for these terms, if it were linear in them between the nearest solved."""
@@ -100,7 +100,7 @@ class Plans:
         model = self.model
         chain = SparseChain.of_policy(model.outcomes, one_hot(actions, model.n_actions))
         guess = self._visits[-1] if self._visits else None
-        visits = Totals(chain, model.discount).visits(model.start, guess=guess)
+        visits = TotalReward(chain, model.discount).visits(model.start, guess=guess)
         taken = self.amounts[:, np.arange(model.n_states), actions] * (actions >= 0)
         with np.errstate(invalid="ignore"):
             return visits, np.where(taken != 0, taken * visits, 0.0).sum(axis=1)

@@ -14,8 +14,8 @@ from mdp.models.arguments import read_states
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.backward_induction import StepPolicy, backward_induction, steps_frame
-from planners.exact.one_step import check_model
-from planners.exact.optimum import sharpest
+from planners.exact.greedy import check_model
+from planners.exact.optimum import precise_optimum
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,8 +80,8 @@ def reachability(
             discount=1, rewards=rewards.reshape(model.rewards.shape), terminal=settled
         )
         if horizon is None:
-            best = sharpest(asked)
-            values[0], bound = best.values, best.bounds.max()
+            best = precise_optimum(asked)
+            values[0], bound = best.values, best.error_bounds.max()
             actions = best.policy % model.n_actions
         else:
             plan = backward_induction(asked, horizon)

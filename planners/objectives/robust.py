@@ -10,12 +10,12 @@ from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError
 from mdp.io.frames import Spelling, policy_frame
 from mdp.io.results import Tabulated
-from mdp.linalg.total_reward import Totals, expectation
+from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
-from planners.exact.one_step import check_model
+from planners.exact.greedy import check_model
 from planners.exact.solve import solve
-from planners.exact.sparse_model import SparseModel, magnitude
+from planners.exact.sparse_model import SparseModel, max_abs
 from planners.objectives.uncertainty_sets import Nature, within_confidence, within_radius
 
 _MOST_ROUNDS = 1_000
@@ -87,10 +87,10 @@ def robust(
     # Where errors do not fade, the plan is made for slightly smaller rewards. If it then holds
     # with room to spare, it holds however long nature draws an episode out.
     margin = 0.0 if nature.contraction < 1 else _MARGIN * nature.largest_reward
-    choices = SparseModel.of(model)
-    values, policy = _iterate(nature, choices, margin)
+    sparse = SparseModel.of(model)
+    values, policy = _iterate(nature, sparse, margin)
     backed_up = np.where(policy >= 0, nature.reply(values).q[policy], 0.0)
-    rounding = 4 * choices.rounding(magnitude(values) + nature.largest_reward)
+    rounding = 4 * sparse.rounding_error(max_abs(values) + nature.largest_reward)
     shortfall = float((values - backed_up)[policy >= 0].max()) + rounding
     if nature.contraction < 1:
         values = values - (policy >= 0) * max(shortfall, 0.0) / (1 - nature.contraction)
@@ -102,22 +102,22 @@ def robust(
     )
 
 
-def _iterate(nature: Nature, choices: SparseModel, margin: float) -> tuple[Array, Array]:
+def _iterate(nature: Nature, sparse: SparseModel, margin: float) -> tuple[Array, Array]:
     """Policy iteration, in which nature runs its own against each policy (Hoffman and Karp)."""
-    values = np.zeros(choices.n)
-    for _ in range(5 if nature.contraction < 1 else min(10 * choices.n, 1_000)):
-        policy = choices.best(q := nature.reply(values).q)
+    values = np.zeros(sparse.n_states)
+    for _ in range(5 if nature.contraction < 1 else min(10 * sparse.n_states, 1_000)):
+        policy = sparse.argmax(q := nature.reply(values).q)
         values = np.where(policy >= 0, q[policy] - margin, 0.0)
     live, reply = policy >= 0, nature.reply(values)
     with Progress("robust", unit="round") as progress:
         for _ in range(_MOST_ROUNDS):
-            values = Totals(reply.chain(policy, margin), choices.discount).values(values)
+            values = TotalReward(reply.chain(policy, margin), sparse.discount).values(values)
             if not np.isfinite(values).all():
                 raise _endless()
             reply = nature.reply(values)
-            tie = 16 * choices.rounding(magnitude(values) + nature.largest_reward)
+            tie = 16 * sparse.rounding_error(max_abs(values) + nature.largest_reward)
             if (values - reply.q[policy] + margin)[live].max() <= tie:
-                policy, before = choices.best(reply.q, policy, tie), policy
+                policy, before = sparse.argmax(reply.q, policy, tie), policy
                 if np.array_equal(policy, before):
                     break
             progress.update()

@@ -12,9 +12,9 @@ from mdp._utils.checks import check_positive
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError, ModelError, warn
 from mdp.models.pomdp import POMDP
-from planners.exact.optimum import optimise_model
+from planners.exact.optimum import certified_optimum
 from planners.exact.solution import Solution
-from planners.exact.target import Target
+from planners.exact.target import ErrorTarget
 from planners.pomdp.blocks import SIGHT, blocks_of
 from planners.pomdp.hsvi import STALLED, advance
 from planners.pomdp.initial_bounds import blind_values, full_sight_bound, informing
@@ -98,7 +98,9 @@ class _Run:
         self._pomdp, self._tolerance, self._seconds = pomdp, tolerance, seconds or math.inf
         self._budget = _DEFAULT_WORK if tolerance is None and seconds is None else math.inf
         model = pomdp.model
-        self.full_sight = Solution._of(model, optimise_model(model, Target.of(model, None)), None)
+        self.full_sight = Solution._of(
+            model, certified_optimum(model, ErrorTarget.of(model, None)), None
+        )
         blocks = blocks_of(pomdp, coarse=pomdp._has_1d_beliefs)
         rounding, work = rounding_of(pomdp, blocks), 0
         self.blind = blind_values(model, rounding)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mdp._utils.arrays import Array, concatenate_ranges
-from mdp.linalg.sparse_chain import reached_from
+from mdp.linalg.sparse_chain import reachable_from
 from mdp.models.labels import Labels
 from mdp.models.pomdp import POMDP
 from mdp.models.sensors import Sparse
@@ -54,7 +54,7 @@ def _reached(n: int, moves: Array, roots: Array) -> Array:
 
     firsts = moves[:, 0].searchsorted(np.arange(n + 1))
     graph = sp.csr_array((np.ones(len(moves)), moves[:, 2], firsts), shape=(n, n))
-    return np.flatnonzero(reached_from(graph, np.isin(np.arange(n), roots)))
+    return np.flatnonzero(reachable_from(graph, np.isin(np.arange(n), roots)))
 
 
 def _heirs(search: Search, vectors: Array) -> Array:

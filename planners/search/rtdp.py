@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel, kernel, signed
+from mdp.linalg.bellman import Rows, q_table, q_value, rows_of
 from mdp.models.matching import by_label
-from mdp.models.sampling import Sampler, sampler_of
+from mdp.models.sampling import sampler_of
 from mdp.policies.tabular import TabularPolicy
 from mdp.training.hyperparameters import setting, settings
 from planners.states import state_indices
@@ -52,9 +53,9 @@ class RTDP(TableAgent):
         self._greedy: TabularPolicy | None = None
 
     def _train(self, steps: int) -> None:
-        self._greedy, chances = None, self._model.outcomes.probabilities
+        self._greedy, rows = None, rows_of(self._model.outcomes)
         for actor in self._actors(self._sampler, steps):
-            run(actor, chances, self._values, self.discount, self.rng)
+            run(actor, rows, self._values, self.discount, self.rng)
 
     def values(self, observations: Any = None) -> Array:
         """The upper bounds on the optimal values of these states, or of all."""
@@ -63,8 +64,7 @@ class RTDP(TableAgent):
 
     def q_values(self, observations: Any = None) -> Array:
         """One step of lookahead on those values; -inf where an action is unavailable."""
-        ahead = self._per_pair(self._values[self._model.outcomes.successors])
-        q = np.where(self._model.available, self._model.rewards + self.discount * ahead, -np.inf)
+        q = q_table(self._model.outcomes, self.discount, self._values[:-1])
         return q if observations is None else q[state_indices(len(q), observations)]
 
     def snapshot(self) -> TabularPolicy:
@@ -113,26 +113,22 @@ class RTDP(TableAgent):
 
 
 @kernel
-def run(
-    actor: Actor, chances: Array, values: Array, discount: float, rng: np.random.Generator
-) -> None:
+def run(actor: Actor, rows: Rows, values: Array, discount: float, rng: np.random.Generator) -> None:
     """Back up the current state, and take the action that was best."""
     while running(actor):
         state = observe(actor, rng)
-        action = back_up(actor.source, chances, values, state, discount)
+        action = back_up(rows, values, state, discount)
         take(actor, action, rng)
 
 
 @inner_kernel
-def back_up(model: Sampler, chances: Array, values: Array, state: int, discount: float) -> int:
+def back_up(rows: Rows, values: Array, state: int, discount: float) -> int:
     """V(s) = max over a of E[r + discount * V(s')]. Returns the first best action."""
+    first, indptr = rows[0], rows[1]
     best, best_action = -np.inf, -1
-    for action in range(model.n_actions):
-        pair = state * model.n_actions + action
-        first, stop, q = signed(model.indptr[pair]), signed(model.indptr[pair + 1]), 0.0
-        for k in range(first, stop):
-            q += chances[k] * (model.rewards[k] + discount * values[model.successors[k]])
-        if stop > first and (q > best or best_action < 0):
-            best, best_action = q, action
+    for pair in range(signed(first[state]), signed(first[state + 1])):
+        q = q_value(rows, discount, values, pair)
+        if indptr[pair] < indptr[pair + 1] and (q > best or best_action < 0):
+            best, best_action = q, pair - signed(first[state])
     values[state] = best
     return best_action

@@ -10,10 +10,11 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.kernels import in_threads, kernel, lean_kernel, signed, unsigned
+from mdp.linalg.bellman import Rows, expected_value
 from mdp.linalg.portfolio import Forecasts, Pace
-from planners.exact import sweeps
+from planners.exact.solvers.gauss_seidel import gauss_seidel_sweep
 from planners.exact.solvers.state import Search
-from planners.exact.sparse_model import magnitude, taken
+from planners.exact.sparse_model import at_policy, max_abs
 
 _SHARE = 0.03  # Evaluate until the spread is this share of the last improvement's.
 _LONG_ROW = 64
@@ -23,40 +24,40 @@ _OUTCOMES_A_CALL, _WORK_A_CALL = 20_000, 5_000
 
 def modified_policy_iteration(search: Search) -> Forecasts:
     """Alternate a few sweeps under the greedy policy with a greedy improvement."""
-    choices = search.choices
-    if choices.successors.size < _SMALL and search.iterations == 1:
+    sparse = search.sparse
+    if sparse.successors.size < _SMALL and search.iterations == 1:
         # A few sweeps settle many small models, for less than Python takes to plan more.
-        order = np.arange(choices.n, dtype=np.uint32)
+        order = np.arange(sparse.n_states, dtype=np.uint32)
         for _ in range(_FIRST_SWEEPS):
-            search.work += choices.work
-            change, _ = sweeps.gauss_seidel(choices.rows, choices.discount, search.backup, order)
+            search.work += sparse.work
+            change, _ = gauss_seidel_sweep(sparse.rows, sparse.discount, search.backup, order)
             if change <= search.enough:
                 break
         search.improve()
         yield 0.0
     follower, pace = _Follower(search), Pace(search)
-    n_pairs = choices.rewards.size
-    outcomes = choices.successors.size * choices.n // n_pairs
-    batch = 2 * min(48, 1 + _OUTCOMES_A_CALL // (outcomes + choices.n))
+    n_pairs = sparse.rewards.size
+    outcomes = sparse.successors.size * sparse.n_states // n_pairs
+    batch = 2 * min(48, 1 + _OUTCOMES_A_CALL // (outcomes + sparse.n_states))
     while True:
         follower.adopt(search.policy)
         spread = search.spread
         goal = max(search.enough / 2, _SHARE * spread if search.switched else 0.0)
         # About as much work as the improvement, and more once the policy stands still.
-        most = max(2 * n_pairs // choices.n, batch) * (1 if search.switched else 4)
+        most = max(2 * n_pairs // sparse.n_states, batch) * (1 if search.switched else 4)
         count = 0
         while count == 0 or (count < most and spread > goal):
             previous, spread = spread, follower.sweep(batch)
             count += batch
             slow = spread > previous * max(0.7**batch, 0.2) and count >= most
             # Beside a sweep of long rows, extrapolating costs next to nothing.
-            if spread > goal and (slow or outcomes > _LONG_ROW * choices.n):
+            if spread > goal and (slow or outcomes > _LONG_ROW * sparse.n_states):
                 spread = min(spread, follower.extrapolate())
         follower.improve()
         if search.done:
             return
         # Whatever the pace, once the policy stands each sweep shrinks the spread by the discount.
-        at_worst = choices.horizon * math.log(search.spread / max(search.enough, 1e-300))
+        at_worst = sparse.horizon * math.log(search.spread / max(search.enough, 1e-300))
         yield min(pace.forecast(search.spread, search.enough), 1.5 * follower.work * at_worst)
 
 
@@ -65,37 +66,37 @@ class _Follower:
 
     def __init__(self, search: Search) -> None:
         self._search = search
-        self._choices = choices = search.choices
-        self._spare = np.zeros(choices.n + 1)
-        share = choices.n / choices.rewards.size
-        self._parts, self.work = choices.parts_for(share), choices.shared_work(share)
+        self._sparse = sparse = search.sparse
+        self._spare = np.zeros(sparse.n_states + 1)
+        share = sparse.n_states / sparse.rewards.size
+        self._parts, self.work = sparse.parts_for(share), sparse.shared_work(share)
         # Short rows scattered through a large model are copied side by side, to be read in order.
-        size = choices.successors.size
-        self._packed = size > 200_000 and size < 32 * choices.rewards.size
+        size = sparse.successors.size
+        self._packed = size > 200_000 and size < 32 * sparse.rewards.size
         if self._packed:
-            starts = _slots(choices.first, choices.indptr)
+            starts = _slots(sparse.first, sparse.indptr)
             self._arrays: tuple[Array, ...] = (
                 starts,
-                np.empty(choices.n, np.uint32),
+                np.empty(sparse.n_states, np.uint32),
                 np.empty(starts[-1], np.uint32),
                 np.empty(starts[-1]),
-                np.empty(choices.n),
+                np.empty(sparse.n_states),
             )
-            self._held = np.full(choices.n, -2, np.int32)
+            self._held = np.full(sparse.n_states, -2, np.int32)
 
     def adopt(self, policy: Array) -> None:
         """Follow `policy` from now on."""
-        choices = self._choices
+        sparse = self._sparse
         self._search.work += self.work + 4 * _WORK_A_CALL
         if self._packed:
-            choices.sweep(_pack, choices.rows, policy, self._held, self._arrays)
+            sparse.sweep(_pack, sparse.rows, policy, self._held, self._arrays)
         else:
-            starts, stops = choices.indptr[policy], choices.indptr[policy + 1]
+            starts, stops = sparse.indptr[policy], sparse.indptr[policy + 1]
             stops[policy < 0] = 0
-            rewards = taken(choices.rewards, policy)
-            self._arrays = (np.minimum(starts, stops), stops, *choices.rows[2:4], rewards)
+            rewards = at_policy(sparse.rewards, policy)
+            self._arrays = (np.minimum(starts, stops), stops, *sparse.rows[2:4], rewards)
         starts, self._stops, *outcomes = map(frozen, self._arrays)
-        self._rows = (choices.first, starts, *outcomes, choices.rows[5])
+        self._rows = (sparse.first, starts, *outcomes, sparse.rows[5])
 
     def sweep(self, count: int) -> float:
         """Sweep an even number of times, and return the spread of the last changes."""
@@ -133,7 +134,7 @@ class _Follower:
             if not np.isfinite(products).all():
                 return spread
             a, b = np.linalg.lstsq(products[:, :2], -products[:, 2], rcond=1e-12)[0]
-            left = magnitude(np.einsum("i,ik->k", [a, b, 1.0], changes, out=spare[:-1]))
+            left = max_abs(np.einsum("i,ik->k", [a, b, 1.0], changes, out=spare[:-1]))
         if not left < spread / 2:
             return spread
         values[:-1] -= np.einsum("i,ik->k", [a, 2 * a + b], changes[1:], out=spare[:-1])
@@ -141,8 +142,8 @@ class _Follower:
 
     def _run(self, old: Array, new: Array, count: int = 1) -> float:
         self._search.work += count * self.work + _WORK_A_CALL
-        state = (self._rows, self._stops, self._choices.discount, old, new, count)
-        parts = in_threads(lambda part: sweeps.policy_sweeps(*state, *part), self._parts)
+        state = (self._rows, self._stops, self._sparse.discount, old, new, count)
+        parts = in_threads(lambda part: _policy_sweeps(*state, *part), self._parts)
         least, greatest = min(part[0] for part in parts), max(part[1] for part in parts)
         return max(greatest, -least) if self._search.ends else (greatest - least) / 2
 
@@ -161,7 +162,7 @@ def _slots(first: Array, indptr: Array) -> Array:
 
 @lean_kernel
 def _pack(
-    rows: sweeps.Rows, policy: Array, held: Array, packed: tuple[Array, ...], begin: int, end: int
+    rows: Rows, policy: Array, held: Array, packed: tuple[Array, ...], begin: int, end: int
 ) -> None:
     """Copy the rows of the states whose pair is not the one `held`."""
     _, indptr, successors, probabilities, rewards, _ = rows
@@ -176,3 +177,33 @@ def _pack(
                     to_successors[place], to_probabilities[place] = successors[k], probabilities[k]
                     place += unsigned(1)
             stops[state] = place
+
+
+@lean_kernel
+def _policy_sweeps(
+    rows: Rows,
+    stops: Array,
+    discount: float,
+    old: Array,
+    new: Array,
+    count: int,
+    begin: int,
+    end: int,
+) -> tuple[float, float]:
+    """Apply a policy's backup `count` times, the two arrays taking turns.
+
+    State s has reward `rows[4][s]` and the outcomes from `rows[1][s]` to `stops[s] - 1`. Returns
+    the least and greatest change in the last sweep.
+    """
+    starts, rewards = rows[1], rows[4]
+    least, greatest = np.inf, -np.inf
+    for _ in range(count):
+        least, greatest = np.inf, -np.inf
+        for state in range(unsigned(begin), unsigned(end)):
+            value = rewards[state] + discount * expected_value(
+                rows, starts[state], stops[state], old
+            )
+            least, greatest = min(least, value - old[state]), max(greatest, value - old[state])
+            new[state] = value
+        old, new = new, old
+    return least, greatest

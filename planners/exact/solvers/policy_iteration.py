@@ -12,15 +12,15 @@ from typing import Protocol
 import numpy as np
 
 from mdp._utils.arrays import Array
+from mdp._utils.kernels import lean_kernel, unsigned
 from mdp.linalg.banded import Band, Line, grows_fast, line_within
-from mdp.linalg.deterministic import along_paths
+from mdp.linalg.elimination import along_paths
 from mdp.linalg.equations import Moves, moves_of
 from mdp.linalg.iterative import IterativeSolver
 from mdp.linalg.portfolio import Forecasts, Pace
-from planners.exact import sweeps
-from planners.exact.solvers.copies import breadth_first, is_scrambled
+from planners.exact.solvers.gauss_seidel import gauss_seidel_sweep
 from planners.exact.solvers.state import Search
-from planners.exact.sparse_model import fingerprint
+from planners.exact.sparse_model import SparseModel, policy_hash
 
 _SWEEPS_A_SOLVE, _SMALL_FLOPS = 8, 5e6
 _RENUMBERING_SWEEPS, _WORK_A_PATH, _SAMPLES = 8, 30, 2000
@@ -40,14 +40,14 @@ class BandedPolicyIteration:
 
     def appraise(self) -> float:
         """Look for the band."""
-        choices = self._search.choices
-        flops = _SWEEPS_A_SOLVE * choices.successors.size + _SMALL_FLOPS
-        width = int((flops / choices.n) ** 0.5)
-        line = line_within(choices.indptr[choices.first], choices.successors, width)
+        sparse = self._search.sparse
+        flops = _SWEEPS_A_SOLVE * sparse.successors.size + _SMALL_FLOPS
+        width = int((flops / sparse.n_states) ** 0.5)
+        line = line_within(sparse.indptr[sparse.first], sparse.successors, width)
         if line is None:
             return math.inf
         self._evaluator = _AlongBand(line)
-        return _USUAL_ROUNDS * (self._evaluator.work + choices.work)
+        return _USUAL_ROUNDS * (self._evaluator.work + sparse.work)
 
     def steps(self) -> Forecasts:
         """One for each round."""
@@ -62,14 +62,14 @@ class InexactPolicyIteration:
 
     def seldom_circles(self) -> bool:
         """Whether a few hubs cut all the policy's cycles, so that its equations are soon solved."""
-        search, choices, solver = self._search, self._search.choices, self._evaluator.solver
-        sample = np.random.default_rng(0).choice(choices.successors, _SAMPLES)
+        search, sparse, solver = self._search, self._search.sparse, self._evaluator.solver
+        sample = np.random.default_rng(0).choice(sparse.successors, _SAMPLES)
         if 200 * np.unique(sample, return_counts=True)[1].max() < _SAMPLES:
             return False
-        moves = moves_of(choices.indptr, choices.successors, choices.probabilities, search.policy)
-        solver.adopt(moves, choices.discount)
+        moves = moves_of(sparse.indptr, sparse.successors, sparse.probabilities, search.policy)
+        solver.adopt(moves, sparse.discount)
         search.work += solver.work
-        return 100 * int(solver.equations.upper[0][-1]) < choices.n
+        return 100 * int(solver.equations.upper[0][-1]) < sparse.n_states
 
     def steps(self) -> Forecasts:
         """One for each round."""
@@ -94,23 +94,23 @@ class _Evaluator(Protocol):
 
 def _in_a_good_order(search: Search, evaluator: _Evaluator) -> Forecasts:
     """News travels, and memory is read, far faster where neighbours have near numbers."""
-    choices = search.choices
-    if not is_scrambled(choices) or grows_fast(choices.indptr[choices.first], choices.successors):
+    sparse = search.sparse
+    if not is_scrambled(sparse) or grows_fast(sparse.indptr[sparse.first], sparse.successors):
         yield from _rounds(search, evaluator)
         return
-    with search.renumbered(breadth_first(choices)):
-        search.work += _RENUMBERING_SWEEPS * choices.work
+    with search.renumbered(breadth_first(sparse)):
+        search.work += _RENUMBERING_SWEEPS * sparse.work
         yield from _rounds(search, evaluator)
 
 
 def _rounds(search: Search, evaluator: _Evaluator) -> Forecasts:
-    choices, began, pace = search.choices, search.work, Pace(search)
+    sparse, began, pace = search.sparse, search.work, Pace(search)
     horizon, steps = _FIRST_HORIZON, 0.0
     record, previous, seen = math.inf, search.spread, Counter[bytes]()
     while True:
         if search.spread < record / 2:
             record, seen = search.spread, Counter()
-        seen[digest := fingerprint(search.policy)] += 1
+        seen[digest := policy_hash(search.policy)] += 1
         if _is_stuck(search, seen[digest], seen.total(), steps):
             search.settle()
             yield 0.0
@@ -122,9 +122,9 @@ def _rounds(search: Search, evaluator: _Evaluator) -> Forecasts:
         share = max(0.3 * search.enough / search.spread, 1e-10)
 
         values, residual = search.centred()
-        moves = moves_of(choices.indptr, choices.successors, choices.probabilities, search.policy)
+        moves = moves_of(sparse.indptr, sparse.successors, sparse.probabilities, search.policy)
         horizon = min(horizon / min(1.0, gain), _LAST_HORIZON)
-        discount = choices.discount if choices.discount < 1 else 1 - 1 / horizon
+        discount = sparse.discount if sparse.discount < 1 else 1 - 1 / horizon
         correction, work = evaluator.solve(moves, discount, residual, share, rough)
         np.add(values, correction, out=search.backup[:-1])
         steps = max(correction.max(), -correction.min()) / search.spread
@@ -147,12 +147,12 @@ def _is_stuck(search: Search, repeats: int, rounds: int, steps: float) -> bool:
 
 def _spread_news(search: Search, order: Array, budget: float) -> None:
     """Sweep downstream and back, as often as `budget` allows."""
-    choices = search.choices
-    each, ways = 3 * choices.work, (order[::-1].copy(), order)
+    sparse = search.sparse
+    each, ways = 3 * sparse.work, (order[::-1].copy(), order)
     for _ in range(min(_MOST_TRIPS, int(budget / each))):
         # Ending downstream would leave choices to be made on values of different ages.
         for way in ways:
-            sweeps.gauss_seidel(choices.rows, choices.discount, search.backup, way)
+            gauss_seidel_sweep(sparse.rows, sparse.discount, search.backup, way)
         search.work += each
 
 
@@ -204,3 +204,43 @@ def _in_runs(order: Array) -> Array:
     rest[head] = False
     falling = 2 * order[: 1 + order.size // 2].mean() > order.size
     return np.r_[head, np.flatnonzero(rest).astype(np.uint32)[:: -1 if falling else 1]]
+
+
+_LOCALITY_SAMPLES, _NEAR = 101, 64
+
+
+def is_scrambled(sparse: SparseModel) -> bool:
+    """Whether states with consecutive numbers mostly lead to unrelated places."""
+    live = np.flatnonzero(sparse.nonterminal[:-1] & sparse.nonterminal[1:])
+    states = live[
+        np.random.default_rng(0).integers(live.size, size=_LOCALITY_SAMPLES if live.size else 0)
+    ]
+    starts, far = sparse.indptr[sparse.first[states[:, None] + np.arange(3)]], 0
+    for low, middle, high in starts.tolist():
+        size = min(middle - low, high - middle, _NEAR)
+        one, other = (sparse.successors[k : k + size].astype(np.int64) for k in (low, middle))
+        far += 4 * int(np.count_nonzero(np.abs(one - other) > _NEAR)) > size
+    return 4 * far > 3 * _LOCALITY_SAMPLES
+
+
+def breadth_first(sparse: SparseModel) -> Array:
+    """The states in the order in which a search along every pair meets them."""
+    order, met = (
+        np.empty(sparse.n_states + 1, np.uint32),
+        np.arange(sparse.n_states + 1) == sparse.n_states,
+    )
+    _meet(sparse.indptr[sparse.first], sparse.successors, met, order)
+    return order[:-1]
+
+
+@lean_kernel
+def _meet(indptr: Array, successors: Array, met: Array, order: Array) -> None:
+    root = size = unsigned(0)
+    for done in range(unsigned(order.size - 1)):
+        if done == size:
+            while met[root]:
+                root += unsigned(1)
+            order[size], met[root], size = root, True, size + unsigned(1)
+        for k in range(indptr[order[done]], indptr[order[done] + 1]):
+            order[size] = ahead = successors[k]
+            size, met[ahead] = size + unsigned(not met[ahead]), True

@@ -1,7 +1,8 @@
 """The methods and their estimated costs. `mdp.linalg.portfolio` shares the work among them."""
 
-from dataclasses import dataclass
 from functools import partial
+
+import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.progress import Progress
@@ -15,35 +16,30 @@ from planners.exact.solvers.policy_iteration import (
     deterministic_policy_iteration,
 )
 from planners.exact.solvers.state import Search
-from planners.exact.sparse_model import SparseModel
-from planners.exact.target import Target
+from planners.exact.sparse_model import SparseModel, SparseSolution
+from planners.exact.target import ErrorTarget
 
 _USUAL_ROUNDS, _EVALUATING_PASSES = 8, (120, 350)
 _HEAVY = 1e7  # Added to a method with many kernels, so that small models need not compile them.
 
 
-@dataclass(frozen=True)
-class Optimum:
-    """Values within `bound` of the optimum, and the pairs of a policy within twice that."""
-
-    values: Array
-    policy: Array
-    bound: float
-    iterations: int
-    method: str
-
-
-def optimise(
-    choices: SparseModel, target: Target, ends: bool, guess: Array | None = None
-) -> Optimum:
+def run_portfolio(
+    sparse: SparseModel, target: ErrorTarget, ends: bool, guess: Array | None = None
+) -> SparseSolution:
     """Search until the target is met. `ends` says whether any outcome ends the episode."""
     with Progress("solve", unit="iteration") as progress:
-        search = Search(choices, target, ends, progress)
+        search = Search(sparse, target, ends, progress)
         if guess is not None and not search.done:
             search.backup[:-1] = guess
             search.improve()
         method = finish(search)
-    return Optimum(search.values(), search.policy, search.bound, search.iterations, method)
+    return SparseSolution(
+        search.values(),
+        search.policy,
+        np.full(sparse.n_states, search.bound),
+        search.iterations,
+        method,
+    )
 
 
 def finish(search: Search) -> str:
@@ -60,7 +56,7 @@ class _Parts:
         self._size = 0.0
 
     def finish(self, search: Search) -> None:
-        methods, size = methods_for(search, whole=False), search.choices.work
+        methods, size = methods_for(search, whole=False), search.sparse.work
         if (last := self._winner) and size / 2 < self._size < 2 * size:
             for method in methods:
                 method.price = 0 if method.name == last.name else max(method.price, 2 * last.price)
@@ -70,7 +66,7 @@ class _Parts:
 
 def methods_for(search: Search, whole: bool) -> list[Method]:
     """The methods, at prices that are typical of the models that they suit."""
-    sweep, n = search.choices.work, search.choices.n
+    sweep, n = search.sparse.work, search.sparse.n_states
     heavy = _HEAVY if whole else _HEAVY / 10
     banded = BandedPolicyIteration(search)
     methods = [
@@ -86,17 +82,17 @@ def methods_for(search: Search, whole: bool) -> list[Method]:
     ]
     if whole:
         parts = ComponentsInOrder(search, _Parts().finish)
-        price = sweep if search.choices.discount == 1 and sweep > 1e5 else 25 * sweep + heavy / 2
+        price = sweep if search.sparse.discount == 1 and sweep > 1e5 else 25 * sweep + heavy / 2
         methods.append(Method("components in order", price, parts.steps, parts.appraise))
     return methods
 
 
 def _policy_iteration(search: Search, heavy: float) -> Method:
-    choices, name = search.choices, "policy iteration"
-    improving, n = _USUAL_ROUNDS * choices.shared_work(1.0) + heavy, choices.n
-    if choices.longest_row == 1:
+    sparse, name = search.sparse, "policy iteration"
+    improving, n = _USUAL_ROUNDS * sparse.shared_work(1.0) + heavy, sparse.n_states
+    if sparse.longest_row == 1:
         return Method(name, improving + 500 * n, partial(deterministic_policy_iteration, search))
-    chain = choices.successors.size * n / max(1, choices.rewards.size) + 8 * n
+    chain = sparse.successors.size * n / max(1, sparse.rewards.size) + 8 * n
     low, high = (improving + passes * chain for passes in _EVALUATING_PASSES)
     inexact = InexactPolicyIteration(search)
     if search.ends:  # No cycle is then usual, and news from the goal is what takes the time.

@@ -9,8 +9,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import spsolve
 
 from benchmarks import workloads
-from mdp.linalg.deterministic import along_paths
-from mdp.linalg.elimination import Elimination
+from mdp.linalg.elimination import Elimination, along_paths
 from mdp.linalg.equations import Equations, moves_of
 from mdp.linalg.iterative import IterativeSolver
 from mdp.linalg.ordering import upstream

@@ -5,7 +5,7 @@ import pytest
 
 from mdp import evaluate, gridworld
 from planners import policy_iteration, solve
-from planners.exact.enclosure import Enclosure
+from planners.exact.error_bounds import Enclosure
 from support.awkward import SHAPES, awkward, check_solution
 
 METHODS = {

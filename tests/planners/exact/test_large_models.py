@@ -18,8 +18,8 @@ from benchmarks.solvers import as_model
 from mdp import MDP, TabularPolicy, evaluate, gridworld, worlds
 from mdp.linalg.banded import fans_out
 from planners import average_reward, solve, value_iteration
-from planners.exact.solvers.best_first import best_first
-from planners.exact.solvers.copies import breadth_first, is_scrambled
+from planners.exact.solvers.gauss_seidel import best_first
+from planners.exact.solvers.policy_iteration import breadth_first, is_scrambled
 from planners.exact.sparse_model import SparseModel
 
 CASES = {
