@@ -1,4 +1,4 @@
-"""The problem and the yardstick: models, policies, agents, and one call that scores them."""
+"""Markov decision processes: models, policies, the agent interface and policy evaluation."""
 
 from mdp import plot, worlds
 from mdp.builders.estimated import EstimatedMDP

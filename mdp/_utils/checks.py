@@ -8,7 +8,8 @@ import operator
 from collections.abc import Iterable
 from itertools import islice
 
-_MOST_CANDIDATES = 20_000
+_MAX_CANDIDATES = 20_000  # Fuzzy matching against more names would delay an error message.
+_SMALL_ALLOCATION = 2**26  # Below this many bytes, free memory is not worth a system call.
 
 
 def check_count(name: str, value: object, *, least: int = 1) -> int:
@@ -44,7 +45,7 @@ def check_positive(name: str, value: object) -> float:
 
 
 def check_fraction(name: str, value: object) -> float:
-    """Return `value` as a float from 0 to 1 inclusive: a discount or a probability."""
+    """Return `value` as a float from 0 to 1 inclusive: a discount factor or a probability."""
     return check_number(name, value, least=0, most=1)
 
 
@@ -68,14 +69,14 @@ def check_choice(name: str, value: str, choices: Iterable[str]) -> str:
 
 def did_you_mean(typed: object, known: Iterable[object]) -> str:
     """Return " Did you mean 'x'?" for the nearest known name, or "" if none is near."""
-    by_text = {str(name).casefold(): name for name in islice(known, _MOST_CANDIDATES)}
+    by_text = {str(name).casefold(): name for name in islice(known, _MAX_CANDIDATES)}
     near = difflib.get_close_matches(str(typed).casefold(), by_text, n=1)
     return f" Did you mean {by_text[near[0]]!r}?" if near else ""
 
 
 def require_memory(n_bytes: float, what: str, advice: str = "") -> None:
     """Raise ValueError if `what` needs more memory than this machine has free."""
-    if n_bytes < 2**26:
+    if n_bytes < _SMALL_ALLOCATION:
         return
     import psutil
 

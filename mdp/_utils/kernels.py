@@ -1,7 +1,8 @@
-"""How kernels are compiled, and how they are spread over the cores.
+"""Compiling kernels with Numba, and running them on several threads.
 
-A kernel takes plain arrays, and may call kernels in any file. Kernels release the GIL and run on a
-thread pool: Numba's `parallel=True` survives neither `fork` nor calls from several Python threads.
+A kernel is a compiled function of plain arrays, which may call kernels in any file. Kernels release
+the GIL and run on a thread pool, because Numba's `parallel=True` is safe neither after `fork` nor
+when called from several Python threads.
 """
 
 import functools
@@ -21,7 +22,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Casts within kernels. An unsigned index spares Numba a test for a negative one at every access.
+# Casts for use in kernels. With an unsigned index, Numba omits its check for a negative index.
 signed: Any = np.int64
 unsigned: Any = np.uint64
 index32: Any = np.uint32
@@ -32,7 +33,7 @@ _IMPORT = re.compile(r"\nfrom ((?:mdp|planners)[\w.]*) import (\([^)]*|.*)")
 
 @functools.cache
 def _digest(module: str) -> str:
-    """A digest of a module's source and of all the sources of ours that it imports."""
+    """Hash the source of a module and, recursively, of the Bellmark modules that it imports."""
     path = _ROOT.joinpath(*module.split(".")).with_suffix(".py")
     source = path.read_text(encoding="utf-8") if path.is_file() else ""
     for origin, names in _IMPORT.findall(source):
@@ -47,7 +48,8 @@ def kernel_with(**options: Any) -> Callable[[F], F]:
 
     def compile_lazily(function: F) -> F:
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
-        # Numba's cache watches only a function's own file, but it is named after the function.
+        # Numba invalidates its cache only when the function's own file changes. The cache is
+        # keyed by name, so adding the hash also invalidates it when a callee's file changes.
         function.__qualname__ += f"_{_digest(function.__module__)}"
         try:
             return numba.njit(cache=True, **settings)(function)
@@ -63,21 +65,21 @@ def kernel(function: F) -> F:
 
 
 def lean_kernel(function: F) -> F:
-    """A kernel that allocates nothing. Without reference counts it compiles and runs faster."""
+    """Compile a kernel that allocates nothing, without reference counting, which is faster."""
     return kernel_with(_nrt=False, fastmath={"contract"})(function)
 
 
 def inner_kernel(function: F) -> F:
-    """A kernel that allocates nothing, for others to call at every step. Python may call it too.
+    """Compile a kernel that allocates nothing, for other kernels to call in their inner loops.
 
-    It is copied into its caller, since passing arrays and counting references to them would cost
-    more than its arithmetic.
+    It is inlined, since passing arrays and counting references to them would cost more than its
+    arithmetic. Python can call it too.
     """
-    alone = functools.cache(lambda: kernel(function))
+    standalone = functools.cache(lambda: kernel(function))
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        return alone()(*arguments, **keywords)
+        return standalone()(*arguments, **keywords)
 
     inline_as(call, function)
     return cast(F, call)
@@ -90,17 +92,17 @@ def inline_as(name: Callable[..., Any], body: Callable[..., Any]) -> None:
 
 
 def thread_count() -> int:
-    """The cores that this process may use, unless NUMBA_NUM_THREADS says otherwise."""
+    """Return NUMBA_NUM_THREADS if it is set, or else the number of cores this process may use."""
     return numba.config.NUMBA_NUM_THREADS
 
 
 @functools.cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
-    """One pool a process: a forked child does not inherit its parent's threads."""
+    """Return this process's thread pool. A forked child does not inherit its parent's threads."""
     return ThreadPoolExecutor(thread_count(), thread_name_prefix="bellmark")
 
 
 def in_threads(work: Callable[[T], R], parts: Sequence[T]) -> list[R]:
-    """Return `[work(part) for part in parts]`, with the parts running at the same time."""
+    """Return `[work(part) for part in parts]`, computed in parallel."""
     others = [_pool(os.getpid()).submit(work, part) for part in parts[1:]]
     return [work(parts[0]), *(future.result() for future in others)]

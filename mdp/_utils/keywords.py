@@ -1,4 +1,4 @@
-"""Reading a function's keywords, and answering a wrong one with the right one."""
+"""Inspecting keyword arguments, and suggesting the right one in place of an unknown one."""
 
 import functools
 import inspect
@@ -9,8 +9,8 @@ from mdp._utils.checks import did_you_mean
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Our words, each with what textbooks and other libraries call it.
-_OTHER_WORDS = {
+# Bellmark's keywords, each with its names in textbooks and other libraries.
+_SYNONYMS = {
     "discount": "gamma beta discount_factor",
     "step_size": "alpha learning_rate lr",
     "epsilon": "eps exploration_rate",
@@ -42,21 +42,21 @@ _OTHER_WORDS = {
 
 
 def options_of(function: Callable[..., Any]) -> dict[str, Any]:
-    """The names that a function takes by keyword, with their defaults."""
+    """Return the parameters that a function accepts by keyword, with their defaults."""
     named = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     parameters = inspect.signature(function).parameters.values()
     return {each.name: each.default for each in parameters if each.kind in named}
 
 
 def takes_any_option(function: Callable[..., Any]) -> bool:
-    """Whether a function has **settings, and so must check the names itself."""
+    """Whether a function takes `**kwargs`, and so must check its keywords itself."""
     parameters = inspect.signature(function).parameters.values()
     return any(each.kind is inspect.Parameter.VAR_KEYWORD for each in parameters)
 
 
 def translate_keyword(name: str, known: Iterable[str]) -> str | None:
-    """Which of the `known` words, if any, stands for what others call `name`."""
-    return next((word for word in known if name in _OTHER_WORDS.get(word, "").split()), None)
+    """Return the keyword in `known` that other libraries call `name`, if there is one."""
+    return next((word for word in known if name in _SYNONYMS.get(word, "").split()), None)
 
 
 def check_names(
@@ -67,25 +67,25 @@ def check_names(
     kind: str,
     error: type[Exception] = ValueError,
 ) -> None:
-    """Refuse a name that is not known, with our word for it or the nearest, and the full list."""
+    """Raise `error` for an unknown name, suggesting a synonym or the nearest known spelling."""
     for name in given:
         if name not in known:
-            ours = translate_keyword(name, known)
-            hint = f" Bellmark calls it {ours!r}." if ours else did_you_mean(name, known)
+            synonym = translate_keyword(name, known)
+            hint = f" Bellmark calls it {synonym!r}." if synonym else did_you_mean(name, known)
             choices = f"It has: {', '.join(known)}." if known else "It has none."
             raise error(f"{owner} has no {kind} {name!r}.{hint} {choices}")
 
 
 def explains_keywords(function: F) -> F:
-    """`function`, answering an unknown keyword with the one that was probably meant."""
+    """Decorate `function` so that the TypeError for an unknown keyword suggests the right one."""
     if takes_any_option(function):
         return function
     known = [name for name in options_of(function) if name not in ("self", "cls")]
     owner = function.__qualname__.removesuffix(".__init__")
 
     @functools.wraps(function)
-    def explained(*arguments: Any, **keywords: Any) -> Any:
+    def checked(*arguments: Any, **keywords: Any) -> Any:
         check_names(keywords, known, owner=owner, kind="keyword", error=TypeError)
         return function(*arguments, **keywords)
 
-    return explained  # type: ignore[return-value]
+    return checked  # type: ignore[return-value]

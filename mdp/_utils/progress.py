@@ -1,4 +1,4 @@
-"""Progress bars that cost nothing until a job turns out to be long."""
+"""Progress bars, which import tqdm only once a job has run long enough to need one."""
 
 import importlib.util
 import sys
@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from mdp.errors import printable
 
-_PATIENCE_SECONDS = 1.0
+_DELAY_SECONDS = 1.0
 
 
 class Progress:
@@ -26,7 +26,7 @@ class Progress:
     ) -> None:
         self._settings = {"desc": description, "total": total, "unit": unit, "leave": bool(show)}
         self._show = show
-        self._due = time.monotonic() + (0 if show else _PATIENCE_SECONDS)
+        self._show_at = time.monotonic() + (0 if show else _DELAY_SECONDS)
         self._done = 0
         self._bar: Any = None
         self._output: Any = None
@@ -34,7 +34,7 @@ class Progress:
     def update(self, n: int = 1, note: str | None = None) -> None:
         """Count `n` more units of work, and show `note` beside the bar."""
         if self._bar is None:
-            if self._show is False or time.monotonic() < self._due:
+            if self._show is False or time.monotonic() < self._show_at:
                 self._done += n
                 return
             self._bar = self._open()

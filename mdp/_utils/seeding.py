@@ -1,4 +1,4 @@
-"""Separate random streams from one seed."""
+"""Independent random number generators from one seed."""
 
 from typing import TypeAlias
 

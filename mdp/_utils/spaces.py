@@ -1,4 +1,4 @@
-"""Gymnasium's spaces: numbering the discrete ones, and batches of observations from any."""
+"""Gymnasium spaces: indexing discrete ones, batching observations, and describing a space."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ NUMERIC = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary
 
 
 class Numbering:
-    """Numbers the elements of a discrete space in row-major order, from 0."""
+    """Maps the elements of a discrete space to the indices 0 to `size - 1`, in row-major order."""
 
     def __init__(self, space: Space[Any]) -> None:
         self.space = space
@@ -23,27 +23,27 @@ class Numbering:
         self.size: int = math.prod(self.shape)
 
     def __call__(self, elements: Any) -> Any:
-        """The number of one element, or of each in a batch."""
+        """Return the index of one element, or of each element of a batch."""
         try:
             parts = zip(_coordinates(self.space, elements), self._starts, strict=True)
             return np.ravel_multi_index([part - start for part, start in parts], self.shape)
         except (TypeError, ValueError, LookupError):
             raise PolicyError(f"{elements!r} is not in the space {self.space}") from None
 
-    def action(self, numbers: Any) -> Any:
-        """The inverse, for one number or a batch, in a Discrete or MultiDiscrete space."""
+    def action(self, indices: Any) -> Any:
+        """Convert an index, or a batch, to elements of a Discrete or MultiDiscrete space."""
         if isinstance(self.space, spaces.Discrete):
-            return numbers + self._starts[0]
-        parts = np.stack(np.unravel_index(numbers, self.shape), axis=-1) + self._starts
+            return indices + self._starts[0]
+        parts = np.stack(np.unravel_index(indices, self.shape), axis=-1) + self._starts
         return parts.astype(self.space.dtype)
 
     def separate(self, masks: Array) -> Array:
-        """The inverse of `joint`, for a batch."""
+        """Convert a batch of masks over joint indices to concatenated masks of each coordinate."""
         cube, axes = masks.reshape(len(masks), *self.shape), set(range(1, len(self.shape) + 1))
         return np.hstack([cube.any(axis=tuple(axes - {axis})) for axis in sorted(axes)])
 
     def joint(self, masks: Array) -> Array:
-        """Masks over the numbers, from masks that list each coordinate's choices in turn."""
+        """Convert concatenated masks of each coordinate to masks over joint indices."""
         joint, *others = np.split(masks, np.cumsum(self.shape)[:-1], axis=-1)
         for part in others:
             joint = (joint[..., None] & part[..., None, :]).reshape(*masks.shape[:-1], -1)
@@ -51,7 +51,7 @@ class Numbering:
 
 
 def _ranges(space: Space[Any]) -> Iterator[tuple[int, int]]:
-    """The first value of each coordinate, and how many values it takes."""
+    """Yield the first value and the number of values of each coordinate of a discrete space."""
     match space:
         case spaces.Discrete():
             yield int(space.start), int(space.n)
@@ -83,25 +83,25 @@ def _coordinates(space: Space[Any], elements: Any) -> Iterator[Any]:
 
 
 def choice_counts(space: Space[Any]) -> tuple[int, ...]:
-    """How many choices each coordinate of a discrete action has; () for any other space."""
+    """Return the number of values of each coordinate of a discrete action space, or else ()."""
     flat = isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary) and len(space.shape) == 1
     return Numbering(space).shape if flat or isinstance(space, spaces.Discrete) else ()
 
 
 def batched(space: Space[Any], observations: Sequence[Any]) -> Any:
-    """Observations as a policy takes them: an array, or a tuple or dict of arrays."""
+    """Stack observations into the batch a policy takes: an array, or a tuple or dict of them."""
     if isinstance(space, spaces.Dict):
         return {key: batched(part, [x[key] for x in observations]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(batched(part, [x[i] for x in observations]) for i, part in enumerate(space))
     if not isinstance(space, NUMERIC):  # Such as text.
         return np.fromiter(observations, object, len(observations))
-    room: Any = create_empty_array(space, len(observations))
-    return concatenate(space, observations, room)
+    out: Any = create_empty_array(space, len(observations))
+    return concatenate(space, observations, out)
 
 
 def map_parts(function: Callable[..., Any], batch: Any, *others: Any) -> Any:
-    """`function` of each array in a batch, and of the same array in any others."""
+    """Apply `function` to each array of a batch and the corresponding arrays of `others`."""
     if isinstance(batch, Mapping):
         return {key: map_parts(function, batch[key], *(x[key] for x in others)) for key in batch}
     if isinstance(batch, tuple):
@@ -110,14 +110,14 @@ def map_parts(function: Callable[..., Any], batch: Any, *others: Any) -> Any:
 
 
 def parts_of(batch: Any) -> list[Array]:
-    """The arrays in a batch."""
+    """Return the arrays of a batch as a flat list."""
     parts: list[Array] = []
     map_parts(parts.append, batch)
     return parts
 
 
 def batch_of_one(observation: Any) -> Any:
-    """One observation as a batch, where its space is not known."""
+    """Convert one observation to a batch of size 1, without knowing its space."""
     if isinstance(observation, tuple):
         return tuple(map(batch_of_one, observation))
     if isinstance(observation, Mapping):
@@ -125,20 +125,20 @@ def batch_of_one(observation: Any) -> Any:
     return np.asarray(observation)[None]
 
 
-def to_numpy(answer: Any) -> Any:
-    """A torch tensor as an array, and anything else as it is."""
-    return answer.detach().cpu().numpy() if hasattr(answer, "detach") else answer
+def to_numpy(value: Any) -> Any:
+    """Convert a torch tensor to an array, and return anything else unchanged."""
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 
 def batch_size(observations: Any) -> int:
-    """How many observations a batch holds."""
+    """Return the number of observations in a batch."""
     if isinstance(observations, Mapping):
         return batch_size(tuple(observations.values()))
     return batch_size(observations[0]) if isinstance(observations, tuple) else len(observations)
 
 
 def batch_row(observations: Any, row: int) -> Any:
-    """One observation of a batch, with Python numbers in place of NumPy's."""
+    """Return one observation of a batch, with Python scalars in place of NumPy's."""
     if isinstance(observations, Mapping):
         return {key: batch_row(part, row) for key, part in observations.items()}
     if isinstance(observations, tuple):
@@ -147,12 +147,13 @@ def batch_row(observations: Any, row: int) -> Any:
     return observation.item() if isinstance(observation, np.generic) else observation
 
 
-MAX_CATEGORIES, _WIDEST_GRID = 16, 25
-_MINIGRID_CODES = (11, 6, 4)  # Objects, colours, and a door's state or a direction.
+# An image of bytes counts as categorical only if its values and its sides are this small.
+MAX_CATEGORIES, _MAX_GRID_SIDE = 16, 25
+_MINIGRID_CATEGORIES = (11, 6, 4)  # Objects, colours, and a door's state or a direction.
 
 
 class AnyText(spaces.Text):
-    """Stands for a space whose elements are not numbers, such as MiniGrid's missions."""
+    """A placeholder for a space whose elements are not numbers, such as MiniGrid's missions."""
 
     def __init__(self) -> None:
         super().__init__(100, min_length=0)
@@ -162,39 +163,47 @@ class AnyText(spaces.Text):
 
 
 class CategoricalImage(spaces.Box):
-    """An image of bytes that are not shades but kinds: below `counts[c]` in its channel c."""
+    """An image whose bytes are categories, not intensities. Channel c has `counts[c]` of them."""
 
     def __init__(self, low: Any, high: Any, counts: Any) -> None:
         super().__init__(low, high, dtype=np.uint8)
         self.counts = [int(count) for count in counts]
 
 
-def mark_categorical_images(space: Any, shown: Any = None) -> Any:
-    """`space` with its images of codes marked: MiniGrid's, or those of a batch of all it shows."""
+def mark_categorical_images(space: Any, observed: Any = None) -> Any:
+    """Return `space` with `CategoricalImage` in place of each Box that holds categories.
+
+    MiniGrid's images are recognised by their space. Others are recognised only from `observed`, a
+    batch of every possible observation.
+    """
     if isinstance(space, spaces.Dict):
         parts = {
-            key: mark_categorical_images(x, shown[key] if shown else None)
+            key: mark_categorical_images(x, observed[key] if observed else None)
             for key, x in space.items()
         }
         is_minigrid = "direction" in parts and "mission" in text_parts(space)
-        if is_minigrid and _may_be_codes(image := parts.get("image"), shown and shown.get("image")):
-            parts["image"] = CategoricalImage(image.low, image.high, _MINIGRID_CODES)
+        if is_minigrid and _may_be_categorical(
+            image := parts.get("image"), observed and observed.get("image")
+        ):
+            parts["image"] = CategoricalImage(image.low, image.high, _MINIGRID_CATEGORIES)
         marked = any(part is not space[key] for key, part in parts.items())
         return spaces.Dict(list(parts.items())) if marked else space
-    if shown is not None and _may_be_codes(space, shown):
-        return CategoricalImage(space.low, space.high, shown.max(axis=(0, 1, 2)) + 1)
+    if observed is not None and _may_be_categorical(space, observed):
+        return CategoricalImage(space.low, space.high, observed.max(axis=(0, 1, 2)) + 1)
     return space
 
 
-def _may_be_codes(space: Any, shown: Any) -> TypeGuard[spaces.Box]:
+def _may_be_categorical(space: Any, observed: Any) -> TypeGuard[spaces.Box]:
     if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or len(space.shape) != 3:
         return False
-    small = space.shape[2] <= 4 and max(space.shape) <= _WIDEST_GRID
-    return small and space.high.max() == 255 and (shown is None or shown.max() < MAX_CATEGORIES)
+    small = space.shape[2] <= 4 and max(space.shape) <= _MAX_GRID_SIDE
+    return (
+        small and space.high.max() == 255 and (observed is None or observed.max() < MAX_CATEGORIES)
+    )
 
 
 def describe_space(space: Any) -> list[Any]:
-    """`space` as plain data, from which `build_space` makes it again."""
+    """Convert `space` to plain data for a file. `build_space` is the inverse."""
     match space:
         case spaces.Discrete():
             return ["discrete", int(space.n), int(space.start)]
@@ -214,7 +223,7 @@ def describe_space(space: Any) -> list[Any]:
 
 
 def build_space(description: list[Any]) -> Space[Any]:
-    """The space that `describe_space` described."""
+    """Rebuild a space from the result of `describe_space`."""
     match description:
         case ["discrete", n, start]:
             return spaces.Discrete(n, start=start)
@@ -236,12 +245,12 @@ def build_space(description: list[Any]) -> Space[Any]:
 
 
 def is_text(space: Any) -> bool:
-    """Whether a space holds sentences, as MiniGrid's for missions does."""
+    """Whether the elements of a space are text, as MiniGrid's missions are."""
     return isinstance(space, spaces.Text) or type(space).__name__.endswith("MissionSpace")
 
 
 def text_parts(space: spaces.Space[Any]) -> list[str]:
-    """The names of the parts that are text, which a network is not given."""
+    """Return the names of the parts of a space that are text, which a network does not receive."""
     if not isinstance(space, spaces.Tuple | spaces.Dict):
         return []
     parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
@@ -251,7 +260,7 @@ def text_parts(space: spaces.Space[Any]) -> list[str]:
 
 
 def same_structure(first: Any, second: Any) -> bool:
-    """Whether what reads one space can read the other. A Box's bounds do not matter."""
+    """Whether a policy for one space accepts the other's elements. Box bounds are ignored."""
     if isinstance(first, spaces.Dict) and isinstance(second, spaces.Dict):
         return set(first) == set(second) and all(same_structure(first[k], second[k]) for k in first)
     if isinstance(first, spaces.Tuple) and isinstance(second, spaces.Tuple):

@@ -36,6 +36,7 @@ class AxisLabels:
         self.kind = kind
         self.labels = None if labels is None else Labels(labels, kind)
         self.frame_labels: Labels | None = None
+        self._in_use: Labels | None = None  # The labels of the last index that had any.
 
     def known(self) -> list[Labels]:
         """Return the sets of labels met so far, the model's first."""
@@ -54,17 +55,17 @@ class AxisLabels:
         """Return the labels to match a pandas index to, or None to read it by position."""
         if is_default_index(index):
             return self.labels
-        if labels := self.used_by(index):
-            return labels
-        if self.frame_labels is not None:
+        labels = self.used_by(index)
+        if not labels and self._in_use and (find_labels(index, self._in_use) >= 0).any():
             # Rows 0, 1, 2 with columns 1, 2, 3, as a crosstab has, must not be read by position.
-            if (find_labels(index, self.frame_labels) >= 0).any():
-                match_labels(list(index), self.frame_labels, f"the frames' {self.kind}s")
-        elif index.is_unique and len(index) == len(self.labels or index):
+            match_labels(list(index), self._in_use, f"a frame's {self.kind}s")
+        fits = index.is_unique and len(index) == len(self.labels or index)
+        if not labels and self.frame_labels is None and fits:
             numbers = Labels(range(len(index)), self.kind)
-            self.frame_labels = numbers if _uses(index, numbers) else Labels(index, self.kind)
-            return self.frame_labels
-        return None
+            labels = numbers if _uses(index, numbers) else Labels(index, self.kind)
+            self.frame_labels = labels
+        self._in_use = labels or self._in_use
+        return labels
 
     def model_labels(self, n: int) -> Labels:
         """Return the model's `n` labels, which are 0, 1, 2, ... unless others were given."""

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.builders.grids.text import (
-    Row,
+from mdp.errors import ModelError
+from mdp.models.grid_layout import CellKind
+from mdp.models.grid_text import (
+    TextRow,
+    describe_cell,
     numbered_lines,
-    place,
     split_rows,
     without_margins,
     without_title,
 )
-from mdp.errors import ModelError
-from mdp.models.grid_layout import CellKind
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -182,7 +182,7 @@ def _check_length(characters: int) -> None:
         raise ModelError(f"the map has {characters:,} characters; the limit is {4 * MAX_CELLS:,}")
 
 
-def _typed_rows(text: str, legend: Legend) -> tuple[list[Row], bool]:
+def _typed_rows(text: str, legend: Legend) -> tuple[list[TextRow], bool]:
     """The rows of a text, and whether it has one character a cell."""
     _check_length(len(text))
     lines, separator = numbered_lines(text, "".join(s for s in "\t;," if s not in legend.cells))
@@ -197,11 +197,11 @@ def _cells(row: Any) -> str | list[str]:
     return row if isinstance(row, str) else np.asarray(row).astype(str).tolist()
 
 
-def _listed_rows(listed: list[str | list[str]], legend: Legend) -> tuple[list[Row], bool]:
+def _listed_rows(listed: list[str | list[str]], legend: Legend) -> tuple[list[TextRow], bool]:
     """Rows given one by one are read as lines of text, unless that would lose blank cells."""
     lines = [row if isinstance(row, str) else " ".join(row) for row in listed]
     _check_length(sum(map(len, lines)))
-    rows = [Row(line, [cell.strip() for cell in row]) for line, row in enumerate(listed, 1)]
+    rows = [TextRow(line, [cell.strip() for cell in row]) for line, row in enumerate(listed, 1)]
     if all(isinstance(row, str) for row in listed):
         # Strings of one length, of which only some end in spaces, have spaces for floor.
         uneven = len(set(map(len, lines))) == 1 < len({len(line.rstrip()) for line in lines})
@@ -232,11 +232,11 @@ def _is_packed(lines: list[str], legend: Legend) -> bool:
     return is_runs(last[-1]) or 2 * sum(map(is_runs, last)) > len(last)
 
 
-def _without_padding(rows: list[Row], legend: Legend, packed: bool) -> list[Row]:
+def _without_padding(rows: list[TextRow], legend: Legend, packed: bool) -> list[TextRow]:
     """Trim a title and empty margins, unless blanks are floor, when either could be map."""
     body = without_title(rows, lambda symbol: legend.get(symbol, numbers=not packed) is not None)
     if packed:
-        trimmed = [Row(row.line, list("".join(row.cells).lstrip())) for row in body]
+        trimmed = [TextRow(row.line, list("".join(row.cells).lstrip())) for row in body]
     else:
         trimmed = without_margins(body)
     has_blanks = any(not {"", " "}.isdisjoint(row.cells) for row in (body if packed else trimmed))
@@ -245,13 +245,13 @@ def _without_padding(rows: list[Row], legend: Legend, packed: bool) -> list[Row]
     return trimmed
 
 
-def _draws_floor(rows: list[Row]) -> bool:
+def _draws_floor(rows: list[TextRow]) -> bool:
     return any({".", "F", "f"}.intersection(row.cells) for row in rows)
 
 
-def _unknown(symbol: str, rows: list[Row], legend: Legend, packed: bool) -> ModelError:
+def _unknown(symbol: str, rows: list[TextRow], legend: Legend, packed: bool) -> ModelError:
     number = next(number for number, row in enumerate(rows) if symbol in row.cells)
-    where = place(rows, number, rows[number].cells.index(symbol))
+    where = describe_cell(rows, number, rows[number].cells.index(symbol))
     if not symbol.strip():
         return ModelError(f"the map has a blank cell at {where}. Write '.' for floor")
     if packed and (symbol.isdigit() or symbol in "+-"):
@@ -272,11 +272,12 @@ def _unknown(symbol: str, rows: list[Row], legend: Legend, packed: bool) -> Mode
     return ModelError(f"the map has an unknown symbol {shown!r} at {where}. {advice}")
 
 
-def _check_rectangular(rows: list[Row]) -> None:
+def _check_rectangular(rows: list[TextRow]) -> None:
     [(width, _)] = Counter(len(row.cells) for row in rows).most_common(1)
     for number, row in enumerate(rows):
         if len(row.cells) != width:
+            where = describe_cell(rows, number, min(width, len(row.cells)))
             raise ModelError(
-                f"the map is ragged at {place(rows, number, min(width, len(row.cells)))}: that "
-                f"row has {len(row.cells)} cells, and others have {width}"
+                f"the map is ragged at {where}: that row has {len(row.cells)} cells, and others "
+                f"have {width}"
             )

@@ -1,4 +1,4 @@
-"""The options that every builder shares, from what users pass to what a model stores."""
+"""Validating the arguments that all builders share, and converting them to what a model stores."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ SUM_TOLERANCE = 1e-6
 """Probabilities that sum to within this of 1 are rescaled; others are refused."""
 
 MIN_PROBABILITY = -1e-13
-"""A probability between this and 0, as `1 - 0.9 - 0.1` is, is 0 but for rounding."""
+"""A probability between this and 0, such as `1 - 0.9 - 0.1`, is rounding error and counts as 0."""
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def _as_model_error() -> Iterator[None]:
 
 
 def read_numbers(name: str, given: Any) -> Array:
-    """`given` as a float64 array, which may share its memory."""
+    """Convert `given` to a float64 array, which may share its memory."""
     try:
         if np.iscomplexobj(given):
             raise TypeError("it holds complex numbers")
@@ -40,16 +40,19 @@ def read_numbers(name: str, given: Any) -> Array:
 
 
 def read_discount(discount: object) -> float:
+    """Validate a discount factor."""
     with _as_model_error():
         return check_fraction("discount", discount)
 
 
 def read_time_limit(time_limit: object) -> int | None:
+    """Validate a time limit, which may be None."""
     with _as_model_error():
         return None if time_limit is None else check_count("time_limit", time_limit)
 
 
 def read_features(features: Any, states: Labels) -> Array | None:
+    """Return a new (S, d) array of finite features in the order of `states`, or None."""
     if features is None:
         return None
     table = read_numbers("features", by_label(features, "features", states)).copy()
@@ -64,7 +67,7 @@ def read_features(features: Any, states: Labels) -> Array | None:
 
 
 def read_terminal(terminal: Any, states: Labels, name: str = "terminal") -> Array:
-    """The boolean (S,) array for one label, a collection of labels, or a boolean array."""
+    """Convert one label, a collection of labels, or a flag for each state to an (S,) mask."""
     mask = np.zeros(len(states), dtype=bool)
     if terminal is None:
         return mask
@@ -72,11 +75,11 @@ def read_terminal(terminal: Any, states: Labels, name: str = "terminal") -> Arra
         terminal = by_label(terminal, name, states, fill=False).astype(bool)
     if not isinstance(terminal, np.ndarray):
         is_label = isinstance(terminal, tuple) and terminal in states
-        single = is_label or isinstance(terminal, str) or not isinstance(terminal, Iterable)
-        terminal = [terminal] if single else list(terminal)
-    flags = len(terminal) > 0 and all(isinstance(x, bool | np.bool_) for x in terminal[:100])
-    flags &= isinstance(terminal, np.ndarray) or not isinstance(states[0], bool)
-    if flags or _are_zeros_and_ones(terminal, states):
+        is_single = is_label or isinstance(terminal, str) or not isinstance(terminal, Iterable)
+        terminal = [terminal] if is_single else list(terminal)
+    are_flags = len(terminal) > 0 and all(isinstance(x, bool | np.bool_) for x in terminal[:100])
+    are_flags &= isinstance(terminal, np.ndarray) or not isinstance(states[0], bool)
+    if are_flags or _are_zeros_and_ones(terminal, states):
         if np.shape(terminal) != mask.shape:
             raise ModelError(
                 f"a boolean {name} must have shape {mask.shape}, not {np.shape(terminal)}"
@@ -87,14 +90,14 @@ def read_terminal(terminal: Any, states: Labels, name: str = "terminal") -> Arra
 
 
 def _are_zeros_and_ones(given: Any, states: Labels) -> bool:
-    """Whether there is a 0 or a 1 for each state, and they cannot be a list of distinct states."""
+    """Whether `given` has a 0 or a 1 for each state, and cannot be a list of distinct states."""
     if len(given) != len(states) or not all(isinstance(x, Real) and x in (0, 1) for x in given):
         return False
     return len(given) > 2 or not all(x in states for x in given)
 
 
 def read_states(given: Any, name: str, states: Labels, groups: Groups) -> Array:
-    """As `read_terminal`, but a group's name may stand for a label, and a test for them all."""
+    """Like `read_terminal`, but also accept the names of groups, or a predicate on labels."""
     if callable(given) and given not in states:
         return np.array([bool(given(label)) for label in states])
     given = [given] if isinstance(given, str) else given
@@ -120,7 +123,7 @@ def read_states(given: Any, name: str, states: Labels, groups: Groups) -> Array:
 
 
 def read_groups(given: Any, states: Labels, known: Groups) -> Groups:
-    """The `known` groups and those in a dict of name to states, where None removes one."""
+    """Return the `known` groups updated by a dict of name to states, in which None removes one."""
     if given is None:
         return known
     if not hasattr(given, "items") or getattr(given, "ndim", 2) != 2:
@@ -136,7 +139,7 @@ def read_groups(given: Any, states: Labels, known: Groups) -> Groups:
 
 
 def _are_flags_by_label(given: Any, states: Labels) -> bool:
-    """Whether a dict or a Series says of states if they are terminal, rather than listing them."""
+    """Whether a dict or Series maps states to flags, rather than listing the terminal states."""
     if isinstance(given, Mapping):
         return bool(given) and all(isinstance(x, bool | np.bool_) for x in given.values())
     if not is_labelled(given) or given.ndim > 1 or given.empty:
@@ -148,14 +151,17 @@ def _are_flags_by_label(given: Any, states: Labels) -> bool:
 
 
 def read_start(start: Any, states: Labels, terminal: Array) -> Array:
-    """The (S,) distribution for None, a label, a dict of label to probability, or an array."""
+    """Convert a label, a dict of label to probability or an array to an (S,) distribution.
+
+    None means the uniform distribution over the non-terminal states.
+    """
     if start is None:
         return ~terminal / np.count_nonzero(~terminal)
     if is_labelled(start):
         start = by_label(start, "start", states, fill=0.0)
     if isinstance(start, np.ndarray):
-        chances = read_numbers("start", start).copy()
-        if chances.shape != terminal.shape:
+        probabilities = read_numbers("start", start).copy()
+        if probabilities.shape != terminal.shape:
             raise ModelError(f"a start array must have shape {terminal.shape}, not {start.shape}")
     elif isinstance(start, list | set):
         raise ModelError(
@@ -164,14 +170,16 @@ def read_start(start: Any, states: Labels, terminal: Array) -> Array:
         )
     else:
         given = start if isinstance(start, Mapping) else {start: 1.0}
-        chances = np.zeros(len(states))
-        chances[[states.index(label) for label in given]] = read_numbers("start", [*given.values()])
-    if not (valid := chances >= MIN_PROBABILITY).all():
+        probabilities = np.zeros(len(states))
+        probabilities[[states.index(label) for label in given]] = read_numbers(
+            "start", [*given.values()]
+        )
+    if not (valid := probabilities >= MIN_PROBABILITY).all():
         bad = valid.argmin()
-        raise ModelError(f"the start probability of state {states[bad]!r} is {chances[bad]}")
-    chances = np.maximum(chances, 0.0)
-    total = chances.sum()
+        raise ModelError(f"the start probability of state {states[bad]!r} is {probabilities[bad]}")
+    probabilities = np.maximum(probabilities, 0.0)
+    total = probabilities.sum()
     if abs(total - 1) > SUM_TOLERANCE:
         raise ModelError(f"the start probabilities sum to {total:.9g}, not 1")
-    # Leaving rounding alone lets a saved model read back equal.
-    return chances if abs(total - 1) <= 64 * UNIT_ROUNDOFF else chances / total
+    # A sum within rounding error of 1 is not rescaled, so that a saved model loads unchanged.
+    return probabilities if abs(total - 1) <= 64 * UNIT_ROUNDOFF else probabilities / total

@@ -1,4 +1,4 @@
-"""What the names of a table's columns, and of a namedtuple's fields, mean."""
+"""Recognising the role, such as "next_state", of a table's column or a namedtuple's field."""
 
 import difflib
 import re
@@ -32,9 +32,9 @@ _ROLES = {spelling: role for role, line in _SPELLINGS.items() for spelling in li
 # A table is valid without these two, so a misspelling would silently change its meaning.
 _OPTIONAL = ("probability", "terminated")
 _BRACKETS = re.compile(r"[(\[].*", flags=re.DOTALL)
-# Other names for `truncated`, such as Gym's info["TimeLimit.truncated"]. They give way to those.
+# Further names for `truncated`, such as Gym's "TimeLimit.truncated". Those above have priority.
 _TRUNCATED = re.compile(r"(.*timelimit|infos?p?|was)?(trunc(ated|ation)?|timedout)p?")
-# Names that say which row this is, or where it came from, and not what happens in it.
+# Columns that identify a row or its origin, and say nothing about the transition.
 _BOOKKEEPING = re.compile(
     r"(unnamed|level)\d+|(id|idx|index|row|line|no|nr|number|n|t|time|timestep|timestamp|date|step|"
     r"ep|episode|trial|run|seed|trajectory|traj|env|version|note|comment|remark|"
@@ -47,18 +47,18 @@ _DECLARED = re.compile(rf"({MEASURE}|{GROUP}|{FIELD}) ?: ?(.+)", flags=re.IGNORE
 
 
 def name_after(prefix: str | None, name: object) -> str | None:
-    """The "qaly" of a heading such as "measure:qaly", which says what its column is."""
+    """Return "qaly" for a heading such as "measure:qaly". A `prefix` of None accepts any prefix."""
     match = _DECLARED.fullmatch(str(name))
     return match[2] if match and prefix in (None, match[1].lower()) else None
 
 
 def is_free(name: str) -> bool:
-    """Whether a reader would see no role, and no misspelt one, in a column of this name."""
+    """Whether a column can have this name without being read as a role, or as a misspelt one."""
     return not (role_of(name) or name_after(None, name) or _misspelt(name, _OPTIONAL))
 
 
 def role_of(name: object) -> str | None:
-    """The role of a column called `name`, such as "next_state" for "Next State" or "s'"."""
+    """Return the role of a column called `name`, such as "next_state" for "Next State" or "s'"."""
     if name_after(None, name):
         return None
     if re.fullmatch(r"feature_\d+", str(name)):
@@ -69,7 +69,7 @@ def role_of(name: object) -> str | None:
 
 
 def count_roles(names: Iterable[object]) -> int:
-    """How many different roles a row would have as a header."""
+    """Count the distinct roles that a row would have if it were the header."""
     roles = {role_of(name) for name in names} - {None}
     return 0 if roles == {"state", "next_state"} else len(roles)  # S and NS are compass moves.
 
@@ -77,7 +77,7 @@ def count_roles(names: Iterable[object]) -> int:
 def are_in_order(named: Sequence[str | None], roles: Sequence[str]) -> bool:
     """Whether fields with these roles, None where unknown, can be read by position as `roles`.
 
-    They can unless one names a role that another place stands for, or that has no place.
+    They can unless a field is named for a role that belongs at another position, or at none.
     """
     if named and len(named) not in (len(roles) - 1, len(roles)):
         return not any(named)
@@ -92,9 +92,9 @@ def find_columns(names: Sequence[object]) -> dict[str, int]:
     for position, name in enumerate(names):
         role = role_of(name)
         if role == "truncated" and role in found:
-            rivals = [p for p in (found[role], position) if _spelling(names[p]) in _ROLES]
-            if len(rivals) < 2:
-                found[role] = rivals[0] if rivals else found[role]
+            standard = [p for p in (found[role], position) if _spelling(names[p]) in _ROLES]
+            if len(standard) < 2:
+                found[role] = standard[0] if standard else found[role]
                 continue
         if role in found:
             raise ValueError(
@@ -117,7 +117,7 @@ def find_columns(names: Sequence[object]) -> dict[str, int]:
 
 
 def _misspelt(name: object, roles: Iterable[str]) -> str | None:
-    """The one of these roles that an unknown name comes close to."""
+    """Return the role among `roles` of which an unknown name is probably a misspelling."""
     for role in () if role_of(name) or name_after(None, name) else roles:
         spellings = [spelling for spelling in _SPELLINGS[role].split() if len(spelling) > 6]
         if difflib.get_close_matches(_spelling(name), spellings, 1, 0.8):
@@ -126,7 +126,7 @@ def _misspelt(name: object, roles: Iterable[str]) -> str | None:
 
 
 def other_columns(names: Sequence[object], found: dict[str, int]) -> list[int]:
-    """The positions of the columns that got no role, but may matter to the model."""
+    """Return the positions of the columns that have no role, but may matter to the model."""
     is_log = "probability" not in found
     return [
         position
@@ -136,12 +136,13 @@ def other_columns(names: Sequence[object], found: dict[str, int]) -> list[int]:
 
 
 def is_bookkeeping(name: object) -> bool:
-    """Whether a column such as "episode" or "patient_id" only says where its row came from."""
+    """Whether a column such as "episode" or "patient_id" only identifies its row."""
     if name_after(None, name):
         return False
     return bool(_BOOKKEEPING.fullmatch(_spelling(name)) or _ID_WORD.search(str(name)))
 
 
 def _spelling(name: object) -> str:
+    """Normalise a column name for comparison with `_SPELLINGS`."""
     text = unicodedata.normalize("NFKC", str(name)).casefold()
     return re.sub(r"[\W_]", "", re.sub(r"['\u2019\u2032]", "p", text))

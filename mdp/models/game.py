@@ -16,7 +16,7 @@ from mdp._utils.arrays import Array, frozen
 from mdp._utils.keywords import explains_keywords
 from mdp.errors import AttributeHints, ModelError
 from mdp.models.model import _KEEP, MDP
-from mdp.models.views import Outcome
+from mdp.models.outcomes import Outcome
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,16 +27,17 @@ NEEDS_AN_OPPONENT = (
 )
 
 
-def _of_model(name: str, doc: str = "As for an MDP.") -> Any:
+def _from_model(name: str, doc: str = "As for an MDP.") -> Any:
+    """Return a property that forwards to the same attribute of `self.model`."""
     return property(attrgetter(f"model.{name}"), doc=doc)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Game(AttributeHints):
-    """A game in which two players take turns, with chance. Build one with `from_function`.
+    """A stochastic zero-sum game in which two players take turns. Build one with `from_function`.
 
     Player 0 gets each reward and player 1 its negative. Every move, by either, is discounted once,
-    and a player may move twice running. A policy has an action for every state, whoever is to move.
+    and a player may move twice in a row. A policy has an action for every state, whoever moves.
 
     Attributes:
         model: The rules, as the MDP in which player 0 would make every move. Plots take this.
@@ -46,12 +47,16 @@ class Game(AttributeHints):
     model: MDP
     players: Array
 
-    n_states, n_actions = _of_model("n_states"), _of_model("n_actions")
-    state_labels, action_labels = _of_model("state_labels"), _of_model("action_labels")
-    available, terminal = _of_model("available"), _of_model("terminal")
-    discount, start, features = _of_model("discount"), _of_model("start"), _of_model("features")
+    n_states, n_actions = _from_model("n_states"), _from_model("n_actions")
+    state_labels, action_labels = _from_model("state_labels"), _from_model("action_labels")
+    available, terminal = _from_model("available"), _from_model("terminal")
+    discount, start, features = (
+        _from_model("discount"),
+        _from_model("start"),
+        _from_model("features"),
+    )
     # Not public: they let a game stand for its model in `TabularPolicy` and `load_policy`.
-    grid, observations = _of_model("grid", doc=""), _of_model("observations", doc="")
+    grid, observations = _from_model("grid", doc=""), _from_model("observations", doc="")
 
     _attribute_hints: ClassVar = dict.fromkeys(("as_env", "chain", "sample"), NEEDS_AN_OPPONENT)
 
@@ -105,28 +110,28 @@ class Game(AttributeHints):
         return Game(model, read_players(player, model, batched))
 
     def against(self, opponent: Any, *, player: int = 0) -> MDP:
-        """The MDP that `player` faces if the other follows `opponent`, a policy or "random".
+        """Return the MDP of `player` when the other follows `opponent`, a policy or "random".
 
         It has the game's states and actions, so a policy for either suits the other, and its
         rewards are `player`'s. The opponent's move is a step too, at which every action has the
-        same outcomes. The opponent is asked only about its own turns.
+        same outcomes. The opponent is queried only on its own turns.
         """
         from mdp.builders.games import against
 
         return against(self, opponent, player)
 
     def index(self, label: Hashable) -> int:
-        """The index of the state with this label."""
+        """Return the index of the state with this label."""
         return self.model.index(label)
 
     def transitions(self, state: Hashable, action: Hashable) -> list[Outcome]:
-        """What can follow a move: `(next_state, probability, reward, terminated)`, in labels."""
+        """List a move's outcomes, `(next_state, probability, reward, terminated)`, by label."""
         return self.model.transitions(state, action)
 
     def replace(
         self, *, discount: float = _KEEP, start: Any = _KEEP, features: ArrayLike | None = _KEEP
     ) -> Game:
-        """The game with these things changed, as by `MDP.replace`."""
+        """Return a copy of the game with these changes, as in `MDP.replace`."""
         model = self.model.replace(discount=discount, start=start, features=features)
         return Game(model, self.players)
 
@@ -137,7 +142,7 @@ class Game(AttributeHints):
         save_game(self, path)
 
     def to_frame(self) -> pd.DataFrame:
-        """The transition table, with a row for each outcome and the player who moves."""
+        """Return the transition table, with a row for each outcome and the player who moves."""
         frame = self.model.to_frame()
         name = "player_to_move" if "player" in frame else "player"
         frame.insert(1, name, self.players[self.model.outcomes.pairs() // self.n_actions])
@@ -145,7 +150,7 @@ class Game(AttributeHints):
 
     @cached_property
     def _signs(self) -> Array:
-        """What turns player 0's values into those of the player to move; 0 at terminal states."""
+        """The (S,) signs that convert player 0's values to the mover's; 0 in terminal states."""
         return frozen(np.array([1.0, -1.0, 0.0])[self.players])
 
     def __eq__(self, other: object) -> bool:

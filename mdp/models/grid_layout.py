@@ -1,4 +1,4 @@
-"""How moves are spelled: as arrows, compass points or the letters U, R, D, L."""
+"""The layout of a gridworld: its cells and moves, and printing values and policies on it."""
 
 import re
 import sys
@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mdp.builders.grids.text import (
-    Row,
+from mdp.errors import ModelError, PolicyError, printable
+from mdp.models.grid_text import (
+    TextRow,
+    describe_cell,
     numbered_lines,
-    place,
     split_rows,
     without_margins,
     without_title,
 )
-from mdp.errors import ModelError, PolicyError, printable
 
 Move = tuple[int, int]
 
 EXIT = (0, 2)
-"""No move is two cells long, so this stands for the action that leaves by an exit."""
+"""No move is two cells long, so this stands for the action `exit`."""
 
 # Each move is (rows down, columns right), with its name, arrow and compass point.
 MOVES: dict[Move, tuple[str, str, str]] = {
@@ -39,7 +39,7 @@ MOVES: dict[Move, tuple[str, str, str]] = {
     (0, 0): ("stay", "o", "o"),
     EXIT: ("exit", "x", "x"),
 }
-_ALSO: dict[Move, str] = {
+_OTHER_SPELLINGS: dict[Move, str] = {
     (-1, 0): "north U ^ ⬆ ▲",
     (0, 1): "east R > ➡ ▶",
     (1, 0): "south D v ⬇ ▼",
@@ -48,30 +48,30 @@ _ALSO: dict[Move, str] = {
 _SPELLINGS = {
     spelling.casefold(): move
     for move, names in MOVES.items()
-    for spelling in (*names, *_ALSO.get(move, "").split())
+    for spelling in (*names, *_OTHER_SPELLINGS.get(move, "").split())
 }
 
 
 def parse_move(name: object) -> Move | None:
-    """The move that a label spells, as "up", "N" or "move_north" do."""
+    """Return the move that an action label such as "up", "N" or "move_north" names, if any."""
     if not isinstance(name, str):
         return None
     words = [word for word in re.split(r"[-_ ]", name.casefold()) if word not in ("go", "move")]
     parts = [_SPELLINGS.get(word) for word in words]
     if len(parts) == 2 and parts[0] and parts[1]:
-        both = (parts[0][0] + parts[1][0], parts[0][1] + parts[1][1])
-        return both if both in MOVES and all(both) else None
+        diagonal = (parts[0][0] + parts[1][0], parts[0][1] + parts[1][1])
+        return diagonal if diagonal in MOVES and all(diagonal) else None
     return parts[0] if len(parts) == 1 else None
 
 
-def spell(moves: Sequence[Move], *, letters: bool) -> str:
+def _format_moves(moves: Sequence[Move], *, letters: bool) -> str:
     """Write tied moves as one cell: `↑→`, or `N/E` in letters."""
     if letters:
         return "/".join(MOVES[move][2] for move in moves)
     return "".join(MOVES[move][1] for move in moves)
 
 
-def read_cell(cell: str, moves: Sequence[Move]) -> list[int]:
+def _parse_cell(cell: str, moves: Sequence[Move]) -> list[int]:
     """Return the positions in `moves` of the moves that a cell names; none if it is unreadable.
 
     `NE` is the diagonal where there is one, and otherwise a tie between N and E.
@@ -86,20 +86,23 @@ def read_cell(cell: str, moves: Sequence[Move]) -> list[int]:
 
 
 def console_has_arrows() -> bool:
-    """Whether arrows can be printed: redirected output on Windows has no code for them."""
+    """Whether stdout can encode arrows, which redirected output on Windows cannot."""
     return "utf" in (getattr(sys.stdout, "encoding", None) or "utf-8").lower()
 
 
 class CellKind(IntEnum):
-    """What a cell looks like. Files store these numbers, so new kinds go at the end."""
+    """The kind of a cell, which sets its colour.
+
+    Files store these numbers, so new kinds go at the end.
+    """
 
     FLOOR = 0
     START = 1
     MARKED = 2  # floor with a reward of its own
     WALL = 3
-    GOAL = 4  # an exit that pays
-    HOLE = 5  # an exit that costs
-    EXIT = 6  # an exit that does neither
+    GOAL = 4  # an exit with a positive reward
+    HOLE = 5  # an exit with a negative reward
+    EXIT = 6  # an exit with no reward
     CLIFF = 7
     TELEPORT = 8
 
@@ -128,7 +131,7 @@ class GridLayout:
         symbols: (rows, columns) strings, each cell as a map shows it.
         kinds: (rows, columns) values of `CellKind`.
         cells: (S, 2), each state's row and column.
-        moves: (A, 2), the rows down and columns right that each action aims for; or `EXIT`.
+        moves: (A, 2), the rows down and columns right by which each action moves; or `EXIT`.
         wind: (columns,), how many rows upward each column pushes.
     """
 
@@ -155,7 +158,7 @@ class GridLayout:
             raise ModelError("the grid's symbols, kinds, cells, moves and wind do not agree")
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        """The layout as plain arrays; `GridLayout(**arrays)` rebuilds it."""
+        """Return the layout as plain arrays; `GridLayout(**arrays)` rebuilds it."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
@@ -173,39 +176,43 @@ class GridLayout:
         return [(down, right) for down, right in self.moves.tolist()]
 
     def spread(self, values: ArrayLike) -> NDArray[np.float64]:
-        """Lay one number per state out as (rows, columns), with NaN where there is no state."""
+        """Arrange one number per state as (rows, columns), with NaN where there is no state."""
         table = np.full(self.shape, np.nan)
         table[tuple(self.cells.T)] = values
         return table
 
     def numbers(self, values: ArrayLike, *, digits: int = 3) -> str:
-        """Print one number per state in its cell. Walls, exits and cliffs keep their symbols."""
+        """Format one number per state in its cell. Walls, exits and cliffs keep their symbols."""
         shown = np.asarray(values, dtype=float)[self.has_moves].tolist()
-        return self._table([f"{value:z.{digits}f}" for value in shown])
+        return self._format_cells([f"{value:z.{digits}f}" for value in shown])
 
     def arrows(self, probabilities: ArrayLike, *, letters: bool | None = None) -> str:
-        """Print the likeliest moves in each cell, given (S, A) probabilities or a mask.
+        """Format the most probable moves in each cell, given (S, A) probabilities or a mask.
 
         `letters` writes N, E, S, W instead, by default only where arrows cannot be printed.
         """
         letters = not console_has_arrows() if letters is None else letters
         table = np.asarray(probabilities, dtype=float)[self.has_moves]
-        likeliest = (table > 0) & (table >= table.max(axis=1, keepdims=True) - 1e-9)
-        codes, which = np.unique(likeliest @ (1 << np.arange(len(self.moves))), return_inverse=True)
-        spelled = [
-            spell([move for a, move in enumerate(self._moves) if code >> a & 1], letters=letters)
+        best = (table > 0) & (table >= table.max(axis=1, keepdims=True) - 1e-9)
+        # Each set of tied moves becomes a bit mask, so that it is formatted only once.
+        codes = best @ (1 << np.arange(len(self.moves)))
+        codes, which = np.unique(codes, return_inverse=True)
+        cells = [
+            _format_moves(
+                [move for a, move in enumerate(self._moves) if code >> a & 1], letters=letters
+            )
             for code in codes
         ]
-        return self._table(np.array([cell or "." for cell in spelled])[which].tolist())
+        return self._format_cells(np.array([cell or "." for cell in cells])[which].tolist())
 
     def read_arrows(self, text: str) -> NDArray[np.float64]:
-        """Read (S, A) probabilities from arrows or letters. Tied moves share a cell equally.
+        """Read (S, A) probabilities from arrows or letters. Tied moves are equally probable.
 
         What is written on walls, exits and cliffs is ignored; states there get the first action,
         or the action `exit` if there is one.
         """
         rows, moves = self._policy_rows(text), [move for move in self._moves if move != EXIT]
-        read = cache(lambda cell: read_cell(cell, moves))
+        read = cache(lambda cell: _parse_cell(cell, moves))
         table = np.zeros((len(self.cells), len(self.moves)))
         table[~self.has_moves, self._moves.index(EXIT) if EXIT in self._moves else 0] = 1.0
         for state, (row, column) in zip(
@@ -216,14 +223,14 @@ class GridLayout:
             cell = rows[row].cells[column]
             if not (actions := read(cell)):
                 raise PolicyError(
-                    f"{cell[:20]!r} at {place(rows, row, column)} is not a move on this grid. "
-                    f"Write an arrow or one of {spell(moves, letters=True)}"
+                    f"{cell[:20]!r} at {describe_cell(rows, row, column)} is not a move on this "
+                    f"grid. Write an arrow or one of {_format_moves(moves, letters=True)}"
                 )
             for action in actions:
                 table[state, action] = 1 / len(actions)
         return table
 
-    def _policy_rows(self, text: str) -> list[Row]:
+    def _policy_rows(self, text: str) -> list[TextRow]:
         height, width = self.shape
         # Emoji arrows carry a variation selector, which is not a cell.
         lines, separator = numbered_lines(text.replace("\ufe0f", ""))
@@ -233,24 +240,24 @@ class GridLayout:
             rows = without_margins(rows)
         if len(rows) > height:
             symbols = set(self.symbols.ravel().tolist())
-            rows = without_title(rows, lambda c: c in symbols or bool(read_cell(c, self._moves)))
+            rows = without_title(rows, lambda c: c in symbols or bool(_parse_cell(c, self._moves)))
         if len(rows) != height:
             raise PolicyError(f"the policy has {len(rows)} rows, but the grid has {height}")
         for number, row in enumerate(rows):
             if len(row.cells) != width:
                 raise PolicyError(
-                    f"the policy has {len(row.cells)} cells in {place(rows, number)}, but the grid "
-                    f"has {width} columns. Write one for each wall and exit too"
+                    f"the policy has {len(row.cells)} cells in {describe_cell(rows, number)}, but "
+                    f"the grid has {width} columns. Write one for each wall and exit too"
                 )
         return rows
 
     def text(self, state: int | None = None) -> str:
-        """Print the map, with `@` where the agent is."""
+        """Format the map, with `@` where the agent is."""
         table = self.symbols.tolist()
         if state is not None:
             row, column = self.cells[state]
             table[row][column] = "@"
-        return _aligned(table)
+        return _align_columns(table)
 
     def image(self, state: int | None = None) -> NDArray[np.uint8]:
         """Draw the map as RGB, (height, width, 3), with a disc where the agent is."""
@@ -266,13 +273,13 @@ class GridLayout:
         return picture
 
     def colours(self) -> NDArray[np.uint8]:
-        """(rows, columns, 3), the colour of each cell's kind."""
+        """Return the (rows, columns, 3) RGB colour of each cell's kind."""
         return np.array([COLOURS[kind] for kind in CellKind], dtype=np.uint8)[self.kinds]
 
-    def _table(self, entries: Sequence[str]) -> str:
+    def _format_cells(self, entries: Sequence[str]) -> str:
         table = self.symbols.astype(object)
         table[tuple(self.cells[self.has_moves].T)] = entries
-        return _aligned(table.tolist())
+        return _align_columns(table.tolist())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, GridLayout) and all(
@@ -290,7 +297,7 @@ class GridLayout:
         return self.text()
 
 
-def _aligned(table: list[list[str]]) -> str:
+def _align_columns(table: list[list[str]]) -> str:
     table = [[cell if cell.isprintable() else printable(cell) for cell in row] for row in table]
     width = max(max(map(len, row)) for row in table)
     return "\n".join(" ".join(cell.rjust(width) for cell in row) for row in table)
@@ -310,7 +317,7 @@ def layout_of_env(env: Any) -> GridLayout | None:
     else:
         return None
     if (base.observation_space.n, base.action_space.n) != (symbols.size, 4):
-        return None  # A subclass that is no longer this grid.
+        return None  # A subclass with another grid.
     kinds = {"S": CellKind.START, "G": CellKind.GOAL, "H": CellKind.HOLE, "C": CellKind.CLIFF}
     return GridLayout(
         symbols=symbols,

@@ -1,4 +1,4 @@
-"""The names of a model's states or actions."""
+"""The labels of a model's states, actions or observations."""
 
 import dataclasses
 from collections import namedtuple
@@ -17,9 +17,11 @@ from mdp.errors import ModelError
 class Labels(Sequence[Any]):
     """An immutable sequence of distinct labels, in which `index` takes constant time.
 
-    `items` keeps them compactly: a range, a tuple, or an (n, d) integer array whose rows are read
-    as tuples (a large grid's cells). The rows of an array are trusted to be distinct, and
-    with `fields` they are read as namedtuples.
+    Attributes:
+        items: The compact storage: a range, a tuple, or an (n, d) integer array whose rows are
+            read as tuples, such as a grid's cells. An array's rows are assumed to be distinct.
+        kind: What error messages call one label: "state", "action" or "observation".
+        fields: If given, an array's rows are read as namedtuples with these fields.
     """
 
     def __init__(
@@ -39,8 +41,8 @@ class Labels(Sequence[Any]):
             if _holds_numpy(self.items):
                 self.items = tuple(map(to_python, self.items))
             if len(self._positions) < len(self):
-                twice = next(x for i, x in enumerate(self) if self._positions[x] != i)
-                raise ModelError(f"two {kind}s are labelled {twice!r}: labels must be distinct")
+                repeated = next(x for i, x in enumerate(self) if self._positions[x] != i)
+                raise ModelError(f"two {kind}s are labelled {repeated!r}: labels must be distinct")
 
     @cached_property
     def _positions(self) -> dict[Hashable, int]:
@@ -53,11 +55,11 @@ class Labels(Sequence[Any]):
 
     @cached_property
     def types(self) -> tuple[type, ...]:
-        """The types that the labels have, as first met."""
+        """The distinct types of the labels, in order of first appearance."""
         return tuple(dict.fromkeys(map(type, self if type(self.items) is tuple else self[:1])))
 
     def find(self, label: Any) -> int | None:
-        """The position of `label`, or None if it is not here."""
+        """Return the position of `label`, or None if it is not here."""
         label = to_python(label)
         if isinstance(self.items, range):
             whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
@@ -68,7 +70,7 @@ class Labels(Sequence[Any]):
             return None
 
     def index(self, label: Any) -> int:  # type: ignore[override]
-        """The position of `label`. An unknown label raises ModelError."""
+        """Return the position of `label`. An unknown label raises ModelError."""
         position = self.find(label)
         if position is None:
             raise ModelError(self.unknown_message(label))
@@ -120,14 +122,14 @@ class Labels(Sequence[Any]):
 
 
 def to_python(label: Any) -> Any:
-    """`label` with NumPy scalars turned into Python's own, which print and save cleanly."""
+    """Convert the NumPy scalars in a label to Python's own, which print and save cleanly."""
     if isinstance(label, np.generic):
         return label.item()
     return tuple(map(to_python, label)) if type(label) is tuple else label
 
 
 def _holds_numpy(labels: Sequence[Any]) -> bool:
-    """Whether `plain` would change any of these labels. It is far quicker than calling it."""
+    """Whether `to_python` would change any of these labels. This is far faster than calling it."""
     kinds = set(map(type, labels))
     if any(issubclass(kind, np.generic) for kind in kinds):
         return True
@@ -138,7 +140,7 @@ def _holds_numpy(labels: Sequence[Any]) -> bool:
 
 
 def sorted_labels(seen: Sequence[Any], kind: str) -> tuple[Labels, NDArray[np.int64]]:
-    """Distinct labels, sorted if they are comparable, and the position that each one gets."""
+    """Sort distinct labels if they are comparable. Return them and the new position of each."""
     try:
         order = sorted(range(len(seen)), key=seen.__getitem__)
     except TypeError:
@@ -149,7 +151,7 @@ def sorted_labels(seen: Sequence[Any], kind: str) -> tuple[Labels, NDArray[np.in
 
 
 def fields_of(kind: type) -> tuple[str, ...]:
-    """The names of the parts of this type's labels, if they have any."""
+    """Return the field names of a namedtuple or dataclass type, and () for any other type."""
     if dataclasses.is_dataclass(kind):
         return tuple(field.name for field in dataclasses.fields(kind))
     return tuple(getattr(kind, "_fields", ())) if issubclass(kind, tuple) else ()
@@ -157,12 +159,12 @@ def fields_of(kind: type) -> tuple[str, ...]:
 
 @cache
 def record_type(name: str, fields: tuple[str, ...]) -> Any:
-    """A namedtuple class in place of one that a file only describes. Its instances pickle."""
+    """Return a namedtuple class whose instances pickle, though no module defines the class."""
     made = namedtuple(name, fields, rename=True)  # type: ignore[misc]
     kind: Any = made
-    kind.__reduce__ = lambda record: (_record, (name, fields, tuple(record)))
+    kind.__reduce__ = lambda record: (_unpickle_record, (name, fields, tuple(record)))
     return kind
 
 
-def _record(name: str, fields: tuple[str, ...], values: Sequence[Any]) -> Any:
+def _unpickle_record(name: str, fields: tuple[str, ...], values: Sequence[Any]) -> Any:
     return record_type(name, fields)._make(values)

@@ -1,4 +1,4 @@
-"""What a model names beside its reward: further amounts, and sets of states."""
+"""A model's measures (named quantities that accrue like rewards) and groups (sets of states)."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -11,11 +11,11 @@ from mdp.errors import ModelError
 from mdp.models.outcomes import Outcomes
 
 MAX_NAMES = 1_000
-"""The most measures that are gathered from dicts or from a table's columns."""
+"""The maximum number of measures read from dicts or from a table's columns."""
 
 
 class NamedArrays(Mapping[str, Array]):
-    """Read-only arrays by name."""
+    """An immutable mapping from names to read-only arrays."""
 
     kind = "array"
 
@@ -23,7 +23,7 @@ class NamedArrays(Mapping[str, Array]):
         self._arrays = {check_name(k, self.kind): frozen(x) for k, x in (arrays or {}).items()}
 
     def named(self, name: Any) -> Array:
-        """The array that a user asked for. An unknown name raises ModelError."""
+        """Look up a name that a user gave. An unknown name raises ModelError."""
         if not (isinstance(name, str) and name in self):
             known = f"the {self.kind}s are {list(self)}" if self else "this model has none"
             hint = did_you_mean(name, self) if isinstance(name, str) else ""
@@ -52,16 +52,17 @@ class NamedArrays(Mapping[str, Array]):
 
 
 class Groups(NamedArrays):
-    """For each name, the boolean (S,) array of the states that it stands for."""
+    """Named sets of states, each a boolean (S,) array."""
 
     kind = "group"
 
 
 class Measures(NamedArrays):
-    """For each name, the (S, A) expected amounts; 0 where an action is not available.
+    """The (S, A) expected amounts of each measure, which are 0 where an action is unavailable.
 
     Attributes:
-        varying: Each outcome's amount, for the measures in which a pair's outcomes differ.
+        varying: The amount of each outcome, for measures that depend on more than the
+            state-action pair.
     """
 
     kind = "measure"
@@ -75,17 +76,17 @@ class Measures(NamedArrays):
         self.varying = NamedArrays(varying)
 
     def stored(self) -> dict[str, Array]:
-        """Each measure as builders take it: by outcome if it varies, and otherwise (S, A)."""
+        """Return each measure as builders take it: by outcome if it varies, or else (S, A)."""
         return {**self, **self.varying}
 
     def each(self, name: str, outcomes: Outcomes) -> Array:
-        """Each outcome's amount, however it is stored."""
+        """Return a measure's amount for each outcome, however it is stored."""
         if name in self.varying:
             return self.varying[name]
         return frozen(np.repeat(self[name], np.diff(outcomes.indptr)))
 
     def at(self, name: str, pairs: Array, outcomes: Array) -> Array:
-        """The amounts of some outcomes, which belong to these pairs."""
+        """Return a measure's amounts for some outcomes, given their state-action pairs too."""
         return self.varying[name][outcomes] if name in self.varying else self[name].take(pairs)
 
     def __eq__(self, other: object) -> bool:
@@ -101,13 +102,14 @@ NO_MEASURES, NO_GROUPS = Measures(), Groups()
 
 
 def check_name(name: object, kind: str) -> str:
+    """Return the name of a measure or group, which must be a string that is not empty."""
     if not (isinstance(name, str) and name):
         raise ModelError(f"a {kind}'s name must be some text, not {name!r}")
     return str(name)
 
 
 def find_objective(names: Collection[Any]) -> tuple[str, float]:
-    """Which of these named amounts a plan is for, and the sign that makes it a reward."""
+    """Return the name of the measure to optimise, and the sign that turns it into a reward."""
     for name, sign in (("reward", 1.0), ("cost", -1.0)):
         if name in names:
             return name, sign
@@ -118,6 +120,6 @@ def find_objective(names: Collection[Any]) -> tuple[str, float]:
 
 
 def objective_rewards(amounts: Mapping[str, Array]) -> Array:
-    """The rewards that named amounts stand for, as a new array."""
+    """Return, as a new array, the measure "reward" or else the negative of the measure "cost"."""
     name, sign = find_objective(amounts)
-    return 0.0 + sign * amounts[name]  # Adding makes -0.0 plain.
+    return 0.0 + sign * amounts[name]  # Adding 0 turns -0.0 into 0.0.

@@ -1,4 +1,4 @@
-"""The model: a finite, immutable, sparse Markov decision process."""
+"""The MDP class: a finite, immutable Markov decision process with sparse transitions."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import compress, count
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -13,15 +14,15 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 
-from mdp._utils.arrays import Array, frozen
+from mdp._utils.arrays import Array, frozen, sparse_rows
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed
+from mdp.errors import ModelError
 from mdp.models import arguments
 from mdp.models.labels import Labels
 from mdp.models.measures import NO_GROUPS, NO_MEASURES, Groups, Measures
 from mdp.models.observations import ObservationTable, read_observations
-from mdp.models.outcomes import Outcomes
-from mdp.models.views import Outcome, arrays_of, outcomes_of
+from mdp.models.outcomes import Outcome, Outcomes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from mdp.evaluation.markov_chain import Chain
     from mdp.models.grid_layout import GridLayout
 
-_KEEP: Any = object()
+_KEEP: Any = object()  # The default in `replace`, where None is a value that can be set.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,21 +40,22 @@ class MDP:
 
     Build one with `from_arrays`, `from_transitions`, `from_function`, `mdp.from_gymnasium`,
     `mdp.gridworld` or `mdp.load`. Taking an available action in a state draws an outcome: a next
-    state, a reward, and whether the episode ends. A terminal state has no action and is worth 0.
-    Arrays hold indices; arguments, dicts and messages use labels.
+    state, a reward, and whether the episode terminates. A terminal state has no action, and its
+    value is 0. Arrays hold indices; arguments, dicts and messages use labels.
 
     Attributes:
-        discount: What a reward one step later is worth now, from 0 to 1.
-        start: The (S,) distribution of the first state.
-        features: An (S, d) table for function approximators, or None.
-        time_limit: The step at which `as_env()` and training cut an episode, or None. Planners
-            and `evaluate` ignore it.
-        grid: Where the states lie, if the model is a gridworld.
-        measures: Name to (S, A) expected amounts, with the signs that they were given. If the
-            rewards came as named amounts, "reward" or "cost" is among them.
-        groups: Name to boolean (S,) array: named sets of states.
-        observations: What the env shows in each state, by index, or None. Learners, and
-            policies other than tables and planners', are given these.
+        discount: The discount factor, from 0 to 1.
+        start: The (S,) initial state distribution.
+        features: An (S, d) array of state features for function approximation, or None.
+        time_limit: The step at which `as_env()` and training truncate an episode, or None.
+            Planners and `evaluate` ignore it.
+        grid: The layout of the states, if the model is a gridworld.
+        measures: Named quantities that accrue like rewards, such as costs: name to (S, A) expected
+            amounts, with the signs that they were given. If the rewards were given as named
+            amounts, "reward" or "cost" is among them.
+        groups: Named sets of states: name to boolean (S,) array.
+        observations: The env's observation in each state, by index, or None. Learners receive
+            these, as do policies other than tables and those of planners.
         outcomes: The sparse storage that kernels read. Its layout is not public.
     """
 
@@ -98,9 +100,9 @@ class MDP:
         Args:
             transitions: A sparse (S*A, S) matrix with row `s * A + a`, a list of A sparse (S, S)
                 matrices, or a dense array with its `layout`.
-            rewards: Shaped (S,), paid on leaving; (S, A); or like `transitions`. Or a dict of
-                name to such arrays, which become `measures`: "reward" is then maximised or,
-                without it, "cost" is minimised.
+            rewards: Shaped (S,), by the state that is left; (S, A); or like `transitions`. Or a
+                dict of name to such arrays, which become `measures`: "reward" is then maximised
+                or, without it, "cost" is minimised.
             layout: "state_first" (S, A, S), "action_first" (A, S, S) or "action_last" (S, S, A).
             start: A label, a dict of label to probability or an (S,) array. By default, uniform
                 over the non-terminal states.
@@ -156,7 +158,8 @@ class MDP:
     ) -> MDP:
         """Build the model of every state that can be reached from `start`.
 
-        Some outcomes are then asked for again, and a warning says if they come out differently.
+        `outcomes` must list the possible outcomes, not sample one. Some calls are repeated to check
+        this, with a warning if a result differs.
 
         Args:
             start: A state, or a dict of state to probability.
@@ -165,9 +168,9 @@ class MDP:
             outcomes: `outcomes(state, action)` gives or yields
                 `(next_state, probability, reward[, terminated])`. A reward may be a dict of
                 named amounts, as in `from_arrays`.
-            max_states: Exploring stops with an error past this many states.
+            max_states: The search stops with an error if it finds more states than this.
             action_labels: The order of the actions, which are otherwise sorted.
-            batched: Ask about many states at once, which is far faster. A state is then a tuple
+            batched: Pass many states in each call, which is far faster. A state is then a tuple
                 of d integers. `outcomes` gets an (n, d) array and one action, and each part of an
                 outcome has n rows or is a scalar. `actions` is a list, or a function from the
                 array to a boolean (n, A) mask whose columns are `action_labels`.
@@ -199,13 +202,13 @@ class MDP:
 
     @cached_property
     def available(self) -> Array:
-        """The boolean (S, A) array of the actions that each state offers."""
+        """The boolean (S, A) array of the actions that are available in each state."""
         indptr = self.outcomes.indptr
         return frozen((indptr[1:] > indptr[:-1]).reshape(self.n_states, self.n_actions))
 
     @cached_property
     def terminal(self) -> Array:
-        """The boolean (S,) array of the states that offer no action."""
+        """The boolean (S,) array of the terminal states, which have no available action."""
         firsts = self.outcomes.indptr[:: self.n_actions]
         return frozen(firsts[1:] == firsts[:-1])
 
@@ -215,12 +218,27 @@ class MDP:
         return self.outcomes.rewards.reshape(self.n_states, self.n_actions)
 
     def index(self, label: Hashable) -> int:
-        """The index of the state with this label."""
+        """Return the index of the state with this label."""
         return self.state_labels.index(label)
 
     def transitions(self, state: Hashable, action: Hashable) -> list[Outcome]:
-        """What can follow an action: `(next_state, probability, reward, terminated)`, in labels."""
-        return outcomes_of(self, state, action)
+        """List an action's outcomes, `(next_state, probability, reward, terminated)`, by label."""
+        row, column = self.index(state), self.action_labels.index(action)
+        if not self.available[row, column]:
+            available = Labels(compress(self.action_labels, self.available[row]))
+            why = f"its actions are {available}" if available else "it is terminal"
+            raise ModelError(f"state {state!r} does not offer action {action!r}: {why}")
+        stored, pair, outcomes = self.outcomes, row * self.n_actions + column, []
+        for position in range(stored.indptr[pair], stored.indptr[pair + 1]):
+            next_state = int(stored.successors[position])
+            terminated = next_state == self.n_states
+            if terminated:
+                next_state = int(stored.ended_in[stored.endings.searchsorted(position)])
+            by_outcome = stored.outcome_rewards
+            reward = float(stored.rewards[pair] if by_outcome is None else by_outcome[position])
+            probability = float(stored.probabilities[position])
+            outcomes.append(Outcome(self.state_labels[next_state], probability, reward, terminated))
+        return outcomes
 
     @explains_keywords
     def replace(
@@ -235,26 +253,26 @@ class MDP:
         groups: Mapping[str, Any] | None = None,
         observations: Any = _KEEP,
     ) -> MDP:
-        """A model with these things changed. It keeps this one's measures and groups.
+        """Return a copy of the model with these changes. It keeps the measures and groups.
 
         Args:
             rewards: What to maximise: a measure's name, a dict of name to weight, or an array as
                 in `from_arrays`. A dict of name to array also adds those measures.
-            terminal: More states at which episodes end: labels, groups' names, a boolean (S,)
+            terminal: States to make terminal too: labels, groups' names, a boolean (S,)
                 array, or a function that tests a label.
             groups: A dict of name to states, in any of those forms, to add. None removes one.
             observations: An array with a row for each state. With None, learners see the states.
         """
         from mdp.builders.replace import with_rewards, with_terminal
 
-        named = arguments.read_groups(groups, self.state_labels, self.groups)
+        all_groups = arguments.read_groups(groups, self.state_labels, self.groups)
         model = self
         if terminal is not None:
-            ends = arguments.read_states(terminal, "terminal", self.state_labels, named)
-            model = with_terminal(model, ends)
+            mask = arguments.read_states(terminal, "terminal", self.state_labels, all_groups)
+            model = with_terminal(model, mask)
         if rewards is not _KEEP:
             model = with_rewards(model, rewards)
-        changes: dict[str, Any] = {"groups": named}
+        changes: dict[str, Any] = {"groups": all_groups}
         if discount is not _KEEP:
             changes["discount"] = arguments.read_discount(discount)
         if start is not _KEEP:
@@ -269,13 +287,13 @@ class MDP:
         return dataclasses.replace(model, **changes)
 
     def chain(self, policy: Any) -> Chain:
-        """The Markov chain of following `policy` from the start."""
+        """Return the Markov chain that `policy` induces, from the initial state distribution."""
         from mdp.evaluation.markov_chain import Chain
 
         return Chain._of(policy, self)
 
     def as_env(self, *, render_mode: str | None = None) -> ModelEnv:
-        """A Gymnasium env that shows `observations`, or the state's index; see `ModelEnv`."""
+        """Return a Gymnasium env whose observations are `observations`, or else state indices."""
         from mdp.envs.model_env import ModelEnv
 
         return ModelEnv(self, render_mode=render_mode)
@@ -287,33 +305,59 @@ class MDP:
         save_model(self, path)
 
     def to_frame(self) -> pd.DataFrame:
-        """The transition table, with a row for each outcome and a column for each measure."""
+        """Return the transition table: a row for each outcome, and a column for each measure."""
         from mdp.io.frames import model_frame
 
         return model_frame(self)
 
     def to_arrays(self) -> dict[str, Any]:
-        """The arguments with which `from_arrays` builds this problem, by name, as new arrays.
+        """Return the keyword arguments with which `from_arrays` builds this problem, as copies.
 
         "transitions" is sparse (S*A, S), and "rewards" holds the (S, A) expected rewards. If an
         episode can end in a state that is not terminal, a last state, "end", is added for that.
         """
-        return arrays_of(self)
+        stored, labels = self.outcomes, list(self.state_labels)
+        next_states = stored.next_states()
+        # In the form of arrays, an episode can terminate only by entering a terminal state.
+        next_states[stored.terminated() & ~self.terminal[next_states]] = self.n_states
+        n_added = int(next_states.max() == self.n_states)
+        if n_added:
+            names = (f"end{number or ''}" for number in count())
+            labels.append(next(name for name in names if name not in self.state_labels))
+
+        def padded(array: Array, fill: Any = 0) -> Array:
+            return np.concatenate([array, np.full((n_added, *array.shape[1:]), fill, array.dtype)])
+
+        indptr = np.pad(stored.indptr, (0, n_added * self.n_actions), "edge")
+        transitions = sparse_rows(indptr, next_states, stored.probabilities.copy(), len(labels))
+        transitions.sum_duplicates()
+        return {
+            "transitions": transitions,
+            "rewards": padded(self.rewards),
+            "discount": self.discount,
+            "start": padded(self.start),
+            "terminal": padded(self.terminal, True),
+            "available": padded(self.available),
+            "state_labels": labels,
+            "action_labels": list(self.action_labels),
+            "features": None if self.features is None else padded(self.features),
+            "time_limit": self.time_limit,
+        }
 
     def sample(
         self, policy: Any, *, episodes: int, horizon: int | None = None, seed: Seed = None
     ) -> pd.DataFrame:
-        """A log of any policy's episodes, with a row for each step, that `estimate_model` reads.
+        """Sample episodes of any policy, as a log with a row for each step, for `estimate_model`.
 
-        An episode is cut after `horizon` steps: by default at `time_limit` or, without one, where
-        `evaluate` would cut it.
+        An episode is truncated after `horizon` steps: by default at `time_limit` or, without one,
+        where `evaluate` would truncate it.
         """
         from mdp.evaluation.logs import sample_log
 
         return sample_log(self, policy, episodes, horizon, seed)
 
     def __eq__(self, other: object) -> bool:
-        """Whether two models pose the same problem. How they are drawn is not compared."""
+        """Whether two models define the same problem. Grid layouts are not compared."""
         if not isinstance(other, MDP):
             return NotImplemented
         return (
@@ -334,19 +378,20 @@ class MDP:
 
     @property
     def _action_space(self) -> Space[Any]:
-        """The actions of its env."""
+        """The action space of the model's env."""
         table = self.observations
         return spaces.Discrete(self.n_actions) if table is None else table.action_space
 
     @property
     def _notes(self) -> list[str]:
-        """What a reader of its results should know about how it stands to its env."""
+        """Notes, shown with results, on how the model differs from the env it was built from."""
         notes = () if self.observations is None else self.observations.notes
         return [note for note in (*notes, self._aliasing_note) if note]
 
     @property
     def _aliasing_note(self) -> str:
-        return "" if self.observations is None else self.observations.caveat(self.terminal)
+        """A note if several states share an observation, and otherwise empty."""
+        return "" if self.observations is None else self.observations.aliasing_note(self.terminal)
 
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -1,4 +1,4 @@
-"""What an env shows in each state of its model."""
+"""Deterministic observations: the env's observation in each state of its model."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ class ObservationTable:
 
     Attributes:
         space, action_space: The env's spaces.
-        distinct: A batch that holds each different observation once.
+        distinct: A batch that holds each distinct observation once.
         numbers: (S,) Each state's row in `distinct`.
-        notes: How the model was made from the env, in sentences.
+        notes: Sentences that say how the model was built from the env.
     """
 
     space: Space[Any]
@@ -51,8 +51,8 @@ class ObservationTable:
         observations: Sequence[Any],
         notes: Sequence[str] = (),
     ) -> ObservationTable:
-        """The table of these observations, one for each state."""
-        # States that look alike often share one object, which need not be stacked twice.
+        """Build the table from a sequence with one observation for each state."""
+        # Aliased states often share one observation object, which need not be stacked twice.
         objects = {id(each): each for each in observations}
         try:
             batch = batched(space, list(objects.values()))
@@ -62,17 +62,15 @@ class ObservationTable:
             ) from None
         found: dict[Hashable, int] = {}
         rows = np.array([found.setdefault(key, len(found)) for key in _keys(batch)])
-        firsts, row_of = (
-            np.unique(rows, return_index=True)[1],
-            dict(zip(objects, rows, strict=True)),
-        )
+        firsts = np.unique(rows, return_index=True)[1]
+        row_of = dict(zip(objects, rows, strict=True))
         numbers = frozen([row_of[id(each)] for each in observations], np.int64)
         distinct = map_parts(lambda part: frozen(part[firsts]), batch)
         return ObservationTable(space, action_space, distinct, numbers, tuple(notes))
 
     @staticmethod
     def of_rows(rows: Array, action_space: Space[Any], dtype: Any = None) -> ObservationTable:
-        """The table of an array with a row, or else a whole number, for each state."""
+        """Build the table from an array with a row, or an integer, for each state."""
         space: Space[Any]
         if rows.ndim == 1 and rows.dtype.kind in "iu":
             space = spaces.Discrete(int(np.ptp(rows)) + 1, start=int(rows.min()))
@@ -85,7 +83,7 @@ class ObservationTable:
 
     @property
     def n_distinct(self) -> int:
-        """How many different observations there are."""
+        """The number of distinct observations."""
         return batch_size(self.distinct)
 
     @property
@@ -93,24 +91,24 @@ class ObservationTable:
         return (len(self), *(self.space.shape or ()))
 
     def find(self, observations: Any) -> Array:
-        """For each of a batch of observations, its row in `distinct`; -1 if no state shows it."""
+        """Return the row in `distinct` of each observation of a batch, or -1 if no state has it."""
         batch = map_parts(lambda own, x: np.asarray(x, own.dtype), self.distinct, observations)
         keys = _keys(batch)
         return np.array([self._rows.get(key, -1) for key in keys], np.int64)
 
     def aliased(self, among: Array) -> Array:
-        """Which of the states in the boolean `among` look like another of them."""
+        """Return which states in the boolean mask `among` share an observation with another."""
         counts = np.bincount(self.numbers[among], minlength=self.n_distinct)
         return among & (counts[self.numbers] > 1)
 
-    def caveat(self, terminal: Array) -> str:
-        """A sentence on the states that look alike; empty if there are none."""
+    def aliasing_note(self, terminal: Array) -> str:
+        """Return a note on non-terminal states that share an observation, or "" if none do."""
         if not (count := np.count_nonzero(self.aliased(~terminal))):
             return ""
         return (
             f"{count:,} of the {np.count_nonzero(~terminal):,} states with actions look like "
-            "another state. The optimum assumes full sight, so a policy that sees only the "
-            "observations may be unable to reach it."
+            "another state. The optimum assumes that the state is fully observable, so a policy "
+            "that sees only the observations may be unable to reach it."
         )
 
     def __len__(self) -> int:
@@ -148,7 +146,7 @@ class ObservationTable:
     def __reduce__(self) -> tuple[Any, ...]:
         # A user's own space, such as MiniGrid's for missions, may not pickle.
         described = describe_space(self.space), self.action_space
-        return _rebuilt, (*described, self.distinct, self.numbers, self.notes)
+        return _unpickle_table, (*described, self.distinct, self.numbers, self.notes)
 
     def __repr__(self) -> str:
         return f"ObservationTable({len(self):,} states, {self.n_distinct:,} different)"
@@ -159,7 +157,7 @@ class ObservationTable:
 
 
 def read_observations(given: Any, n_states: int, action_space: Space[Any]) -> Any:
-    """What `MDP.replace` stores for None, a table, or an array with a row for each state."""
+    """Convert the `observations` argument of `MDP.replace` to an `ObservationTable`, or None."""
     if given is None:
         return None
     if not isinstance(given, ObservationTable):
@@ -172,11 +170,12 @@ def read_observations(given: Any, n_states: int, action_space: Space[Any]) -> An
     return given
 
 
-def _rebuilt(space: list[Any], *others: Any) -> ObservationTable:
+def _unpickle_table(space: list[Any], *others: Any) -> ObservationTable:
     return ObservationTable(build_space(space), *others)
 
 
 def _keys(batch: Any) -> Iterator[Hashable]:
+    """Yield a hashable key for each observation of a batch."""
     columns = (
         map(str, part) if part.dtype.hasobject else map(_bytes, part) for part in parts_of(batch)
     )

@@ -1,8 +1,8 @@
-"""How a model stores what can happen: compressed sparse rows, one for each state and action."""
+"""A model's transitions and rewards, stored as compressed sparse rows (CSR)."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,21 +12,32 @@ MAX_ENTRIES = 2**31 - 1
 """The most outcomes, and the most state-action pairs, that 32-bit indices can address."""
 
 
+class Outcome(NamedTuple):
+    """One possible result of taking an action in a state."""
+
+    next_state: Any
+    probability: float
+    reward: float
+    terminated: bool
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Outcomes:
-    """The outcomes of pair `s * A + a` lie at `indptr[pair]:indptr[pair + 1]`.
+    """Every outcome of a model, in one row for each state-action pair.
 
-    An unavailable action has none. Within a pair, successors never decrease, and one repeats only
-    if it is `n_states` or the rewards differ. Indices are unsigned, which saves Numba a check.
+    The pair (s, a) has the index `s * A + a`, and its outcomes are at
+    `indptr[pair]:indptr[pair + 1]`. An unavailable action has none. Within a row, successors are
+    sorted, and one is repeated only if it is `n_states` or the rewards differ. Indices are
+    unsigned, so that Numba omits its check for negative ones.
 
     Attributes:
-        successors: The next state, or `n_states` if the episode ends. A kernel that reads values
-            from an array with one extra 0 therefore needs no special case for endings.
-        ended_in: The state that each ending outcome lands in, in order.
-        rewards: Each pair's expected reward.
-        outcome_rewards: Each outcome's reward, or None if it is always the pair's.
-        row_error: A bound on how far the exact sum of a pair's probabilities is from 1.
-        reward_error: A bound on the rounding in `rewards` that comes from cancellation.
+        successors: The next state, or `n_states` if the episode terminates. A kernel that appends
+            a 0 to the value function therefore needs no special case for termination.
+        ended_in: The next state of each terminating outcome, in order.
+        rewards: The expected reward of each state-action pair.
+        outcome_rewards: The reward of each outcome, or None if it depends only on the pair.
+        row_error: A bound on the difference between 1 and the exact sum of a row's probabilities.
+        reward_error: A bound on the error in `rewards` from cancellation between gains and losses.
     """
 
     n_states: int
@@ -51,30 +62,30 @@ class Outcomes:
         return self.successors.size
 
     def matrix(self) -> Any:
-        """The (S*A, S + 1) SciPy CSR array of probabilities, which shares this memory."""
+        """Return the (S*A, S + 1) transition matrix as a SciPy CSR array that shares memory."""
         return sparse_rows(self.indptr, self.successors, self.probabilities, self.n_states + 1)
 
     def pairs(self) -> Array:
-        """Each outcome's pair, `s * A + a`."""
+        """Return the state-action pair, `s * A + a`, of each outcome."""
         return np.repeat(np.arange(self.rewards.size), np.diff(self.indptr))
 
     def terminated(self) -> Array:
-        """Whether each outcome ends the episode."""
+        """Return whether each outcome terminates the episode."""
         return self.successors == self.n_states
 
     @cached_property
     def endings(self) -> Array:
-        """Where the outcomes that `ended_in` describes lie."""
+        """The positions of the terminating outcomes, in the order of `ended_in`."""
         return np.flatnonzero(self.terminated())
 
     def next_states(self) -> Array:
-        """The state that each outcome lands in, whether or not the episode ends there."""
+        """Return the next state of each outcome, including those that terminate the episode."""
         next_states = self.successors.copy()
         next_states[self.terminated()] = self.ended_in
         return next_states
 
     def each_reward(self) -> Array:
-        """Each outcome's reward, however it is stored."""
+        """Return the reward of each outcome, whether rewards are stored by outcome or by pair."""
         if self.outcome_rewards is not None:
             return self.outcome_rewards
         return frozen(np.repeat(self.rewards, np.diff(self.indptr)))

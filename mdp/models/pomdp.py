@@ -1,4 +1,4 @@
-"""A model whose state is hidden: the agent sees only observations."""
+"""The POMDP class, and the Bayes filter that updates beliefs about its hidden state."""
 
 from __future__ import annotations
 
@@ -10,31 +10,32 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from mdp._utils.arrays import Array
+from mdp._utils.arrays import Array, concatenate_ranges, sparse_rows
 from mdp._utils.spaces import batch_of_one, map_parts
 from mdp.errors import AttributeHints, ModelError
 from mdp.models.arguments import read_start
 from mdp.models.labels import Labels
 from mdp.models.model import MDP
-from mdp.models.sensors import Sparse, offered_actions, read_sensor
+from mdp.models.sensors import Sparse, available_after_observations, read_sensor
 
 if TYPE_CHECKING:
     from mdp.envs.model_env import POMDPEnv
 
 
 class POMDP(AttributeHints):
-    """A partly observed Markov decision process, validated when it is built.
+    """A partially observable Markov decision process, validated when it is built.
 
     After each action the agent sees an observation of the state reached, and whether the episode
     has ended. It sees neither the state nor the reward.
 
     Args:
         model: The states, actions, rewards, start and discount.
-        sensor: The chance of each observation, given the state reached: (S, O), or (A, S, O) if
-            the action matters. A matrix may be dense, sparse, a DataFrame, or a dict of state to
-            a dict of observation to probability. A function `sensor(state, action)` gives such a
-            dict, or one observation. Nothing is seen before the first action. Without a sensor,
-            the agent sees `model.observations`, the first included.
+        sensor: The observation model: the probability of each observation given the next state,
+            (S, O), or (A, S, O) if it depends on the action. A matrix may be dense, sparse, a
+            DataFrame, or a dict of state to a dict of observation to probability. A function
+            `sensor(state, action)` gives such a dict, or one observation. Nothing is observed
+            before the first action. Without a sensor, the agent observes `model.observations`,
+            including that of the initial state.
         observation_labels: The observations' names, in the order of the sensor's columns.
             Without a sensor, in the order of their values if they are whole numbers, and
             otherwise of the first state that shows each.
@@ -42,7 +43,7 @@ class POMDP(AttributeHints):
 
     _attribute_hints: ClassVar = dict.fromkeys(
         ("available", "chain", "groups", "measures", "sample", "state_labels", "to_frame"),
-        "its states are hidden. pomdp.model is the MDP with full sight",
+        "its states are hidden. pomdp.model is the fully observable MDP",
     ) | {name: f"use pomdp.model.{name}" for name in ("action_labels", "terminal")}
 
     def __init__(
@@ -59,22 +60,22 @@ class POMDP(AttributeHints):
             )
         if sensor is None:
             self._model = model
-            self._matrices, self._labels = self._read_table(observation_labels)
+            self._matrices, self._labels = self._sensor_from_observations(observation_labels)
         else:
             self._model = model if model.observations is None else model.replace(observations=None)
             self._matrices, self._labels = read_sensor(sensor, model, observation_labels)
-        self._available_actions = offered_actions(
+        self._available_actions = available_after_observations(
             self._model, self._matrices, self._labels, self._initial_observations
         )
 
     @property
     def model(self) -> MDP:
-        """The same problem with the state in full sight."""
+        """The underlying, fully observable MDP."""
         return self._model
 
     @property
     def sensor(self) -> tuple[Sparse, ...] | None:
-        """For each action, the sparse (S, O) chances of each observation, if it has a sensor."""
+        """The sparse (S, O) observation probabilities of each action, or None without a sensor."""
         return None if self._observes_start else tuple(map(self._matrix, range(self.n_actions)))
 
     @property
@@ -99,56 +100,61 @@ class POMDP(AttributeHints):
 
     @property
     def discount(self) -> float:
-        """The model's discount."""
+        """The discount factor."""
         return self.model.discount
 
     @property
     def start(self) -> Array:
-        """The (S,) belief before anything is seen."""
+        """The (S,) initial belief, before any observation."""
         return self.model.start
 
     def update(self, belief: Any, action: Any, observation: Any) -> Array:
-        """Bayes' rule: the (S,) belief after taking `action` and seeing `observation`.
+        """Return the (S,) belief after taking `action` and observing `observation` (Bayes' rule).
 
             b'(s') is proportional to O(o | a, s') sum_s P(s' | s, a) b(s)
 
-        It is conditional on the episode going on. With `action=None` there is no move, as for an
-        episode's first observation.
+        It is conditional on the episode not terminating. With `action=None` there is no transition,
+        as for an episode's first observation.
 
         Args:
             belief: An (S,) array, a dict of state to probability, or one state.
-            action, observation: Labels or, where no label is the same, what the env uses.
+            action, observation: Labels, or the env's own values where those are not labels too.
         """
-        model, number = self.model, self._observation_index(observation)
-        chances, column = self._read_belief(belief), 0
+        observed, prior = self._observation_index(observation), self._read_belief(belief)
+        states = np.flatnonzero(prior)
+        weights = prior[states]
         if action is not None:
-            column = label_or_index(model.action_labels, action)
-            if (barred := (chances > 0) & ~model.available[:, column]).any():
+            taken = label_or_index(self.model.action_labels, action)
+            if not (available := self.model.available[states, taken]).all():
+                impossible = self.model.state_labels[states[available.argmin()]]
                 raise ModelError(
-                    f"action {action!r} is not available in state "
-                    f"{model.state_labels[barred.argmax()]!r}, which this belief holds possible"
+                    f"action {action!r} is not available in state {impossible!r}, which this "
+                    "belief holds possible"
                 )
-            chances = (chances @ self._moves[column])[:-1]
-        elif not self._observes_start and number != self.n_observations:
+            batch = states[None], weights[None], np.array([taken]), np.array([observed])
+            _, states, weights = self._bayes_filter.update(*batch)
+        elif self._observes_start:
+            weights = weights * self._bayes_filter.likelihoods(0, observed, states)
+        elif observed != self.n_observations:
             raise ModelError("with a sensor, nothing is seen before the first action")
-        if action is not None or self._observes_start:
-            chances = chances * (self._matrix(column) @ (np.arange(self.n_observations) == number))
-        if not chances.any():
+        if not weights.any():
             after = "" if action is None else f" after action {action!r}"
             raise ModelError(
                 f"under this belief, no episode goes on with observation {observation!r}{after}"
             )
-        return chances / chances.sum()
+        posterior = np.zeros(self.n_states)
+        posterior[states] = weights / weights.sum()
+        return posterior
 
     def replace(self, **changes: Any) -> POMDP:
-        """A POMDP with the same observations, whose model is changed as by `MDP.replace`."""
+        """Return a POMDP with the same observations, whose model is changed as in `MDP.replace`."""
         labels = None if "observations" in changes and self._observes_start else self._labels
         if "observations" in changes and not self._observes_start:
             raise ModelError("this POMDP's observations come from its sensor: build a new one")
         return POMDP(self.model.replace(**changes), self.sensor, observation_labels=labels)
 
     def as_env(self, *, render_mode: str | None = None) -> POMDPEnv:
-        """A Gymnasium env. With a sensor it shows an observation's index, and O at reset."""
+        """Return a Gymnasium env. With a sensor, its observations are indices, and O at reset."""
         from mdp.envs.model_env import POMDPEnv
 
         return POMDPEnv(self, render_mode=render_mode)
@@ -183,6 +189,7 @@ class POMDP(AttributeHints):
 
     @property
     def _observes_start(self) -> bool:
+        """Whether the initial state emits an observation, as it does when there is no sensor."""
         return self.model.observations is not None
 
     @property
@@ -192,12 +199,12 @@ class POMDP(AttributeHints):
 
     @property
     def _has_1d_beliefs(self) -> bool:
-        """Whether its beliefs lie on a line, so that their values can be drawn."""
-        offered = self.model.available[~self.model.terminal]
-        return len(offered) == 2 and bool((offered[0] == offered[1]).all())
+        """Whether a belief is one number, so that the value function can be plotted as a curve."""
+        available = self.model.available[~self.model.terminal]
+        return len(available) == 2 and bool((available[0] == available[1]).all())
 
     def _read_belief(self, given: Any) -> Array:
-        """The (S,) chances in a user's belief, less those of terminal states."""
+        """Convert a user's belief to (S,) probabilities, with those of terminal states set to 0."""
         model = self.model
         given = np.array(given) if isinstance(given, list) else given
         try:
@@ -206,62 +213,65 @@ class POMDP(AttributeHints):
             raise ModelError(str(error).replace("start", "belief", 1)) from None
 
     def _matrix(self, action: int) -> Sparse:
+        """Return the (S, O) observation probabilities of an action. Actions may share one."""
         return self._matrices[action % len(self._matrices)]
 
     @cached_property
-    def _moves(self) -> list[Sparse]:
-        """For each action the (S, S + 1) transitions, whose last column ends the episode."""
-        matrix = self.model.outcomes.matrix()
-        return [matrix[action :: self.n_actions] for action in range(self.n_actions)]
+    def _bayes_filter(self) -> BayesFilter:
+        return BayesFilter(self.model, self._matrices)
 
     @cached_property
     def _initial_observations(self) -> Array:
-        """The number of the observation with which an episode begins in each state."""
+        """The index of the observation at reset in each state, which is O with a sensor."""
         if (table := self.model.observations) is None:
             return np.full(self.n_states, self.n_observations)
         return self._ranks[table.numbers]
 
     @cached_property
     def _ranks(self) -> Array:
-        """Without a sensor, the number of each of the model's distinct observations."""
+        """Without a sensor, the observation index of each row of `model.observations.distinct`."""
         table = self.model.observations
         assert table is not None
         by_value = isinstance(table.space, spaces.Discrete)
         return table.distinct.argsort().argsort() if by_value else np.arange(table.n_distinct)
 
     def _observation_indices(self, observations: Any) -> Array:
-        """The number of each of a batch of the env's observations; -1 if it has none."""
+        """Convert a batch of the env's observations to indices, with -1 for an unknown one."""
         if (table := self.model.observations) is not None:
             return np.append(self._ranks, -1)[table.find(observations)]
-        numbers = np.asarray(observations)
-        return np.where((numbers >= 0) & (numbers <= self.n_observations), numbers, -1)
+        indices = np.asarray(observations)
+        return np.where((indices >= 0) & (indices <= self.n_observations), indices, -1)
 
-    def _env_observations(self, numbers: Array) -> Any:
-        """The inverse of `_observation_indices`."""
+    def _env_observations(self, indices: Array) -> Any:
+        """Convert observation indices to a batch of the env's observations."""
         if (table := self.model.observations) is None:
-            return numbers
-        rows = self._ranks.argsort()[numbers]
+            return indices
+        rows = self._ranks.argsort()[indices]
         return map_parts(lambda part: part[rows], table.distinct)
 
     def _observation_index(self, observation: Any) -> int:
+        """Return the index of one observation, given as a label or as the env's value."""
         if not self._observes_start:
-            blank = observation is None or (
+            is_empty = observation is None or (
                 observation not in self._labels and np.array_equal(observation, len(self._labels))
             )
-            return self.n_observations if blank else label_or_index(self._labels, observation)
+            return self.n_observations if is_empty else label_or_index(self._labels, observation)
         if observation in self._labels or isinstance(observation, str):
             return self._labels.index(observation)
-        if (number := int(self._observation_indices(batch_of_one(observation))[0])) < 0:
+        if (index := int(self._observation_indices(batch_of_one(observation))[0])) < 0:
             raise ModelError(f"no state shows the observation {observation!r:.160}")
-        return number
+        return index
 
-    def _read_table(self, labels: Iterable[Hashable] | None) -> tuple[list[Sparse], Labels]:
+    def _sensor_from_observations(
+        self, labels: Iterable[Hashable] | None
+    ) -> tuple[list[Sparse], Labels]:
+        """Build the deterministic sensor that `model.observations` defines."""
         import scipy.sparse as sp
 
         if (table := self.model.observations) is None:
             raise ModelError(
                 "this model has no observations, so its POMDP needs a sensor: an (S, O) or "
-                "(A, S, O) array of the chance of each observation in the state reached"
+                "(A, S, O) array of the probability of each observation in the state reached"
             )
         if labels is None and isinstance(table.space, spaces.Discrete):
             labels = np.sort(table.distinct).tolist()
@@ -272,7 +282,70 @@ class POMDP(AttributeHints):
         return read_sensor(matrix, self.model, labels)
 
 
+class BayesFilter:
+    """The belief update of a POMDP, for a batch of sparse beliefs.
+
+        b'(s') is proportional to O(o | a, s') sum_s P(s' | s, a) b(s)
+
+    The work is proportional to the outcomes of the states that the beliefs hold possible. States,
+    actions and observations are indices.
+
+    Args:
+        sensor: One sparse (S, O) matrix of observation probabilities, or one for each action.
+    """
+
+    def __init__(self, model: MDP, sensor: list[Sparse]) -> None:
+        self._transitions = model.outcomes.matrix()
+        self._n_states, self._n_actions = model.n_states, model.n_actions
+        self._n_matrices, self._n_observations = len(sensor), sensor[0].shape[1]
+        # The sensor's nonzero entries, sorted by key for binary search, and a last sentinel.
+        entries = [matrix.T.tocsr().tocoo() for matrix in sensor]
+        keys = [self._key(action, x.row, x.col) for action, x in enumerate(entries)]
+        self._keys = np.concatenate([*keys, [np.iinfo(np.int64).max]])
+        self._probabilities = np.concatenate([*(x.data for x in entries), [0.0]])
+
+    def update(
+        self, states: Array, probabilities: Array, actions: Array, observations: Array
+    ) -> tuple[Array, Array, Array]:
+        """Return the unnormalised posteriors of n beliefs, as (row, next state, weight) entries.
+
+        Belief i gives `probabilities[i, j]` to `states[i, j]`. Entries are sorted by row, and are
+        positive. A belief under which its observation is impossible has none.
+        """
+        n, width = states.shape
+        pairs = (states * self._n_actions + actions[:, None]).astype(np.uint32)
+        indptr = width * np.arange(n + 1, dtype=np.uint32)
+        n_pairs = self._transitions.shape[0]
+        beliefs = sparse_rows(indptr, pairs.ravel(), probabilities.ravel(), n_pairs)
+        predicted = beliefs @ self._transitions
+        predicted.sort_indices()
+        rows, next_states = np.repeat(np.arange(n), np.diff(predicted.indptr)), predicted.indices
+        weights = predicted.data * self.likelihoods(actions[rows], observations[rows], next_states)
+        possible = weights > 0
+        return rows[possible], next_states[possible], weights[possible]
+
+    def likelihoods(self, actions: Any, observations: Any, next_states: Array) -> Array:
+        """Return O(o | a, s') for each entry. It is 0 for s' = S, which stands for termination."""
+        keys = self._key(actions, observations, next_states)
+        found = self._keys.searchsorted(keys)
+        return self._probabilities[found] * (self._keys[found] == keys)
+
+    def without_prior(self, actions: Array, observations: Array) -> tuple[Array, Array, Array]:
+        """Like `update`, but weigh each next state by the likelihood of the observation alone."""
+        bounds = (self._key(actions, observations, state) for state in (0, self._n_states))
+        firsts, stops = map(self._keys.searchsorted, bounds)
+        found = concatenate_ranges(firsts, stops - firsts)
+        rows = np.repeat(np.arange(actions.size), stops - firsts)
+        return rows, self._keys[found] % (self._n_states + 1), self._probabilities[found]
+
+    def _key(self, actions: Any, observations: Any, states: Any) -> Array:
+        """Encode (sensor matrix, observation, state) as one integer that sorts in that order."""
+        matrices = np.asarray(actions, np.int64) % self._n_matrices
+        blocks = matrices * (self._n_observations + 1) + np.asarray(observations, np.int64)
+        return blocks * (self._n_states + 1) + states
+
+
 def label_or_index(labels: Labels, given: Any) -> int:
-    """Where a label is, or else an index as the env uses them."""
+    """Return the position of a label. An integer that is not a label is taken as a position."""
     is_index = isinstance(given, int | np.integer) and 0 <= given < len(labels)
     return int(given) if is_index and given not in labels else labels.index(given)

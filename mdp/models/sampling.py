@@ -1,4 +1,4 @@
-"""Drawing a model's outcomes: by a table where the draws are many, and otherwise by a scan."""
+"""Sampling a model's outcomes: by the alias method for many draws, or else by a linear scan."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,12 @@ from mdp.models.model import MDP
 
 
 class Sampler(NamedTuple):
-    """A model's outcomes, laid out for Walker's alias method, which draws one in constant time.
+    """A model's outcomes as alias tables, which sample in constant time (Walker, 1977).
 
-    A uniform draw falls on one of a row's outcomes. It is kept if the draw's remainder is below the
-    outcome's threshold, and otherwise gives way to its alias. Row `s * A + a` is that pair's, and
-    one more row holds the starts. The successor `n_states` ends an episode.
+    A uniform number is multiplied by the length of a row. The integer part selects an outcome,
+    which is kept if the fractional part is below its threshold, and otherwise replaced by its
+    alias. Row `s * A + a` belongs to that state-action pair, and a last row holds the initial state
+    distribution. The successor `n_states` terminates an episode.
     """
 
     indptr: Array
@@ -27,54 +28,60 @@ class Sampler(NamedTuple):
 
 
 def sampler_of(model: MDP) -> Sampler:
-    """What a kernel needs to draw `model`'s steps."""
+    """Build the alias tables with which kernels sample the transitions of `model`."""
     stored = model.outcomes
     rows = stored.indptr, stored.probabilities, stored.successors, stored.each_reward()
-    return _with_starts(model, model.n_actions, *rows)
+    return _build_sampler(model, model.n_actions, *rows)
 
 
 def behavior_sampler(model: MDP, behavior: Array, target: Array) -> tuple[Sampler, Array]:
-    """The one-action sampler of the (S, A) table `behavior`, and each outcome's ratio to it."""
+    """Build a sampler with one action, which stands for following the (S, A) policy `behavior`.
+
+    Also return each outcome's importance sampling ratio, target(a | s) / behavior(a | s).
+    """
     stored = model.outcomes
     pairs = stored.pairs()
     kept = np.flatnonzero(behavior.ravel()[pairs])
     indptr = np.searchsorted(kept, stored.indptr[:: model.n_actions])
     taken = behavior.ravel()[pairs[kept]]
     rows = stored.probabilities[kept] * taken, stored.successors[kept], stored.each_reward()[kept]
-    return _with_starts(model, 1, indptr, *rows), target.ravel()[pairs[kept]] / taken
+    return _build_sampler(model, 1, indptr, *rows), target.ravel()[pairs[kept]] / taken
 
 
 @inner_kernel
 def draw_outcome(sampler: Sampler, row: int, uniform: float) -> int:
-    """The outcome of `row` on which a `uniform` number falls."""
-    place = uniform * signed(sampler.indptr[row + 1] - sampler.indptr[row])
-    outcome = index32(sampler.indptr[row] + int(place))
+    """Sample an outcome of `row`, given a uniform random number in [0, 1)."""
+    scaled = uniform * signed(sampler.indptr[row + 1] - sampler.indptr[row])
+    outcome = index32(sampler.indptr[row] + int(scaled))
     alias = sampler.aliases[outcome]
-    return outcome if place - int(place) < sampler.thresholds[outcome] else alias
+    return outcome if scaled - int(scaled) < sampler.thresholds[outcome] else alias
 
 
 @inner_kernel
 def draw_start(sampler: Sampler, uniform: float) -> int:
-    """The first state of an episode, which is never terminal."""
+    """Sample the initial state of an episode, which is never terminal."""
     return sampler.successors[draw_outcome(sampler, sampler.n_states * sampler.n_actions, uniform)]
 
 
 @kernel
 def draw_outcomes(sampler: Sampler, pairs: Array, uniforms: Array) -> Array:
-    """An outcome of each pair."""
+    """Sample one outcome of each of these state-action pairs."""
     outcomes = np.empty(len(pairs), np.int64)
     for row, pair in enumerate(pairs):
         outcomes[row] = draw_outcome(sampler, pair, uniforms[row])
     return outcomes
 
 
-def draw_by_scan(chances: Array, begin: int, end: int, uniform: float) -> int:
-    """Draw an index from `begin` to `end - 1`. It needs no table, and Python runs it uncompiled."""
+def draw_by_scan(probabilities: Array, begin: int, end: int, uniform: float) -> int:
+    """Sample an index from `begin` to `end - 1` by inverting the cumulative distribution.
+
+    It needs no table. Kernels inline it, and Python runs it without compiling.
+    """
     last = begin
     for index in range(begin, end):
-        chance = chances[index]
-        if chance > 0.0:
-            last, uniform = index, uniform - chance
+        probability = probabilities[index]
+        if probability > 0.0:
+            last, uniform = index, uniform - probability
             if uniform < 0.0:
                 break
     return last
@@ -83,35 +90,45 @@ def draw_by_scan(chances: Array, begin: int, end: int, uniform: float) -> int:
 inline_as(draw_by_scan, draw_by_scan)
 
 
-def _with_starts(
-    model: MDP, n_actions: int, indptr: Array, chances: Array, successors: Array, rewards: Array
+def _build_sampler(
+    model: MDP,
+    n_actions: int,
+    indptr: Array,
+    probabilities: Array,
+    successors: Array,
+    rewards: Array,
 ) -> Sampler:
+    """Append the row of initial states, and build the alias table of every row."""
     starts = np.flatnonzero(model.start * ~model.terminal).astype(np.uint32)
     if not starts.size:
         raise ValueError("this model always starts in a terminal state, so it has no episodes")
-    indptr = np.append(indptr, len(chances) + len(starts)).astype(np.uint32)
-    thresholds = np.append(chances, model.start[starts] / model.start[starts].sum())
+    indptr = np.append(indptr, len(probabilities) + len(starts)).astype(np.uint32)
+    thresholds = np.append(probabilities, model.start[starts] / model.start[starts].sum())
     aliases = np.arange(len(thresholds), dtype=np.uint32)
-    _pair_up(indptr, thresholds, aliases)
+    _build_alias_tables(indptr, thresholds, aliases)
     rows = np.append(successors, starts), np.append(rewards, np.zeros(len(starts)))
     return Sampler(indptr, thresholds, aliases, *rows, model.n_states, n_actions)
 
 
 @kernel
-def _pair_up(indptr: Array, shares: Array, aliases: Array) -> None:
-    """Turn chances into thresholds: an outcome with too small a share tops up from a large one."""
+def _build_alias_tables(indptr: Array, thresholds: Array, aliases: Array) -> None:
+    """Convert probabilities, in scaled, to the thresholds and aliases of the alias method.
+
+    Probabilities are scaled to average 1 in each row. An outcome below 1 takes its deficit from a
+    donor above 1, which becomes its alias. If the donor then falls below 1, it is filled next.
+    """
     for row in range(len(indptr) - 1):
         first, stop = signed(indptr[row]), signed(indptr[row + 1])
         for outcome in range(first, stop):
-            shares[outcome] *= stop - first
+            thresholds[outcome] *= stop - first
         donor = first
         for outcome in range(first, stop):
-            needy = outcome
-            while shares[needy] < 1 and aliases[needy] == needy:
-                while donor < stop and shares[donor] < 1:
+            recipient = outcome
+            while thresholds[recipient] < 1 and aliases[recipient] == recipient:
+                while donor < stop and thresholds[donor] < 1:
                     donor += 1
-                if donor == stop:  # Only rounding is left over.
+                if donor == stop:  # The remaining deficit is rounding error.
                     break
-                aliases[needy] = donor
-                shares[donor] -= 1 - shares[needy]
-                needy = donor
+                aliases[recipient] = donor
+                thresholds[donor] -= 1 - thresholds[recipient]
+                recipient = donor

@@ -1,4 +1,4 @@
-"""A POMDP's sensor, from any of the forms that users write it in to checked sparse matrices."""
+"""Reading a POMDP's sensor: its observation probabilities O(o | a, s'), as sparse matrices."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -23,68 +23,76 @@ from mdp.models.model import MDP
 Sparse: TypeAlias = Any
 """A SciPy CSR array."""
 
-_PROBES = 256
+_REPEATED_CALLS = 256  # How often a sensor function is called again, to detect one that samples.
 
 
 def read_sensor(
     given: Any, model: MDP, labels: Iterable[Hashable] | None
 ) -> tuple[list[Sparse], Labels]:
-    """One (S, O) matrix, or one for each action, and the observations' labels."""
-    parts = _by_action(given, model)
-    tables = {id(part): _table(part, model.state_labels) for part in parts}
-    names = _labels(list(tables.values()), labels)
-    matrices = {key: _in_columns(*table, names) for key, table in tables.items()}
+    """Return one validated (S, O) matrix, or one for each action, and the observation labels."""
+    parts = _split_by_action(given, model)
+    tables = {id(part): _read_part(part, model.state_labels) for part in parts}
+    names = _observation_labels(list(tables.values()), labels)
+    matrices = {key: _order_columns(*table, names) for key, table in tables.items()}
     entered, first = entered_by(model), matrices[id(parts[0])]
     if not any((matrix != first).nnz for matrix in matrices.values()):
-        return [_checked(first, entered.max(axis=0), model, names, "")], names
+        return [_validate(first, entered.max(axis=0), model, names, "")], names
     return [
-        _checked(matrices[id(part)], entered[number], model, names, f" after action {action!r}")
+        _validate(matrices[id(part)], entered[number], model, names, f" after action {action!r}")
         for number, (action, part) in enumerate(zip(model.action_labels, parts, strict=True))
     ], names
 
 
 def entered_by(model: MDP) -> Array:
-    """The boolean (A, S) array of the states in which an episode can go on after each action."""
+    """Return the boolean (A, S) mask of the states each action can reach without terminating."""
     entered = np.zeros((model.n_actions, model.n_states + 1), bool)
     entered[model.outcomes.pairs() % model.n_actions, model.outcomes.successors] = True
     return entered[:, :-1]
 
 
-def offered_actions(model: MDP, matrices: list[Sparse], labels: Labels, firsts: Array) -> Array:
-    """The boolean (O + 1, A) actions that go with each observation, which must fix them."""
-    offered = np.ones((len(labels) + 1, model.n_actions), bool)
+def available_after_observations(
+    model: MDP, matrices: list[Sparse], labels: Labels, initial: Array
+) -> Array:
+    """Return the boolean (O + 1, A) mask of the actions available after each observation.
+
+    The observation must determine the available actions, which would otherwise reveal the hidden
+    state. Row O is for the empty observation at reset. `initial` holds each state's observation at
+    the start of an episode.
+    """
+    available = np.ones((len(labels) + 1, model.n_actions), bool)
     if model.available[~model.terminal].all():
-        return frozen(offered)
+        return frozen(available)
     states = [np.flatnonzero(model.start * ~model.terminal)]
-    numbers = [firsts[states[0]]]
+    observations = [initial[states[0]]]
     entered = entered_by(model)
     rows: Array = entered if len(matrices) > 1 else np.atleast_2d(entered.any(axis=0))
     for matrix, reached in zip(matrices, rows, strict=True):
         entries = matrix.tocoo()
         states.append(entries.row[reached[entries.row]])
-        numbers.append(entries.col[reached[entries.row]])
-    showing, shown = np.concatenate(states), np.concatenate(numbers)
-    kinds = np.unique(model.available, axis=0, return_inverse=True)[1].ravel()
-    witness = np.full(len(offered), -1)
-    witness[shown] = showing
-    if (leaks := kinds[showing] != kinds[witness[shown]]).any():
-        number = shown[leaks.argmax()]
-        pair = showing[leaks.argmax()], witness[number]
+        observations.append(entries.col[reached[entries.row]])
+    # Compare every state that can emit an observation with one representative that can.
+    emitting, emitted = np.concatenate(states), np.concatenate(observations)
+    action_sets = np.unique(model.available, axis=0, return_inverse=True)[1].ravel()
+    representative = np.full(len(available), -1)
+    representative[emitted] = emitting
+    if (leaks := action_sets[emitting] != action_sets[representative[emitted]]).any():
+        observation = emitted[leaks.argmax()]
+        pair = emitting[leaks.argmax()], representative[observation]
         action = (model.available[pair[0]] != model.available[pair[1]]).argmax()
         first, second = (model.state_labels[state] for state in sorted(pair))
-        blank = number == len(labels)
-        alike = "begin an episode" if blank else f"show {labels[number]!r}"
+        at_reset = observation == len(labels)
+        alike = "begin an episode" if at_reset else f"show {labels[observation]!r}"
         raise ModelError(
             f"states {first!r} and {second!r} can both {alike}, and only one offers action "
             f"{model.action_labels[action]!r}, so the available actions would leak the state. "
             "Offer it in both, at a cost if need be, or let the observation tell them apart"
         )
-    offered[witness >= 0] = model.available[witness[witness >= 0]]
-    return frozen(offered)
+    available[representative >= 0] = model.available[representative[representative >= 0]]
+    return frozen(available)
 
 
-def _by_action(given: Any, model: MDP) -> list[Any]:
-    """The part for each action, or the one that they share."""
+def _split_by_action(given: Any, model: MDP) -> list[Any]:
+    """Split a sensor into one part for each action, or one part that all actions share."""
     states, actions = model.state_labels, model.action_labels
     if callable(given):
         parts = [
@@ -113,20 +121,20 @@ def _by_action(given: Any, model: MDP) -> list[Any]:
 
 
 def _warn_if_random(sensor: Any, parts: list[Any], actions: Labels) -> None:
-    """Ask a sensor's rule again, to learn whether it lists what can be seen or samples it."""
-    asked = [(state, number) for number, part in enumerate(parts) for state in part]
-    for at in np.random.default_rng(0).integers(len(asked), size=_PROBES) if asked else ():
-        state, number = asked[at]
+    """Call a sensor function again, and warn if it samples observations instead of listing them."""
+    calls = [(state, number) for number, part in enumerate(parts) for state in part]
+    for at in np.random.default_rng(0).integers(len(calls), size=_REPEATED_CALLS) if calls else ():
+        state, number = calls[at]
         if not np.all(sensor(state, actions[number]) == parts[number][state]):
             warn(
                 f"Asked again about state {state!r}, the sensor answered differently. If it draws "
-                "at random, only one draw was kept: give a dict of each observation's chance."
+                "at random, only one draw was kept: give a dict of observation to probability."
             )
             return
 
 
-def _table(part: Any, states: Labels) -> tuple[Sparse, Any]:
-    """A matrix with its rows in the states' order, and what its columns were called, if at all."""
+def _read_part(part: Any, states: Labels) -> tuple[Sparse, Any]:
+    """Convert one part of a sensor to a matrix with rows in state order, and its column labels."""
     import scipy.sparse as sp
 
     if is_labelled(part) and part.ndim == 1:
@@ -155,21 +163,26 @@ def _from_dict(part: Mapping[Any, Any], states: Labels) -> tuple[Sparse, Any]:
     import scipy.sparse as sp
 
     seen: dict[Hashable, int] = {}
-    rows, columns, chances = [], [], []
-    for state, shown in part.items():
-        if isinstance(shown, list | np.ndarray):
-            shown = dict(enumerate(shown))
+    rows, columns, probabilities = [], [], []
+    for state, distribution in part.items():
+        if isinstance(distribution, list | np.ndarray):
+            distribution = dict(enumerate(distribution))
         row = states.index(state)
-        for label, chance in shown.items() if hasattr(shown, "items") else [(shown, 1.0)]:
+        for label, probability in (
+            distribution.items() if hasattr(distribution, "items") else [(distribution, 1.0)]
+        ):
             rows.append(row)
             columns.append(seen.setdefault(label, len(seen)))
-            chances.append(chance)
-    entries = read_numbers("sensor", chances), (np.array(rows, int), np.array(columns, int))
-    listed = any(isinstance(shown, list | np.ndarray) for shown in part.values())
+            probabilities.append(probability)
+    entries = read_numbers("sensor", probabilities), (np.array(rows, int), np.array(columns, int))
+    listed = any(isinstance(distribution, list | np.ndarray) for distribution in part.values())
     return sp.csr_array(entries, shape=(len(states), len(seen))), None if listed else list(seen)
 
 
-def _labels(tables: list[tuple[Sparse, Any]], given: Iterable[Hashable] | None) -> Labels:
+def _observation_labels(
+    tables: list[tuple[Sparse, Any]], given: Iterable[Hashable] | None
+) -> Labels:
+    """Return the observation labels: those given, or else those of the columns, or indices."""
     named = [columns for _, columns in tables if columns is not None]
     seen = list(dict.fromkeys(label for columns in named for label in columns))
     if given is not None:
@@ -188,13 +201,14 @@ def _labels(tables: list[tuple[Sparse, Any]], given: Iterable[Hashable] | None) 
     return Labels(range(len(labels)), "observation") if are_indices(labels) else labels
 
 
-def _in_columns(matrix: Sparse, columns: Any, labels: Labels) -> Sparse:
+def _order_columns(matrix: Sparse, columns: Any, labels: Labels) -> Sparse:
+    """Reorder the columns of `matrix`, which are labelled `columns`, to follow `labels`."""
     import scipy.sparse as sp
 
-    places = None
+    positions = None
     if columns is not None:
-        places = match_labels(columns, labels, "sensor", allow_missing=True)
-    if places is None:
+        positions = match_labels(columns, labels, "sensor", allow_missing=True)
+    if positions is None:
         if matrix.shape[1] != len(labels):
             raise ModelError(
                 f"there are {len(labels)} observations, {labels}, and the sensor has a part with "
@@ -202,13 +216,13 @@ def _in_columns(matrix: Sparse, columns: Any, labels: Labels) -> Sparse:
             )
         return matrix
     numbers = np.empty(matrix.shape[1], matrix.indices.dtype)
-    numbers[places[places >= 0]] = np.flatnonzero(places >= 0)
+    numbers[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
     parts = matrix.data, numbers[matrix.indices], matrix.indptr
     return sp.csr_array(parts, shape=(matrix.shape[0], len(labels)))
 
 
-def _checked(matrix: Sparse, entered: Array, model: MDP, labels: Labels, after: str) -> Sparse:
-    """A read-only copy whose rows sum to 1. A state that is not `entered` may show nothing."""
+def _validate(matrix: Sparse, entered: Array, model: MDP, labels: Labels, after: str) -> Sparse:
+    """Return a read-only copy whose rows sum to 1. A state not `entered` may have an empty row."""
     matrix, states = matrix.copy(), model.state_labels
     matrix.sum_duplicates()
     if not (valid := matrix.data >= MIN_PROBABILITY).all():
@@ -226,7 +240,7 @@ def _checked(matrix: Sparse, entered: Array, model: MDP, labels: Labels, after: 
             f"{sums[wrong.argmax()]:.9g}, not 1. Its rows are the states reached, and its columns "
             "the observations"
         )
-    # Leaving rounding alone lets a saved POMDP read back equal.
+    # A sum within rounding error of 1 is not rescaled, so that a saved POMDP loads unchanged.
     matrix.data /= np.repeat(np.where(abs(sums - 1) <= 4 * counts * UNIT_ROUNDOFF, 1, sums), counts)
     matrix.data = frozen(matrix.data)
     return matrix

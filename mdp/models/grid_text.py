@@ -1,4 +1,4 @@
-"""Cuts typed grids, maps and arrow policies alike, into rows of cells."""
+"""Splitting a grid typed as text, a map or a policy of arrows, into rows of cells."""
 
 import csv
 import textwrap
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Row:
+class TextRow:
     """The cells of one line. `line` counts from 1, as editors do."""
 
     line: int
@@ -15,7 +15,7 @@ class Row:
 
 
 def numbered_lines(text: str, separators: str = "\t;,") -> tuple[list[tuple[int, str]], str]:
-    """Return the lines that hold anything, without their margins, and the separator they use.
+    """Return the numbered lines that are not empty, dedented, and the separator that they use.
 
     The separator is the first of `separators` that most lines have, or "" if there is none.
     """
@@ -29,11 +29,11 @@ def numbered_lines(text: str, separators: str = "\t;,") -> tuple[list[tuple[int,
     return [(number, line.rstrip()) for number, line in filled], ""
 
 
-def split_rows(lines: Iterable[tuple[int, str]], separator: str, *, packed: bool) -> list[Row]:
-    """Cut each line at `separator`; without one, at spaces or (`packed`) every character."""
+def split_rows(lines: Iterable[tuple[int, str]], separator: str, *, packed: bool) -> list[TextRow]:
+    """Split each line at `separator` or else at spaces or, if `packed`, at every character."""
     if separator:
-        return [Row(number, _delimited(line, separator)) for number, line in lines]
-    return [Row(number, list(line) if packed else line.split()) for number, line in lines]
+        return [TextRow(number, _delimited(line, separator)) for number, line in lines]
+    return [TextRow(number, list(line) if packed else line.split()) for number, line in lines]
 
 
 def _delimited(line: str, separator: str) -> list[str]:
@@ -44,22 +44,22 @@ def _delimited(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def without_margins(rows: list[Row]) -> list[Row]:
+def without_margins(rows: list[TextRow]) -> list[TextRow]:
     """Drop the empty rows, and the empty columns at either side, that spreadsheets leave."""
     rows = [row for row in rows if any(row.cells)]
-    left = min((_blanks(row.cells) for row in rows), default=0)
-    right = max((len(row.cells) - _blanks(reversed(row.cells)) for row in rows), default=0)
-    return [Row(row.line, row.cells[left:right]) for row in rows]
+    left = min((_leading_blanks(row.cells) for row in rows), default=0)
+    right = max((len(row.cells) - _leading_blanks(reversed(row.cells)) for row in rows), default=0)
+    return [TextRow(row.line, row.cells[left:right]) for row in rows]
 
 
-def _blanks(cells: Iterable[str]) -> int:
+def _leading_blanks(cells: Iterable[str]) -> int:
     return next(position for position, cell in enumerate(cells) if cell)
 
 
-def without_title(rows: list[Row], is_cell: Callable[[str], bool]) -> list[Row]:
-    """Drop leading lines of prose: those that differ from the grid in width and in most cells.
+def without_title(rows: list[TextRow], is_cell: Callable[[str], bool]) -> list[TextRow]:
+    """Drop leading lines of prose, which have another width and mostly hold no valid cells.
 
-    A first row with a typing slip in it meets neither test, so it stays and is reported.
+    A first row with a typo meets neither test, so it is kept and the typo is reported.
     """
     width = sum(map(bool, rows[-1].cells)) if rows else 0
     for position, row in enumerate(rows[:-1]):
@@ -71,7 +71,7 @@ def without_title(rows: list[Row], is_cell: Callable[[str], bool]) -> list[Row]:
     return rows[-1:]
 
 
-def place(rows: list[Row], row: int, column: int | None = None) -> str:
-    """Name a place both as states are labelled, from 0, and by its line of the text."""
+def describe_cell(rows: list[TextRow], row: int, column: int | None = None) -> str:
+    """Describe a row or cell for an error message, by its label and by its line of the text."""
     cell = f"row {row}" if column is None else f"row {row}, column {column}"
     return f"{cell} (counting from 0; line {rows[row].line} of the text)"

@@ -1,1 +1,0 @@
-"""Grids: their layout, and the maps and arrows that people type."""
