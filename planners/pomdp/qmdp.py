@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mdp._utils.arrays import Array, concatenate_ranges, sparse_rows
+from mdp._utils.arrays import Array
 from mdp.errors import AttributeHints, PolicyError
 from mdp.models.pomdp import POMDP
 from mdp.policies.pomdp_policies import Observer
@@ -33,12 +33,6 @@ class QMDPPolicy(Observer, AttributeHints):
     def __init__(self, pomdp: POMDP, q_values: Array) -> None:
         super().__init__(pomdp)
         self._q_values, self._start = q_values, pomdp._read_belief(pomdp.start)
-        self._moves = pomdp.model.outcomes.matrix()
-        # The sensor's entries, in the order of (matrix, observation, state).
-        entries = [matrix.T.tocsr().tocoo() for matrix in pomdp._matrices]
-        keys = [self._key(number, x.row, x.col) for number, x in enumerate(entries)]
-        self._keys = np.concatenate([*keys, [np.iinfo(np.int64).max]])
-        self._showing = np.concatenate([*(x.data for x in entries), [0.0]])
 
     def _chances(self, seen: Array, memory: Any) -> Array:
         values = np.einsum("ns,nsa->na", memory["chances"], self._q_values[memory["states"]])
@@ -55,42 +49,22 @@ class QMDPPolicy(Observer, AttributeHints):
     def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
         seen = self._seen(observations)
         taken = self._taken(actions)
-        n_actions = self.pomdp.n_actions
-        pairs = (memory["states"] * n_actions + taken[:, None]).astype(np.uint32)
-        firsts = pairs.shape[1] * np.arange(seen.size + 1, dtype=np.uint32)
-        beliefs = sparse_rows(
-            firsts, pairs.ravel(), memory["chances"].ravel(), self._moves.shape[0]
+        posterior = self.pomdp._bayes_filter.update(
+            memory["states"], memory["chances"], taken, seen
         )
-        ahead = beliefs @ self._moves
-        ahead.sort_indices()
-        rows, states = np.repeat(np.arange(seen.size), np.diff(ahead.indptr)), ahead.indices
-        keys = self._key(taken[rows], seen[rows], states)
-        found = self._keys.searchsorted(keys)
-        chances = ahead.data * self._showing[found] * (self._keys[found] == keys)
-        kept = chances > 0
-        return self._beliefs(rows[kept], states[kept], chances[kept], seen, taken)
-
-    def _key(self, actions: Any, seen: Any, states: Any) -> Array:
-        pomdp, matrices = self.pomdp, np.asarray(actions, np.int64) % len(self.pomdp._matrices)
-        views = matrices * (pomdp.n_observations + 1) + np.asarray(seen, np.int64)
-        return views * (pomdp.n_states + 1) + states
+        return self._beliefs(*posterior, seen, taken)
 
     def _beliefs(
         self, rows: Array, states: Array, chances: Array, seen: Array, taken: Array
     ) -> Any:
         """Rows of one width. A belief that ruled out what it saw starts anew from that alone."""
         if (lost := np.flatnonzero(np.bincount(rows, minlength=seen.size) == 0)).size:
-            ends = (self._key(taken[lost], seen[lost], x) for x in (0, self.pomdp.n_states))
-            firsts, stops = map(self._keys.searchsorted, ends)
-            if (firsts == stops).any():
+            restart = self.pomdp._bayes_filter.without_prior(taken[lost], seen[lost])
+            if np.unique(restart[0]).size < lost.size:
                 raise PolicyError("this policy saw what no state of its POMDP can show just then")
-            found, rows = (
-                concatenate_ranges(firsts, stops - firsts),
-                np.r_[rows, np.repeat(lost, stops - firsts)],
-            )
+            rows = np.r_[rows, lost[restart[0]]]
             order = rows.argsort(kind="stable")
-            states = np.r_[states, self._keys[found] % (self.pomdp.n_states + 1)][order]
-            chances = np.r_[chances, self._showing[found]][order]
+            states, chances = np.r_[states, restart[1]][order], np.r_[chances, restart[2]][order]
         counts = np.bincount(rows)
         # A width that never changes lets `evaluate` see that a small model's beliefs recur.
         filled = np.arange(max(counts.max(), min(self.pomdp.n_states, 32))) < counts[:, None]

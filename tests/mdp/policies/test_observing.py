@@ -77,7 +77,7 @@ def test_states_that_look_alike():
     model = from_simulator(env, discount=0.9, state=position)
     best = solve(model)
     for result in model, best.regret(lambda _: 0):
-        assert "2 of the 3 states" in repr(result) and "full sight" in repr(result)
+        assert "2 of the 3 states" in repr(result) and "fully observable" in repr(result)
     with pytest.raises(PolicyError, match="look alike"):
         evaluate(best.policy, env, episodes=1, horizon=5)
     # A table must not tell them apart either, and no fixed action leaves the first two cells.
