@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from bellmark.problems import NamedProblem
 from mdp import MDP, LinearQuadratic, ModelError, Policy, discretize, from_gymnasium
-from mdp.continuous.known import dynamics_of, has_dynamics
+from mdp.continuous.conversion import dynamics_of, has_dynamics
 from mdp.training.registry import EXACT, METHODS
 
 PLANNERS = [name for name, method in METHODS.items() if method.family == EXACT]

@@ -8,7 +8,7 @@ from gymnasium.spaces import flatdim
 
 from bellmark.problems import NamedProblem
 from mdp import FileError, Policy, load_policy
-from mdp.continuous.known import has_dynamics
+from mdp.continuous.conversion import has_dynamics
 from mdp.io.archive import FilePath, read_archive
 from mdp.io.controllers import CONTROLLER
 from mdp.io.policies import POLICY

@@ -14,7 +14,7 @@ from mdp import MDP, Agent, ConvergenceError, Policy, as_policy, discretize
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import check_names, options_of, takes_any_option
 from mdp.continuous.classic import ClassicDynamics
-from mdp.continuous.known import dynamics_of
+from mdp.continuous.conversion import dynamics_of
 from mdp.errors import printable
 from mdp.policies.sb3 import normalizers_of
 from mdp.training.registry import DEFAULT_STEPS, EXACT, METHODS, Method, method_named

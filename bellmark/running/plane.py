@@ -9,7 +9,7 @@ from bellmark.problems import NamedProblem
 from mdp import Dynamics, Policy
 from mdp._utils.arrays import Array
 from mdp.continuous.classic import ClassicDynamics
-from mdp.continuous.known import dynamics_of, has_dynamics
+from mdp.continuous.conversion import dynamics_of, has_dynamics
 from mdp.policies.query import PolicyQuery
 
 

@@ -14,7 +14,7 @@ from deep.parts.collector import Collector
 from deep.parts.state import held_by
 from mdp._utils.checks import check_count
 from mdp.continuous.experience import Experience
-from mdp.continuous.learned import EndFunction, RewardFunction
+from mdp.continuous.learned import RewardFunction, TerminationFunction
 from mdp.training.hyperparameters import setting, settings
 
 
@@ -33,7 +33,7 @@ class ModelSettings:
     #: `reward(states, actions, next_states)`, batched, in place of the learned reward.
     reward: RewardFunction | None = setting(None, check_function, stored=False)
     #: `terminated(next_states)`, batched, in place of the learned end of an episode.
-    terminated: EndFunction | None = setting(None, check_function, stored=False)
+    terminated: TerminationFunction | None = setting(None, check_function, stored=False)
 
     dynamics = held_by("fitter", "dynamics")
 

@@ -18,9 +18,9 @@ from deep.parts.teams import collector_for
 from mdp._utils.checks import check_count, check_fraction
 from mdp._utils.seeding import Seed
 from mdp._utils.spaces import batch_size, build_space, describe_space
-from mdp.continuous.learned import EndFunction, RewardFunction
-from mdp.continuous.shooting import FEWEST_SAMPLES, Shooting
-from mdp.continuous.spaces import check_action_space, check_searchable, draw_actions
+from mdp.continuous.dynamics import check_action_space, check_searchable, draw_actions
+from mdp.continuous.learned import RewardFunction, TerminationFunction
+from mdp.continuous.shooting import MIN_SAMPLES, Shooting
 from mdp.envs.problem import ProblemLike
 from mdp.io.archive import FilePath
 from mdp.policies.policy import Context, Policy
@@ -47,7 +47,7 @@ class LearnedMPC(ModelSettings, Agent):
     #: Steps in a plan, beyond which no reward is seen. By default 20, or 30 for discrete actions.
     horizon: int | None = setting(None, check_count)
     #: Plans tried in each round of the search. By default 64, or 192 for discrete actions.
-    samples: int | None = setting(None, partial(check_count, least=FEWEST_SAMPLES))
+    samples: int | None = setting(None, partial(check_count, least=MIN_SAMPLES))
     #: Rounds of the search; 1 is random shooting.
     iterations: int = setting(3, check_count)
     #: Steps for which a plan keeps each action. By default 4, or 1 for discrete actions.
@@ -130,7 +130,7 @@ class ModelPlanner(Policy):
         saved: dict[str, Any],
         *,
         reward: RewardFunction | None = None,
-        terminated: EndFunction | None = None,
+        terminated: TerminationFunction | None = None,
     ) -> ModelPlanner:
         """The policy that `description` described."""
         tree = saved["dynamics"]

@@ -19,7 +19,13 @@ from mdp._utils.checks import check_count, check_positive, require_memory
 from mdp._utils.seeding import Seed, spawn
 from mdp.continuous.dynamics import Floats
 from mdp.continuous.experience import Experience
-from mdp.continuous.learned import EndFunction, Frame, LearnedDynamics, RewardFunction, split
+from mdp.continuous.learned import (
+    FitMetadata,
+    LearnedDynamics,
+    RewardFunction,
+    TerminationFunction,
+    split_held_out,
+)
 
 _BLOCK = 384
 
@@ -45,7 +51,7 @@ class MLPDynamics(LearnedDynamics):
         batch_size: int = 128,
         step_size: float = 1e-2,
         reward: RewardFunction | None = None,
-        terminated: EndFunction | None = None,
+        terminated: TerminationFunction | None = None,
         initial: MLPDynamics | None = None,
         seed: Seed = None,
     ) -> MLPDynamics:
@@ -61,8 +67,8 @@ class MLPDynamics(LearnedDynamics):
         members, hidden = check_count("members", members), check_sizes("hidden", hidden)
         updates, batch_size = check_count("updates", updates), check_count("batch_size", batch_size)
         step_size, (rng,) = check_positive("step_size", step_size), spawn(seed, 1)
-        kept, held_out = split(experience, reward)
-        model = cls(Frame.of(experience), reward, terminated)
+        kept, held_out = split_held_out(experience, reward)
+        model = cls(FitMetadata.of(experience), reward, terminated)
         model._build(members, hidden, rng)
         if initial is not None:
             if [each.shapes for each in initial.networks] != [
@@ -79,8 +85,8 @@ class MLPDynamics(LearnedDynamics):
         return model
 
     def _build(self, members: int, hidden: tuple[int, ...], rng: np.random.Generator) -> None:
-        inputs = Observations(spaces.Box(-np.inf, np.inf, self.frame.input_mean.shape))
-        sizes = np.array([inputs.width, *hidden, len(self.frame.output_mean) + 1], dtype=float)
+        inputs = Observations(spaces.Box(-np.inf, np.inf, self.metadata.input_mean.shape))
+        sizes = np.array([inputs.width, *hidden, len(self.metadata.output_mean) + 1], dtype=float)
         what = f"An ensemble of {members:,} with hidden layers {hidden}"
         require_memory(32 * members * (sizes[:-1] @ sizes[1:]), what)
         # Smooth units let iLQR take derivatives of the model.
@@ -103,7 +109,7 @@ class MLPDynamics(LearnedDynamics):
         hidden = self.networks[0].architecture.hidden
         return {"hidden": hidden, "members": [network.state() for network in self.networks]}
 
-    def _take_weights(self, weights: dict[str, Any]) -> None:
+    def _set_weights(self, weights: dict[str, Any]) -> None:
         hidden, members = check_sizes("hidden", weights["hidden"]), weights["members"]
         self._build(check_count("members", len(members)), hidden, np.random.default_rng(0))
         for network, state in zip(self.networks, members, strict=True):

@@ -1,10 +1,10 @@
-"""Worlds with continuous states: their dynamics, and grids that turn them into MDPs."""
+"""Problems with continuous states: their dynamics, known or learned, and discretisation."""
 
+from mdp.continuous.conversion import dynamics_of
 from mdp.continuous.discretization import discretize
 from mdp.continuous.dynamics import Dynamics
 from mdp.continuous.experience import Experience
-from mdp.continuous.known import dynamics_of
-from mdp.continuous.linear import LinearDynamics
+from mdp.continuous.learned import LinearDynamics
 from mdp.continuous.linear_quadratic import LinearQuadratic
 
 __all__ = [

@@ -1,19 +1,43 @@
-"""Gymnasium's five classic-control worlds, stepping any number of states at once."""
+"""The dynamics of Gymnasium's five classic-control environments.
 
-from __future__ import annotations
+Each equation of motion is written once, as arithmetic with no branch on the state. NumPy runs it on
+a batch, where each coordinate is an (n,) array, and Numba compiles it for one state at a time. Its
+argument `p` holds the problem's `parameters()`.
+"""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mdp._utils.arrays import Array
+from mdp._utils.kernels import inline_as, inner_kernel, lean_kernel
 from mdp.continuous.dynamics import Dynamics, Floats, Step, wrap
+
+Value = Any
+"""A float inside a kernel, or an (n,) array for a batch of states."""
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _elementwise(function: F) -> F:
+    """Let kernels call `function` on scalars. Python calls it unchanged, on arrays."""
+    inline_as(function, function)
+    return function
+
+
+_elementwise(wrap)
+
+
+@_elementwise
+def _clip(value: Value, low: float, high: float) -> Value:
+    return np.minimum(np.maximum(value, low), high)
 
 
 class DefaultGrid(NamedTuple):
-    """The arguments that `discretize` takes when it is given none."""
+    """The default arguments of `discretize` for one problem."""
 
     bounds: list[tuple[float, float]]
     bins: tuple[int, ...]
@@ -26,6 +50,7 @@ class ClassicDynamics(Dynamics):
 
     env_class: ClassVar[str]
     start_box: ClassVar[tuple[list[float], list[float]]]
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     @classmethod
     @abstractmethod
@@ -34,11 +59,15 @@ class ClassicDynamics(Dynamics):
 
     @abstractmethod
     def default_grid(self) -> DefaultGrid:
-        """A grid that covers the states that matter, fine enough for a strong policy."""
+        """A grid that covers the reachable states finely enough for a good policy."""
 
     def start(self, count: int, rng: np.random.Generator) -> Floats:
         low, high = self.start_box
         return rng.uniform(low, high, (count, len(low)))
+
+    def parameters(self) -> tuple[Any, ...]:
+        """The dataclass fields in order, which is how the equations index them."""
+        return tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
 
 @dataclass
@@ -72,22 +101,37 @@ class CartPole(ClassicDynamics):
         return DefaultGrid([(-edge, edge) for edge in edges], (9, 9, 15, 15), discount=0.99)
 
     def step(self, states: Floats, actions: NDArray[Any], rng: np.random.Generator) -> Step:
-        _, velocity, angle, spin = states.T
-        sin, cos = np.sin(angle), np.cos(angle)
-        push = np.where(actions == 1, self.force, -self.force)
-        drive = (push + self.pole_moment * spin**2 * sin) / self.total_mass
-        inertia = self.half_length * (4 / 3 - self.pole_mass * cos**2 / self.total_mass)
-        tipping = (self.gravity * sin - cos * drive) / inertia
-        acceleration = drive - self.pole_moment * tipping * cos / self.total_mass
-        moved = states + self.dt * np.column_stack([velocity, acceleration, spin, tipping])
-        failed = (abs(moved[:, 0]) > self.position_limit) | (abs(moved[:, 2]) > self.angle_limit)
-        rewards = np.where(failed, -1.0, 0.0) if self.penalize_failure else np.ones(len(states))
-        return moved, rewards, failed
+        next_state, rewards, failed = _cart_pole(self.parameters(), states.T, actions)
+        return np.column_stack(next_state), rewards, failed
+
+
+@_elementwise
+def _cart_pole(p: Any, state: Any, action: Value) -> tuple[Any, Value, Value]:
+    """One Euler step. Returns the next state's coordinates, the reward and `terminated`."""
+    gravity, total_mass, pole_mass, half_length, pole_moment = p[0], p[1], p[2], p[3], p[4]
+    force, dt, position_limit, angle_limit, penalize_failure = p[5], p[6], p[7], p[8], p[9]
+    position, velocity, angle, angular_velocity = state[0], state[1], state[2], state[3]
+    sin, cos = np.sin(angle), np.cos(angle)
+    push = force * (2.0 * (action == 1) - 1.0)
+    drive = (push + pole_moment * angular_velocity**2 * sin) / total_mass
+    inertia = half_length * (4 / 3 - pole_mass * cos**2 / total_mass)
+    angular_acceleration = (gravity * sin - cos * drive) / inertia
+    acceleration = drive - pole_moment * angular_acceleration * cos / total_mass
+    next_state = (
+        position + dt * velocity,
+        velocity + dt * acceleration,
+        angle + dt * angular_velocity,
+        angular_velocity + dt * angular_acceleration,
+    )
+    failed = (np.abs(next_state[0]) > position_limit) | (np.abs(next_state[2]) > angle_limit)
+    # Sutton and Barto's reward is -1 on failure and otherwise 0. Gymnasium's is always 1.
+    reward = 0.0 - 1.0 * failed if penalize_failure else 1.0 + 0.0 * failed
+    return next_state, reward, failed
 
 
 @dataclass
 class MountainCar(ClassicDynamics):
-    """A car too weak to climb out of a valley without a run-up, at -1 a step (Moore 1990)."""
+    """An underpowered car that must gain momentum to leave a valley (Moore 1990)."""
 
     power: float
     gravity: float
@@ -111,21 +155,32 @@ class MountainCar(ClassicDynamics):
         return DefaultGrid(bounds, (251, 251), discount=0.999)
 
     def step(self, states: Floats, actions: NDArray[Any], rng: np.random.Generator) -> Step:
-        moved, arrived = self._drive(states, actions - 1.0)
-        return moved, np.full(len(states), -1.0), arrived
+        next_state, rewards, arrived = _mountain_car(self.parameters(), states.T, actions)
+        return np.column_stack(next_state), rewards, arrived
 
-    def _drive(self, states: Floats, throttle: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-        position, velocity = states.T
-        velocity = velocity + (throttle * self.power - self.gravity * np.cos(3 * position))
-        velocity = velocity.clip(-self.max_speed, self.max_speed)
-        position = (position + velocity).clip(self.left, self.right)
-        velocity[(position == self.left) & (velocity < 0)] = 0.0
-        arrived = (position >= self.goal_position) & (velocity >= self.goal_velocity)
-        return np.column_stack([position, velocity]), arrived
+
+@_elementwise
+def _mountain_car(p: Any, state: Any, action: Value) -> tuple[Any, Value, Value]:
+    """Actions 0, 1 and 2 are throttles of -1, 0 and 1. Every reward is -1."""
+    next_state, arrived = _drive(p, state, action - 1.0)
+    return next_state, 0.0 * arrived - 1.0, arrived
+
+
+@_elementwise
+def _drive(p: Any, state: Any, throttle: Value) -> tuple[Any, Value]:
+    """The car's next position and velocity, and whether it has reached the goal."""
+    power, gravity, left, right, max_speed = p[0], p[1], p[2], p[3], p[4]
+    goal_position, goal_velocity = p[5], p[6]
+    velocity = state[1] + (throttle * power - gravity * np.cos(3 * state[0]))
+    velocity = _clip(velocity, -max_speed, max_speed)
+    position = _clip(state[0] + velocity, left, right)
+    hits_wall = (position == left) & (velocity < 0)
+    velocity = velocity - velocity * hits_wall
+    return (position, velocity), (position >= goal_position) & (velocity >= goal_velocity)
 
 
 class ContinuousMountainCar(MountainCar):
-    """The same car with a throttle from -1 to 1: fuel costs, and arriving pays 100."""
+    """The mountain car with a throttle u in [-1, 1]. Rewards are -0.1 u^2, +100 at the goal."""
 
     env_class = "gymnasium.envs.classic_control.continuous_mountain_car.Continuous_MountainCarEnv"
 
@@ -139,8 +194,8 @@ class ContinuousMountainCar(MountainCar):
 
     def step(self, states: Floats, actions: NDArray[Any], rng: np.random.Generator) -> Step:
         throttle = actions[:, 0].astype(np.float64)
-        moved, arrived = self._drive(states, throttle.clip(-1, 1))
-        return moved, 100.0 * arrived - 0.1 * throttle**2, arrived
+        next_state, arrived = _drive(self.parameters(), states.T, throttle.clip(-1, 1))
+        return np.column_stack(next_state), 100.0 * arrived - 0.1 * throttle**2, arrived
 
 
 @dataclass
@@ -168,22 +223,24 @@ class Pendulum(ClassicDynamics):
         return DefaultGrid(bounds, (200, 201), discount=0.995, actions=9)
 
     def step(self, states: Floats, actions: NDArray[Any], rng: np.random.Generator) -> Step:
-        angle, spin = wrap(states[:, 0]), states[:, 1]
+        angle, angular_velocity = wrap(states[:, 0]), states[:, 1]
         torque = actions[:, 0].astype(np.float64).clip(-self.max_torque, self.max_torque)
-        rewards = -(angle**2 + 0.1 * spin**2 + 0.001 * torque**2)
-        falling = 1.5 * self.gravity / self.length * np.sin(angle)
-        spin = spin + self.dt * (falling + 3 / (self.mass * self.length**2) * torque)
-        spin = spin.clip(-self.max_speed, self.max_speed)
-        moved = np.column_stack([wrap(angle + self.dt * spin), spin])
-        return moved, rewards, np.zeros(len(states), dtype=bool)
+        rewards = -(angle**2 + 0.1 * angular_velocity**2 + 0.001 * torque**2)
+        gravity_term = 1.5 * self.gravity / self.length * np.sin(angle)
+        angular_velocity = angular_velocity + self.dt * (
+            gravity_term + 3 / (self.mass * self.length**2) * torque
+        )
+        angular_velocity = angular_velocity.clip(-self.max_speed, self.max_speed)
+        next_states = np.column_stack([wrap(angle + self.dt * angular_velocity), angular_velocity])
+        return next_states, rewards, np.zeros(len(states), dtype=bool)
 
     def state_of(self, observations: NDArray[Any]) -> Floats:
-        cos, sin, spin = np.asarray(observations, dtype=np.float64).T
-        return np.column_stack([np.arctan2(sin, cos), spin])
+        cos, sin, angular_velocity = np.asarray(observations, dtype=np.float64).T
+        return np.column_stack([np.arctan2(sin, cos), angular_velocity])
 
     def observation_of(self, states: Floats) -> NDArray[Any]:
-        angle, spin = states.T
-        return np.column_stack([np.cos(angle), np.sin(angle), spin])
+        angle, angular_velocity = states.T
+        return np.column_stack([np.cos(angle), np.sin(angle), angular_velocity])
 
 
 @dataclass
@@ -210,46 +267,113 @@ class Acrobot(ClassicDynamics):
         return cls(masses, *links, env.dt, speeds, tuple(env.AVAIL_TORQUE))
 
     def default_grid(self) -> DefaultGrid:
-        # A swing ends at the line long before the joints near their speed limits.
+        # An episode terminates long before the joints reach their speed limits.
         bounds = [(-np.pi, np.pi), (-np.pi, np.pi), (-5.0, 5.0), (-9.0, 9.0)]
         return DefaultGrid(bounds, (28, 24, 25, 21), discount=0.99)
 
-    def step(self, states: Floats, actions: NDArray[Any], rng: np.random.Generator) -> Step:
-        torque, now = np.take(self.torques, actions), np.ascontiguousarray(states.T)
-        k1 = self._rates(now, torque)  # one step of fourth-order Runge-Kutta
-        k2 = self._rates(now + self.dt / 2 * k1, torque)
-        k3 = self._rates(now + self.dt / 2 * k2, torque)
-        k4 = self._rates(now + self.dt * k3, torque)
-        moved = (now + self.dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)).T
-        limits = np.array(self.max_speeds)
-        moved = np.hstack([wrap(moved[:, :2]), moved[:, 2:].clip(-limits, limits)])
-        above = -np.cos(moved[:, 0]) - np.cos(moved[:, 0] + moved[:, 1]) > 1
-        return moved, np.where(above, 0.0, -1.0), above
+    def parameters(self) -> tuple[Any, ...]:
+        """The fields in order, with the tuples flattened."""
+        links = *self.masses, *self.centers, self.upper_length, self.inertia
+        return *links, self.dt, *self.max_speeds, *self.torques
 
-    def _rates(self, state: Floats, torque: Floats) -> Floats:
-        """Solve the manipulator equation M(q) q'' = forces for the joints' accelerations."""
-        shoulder, elbow, shoulder_spin, elbow_spin = state
-        (m1, m2), (c1, c2), length = self.masses, self.centers, self.upper_length
-        coupling = m2 * length * c2 * np.cos(elbow)
-        swing = m2 * length * c2 * np.sin(elbow)
-        m22 = m2 * c2**2 + self.inertia
-        m12 = m22 + coupling
-        m11 = m1 * c1**2 + m2 * length**2 + self.inertia + m22 + 2 * coupling
-        lower_weight = 9.8 * m2 * c2 * np.sin(shoulder + elbow)
-        weight = 9.8 * (m1 * c1 + m2 * length) * np.sin(shoulder) + lower_weight
-        f1 = swing * elbow_spin * (elbow_spin + 2 * shoulder_spin) - weight
-        f2 = torque - swing * shoulder_spin**2 - lower_weight
-        determinant = m11 * m22 - m12**2
-        accelerations = (m22 * f1 - m12 * f2) / determinant, (m11 * f2 - m12 * f1) / determinant
-        return np.stack([shoulder_spin, elbow_spin, *accelerations])
+    def step(self, states: Floats, actions: NDArray[Any], rng: np.random.Generator) -> Step:
+        state, torques = np.ascontiguousarray(states.T), np.take(self.torques, actions)
+        next_state, rewards, above = _acrobot(self.parameters(), state, torques)
+        return np.column_stack(next_state), rewards, above
 
     def state_of(self, observations: NDArray[Any]) -> Floats:
-        seen = np.asarray(observations, dtype=np.float64)
-        return np.hstack([np.arctan2(seen[:, [1, 3]], seen[:, [0, 2]]), seen[:, 4:]])
+        observed = np.asarray(observations, dtype=np.float64)
+        return np.hstack([np.arctan2(observed[:, [1, 3]], observed[:, [0, 2]]), observed[:, 4:]])
 
     def observation_of(self, states: Floats) -> NDArray[Any]:
         cos, sin = np.cos(states[:, :2]).T, np.sin(states[:, :2]).T
         return np.column_stack([cos[0], sin[0], cos[1], sin[1], states[:, 2:]])
 
 
+@_elementwise
+def _acrobot(p: Any, state: Any, torque: Value) -> tuple[Any, Value, Value]:
+    """One step of the classical fourth-order Runge-Kutta method."""
+    dt, max_shoulder_speed, max_elbow_speed = p[6], p[7], p[8]
+    k1 = _acrobot_derivative(p, state, torque)
+    k2 = _acrobot_derivative(p, _add_scaled(state, dt / 2, k1), torque)
+    k3 = _acrobot_derivative(p, _add_scaled(state, dt / 2, k2), torque)
+    k4 = _acrobot_derivative(p, _add_scaled(state, dt, k3), torque)
+    slope = _add_scaled(_add_scaled(_add_scaled(k1, 2.0, k2), 2.0, k3), 1.0, k4)
+    shoulder, elbow, shoulder_velocity, elbow_velocity = _add_scaled(state, dt / 6, slope)
+    shoulder, elbow = wrap(shoulder), wrap(elbow)
+    shoulder_velocity = _clip(shoulder_velocity, -max_shoulder_speed, max_shoulder_speed)
+    elbow_velocity = _clip(elbow_velocity, -max_elbow_speed, max_elbow_speed)
+    above = -np.cos(shoulder) - np.cos(shoulder + elbow) > 1
+    return (shoulder, elbow, shoulder_velocity, elbow_velocity), above - 1.0, above
+
+
+@_elementwise
+def _acrobot_derivative(p: Any, state: Any, torque: Value) -> Any:
+    """The state's time derivative, from the manipulator equation M(q) q'' = f."""
+    m1, m2, c1, c2, length, inertia = p[0], p[1], p[2], p[3], p[4], p[5]
+    shoulder, elbow, shoulder_velocity, elbow_velocity = state[0], state[1], state[2], state[3]
+    coupling = m2 * length * c2 * np.cos(elbow)
+    coriolis = m2 * length * c2 * np.sin(elbow)
+    m22 = m2 * c2**2 + inertia
+    m12 = m22 + coupling
+    m11 = m1 * c1**2 + m2 * length**2 + inertia + m22 + 2 * coupling
+    lower_weight = 9.8 * m2 * c2 * np.sin(shoulder + elbow)
+    weight = 9.8 * (m1 * c1 + m2 * length) * np.sin(shoulder) + lower_weight
+    f1 = coriolis * elbow_velocity * (elbow_velocity + 2 * shoulder_velocity) - weight
+    f2 = torque - coriolis * shoulder_velocity**2 - lower_weight
+    determinant = m11 * m22 - m12**2
+    shoulder_acceleration = (m22 * f1 - m12 * f2) / determinant
+    elbow_acceleration = (m11 * f2 - m12 * f1) / determinant
+    return shoulder_velocity, elbow_velocity, shoulder_acceleration, elbow_acceleration
+
+
+@_elementwise
+def _add_scaled(x: Any, scale: float, y: Any) -> Any:
+    """x + scale * y, for four coordinates."""
+    return x[0] + scale * y[0], x[1] + scale * y[1], x[2] + scale * y[2], x[3] + scale * y[3]
+
+
 CLASSIC = (CartPole, MountainCar, ContinuousMountainCar, Pendulum, Acrobot)
+COMPILED = (CartPole, MountainCar, Acrobot)
+"""The problems with discrete actions, which kernels can step."""
+_CART_POLE, _MOUNTAIN_CAR, _ACROBOT = range(3)
+_FIRST_TORQUE = 9  # Where `torques` begins in `Acrobot.parameters()`.
+
+
+class Equations(NamedTuple):
+    """A problem in the form that kernels take. `kind` is its index in `COMPILED`."""
+
+    kind: int
+    parameters: Array
+    start_box: Array
+
+    @classmethod
+    def of(cls, dynamics: ClassicDynamics) -> "Equations":
+        """The equations of an instance of one of the `COMPILED` classes."""
+        parameters = np.array(dynamics.parameters(), float)
+        return cls(COMPILED.index(type(dynamics)), parameters, np.array(dynamics.start_box))
+
+
+@lean_kernel
+def step_in_place(equations: Equations, state: Array, action: int) -> tuple[float, bool]:
+    """Overwrite `state` with the next state. Returns the reward and `terminated`."""
+    p = equations.parameters
+    if equations.kind == _MOUNTAIN_CAR:
+        (state[0], state[1]), reward, terminated = _mountain_car(p, state, action)
+        return reward, terminated
+    if equations.kind == _CART_POLE:
+        next_state, reward, terminated = _cart_pole(p, state, action)
+    else:
+        next_state, reward, terminated = _acrobot(p, state, p[_FIRST_TORQUE + action])
+    state[0], state[1], state[2], state[3] = next_state
+    return reward, terminated
+
+
+@inner_kernel
+def write_observation(equations: Equations, state: Array, observation: Array) -> None:
+    """Write the env's observation of `state`, in which an acrobot's angle is a cosine and sine."""
+    n_angles = 2 if equations.kind == _ACROBOT else 0
+    for axis in range(n_angles):
+        observation[2 * axis], observation[2 * axis + 1] = np.cos(state[axis]), np.sin(state[axis])
+    for axis in range(n_angles, len(state)):
+        observation[axis + n_angles] = state[axis]

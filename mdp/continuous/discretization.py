@@ -1,4 +1,4 @@
-"""From dynamics to a finite MDP."""
+"""Builds a finite MDP from continuous dynamics, by barycentric interpolation on a grid."""
 
 from __future__ import annotations
 
@@ -18,18 +18,18 @@ from mdp._utils.seeding import Seed, spawn
 from mdp.builders.assemble import assemble_rows
 from mdp.builders.rows import Rows
 from mdp.continuous.classic import ClassicDynamics
+from mdp.continuous.conversion import dynamics_of
 from mdp.continuous.dynamics import (
+    ActionSpace,
     Dynamics,
     Floats,
     checked_start,
     checked_step,
     coordinate_names,
+    is_bounded,
     is_random,
 )
-from mdp.continuous.grid import Discretization, DiscretizedMDP
-from mdp.continuous.known import dynamics_of
-from mdp.continuous.lattice import Lattice
-from mdp.continuous.spaces import ActionSpace, is_bounded
+from mdp.continuous.grid import Discretization, DiscretizedMDP, Lattice
 from mdp.envs.problem import ProblemLike
 from mdp.errors import ModelError
 from mdp.models.arguments import read_discount, read_numbers
@@ -37,10 +37,10 @@ from mdp.models.labels import Labels
 from mdp.models.matching import by_label
 from mdp.models.outcomes import MAX_ENTRIES
 
-_BLOCK = 2**14  # steps taken at once, so that the dynamics' temporaries stay in cache
-_BYTES_PER_OUTCOME = 100  # at the peak, while outcomes are sorted and merged
-_START_DRAWS = 20_000
-_RANDOM_DRAWS = 16
+_BATCH_SIZE = 2**14  # Small enough that the dynamics' temporary arrays stay in cache.
+_BYTES_PER_OUTCOME = 100  # Peak memory, while outcomes are sorted and merged.
+_START_SAMPLES = 20_000  # Samples that estimate the start distribution.
+_STOCHASTIC_SAMPLES = 16  # Samples for each state-action pair, if the dynamics are stochastic.
 
 
 @explains_keywords
@@ -58,7 +58,7 @@ def discretize(
 
     Each action is simulated from each point. The state it reaches is a weighted mean of the d + 1
     points around it, and those weights become the transition probabilities, so the model's
-    expected next state is the true one. A step beyond the bounds stops at the edge.
+    expected next state is the true one. A state beyond the bounds is clipped to them.
 
     Args:
         dynamics: A `Dynamics`, or a classic-control env or id, which has defaults for the rest.
@@ -68,7 +68,7 @@ def discretize(
         actions: The actions to choose from or, for a Box, how many evenly spaced values to try
             along each of its coordinates. By default, all the actions of a Discrete space.
         samples: How often to simulate each action from each point: by default once, or 16 times
-            if the dynamics are random.
+            if the dynamics are stochastic.
     """
     dynamics = dynamics_of(dynamics)
     if isinstance(dynamics, ClassicDynamics):
@@ -88,21 +88,21 @@ def discretize(
     lattice = _read_lattice(dynamics, bounds, bins)
     space = dynamics.action_space
     _check_size(lattice, _count_actions(space, actions), 1)
-    choices = _read_actions(space, actions)
+    action_list = _read_actions(space, actions)
     start = _start_distribution(dynamics, lattice, start_rng)
     names = coordinate_names(dynamics, len(lattice.shape))
     if samples is None:
-        samples = _RANDOM_DRAWS if _looks_random(dynamics, lattice, choices) else 1
+        samples = _STOCHASTIC_SAMPLES if _is_stochastic(dynamics, lattice, action_list) else 1
     samples = check_count("samples", samples)
-    _check_size(lattice, len(choices), samples)
-    rows, clipped = _simulate(dynamics, lattice, choices, samples, step_rng)
+    _check_size(lattice, len(action_list), samples)
+    rows, clipped = _simulate(dynamics, lattice, action_list, samples, step_rng)
     points = lattice.points(np.arange(lattice.size))
     model = assemble_rows(
         rows, discount=discount, start=start, features=points, time_limit=dynamics.time_limit
     )
     parts = {field.name: getattr(model, field.name) for field in fields(model)}
     named = DiscretizedMDP(**parts, coordinate_names=names)
-    return Discretization(named, choices, clipped, dynamics, lattice)
+    return Discretization(named, action_list, clipped, dynamics, lattice)
 
 
 def _simulate(
@@ -112,32 +112,34 @@ def _simulate(
     samples: int,
     rng: np.random.Generator,
 ) -> tuple[Rows, float]:
-    """Every pair's outcomes, and the share of steps that left the bounds."""
-    n_pairs, width = lattice.size * len(actions), len(lattice.shape) + 1
+    """The outcomes of every state-action pair, and the fraction of steps that were clipped."""
+    n_pairs, n_vertices = lattice.size * len(actions), len(lattice.shape) + 1
     n_steps = n_pairs * samples
-    corners, weights = np.empty((n_steps, width), np.uint32), np.empty((n_steps, width))
-    rewards, ended, clipped = np.empty(n_steps), np.empty(n_steps, dtype=bool), 0
-    for first in range(0, n_steps, _BLOCK):
-        block = slice(first, min(first + _BLOCK, n_steps))
-        points, chosen = np.divmod(np.arange(block.start, block.stop) // samples, len(actions))
-        moved, rewards[block], ended[block] = checked_step(
-            dynamics, lattice.points(points), actions[chosen], rng
+    corners, weights = np.empty((n_steps, n_vertices), np.uint32), np.empty((n_steps, n_vertices))
+    rewards, terminated, clipped = np.empty(n_steps), np.empty(n_steps, dtype=bool), 0
+    for first in range(0, n_steps, _BATCH_SIZE):
+        batch = slice(first, min(first + _BATCH_SIZE, n_steps))
+        points, action_indices = np.divmod(
+            np.arange(batch.start, batch.stop) // samples, len(actions)
         )
-        corners[block], weights[block] = lattice.locate(moved)
-        clipped += int((lattice.outside(moved) & ~ended[block]).sum())
-    # Where an episode ends makes no difference, so one outcome is enough.
-    corners[ended, 0] = corners[ended, weights[ended].argmax(axis=1)]
-    weights[ended] = np.eye(width)[0]
+        next_states, rewards[batch], terminated[batch] = checked_step(
+            dynamics, lattice.points(points), actions[action_indices], rng
+        )
+        corners[batch], weights[batch] = lattice.locate(next_states)
+        clipped += int((lattice.outside(next_states) & ~terminated[batch]).sum())
+    # The next state of a terminating step has no effect on values, so keep one vertex.
+    corners[terminated, 0] = corners[terminated, weights[terminated].argmax(axis=1)]
+    weights[terminated] = np.eye(n_vertices)[0]
     rows = Rows(
         Labels(range(lattice.size)),
         Labels(_action_labels(actions), "action"),
         available=np.ones((lattice.size, len(actions)), dtype=bool),
-        indptr=np.arange(n_pairs + 1) * (samples * width),
+        indptr=np.arange(n_pairs + 1) * (samples * n_vertices),
         next_states=corners.ravel(),
         probabilities=weights.ravel() / samples,
-        rewards=rewards if samples == 1 else rewards.repeat(width),
+        rewards=rewards if samples == 1 else rewards.repeat(n_vertices),
         per_outcome=samples > 1,
-        terminated=ended.repeat(width),
+        terminated=terminated.repeat(n_vertices),
     )
     return rows, clipped / n_steps
 
@@ -147,7 +149,7 @@ def _start_distribution(
 ) -> Floats | None:
     if type(dynamics).start is Dynamics.start:
         return None
-    states = checked_start(dynamics, _START_DRAWS, rng)
+    states = checked_start(dynamics, _START_SAMPLES, rng)
     if states.shape[1] != len(lattice.shape):
         raise ValueError(
             f"bounds has {len(lattice.shape)} pairs, but a state of {type(dynamics).__name__} "
@@ -157,7 +159,7 @@ def _start_distribution(
     return np.bincount(corners.ravel(), weights.ravel(), lattice.size) / len(states)
 
 
-def _looks_random(dynamics: Dynamics, lattice: Lattice, actions: NDArray[Any]) -> bool:
+def _is_stochastic(dynamics: Dynamics, lattice: Lattice, actions: NDArray[Any]) -> bool:
     rng = np.random.default_rng(0)
     points = lattice.points(rng.integers(lattice.size, size=1024))
     return is_random(dynamics.step, points, rng.choice(actions, len(points)))
@@ -176,32 +178,32 @@ def _check_size(lattice: Lattice, n_actions: int, samples: int) -> None:
 
 
 def _read_lattice(dynamics: Dynamics, bounds: ArrayLike, bins: Any) -> Lattice:
-    pairs = np.atleast_2d(read_numbers("bounds", bounds))
-    if pairs.shape[1:] != (2,) or not np.isfinite(pairs).all() or (np.diff(pairs) <= 0).any():
+    ranges = np.atleast_2d(read_numbers("bounds", bounds))
+    if ranges.shape[1:] != (2,) or not np.isfinite(ranges).all() or (np.diff(ranges) <= 0).any():
         raise ValueError(
             f"bounds must be a finite (low, high) pair for each state coordinate, with low below "
-            f"high, not {pairs.tolist()}"
+            f"high, not {ranges.tolist()}"
         )
-    counts = [bins] * len(pairs) if np.ndim(bins) == 0 else list(bins)
-    if len(counts) != len(pairs):
-        raise ValueError(f"bins has {len(counts)} numbers, but bounds has {len(pairs)} pairs")
-    low, high = pairs.T.copy()
+    counts = [bins] * len(ranges) if np.ndim(bins) == 0 else list(bins)
+    if len(counts) != len(ranges):
+        raise ValueError(f"bins has {len(counts)} numbers, but bounds has {len(ranges)} pairs")
+    low, high = ranges.T.copy()
     for angle in dynamics.angles:
-        if not 0 <= angle < len(pairs):
-            raise ValueError(f"coordinate {angle} is an angle, but bounds has {len(pairs)} pairs")
+        if not 0 <= angle < len(ranges):
+            raise ValueError(f"coordinate {angle} is an angle, but bounds has {len(ranges)} pairs")
         if math.isclose(high[angle] - low[angle], math.tau, rel_tol=1e-3):  # 3.14 stands for pi
             high[angle] = low[angle] + math.tau
         elif high[angle] - low[angle] > math.tau:
             raise ValueError(
                 f"coordinate {angle} is an angle in radians, and its bounds "
-                f"{pairs[angle].tolist()} span more than a full turn"
+                f"{ranges[angle].tolist()} span more than a full turn"
             )
     shape = tuple(check_count("bins", count, least=2) for count in counts)
     return Lattice(low, high, shape, tuple(dynamics.angles))
 
 
 def _count_actions(space: ActionSpace, actions: Any) -> int:
-    """How many actions there will be, found without listing them."""
+    """The number of actions, computed without enumerating them."""
     if np.ndim(actions) > 0:
         return len(actions)
     if isinstance(space, spaces.Discrete):
@@ -223,11 +225,11 @@ def _read_actions(space: ActionSpace, actions: Any) -> NDArray[Any]:
     listed = read_numbers("actions", actions)
     if len(listed) == 0 or listed[0].size != math.prod(space.shape or ()):
         raise ValueError(f"actions must list actions of {space}, not shape {listed.shape}")
-    choices = listed.reshape(len(listed), *space.shape or ()).astype(space.dtype)
-    for given, choice in zip(listed, choices, strict=True):
+    action_list = listed.reshape(len(listed), *space.shape or ()).astype(space.dtype)
+    for given, choice in zip(listed, action_list, strict=True):
         if choice not in space or not np.allclose(given.ravel(), choice.ravel(), atol=1e-3):
             raise ValueError(f"actions holds {given}, which is not an action of {space}")
-    return choices
+    return action_list
 
 
 def _action_labels(actions: NDArray[Any]) -> list[Any]:

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mdp._utils.checks import check_count, require_memory
 from mdp._utils.seeding import Seed, env_seed, spawn
-from mdp.continuous.dynamics import Floats
-from mdp.continuous.spaces import ActionSpace, check_action_space, draw_actions
+from mdp.continuous.dynamics import ActionSpace, Floats, check_action_space, draw_actions
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import Stepper, choose
 from mdp.errors import ModelError

@@ -1,30 +1,117 @@
-"""A continuous world on a grid: its MDP, and the way back from that MDP's policies."""
+"""A regular grid over continuous states, and the policies that act by interpolating on it."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mdp.continuous.dynamics import Dynamics, Floats, checked_states
-from mdp.continuous.lattice import Lattice
+from mdp.continuous.dynamics import Dynamics, Floats, checked_states, wrap
 from mdp.errors import PolicyError
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Context, Policy
 
 
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """A regular grid with `shape[i]` points along coordinate i, numbered in C order.
+
+    Both bounds are grid points, except for an angle that spans a full turn. That coordinate is
+    periodic: its upper bound equals its lower, and its last point is next to its first.
+    """
+
+    low: Floats
+    high: Floats
+    shape: tuple[int, ...]
+    angles: tuple[int, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def periodic(self) -> NDArray[np.bool_]:
+        is_angle = np.isin(np.arange(len(self.shape)), self.angles)
+        return is_angle & np.isclose(self.high - self.low, 2 * np.pi)
+
+    @cached_property
+    def cells(self) -> NDArray[np.int64]:
+        """The number of intervals along each coordinate."""
+        return np.array(self.shape) - ~self.periodic
+
+    @cached_property
+    def axes(self) -> tuple[Floats, ...]:
+        spans = zip(self.low, self.high, self.shape, self.periodic, strict=True)
+        return tuple(
+            np.linspace(low, high, n, endpoint=not periodic) for low, high, n, periodic in spans
+        )
+
+    def points(self, indices: NDArray[np.int64]) -> Floats:
+        """The (n, d) coordinates of the points with these numbers."""
+        multi_index = np.unravel_index(indices, self.shape)
+        return np.column_stack(
+            [axis[index] for axis, index in zip(self.axes, multi_index, strict=True)]
+        )
+
+    def outside(self, states: Floats) -> NDArray[np.bool_]:
+        """Which states lie beyond the bounds, where `locate` clips them."""
+        return abs(self._fractions(states) - 0.5).max(axis=1) > 0.5 + 1e-6
+
+    def locate(self, states: Floats) -> tuple[NDArray[np.int64], Floats]:
+        """Barycentric coordinates: the indices and weights of d + 1 grid points for each state.
+
+        The points are the vertices of the state's simplex in Kuhn's triangulation. They are reached
+        from the cell's lowest corner by stepping along the coordinates in order of decreasing
+        remainder. Like multilinear interpolation on all 2^d corners, this is exact for linear
+        functions.
+        """
+        cells, shape = self.cells, np.array(self.shape)
+        position = self._fractions(states).clip(0, 1) * cells
+        corner = np.minimum(position.astype(np.int64), cells - 1)
+        remainders = position - corner
+        order = np.argsort(-remainders, axis=1, kind="stable")
+        descending = np.take_along_axis(remainders, order, axis=1)
+        strides = self.size // np.cumprod(shape)
+        moves = ((corner + 1) % shape - corner) * strides
+        path = np.column_stack([corner @ strides, np.take_along_axis(moves, order, axis=1)])
+        return path.cumsum(axis=1), -np.diff(descending, axis=1, prepend=1.0, append=0.0)
+
+    def nearest(self, states: Floats) -> NDArray[np.int64]:
+        """The index of the grid point nearest to each state."""
+        multi_index = np.rint(self._fractions(states).clip(0, 1) * self.cells).astype(np.int64)
+        return np.ravel_multi_index(tuple(multi_index.T), self.shape, mode="wrap")
+
+    def interpolate(self, table: NDArray[np.float64], states: Floats) -> Floats:
+        """Interpolate a table, which has a row for each grid point, at these states."""
+        corners, weights = self.locate(states)
+        weights = weights.reshape(weights.shape + (1,) * (table.ndim - 1))
+        # A point with no weight must not count even if its value is infinite.
+        return (np.where(weights > 0, table[corners], 0.0) * weights).sum(axis=1)
+
+    def __str__(self) -> str:
+        return " x ".join(map(str, self.shape))
+
+    def _fractions(self, states: Floats) -> Floats:
+        """Where each coordinate lies between its bounds: 0 at the lower, 1 at the upper."""
+        offsets = states - (self.low + self.high) / 2
+        offsets[:, self.angles] = wrap(offsets[:, self.angles])
+        return offsets / (self.high - self.low) + 0.5
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class DiscretizedMDP(MDP):
-    """A model whose features are the coordinates of its states, with a name for each."""
+    """An MDP whose features are its states' named coordinates."""
 
     coordinate_names: tuple[str, ...] = ()
 
 
 def coordinates_of(model: MDP) -> dict[str, Floats]:
-    """Where a discretised model's states lie along each named coordinate; {} for other models."""
+    """The coordinates of a discretised model's states, by name; {} for other models."""
     if not isinstance(model, DiscretizedMDP) or model.features is None:
         return {}
     fits = len(model.coordinate_names) == model.features.shape[1]  # Unless they were replaced.
@@ -33,14 +120,14 @@ def coordinates_of(model: MDP) -> dict[str, Floats]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Discretization:
-    """What `discretize` returns. Its model approximates the world: the optimum is the grid's.
+    """The result of `discretize`. Its model, and so its optimum, approximates the problem's.
 
     Attributes:
         model: The MDP, with a state for each grid point in C order. `model.features` holds the
             points' coordinates, and `values.reshape(grid.shape)` lays values out along `axes`.
-        actions: The world's action for each of the model's.
-        clipped: The share of the model's steps that would leave the bounds, and stop at the edge.
-        dynamics: The world.
+        actions: The continuous problem's action for each of the model's.
+        clipped: The fraction of the model's transitions that were clipped to the bounds.
+        dynamics: The dynamics that were discretised.
     """
 
     model: MDP
@@ -60,20 +147,22 @@ class Discretization:
         return self.lattice.axes
 
     def interpolate(self, table: ArrayLike, observations: ArrayLike) -> Floats:
-        """Read a table with a row for each state, such as values, at n observations."""
+        """Interpolate a table with a row for each state, such as values, at n observations."""
         table = np.asarray(table, dtype=np.float64)
         if table.shape[:1] != (self.model.n_states,):
             raise ValueError(
                 f"the table needs a row for each of the {self.model.n_states:,} grid points, "
                 f"not shape {table.shape}"
             )
-        return self.lattice.interpolate(table, _states(self.dynamics, self.lattice, observations))
+        return self.lattice.interpolate(
+            table, _grid_states(self.dynamics, self.lattice, observations)
+        )
 
     def policy(self, policy: Any) -> Policy:
         """A policy on the env's own observations, from a solution or any policy on `model`.
 
         A solution acts greedily on its Q values, interpolated between the grid points. Any other
-        policy does what it would do at the nearest point.
+        policy takes its action at the nearest grid point.
         """
         q_values = getattr(policy, "q_values", None)
         if not isinstance(q_values, np.ndarray):
@@ -82,13 +171,13 @@ class Discretization:
                 raise PolicyError("this policy is of another model: it lacks some of the points")
             if table.has_memory:
                 raise PolicyError("this policy remembers grid points, which an env does not visit")
-            return _Nearest(self, table)
+            return _NearestPointPolicy(self, table)
         if q_values.shape != self.model.available.shape:
             raise PolicyError(
                 f"this solution is of another model: it has {q_values.shape} Q values, and the "
                 f"grid has {self.model.available.shape} states and actions"
             )
-        return _Interpolating(self, q_values)
+        return _InterpolatedGreedyPolicy(self, q_values)
 
     def __repr__(self) -> str:
         return (
@@ -99,7 +188,7 @@ class Discretization:
 
 
 class _GridPolicy(Policy):
-    """Keeps the grid without its model, which is far larger than a policy needs."""
+    """A policy on continuous observations. It omits the grid's MDP, which is large."""
 
     def __init__(self, grid: Discretization) -> None:
         self._dynamics, self._lattice, self._actions = grid.dynamics, grid.lattice, grid.actions
@@ -108,28 +197,28 @@ class _GridPolicy(Policy):
         return f"GridPolicy({type(self._dynamics).__name__}, {self._lattice} points)"
 
 
-class _Interpolating(_GridPolicy):
+class _InterpolatedGreedyPolicy(_GridPolicy):
     def __init__(self, grid: Discretization, q_values: Floats) -> None:
         super().__init__(grid)
         self._q_values = q_values
 
     def act(self, observations: Any, context: Context) -> NDArray[Any]:
-        states = _states(self._dynamics, self._lattice, observations)
+        states = _grid_states(self._dynamics, self._lattice, observations)
         return self._actions[self._lattice.interpolate(self._q_values, states).argmax(axis=1)]
 
 
-class _Nearest(_GridPolicy):
+class _NearestPointPolicy(_GridPolicy):
     def __init__(self, grid: Discretization, policy: Policy) -> None:
         super().__init__(grid)
         self._policy, self.uses_step = policy, policy.uses_step
 
     def act(self, observations: Any, context: Context) -> NDArray[Any]:
-        points = self._lattice.nearest(_states(self._dynamics, self._lattice, observations))
-        everything = np.ones((len(points), len(self._actions)), dtype=bool)
-        return self._actions[self._policy.act(points, replace(context, mask=everything))]
+        points = self._lattice.nearest(_grid_states(self._dynamics, self._lattice, observations))
+        all_available = np.ones((len(points), len(self._actions)), dtype=bool)
+        return self._actions[self._policy.act(points, replace(context, mask=all_available))]
 
 
-def _states(dynamics: Dynamics, lattice: Lattice, observations: Any) -> Floats:
+def _grid_states(dynamics: Dynamics, lattice: Lattice, observations: Any) -> Floats:
     states = checked_states(dynamics, observations)
     if states.shape[1] != len(lattice.shape):
         raise PolicyError(

@@ -1,4 +1,4 @@
-"""Linear dynamics with quadratic costs: the continuous world whose optimum is known."""
+"""Linear dynamics with quadratic costs, for which the optimal policy is known."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from mdp.models.matching import axes_of, reindex_like
 
 
 class LinearQuadratic(Dynamics):
-    """The world x' = A x + B u + noise * z with reward -(x'Q x + u'R u), and z standard normal.
+    """The system x' = A x + B u + noise * z with reward -(x'Q x + u'R u), and z standard normal.
 
     Args:
         state_matrix: A, of shape (d, d).
@@ -68,14 +68,14 @@ class LinearQuadratic(Dynamics):
         actions = actions.astype(np.float64).clip(-self.action_limit, self.action_limit)
         costs = np.vecdot(states @ self.state_cost, states)
         costs += np.vecdot(actions @ self.action_cost, actions)
-        moved = states @ self.state_matrix.T + actions @ self.action_matrix.T
-        return moved, -costs, np.zeros(len(states), dtype=bool)
+        next_states = states @ self.state_matrix.T + actions @ self.action_matrix.T
+        return next_states, -costs, np.zeros(len(states), dtype=bool)
 
     def step(self, states: Floats, actions: NDArray[Any], rng: np.random.Generator) -> Step:
-        moved, rewards, terminated = self.mean_step(states, actions, rng)
+        next_states, rewards, terminated = self.mean_step(states, actions, rng)
         if self.noise:
-            moved += self.noise * rng.standard_normal(moved.shape)
-        return moved, rewards, terminated
+            next_states += self.noise * rng.standard_normal(next_states.shape)
+        return next_states, rewards, terminated
 
     def start(self, count: int, rng: np.random.Generator) -> Floats:
         return rng.uniform(-self.start_limit, self.start_limit, (count, len(self.state_matrix)))
@@ -96,7 +96,7 @@ def linear_quadratic(
     action_limit: float = 4.0,
     time_limit: int = 50,
 ) -> LinearQuadratic:
-    """A puck on a line, to bring to rest at 0 with a continuous force; LQR is its optimum.
+    """A double integrator: bring a mass on a line to rest at 0. LQR is its optimal policy.
 
     The state is its position and velocity, and a step lasts a tenth of a second. The reward is
     minus the sum of their squares and of `action_cost` times the squared force.
@@ -131,10 +131,10 @@ def _read_cost(name: str, given: ArrayLike, size: int, *, definite: bool) -> Flo
     rounding = 1e-12 * abs(matrix).max()
     if abs(matrix - matrix.T).max() > 1e3 * rounding:
         raise ModelError(f"{name} must be symmetric, not {matrix.tolist()}")
-    least = np.linalg.eigvalsh(matrix)[0]
-    if least <= 0 if definite else least < -rounding:
+    smallest = np.linalg.eigvalsh(matrix)[0]
+    if smallest <= 0 if definite else smallest < -rounding:
         raise ModelError(
             f"{name} must be positive {'' if definite else 'semi'}definite, but it has the "
-            f"eigenvalue {least:g}. It is a cost: the reward is its negative"
+            f"eigenvalue {smallest:g}. It is a cost: the reward is its negative"
         )
     return (matrix + matrix.T) / 2

@@ -1,7 +1,7 @@
 """Control of continuous worlds by planning trajectories in their dynamics."""
 
 from mdp._utils.seeding import Seed
-from mdp.continuous.known import dynamics_of
+from mdp.continuous.conversion import dynamics_of
 from mdp.envs.problem import ProblemLike
 from planners.control.ilqr import ilqr
 from planners.control.lqr import Regulator, lqr

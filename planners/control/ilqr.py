@@ -12,17 +12,17 @@ from numpy.typing import ArrayLike
 from mdp._utils.checks import check_count, check_fraction, require_memory
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed
+from mdp.continuous.conversion import dynamics_of
 from mdp.continuous.dynamics import (
     Dynamics,
     Floats,
     checked_states,
     coordinate_names,
+    is_bounded,
     is_random,
     shaped_step,
 )
-from mdp.continuous.known import dynamics_of
 from mdp.continuous.shooting import Shooting
-from mdp.continuous.spaces import is_bounded
 from mdp.envs.problem import ProblemLike
 from mdp.errors import ModelError
 from mdp.io.frames import Spelling

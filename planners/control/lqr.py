@@ -8,8 +8,8 @@ import numpy as np
 
 from mdp._utils.checks import check_count, check_fraction, require_memory
 from mdp._utils.keywords import explains_keywords
+from mdp.continuous.conversion import dynamics_of
 from mdp.continuous.dynamics import Floats, checked_states
-from mdp.continuous.known import dynamics_of
 from mdp.continuous.linear_quadratic import LinearQuadratic
 from mdp.envs.problem import ProblemLike
 from mdp.errors import ConvergenceError, ModelError, PolicyError

@@ -3,7 +3,7 @@
 from mdp._utils.checks import check_choice, check_count
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed
-from mdp.continuous.known import dynamics_of
+from mdp.continuous.conversion import dynamics_of
 from mdp.continuous.shooting import Shooting
 from mdp.envs.problem import ProblemLike
 from mdp.policies.policy import Policy

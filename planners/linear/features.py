@@ -10,7 +10,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 from mdp._utils.spaces import NUMERIC, batch_row, batch_size, to_numpy
 from mdp.continuous.classic import CartPole
-from mdp.continuous.known import dynamics_of, has_dynamics
+from mdp.continuous.conversion import dynamics_of, has_dynamics
 from mdp.envs.problem import Problem
 from mdp.errors import PolicyError, warn
 from mdp.models.model import MDP

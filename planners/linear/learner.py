@@ -14,7 +14,8 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 from mdp._utils.spaces import Numbering, choice_counts
-from mdp.continuous.compiled import Equations, compilable
+from mdp.continuous.classic import Equations
+from mdp.continuous.conversion import compilable_dynamics
 from mdp.envs.stepper import training_limit
 from mdp.errors import ConvergenceError, FileError
 from mdp.models.sampling import sampler_of
@@ -115,7 +116,7 @@ class LinearLearner(TableAgent):
         """Step the equations where they are known, and otherwise the env. Gives their features."""
         coder, problem = self._coder, self._resolved
         self._position = Position.between_episodes()
-        if isinstance(coder, Vectors) or (dynamics := compilable(problem)) is None:
+        if isinstance(coder, Vectors) or (dynamics := compilable_dynamics(problem)) is None:
             self._source, self._limit = CodedEnv(problem, coder, self.rng), None
             self._source.available = self._table.available
             return self._source.features
@@ -196,7 +197,7 @@ class LinearLearner(TableAgent):
 
     def _training_context(self) -> AbstractContextManager[Any]:
         if isinstance(self._source, Simulation) and isinstance(self.problem, gym.Env):
-            now = compilable(self._resolved)  # The user may have changed the env.
+            now = compilable_dynamics(self._resolved)  # The user may have changed the env.
             if not (
                 now
                 and np.array_equal(Equations.of(now).parameters, self._source.equations.parameters)

@@ -14,7 +14,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel
 from mdp._utils.seeding import env_seed
 from mdp._utils.spaces import batched
-from mdp.continuous.compiled import Equations, advance, show
+from mdp.continuous.classic import Equations, step_in_place, write_observation
 from mdp.envs.problem import Problem
 from planners.linear.features import Sparse, Tiles, Vectors
 from planners.linear.tile_coding import Tiling, find_tiles
@@ -44,13 +44,13 @@ def _start(source: Simulation, rng: Generator) -> int:
 
 
 def _step(source: Simulation, state: int, action: int, rng: Generator) -> tuple[float, int, bool]:
-    reward, ended = advance(source.equations, source.state, action)
+    reward, ended = step_in_place(source.equations, source.state, action)
     return reward, ROWS if ended else _look(source, 1 - state), False
 
 
 @inner_kernel
 def _look(source: Simulation, row: int) -> int:
-    show(source.equations, source.state, source.observation)
+    write_observation(source.equations, source.state, source.observation)
     find_tiles(source.tiling, source.observation, source.indices[row])
     return row
 

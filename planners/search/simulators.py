@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 
 from mdp._utils.arrays import Array
+from mdp.continuous.conversion import dynamics_of
 from mdp.continuous.dynamics import Dynamics, Step, checked_states, checked_step
-from mdp.continuous.known import dynamics_of
 from mdp.errors import PolicyError
 from mdp.models.model import MDP
 from mdp.models.sampling import draw_outcomes, sampler_of

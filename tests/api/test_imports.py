@@ -29,7 +29,6 @@ CONVENIENCES = [
     "mdp.models.pomdp.POMDP.save",
     "mdp.policies.tabular.TabularPolicy.save",
     "mdp.policies.tabular.TabularPolicy.to_frame",
-    "mdp.continuous.dynamics.Dynamics.as_env",
 ]
 
 SOLVE = "import mdp, planners; print(planners.solve(mdp.worlds.forest()).values.round(3))"

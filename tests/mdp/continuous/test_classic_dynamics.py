@@ -8,7 +8,7 @@ from gymnasium.envs.classic_control import PendulumEnv
 from gymnasium.utils.env_checker import check_env
 
 from mdp import ModelError, discretize, dynamics_of, evaluate
-from mdp.continuous.known import has_dynamics
+from mdp.continuous.conversion import has_dynamics
 from support.small_dynamics import Given, Walk, endless
 
 IDS = ["CartPole-v1", "MountainCar-v0", "Pendulum-v1", "MountainCarContinuous-v0", "Acrobot-v1"]

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from mdp import ModelError, PolicyError, TabularPolicy, discretize, evaluate
-from mdp.continuous.lattice import Lattice
+from mdp.continuous.grid import Lattice
 from mdp.continuous.linear_quadratic import LinearQuadratic
 from planners import backward_induction, lqr, solve
 from support.small_dynamics import Given, Walk, endless

@@ -134,9 +134,13 @@ def test_an_ensemble_draws_a_member_and_averages_for_planning(swings):
 
 
 def test_a_model_predicts_what_its_network_was_trained_to(swings, pendulum_model):
-    frame, (network,) = pendulum_model.frame, pendulum_model.networks
-    inputs = (np.hstack([swings.states, swings.actions]) - frame.input_mean) / frame.input_scale
-    outputs = frame.output_mean + frame.output_scale * network.predict(np.float32(inputs))[:, :-1]
+    metadata, (network,) = pendulum_model.metadata, pendulum_model.networks
+    inputs = (
+        np.hstack([swings.states, swings.actions]) - metadata.input_mean
+    ) / metadata.input_scale
+    outputs = (
+        metadata.output_mean + metadata.output_scale * network.predict(np.float32(inputs))[:, :-1]
+    )
     rewards = pendulum_model.step(swings.states, swings.actions, RNG)[1]
     np.testing.assert_allclose(rewards, outputs[:, -1], atol=1e-4)
 

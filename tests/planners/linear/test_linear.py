@@ -10,7 +10,8 @@ import pytest
 from gymnasium import spaces
 
 from mdp import ConvergenceError, FileError, PolicyError, evaluate, worlds
-from mdp.continuous.compiled import Equations, advance, compilable, show
+from mdp.continuous.classic import Equations, step_in_place, write_observation
+from mdp.continuous.conversion import compilable_dynamics
 from mdp.envs.problem import Problem
 from planners import LinearQLearning, LinearSarsa, QLearning, Sarsa, TileCoding, solve
 from planners.linear.features import Tiles
@@ -78,15 +79,15 @@ def test_points_share_tiles_as_they_are_near(dimensions):
 @pytest.mark.parametrize("name", ["MountainCar-v0", "CartPole-v1", "Acrobot-v1"])
 def test_the_compiled_equations_are_gymnasiums(name):
     env, rng = gym.make(name), np.random.default_rng(0)
-    dynamics, core = compilable(Problem(env)), env.unwrapped
+    dynamics, core = compilable_dynamics(Problem(env)), env.unwrapped
     equations, seen = Equations.of(dynamics), np.zeros(env.observation_space.shape)
     low, high = np.transpose(dynamics.default_grid().bounds)
     for state in rng.uniform(low, high, (300, len(low))):
         core.reset(seed=0)
         core.state, action = state.copy(), int(rng.integers(env.action_space.n))
         observation, *outcome = core.step(action)[:3]
-        assert list(advance(equations, state, action)) == outcome
-        show(equations, state, seen)
+        assert list(step_in_place(equations, state, action)) == outcome
+        write_observation(equations, state, seen)
         np.testing.assert_allclose(seen, observation, rtol=1e-5, atol=1e-6)
 
 
