@@ -1,1 +1,1 @@
-"""Builders: arrays, counts, functions and maps, each turned into an MDP."""
+"""Building models from arrays, functions and gridworld maps."""

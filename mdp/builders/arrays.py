@@ -1,6 +1,13 @@
-"""Reading the arrays of `MDP.from_arrays`."""
+"""Building a model from transition and reward arrays, frames or dicts: `MDP.from_arrays`.
 
-from collections.abc import Hashable, Iterable
+Labels are matched by `mdp.models.matching`. `AxisLabels` only decides which labels to match an
+argument to, since a new model's labels may be given, or may be those of its first frame.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,13 +15,21 @@ import scipy.sparse as sp
 
 from mdp._utils.arrays import Array, sparse_rows
 from mdp.builders.assemble import assemble_rows, check_size
-from mdp.builders.axes import AxisLabels, arrange
 from mdp.builders.rows import Rows
-from mdp.errors import ModelError
+from mdp.errors import ModelError, warn
 from mdp.models import arguments
 from mdp.models.arguments import read_numbers
 from mdp.models.labels import Labels
-from mdp.models.matching import depth, is_dict, is_labelled
+from mdp.models.matching import (
+    are_indices,
+    by_label,
+    depth,
+    find_labels,
+    is_default_index,
+    is_dict,
+    is_labelled,
+    match_labels,
+)
 from mdp.models.measures import find_objective, objective_rewards
 from mdp.models.model import MDP
 
@@ -39,7 +54,7 @@ def from_arrays(
     features: Any,
     **settings: Any,
 ) -> MDP:
-    """Match whatever has labels, check the shapes, and build; see `MDP.from_arrays`."""
+    """Align labelled arguments, check their shapes, and build the model; see `MDP.from_arrays`."""
     if layout is not None and layout not in _LAYOUTS:
         raise ModelError(f"layout must be one of {', '.join(_LAYOUTS)}, not {layout!r}")
     states, actions = AxisLabels(state_labels, "state"), AxisLabels(action_labels, "action")
@@ -47,25 +62,25 @@ def from_arrays(
     if is_dict(transitions):
         by_action = all(depth(x) == 2 and not is_dict(x) for x in transitions.values())
     layout = layout or ("action_first" if by_action else None)
-    by_pair, axes = (states, actions, states), _axes(states, actions, layout)
+    by_pair, axes = (states, actions, states), _axes_by_ndim(states, actions, layout)
 
     if is_labelled(transitions) and transitions.ndim == 2 == transitions.index.nlevels:
         transitions = sp.csr_array(
-            read_numbers("transitions", arrange(transitions, "transitions", by_pair, 0))
+            read_numbers("transitions", _arrange(transitions, "transitions", by_pair, 0))
         )
-    transitions = arrange(transitions, "transitions", axes[3], 0)
+    transitions = _arrange(transitions, "transitions", axes[3], 0)
     matrix = _as_matrix("transitions", transitions, layout)
     n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
     labels = states.model_labels(n_states), actions.model_labels(n_actions)
     measures = {}
-    if _are_named(rewards, states, actions):
+    if _is_dict_of_measures(rewards, states, actions):
         find_objective(rewards)
         for name, part in rewards.items():
             measures[name] = _read_amounts(part, repr(name), matrix, layout, states, actions)
         rewards = objective_rewards(measures)
     else:
         rewards = _read_amounts(rewards, "rewards", matrix, layout, states, actions)
-    available = _read_available(arrange(available, "available", axes[2], False), *labels)
+    available = _read_available(_arrange(available, "available", axes[2], False), *labels)
     rows = Rows(
         *labels,
         available,
@@ -76,7 +91,7 @@ def from_arrays(
         per_outcome=rewards.ndim == 1,
         measures=measures,
     )
-    # The model's own labels may be only numbers, where these three use the frames' names.
+    # These three arguments may use the frames' labels, even if the model's are only indices.
     terminal = arguments.read_terminal(terminal, states.labels_for(terminal))
     if start is not None:
         start = arguments.read_start(start, states.labels_for(start), terminal)
@@ -86,7 +101,7 @@ def from_arrays(
 
 
 def read_amounts(given: Any, name: str, model: MDP) -> Array:
-    """Rewards for a model that exists: (S, A), or one for each of its outcomes."""
+    """Read rewards or a measure for an existing model, as (S, A) or one for each outcome."""
     states, actions = (
         AxisLabels(model.state_labels, "state"),
         AxisLabels(model.action_labels, "action"),
@@ -101,16 +116,16 @@ def read_amounts(given: Any, name: str, model: MDP) -> Array:
     return amounts if amounts.ndim == 1 else np.where(model.available, amounts, 0.0)
 
 
-def _axes(
+def _axes_by_ndim(
     states: AxisLabels, actions: AxisLabels, layout: str | None
 ) -> dict[int, list[AxisLabels]]:
-    """What the axes of an argument stand for, by how many it has."""
+    """Map the number of axes of an argument to what each of those axes stands for."""
     by_pair, order = (states, actions, states), _LAYOUTS[layout or "state_first"][1]
     return {1: [states], 2: [states, actions], 3: [by_pair[order.index(i)] for i in range(3)]}
 
 
-def _are_named(rewards: Any, *axes: AxisLabels) -> bool:
-    """Whether `rewards` is a dict of named amounts, and not one by state or by action."""
+def _is_dict_of_measures(rewards: Any, *axes: AxisLabels) -> bool:
+    """Whether `rewards` is a dict of measures, rather than one keyed by state or by action."""
     if not is_dict(rewards) or not all(isinstance(key, str) for key in rewards):
         return False
     known = [names for axis in axes for names in axis.known()]
@@ -121,13 +136,13 @@ def _are_named(rewards: Any, *axes: AxisLabels) -> bool:
 def _read_amounts(
     given: Any, name: str, matrix: Any, layout: str | None, states: AxisLabels, actions: AxisLabels
 ) -> Array:
-    """A new array of the (S, A) rewards or amounts, or of one for each entry of `matrix`."""
+    """Read rewards or a measure into a new array: (S, A), or one for each entry of `matrix`."""
     n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
     if is_labelled(given) and given.shape == matrix.shape != (n_states, n_actions):
-        given = arrange(given, name, (states, actions, states))
+        given = _arrange(given, name, (states, actions, states))
     elif is_labelled(given) and given.ndim == 1 and actions.identifies(given.index, states):
         raise ModelError(f"{name} is labelled by action: give it a row for each state, (S, A)")
-    given = arrange(given, name, _axes(states, actions, layout).get(depth(given), []))
+    given = _arrange(given, name, _axes_by_ndim(states, actions, layout).get(depth(given), []))
     if sp.issparse(given) and given.shape in ((n_states,), (n_states, n_actions)):
         given = given.toarray()
     elif sp.issparse(given) and layout == "action_first" and n_actions > 1:
@@ -146,26 +161,30 @@ def _read_amounts(
                 f"{name} must have shape ({n_states},), ({n_states}, {n_actions}) or that of "
                 f"transitions, not {given.shape}"
             )
-    paid = _as_matrix(name, given, None if _is_sparse(given) else layout)
-    if paid.shape != matrix.shape:
+    amounts = _as_matrix(name, given, None if _is_sparse(given) else layout)
+    if amounts.shape != matrix.shape:
+        n_pairs, n_columns = amounts.shape
         raise ModelError(
-            f"{name} are for {paid.shape[1]} states and {paid.shape[0] // paid.shape[1]} actions, "
+            f"{name} are for {n_columns} states and {n_pairs // n_columns} actions, "
             f"but transitions are for {n_states} and {n_actions}"
         )
-    return _each_outcome(paid, matrix)
+    return _amounts_by_outcome(amounts, matrix)
 
 
-def _each_outcome(paid: Any, matrix: Any) -> Array:
-    """The entries of `paid` at the places where `matrix` stores one."""
+def _amounts_by_outcome(amounts: Any, matrix: Any) -> Array:
+    """Return the entries of `amounts` at the positions that `matrix` stores."""
     pairs = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     if pairs.size == 0:
         return np.empty(0)
-    rewards = np.asarray(paid[pairs, matrix.indices[: matrix.nnz]], np.float64)
-    # A reward that is not finite is a mistake even on an impossible outcome: let it be reported.
-    spoiled = np.flatnonzero(~np.isfinite(paid.data))
-    if spoiled.size:
+    rewards = np.asarray(amounts[pairs, matrix.indices[: matrix.nnz]], np.float64)
+    # A non-finite reward is an error even on an impossible outcome. Copy it to the possible
+    # outcomes of its state-action pair, so that validation reports it.
+    non_finite = np.flatnonzero(~np.isfinite(amounts.data))
+    if non_finite.size:
         by_pair = np.zeros(matrix.shape[0])
-        by_pair[np.searchsorted(paid.indptr, spoiled, side="right") - 1] = paid.data[spoiled]
+        by_pair[np.searchsorted(amounts.indptr, non_finite, side="right") - 1] = amounts.data[
+            non_finite
+        ]
         rewards = np.where(by_pair[pairs] == 0, rewards, by_pair[pairs])
     return rewards
 
@@ -178,7 +197,7 @@ def _is_sparse(given: Any) -> bool:
 
 
 def _as_matrix(name: str, given: Any, layout: str | None) -> Any:
-    """`given` as a CSR array with row `s * A + a`, which may share its memory."""
+    """Convert `given` to a CSR array with row `s * A + a`, which may share its memory."""
     if not _is_sparse(given):
         return _from_dense(name, read_numbers(name, given), layout)
     expected = "state_first" if sp.issparse(given) else "action_first"
@@ -195,7 +214,7 @@ def _as_matrix(name: str, given: Any, layout: str | None) -> Any:
 
 
 def _interleave(name: str, matrices: Any) -> Any:
-    """One matrix with row `s * A + a`, from one (S, S) matrix for each action."""
+    """Combine one (S, S) matrix for each action into one matrix with row `s * A + a`."""
     shapes = [np.shape(matrix) for matrix in matrices]
     n_states = shapes[0][0]
     if set(shapes) != {(n_states, n_states)}:
@@ -226,3 +245,131 @@ def _read_available(available: Any, states: Labels, actions: Labels) -> Array:
     if flags.shape != shape or not np.isin(flags, (0, 1)).all():
         raise ModelError(f"available must be a boolean array of shape {shape}")
     return flags.astype(bool)
+
+
+class AxisLabels:
+    """The labels in which the arguments may name the states, or the actions.
+
+    Attributes:
+        labels: The model's labels, once they are known.
+        frame_labels: The first pandas index met that uses none of `labels`. Its order becomes the
+            model's, and later arguments may use either set of labels.
+    """
+
+    def __init__(self, labels: Iterable[Hashable] | None, kind: str) -> None:
+        self.kind = kind
+        self.labels = None if labels is None else Labels(labels, kind)
+        self.frame_labels: Labels | None = None
+        self._in_use: Labels | None = None  # The labels of the last index that had any.
+
+    def known(self) -> list[Labels]:
+        """Return the sets of labels met so far, the model's first."""
+        return [labels for labels in (self.labels, self.frame_labels) if labels]
+
+    def used_by(self, index: Any) -> Labels | None:
+        """Return the known set of labels that a pandas index uses, if any."""
+        return next((labels for labels in self.known() if _uses(index, labels)), None)
+
+    def identifies(self, index: Any, other: AxisLabels) -> bool:
+        """Whether the labels of a pandas index show that it is this axis, and not `other`."""
+        labels = self.used_by(index)
+        return bool(labels and not are_indices(labels) and not other.used_by(index))
+
+    def order_for(self, index: Any) -> Labels | None:
+        """Return the labels to match a pandas index to, or None to read it by position."""
+        if is_default_index(index):
+            return self.labels
+        labels = self.used_by(index)
+        if not labels and self._in_use and (find_labels(index, self._in_use) >= 0).any():
+            # Rows 0, 1, 2 with columns 1, 2, 3, as a crosstab has, must not be read by position.
+            match_labels(list(index), self._in_use, f"a frame's {self.kind}s")
+        fits = index.is_unique and len(index) == len(self.labels or index)
+        if not labels and self.frame_labels is None and fits:
+            numbers = Labels(range(len(index)), self.kind)
+            labels = numbers if _uses(index, numbers) else Labels(index, self.kind)
+            self.frame_labels = labels
+        self._in_use = labels or self._in_use
+        return labels
+
+    def model_labels(self, n: int) -> Labels:
+        """Return the model's `n` labels, which are 0, 1, 2, ... unless others were given."""
+        if self.labels is None:
+            self.labels = Labels(range(n), self.kind)
+        if len(self.labels) != n:
+            raise ModelError(
+                f"there are {n} {self.kind}s, but {len(self.labels)} {self.kind}_labels"
+            )
+        return self.labels
+
+    def labels_for(self, given: Any) -> Labels:
+        """Return the set of labels that a `start`, `terminal` or `features` argument uses."""
+        assert self.labels is not None
+        if is_labelled(given) and (given.ndim > 1 or given.values.dtype.kind in "biuf"):
+            return self.order_for(given.index) or self.labels
+        if self.frame_labels is None or isinstance(given, np.ndarray | Iterator):
+            return self.labels
+        is_single = any(given in x for x in self.known()) or not isinstance(given, Collection)
+        listed = [given] if is_single else list(given)
+        in_model, in_frames = ([labels.find(x) for x in listed] for labels in self.known())
+        if None not in in_model + in_frames and in_model != in_frames:
+            warn(
+                f"{given!r:.80} is read in the model's labels, {self.labels}, and not in the "
+                f"frames', {self.frame_labels}. Pass the latter as {self.kind}_labels to use them."
+            )
+        return self.frame_labels if None in in_model and None not in in_frames else self.labels
+
+
+def _uses(index: Any, labels: Labels) -> bool:
+    """Whether a pandas index is written in `labels`, though some of its entries may be wrong."""
+    if is_default_index(index):
+        return False
+    found = find_labels(index, labels) >= 0
+    # An index 1 to n overlaps the numbering 0 to n - 1 without being written in it.
+    return bool(found.all() if len(index) == len(labels) and are_indices(labels) else found.any())
+
+
+def _arrange(given: Any, name: str, axes: Sequence[AxisLabels], fill: Any = None) -> Any:
+    """Return `given` with each frame or dict in it reordered to follow `axes`, without labels."""
+    if is_labelled(given):
+        return _arrange_frame(given, name, axes, fill)
+    if not axes or not (is_dict(given) or isinstance(given, list | tuple)) or not given:
+        return given
+    axis, *inner = axes
+    if is_dict(given):
+        if not axis.known():
+            is_numbered = set(given) == set(range(len(given)))
+            axis.labels = Labels(range(len(given)) if is_numbered else given, axis.kind)
+        labels = axis.known()[0]
+        if axis.frame_labels and next(iter(given)) in axis.frame_labels:
+            labels = axis.frame_labels
+        allow_missing = fill is not None and not inner
+        positions = match_labels(list(given), labels, name, allow_missing=allow_missing)
+        assert positions is not None  # A list is always matched by label.
+        entries = [*given.values(), fill]
+        given = [entries[position] for position in positions.tolist()]
+    return [_arrange(part, name, inner, fill) for part in given] if inner else given
+
+
+def _arrange_frame(given: Any, name: str, axes: Sequence[AxisLabels], fill: Any) -> Any:
+    if len(axes) == 3 and given.ndim == 2:
+        pairs = _pair_labels(given.index, axes[0], axes[1])
+        return by_label(given, name, pairs, axes[2].order_for(given.columns), fill=fill)
+    if given.ndim == len(axes) == 2:
+        rows, columns = axes
+        if columns.identifies(given.index, rows) or rows.identifies(given.columns, columns):
+            given = given.T
+    orders = [axis.order_for(index) for axis, index in zip(axes, given.axes, strict=False)]
+    return by_label(given, name, *orders, fill=fill)
+
+
+def _pair_labels(index: Any, states: AxisLabels, actions: AxisLabels) -> Labels | None:
+    """Return the labels to match an index of state-action pairs to, or None to use position."""
+    if states.known() and actions.known():
+        pairs = Labels(product(states.known()[0], actions.known()[0]), "pair")
+        if _uses(index, pairs):
+            return pairs
+    if index.nlevels != 2:
+        return None
+    first, second = (index.unique(level) for level in range(2))
+    levels = states.order_for(first) or first, actions.order_for(second) or second
+    return Labels(product(*levels), "pair")

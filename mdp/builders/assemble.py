@@ -1,4 +1,4 @@
-"""Where every builder ends: outcomes in, a validated model out."""
+"""The last step of every builder: validating outcomes and assembling them into a model."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp._utils.checks import require_memory
-from mdp.builders.rows import Rows, stable_order
-from mdp.builders.validation import checked_outcomes
+from mdp.builders.rows import Rows, in_canonical_order, stable_order
 from mdp.errors import ModelError
 from mdp.models import arguments
 from mdp.models.labels import Labels
-from mdp.models.measures import NO_GROUPS
+from mdp.models.measures import NO_GROUPS, NO_MEASURES, Measures
 from mdp.models.model import MDP
-from mdp.models.outcomes import MAX_ENTRIES
+from mdp.models.outcomes import MAX_ENTRIES, Outcomes
 
 if TYPE_CHECKING:
     from mdp.models.grid_layout import GridLayout
 
 
 def check_size(n_states: int, n_actions: int, n_outcomes: int, *, held: bool = False) -> None:
-    """Refuse a model that cannot be indexed or held. `held`: its outcomes are in memory."""
+    """Refuse a model too large to index or to store. If `held`, its outcomes are in memory."""
     size = f"{n_states:,} states, {n_actions:,} actions and {n_outcomes:,} outcomes"
     if n_states == 0 or n_actions == 0:
         raise ModelError(f"a model needs a state and an action, and this one has {size}")
@@ -52,8 +52,9 @@ def assemble(
 ) -> MDP:
     """Build a model from parallel arrays with one entry for each outcome, in any order.
 
-    States and actions are indices into their labels. A pair is available if it has an outcome.
-    A measure is one more such array, or is (S, A). `settings` are those of `assemble_rows`.
+    States and actions are indices into their labels. An action is available in a state if it has
+    an outcome there. A measure is one more such array, or is (S, A). `settings` are those of
+    `assemble_rows`.
     """
     state_labels, action_labels = Labels(state_labels, "state"), Labels(action_labels, "action")
     n_states, n_actions = len(state_labels), len(action_labels)
@@ -94,7 +95,7 @@ def assemble_rows(
     """Validate `rows` and build their model. The options are those of `MDP.from_arrays`."""
     discount = arguments.read_discount(discount)
     terminal = arguments.read_terminal(terminal, rows.state_labels)
-    outcomes, measures = checked_outcomes(rows, terminal, normalize)
+    outcomes, measures = validate_outcomes(rows, terminal, normalize)
     return MDP(
         outcomes,
         discount,
@@ -107,3 +108,167 @@ def assemble_rows(
         measures=measures,
         groups=arguments.read_groups(groups, rows.state_labels, NO_GROUPS),
     )
+
+
+def validate_outcomes(
+    rows: Rows, terminal: Array, normalize: bool = False
+) -> tuple[Outcomes, Measures]:
+    """Validate `rows`, and convert them and their measures to the form that a model stores."""
+    rows = _check_numbers(_drop_unavailable(rows, terminal))
+    rows = in_canonical_order(_mark_terminations(rows, terminal))
+    return _pack_outcomes(rows, normalize), _pack_measures(rows)
+
+
+def _drop_unavailable(rows: Rows, terminal: Array) -> Rows:
+    """Drop the outcomes of terminal states and of unavailable actions."""
+    if terminal.all():
+        raise ModelError("every state is terminal, so there is nothing to decide")
+    if rows.available.all() and not terminal.any():
+        return rows
+    available = rows.available & ~terminal[:, None]
+    if (stuck := ~available.any(axis=1) & ~terminal).any():
+        raise ModelError(
+            f"state {rows.state_labels[stuck.argmax()]!r} has no action: give it one, or "
+            "declare it terminal"
+        )
+    if (counts := np.diff(rows.indptr))[~available.ravel()].any():
+        rows = rows.keep(np.repeat(available.ravel(), counts))
+    rewards = rows.rewards if rows.per_outcome else np.where(available.ravel(), rows.rewards, 0.0)
+    return replace(rows, available=available, rewards=rewards)
+
+
+def _check_numbers(rows: Rows) -> Rows:
+    """Refuse invalid rewards, probabilities and next states, and drop impossible outcomes."""
+    for name, amounts in rows.measures.items():
+        if not (finite := np.isfinite(amounts) | (amounts.ndim == 2 and ~rows.available)).all():
+            bad = finite.argmin()
+            raise ModelError(
+                f"{rows.name(rows.pair_of(bad) if amounts.ndim == 1 else bad)}: {name!r} is "
+                f"{amounts.flat[bad]}. Amounts must be finite; to forbid an action, make it "
+                "unavailable"
+            )
+    if not (finite := np.isfinite(rows.rewards)).all():
+        bad = finite.argmin()
+        raise ModelError(
+            f"{rows.name(rows.pair_of(bad) if rows.per_outcome else bad)}: the reward is "
+            f"{rows.rewards[bad]}. Rewards must be finite; to forbid an action, make it unavailable"
+        )
+    smallest = rows.probabilities.min(initial=1.0)
+    if not smallest >= arguments.MIN_PROBABILITY:
+        bad = (rows.probabilities >= arguments.MIN_PROBABILITY).argmin()
+        raise ModelError(
+            f"{rows.name(rows.pair_of(bad))}: {rows.probabilities[bad]} is not a probability"
+        )
+    n_states, next_states = len(rows.state_labels), rows.next_states
+    if next_states.min(initial=0) < 0 or next_states.max(initial=0) >= n_states:
+        bad = ((next_states < 0) | (next_states >= n_states)).argmax()
+        raise ModelError(
+            f"{rows.name(rows.pair_of(bad))}: next state {next_states[bad]} is not an index "
+            f"from 0 to {n_states - 1}"
+        )
+    return rows if smallest > 0 else rows.keep(rows.probabilities > 0)
+
+
+def _mark_terminations(rows: Rows, terminal: Array) -> Rows:
+    """Mark each outcome that enters a terminal state as terminated, whatever its own flag says."""
+    if not terminal.any():
+        return rows
+    entering = terminal[rows.next_states]
+    return replace(
+        rows, terminated=entering if rows.terminated is None else entering | rows.terminated
+    )
+
+
+def _pack_outcomes(rows: Rows, normalize: bool) -> Outcomes:
+    """Rescale the probabilities and pack the outcomes as `Outcomes` describes."""
+    counts = np.diff(rows.indptr)
+    if (empty := rows.available.ravel() & (counts == 0)).any():
+        raise ModelError(
+            f"{rows.name(empty.argmax())}: the probabilities sum to 0, not 1. Make the action "
+            "unavailable, or declare the state terminal"
+        )
+    pairs = slice(None) if counts.all() else np.flatnonzero(counts)
+    firsts, counts = rows.indptr[:-1][pairs], counts[pairs]
+    row_error = _rescale(rows, firsts, counts, normalize)
+
+    rewards, outcome_rewards, cancelled = expected_rewards(rows)
+    successors, ended_in = rows.next_states, np.empty(0)
+    if rows.terminated is not None:
+        ended_in = successors[rows.terminated]
+        successors = np.where(rows.terminated, np.uint32(len(rows.state_labels)), successors)
+    return Outcomes(
+        len(rows.state_labels),
+        len(rows.action_labels),
+        rows.indptr,
+        successors,
+        rows.probabilities,
+        rewards,
+        outcome_rewards,
+        ended_in,
+        row_error,
+        2 * cancelled * row_error,
+    )
+
+
+def _pack_measures(rows: Rows) -> Measures:
+    expected, varying = {}, {}
+    for name, amounts in rows.measures.items():
+        as_rewards = replace(
+            rows, rewards=amounts.ravel(), per_outcome=amounts.ndim == 1, measures={}
+        )
+        means, by_outcome, _ = expected_rewards(as_rewards)
+        expected[name] = np.where(rows.available, means.reshape(rows.available.shape), 0.0)
+        if by_outcome is not None:
+            varying[name] = by_outcome
+    return Measures(expected, varying) if expected else NO_MEASURES
+
+
+def expected_rewards(rows: Rows) -> tuple[Array, Array | None, float]:
+    """Compute the expected reward of each state-action pair.
+
+    Returns:
+        The expected rewards; the reward of each outcome, or None if no pair's outcomes differ in
+        reward; and the largest cancellation, E|r| - |E r|, which scales the rounding error.
+    """
+    if not rows.per_outcome:
+        return rows.rewards, None, 0.0
+    rewards = np.zeros(rows.indptr.size - 1)
+    by_chunk = [_write_expected_rewards(chunk, rewards[pairs]) for pairs, chunk in rows.chunks()]
+    cancelled = [amount for amount in by_chunk if amount is not None]
+    return rewards, rows.rewards if cancelled else None, max(cancelled, default=0.0)
+
+
+def _write_expected_rewards(rows: Rows, expected: Array) -> float | None:
+    """Fill `expected`. Return the largest cancellation, or None if no pair's rewards vary."""
+    pairs = np.flatnonzero(counts := np.diff(rows.indptr))
+    firsts, counts = rows.indptr[pairs], counts[pairs]
+    expected[pairs] = first_rewards = rows.rewards[firsts]
+    if not (differs := rows.rewards != np.repeat(first_rewards, counts)).any():
+        return None
+    terms = rows.rewards * rows.probabilities
+    means = np.add.reduceat(terms, firsts)
+    cancelled = np.add.reduceat(np.abs(terms), firsts) - np.abs(means)
+    # A mean within its rounding error of 0, as a fair bet has, is set to exactly 0. At discount 1,
+    # the error would otherwise accumulate without bound.
+    means[np.abs(means) <= cancelled * (counts + 1) * UNIT_ROUNDOFF] = 0.0
+    expected[pairs] = np.where(np.logical_or.reduceat(differs, firsts), means, first_rewards)
+    return float(cancelled.max())
+
+
+def _rescale(rows: Rows, firsts: Array, counts: Array, normalize: bool) -> float:
+    """Normalise each row's probabilities in place. Return a bound on the error of their sums."""
+    with np.errstate(over="ignore"):
+        sums = np.add.reduceat(rows.probabilities, firsts)
+    errors = np.abs(sums - 1)
+    if errors.max() > (np.finfo(float).max if normalize else arguments.SUM_TOLERANCE):
+        bad = errors.argmax()
+        raise ModelError(
+            f"{rows.name(rows.pair_of(firsts[bad]))}: the probabilities sum to {sums[bad]:.9g}, "
+            "not 1. Missing probability never means termination: list every outcome"
+        )
+    # A sum within rounding error of 1 is not rescaled, so that a saved model loads unchanged.
+    if (off := errors > counts * (2 * UNIT_ROUNDOFF)).any():
+        rows.probabilities[:] /= np.repeat(np.where(off, sums, 1.0), counts)
+        errors = np.abs(np.add.reduceat(rows.probabilities, firsts) - 1)
+    # The computed sum of n terms is itself off by at most n - 1 roundings.
+    return float(errors.max() + (counts.max() - 1) * UNIT_ROUNDOFF)

@@ -8,7 +8,7 @@ from mdp.models.model import MDP
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EstimatedMDP(MDP):
-    """An MDP that also knows how much data it rests on.
+    """An MDP estimated from data, with the counts behind the estimate.
 
     Attributes:
         counts: The (S, A) number of times that each action was tried in each state.
@@ -20,7 +20,7 @@ class EstimatedMDP(MDP):
     counts: Array = field(kw_only=True)
     dead_ends: Array = field(kw_only=True)
     report: str = field(kw_only=True)
-    # The (S, A) mean rewards, with the least and the most that one step paid.
+    # The (S, A) mean rewards, and the smallest and the largest reward of any one step.
     _paid: tuple[Array, float, float] | None = field(default=None, kw_only=True)
 
     @property

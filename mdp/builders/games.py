@@ -1,4 +1,4 @@
-"""Fix one player's policy, and a game is an MDP for the other."""
+"""Building from games: the MDP that one player faces when the other's policy is fixed."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,10 +8,10 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.builders.assemble import check_size
-from mdp.builders.findings import BATCH
+from mdp.builders.batch_storage import BATCH_SIZE
 from mdp.builders.replace import rebuilt, rows_of
 from mdp.builders.rows import Rows
-from mdp.builders.user_functions import placed
+from mdp.builders.user_functions import add_location
 from mdp.errors import ModelError, PolicyError
 from mdp.models.game import Game
 from mdp.models.model import MDP
@@ -22,32 +22,32 @@ from mdp.policies.tabular import TabularPolicy
 
 
 def against(game: Game, opponent: Any, player: int) -> MDP:
-    """See `Game.against`."""
+    """Build the MDP of `player` against a fixed `opponent`; see `Game.against`."""
     if isinstance(player, str) or player not in (0, 1):
         raise ValueError(f"player is the learner's seat, 0 or 1, not {player!r}")
     player = int(player)
-    lean = best_response_model(game, move_probabilities(opponent, game, 1 - player), player)
+    reduced = best_response_model(game, move_probabilities(opponent, game, 1 - player), player)
     # So that any policy of the game can be scored, each of the opponent's moves stays available.
-    stored, width = lean.outcomes, game.n_actions
+    stored, width = reduced.outcomes, game.n_actions
     pairs = np.arange(game.n_states * width).reshape(-1, width)
     sources = np.where((game.players == 1 - player)[:, None], pairs[:, :1], pairs).ravel()
     counts = np.where(game.available.ravel(), np.diff(stored.indptr)[sources], 0).astype(np.int64)
     indptr = np.r_[0, counts.cumsum()]
     check_size(game.n_states, width, int(indptr[-1]))
     chosen = np.arange(indptr[-1]) + np.repeat(stored.indptr[sources] - indptr[:-1], counts)
-    rows = replace(_by_outcome(lean).take(chosen, indptr), available=game.available)
-    return rebuilt(lean, rows, lean.terminal)
+    rows = replace(_by_outcome(reduced).take(chosen, indptr), available=game.available)
+    return rebuilt(reduced, rows, reduced.terminal)
 
 
 def best_response_model(game: Game, table: Array, player: int) -> MDP:
-    """The MDP of `player`, if the other follows the (S, A) probabilities in `table`.
+    """Return the MDP of `player` when the other follows the (S, A) probabilities in `table`.
 
     On the other's turn only action 0 is available, and it stands for whatever the other does.
     """
     rows, fixed = _by_outcome(game.model), (game.players == 1 - player)[:, None]
     counts = np.diff(rows.indptr).reshape(table.shape)
     weights = np.repeat(np.where(fixed, table, 1.0).ravel(), counts.ravel())
-    # A state's outcomes lie together, so they need not move to become those of its first action.
+    # A state's outcomes are contiguous, so they need not move to become those of its first action.
     merged = counts.sum(axis=1, keepdims=True) * (np.arange(game.n_actions) == 0)
     counts = np.where(fixed, merged, counts)
     rows = replace(
@@ -57,31 +57,31 @@ def best_response_model(game: Game, table: Array, player: int) -> MDP:
         probabilities=rows.probabilities * weights,
     )
     if player == 1:
-        paid = "reward" if "reward" in rows.measures else "cost"
-        measures = {name: 0.0 - x if name == paid else x for name, x in rows.measures.items()}
+        objective = "reward" if "reward" in rows.measures else "cost"
+        measures = {name: 0.0 - x if name == objective else x for name, x in rows.measures.items()}
         rows = replace(rows, rewards=0.0 - rows.rewards, measures=measures)
     return rebuilt(game.model, rows, game.terminal)
 
 
 def move_probabilities(policy: Any, game: Game, player: int | None = None) -> Array:
-    """A policy's (S, A) probabilities on the turns of `player`, by default of both; 0 elsewhere.
+    """Return a policy's (S, A) probabilities on the turns of `player` or both, and 0 elsewhere.
 
     Besides what `as_policy` takes, it may be "random", or a tuple of a policy for each seat.
     """
     if isinstance(policy, tuple) and len(policy) == 2 and not any(map(_is_row, policy)):
         seats = (0, 1) if player is None else (player,)
         return np.add.reduce([move_probabilities(policy[seat], game, seat) for seat in seats])
-    asked = ~game.terminal if player is None else game.players == player
+    queried = ~game.terminal if player is None else game.players == player
     if isinstance(policy, str):
         if policy != "random":
             raise PolicyError(
                 f'{policy!r} is not a policy, and the only one with a name is "random". For the '
                 "best play pass solve(game), and for a file, the policy that is loaded from it"
             )
-        return TabularPolicy.uniform(game.model).table * asked[:, None]
-    if not asked.any():
+        return TabularPolicy.uniform(game.model).table * queried[:, None]
+    if not queried.any():
         return np.zeros(game.available.shape)
-    model = game.model.replace(terminal=~asked)
+    model = game.model.replace(terminal=~queried)
     matched: Policy = as_policy(policy, model)
     if (blind := getattr(matched, "_blind", None)) is not None and blind.any():
         raise PolicyError(
@@ -92,12 +92,12 @@ def move_probabilities(policy: Any, game: Game, player: int | None = None) -> Ar
 
 
 def _is_row(entry: Any) -> bool:
-    """Whether an entry of a tuple is a state's action or probabilities, and no policy itself."""
+    """Whether an entry of a tuple is a state's action or probabilities, rather than a policy."""
     return isinstance(entry, int | float | np.number | list | tuple)
 
 
 def _by_outcome(model: MDP) -> Rows:
-    """A model's rows, with every amount given by outcome, so that outcomes can change pairs."""
+    """Return a model's rows with every amount by outcome, so that outcomes can be regrouped."""
     stored = model.outcomes
     measures = {name: model.measures.each(name, stored) for name in model.measures}
     rewards = stored.each_reward()
@@ -105,17 +105,19 @@ def _by_outcome(model: MDP) -> Rows:
 
 
 def read_players(player: Callable[[Any], Any], model: MDP, batched: bool) -> Array:
-    """Its answer in each state that is not terminal, which `Game` then checks."""
+    """Call `player` in each non-terminal state. `Game` validates the results."""
     labels, acting = model.state_labels, np.flatnonzero(~model.terminal)
     players = np.full(model.n_states, -1, object)
-    for states in np.split(acting, range(BATCH, acting.size, BATCH)) if batched else acting:
+    for states in (
+        np.split(acting, range(BATCH_SIZE, acting.size, BATCH_SIZE)) if batched else acting
+    ):
         try:
             answer = player(labels.items[states].astype(np.int64) if batched else labels[states])
             if np.shape(answer) not in ((), np.shape(states), (*np.shape(states), 1)):
                 raise ModelError(f"player() must give 0 or 1 for each state, not {answer!r:.80}")
         except Exception as error:
             where = "a batch of states such as" if batched else "state"
-            placed(error, "player", f"{where} {labels[np.min(states)]!r}")
+            add_location(error, "player", f"{where} {labels[np.min(states)]!r}")
             raise
         players[states] = np.ravel(answer) if batched else np.ravel(answer).tolist()[0]
     return players

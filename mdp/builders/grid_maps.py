@@ -1,4 +1,4 @@
-"""What each symbol of a map means."""
+"""Reading a gridworld's map: the legend of its symbols, and the grid of its cells."""
 
 import math
 import re
@@ -28,8 +28,8 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 @dataclass(frozen=True)
-class Cell:
-    """One meaning. `to` is where entering leads: a (row, column), or any cell with a symbol."""
+class CellType:
+    """What a symbol means. `to` is where entering leads: a (row, column), or a symbol."""
 
     symbol: str
     reward: float = 0.0
@@ -54,14 +54,14 @@ class Cell:
 
 
 _BUILT_IN = (
-    Cell("."),
-    Cell("F"),
-    Cell("#", wall=True),
-    Cell("S", start=True),
-    Cell("G", reward=1.0, terminal=True),
-    Cell("H", terminal=True),
-    Cell("T", terminal=True),
-    Cell("C", reward=-100.0, to="S"),
+    CellType("."),
+    CellType("F"),
+    CellType("#", wall=True),
+    CellType("S", start=True),
+    CellType("G", reward=1.0, terminal=True),
+    CellType("H", terminal=True),
+    CellType("T", terminal=True),
+    CellType("C", reward=-100.0, to="S"),
 )
 _FIELDS = ("reward", "terminal", "wall", "start", "to")
 
@@ -77,10 +77,10 @@ class Legend:
             if not isinstance(symbol, str) or (len(symbol) != 1 and symbol.split() != [symbol]):
                 raise ModelError(f"a legend's keys are the map's symbols, as text, not {symbol!r}")
             self.cells[symbol] = _amended(
-                self.get(symbol, numbers=False) or Cell(symbol), symbol, entry
+                self.get(symbol, numbers=False) or CellType(symbol), symbol, entry
             )
 
-    def get(self, symbol: str, *, numbers: bool = True) -> Cell | None:
+    def get(self, symbol: str, *, numbers: bool = True) -> CellType | None:
         """Return what a symbol means, or None. Built-in letters may be in either case."""
         if symbol in self.cells:
             return self.cells[symbol]
@@ -90,11 +90,11 @@ class Legend:
         if numbers and _NUMBER.fullmatch(typed) and not _THOUSANDS.fullmatch(typed):
             reward = float(typed.replace(",", "."))
             if math.isfinite(reward):
-                return Cell(f"{reward:+.10g}" if reward else "0", reward, terminal=True)
+                return CellType(f"{reward:+.10g}" if reward else "0", reward, terminal=True)
         return None
 
 
-def _amended(cell: Cell, symbol: str, entry: Any) -> Cell:
+def _amended(cell: CellType, symbol: str, entry: Any) -> CellType:
     where = f"in the legend for {symbol!r}"
     changes = dict(entry) if isinstance(entry, Mapping) else {"reward": entry}
     for field, value in changes.items():
@@ -118,7 +118,7 @@ def _amended(cell: Cell, symbol: str, entry: Any) -> Cell:
             "with False (or None for 'to')"
         )
     if cell.wall and cell.reward:
-        raise ModelError(f"{where}, a wall is never entered, so its reward would never be paid")
+        raise ModelError(f"{where}, a wall is never entered, so its reward would never be given")
     return cell
 
 
@@ -136,15 +136,15 @@ MAX_SYMBOL_LENGTH = 20
 
 
 @dataclass(frozen=True)
-class Map:
-    """A map as read: `meanings[codes[row, column]]` is the cell there."""
+class GridMap:
+    """A parsed map: `cell_types[codes[row, column]]` is the cell there."""
 
     codes: Array
-    meanings: list[Cell]
+    cell_types: list[CellType]
 
     def table(self, field: str) -> Array:
-        """(rows, columns), one attribute of every cell."""
-        return np.array([getattr(cell, field) for cell in self.meanings])[self.codes]
+        """Return one attribute of every cell, as a (rows, columns) array."""
+        return np.array([getattr(cell, field) for cell in self.cell_types])[self.codes]
 
 
 def check_cells(cells: int) -> None:
@@ -153,7 +153,7 @@ def check_cells(cells: int) -> None:
         raise ModelError(f"the grid has {cells:,} cells; the limit is {MAX_CELLS:,}")
 
 
-def read_map(text: str | Iterable[Any], legend: Legend) -> Map:
+def read_map(text: str | Iterable[Any], legend: Legend) -> GridMap:
     """Read a map of one character a cell, or of cells with separators between them."""
     if isinstance(text, str):
         rows, packed = _typed_rows(text, legend)
@@ -163,18 +163,18 @@ def read_map(text: str | Iterable[Any], legend: Legend) -> Map:
     if not rows:
         raise ModelError("the map is empty. Draw it with one character a cell, such as 'S..G'")
     symbols = list(dict.fromkeys(chain.from_iterable(row.cells for row in rows)))
-    # A blank is floor in a map that draws floor in no other way; otherwise it is a slip.
+    # A blank is floor in a map that draws floor in no other way; otherwise it is a typo.
     blank = legend.get(" ") or (None if _draws_floor(rows) else legend.get("."))
-    meanings = []
+    cell_types = []
     for symbol in symbols:
         cell = legend.get(symbol, numbers=not packed) if symbol.strip() else blank
         if cell is None or len(cell.symbol) > MAX_SYMBOL_LENGTH:
-            raise _unknown(symbol, rows, legend, packed)
-        meanings.append(cell)
+            raise _unknown_symbol_error(symbol, rows, legend, packed)
+        cell_types.append(cell)
     _check_rectangular(rows)
     code = {symbol: number for number, symbol in enumerate(symbols)}
     codes = np.fromiter((code[symbol] for row in rows for symbol in row.cells), dtype=np.intp)
-    return Map(codes.reshape(len(rows), -1), meanings)
+    return GridMap(codes.reshape(len(rows), -1), cell_types)
 
 
 def _check_length(characters: int) -> None:
@@ -183,7 +183,7 @@ def _check_length(characters: int) -> None:
 
 
 def _typed_rows(text: str, legend: Legend) -> tuple[list[TextRow], bool]:
-    """The rows of a text, and whether it has one character a cell."""
+    """Split a text into rows. Also return whether it is packed: one character for each cell."""
     _check_length(len(text))
     lines, separator = numbered_lines(text, "".join(s for s in "\t;," if s not in legend.cells))
     packed = not separator and (" " in legend.cells or _is_packed([x for _, x in lines], legend))
@@ -193,12 +193,12 @@ def _typed_rows(text: str, legend: Legend) -> tuple[list[TextRow], bool]:
 
 
 def _cells(row: Any) -> str | list[str]:
-    """A row given as text, or as a sequence of cells such as FrozenLake's `desc`."""
+    """Normalise a row given as text, or as a sequence of cells such as FrozenLake's `desc`."""
     return row if isinstance(row, str) else np.asarray(row).astype(str).tolist()
 
 
 def _listed_rows(listed: list[str | list[str]], legend: Legend) -> tuple[list[TextRow], bool]:
-    """Rows given one by one are read as lines of text, unless that would lose blank cells."""
+    """Read a list of rows as lines of text, unless that would lose blank cells."""
     lines = [row if isinstance(row, str) else " ".join(row) for row in listed]
     _check_length(sum(map(len, lines)))
     rows = [TextRow(line, [cell.strip() for cell in row]) for line, row in enumerate(listed, 1)]
@@ -220,20 +220,20 @@ def _listed_rows(listed: list[str | list[str]], legend: Legend) -> tuple[list[Te
 
 
 def _is_packed(lines: list[str], legend: Legend) -> bool:
-    """Whether the map is runs such as `S..#`, judged by its last lines, below any title."""
+    """Whether rows are packed, as `S..#` is. Only the last lines count, to skip any title."""
     last = [line[:1000].split() for line in lines[-25:]]
     if all(len(words) == 1 for words in last):
         # One column is the exception: there `+1` is a single cell.
         return not any(len(word) == 1 for [word] in last) or not all(legend.get(w) for [w] in last)
 
-    def is_runs(words: list[str]) -> bool:
+    def looks_packed(words: list[str]) -> bool:
         return 2 * sum(len(word) > 1 and not legend.get(word) for word in words) >= len(words)
 
-    return is_runs(last[-1]) or 2 * sum(map(is_runs, last)) > len(last)
+    return looks_packed(last[-1]) or 2 * sum(map(looks_packed, last)) > len(last)
 
 
 def _without_padding(rows: list[TextRow], legend: Legend, packed: bool) -> list[TextRow]:
-    """Trim a title and empty margins, unless blanks are floor, when either could be map."""
+    """Trim a title and empty margins, unless blanks are floor and so could be part of the map."""
     body = without_title(rows, lambda symbol: legend.get(symbol, numbers=not packed) is not None)
     if packed:
         trimmed = [TextRow(row.line, list("".join(row.cells).lstrip())) for row in body]
@@ -249,7 +249,9 @@ def _draws_floor(rows: list[TextRow]) -> bool:
     return any({".", "F", "f"}.intersection(row.cells) for row in rows)
 
 
-def _unknown(symbol: str, rows: list[TextRow], legend: Legend, packed: bool) -> ModelError:
+def _unknown_symbol_error(
+    symbol: str, rows: list[TextRow], legend: Legend, packed: bool
+) -> ModelError:
     number = next(number for number, row in enumerate(rows) if symbol in row.cells)
     where = describe_cell(rows, number, rows[number].cells.index(symbol))
     if not symbol.strip():

@@ -1,4 +1,4 @@
-"""From a map to a model."""
+"""Building a gridworld from its map."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice, check_flag, check_fraction, check_number, require_memory
 from mdp._utils.keywords import explains_keywords
 from mdp.builders.assemble import assemble_rows, check_size
-from mdp.builders.grid_maps import Cell, Legend, Map, read_map
+from mdp.builders.grid_maps import CellType, GridMap, Legend, read_map
 from mdp.builders.rows import Rows
 from mdp.errors import ModelError
 from mdp.models.arguments import read_discount
@@ -18,7 +18,8 @@ from mdp.models.grid_layout import EXIT, MOVES, CellKind, GridLayout, Move
 from mdp.models.labels import Labels
 from mdp.models.model import MDP
 
-_PEAK_BYTES_AN_OUTCOME = 100
+_PEAK_BYTES_PER_OUTCOME = 100
+_NEVER_OCCUPIED = (CellKind.WALL, CellKind.CLIFF, CellKind.TELEPORT)
 _EXITS = (CellKind.GOAL, CellKind.HOLE, CellKind.EXIT)
 
 
@@ -38,23 +39,23 @@ def gridworld(
 ) -> MDP:
     """Build a model from a map, whose states are (row, column) from the top left.
 
-    The actions are up, right, down and left. Every move pays `step_reward` plus the reward of the
-    cell that it ends in. A move into a wall or off the map stays put.
+    The actions are up, right, down and left. The reward of a move is `step_reward` plus that of
+    the cell that it ends in. A move into a wall or off the map leaves the agent where it is.
 
     Args:
         text: One character a cell, or cells between spaces or commas; a string, or its rows.
-            `.` or `F` is floor, `#` a wall and `S` a start. `G` is an exit that pays 1, `H` and
-            `T` are exits that pay 0, and a number is an exit that pays that much. `C` is a cliff,
-            which pays -100 and leads to the start.
-        slip: The total chance of going sideways, half to each side.
+            `.` or `F` is floor, `#` a wall and `S` a start. `G` is an exit with a reward of 1, `H`
+            and `T` are exits with a reward of 0, and a number is an exit with that reward. `C` is
+            a cliff, which gives a reward of -100 and leads to the start.
+        slip: The total probability of moving sideways, half to each side.
         legend: Adds or changes symbols. Each maps to its reward, or to a dict with any of
             "reward", "terminal", "wall", "start" and "to". Entering a cell with "to" leads to that
-            (row, column), or to any cell with that symbol, and pays the rewards of both.
+            (row, column), or to any cell with that symbol, and gives the rewards of both.
         wind: For each column, how many rows up it pushes an agent that leaves it.
         diagonal: Add the four diagonal moves, which slide along the map's edge.
-        stay: Add an action that aims to stay put.
-        exits: "terminal": entering an exit pays its reward and ends the episode. "action", as in
-            Berkeley's CS188: an exit is a state whose only action, `exit`, does so.
+        stay: Add an action that does not move.
+        exits: "terminal": entering an exit gives its reward and ends the episode. "action", as
+            in Berkeley's CS188: an exit is a state whose only action, `exit`, does so.
         all_cells: Make walls, cliffs and teleports terminal states that are never reached. Maps
             of one size then have the same states, and cell (r, c) is number r * columns + c.
     """
@@ -62,68 +63,67 @@ def gridworld(
     step_reward = check_number("step_reward", step_reward)
     by_action = check_choice("exits", exits, ("terminal", "action")) == "action"
     symbols = Legend(legend)
-    drawn = read_map(text, symbols)
+    grid_map = read_map(text, symbols)
     moves = [m for m in MOVES if (diagonal or not all(m)) and (stay or any(m)) and m != EXIT]
-    grid = _layout(drawn, moves, wind, check_flag("all_cells", all_cells))
+    grid = _layout(grid_map, moves, wind, check_flag("all_cells", all_cells))
     kinds = grid.kinds[tuple(grid.cells.T)]
     starts = kinds == CellKind.START if (kinds == CellKind.START).any() else grid.has_moves
-    leaves = np.isin(kinds, _EXITS) & by_action
-    paid = drawn.table("reward").astype(float)
-    on_entry = np.where(np.isin(grid.kinds, _EXITS) & by_action, 0.0, paid)
-    rows = _outcomes(drawn, grid, symbols, slip, step_reward, on_entry.ravel())
+    is_exit = np.isin(kinds, _EXITS) & by_action
+    cell_rewards = grid_map.table("reward").astype(float)
+    on_entry = np.where(np.isin(grid.kinds, _EXITS) & by_action, 0.0, cell_rewards)
+    rows = _outcomes(grid_map, grid, symbols, slip, step_reward, on_entry.ravel())
     if by_action:
-        rows = _with_exit_action(rows, leaves, paid[tuple(grid.cells.T)])
+        rows = _with_exit_action(rows, is_exit, cell_rewards[tuple(grid.cells.T)])
         grid = replace(grid, moves=np.array([*moves, EXIT]))
-    terminal, start = ~(grid.has_moves | leaves), starts / starts.sum()
+    terminal, start = ~(grid.has_moves | is_exit), starts / starts.sum()
     return assemble_rows(rows, discount=discount, start=start, terminal=terminal, grid=grid)
 
 
 def _layout(
-    drawn: Map, moves: list[Move], wind: Sequence[int] | None, all_cells: bool
+    grid_map: GridMap, moves: list[Move], wind: Sequence[int] | None, all_cells: bool
 ) -> GridLayout:
-    """Cliffs and teleports are never stood in, so like walls they need not be states."""
-    kinds = drawn.table("kind")
+    """Lay out the map. The agent never stays on a cliff or teleport, so they need not be states."""
+    kinds = grid_map.table("kind")
     if (kinds >= CellKind.WALL).all():
         raise ModelError("the map has no floor to stand on: write '.' for floor (0 is an exit)")
     columns = kinds.shape[1]
     pushes: Array = np.zeros(columns) if wind is None else np.asarray(wind)
-    if pushes.shape != (columns,) or pushes.dtype.kind not in "iuf" or not _whole(pushes):
+    if pushes.shape != (columns,) or pushes.dtype.kind not in "iuf" or not _are_integers(pushes):
         raise ModelError(f"wind must be {columns} whole numbers, one for each column, not {wind!r}")
-    cells = np.argwhere(
-        all_cells | ~np.isin(kinds, (CellKind.WALL, CellKind.CLIFF, CellKind.TELEPORT))
-    )
-    return GridLayout(drawn.table("symbol"), kinds, cells, np.array(moves), pushes)
+    cells = np.argwhere(all_cells | ~np.isin(kinds, _NEVER_OCCUPIED))
+    return GridLayout(grid_map.table("symbol"), kinds, cells, np.array(moves), pushes)
 
 
-def _whole(numbers: Array) -> bool:
+def _are_integers(numbers: Array) -> bool:
     return bool(((np.abs(numbers) < 2**31) & (numbers == numbers.round())).all())
 
 
 def _outcomes(
-    drawn: Map,
+    grid_map: GridMap,
     grid: GridLayout,
     legend: Legend,
     slip: float,
     step_reward: float,
     cell_rewards: Array,
 ) -> Rows:
+    """Compute the outcomes of every move in every state."""
     moves: list[Move] = [(down, right) for down, right in grid.moves.tolist()]
     # Each action goes ahead or, by a quarter turn, to either side.
     headings = [[moves.index(m) for m in ((d, r), (r, -d), (-r, d))] for d, r in moves]
-    chances = np.array([1 - slip, slip / 2, slip / 2])
-    possible = chances > 0
+    heading_probabilities = np.array([1 - slip, slip / 2, slip / 2])
+    possible = heading_probabilities > 0
     n_pairs = len(grid.cells) * len(moves)
-    _check_room(grid, n_pairs * int(possible.sum()))
+    _check_memory(grid, n_pairs * int(possible.sum()))
 
     landings = np.column_stack([_landing(grid, move) for move in moves])
     entered = landings[:, np.array(headings)[:, possible]].ravel()
-    probabilities = np.tile(chances[possible], n_pairs)
+    probabilities = np.tile(heading_probabilities[possible], n_pairs)
     indptr = np.arange(n_pairs + 1) * possible.sum()
     rewards = step_reward + cell_rewards[entered]
-    if any(cell.to is not None for cell in drawn.meanings):
-        counts, arrivals = _teleport(drawn, grid, legend, entered)
-        carried = arrivals != entered.repeat(counts)
-        rewards = rewards.repeat(counts) + carried * cell_rewards[arrivals]
+    if any(cell.to is not None for cell in grid_map.cell_types):
+        counts, arrivals = _teleport(grid_map, grid, legend, entered)
+        teleported = arrivals != entered.repeat(counts)
+        rewards = rewards.repeat(counts) + teleported * cell_rewards[arrivals]
         probabilities = (probabilities / counts).repeat(counts)
         indptr, entered = np.r_[0, counts.cumsum()][indptr], arrivals
 
@@ -141,32 +141,32 @@ def _outcomes(
     )
 
 
-def _with_exit_action(rows: Rows, leaves: Array, paid: Array) -> Rows:
-    """Add a last action that pays and ends. The states that `leaves` marks have only that."""
+def _with_exit_action(rows: Rows, is_exit: Array, cell_rewards: Array) -> Rows:
+    """Add the action `exit`, which terminates. It is the only action of the states in `is_exit`."""
     n_states, n_moves = rows.available.shape
     counts = np.column_stack([np.diff(rows.indptr).reshape(n_states, -1), np.ones(n_states, int)])
     ends = rows.indptr[n_moves::n_moves]
     return Rows(
         rows.state_labels,
         Labels([*rows.action_labels, MOVES[EXIT][0]], "action"),
-        np.column_stack([rows.available & ~leaves[:, None], leaves]),
+        np.column_stack([rows.available & ~is_exit[:, None], is_exit]),
         np.r_[0, counts.cumsum()],
         np.insert(rows.next_states, ends, np.arange(n_states)),
         np.insert(rows.probabilities, ends, 1.0),
-        np.insert(rows.rewards, ends, paid),
+        np.insert(rows.rewards, ends, cell_rewards),
         per_outcome=True,
         terminated=np.insert(np.zeros(len(rows.rewards), bool), ends, True),
     )
 
 
-def _check_room(grid: GridLayout, n_outcomes: int) -> None:
+def _check_memory(grid: GridLayout, n_outcomes: int) -> None:
     check_size(len(grid.cells), len(grid.moves), n_outcomes)
     what = f"Building a {grid.shape[0]:,} x {grid.shape[1]:,} grid with {n_outcomes:,} outcomes"
-    require_memory(_PEAK_BYTES_AN_OUTCOME * n_outcomes, what)
+    require_memory(_PEAK_BYTES_PER_OUTCOME * n_outcomes, what)
 
 
 def _landing(grid: GridLayout, move: Move) -> Array:
-    """The cell, numbered row by row, in which each state's move ends."""
+    """Return the cell, numbered row by row, in which `move` ends from each state."""
     (height, width), (row, column) = grid.shape, grid.cells.T
     walls = grid.kinds == CellKind.WALL
     new_row, new_column = (row + move[0]).clip(0, height - 1), (column + move[1]).clip(0, width - 1)
@@ -182,40 +182,44 @@ def _landing(grid: GridLayout, move: Move) -> Array:
     return (new_row * width + new_column).astype(np.int32)
 
 
-def _teleport(drawn: Map, grid: GridLayout, legend: Legend, entered: Array) -> tuple[Array, Array]:
-    """How many places each entered cell leads to, and those places, one cell's after another's."""
-    places = [_destinations(cell, drawn, grid, legend) for cell in drawn.meanings]
-    sizes = np.array([len(cells) for cells in places])
-    codes = drawn.codes.ravel()[entered]
+def _teleport(
+    grid_map: GridMap, grid: GridLayout, legend: Legend, entered: Array
+) -> tuple[Array, Array]:
+    """Return the number of destinations of each entered cell, and all of those, concatenated."""
+    destinations = [_destinations(cell, grid_map, grid, legend) for cell in grid_map.cell_types]
+    sizes = np.array([len(cells) for cells in destinations])
+    codes = grid_map.codes.ravel()[entered]
     counts = np.maximum(sizes, 1)[codes]
-    _check_room(grid, int(counts.sum()))
+    _check_memory(grid, int(counts.sum()))
     arrivals = entered.repeat(counts)
-    carried = np.flatnonzero(sizes[codes])
-    outcome = carried.repeat(counts[carried])
+    teleported = np.flatnonzero(sizes[codes])
+    outcome = teleported.repeat(counts[teleported])
     nth = np.arange(len(outcome)) - outcome.searchsorted(outcome)
-    first_place, first_slot = sizes.cumsum() - sizes, counts.cumsum() - counts
-    arrivals[first_slot[outcome] + nth] = np.concatenate(places)[first_place[codes[outcome]] + nth]
+    first_destination, first_slot = sizes.cumsum() - sizes, counts.cumsum() - counts
+    arrivals[first_slot[outcome] + nth] = np.concatenate(destinations)[
+        first_destination[codes[outcome]] + nth
+    ]
     return counts, arrivals
 
 
-def _destinations(cell: Cell, drawn: Map, grid: GridLayout, legend: Legend) -> Array:
-    """The cells, numbered row by row, that `cell` leads to; none if it is not a teleport."""
+def _destinations(cell: CellType, grid_map: GridMap, grid: GridLayout, legend: Legend) -> Array:
+    """Return the cells, numbered row by row, that a teleport leads to; none for another cell."""
     if cell.to is None:
         return np.empty(0, dtype=np.intp)
     leads = f"{cell.symbol!r} leads to {cell.to!r}"
     if isinstance(cell.to, str):
         target = legend.get(cell.to)
-        wanted = [other == target or (cell.to == "S" and other.start) for other in drawn.meanings]
-        places = np.flatnonzero(np.array(wanted)[drawn.codes])
+        wanted = [
+            other == target or (cell.to == "S" and other.start) for other in grid_map.cell_types
+        ]
+        destinations = np.flatnonzero(np.array(wanted)[grid_map.codes])
     else:
         inside = all(0 <= at < size for at, size in zip(cell.to, grid.shape, strict=True))
-        places = np.array([np.ravel_multi_index(cell.to, grid.shape)] if inside else [])
-    if not len(places):
+        destinations = np.array([np.ravel_multi_index(cell.to, grid.shape)] if inside else [])
+    if not len(destinations):
         raise ModelError(f"{leads}, which is not on the map")
-    if np.isin(
-        grid.kinds.ravel()[places], (CellKind.WALL, CellKind.CLIFF, CellKind.TELEPORT)
-    ).any():
+    if np.isin(grid.kinds.ravel()[destinations], _NEVER_OCCUPIED).any():
         raise ModelError(
             f"{leads}, which is a wall, a cliff or a teleport: choose floor or an exit"
         )
-    return places
+    return destinations

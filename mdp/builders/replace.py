@@ -1,4 +1,4 @@
-"""The same transitions with other rewards, or with more terminal states: see `MDP.replace`."""
+"""Changing a model's rewards or terminal states, for `MDP.replace`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,8 +9,8 @@ import numpy as np
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp.builders.arrays import read_amounts
+from mdp.builders.assemble import expected_rewards, validate_outcomes
 from mdp.builders.rows import Rows
-from mdp.builders.validation import checked_outcomes, expected_rewards
 from mdp.errors import ModelError
 from mdp.models.matching import is_dict, is_labelled
 from mdp.models.measures import Measures, find_objective, objective_rewards
@@ -18,57 +18,61 @@ from mdp.models.model import MDP
 
 
 def with_terminal(model: MDP, terminal: Array) -> MDP:
-    """`model`, in which entering any of these states also ends the episode."""
+    """Return `model` with the states in the boolean mask `terminal` made terminal too."""
     if not (terminal & ~model.terminal).any():
         return model
     return rebuilt(model, rows_of(model), terminal | model.terminal)
 
 
 def with_rewards(model: MDP, given: Any) -> MDP:
-    """`model` with the rewards that a name, weights, an array or named arrays stand for."""
+    """Return `model` with new rewards: a measure's name, weights, an array or a dict of arrays."""
     given = {given: 1.0} if isinstance(given, str) else given
     if is_labelled(given) and given.ndim == 1 and _names_measures(given.index, model):
         given = given.to_dict()
     stored, added = model.outcomes, {}
     if not is_dict(given):
-        rewards = _read(model, "rewards", given)
+        rewards = _read_rewards(model, "rewards", given)
     elif not given or any(isinstance(weight, Real) for weight in given.values()):
-        rewards = _weighted(model, given)
+        rewards = _weighted_sum(model, given)
     else:
         find_objective(given)
-        added = {name: _read(model, repr(name), part) for name, part in given.items()}
+        added = {name: _read_rewards(model, repr(name), part) for name, part in given.items()}
         rewards = objective_rewards(added)
     rows = replace(rows_of(model), rewards=rewards.ravel(), per_outcome=rewards.ndim == 1)
     if added or _has_repeats(rows) or not np.isfinite(rewards).all():
         return rebuilt(model, replace(rows, measures={**rows.measures, **added}), model.terminal)
-    expected, each, cancelled = expected_rewards(rows)
+    expected, by_outcome, cancelled = expected_rewards(rows)
     error = 2 * cancelled * stored.row_error
-    paid = replace(stored, rewards=expected, outcome_rewards=each, reward_error=error)
-    return replace(model, outcomes=paid)
+    outcomes = replace(stored, rewards=expected, outcome_rewards=by_outcome, reward_error=error)
+    return replace(model, outcomes=outcomes)
 
 
 def _names_measures(index: Any, model: MDP) -> bool:
-    """Whether a Series holds weights, and not a reward for each state."""
+    """Whether a Series with this index holds weights of measures, rather than rewards by state."""
     names = {"reward", *model.measures}
     return any(x in names for x in index) and not all(x in model.state_labels for x in index)
 
 
-def _read(model: MDP, name: str, given: Any) -> Array:
-    """An array as a user gives it, made (S, A) or one amount for each outcome."""
+def _read_rewards(model: MDP, name: str, given: Any) -> Array:
+    """Read a user's array as (S, A), or as one amount for each outcome.
+
+    The model's own expected rewards stand for its rewards by outcome, so that those are kept.
+    """
     amounts = read_amounts(given, name, model)
     if amounts.ndim == 1:
         return amounts
-    return _own(model) if np.array_equal(amounts, model.rewards) else amounts
+    return _stored_rewards(model) if np.array_equal(amounts, model.rewards) else amounts
 
 
-def _own(model: MDP) -> Array:
-    each = model.outcomes.outcome_rewards
-    return model.rewards if each is None else each
+def _stored_rewards(model: MDP) -> Array:
+    """Return the rewards by outcome if they vary within a pair, and otherwise (S, A)."""
+    by_outcome = model.outcomes.outcome_rewards
+    return model.rewards if by_outcome is None else by_outcome
 
 
-def _weighted(model: MDP, weights: Mapping[Any, Any]) -> Array:
-    """The sum of weight times measure. "reward" is the model's own, if no measure is so named."""
-    known = Measures({"reward": _own(model), **model.measures.stored()})
+def _weighted_sum(model: MDP, weights: Mapping[Any, Any]) -> Array:
+    """Return a weighted sum of measures. "reward" is the model's, unless it names a measure."""
+    known = Measures({"reward": _stored_rewards(model), **model.measures.stored()})
     if not weights:
         raise ModelError(f"rewards names no measure: give a weight to some of {list(known)}")
     terms = []
@@ -82,14 +86,15 @@ def _weighted(model: MDP, weights: Mapping[Any, Any]) -> Array:
         terms = [np.repeat(term, counts) if term.ndim == 2 else term for term in terms]
     with np.errstate(over="ignore", invalid="ignore"):
         total: Array = np.add.reduce(terms)
-        # Amounts that cancel are worth 0. At discount 1, their rounding would add up for ever.
-        noise = np.add.reduce(np.abs(terms)) * (len(terms) * UNIT_ROUNDOFF)
-    return np.where(np.abs(total) < noise, 0.0, total) + 0.0
+        # A total within its rounding error of 0 is set to exactly 0. At discount 1, the error
+        # would otherwise accumulate without bound.
+        rounding = np.add.reduce(np.abs(terms)) * (len(terms) * UNIT_ROUNDOFF)
+    return np.where(np.abs(total) < rounding, 0.0, total) + 0.0
 
 
 def rows_of(model: MDP) -> Rows:
-    """The model's outcomes, in its own read-only arrays."""
-    stored, rewards = model.outcomes, _own(model)
+    """Return a model's outcomes as `Rows`, which share its read-only arrays."""
+    stored, rewards = model.outcomes, _stored_rewards(model)
     return Rows(
         model.state_labels,
         model.action_labels,
@@ -105,13 +110,13 @@ def rows_of(model: MDP) -> Rows:
 
 
 def _has_repeats(rows: Rows) -> bool:
-    """Whether some outcomes were kept apart only by their rewards, and may have to be merged."""
+    """Whether a row repeats a next state, so that new rewards may make two outcomes identical."""
     repeats = np.r_[False, rows.next_states[1:] == rows.next_states[:-1], False]
     repeats[rows.indptr] = False
     return bool(repeats.any())
 
 
 def rebuilt(model: MDP, rows: Rows, terminal: Array) -> MDP:
-    """The model with these outcomes, checked, in place of its own."""
-    outcomes, measures = checked_outcomes(rows, terminal)
+    """Validate `rows`, and return `model` with them in place of its own outcomes."""
+    outcomes, measures = validate_outcomes(rows, terminal)
     return replace(model, outcomes=outcomes, measures=measures)

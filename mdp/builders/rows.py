@@ -1,4 +1,4 @@
-"""Outcomes on their way into a model, and the one order in which every model keeps them."""
+"""A builder's outcomes before validation, and the canonical order in which models store them."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.models.labels import Labels
 
-_PIECE = 2**16  # Work on this many outcomes stays in the cache, and needs little more memory.
+_CHUNK_SIZE = 2**16  # This many outcomes fit in the CPU cache, and need only small temporaries.
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Unchecked outcomes, grouped by pair `s * A + a`. `assemble_rows` takes over the arrays.
+    """Outcomes that are not yet validated, in one row for each state-action pair `s * A + a`.
+
+    `assemble_rows` takes ownership of the arrays, and may change them in place.
 
     Attributes:
         indptr: The outcomes of a pair lie at `indptr[pair]:indptr[pair + 1]`.
@@ -39,46 +41,50 @@ class Rows:
     measures: dict[str, Array] = field(default_factory=dict)
 
     def name(self, pair: Any) -> str:
-        """A pair as messages name it."""
+        """Describe a state-action pair for an error message."""
         state, action = divmod(int(pair), len(self.action_labels))
         return f"state {self.state_labels[state]!r}, action {self.action_labels[action]!r}"
 
     def pair_of(self, outcome: Any) -> int:
-        """The pair that an outcome belongs to."""
+        """Return the state-action pair that an outcome belongs to."""
         return int(np.searchsorted(self.indptr, outcome, side="right")) - 1
 
     def take(self, chosen: Array | slice, indptr: Array) -> Rows:
-        """The chosen outcomes, in the groups that `indptr` gives."""
+        """Return the chosen outcomes, grouped into rows by `indptr`."""
         return self.with_columns(indptr, {key: x[chosen] for key, x in self.columns().items()})
 
     def keep(self, kept: Array) -> Rows:
-        """The outcomes where the boolean `kept` is true."""
+        """Return the outcomes where the boolean `kept` is true."""
         return self.take(kept, self.indptr - np.searchsorted(np.flatnonzero(~kept), self.indptr))
 
-    def pieces(self) -> Iterator[tuple[slice, Rows]]:
-        """Runs of whole pairs: which pairs, and their outcomes, which share this memory."""
-        marks = np.arange(_PIECE, int(self.indptr[-1]), _PIECE, dtype=self.indptr.dtype)
-        cuts = np.searchsorted(self.indptr, marks)
-        for first, stop in pairwise(np.unique(np.r_[0, cuts, self.indptr.size - 1]).tolist()):
+    def chunks(self) -> Iterator[tuple[slice, Rows]]:
+        """Yield slices of state-action pairs, each with a view of its outcomes."""
+        marks = np.arange(_CHUNK_SIZE, int(self.indptr[-1]), _CHUNK_SIZE, dtype=self.indptr.dtype)
+        bounds = np.searchsorted(self.indptr, marks)
+        for first, stop in pairwise(np.unique(np.r_[0, bounds, self.indptr.size - 1]).tolist()):
             indptr = self.indptr[first : stop + 1]
             yield slice(first, stop), self.take(slice(indptr[0], indptr[-1]), indptr - indptr[0])
 
     def columns(self) -> dict[str, Array]:
-        """The arrays that have an entry for each outcome. A measure's key is its name after "/"."""
+        """Return the arrays with an entry for each outcome. A measure's key is "/" + its name."""
         names = ["next_states", "probabilities"]
         names += ["rewards"] * self.per_outcome + ["terminated"] * (self.terminated is not None)
         measures = {f"/{name}": x for name, x in self.measures.items() if x.ndim == 1}
         return {name: getattr(self, name) for name in names} | measures
 
     def with_columns(self, indptr: Array, columns: dict[str, Any]) -> Rows:
-        """These rows with other `columns`."""
+        """Return these rows with `indptr` and the arrays of `columns()` replaced."""
         measures = {name: columns.get(f"/{name}", x) for name, x in self.measures.items()}
         others = {key: column for key, column in columns.items() if key[0] != "/"}
         return replace(self, indptr=indptr, measures=measures, **others)
 
 
 def stable_order(keys: Array) -> Array:
-    """The stable argsort of keys from 0 up. Sorting each with its position attached is quicker."""
+    """Return the stable argsort of non-negative integer keys.
+
+    Where it fits, each key's position is packed into its low bits, because a plain sort of those
+    integers is faster than `argsort`.
+    """
     bits = keys.size.bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:
         return np.argsort(keys, kind="stable")
@@ -90,25 +96,26 @@ def stable_order(keys: Array) -> Array:
 
 
 def in_canonical_order(rows: Rows) -> Rows:
-    """Sort each pair's outcomes by next state, endings last, and merge identical ones."""
+    """Sort each row by next state, with terminating outcomes last, and merge duplicates."""
     columns: dict[str, Any] = {
         name: np.require(column, requirements="W") for name, column in rows.columns().items()
     }
     indptr, filled = rows.indptr.copy(), 0
-    for pairs, piece in rows.pieces():
-        ordered = _ordered(piece)
+    for pairs, chunk in rows.chunks():
+        ordered = _sort_and_merge(chunk)
         stop = filled + int(ordered.indptr[-1])
-        if ordered is not piece or filled < rows.indptr[pairs.start]:
+        if ordered is not chunk or filled < rows.indptr[pairs.start]:
             for name, column in ordered.columns().items():
                 columns[name][filled:stop] = column
             indptr[1:][pairs] = filled + ordered.indptr[1:]
         filled = stop
-    for name, column in columns.items():
+    for name, column in columns.items():  # Copy only if that frees a tenth of the memory.
         columns[name] = column[:filled].copy() if filled < 0.9 * column.size else column[:filled]
     return rows.with_columns(indptr, columns)
 
 
-def _ordered(rows: Rows) -> Rows:
+def _sort_and_merge(rows: Rows) -> Rows:
+    """Put one chunk in canonical order. Return `rows` itself if it already is."""
     n_states = len(rows.state_labels)
     rank: Array = rows.next_states.astype(np.uint32, copy=False)
     if rows.terminated is not None:
@@ -119,7 +126,7 @@ def _ordered(rows: Rows) -> Rows:
     if rising.all():
         return rows
     key = np.repeat(np.arange(rows.indptr.size - 1) * (2 * n_states), np.diff(rows.indptr)) + rank
-    order = np.argsort(key, kind="stable")  # Merging runs suits keys that are nearly in order.
+    order = np.argsort(key, kind="stable")  # Timsort is fast on keys that are nearly sorted.
     rows, key = rows.take(order, rows.indptr), key[order]
     new = np.r_[True, key[1:] != key[:-1]]
     if rows.per_outcome:
@@ -130,6 +137,6 @@ def _ordered(rows: Rows) -> Rows:
     merged = np.add.reduceat(rows.probabilities, firsts)
     for name, amounts in rows.measures.items():
         if amounts.ndim == 1:  # Averaging differences from the first keeps a constant exact.
-            spread = rows.probabilities * (amounts - kept.measures[name][np.cumsum(new) - 1])
-            kept.measures[name] += np.add.reduceat(spread, firsts) / merged
+            offsets = rows.probabilities * (amounts - kept.measures[name][np.cumsum(new) - 1])
+            kept.measures[name] += np.add.reduceat(offsets, firsts) / merged
     return replace(kept, probabilities=merged)

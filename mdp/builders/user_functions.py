@@ -1,4 +1,7 @@
-"""What the two searches of `MDP.from_function` share: limits, errors and outcomes' fields."""
+"""Calling a user's `actions` and `outcomes` functions: limits, error messages and checks.
+
+Both forms of `MDP.from_function`, batched or not, use these.
+"""
 
 import time
 from collections.abc import Callable
@@ -8,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdp._utils.arrays import Array
+from mdp._utils.arrays import Array, concatenate_ranges
 from mdp.errors import ModelError, warn
 from mdp.models.column_roles import are_in_order, role_of
 from mdp.models.model import MDP
 
-# The most actions of one state, or outcomes of one action. It stops a generator that never ends.
+# The limit on the actions of one state, or the outcomes of one action. It stops endless generators.
 MAX_BRANCHES = 1_000_000
 NO_OUTCOME = "there is no outcome. A terminal state is one that has no actions"
 NO_ACTION = "no start state has an action, so there is nothing to decide"
@@ -22,18 +25,18 @@ UNHASHABLE = "actions must be hashable, such as numbers, strings or tuples"
 _FIELDS = ("next_state", "probability", "reward", "terminated")
 
 
-def listed(given: Any, name: str) -> list[Any]:
-    """What a user's function gave or yields, as a list."""
+def to_list(given: Any, name: str) -> list[Any]:
+    """Convert what a user's function returned or yields to a list."""
     check_iterable(given, name)
     items = list(islice(given, MAX_BRANCHES + 1))
     if len(items) > MAX_BRANCHES:
-        raise endless(name)
+        raise too_many_items(name)
     return items
 
 
-def distinct(actions: Any) -> list[Any]:
-    """The one list of actions that every state offers, each once."""
-    items = listed(actions, "actions")
+def distinct_actions(actions: Any) -> list[Any]:
+    """Return a list of actions without repeats."""
+    items = to_list(actions, "actions")
     try:
         return list(dict.fromkeys(items))
     except TypeError:
@@ -45,7 +48,7 @@ def check_iterable(given: Any, name: str) -> None:
         raise ModelError(f"{name} must give a list or a generator, not {given!r}")
 
 
-def endless(name: str) -> ModelError:
+def too_many_items(name: str) -> ModelError:
     return ModelError(f"{name} gives more than {MAX_BRANCHES:,} items: put a bound on it")
 
 
@@ -56,8 +59,8 @@ def too_many_states(limit: int, example: Any) -> ModelError:
     )
 
 
-def placed(error: Exception, function: str, where: str) -> Exception:
-    """`error`, saying where it happened. A user's own keeps its type and its message."""
+def add_location(error: Exception, function: str, where: str) -> Exception:
+    """Return `error`, amended to say where it happened. A user's own error only gets a note."""
     if isinstance(error, ModelError):
         error.args = (f"{where}: {error}",)
     else:
@@ -65,8 +68,8 @@ def placed(error: Exception, function: str, where: str) -> Exception:
     return error
 
 
-class FieldReaders(dict[type, Callable[[Any], tuple[Any, ...]]]):
-    """For each type of outcome, a function that puts its fields in the usual order."""
+class OutcomeReaders(dict[type, Callable[[Any], tuple[Any, ...]]]):
+    """Maps each type of outcome to a function that returns its fields in the standard order."""
 
     def __missing__(self, kind: type) -> Callable[[Any], tuple[Any, ...]]:
         fields = getattr(kind, "_fields", ())
@@ -78,11 +81,14 @@ class FieldReaders(dict[type, Callable[[Any], tuple[Any, ...]]]):
         elif are_in_order(roles, _FIELDS):
             self[kind] = tuple
         else:
-            self[kind] = _by_name(fields, roles)
+            self[kind] = _reader_by_name(fields, roles)
         return self[kind]
 
 
-def _by_name(fields: tuple[str, ...], roles: list[str | None]) -> Callable[[Any], tuple[Any, ...]]:
+def _reader_by_name(
+    fields: tuple[str, ...], roles: list[str | None]
+) -> Callable[[Any], tuple[Any, ...]]:
+    """Return a function that reads a namedtuple's fields by the roles of their names."""
     amount = "cost" if "cost" in roles and "reward" not in roles else "reward"
     used = ["next_state", "probability", amount] + ["terminated"] * ("terminated" in roles)
     if any(roles.count(role) != 1 for role in used):
@@ -97,23 +103,24 @@ def _by_name(fields: tuple[str, ...], roles: list[str | None]) -> Callable[[Any]
         )
     pick = itemgetter(*map(roles.index, used))
 
-    def paying(outcome: Any) -> tuple[Any, ...]:
-        next_state, probability, cost, *ends = pick(outcome)
-        return next_state, probability, 0.0 - cost, *ends
+    def negate_cost(outcome: Any) -> tuple[Any, ...]:
+        next_state, probability, cost, *terminated = pick(outcome)
+        return next_state, probability, 0.0 - cost, *terminated
 
-    return paying if amount == "cost" else pick
+    return negate_cost if amount == "cost" else pick
 
 
-_OUTCOMES = 10_000  # How many are asked for again, at most.
-_REPEATS = 64  # A fair coin passes for a fixed answer once in 2^64 tries.
-_LEAST_SECONDS, _SHARE_OF_BUILDING = 0.2, 0.05  # A slow function is asked less.
+# Limits of the check that `outcomes` lists the outcomes, rather than sampling one.
+_MAX_RECHECKED = 10_000  # The number of outcomes to query again, at most.
+_MAX_REPEATS = 64  # Queries of one pair, at most. A fair coin passes with probability 2^-64.
+_MIN_SECONDS, _SHARE_OF_BUILD_TIME = 0.2, 0.05  # The time allowed is the larger of these.
 _TOLERANCE = 1e-6  # Sums of float32, or sums made in threads, differ by less.
 
 
-class Answers(NamedTuple):
-    """Outcomes in parallel arrays. `questions` says which of the pairs asked each belongs to."""
+class OutcomeArrays(NamedTuple):
+    """Outcomes in parallel arrays. `queries` is the position of the pair queried for each."""
 
-    questions: Array
+    queries: Array
     next_states: Array
     probabilities: Array
     rewards: Array
@@ -121,41 +128,51 @@ class Answers(NamedTuple):
     measures: dict[str, Array]
 
 
-def warn_if_random(model: MDP, ask: Callable[[Array], Answers], seconds: float) -> None:
-    """Warn if `ask(pairs)` disagrees with `model`, which took `seconds` to build from it."""
-    deadline = time.perf_counter() + max(_LEAST_SECONDS, _SHARE_OF_BUILDING * seconds)
+def warn_if_random(model: MDP, query: Callable[[Array], OutcomeArrays], seconds: float) -> None:
+    """Query random state-action pairs again, and warn if the outcomes differ from the model's.
+
+    Args:
+        query: Calls the user's function for these pairs.
+        seconds: How long the model took to build, which sets the time allowed.
+    """
+    deadline = time.perf_counter() + max(_MIN_SECONDS, _SHARE_OF_BUILD_TIME * seconds)
     pairs = np.flatnonzero(model.available)
-    n = min(_REPEATS * pairs.size, 1 + _OUTCOMES * pairs.size // len(model.outcomes))
+    n = min(_MAX_REPEATS * pairs.size, 1 + _MAX_RECHECKED * pairs.size // len(model.outcomes))
     chosen = np.random.default_rng(0).choice(pairs, min(n, pairs.size), replace=False)
-    questions, asked = np.resize(chosen, n), 0
-    while asked < n and time.perf_counter() < deadline:
-        batch = questions[asked : 2 * asked + 3]
+    queries, done = np.resize(chosen, n), 0
+    while done < n and time.perf_counter() < deadline:
+        batch = queries[done : 2 * done + 3]
         try:
-            differs = _differs(model, batch, ask(batch))
-        except Exception:  # It answered the first time, or a state has turned up that is new.
+            differs = _differs(model, batch, query(batch))
+        except Exception:  # It succeeded the first time, so a failure is a difference too.
             differs = None
         if differs is None or differs.any():
             _warn(model, None if differs is None else batch[differs.argmax()])
             return
-        asked += batch.size
+        done += batch.size
 
 
-def _differs(model: MDP, pairs: Array, new: Answers) -> Array:
-    """Compare each pair's expected amounts, and a number that sums up where it leads."""
+def _differs(model: MDP, pairs: Array, new: OutcomeArrays) -> Array:
+    """Return which pairs have other expected amounts, or another next-state distribution.
+
+    Distributions are compared by a checksum, the expected cosine of the next state's index.
+    """
     stored, n_states = model.outcomes, model.n_states
     firsts = stored.indptr[pairs].astype(np.int64)
     counts = stored.indptr[pairs + 1] - firsts
     starts = np.cumsum(counts) - counts
-    places = np.repeat(firsts - starts, counts) + np.arange(counts.sum())
-    led = np.add.reduceat(stored.probabilities[places] * np.cos(stored.successors[places]), starts)
+    positions = concatenate_ranges(firsts, counts)
+    terms = stored.probabilities[positions] * np.cos(stored.successors[positions])
+    checksums = np.add.reduceat(terms, starts)
 
     def mean(amounts: Array) -> Array:
-        total = np.bincount(new.questions, new.probabilities * amounts, pairs.size)
-        return total / np.bincount(new.questions, new.probabilities, pairs.size)
+        total = np.bincount(new.queries, new.probabilities * amounts, pairs.size)
+        return total / np.bincount(new.queries, new.probabilities, pairs.size)
 
-    ends = new.terminated | model.terminal[new.next_states]
+    terminated = new.terminated | model.terminal[new.next_states]
     with np.errstate(all="ignore"):
-        same = np.abs(mean(np.cos(np.where(ends, n_states, new.next_states))) - led) <= _TOLERANCE
+        successors = np.where(terminated, n_states, new.next_states)
+        same = np.abs(mean(np.cos(successors)) - checksums) <= _TOLERANCE
         measured = [(amounts, model.measures[name]) for name, amounts in new.measures.items()]
         for amounts, expected in [(new.rewards, stored.rewards), *measured]:
             gap = np.abs(mean(amounts) - expected.take(pairs))

@@ -10,7 +10,7 @@ import pytest
 
 from examples import perishable_inventory
 from mdp import MDP, ModelError
-from mdp.builders import findings, rows
+from mdp.builders import batch_storage, rows
 
 
 def batched(start, actions, outcomes, **options):
@@ -55,10 +55,10 @@ def test_it_builds_what_the_plain_builder_does(seed, monkeypatch):
         return [name for name, can in zip(names, mask[number[state]], strict=True) if can]
 
     plain = MDP.from_function(start, offered, one, discount=0.9, action_labels=names)
-    for name in ("findings", "batched"):
-        monkeypatch.setattr(f"mdp.builders.{name}.BATCH", 16)
-    monkeypatch.setattr(findings, "_LARGEST_BLOCK", 100)
-    monkeypatch.setattr(rows, "_PIECE", 50)
+    for name in ("batch_storage", "batched"):
+        monkeypatch.setattr(f"mdp.builders.{name}.BATCH_SIZE", 16)
+    monkeypatch.setattr(batch_storage, "_LARGEST_BLOCK", 100)
+    monkeypatch.setattr(rows, "_CHUNK_SIZE", 50)
     assert batched(start, lambda states: mask[find(states)], many, action_labels=names) == plain
 
 

@@ -163,7 +163,7 @@ def test_a_legend_can_claim_digits_separators_and_blanks():
         (float("inf"), "inf is not a reward"),
         ({"terminal": "yes"}, "terminal must be True or False"),
         ({"terminal": True, "to": (0, 0)}, "both 'terminal' and 'to'"),
-        ({"wall": True, "reward": -1}, "never be paid"),
+        ({"wall": True, "reward": -1}, "never be given"),
         ({"to": 3}, r"a symbol or a \(row, column\)"),
         ({"to": (0, -1)}, "not on the map"),
         ({"to": (0, 2)}, "a wall, a cliff or a teleport"),
