@@ -18,7 +18,7 @@ from mdp.continuous.conversion import dynamics_of
 from mdp.errors import printable
 from mdp.policies.sb3 import normalizers_of
 from mdp.training.registry import DEFAULT_STEPS, EXACT, METHODS, Method, method_named
-from planners.pomdp.point_based import check_solvable
+from planners.pomdp.solver import check_solvable
 
 FACTORY, FIXED = "factory", "policy"
 

@@ -1,6 +1,6 @@
 """The dynamics of Gymnasium's five classic-control environments.
 
-Each equation of motion is written once, as arithmetic with no branch on the state. NumPy runs it on
+Each equation of motion is written once, as arithmetic with no `if` on the state. NumPy runs it on
 a batch, where each coordinate is an (n,) array, and Numba compiles it for one state at a time. Its
 argument `p` holds the problem's `parameters()`.
 """
@@ -31,9 +31,17 @@ def _elementwise(function: F) -> F:
 _elementwise(wrap)
 
 
-@_elementwise
 def _clip(value: Value, low: float, high: float) -> Value:
-    return np.minimum(np.maximum(value, low), high)
+    return value.clip(low, high)
+
+
+def _where(condition: Value, if_true: Value, if_false: Value) -> Value:
+    return np.where(condition, if_true, if_false)
+
+
+# On scalars, the same operations need no arrays.
+inline_as(_clip, lambda value, low, high: min(max(value, low), high))
+inline_as(_where, lambda condition, if_true, if_false: if_true if condition else if_false)
 
 
 class DefaultGrid(NamedTuple):
@@ -112,7 +120,7 @@ def _cart_pole(p: Any, state: Any, action: Value) -> tuple[Any, Value, Value]:
     force, dt, position_limit, angle_limit, penalize_failure = p[5], p[6], p[7], p[8], p[9]
     position, velocity, angle, angular_velocity = state[0], state[1], state[2], state[3]
     sin, cos = np.sin(angle), np.cos(angle)
-    push = force * (2.0 * (action == 1) - 1.0)
+    push = _where(action == 1, force, -force)
     drive = (push + pole_moment * angular_velocity**2 * sin) / total_mass
     inertia = half_length * (4 / 3 - pole_mass * cos**2 / total_mass)
     angular_acceleration = (gravity * sin - cos * drive) / inertia
@@ -125,8 +133,8 @@ def _cart_pole(p: Any, state: Any, action: Value) -> tuple[Any, Value, Value]:
     )
     failed = (np.abs(next_state[0]) > position_limit) | (np.abs(next_state[2]) > angle_limit)
     # Sutton and Barto's reward is -1 on failure and otherwise 0. Gymnasium's is always 1.
-    reward = 0.0 - 1.0 * failed if penalize_failure else 1.0 + 0.0 * failed
-    return next_state, reward, failed
+    on_failure, otherwise = (-1.0, 0.0) if penalize_failure else (1.0, 1.0)
+    return next_state, _where(failed, on_failure, otherwise), failed
 
 
 @dataclass
@@ -155,15 +163,15 @@ class MountainCar(ClassicDynamics):
         return DefaultGrid(bounds, (251, 251), discount=0.999)
 
     def step(self, states: Floats, actions: NDArray[Any], rng: np.random.Generator) -> Step:
-        next_state, rewards, arrived = _mountain_car(self.parameters(), states.T, actions)
-        return np.column_stack(next_state), rewards, arrived
+        next_state, reward, arrived = _mountain_car(self.parameters(), states.T, actions)
+        return np.column_stack(next_state), np.full(len(states), reward), arrived
 
 
 @_elementwise
 def _mountain_car(p: Any, state: Any, action: Value) -> tuple[Any, Value, Value]:
     """Actions 0, 1 and 2 are throttles of -1, 0 and 1. Every reward is -1."""
     next_state, arrived = _drive(p, state, action - 1.0)
-    return next_state, 0.0 * arrived - 1.0, arrived
+    return next_state, -1.0, arrived
 
 
 @_elementwise
@@ -175,7 +183,7 @@ def _drive(p: Any, state: Any, throttle: Value) -> tuple[Any, Value]:
     velocity = _clip(velocity, -max_speed, max_speed)
     position = _clip(state[0] + velocity, left, right)
     hits_wall = (position == left) & (velocity < 0)
-    velocity = velocity - velocity * hits_wall
+    velocity = _where(hits_wall, 0.0, velocity)
     return (position, velocity), (position >= goal_position) & (velocity >= goal_velocity)
 
 
@@ -304,7 +312,7 @@ def _acrobot(p: Any, state: Any, torque: Value) -> tuple[Any, Value, Value]:
     shoulder_velocity = _clip(shoulder_velocity, -max_shoulder_speed, max_shoulder_speed)
     elbow_velocity = _clip(elbow_velocity, -max_elbow_speed, max_elbow_speed)
     above = -np.cos(shoulder) - np.cos(shoulder + elbow) > 1
-    return (shoulder, elbow, shoulder_velocity, elbow_velocity), above - 1.0, above
+    return (shoulder, elbow, shoulder_velocity, elbow_velocity), _where(above, 0.0, -1.0), above
 
 
 @_elementwise

@@ -20,7 +20,7 @@ def belief_values(solution: Any, *, ax: Axes | None = None) -> Axes:
     Each thin line is one plan's alpha vector, and the best of them at each belief is the lower
     bound. The upper bound is dashed.
     """
-    model, envelope = _checked(solution).pomdp.model, solution._envelope
+    model, envelope = _checked(solution).pomdp.model, solution._belief_bounds
     if (states := np.flatnonzero(~model.terminal)).size != 2:
         raise ValueError(
             f"a belief is one number only with two states that are not terminal, and this POMDP "

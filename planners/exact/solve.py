@@ -51,9 +51,9 @@ def solve(
         ConvergenceError: `tolerance` is out of reach, or the optimum is +inf or undefined.
     """
     if isinstance(model, POMDP):
-        from planners.pomdp.point_based import solve_hidden
+        from planners.pomdp.solver import solve_pomdp
 
-        return solve_hidden(model, tolerance, seconds)
+        return solve_pomdp(model, tolerance, seconds)
     if seconds is not None:
         raise ValueError("seconds is for a POMDP: any other model is solved to its tolerance")
     if isinstance(model, Game):

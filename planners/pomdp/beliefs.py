@@ -1,112 +1,148 @@
-"""Bayes' rule on sparse beliefs, and the nodes that hold them."""
+"""Bayes' rule on sparse beliefs, and the hash table of belief nodes."""
 
 import numpy as np
 
 from mdp._utils.kernels import signed, unsigned
-from planners.pomdp.search import Search, part
+from planners.pomdp.search_state import SearchState, search_kernel
 
-# A state this unlikely is left out: of a successor, where it is lost in the allowance for
-# rounding, and of a node, which need only be near the belief that it stands for.
-_NOTHING, _NEGLIGIBLE = 1e-150, 1e-12
+# Probabilities below this are dropped from a successor. The allowance for rounding covers them.
+_UNDERFLOW = 1e-150
+# A node omits states below this probability. Its bounds are those of the belief that it stores, and
+# edges use them only through interpolation, so it need only be close to the true successor.
+_NEGLIGIBLE = 1e-12
 
 
-@part
-def branch_out(s: Search, number: int, action: int) -> tuple[int, float]:
-    """Fill `branches` with what can be seen after `action` at a node, and `joint` with P(o, s').
+@search_kernel
+def compute_successors(search: SearchState, node_index: int, action: int) -> tuple[int, float]:
+    """Fill `branches` and `joint` with the successors of a node's belief b under action a.
 
-    Returns how many branches there are, and the expected reward, rounded up.
+        P(o, s' | b, a) = O(o | a, s') sum_s b(s) P(s' | s, a)
+
+    Dividing a branch's entries by its probability P(o | b, a) gives the next belief. Returns the
+    number of branches, and the expected reward, rounded up.
     """
-    node, (n_states, n_actions) = s.nodes[number], s.informed.shape
-    reached, count, reward, work = 0, 0, 0.0, 0
+    node, (n_states, n_actions) = search.nodes[node_index], search.informed_q.shape
+    n_reached, count, reward, work = 0, 0, 0.0, 0
+    # Predict: P(s' | b, a), in `state_scratch`.
     for entry in range(node.first, node.stop):
-        chance = s.entries[entry].chance
+        probability = search.entries[entry].probability
         pair = (
-            s.block_states[s.block_first[node.block] + s.entries[entry].place] * n_actions + action
+            search.block_states[search.block_first[node.block] + search.entries[entry].position]
+            * n_actions
+            + action
         )
-        reward += chance * (s.rewards[pair] + s.rounding * abs(s.rewards[pair]))
-        work += 2 + signed(s.indptr[pair + 1] - s.indptr[pair])
-        for outcome in range(s.indptr[pair], s.indptr[pair + 1]):
-            state, moved = s.successors[outcome], chance * s.probabilities[outcome]
-            if state < n_states and moved > _NOTHING:
-                if s.ahead[state] == 0:
-                    s.touched[reached], reached = state, reached + 1
-                s.ahead[state] += moved
-    for index in range(reached):
-        row = action * s.stride + s.touched[index]
-        for at in range(s.rows[row], s.rows[row + 1]):
-            sight = s.sights[at]
-            if s.slots[sight.observation] < 0:
-                s.slots[sight.observation], new, count = count, s.branches[count], count + 1
-                new.observation = sight.observation
-                new.block = sight.block
-                new.chance = 0.0
+        reward += probability * (search.rewards[pair] + search.rounding * abs(search.rewards[pair]))
+        work += 2 + signed(search.indptr[pair + 1] - search.indptr[pair])
+        for outcome in range(search.indptr[pair], search.indptr[pair + 1]):
+            state, mass = search.successors[outcome], probability * search.probabilities[outcome]
+            if state < n_states and mass > _UNDERFLOW:
+                if search.state_scratch[state] == 0:
+                    search.touched[n_reached], n_reached = state, n_reached + 1
+                search.state_scratch[state] += mass
+    # Make a branch for each possible observation, and count its entries.
+    for index in range(n_reached):
+        row = action * search.action_stride + search.touched[index]
+        for k in range(search.observation_indptr[row], search.observation_indptr[row + 1]):
+            emission = search.observation_entries[k]
+            if search.observation_slots[emission.observation] < 0:
+                search.observation_slots[emission.observation], new, count = (
+                    count,
+                    search.branches[count],
+                    count + 1,
+                )
+                new.observation = emission.observation
+                new.block = emission.block
+                new.probability = 0.0
                 new.stop = 0
-            s.branches[s.slots[sight.observation]].stop += 1
+            search.branches[search.observation_slots[emission.observation]].stop += 1
     size = 0
     for index in range(count):
-        branch = s.branches[index]
+        branch = search.branches[index]
         branch.first, branch.stop, size = size, size, size + branch.stop
-    for index in range(reached):
-        state = s.touched[index]
-        row = action * s.stride + state
-        for at in range(s.rows[row], s.rows[row + 1]):
-            sight = s.sights[at]
-            branch, chance = s.branches[s.slots[sight.observation]], s.ahead[state] * sight.chance
-            if chance > _NOTHING:
-                s.joint[branch.stop].place, s.joint[branch.stop].chance = sight.place, chance
+    # Correct: multiply by O(o | a, s'). The result is left unnormalised.
+    for index in range(n_reached):
+        state = search.touched[index]
+        row = action * search.action_stride + state
+        for k in range(search.observation_indptr[row], search.observation_indptr[row + 1]):
+            emission = search.observation_entries[k]
+            branch, probability = (
+                search.branches[search.observation_slots[emission.observation]],
+                search.state_scratch[state] * emission.probability,
+            )
+            if probability > _UNDERFLOW:
+                search.joint[branch.stop].position, search.joint[branch.stop].probability = (
+                    emission.position,
+                    probability,
+                )
                 branch.stop += 1
-                branch.chance += chance
-        s.ahead[state] = 0.0
+                branch.probability += probability
+        search.state_scratch[state] = 0.0
     for index in range(count):
-        s.slots[s.branches[index].observation] = -1
-    s.tally[0].work += 50 + 2 * work + 8 * size
+        search.observation_slots[search.branches[index].observation] = -1
+    search.status[0].work += 50 + 2 * work + 8 * size
     return count, reward
 
 
-@part
-def node_for(s: Search, index: int, create: bool) -> int:
-    """The node that holds a branch's belief, to 36 bits; 0 if there is none and not `create`."""
-    branch, tally = s.branches[index], s.tally[0]
-    key, least = unsigned(branch.block), _NEGLIGIBLE * branch.chance
-    for at in range(branch.first, branch.stop):
-        if s.joint[at].chance > least:
-            bits = np.float64(s.joint[at].chance / branch.chance).view(np.uint64)
+@search_kernel
+def find_node(search: SearchState, index: int, create: bool) -> int:
+    """The node for the belief of branch `index`. If there is none, create it or return 0.
+
+    A new node's action nodes start from the fast informed bound.
+    """
+    branch, status = search.branches[index], search.status[0]
+    # The key is a sum of hashes, so it does not depend on the order of the entries. Each
+    # probability is first rounded to 36 bits. The multipliers are standard 64-bit mixing constants.
+    key, cutoff = unsigned(branch.block), _NEGLIGIBLE * branch.probability
+    for k in range(branch.first, branch.stop):
+        if search.joint[k].probability > cutoff:
+            bits = np.float64(search.joint[k].probability / branch.probability).view(np.uint64)
             bits = ((bits + unsigned(2**15)) >> unsigned(16)) * unsigned(0x9E3779B97F4A7C15)
-            bits = (bits + unsigned(s.joint[at].place)) * unsigned(0xD6E8FEB86659FD93)
+            bits = (bits + unsigned(search.joint[k].position)) * unsigned(0xD6E8FEB86659FD93)
             key += (bits ^ (bits >> unsigned(32))) * unsigned(0xD6E8FEB86659FD93)
-    tally.work += 4 * (branch.stop - branch.first)
-    slot = (key ^ (key >> unsigned(32))) % unsigned(s.table.size)
-    number = signed(s.table[slot])
-    if number and s.nodes[number].key == signed(key) and s.nodes[number].block == branch.block:
-        return number
+    status.work += 4 * (branch.stop - branch.first)
+    slot = (key ^ (key >> unsigned(32))) % unsigned(search.node_table.size)
+    node_index = signed(search.node_table[slot])
+    if (
+        node_index
+        and search.nodes[node_index].key == signed(key)
+        and search.nodes[node_index].block == branch.block
+    ):
+        return node_index
     if not create:
         return 0
-    number, s.table[slot] = tally.nodes, tally.nodes
-    node, n_actions = s.nodes[number], s.informed.shape[1]
+    node_index, search.node_table[slot] = status.nodes, status.nodes
+    node, n_actions = search.nodes[node_index], search.informed_q.shape[1]
     node.key = signed(key)
     node.block = branch.block
-    node.first = tally.entries
-    node.stop = tally.entries
-    node.older = node.newer = number
-    node.vector, node.upper = s.blocks[branch.block].fallback, np.inf
-    for at in range(branch.first, branch.stop):
-        if s.joint[at].chance > least:
-            # In a shuffled belief, a scan soon meets the state that rules it out.
+    node.first = status.entries
+    node.stop = status.entries
+    node.older = node.newer = node_index
+    node.vector, node.upper = search.blocks[branch.block].fallback, np.inf
+    for k in range(branch.first, branch.stop):
+        if search.joint[k].probability > cutoff:
+            # Insert at a pseudo-random index (Fisher-Yates). In a shuffled belief,
+            # `_sawtooth_weight` soon reaches an entry that lets it stop.
             key = key * unsigned(6364136223846793005) + unsigned(1)
-            other = s.entries[
+            other = search.entries[
                 node.first + signed(key >> unsigned(33)) % (node.stop + 1 - node.first)
             ]
-            s.entries[node.stop].place, s.entries[node.stop].chance = other.place, other.chance
-            other.place, other.chance = s.joint[at].place, s.joint[at].chance / branch.chance
+            search.entries[node.stop].position, search.entries[node.stop].probability = (
+                other.position,
+                other.probability,
+            )
+            other.position, other.probability = (
+                search.joint[k].position,
+                search.joint[k].probability / branch.probability,
+            )
             node.stop += 1
-            if other.chance > node.peak:
-                node.peak, node.summit = other.chance, other.place
-            state = s.block_states[s.block_first[node.block] + other.place]
+            if other.probability > node.max_probability:
+                node.max_probability, node.argmax = other.probability, other.position
+            state = search.block_states[search.block_first[node.block] + other.position]
             for action in range(n_actions):
-                s.options[number * n_actions + action].upper += (
-                    other.chance * s.informed[state, action]
+                search.action_nodes[node_index * n_actions + action].upper += (
+                    other.probability * search.informed_q[state, action]
                 )
-    tally.work += (20 + n_actions) * (branch.stop - branch.first)
-    tally.nodes, tally.entries = number + 1, node.stop
-    tally.changes += 1
-    return number
+    status.work += (20 + n_actions) * (branch.stop - branch.first)
+    status.nodes, status.entries = node_index + 1, node.stop
+    status.changes += 1
+    return node_index

@@ -1,7 +1,12 @@
-"""Blocks: sets of states, one of which holds all of any belief that can be reached.
+"""Blocks: sets of states such that every reachable belief has its support within one.
 
-A rover that knows where it is has one block for each place. Vectors and beliefs are kept by
-block, so work and memory grow with what is hidden and not with the whole state.
+This finds mixed observability (Ong, Png, Hsu and Lee 2010) in a flat model. A rover that always
+knows its location has one block for each location. Beliefs and alpha vectors are stored on one
+block, so time and memory grow with the hidden part of the state, not with the whole of it.
+
+States belong to one component if the same action and observation can lead to both of them from a
+single component. Usually a block is a component. A large one is split into the sets of states that
+can emit each observation, and those blocks may overlap.
 """
 
 from typing import NamedTuple
@@ -12,166 +17,220 @@ from mdp._utils.arrays import Array
 from mdp._utils.kernels import lean_kernel, signed
 from mdp.models.pomdp import POMDP
 
-SIGHT = np.dtype(
-    [("chance", "f8"), ("observation", "i4"), ("block", "i4"), ("place", "i4")], align=True
+OBSERVATION_ENTRY = np.dtype(
+    [("probability", "f8"), ("observation", "i4"), ("block", "i4"), ("position", "i4")], align=True
 )
 
-# Smaller blocks share less with each other, so a part is split only where that saves much.
-_SPLIT_ABOVE, _SPLIT_SHARE = 256, 8
-_PASSES = 200
+# Alpha vectors and points are shared only within a block. So a component is split by observation
+# only if it has more than 256 states, and the piece is at most an eighth of it.
+_SPLIT_ABOVE, _SPLIT_RATIO = 256, 8
+# After work equal to this many passes over the model, fall back to coarse blocks.
+_MAX_PASSES = 200
 
 
 class Blocks(NamedTuple):
-    """Block b has the states `states[first[b]:first[b + 1]]`, and a state's place is its rank.
+    """Block b has the states `states[first[b]:first[b + 1]]`, in order of their positions.
 
     Attributes:
-        rows, sights: What can be seen in state s after action a is `sights[rows[r]:rows[r + 1]]`
-            for r = `a * stride + s`. Each has the block of the belief that follows.
-        starts: The same for each state that can be first, with its chance of being so.
+        observation_entries: The nonzero O(o | a, s'), each with the block of the belief that
+            follows o, and the position of s' in that block.
+        observation_indptr: CSR offsets into those, with row `a * action_stride + s'`.
+        action_stride: The number of states, or 0 if observations do not depend on the action.
+        starts: An entry for each start state, with its probability and first observation.
     """
 
     first: Array
     states: Array
-    rows: Array
-    sights: Array
-    stride: int
+    observation_indptr: Array
+    observation_entries: Array
+    action_stride: int
     starts: Array
 
 
-def blocks_of(pomdp: POMDP, *, coarse: bool) -> Blocks:
-    """The blocks of `pomdp`. If `coarse`, only their available actions keep states apart."""
+def find_blocks(pomdp: POMDP, *, coarse: bool) -> Blocks:
+    """The blocks of `pomdp`. If `coarse`, states with the same available actions share one."""
     model, matrices, n = pomdp.model, pomdp._matrices, pomdp.n_states
     counts = np.concatenate([np.diff(matrix.indptr) for matrix in matrices])
-    rows, stride = np.r_[0, counts.cumsum()], n * (len(matrices) > 1)
-    begins = np.flatnonzero(model.start * ~model.terminal)
-    shown = np.concatenate([matrix.indices for matrix in matrices]).astype(np.int64)
-    firsts = pomdp._initial_observations[begins]
+    rows, action_stride = np.r_[0, counts.cumsum()], n * (len(matrices) > 1)
+    start_states = np.flatnonzero(model.start * ~model.terminal)
+    observations = np.concatenate([matrix.indices for matrix in matrices]).astype(np.int64)
+    first_observations = pomdp._initial_observations[start_states]
 
-    # A first state counts as a copy, n + s, lest a vague start join parts that then stay apart.
-    parts = np.full(2 * n, -1)
-    parts[n + begins] = n + begins[np.unique(firsts, return_index=True)[1]][_ranks(firsts)]
-    stored, room = model.outcomes, tuple(np.zeros((8, 2 * n + pomdp.n_observations), np.int64))
-    patience = _PASSES * (len(stored) + model.n_actions * int(counts.sum()) // len(matrices))
-    if coarse or not _join(
-        parts, stored.indptr, stored.successors, rows, shown, stride, room, patience
+    # Start state s is represented by a copy, item n + s. Otherwise a diffuse start belief would
+    # merge components that no later belief mixes.
+    components = np.full(2 * n, -1)
+    components[n + start_states] = (
+        n
+        + start_states[np.unique(first_observations, return_index=True)[1]][
+            _ranks(first_observations)
+        ]
+    )
+    outcomes, scratch = model.outcomes, tuple(np.zeros((8, 2 * n + pomdp.n_observations), np.int64))
+    budget = _MAX_PASSES * (len(outcomes) + model.n_actions * int(counts.sum()) // len(matrices))
+    if coarse or not _merge_components(
+        components,
+        outcomes.indptr,
+        outcomes.successors,
+        rows,
+        observations,
+        action_stride,
+        scratch,
+        budget,
     ):
-        parts[:n] = np.where(model.terminal, -1, _ranks(model.available))
+        components[:n] = np.where(model.terminal, -1, _ranks(model.available))
+    # A start belief that lies within one component needs no copies.
     lowest, highest = np.full(2 * n, 2 * n), np.full(2 * n, -1)
-    np.minimum.at(lowest, parts[n + begins], parts[begins])
-    np.maximum.at(highest, parts[n + begins], parts[begins])
-    inside = begins[((lowest == highest) & (lowest >= 0))[parts[n + begins]]]
-    parts[n + inside] = -1
+    np.minimum.at(lowest, components[n + start_states], components[start_states])
+    np.maximum.at(highest, components[n + start_states], components[start_states])
+    contained = start_states[((lowest == highest) & (lowest >= 0))[components[n + start_states]]]
+    components[n + contained] = -1
 
-    # An entry is a state with something that it shows. After it, belief is within its part.
+    # The state, or start copy, of each observation entry. The belief that follows the observation
+    # lies within that item's component.
     items = np.r_[
-        np.repeat(np.arange(counts.size) % n, counts), begins + n * (parts[n + begins] >= 0)
+        np.repeat(np.arange(counts.size) % n, counts),
+        start_states + n * (components[n + start_states] >= 0),
     ]
     matrix = np.r_[
-        np.repeat(np.arange(counts.size) // n, counts), np.full(begins.size, len(matrices))
+        np.repeat(np.arange(counts.size) // n, counts), np.full(start_states.size, len(matrices))
     ]
-    sights = np.zeros(items.size, SIGHT)
-    sights["chance"] = np.concatenate([*(each.data for each in matrices), model.start[begins]])
-    sights["observation"] = np.r_[shown, firsts]
-    views = matrix * (pomdp.n_observations + 1) + sights["observation"]
-    members = _fill(sights, items, views, parts)
+    observation_entries = np.zeros(items.size, OBSERVATION_ENTRY)
+    observation_entries["probability"] = np.concatenate(
+        [*(each.data for each in matrices), model.start[start_states]]
+    )
+    observation_entries["observation"] = np.r_[observations, first_observations]
+    action_observations = matrix * (pomdp.n_observations + 1) + observation_entries["observation"]
+    members = _assign_blocks(observation_entries, items, action_observations, components)
     first = np.r_[0, np.cumsum([len(each) for each in members])]
     return Blocks(
-        first, np.concatenate(members) % n, rows, sights[: shown.size], stride, sights[shown.size :]
+        first,
+        np.concatenate(members) % n,
+        rows,
+        observation_entries[: observations.size],
+        action_stride,
+        observation_entries[observations.size :],
     )
 
 
 def _ranks(keys: Array) -> Array:
-    """A number from 0 for each distinct entry, or row."""
+    """The index of each element, or row, among the sorted distinct ones."""
     return np.unique(keys, axis=0 if keys.ndim > 1 else None, return_inverse=True)[1].ravel()
 
 
-def _groups(numbers: Array, among: Array) -> list[Array]:
-    """`among`, split by their `numbers`."""
-    order = among[np.argsort(numbers[among], kind="stable")]
-    return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if among.size else []
+def _split_by(keys: Array, indices: Array) -> list[Array]:
+    """`indices`, split into groups with equal `keys`."""
+    order = indices[np.argsort(keys[indices], kind="stable")]
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if indices.size else []
 
 
-def _fill(sights: Array, items: Array, views: Array, parts: Array) -> list[Array]:
-    """Give each sight its block and place, and return the blocks' members.
-
-    The block is the whole part, or those of a large part's states that can show the same.
-    """
-    own = parts[items]
-    groups = _ranks(views * (parts.size + 1) + own)
-    sizes = np.bincount(parts + 1)[own + 1]
+def _assign_blocks(
+    observation_entries: Array, items: Array, action_observations: Array, components: Array
+) -> list[Array]:
+    """Set each observation entry's block and position, and return each block's members."""
+    item_components = components[items]
+    groups = _ranks(action_observations * (components.size + 1) + item_components)
+    sizes = np.bincount(components + 1)[item_components + 1]
     split = (
-        (own >= 0) & (sizes > _SPLIT_ABOVE) & (np.bincount(groups)[groups] * _SPLIT_SHARE <= sizes)
+        (item_components >= 0)
+        & (sizes > _SPLIT_ABOVE)
+        & (np.bincount(groups)[groups] * _SPLIT_RATIO <= sizes)
     )
-    members = _groups(parts, np.flatnonzero(np.isin(parts, own[(own >= 0) & ~split])))
-    block, place = np.full(parts.size, -1), np.zeros(parts.size, np.int64)
+    members = _split_by(
+        components,
+        np.flatnonzero(np.isin(components, item_components[(item_components >= 0) & ~split])),
+    )
+    block, position = np.full(components.size, -1), np.zeros(components.size, np.int64)
     for number, each in enumerate(members):
-        block[each], place[each] = number, np.arange(each.size)
-    sights["block"], sights["place"] = block[items], place[items]
+        block[each], position[each] = number, np.arange(each.size)
+    observation_entries["block"], observation_entries["position"] = block[items], position[items]
     known: dict[bytes, int] = {}
-    for entries in _groups(groups, np.flatnonzero(split)):
+    for entries in _split_by(groups, np.flatnonzero(split)):
         number = known.setdefault(items[entries].tobytes(), len(members))
         if number == len(members):
             members.append(items[entries])
-        sights["block"][entries], sights["place"][entries] = number, np.arange(entries.size)
+        observation_entries["block"][entries], observation_entries["position"][entries] = (
+            number,
+            np.arange(entries.size),
+        )
     return members
 
 
 @lean_kernel
-def _join(
-    parts: Array,
+def _merge_components(
+    components: Array,
     indptr: Array,
     successors: Array,
     rows: Array,
-    shown: Array,
-    stride: int,
-    room: tuple[Array, ...],
-    patience: int,
+    observations: Array,
+    action_stride: int,
+    scratch: tuple[Array, ...],
+    budget: int,
 ) -> bool:
-    """Join states that one action and observation can lead to from one part, until none is left.
+    """Repeatedly merge states that one action and observation can reach from one component.
 
-    A part is named by one of its members, which form a ring. Returns False if it takes too long.
+    This is union-find with union by size, and a worklist of the components that have changed. A
+    component is named by one member, and `ring` links its members in a cycle. `witness[o]` is the
+    first state found to emit o for the current component and action. Returns False if the budget of
+    work runs out.
     """
-    n, (ring, queue, sizes, waits, met, seen, witness, members) = parts.size // 2, room
-    n_actions, head, tail, turn = (indptr.size - 1) // n, 0, 0, 0
+    n, (ring, queue, sizes, queued, state_visit, observation_visit, witness, members) = (
+        components.size // 2,
+        scratch,
+    )
+    n_actions, head, tail, visit = (indptr.size - 1) // n, 0, 0, 0
     for item in range(2 * n):
         ring[item], sizes[item] = item, 1
     for item in range(n, 2 * n):
-        part = parts[item]
-        if part == item:
-            queue[tail], waits[item], tail = item, 1, tail + 1
-        elif part >= 0:
-            ring[item], ring[part], sizes[part] = ring[part], item, sizes[part] + 1
-    while head < tail and patience > 0:
+        component = components[item]
+        if component == item:
+            queue[tail], queued[item], tail = item, 1, tail + 1
+        elif component >= 0:
+            ring[item], ring[component], sizes[component] = (
+                ring[component],
+                item,
+                sizes[component] + 1,
+            )
+    while head < tail and budget > 0:
         item, head = queue[head % queue.size], head + 1
-        waits[item] = 0
-        count = sizes[item] * (parts[item] == item)
+        queued[item] = 0
+        count = sizes[item] * (components[item] == item)
         for member in range(count):
             members[member], item = item % n, ring[item]
         for action in range(n_actions):
-            turn += 1
-            met[n] = turn
+            visit += 1
+            state_visit[n] = visit
             for member in range(count):
                 pair = members[member] * n_actions + action
                 for outcome in range(indptr[pair], indptr[pair + 1]):
-                    state, patience = signed(successors[outcome]), patience - 1
-                    if met[state] == turn:
+                    state, budget = signed(successors[outcome]), budget - 1
+                    if state_visit[state] == visit:
                         continue
-                    met[state], changed, row = turn, parts[state] < 0, action * stride + state
+                    state_visit[state], changed, row = (
+                        visit,
+                        components[state] < 0,
+                        action * action_stride + state,
+                    )
                     if changed:
-                        parts[state] = state
-                    patience -= rows[row + 1] - rows[row]
-                    for sight in range(rows[row], rows[row + 1]):
-                        if seen[shown[sight]] != turn:
-                            seen[shown[sight]], witness[shown[sight]] = turn, state
-                        large, small = parts[state], parts[witness[shown[sight]]]
+                        components[state] = state
+                    budget -= rows[row + 1] - rows[row]
+                    for emission in range(rows[row], rows[row + 1]):
+                        if observation_visit[observations[emission]] != visit:
+                            (
+                                observation_visit[observations[emission]],
+                                witness[observations[emission]],
+                            ) = visit, state
+                        large, small = (
+                            components[state],
+                            components[witness[observations[emission]]],
+                        )
                         if sizes[small] > sizes[large]:
                             large, small = small, large
                         if large != small:
                             for _ in range(sizes[small]):
-                                parts[small], small = large, ring[small]
+                                components[small], small = large, ring[small]
                             ring[large], ring[small] = ring[small], ring[large]
                             sizes[large], changed = sizes[large] + sizes[small], True
-                    part = parts[state]
-                    if changed and not waits[part]:
-                        queue[tail % queue.size], waits[part], tail = part, 1, tail + 1
+                    component = components[state]
+                    if changed and not queued[component]:
+                        queue[tail % queue.size], queued[component], tail = component, 1, tail + 1
     return head == tail

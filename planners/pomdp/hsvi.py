@@ -1,218 +1,300 @@
-"""Heuristic search over beliefs (HSVI; Smith and Simmons, 2004).
+"""The trials of heuristic search value iteration (HSVI; Smith and Simmons 2004, 2005).
 
-A trial descends by the action with the best upper bound and the observation with the widest
-weighted gap, until the gap is too small to matter at the start. It backs up on the way home.
-Some trials follow the policy instead, and only raise the lower bound, which costs far less.
+A trial descends from a start belief. At a belief b of depth t it takes the action with the largest
+upper bound on Q(b, a), and then the observation with the largest weighted excess gap,
+
+    P(o | b, a) (U(b') - L(b') - threshold / discount^(t + 1)).
+
+It turns back where the gap U - L is below threshold / discount^t, since so small a gap adds less
+than the threshold at the start. On the way back it backs up both bounds at each belief.
+
+There are two additions. Some trials follow the lower bound's policy, sample their observations and
+update only that bound, which costs far less. And a belief that the upper bound already interpolates
+well gets no node: the trial continues at one of the interpolation's points.
 """
 
 import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel, lean_kernel, signed
-from planners.pomdp.beliefs import branch_out, node_for
-from planners.pomdp.lower_bound import back_up, best_vector, recall
-from planners.pomdp.search import Search, part
-from planners.pomdp.upper_bound import interpolate, lower_to
+from planners.pomdp.beliefs import compute_successors, find_node
+from planners.pomdp.lower_bound import back_up_vector, best_vector, refresh_lower_bound
+from planners.pomdp.search_state import SearchState, search_kernel
+from planners.pomdp.upper_bound import tighten_edge, tighten_node
 
-STALLED = 200
-"""After this many rounds of trials that change nothing, only rounding is left."""
+MAX_STALLED_ROUNDS = 200
+"""After this many rounds of trials with no change, the remaining gap is rounding error."""
 
-# The shares of the gap that trials aim for: shallow ones suit the upper bound, deep ones the lower.
-_SHALLOW, _DEEP, _DEEP_TRIALS = 0.9, 0.1, 0.2
-_FOLLOWING_WORK = 0.2
-# Always taking the widest gap can return for ever to one that is all rounding.
-_DRAWN_TRIALS = 0.25
-_THOROUGH_BACKUPS = 0.3
-# As shares of what one step may add to the gap: a gain worth a vector, and a loss worth a node.
-_MARGIN, _LOSS = 0.003, 0.5
+# The constants below affect speed only. The bounds hold for any values.
+# A trial's threshold starts at a fraction of the gap at the start. Shallow trials improve the upper
+# bound fastest, and deep ones the lower bound.
+_SHALLOW_THRESHOLD, _DEEP_THRESHOLD = 0.9, 0.1
+_DEEP_TRIAL_PROBABILITY = 0.2
+# The fraction of all work that goes to trials that follow the policy.
+_POLICY_WORK_FRACTION = 0.2
+# Some trials sample their observations, since always taking the largest gap can return for ever to
+# one that is only rounding error.
+_RANDOMIZED_TRIAL_PROBABILITY = 0.25
+# How often a backup updates every action that could be best, not just those it has visited.
+_FULL_BACKUP_PROBABILITY = 0.3
+# Fractions of (1 - discount) * gap, the error that one step may contribute: the least gain that
+# justifies an alpha vector, and the largest interpolation loss that does not justify a node.
+_VECTOR_MARGIN, _INTERPOLATION_LOSS = 0.003, 0.5
 
 
 @lean_kernel
-def advance(s: Search, target: float, until: int) -> None:
-    """Go on with the trials until the gap is `target`, the work is `until`, or a pool is full."""
-    tally, n_actions = s.tally[0], s.informed.shape[1]
-    while tally.work < until and _has_room(s.tally) and (tally.depth or _begin(s, target)):
-        number, before = signed(s.path[tally.depth - 1]), tally.work
-        node, options, both = s.nodes[number], number * n_actions, tally.following == 0
-        tally.turn += 1
-        recall(s, number)
+def run_trials(search: SearchState, target: float, work_limit: int) -> None:
+    """Run trials until the gap is `target`, the work reaches `work_limit`, or a pool is full.
 
-        # Bounds only fall, so once the best action's is up to date the others' need not be.
-        best, looked = signed(s.vectors[node.vector].action), -1
+    Each pass of the loop visits one node, on the way down or up. The trial's state is kept in
+    `status` and `path`, so that the next call resumes it. `both` says whether this trial updates
+    both bounds, or only the lower.
+    """
+    status, n_actions = search.status[0], search.informed_q.shape[1]
+    while (
+        status.work < work_limit
+        and _has_room(search.status)
+        and (status.depth or _start_trial(search, target))
+    ):
+        node_index, work_before = signed(search.path[status.depth - 1]), status.work
+        node, first_action, both = (
+            search.nodes[node_index],
+            node_index * n_actions,
+            status.follows_policy == 0,
+        )
+        status.visit += 1
+        refresh_lower_bound(search, node_index)
+
+        # 1. Choose the action with the largest upper bound, or the policy's action. Upper bounds
+        # only decrease, so once the largest is up to date the others need not be.
+        best, expanded = signed(search.vectors[node.vector].action), -1
         while True:
             for action in range(n_actions * both):
-                if s.options[options + action].upper > s.options[options + best].upper:
+                if (
+                    search.action_nodes[first_action + action].upper
+                    > search.action_nodes[first_action + best].upper
+                ):
                     best = action
-            if s.options[options + best].turn == tally.turn:
+            if search.action_nodes[first_action + best].visit == status.visit:
                 break
-            _look(s, number, best, both)
-            looked = best
-        option, child = s.options[options + best], -1
+            _update_action_bounds(search, node_index, best, both)
+            expanded = best
+        action_node, child = search.action_nodes[first_action + best], -1
         if both:
-            lower_to(s, number, option.upper)
+            tighten_node(search, node_index, action_node.upper)
 
-        gap = node.upper - node.lower if both else tally.upper - tally.lower
-        if not tally.rising and gap > tally.threshold and tally.depth < len(s.path):
-            if looked != best:
-                branch_out(s, number, best)
-            index = _choose(s, option.edges, option.n_edges)
+        # 2. While the gap is above the threshold, choose an observation and descend.
+        gap = node.upper - node.lower if both else status.upper - status.lower
+        if not status.ascending and gap > status.threshold and status.depth < len(search.path):
+            if expanded != best:
+                compute_successors(search, node_index, best)
+            index = _select_observation(search, action_node.first_edge, action_node.n_edges)
             if index >= 0:
-                edge, create = s.edges[option.edges + index], index >= 0
+                edge, create = search.edges[action_node.first_edge + index], index >= 0
                 if both and not edge.child:
                     edge.points_seen = 0
-                    count = interpolate(s, index, option.edges + index)
-                    child = _heir(s, index, option.edges + index, count)
+                    count = tighten_edge(search, index, action_node.first_edge + index)
+                    child = _redirect_to_mixture(
+                        search, index, action_node.first_edge + index, count
+                    )
                 if child < 0:
-                    edge.child = edge.child or node_for(s, index, create)
+                    edge.child = edge.child or find_node(search, index, create)
                     child = edge.child
         if child >= 0:
-            s.path[tally.depth], tally.depth = child, tally.depth + 1
+            search.path[status.depth], status.depth = child, status.depth + 1
         else:
-            thorough, value = _uniform(s.tally) < _THOROUGH_BACKUPS, node.lower + tally.margin
+            # 3. Otherwise back up the lower bound here, and return to the parent.
+            full_backup, value = (
+                _uniform(search.status) < _FULL_BACKUP_PROBABILITY,
+                node.lower + status.margin,
+            )
             best = -1
             for action in range(n_actions):
-                option = s.options[options + action]
-                if thorough and option.turn != tally.turn and option.upper > value:
-                    _look(s, number, action, not thorough)
-                if option.turn == tally.turn and option.lower > value:
-                    best, value = action, option.lower
+                action_node = search.action_nodes[first_action + action]
+                if full_backup and action_node.visit != status.visit and action_node.upper > value:
+                    _update_action_bounds(search, node_index, action, not full_backup)
+                if action_node.visit == status.visit and action_node.lower > value:
+                    best, value = action, action_node.lower
             if best >= 0:
-                back_up(s, number, best)
-                recall(s, number)
-            tally.depth, tally.rising = tally.depth - 1, True
-        tally.followed += tally.following * (tally.work - before)
+                back_up_vector(search, node_index, best)
+                refresh_lower_bound(search, node_index)
+            status.depth, status.ascending = status.depth - 1, True
+        status.policy_work += status.follows_policy * (status.work - work_before)
 
 
-@part
-def _begin(s: Search, target: float) -> bool:
-    """Start a trial at the next root whose gap is wide, unless the search is over."""
-    tally = s.tally[0]
+@search_kernel
+def _start_trial(search: SearchState, target: float) -> bool:
+    """Start a trial at the next root whose gap is above the threshold. False if none is needed."""
+    status = search.status[0]
     while True:
-        if tally.root == len(s.roots):
-            tally.lower, tally.upper = 0.0, 0.0
-            for index in range(len(s.roots)):
-                root = s.roots[index]
-                tally.lower += root.weight * s.nodes[root.node].lower
-                tally.upper += root.weight * s.nodes[root.node].upper
-            tally.stalled = 0 if tally.changes else tally.stalled + 1
-            tally.changes, tally.root, tally.work = 0, 0, tally.work + 10 * len(s.roots)
-        gap = tally.upper - tally.lower
-        if gap <= target or tally.stalled > STALLED:
+        # After each round over the roots, recompute the bounds at the start.
+        if status.root == len(search.roots):
+            status.lower, status.upper = 0.0, 0.0
+            for index in range(len(search.roots)):
+                root = search.roots[index]
+                status.lower += root.weight * search.nodes[root.node].lower
+                status.upper += root.weight * search.nodes[root.node].upper
+            status.stalled = 0 if status.changes else status.stalled + 1
+            status.changes, status.root, status.work = 0, 0, status.work + 10 * len(search.roots)
+        gap = status.upper - status.lower
+        if gap <= target or status.stalled > MAX_STALLED_ROUNDS:
             return False
-        root, tally.root = s.roots[tally.root], tally.root + 1
-        tally.following = tally.followed < _FOLLOWING_WORK * tally.work and not tally.stalled
-        tally.drawn = _uniform(s.tally) < _DRAWN_TRIALS or tally.stalled > 0
-        deep = tally.following or _uniform(s.tally) < _DEEP_TRIALS
-        tally.threshold = max(0.9 * target, (_DEEP if deep else _SHALLOW) * gap)
-        tally.margin = _MARGIN * (1 - s.discount) * gap
-        if root.weight and s.nodes[root.node].upper - s.nodes[root.node].lower > tally.threshold:
-            s.path[0], tally.depth, tally.rising = root.node, 1, False
-            tally.trials += 1
+        root, status.root = search.roots[status.root], status.root + 1
+        status.follows_policy = (
+            status.policy_work < _POLICY_WORK_FRACTION * status.work and not status.stalled
+        )
+        status.randomized = (
+            _uniform(search.status) < _RANDOMIZED_TRIAL_PROBABILITY or status.stalled > 0
+        )
+        deep = status.follows_policy or _uniform(search.status) < _DEEP_TRIAL_PROBABILITY
+        status.threshold = max(
+            0.9 * target, (_DEEP_THRESHOLD if deep else _SHALLOW_THRESHOLD) * gap
+        )
+        status.margin = _VECTOR_MARGIN * (1 - search.discount) * gap
+        if (
+            root.weight
+            and search.nodes[root.node].upper - search.nodes[root.node].lower > status.threshold
+        ):
+            search.path[0], status.depth, status.ascending = root.node, 1, False
+            status.trials += 1
             return True
 
 
-@part
-def _look(s: Search, number: int, action: int, both: bool) -> None:
-    """Update the lower bound on an action's Q value at a node, or `both` bounds."""
-    tally, option = s.tally[0], s.options[number * s.informed.shape[1] + action]
-    count, reward = branch_out(s, number, action)
-    if not option.edges:
-        option.edges, option.n_edges, tally.edges = tally.edges, count, tally.edges + count
-        for index in range(count):
-            edge, branch = s.edges[option.edges + index], s.branches[index]
-            edge.observation, edge.upper = branch.observation, np.inf
-            edge.vector = s.blocks[branch.block].fallback
-    option.lower, option.turn, upper = reward, tally.turn, reward
-    for index in range(count):
-        edge, branch = s.edges[option.edges + index], s.branches[index]
-        if edge.child and s.nodes[edge.child].lower * branch.chance > edge.lower:
-            edge.vector = s.nodes[edge.child].vector
-        edge.vector, edge.lower = best_vector(
-            s, s.joint, branch.first, branch.stop, signed(edge.vector), signed(edge.vectors_seen)
+@search_kernel
+def _update_action_bounds(search: SearchState, node_index: int, action: int, both: bool) -> None:
+    """Update the lower bound on Q(b, a) at a node, or `both` bounds.
+
+    Q(b, a) = r(b, a) + discount sum_o P(o | b, a) V(b'), and each edge bounds one term of the sum.
+    """
+    status, action_node = (
+        search.status[0],
+        search.action_nodes[node_index * search.informed_q.shape[1] + action],
+    )
+    count, reward = compute_successors(search, node_index, action)
+    if not action_node.first_edge:
+        action_node.first_edge, action_node.n_edges, status.edges = (
+            status.edges,
+            count,
+            status.edges + count,
         )
-        edge.vectors_seen = s.vectors[branch.block].stamp
-        option.lower += s.discount * edge.lower
-        if both:
-            edge.child = edge.child or node_for(s, index, not both)
-            interpolate(s, index, option.edges + index)
-            upper += s.discount * edge.upper
-    if both and upper < option.upper:
-        option.upper, tally.changes = upper, tally.changes + 1
-
-
-@part
-def _choose(s: Search, edges: int, count: int) -> int:
-    """The branch to descend by, or -1 if none is worth it."""
-    tally, chosen, widest = s.tally[0], -1, 0.0
-    tally.threshold /= s.discount
-    left = _uniform(s.tally)
+        for index in range(count):
+            edge, branch = search.edges[action_node.first_edge + index], search.branches[index]
+            edge.observation, edge.upper = branch.observation, np.inf
+            edge.vector = search.blocks[branch.block].fallback
+    action_node.lower, action_node.visit, upper = reward, status.visit, reward
     for index in range(count):
-        edge, chance = s.edges[edges + index], s.branches[index].chance
-        left -= chance
-        if tally.following and left < 0:
+        edge, branch = search.edges[action_node.first_edge + index], search.branches[index]
+        if edge.child and search.nodes[edge.child].lower * branch.probability > edge.lower:
+            edge.vector = search.nodes[edge.child].vector
+        edge.vector, edge.lower = best_vector(
+            search,
+            search.joint,
+            branch.first,
+            branch.stop,
+            signed(edge.vector),
+            signed(edge.vectors_seen),
+        )
+        edge.vectors_seen = search.vectors[branch.block].stamp
+        action_node.lower += search.discount * edge.lower
+        if both:
+            edge.child = edge.child or find_node(search, index, not both)
+            tighten_edge(search, index, action_node.first_edge + index)
+            upper += search.discount * edge.upper
+    if both and upper < action_node.upper:
+        action_node.upper, status.changes = upper, status.changes + 1
+
+
+@search_kernel
+def _select_observation(search: SearchState, first_edge: int, count: int) -> int:
+    """The branch with the largest weighted excess gap, or -1 if none has a positive one.
+
+    A trial that follows the policy samples the branch instead, and gets -1 on termination.
+    """
+    status, chosen, largest_excess = search.status[0], -1, 0.0
+    status.threshold /= search.discount
+    remaining = _uniform(search.status)
+    for index in range(count):
+        edge, probability = search.edges[first_edge + index], search.branches[index].probability
+        remaining -= probability
+        if status.follows_policy and remaining < 0:
             return index
-        excess = _weighed(s.tally, edge.upper - edge.lower - chance * tally.threshold)
-        if not tally.following and excess > widest:
-            chosen, widest = index, excess
+        excess = _perturbed(search.status, edge.upper - edge.lower - probability * status.threshold)
+        if not status.follows_policy and excess > largest_excess:
+            chosen, largest_excess = index, excess
     return chosen
 
 
-@part
-def _heir(s: Search, index: int, number: int, count: int) -> int:
-    """If a branch's gap comes from the `count` nodes of its mixture, one of those; or else -1.
+@search_kernel
+def _redirect_to_mixture(search: SearchState, index: int, edge_index: int, count: int) -> int:
+    """The node at which to continue in place of a branch's belief, or -1 to give it its own.
 
-    Such a belief needs no node of its own. The mixture's remainder counts as certain beliefs.
+    `tighten_edge` has just written the belief as a mixture of `count` points and some corners. If
+    the same mixture of their lower bounds is close to the edge's lower bound, the edge's gap is
+    mostly their gaps. It is then better to tighten one of them, which other beliefs share, than to
+    add a node. The one returned has the largest weighted excess gap.
     """
-    tally, edge, branch = s.tally[0], s.edges[number], s.branches[index]
-    share, mixed, heir, corner, widest = _LOSS * (1 - s.discount), 0.0, -1, -1, 0.0
-    threshold = tally.threshold * (1 - share)
+    status, edge, branch = search.status[0], search.edges[edge_index], search.branches[index]
+    allowed_loss, mixture_lower, best_point, corner, largest_excess = (
+        _INTERPOLATION_LOSS * (1 - search.discount),
+        0.0,
+        -1,
+        -1,
+        0.0,
+    )
+    threshold = status.threshold * (1 - allowed_loss)
     for column in range(count):
-        point, weight = signed(s.candidates[column].node), s.candidates[column].weight
-        recall(s, point)
-        node = s.nodes[point]
-        mixed += weight * node.lower
-        excess = _weighed(s.tally, weight * (node.upper - node.lower - threshold))
-        if excess > widest:
-            heir, widest = point, excess
+        point, weight = signed(search.candidates[column].node), search.candidates[column].weight
+        refresh_lower_bound(search, point)
+        node = search.nodes[point]
+        mixture_lower += weight * node.lower
+        excess = _perturbed(search.status, weight * (node.upper - node.lower - threshold))
+        if excess > largest_excess:
+            best_point, largest_excess = point, excess
     for row in range(branch.stop - branch.first):
-        place, weight = s.joint[branch.first + row].place, s.tableau[0, row]
-        slot = s.block_first[branch.block] + place
-        mixed += weight * s.floors[slot]
-        gap = s.corners[s.block_states[slot]] - s.floors[slot]
-        excess = _weighed(s.tally, weight * (gap - threshold))
-        if excess > widest:
-            corner, widest = place, excess
-    if widest == 0 or mixed - edge.lower >= share * (edge.upper - edge.lower):
+        position, weight = search.joint[branch.first + row].position, search.tableau[0, row]
+        slot = search.block_first[branch.block] + position
+        mixture_lower += weight * search.corner_lower[slot]
+        gap = search.corner_upper[search.block_states[slot]] - search.corner_lower[slot]
+        excess = _perturbed(search.status, weight * (gap - threshold))
+        if excess > largest_excess:
+            corner, largest_excess = position, excess
+    if largest_excess == 0 or mixture_lower - edge.lower >= allowed_loss * (
+        edge.upper - edge.lower
+    ):
         return -1
-    tally.threshold = threshold
+    status.threshold = threshold
     if corner < 0:
-        return heir
-    s.joint[branch.first].place, s.joint[branch.first].chance = corner, 1.0
-    branch.stop, branch.chance = branch.first + 1, 1.0
-    return node_for(s, index, corner >= 0)
+        return best_point
+    search.joint[branch.first].position, search.joint[branch.first].probability = corner, 1.0
+    branch.stop, branch.probability = branch.first + 1, 1.0
+    return find_node(search, index, corner >= 0)
 
 
 @inner_kernel
-def _has_room(tallies: Array) -> bool:
-    used, most = tallies[0], tallies[1]
+def _has_room(statuses: Array) -> bool:
+    """Whether every pool has space for one more step."""
+    used, capacity = statuses[0], statuses[1]
     return bool(
-        (used.nodes < most.nodes)
-        & (used.entries < most.entries)
-        & (used.edges < most.edges)
-        & (used.vectors < most.vectors)
-        & (used.values < most.values)
-        & (used.links < most.links)
+        (used.nodes < capacity.nodes)
+        & (used.entries < capacity.entries)
+        & (used.edges < capacity.edges)
+        & (used.vectors < capacity.vectors)
+        & (used.values < capacity.values)
+        & (used.links < capacity.links)
     )
 
 
 @inner_kernel
-def _uniform(tallies: Array) -> float:
-    """A linear congruential draw, so that equal work gives equal results."""
-    tallies[0].random = tallies[0].random * 6364136223846793005 + 1442695040888963407
-    return (tallies[0].random >> 11) * 2.0**-53 + 0.5
+def _uniform(statuses: Array) -> float:
+    """A uniform number in [0, 1), from a linear congruential generator with Knuth's constants."""
+    statuses[0].rng_state = statuses[0].rng_state * 6364136223846793005 + 1442695040888963407
+    return (statuses[0].rng_state >> 11) * 2.0**-53 + 0.5
 
 
 @inner_kernel
-def _weighed(tallies: Array, excess: float) -> float:
-    """In a drawn trial, the greatest of these falls on each with a chance in proportion to it."""
-    return excess / (1e-9 - np.log(_uniform(tallies))) if tallies[0].drawn else excess
+def _perturbed(statuses: Array, excess: float) -> float:
+    """`excess`, divided by an exponential random number if the trial is randomised.
+
+    The largest of these quotients falls on each item with a probability proportional to its excess.
+    """
+    return excess / (1e-9 - np.log(_uniform(statuses))) if statuses[0].randomized else excess

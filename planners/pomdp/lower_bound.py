@@ -1,158 +1,239 @@
-"""The lower bound: alpha vectors, each the value of a plan in every state of its block.
+"""The lower bound L(b) = max over alpha vectors of sum_s b(s) alpha(s).
 
-A vector is never above its action's reward plus the discounted vectors that it links to, and a
-vector only ever rises. So following the links, as a finite controller, earns at least the vector.
+An alpha vector belongs to a conditional plan: an action a, and a link to a vector alpha_o for each
+observation o. For every state s in its block it satisfies
+
+    alpha(s) <= r(s, a) + discount sum_s' P(s' | s, a) sum_o O(o | a, s') alpha_o(s').
+
+Vectors only ever increase, so this stays true. Following the links, as a finite-state controller,
+therefore has an expected return of at least alpha(s), which makes L a lower bound.
 """
 
 import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel, lean_kernel, signed, unsigned
-from planners.pomdp.search import Search, part, shelve, stale_before, unshelve
+from mdp.evaluation.exact import UnlimitedScore
+from mdp.models.model import MDP
+from mdp.policies.policy import one_hot
+from planners.pomdp.search_state import SearchState, activate, evict, search_kernel, start_scan
 
 
-@part
+def blind_values(model: MDP, rounding: float) -> Array:
+    """(A, S) lower bounds on the values of the blind policies (Hauskrecht 2000).
+
+    A blind policy always takes one action or, where that is unavailable, the first available one.
+    """
+    all_values, matrix = np.zeros((model.n_actions, model.n_states + 1)), model.outcomes.matrix()
+    for action, values in enumerate(all_values):
+        actions = np.where(model.available[:, action], action, model.available.argmax(axis=1))
+        table = one_hot(np.where(model.terminal, -1, actions), model.n_actions)
+        values[:-1] = UnlimitedScore(table, model).values
+        pairs = np.arange(model.n_states) * model.n_actions + actions
+        transitions, rewards = model.discount * matrix[pairs], model.outcomes.rewards[pairs]
+        backed_up = (
+            rewards + transitions @ values - rounding * (abs(rewards) + transitions @ abs(values))
+        )
+        # The linear solve is inexact. Lower the values until a backup cannot decrease them.
+        values -= 2 * (values[:-1] - backed_up).max(initial=0.0) / (1 - model.discount)
+    return all_values[:, :-1]
+
+
+@search_kernel
 def best_vector(
-    s: Search, entries: Array, first: int, stop: int, vector: int, seen: int
+    search: SearchState, entries: Array, first: int, stop: int, vector: int, last_stamp: int
 ) -> tuple[int, float]:
-    """The best at a belief, of `vector` and those shelved since stamp `seen`; and its value."""
-    block = signed(s.vectors[vector].block)
-    head, size = s.vectors[block], s.block_first[block + 1] - s.block_first[block]
-    crowded = 4 * (stop - first) > size
-    for at in range(first, stop if crowded else first):
-        s.dense[entries[at].place] = entries[at].chance
-    stale = stale_before(s.vectors, block)
-    number, older, best, work = vector, signed(head.older), -np.inf, 0
+    """The best alpha vector at the belief `entries[first:stop]`, and its value there.
+
+    `vector` was the best at stamp `last_stamp`, so only it and newer active vectors are compared.
+    The scan evicts the stale vectors that it passes, and reactivates the winner.
+    """
+    block = signed(search.vectors[vector].block)
+    head, size = search.vectors[block], search.block_first[block + 1] - search.block_first[block]
+    # If the belief covers over a quarter of the block, a dense dot product is faster.
+    use_dense = 4 * (stop - first) > size
+    for k in range(first, stop if use_dense else first):
+        search.dense_belief[entries[k].position] = entries[k].probability
+    stale_before = start_scan(search.vectors, block)
+    current, older, best, work = vector, signed(head.older), -np.inf, 0
     while True:
-        values, value = unsigned(s.vectors[number].first), 0.0
-        if crowded:
-            for place in range(size):
-                value += s.dense[unsigned(place)] * s.values[values + unsigned(place)]
+        values, value = unsigned(search.vectors[current].first), 0.0
+        if use_dense:
+            for position in range(size):
+                value += (
+                    search.dense_belief[unsigned(position)]
+                    * search.values[values + unsigned(position)]
+                )
         else:
-            for at in range(first, stop):
-                entry = entries[unsigned(at)]
-                value += entry.chance * s.values[values + unsigned(entry.place)]
-        work += 12 + (size // 2 if crowded else 2 * (stop - first))
+            for k in range(first, stop):
+                entry = entries[unsigned(k)]
+                value += entry.probability * search.values[values + unsigned(entry.position)]
+        work += 12 + (size // 2 if use_dense else 2 * (stop - first))
         if value > best:
-            vector, best = number, value
-        if s.vectors[number].used < stale and number != vector:
-            unshelve(s.vectors, number)
-        if older == block or s.vectors[older].stamp <= seen:
+            vector, best = current, value
+        if search.vectors[current].last_used < stale_before and current != vector:
+            evict(search.vectors, current)
+        if older == block or search.vectors[older].stamp <= last_stamp:
             break
-        number, older = older, signed(s.vectors[older].older)
-    for at in range(first, stop if crowded else first):
-        s.dense[entries[at].place] = 0.0
-    s.vectors[vector].used = head.used
-    if s.vectors[vector].older == vector:
-        shelve(s.vectors, block, vector)
-    s.tally[0].work += work + 2 * (stop - first)
+        current, older = older, signed(search.vectors[older].older)
+    for k in range(first, stop if use_dense else first):
+        search.dense_belief[entries[k].position] = 0.0
+    search.vectors[vector].last_used = head.last_used
+    if search.vectors[vector].older == vector:
+        activate(search.vectors, block, vector)
+    search.status[0].work += work + 2 * (stop - first)
     return vector, best
 
 
 @inner_kernel
-def recall(s: Search, number: int) -> None:
-    """Bring a node's lower bound up to date."""
-    node = s.nodes[number]
+def refresh_lower_bound(search: SearchState, node_index: int) -> None:
+    """Update a node's lower bound with the vectors that have changed since its last scan."""
+    node = search.nodes[node_index]
     node.vector, node.lower = best_vector(
-        s, s.entries, node.first, node.stop, signed(node.vector), signed(node.seen)
+        search,
+        search.entries,
+        node.first,
+        node.stop,
+        signed(node.vector),
+        signed(node.vectors_seen),
     )
-    node.seen = s.vectors[node.block].stamp
+    node.vectors_seen = search.vectors[node.block].stamp
 
 
-@part
-def back_up(s: Search, number: int, action: int) -> None:
-    """Give a node the plan that takes `action`, and then follows the best vector of each edge."""
-    node, tally = s.nodes[number], s.tally[0]
-    option, block = s.options[number * s.informed.shape[1] + action], signed(node.block)
-    for index in range(option.n_edges):
-        edge, link = s.edges[option.edges + index], s.links[tally.links + index]
+@search_kernel
+def back_up_vector(search: SearchState, node_index: int, action: int) -> None:
+    """The point-based backup: the plan that takes `action`, then each edge's best vector."""
+    node, status = search.nodes[node_index], search.status[0]
+    action_node, block = (
+        search.action_nodes[node_index * search.informed_q.shape[1] + action],
+        signed(node.block),
+    )
+    for index in range(action_node.n_edges):
+        edge, link = (
+            search.edges[action_node.first_edge + index],
+            search.links[status.links + index],
+        )
         link.observation, link.vector = edge.observation, edge.vector
-    n_links = _value_plan(s, block, action, tally.links, option.n_edges)
-    plan, size = s.vectors[node.vector], s.block_first[block + 1] - s.block_first[block]
-    beats_old, total = plan.n_links >= 0, 0.0
-    for place in range(size):
-        total += s.values[tally.values + place]
-        beats_old &= s.values[tally.values + place] >= s.values[plan.first + place]
+    n_links = _evaluate_plan(search, block, action, status.links, action_node.n_edges)
+    alpha, size = (
+        search.vectors[node.vector],
+        search.block_first[block + 1] - search.block_first[block],
+    )
+    dominates, total = alpha.n_links >= 0, 0.0
+    for position in range(size):
+        total += search.values[status.values + position]
+        dominates &= (
+            search.values[status.values + position] >= search.values[alpha.first + position]
+        )
 
-    # A plan that is better everywhere takes the old one's place, in all that link to it too.
-    if beats_old:
-        for place in range(size):
-            s.values[plan.first + place] = s.values[tally.values + place]
+    # A vector that dominates the node's old one overwrites it, which also improves every plan that
+    # links to the old one.
+    if dominates:
+        for position in range(size):
+            search.values[alpha.first + position] = search.values[status.values + position]
     else:
-        node.vector, plan = tally.vectors, s.vectors[tally.vectors]
-        plan.older = node.vector
-        plan.newer = node.vector
-        plan.first = tally.values
-        plan.block = block
-        tally.vectors, tally.values = tally.vectors + 1, tally.values + size
-    if n_links == plan.n_links:
+        node.vector, alpha = status.vectors, search.vectors[status.vectors]
+        alpha.older = node.vector
+        alpha.newer = node.vector
+        alpha.first = status.values
+        alpha.block = block
+        status.vectors, status.values = status.vectors + 1, status.values + size
+    if n_links == alpha.n_links:
         for index in range(n_links):
-            s.links[plan.links + index] = s.links[tally.links + index]
+            search.links[alpha.first_link + index] = search.links[status.links + index]
     else:
-        plan.links, plan.n_links, tally.links = tally.links, n_links, tally.links + n_links
-    plan.action, tally.changes = action, tally.changes + 1
-    shelve(s.vectors, block, signed(node.vector))
-    if total > s.blocks[block].best_total:
-        s.blocks[block].best_total, s.blocks[block].fallback = total, node.vector
+        alpha.first_link, alpha.n_links, status.links = (
+            status.links,
+            n_links,
+            status.links + n_links,
+        )
+    alpha.action, status.changes = action, status.changes + 1
+    activate(search.vectors, block, signed(node.vector))
+    if total > search.blocks[block].best_total:
+        search.blocks[block].best_total, search.blocks[block].fallback = total, node.vector
 
 
 @lean_kernel
-def revalue(s: Search, numbers: Array, until: int) -> bool:
-    """Raise these vectors to what their links are worth by now, as policy evaluation does.
+def reevaluate_vectors(search: SearchState, indices: Array, work_limit: int) -> bool:
+    """One sweep of policy evaluation: raise these vectors to match the vectors they link to.
 
-    Returns whether any rose by enough to matter.
+    Returns whether any value increased by more than `status.margin`.
     """
-    tally, rose = s.tally[0], False
-    for number in numbers:
-        plan = s.vectors[number]
-        block = signed(plan.block)
-        _value_plan(s, block, signed(plan.action), plan.links, signed(plan.n_links))
-        for place in range(s.block_first[block + 1] - s.block_first[block]):
-            old, new = s.values[plan.first + place], s.values[tally.values + place]
-            s.values[plan.first + place], rose = max(old, new), rose or new > old + tally.margin
-        if plan.older != number:
-            shelve(s.vectors, block, number)
-        if tally.work >= until:
+    status, improved = search.status[0], False
+    for vector in indices:
+        alpha = search.vectors[vector]
+        block = signed(alpha.block)
+        _evaluate_plan(search, block, signed(alpha.action), alpha.first_link, signed(alpha.n_links))
+        for position in range(search.block_first[block + 1] - search.block_first[block]):
+            old, new = (
+                search.values[alpha.first + position],
+                search.values[status.values + position],
+            )
+            search.values[alpha.first + position], improved = (
+                max(old, new),
+                improved or new > old + status.margin,
+            )
+        if alpha.older != vector:
+            activate(search.vectors, block, vector)
+        if status.work >= work_limit:
             break
-    return rose
+    return improved
 
 
-@part
-def _value_plan(s: Search, block: int, action: int, first: int, n_links: int) -> int:
-    """Put a plan's values after the last in `values`. Returns how many links it turned out to need.
+@search_kernel
+def _evaluate_plan(search: SearchState, block: int, action: int, first: int, n_links: int) -> int:
+    """Compute a plan's alpha vector, rounded down, in the free space at the end of `values`.
 
-    alpha(s) = r(s, a) + discount sum_s' P(s' | s, a) sum_o O(o | a, s') alpha_o(s'), rounded down.
+    The plan is `action` with `n_links` links from `links[first]`. A missing link is appended, to
+    the block's fallback vector. Returns the new number of links.
     """
-    tally, (n_states, n_actions), reached, work = s.tally[0], s.informed.shape, 0, n_links
+    status, (n_states, n_actions), n_reached, work = (
+        search.status[0],
+        search.informed_q.shape,
+        0,
+        n_links,
+    )
     for index in range(first, first + n_links):
-        s.slots[s.links[index].observation] = s.links[index].vector
-    for slot in range(s.block_first[block], s.block_first[block + 1]):
-        pair = s.block_states[slot] * n_actions + action
-        value = s.rewards[pair] - s.rounding * abs(s.rewards[pair])
-        for outcome in range(s.indptr[pair], s.indptr[pair + 1]):
-            state = signed(s.successors[outcome])
+        search.observation_slots[search.links[index].observation] = search.links[index].vector
+    for slot in range(search.block_first[block], search.block_first[block + 1]):
+        pair = search.block_states[slot] * n_actions + action
+        value = search.rewards[pair] - search.rounding * abs(search.rewards[pair])
+        for outcome in range(search.indptr[pair], search.indptr[pair + 1]):
+            state = signed(search.successors[outcome])
             if state == n_states:
                 continue
-            if s.ahead[state] == 0:
-                later, row = 0.0, action * s.stride + state
-                for at in range(s.rows[row], s.rows[row + 1]):
-                    sight = s.sights[at]
-                    if s.slots[sight.observation] < 0:  # Its node's own belief rules this out.
-                        link, n_links = s.links[first + n_links], n_links + 1
-                        link.observation = sight.observation
-                        link.vector = s.blocks[sight.block].fallback
-                        s.slots[sight.observation] = link.vector
-                    term = s.values[s.vectors[s.slots[sight.observation]].first + sight.place]
-                    later += sight.chance * (term - s.rounding * abs(term))
-                s.ahead[state], s.touched[reached] = later or -1e-300, state  # 0 means not met.
-                reached, work = reached + 1, work + s.rows[row + 1] - s.rows[row]
-            value += s.discount * s.probabilities[outcome] * s.ahead[state]
-        work += 2 + signed(s.indptr[pair + 1] - s.indptr[pair])
-        s.values[tally.values + slot - s.block_first[block]] = value
-        s.floors[slot] = max(s.floors[slot], value)
-    for index in range(reached):
-        s.ahead[s.touched[index]] = 0.0
+            if search.state_scratch[state] == 0:
+                next_value, row = 0.0, action * search.action_stride + state
+                for k in range(search.observation_indptr[row], search.observation_indptr[row + 1]):
+                    emission = search.observation_entries[k]
+                    # This observation is impossible from the belief that was backed up, but not
+                    # from every state in the block, so it needs a link too.
+                    if search.observation_slots[emission.observation] < 0:
+                        link, n_links = search.links[first + n_links], n_links + 1
+                        link.observation = emission.observation
+                        link.vector = search.blocks[emission.block].fallback
+                        search.observation_slots[emission.observation] = link.vector
+                    term = search.values[
+                        search.vectors[search.observation_slots[emission.observation]].first
+                        + emission.position
+                    ]
+                    next_value += emission.probability * (term - search.rounding * abs(term))
+                # 0 marks a state that is not computed yet, so a value of 0 is stored as -1e-300.
+                search.state_scratch[state], search.touched[n_reached] = (
+                    next_value or -1e-300,
+                    state,
+                )
+                n_reached, work = (
+                    n_reached + 1,
+                    work + search.observation_indptr[row + 1] - search.observation_indptr[row],
+                )
+            value += search.discount * search.probabilities[outcome] * search.state_scratch[state]
+        work += 2 + signed(search.indptr[pair + 1] - search.indptr[pair])
+        search.values[status.values + slot - search.block_first[block]] = value
+        search.corner_lower[slot] = max(search.corner_lower[slot], value)
+    for index in range(n_reached):
+        search.state_scratch[search.touched[index]] = 0.0
     for index in range(first, first + n_links):
-        s.slots[s.links[index].observation] = -1
-    tally.work += 50 + 4 * work
+        search.observation_slots[search.links[index].observation] = -1
+    status.work += 50 + 4 * work
     return n_links

@@ -1,29 +1,32 @@
-"""What `solve` returns for a POMDP."""
+"""The result of `solve` on a POMDP, and its bounds at any belief."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from mdp._utils.arrays import Array
+from mdp._utils.arrays import Array, concatenate_ranges
 from mdp.errors import ModelError
 from mdp.io.controllers import controller_frame
 from mdp.io.frames import Spelling
-from mdp.io.results import Tabulated
 from mdp.models.pomdp import POMDP
+from mdp.models.sensors import Sparse
 from mdp.policies.controller import Controller
-from planners.pomdp.policy_extraction import Envelope
+from planners.pomdp.search_state import SearchState
+from planners.results import PlannerResult
 
 if TYPE_CHECKING:
     import pandas as pd
 
+
 CLOSED, INTERRUPTED = "the gap closed", "it was interrupted"
+_MAX_POINTS = 200  # Points in the linear program of `BeliefBounds.upper`.
 
 
-class Bracket(NamedTuple):
-    """The bounds on the optimum from the start, after some seconds of search."""
+class StartBounds(NamedTuple):
+    """The bounds on the optimal start value after some seconds of search."""
 
     seconds: float
     lower: float
@@ -31,57 +34,66 @@ class Bracket(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class POMDPSolution(Tabulated):
-    """A policy for `pomdp`, with proved bounds on the best that any policy can earn.
+class POMDPSolution(PlannerResult):
+    """A policy for `pomdp`, with proved bounds on the optimal expected return.
 
     Attributes:
-        policy: A finite controller, which earns at least `start_value`. The table is of its nodes.
-        error_bound: No policy earns more than `start_value + error_bound`.
-        full_sight: The optimum of an agent that could see the state.
-        iterations: How many trials the search made.
-        stopped: Why it stopped, in words.
+        policy: A finite-state controller, whose expected return is at least `start_value`.
+            `to_frame` lists its nodes.
+        start_value: A lower bound on the optimal start value.
+        error_bound: No policy's expected return exceeds `start_value + error_bound`.
+        full_sight: The optimal start value of the fully observable MDP.
+        iterations: The number of trials of the search.
+        stopped: Why the search stopped, in words.
         history: The `.seconds`, `.lower` and `.upper` as the gap closed.
     """
 
     pomdp: POMDP
     policy: Controller
-    start_value: float
+    start_value: float = field()
     error_bound: float
     full_sight: float
     iterations: int
     stopped: str
-    history: tuple[Bracket, ...]
-    _envelope: Envelope
+    history: tuple[StartBounds, ...]
+    _belief_bounds: BeliefBounds
 
     _attribute_hints: ClassVar = {
         "regret": "it is start_value - evaluate(policy, pomdp).mean, or up to error_bound more",
-        "values": "they go by belief, so use bounds(belief)",
+        "values": "they depend on the belief, so use bounds(belief)",
     }
 
+    @property
+    def model(self) -> POMDP:
+        """The same as `pomdp`."""
+        return self.pomdp
+
     def bounds(self, belief: Any) -> tuple[float, float]:
-        """Bounds on the optimum from any belief. They are close where the search spent its time."""
-        chances = self._read(belief)
-        if not chances.any():
+        """Lower and upper bounds on a belief's optimal value, tightest where the search went."""
+        probabilities = self._read_belief(belief)
+        if not probabilities.any():
             return 0.0, 0.0
         model = self.pomdp.model
-        doubt = model.outcomes.reward_error / (1 - model.discount)
-        return self._envelope.lower(chances)[0] - doubt, self._envelope.upper(chances) + doubt
+        reward_error = model.outcomes.reward_error / (1 - model.discount)
+        return self._belief_bounds.lower(probabilities)[
+            0
+        ] - reward_error, self._belief_bounds.upper(probabilities) + reward_error
 
     def action(self, belief: Any) -> Any:
-        """The first action of the plan that earns a belief's lower bound; None at an ending."""
-        if not (chances := self._read(belief)).any():
+        """The action of the best alpha vector at a belief; None if the episode has terminated."""
+        if not (probabilities := self._read_belief(belief)).any():
             return None
-        action = self._envelope.lower(chances)[1]
-        offered = self.pomdp.model.available[chances.argmax()]
-        return self.pomdp.model.action_labels[action if offered[action] else offered.argmax()]
+        action = self._belief_bounds.lower(probabilities)[1]
+        available = self.pomdp.model.available[probabilities.argmax()]
+        return self.pomdp.model.action_labels[action if available[action] else available.argmax()]
 
-    def _read(self, belief: Any) -> Array:
-        chances = self.pomdp._read_belief(belief)
-        if len(np.unique(self.pomdp.model.available[chances > 0], axis=0)) > 1:
+    def _read_belief(self, belief: Any) -> Array:
+        probabilities = self.pomdp._read_belief(belief)
+        if len(np.unique(self.pomdp.model.available[probabilities > 0], axis=0)) > 1:
             raise ModelError(
-                "no agent can hold this belief, since its states offer different actions"
+                "no agent can hold this belief, since its states have different available actions"
             )
-        return chances
+        return probabilities
 
     def _frame(self, spell: Spelling | None) -> pd.DataFrame:
         return controller_frame(self.policy, spell)
@@ -92,3 +104,94 @@ class POMDPSolution(Tabulated):
             f"below the optimum; {self.full_sight:.6g} with full sight; {self.iterations:,} "
             f"trials, until {self.stopped})"
         )
+
+
+@dataclass(frozen=True, eq=False)
+class BeliefBounds:
+    """The lower and upper bounds as functions of the belief, indexed by state and not by block.
+
+    Attributes:
+        vectors, supports, actions: Each alpha vector, a 1 for each state in its block, and its
+            action.
+        points, point_values: The upper bound's beliefs, and its value at each.
+        informed_q, corner_upper, rounding: As in `SearchState`.
+    """
+
+    vectors: Sparse
+    supports: Sparse
+    actions: Array
+    points: Sparse
+    point_values: Array
+    informed_q: Array
+    corner_upper: Array
+    rounding: float
+
+    def lower(self, belief: Array) -> tuple[float, int]:
+        """The value and action of the best vector whose block contains the belief's support."""
+        applies = self.supports @ (belief > 0) == np.count_nonzero(belief)
+        values = self.vectors @ belief - self.rounding * (abs(self.vectors) @ belief)
+        best = np.where(applies, values, -np.inf).argmax()
+        return float(values[best]), int(self.actions[best])
+
+    def upper(self, belief: Array) -> float:
+        """The smaller of the fast informed bound and the interpolation in `upper_bound`."""
+        from scipy.optimize import linprog
+
+        support, improvement = np.flatnonzero(belief), 0.0
+        improvements = self.points @ self.corner_upper - self.point_values
+        useful = np.flatnonzero((self.points @ (belief == 0) == 0) & (improvements > 0))
+        if useful.size:
+            ratios = self.points[useful][:, support].toarray() / belief[support]
+            improvements = improvements[useful] / ratios.max(axis=1)
+            ratios = ratios / ratios.max(axis=1, keepdims=True)
+            best = np.argsort(-improvements)[:_MAX_POINTS]
+            weights = linprog(
+                -improvements[best] / improvements.max(), ratios[best].T, np.ones(support.size)
+            ).x
+            if weights is not None:
+                weights = weights.clip(min=0)
+                improvement = (
+                    weights @ improvements[best] / max(1.0, (weights @ ratios[best]).max())
+                )
+        value = min(
+            belief @ self.corner_upper - improvement,
+            (belief[support] @ self.informed_q[support]).max(),
+        )
+        return float(value + self.rounding * (4 * belief @ abs(self.corner_upper) + 2 * abs(value)))
+
+
+def extract_bounds(search: SearchState, blind: Array) -> BeliefBounds:
+    """The bounds from the active vectors and points, and the (A, S) blind policies' values."""
+    import scipy.sparse as sp
+
+    def active(items: Array, also: Array) -> Array:
+        numbers = np.arange(len(items))
+        chosen = (items["older"] != numbers) | np.isin(numbers, also)
+        return items[chosen & (numbers >= len(search.blocks))]
+
+    def by_state(numbers: Array, blocks: Array, positions: Array, counts: Array) -> Sparse:
+        states = search.block_states[np.repeat(search.block_first[blocks], counts) + positions]
+        return sp.csr_array(
+            (numbers, states, np.r_[0, counts.cumsum()]), (counts.size, blind.shape[1])
+        )
+
+    used, roots = search.status[0], search.roots["node"]
+    vectors = active(search.vectors[: used["vectors"]], search.nodes["vector"][roots])
+    sizes = np.diff(search.block_first)[vectors["block"]]
+    values, positions = (
+        search.values[concatenate_ranges(vectors["first"], sizes)],
+        concatenate_ranges(0 * sizes, sizes),
+    )
+    all_states = sp.csr_array(np.ones(blind.shape))
+    supports = sp.vstack(
+        [by_state(np.ones(values.size), vectors["block"], positions, sizes), all_states], "csr"
+    )
+    alpha_vectors = supports.copy()
+    alpha_vectors.data = np.r_[values, blind.ravel()]
+    nodes = active(search.nodes[: used["nodes"]], roots)
+    counts = nodes["stop"] - nodes["first"]
+    entries = search.entries[concatenate_ranges(nodes["first"], counts)]
+    points = by_state(entries["probability"].copy(), nodes["block"], entries["position"], counts)
+    actions = np.r_[vectors["action"], np.arange(len(blind))]
+    bounds = nodes["upper"].copy(), search.informed_q, search.corner_upper, search.rounding
+    return BeliefBounds(alpha_vectors, supports, actions, points, *bounds)

@@ -1,162 +1,355 @@
-"""The upper bound: the fast informed bound, tightened by interpolating between nodes.
+"""The upper bound: the fast informed bound, tightened by interpolation between belief points.
 
-The optimum is convex. So if a belief is sum_i w_i b_i plus a remainder that is nowhere negative,
-it is worth at most sum_i w_i U(b_i), plus what each state of the remainder is worth if known.
+The search starts from Q values that are upper bounds because they give the agent more information:
+first those of the fully observable MDP, and then the fast informed bound (Hauskrecht 2000). The
+maximum over actions is the bound c(s) at each corner, the belief that is certain of state s.
+
+Backups then give smaller bounds U(b_i) at the nodes' beliefs, the points. Each lies below the
+corners' interpolation by its improvement d_i = c . b_i - U(b_i). V* is convex, so for any weights
+w_i >= 0 with sum_i w_i b_i(s) <= b(s) in every state,
+
+    V*(b) <= c . b - sum_i w_i d_i.
+
+The sawtooth bound uses the best single point, with weight min_s b(s) / b_i(s). The best weights for
+all points solve a large linear program. We do something in between: rank the points by their
+sawtooth bounds, and solve the linear program over the best few.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import inner_kernel, signed
-from planners.pomdp.search import SHORTLIST, Search, part, shelve, stale_before, unshelve
+from mdp._utils.kernels import inner_kernel, lean_kernel, signed
+from mdp.models.pomdp import POMDP
+from planners.exact.solution import Solution
+from planners.pomdp.blocks import Blocks
+from planners.pomdp.search_state import (
+    MAX_NEW_CANDIDATES,
+    SearchState,
+    activate,
+    evict,
+    search_kernel,
+    start_scan,
+)
 
-# Mixing many nodes pays where beliefs have few states. Any mixture that fits gives a true bound.
-_CELLS, _MOST_PIVOTS, _LEAST_PIVOT = 256, 30, 1e-9
+_WORK_PER_CALL = 2e7  # Python checks the time and Ctrl-C between calls.
+_SWEEP_TOLERANCE = 1e-8  # Sweeps stop once no Q value falls by this fraction of a typical value.
+# Limits on the linear program, which need not be optimal: any feasible mixture gives a valid bound.
+# It takes fewer new points as beliefs get larger, so that they add about this many tableau cells.
+_TABLEAU_CELLS = 256
+_MAX_PIVOTS, _MIN_PIVOT = 30, 1e-9
 
 
-@part
-def interpolate(s: Search, index: int, number: int) -> int:
-    """Tighten edge `number`, whose belief is in branch `index`, by the best mixture of nodes.
+def fully_observable_bound(solution: Solution, rounding: float) -> Array:
+    """(S, A) upper bounds on the fully observable MDP's Q values; -inf if unavailable."""
+    model, values = solution.model, np.append(solution.values + solution.error_bounds, 0.0)
+    rewards, transitions = model.outcomes.rewards, model.discount * model.outcomes.matrix()
+    bound = (
+        rewards + transitions @ values + 3 * rounding * (abs(rewards) + transitions @ abs(values))
+    )
+    bound = np.where(model.available, bound.reshape(model.available.shape), -np.inf)
+    return np.where(model.terminal[:, None], 0.0, bound)
 
-    Returns how many `candidates` have their weights in it. `tableau[0]` holds the remainder.
+
+def fast_informed_sweeps(
+    pomdp: POMDP, blocks: Blocks, informed_q: Array, rounding: float
+) -> Iterator[int]:
+    """Lower `informed_q` in place to the fast informed bound, and yield the work of each call.
+
+    It is an upper bound after every call, so the caller may stop at any time.
     """
-    branch, edge, tally = s.branches[index], s.edges[number], s.tally[0]
-    size, states = branch.stop - branch.first, s.block_first[branch.block]
-    known, scale, n_actions = 0.0, 0.0, s.informed.shape[1]
-    for row in range(size):
-        entry = s.joint[branch.first + row]
-        s.dense[entry.place], s.ranks[entry.place] = entry.chance, row
-        corner = entry.chance * s.corners[s.block_states[states + entry.place]]
-        known, scale = known + corner, scale + abs(corner)
-    alone = 0.0
-    count = _shortlist(s, signed(branch.block), number, min(SHORTLIST, max(1, _CELLS // size)))
+    outcomes, n, states = pomdp.model.outcomes, pomdp.n_observations, np.unique(blocks.states)
+    transitions = outcomes.indptr, outcomes.successors, outcomes.probabilities, outcomes.rewards
+    scratch = np.zeros((n, pomdp.n_actions)), np.full(n, -1), np.zeros(n, np.int64)
+    entries_per_row = blocks.observation_entries.size / (blocks.observation_indptr.size - 1)
+    work_per_state = 20 + len(outcomes) / pomdp.n_states * entries_per_row * (8 + pomdp.n_actions)
+    sweeps = np.tile(states, int(np.clip(_WORK_PER_CALL / work_per_state / states.size, 1, 10)))
+    pieces = np.array_split(
+        sweeps, min(sweeps.size, int(1 + sweeps.size * work_per_state / _WORK_PER_CALL))
+    )
+    tables = (*transitions, blocks.observation_indptr, blocks.observation_entries)
+    while True:
+        decrease = 0.0
+        for piece in pieces:
+            decrease = max(
+                decrease,
+                _fast_informed_sweep(
+                    informed_q,
+                    tables,
+                    blocks.action_stride,
+                    pomdp.discount,
+                    rounding,
+                    piece,
+                    scratch,
+                ),
+            )
+            yield int(1e4 + piece.size * work_per_state)
+        if decrease <= _SWEEP_TOLERANCE * np.median(np.abs(informed_q[states].max(axis=1))):
+            return
 
-    # Each candidate is a column, scaled so that it just fits. Its last entry is what it gains.
-    for column in range(count):
-        node, fit, gain = s.nodes[s.candidates[column].node], s.candidates[column].weight, 0.0
-        for row in range(size):
-            s.tableau[column, row] = 0.0
-        for at in range(node.first, node.stop):
-            entry = s.entries[at]
-            s.tableau[column, s.ranks[entry.place]] = fit * entry.chance / s.dense[entry.place]
-            gain += entry.chance * s.corners[s.block_states[states + entry.place]]
-        node.gain = gain - node.upper
-        s.tableau[column, size], alone = -fit * node.gain, max(alone, fit * node.gain)
-    tally.work += (
-        30 + size * (6 + 6 * count) + _simplex(s.tableau, s.labels, size, count, s.candidates)
+
+@lean_kernel
+def _fast_informed_sweep(
+    informed_q: Array,
+    tables: tuple[Array, ...],
+    action_stride: int,
+    discount: float,
+    rounding: float,
+    states: Array,
+    scratch: tuple[Array, Array, Array],
+) -> float:
+    """Back up the Q values of `states`, and return the largest decrease.
+
+        Q(s, a) = r(s, a) + discount sum_o max_a' sum_s' P(s', o | s, a) Q(s', a')
+
+    This is the value to an agent that learns each state one step late. Each result is rounded up
+    enough to cover the sums in which it is used. A probability is at least 1e-300, since 0 times
+    the -inf of an unavailable action is NaN.
+    """
+    indptr, successors, probabilities, rewards, observation_indptr, observation_entries = tables
+    (n_states, n_actions), decrease = informed_q.shape, 0.0
+    sums, observation_slots, observed = scratch
+    for state in states:
+        for action in range(n_actions):
+            pair, count = state * n_actions + action, 0
+            for outcome in range(indptr[pair], indptr[pair + 1]):
+                next_state = signed(successors[outcome])
+                if next_state == n_states:
+                    continue
+                for entry_index in range(
+                    observation_indptr[action * action_stride + next_state],
+                    observation_indptr[action * action_stride + next_state + 1],
+                ):
+                    emission = observation_entries[entry_index]
+                    if observation_slots[emission.observation] < 0:
+                        observation_slots[emission.observation] = count
+                        observed[count] = emission.observation
+                        count = count + 1
+                    slot = observation_slots[emission.observation]
+                    probability = max(probabilities[outcome] * emission.probability, 1e-300)
+                    for next_action in range(n_actions):
+                        sums[slot, next_action] += probability * informed_q[next_state, next_action]
+            value = rewards[pair] + rounding * abs(rewards[pair])
+            for slot in range(count):
+                best, observation_slots[observed[slot]] = -np.inf, -1
+                for next_action in range(n_actions):
+                    best, sums[slot, next_action] = max(best, sums[slot, next_action]), 0.0
+                value += discount * best
+            value += 2 * rounding * abs(value)
+            if value < informed_q[state, action]:
+                decrease, informed_q[state, action] = (
+                    max(decrease, informed_q[state, action] - value),
+                    value,
+                )
+    return decrease
+
+
+@search_kernel
+def tighten_edge(search: SearchState, index: int, edge_index: int) -> int:
+    """Lower an edge's upper bound by interpolating at the belief of branch `index`.
+
+    The belief is unnormalised, so the result is P(o | b, a) U(b'). Returns the number of points in
+    the mixture, which are left at the front of `candidates` with their weights. `tableau[0]` is
+    left with the remainder of the belief, which the corners cover.
+    """
+    branch, edge, status = search.branches[index], search.edges[edge_index], search.status[0]
+    size, states = branch.stop - branch.first, search.block_first[branch.block]
+    corner_value, scale, n_actions = 0.0, 0.0, search.informed_q.shape[1]
+    for row in range(size):
+        entry = search.joint[branch.first + row]
+        search.dense_belief[entry.position], search.tableau_rows[entry.position] = (
+            entry.probability,
+            row,
+        )
+        corner = (
+            entry.probability * search.corner_upper[search.block_states[states + entry.position]]
+        )
+        corner_value, scale = corner_value + corner, scale + abs(corner)
+    sawtooth = 0.0
+    count = _select_candidates(
+        search,
+        signed(branch.block),
+        edge_index,
+        min(MAX_NEW_CANDIDATES, max(1, _TABLEAU_CELLS // size)),
     )
 
-    # The simplex method's rounding is not trusted: the mixture is shrunk until it does fit.
-    for row in range(size):
-        s.tableau[0, row] = 0.0
-    kept, load, gain = 0, 1.0, 0.0
+    # Build the linear program. Each candidate is a column, scaled by its maximum weight and divided
+    # by the belief, so that every constraint is "at most 1". Its last entry is its objective.
     for column in range(count):
-        weight, point = s.candidates[column].weight, s.candidates[column].node
+        node, max_weight, improvement = (
+            search.nodes[search.candidates[column].node],
+            search.candidates[column].weight,
+            0.0,
+        )
+        for row in range(size):
+            search.tableau[column, row] = 0.0
+        for entry_index in range(node.first, node.stop):
+            entry = search.entries[entry_index]
+            search.tableau[column, search.tableau_rows[entry.position]] = (
+                max_weight * entry.probability / search.dense_belief[entry.position]
+            )
+            improvement += (
+                entry.probability
+                * search.corner_upper[search.block_states[states + entry.position]]
+            )
+        node.improvement = improvement - node.upper
+        search.tableau[column, size], sawtooth = (
+            -max_weight * node.improvement,
+            max(sawtooth, max_weight * node.improvement),
+        )
+    status.work += (
+        30
+        + size * (6 + 6 * count)
+        + _simplex(search.tableau, search.basis_labels, size, count, search.candidates)
+    )
+
+    # Do not trust the simplex method's arithmetic: recompute the mixture, and scale it down until
+    # it is feasible. The points that take part move to the front, by decreasing weight.
+    for row in range(size):
+        search.tableau[0, row] = 0.0
+    kept, overshoot, improvement = 0, 1.0, 0.0
+    for column in range(count):
+        weight, point = search.candidates[column].weight, search.candidates[column].node
         if weight > 0:
-            node, place = s.nodes[point], kept
-            for at in range(node.first, node.stop):
-                s.tableau[0, s.ranks[s.entries[at].place]] += weight * s.entries[at].chance
-            while place and s.candidates[place - 1].weight < weight:
-                s.candidates[place] = s.candidates[place - 1]
-                place -= 1
-            s.candidates[place].weight, s.candidates[place].node = weight, point
-            kept, gain, node.used = kept + 1, gain + weight * node.gain, s.nodes[branch.block].used
+            node, position = search.nodes[point], kept
+            for entry_index in range(node.first, node.stop):
+                search.tableau[0, search.tableau_rows[search.entries[entry_index].position]] += (
+                    weight * search.entries[entry_index].probability
+                )
+            while position and search.candidates[position - 1].weight < weight:
+                search.candidates[position] = search.candidates[position - 1]
+                position -= 1
+            search.candidates[position].weight, search.candidates[position].node = weight, point
+            kept, improvement, node.last_used = (
+                kept + 1,
+                improvement + weight * node.improvement,
+                search.nodes[branch.block].last_used,
+            )
     for row in range(size):
-        load = max(load, s.tableau[0, row] / s.joint[branch.first + row].chance)
+        overshoot = max(
+            overshoot, search.tableau[0, row] / search.joint[branch.first + row].probability
+        )
     for row in range(size):
-        s.tableau[0, row] = s.joint[branch.first + row].chance - s.tableau[0, row] / load
-        s.dense[s.joint[branch.first + row].place] = 0.0
-    for column in range(s.bases.shape[1]):
-        s.bases[number, column] = s.candidates[column].node if column < kept else 0
-    value = known - max(alone, gain / load)
-    if edge.upper == np.inf:  # The fast informed bound never changes, so it is asked once.
+        search.tableau[0, row] = (
+            search.joint[branch.first + row].probability - search.tableau[0, row] / overshoot
+        )
+        search.dense_belief[search.joint[branch.first + row].position] = 0.0
+    for column in range(search.edge_points.shape[1]):
+        search.edge_points[edge_index, column] = (
+            search.candidates[column].node if column < kept else 0
+        )
+    value = corner_value - max(sawtooth, improvement / overshoot)
+    # The fast informed bound never changes, so each edge computes it only once.
+    if edge.upper == np.inf:
         for action in range(n_actions):
-            s.tableau[1, action] = 0.0
-        for at in range(branch.first, branch.stop):
-            state = s.block_states[states + s.joint[at].place]
+            search.tableau[1, action] = 0.0
+        for entry_index in range(branch.first, branch.stop):
+            state = search.block_states[states + search.joint[entry_index].position]
             for action in range(n_actions):
-                s.tableau[1, action] += s.joint[at].chance * s.informed[state, action]
-        informed = -np.inf
+                search.tableau[1, action] += (
+                    search.joint[entry_index].probability * search.informed_q[state, action]
+                )
+        informed_q = -np.inf
         for action in range(n_actions):
-            informed = max(informed, s.tableau[1, action])
-        value = min(value, informed)
-        tally.work += size * n_actions
-    edge.upper = min(edge.upper, value + s.rounding * (4 * scale + 2 * abs(value)))
+            informed_q = max(informed_q, search.tableau[1, action])
+        value = min(value, informed_q)
+        status.work += size * n_actions
+    # Round up. The error is relative to the terms, whose size is `scale`, and not to their sum.
+    edge.upper = min(edge.upper, value + search.rounding * (4 * scale + 2 * abs(value)))
     return kept
 
 
-@part
-def _shortlist(s: Search, block: int, number: int, most: int) -> int:
-    """List the edge's own nodes, and the `most` changed since that gain most alone (sawtooth).
+@search_kernel
+def _select_candidates(search: SearchState, block: int, edge_index: int, max_new: int) -> int:
+    """Fill `candidates` with points for the belief in `dense_belief`, and return their number.
 
-    A candidate's weight is the most of it that fits in the belief in `dense`.
+    They are the edge's previous points, its child, and the `max_new` points with the best sawtooth
+    bounds among those changed since its last scan. The scan evicts the stale points that it passes.
     """
-    edge, tally, width = s.edges[number], s.tally[0], s.bases.shape[1]
-    tally.mark, count = tally.mark % (2**31 - 1) + 1, 0
+    edge, status, width = search.edges[edge_index], search.status[0], search.edge_points.shape[1]
+    status.mark, count = status.mark % (2**31 - 1) + 1, 0
     for column in range(width + 1):
-        point = signed(s.bases[number, column] if column < width else edge.child)
-        if point and s.nodes[point].mark != tally.mark:
-            s.nodes[point].mark, fit = tally.mark, _fit(s.nodes, s.entries, s.dense, point, 0.0)[0]
-            s.candidates[count].node, s.candidates[count].weight = point, fit
-            count += fit > 0
-    own, weakest, cutoff, work = count, count, 0.0, 0
-    stale, point = stale_before(s.nodes, block), signed(s.nodes[block].older)
-    while point != block and s.nodes[point].stamp > edge.points_seen:
-        node, older = s.nodes[point], signed(s.nodes[point].older)
-        fit, read = _fit(s.nodes, s.entries, s.dense, point, cutoff)
-        work += 40 + 4 * read
-        if fit > 0 and node.mark != tally.mark:
-            new = s.candidates[count if count < own + most else weakest]
-            new.node, new.weight, new.score = point, fit, fit * node.gain
-            count = min(count + 1, own + most)
-            if count == own + most:
-                for other in range(own, count):
-                    if s.candidates[other].score < s.candidates[weakest].score:
+        point = signed(search.edge_points[edge_index, column] if column < width else edge.child)
+        if point and search.nodes[point].mark != status.mark:
+            search.nodes[point].mark, max_weight = (
+                status.mark,
+                _sawtooth_weight(search.nodes, search.entries, search.dense_belief, point, 0.0)[0],
+            )
+            search.candidates[count].node, search.candidates[count].weight = point, max_weight
+            count += max_weight > 0
+    n_previous, weakest, cutoff, work = count, count, 0.0, 0
+    stale, point = start_scan(search.nodes, block), signed(search.nodes[block].older)
+    while point != block and search.nodes[point].stamp > edge.points_seen:
+        node, older = search.nodes[point], signed(search.nodes[point].older)
+        max_weight, n_read = _sawtooth_weight(
+            search.nodes, search.entries, search.dense_belief, point, cutoff
+        )
+        work += 40 + 4 * n_read
+        if max_weight > 0 and node.mark != status.mark:
+            new = search.candidates[count if count < n_previous + max_new else weakest]
+            new.node, new.weight, new.score = point, max_weight, max_weight * node.improvement
+            count = min(count + 1, n_previous + max_new)
+            if count == n_previous + max_new:
+                for other in range(n_previous, count):
+                    if search.candidates[other].score < search.candidates[weakest].score:
                         weakest = other
-                cutoff, work = s.candidates[weakest].score, work + 2 * most
-        if node.used < stale:
-            unshelve(s.nodes, point)
+                cutoff, work = search.candidates[weakest].score, work + 2 * max_new
+        if node.last_used < stale:
+            evict(search.nodes, point)
         point = older
-    edge.points_seen = s.nodes[block].stamp
-    tally.work += work
+    edge.points_seen = search.nodes[block].stamp
+    status.work += work
     return count
 
 
 @inner_kernel
-def _fit(
-    nodes: Array, entries: Array, dense: Array, point: int, cutoff: float
+def _sawtooth_weight(
+    nodes: Array, entries: Array, dense_belief: Array, point: int, cutoff: float
 ) -> tuple[float, int]:
-    """How much of a node fits in a belief, or 0 if it cannot gain `cutoff`; and entries read."""
+    """A point's maximum weight min_s b(s) / b_i(s), and the number of entries read.
+
+    The weight is 0 as soon as it is clear that weight * improvement cannot exceed `cutoff`.
+    """
     node = nodes[point]
-    fit, at = dense[node.summit] / node.peak, node.first
-    while fit * node.gain > cutoff and at < node.stop:
-        if dense[entries[at].place] < fit * entries[at].chance:
-            fit = dense[entries[at].place] / entries[at].chance
-        at += 1
-    return fit if fit * node.gain > cutoff else 0.0, at - node.first
+    # The most probable state usually gives a small ratio, so try it first.
+    max_weight, entry_index = dense_belief[node.argmax] / node.max_probability, node.first
+    while max_weight * node.improvement > cutoff and entry_index < node.stop:
+        if (
+            dense_belief[entries[entry_index].position]
+            < max_weight * entries[entry_index].probability
+        ):
+            max_weight = (
+                dense_belief[entries[entry_index].position] / entries[entry_index].probability
+            )
+        entry_index += 1
+    return max_weight if max_weight * node.improvement > cutoff else 0.0, entry_index - node.first
 
 
-@part
+@search_kernel
 def _simplex(tableau: Array, labels: Array, rows: int, columns: int, candidates: Array) -> int:
-    """Maximise the gain of a mixture of columns that sums to at most 1 in every row.
+    """Maximise the mixture's improvement, subject to x >= 0 and a sum of at most 1 in each row.
 
-    Each candidate's weight is multiplied by its share. Returns the work done.
+    This is the primal simplex method with Dantzig's rule, on a condensed tableau stored by column.
+    Column `columns` is the right-hand side, and row `rows` is the negated objective. `labels` holds
+    the candidate of each nonbasic column and then of each basic row, with -1 for a slack variable.
+    Each candidate's weight is multiplied by its x. Returns the work done.
     """
     for row in range(rows):
         tableau[columns, row], labels[columns + row] = 1.0, -1
     tableau[columns, rows], work = 0.0, 0
     for column in range(columns):
         labels[column], candidates[column].score = column, 0.0
-    for _ in range(_MOST_PIVOTS):
+    for _ in range(_MAX_PIVOTS):
         entering, best = -1, 1e-14 * -tableau[columns, rows]
         for column in range(columns):
             if tableau[column, rows] < best:
                 entering, best = column, tableau[column, rows]
         leaving, step = -1, np.inf
         for row in range(rows if entering >= 0 else 0):
-            entry, room = tableau[entering, row], max(tableau[columns, row], 0.0) + 1e-15
-            if entry > _LEAST_PIVOT and room < step * entry:
-                leaving, step = row, room / entry
+            entry, slack = tableau[entering, row], max(tableau[columns, row], 0.0) + 1e-15
+            if entry > _MIN_PIVOT and slack < step * entry:
+                leaving, step = row, slack / entry
         if leaving < 0:
             break
         pivot = 1 / tableau[entering, leaving]
@@ -179,20 +372,25 @@ def _simplex(tableau: Array, labels: Array, rows: int, columns: int, candidates:
     return work
 
 
-@part
-def lower_to(s: Search, number: int, value: float) -> None:
-    """Take `value` as a node's upper bound, if it is better."""
-    node, known = s.nodes[number], 0.0
+@search_kernel
+def tighten_node(search: SearchState, node_index: int, value: float) -> None:
+    """Set a node's upper bound to `value` if that is lower, and update its corner or point."""
+    node, corner_value = search.nodes[node_index], 0.0
     if not value < node.upper:
         return
-    node.upper, states = value, s.block_first[node.block]
-    s.tally[0].changes += 1
-    if node.stop - node.first == 1 and node.peak == 1:
-        state = s.block_states[states + node.summit]
-        s.corners[state] = min(s.corners[state], value)
+    node.upper, states = value, search.block_first[node.block]
+    search.status[0].changes += 1
+    if node.stop - node.first == 1 and node.max_probability == 1:
+        state = search.block_states[states + node.argmax]
+        search.corner_upper[state] = min(search.corner_upper[state], value)
         return
-    for at in range(node.first, node.stop):
-        known += s.entries[at].chance * s.corners[s.block_states[states + s.entries[at].place]]
-    node.gain = known - value
-    if node.gain > 0:
-        shelve(s.nodes, signed(node.block), number)
+    for entry_index in range(node.first, node.stop):
+        corner_value += (
+            search.entries[entry_index].probability
+            * search.corner_upper[
+                search.block_states[states + search.entries[entry_index].position]
+            ]
+        )
+    node.improvement = corner_value - value
+    if node.improvement > 0:
+        activate(search.nodes, signed(node.block), node_index)

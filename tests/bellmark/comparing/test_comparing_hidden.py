@@ -11,7 +11,7 @@ from bellmark.cli import main
 from mdp import FileError, plot, worlds
 from mdp.plot.pomdp import bounds
 from planners import solve
-from planners.pomdp import point_based
+from planners.pomdp import solver
 
 OPTIMUM = 19.371368
 
@@ -33,8 +33,8 @@ def test_regret_is_split_into_what_was_not_learned_and_what_cannot_be_known(tmp_
 
 
 def test_a_wide_gap_gives_two_regrets_and_calls_nothing_optimal(monkeypatch):
-    monkeypatch.setattr(point_based, "_DEFAULT_WORK", 10**5)
-    monkeypatch.setattr(point_based, "_WORK_A_CALL", 10**5)
+    monkeypatch.setattr(solver, "_DEFAULT_WORK", 10**5)
+    monkeypatch.setattr(solver, "_WORK_PER_CALL", 10**5)
     result = compare(worlds.rock_sample(size=3, rocks=4), ["solve"], seeds=1)
     random = result.summary.loc["random"]
     assert random["regret_at_most"] - random["regret"] == pytest.approx(result.error_bound)
