@@ -1,11 +1,10 @@
-"""The problems of the textbooks, and random ones. Each is a function that returns a model."""
+"""Standard and randomly generated problems. Each is a function that returns a model."""
 
 from collections.abc import Callable
 
 from mdp.continuous.linear_quadratic import linear_quadratic
 from mdp.models.model import MDP
-from mdp.worlds.diving import deep_sea
-from mdp.worlds.games import blackjack, gambler, random_walk
+from mdp.worlds.exploration import bandit, deep_sea, river_swim
 from mdp.worlds.generated import garnet, maze
 from mdp.worlds.gridworlds import (
     cliff_walking,
@@ -14,14 +13,20 @@ from mdp.worlds.gridworlds import (
     gridworld_4x3,
     gridworld_4x4,
     gridworld_5x5,
+    heading_robot,
     reset_grid,
     windy_gridworld,
 )
-from mdp.worlds.howard import automobile_replacement, taxicab
-from mdp.worlds.lessons import baird, bandit
-from mdp.worlds.operations import access_control, car_rental, forest, inventory
+from mdp.worlds.operations import (
+    access_control,
+    automobile_replacement,
+    car_rental,
+    forest,
+    inventory,
+    taxicab,
+)
 from mdp.worlds.pomdps import rock_sample, t_maze, tiger
-from mdp.worlds.small import heading_robot, river_swim, two_states
+from mdp.worlds.textbook import baird, blackjack, gambler, random_walk, two_states
 from mdp.worlds.two_player import hex_game, pig, tic_tac_toe
 
 __all__ = [

@@ -1,11 +1,11 @@
-"""What several worlds share."""
+"""Helpers for defining worlds: a type alias, a start distribution and size limits."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from mdp.errors import ModelError
 
-Outcomes: TypeAlias = Iterator[tuple[Any, ...]]
+OutcomeIterator: TypeAlias = Iterator[tuple[Any, ...]]
 """What `outcomes(state, action)` yields: `(next_state, probability, reward[, terminated])`."""
 
 MAX_STATES = 1_000_000
@@ -13,13 +13,13 @@ MAX_OUTCOMES = 20_000_000
 
 
 def uniform(states: Iterable[Hashable]) -> dict[Hashable, float]:
-    """The start distribution that gives each of `states` the same chance."""
+    """Return the uniform distribution over `states`, as a dict."""
     states = list(states)
     return dict.fromkeys(states, 1 / len(states))
 
 
-def check_room(n_states: int, n_outcomes: int) -> None:
-    """Refuse at once a world that is too large to explore one outcome at a time."""
+def check_world_size(n_states: int, n_outcomes: int) -> None:
+    """Refuse, before any work, a world that is too large to build one outcome at a time."""
     if n_states > MAX_STATES or n_outcomes > MAX_OUTCOMES:
         raise ModelError(
             f"this world would have {n_states:,} states and about {n_outcomes:,} outcomes: the "

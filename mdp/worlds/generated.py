@@ -25,8 +25,8 @@ def garnet(
 ) -> MDP:
     """A random sparse model, in which each action leads to a few random states (Garnet).
 
-    Each pair has `branching` distinct successors, with uniformly random probabilities, and a
-    reward drawn uniformly from 0 to 1.
+    Each state-action pair has `branching` distinct next states, with uniformly random
+    probabilities, and a reward drawn uniformly from 0 to 1.
     """
     n_states, n_actions = check_count("n_states", n_states), check_count("n_actions", n_actions)
     branching, n_pairs = check_count("branching", branching), n_states * n_actions
@@ -61,7 +61,7 @@ def maze(
     seed: int = 0,
     discount: float = 1.0,
 ) -> MDP:
-    """A random maze, from the top left to the bottom right at -1 a step.
+    """A random maze, from the top left to the bottom right with a reward of -1 for each step.
 
     Every cell can be reached. With `loops` at 0 there is one route between any two cells;
     otherwise that share of the other doors is open too.
@@ -79,7 +79,7 @@ def maze(
 
 
 def _passages(rows: int, columns: int, loops: float, rng: np.random.Generator) -> Array:
-    """Which cells are open: rooms at even places, and the doors of a random spanning tree."""
+    """Return which cells are open: rooms at even coordinates, joined by a random spanning tree."""
     from scipy.sparse import coo_matrix
     from scipy.sparse.csgraph import minimum_spanning_tree
 

@@ -1,4 +1,4 @@
-"""Games for two players. A win pays the first player 1, and a loss -1."""
+"""Two-player games. The first player's reward is 1 for a win and -1 for a loss."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from mdp._utils.checks import check_count
 from mdp._utils.keywords import explains_keywords
 from mdp.errors import ModelError
 from mdp.models.game import Game
-from mdp.worlds.common import Outcomes
+from mdp.worlds.common import OutcomeIterator
 
 _LINES = ((0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6))
 _NEIGHBOURS = ((-1, 0), (-1, 1), (0, -1), (0, 1), (1, -1), (1, 0))
-_LARGEST_HEX, _HIGHEST_GOAL = 3, 150
+_MAX_HEX_SIZE, _MAX_PIG_GOAL = 3, 150
 
 
 @explains_keywords
@@ -27,7 +27,7 @@ def tic_tac_toe(*, discount: float = 1.0) -> Game:
     def has_won(board: str, mark: str) -> bool:
         return any(board[a] == board[b] == board[c] == mark for a, b, c in _LINES)
 
-    return _marking_cells(9, has_won, discount)
+    return _board_game(9, has_won, discount)
 
 
 @explains_keywords
@@ -37,8 +37,8 @@ def hex_game(*, size: int = 3, discount: float = 1.0) -> Game:
     X moves first and joins top to bottom; O joins left to right. States and actions are as in
     `tic_tac_toe`. Each row lies half a cell to the right of the one above.
     """
-    if (size := check_count("size", size)) > _LARGEST_HEX:
-        raise ModelError(f"Hex of size {size} has too many positions: the limit is {_LARGEST_HEX}")
+    if (size := check_count("size", size)) > _MAX_HEX_SIZE:
+        raise ModelError(f"Hex of size {size} has too many positions: the limit is {_MAX_HEX_SIZE}")
 
     def has_won(board: str, mark: str) -> bool:
         cells = (divmod(cell, size) for cell, taken in enumerate(board) if taken == mark)
@@ -49,11 +49,11 @@ def hex_game(*, size: int = 3, discount: float = 1.0) -> Game:
             joined += (touching & own).difference(joined)
         return any(row == size - 1 for row, _ in joined)
 
-    return _marking_cells(size * size, has_won, discount)
+    return _board_game(size * size, has_won, discount)
 
 
-def _marking_cells(cells: int, has_won: Callable[[str, str], bool], discount: float) -> Game:
-    """X and O mark empty cells in turn. A cell's features say whether it holds X, and O."""
+def _board_game(cells: int, has_won: Callable[[str, str], bool], discount: float) -> Game:
+    """Build a game in which X and O mark empty cells in turn. Features are one-hot by cell."""
 
     def player(board: str) -> int:
         return (cells - board.count(".")) % 2
@@ -61,11 +61,11 @@ def _marking_cells(cells: int, has_won: Callable[[str, str], bool], discount: fl
     def actions(board: str) -> list[int]:
         return [cell for cell in range(cells) if board[cell] == "."]
 
-    def outcomes(board: str, cell: int) -> Outcomes:
-        mark, prize = (("X", 1), ("O", -1))[player(board)]
+    def outcomes(board: str, cell: int) -> OutcomeIterator:
+        mark, win_reward = (("X", 1), ("O", -1))[player(board)]
         after = board[:cell] + mark + board[cell + 1 :]
         won = has_won(after, mark)
-        yield after, 1.0, prize * won, won or "." not in after
+        yield after, 1.0, win_reward * won, won or "." not in after
 
     game = Game.from_function("." * cells, player, actions, outcomes, discount=discount)
     boards = np.array([list(board) for board in game.state_labels])
@@ -87,17 +87,17 @@ def pig(*, goal: int = 100, discount: float = 1.0) -> Game:
 
     A roll adds to the turn's total, but a 1 ends the turn with nothing. Holding banks the total.
     A turn begins with a roll, and is won as soon as score and total reach `goal`. A state is
-    (first, second, total, player), and its value is twice the first player's chance, less 1.
+    (first, second, total, player), and its value is 2 P(the first player wins) - 1.
     """
-    if (goal := check_count("goal", goal)) > _HIGHEST_GOAL:
+    if (goal := check_count("goal", goal)) > _MAX_PIG_GOAL:
         raise ModelError(
-            f"Pig to {goal:,} has too many states: the goal's limit is {_HIGHEST_GOAL}"
+            f"Pig to {goal:,} has too many states: the goal's limit is {_MAX_PIG_GOAL}"
         )
 
     def actions(turns: Array) -> Array:
         return np.column_stack([np.ones(len(turns), bool), turns[:, 2] > 0])
 
-    def outcomes(turns: Array, action: str) -> Outcomes:
+    def outcomes(turns: Array, action: str) -> OutcomeIterator:
         first, second, total, player = turns.T
         if action == "hold":
             yield (first + total * (1 - player), second + total * player, 0, 1 - player), 1.0, 0

@@ -1,4 +1,4 @@
-"""Models explored from rules that are written for arrays."""
+"""Models built from vectorised functions, with `batched=True`."""
 
 from collections import namedtuple
 from fractions import Fraction
@@ -22,8 +22,8 @@ def walk(states, action):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_it_builds_what_the_plain_builder_does(seed, monkeypatch):
-    """Random graphs with repeats, endings, masks, impossible outcomes and far-flung coordinates."""
+def test_the_model_equals_that_of_the_unbatched_builder(seed, monkeypatch):
+    """Random graphs with repeats, terminations, masks, impossible outcomes and huge coordinates."""
     rng = np.random.default_rng(seed)
     n, d, branches = rng.choice([3, 40, 300]), rng.choice([1, 2, 7]), rng.integers(1, 12)
     points = np.unique(rng.integers(-50, 50, (n, d)) * rng.choice([1, 2**20, 2**57], d), axis=0)
@@ -31,16 +31,16 @@ def test_it_builds_what_the_plain_builder_does(seed, monkeypatch):
     number = {tuple(point): i for i, point in enumerate(points.tolist())}
     shape = len(points), 3, branches
     targets, ends = rng.integers(len(points), size=shape), rng.random(shape) < 0.1 * (seed % 3)
-    chances = rng.random(shape) * ((rng.random(shape) < 0.7) | (np.arange(branches) == 0))
-    chances /= chances.sum(axis=2, keepdims=True)
-    rewards = np.where(chances > 0, rng.integers(2, size=shape) / 3, np.nan)
+    probabilities = rng.random(shape) * ((rng.random(shape) < 0.7) | (np.arange(branches) == 0))
+    probabilities /= probabilities.sum(axis=2, keepdims=True)
+    rewards = np.where(probabilities > 0, rng.integers(2, size=shape) / 3, np.nan)
     mask = (rng.random(shape[:2]) < 0.6) | (np.arange(len(points)) == 0)[:, None]
     names, start = ["z", "x", "y"], dict(zip(number, (0.25, 0.75), strict=False))
 
     def one(state, action):
         at = number[state], names.index(action)
         reached = map(tuple, points[targets[at]].tolist())
-        return zip(reached, chances[at], rewards[at], ends[at], strict=True)
+        return zip(reached, probabilities[at], rewards[at], ends[at], strict=True)
 
     def find(states):
         return [number[tuple(state)] for state in states.tolist()]
@@ -49,7 +49,7 @@ def test_it_builds_what_the_plain_builder_does(seed, monkeypatch):
         at = find(states), names.index(action)
         assert mask[at].all()
         reached = points[targets[at].T]
-        return zip(reached, chances[at].T, rewards[at].T, ends[at].T, strict=True)
+        return zip(reached, probabilities[at].T, rewards[at].T, ends[at].T, strict=True)
 
     def offered(state):
         return [name for name, can in zip(names, mask[number[state]], strict=True) if can]
@@ -64,13 +64,13 @@ def test_it_builds_what_the_plain_builder_does(seed, monkeypatch):
 
 def test_the_inventory_is_the_one_that_selling_unit_by_unit_gives():
     def day(stock, order):
-        for demand, chance in enumerate(perishable_inventory.CHANCES):
+        for demand, probability in enumerate(perishable_inventory.CHANCES):
             new, old, unmet = *stock, 0
             for _ in range(demand):
                 new, old, unmet = (
                     (new, old - 1, 0) if old else (new - 1, 0, 0) if new else (0, 0, unmet + 1)
                 )
-            yield (order, new), chance, -(3 * order + 5 * unmet + 7 * old + new)
+            yield (order, new), probability, -(3 * order + 5 * unmet + 7 * old + new)
 
     model = perishable_inventory.inventory(2)
     assert model.n_states == 100
@@ -94,7 +94,7 @@ def test_next_states_in_any_form(step):
     assert model.rewards.ravel().tolist() == list(range(6))
 
 
-def test_scalars_and_rows_that_cannot_happen():
+def test_scalars_and_outcomes_of_probability_zero():
     def outcomes(states, action):
         level = states[:, 0]
         yield np.where(level < 2, level + 1, np.nan), 0.5 * (level < 2), 1
@@ -107,7 +107,7 @@ def test_scalars_and_rows_that_cannot_happen():
     assert model.rewards.ravel().tolist() == [0, 1.5, 1.5, 2]
 
 
-def test_the_rules_may_change_and_reuse_their_arrays():
+def test_the_functions_may_change_and_reuse_their_arrays():
     def outcomes(states, action):
         for _ in range(2):
             states += action
@@ -199,7 +199,7 @@ def test_ctrl_c_stops_it_at_once():
 
 def test_it_is_refused_before_memory_runs_out(monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**7))
-    with pytest.raises(ValueError, match=r"Going on from [\d,]+ states .* GB of memory"):
+    with pytest.raises(ValueError, match=r"Continuing from [\d,]+ states .* GB of memory"):
         batched((1,), range(100), lambda s, a: [(2 * s + a, 1, 0)], max_states=10**9)
 
 
@@ -211,6 +211,6 @@ def test_it_is_refused_before_memory_runs_out(monkeypatch):
         lambda s, a: [(s, 1, s.mean())],  # A row's outcome must not depend on the other rows.
     ],
 )
-def test_rules_that_answer_differently_get_a_warning(outcomes):
+def test_a_function_whose_results_vary_gets_a_warning(outcomes):
     with pytest.warns(UserWarning, match="only one draw was kept.*from_simulator"):
         assert batched(EVERY, ["go"], outcomes).n_states == 8

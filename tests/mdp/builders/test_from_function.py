@@ -1,4 +1,4 @@
-"""Models explored from the rules of a problem."""
+"""Models built from functions, by a search of the reachable states."""
 
 from collections import namedtuple
 from fractions import Fraction
@@ -44,14 +44,14 @@ def test_action_labels_fix_the_order():
         MDP.from_function(0, up_to_three, walk, discount=1, action_labels=[2])
 
 
-def test_what_ends_or_cannot_happen_is_not_asked_about():
+def test_terminating_and_impossible_outcomes_are_not_expanded():
     table = {"in": [("in", Fraction(3, 4), 4), ("out", 0.25, -8, True), ("never", 0, 0)]}
     model = MDP.from_function("in", ["go"], lambda s, a: table[s], discount=0.5)
     assert (model.state_labels, model.terminal.tolist()) == (["in", "out"], [False, True])
     assert evaluate(lambda state: "go", model).mean == pytest.approx(1.6)
 
 
-def test_a_state_entered_both_ways_goes_on_only_when_the_outcome_does():
+def test_termination_belongs_to_the_outcome_and_not_to_its_next_state():
     table = {0: [(1, 0.5, 0, True), (1, 0.5, 0, False)], 1: [(1, 1, 10, np.True_)]}
     model = MDP.from_function(0, ["go"], lambda s, a: table[s], discount=1)
     assert evaluate(lambda state: "go", model).values.tolist() == [5, 10]
@@ -87,7 +87,7 @@ def test_an_action_listed_twice_counts_once():
         (lambda s: [], walk, "no start state has an action"),
     ],
 )
-def test_a_mistake_in_the_rules_is_named(actions, outcomes, message):
+def test_a_mistake_in_the_functions_is_named(actions, outcomes, message):
     with pytest.raises(ModelError, match=message):
         MDP.from_function(0, actions, outcomes, discount=0.9, max_states=50)
 
@@ -100,7 +100,7 @@ def test_a_users_own_error_keeps_its_type_and_says_where():
 
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("part", range(3))
-def test_rules_that_sample_in_one_state_are_built_with_a_warning(part, seed):
+def test_a_function_that_samples_in_one_state_gets_a_warning(part, seed):
     rng = np.random.default_rng(seed)
 
     def outcomes(state, action):
@@ -112,7 +112,7 @@ def test_rules_that_sample_in_one_state_are_built_with_a_warning(part, seed):
     assert [warning.filename for warning in seen] == [__file__]
 
 
-def test_the_same_outcomes_in_another_order_are_no_sample():
+def test_the_same_outcomes_in_another_order_get_no_warning():
     rng, listed = Random(0), [(0, 0.1, 3), (1, 0.2, -1.5), (1, 0.7, 0, True)]
     model = MDP.from_function(0, [0], lambda s, a: rng.sample(listed, 3), discount=0.9)
     assert model.n_states == 2
@@ -143,6 +143,6 @@ def test_a_field_that_is_missing_or_not_used_is_named():
         MDP.from_function(0, [0], lambda s, a: [outcome], discount=0.9)
 
 
-def test_a_probability_that_rounds_below_zero_is_no_outcome():
+def test_a_probability_that_rounds_below_zero_is_dropped():
     listed = [(0, 0.9, 1), (0, 0.1, 2), ("outside", 1 - 0.9 - 0.1, 0)]
     assert MDP.from_function(0, [0], lambda s, a: listed, discount=0.9).state_labels == [0]

@@ -19,15 +19,15 @@ def build(text, **options):
 
 
 def outcomes(model, state, action):
-    """The chance of each (next state, reward, terminated)."""
+    """The probability of each (next state, reward, terminated)."""
     table = model.outcomes
     here = table.pairs() == model.index(state) * model.n_actions + model.action_labels.index(action)
-    chances = Counter()
+    probabilities = Counter()
     for index in np.flatnonzero(here):
         label = model.state_labels[table.next_states()[index]]
         key = (label, table.each_reward()[index], table.terminated()[index])
-        chances[key] += table.probabilities[index]
-    return dict(chances)
+        probabilities[key] += table.probabilities[index]
+    return dict(probabilities)
 
 
 def test_rows_and_columns_count_from_the_top_left():
@@ -102,7 +102,7 @@ def test_other_shapes_of_map(text, same):
         ("maze.txt", "use mdp.load"),
     ],
 )
-def test_a_bad_map_is_reported_with_its_place(text, message):
+def test_a_bad_map_is_reported_with_its_location(text, message):
     with pytest.raises(ModelError, match=message):
         build(text)
 
@@ -113,14 +113,14 @@ def test_a_map_past_the_limit_is_refused(monkeypatch):
         build(CLEAN)
 
 
-def test_slip_is_the_total_chance_of_going_sideways():
+def test_slip_is_the_total_probability_of_moving_sideways():
     model = build(CLEAN, slip=0.2, step_reward=-1)
     assert outcomes(model, (1, 2), "up") == pytest.approx(
         {((0, 2), -1, False): 0.8, ((1, 2), -1, False): 0.1, ((1, 3), -1.5, True): 0.1}
     )
 
 
-def test_a_cliff_leads_to_every_start_without_ending():
+def test_a_cliff_leads_to_every_start_without_terminating():
     assert outcomes(build("SCS\n..G", step_reward=-1), (1, 1), "up") == {
         ((0, 0), -101, False): 0.5,
         ((0, 2), -101, False): 0.5,
@@ -209,7 +209,7 @@ def test_random_maps_agree_with_moving_one_cell_at_a_time(seed):
     for cell in map(tuple, model.grid.cells[~model.terminal]):
         for action, (down, right) in zip(model.action_labels, model.grid.moves, strict=True):
             expected = Counter()
-            for move, chance in [
+            for move, probability in [
                 ((down, right), 0.7),
                 ((right, -down), 0.15),
                 ((-right, down), 0.15),
@@ -218,7 +218,7 @@ def test_random_maps_agree_with_moving_one_cell_at_a_time(seed):
                 reward = -1 + {"G": 1, "C": -100}.get(drawn[end], 0)
                 places = [(0, 0), (4, 3)] if drawn[end] == "C" else [end]
                 for place in places:
-                    expected[place, reward, drawn[end] in "GH"] += chance / len(places)
+                    expected[place, reward, drawn[end] in "GH"] += probability / len(places)
             assert outcomes(model, cell, action) == pytest.approx(dict(expected))
 
 

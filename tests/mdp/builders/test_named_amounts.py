@@ -47,18 +47,18 @@ def test_every_builder_gives_the_same_model():
 
 
 @pytest.mark.parametrize("size", [3, 150])
-def test_batched_and_plain_functions_agree(size):
+def test_batched_and_unbatched_functions_agree(size):
     def outcomes(states, order):
         stock, day = np.transpose(states)
         for demand in range(3):
-            chance = np.where(stock % 2, [0.5, 0, 0.5][demand], 1 / 3)
+            probability = np.where(stock % 2, [0.5, 0, 0.5][demand], 1 / 3)
             sold = np.minimum(stock, demand)
             paid = {"reward": sold - 0.5 * order, "lost": demand - sold} if demand else 0.0 - order
-            yield (np.minimum(stock - sold + order, size), (day + 1) % size), chance, paid
+            yield (np.minimum(stock - sold + order, size), (day + 1) % size), probability, paid
 
     def one(state, order):
-        for (stock, day), chance, paid in outcomes(state, order):
-            yield Shelf(int(stock), int(day)), float(chance), paid
+        for (stock, day), probability, paid in outcomes(state, order):
+            yield Shelf(int(stock), int(day)), float(probability), paid
 
     batched = MDP.from_function(Shelf(0, 0), [0, 2], outcomes, discount=0.9, batched=True)
     assert batched.state_labels[-1].day == size - 1
@@ -69,7 +69,7 @@ def test_batched_and_plain_functions_agree(size):
     assert np.allclose(batched.measures["lost"], lost[:, None])
 
 
-def test_a_name_first_met_late_is_zero_before():
+def test_a_measure_is_zero_before_its_name_first_appears():
     def outcomes(n, _):
         return [(n + 1, 1, {"reward": 2, "late": 1} if n == 17_000 else 1, n == 17_000)]
 

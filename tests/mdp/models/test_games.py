@@ -1,4 +1,4 @@
-"""Building a game, keeping it, and fixing one of its players."""
+"""Building a game, saving it, and fixing one of its players."""
 
 import pickle
 
@@ -43,7 +43,7 @@ def test_pig_has_its_known_value():
     best = solve(worlds.pig(goal=20))
     assert (best.start_value + 1) / 2 == pytest.approx(0.615559, abs=5e-7)
     assert best.error_bound < 1e-9
-    # A roll of 2 or more wins, so the first player's chance p is 5/6 + (1 - p) / 6.
+    # A roll of 2 or more wins, so the first player's probability p is 5/6 + (1 - p) / 6.
     assert solve(worlds.pig(goal=2)).start_value == pytest.approx(2 * 6 / 7 - 1)
 
 
@@ -59,7 +59,9 @@ def test_the_batched_builder_gives_the_same_game():
         yield (sticks - take, 1 - player), 1.0, (sticks == take) * (1 - 2 * player)
 
     def one_by_one(state, take):
-        return [(after, chance, int(paid)) for after, chance, paid in outcomes(state, take)]
+        return [
+            (after, probability, int(paid)) for after, probability, paid in outcomes(state, take)
+        ]
 
     def takes(state):
         return range(1, min(state[0], 2) + 1)
@@ -124,7 +126,7 @@ def test_against_gives_the_learner_what_the_game_would(seed, discount):
         assert solve(model).values[:4] == pytest.approx(best, abs=1e-6)
 
 
-def test_the_second_player_is_paid_the_negative_and_other_measures_keep_their_sign():
+def test_the_second_player_gets_the_negative_reward_and_other_measures_keep_their_sign():
     game = from_rules({"a": (0, {"go": [("end", 1, {"reward": 2, "minutes": 3})]})})
     totals = evaluate({"a": "go"}, game.against("random", player=1)).totals
     assert totals == {"reward": -2, "minutes": 3}

@@ -33,10 +33,10 @@ def test_layout_decides_what_an_array_means():
 @pytest.mark.parametrize("seed", range(5))
 def test_every_form_of_the_same_arrays_gives_the_same_model(seed):
     rng = np.random.default_rng(seed)
-    chances = rng.multinomial(8, np.ones(4) / 4, size=(4, 3)) / 8
-    paid = rng.integers(-3, 4, size=chances.shape).astype(float)
-    model = build(chances, paid)
-    np.testing.assert_allclose(model.rewards, (chances * paid).sum(axis=2), atol=1e-15)
+    probabilities = rng.multinomial(8, np.ones(4) / 4, size=(4, 3)) / 8
+    paid = rng.integers(-3, 4, size=probabilities.shape).astype(float)
+    model = build(probabilities, paid)
+    np.testing.assert_allclose(model.rewards, (probabilities * paid).sum(axis=2), atol=1e-15)
     forms = [
         (lambda x: x.tolist(), "state_first"),
         (lambda x: x.transpose(1, 0, 2), "action_first"),
@@ -45,7 +45,7 @@ def test_every_form_of_the_same_arrays_gives_the_same_model(seed):
         (lambda x: [sp.csc_array(x[:, a]) for a in range(3)], None),
     ]
     for form, layout in forms:
-        assert build(form(chances), form(paid), layout=layout) == model
+        assert build(form(probabilities), form(paid), layout=layout) == model
 
 
 def test_unsorted_and_repeated_sparse_entries_are_merged():

@@ -28,7 +28,7 @@ SMALL = [TIGER, worlds.t_maze(length=1), worlds.t_maze(), worlds.rock_sample(siz
         [FRAME.iloc[::-1, ::-1].to_dict("index"), EVEN, {"left": [0.5, 0.5], "right": [0.5, 0.5]}],
     ],
 )
-def test_every_form_of_a_sensor_is_matched_by_name(sensor):
+def test_every_form_of_a_sensor_is_matched_by_label(sensor):
     assert POMDP(TIGER.model, sensor, observation_labels=HEARD) == TIGER
 
 
@@ -55,7 +55,7 @@ def test_one_matrix_serves_every_action_and_names_the_observations():
         (lambda state, action: None, "None cannot label"),
     ],
 )
-def test_a_bad_sensor_is_refused_with_its_place(sensor, message):
+def test_a_bad_sensor_is_refused_with_its_location(sensor, message):
     with pytest.raises(ModelError, match=message):
         POMDP(TIGER.model, sensor)
 
@@ -85,6 +85,23 @@ def test_the_belief_follows_bayes_rule():
         maze.update(belief, "east", "corridor")
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bayes_filter_agrees_with_dense_algebra_on_a_batch(seed):
+    rng = np.random.default_rng(seed)
+    transitions = rng.dirichlet(np.ones(4), (2, 4))
+    sensor = rng.dirichlet(np.ones(3), (2, 4)) * (rng.random((2, 4, 3)) < 0.6) + [0.1, 0, 0]
+    sensor /= sensor.sum(axis=2, keepdims=True)
+    model = MDP.from_arrays(transitions, np.zeros(4), discount=0.9, layout="action_first")
+    beliefs = rng.dirichlet(np.ones(4), 20)
+    actions, observations = rng.integers(2, size=20), rng.integers(3, size=20)
+    rows, states, weights = POMDP(model, sensor)._bayes_filter.update(
+        np.tile(np.arange(4), (20, 1)), beliefs, actions, observations
+    )
+    expected = np.einsum("ns,nst->nt", beliefs, transitions[actions])
+    expected *= sensor[actions, :, observations]
+    assert sp.coo_array((weights, (rows, states)), (20, 4)).toarray() == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("pomdp", SMALL)
 def test_it_survives_files_and_is_an_env(pomdp, tmp_path):
     pomdp.save(tmp_path / "p.npz")
@@ -104,7 +121,7 @@ def test_a_file_whose_sensor_points_outside_is_damaged(tmp_path):
         load(path)
 
 
-def test_the_env_shows_nothing_at_first_and_then_obeys_the_sensor():
+def test_the_env_emits_the_empty_observation_and_then_samples_the_sensor():
     env = TIGER.as_env()
     assert env.reset(seed=0)[0] == 2
     heard = np.array([env.step(0)[0] for _ in range(2_000)])

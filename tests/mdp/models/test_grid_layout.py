@@ -78,7 +78,7 @@ def test_ties_survive_a_round_trip(model, letters):
         ("", "0 rows"),
     ],
 )
-def test_a_bad_policy_is_reported_with_its_place(text, message):
+def test_a_bad_policy_is_reported_with_its_location(text, message):
     with pytest.raises(PolicyError, match=message):
         WORLD.grid.read_arrows(text)
 

@@ -16,13 +16,13 @@ def sweep(rows, values, discount, slip, living):
 
     def q_value(cell, down, right):
         total = living
-        for (d, r), chance in (
+        for (d, r), probability in (
             ((down, right), 1 - slip),
             ((right, down), slip / 2),
             ((-right, -down), slip / 2),
         ):
             landing = cell[0] + d, cell[1] + r
-            total += chance * discount * values.get(landing if landing in cells else cell, 0)
+            total += probability * discount * values.get(landing if landing in cells else cell, 0)
         return total
 
     moves = [(-1, 0), (0, 1), (1, 0), (0, -1)]
@@ -68,7 +68,7 @@ def test_it_prints_reads_saves_and_draws(tmp_path):
     plt.close("all")
 
 
-def test_no_episode_starts_in_an_exit_and_a_teleport_into_one_is_paid_once():
+def test_no_episode_starts_in_an_exit_and_a_teleport_into_one_is_rewarded_once():
     legend = {"P": {"to": (0, 2), "reward": 1}}
     world = gridworld([". P 5"], discount=0.5, legend=legend, exits="action")
     assert world.start.tolist() == [1, 0]

@@ -32,8 +32,8 @@ def frame(array, *axes, rng):
 
 def test_the_machine_whose_columns_are_in_another_order():
     keep, fix = (
-        pd.DataFrame(chances, ["new", "worn"], ["worn", "new"])
-        for chances in ([[0.2, 0.8], [1, 0]], [[0, 1], [0, 1]])
+        pd.DataFrame(probabilities, ["new", "worn"], ["worn", "new"])
+        for probabilities in ([[0.2, 0.8], [1, 0]], [[0, 1], [0, 1]])
     )
     rewards = pd.DataFrame({"keep": [10, 2], "fix": -5}, ["new", "worn"])
     for model in (

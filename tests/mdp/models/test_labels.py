@@ -1,4 +1,4 @@
-"""Labels in and labels out, results as tables, and states with named fields."""
+"""Models and results by label, results as tables, and states with named fields."""
 
 import pickle
 from collections import namedtuple
@@ -57,7 +57,7 @@ def test_arrays_rebuild_the_model():
         assert planners.solve(again).start_value == pytest.approx(planners.solve(model).start_value)
 
 
-def test_a_policy_answers_in_labels_and_is_no_sequence():
+def test_a_policy_answers_in_labels_and_is_not_a_sequence():
     policy, first = planners.solve(MODEL).policy, MODEL.state_labels[0]
     assert (policy[first], policy["dead"]) == ("treat", None)
     assert TabularPolicy.uniform(MODEL)[first] == {"-wait": 0.5, "treat": 0.5}
@@ -100,7 +100,7 @@ def test_a_result_is_a_table_with_a_column_for_each_field(columns, tmp_path):
         )
 
 
-def test_a_horizons_table_has_each_steps_rule():
+def test_a_finite_horizon_table_has_the_decision_rule_of_each_step():
     plan = planners.backward_induction(mdp.worlds.forest(), 3)
     for row in plan.to_frame().itertuples():
         state = plan.model.index(row.state)
@@ -134,7 +134,7 @@ def test_fields_keep_their_names_in_a_saved_model(suffix, tmp_path):
         assert loaded.state_labels[0]._asdict() == model.state_labels[0]._asdict()
 
 
-def test_fields_keep_their_names_in_a_saved_policy_and_are_no_measures(tmp_path):
+def test_fields_keep_their_names_in_a_saved_policy_and_are_not_measures(tmp_path):
     UNIFORM.save(tmp_path / "policy.npz")
     assert load(tmp_path / "policy.npz").to_frame().equals(UNIFORM.to_frame())
     again = MDP.from_transitions(MODEL.to_frame(), discount=0.9, terminal="dead")
