@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
-import subprocess
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -30,10 +27,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _BRIEF = 1e7  # States times outcomes, up to which HiGHS takes about a second at most.
-_CHILD = (
-    "import pickle, sys; from scipy.optimize import linprog; "
-    "pickle.dump(linprog(**pickle.load(sys.stdin.buffer)), sys.stdout.buffer)"
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,14 +80,14 @@ def _highs(sparse: SparseModel, target: ErrorTarget, ends: bool) -> SparseSoluti
 
 
 def _linprog(**program: Any) -> Any:
-    """HiGHS does not hear Ctrl-C, so a large program gets a process that can be ended."""
-    if program["c"].size * program["A_ub"].nnz <= _BRIEF:
-        from scipy.optimize import linprog
+    """HiGHS ignores Ctrl-C, so a large program is solved in a process that can be killed."""
+    from scipy.optimize import linprog
 
+    from mdp._utils.processes import call_interruptibly
+
+    if program["c"].size * program["A_ub"].nnz <= _BRIEF:
         return linprog(**program)
-    command = [sys.executable, "-P", "-c", _CHILD]  # -P: no file of the user's shadows SciPy.
-    child = subprocess.run(command, input=pickle.dumps(program), capture_output=True, check=False)
-    if child.returncode:
-        reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise ConvergenceError(f"HiGHS stopped ({reason or 'out of memory?'}): use solve")
-    return pickle.loads(child.stdout)
+    try:
+        return call_interruptibly(lambda: linprog(**program))
+    except (EOFError, MemoryError):
+        raise ConvergenceError("HiGHS stopped (out of memory?): use solve") from None
