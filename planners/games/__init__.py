@@ -1,1 +1,1 @@
-"""Minimax values of two-player games, which `solve` reaches, and what a policy loses in them."""
+"""Two-player zero-sum games: their minimax values, and the regret of a policy in them."""

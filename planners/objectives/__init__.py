@@ -1,1 +1,1 @@
-"""More than one expected reward: budgets, the chance of reaching states, and doubtful data."""
+"""Objectives beyond expected return: constraints, reachability and robustness."""

@@ -1,8 +1,8 @@
-"""The best policy within bounds on measures (Altman 1999), by column generation."""
+"""Constrained MDPs (Altman 1999): the best policy whose expected costs meet given bounds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,55 +11,65 @@ from mdp._utils.checks import check_number
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError, printable
 from mdp.evaluation.exact import UnlimitedScore
-from mdp.io.frames import Spelling, policy_frame
-from mdp.io.results import Tabulated
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import check_model
-from planners.objectives.mixtures import SLACK, Plans, fewest_mixed, policy_with
-from planners.objectives.multipliers import first_price, next_price
+from planners.objectives.column_generation import (
+    RELATIVE_SLACK,
+    PolicyColumns,
+    first_multiplier,
+    least_randomized_policy,
+    next_multipliers,
+    policy_from_occupancy,
+)
 from planners.objectives.occupancy import best_occupancy
+from planners.results import PlannerResult
 
-_MOST_ROUNDS = 500
-# A small model is cheap to finish, to rounding. On a large one each digit costs another solve.
-_SMALL, _SMALL_GAP, _LARGE_GAP = 100_000, 1e-10, 1e-6
+_MAX_ITERATIONS = 500
+# The relative duality gap at which to stop. A small model is cheap to solve to rounding error, and
+# on a large one each digit costs another solve.
+_SMALL_OUTCOMES, _SMALL_GAP, _LARGE_GAP = 100_000, 1e-10, 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ConstrainedSolution(Tabulated):
-    """The best policy from the start, among those that keep within the bounds.
+class ConstrainedSolution(PlannerResult):
+    """The best policy from the start distribution, among those that meet the bounds.
 
     Attributes:
-        policy: It may mix actions, and is best only from the model's start.
-        values: (S,) What the policy earns from each state.
-        start_value: What it earns from the start. No policy within the bounds earns more than
-            this plus `error_bound`.
+        policy: It may be stochastic, and is optimal only from the model's start distribution.
+        values: (S,) The policy's value function.
+        start_value: Its expected return from the start. No policy that meets the bounds exceeds
+            this by more than `error_bound`.
         totals: Each measure's expected total under the policy.
-        prices: For each bounded measure, what one more unit of room would add to `start_value`.
-            It is 0 for a bound that does not bind.
+        prices: Each bounded measure's Lagrange multiplier, or shadow price: the increase in
+            `start_value` per unit by which the bound is relaxed. It is 0 if the bound does not
+            bind.
     """
 
     model: MDP
     policy: TabularPolicy
     values: Array
-    start_value: float
+    start_value: float = field()
     error_bound: float
     totals: dict[str, float]
     prices: dict[str, float]
 
-    def _frame(self, spell: Spelling | None) -> Any:
-        return policy_frame(self.policy, spell, {"value": self.values})
+    _attribute_hints: ClassVar = {
+        "regret": "for a policy that meets the bounds it is start_value - evaluate(...).mean"
+    }
 
     def __repr__(self) -> str:
-        bounds = [f"{x} {self.totals[x]:.6g} at a price of {y:.4g}" for x, y in self.prices.items()]
+        constraints = [
+            f"{x} {self.totals[x]:.6g} at a price of {y:.4g}" for x, y in self.prices.items()
+        ]
         return (
             f"ConstrainedSolution(start value {self.start_value:.6g}, error at most "
-            f"{self.error_bound:.2g}; {printable(', '.join(bounds))})"
+            f"{self.error_bound:.2g}; {printable(', '.join(constraints))})"
         )
 
 
-class _Bounds(NamedTuple):
-    """Each bound as sign * total <= limit."""
+class _Constraints(NamedTuple):
+    """Each constraint in the form sign * total <= limit."""
 
     names: list[str]
     signs: Array
@@ -75,84 +85,109 @@ def constrained(
     at_most: Mapping[str, float] | None = None,
     at_least: Mapping[str, float] | None = None,
 ) -> ConstrainedSolution:
-    """Maximise the expected reward from the start, with bounds on measures' expected totals.
+    """Maximise the expected return from the start, subject to bounds on measures' totals.
 
-    Put a price on each bounded measure, and `solve` for the reward less those costs. Then mix the
-    plans found so far as well as the bounds allow, which gives new prices. Each solve also bounds
-    what any policy can earn, and the search stops when the mixture comes that close.
+    The method is column generation. It solves the MDP whose reward is penalised by Lagrange
+    multipliers times the measures. A linear program then finds the best feasible mixture of the
+    policies so far, which gives new multipliers. Each solve also gives an upper bound on the
+    optimum, and the method stops when the mixture is close to that bound.
 
     Args:
         at_most, at_least: A measure's name, and the bound on its total at the model's discount.
 
     Raises:
-        ValueError: No policy keeps within the bounds. It names the nearest that can be met.
+        ValueError: No policy meets the bounds. The message gives the nearest feasible ones.
     """
-    bounds = _read_bounds(check_model(model), at_most, at_least)
+    constraints = _read_constraints(check_model(model), at_most, at_least)
     try:
-        return _by_prices(model, bounds)
+        return _by_column_generation(model, constraints)
     except ConvergenceError:
-        if model.discount < 1 or (found := _by_program(model, bounds)) is None:
+        if model.discount < 1 or (solution := _by_occupancy_program(model, constraints)) is None:
             raise
-        return found
+        return solution
 
 
-def _by_prices(model: MDP, bounds: _Bounds) -> ConstrainedSolution:
-    names, signs, limits = bounds
-    plans = Plans(model, bounds.costs(model))
-    share = _SMALL_GAP if len(model.outcomes) < _SMALL else _LARGE_GAP
-    prices, ceiling = np.zeros(len(names)), plans.add(1.0, np.zeros(len(names)), share)
+def _by_column_generation(model: MDP, constraints: _Constraints) -> ConstrainedSolution:
+    names, signs, limits = constraints
+    columns = PolicyColumns(model, constraints.costs(model))
+    relative_gap = _SMALL_GAP if len(model.outcomes) < _SMALL_OUTCOMES else _LARGE_GAP
+    multipliers, dual_bound = (
+        np.zeros(len(names)),
+        columns.add(1.0, np.zeros(len(names)), relative_gap),
+    )
     with Progress("constrained", unit="solve") as progress:
-        if len(names) == 1 and model.discount < 1 and plans.costs[0, 0] > limits[0]:
-            tried = first_price(plans)
-            ceiling = min(ceiling, plans.add(1.0, tried, share) + tried @ limits)
-        limits = _meet(plans, limits, names, signs, progress)
-        for _ in range(_MOST_ROUNDS):
-            weights, prices = plans.best_mixture(limits)
-            value = weights @ plans.rewards
-            if ceiling - value <= share * plans.size:
+        if len(names) == 1 and model.discount < 1 and columns.costs[0, 0] > limits[0]:
+            tried = first_multiplier(columns)
+            dual_bound = min(dual_bound, columns.add(1.0, tried, relative_gap) + tried @ limits)
+        limits = _find_feasible_mixture(columns, limits, names, signs, progress)
+        for _ in range(_MAX_ITERATIONS):
+            weights, multipliers = columns.best_mixture(limits)
+            value = weights @ columns.rewards
+            if dual_bound - value <= relative_gap * columns.size:
                 break
-            tried = next_price(plans, prices, limits)
-            ceiling = min(ceiling, plans.add(1.0, tried, share) + tried @ limits)
+            tried = next_multipliers(columns, multipliers, limits)
+            dual_bound = min(dual_bound, columns.add(1.0, tried, relative_gap) + tried @ limits)
             progress.update()
-            if plans.repeated and tried is prices:
+            if columns.repeated and tried is multipliers:
                 break
 
-    mixed, loose = plans.visits(weights), bounds._replace(limits=limits + plans.slack())
-    for table in fewest_mixed(plans, weights, limits), policy_with(mixed, plans.actions[-1]):
-        found = None if table is None else _scored(model, table, mixed, loose, ceiling, prices)
-        if found and found.start_value >= value - 10 * share * plans.size:
-            return found
+    occupancy, relaxed = (
+        columns.visits(weights),
+        constraints._replace(limits=limits + columns.slack()),
+    )
+    for table in (
+        least_randomized_policy(columns, weights, limits),
+        policy_from_occupancy(occupancy, columns.actions[-1]),
+    ):
+        solution = (
+            None
+            if table is None
+            else _solution_if_feasible(model, table, occupancy, relaxed, dual_bound, multipliers)
+        )
+        if solution and solution.start_value >= value - 10 * relative_gap * columns.size:
+            return solution
     raise ConvergenceError(
-        "the best plan tosses one coin to decide whether to go on for ever, which a table of "
-        "probabilities cannot say: use a discount below 1"
+        "the optimal policy decides once, at random, whether to continue for ever, which no "
+        "stationary policy can do: use a discount below 1"
     )
 
 
-def _by_program(model: MDP, bounds: _Bounds) -> ConstrainedSolution | None:
-    """The policy of the best occupancy, if it earns what that promises."""
-    costs = np.array(bounds.costs(model))
-    if (best := best_occupancy(model, costs, bounds.limits)) is None:
+def _by_occupancy_program(model: MDP, constraints: _Constraints) -> ConstrainedSolution | None:
+    """The policy of the optimal occupancy measure, if it attains that measure's value."""
+    costs = np.array(constraints.costs(model))
+    if (best := best_occupancy(model, costs, constraints.limits)) is None:
         return None
-    table = policy_with(best.visits, np.where(model.terminal, -1, model.available.argmax(axis=1)))
-    sizes = np.maximum(np.abs(costs).max(axis=(1, 2)), np.abs(bounds.limits))
-    loose = bounds._replace(limits=bounds.limits + SLACK * sizes)
-    doubt = SLACK * np.abs(model.rewards).max() * best.visits.sum()
-    found = _scored(model, table, best.visits, loose, best.value + doubt, best.prices)
-    return found if found and abs(found.start_value - best.value) <= doubt else None
+    table = policy_from_occupancy(
+        best.visits, np.where(model.terminal, -1, model.available.argmax(axis=1))
+    )
+    sizes = np.maximum(np.abs(costs).max(axis=(1, 2)), np.abs(constraints.limits))
+    relaxed = constraints._replace(limits=constraints.limits + RELATIVE_SLACK * sizes)
+    tolerance = RELATIVE_SLACK * np.abs(model.rewards).max() * best.visits.sum()
+    solution = _solution_if_feasible(
+        model, table, best.visits, relaxed, best.value + tolerance, best.multipliers
+    )
+    return solution if solution and abs(solution.start_value - best.value) <= tolerance else None
 
 
-def _scored(
-    model: MDP, table: Array, guess: Array, bounds: _Bounds, ceiling: float, prices: Array
+def _solution_if_feasible(
+    model: MDP,
+    table: Array,
+    guess: Array,
+    constraints: _Constraints,
+    dual_bound: float,
+    multipliers: Array,
 ) -> ConstrainedSolution | None:
-    """The solution with this policy, scored exactly, unless it breaks a bound."""
-    score, names = UnlimitedScore(table, model), bounds.names
+    """Evaluate the (S, A) policy exactly. Returns None if it violates a constraint."""
+    score, names = UnlimitedScore(table, model), constraints.names
     visits = score.totals.visits(model.start, guess=guess.sum(axis=1))
     totals = {x: _total(visits, table, model.measures[x]) for x in model.measures}
-    if not (bounds.signs * [totals[name] for name in names] <= bounds.limits).all():
+    if not (constraints.signs * [totals[name] for name in names] <= constraints.limits).all():
         return None
-    charged = {x: float(prices[np.array(names) == x].sum()) for x in names}
-    policy, bound = TabularPolicy(table, model=model), max(float(ceiling - score.mean), 0.0)
-    return ConstrainedSolution(model, policy, score.values, score.mean, bound, totals, charged)
+    prices_by_name = {x: float(multipliers[np.array(names) == x].sum()) for x in names}
+    policy, bound = TabularPolicy(table, model=model), max(float(dual_bound - score.mean), 0.0)
+    return ConstrainedSolution(
+        model, policy, score.values, score.mean, bound, totals, prices_by_name
+    )
 
 
 def _total(visits: Array, table: Array, amounts: Array) -> float:
@@ -161,9 +196,9 @@ def _total(visits: Array, table: Array, amounts: Array) -> float:
         return float(visits[each != 0] @ each[each != 0])
 
 
-def _read_bounds(
+def _read_constraints(
     model: MDP, at_most: Mapping[str, float] | None, at_least: Mapping[str, float] | None
-) -> _Bounds:
+) -> _Constraints:
     names, signs, limits = [], [], []
     for keyword, given, sign in ("at_most", at_most, 1.0), ("at_least", at_least, -1.0):
         if given is not None and not hasattr(given, "items"):
@@ -175,22 +210,24 @@ def _read_bounds(
             limits.append(sign * check_number(f"the bound on {name!r}", limit))
     if not names:
         raise ValueError("constrained needs at_most or at_least. With no bound, use solve")
-    return _Bounds(names, np.array(signs), np.array(limits))
+    return _Constraints(names, np.array(signs), np.array(limits))
 
 
-def _meet(plans: Plans, limits: Array, names: list[str], signs: Array, progress: Progress) -> Array:
-    """Find plans that some mixture of keeps within the limits, and allow for rounding."""
-    for _ in range(_MOST_ROUNDS):
-        weights, prices = plans.nearest_mixture(limits)
-        totals = weights @ plans.costs
-        if (totals - limits <= plans.slack() / 2).all():
+def _find_feasible_mixture(
+    columns: PolicyColumns, limits: Array, names: list[str], signs: Array, progress: Progress
+) -> Array:
+    """Phase one: add columns until a mixture is feasible, and return limits that it meets."""
+    for _ in range(_MAX_ITERATIONS):
+        weights, multipliers = columns.least_infeasible_mixture(limits)
+        totals = weights @ columns.costs
+        if (totals - limits <= columns.slack() / 2).all():
             return np.maximum(limits, totals)
-        least = -plans.add(0.0, prices, _SMALL_GAP)
+        least = -columns.add(0.0, multipliers, _SMALL_GAP)
         progress.update()
-        if plans.repeated or prices @ (totals - plans.slack() / 2) <= least:
+        if columns.repeated or multipliers @ (totals - columns.slack() / 2) <= least:
             break
-    # The slack is wide enough that ten digits, typed back, are met.
-    totals = np.where(np.abs(totals) < plans.slack() / 1000, 0.0, totals)
+    # The slack is large enough that the ten digits printed here are feasible if passed back.
+    totals = np.where(np.abs(totals) < columns.slack() / 1000, 0.0, totals)
     nearest = [
         f"{name} at {'most' if sign > 0 else 'least'} {sign * max(total, limit):z.10g}"
         for name, sign, total, limit in zip(names, signs, totals, limits, strict=True)

@@ -1,4 +1,4 @@
-"""What nature may do to a model, and its best reply to given values."""
+"""L1 uncertainty sets around a model's transitions, and their worst case for given values."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,20 +19,22 @@ from mdp.models.model import MDP
 
 
 @dataclass(frozen=True)
-class Nature:
-    """An opponent who may move up to `budgets[pair]` of each pair's probability.
+class UncertaintySet:
+    """The models that move at most `budgets[pair]` of each state-action pair's probability.
+
+    A budget is half of an L1 radius. Pairs vary independently, so the set is (s, a)-rectangular.
 
     Attributes:
-        rewards: What each of the model's outcomes pays.
-        least_rewards: What each pair pays when it is sent to the worst state.
-        least_ending: What the worst way to end an episode is worth, or inf if there is none.
+        rewards: The reward of each of the model's outcomes.
+        min_rewards: Each pair's reward for the probability that is moved to the worst state.
+        min_terminal_value: The value of the worst termination, or inf if episodes never terminate.
     """
 
     model: MDP
     budgets: Array
     rewards: Array
-    least_rewards: Array
-    least_ending: float
+    min_rewards: Array
+    min_terminal_value: float
     assumptions: str
 
     @cached_property
@@ -41,46 +43,67 @@ class Nature:
 
     @cached_property
     def contraction(self) -> float:
-        """By how much a backup shrinks an error."""
-        if self.least_ending > 0 or self.rewards.min() < 0:
+        """The factor by which a robust Bellman backup shrinks an error."""
+        if self.min_terminal_value > 0 or self.rewards.min() < 0:
             return self.model.discount
-        # With nothing to lose, the end is the worst state, and each step may be sent there.
+        # With no negative rewards, termination is the worst outcome, and every step moves its whole
+        # budget there.
         return self.model.discount * (1 - self.budgets[self.model.available.ravel()].min())
 
-    def reply(self, values: Array) -> "Reply":
-        """Nature's best reply, at every pair, to these values of the next state."""
+    def worst_case(self, values: Array) -> "WorstCase":
+        """For every state-action pair, the probabilities that minimise its Q value."""
         model, outcomes = self.model, self.model.outcomes
         worst = int(np.where(model.terminal, np.inf, values).argmin())
-        ends = self.least_ending <= values[worst] or self.contraction < model.discount
-        fixed = self.least_rewards + (model.discount * self.least_ending if ends else 0.0)
-        floor = fixed if ends else fixed + model.discount * values[worst]
-        worth = self.rewards + model.discount * np.append(values, 0.0)[outcomes.successors]
-        kept, moved, q = outcomes.probabilities.copy(), np.zeros(len(floor)), np.empty(len(floor))
-        _take_from_the_best(outcomes.indptr, worth, floor, self.budgets, kept, moved, q)
-        return Reply(self, q, kept, moved, model.n_states if ends else worst, fixed)
+        terminates = self.min_terminal_value <= values[worst] or self.contraction < model.discount
+        moved_rewards = self.min_rewards + (
+            model.discount * self.min_terminal_value if terminates else 0.0
+        )
+        worst_returns = (
+            moved_rewards if terminates else moved_rewards + model.discount * values[worst]
+        )
+        returns = self.rewards + model.discount * np.append(values, 0.0)[outcomes.successors]
+        kept, moved, q = (
+            outcomes.probabilities.copy(),
+            np.zeros(len(worst_returns)),
+            np.empty(len(worst_returns)),
+        )
+        _move_probability(outcomes.indptr, returns, worst_returns, self.budgets, kept, moved, q)
+        return WorstCase(
+            self, q, kept, moved, model.n_states if terminates else worst, moved_rewards
+        )
 
 
 @kernel
-def _take_from_the_best(
-    indptr: Array, worth: Array, floor: Array, budgets: Array, kept: Array, moved: Array, q: Array
+def _move_probability(
+    indptr: Array,
+    returns: Array,
+    worst_returns: Array,
+    budgets: Array,
+    kept: Array,
+    moved: Array,
+    q: Array,
 ) -> None:
-    for pair in range(len(floor)):
+    """Move each pair's budget from its best outcomes to the worst state, and fill in `q`.
+
+    This greedy rule is the exact minimiser over an L1 ball (Strehl and Littman 2008).
+    """
+    for pair in range(len(worst_returns)):
         first, stop = signed(indptr[pair]), signed(indptr[pair + 1])
         total = 0.0
-        for outcome in first + np.argsort(-worth[first:stop]):
-            if worth[outcome] > floor[pair]:
+        for outcome in first + np.argsort(-returns[first:stop]):
+            if returns[outcome] > worst_returns[pair]:
                 taken = max(0.0, min(kept[outcome], budgets[pair] - moved[pair]))
                 kept[outcome] -= taken
                 moved[pair] += taken
-            total += kept[outcome] * worth[outcome]
-        q[pair] = total + moved[pair] * floor[pair] if stop > first else -np.inf
+            total += kept[outcome] * returns[outcome]
+        q[pair] = total + moved[pair] * worst_returns[pair] if stop > first else -np.inf
 
 
 @dataclass(frozen=True)
-class Reply:
-    """Each pair keeps some of its probabilities, and the rest is `moved` to the `worst` state."""
+class WorstCase:
+    """Outcomes have the probabilities `kept`, and each pair's rest is `moved` to state `worst`."""
 
-    nature: Nature
+    uncertainty: UncertaintySet
     q: Array
     kept: Array
     moved: Array
@@ -88,22 +111,28 @@ class Reply:
     moved_rewards: Array
 
     def chain(self, policy: Array, margin: float) -> SparseChain:
-        """What a policy of pairs then faces, with `margin` taken off each reward."""
-        outcomes, n = self.nature.model.outcomes, len(policy)
-        live = np.flatnonzero(policy >= 0)
-        chosen = sp.csr_array((np.ones(len(live)), (live, policy[live])), (n, len(self.q)))
+        """The Markov chain of a policy, given as pair indices, with rewards lowered by `margin`."""
+        outcomes, n = self.uncertainty.model.outcomes, len(policy)
+        nonterminal = np.flatnonzero(policy >= 0)
+        chosen = sp.csr_array(
+            (np.ones(len(nonterminal)), (nonterminal, policy[nonterminal])), (n, len(self.q))
+        )
         moved = chosen @ self.moved
-        sent = sp.csr_array((moved, (np.arange(n), np.full(n, self.worst))), (n, n + 1))
-        rows = chosen @ sparse_rows(outcomes.indptr, outcomes.successors, self.kept, n + 1) + sent
+        to_worst = sp.csr_array((moved, (np.arange(n), np.full(n, self.worst))), (n, n + 1))
+        rows = (
+            chosen @ sparse_rows(outcomes.indptr, outcomes.successors, self.kept, n + 1) + to_worst
+        )
         rows.eliminate_zeros()
-        paid = np.bincount(outcomes.pairs(), self.kept * self.nature.rewards, len(self.q))
-        rewards = chosen @ (paid + self.moved * self.moved_rewards - margin)
+        kept_rewards = np.bincount(
+            outcomes.pairs(), self.kept * self.uncertainty.rewards, len(self.q)
+        )
+        rewards = chosen @ (kept_rewards + self.moved * self.moved_rewards - margin)
         parts = rows.indptr.astype(np.int32), rows.indices.astype(np.int32), rows.data
         return SparseChain.of_rows(sparse_rows(*parts, n + 1), rewards)
 
 
-def within_radius(model: MDP, radius: Any) -> Nature:
-    """Nature may move each pair's probabilities by this L1 distance."""
+def l1_ball(model: MDP, radius: Any) -> UncertaintySet:
+    """The models whose transition probabilities are within this L1 distance of `model`'s."""
     labels = model.state_labels, model.action_labels
     radii = read_numbers("radius", by_label(radius, "radius", *labels))
     if radii.shape not in ((), model.rewards.shape) or not ((radii >= 0) & (radii <= 2)).all():
@@ -112,26 +141,27 @@ def within_radius(model: MDP, radius: Any) -> Nature:
             f"{model.rewards.shape}, not {radius!r}"
         )
     outcomes = model.outcomes
-    least = np.full(model.rewards.size, np.inf)
-    np.minimum.at(least, outcomes.pairs(), outcomes.each_reward())
+    min_rewards = np.full(model.rewards.size, np.inf)
+    np.minimum.at(min_rewards, outcomes.pairs(), outcomes.each_reward())
     distance = f"{radii:g}" if radii.ndim == 0 else "its radius"
-    return Nature(
+    return UncertaintySet(
         model,
         (model.available * radii / 2).ravel(),
         outcomes.each_reward(),
-        np.where(model.available.ravel(), least, 0.0),
-        0.0 if _can_end(model) else np.inf,
-        f"Assumed: each pair's true probabilities are within an L1 distance of {distance} of the "
-        "model's, over the same states, and an unforeseen outcome pays no less than the pair's "
-        "worst.",
+        np.where(model.available.ravel(), min_rewards, 0.0),
+        0.0 if _can_terminate(model) else np.inf,
+        "Assumed: each state-action pair's true probabilities are within an L1 distance of "
+        f"{distance} of the model's, over the same states, and an outcome that the model lacks has "
+        "at least the pair's smallest reward.",
     )
 
 
-def within_confidence(model: MDP, confidence: float, reward_range: Any) -> Nature:
-    """Nature may choose among the worlds that could well have written the model's log.
+def confidence_set(model: MDP, confidence: float, reward_range: Any) -> UncertaintySet:
+    """A set that contains the model that generated the log, with probability `confidence`.
 
-    The chance of error is shared among the pairs, between probabilities and rewards, and among the
-    counts that a pair might have had, since in an episode those depend on what happens.
+    A union bound divides the risk among the state-action pairs, between transitions and rewards,
+    and among the counts n that a pair might have had, since those are random too. Count n gets a
+    fraction 1 / (n (n + 1)), and these sum to 1.
     """
     if not isinstance(model, EstimatedMDP):
         raise ValueError(
@@ -141,49 +171,52 @@ def within_confidence(model: MDP, confidence: float, reward_range: Any) -> Natur
         raise ValueError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence}")
     low, high = _read_range(model, reward_range)
     counts = np.maximum(model.counts, 1).ravel().astype(float)
-    surprise = np.log(2 * counts.size * counts * (counts + 1) / (1 - confidence))
-    # Weissman and others (2003), over the states and the end.
-    radii = np.sqrt(2 * ((model.n_states + 1) * np.log(2) + surprise) / counts)
-    shares = (model.outcomes.rewards - low) / (high - low or 1)
-    rewards = low + (high - low) * _least_mean(shares.clip(0, 1), surprise / counts)
+    log_inverse_risk = np.log(2 * counts.size * counts * (counts + 1) / (1 - confidence))
+    # Weissman et al. (2003): from n samples of k outcomes, the L1 error exceeds e with probability
+    # at most 2^k exp(-n e^2 / 2). Here the outcomes are the states and termination.
+    radii = np.sqrt(2 * ((model.n_states + 1) * np.log(2) + log_inverse_risk) / counts)
+    scaled_means = (model.outcomes.rewards - low) / (high - low or 1)
+    rewards = low + (high - low) * _kl_lower_bound(
+        scaled_means.clip(0, 1), log_inverse_risk / counts
+    )
 
-    # What follows a dead end is unknown, so it is taken to be the worst that can be.
-    outcomes, ending = model.outcomes, 0.0 if _can_end(model) else np.inf
-    lost: Array | float = 0.0
+    # A dead end is a state that the log never leaves. Assume the smallest reward for ever after it.
+    outcomes, terminal_value = model.outcomes, 0.0 if _can_terminate(model) else np.inf
+    dead_end_values: Array | float = 0.0
     if model.dead_ends.any() and low < 0:
         if model.discount == 1:
             raise ConvergenceError(
                 "at discount 1 nothing can be guaranteed past a state that the log enters and "
                 "never leaves: use a discount below 1, or more data"
             )
-        ending = low / (1 - model.discount)
-        lost = model.discount * ending * model.dead_ends[outcomes.next_states()]
-    return Nature(
+        terminal_value = low / (1 - model.discount)
+        dead_end_values = model.discount * terminal_value * model.dead_ends[outcomes.next_states()]
+    return UncertaintySet(
         model,
         np.minimum(radii / 2, 1.0) * model.available.ravel(),
-        rewards[outcomes.pairs()] + lost,
+        rewards[outcomes.pairs()] + dead_end_values,
         rewards,
-        ending,
-        f"This holds with a chance of at least {confidence:g}. Assumed: the log shows every state, "
-        f"a step pays from {low:g} to {high:g}, and episodes start as this model's do.",
+        terminal_value,
+        f"This holds with probability at least {confidence:g}. Assumed: the log shows every state, "
+        f"rewards are from {low:g} to {high:g}, and episodes start as this model's do.",
     )
 
 
-def _can_end(model: MDP) -> bool:
+def _can_terminate(model: MDP) -> bool:
     return bool(model.terminal.any() or model.outcomes.ended_in.size)
 
 
 def _read_range(model: EstimatedMDP, given: Any) -> tuple[float, float]:
-    seen = model.outcomes.each_reward()
+    observed = model.outcomes.each_reward()
     if model._paid is not None:
         means, *extremes = model._paid
         if np.array_equal(means[model.available], model.rewards[model.available]):
-            seen = np.array(extremes)
+            observed = np.array(extremes)
         elif given is None:
             raise ValueError(
                 "these are not the log's rewards, so their range is not known: give reward_range"
             )
-    low, high = float(seen.min()), float(seen.max())
+    low, high = float(observed.min()), float(observed.max())
     if given is None:
         return low, high
     if np.shape(given) != (2,):
@@ -194,8 +227,11 @@ def _read_range(model: EstimatedMDP, given: Any) -> tuple[float, float]:
     )
 
 
-def _least_mean(means: Array, divergence: Array) -> Array:
-    """The lower end of Hoeffding's interval for draws from 0 to 1, in its sharp form."""
+def _kl_lower_bound(means: Array, divergence: Array) -> Array:
+    """The smallest mean m with KL(means, m) <= divergence, by bisection.
+
+    This is the lower end of the Chernoff-Hoeffding interval for samples in [0, 1].
+    """
     from scipy.special import rel_entr
 
     low, high = np.zeros(len(means)), means

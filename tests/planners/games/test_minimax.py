@@ -1,5 +1,7 @@
 """Minimax values and regret, against closed forms and every pair of strategies."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -20,9 +22,9 @@ def random_games(kind, discount, count=15):
 @KINDS
 @pytest.mark.parametrize("misled", [False, True])
 def test_values_and_policy_match_brute_force(kind, discount, misled, monkeypatch):
-    if misled:  # The proof must not trust the sweeps.
+    if misled:  # The bound must not rely on value iteration.
         noise = np.random.default_rng(0).normal
-        guess = "planners.games.minimax.swept_values"
+        guess = "planners.games.minimax.value_iteration_values"
         monkeypatch.setattr(guess, lambda _, signs: noise(size=signs.size) * signs)
     for rules, game in random_games(kind, discount):
         best, values = solve(game), minimax(rules, discount)
@@ -45,7 +47,7 @@ def test_regret_matches_brute_force_and_blame_sums_to_it(kind, discount):
         assert regret.blame.min() >= 0 and regret.blame.sum() == pytest.approx(regret.total)
 
 
-def test_a_game_that_pays_while_it_stalls_is_right_or_refused():
+def test_a_game_with_rewards_on_a_cycle_is_right_or_refused():
     solved = 0
     for rules, game in random_games("loose", 1, 25):
         values = minimax(rules, 1)
@@ -74,7 +76,7 @@ def test_the_player_ahead_makes_progress_and_the_one_behind_stalls():
     assert (behind.start_value, behind.policy["a"]) == (0, "idle")
 
 
-def test_blame_falls_on_the_mistake_even_if_the_reply_takes_a_risk_to_get_there():
+def test_blame_falls_on_the_mistake_even_if_the_response_takes_a_risk_to_get_there():
     rules = {
         "a": (1, {"draw": [("end", 1, 0)], "lure": [("b", 1, 0)]}),
         "b": (0, {"fall": LOSS, "punish": WIN}),
@@ -103,7 +105,7 @@ def test_the_bound_holds_where_sweeps_are_too_slow(discount):
     assert abs(best.start_value - exact) <= best.error_bound + 1e-15 < 1e-7
 
 
-def test_one_huge_prize_does_not_blur_the_rest():
+def test_one_huge_reward_does_not_loosen_other_bounds():
     rules = {
         "a": (0, {"less": [("end", 1, 1)], "more": [("end", 1, 1.001)], "pit": [("b", 1, 0)]}),
         "b": (1, {"take": [("end", 1, -1e15)]}),
@@ -120,3 +122,13 @@ def test_q_values_are_player_0s_and_a_tolerance_is_met_or_refused():
     assert best.optimal_actions[1].tolist() == [False, False, True]
     with pytest.raises(ConvergenceError, match="out of reach"):
         solve(best.game, tolerance=1e-30)
+
+
+@pytest.mark.parametrize("discount", [0.9, 0.99, 0.995])
+def test_the_bound_covers_a_residual_that_recurs_at_every_step(discount):
+    """On a cycle, value iteration stops with an error many times its last change."""
+    for first, second in np.random.default_rng(0).uniform(0.5, 2, (5, 2)):
+        rules = {"a": (0, {"go": [("b", 1, first)]}), "b": (1, {"go": [("a", 1, second)]})}
+        best, g = solve(from_rules(rules, discount)), Fraction(discount)
+        exact = (Fraction(first) + g * Fraction(second)) / (1 - g**2)
+        assert abs(Fraction(best.start_value) - exact) <= best.error_bounds[0] < 1e-8

@@ -51,3 +51,20 @@ def test_it_matches_the_best_and_worst_of_all_policies(seed):
         found = reachability(model, "goal", avoid="bad", minimize=minimize)
         assert found.values == pytest.approx(wanted, abs=1e-8)
         assert chances(found.policy.actions) == pytest.approx(wanted, abs=1e-8)
+
+
+@pytest.mark.parametrize("horizon", [None, 3])
+def test_regret_is_the_distance_from_the_optimal_probability(horizon):
+    rows = [
+        ("s", a, to, p, 0)
+        for a, q in [("safe", 0.9), ("risky", 0.6)]
+        for to, p in [("goal", q), ("pit", 1 - q)]
+    ]
+    rows += [("goal", "safe", "s", 1, 5), ("pit", "safe", "s", 1, 0)]
+    model = MDP.from_transitions(rows, discount=0.9, start="s")
+    risky = {"s": "risky", "goal": "safe", "pit": "safe"}
+    for minimize, regret in (False, 0.3), (True, 0):
+        best = reachability(model, "goal", avoid="pit", minimize=minimize, horizon=horizon)
+        assert best.regret(risky).total == pytest.approx(regret)
+        assert best.regret(best.policy).total == pytest.approx(0)
+    assert reachability(model, ["s", "goal", "pit"], horizon=horizon).regret(risky).total == 0

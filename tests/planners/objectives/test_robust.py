@@ -3,16 +3,17 @@ import warnings
 import numpy as np
 import pytest
 from scipy.optimize import linprog
+from scipy.stats import binom
 
 from mdp import MDP, ConvergenceError, TabularPolicy, estimate_model, evaluate, worlds
 from planners import robust, solve
 
 
-def least_mean(chances, values, radius):
-    """The least mean of `values` within an L1 ball, as a linear program in p and |p - chances|."""
+def least_mean(probabilities, values, radius):
+    """The least mean of `values` within an L1 ball, as a linear program in p and |p - p0|."""
     n, eye = len(values), np.eye(len(values))
     rows = np.block([[eye, -eye], [-eye, -eye], [np.zeros(n), np.ones(n)]])
-    limits, sums = np.r_[chances, -chances, radius], [np.r_[np.ones(n), np.zeros(n)]]
+    limits, sums = np.r_[probabilities, -probabilities, radius], [np.r_[np.ones(n), np.zeros(n)]]
     return linprog(np.r_[values, np.zeros(n)], rows, limits, sums, [1]).fun
 
 
@@ -29,7 +30,7 @@ def test_the_values_solve_the_robust_bellman_equation(seed, radius):
         assert best.policy.actions[state] == q.argmax()
 
 
-def test_no_radius_is_the_optimum_and_more_costs_more():
+def test_no_radius_is_the_optimum_and_a_larger_one_lowers_the_value():
     world = worlds.gridworld_4x3()
     values = [robust(world, radius=radius).start_value for radius in (0, 0.01, 0.1)]
     assert values[0] == pytest.approx(solve(world).start_value)
@@ -43,18 +44,18 @@ def test_closed_forms_at_discount_1():
 
     assert robust(coin(1), radius=0.2).start_value == pytest.approx(1 / 0.6)
     assert robust(coin(-1), radius=0.2).start_value == pytest.approx(-1 / 0.4)
-    with pytest.raises(ConvergenceError, match="draw an episode out"):
+    with pytest.raises(ConvergenceError, match="prolong an episode"):
         robust(coin(-1), radius=1)
 
 
 def bandit():
-    """Eight arms that pay 1 with chance 0.3, into one state: only the rewards are in doubt."""
+    """Eight Bernoulli(0.3) arms and one state, so that only the rewards are uncertain."""
     rows = [(0, arm, 0, p, r) for arm in range(8) for p, r in [(0.3, 1), (0.7, 0)]]
     return MDP.from_transitions(rows, discount=0.5)
 
 
 @pytest.mark.parametrize("truth", [bandit(), worlds.river_swim(length=3), worlds.forest()])
-def test_the_guarantee_holds_where_the_plain_plan_flatters_and_it_tightens(truth):
+def test_the_guarantee_holds_where_the_nominal_value_is_optimistic_and_it_tightens(truth):
     truth = truth.replace(discount=0.8, start=None)
     uniform = TabularPolicy.uniform(truth)
 
@@ -64,11 +65,11 @@ def test_the_guarantee_holds_where_the_plain_plan_flatters_and_it_tightens(truth
             model = estimate_model(log, discount=0.8)
         return solve(model), robust(model, confidence=0.9)
 
-    def kept(plan):
+    def holds(plan):
         return plan.start_value <= evaluate(plan, truth).mean + 1e-9
 
     plans = [planned(10, seed) for seed in range(12)]
-    assert all(kept(careful) for _, careful in plans) and not all(kept(x) for x, _ in plans)
+    assert all(holds(guarded) for _, guarded in plans) and not all(holds(x) for x, _ in plans)
     gaps = [solve(truth).start_value - planned(n, 0)[1].start_value for n in (100, 1_000, 20_000)]
     assert gaps[0] > gaps[1] > 3 * gaps[2] > 0
 
@@ -89,3 +90,22 @@ def test_a_dead_end_is_taken_for_the_worst():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         robust(worlds.forest(), **options)
+
+
+@pytest.mark.parametrize("n", [100, 400])
+def test_the_confidence_set_covers_a_binomial_samples_upper_quantile(n):
+    """The guarantee grows with the successes, so it must hold at their 95% quantile."""
+    successes = int(binom.ppf(0.95, n, 0.5))
+    log = [("start", "go", 0, "good")] * successes + [("start", "go", 0, "bad")] * (n - successes)
+    log += [("good", "go", 1, "good"), ("bad", "go", 0, "bad")] * 10_000
+    with warnings.catch_warnings(action="ignore"):
+        model = estimate_model(log, discount=0.5)
+    start = list(model.state_labels).index("start")
+    true_value = 0.5 * 0.5 / (1 - 0.5)  # Discount * P(good) * V(good).
+    assert 0.2 < robust(model, confidence=0.95).values[start] <= true_value
+
+
+def test_the_error_bound_covers_a_closed_form():
+    rows = [(0, "go", 0, 0.5, 1), (0, "go", 1, 0.5, 1)]
+    best = robust(MDP.from_transitions(rows, discount=0.5, terminal=[1]), radius=0.5)
+    assert 0 <= 1 / (1 - 0.5 * 0.25) - best.start_value <= best.error_bound < 1e-9

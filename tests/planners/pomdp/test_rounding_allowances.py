@@ -60,9 +60,9 @@ def test_an_interpolated_edge_is_never_below_its_exact_value():
         search = initial_search(
             pomdp, blocks, blocks.starts, upper, lower, rounding_bound(pomdp, blocks)
         )
-        search.status["work"][0] = search.status["policy_work"][0] = 1  # An HSVI trial is due.
+        search.status["policy_work"][0] = 100  # So that the next trial updates both bounds.
         search = grow_pools(search)
-        run_trials(search, 1e-3, 2)
+        run_trials(search, 1e-3, 1)
         root = search.action_nodes[search.roots["node"][0]]
         assert root["n_edges"] == N
         for edge in search.edges[root["first_edge"] :][:N]:

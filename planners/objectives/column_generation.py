@@ -1,0 +1,237 @@
+"""Column generation for constrained MDPs (Dantzig and Wolfe 1960).
+
+A column is a deterministic policy with its expected total reward and costs. The master program
+finds the best mixture of the columns that meets the limits, and its duals are Lagrange multipliers.
+The next column is the optimal policy for reward - multipliers . costs. That optimum, plus
+multipliers . limits, is an upper bound on the constrained optimum: the dual bound.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mdp._utils.arrays import Array
+from mdp.errors import ConvergenceError
+from mdp.linalg.sparse_chain import SparseChain
+from mdp.linalg.total_reward import TotalReward, expectation
+from mdp.models.model import MDP
+from mdp.policies.policy import one_hot
+from planners.exact.optimum import certified_optimum
+from planners.exact.solvers.portfolio import run_portfolio
+from planners.exact.target import ErrorTarget
+from planners.objectives.occupancy import MAX_PROGRAM_STATES, TIGHT_TOLERANCES
+
+RELATIVE_SLACK = 2e-9  # A constraint counts as met within this fraction of the measure's size.
+_MIN_MULTIPLIER = 1e-9  # At discount 1, this rules out a policy with needless infinite cost.
+# With one constraint on a large model, the master program's multiplier converges only as fast as
+# bisection. Interpolation is faster but need not terminate, so it is used for a few solves only.
+_MAX_GUESSES = 8
+_OVERSHOOT = 0.03  # A mixture needs a policy on each side of the limit, so guesses overshoot.
+
+
+class PolicyColumns:
+    """Deterministic policies, each with its expected total reward and (k,) costs from the start.
+
+    Attributes:
+        repeated: Whether the last call of `add` found a column that was already here.
+        trials: The multiplier of the first cost in each solve, and its policy's reward and cost.
+    """
+
+    def __init__(self, model: MDP, costs: list[Array]) -> None:
+        self.model, self.amounts = model, np.array([model.rewards, *costs])
+        self.actions: list[Array] = []
+        self.repeated = False
+        self._visits: list[Array] = []
+        self._totals = np.zeros((0, len(self.amounts)))
+        self._optima: list[tuple[Array, Array]] = []
+        self.trials: list[tuple[float, float, float]] = []
+        self._units = np.abs(self.amounts).max(axis=(1, 2)).clip(min=1e-300)
+
+    @property
+    def rewards(self) -> Array:
+        return self._totals[:, 0]
+
+    @property
+    def costs(self) -> Array:
+        return self._totals[:, 1:]
+
+    @property
+    def size(self) -> float:
+        """The scale of the total reward, to which gaps are relative."""
+        return float(max(abs(self.rewards[0]), 1e-3 * self._units[0]))
+
+    def slack(self) -> Array:
+        """How far each cost may exceed its limit, to allow for rounding error."""
+        return RELATIVE_SLACK * np.maximum(np.abs(self.costs).max(axis=0), self._units[1:])
+
+    def add(self, weight: float, multipliers: Array, relative_gap: float) -> float:
+        """Add the optimal policy for weight * reward - multipliers . costs.
+
+        Returns an upper bound on that objective's optimal start value.
+        """
+        coefficients = np.r_[weight, -multipliers]
+        scale = np.abs(coefficients) @ self._units
+        actions, dual_bound = self._solve(coefficients, relative_gap * scale)
+        visits, totals = self._evaluate(actions)
+        if not np.isfinite(totals).all():
+            coefficients[1:] -= _MIN_MULTIPLIER * scale / self._units[1:] * (totals[1:] == np.inf)
+            visits, totals = self._evaluate(
+                actions := self._solve(coefficients, relative_gap * scale)[0]
+            )
+        if not np.isfinite(totals).all():
+            raise _unbounded_error()
+        self.repeated = any(np.array_equal(totals, known) for known in self._totals)
+        if not self.repeated:
+            self.actions.append(actions)
+            self._visits.append(visits)
+            self._totals = np.vstack([self._totals, totals])
+        if weight:
+            self.trials.append((multipliers[0], totals[0], totals[1]))
+        return dual_bound
+
+    def _solve(self, coefficients: Array, tolerance: float) -> tuple[Array, float]:
+        model, rewards = self.model, np.tensordot(coefficients, self.amounts, 1)
+        warm = self._optima and model.discount < 1
+        method = (
+            partial(run_portfolio, guess=self._warm_start(coefficients)) if warm else run_portfolio
+        )
+        try:
+            best = certified_optimum(model.replace(rewards=rewards), ErrorTarget(tolerance), method)
+        except ConvergenceError as error:
+            raise _unbounded_error() from error
+        self._optima.append((coefficients * self._units, best.values))
+        actions = np.where(best.policy >= 0, best.policy % model.n_actions, -1)
+        return actions, expectation(model.start, best.values + best.error_bounds)
+
+    def _warm_start(self, coefficients: Array) -> Array:
+        """Estimate the optimal values by linear interpolation between the nearest past solves."""
+        wanted, known = coefficients * self._units, np.array([each for each, _ in self._optima])
+        nearest = np.argsort(-known @ wanted / np.linalg.norm(known, axis=1))[: len(coefficients)]
+        weights = np.linalg.lstsq(known[nearest].T, wanted, rcond=1e-6)[0]
+        return weights @ np.array([self._optima[each][1] for each in nearest])
+
+    def _evaluate(self, actions: Array) -> tuple[Array, Array]:
+        """A policy's expected discounted visits to each state, and its total reward and costs."""
+        model = self.model
+        chain = SparseChain.of_policy(model.outcomes, one_hot(actions, model.n_actions))
+        guess = self._visits[-1] if self._visits else None
+        visits = TotalReward(chain, model.discount).visits(model.start, guess=guess)
+        taken = self.amounts[:, np.arange(model.n_states), actions] * (actions >= 0)
+        with np.errstate(invalid="ignore"):
+            return visits, np.where(taken != 0, taken * visits, 0.0).sum(axis=1)
+
+    def best_mixture(self, limits: Array) -> tuple[Array, Array]:
+        """The weights of the best feasible mixture, and the Lagrange multipliers of the limits."""
+        violation, units = self._scaled_violations(limits)
+        spread = np.ptp(self.rewards) or 1.0
+        loss = (self.rewards.max() - self.rewards) / spread
+        found = _solve_master(loss, violation, np.ones(len(loss)))
+        return found.x.clip(min=0), (-found.ineqlin.marginals).clip(min=0) * spread / units
+
+    def least_infeasible_mixture(self, limits: Array) -> tuple[Array, Array]:
+        """The weights and multipliers of the mixture with the least total scaled violation."""
+        violation, units = self._scaled_violations(limits)
+        k, n = violation.shape
+        is_policy = np.arange(n + k) < n
+        found = _solve_master(1.0 - is_policy, np.hstack([violation, -np.eye(k)]), is_policy)
+        return found.x[:n].clip(min=0), (-found.ineqlin.marginals).clip(min=0) / units
+
+    def _scaled_violations(self, limits: Array) -> tuple[Array, Array]:
+        units = np.maximum(np.abs(self.costs - limits).max(axis=0), self.slack())
+        return ((self.costs - limits) / units).T, units
+
+    def visits(self, weights: Array) -> Array:
+        """The (S, A) occupancy measure of a mixture."""
+        visits = np.zeros(self.model.available.shape)
+        for number in np.flatnonzero(weights):
+            taken = one_hot(self.actions[number], self.model.n_actions)
+            visits += weights[number] * self._visits[number].clip(max=1e200)[:, None] * taken
+        return visits
+
+
+def _solve_master(objective: Array, violation: Array, is_policy: Array) -> Any:
+    from scipy.optimize import linprog
+
+    rows = violation, np.zeros(len(violation)), [is_policy], [1]
+    found = linprog(objective, *rows, method="highs-ds", options=TIGHT_TOLERANCES)
+    if not found.success:
+        raise ConvergenceError(f"the linear program for the best mixture failed: {found.message}")
+    return found
+
+
+def _unbounded_error() -> ConvergenceError:
+    return ConvergenceError(
+        "at discount 1 a policy can continue for ever here, with an infinite reward or bounded "
+        "measure: use a discount below 1, or make the states where it should stop terminal"
+    )
+
+
+def policy_from_occupancy(visits: Array, actions: Array) -> Array:
+    """The (S, A) policy with this occupancy measure. In unvisited states it takes `actions`."""
+    totals = visits.sum(axis=1, keepdims=True)
+    otherwise = one_hot(actions, visits.shape[1])
+    return np.divide(visits, totals, out=otherwise, where=totals > 0)
+
+
+def least_randomized_policy(columns: PolicyColumns, weights: Array, limits: Array) -> Array | None:
+    """An equally good policy that randomises in at most one state for each constraint.
+
+    The mixture's policies may differ in many states where actions are tied. A vertex of the
+    occupancy program, restricted to their actions, does not. Returns None if the mixture already
+    qualifies, or if the program is too large or fails.
+    """
+    from scipy.optimize import linprog
+
+    model, visits = columns.model, columns.visits(weights)
+    states = np.flatnonzero(visits.any(axis=1))
+    if np.count_nonzero(visits) <= len(states) + len(limits):
+        return None
+    if len(states) > MAX_PROGRAM_STATES:
+        return None
+    pairs = np.flatnonzero(visits)
+    pair_states = np.searchsorted(states, pairs // model.n_actions)
+    leaving = sp.csr_array((np.ones(len(pairs)), (pair_states, np.arange(len(pairs)))))
+    arriving = model.outcomes.matrix()[pairs][:, states].T
+    amounts = columns.amounts.reshape(len(columns.amounts), -1)[:, pairs]
+    flow = leaving - model.discount * arriving, model.start[states]
+    found = linprog(-amounts[0], amounts[1:], limits, *flow, method="highs-ds")
+    if not found.success:
+        return None
+    visits.flat[pairs] = found.x.clip(min=0)
+    return policy_from_occupancy(visits, columns.actions[-1])
+
+
+def first_multiplier(columns: PolicyColumns) -> Array:
+    """A first guess for one constraint: the reward's standard deviation over the cost's."""
+    reward, cost = columns.amounts[:, columns.model.available].std(axis=1)
+    return np.array([reward / cost if reward and cost else 1.0])
+
+
+def next_multipliers(columns: PolicyColumns, multipliers: Array, limits: Array) -> Array:
+    """The minimiser of a cubic fit to the dual function if one is usable, or else `multipliers`.
+
+    The dual function's slope at a multiplier is minus the violation of that multiplier's policy, so
+    two solves determine a Hermite cubic.
+    """
+    from scipy.interpolate import CubicHermiteSpline
+
+    if len(limits) > 1 or not 2 <= len(columns.trials) <= _MAX_GUESSES or columns.repeated:
+        return multipliers
+    tried_multipliers, rewards, costs = np.array(sorted(columns.trials)).T
+    violation = costs - limits[0]
+    low, high = (
+        tried_multipliers[violation > 0].max(initial=0),
+        tried_multipliers[violation <= 0].min(initial=np.inf),
+    )
+    order = np.argsort(np.abs(violation))
+    two, nearest = np.sort(order[:2]), tried_multipliers[order[0]]
+    if not np.ptp(tried_multipliers[two]):
+        return multipliers
+    dual_bound = CubicHermiteSpline(
+        tried_multipliers[two], (rewards - tried_multipliers * violation)[two], -violation[two]
+    )
+    roots = dual_bound.derivative().roots()
+    guesses = [x for x in roots + _OVERSHOOT * (roots - nearest) if low < x < high]
+    return np.array([min(guesses, key=lambda x: abs(x - nearest))]) if guesses else multipliers
