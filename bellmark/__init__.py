@@ -1,9 +1,10 @@
-"""Compare planners and agents on one objective, with honest statistics and a report."""
+"""Compare planners and agents on one objective, with confidence intervals and a report."""
 
-# First, since it explains a user's own mdp.py that hides ours.
+# Imported first, since it raises a clear error if a user's own mdp.py shadows our package.
 import planners  # noqa: F401
-from bellmark.comparing import compare, sweep
+from bellmark.comparisons import compare, sweep
 from bellmark.games.tournaments import Tournament, tournament
+from bellmark.loading import load
 from bellmark.results.comparison import Comparison, Sweep
 
-__all__ = ["Comparison", "Sweep", "Tournament", "compare", "sweep", "tournament"]
+__all__ = ["Comparison", "Sweep", "Tournament", "compare", "load", "sweep", "tournament"]

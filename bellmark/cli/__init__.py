@@ -10,20 +10,20 @@ from typing import Annotated
 
 import typer
 
-from bellmark.cli import comparing, evaluating, games, listing, solving, training
-from bellmark.cli.console import plain_messages, printing, say
+from bellmark.cli import catalog, compare, evaluate, solve, tournament, train
+from bellmark.cli.console import notify, plain_messages, with_output
 from mdp import ConvergenceError
 
 BAD_INPUT = (ValueError, TypeError, OSError, ImportError, MemoryError, ConvergenceError)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
-app.command("solve")(printing(solving.solve))
-app.command("evaluate")(printing(evaluating.evaluate))
-app.command("train")(printing(training.train))
-app.command("compare")(printing(comparing.compare))
-app.command("run")(printing(comparing.run))
-app.command("tournament")(printing(games.tournament))
-app.command("list")(printing(listing.describe))
+app.command("solve")(with_output(solve.solve))
+app.command("evaluate")(with_output(evaluate.evaluate))
+app.command("train")(with_output(train.train))
+app.command("compare")(with_output(compare.compare))
+app.command("run")(with_output(compare.run))
+app.command("tournament")(with_output(tournament.tournament))
+app.command("list")(with_output(catalog.describe))
 
 
 def _show_version(wanted: bool) -> None:
@@ -52,8 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if os.environ.get("BELLMARK_TRACEBACK"):
                 raise
             if isinstance(error, BAD_INPUT):
-                say(f"Error: {error or type(error).__name__}")
+                notify(f"Error: {error or type(error).__name__}")
                 return 2
-            say(f"Error: {error!r}. Set BELLMARK_TRACEBACK=1 to see where it arose.")
+            notify(f"Error: {error!r}. Set BELLMARK_TRACEBACK=1 to see where it arose.")
             return 1
     return 0

@@ -1,4 +1,4 @@
-"""Printing: plain messages on stderr, and text or strict JSON on stdout."""
+"""A command's output: messages on stderr, text or strict JSON on stdout, and figures in files."""
 
 import functools
 import io
@@ -10,12 +10,16 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import typer
 
 from mdp.errors import printable
+from mdp.io.files import atomic_write
+
+FIGURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,8 @@ class Output:
     status: int = 0
 
 
-def printing(command: Callable[..., Output]) -> Callable[..., None]:
-    """Print what a command returns."""
+def with_output(command: Callable[..., Output]) -> Callable[..., None]:
+    """Wrap a command so that it prints the Output that it returns."""
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
@@ -35,15 +39,15 @@ def printing(command: Callable[..., Output]) -> Callable[..., None]:
         with redirect_stdout(sys.stderr) if arguments["as_json"] else nullcontext():
             output = command(**arguments)
         content = output.content
-        text = content if isinstance(content, str) else json.dumps(_strict(content))
+        text = content if isinstance(content, str) else json.dumps(_to_strict_json(content))
         print(printable(text, keep="\n"), flush=True)
         raise typer.Exit(output.status)
 
     return run
 
 
-def _strict(value: Any) -> Any:
-    """`value` in JSON's own types. It has no infinity and no NaN, so those become text."""
+def _to_strict_json(value: Any) -> Any:
+    """Convert to JSON's types. JSON has no infinity or NaN, so those become text."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, float):
@@ -51,16 +55,16 @@ def _strict(value: Any) -> Any:
     if value is None or isinstance(value, int | str):
         return value
     if isinstance(value, Mapping):
-        return {str(key): _strict(item) for key, item in value.items()}
+        return {str(key): _to_strict_json(item) for key, item in value.items()}
     return (
-        [_strict(item) for item in value]
+        [_to_strict_json(item) for item in value]
         if isinstance(value, list | tuple | Iterator)
         else str(value)
     )
 
 
-def say(message: object) -> None:
-    """Tell the user something that is not the result."""
+def notify(message: object) -> None:
+    """Print a message to stderr."""
     print(printable(message, keep="\n"), file=sys.stderr)
 
 
@@ -76,8 +80,14 @@ def plain_messages() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: notify(f"Warning: {message}")
             yield
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    """Write a Matplotlib figure atomically, in the format that the suffix names."""
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=200, bbox_inches="tight")

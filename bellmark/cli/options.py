@@ -8,16 +8,20 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from bellmark.games.opening import SEAT, is_game
-from bellmark.games.problem import GameProblem
-from bellmark.problems import NamedProblem, open_problem
-from bellmark.typed import parse_assignments, parse_value
+from bellmark.inputs.literals import parse_assignments, parse_value
+from bellmark.inputs.problems import (
+    SEAT_PARAMETERS,
+    GameProblem,
+    NamedProblem,
+    is_game,
+    open_problem,
+)
 from mdp import FileError
 from mdp._utils.checks import check_count
 from mdp.io.frames import TABLE_SUFFIXES
 
 
-def count(text: str | int) -> int:
+def parse_count(text: str | int) -> int:
     """A whole number as people type it: 50000, 50_000, 50,000 or 5e4."""
     digits = re.sub(r",(?=\d{3}(,|$))", "", str(text))
     try:
@@ -28,7 +32,7 @@ def count(text: str | int) -> int:
 
 def count_option(text: str) -> object:
     """An option that takes a whole number."""
-    return Option(parser=count, metavar="N", help=text, show_default=False)
+    return Option(parser=parse_count, metavar="N", help=text, show_default=False)
 
 
 Problem = Annotated[
@@ -46,10 +50,12 @@ Settings = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 
 
-def opened(problem: str, discount: float | None, parameters: list[str] | None) -> NamedProblem:
-    """The problem that the arguments name."""
+def read_problem(
+    problem: str, discount: float | None, parameters: list[str] | None
+) -> NamedProblem:
+    """Open the problem that the arguments name: as a game, unless they give an opponent."""
     values = parse_assignments(parameters or (), "--param")
-    if values.keys().isdisjoint(SEAT) and is_game(problem):
+    if values.keys().isdisjoint(SEAT_PARAMETERS) and is_game(problem):
         return GameProblem(problem, discount, values)
     return open_problem(problem, discount=discount, parameters=values)
 
@@ -66,7 +72,7 @@ def check_output(path: Path, problem: str) -> None:
 
 
 def check_table(path: Path, policies: Iterable[str]) -> None:
-    """Refuse a name for a table of results that is no table's, or that holds one of `policies`."""
+    """Refuse a table's path that has the wrong suffix, or is one of the `policies`."""
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise FileError(f"Cannot write {path}: end its name in {', '.join(TABLE_SUFFIXES)}.")
     if path.exists() and any(Path(each).exists() and path.samefile(each) for each in policies):

@@ -1,1 +1,1 @@
-"""Tournaments: who enters, how each pairing goes, and the table of them all."""
+"""Tournaments of two-player games, computed exactly."""

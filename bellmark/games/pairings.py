@@ -1,6 +1,6 @@
-"""How a game goes once both sides' moves are fixed. It is a Markov chain, so nothing is sampled.
+"""The exact result of a game between two fixed policies, from the Markov chain that they induce.
 
-Whoever has collected more reward, undiscounted, when no more can follow is the winner.
+The winner is the player with the greater undiscounted total reward once no more can follow.
 """
 
 from typing import NamedTuple
@@ -12,12 +12,13 @@ from mdp._utils.arrays import Array
 from mdp.linalg.sparse_chain import SparseChain, reachable_from
 from mdp.linalg.total_reward import TotalReward, expectation
 
-_NEGLIGIBLE, _SAME_SCORE = 1e-13, 1e-9  # A chance; and a share of the smallest reward.
-_MOST_WORK, _WORK_A_MOVE = 20_000_000, 500  # In outcomes followed.
+_NEGLIGIBLE_MASS = 1e-13
+_SCORE_RESOLUTION = 1e-9  # Scores are equal within this fraction of the smallest reward.
+_MAX_WORK, _WORK_PER_MOVE = 20_000_000, 500  # In outcomes expanded.
 
 
 class Pairing(NamedTuple):
-    """The first player's chances, which are nan if they cannot be told, and expected reward."""
+    """Player 0's probabilities of each result, NaN if undetermined, and expected return."""
 
     wins: float
     draws: float
@@ -25,12 +26,12 @@ class Pairing(NamedTuple):
     value: float
 
 
-class _Moves(NamedTuple):
-    """The outcomes that can happen, in order of the state that they leave."""
+class _PairingOutcomes(NamedTuple):
+    """The outcomes with positive probability, sorted by source state."""
 
     states: Array
     successors: Array
-    chances: Array
+    probabilities: Array
     rewards: Array
 
 
@@ -40,64 +41,70 @@ def play(game: Game, first: Array, second: Array) -> Pairing:
     chain = SparseChain.of_policy(stored, table)
     reached = reachable_from(chain.transitions, game.start > 0)
     pairs = stored.pairs()
-    chances = (table * reached[:, None]).ravel()[pairs] * stored.probabilities
-    # From here on only the states that can be reached are counted, and the end comes after them.
-    used, numbers = chances > 0, np.append(reached, True).cumsum() - 1
-    moves = _Moves(
+    probabilities = (table * reached[:, None]).ravel()[pairs] * stored.probabilities
+    # Renumber the reachable states. Termination gets the last index.
+    used, numbers = probabilities > 0, np.append(reached, True).cumsum() - 1
+    moves = _PairingOutcomes(
         numbers[pairs[used] // game.n_actions],
         numbers[stored.successors[used]],
-        chances[used],
+        probabilities[used],
         stored.each_reward()[used],
     )
     chain, start = chain.restricted_to(reached), game.start[reached]
     totals = TotalReward(chain, 1.0)
     if moves.rewards[moves.successors < start.size].any():
-        found = _by_running_score(moves, totals, start)
+        results = _results_by_running_score(moves, totals, start)
     else:
-        found = _by_ending(moves, totals, start)
+        results = _results_by_final_reward(moves, totals, start)
     values = (totals if game.discount == 1 else TotalReward(chain, game.discount)).values()
-    losses, draws, wins = (found / found.sum()).tolist()
+    losses, draws, wins = (results / results.sum()).tolist()
     return Pairing(wins, draws, losses, expectation(start, values))
 
 
-def _by_sign(scores: Array, chances: Array) -> Array:
-    """The chances of a loss, a draw and a win."""
-    return np.bincount(np.sign(scores).astype(int) + 1, chances, 3).astype(float)
+def _result_probabilities(scores: Array, probabilities: Array) -> Array:
+    """The probabilities of a loss, a draw and a win, from a distribution over scores."""
+    return np.bincount(np.sign(scores).astype(int) + 1, probabilities, 3).astype(float)
 
 
-def _by_ending(moves: _Moves, totals: TotalReward, start: Array) -> Array:
-    """If only the last move pays, it decides. A game that goes on for ever is drawn."""
+def _results_by_final_reward(moves: _PairingOutcomes, totals: TotalReward, start: Array) -> Array:
+    """The case in which only the last move has a reward. A game that never ends is a draw."""
     visits = totals.accumulate(start, transposed=True).clip(min=0)
-    over = np.append(totals.recurrent | ~np.isin(np.arange(start.size), moves.states), True)
-    last = over[moves.successors]
-    found = _by_sign(moves.rewards[last], (visits[moves.states] * moves.chances)[last])
-    found[1] += start[over[:-1]].sum()
-    return found
+    decided = np.append(totals.recurrent | ~np.isin(np.arange(start.size), moves.states), True)
+    last = decided[moves.successors]
+    results = _result_probabilities(
+        moves.rewards[last], (visits[moves.states] * moves.probabilities)[last]
+    )
+    results[1] += start[decided[:-1]].sum()
+    return results
 
 
-def _by_running_score(moves: _Moves, totals: TotalReward, start: Array) -> Array:
-    """Follow the chance of each state and score, move by move, until next to none is left."""
-    paying = np.isin(np.arange(start.size), moves.states[moves.rewards != 0])
-    swings = moves.rewards.min() < 0 < moves.rewards.max()  # If not, the first point decides.
-    if swings and (paying & totals.recurrent).any():
+def _results_by_running_score(moves: _PairingOutcomes, totals: TotalReward, start: Array) -> Array:
+    """Propagate the distribution over (state, score) until the undecided mass is negligible."""
+    has_reward = np.isin(np.arange(start.size), moves.states[moves.rewards != 0])
+    both_signs = moves.rewards.min() < 0 < moves.rewards.max()  # Else one reward decides.
+    if both_signs and (has_reward & totals.recurrent).any():
         return np.full(3, np.nan)
-    is_open = np.append(reachable_from(totals.chain.transitions.T, paying), False)
-    firsts = np.searchsorted(moves.states, np.arange(start.size + 1))
-    grain = _SAME_SCORE * np.abs(moves.rewards[moves.rewards != 0]).min()
-    states, found, work = np.flatnonzero(start), np.zeros(3), 0
-    scores, chances = np.zeros(states.size), start[states]
+    can_score = np.append(reachable_from(totals.chain.transitions.T, has_reward), False)
+    offsets = np.searchsorted(moves.states, np.arange(start.size + 1))
+    resolution = _SCORE_RESOLUTION * np.abs(moves.rewards[moves.rewards != 0]).min()
+    states, results, work = np.flatnonzero(start), np.zeros(3), 0
+    scores, probabilities = np.zeros(states.size), start[states]
     while True:
-        rounded = np.round(scores / grain)
-        going = is_open[states] & (swings | (rounded == 0))
-        found += _by_sign(rounded[~going], chances[~going])
-        if chances[going].sum() <= _NEGLIGIBLE:
-            return found
-        keys = (states + 1j * rounded)[going]
-        _, kept, alike = np.unique(keys, return_index=True, return_inverse=True)
-        states, scores = states[going][kept], scores[going][kept]
-        chances, counts = np.bincount(alike, chances[going]), firsts[states + 1] - firsts[states]
-        if (work := work + counts.sum() + _WORK_A_MOVE) > _MOST_WORK:
+        rounded = np.round(scores / resolution)
+        undecided = can_score[states] & (both_signs | (rounded == 0))
+        results += _result_probabilities(rounded[~undecided], probabilities[~undecided])
+        if probabilities[undecided].sum() <= _NEGLIGIBLE_MASS:
+            return results
+        # A complex key lets np.unique merge equal (state, score) pairs.
+        keys = (states + 1j * rounded)[undecided]
+        _, kept, merged = np.unique(keys, return_index=True, return_inverse=True)
+        states, scores = states[undecided][kept], scores[undecided][kept]
+        probabilities, counts = (
+            np.bincount(merged, probabilities[undecided]),
+            offsets[states + 1] - offsets[states],
+        )
+        if (work := work + counts.sum() + _WORK_PER_MOVE) > _MAX_WORK:
             return np.full(3, np.nan)
-        taken = np.arange(counts.sum()) + np.repeat(firsts[states + 1] - counts.cumsum(), counts)
+        taken = np.arange(counts.sum()) + np.repeat(offsets[states + 1] - counts.cumsum(), counts)
         states, scores = moves.successors[taken], scores.repeat(counts) + moves.rewards[taken]
-        chances = chances.repeat(counts) * moves.chances[taken]
+        probabilities = probabilities.repeat(counts) * moves.probabilities[taken]

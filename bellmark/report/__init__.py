@@ -1,1 +1,1 @@
-"""The self-contained HTML report and its pictures."""
+"""The self-contained HTML report and its figures."""

@@ -1,4 +1,4 @@
-"""Charts of a comparison's figures. A method has the same colour in all of them."""
+"""Charts of a comparison's results. A method has the same colour in all of them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bellmark.results.table import number
+from bellmark.formatting import format_number
 from mdp._utils.arrays import Array
 from mdp._utils.statistics import mean_interval
 from mdp.plot.style import PALETTE, axes_or_new, literal, tidy
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 METRICS = {
     "regret": "regret",
     "value": "value",
-    "finish_chance": "chance of finishing",
+    "finish_chance": "probability of termination",
     "episode_return": "undiscounted return",
     "seconds": "seconds",
     "iterations": "iterations",
@@ -29,28 +29,30 @@ MARKERS = "os^Dv<"
 LINE = {"linewidth": 2, "markersize": 4.5}
 BASELINE = {"color": "#8A8A8A", "linestyle": ":", "linewidth": 1.6, "marker": "."}
 BAND: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
-# Past this ratio of the largest figure to a typical one, a linear axis would hide all the rest.
+# Past this ratio of the largest value to a typical one, a linear axis would hide all the rest.
 LOG_RATIO = 50
 MOST_TICKS = 9
 
 
-def standings(runs: pd.DataFrame, ax: Axes) -> Axes:
+def plot_scores(runs: pd.DataFrame, ax: Axes) -> Axes:
     """A row for each method: a dot for each seed, and their mean with its 95% interval."""
     metric, styles = _metric(runs), _styles(runs)
-    left, right = _fit(ax, "x", runs, metric)
+    left, right = _scale_axis(ax, "x", runs, metric)
     for row, (name, style) in enumerate(styles.items()):
         scores = runs.loc[(runs["method"] == name) & (runs["error"] == ""), metric].to_numpy()
         if not scores.size:
             continue
         mean, low, high = mean_interval(scores)
-        colour, places = style["color"], row + np.linspace(-0.3, 0.3, len(scores) + 2)[1:-1]
+        colour, positions = style["color"], row + np.linspace(-0.3, 0.3, len(scores) + 2)[1:-1]
         ax.plot([low, high], [row, row], color=colour, lw=13, alpha=0.25, solid_capstyle="butt")
-        ax.plot(scores, places, "o", color=colour, markersize=4.5)
+        ax.plot(scores, positions, "o", color=colour, markersize=4.5)
         ax.plot(mean, row, "|", color=colour, markersize=18, markeredgewidth=2)
         if not left <= mean <= right:
             note, side = ("← {}", "left") if mean < left else ("{} →", "right")
             x, y = left if mean < left else right, row - 0.3 * bool(np.isinf(mean))
-            ax.text(x, y, note.format(number(float(mean))), ha=side, va="center", color=colour)
+            ax.text(
+                x, y, note.format(format_number(float(mean))), ha=side, va="center", color=colour
+            )
     ax.set_yticks(range(len(styles)), [literal(name, 28) for name in styles])
     ax.set_ylim(len(styles) - 0.5, -0.5)
     tidy(ax, "regret (0 is optimal)" if metric == "regret" else "return", "")
@@ -59,20 +61,20 @@ def standings(runs: pd.DataFrame, ax: Axes) -> Axes:
     return ax
 
 
-def learning(curves: pd.DataFrame, against: str, ax: Axes | None) -> Axes:
-    """Each learner's mean over seeds in its 95% band. What does not learn is a level line."""
+def plot_learning_curves(curves: pd.DataFrame, against: str, ax: Axes | None) -> Axes:
+    """Learning curves: the mean over seeds, with a 95% band. Other methods are level lines."""
     ax, metric, styles = axes_or_new(ax), _metric(curves), _styles(curves)
-    bottom, top = _fit(ax, "y", curves, metric)
+    bottom, top = _scale_axis(ax, "y", curves, metric)
     lines = {}
     for index, (name, style) in enumerate(styles.items()):
-        own = curves[curves["method"] == name]
-        points = own.groupby(own.groupby("seed").cumcount())
+        method_rows = curves[curves["method"] == name]
+        points = method_rows.groupby(method_rows.groupby("seed").cumcount())
         x = points[against].mean().to_numpy()
         mean, low, high = _bands(points[metric])
         if len(x) > 1:
             [lines[name]] = ax.plot(x, mean, **style, markevery=slice(None, None, -2))
             ax.fill_between(x, low, high, color=style["color"], **BAND)
-            in_gap = own[np.isnan(mean)[own.groupby("seed").cumcount()]]
+            in_gap = method_rows[np.isnan(mean)[method_rows.groupby("seed").cumcount()]]
             ax.plot(in_gap[against], in_gap[metric], ".", color=style["color"], alpha=0.5)
         elif bottom <= mean[0] <= top:
             # Dashes of different lengths let two planners show on one line.
@@ -93,12 +95,12 @@ def learning(curves: pd.DataFrame, against: str, ax: Axes | None) -> Axes:
     return tidy(ax, against, "regret" if metric == "regret" else "return")
 
 
-def planning(runs: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
-    """A bar for each method that counted its iterations: its mean of `column` over seeds."""
-    means = _counted(runs).groupby("method", sort=False)[column].mean()
+def plot_planner_costs(runs: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
+    """A bar for each method that reports iterations: its mean of `column` over seeds."""
+    means = _runs_with_iterations(runs).groupby("method", sort=False)[column].mean()
     ax, rows = axes_or_new(ax), range(len(means))
     bars = ax.barh(rows, means, height=0.6, color=[colour_of(runs, name) for name in means.index])
-    ax.bar_label(bars, [number(mean, 3) for mean in means], padding=4)
+    ax.bar_label(bars, [format_number(mean, 3) for mean in means], padding=4)
     ax.set_yticks(rows, [literal(name, 28) for name in means.index])
     ax.set(xlim=(0, 1.2 * means.max() or 1), ylim=(len(means) - 0.5, -0.5))
     ax.locator_params(axis="x", nbins=5, integer=column == "iterations")
@@ -107,7 +109,7 @@ def planning(runs: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
     return ax
 
 
-def _counted(runs: pd.DataFrame) -> pd.DataFrame:
+def _runs_with_iterations(runs: pd.DataFrame) -> pd.DataFrame:
     if runs["iterations"].isna().all():
         raise ValueError(
             "No run here counted iterations. Only planners such as value_iteration do, and a "
@@ -116,66 +118,68 @@ def _counted(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.dropna(subset="iterations").astype({"iterations": float})
 
 
-def against_setting(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None) -> Axes:
+def plot_sweep(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None) -> Axes:
     """Each method's mean over seeds, in its 95% band, at each value of a swept setting."""
     styles, numeric = _styles(runs), runs[over].dtype.kind in "if"
     numeric = numeric and np.isfinite(runs[over]).all()
-    runs = _counted(runs) if metric == "iterations" else runs
+    runs = _runs_with_iterations(runs) if metric == "iterations" else runs
     ax = axes_or_new(ax)
     values = sorted(runs[over].unique()) if numeric else list(runs[over].unique())
-    places = np.array(values if numeric else range(len(values)), dtype=float)
-    bottom, top = _fit(ax, "y", runs, metric)
+    positions = np.array(values if numeric else range(len(values)), dtype=float)
+    bottom, top = _scale_axis(ax, "y", runs, metric)
     lines = {}
-    for name, own in runs[runs["error"] == ""].groupby("method", sort=False):
-        points = own.groupby(over, sort=numeric)[metric]
-        x = places[[values.index(value) for value, _ in points]]
+    for name, method_rows in runs[runs["error"] == ""].groupby("method", sort=False):
+        points = method_rows.groupby(over, sort=numeric)[metric]
+        x = positions[[values.index(value) for value, _ in points]]
         mean, low, high = _bands(points)
         if name != "random" or ((bottom <= mean) & (mean <= top)).any():
             [lines[name]] = ax.plot(x, mean, **styles[name])
             ax.fill_between(x, low, high, color=styles[name]["color"], **BAND)
     if numeric:
-        _keep_apart(ax, places)
+        _scale_sweep_axis(ax, positions)
     else:
-        ax.set_xticks(places, [literal(value, 16) for value in values])
+        ax.set_xticks(positions, [literal(value, 16) for value in values])
     _legend_above(ax, lines)
     return tidy(ax, over.removeprefix("swept_"), METRICS.get(metric, metric))
 
 
-def _keep_apart(ax: Axes, values: Array) -> None:
-    """Scale the x axis so that no two sorted values crowd: linearly, by logarithm, or by rank."""
+def _scale_sweep_axis(ax: Axes, values: Array) -> None:
+    """Choose a linear, log or rank scale for the x axis, so that sorted values do not crowd."""
     from scipy.interpolate import make_interp_spline
 
-    def are_apart(places: Array) -> bool:
-        return len(places) < 3 or np.diff(places).min() > 0.3 * np.diff(places).mean()
+    def are_apart(positions: Array) -> bool:
+        return len(positions) < 3 or np.diff(positions).min() > 0.3 * np.diff(positions).mean()
 
-    places, texts = values, [f"{value:,.12g}" for value in values]
+    positions, texts = values, [f"{value:,.12g}" for value in values]
     if values[-1] >= LOG_RATIO * values[0] > 0 and are_apart(np.log(values)):
-        places = np.log(values)
+        positions = np.log(values)
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter("{x:,.10g}")
     elif not are_apart(values):
-        places = np.arange(len(values), dtype=float)
-        ways = (make_interp_spline(x, y, k=1) for x, y in ((values, places), (places, values)))
-        ax.set_xscale("function", functions=tuple(ways))
+        positions = np.arange(len(values), dtype=float)
+        transforms = (
+            make_interp_spline(x, y, k=1) for x, y in ((values, positions), (positions, values))
+        )
+        ax.set_xscale("function", functions=tuple(transforms))
     if len(values) <= MOST_TICKS or ax.get_xscale() == "function":
         every = -(-len(values) // (2 * MOST_TICKS))
-        gap = every * np.diff(places).min(initial=np.inf) / (np.ptp(places) or 1)
+        gap = every * np.diff(positions).min(initial=np.inf) / (np.ptp(positions) or 1)
         slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
         crowded = max(map(len, texts)) > 45 * gap
         ax.set_xticks(values[::every], texts[::every], **(slant if crowded else {}))
         ax.set_xticks([], minor=True)
 
 
-def beliefs(true: Array, believed: Array, colour: str, ax: Axes) -> Axes:
-    """A dot for each state. An agent that knew its values would put them on the diagonal."""
+def plot_value_estimates(true: Array, estimated: Array, colour: str, ax: Axes) -> Axes:
+    """Scatter an agent's value estimates against the true values, with the diagonal."""
     size = 34 if len(true) < 100 else 10
-    ax.scatter(true, believed, size, colour, alpha=0.75, linewidth=0, rasterized=len(true) > 2000)
-    both = np.concatenate([true, believed])
+    ax.scatter(true, estimated, size, colour, alpha=0.75, linewidth=0, rasterized=len(true) > 2000)
+    both = np.concatenate([true, estimated])
     if (finite := both[np.isfinite(both)]).size:
         ends = [finite.min(), finite.max()]
         ax.plot(ends, ends, "--", color="#666666", linewidth=1, zorder=0.9)
     ax.locator_params(nbins=5)
-    return tidy(ax, "true value", "believed value")
+    return tidy(ax, "true value", "estimated value")
 
 
 def colour_of(frame: pd.DataFrame, name: str) -> str:
@@ -188,10 +192,10 @@ def _metric(frame: pd.DataFrame) -> str:
 
 
 def _styles(frame: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    looks = zip(cycle(COLOURS), cycle(MARKERS))
+    styles = zip(cycle(COLOURS), cycle(MARKERS))
     return {
         name: BASELINE if name == "random" else {"color": colour, "marker": marker, **LINE}
-        for name, (colour, marker) in zip(frame["method"].unique(), looks, strict=False)
+        for name, (colour, marker) in zip(frame["method"].unique(), styles, strict=False)
     }
 
 
@@ -201,21 +205,21 @@ def _bands(groups: Any) -> Array:
     return np.where(np.isfinite(table), table, np.nan)
 
 
-def _fit(ax: Axes, axis: str, frame: pd.DataFrame, metric: str) -> tuple[float, float]:
-    """Scale an axis to the seeds' own figures, and return its ends.
+def _scale_axis(ax: Axes, axis: str, frame: pd.DataFrame, metric: str) -> tuple[float, float]:
+    """Set an axis's scale and limits from the data, and return the limits.
 
-    A random policy that is far from the rest is left off, since it would squeeze them together.
+    A random policy far from the rest is left out, since it would compress them.
     """
     frame = frame[np.isfinite(frame[metric])]
     is_cost = metric in ("regret", "seconds", "iterations")
-    everyone = np.append(frame[metric], [0.0] * (is_cost or frame.empty))
-    rest = np.append(frame.loc[frame["method"] != "random", metric], [0.0] * is_cost)
-    crowded = rest.size and 1e-6 < np.ptp(rest) < np.ptp(everyone) / 4
-    figures = rest if crowded else everyone
-    low, high = figures.min(), figures.max()
+    all_values = np.append(frame[metric], [0.0] * (is_cost or frame.empty))
+    without_random = np.append(frame.loc[frame["method"] != "random", metric], [0.0] * is_cost)
+    crowded = without_random.size and 1e-6 < np.ptp(without_random) < np.ptp(all_values) / 4
+    values = without_random if crowded else all_values
+    low, high = values.min(), values.max()
     margin = 0.06 * ((high - low if high - low > 1e-9 * abs(high) else abs(high)) or 1)
     ends = (low - margin, high + margin)
-    positive = rest[rest > 1e-6]
+    positive = without_random[without_random > 1e-6]
     if is_cost and positive.size and positive.max() > LOG_RATIO * np.median(positive):
         linear = 10 ** np.floor(np.log10(max(np.median(positive), high / 1e4)))
         getattr(ax, f"set_{axis}scale")("symlog", linthresh=linear, linscale=0.6)

@@ -1,4 +1,4 @@
-"""What the report says, section by section. The templates say how it looks."""
+"""The contents of the report, section by section. The templates set its appearance."""
 
 from __future__ import annotations
 
@@ -10,20 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bellmark.planning import plan_exactly
-from bellmark.pomdp_bounds import is_tight
+from bellmark.formatting import TextTable, format_number, format_settings, pluralize
+from bellmark.inputs.methods import plan_exactly
 from bellmark.report import charts
-from bellmark.report.scenes import costliest_scenes
-from bellmark.report.templating import render
-from bellmark.results.mistakes import costliest
-from bellmark.results.table import Printout, counted, number
-from bellmark.running.identities import facts_of
-from bellmark.running.plane import Plane, plane_of
-from bellmark.running.plans import Plan
-from bellmark.running.run import Run
+from bellmark.report.rendering import render, render_svg
+from bellmark.results.mistakes import costliest_scenes, costliest_states
+from bellmark.running.experiment import Experiment
+from bellmark.running.fingerprints import describe_method
+from bellmark.running.folder import versions
+from bellmark.running.run import Run, StatePlane, state_plane
 from bellmark.running.scorer import CURVE_EPISODES
-from bellmark.running.store import versions
-from bellmark.typed import shown
 from mdp import MDP, TabularPolicy, plot
 from mdp._utils.arrays import Array
 from mdp.continuous.classic import ClassicDynamics
@@ -38,12 +34,12 @@ if TYPE_CHECKING:
 
     from bellmark.results.comparison import Comparison, Sweep
 
-CHART = (5.6, 4.0)
+_CHART_SIZE = (5.6, 4.0)
 
 
 @dataclass(frozen=True)
-class Picture:
-    """An SVG image as a data address, so that the page needs no other file."""
+class ReportFigure:
+    """An SVG image as a data URL, so that the page needs no other file."""
 
     title: str
     source: str
@@ -52,155 +48,180 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
+    """A heading and a paragraph, with pictures in `columns` columns, tables and named notes."""
+
     title: str
     text: str
-    pictures: list[Picture]
+    pictures: list[ReportFigure]
     columns: int = 2
-    tables: list[Printout] = field(default_factory=list)
+    tables: list[TextTable] = field(default_factory=list)
     notes: list[tuple[str, str]] = field(default_factory=list)
 
 
-def comparison_page(plan: Plan, comparison: Comparison) -> str:
+def comparison_page(experiment: Experiment, comparison: Comparison) -> str:
     """The whole report of a comparison."""
     sections = [
-        *_causes(plan),
-        *_learning(plan, comparison),
-        *_mistakes(plan, comparison),
-        *_policy_maps(plan),
-        *_iterations(comparison),
-        *_hidden_state(plan),
+        *_causes_section(experiment),
+        *_learning_section(experiment, comparison),
+        *_regret_sections(experiment, comparison),
+        *_action_map_section(experiment),
+        *_planner_cost_section(comparison),
+        *_observability_section(experiment),
     ]
-    height = 1.0 + 0.42 * len(plan.methods)
-    chart = draw(
-        "Who is how far from optimal" if plan.scorer.has_optimum else "Who earns what",
-        partial(charts.standings, comparison.runs),
+    height = 1.0 + 0.42 * len(experiment.methods)
+    chart = _figure(
+        "Regret by method" if experiment.scorer.has_optimum else "Return by method",
+        partial(charts.plot_scores, comparison.runs),
         "A dot for each seed. The line is their mean, and the band its 95% interval.",
-        (CHART[0], height),
+        (_CHART_SIZE[0], height),
     )
-    return _page(comparison, [chart], sections, [plan])
+    return _page(comparison, [chart], sections, [experiment])
 
 
-def sweep_page(plans: list[Plan], sweep: Sweep) -> str:
+def sweep_page(experiments: list[Experiment], sweep: Sweep) -> str:
     """The whole report of a sweep."""
     caption = "The mean over seeds, in its 95% band."
     pictures = [
-        draw(label.capitalize(), partial(_swept, sweep, metric), caption)
+        _figure(label.capitalize(), partial(_paint_sweep, sweep, metric), caption)
         for metric, label in charts.METRICS.items()
         if metric in ("regret", "value", "seconds", "iterations")
         and sweep.runs[metric].notna().any()
     ]
-    return _page(sweep, pictures, [], plans)
+    return _page(sweep, pictures, [], experiments)
 
 
-def _swept(sweep: Sweep, metric: str, ax: Axes) -> None:
+def _paint_sweep(sweep: Sweep, metric: str, ax: Axes) -> None:
     sweep.plot(metric=metric, ax=ax)
 
 
-def _page(results: Any, top: list[Picture], sections: list[Section], plans: list[Plan]) -> str:
-    facts = [(method.name, shown(facts_of(method))) for plan in plans for method in plan.methods]
-    sections = [*sections, *_aids(plans)]
-    seeds = ("seeds", ", ".join(map(str, plans[0].seeds)))
-    settings = [*dict.fromkeys(facts), seeds, ("versions", shown(versions()))]
+def _page(
+    results: Any,
+    top: list[ReportFigure],
+    sections: list[ReportSection],
+    experiments: list[Experiment],
+) -> str:
+    facts = [
+        (method.name, format_settings(describe_method(method)))
+        for experiment in experiments
+        for method in experiment.methods
+    ]
+    sections = [*sections, *_additions_section(experiments)]
+    seeds = ("seeds", ", ".join(map(str, experiments[0].seeds)))
+    settings = [*dict.fromkeys(facts), seeds, ("versions", format_settings(versions()))]
     return render(
         "report.html", table=results._table, top=top, sections=sections, settings=settings
     )
 
 
-def draw(
-    title: str, paint: Callable[[Axes], Any], caption: str = "", size: tuple[float, float] = CHART
-) -> Picture:
+def _figure(
+    title: str,
+    paint: Callable[[Axes], Any],
+    caption: str = "",
+    size: tuple[float, float] = _CHART_SIZE,
+) -> ReportFigure:
     """A picture of what `paint` draws."""
-    from bellmark.report.svg import svg_of
-
-    source = "data:image/svg+xml;base64," + base64.b64encode(svg_of(paint, size)).decode()
-    return Picture(title, source, caption, wide=size[0] > 7)
+    source = "data:image/svg+xml;base64," + base64.b64encode(render_svg(paint, size)).decode()
+    return ReportFigure(title, source, caption, wide=size[0] > 7)
 
 
-def _iterations(comparison: Comparison) -> Iterator[Section]:
+def _planner_cost_section(comparison: Comparison) -> Iterator[ReportSection]:
     runs = comparison.runs
     if (count := runs.loc[runs["iterations"].notna(), "method"].nunique()) > 1:
         pictures = [
-            draw(title, partial(charts.planning, runs, column), "", (CHART[0], 0.8 + 0.42 * count))
+            _figure(
+                title,
+                partial(charts.plot_planner_costs, runs, column),
+                "",
+                (_CHART_SIZE[0], 0.8 + 0.42 * count),
+            )
             for title, column in (("Iterations", "iterations"), ("Seconds", "seconds"))
         ]
         text = "One planner's iteration may be far more work than another's, as the seconds show."
-        yield Section("What planning took", text, pictures)
+        yield ReportSection("Planning cost", text, pictures)
 
 
-def _causes(plan: Plan) -> Iterator[Section]:
+def _causes_section(experiment: Experiment) -> Iterator[ReportSection]:
     notes = [
-        (f"{name}, seed {seed}", " ".join(run.figures["causes"]))
-        for name, seed, run in _worst_runs(plan, "curve")
-        if run.figures.get("causes")
+        (f"{name}, seed {seed}", " ".join(run.metrics["causes"]))
+        for name, seed, run in _worst_runs(experiment, "curve")
+        if run.metrics.get("causes")
     ]
     if notes:
-        text = "Likely causes, from the record of each learner's worst seed."
-        yield Section("What held them back", text, [], notes=notes)
+        text = "Likely causes, from the training log of each learner's worst seed."
+        yield ReportSection("Likely causes of regret", text, [], notes=notes)
 
 
-def _aids(plans: list[Plan]) -> Iterator[Section]:
+def _additions_section(experiments: list[Experiment]) -> Iterator[ReportSection]:
     notes = {
-        (method.name, ", ".join(run.figures["aids"]) or "none"): None
-        for plan in plans
-        for method in plan.methods
-        for run in plan.finished(method.name).values()
-        if run.figures.get("aids") is not None
+        (method.name, ", ".join(run.metrics["aids"]) or "none"): None
+        for experiment in experiments
+        for method in experiment.methods
+        for run in experiment.records.finished(method.name).values()
+        if run.metrics.get("aids") is not None
     }
     if notes:
         text = (
             "What each learner had besides its plain algorithm. Each is a setting that can be "
             "switched off; action masks come from the problem."
         )
-        yield Section("Aids that were on", text, [], notes=list(notes))
+        yield ReportSection("Additions to the algorithms", text, [], notes=list(notes))
 
 
-def _learning(plan: Plan, comparison: Comparison) -> Iterator[Section]:
+def _learning_section(experiment: Experiment, comparison: Comparison) -> Iterator[ReportSection]:
     if not comparison.curves.duplicated(["method", "seed"]).any():
         return
-    if not plan.scorer.has_optimum:
-        episodes = counted(min(CURVE_EPISODES, plan.scorer.episodes), "episode")
+    if not experiment.scorer.has_optimum:
+        episodes = pluralize(min(CURVE_EPISODES, experiment.scorer.episodes), "episode")
         what, text = "Return", f"Each point is scored on the first {episodes} of each seed."
     else:
         what, text = "Regret", "Each point is the regret of the policy as it stood then."
         if not np.isfinite(comparison.curves["regret"]).all():
-            text += " Where some seed's loss is endless, the line breaks and dots show the others."
+            text += (
+                " Where some seed's regret is infinite, the line breaks and dots show the others."
+            )
     text += " Bands are 95% intervals over seeds, and a level line is a method that does not learn."
     pictures = [
-        draw(f"{what} against {x}", partial(charts.learning, comparison.curves, x))
+        _figure(f"{what} against {x}", partial(charts.plot_learning_curves, comparison.curves, x))
         for x in ("steps", "seconds")
     ]
-    yield Section("What it cost", text, pictures)
+    yield ReportSection("Learning curves", text, pictures)
 
 
-def _hidden_state(plan: Plan) -> Iterator[Section]:
-    if (best := plan.scorer.bounds) is None:
+def _observability_section(experiment: Experiment) -> Iterator[ReportSection]:
+    if (best := experiment.scorer.pomdp_solution) is None:
         return
     most = best.full_sight - best.start_value
-    least = "" if is_tight(best) else f"from {number(max(most - best.error_bound, 0))} to "
-    lost = 0 if most <= plan.scorer.tolerance else most
-    text = f"Not seeing the state costs even the best policy {least}{number(lost)}."
+    least = (
+        ""
+        if experiment.scorer.optimal_value.is_tight
+        else f"from {format_number(max(most - best.error_bound, 0))} to "
+    )
+    lost = 0 if most <= experiment.scorer.tolerance else most
+    text = f"Partial observability lowers the optimum by {least}{format_number(lost)}."
     if best.pomdp._has_1d_beliefs:
         title, paint = "The optimum at each belief", plot.belief_values
     else:
-        title, paint = "The bounds as they closed", bounds
-    yield Section("What cannot be known", text, [draw(title, lambda ax: paint(best, ax=ax))])
+        title, paint = "Convergence of the bounds", bounds
+    yield ReportSection(
+        "Partial observability", text, [_figure(title, lambda ax: paint(best, ax=ax))]
+    )
 
 
-def _worst_runs(plan: Plan, needed: str) -> Iterator[tuple[str, int, Run]]:
+def _worst_runs(experiment: Experiment, needed: str) -> Iterator[tuple[str, int, Run]]:
     """For each method whose runs have the `needed` array, the seed with the lowest value."""
-    for method in plan.methods:
-        runs = plan.finished(method.name)
+    for method in experiment.methods:
+        runs = experiment.records.finished(method.name)
         if runs and all(needed in run.arrays for run in runs.values()):
-            seed = list(runs)[np.argmin([run.figures["value"] for run in runs.values()])]
+            seed = list(runs)[np.argmin([run.metrics["value"] for run in runs.values()])]
             yield method.name, seed, runs[seed]
 
 
-def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
-    solution, worst = plan.scorer.solution, list(_worst_runs(plan, "blame"))
+def _regret_sections(experiment: Experiment, comparison: Comparison) -> Iterator[ReportSection]:
+    solution, worst = experiment.scorer.solution, list(_worst_runs(experiment, "blame"))
     if solution is None or not worst:
         return
-    model, problem = solution.model, plan.scorer.problem
+    model, problem = solution.model, experiment.scorer.problem
     width, height = figure_size(model)
     names = [x for x in (*model.action_labels, *model.state_labels[:100]) if isinstance(x, str)]
     long = width > 7 or (model.grid is None and max(map(len, names), default=0) > 14)
@@ -210,8 +231,8 @@ def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
 
     def picture(
         title: str, plotter: Callable[..., Axes], what: Any, caption: str = "", **options: Any
-    ) -> Picture:
-        return draw(title, lambda ax: plotter(what, model, ax=ax, **options), caption, size)
+    ) -> ReportFigure:
+        return _figure(title, lambda ax: plotter(what, model, ax=ax, **options), caption, size)
 
     best = picture(
         "Optimal policy", _paint_policy, solution.policy if model.discount == 1 else solution
@@ -219,24 +240,28 @@ def _mistakes(plan: Plan, comparison: Comparison) -> Iterator[Section]:
     for name, seed, run in worst:
         table, blame = run.arrays["table"], run.arrays["blame"]
         seen = run.arrays.get("seen", np.ones(model.n_states, bool))
-        policy, unseen = _Learned(table, seen, model), int(np.sum(~seen & ~model.terminal))
-        caption = f"No action is drawn in the {counted(unseen, 'state')} that it never visited."
+        policy, unvisited = _StoredPolicy(table, seen, model), int(np.sum(~seen & ~model.terminal))
+        caption = (
+            f"No action is drawn in the {pluralize(unvisited, 'state')} that it never visited."
+        )
         pictures = [
             best,
-            picture(f"Policy of {name}", _paint_policy, policy, caption if unseen else ""),
+            picture(f"Policy of {name}", _paint_policy, policy, caption if unvisited else ""),
             picture("Blame", plot.blame, blame, policy=policy),
-            *_beliefs(name, run, charts.colour_of(comparison.runs, name)),
+            *_value_estimate_figure(name, run, charts.colour_of(comparison.runs, name)),
         ]
-        tables = [] if run.figures["optimal"] else [costliest(solution, table, blame)]
+        tables = [] if run.metrics["optimal"] else [costliest_states(solution, table, blame)]
         title = f"Where {name} goes wrong" if tables else f"{name} is optimal"
         scenes = [
-            draw(heading, partial(_paint_scene, image), caption, (3.2, 3.2))
+            _figure(heading, partial(_paint_scene, image), caption, (3.2, 3.2))
             for heading, image, caption in costliest_scenes(problem, solution, table, blame)
         ]
         columns = 2 if long else 3 if tables else len(pictures)
         if scenes:  # Hundreds of states in a row say less than the env's own pictures.
             pictures, columns = [*scenes[:3], *(pictures[3:] or scenes[3:])], 4
-        yield Section(title, _verdict(plan, name, seed, run), pictures, columns, tables)
+        yield ReportSection(
+            title, _regret_summary(experiment, name, seed, run), pictures, columns, tables
+        )
 
 
 def _paint_scene(image: Array, ax: Axes) -> None:
@@ -244,7 +269,7 @@ def _paint_scene(image: Array, ax: Axes) -> None:
     ax.set_axis_off()
 
 
-class _Learned(TabularPolicy):
+class _StoredPolicy(TabularPolicy):
     """A stored policy, with as much of its agent's record as the plots read."""
 
     def __init__(self, table: Array, seen: Array, model: MDP) -> None:
@@ -253,7 +278,7 @@ class _Learned(TabularPolicy):
 
 
 def _paint_policy(policy: Any, model: MDP, *, ax: Axes) -> Axes:
-    """Where actions are amounts on an axis, policies side by side need the same one."""
+    """Plot a policy. Numeric actions get a fixed axis, so that policies can be compared."""
     plot.policy(policy, model, ax=ax)
     if ax.axison and not ax.images and are_numbers(model.action_labels):
         low, high = min(model.action_labels), max(model.action_labels)
@@ -261,10 +286,10 @@ def _paint_policy(policy: Any, model: MDP, *, ax: Axes) -> Axes:
     return ax
 
 
-def _verdict(plan: Plan, name: str, seed: int, run: Run) -> str:
-    count = len(plan.finished(name))
-    seeded = any(method.seeded for method in plan.methods if method.name == name)
-    if run.figures["optimal"]:
+def _regret_summary(experiment: Experiment, name: str, seed: int, run: Run) -> str:
+    count = len(experiment.records.finished(name))
+    seeded = any(method.seeded for method in experiment.methods if method.name == name)
+    if run.metrics["optimal"]:
         where = f" on any seed; this is seed {seed}" if seeded and count > 1 else ""
         return (
             f"It has no regret{where}. Where its action differs from the optimal policy's, the two "
@@ -272,40 +297,40 @@ def _verdict(plan: Plan, name: str, seed: int, run: Run) -> str:
         )
     which = f"Seed {seed}, the worst of {count}, has" if seeded and count > 1 else "It has"
     return (
-        f"{which} regret {number(run.figures['regret'])}. A state's blame is how often the policy "
-        "is there, discounted, times what its action gives up. The blames sum to the regret."
+        f"{which} regret {format_number(run.metrics['regret'])}. A state's blame is its "
+        "discounted occupancy times V*(s) - Q*(s, a) for the action taken. They sum to the regret."
     )
 
 
-def _beliefs(name: str, run: Run, colour: str) -> Iterator[Picture]:
+def _value_estimate_figure(name: str, run: Run, colour: str) -> Iterator[ReportFigure]:
     if "believed" in run.arrays:
-        true, believed = run.arrays["true"], run.arrays["believed"]
+        true, estimated = run.arrays["true"], run.arrays["believed"]
         whose = "its stochastic policy" if run.arrays["of_stochastic"] else "the policy above"
         caption = f"A dot for each state: {name}'s estimate against the exact value of {whose}."
-        if endless := int(np.count_nonzero(~np.isfinite(true))):
-            caption += f" Not shown: {counted(endless, 'state')} whose true value is not finite."
-        paint = partial(charts.beliefs, true, believed, colour)
-        yield draw("Believed and true values", paint, caption, (4.4, 3.5))
+        if infinite := int(np.count_nonzero(~np.isfinite(true))):
+            caption += f" Not shown: {pluralize(infinite, 'state')} whose true value is not finite."
+        paint = partial(charts.plot_value_estimates, true, estimated, colour)
+        yield _figure("Estimated and true values", paint, caption, (4.4, 3.5))
 
 
-def _policy_maps(plan: Plan) -> Iterator[Section]:
-    problem = plan.scorer.problem
-    if (plane := plane_of(problem)) is None:
+def _action_map_section(experiment: Experiment) -> Iterator[ReportSection]:
+    problem = experiment.scorer.problem
+    if (plane := state_plane(problem)) is None:
         return
-    maps = {name: run.arrays["actions"] for name, _, run in _worst_runs(plan, "actions")}
-    has_planner = any(method.family == EXACT for method in plan.methods)
+    maps = {name: run.arrays["actions"] for name, _, run in _worst_runs(experiment, "actions")}
+    has_planner = any(method.family == EXACT for method in experiment.methods)
     if isinstance(plane.dynamics, ClassicDynamics) and not has_planner:
         planned = plan_exactly("solve", problem.given)
-        maps = {"the planner": plane.actions_of(planned.policy)} | maps
+        maps = {"the planner": plane.action_map(planned.policy)} | maps
     pictures = [
-        draw(name, partial(_paint_actions, plane, actions), "", (4.4, 3.5))
+        _figure(name, partial(_paint_actions, plane, actions), "", (4.4, 3.5))
         for name, actions in maps.items()
     ]
     text = "The action in each state, for each method's worst seed. Many states are never visited."
-    yield Section("What each policy does", text, pictures, 2 if len(pictures) < 3 else 3)
+    yield ReportSection("What each policy does", text, pictures, 2 if len(pictures) < 3 else 3)
 
 
-def _paint_actions(plane: Plane, actions: Array, ax: Axes) -> None:
+def _paint_actions(plane: StatePlane, actions: Array, ax: Axes) -> None:
     from gymnasium.spaces import Discrete
     from matplotlib.colors import ListedColormap
 

@@ -1,1 +1,1 @@
-"""What a comparison returns: its statistics and its table."""
+"""What a comparison returns: its DataFrames, its statistics and its printed table."""

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bellmark.formatting import TextTable
 from bellmark.report import charts
-from bellmark.report.templating import render
+from bellmark.report.rendering import render
 from bellmark.results.frames import curves_frame, runs_frame, summary_frame
-from bellmark.results.table import Printout, merged, table_of
-from bellmark.running.executors import Failure
-from bellmark.running.plans import Plan
+from bellmark.results.table import comparison_table, sweep_table
+from bellmark.running.executors import RunFailure
+from bellmark.running.experiment import RunRecords
+from bellmark.running.scorer import OptimalValue
 from mdp._utils.checks import check_choice
 from mdp.io.frames import Spelling
 from mdp.io.results import Tabulated
@@ -24,13 +26,13 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Results(Tabulated):
+class _ResultTables(Tabulated):
     runs: pd.DataFrame
     summary: pd.DataFrame
     curves: pd.DataFrame
     failures: dict[Any, str]
     report: Path | None
-    _table: Printout
+    _table: TextTable
 
     def _frame(self, spell: Spelling | None) -> pd.DataFrame:
         return self.runs.copy()
@@ -43,7 +45,7 @@ class _Results(Tabulated):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(_Results):
+class Comparison(_ResultTables):
     """Methods scored on one objective. It prints as a table, in Jupyter too.
 
     Attributes:
@@ -58,7 +60,7 @@ class Comparison(_Results):
         optimum: The optimal value from the start, within `error_bound`; NaN on an env. On a POMDP
             it is the lower bound, and `regret` is against that. The tables then also have
             `regret_at_most`, against the upper bound, and `regret_full_sight`.
-        full_sight: On a POMDP, the optimum of an agent that could see the state; otherwise NaN.
+        full_sight: On a POMDP, the optimal value of the fully observable MDP; otherwise NaN.
     """
 
     objective: str
@@ -72,12 +74,12 @@ class Comparison(_Results):
         "iterations" gives a bar for each planner, of the iterations that it made.
         """
         if check_choice("against", against, ("steps", "seconds", "iterations")) == "iterations":
-            return charts.planning(self.runs, against, ax)
-        return charts.learning(self.curves, against, ax)
+            return charts.plot_planner_costs(self.runs, against, ax)
+        return charts.plot_learning_curves(self.curves, against, ax)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sweep(_Results):
+class Sweep(_ResultTables):
     """A comparison for each value of one setting.
 
     Attributes:
@@ -100,34 +102,37 @@ class Sweep(_Results):
             *columns[columns.index("error") + 1 :],
         ]
         metric = check_choice("metric", metric or ("regret" if known else "value"), metrics)
-        return charts.against_setting(self.runs, self.over, metric, ax)
+        return charts.plot_sweep(self.runs, self.over, metric, ax)
 
 
-def comparison_of(plan: Plan, report: Path | None) -> Comparison:
-    """The results of a plan that has all its runs."""
-    scorer, summary = plan.scorer, summary_frame(plan)
-    failed = {key: run for key, run in sorted(plan.runs.items()) if isinstance(run, Failure)}
+def build_comparison(records: RunRecords, notes: Iterable[str], report: Path | None) -> Comparison:
+    """The Comparison of some runs. `notes` are printed under its table."""
+    summary, optimum = summary_frame(records), records.problem.optimum or OptimalValue()
+    failed = {key: run for key, run in sorted(records.runs.items()) if isinstance(run, RunFailure)}
     return Comparison(
-        runs_frame(plan),
+        runs_frame(records),
         summary,
-        curves_frame(plan),
+        curves_frame(records),
         {key: run.trace or run.message for key, run in failed.items()},
         report,
-        table_of(plan, summary),
-        scorer.objective,
-        scorer.optimum,
-        scorer.error_bound,
-        scorer.bounds.full_sight if scorer.bounds else math.nan,
+        comparison_table(records, summary, notes),
+        records.problem.objective,
+        optimum.value,
+        optimum.error_bound,
+        optimum.full_sight,
     )
 
 
-def sweep_of(
-    title: str, over: str, values: Mapping[str, Any], plans: list[Plan], report: Path | None
+def build_sweep(
+    title: str,
+    over: str,
+    values: Mapping[str, Any],
+    parts: tuple[Comparison, ...],
+    report: Path | None,
 ) -> Sweep:
-    """The results of a plan for each of the `values`, which go by how they print."""
+    """Combine a Comparison for each of the `values`, which are keyed by their text."""
     import pandas as pd
 
-    parts = tuple(comparison_of(plan, None) for plan in plans)
     # An env may have a parameter called iterations, and a sweep over it keeps that name.
     renamed = {"iterations": "planner_iterations"} if over == "iterations" else {}
     taken = {*parts[0].runs, *parts[0].summary} - renamed.keys()
@@ -137,10 +142,10 @@ def sweep_of(
 
     def stacked(name: str) -> pd.DataFrame:
         frames = [getattr(part, name) for part in parts]
-        whole = pd.concat(frames, ignore_index=True).rename(columns=renamed)
+        combined = pd.concat(frames, ignore_index=True).rename(columns=renamed)
         repeated = [cell for cell, frame in zip(cells, frames, strict=True) for _ in frame.index]
-        whole.insert(0, column, repeated)
-        return whole
+        combined.insert(0, column, repeated)
+        return combined
 
     failures = {
         (cell, *key): trace
@@ -148,7 +153,7 @@ def sweep_of(
         for key, trace in part.failures.items()
     }
     tables = {text: part._table for text, part in zip(values, parts, strict=True)}
-    table = merged(title, _subtitle(over, parts), over, tables)
+    table = sweep_table(title, _subtitle(over, parts), over, tables)
     runs, summary, curves = map(stacked, ("runs", "summary", "curves"))
     return Sweep(runs, summary, curves, failures, report, table, column, parts)
 
@@ -163,7 +168,8 @@ def _subtitle(over: str, parts: tuple[Comparison, ...]) -> list[str]:
     if known := [part for part in parts if not math.isnan(part.optimum)]:
         optima = [f"{part.optimum:.6g}" for part in known]
         which = f"Optimum: {optima[0]}" if len(set(optima)) == 1 else f"Optima: {', '.join(optima)}"
-        lines.append(f"{which}, to within {max(part.error_bound for part in known):.1e}.")
+        bound = max(part.error_bound for part in known)
+        lines.append(f"{which}." if math.isnan(bound) else f"{which}, to within {bound:.1e}.")
     if seen := [f"{part.full_sight:.6g}" for part in parts if not math.isnan(part.full_sight)]:
-        lines.append(f"With full sight: {', '.join(seen if len(set(seen)) > 1 else seen[:1])}.")
+        lines.append(f"Fully observable: {', '.join(seen if len(set(seen)) > 1 else seen[:1])}.")
     return lines

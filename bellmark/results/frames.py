@@ -1,23 +1,27 @@
-"""A finished plan as DataFrames: its runs, its curves and its summary over seeds."""
+"""A comparison's runs as DataFrames, and statistics over seeds.
+
+A seed is one observation, however many episodes were used to score it.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bellmark.accounts import Account, columns_of
-from bellmark.pomdp_bounds import further_regrets
-from bellmark.results.statistics import told_apart
-from bellmark.running.plans import Plan
+from bellmark.running.experiment import RunRecords
 from bellmark.running.run import Run
+from bellmark.running.scorer import OptimalValue, Quantity, quantity_columns
 from mdp._utils.statistics import mean_interval
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# A failed run's row has these, and its error.
-NO_FIGURES = {
+# The columns of every run, with the values that a failed run has.
+MISSING_METRICS = {
     "value": np.nan,
     "regret": np.nan,
     "exact": False,
@@ -28,7 +32,7 @@ NO_FIGURES = {
     "seconds": np.nan,
     "iterations": None,
 }
-_COUNTS = {"steps": "Int64", "iterations": "Int64"}
+_INTEGER_COLUMNS = {"steps": "Int64", "iterations": "Int64"}
 _OTHER_COLUMNS = (
     *("method", "seed", "error", "seeds", "failed"),
     *("optimal_seeds", "never_finishes", "indistinct_from", "regret_at_most", "regret_full_sight"),
@@ -36,71 +40,77 @@ _OTHER_COLUMNS = (
 )
 
 
-def accounts_of(plan: Plan) -> dict[str, Account]:
+def result_quantities(records: RunRecords) -> dict[str, Quantity]:
     """The columns of runs and summary for the model's measures and groups."""
-    return columns_of(plan.scorer.problem.rules, [*NO_FIGURES, *_OTHER_COLUMNS])
+    return quantity_columns(records.problem.quantities, [*MISSING_METRICS, *_OTHER_COLUMNS])
 
 
-def runs_frame(plan: Plan) -> pd.DataFrame:
+def _optimum(records: RunRecords) -> OptimalValue:
+    return records.problem.optimum or OptimalValue()
+
+
+def runs_frame(records: RunRecords) -> pd.DataFrame:
     """A row for each method and seed."""
     import pandas as pd
 
-    rows, accounts = [], accounts_of(plan)
-    for method in plan.methods:
-        for seed in plan.seeds:
-            run = plan.runs[method.name, seed]
-            figures, error = (run.figures, "") if isinstance(run, Run) else ({}, run.message)
-            usual = {key: figures.get(key, missing) for key, missing in NO_FIGURES.items()}
-            more = {column: account.among(figures) for column, account in accounts.items()}
-            more |= further_regrets(plan.scorer.bounds, figures.get("value", np.nan))
-            rows.append({"method": method.name, "seed": seed, **usual, "error": error, **more})
-    return pd.DataFrame(rows).astype(_COUNTS)
+    rows, quantities = [], result_quantities(records)
+    for name in records.seeded:
+        for seed in records.seeds:
+            if (run := records.runs.get((name, seed))) is None:
+                continue
+            metrics, error = (run.metrics, "") if isinstance(run, Run) else ({}, run.message)
+            usual = {key: metrics.get(key, missing) for key, missing in MISSING_METRICS.items()}
+            more = {column: quantity.read(metrics) for column, quantity in quantities.items()}
+            more |= _optimum(records).pomdp_regrets(metrics.get("value", np.nan))
+            rows.append({"method": name, "seed": seed, **usual, "error": error, **more})
+    return pd.DataFrame(rows).astype(_INTEGER_COLUMNS)
 
 
-def curves_frame(plan: Plan) -> pd.DataFrame:
+def curves_frame(records: RunRecords) -> pd.DataFrame:
     """A row for each time that a run was scored."""
     import pandas as pd
 
     rows = [
-        (method.name, seed, int(steps), seconds, value, plan.scorer.regret(value))
-        for method in plan.methods
-        for seed, run in plan.finished(method.name).items()
+        (name, seed, int(steps), seconds, value, _optimum(records).regret(value))
+        for name in records.seeded
+        for seed, run in records.finished(name).items()
         for steps, seconds, value in run.arrays["curve"].tolist()
     ]
     return pd.DataFrame(rows, columns=["method", "seed", "steps", "seconds", "value", "regret"])
 
 
-def summary_frame(plan: Plan) -> pd.DataFrame:
+def summary_frame(records: RunRecords) -> pd.DataFrame:
     """A row for each method, over the seeds on which it did not fail."""
     import pandas as pd
 
-    names = [method.name for method in plan.methods]
-    rows = [_summary_row(plan, name) for name in names]
-    return pd.DataFrame(rows, index=names).astype(_COUNTS)
+    names = list(records.seeded)
+    rows = [_summary_row(records, name) for name in names]
+    return pd.DataFrame(rows, index=names).astype(_INTEGER_COLUMNS)
 
 
-def _summary_row(plan: Plan, name: str) -> dict[str, Any]:
-    runs = [run.figures for run in plan.finished(name).values()]
+def _summary_row(records: RunRecords, name: str) -> dict[str, Any]:
+    runs = [run.metrics for run in records.finished(name).values()]
     columns = {
-        key: np.array([run.get(key) for run in runs or [NO_FIGURES]], float) for key in NO_FIGURES
+        key: np.array([run.get(key) for run in runs or [MISSING_METRICS]], float)
+        for key in MISSING_METRICS
     }
     row: dict[str, Any] = {
         "method": name,
         "seeds": len(runs),
-        "failed": len(plan.seeds) - len(runs),
+        "failed": sum((name, seed) in records.runs for seed in records.seeds) - len(runs),
     }
     for key, worst in (("value", np.min), ("regret", np.max)):
         mean, low, high = map(float, mean_interval(columns[key]))
-        if is_certain(plan, name):
+        if is_deterministic(records, name):
             low = high = mean
         with np.errstate(invalid="ignore"):
             median = np.median(columns[key])
         row |= {key: mean, f"{key}_low": low, f"{key}_high": high, f"{key}_median": median}
         row[f"{key}_worst"] = worst(columns[key])
-    others = [method.name for method in plan.methods if method.name != name]
+    others = [other for other in records.seeded if other != name]
     means = {
-        column: sum(map(account.among, runs)) / len(runs) if runs else np.nan
-        for column, account in accounts_of(plan).items()
+        column: sum(map(quantity.read, runs)) / len(runs) if runs else np.nan
+        for column, quantity in result_quantities(records).items()
     }
     return row | {
         "optimal_seeds": int(columns["optimal"].sum()),
@@ -111,40 +121,77 @@ def _summary_row(plan: Plan, name: str) -> dict[str, Any]:
         "seconds": columns["seconds"].mean(),
         "iterations": np.round(columns["iterations"].mean()),
         "exact": bool(columns["exact"].all()),
-        "indistinct_from": ", ".join(other for other in others if are_alike(plan, name, other)),
+        "indistinct_from": ", ".join(
+            other for other in others if are_indistinguishable(records, name, other)
+        ),
         **means,
-        **further_regrets(plan.scorer.bounds, row["value"]),
+        **_optimum(records).pomdp_regrets(row["value"]),
     }
 
 
-def is_certain(plan: Plan, name: str) -> bool:
-    """Whether a method's score involves no chance at all."""
-    seeded = any(method.seeded for method in plan.methods if method.name == name)
-    return not seeded and all(run.figures["exact"] for run in plan.finished(name).values())
+def is_deterministic(records: RunRecords, name: str) -> bool:
+    """Whether a method's score is exact and independent of the seed."""
+    runs = records.finished(name).values()
+    return not records.seeded[name] and all(run.metrics["exact"] for run in runs)
 
 
-def are_alike(plan: Plan, first: str, second: str) -> bool:
-    """Whether two methods cannot be told apart on the seeds that both finished."""
-    runs = plan.finished(first), plan.finished(second)
+def are_indistinguishable(records: RunRecords, first: str, second: str) -> bool:
+    """Whether two methods show no significant difference on the seeds that both finished."""
+    runs = records.finished(first), records.finished(second)
     seeds = sorted(runs[0].keys() & runs[1].keys())
-    values = [[each[seed].figures["value"] for seed in seeds] for each in runs]
-    if _is_proved_better(plan, first, second) or _is_proved_better(plan, second, first):
+    values = [[each[seed].metrics["value"] for seed in seeds] for each in runs]
+    if _is_proved_better(records, first, second) or _is_proved_better(records, second, first):
         return False
-    certain = is_certain(plan, first) and is_certain(plan, second)
-    return bool(seeds) and not told_apart(*values, tolerance=plan.scorer.tolerance, certain=certain)
+    deterministic = is_deterministic(records, first) and is_deterministic(records, second)
+    return bool(seeds) and not differ_significantly(
+        *values, tolerance=_optimum(records).tolerance, deterministic=deterministic
+    )
 
 
-def _is_proved_better(plan: Plan, name: str, other: str) -> bool:
-    """Whether one exact score of `other` settles it, against a method that involves no chance.
+def _is_proved_better(records: RunRecords, name: str, other: str) -> bool:
+    """Whether one exact score of `other` proves that a deterministic method is better.
 
-    One endless loss makes the mean endless. And regret is never negative, so any loss at all puts
-    the mean behind an optimal method's.
+    One value of -inf makes the mean -inf. And regret is never negative, so one suboptimal run puts
+    the mean below an optimal method's.
     """
-    own, theirs = ([run.figures for run in plan.finished(n).values()] for n in (name, other))
-    if not own or not is_certain(plan, name) or not np.isfinite(own[0]["value"]):
+    own, theirs = ([run.metrics for run in records.finished(n).values()] for n in (name, other))
+    if not own or not is_deterministic(records, name) or not np.isfinite(own[0]["value"]):
         return False
     return any(
         run["value"] == -np.inf or (own[0]["optimal"] and not run["optimal"])
         for run in theirs
         if run["exact"]
     )
+
+
+def differ_significantly(
+    first: ArrayLike, second: ArrayLike, *, tolerance: float, deterministic: bool
+) -> bool:
+    """A paired t test: whether the 95% interval of the difference lies beyond `tolerance`.
+
+    Scores are paired by seed, since a seed fixes the evaluation episodes. If both methods are
+    `deterministic`, one seed is enough.
+    """
+    with np.errstate(invalid="ignore"):
+        differences = np.subtract(first, second, dtype=np.float64)
+    if len(differences) < (1 if deterministic else 2):
+        return False
+    if deterministic or not np.isfinite(differences).all():
+        return bool((differences > tolerance).all() or (differences < -tolerance).all())
+    _, low, high = mean_interval(differences)
+    return bool(low > tolerance or high < -tolerance)
+
+
+def indistinguishable_groups(
+    names: Sequence[str], indistinguishable: Callable[[str, str], bool]
+) -> list[list[str]]:
+    """Cliques of mutually indistinguishable methods, which together cover every such pair."""
+    groups: list[set[str]] = []
+    for pair in combinations(names, 2):
+        if indistinguishable(*pair) and not any(group.issuperset(pair) for group in groups):
+            group = set(pair)
+            for name in names:
+                if name not in group and all(indistinguishable(name, member) for member in group):
+                    group.add(name)
+            groups.append(group)
+    return [[name for name in names if name in group] for group in groups]

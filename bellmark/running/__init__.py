@@ -1,1 +1,1 @@
-"""Carrying out runs: what is scored, how, where, and what is kept."""
+"""Executing the runs of a comparison, scoring them and storing them."""

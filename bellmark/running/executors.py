@@ -1,7 +1,7 @@
-"""Where work happens: in this process, on this machine's cores, or on a Dask cluster.
+"""Executing tasks in this process, on this machine's cores, or on a Dask cluster.
 
-Work and results travel as bytes, so workers need no shared disk. A task that fails gives a
-`Failure`, and the others go on.
+Tasks and results are pickled, so workers need no shared disk. A task that raises gives a
+`RunFailure`, and the others continue.
 """
 
 import functools
@@ -19,49 +19,49 @@ from mdp._utils.checks import require_extra
 from mdp._utils.processes import run_in_pool
 from mdp.errors import warn
 
-# A function, an argument that many tasks share (it is packed once), and the task's own argument.
+# A function, an argument that many tasks share (pickled once), and the task's own argument.
 Task = tuple[Callable[[Any, Any], Any], Any, Any]
-Results = Iterator[tuple[int, Any]]
+TaskResults = Iterator[tuple[int, Any]]
 
 CONNECT_SECONDS = 10
-_one_at_a_time = threading.Lock()
+_task_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Failure:
-    """Why a task gave no result."""
+class RunFailure:
+    """The error message and traceback of a task that gave no result."""
 
     message: str
     trace: str = ""
 
     @classmethod
-    def of(cls, error: BaseException) -> "Failure":
+    def of(cls, error: BaseException) -> "RunFailure":
         return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
 
 
-def in_this_process(tasks: Sequence[Task]) -> Results:
-    """Each task's index and result, one after another."""
-    for index, (work, shared, own) in enumerate(tasks):
+def run_serially(tasks: Sequence[Task]) -> TaskResults:
+    """Yield each task's index and result, in order."""
+    for index, (function, shared, argument) in enumerate(tasks):
         try:
-            result = work(shared, own)
+            result = function(shared, argument)
         except Exception as error:
-            result = Failure.of(error)
+            result = RunFailure.of(error)
         yield index, result
 
 
-def on_cores(tasks: Sequence[Task], jobs: int) -> Results:
-    """Each task's index and result as it finishes, from `jobs` worker processes."""
-    calls = [functools.partial(_unpack_and_work, *packed) for packed in _pack(tasks)]
-    crash = Failure("Its process died: it crashed, or ran out of memory.")
+def run_on_cores(tasks: Sequence[Task], jobs: int) -> TaskResults:
+    """Yield each task's index and result as it finishes, from `jobs` worker processes."""
+    calls = [functools.partial(_run_pickled_task, *packed) for packed in _pickle_tasks(tasks)]
+    crash = RunFailure("Its process died: it crashed, or ran out of memory.")
     return run_in_pool(calls, jobs, if_crashed=crash)
 
 
-def on_cluster(tasks: Sequence[Task], address: str) -> Results:
-    """Each task's index and result as it finishes. Dask repeats the work of a lost worker."""
+def run_on_cluster(tasks: Sequence[Task], address: str) -> TaskResults:
+    """Yield each task's index and result as it finishes. Dask repeats a lost worker's tasks."""
     require_extra("distributed", "cluster")
     from distributed import Client, as_completed
 
-    packed = _pack(tasks)
+    packed = _pickle_tasks(tasks)
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -72,27 +72,30 @@ def on_cluster(tasks: Sequence[Task], address: str) -> Results:
     with client:
         if not client.nthreads():
             warn(f"Waiting for a worker: run `dask worker {address}`.")
-        # A task's result is made again if its worker dies, whereas scattered data would be lost.
+        # Dask recomputes a task's result if its worker dies, whereas scattered data is lost.
         sent = {data: client.submit(bytes, data) for data in {shared for shared, _ in packed}}
         futures = {
-            client.submit(_unpack_and_work, sent[shared], call, pure=False): index
+            client.submit(_run_pickled_task, sent[shared], call, pure=False): index
             for index, (shared, call) in enumerate(packed)
         }
         for future in as_completed(futures, loop=client.loop):
             try:
                 result = future.result()
             except Exception as error:
-                result = Failure.of(error)
+                result = RunFailure.of(error)
             yield futures.pop(future), result
 
 
-def _pack(tasks: Sequence[Task]) -> list[tuple[bytes, bytes]]:
+def _pickle_tasks(tasks: Sequence[Task]) -> list[tuple[bytes, bytes]]:
     shared = {id(common): common for _, common, _ in tasks}
-    packed = {key: _dump(common) for key, common in shared.items()}
-    return [(packed[id(common)], _dump((work, own))) for work, common, own in tasks]
+    packed = {key: _pickle_by_value(common) for key, common in shared.items()}
+    return [
+        (packed[id(common)], _pickle_by_value((function, argument)))
+        for function, common, argument in tasks
+    ]
 
 
-def _dump(subject: Any) -> bytes:
+def _pickle_by_value(subject: Any) -> bytes:
     """Pickle the user's own modules by value, since a worker may not have their files."""
     modules = [
         module
@@ -114,17 +117,17 @@ def _dump(subject: Any) -> bytes:
 
 
 def _is_a_script(name: str, module: Any) -> bool:
-    """A lone file of the user's, such as my_agent.py. A package has to be installed on workers."""
+    """Whether a module is a single file of the user's. Packages must be installed on workers."""
     if "." in name or name == "__main__" or getattr(module, "__name__", None) != name:
         return False
     return is_users_module(name) and not hasattr(module, "__path__")
 
 
-def _unpack_and_work(shared: bytes, call: bytes) -> Any:
+def _run_pickled_task(shared: bytes, call: bytes) -> Any:
     # A Dask worker may have several threads, and runs that share a process disturb each other.
-    with _one_at_a_time:
+    with _task_lock:
         try:
-            work, own = cloudpickle.loads(call)
-            return work(cloudpickle.loads(shared), own)
+            function, argument = cloudpickle.loads(call)
+            return function(cloudpickle.loads(shared), argument)
         except Exception as error:
-            return Failure.of(error)
+            return RunFailure.of(error)

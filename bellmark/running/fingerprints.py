@@ -1,8 +1,8 @@
-"""Digests that are equal from one process to the next, and change when their subject does.
+"""Fingerprints of a problem and of each method, by which a results folder detects a change.
 
-A pickle's bytes depend on memory addresses, line numbers and the order of sets, so they cannot say
-whether a folder's results came from this problem and this code. Yet pickle knows what each object
-is made of, so it is asked about everything that has no rule here.
+A fingerprint is equal from one process to the next, and changes when its subject does. A pickle's
+bytes depend on memory addresses, line numbers and the order of sets, so they cannot serve. Objects
+with no rule here are taken apart by the pickle protocol, and their parts are hashed.
 """
 
 import copyreg
@@ -13,6 +13,8 @@ import hashlib
 import importlib.util
 import io
 import random
+import re
+import secrets
 import site
 import sys
 import sysconfig
@@ -21,6 +23,7 @@ import types
 import weakref
 from collections.abc import Iterator, Mapping, MappingView
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import Enum
 from itertools import islice
 from pathlib import Path
@@ -29,29 +32,36 @@ from typing import Any
 import numpy as np
 from gymnasium import Env, Space
 
+from bellmark.inputs.methods import MethodSpec
+from mdp import MDP, POMDP
+from mdp.envs.model_env import layers, time_limit
+from mdp.envs.problem import Problem
+from mdp.envs.trial import seeded_trial
 from mdp.models.labels import Labels
 from mdp.policies.sb3 import normalizers_of
 
 OUR_PACKAGES = frozenset({"mdp", "planners", "deep", "bellmark"})
-
-_PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range})
-_HOLD_NO_DATA = (type(threading.Lock()), type(threading.RLock()))
-# Every process seeds these anew, and `from random import choice` refers to one.
+_PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, bytes, range})
+_LOCK_TYPES = (type(threading.Lock()), type(threading.RLock()))
+# Every process seeds these differently, and `from random import choice` refers to one.
 _GLOBAL_GENERATORS = [getattr(draw, "__self__", None) for draw in (random.random, np.random.rand)]
-_PARTS_THAT_ORDER_A_SET = 200
+_SORT_KEY_PARTS = 200
+TRIAL_STEPS = 100
+# The env inside, how the env was made, its random state, and clock times.
+_IGNORED_ATTRIBUTES = re.compile(r"env|_?(cached_)?spec|_saved_kwargs|_np_random|\w+_queue")
 
 
-class Unreadable(Exception):
-    """Something cannot be fingerprinted. The message is the name of its type."""
+class UnreadableError(Exception):
+    """An object cannot be fingerprinted. The message is the name of its type."""
 
 
 def fingerprint(subject: Any, *, skip_unreadable: bool = False) -> str:
     """A digest of data, of the user's own code with what it refers to, and of libraries' names."""
-    return digest_of(_parts(subject, skip_unreadable))
+    return hash_parts(_parts(subject, skip_unreadable))
 
 
-def digest_of(parts: Iterator[Any]) -> str:
-    """The SHA-256 of some texts and buffers."""
+def hash_parts(parts: Iterator[Any]) -> str:
+    """The SHA-256 of a sequence of strings and buffers."""
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part.encode(errors="backslashreplace") if isinstance(part, str) else part)
@@ -75,20 +85,22 @@ def _is_users_file(file: str | None) -> bool:
 
 
 def _parts(root: Any, skip_unreadable: bool, nested_sets: int = 3) -> Iterator[Any]:
-    """All that `root` holds, depth first. What is met again is named by its number."""
+    """Yield the contents of `root`, depth first. An object seen before yields its number."""
 
-    def rank(member: Any) -> str:
-        if type(member) in _PLAIN:
+    def sort_key(member: Any) -> str:
+        if type(member) in _PRIMITIVES:
             return repr(member)
         parts = _parts(member, True, nested_sets - 1)
-        return digest_of(islice(parts, _PARTS_THAT_ORDER_A_SET))
+        return hash_parts(islice(parts, _SORT_KEY_PARTS))
 
     seen: dict[int, tuple[int, Any]] = {}
-    waiting = [root]
-    while waiting:
-        subject = waiting.pop()
+    stack = [root]
+    while stack:
+        subject = stack.pop()
         kind = type(subject)
-        if kind in _PLAIN or (kind in (list, tuple) and _PLAIN.issuperset(map(type, subject))):
+        if kind in _PRIMITIVES or (
+            kind in (list, tuple) and _PRIMITIVES.issuperset(map(type, subject))
+        ):
             yield repr(subject)
         elif isinstance(subject, np.generic) or (
             kind is np.ndarray and not subject.dtype.hasobject
@@ -98,19 +110,19 @@ def _parts(root: Any, skip_unreadable: bool, nested_sets: int = 3) -> Iterator[A
         elif id(subject) in seen:
             yield f"number {seen[id(subject)][0]}"
         else:
-            if kind is not tuple:  # Whether equal tuples are one object is an accident.
+            if kind is not tuple:  # Python may or may not share equal tuples.
                 seen[id(subject)] = len(seen), subject
             try:
                 if kind in (set, frozenset):
-                    contents = sorted(subject, key=rank) if nested_sets else []
+                    contents = sorted(subject, key=sort_key) if nested_sets else []
                 else:
                     contents = _contents(subject)
             except Exception as error:
                 if not skip_unreadable:
-                    raise Unreadable(kind.__name__) from error
+                    raise UnreadableError(kind.__name__) from error
                 contents = []
             yield f"{kind.__name__} of {len(contents)}"
-            waiting += reversed(contents)
+            stack += reversed(contents)
 
 
 def _contents(subject: Any) -> list[Any]:
@@ -119,7 +131,7 @@ def _contents(subject: Any) -> list[Any]:
         return list(subject)
     if kind in (dict, types.MappingProxyType):
         return [list(subject), list(subject.values())]
-    if isinstance(subject, _HOLD_NO_DATA) or any(subject is x for x in _GLOBAL_GENERATORS):
+    if isinstance(subject, _LOCK_TYPES) or any(subject is x for x in _GLOBAL_GENERATORS):
         return []
     if isinstance(subject, types.ModuleType | types.FunctionType | type):
         return _code_contents(subject)
@@ -141,20 +153,20 @@ def _contents(subject: Any) -> list[Any]:
         case Labels():
             return [subject.items]
         case io.IOBase() if subject in (sys.stdout, sys.stderr) or not subject.readable():
-            return []  # Notes go there, and nothing comes back.
+            return []  # An output stream cannot affect results.
     if callable(wrapped := getattr(subject, "__dict__", {}).get("__wrapped__")):
         return [kind, wrapped]  # A cache or a compiler around a function.
     if hasattr(kind, "get_parameters") and hasattr(subject, "num_timesteps"):
         # Stable-Baselines3's model also holds clock times.
-        scalings = [(x.obs_rms, x.clip_obs, x.epsilon) for x in normalizers_of(subject)]
-        return [kind, repr(subject.policy), subject.get_parameters(), scalings]
+        normalization = [(x.obs_rms, x.clip_obs, x.epsilon) for x in normalizers_of(subject)]
+        return [kind, repr(subject.policy), subject.get_parameters(), normalization]
     if hasattr(kind, "__torch_function__") and hasattr(kind, "detach"):
         return [str(subject.dtype), tuple(subject.shape), subject.flatten().tolist()]
     if dataclasses.is_dataclass(subject) and _is_ours(kind.__module__):
         # A field that is added later changes the digest only of what uses it.
         fields = {each.name: getattr(subject, each.name) for each in dataclasses.fields(subject)}
         return [(name, value) for name, value in sorted(fields.items()) if not is_unused(value)]
-    return _as_pickled(subject)
+    return _reduce(subject)
 
 
 def is_unused(value: Any) -> bool:
@@ -162,19 +174,19 @@ def is_unused(value: Any) -> bool:
     return value is None or (isinstance(value, Mapping) and not value)
 
 
-def _as_pickled(subject: Any) -> list[Any]:
+def _reduce(subject: Any) -> list[Any]:
     reduce = copyreg.dispatch_table.get(type(subject))
-    recipe = reduce(subject) if reduce else subject.__reduce_ex__(4)
-    if isinstance(recipe, str):
-        return [getattr(subject, "__module__", None), recipe]
-    make, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+    reduced = reduce(subject) if reduce else subject.__reduce_ex__(4)
+    if isinstance(reduced, str):
+        return [getattr(subject, "__module__", None), reduced]
+    make, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
     if state is not None and state is getattr(subject, "__dict__", None):
         state = _attributes(subject)
     return [type(subject), make, arguments, state, list(items or ()), list(pairs or ())]
 
 
 def _attributes(subject: Any) -> dict[str, Any]:
-    """An object's attributes, less those that it fills in when they are first read."""
+    """An object's attributes, without its cached properties."""
     return {
         name: value
         for name, value in sorted(vars(subject).items())
@@ -199,22 +211,22 @@ def _code_contents(subject: types.ModuleType | types.FunctionType | type) -> lis
 
 
 def _is_closure(subject: Any) -> bool:
-    """Whether a function was made by a call, and so holds values that its name does not tell."""
+    """Whether a function is defined inside another, and so may capture values."""
     return isinstance(subject, types.FunctionType) and "<" in subject.__qualname__
 
 
 def _function_contents(function: types.FunctionType) -> list[Any]:
-    held = [function.__defaults__, function.__kwdefaults__, vars(function)]
+    captured = [function.__defaults__, function.__kwdefaults__, vars(function)]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # The variable has no value yet.
-            held.append(cell.cell_contents)
-    scope, home = function.__globals__, function.__globals__.get("__name__")
-    if home in sys.modules and not is_users_module(home):
-        return [function.__qualname__, held]
+            captured.append(cell.cell_contents)
+    scope, module = function.__globals__, function.__globals__.get("__name__")
+    if module in sys.modules and not is_users_module(module):
+        return [function.__qualname__, captured]
     code = function.__code__
     read = sorted(set(_names(code, "LOAD_GLOBAL", "LOAD_NAME")) & scope.keys())
     imported = [_users_source(name) for name in _names(code, "IMPORT_NAME")]
-    return [code, held, [scope[name] for name in read], imported]
+    return [code, captured, [scope[name] for name in read], imported]
 
 
 def _names(code: types.CodeType, *operations: str) -> Iterator[str]:
@@ -225,9 +237,100 @@ def _names(code: types.CodeType, *operations: str) -> Iterator[str]:
 
 
 def _users_source(module: str) -> bytes | None:
-    """The file of a module that a function imports only when it runs, if that is the user's."""
+    """The source of a module that a function imports in its body, if it is the user's."""
     with suppress(ImportError, ValueError, OSError):
         spec = None if _is_ours(module) else importlib.util.find_spec(module)
         if spec and spec.has_location and _is_users_file(spec.origin):
             return Path(str(spec.origin)).read_bytes()
     return None
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a problem or a method is: readable `facts`, and a digest that covers the rest.
+
+    Attributes:
+        unreadable: The type of a part that cannot be fingerprinted. The digest is then random, so
+            that it never matches.
+    """
+
+    facts: dict[str, Any]
+    digest: str
+    unreadable: str = ""
+
+    @classmethod
+    def of(cls, facts: dict[str, Any], subject: Any) -> "Identity":
+        try:
+            return cls(facts, fingerprint(subject))
+        except UnreadableError as error:
+            return cls(facts, secrets.token_hex(32), str(error))
+
+
+def describe_method(method: MethodSpec) -> dict[str, Any]:
+    """A method's kind, budget and settings in readable form. A results folder stores them."""
+    settings = {key: to_readable(value) for key, value in sorted(method.settings.items())}
+    return {"method": method.kind} | ({"steps": method.steps} if method.steps else {}) | settings
+
+
+def to_readable(value: Any) -> Any:
+    """A value as it is if JSON keeps it exactly, and otherwise as short text."""
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if type(value) in (set, frozenset):
+        return f"{{{', '.join(sorted(map(repr, value)))}}}"
+    text = repr(tuple(value) if isinstance(value, list) else value)
+    return without_addresses(text) if len(text) < 200 else type(value).__name__
+
+
+def is_literal(value: Any) -> bool:
+    """Whether `to_readable` loses nothing of a value: a number, text, or a short tuple of those."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return _PRIMITIVES.issuperset(map(type, items)) and to_readable(value) != type(value).__name__
+
+
+def without_addresses(text: str) -> str:
+    """`text` without the memory addresses in it, which differ between processes."""
+    return re.sub(r" at 0x\w+", "", text)
+
+
+def method_identity(method: MethodSpec) -> Identity:
+    """A method is identified by the source of its policy and by its settings."""
+    # A list typed on the command line is the tuple that was passed in Python.
+    settings = {k: tuple(v) if isinstance(v, list) else v for k, v in method.settings.items()}
+    return Identity.of(describe_method(method), [method.source, sorted(settings.items())])
+
+
+def problem_identity(problem: Any, facts: dict[str, Any]) -> Identity:
+    """A model is identified by its contents, and an env by its code, data and seeded steps.
+
+    The steps cover parts that cannot be read, such as a physics engine.
+    """
+    if isinstance(problem, MDP):
+        return Identity.of(facts, problem)
+    if isinstance(problem, POMDP):
+        return Identity.of(
+            facts,
+            [
+                problem.model,
+                problem.observation_labels,
+                [(x.data, x.indices.astype(int), x.indptr.astype(int)) for x in problem._matrices],
+            ],
+        )
+    return Identity(facts, _env_digest(problem))
+
+
+def _env_digest(problem: Any) -> str:
+    def trial() -> dict[str, str]:
+        with Problem(problem).playing() as (env,):
+            steps = list(seeded_trial(env, TRIAL_STEPS))
+            facts: dict[str, Any] = {"steps": steps, "time limit": time_limit(env)}
+            for depth, layer in enumerate(layers(env)):
+                facts[f"{depth}"] = type(layer)
+                for name, value in vars(layer).items():
+                    if not _IGNORED_ATTRIBUTES.fullmatch(name):
+                        facts[f"{depth}.{name}"] = value
+            return {key: fingerprint(fact, skip_unreadable=True) for key, fact in facts.items()}
+
+    first, second = trial(), trial()
+    # An env may ignore its seed, so leave out whatever differs between two trials.
+    return fingerprint([(key, part) for key, part in first.items() if second.get(key) == part])

@@ -1,4 +1,4 @@
-"""One run: make a method's policy, training it if it learns, and score it."""
+"""One run: build a method, train it if it learns, score its policy, and record what to plot."""
 
 import sys
 import tempfile
@@ -11,51 +11,54 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from numba.core import event
 
-from bellmark.rows import Row
-from bellmark.running.diagnosis import LOOK_BACK, aids_of, likely_causes
-from bellmark.running.plane import plane_of
+from bellmark.inputs.methods import MethodSpec
+from bellmark.inputs.problems import NamedProblem
+from bellmark.running.diagnosis import EARLIER_FRACTION, additions_of, likely_causes
 from bellmark.running.scorer import CURVE_EPISODES, Scorer
-from mdp import Agent, Evaluation, FileError, Policy, TabularPolicy, as_policy
+from mdp import Agent, Dynamics, Evaluation, FileError, Policy, TabularPolicy, as_policy
 from mdp._utils.arrays import Array
+from mdp.continuous.classic import ClassicDynamics
+from mdp.continuous.conversion import dynamics_of, has_dynamics
+from mdp.policies.query import PolicyQuery
 from mdp.policies.sb3 import normalizers_of
 from mdp.training.registry import EXACT
 
 EXACT_CURVE_POINTS, SAMPLED_CURVE_POINTS = 20, 10
 # A planner quicker than this is timed again, since its first call may have imported a library.
 RETIMED_SECONDS = 2.0
-
-Point = tuple[int, float, float]
+CurvePoint = tuple[int, float, float]
 
 
 @dataclass(frozen=True)
 class Job:
-    """The work for some seeds of a method. One whose policy has no seed is made only once."""
+    """Some seeds of one method. If its policy does not depend on the seed, it is built once."""
 
-    method: Row
+    method: MethodSpec
     seeds: tuple[int, ...]
-    keeps_policy: bool
+    saves_policy: bool
     version: str = field(default_factory=lambda: version("bellmark"))
 
 
 @dataclass(frozen=True)
 class Run:
-    """What one seed of one method gave.
+    """The result of one method on one seed. The keys of its dicts are stored in results folders.
 
     Attributes:
-        figures: Its row of `Comparison.runs`.
+        metrics: Its row of `Comparison.runs`.
         arrays: Its `curve`, with columns steps, seconds and value, and what the report draws.
         policy_files: The bytes of its trained policy, by the suffix of their file.
     """
 
-    figures: dict[str, Any]
+    metrics: dict[str, Any]
     arrays: dict[str, Array]
     policy_files: dict[str, bytes] = field(default_factory=dict)
 
 
 class Stopwatch:
-    """Adds up seconds, less those in which Numba compiles or loads kernels."""
+    """Accumulates seconds, excluding those in which Numba compiles or loads kernels."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -71,7 +74,7 @@ class Stopwatch:
 
 @contextmanager
 def _one_torch_thread() -> Iterator[None]:
-    """A large network's rounding depends on the number of threads, which workers set otherwise."""
+    """Use one thread, so that a network's rounding errors do not depend on `jobs`."""
     if (torch := sys.modules.get("torch")) is None:
         yield
         return
@@ -84,145 +87,162 @@ def _one_torch_thread() -> Iterator[None]:
 
 
 @_one_torch_thread()
-def carry_out(scorer: Scorer, job: Job) -> list[Run]:
-    """The job's runs. What is scored is the final policy, never the best one along the way."""
+def execute_job(scorer: Scorer, job: Job) -> list[Run]:
+    """Execute a job's runs. The final policy is scored, never the best one during training."""
     if job.version != version("bellmark"):
         raise RuntimeError(f"A worker has Bellmark {version('bellmark')}, not {job.version}.")
     method, problem = job.method, scorer.problem
-    made, clock = _build(method, scorer, job.seeds[0])
-    curve = _train(made, method.steps, scorer, job.seeds[0], clock)
-    steps = _steps_taken(made) or (method.steps if curve else None)
-    frozen = made.snapshot() if isinstance(made, Agent) else made
+    built, clock = _build(method, scorer, job.seeds[0])
+    curve = _train(built, method.steps, scorer, job.seeds[0], clock)
+    steps = _steps_taken(built) or (method.steps if curve else None)
+    frozen = built.snapshot() if isinstance(built, Agent) else built
     policy = as_policy(frozen, problem.given)
     # An online planner does its work when it is asked to act.
     acting = clock.running if method.plans_online else nullcontext
     with acting():
         table = scorer.table(policy)
-    drawn = _to_draw(method, scorer, policy, table, made)
-    files = _saved(made, frozen, table, scorer) if job.keeps_policy and method.seeded else {}
-    earlier = curve[int(LOOK_BACK * len(curve))][2] if curve else None
+    arrays = _plot_arrays(method, scorer, policy, table, built)
+    files = (
+        _serialize_policy(built, frozen, table, scorer)
+        if job.saves_policy and method.seeded
+        else {}
+    )
+    earlier = curve[int(EARLIER_FRACTION * len(curve))][2] if curve else None
     runs: list[Run] = []
     for seed in job.seeds:
-        if runs and runs[0].figures["exact"]:
+        if runs and runs[0].metrics["exact"]:
             runs.append(runs[0])
             continue
         with acting():
-            score = scorer.measure(policy, seed, sampled=bool(runs))
-        figures = scorer.figures(policy, score, seed) | {
+            score = scorer.evaluate(policy, seed, sampled=bool(runs))
+        metrics = scorer.metrics(policy, score, seed) | {
             "steps": steps,
             "seconds": clock.seconds,
-            "iterations": _iterations(made),
-            "aids": aids_of(made),
-            "causes": likely_causes(made, scorer, score, earlier, seed),
+            "iterations": _iterations(built),
+            "aids": additions_of(built),
+            "causes": likely_causes(built, scorer, score, earlier, seed),
         }
-        points = [*curve, (steps or 0, clock.seconds, _on_curve(score))]
-        runs.append(Run(figures, drawn | {"curve": np.array(points, dtype=float)}, files))
+        points = [*curve, (steps or 0, clock.seconds, _curve_value(score))]
+        runs.append(Run(metrics, arrays | {"curve": np.array(points, dtype=float)}, files))
     return runs
 
 
-def _build(method: Row, scorer: Scorer, seed: int) -> tuple[Any, Stopwatch]:
-    if scorer.bounds and method.kind == "solve" and method.settings == scorer.limits:
+def _build(method: MethodSpec, scorer: Scorer, seed: int) -> tuple[Any, Stopwatch]:
+    if (
+        scorer.pomdp_solution
+        and method.kind == "solve"
+        and method.settings == scorer.solve_settings
+    ):
         clock = Stopwatch()
-        clock.seconds = scorer.bounds.history[-1].seconds
-        return scorer.bounds, clock
+        clock.seconds = scorer.pomdp_solution.history[-1].seconds
+        return scorer.pomdp_solution, clock
     for _ in range(2):
         clock = Stopwatch()
         with clock.running():
-            made = method.build(scorer.problem, seed)
+            built = method.build(scorer.problem, seed)
         if method.seeded or clock.seconds > RETIMED_SECONDS:
             break
-    return made, clock
+    return built, clock
 
 
-def _iterations(made: Any) -> int | None:
-    """Those behind a planner's result. What a policy or an agent has by that name is a setting."""
-    is_result = isinstance(getattr(made, "policy", None), Policy) and not isinstance(made, Policy)
-    count = getattr(made, "iterations", None)
+def _iterations(built: Any) -> int | None:
+    """A planner's number of iterations. On a policy or an agent, that name is a setting."""
+    is_result = isinstance(getattr(built, "policy", None), Policy) and not isinstance(built, Policy)
+    count = getattr(built, "iterations", None)
     return int(count) if is_result and isinstance(count, int | np.integer) else None
 
 
-def _steps_taken(made: Any) -> int | None:
-    """The steps behind one of our agents or one of Stable-Baselines3's; None for a policy."""
-    if isinstance(made, Agent):
-        return getattr(made, "steps", 0)
-    return getattr(made, "num_timesteps", None)
+def _steps_taken(built: Any) -> int | None:
+    """The training steps of our agent or Stable-Baselines3's; None for a policy."""
+    if isinstance(built, Agent):
+        return getattr(built, "steps", 0)
+    return getattr(built, "num_timesteps", None)
 
 
 def _train(
     agent: Any, steps: int | None, scorer: Scorer, seed: int, clock: Stopwatch
-) -> list[Point]:
-    """Train an agent that has not learned yet, and return its curve but for the last point."""
+) -> list[CurvePoint]:
+    """Train an untrained agent, and return its learning curve without the final point."""
     if steps is None or _steps_taken(agent) != 0:
         return []
     count = EXACT_CURVE_POINTS if scorer.problem.model else SAMPLED_CURVE_POINTS
-    marks = sorted({steps * point // count for point in range(1, count)} - {0})
-    curve: list[Point] = []
+    milestones = sorted({steps * point // count for point in range(1, count)} - {0})
+    curve: list[CurvePoint] = []
 
-    def look(mark: int, seconds: float) -> None:
+    def record_point(milestone: int, seconds: float) -> None:
         frozen = agent.snapshot() if isinstance(agent, Agent) else agent
         policy = as_policy(frozen, scorer.problem.given)
-        curve.append((mark, seconds, scorer.measure(policy, seed, CURVE_EPISODES).mean))
+        curve.append((milestone, seconds, scorer.evaluate(policy, seed, CURVE_EPISODES).mean))
 
     if not isinstance(agent, Agent):
-        _train_baseline(agent, steps, marks, look, clock)
+        _train_sb3(agent, steps, milestones, record_point, clock)
         return curve
-    for before, mark in zip([0, *marks], [*marks, steps], strict=True):
+    for before, milestone in zip([0, *milestones], [*milestones, steps], strict=True):
         with clock.running():
-            # An agent with several envs may have gone past the last mark.
-            due = max(0, mark - max(before, getattr(agent, "steps", 0)))
-            agent.learn(due, total=steps, progress=False)
-        if mark < steps:
-            look(mark, clock.seconds)
+            # An agent with several envs may have gone past the previous milestone.
+            remaining = max(0, milestone - max(before, getattr(agent, "steps", 0)))
+            agent.learn(remaining, total=steps, progress=False)
+        if milestone < steps:
+            record_point(milestone, clock.seconds)
     return curve
 
 
-def _train_baseline(
-    model: Any, steps: int, marks: list[int], look: Callable[[int, float], None], clock: Stopwatch
+def _train_sb3(
+    model: Any,
+    steps: int,
+    milestones: list[int],
+    record_point: Callable[[int, float], None],
+    clock: Stopwatch,
 ) -> None:
-    """Stable-Baselines3's schedules run over one call of `learn`, so it is watched from inside."""
-    started, looking = time.perf_counter(), 0.0
+    """Stable-Baselines3's schedules span one call of `learn`, so evaluate from a callback."""
+    started, evaluation_seconds = time.perf_counter(), 0.0
 
-    def watch(*_: Any) -> bool:
-        nonlocal looking
-        while marks and model.num_timesteps >= marks[0]:
+    def callback(*_: Any) -> bool:
+        nonlocal evaluation_seconds
+        while milestones and model.num_timesteps >= milestones[0]:
             now = time.perf_counter()
-            look(marks.pop(0), clock.seconds + now - started - looking)
-            looking += time.perf_counter() - now
+            record_point(milestones.pop(0), clock.seconds + now - started - evaluation_seconds)
+            evaluation_seconds += time.perf_counter() - now
         return True
 
-    model.learn(steps, callback=watch)
-    clock.seconds += time.perf_counter() - started - looking
+    model.learn(steps, callback=callback)
+    clock.seconds += time.perf_counter() - started - evaluation_seconds
 
 
-def _on_curve(score: Evaluation) -> float:
+def _curve_value(score: Evaluation) -> float:
     return score.mean if score.exact else float(score.returns[:CURVE_EPISODES].mean())
 
 
-def _to_draw(
-    method: Row, scorer: Scorer, policy: Policy, table: Array | None, made: Any
+def _plot_arrays(
+    method: MethodSpec, scorer: Scorer, policy: Policy, table: Array | None, built: Any
 ) -> dict[str, Array]:
+    """The arrays that the report plots for this policy."""
     if method.kind == "random":
         return {}
     if table is not None and method.family != EXACT:
-        return scorer.diagnose(table, made)
-    plane = plane_of(scorer.problem)
+        return scorer.diagnose(table, built)
+    plane = state_plane(scorer.problem)
     if plane is None or policy.has_memory:
         return {}
-    searches = method.record is None or method.record.online  # The user's own may.
-    return {"actions": plane.actions_of(policy, 32) if searches else plane.actions_of(policy)}
+    searches = method.registered is None or method.registered.online  # The user's own may.
+    return {"actions": plane.action_map(policy, 32) if searches else plane.action_map(policy)}
 
 
-def _saved(made: Any, frozen: Any, table: Array | None, scorer: Scorer) -> dict[str, bytes]:
-    """The policy in its own format; or else as a table, labelled if it can be; or a checkpoint.
+def _serialize_policy(
+    built: Any, frozen: Any, table: Array | None, scorer: Scorer
+) -> dict[str, bytes]:
+    """The bytes of the policy's files: its own format, or else a table, or else a checkpoint.
 
-    A model of Stable-Baselines3's needs the statistics of its normaliser too.
+    A Stable-Baselines3 model also needs its normaliser's statistics.
     """
-    forms = [(frozen, ".zip" if hasattr(frozen, "num_timesteps") else ".npz")]
+    candidates = [(frozen, ".zip" if hasattr(frozen, "num_timesteps") else ".npz")]
     if table is not None:
-        forms += [(TabularPolicy(table, model=m), ".npz") for m in (scorer.problem.model, None)]
-    forms += [(made, ".npz")] if isinstance(made, Agent) else []
+        candidates += [
+            (TabularPolicy(table, model=m), ".npz") for m in (scorer.problem.model, None)
+        ]
+    candidates += [(built, ".npz")] if isinstance(built, Agent) else []
     with tempfile.TemporaryDirectory() as folder:
-        for policy, suffix in forms:
+        for policy, suffix in candidates:
             path = Path(folder, f"policy{suffix}")
             with suppress(NotImplementedError, FileError):
                 if hasattr(policy, "save"):
@@ -231,3 +251,52 @@ def _saved(made: Any, frozen: Any, table: Array | None, scorer: Scorer) -> dict[
                         normalizer.save(path.with_suffix(f".vecnormalize{count or ''}.pkl"))
                     return {"".join(x.suffixes): x.read_bytes() for x in Path(folder).iterdir()}
     return {}
+
+
+@dataclass(frozen=True)
+class StatePlane:
+    """A rectangle of states, with a (low, high) row of `bounds` and a name for each coordinate."""
+
+    bounds: Array
+    names: tuple[str, ...]
+    action_space: spaces.Discrete | spaces.Box
+    dynamics: Dynamics | None
+
+    def action_map(self, policy: Policy, points: int = 100) -> Array:
+        """The policy's action at step 0 on a grid of states, with the first coordinate as x."""
+        centres = (np.arange(points) + 0.5) / points
+        axes = [low + centres * (high - low) for low, high in self.bounds]
+        states = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
+        observations = states if self.dynamics is None else self.dynamics.observation_of(states)
+        rng = np.random.default_rng(0)
+        query = PolicyQuery(policy, observations.astype(np.float32), self.action_space, rng, step=0)
+        return np.reshape(query.actions(), (points, points))
+
+
+def state_plane(problem: NamedProblem) -> StatePlane | None:
+    """The problem's state space, if it has two coordinates and its action is a scalar."""
+    if problem.model is not None:
+        return None
+    dynamics = dynamics_of(problem.given) if has_dynamics(problem.given) else None
+    observations, actions = problem.observation_space, problem.action_space
+    if not isinstance(actions, spaces.Discrete | spaces.Box) or actions.shape not in ((), (1,)):
+        return None
+    names = dynamics.state_names if dynamics is not None else ()
+    if isinstance(dynamics, ClassicDynamics):
+        bounds = np.array(dynamics.default_grid().bounds)
+    elif (
+        isinstance(observations, spaces.Box)
+        and observations.shape == (2,)
+        and observations.is_bounded()
+    ):
+        if dynamics is not None and type(dynamics).state_of is not Dynamics.state_of:
+            names = ()  # They are the state's, and this plane is of observations.
+        bounds, dynamics = np.column_stack([observations.low, observations.high]), None
+    elif dynamics is not None:
+        starts = dynamics.start(1000, np.random.default_rng(0))
+        bounds = np.column_stack([starts.min(axis=0), starts.max(axis=0)])
+    else:
+        return None
+    names = names if len(names) == 2 else ("coordinate 0", "coordinate 1")
+    is_plane = bounds.shape == (2, 2) and (bounds[:, 0] < bounds[:, 1]).all()
+    return StatePlane(bounds, names, actions, dynamics) if is_plane else None

@@ -1,16 +1,16 @@
-"""The one objective on which every row of a comparison is scored."""
+"""Scoring policies on a comparison's objective: value, regret, and the model's measures."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmark import pomdp_bounds
-from bellmark.accounts import figures_of
-from bellmark.problems import NamedProblem
-from mdp import Evaluation, ModelError, Policy, TabularPolicy, evaluate
+from bellmark.inputs.methods import solve_or_interrupt
+from bellmark.inputs.problems import NamedProblem
+from mdp import MDP, ConvergenceError, Evaluation, ModelError, Policy, TabularPolicy, evaluate
 from mdp._utils.arrays import Array
 from mdp.evaluation.evaluate import exact_on_pomdp
 from mdp.policies.query import is_table, policy_table
@@ -24,84 +24,207 @@ CURVE_EPISODES = 20
 
 
 @dataclass(frozen=True)
+class OptimalValue:
+    """The optimal value from the start, against which regret is measured. NaN means unknown.
+
+    Attributes:
+        value: On a POMDP, the lower bound; the upper bound is `error_bound` above it.
+        tolerance: The largest regret that counts as zero.
+        full_sight: On a POMDP, the optimal value of the fully observable MDP.
+    """
+
+    value: float = math.nan
+    error_bound: float = math.nan
+    tolerance: float = 0.0
+    full_sight: float = math.nan
+
+    @classmethod
+    def of_pomdp(cls, solution: Any) -> "OptimalValue":
+        """From a POMDP's solution, or anything else with its three attributes."""
+        # The second term covers rounding error where the optimum is near zero.
+        tolerance = 1e-5 * abs(solution.start_value) + 1e-9 * abs(solution.full_sight)
+        return cls(solution.start_value, solution.error_bound, tolerance, solution.full_sight)
+
+    @property
+    def is_pomdp(self) -> bool:
+        return not math.isnan(self.full_sight)
+
+    @property
+    def is_tight(self) -> bool:
+        """Whether the gap between a POMDP's bounds is negligible."""
+        return self.error_bound <= self.tolerance
+
+    def regret(self, value: float) -> float:
+        """The optimum minus `value`; 0 if both are -inf, or differ only by rounding error."""
+        return 0.0 if math.isclose(value, self.value, rel_tol=1e-12) else self.value - value
+
+    def pomdp_regrets(self, value: float) -> dict[str, float]:
+        """On a POMDP, the regrets against the upper bound and the fully observable optimum."""
+        if not self.is_pomdp:
+            return {}
+        upper = self.value + self.error_bound
+        return {"regret_at_most": upper - value, "regret_full_sight": self.full_sight - value}
+
+    def describe(self) -> list[str]:
+        """One sentence; or on a POMDP two, for the optimum with and without full observability."""
+        text = f"{self.value:.6g}"
+        if self.is_pomdp and not self.is_tight:
+            text = f"from {text} to {self.value + self.error_bound:.6g}"
+        elif not math.isnan(self.error_bound):
+            text += f", to within {self.error_bound:.1e}"
+        if not self.is_pomdp:
+            return [f"Optimum: {text}."]
+        observable = f"Optimum with full observability: {self.full_sight:.6g}."
+        return [observable, f"Optimum without it: {text}."]
+
+
+@dataclass(frozen=True)
+class ProblemSummary:
+    """What a comparison's tables need to know of its problem. A results folder stores it.
+
+    Attributes:
+        optimum: None if there is none, as on an env, and so no regret.
+        time_limit: The model's, within which `episode_return` is measured.
+        quantities: What `quantity_names` gives.
+        reward_is_measure: Whether the measure "reward" only repeats the value.
+    """
+
+    name: str
+    objective: str
+    episodes: int
+    optimum: OptimalValue | None
+    has_model: bool
+    time_limit: int | None
+    quantities: dict[str, list[str]]
+    reward_is_measure: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        """Its fields. Those of the optimum are text, since JSON has no NaN or infinity."""
+        saved = asdict(self)
+        if self.optimum is not None:
+            saved["optimum"] = {key: str(float(x)) for key, x in saved["optimum"].items()}
+        return saved
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "ProblemSummary":
+        values = {field.name: saved[field.name] for field in fields(cls)}
+        if optimum := values["optimum"]:
+            values["optimum"] = OptimalValue(**{key: float(x) for key, x in optimum.items()})
+        return cls(**values)
+
+
+@dataclass(frozen=True)
 class Scorer:
-    """A problem, its optimum if the model is known, and how many episodes a sampled score takes."""
+    """Evaluates policies on one problem, against its optimum if the model is known."""
 
     problem: NamedProblem
     episodes: int
     solution: Solution | None = None
     optimum: float = math.nan
-    doubt: float = 0.0  # How far `optimum` may be out.
-    proved: bool = True  # Whether that is little enough to call any policy optimal.
-    bounds: POMDPSolution | None = None  # On a POMDP, whose `optimum` is then the lower one.
-    limits: dict[str, Any] | None = None  # The settings with which they were found.
+    optimum_error: float = 0.0  # A bound on the error of `optimum`.
+    certified: bool = True  # Whether that bound is tight enough to call a policy optimal.
+    pomdp_solution: POMDPSolution | None = None  # With one, `optimum` is its lower bound.
+    solve_settings: dict[str, Any] | None = None  # Those that gave `pomdp_solution`.
 
     @classmethod
-    def of(cls, problem: NamedProblem, episodes: int, limits: dict[str, Any]) -> "Scorer":
+    def of(cls, problem: NamedProblem, episodes: int, solve_settings: dict[str, Any]) -> "Scorer":
         if problem.pomdp is not None:
             try:
-                found = pomdp_bounds.solved(problem.pomdp, **limits)
-            except ModelError:  # Without discounting there are values, and no regrets.
+                bounded = solve_or_interrupt(problem.pomdp, **solve_settings)
+            except ModelError:  # An undiscounted POMDP has no bounds, so no regrets.
                 return cls(problem, episodes)
-            return cls(problem, episodes, None, found.start_value, bounds=found, limits=limits)
+            return cls(
+                problem,
+                episodes,
+                None,
+                bounded.start_value,
+                pomdp_solution=bounded,
+                solve_settings=solve_settings,
+            )
         if (model := problem.model) is None:
             return cls(problem, episodes)
-        best = solve(model)
-        # `regret` works to rounding, so this is sharper than the solution's own start value.
-        own = best.regret(best.policy)
-        optimum = evaluate(best.policy, model).mean + own.total
-        return cls(problem, episodes, best, optimum, own.error_bound, own._proved)
+        solution = solve(model)
+        # `regret` is accurate to rounding error, so this is more precise than `start_value`.
+        regret = solution.regret(solution.policy)
+        optimum = evaluate(solution.policy, model).mean + regret.total
+        return cls(problem, episodes, solution, optimum, regret.error_bound, regret._proved)
 
     @property
     def has_optimum(self) -> bool:
-        """Whether there are regrets."""
-        return self.solution is not None or self.bounds is not None
+        """Whether the optimum is known, so that regret can be measured."""
+        return self.solution is not None or self.pomdp_solution is not None
 
     @property
     def error_bound(self) -> float:
-        """The solution's bound at the start, which is also one on `optimum`."""
-        if self.bounds is not None:
-            return self.bounds.error_bound
+        """The solution's error bound at the start, which also bounds the error of `optimum`."""
+        if self.pomdp_solution is not None:
+            return self.pomdp_solution.error_bound
         return math.nan if self.solution is None else self.solution._start_bound
 
     @cached_property
     def tolerance(self) -> float:
-        """The regret that still counts as optimal: a planner's own, unless the optimum is tiny.
+        """The largest regret that counts as optimal: twice a planner's default tolerance.
 
-        Only the start of least value widens it, so a huge one excuses no loss in the others.
+        It is capped at 1e-4 of the optimum. It scales with the smallest value of any start state,
+        so that one huge value hides no loss in the others.
         """
         if self.solution is None:
-            return pomdp_bounds.tolerance_of(self.bounds) if self.bounds else 0.0
+            return (
+                OptimalValue.of_pomdp(self.pomdp_solution).tolerance if self.pomdp_solution else 0.0
+            )
         least = np.abs(self.solution.values[self.solution.model.start > 0]).min()
-        own = 2 * max(min(self.error_bound, 1e-8 * least), 1e-6)
-        return float(min(own, 1e-4 * abs(self.optimum)))
+        bound = 2 * max(min(self.error_bound, 1e-8 * least), 1e-6)
+        return float(min(bound, 1e-4 * abs(self.optimum)))
+
+    @cached_property
+    def optimal_value(self) -> OptimalValue:
+        """The optimum and its error bound, apart from the solution that gave them."""
+        if self.pomdp_solution is not None:
+            return OptimalValue.of_pomdp(self.pomdp_solution)
+        return OptimalValue(self.optimum, self.error_bound, self.tolerance)
+
+    @cached_property
+    def summary(self) -> ProblemSummary:
+        model = self.problem.underlying_model
+        measure: Any = None if model is None else model.measures.get("reward")
+        return ProblemSummary(
+            self.problem.name,
+            self.objective,
+            self.episodes,
+            optimum=self.optimal_value if self.has_optimum else None,
+            has_model=model is not None,
+            time_limit=None if model is None else model.time_limit,
+            quantities=quantity_names(model),
+            reward_is_measure=model is not None and np.array_equal(measure, model.rewards),
+        )
 
     def regret(self, value: float) -> float:
-        """The optimum minus `value`. Two endless losses are equal, and rounding is no loss."""
-        same = math.isclose(value, self.optimum, rel_tol=1e-12)
-        return 0.0 if same else self.optimum - value
+        """The optimum minus `value`."""
+        return self.optimal_value.regret(value)
 
     @property
     def objective(self) -> str:
         """The objective in words."""
-        if self.problem.rules is not None:
-            return objective_of(self.problem.discount, None)
+        if self.problem.underlying_model is not None:
+            return describe_objective(self.problem.discount, None)
         if self.problem.is_team:
-            unlimited = objective_of(self.problem.discount, None)  # The env has its own limit.
+            unlimited = describe_objective(
+                self.problem.discount, None
+            )  # The env has its own limit.
             return unlimited.replace("with no time limit", "summed over agents")
-        return objective_of(self.problem.discount, self.problem.time_limit)
+        return describe_objective(self.problem.discount, self.problem.time_limit)
 
     def table(self, policy: Policy) -> Array | None:
         """The policy's (S, A) probabilities, if it is on a model and has them."""
         model = self.problem.model
         return policy_table(policy, model) if model is not None and is_table(policy) else None
 
-    def measure(
+    def evaluate(
         self, policy: Policy, seed: int, episodes: int | None = None, *, sampled: bool = False
     ) -> Evaluation:
-        """The exact score if there is one, or else one from this seed's episodes.
+        """The exact score if possible, or else a Monte Carlo one from this seed's episodes.
 
-        Finding that a POMDP has none takes time, which is saved if it is known to be `sampled`.
+        `sampled` skips the attempt at an exact score on a POMDP, which can be slow to fail.
         """
         model, pomdp, discount = self.problem.model, self.problem.pomdp, self.problem.discount
         if pomdp and not sampled and (score := exact_on_pomdp(policy, pomdp, None)):
@@ -115,18 +238,18 @@ class Scorer:
             policy, problem, discount=discount, episodes=count, seed=EPISODE_SEEDS + seed
         )
 
-    def figures(self, policy: Policy, score: Evaluation, seed: int) -> dict[str, Any]:
-        """A run's columns, from the policy's `score`."""
+    def metrics(self, policy: Policy, score: Evaluation, seed: int) -> dict[str, Any]:
+        """A run's metrics, from the policy's `score`."""
         regret = self.regret(score.mean)
         if self.solution and score.exact and not policy.uses_step:
-            # Subtracting cannot tell a loss below the values' rounding, nor beside an endless one.
-            rounding = self.doubt + 1e-12 * abs(self.optimum)
+            # Subtraction loses a regret below the values' rounding error, or beside an infinity.
+            rounding = self.optimum_error + 1e-12 * abs(self.optimum)
             if rounding > self.tolerance / 10 and not abs(regret) > 1e3 * rounding:
                 regret = self.solution.regret(policy).total
-        optimal = score.exact and self.proved and regret <= self.tolerance
-        if self.bounds and score.exact:
+        optimal = score.exact and self.certified and regret <= self.tolerance
+        if self.pomdp_solution and score.exact:
             optimal, regret = regret + self.error_bound <= self.tolerance, max(regret, 0.0)
-        model = self.problem.rules
+        model = self.problem.underlying_model
         finish_chance = episode_return = math.nan
         if model is None or model.outcomes.terminated().any():
             finish_chance = score.finish_chance if score.exact else 1 - score.truncated.mean()
@@ -146,32 +269,74 @@ class Scorer:
             "optimal": bool(optimal),
             "finish_chance": float(finish_chance),
             "episode_return": episode_return,
-            **figures_of(score, model),
+            **evaluate_quantities(score, model),
         }
 
     def diagnose(self, table: Array, agent: Any) -> dict[str, Array]:
-        """Where a policy loses its return, and what its agent believes beside what is true."""
+        """Each state's blame and, for an agent, its visited states and its value estimates."""
         model = self.problem.model
         assert model is not None and self.solution is not None
         policy = TabularPolicy(table, model=model)
-        found = {"table": table, "blame": self.solution.regret(policy).blame}
+        arrays = {"table": table, "blame": self.solution.regret(policy).blame}
         if (visits := aligned_visits(agent, model)) is not None:
-            found["seen"] = visits.sum(axis=1) > 0
-        believes = getattr(agent, "values", None)
-        if callable(believes) and getattr(agent, "discount", None) == model.discount:
+            arrays["seen"] = visits.sum(axis=1) > 0
+        estimate_values = getattr(agent, "values", None)
+        if callable(estimate_values) and getattr(agent, "discount", None) == model.discount:
             states = np.flatnonzero(~model.terminal)
             shown = None if getattr(agent, "_learned_on", None) else model.observations
             seen = states if shown is None else shown[states]
-            # A critic estimates the value of the policy that explores, not of its mode.
-            valued = agent.stochastic_policy() if hasattr(agent, "stochastic_policy") else policy
-            found["believed"] = np.ravel(believes(seen))
-            found["true"] = evaluate(valued, model).values[states]
-            found["of_stochastic"] = np.array(valued is not policy)
-        return found
+            # A critic estimates the value of the stochastic policy, not of its mode.
+            evaluated = agent.stochastic_policy() if hasattr(agent, "stochastic_policy") else policy
+            arrays["believed"] = np.ravel(estimate_values(seen))
+            arrays["true"] = evaluate(evaluated, model).values[states]
+            arrays["of_stochastic"] = np.array(evaluated is not policy)
+        return arrays
 
 
-def objective_of(discount: float | None, horizon: int | None) -> str:
-    """An objective in words."""
+def describe_objective(discount: float | None, horizon: int | None) -> str:
+    """An objective in words. Results folders store and compare this text, so it must not change."""
     what = "undiscounted return" if discount in (None, 1) else f"return at discount {discount}"
     limit = "with no time limit" if horizon is None else f"within {horizon:,} steps"
     return f"expected {what}, {limit}"
+
+
+class Quantity(NamedTuple):
+    """A measure's total, or a group's probability or visits: `getattr(evaluation, kind)[name]`."""
+
+    kind: str
+    name: str
+
+    def read(self, quantities: Mapping[str, Any]) -> float:
+        """Its value in what `evaluate_quantities` returned, or NaN if it is not there."""
+        return float(quantities.get(self.kind, {}).get(self.name, math.nan))
+
+
+def evaluate_quantities(score: Evaluation, model: MDP | None) -> dict[str, dict[str, float]]:
+    """A score's `totals`, `chances` and `visits`. Those that do not converge are NaN."""
+    quantities = {}
+    for kind, names in quantity_names(model).items():
+        try:
+            quantities[kind] = getattr(score, kind)
+        except ConvergenceError:
+            quantities[kind] = dict.fromkeys(names, math.nan)
+    return quantities
+
+
+def quantity_columns(by_kind: Mapping[str, list[str]], taken: Iterable[str]) -> dict[str, Quantity]:
+    """A column name not in `taken` for each quantity: "cost", "chance_sick", "visits_sick"."""
+    taken, columns = set(taken), {}
+    for kind, names in by_kind.items():
+        for name in names:
+            column = {"totals": "", "chances": "chance_", "visits": "visits_"}[kind] + name
+            while column in taken or column in columns:
+                column = f"total_{column}" if kind == "totals" else f"{column}_"
+            columns[column] = Quantity(kind, name)
+    return columns
+
+
+def quantity_names(model: MDP | None) -> dict[str, list[str]]:
+    """The names of a model's measures and groups, by the kind of quantity."""
+    if model is None:
+        return {}
+    named = {"totals": model.measures, "chances": model.groups, "visits": model.groups}
+    return {kind: list(names) for kind, names in named.items() if names}

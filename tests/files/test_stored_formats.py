@@ -13,7 +13,6 @@ import pytest
 
 import deep
 from bellmark import compare, tournament
-from bellmark.running import store
 from mdp import (
     MDP,
     POMDP,
@@ -162,7 +161,7 @@ def test_agents_networks_and_learned_models(folder, file):
 
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_a_later_version_reports_on_a_comparison_and_adds_nothing(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "version", lambda library: "1000")
+    monkeypatch.setattr("bellmark.running.folder.version", lambda library: "1000")
     out, model = (
         shutil.copytree(folder / "comparison", tmp_path / "out"),
         load(folder / "model.npz"),

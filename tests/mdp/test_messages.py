@@ -8,7 +8,7 @@ import pytest
 from pettingzoo import ParallelEnv
 
 import planners
-from bellmark.printing import sized_name
+from bellmark.formatting import title_by_size
 from mdp import (
     MDP,
     Chain,
@@ -71,7 +71,7 @@ def test_a_table_of_actions_says_what_it_needs_for_a_model(given, tmp_path):
     [(1, "A 1-"), (8, "An 8-"), (11, "An 11-"), (110, "A 110-"), (18_000, "An 18,000-")],
 )
 def test_a_title_has_the_article_that_its_number_takes(size, begins):
-    assert sized_name(size, "model") == f"{begins}state model"
+    assert title_by_size(size, "model") == f"{begins}state model"
 
 
 def test_learn_answers_too():

@@ -7,9 +7,9 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from bellmark import comparing
+from bellmark import comparisons
 from bellmark.cli import main
-from bellmark.problems import WORLDS
+from bellmark.inputs.problems import WORLDS
 from mdp import evaluate, worlds
 from planners import QLearning
 
@@ -22,8 +22,8 @@ def bellmark(capsys, tmp_path, monkeypatch):
     """Runs a command in an empty folder, and gives its output: parsed, if it is JSON."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("BELLMARK_TRACEBACK", raising=False)
-    monkeypatch.setattr(comparing, "comparison_page", lambda *_: "")
-    monkeypatch.setattr(comparing, "sweep_page", lambda *_: "")
+    monkeypatch.setattr(comparisons, "comparison_page", lambda *_: "")
+    monkeypatch.setattr(comparisons, "sweep_page", lambda *_: "")
     Path("table.csv").write_text(TABLE, "utf-8")
 
     def run(line, *more, status=0):

@@ -49,7 +49,7 @@ def test_evaluate_prints_them(path, capsys):
 
 
 def test_a_comparison_has_them_and_keeps_them(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(bellmark.comparing, "comparison_page", lambda *_: "")
+    monkeypatch.setattr(bellmark.comparisons, "comparison_page", lambda *_: "")
     model = load(path).replace(groups={"never": []})
     methods = {"solve": "solve", "keen": lambda model, seed: {"ok": "treat", "sick": "wait"}}
     for _ in range(2):

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from openpyxl import load_workbook
 
-from bellmark.cli import main, optima
+from bellmark.cli import main
+from bellmark.cli.evaluate import solve_once
 
 TABLE = """state,action,next_state,probability,reward,cost
 =A,stay,=A,1,1,2
@@ -41,10 +42,10 @@ def evaluate(capsys, tmp_path, monkeypatch):
 
 
 def test_each_file_is_a_row_and_the_problem_is_solved_once(evaluate):
-    optima.optimum_of.cache_clear()
+    solve_once.cache_clear()
     found = evaluate(f"{PROBLEM} =1+1.csv class gone.csv --json", status=1)
     lazy, ann, *bad = found["policies"]
-    assert found["optimum"] == pytest.approx(4.5) and optima.optimum_of.cache_info().misses == 1
+    assert found["optimum"] == pytest.approx(4.5) and solve_once.cache_info().misses == 1
     assert [lazy[key] for key in ("mean", "regret", "cost")] == pytest.approx([4, 0.5, 3])
     assert (lazy["costliest_state"], ann["regret"], ann["error"]) == ("=A", 0, "")
     for row, reason in zip(bad, ("'fly'", "damaged", "gone.csv"), strict=True):

@@ -1,10 +1,10 @@
 import pytest
 
-from bellmark import comparing
+from bellmark import comparisons
 
 
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Drawing takes most of a small comparison's time, and has its own tests."""
-    monkeypatch.setattr(comparing, "comparison_page", lambda *_: "")
-    monkeypatch.setattr(comparing, "sweep_page", lambda *_: "")
+    monkeypatch.setattr(comparisons, "comparison_page", lambda *_: "")
+    monkeypatch.setattr(comparisons, "sweep_page", lambda *_: "")

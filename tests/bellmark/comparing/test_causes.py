@@ -13,7 +13,7 @@ from planners import QLearning
 
 
 def causes(name, agent_for, *parameters, earlier=None):
-    problem = options.opened(name, None, list(parameters))
+    problem = options.read_problem(name, None, list(parameters))
     agent = agent_for(problem.given)
     score = evaluate(agent, problem.given)
     return " ".join(likely_causes(agent, Scorer.of(problem, 20, {}), score, earlier, 0))

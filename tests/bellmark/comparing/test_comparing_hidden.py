@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from bellmark import compare, comparing
+from bellmark import compare, comparisons
 from bellmark.cli import main
 from mdp import FileError, plot, worlds
 from mdp.plot.pomdp import bounds
@@ -24,9 +24,9 @@ def test_regret_is_split_into_what_was_not_learned_and_what_cannot_be_known(tmp_
     assert table["regret"].tolist()[:3] == pytest.approx([0, 0, OPTIMUM + 20], abs=1e-4)
     assert table["optimal_seeds"].tolist() == [1, 1, 0, 0] and table["exact"].all()
     assert table["regret_full_sight"]["deaf"] == pytest.approx(220)
-    assert "Optimum with full sight: 200." in repr(result)
+    assert "Optimum with full observability: 200." in repr(result)
     assert "costs even the best policy 180.6" in result.report.read_text("utf-8")
-    monkeypatch.setattr(comparing, "comparison_page", lambda *_: "")
+    monkeypatch.setattr(comparisons, "comparison_page", lambda *_: "")
     assert compare("tiger", rows, seeds=1, out=tmp_path).runs.equals(result.runs)
     with pytest.raises(FileError):
         compare(worlds.tiger(accuracy=0.9), rows, seeds=1, out=tmp_path)

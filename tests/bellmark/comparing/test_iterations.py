@@ -6,9 +6,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from bellmark import compare, sweep
+from bellmark.formatting import TextTable
 from bellmark.report import charts
-from bellmark.report.fitting import parts_of, room_for
-from bellmark.results.table import Printout
+from bellmark.report.rendering import min_width, split_table
 from mdp import worlds
 from mdp.io.archive import read_archive, write_archive
 from planners import policy_iteration, value_iteration
@@ -59,7 +59,7 @@ def test_a_sweep_plots_iterations():
 )
 def test_swept_values_stand_apart_with_their_own_ticks(values, scale):
     runs = pd.DataFrame({"x": values, "method": "a", "error": "", "value": 1.0})
-    ax = charts.against_setting(runs, "x", "value", Figure().add_subplot())
+    ax = charts.plot_sweep(runs, "x", "value", Figure().add_subplot())
     assert [float(tick.get_text()) for tick in ax.get_xticklabels()] == values
     ax.get_xlim()
     across = (ax.transData + ax.transAxes.inverted()).transform(ax.lines[0].get_xydata())[:, 0]
@@ -70,7 +70,7 @@ def test_swept_values_stand_apart_with_their_own_ticks(values, scale):
 def test_a_wide_table_is_cut_into_parts_that_keep_every_cell():
     header = ["method", *(f"total measure_{n}" for n in range(30))]
     row = ["a very long name " * 9, *(f"{10**7 + n:,}" for n in range(30))]
-    parts = parts_of(Printout("", [], header, [row]))
-    assert len(parts) == 4 and max(map(room_for, parts)) <= 132
+    parts = split_table(TextTable("", [], header, [row]))
+    assert len(parts) == 4 and max(map(min_width, parts)) <= 132
     assert {part.rows[0][0] for part in parts} == {row[0]}
     assert [cell for part in parts for cell in part.rows[0][1:]] == row[1:]

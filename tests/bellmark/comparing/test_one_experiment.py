@@ -3,7 +3,6 @@
 import dataclasses
 import datetime
 import functools
-import json
 import logging
 import random
 import re
@@ -22,10 +21,7 @@ import scipy.sparse as sp
 
 from bellmark import compare, sweep
 from bellmark.running.fingerprints import fingerprint
-from bellmark.running.first_digests import first_digest
-from bellmark.running.identities import Identity
-from mdp import MDP, FileError, Policy, TabularPolicy, gridworld, worlds
-from planners import QLearning
+from mdp import MDP, FileError, worlds
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -172,37 +168,6 @@ def test_a_model_keeps_its_digest_while_a_new_field_is_unused():
         WORLD.replace(groups={"a": [(0, 1)]}),
     ]
     assert len(set(map(fingerprint, [WORLD, *others]))) == 4
-
-
-@pytest.mark.parametrize(
-    ("subject", "written"),
-    [
-        (QLearning, "64a0ced13e17a9b9"),
-        (Policy, "42ce6aeb49fbaab6"),
-        (gridworld, "b390db607938b85e"),
-        (TabularPolicy.uniform(TWO_ARMS), "8bf63530253fbd82"),
-        (TWO_ARMS, "e791d86544e3442e"),
-    ],
-    ids=lambda each: type(each).__name__,
-)
-def test_the_digests_that_the_first_version_wrote_are_known(subject, written):
-    assert Identity.of({}, subject).difference([written], "changed") == ""
-    assert Identity.of({}, [subject]).difference([written], "changed") == "changed"
-
-
-def test_a_first_digest_is_not_trusted_where_it_was_blind():
-    written = first_digest(deque([1]), skip_unreadable=True)
-    assert "deque that cannot be checked" in Identity.of({}, deque([2])).difference([written], "")
-
-
-def test_a_finished_policy_in_a_first_folder_is_known_by_its_score(tmp_path):
-    first = compare(TWO_ARMS, {"a": [1]}, seeds=2, out=tmp_path)
-    settings = json.loads((tmp_path / "settings.json").read_bytes())
-    settings["methods"]["a"]["digests"] = ["0" * 16]
-    (tmp_path / "settings.json").write_text(json.dumps(settings), "utf-8")
-    with pytest.raises(FileError, match="different code or data"):
-        compare(TWO_ARMS, {"a": [0]}, seeds=2, out=tmp_path)
-    assert compare(TWO_ARMS, {"a": [1]}, seeds=2, out=tmp_path).runs.equals(first.runs)
 
 
 def test_a_folder_in_use_is_refused(tmp_path):

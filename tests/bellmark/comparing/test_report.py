@@ -58,7 +58,7 @@ def test_the_report_names_the_state_that_costs_the_regret(lake):
         "Optimal policy",
         "Policy of q_learning",
         "Blame",
-        "Believed and true values",
+        "Estimated and true values",
     }
 
 

@@ -12,9 +12,8 @@ import pandas as pd
 import pytest
 
 from bellmark import compare, sweep
-from bellmark.running.fingerprints import fingerprint
-from bellmark.running.identities import problem_identity
-from bellmark.running.store import file_name
+from bellmark.running.fingerprints import fingerprint, problem_identity
+from bellmark.running.folder import file_name
 from mdp import FileError, TabularPolicy, evaluate, load_policy, worlds
 from planners import QLearning
 

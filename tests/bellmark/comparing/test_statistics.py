@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bellmark.results.statistics import alike_groups, told_apart
-from bellmark.results.table import number, percent
+from bellmark.formatting import format_number, format_percent
+from bellmark.results.frames import differ_significantly, indistinguishable_groups
 
 
 def test_telling_apart_agrees_with_a_paired_t_test():
@@ -13,7 +13,7 @@ def test_telling_apart_agrees_with_a_paired_t_test():
     for _ in range(100):
         shared = rng.normal(0, 10, 6)
         first, second = shared + rng.normal(size=6), shared + rng.normal(1, 1, size=6)
-        verdict = told_apart(first, second, tolerance=0, certain=False)
+        verdict = differ_significantly(first, second, tolerance=0, certain=False)
         assert verdict == (stats.ttest_rel(first, second).pvalue < 0.05)
         verdicts.add(verdict)
     assert verdicts == {True, False}
@@ -31,16 +31,21 @@ def test_telling_apart_agrees_with_a_paired_t_test():
     ],
 )
 def test_telling_apart_at_the_edges(first, second, certain, apart):
-    assert told_apart(first, second, tolerance=1e-6, certain=certain) is apart
+    assert differ_significantly(first, second, tolerance=1e-6, certain=certain) is apart
 
 
 def test_being_alike_is_not_passed_along_a_chain():
     scores = {"a": 0, "b": 1, "c": 1, "d": 2, "e": 9}
-    groups = alike_groups(list(scores), lambda x, y: abs(scores[x] - scores[y]) <= 1)
+    groups = indistinguishable_groups(list(scores), lambda x, y: abs(scores[x] - scores[y]) <= 1)
     assert groups == [["a", "b", "c"], ["b", "c", "d"]]
 
 
 def test_rounding_never_claims_always_or_never():
     shares = [0, 1e-7, 0.5, 0.9999, 1]
-    assert list(map(percent, shares)) == ["0%", "<0.1%", "50%", ">99.9%", "100%"]
-    assert [number(x) for x in (65375.13, 3e-5, -0.0, np.inf)] == ["65,375", "3e-05", "0", "inf"]
+    assert list(map(format_percent, shares)) == ["0%", "<0.1%", "50%", ">99.9%", "100%"]
+    assert [format_number(x) for x in (65375.13, 3e-5, -0.0, np.inf)] == [
+        "65,375",
+        "3e-05",
+        "0",
+        "inf",
+    ]

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from bellmark.policies import open_policy
-from bellmark.problems import open_problem
+from bellmark.inputs.problems import open_problem
+from bellmark.inputs.saved_policies import open_policy
 from mdp import MDP, POMDP, Controller, FileError, load, load_policy, worlds
 
 TIGER = worlds.tiger()

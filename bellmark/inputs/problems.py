@@ -1,4 +1,4 @@
-"""Opening a problem that is given by name, by file or as an object."""
+"""Opening a problem or a game that is given by name, by file or as an object."""
 
 import dataclasses
 import functools
@@ -11,13 +11,13 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from bellmark.games.opening import is_game, with_opponent
-from bellmark.printing import sized_name
-from bellmark.typed import parse_values, parse_weights, shown
+from bellmark.formatting import format_settings, title_by_size
+from bellmark.inputs.literals import parse_values, parse_weights
 from mdp import (
     MDP,
     POMDP,
     Dynamics,
+    Game,
     ModelError,
     from_gymnasium,
     from_simulator,
@@ -31,20 +31,29 @@ from mdp.envs.copies import Copies
 from mdp.envs.pettingzoo import Team
 from mdp.envs.problem import Problem
 from mdp.errors import printable, warn
+from mdp.io.archive import read_archive
+from mdp.io.games import GAME
 from mdp.io.sheets import is_archive, table_or_text
 from mdp.io.tables.transitions import COLUMNS
 from mdp.io.text import read_text
 from mdp.simulators import minigrid
+from planners import solve
 
 WORLDS: dict[str, Callable[..., Any]] = {name: getattr(worlds, name) for name in worlds.__all__}
 TABLE_DISCOUNT = 0.99
 FILE_PARAMETERS = ("start", "time_limit", "rewards", "terminal", "groups")
-# Exploring more than this takes long enough that it has to be asked for.
-_STATES_UNASKED = 5000
+# Exploring a larger MiniGrid env is slow, so it is done only if the user gives `seeds`.
+_DEFAULT_MAX_STATES = 5000
+GAMES: dict[str, Callable[..., Game]] = {
+    name: world
+    for name in worlds.__all__
+    if (world := getattr(worlds, name)).__annotations__["return"] is Game
+}
+SEAT_PARAMETERS = ("opponent", "player")
 
 
 class NamedProblem(Problem):
-    """A problem that many runs share. An env object is held as a function that copies it.
+    """A problem with a title, shared by many runs. An env is held as a function that copies it.
 
     Attributes:
         discount: The model's or, on an env, the one asked for; None leaves returns undiscounted.
@@ -68,25 +77,31 @@ class NamedProblem(Problem):
         return with_parameters(self.title, self.parameters)
 
     @property
-    def rules(self) -> MDP | None:
-        """Its model, whether or not an agent sees the state."""
+    def underlying_model(self) -> MDP | None:
+        """The MDP, or the one underneath a POMDP. None on an env."""
         return self.model if self.pomdp is None else self.pomdp.model
 
-    def as_known(self) -> Any:
-        """What a user's factory is given: the problem as they know it, untouched by other runs."""
+    def for_factory(self) -> Any:
+        """The problem as the user gave it, with a fresh copy of an env, to pass to a factory."""
         known = self.another_env() if isinstance(self.given, Copies | EnvSpec) else self.given
         return known.parallel if isinstance(known, Team) else known
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _in_worker, (self.given, self.title, self.parameters, self.discount, self.spec)
+        return _restore_in_worker, (
+            self.given,
+            self.title,
+            self.parameters,
+            self.discount,
+            self.spec,
+        )
 
 
 def with_parameters(title: str, parameters: Mapping[str, Any]) -> str:
-    """A problem's title, and after it any parameters."""
-    return printable(f"{title} ({shown(parameters)})" if parameters else title)
+    """A problem's title, followed by any parameters in brackets."""
+    return printable(f"{title} ({format_settings(parameters)})" if parameters else title)
 
 
-def _in_worker(*fields: Any) -> NamedProblem:
+def _restore_in_worker(*fields: Any) -> NamedProblem:
     problem = NamedProblem(*fields)
     if problem.spec is not None:  # A worker process has not run the user's gym.register.
         gym.registry[problem.spec.id] = problem.spec
@@ -111,19 +126,19 @@ def open_problem(
     if is_game(problem):
         name, source = with_opponent(problem, discount, parameters)
     elif isinstance(problem, str) and problem in WORLDS:
-        name, source = problem, _call(problem, WORLDS[problem], parameters, discount)
+        name, source = problem, _call_builder(problem, WORLDS[problem], parameters, discount)
     elif isinstance(problem, os.PathLike) or (isinstance(problem, str) and names_a_file(problem)):
-        name, source = Path(problem).name, _read(Path(problem), parameters, discount)
+        name, source = Path(problem).name, _read_problem_file(Path(problem), parameters, discount)
     elif isinstance(problem, str):
         spec = _find_spec(problem)
-        name, source = spec.id, _make(spec, parameters, discount)
+        name, source = spec.id, _make_from_spec(spec, parameters, discount)
     elif callable(problem) and not isinstance(problem, gym.Env):
         name = getattr(problem, "__name__", "<lambda>").replace("<lambda>", "The problem")
-        source = _call(name, problem, parameters, discount)
+        source = _call_builder(name, problem, parameters, discount)
         if name == "par_fn":  # What PettingZoo calls every parallel_env.
-            name = _name_of(source)
+            name = _default_title(source)
     else:
-        name, source = _name_of(problem), problem
+        name, source = _default_title(problem), problem
         check_names(parameters, (), owner="A problem that is already built", kind="parameter")
     if isinstance(source, MDP | POMDP):
         source = source if discount is None else source.replace(discount=discount)
@@ -132,17 +147,17 @@ def open_problem(
 
 
 def names_a_file(name: str) -> bool:
-    """Whether a problem's name is a file's, even a missing one's."""
+    """Whether a problem's name is a path, even if no such file exists."""
     if name in WORLDS or name in gym.registry:
         return False
     return bool(re.search(r"\.[A-Za-z]+$", name)) or Path(name).exists()
 
 
-def _name_of(problem: Any) -> str:
+def _default_title(problem: Any) -> str:
     if isinstance(problem, MDP):
-        return sized_name(problem.n_states, "model")
+        return title_by_size(problem.n_states, "model")
     if isinstance(problem, POMDP):
-        return sized_name(problem.n_states, "POMDP")
+        return title_by_size(problem.n_states, "POMDP")
     if isinstance(problem, Dynamics):
         return type(problem).__name__
     env = Problem(problem).for_reading()
@@ -151,10 +166,10 @@ def _name_of(problem: Any) -> str:
     return env.spec.id if env.spec else type(env.unwrapped).__name__
 
 
-def _call(
+def _call_builder(
     name: str, function: Callable[..., Any], parameters: dict[str, Any], discount: float | None
 ) -> Any:
-    """What a world's function returns; or, if that is an env, a function that makes more."""
+    """Call a problem's function. Return its model, or for an env a function that makes more."""
     options = options_of(function)
     if not takes_any_option(function):
         check_names(parameters, options, owner=name, kind="parameter")
@@ -162,39 +177,43 @@ def _call(
         _check_type(name, key, value, options.get(key))
     if discount is not None and "discount" in options:
         parameters = parameters | {"discount": discount}
-    made = function(**parameters)
-    if isinstance(made, MDP | POMDP | Dynamics):
-        return made
-    Problem(lambda: made).env().close()
+    built = function(**parameters)
+    if isinstance(built, MDP | POMDP | Dynamics):
+        return built
+    Problem(lambda: built).env().close()
     return functools.partial(function, **parameters) if parameters else function
 
 
 def _check_type(owner: str, key: str, value: Any, default: Any) -> None:
-    """Any text is true to Python, so is_slippery=no must not get through."""
+    """Refuse a value of the wrong type: is_slippery=no would be text, and so true."""
     if isinstance(default, bool) and value not in (True, False):
         raise ValueError(f"{owner}'s {key} must be true or false, not {value!r}.")
     if isinstance(default, int | float) and isinstance(value, str | list | tuple | dict):
         raise ValueError(f"{owner}'s {key} must be a number such as {default}, not {value!r}.")
 
 
-def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP | POMDP:
-    """A file's model. Any can be given what `replace` takes, and a map also its rules."""
+def _read_problem_file(
+    path: Path, parameters: dict[str, Any], discount: float | None
+) -> MDP | POMDP:
+    """Load a model and apply the parameters: those of `replace`, and for a map of `gridworld`."""
     if "legend" in parameters and _holds_no_table(path):  # The map may mean nothing without it.
         if discount is None:
             raise ValueError(f"{printable(path)}: a map needs a discount, as in --discount 0.95.")
         model = gridworld(read_text(path), discount=discount, legend=parameters["legend"])
     else:
         model = load(path, discount=discount)
-    whole, model = model, model.model if isinstance(model, POMDP) else model
+    loaded, model = model, model.model if isinstance(model, POMDP) else model
     if not isinstance(model, MDP):
         raise ValueError(f"{printable(path)} holds a policy, not a problem.")
     is_map = model.grid is not None and not is_archive(path)
-    rules = [key for key in options_of(gridworld) if is_map and key not in ("text", "discount")]
-    check_names(parameters, [*FILE_PARAMETERS, *rules], owner=path.name, kind="parameter")
-    if given := {key: value for key, value in parameters.items() if key in rules}:
+    map_options = [
+        key for key in options_of(gridworld) if is_map and key not in ("text", "discount")
+    ]
+    check_names(parameters, [*FILE_PARAMETERS, *map_options], owner=path.name, kind="parameter")
+    if given := {key: value for key, value in parameters.items() if key in map_options}:
         on_map = functools.partial(gridworld, read_text(path))
-        model = _call(path.name, on_map, given, model.discount)
-    changes = {key: value for key, value in parameters.items() if key not in rules}
+        model = _call_builder(path.name, on_map, given, model.discount)
+    changes = {key: value for key, value in parameters.items() if key not in map_options}
     if isinstance(text := changes.get("rewards"), str) and text not in model.measures:
         changes["rewards"] = parse_weights(text)
     known = (model.state_labels, model.groups)
@@ -202,10 +221,10 @@ def _read(path: Path, parameters: dict[str, Any], discount: float | None) -> MDP
         changes["terminal"] = parse_values(text)
     if "rewards" not in changes and len(model.measures) > 1 and not model.rewards.any():
         warn(
-            f"{printable(path)} pays no reward, so every policy is optimal. Choose one of its "
+            f"{printable(path)} has no rewards, so every policy is optimal. Choose one of its "
             f"measures, as in -p rewards={printable(next(iter(model.measures)))}."
         )
-    return (whole if isinstance(whole, POMDP) else model).replace(**changes)
+    return (loaded if isinstance(loaded, POMDP) else model).replace(**changes)
 
 
 def _holds_no_table(path: Path) -> bool:
@@ -213,7 +232,7 @@ def _holds_no_table(path: Path) -> bool:
 
 
 def _find_spec(name: str) -> EnvSpec:
-    """The spec of an id, holding its class: a worker may be unable to import the user's own."""
+    """An id's spec, with its entry point imported, since a worker may be unable to import it."""
     module, _, name = name.rpartition(":")
     if module:
         __import__(module)  # Gymnasium's way to name the module that registers an env.
@@ -233,8 +252,8 @@ def _find_spec(name: str) -> EnvSpec:
     return spec
 
 
-def _make(spec: EnvSpec, parameters: dict[str, Any], discount: float | None) -> Any:
-    """The model of an id with a table. Otherwise the id, or its spec if that has parameters."""
+def _make_from_spec(spec: EnvSpec, parameters: dict[str, Any], discount: float | None) -> Any:
+    """The model of an id with a transition table; otherwise the id, or a spec with parameters."""
     assert callable(spec.entry_point)
     options = options_of(spec.entry_point) | {"max_episode_steps": 1, "mask": True}
     if is_minigrid := spec.id.startswith(minigrid.PREFIX):
@@ -248,14 +267,14 @@ def _make(spec: EnvSpec, parameters: dict[str, Any], discount: float | None) -> 
     try:
         env = gym.make(spec, **keywords)
     except Exception as error:
-        given = f" with {shown(keywords)}" if keywords else ""
+        given = f" with {format_settings(keywords)}" if keywords else ""
         raise ValueError(f"Gymnasium cannot make {spec.id}{given}: {error!r}") from error
     with env:
         try:
-            at = TABLE_DISCOUNT if discount is None else discount
+            model_discount = TABLE_DISCOUNT if discount is None else discount
             if is_minigrid:
-                return _explored(env, at, seeds)
-            return from_gymnasium(env, discount=at, mask=parameters.get("mask", True))
+                return _explore_minigrid(env, model_discount, seeds)
+            return from_gymnasium(env, discount=model_discount, mask=parameters.get("mask", True))
         except ModelError as error:
             if "mask" in parameters or seeds is not None:
                 raise
@@ -267,10 +286,65 @@ def _make(spec: EnvSpec, parameters: dict[str, Any], discount: float | None) -> 
             return env.spec if keywords else spec.id
 
 
-def _explored(env: gym.Env[Any, Any], discount: float, seeds: Any) -> MDP:
-    """The model of the layouts that the first `seeds` seeds give."""
+def _explore_minigrid(env: gym.Env[Any, Any], discount: float, seeds: Any) -> MDP:
+    """The MiniGrid model of the layouts that the first `seeds` seeds generate."""
     if seeds is not None:
         return from_simulator(env, discount=discount, seeds=range(check_count("seeds", seeds)))
     return from_simulator(
-        env, discount=discount, seeds=range(minigrid.SEEDS), max_states=_STATES_UNASKED
+        env, discount=discount, seeds=range(minigrid.SEEDS), max_states=_DEFAULT_MAX_STATES
     )
+
+
+def is_game(problem: Any) -> bool:
+    """Whether `problem` is a game, a built-in one's name, or a saved one."""
+    if not isinstance(problem, str | os.PathLike):
+        return isinstance(problem, Game)
+    saved = Path(problem).suffix.lower() == ".npz"
+    return problem in GAMES or (saved and read_archive(problem).kind == GAME)
+
+
+def read_game(given: Any, discount: Any, parameters: Mapping[str, Any]) -> tuple[str, Game]:
+    """The game's title, and the game. `parameters` are those of a built-in game."""
+    if not is_game(given):
+        what = repr(str(given)) if isinstance(given, str | os.PathLike) else type(given).__name__
+        raise ValueError(
+            f"{what} is not a two-player game.{did_you_mean(what, GAMES)} Give a Game, a saved "
+            f"one, or one of {', '.join(GAMES)}. For one player, use compare."
+        )
+    if isinstance(given, str) and given in GAMES:
+        check_names(
+            parameters, [*options_of(GAMES[given]), *SEAT_PARAMETERS], owner=given, kind="parameter"
+        )
+        title, game = given, GAMES[given](**parameters)
+    else:
+        game = given if isinstance(given, Game) else load(given)
+        title = title_by_size(game.n_states, "game") if game is given else Path(given).name
+        check_names(parameters, SEAT_PARAMETERS, owner=title, kind="parameter")
+    return title, game if discount is None else game.replace(discount=discount)
+
+
+def with_opponent(given: Any, discount: Any, parameters: Mapping[str, Any]) -> tuple[str, MDP]:
+    """A title, and one player's MDP against the opponent that the parameters name."""
+    remaining = dict(parameters)
+    opponent, player = remaining.pop("opponent", None), remaining.pop("player", 0)
+    if not (isinstance(opponent, str) and opponent in ("random", "solve")):
+        raise ValueError(
+            "A game has two players. Give it the parameter opponent=random or opponent=solve, and "
+            "player=1 to move second. In Python, game.against takes any opponent."
+        )
+    title, game = read_game(given, discount, remaining)
+    return title, game.against(solve(game) if opponent == "solve" else opponent, player=player)
+
+
+class GameProblem(NamedProblem):
+    """A game whose two sides are both played. `model` only gives its states and actions."""
+
+    def __init__(
+        self, given: Any, discount: float | None = None, parameters: Mapping[str, Any] | None = None
+    ) -> None:
+        parameters = dict(parameters or {})
+        if seat_keys := [key for key in SEAT_PARAMETERS if key in parameters]:
+            raise ValueError(f"Both sides are played here, so the game takes no {seat_keys[0]}.")
+        title, self.game = read_game(given, discount, parameters)
+        super().__init__(self.game.model, title, parameters, self.game.discount, None)
+        self.given = self.game

@@ -1,17 +1,17 @@
-"""Values as people type them on the command line."""
+"""Parsing numbers, lists and KEY=VALUE assignments as they are typed on the command line."""
 
 import ast
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-WORDS = {"true": True, "false": False, "none": None}
+_KEYWORDS = {"true": True, "false": False, "none": None}
 
 
 def parse_value(text: str) -> Any:
     """A Python literal such as 0.1, 1e-3, 50_000 or [64, 64]; true, false or none; else text."""
     text = text.strip()
-    if text.lower() in WORDS:
-        return WORDS[text.lower()]
+    if text.lower() in _KEYWORDS:
+        return _KEYWORDS[text.lower()]
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
@@ -27,7 +27,7 @@ def parse_values(text: str) -> list[Any]:
 
 
 def parse_weights(text: str) -> dict[str, Any]:
-    """Names with weights, as in qaly:1,cost:-1e-5. A name alone has 1, and after a minus -1."""
+    """Names with weights, as in qaly:1,cost:-1e-5. A bare name has weight 1, and -name -1."""
     weights = {}
     for item in filter(None, map(str.strip, text.strip("{}").split(","))):
         name, colon, weight = item.rpartition(":")
@@ -54,8 +54,3 @@ def parse_assignments(texts: Iterable[str], option: str) -> dict[str, Any]:
             raise ValueError(f"{option} gives {key} twice.")
         values[key] = parse_value(value)
     return values
-
-
-def shown(settings: Mapping[str, Any]) -> str:
-    """Settings as key=value, for a message or a table."""
-    return ", ".join(f"{key}={value}" for key, value in settings.items())

@@ -1,23 +1,16 @@
-"""`bellmark tournament`, and what `evaluate` and `train` say of a policy for a game."""
+"""`bellmark tournament`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from bellmark.cli import options
-from bellmark.cli.console import Output
-from bellmark.cli.optima import optimum_of
-from bellmark.cli.solving import PICTURES
-from bellmark.games.entrants import opened
-from bellmark.games.picture import table_size
-from bellmark.games.problem import GameProblem
-from bellmark.games.tournaments import round_robin
-from bellmark.results.mistakes import costliest
-from bellmark.typed import parse_assignments
+from bellmark.cli.console import FIGURE_SUFFIXES, Output, save_figure
+from bellmark.games.tournaments import round_robin, table_figure_size
+from bellmark.inputs.literals import parse_assignments
+from bellmark.inputs.problems import GameProblem
 from mdp import FileError
-from mdp.builders.games import move_probabilities
-from mdp.io.archive import atomic_write
 from mdp.io.frames import TABLE_SUFFIXES
 
 
@@ -42,7 +35,7 @@ def tournament(
 ) -> Output:
     """Play every pair of policies for a two-player game, exactly, and rank them."""
     named = [_named(each) for each in entrants]
-    for path, suffixes in ((out, TABLE_SUFFIXES), (picture, PICTURES)):
+    for path, suffixes in ((out, TABLE_SUFFIXES), (picture, FIGURE_SUFFIXES)):
         if path is not None:
             options.check_output(path, game)
             if path.suffix.lower() not in suffixes:
@@ -57,10 +50,9 @@ def tournament(
     if picture is not None:
         from matplotlib.figure import Figure
 
-        figure = Figure(table_size(len(named)), layout="constrained")
+        figure = Figure(table_figure_size(len(named)), layout="constrained")
         result.plot(ax=figure.subplots())
-        with atomic_write(picture) as file:
-            figure.savefig(file, format=picture.suffix[1:].lower(), dpi=200, bbox_inches="tight")
+        save_figure(figure, picture)
     if not as_json:
         return Output(str(result))
     tables = {"ranking": result.ranking.reset_index(), "pairings": result.pairings}
@@ -71,23 +63,3 @@ def tournament(
 def _named(text: str) -> tuple[str | None, str]:
     name, equals, entrant = text.partition("=")
     return (name, entrant) if name and equals and not Path(text).exists() else (None, text)
-
-
-def exploited(policy: Any, problem: GameProblem, as_json: bool) -> Output:
-    """What a policy, a file or a name loses to its best reply, and where."""
-    game, best = problem.game, optimum_of(problem.game, None)
-    table = move_probabilities(opened(policy, game, lambda: best), game)
-    regret = best.regret(table)
-    if as_json:
-        figures = {"regret": regret.total, "by_seat": regret.by_seat, "optimum": best.start_value}
-        states = {"states": list(game.state_labels), "blame": regret.blame}
-        return Output({"problem": problem.name} | figures | states)
-    first, second = regret.by_seat
-    lines = [
-        f"{problem.name}: worth {best.start_value:.6g} to player 0, with best play by both",
-        f"Regret {regret.total:.6g} against its best reply: {first:.6g} as player 0, and "
-        f"{second:.6g} as player 1",
-    ]
-    if regret.total > 0:
-        lines += ["", str(costliest(best, table, regret.blame))]
-    return Output("\n".join(lines))

@@ -1,4 +1,4 @@
-"""`compare` and `sweep`: methods scored on one objective, with honest statistics."""
+"""`compare` and `sweep`: run several methods on one problem, and score them on one objective."""
 
 import functools
 import os
@@ -8,29 +8,31 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from bellmark.problems import NamedProblem, open_problem, with_parameters
+from bellmark.formatting import format_settings
+from bellmark.inputs.methods import read_methods
+from bellmark.inputs.problems import NamedProblem, open_problem, with_parameters
 from bellmark.report.pages import comparison_page, sweep_page
-from bellmark.results.comparison import Comparison, Sweep, comparison_of, sweep_of
-from bellmark.rows import read_methods
-from bellmark.running.identities import Identity, readable, without_addresses
-from bellmark.running.plans import Plan, complete
-from bellmark.running.store import (
-    ELSEWHERE,
+from bellmark.results.comparison import Comparison, Sweep, build_comparison, build_sweep
+from bellmark.results.table import experiment_notes
+from bellmark.running.experiment import Experiment, run_experiments
+from bellmark.running.fingerprints import Identity, to_readable, without_addresses
+from bellmark.running.folder import (
+    REPORT,
     SETTINGS,
+    USE_ANOTHER_FOLDER,
     file_name,
-    locked,
+    lock_folder,
     read_settings,
     write_settings,
 )
-from bellmark.typed import shown
 from mdp import FileError
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import check_names, explains_keywords
-from mdp.io.archive import atomic_write
+from mdp._utils.processes import count_cores
+from mdp.io.files import atomic_write
 from mdp.io.frames import write_table
 from mdp.models.labels import to_python
 
-REPORT = "report.html"
 MAX_VALUES = 1_000
 
 
@@ -75,8 +77,8 @@ def compare(
         scheduler: The address of a Dask scheduler to run on.
     """
     jobs, folder = _read_jobs(jobs, scheduler), _read_folder(out)
-    with _claimed(folder, "comparison") as claim:
-        plan = Plan(
+    with _folder_lock(folder, "comparison") as lock:
+        experiment = Experiment(
             open_problem(problem, discount=discount, parameters=parameters),
             methods,
             settings=settings or {},
@@ -85,12 +87,12 @@ def compare(
             episodes=episodes,
         )
         if folder is not None:
-            claim()
-            plan.use(folder)
-        complete([plan], jobs=jobs, scheduler=scheduler, progress=progress)
-        comparison = comparison_of(plan, folder and folder / REPORT)
+            lock()
+            experiment.open_folder(folder)
+        run_experiments([experiment], jobs=jobs, scheduler=scheduler, progress=progress)
+        comparison = _summarize(experiment, folder and folder / REPORT)
         if folder is not None:
-            _write_results(folder, comparison, comparison_page, plan)
+            _write_results(folder, comparison, comparison_page, experiment)
     return comparison
 
 
@@ -120,81 +122,93 @@ def sweep(
         out: Each value's runs go in a folder of their own inside this one.
     """
     jobs, folder, rows = _read_jobs(jobs, scheduler), _read_folder(out), read_methods(methods)
-    points, settings, parameters = _read_values(over, values), settings or {}, parameters or {}
+    by_text, settings, parameters = _read_values(over, values), settings or {}, parameters or {}
     row, _, key = over.rpartition(".")
     check_names([row] if row else [], rows, owner="The comparison", kind="method")
     fixed = settings.get(row, {}) if row else {"steps": steps, "discount": discount, **parameters}
     if fixed.get(key) is not None:
         raise ValueError(f"{over} is both swept and set to {fixed[key]!r}. Keep one of the two.")
 
-    def opened(**change: Any) -> NamedProblem:
+    def open_with(**change: Any) -> NamedProblem:
         return open_problem(problem, discount=discount, parameters={**parameters, **change})
 
-    with _claimed(folder, "sweep") as claim:
-        # Plans that share their problem also share the runs that the setting does not affect.
-        shared = opened() if row or over == "steps" else None
-        plans = [
-            Plan(
-                shared or opened(**{key: value}),
+    with _folder_lock(folder, "sweep") as lock:
+        # Experiments on the same problem object share the runs that the setting does not affect.
+        shared = open_with() if row or over == "steps" else None
+        experiments = [
+            Experiment(
+                shared or open_with(**{key: value}),
                 rows,
                 settings={**settings, row: {**fixed, key: value}} if row else settings,
                 steps=value if over == "steps" else steps,
                 seeds=seeds,
                 episodes=episodes,
             )
-            for value in points.values()
+            for value in by_text.values()
         ]
-        name = plans[0].scorer.problem.title
+        name = experiments[0].scorer.problem.title
         if folder is not None:
-            claim()
-            _use_sweep_folder(folder, name, parameters, over, dict(zip(points, plans, strict=True)))
-        complete(plans, jobs=jobs, scheduler=scheduler, progress=progress)
+            lock()
+            _open_sweep_folder(
+                folder, name, parameters, over, dict(zip(by_text, experiments, strict=True))
+            )
+        run_experiments(experiments, jobs=jobs, scheduler=scheduler, progress=progress)
         title = f"{with_parameters(name, parameters)}, by {over}"
-        result = sweep_of(title, over, points, plans, folder and folder / REPORT)
+        parts = tuple(_summarize(experiment, None) for experiment in experiments)
+        result = build_sweep(title, over, by_text, parts, folder and folder / REPORT)
         if folder is not None:
-            _write_results(folder, result, sweep_page, plans)
+            _write_results(folder, result, sweep_page, experiments)
     return result
 
 
-@contextmanager
-def _claimed(folder: Path | None, kind: str) -> Iterator[Callable[[], None]]:
-    """Give a function that locks the folder for the rest of the block.
+def _summarize(experiment: Experiment, report: Path | None) -> Comparison:
+    return build_comparison(experiment.records, experiment_notes(experiment), report)
 
-    One that holds results is locked at once. A new one waits for the arguments' checks.
+
+@contextmanager
+def _folder_lock(folder: Path | None, kind: str) -> Iterator[Callable[[], None]]:
+    """Yield a function that locks the folder for the rest of the block.
+
+    A folder that holds results is locked at once. A new one is created and locked only after the
+    arguments have been checked.
     """
     with ExitStack() as stack:
 
         @functools.cache
-        def claim() -> None:
+        def lock() -> None:
             if folder is not None:
-                stack.enter_context(locked(folder, kind))
+                stack.enter_context(lock_folder(folder, kind))
 
         if folder is not None and (folder / SETTINGS).exists():
-            claim()
-        yield claim
+            lock()
+        yield lock
 
 
-def _use_sweep_folder(
-    folder: Path, name: str, parameters: Mapping[str, Any], over: str, plans: Mapping[str, Plan]
+def _open_sweep_folder(
+    folder: Path,
+    name: str,
+    parameters: Mapping[str, Any],
+    over: str,
+    experiments: Mapping[str, Experiment],
 ) -> None:
-    fixed = shown({key: readable(value) for key, value in sorted(parameters.items())})
+    fixed = format_settings({key: to_readable(value) for key, value in sorted(parameters.items())})
     wanted = {"title": f"{name}, by {over}", "parameters": fixed}
     saved = wanted | read_settings(folder, "sweep")
     if any(saved[key] != value for key, value in wanted.items()):
         given = f", with {saved['parameters'] or 'no parameters'}"
-        raise FileError(f"{folder} holds another sweep: {saved['title']}{given}. {ELSEWHERE}")
-    for text, plan in plans.items():
-        plan.use(folder / file_name(f"{over}={text}"))
-    write_settings(folder, "sweep", wanted | {"values": list(plans)})
+        raise FileError(
+            f"{folder} holds another sweep: {saved['title']}{given}. {USE_ANOTHER_FOLDER}"
+        )
+    for text, experiment in experiments.items():
+        experiment.open_folder(folder / file_name(f"{over}={text}"))
+    write_settings(folder, "sweep", wanted | {"values": list(experiments)})
 
 
 def _read_jobs(jobs: int | None, scheduler: str | None) -> int | None:
     if scheduler is not None and (jobs is not None or not isinstance(scheduler, str)):
         raise ValueError("Give either jobs, or the address of a scheduler as text.")
     if jobs == -1:
-        from joblib import cpu_count
-
-        return cpu_count()
+        return count_cores()
     return None if jobs is None else check_count("jobs", jobs)
 
 
@@ -203,26 +217,29 @@ def _read_folder(out: str | os.PathLike[str] | None) -> Path | None:
 
 
 def _read_values(over: str, values: Iterable[Any]) -> dict[str, Any]:
-    """The values by how they print. Those that differ and yet print alike are numbered."""
+    """The swept values, keyed by their text. Distinct values that print alike are numbered."""
     if not isinstance(over, str) or isinstance(values, str) or not isinstance(values, Iterable):
         raise ValueError("A sweep is over one setting's name, and takes a list of its values.")
-    listed = [to_python(value) for value in islice(values, MAX_VALUES + 1)]
-    points: dict[str, Any] = {}
-    alike: dict[str, set[Any]] = {}
-    for value in listed:
+    given = [to_python(value) for value in islice(values, MAX_VALUES + 1)]
+    by_text: dict[str, Any] = {}
+    digests_by_text: dict[str, set[Any]] = {}
+    for value in given:
         text = f"{value:.12g}" if isinstance(value, float) else without_addresses(str(value))
-        same = alike.setdefault(text, set())
-        same.add("a number" if type(value) in (int, float) else Identity.of({}, value).digest)
-        points[text if len(same) == 1 else f"{text} ({len(same)})"] = value
-    if not 0 < len(listed) <= MAX_VALUES or len(points) < len(listed):
+        digests = digests_by_text.setdefault(text, set())
+        digests.add("a number" if type(value) in (int, float) else Identity.of({}, value).digest)
+        by_text[text if len(digests) == 1 else f"{text} ({len(digests)})"] = value
+    if not 0 < len(given) <= MAX_VALUES or len(by_text) < len(given):
         raise ValueError(f"A sweep over {over} needs from 1 to {MAX_VALUES:,} distinct values.")
-    return points
+    return by_text
 
 
 def _write_results(
-    folder: Path, results: Comparison | Sweep, page_of: Callable[[Any, Any], str], plans: Any
+    folder: Path,
+    results: Comparison | Sweep,
+    render_page: Callable[[Any, Any], str],
+    experiments: Any,
 ) -> None:
     for name in ("runs", "summary", "curves"):
         write_table(getattr(results, name), folder / f"{name}.csv")
     with atomic_write(folder / REPORT) as file:
-        file.write(page_of(plans, results).encode(errors="backslashreplace"))
+        file.write(render_page(experiments, results).encode(errors="backslashreplace"))

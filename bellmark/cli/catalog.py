@@ -10,9 +10,9 @@ from typer import Argument, Option
 
 from bellmark.cli import options
 from bellmark.cli.console import Output
-from bellmark.problems import TABLE_DISCOUNT, WORLDS
-from bellmark.rows import settings_of
-from bellmark.typed import shown
+from bellmark.formatting import format_settings
+from bellmark.inputs.methods import default_settings
+from bellmark.inputs.problems import TABLE_DISCOUNT, WORLDS
 from mdp._utils.checks import did_you_mean
 from mdp._utils.keywords import options_of
 from mdp.training.registry import METHODS
@@ -52,7 +52,7 @@ def describe(
         return Output({"worlds": worlds, "gymnasium": GYMNASIUM, "methods": methods})
     lines = ["Worlds; set a parameter with --param KEY=VALUE"]
     for name, world in WORLDS.items():
-        lines += [_entry(name, _first_line(world)), _entry("", shown(options_of(world)))]
+        lines += [_entry(name, _first_line(world)), _entry("", format_settings(options_of(world)))]
     lines += [
         "",
         "Gymnasium ids",
@@ -70,7 +70,7 @@ def _one(name: str, as_json: bool) -> Output:
         defaults = options_of(subject)
     elif name in METHODS:
         subject, kind, flag = METHODS[name].load(), "settings", "--set"
-        defaults = settings_of(METHODS[name])
+        defaults = default_settings(METHODS[name])
     else:
         hint = did_you_mean(name, [*WORLDS, *METHODS])
         raise ValueError(f"There is no built-in world or method {name!r}.{hint}")

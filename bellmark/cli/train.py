@@ -10,14 +10,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from bellmark.cli import options
-from bellmark.cli.console import Output, say
-from bellmark.cli.evaluating import scored
-from bellmark.games.problem import GameProblem
-from bellmark.problems import NamedProblem
-from bellmark.rows import Row, prepare
-from bellmark.running.diagnosis import LOOK_BACK, aids_of, likely_causes
+from bellmark.cli.console import Output, notify
+from bellmark.cli.evaluate import score_policy
+from bellmark.inputs.literals import parse_assignments
+from bellmark.inputs.methods import MethodSpec, prepare_method
+from bellmark.inputs.problems import GameProblem, NamedProblem
+from bellmark.running.diagnosis import EARLIER_FRACTION, additions_of, likely_causes
 from bellmark.running.scorer import CURVE_EPISODES, Scorer
-from bellmark.typed import parse_assignments
 from mdp import Agent, Callback, ConvergenceError, Evaluation, FileError, Policy, as_policy
 from mdp.errors import printable
 from mdp.io.archive import read_archive
@@ -46,39 +45,47 @@ def train(
     """Train one agent, save it and score it. Ctrl-C saves it too."""
     options.check_output(out, problem)
     _check_replaceable(out)
-    opened = options.opened(problem, discount, parameters)
+    opened = options.read_problem(problem, discount, parameters)
     if steps == 0 or save_every == 0:
         raise ValueError("--steps and --save-every must be at least 1.")
     if isinstance(opened, GameProblem) and method_named(method).needs != "game":
         raise ValueError(
             f"{method} plays one side of a game: add -p opponent=random, or use self_play."
         )
-    learner = prepare(method, method, opened, parse_assignments(settings or (), "--set"), steps)
+    learner = prepare_method(
+        method, method, opened, parse_assignments(settings or (), "--set"), steps
+    )
     if learner.steps is None:
         raise ValueError(f"{method} does not learn. Use `bellmark solve` or `bellmark evaluate`.")
     agent, total = learner.build(opened, seed), learner.steps
     if resume:
-        agent = _resumed(agent, learner, opened, out)
+        agent = _load_checkpoint(agent, learner, opened, out)
         if steps is None and isinstance(agent.total, EpisodeTotal):
             raise ValueError(f"{out} had a budget in episodes. Say how far to go, with --steps.")
         total = steps or agent.total or total
     earlier: list[Policy] = []  # To tell whether it is still improving at the end.
-    keep = Callback(lambda _: earlier.append(agent.snapshot()), every=math.ceil(LOOK_BACK * total))
-    watchers = [keep] if opened.model else []
-    _learn(agent, total, out, save_every or total, watchers, replacing=out.exists() and not resume)
-    output = scored(as_policy(agent.snapshot(), opened.given), opened, as_json, seed=seed)
-    aids, causes = aids_of(agent), _causes(agent, opened, earlier, seed)
+    snapshot = Callback(
+        lambda _: earlier.append(agent.snapshot()), every=math.ceil(EARLIER_FRACTION * total)
+    )
+    callbacks = [snapshot] if opened.model else []
+    _train_and_save(
+        agent, total, out, save_every or total, callbacks, replacing=out.exists() and not resume
+    )
+    output = score_policy(as_policy(agent.snapshot(), opened.given), opened, as_json, seed=seed)
+    additions, causes = additions_of(agent), _causes(agent, opened, earlier, seed)
     if isinstance(output.content, str):
         lines = ["", "Likely causes:", *(f"- {printable(x)}" for x in causes)] if causes else []
         lines += (
-            ["", f"Aids that were on: {', '.join(aids) or 'none'}"] if aids is not None else [""]
+            ["", f"Additions to the algorithm: {', '.join(additions) or 'none'}"]
+            if additions is not None
+            else [""]
         )
         lines += [f"Saved {method} after {agent.steps:,} steps: {out}"]
         return dataclasses.replace(output, content="\n".join([output.content, *lines]))
     return Output(
         {"method": method, "steps": agent.steps, "seed": seed, "out": out}
         | output.content
-        | {"aids": aids, "causes": causes}
+        | {"aids": additions, "causes": causes}
     )
 
 
@@ -90,21 +97,21 @@ def _causes(agent: Agent, problem: NamedProblem, earlier: list[Policy], seed: in
         with suppress(ConvergenceError):
             scorer = Scorer.of(problem, CURVE_EPISODES, {})
 
-    def measure(policy: Policy) -> Evaluation:
-        return scorer.measure(as_policy(policy, problem.given), seed)
+    def evaluate(policy: Policy) -> Evaluation:
+        return scorer.evaluate(as_policy(policy, problem.given), seed)
 
-    before = measure(earlier[0]).mean if earlier else None
+    before = evaluate(earlier[0]).mean if earlier else None
     needed = problem.model or hasattr(agent, "stochastic_policy")
-    score = measure(agent.snapshot()) if needed else None
+    score = evaluate(agent.snapshot()) if needed else None
     return likely_causes(agent, scorer, score, before, seed)
 
 
-def _learn(
-    agent: Agent, total: int, out: Path, every: int, watchers: list[Callback], *, replacing: bool
+def _train_and_save(
+    agent: Agent, total: int, out: Path, every: int, callbacks: list[Callback], *, replacing: bool
 ) -> None:
-    """Train and save. Ctrl-C is how a user keeps an older agent, so that never replaces one."""
+    """Train and save. After Ctrl-C an existing agent is kept, and this one gets another name."""
     if replacing:
-        say(
+        notify(
             f"{out} already holds an agent, which will be replaced at step {min(every, total):,}. "
             "To go on from it instead, press Ctrl-C and add --resume."
         )
@@ -118,15 +125,15 @@ def _learn(
         agent.learn(
             max(0, total - agent.steps),
             total=total,
-            callbacks=[Callback(save, every=every), *watchers],
+            callbacks=[Callback(save, every=every), *callbacks],
         )
     except KeyboardInterrupt:
         if replacing:
-            say(f"{out} is as it was.")
-            others = (out.with_stem(f"{out.stem}-{number}") for number in count(2))
+            notify(f"{out} is as it was.")
+            others = (out.with_stem(f"{out.stem}-{format_number}") for format_number in count(2))
             out = next(path for path in others if not path.exists())
         save(agent)
-        say(f"Stopped at step {agent.steps:,}. Add --resume to go on from {out}.")
+        notify(f"Stopped at step {agent.steps:,}. Add --resume to go on from {out}.")
         raise
     if replacing or agent.steps % every:
         save(agent)
@@ -140,6 +147,6 @@ def _check_replaceable(out: Path) -> None:
         raise FileError(f"{out} exists, and is not a saved agent. Give another name.") from None
 
 
-def _resumed(new: Agent, learner: Row, problem: NamedProblem, path: Path) -> Agent:
-    taught = {} if learner.teacher is None else {"teacher": learner.teacher}
-    return type(new).load(path, problem.given, **learner.settings, **taught)
+def _load_checkpoint(new: Agent, learner: MethodSpec, problem: NamedProblem, path: Path) -> Agent:
+    teacher = {} if learner.teacher is None else {"teacher": learner.teacher}
+    return type(new).load(path, problem.given, **learner.settings, **teacher)

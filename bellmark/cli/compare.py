@@ -1,0 +1,228 @@
+"""`bellmark compare`, and `bellmark run` with its experiment files in TOML."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import bellmark
+from bellmark.cli import options
+from bellmark.cli.console import Output, notify
+from bellmark.inputs.literals import parse_assignments, parse_value, parse_values, split_assignment
+from bellmark.inputs.problems import WORLDS, names_a_file
+from bellmark.results.comparison import Comparison, Sweep
+from mdp import FileError
+from mdp._utils.keywords import check_names
+from mdp.io.text import read_text
+
+MAX_CHARACTERS = 2**20
+# Python's parser needs memory that grows as the square of this.
+MAX_KEY_PARTS = 16
+_TEXT_OR_COMMENT = re.compile(
+    r'"""(?:\\.|[^"\\]|"(?!""))*+"{0,5}|"(?:\\.|[^"\\\n])*+"?'
+    r"|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*",
+    re.DOTALL,
+)
+_LONG_KEY = re.compile(rf"(?:\.[\w \t-]++){{{MAX_KEY_PARTS}}}")
+# Each key's types, and an example of it.
+KEYS: dict[str, tuple[tuple[type, ...], str]] = {
+    "problem": ((str,), '"FrozenLake-v1"'),
+    "methods": ((list, str), '["solve", "dqn"]'),
+    "steps": ((int, float), "50_000"),
+    "seeds": ((int, float, list), "5"),
+    "discount": ((int, float), "0.99"),
+    "episodes": ((int, float), "100"),
+    "out": ((str,), '"results"'),
+    "jobs": ((int,), "2"),
+    "parameters": ((dict,), "{ slip = 0.1 }"),
+    "settings": ((dict,), "{ dqn = { step_size = 1e-3 } }"),
+    "sweep": ((dict,), "{ slip = [0, 0.1, 0.2] }"),
+}
+
+
+Steps = Annotated[int | None, options.count_option("Each learner's budget; by default its own.")]
+Seeds = Annotated[
+    str | None, Option(metavar="K", help="How many seeds (5), or a list such as 10,11,12.")
+]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="A folder for the report and the runs. It resumes.")
+]
+Jobs = Annotated[int | None, Option(metavar="N", help="How many processes; -1 for every core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
+
+
+def compare(
+    problem: options.Problem,
+    methods: Annotated[
+        list[str],
+        Option("--methods", "-m", metavar="A,B,C", help="Names. NAME=METHOD runs one twice."),
+    ],
+    steps: Steps = None,
+    seeds: Seeds = None,
+    discount: options.Discount = None,
+    parameters: options.Parameters = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", "-s", metavar="METHOD.KEY=VALUE", help="A method's setting. Repeatable."),
+    ] = None,
+    sweep: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=A,B,C", help="Vary discount, steps, a parameter or METHOD.KEY."),
+    ] = None,
+    episodes: Annotated[int | None, options.count_option("For each sampled score (100).")] = None,
+    out: Out = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: options.AsJson = False,
+) -> Output:
+    """Score several methods on one objective, over seeds."""
+    experiment = {
+        "problem": problem,
+        "methods": ",".join(methods),
+        "parameters": parse_assignments(parameters or (), "--param"),
+        "settings": _group_by_method(parse_assignments(settings or (), "--set")),
+    }
+    if sweep:
+        if len(sweep) > 1:
+            raise ValueError("A sweep varies one setting: give --sweep once.")
+        over, values = split_assignment(sweep[0], "--sweep")
+        experiment |= {"over": over, "values": parse_values(values)}
+    overrides = {"discount": discount, "episodes": episodes, "out": out, "jobs": jobs}
+    return _run_experiment(
+        experiment, as_json, steps=steps, seeds=seeds, scheduler=scheduler, **overrides
+    )
+
+
+def run(
+    file: Annotated[Path, Argument(metavar="FILE", help="An experiment in TOML.")],
+    steps: Steps = None,
+    seeds: Seeds = None,
+    discount: options.Discount = None,
+    out: Out = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: options.AsJson = False,
+) -> Output:
+    """Run the comparison or the sweep in a file. Options override the file's values."""
+    experiment = read_experiment(file)
+    if scheduler is not None:
+        experiment.pop("jobs", None)
+    overrides = {"discount": discount, "out": out, "jobs": jobs, "scheduler": scheduler}
+    return _run_experiment(experiment, as_json, steps=steps, seeds=seeds, **overrides)
+
+
+def _group_by_method(assignments: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    settings: dict[str, dict[str, Any]] = {}
+    for name, value in assignments.items():
+        method, _, key = name.rpartition(".")
+        if not method:
+            raise ValueError(
+                f"--set needs the method's name too, as in dqn.{key}={value}. "
+                "A parameter of the problem goes with --param."
+            )
+        settings.setdefault(method, {})[key] = value
+    return settings
+
+
+def _run_experiment(experiment: dict[str, Any], as_json: bool, **given: Any) -> Output:
+    given["seeds"] = given["seeds"] and parse_value(given["seeds"])
+    experiment = experiment | {key: value for key, value in given.items() if value is not None}
+    function: Any = bellmark.sweep if "over" in experiment else bellmark.compare
+    try:
+        results = function(**experiment)
+    except KeyboardInterrupt:
+        if "out" in experiment:
+            notify(
+                f"Stopped. {experiment['out']} keeps the finished runs: the same command goes on."
+            )
+        raise
+    text = f"{results}\n\nReport: {results.report}" if results.report else str(results)
+    return Output(_to_json(results) if as_json else text, status=1 if results.failures else 0)
+
+
+def _to_json(results: Comparison | Sweep) -> dict[str, Any]:
+    def objective(comparison: Comparison) -> dict[str, Any]:
+        keys = ["objective", "optimum", "error_bound"]
+        keys += ["full_sight"] * ("regret_full_sight" in comparison.runs)
+        return {key: getattr(comparison, key) for key in keys}
+
+    if isinstance(results, Sweep):
+        head = {"over": results.over, "objectives": [objective(c) for c in results.comparisons]}
+    else:
+        head = objective(results)
+    tables = {name: getattr(results, name).to_dict("records") for name in ("summary", "runs")}
+    return head | tables | {"report": results.report}
+
+
+def read_experiment(path: Path) -> dict[str, Any]:
+    """The arguments of `compare` that a file gives, with `over` and `values` for a sweep.
+
+    Paths are relative to the file's folder. By default, results go beside the file.
+    """
+    text = read_text(path)
+    if len(text) > MAX_CHARACTERS:
+        raise FileError(
+            f"{path} is over the limit of {MAX_CHARACTERS:,} characters for an experiment."
+        )
+    if _LONG_KEY.search(_TEXT_OR_COMMENT.sub("x", text)):
+        raise FileError(f"{path} has a key of over {MAX_KEY_PARTS} parts, joined by dots.")
+    try:
+        experiment = tomllib.loads(text)
+    except ValueError as error:
+        raise FileError(f"{path} is not valid TOML: {error}. {_toml_advice(error, text)}") from None
+    except RecursionError:
+        raise FileError(f"{path} nests its tables or lists too deeply.") from None
+    _check_keys(experiment, path)
+    experiment["problem"] = _resolve_problem(experiment["problem"].strip(), path)
+    experiment["out"] = (
+        path.parent / Path(experiment.get("out", f"{path.stem}-results")).expanduser()
+    )
+    if "sweep" in experiment:
+        experiment["over"], experiment["values"] = _read_sweep(experiment.pop("sweep"), path)
+    return experiment
+
+
+def _toml_advice(error: Exception, text: str) -> str:
+    if "\N{NO-BREAK SPACE}" in text:
+        return "It holds no-break spaces, as text pasted from a web page may: retype them."
+    if "Unescaped" in str(error) or "hex value" in str(error):
+        return "Write a path with / or in single quotes."
+    return 'A line is key = value, with text in "straight quotes" and numbers like 0.5 or 50_000.'
+
+
+def _check_keys(experiment: dict[str, Any], path: Path) -> None:
+    check_names(experiment, KEYS, owner=f"{path}: an experiment", kind="key")
+    for key, (types, example) in KEYS.items():
+        if key in experiment and type(experiment[key]) not in types:
+            raise FileError(
+                f"{path}: {key} cannot be {experiment[key]!r}. Write {key} = {example}."
+            )
+        if key in ("problem", "methods") and key not in experiment:
+            raise FileError(f"{path} needs a line such as {key} = {example}, above any [table].")
+
+
+def _resolve_problem(problem: str, path: Path) -> str | Path:
+    beside = path.parent / Path(problem).expanduser()
+    if problem not in WORLDS and names_a_file(str(beside)):
+        return beside
+    if ":" in problem:
+        raise FileError(
+            f"{path}: {problem!r} names a module to import, which a file may not do. Register the "
+            "env in a script that calls compare, or give the id on the command line."
+        )
+    return problem
+
+
+def _read_sweep(table: dict[str, Any], path: Path) -> tuple[str, list[Any]]:
+    match list(table.items()):
+        case [(key, list(values))]:
+            return key, values
+        case [(method, dict(inner))] if not any(isinstance(each, dict) for each in inner.values()):
+            key, values = _read_sweep(inner, path)
+            return f"{method}.{key}", values
+    raise FileError(
+        f"{path}: [sweep] takes one setting and a list of its values, as in slip = [0, 0.1] or "
+        "dqn.step_size = [1e-3, 1e-2]."
+    )

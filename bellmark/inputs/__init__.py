@@ -1,0 +1,1 @@
+"""Turning what a user names or passes into problems, methods and policies."""

@@ -1,0 +1,170 @@
+"""`load`: opening any file or results folder that Bellmark wrote."""
+
+import dataclasses
+import importlib
+import math
+import os
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import mdp
+from bellmark.inputs.literals import parse_value
+from bellmark.inputs.methods import FACTORY
+from bellmark.inputs.problems import GameProblem, NamedProblem, is_game, open_problem
+from bellmark.inputs.saved_policies import POLICY_KINDS, open_policy, saved_agent_method
+from bellmark.results.comparison import Comparison, Sweep, build_comparison, build_sweep
+from bellmark.running.experiment import Experiment, RunRecords
+from bellmark.running.folder import REPORT, SETTINGS, ResultsFolder, file_name, read_settings
+from bellmark.running.run import Run
+from bellmark.running.scorer import OptimalValue, ProblemSummary
+from mdp import FileError, LinearDynamics
+from mdp.io import kinds
+from mdp.io.files import FilePath
+from mdp.io.loading import file_kind
+from mdp.training.checkpoints import reading
+from mdp.training.registry import DEEP, METHODS
+
+_PATCH_DICTIONARY = "patch_dictionary"
+
+
+def load(path: FilePath, problem: Any = None) -> Any:
+    """Open any file or results folder that Bellmark wrote. torch is imported only for a network.
+
+    The result is an MDP, a POMDP, a Game, a policy, a Controller, an agent, a learned model of the
+    dynamics, a Comparison or a Sweep. A folder gives every run that it holds, and is not changed.
+
+    Args:
+        problem: Anything that `compare` takes, or a game. A checkpoint then gives the agent, ready
+            to continue learning; without it, a deep agent's gives its frozen policy. A policy is
+            matched to the problem's labels, and a comparison's folder is checked against it.
+    """
+    if (folder := Path(path).expanduser()).is_dir():
+        return _load_folder(folder, problem)
+    kind = file_kind(path)
+    if kind == kinds.CHECKPOINT:
+        return _load_agent(path, problem)
+    if problem is not None:
+        if kind not in (None, *POLICY_KINDS):
+            raise FileError(f"{path} holds no policy or agent, so it takes no problem.")
+        return open_policy(path, _open(problem))
+    if kind in (kinds.POLICY, kinds.CONTROLLER):
+        return mdp.load_policy(path)
+    if kind == kinds.LINEAR_DYNAMICS:
+        return LinearDynamics.load(path)
+    if kind == _PATCH_DICTIONARY:
+        return importlib.import_module("deep").PatchDictionary.load(path)
+    if kind in (kinds.NETWORK_POLICY, kinds.MODEL_PLANNER, kinds.MLP_DYNAMICS):
+        return importlib.import_module("deep").load(path)
+    return mdp.load(path)
+
+
+def _open(problem: Any) -> NamedProblem:
+    return GameProblem(problem) if is_game(problem) else open_problem(problem)
+
+
+def _load_agent(path: FilePath, problem: Any) -> Any:
+    method = saved_agent_method(path)
+    if problem is not None:
+        is_name = isinstance(problem, str | os.PathLike)
+        return method.load().load(path, _open(problem).given if is_name else problem)
+    if method.family == DEEP:
+        return importlib.import_module("deep").load(path)
+    raise FileError(
+        f"{path} holds a checkpoint of {method.name}, which needs the problem that it was trained "
+        "on: bellmark.load(path, problem)."
+    )
+
+
+def _load_folder(path: Path, problem: Any) -> Comparison | Sweep:
+    if not (path / SETTINGS).exists():
+        raise FileError(f"{path} has no {SETTINGS}, so it is not the `out` of compare or sweep.")
+    settings = read_settings(path, None)
+    report = path / REPORT if (path / REPORT).exists() else None
+    if settings["kind"] != "sweep":
+        return _load_comparison(path, problem, report)
+    if problem is not None:
+        raise FileError(f"{path} holds a sweep, whose problem may vary, so it takes no problem.")
+    with reading(path / SETTINGS):
+        name, _, over = settings["title"].rpartition(", by ")
+        folders = {text: path / file_name(f"{over}={text}") for text in settings["values"]}
+    # An interrupted sweep has no runs for its later values.
+    started = {text: each for text, each in folders.items() if any(each.glob("runs/*.npz"))}
+    if not started:
+        raise FileError(f"{path} holds no finished runs.")
+    parts = tuple(_load_comparison(each, None, None) for each in started.values())
+    parameters = f" ({settings['parameters']})" if settings.get("parameters") else ""
+    values = {text: parse_value(text) for text in started}
+    return build_sweep(f"{name}{parameters}, by {over}", over, values, parts, report)
+
+
+def _load_comparison(path: Path, problem: Any, report: Path | None) -> Comparison:
+    with reading(path / SETTINGS):
+        folder = ResultsFolder(path)
+        methods = {name: x["facts"]["method"] for name, x in folder.settings["methods"].items()}
+        runs = {
+            (name, seed): folder.read_run(name, seed)
+            for name in methods
+            for seed in folder.seeds(name)
+        }
+        if not runs:
+            raise FileError(f"{path} holds no finished runs.")
+        entry = folder.settings["problem"]
+        if "optimum" in entry:
+            summary = ProblemSummary.from_json(entry)
+        else:
+            summary = _infer_summary(path, entry, list(runs.values()))
+    if problem is not None:
+        summary = _checked_summary(folder, problem, summary)
+    seeded = {
+        name: METHODS[kind].seeded if kind in METHODS else kind == FACTORY
+        for name, kind in methods.items()
+    }
+    seeds = tuple(sorted({seed for _, seed in runs}))
+    return build_comparison(RunRecords(summary, seeded, seeds, runs), (), report)
+
+
+def _checked_summary(folder: ResultsFolder, problem: Any, stored: ProblemSummary) -> ProblemSummary:
+    """The summary of `problem`, which must be that of the folder's runs."""
+    experiment = Experiment(
+        open_problem(problem),
+        ["random"],
+        settings={},
+        steps=None,
+        seeds=1,
+        episodes=stored.episodes,
+    )
+    experiment.check_problem(folder)
+    if stored.optimum and stored.optimum.is_pomdp:  # Its bounds depend on the search's settings.
+        return stored
+    return dataclasses.replace(experiment.scorer.summary, name=stored.name)
+
+
+def _infer_summary(path: Path, entry: dict[str, Any], runs: list[Run]) -> ProblemSummary:
+    """Recover the summary from the runs, for Bellmark 0.1 and 0.2, which stored none."""
+    facts, metrics = entry["facts"], [run.metrics for run in runs]
+    exact = any(each["exact"] for each in metrics)
+    first = metrics[0]
+    quantities = {key: list(names) for key, names in first.items() if isinstance(names, dict)}
+    optimum = _infer_optimum(path, metrics)
+    return ProblemSummary(
+        entry["name"], facts["objective"], facts["episodes"], optimum, exact, None, quantities
+    )
+
+
+def _infer_optimum(path: Path, metrics: list[dict[str, Any]]) -> OptimalValue | None:
+    """Value plus regret. Its error bound was not stored, except in the runs.csv of a POMDP."""
+    import pandas as pd
+
+    if not (scored := [each for each in metrics if not math.isnan(each["regret"])]):
+        return None
+    best = min(scored, key=lambda each: each["regret"])
+    value = best["value"] + best["regret"]
+    table = pd.read_csv(path / "runs.csv") if (path / "runs.csv").exists() else pd.DataFrame()
+    if "regret_full_sight" in table:
+        row = table.loc[table["value"].idxmax()]
+        gap, full_sight = row.regret_at_most + row.value - value, row.regret_full_sight + row.value
+        solution = SimpleNamespace(start_value=value, error_bound=gap, full_sight=full_sight)
+        return OptimalValue.of_pomdp(solution)
+    tolerance = max((each["regret"] for each in metrics if each["optimal"]), default=0.0)
+    return OptimalValue(value, tolerance=max(tolerance, 1e-12 * abs(value)))

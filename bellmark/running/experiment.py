@@ -1,0 +1,275 @@
+"""An experiment: the methods and seeds of one comparison, and executing the runs that it lacks."""
+
+import dataclasses
+import logging
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bellmark.inputs.methods import MethodSpec, add_baselines, prepare_method, read_methods
+from bellmark.inputs.problems import NamedProblem
+from bellmark.running import executors
+from bellmark.running.executors import RunFailure
+from bellmark.running.fingerprints import Identity, is_literal, method_identity, problem_identity
+from bellmark.running.folder import ResultsFolder
+from bellmark.running.run import Job, Run, execute_job
+from bellmark.running.scorer import ProblemSummary, Scorer
+from mdp import PolicyError, TabularPolicy
+from mdp._utils.checks import check_count
+from mdp._utils.keywords import check_names
+from mdp._utils.processes import count_cores
+from mdp._utils.progress import Progress
+from mdp.errors import printable
+from mdp.training.registry import DEEP, method_named
+
+MAX_SEEDS = 10_000
+
+log = logging.getLogger("bellmark")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunRecords:
+    """The runs of a comparison, from an Experiment or a results folder. Tables are made from this.
+
+    Attributes:
+        seeded: For each method in order, whether its policy depends on the seed.
+        runs: By method and seed. An interrupted comparison lacks some.
+    """
+
+    problem: ProblemSummary
+    seeded: dict[str, bool]
+    seeds: tuple[int, ...]
+    runs: Mapping[tuple[str, int], Run | RunFailure]
+
+    def finished(self, name: str) -> dict[int, Run]:
+        """A method's successful runs, by seed."""
+        runs = {seed: self.runs.get((name, seed)) for seed in self.seeds}
+        return {seed: run for seed, run in runs.items() if isinstance(run, Run)}
+
+
+class Experiment:
+    """The methods and seeds of one comparison, and the runs that it has so far.
+
+    The constructor checks every argument, and neither trains nor writes anything.
+    """
+
+    def __init__(
+        self,
+        problem: NamedProblem,
+        methods: Any,
+        *,
+        settings: Mapping[str, Mapping[str, Any]],
+        steps: int | None,
+        seeds: int | Iterable[int],
+        episodes: int,
+    ) -> None:
+        steps = None if steps is None else check_count("steps", steps)
+        episodes = check_count("episodes", episodes)
+        self.seeds = _read_seeds(seeds)
+        rows = add_baselines(read_methods(methods), problem)
+        _check_settings(settings, rows)
+        for kind in rows.values():
+            if isinstance(kind, str):
+                method_named(kind)
+        self.methods = [
+            prepare_method(name, given, problem, settings.get(name, {}), steps)
+            for name, given in rows.items()
+        ]
+        solve_settings = next((row.settings for row in self.methods if row.kind == "solve"), {})
+        self.scorer = Scorer.of(problem, episodes, solve_settings)
+        self.runs: dict[tuple[str, int], Run | RunFailure] = {}
+        self.folder: ResultsFolder | None = None
+
+    def open_folder(self, path: Path) -> None:
+        """Store the runs in a folder. One that holds another experiment is refused."""
+        folder = ResultsFolder(path)
+        self.check_problem(folder)
+        for method in self.methods:
+            verify = partial(self._runs_match, folder, method)
+            folder.check_method(method.name, method_identity(method), verify)
+        self.folder = folder
+
+    def check_problem(self, folder: ResultsFolder) -> None:
+        """Refuse a folder whose runs are of another problem."""
+        folder.check_problem(self._problem_identity(), partial(self._scores_match, folder))
+
+    def write_settings(self) -> None:
+        """Record the experiment in its folder, if it has one."""
+        if self.folder is not None:
+            methods = {method.name: method_identity(method) for method in self.methods}
+            description = self.scorer.summary.to_json()
+            self.folder.write_settings(self._problem_identity(), methods, description)
+
+    def add_run(self, name: str, seed: int, run: Run | RunFailure) -> None:
+        """Record a run's result, and store it if it succeeded."""
+        if isinstance(run, Run):
+            if self.folder is not None:
+                self.folder.save_run(name, seed, run)
+            run = dataclasses.replace(run, policy_files={})
+        self.runs[name, seed] = run
+
+    @property
+    def records(self) -> RunRecords:
+        """The runs so far, with what the tables need to know of them."""
+        seeded = {method.name: method.seeded for method in self.methods}
+        return RunRecords(self.scorer.summary, seeded, self.seeds, self.runs)
+
+    def _problem_identity(self) -> Identity:
+        facts = {"objective": self.scorer.objective, "episodes": self.scorer.episodes}
+        return problem_identity(self.scorer.problem.given, facts)
+
+    def _scores_match(self, folder: ResultsFolder) -> bool:
+        """Whether the stored scores are this problem's: the optimum, random's and every table's."""
+        scorer, model, matches = self.scorer, self.scorer.problem.model, []
+        for name, entry in folder.settings["methods"].items():
+            seed = folder.seeds(name)[0]
+            run = folder.read_run(name, seed)
+            value, table = run.metrics["value"], run.arrays.get("table")
+            # Each version's optimum is known only to within its error bound.
+            slack = scorer.tolerance + 2 * np.nan_to_num(scorer.error_bound)
+            matches.append(_agree(scorer.regret(value), run.metrics["regret"], slack))
+            if entry["facts"]["method"] == "random":
+                random = prepare_method(name, "random", scorer.problem, {}, None)
+                matches.append(self._reproduces(random, seed, run))
+            elif table is not None and run.metrics["exact"]:
+                try:
+                    score = scorer.evaluate(TabularPolicy(table, model=model), seed)
+                except PolicyError:
+                    return False
+                matches.append(_agree(score.mean, value))
+        return all(matches)
+
+    def _runs_match(self, folder: ResultsFolder, method: MethodSpec) -> bool:
+        """Whether the runs stored under a method's name, with the same facts, are its own."""
+        if method.registered and all(map(is_literal, method.settings.values())):
+            return True  # Its facts describe it completely.
+        seeds = folder.seeds(method.name)
+        log.info(printable(f"Running {method.name} again, to check the stored runs against it."))
+        for seed in seeds:
+            run = folder.read_run(method.name, seed)
+            if not self._reproduces(method, seed, run):
+                return False
+            if len(run.arrays["curve"]) > 1:  # One whole learning curve is evidence enough.
+                break
+        return True
+
+    def _reproduces(self, method: MethodSpec, seed: int, stored: Run) -> bool:
+        """Whether a new run has the stored one's value at every point of its curve."""
+        [run] = execute_job(self.scorer, Job(method, (seed,), saves_policy=False))
+        new, old = ([*each.arrays["curve"][:, 2], each.metrics["value"]] for each in (run, stored))
+        return len(new) == len(old) and _agree(new, old)
+
+
+def _agree(new: Any, stored: Any, slack: float = 0.0) -> bool:
+    """Whether scores are equal but for the error of a linear solve, and `slack`."""
+    return bool(np.allclose(new, stored, rtol=1e-7, atol=slack, equal_nan=True))
+
+
+def _read_seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
+    is_count = isinstance(seeds, str) or not isinstance(seeds, Iterable)
+    given: Any = range(check_count("seeds", seeds)) if is_count else seeds
+    if not 0 < len(given) <= MAX_SEEDS:
+        raise ValueError(f"A comparison takes from 1 to {MAX_SEEDS:,} seeds, not {len(given):,}.")
+    listed = tuple(check_count("each seed", seed, least=0) for seed in given)
+    if len(set(listed)) < len(listed):
+        raise ValueError(f"A repeated seed would count as new evidence: {list(listed)}.")
+    return listed
+
+
+def _check_settings(settings: Mapping[str, Any], rows: dict[str, Any]) -> None:
+    if not isinstance(settings, Mapping) or not all(
+        isinstance(each, Mapping) for each in settings.values()
+    ):
+        raise ValueError('settings go by method, as in {"dqn": {"step_size": 0.001}}.')
+    check_names(settings, rows, owner="The comparison", kind="method")
+
+
+def run_experiments(
+    experiments: Sequence[Experiment],
+    *,
+    jobs: int | None,
+    scheduler: str | None,
+    progress: bool | None,
+) -> None:
+    """Execute every run that the experiments lack, recording each as it finishes."""
+    work = _distinct_jobs(experiments)
+    for experiment in experiments:
+        experiment.write_settings()
+    jobs = _default_jobs([job for job, _ in work]) if jobs is None else jobs
+    if jobs > 1:
+        # Start the long runs first. joblib also restarts a worker that imports torch late.
+        work.sort(key=lambda each: each[0].method.family != DEEP)
+    tasks = [(execute_job, needed_by[0].scorer, job) for job, needed_by in work]
+    if scheduler is not None and tasks:
+        results = executors.run_on_cluster(tasks, scheduler)
+    elif jobs > 1 and len(tasks) > 1:
+        results = executors.run_on_cores(tasks, min(jobs, len(tasks)))
+    else:
+        results = executors.run_serially(tasks)
+    if progress is None and sys.stderr.isatty() and any(job.method.steps for job, _ in work):
+        progress = True  # The first run may be long, so the bar does not wait for it.
+    try:
+        with Progress("compare", total=len(tasks), unit="job", show=progress) as bar:
+            bar.update(0)
+            for index, result in results:
+                job, needed_by = work[index]
+                _record_result(needed_by, job, result)
+                bar.update(1, job.method.name)
+    finally:
+        for experiment in experiments:
+            experiment.write_settings()
+
+
+def _distinct_jobs(experiments: Sequence[Experiment]) -> list[tuple[Job, list[Experiment]]]:
+    """Each job, with the experiments that need it. A sweep shares runs that it does not vary."""
+    work: dict[Any, tuple[Job, list[Experiment]]] = {}
+    for experiment in experiments:
+        for job in _missing_jobs(experiment):
+            row = job.method.name, job.method.steps, _digest(job.method.settings)
+            work.setdefault((id(experiment.scorer.problem), row, job.seeds), (job, []))[1].append(
+                experiment
+            )
+    return list(work.values())
+
+
+def _digest(settings: dict[str, Any]) -> str:
+    return Identity.of({}, settings).digest
+
+
+def _missing_jobs(experiment: Experiment) -> list[Job]:
+    """Load the folder's finished runs, and return the jobs that remain."""
+    jobs = []
+    for method in experiment.methods:
+        for seed in experiment.seeds:
+            if experiment.folder and (run := experiment.folder.find_run(method.name, seed)):
+                experiment.runs[method.name, seed] = run
+        missing = tuple(
+            seed for seed in experiment.seeds if (method.name, seed) not in experiment.runs
+        )
+        groups = [(seed,) for seed in missing] if method.seeded else [missing]
+        jobs += [Job(method, seeds, experiment.folder is not None) for seeds in groups if seeds]
+    if experiment.folder and jobs:
+        experiment.folder.check_version()
+    if experiment.folder and experiment.runs:
+        done, total = len(experiment.runs), len(experiment.methods) * len(experiment.seeds)
+        log.info(printable(f"{experiment.folder.path} already holds {done} of the {total} runs."))
+    return jobs
+
+
+def _default_jobs(jobs: list[Job]) -> int:
+    """One process for each deep run, up to the number of cores. Others are too short to gain."""
+    return min(count_cores(), sum(job.method.family == DEEP for job in jobs))
+
+
+def _record_result(experiments: list[Experiment], job: Job, result: list[Run] | RunFailure) -> None:
+    name = job.method.name
+    if isinstance(result, RunFailure):
+        seeds = ", ".join(map(str, job.seeds))
+        log.error(printable(f"{name} failed on seed {seeds}. {result.message}", keep="\n"))
+    for experiment, (index, seed) in product(experiments, enumerate(job.seeds)):
+        experiment.add_run(name, seed, result if isinstance(result, RunFailure) else result[index])
