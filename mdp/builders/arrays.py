@@ -252,7 +252,7 @@ class AxisLabels:
 
     Attributes:
         labels: The model's labels, once they are known.
-        frame_labels: The first pandas index met that uses none of `labels`. Its order becomes the
+        frame_labels: The first pandas index read that uses none of `labels`. Its order becomes the
             model's, and later arguments may use either set of labels.
     """
 
@@ -263,7 +263,7 @@ class AxisLabels:
         self._in_use: Labels | None = None  # The labels of the last index that had any.
 
     def known(self) -> list[Labels]:
-        """Return the sets of labels met so far, the model's first."""
+        """Return the sets of labels known so far, the model's first."""
         return [labels for labels in (self.labels, self.frame_labels) if labels]
 
     def used_by(self, index: Any) -> Labels | None:

@@ -120,21 +120,18 @@ class POMDP(AttributeHints):
             belief: An (S,) array, a dict of state to probability, or one state.
             action, observation: Labels, or the env's own values where those are not labels too.
         """
-        observed, prior = self._observation_index(observation), self._read_belief(belief)
-        states = np.flatnonzero(prior)
-        weights = prior[states]
+        observed, weights = self._observation_index(observation), self._read_belief(belief)
         if action is not None:
             taken = label_or_index(self.model.action_labels, action)
-            if not (available := self.model.available[states, taken]).all():
-                impossible = self.model.state_labels[states[available.argmin()]]
+            if (unavailable := (weights > 0) & ~self.model.available[:, taken]).any():
                 raise ModelError(
-                    f"action {action!r} is not available in state {impossible!r}, which this "
-                    "belief holds possible"
+                    f"action {action!r} is not available in state "
+                    f"{self.model.state_labels[unavailable.argmax()]!r}, which this belief holds "
+                    "possible"
                 )
-            batch = states[None], weights[None], np.array([taken]), np.array([observed])
-            _, states, weights = self._bayes_filter.update(*batch)
+            weights = self._bayes_filter.update_dense(weights, taken, observed)
         elif self._observes_start:
-            weights = weights * self._bayes_filter.likelihoods(0, observed, states)
+            weights = weights * (self._initial_observations == observed)
         elif observed != self.n_observations:
             raise ModelError("with a sensor, nothing is seen before the first action")
         if not weights.any():
@@ -142,9 +139,7 @@ class POMDP(AttributeHints):
             raise ModelError(
                 f"under this belief, no episode goes on with observation {observation!r}{after}"
             )
-        posterior = np.zeros(self.n_states)
-        posterior[states] = weights / weights.sum()
-        return posterior
+        return weights / weights.sum()
 
     def replace(self, **changes: Any) -> POMDP:
         """Return a POMDP with the same observations, whose model is changed as in `MDP.replace`."""
@@ -283,26 +278,28 @@ class POMDP(AttributeHints):
 
 
 class BayesFilter:
-    """The belief update of a POMDP, for a batch of sparse beliefs.
+    """The belief update of a POMDP.
 
         b'(s') is proportional to O(o | a, s') sum_s P(s' | s, a) b(s)
 
-    The work is proportional to the outcomes of the states that the beliefs hold possible. States,
-    actions and observations are indices.
+    `update` takes a batch of sparse beliefs, and its work grows only with the states that they
+    hold possible. `update_dense` takes one dense belief, for which it is several times faster.
+    States, actions and observations are indices.
 
     Args:
         sensor: One sparse (S, O) matrix of observation probabilities, or one for each action.
     """
 
     def __init__(self, model: MDP, sensor: list[Sparse]) -> None:
-        self._transitions = model.outcomes.matrix()
+        self._transitions, self._sensor = model.outcomes.matrix(), sensor
         self._n_states, self._n_actions = model.n_states, model.n_actions
-        self._n_matrices, self._n_observations = len(sensor), sensor[0].shape[1]
-        # The sensor's nonzero entries, sorted by key for binary search, and a last sentinel.
-        entries = [matrix.T.tocsr().tocoo() for matrix in sensor]
-        keys = [self._key(action, x.row, x.col) for action, x in enumerate(entries)]
-        self._keys = np.concatenate([*keys, [np.iinfo(np.int64).max]])
-        self._probabilities = np.concatenate([*(x.data for x in entries), [0.0]])
+        self._n_observations = sensor[0].shape[1]
+
+    def update_dense(self, belief: Array, action: int, observation: int) -> Array:
+        """Return the unnormalised (S,) posterior of an (S,) belief."""
+        predicted = (belief @ self._transitions_by_action[action])[:-1]
+        sensor = self._sensor[action % len(self._sensor)]
+        return predicted * (sensor @ (np.arange(self._n_observations) == observation))
 
     def update(
         self, states: Array, probabilities: Array, actions: Array, observations: Array
@@ -320,27 +317,39 @@ class BayesFilter:
         predicted = beliefs @ self._transitions
         predicted.sort_indices()
         rows, next_states = np.repeat(np.arange(n), np.diff(predicted.indptr)), predicted.indices
-        weights = predicted.data * self.likelihoods(actions[rows], observations[rows], next_states)
+        # An entry that the sensor lacks has likelihood 0. That includes s' = S, for termination.
+        keys, likelihoods = self._sensor_entries
+        wanted = self._key(actions[rows], observations[rows], next_states)
+        found = keys.searchsorted(wanted)
+        weights = predicted.data * likelihoods[found] * (keys[found] == wanted)
         possible = weights > 0
         return rows[possible], next_states[possible], weights[possible]
 
-    def likelihoods(self, actions: Any, observations: Any, next_states: Array) -> Array:
-        """Return O(o | a, s') for each entry. It is 0 for s' = S, which stands for termination."""
-        keys = self._key(actions, observations, next_states)
-        found = self._keys.searchsorted(keys)
-        return self._probabilities[found] * (self._keys[found] == keys)
-
     def without_prior(self, actions: Array, observations: Array) -> tuple[Array, Array, Array]:
         """Like `update`, but weigh each next state by the likelihood of the observation alone."""
+        keys, likelihoods = self._sensor_entries
         bounds = (self._key(actions, observations, state) for state in (0, self._n_states))
-        firsts, stops = map(self._keys.searchsorted, bounds)
+        firsts, stops = map(keys.searchsorted, bounds)
         found = concatenate_ranges(firsts, stops - firsts)
         rows = np.repeat(np.arange(actions.size), stops - firsts)
-        return rows, self._keys[found] % (self._n_states + 1), self._probabilities[found]
+        return rows, keys[found] % (self._n_states + 1), likelihoods[found]
+
+    @cached_property
+    def _transitions_by_action(self) -> list[Sparse]:
+        """The (S, S + 1) transition matrix of each action. The last column is termination."""
+        return [self._transitions[action :: self._n_actions] for action in range(self._n_actions)]
+
+    @cached_property
+    def _sensor_entries(self) -> tuple[Array, Array]:
+        """The sorted keys and the values of the sensor's nonzero entries, then a sentinel."""
+        entries = [matrix.T.tocsr().tocoo() for matrix in self._sensor]
+        keys = [self._key(action, x.row, x.col) for action, x in enumerate(entries)]
+        values = [x.data for x in entries]
+        return np.concatenate([*keys, [np.iinfo(np.int64).max]]), np.concatenate([*values, [0.0]])
 
     def _key(self, actions: Any, observations: Any, states: Any) -> Array:
         """Encode (sensor matrix, observation, state) as one integer that sorts in that order."""
-        matrices = np.asarray(actions, np.int64) % self._n_matrices
+        matrices = np.asarray(actions, np.int64) % len(self._sensor)
         blocks = matrices * (self._n_observations + 1) + np.asarray(observations, np.int64)
         return blocks * (self._n_states + 1) + states
 

@@ -24,7 +24,7 @@ Cell = tuple[int, int]
 def gridworld_4x3(
     *, step_reward: float = -0.04, slip: float = 0.2, edition: int = 3, discount: float = 1.0
 ) -> MDP:
-    """Russell and Norvig's slippery 4x3 world, with exits worth +1 and -1.
+    """Russell and Norvig's slippery 4x3 world, whose exits give rewards of +1 and -1.
 
     In the 3rd edition an exit's reward is the utility of being there, one step later. In the 4th
     it is given on entering, instead of `step_reward`. The book's (x, y) is our (3 - y, x - 1).

@@ -94,12 +94,15 @@ def test_the_bayes_filter_agrees_with_dense_algebra_on_a_batch(seed):
     model = MDP.from_arrays(transitions, np.zeros(4), discount=0.9, layout="action_first")
     beliefs = rng.dirichlet(np.ones(4), 20)
     actions, observations = rng.integers(2, size=20), rng.integers(3, size=20)
-    rows, states, weights = POMDP(model, sensor)._bayes_filter.update(
+    bayes_filter = POMDP(model, sensor)._bayes_filter
+    rows, states, weights = bayes_filter.update(
         np.tile(np.arange(4), (20, 1)), beliefs, actions, observations
     )
     expected = np.einsum("ns,nst->nt", beliefs, transitions[actions])
     expected *= sensor[actions, :, observations]
     assert sp.coo_array((weights, (rows, states)), (20, 4)).toarray() == pytest.approx(expected)
+    dense = list(map(bayes_filter.update_dense, beliefs, actions, observations))
+    assert np.array(dense) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("pomdp", SMALL)
