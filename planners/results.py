@@ -1,4 +1,4 @@
-"""The results that several kinds of planner share."""
+"""The base class of planners' results, and the results that several planners share."""
 
 from __future__ import annotations
 
@@ -68,11 +68,11 @@ class Iterate:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate(Tabulated):
-    """A policy's values as an iterative method left them, with no bound on their error.
+    """A policy's values as estimated by an iterative method, with no error bound.
 
     Attributes:
-        values: One for each state.
-        history: If the run was recorded, its iterates; `history[0]` is the start.
+        values: The estimated value of each state.
+        history: If the run was recorded, its iterates; `history[0]` is the initial one.
     """
 
     values: Array
@@ -80,7 +80,7 @@ class Estimate(Tabulated):
     _labels: Labels | None = field(default=None, kw_only=True)
 
     def _frame(self, spell: Spelling | None) -> pd.DataFrame:
-        """Each state's value. An env's observation, which may be a tuple, stands for its state."""
+        """Each state's value. For an env the state is its observation, which may be a tuple."""
         shape = self.values.shape
         labels = self._labels or (range(shape[0]) if len(shape) == 1 else list(np.ndindex(shape)))
         return state_frame(labels, {name: x.ravel() for name, x in self._columns().items()}, spell)
@@ -93,7 +93,7 @@ class Estimate(Tabulated):
 
 
 def require_history(iterations: float, model: MDP) -> None:
-    """Refuse to record more iterations than fit in memory."""
+    """Raise if a history of this many iterations would not fit in memory."""
     require_memory(
         (iterations + 1) * (16 * model.n_states + 1000),
         f"Recording {iterations:,.0f} iterations of {model.n_states:,} states",

@@ -1,4 +1,4 @@
-"""Reading a model's observations, which are the indices of its states."""
+"""Validation of observations on an MDP, where an observation is the index of a state."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from mdp.errors import PolicyError
 
 
 def state_indices(n_states: int, observations: Any) -> Array:
-    """`observations` as indices of states. NumPy would take -1, or a tuple label, for others."""
+    """`observations` as state indices. Rejects -1 and tuples, which NumPy would misread."""
     states = np.asarray(observations)
     if isinstance(observations, tuple) or states.ndim > 1 or states.dtype.kind not in "iu":
         raise PolicyError("on an MDP an observation is a state's index: see model.index(label)")

@@ -1,23 +1,28 @@
-"""What a chain earns for each step in the long run."""
+"""The average reward of a Markov chain: its gain, bias and stationary distribution."""
 
 from functools import cached_property
 
 import numpy as np
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array
-from mdp.linalg.linear_system import LinearSystem, solve_each
+from mdp.linalg.linear_system import LinearSystem, solve_refined
 from mdp.linalg.sparse_chain import SparseChain
 
-_MANY_STATES, _SWEEPS_A_CHECK, _LEAST_FALL = 1000, 10, 0.2
-_FLAT = 1e-13  # Changes that differ by this share of a usual reward count as equal.
+_MIN_STATES_TO_ITERATE = 1000  # A smaller chain is quick to solve directly.
+# Relative value iteration is abandoned unless every 10 sweeps multiply the span by 0.2 or less.
+_SWEEPS_PER_CHECK, _MAX_SPAN_RATIO = 10, 0.2
+_SPAN_RTOL = 1e-13  # It has converged when the span is this fraction of a typical reward.
+# Visits are counted at this discount, to find a frequently visited state of each class.
+_VISIT_DISCOUNT = 1 - 1e-6
 
 
 class AverageReward:
-    """The gain g and bias h of a chain: g = P g, g + h = r + P h, and h averages 0 in the long run.
+    """The gain g and bias h of a chain: g = P g and g + h = r + P h, with long-run mean h = 0.
 
-    A large chain that mixes fast is swept. Any other is cut into excursions at one state of each
-    closed class. A long-run mean is then an excursion's total over its length, whatever the period
-    and however many classes there are.
+    See Puterman (1994), section 8.2. A large chain that mixes fast is solved by relative value
+    iteration. Any other is split into excursions from one reference state of each recurrent class.
+    By the renewal-reward theorem, a long-run mean is the expected total over an excursion divided
+    by its expected length. That holds for periodic and multichain models too.
     """
 
     def __init__(self, chain: SparseChain) -> None:
@@ -25,94 +30,114 @@ class AverageReward:
 
     @cached_property
     def recurrent(self) -> Array:
-        """The states that the chain keeps coming back to."""
+        """Whether each state is recurrent."""
         return self.chain.classes >= 0
 
     @cached_property
     def class_gain(self) -> Array:
-        """The gain of the closed states, and 0 elsewhere. The way to them may be of any length."""
+        """The gain of the recurrent states, and 0 elsewhere. It needs no transient analysis."""
         gain = np.zeros(len(self.chain))
-        if self._swept is not None:
-            gain[self.recurrent] = self._swept[0]
+        if self._relative_value_iteration is not None:
+            gain[self.recurrent] = self._relative_value_iteration[0]
         elif self.recurrent.any():
-            gain[self.recurrent] = self._mean(self.chain.rewards[self.recurrent])
+            gain[self.recurrent] = self._stationary_mean(self.chain.rewards[self.recurrent])
         return gain
 
     @cached_property
     def gain(self) -> Array:
-        """The gain of every state. An episode that has ended gains 0."""
+        """The gain of every state. After termination the gain is 0."""
         gains = np.unique(self.class_gain[self.recurrent])
         if gains.size == 1 and not self.chain.termination.any():
             return np.full(len(self.chain), gains[0])
-        return self._carried_back(self.class_gain, np.zeros(len(self.chain)))
+        return self._extend_to_transient(self.class_gain, np.zeros(len(self.chain)))
 
     def bias(self, gain: Array) -> Array:
         """The total reward in excess of `gain`, which must be the chain's."""
-        if self._swept is not None:
-            return self._swept[1]
+        if self._relative_value_iteration is not None:
+            return self._relative_value_iteration[1]
         bias, recurrent = np.zeros(len(self.chain)), self.recurrent
         if recurrent.any():
-            relative = self._total((self.chain.rewards - self.class_gain)[recurrent])
-            bias[recurrent] = relative - self._mean(relative)
-        return self._carried_back(bias, self.chain.rewards - gain)
+            relative = self._excursion_total((self.chain.rewards - self.class_gain)[recurrent])
+            bias[recurrent] = relative - self._stationary_mean(relative)
+        return self._extend_to_transient(bias, self.chain.rewards - gain)
 
     def stationary_distribution(self) -> Array:
-        """For each closed state, its share of the time that is spent in its class."""
-        cut, system, anchor, lengths = self._excursions
-        anchors = (anchor == np.arange(anchor.size)).astype(float)
-        return solve_each(system, cut, 1.0, anchors, transposed=True).clip(min=0) / lengths[anchor]
+        """For each recurrent state, its stationary probability within its own class."""
+        excursion_chain, system, reference, lengths = self._excursions
+        references = (reference == np.arange(reference.size)).astype(float)
+        return (
+            solve_refined(system, excursion_chain, 1.0, references, transposed=True).clip(min=0)
+            / lengths[reference]
+        )
 
     @cached_property
-    def _swept(self) -> tuple[float, Array] | None:
-        """The gain and bias by relative value iteration, if that soon converges."""
+    def _relative_value_iteration(self) -> tuple[float, Array] | None:
+        """The gain and bias by relative value iteration, or None if it converges slowly."""
         chain = self.chain
-        if len(chain) < _MANY_STATES or chain.termination.any():
+        if len(chain) < _MIN_STATES_TO_ITERATE or chain.termination.any():
             return None
-        usual = float(np.median(np.abs(chain.rewards)) or np.abs(chain.rewards).mean())
-        # h is the sum of P^k r - g. Each term is kept near 0 by the best guess at g so far.
-        term, bias, guesses, spread = chain.rewards, np.zeros(len(chain)), [0.0], np.inf
-        while spread > _FLAT * usual:
-            for _ in range(_SWEEPS_A_CHECK):
-                guesses.append(guesses[-1] + (shift := float(term.mean())))
+        typical_reward = float(np.median(np.abs(chain.rewards)) or np.abs(chain.rewards).mean())
+        # h is the sum over k of P^k r - g. Subtracting the latest estimate of g keeps each term
+        # near 0, and the last line corrects for the errors of those estimates.
+        term, bias, estimates, span = chain.rewards, np.zeros(len(chain)), [0.0], np.inf
+        while span > _SPAN_RTOL * typical_reward:
+            for _ in range(_SWEEPS_PER_CHECK):
+                estimates.append(estimates[-1] + (shift := float(term.mean())))
                 bias += (term := term - shift)
                 term = chain.transitions @ term
-            before, spread = spread, float(np.ptp(term))
-            if spread > _LEAST_FALL * before or np.ptp(bias) * UNIT_ROUNDOFF > 100 * _FLAT * usual:
+            previous_span, span = span, float(np.ptp(term))
+            if (
+                span > _MAX_SPAN_RATIO * previous_span
+                or np.ptp(bias) * UNIT_ROUNDOFF > 100 * _SPAN_RTOL * typical_reward
+            ):
                 return None
-        gain = guesses[-1] + float(term.mean())
-        return gain, bias + sum(guess - gain for guess in guesses[1:])
+        gain = estimates[-1] + float(term.mean())
+        return gain, bias + sum(estimate - gain for estimate in estimates[1:])
 
     @cached_property
     def _excursions(self) -> tuple[SparseChain, LinearSystem, Array, Array]:
-        """The closed states' chain, ending at anchors; its system; each one's anchor; lengths."""
-        inner, classes = (
+        """The recurrent states' chain, made to terminate at each class's reference state.
+
+        Also returns its linear system, each state's reference state, and the expected number of
+        steps until termination.
+        """
+        recurrent_chain, classes = (
             self.chain.restricted_to(self.recurrent),
             self.chain.classes[self.recurrent],
         )
-        # Excursions from a rare state are too long, so each class is cut at a busy one.
-        visits = LinearSystem(inner, 1 - 1e-6).solve(np.ones(len(inner)), transposed=True)
+        # Excursions from a rarely visited state are long, which makes the system ill-conditioned.
+        visits = LinearSystem(recurrent_chain, _VISIT_DISCOUNT).solve(
+            np.ones(len(recurrent_chain)), transposed=True
+        )
         by_visits = np.argsort(-visits, kind="stable")
-        anchors = by_visits[np.unique(classes[by_visits], return_index=True)[1]]
-        cut = inner.terminating_at(np.isin(np.arange(len(inner)), anchors))
-        system = LinearSystem(cut, 1.0)
-        return cut, system, anchors[classes], system.solve(np.ones(len(inner)))
+        references = by_visits[np.unique(classes[by_visits], return_index=True)[1]]
+        excursion_chain = recurrent_chain.terminating_at(
+            np.isin(np.arange(len(recurrent_chain)), references)
+        )
+        system = LinearSystem(excursion_chain, 1.0)
+        return (
+            excursion_chain,
+            system,
+            references[classes],
+            system.solve(np.ones(len(recurrent_chain))),
+        )
 
-    def _total(self, amounts: Array) -> Array:
-        cut, system, _, _ = self._excursions
-        return solve_each(system, cut, 1.0, amounts)
+    def _excursion_total(self, amounts: Array) -> Array:
+        excursion_chain, system, _, _ = self._excursions
+        return solve_refined(system, excursion_chain, 1.0, amounts)
 
-    def _mean(self, amounts: Array) -> Array:
-        _, _, anchor, lengths = self._excursions
-        return self._total(amounts)[anchor] / lengths[anchor]
+    def _stationary_mean(self, amounts: Array) -> Array:
+        _, _, reference, lengths = self._excursions
+        return self._excursion_total(amounts)[reference] / lengths[reference]
 
     @cached_property
-    def _passing(self) -> tuple[LinearSystem, SparseChain]:
+    def _transient_system(self) -> tuple[LinearSystem, SparseChain]:
         chain = self.chain.restricted_to(~self.recurrent)
         return LinearSystem(chain, 1.0), chain
 
-    def _carried_back(self, final: Array, amounts: Array) -> Array:
-        """`final` on the closed states; elsewhere, its mean there plus the `amounts` on the way."""
-        result, passing = final.copy(), ~self.recurrent
-        if (right := (amounts + self.chain.transitions @ final)[passing]).any():
-            result[passing] = solve_each(*self._passing, 1.0, right)
+    def _extend_to_transient(self, recurrent_values: Array, amounts: Array) -> Array:
+        """Solve x = amounts + P x on the transient states, given x on the recurrent ones."""
+        result, transient = recurrent_values.copy(), ~self.recurrent
+        if (rhs := (amounts + self.chain.transitions @ recurrent_values)[transient]).any():
+            result[transient] = solve_refined(*self._transient_system, 1.0, rhs)
         return result

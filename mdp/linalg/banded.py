@@ -1,8 +1,11 @@
-"""Gaussian elimination for a chain whose states can be numbered so that moves are short.
+"""Banded Gaussian elimination, and the search for an ordering of small bandwidth.
 
-Each pivot is found as the sum of the ways to leave its state, not as one minus the chance of
-staying (the method of Grassmann, Taksar and Heyman). Nothing is ever subtracted, so the factors
-are accurate however long the chain takes to end.
+Elimination is by the GTH algorithm (Grassmann, Taksar and Heyman, 1985): each pivot is the sum of
+the probabilities of leaving its state, not 1 minus the probability of staying. Nothing is
+subtracted, so the factors are accurate however long the chain takes to terminate.
+
+A graph is given as `indptr, successors`: state s leads to `successors[indptr[s]:indptr[s + 1]]`,
+where the successor n is termination and is ignored.
 """
 
 from collections.abc import Iterator
@@ -14,93 +17,99 @@ import numpy as np
 from mdp._utils.arrays import Array, frozen, sparse_rows
 from mdp._utils.kernels import lean_kernel, unsigned
 from mdp.errors import ConvergenceError
-from mdp.linalg.equations import Moves
+from mdp.linalg.equations import ChainRows
 
-_FLOPS_A_CALL = 10**8
-_PROBED_MOVES, _DOUBLINGS, _MANY_IN_REACH = 48, 12, 1000
+_FLOPS_PER_CALL = 10**8  # Python can handle Ctrl-C only between calls of a kernel.
+_BANDWIDTH_PROBE_DEPTH = 48  # Layers of breadth-first search spent on ruling out a band.
+# Growth is measured within this many layers, once this many states have been reached.
+_EXPANDER_PROBE_DEPTH, _EXPANDER_MIN_STATES = 12, 1000
 
 
 @dataclass(frozen=True)
-class Line:
-    """Each state's `position` in a line, along which no move is longer than `width`."""
+class BandOrdering:
+    """Each state's `position` in an ordering in which no transition spans more than `width`."""
 
     position: Array
     width: int
 
 
-def line_within(indptr: Array, successors: Array, width: int) -> Line | None:
-    """A numbering with no move longer than `width`, if one is found.
-
-    State s moves to `successors[indptr[s]:indptr[s + 1]]`, where n, the end, is no move.
-    """
+def find_band_ordering(indptr: Array, successors: Array, width: int) -> BandOrdering | None:
+    """The given or the reverse Cuthill-McKee ordering, if its bandwidth is at most `width`."""
     indptr = frozen(indptr)
     position = frozen(np.arange(indptr.size - 1, dtype=np.int32))
-    if (found := _width(indptr, successors, position, width)) > width:
-        if fans_out(indptr, successors, width):
+    if (found := _bandwidth(indptr, successors, position, width)) > width:
+        if exceeds_bandwidth(indptr, successors, width):
             return None
-        position = frozen(_breadth_first_positions(indptr, successors))
-        found = _width(indptr, successors, position, width)
-    return Line(position, found) if found <= width else None
+        position = frozen(_cuthill_mckee_positions(indptr, successors))
+        found = _bandwidth(indptr, successors, position, width)
+    return BandOrdering(position, found) if found <= width else None
 
 
-def fans_out(indptr: Array, successors: Array, width: int) -> bool:
-    """A quick proof that no numbering is as narrow as `width`; False if none is found.
+def exceeds_bandwidth(indptr: Array, successors: Array, width: int) -> bool:
+    """True if a quick test proves that every ordering has a bandwidth above `width`.
 
-    In a band, k moves reach at most 2 k width + 1 states, and one state is entered from at most
-    2 width + 1.
+    Within a band, k steps reach at most 2 k width + 1 states, and a state has at most 2 width + 1
+    predecessors.
     """
     n = indptr.size - 1
     sample = np.arange(0, n, 1 + n // (8 * width + 4))
-    places, entered = _moves_from(indptr, successors, sample)
-    entered = _distinct(entered * sample.size + places) // sample.size
-    if np.bincount(entered)[:n].max(initial=0) > 2 * width + 1:
+    sources, targets = _edges_from(indptr, successors, sample)
+    targets = _unique(targets * sample.size + sources) // sample.size
+    if np.bincount(targets)[:n].max(initial=0) > 2 * width + 1:
         return True
     for start in n // 3, 2 * n // 3:
-        most = min(_PROBED_MOVES, n // (2 * width + 1))
-        for moves, count in zip(range(1, most), _reach(indptr, successors, start), strict=False):
-            if count > 2 * moves * width + 1:
+        max_depth = min(_BANDWIDTH_PROBE_DEPTH, n // (2 * width + 1))
+        for depth, count in zip(
+            range(1, max_depth), _reachable_counts(indptr, successors, start), strict=False
+        ):
+            if count > 2 * depth * width + 1:
                 return True
     return False
 
 
-def grows_fast(indptr: Array, successors: Array) -> bool:
-    """Whether one more move still doubles the states in reach, once these are many."""
-    before = 1
-    for count in islice(_reach(indptr, successors, (indptr.size - 1) // 3), _DOUBLINGS):
-        if before > _MANY_IN_REACH:
-            return count > 2 * before
-        before = count
+def is_expander(indptr: Array, successors: Array) -> bool:
+    """Whether the number of states within k steps still doubles with k, once it is large.
+
+    That is true of random graphs, in which no ordering gives locality, and false of grids.
+    """
+    previous = 1
+    for count in islice(
+        _reachable_counts(indptr, successors, (indptr.size - 1) // 3), _EXPANDER_PROBE_DEPTH
+    ):
+        if previous > _EXPANDER_MIN_STATES:
+            return count > 2 * previous
+        previous = count
     return False
 
 
-def _reach(indptr: Array, successors: Array, start: int) -> Iterator[int]:
-    """How many states lie within one move of `start`, within two, and so on."""
+def _reachable_counts(indptr: Array, successors: Array, start: int) -> Iterator[int]:
+    """Yield how many states are within 1, 2, ... steps of `start`."""
     seen, layer, count = np.zeros(indptr.size, bool), np.array([start]), 1
     seen[[start, -1]] = True
     while layer.size:
-        ahead = _moves_from(indptr, successors, layer)[1]
-        layer = _distinct(ahead[~seen[ahead]])
+        targets = _edges_from(indptr, successors, layer)[1]
+        layer = _unique(targets[~seen[targets]])
         seen[layer], count = True, count + layer.size
         yield count
 
 
-def _moves_from(indptr: Array, successors: Array, states: Array) -> tuple[Array, Array]:
-    """For each move out of `states`, the place of its state among them, and where it leads."""
+def _edges_from(indptr: Array, successors: Array, states: Array) -> tuple[Array, Array]:
+    """For each edge out of `states`, the index of its source in `states`, and its target."""
     starts, stops = indptr[states].astype(np.int64), indptr[states + 1]
-    places = np.repeat(np.arange(states.size), counts := stops - starts)
+    sources = np.repeat(np.arange(states.size), counts := stops - starts)
     offsets = stops - counts.cumsum()
-    return places, successors[offsets[places] + np.arange(places.size)].astype(np.int64)
+    return sources, successors[offsets[sources] + np.arange(sources.size)].astype(np.int64)
 
 
-def _distinct(numbers: Array) -> Array:
+def _unique(numbers: Array) -> Array:
     """As `np.unique`, which takes several times as long."""
     numbers, new = np.sort(numbers), np.ones(numbers.size, bool)
     new[1:] = numbers[1:] != numbers[:-1]
     return numbers[new]
 
 
-def _breadth_first_positions(indptr: Array, successors: Array) -> Array:
-    """Reverse Cuthill-McKee: neighbours in the undirected graph end up close together."""
+def _cuthill_mckee_positions(indptr: Array, successors: Array) -> Array:
+    """Each state's position in the reverse Cuthill-McKee ordering of the undirected graph."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     n = indptr.size - 1
@@ -111,8 +120,8 @@ def _breadth_first_positions(indptr: Array, successors: Array) -> Array:
     return position
 
 
-def checked(solution: Array) -> Array:
-    """Return the solution of a policy's equations, unless it has overflowed."""
+def require_finite(solution: Array) -> Array:
+    """Return the solution of a policy's equations, or raise if it has overflowed."""
     if not np.isfinite(solution).all():
         raise ConvergenceError(
             "a policy's values, or the length of its episodes, overflow floating point: use a "
@@ -121,37 +130,38 @@ def checked(solution: Array) -> Array:
     return solution
 
 
-class Band:
-    """The factors of I - discount * P, for chains that fit one numbering."""
+class BandedLU:
+    """The LU factors of I - discount * P, for any chain that fits the given ordering."""
 
-    def __init__(self, line: Line) -> None:
-        self._position = line.position
-        n, width = line.position.size, line.width
+    def __init__(self, ordering: BandOrdering) -> None:
+        self._position = ordering.position
+        n, width = ordering.position.size, ordering.width
         self._band = np.empty((n, 2 * width + 1))
         self._scratch = np.empty(n)
 
-    def factor(self, moves: Moves, discount: float) -> None:
-        """Factor this chain, in place of the last."""
-        band, leaks = self._band, self._scratch
+    def factor(self, chain: ChainRows, discount: float) -> None:
+        """Factor this chain's matrix, replacing the previous factors."""
+        band, row_sums = self._band, self._scratch
         band.fill(0.0)
-        _fill(*moves, discount, self._position, band, leaks)
-        stride = max(1, 4 * _FLOPS_A_CALL // band.shape[1] ** 2)
-        for begin in range(0, leaks.size, stride):
-            _eliminate(band, leaks, begin, min(begin + stride, leaks.size))
+        _fill(*chain, discount, self._position, band, row_sums)
+        stride = max(1, 4 * _FLOPS_PER_CALL // band.shape[1] ** 2)
+        for begin in range(0, row_sums.size, stride):
+            _eliminate(band, row_sums, begin, min(begin + stride, row_sums.size))
 
-    def solve(self, right: Array, *, transposed: bool = False) -> Array:
-        """The x with (I - discount * P) x = right, or with that matrix transposed."""
+    def solve(self, rhs: Array, *, transposed: bool = False) -> Array:
+        """The x with (I - discount * P) x = rhs, or with that matrix transposed."""
         x = self._scratch
-        x[self._position] = right
+        x[self._position] = rhs
         (_substitute_transposed if transposed else _substitute)(self._band, x)
-        return checked(x[self._position])
+        return require_finite(x[self._position])
 
 
 @lean_kernel
-def _width(indptr: Array, successors: Array, position: Array, widest: int) -> int:
+def _bandwidth(indptr: Array, successors: Array, position: Array, limit: int) -> int:
+    """The bandwidth of the ordering `position`. It returns early once that exceeds `limit`."""
     n, width = position.size, 0
     for state in range(n):
-        if width > widest:
+        if width > limit:
             break
         for k in range(indptr[state], indptr[state + 1]):
             if successors[k] < n:
@@ -168,31 +178,31 @@ def _fill(
     discount: float,
     position: Array,
     band: Array,
-    leaks: Array,
+    row_sums: Array,
 ) -> None:
-    """Put discount * P[i, j] at `band[i, width + j - i]`, and what is left of row i in `leaks`."""
+    """Put discount * P[i, j] at `band[i, width + j - i]`, and the row sums of I - discount * P."""
     n, width = position.size, band.shape[1] // 2
     for state in range(n):
-        i, row, ends = position[state], rows[state], 0.0
+        i, row, termination = position[state], rows[state], 0.0
         if row < 0:
-            ends = 1.0
+            termination = 1.0
         else:
             for k in range(indptr[row], indptr[row + 1]):
                 if successors[k] < n:
                     band[i, width + position[successors[k]] - i] += discount * probabilities[k]
                 else:
-                    ends += probabilities[k]
-        leaks[i] = (1.0 - discount) + discount * ends
+                    termination += probabilities[k]
+        row_sums[i] = (1.0 - discount) + discount * termination
 
 
 @lean_kernel
-def _eliminate(band: Array, leaks: Array, begin: int, end: int) -> None:
-    """Leave the multipliers below the diagonal, and the pivots' reciprocals on it."""
-    n, width = leaks.size, band.shape[1] // 2
+def _eliminate(band: Array, row_sums: Array, begin: int, end: int) -> None:
+    """Eliminate columns `begin:end`. Stores the multipliers, and 1 / pivot on the diagonal."""
+    n, width = row_sums.size, band.shape[1] // 2
     right = unsigned(width + 1)
     for k in range(begin, end):
         reach = min(width, n - 1 - k)
-        pivot = leaks[k]
+        pivot = row_sums[k]
         for j in range(unsigned(reach)):
             pivot += band[k, right + j]
         band[k, width] = inverse = 1.0 / pivot
@@ -200,7 +210,7 @@ def _eliminate(band: Array, leaks: Array, begin: int, end: int) -> None:
             i, left = k + below, unsigned(width + 1 - below)
             if band[i, width - below] != 0.0:
                 band[i, width - below] = multiplier = band[i, width - below] * inverse
-                leaks[i] += multiplier * leaks[k]
+                row_sums[i] += multiplier * row_sums[k]
                 target, source = band[i], band[k]
                 for j in range(unsigned(reach)):
                     target[left + j] += multiplier * source[right + j]

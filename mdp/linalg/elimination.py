@@ -1,6 +1,8 @@
-"""Sparse Gaussian elimination, whose cost is known before it starts.
+"""Sparse Gaussian elimination: for a general chain, and for a deterministic one.
 
-As along a band, nothing is ever subtracted, so it is accurate however long the chain takes to end.
+`SparseLU` orders the states by nested dissection. A symbolic factorisation on the elimination tree
+(Liu, 1990) then gives the cost before any arithmetic is done. The pivots are those of the GTH
+algorithm, as in `banded`, so the result is accurate however long the chain takes to terminate.
 """
 
 import math
@@ -11,60 +13,69 @@ import scipy.sparse as sp
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import lean_kernel, unsigned
-from mdp.linalg.banded import checked
-from mdp.linalg.equations import Equations, Moves, Triangle, substitute
-from mdp.linalg.ordering import dissection_order
+from mdp.linalg.banded import require_finite
+from mdp.linalg.equations import ChainEquations, ChainRows, Triangle, substitute
+from mdp.linalg.ordering import nested_dissection_order
 
-_MOST_WORK, _MOST_ENTRIES = 1e11, 150_000_000
-_WORK_A_CALL = 1e8
+# Elimination is ruled out above this work, or above this many entries in each factor.
+_MAX_WORK, _MAX_ENTRIES = 1e11, 150_000_000
+_WORK_PER_CALL = 1e8  # Python can handle Ctrl-C only between calls of a kernel.
 
 
-class Elimination:
-    """The exact factors of I - discount * P, made when they are first needed."""
+class SparseLU:
+    """The exact LU factors of I - discount * P, computed on first use."""
 
-    def __init__(self, moves: Moves, discount: float) -> None:
-        self._moves, self._discount = moves, discount
+    def __init__(self, chain: ChainRows, discount: float) -> None:
+        self._chain, self._discount = chain, discount
         self.factored = False
 
     @cached_property
     def work(self) -> float:
-        """What factoring costs, counted in moves; inf if that is beyond time or memory."""
-        given = _undirected(Equations(self._moves, self._discount))
-        order = dissection_order(*given, int((6 * _MOST_WORK) ** (1 / 3)))
+        """The cost of factoring, in entries read; inf if it needs too much time or memory."""
+        graph = _undirected(ChainEquations(self._chain, self._discount))
+        # A separator of k states fills in completely, which alone costs k**3 / 6.
+        order = nested_dissection_order(*graph, int((6 * _MAX_WORK) ** (1 / 3)))
         if order is None:
             return math.inf
         self._order = order.astype(np.uint32)
-        self._equations = Equations(self._moves, self._discount, self._order)
+        self._equations = ChainEquations(self._chain, self._discount, self._order)
         self._graph = _undirected(self._equations)
         self._counts, self._parents = np.zeros((2, order.size), np.int64)
-        nothing = (np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0))
-        if not self._trace(self._counts, nothing):
+        count_only = (np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0))
+        if not self._symbolic_pass(self._counts, count_only):
             return math.inf
+        # A row of c entries costs c**2 / 2, and its overhead is that of 8 more entries.
         work = float(np.square(self._counts + 8.0).sum()) / 2
-        return work if work <= _MOST_WORK else math.inf
+        return work if work <= _MAX_WORK else math.inf
 
-    def solve(self, right: Array, *, transposed: bool = False) -> Array:
-        """The solution, to within rounding. `work` must be finite."""
-        x = np.empty(right.size)
-        x[self._order] = substitute(*self._factors, right[self._order], transposed)
-        return checked(x)
+    def solve(self, rhs: Array, *, transposed: bool = False) -> Array:
+        """The solution, to within rounding error. `work` must be finite."""
+        x = np.empty(rhs.size)
+        x[self._order] = substitute(*self._factors, rhs[self._order], transposed)
+        return require_finite(x)
 
-    def _trace(self, places: Array, upper: Triangle) -> bool:
+    def _symbolic_pass(self, offsets: Array, upper: Triangle) -> bool:
         self._parents.fill(-1)
-        return _trace_fill(*self._graph, self._parents, self._parents.copy(), places, upper[1])
+        return _symbolic_factor(
+            *self._graph, self._parents, self._parents.copy(), offsets, upper[1]
+        )
 
     @cached_property
     def _factors(self) -> tuple[Triangle, Triangle, Array]:
-        given, n, starts = self._equations, self._order.size, np.r_[0, np.cumsum(self._counts)]
+        equations, n, starts = self._equations, self._order.size, np.r_[0, np.cumsum(self._counts)]
         upper = (starts.astype(np.uint32), np.empty(starts[-1], np.uint32), np.zeros(starts[-1]))
-        self._trace(starts[:-1].copy(), upper)
-        mirror = _matrix(upper).tocsc()
-        lower = (mirror.indptr.astype(np.uint32), mirror.indices.astype(np.uint32), mirror.data)
-        leaks, inverse_pivots, row = given.leaks.copy(), np.empty(n), np.zeros(n)
-        state = (given.lower, given.upper, lower, upper, leaks, inverse_pivots, row)
+        self._symbolic_pass(starts[:-1].copy(), upper)
+        transpose = _matrix(upper).tocsc()
+        lower = (
+            transpose.indptr.astype(np.uint32),
+            transpose.indices.astype(np.uint32),
+            transpose.data,
+        )
+        row_sums, inverse_pivots, row = equations.row_sums.copy(), np.empty(n), np.zeros(n)
+        arguments = (equations.lower, equations.upper, lower, upper, row_sums, inverse_pivots, row)
         done = 0
         while done < n:
-            done = _eliminate(*state, done)
+            done = _eliminate(*arguments, done)
         self.factored = True
         return lower, upper, inverse_pivots
 
@@ -75,20 +86,21 @@ def _matrix(triangle: Triangle) -> sp.csr_array:
     return sp.csr_array(entries, shape=(starts.size - 1,) * 2)
 
 
-def _undirected(equations: Equations) -> tuple[Array, Array]:
-    """Each state's neighbours, whichever way the move goes."""
+def _undirected(equations: ChainEquations) -> tuple[Array, Array]:
+    """The adjacency lists of the symmetrised graph, in CSR form."""
     graph = _matrix(equations.lower) + _matrix(equations.upper)
     graph = (graph + graph.T).tocsr()
     return graph.indptr.astype(np.int64), graph.indices.astype(np.int64)
 
 
 @lean_kernel
-def _trace_fill(
-    indptr: Array, neighbours: Array, parents: Array, marks: Array, places: Array, columns: Array
+def _symbolic_factor(
+    indptr: Array, neighbours: Array, parents: Array, marks: Array, offsets: Array, columns: Array
 ) -> bool:
-    """Find the upper factor's entries by climbing the elimination tree, unless they are too many.
+    """Find the nonzero pattern of U from the elimination tree. Returns False if it is too large.
 
-    Row j's go at `places[j]` in `columns`. If that is empty, they are only counted.
+    Row j's columns are written to `columns` from `offsets[j]` on. If `columns` is empty, they are
+    only counted in `offsets`.
     """
     entries = 0
     for i in range(parents.size):
@@ -97,12 +109,12 @@ def _trace_fill(
             j = neighbours[k]
             while j < i and marks[j] != i:
                 if columns.size:
-                    columns[places[j]] = i
+                    columns[offsets[j]] = i
                 if parents[j] < 0:
                     parents[j] = i
-                marks[j], places[j], entries = i, places[j] + 1, entries + 1
+                marks[j], offsets[j], entries = i, offsets[j] + 1, entries + 1
                 j = parents[j]
-        if entries > _MOST_ENTRIES:
+        if entries > _MAX_ENTRIES:
             return False
     return True
 
@@ -113,26 +125,26 @@ def _eliminate(
     given_upper: Triangle,
     lower: Triangle,
     upper: Triangle,
-    leaks: Array,
+    row_sums: Array,
     inverse_pivots: Array,
     row: Array,
     i: int,
 ) -> int:
-    """Factor some rows from `i` on, and return the next."""
+    """Factor rows from `i` on, for a bounded amount of work. Returns the next row."""
     work = 0.0
-    while i < row.size and work < _WORK_A_CALL:
+    while i < row.size and work < _WORK_PER_CALL:
         for starts, columns, weights in (given_lower, given_upper):
             for k in range(starts[i], starts[i + 1]):
                 row[columns[k]] += weights[k]
         for k in range(lower[0][i], lower[0][i + 1]):
             j = unsigned(lower[1][k])
-            lower[2][k], share, row[j] = row[j], row[j] * inverse_pivots[j], 0.0
-            if share != 0.0:
-                leaks[i] += share * leaks[j]
+            lower[2][k], multiplier, row[j] = row[j], row[j] * inverse_pivots[j], 0.0
+            if multiplier != 0.0:
+                row_sums[i] += multiplier * row_sums[j]
                 for m in range(upper[0][j], upper[0][j + unsigned(1)]):
-                    row[upper[1][m]] += share * upper[2][m]
+                    row[upper[1][m]] += multiplier * upper[2][m]
                 work += upper[0][j + unsigned(1)] - upper[0][j]
-        pivot, row[i] = leaks[i], 0.0
+        pivot, row[i] = row_sums[i], 0.0
         for k in range(upper[0][i], upper[0][i + 1]):
             upper[2][k], row[upper[1][k]] = row[upper[1][k]], 0.0
             pivot += upper[2][k]
@@ -140,46 +152,61 @@ def _eliminate(
     return i
 
 
-def along_paths(moves: Moves, discount: float, right: Array) -> Array:
-    """The x with x = right + discount * P x, if no row has two moves. The discount is below 1."""
-    n = right.size
-    ahead, entries, order = np.zeros((3, n + 1), np.uint32)
-    x = np.append(right, 0.0)
-    _follow(moves.rows, moves.indptr, moves.successors, discount, ahead, entries, order, x)
+def solve_deterministic(chain: ChainRows, discount: float, rhs: Array) -> Array:
+    """The x with x = rhs + discount * P x, in O(n), if each state has at most one successor.
+
+    The discount must be below 1.
+    """
+    n = rhs.size
+    next_state, in_degree, order = np.zeros((3, n + 1), np.uint32)
+    x = np.append(rhs, 0.0)
+    _solve_along_paths(
+        chain.rows, chain.indptr, chain.successors, discount, next_state, in_degree, order, x
+    )
     return x[:n]
 
 
 @lean_kernel
-def _follow(
+def _solve_along_paths(
     rows: Array,
     indptr: Array,
     successors: Array,
     discount: float,
-    ahead: Array,
-    entries: Array,
+    next_state: Array,
+    in_degree: Array,
     order: Array,
     x: Array,
 ) -> None:
-    """Peel off the states that none enters, sum the cycles that are left, and work back."""
+    """Solve in place, by a topological sort of a graph whose out-degrees are 1.
+
+    Removing states of in-degree 0 leaves only cycles. One root of each cycle gets its value from a
+    geometric series, and all other states follow by back-substitution.
+    """
     n, peeled, done = rows.size, unsigned(0), unsigned(0)
-    entries[n] = 1  # The end is never peeled.
+    # Node n, termination, must never be removed.
+    in_degree[n] = 1
     for state in range(n):
-        ahead[state] = successors[indptr[rows[state]]] if rows[state] >= 0 else n
-        entries[ahead[state]] += 1
+        next_state[state] = successors[indptr[rows[state]]] if rows[state] >= 0 else n
+        in_degree[next_state[state]] += 1
     for state in range(n):
         order[peeled] = state
-        peeled += unsigned(entries[state] == 0)
+        peeled += unsigned(in_degree[state] == 0)
     while done < peeled:
-        order[peeled] = following = ahead[order[done]]
-        entries[following] -= 1
-        peeled, done = peeled + unsigned(entries[following] == 0), done + unsigned(1)
-    for cut in range(n):
-        if entries[cut]:
-            total, steps, weight, last, on = x[cut], 1.0, discount, peeled, ahead[cut]
-            while on != cut:
-                total, steps, weight = total + weight * x[on], steps + weight, weight * discount
-                order[last], entries[on], last, on = on, 0, last + unsigned(1), ahead[on]
-            x[cut], peeled = total / (steps * (1 - discount)), last
+        order[peeled] = following = next_state[order[done]]
+        in_degree[following] -= 1
+        peeled, done = peeled + unsigned(in_degree[following] == 0), done + unsigned(1)
+    for root in range(n):
+        if in_degree[root]:
+            total, steps, weight, last, member = x[root], 1.0, discount, peeled, next_state[root]
+            while member != root:
+                total, steps, weight = total + weight * x[member], steps + weight, weight * discount
+                order[last], in_degree[member], last, member = (
+                    member,
+                    0,
+                    last + unsigned(1),
+                    next_state[member],
+                )
+            x[root], peeled = total / (steps * (1 - discount)), last
     for back in range(peeled):
-        on = order[peeled - unsigned(1) - back]
-        x[on] += discount * x[ahead[on]]
+        member = order[peeled - unsigned(1) - back]
+        x[member] += discount * x[next_state[member]]

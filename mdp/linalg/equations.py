@@ -1,4 +1,4 @@
-"""A chain's equations (I - discount * P) x = b, laid out for iterating on them."""
+"""The sparse matrix I - discount * P in the form that iterative methods need, and its ILU."""
 
 from typing import NamedTuple
 
@@ -8,16 +8,17 @@ from mdp._utils.arrays import Array, frozen
 from mdp._utils.kernels import kernel_with, lean_kernel, signed, unsigned
 
 Triangle = tuple[Array, Array, Array]
-"""Compressed sparse rows: where each starts, the columns and the weights."""
+"""A triangular matrix in CSR form: the row starts, the columns and the entries."""
 
-_WORK_A_STATE = 8  # Starting on a row takes as long as reading this many of its moves.
-_LONGEST_SEARCH = 32
+_WORK_PER_ROW = 8  # Starting a row takes as long as reading this many of its entries.
+_MAX_ROW_SEARCHED = 32  # A longer row is not searched for the entry (j, i) that mirrors (i, j).
 
 
-class Moves(NamedTuple):
-    """A chain in which state s follows sparse row `rows[s]`.
+class ChainRows(NamedTuple):
+    """A Markov chain in which state s has the transitions of CSR row `rows[s]`.
 
-    It ends on successor n, and where the row is -1. So a policy's chain is a view of its model.
+    The successor n, and the row -1, mean termination. A deterministic policy's chain is thus a view
+    of its model, with the policy as `rows`.
     """
 
     rows: Array
@@ -26,92 +27,95 @@ class Moves(NamedTuple):
     probabilities: Array
 
     @property
-    def n_moves(self) -> int:
-        """How many outcomes the rows that are followed have."""
-        return _count(self.rows, self.indptr)
+    def n_entries(self) -> int:
+        """The number of nonzero entries in the selected rows."""
+        return _count_entries(self.rows, self.indptr)
 
 
-def moves_of(
+def chain_rows(
     indptr: Array, successors: Array, probabilities: Array, rows: Array | None = None
-) -> Moves:
-    """Moves in the types that the kernels are compiled for. By default state s follows row s."""
+) -> ChainRows:
+    """`ChainRows` in the dtypes that the kernels are compiled for. By default `rows[s]` is s."""
     rows = np.arange(indptr.size - 1, dtype=np.int32) if rows is None else rows
     indptr, successors = (
         frozen(a.view(np.uint32) if a.dtype == np.int32 else a, np.uint32)
         for a in (indptr, successors)
     )
-    return Moves(frozen(rows, np.int32), indptr, successors, frozen(probabilities, float))
+    return ChainRows(frozen(rows, np.int32), indptr, successors, frozen(probabilities, float))
 
 
-class Equations:
-    """The matrix as D - L - U, with the states in a given order, and its incomplete factors.
+class ChainEquations:
+    """I - discount * P, split as D - L - U with the states in `order`, and its D-ILU factors.
 
-    The factors are (E - L) and (I - U / E), with the pivots E chosen so that their product has the
-    diagonal D. That is ILU(0) kept to the diagonal. It is exact if all moves go one way in the
-    order, or along a line.
+    The incomplete factors are (E - L) and (I - U / E), with the diagonal E chosen so that their
+    product has the diagonal D (Barrett et al., Templates, 1994, section 3.4). They are exact if the
+    matrix is triangular or tridiagonal.
 
     Attributes:
-        leaks: Each row's sum, which is the chance of ending or being discounted away.
-        work: The cost of one pass over the matrix, counted in moves.
+        row_sums: Each row's sum, 1 - discount * (the probability of not terminating).
+        work: The cost of one pass over the matrix, in entries read.
     """
 
-    def __init__(self, moves: Moves, discount: float, order: Array | None = None) -> None:
-        self.n = n = moves.rows.size
+    def __init__(self, chain: ChainRows, discount: float, order: Array | None = None) -> None:
+        self.n = n = chain.rows.size
         position = np.arange(n + 1, dtype=np.uint32)
         order = position[:n].copy() if order is None else order
         position[order] = np.arange(n, dtype=np.uint32)
-        size = moves.n_moves + 1
+        size = chain.n_entries + 1
         self.lower, self.upper = (
             (np.zeros(n + 1, np.uint32), np.empty(size, np.uint32), np.empty(size))
             for _ in range(2)
         )
-        self.leaks, self.diagonal, self._inverse_pivots = np.empty((3, n))
-        _split(*moves, discount, order, position, self.lower, self.upper, self.leaks)
-        _factor(self.lower, self.upper, self.leaks, self.diagonal, self._inverse_pivots)
-        self.work = int(self.lower[0][n]) + int(self.upper[0][n]) + _WORK_A_STATE * n
+        self.row_sums, self.diagonal, self._inverse_pivots = np.empty((3, n))
+        _split(*chain, discount, order, position, self.lower, self.upper, self.row_sums)
+        _factor(self.lower, self.upper, self.row_sums, self.diagonal, self._inverse_pivots)
+        self.work = int(self.lower[0][n]) + int(self.upper[0][n]) + _WORK_PER_ROW * n
 
-    def times(self, x: Array, transposed: bool = False) -> Array:
+    def multiply(self, x: Array, transposed: bool = False) -> Array:
         """The matrix times `x`."""
         product = np.empty(self.n)
-        multiply = _times_transposed if transposed else _times
-        multiply(self.lower, self.upper, self.diagonal, x, product)
+        apply = _multiply_transposed if transposed else _multiply
+        apply(self.lower, self.upper, self.diagonal, x, product)
         return product
 
-    def terms(self, transposed: bool) -> Array:
-        """How many terms each entry of a product sums."""
+    def term_counts(self, transposed: bool) -> Array:
+        """How many terms are summed in each entry of a product."""
         below, above = (
             np.bincount(columns[: starts[-1]], minlength=self.n) if transposed else np.diff(starts)
             for starts, columns, _ in (self.lower, self.upper)
         )
         return 1 + below + above
 
-    def roughly_solve(self, right: Array, transposed: bool = False) -> Array:
+    def solve_ilu(self, rhs: Array, transposed: bool = False) -> Array:
         """Solve with the incomplete factors."""
-        return substitute(self.lower, self.upper, self._inverse_pivots, right, transposed)
+        return substitute(self.lower, self.upper, self._inverse_pivots, rhs, transposed)
 
-    def step(
-        self, right: Array, transposed: bool = False, guess: Array | None = None
+    def precondition(
+        self, rhs: Array, transposed: bool = False, guess: Array | None = None
     ) -> tuple[Array, Array]:
-        """A rough solution, and the matrix times it. Untransposed, it can improve a `guess`."""
+        """An approximate solution x, and the matrix times x.
+
+        A `guess` is improved in place. It is used only for the untransposed system.
+        """
         if transposed:
-            return (x := self.roughly_solve(right, True)), self.times(x, True)
-        x, image = np.empty(self.n) if guess is None else guess, np.empty(self.n)
+            return (x := self.solve_ilu(rhs, True)), self.multiply(x, True)
+        x, product = np.empty(self.n) if guess is None else guess, np.empty(self.n)
         pivots = self.diagonal, self._inverse_pivots
-        _step(self.lower, self.upper, *pivots, right, guess is not None, x, image)
-        return x, image
+        _precondition(self.lower, self.upper, *pivots, rhs, guess is not None, x, product)
+        return x, product
 
 
 def substitute(
-    lower: Triangle, upper: Triangle, inverse_pivots: Array, right: Array, transposed: bool
+    lower: Triangle, upper: Triangle, inverse_pivots: Array, rhs: Array, transposed: bool
 ) -> Array:
     """The x with (E - L) (I - U / E) x = right, or with that matrix transposed."""
-    x = np.empty(right.size)
-    (_substitute_transposed if transposed else _substitute)(lower, upper, inverse_pivots, right, x)
+    x = np.empty(rhs.size)
+    (_substitute_transposed if transposed else _substitute)(lower, upper, inverse_pivots, rhs, x)
     return x
 
 
 @lean_kernel
-def _count(rows: Array, indptr: Array) -> int:
+def _count_entries(rows: Array, indptr: Array) -> int:
     total = 0
     for row in rows:
         if row >= 0:
@@ -130,41 +134,47 @@ def _split(
     position: Array,
     lower: Triangle,
     upper: Triangle,
-    leaks: Array,
+    row_sums: Array,
 ) -> None:
+    """Fill L, U and the row sums, with state `order[i]` as row i."""
     n = unsigned(order.size)
     below = above = unsigned(0)
     for i in range(n):
-        row, ends = rows[order[i]], 1.0
+        row, termination = rows[order[i]], 1.0
         if row >= 0:
-            ends = 0.0
+            termination = 0.0
             for k in range(indptr[row], indptr[row + 1]):
-                # A move is written to both sides and kept by one: that is faster than a branch.
+                # An entry is written to both triangles and kept by one, which avoids a branch.
                 j = lower[1][below] = upper[1][above] = position[successors[k]]
                 lower[2][below] = upper[2][above] = discount * probabilities[k]
                 below += unsigned(j < i)
                 above += unsigned((j > i) & (j < n))
-                ends += probabilities[k] * (j == n)
+                termination += probabilities[k] * (j == n)
         lower[0][i + unsigned(1)], upper[0][i + unsigned(1)] = below, above
-        leaks[i] = (1.0 - discount) + discount * ends
+        row_sums[i] = (1.0 - discount) + discount * termination
 
 
 @lean_kernel
 def _factor(
-    lower: Triangle, upper: Triangle, leaks: Array, diagonal: Array, inverse_pivots: Array
+    lower: Triangle, upper: Triangle, row_sums: Array, diagonal: Array, inverse_pivots: Array
 ) -> None:
-    """Sum each pivot from the ways to leave, less those that come straight back."""
-    for i in range(leaks.size):
-        total = pivot = leaks[i]
+    """Compute D and 1 / E. As in the GTH algorithm, both are sums of nonnegative terms.
+
+    E[i] is the probability of leaving i, less that of returning at once from an earlier state.
+    """
+    for i in range(row_sums.size):
+        total = pivot = row_sums[i]
         for k in range(upper[0][i], upper[0][i + 1]):
             total = pivot = pivot + upper[2][k]
         for k in range(lower[0][i], lower[0][i + 1]):
-            j, back = lower[1][k], 0.0
-            if upper[0][j + 1] - upper[0][j] <= _LONGEST_SEARCH:
+            j, returning = lower[1][k], 0.0
+            if upper[0][j + 1] - upper[0][j] <= _MAX_ROW_SEARCHED:
                 for m in range(upper[0][j], upper[0][j + 1]):
-                    back += upper[2][m] * (upper[1][m] == i)
+                    returning += upper[2][m] * (upper[1][m] == i)
             total += lower[2][k]
-            pivot += lower[2][k] * max(1.0 - back * inverse_pivots[j], leaks[j] * inverse_pivots[j])
+            pivot += lower[2][k] * max(
+                1.0 - returning * inverse_pivots[j], row_sums[j] * inverse_pivots[j]
+            )
         diagonal[i], inverse_pivots[i] = total, 1.0 / pivot
 
 
@@ -186,13 +196,13 @@ def _scatter(triangle: Triangle, i: int, amount: float, x: Array) -> None:
 
 
 @lean_kernel
-def _times(lower: Triangle, upper: Triangle, diagonal: Array, x: Array, out: Array) -> None:
+def _multiply(lower: Triangle, upper: Triangle, diagonal: Array, x: Array, out: Array) -> None:
     for i in range(unsigned(x.size)):
         out[i] = diagonal[i] * x[i] - _gather(lower, i, x) - _gather(upper, i, x)
 
 
 @lean_kernel
-def _times_transposed(
+def _multiply_transposed(
     lower: Triangle, upper: Triangle, diagonal: Array, x: Array, out: Array
 ) -> None:
     for i in range(unsigned(x.size)):
@@ -204,49 +214,49 @@ def _times_transposed(
 
 @lean_kernel
 def _substitute(
-    lower: Triangle, upper: Triangle, inverse_pivots: Array, right: Array, x: Array
+    lower: Triangle, upper: Triangle, inverse_pivots: Array, rhs: Array, x: Array
 ) -> None:
     for i in range(unsigned(x.size)):
-        x[i] = (right[i] + _gather(lower, i, x)) * inverse_pivots[i]
+        x[i] = (rhs[i] + _gather(lower, i, x)) * inverse_pivots[i]
     for back in range(x.size):
         i = unsigned(x.size - 1 - back)
         x[i] += _gather(upper, i, x) * inverse_pivots[i]
 
 
 @lean_kernel
-def _step(
+def _precondition(
     lower: Triangle,
     upper: Triangle,
     diagonal: Array,
     inverse_pivots: Array,
-    right: Array,
-    guessed: bool,
+    rhs: Array,
+    has_guess: bool,
     x: Array,
-    image: Array,
+    product: Array,
 ) -> None:
-    """A residual, a substitution and a product, which share their sums as in Eisenstat's trick."""
+    """A residual, an ILU solve and a product, sharing their sums (Eisenstat, 1981)."""
     for i in range(unsigned(x.size)):
-        if guessed:
-            image[i] = above = _gather(upper, i, x)
-            rest = x[i] + (right[i] + above - diagonal[i] * x[i]) * inverse_pivots[i]
+        if has_guess:
+            product[i] = above = _gather(upper, i, x)
+            rest = x[i] + (rhs[i] + above - diagonal[i] * x[i]) * inverse_pivots[i]
         else:
-            image[i], rest = 0.0, right[i] * inverse_pivots[i]
+            product[i], rest = 0.0, rhs[i] * inverse_pivots[i]
         x[i] = rest + _gather(lower, i, x) * inverse_pivots[i]
     for back in range(x.size):
         i = unsigned(x.size - 1 - back)
         above = _gather(upper, i, x)
-        x[i] += (above - image[i]) * inverse_pivots[i]
-        image[i] = diagonal[i] * x[i] - above
+        x[i] += (above - product[i]) * inverse_pivots[i]
+        product[i] = diagonal[i] * x[i] - above
     for i in range(unsigned(x.size)):
-        image[i] -= _gather(lower, i, x)
+        product[i] -= _gather(lower, i, x)
 
 
 @lean_kernel
 def _substitute_transposed(
-    lower: Triangle, upper: Triangle, inverse_pivots: Array, right: Array, x: Array
+    lower: Triangle, upper: Triangle, inverse_pivots: Array, rhs: Array, x: Array
 ) -> None:
     for i in range(unsigned(x.size)):
-        x[i] = right[i]
+        x[i] = rhs[i]
     for i in range(unsigned(x.size)):
         _scatter(upper, i, x[i] * inverse_pivots[i], x)
     for back in range(x.size):

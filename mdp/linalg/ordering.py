@@ -1,30 +1,38 @@
-"""Putting a chain's states in an order along which one sweep carries values far."""
+"""Orderings of a chain's states: successors first for ILU, nested dissection for elimination."""
 
 import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel, lean_kernel
-from mdp.linalg.equations import Moves
+from mdp.linalg.equations import ChainRows
 
-_LIKELY = 0.1  # A move counts if it has this share of the chance of its state's likeliest.
-_HUB = 50  # A hub is entered from this many times as many states as is usual.
+# A transition is ignored if it is below this fraction of its state's most probable one.
+_SIGNIFICANT = 0.1
+_HUB_DEGREE = 50  # A hub has this many times the mean number of predecessors.
+# Marks of a state: on the walk in search of a cycle; has a placed successor; placed.
 _WALKED, _TOUCHED, _PLACED = 1, 2, 3
 
+_LEAF_STATES = 6  # Nested dissection does not split a part this small.
+_MAX_IMBALANCE = 0.8  # Neither side of a separator may have more than this fraction of the nodes.
+_REMOVED = -1  # The mark of a hub, or of a node in a separator.
 
-def upstream(moves: Moves) -> Array:
-    """The states, successors first as far as cycles allow.
 
-    Hubs go first, since most cycles pass through them. Then comes any state whose successors are
-    all placed, as in Kahn's topological sort, or failing that the one that has waited longest
-    since one of them was, as in a breadth-first search.
+def successors_first_order(chain: ChainRows) -> Array:
+    """The states, successors first as far as cycles allow, so one sweep propagates values far.
+
+    Hubs go first, since most cycles pass through them. Next is any state whose successors are all
+    placed, as in Kahn's topological sort. If there is none, it is the state that has had a placed
+    successor for longest, as in a breadth-first search.
     """
-    n = moves.rows.size
-    starts, sources, waiting, likeliest = _predecessors(*moves)
-    hubs = np.flatnonzero(np.diff(starts) > _HUB * (1 + sources.size // n))
-    first = np.union1d(hubs, np.flatnonzero(waiting == 0))
+    n = chain.rows.size
+    starts, sources, unplaced_successors, most_probable = _predecessors(*chain)
+    hubs = np.flatnonzero(np.diff(starts) > _HUB_DEGREE * (1 + sources.size // n))
+    first = np.union1d(hubs, np.flatnonzero(unplaced_successors == 0))
     order, touched, marks = np.empty(n, np.uint32), np.empty(n, np.uint32), np.zeros(n, np.uint8)
     order[: first.size], marks[first] = first, _PLACED
-    _spread(starts, sources, waiting, likeliest, marks, touched, order, first.size)
+    _place_states(
+        starts, sources, unplaced_successors, most_probable, marks, touched, order, first.size
+    )
     return order
 
 
@@ -32,18 +40,29 @@ def upstream(moves: Moves) -> Array:
 def _predecessors(
     rows: Array, indptr: Array, successors: Array, probabilities: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """The likely moves by where they lead, how many leave each state, and its likeliest."""
+    """The significant transitions, as CSR lists of predecessors.
+
+    Also returns each state's number of significant successors, and its most probable one.
+    """
     n = rows.size
     starts, counts = np.zeros(n + 2, np.uint32), np.zeros(n, np.uint32)
-    likeliest, bars = np.zeros(n, np.uint32), np.zeros(n)
+    most_probable, thresholds = np.zeros(n, np.uint32), np.zeros(n)
     for state in range(n):
         if rows[state] >= 0:
             for k in range(indptr[rows[state]], indptr[rows[state] + 1]):
-                if successors[k] < n and successors[k] != state and probabilities[k] > bars[state]:
-                    likeliest[state], bars[state] = successors[k], probabilities[k]
-            bars[state] *= _LIKELY
+                if (
+                    successors[k] < n
+                    and successors[k] != state
+                    and probabilities[k] > thresholds[state]
+                ):
+                    most_probable[state], thresholds[state] = successors[k], probabilities[k]
+            thresholds[state] *= _SIGNIFICANT
             for k in range(indptr[rows[state]], indptr[rows[state] + 1]):
-                if successors[k] < n and successors[k] != state and probabilities[k] > bars[state]:
+                if (
+                    successors[k] < n
+                    and successors[k] != state
+                    and probabilities[k] > thresholds[state]
+                ):
                     starts[successors[k] + 2] += 1
                     counts[state] += 1
     for state in range(n):
@@ -52,18 +71,22 @@ def _predecessors(
     for state in range(n):
         if rows[state] >= 0:
             for k in range(indptr[rows[state]], indptr[rows[state] + 1]):
-                if successors[k] < n and successors[k] != state and probabilities[k] > bars[state]:
+                if (
+                    successors[k] < n
+                    and successors[k] != state
+                    and probabilities[k] > thresholds[state]
+                ):
                     sources[starts[successors[k] + 1]] = state
                     starts[successors[k] + 1] += 1
-    return starts[: n + 1], sources, counts, likeliest
+    return starts[: n + 1], sources, counts, most_probable
 
 
 @lean_kernel
-def _spread(
+def _place_states(
     starts: Array,
     sources: Array,
-    waiting: Array,
-    likeliest: Array,
+    unplaced_successors: Array,
+    most_probable: Array,
     marks: Array,
     touched: Array,
     order: Array,
@@ -76,39 +99,40 @@ def _spread(
                 oldest += 1
             if oldest < newest:
                 state = touched[oldest]
-            else:  # Nothing leads to what is placed, so follow the flow to a cycle.
+            # No state leads to a placed one, so follow the most probable transitions to a cycle.
+            else:
                 while marks[unseen] == _PLACED:
                     unseen += 1
                 state = np.uint32(unseen)
                 while marks[state] != _WALKED:
-                    marks[state], state = _WALKED, likeliest[state]
+                    marks[state], state = _WALKED, most_probable[state]
             order[placed], marks[state], placed = state, _PLACED, placed + 1
         for k in range(starts[order[done]], starts[order[done] + 1]):
             state = sources[k]
             if marks[state] != _PLACED:
-                waiting[state] -= 1
-                if waiting[state] == 0:
+                unplaced_successors[state] -= 1
+                if unplaced_successors[state] == 0:
                     order[placed], marks[state], placed = state, _PLACED, placed + 1
                 elif marks[state] != _TOUCHED:
                     touched[newest], marks[state], newest = state, _TOUCHED, newest + 1
 
 
-_FEW_STATES = 6
-_DONE = -1
+def nested_dissection_order(indptr: Array, neighbours: Array, max_separator: int) -> Array | None:
+    """The nodes of an undirected graph, each separator after the parts that it separates.
 
-
-def dissection_order(indptr: Array, neighbours: Array, widest: int) -> Array | None:
-    """The nodes of an undirected graph, each separator after the parts that it keeps apart.
-
-    Returns None if some separator has more than `widest` nodes.
+    This is nested dissection (George, 1973) with separators from breadth-first level sets, which
+    keeps the fill-in small on grid-like graphs. Nodes of very high degree go last. Returns None if
+    a separator has more than `max_separator` nodes.
     """
     n, degrees = indptr.size - 1, np.diff(indptr)
     hubs = degrees > 10 * max(degrees.mean(), n**0.25)
     order, inner = np.argsort(hubs, kind="stable"), n - int(hubs.sum())
-    marks, queue, depths = np.where(hubs, _DONE, 0), np.empty(n, np.int64), np.empty(n, np.int64)
+    marks, queue, depths = np.where(hubs, _REMOVED, 0), np.empty(n, np.int64), np.empty(n, np.int64)
     parts = np.zeros((n + 1, 2), np.int64)
     parts[0, 1] = inner
-    found = _dissect(indptr, neighbours, widest - (n - inner), order, parts, marks, queue, depths)
+    found = _dissect(
+        indptr, neighbours, max_separator - (n - inner), order, parts, marks, queue, depths
+    )
     return order if found else None
 
 
@@ -116,45 +140,46 @@ def dissection_order(indptr: Array, neighbours: Array, widest: int) -> Array | N
 def _dissect(
     indptr: Array,
     neighbours: Array,
-    widest: int,
+    max_separator: int,
     order: Array,
     parts: Array,
     marks: Array,
     queue: Array,
     depths: Array,
 ) -> bool:
-    """Split ranges of `order`, which wait in `parts`. The nodes of a range share a mark."""
-    waiting, fresh = 1, 0
-    while waiting and widest >= 0:
-        waiting -= 1
-        begin, end = parts[waiting, 0], parts[waiting, 1]
-        if end - begin <= _FEW_STATES:
+    """Split the ranges of `order` on the stack `parts`. The nodes of a range share a mark."""
+    n_parts, new_mark = 1, 0
+    while n_parts and max_separator >= 0:
+        n_parts -= 1
+        begin, end = parts[n_parts, 0], parts[n_parts, 1]
+        if end - begin <= _LEAF_STATES:
             continue
-        # A first search from each piece's first node finds the piece, and a far end of it.
+        # In each connected component, one search finds a peripheral node, and a second search from
+        # that node gives the level sets.
         mark, low = marks[order[begin]], begin
         for place in range(begin, end):
             if marks[order[place]] != mark:
                 continue
-            fresh += 2
+            new_mark += 2
             high = _breadth_first_search(
-                indptr, neighbours, order[place], fresh - 1, marks, queue, depths, low
+                indptr, neighbours, order[place], new_mark - 1, marks, queue, depths, low
             )
             _breadth_first_search(
-                indptr, neighbours, queue[high - 1], fresh, marks, queue, depths, low
+                indptr, neighbours, queue[high - 1], new_mark, marks, queue, depths, low
             )
-            left, right = _thinnest_layer(depths, low, high)
-            if right - left > widest:
+            left, right = _best_separator(depths, low, high)
+            if right - left > max_separator:
                 return False
             for k in range(left, right):
-                marks[queue[k]] = _DONE
+                marks[queue[k]] = _REMOVED
             for k in range(right - left):  # The separator goes last.
                 near, far = right - 1 - k, high - 1 - k
                 queue[near], queue[far] = queue[far], queue[near]
-            parts[waiting, 0], parts[waiting, 1] = low, high - (right - left)
-            waiting, low = waiting + 1, high
+            parts[n_parts, 0], parts[n_parts, 1] = low, high - (right - left)
+            n_parts, low = n_parts + 1, high
         for place in range(begin, end):
             order[place] = queue[place]
-    return widest >= 0
+    return max_separator >= 0
 
 
 @lean_kernel
@@ -168,7 +193,7 @@ def _breadth_first_search(
     depths: Array,
     head: int,
 ) -> int:
-    """Breadth first through the nodes marked like `root`, into `queue` from `head` on."""
+    """Visit the nodes marked like `root`, appending to `queue` at `head`. Returns its end."""
     old, tail = marks[root], head + 1
     queue[head], depths[head], marks[root] = root, 0, new
     while head < tail:
@@ -181,13 +206,13 @@ def _breadth_first_search(
 
 
 @lean_kernel
-def _thinnest_layer(depths: Array, low: int, high: int) -> tuple[int, int]:
-    """The range of the layer that is smallest beside its two sides, neither of them too large."""
-    best, least, left = (low, high), np.inf, low
+def _best_separator(depths: Array, low: int, high: int) -> tuple[int, int]:
+    """The range of the level set that is smallest relative to the product of its two sides."""
+    best, best_cost, left = (low, high), np.inf, low
     for right in range(low + 1, high + 1):
         if right == high or depths[right] != depths[left]:
             cost = (right - left) / ((left - low + 1) * (high - right + 1))
-            if cost < least and max(left - low, high - right) <= 0.8 * (high - low):
-                best, least = (left, right), cost
+            if cost < best_cost and max(left - low, high - right) <= _MAX_IMBALANCE * (high - low):
+                best, best_cost = (left, right), cost
             left = right
     return best

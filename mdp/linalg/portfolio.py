@@ -1,15 +1,18 @@
-"""How rival methods share one job, when nobody can tell beforehand which suits it.
+"""An algorithm portfolio: several methods take turns on one task, since no rule picks the best.
 
-Every method has a price: the work that it is expected to need. The cheapest takes a turn, going
-on from where the last one stopped, and after each step it forecasts the work that it has left.
+Each method has an estimated cost. The cheapest runs, continuing from where the previous one
+stopped, and after each step it yields a forecast of the work that it still needs. It keeps running
+while
 
-    It keeps its turn while  (work spent in the turn) * (forecast) <= (next cheapest price) ** 2.
+    (work spent in this turn) * (forecast) <= (cost of the next cheapest method) ** 2.
 
-So a method that is nearly there may finish, and one that is going nowhere is dropped after a small
-part of what its rival costs. Its forecast then becomes its price, unless twice its last price or
-twice what it spent is more. So the turns that are lost add up to a small multiple of the winner.
+So a method that has nearly converged can finish, and one that has stalled is stopped after a small
+fraction of the next method's cost. Its cost then becomes the largest of its forecast, twice its
+previous cost and twice the work spent. Because costs at least double, the unsuccessful turns form a
+geometric series, and add up to a small multiple of the successful one.
 
-Work is counted, not timed, so that runs repeat. The unit is reading one move of a chain.
+Work is counted rather than timed, so that runs are reproducible. The unit is reading one nonzero
+transition probability.
 """
 
 import math
@@ -20,78 +23,82 @@ from dataclasses import dataclass
 from typing import Protocol
 
 Forecasts = Generator[float, None, None]
+"""A running method. After each step it yields an estimate of the work that it still needs."""
 
-_GLOOMIEST = 64  # No pace is trusted to look further ahead than this many times the work so far.
+# A convergence rate is extrapolated to at most this multiple of the work spent so far.
+_FORECAST_LIMIT = 64
 
 
-class Job(Protocol):
-    """What the methods share."""
+class SharedTask(Protocol):
+    """The state that the methods share. Each adds the work that it does to `work`."""
 
     work: float
 
     @property
     def done(self) -> bool:
-        """Whether there is no more to do."""
+        """Whether the task is finished."""
 
 
 @dataclass
-class Method:
-    """A way to do a job.
+class PortfolioMethod:
+    """One method of a portfolio.
 
     Attributes:
-        steps: Starts a turn. A forecast of inf gives the job up for good.
-        appraise: Finds a truer price, or inf. That takes work, so it waits until it matters.
+        cost: The work that it is expected to need.
+        steps: Starts a turn. A forecast of inf withdraws the method permanently.
+        estimate_cost: Returns a better estimate, or inf if the method does not apply. This takes
+            work itself, so it is called only once the method is the cheapest.
     """
 
     name: str
-    price: float
+    cost: float
     steps: Callable[[], Forecasts]
-    appraise: Callable[[], float] | None = None
+    estimate_cost: Callable[[], float] | None = None
 
 
-def take_turns(job: Job, methods: Sequence[Method]) -> Method | None:
-    """Work until `job` is done. Returns the method that finished it, unless all gave up."""
+def take_turns(task: SharedTask, methods: Sequence[PortfolioMethod]) -> PortfolioMethod | None:
+    """Run methods until `task` is done. Return the one that finished, or None if all withdrew."""
     while method := _cheapest(methods, math.inf):
         others = [other for other in methods if other is not method]
-        began, forecast = job.work, 0.0
+        work_before, forecast = task.work, 0.0
         with closing(method.steps()) as steps:
             for forecast in steps:
-                if job.done or _cheapest(others, math.sqrt((job.work - began) * forecast)):
+                if task.done or _cheapest(others, math.sqrt((task.work - work_before) * forecast)):
                     break
-        if job.done:
-            method.price = job.work - began
+        if task.done:
+            method.cost = task.work - work_before
             return method
-        method.price = max(forecast, 2 * method.price, 2 * (job.work - began))
+        method.cost = max(forecast, 2 * method.cost, 2 * (task.work - work_before))
     return None
 
 
-def _cheapest(methods: Sequence[Method], limit: float) -> Method | None:
-    """The cheapest method, if its price is below `limit`."""
-    while methods and (method := min(methods, key=lambda method: method.price)).price < limit:
-        if method.appraise is None:
+def _cheapest(methods: Sequence[PortfolioMethod], limit: float) -> PortfolioMethod | None:
+    """The method of least cost, if that is below `limit`. Refines costs as they are needed."""
+    while methods and (method := min(methods, key=lambda method: method.cost)).cost < limit:
+        if method.estimate_cost is None:
             return method
-        method.price, method.appraise = method.appraise(), None
+        method.cost, method.estimate_cost = method.estimate_cost(), None
     return None
 
 
-class Pace:
-    """Forecasts for a method whose error falls by a steady factor for each unit of work."""
+class ConvergenceRate:
+    """Forecasts the remaining work of a method whose error falls geometrically with work."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._began = job, job.work
+    def __init__(self, task: SharedTask) -> None:
+        self._task, self._work_before = task, task.work
         self._records: deque[tuple[float, float]] = deque()
 
     def forecast(self, error: float, goal: float) -> float:
-        """The work left, at the pace of the latter half of the turn."""
-        work, records = self._job.work - self._began, self._records
+        """The work to reduce `error` to `goal`, at the rate of the second half of this turn."""
+        work, records = self._task.work - self._work_before, self._records
         error = min(error, records[-1][1]) if records else error
         records.append((work, error))
         if len(records) == 1 or error <= goal:
             return 0.0
         while len(records) > 2 and records[1][0] <= work / 2:
             records.popleft()
-        then, before = records[0]
-        if not (error < before < math.inf and goal > 0):
-            return _GLOOMIEST * work
-        left = (work - then) * math.log(error / goal) / math.log(before / error)
-        return min(left, _GLOOMIEST * work)
+        earlier_work, earlier_error = records[0]
+        if not (error < earlier_error < math.inf and goal > 0):
+            return _FORECAST_LIMIT * work
+        remaining = (work - earlier_work) * math.log(error / goal) / math.log(earlier_error / error)
+        return min(remaining, _FORECAST_LIMIT * work)

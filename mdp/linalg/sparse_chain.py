@@ -1,4 +1,4 @@
-"""A Markov chain with rewards, and what its graph alone can tell."""
+"""A sparse Markov chain with rewards, and its graph: recurrent classes and reachability."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from mdp.models.outcomes import Outcomes
 
 @dataclass(frozen=True, eq=False)
 class SparseChain:
-    """A chain on n states.
+    """A Markov chain on n states, which may terminate.
 
     Attributes:
-        moves: The (n, n) CSR array of the chances of going on to each state.
-        ending: Each state's chance of ending instead. It is kept apart because one minus a row's
-            sum would lose a tiny chance to rounding.
+        transitions: The (n, n) CSR array of transition probabilities.
+        termination: Each state's probability of terminating in one step. It is stored because 1
+            minus a row sum would lose a tiny probability to rounding.
         rewards: Each state's expected reward.
     """
 
@@ -30,49 +30,51 @@ class SparseChain:
 
     @staticmethod
     def of_rows(rows: Any, rewards: Array) -> SparseChain:
-        """From an (n, n + 1) CSR array whose last column is the end. An empty row ends at once."""
+        """From an (n, n + 1) CSR array whose last column is termination. Empty rows terminate."""
         n = rows.shape[0]
         termination = rows @ (np.arange(n + 1) == n).astype(float) + (np.diff(rows.indptr) == 0)
         return SparseChain(rows[:, :n], termination, rewards)
 
     @staticmethod
     def of_policy(outcomes: Outcomes, table: Array) -> SparseChain:
-        """From the (S, A) probabilities of a policy."""
+        """The chain of following a policy, given its (S, A) action probabilities."""
         pairs = np.flatnonzero(table)
         shape = (outcomes.n_states, table.size)
-        firsts = np.r_[0, np.cumsum(np.count_nonzero(table, axis=1))].astype(np.int32)
-        weights = sp.csr_array((table.ravel()[pairs], pairs.astype(np.int32), firsts), shape=shape)
+        indptr = np.r_[0, np.cumsum(np.count_nonzero(table, axis=1))].astype(np.int32)
+        weights = sp.csr_array((table.ravel()[pairs], pairs.astype(np.int32), indptr), shape=shape)
         rewards = weights @ outcomes.rewards
-        # A fair mixture is worth 0. At discount 1, its rounding would add up for ever.
-        noise = (weights @ np.abs(outcomes.rewards)) * ((table.shape[1] + 1) * UNIT_ROUNDOFF)
-        rewards[np.abs(rewards) <= noise] = 0.0
+        # Rewards that cancel must give exactly 0: at discount 1 an error would sum to infinity.
+        rounding_error = (weights @ np.abs(outcomes.rewards)) * (
+            (table.shape[1] + 1) * UNIT_ROUNDOFF
+        )
+        rewards[np.abs(rewards) <= rounding_error] = 0.0
         return SparseChain.of_rows(weights @ outcomes.matrix(), rewards)
 
     def __len__(self) -> int:
         return self.termination.size
 
     def rows(self) -> Any:
-        """The (n, n + 1) CSR array whose last column is the end."""
+        """The (n, n + 1) CSR array whose last column is termination."""
         return sp.hstack([self.transitions, sp.csr_array(self.termination[:, None])], format="csr")
 
     def restricted_to(self, kept: Array) -> SparseChain:
-        """The chain on the states where `kept` is true, which ends on leaving them."""
+        """The chain on the states where `kept` is true, which terminates on leaving them."""
         if kept.all():
             return self
         rows = self.transitions[kept]
         return SparseChain(rows[:, kept], self.termination[kept] + rows @ ~kept, self.rewards[kept])
 
-    def terminating_at(self, stops: Array) -> SparseChain:
-        """The same chain, except that entering a state where `stops` is true ends it."""
+    def terminating_at(self, targets: Array) -> SparseChain:
+        """The same chain, except that it terminates on entering a state where `targets` is true."""
         transitions = self.transitions.copy()
-        transitions.data[stops[transitions.indices]] = 0.0
+        transitions.data[targets[transitions.indices]] = 0.0
         transitions.eliminate_zeros()
-        return SparseChain(transitions, self.termination + self.transitions @ stops, self.rewards)
+        return SparseChain(transitions, self.termination + self.transitions @ targets, self.rewards)
 
     @cached_property
     def classes(self) -> Array:
-        """Each state's closed class, numbered from 0, or -1 if the chain leaves it for good."""
-        component = components(self.transitions)
+        """Each state's recurrent class, numbered from 0, or -1 for a transient state."""
+        component = component_labels(self.transitions)
         source = np.repeat(component, np.diff(self.transitions.indptr))
         closed = np.ones(component.max() + 1, dtype=bool)
         closed[source[source != component[self.transitions.indices]]] = False
@@ -80,7 +82,7 @@ class SparseChain:
         return np.where(closed, np.cumsum(closed) - 1, -1)[component]
 
 
-def components(graph: Any) -> Array:
+def component_labels(graph: Any) -> Array:
     """The number of each node's strongly connected component."""
     from scipy.sparse.csgraph import connected_components
 
@@ -91,14 +93,15 @@ def components(graph: Any) -> Array:
 
 
 def reachable_from(graph: Any, sources: Array) -> Array:
-    """Which nodes have a path from one where `sources` is true. Transpose for paths to one."""
+    """The nodes reachable from those where `sources` is true. Transpose to search backwards."""
     from scipy.sparse.csgraph import breadth_first_order
 
     if not sources.any():
         return sources.copy()
     graph, n = sp.csr_array(graph), sources.size
-    targets = np.r_[graph.indices, np.flatnonzero(sources)]
-    rooted = (np.ones(targets.size), targets, np.r_[graph.indptr, targets.size])
+    # One search covers all sources: it starts at an extra node n with an edge to each.
+    columns = np.r_[graph.indices, np.flatnonzero(sources)]
+    with_root = (np.ones(columns.size), columns, np.r_[graph.indptr, columns.size])
     reached = np.zeros(n + 1, dtype=bool)
-    reached[breadth_first_order(sp.csr_array(rooted, shape=(n + 1, n + 1)), n)[0]] = True
+    reached[breadth_first_order(sp.csr_array(with_root, shape=(n + 1, n + 1)), n)[0]] = True
     return reached[:n]

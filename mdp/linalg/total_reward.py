@@ -1,4 +1,4 @@
-"""A chain's expected total reward, at any discount from 0 to 1."""
+"""The expected total reward of a Markov chain, at any discount factor from 0 to 1."""
 
 from functools import cached_property
 
@@ -6,18 +6,19 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.linalg.average_reward import AverageReward
-from mdp.linalg.linear_system import LinearSystem, solve_each
+from mdp.linalg.linear_system import LinearSystem, solve_refined
 from mdp.linalg.sparse_chain import SparseChain, reachable_from
 
-CANCELLING = 1e-12
-"""Rewards cancel if their long-run mean is below this share of their long-run mean size."""
+ZERO_GAIN_RTOL = 1e-12
+"""A gain counts as 0 if it is below this fraction of the long-run mean absolute reward."""
 
 
 class TotalReward:
-    """The values and the visits of a chain.
+    """The value function and the expected visit counts of a Markov chain.
 
     Attributes:
-        endless: The states of closed classes if the discount is 1, and otherwise none.
+        recurrent: At discount 1, the states of recurrent classes, which are left out of the linear
+            system because it is singular on them. Below discount 1 it is all false.
     """
 
     def __init__(self, chain: SparseChain, discount: float) -> None:
@@ -25,38 +26,44 @@ class TotalReward:
         self.recurrent = chain.classes >= 0 if discount == 1 else np.zeros(len(chain), dtype=bool)
 
     def values(self, guess: Array | None = None, *, atol: float | None = None) -> Array:
-        """The expected discounted total from each state.
+        """The expected discounted total reward from each state: V = r + discount * P V.
 
-        At discount 1 a closed class adds 0 if all its rewards are 0. Otherwise it adds -inf, +inf
-        or, if its rewards cancel so that the total never settles, nan. Each state's equation holds
-        to its own rounding, or to `least`.
+        At discount 1 a recurrent class contributes 0 if all its rewards are 0. Otherwise it
+        contributes -inf or +inf, by the sign of its gain, or nan if the gain is 0 and the total has
+        no limit. Each state's equation holds to its own rounding error plus `atol`.
         """
         values = self.accumulate(self.chain.rewards, atol=atol, guess=guess)
         if self.chain.rewards[self.recurrent].any():
-            drift = self.drift()
+            signs = self.gain_signs()
             backwards = self.chain.transitions.T.tocsr()
-            up, down = (reachable_from(backwards, drift == sign) for sign in (1, -1))
-            values[up], values[down] = np.inf, -np.inf
-            values[(up & down) | reachable_from(backwards, np.isnan(drift))] = np.nan
+            to_positive, to_negative = (
+                reachable_from(backwards, signs == sign) for sign in (1, -1)
+            )
+            values[to_positive], values[to_negative] = np.inf, -np.inf
+            values[(to_positive & to_negative) | reachable_from(backwards, np.isnan(signs))] = (
+                np.nan
+            )
         return values
 
     def visits(
         self, start: Array, *, atol: Array | None = None, guess: Array | None = None
     ) -> Array:
-        """The expected discounted number of steps taken in each state."""
+        """The expected discounted number of visits to each state, from the distribution `start`."""
         visits = np.maximum(self.accumulate(start, atol=atol, transposed=True, guess=guess), 0.0)
         reached = reachable_from(self.chain.transitions, start > 0)
         return np.where(reached, np.where(self.recurrent, np.inf, visits), 0.0)
 
     def termination_probability(self) -> Array:
-        """The chance, from each state, that the chain ends. The discount must be 1."""
+        """The probability of eventually terminating, from each state. The discount must be 1."""
         if not self.recurrent.any():
             return np.ones(len(self.chain))
         backwards = self.chain.transitions.T.tocsr()
-        unsure = reachable_from(backwards, self.recurrent)
-        chances = np.clip(self.accumulate(self.chain.termination), 0.0, 1.0)
+        may_not_terminate = reachable_from(backwards, self.recurrent)
+        probabilities = np.clip(self.accumulate(self.chain.termination), 0.0, 1.0)
         return np.where(
-            unsure, chances * reachable_from(backwards, self.chain.termination > 0), 1.0
+            may_not_terminate,
+            probabilities * reachable_from(backwards, self.chain.termination > 0),
+            1.0,
         )
 
     def accumulate(
@@ -67,16 +74,19 @@ class TotalReward:
         transposed: bool = False,
         guess: Array | None = None,
     ) -> Array:
-        """The total of any `amounts` until the chain enters an endless state."""
-        x, passing = np.zeros(amounts.size), ~self.recurrent
-        if amounts[passing].any():
-            x[passing] = solve_each(
+        """The expected discounted sum of per-state `amounts`, until a recurrent state is entered.
+
+        If `transposed`, `amounts` is an initial distribution and the result counts visits.
+        """
+        x, transient = np.zeros(amounts.size), ~self.recurrent
+        if amounts[transient].any():
+            x[transient] = solve_refined(
                 *self._system,
                 self.discount,
-                amounts[passing],
-                atol=atol[passing] if isinstance(atol, np.ndarray) else atol,
+                amounts[transient],
+                atol=atol[transient] if isinstance(atol, np.ndarray) else atol,
                 transposed=transposed,
-                guess=guess[passing] if guess is not None and np.isfinite(guess).all() else None,
+                guess=guess[transient] if guess is not None and np.isfinite(guess).all() else None,
             )
         return x
 
@@ -85,25 +95,29 @@ class TotalReward:
         chain = self.chain.restricted_to(~self.recurrent)
         return LinearSystem(chain, self.discount), chain
 
-    def drift(self) -> Array:
-        """For each endless state, the sign of its class's gain: nan where rewards cancel."""
+    def gain_signs(self) -> Array:
+        """The sign of each recurrent state's gain: nan if nonzero rewards average to 0."""
         classes, rewards = self.chain.classes, self.chain.rewards
-        wins, losses = (
+        has_positive, has_negative = (
             self.recurrent & np.isin(classes, classes[sign * rewards > 0]) for sign in (1, -1)
         )
-        drift = wins.astype(float) - losses
-        if (mixed := wins & losses).any():
-            inner = self.chain.restricted_to(mixed)
-            gain = AverageReward(inner).gain
-            size = AverageReward(
-                SparseChain(inner.transitions, inner.termination, np.abs(inner.rewards))
+        signs = has_positive.astype(float) - has_negative
+        if (mixed := has_positive & has_negative).any():
+            mixed_chain = self.chain.restricted_to(mixed)
+            gain = AverageReward(mixed_chain).gain
+            mean_abs_reward = AverageReward(
+                SparseChain(
+                    mixed_chain.transitions, mixed_chain.termination, np.abs(mixed_chain.rewards)
+                )
             ).gain
-            drift[mixed] = np.where(np.abs(gain) > CANCELLING * size, np.sign(gain), np.nan)
-        return drift
+            signs[mixed] = np.where(
+                np.abs(gain) > ZERO_GAIN_RTOL * mean_abs_reward, np.sign(gain), np.nan
+            )
+        return signs
 
 
-def expectation(chances: Array, values: Array) -> float:
-    """The mean of `values`, which may be infinite where their chance is 0."""
-    possible = chances > 0
+def expectation(probabilities: Array, values: Array) -> float:
+    """The expectation of `values`, which may be infinite where their probability is 0."""
+    possible = probabilities > 0
     with np.errstate(invalid="ignore"):
-        return float((chances[possible] * values[possible]).sum())
+        return float((probabilities[possible] * values[possible]).sum())

@@ -1,4 +1,7 @@
-"""Planners that read the whole model and certify their answers."""
+"""Planners that read the whole model and prove a bound on their error.
+
+The module `solve` has an overview of how the parts fit together.
+"""
 
 from planners.exact.average_reward import AverageRewardSolution, average_reward
 from planners.exact.backward_induction import HorizonSolution, backward_induction

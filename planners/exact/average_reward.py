@@ -1,9 +1,10 @@
-"""The best reward for each step, in the long run."""
+"""Planning for the long-run average reward (Puterman, 1994, chapters 8 and 9)."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,19 +12,23 @@ from mdp._utils.arrays import Array, frozen
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError, warn
 from mdp.linalg.average_reward import AverageReward
-from mdp.linalg.total_reward import expectation
+from mdp.linalg.sparse_chain import SparseChain
+from mdp.linalg.total_reward import ZERO_GAIN_RTOL, TotalReward, expectation
 from mdp.models.model import MDP
+from mdp.policies.conversion import as_policy
+from mdp.policies.query import policy_table
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.certification import Certifier
-from planners.exact.gains import Gains, best_gains
-from planners.exact.graphs import Graph, Quotient
+from planners.exact.gains import GainSolution, optimal_gains
+from planners.exact.graphs import QuotientModel, TransitionGraph
 from planners.exact.greedy import (
     advantages,
     check_model,
     greedy_pairs,
-    policy_of,
     q_rounding_errors,
+    tabular_policy,
 )
+from planners.exact.regret import Regret
 from planners.exact.solvers.portfolio import run_portfolio
 from planners.exact.sparse_model import SparseModel, at_policy, policy_hash
 from planners.exact.target import LOOSE, ErrorTarget
@@ -32,15 +37,15 @@ from planners.results import PlannerResult
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AverageRewardSolution(PlannerResult):
-    """A policy with the highest gain in every state.
+    """A policy with the optimal gain in every state.
 
     Attributes:
-        gain: (S,) The long-run reward a step. It differs between states only if some cannot
-            reach others, and an episode that has ended gains 0.
-        bias: (S,) The policy's total reward in excess of its gain. Its long-run mean is 0. It is
-            nan if reaching that gain takes more steps than floating point can count.
-        iterations: How many times the policy was improved.
-        error_bound: No policy gains more than this above `gain`, in any state.
+        gain: (S,) The long-run average reward per step. It differs between states only if some
+            cannot reach others. After termination the gain is 0.
+        bias: (S,) The policy's total reward in excess of its gain, with a long-run mean of 0. It is
+            nan if attaining the gain takes too many steps for floating point.
+        iterations: The number of policy improvements.
+        error_bound: In every state, the optimal gain exceeds `gain` by at most this.
     """
 
     model: MDP
@@ -52,13 +57,42 @@ class AverageRewardSolution(PlannerResult):
 
     @property
     def start_gain(self) -> float:
-        """The expected gain from the first state."""
+        """The expected gain under the start distribution."""
         return expectation(self.model.start, self.gain)
 
     @cached_property
     def start_value(self) -> float:
         """The objective from the start distribution, which here is `start_gain`."""
         return self.start_gain
+
+    def regret(self, policy: Any) -> Regret:
+        """The optimal gain minus that of `policy`, and the states that cause the difference."""
+        model = self.model
+        table = policy_table(as_policy(policy, model), model)
+        chain = SparseChain.of_policy(model.outcomes, table)
+        evaluation, totals = AverageReward(chain), TotalReward(chain, 1.0)
+        recurrent, classes = evaluation.recurrent, chain.classes[evaluation.recurrent]
+        losses = np.maximum(self.gain - evaluation.gain, 0.0)
+
+        # A transient state loses g - P g at each visit, by giving up the way to a higher gain.
+        visits = totals.accumulate(model.start, transposed=True).clip(min=0)
+        blame = visits * (self.gain - chain.transitions @ self.gain)
+        if recurrent.any():
+            # A recurrent state loses g + h - r - P h, at its long-run frequency.
+            entries = (model.start + visits @ chain.transitions)[recurrent]
+            frequencies = (
+                np.bincount(classes, entries)[classes] * evaluation.stationary_distribution()
+            )
+            bias = np.nan_to_num(self.bias)
+            gaps = self.gain + bias - chain.rewards - chain.transitions @ bias
+            blame[recurrent] = frequencies * gaps[recurrent]
+
+        # Differences within the rounding error of their terms are ties.
+        sizes = np.abs(self.gain) + np.abs(evaluation.gain)
+        losses[losses <= ZERO_GAIN_RTOL * sizes] = 0.0
+        total = expectation(model.start, losses)
+        blame[(losses == 0) | (np.abs(blame) <= ZERO_GAIN_RTOL * total)] = 0.0
+        return Regret(total, frozen(losses), frozen(blame), model.state_labels, self.error_bound)
 
     def _columns(self) -> dict[str, Array]:
         return {"gain": self.gain, "bias": self.bias}
@@ -68,78 +102,94 @@ class AverageRewardSolution(PlannerResult):
 
 
 def average_reward(model: MDP) -> AverageRewardSolution:
-    """Maximise the long-run reward a step, ignoring the model's discount.
+    """Maximise the long-run average reward per step, ignoring the model's discount.
 
     It solves g = max P g and g + h = max (r + P h), where the second maximum is over the actions
-    that attain the first. Howard's policy iteration finds the best gain within each set of states
-    in which a policy can stay. Which of those to make for is then a shortest-path problem, however
-    long the way. Both steps are right on periodic and multichain models, and both are certified.
+    that attain the first. Howard's policy iteration finds the optimal gain within each end
+    component, a set of states that a policy can stay in. Choosing which component to go to is then
+    a shortest-path problem. Both steps are certified, and are correct for periodic and multichain
+    models.
     """
     sparse = SparseModel.of(check_model(model).replace(discount=1.0))
-    graph, target = Graph(sparse), ErrorTarget.of(model, None)
-    cyclic, groups = graph.end_groups(sparse.available)
-    best = best_gains(sparse, cyclic, groups, target)
+    graph, target = TransitionGraph(sparse), ErrorTarget.of(model, None)
+    cyclic, groups = graph.maximal_end_components(sparse.available)
+    best = optimal_gains(sparse, cyclic, groups, target)
     if not np.array_equal(cyclic, sparse.available):
-        best = _with_the_best_bias(
-            sparse, _destinations(graph, cyclic, groups, best, target), target
+        best = _improve_bias(
+            sparse, _choose_components(graph, cyclic, groups, best, target), target
         )
-    best = _with_first_ties(sparse, best, target)
+    best = _break_ties(sparse, best, target)
 
-    doubts = np.maximum(best.ceiling - best.gain, 0.0)
-    usual = np.median(np.abs(at_policy(sparse.rewards, best.policy)))
-    if (doubts > np.maximum(target.sufficient, LOOSE * (np.abs(best.gain) + usual))).any():
+    errors = np.maximum(best.upper_bound - best.gain, 0.0)
+    typical_reward = np.median(np.abs(at_policy(sparse.rewards, best.policy)))
+    if (errors > np.maximum(target.sufficient, LOOSE * (np.abs(best.gain) + typical_reward))).any():
         warn(
-            f"average_reward cannot rule out a gain up to {doubts.max():.2g} higher: some states "
-            "are too seldom reached for floating point"
+            f"average_reward cannot rule out a gain up to {errors.max():.2g} higher: some states "
+            "are reached too rarely for floating point"
         )
-    parts = (frozen(best.gain), frozen(best.bias), policy_of(best.policy, model), best.iterations)
-    return AverageRewardSolution(model, *parts, float(doubts.max()))
+    fields = (
+        frozen(best.gain),
+        frozen(best.bias),
+        tabular_policy(best.policy, model),
+        best.iterations,
+    )
+    return AverageRewardSolution(model, *fields, float(errors.max()))
 
 
-def _destinations(
-    graph: Graph, cyclic: Array, groups: Array, inner: Gains, target: ErrorTarget
-) -> Gains:
-    """Choose where to settle, as if settling ended the episode and paid the gain there."""
+def _choose_components(
+    graph: TransitionGraph,
+    cyclic: Array,
+    groups: Array,
+    within_components: GainSolution,
+    target: ErrorTarget,
+) -> GainSolution:
+    """Choose which end component to stay in, as if staying terminated with its gain as reward."""
     sparse = graph.sparse
-    members = np.flatnonzero(inner.policy >= 0)
-    stays = inner.policy[members[np.unique(groups[members], return_index=True)[1]]]
+    members = np.flatnonzero(within_components.policy >= 0)
+    stays = within_components.policy[members[np.unique(groups[members], return_index=True)[1]]]
     if (
         stays.size == 1
-        and np.array_equal(graph.staying, sparse.available)
+        and np.array_equal(graph.nonterminating, sparse.available)
         and sparse.nonterminal.all()
     ):
         policy = np.where(
-            inner.policy >= 0, inner.policy, graph.towards(sparse.available, inner.policy >= 0)
+            within_components.policy >= 0,
+            within_components.policy,
+            graph.policy_towards(sparse.available, within_components.policy >= 0),
         )
-        gain, ceiling = (
-            np.full(sparse.n_states, x[members[0]]) for x in (inner.gain, inner.ceiling)
+        gain, upper_bound = (
+            np.full(sparse.n_states, x[members[0]])
+            for x in (within_components.gain, within_components.upper_bound)
         )
-        return replace(inner, gain=gain, ceiling=ceiling, policy=policy)
+        return replace(within_components, gain=gain, upper_bound=upper_bound, policy=policy)
     enough = target.sufficient / 100
 
-    def paying(gains: Array) -> tuple[Quotient, Certifier]:
-        prizes = np.where(cyclic, gains[sparse.pair_states], 0.0)
-        quotient = Quotient(graph, groups, cyclic, prizes, stays)
-        problem, sharp = (
+    def solve_with_gains(gains: Array) -> tuple[QuotientModel, Certifier]:
+        rewards = np.where(cyclic, gains[sparse.pair_states], 0.0)
+        quotient = QuotientModel(graph, groups, cyclic, rewards, stays)
+        problem, precise = (
             replace(quotient.sparse, reward_error=0.0),
             ErrorTarget(0.0, enough=enough),
         )
-        return quotient, Certifier(problem, run_portfolio(problem, sharp, True), sharp)
+        return quotient, Certifier(problem, run_portfolio(problem, precise, True), precise)
 
-    quotient, best = paying(inner.gain)
+    quotient, best = solve_with_gains(within_components.gain)
     chosen = quotient.origins[best.policy[best.policy >= 0]]
-    settled = np.isin(groups, groups[sparse.pair_states[chosen[cyclic[chosen]]]])
-    policy = quotient.walked(np.r_[chosen[~cyclic[chosen]], inner.policy[settled]])
-    gain = np.where(settled, inner.gain, best.values[quotient.leader])
-    doubt = max((inner.ceiling - inner.gain).max(), 0.0)
-    if enough < doubt < np.inf:  # It may be that of a huge gain, which most states avoid.
-        best, doubt = paying(inner.ceiling)[1], 0.0
-    ceiling = (best.values + best.bounds)[quotient.leader] + doubt
-    return replace(inner, gain=gain, ceiling=ceiling, policy=policy)
+    stays_here = np.isin(groups, groups[sparse.pair_states[chosen[cyclic[chosen]]]])
+    policy = quotient.lift_policy(
+        np.r_[chosen[~cyclic[chosen]], within_components.policy[stays_here]]
+    )
+    gain = np.where(stays_here, within_components.gain, best.values[quotient.representative])
+    error = max((within_components.upper_bound - within_components.gain).max(), 0.0)
+    # The error may belong to a huge gain that most states cannot reach, so propagate it.
+    if enough < error < np.inf:
+        best, error = solve_with_gains(within_components.upper_bound)[1], 0.0
+    upper_bound = (best.values + best.bounds)[quotient.representative] + error
+    return replace(within_components, gain=gain, upper_bound=upper_bound, policy=policy)
 
 
-def _with_the_best_bias(sparse: SparseModel, best: Gains, target: ErrorTarget) -> Gains:
-    """Howard's improvement, among the actions that keep the gain."""
+def _improve_bias(sparse: SparseModel, best: GainSolution, target: ErrorTarget) -> GainSolution:
+    """Howard's policy improvement on the bias, among the actions that preserve the gain."""
     policy, seen = best.policy, set[bytes]()
     best = replace(best, bias=np.full(sparse.n_states, np.nan))
     with Progress("average reward", unit="iteration") as progress:
@@ -153,7 +203,7 @@ def _with_the_best_bias(sparse: SparseModel, best: Gains, target: ErrorTarget) -
     return best
 
 
-def _with_first_ties(sparse: SparseModel, best: Gains, target: ErrorTarget) -> Gains:
+def _break_ties(sparse: SparseModel, best: GainSolution, target: ErrorTarget) -> GainSolution:
     """Take the lowest index among tied actions, if that changes neither gain nor bias."""
     if np.isnan(best.bias).any() or np.array_equal(first := _greedy(sparse, best), best.policy):
         return best
@@ -163,24 +213,25 @@ def _with_first_ties(sparse: SparseModel, best: Gains, target: ErrorTarget) -> G
     return replace(best, bias=bias, policy=first)
 
 
-def _greedy(sparse: SparseModel, best: Gains, current: Array | None = None) -> Array:
+def _greedy(sparse: SparseModel, best: GainSolution, current: Array | None = None) -> Array:
+    """The greedy policy for the bias, among the actions that preserve the gain."""
     q = sparse.q_values(best.bias)
     if np.ptp(best.gain) > 0 or sparse.successors.max() == sparse.n_states:
-        free = replace(sparse, rewards=frozen(np.zeros(q.size)))
-        drops = -advantages(free, free.rewards, best.gain)[0]
-        keeping = drops <= 16 * q_rounding_errors(free, best.gain)
-        q = np.where(keeping | Graph(sparse).pairs_of(best.policy), q, -np.inf)
+        without_rewards = replace(sparse, rewards=frozen(np.zeros(q.size)))
+        gain_losses = -advantages(without_rewards, without_rewards.rewards, best.gain)[0]
+        keeps_gain = gain_losses <= 16 * q_rounding_errors(without_rewards, best.gain)
+        q = np.where(keeps_gain | TransitionGraph(sparse).pairs_of(best.policy), q, -np.inf)
     return greedy_pairs(sparse, best.bias, current, q)
 
 
 def _bias(
     sparse: SparseModel, policy: Array, gain: Array, target: ErrorTarget, *, trusted: bool = False
 ) -> Array | None:
-    """The policy's bias; None if its ties add up to a loss of gain, or take too long to tell."""
-    run = AverageReward(sparse.chain(policy))
+    """The policy's bias; None if its gain is below `gain`, or if it cannot be evaluated."""
+    evaluation = AverageReward(sparse.chain(policy))
     try:
-        if trusted or (run.gain >= gain - 1e-4 * target.sufficient_for(gain)).all():
-            return run.bias(gain)
+        if trusted or (evaluation.gain >= gain - 1e-4 * target.sufficient_for(gain)).all():
+            return evaluation.bias(gain)
     except ConvergenceError:
         pass
     return None

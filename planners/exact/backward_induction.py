@@ -1,4 +1,4 @@
-"""Planning for a fixed number of steps."""
+"""Finite-horizon planning by backward induction (Puterman, 1994, section 4.5)."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 class StepPolicy(Policy):
-    """A table of actions for each step: `actions[t, s]` after t steps, -1 at terminal states."""
+    """A time-dependent policy: `actions[t, s]` after t steps, and -1 at terminal states."""
 
     uses_step = True
 
@@ -41,7 +41,7 @@ class StepPolicy(Policy):
         self.actions, self._model = frozen(actions), model
 
     def at(self, step: int) -> TabularPolicy:
-        """The rule for the decision after `step` steps."""
+        """The decision rule after `step` steps."""
         if not 0 <= step < len(self.actions):
             raise PolicyError(
                 f"this policy was planned for {len(self.actions):,} steps, and has no action for "
@@ -63,12 +63,12 @@ class StepPolicy(Policy):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HorizonSolution(PlannerResult):
-    """The optimum over a fixed number of steps.
+    """The optimal values and policy over a finite horizon.
 
     Attributes:
-        values: (horizon + 1, S). `values[t]` is what is still to be earned after t steps.
-        policy: It uses the step. `policy.at(t)` is one step's table.
-        error_bound: The most that rounding can have cost a value.
+        values: (horizon + 1, S). `values[t]` is the optimal expected return after t steps.
+        policy: It depends on the step. `policy.at(t)` is one step's decision rule.
+        error_bound: A bound on the rounding error of any value.
     """
 
     model: MDP
@@ -79,11 +79,11 @@ class HorizonSolution(PlannerResult):
 
     @cached_property
     def start_value(self) -> float:
-        """The expected value of the first state, with every step still to come."""
+        """The expected value under the start distribution, over the whole horizon."""
         return expectation(self.model.start, self.values[0])
 
     def regret(self, policy: Any) -> Regret:
-        """How much `policy` loses over the horizon, and in which states it does so."""
+        """The suboptimality gap of `policy` over the horizon, and the states that cause it."""
         model, sparse = self.model, SparseModel.of(self.model)
         score = LimitedScore(as_policy(policy, model), model, self.horizon)
         losses, blame = np.zeros((2, model.n_states))
@@ -91,9 +91,9 @@ class HorizonSolution(PlannerResult):
             table, chain = score.at(step)
             gaps = action_gaps(sparse, table, self.values[step + 1])
             losses = gaps + model.discount * (chain.transitions @ losses)
-        for step, (table, _, chances) in enumerate(score.steps()):
+        for step, (table, _, distribution) in enumerate(score.steps()):
             gaps = action_gaps(sparse, table, self.values[step + 1])
-            blame += model.discount**step * chances * gaps
+            blame += model.discount**step * distribution * gaps
         total = expectation(model.start, losses)
         return Regret(
             total,
@@ -115,7 +115,7 @@ class HorizonSolution(PlannerResult):
 def steps_frame(
     model: MDP, policy: StepPolicy, spell: Spelling | None, **numbers: Array
 ) -> pd.DataFrame:
-    """A row for each step and state, with the action and these (H, S) numbers."""
+    """A row for each step and state, with the action and these (horizon, S) columns."""
     size = policy.actions.size
     require_memory(200 * size, f"A table of {size:,} rows", "Read policy.at(step) instead.")
     steps, states = np.divmod(np.arange(size), model.n_states)
@@ -129,12 +129,12 @@ def backward_induction(
 ) -> HorizonSolution:
     """Work back from the last step: V_t(s) = max over a of E[reward + discount * V_t+1(next)].
 
-    The values are exact but for rounding, and ties take the lowest index.
+    The values are exact up to rounding error, and ties take the lowest index.
 
     Args:
         horizon: The number of decisions.
-        final_values: (S,) What each state is worth when time runs out; zeros by default. An
-            episode that has ended earns nothing more.
+        final_values: (S,) Each state's value when the horizon is reached; zeros by default. An
+            episode that has terminated gets none.
     """
     horizon, n_states = check_count("horizon", horizon, least=0), check_model(model).n_states
     action_type = np.min_scalar_type(-model.n_actions)
@@ -154,7 +154,7 @@ def backward_induction(
             pairs = greedy_pairs(sparse, values[step + 1], q=q)
             values[step] = at_policy(q, pairs)
             actions[step] = np.where(pairs >= 0, pairs % model.n_actions, -1)
-            # Twice the rounding for a tie, and once for the arithmetic.
+            # Three rounding errors: two for choosing between tied actions, one for the backup.
             size = 3 * (max_abs(values[step + 1]) + np.abs(values[step]).max())
             error = model.discount * error + sparse.rounding_error(size) + 2 * sparse.reward_error
             bound = max(bound, ErrorTarget(0.0).check(error))

@@ -1,4 +1,8 @@
-"""From a method's answer to one that keeps the promise, by the cheapest proof that will do."""
+"""Turns a solver's approximate solution into one with proved error bounds.
+
+`Certifier` tries the proofs of `error_bounds` from the cheapest on, and improves the solution by
+policy iteration where a proof shows that it can be improved.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +15,9 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp.errors import ConvergenceError
-from planners.exact.error_bounds import Certificate, Enclosure
-from planners.exact.graphs import made_proper
-from planners.exact.greedy import advantages, decisive, unit
+from planners.exact.error_bounds import PerStateCertificate, UniformCertificate
+from planners.exact.graphs import make_proper
+from planners.exact.greedy import advantages, changes_value
 from planners.exact.solvers.portfolio import run_portfolio
 from planners.exact.sparse_model import (
     SparseModel,
@@ -21,66 +25,85 @@ from planners.exact.sparse_model import (
     at_policy,
     max_abs,
     policy_hash,
-    value_of,
+    policy_values,
 )
-from planners.exact.target import SHARP, ErrorTarget
+from planners.exact.target import TIGHT, ErrorTarget
 
-_MOST_LEAPS = 20
-_FEW_OUTCOMES = 50_000
-_HASTE = (1e-5, 1e-7)  # Costs of a step, as shares of the bound that is wanted.
-_DAWDLING = 1000  # A tied policy whose bound is this many times as wide takes too long.
+_MAX_RESTARTS = 20  # How often an upper bound's policy may replace the solution.
+_SMALL_OUTCOMES = 50_000  # Up to this size, ties are always broken by index, whatever the cost.
+_STEP_PENALTIES = (1e-5, 1e-7)  # Per step, as fractions of the bound that is aimed for.
+_MAX_PENALTY_STEPS = 1e9  # A pair's disadvantage counts as at most this many extra steps.
+# A tied policy is rejected if it loosens the bound by this factor, as it takes too many steps.
+_MAX_BOUND_GROWTH = 1000
+
+# Refinement makes at most 100 iterations. After the first 2, every other one looks ahead.
+_MAX_ITERATIONS, _ONE_STEP_ITERATIONS = 100, 2
+_LOOKAHEAD_DISCOUNT = 1 - 1e-4  # That lookahead spans about 10,000 steps.
 
 
 class Certifier:
-    """Proves the answer that a method `found`, after improving it if the proof asks for that.
+    """Proves error bounds for a `candidate` solution, improving it where that is necessary.
 
-    `reward_errors()` bounds the rounding in each pair's reward.
+    The constructor does the work. `reward_errors()` bounds the rounding error of each pair's
+    reward, and is called only if the per-state proof is needed.
+
+    Attributes:
+        values: Within `bounds` of the optimal values, in each state.
+        policy: Its values are within twice `bounds` of the optimal values.
     """
 
     def __init__(
         self,
         sparse: SparseModel,
-        found: SparseSolution,
+        candidate: SparseSolution,
         target: ErrorTarget,
         reward_errors: Callable[[], Array] | None = None,
     ) -> None:
-        self._sparse, self._found, self._target = sparse, found, target
+        self._sparse, self._candidate, self._target = sparse, candidate, target
         self._reward_errors = reward_errors
-        self.values, self.policy, bound = found.values, found.policy, found.error_bound
+        self.values, self.policy, bound = candidate.values, candidate.policy, candidate.error_bound
         if not np.isfinite(self.values).all():
             raise target.overflow_error()
-        self._certificate = Certificate(sparse, self.values, target.tolerance)
+        # 1. Keep the solver's own bound if it meets the tolerance, or else try the uniform bound.
+        self._uniform = UniformCertificate(sparse, self.values, target.tolerance)
         if bound > target.tolerance:
-            if (proved := self._certificate.bound(self._certificate.lowest)) <= target.sufficient:
-                self.policy, bound = self._certificate.lowest, proved
+            if (proved := self._uniform.bound(self._uniform.greedy_policy)) <= target.sufficient:
+                self.policy, bound = self._uniform.greedy_policy, proved
             else:
-                bound = min(bound, self._certificate.bound(self.policy))
-        if not target.is_met(bound, self.values, sparse) or self._certificate.hides_ties(bound):
+                bound = min(bound, self._uniform.bound(self.policy))
+        # 2. If that is not enough, refine the values to rounding error and try it again.
+        if not target.is_met(bound, self.values, sparse) or self._uniform.may_hide_ties(bound):
             bound = self._refine(self.values, self.policy)
         self.bounds = np.where(sparse.nonterminal, bound, 0.0)
+        # 3. If that is not enough either, bound each state separately.
         if not target.is_met(bound, self.values, sparse):
-            self._enclose()
+            self._bound_each_state()
         self._break_ties()
 
     def result(self) -> SparseSolution:
-        """The answer as it stands."""
-        found = self._found
-        return SparseSolution(self.values, self.policy, self.bounds, found.iterations, found.method)
+        """The current values, policy and bounds."""
+        candidate = self._candidate
+        return SparseSolution(
+            self.values, self.policy, self.bounds, candidate.iterations, candidate.method
+        )
 
-    def prefer(self, policy: Array) -> bool:
-        """Switch to `policy` if it keeps the promise, and say whether it does."""
+    def try_policy(self, policy: Array) -> bool:
+        """Switch to `policy` if it can be certified about as tightly. Returns whether it was."""
         if np.array_equal(policy, self.policy):
             return True
-        wanted, live = self._target.sufficient_for(self.values), self._sparse.nonterminal
+        sufficient, nonterminal = self._target.sufficient_for(self.values), self._sparse.nonterminal
         rounding = self._sparse.rounding_error(max_abs(self.values))
-        room = np.maximum(self.bounds, np.minimum(wanted, _DAWDLING * (self.bounds + rounding)))
-        room = np.minimum(room, wanted.max())  # A poor ceiling is no excuse for a poor policy.
-        below = np.where(live, self._certificate.bound(policy), 0.0)
-        if not (below <= room).all():
-            below = self._enclosure.floor(policy, plain_only=True)
-        # The policy's loss is at most the two gaps together, and may be twice the bound.
-        bounds = np.maximum(self.bounds, (self.bounds + below) / 2)
-        if kept := bool((below <= 2 * room - np.minimum(self.bounds, room)).all()):
+        allowed = np.maximum(
+            self.bounds, np.minimum(sufficient, _MAX_BOUND_GROWTH * (self.bounds + rounding))
+        )
+        # A loose bound on the optimum must not admit a policy that misses the target.
+        allowed = np.minimum(allowed, sufficient.max())
+        policy_gap = np.where(nonterminal, self._uniform.bound(policy), 0.0)
+        if not (policy_gap <= allowed).all():
+            policy_gap = self._per_state.policy_gap(policy, unmerged_only=True)
+        # v* - v_pi <= (v* - v) + (v - v_pi), which must be at most twice the bound.
+        bounds = np.maximum(self.bounds, (self.bounds + policy_gap) / 2)
+        if kept := bool((policy_gap <= 2 * allowed - np.minimum(self.bounds, allowed)).all()):
             self.policy, self.bounds = policy, bounds
         return kept
 
@@ -91,125 +114,159 @@ class Certifier:
         return self._reward_errors()
 
     @property
-    def _enclosure(self) -> Enclosure:
-        return Enclosure(self._sparse, self._errors, self.values, self._target)
+    def _per_state(self) -> PerStateCertificate:
+        return PerStateCertificate(self._sparse, self._errors, self.values, self._target)
 
     def _refine(self, values: Array, policy: Array) -> float:
+        """Refine from these values and this policy, and return the new uniform bound."""
         sparse, target = self._sparse, self._target
         self.values, self.policy = refine(sparse, values, policy, target.negligible_gain(sparse))
-        self._certificate = Certificate(sparse, self.values, target.tolerance)
-        return self._certificate.bound(self.policy)
+        self._uniform = UniformCertificate(sparse, self.values, target.tolerance)
+        return self._uniform.bound(self.policy)
 
-    def _enclose(self) -> None:
-        """Bound each state. A loose ceiling may be right, and know of a better policy."""
-        leaps, above = 0, self.bounds
-        ceilings = self._enclosure.ceilings(self.policy)
-        while not (above <= self._target.sufficient_for(self.values)).all():
-            if (ceiling := next(ceilings, None)) is None:
+    def _bound_each_state(self) -> None:
+        """Bound v* - v and v - v_pi in each state.
+
+        An upper bound may be large because v really is too low. The policy that comes with it is
+        then better than the current one, so the proof restarts from that policy.
+        """
+        restarts, optimum_gap = 0, self.bounds
+        upper_bounds = self._per_state.upper_bounds(self.policy)
+        while not (optimum_gap <= self._target.sufficient_for(self.values)).all():
+            if (upper_bound := next(upper_bounds, None)) is None:
                 break
-            above = np.minimum(above, ceiling[0])
-            if leaps < _MOST_LEAPS and (leap := self._leap(*ceiling)):
-                above = self.bounds = np.where(self._sparse.nonterminal, self._refine(*leap), 0.0)
-                leaps, ceilings = leaps + 1, self._enclosure.ceilings(self.policy)
-        below = self._floor()
-        self.bounds = np.minimum(self.bounds, np.maximum(above, below))
+            optimum_gap = np.minimum(optimum_gap, upper_bound[0])
+            if restarts < _MAX_RESTARTS and (improved := self._improve_by_bound(*upper_bound)):
+                optimum_gap = self.bounds = np.where(
+                    self._sparse.nonterminal, self._refine(*improved), 0.0
+                )
+                restarts, upper_bounds = restarts + 1, self._per_state.upper_bounds(self.policy)
+        policy_gap = self._bound_policy()
+        self.bounds = np.minimum(self.bounds, np.maximum(optimum_gap, policy_gap))
 
-    def _floor(self) -> Array:
-        """How far below the values the policy may be. One that dawdles is hurried along."""
-        sparse, enclosure = self._sparse, self._enclosure
+    def _bound_policy(self) -> Array:
+        """A bound on v - v_pi. A policy too slow to certify is replaced by a faster tied one."""
+        sparse, per_state = self._sparse, self._per_state
         if sparse.discount == 1:
-            wanted = self._target.sufficient_for(self.values)
-            if ((below := enclosure.floor(self.policy, plain_only=True)) <= wanted).all():
-                return below
-            for share in _HASTE:
-                policy = hurried(sparse, self.values, share * float(np.median(wanted)))
-                if ((below := enclosure.floor(policy, plain_only=True)) <= wanted).all():
+            sufficient = self._target.sufficient_for(self.values)
+            if (
+                (policy_gap := per_state.policy_gap(self.policy, unmerged_only=True)) <= sufficient
+            ).all():
+                return policy_gap
+            for fraction in _STEP_PENALTIES:
+                policy = _fastest_policy(
+                    sparse, self.values, fraction * float(np.median(sufficient))
+                )
+                if (
+                    (policy_gap := per_state.policy_gap(policy, unmerged_only=True)) <= sufficient
+                ).all():
                     self.policy, self.bounds = policy, np.where(sparse.nonterminal, np.inf, 0.0)
-                    return below
-        return enclosure.floor(self.policy)
+                    return policy_gap
+        return per_state.policy_gap(self.policy)
 
-    def _leap(self, rise: Array, policy: Array) -> tuple[Array, Array] | None:
-        """Values and a policy that gain by many steps, each of which gains less than rounding."""
-        sparse, wanted = self._sparse, self._target.sufficient_for(self.values)
-        if (rise <= wanted).all():
+    def _improve_by_bound(self, optimum_gap: Array, policy: Array) -> tuple[Array, Array] | None:
+        """Better values and a policy, from an upper bound's `policy`; None if it is no better.
+
+        This finds improvements that are below rounding error at each step, but add up over many.
+        """
+        sparse, sufficient = self._sparse, self._target.sufficient_for(self.values)
+        if (optimum_gap <= sufficient).all():
             return None
         if sparse.discount == 1:
-            policy = made_proper(sparse, policy)
+            policy = make_proper(sparse, policy)
         try:
-            values = value_of(sparse, sparse.rewards, policy, self._target.negligible_gain(sparse))
-        except ConvergenceError:  # The episodes are too long to count, so go by the graph.
-            values = self.values + rise
-            values -= replace(self._enclosure, values=values).floor(policy)
-        if not (values > self.values + wanted / 2).any():
+            values = policy_values(
+                sparse, sparse.rewards, policy, self._target.negligible_gain(sparse)
+            )
+        # The episodes are too long to evaluate, so use a proved lower bound on the values.
+        except ConvergenceError:
+            values = self.values + optimum_gap
+            values -= replace(self._per_state, values=values).policy_gap(policy)
+        if not (values > self.values + sufficient / 2).any():
             return None
         better = values > self.values
         return np.maximum(values, self.values), np.where(better, policy, self.policy)
 
     def _break_ties(self) -> None:
-        """Take the lowest index among tied actions, wherever the values can tell a tie."""
+        """Take the lowest index among tied actions, if the values are accurate enough to tell."""
         sparse = self._sparse
-        small = sparse.successors.size <= _FEW_OUTCOMES
+        small = sparse.successors.size <= _SMALL_OUTCOMES
         if not small and sparse.discount < 1:
             noise = 16 * sparse.rounding_error(max_abs(self.values)) * sparse.horizon
             if self.bounds.max() > noise:
                 return
-        lowest = self._certificate.lowest
-        if np.array_equal(lowest, self.policy):
+        first_ties = self._uniform.greedy_policy
+        if np.array_equal(first_ties, self.policy):
             return
-        cheap = small or self._certificate.bound(lowest) < math.inf
-        if not (cheap and self.prefer(lowest)):
-            # On a plateau the first tied action may never get anywhere.
-            moves = np.append(decisive(sparse, self.values), False)[lowest]
-            self.prefer(np.where(moves, lowest, self.policy))
+        cheap = small or self._uniform.bound(first_ties) < math.inf
+        if not (cheap and self.try_policy(first_ties)):
+            # On a plateau the first tied action may never terminate, so take it only where it
+            # changes the value.
+            makes_progress = np.append(changes_value(sparse, self.values), False)[first_ties]
+            self.try_policy(np.where(makes_progress, first_ties, self.policy))
 
 
-_MOST_ROUNDS, _PLAIN_ROUNDS = 100, 2
-_MOST_STEPS = 1e9
-_SIGHT = 1 - 1e-4  # The discount of a look ahead, which need not see to the end.
+def refine(
+    sparse: SparseModel, values: Array, policy: Array, negligible: float
+) -> tuple[Array, Array]:
+    """Policy iteration that switches only for an advantage above rounding error plus `negligible`.
 
-
-def refine(sparse: SparseModel, values: Array, policy: Array, least: float) -> tuple[Array, Array]:
-    """Policy iteration that switches only for a gain above both `least` and its own rounding.
-
-    It returns the last policy that could be evaluated, and its values.
+    Returns the values and the policy of the last iteration that could be evaluated.
     """
     improved, seen = policy, set()
-    for rounds in range(_MOST_ROUNDS):
+    for iteration in range(_MAX_ITERATIONS):
         if sparse.discount == 1:
-            improved = made_proper(sparse, improved)
+            improved = make_proper(sparse, improved)
         if (digest := policy_hash(improved)) in seen:
             break
         seen.add(digest)
         try:
-            values, policy = value_of(sparse, sparse.rewards, improved, least, values), improved
+            values, policy = (
+                policy_values(sparse, sparse.rewards, improved, negligible, values),
+                improved,
+            )
         except ConvergenceError:
             break
-        gains, errors = advantages(sparse, sparse.rewards, values)
-        noise = at_policy(gains + errors, policy) + 2 * unit(sparse) * np.abs(values) + least
-        gains = np.where(sparse.available, gains - errors - noise[sparse.pair_states], -np.inf)
-        improved = sparse.argmax(np.where(gains > 0, gains, -np.inf), policy)
-        far_off = (gains > SHARP * np.abs(values)[sparse.pair_states]).any()
-        if far_off and rounds >= _PLAIN_ROUNDS and rounds % 2 == 0:
-            improved = _far_sighted(sparse, gains, policy, improved)
+        advantage, errors = advantages(sparse, sparse.rewards, values)
+        noise = (
+            at_policy(advantage + errors, policy)
+            + 2 * sparse.relative_error * np.abs(values)
+            + negligible
+        )
+        advantage = np.where(
+            sparse.available, advantage - errors - noise[sparse.pair_states], -np.inf
+        )
+        improved = sparse.argmax(np.where(advantage > 0, advantage, -np.inf), policy)
+        significant = (advantage > TIGHT * np.abs(values)[sparse.pair_states]).any()
+        if significant and iteration >= _ONE_STEP_ITERATIONS and iteration % 2 == 0:
+            improved = _lookahead_policy(sparse, advantage, policy, improved)
     return values, policy
 
 
-def hurried(sparse: SparseModel, values: Array, cost: float) -> Array:
-    """At discount 1, the quickest policy, if a step counts as much as falling short by `cost`."""
+def _fastest_policy(sparse: SparseModel, values: Array, penalty: float) -> Array:
+    """At discount 1, the policy that minimises steps + total disadvantage / `penalty`."""
     shortfalls = -advantages(sparse, sparse.rewards, values)[0]
-    rewards = np.where(sparse.available, -1 - shortfalls.clip(0, _MOST_STEPS * cost) / cost, 0.0)
+    rewards = np.where(
+        sparse.available, -1 - shortfalls.clip(0, _MAX_PENALTY_STEPS * penalty) / penalty, 0.0
+    )
     problem = replace(sparse, rewards=frozen(rewards), reward_error=0.0)
     return run_portfolio(problem, ErrorTarget(1.0), True).policy
 
 
-def _far_sighted(sparse: SparseModel, gains: Array, policy: Array, improved: Array) -> Array:
-    """Solve the problem that pays each pair's gain over `policy`: it holds no huge value."""
-    rewards = np.where(sparse.available, gains, 0.0)
+def _lookahead_policy(
+    sparse: SparseModel, advantage: Array, policy: Array, improved: Array
+) -> Array:
+    """Improve `policy` over many steps, by solving the MDP whose rewards are its advantages.
+
+    That MDP has no huge values, so the fast solvers are accurate on it. Where it shows no
+    improvement, the one-step policy `improved` is kept.
+    """
+    rewards = np.where(sparse.available, advantage, 0.0)
     rewards[policy[policy >= 0]] = 0.0
-    discount = min(sparse.discount, _SIGHT)
+    discount = min(sparse.discount, _LOOKAHEAD_DISCOUNT)
     problem = replace(sparse, rewards=frozen(rewards), reward_error=0.0, discount=discount)
     try:
-        found = run_portfolio(problem, ErrorTarget(gains.max() * 1e-6), True)
+        candidate = run_portfolio(problem, ErrorTarget(advantage.max() * 1e-6), True)
     except ConvergenceError:
         return improved
-    return np.where(found.values > found.error_bound, found.policy, improved)
+    return np.where(candidate.values > candidate.error_bound, candidate.policy, improved)

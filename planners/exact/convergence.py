@@ -1,4 +1,4 @@
-"""Checking the answers of the textbook's iterations, and telling when they will never get one."""
+"""Stopping rules and error bounds for the textbook versions of value and policy iteration."""
 
 import math
 from functools import cached_property
@@ -8,112 +8,143 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.errors import ConvergenceError
 from mdp.models.model import MDP
-from planners.exact.error_bounds import Certificate
+from planners.exact.error_bounds import UniformCertificate
 from planners.exact.greedy import greedy_pairs, greedy_policy, q_rounding_errors
 from planners.exact.optimum import certified_optimum
 from planners.exact.sparse_model import SparseModel, SparseSolution, at_policy, max_abs
 from planners.exact.target import ErrorTarget
 
-_MOST_SWEEPS = 1e9
-_HOPELESS = 1e12  # A value this many times worse than the optimum drowns every reward.
+_MAX_SWEEPS = 1e9  # An iteration that would need more sweeps than this is stopped.
+_LOG_REDUCTION = 20  # Convergence is taken to mean that the error falls by a factor of e**20.
+_EFFECTIVELY_INFINITE = 1e12  # A loss this many times the optimal value hides every reward.
 
 
 class ConvergenceCheck:
-    """Judges iterates against a target.
+    """Decides when an iteration has met its target, and when it never will.
 
-    With a discount, the change that one backup makes bounds the error. At discount 1 it does not,
-    and beside one huge value it says little of the others. Iterates are then measured against the
-    certified optimum, `reference`.
+    Below discount 1, the change made by one backup bounds the error. At discount 1 it does not, and
+    beside one huge value it says little about the others. In those cases the iterates are compared
+    with the certified optimum, `reference`.
     """
 
     def __init__(self, model: MDP, target: ErrorTarget, method: str) -> None:
         self._model, self.target, self._method = model, target, method
         self.sparse, self._undiscounted = SparseModel.of(model), model.discount == 1
-        self._doomed = self.reference.values == -np.inf if self._undiscounted else False
-        self._pace = (0, math.inf)
+        self._infinite_loss = self.reference.values == -np.inf if self._undiscounted else False
+        self._checkpoint = (0, math.inf)
 
     @cached_property
     def reference(self) -> SparseSolution:
         """The certified optimum."""
         return certified_optimum(self._model, self.target)
 
-    def without_doomed(self, values: Array) -> Array:
-        """`values` with -inf where loss is endless, which no number of sweeps would reach."""
-        return np.where(self._doomed, -np.inf, values)
+    def with_infinite_losses(self, values: Array) -> Array:
+        """`values` with -inf where the optimum is -inf, which no number of sweeps would reach."""
+        return np.where(self._infinite_loss, -np.inf, values)
 
-    def with_ways_out(self, improved: Array, pairs: Array, values: Array) -> Array:
-        """At discount 1, take the optimal action where the textbook's step has no advice.
+    def resolve_stalls(self, improved: Array, pairs: Array, values: Array) -> Array:
+        """At discount 1, take the optimal action where policy improvement cannot choose one.
 
-        Every action may be worth -inf, or as good as that. Or the policy stands still short of the
-        optimum, because what each step would gain is less than rounding.
+        That happens where all Q values are effectively -inf, and where the policy is stable but
+        suboptimal because each one-step improvement is below rounding error.
         """
         if not self._undiscounted:
             return improved
-        sparse, best = self.sparse, self.reference
+        sparse, optimum = self.sparse, self.reference
         q = sparse.q_values(values)
-        hopeless = -_HOPELESS * (
-            np.abs(best.values) + np.abs(at_policy(sparse.rewards, best.policy))
+        threshold = -_EFFECTIVELY_INFINITE * (
+            np.abs(optimum.values) + np.abs(at_policy(sparse.rewards, optimum.policy))
         )
-        lost = at_policy(q, improved) < np.where(hopeless < 0, hopeless, -_HOPELESS)
+        stalled = at_policy(q, improved) < np.where(
+            threshold < 0, threshold, -_EFFECTIVELY_INFINITE
+        )
         if np.array_equal(improved, pairs) and self._excess(values).max() > 0:
-            tied = at_policy(q + 64 * q_rounding_errors(sparse, values), best.policy) >= values
-            lost |= tied & (sparse.chain(best.policy).classes < 0)
-        return np.where(lost & ~self._doomed, best.policy, improved)
+            tied = at_policy(q + 64 * q_rounding_errors(sparse, values), optimum.policy) >= values
+            stalled |= tied & (sparse.chain(optimum.policy).classes < 0)
+        return np.where(stalled & ~self._infinite_loss, optimum.policy, improved)
 
-    def change_to_stop_at(self, values: Array, change: float) -> float:
-        """At discount 1, the change at which to look again at `values`; inf if they will do."""
-        errors, room = self._errors(values), self.target.tolerance - self.reference.error_bounds
-        room = np.where(room > 0, room, self.reference.error_bounds)
-        if not (over := errors > room).any():
+    def stopping_threshold(self, values: Array, change: float) -> float:
+        """The stopping rule: a sweep that changes no value by more than this is the last.
+
+        After a sweep, |v - v*| <= (discount * change + rounding error) / (1 - discount)
+        (Puterman, 1994, theorem 6.3.1). The threshold is the change that makes this the tolerance.
+        """
+        sparse = self.sparse
+        if self._undiscounted:
+            return self._undiscounted_threshold(values, change)
+        allowed = self.target.tolerance / sparse.horizon
+        if (remaining := allowed - sparse.rounding_error(max_abs(values))) > 0:
+            return remaining / max(sparse.discount, 1e-16)
+        # Huge values stop changing at their own rounding error, while small ones can still improve.
+        return max(allowed / 2, sparse.rounding_error(np.abs(values[sparse.nonterminal]).min()))
+
+    def _undiscounted_threshold(self, values: Array, change: float) -> float:
+        """The change at which to compare with the optimum again; inf if `values` are accurate."""
+        errors, allowed = self._errors(values), self.target.tolerance - self.reference.error_bounds
+        allowed = np.where(allowed > 0, allowed, self.reference.error_bounds)
+        if not (over := errors > allowed).any():
             return math.inf
         rounding = self.sparse.rounding_error(np.abs(values[over]).min())
-        return max(rounding, change * min(0.5, (room[over] / errors[over]).min()))
+        return max(rounding, change * min(0.5, (allowed[over] / errors[over]).min()))
 
-    def check_reach(self, values: Array, least: float, greatest: float) -> None:
-        """Raise if the optimum is sure to be so large that rounding exceeds the tolerance."""
+    def check_attainable(self, values: Array, min_change: float, max_change: float) -> None:
+        """Raise if MacQueen's bounds show values so large that rounding exceeds the tolerance."""
         sparse = self.sparse
         if sparse.horizon < math.inf:
             if self._model.outcomes.ended_in.size:
-                least, greatest = min(least, 0.0), max(greatest, 0.0)
-            ahead = sparse.discount / (1 - sparse.discount)
-            size = max(values.max() + least * ahead, -(values.min() + greatest * ahead), 0.0)
+                min_change, max_change = min(min_change, 0.0), max(max_change, 0.0)
+            future_weight = sparse.discount / (1 - sparse.discount)
+            size = max(
+                values.max() + min_change * future_weight,
+                -(values.min() + max_change * future_weight),
+                0.0,
+            )
             self.target.check(sparse.rounding_error(size) * sparse.horizon)
 
     def is_stuck(self, values: Array, change: float, sweeps: int) -> bool:
-        """Whether the pace since the last check would take a billion sweeps."""
-        then, before = self._pace
-        if sweeps < 2 * then + 2 * self.sparse.n_states + 1000:
+        """Whether, at the rate since the last check, convergence would take over `_MAX_SWEEPS`."""
+        earlier_sweeps, earlier_distance = self._checkpoint
+        # Values may need a sweep per state to propagate, so no rate is measured before that.
+        if sweeps < 2 * earlier_sweeps + 2 * self.sparse.n_states + 1000:
             return False
         distance = np.maximum(self._excess(values), 0).mean() if self._undiscounted else change
-        self._pace = (sweeps, distance)
-        return not distance < before * math.exp(-20 * (sweeps - then) / _MOST_SWEEPS)
+        self._checkpoint = (sweeps, distance)
+        return not distance < earlier_distance * math.exp(
+            -_LOG_REDUCTION * (sweeps - earlier_sweeps) / _MAX_SWEEPS
+        )
 
-    def verdict(self, values: Array, count: int, kept: Array | None = None) -> SparseSolution:
-        """The values at which an iteration stopped, with a policy and the bounds of both.
+    def certify(self, values: Array, count: int, kept: Array | None = None) -> SparseSolution:
+        """The values at which an iteration stopped, with a policy and error bounds.
 
-        The policy is `kept`, whose own values they are, or else takes the first of tied actions.
+        The policy is `kept`, if these are its values, and otherwise takes the first of tied
+        actions.
         """
         sparse, target = self.sparse, self.target
         if not self._undiscounted:
-            certificate = Certificate(sparse, values, target.tolerance)
-            policy = certificate.lowest if kept is None else kept
+            certificate = UniformCertificate(sparse, values, target.tolerance)
+            policy = certificate.greedy_policy if kept is None else kept
             bound = certificate.bound(policy)
-            floor = sparse.rounding_error(max_abs(values)) * sparse.horizon
-            if bound > max(target.tolerance, min(floor * sparse.horizon, 1e6 * floor), 16 * floor):
+            rounding_bound = sparse.rounding_error(max_abs(values)) * sparse.horizon
+            # A bound far above what rounding error explains means that the iteration was stopped.
+            if bound > max(
+                target.tolerance,
+                min(rounding_bound * sparse.horizon, 1e6 * rounding_bound),
+                16 * rounding_bound,
+            ):
                 raise ConvergenceError(
-                    f"{self._method} would need over {_MOST_SWEEPS:.0e} sweeps at discount "
+                    f"{self._method} would need over {_MAX_SWEEPS:.0e} sweeps at discount "
                     f"{sparse.discount}: use solve"
                 )
             if target.is_met(bound, values, sparse):
                 bounds = np.where(sparse.nonterminal, target.check(bound), 0.0)
-                if kept is None and certificate.hides_ties(bound):
+                if kept is None and certificate.may_hide_ties(bound):
                     policy, bounds = self.reference.policy, bounds.clip(self.reference.error_bounds)
                 return SparseSolution(values, policy, bounds, count, self._method)
         elif (excess := self._excess(values)).max() > 0:
             state = int(excess.argmax())
             raise ConvergenceError(
-                f"at discount 1, {self._method} settles on a wrong answer here, or as good as "
-                f"never settles: it gives state {self._model.state_labels[state]!r} the value "
+                f"at discount 1, {self._method} converges to wrong values on this model, or "
+                f"too slowly: it gives state {self._model.state_labels[state]!r} the value "
                 f"{values[state]:.9g}, and the optimum is {self.reference.values[state]:.9g}. "
                 "Use solve"
             )
@@ -124,24 +155,28 @@ class ConvergenceCheck:
         return SparseSolution(values, policy, bounds, count, self._method)
 
     def _excess(self, values: Array) -> Array:
-        """How much further each value is from the optimum than a right answer could be."""
-        best = self.reference
-        sharp = self.target.sufficient_for(np.where(self._doomed, 0.0, best.values))
-        return self._errors(values) - np.maximum(sharp, 16 * best.error_bounds.clip(max=1e300))
+        """How much each value's error exceeds that of a converged iteration."""
+        optimum = self.reference
+        sufficient = self.target.sufficient_for(np.where(self._infinite_loss, 0.0, optimum.values))
+        return self._errors(values) - np.maximum(
+            sufficient, 16 * optimum.error_bounds.clip(max=1e300)
+        )
 
     def _errors(self, values: Array) -> Array:
-        best = self.reference.values
+        optimum = self.reference.values
         with np.errstate(invalid="ignore"):
-            return np.where(values == best, 0.0, np.nan_to_num(np.abs(values - best), nan=np.inf))
+            return np.where(
+                values == optimum, 0.0, np.nan_to_num(np.abs(values - optimum), nan=np.inf)
+            )
 
 
-def unconverged(values: Array, count: int, model: MDP) -> SparseSolution:
-    """Value iteration's greedy policy after `count` sweeps, and whatever one backup can prove."""
+def unconverged_solution(values: Array, count: int, model: MDP) -> SparseSolution:
+    """Value iteration's result after `count` sweeps, with the bound that its residual proves."""
     sparse = SparseModel.of(model)
     if model.discount == 1:
         actions, bound = greedy_policy(values, model).actions, math.inf
         pairs = np.where(actions >= 0, sparse.first[:-1] + actions, -1)
     else:
         pairs = greedy_pairs(sparse, values)
-        bound = Certificate(sparse, values, math.inf).bound(pairs)
+        bound = UniformCertificate(sparse, values, math.inf).bound(pairs)
     return SparseSolution(values, pairs, np.full(sparse.n_states, bound), count, "value iteration")

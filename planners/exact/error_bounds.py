@@ -1,9 +1,13 @@
-"""Proving, for the price of a few sweeps, how far values are from the optimum.
+"""Proofs of how far values v are from the optimal values v*, and from a policy's values.
 
-Suppose that no action beats the values v by more than e in one step, and that a policy's actions
-fall short by no more than e. Errors of e a step add up over the steps that are left, so the
-optimum and the policy's value both lie within e * steps of v. With a discount, 1 / (1 - discount)
-steps will do. Otherwise any w with w - P w >= 1, for the actions that matter, counts them.
+Both rest on the monotonicity of the Bellman operator T (Puterman, 1994, theorem 6.2.2):
+
+    if T u <= u, then v* <= u;        if T_pi l >= l, then l <= v_pi <= v*.
+
+At discount 1 this holds for a stochastic shortest-path problem, in which a policy that never
+terminates has an infinite loss (Bertsekas and Tsitsiklis, 1991). `UniformCertificate` finds u and l
+from the largest Bellman residual, for the cost of a few sweeps. `PerStateCertificate` solves an
+auxiliary MDP for them, which costs more but bounds each state at its own scale.
 """
 
 import math
@@ -19,66 +23,109 @@ from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
 from mdp._utils.kernels import lean_kernel, unsigned
 from mdp.errors import ConvergenceError
 from mdp.linalg.bellman import Rows, expected_value
-from planners.exact.graphs import Graph, Quotient, made_proper, strong_components
-from planners.exact.greedy import advantages, greedy_pairs, unit
-from planners.exact.sparse_model import SparseModel, at_policy, max_abs, value_of
-from planners.exact.target import SHARP, ErrorTarget
+from planners.exact.graphs import QuotientModel, TransitionGraph, make_proper, strong_components
+from planners.exact.greedy import advantages, greedy_pairs
+from planners.exact.sparse_model import SparseModel, at_policy, max_abs, policy_values
+from planners.exact.target import TIGHT, ErrorTarget
 
-_FREE_STEPS, _MOST_SWEEPS = 32, 12
-_FEW_OUTCOMES, _FEW_STATES = 50_000, 5_000
+_MAX_SWEEPS = 12  # Sweeps spent on bounding the number of steps, before giving up.
+# The first guess at that bound allows this many free steps for each costly one, or has this factor
+# of slack if no step is free.
+_FREE_STEPS, _STEP_SLACK = 32, 1.25
+_FREE_MARGINS = 8  # A step is free if it costs less than this many margins.
+# Models up to this size can afford refinement merely to resolve ties.
+_SMALL_OUTCOMES, _SMALL_STATES = 50_000, 5_000
+
+# Policy iteration on the auxiliary MDP gives up after this many iterations, or after this many in
+# which it keeps the policy and only enlarges the slack.
+_MAX_ITERATIONS, _MAX_STALLS = 100, 3
+_SHORT_HORIZON = 1e11  # Below this horizon, the error in the row sums stays small when summed.
+# The relative differences of value within a plateau, in the order in which they are tried.
+_PLATEAU_RTOLS = (1e-10, 0.0, 1e-12, 1e-8, 1e-6, 1e-4, np.inf)
+_USELESS = 1e6  # A bound this many times the largest value or reward is abandoned.
+
+UpperBound = tuple[Array, Array]
+"""For each state, a bound on v* - v; and the optimal policy of the auxiliary MDP."""
 
 
-class _Survey(NamedTuple):
-    """The pairs `near` the best, of which the `free` cost about nothing, and their extremes."""
+class _NearGreedy(NamedTuple):
+    """The pairs whose Q value is within the margin of their state's value, or above it.
+
+    Attributes:
+        near: Whether each pair is one of them.
+        free: Whether it is one of them and costs almost nothing.
+        max_advantage: The largest Q(s, a) - v(s), or 0.
+        max_costly_reward: The largest reward among those that are not free.
+        max_reward: The largest reward among them all.
+    """
 
     near: Array
     free: Array
-    gain: float  # The most by which one beats its state's value.
-    cheapest: float  # The greatest reward among those that are not free.
-    richest: float  # The greatest reward of all.
+    max_advantage: float
+    max_costly_reward: float
+    max_reward: float
 
 
-class Certificate:
-    """What one backup of `values` proves. At discount 1, never ending must lose for ever."""
+class UniformCertificate:
+    """One error bound for all states, from the Bellman residual of `values`.
 
-    def __init__(self, sparse: SparseModel, values: Array, aim: float) -> None:
-        self._sparse, self._values, self._aim = sparse, values, aim
+    Let e bound Q(s, a) - v(s) for every pair and v(s) - Q(s, pi(s)) for every state, rounding error
+    included. Let w >= 0 satisfy w >= 1 + discount * P w, so that it bounds the expected discounted
+    number of steps. Then u = v + e w and l = v - e w satisfy the inequalities above, and
+
+        |v* - v| <= e max(w),        |v_pi - v| <= e max(w).
+
+    Below discount 1, w = 1 / (1 - discount) gives the classical residual bound (Williams and Baird,
+    1993). At or near discount 1 a smaller w is sought. It need only hold for the near-greedy pairs:
+    any other has Q < v - margin, and so satisfies T u <= u if e max(w) <= margin / 2.
+    """
+
+    def __init__(self, sparse: SparseModel, values: Array, tolerance: float) -> None:
+        self._sparse, self._values, self._tolerance = sparse, values, tolerance
 
     def bound(self, policy: Array) -> float:
-        """A bound on the distance from the values to the optimum, and to the value of `policy`."""
+        """The bound e max(w) on both |v* - v| and |v_pi - v|; inf if none is found."""
         sparse, values = self._sparse, self._values
         if not np.isfinite(values).all():
             return math.inf
-        residual = max(self._survey.gain, (values - at_policy(self._q, policy)).max(), 0.0)
+        residual = max(
+            self._near_greedy.max_advantage, (values - at_policy(self._q, policy)).max(), 0.0
+        )
         error = residual + sparse.rounding_error(self._size + residual)
         bound = error * sparse.horizon if error else 0.0
-        if bound > self._aim and error < self._margin and error * self._steps <= self._margin / 2:
-            return float(min(bound, error * self._steps))
+        if (
+            bound > self._tolerance
+            and error < self._margin
+            and error * self._max_steps <= self._margin / 2
+        ):
+            return float(min(bound, error * self._max_steps))
         return float(bound)
 
     @cached_property
-    def lowest(self) -> Array:
-        """The greedy policy that takes the first of the pairs that tie to within rounding."""
+    def greedy_policy(self) -> Array:
+        """The greedy policy that takes the first of the pairs that tie to within rounding error."""
         return greedy_pairs(self._sparse, self._values, q=self._q)
 
-    def hides_ties(self, bound: float) -> bool:
-        """Whether an error of `bound` could hide a tie, in a model small enough to look closer."""
+    def may_hide_ties(self, bound: float) -> bool:
+        """Whether an error of `bound` could hide a tie, in a model small enough to refine."""
         sparse = self._sparse
-        few = sparse.discount == 1 and sparse.n_states <= _FEW_STATES
-        if sparse.successors.size > _FEW_OUTCOMES and not few:
+        small_undiscounted = sparse.discount == 1 and sparse.n_states <= _SMALL_STATES
+        if sparse.successors.size > _SMALL_OUTCOMES and not small_undiscounted:
             return False
-        return not np.array_equal(sparse.argmax(self._q, tie=2 * bound), self.lowest)
+        return not np.array_equal(sparse.argmax(self._q, tie=2 * bound), self.greedy_policy)
 
     @cached_property
     def _q(self) -> Array:
         return self._sparse.q_values(self._values)
 
     @cached_property
-    def _survey(self) -> _Survey:
+    def _near_greedy(self) -> _NearGreedy:
         near, free = np.zeros((2, self._q.size), bool)
-        state = (self._q, frozen(self._values), self._margin, near, free)
-        found = np.max(self._sparse.sweep(_survey, self._sparse.rows, *state), axis=0)
-        return _Survey(near, free, *found)
+        arguments = (self._q, frozen(self._values), self._margin, near, free)
+        extremes = np.max(
+            self._sparse.sweep(_find_near_greedy, self._sparse.rows, *arguments), axis=0
+        )
+        return _NearGreedy(near, free, *extremes)
 
     @cached_property
     def _size(self) -> float:
@@ -86,36 +133,39 @@ class Certificate:
 
     @property
     def _margin(self) -> float:
-        """A pair that falls short by this much cannot upset a bound of half as much."""
-        return 2 * max(self._aim, SHARP * self._size)
+        """Twice the largest bound of interest. Pairs this far below v are not near-greedy."""
+        return 2 * max(self._tolerance, TIGHT * self._size)
 
     @cached_property
-    def _steps(self) -> float:
-        """The most steps that the other pairs can take, if that is soon found; or else inf.
+    def _max_steps(self) -> float:
+        """max(w) for the near-greedy pairs, or inf if a few sweeps do not find a w.
 
-        Where steps cost something, the values themselves count those that are left. Sweeps add
-        the free steps in between, which is quick if these seldom go round in circles.
+        If every step costs at least c, then -v / c falls by about 1 per step, which gives a first
+        guess. Gauss-Seidel sweeps of w <- max(w, 1 + discount * P w) add the free steps. After a
+        sweep that raises no entry by more than d < 1, w - discount * P w >= 1 - d, so w / (1 - d)
+        satisfies the inequality. This is accepted once d <= 0.5.
         """
         sparse, values = self._sparse, self._values
+        # If no outcome terminates, no w is smaller than the horizon.
         if sparse.successors.max(initial=0) < sparse.n_states:
             return math.inf
-        near, free, _, cheapest, richest = self._survey
-        order, weight = np.arange(sparse.n_states, dtype=np.uint32), 1.25
-        if richest > cheapest:
+        near, free, _, max_costly_reward, max_reward = self._near_greedy
+        order, weight = np.arange(sparse.n_states, dtype=np.uint32), _STEP_SLACK
+        if max_reward > max_costly_reward:
             order, weight = strong_components(sparse, free)[1], _FREE_STEPS
         steps = np.zeros(sparse.n_states + 1)
-        if richest <= 0:
-            steps[:-1] = (2 * max(values.max(), 0) - values) * (weight / -cheapest)
-        for _ in range(_MOST_SWEEPS):
-            rise = _count_steps(sparse.rows, sparse.discount, near, order, steps)
-            if rise <= 0.5:
-                drop = 1 - rise - sparse.rounding_error(max_abs(steps))
-                return max_abs(steps) / drop if drop > 0 else math.inf
+        if max_reward <= 0:
+            steps[:-1] = (2 * max(values.max(), 0) - values) * (weight / -max_costly_reward)
+        for _ in range(_MAX_SWEEPS):
+            increase = _count_steps(sparse.rows, sparse.discount, near, order, steps)
+            if increase <= 0.5:
+                decrease = 1 - increase - sparse.rounding_error(max_abs(steps))
+                return max_abs(steps) / decrease if decrease > 0 else math.inf
         return math.inf
 
 
 @lean_kernel
-def _survey(
+def _find_near_greedy(
     rows: Rows,
     q: Array,
     values: Array,
@@ -125,133 +175,167 @@ def _survey(
     begin: int,
     end: int,
 ) -> tuple[float, float, float]:
+    """Fill `near` and `free` for the states `begin:end`, and return the three maxima."""
     first, rewards = rows[0], rows[4]
-    gain, cheapest, richest = 0.0, -np.inf, -np.inf
+    max_advantage, max_costly_reward, max_reward = 0.0, -np.inf, -np.inf
     for state in range(unsigned(begin), unsigned(end)):
         for pair in range(first[state], first[state + 1]):
             if q[pair] >= values[state] - margin and q[pair] > -np.inf:
-                near[pair], free[pair] = True, rewards[pair] >= -8 * margin
-                gain, richest = max(gain, q[pair] - values[state]), max(richest, rewards[pair])
+                near[pair], free[pair] = True, rewards[pair] >= -_FREE_MARGINS * margin
+                max_advantage, max_reward = (
+                    max(max_advantage, q[pair] - values[state]),
+                    max(max_reward, rewards[pair]),
+                )
                 if not free[pair]:
-                    cheapest = max(cheapest, rewards[pair])
-    return gain, cheapest, richest
+                    max_costly_reward = max(max_costly_reward, rewards[pair])
+    return max_advantage, max_costly_reward, max_reward
 
 
 @lean_kernel
 def _count_steps(rows: Rows, discount: float, pairs: Array, order: Array, steps: Array) -> float:
-    """Raise each state's count to one more than it expects next, and return the greatest rise."""
-    first, indptr, rise = rows[0], rows[1], 0.0
+    """One sweep of w <- max(w, 1 + discount * P w) over `pairs`. Returns the largest increase."""
+    first, indptr, increase = rows[0], rows[1], 0.0
     for state in order:
         count = steps[state]
         for pair in range(first[state], first[state + 1]):
             if pairs[pair]:
-                ahead = expected_value(rows, indptr[pair], indptr[pair + 1], steps)
-                count = max(count, 1 + discount * ahead)
-        rise, steps[state] = max(rise, count - steps[state]), count
-    return rise
-
-
-_MOST_ROUNDS, _MOST_STALLS = 100, 3
-_SHORT_HORIZON = 1e11
-# How flat a plateau must be, as a share of its value, in the order in which they are tried.
-_FLATNESS = (1e-10, 0.0, 1e-12, 1e-8, 1e-6, 1e-4, np.inf)
-
-# How far above the values the optimum may be, and the policy that comes nearest to that.
-Ceiling = tuple[Array, Array]
+                next_count = expected_value(rows, indptr[pair], indptr[pair + 1], steps)
+                count = max(count, 1 + discount * next_count)
+        increase, steps[state] = max(increase, count - steps[state]), count
+    return increase
 
 
 @dataclass(frozen=True)
-class Enclosure:
-    """Proofs about `values`. `errors` bounds the rounding in each pair's reward."""
+class PerStateCertificate:
+    """An error bound for each state, for models on which one uniform bound is too loose.
+
+    Write u = v + x, and let A(s, a) = Q(s, a) - v(s) be the advantage. Then T u <= u exactly when
+
+        x(s) >= A(s, a) + discount * E[x(s')]        for every pair,
+
+    so x is the optimal value function of an auxiliary MDP whose rewards are the advantages plus
+    their rounding errors. A huge value then loosens the bounds only of states that can reach it.
+    The same proof, for one policy with its rewards negated, bounds v - v_pi.
+
+    At discount 1 a policy may take 1e50 steps among states of equal value, a plateau, and then any
+    rounding error sums to a useless x. So each plateau is merged into one state. That makes moving
+    within it free, which can only raise the optimum, and leaves short episodes.
+
+    Attributes:
+        errors: A bound on the rounding error of each pair's reward.
+    """
 
     sparse: SparseModel
     errors: Array
     values: Array
     target: ErrorTarget
 
-    def ceilings(self, policy: Array, *, plain_first: bool = False) -> Iterator[Ceiling]:
-        """The proofs that succeed, from the likeliest to be tight to the surest to be found."""
-        sparse, wanted = self.sparse, self.target.sufficient_for(self.values)
+    def upper_bounds(self, policy: Array, *, unmerged_first: bool = False) -> Iterator[UpperBound]:
+        """Yield bounds on v* - v, from the likeliest to be tight to the likeliest to be found."""
+        sparse, sufficient = self.sparse, self.target.sufficient_for(self.values)
         if sparse.discount < 1:
             final = sparse.horizon < _SHORT_HORIZON and sparse.successors.max() < sparse.n_states
-            yield from self._rise(policy, np.inf if final else wanted, as_stored=True)
-            yield from () if final else self._rise(policy, np.inf)
+            yield from self._supersolution(policy, np.inf if final else sufficient, as_stored=True)
+            yield from () if final else self._supersolution(policy, np.inf)
             return
-        if plain_first or self._plateaus(_FLATNESS[0]) is None:
-            yield from self._rise(policy, wanted, as_stored=True)
-        prize = max(sparse.rewards.max(), self.errors.max(), self.target.sufficient)
-        hopeless, tried = 1e6 * (max_abs(self.values) + prize), set()
-        for flatness in _FLATNESS:
-            groups = self._plateaus(flatness) if flatness else None
+        if unmerged_first or self._plateaus(_PLATEAU_RTOLS[0]) is None:
+            yield from self._supersolution(policy, sufficient, as_stored=True)
+        reward_scale = max(sparse.rewards.max(), self.errors.max(), self.target.sufficient)
+        give_up_at, tried = _USELESS * (max_abs(self.values) + reward_scale), set()
+        for rtol in _PLATEAU_RTOLS:
+            groups = self._plateaus(rtol) if rtol else None
             if (count := None if groups is None else groups.max()) in tried:
                 continue
             tried.add(count)
             if groups is None:
-                yield from self._rise(policy, hopeless)
+                yield from self._supersolution(policy, give_up_at)
             else:
-                yield from self._merged(groups, policy, np.inf if flatness > 1 else hopeless)
+                yield from self._bounds_on_quotient(
+                    groups, policy, np.inf if rtol > 1 else give_up_at
+                )
 
-    def floor(self, policy: Array, *, plain_only: bool = False) -> Array:
-        """How far below the values `policy` may be worth."""
-        sparse, below = self.sparse, np.full(self.sparse.n_states, np.inf)
-        pairs = Graph(sparse).pairs_of(policy)
-        one = sparse.only(pairs)
-        one = replace(one, rewards=frozen(-one.rewards))
-        mirror = Enclosure(one, self.errors[pairs], -self.values, self.target)
-        only = np.where(policy >= 0, one.first[:-1].astype(np.int32), -1)
-        if sparse.discount == 1 and (Graph(one).can_end(one.available) != one.nonterminal).any():
-            return below
-        wanted = self.target.sufficient_for(self.values)
-        proofs = mirror.ceilings(only, plain_first=True)
-        for rise, _ in mirror._rise(only, np.inf, as_stored=True) if plain_only else proofs:
-            below = np.minimum(below, rise)
-            if (below <= wanted).all():
+    def policy_gap(self, policy: Array, *, unmerged_only: bool = False) -> Array:
+        """For each state, a bound on v - v_pi; inf if none is found."""
+        sparse, gap = self.sparse, np.full(self.sparse.n_states, np.inf)
+        pairs = TransitionGraph(sparse).pairs_of(policy)
+        chain = sparse.restricted_to(pairs)
+        chain = replace(chain, rewards=frozen(-chain.rewards))
+        negated = PerStateCertificate(chain, self.errors[pairs], -self.values, self.target)
+        single_pairs = np.where(policy >= 0, chain.first[:-1].astype(np.int32), -1)
+        if (
+            sparse.discount == 1
+            and (TransitionGraph(chain).can_terminate(chain.available) != chain.nonterminal).any()
+        ):
+            return gap
+        sufficient = self.target.sufficient_for(self.values)
+        proofs = negated.upper_bounds(single_pairs, unmerged_first=True)
+        for bound, _ in (
+            negated._supersolution(single_pairs, np.inf, as_stored=True)
+            if unmerged_only
+            else proofs
+        ):
+            gap = np.minimum(gap, bound)
+            if (gap <= sufficient).all():
                 break
-        return below
+        return gap
 
-    def _rise(
-        self, policy: Array, most: Array | float, *, as_stored: bool = False
-    ) -> Iterator[Ceiling]:
-        """Find x by policy iteration, or give up once it exceeds `most`.
+    def _supersolution(
+        self, policy: Array, limit: Array | float, *, as_stored: bool = False
+    ) -> Iterator[UpperBound]:
+        """Yield an x with T(v + x) <= v + x, found by policy iteration, or nothing on failure.
 
-        With `as_stored`, the proof also holds if probabilities are not read as summing to 1.
+        It gives up once x exceeds `limit`. With `as_stored`, the proof also holds for the
+        probabilities as stored, whose sums may differ from 1 by `row_error`.
         """
-        sparse, owners = self.sparse, self.sparse.pair_states
-        stored = sparse.row_error if as_stored else 0.0
-        gains, errors = advantages(sparse, sparse.rewards, self.values)
-        errors += self.errors + stored * np.abs(self.values)[owners]
-        least = self.target.negligible_gain(sparse)
-        spare, x, stalls = (
-            np.full(sparse.n_states, least),
+        sparse, pair_states = self.sparse, self.sparse.pair_states
+        row_error = sparse.row_error if as_stored else 0.0
+        advantage, errors = advantages(sparse, sparse.rewards, self.values)
+        errors += self.errors + row_error * np.abs(self.values)[pair_states]
+        negligible = self.target.negligible_gain(sparse)
+        # x is solved for with twice the errors plus this slack, and verified with the errors once.
+        # The difference absorbs the rounding error of x itself.
+        slack, x, stalls = (
+            np.full(sparse.n_states, negligible),
             None,
             0,
-        )  # Room for the rounding of x itself.
-        for _ in range(_MOST_ROUNDS):
+        )
+        for _ in range(_MAX_ITERATIONS):
             try:
-                x = value_of(sparse, gains + 2 * errors + spare[owners], policy, least / 8, x)
+                x = policy_values(
+                    sparse, advantage + 2 * errors + slack[pair_states], policy, negligible / 8, x
+                )
             except ConvergenceError:
                 return
-            if (x > most).any():
+            if (x > limit).any():
                 return
-            rise, doubt = advantages(sparse, gains + errors, x)
-            excess = np.where(sparse.available, rise + doubt + stored * np.abs(x)[owners], -np.inf)
+            residual, residual_error = advantages(sparse, advantage + errors, x)
+            excess = np.where(
+                sparse.available,
+                residual + residual_error + row_error * np.abs(x)[pair_states],
+                -np.inf,
+            )
             if excess.max() <= 0:
                 yield np.maximum(x, 0.0), policy
                 return
-            noise = 4 * (unit(sparse) * np.abs(x) + at_policy(doubt, policy))
-            better = excess + 0.75 * (errors + spare[owners]) > (noise / 2)[owners]
-            improved = sparse.argmax(np.where(better, rise + errors, -np.inf), policy)
+            # Switch only to pairs that beat the current one by more than the noise in x. A pair
+            # that ties has an excess of about -(errors + slack). If none does, enlarge the slack.
+            noise = 4 * (sparse.relative_error * np.abs(x) + at_policy(residual_error, policy))
+            better = excess + 0.75 * (errors + slack[pair_states]) > (noise / 2)[pair_states]
+            improved = sparse.argmax(np.where(better, residual + errors, -np.inf), policy)
             stalls = stalls + 1 if np.array_equal(improved, policy) else 0
-            if stalls > _MOST_STALLS:
+            if stalls > _MAX_STALLS:
                 return
-            policy, spare = improved, np.maximum(spare, noise * 4 ** max(stalls - 1, 0))
+            policy, slack = improved, np.maximum(slack, noise * 4 ** max(stalls - 1, 0))
 
-    def _plateaus(self, flatness: float) -> Array | None:
-        """Groups of states that free steps join at about one value; None if there are none."""
+    def _plateaus(self, rtol: float) -> Array | None:
+        """Label the groups of states of nearly equal value that are linked by nearly free steps.
+
+        Returns None if every group is a single state.
+        """
         from scipy.sparse.csgraph import connected_components
 
         sparse, values, n = self.sparse, self.values, self.sparse.n_states
-        width = flatness * (np.abs(values) + 1e3 * self.target.sufficient)
+        width = rtol * (np.abs(values) + 1e3 * self.target.sufficient)
         free = (sparse.rewards <= 0) & (sparse.rewards >= -width[sparse.pair_states])
         steps = sparse.matrix[free][:, :n].tocoo()
         tails, heads = sparse.pair_states[free][steps.row], steps.col
@@ -261,23 +345,28 @@ class Enclosure:
         links = sp.csr_array((flat[flat], (tails[flat], heads[flat])), shape=(n, n))
         return connected_components(links, directed=False)[1]
 
-    def _merged(self, groups: Array, policy: Array, most: float) -> Iterator[Ceiling]:
-        sparse, graph = self.sparse, Graph(self.sparse)
+    def _bounds_on_quotient(
+        self, groups: Array, policy: Array, limit: float
+    ) -> Iterator[UpperBound]:
+        """Merge each group into one state at its largest value, and bound the merged model."""
+        sparse, graph = self.sparse, TransitionGraph(self.sparse)
         free = sparse.available & (sparse.rewards <= 0)
-        quotient = Quotient(graph, groups, graph.inside(free, groups), sparse.rewards)
-        # Merging may close free cycles, and these must be merged too.
-        after = Graph(quotient.sparse)
+        quotient = QuotientModel(graph, groups, graph.inside(free, groups), sparse.rewards)
+        # Merging can create zero-reward cycles, which must be merged too.
+        after = TransitionGraph(quotient.sparse)
         if (cycles := after.end_components(quotient.sparse.rewards == 0)).any():
-            groups = after.components(cycles)[quotient.leader]
-            quotient = Quotient(graph, groups, graph.inside(free, groups), sparse.rewards)
-        merged, leader, origins = quotient.sparse, quotient.leader, quotient.origins
+            groups = after.components(cycles)[quotient.representative]
+            quotient = QuotientModel(graph, groups, graph.inside(free, groups), sparse.rewards)
+        merged, representative, origins = quotient.sparse, quotient.representative, quotient.origins
         level = np.full(sparse.n_states, -np.inf)
-        np.maximum.at(level, leader, self.values)
+        np.maximum.at(level, representative, self.values)
         values = np.where(merged.nonterminal, level, 0.0)
         scores = np.where(graph.pairs_of(policy)[origins], merged.q_values(values), -np.inf)
-        first = made_proper(merged, merged.argmax(scores))
-        smaller = Enclosure(merged, self.errors[origins], values, self.target)
-        for rise, best in smaller._rise(first, most):
-            walk = quotient.walked(origins[best[best >= 0]])
-            rise = (values[leader] - self.values + rise[leader]) * (1 + 4 * UNIT_ROUNDOFF)
-            yield rise, np.where(walk >= 0, walk, policy)
+        initial = make_proper(merged, merged.argmax(scores))
+        smaller = PerStateCertificate(merged, self.errors[origins], values, self.target)
+        for gap, best in smaller._supersolution(initial, limit):
+            lifted = quotient.lift_policy(origins[best[best >= 0]])
+            gap = (values[representative] - self.values + gap[representative]) * (
+                1 + 4 * UNIT_ROUNDOFF
+            )
+            yield gap, np.where(lifted >= 0, lifted, policy)

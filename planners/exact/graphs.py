@@ -1,7 +1,8 @@
-"""Where a policy can stay for ever, and from where it can be sure to end.
+"""Graph algorithms on an MDP: end components, almost-sure termination and quotients.
 
-A set of pairs is a boolean array with one entry for each pair. Searches go forwards where they
-can, since turning the graph round costs as much as ten sweeps.
+They depend only on which transitions are possible (Baier and Katoen, 2008, section 10.6). A set of
+state-action pairs is a boolean array with one entry for each pair. Searches go forwards where they
+can, because transposing the graph costs as much as ten sweeps.
 """
 
 from functools import cached_property
@@ -15,39 +16,42 @@ from mdp.linalg.bellman import Rows
 from planners.exact.sparse_model import SparseModel
 
 
-class Graph:
-    """What is possible in `choices`, whatever its probability."""
+class TransitionGraph:
+    """The graph of the transitions of `sparse` that have positive probability."""
 
     def __init__(self, sparse: SparseModel) -> None:
         self.sparse = sparse
 
     def entering(self, nodes: Array) -> Array:
-        """The pairs that may lead to one of these n + 1 nodes, of which the last is the end."""
+        """The pairs that may lead to one of these n + 1 nodes, the last of which is termination."""
         return self.sparse.matrix @ nodes > 0
 
     def inside(self, pairs: Array, groups: Array) -> Array:
-        """Those of `pairs` that neither end nor leave their state's group."""
-        return within(self.sparse, pairs, groups)
+        """Those of `pairs` that neither terminate nor leave their state's group."""
+        return _within_groups(self.sparse, pairs, groups)
 
     @cached_property
-    def staying(self) -> Array:
-        """The pairs that cannot end the episode."""
+    def nonterminating(self) -> Array:
+        """The pairs that cannot terminate the episode."""
         return self.inside(self.sparse.available, np.zeros(self.sparse.n_states, np.int32))
 
     def components(self, pairs: Array) -> Array:
         """Each state's strongly connected component, in the graph of these pairs."""
         return strong_components(self.sparse, pairs)[0]
 
-    def can_end(self, pairs: Array) -> Array:
-        """The states from which these pairs have a path to the end."""
-        return strong_components(self.sparse, pairs, to_end=True)[0] == 0
+    def can_terminate(self, pairs: Array) -> Array:
+        """The states from which these pairs have a path to termination."""
+        return strong_components(self.sparse, pairs, to_termination=True)[0] == 0
 
     def end_components(self, pairs: Array) -> Array:
-        """Those of `pairs` that a policy can take again and again, for ever, taking no others."""
-        return self.end_groups(pairs)[0]
+        """Those of `pairs` that a policy restricted to `pairs` can take infinitely often."""
+        return self.maximal_end_components(pairs)[0]
 
-    def end_groups(self, pairs: Array) -> tuple[Array, Array]:
-        """Those pairs, and each state's component in their graph."""
+    def maximal_end_components(self, pairs: Array) -> tuple[Array, Array]:
+        """The pairs of `end_components`, and the label of each state's maximal end component.
+
+        It repeatedly removes the pairs that leave their strongly connected component.
+        """
         pairs, rounds = pairs & self.sparse.available, 0
         while pairs.any():
             kept = self.inside(pairs, groups := self.components(pairs))
@@ -56,38 +60,41 @@ class Graph:
             pairs, rounds = self._pruned(kept) if rounds > 1 else kept, rounds + 1
         return pairs, np.arange(self.sparse.n_states)
 
-    def sure_to_end(self, pairs: Array) -> Array:
-        """Those of `pairs` after which a policy that takes only such pairs can be sure to end."""
-        while (stranded := ~self.can_end(pairs) & self.sparse.nonterminal).any():
+    def almost_surely_terminating(self, pairs: Array) -> Array:
+        """Those of `pairs` after which a policy of such pairs can terminate with probability 1."""
+        while (stranded := ~self.can_terminate(pairs) & self.sparse.nonterminal).any():
             risky = pairs & self.entering(np.append(stranded, False))
             if not risky.any():
                 break
             pairs = self._pruned(pairs & ~risky)
         return pairs
 
-    def towards(self, pairs: Array, goals: Array | None = None) -> Array:
-        """A policy of `pairs` that heads for the end or for `goals`; -1 there, or with no path.
+    def policy_towards(self, pairs: Array, goals: Array | None = None) -> Array:
+        """A policy of `pairs` that leads to termination or `goals`; -1 at a goal or with no path.
 
-        Every step has a chance of coming nearer. Of such steps it takes the one that comes nearest
-        on average, since one that mostly drifts away would take exponentially long.
+        Each of its actions reduces the distance with positive probability. Among those it takes the
+        least expected distance, since an action that usually moves away would take exponential
+        time.
         """
         sparse = self.sparse
-        depths = self.depths(pairs, np.zeros(sparse.n_states, bool) if goals is None else goals)
+        distances = self.distances(
+            pairs, np.zeros(sparse.n_states, bool) if goals is None else goals
+        )
         nearest = np.full(pairs.size, np.inf)
         starts = sparse.indptr[:-1][sparse.available]
-        nearest[sparse.available] = np.minimum.reduceat(depths[sparse.successors], starts)
-        mean = sparse.matrix @ np.minimum(depths, sparse.n_states + 1)
+        nearest[sparse.available] = np.minimum.reduceat(distances[sparse.successors], starts)
+        mean = sparse.matrix @ np.minimum(distances, sparse.n_states + 1)
         return sparse.argmax(
-            np.where(pairs & (nearest < depths[sparse.pair_states]), -mean, -np.inf)
+            np.where(pairs & (nearest < distances[sparse.pair_states]), -mean, -np.inf)
         )
 
-    def depths(self, pairs: Array, goals: Array) -> Array:
-        """The fewest steps from each node to the end or a goal."""
+    def distances(self, pairs: Array, goals: Array) -> Array:
+        """The fewest steps from each node to termination or a goal."""
         return _search_backwards(
             *self._incoming, self.sparse.pair_states, pairs, np.append(goals, True)
         )
 
-    def first_of(self, pairs: Array) -> Array:
+    def first_in(self, pairs: Array) -> Array:
         """The policy of each state's first pair in the set."""
         return self.sparse.argmax(np.where(pairs, 0.0, -np.inf))
 
@@ -104,69 +111,73 @@ class Graph:
         return columns.indptr, columns.indices
 
     @cached_property
-    def _moving(self) -> Array:
-        """The pairs that do not just stay put."""
-        offered = self.sparse.available
-        return offered & ~self.inside(offered, np.arange(self.sparse.n_states))
+    def _leaving(self) -> Array:
+        """The pairs that may leave their state."""
+        available = self.sparse.available
+        return available & ~self.inside(available, np.arange(self.sparse.n_states))
 
     def _pruned(self, pairs: Array) -> Array:
-        """`pairs` without those that may lead to a state with no way on, and so on backwards."""
-        owners, pairs = self.sparse.pair_states, pairs.copy()
-        ways_on = np.bincount(owners[pairs & self._moving], minlength=self.sparse.n_states)
-        _prune(*self._incoming, owners, self._moving, ways_on, pairs)
+        """`pairs`, after repeatedly removing those that may lead to a state that cannot be left."""
+        pair_states, pairs = self.sparse.pair_states, pairs.copy()
+        n_exits = np.bincount(pair_states[pairs & self._leaving], minlength=self.sparse.n_states)
+        _prune(*self._incoming, pair_states, self._leaving, n_exits, pairs)
         return pairs
 
 
-def made_proper(sparse: SparseModel, policy: Array) -> Array:
-    """`policy`, changed where it could never end. Every state must have a sure way to."""
-    graph = Graph(sparse)
-    can_end = graph.can_end(graph.pairs_of(policy))
-    if (can_end == sparse.nonterminal).all():
+def make_proper(sparse: SparseModel, policy: Array) -> Array:
+    """`policy`, changed in the states from which it never terminates.
+
+    The model must have a proper policy: one that terminates with probability 1 from every state.
+    """
+    graph = TransitionGraph(sparse)
+    can_terminate = graph.can_terminate(graph.pairs_of(policy))
+    if (can_terminate == sparse.nonterminal).all():
         return policy
-    return np.where(can_end, policy, graph.towards(sparse.available, can_end))
+    return np.where(can_terminate, policy, graph.policy_towards(sparse.available, can_terminate))
 
 
 @kernel
 def _prune(
-    indptr: Array, incoming: Array, owners: Array, moving: Array, ways_on: Array, pairs: Array
+    indptr: Array, incoming: Array, pair_states: Array, leaving: Array, n_exits: Array, pairs: Array
 ) -> None:
-    stuck = [state for state in range(ways_on.size) if ways_on[state] == 0]
+    stuck = [state for state in range(n_exits.size) if n_exits[state] == 0]
     while stuck:
         state = stuck.pop()
         for pair in incoming[indptr[state] : indptr[state + 1]]:
-            if pairs[pair] and moving[pair]:
+            if pairs[pair] and leaving[pair]:
                 pairs[pair] = False
-                ways_on[owners[pair]] -= 1
-                if ways_on[owners[pair]] == 0:
-                    stuck.append(owners[pair])
+                n_exits[pair_states[pair]] -= 1
+                if n_exits[pair_states[pair]] == 0:
+                    stuck.append(pair_states[pair])
 
 
 @kernel
 def _search_backwards(
-    indptr: Array, incoming: Array, owners: Array, pairs: Array, goals: Array
+    indptr: Array, incoming: Array, pair_states: Array, pairs: Array, goals: Array
 ) -> Array:
-    depths, queue, size = np.empty(goals.size), np.empty(goals.size, np.int64), 0
+    """Breadth-first search from the goals along reversed edges. Returns the distances."""
+    distances, queue, size = np.empty(goals.size), np.empty(goals.size, np.int64), 0
     for node in range(goals.size):
-        depths[node] = 0.0 if goals[node] else np.inf
+        distances[node] = 0.0 if goals[node] else np.inf
         queue[size] = node
         size += goals[node]
     head = 0
     while head < size:
         node, head = queue[head], head + 1
         for pair in incoming[indptr[node] : indptr[node + 1]]:
-            if pairs[pair] and depths[owners[pair]] == np.inf:
-                depths[owners[pair]], queue[size] = depths[node] + 1, owners[pair]
+            if pairs[pair] and distances[pair_states[pair]] == np.inf:
+                distances[pair_states[pair]], queue[size] = distances[node] + 1, pair_states[pair]
                 size += 1
-    return depths
+    return distances
 
 
 def strong_components(
-    sparse: SparseModel, pairs: Array, to_end: bool = False
+    sparse: SparseModel, pairs: Array, to_termination: bool = False
 ) -> tuple[Array, Array]:
-    """Each state's component, numbered from 1, and the states with successors first.
+    """Each state's strongly connected component, from 1, and the states with successors first.
 
-    With `to_end`, component 0 holds all that have a path to the end. One way there is enough, so
-    most outcomes are then never read.
+    With `to_termination`, label 0 is for all states that have a path to termination. One path is
+    enough, so most outcomes are then never read.
     """
     labels, low = (
         np.full(sparse.n_states + 1, -1, np.int32),
@@ -175,14 +186,14 @@ def strong_components(
     labels[-1] = 0
     order, stack = np.empty((2, sparse.n_states), np.uint32)
     path = np.empty((sparse.n_states, 4), np.uint32)
-    if to_end:
-        _spread_the_end(sparse.rows, frozen(pairs), labels)
-    if not to_end or (labels[:-1][sparse.nonterminal] < 0).any():
-        _tarjan(sparse.rows, frozen(pairs), to_end, labels, low, order, stack, path)
+    if to_termination:
+        _propagate_termination(sparse.rows, frozen(pairs), labels)
+    if not to_termination or (labels[:-1][sparse.nonterminal] < 0).any():
+        _tarjan(sparse.rows, frozen(pairs), to_termination, labels, low, order, stack, path)
     return labels[:-1], order
 
 
-def within(sparse: SparseModel, pairs: Array, groups: Array) -> Array:
+def _within_groups(sparse: SparseModel, pairs: Array, groups: Array) -> Array:
     """Those of `pairs` whose outcomes are all in their state's group."""
     kept, nodes = pairs.copy(), np.append(groups, -1).astype(np.int32)
     sparse.sweep(_keep_within, sparse.rows, nodes, kept)
@@ -202,8 +213,8 @@ def _keep_within(rows: Rows, groups: Array, pairs: Array, begin: int, end: int) 
 
 
 @lean_kernel
-def _spread_the_end(rows: Rows, pairs: Array, labels: Array) -> None:
-    """Sweep down the states and back up, which is quick and often leaves little to search."""
+def _propagate_termination(rows: Rows, pairs: Array, labels: Array) -> None:
+    """Label states that can terminate by one sweep each way, which often leaves none to search."""
     first, indptr, successors, n = rows[0], rows[1], rows[2], labels.size - 1
     for step in range(2 * n):
         state = unsigned(n - 1 - step if step < n else step - n)
@@ -218,40 +229,48 @@ def _spread_the_end(rows: Rows, pairs: Array, labels: Array) -> None:
 def _tarjan(
     rows: Rows,
     pairs: Array,
-    to_end: bool,
+    to_termination: bool,
     labels: Array,
     low: Array,
     order: Array,
     stack: Array,
     path: Array,
 ) -> None:
-    """Tarjan's search. A row of `path` is a state, its next pair and outcome, and its number."""
+    """Tarjan's algorithm (1972), without recursion, on the graph of `pairs`.
+
+    A row of `path` holds a state, its next pair, its next outcome and its visit number.
+    """
     first, indptr, successors = rows[0], rows[1], rows[2]
-    met = count = finished = 0
+    n_visited = count = finished = 0
     for root in range(order.size):
         depth = height = 0
         new = root if labels[root] < 0 else -1
         while new >= 0 or depth > 0:
             if new >= 0:
-                met += 1
-                low[new], stack[height], path[depth, 0], path[depth, 3] = met, new, new, met
+                n_visited += 1
+                low[new], stack[height], path[depth, 0], path[depth, 3] = (
+                    n_visited,
+                    new,
+                    new,
+                    n_visited,
+                )
                 path[depth, 1], path[depth, 2] = first[new], indptr[first[new]]
                 depth, height, new = depth + 1, height + 1, -1
-            state, ended = path[depth - 1, 0], False
+            state, terminates = path[depth - 1, 0], False
             pair, k = signed(path[depth - 1, 1]), signed(path[depth - 1, 2])
-            while pair < first[state + 1] and new < 0 and not ended:
+            while pair < first[state + 1] and new < 0 and not terminates:
                 if k == indptr[pair + 1] or not pairs[pair]:
                     pair += 1
                     k = signed(indptr[pair])
                 elif labels[successors[k]] >= 0:
-                    ended, k = to_end and labels[successors[k]] == 0, k + 1
+                    terminates, k = to_termination and labels[successors[k]] == 0, k + 1
                 elif low[successors[k]] == 0:
                     new = signed(successors[k])  # This outcome is read again on the way back.
                 else:
                     low[state], k = min(low[state], low[successors[k]]), k + 1
             if new >= 0:
                 path[depth - 1, 1], path[depth - 1, 2] = pair, k
-            elif ended:  # Every state on the stack has a path to this one.
+            elif terminates:  # Every state on the stack has a path to this one.
                 for place in range(height):
                     labels[stack[place]] = 0
                 depth = 0
@@ -264,40 +283,51 @@ def _tarjan(
                         labels[stack[height]] = count
 
 
-class Quotient:
-    """`choices` on the same states, in which each group's leader has all the ways out of it.
+class QuotientModel:
+    """A model in which each group of states is merged into one representative state.
+
+    `sparse` keeps the numbering of the states. A representative has all the pairs that leave its
+    group, and the other members have none.
 
     Args:
-        inside: The pairs that move within a group, and are dropped.
-        rewards: What each pair is to pay.
-        stays: Pairs of `inside`, each of which stands for staying for ever. It ends at once.
+        inside: The pairs that move within a group. They are removed.
+        rewards: The new reward of each original pair.
+        stays: Pairs of `inside` that stand for staying in the group forever. They are kept, and
+            terminate at once.
 
     Attributes:
-        leader: For each state, the one that stands for its group. The others have no pairs.
-        origins: For each pair, the one that it came from.
+        representative: For each state, the representative of its group.
+        origins: For each pair, the original pair that it came from.
     """
 
     def __init__(
-        self, graph: Graph, groups: Array, inside: Array, rewards: Array, stays: Array | None = None
+        self,
+        graph: TransitionGraph,
+        groups: Array,
+        inside: Array,
+        rewards: Array,
+        stays: Array | None = None,
     ) -> None:
-        self._graph, self._inside, whole = graph, inside, graph.sparse
-        _, leaders, ranks = np.unique(groups, return_index=True, return_inverse=True)
-        self.leader, n = leaders[ranks], whole.n_states
-        real = np.flatnonzero(whole.available & ~inside)
-        stays = real[:0] if stays is None else stays
+        self._graph, self._inside, original = graph, inside, graph.sparse
+        _, representatives, ranks = np.unique(groups, return_index=True, return_inverse=True)
+        self.representative, n = representatives[ranks], original.n_states
+        kept = np.flatnonzero(original.available & ~inside)
+        stays = kept[:0] if stays is None else stays
 
-        rows = whole.matrix[real]
-        rows.indices = np.append(self.leader, n).astype(rows.indices.dtype)[rows.indices]
-        ends = (np.ones(stays.size), np.full(stays.size, n), np.arange(stays.size + 1))
-        rows = sp.vstack([rows, sp.csr_array(ends, shape=(stays.size, n + 1))], format="csr")
-        origins = np.r_[real, stays]
-        owners = self.leader[whole.pair_states[origins]]
-        order = np.argsort(owners, kind="stable")
+        rows = original.matrix[kept]
+        rows.indices = np.append(self.representative, n).astype(rows.indices.dtype)[rows.indices]
+        terminating_rows = (np.ones(stays.size), np.full(stays.size, n), np.arange(stays.size + 1))
+        rows = sp.vstack(
+            [rows, sp.csr_array(terminating_rows, shape=(stays.size, n + 1))], format="csr"
+        )
+        origins = np.r_[kept, stays]
+        pair_states = self.representative[original.pair_states[origins]]
+        order = np.argsort(pair_states, kind="stable")
         self.origins = origins[order]
-        self.sparse = whole.rebuilt(owners[order], rows[order], rewards[self.origins])
+        self.sparse = original.with_rows(pair_states[order], rows[order], rewards[self.origins])
 
-    def walked(self, chosen: Array) -> Array:
-        """The policy of these original pairs, with the other states walking to one that acts."""
+    def lift_policy(self, chosen: Array) -> Array:
+        """The policy that takes the `chosen` original pairs, and elsewhere moves to them."""
         policy = np.full(self.sparse.n_states, -1, np.int32)
         policy[self._graph.sparse.pair_states[chosen]] = chosen
-        return np.where(policy >= 0, policy, self._graph.towards(self._inside, policy >= 0))
+        return np.where(policy >= 0, policy, self._graph.policy_towards(self._inside, policy >= 0))

@@ -1,6 +1,7 @@
-"""Comparing actions to within the rounding of the numbers that they involve, and no more.
+"""One-step lookahead: Q values, Bellman backups, advantages and greedy policies.
 
-A width taken from the largest value of all would let one huge penalty tie everything else.
+Two actions tie if their Q values differ by less than the rounding error of their own terms. A
+tolerance relative to the largest value in the model would let one huge penalty tie all actions.
 """
 
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
+from mdp._utils.arrays import Array, frozen
 from mdp._utils.kernels import lean_kernel, unsigned
 from mdp.linalg.bellman import Rows
 from mdp.models.game import NEEDS_AN_OPPONENT, Game
@@ -18,67 +19,66 @@ from mdp.models.pomdp import POMDP
 from mdp.policies.conversion import as_policy
 from mdp.policies.query import policy_table
 from mdp.policies.tabular import TabularPolicy
-from planners.exact.graphs import Graph
+from planners.exact.graphs import TransitionGraph
 from planners.exact.sparse_model import SparseModel, at_policy, max_abs
 
-_DECISIVE = 1e-6
+# A step changes the value if it moves it by this fraction, which is well above the solvers' error.
+_MIN_VALUE_CHANGE = 1e-6
 
 
 def greedy_pairs(
     sparse: SparseModel, values: Array, current: Array | None = None, q: Array | None = None
 ) -> Array:
-    """The greedy pairs. Ties, up to rounding, keep the `current` one, then take the first."""
+    """Each state's greedy pair. Among ties it keeps the `current` one, or else takes the first."""
     policy = np.full(sparse.n_states, -1, np.int32) if current is None else current.astype(np.int32)
     q = sparse.q_values(values) if q is None else q
-    widest = 2 * sparse.rounding_error(max_abs(values))
-    state = (q, np.append(values, 0.0), policy, 2 * unit(sparse), widest)
-    sparse.sweep(_choose, sparse.rows, *state)
+    max_tie = 2 * sparse.rounding_error(max_abs(values))
+    arguments = (q, np.append(values, 0.0), policy, 2 * sparse.relative_error, max_tie)
+    sparse.sweep(_choose_greedy, sparse.rows, *arguments)
     return policy
 
 
-def unit(sparse: SparseModel) -> float:
-    """A bound on the error of one backup, as a share of the size of its terms."""
-    return sparse.row_error + (sparse.longest_row + 4) * UNIT_ROUNDOFF
-
-
 def q_rounding_errors(sparse: SparseModel, values: Array) -> Array:
-    """For each pair, a bound on the rounding of its Q value. Infinite values do not count."""
+    """For each pair, a bound on the rounding error of its Q value, ignoring infinite values."""
     sizes = np.append(np.where(np.isfinite(values), np.abs(values), 0.0), 0.0)
-    return unit(sparse) * (np.abs(sparse.rewards) + sparse.discount * (sparse.matrix @ sizes))
+    return sparse.relative_error * (
+        np.abs(sparse.rewards) + sparse.discount * (sparse.matrix @ sizes)
+    )
 
 
-def sizes_around(sparse: SparseModel, values: Array, policy: Array) -> Array:
-    """The size of the terms that make up each state's value, which may cancel."""
-    return at_policy(q_rounding_errors(sparse, values), policy) / unit(sparse)
+def term_sizes(sparse: SparseModel, values: Array, policy: Array) -> Array:
+    """|r| + discount * P |V| under `policy`: the scale of each value before any cancellation."""
+    return at_policy(q_rounding_errors(sparse, values), policy) / sparse.relative_error
 
 
 def advantages(sparse: SparseModel, rewards: Array, values: Array) -> tuple[Array, Array]:
-    """Each pair's Q value less its state's value, and a bound on the rounding of that.
+    """Each pair's advantage Q(s, a) - V(s), and a bound on its rounding error.
 
-    It is found from differences of values, so its rounding is in proportion to those and not to
-    the values. That reads each pair's probabilities as summing to exactly 1.
+    It is computed as r + discount * E[V(s') - V(s)] - (1 - discount) V(s), so the error is relative
+    to differences of values and not to the values. This treats each pair's probabilities as summing
+    to exactly 1.
     """
     out, sizes = np.zeros((2, rewards.size))
-    state = (sparse.discount, frozen(rewards), np.append(values, 0.0), out, sizes)
-    sparse.sweep(_advantages, sparse.rows, *state)
-    return out, unit(sparse) * sizes
+    arguments = (sparse.discount, frozen(rewards), np.append(values, 0.0), out, sizes)
+    sparse.sweep(_advantages, sparse.rows, *arguments)
+    return out, sparse.relative_error * sizes
 
 
-def decisive(sparse: SparseModel, values: Array) -> Array:
-    """The pairs that move the value. A policy of ties that do cannot dawdle for ever."""
+def changes_value(sparse: SparseModel, values: Array) -> Array:
+    """Whether each pair has a reward or leads to a different value, and so makes progress."""
     values = np.where(np.isfinite(values), values, 0.0)
-    moved = advantages(sparse, sparse.rewards, values)[1] / unit(sparse)
-    return moved > _DECISIVE * np.abs(values[sparse.pair_states])
+    moved = advantages(sparse, sparse.rewards, values)[1] / sparse.relative_error
+    return moved > _MIN_VALUE_CHANGE * np.abs(values[sparse.pair_states])
 
 
 @lean_kernel
-def _choose(
+def _choose_greedy(
     rows: Rows,
     q: Array,
     values: Array,
     policy: Array,
-    share: float,
-    widest: float,
+    relative_error: float,
+    max_tie: float,
     begin: int,
     end: int,
 ) -> None:
@@ -90,12 +90,13 @@ def _choose(
                 best, second, top = q[pair], best, pair
             elif second < q[pair] < best:
                 second = q[pair]
-        wide = widest + share * abs(best)
-        if best > second >= best - wide:  # Only a close call is worth reading the outcomes for.
+        tie = max_tie + relative_error * abs(best)
+        # Only a near tie justifies reading the outcomes for a tighter rounding error.
+        if best > second >= best - tie:
             size = abs(rewards[top])
             for k in range(indptr[top], indptr[top + 1]):
                 size += probabilities[k] * abs(values[successors[k]])
-            best -= min(wide, share * size)
+            best -= min(tie, relative_error * size)
         if policy[state] < 0 or q[policy[state]] < best:
             for pair in range(first[state], first[state + 1]):
                 if q[pair] >= best and indptr[pair] < indptr[pair + 1]:
@@ -133,7 +134,10 @@ def q_values(values: ArrayLike, model: MDP) -> Array:
 
 
 def bellman_backup(values: ArrayLike, model: MDP, *, policy: Any = None) -> Array:
-    """Each state's best Q value or, given a `policy`, its mean one. Terminal states get 0."""
+    """One Bellman backup: each state's largest Q value, or its expected one under `policy`.
+
+    Terminal states get 0.
+    """
     q = q_values(values, model)
     if policy is None:
         return np.where(model.terminal, 0.0, q.max(axis=1))
@@ -142,38 +146,41 @@ def bellman_backup(values: ArrayLike, model: MDP, *, policy: Any = None) -> Arra
 
 
 def greedy_policy(values: ArrayLike, model: MDP) -> TabularPolicy:
-    """The actions with the best Q values. Ties, up to rounding, take the lowest index.
+    """The policy that maximises the Q values. Ties, up to rounding error, take the lowest index.
 
-    At discount 1 standing still often ties, so a tie that leaves the value as it is gives way to an
-    action that heads for the end.
+    At discount 1 an action that makes no progress often ties. A tied action that leaves the value
+    unchanged therefore gives way to one that leads towards termination.
     """
     values = read_values("values", values, check_model(model))
     sparse = SparseModel.of(model)
     q = sparse.q_values(values)
     policy = greedy_pairs(sparse, values, q=q)
     if model.discount == 1:
-        graph, noise = Graph(sparse), 2 * q_rounding_errors(sparse, values)
-        tied = sparse.available & (q + noise >= at_policy(q - noise, policy)[sparse.pair_states])
-        heading, first = graph.towards(tied), graph.first_of(tied & decisive(sparse, values))
-        heading = np.where(heading >= 0, heading, policy)
-        first = np.where(first >= 0, first, heading)
-        policy = np.where(graph.can_end(graph.pairs_of(first)), first, heading)
-    return policy_of(policy, model)
+        graph, errors = TransitionGraph(sparse), 2 * q_rounding_errors(sparse, values)
+        tied = sparse.available & (q + errors >= at_policy(q - errors, policy)[sparse.pair_states])
+        terminating, first = (
+            graph.policy_towards(tied),
+            graph.first_in(tied & changes_value(sparse, values)),
+        )
+        terminating = np.where(terminating >= 0, terminating, policy)
+        first = np.where(first >= 0, first, terminating)
+        policy = np.where(graph.can_terminate(graph.pairs_of(first)), first, terminating)
+    return tabular_policy(policy, model)
 
 
-def policy_of(pairs: Array, model: MDP) -> TabularPolicy:
-    """The policy that takes these pairs, `s * A + a`."""
-    firsts = np.arange(0, model.n_states * model.n_actions, model.n_actions)
-    return TabularPolicy(np.maximum(pairs - firsts, -1), model=model)
+def tabular_policy(pairs: Array, model: MDP) -> TabularPolicy:
+    """The `TabularPolicy` that takes these pairs, `s * A + a`."""
+    first_pairs = np.arange(0, model.n_states * model.n_actions, model.n_actions)
+    return TabularPolicy(np.maximum(pairs - first_pairs, -1), model=model)
 
 
 def check_model(model: MDP) -> MDP:
-    """Return `model`, or explain that a planner needs an MDP."""
+    """Return `model`, or raise TypeError if it is not an MDP."""
     if isinstance(model, Game):
         raise TypeError(NEEDS_AN_OPPONENT)
     if isinstance(model, POMDP):
         raise TypeError(
-            "this planner needs to see the state: give it pomdp.model. Without full sight there "
+            "this planner needs a fully observable model: give it pomdp.model. For a POMDP there "
             "are solve(pomdp) and qmdp"
         )
     if not isinstance(model, MDP):
@@ -185,9 +192,9 @@ def check_model(model: MDP) -> MDP:
 
 
 def read_values(name: str, values: ArrayLike, model: MDP) -> Array:
-    """A copy of the (S,) `values`, with 0 at terminal states. Only discount 1 allows -inf.
+    """A checked copy of the (S,) `values`, with 0 at terminal states. Only discount 1 allows -inf.
 
-    A Series, a DataFrame of one column or a dict goes by label, and may leave out terminal states.
+    A Series, a one-column DataFrame or a dict is matched by label, and may omit terminal states.
     """
     if hasattr(values, "start_value"):
         raise TypeError(f"{name} must be numbers: pass this {type(values).__name__}'s .values")

@@ -1,4 +1,4 @@
-"""The certified optimum of a model, at any discount."""
+"""The pipeline behind `solve`: reduce, solve, certify and lift. See the overview in `solve`."""
 
 from collections.abc import Callable
 
@@ -11,63 +11,79 @@ from planners.exact.certification import Certifier
 from planners.exact.solvers.components import back_substitution
 from planners.exact.solvers.portfolio import run_portfolio
 from planners.exact.sparse_model import SparseModel, SparseSolution
-from planners.exact.target import SHARP, ErrorTarget
-from planners.exact.undiscounted import Reduction
+from planners.exact.target import TIGHT, ErrorTarget
+from planners.exact.undiscounted import ShortestPathReduction
 
-Method = Callable[[SparseModel, ErrorTarget, bool], SparseSolution]
+Solver = Callable[[SparseModel, ErrorTarget, bool], SparseSolution]
+"""Solves a model approximately. The flag says whether any outcome terminates the episode."""
 
 
 def certified_optimum(
-    model: MDP, target: ErrorTarget, method: Method = run_portfolio
+    model: MDP, target: ErrorTarget, solver: Solver = run_portfolio
 ) -> SparseSolution:
-    """Run `method` on the model if it is discounted, or else on its reduction, and certify it."""
+    """The optimal values and policy as `solver` finds them, with proved error bounds."""
     sparse = SparseModel.of(model)
-    found = back_substitution(sparse) if model.discount == 1 and method is run_portfolio else None
-    if found or model.discount < 1:
-        found = found or method(sparse, target, model.outcomes.ended_in.size > 0)
-        best = Certifier(sparse, found, target, lambda: _reward_errors(model)).result()
+    candidate = None
+    if model.discount < 1:
+        candidate = solver(sparse, target, model.outcomes.ended_in.size > 0)
+    elif solver is run_portfolio:
+        # An acyclic model needs no reduction, since every policy terminates.
+        candidate = back_substitution(sparse)
+
+    if candidate is None:
+        optimum = _solve_by_reduction(model, target, solver)
     else:
-        reduction = Reduction(model)
-        sparse = reduction.sparse
-        if sparse.nonterminal.any():
-            found = method(sparse, target, True)
-        else:
-            nothing = np.full(sparse.n_states, -1, np.int32)
-            found = SparseSolution(
-                np.zeros(sparse.n_states), nothing, np.zeros(sparse.n_states), 0, "graph analysis"
-            )
-        errors = reduction.reward_errors
-        best = reduction.lift(
-            Certifier(sparse, found, target, lambda: errors(_reward_errors(model)))
-        )
+        optimum = Certifier(sparse, candidate, target, lambda: _reward_errors(model)).result()
     if target.required:
-        target.check(best.error_bounds.max())
-    return best
+        target.check(optimum.error_bound)
+    return optimum
 
 
 def precise_optimum(model: MDP) -> SparseSolution:
-    """The optimum to rounding, even where the start's value is tiny beside the rewards."""
+    """The optimum to within rounding error, even if the start value is tiny beside the rewards.
+
+    The first attempt accepts an error of a millionth of the smallest nonzero reward. If that is not
+    tight relative to the start value, a second attempt accepts no absolute error.
+    """
     sizes = np.abs(model.outcomes.rewards)
     best = certified_optimum(
         model, ErrorTarget(0.0, enough=1e-6 * sizes.min(initial=1, where=sizes > 0))
     )
     start = np.where(np.isfinite(best.values), model.start, 0.0)
-    doubt = expectation(start, best.error_bounds)
-    if SHARP * expectation(start, np.abs(best.values)) < doubt < np.inf:
-        closer = certified_optimum(model, ErrorTarget(0.0))
-        return closer if expectation(start, closer.error_bounds) < doubt else best
+    start_error = expectation(start, best.error_bounds)
+    if TIGHT * expectation(start, np.abs(best.values)) < start_error < np.inf:
+        tighter = certified_optimum(model, ErrorTarget(0.0))
+        return tighter if expectation(start, tighter.error_bounds) < start_error else best
     return best
 
 
+def _solve_by_reduction(model: MDP, target: ErrorTarget, solver: Solver) -> SparseSolution:
+    """Solve and certify the shortest-path problem of a model at discount 1, and lift the result."""
+    reduction = ShortestPathReduction(model)
+    sparse = reduction.sparse
+    if sparse.nonterminal.any():
+        candidate = solver(sparse, target, True)
+    else:
+        values, bounds = np.zeros((2, sparse.n_states))
+        no_actions = np.full(sparse.n_states, -1, np.int32)
+        candidate = SparseSolution(values, no_actions, bounds, 0, "graph analysis")
+
+    def reward_errors() -> Array:
+        return reduction.reward_errors(_reward_errors(model))
+
+    return reduction.lift(Certifier(sparse, candidate, target, reward_errors))
+
+
 def _reward_errors(model: MDP) -> Array:
-    """For each pair, a bound on what cancellation among its outcomes has cost its reward."""
+    """For each state-action pair, a bound on the cancellation error in its expected reward."""
     outcomes = model.outcomes
     if not outcomes.reward_error:
         return np.zeros(outcomes.rewards.size)
     terms = outcomes.probabilities * outcomes.each_reward()
-    wins, losses = (
+    positive, negative = (
         np.bincount(outcomes.pairs(), np.maximum(sign * terms, 0), outcomes.rewards.size)
         for sign in (1, -1)
     )
-    fair = outcomes.rewards == 0  # A fair bet is taken to be worth exactly 0.
-    return np.where(fair, 0.0, 4 * outcomes.row_error * np.minimum(wins, losses))
+    # An expected reward that was stored as 0 is taken to be exactly 0.
+    is_zero = outcomes.rewards == 0
+    return np.where(is_zero, 0.0, 4 * outcomes.row_error * np.minimum(positive, negative))

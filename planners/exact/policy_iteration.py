@@ -1,4 +1,4 @@
-"""Policy iteration, as the textbook has it."""
+"""Policy iteration and iterative policy evaluation (Sutton and Barto, 2018, sections 4.1-4.3)."""
 
 import itertools
 from collections.abc import Iterator
@@ -18,18 +18,18 @@ from mdp.policies.conversion import as_policy
 from mdp.policies.query import policy_table
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.convergence import ConvergenceCheck
-from planners.exact.greedy import check_model, greedy_pairs, policy_of
+from planners.exact.greedy import check_model, greedy_pairs, tabular_policy
 from planners.exact.solution import Solution
 from planners.exact.sparse_model import SparseModel, policy_hash
 from planners.exact.target import ErrorTarget
-from planners.exact.value_iteration import Sweeper, small_change
+from planners.exact.value_iteration import SweepRunner
 from planners.results import Estimate, Iterate, require_history
 
-_USUAL_ITERATIONS = 20
-_NEARLY_ONE = 1 - 1e-14
+_TYPICAL_ITERATIONS = 20  # For the first check that the history fits in memory.
+_NEARLY_ONE = 1 - 1e-14  # Replaces discount 1 for a policy whose episodes are too long to evaluate.
 
-# Each iteration's values, and their policy as pairs: s * A + a for each state, or -1 if undecided.
 Iterations = Iterator[tuple[Array, Array]]
+"""Each iteration's values and policy. The policy is s * A + a for each state, or -1 if random."""
 
 
 @explains_keywords
@@ -41,15 +41,15 @@ def policy_iteration(
     evaluation_sweeps: int | None = None,
     record: bool = False,
 ) -> Solution:
-    """Evaluate the policy, make it greedy for its own values, and repeat until it stands still.
+    """Evaluate the policy, make it greedy for its values, and repeat until it is stable.
 
         V = E[reward + discount * V(next)] under the policy
         policy(s) <- argmax over a of E[reward + discount * V(next)]
 
-    Ties keep the current action, then take the lowest index. Each policy is at least as good as
-    the last in every state, so one that stands still is optimal: the answer keeps the promise of
-    `solve`. At discount 1 the method can settle on a wrong answer, so it is checked against the
-    optimum, and raises ConvergenceError if it does.
+    Ties keep the current action, or else take the lowest index. By the policy improvement theorem,
+    a stable policy is optimal, so the result has the same guarantee as that of `solve`. At discount
+    1 a stable policy can be suboptimal, so it is compared with the optimum, and ConvergenceError is
+    raised if it is.
 
     Args:
         tolerance: The error bound to meet, as for `solve`.
@@ -61,49 +61,53 @@ def policy_iteration(
     target = ErrorTarget.of(check_model(model), tolerance)
     if evaluation_sweeps is not None:
         evaluation_sweeps = check_count("evaluation_sweeps", evaluation_sweeps)
-    first = TabularPolicy.uniform(model) if initial is None else as_policy(initial, model)
-    table = policy_table(first, model)
+    initial_policy = TabularPolicy.uniform(model) if initial is None else as_policy(initial, model)
+    table = policy_table(initial_policy, model)
     if record:
-        require_history(_USUAL_ITERATIONS, model)
+        require_history(_TYPICAL_ITERATIONS, model)
     convergence = ConvergenceCheck(model, target, "policy iteration")
 
     chain = SparseChain.of_policy(model.outcomes, table)
-    decided = table.max(axis=1) == 1
-    pairs = np.where(decided, convergence.sparse.first[:-1] + table.argmax(axis=1), -1)
+    deterministic = table.max(axis=1) == 1
+    pairs = np.where(deterministic, convergence.sparse.first[:-1] + table.argmax(axis=1), -1)
     if evaluation_sweeps is None:
         iterations = _evaluate_and_improve(chain, pairs, convergence)
     else:
-        iterations = _modified(chain, pairs, convergence, evaluation_sweeps)
+        iterations = _modified_policy_iteration(chain, pairs, convergence, evaluation_sweeps)
     history = []
     with Progress("policy iteration", unit="iteration") as progress:
         for count, (values, pairs) in enumerate(iterations):
             if record:
                 if count & (count - 1) == 0:
-                    require_history(count, model)  # Room to double.
-                policy = policy_of(pairs, model) if count else TabularPolicy(table, model=model)
+                    # At each power of 2, check that memory allows as many again.
+                    require_history(count, model)
+                policy = (
+                    tabular_policy(pairs, model) if count else TabularPolicy(table, model=model)
+                )
                 history.append(Iterate(values, policy))
             progress.update()
 
-    # A policy that was given keeps its ties. Otherwise the answer takes the first of each.
-    keeps = initial is not None and evaluation_sweeps is None
-    answer = convergence.verdict(values, count, pairs if keeps else None)
-    return Solution._of(model, answer, target, tuple(history))
+    # Ties keep the actions of an initial policy, and otherwise take the lowest index.
+    keep_ties = initial is not None and evaluation_sweeps is None
+    result = convergence.certify(values, count, pairs if keep_ties else None)
+    return Solution._of(model, result, target, tuple(history))
 
 
 def _evaluate_and_improve(
     chain: SparseChain, pairs: Array, convergence: ConvergenceCheck
 ) -> Iterations:
-    """Howard's method: solve the policy's linear equations, then improve it."""
-    sparse, values, seen = convergence.sparse, None, {policy_hash(pairs)}
+    """Howard's policy iteration: solve the policy's linear equations, then improve it."""
+    sparse, values, visited = convergence.sparse, None, {policy_hash(pairs)}
     while True:
         values = _evaluate(chain, sparse.discount, values)
         yield values, pairs
         improved = greedy_pairs(sparse, values, pairs)
-        pairs = convergence.with_ways_out(improved, pairs, values)  # The same, below discount 1.
-        # A policy comes round again when it stands still, or when only rounding makes it change.
-        if (digest := policy_hash(pairs)) in seen:
+        # This changes the improved policy only at discount 1.
+        pairs = convergence.resolve_stalls(improved, pairs, values)
+        # A policy recurs when it is stable, or when only rounding error changes it.
+        if (digest := policy_hash(pairs)) in visited:
             return
-        seen.add(digest)
+        visited.add(digest)
         chain = sparse.chain(pairs)
 
 
@@ -113,24 +117,27 @@ def _evaluate(chain: SparseChain, discount: float, guess: Array | None) -> Array
     except ConvergenceError:
         if discount < 1:
             raise
-        # A poor policy's episodes are too long to count. Their first part shows how to improve it.
+        # The episodes are too long to evaluate. Discounted values still show how to improve.
         values = TotalReward(chain, _NEARLY_ONE).values()
-    return np.where(np.isnan(values), -np.inf, values)  # A total that never settles is no gain.
+    # A total reward with no limit is treated as the worst case.
+    return np.where(np.isnan(values), -np.inf, values)
 
 
-def _modified(
+def _modified_policy_iteration(
     chain: SparseChain, pairs: Array, convergence: ConvergenceCheck, sweeps: int
 ) -> Iterations:
-    """Evaluate by a few sweeps, and stop when the improvement changes the values little."""
+    """Evaluate by a few sweeps, and stop when a greedy backup changes the values little."""
     sparse, estimate = convergence.sparse, np.zeros(len(chain))
     for count in itertools.count(sweeps, sweeps):
-        estimate = Sweeper(sparse.fixed_to(chain))(estimate, sweeps)
-        values = convergence.without_doomed(estimate)
+        estimate = SweepRunner(sparse.with_chain(chain))(estimate, sweeps)
+        values = convergence.with_infinite_losses(estimate)
         yield values, pairs
-        backup = Sweeper(sparse)
-        convergence.check_reach(backup(values, 1), backup.least, backup.greatest)
-        enough = small_change(convergence, values, backup.change) * (sparse.discount or 1e-16)
-        if backup.change <= enough or convergence.is_stuck(values, backup.change, count):
+        backup = SweepRunner(sparse)
+        convergence.check_attainable(backup(values, 1), backup.min_change, backup.max_change)
+        threshold = convergence.stopping_threshold(values, backup.change) * (
+            sparse.discount or 1e-16
+        )
+        if backup.change <= threshold or convergence.is_stuck(values, backup.change, count):
             return
         pairs = greedy_pairs(sparse, values, pairs)
         chain = sparse.chain(pairs)
@@ -142,7 +149,7 @@ def policy_evaluation(
 ) -> Estimate:
     """Repeat V(s) <- E[reward + discount * V(next)] under `policy`, `sweeps` times from zero.
 
-    This is for watching values spread. `mdp.evaluate` gives their limit exactly.
+    This shows how values propagate. `mdp.evaluate` gives their limit exactly.
 
     Args:
         in_place: Use each new value at once, in the order of the states.
@@ -153,13 +160,13 @@ def policy_evaluation(
     if record:
         require_history(sweeps, model)
     # This is value iteration on a model whose only action is to follow the policy.
-    sparse = SparseModel.of(model).fixed_to(SparseChain.of_policy(model.outcomes, table))
-    seen: list[Array] = []
+    sparse = SparseModel.of(model).with_chain(SparseChain.of_policy(model.outcomes, table))
+    iterates: list[Array] = []
     with Progress("policy evaluation", total=sweeps, unit="sweep") as progress:
-        run = Sweeper(sparse, in_place, progress, seen.append if record else None)
-        values = run(np.zeros(model.n_states), sweeps)
+        runner = SweepRunner(sparse, in_place, progress, iterates.append if record else None)
+        values = runner(np.zeros(model.n_states), sweeps)
     if not record:
         return Estimate(values, _labels=model.state_labels)
-    followed = TabularPolicy(table, model=model)
-    history = tuple(Iterate(x, followed) for x in [*seen, values])
+    tabular = TabularPolicy(table, model=model)
+    history = tuple(Iterate(x, tabular) for x in [*iterates, values])
     return Estimate(values, history, _labels=model.state_labels)

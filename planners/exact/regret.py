@@ -1,8 +1,8 @@
-"""What a policy loses against the optimum, and where.
+"""The regret of a policy: its suboptimality gap v* - v_pi, and the states that cause it.
 
-Each step gives up the gap between the optimal value and the Q value of the action taken. The gaps
-telescope, so regret is their sum over the policy's discounted visits: the performance difference
-lemma. That sum subtracts no two large values, and is exactly 0 for a policy that only ties.
+By the performance difference lemma (Kakade and Langford, 2002), the regret is the sum over states
+of the policy's discounted visits times its expected action gap, v*(s) - q*(s, a). Each state's term
+is its "blame". The sum subtracts no large values, and is exactly 0 for an optimal policy.
 """
 
 from __future__ import annotations
@@ -22,28 +22,30 @@ from mdp.models.labels import Labels
 from mdp.models.model import MDP
 from mdp.policies.policy import Policy
 from mdp.policies.query import policy_table
-from planners.exact.greedy import q_rounding_errors, sizes_around
+from planners.exact.greedy import q_rounding_errors, term_sizes
 from planners.exact.sparse_model import SparseModel, SparseSolution
-from planners.exact.target import LOOSE, SHARP, ErrorTarget
+from planners.exact.target import LOOSE, TIGHT, ErrorTarget
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_STATES_NAMED = 3
-_NOISE, _AGREEMENT = 1e-12, 1e-9  # As shares of a value.
+_STATES_SHOWN = 3
+_ZERO_RTOL = 1e-12  # A regret below this fraction of a value is rounding error, and is set to 0.
+_AGREEMENT_RTOL = 1e-9  # The two ways of computing a regret agree if they are this close.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Regret(Tabulated):
-    """The optimal value minus a policy's.
+    """The optimal value minus a policy's value: its suboptimality gap.
 
     Attributes:
         total: From the start distribution.
-        per_state: (S,) From each state: where a loss is felt.
-        blame: (S,) Discounted visits times the expected action gap: where a loss is caused. It
-            sums to `total` if that is finite. At discount 1, entering states that the policy never
-            leaves is also charged their optimal value.
-        error_bound: How far `total` may be out, through doubt about the optimum.
+        per_state: (S,) From each state.
+        blame: (S,) The loss caused in each state: discounted visits times the expected action gap
+            (the performance difference lemma). It sums to `total` if that is finite. At discount 1,
+            entering states that the policy never leaves is also charged their optimal value. For
+            the average reward, visits to recurrent states are long-run frequencies.
+        error_bound: A bound on the error of `total`, which comes from that of the optimum.
     """
 
     total: float
@@ -58,90 +60,96 @@ class Regret(Tabulated):
         return state_frame(self._labels, {"regret": self.per_state, "blame": self.blame}, spell)
 
     def __repr__(self) -> str:
-        worst = np.argsort(-self.blame, kind="stable")[:_STATES_NAMED]
+        worst = np.argsort(-self.blame, kind="stable")[:_STATES_SHOWN]
         named = [f"{self._labels[s]!r}: {self.blame[s]:.3g}" for s in worst if self.blame[s] > 0]
-        doubt = "" if self._proved else f", but proved only to within {self.error_bound:.2g}"
+        caution = "" if self._proved else f", but proved only to within {self.error_bound:.2g}"
         blamed = f"; most blame on {', '.join(named)}" if named else ""
-        return f"Regret({self.total:.6g}{doubt}{blamed})\n{self._caveat}".rstrip()
+        return f"Regret({self.total:.6g}{caution}{blamed})\n{self._caveat}".rstrip()
 
 
-def unlimited_regret(policy: Policy, model: MDP, best: SparseSolution) -> Regret:
-    """The regret of `policy`, given the optimum to rounding."""
+def infinite_horizon_regret(policy: Policy, model: MDP, optimum: SparseSolution) -> Regret:
+    """The regret of `policy`, given the optimum to within rounding error."""
     sparse = SparseModel.of(model)
-    score = UnlimitedScore(policy_table(policy, model), model, guess=best.values)
-    totals, savable = score.totals, np.isfinite(best.values)
-    start = np.where(savable, model.start, 0.0)  # Nothing can be lost where all is lost already.
-    sizes = sizes_around(sparse, best.values, best.policy)
-    gaps = action_gaps(sparse, score.table, best.values)
-    stalls = np.where(totals.recurrent & (score.values == 0) & savable, best.values, 0.0)
+    score = UnlimitedScore(policy_table(policy, model), model, guess=optimum.values)
+    totals, finite_optimum = score.totals, np.isfinite(optimum.values)
+    # There is no regret in a state whose optimal value is -inf.
+    start = np.where(finite_optimum, model.start, 0.0)
+    sizes = term_sizes(sparse, optimum.values, optimum.policy)
+    gaps = action_gaps(sparse, score.table, optimum.values)
+    # At discount 1, staying in a zero-reward class has no action gap but forgoes its value.
+    forgone = np.where(totals.recurrent & (score.values == 0) & finite_optimum, optimum.values, 0.0)
 
-    least = max(1e-3 * _NOISE * min(1.0, expectation(start, sizes)), 1e-290)
-    charges = np.where(np.isfinite(gaps), gaps, 0.0) + totals.chain.transitions @ stalls
-    summed = totals.accumulate(charges, atol=least) + stalls
+    atol = max(1e-3 * _ZERO_RTOL * min(1.0, expectation(start, sizes)), 1e-290)
+    step_losses = np.where(np.isfinite(gaps), gaps, 0.0) + totals.chain.transitions @ forgone
+    summed = totals.accumulate(step_losses, atol=atol) + forgone
     with np.errstate(invalid="ignore"):
-        direct = np.where(savable, best.values - score.values, 0.0)
-        # Gaps too small to see can add up, over enough steps. Then only the values show the loss.
-        noise = np.minimum(best.error_bounds, SHARP * sizes) + _AGREEMENT * np.abs(score.values)
-        agree = np.isfinite(direct) & savable & (np.abs(direct - summed) <= noise)
+        direct = np.where(finite_optimum, optimum.values - score.values, 0.0)
+        # Gaps below rounding error can add up over many steps. Only the direct difference of values
+        # then shows the loss, so it is used wherever the two disagree.
+        noise = np.minimum(optimum.error_bounds, TIGHT * sizes) + _AGREEMENT_RTOL * np.abs(
+            score.values
+        )
+        agree = np.isfinite(direct) & finite_optimum & (np.abs(direct - summed) <= noise)
     losses = np.where(agree, summed, direct)
-    losses[losses <= np.minimum(best.error_bounds, _NOISE * sizes)] = 0.0
+    losses[losses <= np.minimum(optimum.error_bounds, _ZERO_RTOL * sizes)] = 0.0
     total = expectation(start, losses)
 
-    departs = score.table.ravel()[best.policy] < 1
-    blame = _blame(totals, start, np.where(losses == 0, 0.0, gaps), stalls, losses, departs)
-    doubt = expectation(start, best.error_bounds)
-    poor = max(
+    deviates = score.table.ravel()[optimum.policy] < 1
+    blame = _blame(totals, start, np.where(losses == 0, 0.0, gaps), forgone, losses, deviates)
+    error = expectation(start, optimum.error_bounds)
+    max_error = max(
         ErrorTarget.of(model, None).sufficient, LOOSE * max(expectation(start, sizes), total)
     )
-    if doubt > poor:
+    if error > max_error:
         warn(
-            f"the regret is {total:.6g} against the best policy found, but rounding leaves the "
-            f"optimum in doubt by {doubt:.2g}. Use a lower discount, or a horizon"
+            f"the regret is {total:.6g} against the best policy found, but the error of the "
+            f"optimum may be {error:.2g}. Use a lower discount, or a horizon"
         )
-    proved = not doubt > poor
+    proved = not error > max_error
     return Regret(
         total,
         frozen(losses),
         frozen(blame),
         model.state_labels,
-        doubt,
+        error,
         proved,
         model._aliasing_note,
     )
 
 
 def _blame(
-    totals: TotalReward, start: Array, gaps: Array, stalls: Array, losses: Array, departs: Array
+    totals: TotalReward, start: Array, gaps: Array, forgone: Array, losses: Array, deviates: Array
 ) -> Array:
+    """Each state's discounted visits times its action gap, scaled to sum to the total regret."""
     total = expectation(start, losses)
     if total == 0:
         return np.zeros(start.size)
-    # A rare visit to a ruinous state must be counted as closely as its loss is large.
+    # The larger a state's loss, the more accurately its visits must be counted.
     finite = np.where(np.isfinite(losses), losses, 0.0)
     scale = expectation(start, finite) or 1.0
-    visits = totals.visits(start, atol=1e-3 * _NOISE * scale / np.maximum(finite, scale))
+    visits = totals.visits(start, atol=1e-3 * _ZERO_RTOL * scale / np.maximum(finite, scale))
     blame = np.where(gaps > 0, visits, 0.0) * np.where(visits > 0, gaps, 0.0)
     visits[totals.recurrent] = 0.0
-    if stalls.any():
+    if forgone.any():
         entries = start + visits @ totals.chain.transitions
         blame = np.where(totals.recurrent & np.isfinite(losses), entries * finite, blame)
     if not np.isfinite(total + (explained := blame.sum())):
         return blame
-    # What no visible gap explains goes to the states where the policy dawdles off the optimal one.
-    suspects = np.where(departs & (losses > 0), visits, 0.0)
-    if explained < total * (1 - 1e-6) and suspects.any():
-        return blame + (total - explained) * (suspects / suspects.sum())
+    # Loss from gaps below rounding error goes to the states where the policy deviates.
+    deviating_visits = np.where(deviates & (losses > 0), visits, 0.0)
+    if explained < total * (1 - 1e-6) and deviating_visits.any():
+        return blame + (total - explained) * (deviating_visits / deviating_visits.sum())
     return blame * (total / explained) if explained > 0 else blame
 
 
-def action_gaps(sparse: SparseModel, table: Array, best_next: Array) -> Array:
-    """What each state expects to give up in one step under the (S, A) probabilities `table`."""
-    q = sparse.q_values(best_next).reshape(table.shape)
+def action_gaps(sparse: SparseModel, table: Array, next_values: Array) -> Array:
+    """Each state's expected action gap under the (S, A) action probabilities `table`."""
+    q = sparse.q_values(next_values).reshape(table.shape)
     noise, top = (
-        q_rounding_errors(sparse, best_next).reshape(table.shape),
+        q_rounding_errors(sparse, next_values).reshape(table.shape),
         q.argmax(axis=1)[:, None],
     )
     with np.errstate(invalid="ignore"):
         gaps = np.take_along_axis(q, top, 1) - q
-    real = (table > 0) & (gaps > 2 * (noise + np.take_along_axis(noise, top, 1)))  # Not a tie.
-    return (table * np.where(real, gaps, 0.0)).sum(axis=1)
+    not_tied = (table > 0) & (gaps > 2 * (noise + np.take_along_axis(noise, top, 1)))
+    return (table * np.where(not_tied, gaps, 0.0)).sum(axis=1)

@@ -1,4 +1,4 @@
-"""What the optimal planners return."""
+"""The result of the planners that find an optimal stationary policy."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from mdp.linalg.total_reward import expectation
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
 from mdp.policies.tabular import TabularPolicy
-from planners.exact.greedy import policy_of, q_rounding_errors, q_values, sizes_around
+from planners.exact.greedy import q_rounding_errors, q_values, tabular_policy, term_sizes
 from planners.exact.optimum import precise_optimum
-from planners.exact.regret import Regret, unlimited_regret
+from planners.exact.regret import Regret, infinite_horizon_regret
 from planners.exact.sparse_model import SparseModel, SparseSolution
 from planners.exact.target import LOOSE, ErrorTarget
 from planners.results import Iterate, PlannerResult
@@ -24,14 +24,14 @@ from planners.results import Iterate, PlannerResult
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution(PlannerResult):
-    """The optimal values and policy of `model`, with a certified error.
+    """The optimal values and policy of `model`, with a proved error bound.
 
     Attributes:
-        values: (S,). In every state, within `error_bound` of the optimum.
-        policy: In every state, worth within twice `error_bound` of the optimum.
-        error_bound: The widest of `error_bounds`.
-        iterations: How many sweeps or improvements the method made.
-        method: The name of the method that finished the job.
+        values: (S,). In every state, within `error_bound` of the optimal value.
+        policy: In every state, its value is within twice `error_bound` of the optimal value.
+        error_bound: The largest of `error_bounds`.
+        iterations: The number of sweeps or policy improvements.
+        method: The name of the method that finished.
         history: If the run was recorded, `history[k]` has the `.values` and `.policy` after k
             iterations.
     """
@@ -56,16 +56,16 @@ class Solution(PlannerResult):
         target: ErrorTarget | None,
         history: tuple[Iterate, ...] = (),
     ) -> Self:
-        """A planner's answer. If it had a `target`, a bound too poor to use is warned of."""
-        bounds, policy = best.error_bounds, policy_of(best.policy, model)
+        """Attach `model` to a solution. Given a `target`, warn if the bounds are too loose."""
+        bounds, policy = best.error_bounds, tabular_policy(best.policy, model)
         if target is not None and bounds.max() > target.sufficient:
-            _warn_if_poor(model, best, target.sufficient)
-        parts = (float(bounds.max()), best.iterations, best.method, history, frozen(bounds))
-        return cls(model, best.values, policy, *parts)
+            _warn_if_loose(model, best, target.sufficient)
+        fields = (float(bounds.max()), best.iterations, best.method, history, frozen(bounds))
+        return cls(model, best.values, policy, *fields)
 
     @property
     def error_bounds(self) -> Array:
-        """The (S,) bound of each state, which a huge value elsewhere does not widen."""
+        """The (S,) error bound of each state, which a huge value elsewhere does not loosen."""
         if self._bounds is None:
             return frozen(np.full(self.values.size, self.error_bound))
         return self._bounds
@@ -79,28 +79,30 @@ class Solution(PlannerResult):
     def optimal_actions(self) -> Array:
         """The boolean (S, A) array of the actions that the error bounds cannot rule out."""
         sparse, q = SparseModel.of(self.model), self.q_values
-        ahead = sparse.matrix @ np.append(self.error_bounds.clip(max=1e300), 0.0)
-        doubt = (ahead + 2 * q_rounding_errors(sparse, self.values) + sparse.reward_error).reshape(
-            q.shape
+        next_error = sparse.matrix @ np.append(self.error_bounds.clip(max=1e300), 0.0)
+        q_error = (
+            next_error + 2 * q_rounding_errors(sparse, self.values) + sparse.reward_error
+        ).reshape(q.shape)
+        return frozen(
+            self.model.available & (q + q_error >= (q - q_error).max(axis=1, keepdims=True))
         )
-        return frozen(self.model.available & (q + doubt >= (q - doubt).max(axis=1, keepdims=True)))
 
     def regret(self, policy: Any) -> Regret:
-        """How much `policy` loses against the optimum, and in which states it does so."""
+        """The suboptimality gap of `policy`, and the states that cause it."""
         policy = as_policy(policy, self.model)
-        regret = unlimited_regret(policy, self.model, self._sharpest)
-        if (blind := getattr(policy, "_blind", None)) is not None:
-            return replace(regret, per_state=frozen(np.where(blind, np.nan, regret.per_state)))
+        regret = infinite_horizon_regret(policy, self.model, self._precise_optimum)
+        if (undefined := getattr(policy, "_blind", None)) is not None:
+            return replace(regret, per_state=frozen(np.where(undefined, np.nan, regret.per_state)))
         return regret
 
     @property
     def _start_bound(self) -> float:
-        """The bound on `start_value`."""
+        """The error bound of `start_value`."""
         return min(expectation(self.model.start, self.error_bounds), self.error_bound)
 
     @cached_property
-    def _sharpest(self) -> SparseSolution:
-        """The optimum to rounding, so that no part of a regret is this solution's own error."""
+    def _precise_optimum(self) -> SparseSolution:
+        """The optimum to rounding error, so that a regret excludes this solution's own error."""
         return precise_optimum(self.model)
 
     def __repr__(self) -> str:
@@ -113,15 +115,17 @@ class Solution(PlannerResult):
         )
 
 
-def _warn_if_poor(model: MDP, best: SparseSolution, aim: float) -> None:
-    if (best.error_bounds <= np.maximum(aim, LOOSE * np.abs(best.values))).all():
+def _warn_if_loose(model: MDP, best: SparseSolution, sufficient: float) -> None:
+    if (best.error_bounds <= np.maximum(sufficient, LOOSE * np.abs(best.values))).all():
         return
-    allowed = np.maximum(aim, LOOSE * sizes_around(SparseModel.of(model), best.values, best.policy))
-    if (poor := best.error_bounds > allowed).any():
-        state = int(np.where(poor, best.error_bounds, 0.0).argmax())
+    allowed = np.maximum(
+        sufficient, LOOSE * term_sizes(SparseModel.of(model), best.values, best.policy)
+    )
+    if (loose := best.error_bounds > allowed).any():
+        state = int(np.where(loose, best.error_bounds, 0.0).argmax())
         warn(
-            f"{best.method} cannot prove its answer in {poor.sum():,} of {poor.size:,} states: "
-            f"state {model.state_labels[state]!r} is worth {best.values[state]:.6g}, but only to "
+            f"{best.method} cannot prove its answer in {loose.sum():,} of {loose.size:,} states: "
+            f"state {model.state_labels[state]!r} has the value {best.values[state]:.6g}, to "
             f"within {best.error_bounds[state]:.2g}. Episodes are too long, or rewards cancel too "
             "closely, for floating point. Use a lower discount, or a horizon"
         )

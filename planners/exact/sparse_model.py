@@ -1,4 +1,8 @@
-"""The bare decision problem that the solvers work on."""
+"""The unlabelled form of an MDP that the solvers work on, and their solution of it.
+
+Throughout this package a "pair" is a state-action pair, identified by its row. A deterministic
+policy is an int32 array of each state's pair, with -1 for a terminal state.
+"""
 
 from __future__ import annotations
 
@@ -21,19 +25,22 @@ from mdp.models.model import MDP
 
 R = TypeVar("R")
 
-# Work is counted in outcomes. Waking a thread can take as long as reading 200,000 of them.
-_WORK_A_PAIR, _WORK_A_THREAD = 4, 200_000
+# Work is counted in outcomes read. These are the overheads of a pair and of waking a thread.
+_WORK_PER_PAIR, _WORK_PER_THREAD = 4, 200_000
+
+OUTSIDE = 2**32 - 1
+"""The position of a state that is not in a submodel."""
 
 
 @dataclass(frozen=True, eq=False)
 class SparseModel:
-    """States that each choose among a run of pairs: `first[s]` to `first[s + 1] - 1`.
+    """An MDP in CSR form, in which state s has the pairs `first[s]:first[s + 1]`.
 
-    The other arrays are those of `Outcomes`. Unlike a model's, the runs may differ in length, so
-    states can be merged. A policy is an int32 array of pairs, with -1 where there is no choice.
+    The other fields are those of `Outcomes`. The successor `n_states` is termination. States may
+    have different numbers of pairs, so that states can be merged and pairs removed.
 
     Attributes:
-        distinct: Whether each pair's successors, the end aside, are strictly increasing.
+        distinct: Whether each pair's successors, apart from termination, are strictly increasing.
     """
 
     first: Array
@@ -62,8 +69,8 @@ class SparseModel:
             distinct=outcomes.outcome_rewards is None,
         )
 
-    def rebuilt(self, pair_states: Array, matrix: Any, rewards: Array) -> SparseModel:
-        """Other choices, in which row i of `matrix` belongs to state `owners[i]`, in order."""
+    def with_rows(self, pair_states: Array, matrix: Any, rewards: Array) -> SparseModel:
+        """A model whose pair i has row i of `matrix` and state `pair_states[i]`, in order."""
         return replace(
             self,
             first=frozen(np.searchsorted(pair_states, np.arange(matrix.shape[1])), np.uint32),
@@ -74,13 +81,13 @@ class SparseModel:
             distinct=False,
         )
 
-    def only(self, kept: Array) -> SparseModel:
+    def restricted_to(self, kept: Array) -> SparseModel:
         """The same states, with only the pairs where `kept` is true."""
-        return self.rebuilt(self.pair_states[kept], self.matrix[kept], self.rewards[kept])
+        return self.with_rows(self.pair_states[kept], self.matrix[kept], self.rewards[kept])
 
-    def fixed_to(self, chain: SparseChain) -> SparseModel:
-        """The same states, each with only one pair: to follow `chain`."""
-        return self.rebuilt(np.arange(self.n_states), chain.rows(), chain.rewards)
+    def with_chain(self, chain: SparseChain) -> SparseModel:
+        """The same states, each with a single action that follows `chain`."""
+        return self.with_rows(np.arange(self.n_states), chain.rows(), chain.rewards)
 
     @property
     def n_states(self) -> int:
@@ -89,18 +96,18 @@ class SparseModel:
 
     @cached_property
     def rows(self) -> Rows:
-        """What the kernels read. The last entry is the length from which a row may be dense."""
+        """The arrays in the form that kernels read."""
         arrays = (self.first, self.indptr, self.successors, self.probabilities, self.rewards)
         return (*arrays, dense_from(self.distinct))
 
     @cached_property
     def matrix(self) -> Any:
-        """The probabilities as a SciPy array, with a row for each pair and a column for the end."""
+        """The (pairs, n_states + 1) SciPy array of probabilities. The last column terminates."""
         return sparse_rows(self.indptr, self.successors, self.probabilities, self.n_states + 1)
 
     @cached_property
     def pair_states(self) -> Array:
-        """Each pair's state."""
+        """The state of each pair."""
         return np.repeat(np.arange(self.n_states, dtype=np.int32), np.diff(self.first))
 
     @cached_property
@@ -110,67 +117,74 @@ class SparseModel:
 
     @cached_property
     def nonterminal(self) -> Array:
-        """Whether each state has a pair that is available."""
+        """Whether each state has an available action."""
         return np.diff(self.indptr[self.first]) > 0
 
     @cached_property
     def longest_row(self) -> int:
-        """The most outcomes that a pair has."""
+        """The largest number of outcomes of any pair."""
         return int((self.indptr[1:] - self.indptr[:-1]).max(initial=0))
 
-    def rounding_error(self, size: float) -> float:
-        """A bound on the error of one backup, among values no larger than `size`.
+    @property
+    def relative_error(self) -> float:
+        """A bound on the error of one Q value, relative to the sum of the sizes of its terms.
 
-        It covers the arithmetic, and probabilities that do not sum to exactly 1.
+        A dot product of k terms errs by at most about k roundoffs (Higham, 2002, section 3.1).
+        Four more cover the discount, the reward and the subtractions that follow, and `row_error`
+        covers probabilities that do not sum to exactly 1.
         """
-        return (self.row_error + (self.longest_row + 4) * UNIT_ROUNDOFF) * size + self.reward_error
+        return self.row_error + (self.longest_row + 4) * UNIT_ROUNDOFF
+
+    def rounding_error(self, size: float) -> float:
+        """A bound on the error of one Bellman backup, among values no larger than `size`."""
+        return self.relative_error * size + self.reward_error
 
     @property
     def horizon(self) -> float:
-        """The most that an error made at every step can add up to, in steps."""
-        leak = 1 - self.discount * (1 + self.row_error)
-        return 1 / leak if leak > 0 else np.inf
+        """The effective horizon 1 / (1 - discount), allowing for `row_error`; inf at discount 1."""
+        contraction_gap = 1 - self.discount * (1 + self.row_error)
+        return 1 / contraction_gap if contraction_gap > 0 else np.inf
 
     @cached_property
     def work(self) -> float:
-        """What a sweep of every pair costs on one thread, counted in outcomes."""
-        return self.successors.size + _WORK_A_PAIR * self.rewards.size
+        """The cost of one sweep over all pairs on one thread, in outcomes read."""
+        return self.successors.size + _WORK_PER_PAIR * self.rewards.size
 
     @cached_property
     def parts(self) -> list[tuple[int, int]]:
-        """Ranges of states with about equal work, one for each thread that is worth starting."""
-        return self.parts_for(1.0)
+        """Ranges of states with about equal work, one for each thread that is worth using."""
+        return self.parts_for_fraction(1.0)
 
-    def parts_for(self, share: float) -> list[tuple[int, int]]:
-        """The same, for a sweep that reads only a `share` of the pairs."""
+    def parts_for_fraction(self, fraction: float) -> list[tuple[int, int]]:
+        """`parts` for a sweep that reads only a `fraction` of the pairs."""
         size = self.successors.size
-        count = min(thread_count(), int(share * self.work) // _WORK_A_THREAD)
+        count = min(thread_count(), int(fraction * self.work) // _WORK_PER_THREAD)
         if count < 2:
             return [(0, self.n_states)]
-        shares = (np.arange(1, count) * size // count).astype(np.uint32)
-        pairs = np.searchsorted(self.indptr, shares).astype(np.uint32)
+        boundaries = (np.arange(1, count) * size // count).astype(np.uint32)
+        pairs = np.searchsorted(self.indptr, boundaries).astype(np.uint32)
         return list(pairwise([0, *np.searchsorted(self.first, pairs).tolist(), self.n_states]))
 
-    def shared_work(self, share: float) -> float:
-        """What a sweep of a `share` of the pairs counts for, given that threads may divide it.
+    def parallel_work(self, fraction: float) -> float:
+        """The cost of a sweep over a `fraction` of the pairs, allowing for threads.
 
-        The count is for two threads, whatever the machine has, so that every machine runs alike.
+        It assumes two threads on every machine, so that the choice of method is reproducible.
         """
-        work = share * self.work
-        return min(work, work / 2 + _WORK_A_THREAD / 2)
+        work = fraction * self.work
+        return min(work, work / 2 + _WORK_PER_THREAD / 2)
 
     def sweep(self, kernel: Callable[..., R], *arguments: Any) -> list[R]:
         """Run `kernel(*arguments, begin, end)` on every part, in threads."""
         return in_threads(lambda part: kernel(*arguments, *part), self.parts)
 
     def q_values(self, values: Array) -> Array:
-        """Each pair's reward plus discounted next value, given the (n,) `values`."""
+        """Each pair's Q value under the (n_states,) `values`; -inf if it is unavailable."""
         q = np.empty(self.rewards.size)
         self.sweep(fill_q_values, self.rows, self.discount, np.append(values, 0.0), q)
         return q
 
     def argmax(self, scores: Array, current: Array | None = None, tie: float = 0.0) -> Array:
-        """The policy of the best pairs. Ties keep the `current` one, then take the first."""
+        """Each state's pair of highest score. Ties keep `current`, or else take the first."""
         policy = (
             np.full(self.n_states, -1, np.int32) if current is None else current.astype(np.int32)
         )
@@ -187,23 +201,23 @@ class SparseModel:
 
 
 def at_policy(scores: Array, policy: Array) -> Array:
-    """Each state's score for the pair that `policy` takes, and 0 where it takes none."""
+    """Each state's score for the pair that `policy` takes, and 0 for a terminal state."""
     return np.where(policy >= 0, scores[policy], 0.0) if scores.size else np.zeros(policy.size)
 
 
 def max_abs(values: Array) -> float:
-    """The largest finite size among `values`."""
+    """The largest absolute value among the finite `values`."""
     return float(np.abs(values).max(initial=0.0, where=np.isfinite(values)))
 
 
 def policy_hash(policy: Array) -> bytes:
-    """A short stand-in for `policy`, to tell whether it has been seen before."""
+    """A digest of `policy`, for detecting that an iteration has returned to it."""
     return hashlib.sha1(frozen(policy, np.int32).data, usedforsecurity=False).digest()
 
 
 @lean_kernel
 def _argmax(first: Array, scores: Array, policy: Array, tie: float) -> None:
-    """Keep each state's pair if it is within `tie` of the best, or else take the first that is."""
+    """The kernel of `SparseModel.argmax`, which updates `policy` in place."""
     for state in range(policy.size):
         best = -np.inf
         for pair in range(first[state], first[state + 1]):
@@ -217,7 +231,13 @@ def _argmax(first: Array, scores: Array, policy: Array, tie: float) -> None:
 
 @dataclass(frozen=True)
 class SparseSolution:
-    """Values within each state's `bounds` of the optimum, and a policy within twice that."""
+    """Values and a policy for a `SparseModel`: what a solver returns, and `Certifier` tightens.
+
+    Attributes:
+        policy: Each state's pair. Its value is within twice `error_bounds` of the optimum.
+        error_bounds: For each state, a bound on the error of `values`; inf if none is proved.
+        method: The name of the method that finished.
+    """
 
     values: Array
     policy: Array
@@ -231,34 +251,32 @@ class SparseSolution:
         return float(self.error_bounds.max())
 
 
-def value_of(
-    sparse: SparseModel, rewards: Array, policy: Array, least: float, guess: Array | None = None
+def policy_values(
+    sparse: SparseModel, rewards: Array, policy: Array, atol: float, guess: Array | None = None
 ) -> Array:
-    """The total of `rewards` under `policy`, with no step out by more than rounding or `least`."""
+    """The values of `policy` under `rewards`, with residuals within rounding error plus `atol`."""
     chain = replace(sparse.chain(policy), rewards=at_policy(rewards, policy))
     totals = TotalReward(chain, sparse.discount)
     if totals.recurrent.any():
-        raise ConvergenceError("a cycle loses less than rounding can tell")
-    return totals.values(guess, atol=least)
+        raise ConvergenceError("the loss on a cycle is smaller than the rounding error")
+    return totals.values(guess, atol=atol)
 
 
-OUTSIDE = 2**32 - 1
-
-
-def among(
-    sparse: SparseModel, states: Array, values: Array, places: Array
+def submodel(
+    sparse: SparseModel, states: Array, values: Array, positions: Array
 ) -> tuple[SparseModel, bool]:
-    """The problem among `states`, given the `values` of the others, and whether it ever ends.
+    """The MDP on `states` in their given order, and whether any of its outcomes terminates.
 
-    `places` is room to work in: n + 1 entries, all `OUTSIDE`, which are left so.
+    A transition to any other state terminates, with that state's discounted entry of `values` as a
+    reward. `positions` is scratch space: n_states + 1 entries, all `OUTSIDE` before and after.
     """
     begins, ends = sparse.first[states], sparse.first[states + 1]
     size, n_pairs = (sparse.indptr[ends] - sparse.indptr[begins]).sum(), (ends - begins).sum()
     first, indptr = np.zeros(states.size + 1, np.uint32), np.zeros(n_pairs + 1, np.uint32)
     copy = (first, indptr, np.empty(size, np.uint32), np.empty(size), np.empty(n_pairs))
-    places[states] = np.arange(states.size)
-    leaves = _copy(sparse.rows, sparse.discount, states, places, values, copy)
-    places[states] = OUTSIDE
+    positions[states] = np.arange(states.size)
+    terminates = _copy_submodel(sparse.rows, sparse.discount, states, positions, values, copy)
+    positions[states] = OUTSIDE
     successors, probabilities = (frozen(array[: indptr[-1]]) for array in copy[2:4])
     part = replace(
         sparse,
@@ -269,29 +287,29 @@ def among(
         rewards=frozen(copy[4]),
         distinct=sparse.distinct and bool((states[1:] > states[:-1]).all()),
     )
-    return part, leaves
+    return part, terminates
 
 
 @lean_kernel
-def _copy(
-    rows: Rows, discount: float, states: Array, places: Array, values: Array, copy: Rows
+def _copy_submodel(
+    rows: Rows, discount: float, states: Array, positions: Array, values: Array, copy: Rows
 ) -> bool:
     first, indptr, successors, probabilities, rewards, _ = rows
     to_first, to_indptr, to_successors, to_probabilities, to_rewards = copy
-    n_pairs, size, leaves = 0, 0, False
-    for place, state in enumerate(states):
+    n_pairs, size, terminates = 0, 0, False
+    for position, state in enumerate(states):
         for pair in range(first[state], first[state + 1]):
             reward, leaving = rewards[pair], 0.0
             for k in range(indptr[pair], indptr[pair + 1]):
-                if places[successors[k]] == OUTSIDE:
+                if positions[successors[k]] == OUTSIDE:
                     reward += discount * probabilities[k] * values[successors[k]]
                     leaving += probabilities[k]
                 else:
-                    to_successors[size] = places[successors[k]]
+                    to_successors[size] = positions[successors[k]]
                     to_probabilities[size], size = probabilities[k], size + 1
             if leaving > 0:
                 to_successors[size], to_probabilities[size] = states.size, leaving
-                size, leaves = size + 1, True
+                size, terminates = size + 1, True
             to_rewards[n_pairs], to_indptr[n_pairs + 1], n_pairs = reward, size, n_pairs + 1
-        to_first[place + 1] = n_pairs
-    return leaves
+        to_first[position + 1] = n_pairs
+    return terminates

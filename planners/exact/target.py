@@ -1,4 +1,4 @@
-"""How close a planner must come, and what happens if it cannot."""
+"""The error bound that a planner aims for, and the errors raised when it cannot be met."""
 
 from __future__ import annotations
 
@@ -13,20 +13,24 @@ from mdp.errors import ConvergenceError
 from mdp.models.model import MDP
 from planners.exact.sparse_model import SparseModel
 
-_DEFAULT = 1e-6
+_DEFAULT_TOLERANCE = 1e-6
 
-SHARP = 1e-8
-"""A bound above both the aim and this share of a state's value is worth a dearer proof."""
+TIGHT = 1e-8
+"""A bound within this fraction of a state's value suffices, unless the user gave a tolerance."""
 
 LOOSE = 1e-4
-"""A bound above both the aim and this share of the values around a state is of little use."""
+"""A bound above both the tolerance and this fraction of nearby values causes a warning."""
 
 
 @dataclass(frozen=True)
 class ErrorTarget:
-    """The error bound to `aim` for. Unless it is `required`, rounding may excuse a wider one.
+    """The error bound to aim for.
 
-    A method may be told to aim at rounding, with 0. A bound of `enough` then needs no dearer proof.
+    Attributes:
+        tolerance: The absolute error at which a solver stops. With 0 it goes on to rounding error.
+        required: Whether missing `tolerance` is an error, as it is when the user gave one.
+        enough: An absolute bound that needs no tighter proof, even if `tolerance` is lower. The
+            default is just above underflow.
     """
 
     tolerance: float
@@ -35,47 +39,52 @@ class ErrorTarget:
 
     @staticmethod
     def of(model: MDP, tolerance: float | None) -> ErrorTarget:
-        """A user's `tolerance`. The default shrinks with the rewards, if they are all tiny."""
+        """The target for a user's `tolerance`. The default scales down with rewards below 0.01."""
         if tolerance is not None:
             return ErrorTarget(check_positive("tolerance", tolerance), required=True)
         rewards = model.outcomes.rewards
-        return ErrorTarget(_DEFAULT * min(1.0, 100 * float(max(rewards.max(), -rewards.min()))))
+        return ErrorTarget(
+            _DEFAULT_TOLERANCE * min(1.0, 100 * float(max(rewards.max(), -rewards.min())))
+        )
 
     @property
     def sufficient(self) -> float:
-        """The bound that will do for any value, however small."""
+        """The bound that suffices for any value, however small."""
         return max(self.tolerance, self.enough)
 
     def sufficient_for(self, values: Array) -> Array:
-        """The bound that will do in each state."""
+        """The bound that suffices in each state, given its value."""
         if self.required:
             return np.full(np.shape(values), self.tolerance)
-        return np.maximum(self.sufficient, SHARP * np.abs(values))
+        return np.maximum(self.sufficient, TIGHT * np.abs(values))
 
     def is_met(self, bound: float, values: Array, sparse: SparseModel) -> bool:
-        """Whether this one bound will do in every state."""
+        """Whether this one bound suffices in every nonterminal state."""
         return bound <= self.sufficient or bool(
             (bound <= self.sufficient_for(values[sparse.nonterminal])).all()
         )
 
     def negligible_gain(self, sparse: SparseModel) -> float:
-        """A gain in one step that is too small to matter, even if it is missed at every step."""
+        """A one-step improvement that, if missed at every step, costs 0.1% of `sufficient`.
+
+        At discount 1 it assumes 1e13 steps, about the most that floating point can resolve.
+        """
         return 1e-3 * self.sufficient / min(sparse.horizon, 1e13)
 
     def check(self, bound: float) -> float:
-        """Return `bound`, the best that rounding allows, or raise if that is not good enough."""
+        """Return `bound`, the best that can be proved, or raise if it misses a required target."""
         if not math.isfinite(bound):
             raise self.overflow_error()
         if self.required and bound > self.tolerance:
             raise ConvergenceError(
-                f"tolerance {self.tolerance:g} is out of reach: on this model rounding alone may cost "  # noqa: E501
-                f"{bound:.2g}. Leave it out, to come as close as can be certified"
+                f"tolerance {self.tolerance:g} is out of reach: the rounding error may be "
+                f"{bound:.2g}. Omit it, to get the best bound that can be proved"
             )
         return float(bound)
 
     @staticmethod
     def overflow_error() -> ConvergenceError:
-        """The error for numbers that floating point cannot hold."""
+        """The error for values that floating point cannot represent."""
         return ConvergenceError(
             "the error cannot be bounded in floating point, because the values are too large "
             "or the episodes too long: use smaller rewards or a lower discount"

@@ -1,12 +1,15 @@
-"""From a model at discount 1 to a shortest-path problem, and back.
+"""Reduces a model at discount 1 to a stochastic shortest-path problem, and lifts its solution.
 
-In a shortest-path problem every state can be sure to end, and never ending loses for ever. Its
-Bellman equation has one solution, so the usual methods work. Three steps get there:
+In such a problem every state can terminate with probability 1, and a policy that does not has an
+infinite loss. Its Bellman equation has a unique solution (Bertsekas and Tsitsiklis, 1991), so the
+usual methods apply. The reduction has three steps:
 
-1. Refuse a cycle that gains.
-2. Merge the states of each cycle that neither gains nor loses, since moving among them is free.
-   Where every reward on the cycle is 0, staying for ever becomes a pair that ends at once.
-3. Drop the states that cannot be sure to end, which are worth -inf, and the pairs that risk them.
+1. Raise an error if some cycle has a positive gain, since the optimum is then +inf.
+2. Merge each end component of zero gain into one state (de Alfaro, 1997). If its rewards are not
+   all 0, they are first made so by potential-based shaping. If they are, staying forever becomes an
+   action that terminates with reward 0.
+3. Remove the states that cannot terminate with probability 1, whose value is -inf, and the actions
+   that may lead to them.
 """
 
 from dataclasses import replace
@@ -16,195 +19,224 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.errors import ConvergenceError
 from mdp.linalg.sparse_chain import reachable_from
-from mdp.linalg.total_reward import CANCELLING, TotalReward
+from mdp.linalg.total_reward import ZERO_GAIN_RTOL, TotalReward
 from mdp.models.model import MDP
 from planners.exact.certification import Certifier
-from planners.exact.gains import best_gains
-from planners.exact.graphs import Graph, Quotient
+from planners.exact.gains import optimal_gains
+from planners.exact.graphs import QuotientModel, TransitionGraph
 from planners.exact.greedy import q_rounding_errors
 from planners.exact.sparse_model import SparseModel, SparseSolution, max_abs
 from planners.exact.target import ErrorTarget
 
+_STEPS_SHOWN = 6  # An error message shows this many steps of a cycle.
 
-class Reduction:
-    """A model's shortest-path problem, `choices`, which has the model's states."""
+
+class ShortestPathReduction:
+    """The stochastic shortest-path problem of a model: `sparse`, with the same state numbers."""
 
     def __init__(self, model: MDP) -> None:
         self._model = model
-        self._graph = graph = Graph(SparseModel.of(model))
-        self._free = graph.end_components(graph.sparse.rewards == 0)
-        self._level, self._potential = level_cycles(model, graph, self._free)
-        self.sparse, self._quotient = graph.sparse, self._merged()
-        self._origins: Array | None = None  # Each pair's own in the model, if they differ.
-        self._leader: Array | slice = slice(None)
+        self._graph = graph = TransitionGraph(SparseModel.of(model))
+        self._zero_reward = graph.end_components(graph.sparse.rewards == 0)
+        self._zero_gain, self._potential = zero_gain_cycles(model, graph, self._zero_reward)
+        self.sparse, self._quotient = graph.sparse, self._merge_cycles()
+        # Each pair's index in the model, or None if that is unchanged.
+        self._origins: Array | None = None
+        self._representative: Array | slice = slice(None)
         if quotient := self._quotient:
             error = self.sparse.rounding_error(16 * max_abs(self._potential))
             self.sparse = replace(quotient.sparse, reward_error=error)
-            self._origins, self._leader = quotient.origins, quotient.leader
-        safe = Graph(self.sparse).sure_to_end(self.sparse.available)
+            self._origins, self._representative = quotient.origins, quotient.representative
+        safe = TransitionGraph(self.sparse).almost_surely_terminating(self.sparse.available)
         if not np.array_equal(safe, self.sparse.available):
-            self.sparse, self._origins = self.sparse.only(safe), self._own(np.flatnonzero(safe))
-        self._doomed = ~self.sparse.nonterminal[self._leader] & ~model.terminal
+            self.sparse, self._origins = (
+                self.sparse.restricted_to(safe),
+                self._original_pairs(np.flatnonzero(safe)),
+            )
+        self._infinite_loss = ~self.sparse.nonterminal[self._representative] & ~model.terminal
 
     def reward_errors(self, errors: Array) -> Array:
-        """From the rounding in the reward of each of the model's pairs, that in each of these."""
-        whole, potential = self._graph.sparse, self._potential
+        """The rounding error of each reduced pair's reward, given that of each original pair's."""
+        original, potential = self._graph.sparse, self._potential
         if potential.any():
             errors = errors + 16 * (
-                q_rounding_errors(whole, potential)
-                + whole.rounding_error(1.0) * np.abs(potential[whole.pair_states])
+                q_rounding_errors(original, potential)
+                + original.rounding_error(1.0) * np.abs(potential[original.pair_states])
             )
-        return errors[self._own(np.arange(self.sparse.rewards.size))]
+        return errors[self._original_pairs(np.arange(self.sparse.rewards.size))]
 
     def lift(self, certifier: Certifier) -> SparseSolution:
-        """The model's own values and policy."""
+        """The values, policy and error bounds of the original model."""
         if self._quotient:
-            self._end_where_tied(certifier)
+            self._prefer_termination(certifier)
         best, graph = certifier.result(), self._graph
         values, bounds, policy = (
-            best.values[self._leader],
-            best.error_bounds[self._leader],
+            best.values[self._representative],
+            best.error_bounds[self._representative],
             best.policy,
         )
         if self._quotient:
             values = values + self._potential
             bounds = bounds + np.where(self._potential != 0, np.spacing(np.abs(values)), 0.0)
-            self._check_swings(np.where(self._doomed, -np.inf, values + bounds))
-            # A whole free cycle stays if one of its states does; the rest walk to who acts.
-            chosen, owners = self._own(policy[policy >= 0]), graph.sparse.pair_states
-            cycle, stays = graph.components(self._free), self._free[chosen]
-            staying = graph.first_of(self._free)[np.isin(cycle, cycle[owners[chosen[stays]]])]
-            policy = self._quotient.walked(np.r_[chosen[~stays], staying])
+            self._check_oscillation(np.where(self._infinite_loss, -np.inf, values + bounds))
+            # If one state of a zero-reward component stays forever, all of them do.
+            chosen, pair_states = (
+                self._original_pairs(policy[policy >= 0]),
+                graph.sparse.pair_states,
+            )
+            cycle, stays = graph.components(self._zero_reward), self._zero_reward[chosen]
+            staying = graph.first_in(self._zero_reward)[
+                np.isin(cycle, cycle[pair_states[chosen[stays]]])
+            ]
+            policy = self._quotient.lift_policy(np.r_[chosen[~stays], staying])
         elif self._origins is not None:
             policy = np.append(self._origins, -1)[policy]
-        values = self._within_the_prizes(values)
-        if self._doomed.any():
-            values = np.where(self._doomed, -np.inf, values)
-            policy = np.where(self._doomed, self._least_bad(), policy)
+        values = self._clip_to_terminal_rewards(values)
+        if self._infinite_loss.any():
+            values = np.where(self._infinite_loss, -np.inf, values)
+            policy = np.where(self._infinite_loss, self._policy_for_infinite_loss(), policy)
         return replace(best, values=values, policy=policy, error_bounds=bounds)
 
-    def _own(self, pairs: Array) -> Array:
+    def _original_pairs(self, pairs: Array) -> Array:
         return pairs if self._origins is None else self._origins[pairs]
 
-    def _merged(self) -> Quotient | None:
-        if not self._level.any():
+    def _merge_cycles(self) -> QuotientModel | None:
+        if not self._zero_gain.any():
             return None
         graph, potential = self._graph, self._potential
-        # Measured from the potential, the states of a cycle are all worth the same.
-        rewards = np.where(self._free, 0.0, graph.sparse.q_values(potential))
+        # After shaping by the potential, all states of a component have the same value.
+        rewards = np.where(self._zero_reward, 0.0, graph.sparse.q_values(potential))
         rewards -= potential[graph.sparse.pair_states]
-        stays = graph.first_of(self._free)
-        return Quotient(
-            graph, graph.components(self._level), self._level, rewards, stays[stays >= 0]
+        stays = graph.first_in(self._zero_reward)
+        return QuotientModel(
+            graph, graph.components(self._zero_gain), self._zero_gain, rewards, stays[stays >= 0]
         )
 
-    def _check_swings(self, ceilings: Array) -> None:
-        """Going round a level cycle earns a value less the value of where one is at the time."""
-        whole, leader = self._graph.sparse, np.asarray(self._leader)
-        swinging = self._level & (whole.rewards != 0)
-        if (below := np.isin(leader, leader[whole.pair_states[swinging]]) & (ceilings < 0)).any():
-            tempting = np.isin(leader, leader[below])[whole.pair_states]
-            raise undefined(self._model, self._graph, self._level, swinging & tempting)
+    def _check_oscillation(self, upper_bounds: Array) -> None:
+        """Raise if a zero-gain cycle's partial sums sometimes exceed the best convergent total.
 
-    def _end_where_tied(self, certifier: Certifier) -> None:
-        """Prefer really ending to staying for ever, where both are worth the same."""
+        Following the cycle from s to s' collects v(s) - v(s'), which exceeds v(s) if v(s') < 0.
+        """
+        original, representative = self._graph.sparse, np.asarray(self._representative)
+        oscillating = self._zero_gain & (original.rewards != 0)
+        if (
+            below := np.isin(representative, representative[original.pair_states[oscillating]])
+            & (upper_bounds < 0)
+        ).any():
+            offending = np.isin(representative, representative[below])[original.pair_states]
+            raise _undefined_error(
+                self._model, self._graph, self._zero_gain, oscillating & offending
+            )
+
+    def _prefer_termination(self, certifier: Certifier) -> None:
+        """Prefer terminating to staying forever, where both have the same value."""
         sparse, policy, values = self.sparse, certifier.policy, certifier.values
-        stays = self._free[self._origins]
+        stays = self._zero_reward[self._origins]
         staying = np.append(stays, False)[policy]
         if not staying.any():
             return
         q = sparse.q_values(values) + 2 * q_rounding_errors(sparse, values)
-        graph = Graph(sparse)
-        ending = graph.towards(graph.sure_to_end((q >= values[sparse.pair_states]) & ~stays))
-        changed = reachable_from(sparse.chain(policy).transitions.T, staying) & (ending >= 0)
-        certifier.prefer(np.where(changed, ending, policy))
-
-    def _within_the_prizes(self, values: Array) -> Array:
-        """If only ending pays, no value lies beyond the prizes: a chance is at most 1."""
-        whole, paid = self._graph.sparse, np.count_nonzero(self._model.outcomes.rewards)
-        if paid > self._model.outcomes.ended_in.size or whole.rewards[self._graph.staying].any():
-            return values
-        paying = whole.rewards != 0
-        prizes = whole.rewards[paying] / (
-            whole.matrix[paying] @ (np.arange(whole.n_states + 1) == whole.n_states)
+        graph = TransitionGraph(sparse)
+        terminating = graph.policy_towards(
+            graph.almost_surely_terminating((q >= values[sparse.pair_states]) & ~stays)
         )
-        return np.clip(values, prizes.min(initial=0.0), prizes.max(initial=0.0))
+        changed = reachable_from(sparse.chain(policy).transitions.T, staying) & (terminating >= 0)
+        certifier.try_policy(np.where(changed, terminating, policy))
 
-    def _least_bad(self) -> Array:
-        """Where all is lost, still head for the end if there is a path."""
-        offered = self._graph.sparse.available
-        heading = self._graph.towards(offered, ~self._doomed)
-        return np.where(heading >= 0, heading, self._graph.first_of(offered))
+    def _clip_to_terminal_rewards(self, values: Array) -> Array:
+        """If only termination is rewarded, clip to those rewards, so no probability exceeds 1."""
+        original, n_rewarded = self._graph.sparse, np.count_nonzero(self._model.outcomes.rewards)
+        if (
+            n_rewarded > self._model.outcomes.ended_in.size
+            or original.rewards[self._graph.nonterminating].any()
+        ):
+            return values
+        rewarded = original.rewards != 0
+        terminal_rewards = original.rewards[rewarded] / (
+            original.matrix[rewarded] @ (np.arange(original.n_states + 1) == original.n_states)
+        )
+        return np.clip(values, terminal_rewards.min(initial=0.0), terminal_rewards.max(initial=0.0))
+
+    def _policy_for_infinite_loss(self) -> Array:
+        """For states of value -inf, a policy that still moves towards termination if it can."""
+        available = self._graph.sparse.available
+        terminating = self._graph.policy_towards(available, ~self._infinite_loss)
+        return np.where(terminating >= 0, terminating, self._graph.first_in(available))
 
 
-_STEPS_NAMED = 6
+def zero_gain_cycles(model: MDP, graph: TransitionGraph, zero_reward: Array) -> tuple[Array, Array]:
+    """The pairs of the end components of zero gain, and a potential for their rewards.
 
-
-def level_cycles(model: MDP, graph: Graph, free: Array) -> tuple[Array, Array]:
-    """The pairs on cycles that neither gain nor lose, and a potential that explains their rewards.
-
-    On those pairs the reward is the expected drop in the potential. They include the `free` ones,
-    whose cycles pay nothing at all. A cycle that gains raises ConvergenceError.
+    On those pairs the reward equals the expected decrease of the potential. They include the
+    `zero_reward` pairs. An end component of positive gain raises ConvergenceError.
     """
-    sparse, flat = graph.sparse, np.zeros(graph.sparse.n_states)
-    paying = graph.inside(sparse.rewards > 0, np.zeros(sparse.n_states, np.int32))
-    if not paying.any():
-        return free, flat
-    if ((never_losing := graph.end_components(sparse.rewards >= 0)) & paying).any():
-        raise _unbounded(model, graph, never_losing, paying)
-    cyclic, groups = graph.end_groups(graph.staying)
+    sparse, no_potential = graph.sparse, np.zeros(graph.sparse.n_states)
+    rewarded = graph.inside(sparse.rewards > 0, np.zeros(sparse.n_states, np.int32))
+    if not rewarded.any():
+        return zero_reward, no_potential
+    if ((nonnegative_cycles := graph.end_components(sparse.rewards >= 0)) & rewarded).any():
+        raise _unbounded_error(model, graph, nonnegative_cycles, rewarded)
+    cyclic, groups = graph.maximal_end_components(graph.nonterminating)
     component = groups[sparse.pair_states]
-    mixed = cyclic & np.isin(component, component[cyclic & paying])
+    mixed = cyclic & np.isin(component, component[cyclic & rewarded])
     if not mixed.any():
-        return free, flat
+        return zero_reward, no_potential
 
-    best = best_gains(sparse, mixed, groups, ErrorTarget.of(model, None))
+    best = optimal_gains(sparse, mixed, groups, ErrorTarget.of(model, None))
     totals = TotalReward(sparse.chain(best.policy), 1.0)
-    if (gaining := totals.drift() > 0).any():
-        raise _unbounded(model, graph, graph.pairs_of(best.policy[gaining]), paying)
+    if (gaining := totals.gain_signs() > 0).any():
+        raise _unbounded_error(model, graph, graph.pairs_of(best.policy[gaining]), rewarded)
     potential = np.nan_to_num(best.bias)
     shortfall = potential[sparse.pair_states] - sparse.q_values(potential)
-    noise = CANCELLING * np.abs(sparse.rewards) + 16 * q_rounding_errors(sparse, potential)
+    noise = ZERO_GAIN_RTOL * np.abs(sparse.rewards) + 16 * q_rounding_errors(sparse, potential)
     noise += 8 * sparse.reward_error
-    level = graph.end_components(free | (mixed & (shortfall <= noise)))
-    # The potential of a component in which every cycle loses would only add its rounding.
-    swinging = np.isin(component, component[level & (sparse.rewards != 0)])
-    needed = np.bincount(sparse.pair_states[swinging & mixed], minlength=sparse.n_states) > 0
-    return (level, np.where(needed, potential, 0.0)) if needed.any() else (free, flat)
+    zero_gain = graph.end_components(zero_reward | (mixed & (shortfall <= noise)))
+    # Where no potential is needed it is set to 0, since it would only add rounding error.
+    oscillating = np.isin(component, component[zero_gain & (sparse.rewards != 0)])
+    needed = np.bincount(sparse.pair_states[oscillating & mixed], minlength=sparse.n_states) > 0
+    return (
+        (zero_gain, np.where(needed, potential, 0.0))
+        if needed.any()
+        else (zero_reward, no_potential)
+    )
 
 
-def undefined(model: MDP, graph: Graph, level: Array, tempting: Array) -> ConvergenceError:
-    """The error for a cycle that swings up and down, sometimes above every total that settles."""
+def _undefined_error(
+    model: MDP, graph: TransitionGraph, zero_gain: Array, offending: Array
+) -> ConvergenceError:
+    """The error for a cycle whose partial sums oscillate above every convergent total."""
     return ConvergenceError(
         "at discount 1 the best total reward is undefined: the rewards on the cycle "
-        f"{_name_cycle(model, graph, level, tempting)} cancel, so their sum never settles. Use a "
-        "discount below 1, a horizon (backward_induction), or average_reward"
+        f"{_describe_cycle(model, graph, zero_gain, offending)} cancel, so their sum has no "
+        "limit. Use a discount below 1, a horizon (backward_induction), or average_reward"
     )
 
 
-def _unbounded(model: MDP, graph: Graph, cyclic: Array, paying: Array) -> ConvergenceError:
+def _unbounded_error(
+    model: MDP, graph: TransitionGraph, cyclic: Array, rewarded: Array
+) -> ConvergenceError:
     return ConvergenceError(
         "at discount 1 the total reward is unbounded: the cycle "
-        f"{_name_cycle(model, graph, cyclic, paying)} gains for ever. Use a discount below 1, a "
-        "horizon (backward_induction), or the average reward (average_reward)"
+        f"{_describe_cycle(model, graph, cyclic, rewarded)} has a positive gain. Use a "
+        "discount below 1, a horizon (backward_induction), or the average reward (average_reward)"
     )
 
 
-def _name_cycle(model: MDP, graph: Graph, cyclic: Array, marked: Array) -> str:
-    """A short cycle of `cyclic` pairs, through one that is also `marked`."""
+def _describe_cycle(model: MDP, graph: TransitionGraph, cyclic: Array, marked: Array) -> str:
+    """The labels of a short cycle of `cyclic` pairs, through a pair that is also `marked`."""
     sparse = graph.sparse
     pair = int((cyclic & marked).argmax())
-    home = int(sparse.pair_states[pair])
-    back = graph.towards(cyclic, np.arange(sparse.n_states) == home)
-    depths = graph.depths(cyclic, np.arange(sparse.n_states) == home)
+    first_state = int(sparse.pair_states[pair])
+    back = graph.policy_towards(cyclic, np.arange(sparse.n_states) == first_state)
+    distances = graph.distances(cyclic, np.arange(sparse.n_states) == first_state)
     steps: list[str] = []
-    while len(steps) < _STEPS_NAMED:
+    while len(steps) < _STEPS_SHOWN:
         state, action = divmod(pair, model.n_actions)
         steps.append(f"{model.state_labels[state]!r} (action {model.action_labels[action]!r})")
         successors = sparse.successors[sparse.indptr[pair] : sparse.indptr[pair + 1]]
-        if (state := int(successors[depths[successors].argmin()])) == home:
+        if (state := int(successors[distances[successors].argmin()])) == first_state:
             break
         pair = int(back[state])
     else:
         steps.append("...")
-    return " -> ".join([*steps, repr(model.state_labels[home])])
+    return " -> ".join([*steps, repr(model.state_labels[first_state])])

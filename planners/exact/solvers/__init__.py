@@ -1,1 +1,1 @@
-"""The methods behind `solve`. Each improves one `Search`, and gives up if it proves slow."""
+"""The methods behind `solve`. Each improves one shared `SolverState`; `portfolio` runs them."""

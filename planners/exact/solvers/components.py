@@ -1,7 +1,8 @@
-"""Solving the strongly connected components in order, each after all that it can reach.
+"""Topological value iteration (Dai and Goldsmith, 2007), and its special case, back-substitution.
 
-A state on no cycle then takes one backup. Small components that mix fast take a few sweeps, and
-the others become problems of their own, in which leaving pays the value of where one lands.
+The strongly connected components are solved in order, each after all that it can reach. A state on
+no cycle takes one backup. Small components that mix fast take a few sweeps. The others become
+submodels, in which leaving terminates with the value of the state entered.
 """
 
 import math
@@ -11,74 +12,87 @@ import numpy as np
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp._utils.kernels import lean_kernel, unsigned
-from mdp.linalg.bellman import Rows, expected_value
+from mdp.linalg.bellman import Rows, q_value
 from mdp.linalg.portfolio import Forecasts
 from planners.exact.solvers.gauss_seidel import gauss_seidel_sweep
-from planners.exact.solvers.state import Search
-from planners.exact.sparse_model import OUTSIDE, SparseModel, SparseSolution, among, max_abs
+from planners.exact.solvers.state import SolverState
+from planners.exact.sparse_model import OUTSIDE, SparseModel, SparseSolution, max_abs, submodel
 
-_GIANT = 0.75  # With this share of the states in one component, there is too little to gain.
-_BATCH = 30_000  # Outcomes. A smaller problem would cost more to set up than to solve.
-_LARGE, _OUTCOMES_A_CALL = 1_000_000, 5_000_000
+_MAX_COMPONENT_FRACTION = 0.75  # With more of the states in one component, there is little to gain.
+# Sizes in outcomes. A smaller submodel would cost more to set up than to solve, and a larger copy
+# is given to the portfolio without trying sweeps first.
+_MIN_SUBMODEL, _MAX_SWEPT_COPY = 30_000, 1_000_000
+_OUTCOMES_PER_CALL = 5_000_000  # Python can handle Ctrl-C only between calls of a kernel.
+# After the first 4 sweeps of a component, its change must shrink by a factor of 0.7 per sweep.
 _SLOW_RATE, _FIRST_SWEEPS = 0.7, 4
-_FINISHED = 2**32 - 1
+_FINISHED = 2**32 - 1  # The low-link of a state whose component is complete.
+
+# A model with fewer outcomes is solved in less time than back-substitution takes to compile.
+_MIN_BACK_SUBSTITUTION = 50_000
+_UNSEEN, _OPEN = 0, -1  # The heights of states not yet visited, and of those on the current path.
 
 
 class ComponentsInOrder:
-    """The method. `finish` solves the problems that sweeps do not settle."""
+    """Topological value iteration. `solve_submodel` handles the components that mix slowly."""
 
-    def __init__(self, search: Search, finish: Callable[[Search], object]) -> None:
-        self._search, self._finish = search, finish
+    def __init__(
+        self, shared: SolverState, solve_submodel: Callable[[SolverState], object]
+    ) -> None:
+        self._state, self._solve_submodel = shared, solve_submodel
 
-    def appraise(self) -> float:
-        """Find the components. If they divide the model well, nothing else is cheaper."""
-        sparse = self._search.sparse
+    def estimate_cost(self) -> float:
+        """Find the components. The cost is one sweep if they divide the model well, else inf."""
+        sparse = self._state.sparse
         order, bounds = ordered_components(sparse)
-        self._search.work += 2 * sparse.work
-        if np.diff(bounds).max() > _GIANT * sparse.n_states:
+        self._state.work += 2 * sparse.work
+        if np.diff(bounds).max() > _MAX_COMPONENT_FRACTION * sparse.n_states:
             return math.inf
         outcomes = np.r_[0, np.cumsum(np.diff(sparse.indptr[sparse.first])[order])]
         self._plan = order, bounds, outcomes[bounds]
         return sparse.work
 
     def steps(self) -> Forecasts:
-        """Only one: on each component it does what the other methods would do on them all."""
-        search, sparse, values = self._search, self._search.sparse, self._search.backup
+        """Solve every component in one step, and then withdraw."""
+        shared, sparse, values = self._state, self._state.sparse, self._state.backup
         order, bounds, outcomes = self._plan
-        done, places = 0, np.full(sparse.n_states + 1, OUTSIDE, np.uint32)
+        done, positions = 0, np.full(sparse.n_states + 1, OUTSIDE, np.uint32)
         while done < bounds.size - 1:
-            state = (values, *self._plan, search.enough / 4)
-            done, stuck = _settle(sparse.rows, sparse.discount, *state, done)
-            if stuck and self._settles_apart(done, places):
+            arguments = (values, *self._plan, shared.threshold / 4)
+            done, stuck = _sweep_components(sparse.rows, sparse.discount, *arguments, done)
+            if stuck and self._sweep_copy(done, positions):
                 done += 1
             elif stuck:
-                last = min(np.searchsorted(outcomes, outcomes[done] + _BATCH), bounds.size - 1)
+                last = min(
+                    np.searchsorted(outcomes, outcomes[done] + _MIN_SUBMODEL), bounds.size - 1
+                )
                 states = np.sort(order[bounds[done] : bounds[last]])
-                part = search.part(*among(sparse, states, values, places))
-                self._finish(part)
+                part = shared.for_submodel(*submodel(sparse, states, values, positions))
+                self._solve_submodel(part)
                 values[states], done = part.values(), int(last)
-                search.work += part.work
-        search.improve(attained=True)
+                shared.work += part.work
+        shared.improve(attained=True)
         yield math.inf
 
-    def _settles_apart(self, component: int, places: Array) -> bool:
-        """Sweep a component of middling size on a copy, which is read in sequence."""
-        search, (order, bounds, outcomes) = self._search, self._plan
-        if not _BATCH < outcomes[component + 1] - outcomes[component] <= _LARGE:
+    def _sweep_copy(self, component: int, positions: Array) -> bool:
+        """Sweep a medium-sized component on a contiguous copy. Returns whether it converged."""
+        shared, (order, bounds, outcomes) = self._state, self._plan
+        if not _MIN_SUBMODEL < outcomes[component + 1] - outcomes[component] <= _MAX_SWEPT_COPY:
             return False
         states = order[bounds[component] : bounds[component + 1]]
-        part = among(search.sparse, states, search.backup, places)[0]
-        values, in_turn = (
-            np.append(search.backup[states], 0.0),
+        part = submodel(shared.sparse, states, shared.backup, positions)[0]
+        values, in_order = (
+            np.append(shared.backup[states], 0.0),
             np.arange(part.n_states, dtype=np.uint32),
         )
-        settled = _sweep(part.rows, part.discount, values, in_turn, search.enough / 4)
-        search.backup[states] = values[:-1]
-        return settled
+        converged = _sweep_component(
+            part.rows, part.discount, values, in_order, shared.threshold / 4
+        )
+        shared.backup[states] = values[:-1]
+        return converged
 
 
 def ordered_components(sparse: SparseModel) -> tuple[Array, Array]:
-    """The states, successors first, and where each component begins and ends among them."""
+    """The states with successors first, and the boundaries of the components in that order."""
     n = sparse.n_states
     order, bounds, lowest = np.empty(n, np.uint32), *np.zeros((2, n + 1), np.uint32)
     lowest[n] = _FINISHED
@@ -91,9 +105,10 @@ def ordered_components(sparse: SparseModel) -> tuple[Array, Array]:
 def _tarjan(
     indptr: Array, successors: Array, lowest: Array, path: Array, order: Array, bounds: Array
 ) -> int:
-    """Depth-first search, noting for each state the earliest visit that it can get back to.
+    """Tarjan's algorithm (1972), without recursion. Returns the number of components.
 
-    States whose component is still open wait at the far end of `order`.
+    `lowest` holds the low-links, and the far end of `order` is the stack. Unlike the search in
+    `graphs`, this reads all pairs as one list of edges, and orders the states within a component.
     """
     n = order.size
     visits = count = placed = 0
@@ -110,10 +125,10 @@ def _tarjan(
                 least, k = min(least, lowest[successors[k]]), k + unsigned(1)
             lowest[state] = least
             if k < end:
-                path[depth, 1], ahead = k, successors[k]
+                path[depth, 1], successor = k, successors[k]
                 visits, depth = visits + 1, depth + 1
-                path[depth, 0], path[depth, 1] = ahead, indptr[ahead]
-                path[depth, 2] = lowest[ahead] = visits
+                path[depth, 0], path[depth, 1] = successor, indptr[successor]
+                path[depth, 2] = lowest[successor] = visits
                 continue
             if least < path[depth, 2]:
                 waiting -= 1
@@ -122,7 +137,8 @@ def _tarjan(
                 last = waiting
                 while last < n and lowest[order[last]] >= least:
                     last += 1
-                for i in range((last - waiting) // 2):  # Those that finished first go first.
+                # The states that finished first are swept first.
+                for i in range((last - waiting) // 2):
                     near, far = waiting + i, last - 1 - i
                     order[near], order[far] = order[far], order[near]
                 for i in range(waiting, last):
@@ -135,34 +151,36 @@ def _tarjan(
 
 
 @lean_kernel
-def _settle(
+def _sweep_components(
     rows: Rows,
     discount: float,
     values: Array,
     order: Array,
     bounds: Array,
     outcomes: Array,
-    enough: float,
+    threshold: float,
     first: int,
 ) -> tuple[int, bool]:
-    """Sweep components from the `first` on. Returns the next, and whether it needs more."""
+    """Sweep components from `first` on. Returns the next one, and whether sweeps failed on it."""
     for component in range(first, bounds.size - 1):
-        if outcomes[component] - outcomes[first] > _OUTCOMES_A_CALL:
+        if outcomes[component] - outcomes[first] > _OUTCOMES_PER_CALL:
             return component, False
         states = order[bounds[component] : bounds[component + 1]]
-        large = states.size > 1 and outcomes[component + 1] - outcomes[component] > _BATCH
-        if large or not _sweep(rows, discount, values, states, enough):
+        large = states.size > 1 and outcomes[component + 1] - outcomes[component] > _MIN_SUBMODEL
+        if large or not _sweep_component(rows, discount, values, states, threshold):
             return component, True
     return bounds.size - 1, False
 
 
 @lean_kernel
-def _sweep(rows: Rows, discount: float, values: Array, states: Array, enough: float) -> bool:
-    """Sweep a component for as long as that goes well, and say whether it has settled."""
+def _sweep_component(
+    rows: Rows, discount: float, values: Array, states: Array, threshold: float
+) -> bool:
+    """Sweep a component while the change shrinks fast. Returns whether it converged."""
     allowed, count = np.inf, 0
     while True:
         change, size = gauss_seidel_sweep(rows, discount, values, states)
-        if states.size == 1 or change <= max(enough, 4 * UNIT_ROUNDOFF * size):
+        if states.size == 1 or change <= max(threshold, 4 * UNIT_ROUNDOFF * size):
             return True
         count += 1
         allowed = change if count <= _FIRST_SWEEPS else allowed * _SLOW_RATE
@@ -170,21 +188,18 @@ def _sweep(rows: Rows, discount: float, values: Array, states: Array, enough: fl
             return False
 
 
-_FEW_OUTCOMES = 50_000  # A smaller model is solved sooner than this file is compiled.
-_UNSEEN, _OPEN = 0, -1
-
-
 def back_substitution(sparse: SparseModel) -> SparseSolution | None:
-    """The optimum of a large model, or None as soon as a cycle is met."""
+    """The optimum of a large acyclic model, by one backup per state; None for any other model."""
     n = sparse.n_states
-    if sparse.successors.size < _FEW_OUTCOMES:
+    if sparse.successors.size < _MIN_BACK_SUBSTITUTION:
         return None
     values, policy, heights = np.zeros(n + 1), np.full(n, -1, np.int32), np.zeros(n + 1, np.int32)
     heights[n] = 1
     path = np.empty((n, 3), np.uint32)
     if not _back_up_depth_first(sparse.rows, sparse.discount, values, policy, heights, path):
         return None
-    # Each backup on the longest path adds its rounding, and scales that of those after it.
+    # Each backup on the longest path adds its rounding error, and multiplies the earlier ones by at
+    # most 1 + row_error.
     steps = int(heights.max())
     bound = sparse.rounding_error(2 * max_abs(values)) * steps * math.exp(sparse.row_error * steps)
     return SparseSolution(values[:-1], policy, np.full(n, bound), 1, "back-substitution")
@@ -194,11 +209,11 @@ def back_substitution(sparse: SparseModel) -> SparseSolution | None:
 def _back_up_depth_first(
     rows: Rows, discount: float, values: Array, policy: Array, heights: Array, path: Array
 ) -> bool:
-    """Depth first, backing each state up once all its successors have been.
+    """Back up each state after all its successors, depth first. Returns False on finding a cycle.
 
-    A state's height is the number of states on the longest path from it, the end included.
+    A state's height is the number of states on the longest path from it, termination included.
     """
-    first, indptr, successors, _, rewards, _ = rows
+    first, indptr, successors = rows[0], rows[1], rows[2]
     for root in range(policy.size):
         depth = 0 if heights[root] == _UNSEEN else -1
         path[0, 0], path[0, 1], path[0, 2] = root, indptr[first[root]], 0
@@ -215,9 +230,8 @@ def _back_up_depth_first(
                 path[depth, 2] = 0
                 continue
             for pair in range(first[state], first[state + 1]):
-                low, high = indptr[pair], indptr[pair + 1]
-                if low < high:
-                    q = rewards[pair] + discount * expected_value(rows, low, high, values)
+                if indptr[pair] < indptr[pair + 1]:
+                    q = q_value(rows, discount, values, pair)
                     if policy[state] < 0 or q > values[state]:
                         values[state], policy[state] = q, pair
             heights[state], depth = height + 1, depth - 1

@@ -1,8 +1,9 @@
-"""Gauss-Seidel sweeps outward from the goal, for models in which value flows one way.
+"""Gauss-Seidel value iteration outward from the goal, for models in which value flows one way.
 
-States are renumbered from the most promising outward and start from a pessimistic value, so each
-update reads successors that are already good. Only a window of states is swept: it advances a
-layer at a time, and leaves behind the states that have stopped moving.
+The states are ordered by decreasing estimated value, by Dijkstra's algorithm, and start from a
+lower bound. So each backup reads successors that are already accurate (compare McMahan and Gordon,
+2005). Only a window of states is swept. It advances one layer at a time, and drops the states that
+have converged.
 """
 
 import math
@@ -11,75 +12,87 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel, lean_kernel, signed, unsigned
-from mdp.linalg.banded import grows_fast
+from mdp.linalg.banded import is_expander
 from mdp.linalg.bellman import Rows
-from mdp.linalg.portfolio import Forecasts, Pace
-from planners.exact.solvers.state import Search
+from mdp.linalg.portfolio import ConvergenceRate, Forecasts
+from planners.exact.solvers.state import SolverState
 from planners.exact.sparse_model import SparseModel, at_policy
 
-_SETUP_SWEEPS, _WORK_A_STATE = 8, 100
-_SWEEPS_A_STEP, _MOST_A_STEP = 5, 100_000_000
+# Ordering and copying the model costs this many sweeps, plus this much for each state.
+_SETUP_SWEEPS, _WORK_PER_STATE = 8, 100
+# The method yields a forecast after this many sweeps' work, or after this many outcomes.
+_SWEEPS_PER_STEP, _MAX_OUTCOMES_PER_STEP = 5, 100_000_000
+_UNQUEUED, _SETTLED = -1, -2  # The heap positions of states that are not in the heap.
 
 
-def price_of_ordering(search: Search) -> float:
-    """What the method usually costs; inf with no goal: no end, and no good state to rest in."""
-    sparse, policy = search.sparse, search.policy
-    if not search.ends:
-        starts, earned = sparse.indptr[policy], sparse.rewards[policy]
-        resting = sparse.successors.take(starts, mode="clip") == np.arange(sparse.n_states)
-        resting &= sparse.indptr[policy + 1] == starts + 1
+def estimate_gauss_seidel_cost(shared: SolverState) -> float:
+    """The typical cost; inf if there is no goal: no termination, and no good absorbing state."""
+    sparse, policy = shared.sparse, shared.policy
+    if not shared.terminates:
+        starts, rewards = sparse.indptr[policy], sparse.rewards[policy]
+        absorbing = sparse.successors.take(starts, mode="clip") == np.arange(sparse.n_states)
+        absorbing &= sparse.indptr[policy + 1] == starts + 1
         if (
-            not resting.any()
-            or 2 * np.count_nonzero(earned > earned[resting].max()) > sparse.n_states
+            not absorbing.any()
+            or 2 * np.count_nonzero(rewards > rewards[absorbing].max()) > sparse.n_states
         ):
             return math.inf
-    setup = _SETUP_SWEEPS * sparse.work + _WORK_A_STATE * sparse.n_states
-    price = setup + 2 * sparse.work if sparse.longest_row == 1 else 2 * setup + 24 * sparse.work
-    # Where every state is near every other, order matters little and finding it is slow.
-    return 4 * price if grows_fast(sparse.indptr[sparse.first], sparse.successors) else price
+    setup = _SETUP_SWEEPS * sparse.work + _WORK_PER_STATE * sparse.n_states
+    cost = setup + 2 * sparse.work if sparse.longest_row == 1 else 2 * setup + 24 * sparse.work
+    # In an expander graph the order matters little, and is slow to find.
+    return 4 * cost if is_expander(sparse.indptr[sparse.first], sparse.successors) else cost
 
 
-def ordered_gauss_seidel(search: Search) -> Forecasts:
-    """Slide the window over the states, again and more strictly if that was not enough."""
-    sparse, n = search.sparse, search.sparse.n_states
-    # At discount 1 there is no finite floor, so take that of a very long horizon.
+def ordered_gauss_seidel(shared: SolverState) -> Forecasts:
+    """Slide the window over all states, and repeat with half the threshold until converged."""
+    sparse, n = shared.sparse, shared.sparse.n_states
+    # At discount 1 there is no finite lower bound, so use that of a very long horizon.
     discount = sparse.discount if sparse.discount < 1 else 1 - 1 / (100 * n)
-    greediest = sparse.argmax(np.where(sparse.available, sparse.rewards, -np.inf))
-    least = at_policy(sparse.rewards, greediest).min(initial=0.0 if search.ends else np.inf)
-    floor = least / (1 - discount)
-    order = best_first(sparse, discount, floor)
-    rows = _renumber(sparse.rows, sparse.discount, order)
-    rows = (*rows, *_neighbourhoods(*rows[:3]))
-    search.work += _SETUP_SWEEPS * sparse.work + _WORK_A_STATE * n
-    start = search.backup[order] if search.attained else floor
-    values = np.where(search.policy[order] >= 0, start, 0.0)
+    myopic = sparse.argmax(np.where(sparse.available, sparse.rewards, -np.inf))
+    worst_reward = at_policy(sparse.rewards, myopic).min(
+        initial=0.0 if shared.terminates else np.inf
+    )
+    lower_bound = worst_reward / (1 - discount)
+    order = best_first_order(sparse, discount, lower_bound)
+    rows = _reorder(sparse.rows, sparse.discount, order)
+    rows = (*rows, *_dependency_ranges(*rows[:3]))
+    shared.work += _SETUP_SWEEPS * sparse.work + _WORK_PER_STATE * n
+    start = shared.backup[order] if shared.attained else lower_bound
+    values = np.where(shared.policy[order] >= 0, start, 0.0)
 
     size = max(1, rows[2].size)
-    step, pace, began = min(_SWEEPS_A_STEP * size, _MOST_A_STEP), Pace(search), search.work
+    step, rate, work_before = (
+        min(_SWEEPS_PER_STEP * size, _MAX_OUTCOMES_PER_STEP),
+        ConvergenceRate(shared),
+        shared.work,
+    )
     begin, end, strictness = 0, 0, 0.25
     try:
         while True:
             size_guess = max(values[:end].max(initial=0), -values[:end].min(initial=0))
-            threshold = strictness * search.enough_among(size_guess)
-            begin, end, read, change = _slide(rows, values, threshold, begin, end, step)
-            search.work += (read + 1) * sparse.work / size
+            threshold = strictness * shared.threshold_for(size_guess)
+            begin, end, read, change = _sweep_window(rows, values, threshold, begin, end, step)
+            shared.work += (read + 1) * sparse.work / size
             if begin == n:
-                search.backup[order] = values
-                search.improve(attained=True)
+                shared.backup[order] = values
+                shared.improve(attained=True)
                 begin, strictness = 0, strictness / 2
-                yield search.work - began
+                yield shared.work - work_before
             else:
-                sliding = (search.work - began) * (n - begin) / (begin + 1)
-                shrinking = pace.forecast(change, threshold) if end == n else math.inf
-                yield min(sliding, shrinking, 64 * (search.work - began))
+                sliding = (shared.work - work_before) * (n - begin) / (begin + 1)
+                shrinking = rate.forecast(change, threshold) if end == n else math.inf
+                yield min(sliding, shrinking, 64 * (shared.work - work_before))
     finally:
-        if not search.done:
-            search.backup[order] = values
-            search.improve(attained=True)
+        if not shared.done:
+            shared.backup[order] = values
+            shared.improve(attained=True)
 
 
-def _renumber(rows: Rows, discount: float, order: Array) -> tuple[Array, ...]:
-    """The choices in `order`, with the discount and each pair's chance of staying folded in."""
+def _reorder(rows: Rows, discount: float, order: Array) -> tuple[Array, ...]:
+    """The model's arrays in `order`, with the discount and self-transitions folded in.
+
+    A pair that stays with probability p has its reward and weights divided by 1 - discount * p.
+    """
     position = np.zeros(order.size + 1, np.uint32)
     position[order] = np.arange(order.size, dtype=np.uint32)
     # NumPy, unlike Numba, asks for huge pages, which are faster to fill and to read.
@@ -101,7 +114,7 @@ def _copy_in_order(
         for pair in range(first[state], first[state + 1]):
             begin, leaving = size, 0.0
             for k in range(indptr[pair], indptr[pair + 1]):
-                # Every outcome is written, and some are overwritten: that is faster than a branch.
+                # Every outcome is written and some are overwritten, which avoids a branch.
                 to_successors[size], weights[size] = position[successors[k]], probabilities[k]
                 leaving += probabilities[k] * (successors[k] != state)
                 size += unsigned((successors[k] != state) & (successors[k] < n))
@@ -119,8 +132,11 @@ def _copy_in_order(
 
 
 @kernel
-def _neighbourhoods(first: Array, indptr: Array, successors: Array) -> tuple[Array, Array]:
-    """States before s read none from `ahead[s]` on. Those before `behind[s]` read none from s."""
+def _dependency_ranges(first: Array, indptr: Array, successors: Array) -> tuple[Array, Array]:
+    """The ranges of indices that backups read, which determine how the window moves.
+
+    States before s read no state from `ahead[s]` on. States before `behind[s]` read none from s on.
+    """
     n = first.size - 1
     ahead, behind = np.zeros(n + 1, np.uint32), np.full(n + 1, n, np.uint32)
     reach = 0
@@ -136,7 +152,7 @@ def _neighbourhoods(first: Array, indptr: Array, successors: Array) -> tuple[Arr
 
 
 @lean_kernel
-def _slide(
+def _sweep_window(
     rows: Rows,
     values: Array,
     threshold: float,
@@ -144,11 +160,11 @@ def _slide(
     end: int,
     allowed: int,
 ) -> tuple[int, int, int, float]:
-    """Sweep and move the window until it is empty or has read the `allowed` number of outcomes."""
+    """Sweep and move the window `begin:end`, until it is empty or has read `allowed` outcomes."""
     first, indptr, successors, weights, rewards, ahead, behind = rows
     n, work, largest = values.size, 0, 0.0
     while begin < n and work < allowed:
-        # A window that leaves nothing behind must grow geometrically, or the work is quadratic.
+        # A window that drops no states must grow geometrically, or the work would be quadratic.
         end = min(n, max(end + 1 + (end - begin) // 32, ahead[end]))
         moved, largest = end, 0.0
         for state in range(unsigned(begin), unsigned(end)):
@@ -171,120 +187,145 @@ def _slide(
 def gauss_seidel_sweep(
     rows: Rows, discount: float, values: Array, order: Array
 ) -> tuple[float, float]:
-    """Back up the states in `order`, in place, as if each pair were kept until it moves on.
+    """Back up the states in `order`, in place, solving for self-transitions exactly.
 
-    Returns the largest change, and the largest size of a value.
+    Q = (r + discount * E[V(s'); s' != s]) / (1 - discount * P(s | s, a)). Returns the largest
+    change, and the largest absolute value.
     """
     first, indptr, successors, probabilities, rewards, _ = rows
     change = size = 0.0
     for state in order:
         best = -np.inf
         for pair in range(first[state], first[state + 1]):
-            ahead = staying = 0.0
+            next_value = staying = 0.0
             k, end = unsigned(indptr[pair]), indptr[pair + 1]
             while k < end:
                 moving = probabilities[k] * (successors[k] != state)
                 staying += probabilities[k] - moving
-                ahead += moving * values[successors[k]]
+                next_value += moving * values[successors[k]]
                 k += unsigned(1)
             if indptr[pair] < end and discount * staying < 1:
-                steps = 1 / (1 - discount * staying)  # Apart, this waits for no value.
-                best = max(best, (rewards[pair] + discount * ahead) * steps)
+                # As a separate factor, this division does not wait for any value to be read.
+                steps = 1 / (1 - discount * staying)
+                best = max(best, (rewards[pair] + discount * next_value) * steps)
         best = best if best > -np.inf else 0.0
         change, size = max(change, abs(best - values[state])), max(size, abs(best))
         values[state] = best
     return change, size
 
 
-_WAITING, _SETTLED = -1, -2  # A state's place in the heap, when it is not there.
+def best_first_order(sparse: SparseModel, discount: float, lower_bound: float) -> Array:
+    """The states by decreasing estimated value above `lower_bound`.
 
-
-def best_first(sparse: SparseModel, discount: float, floor: float) -> Array:
-    """States by their estimated gain over `floor`, if each move is retried until it succeeds."""
+    The estimate assumes that a transition which fails stays in place and is retried.
+    """
     n, incoming = sparse.n_states, sparse.matrix.tocsc()
     graph = (incoming.indptr.view(f"u{incoming.indptr.itemsize}"), incoming.indices, incoming.data)
-    earnings = sparse.rewards - (1 - discount) * floor
-    gains = np.zeros(n + 1)
-    _gains_of_staying(sparse.rows, earnings, discount, gains)
-    gains[n] = -floor
-    # The end goes first, whatever it is worth: it is never swept.
-    seeds = np.r_[n, np.argsort(-gains[:n], kind="stable")]
-    heap, places = np.empty(n + 1, np.uint32), np.full(n + 1, _WAITING, np.int32)
+    excess_rewards = sparse.rewards - (1 - discount) * lower_bound
+    estimates = np.zeros(n + 1)
+    _estimate_without_moving(sparse.rows, excess_rewards, discount, estimates)
+    estimates[n] = -lower_bound
+    # Termination is settled first, whatever its value, since it is never swept.
+    seeds = np.r_[n, np.argsort(-estimates[:n], kind="stable")]
+    heap, heap_positions = np.empty(n + 1, np.uint32), np.full(n + 1, _UNQUEUED, np.int32)
     order = np.empty(n + 1, np.uint32)
-    _dijkstra(graph, sparse.pair_states, earnings, discount, gains, seeds, heap, places, order)
+    _dijkstra(
+        graph,
+        sparse.pair_states,
+        excess_rewards,
+        discount,
+        estimates,
+        seeds,
+        heap,
+        heap_positions,
+        order,
+    )
     return order[1:]
 
 
 @lean_kernel
-def _gains_of_staying(
-    rows: tuple[Array, ...], earnings: Array, discount: float, gains: Array
+def _estimate_without_moving(
+    rows: tuple[Array, ...], excess_rewards: Array, discount: float, estimates: Array
 ) -> None:
-    """What each state can earn before it moves on."""
-    first, indptr, successors, chances = rows[0], rows[1], rows[2], rows[3]
+    """Raise each estimate to the reward that its state can collect before leaving."""
+    first, indptr, successors, probabilities = rows[0], rows[1], rows[2], rows[3]
     for state in range(unsigned(first.size - 1)):
         for pair in range(first[state], first[state + 1]):
             if indptr[pair] < indptr[pair + 1]:
                 staying = 0.0
                 for k in range(indptr[pair], indptr[pair + 1]):
-                    staying += chances[k] * (successors[k] == state)
-                gains[state] = max(gains[state], earnings[pair] / (1 - discount * staying))
+                    staying += probabilities[k] * (successors[k] == state)
+                estimates[state] = max(
+                    estimates[state], excess_rewards[pair] / (1 - discount * staying)
+                )
 
 
 @lean_kernel
 def _dijkstra(
     graph: tuple[Array, ...],
-    owners: Array,
-    earnings: Array,
+    pair_states: Array,
+    excess_rewards: Array,
     discount: float,
-    gains: Array,
+    estimates: Array,
     seeds: Array,
     heap: Array,
-    places: Array,
+    heap_positions: Array,
     order: Array,
 ) -> None:
-    """Fill `order`. The heap holds only the states that a neighbour has raised."""
-    indptr, pairs, chances = graph
+    """Fill `order` by Dijkstra's algorithm on the reversed graph.
+
+    The max-heap holds only states whose estimate has been raised. The others come from `seeds`.
+    """
+    indptr, pairs, probabilities = graph
     seed = size = 0
     for count in range(order.size):
-        while places[seeds[seed]] == _SETTLED:
+        while heap_positions[seeds[seed]] == _SETTLED:
             seed += 1
         state = unsigned(seeds[seed])
-        if size and gains[heap[0]] >= gains[state]:
+        if size and estimates[heap[0]] >= estimates[state]:
             state, size = unsigned(heap[0]), size - 1
-            _pop(heap, places, gains, size)
-        order[count], places[state] = state, _SETTLED
+            _pop(heap, heap_positions, estimates, size)
+        order[count], heap_positions[state] = state, _SETTLED
         for k in range(indptr[state], indptr[state + 1]):
             pair = unsigned(pairs[k])
-            owner = unsigned(owners[pair])
-            if places[owner] != _SETTLED:
-                moved = discount * chances[k]
-                gain = (earnings[pair] + moved * gains[state]) / (1 - discount + moved)
-                if gain > gains[owner]:
-                    gains[owner] = gain
-                    if places[owner] == _WAITING:
-                        places[owner], size = size, size + 1
-                    _rise(heap, places, gains, owner, signed(places[owner]))
+            predecessor = unsigned(pair_states[pair])
+            if heap_positions[predecessor] != _SETTLED:
+                moved = discount * probabilities[k]
+                estimate = (excess_rewards[pair] + moved * estimates[state]) / (
+                    1 - discount + moved
+                )
+                if estimate > estimates[predecessor]:
+                    estimates[predecessor] = estimate
+                    if heap_positions[predecessor] == _UNQUEUED:
+                        heap_positions[predecessor], size = size, size + 1
+                    _sift_up(
+                        heap,
+                        heap_positions,
+                        estimates,
+                        predecessor,
+                        signed(heap_positions[predecessor]),
+                    )
 
 
 @lean_kernel
-def _rise(heap: Array, places: Array, gains: Array, state: int, place: int) -> None:
-    """Put `state` at `place` in the heap, or as far above it as its gain takes it."""
+def _sift_up(heap: Array, heap_positions: Array, estimates: Array, state: int, place: int) -> None:
+    """Insert `state` at `place` in the heap, and move it up to restore the heap order."""
     while place > 0:
         parent = heap[unsigned(place - 1 >> 1)]
-        if gains[parent] >= gains[state]:
+        if estimates[parent] >= estimates[state]:
             break
-        heap[place], places[parent], place = parent, place, place - 1 >> 1
-    heap[place], places[state] = state, place
+        heap[place], heap_positions[parent], place = parent, place, place - 1 >> 1
+    heap[place], heap_positions[state] = state, place
 
 
 @lean_kernel
-def _pop(heap: Array, places: Array, gains: Array, size: int) -> None:
-    """Drop the top of a heap, leaving `size` states: the gap sinks, and the last state fills it."""
+def _pop(heap: Array, heap_positions: Array, estimates: Array, size: int) -> None:
+    """Remove the top of the heap, leaving `size` states. The last state fills the sunken gap."""
     place, child = 0, 1
     while child < size:
-        child += gains[heap[unsigned(child + 1)]] > gains[heap[unsigned(child)]]
+        child += estimates[heap[unsigned(child + 1)]] > estimates[heap[unsigned(child)]]
         if child == size:
             break
         state = heap[unsigned(child)]
-        heap[place], places[state], place, child = state, place, child, 2 * child + 1
-    _rise(heap, places, gains, unsigned(heap[size]), place)
+        heap[place], heap_positions[state], place, child = state, place, child, 2 * child + 1
+    _sift_up(heap, heap_positions, estimates, unsigned(heap[size]), place)

@@ -1,8 +1,9 @@
-"""Policy iteration, which needs few rounds however slowly a model mixes.
+"""Policy iteration, which needs few iterations however slowly a model mixes.
 
-It is Newton's method on the Bellman equation: each round solves the greedy policy's equations for
-the correction that would cancel the residual. A rough solution will do while the policy is still
-changing. Improvement carries news only one state a round, so Gauss-Seidel sweeps carry it further.
+It is Newton's method on the Bellman equation (Puterman and Brumelle, 1979): each iteration solves
+the greedy policy's linear equations for the correction that cancels the residual. An inexact
+solution suffices while the policy is still changing. Policy improvement propagates a better action
+by only one state per iteration, so Gauss-Seidel sweeps in between propagate it further.
 """
 
 import math
@@ -13,204 +14,219 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import lean_kernel, unsigned
-from mdp.linalg.banded import Band, Line, grows_fast, line_within
-from mdp.linalg.elimination import along_paths
-from mdp.linalg.equations import Moves, moves_of
+from mdp.linalg.banded import BandedLU, BandOrdering, find_band_ordering, is_expander
+from mdp.linalg.elimination import solve_deterministic
+from mdp.linalg.equations import ChainRows, chain_rows
 from mdp.linalg.iterative import IterativeSolver
-from mdp.linalg.portfolio import Forecasts, Pace
+from mdp.linalg.portfolio import ConvergenceRate, Forecasts
 from planners.exact.solvers.gauss_seidel import gauss_seidel_sweep
-from planners.exact.solvers.state import Search
+from planners.exact.solvers.state import SolverState
 from planners.exact.sparse_model import SparseModel, policy_hash
 
-_SWEEPS_A_SOLVE, _SMALL_FLOPS = 8, 5e6
-_RENUMBERING_SWEEPS, _WORK_A_PATH, _SAMPLES = 8, 30, 2000
-_SHARE = 0.03  # Evaluation may leave this share of the residual.
-_PATIENCE, _USUAL_ROUNDS, _MOST_TRIPS = 4, 6, 3
+# A band is used if factoring it costs at most this many sweeps plus this many flops.
+_SWEEPS_PER_SOLVE, _SMALL_FLOPS = 8, 5e6
+_REORDERING_SWEEPS = 8  # The cost of copying the model in another order.
+_WORK_PER_STATE = 30  # The cost of evaluating a deterministic chain.
+_TYPICAL_ITERATIONS = 6
+_EVALUATION_RTOL = 0.03  # An inexact evaluation may leave this fraction of the residual.
+_PATIENCE = 4  # Iterations without halving the residual, before rounding error is suspected.
+_MAX_SWEEP_PAIRS = 3  # Forward and backward Gauss-Seidel sweeps between iterations.
 
-# At discount 1 a poor policy may take 1e300 steps to end. So corrections look only so far ahead,
-# and further whenever that holds them back.
-_FIRST_HORIZON, _LAST_HORIZON, _HORIZON_GROWTH = 1e3, 1e13, 30
+_HUB_SAMPLES = 2000  # Outcomes sampled to look for a hub: a state that 1 in 200 of them enter.
+# States sampled to test for locality, and the difference of indices that counts as near.
+_LOCALITY_SAMPLES, _NEAR = 101, 64
+
+# At discount 1 a poor policy may take 1e300 steps to terminate. So corrections are discounted to a
+# finite horizon, which is kept at 30 times the number of steps that the last one spanned.
+_FIRST_HORIZON, _MAX_HORIZON, _HORIZON_GROWTH = 1e3, 1e13, 30
 
 
 class BandedPolicyIteration:
-    """Evaluation by elimination along a band, if one is found that costs only a few sweeps."""
+    """Policy iteration with banded elimination, for models that have a narrow band."""
 
-    def __init__(self, search: Search) -> None:
-        self._search = search
+    def __init__(self, shared: SolverState) -> None:
+        self._state = shared
 
-    def appraise(self) -> float:
-        """Look for the band."""
-        sparse = self._search.sparse
-        flops = _SWEEPS_A_SOLVE * sparse.successors.size + _SMALL_FLOPS
+    def estimate_cost(self) -> float:
+        """Search for a narrow band, and return the cost with it; inf if there is none."""
+        sparse = self._state.sparse
+        flops = _SWEEPS_PER_SOLVE * sparse.successors.size + _SMALL_FLOPS
         width = int((flops / sparse.n_states) ** 0.5)
-        line = line_within(sparse.indptr[sparse.first], sparse.successors, width)
-        if line is None:
+        ordering = find_band_ordering(sparse.indptr[sparse.first], sparse.successors, width)
+        if ordering is None:
             return math.inf
-        self._evaluator = _AlongBand(line)
-        return _USUAL_ROUNDS * (self._evaluator.work + sparse.work)
+        self._evaluator = _BandedEvaluator(ordering)
+        return _TYPICAL_ITERATIONS * (self._evaluator.work + sparse.work)
 
     def steps(self) -> Forecasts:
-        """One for each round."""
-        return _rounds(self._search, self._evaluator)
+        """Yield a forecast after each iteration."""
+        return _iterate(self._state, self._evaluator)
 
 
 class InexactPolicyIteration:
-    """Evaluation by a preconditioned Krylov method. This finishes on any model."""
+    """Policy iteration with a preconditioned Krylov solver. It applies to every model."""
 
-    def __init__(self, search: Search) -> None:
-        self._search, self._evaluator = search, _ByIterating()
+    def __init__(self, shared: SolverState) -> None:
+        self._state, self._evaluator = shared, _IterativeEvaluator()
 
-    def seldom_circles(self) -> bool:
-        """Whether a few hubs cut all the policy's cycles, so that its equations are soon solved."""
-        search, sparse, solver = self._search, self._search.sparse, self._evaluator.solver
-        sample = np.random.default_rng(0).choice(sparse.successors, _SAMPLES)
-        if 200 * np.unique(sample, return_counts=True)[1].max() < _SAMPLES:
+    def is_nearly_acyclic(self) -> bool:
+        """Whether a few hubs break all the policy's cycles, so that its ILU is nearly exact."""
+        shared, sparse, solver = self._state, self._state.sparse, self._evaluator.solver
+        sample = np.random.default_rng(0).choice(sparse.successors, _HUB_SAMPLES)
+        if 200 * np.unique(sample, return_counts=True)[1].max() < _HUB_SAMPLES:
             return False
-        moves = moves_of(sparse.indptr, sparse.successors, sparse.probabilities, search.policy)
-        solver.adopt(moves, sparse.discount)
-        search.work += solver.work
+        chain = chain_rows(sparse.indptr, sparse.successors, sparse.probabilities, shared.policy)
+        solver.set_chain(chain, sparse.discount)
+        shared.work += solver.work
         return 100 * int(solver.equations.upper[0][-1]) < sparse.n_states
 
     def steps(self) -> Forecasts:
-        """One for each round."""
-        return _in_a_good_order(self._search, self._evaluator)
+        """Yield a forecast after each iteration."""
+        return _iterate_with_locality(self._state, self._evaluator)
 
 
-def deterministic_policy_iteration(search: Search) -> Forecasts:
-    """Evaluate by following each state's one path, if no pair has two outcomes."""
-    return _in_a_good_order(search, _AlongPaths())
+def deterministic_policy_iteration(shared: SolverState) -> Forecasts:
+    """Policy iteration with evaluation in linear time, if every pair has one outcome."""
+    return _iterate_with_locality(shared, _DeterministicEvaluator())
 
 
 class _Evaluator(Protocol):
-    """Solves a policy's equations, and knows a good `order` in which to sweep the states."""
+    """Solves a policy's linear equations, and provides a good `order` for sweeping the states."""
 
     order: Array
 
     def solve(
-        self, moves: Moves, discount: float, right: Array, share: float, rough: float, /
+        self, chain: ChainRows, discount: float, rhs: Array, rtol: float, inexact_rtol: float, /
     ) -> tuple[Array, float]:
-        """The solution, or one that leaves a share of the residual; and the work that it took."""
+        """The solution, to the tolerances of `IterativeSolver.solve`, and the work spent."""
 
 
-def _in_a_good_order(search: Search, evaluator: _Evaluator) -> Forecasts:
-    """News travels, and memory is read, far faster where neighbours have near numbers."""
-    sparse = search.sparse
-    if not is_scrambled(sparse) or grows_fast(sparse.indptr[sparse.first], sparse.successors):
-        yield from _rounds(search, evaluator)
+def _iterate_with_locality(shared: SolverState, evaluator: _Evaluator) -> Forecasts:
+    """Iterate, first reordering the states if that gives neighbours nearby indices.
+
+    Values then propagate further in a sweep, and memory is read faster.
+    """
+    sparse = shared.sparse
+    if not lacks_locality(sparse) or is_expander(sparse.indptr[sparse.first], sparse.successors):
+        yield from _iterate(shared, evaluator)
         return
-    with search.renumbered(breadth_first(sparse)):
-        search.work += _RENUMBERING_SWEEPS * sparse.work
-        yield from _rounds(search, evaluator)
+    with shared.reordered(breadth_first_order(sparse)):
+        shared.work += _REORDERING_SWEEPS * sparse.work
+        yield from _iterate(shared, evaluator)
 
 
-def _rounds(search: Search, evaluator: _Evaluator) -> Forecasts:
-    sparse, began, pace = search.sparse, search.work, Pace(search)
+def _iterate(shared: SolverState, evaluator: _Evaluator) -> Forecasts:
+    sparse, work_before, rate = shared.sparse, shared.work, ConvergenceRate(shared)
     horizon, steps = _FIRST_HORIZON, 0.0
-    record, previous, seen = math.inf, search.spread, Counter[bytes]()
+    best_residual, previous, seen = math.inf, shared.residual, Counter[bytes]()
     while True:
-        if search.spread < record / 2:
-            record, seen = search.spread, Counter()
-        seen[digest := policy_hash(search.policy)] += 1
-        if _is_stuck(search, seen[digest], seen.total(), steps):
-            search.settle()
+        if shared.residual < best_residual / 2:
+            best_residual, seen = shared.residual, Counter()
+        seen[digest := policy_hash(shared.policy)] += 1
+        if _is_stuck(shared, seen[digest], seen.total(), steps):
+            shared.stop()
             yield 0.0
-        # Rough evaluations could send policies round in circles, so they sharpen until it stops.
-        rough = _SHARE ** seen[digest] * 0.95 ** seen.total()
-        # Near the end Newton's method converges quadratically, if the solutions keep up.
-        gain, previous = search.spread / previous, search.spread
-        rough = min(rough, gain**2)
-        share = max(0.3 * search.enough / search.spread, 1e-10)
+        # Inexact evaluations can make policies cycle, so the tolerance tightens with each repeat.
+        inexact_rtol = _EVALUATION_RTOL ** seen[digest] * 0.95 ** seen.total()
+        # Newton's quadratic convergence needs evaluations to match (Eisenstat and Walker, 1996).
+        reduction, previous = shared.residual / previous, shared.residual
+        inexact_rtol = min(inexact_rtol, reduction**2)
+        rtol = max(0.3 * shared.threshold / shared.residual, 1e-10)
 
-        values, residual = search.centred()
-        moves = moves_of(sparse.indptr, sparse.successors, sparse.probabilities, search.policy)
-        horizon = min(horizon / min(1.0, gain), _LAST_HORIZON)
+        values, residuals = shared.centred_residual()
+        chain = chain_rows(sparse.indptr, sparse.successors, sparse.probabilities, shared.policy)
+        horizon = min(horizon / min(1.0, reduction), _MAX_HORIZON)
         discount = sparse.discount if sparse.discount < 1 else 1 - 1 / horizon
-        correction, work = evaluator.solve(moves, discount, residual, share, rough)
-        np.add(values, correction, out=search.backup[:-1])
-        steps = max(correction.max(), -correction.min()) / search.spread
+        correction, work = evaluator.solve(chain, discount, residuals, rtol, inexact_rtol)
+        np.add(values, correction, out=shared.backup[:-1])
+        steps = max(correction.max(), -correction.min()) / shared.residual
         horizon = max(horizon, steps * _HORIZON_GROWTH)
 
-        search.work += work
-        if search.switched:
-            # The longer the spread has stalled, the likelier it is that news is on its way.
-            _spread_news(search, evaluator.order, work * (1 + seen.total()) / 3)
-        search.improve(attained=True)
-        # The spread says little until the last rounds, so expect at most half as much again.
-        yield min(pace.forecast(search.spread, search.enough), (search.work - began) / 2)
+        shared.work += work
+        if shared.n_switched:
+            # The longer the residual has stalled, the likelier that propagation is the bottleneck.
+            _propagate(shared, evaluator.order, work * (1 + seen.total()) / 3)
+        shared.improve(attained=True)
+        # The residual falls only in the last iterations, so forecast at most half the work so far.
+        yield min(rate.forecast(shared.residual, shared.threshold), (shared.work - work_before) / 2)
 
 
-def _is_stuck(search: Search, repeats: int, rounds: int, steps: float) -> bool:
-    """Whether rounding is why the spread has not halved in `rounds`."""
-    at_the_limit = search.spread < 64 * search.rounding or steps * _HORIZON_GROWTH > _LAST_HORIZON
-    return repeats > 2 * _PATIENCE or (at_the_limit and rounds > _PATIENCE)
+def _is_stuck(shared: SolverState, repeats: int, iterations: int, steps: float) -> bool:
+    """Whether rounding error explains why the residual has not halved in `iterations`."""
+    at_the_limit = shared.residual < 64 * shared.rounding or steps * _HORIZON_GROWTH > _MAX_HORIZON
+    return repeats > 2 * _PATIENCE or (at_the_limit and iterations > _PATIENCE)
 
 
-def _spread_news(search: Search, order: Array, budget: float) -> None:
-    """Sweep downstream and back, as often as `budget` allows."""
-    sparse = search.sparse
-    each, ways = 3 * sparse.work, (order[::-1].copy(), order)
-    for _ in range(min(_MOST_TRIPS, int(budget / each))):
-        # Ending downstream would leave choices to be made on values of different ages.
-        for way in ways:
-            gauss_seidel_sweep(sparse.rows, sparse.discount, search.backup, way)
-        search.work += each
+def _propagate(shared: SolverState, order: Array, budget: float) -> None:
+    """Make Gauss-Seidel sweeps against `order` and then along it, as `budget` allows."""
+    sparse = shared.sparse
+    work_per_pair, directions = 3 * sparse.work, (order[::-1].copy(), order)
+    for _ in range(min(_MAX_SWEEP_PAIRS, int(budget / work_per_pair))):
+        # The last sweep has successors first, so that the actions compare equally recent values.
+        for direction in directions:
+            gauss_seidel_sweep(sparse.rows, sparse.discount, shared.backup, direction)
+        shared.work += work_per_pair
 
 
-class _AlongBand:
-    """Exact solutions."""
+class _BandedEvaluator:
+    """Exact evaluation by banded elimination."""
 
-    def __init__(self, line: Line) -> None:
-        self._band = Band(line)
-        self.work = line.position.size * (line.width + 12.0) ** 2 / 4
-        self.order = np.empty(line.position.size, np.uint32)
-        self.order[line.position] = np.arange(self.order.size)
+    def __init__(self, ordering: BandOrdering) -> None:
+        self._band = BandedLU(ordering)
+        self.work = ordering.position.size * (ordering.width + 12.0) ** 2 / 4
+        self.order = np.empty(ordering.position.size, np.uint32)
+        self.order[ordering.position] = np.arange(self.order.size)
 
-    def solve(self, moves: Moves, discount: float, right: Array, *_: float) -> tuple[Array, float]:
-        self._band.factor(moves, discount)
-        return self._band.solve(right), self.work
+    def solve(
+        self, chain: ChainRows, discount: float, rhs: Array, *_: float
+    ) -> tuple[Array, float]:
+        self._band.factor(chain, discount)
+        return self._band.solve(rhs), self.work
 
 
-class _AlongPaths:
-    """Exact solutions."""
+class _DeterministicEvaluator:
+    """Exact evaluation of a deterministic chain."""
 
     order: Array
 
-    def solve(self, moves: Moves, discount: float, right: Array, *_: float) -> tuple[Array, float]:
-        self.order = np.arange(right.size, dtype=np.uint32)
-        return along_paths(moves, discount, right), _WORK_A_PATH * right.size
+    def solve(
+        self, chain: ChainRows, discount: float, rhs: Array, *_: float
+    ) -> tuple[Array, float]:
+        self.order = np.arange(rhs.size, dtype=np.uint32)
+        return solve_deterministic(chain, discount, rhs), _WORK_PER_STATE * rhs.size
 
 
-class _ByIterating:
-    """Solutions that leave a share of the residual."""
+class _IterativeEvaluator:
+    """Inexact evaluation by `IterativeSolver`."""
 
     def __init__(self) -> None:
         self.solver = IterativeSolver()
 
     def solve(
-        self, moves: Moves, discount: float, right: Array, share: float, rough: float
+        self, chain: ChainRows, discount: float, rhs: Array, rtol: float, inexact_rtol: float
     ) -> tuple[Array, float]:
-        solver, began = self.solver, self.solver.work
-        solver.adopt(moves, discount)
-        order, x = solver.order, np.empty(right.size)
+        solver, work_before = self.solver, self.solver.work
+        solver.set_chain(chain, discount)
+        order, x = solver.order, np.empty(rhs.size)
         with np.errstate(over="ignore", invalid="ignore"):
-            x[order] = solver.solve(right[order], share, rough=rough)
-        self.order = _in_runs(order)
-        return x, solver.work - began
+            x[order] = solver.solve(rhs[order], rtol, inexact_rtol=inexact_rtol)
+        self.order = _sequential_order(order)
+        return x, solver.work - work_before
 
 
-def _in_runs(order: Array) -> Array:
-    """An order that reads memory in sequence, with the drift and the head, or hubs, of this one."""
+def _sequential_order(order: Array) -> Array:
+    """The first 2% of `order`, where hubs are, then the rest by index in its overall direction.
+
+    This keeps most of the benefit of `order`, and reads memory sequentially.
+    """
     head, rest = order[: order.size // 50], np.ones(order.size, bool)
     rest[head] = False
     falling = 2 * order[: 1 + order.size // 2].mean() > order.size
     return np.r_[head, np.flatnonzero(rest).astype(np.uint32)[:: -1 if falling else 1]]
 
 
-_LOCALITY_SAMPLES, _NEAR = 101, 64
-
-
-def is_scrambled(sparse: SparseModel) -> bool:
-    """Whether states with consecutive numbers mostly lead to unrelated places."""
+def lacks_locality(sparse: SparseModel) -> bool:
+    """Whether, in a sample, over 3 in 4 consecutive states lead to distant sets of states."""
     live = np.flatnonzero(sparse.nonterminal[:-1] & sparse.nonterminal[1:])
     states = live[
         np.random.default_rng(0).integers(live.size, size=_LOCALITY_SAMPLES if live.size else 0)
@@ -223,24 +239,24 @@ def is_scrambled(sparse: SparseModel) -> bool:
     return 4 * far > 3 * _LOCALITY_SAMPLES
 
 
-def breadth_first(sparse: SparseModel) -> Array:
-    """The states in the order in which a search along every pair meets them."""
-    order, met = (
+def breadth_first_order(sparse: SparseModel) -> Array:
+    """The states in the order of a breadth-first search along all pairs."""
+    order, visited = (
         np.empty(sparse.n_states + 1, np.uint32),
         np.arange(sparse.n_states + 1) == sparse.n_states,
     )
-    _meet(sparse.indptr[sparse.first], sparse.successors, met, order)
+    _breadth_first_search(sparse.indptr[sparse.first], sparse.successors, visited, order)
     return order[:-1]
 
 
 @lean_kernel
-def _meet(indptr: Array, successors: Array, met: Array, order: Array) -> None:
+def _breadth_first_search(indptr: Array, successors: Array, visited: Array, order: Array) -> None:
     root = size = unsigned(0)
     for done in range(unsigned(order.size - 1)):
         if done == size:
-            while met[root]:
+            while visited[root]:
                 root += unsigned(1)
-            order[size], met[root], size = root, True, size + unsigned(1)
+            order[size], visited[root], size = root, True, size + unsigned(1)
         for k in range(indptr[order[done]], indptr[order[done] + 1]):
-            order[size] = ahead = successors[k]
-            size, met[ahead] = size + unsigned(not met[ahead]), True
+            order[size] = successor = successors[k]
+            size, visited[successor] = size + unsigned(not visited[successor]), True

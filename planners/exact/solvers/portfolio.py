@@ -1,4 +1,8 @@
-"""The methods and their estimated costs. `mdp.linalg.portfolio` shares the work among them."""
+"""The five methods of `solve` and their estimated costs. `mdp.linalg.portfolio` schedules them.
+
+Costs are in outcomes read, and are typical of the models that each method suits. They decide only
+which method is tried first, so a poor estimate costs time but not accuracy.
+"""
 
 from functools import partial
 
@@ -6,95 +10,111 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.progress import Progress
-from mdp.linalg.portfolio import Method, take_turns
+from mdp.linalg.portfolio import PortfolioMethod, take_turns
 from planners.exact.solvers.components import ComponentsInOrder
-from planners.exact.solvers.gauss_seidel import ordered_gauss_seidel, price_of_ordering
+from planners.exact.solvers.gauss_seidel import estimate_gauss_seidel_cost, ordered_gauss_seidel
 from planners.exact.solvers.modified_policy_iteration import modified_policy_iteration
 from planners.exact.solvers.policy_iteration import (
     BandedPolicyIteration,
     InexactPolicyIteration,
     deterministic_policy_iteration,
 )
-from planners.exact.solvers.state import Search
+from planners.exact.solvers.state import SolverState
 from planners.exact.sparse_model import SparseModel, SparseSolution
 from planners.exact.target import ErrorTarget
 
-_USUAL_ROUNDS, _EVALUATING_PASSES = 8, (120, 350)
-_HEAVY = 1e7  # Added to a method with many kernels, so that small models need not compile them.
+_TYPICAL_ITERATIONS = 8  # Of policy iteration.
+# Its total passes over the policy's chain: if that is nearly acyclic, and otherwise.
+_EVALUATION_PASSES = (120, 350)
+_COMPILE_COST = 1e7  # Added to methods with many kernels, so small models need not compile them.
 
 
 def run_portfolio(
-    sparse: SparseModel, target: ErrorTarget, ends: bool, guess: Array | None = None
+    sparse: SparseModel, target: ErrorTarget, terminates: bool, guess: Array | None = None
 ) -> SparseSolution:
-    """Search until the target is met. `ends` says whether any outcome ends the episode."""
+    """Run the methods in turns until the target is met, starting from `guess` or from 0.
+
+    `terminates` says whether any outcome terminates the episode.
+    """
     with Progress("solve", unit="iteration") as progress:
-        search = Search(sparse, target, ends, progress)
-        if guess is not None and not search.done:
-            search.backup[:-1] = guess
-            search.improve()
-        method = finish(search)
+        shared = SolverState(sparse, target, terminates, progress)
+        if guess is not None and not shared.done:
+            shared.backup[:-1] = guess
+            shared.improve()
+        winner = None if shared.done else take_turns(shared, _methods_for(shared, decompose=True))
+    method = winner.name if winner else "modified policy iteration"
     return SparseSolution(
-        search.values(),
-        search.policy,
-        np.full(sparse.n_states, search.bound),
-        search.iterations,
+        shared.values(),
+        shared.policy,
+        np.full(sparse.n_states, shared.bound),
+        shared.iterations,
         method,
     )
 
 
-def finish(search: Search) -> str:
-    """Finish the search, and name the method that did."""
-    winner = None if search.done else take_turns(search, methods_for(search, whole=True))
-    return winner.name if winner else "modified policy iteration"
-
-
-class _Parts:
-    """Finishes one part after another. What won the last goes first, if the next is like it."""
+class _SubmodelSolver:
+    """Solves a sequence of submodels. The last winner goes first on a submodel of similar size."""
 
     def __init__(self) -> None:
-        self._winner: Method | None = None
+        self._winner: PortfolioMethod | None = None
         self._size = 0.0
 
-    def finish(self, search: Search) -> None:
-        methods, size = methods_for(search, whole=False), search.sparse.work
+    def finish(self, shared: SolverState) -> None:
+        methods, size = _methods_for(shared, decompose=False), shared.sparse.work
         if (last := self._winner) and size / 2 < self._size < 2 * size:
             for method in methods:
-                method.price = 0 if method.name == last.name else max(method.price, 2 * last.price)
-        if not search.done:
-            self._winner, self._size = take_turns(search, methods), size
+                method.cost = 0 if method.name == last.name else max(method.cost, 2 * last.cost)
+        if not shared.done:
+            self._winner, self._size = take_turns(shared, methods), size
 
 
-def methods_for(search: Search, whole: bool) -> list[Method]:
-    """The methods, at prices that are typical of the models that they suit."""
-    sweep, n = search.sparse.work, search.sparse.n_states
-    heavy = _HEAVY if whole else _HEAVY / 10
-    banded = BandedPolicyIteration(search)
+def _methods_for(shared: SolverState, decompose: bool) -> list[PortfolioMethod]:
+    """The methods with their estimated costs. `decompose` adds the one that solves components."""
+    sweep, n = shared.sparse.work, shared.sparse.n_states
+    compile_cost = _COMPILE_COST if decompose else _COMPILE_COST / 10
+    banded = BandedPolicyIteration(shared)
     methods = [
-        Method("modified policy iteration", 3 * sweep, partial(modified_policy_iteration, search)),
-        Method("banded policy iteration", 25 * sweep + 5e5, banded.steps, banded.appraise),
-        Method(
-            "ordered Gauss-Seidel",
-            10 * sweep + 100 * n + heavy,
-            partial(ordered_gauss_seidel, search),
-            lambda: price_of_ordering(search) + heavy,
+        PortfolioMethod(
+            "modified policy iteration", 3 * sweep, partial(modified_policy_iteration, shared)
         ),
-        _policy_iteration(search, heavy),
+        PortfolioMethod(
+            "banded policy iteration", 25 * sweep + 5e5, banded.steps, banded.estimate_cost
+        ),
+        PortfolioMethod(
+            "ordered Gauss-Seidel",
+            10 * sweep + 100 * n + compile_cost,
+            partial(ordered_gauss_seidel, shared),
+            lambda: estimate_gauss_seidel_cost(shared) + compile_cost,
+        ),
+        _policy_iteration(shared, compile_cost),
     ]
-    if whole:
-        parts = ComponentsInOrder(search, _Parts().finish)
-        price = sweep if search.sparse.discount == 1 and sweep > 1e5 else 25 * sweep + heavy / 2
-        methods.append(Method("components in order", price, parts.steps, parts.appraise))
+    if decompose:
+        components = ComponentsInOrder(shared, _SubmodelSolver().finish)
+        cost = (
+            sweep if shared.sparse.discount == 1 and sweep > 1e5 else 25 * sweep + compile_cost / 2
+        )
+        methods.append(
+            PortfolioMethod("components in order", cost, components.steps, components.estimate_cost)
+        )
     return methods
 
 
-def _policy_iteration(search: Search, heavy: float) -> Method:
-    sparse, name = search.sparse, "policy iteration"
-    improving, n = _USUAL_ROUNDS * sparse.shared_work(1.0) + heavy, sparse.n_states
+def _policy_iteration(shared: SolverState, compile_cost: float) -> PortfolioMethod:
+    sparse, name = shared.sparse, "policy iteration"
+    improvement_cost, n = (
+        _TYPICAL_ITERATIONS * sparse.parallel_work(1.0) + compile_cost,
+        sparse.n_states,
+    )
     if sparse.longest_row == 1:
-        return Method(name, improving + 500 * n, partial(deterministic_policy_iteration, search))
-    chain = sparse.successors.size * n / max(1, sparse.rewards.size) + 8 * n
-    low, high = (improving + passes * chain for passes in _EVALUATING_PASSES)
-    inexact = InexactPolicyIteration(search)
-    if search.ends:  # No cycle is then usual, and news from the goal is what takes the time.
-        return Method(name, high, inexact.steps)
-    return Method(name, low, inexact.steps, lambda: low if inexact.seldom_circles() else high)
+        return PortfolioMethod(
+            name, improvement_cost + 500 * n, partial(deterministic_policy_iteration, shared)
+        )
+    chain_pass = sparse.successors.size * n / max(1, sparse.rewards.size) + 8 * n
+    low, high = (improvement_cost + passes * chain_pass for passes in _EVALUATION_PASSES)
+    inexact = InexactPolicyIteration(shared)
+    # Acyclic policies are then common, and the time goes into propagating the goal's value.
+    if shared.terminates:
+        return PortfolioMethod(name, high, inexact.steps)
+    return PortfolioMethod(
+        name, low, inexact.steps, lambda: low if inexact.is_nearly_acyclic() else high
+    )

@@ -18,7 +18,7 @@ TEXTBOOK = [
 ]
 
 
-def check_promise(solution, oracle, best):
+def check_guarantee(solution, oracle, best):
     achieved = oracle.values(solution.policy.to_dict(solution.model))
     for state in oracle.states:
         assert distance(solution.values[state], best[state]) <= solution.error_bound
@@ -28,7 +28,7 @@ def check_promise(solution, oracle, best):
 
 
 @pytest.mark.parametrize("discount", [0, 0.5, 0.9, 0.99])
-def test_discounted_planners_keep_the_promise(discount):
+def test_discounted_planners_meet_their_error_bounds(discount):
     for seed in range(SEEDS):
         oracle = random_oracle(seed, discount)
         every = oracle.all_values()
@@ -36,7 +36,7 @@ def test_discounted_planners_keep_the_promise(discount):
         model = oracle.model()
         for planner in [solve, linear_program, *TEXTBOOK]:
             solution = planner(model)
-            check_promise(solution, oracle, best)
+            check_guarantee(solution, oracle, best)
             for policy, values in zip(oracle.policies(), every, strict=True):
                 if values == best:
                     for state, action in policy.items():
@@ -56,7 +56,7 @@ def test_bounds_hold_far_from_convergence_and_near_discount_one(discount):
                 assert distance(achieved[state], best) <= 2 * solution.error_bound
 
 
-def test_undiscounted_planners_keep_the_promise_or_say_why_not():
+def test_undiscounted_planners_meet_their_error_bounds_or_raise():
     solved = refused = 0
     for seed in range(5 * SEEDS):
         oracle = random_oracle(seed, 1)
@@ -75,12 +75,12 @@ def test_undiscounted_planners_keep_the_promise_or_say_why_not():
         best = {
             s: max((v[s] for v in every if v[s] == v[s]), default=-math.inf) for s in oracle.states
         }
-        check_promise(solution, oracle, best)
-        check_promise(linear_program(model), oracle, best)
+        check_guarantee(solution, oracle, best)
+        check_guarantee(linear_program(model), oracle, best)
         solved += 1
         for planner in TEXTBOOK:
             try:
-                check_promise(planner(model), oracle, best)
+                check_guarantee(planner(model), oracle, best)
             except ConvergenceError as error:
                 assert "Use solve" in str(error)
                 assert any(row[4] >= 0 and row[2] != "end" for row in oracle.rows)
@@ -112,9 +112,25 @@ def test_average_reward_is_the_best_gain_in_every_state():
         result, close = average_reward(model), 1e-11 * np.abs(model.rewards).max() + 1e-25
         every = [oracle.gains(policy) for policy in oracle.policies()]
         policy = result.policy.to_dict(model)
-        moves, rewards = oracle.chain(policy)
+        transitions, rewards = oracle.chain(policy)
         for s, achieved in oracle.gains(policy).items():
             assert distance(result.gain[s], max(gains[s] for gains in every)) <= close
             assert distance(result.gain[s], achieved) <= close
-            ahead = sum(moves[s][t] * result.bias[t] for t in oracle.states)
-            assert distance(result.gain[s] + result.bias[s], rewards[s] + ahead) <= close
+            next_bias = sum(transitions[s][t] * result.bias[t] for t in oracle.states)
+            assert distance(result.gain[s] + result.bias[s], rewards[s] + next_bias) <= close
+
+
+def test_average_reward_regret_is_the_difference_of_gains():
+    for seed in range(SEEDS):
+        oracle = random_oracle(seed, 1)
+        model = oracle.model()
+        result, close = average_reward(model), 1e-9 * np.abs(model.rewards).max() + 1e-25
+        assert result.start_value == result.start_gain
+        assert result.regret(result.policy).total <= close
+        every = [oracle.gains(policy) for policy in oracle.policies()]
+        for policy, gains in zip(oracle.policies(), every, strict=True):
+            regret = result.regret(policy)
+            for s in oracle.states:
+                best = max(other[s] for other in every)
+                assert distance(regret.per_state[s], best - gains[s]) <= close
+            assert abs(regret.blame.sum() - regret.total) <= close

@@ -1,4 +1,4 @@
-"""The teaching planners, iterate for iterate."""
+"""The textbook planners, checked iterate by iterate."""
 
 import numpy as np
 import pytest
@@ -20,13 +20,13 @@ from support.shelf import arrays, corridor, rows, self_loop, tempting_detour
 
 def dense(seed, discount=0.9):
     rng = np.random.default_rng(seed)
-    chances, rewards = rng.dirichlet(np.ones(20), size=(20, 3)), rng.normal(size=(20, 3))
-    return chances, rewards, arrays(chances, rewards, discount)
+    probabilities, rewards = rng.dirichlet(np.ones(20), size=(20, 3)), rng.normal(size=(20, 3))
+    return probabilities, rewards, arrays(probabilities, rewards, discount)
 
 
 @pytest.mark.parametrize("in_place", [False, True])
 def test_sweeps_are_the_textbooks(in_place):
-    chances, rewards, model = dense(0)
+    probabilities, rewards, model = dense(0)
     uniform = TabularPolicy.uniform(model)
     runs = {
         np.max: value_iteration(model, sweeps=5, in_place=in_place, record=True),
@@ -39,14 +39,14 @@ def test_sweeps_are_the_textbooks(in_place):
             np.testing.assert_allclose(iterate.values, values, atol=1e-13)
             old = values if in_place else values.copy()
             for s in range(20):
-                values[s] = combine(rewards[s] + 0.9 * chances[s] @ old)
+                values[s] = combine(rewards[s] + 0.9 * probabilities[s] @ old)
         assert (result.values == result.history[-1].values).all()
 
 
-def test_one_step_pieces():
-    chances, rewards, model = dense(1)
+def test_q_values_bellman_backup_and_greedy_policy():
+    probabilities, rewards, model = dense(1)
     values = np.arange(20.0)
-    q = rewards + 0.9 * chances @ values
+    q = rewards + 0.9 * probabilities @ values
     np.testing.assert_allclose(q_values(values, model), q)
     np.testing.assert_allclose(bellman_backup(values, model), q.max(axis=1))
     np.testing.assert_allclose(bellman_backup(values, model, policy=[2] * 20), q[:, 2])
@@ -79,14 +79,14 @@ def test_ties_keep_the_current_action_and_then_take_the_lowest():
     ] * 2
 
 
-def test_policy_iteration_recovers_from_a_policy_that_never_ends():
+def test_policy_iteration_recovers_from_an_improper_policy():
     assert policy_iteration(corridor(), initial=[0, 0, -1]).values.tolist() == [-2, -1, 0]
     slippery = worlds.gridworld_4x3()
     stuck = policy_iteration(slippery, initial=lambda cell: "left")
     assert stuck.values == pytest.approx(solve(slippery).values)
 
 
-def test_the_textbook_refuses_its_own_wrong_answer():
+def test_convergence_to_wrong_values_raises():
     with pytest.raises(ConvergenceError, match=r"state 'A' the value 1.*optimum is 0.*solve"):
         value_iteration(tempting_detour())
     stalling = rows(1, (0, "exit", 0, 1, -1, True), (0, "wait", 0, 1, 0))
@@ -112,7 +112,7 @@ def test_a_tolerance_is_met_or_refused(planner):
         planner(model, tolerance=0)
 
 
-def test_value_iteration_does_not_sweep_for_ever():
+def test_value_iteration_stops_if_convergence_is_too_slow():
     with pytest.raises(ConvergenceError, match="use solve"):
         value_iteration(self_loop(1, 1 - 1e-10))
 
@@ -129,7 +129,7 @@ def test_an_unbounded_total_names_its_cycle(planner):
         planner(rows(1, ("a", 0, "b", 1, 1), ("b", 0, "a", 1, -1)))
 
 
-def test_the_policy_makes_progress_where_standing_still_ties():
+def test_the_policy_makes_progress_where_a_self_loop_ties():
     lake = worlds.frozen_lake(slippery=False, discount=1)
     values = solve(lake).values
     for policy in solve(lake), value_iteration(lake, sweeps=20), greedy_policy(values, lake):
@@ -139,11 +139,11 @@ def test_the_policy_makes_progress_where_standing_still_ties():
 
 
 def test_backward_induction_with_final_values():
-    chances, rewards, model = dense(3)
+    probabilities, rewards, model = dense(3)
     expected = final = np.arange(20.0)
     plan = backward_induction(model, 4, final_values=final)
     for step in reversed(range(4)):
-        q = rewards + 0.9 * chances @ expected
+        q = rewards + 0.9 * probabilities @ expected
         expected = q.max(axis=1)
         np.testing.assert_allclose(plan.values[step], expected, atol=plan.error_bound)
         assert [plan.policy(s, step=step) for s in range(20)] == q.argmax(axis=1).tolist()
@@ -153,9 +153,9 @@ def test_backward_induction_with_final_values():
 
 
 def test_the_linear_programs_occupancy_is_its_dual_solution():
-    chances, rewards, model = dense(4)
+    probabilities, rewards, model = dense(4)
     solution = linear_program(model)
-    inflow = model.start + 0.9 * np.einsum("sa,sat->t", solution.occupancy, chances)
+    inflow = model.start + 0.9 * np.einsum("sa,sat->t", solution.occupancy, probabilities)
     np.testing.assert_allclose(solution.occupancy.sum(axis=1), inflow)
     assert (solution.occupancy * rewards).sum() == pytest.approx(solution.start_value)
 
@@ -186,7 +186,7 @@ def test_a_tied_action_is_never_a_mistake():
     assert regret.total == 0 and not regret.blame.any()
 
 
-def test_regret_is_against_the_optimum_however_rough_the_solution():
+def test_regret_is_against_the_optimum_even_from_an_inexact_solution():
     cliff = from_gymnasium("CliffWalking-v1", discount=0.99)
     regret = value_iteration(cliff, sweeps=2).regret(lambda state: 0)
     assert regret.total == pytest.approx(87.752102) == regret.blame.sum()

@@ -1,4 +1,4 @@
-"""Each fast method, on a model of the kind that it is for, against SciPy's own solver."""
+"""Each method of `solve`, on a model that it suits, against SciPy's sparse solver."""
 
 import multiprocessing
 import os
@@ -16,10 +16,10 @@ from benchmarks.families import applied, assorted, classics
 from benchmarks.families.model import packed
 from benchmarks.solvers import as_model
 from mdp import MDP, TabularPolicy, evaluate, gridworld, worlds
-from mdp.linalg.banded import fans_out
+from mdp.linalg.banded import exceeds_bandwidth
 from planners import average_reward, solve, value_iteration
-from planners.exact.solvers.gauss_seidel import best_first
-from planners.exact.solvers.policy_iteration import breadth_first, is_scrambled
+from planners.exact.solvers.gauss_seidel import best_first_order
+from planners.exact.solvers.policy_iteration import breadth_first_order, lacks_locality
 from planners.exact.sparse_model import SparseModel
 
 CASES = {
@@ -41,13 +41,13 @@ def factor(matrix, discount):
 @pytest.mark.parametrize("name", CASES)
 def test_the_method_follows_the_structure_and_is_right(name, shuffle):
     make, method = CASES[name]
-    chances, rewards, discount = workloads.shuffled(*make()) if shuffle else make()
-    model = MDP.from_arrays(chances, rewards, discount=discount)
+    probabilities, rewards, discount = workloads.shuffled(*make()) if shuffle else make()
+    model = MDP.from_arrays(probabilities, rewards, discount=discount)
     solution = solve(model)
     assert solution.method == method and solution.error_bound <= 1e-6
 
     pairs = np.arange(model.n_states) * model.n_actions + solution.policy.actions
-    system = factor(chances[pairs], discount)
+    system = factor(probabilities[pairs], discount)
     achieved = system.solve(rewards.ravel()[pairs])
     score = evaluate(solution.policy, model)
     np.testing.assert_allclose(score.values, achieved, rtol=1e-10, atol=1e-10)
@@ -55,13 +55,13 @@ def test_the_method_follows_the_structure_and_is_right(name, shuffle):
         score.occupancy, system.solve(model.start, "T"), rtol=1e-8, atol=1e-10
     )
 
-    best = workloads.optimum(chances, rewards, discount, solution.values)
+    best = workloads.optimum(probabilities, rewards, discount, solution.values)
     assert np.abs(solution.values - best).max() <= solution.error_bound
     assert (best - achieved).max() <= 2 * solution.error_bound
 
 
 def leaky_stages(size=6000, count=4):
-    """Large components, each of which a few sweeps settle."""
+    """Large components, each of which converges in a few sweeps."""
     rng, n = np.random.default_rng(0), size * count
     stages = np.arange(n + 1)[:, None, None] // size + np.array([0, 0, 0, 1])
     ahead = np.minimum(stages * size + rng.integers(size, size=(n + 1, 2, 4)), n)
@@ -79,10 +79,12 @@ def leaky_stages(size=6000, count=4):
     ],
 )
 def test_components_are_solved_in_order(make, method):
-    chances, rewards, discount = arrays = workloads.shuffled(*make())
+    probabilities, rewards, discount = arrays = workloads.shuffled(*make())
     solution = solve(as_model(*arrays))
     assert solution.method == method and solution.error_bound <= 1e-6
-    backup = (rewards + discount * (chances @ solution.values).reshape(rewards.shape)).max(axis=1)
+    backup = (rewards + discount * (probabilities @ solution.values).reshape(rewards.shape)).max(
+        axis=1
+    )
     live = np.isfinite(backup)
     np.testing.assert_allclose(backup[live], solution.values[live], rtol=0, atol=1e-9)
 
@@ -99,7 +101,7 @@ def test_a_long_chain_near_discount_one_is_not_left_half_solved(seed):
     assert np.abs(solution.values - best).max() <= solution.error_bound + 2e-3
 
 
-def test_a_policy_that_would_overflow_does_not_stop_the_search():
+def test_a_policy_whose_values_overflow_does_not_stop_the_solver():
     n, service = 3001, np.array([0.2, 0.35, 0.6])
     ahead = np.clip(np.arange(n)[:, None, None] + np.array([-1, 0, 1]), 0, n - 1)
     rewards = -(0.1 * np.arange(n)[:, None] + [0, 1, 4])
@@ -130,19 +132,19 @@ def test_no_band_is_ruled_out_where_there_is_one(seed):
     labels = rng.permutation(n)
     ahead = np.clip(np.argsort(labels)[:, None] + np.arange(-width, width + 1), 0, n - 1)
     graph = np.arange(0, ahead.size + 1, ahead.shape[1]), labels[ahead].ravel()
-    assert not fans_out(*graph, width)
-    assert fans_out(*graph, width - 1)
+    assert not exceeds_bandwidth(*graph, width)
+    assert exceeds_bandwidth(*graph, width - 1)
 
 
 @pytest.mark.parametrize("make", [workloads.grid, workloads.tandem])
-def test_only_a_shuffled_lattice_is_worth_renumbering(make):
+def test_only_a_shuffled_lattice_lacks_locality(make):
     built = SparseModel.of(as_model(*make(60)))
     shuffled = SparseModel.of(as_model(*workloads.shuffled(*make(60))))
-    assert is_scrambled(shuffled) and not is_scrambled(built)
-    assert sorted(breadth_first(shuffled)) == list(range(shuffled.n))
+    assert lacks_locality(shuffled) and not lacks_locality(built)
+    assert sorted(breadth_first_order(shuffled)) == list(range(shuffled.n))
 
 
-def test_a_tolerance_is_not_refused_before_the_dearer_proof_is_tried():
+def test_a_tolerance_is_not_refused_before_the_per_state_bound_is_tried():
     arrays = classics.sysadmin(7, 0.999845)
     assert solve(as_model(*arrays)).error_bound > 1e-6
     solution = solve(as_model(*arrays), tolerance=1e-6)
@@ -150,9 +152,9 @@ def test_a_tolerance_is_not_refused_before_the_dearer_proof_is_tried():
 
 
 def test_states_are_ordered_by_their_distance_from_the_goal():
-    chances, rewards, discount = workloads.grid(40, slip=0, seed=1)
-    model = MDP.from_arrays(chances, rewards, discount=discount)
-    order = best_first(SparseModel.of(model), discount, -1 / (1 - discount))
+    probabilities, rewards, discount = workloads.grid(40, slip=0, seed=1)
+    model = MDP.from_arrays(probabilities, rewards, discount=discount)
+    order = best_first_order(SparseModel.of(model), discount, -1 / (1 - discount))
     assert sorted(order) == list(range(model.n_states))
     assert (np.diff(value_iteration(model).values[order]) < 1e-5).all()
 
@@ -176,20 +178,20 @@ def test_a_long_fair_walk_matches_its_closed_form():
 
 def test_average_reward_on_a_queue_whose_far_end_is_almost_never_seen():
     n = 5_000
-    chances, rewards, _ = workloads.queue(n, service=(0.5,), service_cost=(0.0,))
-    result = average_reward(MDP.from_arrays(chances, rewards * n, discount=1))
+    probabilities, rewards, _ = workloads.queue(n, service=(0.5,), service_cost=(0.0,))
+    result = average_reward(MDP.from_arrays(probabilities, rewards * n, discount=1))
     assert result.gain == pytest.approx(-0.6 / (1 - 0.6))  # The mean length of an M/M/1 queue.
 
 
-def test_a_large_chain_that_is_too_slow_for_subtraction():
+def test_a_large_ill_conditioned_chain():
     model = gridworld("\n".join(["." * 105] * 104 + ["." * 104 + "G"]), discount=1)
     drifting = TabularPolicy(np.tile([0.4, 0.1, 0.1, 0.4], (model.n_states, 1)))
     assert evaluate(drifting, model).values[:-1] == pytest.approx(1, abs=1e-10)
 
 
 def answers(seed=0):
-    chances, rewards, discount = workloads.garnet(10_000, seed=seed)
-    model = MDP.from_arrays(chances, rewards, discount=discount)
+    probabilities, rewards, discount = workloads.garnet(10_000, seed=seed)
+    model = MDP.from_arrays(probabilities, rewards, discount=discount)
     return np.r_[solve(model).values, value_iteration(model, sweeps=3).values]
 
 

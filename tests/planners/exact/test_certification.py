@@ -1,4 +1,4 @@
-"""Models on which rounding, a huge value or an endless episode could hide the answer."""
+"""Models on which rounding error, a huge value or a very long episode threatens the bounds."""
 
 import os
 import signal
@@ -29,7 +29,7 @@ PLANNERS = [solve, value_iteration, policy_iteration, linear_program]
 
 @pytest.mark.parametrize("planner", PLANNERS)
 @pytest.mark.parametrize("cost", [1e9, 1e15, 1e30])
-def test_a_huge_value_does_not_blur_the_states_that_avoid_it(cost, planner):
+def test_a_huge_value_does_not_reduce_accuracy_elsewhere(cost, planner):
     solution, poor = planner(pit(cost)), {0: "a", 1: "b", 2: "a"}
     assert solution.start_value == pytest.approx(38.644068, abs=2e-6)
     assert solution.error_bounds[:2].max() < 2e-6
@@ -39,7 +39,7 @@ def test_a_huge_value_does_not_blur_the_states_that_avoid_it(cost, planner):
     assert regret.total == pytest.approx(18.644068) == regret.blame[0] == regret.blame.sum()
 
 
-def test_nor_over_a_horizon():
+def test_a_huge_value_does_not_reduce_accuracy_over_a_horizon():
     plans = [backward_induction(pit(cost), 30) for cost in (1e3, 1e18)]
     assert plans[0].values[:-2, :2] == pytest.approx(plans[1].values[:-2, :2])
     mild, huge = (plan.regret({0: "a", 1: "b", 2: "a"}) for plan in plans)
@@ -47,7 +47,7 @@ def test_nor_over_a_horizon():
     assert huge.total > 10
 
 
-def test_nor_does_a_huge_fair_lottery():
+def test_huge_rewards_that_cancel_do_not_reduce_accuracy():
     lottery = [(1, "a", 1, 0.3, 7e15), (1, "a", 1, 0.7, -4e15)]
     solution = solve(rows(0.5, (0, "a", 0, 1, 1), (0, "b", 0, 1, 1.5), (0, "c", 1, 1, 0), *lottery))
     assert solution.values[0] == 3 and solution.error_bounds[0] < 1e-6
@@ -61,10 +61,10 @@ def test_a_tiny_regret_is_not_rounded_to_zero():
 
 def test_the_regret_on_a_slow_chain():
     n = 10_000
-    chances = [(0.3, 0.35, 0.35), (0.35, 0.3, 0.35), (0.45, 0.2, 0.35)]
+    probabilities = [(0.3, 0.35, 0.35), (0.35, 0.3, 0.35), (0.45, 0.2, 0.35)]
     rewards = np.random.default_rng(4).normal(size=(n, 3))
     listed = [
-        (s, a, min(max(s + move, 0), n - 1), chances[a][move + 1], rewards[s, a])
+        (s, a, min(max(s + move, 0), n - 1), probabilities[a][move + 1], rewards[s, a])
         for s in range(n)
         for a in range(3)
         for move in (-1, 0, 1)
@@ -73,8 +73,8 @@ def test_the_regret_on_a_slow_chain():
     assert regret.total == pytest.approx(883_037, abs=1) and regret.error_bound < 0.01
 
 
-def test_what_cannot_be_proved_is_said():
-    """The walk is drawn to the middle, and is paid for each of its 1e70 steps."""
+def test_a_loose_bound_causes_a_warning():
+    """The walk drifts to the middle, and gets a reward on each of its 1e70 steps."""
     listed = [
         (s, a, s + move, 0.7 if (move > 0) == (s < 200) else 0.3, 1 + a * (s == 1))
         for s in range(1, 400)
@@ -84,7 +84,7 @@ def test_what_cannot_be_proved_is_said():
     model = rows(1, *listed, terminal=[0, 400])
     with pytest.warns(UserWarning, match="cannot prove its answer"):
         solution = solve(model)
-    with pytest.warns(UserWarning, match="in doubt"):
+    with pytest.warns(UserWarning, match="error of the optimum"):
         assert "proved only" in repr(solution.regret(lambda state: 0))
     with pytest.raises(ConvergenceError):
         solve(model, tolerance=1)
@@ -98,7 +98,7 @@ def test_gamblers_ruin_whose_coins_tie_to_rounding(coins, planner):
     assert evaluate(solution, model).mean == pytest.approx(1 / 3, abs=2e-6)
 
 
-def test_losses_that_add_up_unseen_are_still_blamed():
+def test_action_gaps_below_rounding_error_are_still_blamed():
     regret = solve(ruin(300, (0.6, 0.4))).regret(lambda capital: int(capital > 100))
     assert regret.total == pytest.approx(1 / 3) == regret.blame.sum()
     assert regret.blame.argmax() > 90
@@ -113,7 +113,7 @@ def test_a_queue_that_a_poor_policy_never_empties(planner):
 
 
 @pytest.mark.parametrize("height", [40, 4000])
-def test_a_climb_is_worth_it_however_long_it_takes(height):
+def test_the_optimal_gain_is_found_however_long_it_takes_to_reach(height):
     solution = solve(climb(height, ends=True))
     assert abs(solution.start_value - 2) <= solution.error_bound < 1e-6
     for model in climb(height), climb(height, way_back=True):
@@ -128,11 +128,11 @@ def test_average_reward_where_poor_policies_overflow():
 
 
 def test_average_reward_by_sweeps_solves_its_equations():
-    chances, rewards, _ = workloads.garnet(1500)
-    best = average_reward(MDP.from_arrays(chances, rewards, discount=1))
-    q = rewards + (chances @ best.bias).reshape(rewards.shape)
+    probabilities, rewards, _ = workloads.garnet(1500)
+    best = average_reward(MDP.from_arrays(probabilities, rewards, discount=1))
+    q = rewards + (probabilities @ best.bias).reshape(rewards.shape)
     assert best.gain + best.bias == pytest.approx(q.max(axis=1), abs=1e-11)
-    moves, mean = chances[np.arange(1500) * rewards.shape[1] + best.policy.actions], best.bias
+    moves, mean = probabilities[np.arange(1500) * rewards.shape[1] + best.policy.actions], best.bias
     for _ in range(100):
         mean = moves @ mean
     assert mean == pytest.approx(0, abs=1e-11)
@@ -165,10 +165,10 @@ def test_the_linear_program_stops_on_ctrl_c(monkeypatch):
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         return children[0]
 
-    chances, rewards, discount = workloads.garnet(10_000)
+    probabilities, rewards, discount = workloads.garnet(10_000)
     monkeypatch.setattr(subprocess, "Popen", watched)
     with pytest.raises(KeyboardInterrupt):
-        linear_program(MDP.from_arrays(chances, rewards, discount=discount))
+        linear_program(MDP.from_arrays(probabilities, rewards, discount=discount))
     assert children[0].wait(timeout=60) != 0
 
 

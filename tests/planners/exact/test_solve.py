@@ -5,7 +5,7 @@ import pytest
 
 from mdp import evaluate, gridworld
 from planners import policy_iteration, solve
-from planners.exact.error_bounds import Enclosure
+from planners.exact.error_bounds import PerStateCertificate
 from support.awkward import SHAPES, awkward, check_solution
 
 METHODS = {
@@ -17,7 +17,7 @@ METHODS = {
 }
 
 
-def test_solve_keeps_the_promise_by_every_method():
+def test_solve_meets_its_error_bound_by_every_method():
     finishers = set()
     for row, discount in enumerate([0.9, 0.999999, 1]):
         for column, shape in enumerate(SHAPES):
@@ -29,7 +29,7 @@ def test_solve_keeps_the_promise_by_every_method():
 
 @pytest.mark.parametrize("discount", [0.99, 0.9999, 1])
 @pytest.mark.parametrize("shape", ["mixing", "map", "stages"])
-def test_a_pit_changes_nothing_for_those_who_avoid_it(shape, discount):
+def test_a_huge_penalty_does_not_affect_states_that_avoid_it(shape, discount):
     case = awkward(shape, discount, seed=11, pit=1e18)
     model = case.model()
     best = check_solution(case, solution := solve(model))
@@ -46,8 +46,12 @@ def test_a_pit_changes_nothing_for_those_who_avoid_it(shape, discount):
 
 
 def test_a_slippery_lake_is_proved_by_merging_its_plateaus(monkeypatch):
-    merges, merged = [], Enclosure._merged
-    monkeypatch.setattr(Enclosure, "_merged", lambda *given: merges.append(1) or merged(*given))
+    merges, merged = [], PerStateCertificate._bounds_on_quotient
+    monkeypatch.setattr(
+        PerStateCertificate,
+        "_bounds_on_quotient",
+        lambda *given: merges.append(1) or merged(*given),
+    )
     cells = np.where(np.random.default_rng(0).random((60, 60)) < 0.06, "H", "F")
     cells[0, 0], cells[-1, -1] = "S", "G"
     model = gridworld("\n".join(map("".join, cells)), discount=1, slip=2 / 3)

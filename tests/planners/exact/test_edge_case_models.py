@@ -1,4 +1,4 @@
-"""One checker runs every planner over the shelf of awkward models."""
+"""Every planner on a collection of edge-case models whose values are known."""
 
 from functools import partial
 

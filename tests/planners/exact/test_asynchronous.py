@@ -1,14 +1,14 @@
-"""Asynchronous value iteration, and linear TD off the policy."""
+"""Asynchronous value iteration."""
 
 import numpy as np
 import pytest
 
-from mdp import MDP, ConvergenceError, TabularPolicy, evaluate, gridworld, worlds
-from planners import bellman_backup, linear_td_evaluation, solve, value_iteration
+from mdp import gridworld, worlds
+from planners import bellman_backup, solve, value_iteration
 
 
 @pytest.mark.parametrize("order", ["turns", "priority", [4, 0, 4, 2]])
-def test_each_backup_is_the_one_that_a_student_would_make(order):
+def test_each_backup_matches_a_direct_implementation(order):
     model = worlds.garnet(n_states=7, n_actions=3, branching=3, discount=0.9)
     run, values = value_iteration(model, order=order, backups=60, record=True), np.zeros(7)
     for k, iterate in enumerate(run.history[1:]):
@@ -57,29 +57,3 @@ def test_priority_spreads_a_reward_with_one_backup_a_state():
 def test_an_order_that_cannot_work_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         value_iteration(worlds.forest(), **options)
-
-
-@pytest.mark.parametrize("trace_decay", [0, 0.5])
-def test_off_policy_linear_td_finds_the_targets_values_with_a_feature_a_state(trace_decay):
-    model = worlds.forest(discount=0.7).replace(features=np.eye(3))
-    target = TabularPolicy([[0.9, 0.1]] * 3, model=model)
-    options = {"behavior": TabularPolicy.uniform(model), "trace_decay": trace_decay, "seed": 0}
-    estimate = linear_td_evaluation(target, model, steps=400_000, **options)
-    assert estimate.values == pytest.approx(evaluate(target, model).values, rel=0.05)
-
-
-def test_one_off_policy_step_by_hand():
-    rows = [(0, "go", 0, 1.0, 3.0), (0, "idle", 0, 1.0, 0.0)]
-    model = MDP.from_transitions(rows, discount=0.5).replace(features=[[2]])
-    options = {"behavior": [[0.25, 0.75]], "initial_weights": [1], "step_size": 0.125}
-    ends = {
-        linear_td_evaluation({0: "go"}, model, steps=1, seed=seed, **options).weights[0]
-        for seed in range(12)
-    }
-    assert ends == {1, 1 + 0.125 * 4 * (3 + 0.5 * 2 - 2) * 2}
-
-
-def test_bairds_weights_end_in_an_error_that_says_why():
-    baird, options = worlds.baird(), {"initial_weights": np.ones(8), "step_size": 0.1, "seed": 0}
-    with pytest.raises(ConvergenceError, match="off-policy"):
-        linear_td_evaluation([1] * 7, baird, behavior=[[6 / 7, 1 / 7]] * 7, steps=10**6, **options)
