@@ -141,7 +141,7 @@ def test_only_a_shuffled_lattice_lacks_locality(make):
     built = SparseModel.of(as_model(*make(60)))
     shuffled = SparseModel.of(as_model(*workloads.shuffled(*make(60))))
     assert lacks_locality(shuffled) and not lacks_locality(built)
-    assert sorted(breadth_first_order(shuffled)) == list(range(shuffled.n))
+    assert sorted(breadth_first_order(shuffled)) == list(range(shuffled.n_states))
 
 
 def test_a_tolerance_is_not_refused_before_the_per_state_bound_is_tried():
