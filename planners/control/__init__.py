@@ -1,4 +1,4 @@
-"""Control of continuous worlds by planning trajectories in their dynamics."""
+"""Optimal control of continuous dynamics: LQR, iLQR and model predictive control."""
 
 from mdp._utils.seeding import Seed
 from mdp.continuous.conversion import dynamics_of
@@ -11,5 +11,5 @@ __all__ = ["ilqr", "lqr", "mpc"]
 
 
 def episode_lqr(problem: ProblemLike, *, seed: Seed = None, discount: float = 1.0) -> Regulator:
-    """The optimal policy of a linear-quadratic world, for episodes as long as its time limit."""
+    """The finite-horizon LQR policy whose horizon is the problem's time limit."""
     return lqr(problem, horizon=dynamics_of(problem).time_limit, discount=discount)

@@ -1,4 +1,4 @@
-"""The linear-quadratic regulator."""
+"""The linear-quadratic regulator (LQR), by the discrete Riccati equation."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from mdp.envs.problem import ProblemLike
 from mdp.errors import ConvergenceError, ModelError, PolicyError
 from mdp.policies.policy import Context, Policy
 
-_RARE = 5  # standard deviations: the noise goes further about once in two million steps
-_LONG_RUN = 1000  # steps over which an endless policy's actions are bounded
+_NOISE_STDS = 5  # Gaussian noise exceeds this about once in two million steps.
+_DEFAULT_STEPS = 1000  # The steps that `saturates` checks, if there is no horizon or time limit.
 
 
 @explains_keywords
 def lqr(problem: ProblemLike, *, horizon: int | None = None, discount: float = 1.0) -> Regulator:
-    """The optimal policy u = -K x of a linear-quadratic world, over `horizon` steps or for ever.
+    """The optimal policy u = -K x of a linear-quadratic problem, with an optional `horizon`.
 
     With g the discount and P the cost matrix one step later, the Riccati equation is
 
@@ -32,7 +32,7 @@ def lqr(problem: ProblemLike, *, horizon: int | None = None, discount: float = 1
     """
     world, discount = dynamics_of(problem), check_fraction("discount", discount)
     if not isinstance(world, LinearQuadratic):
-        raise ModelError(f"lqr needs a LinearQuadratic world, not {type(world).__name__}: use ilqr")
+        raise ModelError(f"lqr needs a LinearQuadratic, not {type(world).__name__}: use ilqr")
     for method in ("step", "mean_step", "start"):
         if getattr(type(world), method) is not getattr(LinearQuadratic, method):
             raise ModelError(f"lqr cannot see what {type(world).__name__}.{method} does: use ilqr")
@@ -56,11 +56,11 @@ def lqr(problem: ProblemLike, *, horizon: int | None = None, discount: float = 1
 
 
 class Regulator(Policy):
-    """The policy that `lqr` returns. Its actions are clipped to the world's `action_limit`.
+    """The policy that `lqr` returns. Its actions are clipped to the problem's `action_limit`.
 
     Attributes:
         gain: K, of shape (m, d); with a horizon H, one for each step: (H, m, d).
-        cost_matrix: P, of shape (d, d) or (H + 1, d, d). Without noise, x is worth -x'P x.
+        cost_matrix: P, of shape (d, d) or (H + 1, d, d). Without noise, V(x) = -x'P x.
     """
 
     def __init__(self, world: LinearQuadratic, gain: Floats, cost: Floats, discount: float) -> None:
@@ -77,28 +77,33 @@ class Regulator(Policy):
     def expected_return(self) -> float:
         """The closed form -E[x'P x] - noise^2 sum_t g^t tr(P_t), from the start distribution.
 
-        This policy earns it unless it `saturates`. No other earns more; over an infinite
-        horizon, no other that stabilises the state.
+        This is the policy's expected return unless it `saturates`. No other policy's is higher;
+        over an infinite horizon, no other stabilising policy's.
         """
         traces, g = np.trace(self.cost_matrix, axis1=-2, axis2=-1), self.discount
         if self.horizon is None:
-            first, later = traces, traces and traces * (g / (1 - g) if g < 1 else np.inf)
+            first, discounted_traces = (
+                traces,
+                traces and traces * (g / (1 - g) if g < 1 else np.inf),
+            )
         else:
-            first, later = traces[0], traces[1:] @ g ** np.arange(1, self.horizon + 1)
-        noise = self.world.noise**2 * later if self.world.noise else 0.0
+            first, discounted_traces = traces[0], traces[1:] @ g ** np.arange(1, self.horizon + 1)
+        noise = self.world.noise**2 * discounted_traces if self.world.noise else 0.0
         return float(-first * self.world.start_limit**2 / 3 - noise)
 
     @property
     def saturates(self) -> bool:
-        """Whether an action may meet the limit, from the worst start or with rare noise."""
+        """Whether an action may be clipped, from the worst start state or with 5-sigma noise."""
         world = self.world
         if world.action_limit == np.inf:
             return False
         identity = np.eye(len(world.state_matrix))
         from_start, covariance = world.start_limit * identity, 0 * identity
-        for gain in self.gain if self.horizon else [self.gain] * (world.time_limit or _LONG_RUN):
-            deviations = np.sqrt(abs(np.vecdot(gain @ covariance, gain)))
-            if (abs(gain @ from_start).sum(axis=1) + _RARE * deviations > world.action_limit).any():
+        for gain in (
+            self.gain if self.horizon else [self.gain] * (world.time_limit or _DEFAULT_STEPS)
+        ):
+            stds = np.sqrt(abs(np.vecdot(gain @ covariance, gain)))
+            if (abs(gain @ from_start).sum(axis=1) + _NOISE_STDS * stds > world.action_limit).any():
                 return True
             closed_loop = world.state_matrix - world.action_matrix @ gain
             from_start = closed_loop @ from_start
@@ -124,28 +129,29 @@ def step_within(horizon: int, context: Context) -> int:
     return context.step
 
 
-def _riccati(world: LinearQuadratic, later: Floats, discount: float) -> tuple[Floats, Floats]:
-    """The gain and the cost matrix one step before the cost matrix `later`."""
+def _riccati(world: LinearQuadratic, next_cost: Floats, discount: float) -> tuple[Floats, Floats]:
+    """One step of the Riccati recursion: the gain and cost matrix, given the next cost matrix."""
     a, b, q, r = world.state_matrix, world.action_matrix, world.state_cost, world.action_cost
-    gain: Any = np.linalg.solve(r + discount * b.T @ later @ b, discount * b.T @ later @ a)
+    gain: Any = np.linalg.solve(r + discount * b.T @ next_cost @ b, discount * b.T @ next_cost @ a)
     closed_loop = a - b @ gain
-    return gain, q + gain.T @ r @ gain + discount * closed_loop.T @ later @ closed_loop
+    return gain, q + gain.T @ r @ gain + discount * closed_loop.T @ next_cost @ closed_loop
 
 
 def _fixed_point(world: LinearQuadratic, discount: float) -> Floats:
+    """The stabilising solution of the algebraic Riccati equation, checked by substitution."""
     from scipy.linalg import solve_discrete_are
 
     a, b = np.sqrt(discount) * world.state_matrix, np.sqrt(discount) * world.action_matrix
     try:
         cost = solve_discrete_are(a, b, world.state_cost, world.action_cost)
-        gain, again = _riccati(world, cost, discount)
+        gain, backed_up = _riccati(world, cost, discount)
         stable = abs(np.linalg.eigvals(a - b @ gain)).max() < 1
-        if stable and abs(again - cost).max() <= 1e-6 * abs(cost).max() + 1e-12:
+        if stable and abs(backed_up - cost).max() <= 1e-6 * abs(cost).max() + 1e-12:
             return cost
     except (np.linalg.LinAlgError, ValueError):
         pass
     raise ConvergenceError(
-        "the Riccati equation has no stabilising solution: part of the state does not die away, "
+        "the Riccati equation has no stabilising solution: part of the state does not decay, "
         "and either no action reaches it (the system is not stabilisable) or state_cost ignores "
         "it. Give a horizon, or a lower discount"
     )

@@ -26,12 +26,12 @@ def mpc(
     """A policy that plans `horizon` steps ahead in every state, and takes the plan's first action.
 
     It seeks the actions that maximise r_0 + discount r_1 + ... under the dynamics' `mean_step`.
-    Nothing beyond the horizon counts, so a reward that lies further off is never found.
+    Nothing beyond the horizon counts, so a more distant reward is never found.
 
     Args:
         problem: A `Dynamics`, or a classic-control env or id. Actions are discrete or bounded.
-        method: "cross_entropy" draws each round of sequences near the best eighth of the round
-            before; "random_shooting" has one round.
+        method: "cross_entropy" fits each round's sampling distribution to the best eighth of the
+            previous round; "random_shooting" has one round.
         horizon: By default 20, or 30 for discrete actions.
         samples: The sequences in a round: by default 64, or 192 for random shooting or
             discrete actions.

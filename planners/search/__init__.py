@@ -1,7 +1,7 @@
-"""Methods that plan from the state they are in, and so need not visit every state."""
+"""Online planning: methods that search from the current state, and need not visit them all."""
 
 from planners.search.rtdp import RTDP
-from planners.search.sparse import SparseSampling
+from planners.search.sparse_sampling import SparseSampling
 from planners.search.stop import StOP
 from planners.search.uct import UCT
 

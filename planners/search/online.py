@@ -1,33 +1,38 @@
-"""What the searches share: a policy that plans afresh from each state it is asked about."""
+"""The base class of policies that search from the current state, and their simulators."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_fraction
 from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, env_seed, spawn
+from mdp.continuous.conversion import dynamics_of
+from mdp.continuous.dynamics import Dynamics, Step, checked_states, checked_step
+from mdp.errors import PolicyError
 from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
+from mdp.models.sampling import draw_outcomes, sampler_of
 from mdp.policies.policy import Context, Policy, one_hot
 from mdp.training.hyperparameters import Setting, setting, settings, stored_settings
-from planners.search.simulators import DynamicsSimulator, ModelSimulator
+from planners.states import state_indices
 
-_LONGEST_DEFAULT_HORIZON = 100
+_MAX_DEFAULT_HORIZON = 100
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """What a search found in one state.
+    """The result of a search from one state.
 
     Attributes:
-        q_values: Its estimate for each action: -inf if unavailable, NaN if never tried.
-        calls: How many steps it simulated.
-        depth: How many steps ahead it looked.
-        certified: Whether the action comes with StOP's guarantee.
+        q_values: The estimate for each action: -inf if unavailable, NaN if never tried.
+        calls: The number of steps simulated.
+        depth: The depth of the lookahead.
+        certified: Whether StOP's guarantee applies to the action.
     """
 
     action: int
@@ -39,11 +44,11 @@ class Decision:
 
 @settings
 class OnlineSearch(Policy):
-    """Chooses each action by simulating from the current state.
+    """A policy that chooses each action by simulating from the current state.
 
-    On an MDP the search in a state draws from a stream fixed by `seed` and that state, and its
-    answer is remembered. The policy is therefore a table, filled in on demand, and `evaluate`
-    scores it exactly; other seeds give other tables. On a Dynamics every step searches anew.
+    On an MDP, the random numbers of a search depend only on `seed` and the state, and its action is
+    cached. The policy is therefore a table that is filled in on demand, and `evaluate` scores it
+    exactly; other seeds give other tables. On a Dynamics, every step runs a new search.
 
     Args:
         problem: An MDP, a Dynamics with Discrete actions, or a classic-control env or id.
@@ -62,15 +67,16 @@ class OnlineSearch(Policy):
         self.action_start = self._simulator.action_start
         (self._rng,) = spawn(self.seed, 1)
         self._key = env_seed(self._rng)
-        self._chosen = np.full(problem.n_states if on_model else 0, -1)
+        self._cached_actions = np.full(problem.n_states if on_model else 0, -1)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if isinstance(getattr(type(self), name, None), Setting) and "_chosen" in vars(self):
-            self._chosen = np.full_like(self._chosen, -1)  # These answers were for other settings.
+        if isinstance(getattr(type(self), name, None), Setting) and "_cached_actions" in vars(self):
+            # The cached actions were found with other settings.
+            self._cached_actions = np.full_like(self._cached_actions, -1)
 
     def search(self, observation: Any) -> Decision:
-        """Search from one observation, and say what was found."""
+        """Search from one observation, and return the action with its Q estimates."""
         states = self._simulator.states_of(np.asarray(observation)[None])
         rng = np.random.default_rng([self._key, *states]) if self.has_probabilities else self._rng
         return self._search(states[0], rng)
@@ -90,13 +96,13 @@ class OnlineSearch(Policy):
         states = self._simulator.states_of(observations)
         if not self.has_probabilities:
             rng = np.random.default_rng([self._key, env_seed(context.rng)])
-            return self._choose_each(states, rng)
-        new = np.unique(states[self._chosen[states] < 0])
+            return self._search_actions(states, rng)
+        new = np.unique(states[self._cached_actions[states] < 0])
         with Progress(type(self).__name__, total=len(new), unit="state") as bar:
             for state in new:
-                self._chosen[state] = self.search(state).action
+                self._cached_actions[state] = self.search(state).action
                 bar.update()
-        return self._chosen[states]
+        return self._cached_actions[states]
 
     def __repr__(self) -> str:
         options = (f"{name}={value!r}" for name, value in stored_settings(self).items())
@@ -105,11 +111,67 @@ class OnlineSearch(Policy):
     def _search(self, state: Any, rng: np.random.Generator) -> Decision:
         raise NotImplementedError
 
-    def _choose_each(self, states: Array, rng: np.random.Generator) -> Array:
+    def _search_actions(self, states: Array, rng: np.random.Generator) -> Array:
         return np.array([self._search(state, rng).action for state in states])
 
     def _default_horizon(self) -> int:
-        """The steps after which a reward is discounted to 0.01, but at most 100."""
+        """The number of steps at which discount^steps falls to 0.01, but at most 100."""
         if self.discount in (0, 1):
-            return _LONGEST_DEFAULT_HORIZON if self.discount else 1
-        return min(math.ceil(math.log(0.01) / math.log(self.discount)), _LONGEST_DEFAULT_HORIZON)
+            return _MAX_DEFAULT_HORIZON if self.discount else 1
+        return min(math.ceil(math.log(0.01) / math.log(self.discount)), _MAX_DEFAULT_HORIZON)
+
+
+class ModelSimulator:
+    """An MDP as a batched generative model. A state is an index."""
+
+    action_start = 0
+
+    def __init__(self, model: MDP) -> None:
+        self.model, self.sampler, self.n_actions = model, sampler_of(model), model.n_actions
+
+    def states_of(self, observations: Any) -> Array:
+        """The states of a batch of observations. A terminal state is refused."""
+        states = state_indices(self.model.n_states, observations)
+        for state in states[self.model.terminal[states]]:
+            raise PolicyError(f"state {self.model.state_labels[state]!r} is terminal")
+        return states
+
+    def available(self, states: Array) -> Array:
+        """The boolean (n, A) array of the available actions."""
+        return self.model.available[states]
+
+    def step(self, states: Array, actions: Array, rng: np.random.Generator) -> Step:
+        """Sample next states, rewards and `terminated`."""
+        pairs = states * self.n_actions + actions
+        outcomes = draw_outcomes(self.sampler, pairs, rng.random(len(pairs)))
+        successors: Array = self.sampler.successors[outcomes].astype(np.int64)
+        return successors, self.sampler.rewards[outcomes], successors == self.model.n_states
+
+
+class DynamicsSimulator:
+    """A Dynamics with Discrete actions, numbered from 0, as a batched generative model."""
+
+    def __init__(self, problem: Any) -> None:
+        self.dynamics: Dynamics = dynamics_of(problem)
+        space = self.dynamics.action_space
+        if not isinstance(space, spaces.Discrete):
+            raise ValueError(f"a tree search needs Discrete actions, not {space}. Use MPC")
+        self.n_actions, self.action_start = int(space.n), int(space.start)
+
+    def states_of(self, observations: Any) -> Array:
+        """The states of a batch of observations."""
+        return checked_states(self.dynamics, observations)
+
+    def available(self, states: Array) -> Array:
+        """Every action, in every state."""
+        return np.ones((len(states), self.n_actions), bool)
+
+    def step(self, states: Array, actions: Array, rng: np.random.Generator) -> Step:
+        """Sample next states, rewards and `terminated`."""
+        return checked_step(self.dynamics, states, actions + self.action_start, rng)
+
+
+def unique_states(states: Array) -> tuple[Array, Array]:
+    """The distinct states of a batch, and each state's index among them."""
+    unique, inverse = np.unique(states, axis=0 if states.ndim > 1 else None, return_inverse=True)
+    return unique, inverse.ravel()

@@ -1,8 +1,8 @@
 """Stochastic optimistic planning (Szorenyi, Kedenburg and Munos, 2014), with a budget.
 
-A policy of depth d fixes an action for each history shorter than d. All policies are scored on one
-shared tree of samples. Histories that a policy's trajectories never reach cannot change its score,
-so one `_Candidate` stands for all the policies that agree on those that they do reach.
+A policy of depth d fixes an action for each history shorter than d. Policies are evaluated on one
+shared tree of samples. Histories that a policy's trajectories never reach cannot change its value,
+so one candidate stands for all the policies that agree on those that they do reach.
 """
 
 from __future__ import annotations
@@ -18,12 +18,17 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_fraction, check_number, check_positive
 from mdp.errors import ModelError
 from mdp.training.hyperparameters import setting, settings
-from planners.search.online import Decision, OnlineSearch
-from planners.search.simulators import DynamicsSimulator, ModelSimulator, distinct
+from planners.search.online import (
+    Decision,
+    DynamicsSimulator,
+    ModelSimulator,
+    OnlineSearch,
+    unique_states,
+)
 
-# Writing down one policy takes about as long as this many simulated steps.
+# Enumerating one policy takes about as long as this many simulated steps.
 _POLICY_COST = 10
-_MOST_DEPTH = 200
+_MAX_DEPTH = 200
 
 
 def _check_discount(name: str, value: object) -> float:
@@ -37,24 +42,25 @@ def _check_range(name: str, value: Any) -> tuple[float, float]:
         raise ValueError(f"{name} must be (low, high), not {value!r}")
     low = check_number("the least reward", value[0])
     high = check_number("the greatest reward", value[1], least=low)
-    # An episode that has ended earns 0 for ever, so the range must hold 0.
+    # After termination every reward is 0, so the range must contain 0.
     return min(low, 0.0), max(high, 0.0)
 
 
 @settings
 class StOP(OnlineSearch):
-    """Deepen the most optimistic policies of the two best actions until one is good enough.
+    """Extend the most optimistic policies of the two best actions, until one is near-optimal.
 
     With probability at least `1 - risk`, `search` does not certify an action whose optimal Q value
-    is more than `accuracy` below the best. When the budget runs out first, it takes the action with
-    the best lower bound and says `certified=False`. Certifying is practical only at small
-    discounts, such as 0.3; UCT is the everyday choice.
+    is more than `accuracy` below the best. If the budget runs out first, it takes the action with
+    the best lower bound and reports `certified=False`. Certification is practical only at small
+    discounts, such as 0.3; otherwise use UCT.
 
     Args:
         accuracy: In units of return; by default a tenth of the range of the rewards.
-        budget: The most steps to simulate for a decision. It may also try a tenth as many policies.
-        reward_range: The least and greatest reward. An MDP supplies it.
-        successors: The most next states that one action can lead to. An MDP supplies it.
+        budget: The maximum number of simulated steps for a decision. The number of policies is
+            limited to a tenth of it.
+        reward_range: The smallest and largest reward. An MDP supplies it.
+        successors: The maximum number of next states of one action. An MDP supplies it.
     """
 
     discount: float = setting(None, _check_discount)
@@ -67,10 +73,10 @@ class StOP(OnlineSearch):
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self._simulator, ModelSimulator):
-            stored = self._simulator.model.outcomes
-            paid = stored.each_reward()
-            self.reward_range = self.reward_range or (paid.min(), paid.max())
-            self.successors = self.successors or np.diff(stored.indptr).max()
+            outcomes = self._simulator.model.outcomes
+            rewards = outcomes.each_reward()
+            self.reward_range = self.reward_range or (rewards.min(), rewards.max())
+            self.successors = self.successors or np.diff(outcomes.indptr).max()
         if not (self.reward_range and self.successors):
             raise ValueError("on a Dynamics, StOP needs reward_range=(low, high) and successors=")
         self.accuracy = self.accuracy or self._span / 10
@@ -80,17 +86,20 @@ class StOP(OnlineSearch):
         return self.reward_range[1] - self.reward_range[0] or 1.0
 
     def _search(self, state: Any, rng: np.random.Generator) -> Decision:
-        tree, root = _SampleTree(self, self._simulator, rng), _Node(state)
+        tree, root = _SampleTree(self, self._simulator, rng), _HistoryNode(state)
         actions = tree.actions(root)
-        unknown = [bound / (1 - self.discount) for bound in self.reward_range]
-        heaps = {a: [_Candidate(-unknown[1], unknown[0], np.nan, 0, {root: a})] for a in actions}
+        value_range = [bound / (1 - self.discount) for bound in self.reward_range]
+        heaps = {
+            a: [_CandidatePolicy(-value_range[1], value_range[0], np.nan, 0, {root: a})]
+            for a in actions
+        }
         chosen, certified = actions[0], True
         while len(actions) > 1:
-            chosen, rival = sorted(actions, key=lambda action: heaps[action][0])[:2]
-            leader, second = heaps[chosen][0], heaps[rival][0]
+            chosen, challenger = sorted(actions, key=lambda action: heaps[action][0])[:2]
+            leader, second = heaps[chosen][0], heaps[challenger][0]
             if leader.lower + self.accuracy >= -second.negated_upper:
                 break
-            heap = heaps[chosen if leader.depth <= second.depth else rival]
+            heap = heaps[chosen if leader.depth <= second.depth else challenger]
             try:
                 children = self._children(heap[0], tree, root)
             except _OutOfBudget:
@@ -105,31 +114,45 @@ class StOP(OnlineSearch):
         depth = max(candidate.depth for heap in heaps.values() for candidate in heap)
         return Decision(chosen + self.action_start, q_values, tree.calls, depth, certified)
 
-    def _children(self, parent: _Candidate, tree: _SampleTree, root: _Node) -> list[_Candidate]:
+    def _children(
+        self, parent: _CandidatePolicy, tree: _SampleTree, root: _HistoryNode
+    ) -> list[_CandidatePolicy]:
         """Every way to extend `parent` by one step, with Hoeffding's bounds on its value."""
         depth, discount = parent.depth + 1, self.discount
-        if depth > _MOST_DEPTH:
+        if depth > _MAX_DEPTH:
             raise _OutOfBudget
-        tail, evidence = discount**depth, self._log_inverse_risk(depth)
-        if evidence * (1 - tail) ** 2 / 2 > self.budget * tail**2:
+        tail, log_inverse_risk = discount**depth, self._log_inverse_risk(depth)
+        if log_inverse_risk * (1 - tail) ** 2 / 2 > self.budget * tail**2:
             raise _OutOfBudget
-        trajectories = max(1, math.ceil(evidence * ((1 - tail) / tail) ** 2 / 2))
-        width = self._span * (1 - tail) / (1 - discount) * math.sqrt(evidence / (2 * trajectories))
-        least, most = (bound * tail / (1 - discount) for bound in self.reward_range)
+        # Enough trajectories that the sampling error is no larger than the error of truncation.
+        trajectories = max(1, math.ceil(log_inverse_risk * ((1 - tail) / tail) ** 2 / 2))
+        half_width = (
+            self._span
+            * (1 - tail)
+            / (1 - discount)
+            * math.sqrt(log_inverse_risk / (2 * trajectories))
+        )
+        min_tail, max_tail = (bound * tail / (1 - discount) for bound in self.reward_range)
         children = []
         for total, policy in tree.policies(root, trajectories, depth, parent.policy):
             mean = total / trajectories
             children.append(
-                _Candidate(-(mean + width + most), mean - width + least, mean, depth, policy)
+                _CandidatePolicy(
+                    -(mean + half_width + max_tail),
+                    mean - half_width + min_tail,
+                    mean,
+                    depth,
+                    policy,
+                )
             )
         return children
 
     def _log_inverse_risk(self, depth: int) -> float:
-        """ln(1 / delta_d): the risk is shared among both bounds of all policies of all depths."""
+        """ln(1 / delta_d), from a union bound over both bounds of all policies of all depths."""
         ratio = 6 * self._span / ((1 - self.discount) * self.accuracy)
-        deepest = max(1, math.ceil(math.log(ratio) / -math.log(self.discount)))
+        max_depth = max(1, math.ceil(math.log(ratio) / -math.log(self.discount)))
         histories = sum(self.successors**level for level in range(depth))
-        return math.log(2 * deepest / self.risk) + histories * math.log(self._simulator.n_actions)
+        return math.log(2 * max_depth / self.risk) + histories * math.log(self._simulator.n_actions)
 
 
 class _OutOfBudget(Exception):
@@ -137,33 +160,33 @@ class _OutOfBudget(Exception):
 
 
 @dataclass(order=True)
-class _Candidate:
+class _CandidatePolicy:
     """A policy and the bounds on its value. The most optimistic sorts first."""
 
     negated_upper: float
     lower: float = field(compare=False)
     mean: float = field(compare=False)
     depth: int = field(compare=False)
-    policy: dict[_Node, int] = field(compare=False)
+    policy: dict[_HistoryNode, int] = field(compare=False)
 
 
 @dataclass(eq=False)
-class _Samples:
+class _ActionSamples:
     """The outcomes drawn for one action after one history: rewards, and indices into `children`."""
 
     rewards: Array = field(default_factory=lambda: np.empty(0))
     reached: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    children: list[_Node] = field(default_factory=list)
-    places: dict[bytes, int] = field(default_factory=dict)
-    summaries: dict[int, tuple[float, list[tuple[_Node, int]]]] = field(default_factory=dict)
+    children: list[_HistoryNode] = field(default_factory=list)
+    child_indices: dict[bytes, int] = field(default_factory=dict)
+    summaries: dict[int, tuple[float, list[tuple[_HistoryNode, int]]]] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
-class _Node:
+class _HistoryNode:
     """A history, which ends in `state`."""
 
     state: Any
-    samples: dict[int, _Samples] = field(default_factory=dict)
+    samples: dict[int, _ActionSamples] = field(default_factory=dict)
 
 
 class _SampleTree:
@@ -175,33 +198,35 @@ class _SampleTree:
         self._stop, self._simulator, self._rng = stop, simulator, rng
         self.calls = self._policies = 0
 
-    def actions(self, node: _Node) -> list[int]:
+    def actions(self, node: _HistoryNode) -> list[int]:
         return np.flatnonzero(self._simulator.available(np.asarray(node.state)[None])).tolist()
 
     def policies(
-        self, node: _Node, trajectories: int, depth: int, fixed: dict[_Node, int]
-    ) -> list[tuple[float, dict[_Node, int]]]:
+        self, node: _HistoryNode, trajectories: int, depth: int, fixed: dict[_HistoryNode, int]
+    ) -> list[tuple[float, dict[_HistoryNode, int]]]:
         """Each policy from `node` that agrees with `fixed`, and its trajectories' summed return."""
         found = []
         for action in [fixed[node]] if node in fixed else self.actions(node):
-            total, children = self._first(node, action, trajectories)
+            total, children = self._summarize(node, action, trajectories)
             partial = [(total, {node: action})]
             for child, count in children if depth > 1 else ():
-                below = self.policies(child, count, depth - 1, fixed)
-                self._policies += len(partial) * len(below)
+                child_policies = self.policies(child, count, depth - 1, fixed)
+                self._policies += len(partial) * len(child_policies)
                 if self._policies * _POLICY_COST > self._stop.budget:
                     raise _OutOfBudget
                 partial = [
-                    (earned + self._stop.discount * later, policy | rest)
-                    for earned, policy in partial
-                    for later, rest in below
+                    (prefix_return + self._stop.discount * child_return, policy | rest)
+                    for prefix_return, policy in partial
+                    for child_return, rest in child_policies
                 ]
             found += partial
         return found
 
-    def _first(self, node: _Node, action: int, count: int) -> tuple[float, list[tuple[_Node, int]]]:
-        """The total reward of the first `count` samples, and how many reach each child."""
-        samples = node.samples.get(action) or node.samples.setdefault(action, _Samples())
+    def _summarize(
+        self, node: _HistoryNode, action: int, count: int
+    ) -> tuple[float, list[tuple[_HistoryNode, int]]]:
+        """The total reward of the first `count` samples, and how many of them reach each child."""
+        samples = node.samples.get(action) or node.samples.setdefault(action, _ActionSamples())
         if count not in samples.summaries:
             if count > len(samples.rewards):
                 self._draw(samples, node.state, action, count - len(samples.rewards))
@@ -210,24 +235,31 @@ class _SampleTree:
             samples.summaries[count] = float(samples.rewards[:count].sum()), children
         return samples.summaries[count]
 
-    def _draw(self, samples: _Samples, state: Any, action: int, count: int) -> None:
+    def _draw(self, samples: _ActionSamples, state: Any, action: int, count: int) -> None:
         if self.calls + count > self._stop.budget:
             raise _OutOfBudget
         self.calls += count
         states = np.repeat(np.asarray(state)[None], count, axis=0)
-        states, rewards, ended = self._simulator.step(states, np.full(count, action), self._rng)
-        different, which = distinct(states[~ended])
-        places = [samples.places.setdefault(s.tobytes(), len(samples.places)) for s in different]
+        states, rewards, terminated = self._simulator.step(
+            states, np.full(count, action), self._rng
+        )
+        unique, inverse = unique_states(states[~terminated])
+        child_indices = [
+            samples.child_indices.setdefault(s.tobytes(), len(samples.child_indices))
+            for s in unique
+        ]
         samples.children += [
-            _Node(s) for s, at in zip(different, places, strict=True) if at >= len(samples.children)
+            _HistoryNode(s)
+            for s, index in zip(unique, child_indices, strict=True)
+            if index >= len(samples.children)
         ]
         reached = np.full(count, -1)
-        reached[~ended] = np.array(places, np.int64)[which]
+        reached[~terminated] = np.array(child_indices, np.int64)[inverse]
         samples.rewards = np.append(samples.rewards, rewards)
         samples.reached = np.append(samples.reached, reached)
-        self._check_promises(rewards, len(samples.children))
+        self._check_assumptions(rewards, len(samples.children))
 
-    def _check_promises(self, rewards: Array, n_children: int) -> None:
+    def _check_assumptions(self, rewards: Array, n_children: int) -> None:
         (low, high), successors = self._stop.reward_range, self._stop.successors
         for reward in rewards[(rewards < low) | (rewards > high)]:
             raise ModelError(f"a reward of {reward} lies outside reward_range={(low, high)}")

@@ -22,7 +22,7 @@ def altered(name, **attributes):
 
 
 def assert_steps_alike(env, count=600):
-    """From states well past the usual ones, where the limits, wraps and endings all apply."""
+    """From states well past the usual ones, where the limits, wraps and terminations all apply."""
     dynamics, core, rng = dynamics_of(env), env.unwrapped, np.random.default_rng(1)
     low, high = np.transpose(dynamics.default_grid().bounds)
     states = rng.uniform(low - 0.2 * (high - low), high + 0.2 * (high - low), (count, len(low)))
@@ -134,7 +134,7 @@ def test_dynamics_are_a_valid_env(dynamics):
         check_env(dynamics.as_env().unwrapped, skip_render_check=True)
 
 
-def test_an_env_of_dynamics_ends_and_is_cut():
+def test_an_env_of_dynamics_terminates_and_is_truncated():
     assert evaluate(lambda _: 1, Walk(), episodes=2).mean == -5
     cut = evaluate(lambda _: 1, Walk().as_env(time_limit=3), episodes=2)
     assert cut.mean == -3

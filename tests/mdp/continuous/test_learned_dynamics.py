@@ -68,7 +68,7 @@ def test_regression_recovers_the_matrices_and_the_reward():
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
-def test_regression_sees_through_noise_and_plans_like_the_truth():
+def test_regression_recovers_noisy_dynamics_and_their_policy():
     world = linear_quadratic()
     model = LinearDynamics.fit(Experience.collect(world, 3000, seed=0))
     np.testing.assert_allclose(model.state_matrix, world.state_matrix, atol=3e-3)
@@ -91,7 +91,7 @@ def test_errors_compound_along_the_logged_actions():
 @pytest.mark.parametrize(
     "fit", [LinearDynamics.fit, lambda x: MLPDynamics.fit(x, updates=500, seed=0)]
 )
-def test_a_learned_ending_lets_value_iteration_solve_the_model(fit):
+def test_a_learned_termination_lets_value_iteration_solve_the_model(fit):
     model = fit(Experience.collect(Walk().as_env(time_limit=30), 1500, seed=0))
     assert model.action_space == Discrete(3, start=-1)
     grid = discretize(model, bounds=[(0, 4)], bins=5, discount=0.99)
@@ -101,7 +101,7 @@ def test_a_learned_ending_lets_value_iteration_solve_the_model(fit):
     assert evaluate(lambda _: 1, model.as_env(), episodes=1).mean in (-5, -6)
 
 
-def test_a_network_learns_the_pendulum_and_a_line_cannot(swings, pendulum_model):
+def test_a_network_learns_the_pendulum_and_a_linear_model_cannot(swings, pendulum_model):
     fresh = Experience.collect("Pendulum-v1", 600, seed=1)
     errors = pendulum_model.errors(fresh)
     assert errors[0] < 0.02

@@ -82,14 +82,14 @@ def test_many_tied_states_are_not_all_mixed():
     assert np.count_nonzero(np.count_nonzero(best.policy.table, axis=1) > 1) == 1
 
 
-def test_endless_totals_at_discount_1():
+def test_infinite_totals_at_discount_1():
     idle = one_state(1, idle=(0, 1), off=(0, 0))
     assert constrained(idle, at_most={"fuel": 1}).totals["fuel"] == 0
     with pytest.raises(ConvergenceError, match="discount below 1"):
         constrained(one_state(1, work=(1, 1), off=(0, 0)), at_most={"fuel": 1})
 
 
-def test_a_bound_ends_what_would_pay_for_ever():
+def test_a_bound_limits_an_otherwise_infinite_reward():
     rows = [
         ("mine", "dig", "mine", 1, {"reward": 3, "fuel": 2}),
         ("mine", "leave", "home", 1, {"reward": -1}),
@@ -103,7 +103,7 @@ def test_a_bound_ends_what_would_pay_for_ever():
     assert constrained(thrifty, at_least={"reward": 14}).start_value == pytest.approx(-10)
 
 
-def test_a_best_that_no_policy_earns_is_refused():
+def test_an_optimum_that_no_policy_attains_is_refused():
     rows = [
         ("home", "stay", "end", 1, {"reward": 0}),
         ("home", "go", "mine", 1, {"reward": -1}),

@@ -9,7 +9,7 @@ from planners import reachability
 LAKE = from_gymnasium("FrozenLake-v1", discount=0.5)
 
 
-def test_frozen_lakes_known_chances():
+def test_frozen_lakes_known_probabilities():
     best = reachability(LAKE, 15)
     assert best.start_value == pytest.approx(14 / 17, abs=1e-12) and best.error_bound < 1e-9
     assert LAKE.chain(best).chance_of(15) == pytest.approx(14 / 17)
@@ -20,7 +20,7 @@ def test_frozen_lakes_known_chances():
     assert reachability(LAKE, 15, avoid=14).start_value == 0
 
 
-def test_a_start_that_is_settled():
+def test_a_start_in_the_goal_or_avoided_states():
     assert reachability(LAKE, 0, avoid=0, horizon=0).start_value == 1
     assert reachability(LAKE, np.ones(16, bool), minimize=True).values.tolist() == [1] * 16
 
@@ -41,16 +41,16 @@ def test_it_matches_the_best_and_worst_of_all_policies(seed):
     model = model.replace(groups={"goal": [0], "bad": [1]})
     table = model.outcomes.matrix().toarray()[:, :7].reshape(7, 2, 7)
 
-    def chances(actions):
+    def probabilities(actions):
         matrix = table[np.arange(7), actions]
         matrix[:2] = np.eye(7)[:2]
         return np.linalg.matrix_power(matrix, 2**20)[:, 0]
 
-    every = np.array([chances(each) for each in itertools.product(range(2), repeat=7)])
+    every = np.array([probabilities(each) for each in itertools.product(range(2), repeat=7)])
     for minimize, wanted in (False, every.max(axis=0)), (True, every.min(axis=0)):
         found = reachability(model, "goal", avoid="bad", minimize=minimize)
         assert found.values == pytest.approx(wanted, abs=1e-8)
-        assert chances(found.policy.actions) == pytest.approx(wanted, abs=1e-8)
+        assert probabilities(found.policy.actions) == pytest.approx(wanted, abs=1e-8)
 
 
 @pytest.mark.parametrize("horizon", [None, 3])

@@ -14,7 +14,7 @@ searches = pytest.mark.parametrize("search", [UCT, SparseSampling, StOP])
 
 
 class Corridor(Dynamics):
-    """Action -1 leaves with 0.1. Action 0 walks on, and pays 1 for leaving cell 2."""
+    """Action -1 leaves with 0.1. Action 0 walks on, with a reward of 1 for leaving cell 2."""
 
     action_space = Discrete(2, start=-1)
 
@@ -54,7 +54,7 @@ def test_on_a_model_a_search_is_a_table_fixed_by_its_seed(search):
 
 
 @searches
-def test_masks_and_endings_are_honoured(search):
+def test_masks_and_termination_are_respected(search):
     model = uneven().replace(discount=0.3)
     assert evaluate(search(model, seed=0), model).values == pytest.approx([-5 - 3 / 7, -10 / 7])
     assert search(model).search(0).q_values[1] == -np.inf
@@ -67,7 +67,7 @@ def test_masks_and_endings_are_honoured(search):
 
 
 @searches
-def test_what_does_not_fit_is_refused(search):
+def test_an_unsuitable_problem_or_setting_is_refused(search):
     with pytest.raises(ValueError, match="Discrete actions"):
         search("Pendulum-v1")
     policy = search(worlds.random_walk(discount=0.5))
@@ -90,7 +90,7 @@ def test_uct_approaches_the_optimal_actions(backup, horizon):
     assert many < 0.002
 
 
-def test_ucts_backups_and_options_do_what_they_say():
+def test_ucts_backups_and_options_have_their_documented_effects():
     def decide(**options):
         return UCT(uneven(), seed=0, simulations=2000, **options).search(1)
 
@@ -122,7 +122,7 @@ def test_sparse_sampling_keeps_to_its_budget_and_shares_equal_states():
     assert noisy.calls == 6 + 18 + 54
 
 
-def test_stop_keeps_its_promise():
+def test_stop_meets_its_guarantee():
     wrong = certified = 0
     for seed in range(60):
         model = worlds.garnet(n_states=6, n_actions=2, branching=2, discount=0.3, seed=seed)
@@ -134,7 +134,7 @@ def test_stop_keeps_its_promise():
     assert wrong <= 0.1 * certified
 
 
-def test_stop_sees_through_a_lottery_that_usually_wins():
+def test_stop_rejects_a_bad_lottery_that_usually_wins():
     rows = [(0, 0, 0, 1.0, 0, True), (0, 1, 0, 0.8, 1, True), (0, 1, 0, 0.2, -6, True)]
     model = MDP.from_transitions(rows, discount=0.3)
     decisions = [StOP(model, seed=seed, accuracy=0.3, budget=10**6).search(0) for seed in range(8)]
@@ -148,7 +148,7 @@ def test_stop_says_when_its_budget_ran_out(discount, budget):
     assert decision.calls <= budget
 
 
-def test_stop_checks_what_it_was_told():
+def test_stop_checks_its_assumptions():
     with pytest.raises(ValueError, match="reward_range"):
         StOP(Corridor())
     with pytest.raises(ValueError, match="discount"):
@@ -167,7 +167,7 @@ def test_a_search_refuses_an_impossible_observation(observation, why):
 
 
 @pytest.mark.parametrize("method", [UCT, SparseSampling])
-def test_a_changed_setting_clears_the_answers_so_far(method):
+def test_a_changed_setting_clears_the_cached_actions(method):
     rows = [(0, 0, 0, 1.0, 1.0, True), (0, 1, 1, 1.0, 0.0, False), (1, 0, 1, 1.0, 4.0, True)]
     search = method(MDP.from_transitions(rows, discount=0.5), seed=0)
     assert search(0) == 1

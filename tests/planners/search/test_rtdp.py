@@ -19,7 +19,7 @@ def test_rtdp_reaches_the_optimum_from_above(name, discount, optimum):
     assert agent.values() @ model.start == pytest.approx(optimum, abs=1e-4)
 
 
-def test_a_close_bound_spares_most_states():
+def test_a_tight_initial_bound_leaves_most_states_unvisited():
     model = worlds.windy_gridworld()
     close = solve(model).values + 0.25
 
@@ -31,7 +31,7 @@ def test_a_close_bound_spares_most_states():
     assert touched(RTDP(model, seed=0)) > 50
 
 
-def test_what_does_not_fit_is_refused():
+def test_an_unsuitable_problem_or_setting_is_refused():
     with pytest.raises(ValueError, match="needs an MDP"):
         RTDP("FrozenLake-v1")
     with pytest.raises(ValueError, match="pass initial="):
@@ -49,7 +49,7 @@ def test_values_are_read_only_at_the_indices_of_states(learner, observations):
             read(observations)
 
 
-def test_first_values_are_matched_by_label():
+def test_initial_values_are_matched_by_label():
     model = MDP.from_transitions([("a", 0, "b", 1.0, 1.0), ("b", 0, "a", 1.0, 1.0)], discount=0.5)
     for initial in ({"b": 7, "a": 5}, pd.Series([7, 5], index=["b", "a"]), pd.Series([5, 7])):
         assert RTDP(model, initial=initial).values().tolist() == [5, 7]

@@ -1,4 +1,4 @@
-"""Sparse sampling (Kearns, Mansour and Ng, 2002): lookahead on a few samples of each action."""
+"""Sparse sampling (Kearns, Mansour and Ng 2002): lookahead with a few samples of each action."""
 
 from typing import Any
 
@@ -7,8 +7,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, require_memory
 from mdp.training.hyperparameters import setting, settings
-from planners.search.online import Decision, OnlineSearch
-from planners.search.simulators import distinct
+from planners.search.online import Decision, OnlineSearch, unique_states
 
 
 @settings
@@ -16,13 +15,14 @@ class SparseSampling(OnlineSearch):
     """Q(s, a) is the mean of r + discount * max Q(s', .) over `width` samples, to a fixed depth.
 
     The cost does not depend on the number of states. Equal states at one depth share their samples,
-    so where paths meet, as on a small model, it grows in proportion to the depth.
+    so where paths merge, as in a small model, the cost is linear in the depth.
 
     Args:
-        width: How many outcomes to draw for each state and action: 30, or 2 on a Dynamics.
-        horizon: The greatest depth: by default until the discount is 0.01, but at most 100.
-        budget: It goes no deeper than this many simulated steps allow, and says how deep it went.
-            By default 100,000, or 2,000 on a Dynamics.
+        width: The number of samples for each state and action: 30, or 2 on a Dynamics.
+        horizon: The maximum depth: by default the step at which discount^step is 0.01, but at most
+            100.
+        budget: The maximum number of simulated steps, which may limit the depth; `search` reports
+            the depth reached. By default 100,000, or 2,000 on a Dynamics.
     """
 
     width: int = setting(None, check_count)
@@ -45,17 +45,19 @@ class SparseSampling(OnlineSearch):
         self._check_budget()
         states, calls = np.asarray(state)[None], 0
         levels: list[tuple[Array, Array, Array]] = []
+        # Forward pass: sample one level of the tree at a time. A child of -1 is termination.
         while len(states) and len(levels) < self.horizon:
             available = self._simulator.available(states)
             rows, actions = np.repeat(np.nonzero(available), self.width, axis=1)
             if calls + len(rows) > self.budget:
                 break
-            reached, rewards, ended = self._simulator.step(states[rows], actions, rng)
+            next_states, rewards, terminated = self._simulator.step(states[rows], actions, rng)
             children = np.full(len(rows), -1)
-            states, children[~ended] = distinct(reached[~ended])
+            states, children[~terminated] = unique_states(next_states[~terminated])
             levels.append((available, rewards, children))
             calls += len(rows)
 
+        # Backward pass: backward induction on the sampled tree.
         values = np.zeros(len(states))
         for available, rewards, children in reversed(levels):
             returns = rewards + self.discount * np.append(values, 0.0)[children]

@@ -77,7 +77,7 @@ def test_lqrs_sampled_return_is_the_closed_form():
     assert lqr(noisy).expected_return == -np.inf
 
 
-def test_lqr_says_when_the_action_limit_spoils_its_optimum():
+def test_lqr_says_when_the_action_limit_saturates():
     assert not METHODS["lqr"].load()(linear_quadratic(), seed=0).saturates
     for options in ({"action_limit": 1}, {"noise": 0.5}):
         policy = lqr(linear_quadratic(**options))
@@ -163,14 +163,14 @@ def test_ilqr_swings_up_from_hanging():
     assert returns > -400
 
 
-def test_a_planned_swing_up_survives_a_nudge_through_its_feedback():
+def test_a_planned_swing_up_survives_a_perturbation_through_its_feedback():
     pendulum = dynamics_of("Pendulum-v1")
     plan = ilqr(pendulum, horizon=100, iterations=100).plan([-1, 0, 0])
     _, states = simulate(plan, pendulum, [[np.pi, 0], [0.01 - np.pi, 0]], 95)
     assert abs(states[:, 0]).max() < 0.1
 
 
-def test_ilqr_counts_nothing_after_the_end():
+def test_ilqr_counts_no_reward_after_termination():
     def once(states, actions, rng):
         return states + actions, 3 - (actions[:, 0] - 0.5) ** 2, np.ones(len(states), bool)
 
@@ -189,7 +189,7 @@ def test_mpc_balances_the_pendulum_from_anywhere(method):
     assert simulate(mpc(pendulum, method=method, horizon=2), pendulum, starts, 90)[0].mean() < -300
 
 
-def test_mpc_takes_discrete_actions_and_stops_at_the_end():
+def test_mpc_takes_discrete_actions_and_stops_at_termination():
     assert evaluate(mpc(Walk(), horizon=8), Walk().as_env(time_limit=20), episodes=1).mean == -5
     short = gym.make("CartPole-v1", max_episode_steps=100)
     assert evaluate(mpc(short, method="random_shooting"), short, episodes=2, seed=0).mean == 100
@@ -204,7 +204,7 @@ def test_mpc_discounts():
     assert [mpc(world, discount=g)([0.0]) for g in (0.3, 0.4)] == [0, 1]
 
 
-def test_the_cross_entropy_method_homes_in_where_shooting_cannot():
+def test_the_cross_entropy_method_converges_where_random_shooting_does_not():
     space, target = Box(np.float32([2, -1, 0]), np.float32([6, 0, 1])), [5.0, -0.25, 0.5]
     world = Given(lambda s, a, rng: endless(s, -((a - target) ** 2).sum(axis=1)), space)
     refined = mpc(world, horizon=1, samples=200, iterations=10)([0.0])

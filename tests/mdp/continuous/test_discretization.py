@@ -74,7 +74,7 @@ def test_part_of_a_turn_is_clipped_at_the_nearer_edge():
     assert grid.interpolate([0, 1, 2], seen) == pytest.approx([1.5, 2, 0])
 
 
-def test_random_dynamics_are_sampled_many_times():
+def test_stochastic_dynamics_are_sampled_many_times():
     def coin(states, actions, rng):
         heads = rng.random(len(states)) < 0.25
         return heads[:, None] * 1.0, 8.0 * heads, ~heads
