@@ -37,7 +37,7 @@ def test_bars_and_paths_are_taken_out_and_a_warning_is_a_fault():
 
 def test_a_bar_in_a_live_notebook_leaves_nothing_behind():
     job = "with progress.Progress('job', total=2, show={}) as bar:\n    bar.update({})"
-    setup = "from mdp._utils import progress\nprogress._PATIENCE_SECONDS = 0"
+    setup = "from mdp._utils import progress\nprogress._DELAY_SECONDS = 0"
     sources = [setup, job.format(None, 2), job.format(None, 1), job.format(True, 2)]
     notebook = new_notebook(cells=list(map(new_code_cell, sources)), metadata=METADATA)
     _, finished, stopped, asked_for = NotebookClient(notebook, timeout=600).execute().cells
