@@ -1,4 +1,4 @@
-"""Other libraries' words are answered with ours, and warnings point at the user's line."""
+"""Errors suggest our keyword for another library's, and warnings point at the user's line."""
 
 import pickle
 import random
@@ -35,7 +35,7 @@ from mdp import (
         (planners.td_evaluation, "alpha", "step_size"),
     ],
 )
-def test_their_word_is_answered_with_ours(function, theirs, ours):
+def test_another_librarys_keyword_gets_ours_suggested(function, theirs, ours):
     with pytest.raises(TypeError, match=f"no keyword '{theirs}'. Bellmark calls it '{ours}'"):
         function(**{theirs: 0.5})
     assert pickle.loads(pickle.dumps(function)) is function
@@ -74,7 +74,7 @@ def test_a_title_has_the_article_that_its_number_takes(size, begins):
     assert title_by_size(size, "model") == f"{begins}state model"
 
 
-def test_learn_answers_too():
+def test_learn_suggests_keywords_too():
     with pytest.raises(TypeError, match="calls it 'steps'"):
         planners.QLearning(worlds.forest()).learn(total_timesteps=10)
 

@@ -45,7 +45,7 @@ def test_named_amounts_keep_their_signs_and_name_the_objective():
         clinic({"cost": COST, "risk": [0, np.nan, 0]})
 
 
-def test_a_dict_by_state_is_no_dict_of_measures():
+def test_a_dict_by_state_is_not_read_as_measures():
     assert clinic({"dead": 0, "well": 2, "sick": 1}) == clinic([2, 1, 0])
 
 
