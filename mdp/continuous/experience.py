@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from mdp.continuous.dynamics import ActionSpace, Floats, check_action_space, dra
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import Stepper, choose
 from mdp.errors import ModelError
+from mdp.evaluation.rollouts import env_transitions
 from mdp.models.arguments import read_numbers, read_time_limit
 from mdp.models.matching import axes_of, reindex_like
 from mdp.policies.conversion import as_policy
@@ -77,14 +79,15 @@ class Experience:
         if not isinstance(space, spaces.Box):
             raise ModelError(f"learning dynamics needs Box observations, not {space}")
         require_memory(steps * (600 + 40 * space.low.size), f"Collecting {steps:,} steps")
-        rows, stepper = [], Stepper.for_training(env)
-        stepper.reset(env_seed(env_rng))
-        for random_action in draw_actions(action_space, steps, rng):
-            seen = np.array(stepper.observation if stepper.running else stepper.reset())
-            action = random_action if policy is None else choose(policy, [stepper], rng)[0]
-            following, reward, terminated, _ = stepper.step(action)
-            rows.append((seen, action, reward, np.array(following), terminated))
-        columns: Any = zip(*rows, strict=True)
+        stepper = Stepper.for_training(env)
+        random_actions = iter(draw_actions(action_space, steps, rng))
+
+        def select_action() -> Any:
+            return next(random_actions) if policy is None else choose(policy, [stepper], rng)[0]
+
+        transitions = islice(env_transitions(stepper, select_action, env_seed(env_rng)), steps)
+        # Truncation is left out: it shows where a step does not lead to the next row.
+        columns: Any = list(zip(*transitions, strict=True))[:-1]
         limit = stepper.limit
         return cls(*columns, action_space=action_space, observation_space=space, time_limit=limit)
 

@@ -1,6 +1,5 @@
 """`evaluate`: the problem fixes the objective, and `episodes` only how it is measured."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,14 @@ from mdp._utils.checks import check_count, check_fraction, require_memory
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed, spawn
 from mdp.envs.problem import Problem, ProblemLike
-from mdp.evaluation.env_rollouts import play
 from mdp.evaluation.exact import exact_score
-from mdp.evaluation.measure_totals import ExactAccounts, SampledAccounts
-from mdp.evaluation.model_rollouts import Simulation
+from mdp.evaluation.measure_totals import ExactMeasures
+from mdp.evaluation.monte_carlo import (
+    DEFAULT_EPISODES,
+    effective_horizon,
+    sample_on_env,
+    sample_on_model,
+)
 from mdp.evaluation.pomdp import as_chain
 from mdp.evaluation.results import Evaluation
 from mdp.evaluation.sensing import Sensing
@@ -24,13 +27,6 @@ from mdp.policies.policy import Policy
 from mdp.policies.query import is_table
 from mdp.policies.tabular import TabularPolicy
 from mdp.policies.wrappers import OnModel
-
-_DEFAULT_EPISODES = 100
-_MOST_ENVS = 25
-_NEGLIGIBLE_TAIL = 1e-10
-
-# Where nothing else would end an episode, it is cut here and reported as truncated.
-_KERNEL_CAP, _PYTHON_CAP = 100_000, 10_000
 
 
 @explains_keywords
@@ -78,14 +74,8 @@ def evaluate(
         pomdp = pomdp if discount in (None, pomdp.discount) else pomdp.replace(discount=discount)
         return _on_pomdp(policy, pomdp, horizon, episodes, seed)
 
-    episodes = episodes or _DEFAULT_EPISODES
     discount = 1.0 if discount is None else discount
-    with problem.playing(min(episodes, _MOST_ENVS)) as envs:
-        limits = [limit for limit in (horizon, problem.time_limit) if limit is not None]
-        horizon = min(limits, default=None)
-        steps = _steps(discount, horizon, _PYTHON_CAP)
-        played = play(as_policy(policy, problem), envs, episodes, discount, steps, seed)
-    return played.summary(discount, horizon)
+    return sample_on_env(policy, problem, discount, horizon, episodes or DEFAULT_EPISODES, seed)
 
 
 def _on_model(
@@ -99,23 +89,14 @@ def _on_model(
                     "this policy depends on the step, so at discount 1 it needs horizon= for an "
                     "exact score, or episodes= for a sampled one"
                 )
-            steps = _steps_until(model.discount, UNIT_ROUNDOFF)
+            steps = effective_horizon(model.discount, UNIT_ROUNDOFF)
         score = exact_score(policy, model, steps)
         blind = policy._blind if isinstance(policy, TabularPolicy) else None
         if blind is not None:
             score.values = frozen(np.where(blind, np.nan, score.values))
-        point, accounts = (score.mean, score.mean), ExactAccounts(score, model, blind)
+        point, accounts = (score.mean, score.mean), ExactMeasures(score, model, blind)
         return Evaluation(score.mean, point, True, model.discount, horizon, score, accounts)
-    steps = longest_episode(policy, model, horizon)
-    simulation = Simulation(model, episodes or _DEFAULT_EPISODES, seed)
-    sums = SampledAccounts(model, simulation.first_states)
-    played = simulation.play(policy, steps, sums.add if model.measures or model.groups else None)
-    # The interval also allows for rounding, and for the discounted tail of an episode that was cut.
-    unseen = 4 * UNIT_ROUNDOFF * played.lengths.max() * abs(played.returns).max()
-    if horizon is None and model.discount < 1:
-        tail = model.discount**steps * abs(model.rewards).max() / (1 - model.discount)
-        unseen += 2 * played.truncated.mean() * tail
-    return played.summary(model.discount, horizon, unseen, sums)
+    return sample_on_model(policy, model, horizon, episodes or DEFAULT_EPISODES, seed)
 
 
 def _on_pomdp(
@@ -141,21 +122,3 @@ def exact_on_pomdp(policy: Policy, pomdp: POMDP, horizon: int | None) -> Evaluat
         return None
     follow = TabularPolicy.uniform(chain.model)
     return chain.seen_by_state(_on_model(follow, chain.model, horizon, None, None))
-
-
-def longest_episode(policy: Policy, model: MDP, horizon: int | None) -> int:
-    """The step at which a sampled episode of a model is cut."""
-    cap = max(_KERNEL_CAP if is_table(policy) else _PYTHON_CAP, 2 * model.n_states)
-    return _steps(model.discount, horizon, cap)
-
-
-def _steps(discount: float, horizon: int | None, cap: int) -> int:
-    """How long an episode may run."""
-    if horizon is not None:
-        return horizon
-    return cap if discount == 1 else min(cap, _steps_until(discount, _NEGLIGIBLE_TAIL))
-
-
-def _steps_until(discount: float, weight: float) -> int:
-    """The first step whose reward is discounted to `weight` or less."""
-    return 1 if discount == 0 else math.ceil(math.log(weight) / math.log(discount))

@@ -8,8 +8,8 @@ import numpy as np
 
 from mdp._utils.checks import check_count, require_memory
 from mdp._utils.seeding import Seed
-from mdp.evaluation.evaluate import longest_episode
-from mdp.evaluation.model_rollouts import Simulation, Steps
+from mdp.evaluation.monte_carlo import max_episode_steps
+from mdp.evaluation.rollouts import ModelRollouts, ModelSteps
 from mdp.io.frames import label_array, labelled_frame, with_fields, with_measures
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
@@ -26,22 +26,23 @@ def sample_log(
     require_memory(64 * episodes, f"Playing {episodes:,} episodes")
     horizon = model.time_limit if horizon is None else check_count("horizon", horizon)
     policy = as_policy(policy, model)
-    blocks, size = [Steps(*np.empty((4, 0), np.int64))], 0
+    blocks, size = [ModelSteps(*np.empty((4, 0), np.int64))], 0
 
-    def keep(steps: Steps) -> None:
+    def keep(steps: ModelSteps) -> None:
         nonlocal size
         blocks.append(steps)
         size += steps.pairs.size
         needed = size * (160 + 16 * len(model.measures))
         require_memory(needed, f"A log of {size:,} steps", "Ask for fewer episodes, or a horizon.")
 
-    Simulation(model, episodes, seed).play(policy, longest_episode(policy, model, horizon), keep)
+    max_steps = max_episode_steps(policy, model, horizon)
+    ModelRollouts(model, episodes, seed).run(policy, max_steps, keep)
     columns = [np.concatenate(column) for column in zip(*blocks, strict=True)]
     order = np.argsort(columns[0], kind="stable")
-    return _frame(model, Steps(*(column[order] for column in columns)))
+    return _frame(model, ModelSteps(*(column[order] for column in columns)))
 
 
-def _frame(model: MDP, steps: Steps) -> pd.DataFrame:
+def _frame(model: MDP, steps: ModelSteps) -> pd.DataFrame:
     stored, labels = model.outcomes, label_array(model.state_labels)
     states, actions = np.divmod(steps.pairs, model.n_actions)
     ended = stored.successors[steps.outcomes] == model.n_states
@@ -49,7 +50,7 @@ def _frame(model: MDP, steps: Steps) -> pd.DataFrame:
     frame = labelled_frame(
         {
             "episode": steps.episodes,
-            "step": steps.numbers,
+            "step": steps.times,
             "state": labels[states],
             "action": label_array(model.action_labels)[actions],
             "reward": stored.rewards[steps.pairs] if each is None else each[steps.outcomes],

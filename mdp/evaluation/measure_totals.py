@@ -7,12 +7,11 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.evaluation.exact import LimitedScore, UnlimitedScore
-from mdp.evaluation.model_rollouts import Steps
 from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.model import MDP
 
 
-class ExactAccounts:
+class ExactMeasures:
     """The figures that follow from an exact score. Each is computed when it is first read."""
 
     def __init__(
@@ -60,34 +59,3 @@ class ExactAccounts:
             if outside.sum() <= 1e-17 * reached:
                 break
         return float(reached)
-
-
-class SampledAccounts:
-    """The same figures as means over episodes, which are added up as they are played."""
-
-    def __init__(self, model: MDP, first_states: Array) -> None:
-        self.model = model
-        self.columns = {name: np.zeros(first_states.size) for name in model.measures}
-        self.visits = dict.fromkeys(model.groups, 0.0)
-        self._reached = {name: members[first_states] for name, members in model.groups.items()}
-        self._landings = model.outcomes.next_states() if model.groups else None
-
-    def add(self, steps: Steps) -> None:
-        model, weights = self.model, self.model.discount**steps.numbers
-        for name, totals in self.columns.items():
-            amounts = model.measures.at(name, steps.pairs, steps.outcomes)
-            np.add.at(totals, steps.episodes, weights * amounts)
-        if self._landings is not None:
-            states, landed = steps.pairs // model.n_actions, self._landings[steps.outcomes]
-            for name, members in model.groups.items():
-                reached = self._reached[name]
-                reached[steps.episodes[members[landed]]] = True
-                self.visits[name] += float(weights[members[states]].sum()) / reached.size
-
-    @property
-    def totals(self) -> dict[str, float]:
-        return {name: float(totals.mean()) for name, totals in self.columns.items()}
-
-    @property
-    def chances(self) -> dict[str, float]:
-        return {name: float(reached.mean()) for name, reached in self._reached.items()}

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.statistics import mean_interval
 from mdp.io.frames import Spelling
 from mdp.io.results import Tabulated, state_frame
 from mdp.models.column_roles import MEASURE
@@ -121,24 +120,3 @@ class Evaluation(Tabulated):
             f"Evaluation({self.mean:.6g}, 95% interval {low:.6g} to {high:.6g} from "
             f"{self.returns.size:,} episodes; {objective}{cut})"
         )
-
-
-@dataclass(frozen=True)
-class Episodes:
-    """Sampled episodes, as they are filled in."""
-
-    returns: Array
-    lengths: Array
-    truncated: Array
-
-    @staticmethod
-    def empty(n: int) -> Episodes:
-        return Episodes(np.zeros(n), np.zeros(n, np.int64), np.zeros(n, bool))
-
-    def summary(
-        self, discount: float, horizon: int | None, unseen: float = 0.0, accounts: Any = None
-    ) -> Evaluation:
-        """Their mean, with Student's t interval widened by what was `unseen` of each return."""
-        mean, low, high = map(float, mean_interval(self.returns))
-        interval = (-np.inf, np.inf) if self.returns.size == 1 else (low - unseen, high + unseen)
-        return Evaluation(mean, interval, False, discount, horizon, self, accounts)

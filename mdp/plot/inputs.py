@@ -1,14 +1,11 @@
 """From what a user passes, be it an array, a policy or a planner's result, to plain arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.seeding import env_seed
-from mdp.envs.model_env import Env
-from mdp.envs.multi_agent import choose_all, stepper_for
 from mdp.linalg.bellman import q_table
 from mdp.models.matching import by_label, is_labelled
 from mdp.models.model import MDP
@@ -125,14 +122,3 @@ def likeliest_route(weights: Array, model: MDP) -> Array:
         if stop > first:
             state = int(next_states[first + outcomes.probabilities[first:stop].argmax()])
     return np.array(list(route))
-
-
-def play(
-    policy: Policy, env: Env, steps: int, rng: np.random.Generator
-) -> Iterator[tuple[Any, float]]:
-    """Yield (observation, total reward) at the start of an episode, and after each of its steps."""
-    stepper = stepper_for(env)
-    yield stepper.reset(env_seed(rng)), 0.0
-    while stepper.running and stepper.length < steps:
-        stepper.step(choose_all(policy, [stepper], rng)[0])
-        yield stepper.observation, stepper.earned

@@ -11,10 +11,11 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed, spawn
+from mdp.evaluation.rollouts import step_through_episode
 from mdp.models.model import MDP
 from mdp.plot import cells, style
 from mdp.plot.coordinates import are_numbers
-from mdp.plot.inputs import check_model, play
+from mdp.plot.inputs import check_model
 from mdp.plot.sketches import grid_of
 from mdp.policies.conversion import as_policy
 
@@ -49,7 +50,7 @@ def rollouts(
     check_model(model)
     episodes, steps = check_count("episodes", episodes), check_count("steps", steps)
     player, env = as_policy(policy, model), model.replace(observations=None).as_env()
-    played = (play(player, env, steps, rng) for rng in spawn(seed, episodes))
+    played = (step_through_episode(player, env, steps, rng) for rng in spawn(seed, episodes))
     return _draw(ax, model, [np.array([state for state, _ in episode]) for episode in played])
 
 

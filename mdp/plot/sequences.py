@@ -21,11 +21,12 @@ from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed, spawn
 from mdp.envs.model_env import Env
 from mdp.envs.problem import Problem, ProblemLike
+from mdp.evaluation.rollouts import step_through_episode
 from mdp.io.archive import atomic_write
 from mdp.models.grid_layout import layout_of_env
 from mdp.models.model import MDP
 from mdp.plot import lines, states, style
-from mdp.plot.inputs import greedy_weights, history_of, numbers_of, play, weights_of
+from mdp.plot.inputs import greedy_weights, history_of, numbers_of, weights_of
 from mdp.plot.sketches import grid_of
 from mdp.policies.conversion import as_policy
 from mdp.training.history import Stage
@@ -219,7 +220,7 @@ def replay(
     grid = None if env.render_mode == "rgb_array" else layout_of_env(env)
     frames: list[Array] = []
     try:
-        for _ in play(player, env, steps, *spawn(seed, 1)):
+        for _ in step_through_episode(player, env, steps, *spawn(seed, 1)):
             picture = env.render() if grid is None else grid.image(env.get_wrapper_attr("s"))
             frames.append(np.array(picture, dtype=np.uint8))
             if len(frames) % 256 == 0:

@@ -9,9 +9,9 @@ from mdp._utils.checks import check_fraction, require_memory
 from mdp._utils.kernels import kernel
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed
+from mdp.evaluation.rollouts import StepBlock
 from mdp.models.model import MDP
 from planners.linear.td import features_of
-from planners.prediction.episodes import StepBlock
 from planners.prediction.predictor import Prediction, SampledEstimate
 
 

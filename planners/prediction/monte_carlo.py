@@ -10,8 +10,8 @@ from mdp._utils.kernels import kernel
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import ProblemLike
+from mdp.evaluation.rollouts import StepBlock
 from mdp.training.schedules import ScheduleLike, as_schedule
-from planners.prediction.episodes import StepBlock
 from planners.prediction.predictor import Prediction, SampledEstimate
 
 

@@ -2,7 +2,7 @@
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel
-from planners.prediction.episodes import StepBlock
+from mdp.evaluation.rollouts import StepBlock
 from planners.prediction.predictor import Prediction, SampledEstimate
 
 

@@ -15,9 +15,9 @@ from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.evaluation import evaluate
+from mdp.evaluation.rollouts import StepBlock, step_source
 from mdp.policies.conversion import as_policy
 from mdp.training.schedules import Schedule
-from planners.prediction.episodes import StepBlock, episodes_of
 from planners.results import Estimate
 
 _BLOCK = 16384
@@ -101,7 +101,7 @@ class Prediction:
             discount = self.model.discount if self.model else 0.99
         self.discount = check_fraction("discount", discount)
         self._policy = policy if self.model is None else as_policy(policy, resolved)
-        self._source = episodes_of(self._policy, resolved, behavior, seed)
+        self._source = step_source(self._policy, resolved, behavior, seed)
         self.n_states = int(np.prod(self._source.shape, dtype=object))
         require_memory(64 * self.n_states, f"A table of {self.n_states:,} states")
         self.steps = self._episodes = 0

@@ -8,8 +8,8 @@ from mdp._utils.kernels import kernel
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import ProblemLike
+from mdp.evaluation.rollouts import StepBlock
 from mdp.training.schedules import ScheduleLike, as_schedule
-from planners.prediction.episodes import StepBlock
 from planners.prediction.n_step_td import n_step_td
 from planners.prediction.predictor import Prediction, SampledEstimate
 from planners.prediction.td_lambda import td_lambda

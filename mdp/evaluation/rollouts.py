@@ -1,0 +1,406 @@
+"""Rollouts: the steps of a fixed policy, sampled from a model or from an env.
+
+Scoring needs a fixed number of whole episodes: `ModelRollouts` and `env_rollouts`. Learning needs
+a stream of steps, in which each episode follows the last: `env_transitions`, and `step_source` for
+the prediction methods. On a model, a policy that is a table is followed in a compiled kernel.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.kernels import index32, kernel, signed
+from mdp._utils.progress import Progress
+from mdp._utils.seeding import Seed, env_seed, spawn
+from mdp._utils.spaces import Numbering, map_parts
+from mdp.envs.model_env import Env
+from mdp.envs.multi_agent import choose_all, stepper_for
+from mdp.envs.problem import Problem
+from mdp.envs.stepper import Stepper, ask, choose, training_limit
+from mdp.errors import PolicyError
+from mdp.models.model import MDP
+from mdp.models.sampling import Sampler, behavior_sampler, draw_by_scan, draw_outcome, draw_start
+from mdp.policies.conversion import as_policy
+from mdp.policies.policy import Policy, remembered
+from mdp.policies.query import PolicyQuery, is_table, policy_table
+
+# A kernel returns to Python this often, so that progress is shown and Ctrl-C works.
+_STEPS_PER_CALL = 2_000_000
+_STEPS_PER_RECORD = 2**15
+_MAX_TIME_LIMIT = 2**62  # A kernel's step counter is a 64-bit integer.
+
+
+class EpisodeResults(NamedTuple):
+    """Each episode's discounted return, its number of steps, and whether it was truncated."""
+
+    returns: Array
+    lengths: Array
+    truncated: Array
+
+    @classmethod
+    def zeros(cls, episodes: int) -> "EpisodeResults":
+        return cls(np.zeros(episodes), np.zeros(episodes, np.int64), np.zeros(episodes, bool))
+
+
+class ModelSteps(NamedTuple):
+    """Steps of a model: each one's episode, time step, row `s * A + a` and outcome index."""
+
+    episodes: Array
+    times: Array
+    pairs: Array
+    outcomes: Array
+
+
+class ModelRollouts:
+    """A fixed number of episodes of a model.
+
+    Attributes:
+        first_states: The state in which each episode starts, which may be terminal.
+    """
+
+    def __init__(self, model: MDP, episodes: int, seed: Seed) -> None:
+        self._model = model
+        self._model_rng, self._policy_rng = spawn(seed, 2)
+        self.first_states = self._model_rng.choice(model.n_states, size=episodes, p=model.start)
+        # The state `n_states` marks an episode that has terminated.
+        terminal = model.terminal[self.first_states]
+        self._states = np.where(terminal, model.n_states, self.first_states)
+        self._results = EpisodeResults.zeros(episodes)
+        table = model.outcomes
+        per_outcome = table.outcome_rewards is not None
+        rewards = table.outcome_rewards if per_outcome else table.rewards
+        self._dynamics = (table.indptr, table.successors, table.probabilities, rewards, per_outcome)
+
+    def run(
+        self, policy: Policy, max_steps: int, record: Callable[[ModelSteps], None] | None = None
+    ) -> EpisodeResults:
+        """Run each episode for at most `max_steps` steps, passing them to `record` in batches."""
+        if is_table(policy):
+            self._run_table(frozen(policy_table(policy, self._model)), max_steps, record)
+        else:
+            self._run_in_lockstep(policy, max_steps, record)
+        self._results.truncated[:] = self._states < self._model.n_states
+        return self._results
+
+    def _run_table(
+        self, table: Array, max_steps: int, record: Callable[[ModelSteps], None] | None
+    ) -> None:
+        setting = (table, self._dynamics, self._model.discount, max_steps)
+        progress = (self._states, self._results.returns, self._results.lengths)
+        log = np.empty((_STEPS_PER_RECORD if record else 0, 4), np.int64)
+        episodes, finished = self._states.size, 0
+        with Progress("evaluate", total=episodes, unit="episode") as bar:
+            while (before := finished) < episodes:
+                finished, steps = _follow_table(*setting, *progress, before, self._model_rng, log)
+                if record:
+                    record(ModelSteps(*log[:steps].T.copy()))
+                bar.update(finished - before)
+
+    def _run_in_lockstep(
+        self, policy: Policy, max_steps: int, record: Callable[[ModelSteps], None] | None
+    ) -> None:
+        """Advance all the episodes together, so that the policy is queried in batches."""
+        model, episodes = self._model, self._states.size
+        progress = (self._states, self._results.returns, self._results.lengths)
+        running, actions, memory = np.arange(episodes), np.zeros(episodes, np.int64), None
+        for step in range(max_steps):
+            continuing = self._states[running] < model.n_states
+            running = running[continuing]
+            if running.size == 0:
+                break
+            states = self._states[running]
+            if policy.has_memory:
+                previous = map_parts(itemgetter(continuing), memory) if step else None
+                memory = remembered(policy, previous, actions[continuing], states)
+            query = PolicyQuery.on_model(policy, model, states, self._policy_rng, step, memory)
+            actions = query.actions()
+            pairs, weight = states * model.n_actions + actions, model.discount**step
+            outcomes = _step_all(running, pairs, self._dynamics, weight, *progress, self._model_rng)
+            if record:
+                record(ModelSteps(running, np.full(running.size, step), pairs, outcomes))
+
+
+@kernel
+def _sample_step(pair: int, dynamics: tuple[Any, ...], uniform: float) -> tuple[int, int, float]:
+    """The outcome index, successor and reward on which a `uniform` random number falls."""
+    indptr, successors, probabilities, rewards, per_outcome = dynamics
+    outcome = draw_by_scan(probabilities, signed(indptr[pair]), signed(indptr[pair + 1]), uniform)
+    return outcome, signed(successors[outcome]), rewards[outcome if per_outcome else pair]
+
+
+@kernel
+def _follow_table(
+    table: Array,
+    dynamics: tuple[Any, ...],
+    discount: float,
+    max_steps: int,
+    states: Array,
+    returns: Array,
+    lengths: Array,
+    episode: int,
+    rng: np.random.Generator,
+    log: Array,
+) -> tuple[int, int]:
+    """Continue from `episode` until `log` is full or, if it has no rows, for `_STEPS_PER_CALL`.
+
+    Returns the first unfinished episode, and the number of steps taken.
+    """
+    n_states, n_actions = table.shape
+    taken, budget = 0, len(log) if len(log) else _STEPS_PER_CALL
+    while episode < states.size and taken < budget:
+        state, length, weight = states[episode], lengths[episode], discount ** lengths[episode]
+        while state < n_states and length < max_steps and taken < budget:
+            pair = state * n_actions + draw_by_scan(table[state], 0, n_actions, rng.random())
+            outcome, state, reward = _sample_step(pair, dynamics, rng.random())
+            if len(log):
+                log[taken, 0], log[taken, 1] = episode, length
+                log[taken, 2], log[taken, 3] = pair, outcome
+            returns[episode] += weight * reward
+            length, weight, taken = length + 1, weight * discount, taken + 1
+        states[episode], lengths[episode] = state, length
+        if state == n_states or length == max_steps:
+            episode += 1
+    return episode, taken
+
+
+@kernel
+def _step_all(
+    running: Array,
+    pairs: Array,
+    dynamics: tuple[Any, ...],
+    weight: float,
+    states: Array,
+    returns: Array,
+    lengths: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Take one step in each running episode, and return the outcome indices."""
+    outcomes = np.empty(running.size, np.int64)
+    for i, episode in enumerate(running):
+        outcomes[i], states[episode], reward = _sample_step(pairs[i], dynamics, rng.random())
+        returns[episode] += weight * reward
+        lengths[episode] += 1
+    return outcomes
+
+
+def env_rollouts(
+    policy: Policy, envs: Sequence[Env], episodes: int, discount: float, max_steps: int, seed: Seed
+) -> EpisodeResults:
+    """Run `episodes` episodes, one on each env at a time, so that the policy is queried in batches.
+
+    Every episode that is started is counted: keeping the first to finish would favour short ones.
+    """
+    seed_rng, policy_rng = spawn(seed, 2)
+    results = EpisodeResults.zeros(episodes)
+    steppers = [stepper_for(env, max_steps) for env in envs]
+    with Progress("evaluate", total=episodes, unit="episode") as bar:
+        for first in range(0, episodes, len(envs)):
+            batch = dict(zip(range(first, episodes), steppers, strict=False))
+            for stepper in batch.values():
+                stepper.reset(env_seed(seed_rng))
+            results.truncated[list(batch)] = True
+            for step in range(max_steps):
+                running = {episode: each for episode, each in batch.items() if each.running}
+                if not running:
+                    break
+                actions = choose_all(policy, list(running.values()), policy_rng)
+                for (episode, stepper), action in zip(running.items(), actions, strict=True):
+                    _, reward, terminated, _ = stepper.step(action)
+                    results.returns[episode] += discount**step * reward
+                    results.truncated[episode] = not terminated
+            results.lengths[list(batch)] = [stepper.length for stepper in batch.values()]
+            bar.update(len(batch))
+    return results
+
+
+def step_through_episode(
+    policy: Policy, env: Env, max_steps: int, rng: np.random.Generator
+) -> Iterator[tuple[Any, float]]:
+    """Yield (observation, return so far) after the reset and after each step of one episode."""
+    stepper = stepper_for(env)
+    yield stepper.reset(env_seed(rng)), 0.0
+    while stepper.running and stepper.length < max_steps:
+        stepper.step(choose_all(policy, [stepper], rng)[0])
+        yield stepper.observation, stepper.earned
+
+
+class EnvTransition(NamedTuple):
+    """One step of an env. The observations are copies, since an env may overwrite its own."""
+
+    observation: Any
+    action: Any
+    reward: float
+    next_observation: Any
+    terminated: bool
+    truncated: bool
+
+
+def env_transitions(
+    stepper: Stepper, select_action: Callable[[], Any], seed: int
+) -> Iterator[EnvTransition]:
+    """Step an env without end, resetting it after each episode. Only the first reset is seeded."""
+    observation = copy.deepcopy(stepper.reset(seed))
+    while True:
+        action = select_action()
+        next_observation, reward, terminated, truncated = stepper.step(action)
+        next_observation = copy.deepcopy(next_observation)
+        yield EnvTransition(observation, action, reward, next_observation, terminated, truncated)
+        observation = next_observation if stepper.running else copy.deepcopy(stepper.reset())
+
+
+class StepBlock(NamedTuple):
+    """Consecutive steps between numbered states, with an entry for each step.
+
+    Attributes:
+        successors: The next state, or the number of states if the episode terminated.
+        last: Whether the episode ends here. If it was truncated, the successor still has a value.
+        ratios: The importance sampling ratio, target(a | s) / behavior(a | s).
+    """
+
+    states: Array
+    rewards: Array
+    successors: Array
+    last: Array
+    ratios: Array
+
+    @classmethod
+    def empty(cls, size: int) -> "StepBlock":
+        """Uninitialised arrays for `size` steps."""
+        dtypes = (np.uint32, np.float64, np.uint32, np.bool_, np.float64)
+        return cls(*(np.empty(size, dtype) for dtype in dtypes))
+
+
+def step_source(
+    policy: Any, problem: Problem, behavior: Any, seed: Seed
+) -> "_ModelStepSource | _EnvStepSource":
+    """The steps of `behavior` with their ratios to `policy`, or of `policy` if `behavior` is None.
+
+    The result has the `shape` of a table of state values, and `fill(out, episodes, enough)`. That
+    writes steps to the StepBlock `out`, and returns how many. It stops when `out` is full, after
+    `episodes` episodes, or at the first end of an episode after `enough` steps.
+    """
+    policies = [as_policy(each, problem) for each in (policy, behavior) if each is not None]
+    if policy is None or any(each.uses_step or each.has_memory for each in policies):
+        raise PolicyError(
+            "to give each state one value, pass a policy that does not use the step or memory"
+        )
+    have_probabilities = all(each.has_probabilities for each in policies)
+    if behavior is not None and not (
+        have_probabilities and isinstance(problem.action_space, Discrete)
+    ):
+        raise PolicyError(
+            "importance sampling needs both policies to define probabilities, of Discrete actions"
+        )
+    if problem.model and have_probabilities:
+        return _ModelStepSource(policies, problem.model, seed)
+    if problem.model:  # Values belong to states, even where two have the same observation.
+        problem = Problem(problem.model.replace(observations=None))
+    return _EnvStepSource(policies, problem, seed)
+
+
+class _ModelStepSource:
+    def __init__(self, policies: list[Policy], model: MDP, seed: Seed) -> None:
+        tables = [policy_table(policy, model) for policy in policies]
+        target, behavior = tables[0], tables[-1]
+        for state, action in np.argwhere((target > 0) & (behavior == 0)):
+            raise _coverage_error(model.state_labels[state], model.action_labels[action])
+        self.shape: tuple[int, ...] = (model.n_states,)
+        time_limit = min(training_limit(model), _MAX_TIME_LIMIT)
+        self._chain = (*behavior_sampler(model, behavior, target), time_limit)
+        self._position = np.array([-1, 0])
+        (self._rng,) = spawn(seed, 1)
+
+    def fill(self, out: StepBlock, episodes: int, enough: int) -> int:
+        return _fill_from_chain(*self._chain, self._position, episodes, enough, self._rng, out)
+
+
+class _EnvStepSource:
+    def __init__(self, policies: list[Policy], problem: Problem, seed: Seed) -> None:
+        self._policies, self._states = policies, Numbering(problem.observation_space)
+        self.shape: tuple[int, ...] = self._states.shape
+        self._stepper = Stepper.for_training(problem.env())
+        (self._rng,) = spawn(seed, 1)
+        self._transitions = env_transitions(self._stepper, self._select, env_seed(self._rng))
+        self._state, self._ratio = -1, 1.0
+        space = self._states.space
+        self._observes_indices = isinstance(space, Discrete) and space.start == 0
+
+    def fill(self, out: StepBlock, episodes: int, enough: int) -> int:
+        for count in range(1, len(out.states) + 1):
+            _, _, reward, observation, terminated, truncated = next(self._transitions)
+            successor = self._states.size if terminated else self._index(observation)
+            last = terminated or truncated
+            row = (self._state, reward, successor, last, self._ratio)
+            for column, value in zip(out, row, strict=True):
+                column[count - 1] = value
+            self._state = -1 if last else successor
+            episodes -= last
+            if last and (episodes == 0 or count >= enough):
+                break
+        return count
+
+    def _index(self, observation: Any) -> int:
+        is_index = self._observes_indices and isinstance(observation, int)
+        if is_index and 0 <= observation < self._states.size:
+            return observation
+        return int(self._states(observation))
+
+    def _select(self) -> Any:
+        """The behaviour policy's action. Its state and ratio are noted before the env moves on."""
+        if self._state < 0:
+            self._state = self._index(self._stepper.observation)
+        (action,) = choose(self._policies[-1], [self._stepper], self._rng)
+        if len(self._policies) > 1:
+            queries = (ask(policy, [self._stepper], self._rng) for policy in self._policies)
+            target, behavior = (query.probabilities()[0] for query in queries)
+            first = int(getattr(self._stepper.env.action_space, "start", 0))
+            for column in np.flatnonzero((target > 0) & (behavior == 0)).tolist():
+                raise _coverage_error(self._stepper.observation, first + column)
+            self._ratio = target[action - first] / behavior[action - first]
+        return action
+
+
+def _coverage_error(state: Any, action: Any) -> PolicyError:
+    return PolicyError(
+        f"in state {state!r} the policy takes action {action!r} and the behavior never does, so "
+        "its steps cannot estimate the policy's values. Use a behavior that explores"
+    )
+
+
+@kernel
+def _fill_from_chain(
+    chain: Sampler,
+    ratios: Array,
+    time_limit: int,
+    position: Array,
+    episodes: int,
+    enough: int,
+    rng: np.random.Generator,
+    out: StepBlock,
+) -> int:
+    """`fill`, for the one-action `chain` of the behaviour policy.
+
+    `position` holds the state (or -1) and length of the unfinished episode between calls.
+    """
+    state, length, count = position[0], position[1], 0
+    while count < len(out.states):
+        if state < 0:
+            state = draw_start(chain, rng.random())
+        outcome = draw_outcome(chain, index32(state), rng.random())
+        successor = signed(chain.successors[outcome])
+        length += 1
+        last = successor == chain.n_states or length == time_limit
+        out.states[count], out.rewards[count] = state, chain.rewards[outcome]
+        out.successors[count], out.last[count], out.ratios[count] = successor, last, ratios[outcome]
+        state, count = successor, count + 1
+        if last:
+            state, length, episodes = -1, 0, episodes - 1
+            if episodes == 0 or count >= enough:
+                break
+    position[0], position[1] = state, length
+    return count
