@@ -1,1 +1,18 @@
-"""The exact model of an env that publishes no table, found by exploring it."""
+"""The exact model of an env that has no transition table, found by enumerating its states.
+
+Enumeration is a breadth-first search from the env's initial states (`search`). To expand a state,
+the env is restored to it (`snapshots`, `simulator`), and each action is taken once for every way
+in which the env's random draws can fall (`scripted_generator`). That gives the exact distribution
+of the next state and reward (`distributions`). With `samples=`, the draws are sampled instead.
+
+The model is right only if the state is Markov, all randomness comes from `np_random`, and a
+restored env behaves as the original did. An env that fails one of these checks is refused:
+
+- `random_sources`: no other generator has been drawn from.
+- `hidden_state`: a state has the same outcomes when the env's other attributes differ, late in a
+  very long episode too.
+- `episode_checks`: the env's own episodes agree with the model, a restored env agrees with a
+  replayed one, and nothing that is kept between episodes has an effect.
+
+The checks have a budget, so they can miss a rare effect. `build` runs all of this in order.
+"""

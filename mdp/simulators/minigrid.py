@@ -1,4 +1,4 @@
-"""What MiniGrid's envs need: a state, and a reward that does not depend on the clock."""
+"""MiniGrid's envs as MDPs: their full state, and a reward that does not depend on the time step."""
 
 import functools
 import hashlib
@@ -13,15 +13,16 @@ from gymnasium.envs.registration import EnvSpec
 from mdp._utils.arrays import Array
 from mdp.envs.model_env import Env, layers
 from mdp.models.model import MDP
-from mdp.simulators.snapshots import Snapshots
+from mdp.simulators.snapshots import Snapshotter
 
 PREFIX = "MiniGrid-"
 SEEDS = 500
+# These notes are part of a model's digest, which results folders store.
 STATE_NOTE = "A state is the agent's place and direction, what it carries, and the whole grid."
 REWARD_NOTE = "Success pays 1, in place of MiniGrid's reward, which falls with the clock."
 
 _DIRECTIONS = ("east", "south", "west", "north")
-_SCENERY = frozenset({"wall", "lava", "floor", "goal"})
+_STATIC_TYPES = frozenset({"wall", "lava", "floor", "goal"})
 
 
 def register(name: Any) -> None:
@@ -31,95 +32,97 @@ def register(name: Any) -> None:
 
 
 def is_minigrid(env: Env) -> bool:
+    """Whether `env` is a MiniGridEnv. MiniGrid is optional, so this does not import it."""
     module = sys.modules.get("minigrid.minigrid_env")
     return module is not None and isinstance(env.unwrapped, module.MiniGridEnv)
 
 
 def success_reward() -> float:
+    """Replaces `MiniGridEnv._reward`, which falls with the number of steps taken."""
     return 1.0
 
 
 def state(env: Any) -> tuple[Any, ...]:
-    """(x, y, direction, what is carried, the doors and things, a name for the rest)."""
-    core, things = env.unwrapped, []
-    scenery = [core.mission, core.width]
-    for place, cell in enumerate(core.grid.grid):
+    """(x, y, direction, the carried object, the doors and objects, a digest of the layout)."""
+    core, objects = env.unwrapped, []
+    layout = [core.mission, core.width]
+    for index, cell in enumerate(core.grid.grid):
         if cell is None:
             continue
-        if cell.type in _SCENERY:
-            scenery += place, cell.type, cell.color
+        if cell.type in _STATIC_TYPES:
+            layout += index, cell.type, cell.color
         else:
-            things.append(f"{_name(cell)} at {place % core.width},{place // core.width}")
+            objects.append(f"{_describe(cell)} at {index % core.width},{index // core.width}")
     x, y = core.agent_pos
-    facing, layout = _DIRECTIONS[core.agent_dir], _digest(tuple(scenery))
-    return int(x), int(y), facing, _name(core.carrying), "; ".join(things), layout
+    direction, carried = _DIRECTIONS[core.agent_dir], _describe(core.carrying)
+    return int(x), int(y), direction, carried, "; ".join(objects), _digest(tuple(layout))
 
 
-def speed_up(env: Env, snapshots: Snapshots) -> None:
-    """For MiniGrid's own classes, work out each view once. That is most of a step's cost."""
+def cache_observations(env: Env, snapshots: Snapshotter) -> None:
+    """In MiniGrid's own classes, compute each state's observation once: it is most of a step."""
     core: Any = env.unwrapped
     if not type(core).__module__.startswith("minigrid.") or "gen_obs" in vars(core):
         return
-    views: dict[Any, Any] = {}
+    cache: dict[Any, Any] = {}
 
     def gen_obs() -> dict[str, Any]:
         key = state(core), core.agent_view_size, core.see_through_walls
-        if key not in views:
-            views[key] = type(core).gen_obs(core)
-        return views[key] | {"image": views[key]["image"].copy()}
+        if key not in cache:
+            cache[key] = type(core).gen_obs(core)
+        return cache[key] | {"image": cache[key]["image"].copy()}
 
-    snapshots.short_cuts["gen_obs"] = gen_obs
-    snapshots.named.append((len(layers(env)) - 1, "grid"))
+    snapshots.overrides["gen_obs"] = gen_obs
+    snapshots.in_state.append((len(layers(env)) - 1, "grid"))
 
 
 def pictures(spec: EnvSpec, model: MDP, states: list[int]) -> dict[int, tuple[Array, list[str]]]:
-    """The env's own picture of each state that it can be steered to, and its actions' names."""
+    """The env's rendering, and its action names, for each of `states` that it can be led to."""
     if model.observations is None or not spec.id.startswith(PREFIX):
         return {}
-    found = {}
+    frames = {}
     with gym.make(spec, render_mode="rgb_array") as env:
         core: Any = env.unwrapped
         seed_of = {}
         for seed in reversed(range(SEEDS)):
             env.reset(seed=seed)
             seed_of[model.state_labels.find(state(env))] = seed
-        routes = _routes(model, [start for start in seed_of if start is not None])
+        predecessors = _shortest_paths(model, [start for start in seed_of if start is not None])
         for target in states:
-            at, actions = target, []
-            while routes.get(at):
-                at, action = routes[at]
+            current, actions = target, []
+            while predecessors.get(current):
+                current, action = predecessors[current]
                 actions.append(action)
-            env.reset(seed=seed_of.get(at, 0))
+            env.reset(seed=seed_of.get(current, 0))
             for action in reversed(actions):
                 env.step(action)
             if state(env) == model.state_labels[target]:
-                found[target] = np.asarray(env.render()), [each.name for each in core.actions]
-    return found
+                frames[target] = np.asarray(env.render()), [each.name for each in core.actions]
+    return frames
 
 
-def _routes(model: MDP, starts: list[int]) -> dict[int, Any]:
-    """For each state, the state and action before it on a shortest way from a start."""
+def _shortest_paths(model: MDP, starts: list[int]) -> dict[int, Any]:
+    """For each state, the state and action before it on a shortest path from a start."""
     outcomes, queue = model.outcomes, list(starts)
-    routes: dict[int, Any] = dict.fromkeys(starts)
+    predecessors: dict[int, Any] = dict.fromkeys(starts)
     for origin in queue:
         for action in range(model.n_actions):
             first, stop = outcomes.indptr[origin * model.n_actions + action :][:2]
             for successor in outcomes.successors[first:stop].tolist():
-                if successor < model.n_states and successor not in routes:
-                    routes[successor] = origin, action
+                if successor < model.n_states and successor not in predecessors:
+                    predecessors[successor] = origin, action
                     queue.append(successor)
-    return routes
+    return predecessors
 
 
-def _name(thing: Any) -> str:
-    if thing is None:
+def _describe(item: Any) -> str:
+    if item is None:
         return "nothing"
-    name = f"{thing.color} {thing.type}"
-    if thing.type == "door":
-        return f"{'open' if thing.is_open else 'locked' if thing.is_locked else 'closed'} {name}"
-    return name if thing.contains is None else f"{name} with {_name(thing.contains)}"
+    name = f"{item.color} {item.type}"
+    if item.type == "door":
+        return f"{'open' if item.is_open else 'locked' if item.is_locked else 'closed'} {name}"
+    return name if item.contains is None else f"{name} with {_describe(item.contains)}"
 
 
 @functools.lru_cache(maxsize=1024)
-def _digest(scenery: tuple[Any, ...]) -> str:
-    return hashlib.blake2b(repr(scenery).encode(), digest_size=6).hexdigest()
+def _digest(layout: tuple[Any, ...]) -> str:
+    return hashlib.blake2b(repr(layout).encode(), digest_size=6).hexdigest()

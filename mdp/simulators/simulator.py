@@ -1,66 +1,96 @@
-"""An env that can be asked, from any place it has been, for everything that an action can do."""
+"""A user's env as a simulator: it can return to any earlier point, and enumerate a step's outcomes.
+
+A move is an action taken at a `Visit`. With None for the visit it is a reset, and the move is its
+seed or None.
+"""
 
 from __future__ import annotations
 
 import copy
+import dataclasses
+import enum
+import hashlib
 import random
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from mdp._utils.spaces import Numbering
 from mdp.envs.model_env import Env, layers
 from mdp.envs.stepper import Stepper
-from mdp.simulators import refusals
-from mdp.simulators.generators import Watch
-from mdp.simulators.labelling import label_of
-from mdp.simulators.scripts import MAX_BRANCHES, Script, Unlisted
-from mdp.simulators.snapshots import Slot, Snapshot, Snapshots
-from mdp.simulators.stand_in import StandIn
+from mdp.errors import ModelError
+from mdp.simulators import errors
+from mdp.simulators.distributions import CONTINUES, TERMINATED, TRUNCATED
+from mdp.simulators.random_sources import RandomSourceMonitor
+from mdp.simulators.scripted_generator import (
+    MAX_BRANCHES,
+    DrawScript,
+    NotEnumerable,
+    ScriptedGenerator,
+)
+from mdp.simulators.snapshots import Attribute, Snapshot, Snapshotter
 
-GOES_ON, TERMINATED, CUT = range(3)
-_RUNS_BEFORE_ESTIMATE, _ESTIMATES = 500, 50
+Draws: TypeAlias = Sequence[int] | int
+"""What fixes a move's random draws: the branches of a script, or a real generator's state."""
+
+# After this many runs of one move, its number of branches is estimated from a few random runs, so
+# that a move with far too many is refused early.
+_RUNS_BEFORE_ESTIMATE, _ESTIMATE_RUNS = 500, 50
+
+_PLAIN_TYPES = frozenset({int, str, bool, bytes, type(None)})
+_MAX_LABEL_ENTRIES = 256
 
 
-class Arrival(NamedTuple):
-    """What a reset or a step gave. `sight` numbers the observation."""
+class MoveResult(NamedTuple):
+    """What a reset or a step returned. Its first three fields are an `Outcome`.
+
+    Attributes:
+        observation: An index into `Simulator.observations`.
+        actions: The indices of the available actions.
+    """
 
     label: Hashable
     reward: float
-    end: int
-    sight: int
+    status: int
+    observation: int
     actions: tuple[int, ...]
 
 
-@dataclass(slots=True, eq=False)
-class Place:
-    """Somewhere that the env has been, and how it got there.
+@dataclasses.dataclass(slots=True, eq=False)
+class Visit:
+    """One occasion on which the env was in the state `label`, after `move` and `draws` at `parent`.
 
     Attributes:
-        move: The action taken at `parent`; at a start, the reset's seed or None.
-        luck: The script that the draws followed, or the position of a real generator.
-        saved: A snapshot, or the state as `restore` takes it.
+        depth: The number of steps since the reset.
+        saved: A Snapshot; or the state as the user's `restore` takes it; or None, when replaying.
     """
 
-    parent: Place | None
+    parent: Visit | None
     move: int | None
-    luck: Sequence[int] | int
+    draws: Draws
     depth: int
     label: Hashable
     saved: Any = None
 
+    @property
+    def pickled_bytes(self) -> int:
+        return len(self.saved.pickled) if isinstance(self.saved, Snapshot) else 0
+
 
 class Simulator:
-    """The user's env, played as it is or taken back to a place.
+    """The user's env, which is either run as it is or first restored to a visit.
+
+    A visit is restored from its snapshot, by the user's `restore`, or by replaying its episode.
 
     Attributes:
-        replays: Go back by playing an episode again, which is slow but needs no copy.
+        state, restore: The user's functions, or None.
+        replays: Whether to restore by replaying, which is slow but needs no copy.
         reseeds: Whether a reset without a seed replaces `np_random`, whose draws then go unseen.
-        sights: The distinct observations, in the order that they were met.
-        steps: How many times the env has been reset or stepped.
+        observations: The distinct observations, in the order in which they were first returned.
+        steps: How many times the env has been reset or stepped. Budgets are counted in these.
     """
 
     def __init__(
@@ -70,156 +100,164 @@ class Simulator:
         restore: Callable[[Any, Any], Any] | None,
         reward: Callable[[Any], Any] | None,
     ) -> None:
-        self.env, self.core, self.numbering = env, env.unwrapped, Numbering(env.action_space)
+        self.env, self.core, self.actions = env, env.unwrapped, Numbering(env.action_space)
         self.state, self.restore, self._reward = state, restore, reward
-        self.watch = Watch(env)
-        self.snapshots = Snapshots(env, self.watch)
+        self.monitor = RandomSourceMonitor(env)
+        self.snapshots = Snapshotter(env, self.monitor)
         self.replays, self.reseeds, self.steps = False, False, 0
-        self.sights: list[Any] = []
-        self._sight_of: dict[Hashable, int] = {}
-        self._stepper, self._script = Stepper(env), Script()
-        self.stand_in, self._real = StandIn(self._script), np.random.default_rng(0)
-        self._luck = random.Random(0)
-        self._all_actions = tuple(range(self.numbering.size))
-        self._originals: list[dict[str, Any]] | None = None
-        self._blank: Snapshot | None = None
-        self._named: Any = None
+        self.observations: list[Any] = []
+        self._observation_indices: dict[Hashable, int] = {}
+        self._stepper, self._script = Stepper(env), DrawScript()
+        self._scripted_generator = ScriptedGenerator(self._script)
+        self._real_generator, self._rng = np.random.default_rng(0), random.Random(0)
+        self._all_actions = tuple(range(self.actions.size))
+        self._original_attributes: list[dict[str, Any]] | None = None
+        self._before_reset: Snapshot | None = None
+        self._current_state: Any = None
 
-    def reset(self, seed: int | None = None) -> Arrival:
+    def reset(self, seed: int | None = None) -> MoveResult:
+        """Reset the env as it is, with whatever generator it has."""
         self.steps += 1
-        self.watch.stepping = None
-        arrival = self._arrival(self._stepper.reset(seed), 0.0, GOES_ON)
+        self.monitor.stepping_thread = None
+        result = self._result(self._stepper.reset(seed), 0.0, CONTINUES)
         if self.core._np_random is None:  # The env did not pass the seed on.
             self.core._np_random = np.random.default_rng(seed)
-        return arrival
+        return result
 
-    def step(self, action: int) -> Arrival:
+    def step(self, action: int) -> MoveResult:
+        """Step the env as it is, with whatever generator it has."""
         self.steps += 1
-        self.watch.stepping = threading.get_ident()
-        observation, paid, terminated, cut, info = self.env.step(self.numbering.action(action))
-        self.watch.stepping = None
-        paid = paid if self._reward is None else self._reward(paid)
-        _, reward, terminated, cut = self._stepper.took(observation, paid, terminated, cut, info)
-        return self._arrival(observation, reward, TERMINATED if terminated else CUT * cut)
+        self.monitor.stepping_thread = threading.get_ident()
+        observation, reward, terminated, truncated, info = self.env.step(
+            self.actions.action(action)
+        )
+        self.monitor.stepping_thread = None
+        if self._reward is not None:
+            reward = self._reward(reward)
+        _, reward, terminated, truncated = self._stepper.took(
+            observation, reward, terminated, truncated, info
+        )
+        status = TERMINATED if terminated else TRUNCATED if truncated else CONTINUES
+        return self._result(observation, reward, status)
 
-    def begin_copying(self) -> None:
-        """Take the env as it stands for the one that each reset starts from."""
+    def start_snapshots(self) -> None:
+        """Take the env as it is now for the base of all snapshots, and the start of all resets."""
         self.snapshots.set_base()
-        self._blank = self.snapshots.take()
+        self._before_reset = self.snapshots.take()
 
-    def be_original(self) -> None:
-        """Give the env its own attributes again, in place of any copies."""
-        for layer, own in zip(layers(self.env), self._originals or (), strict=False):
+    def restore_original(self) -> None:
+        """Give the env back the attributes that it had before any visit was restored."""
+        for layer, original in zip(layers(self.env), self._original_attributes or (), strict=False):
             vars(layer).clear()
-            vars(layer).update(own)
-        self._originals = None
+            vars(layer).update(original)
+        self._original_attributes = None
 
-    def place(self, parent: Place | None, move: int | None, luck: Any, at: Arrival) -> Place:
-        """Where the env stands now, having just arrived."""
+    def save_visit(
+        self, parent: Visit | None, move: int | None, draws: Draws, result: MoveResult
+    ) -> Visit:
+        """Save the env as it is, directly after the move that gave `result`."""
         saved = None
         if not self.replays:
-            saved = copy.deepcopy(self._named) if self.restore else self.snapshots.take()
-        return Place(parent, move, luck, parent.depth + 1 if parent else 0, at.label, saved)
+            saved = copy.deepcopy(self._current_state) if self.restore else self.snapshots.take()
+        return Visit(parent, move, draws, parent.depth + 1 if parent else 0, result.label, saved)
 
     def branches(
-        self, place: Place | None, move: int | None, lucks: Sequence[int] | None = None
-    ) -> Iterator[tuple[float, Any, Arrival]]:
-        """Each (chance, luck, arrival) of an action, or of a reset. The env waits at each.
+        self, visit: Visit | None, move: int | None, rng_states: Sequence[int] | None = None
+    ) -> Iterator[tuple[float, Draws, MoveResult]]:
+        """Yield (probability, draws, result) for every way in which a move's draws can fall.
 
-        With `lucks` they are sampled, one for each.
+        At each, the env is in the state that it reached. Given `rng_states`, the move is sampled
+        instead, once from each.
         """
-        if lucks is not None:
-            for luck in lucks:
-                yield 1 / len(lucks), luck, self.run(place, move, luck)
+        if rng_states is not None:
+            for rng_state in rng_states:
+                yield 1 / len(rng_states), rng_state, self.run(visit, move, rng_state)
             return
-        script: Sequence[int] | None = ()
+        given: Sequence[int] | None = ()
         runs, total = 0, 0.0
-        while script is not None:
-            arrival = self.run(place, move, script)
-            chance, taken, script = (
-                self._script.chance,
-                self._script.taken,
-                self._script.following(),
-            )
-            yield chance, tuple(taken), arrival
-            runs, total = runs + 1, total + chance
+        while given is not None:
+            result = self.run(visit, move, given)
+            probability, draws = self._script.probability, tuple(self._script.taken)
+            given = self._script.next_run()  # The caller may start other scripts meanwhile.
+            yield probability, draws, result
+            runs, total = runs + 1, total + probability
             if runs > MAX_BRANCHES or (
-                runs == _RUNS_BEFORE_ESTIMATE and self.breadth(place, move) > 10 * MAX_BRANCHES
+                runs == _RUNS_BEFORE_ESTIMATE
+                and self.estimate_branches(visit, move) > 10 * MAX_BRANCHES
             ):
-                cause = f"can go more than {MAX_BRANCHES:,} ways"
-                raise refusals.unlisted(cause, self.where(place, move))
+                cause = f"has more than {MAX_BRANCHES:,} combinations of random draws"
+                raise errors.not_enumerable(cause, self.describe_move(visit, move))
         if abs(total - 1) > 1e-9:
-            raise refusals.unrepeatable(self.where(place, move), self.watch.drawn_from())
+            raise self.not_repeatable(visit, move)
 
-    def lucks(self, count: int) -> list[int]:
-        return [self._luck.getrandbits(128) for _ in range(count)]
-
-    def run(self, place: Place | None, move: int | None, luck: Any) -> Arrival:
-        """Go to `place`, and make one move with this luck."""
+    def estimate_branches(self, visit: Visit | None, move: int | None) -> float:
+        """Roughly how many results `branches` would yield."""
+        self.run(visit, move, ())
+        self._script.random_branches, total = self._rng, 0
         try:
-            self.go_to(place, self._real if isinstance(luck, int) else self.stand_in)
-            return self.move_on(place, move, luck)
-        except Unlisted as error:
-            raise refusals.unlisted(str(error), self.where(place, move)) from None
+            for _ in range(_ESTIMATE_RUNS):
+                self.run(visit, move, ())
+                total += self._script.leaf_estimate()
+        finally:
+            self._script.random_branches = None
+        return total / _ESTIMATE_RUNS
+
+    def run(self, visit: Visit | None, move: int | None, draws: Draws) -> MoveResult:
+        """Restore `visit`, and make one move with these draws."""
+        try:
+            self.go_to(visit, scripted=not isinstance(draws, int))
+            return self._make_move(visit, move, draws)
+        except NotEnumerable as error:
+            raise errors.not_enumerable(str(error), self.describe_move(visit, move)) from None
         except Exception as error:
-            if not isinstance(error, refusals.Mismatch):
-                error.add_note(f"This happened {self.where(place, move) or 'in reset()'}.")
+            if not isinstance(error, errors.MismatchError):
+                error.add_note(f"This happened {self.describe_move(visit, move) or 'in reset()'}.")
             raise
 
-    def go_to(self, place: Place | None, generator: Any) -> None:
-        if self.replays or (self.restore and place is None):
-            self.be_original()
-            if place is not None:
-                self._replay(place)
+    def go_to(self, visit: Visit | None, *, scripted: bool = True) -> None:
+        """Restore `visit`, or for None the env as it was before a reset."""
+        if self.replays or (self.restore and visit is None):
+            self.restore_original()
+            if visit is not None:
+                self._replay(visit)
             return
-        assert self._blank is not None
-        if self._originals is None:
-            self._originals = [dict(vars(layer)) for layer in layers(self.env)]
-        if place is None or self.restore is None:
-            self.snapshots.put(place.saved if place else self._blank, generator)
+        assert self._before_reset is not None
+        if self._original_attributes is None:
+            self._original_attributes = [dict(vars(layer)) for layer in layers(self.env)]
+        if visit is None or self.restore is None:
+            generator = self._scripted_generator if scripted else self._real_generator
+            self.snapshots.restore(visit.saved if visit else self._before_reset, generator)
         else:
-            # The wrappers' clocks go back too.
-            for layer, own in zip(layers(self.env), self._originals, strict=True):
-                vars(layer).update(own)
-            self._with_env(self.restore, copy.deepcopy(place.saved))
+            # The user's function knows nothing of the wrappers' step counters.
+            for layer, original in zip(layers(self.env), self._original_attributes, strict=True):
+                vars(layer).update(original)
+            self._call_with_env(self.restore, copy.deepcopy(visit.saved))
 
-    def move_on(self, place: Place | None, move: int | None, luck: Any) -> Arrival:
-        """Make one move from where the env stands."""
-        if isinstance(luck, int):
-            self.core._np_random = self._real
-            self.set_luck(luck)
-        else:
-            self.core._np_random = self.stand_in
-            self._script.start(luck)
-        if place is None:
-            generator, arrival = self.core._np_random, self.reset(move)
-            self.reseeds |= move is None and self.core._np_random is not generator
-            return arrival
-        assert move is not None
-        return self.step(move)
+    def new_rng_states(self, count: int) -> list[int]:
+        """Random states for a real generator, with which to sample a move."""
+        return [self._rng.getrandbits(128) for _ in range(count)]
 
-    def set_luck(self, luck: int) -> None:
-        """Move the env's own generator, and any other name that it has, to a new position."""
-        bits = getattr(self.core.np_random, "bit_generator", None)
-        if type(bits) is np.random.PCG64:
-            position: Any = {"state": luck, "inc": 1}
-            bits.state = {
+    def set_rng_state(self, rng_state: int) -> None:
+        """Set the state of `np_random`, in place so that the env's other names for it follow."""
+        bit_generator = getattr(self.core.np_random, "bit_generator", None)
+        if type(bit_generator) is np.random.PCG64:
+            bit_generator.state = {
                 "bit_generator": "PCG64",
-                "state": position,
+                "state": {"state": rng_state, "inc": 1},
                 "has_uint32": 0,
                 "uinteger": 0,
             }
         else:
-            self.core._np_random = np.random.default_rng(luck)
+            self.core._np_random = np.random.default_rng(rng_state)
 
-    def differences(self, place: Place) -> dict[Slot, Any]:
-        """The attributes, as they are now, in which the env differs from `place`. It goes there."""
-        if not isinstance(place.saved, Snapshot):
+    def differences_from(self, visit: Visit) -> dict[Attribute, Any]:
+        """The present values of the attributes that differ at `visit`, which is then restored."""
+        if not isinstance(visit.saved, Snapshot):
             return {}
-        snapshots = self.snapshots
-        now, values = snapshots.marks(whole=True), [dict(vars(x)) for x in layers(self.env)]
-        self.go_to(place, self.stand_in)
-        then = snapshots.marks(whole=True)
+        now = self.snapshots.summaries(complete=True)
+        values = [dict(vars(layer)) for layer in layers(self.env)]
+        self.go_to(visit)
+        then = self.snapshots.summaries(complete=True)
         return {
             (layer, name): values[layer].get(name)
             for layer, name in sorted(now.keys() | then.keys(), reverse=True)
@@ -227,48 +265,57 @@ class Simulator:
         }
 
     def action_label(self, action: int) -> Any:
-        return label_of(self.numbering.action(action))
+        return _as_label(self.actions.action(action))
 
-    def where(self, place: Place | None, move: int | None) -> str:
-        """A state and an action, for a message. It is empty for a reset."""
-        if place is None or move is None:
+    def describe_move(self, visit: Visit | None, move: int | None) -> str:
+        """The state and the action, for a message. It is empty for a reset."""
+        if visit is None or move is None:
             return ""
-        return f"in state {refusals.short(place.label)}, with action {self.action_label(move)}"
+        return f"in state {errors.short_repr(visit.label)}, with action {self.action_label(move)}"
 
-    def _replay(self, place: Place) -> None:
-        path = [place]
+    def not_repeatable(self, visit: Visit | None, move: int | None) -> errors.MismatchError:
+        """The error for a move that gave two different results from the same draws."""
+        return errors.not_repeatable(self.describe_move(visit, move), self.monitor.used_source())
+
+    def _make_move(self, visit: Visit | None, move: int | None, draws: Draws) -> MoveResult:
+        """Make one move, with the env already at `visit`."""
+        if isinstance(draws, int):
+            self.core._np_random = self._real_generator
+            self.set_rng_state(draws)
+        else:
+            self.core._np_random = self._scripted_generator
+            self._script.start(draws)
+        if visit is None:
+            generator, result = self.core._np_random, self.reset(move)
+            self.reseeds |= move is None and self.core._np_random is not generator
+            return result
+        assert move is not None
+        return self.step(move)
+
+    def _replay(self, visit: Visit) -> None:
+        path = [visit]
         while path[-1].parent is not None:
             path.append(path[-1].parent)
         for each in reversed(path):
-            if self.move_on(each.parent, each.move, each.luck).label != each.label:
-                where = self.where(each.parent, each.move)
-                raise refusals.unrepeatable(where, self.watch.drawn_from())
+            if self._make_move(each.parent, each.move, each.draws).label != each.label:
+                raise self.not_repeatable(each.parent, each.move)
 
-    def breadth(self, place: Place | None, move: int | None) -> float:
-        """Roughly how many ways a move can go."""
-        self.run(place, move, ())
-        self._script.guess, total = self._luck, 0
-        try:
-            for _ in range(_ESTIMATES):
-                self.run(place, move, ())
-                total += self._script.breadth()
-        finally:
-            self._script.guess = None
-        return total / _ESTIMATES
-
-    def _arrival(self, observation: Any, reward: float, end: int) -> Arrival:
-        self._named = observation if self.state is None else self._with_env(self.state)
-        key = label_of(observation) if self.state is None else _key(observation)
-        if (sight := self._sight_of.get(key)) is None:
-            sight = self._sight_of[key] = len(self.sights)
-            self.sights.append(copy.deepcopy(observation))  # The env may write over it.
+    def _result(self, observation: Any, reward: float, status: int) -> MoveResult:
+        if self.state is None:
+            self._current_state = observation
+            label = key = _as_label(observation)
+        else:
+            self._current_state = self._call_with_env(self.state)
+            label, key = _as_label(self._current_state), _observation_key(observation)
+        if (index := self._observation_indices.get(key)) is None:
+            index = self._observation_indices[key] = len(self.observations)
+            self.observations.append(copy.deepcopy(observation))  # The env may overwrite it.
         mask, actions = self._stepper.mask, self._all_actions
         if mask is not None:
-            actions = tuple(np.flatnonzero(self.numbering.joint(mask)).tolist())
-        label = key if self.state is None else label_of(self._named)
-        return Arrival(label, reward, end, sight, actions)
+            actions = tuple(np.flatnonzero(self.actions.joint(mask)).tolist())
+        return MoveResult(label, reward, status, index, actions)
 
-    def _with_env(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _call_with_env(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return function(self.env, *arguments)
         except AttributeError as error:
@@ -276,10 +323,40 @@ class Simulator:
             raise
 
 
-def _key(observation: Any) -> Hashable:
-    """Like its label, but quicker for arrays."""
+def _as_label(value: Any) -> Any:
+    """`value` in hashable form: tuples for lists, arrays and dicts, and a digest for an image."""
+    cls: Any = type(value)
+    if cls in _PLAIN_TYPES:
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        if value.size > _MAX_LABEL_ENTRIES and not value.dtype.hasobject:
+            return hashlib.blake2b(value.tobytes(), digest_size=12).hexdigest()
+        return _as_label(value.tolist())
+    if isinstance(value, float):
+        return value if value == value else "nan"  # NaN would equal no label, not even itself.
+    if isinstance(value, tuple | list | deque):
+        parts = tuple(value if _PLAIN_TYPES.issuperset(map(type, value)) else map(_as_label, value))
+        return cls._make(parts) if hasattr(value, "_fields") else parts
+    if isinstance(value, Mapping):
+        items = ((_as_label(key), _as_label(part)) for key, part in value.items())
+        return tuple(sorted(items, key=repr))
+    if isinstance(value, set):
+        return tuple(sorted(map(_as_label, value), key=repr))
+    if dataclasses.is_dataclass(value) and cls.__hash__ is None:
+        return _as_label([getattr(value, field.name) for field in dataclasses.fields(value)])
+    if cls.__hash__ in (None, object.__hash__) and not isinstance(value, enum.Enum):
+        raise ModelError(
+            f"a state cannot hold {cls.__name__} objects, since two cannot be compared. Pass a "
+            "state= that gives numbers, text, arrays, or tuples or dicts of these"
+        )
+    hash(value)
+    return value
+
+
+def _observation_key(observation: Any) -> Hashable:
+    """Like `_as_label`, but unreadable, and faster for arrays of moderate size."""
     if type(observation) is dict:
-        return tuple([(name, _key(observation[name])) for name in sorted(observation)])
+        return tuple([(name, _observation_key(observation[name])) for name in sorted(observation)])
     if type(observation) is np.ndarray and 16 < observation.nbytes <= 1024:
-        return label_of(observation) if observation.dtype.hasobject else observation.tobytes()
-    return label_of(observation)
+        return _as_label(observation) if observation.dtype.hasobject else observation.tobytes()
+    return _as_label(observation)

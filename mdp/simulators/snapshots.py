@@ -1,4 +1,8 @@
-"""Saving where an env stands, wrappers included, and putting it back there quickly."""
+"""Saving the attributes of an env and its wrappers, and restoring them in place.
+
+`copy.deepcopy` at every step would be far too slow. A snapshot holds only the attributes that
+differ from a base. Code, spaces, generators and large constants are shared between snapshots.
+"""
 
 import enum
 import io
@@ -13,199 +17,224 @@ from gymnasium.envs.registration import EnvSpec
 
 from mdp.envs.model_env import Env, layers
 from mdp.models.model import MDP
-from mdp.simulators.generators import GENERATORS, Watch
-from mdp.simulators.uniform import Uniform
+from mdp.simulators.random_sources import GENERATOR_TYPES, RandomSourceMonitor
+from mdp.simulators.scripted_generator import SymbolicUniform
 
-Slot: TypeAlias = tuple[int, str]
-"""A layer's number, and the name of one of its attributes."""
+Attribute: TypeAlias = tuple[int, str]
+"""The index of a layer (a wrapper, or the env itself), and the name of one of its attributes."""
 
-_NUMBERS = (np.bool_, np.uint8, np.int8, np.int32, np.int64, np.float32, np.float64)
-_ATOMS: frozenset[type] = frozenset({int, float, bool, str, bytes, type(None), *_NUMBERS})
+_NUMPY_SCALARS = (np.bool_, np.uint8, np.int8, np.int32, np.int64, np.float32, np.float64)
+_SCALARS: frozenset[type] = frozenset({int, float, bool, str, bytes, type(None), *_NUMPY_SCALARS})
 _CONTAINERS: frozenset[type] = frozenset({list, tuple, dict, set})
-_CODE = (type, types.FunctionType, types.ModuleType, enum.Enum)
-_SHARED = (*_CODE, Space, EnvSpec, MDP, Uniform, *GENERATORS)
-_OWN_GENERATOR = -1
-_LARGE, _CLOSE_LOOKS = 1024, 3000
+_CODE_TYPES = (type, types.FunctionType, types.ModuleType, enum.Enum)
+_SHARED_TYPES = (*_CODE_TYPES, Space, EnvSpec, MDP, SymbolicUniform, *GENERATOR_TYPES)
+
+# The persistent id of the env's `np_random`. Any other shared object has its `id`.
+_NP_RANDOM = -1
+# An attribute whose pickle is larger is assumed constant, until it is seen to change.
+_MIN_CONSTANT_BYTES = 1024
+# After this many calls, `summaries` reads a large attribute only at intervals, which keep its mean
+# cost near that of the given number of bytes. Reading an array is much faster than pickling.
+_COMPLETE_SUMMARIES, _ARRAY_BYTES_PER_CALL, _PICKLE_BYTES_PER_CALL = 3000, 20_000, 200
 
 
 def is_number(value: Any) -> bool:
+    """Whether `value` is an integer or a float, of Python or NumPy, and not a bool."""
     return type(value) in (int, float) or isinstance(value, np.integer | np.floating)
 
 
 class Snapshot(NamedTuple):
-    """The attributes that differ from the base: plain values, and the others in one pickle."""
+    """The attributes that differ from the base: scalars as they are, the others in one pickle."""
 
-    atoms: tuple[tuple[Slot, Any], ...]
-    slots: tuple[Slot, ...]
+    scalars: tuple[tuple[Attribute, Any], ...]
+    pickled_attributes: tuple[Attribute, ...]
     pickled: bytes
 
 
-class Snapshots:
-    """Copies only what moves. Code, spaces, generators and large constant tables are shared.
+class Snapshotter:
+    """Takes and restores snapshots of one env.
 
     Attributes:
-        short_cuts: Attributes that copies have, and the env's own episodes do not.
-        named: Attributes of which the state is known to say everything.
+        overrides: Attributes that a restored env has, and the original does not.
+        in_state: Attributes that the state is known to determine, so that none can be hidden.
     """
 
-    def __init__(self, env: Env, watch: Watch) -> None:
-        self._layers, self._watch = layers(env), watch
-        self._attributes = [vars(layer) for layer in self._layers]
-        self._shared: dict[int, Any] = {id(layer): layer for layer in self._layers}
+    def __init__(self, env: Env, monitor: RandomSourceMonitor) -> None:
+        self._layers, self._monitor = layers(env), monitor
+        self._namespaces = [vars(layer) for layer in self._layers]
+        self._shared = self._layers_by_id()
         self._base: list[dict[str, Any]] = [{} for _ in self._layers]
-        self._tables: dict[Slot, tuple[Any, bytes]] = {}
-        self._copied: dict[type, bool] = dict.fromkeys(_ATOMS | _CONTAINERS, True)
-        self._slots: dict[Any, Any] = {}
-        self._gaps: dict[Slot, int] = {}
-        self._looks = 0
-        self.short_cuts: dict[str, Any] = {}
-        self.named: list[Slot] = []
+        self._constants: dict[Attribute, tuple[Any, bytes]] = {}
+        self._is_copied: dict[type, bool] = dict.fromkeys(_SCALARS | _CONTAINERS, True)
+        self._interned: dict[Any, Any] = {}  # Snapshots share equal tuples, to save memory.
+        self._summary_intervals: dict[Attribute, int] = {}
+        self._n_summaries = 0
+        self.overrides: dict[str, Any] = {}
+        self.in_state: list[Attribute] = []
 
-    def find_tables(self) -> None:
-        """Take every large attribute for a constant, until `changed_tables` finds otherwise."""
-        for slot, value in self._items():
-            if (pickled := self._pickled(value)) and len(pickled) > _LARGE:
-                self._tables[slot] = value, pickled
+    def find_constants(self) -> None:
+        """Assume that every large attribute is constant, and share it between snapshots."""
+        for attribute, value in self._attributes():
+            if len(pickled := self._try_pickle(value)) > _MIN_CONSTANT_BYTES:
+                self._constants[attribute] = value, pickled
 
-    def changed_tables(self, *, replaced: bool = False) -> bool:
-        """Whether a table has been written to, or `replaced`. It is copied from then on."""
-        shared, self._shared = self._shared, {id(layer): layer for layer in self._layers}
+    def drop_changed_constants(self, *, or_replaced: bool = False) -> bool:
+        """Stop sharing the constants that have been written to, and return whether any had."""
+        shared, self._shared = self._shared, self._layers_by_id()
         changed = [
-            slot
-            for slot, (value, pickled) in self._tables.items()
-            if self._pickled(value) != pickled or (replaced and self.read(slot) is not value)
+            attribute
+            for attribute, (value, pickled) in self._constants.items()
+            if self._try_pickle(value) != pickled
+            or (or_replaced and self.read(attribute) is not value)
         ]
         self._shared = shared
-        for slot in changed:
-            del self._tables[slot]
+        for attribute in changed:
+            del self._constants[attribute]
         return bool(changed)
 
     def set_base(self) -> None:
-        """From now on, save only how the env differs from what it is now."""
-        self._shared = {id(layer): layer for layer in self._layers}
-        parts: dict[int, Any] = {}
-        for value, _ in self._tables.values():
-            self._dump(value, parts.update)
-        self._shared |= parts
+        """Take the env's present attributes as the base, from which snapshots record changes."""
+        self._shared = self._layers_by_id()
+        parts_of_constants: dict[int, Any] = {}
+        for value, _ in self._constants.values():
+            self._pickle(value, parts_of_constants.update)
+        self._shared |= parts_of_constants
         self._base = [{} for _ in self._layers]
-        for (layer, name), value in self._items():
-            if type(value) in _ATOMS or self._key(value) is not None or not self._pickled(value):
+        for (layer, name), value in self._attributes():
+            is_shared = type(value) in _SCALARS or self._persistent_id(value) is not None
+            if is_shared or not self._try_pickle(value):
                 self._base[layer][name] = value
-        self._base[-1].update(self.short_cuts)
+        self._base[-1].update(self.overrides)
 
     def take(self) -> Snapshot:
-        atoms, others = self._moved()
-        slots = self._slots.setdefault(tuple(others), tuple(others))
+        scalars, objects = self._changes()
+        attributes = self._interned.setdefault(tuple(objects), tuple(objects))
         try:
-            pickled = self._dump(list(others.values())) if others else b""
+            pickled = self._pickle(list(objects.values())) if objects else b""
         except Exception:  # What cannot be copied is shared. If that matters, a check shows it.
-            self._shared |= {id(x): x for x in others.values() if not self._pickled(x)}
-            pickled = self._dump(list(others.values()))
-        return Snapshot(tuple(atoms.items()), slots, pickled)
+            self._shared |= {id(x): x for x in objects.values() if not self._try_pickle(x)}
+            pickled = self._pickle(list(objects.values()))
+        return Snapshot(tuple(scalars.items()), attributes, pickled)
 
-    def put(self, snapshot: Snapshot, generator: Any) -> None:
-        """Put the env back, with `generator` wherever it held its `np_random`."""
-        attributes = self._attributes
-        for own, base in zip(attributes, self._base, strict=True):
-            own.clear()
-            own.update(base)
-        for (layer, name), value in snapshot.atoms:
-            attributes[layer][name] = value
-        if snapshot.slots:
-            self._shared[_OWN_GENERATOR] = generator
-            reader = _Reader(io.BytesIO(snapshot.pickled))
-            reader.shared = self._shared
-            for (layer, name), value in zip(snapshot.slots, reader.load(), strict=True):
-                attributes[layer][name] = value
+    def restore(self, snapshot: Snapshot, generator: Any) -> None:
+        """Restore the env, with `generator` wherever it held a reference to its `np_random`."""
+        namespaces = self._namespaces
+        for namespace, base in zip(namespaces, self._base, strict=True):
+            namespace.clear()
+            namespace.update(base)
+        for (layer, name), value in snapshot.scalars:
+            namespaces[layer][name] = value
+        if snapshot.pickled_attributes:
+            self._shared[_NP_RANDOM] = generator
+            unpickler = _SharingUnpickler(io.BytesIO(snapshot.pickled))
+            unpickler.shared = self._shared
+            values = unpickler.load()
+            for (layer, name), value in zip(snapshot.pickled_attributes, values, strict=True):
+                namespaces[layer][name] = value
 
-    def marks(self, *, whole: bool = False) -> dict[Slot, Any]:
-        """A value for each attribute that moves. Unless `whole`, a large one is often left out."""
-        marks, others = self._moved()
-        self._looks += 1
-        for slot, value in others.items():
-            if slot in self.named:
+    def summaries(self, *, complete: bool = False) -> dict[Attribute, Any]:
+        """The value, or a hash of it, of each attribute that differs from the base.
+
+        Unless `complete`, a large attribute is often skipped, and has `...` for its summary.
+        """
+        summaries, objects = self._changes()
+        self._n_summaries += 1
+        complete = complete or self._n_summaries < _COMPLETE_SUMMARIES
+        for attribute, value in objects.items():
+            if attribute in self.in_state:
                 continue
-            if whole or self._looks < _CLOSE_LOOKS or self._looks % self._gaps.get(slot, 1) == 0:
+            if complete or self._n_summaries % self._summary_intervals.get(attribute, 1) == 0:
                 is_array = type(value) is np.ndarray
-                pickled = value.tobytes() if is_array else self._pickled(value)
-                self._gaps[slot] = 1 + len(pickled) // (20_000 if is_array else 200)
-                marks[slot] = (hash(pickled),)
+                data = value.tobytes() if is_array else self._try_pickle(value)
+                allowance = _ARRAY_BYTES_PER_CALL if is_array else _PICKLE_BYTES_PER_CALL
+                self._summary_intervals[attribute] = 1 + len(data) // allowance
+                summaries[attribute] = (hash(data),)
             else:
-                marks[slot] = ...
-        return marks
+                summaries[attribute] = ...
+        return summaries
 
-    def read(self, slot: Slot) -> Any:
-        return self._attributes[slot[0]].get(slot[1])
+    def read(self, attribute: Attribute) -> Any:
+        layer, name = attribute
+        return self._namespaces[layer].get(name)
 
-    def write(self, slot: Slot, value: Any) -> None:
-        self._attributes[slot[0]][slot[1]] = value
+    def write(self, attribute: Attribute, value: Any) -> None:
+        layer, name = attribute
+        self._namespaces[layer][name] = value
 
-    def name(self, slot: Slot) -> str:
-        return f"{type(self._layers[slot[0]]).__name__}.{slot[1]}"
+    def name(self, attribute: Attribute) -> str:
+        """The attribute as a message names it, such as `TimeLimit._elapsed_steps`."""
+        layer, name = attribute
+        return f"{type(self._layers[layer]).__name__}.{name}"
 
-    def _items(self) -> list[tuple[Slot, Any]]:
+    def _layers_by_id(self) -> dict[int, Any]:
+        return {id(layer): layer for layer in self._layers}
+
+    def _attributes(self) -> list[tuple[Attribute, Any]]:
+        """Every attribute with its value, except references to `np_random`."""
         return [
             ((layer, name), value)
-            for layer, own in enumerate(self._attributes)
-            for name, value in own.items()
+            for layer, namespace in enumerate(self._namespaces)
+            for name, value in namespace.items()
             if value is not self._layers[-1]._np_random or value is None
         ]
 
-    def _moved(self) -> tuple[dict[Slot, Any], dict[Slot, Any]]:
-        atoms, others = {}, {}
-        for layer, (own, base) in enumerate(zip(self._attributes, self._base, strict=True)):
-            for name, value in own.items():
+    def _changes(self) -> tuple[dict[Attribute, Any], dict[Attribute, Any]]:
+        """The attributes that differ from the base: the immutable ones, and the others."""
+        scalars, objects = {}, {}
+        for layer, (namespace, base) in enumerate(zip(self._namespaces, self._base, strict=True)):
+            for name, value in namespace.items():
                 if value is not base.get(name, base) and name != "_np_random":
-                    slot = self._slots.setdefault((layer, name), (layer, name))
-                    if type(value) in _ATOMS or (
-                        type(value) is tuple and _ATOMS.issuperset(map(type, value))
+                    attribute = self._interned.setdefault((layer, name), (layer, name))
+                    if type(value) in _SCALARS or (
+                        type(value) is tuple and _SCALARS.issuperset(map(type, value))
                     ):
-                        atoms[slot] = value
+                        scalars[attribute] = value
                     else:
-                        others[slot] = value
-        return atoms, others
+                        objects[attribute] = value
+        return scalars, objects
 
-    def _key(self, value: Any) -> int | None:
-        """What stands for `value` in a pickle, if it is not to be copied."""
+    def _persistent_id(self, value: Any) -> int | None:
+        """The number by which a pickle refers to a shared `value`; None if it is to be copied."""
         if (key := id(value)) in self._shared:
-            return key if value is not self._layers[-1]._np_random else _OWN_GENERATOR
-        if (copied := self._copied.get(type(value))) is None:
-            copied = self._copied[type(value)] = not isinstance(value, _SHARED)
-        if copied:
+            return key if value is not self._layers[-1]._np_random else _NP_RANDOM
+        if (is_copied := self._is_copied.get(type(value))) is None:
+            is_copied = self._is_copied[type(value)] = not isinstance(value, _SHARED_TYPES)
+        if is_copied:
             return None
         if value is self._layers[-1]._np_random:
-            return _OWN_GENERATOR
-        if isinstance(value, GENERATORS):
-            self._watch.add("a generator of its own", value)
+            return _NP_RANDOM
+        if isinstance(value, GENERATOR_TYPES):
+            self._monitor.watch("a generator of its own", value)
         self._shared[key] = value
         return key
 
-    def _pickled(self, value: Any) -> bytes:
-        """Empty for what cannot be copied, such as an open file."""
+    def _try_pickle(self, value: Any) -> bytes:
+        """The pickle of `value`, or no bytes if it has none, as an open file does not."""
         try:
-            return self._dump(value)
+            return self._pickle(value)
         except Exception:
             return b""
 
-    def _dump(self, value: Any, note_parts: Callable[[Any], Any] | None = None) -> bytes:
+    def _pickle(self, value: Any, collect_parts: Callable[[Any], Any] | None = None) -> bytes:
+        """The pickle of `value`. `collect_parts` is given the objects inside it, by `id`."""
         file = io.BytesIO()
-        writer = _Writer(file, protocol=4)
-        writer.key = self._key
-        writer.dump(value)
-        if note_parts:
-            parts = (part for _, part in writer.memo.copy().values())
-            note_parts({id(part): part for part in parts if type(part) not in _ATOMS})
+        pickler = _SharingPickler(file, protocol=4)
+        pickler.id_of = self._persistent_id
+        pickler.dump(value)
+        if collect_parts:
+            parts = (part for _, part in pickler.memo.copy().values())
+            collect_parts({id(part): part for part in parts if type(part) not in _SCALARS})
         return file.getvalue()
 
 
-class _Writer(pickle.Pickler):
-    key: Callable[[Any], int | None]
+class _SharingPickler(pickle.Pickler):
+    id_of: Callable[[Any], int | None]
 
     def persistent_id(self, value: Any) -> int | None:
-        return None if type(value) in _ATOMS else self.key(value)
+        return None if type(value) in _SCALARS else self.id_of(value)
 
 
-class _Reader(pickle.Unpickler):
+class _SharingUnpickler(pickle.Unpickler):
     shared: dict[int, Any]
 
     def persistent_load(self, key: int) -> Any:

@@ -1,4 +1,4 @@
-"""Explored models against tables, closed forms and the env's own rollouts."""
+"""Enumerated models against tables, closed forms and the env's own rollouts."""
 
 import bisect
 import random
@@ -13,8 +13,8 @@ from planners import solve
 from support.corridors import Corridor, position
 
 
-def chances(model, state, action):
-    """The chance of each next state, from the model's arrays."""
+def next_state_probabilities(model, state, action):
+    """The probability of each next state, from the model's arrays."""
     outcomes, row = model.outcomes, model.index(state) * model.n_actions + action
     found = np.zeros(model.n_states)
     span = slice(*outcomes.indptr[row : row + 2])
@@ -22,7 +22,7 @@ def chances(model, state, action):
     return {model.state_labels[s]: found[s] for s in np.flatnonzero(found)}
 
 
-def agree(policy, model, env, episodes):
+def assert_scores_agree(policy, model, env, episodes):
     exact = evaluate(policy, model, horizon=model.time_limit)
     sampled = evaluate(policy, env, discount=model.discount, episodes=episodes, seed=0)
     assert exact.exact and not sampled.exact
@@ -42,21 +42,23 @@ def test_values_are_those_of_the_table(name, options):
     model, table = from_simulator(env, discount=0.99), from_gymnasium(env, discount=0.99)
     acting = np.flatnonzero(~model.terminal)
     states = [model.state_labels[s] for s in acting]
-    found, wanted = solve(model), solve(table)
-    assert found.values[acting] == pytest.approx(wanted.values[states], abs=1e-3)
-    assert found.start_value == pytest.approx(wanted.start_value, rel=1e-5)
+    found, expected = solve(model), solve(table)
+    assert found.values[acting] == pytest.approx(expected.values[states], abs=1e-3)
+    assert found.start_value == pytest.approx(expected.start_value, rel=1e-5)
     assert model.time_limit == table.time_limit
 
 
-def test_a_wrapper_that_pays_and_one_that_remembers():
+def test_a_reward_wrapper_and_a_stateful_wrapper():
     env = wrappers.TransformReward(gym.make("FrozenLake-v1"), lambda reward: 10 * reward - 0.1)
     env = wrappers.StickyAction(env, 0.25)
     model = from_simulator(env, discount=0.9, state=lambda e: (e.unwrapped.s, e.last_action))
-    agree(solve(from_gymnasium("FrozenLake-v1", discount=0.9)).policy, model, env, 300)
+    assert_scores_agree(
+        solve(from_gymnasium("FrozenLake-v1", discount=0.9)).policy, model, env, 300
+    )
 
 
 @pytest.mark.parametrize(
-    ("draw", "wanted"),
+    ("draw", "expected"),
     [
         (lambda rng: rng.random() < 0.3, [0.7, 0.3]),
         (lambda rng: abs(rng.uniform(-2, 2)) > 0.5, [0.25, 0.75]),
@@ -75,19 +77,21 @@ def test_a_wrapper_that_pays_and_one_that_remembers():
         (lambda rng: bisect.bisect([0.5, 0.8], rng.uniform()), [0.5, 0.3, 0.2]),
     ],
 )
-def test_draws_are_listed_with_their_chances(draw, wanted):
+def test_draws_are_enumerated_with_their_probabilities(draw, expected):
     env = Corridor(begin=lambda e: setattr(e, "x", int(draw(e.np_random))), move=lambda *_: 7)
-    assert from_simulator(env, discount=0.9).start[:-1] == pytest.approx(wanted)
+    assert from_simulator(env, discount=0.9).start[:-1] == pytest.approx(expected)
 
 
 def test_another_name_for_the_generator_is_followed():
     env = Corridor(
         3, begin=lambda e: setattr(e, "rng", e.np_random), move=lambda e, _: e.rng.random() < 0.3
     )
-    assert chances(from_simulator(env, discount=0.9), 0, 1) == pytest.approx({0: 0.7, 1: 0.3})
+    assert next_state_probabilities(from_simulator(env, discount=0.9), 0, 1) == pytest.approx(
+        {0: 0.7, 1: 0.3}
+    )
 
 
-def test_an_observation_that_is_written_over_is_kept_and_saved(tmp_path):
+def test_an_observation_that_is_overwritten_is_kept_and_saved(tmp_path):
     shown = {"cell": np.zeros(8, np.float32)}
 
     def show(env):
@@ -118,7 +122,7 @@ def test_an_undeclared_time_limit_is_found(limit):
     assert from_simulator(Limited(), discount=0.9).time_limit == limit
 
 
-def test_a_clock_that_the_state_explains_is_no_hidden_variable():
+def test_a_step_counter_that_the_state_explains_is_no_hidden_variable():
     class Cooldown(Corridor):
         def step(self, action):
             self.t += 1
@@ -144,7 +148,7 @@ def test_what_cannot_be_copied_is_replayed_or_restored():
     for options in {}, {"restore": restore}:
         env = Corridor(4, begin=lambda _: outside.update(x=0), move=move)
         model = from_simulator(env, discount=0.9, **options)
-        assert [chances(model, 1, action) for action in (0, 1)] == [{0: 1}, {2: 1}]
+        assert [next_state_probabilities(model, 1, action) for action in (0, 1)] == [{0: 1}, {2: 1}]
 
 
 @pytest.mark.parametrize("draw", [lambda e: e.np_random.normal(), lambda _: random.gauss(0, 1)])
@@ -152,7 +156,7 @@ def test_samples_give_an_estimate_that_says_so(draw):
     random.seed(0)
     model = from_simulator(Corridor(3, move=lambda e, _: draw(e) < 1), discount=0.9, samples=1000)
     assert isinstance(model, EstimatedMDP) and "not exact" in repr(model)
-    assert chances(model, 0, 0)[1] == pytest.approx(0.8413, abs=0.05)
+    assert next_state_probabilities(model, 0, 0)[1] == pytest.approx(0.8413, abs=0.05)
 
 
 def test_seeds_give_the_starts_and_the_env_keeps_its_generator():

@@ -1,0 +1,344 @@
+"""Checks that run the env's own episodes, with no snapshots, and compare them with the search.
+
+They find what enumeration cannot see: other sources of randomness, snapshots that miss part of
+the env, and attributes that are kept from one episode to the next.
+"""
+
+import math
+import random
+import types
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import zip_longest
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from gymnasium import Env, Space
+
+from mdp.envs.model_env import layers
+from mdp.simulators import errors
+from mdp.simulators.distributions import (
+    CONTINUES,
+    TERMINATED,
+    TRUNCATED,
+    Distribution,
+    Outcome,
+    describe_excess,
+    sample_fits,
+    samples_agree,
+    without_truncation,
+)
+from mdp.simulators.hidden_state import HiddenStateCheck
+from mdp.simulators.random_sources import NEW_GENERATOR
+from mdp.simulators.search import StateSearch
+from mdp.simulators.simulator import MoveResult, Simulator
+from mdp.simulators.snapshots import is_number
+
+StateAction: TypeAlias = tuple[Hashable, int]
+
+_WARM_UP_EPISODES, _WARM_UP_STEPS = 5, 60
+_REPEATED_EPISODES, _REPEATED_STEPS = 10, 50
+# Resets that are compared with the start distribution; many, if some draws may have gone unseen.
+_FEW_RESETS, _MANY_RESETS, _RESETS_PER_SEED = 100, 2000, 10
+_MAX_REPLAY_CANDIDATES = 20_000
+# How far an env's attributes are searched for counters: levels of nesting, and items at each.
+_MAX_DEPTH, _MAX_ITEMS = 2, 50
+_SKIPPED_EPISODES = 1_000_000
+
+
+def warm_up(simulator: Simulator, seeds: Sequence[int] | None) -> tuple[str | None, str | None]:
+    """Run a few random episodes, to find the env's constants and its other sources of randomness.
+
+    Returns the name of another generator that steps draw from, and of one that resets do, or None.
+    """
+    rng, monitor = random.Random(0), simulator.monitor
+    step_source = reset_source = None
+    for episode in range(_WARM_UP_EPISODES):
+        monitor.restart()
+        result = simulator.reset(seeds[episode % len(seeds)] if seeds else episode)
+        reset_source = reset_source or monitor.used_source()
+        monitor.restart()
+        if episode == 0:
+            simulator.snapshots.find_constants()
+        generator = simulator.core._np_random
+        for _ in range(_WARM_UP_STEPS):
+            if result.status == CONTINUES:
+                result = simulator.step(rng.choice(result.actions))
+        step_source = step_source or monitor.used_source()
+        if generator is not simulator.core._np_random:
+            step_source = NEW_GENERATOR
+    simulator.snapshots.drop_changed_constants(or_replaced=True)
+    return step_source, reset_source
+
+
+def is_repeatable(simulator: Simulator, seeds: Sequence[int] | None) -> bool:
+    """Whether the env repeats an episode, given the same actions and state of `np_random`."""
+
+    def run(episode: int) -> list[MoveResult]:
+        results = [simulator.reset(seeds[0] if seeds else episode)]
+        simulator.set_rng_state(episode)
+        while len(results) < _REPEATED_STEPS and results[-1].status == CONTINUES:
+            actions = results[-1].actions
+            results.append(simulator.step(actions[(episode + len(results)) % len(actions)]))
+        return results
+
+    return all(run(episode) == run(episode) for episode in range(_REPEATED_EPISODES))
+
+
+def check_restoring(search: StateSearch, hidden: HiddenStateCheck, budget: int) -> None:
+    """Raise RestoreError if a state that is reached by replaying differs from the restored one."""
+    simulator = search.simulator
+    if simulator.replays or not hidden.repeatable:
+        return
+    labels, by_category = list(search.transitions), defaultdict(list)
+    for label in random.Random(0).sample(labels, min(len(labels), _MAX_REPLAY_CANDIDATES)):
+        by_category[search.category(label)].append(search.first_visits[label])
+    stop = simulator.steps + budget
+    for visit in (each for row in zip_longest(*by_category.values()) for each in row if each):
+        if visit.depth > budget // 4 or visit.depth + 1 >= (search.time_limit.steps or budget):
+            continue
+        for action in search.transitions[visit.label]:
+            expected = hidden.expected(visit, action)
+            simulator.replays = True
+            try:
+                agrees = hidden.agree(expected, hidden.distribution(visit, action))
+            except errors.MismatchError:
+                agrees = False
+            finally:
+                simulator.replays = False
+            if not agrees:
+                where = simulator.describe_move(visit, action)
+                raise errors.bad_restore(where, by_user=bool(simulator.restore))
+            if simulator.steps > stop:
+                return
+
+
+class EpisodeCheck:
+    """Runs episodes, and raises if they do what the search found impossible or very unlikely.
+
+    Args:
+        reset_source: The name of another generator that resets draw from, or None.
+        repeatable: As for `HiddenStateCheck`.
+    """
+
+    def __init__(self, search: StateSearch, reset_source: str | None, repeatable: bool) -> None:
+        self._search, self._simulator = search, search.simulator
+        self._reset_source, self._repeatable = reset_source, repeatable
+        self._rng = random.Random(0)
+        self._start_counts: Counter[Outcome] = Counter()
+        self._outcome_counts: dict[StateAction, Counter[Outcome]] = defaultdict(Counter)
+        self._n_episodes = 0
+
+    def check_starts(self) -> None:
+        """Compare the env's resets with the start distribution."""
+        search = self._search
+        count = _MANY_RESETS if self._reset_source or self._simulator.reseeds else _FEW_RESETS
+        for _ in range(min(count, _RESETS_PER_SEED * len(search.seeds)) if search.seeds else count):
+            self._reset()
+        if search.seeds is None and (
+            found := _disagreement(search.start, search.n_resets, self._start_counts)
+        ):
+            evidence = f"the env's own episodes began in {found}"
+            raise errors.start_mismatch(evidence, self._reset_source)
+
+    def check_steps(self, budget: int, *, seek_best_reward: bool = False) -> None:
+        """Compare about `budget` steps with the transitions.
+
+        Episodes alternate: one avoids termination, to reach the time limit, and the next is random
+        and short. With `seek_best_reward` all head for that, which random ones may never receive.
+        """
+        search, simulator = self._search, self._simulator
+        distances = _steps_to_best_reward(search) if seek_best_reward else None
+        stop = simulator.steps + budget
+        # A seed may fix another generator too, and an episode that is repeated is no new evidence.
+        max_episodes = math.inf if self._repeatable else search.n_resets or 0
+        while simulator.steps < stop and self._n_episodes < max_episodes:
+            self._n_episodes += 1
+            avoid_ending = self._n_episodes % 2 == 1 and not seek_best_reward
+            max_length = budget // 2 if avoid_ending or seek_best_reward else 50 + budget // 50
+            result = self._reset()
+            for length in range(max_length):
+                if result.status != CONTINUES or result.label not in search.transitions:
+                    break
+                search.time_limit.record_running(length)
+                search.check_observation(search.first_visits[result.label], result)
+                action = self._choose_action(result.label, avoid_ending, distances)
+                result = self._step(result.label, action, length + 1)
+        for (label, action), counts in self._outcome_counts.items():
+            self._check_counts(label, action, counts)
+
+    def _reset(self) -> MoveResult:
+        seeds, simulator = self._search.seeds, self._simulator
+        n_resets = self._start_counts.total()
+        seed = seeds[n_resets % len(seeds)] if seeds else self._rng.getrandbits(31)
+        result = _reset_original(simulator, seed)
+        self._start_counts[result[:3]] += 1
+        if seeds:
+            if result[:3] not in self._search.start:
+                raise errors.seed_mismatch(seed, self._reset_source)
+            simulator.set_rng_state(self._rng.getrandbits(128))
+        return result
+
+    def _choose_action(
+        self, label: Hashable, avoid_ending: bool, distances: dict[StateAction, int] | None
+    ) -> int:
+        transitions = self._search.transitions[label]
+
+        def cost(action: int) -> float:
+            if distances is not None:
+                return distances.get((label, action), math.inf)
+            if not avoid_ending:
+                return 0
+            return sum(p for (*_, status), p in transitions[action].items() if status != CONTINUES)
+
+        return min(transitions, key=lambda action: (cost(action), self._rng.random()))
+
+    def _step(self, label: Hashable, action: int, length: int) -> MoveResult:
+        """Take the episode's step number `length`, and count its outcome."""
+        search, result = self._search, self._simulator.step(action)
+        distribution, counts = (
+            search.transitions[label][action],
+            self._outcome_counts[label, action],
+        )
+        outcome = result[:3]
+        if result.status == TRUNCATED:
+            continued = result.label, result.reward, CONTINUES
+            if length == search.time_limit.steps:
+                if not search.samples and outcome not in distribution:
+                    expected = without_truncation(distribution)
+                    self._check_counts(label, action, Counter([continued]), expected)
+                return result
+            if all(status != TRUNCATED for *_, status in distribution):
+                search.time_limit.record_truncation(length)
+                outcome = continued
+        if length != search.time_limit.steps:  # There, only the terminations would be counted.
+            counts[outcome] += 1
+        if not search.samples and outcome not in distribution:
+            self._check_counts(label, action, Counter([outcome]))
+        return result
+
+    def _check_counts(
+        self,
+        label: Hashable,
+        action: int,
+        counts: Counter[Outcome],
+        expected: Distribution | None = None,
+    ) -> None:
+        expected = expected or self._search.transitions[label][action]
+        if counts and (found := _disagreement(expected, self._search.samples, counts)):
+            where = self._simulator.describe_move(self._search.first_visits[label], action)
+            raise errors.outcome_mismatch(f"{where}, the env's own episodes went to {found}")
+
+
+def _disagreement(
+    expected: Distribution, samples: int | None, counts: Counter[Outcome]
+) -> str | None:
+    """How `counts` contradict `expected`, which is exact or from so many `samples`; or None."""
+    n = counts.total()
+    found = {outcome: count / n for outcome, count in counts.items()}
+    if samples_agree(expected, samples, found, n) if samples else sample_fits(expected, found, n):
+        return None
+    return (
+        f"{describe_excess(found, expected)}, and exploring found "
+        f"{describe_excess(expected, found)}"
+    )
+
+
+def _steps_to_best_reward(search: StateSearch) -> dict[StateAction, int]:
+    """For each state-action pair, the fewest steps in which the highest reward can be reached."""
+    predecessors, best = defaultdict(list), (-math.inf, False)
+    queue: list[StateAction] = []
+    for label, transitions in search.transitions.items():
+        for action, distribution in transitions.items():
+            for next_label, reward, status in distribution:
+                if status == CONTINUES and next_label != label:
+                    predecessors[next_label].append((label, action))
+                # Among equal rewards, one that terminates the episode is the likelier goal.
+                if (preference := (reward, status == TERMINATED)) > best:
+                    best, queue = preference, []
+                if preference == best:
+                    queue.append((label, action))
+    distances = dict.fromkeys(queue, 0)
+    for pair in queue:
+        for predecessor in predecessors.pop(pair[0], ()):
+            if predecessor not in distances:
+                distances[predecessor] = distances[pair] + 1
+                queue.append(predecessor)
+    return distances
+
+
+def _reset_original(simulator: Simulator, seed: int) -> MoveResult:
+    """Reset the env itself, and not a restored snapshot, with a real generator."""
+    simulator.restore_original()
+    simulator.core._np_random = None
+    return simulator.reset(seed)
+
+
+class _Quantity(NamedTuple):
+    """A number or a collection, `namespace[key]`, somewhere inside an env."""
+
+    path: str
+    namespace: dict[Any, Any]
+    key: Any
+
+    def size(self) -> Any:
+        value = self.namespace[self.key]
+        return value if is_number(value) else len(value)
+
+
+class PersistentState:
+    """What an env keeps between episodes, as a curriculum or a normaliser does.
+
+    These are the numbers, and lengths of collections, that differ after two resets with one seed:
+    one reset now, and one at each later call.
+    """
+
+    def __init__(self, simulator: Simulator, seed: int) -> None:
+        self._simulator, self._seed = simulator, seed
+        self._initial = {quantity.path: quantity.size() for quantity in self._after_reset()}
+
+    def names(self) -> list[str]:
+        """The attributes, as `Class.name`, inside which something has changed."""
+        paths = (quantity.path.split(".")[:2] for quantity in self._changed())
+        return list(dict.fromkeys(".".join(path) for path in paths))
+
+    @contextmanager
+    def fast_forwarded(self) -> Iterator[bool]:
+        """Move each changed number on, as a million episodes might. Yields whether there is one."""
+        values = [(each, each.namespace[each.key]) for each in self._changed()]
+        numbers = [(quantity, value) for quantity, value in values if is_number(value)]
+        try:
+            for (path, namespace, key), value in numbers:
+                direction = 1 if value > self._initial[path] else -1
+                with suppress(OverflowError):
+                    namespace[key] = value + direction * _SKIPPED_EPISODES
+            yield bool(numbers)
+        finally:
+            self._simulator.restore_original()
+            for (_, namespace, key), value in numbers:
+                namespace[key] = value
+
+    def _changed(self) -> list[_Quantity]:
+        changed = []
+        for quantity in self._after_reset():
+            size = quantity.size()
+            if self._initial.get(quantity.path, size) != size and size == size:  # It may be NaN.
+                changed.append(quantity)
+        return changed
+
+    def _after_reset(self) -> Iterator[_Quantity]:
+        _reset_original(self._simulator, self._seed)
+        for layer in layers(self._simulator.env):
+            if type(layer).__name__ != "RecordEpisodeStatistics":
+                yield from _find_quantities(vars(layer), type(layer).__name__, _MAX_DEPTH)
+
+
+def _find_quantities(namespace: dict[Any, Any], path: str, depth: int) -> Iterator[_Quantity]:
+    for key, value in list(namespace.items()):
+        if is_number(value) or isinstance(value, list | deque | set):
+            yield _Quantity(f"{path}.{key}", namespace, key)
+        elif depth and not isinstance(value, Env | Space | type | types.ModuleType | np.ndarray):
+            inner = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+            if len(inner) <= _MAX_ITEMS:
+                yield from _find_quantities(inner, f"{path}.{key}", depth - 1)
