@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-# Nothing of ours can be imported to make this check, so `planners` and `deep` each hold it.
+# This check cannot be imported from `mdp`, so `planners` and `deep` each have a copy.
 if (_mdp := find_spec("mdp")) and not Path(_mdp.origin or "mdp").with_name("models").exists():
     raise ImportError(
         f"{_mdp.origin} hides Bellmark's own `mdp` package. Rename that file or, if it came "
@@ -106,8 +106,8 @@ __all__ = [
     "value_iteration",
 ]
 
-# These load on first use, so that a script that only solves does not wait for them.
-_LATER = (
+# These are imported on first use, so that a script that only calls `solve` starts quickly.
+_LAZY_MODULES = (
     "tabular",
     "prediction",
     "linear",
@@ -121,10 +121,10 @@ _LATER = (
 
 
 def __getattr__(name: str) -> Any:
-    if name in _LATER:
+    if name in _LAZY_MODULES:
         return import_module(f"planners.{name}")
-    for home in _LATER if name in __all__ else ():
-        module = import_module(f"planners.{home}")
+    for submodule in _LAZY_MODULES if name in __all__ else ():
+        module = import_module(f"planners.{submodule}")
         if hasattr(module, name):
             return globals().setdefault(name, getattr(module, name))
     raise AttributeError(f"module 'planners' has no attribute {name!r}")

@@ -65,10 +65,8 @@ class AverageReward:
         """For each recurrent state, its stationary probability within its own class."""
         excursion_chain, system, reference, lengths = self._excursions
         references = (reference == np.arange(reference.size)).astype(float)
-        return (
-            solve_refined(system, excursion_chain, 1.0, references, transposed=True).clip(min=0)
-            / lengths[reference]
-        )
+        visits = solve_refined(system, excursion_chain, 1.0, references, transposed=True)
+        return visits.clip(min=0) / lengths[reference]
 
     @cached_property
     def _relative_value_iteration(self) -> tuple[float, Array] | None:
@@ -86,10 +84,9 @@ class AverageReward:
                 bias += (term := term - shift)
                 term = chain.transitions @ term
             previous_span, span = span, float(np.ptp(term))
-            if (
-                span > _MAX_SPAN_RATIO * previous_span
-                or np.ptp(bias) * UNIT_ROUNDOFF > 100 * _SPAN_RTOL * typical_reward
-            ):
+            too_slow = span > _MAX_SPAN_RATIO * previous_span
+            too_inexact = np.ptp(bias) * UNIT_ROUNDOFF > 100 * _SPAN_RTOL * typical_reward
+            if too_slow or too_inexact:
                 return None
         gain = estimates[-1] + float(term.mean())
         return gain, bias + sum(estimate - gain for estimate in estimates[1:])
@@ -101,25 +98,19 @@ class AverageReward:
         Also returns its linear system, each state's reference state, and the expected number of
         steps until termination.
         """
-        recurrent_chain, classes = (
-            self.chain.restricted_to(self.recurrent),
-            self.chain.classes[self.recurrent],
-        )
+        chain = self.chain.restricted_to(self.recurrent)
+        classes = self.chain.classes[self.recurrent]
         # Excursions from a rarely visited state are long, which makes the system ill-conditioned.
-        visits = LinearSystem(recurrent_chain, _VISIT_DISCOUNT).solve(
-            np.ones(len(recurrent_chain)), transposed=True
-        )
+        visits = LinearSystem(chain, _VISIT_DISCOUNT).solve(np.ones(len(chain)), transposed=True)
         by_visits = np.argsort(-visits, kind="stable")
         references = by_visits[np.unique(classes[by_visits], return_index=True)[1]]
-        excursion_chain = recurrent_chain.terminating_at(
-            np.isin(np.arange(len(recurrent_chain)), references)
-        )
+        excursion_chain = chain.terminating_at(np.isin(np.arange(len(chain)), references))
         system = LinearSystem(excursion_chain, 1.0)
         return (
             excursion_chain,
             system,
             references[classes],
-            system.solve(np.ones(len(recurrent_chain))),
+            system.solve(np.ones(len(chain))),
         )
 
     def _excursion_total(self, amounts: Array) -> Array:

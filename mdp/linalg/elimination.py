@@ -200,12 +200,10 @@ def _solve_along_paths(
             total, steps, weight, last, member = x[root], 1.0, discount, peeled, next_state[root]
             while member != root:
                 total, steps, weight = total + weight * x[member], steps + weight, weight * discount
-                order[last], in_degree[member], last, member = (
-                    member,
-                    0,
-                    last + unsigned(1),
-                    next_state[member],
-                )
+                order[last] = member
+                in_degree[member] = 0
+                last = last + unsigned(1)
+                member = next_state[member]
             x[root], peeled = total / (steps * (1 - discount)), last
     for back in range(peeled):
         member = order[peeled - unsigned(1) - back]

@@ -113,15 +113,13 @@ class IterativeSolver:
                 self.work += preconditioner.work + equations.work + _WORK_PER_STEP
                 if error < self._error:
                     self._x[:], self._residual[:], self._error = x, residual, error
-                self._goal, self._inexact_rtol = (
-                    max(self._goal, self._inexact_rtol * self._error),
-                    0.0,
-                )
+                self._goal = max(self._goal, self._inexact_rtol * self._error)
+                self._inexact_rtol = 0.0
                 if self.work > self._limit or not error < _DIVERGED * self._error:
                     break
                 yield rate.forecast(error, self._goal)
-        # The solution on the coarsest level overflowed.
         except ConvergenceError:
+            # The solution on the coarsest level overflowed.
             yield math.inf
             return
         self.work += equations.work
@@ -154,9 +152,8 @@ def bicgstab(precondition: Preconditioner, x: Array, residual: Array) -> Iterato
     Returns if the method breaks down.
     """
     # The usual shadow residual, the residual itself, ignores most states if it is sparse.
-    shadow = residual + np.sqrt(_dot(residual, residual) / x.size) * np.random.default_rng(
-        0
-    ).random(x.size)
+    noise = np.random.default_rng(0).random(x.size)
+    shadow = residual + np.sqrt(_dot(residual, residual) / x.size) * noise
     direction, rho = residual.copy(), _dot(shadow, residual)
     while True:
         step, product = precondition(direction)

@@ -76,6 +76,7 @@ class LinearSystem:
                 steps = solver.solve(np.ones(n), 0.25)
             except ConvergenceError:
                 return math.inf
+            # If A steps > 1/2 in every state, the true lengths are below twice these.
             return steps.max() if solver.equations.multiply(steps).min() > 0.5 else math.inf
 
     def _iterate(self, rhs: Array, x: Array, transposed: bool) -> Array:
@@ -130,6 +131,7 @@ def solve_refined(
         if nonzero is None:
             nonzero = reachable_from(matrix.T, rhs != 0)
         else:
+            # Leave out the equations that already hold, whose noise would swamp the others.
             residual[np.abs(residual) < allowed / 8] = 0.0
             x = x + system.solve(residual, transposed=transposed)
         x = np.where(nonzero, x, 0.0)

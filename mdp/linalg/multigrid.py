@@ -91,6 +91,7 @@ def _approximate_visits(chain: ChainEquations) -> Array:
     visits, arrivals = np.ones(chain.n), chain.row_sums.mean()
     for _ in range(_VISIT_SWEEPS):
         visits += chain.solve_ilu(arrivals - chain.multiply(visits, True), True)
+    # A weight of 0 would make the coarse matrix singular.
     return np.maximum(visits, 1e-9)
 
 

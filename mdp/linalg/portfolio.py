@@ -26,7 +26,7 @@ Forecasts = Generator[float, None, None]
 """A running method. After each step it yields an estimate of the work that it still needs."""
 
 # A convergence rate is extrapolated to at most this multiple of the work spent so far.
-_FORECAST_LIMIT = 64
+FORECAST_LIMIT = 64
 
 
 class SharedTask(Protocol):
@@ -99,6 +99,6 @@ class ConvergenceRate:
             records.popleft()
         earlier_work, earlier_error = records[0]
         if not (error < earlier_error < math.inf and goal > 0):
-            return _FORECAST_LIMIT * work
+            return FORECAST_LIMIT * work
         remaining = (work - earlier_work) * math.log(error / goal) / math.log(earlier_error / error)
-        return min(remaining, _FORECAST_LIMIT * work)
+        return min(remaining, FORECAST_LIMIT * work)

@@ -55,11 +55,8 @@ def _prioritized_backups(
             if k + 1 == incoming_starts[state + 1] or pair_states[pairs[k + 1]] != predecessor:
                 if not np.isfinite(change):
                     _back_up(rows, discount, values, q, predecessor)
-                set_priority(
-                    errors,
-                    predecessor,
-                    _distance(_max_q(rows, q, predecessor), values[predecessor]),
-                )
+                error = _distance(_max_q(rows, q, predecessor), values[predecessor])
+                set_priority(errors, predecessor, error)
         if errors[1] <= threshold:
             return count + 1, True
     return span[1], False
@@ -121,12 +118,10 @@ class AsynchronousRunner:
         progress: Progress,
         on_backup: Callable[[Array], None] | None,
     ) -> None:
-        self._sparse, self._cycle, self._progress, self._on_backup = (
-            sparse,
-            cycle,
-            progress,
-            on_backup,
-        )
+        self._sparse = sparse
+        self._cycle = cycle
+        self._progress = progress
+        self._on_backup = on_backup
         self._incoming = sparse.matrix.tocsc() if cycle is None else None
         self.count, self.sweeps, self.change = 0, 0, np.inf
 
@@ -145,16 +140,9 @@ class AsynchronousRunner:
             if self._on_backup:
                 self._on_backup(values[:-1].copy())
             span = previous_count, _ = self.count, min(self.count + batch, end)
-            arguments = (
-                sparse.rows,
-                sparse.discount,
-                values,
-                q,
-                schedule,
-                span,
-                threshold * contraction,
+            self.count, converged = run_backups(
+                sparse.rows, sparse.discount, values, q, schedule, span, threshold * contraction
             )
-            self.count, converged = run_backups(*arguments)
             self._progress.update(self.count - previous_count)
         self.sweeps = self.count // (sparse.n_states if self._cycle is None else len(self._cycle))
         self.change = self._errors(values[:-1]).max() / contraction

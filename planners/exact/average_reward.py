@@ -92,7 +92,8 @@ class AverageRewardSolution(PlannerResult):
         losses[losses <= ZERO_GAIN_RTOL * sizes] = 0.0
         total = expectation(model.start, losses)
         blame[(losses == 0) | (np.abs(blame) <= ZERO_GAIN_RTOL * total)] = 0.0
-        return Regret(total, frozen(losses), frozen(blame), model.state_labels, self.error_bound)
+        labels, note = model.state_labels, model._aliasing_note
+        return Regret(total, frozen(losses), frozen(blame), labels, self.error_bound, _caveat=note)
 
     def _columns(self) -> dict[str, Array]:
         return {"gain": self.gain, "bias": self.bias}
@@ -127,65 +128,56 @@ def average_reward(model: MDP) -> AverageRewardSolution:
             f"average_reward cannot rule out a gain up to {errors.max():.2g} higher: some states "
             "are reached too rarely for floating point"
         )
-    fields = (
-        frozen(best.gain),
-        frozen(best.bias),
-        tabular_policy(best.policy, model),
-        best.iterations,
-    )
-    return AverageRewardSolution(model, *fields, float(errors.max()))
+    gain, bias, policy = frozen(best.gain), frozen(best.bias), tabular_policy(best.policy, model)
+    return AverageRewardSolution(model, gain, bias, policy, best.iterations, float(errors.max()))
 
 
 def _choose_components(
     graph: TransitionGraph,
     cyclic: Array,
     groups: Array,
-    within_components: GainSolution,
+    staying: GainSolution,
     target: ErrorTarget,
 ) -> GainSolution:
     """Choose which end component to stay in, as if staying terminated with its gain as reward."""
     sparse = graph.sparse
-    members = np.flatnonzero(within_components.policy >= 0)
-    stays = within_components.policy[members[np.unique(groups[members], return_index=True)[1]]]
+    members = np.flatnonzero(staying.policy >= 0)
+    stays = staying.policy[members[np.unique(groups[members], return_index=True)[1]]]
+    # With one end component and no termination, every state has that component's gain.
     if (
         stays.size == 1
         and np.array_equal(graph.nonterminating, sparse.available)
         and sparse.nonterminal.all()
     ):
         policy = np.where(
-            within_components.policy >= 0,
-            within_components.policy,
-            graph.policy_towards(sparse.available, within_components.policy >= 0),
+            staying.policy >= 0,
+            staying.policy,
+            graph.policy_towards(sparse.available, staying.policy >= 0),
         )
         gain, upper_bound = (
-            np.full(sparse.n_states, x[members[0]])
-            for x in (within_components.gain, within_components.upper_bound)
+            np.full(sparse.n_states, x[members[0]]) for x in (staying.gain, staying.upper_bound)
         )
-        return replace(within_components, gain=gain, upper_bound=upper_bound, policy=policy)
+        return replace(staying, gain=gain, upper_bound=upper_bound, policy=policy)
     enough = target.sufficient / 100
 
     def solve_with_gains(gains: Array) -> tuple[QuotientModel, Certifier]:
         rewards = np.where(cyclic, gains[sparse.pair_states], 0.0)
         quotient = QuotientModel(graph, groups, cyclic, rewards, stays)
-        problem, precise = (
-            replace(quotient.sparse, reward_error=0.0),
-            ErrorTarget(0.0, enough=enough),
-        )
+        problem = replace(quotient.sparse, reward_error=0.0)
+        precise = ErrorTarget(0.0, enough=enough)
         return quotient, Certifier(problem, run_portfolio(problem, precise, True), precise)
 
-    quotient, best = solve_with_gains(within_components.gain)
+    quotient, best = solve_with_gains(staying.gain)
     chosen = quotient.origins[best.policy[best.policy >= 0]]
     stays_here = np.isin(groups, groups[sparse.pair_states[chosen[cyclic[chosen]]]])
-    policy = quotient.lift_policy(
-        np.r_[chosen[~cyclic[chosen]], within_components.policy[stays_here]]
-    )
-    gain = np.where(stays_here, within_components.gain, best.values[quotient.representative])
-    error = max((within_components.upper_bound - within_components.gain).max(), 0.0)
+    policy = quotient.lift_policy(np.r_[chosen[~cyclic[chosen]], staying.policy[stays_here]])
+    gain = np.where(stays_here, staying.gain, best.values[quotient.representative])
+    error = max((staying.upper_bound - staying.gain).max(), 0.0)
     # The error may belong to a huge gain that most states cannot reach, so propagate it.
     if enough < error < np.inf:
-        best, error = solve_with_gains(within_components.upper_bound)[1], 0.0
+        best, error = solve_with_gains(staying.upper_bound)[1], 0.0
     upper_bound = (best.values + best.bounds)[quotient.representative] + error
-    return replace(within_components, gain=gain, upper_bound=upper_bound, policy=policy)
+    return replace(staying, gain=gain, upper_bound=upper_bound, policy=policy)
 
 
 def _improve_bias(sparse: SparseModel, best: GainSolution, target: ErrorTarget) -> GainSolution:
@@ -219,6 +211,7 @@ def _greedy(sparse: SparseModel, best: GainSolution, current: Array | None = Non
     if np.ptp(best.gain) > 0 or sparse.successors.max() == sparse.n_states:
         without_rewards = replace(sparse, rewards=frozen(np.zeros(q.size)))
         gain_losses = -advantages(without_rewards, without_rewards.rewards, best.gain)[0]
+        # The gains come from a linear solve, so allow them several rounding errors.
         keeps_gain = gain_losses <= 16 * q_rounding_errors(without_rewards, best.gain)
         q = np.where(keeps_gain | TransitionGraph(sparse).pairs_of(best.policy), q, -np.inf)
     return greedy_pairs(sparse, best.bias, current, q)
@@ -230,6 +223,7 @@ def _bias(
     """The policy's bias; None if its gain is below `gain`, or if it cannot be evaluated."""
     evaluation = AverageReward(sparse.chain(policy))
     try:
+        # The gain must match to well within the target, since this only breaks ties.
         if trusted or (evaluation.gain >= gain - 1e-4 * target.sufficient_for(gain)).all():
             return evaluation.bias(gain)
     except ConvergenceError:

@@ -149,17 +149,15 @@ class Certifier:
         sparse, per_state = self._sparse, self._per_state
         if sparse.discount == 1:
             sufficient = self._target.sufficient_for(self.values)
-            if (
-                (policy_gap := per_state.policy_gap(self.policy, unmerged_only=True)) <= sufficient
-            ).all():
+            policy_gap = per_state.policy_gap(self.policy, unmerged_only=True)
+            if (policy_gap <= sufficient).all():
                 return policy_gap
             for fraction in _STEP_PENALTIES:
-                policy = _fastest_policy(
-                    sparse, self.values, fraction * float(np.median(sufficient))
-                )
-                if (
-                    (policy_gap := per_state.policy_gap(policy, unmerged_only=True)) <= sufficient
-                ).all():
+                penalty = fraction * float(np.median(sufficient))
+                policy = _fastest_policy(sparse, self.values, penalty)
+                policy_gap = per_state.policy_gap(policy, unmerged_only=True)
+                if (policy_gap <= sufficient).all():
+                    # The uniform bound was proved for the previous policy, so it is discarded.
                     self.policy, self.bounds = policy, np.where(sparse.nonterminal, np.inf, 0.0)
                     return policy_gap
         return per_state.policy_gap(self.policy)
@@ -178,8 +176,8 @@ class Certifier:
             values = policy_values(
                 sparse, sparse.rewards, policy, self._target.negligible_gain(sparse)
             )
-        # The episodes are too long to evaluate, so use a proved lower bound on the values.
         except ConvergenceError:
+            # The episodes are too long to evaluate, so use a proved lower bound on the values.
             values = self.values + optimum_gap
             values -= replace(self._per_state, values=values).policy_gap(policy)
         if not (values > self.values + sufficient / 2).any():
@@ -192,6 +190,7 @@ class Certifier:
         sparse = self._sparse
         small = sparse.successors.size <= _SMALL_OUTCOMES
         if not small and sparse.discount < 1:
+            # Values within 16 rounding errors per step are accurate enough.
             noise = 16 * sparse.rounding_error(max_abs(self.values)) * sparse.horizon
             if self.bounds.max() > noise:
                 return
@@ -221,18 +220,14 @@ def refine(
             break
         seen.add(digest)
         try:
-            values, policy = (
-                policy_values(sparse, sparse.rewards, improved, negligible, values),
-                improved,
-            )
+            values = policy_values(sparse, sparse.rewards, improved, negligible, values)
+            policy = improved
         except ConvergenceError:
             break
         advantage, errors = advantages(sparse, sparse.rewards, values)
-        noise = (
-            at_policy(advantage + errors, policy)
-            + 2 * sparse.relative_error * np.abs(values)
-            + negligible
-        )
+        # The current pair's advantage is 0 in exact arithmetic, so its size measures the noise.
+        noise = at_policy(advantage + errors, policy) + 2 * sparse.relative_error * np.abs(values)
+        noise += negligible
         advantage = np.where(
             sparse.available, advantage - errors - noise[sparse.pair_states], -np.inf
         )
@@ -266,6 +261,7 @@ def _lookahead_policy(
     discount = min(sparse.discount, _LOOKAHEAD_DISCOUNT)
     problem = replace(sparse, rewards=frozen(rewards), reward_error=0.0, discount=discount)
     try:
+        # Six digits are enough to tell which states can be improved.
         candidate = run_portfolio(problem, ErrorTarget(advantage.max() * 1e-6), True)
     except ConvergenceError:
         return improved

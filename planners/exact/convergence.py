@@ -52,13 +52,10 @@ class ConvergenceCheck:
             return improved
         sparse, optimum = self.sparse, self.reference
         q = sparse.q_values(values)
-        threshold = -_EFFECTIVELY_INFINITE * (
-            np.abs(optimum.values) + np.abs(at_policy(sparse.rewards, optimum.policy))
-        )
-        stalled = at_policy(q, improved) < np.where(
-            threshold < 0, threshold, -_EFFECTIVELY_INFINITE
-        )
+        scale = np.abs(optimum.values) + np.abs(at_policy(sparse.rewards, optimum.policy))
+        stalled = at_policy(q, improved) < -_EFFECTIVELY_INFINITE * np.where(scale > 0, scale, 1.0)
         if np.array_equal(improved, pairs) and self._excess(values).max() > 0:
+            # The values come from a linear solve, which may leave 64 rounding errors.
             tied = at_policy(q + 64 * q_rounding_errors(sparse, values), optimum.policy) >= values
             stalled |= tied & (sparse.chain(optimum.policy).classes < 0)
         return np.where(stalled & ~self._infinite_loss, optimum.policy, improved)
@@ -109,38 +106,50 @@ class ConvergenceCheck:
             return False
         distance = np.maximum(self._excess(values), 0).mean() if self._undiscounted else change
         self._checkpoint = (sweeps, distance)
-        return not distance < earlier_distance * math.exp(
-            -_LOG_REDUCTION * (sweeps - earlier_sweeps) / _MAX_SWEEPS
-        )
+        needed = math.exp(-_LOG_REDUCTION * (sweeps - earlier_sweeps) / _MAX_SWEEPS)
+        return not distance < earlier_distance * needed
 
     def certify(self, values: Array, count: int, kept: Array | None = None) -> SparseSolution:
         """The values at which an iteration stopped, with a policy and error bounds.
 
-        The policy is `kept`, if these are its values, and otherwise takes the first of tied
-        actions.
+        The policy is `kept`, if these are its values. Otherwise it takes the first of tied actions.
         """
+        if self._undiscounted:
+            self._check_against_optimum(values)
+        elif solution := self._certify_by_residual(values, count, kept):
+            return solution
+        bounds = self._errors(values) + self.reference.error_bounds
+        if self.target.required:
+            self.target.check(bounds.max())
+        policy = self.reference.policy if kept is None else kept
+        return SparseSolution(values, policy, bounds, count, self._method)
+
+    def _certify_by_residual(
+        self, values: Array, count: int, kept: Array | None
+    ) -> SparseSolution | None:
+        """The solution with its uniform bound, or None if that does not meet the target."""
         sparse, target = self.sparse, self.target
-        if not self._undiscounted:
-            certificate = UniformCertificate(sparse, values, target.tolerance)
-            policy = certificate.greedy_policy if kept is None else kept
-            bound = certificate.bound(policy)
-            rounding_bound = sparse.rounding_error(max_abs(values)) * sparse.horizon
-            # A bound far above what rounding error explains means that the iteration was stopped.
-            if bound > max(
-                target.tolerance,
-                min(rounding_bound * sparse.horizon, 1e6 * rounding_bound),
-                16 * rounding_bound,
-            ):
-                raise ConvergenceError(
-                    f"{self._method} would need over {_MAX_SWEEPS:.0e} sweeps at discount "
-                    f"{sparse.discount}: use solve"
-                )
-            if target.is_met(bound, values, sparse):
-                bounds = np.where(sparse.nonterminal, target.check(bound), 0.0)
-                if kept is None and certificate.may_hide_ties(bound):
-                    policy, bounds = self.reference.policy, bounds.clip(self.reference.error_bounds)
-                return SparseSolution(values, policy, bounds, count, self._method)
-        elif (excess := self._excess(values)).max() > 0:
+        certificate = UniformCertificate(sparse, values, target.tolerance)
+        policy = certificate.greedy_policy if kept is None else kept
+        bound = certificate.bound(policy)
+
+        # Rounding error can hold the residual at up to `horizon` times its size in one backup; the
+        # factor is taken as 16 to 1e6. A larger bound means that the iteration was cut short.
+        rounding_bound = sparse.rounding_error(max_abs(values)) * sparse.horizon
+        if bound > max(target.tolerance, rounding_bound * max(min(sparse.horizon, 1e6), 16)):
+            raise ConvergenceError(
+                f"{self._method} would need over {_MAX_SWEEPS:.0e} sweeps at discount "
+                f"{sparse.discount}: use solve"
+            )
+        if not target.is_met(bound, values, sparse):
+            return None
+        bounds = np.where(sparse.nonterminal, target.check(bound), 0.0)
+        if kept is None and certificate.may_hide_ties(bound):
+            policy, bounds = self.reference.policy, bounds.clip(self.reference.error_bounds)
+        return SparseSolution(values, policy, bounds, count, self._method)
+
+    def _check_against_optimum(self, values: Array) -> None:
+        if (excess := self._excess(values)).max() > 0:
             state = int(excess.argmax())
             raise ConvergenceError(
                 f"at discount 1, {self._method} converges to wrong values on this model, or "
@@ -148,19 +157,14 @@ class ConvergenceCheck:
                 f"{values[state]:.9g}, and the optimum is {self.reference.values[state]:.9g}. "
                 "Use solve"
             )
-        bounds = self._errors(values) + self.reference.error_bounds
-        if target.required:
-            target.check(bounds.max())
-        policy = self.reference.policy if kept is None else kept
-        return SparseSolution(values, policy, bounds, count, self._method)
 
     def _excess(self, values: Array) -> Array:
         """How much each value's error exceeds that of a converged iteration."""
         optimum = self.reference
         sufficient = self.target.sufficient_for(np.where(self._infinite_loss, 0.0, optimum.values))
-        return self._errors(values) - np.maximum(
-            sufficient, 16 * optimum.error_bounds.clip(max=1e300)
-        )
+        # An iteration is allowed 16 times the error of the reference. The clip avoids inf - inf.
+        allowed = np.maximum(sufficient, 16 * optimum.error_bounds.clip(max=1e300))
+        return self._errors(values) - allowed
 
     def _errors(self, values: Array) -> Array:
         optimum = self.reference.values

@@ -88,17 +88,14 @@ class UniformCertificate:
         sparse, values = self._sparse, self._values
         if not np.isfinite(values).all():
             return math.inf
-        residual = max(
-            self._near_greedy.max_advantage, (values - at_policy(self._q, policy)).max(), 0.0
-        )
+        policy_residual = (values - at_policy(self._q, policy)).max()
+        residual = max(self._near_greedy.max_advantage, policy_residual, 0.0)
         error = residual + sparse.rounding_error(self._size + residual)
         bound = error * sparse.horizon if error else 0.0
-        if (
-            bound > self._tolerance
-            and error < self._margin
-            and error * self._max_steps <= self._margin / 2
-        ):
-            return float(min(bound, error * self._max_steps))
+        if bound > self._tolerance and error < self._margin:  # Then pi's pairs are near-greedy.
+            by_steps = error * self._max_steps
+            if by_steps <= self._margin / 2:
+                return float(min(bound, by_steps))
         return float(bound)
 
     @cached_property
@@ -155,6 +152,7 @@ class UniformCertificate:
             order, weight = strong_components(sparse, free)[1], _FREE_STEPS
         steps = np.zeros(sparse.n_states + 1)
         if max_reward <= 0:
+            # The constant offset keeps the guess nonnegative, and makes it fall on termination too.
             steps[:-1] = (2 * max(values.max(), 0) - values) * (weight / -max_costly_reward)
         for _ in range(_MAX_SWEEPS):
             increase = _count_steps(sparse.rows, sparse.discount, near, order, steps)
@@ -182,10 +180,8 @@ def _find_near_greedy(
         for pair in range(first[state], first[state + 1]):
             if q[pair] >= values[state] - margin and q[pair] > -np.inf:
                 near[pair], free[pair] = True, rewards[pair] >= -_FREE_MARGINS * margin
-                max_advantage, max_reward = (
-                    max(max_advantage, q[pair] - values[state]),
-                    max(max_reward, rewards[pair]),
-                )
+                max_advantage = max(max_advantage, q[pair] - values[state])
+                max_reward = max(max_reward, rewards[pair])
                 if not free[pair]:
                     max_costly_reward = max(max_costly_reward, rewards[pair])
     return max_advantage, max_costly_reward, max_reward
@@ -234,9 +230,14 @@ class PerStateCertificate:
         """Yield bounds on v* - v, from the likeliest to be tight to the likeliest to be found."""
         sparse, sufficient = self.sparse, self.target.sufficient_for(self.values)
         if sparse.discount < 1:
-            final = sparse.horizon < _SHORT_HORIZON and sparse.successors.max() < sparse.n_states
-            yield from self._supersolution(policy, np.inf if final else sufficient, as_stored=True)
-            yield from () if final else self._supersolution(policy, np.inf)
+            # First prove the bound for the probabilities as stored. If their row errors can add up
+            # to more than is sufficient, prove it for rows that sum to exactly 1.
+            never_terminates = sparse.successors.max() < sparse.n_states
+            if sparse.horizon < _SHORT_HORIZON and never_terminates:
+                yield from self._supersolution(policy, np.inf, as_stored=True)
+            else:
+                yield from self._supersolution(policy, sufficient, as_stored=True)
+                yield from self._supersolution(policy, np.inf)
             return
         if unmerged_first or self._plateaus(_PLATEAU_RTOLS[0]) is None:
             yield from self._supersolution(policy, sufficient, as_stored=True)
@@ -262,18 +263,16 @@ class PerStateCertificate:
         chain = replace(chain, rewards=frozen(-chain.rewards))
         negated = PerStateCertificate(chain, self.errors[pairs], -self.values, self.target)
         single_pairs = np.where(policy >= 0, chain.first[:-1].astype(np.int32), -1)
-        if (
-            sparse.discount == 1
-            and (TransitionGraph(chain).can_terminate(chain.available) != chain.nonterminal).any()
-        ):
-            return gap
+        if sparse.discount == 1:
+            can_terminate = TransitionGraph(chain).can_terminate(chain.available)
+            if (can_terminate != chain.nonterminal).any():
+                return gap
         sufficient = self.target.sufficient_for(self.values)
-        proofs = negated.upper_bounds(single_pairs, unmerged_first=True)
-        for bound, _ in (
-            negated._supersolution(single_pairs, np.inf, as_stored=True)
-            if unmerged_only
-            else proofs
-        ):
+        if unmerged_only:
+            proofs = negated._supersolution(single_pairs, np.inf, as_stored=True)
+        else:
+            proofs = negated.upper_bounds(single_pairs, unmerged_first=True)
+        for bound, _ in proofs:
             gap = np.minimum(gap, bound)
             if (gap <= sufficient).all():
                 break
@@ -294,11 +293,9 @@ class PerStateCertificate:
         negligible = self.target.negligible_gain(sparse)
         # x is solved for with twice the errors plus this slack, and verified with the errors once.
         # The difference absorbs the rounding error of x itself.
-        slack, x, stalls = (
-            np.full(sparse.n_states, negligible),
-            None,
-            0,
-        )
+        slack = np.full(sparse.n_states, negligible)
+        x = None
+        stalls = 0
         for _ in range(_MAX_ITERATIONS):
             try:
                 x = policy_values(
@@ -335,6 +332,7 @@ class PerStateCertificate:
         from scipy.sparse.csgraph import connected_components
 
         sparse, values, n = self.sparse, self.values, self.sparse.n_states
+        # The second term lets states whose values are about 0 form a plateau too.
         width = rtol * (np.abs(values) + 1e3 * self.target.sufficient)
         free = (sparse.rewards <= 0) & (sparse.rewards >= -width[sparse.pair_states])
         steps = sparse.matrix[free][:, :n].tocoo()
@@ -366,7 +364,6 @@ class PerStateCertificate:
         smaller = PerStateCertificate(merged, self.errors[origins], values, self.target)
         for gap, best in smaller._supersolution(initial, limit):
             lifted = quotient.lift_policy(origins[best[best >= 0]])
-            gap = (values[representative] - self.values + gap[representative]) * (
-                1 + 4 * UNIT_ROUNDOFF
-            )
+            gap = values[representative] - self.values + gap[representative]
+            gap *= 1 + 4 * UNIT_ROUNDOFF  # Covers the rounding error of the line above.
             yield gap, np.where(lifted >= 0, lifted, policy)

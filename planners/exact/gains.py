@@ -54,10 +54,8 @@ def optimal_gains(
         return _solve_components(sparse, groups, target)
     pairs = np.flatnonzero(cyclic)
     states, pair_states = np.unique(sparse.pair_states[pairs], return_inverse=True)
-    (gain, bias, upper_bound), policy = (
-        np.zeros((3, sparse.n_states)),
-        np.full(sparse.n_states, -1, np.int32),
-    )
+    gain, bias, upper_bound = np.zeros((3, sparse.n_states))
+    policy = np.full(sparse.n_states, -1, np.int32)
     if not pairs.size:
         return GainSolution(gain, bias, policy, upper_bound, 0)
     matrix = sparse.matrix[pairs][:, np.append(states, sparse.n_states)]
@@ -81,6 +79,7 @@ def _solve_components(sparse: SparseModel, groups: Array, target: ErrorTarget) -
                 raise
             continue
         if best is not None:
+            # A later solution also wins ties, to within a millionth of the target.
             better = found.gain > best.gain - target.sufficient_for(best.gain) / 1e6
             found = GainSolution(
                 np.where(better, found.gain, best.gain),
@@ -113,12 +112,10 @@ def _solve_discounted(
         return np.zeros(sparse.n_states), greedy_pairs(sparse, np.zeros(sparse.n_states))
     problem = replace(sparse, discount=1 - gap)
     if known is None:
-        typical_reward = float(
-            np.median(np.abs(sparse.rewards[:: 1 + sparse.rewards.size // 1000]))
-        )
-        approximate = run_portfolio(
-            problem, ErrorTarget(1e-8 * (typical_reward or max_abs(sparse.rewards)) / gap), False
-        )
+        # Values are about reward / gap, and 8 digits of them give a good starting policy.
+        sample = sparse.rewards[:: 1 + sparse.rewards.size // 1000]
+        typical_reward = float(np.median(np.abs(sample))) or max_abs(sparse.rewards)
+        approximate = run_portfolio(problem, ErrorTarget(1e-8 * typical_reward / gap), False)
         return approximate.values, approximate.policy
     rewards = np.where(sparse.available, sparse.rewards - known.gain[sparse.pair_states], 0.0)
     problem, target = replace(problem, rewards=frozen(rewards)), ErrorTarget(0.0, enough=1e-6)
@@ -133,24 +130,19 @@ def _policy_iteration(sparse: SparseModel, groups: Array, policy: Array) -> Gain
         while True:
             seen.add(policy_hash(policy))
             evaluation = AverageReward(sparse.chain(policy))
-            gain = _group_max(
-                np.where(evaluation.recurrent, evaluation.class_gain, -np.inf), groups
-            )
-            worse = evaluation.recurrent & (
-                evaluation.class_gain < gain - 64 * sparse.relative_error * np.abs(gain)
-            )
+            recurrent, class_gain = evaluation.recurrent, evaluation.class_gain
+            gain = _group_max(np.where(recurrent, class_gain, -np.inf), groups)
+            # Gains within 64 rounding errors, the accuracy of a linear solve, count as equal.
+            worse = recurrent & (class_gain < gain - 64 * sparse.relative_error * np.abs(gain))
             if worse.any():
                 reaches_worse = reachable_from(evaluation.chain.transitions.T, worse)
-                policy = np.where(
-                    reaches_worse,
-                    TransitionGraph(sparse).policy_towards(sparse.available, ~reaches_worse),
-                    policy,
-                )
+                rerouted = TransitionGraph(sparse).policy_towards(sparse.available, ~reaches_worse)
+                policy = np.where(reaches_worse, rerouted, policy)
                 evaluation = AverageReward(sparse.chain(policy))
             try:
                 bias = evaluation.bias(gain)
-            # Reaching the best recurrent class takes too many steps to evaluate.
             except ConvergenceError:
+                # Reaching the best recurrent class takes too many steps to evaluate.
                 unknown = np.full(sparse.n_states, np.nan)
                 return GainSolution(
                     gain, unknown, policy, np.full(sparse.n_states, np.inf), len(seen) - 1
@@ -173,6 +165,6 @@ def _gain_upper_bound(sparse: SparseModel, groups: Array, h: Array) -> Array:
 
 def _group_max(amounts: Array, groups: Array) -> Array:
     """For each state, the largest amount in its group."""
-    greatest = np.full(groups.max() + 1, -np.inf)
-    np.maximum.at(greatest, groups, amounts)
-    return greatest[groups]
+    largest = np.full(groups.max() + 1, -np.inf)
+    np.maximum.at(largest, groups, amounts)
+    return largest[groups]

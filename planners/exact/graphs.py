@@ -179,10 +179,8 @@ def strong_components(
     With `to_termination`, label 0 is for all states that have a path to termination. One path is
     enough, so most outcomes are then never read.
     """
-    labels, low = (
-        np.full(sparse.n_states + 1, -1, np.int32),
-        np.zeros(sparse.n_states + 1, np.int32),
-    )
+    labels = np.full(sparse.n_states + 1, -1, np.int32)
+    low = np.zeros(sparse.n_states + 1, np.int32)
     labels[-1] = 0
     order, stack = np.empty((2, sparse.n_states), np.uint32)
     path = np.empty((sparse.n_states, 4), np.uint32)
@@ -248,12 +246,10 @@ def _tarjan(
         while new >= 0 or depth > 0:
             if new >= 0:
                 n_visited += 1
-                low[new], stack[height], path[depth, 0], path[depth, 3] = (
-                    n_visited,
-                    new,
-                    new,
-                    n_visited,
-                )
+                low[new] = n_visited
+                stack[height] = new
+                path[depth, 0] = new
+                path[depth, 3] = n_visited
                 path[depth, 1], path[depth, 2] = first[new], indptr[first[new]]
                 depth, height, new = depth + 1, height + 1, -1
             state, terminates = path[depth - 1, 0], False

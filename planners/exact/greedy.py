@@ -158,10 +158,8 @@ def greedy_policy(values: ArrayLike, model: MDP) -> TabularPolicy:
     if model.discount == 1:
         graph, errors = TransitionGraph(sparse), 2 * q_rounding_errors(sparse, values)
         tied = sparse.available & (q + errors >= at_policy(q - errors, policy)[sparse.pair_states])
-        terminating, first = (
-            graph.policy_towards(tied),
-            graph.first_in(tied & changes_value(sparse, values)),
-        )
+        terminating = graph.policy_towards(tied)
+        first = graph.first_in(tied & changes_value(sparse, values))
         terminating = np.where(terminating >= 0, terminating, policy)
         first = np.where(first >= 0, first, terminating)
         policy = np.where(graph.can_terminate(graph.pairs_of(first)), first, terminating)

@@ -79,6 +79,7 @@ def infinite_horizon_regret(policy: Policy, model: MDP, optimum: SparseSolution)
     # At discount 1, staying in a zero-reward class has no action gap but forgoes its value.
     forgone = np.where(totals.recurrent & (score.values == 0) & finite_optimum, optimum.values, 0.0)
 
+    # Solve to well below the level at which a regret is set to 0, but above underflow.
     atol = max(1e-3 * _ZERO_RTOL * min(1.0, expectation(start, sizes)), 1e-290)
     step_losses = np.where(np.isfinite(gaps), gaps, 0.0) + totals.chain.transitions @ forgone
     summed = totals.accumulate(step_losses, atol=atol) + forgone
@@ -86,9 +87,8 @@ def infinite_horizon_regret(policy: Policy, model: MDP, optimum: SparseSolution)
         direct = np.where(finite_optimum, optimum.values - score.values, 0.0)
         # Gaps below rounding error can add up over many steps. Only the direct difference of values
         # then shows the loss, so it is used wherever the two disagree.
-        noise = np.minimum(optimum.error_bounds, TIGHT * sizes) + _AGREEMENT_RTOL * np.abs(
-            score.values
-        )
+        noise = np.minimum(optimum.error_bounds, TIGHT * sizes)
+        noise += _AGREEMENT_RTOL * np.abs(score.values)
         agree = np.isfinite(direct) & finite_optimum & (np.abs(direct - summed) <= noise)
     losses = np.where(agree, summed, direct)
     losses[losses <= np.minimum(optimum.error_bounds, _ZERO_RTOL * sizes)] = 0.0
@@ -145,10 +145,8 @@ def _blame(
 def action_gaps(sparse: SparseModel, table: Array, next_values: Array) -> Array:
     """Each state's expected action gap under the (S, A) action probabilities `table`."""
     q = sparse.q_values(next_values).reshape(table.shape)
-    noise, top = (
-        q_rounding_errors(sparse, next_values).reshape(table.shape),
-        q.argmax(axis=1)[:, None],
-    )
+    noise = q_rounding_errors(sparse, next_values).reshape(table.shape)
+    top = q.argmax(axis=1)[:, None]
     with np.errstate(invalid="ignore"):
         gaps = np.take_along_axis(q, top, 1) - q
     not_tied = (table > 0) & (gaps > 2 * (noise + np.take_along_axis(noise, top, 1)))

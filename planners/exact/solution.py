@@ -80,12 +80,10 @@ class Solution(PlannerResult):
         """The boolean (S, A) array of the actions that the error bounds cannot rule out."""
         sparse, q = SparseModel.of(self.model), self.q_values
         next_error = sparse.matrix @ np.append(self.error_bounds.clip(max=1e300), 0.0)
-        q_error = (
-            next_error + 2 * q_rounding_errors(sparse, self.values) + sparse.reward_error
-        ).reshape(q.shape)
-        return frozen(
-            self.model.available & (q + q_error >= (q - q_error).max(axis=1, keepdims=True))
-        )
+        q_error = next_error + 2 * q_rounding_errors(sparse, self.values) + sparse.reward_error
+        q_error = q_error.reshape(q.shape)
+        best_lower_bound = (q - q_error).max(axis=1, keepdims=True)
+        return frozen(self.model.available & (q + q_error >= best_lower_bound))
 
     def regret(self, policy: Any) -> Regret:
         """The suboptimality gap of `policy`, and the states that cause it."""
@@ -107,6 +105,7 @@ class Solution(PlannerResult):
 
     def __repr__(self) -> str:
         error = f"{self.error_bound:.2g}"
+        # Show both bounds if the start's is much the tighter and the other is not negligible.
         if 100 * self._start_bound < self.error_bound > 1e-6:
             error = f"{self._start_bound:.2g} there and {error} anywhere"
         return (

@@ -29,6 +29,7 @@ from planners.exact.sparse_model import SparseModel, SparseSolution, max_abs
 from planners.exact.target import ErrorTarget
 
 _STEPS_SHOWN = 6  # An error message shows this many steps of a cycle.
+_POTENTIAL_ROUNDINGS = 16  # The error allowed for in a potential, which comes from a linear solve.
 
 
 class ShortestPathReduction:
@@ -44,22 +45,20 @@ class ShortestPathReduction:
         self._origins: Array | None = None
         self._representative: Array | slice = slice(None)
         if quotient := self._quotient:
-            error = self.sparse.rounding_error(16 * max_abs(self._potential))
+            error = self.sparse.rounding_error(_POTENTIAL_ROUNDINGS * max_abs(self._potential))
             self.sparse = replace(quotient.sparse, reward_error=error)
             self._origins, self._representative = quotient.origins, quotient.representative
         safe = TransitionGraph(self.sparse).almost_surely_terminating(self.sparse.available)
         if not np.array_equal(safe, self.sparse.available):
-            self.sparse, self._origins = (
-                self.sparse.restricted_to(safe),
-                self._original_pairs(np.flatnonzero(safe)),
-            )
+            self.sparse = self.sparse.restricted_to(safe)
+            self._origins = self._original_pairs(np.flatnonzero(safe))
         self._infinite_loss = ~self.sparse.nonterminal[self._representative] & ~model.terminal
 
     def reward_errors(self, errors: Array) -> Array:
         """The rounding error of each reduced pair's reward, given that of each original pair's."""
         original, potential = self._graph.sparse, self._potential
         if potential.any():
-            errors = errors + 16 * (
+            errors = errors + _POTENTIAL_ROUNDINGS * (
                 q_rounding_errors(original, potential)
                 + original.rounding_error(1.0) * np.abs(potential[original.pair_states])
             )
@@ -70,20 +69,16 @@ class ShortestPathReduction:
         if self._quotient:
             self._prefer_termination(certifier)
         best, graph = certifier.result(), self._graph
-        values, bounds, policy = (
-            best.values[self._representative],
-            best.error_bounds[self._representative],
-            best.policy,
-        )
+        values = best.values[self._representative]
+        bounds = best.error_bounds[self._representative]
+        policy = best.policy
         if self._quotient:
             values = values + self._potential
             bounds = bounds + np.where(self._potential != 0, np.spacing(np.abs(values)), 0.0)
             self._check_oscillation(np.where(self._infinite_loss, -np.inf, values + bounds))
             # If one state of a zero-reward component stays forever, all of them do.
-            chosen, pair_states = (
-                self._original_pairs(policy[policy >= 0]),
-                graph.sparse.pair_states,
-            )
+            chosen = self._original_pairs(policy[policy >= 0])
+            pair_states = graph.sparse.pair_states
             cycle, stays = graph.components(self._zero_reward), self._zero_reward[chosen]
             staying = graph.first_in(self._zero_reward)[
                 np.isin(cycle, cycle[pair_states[chosen[stays]]])
@@ -119,10 +114,8 @@ class ShortestPathReduction:
         """
         original, representative = self._graph.sparse, np.asarray(self._representative)
         oscillating = self._zero_gain & (original.rewards != 0)
-        if (
-            below := np.isin(representative, representative[original.pair_states[oscillating]])
-            & (upper_bounds < 0)
-        ).any():
+        on_cycle = np.isin(representative, representative[original.pair_states[oscillating]])
+        if (below := on_cycle & (upper_bounds < 0)).any():
             offending = np.isin(representative, representative[below])[original.pair_states]
             raise _undefined_error(
                 self._model, self._graph, self._zero_gain, oscillating & offending
@@ -188,17 +181,17 @@ def zero_gain_cycles(model: MDP, graph: TransitionGraph, zero_reward: Array) -> 
         raise _unbounded_error(model, graph, graph.pairs_of(best.policy[gaining]), rewarded)
     potential = np.nan_to_num(best.bias)
     shortfall = potential[sparse.pair_states] - sparse.q_values(potential)
-    noise = ZERO_GAIN_RTOL * np.abs(sparse.rewards) + 16 * q_rounding_errors(sparse, potential)
+    # A pair is on a zero-gain cycle only if the potential explains its reward to within this.
+    noise = ZERO_GAIN_RTOL * np.abs(sparse.rewards)
+    noise += _POTENTIAL_ROUNDINGS * q_rounding_errors(sparse, potential)
     noise += 8 * sparse.reward_error
     zero_gain = graph.end_components(zero_reward | (mixed & (shortfall <= noise)))
     # Where no potential is needed it is set to 0, since it would only add rounding error.
     oscillating = np.isin(component, component[zero_gain & (sparse.rewards != 0)])
     needed = np.bincount(sparse.pair_states[oscillating & mixed], minlength=sparse.n_states) > 0
-    return (
-        (zero_gain, np.where(needed, potential, 0.0))
-        if needed.any()
-        else (zero_reward, no_potential)
-    )
+    if not needed.any():
+        return zero_reward, no_potential
+    return zero_gain, np.where(needed, potential, 0.0)
 
 
 def _undefined_error(

@@ -179,11 +179,9 @@ class SweepRunner:
                 threshold,
             )
             (done, *_), min_change, max_change = zip(*in_threads(work, parts), strict=True)
-            self.count, self.min_change, self.max_change = (
-                self.count + done,
-                min(min_change),
-                max(max_change),
-            )
+            self.count = self.count + done
+            self.min_change = min(min_change)
+            self.max_change = max(max_change)
             self.change = max(self.max_change, -self.min_change)
             if done % 2:
                 old, new = new, old

@@ -80,10 +80,8 @@ class ComponentsInOrder:
             return False
         states = order[bounds[component] : bounds[component + 1]]
         part = submodel(shared.sparse, states, shared.backup, positions)[0]
-        values, in_order = (
-            np.append(shared.backup[states], 0.0),
-            np.arange(part.n_states, dtype=np.uint32),
-        )
+        values = np.append(shared.backup[states], 0.0)
+        in_order = np.arange(part.n_states, dtype=np.uint32)
         converged = _sweep_component(
             part.rows, part.discount, values, in_order, shared.threshold / 4
         )

@@ -14,7 +14,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel, lean_kernel, signed, unsigned
 from mdp.linalg.banded import is_expander
 from mdp.linalg.bellman import Rows
-from mdp.linalg.portfolio import ConvergenceRate, Forecasts
+from mdp.linalg.portfolio import FORECAST_LIMIT, ConvergenceRate, Forecasts
 from planners.exact.solvers.state import SolverState
 from planners.exact.sparse_model import SparseModel, at_policy
 
@@ -38,6 +38,7 @@ def estimate_gauss_seidel_cost(shared: SolverState) -> float:
         ):
             return math.inf
     setup = _SETUP_SWEEPS * sparse.work + _WORK_PER_STATE * sparse.n_states
+    # A deterministic model converges in about two sweeps, and a stochastic one in about 24.
     cost = setup + 2 * sparse.work if sparse.longest_row == 1 else 2 * setup + 24 * sparse.work
     # In an expander graph the order matters little, and is slow to find.
     return 4 * cost if is_expander(sparse.indptr[sparse.first], sparse.successors) else cost
@@ -61,11 +62,10 @@ def ordered_gauss_seidel(shared: SolverState) -> Forecasts:
     values = np.where(shared.policy[order] >= 0, start, 0.0)
 
     size = max(1, rows[2].size)
-    step, rate, work_before = (
-        min(_SWEEPS_PER_STEP * size, _MAX_OUTCOMES_PER_STEP),
-        ConvergenceRate(shared),
-        shared.work,
-    )
+    step = min(_SWEEPS_PER_STEP * size, _MAX_OUTCOMES_PER_STEP)
+    rate = ConvergenceRate(shared)
+    work_before = shared.work
+    # The window drops states that change by less than this fraction of the shared threshold.
     begin, end, strictness = 0, 0, 0.25
     try:
         while True:
@@ -79,9 +79,10 @@ def ordered_gauss_seidel(shared: SolverState) -> Forecasts:
                 begin, strictness = 0, strictness / 2
                 yield shared.work - work_before
             else:
+                # Forecast from the window's progress or, once it is at the end, from the changes.
                 sliding = (shared.work - work_before) * (n - begin) / (begin + 1)
                 shrinking = rate.forecast(change, threshold) if end == n else math.inf
-                yield min(sliding, shrinking, 64 * (shared.work - work_before))
+                yield min(sliding, shrinking, FORECAST_LIMIT * (shared.work - work_before))
     finally:
         if not shared.done:
             shared.backup[order] = values

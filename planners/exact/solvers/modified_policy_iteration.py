@@ -42,6 +42,7 @@ def modified_policy_iteration(shared: SolverState) -> Forecasts:
     sweeper, rate = _PolicySweeper(shared), ConvergenceRate(shared)
     n_pairs = sparse.rewards.size
     outcomes = sparse.successors.size * sparse.n_states // n_pairs
+    # An even number, so that the result ends in `shared.backup`.
     batch = 2 * min(48, 1 + _OUTCOMES_PER_CALL // (outcomes + sparse.n_states))
     while True:
         sweeper.set_policy(shared.policy)
@@ -53,6 +54,7 @@ def modified_policy_iteration(shared: SolverState) -> Forecasts:
         while count == 0 or (count < max_sweeps and residual > goal):
             previous, residual = residual, sweeper.sweep(batch)
             count += batch
+            # Extrapolate if the sweeps are used up and shrink the residual by less than 30% each.
             slow = residual > previous * max(0.7**batch, 0.2) and count >= max_sweeps
             if residual > goal and (slow or outcomes > _LONG_ROW * sparse.n_states):
                 residual = min(residual, sweeper.extrapolate())
@@ -85,7 +87,7 @@ class _PolicySweeper:
                 np.empty(starts[-1]),
                 np.empty(sparse.n_states),
             )
-            self._packed_pairs = np.full(sparse.n_states, -2, np.int32)
+            self._packed_pairs = np.full(sparse.n_states, -2, np.int32)  # No policy has -2.
 
     def set_policy(self, policy: Array) -> None:
         """Use `policy` for the following sweeps."""
@@ -182,10 +184,8 @@ def _pack(
             to_rewards[state] = rewards[pair] if pair >= 0 else 0.0
             if pair >= 0:
                 for k in range(indptr[pair], indptr[pair + 1]):
-                    to_successors[position], to_probabilities[position] = (
-                        successors[k],
-                        probabilities[k],
-                    )
+                    to_successors[position] = successors[k]
+                    to_probabilities[position] = probabilities[k]
                     position += unsigned(1)
             stops[state] = position
 
@@ -214,10 +214,8 @@ def _policy_sweeps(
             value = rewards[state] + discount * expected_value(
                 rows, starts[state], stops[state], old
             )
-            min_change, max_change = (
-                min(min_change, value - old[state]),
-                max(max_change, value - old[state]),
-            )
+            min_change = min(min_change, value - old[state])
+            max_change = max(max_change, value - old[state])
             new[state] = value
         old, new = new, old
     return min_change, max_change

@@ -78,6 +78,7 @@ class InexactPolicyIteration:
         chain = chain_rows(sparse.indptr, sparse.successors, sparse.probabilities, shared.policy)
         solver.set_chain(chain, sparse.discount)
         shared.work += solver.work
+        # Nearly triangular: fewer entries lie above the diagonal than 1% of the states.
         return 100 * int(solver.equations.upper[0][-1]) < sparse.n_states
 
     def steps(self) -> Forecasts:
@@ -131,6 +132,7 @@ def _iterate(shared: SolverState, evaluator: _Evaluator) -> Forecasts:
         # Newton's quadratic convergence needs evaluations to match (Eisenstat and Walker, 1996).
         reduction, previous = shared.residual / previous, shared.residual
         inexact_rtol = min(inexact_rtol, reduction**2)
+        # There is no gain in solving far beyond the target, or beyond what BiCGSTAB can reach.
         rtol = max(0.3 * shared.threshold / shared.residual, 1e-10)
 
         values, residuals = shared.centred_residual()
@@ -153,6 +155,7 @@ def _iterate(shared: SolverState, evaluator: _Evaluator) -> Forecasts:
 
 def _is_stuck(shared: SolverState, repeats: int, iterations: int, steps: float) -> bool:
     """Whether rounding error explains why the residual has not halved in `iterations`."""
+    # The residual is as small as a linear solve can make it, or the horizon cannot grow.
     at_the_limit = shared.residual < 64 * shared.rounding or steps * _HORIZON_GROWTH > _MAX_HORIZON
     return repeats > 2 * _PATIENCE or (at_the_limit and iterations > _PATIENCE)
 
@@ -160,12 +163,12 @@ def _is_stuck(shared: SolverState, repeats: int, iterations: int, steps: float) 
 def _propagate(shared: SolverState, order: Array, budget: float) -> None:
     """Make Gauss-Seidel sweeps against `order` and then along it, as `budget` allows."""
     sparse = shared.sparse
-    work_per_pair, directions = 3 * sparse.work, (order[::-1].copy(), order)
-    for _ in range(min(_MAX_SWEEP_PAIRS, int(budget / work_per_pair))):
+    work_per_round, directions = 3 * sparse.work, (order[::-1].copy(), order)
+    for _ in range(min(_MAX_SWEEP_PAIRS, int(budget / work_per_round))):
         # The last sweep has successors first, so that the actions compare equally recent values.
         for direction in directions:
             gauss_seidel_sweep(sparse.rows, sparse.discount, shared.backup, direction)
-        shared.work += work_per_pair
+        shared.work += work_per_round
 
 
 class _BandedEvaluator:
@@ -173,6 +176,7 @@ class _BandedEvaluator:
 
     def __init__(self, ordering: BandOrdering) -> None:
         self._band = BandedLU(ordering)
+        # n * width**2 flops, which vectorise, plus an overhead equal to 12 more diagonals.
         self.work = ordering.position.size * (ordering.width + 12.0) ** 2 / 4
         self.order = np.empty(ordering.position.size, np.uint32)
         self.order[ordering.position] = np.arange(self.order.size)
@@ -227,9 +231,11 @@ def _sequential_order(order: Array) -> Array:
 
 def lacks_locality(sparse: SparseModel) -> bool:
     """Whether, in a sample, over 3 in 4 consecutive states lead to distant sets of states."""
-    live = np.flatnonzero(sparse.nonterminal[:-1] & sparse.nonterminal[1:])
-    states = live[
-        np.random.default_rng(0).integers(live.size, size=_LOCALITY_SAMPLES if live.size else 0)
+    candidates = np.flatnonzero(sparse.nonterminal[:-1] & sparse.nonterminal[1:])
+    states = candidates[
+        np.random.default_rng(0).integers(
+            candidates.size, size=_LOCALITY_SAMPLES if candidates.size else 0
+        )
     ]
     starts, far = sparse.indptr[sparse.first[states[:, None] + np.arange(3)]], 0
     for low, middle, high in starts.tolist():
@@ -241,10 +247,8 @@ def lacks_locality(sparse: SparseModel) -> bool:
 
 def breadth_first_order(sparse: SparseModel) -> Array:
     """The states in the order of a breadth-first search along all pairs."""
-    order, visited = (
-        np.empty(sparse.n_states + 1, np.uint32),
-        np.arange(sparse.n_states + 1) == sparse.n_states,
-    )
+    order = np.empty(sparse.n_states + 1, np.uint32)
+    visited = np.arange(sparse.n_states + 1) == sparse.n_states
     _breadth_first_search(sparse.indptr[sparse.first], sparse.successors, visited, order)
     return order[:-1]
 

@@ -1,7 +1,8 @@
 """The five methods of `solve` and their estimated costs. `mdp.linalg.portfolio` schedules them.
 
-Costs are in outcomes read, and are typical of the models that each method suits. They decide only
-which method is tried first, so a poor estimate costs time but not accuracy.
+Costs are in outcomes read: so many sweeps, plus so much for each state, plus a fixed setup. The
+factors are typical of the models that each method suits. They decide only which method is tried
+first, so a wrong estimate costs time but not accuracy.
 """
 
 from functools import partial
@@ -90,9 +91,9 @@ def _methods_for(shared: SolverState, decompose: bool) -> list[PortfolioMethod]:
     ]
     if decompose:
         components = ComponentsInOrder(shared, _SubmodelSolver().finish)
-        cost = (
-            sweep if shared.sparse.discount == 1 and sweep > 1e5 else 25 * sweep + compile_cost / 2
-        )
+        # Large undiscounted models are often nearly acyclic, so look for components first.
+        look_first = shared.sparse.discount == 1 and sweep > 1e5
+        cost = sweep if look_first else 25 * sweep + compile_cost / 2
         methods.append(
             PortfolioMethod("components in order", cost, components.steps, components.estimate_cost)
         )
@@ -101,10 +102,8 @@ def _methods_for(shared: SolverState, decompose: bool) -> list[PortfolioMethod]:
 
 def _policy_iteration(shared: SolverState, compile_cost: float) -> PortfolioMethod:
     sparse, name = shared.sparse, "policy iteration"
-    improvement_cost, n = (
-        _TYPICAL_ITERATIONS * sparse.parallel_work(1.0) + compile_cost,
-        sparse.n_states,
-    )
+    improvement_cost = _TYPICAL_ITERATIONS * sparse.parallel_work(1.0) + compile_cost
+    n = sparse.n_states
     if sparse.longest_row == 1:
         return PortfolioMethod(
             name, improvement_cost + 500 * n, partial(deterministic_policy_iteration, shared)

@@ -193,14 +193,8 @@ def _improve(
     a value, so that the processor can overlap many memory reads.
     """
     first, indptr, successors, probabilities, rewards, _ = rows
-    min_change, max_change, lowest, highest, n_switched, read = (
-        np.inf,
-        -np.inf,
-        np.inf,
-        -np.inf,
-        0,
-        0,
-    )
+    min_change, max_change, lowest, highest = np.inf, -np.inf, np.inf, -np.inf
+    n_switched = read = 0
     for state in range(unsigned(begin), unsigned(end)):
         current = chosen = signed(policy[state])
         pair, stop, current_q, best = unsigned(first[state]), first[state + 1], -np.inf, -np.inf
@@ -208,10 +202,8 @@ def _improve(
             k, high, next_value = unsigned(indptr[pair]), indptr[pair + unsigned(1)], 0.0
             q, read = rewards[pair] if k < high else -np.inf, read + (k < high)
             while k < high and discount > 0.0:
-                next_value, k = (
-                    next_value + probabilities[k] * values[successors[k]],
-                    k + unsigned(1),
-                )
+                next_value = next_value + probabilities[k] * values[successors[k]]
+                k = k + unsigned(1)
             q += discount * next_value
             current_q = q if signed(pair) == current else current_q
             chosen += (q > best) * (signed(pair) - chosen)
@@ -220,10 +212,8 @@ def _improve(
             best, chosen = current_q if current >= 0 else 0.0, current
         policy[state], backup[state] = chosen, best
         n_switched += chosen != current
-        min_change, max_change = (
-            min(min_change, best - values[state]),
-            max(max_change, best - values[state]),
-        )
+        min_change = min(min_change, best - values[state])
+        max_change = max(max_change, best - values[state])
         lowest, highest = min(lowest, best), max(highest, best)
     return min_change, max_change, lowest, highest, n_switched, read
 
@@ -248,14 +238,8 @@ def _improve_lazily(
     best so far. If `has_policy_backup`, `backup` already holds the current policy's Q values.
     """
     first, indptr, rewards = rows[0], rows[1], rows[4]
-    min_change, max_change, lowest, highest, n_switched, read = (
-        np.inf,
-        -np.inf,
-        np.inf,
-        -np.inf,
-        0,
-        0,
-    )
+    min_change, max_change, lowest, highest = np.inf, -np.inf, np.inf, -np.inf
+    n_switched = read = 0
     for state in range(unsigned(begin), unsigned(end)):
         current = chosen = policy[state]
         best, to_beat = 0.0, -np.inf
@@ -277,9 +261,7 @@ def _improve_lazily(
                 best, to_beat, chosen = q, q, np.int32(pair)
         policy[state], backup[state] = chosen, best
         n_switched += chosen != current
-        min_change, max_change = (
-            min(min_change, best - values[state]),
-            max(max_change, best - values[state]),
-        )
+        min_change = min(min_change, best - values[state])
+        max_change = max(max_change, best - values[state])
         lowest, highest = min(lowest, best), max(highest, best)
     return min_change, max_change, lowest, highest, n_switched, read
