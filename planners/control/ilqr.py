@@ -240,10 +240,8 @@ class IterativeRegulator(Policy):
             next_states, rewards[:, step], terminates = shaped_step(
                 self.dynamics.mean_step, current, actions[:, step], rng
             )
-            states[:, step + 1], running[:, step] = (
-                np.where(terminated[:, None], current, next_states),
-                ~terminated,
-            )
+            states[:, step + 1] = np.where(terminated[:, None], current, next_states)
+            running[:, step] = ~terminated
             terminated |= terminates
         values = np.where(running, rewards, 0.0) @ self.discount ** np.arange(self.horizon)
         finite = np.isfinite(values + states.sum(axis=(1, 2)) + actions.sum(axis=(1, 2)))
@@ -307,10 +305,8 @@ def _expand(
             f"{type(dynamics).__name__} is not finite near state {flat[finite.argmin(), :d]}, so "
             "it has no derivatives there: use mpc"
         )
-    next_states, costs = (
-        next_states.reshape(*perturbed.shape[:-1], d),
-        -rewards.reshape(perturbed.shape[:-1]),
-    )
+    next_states = next_states.reshape(*perturbed.shape[:-1], d)
+    costs = -rewards.reshape(perturbed.shape[:-1])
 
     k = len(directions)
     first_differences = (

@@ -82,10 +82,8 @@ class Regulator(Policy):
         """
         traces, g = np.trace(self.cost_matrix, axis1=-2, axis2=-1), self.discount
         if self.horizon is None:
-            first, discounted_traces = (
-                traces,
-                traces and traces * (g / (1 - g) if g < 1 else np.inf),
-            )
+            first = traces
+            discounted_traces = traces and traces * (g / (1 - g) if g < 1 else np.inf)
         else:
             first, discounted_traces = traces[0], traces[1:] @ g ** np.arange(1, self.horizon + 1)
         noise = self.world.noise**2 * discounted_traces if self.world.noise else 0.0

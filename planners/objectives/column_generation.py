@@ -221,10 +221,8 @@ def next_multipliers(columns: PolicyColumns, multipliers: Array, limits: Array) 
         return multipliers
     tried_multipliers, rewards, costs = np.array(sorted(columns.trials)).T
     violation = costs - limits[0]
-    low, high = (
-        tried_multipliers[violation > 0].max(initial=0),
-        tried_multipliers[violation <= 0].min(initial=np.inf),
-    )
+    low = tried_multipliers[violation > 0].max(initial=0)
+    high = tried_multipliers[violation <= 0].min(initial=np.inf)
     order = np.argsort(np.abs(violation))
     two, nearest = np.sort(order[:2]), tried_multipliers[order[0]]
     if not np.ptp(tried_multipliers[two]):

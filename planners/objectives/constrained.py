@@ -111,10 +111,8 @@ def _by_column_generation(model: MDP, constraints: _Constraints) -> ConstrainedS
     names, signs, limits = constraints
     columns = PolicyColumns(model, constraints.costs(model))
     relative_gap = _SMALL_GAP if len(model.outcomes) < _SMALL_OUTCOMES else _LARGE_GAP
-    multipliers, dual_bound = (
-        np.zeros(len(names)),
-        columns.add(1.0, np.zeros(len(names)), relative_gap),
-    )
+    multipliers = np.zeros(len(names))
+    dual_bound = columns.add(1.0, np.zeros(len(names)), relative_gap)
     with Progress("constrained", unit="solve") as progress:
         if len(names) == 1 and model.discount < 1 and columns.costs[0, 0] > limits[0]:
             tried = first_multiplier(columns)
@@ -131,10 +129,8 @@ def _by_column_generation(model: MDP, constraints: _Constraints) -> ConstrainedS
             if columns.repeated and tried is multipliers:
                 break
 
-    occupancy, relaxed = (
-        columns.visits(weights),
-        constraints._replace(limits=limits + columns.slack()),
-    )
+    occupancy = columns.visits(weights)
+    relaxed = constraints._replace(limits=limits + columns.slack())
     for table in (
         least_randomized_policy(columns, weights, limits),
         policy_from_occupancy(occupancy, columns.actions[-1]),

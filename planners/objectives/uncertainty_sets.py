@@ -62,11 +62,9 @@ class UncertaintySet:
             moved_rewards if terminates else moved_rewards + model.discount * values[worst]
         )
         returns = self.rewards + model.discount * np.append(values, 0.0)[outcomes.successors]
-        kept, moved, q = (
-            outcomes.probabilities.copy(),
-            np.zeros(len(worst_returns)),
-            np.empty(len(worst_returns)),
-        )
+        kept = outcomes.probabilities.copy()
+        moved = np.zeros(len(worst_returns))
+        q = np.empty(len(worst_returns))
         _move_probability(outcomes.indptr, returns, worst_returns, self.budgets, kept, moved, q)
         return WorstCase(
             self, q, kept, moved, model.n_states if terminates else worst, moved_rewards

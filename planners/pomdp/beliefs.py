@@ -26,18 +26,16 @@ def compute_successors(search: SearchState, node_index: int, action: int) -> tup
     # Predict: P(s' | b, a), in `state_scratch`.
     for entry in range(node.first, node.stop):
         probability = search.entries[entry].probability
-        pair = (
-            search.block_states[search.block_first[node.block] + search.entries[entry].position]
-            * n_actions
-            + action
-        )
+        slot = search.block_first[node.block] + search.entries[entry].position
+        pair = search.block_states[slot] * n_actions + action
         reward += probability * (search.rewards[pair] + search.rounding * abs(search.rewards[pair]))
         work += 2 + signed(search.indptr[pair + 1] - search.indptr[pair])
         for outcome in range(search.indptr[pair], search.indptr[pair + 1]):
             state, mass = search.successors[outcome], probability * search.probabilities[outcome]
             if state < n_states and mass > _UNDERFLOW:
                 if search.state_scratch[state] == 0:
-                    search.touched[n_reached], n_reached = state, n_reached + 1
+                    search.touched[n_reached] = state
+                    n_reached += 1
                 search.state_scratch[state] += mass
     # Make a branch for each possible observation, and count its entries.
     for index in range(n_reached):
@@ -45,11 +43,9 @@ def compute_successors(search: SearchState, node_index: int, action: int) -> tup
         for k in range(search.observation_indptr[row], search.observation_indptr[row + 1]):
             emission = search.observation_entries[k]
             if search.observation_slots[emission.observation] < 0:
-                search.observation_slots[emission.observation], new, count = (
-                    count,
-                    search.branches[count],
-                    count + 1,
-                )
+                search.observation_slots[emission.observation] = count
+                new = search.branches[count]
+                count += 1
                 new.observation = emission.observation
                 new.block = emission.block
                 new.probability = 0.0
@@ -65,15 +61,11 @@ def compute_successors(search: SearchState, node_index: int, action: int) -> tup
         row = action * search.action_stride + state
         for k in range(search.observation_indptr[row], search.observation_indptr[row + 1]):
             emission = search.observation_entries[k]
-            branch, probability = (
-                search.branches[search.observation_slots[emission.observation]],
-                search.state_scratch[state] * emission.probability,
-            )
+            branch = search.branches[search.observation_slots[emission.observation]]
+            probability = search.state_scratch[state] * emission.probability
             if probability > _UNDERFLOW:
-                search.joint[branch.stop].position, search.joint[branch.stop].probability = (
-                    emission.position,
-                    probability,
-                )
+                search.joint[branch.stop].position = emission.position
+                search.joint[branch.stop].probability = probability
                 branch.stop += 1
                 branch.probability += probability
         search.state_scratch[state] = 0.0
@@ -110,14 +102,16 @@ def find_node(search: SearchState, index: int, create: bool) -> int:
         return node_index
     if not create:
         return 0
-    node_index, search.node_table[slot] = status.nodes, status.nodes
+    node_index = status.nodes
+    search.node_table[slot] = status.nodes
     node, n_actions = search.nodes[node_index], search.informed_q.shape[1]
     node.key = signed(key)
     node.block = branch.block
     node.first = status.entries
     node.stop = status.entries
     node.older = node.newer = node_index
-    node.vector, node.upper = search.blocks[branch.block].fallback, np.inf
+    node.vector = search.blocks[branch.block].fallback
+    node.upper = np.inf
     for k in range(branch.first, branch.stop):
         if search.joint[k].probability > cutoff:
             # Insert at a pseudo-random index (Fisher-Yates). In a shuffled belief,
@@ -126,23 +120,21 @@ def find_node(search: SearchState, index: int, create: bool) -> int:
             other = search.entries[
                 node.first + signed(key >> unsigned(33)) % (node.stop + 1 - node.first)
             ]
-            search.entries[node.stop].position, search.entries[node.stop].probability = (
-                other.position,
-                other.probability,
-            )
-            other.position, other.probability = (
-                search.joint[k].position,
-                search.joint[k].probability / branch.probability,
-            )
+            search.entries[node.stop].position = other.position
+            search.entries[node.stop].probability = other.probability
+            other.position = search.joint[k].position
+            other.probability = search.joint[k].probability / branch.probability
             node.stop += 1
             if other.probability > node.max_probability:
-                node.max_probability, node.argmax = other.probability, other.position
+                node.max_probability = other.probability
+                node.argmax = other.position
             state = search.block_states[search.block_first[node.block] + other.position]
             for action in range(n_actions):
                 search.action_nodes[node_index * n_actions + action].upper += (
                     other.probability * search.informed_q[state, action]
                 )
     status.work += (20 + n_actions) * (branch.stop - branch.first)
-    status.nodes, status.entries = node_index + 1, node.stop
+    status.nodes = node_index + 1
+    status.entries = node.stop
     status.changes += 1
     return node_index

@@ -51,7 +51,7 @@ def find_blocks(pomdp: POMDP, *, coarse: bool) -> Blocks:
     """The blocks of `pomdp`. If `coarse`, states with the same available actions share one."""
     model, matrices, n = pomdp.model, pomdp._matrices, pomdp.n_states
     counts = np.concatenate([np.diff(matrix.indptr) for matrix in matrices])
-    rows, action_stride = np.r_[0, counts.cumsum()], n * (len(matrices) > 1)
+    observation_indptr, action_stride = np.r_[0, counts.cumsum()], n * (len(matrices) > 1)
     start_states = np.flatnonzero(model.start * ~model.terminal)
     observations = np.concatenate([matrix.indices for matrix in matrices]).astype(np.int64)
     first_observations = pomdp._initial_observations[start_states]
@@ -59,19 +59,15 @@ def find_blocks(pomdp: POMDP, *, coarse: bool) -> Blocks:
     # Start state s is represented by a copy, item n + s. Otherwise a diffuse start belief would
     # merge components that no later belief mixes.
     components = np.full(2 * n, -1)
-    components[n + start_states] = (
-        n
-        + start_states[np.unique(first_observations, return_index=True)[1]][
-            _ranks(first_observations)
-        ]
-    )
+    representatives = start_states[np.unique(first_observations, return_index=True)[1]]
+    components[n + start_states] = n + representatives[_ranks(first_observations)]
     outcomes, scratch = model.outcomes, tuple(np.zeros((8, 2 * n + pomdp.n_observations), np.int64))
     budget = _MAX_PASSES * (len(outcomes) + model.n_actions * int(counts.sum()) // len(matrices))
     if coarse or not _merge_components(
         components,
         outcomes.indptr,
         outcomes.successors,
-        rows,
+        observation_indptr,
         observations,
         action_stride,
         scratch,
@@ -105,7 +101,7 @@ def find_blocks(pomdp: POMDP, *, coarse: bool) -> Blocks:
     return Blocks(
         first,
         np.concatenate(members) % n,
-        rows,
+        observation_indptr,
         observation_entries[: observations.size],
         action_stride,
         observation_entries[observations.size :],
@@ -141,17 +137,17 @@ def _assign_blocks(
     )
     block, position = np.full(components.size, -1), np.zeros(components.size, np.int64)
     for number, each in enumerate(members):
-        block[each], position[each] = number, np.arange(each.size)
-    observation_entries["block"], observation_entries["position"] = block[items], position[items]
+        block[each] = number
+        position[each] = np.arange(each.size)
+    observation_entries["block"] = block[items]
+    observation_entries["position"] = position[items]
     known: dict[bytes, int] = {}
     for entries in _split_by(groups, np.flatnonzero(split)):
         number = known.setdefault(items[entries].tobytes(), len(members))
         if number == len(members):
             members.append(items[entries])
-        observation_entries["block"][entries], observation_entries["position"][entries] = (
-            number,
-            np.arange(entries.size),
-        )
+        observation_entries["block"][entries] = number
+        observation_entries["position"][entries] = np.arange(entries.size)
     return members
 
 
@@ -160,7 +156,7 @@ def _merge_components(
     components: Array,
     indptr: Array,
     successors: Array,
-    rows: Array,
+    observation_indptr: Array,
     observations: Array,
     action_stride: int,
     scratch: tuple[Array, ...],
@@ -173,29 +169,29 @@ def _merge_components(
     first state found to emit o for the current component and action. Returns False if the budget of
     work runs out.
     """
-    n, (ring, queue, sizes, queued, state_visit, observation_visit, witness, members) = (
-        components.size // 2,
-        scratch,
-    )
+    n = components.size // 2
+    ring, queue, sizes, queued, state_visit, observation_visit, witness, members = scratch
     n_actions, head, tail, visit = (indptr.size - 1) // n, 0, 0, 0
     for item in range(2 * n):
-        ring[item], sizes[item] = item, 1
+        ring[item] = item
+        sizes[item] = 1
     for item in range(n, 2 * n):
         component = components[item]
         if component == item:
-            queue[tail], queued[item], tail = item, 1, tail + 1
+            queue[tail] = item
+            queued[item] = 1
+            tail += 1
         elif component >= 0:
-            ring[item], ring[component], sizes[component] = (
-                ring[component],
-                item,
-                sizes[component] + 1,
-            )
+            ring[item] = ring[component]
+            ring[component] = item
+            sizes[component] = sizes[component] + 1
     while head < tail and budget > 0:
         item, head = queue[head % queue.size], head + 1
         queued[item] = 0
         count = sizes[item] * (components[item] == item)
         for member in range(count):
-            members[member], item = item % n, ring[item]
+            members[member] = item % n
+            item = ring[item]
         for action in range(n_actions):
             visit += 1
             state_visit[n] = visit
@@ -205,32 +201,31 @@ def _merge_components(
                     state, budget = signed(successors[outcome]), budget - 1
                     if state_visit[state] == visit:
                         continue
-                    state_visit[state], changed, row = (
-                        visit,
-                        components[state] < 0,
-                        action * action_stride + state,
-                    )
+                    state_visit[state] = visit
+                    changed = components[state] < 0
+                    row = action * action_stride + state
                     if changed:
                         components[state] = state
-                    budget -= rows[row + 1] - rows[row]
-                    for emission in range(rows[row], rows[row + 1]):
-                        if observation_visit[observations[emission]] != visit:
-                            (
-                                observation_visit[observations[emission]],
-                                witness[observations[emission]],
-                            ) = visit, state
-                        large, small = (
-                            components[state],
-                            components[witness[observations[emission]]],
-                        )
+                    budget -= observation_indptr[row + 1] - observation_indptr[row]
+                    for k in range(observation_indptr[row], observation_indptr[row + 1]):
+                        observation = observations[k]
+                        if observation_visit[observation] != visit:
+                            observation_visit[observation] = visit
+                            witness[observation] = state
+                        large = components[state]
+                        small = components[witness[observation]]
                         if sizes[small] > sizes[large]:
                             large, small = small, large
                         if large != small:
                             for _ in range(sizes[small]):
-                                components[small], small = large, ring[small]
+                                components[small] = large
+                                small = ring[small]
                             ring[large], ring[small] = ring[small], ring[large]
-                            sizes[large], changed = sizes[large] + sizes[small], True
+                            sizes[large] = sizes[large] + sizes[small]
+                            changed = True
                     component = components[state]
                     if changed and not queued[component]:
-                        queue[tail % queue.size], queued[component], tail = component, 1, tail + 1
+                        queue[tail % queue.size] = component
+                        queued[component] = 1
+                        tail += 1
     return head == tail

@@ -57,11 +57,9 @@ def run_trials(search: SearchState, target: float, work_limit: int) -> None:
         and (status.depth or _start_trial(search, target))
     ):
         node_index, work_before = signed(search.path[status.depth - 1]), status.work
-        node, first_action, both = (
-            search.nodes[node_index],
-            node_index * n_actions,
-            status.follows_policy == 0,
-        )
+        node = search.nodes[node_index]
+        first_action = node_index * n_actions
+        both = status.follows_policy == 0
         status.visit += 1
         refresh_lower_bound(search, node_index)
 
@@ -70,16 +68,15 @@ def run_trials(search: SearchState, target: float, work_limit: int) -> None:
         best, expanded = signed(search.vectors[node.vector].action), -1
         while True:
             for action in range(n_actions * both):
-                if (
-                    search.action_nodes[first_action + action].upper
-                    > search.action_nodes[first_action + best].upper
-                ):
+                upper = search.action_nodes[first_action + action].upper
+                if upper > search.action_nodes[first_action + best].upper:
                     best = action
             if search.action_nodes[first_action + best].visit == status.visit:
                 break
             _update_action_bounds(search, node_index, best, both)
             expanded = best
         action_node, child = search.action_nodes[first_action + best], -1
+        # Back up the upper bound: U(b) = max over a of the upper bound on Q(b, a).
         if both:
             tighten_node(search, node_index, action_node.upper)
 
@@ -90,24 +87,22 @@ def run_trials(search: SearchState, target: float, work_limit: int) -> None:
                 compute_successors(search, node_index, best)
             index = _select_observation(search, action_node.first_edge, action_node.n_edges)
             if index >= 0:
-                edge, create = search.edges[action_node.first_edge + index], index >= 0
+                edge_index, create = action_node.first_edge + index, index >= 0
+                edge = search.edges[edge_index]
                 if both and not edge.child:
-                    edge.points_seen = 0
-                    count = tighten_edge(search, index, action_node.first_edge + index)
-                    child = _redirect_to_mixture(
-                        search, index, action_node.first_edge + index, count
-                    )
+                    edge.points_seen = 0  # Consider every point before adding a node.
+                    count = tighten_edge(search, index, edge_index)
+                    child = _redirect_to_mixture(search, index, edge_index, count)
                 if child < 0:
                     edge.child = edge.child or find_node(search, index, create)
                     child = edge.child
         if child >= 0:
-            search.path[status.depth], status.depth = child, status.depth + 1
+            search.path[status.depth] = child
+            status.depth += 1
         else:
             # 3. Otherwise back up the lower bound here, and return to the parent.
-            full_backup, value = (
-                _uniform(search.status) < _FULL_BACKUP_PROBABILITY,
-                node.lower + status.margin,
-            )
+            full_backup = _uniform(search.status) < _FULL_BACKUP_PROBABILITY
+            value = node.lower + status.margin
             best = -1
             for action in range(n_actions):
                 action_node = search.action_nodes[first_action + action]
@@ -118,7 +113,8 @@ def run_trials(search: SearchState, target: float, work_limit: int) -> None:
             if best >= 0:
                 back_up_vector(search, node_index, best)
                 refresh_lower_bound(search, node_index)
-            status.depth, status.ascending = status.depth - 1, True
+            status.depth -= 1
+            status.ascending = True
         status.policy_work += status.follows_policy * (status.work - work_before)
 
 
@@ -135,11 +131,14 @@ def _start_trial(search: SearchState, target: float) -> bool:
                 status.lower += root.weight * search.nodes[root.node].lower
                 status.upper += root.weight * search.nodes[root.node].upper
             status.stalled = 0 if status.changes else status.stalled + 1
-            status.changes, status.root, status.work = 0, 0, status.work + 10 * len(search.roots)
+            status.changes = 0
+            status.root = 0
+            status.work += 10 * len(search.roots)
         gap = status.upper - status.lower
         if gap <= target or status.stalled > MAX_STALLED_ROUNDS:
             return False
-        root, status.root = search.roots[status.root], status.root + 1
+        root = search.roots[status.root]
+        status.root += 1
         status.follows_policy = (
             status.policy_work < _POLICY_WORK_FRACTION * status.work and not status.stalled
         )
@@ -147,15 +146,15 @@ def _start_trial(search: SearchState, target: float) -> bool:
             _uniform(search.status) < _RANDOMIZED_TRIAL_PROBABILITY or status.stalled > 0
         )
         deep = status.follows_policy or _uniform(search.status) < _DEEP_TRIAL_PROBABILITY
-        status.threshold = max(
-            0.9 * target, (_DEEP_THRESHOLD if deep else _SHALLOW_THRESHOLD) * gap
-        )
+        fraction = _DEEP_THRESHOLD if deep else _SHALLOW_THRESHOLD
+        # Aiming a little below the target makes sure that the gap passes it.
+        status.threshold = max(0.9 * target, fraction * gap)
         status.margin = _VECTOR_MARGIN * (1 - search.discount) * gap
-        if (
-            root.weight
-            and search.nodes[root.node].upper - search.nodes[root.node].lower > status.threshold
-        ):
-            search.path[0], status.depth, status.ascending = root.node, 1, False
+        node = search.nodes[root.node]
+        if root.weight and node.upper - node.lower > status.threshold:
+            search.path[0] = root.node
+            status.depth = 1
+            status.ascending = False
             status.trials += 1
             return True
 
@@ -166,22 +165,22 @@ def _update_action_bounds(search: SearchState, node_index: int, action: int, bot
 
     Q(b, a) = r(b, a) + discount sum_o P(o | b, a) V(b'), and each edge bounds one term of the sum.
     """
-    status, action_node = (
-        search.status[0],
-        search.action_nodes[node_index * search.informed_q.shape[1] + action],
-    )
+    status = search.status[0]
+    action_node = search.action_nodes[node_index * search.informed_q.shape[1] + action]
     count, reward = compute_successors(search, node_index, action)
+    # The first expansion of an action creates its edges.
     if not action_node.first_edge:
-        action_node.first_edge, action_node.n_edges, status.edges = (
-            status.edges,
-            count,
-            status.edges + count,
-        )
+        action_node.first_edge = status.edges
+        action_node.n_edges = count
+        status.edges += count
         for index in range(count):
             edge, branch = search.edges[action_node.first_edge + index], search.branches[index]
-            edge.observation, edge.upper = branch.observation, np.inf
+            edge.observation = branch.observation
+            edge.upper = np.inf
             edge.vector = search.blocks[branch.block].fallback
-    action_node.lower, action_node.visit, upper = reward, status.visit, reward
+    action_node.lower = reward
+    action_node.visit = status.visit
+    upper = reward
     for index in range(count):
         edge, branch = search.edges[action_node.first_edge + index], search.branches[index]
         if edge.child and search.nodes[edge.child].lower * branch.probability > edge.lower:
@@ -201,7 +200,8 @@ def _update_action_bounds(search: SearchState, node_index: int, action: int, bot
             tighten_edge(search, index, action_node.first_edge + index)
             upper += search.discount * edge.upper
     if both and upper < action_node.upper:
-        action_node.upper, status.changes = upper, status.changes + 1
+        action_node.upper = upper
+        status.changes += 1
 
 
 @search_kernel
@@ -234,13 +234,11 @@ def _redirect_to_mixture(search: SearchState, index: int, edge_index: int, count
     add a node. The one returned has the largest weighted excess gap.
     """
     status, edge, branch = search.status[0], search.edges[edge_index], search.branches[index]
-    allowed_loss, mixture_lower, best_point, corner, largest_excess = (
-        _INTERPOLATION_LOSS * (1 - search.discount),
-        0.0,
-        -1,
-        -1,
-        0.0,
-    )
+    allowed_loss = _INTERPOLATION_LOSS * (1 - search.discount)
+    mixture_lower = 0.0
+    best_point = -1
+    corner = -1
+    largest_excess = 0.0
     threshold = status.threshold * (1 - allowed_loss)
     for column in range(count):
         point, weight = signed(search.candidates[column].node), search.candidates[column].weight
@@ -258,15 +256,17 @@ def _redirect_to_mixture(search: SearchState, index: int, edge_index: int, count
         excess = _perturbed(search.status, weight * (gap - threshold))
         if excess > largest_excess:
             corner, largest_excess = position, excess
-    if largest_excess == 0 or mixture_lower - edge.lower >= allowed_loss * (
-        edge.upper - edge.lower
-    ):
+    loss = mixture_lower - edge.lower
+    if largest_excess == 0 or loss >= allowed_loss * (edge.upper - edge.lower):
         return -1
     status.threshold = threshold
     if corner < 0:
         return best_point
-    search.joint[branch.first].position, search.joint[branch.first].probability = corner, 1.0
-    branch.stop, branch.probability = branch.first + 1, 1.0
+    # Replace the branch by the corner belief, to find or create its node.
+    search.joint[branch.first].position = corner
+    search.joint[branch.first].probability = 1.0
+    branch.stop = branch.first + 1
+    branch.probability = 1.0
     return find_node(search, index, corner >= 0)
 
 

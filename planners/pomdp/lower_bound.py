@@ -104,21 +104,16 @@ def refresh_lower_bound(search: SearchState, node_index: int) -> None:
 def back_up_vector(search: SearchState, node_index: int, action: int) -> None:
     """The point-based backup: the plan that takes `action`, then each edge's best vector."""
     node, status = search.nodes[node_index], search.status[0]
-    action_node, block = (
-        search.action_nodes[node_index * search.informed_q.shape[1] + action],
-        signed(node.block),
-    )
+    action_node = search.action_nodes[node_index * search.informed_q.shape[1] + action]
+    block = signed(node.block)
     for index in range(action_node.n_edges):
-        edge, link = (
-            search.edges[action_node.first_edge + index],
-            search.links[status.links + index],
-        )
-        link.observation, link.vector = edge.observation, edge.vector
+        edge = search.edges[action_node.first_edge + index]
+        link = search.links[status.links + index]
+        link.observation = edge.observation
+        link.vector = edge.vector
     n_links = _evaluate_plan(search, block, action, status.links, action_node.n_edges)
-    alpha, size = (
-        search.vectors[node.vector],
-        search.block_first[block + 1] - search.block_first[block],
-    )
+    alpha = search.vectors[node.vector]
+    size = search.block_first[block + 1] - search.block_first[block]
     dominates, total = alpha.n_links >= 0, 0.0
     for position in range(size):
         total += search.values[status.values + position]
@@ -132,25 +127,27 @@ def back_up_vector(search: SearchState, node_index: int, action: int) -> None:
         for position in range(size):
             search.values[alpha.first + position] = search.values[status.values + position]
     else:
-        node.vector, alpha = status.vectors, search.vectors[status.vectors]
+        node.vector = status.vectors
+        alpha = search.vectors[status.vectors]
         alpha.older = node.vector
         alpha.newer = node.vector
         alpha.first = status.values
         alpha.block = block
-        status.vectors, status.values = status.vectors + 1, status.values + size
+        status.vectors += 1
+        status.values += size
     if n_links == alpha.n_links:
         for index in range(n_links):
             search.links[alpha.first_link + index] = search.links[status.links + index]
     else:
-        alpha.first_link, alpha.n_links, status.links = (
-            status.links,
-            n_links,
-            status.links + n_links,
-        )
-    alpha.action, status.changes = action, status.changes + 1
+        alpha.first_link = status.links
+        alpha.n_links = n_links
+        status.links += n_links
+    alpha.action = action
+    status.changes += 1
     activate(search.vectors, block, signed(node.vector))
     if total > search.blocks[block].best_total:
-        search.blocks[block].best_total, search.blocks[block].fallback = total, node.vector
+        search.blocks[block].best_total = total
+        search.blocks[block].fallback = node.vector
 
 
 @lean_kernel
@@ -165,14 +162,10 @@ def reevaluate_vectors(search: SearchState, indices: Array, work_limit: int) -> 
         block = signed(alpha.block)
         _evaluate_plan(search, block, signed(alpha.action), alpha.first_link, signed(alpha.n_links))
         for position in range(search.block_first[block + 1] - search.block_first[block]):
-            old, new = (
-                search.values[alpha.first + position],
-                search.values[status.values + position],
-            )
-            search.values[alpha.first + position], improved = (
-                max(old, new),
-                improved or new > old + status.margin,
-            )
+            old = search.values[alpha.first + position]
+            new = search.values[status.values + position]
+            search.values[alpha.first + position] = max(old, new)
+            improved = improved or new > old + status.margin
         if alpha.older != vector:
             activate(search.vectors, block, vector)
         if status.work >= work_limit:
@@ -187,12 +180,10 @@ def _evaluate_plan(search: SearchState, block: int, action: int, first: int, n_l
     The plan is `action` with `n_links` links from `links[first]`. A missing link is appended, to
     the block's fallback vector. Returns the new number of links.
     """
-    status, (n_states, n_actions), n_reached, work = (
-        search.status[0],
-        search.informed_q.shape,
-        0,
-        n_links,
-    )
+    status = search.status[0]
+    n_states, n_actions = search.informed_q.shape
+    n_reached = 0
+    work = n_links
     for index in range(first, first + n_links):
         search.observation_slots[search.links[index].observation] = search.links[index].vector
     for slot in range(search.block_first[block], search.block_first[block + 1]):
@@ -213,20 +204,14 @@ def _evaluate_plan(search: SearchState, block: int, action: int, first: int, n_l
                         link.observation = emission.observation
                         link.vector = search.blocks[emission.block].fallback
                         search.observation_slots[emission.observation] = link.vector
-                    term = search.values[
-                        search.vectors[search.observation_slots[emission.observation]].first
-                        + emission.position
-                    ]
+                    linked = search.vectors[search.observation_slots[emission.observation]]
+                    term = search.values[linked.first + emission.position]
                     next_value += emission.probability * (term - search.rounding * abs(term))
                 # 0 marks a state that is not computed yet, so a value of 0 is stored as -1e-300.
-                search.state_scratch[state], search.touched[n_reached] = (
-                    next_value or -1e-300,
-                    state,
-                )
-                n_reached, work = (
-                    n_reached + 1,
-                    work + search.observation_indptr[row + 1] - search.observation_indptr[row],
-                )
+                search.state_scratch[state] = next_value or -1e-300
+                search.touched[n_reached] = state
+                n_reached += 1
+                work = work + search.observation_indptr[row + 1] - search.observation_indptr[row]
             value += search.discount * search.probabilities[outcome] * search.state_scratch[state]
         work += 2 + signed(search.indptr[pair + 1] - search.indptr[pair])
         search.values[status.values + slot - search.block_first[block]] = value

@@ -348,19 +348,13 @@ def _root_nodes(blocks: Blocks, roots: Array, informed_q: Array) -> tuple[Array,
     entries["probability"] = roots["probability"] / np.repeat(starts["weight"], counts)
     nodes = np.zeros(n_heads + offsets.size, NODE)
     nodes["older"] = nodes["newer"] = np.arange(nodes.size)
-    root_nodes, action_nodes = (
-        nodes[n_heads:],
-        np.zeros((nodes.size, informed_q.shape[1]), ACTION_NODE),
-    )
-    root_nodes["first"], root_nodes["stop"], root_nodes["block"] = (
-        offsets,
-        offsets + counts,
-        roots["block"][offsets],
-    )
-    root_nodes["max_probability"], root_nodes["argmax"] = (
-        entries["probability"][offsets],
-        entries["position"][offsets],
-    )
+    root_nodes = nodes[n_heads:]
+    action_nodes = np.zeros((nodes.size, informed_q.shape[1]), ACTION_NODE)
+    root_nodes["first"] = offsets
+    root_nodes["stop"] = offsets + counts
+    root_nodes["block"] = roots["block"][offsets]
+    root_nodes["max_probability"] = entries["probability"][offsets]
+    root_nodes["argmax"] = entries["position"][offsets]
     states = blocks.states[blocks.first[roots["block"]] + roots["position"]]
     action_nodes["upper"][n_heads:] = np.add.reduceat(
         entries["probability"][:, None] * informed_q[states], offsets
@@ -371,11 +365,9 @@ def _root_nodes(blocks: Blocks, roots: Array, informed_q: Array) -> tuple[Array,
 
 def grow_pools(search: SearchState) -> SearchState:
     """The search, with every pool doubled that could overflow in one more step."""
-    largest_block, n_observations, n_actions = (
-        search.dense_belief.size,
-        search.observation_slots.size,
-        search.informed_q.shape[1],
-    )
+    largest_block = search.dense_belief.size
+    n_observations = search.observation_slots.size
+    n_actions = search.informed_q.shape[1]
     used, capacity = search.status
     for pool, needed in zip(
         _POOLS,

@@ -117,15 +117,13 @@ def _fast_informed_sweep(
                 next_state = signed(successors[outcome])
                 if next_state == n_states:
                     continue
-                for entry_index in range(
-                    observation_indptr[action * action_stride + next_state],
-                    observation_indptr[action * action_stride + next_state + 1],
-                ):
+                row = action * action_stride + next_state
+                for entry_index in range(observation_indptr[row], observation_indptr[row + 1]):
                     emission = observation_entries[entry_index]
                     if observation_slots[emission.observation] < 0:
                         observation_slots[emission.observation] = count
                         observed[count] = emission.observation
-                        count = count + 1
+                        count += 1
                     slot = observation_slots[emission.observation]
                     probability = max(probabilities[outcome] * emission.probability, 1e-300)
                     for next_action in range(n_actions):
@@ -134,14 +132,13 @@ def _fast_informed_sweep(
             for slot in range(count):
                 best, observation_slots[observed[slot]] = -np.inf, -1
                 for next_action in range(n_actions):
-                    best, sums[slot, next_action] = max(best, sums[slot, next_action]), 0.0
+                    best = max(best, sums[slot, next_action])
+                    sums[slot, next_action] = 0.0
                 value += discount * best
             value += 2 * rounding * abs(value)
             if value < informed_q[state, action]:
-                decrease, informed_q[state, action] = (
-                    max(decrease, informed_q[state, action] - value),
-                    value,
-                )
+                decrease = max(decrease, informed_q[state, action] - value)
+                informed_q[state, action] = value
     return decrease
 
 
@@ -154,34 +151,25 @@ def tighten_edge(search: SearchState, index: int, edge_index: int) -> int:
     left with the remainder of the belief, which the corners cover.
     """
     branch, edge, status = search.branches[index], search.edges[edge_index], search.status[0]
-    size, states = branch.stop - branch.first, search.block_first[branch.block]
+    size, block_offset = branch.stop - branch.first, search.block_first[branch.block]
     corner_value, scale, n_actions = 0.0, 0.0, search.informed_q.shape[1]
     for row in range(size):
         entry = search.joint[branch.first + row]
-        search.dense_belief[entry.position], search.tableau_rows[entry.position] = (
-            entry.probability,
-            row,
-        )
-        corner = (
-            entry.probability * search.corner_upper[search.block_states[states + entry.position]]
-        )
+        search.dense_belief[entry.position] = entry.probability
+        search.tableau_rows[entry.position] = row
+        state = search.block_states[block_offset + entry.position]
+        corner = entry.probability * search.corner_upper[state]
         corner_value, scale = corner_value + corner, scale + abs(corner)
     sawtooth = 0.0
-    count = _select_candidates(
-        search,
-        signed(branch.block),
-        edge_index,
-        min(MAX_NEW_CANDIDATES, max(1, _TABLEAU_CELLS // size)),
-    )
+    max_new = min(MAX_NEW_CANDIDATES, max(1, _TABLEAU_CELLS // size))
+    count = _select_candidates(search, signed(branch.block), edge_index, max_new)
 
     # Build the linear program. Each candidate is a column, scaled by its maximum weight and divided
     # by the belief, so that every constraint is "at most 1". Its last entry is its objective.
     for column in range(count):
-        node, max_weight, improvement = (
-            search.nodes[search.candidates[column].node],
-            search.candidates[column].weight,
-            0.0,
-        )
+        node = search.nodes[search.candidates[column].node]
+        max_weight = search.candidates[column].weight
+        improvement = 0.0
         for row in range(size):
             search.tableau[column, row] = 0.0
         for entry_index in range(node.first, node.stop):
@@ -189,20 +177,14 @@ def tighten_edge(search: SearchState, index: int, edge_index: int) -> int:
             search.tableau[column, search.tableau_rows[entry.position]] = (
                 max_weight * entry.probability / search.dense_belief[entry.position]
             )
-            improvement += (
-                entry.probability
-                * search.corner_upper[search.block_states[states + entry.position]]
-            )
+            state = search.block_states[block_offset + entry.position]
+            improvement += entry.probability * search.corner_upper[state]
+        # Corners may have decreased since this point was last used.
         node.improvement = improvement - node.upper
-        search.tableau[column, size], sawtooth = (
-            -max_weight * node.improvement,
-            max(sawtooth, max_weight * node.improvement),
-        )
-    status.work += (
-        30
-        + size * (6 + 6 * count)
-        + _simplex(search.tableau, search.basis_labels, size, count, search.candidates)
-    )
+        search.tableau[column, size] = -max_weight * node.improvement
+        sawtooth = max(sawtooth, max_weight * node.improvement)
+    status.work += _simplex(search.tableau, search.basis_labels, size, count, search.candidates)
+    status.work += 30 + size * (6 + 6 * count)
 
     # Do not trust the simplex method's arithmetic: recompute the mixture, and scale it down until
     # it is feasible. The points that take part move to the front, by decreasing weight.
@@ -212,20 +194,18 @@ def tighten_edge(search: SearchState, index: int, edge_index: int) -> int:
     for column in range(count):
         weight, point = search.candidates[column].weight, search.candidates[column].node
         if weight > 0:
-            node, position = search.nodes[point], kept
+            node, rank = search.nodes[point], kept
             for entry_index in range(node.first, node.stop):
-                search.tableau[0, search.tableau_rows[search.entries[entry_index].position]] += (
-                    weight * search.entries[entry_index].probability
-                )
-            while position and search.candidates[position - 1].weight < weight:
-                search.candidates[position] = search.candidates[position - 1]
-                position -= 1
-            search.candidates[position].weight, search.candidates[position].node = weight, point
-            kept, improvement, node.last_used = (
-                kept + 1,
-                improvement + weight * node.improvement,
-                search.nodes[branch.block].last_used,
-            )
+                entry = search.entries[entry_index]
+                search.tableau[0, search.tableau_rows[entry.position]] += weight * entry.probability
+            while rank and search.candidates[rank - 1].weight < weight:
+                search.candidates[rank] = search.candidates[rank - 1]
+                rank -= 1
+            search.candidates[rank].weight = weight
+            search.candidates[rank].node = point
+            kept += 1
+            improvement += weight * node.improvement
+            node.last_used = search.nodes[branch.block].last_used
     for row in range(size):
         overshoot = max(
             overshoot, search.tableau[0, row] / search.joint[branch.first + row].probability
@@ -245,15 +225,15 @@ def tighten_edge(search: SearchState, index: int, edge_index: int) -> int:
         for action in range(n_actions):
             search.tableau[1, action] = 0.0
         for entry_index in range(branch.first, branch.stop):
-            state = search.block_states[states + search.joint[entry_index].position]
+            state = search.block_states[block_offset + search.joint[entry_index].position]
             for action in range(n_actions):
                 search.tableau[1, action] += (
                     search.joint[entry_index].probability * search.informed_q[state, action]
                 )
-        informed_q = -np.inf
+        informed_value = -np.inf
         for action in range(n_actions):
-            informed_q = max(informed_q, search.tableau[1, action])
-        value = min(value, informed_q)
+            informed_value = max(informed_value, search.tableau[1, action])
+        value = min(value, informed_value)
         status.work += size * n_actions
     # Round up. The error is relative to the terms, whose size is `scale`, and not to their sum.
     edge.upper = min(edge.upper, value + search.rounding * (4 * scale + 2 * abs(value)))
@@ -268,15 +248,17 @@ def _select_candidates(search: SearchState, block: int, edge_index: int, max_new
     bounds among those changed since its last scan. The scan evicts the stale points that it passes.
     """
     edge, status, width = search.edges[edge_index], search.status[0], search.edge_points.shape[1]
-    status.mark, count = status.mark % (2**31 - 1) + 1, 0
+    status.mark = status.mark % (2**31 - 1) + 1
+    count = 0
     for column in range(width + 1):
         point = signed(search.edge_points[edge_index, column] if column < width else edge.child)
         if point and search.nodes[point].mark != status.mark:
-            search.nodes[point].mark, max_weight = (
-                status.mark,
-                _sawtooth_weight(search.nodes, search.entries, search.dense_belief, point, 0.0)[0],
-            )
-            search.candidates[count].node, search.candidates[count].weight = point, max_weight
+            search.nodes[point].mark = status.mark
+            max_weight = _sawtooth_weight(
+                search.nodes, search.entries, search.dense_belief, point, 0.0
+            )[0]
+            search.candidates[count].node = point
+            search.candidates[count].weight = max_weight
             count += max_weight > 0
     n_previous, weakest, cutoff, work = count, count, 0.0, 0
     stale, point = start_scan(search.nodes, block), signed(search.nodes[block].older)
@@ -288,7 +270,9 @@ def _select_candidates(search: SearchState, block: int, edge_index: int, max_new
         work += 40 + 4 * n_read
         if max_weight > 0 and node.mark != status.mark:
             new = search.candidates[count if count < n_previous + max_new else weakest]
-            new.node, new.weight, new.score = point, max_weight, max_weight * node.improvement
+            new.node = point
+            new.weight = max_weight
+            new.score = max_weight * node.improvement
             count = min(count + 1, n_previous + max_new)
             if count == n_previous + max_new:
                 for other in range(n_previous, count):
@@ -315,13 +299,9 @@ def _sawtooth_weight(
     # The most probable state usually gives a small ratio, so try it first.
     max_weight, entry_index = dense_belief[node.argmax] / node.max_probability, node.first
     while max_weight * node.improvement > cutoff and entry_index < node.stop:
-        if (
-            dense_belief[entries[entry_index].position]
-            < max_weight * entries[entry_index].probability
-        ):
-            max_weight = (
-                dense_belief[entries[entry_index].position] / entries[entry_index].probability
-            )
+        entry = entries[entry_index]
+        if dense_belief[entry.position] < max_weight * entry.probability:
+            max_weight = dense_belief[entry.position] / entry.probability
         entry_index += 1
     return max_weight if max_weight * node.improvement > cutoff else 0.0, entry_index - node.first
 
@@ -339,13 +319,16 @@ def _simplex(tableau: Array, labels: Array, rows: int, columns: int, candidates:
         tableau[columns, row], labels[columns + row] = 1.0, -1
     tableau[columns, rows], work = 0.0, 0
     for column in range(columns):
-        labels[column], candidates[column].score = column, 0.0
+        labels[column] = column
+        candidates[column].score = 0.0
     for _ in range(_MAX_PIVOTS):
+        # Ignore a reduced cost that is within rounding error of the objective.
         entering, best = -1, 1e-14 * -tableau[columns, rows]
         for column in range(columns):
             if tableau[column, rows] < best:
                 entering, best = column, tableau[column, rows]
         leaving, step = -1, np.inf
+        # The ratio test. 1e-15 breaks ties between degenerate rows in favour of a large pivot.
         for row in range(rows if entering >= 0 else 0):
             entry, slack = tableau[entering, row], max(tableau[columns, row], 0.0) + 1e-15
             if entry > _MIN_PIVOT and slack < step * entry:
@@ -378,19 +361,17 @@ def tighten_node(search: SearchState, node_index: int, value: float) -> None:
     node, corner_value = search.nodes[node_index], 0.0
     if not value < node.upper:
         return
-    node.upper, states = value, search.block_first[node.block]
+    node.upper = value
+    block_offset = search.block_first[node.block]
     search.status[0].changes += 1
     if node.stop - node.first == 1 and node.max_probability == 1:
-        state = search.block_states[states + node.argmax]
+        state = search.block_states[block_offset + node.argmax]
         search.corner_upper[state] = min(search.corner_upper[state], value)
         return
     for entry_index in range(node.first, node.stop):
-        corner_value += (
-            search.entries[entry_index].probability
-            * search.corner_upper[
-                search.block_states[states + search.entries[entry_index].position]
-            ]
-        )
+        entry = search.entries[entry_index]
+        state = search.block_states[block_offset + entry.position]
+        corner_value += entry.probability * search.corner_upper[state]
     node.improvement = corner_value - value
     if node.improvement > 0:
         activate(search.nodes, signed(node.block), node_index)

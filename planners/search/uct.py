@@ -261,11 +261,9 @@ def _back_up(trees: SearchTrees, discount: float, maximize: bool) -> None:
 def _update(trees: SearchTrees, tree: int, depth: int, total: float, maximize: bool) -> float:
     """Update a node of the path with a return, and give the value to pass to its parent."""
     node, action = trees.nodes[tree, depth], trees.actions[tree, depth]
-    counts, means, return_range = (
-        trees.counts[tree, node],
-        trees.means[tree, node],
-        trees.return_ranges[tree, node],
-    )
+    counts = trees.counts[tree, node]
+    means = trees.means[tree, node]
+    return_range = trees.return_ranges[tree, node]
     return_range[0], return_range[1] = min(return_range[0], total), max(return_range[1], total)
     counts[action] += 1
     # A step size of 3 / (n + 2) weights the k-th sample by k (k + 1), which discounts the early
