@@ -19,7 +19,7 @@ from deep.rules import greedy
 from mdp._utils.checks import check_choice
 from mdp._utils.spaces import build_space, describe_space
 from mdp.errors import FileError, PolicyError
-from mdp.io.archive import FilePath
+from mdp.io.files import FilePath
 from mdp.models.matching import ModelLabels
 from mdp.policies.policy import Context, Policy, one_hot
 from mdp.training.checkpoints import write_tree

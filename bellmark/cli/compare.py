@@ -15,7 +15,7 @@ from bellmark.inputs.problems import WORLDS, names_a_file
 from bellmark.results.comparison import Comparison, Sweep
 from mdp import FileError
 from mdp._utils.keywords import check_names
-from mdp.io.text import read_text
+from mdp.io.files import read_text
 
 MAX_CHARACTERS = 2**20
 # Python's parser needs memory that grows as the square of this.

@@ -27,7 +27,7 @@ from mdp._utils.checks import check_choice
 from mdp._utils.keywords import check_names
 from mdp.continuous.grid import coordinates_of
 from mdp.io.frames import policy_frame, saves_as_table, write_table
-from mdp.io.tables.labels import label_text
+from mdp.io.tables.cells import label_text
 from mdp.plot.pomdp import bounds
 from mdp.plot.states import figure_size
 from mdp.plot.style import CHART_SIZE

@@ -23,9 +23,9 @@ from mdp._utils.checks import did_you_mean
 from mdp._utils.progress import Progress
 from mdp.builders.games import move_probabilities
 from mdp.errors import printable
+from mdp.io.archive import is_archive
 from mdp.io.frames import Spelling
 from mdp.io.results import Tabulated
-from mdp.io.sheets import is_archive
 from mdp.plot.style import GREY, INK, PALETTE, add_legend, axes_or_new, literal
 from mdp.training.checkpoints import read_tree
 from planners import solve

@@ -31,11 +31,11 @@ from mdp.envs.copies import Copies
 from mdp.envs.pettingzoo import Team
 from mdp.envs.problem import Problem
 from mdp.errors import printable, warn
-from mdp.io.archive import read_archive
-from mdp.io.games import GAME
-from mdp.io.sheets import is_archive, table_or_text
-from mdp.io.tables.transitions import COLUMNS
-from mdp.io.text import read_text
+from mdp.io.archive import is_archive, read_archive
+from mdp.io.detection import read_table_or_text
+from mdp.io.files import read_text
+from mdp.io.kinds import GAME
+from mdp.io.tables.transitions import TRANSITION_COLUMNS
 from mdp.simulators import minigrid
 from planners import solve
 
@@ -228,7 +228,9 @@ def _read_problem_file(
 
 
 def _holds_no_table(path: Path) -> bool:
-    return not is_archive(path) and isinstance(table_or_text(path, COLUMNS[:3]), str)
+    return not is_archive(path) and isinstance(
+        read_table_or_text(path, TRANSITION_COLUMNS[:3]), str
+    )
 
 
 def _find_spec(name: str) -> EnvSpec:

@@ -10,9 +10,8 @@ from bellmark.inputs.problems import NamedProblem
 from mdp import FileError, Policy, load_policy
 from mdp.continuous.conversion import has_dynamics
 from mdp.io import kinds
-from mdp.io.archive import read_header
+from mdp.io.archive import is_archive, read_header
 from mdp.io.files import FilePath
-from mdp.io.sheets import is_archive
 from mdp.training.registry import DEEP, Method, method_of_agent
 
 POLICY_KINDS = (

@@ -24,7 +24,7 @@ from deep.parts.spaces import Actions
 from deep.policies import NetworkPolicy
 from deep.rules import greedy, masked, pick, squared_error
 from mdp._utils.checks import check_count
-from mdp.io.archive import FilePath
+from mdp.io.files import FilePath
 from mdp.models.game import Game
 from mdp.training.agent import Agent
 from mdp.training.hyperparameters import setting, settings

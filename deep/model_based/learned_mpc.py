@@ -22,7 +22,7 @@ from mdp.continuous.dynamics import check_action_space, check_searchable, draw_a
 from mdp.continuous.learned import RewardFunction, TerminationFunction
 from mdp.continuous.shooting import MIN_SAMPLES, Shooting
 from mdp.envs.problem import ProblemLike
-from mdp.io.archive import FilePath
+from mdp.io.files import FilePath
 from mdp.policies.policy import Context, Policy
 from mdp.training.agent import Agent
 from mdp.training.checkpoints import write_tree

@@ -14,7 +14,7 @@ from mdp._utils.checks import check_count, require_memory
 from mdp.continuous.dynamics import ActionSpace, Dynamics, Floats, Step, shaped_step
 from mdp.continuous.experience import Experience
 from mdp.errors import FileError, ModelError
-from mdp.io.archive import FilePath
+from mdp.io.files import FilePath
 from mdp.training.checkpoints import read_tree, reading, write_tree
 
 RewardFunction = Callable[[Floats, NDArray[Any], Floats], ArrayLike]

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.errors import FileError
-from mdp.io.archive import FilePath, atomic_write
-from mdp.io.sheets import MAX_SHEET_ROWS
-from mdp.io.tables.labels import FORMULA_STARTS, label_text
-from mdp.io.tables.memory import NONE_IS_A_LABEL, with_index_columns
+from mdp.io.files import FilePath, atomic_write, suffix_of
+from mdp.io.tables.cells import FORMULA_STARTS, label_text
+from mdp.io.tables.in_memory import NONE_IS_A_LABEL, with_index_columns
 from mdp.models.column_roles import FIELD, MEASURE, is_bookkeeping, is_free
 from mdp.models.labels import Labels, fields_of, to_python
 from mdp.models.model import MDP
@@ -26,17 +23,16 @@ if TYPE_CHECKING:
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 
+# Turns a label into the text of a cell. Without one, a DataFrame holds the labels themselves.
 Spelling = Callable[[Hashable], str]
 
-_NUMBER = re.compile(r"-[0-9.]+(?:e[-+][0-9]+)?")
-_MAX_CELL_LENGTH = 32_767
-_MAX_SHEET_COLUMNS = 16_384
+_NEGATIVE_NUMBER = re.compile(r"-[0-9.]+(?:e[-+][0-9]+)?")
 
 
 def model_frame(model: MDP) -> pd.DataFrame:
     """The transition table, with a row for each outcome."""
-    amounts = {name: model.measures.each(name, model.outcomes) for name in model.measures}
-    frame = with_measures(outcome_frame(model), amounts)
+    measures = {name: model.measures.each(name, model.outcomes) for name in model.measures}
+    frame = with_measures(outcome_frame(model), measures)
     return with_fields(frame, model.state_labels, model.outcomes.pairs() // model.n_actions)
 
 
@@ -57,7 +53,7 @@ def outcome_frame(model: MDP, spell: Spelling | None = None) -> pd.DataFrame:
 
 
 def labelled_frame(columns: Mapping[str, Array]) -> pd.DataFrame:
-    """A table of outcomes, in which a state or an action that is None reads back as that."""
+    """A DataFrame of outcomes, marked so that a state or action of None reads back as None."""
     import pandas as pd
 
     with_none = {
@@ -85,9 +81,9 @@ def policy_frame(
     states, actions = np.arange(len(table)), table
     if table.ndim == 2:
         padded = np.column_stack([~table.any(axis=1), table])  # Column 0 stands for no action.
-        states, places = np.nonzero(padded)
-        actions = places - 1
-        extra["probability"] = np.where(actions >= 0, padded[states, places], np.nan)
+        states, columns_taken = np.nonzero(padded)
+        actions = columns_taken - 1
+        extra["probability"] = np.where(actions >= 0, padded[states, columns_taken], np.nan)
     for name, column in (columns or {}).items():
         extra[name] = column[states]
     labels = policy.state_labels or range(len(table))
@@ -111,19 +107,21 @@ def action_column(labels: Sequence[Hashable], actions: Array, spell: Spelling | 
     return pd.Series(np.append(names, np.array([None]))[actions], dtype=object)
 
 
-def with_measures(frame: pd.DataFrame, amounts: Mapping[str, Array]) -> pd.DataFrame:
+def with_measures(frame: pd.DataFrame, measures: Mapping[str, Array]) -> pd.DataFrame:
     """`frame` with a column for each measure, under its own name unless that is taken.
 
     `attrs` says which columns are measures, so that reading them back needs no warning.
     """
     marked, rewards = [], frame.get("reward")
-    for name, column in amounts.items():
+    for name, column in measures.items():
         if name == "reward" and np.array_equal(column, rewards):
             marked.append(name)
         elif name == "cost" or (name not in frame and is_free(name)):
             frame[name] = column
-            # Unmarked, a cost that is edited to disagree with the reward is reported.
-            marked += [name] * (name != "cost" or not np.array_equal(-column, rewards))
+            # A cost that is only the negated reward stays unmarked, so that an edit that makes
+            # the two disagree is reported.
+            if name != "cost" or not np.array_equal(-column, rewards):
+                marked.append(name)
         else:
             frame[f"{MEASURE}:{label_text(name)}"] = column
     if marked:
@@ -140,23 +138,26 @@ def with_fields(
     """
     import pandas as pd
 
-    kinds = {kind: fields_of(kind) for kind in Labels(labels).types}
-    shapes = set(filter(None, kinds.values()))
+    fields_by_type = {label_type: fields_of(label_type) for label_type in Labels(labels).types}
+    shapes = set(filter(None, fields_by_type.values()))
     records = list(labels) if shapes else []
-    for name in dict.fromkeys(name for fields in kinds.values() for name in fields):
-        parts = [to_python(getattr(x, name)) if name in kinds[type(x)] else None for x in records]
+    for name in dict.fromkeys(name for fields in fields_by_type.values() for name in fields):
+        values = [
+            to_python(getattr(x, name)) if name in fields_by_type[type(x)] else None
+            for x in records
+        ]
         if spell is not None:
-            parts = [x if x is None or isinstance(x, int | float) else spell(x) for x in parts]
-        column = pd.Series([*parts, *[None] * bool(states.min(initial=0) < 0)], dtype=object)
+            values = [x if x is None or isinstance(x, int | float) else spell(x) for x in values]
+        column = pd.Series([*values, *[None] * bool(states.min(initial=0) < 0)], dtype=object)
         column = column.convert_dtypes() if column.isna().any() else column.infer_objects()
-        misread = spell and "next_state" in frame and (is_bookkeeping(name) or len(shapes) > 1)
-        bare = name not in frame and is_free(name) and not misread
-        frame[name if bare else f"{FIELD}:{name}"] = column.take(states).set_axis(frame.index)
+        is_ambiguous = spell and "next_state" in frame and (is_bookkeeping(name) or len(shapes) > 1)
+        keeps_name = name not in frame and is_free(name) and not is_ambiguous
+        frame[name if keeps_name else f"{FIELD}:{name}"] = column.take(states).set_axis(frame.index)
     return frame
 
 
 def cell_text(label: Hashable) -> str:
-    """`label_text`, or for a label of the user's own type, how it prints."""
+    """`label_text`, extended to labels of the user's own types by way of `str`."""
     try:
         return label_text(label)
     except FileError:
@@ -172,7 +173,7 @@ def label_array(labels: Sequence[Hashable], spell: Spelling | None = None) -> Ar
 
 def saves_as_table(path: FilePath) -> bool:
     """Whether `path` names a table and not an archive. Any other suffix is refused."""
-    suffix = Path(path).suffix.lower()
+    suffix = suffix_of(path)
     if suffix not in (".npz", *TABLE_SUFFIXES):
         raise FileError(f"Cannot save {path}: end its name in .npz, {', '.join(TABLE_SUFFIXES)}.")
     return suffix != ".npz"
@@ -183,57 +184,31 @@ def write_table(frame: pd.DataFrame, path: FilePath) -> None:
 
     Numbers keep every digit. Text that a spreadsheet would run is put in single quotes.
     """
-    suffix = Path(path).suffix.lower()
+    suffix = suffix_of(path)
     if suffix not in TABLE_SUFFIXES:
         raise FileError(f"Cannot write {path}: end its name in {', '.join(TABLE_SUFFIXES)}.")
     frame = with_index_columns(frame)
     if suffix == ".xlsx":
-        if len(frame) >= MAX_SHEET_ROWS or frame.shape[1] > _MAX_SHEET_COLUMNS:
-            raise FileError(f"Cannot write {path}: no sheet holds {frame.shape} cells. Use .csv.")
-        with atomic_write(path) as file:
-            _write_workbook(frame, file)
+        from mdp.io.workbooks import write_workbook  # openpyxl is slow to import.
+
+        write_workbook(frame, path)
         return
-    frame = frame.rename(columns=_as_text)
+    frame = frame.rename(columns=_escape_formula)
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind == "O":
-            cells = map(_as_text, frame.iloc[:, position].tolist())
+            cells = map(_escape_formula, frame.iloc[:, position].tolist())
             frame.isetitem(position, np.fromiter(cells, object, len(frame)))
     text = frame.to_csv(index=False, sep="\t" if suffix == ".tsv" else ",", lineterminator="\n")
     with atomic_write(path) as file:
-        # Excel takes a file for UTF-8 only if it has the mark, which plain ASCII does not need.
+        # Excel reads a file as UTF-8 only if it has a byte order mark. ASCII needs none.
         file.write(text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace"))
 
 
-def _as_text(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     if cell is None or isinstance(cell, int | float):
         return cell
     text = str(cell)
-    runs = text.lstrip(" ").startswith(FORMULA_STARTS) and not _NUMBER.fullmatch(text)
-    return label_text(text) if runs else cell
-
-
-def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet("Table")
-
-    def cell(value: Any) -> Any:
-        if value is None or isinstance(value, bool):
-            return value
-        text = str(value)
-        made = WriteOnlyCell(
-            sheet, label_text(text) if ILLEGAL_CHARACTERS_RE.search(text) else text
-        )
-        # Left to itself, openpyxl makes "=..." a formula and cuts numbers to 16 digits.
-        made.data_type = "n" if isinstance(value, int | float) and math.isfinite(value) else "s"
-        return made
-
-    rows = [list(frame.columns), *frame.astype(object).where(frame.notna(), None).to_numpy()]
-    if any(len(str(value)) > _MAX_CELL_LENGTH for row in rows for value in row):
-        raise FileError(f"An xlsx cell holds {_MAX_CELL_LENGTH:,} characters at most. Use .csv.")
-    for row in rows:
-        sheet.append(list(map(cell, row)))
-    book.save(file)
+    is_formula = text.lstrip(" ").startswith(FORMULA_STARTS) and not _NEGATIVE_NUMBER.fullmatch(
+        text
+    )
+    return label_text(text) if is_formula else cell

@@ -1,47 +1,78 @@
-"""Opening any file that holds a problem."""
+"""`load` and `estimate_model`: deciding the format of a file, and reading the model in it."""
 
 import os
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from mdp._utils.keywords import explains_keywords
 from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.gridworld import gridworld
 from mdp.errors import FileError, ModelError, warn
-from mdp.io import kinds
-from mdp.io.archive import read_archive, read_header, require_kind
-from mdp.io.controllers import CONTROLLER, _node_table, archived_controller, refuse_nodes
-from mdp.io.files import FilePath
-from mdp.io.formats import looks
-from mdp.io.formats.cassandra import load_cassandra
+from mdp.io.archive import (
+    WORKBOOK_SUFFIXES,
+    Archive,
+    is_archive,
+    read_archive,
+    read_header,
+    require_kind,
+)
+from mdp.io.detection import (
+    describe_suffix,
+    read_table_or_text,
+    read_table_text,
+    refuse_binary,
+    refuse_by_bytes,
+    refuse_by_suffix,
+    refuse_by_text,
+    table_kind,
+)
+from mdp.io.files import FilePath, read_text, suffix_of
+from mdp.io.formats.cassandra import is_cassandra, load_cassandra
 from mdp.io.formats.drn import load_drn
-from mdp.io.formats.explicit import load_pexp, load_tra
-from mdp.io.formats.matlab import load_mat
-from mdp.io.formats.matrices import refuse_oblong, text_matrix, workbook_matrices
-from mdp.io.formats.source import as_source, plain_name, read_source
-from mdp.io.formats.statements import is_cassandra
-from mdp.io.formats.variables import is_mat
-from mdp.io.games import GAME, archived_game
-from mdp.io.models import MODEL, OBSERVED_MODEL, archived_model
-from mdp.io.policies import POLICY, archived_policy
-from mdp.io.pomdps import HIDDEN_MODEL, archived_pomdp
-from mdp.io.sheets import OTHER_FORMATS, is_archive, is_workbook, no_header, table_or_text
+from mdp.io.formats.matlab import is_mat, load_mat
+from mdp.io.formats.matrices import (
+    find_sheet_matrices,
+    find_text_matrix,
+    load_text_matrix,
+    matrices_model,
+    refuse_non_square,
+)
+from mdp.io.formats.prism import load_pexp, load_tra
+from mdp.io.formats.source import as_source, read_source, uncompressed_name
+from mdp.io.kinds import (
+    CONTROLLER,
+    GAME,
+    MODEL,
+    OBSERVED_MODEL,
+    POLICY,
+    POMDP_MODEL,
+    PROBLEMS,
+    wrong_kind,
+)
+from mdp.io.models import unpack_game, unpack_model, unpack_pomdp
+from mdp.io.policies import unpack_controller, unpack_policy
+from mdp.io.tables.in_memory import as_table
 from mdp.io.tables.logs import LOG_COLUMNS, log_model
-from mdp.io.tables.memory import as_table
-from mdp.io.tables.table import TypedTable
-from mdp.io.tables.transitions import COLUMNS, table_model
-from mdp.io.text import read_text
+from mdp.io.tables.table import InputTable
+from mdp.io.tables.text import find_header, no_header_error, text_table
+from mdp.io.tables.transitions import TRANSITION_COLUMNS, table_model
 from mdp.models import arguments
 from mdp.models.model import MDP
-from mdp.models.pomdp import POMDP
 
-_READERS = {".tra": load_tra, ".pexp": load_pexp, ".drn": load_drn}
-_UNPACKERS: dict[str, Any] = {
-    MODEL: archived_model,
-    OBSERVED_MODEL: archived_model,
-    HIDDEN_MODEL: archived_pomdp,
-    GAME: archived_game,
+_UNPACKERS: dict[str, Callable[[Archive, FilePath], Any]] = {
+    MODEL: unpack_model,
+    OBSERVED_MODEL: unpack_model,
+    POMDP_MODEL: unpack_pomdp,
+    GAME: unpack_game,
+    POLICY: unpack_policy,
+    CONTROLLER: unpack_controller,
 }
+_MODEL_CHECKER_LOADERS = {".tra": load_tra, ".pexp": load_pexp, ".drn": load_drn}
+_TRANSITION_ROLES = TRANSITION_COLUMNS[:3]
+
+# Builds the model from a file whose format is known, given a discount or None.
+_Loader = Callable[[float | None], Any]
 
 
 @explains_keywords
@@ -63,33 +94,27 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
     """
     if discount is not None:
         discount = arguments.read_discount(discount)
-    if not is_archive(path):
-        return _file_model(path, discount)
-    require_kind(path, (*kinds.PROBLEMS, POLICY, CONTROLLER), "a model")
-    archive = read_archive(path)
-    if archive.kind == POLICY:
-        return archived_policy(archive.arrays, path)
-    if archive.kind == CONTROLLER:
-        return archived_controller(archive, path)
-    model = _UNPACKERS[archive.kind](archive, path)
-    return model if discount is None else model.replace(discount=discount)
+    try:
+        return _choose_loader(path)(discount)
+    except ModelError as error:
+        raise FileError(f"{path}: {error}") from None
 
 
 def file_kind(path: FilePath) -> str | None:
-    """Which of `mdp.io.kinds` a file holds, or None if it is none of ours."""
+    """Which of `mdp.io.kinds` a file holds, going by its header. None if that does not say."""
     if is_archive(path):
         return read_header(path)[0]
     try:
-        table = table_or_text(path, COLUMNS[:2])
-    except FileError:
+        if suffix_of(path) in WORKBOOK_SUFFIXES:
+            from mdp.io.workbooks import open_workbook
+
+            with open_workbook(path) as book:
+                _, header = book.find_header(_TRANSITION_ROLES) or (None, None)
+        else:
+            header = find_header(read_text(path))
+    except FileError:  # It may be binary, or compressed, and still a model for `load`.
         return None
-    if not isinstance(table, TypedTable):
-        return None
-    if _node_table(table) is not None:
-        return CONTROLLER
-    if "state" in table and "action" in table:
-        return MODEL if "next_state" in table else POLICY
-    return None
+    return table_kind(header.names) if header else None
 
 
 @explains_keywords
@@ -112,77 +137,93 @@ def estimate_model(
     """
     discount = arguments.read_discount(discount)
     is_path = isinstance(log, str | os.PathLike)
-    table = table_or_text(log, LOG_COLUMNS[:-1]) if is_path else as_table(log, LOG_COLUMNS)
+    table = read_table_or_text(log, LOG_COLUMNS[:-1]) if is_path else as_table(log, LOG_COLUMNS)
     if isinstance(table, str):
-        raise no_header(log, LOG_COLUMNS[:-1])
-    return log_model(table, discount=discount, start=start, terminal=terminal, warns=True)
+        raise no_header_error(log, LOG_COLUMNS[:-1])
+    return log_model(
+        table, discount=discount, start=start, terminal=terminal, warn_if_incomplete=True
+    )
 
 
-def _file_model(path: FilePath, discount: float | None) -> MDP | POMDP:
-    try:
-        if reader := _READERS.get(suffix := plain_name(path).suffix.lower()):
-            return reader(path, discount)
-        if suffix in (".mdp", ".pomdp"):  # People also give these suffixes to tables and maps.
-            source = read_source(path)
-            if is_cassandra(source.text, expected=True):
-                return load_cassandra(source, discount)
-        if is_mat(path):
-            return load_mat(path, discount)
-        return _typed_model(path, discount)
-    except ModelError as error:
-        raise FileError(f"{path}: {error}") from None
+def _choose_loader(path: FilePath) -> _Loader:
+    """Decide a file's format from its suffix and first bytes, or else from its contents."""
+    if is_archive(path):
+        return partial(_load_archive, path)
+    suffix = suffix_of(uncompressed_name(path))
+    if suffix in _MODEL_CHECKER_LOADERS:
+        return partial(_MODEL_CHECKER_LOADERS[suffix], path)
+    # People also give these suffixes to tables and maps.
+    if suffix in (".mdp", ".pomdp"):
+        source = read_source(path)
+        if is_cassandra(source.text, has_suffix=True):
+            return partial(load_cassandra, source)
+    if is_mat(path):
+        return partial(load_mat, path)
+    refuse_by_bytes(path)
+    if suffix_of(path) in WORKBOOK_SUFFIXES:
+        return _choose_workbook_loader(path)
+    return _choose_text_loader(read_table_text(path), path)
 
 
-def _typed_model(path: FilePath, discount: float | None) -> MDP | POMDP:
-    """A table, a matrix or a map. A matrix's labels, such as S, I and R, can pass for a header."""
-    try:
-        contents = table_or_text(path, COLUMNS[:3])
-        if isinstance(contents, TypedTable) and not all(x in contents for x in COLUMNS[:3]):
-            refuse_nodes(contents)
-            return _table_model(contents, discount)
-    except FileError:
-        if (model := _other_model(path, None, discount)) is not None:
-            return model
-        raise
-    if isinstance(contents, TypedTable):
-        return _table_model(contents, discount)
-    model = _other_model(path, contents, discount)
-    return _map_model(contents, path, discount) if model is None else model
+def _choose_text_loader(text: str, path: FilePath) -> _Loader:
+    """Tell a transition table, Cassandra's format, a matrix and a map apart."""
+    header = find_header(text)
+    if header and header.roles.issuperset(_TRANSITION_ROLES):
+        return partial(_load_table, text_table(text, header, path))
+    if is_cassandra(text, has_suffix=False):
+        return partial(load_cassandra, as_source(path, text))
+    # This comes before an incomplete header, for which labels such as S, I and R can pass.
+    if not describe_suffix(path) and (matrix := find_text_matrix(text, path)):
+        return partial(load_text_matrix, matrix, text, path)
+    refuse_by_text(path, text)
+    if header:
+        return partial(_load_table, text_table(text, header, path))
+    refuse_binary(text, path)
+    return partial(_load_map, text, path)
 
 
-def _table_model(table: TypedTable, discount: float | None) -> MDP:
+def _choose_workbook_loader(path: FilePath) -> _Loader:
+    """Tell a workbook with a transition table from one with a matrix for each action."""
+    from mdp.io.workbooks import open_workbook
+
+    with open_workbook(path) as book:
+        found = book.find_header(_TRANSITION_ROLES)
+        is_table = found is not None and found[1].roles.issuperset(_TRANSITION_ROLES)
+        if not is_table and (sheets := find_sheet_matrices(book)):
+            return partial(matrices_model, *sheets, path)
+        if found is None:
+            raise no_header_error(path, _TRANSITION_ROLES)
+        return partial(_load_table, book.table(*found))
+
+
+def _load_archive(path: FilePath, discount: float | None) -> Any:
+    kind = require_kind(path, _UNPACKERS, "a model")
+    loaded = _UNPACKERS[kind](read_archive(path), path)
+    return (
+        loaded.replace(discount=discount) if kind in PROBLEMS and discount is not None else loaded
+    )
+
+
+def _load_table(table: InputTable, discount: float | None) -> MDP:
+    kind = table_kind(table.header)
+    # With a reward or a cost, it is more likely a model whose next state is misnamed.
+    if kind == CONTROLLER or (kind == POLICY and not {"reward", "cost"} & table.columns.keys()):
+        raise wrong_kind(str(table.path), kind, "a model, which has a next_state column")
     if "probability" in table or "next_state" not in table:
         return table_model(table, discount=discount)
     model = log_model(table, discount=discount)
-    notice = "The table has no probability column, so it is read as a log."
-    warn(f"{notice}\n{model.report}")
+    warn(f"The table has no probability column, so it is read as a log.\n{model.report}")
     return model
 
 
-def _other_model(path: FilePath, text: str | None, discount: float | None) -> MDP | POMDP | None:
-    """The model of a file that is no table, or None. Another tool's file is refused by name."""
-    looks.refuse_by_bytes(path)
-    if is_workbook(path):
-        return workbook_matrices(path, discount)
-    if text is None and Path(path).suffix.lower() in OTHER_FORMATS:
-        return None
-    text = text or read_text(path)
-    if is_cassandra(text, expected=False):
-        return load_cassandra(as_source(path, text), discount)
-    model = None if looks.by_suffix(path) else text_matrix(text, path, discount)
-    if model is None:
-        looks.refuse_by_text(path, text)
-    return model
-
-
-def _map_model(text: str, path: FilePath, discount: float | None) -> MDP:
-    if not looks.by_suffix(path):
-        refuse_oblong(text, path)
+def _load_map(text: str, path: FilePath, discount: float | None) -> MDP:
+    if not describe_suffix(path):
+        refuse_non_square(text, path)
     try:
         model = gridworld(text, discount=1.0 if discount is None else discount)
     except ModelError as error:
-        looks.refuse_by_suffix(path)
-        raise no_header(path, COLUMNS[:-1], f"Nor is it a map: {error}") from None
+        refuse_by_suffix(path)
+        raise no_header_error(path, TRANSITION_COLUMNS[:-1], f"Nor is it a map: {error}") from None
     if discount is None:
         raise FileError(f"{path}: a map needs a discount, as in discount=0.95 or --discount 0.95.")
     return model

@@ -1,10 +1,7 @@
-"""Saving a model, as an archive or as a table, so that it reads back equal."""
+"""Saving an MDP, a POMDP or a game so that it loads back equal, and loading it from an archive."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -15,26 +12,34 @@ from mdp._utils.arrays import Array
 from mdp.builders.assemble import assemble_rows
 from mdp.builders.rows import Rows
 from mdp.errors import FileError
-from mdp.io.archive import Archive, FilePath, damaged, write_archive
-from mdp.io.fields import pack_fields, unpack_fields
+from mdp.io.archive import Archive, reporting_damage, write_archive
+from mdp.io.files import FilePath, suffix_of
 from mdp.io.frames import label_array, outcome_frame, saves_as_table, with_fields, write_table
-from mdp.io.observations import pack_observations, unpack_observations
-from mdp.io.tables.labels import label_text, look_alikes, storable
-from mdp.io.tables.rows import MAX_ROWS
+from mdp.io.kinds import GAME, MODEL, OBSERVED_MODEL, POMDP_MODEL
+from mdp.io.packing import (
+    pack_axes,
+    pack_fields,
+    pack_labels,
+    pack_observations,
+    unpack_axes,
+    unpack_fields,
+    unpack_labels,
+    unpack_observations,
+)
+from mdp.io.tables.cells import find_near_duplicates, label_text
+from mdp.io.tables.table import MAX_ROWS
 from mdp.models.arguments import read_start
 from mdp.models.column_roles import GROUP, MEASURE
-from mdp.models.grid_layout import GridLayout
+from mdp.models.game import Game
 from mdp.models.labels import Labels
 from mdp.models.measures import objective_rewards
 from mdp.models.model import MDP
-from mdp.policies.tabular import TabularPolicy
+from mdp.models.pomdp import POMDP
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MODEL = "model"
-# A kind of its own, so that a reader which knows nothing of observations refuses the file.
-OBSERVED_MODEL = "model with observations"
+_CSR_ARRAYS = {"data": np.float64, "indices": np.int64, "indptr": np.int64}
 
 
 def save_model(model: MDP, path: FilePath) -> None:
@@ -47,13 +52,13 @@ def save_model(model: MDP, path: FilePath) -> None:
             )
         if len(model.outcomes) + model.n_states + model.n_actions > MAX_ROWS:
             raise FileError(f"Cannot save {path}: a table holds {MAX_ROWS:,} rows. Use .npz.")
-        write_table(_whole_table(model), path)
+        write_table(_complete_frame(model), path)
         return
     write_archive(path, MODEL if model.observations is None else OBSERVED_MODEL, *pack_model(model))
 
 
 def pack_model(model: MDP) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The header and the arrays that `archived_model` reads."""
+    """The header and the arrays that `unpack_model` reads."""
     outcomes = model.outcomes
     arrays = {
         "indptr": outcomes.indptr,
@@ -61,7 +66,7 @@ def pack_model(model: MDP) -> tuple[dict[str, Any], dict[str, Array]]:
         "probabilities": outcomes.probabilities,
         "terminated": outcomes.terminated(),
         "start": model.start,
-        **pack_names(model),
+        **pack_axes(model),
         **pack_observations(model.observations),
     }
     if outcomes.outcome_rewards is None:
@@ -78,11 +83,11 @@ def pack_model(model: MDP) -> tuple[dict[str, Any], dict[str, Array]]:
     return header, arrays
 
 
-def archived_model(archive: Archive, path: FilePath) -> MDP:
-    """The model in an archive, validated like any other: the kernels trust its indices."""
-    with checking(path):
+def unpack_model(archive: Archive, path: FilePath) -> MDP:
+    """The MDP in an archive. It is validated in full, since kernels do not check indices."""
+    with reporting_damage(path):
         arrays = archive.arrays
-        states, actions, grid = unpack_names(arrays)
+        states, actions, grid = unpack_axes(arrays)
         indptr = _vector(arrays, "indptr", np.int64, len(states) * len(actions) + 1)
         if indptr[0] != 0 or (np.diff(indptr) < 0).any():
             raise ValueError("its rows are out of order")
@@ -99,7 +104,7 @@ def archived_model(archive: Archive, path: FilePath) -> MDP:
             _vector(arrays, rewards[0], np.float64, rewards[1]),
             per_outcome,
             _vector(arrays, "terminated", np.bool_, size),
-            _named(archive, "measures", np.float64, (size,), available.shape),
+            _named_arrays(archive, "measures", np.float64, (size,), available.shape),
         )
         model = assemble_rows(
             rows,
@@ -109,48 +114,14 @@ def archived_model(archive: Archive, path: FilePath) -> MDP:
             features=arrays.get("features"),
             time_limit=archive.header["time_limit"],
             grid=grid,
-            groups=_named(archive, "groups", np.bool_, (len(states),)),
+            groups=_named_arrays(archive, "groups", np.bool_, (len(states),)),
         )
         return replace(model, observations=unpack_observations(arrays, len(states), len(actions)))
 
 
-def pack_names(owner: MDP | TabularPolicy) -> dict[str, Array]:
-    """The labels and grid of a model or a policy, as arrays."""
-    if owner.state_labels is None or owner.action_labels is None:
-        return {}
-    grid = {} if owner.grid is None else owner.grid.to_arrays()
-    return {
-        "state_labels": pack_labels(owner.state_labels),
-        "action_labels": pack_labels(owner.action_labels),
-        **pack_fields(owner.state_labels),
-        **pack_fields(owner.action_labels),
-        **{f"grid/{name}": array for name, array in grid.items()},
-    }
-
-
-def unpack_names(arrays: dict[str, Array]) -> tuple[Labels, Labels, GridLayout | None]:
-    """The inverse of `pack_names`."""
-    states = unpack_fields(arrays, unpack_labels(arrays["state_labels"], "state"))
-    actions = unpack_fields(arrays, unpack_labels(arrays["action_labels"], "action"))
-    parts = {name[5:]: array for name, array in arrays.items() if name.startswith("grid/")}
-    grid = GridLayout(**parts) if parts else None
-    if grid is not None and (len(grid.cells), len(grid.moves)) != (len(states), len(actions)):
-        raise ValueError("its grid does not fit its states and actions")
-    return states, actions, grid
-
-
-@contextmanager
-def checking(path: FilePath) -> Iterator[None]:
-    """Report contents that are missing or inconsistent as damage to the file."""
-    try:
-        yield
-    except KeyError as error:
-        raise damaged(path, f"it has no {error}") from error
-    except (IndexError, TypeError, ValueError) as error:
-        raise damaged(path, str(error)) from error
-
-
-def _named(archive: Archive, kind: str, dtype: Any, *shapes: tuple[int, ...]) -> dict[str, Array]:
+def _named_arrays(
+    archive: Archive, kind: str, dtype: Any, *shapes: tuple[int, ...]
+) -> dict[str, Array]:
     """The measures or groups that an archive's header lists."""
     named = {}
     for number, name in enumerate(archive.header.get(kind, ())):
@@ -167,8 +138,62 @@ def _vector(arrays: dict[str, Array], name: str, dtype: Any, size: int) -> Array
     return arrays[name].astype(dtype, casting="safe", copy=False)
 
 
-def _whole_table(model: MDP) -> pd.DataFrame:
-    """The outcomes, a row for each terminal state, and columns for what is not the default."""
+def save_pomdp(pomdp: POMDP, path: FilePath) -> None:
+    """Write `pomdp` as .npz."""
+    _require_npz(path, "a POMDP")
+    write_archive(path, POMDP_MODEL, *pack_pomdp(pomdp))
+
+
+def _require_npz(path: FilePath, what: str) -> None:
+    """Refuse a file name with the suffix of another format."""
+    if suffix_of(path) != ".npz":
+        raise FileError(f"Cannot save {path}: {what} is saved as an archive. Use .npz.")
+
+
+def pack_pomdp(pomdp: POMDP) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header and arrays of the POMDP's model, sensor and observation labels."""
+    header, arrays = pack_model(pomdp.model)
+    labels, matrices = pomdp.observation_labels, [] if pomdp.sensor is None else pomdp._matrices
+    arrays |= {"observation_labels": pack_labels(labels), **pack_fields(labels)}
+    for number, matrix in enumerate(matrices):
+        arrays |= {f"sensor/{number}/{part}": getattr(matrix, part) for part in _CSR_ARRAYS}
+    return header | {"sensors": len(matrices)}, arrays
+
+
+def unpack_pomdp(archive: Archive, path: FilePath) -> POMDP:
+    """The POMDP in an archive, validated like any other."""
+    import scipy.sparse as sp
+
+    model, arrays, matrices = unpack_model(archive, path), archive.arrays, []
+    with reporting_damage(path):
+        labels = unpack_fields(arrays, unpack_labels(arrays["observation_labels"], "observation"))
+        for number in range(archive.header["sensors"]):
+            parts = tuple(
+                arrays[f"sensor/{number}/{part}"].astype(dtype, casting="safe")
+                for part, dtype in _CSR_ARRAYS.items()
+            )
+            matrices.append(sp.csr_array(parts, shape=(model.n_states, len(labels))))
+            matrices[-1].check_format()
+        sensor = matrices[0] if len(matrices) == 1 else matrices or None
+        return POMDP(model, sensor, observation_labels=labels)
+
+
+def save_game(game: Game, path: FilePath) -> None:
+    """Write `game` as .npz: its model's arrays, and the player who moves in each state."""
+    _require_npz(path, "a game")
+    header, arrays = pack_model(game.model)
+    write_archive(path, GAME, header, arrays | {"players": game.players})
+
+
+def unpack_game(archive: Archive, path: FilePath) -> Game:
+    """The game in an archive."""
+    model = unpack_model(archive, path)
+    with reporting_damage(path):
+        return Game(model, archive.arrays["players"])
+
+
+def _complete_frame(model: MDP) -> pd.DataFrame:
+    """The outcomes, a row for each terminal state, and a column for each non-default setting."""
     import pandas as pd
 
     terminal, unused = np.flatnonzero(model.terminal), np.flatnonzero(~model.available.any(axis=0))
@@ -176,13 +201,13 @@ def _whole_table(model: MDP) -> pd.DataFrame:
     states = np.r_[states, terminal, np.full(unused.size, -1)]
     actions = np.r_[actions, np.full(terminal.size, -1), unused]
     frame = outcome_frame(model, label_text).astype({"terminated": object})
-    amounts = {name: model.measures.each(name, model.outcomes) for name in model.measures}
+    measures = {name: model.measures.each(name, model.outcomes) for name in model.measures}
     if (
-        amounts.keys() & {"reward", "cost"}
-        and (frame["reward"] == objective_rewards(amounts)).all()
+        measures.keys() & {"reward", "cost"}
+        and (frame["reward"] == objective_rewards(measures)).all()
     ):
-        del frame["reward"]  # One column less to keep in step for whoever edits the table.
-    frame = frame.assign(**{f"{MEASURE}:{label_text(name)}": x for name, x in amounts.items()})
+        del frame["reward"]  # Whoever edits the table then has no derived column to update.
+    frame = frame.assign(**{f"{MEASURE}:{label_text(name)}": x for name, x in measures.items()})
     frame = frame.reindex(range(states.size))
     for role, labels, rows in (
         ("state", model.state_labels, states),
@@ -191,6 +216,7 @@ def _whole_table(model: MDP) -> pd.DataFrame:
         frame[role] = np.append(label_array(labels, label_text), np.array([None]))[rows]
 
     def on_first_rows(groups: Array, values: Any) -> Array:
+        """A column with `values[g]` on the first row of each group g, and otherwise empty."""
         found, rows = np.unique(groups, return_index=True)
         column = np.full(groups.size, None)
         column[rows[found >= 0]] = np.asarray(values)[found[found >= 0]].tolist()
@@ -202,9 +228,9 @@ def _whole_table(model: MDP) -> pd.DataFrame:
     if not np.array_equal(model.start, read_start(None, model.state_labels, model.terminal)):
         extra["start"] = on_first_rows(np.where(model.start[states] > 0, states, -1), model.start)
     isolated = not np.isin(terminal, model.outcomes.ended_in).all()
-    if isolated or model.features is not None or _needs_index(model.state_labels):
+    if isolated or model.features is not None or _needs_index_column(model.state_labels):
         extra["state_index"] = on_first_rows(states, np.arange(model.n_states))
-    if unused.size or _needs_index(model.action_labels):
+    if unused.size or _needs_index_column(model.action_labels):
         extra["action_index"] = on_first_rows(actions, np.arange(model.n_actions))
     for number, values in enumerate(() if model.features is None else model.features.T):
         extra[f"feature_{number}"] = on_first_rows(states, values)
@@ -214,33 +240,11 @@ def _whole_table(model: MDP) -> pd.DataFrame:
     return with_fields(frame, model.state_labels, states, label_text)
 
 
-def _needs_index(labels: Labels) -> bool:
-    """Whether a reader would put these labels in another order, or take two for a typing slip."""
+def _needs_index_column(labels: Labels) -> bool:
+    """Whether loading would sort these labels into another order, or warn that two are alike."""
     try:
-        return not all(a < b for a, b in pairwise(labels)) or look_alikes(labels) is not None
+        return (
+            not all(a < b for a, b in pairwise(labels)) or find_near_duplicates(labels) is not None
+        )
     except TypeError:
         return True
-
-
-def pack_labels(labels: Labels) -> Array:
-    """Labels as int64 numbers or rows of coordinates, or else as the bytes of a JSON list."""
-    if isinstance(labels.items, range | np.ndarray):
-        return np.asarray(labels.items, dtype=np.int64)
-    return np.frombuffer(json.dumps(list(map(storable, labels))).encode(), dtype=np.uint8)
-
-
-def unpack_labels(packed: Array, kind: str) -> Labels:
-    """The inverse of `pack_labels`. Raises ValueError on anything else."""
-    if packed.dtype == np.int64 and packed.ndim in (1, 2) and packed.size:
-        are_indices = np.array_equal(packed, np.arange(len(packed)))
-        return Labels(range(len(packed)) if are_indices else packed, kind)
-    try:
-        return Labels(map(_tuples, json.loads(packed.tobytes())), kind)
-    except (TypeError, RecursionError) as error:
-        raise ValueError(f"its {kind} labels cannot be read") from error
-
-
-def _tuples(value: Any) -> Hashable:
-    if isinstance(value, dict):
-        raise TypeError(value)
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -1,30 +1,61 @@
-"""Tabular policies in files: saved archives, tables of states and actions, and arrows."""
+"""Saving and loading tabular policies and finite-state controllers, as archives or tables."""
 
-from typing import Any, overload
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 from mdp.errors import FileError, PolicyError
-from mdp.io.archive import FilePath, read_archive, write_archive
-from mdp.io.controllers import CONTROLLER, archived_controller, load_controller, refuse_nodes
-from mdp.io.frames import policy_frame, saves_as_table, write_table
-from mdp.io.models import checking, pack_names, unpack_names
-from mdp.io.observations import pack_observations, unpack_observations
-from mdp.io.sheets import is_archive, no_header, table_or_text
-from mdp.io.tables.indices import indices_of
-from mdp.io.tables.labels import label_text
-from mdp.io.tables.sums import summing_to_one
-from mdp.io.tables.table import TypedTable
+from mdp.io.archive import (
+    Archive,
+    is_archive,
+    read_archive,
+    reporting_damage,
+    require_kind,
+    write_archive,
+)
+from mdp.io.detection import read_table_or_text, table_kind
+from mdp.io.files import FilePath
+from mdp.io.frames import (
+    Spelling,
+    cell_text,
+    label_array,
+    policy_frame,
+    saves_as_table,
+    write_table,
+)
+from mdp.io.kinds import CONTROLLER, MODEL, POLICY, wrong_kind
+from mdp.io.models import pack_pomdp, unpack_pomdp
+from mdp.io.packing import (
+    pack_axes,
+    pack_labels,
+    pack_observations,
+    unpack_axes,
+    unpack_labels,
+    unpack_observations,
+)
+from mdp.io.tables.cells import label_text
+from mdp.io.tables.probabilities import normalize_groups
+from mdp.io.tables.table import InputTable
+from mdp.io.tables.text import no_header_error
+from mdp.models.labels import Labels
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
 from mdp.policies.alignment import in_order_of
 from mdp.policies.controller import Controller
 from mdp.policies.tabular import HAS_STEPS, TabularPolicy, check_has_states
 
-POLICY = "tabular_policy"
+if TYPE_CHECKING:
+    import pandas as pd
+
 _COLUMNS = ("state", "action")
+
+# A controller's table has this column only if a node may fall back on the first available action.
+_FALLS_BACK = "falls_back"
 
 
 def save_policy(policy: TabularPolicy, path: FilePath) -> None:
@@ -32,7 +63,7 @@ def save_policy(policy: TabularPolicy, path: FilePath) -> None:
     if saves_as_table(path):
         write_table(policy_frame(policy, label_text), path)
     else:
-        names = pack_names(policy) | pack_observations(policy._observations)
+        names = pack_axes(policy) | pack_observations(policy._observations)
         write_archive(path, POLICY, {}, {"table": policy.table, **names})
 
 
@@ -49,38 +80,49 @@ def load_policy(path: FilePath, model: Any = None) -> TabularPolicy | Controller
     if model is not None and not isinstance(model, POMDP):
         check_has_states(model)
     try:
-        if isinstance(model, POMDP):
-            return load_controller(path, model)
         if is_archive(path):
-            if model is None and (archive := read_archive(path)).kind == CONTROLLER:
-                return archived_controller(archive, path)
-            policy = archived_policy(read_archive(path, kind=POLICY).arrays, path)
-            return policy if model is None else _fitted(policy, model)
-        contents = table_or_text(path, _COLUMNS)
-        if isinstance(contents, TypedTable):
+            return _load_archive(path, model)
+        contents = read_table_or_text(path, _COLUMNS)
+        if isinstance(contents, InputTable) and (kind := table_kind(contents.header)) == MODEL:
+            raise wrong_kind(path, kind, "a policy")
+        if isinstance(model, POMDP):
+            return _table_controller(_node_table(contents, path), model)
+        if isinstance(contents, InputTable):
+            if kind == CONTROLLER:
+                raise wrong_kind(path, kind, POLICY)
             return _table_policy(contents, model)
         if model is None or model.grid is None:
-            raise no_header(path, _COLUMNS, "Arrows can be read only for a model on a grid.")
-        chances = model.grid.read_arrows(contents) * ~model.terminal[:, None]
-        return _simplest(chances, model)
+            raise no_header_error(path, _COLUMNS, "Arrows can be read only for a model on a grid.")
+        probabilities = model.grid.read_arrows(contents) * ~model.terminal[:, None]
+        return _simplest_policy(probabilities, model)
     except PolicyError as error:
         raise FileError(f"{path}: {error}") from None
 
 
-def archived_policy(arrays: dict[str, Array], path: FilePath) -> TabularPolicy:
+def _load_archive(path: FilePath, model: MDP | POMDP | None) -> TabularPolicy | Controller:
+    if isinstance(model, POMDP):
+        return unpack_controller(read_archive(path, kind=CONTROLLER), path)._on(model)
+    if model is None and require_kind(path, (POLICY, CONTROLLER), "a tabular policy") == CONTROLLER:
+        return unpack_controller(read_archive(path), path)
+    policy = unpack_policy(read_archive(path, kind=POLICY), path)
+    return policy if model is None else _align_to_model(policy, model)
+
+
+def unpack_policy(archive: Archive, path: FilePath) -> TabularPolicy:
     """The policy whose arrays `save_policy` wrote."""
-    with checking(path):
+    arrays = archive.arrays
+    with reporting_damage(path):
         policy = TabularPolicy(arrays["table"])
         if "state_labels" in arrays:
-            states, actions, policy.grid = unpack_names(arrays)
+            states, actions, policy.grid = unpack_axes(arrays)
             policy._check_fits(len(states), len(actions))
             policy.state_labels, policy.action_labels = states, actions
             policy._observations = unpack_observations(arrays, len(states), len(actions))
         return policy
 
 
-def _fitted(policy: TabularPolicy, model: MDP) -> TabularPolicy:
-    """A saved policy for `model`, whose labels it must share if it has any."""
+def _align_to_model(policy: TabularPolicy, model: MDP) -> TabularPolicy:
+    """A saved policy in the order of `model`, whose labels must include its own."""
     pairs = (policy.state_labels, model.state_labels), (policy.action_labels, model.action_labels)
     for saved, wanted in pairs:
         if saved is not None and saved != wanted and not set(saved) <= set(wanted):
@@ -93,28 +135,23 @@ def _fitted(policy: TabularPolicy, model: MDP) -> TabularPolicy:
     return ordered if ordered is not policy else TabularPolicy(policy.table, model=model)
 
 
-def _table_policy(table: TypedTable, model: MDP | None) -> TabularPolicy:
-    refuse_nodes(table)
+def _table_policy(table: InputTable, model: MDP | None) -> TabularPolicy:
     table.require(*_COLUMNS)
-    if "next_state" in table:
-        raise table.error("this is a table of transitions, and a policy has no next state.")
     table.require_filled("state")
-    states = indices_of(
-        table, "state", model.state_labels if model else None, table.filled("state")
-    )
-    # Whatever stands for "no action" at a terminal state, it is not read.
-    acts = table.filled("action") if model is None else ~model.terminal[states]
-    table.require_filled("action", acts)
-    actions = indices_of(table, "action", model.action_labels if model else None, acts)
+    states = table.indices("state", model.state_labels if model else None, table.filled("state"))
+    # The action of a terminal state is not read, so any placeholder may stand there.
+    has_action = table.filled("action") if model is None else ~model.terminal[states]
+    table.require_filled("action", has_action)
+    actions = table.indices("action", model.action_labels if model else None, has_action)
     if model is None:
         shape = int(states.max()) + 1, max(int(actions.max()) + 1, 1)
         require_memory(24 * shape[0] * shape[1], f"{table.path}: a policy of shape {shape}")
     else:
         shape = model.n_states, model.n_actions
 
-    chances = _chances(table, states, acts)
+    probabilities = _row_probabilities(table, states, has_action)
     if model is not None:
-        taken = acts & (chances > 0)
+        taken = has_action & (probabilities > 0)
         table.refuse(taken & ~model.available[states, actions], "action", "is not available there")
         missing = ~model.terminal & (np.bincount(states, minlength=model.n_states) == 0)
         if missing.any():
@@ -123,38 +160,163 @@ def _table_policy(table: TypedTable, model: MDP | None) -> TabularPolicy:
                 f"needs an action for each state that is not terminal; {missing.sum():,} lack one."
             )
     dense = np.zeros(shape)
-    np.add.at(dense, (states[acts], actions[acts]), chances[acts])
+    np.add.at(dense, (states[has_action], actions[has_action]), probabilities[has_action])
     if "probability" in table:
         return TabularPolicy(dense, model=model)
-    return _simplest(dense, model)
+    return _simplest_policy(dense, model)
 
 
-def _chances(table: TypedTable, states: Array, acts: Array) -> Array:
+def _row_probabilities(table: InputTable, states: Array, has_action: Array) -> Array:
     """Each row's probability. Without that column, a state may have only one row."""
     if "probability" not in table:
-        if (
-            twice := acts & (np.bincount(states[acts], minlength=states.max() + 1) > 1)[states]
-        ).any():
-            if "step" in table.names:
+        repeated = (
+            has_action & (np.bincount(states[has_action], minlength=states.max() + 1) > 1)[states]
+        )
+        if repeated.any():
+            if "step" in table.header:
                 raise table.error(f"{HAS_STEPS}.")
             raise table.error(
                 "these rows are for the same state. Keep one, or add a probability column.",
-                np.flatnonzero(states == states[twice.argmax()]),
+                np.flatnonzero(states == states[repeated.argmax()]),
             )
         return np.ones(len(table))
-    table.require_filled("probability", acts)
+    table.require_filled("probability", has_action)
     column = table.columns["state"]
-    return summing_to_one(
+    return normalize_groups(
         table,
         table.probabilities("probability"),
-        np.where(acts, states, -1),
+        np.where(has_action, states, -1),
         lambda row: f"state {column.cells[column.codes[row]]!r}",
         _COLUMNS,
     )
 
 
-def _simplest(chances: Array, model: MDP | None) -> TabularPolicy:
-    """A table of actions, unless some state mixes them."""
-    policy = TabularPolicy(chances, model=model)
-    mixes = (np.count_nonzero(chances, axis=1) > 1).any()
-    return policy if mixes else TabularPolicy(policy.actions, model=model)
+def _simplest_policy(probabilities: Array, model: MDP | None) -> TabularPolicy:
+    """A deterministic policy if no state has several actions, and otherwise a stochastic one."""
+    policy = TabularPolicy(probabilities, model=model)
+    is_stochastic = (np.count_nonzero(probabilities, axis=1) > 1).any()
+    return policy if is_stochastic else TabularPolicy(policy.actions, model=model)
+
+
+def controller_frame(controller: Controller, spell: Spelling | None) -> pd.DataFrame:
+    """The initial nodes, on rows that have no `node`; then each node's action and transitions."""
+    import pandas as pd
+
+    pomdp, starts = controller.pomdp, controller._starts
+    first_observations = (
+        np.flatnonzero(starts[:-1] >= 0) if pomdp._observes_start else np.array([-1])
+    )
+    without_moves = np.setdiff1d(np.arange(len(controller.nodes)), controller._moves[:, 0])
+    start_rows, self_loops = (
+        np.c_[0 * first_observations - 1, first_observations, starts[first_observations]],
+        np.c_[without_moves, 0 * without_moves - 1, without_moves],
+    )
+    rows = np.r_[start_rows, controller._moves, self_loops]
+    nodes, observations, next_nodes = rows[np.argsort(rows[:, 0], kind="stable")].T
+    columns = {
+        "node": (controller.nodes, nodes),
+        "action": (pomdp.model.action_labels, np.append(controller.actions, -1)[nodes]),
+        "observation": (pomdp.observation_labels, observations),
+        "next_node": (controller.nodes, next_nodes),
+    }
+    blank = np.array([None])
+    frame = pd.DataFrame(
+        {
+            name: np.append(label_array(labels, spell), blank)[at]
+            for name, (labels, at) in columns.items()
+        }
+    )
+    if controller._falls_back and not pomdp.model.available[~pomdp.model.terminal].all():
+        frame[_FALLS_BACK] = True
+    return frame
+
+
+def _node_table(table: InputTable | str, path: FilePath) -> InputTable:
+    """A controller's table with its columns under their own names, in place of their roles."""
+    if isinstance(table, str) or table_kind(table.header) != CONTROLLER:
+        raise FileError(
+            f"{path}: a POMDP's policy is a controller: the .npz that policy.save writes, or a "
+            "table with the columns node, action, observation and next_node."
+        )
+    columns = (*table.columns.values(), *table.extra_columns)
+    return replace(table, columns={column.name.casefold(): column for column in columns})
+
+
+def _table_controller(table: InputTable, pomdp: POMDP) -> Controller:
+    """Invert `controller_frame`. A row with no observation applies to all that are not listed."""
+    has_action, has_observation = table.filled("node"), table.filled("observation")
+    if not has_action.any():
+        raise table.error("there is no row for a node.")
+    table.require_filled("next_node")
+    table.require_filled("action", has_action)
+    table.refuse(
+        ~has_action & table.filled("action"), "node", "is empty, though the row has an action"
+    )
+    if not pomdp._observes_start:
+        table.refuse(
+            ~has_action & has_observation, "observation", "cannot be seen before the first action"
+        )
+    labels, (nodes,) = table.labels("node")
+    node_labels, n_observations = Labels(labels, "node"), pomdp.n_observations
+    next_nodes = table.indices("next_node", node_labels, table.filled("next_node"))
+    row_actions = table.indices("action", pomdp.model.action_labels, has_action)
+    observations = table.indices("observation", pomdp.observation_labels, has_observation)
+    duplicates = table.duplicates(np.arange(len(table)), ("node", "observation"))
+    table.refuse(duplicates, "observation", "already has a row for this node")
+    actions = np.zeros(len(node_labels), np.int64)
+    actions[nodes[has_action]] = row_actions[has_action]
+    table.refuse(
+        has_action & (actions[nodes] != row_actions),
+        "action",
+        "is not that of the node's other rows",
+    )
+
+    starts = np.full(n_observations + 1, -1 if not has_action.all() else 0)
+    for row in np.flatnonzero(~has_action & ~has_observation):
+        starts[:] = next_nodes[row]
+    starts[observations[~has_action & has_observation]] = next_nodes[~has_action & has_observation]
+    moves = [np.c_[nodes, observations, next_nodes][has_action & has_observation]]
+    for row in np.flatnonzero(has_action & ~has_observation & (next_nodes != nodes)):
+        unlisted = np.setdiff1d(np.arange(n_observations), observations[nodes == nodes[row]])
+        moves.append(np.c_[0 * unlisted + nodes[row], unlisted, 0 * unlisted + next_nodes[row]])
+    falls_back = bool(table.flags(_FALLS_BACK).any())
+    return Controller._of(
+        pomdp, node_labels, actions, np.concatenate(moves), starts, falls_back=falls_back
+    )
+
+
+def save_controller(controller: Controller, path: FilePath) -> None:
+    """Write `controller` as .npz, with its POMDP, or as .csv, .tsv or .xlsx."""
+    if saves_as_table(path):
+        write_table(controller_frame(controller, cell_text), path)
+        return
+    header, arrays = pack_pomdp(controller.pomdp)
+    arrays |= {
+        "controller/nodes": pack_labels(controller.nodes),
+        "controller/actions": controller.actions,
+        "controller/moves": controller._moves,
+        "controller/starts": controller._starts,
+    }
+    write_archive(path, CONTROLLER, header | {"falls_back": controller._falls_back}, arrays)
+
+
+def unpack_controller(archive: Archive, path: FilePath) -> Controller:
+    """The controller that `save_controller` wrote."""
+    pomdp = unpack_pomdp(archive, path)
+    with reporting_damage(path):
+        nodes = unpack_labels(archive.arrays["controller/nodes"], "node")
+        actions, moves, starts = (
+            archive.arrays[f"controller/{name}"].astype(np.int64, casting="safe")
+            for name in ("actions", "moves", "starts")
+        )
+        n_nodes, n_inputs = len(nodes), pomdp.n_observations + 1
+        shapes = (actions.shape, moves.shape[1:], starts.shape) == ((n_nodes,), (3,), (n_inputs,))
+        ranges = (
+            (actions, pomdp.n_actions),
+            (moves, (n_nodes, n_inputs, n_nodes)),
+            (starts + 1, n_nodes + 1),
+        )
+        if not shapes or not all(((x >= 0) & (x < stop)).all() for x, stop in ranges):
+            raise ValueError("its nodes do not fit its POMDP")
+        falls_back = bool(archive.header["falls_back"])
+        return Controller._of(pomdp, nodes, actions, moves, starts, falls_back=falls_back)

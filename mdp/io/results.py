@@ -1,4 +1,4 @@
-"""What every result can do: become a DataFrame, and be saved as a table."""
+"""The base class of results that convert to a DataFrame and save as a table."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.errors import AttributeHints
-from mdp.io.archive import FilePath
+from mdp.io.files import FilePath
 from mdp.io.frames import Spelling, cell_text, label_array, with_fields, write_table
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Tabulated(AttributeHints):
-    """A result that says what its table is in `_frame`."""
+    """A result with a table. A subclass builds the table in `_frame`."""
 
     _attribute_hints: ClassVar = {
         "regret": "it is measured from the optimum, solve(model).regret(policy)"

@@ -1,31 +1,47 @@
-"""The cells of an xlsx workbook, read from its XML.
+"""Reading and writing xlsx workbooks with openpyxl, which is imported with this module.
 
-openpyxl gives either a formula or its value, never both, fills in every column up to a row's last
-styled cell, and warns of decoration that it drops. It is used here only for dates and addresses.
+`load_workbook` is not used. It gives a formula or its cached value but not both, so it cannot
+tell an uncalculated formula from an empty cell; its streaming mode ignores merged cells; and it
+warns of every decoration that it would drop on saving. Its reader and its row parser do not.
 """
 
-import posixpath
+import math
 import re
 import zipfile
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
-from xml.etree.ElementTree import Element, fromstring, iterparse
+from itertools import islice, takewhile
+from typing import Any, BinaryIO
 
-from openpyxl.styles.numbers import builtin_format_code, is_date_format, is_timedelta_format
+import openpyxl
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.styles.stylesheet import Stylesheet
 from openpyxl.utils.cell import column_index_from_string, get_column_letter
-from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_ISO8601
-from openpyxl.xml.constants import MAX_ROW
+from openpyxl.worksheet._reader import FORMULA_TAG, ROW_TAG, VALUE_TAG, WorkSheetParser
+from openpyxl.xml.constants import ARC_STYLE, MAX_ROW
+from openpyxl.xml.functions import fromstring, iterparse
 
-_YES = ("1", "true")
-_MERGED_DOWN = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):\1(\d{1,7})["']""")
-_CHUNK, _OVERLAP = 2**22, 256
+from mdp.errors import FileError, ModelError, printable, warn
+from mdp.io.files import MAX_TEXT_BYTES, FilePath, atomic_write, damaged, open_file
+from mdp.io.tables.cells import label_text
+from mdp.io.tables.table import InputTable, NumberedRow, NumberedRows
+from mdp.io.tables.text import MAX_TITLE_LINES, Header, build_table
+from mdp.models.column_roles import count_roles
+
+_MAX_COLUMNS = 16_384
+_MAX_CELL_LENGTH = 32_767
+_VERTICAL_MERGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):\1(\d{1,7})["']""")
+_CHUNK_BYTES, _OVERLAP_BYTES = 2**22, 256
 
 
 @dataclass(frozen=True)
-class Uncalculated:
-    """A cell whose formula no spreadsheet has worked out."""
+class UncalculatedFormula:
+    """A cell with a formula and no cached value, as programs other than spreadsheets write it."""
 
     row: int
     address: str
@@ -33,138 +49,194 @@ class Uncalculated:
     def __str__(self) -> str:
         return f"<the formula in {self.address}>"
 
-    def problem(self, place: object) -> str:
+    def problem(self, location: object) -> str:
         return (
-            f"{place}, row {self.row}: no spreadsheet has calculated the formula in "
+            f"{location}, row {self.row}: no spreadsheet has calculated the formula in "
             f"{self.address}. Open the workbook, recalculate and save it"
         )
 
 
-class Workbook:
-    """An open workbook. `sheets` gives the name of each worksheet's part, by its title."""
+class WorkbookReader:
+    """An open workbook, whose rows are parsed as they are asked for.
 
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        main = dict(self._links("").values())["officeDocument"]
-        book, links = fromstring(archive.read(main)), self._links(main)
-        self._space = book.tag.removesuffix("workbook")
-        self.sheets: dict[str, str] = {}
-        for sheet in book.iterfind("{*}sheets/{*}sheet"):
-            link = next((value for key, value in sheet.items() if key.endswith("}id")), "")
-            if link in links and links[link][0] == "worksheet":
-                self.sheets[sheet.attrib["name"]] = links[link][1]
-        parts = dict(links.values())
-        self._texts = [*map(self._text, self._elements(parts.get("sharedStrings"), "si"))]
-        self._dates = self._date_styles(parts.get("styles"))
-        options = {k: v for each in book if each.tag.endswith("Pr") for k, v in each.items()}
-        self._epoch = MAC_EPOCH if options.get("date1904") in _YES else WINDOWS_EPOCH
-        # XlsxWriter gives each formula the value 0, and asks the spreadsheet to put that right.
-        self._zeros_stand_in = options.get("fullCalcOnLoad") in _YES
+    Attributes:
+        sheets: The name in the zip file of each worksheet, by its title.
+    """
 
-    def rows(self, title: str) -> Iterator[tuple[int, list[Any]]]:
-        """The number and the cells of each row that holds something, up to the last that does."""
-        number = 0
-        for row in self._elements(self.sheets[title], "row"):
-            number, column = int(float(row.get("r", number + 1))), 0
-            if number > MAX_ROW:
-                raise ValueError(f"it claims more than the {MAX_ROW:,} rows of a sheet")
-            cells: list[Any] = []
-            for cell in row.findall(f"{self._space}c"):
-                letters = cell.get("r", "").rstrip("0123456789")
-                column = column_index_from_string(letters) if letters else column + 1
-                if (value := self._value(cell, number, column)) != "":
-                    cells += [""] * (column - len(cells))
-                    cells[column - 1] = value
-            if cells:
-                yield number, cells
+    def __init__(self, file: BinaryIO, path: FilePath) -> None:
+        self.path, self._reader = path, ExcelReader(file, read_only=True, keep_links=False)
+        reader, archive = self._reader, self._reader.archive
+        if (size := sum(entry.file_size for entry in archive.infolist())) > MAX_TEXT_BYTES:
+            raise FileError(
+                f"{path} claims to unpack to {size / 2**30:,.1f} GiB; "
+                f"the limit is {MAX_TEXT_BYTES / 2**30:g} GiB."
+            )
+        if b"purl.oclc.org/ooxml" in archive.read("_rels/.rels"):
+            raise FileError(f"{path} is in Strict Open XML. Save it as an ordinary Excel workbook.")
+        reader.read_manifest()
+        reader.read_strings()
+        reader.read_workbook()
+        self.sheets: dict[str, str] = {
+            sheet.name: link.target
+            for sheet, link in reader.parser.find_sheets()
+            if link.Type.endswith("/worksheet") and link.target in reader.valid_files
+        }
+        styles = Stylesheet()
+        if ARC_STYLE in reader.valid_files:
+            styles = Stylesheet.from_tree(fromstring(archive.read(ARC_STYLE)))
+        self._date_styles = styles.date_formats, styles.timedelta_formats
+        # XlsxWriter caches 0 for every formula, and sets this flag so that a spreadsheet corrects
+        # it. openpyxl's own attribute cannot be used: it is also true if the flag is absent.
+        options = fromstring(archive.read(reader.parser.workbook_part_name)).findall("{*}calcPr")
+        self._zero_is_placeholder = any(x.get("fullCalcOnLoad") in ("1", "true") for x in options)
 
-    def unmerged(
-        self, title: str, rows: Iterable[tuple[int, list[Any]]]
-    ) -> Iterator[tuple[int, list[Any]]]:
-        """These rows, with a cell that is merged down a column repeated in each that it spans."""
-        merges = self._merges(title)
-        spanning: dict[int, tuple[int, Any]] = {}
+    def rows(self, title: str) -> Iterator[NumberedRow]:
+        """The number and cells of each row that is not empty, up to its last value."""
+        reader = self._reader
+        with reader.archive.open(self.sheets[title]) as file:
+            parser = WorkSheetParser(
+                file, reader.shared_strings, True, reader.wb.epoch, *self._date_styles
+            )
+            for _, element in iterparse(file):
+                if element.tag != ROW_TAG:
+                    continue
+                number, parsed = parser.parse_row(element)
+                if number > MAX_ROW:
+                    raise ValueError(f"it claims more than the {MAX_ROW:,} rows of a sheet")
+                cells: list[Any] = []
+                for xml, cell in zip(element, parsed, strict=True):
+                    if (value := self._value(xml, cell)) not in (None, ""):
+                        _set_cell(cells, cell["column"], value)
+                element.clear()
+                if cells:
+                    yield number, cells
+
+    def find_header(self, roles: Sequence[str]) -> tuple[str, Header] | None:
+        """The title and header of the sheet that has these columns.
+
+        Failing that, it is the first sheet with any header, so that an error can name the column
+        that is missing.
+        """
+        headers = {}
+        for title in self.sheets:
+            top = list(takewhile(lambda row: row[0] <= MAX_TITLE_LINES, self.rows(title)))
+            counts = [count_roles(set(cells)) for _, cells in top]
+            if max(counts, default=0) > 1:
+                best = counts.index(max(counts))
+                headers[title] = Header(top[best][0], list(map(str, top[best][1])), "", top[:best])
+        complete = [title for title, header in headers.items() if header.roles.issuperset(roles)]
+        if len(complete) > 1:
+            titles = " and ".join(map(repr, complete))
+            raise FileError(
+                f"{self.path}: the sheets {titles} each hold a table. Keep one in the file."
+            )
+        return next(((title, headers[title]) for title in complete or headers), None)
+
+    def table(self, title: str, header: Header) -> InputTable:
+        """The table under a header. A formula with no value is refused where it is needed."""
+        rows = self.rows(title)
+        top = dict(islice(rows, len(list(header.titles)) + 1))
+        location = f"{self.path}, sheet {title!r}"
+        table = build_table(header, self._fill_merged(title, rows), location)
+        refuse_uncalculated(top[header.line], location)
+        for line, _ in table.settings.values():
+            refuse_uncalculated(top[line], location)
+        for column in table.columns.values():
+            refuse_uncalculated(column.cells, location)
+        for column in table.extra_columns:
+            if formula := _first_uncalculated(column.cells):
+                warn(printable(f"{formula.problem(location)}: its column is left out."))
+        return table
+
+    def _value(self, xml: Any, cell: dict[str, Any]) -> Any:
+        """The value of a cell, from its XML element and what openpyxl made of that."""
+        if xml.find(FORMULA_TAG) is not None:
+            kind, cached = xml.get("t", "n"), xml.findtext(VALUE_TAG)
+            is_missing = cached is None or (not cached and kind != "str")
+            if is_missing or (self._zero_is_placeholder and cached == "0" and kind == "n"):
+                address = f"{get_column_letter(cell['column'])}{cell['row']}"
+                return UncalculatedFormula(cell["row"], address)
+        # As a key of a dict, True would be the same cell as 1.
+        return str(cell["value"]) if isinstance(cell["value"], bool) else cell["value"]
+
+    def _fill_merged(self, title: str, rows: NumberedRows) -> Iterator[NumberedRow]:
+        """Repeat a cell that is merged down a column in each row that it spans."""
+        merges = self._vertical_merges(title)
+        spans: dict[int, tuple[int, Any]] = {}  # By column: the last row, and the value.
         for number, cells in rows:
-            if spanning:
-                spanning = {at: span for at, span in spanning.items() if span[0] >= number}
-                for column, (_, value) in spanning.items():
-                    cells += [""] * (column - len(cells))
-                    cells[column - 1] = value
+            if spans:
+                spans = {column: span for column, span in spans.items() if span[0] >= number}
+                for column, (_, value) in spans.items():
+                    _set_cell(cells, column, value)
             for column, last in merges.get(number, ()):
                 if column <= len(cells):
-                    spanning[column] = last, cells[column - 1]
+                    spans[column] = last, cells[column - 1]
             yield number, cells
 
-    def _merges(self, title: str) -> dict[int, set[tuple[int, int]]]:
-        """Each one's column and last row, by its first. The XML lists them after all the rows."""
+    def _vertical_merges(self, title: str) -> dict[int, set[tuple[int, int]]]:
+        """The column and last row of each merged range, by its first row.
+
+        The XML lists them after all the rows, and searching its bytes saves parsing it twice.
+        """
         merges, text = defaultdict(set), b""
-        with self._archive.open(self.sheets[title]) as file:
-            while chunk := file.read(_CHUNK):
-                text = text[-_OVERLAP:] + chunk
-                for letters, first, last in _MERGED_DOWN.findall(text):
+        with self._reader.archive.open(self.sheets[title]) as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                text = text[-_OVERLAP_BYTES:] + chunk
+                for letters, first, last in _VERTICAL_MERGE.findall(text):
                     merges[int(first)].add((column_index_from_string(letters.decode()), int(last)))
         return merges
 
-    def _value(self, cell: Element, row: int, column: int) -> Any:
-        kind, text = cell.get("t", "n"), cell.findtext(f"{self._space}v")
-        if cell.find(f"{self._space}f") is not None:
-            missing = text is None or (not text and kind != "str")
-            if missing or (self._zeros_stand_in and text == "0" and kind == "n"):
-                return Uncalculated(row, f"{get_column_letter(column)}{row}")
-        if kind == "inlineStr":
-            return "".join(map(self._text, cell.findall(f"{self._space}is")))
-        if not text:
-            return ""
-        match kind:
-            case "n":
-                return self._number(text, cell.get("s", "0"))
-            case "s":
-                return self._texts[int(text)]
-            case "b":
-                return str(text in _YES)
-            case "d":
-                return from_ISO8601(text)
-        return text
 
-    def _number(self, text: str, style: str) -> Any:
-        number = int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
-        if style not in self._dates:
-            return number
+@contextmanager
+def open_workbook(path: FilePath) -> Iterator[WorkbookReader]:
+    """Open a workbook for reading. Damage, whenever it is found, raises FileError."""
+    with open_file(path) as file:
         try:
-            return from_excel(number, self._epoch, timedelta=self._dates[style])
-        except (OverflowError, ValueError):
-            return "#VALUE!"
+            yield WorkbookReader(file, path)
+        except (FileError, ModelError):
+            raise
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, SyntaxError) as error:
+            raise damaged(path, f"it is not a whole xlsx workbook: {error}") from error
+        except (LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+            raise damaged(path, f"its contents are not a workbook's: {error}") from error
 
-    def _text(self, item: Element) -> str:
-        """Plain or formatted text, without any phonetic guide."""
-        runs = [item, *item.findall(f"{self._space}r")]
-        return "".join(run.findtext(f"{self._space}t", "") for run in runs).replace("x005F_", "")
 
-    def _date_styles(self, part: str | None) -> dict[str, bool]:
-        """The styles that show a number as a time, and for each whether it is a duration."""
-        if part is None:
-            return {}
-        styles = fromstring(self._archive.read(part))
-        own = {x.get("numFmtId"): x.get("formatCode") for x in styles.iterfind("{*}numFmts/*")}
-        keys = [style.get("numFmtId", "0") for style in styles.iterfind("{*}cellXfs/{*}xf")]
-        codes = enumerate(own.get(key) or builtin_format_code(int(key)) for key in keys)
-        return {str(n): is_timedelta_format(code) for n, code in codes if is_date_format(code)}
+def refuse_uncalculated(cells: Sequence[Any], location: str) -> None:
+    """Raise FileError if one of these cells is a formula with no value."""
+    if formula := _first_uncalculated(cells):
+        raise FileError(f"{formula.problem(location)}.")
 
-    def _elements(self, part: str | None, name: str) -> Iterator[Element]:
-        if part is None:
-            return
-        with self._archive.open(part) as file:
-            for _, element in iterparse(file):
-                if element.tag == self._space + name:
-                    yield element
-                    element.clear()
 
-    def _links(self, part: str) -> dict[str, tuple[str, str]]:
-        """The kind and the name of each part that `part` links to and that exists, by its id."""
-        folder, name = posixpath.split(part)
-        links, present = {}, set(self._archive.namelist())
-        for link in fromstring(self._archive.read(posixpath.join(folder, "_rels", f"{name}.rels"))):
-            target = posixpath.normpath(posixpath.join(folder, link.attrib["Target"])).lstrip("/")
-            if target in present:
-                links[link.attrib["Id"]] = posixpath.basename(link.attrib["Type"]), target
-        return links
+def _first_uncalculated(cells: Sequence[Any]) -> UncalculatedFormula | None:
+    return next((cell for cell in cells if isinstance(cell, UncalculatedFormula)), None)
+
+
+def _set_cell(cells: list[Any], column: int, value: Any) -> None:
+    """Set a cell of a row, which is extended as needed. Columns count from 1."""
+    cells += [""] * (column - len(cells))
+    cells[column - 1] = value
+
+
+def write_workbook(frame: Any, path: FilePath) -> None:
+    """Write a DataFrame as one sheet, with every digit of each number and no formulas."""
+    if len(frame) >= MAX_ROW or frame.shape[1] > _MAX_COLUMNS:
+        raise FileError(f"Cannot write {path}: no sheet holds {frame.shape} cells. Use .csv.")
+    rows = [list(frame.columns), *frame.astype(object).where(frame.notna(), None).to_numpy()]
+    if any(len(str(value)) > _MAX_CELL_LENGTH for row in rows for value in row):
+        raise FileError(f"An xlsx cell holds {_MAX_CELL_LENGTH:,} characters at most. Use .csv.")
+    with atomic_write(path) as file:
+        book = openpyxl.Workbook(write_only=True)
+        sheet = book.create_sheet("Table")
+        for row in rows:
+            sheet.append([_written_cell(sheet, value) for value in row])
+        book.save(file)
+
+
+def _written_cell(sheet: Any, value: Any) -> Any:
+    if value is None or isinstance(value, bool):
+        return value
+    text = str(value)
+    cell = WriteOnlyCell(sheet, label_text(text) if ILLEGAL_CHARACTERS_RE.search(text) else text)
+    # Left to infer the type, openpyxl makes "=..." a formula and rounds numbers to 16 digits.
+    cell.data_type = "n" if isinstance(value, int | float) and math.isfinite(value) else "s"
+    return cell

@@ -137,7 +137,7 @@ class Game(AttributeHints):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the game as an .npz archive, which `mdp.load` opens."""
-        from mdp.io.games import save_game
+        from mdp.io.models import save_game
 
         save_game(self, path)
 

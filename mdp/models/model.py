@@ -138,10 +138,10 @@ class MDP:
         namedtuples are read by name. A reward may be a dict of named amounts. Those, and other
         columns of numbers, become `measures`.
         """
-        from mdp.io.tables.memory import as_table
-        from mdp.io.tables.transitions import COLUMNS, table_model
+        from mdp.io.tables.in_memory import as_table
+        from mdp.io.tables.transitions import TRANSITION_COLUMNS, table_model
 
-        discount, table = arguments.read_discount(discount), as_table(rows, COLUMNS)
+        discount, table = arguments.read_discount(discount), as_table(rows, TRANSITION_COLUMNS)
         return table_model(table, discount=discount, start=start, terminal=terminal)
 
     @staticmethod

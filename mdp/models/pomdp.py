@@ -156,7 +156,7 @@ class POMDP(AttributeHints):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the POMDP as an .npz archive, which `mdp.load` reads."""
-        from mdp.io.pomdps import save_pomdp
+        from mdp.io.models import save_pomdp
 
         save_pomdp(self, path)
 

@@ -113,13 +113,13 @@ class Controller(Observer):
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each node and each observation that leads on from it."""
-        from mdp.io.controllers import controller_frame
+        from mdp.io.policies import controller_frame
 
         return controller_frame(self, None)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write it as an .npz archive with its POMDP, or as a table, for `load_policy` to read."""
-        from mdp.io.controllers import save_controller
+        from mdp.io.policies import save_controller
 
         save_controller(self, path)
 

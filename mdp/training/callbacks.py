@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mdp._utils.checks import check_count, check_number
 from mdp._utils.seeding import Seed, env_seed, spawn
 from mdp.envs.problem import ProblemLike
-from mdp.io.archive import FilePath
+from mdp.io.files import FilePath
 from mdp.policies.policy import Policy
 
 if TYPE_CHECKING:

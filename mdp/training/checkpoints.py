@@ -18,7 +18,7 @@ from mdp.io.archive import read_archive, write_archive
 from mdp.io.files import FilePath, damaged
 from mdp.io.kinds import CHECKPOINT as CHECKPOINT
 from mdp.io.migrations import migrate_names
-from mdp.io.models import pack_labels, unpack_labels
+from mdp.io.packing import pack_labels, unpack_labels
 from mdp.models.grid_layout import GridLayout
 from mdp.models.matching import ModelLabels
 from mdp.policies.reactive import observations_as_states

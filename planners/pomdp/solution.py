@@ -9,8 +9,8 @@ import numpy as np
 
 from mdp._utils.arrays import Array, concatenate_ranges
 from mdp.errors import ModelError
-from mdp.io.controllers import controller_frame
 from mdp.io.frames import Spelling
+from mdp.io.policies import controller_frame
 from mdp.models.pomdp import POMDP
 from mdp.models.sensors import Sparse
 from mdp.policies.controller import Controller

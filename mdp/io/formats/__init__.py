@@ -1,1 +1,1 @@
-"""Other tools' files: PRISM, Storm, MATLAB, and transition matrices in text or a workbook."""
+"""Other tools' formats: PRISM, Storm, Cassandra's, MATLAB, and square transition matrices."""

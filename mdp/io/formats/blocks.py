@@ -1,7 +1,11 @@
-"""Finding a block of numbers among rows of cells, with its titles, header and notes."""
+"""Finding a square matrix among rows of cells, with its row and column labels.
 
-import csv
-import io
+`find_block` separates the rows of numbers from titles, comments and notes. The block's first row
+and first column may be labels or data, so `interpretations` lists each possibility, and
+`find_matrix` chooses one by matching labels and by sums. A gridworld map with rewards is also a
+block of numbers, and must not be taken for a matrix.
+"""
+
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,25 +15,38 @@ from typing import Any
 import numpy as np
 
 from mdp._utils.arrays import Array
+from mdp._utils.delimited import SplitError, split_lines, text_lines
 from mdp.builders.grid_maps import Legend
 from mdp.errors import FileError
+from mdp.io.formats.headings import match_headings
 from mdp.io.tables.cells import PADDING, parse_number
-from mdp.io.tables.rows import MAX_TITLE_LINES, NumberedRows, is_setting
+from mdp.io.tables.settings import is_setting
+from mdp.io.tables.table import NumberedRow, NumberedRows
+from mdp.io.tables.text import MAX_TITLE_LINES
+from mdp.models.column_roles import count_roles
 
 MAX_MATRIX_STATES = 7_000
 
-Row = tuple[int, list[Any]]
+
+_SUM_TOLERANCE = 0.05  # Sums this close to 1 identify a matrix, even if it is then refused.
+_TOTALS = ("sum", "total", "totals", "check", "row sum", "row total")
 
 
 @dataclass(frozen=True)
-class Block:
-    """Rows of numbers, perhaps with labels above and at the left. `where` is "path, line"."""
+class CellBlock:
+    """Rows of numbers, with the labels of their columns and rows if they have any.
 
-    where: str
-    titles: list[Row]
-    rows: list[Row]
+    Attributes:
+        location: What precedes a row's number in a message, such as "model.csv, line".
+        titles: The rows around the block, which may hold settings.
+        corner: The cell above the row labels.
+    """
+
+    location: str
+    titles: list[NumberedRow]
+    rows: list[NumberedRow]
     header: list[Any] | None = None
-    side: list[Any] | None = None
+    row_labels: list[Any] | None = None
     corner: Any = ""
 
     def numbers(self, mark: str | None = ",") -> Array:
@@ -38,103 +55,108 @@ class Block:
         for row, (line, cells) in zip(table, self.rows, strict=True):
             for column, cell in enumerate(cells):
                 try:
-                    row[column] = as_number(cell, mark)
+                    row[column] = _as_number(cell, mark)
                 except ValueError as error:
-                    raise FileError(f"{self.where} {line}: {str(cell)!r:.60} {error}.") from None
+                    raise FileError(f"{self.location} {line}: {str(cell)!r:.60} {error}.") from None
         return table
 
-    def labelled(self, header: list[Any] | None, *, side: bool) -> "Block":
-        """This block with a header, and with its first column as labels if `side`."""
-        if not side:
+    def labelled(self, header: list[Any] | None, *, row_labels: bool) -> "CellBlock":
+        """This block with a header and, if `row_labels`, its first column taken as labels."""
+        if not row_labels:
             return replace(self, header=header)
         rows = [(line, cells[1:]) for line, cells in self.rows]
-        block = replace(self, rows=rows, side=[cells[0] for _, cells in self.rows])
-        if header is None or len(header) <= len(rows[0][1]):  # R writes no corner.
+        block = replace(self, rows=rows, row_labels=[cells[0] for _, cells in self.rows])
+        if header is None or len(header) <= len(rows[0][1]):  # R writes no corner cell.
             return replace(block, header=header)
         return replace(block, header=header[1:], corner=header[0])
 
 
-def text_rows(text: str) -> Iterator[tuple[str, NumberedRows]]:
+def candidate_splits(text: str) -> Iterator[tuple[str, NumberedRows]]:
     """Each separator that a text may have, with the rows that it gives."""
     sample = text[:100_000] + text[-100_000:]
     for separator in [mark for mark in "\t;|," if mark in sample] + [" "]:
         yield separator, _split(text, separator)
 
 
-def gather(rows: NumberedRows, where: str, *, square: bool = True) -> tuple[Block, bool] | None:
-    """The rows of numbers, under any titles; and whether nothing empty was trimmed from them."""
-    titles: list[Row] = []
-    body: list[Row] = []
-    width = seen = last = 0
-    for last, given in rows:
+def find_block(
+    rows: NumberedRows, location: str, *, square: bool = True
+) -> tuple[CellBlock, bool] | None:
+    """The block of numbers in these rows, and whether it is a square that fills all of them.
+
+    If a `square` is expected, the search stops once there are too many rows for one.
+    """
+    titles: list[NumberedRow] = []
+    body: list[NumberedRow] = []
+    width = n_cells = last_line = 0
+    for last_line, given in rows:
         cells = [x.strip(PADDING) if isinstance(x, str) else x for x in given]
-        if (seen := seen + len(cells)) > (MAX_MATRIX_STATES + MAX_TITLE_LINES) ** 2:
+        if (n_cells := n_cells + len(cells)) > (MAX_MATRIX_STATES + MAX_TITLE_LINES) ** 2:
             return None
         if len(cells) > MAX_MATRIX_STATES + 1 and cells[-1] != "" and _has_numbers(cells):
             raise FileError(
-                f"{where} {last}: a row has {len(cells):,} cells. The limit for a matrix is "
-                f"{MAX_MATRIX_STATES:,} states: write a larger one as a transition table."
+                f"{location} {last_line}: a row has {len(cells):,} cells. The limit for a matrix "
+                f"is {MAX_MATRIX_STATES:,} states: write a larger one as a transition table."
             )
         if _is_comment(cells):
             if not body:  # It may be a setting, or the header as `numpy.savetxt` writes it.
-                titles.append((last, cells[1:] if cells[0] == "#" else [cells[0][2:], *cells[1:]]))
+                titles.append(
+                    (last_line, cells[1:] if cells[0] == "#" else [cells[0][2:], *cells[1:]])
+                )
         elif any(cell != "" for cell in cells):
-            (body if body or _has_numbers(cells) else titles).append((last, cells))
+            (body if body or _has_numbers(cells) else titles).append((last_line, cells))
             width = max(width, len(cells))
         if len(titles) > MAX_TITLE_LINES or (square and len(body) > width + MAX_TITLE_LINES):
             return None
     if not body:
         return None
-    heads = [titles.pop()] if titles and _may_head(titles[-1][1]) else []
-    while len(body) > 1 and _is_note(body[-1][1], (heads or body)[0][1]):
+    headers = [titles.pop()] if titles and _may_be_header(titles[-1][1]) else []
+    while len(body) > 1 and _is_note(body[-1][1], (headers or body)[0][1]):
         titles.append(body.pop())
     left, right = _extent(body)
-    whole = width == len(body) == last
-    if heads and len(body) in (_extent(heads)[1] - left, _extent(heads)[1] - left - 1):
-        right = max(right, _extent(heads)[1])  # Its last column may be empty.
-    elif whole:
+    fills_text = width == len(body) == last_line
+    if headers and len(body) in (_extent(headers)[1] - left, _extent(headers)[1] - left - 1):
+        right = max(right, _extent(headers)[1])  # Its last column may be empty.
+    elif fills_text:
         left, right = 0, width
     padded = [(line, (cells + [""] * right)[left:right]) for line, cells in body]
-    header = heads[0][1][left : _extent(heads)[1]] if heads else None
-    return _labels_first(Block(where, titles + heads, padded, header)), whole
+    header = headers[0][1][left : _extent(headers)[1]] if headers else None
+    return _labels_first(CellBlock(location, titles + headers, padded, header)), fills_text
 
 
-def is_number(cell: Any) -> bool:
+def _is_number(cell: Any) -> bool:
     try:
-        as_number(cell, ",")
+        _as_number(cell, ",")
     except ValueError:
         return False
     return cell != ""
 
 
-def are_labels(cells: list[Any] | None) -> bool:
+def _are_labels(cells: list[Any] | None) -> bool:
     return cells is None or len({*cells} - {""}) == len(cells)
 
 
-def cells_of(block: Block) -> Iterator[Any]:
+def _cells_of(block: CellBlock) -> Iterator[Any]:
     return (cell for _, cells in block.rows for cell in cells)
 
 
-def is_drawn(block: Block) -> bool:
-    """Whether what is not a number is only ever one of a map's symbols, such as "." or "S"."""
-    cells = {*cells_of(block), *(cell for _, row in block.titles[-1:] for cell in row)}
-    words = {cell for cell in cells if cell != "" and not is_number(cell)}
+def _looks_like_map(block: CellBlock) -> bool:
+    """Whether the cells that are not numbers are symbols of a map, such as "." or "S"."""
+    cells = {*_cells_of(block), *(cell for _, row in block.titles[-1:] for cell in row)}
+    words = {cell for cell in cells if cell != "" and not _is_number(cell)}
     floor = {".", "F", "f", "S", "s"}
     symbols = {word for word in words if Legend().get(str(word), numbers=False)}
     return bool(words) and (words == symbols or "." in words or len(symbols & floor) > 1)
 
 
 def _split(text: str, separator: str) -> NumberedRows:
-    lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
-    tidy = (" ".join(line.split()) for line in lines) if separator == " " else lines
-    reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True)
-    with suppress(csv.Error):  # An enormous cell, which no matrix has.
-        for cells in reader:
-            if separator != "|" or "".join(cells).strip("-: "):  # Markdown rules off the header.
-                yield reader.line_num, cells
+    lines = text_lines(text)
+    if separator == " ":
+        lines = (" ".join(line.split()) for line in lines)
+    with suppress(SplitError):  # A very long cell, which no matrix has.
+        yield from split_lines(lines, separator)
 
 
-def as_number(cell: Any, mark: str | None) -> float:
+def _as_number(cell: Any, mark: str | None) -> float:
     try:
         return float(cell) if cell != "" else 0.0
     except (TypeError, ValueError, OverflowError):
@@ -146,42 +168,210 @@ def _has_numbers(cells: list[Any]) -> bool:
     filled = list(islice((cell for cell in cells if cell != ""), 50))
     if is_setting(filled):
         return False
-    rest = filled[:-1] if filled[2:] and is_number(filled[0]) else filled[1:] or filled
-    return 2 * sum(map(is_number, rest)) > len(rest)
+    rest = filled[:-1] if filled[2:] and _is_number(filled[0]) else filled[1:] or filled
+    return 2 * sum(map(_is_number, rest)) > len(rest)
 
 
-def _labels_first(block: Block) -> Block:
-    """A block without its columns of remarks, and with its column of names at the left."""
+def _labels_first(block: CellBlock) -> CellBlock:
+    """The block without columns of remarks, and with its column of labels moved to the left."""
     columns = list(zip(*(cells for _, cells in block.rows), strict=True))
     words = [
-        at for at, cells in enumerate(columns) if any(cells) and not any(map(is_number, cells))
+        position
+        for position, cells in enumerate(columns)
+        if any(cells) and not any(map(_is_number, cells))
     ]
-    if block.header is None or words in ([], [0]) or len(words) == len(columns) or is_drawn(block):
+    if (
+        block.header is None
+        or words in ([], [0])
+        or len(words) == len(columns)
+        or _looks_like_map(block)
+    ):
         return block
-    kept = [at for at in words if are_labels([*columns[at]])][:1]
-    kept += [at for at in range(len(columns)) if at not in words]
+    kept = [position for position in words if _are_labels([*columns[position]])][:1]
+    kept += [position for position in range(len(columns)) if position not in words]
     header = block.header + [""] * len(columns)
-    rows = [(line, [cells[at] for at in kept]) for line, cells in block.rows]
-    return replace(block, header=[header[at] for at in kept], rows=rows)
+    rows = [(line, [cells[position] for position in kept]) for line, cells in block.rows]
+    return replace(block, header=[header[position] for position in kept], rows=rows)
 
 
-def _may_head(cells: list[Any]) -> bool:
+def _may_be_header(cells: list[Any]) -> bool:
     return sum(cell != "" for cell in cells) > 1 - (cells[0] == "") and not is_setting(cells)
 
 
 def _is_comment(cells: list[Any]) -> bool:
-    """Whether a row begins with a # that is no map's wall."""
+    """Whether a row begins with a # that is not a wall of a map."""
     first, rest = str(cells[0]) if cells else "", cells[1:]
     return first.startswith("# ") or (first == "#" and any(rest) and not {"", ".", "#"} & {*rest})
 
 
 def _is_note(cells: list[Any], header: list[Any]) -> bool:
-    """Whether a last row is prose or a setting, rather than a state's with nothing in it."""
+    """Whether a last row is a note or a setting, rather than a state's empty row."""
     filled = [cell for cell in cells if cell != ""]
-    is_row = filled[0] in header or "." in filled or any(map(is_number, filled))
+    is_row = filled[0] in header or "." in filled or any(map(_is_number, filled))
     return is_setting(filled) or not is_row
 
 
-def _extent(rows: Iterable[Row]) -> tuple[int, int]:
+def _extent(rows: Iterable[NumberedRow]) -> tuple[int, int]:
+    """The first column that has a value in any of these rows, and the one after the last."""
     spans = [[i for i, cell in enumerate(cells) if cell != ""] for _, cells in rows]
     return min(span[0] for span in spans), max(span[-1] for span in spans) + 1
+
+
+def find_matrix(rows: NumberedRows, location: str) -> CellBlock | None:
+    """The square table in these rows, unless they could be a map or are not square."""
+    if (found := find_block(rows, location)) is None:
+        return None
+    block, fills_text = found
+    if any("." in cells for _, cells in block.titles[-1:] + block.rows):
+        return None
+    candidates = [
+        candidate
+        for candidate in map(_without_totals, interpretations(block))
+        if _is_square(candidate)
+    ]
+    for candidate in candidates:
+        if (
+            candidate.header
+            and candidate.row_labels
+            and match_headings(candidate.row_labels, candidate.header, by_label_only=True)
+            and not _has_map_symbols(candidate)
+        ):
+            # A symmetric matrix's first row and column match as labels would.
+            is_symmetric = _is_square(block) and (
+                candidate.corner != "" or _has_empty_cells(candidate)
+            )
+            if not (
+                is_symmetric and _matrix_score(candidates[-1], fills_text) > 1 - _SUM_TOLERANCE
+            ):
+                return candidate
+    candidates = [
+        candidate
+        for candidate in candidates
+        if not any(map(_is_fraction, (candidate.header or []) + (candidate.row_labels or [])))
+    ]
+    scores = [_matrix_score(candidate, fills_text) for candidate in candidates]
+    if max(scores, default=0) > (1 - _SUM_TOLERANCE if _looks_like_map(block) else 0.5):
+        return candidates[scores.index(max(scores))]
+    # A map needs floor cells, so a block of only numbers is a matrix, whose sums will be refused.
+    for candidate in candidates:
+        is_plain = (
+            candidate.row_labels is None
+            and candidate.header == block.header
+            and not _looks_like_map(block)
+        )
+        if is_plain and count_roles(candidate.header or []) < 2 and not _has_empty_cells(candidate):
+            non_numbers = sum(not _is_number(cell) for cell in _cells_of(candidate))
+            return candidate if non_numbers <= (len(candidate.rows) > 2) else None
+    return None
+
+
+def is_surely_matrix(block: CellBlock, *, split_at_spaces: bool) -> bool:
+    """Whether a square block is a matrix, although its empty cells could be floor of a map.
+
+    Args:
+        split_at_spaces: The block was split at white space, and so has lost those cells.
+    """
+    labels = [*(block.header or []), *(block.row_labels or [])]
+    if any(str(cell).startswith("+") for cell in (*labels, *_cells_of(block))):
+        return False
+    if split_at_spaces:
+        return not _has_empty_cells(block) and _share_of_distributions(_probabilities(block)) == 1
+    has_negative_labels = any(_is_number(label) and _as_number(label, ",") < 0 for label in labels)
+    if block.header and block.row_labels and block.corner == "" and not has_negative_labels:
+        return any(_cells_of(block))
+    share = _share_of_distributions(numbers := _probabilities(block))
+    return share == 1 or (share > 0.5 and bool((numbers % 1).any()))
+
+
+def interpretations(block: CellBlock) -> list[CellBlock]:
+    """Each way to take a header and row labels from a block, those with the most labels first."""
+    headless, found = replace(block, header=None), []
+    headers = [(block.header, headless)] if block.header else []
+    if len(block.rows) > 1:
+        first = block.rows[0][1]
+        first = first[:-1] if first[-1] == "" else first
+        headers.append((first, replace(headless, rows=block.rows[1:])))
+    for header, rest in [*headers, (None, headless)]:
+        found += [rest.labelled(header, row_labels=row_labels) for row_labels in (True, False)]
+    return [
+        candidate
+        for candidate in found
+        if _are_labels(candidate.header)
+        and _are_labels(candidate.row_labels)
+        and candidate.rows[0][1]
+    ]
+
+
+def is_labelled_table(rows: NumberedRows, location: str) -> bool:
+    """Whether rows are a table of numbers with labels on both sides, square or not."""
+    block, _ = find_block(islice(rows, 10_000), location, square=False) or (None, None)
+    if block is None or _looks_like_map(block) or _has_map_symbols(block):
+        return False
+    for candidate in interpretations(block):
+        cells = list(_cells_of(candidate))
+        fits = (
+            candidate.header
+            and candidate.row_labels
+            and len(candidate.header) == len(candidate.rows[0][1])
+            and len(cells) > 3
+        )
+        if fits and all(map(_is_number, cells)):
+            return bool(block.header or candidate.corner == "")
+    return False
+
+
+def _without_totals(block: CellBlock) -> CellBlock:
+    if block.header and str(block.header[-1]).casefold() in _TOTALS and not _is_square(block):
+        rows = [(line, cells[: len(block.header) - 1]) for line, cells in block.rows]
+        block = replace(block, header=block.header[:-1], rows=rows)
+    if (
+        block.row_labels
+        and str(block.row_labels[-1]).casefold() in _TOTALS
+        and not _is_square(block)
+    ):
+        block = replace(block, row_labels=block.row_labels[:-1], rows=block.rows[:-1])
+    return block
+
+
+def _is_square(block: CellBlock) -> bool:
+    size = len(block.rows)
+    return size > 1 and size == len(block.rows[0][1]) == len(block.header or block.rows)
+
+
+def _is_fraction(cell: Any) -> bool:
+    return _is_number(cell) and 0 < _as_number(cell, ",") < 1
+
+
+def _has_map_symbols(block: CellBlock) -> bool:
+    """Whether a map's symbols stand among the numbers, whatever stands above them."""
+    return _looks_like_map(replace(block, titles=[]))
+
+
+def _has_empty_cells(block: CellBlock) -> bool:
+    return "" in _cells_of(block)
+
+
+def _matrix_score(block: CellBlock, fills_text: bool) -> float:
+    """The share of rows or columns that sum to 1; but 0 or 1 for what could also be a map."""
+    share = _share_of_distributions(numbers := _probabilities(block))
+    if (
+        _has_empty_cells(block) and not (numbers % 1).any()
+    ):  # It may be a map: exits, and empty floor.
+        return float(
+            share == 1 and fills_text and block.header is None and block.row_labels is None
+        )
+    return share
+
+
+def _probabilities(block: CellBlock) -> Array:
+    """The block's numbers, or a single 0 if they cannot all be probabilities."""
+    with suppress(FileError):
+        numbers = block.numbers()
+        if ((numbers >= -_SUM_TOLERANCE) & (numbers <= 1 + _SUM_TOLERANCE)).all():
+            return numbers
+    return np.zeros((1, 1))
+
+
+def _share_of_distributions(numbers: Array) -> float:
+    """The share of the rows, or of the columns if that is more, that sum to 1."""
+    return max(float((np.abs(numbers.sum(axis) - 1) < _SUM_TOLERANCE).mean()) for axis in (1, 0))

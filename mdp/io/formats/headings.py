@@ -1,18 +1,19 @@
-"""Matching the labels of a matrix's rows with those of its columns, however each is spelled."""
+"""The headings of a matrix's rows and columns, such as "from A" and "to A", as labels."""
 
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from mdp.io.tables.cells import parse_number
-from mdp.io.tables.labels import parse_label
+from mdp.io.tables.cells import parse_label, parse_number
+from mdp.models.labels import Labels
+from mdp.models.matching import find_labels
 
-_LEFT = "from|current|now|today|before"
-_ENTERED = "to|next|tomorrow|after"
+_CURRENT = "from|current|now|today|before"
+_NEXT = "to|next|tomorrow|after"
 # R puts an X before a column's name that begins with a digit.
-_ROLE = re.compile(
-    rf"^(?:(?:{_LEFT}|{_ENTERED})(?:[ _]?state)?(?:[\s_:.-]+|(?=\d))|X(?=\d))"
-    rf"|[\s_]*\(?(?<![a-z])(?:{_LEFT}|{_ENTERED})\)?$",
+_DIRECTION = re.compile(
+    rf"^(?:(?:{_CURRENT}|{_NEXT})(?:[ _]?state)?(?:[\s_:.-]+|(?=\d))|X(?=\d))"
+    rf"|[\s_]*\(?(?<![a-z])(?:{_CURRENT}|{_NEXT})\)?$",
     re.IGNORECASE,
 )
 
@@ -22,51 +23,61 @@ def label_of(cell: Any) -> Hashable:
     return cell if isinstance(cell, int | float) else parse_label(str(cell))
 
 
-def matched(wanted: Sequence[Any], given: Sequence[Any], *, sure: bool = False) -> list[int] | None:
-    """For each of `wanted`, its position among `given`; or None if they are not the same labels.
+def match_headings(
+    wanted: Sequence[Any], given: Sequence[Any], *, by_label_only: bool = False
+) -> list[int] | None:
+    """The position in `given` of each of `wanted`, or None if they are not the same labels.
 
-    Unless one must be `sure`, names are also matched by position with 0, 1, 2 and so on, which
-    pandas writes for an axis that has no names.
+    Unless `by_label_only`, names also match 0, 1, 2, ... by position, since pandas writes those
+    numbers for an axis that has no labels.
     """
-    for key in (label_of, _loosely, lambda cell: _loosely(_without_role(cell))):
-        places = {key(cell): place for place, cell in enumerate(given)}
-        order = [places.get(key(cell), -1) for cell in wanted]
-        if len(wanted) == len(given) == len({*order} - {-1}):
+    if len(wanted) != len(given):
+        return None
+    if len({*given}) == len(given):
+        spellings = (label_of, _normalized, lambda cell: _normalized(_without_direction(cell)))
+        order = find_labels(wanted, Labels(given), spellings).tolist()
+        if len({*order} - {-1}) == len(given):
             return order
     numbers = list(range(len(wanted)))
     for one, other in ((wanted, given), (given, wanted)):
-        named = all(isinstance(_loosely(_without_role(cell)), str) for cell in other)
-        if not sure and named and len(other) == len(one) and [*map(_loosely, one)] == numbers:
+        named = all(isinstance(_normalized(_without_direction(cell)), str) for cell in other)
+        if not by_label_only and named and [*map(_normalized, one)] == numbers:
             return numbers
     return None
 
 
-def state_labels(side: Sequence[Any] | None, header: Sequence[Any] | None) -> list[Hashable]:
+def state_labels(row_labels: Sequence[Any] | None, header: Sequence[Any] | None) -> list[Hashable]:
     """The states, in the order of the rows, without a word such as "from" that all of them have."""
-    cells = side or header or []
-    if side and header and not matched(side, header, sure=True):
-        cells = header if [*map(_loosely, side)] == list(range(len(side))) else side
-    elif side and header and {*map(_loosely, side)} != {*map(_loosely, header)}:
-        cells = [_without_role(cell) for cell in side]
+    cells = row_labels or header or []
+    if row_labels and header and not match_headings(row_labels, header, by_label_only=True):
+        cells = (
+            header
+            if [*map(_normalized, row_labels)] == list(range(len(row_labels)))
+            else row_labels
+        )
+    elif row_labels and header and {*map(_normalized, row_labels)} != {*map(_normalized, header)}:
+        cells = [_without_direction(cell) for cell in row_labels]
     return [label_of(cell) for cell in cells]
 
 
-def rows_are_entered(side: Sequence[Any], header: Sequence[Any], corner: Any) -> bool | None:
+def rows_are_next_states(
+    row_labels: Sequence[Any], header: Sequence[Any], corner: Any
+) -> bool | None:
     """Whether labels such as "to 1", or a corner "from/to", say that rows are next states."""
     if re.fullmatch(r"\W*from(\W+to)?\W*", str(corner), re.IGNORECASE):
         return False
-    for cells, answer in ((side, True), (header, False)):
-        if cells and all(re.match(rf"(?i)(?:{_ENTERED})(?![a-z])", str(cell)) for cell in cells):
+    for cells, answer in ((row_labels, True), (header, False)):
+        if cells and all(re.match(rf"(?i)(?:{_NEXT})(?![a-z])", str(cell)) for cell in cells):
             return answer
     return None
 
 
-def _without_role(cell: Any) -> Any:
-    return (_ROLE.sub("", cell) or cell) if isinstance(cell, str) and len(cell) < 200 else cell
+def _without_direction(cell: Any) -> Any:
+    return (_DIRECTION.sub("", cell) or cell) if isinstance(cell, str) and len(cell) < 200 else cell
 
 
-def _loosely(cell: Any) -> Hashable:
-    """1 is 1.0, 16,5 is 16.5, and case, spaces and punctuation mean nothing."""
+def _normalized(cell: Any) -> Hashable:
+    """A key in which 1 equals 1.0, 16,5 equals 16.5, and case and spacing are ignored."""
     try:
         return parse_number(cell)
     except ValueError:

@@ -1,61 +1,82 @@
-"""Transition matrices: one square table in text, or a sheet for each action in a workbook."""
+"""Models given as square transition matrices: one in a text file, or a sheet for each action.
+
+A workbook may also have sheets of rewards or costs, which are recognised by their titles.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from mdp._utils.arrays import Array
 from mdp.builders.gridworld import gridworld
 from mdp.errors import FileError, ModelError
-from mdp.io.archive import FilePath
-from mdp.io.formats.blocks import Block, gather, text_rows
-from mdp.io.formats.headings import label_of, matched, rows_are_entered, state_labels
-from mdp.io.formats.payoffs import AMOUNTS, read_amounts, rest_of
-from mdp.io.formats.source import warn_about
-from mdp.io.formats.squares import find_matrix, is_oblong, outweighs_a_map
+from mdp.io.files import FilePath, warn_about
+from mdp.io.formats.blocks import (
+    CellBlock,
+    candidate_splits,
+    find_block,
+    find_matrix,
+    interpretations,
+    is_labelled_table,
+    is_surely_matrix,
+)
+from mdp.io.formats.headings import label_of, match_headings, rows_are_next_states, state_labels
 from mdp.io.formats.stochastic import (
-    are_by_columns,
     are_stochastic,
     empty_rows,
+    is_column_stochastic,
     matrix_model,
     transposed,
-    warn_of_zeros,
+    warn_of_empty_rows,
 )
-from mdp.io.sheets import open_workbook
 from mdp.io.tables import settings
-from mdp.io.tables.rows import NumberedRows, find_settings
-from mdp.io.tables.table import TypedTable
+from mdp.io.tables.settings import find_settings
+from mdp.io.tables.table import InputTable
+from mdp.io.tables.text import MAX_TITLE_LINES
 from mdp.models.labels import Labels
 from mdp.models.model import MDP
 
-_UNNAMED = re.compile(r"(sheet|tabelle|feuil|hoja|foglio) ?\d*", re.IGNORECASE)
+if TYPE_CHECKING:
+    from mdp.io.workbooks import WorkbookReader
+
+_DEFAULT_TITLE = re.compile(r"(sheet|tabelle|feuil|hoja|foglio) ?\d*", re.IGNORECASE)
 _EMPTY_CELL = re.compile(r"[,;\t] *+([,;\t]|\r?$)|^ *+[,;\t]", re.MULTILINE)
 _IF_A_MAP = "If it is a map, write . for its floor."
 
+_REWARD_TITLE = re.compile(
+    r"(?<![a-z])(?:(reward|payoff|profit)|(cost))s?(?![a-z])|^(R)$", re.IGNORECASE
+)
 
-def text_matrix(text: str, path: FilePath, discount: float | None) -> MDP | None:
-    """The model with one action of a text that is a square table, and otherwise None."""
-    for separator, rows in text_rows(text):
-        if block := find_matrix(rows, f"{path}, line"):
-            if not _EMPTY_CELL.search(text):
-                return _model({0: block}, {}, path, discount)
-            if outweighs_a_map(block, closed_up=separator == " ") or not _is_map(text):
-                return _model_with_gaps(block, text, path, discount)
+
+def find_text_matrix(text: str, path: FilePath) -> CellBlock | None:
+    """The square matrix in a text, or None if it has none or is more likely a map."""
+    for separator, rows in candidate_splits(text):
+        block = find_matrix(rows, f"{path}, line")
+        if block and (
+            not _EMPTY_CELL.search(text)
+            or is_surely_matrix(block, split_at_spaces=separator == " ")
+            or not _is_map(text)
+        ):
+            return block
     return None
 
 
-def _model_with_gaps(block: Block, text: str, path: FilePath, discount: float | None) -> MDP:
-    """The model of a matrix in a text that has empty cells. If it could be a map, that is said."""
+def load_text_matrix(block: CellBlock, text: str, path: FilePath, discount: float | None) -> MDP:
+    """The model with one action. If the text could also be a map, errors and a warning say so."""
+    has_empty_cells = bool(_EMPTY_CELL.search(text))
     try:
-        model = _model({0: block}, {}, path, discount)
+        model = matrices_model({0: block}, {}, path, discount)
     except FileError as error:
-        raise FileError(f"{error} {_IF_A_MAP}" if _is_map(text) else str(error)) from None
-    # A map needs a discount, and its exits seldom sum to 1 unless each is 1.
-    only_ones = (model.outcomes.probabilities == 1).all()
-    if discount is not None and only_ones and not (block.header or block.side) and _is_map(text):
+        if has_empty_cells and _is_map(text):
+            raise FileError(f"{error} {_IF_A_MAP}") from None
+        raise
+    # A map needs a discount, and its rewards seldom sum to 1 unless each of them is 1.
+    only_ones = (model.outcomes.probabilities == 1).all() and not (block.header or block.row_labels)
+    if has_empty_cells and discount is not None and only_ones and _is_map(text):
         warn_about(path, f"this is read as a transition matrix. {_IF_A_MAP}")
     return model
 
@@ -68,12 +89,12 @@ def _is_map(text: str) -> bool:
     return True
 
 
-def refuse_oblong(text: str, path: FilePath) -> None:
-    """Refuse a labelled table of numbers that is not square. Its empty corner is no map's floor."""
+def refuse_non_square(text: str, path: FilePath) -> None:
+    """Refuse a labelled table that is not square. Its empty corner could pass for map floor."""
     head = text[:100_000].rpartition("\n")[0] if text[100_000:] else text
-    for separator, rows in text_rows(head):
-        closed_up = separator == " " and _EMPTY_CELL.search(head)
-        if not closed_up and is_oblong(rows, f"{path}, line"):
+    for separator, rows in candidate_splits(head):
+        split_at_spaces = separator == " " and _EMPTY_CELL.search(head)
+        if not split_at_spaces and is_labelled_table(rows, f"{path}, line"):
             raise FileError(
                 f"{path} looks like a labelled table of numbers. It is not a transition matrix, "
                 "which has one row and one column for each state, and no others; nor has it a "
@@ -81,54 +102,45 @@ def refuse_oblong(text: str, path: FilePath) -> None:
             )
 
 
-def workbook_matrices(path: FilePath, discount: float | None) -> MDP | None:
-    """The model of a workbook with square tables, and otherwise None."""
-    matrices, amounts, others = {}, {}, {}
-    with open_workbook(path) as book:
-        for title in book.sheets:
-            where = f"{path}, sheet {title!r}, row"
-            block = find_matrix(book.rows(title), where)
-            if block and (not AMOUNTS.search(title) or _is_action(title, block, book.sheets)):
-                matrices[title] = block
-        for title in () if matrices else book.sheets:
-            _refuse_formulas(book.rows(title), f"{path}, sheet {title!r}")
-        for title in [title for title in book.sheets if matrices and title not in matrices]:
-            where = f"{path}, sheet {title!r}, row"
-            found = gather(book.rows(title), where, square=False)
-            if found and AMOUNTS.search(title):
-                amounts[title] = found[0]
-            elif next(book.rows(title), None):
-                others[title] = found and found[0]
+def find_sheet_matrices(
+    book: "WorkbookReader",
+) -> tuple[dict[Any, CellBlock], dict[str, CellBlock]] | None:
+    """The matrices by action and the sheets of rewards by title, or None if there is no matrix."""
+    from mdp.io.workbooks import refuse_uncalculated
+
+    path, matrices, reward_sheets, unread = book.path, {}, {}, []
+    for title in book.sheets:
+        block = find_matrix(book.rows(title), f"{path}, sheet {title!r}, row")
+        if block and (not _REWARD_TITLE.search(title) or _is_action(title, block, book.sheets)):
+            matrices[title] = block
     if not matrices:
+        # Formulas with no values may be the reason.
+        for title in book.sheets:
+            for _, cells in islice(book.rows(title), MAX_TITLE_LINES):
+                refuse_uncalculated(cells, f"{path}, sheet {title!r}")
         return None
     first = next(iter(matrices.values()))
-    for title, other in others.items():
-        if other and _resembles(other, first):
+    for title in [title for title in book.sheets if title not in matrices]:
+        found = find_block(book.rows(title), f"{path}, sheet {title!r}, row", square=False)
+        if found and _REWARD_TITLE.search(title):
+            reward_sheets[title] = found[0]
+        elif found and _resembles(found[0], first):
             raise FileError(
                 f"{path}: the sheet {title!r} looks like an action's, but is not a square table "
                 "with a row and a column for each state. If it holds rewards, name it 'rewards'."
             )
-    if others:
+        elif next(book.rows(title), None):
+            unread.append(title)
+    if unread:
         warn_about(
-            path, f"these sheets are neither matrices nor rewards, and are not read: {[*others]}."
+            path, f"these sheets are neither matrices nor rewards, and are not read: {unread}."
         )
-    return _model(
-        dict(zip(_actions(matrices), matrices.values(), strict=True)), amounts, path, discount
-    )
+    return dict(zip(_action_labels(matrices), matrices.values(), strict=True)), reward_sheets
 
 
-def _refuse_formulas(rows: NumberedRows, place: str) -> None:
-    """Formulas with no values may be why a sheet was not seen to be a matrix."""
-    from mdp.io.workbooks import Uncalculated
-
-    for _, cells in islice(rows, 100):
-        if formula := next((cell for cell in cells if isinstance(cell, Uncalculated)), None):
-            raise FileError(f"{formula.problem(place)}.")
-
-
-def _is_action(title: str, block: Block, titles: Iterable[str]) -> bool:
+def _is_action(title: str, block: CellBlock, titles: Iterable[str]) -> bool:
     """Whether a sheet such as "R" or "low cost" holds probabilities, whatever its title says."""
-    rest = rest_of(title)
+    rest = _title_without_role(title)
     if rest in {x.casefold() for x in titles} or not (rest or title.upper() == "R"):
         return False
     try:
@@ -137,16 +149,16 @@ def _is_action(title: str, block: Block, titles: Iterable[str]) -> bool:
         return False
     if empty_rows([matrix]).any() or not are_stochastic([matrix]):
         return False
-    place = block.where.rpartition(",")[0]
+    locate = block.location.rpartition(",")[0]
     warn_about(
-        place, "its rows sum to 1, so it is an action's. If it holds rewards, name it 'rewards'."
+        locate, "its rows sum to 1, so it is an action's. If it holds rewards, name it 'rewards'."
     )
     return True
 
 
-def _resembles(other: Block, matrix: Block) -> bool:
+def _resembles(other: CellBlock, matrix: CellBlock) -> bool:
     """Whether a sheet has a row or a column for most states."""
-    if names := set(matrix.side or matrix.header or ()):
+    if names := set(matrix.row_labels or matrix.header or ()):
         lines = [other.header or [], other.rows[0][1], [cells[0] for _, cells in other.rows]]
         if any(2 * len(names.intersection(line)) > len(names) for line in lines):
             return True
@@ -154,10 +166,10 @@ def _resembles(other: Block, matrix: Block) -> bool:
     return not names and abs(len(other.rows) - size) + abs(len(other.rows[0][1]) - size) < 2
 
 
-def _actions(matrices: dict[str, Block]) -> Labels:
-    """The sheets' titles or, where nobody has chosen those, the corners."""
+def _action_labels(matrices: dict[str, CellBlock]) -> Labels:
+    """The sheets' titles or, if those are defaults such as Sheet1, the corner cells."""
     corners = {block.corner for block in matrices.values()} - {""}
-    if all(map(_UNNAMED.fullmatch, matrices)):
+    if all(map(_DEFAULT_TITLE.fullmatch, matrices)):
         if len(matrices) == 1:
             return Labels(range(1), "action")
         if len(corners) == len(matrices):
@@ -165,38 +177,47 @@ def _actions(matrices: dict[str, Block]) -> Labels:
     return Labels((label_of(title.strip()) for title in matrices), "action")
 
 
-def _model(
-    blocks: dict[Any, Block], sheets: dict[str, Block], path: FilePath, discount: float | None
+def matrices_model(
+    blocks: dict[Any, CellBlock],
+    reward_sheets: dict[str, CellBlock],
+    path: FilePath,
+    discount: float | None,
 ) -> MDP:
+    """The MDP with a transition matrix for each action, and with these sheets of rewards."""
     first, actions = next(iter(blocks.values())), Labels(blocks, "action")
-    states = Labels(state_labels(first.side, first.header) or range(len(first.rows)))
-    orders = [_orders(block, states) for block in blocks.values()]
+    states = Labels(state_labels(first.row_labels, first.header) or range(len(first.rows)))
+    orders = [_state_positions(block, states) for block in blocks.values()]
     pairs = list(zip(blocks.values(), orders, strict=True))
     matrices = [sp.csr_array(block.numbers()[np.ix_(*order)]) for block, order in pairs]
-    said = rows_are_entered(first.side or [], first.header or [], first.corner)
-    if flipped := are_by_columns(matrices, path) if said is None else said:
+    stated_by_labels = rows_are_next_states(
+        first.row_labels or [], first.header or [], first.corner
+    )
+    if (
+        by_columns := is_column_stochastic(matrices, path)
+        if stated_by_labels is None
+        else stated_by_labels
+    ):
         matrices = transposed(matrices)
 
-    def place(action: int, state: int) -> str:
+    def locate(action: int, state: int) -> str:
         block, (rows, _) = pairs[action]
-        if flipped:
-            return f"{block.where.rpartition(',')[0]}, the column of state {states[state]!r}"
-        return f"{block.where} {block.rows[rows[state]][0]}"
+        if by_columns:
+            return f"{block.location.rpartition(',')[0]}, the column of state {states[state]!r}"
+        return f"{block.location} {block.rows[rows[state]][0]}"
 
-    amounts = read_amounts(sheets, states, actions, flipped)
-    titles = [row for block in [*blocks.values(), *sheets.values()] for row in block.titles]
-    stated = find_settings(titles, first.where)
-    table = TypedTable(
-        {}, np.empty(0, int), [], str(path), first.where.split()[-1], ",", stated, []
-    )
-    if amounts or "discount" in stated:
+    rewards = _read_reward_sheets(reward_sheets, states, actions, by_columns)
+    titles = [row for block in [*blocks.values(), *reward_sheets.values()] for row in block.titles]
+    stated = find_settings(titles, first.location)
+    unit = first.location.split()[-1]
+    table = InputTable({}, np.empty(0, int), path=str(path), unit=unit, settings=stated)
+    if rewards or "discount" in stated:
         discount = settings.read_discount(table, discount)
     terminal = settings.read_terminal(table, states, None)
     model = matrix_model(
         matrices,
-        amounts,
+        rewards,
         path,
-        place,
+        locate,
         state_labels=states,
         action_labels=actions,
         discount=1.0 if discount is None else discount,
@@ -204,22 +225,105 @@ def _model(
         terminal=terminal,
         time_limit=settings.read_time_limit(table),
     )
-    warn_of_zeros(empty_rows(matrices) & ~terminal[:, None], place)
+    warn_of_empty_rows(empty_rows(matrices) & ~terminal[:, None], locate)
     return model
 
 
-def _orders(block: Block, states: Labels) -> tuple[list[int], list[int]]:
+def _state_positions(block: CellBlock, states: Labels) -> tuple[list[int], list[int]]:
     """Where each state's row and column are."""
-    where = f"{block.where} {block.rows[0][0]}"
+    location = f"{block.location} {block.rows[0][0]}"
     if len(block.rows) != len(states):
-        raise FileError(f"{where}: this matrix has {len(block.rows)} states, not {len(states)}.")
-    side, header = block.side or block.header, block.header or block.side
-    if side is None or header is None:
+        raise FileError(f"{location}: this matrix has {len(block.rows)} states, not {len(states)}.")
+    row_labels, header = block.row_labels or block.header, block.header or block.row_labels
+    if row_labels is None or header is None:
         return list(range(len(states))), list(range(len(states)))
-    rows, columns = matched(states, side), matched(states, header)
+    rows, columns = match_headings(states, row_labels), match_headings(states, header)
     if rows is None or columns is None:
         raise FileError(
-            f"{where}: rows and columns are matched by label, and "
-            f"{list(side if rows is None else header)!r:.200} are not the states {states}."
+            f"{location}: rows and columns are matched by label, and "
+            f"{list(row_labels if rows is None else header)!r:.200} are not the states {states}."
         )
     return rows, columns
+
+
+def _title_without_role(title: str) -> str:
+    """A title without its word for rewards or costs."""
+    return _REWARD_TITLE.sub("", title, count=1).strip(" _-:()").casefold()
+
+
+def _read_reward_sheets(
+    sheets: dict[str, CellBlock], states: Labels, actions: Labels, by_columns: bool
+) -> Any:
+    """Rewards and costs, from a sheet of states by actions or from sheets like "reward fix"."""
+    found: dict[str, dict[int | None, Any]] = {}
+    for title, block in sheets.items():
+        match = _REWARD_TITLE.search(title)
+        assert match is not None
+        rest = _title_without_role(title)
+        action = next((i for i, x in enumerate(actions) if str(x).casefold() == rest), None)
+        parts = found.setdefault("cost" if match[2] else "reward", {})
+        if parts and (action is None or action in parts or None in parts):
+            raise FileError(f"{block.location} {block.rows[0][0]}: another sheet gives these too.")
+        by_action = _reward_array(block, states, actions) if action is None else None
+        if by_action is not None:
+            parts[None] = by_action
+        elif (action is not None or len(actions) == 1) and (
+            (square := _reward_array(block, states, states)) is not None
+        ):
+            parts[action or 0] = sp.csr_array(square.T if by_columns else square)
+        else:
+            raise FileError(
+                f"{block.location} {block.rows[0][0]}: expected a row for each of the states "
+                f"{states}, and a column for each of {actions if action is None else 'them'}."
+            )
+    for role, parts in found.items():
+        if None not in parts and (missing := set(range(len(actions))) - parts.keys()):
+            raise FileError(
+                f"{block.location} 1: no sheet has the {role}s of {actions[min(missing)]!r}."
+            )
+    return {
+        role: parts[None] if None in parts else [parts[action] for action in range(len(actions))]
+        for role, parts in found.items()
+    }
+
+
+def _reward_array(block: CellBlock, rows: Labels, columns: Labels) -> Array | None:
+    """A block's numbers in the order of these labels, transposed if necessary."""
+    candidates = interpretations(block)
+    for candidate in sorted(
+        candidates,
+        key=lambda candidate: (candidate.row_labels is None) + (candidate.header is None),
+    ):
+        shape = len(candidate.rows), len(candidate.rows[0][1])
+        for is_transposed, (row_axis, column_axis) in enumerate([(rows, columns), (columns, rows)]):
+            order = (
+                _positions(row_axis, candidate.row_labels, shape[0]),
+                _positions(column_axis, candidate.header, shape[1]),
+            )
+            if order[0] is not None and order[1] is not None and _keeps_header(block, candidate):
+                numbers = candidate.numbers(None)[np.ix_(order[0], order[1])]
+                return numbers.T if is_transposed else numbers
+        # One column, headed "reward" or not at all, applies to every action.
+        is_unlabelled = (
+            not candidate.header
+            or len(columns) == 1
+            or _REWARD_TITLE.search(str(candidate.header[0]))
+        )
+        if (
+            shape[1] == 1
+            and is_unlabelled
+            and (by_state := _positions(rows, candidate.row_labels, shape[0]))
+        ):
+            return np.repeat(candidate.numbers(None)[by_state], len(columns), axis=1)
+    return None
+
+
+def _keeps_header(block: CellBlock, candidate: CellBlock) -> bool:
+    """Whether an interpretation keeps the row of words above the numbers, if there is one."""
+    return block.header is None or candidate.header is not None
+
+
+def _positions(wanted: Labels, given: Sequence[Any] | None, size: int) -> list[int] | None:
+    if size != len(wanted):
+        return None
+    return list(range(size)) if given is None else match_headings(wanted, given)

@@ -1,4 +1,4 @@
-"""A sparse square matrix for each action: whether its rows are distributions, and its model."""
+"""Checking that sparse matrices, one for each action, are stochastic, and building their MDP."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,85 +9,82 @@ import scipy.sparse as sp
 from mdp._utils.arrays import Array
 from mdp.builders.assemble import assemble
 from mdp.errors import FileError
-from mdp.io.archive import FilePath
-from mdp.io.formats.source import warn_about
-from mdp.io.tables.sums import rounding_slack
+from mdp.io.files import FilePath, warn_about
+from mdp.io.tables.probabilities import rounding_tolerance
 from mdp.models.arguments import MIN_PROBABILITY, SUM_TOLERANCE
 from mdp.models.measures import objective_rewards
 from mdp.models.model import MDP
 
-Place = Callable[[int, int], str]  # Where a file has the row of an action and a state.
+RowLocator = Callable[[int, int], str]  # Names the place in a file of (action, state).
 
 
-def bad_rows(matrix: Any) -> Array:
-    """The boolean array of the rows that are neither all 0 nor, but for rounding, sum to 1."""
+def _invalid_rows(matrix: Any) -> Array:
+    """The mask of the rows that are neither all 0 nor, up to rounding, a distribution."""
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     sums = np.bincount(rows, matrix.data, matrix.shape[0])
-    bad = np.zeros(matrix.shape[0], bool)
-    bad[rows[~(matrix.data >= MIN_PROBABILITY) | (matrix.data > 2)]] = True
-    off = ~bad[rows] & (np.abs(sums - 1) > SUM_TOLERANCE)[rows] & (sums != 0)[rows]
-    slack = rounding_slack(matrix.data[off], rows[off])
-    bad[rows[off][np.abs(sums[rows[off]] - 1) > slack]] = True
-    return bad
+    invalid = np.zeros(matrix.shape[0], bool)
+    invalid[rows[~(matrix.data >= MIN_PROBABILITY) | (matrix.data > 2)]] = True
+    off = ~invalid[rows] & (np.abs(sums - 1) > SUM_TOLERANCE)[rows] & (sums != 0)[rows]
+    tolerance = rounding_tolerance(matrix.data[off], rows[off])
+    invalid[rows[off][np.abs(sums[rows[off]] - 1) > tolerance]] = True
+    return invalid
 
 
 def are_stochastic(matrices: Sequence[Any]) -> bool:
     """Whether all rows are distributions or 0, and some are not 0."""
-    return any(x.nnz for x in matrices) and not any(bad_rows(x).any() for x in matrices)
+    return any(x.nnz for x in matrices) and not any(_invalid_rows(x).any() for x in matrices)
 
 
 def transposed(matrices: Sequence[Any]) -> list[Any]:
-    """The same matrices, with rows for columns."""
+    """The transpose of each matrix, in CSR form."""
     return [sp.csr_array(matrix.T) for matrix in matrices]
 
 
-def are_by_columns(matrices: Sequence[Any], path: FilePath) -> bool:
-    """Whether it is the columns that are the states left. A warning tells of any doubt."""
-    flipped = transposed(matrices)
-    if not are_stochastic(flipped):
+def is_column_stochastic(matrices: Sequence[Any], path: FilePath) -> bool:
+    """Whether columns, not rows, are the current states. Warns if so, or if either could be."""
+    transposes = transposed(matrices)
+    if not are_stochastic(transposes):
         return False
     if not are_stochastic(matrices):
-        warn_about(path, "the columns sum to 1 and the rows do not, so a column is the state left.")
+        warn_about(path, "the columns sum to 1 and the rows do not, so columns are current states.")
         return True
-    if any((a != b).nnz for a, b in zip(matrices, flipped, strict=True)):
-        warn_about(path, "both rows and columns sum to 1. A row is taken for the state left.")
+    if any((a != b).nnz for a, b in zip(matrices, transposes, strict=True)):
+        warn_about(path, "both rows and columns sum to 1. Rows are read as current states.")
     return False
 
 
 def matrix_model(
     matrices: Sequence[Any],
-    amounts: dict[str, Any],
+    rewards: dict[str, Any],
     path: FilePath,
-    place: Place,
+    locate: RowLocator,
     **settings: Any,
 ) -> MDP:
     """The model in which a row of zeros is an action that is not available.
 
     Args:
-        amounts: For "reward" and "cost", if given, an (S, A) array or a matrix for each action.
+        rewards: For "reward" and "cost", if given, an (S, A) array or a matrix for each action.
         settings: The labels and the discount, and whatever else `assemble` takes.
     """
     if not any(matrix.nnz for matrix in matrices):
         raise FileError(f"{path}: every probability is 0.")
-    check_sums(matrices, place)
+    check_sums(matrices, locate)
     parts = [matrix.tocoo() for matrix in matrices]
     states, next_states = (np.concatenate([x.coords[axis] for x in parts]) for axis in (0, 1))
     actions = np.repeat(np.arange(len(parts)), [part.nnz for part in parts])
-    paid = {
+    by_transition = {
         name: given[states, actions]
         if isinstance(given, np.ndarray)
         else np.concatenate([x[p.coords] for x, p in zip(given, parts, strict=True) if p.nnz])
-        for name, given in amounts.items()
+        for name, given in rewards.items()
     }
     terminal = np.bincount(states, minlength=matrices[0].shape[0]) == 0
-    for name, given in amounts.items():
-        if (
-            isinstance(given, np.ndarray)
-            and np.nan_to_num(given[terminal], posinf=0, neginf=0).any()
-        ):
+    for name, given in rewards.items():
+        is_by_pair = isinstance(given, np.ndarray)
+        if is_by_pair and np.nan_to_num(given[terminal], posinf=0, neginf=0).any():
             state = (terminal & given.any(axis=1)).argmax()
             raise FileError(
-                f"{place(0, state)}: this state has a {name} but no transitions. Give it a move "
+                f"{locate(0, state)}: this state has a {name} but no transitions. Give it a move "
                 f"to a state that loops, or set its {name} to 0 to make it terminal."
             )
     settings["terminal"] = terminal | settings.get("terminal", False)
@@ -96,22 +93,22 @@ def matrix_model(
         actions,
         next_states,
         np.concatenate([part.data for part in parts]),
-        objective_rewards(paid) if paid else np.zeros(states.size),
-        measures=paid if "cost" in paid else None,
+        objective_rewards(by_transition) if by_transition else np.zeros(states.size),
+        measures=by_transition if "cost" in by_transition else None,
         normalize=True,
         **settings,
     )
 
 
-def warn_of_zeros(empty: Array, place: Place) -> None:
-    """Say what is made of the rows of zeros that the boolean (S, A) array marks."""
+def warn_of_empty_rows(empty: Array, locate: RowLocator) -> None:
+    """Warn that the rows of zeros in this (S, A) mask are read as unavailable actions."""
     if empty.any():
         state, action = map(int, np.argwhere(empty)[0])
         more = f", as are {empty.sum() - 1:,} more" if empty.sum() > 1 else ""
         warn_about(
-            place(action, state),
-            f"the probabilities are all 0{more}. Such an action is not available, whatever it "
-            "pays, and a state that has no other is terminal.",
+            locate(action, state),
+            f"the probabilities are all 0{more}. Such an action is not available, whatever its "
+            "reward, and a state that has no other is terminal.",
         )
 
 
@@ -120,23 +117,23 @@ def empty_rows(matrices: Sequence[Any]) -> Array:
     return np.stack([np.diff(matrix.indptr) == 0 for matrix in matrices], axis=1)
 
 
-def check_sums(matrices: Sequence[Any], place: Place) -> None:
+def check_sums(matrices: Sequence[Any], locate: RowLocator) -> None:
     """Refuse a row that is neither 0 nor a distribution, and warn of one that was rounded."""
     for action, matrix in enumerate(matrices):
-        if (bad := bad_rows(matrix)).any():
-            row = matrix[[state := int(bad.argmax())]].data
-            raise FileError(f"{place(action, state)}: {_fault(row)}")
+        if (invalid := _invalid_rows(matrix)).any():
+            row = matrix[[state := int(invalid.argmax())]].data
+            raise FileError(f"{locate(action, state)}: {_describe_invalid_row(row)}")
     sums = np.stack([matrix.sum(axis=1) for matrix in matrices], axis=1)
     if (off := (sums != 0) & (np.abs(sums - 1) > SUM_TOLERANCE)).any():
         state, action = map(int, np.argwhere(off)[0])
         warn_about(
-            place(action, state),
+            locate(action, state),
             f"the probabilities sum to {sums[state, action]:.9g}, not 1. That is taken for "
             "rounding, and all such sums were rescaled.",
         )
 
 
-def _fault(row: Array) -> str:
+def _describe_invalid_row(row: Array) -> str:
     if not (valid := np.isfinite(row) & (row >= MIN_PROBABILITY)).all():
         is_generator = np.isfinite(row).all() and abs(row.sum()) <= 1e-6 * np.abs(row).max()
         rates = " These look like rates in continuous time, which is not read."

@@ -1,4 +1,4 @@
-"""A table given as rules: an index may be a wildcard, and a later rule replaces an earlier one."""
+"""A sparse table defined by a list of rules with wildcards, as in Cassandra's format."""
 
 import math
 from array import array
@@ -12,53 +12,56 @@ from mdp.errors import ModelError
 
 ANY = -1
 MAX_CELLS = 10_000_000
-"""The most cells that a table's rules may give a number other than 0."""
+"""The limit on the nonzero cells of a table."""
 
 
-def check_cells(count: float, what: str) -> None:
+def check_entry_count(count: float, what: str) -> None:
     """Refuse more cells than the limit, or than memory holds."""
     if count > MAX_CELLS:
         raise ModelError(f"{what} would take {count:,.0f} entries. The limit is {MAX_CELLS:,}.")
     require_memory(160 * count, f"Reading {what}")
 
 
-class Rules:
-    """The rules of one table, in order. It is never held whole, since most of it is 0.
+class WildcardTable:
+    """A table whose cell has the value of the last rule that matches it, or else 0.
+
+    A rule has an index or `ANY` for each axis. The table is never expanded in full. Rules are
+    grouped by the axes that they specify, and a cell is looked up in each group by binary search.
 
     Attributes:
-        places: For each rule, where its file has it.
+        offsets: Where each rule is in the text of its file.
     """
 
     def __init__(self, name: str, shape: Sequence[int]) -> None:
         if math.prod(shape) >= 2**63:
             raise ModelError(f"{name} has the shape {tuple(shape)}, which is too large to index.")
         self.name, self.shape = name, tuple(shape)
-        self.indices, self.values, self.places = array("q"), array("d"), array("q")
+        self.indices, self.values, self.offsets = array("q"), array("d"), array("q")
 
-    def add(self, first: Sequence[int], value: float, place: int) -> None:
-        """Give `value` to every cell whose indices begin with `first`."""
-        self.indices.extend(first)
-        if missing := len(self.shape) - len(first):
+    def add(self, prefix: Sequence[int], value: float, offset: int) -> None:
+        """Give `value` to every cell whose indices begin with `prefix`."""
+        self.indices.extend(prefix)
+        if missing := len(self.shape) - len(prefix):
             self.indices.extend([ANY] * missing)
         self.values.append(value)
-        self.places.append(place)
+        self.offsets.append(offset)
 
     def add_block(
-        self, first: Sequence[int], rest: Sequence[Array], values: Array, place: int
+        self, prefix: Sequence[int], rest: Sequence[Array], values: Array, offset: int
     ) -> None:
-        """Replace the row or matrix at `first` by one that has `values` at `rest`, and else 0."""
+        """Replace the row or matrix at `prefix` by one that has `values` at `rest`, and else 0."""
         if len(self.values) + values.size > MAX_CELLS:
-            check_cells(len(self.values) + values.size, self.name)
-        self.add(first, 0.0, place)
+            check_entry_count(len(self.values) + values.size, self.name)
+        self.add(prefix, 0.0, offset)
         indices = np.empty((values.size, len(self.shape)), np.int64)
-        indices[:, : len(first)], indices[:, len(first) :] = first, np.transpose(rest)
+        indices[:, : len(prefix)], indices[:, len(prefix) :] = prefix, np.transpose(rest)
         self.indices.frombytes(indices.tobytes())
         self.values.frombytes(values.tobytes())
-        self.places.extend(array("q", [place]) * values.size)
+        self.offsets.extend(array("q", [offset]) * values.size)
 
     def depends_on(self, axis: int) -> bool:
-        """Whether any rule names an index on this axis."""
-        return bool((self._table()[:, axis] != ANY).any())
+        """Whether any rule specifies an index on this axis."""
+        return bool((self._index_rows()[:, axis] != ANY).any())
 
     def at(self, *cells: Array) -> Array:
         """The values of some cells, which are given as an array of indices for each axis."""
@@ -71,33 +74,35 @@ class Rules:
 
     def nonzero(self) -> tuple[tuple[Array, ...], Array]:
         """The cells that are not 0, in order, and their values."""
-        spreads, count = [], 0
+        expansions, count = [], 0
         for named, keys, rules in self._by_pattern():
             if (keys := keys[np.asarray(self.values)[rules] != 0]).size:
-                spreads.append((keys, free := np.where(named, 1, self.shape).tolist()))
+                expansions.append((keys, free := np.where(named, 1, self.shape).tolist()))
                 count += keys.size * math.prod(free)
-        check_cells(count, self.name)
-        parts = [(x[:, None] + self._keys(np.indices(free)).ravel()).ravel() for x, free in spreads]
+        check_entry_count(count, self.name)
+        parts = [
+            (x[:, None] + self._keys(np.indices(free)).ravel()).ravel() for x, free in expansions
+        ]
         keys = np.sort(np.concatenate([np.empty(0, np.int64), *parts]))
         cells = np.unravel_index(keys[np.diff(keys, prepend=-1) > 0], self.shape)
         values = self.at(*cells)
         return tuple(x[values != 0] for x in cells), values[values != 0]
 
-    def last_place(self, *first: int) -> int | None:
-        """Where the last rule is that touches a cell whose indices begin with `first`."""
-        named = self._table()[:, : len(first)]
-        touching = np.flatnonzero(((named == first) | (named == ANY)).all(axis=1))
-        return self.places[touching[-1]] if touching.size else None
+    def last_offset(self, *prefix: int) -> int | None:
+        """The offset of the last rule that matches a cell whose indices begin with `prefix`."""
+        named = self._index_rows()[:, : len(prefix)]
+        matching = np.flatnonzero(((named == prefix) | (named == ANY)).all(axis=1))
+        return self.offsets[matching[-1]] if matching.size else None
 
-    def _table(self) -> Array:
+    def _index_rows(self) -> Array:
         return np.asarray(self.indices).reshape(-1, len(self.shape))
 
     def _keys(self, cells: Sequence[Array] | Array) -> Array:
         return np.asarray(np.ravel_multi_index(tuple(cells), self.shape))
 
     def _by_pattern(self) -> Iterator[tuple[Array, Array, Array]]:
-        """For each set of axes that rules name: their keys, rising, and the last rule of each."""
-        table = self._table()
+        """For each set of specified axes: its mask, sorted flat indices, and their last rules."""
+        table = self._index_rows()
         patterns = (table != ANY) @ 2 ** np.arange(len(self.shape))
         for pattern in np.flatnonzero(np.bincount(patterns)):
             rules = np.flatnonzero(patterns == pattern)[::-1]

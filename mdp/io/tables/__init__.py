@@ -1,1 +1,1 @@
-"""Tables as people type them, whether in a file, a DataFrame or a list of rows."""
+"""Transition tables and logs, from a file, a DataFrame or a list of rows."""

@@ -1,5 +1,6 @@
-"""Counting a table of logged transitions into a model."""
+"""Logs of steps: finding their columns, and estimating a model by counting their outcomes."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,27 +11,30 @@ from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.rows import stable_order
 from mdp.errors import warn
 from mdp.io.tables import settings
-from mdp.io.tables.amounts import Amounts, read_amounts, read_groups
-from mdp.io.tables.table import TypedTable
-from mdp.io.tables.transitions import IndexedRows, read_steps
-from mdp.models.column_roles import name_after
+from mdp.io.tables.extra_columns import TableRewards, read_groups, read_rewards
+from mdp.io.tables.table import InputTable
+from mdp.io.tables.transitions import IndexedRows, index_rows
+from mdp.models.column_roles import find_columns, is_bookkeeping, name_after, role_of
 from mdp.models.labels import Labels
+from mdp.models.matching import is_labelled
 
 LOG_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
-_USED = (*LOG_COLUMNS, "cost", "truncated", "count")
+_STEP_ROLES = (*LOG_COLUMNS, "cost", "truncated")
 
 
 def log_model(
-    table: TypedTable,
+    table: InputTable,
     *,
     discount: float | None,
     start: Any = None,
     terminal: Any = None,
-    warns: bool = False,
+    warn_if_incomplete: bool = False,
 ) -> EstimatedMDP:
-    """Count a log's outcomes into a model. Arguments override what the table itself says.
+    """The maximum-likelihood model of a log. Arguments override what the table itself says.
 
-    If it `warns`, the report is a warning whenever it holds something that could mislead a plan.
+    Args:
+        warn_if_incomplete: Issue the model's report as a warning if it lists dead ends, untried
+            actions or columns that are not optimised.
     """
     table.require(*LOG_COLUMNS[:-1])
     if "probability" in table:
@@ -38,15 +42,15 @@ def log_model(
             f"the column {table.columns['probability'].name!r} makes this a model and not a log. "
             "Use mdp.load or MDP.from_transitions, or drop the column."
         )
-    # In a log, a discount or start column describes single steps. Only the lines above count.
-    table = table.only(_USED)
+    # In a log, a discount or start column describes single steps. Only settings above apply.
+    table = table.select([*_STEP_ROLES, "count"])
     discount = settings.read_discount(table, discount)
-    ended = _endings(table)
-    every = np.ones(len(table), dtype=bool)
-    table, steps = read_steps(table, every, ended)
-    amounts, labels = read_amounts(table, every), steps.state_labels
+    terminated = _read_terminated(table)
+    all_rows = np.ones(len(table), dtype=bool)
+    table, steps = index_rows(table, all_rows, terminated)
+    rewards, labels = read_rewards(table, all_rows), steps.state_labels
     declared = settings.read_terminal(table, labels, terminal)
-    weights = np.where(declared[steps.states], 0.0, _weights(table))
+    weights = np.where(declared[steps.states], 0.0, _row_counts(table))
     counted = weights > 0
     if not counted.any():
         raise table.error("no transition is left to count.")
@@ -54,25 +58,35 @@ def log_model(
     shape = len(labels), len(steps.action_labels)
     counts = np.bincount(steps.pairs, weights, shape[0] * shape[1]).reshape(shape)
     never_left = ~counts.any(axis=1)
-    keys = (2 * (steps.pairs * len(labels) + steps.next_states) + ended)[counted]
+    # Sorting by (state, action, next state, terminated) brings equal outcomes together.
+    keys = (2 * (steps.pairs * len(labels) + steps.next_states) + terminated)[counted]
     order = stable_order(keys)
-    new, taken = np.diff(keys[order], prepend=-1) > 0, np.flatnonzero(counted)[order]
-    outcomes = np.cumsum(new) - 1
-    rows, seen = taken[new], np.bincount(outcomes, weights[taken])
+    starts_outcome, sorted_rows = (
+        np.diff(keys[order], prepend=-1) > 0,
+        np.flatnonzero(counted)[order],
+    )
+    outcomes = np.cumsum(starts_outcome) - 1
+    first_rows, outcome_counts = (
+        sorted_rows[starts_outcome],
+        np.bincount(outcomes, weights[sorted_rows]),
+    )
 
     def mean(column: Array) -> Array:
-        """Averaging differences from the first keeps a constant exact."""
-        differences = column[taken] - column[rows][outcomes]
-        return column[rows] + np.bincount(outcomes, weights[taken] * differences) / seen
+        """Each outcome's mean. Averaging differences from its first row keeps a constant exact."""
+        differences = column[sorted_rows] - column[first_rows][outcomes]
+        return (
+            column[first_rows]
+            + np.bincount(outcomes, weights[sorted_rows] * differences) / outcome_counts
+        )
 
     model = assemble(
-        steps.states[rows],
-        steps.actions[rows],
-        steps.next_states[rows],
-        seen / counts.ravel()[steps.pairs[rows]],
-        mean(amounts.rewards),
-        ended[rows],
-        measures={name: mean(column) for name, column in amounts.measures.items()},
+        steps.states[first_rows],
+        steps.actions[first_rows],
+        steps.next_states[first_rows],
+        outcome_counts / counts.ravel()[steps.pairs[first_rows]],
+        mean(rewards.rewards),
+        terminated[first_rows],
+        measures={name: mean(column) for name, column in rewards.measures.items()},
         groups=read_groups(table, steps.states, len(labels)),
         state_labels=labels,
         action_labels=steps.action_labels,
@@ -81,28 +95,31 @@ def log_model(
         terminal=never_left,
         time_limit=settings.read_time_limit(table),
     )
-    dead_ends = frozen(never_left & ~declared & steps.mark(steps.next_states[rows[~ended[rows]]]))
+    dead_ends = frozen(
+        never_left
+        & ~declared
+        & steps.state_mask(steps.next_states[first_rows[~terminated[first_rows]]])
+    )
     counts = frozen(counts, np.int64)
-    report = _report(table, steps, counts, dead_ends, amounts)
-    seen = amounts.rewards[counted]
-    paid = model.rewards, float(seen.min()), float(seen.max())
-    facts = {"counts": counts, "dead_ends": dead_ends, "report": report, "_paid": paid}
+    report = _report(table, steps, counts, dead_ends, rewards)
+    logged = rewards.rewards[counted]
+    reward_range = model.rewards, float(logged.min()), float(logged.max())
+    facts = {"counts": counts, "dead_ends": dead_ends, "report": report, "_paid": reward_range}
     fields: dict[str, Any] = model._fields() | facts
     model = EstimatedMDP(**fields)
-    if warns and (dead_ends.any() or model.untried.any() or amounts.notice):
+    if warn_if_incomplete and (dead_ends.any() or model.untried.any() or rewards.notice):
         warn(report)
     return model
 
 
-def _endings(table: TypedTable) -> Array:
-    """A step cut by a time limit is no ending, though a column called "done" marks it as one."""
-    ended = table.flags("terminated")
-    if "terminated" in table and "termina" not in table.columns["terminated"].name.casefold():
-        ended &= ~table.flags("truncated")
-    return ended
+def _read_terminated(table: InputTable) -> Array:
+    terminated = table.flags("terminated")
+    if "terminated" in table and includes_truncation(table.columns["terminated"].name):
+        terminated &= ~table.flags("truncated")
+    return terminated
 
 
-def _weights(table: TypedTable) -> Array:
+def _row_counts(table: InputTable) -> Array:
     if "count" not in table:
         return np.ones(len(table))
     table.require_filled("count")
@@ -113,7 +130,7 @@ def _weights(table: TypedTable) -> Array:
 
 
 def _report(
-    table: TypedTable, steps: IndexedRows, counts: Array, dead_ends: Array, amounts: Amounts
+    table: InputTable, steps: IndexedRows, counts: Array, dead_ends: Array, rewards: TableRewards
 ) -> str:
     tried = counts[counts > 0]
     lines = [
@@ -123,17 +140,18 @@ def _report(
         f"from {tried.min():,} to {tried.max():,} times each (median {np.median(tried):g}).",
         _untried_line(steps, counts),
         _dead_ends_line(steps, dead_ends),
-        "The optimum of this model flatters. robust(model, confidence=0.95) gives a guarantee.",
+        "The optimal value of this model is biased upward. "
+        "robust(model, confidence=0.95) gives a guarantee.",
     ]
     if "count" in table:
         lines.append(f"Each row was counted as often as its {table.columns['count'].name!r} says.")
-    if amounts.measures:
-        lines.append(f"Measures: {Labels(amounts.measures)}.")
-    used = {"", *(column.name for column in (*table.columns.values(), *amounts.columns))}
-    others = [name for name in table.names if str(name) not in used]
+    if rewards.measures:
+        lines.append(f"Measures: {Labels(rewards.measures)}.")
+    used = {"", *(column.name for column in (*table.columns.values(), *rewards.columns))}
+    others = [name for name in table.header if str(name) not in used]
     if unused := [repr(name) for name in others if not name_after(None, name)]:
         lines.append(f"Columns not used: {', '.join(unused[:20])}.")
-    return "\n".join([*lines, amounts.notice]).rstrip()
+    return "\n".join([*lines, rewards.notice]).rstrip()
 
 
 def _untried_line(steps: IndexedRows, counts: Array) -> str:
@@ -154,5 +172,66 @@ def _dead_ends_line(steps: IndexedRows, dead_ends: Array) -> str:
     return (
         f"Dead ends (entered and never left): {dead_ends.sum():,}, such as "
         f"{steps.state_labels[state]!r}. They are terminal, and so worth 0."
-        + steps.near_match(state, ~dead_ends)
+        + steps.suggest_state(state, ~dead_ends)
     )
+
+
+def includes_truncation(column_name: object) -> bool:
+    """Whether a column of episode ends, such as Gym's "done", is also true at a time limit.
+
+    A step that is also marked as truncated then did not terminate.
+    """
+    return "termina" not in str(column_name).casefold()
+
+
+def episode_continues(states: Array, next_states: Array) -> Array:
+    """Whether the row after each logged step starts from the state that this step reached."""
+    same = next_states[:-1] == states[1:]
+    return np.append(same.all(axis=tuple(range(1, same.ndim))), False)
+
+
+def read_step_columns(log: Any, needed: Sequence[str], name: str) -> dict[str, list[Any]]:
+    """The `needed` columns of a log, by role, and "truncated" if it has that.
+
+    Unlike in an `InputTable`, a cell may be an array, such as a continuous observation.
+
+    Args:
+        log: A DataFrame, a dict of columns, or rows that are dicts or namedtuples.
+        name: What messages call the log.
+    """
+    columns = _as_columns(log, name)
+    # A column with a role's exact name has that role, whatever other columns there are.
+    used = [
+        heading
+        for heading in columns
+        if heading in _STEP_ROLES
+        or (role_of(heading) in _STEP_ROLES and role_of(heading) not in columns)
+    ]
+    used = [heading for heading in used if role_of(heading) != "cost" or "reward" not in columns]
+    headings = {role: used[position] for role, position in find_columns(used).items()}
+    steps = {role: list(columns[heading]) for role, heading in headings.items()}
+    if "cost" in steps:
+        steps["reward"] = [-cost for cost in steps["cost"]]
+    if missing := [role for role in needed if role not in steps]:
+        raise ValueError(
+            f"{name} must be a DataFrame, a dict or named rows with the columns "
+            f"{', '.join(needed)}, but {', '.join(missing)} cannot be found."
+        )
+    if unused := [repr(x) for x in columns if x not in used and not is_bookkeeping(x)]:
+        warn(f"in {name}, these are not used: {', '.join(unused)}")
+    if {"terminated", "truncated"} <= steps.keys() and includes_truncation(headings["terminated"]):
+        steps["terminated"] = list(np.greater(steps["terminated"], steps["truncated"]))
+    return {role: steps[role] for role in (*needed, "truncated") if role in steps}
+
+
+def _as_columns(log: Any, name: str) -> dict[Any, Any]:
+    log = log._asdict() if hasattr(log, "_fields") else log
+    if hasattr(log, "keys"):
+        if len({tuple(log[key].index) for key in log if is_labelled(log[key])}) > 1:
+            raise ValueError(f"The columns of {name} have different indexes: align them.")
+        return {key: log[key] for key in log}
+    listed = log if np.iterable(log) else ()
+    rows = [row._asdict() if hasattr(row, "_fields") else row for row in listed]
+    if not all(isinstance(row, Mapping) and row.keys() == rows[0].keys() for row in rows):
+        raise ValueError(f"Rows of {name} must be dicts or namedtuples with the same names.")
+    return {key: [row[key] for row in rows] for key in (rows[0] if rows else ())}

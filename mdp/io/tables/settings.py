@@ -1,29 +1,69 @@
-"""What a table says beside its transitions: discount, start, terminal states, order, features.
+"""A table's settings: the discount, start distribution, terminal states, time limit and features.
 
-Each can be a column, filled in on any of the rows it concerns. Those that people type can also
+Each can be a column, filled in on any of the rows that it concerns. All but the features can also
 be a line above the header, such as "discount: 0.9".
 """
 
+import difflib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.io.tables.cells import parse_number
-from mdp.io.tables.labels import parse_label
-from mdp.io.tables.sums import summing_to_one
-from mdp.io.tables.table import TypedTable
+from mdp.errors import FileError, warn
+from mdp.io.tables.cells import PADDING, parse_label, parse_number
+from mdp.io.tables.probabilities import normalize_groups
+from mdp.io.tables.table import InputTable, NumberedRows
 from mdp.models import arguments
+from mdp.models.column_roles import role_of
 from mdp.models.labels import Labels
 
+_SETTING = re.compile(
+    r"[#\s,]*(?:(?P<discount>discount|gamma)|(?P<start>start|initial)|(?P<terminal>terminals?)"
+    r"|(?P<time_limit>time[ _]limit))(?:[ _](?:factor|states?))?\s*[:=,][\s,:=]*",
+    flags=re.IGNORECASE,
+)
+_SETTING_NAMES = ("discount", "start", "start state", "terminal", "terminal states", "time limit")
 _LISTED_LABEL = re.compile(r"(?:\([^()]*\)|[^,;])+")
 
 
-def read_discount(table: TypedTable, given: float | None) -> float:
+def is_setting(cells: Sequence[Any]) -> bool:
+    """Whether a row of cells is a setting, such as "discount: 0.9"."""
+    filled = [str(cell) for cell in cells[:50] if cell != ""]
+    match = _SETTING.match(",".join(filled))
+    return bool(match and (len(filled) < 3 or {":", "="} & {*match[0]}))
+
+
+def find_settings(title_rows: NumberedRows, location: str) -> dict[str, tuple[int, str]]:
+    """The line number and value of each setting among the rows above a header."""
+    settings: dict[str, tuple[int, str]] = {}
+    for line, cells in title_rows:
+        text = ",".join(str(cell) for cell in cells if str(cell).strip(PADDING))
+        if (match := _SETTING.match(text)) and (value := text[match.end() :].strip(PADDING)):
+            name = str(match.lastgroup)
+            if name in settings:
+                raise FileError(f"{location} {line}: {name} is given twice. Keep one of them.")
+            settings[name] = line, value
+        elif not match and (near := _misspelled_setting(text)):
+            warn(
+                f"{location} {line}: {text!r} is read as a title, and ignored. "
+                f"Did you mean {near!r}?"
+            )
+    return settings
+
+
+def _misspelled_setting(title: str) -> str | None:
+    """The setting that a line such as "strat: good" probably means, if any."""
+    key, *value = re.split("[:=]", title.lstrip("# ").casefold(), maxsplit=1)
+    near = difflib.get_close_matches(key.strip(), _SETTING_NAMES, 1, 0.75)
+    return near[0] if near and value and role_of(key) != "state" else None
+
+
+def read_discount(table: InputTable, given: float | None) -> float:
     """The discount that was passed, or else the table's own."""
-    discount = _number(table, "discount", arguments.read_discount) if given is None else given
+    discount = _read_number(table, "discount", arguments.read_discount) if given is None else given
     if discount is None:
         raise table.error(
             "no discount is given. Pass one, as in discount=0.95 or --discount 0.95, or put "
@@ -32,80 +72,85 @@ def read_discount(table: TypedTable, given: float | None) -> float:
     return discount
 
 
-def read_time_limit(table: TypedTable) -> Any:
-    return _number(table, "time_limit", arguments.read_time_limit)
+def read_time_limit(table: InputTable) -> Any:
+    """The time limit, or None if the table gives none."""
+    return _read_number(table, "time_limit", arguments.read_time_limit)
 
 
-def read_terminal(table: TypedTable, labels: Labels, given: Any) -> Array:
+def read_terminal(table: InputTable, labels: Labels, given: Any) -> Array:
     """The states that are passed as terminal, or listed so above the header."""
     terminal = arguments.read_terminal(given, labels)
     if "terminal" in table.settings:
-        terminal[_setting(table, "terminal", lambda text: _states(text, labels))] = True
+        terminal[_read_line(table, "terminal", lambda text: _parse_states(text, labels))] = True
     return terminal
 
 
-def read_start(table: TypedTable, labels: Labels, states: Array) -> Array | None:
+def read_start(table: InputTable, labels: Labels, states: Array) -> Array | None:
     """The start distribution. Several states listed above the header are equally likely."""
     if "start" in table.settings:
-        listed = _setting(table, "start", lambda text: _states(text, labels))
+        listed = _read_line(table, "start", lambda text: _parse_states(text, labels))
         return np.bincount(listed, minlength=len(labels)) / len(listed)
     if not table.filled("start").any():
         return None
-    chances = table.probabilities("start")
-    rows = row_of_each(table, "start", states, len(labels))
+    probabilities = table.probabilities("start")
+    rows = value_row_by_group(table, "start", states, len(labels))
     groups = np.full(len(table), -1)
     groups[rows[rows >= 0]] = 0
-    chances = summing_to_one(table, chances, groups, lambda _: "the start column", ("state",))
-    return np.where(rows >= 0, chances[rows], 0.0)
+    probabilities = normalize_groups(
+        table, probabilities, groups, lambda _: "the start column", ("state",)
+    )
+    return np.where(rows >= 0, probabilities[rows], 0.0)
 
 
-def read_features(table: TypedTable, states: Array, n_states: int) -> Array | None:
+def read_features(table: InputTable, states: Array, n_states: int) -> Array | None:
     """The columns feature_0, feature_1 and so on of a table that `save` wrote."""
     columns: list[Array] = []
     while "state_index" in table and (role := f"feature_{len(columns)}") in table:
-        rows = row_of_each(table, role, states, n_states)
+        rows = value_row_by_group(table, role, states, n_states)
         table.require_filled(role, (states >= 0) & (rows[states] < 0))
         columns.append(table.numbers(role)[rows])
     return np.stack(columns, axis=1) if columns else None
 
 
-def row_of_each(table: TypedTable, role: str, groups: Array, n_groups: int) -> Array:
-    """For each group of rows, one that fills this column, or -1. A group's rows must agree."""
+def value_row_by_group(table: InputTable, role: str, groups: Array, n_groups: int) -> Array:
+    """For each group, the first row with a value in this column, or -1. Its rows must agree."""
     numbers, filled = table.numbers(role), table.filled(role) & (groups >= 0)
     found, first = np.unique(groups[filled], return_index=True)
     rows = np.full(n_groups, -1)
     rows[found] = np.flatnonzero(filled)[first]
     if (differs := filled & (numbers != numbers[rows[groups]])).any():
-        table.refuse(differs, role, f"contradicts {table.where(rows[groups[differs.argmax()]])}")
+        table.refuse(differs, role, f"contradicts {table.locate(rows[groups[differs.argmax()]])}")
     return rows
 
 
-def _number(table: TypedTable, role: str, check: Callable[[float], Any]) -> Any:
+def _read_number(table: InputTable, role: str, check: Callable[[float], Any]) -> Any:
+    """A setting that is one number, from a line or a column, as `check` returns it."""
     if role in table.settings:
-        return _setting(table, role, lambda text: check(_typed_number(text, role)))
+        return _read_line(table, role, lambda text: check(_parse_value(text, role)))
     if not table.filled(role).any():
         return None
-    row = row_of_each(table, role, np.zeros(len(table), dtype=np.int64), 1)[0]
+    row = value_row_by_group(table, role, np.zeros(len(table), dtype=np.int64), 1)[0]
     try:
         return check(float(table.numbers(role)[row]))
     except ValueError as error:
         raise table.error(f"{error}.", row) from None
 
 
-def _typed_number(text: str, role: str) -> float:
+def _parse_value(text: str, role: str) -> float:
     try:
         return parse_number(text, "." if role == "discount" else None)
     except ValueError as error:
         raise ValueError(f"the {role} {text!r} {error}.") from None
 
 
-def _states(text: str, labels: Labels) -> list[int]:
+def _parse_states(text: str, labels: Labels) -> list[int]:
     if (whole := labels.find(parse_label(text))) is not None:
         return [whole]
     return [labels.index(parse_label(part.strip())) for part in _LISTED_LABEL.findall(text)]
 
 
-def _setting(table: TypedTable, name: str, read: Callable[[str], Any]) -> Any:
+def _read_line(table: InputTable, name: str, read: Callable[[str], Any]) -> Any:
+    """Apply `read` to the value of a line above the header. An error names the line."""
     line, text = table.settings[name]
     try:
         if name != "terminal" and table.filled(name).any():

@@ -1,7 +1,7 @@
 """A table whose columns are known by role, whether it came from a file, a DataFrame or rows."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
@@ -12,16 +12,27 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp.errors import FileError, ModelError, warn
-from mdp.io.tables.cells import decimal_marks, has_two_readings, parse_flag, parse_number
-from mdp.io.tables.labels import parse_label
-from mdp.io.tables.numerals import Numerals
+from mdp.io.tables.cells import (
+    decimal_marks,
+    has_ambiguous_number,
+    parse_flag,
+    parse_label,
+    parse_number,
+)
 from mdp.models.arguments import MIN_PROBABILITY
+from mdp.models.labels import Labels
+from mdp.models.matching import find_labels
 
-_AMOUNTS = ("probability", "reward", "cost", "count", "measure")
+MAX_ROWS = 10_000_000
+
+NumberedRow = tuple[int, list[Any]]  # A row's line number in its file, and its cells.
+NumberedRows = Iterable[NumberedRow]
+
+_NUMERIC_ROLES = ("probability", "reward", "cost", "count", "measure")
 
 
 class _Blank:
-    """An empty cell. None cannot stand for it, being a label."""
+    """An empty cell. None cannot represent one, because None is a valid label."""
 
     def __float__(self) -> float:
         return 0.0
@@ -32,7 +43,10 @@ BLANK: Any = _Blank()
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """Row i holds `cells[codes[i]]`, so that each distinct cell is parsed once."""
+    """A dictionary-encoded column: row i holds `cells[codes[i]]`.
+
+    Each distinct cell is therefore parsed once, however many rows hold it.
+    """
 
     name: str
     codes: Array
@@ -40,60 +54,90 @@ class Column:
 
     @cached_property
     def text(self) -> str:
-        """All the cells that are text, for one search to cover."""
-        if isinstance(self.cells, Numerals):
-            return self.cells.text
+        """The text cells joined together, so that one regular expression can search them all."""
         return " | ".join([cell for cell in self.cells if isinstance(cell, str)])
 
     @cached_property
     def filled(self) -> Array:
-        if isinstance(self.cells, Numerals):
-            return frozen(np.ones(self.codes.size, bool))
+        """Whether each row's cell is not empty."""
         filled = np.fromiter(map(is_not, self.cells, repeat(BLANK)), bool, len(self.cells))
         return frozen(filled[self.codes])
 
     def floats(self) -> Array:
-        """What `float` makes of each row's cell, with a comma for a point."""
-        if isinstance(cells := self.cells, Numerals):
-            return cells.numbers()[self.codes]
+        """Each row's cell as `float` converts it, with a comma read as a decimal point."""
+        cells = self.cells
         if "," in self.text:
             cells = [cell.replace(",", ".") if isinstance(cell, str) else cell for cell in cells]
         return np.fromiter(map(float, cells), float, len(cells))[self.codes]
 
 
 @dataclass(frozen=True, eq=False)
-class TypedTable:
-    """Columns by role, with what it takes to point an error at the user's own line."""
+class FloatColumn(Column):
+    """A long column that pandas has already parsed as numbers.
+
+    Attributes:
+        values: `cells` as an array, with NaN for an empty cell.
+        example: A number with the column's decimal mark, as evidence for the other columns.
+    """
+
+    values: Array
+    example: str
+
+    @cached_property
+    def text(self) -> str:
+        return self.example
+
+    @cached_property
+    def filled(self) -> Array:
+        return frozen(~np.isnan(self.values)[self.codes])
+
+    def floats(self) -> Array:
+        return np.where(np.isnan(self.values), 0.0, self.values)[self.codes]
+
+
+@dataclass(frozen=True, eq=False)
+class InputTable:
+    """A user's table, with its columns identified by role and errors that name the row.
+
+    Attributes:
+        columns: By role, such as "state" or "probability"; see `mdp.models.column_roles`.
+        row_numbers: Each row's line or row in its file, or its index in a DataFrame.
+        header: The name of every column, with or without a role.
+        path: The file, if there is one. Only a file's text is parsed into labels.
+        unit: What a message calls a row: "line" or "row".
+        settings: The line number and value of each line above the header, as in "discount: 0.9".
+        extra_columns: The columns that have no role.
+    """
 
     columns: dict[str, Column]
-    places: Any  # Each row's line number, or its index in a DataFrame.
-    names: Sequence[object] = ()  # The whole header, unknown columns included.
-    path: str | None = None  # Only a file's cells are typed text, to be parsed into labels.
+    row_numbers: Any
+    header: Sequence[object] = ()
+    path: str | None = None
     unit: str = "row"
     separator: str = ","
-    settings: dict[str, tuple[int, str]] = field(default_factory=dict)  # Lines above the header.
-    others: Sequence[Column] = ()  # Columns that have no role.
+    settings: dict[str, tuple[int, str]] = field(default_factory=dict)
+    extra_columns: Sequence[Column] = ()
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.row_numbers)
 
     def __contains__(self, role: str) -> bool:
         return role in self.columns
 
-    def only(self, roles: Sequence[str]) -> "TypedTable":
-        """The table without its other columns."""
+    def select(self, roles: Sequence[str]) -> "InputTable":
+        """The table with only the columns that have these roles."""
         return replace(self, columns={r: self.columns[r] for r in roles if r in self})
 
-    def where(self, rows: Any) -> str:
-        """Such as "line 4" or "lines 4, 5, 9"."""
+    def locate(self, rows: Any) -> str:
+        """The rows as a message names them, such as "line 4" or "lines 4, 5, 9"."""
         rows = np.atleast_1d(rows)
-        listed = ", ".join(str(self.places[row]) for row in rows[:8])
+        listed = ", ".join(str(self.row_numbers[row]) for row in rows[:8])
         return f"{self.unit}{'s' * (len(rows) > 1)} {listed}{', ...' * (len(rows) > 8)}"
 
     def error(self, problem: str, rows: Any = None) -> Exception:
         """The error for a `problem` in some rows, or in the table as a whole."""
-        place = [self.path, None if rows is None else self.where(rows)]
-        prefix = ", ".join(filter(None, place)) or "table"
+        location = [self.path, None if rows is None else self.locate(rows)]
+        prefix = ", ".join(filter(None, location)) or "table"
         if self.path:
             return FileError(f"{prefix}: {problem}")
         return ModelError(f"{prefix[0].upper()}{prefix[1:]}: {problem}")
@@ -101,28 +145,28 @@ class TypedTable:
     def warn(self, problem: str, rows: Any) -> None:
         warn(str(self.error(problem, rows)))
 
-    def repeats(self, rows: Array, roles: Sequence[str]) -> Array:
-        """Which of `rows` repeat an earlier one in all these columns."""
-        codes = np.stack([column.codes[rows] for column in self.only(roles).columns.values()])
+    def duplicates(self, rows: Array, roles: Sequence[str]) -> Array:
+        """Whether each of `rows` equals an earlier one of them in all these columns."""
+        codes = np.stack([column.codes[rows] for column in self.select(roles).columns.values()])
         order = np.lexsort(codes)
-        repeats = np.zeros(rows.size, dtype=bool)
-        repeats[order[1:]] = (np.diff(codes[:, order]) == 0).all(axis=0)
-        return repeats
+        duplicates = np.zeros(rows.size, dtype=bool)
+        duplicates[order[1:]] = (np.diff(codes[:, order]) == 0).all(axis=0)
+        return duplicates
 
-    def refuse(self, wrong: Array, role: str, problem: str) -> None:
-        """Raise for the first row that is `wrong`, quoting its cell."""
-        if wrong.any():
-            row, column = int(wrong.argmax()), self.columns[role]
+    def refuse(self, invalid: Array, role: str, problem: str) -> None:
+        """Raise an error that quotes the cell of the first `invalid` row, if there is one."""
+        if invalid.any():
+            row, column = int(invalid.argmax()), self.columns[role]
             cell = column.cells[column.codes[row]]
             shown = repr(cell) if isinstance(cell, str) else str(cell)
             subject = "the cell" if cell is BLANK else shown[:80] + "..." * (len(shown) > 80)
             raise self.error(f"{subject} in column {column.name!r} {problem}.", row)
 
     def require(self, *roles: str) -> None:
-        """Raise unless the table has these columns, and a row."""
+        """Raise unless the table has these columns and at least one row."""
         for role in roles:
             if role not in self and not (role == "reward" and "cost" in self):
-                found = ", ".join(repr(name) for name in self.names[:20] if name != "")
+                found = ", ".join(repr(name) for name in self.header[:20] if name != "")
                 raise self.error(
                     f"there is no {role} column among {found}. Name the columns {', '.join(roles)}."
                 )
@@ -130,15 +174,16 @@ class TypedTable:
             raise self.error("there are no rows of data.")
 
     def filled(self, role: str) -> Array:
-        """Which rows have something in this column, if there is one."""
+        """Whether each row has a value in this column. All false if there is no such column."""
         return self.columns[role].filled if role in self else np.zeros(len(self), dtype=bool)
 
     def require_filled(self, role: str, rows: Any = True) -> None:
+        """Raise if this column is empty in any of the rows that the mask `rows` selects."""
         problem = "is empty. Fill it in, or delete the row if it holds a total, units or a note"
         self.refuse(rows & ~self.filled(role), role, problem)
 
     def labels(self, *roles: str) -> tuple[list[Hashable], list[Array]]:
-        """The labels of some columns in first-seen order, and each row's index (-1 if empty)."""
+        """The labels in these columns by first appearance, and each row's index (-1 if empty)."""
         index: dict[Hashable, int] = {}
         parsed = {BLANK: -1}
         codes = []
@@ -150,48 +195,68 @@ class TypedTable:
                     label = parse_label(cell) if self.path and isinstance(cell, str) else cell
                     found[code] = parsed[cell] = index.setdefault(label, len(index))
             codes.append(np.array(found, np.int64)[column.codes])
-        # First seen means reading row by row, and not one column after another.
-        read = np.stack(codes, axis=1).ravel()
-        first = np.full(len(index) + 1, read.size)
-        np.minimum.at(first, read, np.arange(read.size))
+        # The order of first appearance is row by row, not column by column.
+        by_row = np.stack(codes, axis=1).ravel()
+        first = np.full(len(index) + 1, by_row.size)
+        np.minimum.at(first, by_row, np.arange(by_row.size))
         order = np.argsort(first[:-1], kind="stable")
         rank = np.append(np.argsort(order), -1)
-        labels, seen = list(index), order[first[order] < read.size]
+        labels, seen = list(index), order[first[order] < by_row.size]
         return [labels[i] for i in seen.tolist()], [rank[code] for code in codes]
+
+    def indices(self, role: str, labels: Labels | None, used: Array) -> Array:
+        """Each row's index in `labels`, or -1 where the row is not `used`.
+
+        Without `labels`, the cells are themselves indices.
+        """
+        given, (codes,) = self.labels(role)
+        if labels is None:
+            found = find_labels(given, Labels(range(MAX_ROWS), role), spellings=())
+        else:
+            found = find_labels(given, labels, spellings=[lambda label: str(label).casefold()])
+        indices = np.append(found, -1)[codes]
+        unknown = used & (indices < 0)
+        if labels is None:
+            problem = f"is not an index below {MAX_ROWS:,}. For labels, give the model, or use .npz"
+            self.refuse(unknown, role, problem)
+        elif unknown.any():
+            row = unknown.argmax()
+            raise self.error(labels.unknown_message(given[codes[row]]), row)
+        return np.where(used, indices, -1)
 
     def flags(self, role: str) -> Array:
         """A column of true and false. An empty cell, like a missing column, is false."""
         if role not in self:
             return np.zeros(len(self), dtype=bool)
-        return self._parsed(role, parse_flag) > 0
+        return self._parse_cells(role, parse_flag) > 0
 
     def numbers(self, role: str) -> Array:
         """A column of finite numbers, with 0 for an empty cell."""
         column = self.columns[role]
-        typed, numbers = column.text, None
-        ambiguous = ("," in typed or not self._points_are_decimal) and has_two_readings(typed)
+        text, numbers = column.text, None
+        ambiguous = ("," in text or not self._points_are_decimal) and has_ambiguous_number(text)
         mark = self._decimal_mark(role) if ambiguous else "."
-        # Nearly always Python can read every cell, at most with its comma made a point.
-        if not ambiguous or (mark and {".": ",", ",": "."}[mark] not in typed):
+        # The fast path: `float` can nearly always parse every cell.
+        if not ambiguous or (mark and {".": ",", ",": "."}[mark] not in text):
             with contextlib.suppress(ValueError, TypeError, OverflowError):
                 numbers = column.floats()
         if numbers is None:
-            numbers = self._parsed(role, lambda cell: parse_number(cell, mark))
+            numbers = self._parse_cells(role, lambda cell: parse_number(cell, mark))
         self.refuse(~np.isfinite(numbers), role, "is not a finite number")
         return numbers
 
     def probabilities(self, role: str) -> Array:
         numbers = self.numbers(role)
-        self.refuse(numbers < MIN_PROBABILITY, role, "is negative, which no probability is")
+        self.refuse(numbers < MIN_PROBABILITY, role, "is negative, and so is not a probability")
         return np.maximum(numbers, 0.0)
 
     def rewards(self, rows: Any = True) -> Array:
         """The reward column, or else the cost column negated. `rows` must not be empty there."""
         role = "reward" if "reward" in self else "cost"
-        self.refuse(rows & ~self.filled(role), role, "is empty. Write 0 if nothing is paid")
+        self.refuse(rows & ~self.filled(role), role, "is empty. Write 0 if there is no reward")
         return 0.0 - self.numbers(role) if role == "cost" else self.numbers(role)
 
-    def _parsed(self, role: str, parse: Callable[[Any], float]) -> Array:
+    def _parse_cells(self, role: str, parse: Callable[[Any], float]) -> Array:
         column = self.columns[role]
         values = np.zeros(len(column.cells))
         for code, cell in enumerate(column.cells):
@@ -202,15 +267,18 @@ class TypedTable:
         return values[column.codes]
 
     def _decimal_mark(self, role: str) -> str | None:
-        """The mark that decides whether 1.234 is about one or about a thousand; None if unknown."""
+        """The decimal mark with which to read a number such as 1.234, or None if unknown."""
         if role == "probability":  # Never in the thousands, so any mark in it is decimal.
             return "," if "," in self.columns[role].text else "."
         if self._points_are_decimal:
             return "."
-        marks = decimal_marks(" | ".join(c.text for c in self.only(_AMOUNTS).columns.values()))
+        marks = decimal_marks(
+            " | ".join(c.text for c in self.select(_NUMERIC_ROLES).columns.values())
+        )
         return marks[0] if len(marks) == 1 else None
 
     @cached_property
     def _points_are_decimal(self) -> bool:
-        amounts = self.only(_AMOUNTS).columns.values()
+        """Whether nothing suggests a locale with decimal commas, as a semicolon would."""
+        amounts = self.select(_NUMERIC_ROLES).columns.values()
         return self.separator not in ";\t" and not any("," in column.text for column in amounts)

@@ -9,7 +9,8 @@ import pytest
 
 from mdp.errors import FileError
 from mdp.io import archive
-from mdp.io.archive import atomic_write, read_archive, write_archive
+from mdp.io.archive import read_archive, write_archive
+from mdp.io.files import atomic_write
 
 HEADER = json.dumps({"format": "bellmark", "version": 1, "kind": "thing", "header": {}})
 

@@ -80,7 +80,7 @@ def test_arrows_and_letters(read):
         ("s,a\nhigh,search\nlow,", ROBOT, "line 3: .* is empty"),
         ("s,a\nhigh,search\nlow,quit\nhigh,-1", ROBOT, "lines 2, 4: .* same state"),
         ("s,a,p\nhigh,search,0.5\nlow,quit,1", ROBOT, "line 2: .*state 'high' sum to 0.5"),
-        ("s,a,to,p,r\nhigh,search,low,1,0", ROBOT, "a table of transitions"),
+        ("s,a,to,p,r\nhigh,search,low,1,0", ROBOT, "an MDP, not a policy. Open it with mdp.load"),
         ("s,a\nhigh,search", None, "give the model"),
         (f"s,a\n{10**12},0", None, "line 2: .* not an index below 10,000,000"),
         ("s,a\n9999999,9999999", None, "needs .* GB"),

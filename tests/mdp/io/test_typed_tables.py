@@ -10,7 +10,7 @@ import pytest
 
 from mdp.builders.gridworld import gridworld
 from mdp.errors import FileError
-from mdp.io import sheets, text
+from mdp.io import files, workbooks
 from mdp.io.loading import load
 from mdp.io.tables.cells import decimal_marks, parse_number
 from mdp.models.model import MDP
@@ -266,13 +266,13 @@ def test_workbooks(tmp_path):
 def test_size_limits(read, tmp_path, monkeypatch):
     with pytest.raises(FileError, match=r"50,000 states, 50,000 actions .* too large"):
         read(HEADER + "".join(f"{i},{i},0,1,0\n" for i in range(50_000)))
-    monkeypatch.setattr("mdp.io.tables.rows.MAX_ROWS", 2)
+    monkeypatch.setattr("mdp.io.tables.text.MAX_ROWS", 2)
     with pytest.raises(FileError, match="over 2 rows"):
         read(CLEAN)
-    monkeypatch.setattr(text, "MAX_TEXT_BYTES", 10)
+    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 10)
     with pytest.raises(FileError, match="the limit for text"):
         read(CLEAN)
-    monkeypatch.setattr(sheets, "MAX_TEXT_BYTES", 10)
+    monkeypatch.setattr(workbooks, "MAX_TEXT_BYTES", 10)
     with pytest.raises(FileError, match="claims to unpack"):
         load(workbook(tmp_path / "t.xlsx"))
 

@@ -2,13 +2,15 @@
 
 import datetime
 import warnings
+import zipfile
 
 import openpyxl
 import pytest
 import xlsxwriter
 
 from mdp import FileError, load
-from mdp.io.tables.labels import parse_label
+from mdp.io.tables.cells import parse_label
+from mdp.io.workbooks import open_workbook
 
 HEADER = ["state", "action", "next_state", "probability", "reward", "terminated"]
 ROW = ["a", "go", "a", 1, 30, False]
@@ -79,18 +81,14 @@ def test_a_misspelt_setting_warns_and_no_filter_is_touched(path, monkeypatch):
 
 
 def test_styled_cells_far_to_the_right_are_no_part_of_a_row(path):
-    from zipfile import ZipFile
-
-    from mdp.io.workbooks import Workbook
-
     with xlsxwriter.Workbook(path) as book:
         sheet, bold = book.add_worksheet("s"), book.add_format({"bold": True})
         sheet.write_row(0, 0, HEADER)
         sheet.write_row(1, 0, ROW)
         for number in range(2000):
             sheet.write_blank(number, 16383, None, bold)
-    with ZipFile(path) as archive:
-        assert [len(cells) for _, cells in Workbook(archive).rows("s")] == [6, 6]
+    with open_workbook(path) as reader:
+        assert [len(cells) for _, cells in reader.rows("s")] == [6, 6]
     assert load(path, discount=0.5).rewards.tolist() == [[30]]
 
 
@@ -113,3 +111,29 @@ def test_a_cell_that_is_merged_down_a_column_counts_in_each_of_its_rows(path):
 
     model.to_frame().set_index(["state", "action"]).iloc[:, :4].to_excel(path)
     assert load(path, discount=1).transitions("a", "go") == model.transitions("a", "go")
+
+
+def rewrite_part(path, name, old, new):
+    with zipfile.ZipFile(path) as archive:
+        parts = {part: archive.read(part) for part in archive.namelist()}
+    assert old in parts[name]
+    parts[name] = parts[name].replace(old, new)
+    with zipfile.ZipFile(path, "w") as archive:
+        for part, data in parts.items():
+            archive.writestr(part, data)
+
+
+def test_a_formula_that_a_spreadsheet_calculated_as_zero_is_zero(path):
+    by_xlsxwriter(path, [HEADER, [*ROW[:4], "=5-5", False]])
+    rewrite_part(path, "xl/workbook.xml", b' fullCalcOnLoad="1"', b"")  # As Excel saves it.
+    assert load(path, discount=0.5).rewards.tolist() == [[0]]
+
+
+def test_decorations_that_openpyxl_does_not_support_give_no_warning(path):
+    with xlsxwriter.Workbook(path) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, HEADER)
+        sheet.write_row(1, 0, ROW)
+        sheet.conditional_format("E2:E9", {"type": "data_bar", "data_bar_2010": True})
+        sheet.add_sparkline("H2", {"range": "D2:E2"})
+    assert load(path, discount=0.5).rewards.tolist() == [[30]]

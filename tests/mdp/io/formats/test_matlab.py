@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from scipy.io import savemat
 
 from mdp import MDP, FileError, load
-from mdp.io.formats import variables
+from mdp.io.formats import matlab
 from planners import solve
 
 RNG = np.random.default_rng(0)
@@ -113,6 +113,6 @@ def test_files_that_cannot_be_read(saved, tmp_path, monkeypatch):
     path.write_bytes(b"MATLAB 7.3 MAT-file".ljust(512))
     with pytest.raises(FileError, match=r"v7\.3.*-v7"):
         load(path)
-    monkeypatch.setattr(variables, "MAX_MAT_BYTES", 2**20)
+    monkeypatch.setattr(matlab, "MAX_MAT_BYTES", 2**20)
     with pytest.raises(FileError, match="unpacks to over"):
         saved({"P": np.zeros((400, 400))}, do_compression=True)

@@ -1,4 +1,4 @@
-"""Tables that are already in memory: DataFrames, and rows of any kind."""
+"""Converting a DataFrame, or an iterable of rows, to an `InputTable`."""
 
 import dataclasses
 import os
@@ -14,19 +14,19 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.builders.amounts import NamedAmounts
 from mdp.errors import ModelError, warn
-from mdp.io.tables.labels import label_text
-from mdp.io.tables.table import BLANK, Column, TypedTable
+from mdp.io.tables.cells import label_text
+from mdp.io.tables.table import BLANK, Column, InputTable
 from mdp.models.column_roles import MEASURE, are_in_order, find_columns, other_columns, role_of
 from mdp.models.labels import to_python
 
-# The key in a DataFrame's `attrs` that says so. In any other, None is a value that is missing.
+# In a DataFrame with this key in its `attrs`, None is a label. In any other it is a missing value.
 NONE_IS_A_LABEL = "none_is_a_label"
 
 
-def as_table(data: Any, roles: tuple[str, ...]) -> TypedTable:
-    """A DataFrame, or rows: read by name if they have names, and else in the order of `roles`."""
+def as_table(data: Any, roles: tuple[str, ...]) -> InputTable:
+    """Convert a DataFrame or rows. Rows with field names are read by name, others as `roles`."""
     if hasattr(data, "iloc") and hasattr(data, "columns"):
-        return frame_table(data)
+        return _frame_table(data)
     if isinstance(data, str | bytes | os.PathLike | Mapping) or not isinstance(data, Iterable):
         raise ModelError(
             f"expected a pandas DataFrame or rows of ({', '.join(roles[:-1])}), not "
@@ -34,19 +34,19 @@ def as_table(data: Any, roles: tuple[str, ...]) -> TypedTable:
         )
     rows = data.tolist() if isinstance(data, np.ndarray) else list(data)
     if any(map(is_dataclass, set(map(type, rows)))):
-        rows = [_by_field(row) if is_dataclass(row) else row for row in rows]
+        rows = [_dataclass_dict(row) if is_dataclass(row) else row for row in rows]
     records = getattr(getattr(data, "dtype", None), "names", None)
     fields = {kind: getattr(kind, "_fields", records or ()) for kind in set(map(type, rows))}
     named = {
         kind: names
         for kind, names in fields.items()
-        if names and not _by_position(names, [row for row in rows if type(row) is kind], roles)
+        if names and not _is_positional(names, [row for row in rows if type(row) is kind], roles)
     }
     if not named and not (rows and all(issubclass(kind, Mapping) for kind in fields)):
-        return rows_table(rows, roles)
+        return _rows_table(rows, roles)
     import pandas as pd
 
-    if len(fields) > 1 and named:  # Each kind of row may have its own word for a role.
+    if len(fields) > 1 and named:  # Each type of row may have its own name for a role.
         named = {kind: [role_of(name) or name for name in names] for kind, names in named.items()}
     for number, row in enumerate(rows if named else ()):
         if type(row) not in named:
@@ -54,21 +54,21 @@ def as_table(data: Any, roles: tuple[str, ...]) -> TypedTable:
         rows[number] = dict(zip(named.get(type(row), roles), row, strict=False))
     frame = pd.DataFrame(rows, dtype=object)
     frame.attrs[NONE_IS_A_LABEL] = True
-    return frame_table(frame)
+    return _frame_table(frame)
 
 
-def _by_field(row: Any) -> dict[str, Any]:
+def _dataclass_dict(row: Any) -> dict[str, Any]:
     return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
 
 
-def _by_position(fields: Sequence[str], rows: list[Any], roles: Sequence[str]) -> bool:
-    """Whether rows with these fields are in the order of `roles`, as far as their names say."""
+def _is_positional(fields: Sequence[str], rows: list[Any], roles: Sequence[str]) -> bool:
+    """Whether rows with these field names can be read in the order of `roles`."""
     named = [role_of(field) for field in fields]
     if not are_in_order(named, roles):
         return False
     if not any(named) or len(named) < len(roles) or named[-1]:
         return True
-    # The others have names that we know. The last is `terminated` only if it looks like it.
+    # The other fields have known names. The last is `terminated` only if its values are flags.
     last = [row[-1] for row in rows]
     if all(isinstance(cell, bool | np.bool_) for cell in last):
         return True
@@ -80,12 +80,12 @@ def _by_position(fields: Sequence[str], rows: list[Any], roles: Sequence[str]) -
     return flags
 
 
-def frame_table(frame: Any) -> TypedTable:
+def _frame_table(frame: Any) -> InputTable:
     """A DataFrame as a table. Named index levels count as columns, and empty rows are dropped."""
     import pandas as pd
 
     has_none = frame.attrs.get(NONE_IS_A_LABEL)
-    frame = _with_named_amounts(with_index_columns(frame).dropna(how="all"))
+    frame = _with_measure_columns(with_index_columns(frame).dropna(how="all"))
     names = list(frame.columns)
     try:
         positions = find_columns(names)
@@ -96,7 +96,7 @@ def frame_table(frame: Any) -> TypedTable:
         try:
             codes, cells = pd.factorize(frame.iloc[:, position])
         except TypeError as error:
-            raise _unhashable(names[position], error) from None
+            raise _unhashable_error(names[position], error) from None
         codes[codes < 0] = len(cells)
         return Column(str(names[position]), codes, [*cells.tolist(), BLANK])
 
@@ -105,14 +105,14 @@ def frame_table(frame: Any) -> TypedTable:
         with suppress(ModelError):  # Such as a column of `info` dicts.
             others.append(column(position))
     columns = {role: column(position) for role, position in positions.items()}
-    table = TypedTable(columns, frame.index, names, others=others)
+    table = InputTable(columns, frame.index, names, extra_columns=others)
     if has_none:
-        return _with_none(table, {role: frame.iloc[:, at] for role, at in positions.items()})
+        return _with_none_labels(table, {role: frame.iloc[:, at] for role, at in positions.items()})
     return table
 
 
-def _with_none(table: TypedTable, cells: Mapping[str, Any]) -> TypedTable:
-    """The table with None as a label, if an outcome has it where no cell may be empty."""
+def _with_none_labels(table: InputTable, cells: Mapping[str, Any]) -> InputTable:
+    """Read None as a label where an outcome has it in a cell that must not be empty."""
     columns = dict(table.columns)
     outcome = table.filled("probability") | table.filled("reward") | table.filled("cost")
     nones = {
@@ -120,7 +120,7 @@ def _with_none(table: TypedTable, cells: Mapping[str, Any]) -> TypedTable:
         for role in ("state", "action", "next_state")
         if role in cells
     }
-    # Unless None is a state, it stands for the next state of an outcome that ends.
+    # Unless None is a state, a next state of None marks an outcome that terminates.
     if not np.any(nones.get("state", False)):
         nones.pop("next_state", None)
     for role, is_none in nones.items():
@@ -130,15 +130,15 @@ def _with_none(table: TypedTable, cells: Mapping[str, Any]) -> TypedTable:
     return replace(table, columns=columns)
 
 
-def _with_named_amounts(frame: Any) -> Any:
-    """A column for each amount that the rewards name, or that `to_frame` marked as a measure."""
+def _with_measure_columns(frame: Any) -> Any:
+    """Expand rewards that are dicts, and mark the columns that `to_frame` listed as measures."""
     marked = [name for name in frame.attrs.get("measures", ()) if name in frame.columns]
-    frame = frame.rename(columns={name: _heading(name) for name in marked})
+    frame = frame.rename(columns={name: _measure_heading(name) for name in marked})
     for position, name in enumerate(frame.columns):
         column = frame.iloc[:, position]
         if role_of(name) == "reward" and column.dtype == object and _has_dicts(column):
             given = column.notna().to_numpy()
-            amounts = _spread(column.where(given, 0.0).tolist())
+            amounts = _measure_columns(column.where(given, 0.0).tolist())
             named = {heading: np.where(given, x, np.nan) for heading, x in amounts.items()}
             return frame.drop(columns=name).assign(**named)
     return frame
@@ -148,16 +148,19 @@ def _has_dicts(cells: Iterable[Any]) -> bool:
     return any(issubclass(kind, Mapping) for kind in set(map(type, cells)))
 
 
-def _spread(rewards: list[Any]) -> dict[str, Array]:
-    ledger = NamedAmounts()
+def _measure_columns(rewards: list[Any]) -> dict[str, Array]:
+    """A column for each key of rewards that are dicts."""
+    collector = NamedAmounts()
     try:
-        paid, measures = ledger.close(np.asarray(array("d", ledger.take(0, rewards))))
+        plain_rewards, measures = collector.close(
+            np.asarray(array("d", collector.take(0, rewards)))
+        )
     except TypeError as error:
         raise ModelError(f"Table: a reward is a number, or a dict of numbers ({error}).") from None
-    return {_heading(name): x for name, x in measures.items()} or {"reward": paid}
+    return {_measure_heading(name): x for name, x in measures.items()} or {"reward": plain_rewards}
 
 
-def _heading(name: str) -> str:
+def _measure_heading(name: str) -> str:
     return f"{MEASURE}:{label_text(name)}"
 
 
@@ -167,22 +170,22 @@ def with_index_columns(frame: Any) -> Any:
     return frame.reset_index(levels) if levels else frame
 
 
-def rows_table(rows: list[Any], roles: Sequence[str]) -> TypedTable:
-    """Tuples in the order of `roles`, the last of which they may leave out, as a TypedTable."""
+def _rows_table(rows: list[Any], roles: Sequence[str]) -> InputTable:
+    """Convert tuples in the order of `roles`, the last of which is optional."""
     for number, row in enumerate(rows):
         _check_row(number, row, roles)
     if "reward" in roles and _has_dicts(map(itemgetter(roles.index("reward")), rows)):
-        return _named_rows_table(rows, roles)
+        return _dict_rewards_table(rows, roles)
     columns = {}
     for position, role in enumerate(roles):
         cells = [row[position] if position < len(row) else BLANK for row in rows]
         try:
             index = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
         except TypeError as error:
-            raise _unhashable(role, error) from None
+            raise _unhashable_error(role, error) from None
         codes = np.fromiter(map(index.__getitem__, cells), np.int64, len(cells))
         columns[role] = Column(role, codes, list(index))
-    table = TypedTable(columns, range(len(rows)), roles)
+    table = InputTable(columns, range(len(rows)), roles)
     for role, column in columns.items():
         # Neither NaN nor pandas.NA equals itself.
         is_nan = np.array(
@@ -192,15 +195,15 @@ def rows_table(rows: list[Any], roles: Sequence[str]) -> TypedTable:
     return table
 
 
-def _named_rows_table(rows: list[Any], roles: Sequence[str]) -> TypedTable:
+def _dict_rewards_table(rows: list[Any], roles: Sequence[str]) -> InputTable:
     """Rows whose rewards are dicts. The labels do not go through pandas, which would lose None."""
     import pandas as pd
 
     at = roles.index("reward")
-    table = rows_table([(*row[:at], 0.0, *row[at + 1 :]) for row in rows], roles)
-    named = frame_table(pd.DataFrame(_spread([row[at] for row in rows])))
+    table = _rows_table([(*row[:at], 0.0, *row[at + 1 :]) for row in rows], roles)
+    named = _frame_table(pd.DataFrame(_measure_columns([row[at] for row in rows])))
     columns = {role: column for role, column in table.columns.items() if role != "reward"}
-    return replace(table, columns=columns | named.columns, others=named.others)
+    return replace(table, columns=columns | named.columns, extra_columns=named.extra_columns)
 
 
 def _check_row(number: int, row: Any, roles: Sequence[str]) -> None:
@@ -210,7 +213,7 @@ def _check_row(number: int, row: Any, roles: Sequence[str]) -> None:
         )
 
 
-def _unhashable(name: object, error: TypeError) -> ModelError:
+def _unhashable_error(name: object, error: TypeError) -> ModelError:
     return ModelError(
         f"The column {name!r} holds a value that cannot be a label or a number ({error}). "
         "Turn lists and arrays into tuples."

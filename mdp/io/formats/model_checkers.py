@@ -1,4 +1,8 @@
-"""What PRISM's and Storm's files have in common: numbered choices, labels and reward models."""
+"""What PRISM's and Storm's formats share: numbered choices, labels and reward models.
+
+A model checker's choice is our action, its label is our group of states, and its reward model is
+our measure. A DTMC is a Markov chain, and is read as an MDP with one action.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +14,9 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 from mdp.builders.assemble import assemble
 from mdp.errors import FileError
-from mdp.io.formats.source import Source, warn_about
-from mdp.io.tables.sums import rounding_slack
+from mdp.io.files import warn_about
+from mdp.io.formats.source import SourceText
+from mdp.io.tables.probabilities import rounding_tolerance
 from mdp.models.arguments import SUM_TOLERANCE
 from mdp.models.labels import Labels
 from mdp.models.measures import objective_rewards
@@ -21,9 +26,11 @@ from mdp.models.outcomes import MAX_ENTRIES
 MAX_UNMENTIONED = 1_000_000
 """How many more states a file may claim than its lines could mention."""
 
-_MOST_PAIRS_A_CHOICE = 16
-_FEW_PAIRS = 2**22
-_OTHER_KINDS = {
+# Every distinct action name takes a column of the (S, A) arrays. Names are dropped if those would
+# exceed both of these sizes.
+_MAX_PAIRS_PER_CHOICE = 16
+_ALWAYS_ALLOWED_PAIRS = 2**22
+_UNSUPPORTED_TYPES = {
     "CTMC": "a continuous-time Markov chain",
     "CTMDP": "a continuous-time MDP",
     "MA": "a Markov automaton, which runs in continuous time",
@@ -36,20 +43,24 @@ _OTHER_KINDS = {
 }
 
 
-def is_chain(source: Source, line: int, kind: str) -> bool:
-    """Whether a model's stated kind is DTMC rather than MDP. Any other is refused."""
+def is_dtmc(source: SourceText, line: int, kind: str) -> bool:
+    """Whether a file's model type is DTMC rather than MDP. Any other type is refused."""
     key = kind.upper().replace(" ", "")
     if key in ("DTMC", "MDP"):
         return key == "DTMC"
-    found = f"holds {_OTHER_KINDS[key]} ({kind})" if key in _OTHER_KINDS else f"says {kind!r:.60}"
+    found = (
+        f"holds {_UNSUPPORTED_TYPES[key]} ({kind})"
+        if key in _UNSUPPORTED_TYPES
+        else f"says {kind!r:.60}"
+    )
     raise source.error(line, f"the file {found}. Bellmark reads the kinds MDP and DTMC.")
 
 
 @dataclass(frozen=True)
-class Entries:
-    """Numbers for transitions, as a file lists them: parallel arrays, and the actions' names."""
+class TransitionEntries:
+    """A probability or a reward for each listed transition, as parallel arrays."""
 
-    source: Source
+    source: SourceText
     lines: Array
     states: Array
     choices: Array
@@ -67,16 +78,16 @@ class Entries:
         self.source.require(valid, self.lines, "there is no choice {}.", self.choices)
 
 
-class Transitions:
-    """A file's transitions, checked. A state that has none is given a loop, as PRISM gives it.
+class ExplicitModel:
+    """A file's validated transitions. A deadlock state gets a self-loop, as it does in PRISM.
 
     Attributes:
-        pairs: For each transition, the loops last, its place in `keys`.
-        keys: Each distinct state and choice, as `state << 32 | choice`, in rising order.
+        keys: Each distinct state and choice, as `state << 32 | choice`, sorted.
+        pairs: Each transition's index in `keys`. The added self-loops come last.
     """
 
-    def __init__(self, entries: Entries, n_states: int, *, chain: bool) -> None:
-        self.source, self.n_states, self.chain = entries.source, n_states, chain
+    def __init__(self, entries: TransitionEntries, n_states: int, *, dtmc: bool) -> None:
+        self.source, self.n_states, self.dtmc = entries.source, n_states, dtmc
         if not 0 < n_states <= 2 * entries.states.size + MAX_UNMENTIONED:
             raise self.source.error(
                 None,
@@ -92,22 +103,22 @@ class Transitions:
         self.keys, self.pairs = np.unique(keys, return_inverse=True)
         self.n_choices = self.keys.size - loops.size
         given = self.pairs[: entries.states.size]
-        self.probabilities = np.r_[self._summing_to_one(entries, given), np.ones(loops.size)]
+        self.probabilities = np.r_[self._normalize(entries, given), np.ones(loops.size)]
         self._names, self._name_codes = entries.names, np.zeros(self.keys.size, np.int64)
-        if not chain:
+        if not dtmc:
             np.maximum.at(self._name_codes, given, entries.name_codes)
             agrees = (entries.name_codes == 0) | (entries.name_codes == self._name_codes[given])
             problem = "choice {} of this state has another name on another line."
             self.source.require(agrees, entries.lines, problem, entries.choices)
 
-    def model(
+    def to_mdp(
         self,
         groups: Mapping[str, Array],
         rewards: Mapping[str, Array],
         states: Labels | None,
         discount: float | None,
     ) -> MDP:
-        """The model with these labels, and these amounts for each transition."""
+        """The MDP with these groups of states and, for each reward model, rewards by transition."""
         groups = dict(groups)
         if self.deadlocks.any():
             groups["deadlock"] = groups.get("deadlock", False) | self.deadlocks
@@ -131,58 +142,58 @@ class Transitions:
             discount=1.0 if discount is None else discount,
         )
 
-    def _summing_to_one(self, entries: Entries, pairs: Array) -> Array:
-        chances = entries.values
-        valid = np.isfinite(chances) & (chances >= 0)
-        self.source.require(valid, entries.lines, "{} is not a probability.", chances)
-        sums = np.bincount(pairs, chances, self.keys.size)[pairs]
+    def _normalize(self, entries: TransitionEntries, pairs: Array) -> Array:
+        probabilities = entries.values
+        valid = np.isfinite(probabilities) & (probabilities >= 0)
+        self.source.require(valid, entries.lines, "{} is not a probability.", probabilities)
+        sums = np.bincount(pairs, probabilities, self.keys.size)[pairs]
         if not (off := np.flatnonzero(np.abs(sums - 1) > SUM_TOLERANCE)).size:
-            return chances
-        wrong = np.abs(sums[off] - 1) > rounding_slack(chances[off], pairs[off])
-        first = off[wrong.argmax()]
-        choice = "" if self.chain else f", choice {entries.choices[first]}"
+            return probabilities
+        invalid = np.abs(sums[off] - 1) > rounding_tolerance(probabilities[off], pairs[off])
+        first = off[invalid.argmax()]
+        choice = "" if self.dtmc else f", choice {entries.choices[first]}"
         problem = (
             f"the probabilities of state {entries.states[first]}{choice} sum to "
             f"{sums[first]:.9g}, not 1."
         )
-        if wrong.any():
+        if invalid.any():
             raise self._sum_error(entries, np.flatnonzero(pairs == pairs[first]), problem)
         where = f"{self.source.path}, line {entries.lines[first]}"
         warn_about(where, f"{problem} That is taken for rounding, and all such sums were rescaled.")
-        return np.asarray(chances / sums)
+        return np.asarray(probabilities / sums)
 
-    def _sum_error(self, entries: Entries, group: Array, problem: str) -> FileError:
-        if (repeat := first_repeat(entries.next_states[group])) is not None:
-            line = entries.lines[group[repeat]]
+    def _sum_error(self, entries: TransitionEntries, group: Array, problem: str) -> FileError:
+        if (duplicate := first_duplicate(entries.next_states[group])) is not None:
+            line = entries.lines[group[duplicate]]
             return self.source.error(line, f"a transition is given again, and {problem}")
         rates = " If they are rates, the model is in continuous time, which is not read."
-        return self.source.error(entries.lines[group[0]], problem + rates * self.chain)
+        return self.source.error(entries.lines[group[0]], problem + rates * self.dtmc)
 
     def _actions(self) -> tuple[Array, Sequence[Hashable]]:
-        """Each choice's action: its name, marked if its state repeats it, or else its number."""
+        """Each choice's action, and the labels: a name, "name #2" for a repeat, or a number."""
         states, numbers = self.keys >> 32, self.keys & (2**32 - 1)
         codes = self._name_codes
-        ordinals = np.where(codes == 0, numbers, _ranks(states << 32 | codes))
-        kinds, actions = np.unique(codes << 32 | ordinals, return_inverse=True)
-        places = np.arange(states.size) - np.searchsorted(states, states)
-        most = max(_FEW_PAIRS, _MOST_PAIRS_A_CHOICE * states.size)
-        if kinds.size > places.max() + 1 and kinds.size * self.n_states > most:
+        ordinals = np.where(codes == 0, numbers, _occurrence_numbers(states << 32 | codes))
+        distinct, actions = np.unique(codes << 32 | ordinals, return_inverse=True)
+        positions = np.arange(states.size) - np.searchsorted(states, states)
+        max_pairs = max(_ALWAYS_ALLOWED_PAIRS, _MAX_PAIRS_PER_CHOICE * states.size)
+        if distinct.size > positions.max() + 1 and distinct.size * self.n_states > max_pairs:
             warn_about(
                 self.source.path,
-                f"{kinds.size:,} actions are too many to keep apart in {self.n_states:,} states. "
+                f"{distinct.size:,} actions are too many to store for {self.n_states:,} states. "
                 "Their names are left out, and each state's choices are numbered from 0.",
             )
-            return places, range(places.max() + 1)
+            return positions, range(positions.max() + 1)
         labels: list[Any] = []
-        for code, ordinal in (divmod(kind, 2**32) for kind in kinds.tolist()):
+        for code, ordinal in (divmod(kind, 2**32) for kind in distinct.tolist()):
             name = self._names[code]
             labels.append(ordinal if not name else f"{name} #{ordinal + 1}" if ordinal else name)
         return actions, labels
 
 
-def first_repeat(keys: Array) -> int | None:
+def first_duplicate(keys: Array) -> int | None:
     """The position of the first key that an earlier one equals."""
-    repeats = _ranks(keys) > 0
+    repeats = _occurrence_numbers(keys) > 0
     return int(repeats.argmax()) if repeats.any() else None
 
 
@@ -195,9 +206,24 @@ def as_groups(members: Mapping[str, Sequence[int]], n_states: int) -> dict[str, 
     return groups
 
 
-def _ranks(keys: Array) -> Array:
+def _occurrence_numbers(keys: Array) -> Array:
     """For each key, how many earlier ones equal it."""
     order = np.argsort(keys, kind="stable")
     ranks = np.empty(keys.size, np.int64)
     ranks[order] = np.arange(keys.size) - np.searchsorted(keys[order], keys[order])
     return ranks
+
+
+def read_counts(source: SourceText, line: int, words: list[str], form: str) -> list[int]:
+    """The whole numbers of a PRISM file's first line, one for each word of `form`."""
+    if len(words) != len(form.split()) or not all(w.isdecimal() and len(w) < 99 for w in words):
+        raise source.syntax_error(line, words, form)
+    return list(map(int, words))
+
+
+def check_declared_count(
+    source: SourceText, line: int, claimed: int, found: int, what: str
+) -> None:
+    """Refuse a file that does not hold as many items as it declares."""
+    if claimed != found:
+        raise source.error(line, f"it declares {claimed:,} {what}, but there are {found:,}.")

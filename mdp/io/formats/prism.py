@@ -1,0 +1,406 @@
+"""The explicit format of PRISM, and Storm's variant of it.
+
+A .tra file lists the transitions. Companion files with the same stem give the states' variables
+(.sta), their labels (.lab), and rewards by state (.srew, .state.rew) or by transition (.trew,
+.trans.rew). A .pexp file holds all of these as sections.
+"""
+
+import itertools
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mdp._utils.arrays import Array
+from mdp._utils.checks import require_memory
+from mdp.errors import FileError
+from mdp.io.files import FilePath, warn_about
+from mdp.io.formats.model_checkers import (
+    ExplicitModel,
+    TransitionEntries,
+    as_groups,
+    check_declared_count,
+    first_duplicate,
+    is_dtmc,
+    read_counts,
+)
+from mdp.io.formats.source import SourceText, parse_real, read_source, uncompressed_name
+from mdp.models.labels import Labels, record_type
+from mdp.models.model import MDP
+
+_MODEL_TYPE = re.compile(r"^# *Transitions *\((\w+)\)", re.MULTILINE | re.IGNORECASE)
+_SECTION = re.compile(
+    r"^(?:# Reward structure.*\n)?"
+    r"# (Transitions|States|Observations|Labels|State rewards|Transition rewards)(?: \(\w+\))? *$",
+    re.MULTILINE,
+)
+_SUFFIXES = {
+    "Transitions": ".tra",
+    "States": ".sta",
+    "Observations": ".obs",
+    "Labels": ".lab",
+    "State rewards": ".srew",
+    "Transition rewards": ".trew",
+}
+
+# What may follow the stem in a companion's name. A reward model's number or name comes first.
+_COMPANION_ENDING = re.compile(
+    r"(?P<suffix>\.(?:lab|sta|obs))"
+    r"|(?P<number>\d*)(?P<prisms>\.[st]rew)"
+    r"|(?:\.(?P<name>[^.]+))?(?P<storms>\.(?:state|trans)\.rew)"
+    r"|(?P<unread>\.(?:rewi?|chlab|choicelab|clab|pla))",
+    re.IGNORECASE,
+)
+
+_Lines = Iterator[tuple[int, list[str]]]
+
+_NUMBERED_NAME = re.compile(r'(\d+) *= *"([^"]+)"\s*')
+_FLAGS = {"true": True, "false": False}
+
+_REWARD_NAME = re.compile(r'^# *Reward structure:? *"([^"\n]+)"', re.MULTILINE)
+_STATE_REWARD_SUFFIXES = (".srew", ".state.rew")
+_NOT_FINITE = "the reward is {}. Rewards must be finite."
+
+
+@dataclass(frozen=True)
+class _Companion:
+    """A companion file, or a section of a .pexp. `structure` identifies its reward model."""
+
+    source: SourceText
+    suffix: str
+    structure: str = ""
+
+
+def load_tra(path: FilePath, discount: float | None) -> MDP:
+    """The model in a .tra and the files that share its stem."""
+    transitions, is_storm = _read_transitions(read_source(path))
+    parts = _find_companions(path)
+    if is_storm and not any(part.suffix == ".lab" for part in parts):
+        warn_about(
+            path, "no .lab file shares its stem, so it has no groups, and starts in state 0."
+        )
+    return _build_model(transitions, parts, discount)
+
+
+def load_pexp(path: FilePath, discount: float | None) -> MDP:
+    """The model in a file whose sections are a .tra and its companions."""
+    whole, parts = read_source(path), list[_Companion]()
+    heads, line, structure, seen = list(_SECTION.finditer(whole.text)), 1, 0, set[str]()
+    bounds = pairwise([0, *(head.start() for head in heads[1:]), len(whole.text)])
+    for head, (start, stop) in zip(heads, bounds, strict=False):
+        suffix = _SUFFIXES[head[1]]
+        if suffix in (".srew", ".trew"):
+            if not seen or suffix in seen or ".trew" in seen:
+                structure, seen = structure + 1, set()
+            seen.add(suffix)
+        elif any(part.suffix == suffix for part in parts):
+            raise whole.error(line, f"this is a second section of {head[1].lower()}.")
+        parts.append(
+            _Companion(SourceText(path, whole.text[start:stop], line), suffix, str(structure))
+        )
+        line += whole.text.count("\n", start, stop)
+    if not parts or parts[0].suffix != ".tra":
+        raise whole.error(None, "it does not begin with a section such as `# Transitions (MDP)`.")
+    return _build_model(_read_transitions(parts[0].source)[0], parts[1:], discount)
+
+
+def _build_model(
+    transitions: ExplicitModel, parts: list[_Companion], discount: float | None
+) -> MDP:
+    groups, states = {}, None
+    for part in parts:
+        if part.suffix == ".obs":
+            is_dtmc(part.source, part.source.first_line, "POMDP")
+        elif part.suffix == ".sta":
+            states = _read_states(part.source, transitions.n_states)
+        elif part.suffix == ".lab":
+            groups = _read_labels(part.source, transitions.n_states)
+            if not np.any(groups.get("init", False)):
+                warn_about(part.source.path, "no state is labelled init, so the start is state 0.")
+    return transitions.to_mdp(groups, _read_rewards(parts, transitions), states, discount)
+
+
+def _read_transitions(source: SourceText) -> tuple[ExplicitModel, bool]:
+    """The transitions, and whether they are Storm's, whose first line is a word and not counts."""
+    body = source.words()
+    line, words = next(body, (0, []))
+    if not words:
+        raise source.error(None, "it is empty.")
+    _refuse_other_dialects(source, line, words)
+    if len(words) == 1 and words[0].isalpha():
+        dtmc = is_dtmc(source, line, words[0])
+        entries = _read_entries(source, body, "probability", dtmc=dtmc)
+        if not entries.states.size:
+            raise source.error(None, "it has no transitions.")
+        n_states = int(max(entries.states.max(), entries.next_states.max())) + 1
+        return ExplicitModel(entries, n_states, dtmc=dtmc), True
+    dtmc = len(words) == 2
+    if kind := _MODEL_TYPE.search(source.text, 0, 10_000):
+        dtmc = is_dtmc(
+            source, source.first_line + source.text.count("\n", 0, kind.start()), kind[1]
+        )
+    elif not all(word.isdecimal() for word in words):
+        raise source.syntax_error(line, words, "mdp`, `dtmc` or `STATES [CHOICES] TRANSITIONS")
+    counts = read_counts(source, line, words, f"STATES {'' if dtmc else 'CHOICES '}TRANSITIONS")
+    second = next((words for at, words in source.words() if at > line), [])
+    if not dtmc and len(second) == 3 and all(word.isdecimal() for word in second):
+        is_dtmc(source, line + 1, "LTS")
+    entries = _read_entries(source, body, "probability", dtmc=dtmc)
+    check_declared_count(source, line, counts[-1], entries.states.size, "transitions")
+    transitions = ExplicitModel(entries, counts[0], dtmc=dtmc)
+    if not dtmc:
+        check_declared_count(source, line, counts[1], transitions.n_choices, "choices")
+    return transitions, False
+
+
+def _refuse_other_dialects(source: SourceText, line: int, words: list[str]) -> None:
+    text = " ".join(words[:9])
+    if re.match(r"\d+:\d+ \d+ \d+$", text):
+        is_dtmc(source, line, "SMG")
+    if re.fullmatch(r"\d+ \d+ \d+ \d+", text) and re.search(r"\n- - ", source.text[:10_000]):
+        is_dtmc(source, line, "POMDP")
+    for tool, pattern in (("MRMC", r"STATES \d"), ("MATLAB", r"\w+ = sparse\(")):
+        if re.match(pattern, text):
+            raise source.error(line, f"it was exported for {tool}. Export it as plain text.")
+
+
+def _find_companions(path: FilePath) -> list[_Companion]:
+    """The files that share a .tra's stem: beside it or, from a folder tra/, in lab/ and rew/."""
+    main = Path(path).expanduser()
+    stem, home = uncompressed_name(main).stem, main.absolute().parent
+    beside = _files_with_stem(stem, main.parent)
+    # With dice2.tra there, dice2.srew is not the second reward model of dice.tra.
+    other_stems = {
+        uncompressed_name(x).stem for x in beside if uncompressed_name(x).suffix.lower() == ".tra"
+    } - {stem}
+    if home.name == "tra":
+        beside += _files_with_stem(stem, home.parent / "lab") + _files_with_stem(
+            stem, home.parent / "rew"
+        )
+    found: dict[tuple[str, str], Path] = {}
+    # Of a file and its compressed copy, prefer the one that is compressed as the .tra is.
+    compression = main.name.removeprefix(uncompressed_name(main).name)
+    for file in sorted(beside, key=lambda x: x.name != uncompressed_name(x).name + compression):
+        name = uncompressed_name(file).name
+        ending = _COMPANION_ENDING.fullmatch(name, len(stem))
+        if not ending or any(
+            name.startswith(x) and _COMPANION_ENDING.fullmatch(name, len(x)) for x in other_stems
+        ):
+            continue
+        if ending["unread"]:
+            warn_about(file, "this kind of companion is not read.")
+            continue
+        suffix = (ending["suffix"] or ending["prisms"] or ending["storms"]).lower()
+        found.setdefault((ending["number"] or ending["name"] or "", suffix), file)
+    in_order = sorted(found, key=lambda key: (key[0].rjust(20), key[1]))
+    return [_Companion(read_source(found[key]), key[1], key[0]) for key in in_order]
+
+
+def _files_with_stem(stem: str, folder: Path) -> list[Path]:
+    try:
+        files = folder.iterdir() if folder.is_dir() else ()
+        return sorted(x for x in files if x.name.startswith(stem) and not x.is_dir())
+    except OSError as error:
+        raise FileError(f"Cannot look for companions in {folder}: {error.strerror}.") from error
+
+
+def _read_entries(source: SourceText, body: _Lines, value: str, *, dtmc: bool) -> TransitionEntries:
+    """Read a line for each transition or, in PRISM's "rows" dialect, for each choice."""
+    first = next(body, None)
+    in_rows = first is not None and all(":" in word or _is_name(word) for word in first[1][1:2])
+    indices, values = array("q"), array("d")
+    codes: defaultdict[str, int] = defaultdict(lambda: len(codes), {"": 0})
+    if in_rows:
+        form = f"state {value}:next_state ... [action]"
+    else:
+        form = f"state {'' if dtmc else 'choice '}next_state {value} [action]"
+    width, seen = 3 if dtmc else 4, defaultdict[int, int](int)
+    for line, words in itertools.chain([first] if first else [], body):
+        try:
+            if in_rows:
+                state = int(words[0])
+                name = codes[words.pop() if words[1:] and _is_name(words[-1]) else ""]
+                for word in words[1:]:
+                    value_text, next_state = word.split(":")
+                    indices.extend((line, state, seen[state], int(next_state), name))
+                    values.append(parse_real(value_text))
+                seen[state] += not dtmc
+                continue
+            values.append(parse_real(words[width - 1]))
+            name = 0
+            if len(words) > width:
+                [word] = words[width:]
+                if word not in codes and not _is_name(word):
+                    raise ValueError(word)
+                name = codes[word]
+            choice = 0 if dtmc else int(words[1])
+            indices.extend((line, int(words[0]), choice, int(words[width - 2]), name))
+        except (ValueError, IndexError, OverflowError) as error:
+            raise source.syntax_error(line, words, form, error) from None
+    lines, states, choices, next_states, names = np.asarray(indices).reshape(-1, 5).T
+    return TransitionEntries(
+        source, lines, states, choices, next_states, np.asarray(values), names, [*codes]
+    )
+
+
+def _is_name(word: str) -> bool:
+    return ":" not in word and word[0] not in "0123456789.+-"
+
+
+def _read_labels(source: SourceText, n_states: int) -> dict[str, Array]:
+    """Each label's states, in PRISM's grammar or in Storm's."""
+    body = source.words()
+    if re.match(r"\s*#DECLARATION\s", source.text, re.IGNORECASE):
+        if not (end := re.search(r"#END\b", source.text, re.IGNORECASE)):
+            raise source.error(None, "no #END follows the names under #DECLARATION.")
+        names = {name: name for name in source.text[: end.start()].split()[1:]}
+        line = source.first_line + source.text.count("\n", 0, end.end())
+        body = SourceText(source.path, source.text[end.end() :], line).words()
+    else:
+        line, words = next(body, (source.first_line, []))
+        if not words or _NUMBERED_NAME.sub("", " ".join(words)):
+            form = '#DECLARATION` or `0="init" 1="deadlock" ...'
+            raise source.syntax_error(line, words, form)
+        names = dict(_NUMBERED_NAME.findall(" ".join(words)))
+    members: dict[str, list[int]] = {name: [] for name in names.values()}
+    for line, words in body:
+        first, _, attached = words[0].partition(":")
+        if not first.isdecimal() or len(first) > 18 or (state := int(first)) >= n_states:
+            raise source.error(line, f"{first!r:.40} is not a state from 0 to {n_states - 1}.")
+        for word in [attached, *words[1:]] if attached else words[1:]:
+            if word in names:
+                members[names[word]].append(state)
+            elif word != ":":
+                raise source.error(line, f"the label {word!r:.40} has not been declared.")
+    return as_groups(members, n_states)
+
+
+def _read_states(source: SourceText, n_states: int) -> Labels | None:
+    """States as namedtuples of their variables, or None if these do not tell them apart."""
+    body = source.words()
+    top, words = next(body, (source.first_line, []))
+    if not (header := re.fullmatch(r"\(([\w.,]*)\)", "".join(words))):
+        raise source.syntax_error(top, words, "(variable,variable,...)")
+    fields, rows = tuple(header[1].split(",")), dict[int, tuple[Any, ...]]()
+    values: dict[str, Any] = _ValueCache(_FLAGS)
+    for line, words in body:
+        try:
+            first, listed = "".join(words).split(":")
+            state, row = int(first), tuple(map(values.__getitem__, listed[1:-1].split(",")))
+            if len(row) != len(fields) or listed[0] + listed[-1] != "()":
+                raise ValueError(listed)
+        except ValueError:
+            raise source.syntax_error(line, words, f"state:{header[0]}") from None
+        if not 0 <= state < n_states or rows.setdefault(state, row) is not row:
+            raise source.error(line, f"state {state} is given twice, or is not in the model.")
+    if len(rows) < n_states:
+        raise source.error(None, f"it has {len(rows):,} of the model's {n_states:,} states.")
+    ordered = [rows[state] for state in range(n_states)]
+    if len(set(ordered)) < n_states:
+        warn_about(source.path, "two states have the same values, so states are numbered instead.")
+        return None
+    if (table := np.array(ordered)).dtype.kind == "i" and not _has_flags(ordered[0]):
+        return Labels(table, "state", fields)
+    return Labels(map(record_type("State", fields)._make, ordered))
+
+
+def _has_flags(row: tuple[Any, ...]) -> bool:
+    return any(isinstance(value, bool) for value in row)
+
+
+class _ValueCache(dict[str, Any]):
+    """Each distinct value is parsed once."""
+
+    def __missing__(self, text: str) -> Any:
+        self[text] = int(text) if text.lstrip("-").isdecimal() else parse_real(text)
+        return self[text]
+
+
+def _read_rewards(parts: list[_Companion], transitions: ExplicitModel) -> dict[str, Array]:
+    """For each reward model, the reward of each transition: its own plus its state's."""
+    parts = [part for part in parts if part.suffix.endswith("rew")]
+    require_memory(24 * len(parts) * transitions.states.size, f"{len(parts):,} reward files")
+    stated = [_REWARD_NAME.search(part.source.text, 0, 10_000) for part in parts]
+    names = {part.structure: name[1] for part, name in zip(parts, stated, strict=True) if name}
+    rewards: dict[str, Array] = {}
+    given: dict[tuple[str, bool], SourceText] = {}
+    for part, own in zip(parts, stated, strict=True):
+        default_name = f"reward{part.structure}" if part.structure.isdigit() else part.structure
+        name = own[1] if own else names.get(part.structure, default_name or "reward")
+        earlier = given.setdefault((name, part.suffix in _STATE_REWARD_SUFFIXES), part.source)
+        if earlier is not part.source:
+            raise part.source.error(
+                None, f"{earlier.path} also gives these rewards of {name!r}. Keep one of them."
+            )
+        rewards[name] = rewards.get(name, 0.0) + _read_reward_file(part, transitions)
+    return rewards
+
+
+def _read_reward_file(part: _Companion, transitions: ExplicitModel) -> Array:
+    source, body, by_state = part.source, part.source.words(), part.suffix in _STATE_REWARD_SUFFIXES
+    line, counts = 0, []
+    if part.suffix in (".srew", ".trew"):
+        form = "STATES ENTRIES" if by_state or transitions.dtmc else "STATES CHOICES ENTRIES"
+        line, words = next(body, (source.first_line, []))
+        counts = read_counts(source, line, words, form)
+        check_declared_count(source, line, counts[0], transitions.n_states, "states")
+        if len(counts) == 3 and counts[1] != transitions.keys.size:
+            check_declared_count(source, line, counts[1], transitions.n_choices, "choices")
+    if by_state:
+        rewards, n_entries = _state_rewards(source, body, transitions)
+    else:
+        entries = _read_entries(source, body, "reward", dtmc=transitions.dtmc)
+        rewards, n_entries = _transition_rewards(entries, transitions), entries.states.size
+    if counts:
+        check_declared_count(source, line, counts[-1], n_entries, "entries")
+    elif not n_entries:
+        warn_about(source.path, "it is empty, so its rewards are 0.")
+    return rewards
+
+
+def _state_rewards(
+    source: SourceText, body: _Lines, transitions: ExplicitModel
+) -> tuple[Array, int]:
+    indices, values = array("q"), array("d")
+    for line, words in body:
+        try:
+            state, value = words
+            indices.extend((line, int(state)))
+            values.append(parse_real(value))
+        except (ValueError, OverflowError) as error:
+            raise source.syntax_error(line, words, "state reward", error) from None
+    (lines, states), rewards = np.asarray(indices).reshape(-1, 2).T, np.asarray(values)
+    known = (states >= 0) & (states < transitions.n_states)
+    source.require(known, lines, "there is no state {}.", states)
+    source.require(np.isfinite(rewards), lines, _NOT_FINITE, rewards)
+    if (duplicate := first_duplicate(states)) is not None:
+        raise source.error(lines[duplicate], f"state {states[duplicate]} is given a second reward.")
+    return np.bincount(states, rewards, transitions.n_states)[transitions.states], states.size
+
+
+def _transition_rewards(entries: TransitionEntries, transitions: ExplicitModel) -> Array:
+    source, lines = entries.source, entries.lines
+    entries.check_states(transitions.n_states)
+    source.require(np.isfinite(entries.values), lines, _NOT_FINITE, entries.values)
+    problem = "the model has no such transition to state {}. Its files must be of one export."
+    known, positions = np.unique(
+        transitions.pairs << 32 | transitions.next_states, return_inverse=True
+    )
+    pairs, is_choice = _search_sorted(transitions.keys, entries.states << 32 | entries.choices)
+    found, is_transition = _search_sorted(known, pairs << 32 | entries.next_states)
+    source.require(is_choice & is_transition, lines, problem, entries.next_states)
+    if (duplicate := first_duplicate(found)) is not None:
+        raise source.error(lines[duplicate], "this transition is given a second reward.")
+    return np.bincount(found, entries.values, known.size)[positions]
+
+
+def _search_sorted(ordered: Array, wanted: Array) -> tuple[Array, Array]:
+    """The position of each of `wanted` in a sorted array, and whether it is present."""
+    positions = np.minimum(np.searchsorted(ordered, wanted), ordered.size - 1)
+    return positions, ordered[positions] == wanted

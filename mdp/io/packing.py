@@ -1,0 +1,155 @@
+"""Labels, grids and observations as the plain arrays that an archive holds.
+
+Each `unpack_` function inverts its `pack_` function, and raises ValueError, TypeError or KeyError
+for arrays that it could not have written.
+"""
+
+import json
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.spaces import Numbering, batched, build_space, describe_space, map_parts, parts_of
+from mdp.errors import FileError
+from mdp.io.tables.cells import storable
+from mdp.models.grid_layout import GridLayout
+from mdp.models.labels import Labels, fields_of, record_type
+from mdp.models.model import MDP
+from mdp.models.observations import ObservationTable
+from mdp.policies.tabular import TabularPolicy
+
+_MAX_LABEL_TYPES, _MAX_FIELDS = 1_000, 1_000
+
+_PREFIX = "observations/"
+
+
+def pack_axes(owner: MDP | TabularPolicy) -> dict[str, Array]:
+    """The state labels, action labels and grid of a model or a policy."""
+    if owner.state_labels is None or owner.action_labels is None:
+        return {}
+    grid = {} if owner.grid is None else owner.grid.to_arrays()
+    return {
+        "state_labels": pack_labels(owner.state_labels),
+        "action_labels": pack_labels(owner.action_labels),
+        **pack_fields(owner.state_labels),
+        **pack_fields(owner.action_labels),
+        **{f"grid/{name}": array for name, array in grid.items()},
+    }
+
+
+def unpack_axes(arrays: dict[str, Array]) -> tuple[Labels, Labels, GridLayout | None]:
+    """The state labels, action labels and grid that `pack_axes` stored."""
+    states = unpack_fields(arrays, unpack_labels(arrays["state_labels"], "state"))
+    actions = unpack_fields(arrays, unpack_labels(arrays["action_labels"], "action"))
+    parts = {name[5:]: array for name, array in arrays.items() if name.startswith("grid/")}
+    grid = GridLayout(**parts) if parts else None
+    if grid is not None and (len(grid.cells), len(grid.moves)) != (len(states), len(actions)):
+        raise ValueError("its grid does not fit its states and actions")
+    return states, actions, grid
+
+
+def pack_labels(labels: Labels) -> Array:
+    """Labels as int64 numbers or rows of coordinates, or else as the bytes of a JSON list."""
+    if isinstance(labels.items, range | np.ndarray):
+        return np.asarray(labels.items, dtype=np.int64)
+    return np.frombuffer(json.dumps(list(map(storable, labels))).encode(), dtype=np.uint8)
+
+
+def unpack_labels(packed: Array, kind: str) -> Labels:
+    """The labels that `pack_labels` stored. `kind` is "state", "action" and so on."""
+    if packed.dtype == np.int64 and packed.ndim in (1, 2) and packed.size:
+        are_indices = np.array_equal(packed, np.arange(len(packed)))
+        return Labels(range(len(packed)) if are_indices else packed, kind)
+    try:
+        return Labels(map(_lists_to_tuples, json.loads(packed.tobytes())), kind)
+    except (TypeError, RecursionError) as error:
+        raise ValueError(f"its {kind} labels cannot be read") from error
+
+
+def _lists_to_tuples(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        raise TypeError(value)
+    return tuple(map(_lists_to_tuples, value)) if isinstance(value, list) else value
+
+
+def pack_fields(labels: Labels) -> dict[str, Array]:
+    """The name and fields of each namedtuple type among the labels, and each label's type."""
+    types = [cls for cls in labels.types if fields_of(cls)]
+    if not 0 < len(types) <= _MAX_LABEL_TYPES:
+        return {}
+    described = json.dumps([(cls.__name__, fields_of(cls)) for cls in types])
+    arrays = {f"{labels.kind}_fields": np.frombuffer(described.encode(), np.uint8)}
+    if len(labels.types) > 1:
+        numbers = {cls: number for number, cls in enumerate(types)}
+        arrays[f"{labels.kind}_types"] = np.array([numbers.get(type(x), -1) for x in labels])
+    return arrays
+
+
+def unpack_fields(arrays: dict[str, Array], labels: Labels) -> Labels:
+    """`labels` as namedtuples with the fields that `pack_fields` stored."""
+    if f"{labels.kind}_fields" not in arrays:
+        return labels
+    try:
+        described = json.loads(arrays[f"{labels.kind}_fields"].tobytes())
+    except RecursionError:
+        raise ValueError(f"the fields of its {labels.kind}s cannot be read") from None
+    if len(described) > _MAX_LABEL_TYPES or any(
+        len(fields) > _MAX_FIELDS for _, fields in described
+    ):
+        raise ValueError(f"its {labels.kind}s have too many fields")
+    types = [record_type(name, tuple(fields)) for name, fields in described]
+    if isinstance(labels.items, np.ndarray):
+        return Labels(labels.items, labels.kind, types[0]._make(labels[0])._fields)
+    numbers = arrays.get(f"{labels.kind}_types", np.zeros(len(labels), int)).tolist()
+    pairs = zip(labels, numbers, strict=True)
+    return Labels((x if number < 0 else types[number]._make(x) for x, number in pairs), labels.kind)
+
+
+def pack_observations(table: ObservationTable | None) -> dict[str, Array]:
+    """The observations' arrays, and a JSON "layout" that describes their spaces and structure."""
+    if table is None:
+        return {}
+    arrays = {"numbers": table.numbers}
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if value.dtype.hasobject:
+            if not all(isinstance(each, str) for each in value):
+                raise FileError(
+                    f"Cannot save observations from {table.space}: only numbers and text."
+                )
+            return value.tolist()
+        arrays[name := str(len(arrays))] = value
+        return {"array": name}
+
+    layout = [*map(describe_space, (table.space, table.action_space)), table.notes]
+    text = json.dumps([*layout, parts_of(table.distinct)], default=encode)
+    arrays["layout"] = np.frombuffer(text.encode(), np.uint8)
+    return {_PREFIX + name: array for name, array in arrays.items()}
+
+
+def unpack_observations(
+    arrays: dict[str, Array], n_states: int, n_actions: int
+) -> ObservationTable | None:
+    """The observations that `pack_observations` stored, checked against the model's size."""
+    if f"{_PREFIX}layout" not in arrays:
+        return None
+    space, actions, notes, parts = json.loads(
+        arrays[f"{_PREFIX}layout"].tobytes(), object_hook=lambda x: arrays[_PREFIX + x["array"]]
+    )
+    space, actions, numbers = build_space(space), build_space(actions), arrays[f"{_PREFIX}numbers"]
+    stored_parts: Iterator[Any] = iter(parts)
+
+    def next_part(template: Array) -> Array:
+        part = frozen(next(stored_parts, ()), template.dtype)
+        if part.shape != (numbers.max() + 1, *template.shape[1:]):
+            raise ValueError("its observations do not fit their space")
+        return part
+
+    if numbers.shape != (n_states,) or numbers.min() < 0 or Numbering(actions).size != n_actions:
+        raise ValueError("its observations do not fit its states and actions")
+    distinct = map_parts(next_part, batched(space, [space.sample()]))
+    return ObservationTable(space, actions, distinct, frozen(numbers, np.int64), tuple(notes))

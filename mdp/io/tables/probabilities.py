@@ -1,0 +1,97 @@
+"""Checking that groups of probabilities sum to 1, up to the rounding of typed numbers."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mdp._utils.arrays import Array
+from mdp.io.tables.table import InputTable
+from mdp.models.arguments import SUM_TOLERANCE
+
+MAX_ROUNDING_ERROR = 0.02
+
+
+def normalize_groups(
+    table: InputTable,
+    probabilities: Array,
+    groups: Array,
+    describe: Callable[[int], str],
+    key_roles: tuple[str, ...],
+) -> Array:
+    """Check that each group of rows sums to 1, and rescale the groups that a file has rounded.
+
+    The sum of n numbers rounded to d decimals is within n * 10^-d / 2 of 1. Here d is at least 2,
+    and the tolerance is at most `MAX_ROUNDING_ERROR`. So three of 0.33 pass, with a warning, and
+    three of 0.3 do not. A table in memory is not rounded, and gets no such tolerance.
+
+    Args:
+        groups: Each row's group, or -1 to leave the row out.
+        describe: Names the group of a given row, for messages.
+        key_roles: The columns in which two rows must agree to be duplicates.
+    """
+    used = groups >= 0
+    given_groups, groups = groups, groups + 1
+    sums = np.bincount(groups, probabilities)[groups]
+    rows = np.flatnonzero(used & (np.abs(sums - 1) > SUM_TOLERANCE))
+    if not rows.size:
+        return probabilities
+    tolerance = rounding_tolerance(probabilities[rows], groups[rows]) if table.path else 0.0
+    invalid = np.abs(sums[rows] - 1) > tolerance
+    # A duplicated row with a small probability would otherwise pass for rounding.
+    invalid |= table.duplicates(rows, key_roles) & (np.abs(sums - probabilities - 1)[rows] < 1e-9)
+    row = rows[invalid.argmax()]
+    group = np.flatnonzero(groups == groups[row])
+    problem = f"the probabilities of {describe(row)} sum to {sums[row]:.9g}, not 1."
+    if invalid.any() and (
+        column := _model_id_column(table, probabilities, given_groups, MAX_ROUNDING_ERROR)
+    ):
+        raise table.error(
+            f"{problem} The table seems to hold several models, told apart by the column "
+            f"{column!r}. Keep the rows for one of its values.",
+            group,
+        )
+    if invalid.any():
+        duplicates = group[table.duplicates(group, key_roles)]
+        raise table.error(f"{problem} {_remedy(table, duplicates, sums[row])}", group)
+    n_others = np.unique(groups[rows]).size - 1
+    also = f", as were {n_others:,} more such sums" if n_others else ""
+    table.warn(f"{problem} That is taken for rounding, and they were rescaled{also}.", group)
+    rescaled = probabilities.copy()
+    rescaled[rows] /= sums[rows]
+    return rescaled
+
+
+def rounding_tolerance(probabilities: Array, groups: Array) -> Array:
+    """For each probability, how far rounding could move the sum of its group from 1."""
+    sizes = np.bincount(groups)
+    decimals = np.full(sizes.size, 2)
+    np.maximum.at(decimals, groups, _count_decimals(probabilities))
+    return np.minimum(sizes * 0.5 * 10.0**-decimals, MAX_ROUNDING_ERROR)[groups] + 1e-12
+
+
+def _count_decimals(numbers: Array) -> Array:
+    """How many decimals each number was typed with, up to 7."""
+    scaled = np.minimum(numbers, 1)[:, None] * 10.0 ** np.arange(7)
+    return (np.abs(scaled - scaled.round()) > 1e-8).sum(axis=1)
+
+
+def _remedy(table: InputTable, duplicates: Array, total: float) -> str:
+    if total > 1 and duplicates.size:
+        return f"Look for a duplicate: {table.locate(duplicates[0])} repeats an earlier one."
+    if abs(total - 100) < 2:
+        return "If they are percentages, write each with its % sign."
+    return f"Correct a number, or {'delete a row' if total > 1 else 'add the row that is missing'}."
+
+
+def _model_id_column(
+    table: InputTable, probabilities: Array, groups: Array, tolerance: float
+) -> str | None:
+    """The name of a column that splits the table into several valid models, if there is one."""
+    used = groups >= 0
+    for column in table.extra_columns:
+        codes = column.codes[used]
+        if column.filled[used].all() and np.unique(codes).size < codes.size:
+            _, parts = np.unique(groups[used] * len(column.cells) + codes, return_inverse=True)
+            if np.abs(np.bincount(parts, probabilities[used]) - 1).max() <= tolerance:
+                return column.name
+    return None
