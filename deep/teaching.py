@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,12 @@ from mdp._utils.spaces import batched
 from mdp.envs.model_env import ModelEnv, model_of
 from mdp.envs.multi_agent import choose_all
 from mdp.errors import PolicyError, warn
-from mdp.models.column_roles import find_columns, is_bookkeeping, role_of
-from mdp.models.matching import is_labelled
+from mdp.io.tables.logs import episode_continues, read_step_columns
 from mdp.policies.policy import Policy
 from mdp.policies.query import PolicyQuery
 from mdp.policies.wrappers import OnModel
 
 STEP_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
-_KNOWN = (*STEP_COLUMNS, "cost", "truncated")
 # Stands for the demonstrations in saved settings: they come back with the rest of the buffer.
 _IN_CHECKPOINT = "(in the checkpoint)"
 
@@ -76,7 +73,7 @@ def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Arra
 
 def logged_steps(log: Any, collector: Collector, needed: tuple[str, ...]) -> Transitions:
     """Columns or rows of steps, matched by name. On a model, states and actions are labels."""
-    table = _by_role(_columns(log), needed)
+    table = read_step_columns(log, needed, "demonstrations")
     count = len(table["state"])
     if not count or any(len(column) != count for column in table.values()):
         raise ValueError("The columns of demonstrations must be equally long, and not empty.")
@@ -104,48 +101,9 @@ def logged_steps(log: Any, collector: Collector, needed: tuple[str, ...]) -> Tra
             [source.observations[source.index(x)] for x in xs] for xs in (states, following)
         )
     rows, next_rows = (_rows(each, collector) for each in (states, following))
-    # An episode goes on only where the next row starts from where this one arrived.
-    continues = (next_rows[:-1] == rows[1:]).reshape(count - 1, rows[0].size).all(axis=1)
-    ended = terminated | truncated | np.append(~continues, True)
+    ended = terminated | truncated | ~episode_continues(rows, next_rows)
     chosen = _actions(np.array(actions), collector)
     return Transitions(rows, masks, chosen, rewards, next_rows, next_masks, terminated, ended)
-
-
-def _columns(log: Any) -> dict[Any, Any]:
-    """A DataFrame, a dict of columns, or rows that are dicts or namedtuples, as columns."""
-    log = log._asdict() if hasattr(log, "_fields") else log
-    if hasattr(log, "keys"):
-        if len({tuple(log[name].index) for name in log if is_labelled(log[name])}) > 1:
-            raise ValueError("The columns of demonstrations have different indexes: align them.")
-        return {name: log[name] for name in log}
-    listed = log if np.iterable(log) else ()
-    rows = [row._asdict() if hasattr(row, "_fields") else row for row in listed]
-    if not all(isinstance(row, Mapping) and row.keys() == rows[0].keys() for row in rows):
-        raise ValueError("Rows of demonstrations must be dicts or namedtuples with the same names.")
-    return {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
-
-
-def _by_role(columns: dict[Any, Any], needed: tuple[str, ...]) -> dict[str, Any]:
-    """The `needed` columns, under any of the names that a table may give them."""
-    # A column that bears a role's own name has that role, whatever else is there.
-    names = [
-        x for x in columns if role_of(x) in _KNOWN and (x in _KNOWN or role_of(x) not in columns)
-    ]
-    names = [x for x in names if role_of(x) != "cost" or "reward" not in columns]
-    found = {role: names[place] for role, place in find_columns(names).items()}
-    table = {role: list(columns[name]) for role, name in found.items()}
-    if "cost" in table:
-        table["reward"] = [-cost for cost in table["cost"]]
-    if missing := [name for name in needed if name not in table]:
-        raise ValueError(
-            f"demonstrations must be a DataFrame, a dict or named rows with the columns "
-            f"{', '.join(needed)}, but {', '.join(missing)} cannot be found."
-        )
-    if unused := [repr(name) for name in columns if not (name in names or is_bookkeeping(name))]:
-        warn(f"in demonstrations, these are not used: {', '.join(unused)}")
-    if "truncated" in table and "done" in str(found.get("terminated")).casefold():
-        table["terminated"] = list(np.greater(table["terminated"], table["truncated"]))
-    return {role: table[role] for role in (*needed, "truncated") if role in table}
 
 
 def _rows(states: Any, collector: Collector) -> Array:

@@ -16,6 +16,7 @@ from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import Stepper, choose
 from mdp.errors import ModelError
 from mdp.evaluation.rollouts import env_transitions
+from mdp.io.tables.logs import episode_continues
 from mdp.models.arguments import read_numbers, read_time_limit
 from mdp.models.matching import axes_of, reindex_like
 from mdp.policies.conversion import as_policy
@@ -94,8 +95,7 @@ class Experience:
     @property
     def continues(self) -> NDArray[np.bool_]:
         """Whether each step is followed, in the next row, by the next step of its episode."""
-        linked = (self.next_states[:-1] == self.states[1:]).all(axis=1)
-        return np.append(linked, False) & ~self.terminated
+        return episode_continues(self.states, self.next_states) & ~self.terminated
 
     def take(self, rows: NDArray[Any]) -> Experience:
         """The steps in these rows."""

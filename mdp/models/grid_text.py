@@ -1,9 +1,10 @@
 """Splitting a grid typed as text, a map or a policy of arrows, into rows of cells."""
 
-import csv
 import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+
+from mdp._utils.delimited import split_line
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,8 @@ def numbered_lines(text: str, separators: str = "\t;,") -> tuple[list[tuple[int,
 def split_rows(lines: Iterable[tuple[int, str]], separator: str, *, packed: bool) -> list[TextRow]:
     """Split each line at `separator` or else at spaces or, if `packed`, at every character."""
     if separator:
-        return [TextRow(number, _delimited(line, separator)) for number, line in lines]
+        return [TextRow(number, split_line(line, separator)) for number, line in lines]
     return [TextRow(number, list(line) if packed else line.split()) for number, line in lines]
-
-
-def _delimited(line: str, separator: str) -> list[str]:
-    try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error:  # An enormous cell, which the caller will report with its place.
-        cells = line.split(separator)
-    return [cell.strip() for cell in cells]
 
 
 def without_margins(rows: list[TextRow]) -> list[TextRow]:
