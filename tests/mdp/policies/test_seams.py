@@ -25,7 +25,16 @@ from mdp import (
     load_policy,
     worlds,
 )
-from planners import Sarsa, constrained, q_values, qmdp, reachability, solve, value_iteration
+from planners import (
+    Sarsa,
+    constrained,
+    policy_evaluation,
+    q_values,
+    qmdp,
+    reachability,
+    solve,
+    value_iteration,
+)
 
 LOOP = MDP.from_transitions([(0, 0, 0, 1, 1), (0, 1, 0, 1, 0)], discount=0.5)
 WALK = np.array([[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]])
@@ -147,7 +156,7 @@ def test_what_only_a_model_offers_says_where_to_find_it():
         (lambda: tiger.sample, r"pomdp\.model"),
         (lambda: game.chain, r"game\.against"),
         (lambda: qmdp(tiger).save, "Save the POMDP"),
-        (lambda: reachability(LOOP, 0).regret, r"solve\(model\)\.regret"),
+        (lambda: policy_evaluation([0], LOOP, sweeps=1).regret, r"solve\(model\)\.regret"),
         (lambda: q_values(solve(LOOP), LOOP), r"Solution's \.values"),
         (lambda: tiger.misspelt, "'POMDP' object has no attribute 'misspelt'"),
     ]:
