@@ -8,20 +8,6 @@ import re
 from pathlib import Path
 
 MODULES = ("mdp", "mdp.worlds", "mdp.plot", "planners", "deep", "bellmark")
-# Results that users read by attribute, but neither import nor build.
-RETURNED = {
-    "mdp": ("training.history.Stage",),
-    "planners": (
-        "games.regret.GameRegret",
-        "games.solution.GameSolution",
-        "pomdp.solution.POMDPSolution",
-        "objectives.constrained.ConstrainedSolution",
-        "objectives.reachability.Reachability",
-        "objectives.robust.RobustSolution",
-        "tabular.parts.trail.Trail",
-    ),
-}
-NOT_IMPORTED = "Returned, and never imported or built."
 FOLDER = Path(__file__).with_name("reference")
 BY_KIND = (
     "A default in brackets replaces the first one for that kind of observation. "
@@ -35,15 +21,6 @@ def exported(module_name):
     module = importlib.import_module(module_name)
     things = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
     return {name: thing for name, thing in things.items() if not inspect.ismodule(thing)}
-
-
-def listed(module_name):
-    """What it exports, and the classes of its other results."""
-    things = exported(module_name)
-    for path in RETURNED.get(module_name, ()):
-        home, _, name = f"{module_name}.{path}".rpartition(".")
-        things[name] = getattr(importlib.import_module(home), name)
-    return dict(sorted(things.items(), key=lambda item: item[0].lower()))
 
 
 def fields(cls):
@@ -108,13 +85,13 @@ def page(module):
         "<!-- Written by docs/build_reference.py. Edit the docstrings, and run it again. -->",
         markdown(importlib.import_module(module)),
         *([BY_KIND] if module == "deep" else []),
-        " · ".join(f"[{name}](#{name.lower()})" for name in listed(module)),
+        " · ".join(f"[{name}](#{name.lower()})" for name in exported(module)),
     ]
-    for name, thing in listed(module).items():
-        if name in exported(module):
-            head = f"```text\n{call(name, thing, 100)}\n```"
+    for name, thing in exported(module).items():
+        if inspect.isclass(thing) and not is_built_by_users(thing) and fields(thing):
+            head = f"Its fields are `{'`, `'.join(fields(thing))}`."
         else:
-            head = f"{NOT_IMPORTED} Its fields are `{'`, `'.join(fields(thing))}`."
+            head = f"```text\n{call(name, thing, 100)}\n```"
         parts += [f"## {name}", head, markdown(thing)]
         for member_name, member in members(thing).items() if inspect.isclass(thing) else ():
             parts += [f"#### `{call(f'{name}.{member_name}', member)}`", markdown(member)]

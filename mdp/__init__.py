@@ -4,6 +4,7 @@ from mdp import plot, worlds
 from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.gridworld import gridworld
 from mdp.continuous import (
+    Discretization,
     Dynamics,
     Experience,
     LinearDynamics,
@@ -33,6 +34,7 @@ from mdp.training import (
     TensorBoardCallback,
 )
 from mdp.training.agent import Agent
+from mdp.training.history import Stage
 
 __all__ = [
     "MDP",
@@ -44,6 +46,7 @@ __all__ = [
     "Context",
     "Controller",
     "ConvergenceError",
+    "Discretization",
     "Dynamics",
     "EstimatedMDP",
     "Evaluation",
@@ -57,6 +60,7 @@ __all__ = [
     "Policy",
     "PolicyError",
     "Schedule",
+    "Stage",
     "TabularPolicy",
     "TensorBoardCallback",
     "as_policy",

@@ -32,7 +32,8 @@ from planners.exact import (
 from planners.results import Estimate
 
 if TYPE_CHECKING:
-    from planners.control import ilqr, lqr, mpc
+    from planners.control import Trajectory, ilqr, lqr, mpc
+    from planners.games.solution import GameRegret, GameSolution
     from planners.linear import (
         LinearQLearning,
         LinearSarsa,
@@ -40,12 +41,13 @@ if TYPE_CHECKING:
         linear_td_evaluation,
         lstd_evaluation,
     )
-    from planners.objectives.constrained import constrained
-    from planners.objectives.reachability import reachability
-    from planners.objectives.robust import robust
+    from planners.objectives.constrained import ConstrainedSolution, constrained
+    from planners.objectives.reachability import Reachability, reachability
+    from planners.objectives.robust import RobustSolution, robust
     from planners.pomdp.qmdp import qmdp
-    from planners.prediction import monte_carlo_evaluation, td_evaluation
-    from planners.search import RTDP, UCT, SparseSampling, StOP
+    from planners.pomdp.solution import POMDPSolution
+    from planners.prediction import SampledEstimate, monte_carlo_evaluation, td_evaluation
+    from planners.search import RTDP, UCT, Decision, SparseSampling, StOP
     from planners.tabular import (
         DoubleQLearning,
         DynaQ,
@@ -57,32 +59,43 @@ if TYPE_CHECKING:
         RMax,
         Sarsa,
         SarsaLambda,
+        Trail,
     )
 
 __all__ = [
     "RTDP",
     "UCT",
     "AverageRewardSolution",
+    "ConstrainedSolution",
+    "Decision",
     "DoubleQLearning",
     "DynaQ",
     "Estimate",
     "ExpectedSarsa",
+    "GameRegret",
+    "GameSolution",
     "HorizonSolution",
     "LinearQLearning",
     "LinearSarsa",
     "MonteCarlo",
+    "POMDPSolution",
     "PosteriorSampling",
     "PrioritizedSweeping",
     "ProgramSolution",
     "QLearning",
     "RMax",
+    "Reachability",
     "Regret",
+    "RobustSolution",
+    "SampledEstimate",
     "Sarsa",
     "SarsaLambda",
     "Solution",
     "SparseSampling",
     "StOP",
     "TileCoding",
+    "Trail",
+    "Trajectory",
     "average_reward",
     "backward_induction",
     "bellman_backup",
@@ -117,6 +130,8 @@ _LAZY_MODULES = (
     "objectives.reachability",
     "objectives.robust",
     "search",
+    "games.solution",
+    "pomdp.solution",
 )
 
 

@@ -1,4 +1,4 @@
-"""Steps of a continuous world, logged or collected, for a model to learn from."""
+"""Transitions with continuous states, logged or collected, from which to learn dynamics."""
 
 from __future__ import annotations
 
@@ -30,10 +30,10 @@ class Experience:
         actions: (n,) integers for discrete actions, or (n, m) real numbers.
         rewards: (n,), or None if the model is to be given a reward function.
         next_observations: (n, d).
-        terminated: (n,) booleans: where an episode ended, not where it was merely cut short.
+        terminated: (n,) booleans: whether each step terminated its episode. Truncation is False.
         action_space: By default, the range of the actions given.
         observation_space: A model's predictions stay within it. By default it is unbounded.
-        time_limit: The step at which the world's episodes are cut, if they are.
+        time_limit: The step at which episodes are truncated, if they are.
     """
 
     def __init__(
@@ -122,10 +122,10 @@ def _read_rows(name: str, given: ArrayLike, n: int | None = None, d: int | None 
     if array.ndim == 0 or array.size == 0:
         raise ModelError(f"{name} must have a row for each step, not shape {array.shape}")
     rows = array.reshape(len(array), -1).copy()
-    wanted = (n or len(rows), d or rows.shape[1])
-    if rows.shape != wanted:
+    expected = (n or len(rows), d or rows.shape[1])
+    if rows.shape != expected:
         raise ModelError(
-            f"{name} must have {wanted[0]:,} rows of {wanted[1]}, one for each observation, "
+            f"{name} must have {expected[0]:,} rows of {expected[1]}, one for each observation, "
             f"not shape {array.shape}"
         )
     if not (finite := np.isfinite(rows).all(axis=1)).all():

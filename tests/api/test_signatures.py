@@ -11,7 +11,7 @@ from pathlib import Path
 import typer.main
 
 from bellmark.cli import app
-from docs.build_reference import MODULES, fields, is_built_by_users, listed, members, parameters
+from docs.build_reference import MODULES, exported, fields, is_built_by_users, members, parameters
 
 PINNED = Path(__file__).with_name("signatures.txt")
 
@@ -38,7 +38,7 @@ def of_class(name, cls):
 
 def signatures():
     for module in MODULES:
-        for name, thing in listed(module).items():
+        for name, thing in exported(module).items():
             yield from (of_class if inspect.isclass(thing) else call)(f"{module}.{name}", thing)
     for name, command in typer.main.get_command(app).commands.items():
         for parameter in command.params:
