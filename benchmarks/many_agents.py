@@ -13,7 +13,7 @@ from mpe2 import simple_spread_v4
 
 import deep
 from mdp import evaluate
-from mdp.policies.sb3 import uniform_random
+from mdp.policies.uniform import uniform_random
 
 FIRST_UNSEEN_SEED = 1000
 

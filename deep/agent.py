@@ -99,7 +99,7 @@ class DeepAgent(Agent, Stateful):
         available = model.available if model and self.collector.masks is not None else None
         network = self._build()
         self._policy = (RecurrentPolicy if network.architecture.memory else NetworkPolicy)(
-            network, self.actions, self.squashed, available, _learned_on=self._learned_on
+            network, self.actions, self.squashed, available, model_labels=self.model_labels
         )
         self.collector.pause()
 

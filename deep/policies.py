@@ -41,13 +41,13 @@ class NetworkPolicy(Policy):
     squashed: bool
     available: Array | None
     stochastic: bool = False
-    _learned_on: ModelLabels | None = None
+    model_labels: ModelLabels | None = None
 
     def __post_init__(self) -> None:
         self.action_start = self.actions.start
 
     @property
-    def _reads(self) -> spaces.Space[Any]:
+    def input_space(self) -> spaces.Space[Any]:
         return self.network.observations.space
 
     @property
@@ -120,7 +120,7 @@ class NetworkPolicy(Policy):
             "squashed": self.squashed,
             "available": self.available,
             "stochastic": self.stochastic,
-            "names": self._learned_on,
+            "names": self.model_labels,
         }
 
     def __repr__(self) -> str:

@@ -15,9 +15,9 @@ from mdp.envs.model_env import ModelEnv, model_of
 from mdp.envs.multi_agent import choose_all
 from mdp.errors import PolicyError, warn
 from mdp.io.tables.logs import episode_continues, read_step_columns
+from mdp.policies.adapter import AdaptedPolicy
 from mdp.policies.policy import Policy
 from mdp.policies.query import PolicyQuery
-from mdp.policies.wrappers import OnModel
 
 STEP_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
 # Stands for the demonstrations in saved settings: they come back with the rest of the buffer.
@@ -53,7 +53,9 @@ def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Arra
     """The teacher's action for each of the collector's rows, in a network's terms."""
     env = collector.steppers[0].env
     if collector.on_model and isinstance(env, ModelEnv) and env.model.observations is not None:
-        if not (isinstance(teacher, OnModel) and teacher.remembers(env.model.observations)):
+        if not (
+            isinstance(teacher, AdaptedPolicy) and teacher.has_memory_of(env.model.observations)
+        ):
             # The teacher goes by the state, and so may see more than its pupil.
             step = collector.steppers[0].length
             return PolicyQuery.on_model(

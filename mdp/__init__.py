@@ -21,9 +21,9 @@ from mdp.io.policies import load_policy
 from mdp.models.game import Game
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
-from mdp.policies.controller import Controller
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Context, Policy
+from mdp.policies.pomdp import Controller
 from mdp.policies.tabular import TabularPolicy
 from mdp.simulators.build import from_simulator
 from mdp.training import (

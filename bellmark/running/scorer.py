@@ -283,7 +283,7 @@ class Scorer:
         estimate_values = getattr(agent, "values", None)
         if callable(estimate_values) and getattr(agent, "discount", None) == model.discount:
             states = np.flatnonzero(~model.terminal)
-            shown = None if getattr(agent, "_learned_on", None) else model.observations
+            shown = None if getattr(agent, "model_labels", None) else model.observations
             seen = states if shown is None else shown[states]
             # A critic estimates the value of the stochastic policy, not of its mode.
             evaluated = agent.stochastic_policy() if hasattr(agent, "stochastic_policy") else policy

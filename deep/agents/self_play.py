@@ -163,8 +163,8 @@ class SelfPlay(DeepAgent):
         return super().load(path, BothSeats(problem), **overrides)
 
     def _playing(self, network: Network, steps: int) -> Snapshot:
-        available, names = self._game.available, self._learned_on
-        return Snapshot(network, self.actions, False, available, _learned_on=names, steps=steps)
+        available, names = self._game.available, self.model_labels
+        return Snapshot(network, self.actions, False, available, model_labels=names, steps=steps)
 
     def _snapshot_is_due(self) -> bool:
         if self.snapshot_every is not None:

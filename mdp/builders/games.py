@@ -83,7 +83,7 @@ def move_probabilities(policy: Any, game: Game, player: int | None = None) -> Ar
         return np.zeros(game.available.shape)
     model = game.model.replace(terminal=~queried)
     matched: Policy = as_policy(policy, model)
-    if (blind := getattr(matched, "_blind", None)) is not None and blind.any():
+    if (blind := matched.undefined_states) is not None and blind.any():
         raise PolicyError(
             f"this policy lacks an action for state {game.state_labels[blind.argmax()]!r} or for "
             "one that follows it, and the other player may lead the game there"

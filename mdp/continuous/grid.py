@@ -167,7 +167,7 @@ class Discretization:
         q_values = getattr(policy, "q_values", None)
         if not isinstance(q_values, np.ndarray):
             table = as_policy(policy, self.model)
-            if getattr(table, "_blind", None) is not None:
+            if table.undefined_states is not None:
                 raise PolicyError("this policy is of another model: it lacks some of the points")
             if table.has_memory:
                 raise PolicyError("this policy remembers grid points, which an env does not visit")

@@ -20,7 +20,7 @@ from mdp.envs.model_env import Env, layers, model_of, time_limit
 from mdp.envs.pettingzoo import Team
 from mdp.errors import ModelError, PolicyError
 from mdp.models.model import MDP
-from mdp.policies.policy import Policy, remembered
+from mdp.policies.policy import Policy, update_memory
 from mdp.policies.query import PolicyQuery
 
 
@@ -174,7 +174,7 @@ def ask(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -
     observations = batched(first.env.observation_space, [each.observation for each in steppers])
     memory = _recall(policy, steppers, observations) if policy.has_memory else None
     # A policy that is never shown masks cannot be held to them.
-    binding = any(each._binding for each in steppers) and not hasattr(policy, "mask_advice")
+    binding = any(each._binding for each in steppers) and not policy.ignores_masks
     space, step = first.env.action_space, first.length
     return PolicyQuery(
         policy, observations, space, rng, mask=mask, step=step, binding=binding, memory=memory
@@ -194,7 +194,7 @@ def _recall(policy: Policy, steppers: Sequence[Stepper], observations: Any) -> A
         if kept[0].length == first.length:  # It is asked twice about one step.
             return memory
         actions = batched(first.env.action_space, [each.action for each in steppers])
-    memory = remembered(policy, memory, actions, observations)
+    memory = update_memory(policy, memory, actions, observations)
     for row, each in enumerate(kept):
         each.length, each.row = first.length, map_parts(itemgetter(slice(row, row + 1)), memory)
     return memory

@@ -19,14 +19,13 @@ from mdp.evaluation.monte_carlo import (
 )
 from mdp.evaluation.pomdp import as_chain
 from mdp.evaluation.results import Evaluation
-from mdp.evaluation.sensing import Sensing
+from mdp.evaluation.sensing import adapt_to_hidden_states
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
-from mdp.policies.conversion import as_policy
+from mdp.policies.conversion import adapt_to_states, as_policy
 from mdp.policies.policy import Policy
 from mdp.policies.query import is_table
 from mdp.policies.tabular import TabularPolicy
-from mdp.policies.wrappers import OnModel
 
 
 @explains_keywords
@@ -91,7 +90,7 @@ def _on_model(
                 )
             steps = effective_horizon(model.discount, UNIT_ROUNDOFF)
         score = exact_score(policy, model, steps)
-        blind = policy._blind if isinstance(policy, TabularPolicy) else None
+        blind = policy.undefined_states
         if blind is not None:
             score.values = frozen(np.where(blind, np.nan, score.values))
         point, accounts = (score.mean, score.mean), ExactMeasures(score, model, blind)
@@ -106,8 +105,8 @@ def _on_pomdp(
     if episodes is None and (score := exact_on_pomdp(policy, pomdp, horizon)):
         return score
     if table is not None:
-        return _on_model(OnModel(policy, model, table), model, horizon, episodes, seed)
-    sensing = Sensing(policy, pomdp, spawn(seed, 3)[2])
+        return _on_model(adapt_to_states(policy, model, table), model, horizon, episodes, seed)
+    sensing = adapt_to_hidden_states(policy, pomdp, spawn(seed, 3)[2])
     return _on_model(sensing, model, horizon, episodes, seed)
 
 
@@ -115,7 +114,7 @@ def exact_on_pomdp(policy: Policy, pomdp: POMDP, horizon: int | None) -> Evaluat
     """The exact score of a policy that `as_policy` has fitted to `pomdp`, if there is one."""
     model = pomdp.model
     if model.observations is not None and is_table(
-        on_model := OnModel(policy, model, model.observations)
+        on_model := adapt_to_states(policy, model, model.observations)
     ):
         return _on_model(on_model, model, horizon, None, None)
     if (chain := as_chain(policy, pomdp, horizon)) is None:

@@ -18,9 +18,8 @@ from mdp.evaluation.sensing import sensor_rows, stacked
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
 from mdp.models.sensors import Sparse
-from mdp.policies.controller import Controller
-from mdp.policies.policy import Policy, remembered
-from mdp.policies.pomdp_policies import Observer
+from mdp.policies.policy import Policy, update_memory
+from mdp.policies.pomdp import Controller, POMDPPolicy
 from mdp.policies.query import PolicyQuery
 
 # Past these, a memory is taken not to be finite, or its chain to cost more than sampling.
@@ -33,7 +32,7 @@ class _TooLargeError(Exception):
 
 def as_chain(policy: Policy, pomdp: POMDP, horizon: int | None) -> JointChain | None:
     """The chain of a policy whose memory, if any, is one of finitely many whole numbers."""
-    if not (policy.has_probabilities or isinstance(policy, Observer)) or policy.uses_step:
+    if not (policy.has_probabilities or isinstance(policy, POMDPPolicy)) or policy.uses_step:
         return None
     try:
         return JointChain(policy, pomdp, horizon)
@@ -60,7 +59,7 @@ class JointChain:
         self._entries, frontier = self._number(self._firsts.col, self._begins[self._firsts.row])
         keys, landings, self._size = [np.arange(n) - n, frontier], stored.next_states(), 0
         steps: list[tuple[Array, Array, Array]] = []  # In turn, those that end and that go on.
-        most = _MOST_BELIEFS if isinstance(policy, Observer) else _MOST_MEMORIES
+        most = _MOST_BELIEFS if isinstance(policy, POMDPPolicy) else _MOST_MEMORIES
         finite = isinstance(policy, Controller) or not policy.has_memory
         while frontier.size and (horizon is None or len(steps) <= 2 * horizon):
             if not finite and (len(steps) > 2 * _MOST_STEPS or len(self._known) > most):
@@ -132,9 +131,9 @@ class JointChain:
             if nodes is not None:
                 memory = map_parts(itemgetter(nodes // pomdp.n_actions), self._memories)
                 actions = Numbering(pomdp.model._action_space).action(nodes % pomdp.n_actions)
-            memory = remembered(policy, memory, actions, pomdp._env_observations(seen))
+            memory = update_memory(policy, memory, actions, pomdp._env_observations(seen))
             numbers = self._remember(memory)
-        # Where an action has several parts, an Observer gives the chance of each combination.
+        # Where an action has several parts, a POMDPPolicy gives the chance of each combination.
         space = pomdp.model._action_space if policy.has_probabilities else Discrete(pomdp.n_actions)
         rng, mask = np.random.default_rng(0), pomdp._available_actions[seen]
         asked = PolicyQuery(
@@ -152,7 +151,7 @@ class JointChain:
         older = parts if self._memories is None else parts_of(self._memories)
         for part, other in zip(parts, older, strict=False):
             # Our own beliefs may recur exactly, where a network's memory will not.
-            whole = part.dtype.kind in "biuU" or isinstance(self._policy, Observer)
+            whole = part.dtype.kind in "biuU" or isinstance(self._policy, POMDPPolicy)
             whole = whole or (part.dtype.kind == "f" and (part == part.round()).all())
             if not whole or part.shape[1:] != other.shape[1:] or len(parts) != len(older):
                 raise _TooLargeError

@@ -26,7 +26,7 @@ from mdp.errors import PolicyError
 from mdp.models.model import MDP
 from mdp.models.sampling import Sampler, behavior_sampler, draw_by_scan, draw_outcome, draw_start
 from mdp.policies.conversion import as_policy
-from mdp.policies.policy import Policy, remembered
+from mdp.policies.policy import Policy, update_memory
 from mdp.policies.query import PolicyQuery, is_table, policy_table
 
 # A kernel returns to Python this often, so that progress is shown and Ctrl-C works.
@@ -116,7 +116,7 @@ class ModelRollouts:
             states = self._states[running]
             if policy.has_memory:
                 previous = map_parts(itemgetter(continuing), memory) if step else None
-                memory = remembered(policy, previous, actions[continuing], states)
+                memory = update_memory(policy, previous, actions[continuing], states)
             query = PolicyQuery.on_model(policy, model, states, self._policy_rng, step, memory)
             actions = query.actions()
             pairs, weight = states * model.n_actions + actions, model.discount**step

@@ -1,5 +1,6 @@
-"""Sampling on a POMDP: its model is played, and what the policy sees is drawn on the way."""
+"""Sampling on a POMDP: its MDP is simulated, and the observations are drawn from the sensor."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,41 +8,49 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.models.pomdp import POMDP
 from mdp.models.sensors import Sparse
-from mdp.policies.policy import Context, Policy, remembered
-from mdp.policies.query import PolicyQuery
+from mdp.policies.adapter import ActionMap, AdaptedPolicy, Answer, ObservationMap
+from mdp.policies.policy import Context, Policy, update_memory
 
 
-class Sensing(Policy):
-    """A policy for a POMDP with a sensor, given states, whose observations are drawn here."""
+def adapt_to_hidden_states(policy: Policy, pomdp: POMDP, rng: np.random.Generator) -> Policy:
+    """Adapt a policy that reads a sensor to `pomdp.model`, by sampling its observations."""
+    actions = pomdp.model._action_space
+    return AdaptedPolicy(policy, _SampledObservations(pomdp, rng), ActionMap(actions, actions))
 
-    def __init__(self, policy: Policy, pomdp: POMDP, rng: np.random.Generator) -> None:
-        self.inner, self._pomdp, self._rng, self.uses_step = policy, pomdp, rng, policy.uses_step
+
+class _SampledObservations(ObservationMap):
+    """Draws an observation after each transition, and keeps it beside the policy's own memory."""
+
+    has_memory = True
+
+    def __init__(self, pomdp: POMDP, rng: np.random.Generator) -> None:
+        super().__init__()
+        self._pomdp = pomdp
+        self._rng = rng
         self._sensor = stacked(pomdp)
-        self._totals = np.r_[0, self._sensor.data.cumsum()]
+        self._cumulative = np.r_[0, self._sensor.data.cumsum()]
 
-    def first_memory(self, observations: Any) -> Any:
-        return self._with(None, None, self._pomdp._initial_observations[observations])
+    def query(self, answer: Answer, observations: Any, context: Context) -> Array:
+        memory = context.memory
+        return answer(memory["observations"], replace(context, memory=memory.get("inner")))
 
-    def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
+    def first_memory(self, inner: Policy, observations: Any) -> Any:
+        return _memory(inner, None, None, self._pomdp._initial_observations[observations])
+
+    def next_memory(self, inner: Policy, memory: Any, actions: Any, observations: Any) -> Any:
         rows = sensor_rows(self._pomdp, actions, observations)
         first, stop = self._sensor.indptr[rows], self._sensor.indptr[rows + 1]
-        drawn = self._totals.searchsorted(
-            self._totals[first] + self._rng.random(rows.size), "right"
-        )
-        seen = self._sensor.indices[np.clip(drawn - 1, first, stop - 1)].astype(np.int64)
-        return self._with(memory.get("own"), actions, seen)
+        draws = self._cumulative[first] + self._rng.random(rows.size)
+        entries = np.clip(self._cumulative.searchsorted(draws, "right") - 1, first, stop - 1)
+        sampled = self._sensor.indices[entries].astype(np.int64)
+        return _memory(inner, memory.get("inner"), actions, sampled)
 
-    def _with(self, memory: Any, actions: Any, seen: Array) -> dict[str, Any]:
-        if not self.inner.has_memory:
-            return {"seen": seen}
-        return {"seen": seen, "own": remembered(self.inner, memory, actions, seen)}
 
-    def act(self, observations: Any, context: Context) -> Array:
-        seen, memory = context.memory["seen"], context.memory.get("own")
-        space, mask = self._pomdp.model._action_space, self._pomdp._available_actions[seen]
-        return PolicyQuery(
-            self.inner, seen, space, context.rng, mask=mask, step=context.step, memory=memory
-        ).actions()
+def _memory(inner: Policy, previous: Any, actions: Any, observations: Array) -> dict[str, Any]:
+    memory = {"observations": observations}
+    if inner.has_memory:
+        memory["inner"] = update_memory(inner, previous, actions, observations)
+    return memory
 
 
 def stacked(pomdp: POMDP) -> Sparse:

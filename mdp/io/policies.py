@@ -45,8 +45,8 @@ from mdp.io.tables.text import no_header_error
 from mdp.models.labels import Labels
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
-from mdp.policies.alignment import in_order_of
-from mdp.policies.controller import Controller
+from mdp.policies.conversion import match_to_model
+from mdp.policies.pomdp import Controller
 from mdp.policies.tabular import HAS_STEPS, TabularPolicy, check_has_states
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def load_policy(path: FilePath, model: Any = None) -> TabularPolicy | Controller
 
 def _load_archive(path: FilePath, model: MDP | POMDP | None) -> TabularPolicy | Controller:
     if isinstance(model, POMDP):
-        return unpack_controller(read_archive(path, kind=CONTROLLER), path)._on(model)
+        return unpack_controller(read_archive(path, kind=CONTROLLER), path)._for_pomdp(model)
     if model is None and require_kind(path, (POLICY, CONTROLLER), "a tabular policy") == CONTROLLER:
         return unpack_controller(read_archive(path), path)
     policy = unpack_policy(read_archive(path, kind=POLICY), path)
@@ -130,7 +130,7 @@ def _align_to_model(policy: TabularPolicy, model: MDP) -> TabularPolicy:
                 f"the policy was saved for another model: its {wanted.kind}s are {saved}, and "
                 f"this model's are {wanted}."
             )
-    ordered = in_order_of(policy, model)
+    ordered = match_to_model(policy, model)
     assert isinstance(ordered, TabularPolicy)
     return ordered if ordered is not policy else TabularPolicy(policy.table, model=model)
 

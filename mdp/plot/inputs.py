@@ -53,7 +53,7 @@ def numbers_of(source: Any, field: str, model: MDP) -> Array:
 
 def _places(source: Any, model: MDP) -> tuple[Any, Any]:
     """Where an agent or a result has the model's states and actions, if it numbers them apart."""
-    names = getattr(getattr(source, "policy", source), "_learned_on", None)
+    names = getattr(getattr(source, "policy", source), "model_labels", None)
     if (places := names and names.places_of(model)) and min(map(np.min, places)) < 0:
         raise ValueError(f"this {type(source).__name__} is of another model, with other states")
     return places or (None, None)

@@ -1,4 +1,4 @@
-"""The one way to ask a policy: build its Context, and check what it answers."""
+"""Querying a policy about a batch of observations, and validating its answer."""
 
 from typing import Any
 
@@ -11,38 +11,48 @@ from mdp.errors import PolicyError
 from mdp.models.model import MDP
 from mdp.policies.policy import Context, Policy, checked_probabilities, sample
 
-_BATCH = 2**14
+# Limits the memory that a network's activations take on a large model.
+_STATES_PER_QUERY = 2**14
 
 
 def is_table(policy: Policy) -> bool:
-    """Whether one table of probabilities says all that the policy does."""
+    """Whether the policy is stationary and Markov, and can be written as an (S, A) table."""
     return policy.has_probabilities and not (policy.uses_step or policy.has_memory)
 
 
-def policy_table(policy: Policy, model: MDP, step: int | None = None) -> Array:
-    """The policy's checked (S, A) probabilities, with rows of 0 at terminal states."""
+def policy_table(
+    policy: Policy, model: MDP, step: int | None = None, *, states: Array | None = None
+) -> Array:
+    """Return the policy's validated (S, A) action probabilities.
+
+    It is queried about the indices `states`, by default all non-terminal states. Other rows are 0.
+    """
     if policy.has_memory:
-        raise _has_memory(policy)
+        raise _needs_markov_policy(policy)
     if not policy.has_probabilities:
         raise PolicyError(
-            f"{type(policy).__name__} does not define probabilities, so it can only be sampled"
+            f"{policy._display_name} does not define probabilities, so it can only be sampled"
         )
     if policy.uses_step and step is None:
-        raise PolicyError(f"{type(policy).__name__} depends on the step, so it needs a horizon")
+        raise PolicyError(f"{policy._display_name} depends on the step, so it needs a horizon")
+    if states is None:
+        states = np.flatnonzero(~model.terminal)
     table = np.zeros(model.available.shape)
-    states, rng = np.flatnonzero(~model.terminal), np.random.default_rng(0)
-    for batch in np.split(states, range(_BATCH, states.size, _BATCH)):
+    rng = np.random.default_rng(0)
+    for batch in np.split(states, range(_STATES_PER_QUERY, states.size, _STATES_PER_QUERY)):
         table[batch] = PolicyQuery.on_model(policy, model, batch, rng, step).probabilities()
     return table
 
 
 class PolicyQuery:
-    """What `policy` does for a batch of observations.
+    """A policy and a batch of observations, from which to get validated probabilities or actions.
 
     Args:
-        mask: The actions that each row allows, or None for all.
+        space: The action space.
+        mask: The available actions of each row, or None if all are available.
         binding: Whether an action outside the mask is an error. If not, the env deals with it.
-        memory: What a policy with memory remembers of each row's episode.
+        model: If the observations are its state indices, error messages use its labels.
+        memory: The policy's memory of each row's episode, if it has memory.
     """
 
     def __init__(
@@ -59,10 +69,13 @@ class PolicyQuery:
         memory: Any = None,
     ) -> None:
         if memory is None and policy.has_memory:
-            raise _has_memory(policy)
-        self._policy, self._observations, self._space = policy, observations, space
+            raise _needs_markov_policy(policy)
+        self._policy = policy
+        self._observations = observations
+        self._space = space
         self._context = Context(rng, mask, step if policy.uses_step else None, memory)
-        self._binding, self._model = binding and mask is not None, model
+        self._binding_mask = mask if binding else None
+        self._model = model
 
     @staticmethod
     def on_model(
@@ -73,37 +86,37 @@ class PolicyQuery:
         step: int | None,
         memory: Any = None,
     ) -> "PolicyQuery":
-        """The question for these states, with errors in the model's labels."""
+        """Return the query about a batch of a model's state indices."""
         space, mask = spaces.Discrete(model.n_actions), model.available[states]
         return PolicyQuery(
             policy, states, space, rng, mask=mask, step=step, model=model, memory=memory
         )
 
     def probabilities(self) -> Array:
-        """The (n, A) chances of the Discrete actions."""
+        """Return the (n, A) probabilities of the actions of a Discrete space."""
         assert isinstance(self._space, spaces.Discrete)
-        chances = checked_probabilities(
-            self._policy, self._observations, self._context, int(self._space.n), self._state
+        probabilities = checked_probabilities(
+            self._policy, self._observations, self._context, int(self._space.n), self._state_label
         )
-        self._check_allowed(chances > 0)
-        return chances
+        self._check_available(probabilities > 0)
+        return probabilities
 
     def actions(self) -> Any:
-        """An action for each row, in the space's shape and type. Clipping is left to the env."""
+        """Return an action for each row, in the space's shape and dtype. It is not clipped."""
         policy, space, n = self._policy, self._space, batch_size(self._observations)
         if isinstance(space, spaces.Discrete) and policy.has_probabilities:
             return sample(self.probabilities(), self._context.rng) + int(space.start)
-        answer = to_numpy(policy.act(self._observations, self._context))
+        actions = to_numpy(policy.act(self._observations, self._context))
         if isinstance(space, spaces.Discrete):
-            return self._discrete(np.asarray(answer), space, n)
+            return self._checked_discrete(np.asarray(actions), space, n)
         if isinstance(space, spaces.Box):
-            return _continuous(np.asarray(answer, dtype=space.dtype), space, n)
-        return [batch_row(answer, row) for row in range(n)]
+            return _checked_continuous(np.asarray(actions, dtype=space.dtype), space, n)
+        return [batch_row(actions, row) for row in range(n)]
 
-    def _discrete(self, actions: Array, space: spaces.Discrete[Any], n: int) -> Array:
+    def _checked_discrete(self, actions: Array, space: spaces.Discrete[Any], n: int) -> Array:
         if actions.shape not in ((n,), (n, 1)):
             raise PolicyError(
-                f"{type(self._policy).__name__}.act must give one action for each of the {n} "
+                f"{self._policy._display_name} must give one action for each of the {n} "
                 f"observations, not an array of shape {actions.shape}"
             )
         actions, choices = actions.reshape(n), space.start + np.arange(space.n)
@@ -111,41 +124,33 @@ class PolicyQuery:
         if not (valid := taken.any(axis=1)).all():
             raise PolicyError(
                 f"the policy chose {batch_row(actions, int(valid.argmin()))!r}, but the actions "
-                f"are the whole numbers from {choices[0]} to {choices[-1]}"
+                f"are the integers from {choices[0]} to {choices[-1]}"
             )
-        self._check_allowed(taken)
+        self._check_available(taken)
         return actions.astype(np.int64)
 
-    def _check_allowed(self, taken: Array) -> None:
-        mask = self._context.mask
-        if not self._binding or mask is None or not (forbidden := taken & ~mask).any():
+    def _check_available(self, taken: Array) -> None:
+        """Refuse any action in the boolean (n, A) array `taken` that a binding mask forbids."""
+        if self._binding_mask is None or not (masked := taken & ~self._binding_mask).any():
             return
-        row, column = np.argwhere(forbidden)[0].tolist()
-        state = self._state(batch_row(self._observations, row))
+        row, column = np.argwhere(masked)[0].tolist()
+        state = self._state_label(batch_row(self._observations, row))
         if self._model is None:
             action = column + int(getattr(self._space, "start", 0))
-            why = ": the env's action_mask forbids it"
+            advice = ": the env's action_mask forbids it"
         else:
             action = self._model.action_labels[column]
-            why = getattr(self._policy, "mask_advice", "")
+            advice = _how_to_drop_masks(self._model) if self._policy.ignores_masks else ""
         raise PolicyError(
-            f"in state {state!r}, {type(self._policy).__name__} takes action {action!r}, which is "
-            f"not available{why}"
+            f"in state {state!r}, {self._policy._display_name} takes action {action!r}, which is "
+            f"not available{advice}"
         )
 
-    def _state(self, observation: Any) -> Any:
+    def _state_label(self, observation: Any) -> Any:
         return observation if self._model is None else self._model.state_labels[observation]
 
 
-def _has_memory(policy: Policy) -> PolicyError:
-    return PolicyError(
-        f"{type(getattr(policy, 'inner', policy)).__name__} has memory, so a state does not fix "
-        "its action, and this needs a policy in which it does. evaluate samples its score, "
-        "model.sample logs its episodes, and plot.rollouts draws them"
-    )
-
-
-def _continuous(actions: Array, space: spaces.Box, n: int) -> Array:
+def _checked_continuous(actions: Array, space: spaces.Box, n: int) -> Array:
     if actions.shape[:1] != (n,) or actions.size != n * space.low.size:
         raise PolicyError(
             f"for {n} observations the policy must give actions of shape {(n, *space.shape)}, "
@@ -154,3 +159,19 @@ def _continuous(actions: Array, space: spaces.Box, n: int) -> Array:
     if not np.isfinite(actions).all():
         raise PolicyError("the policy gave an action that is not finite")
     return actions.reshape(n, *space.shape)
+
+
+def _how_to_drop_masks(model: MDP) -> str:
+    if model.observations is None:
+        remedy = "the problem with from_gymnasium(env, mask=False), or the parameter mask=False"
+    else:
+        remedy = "the model from the env in a wrapper that drops them"
+    return f". It takes no action masks: if the env's are only advice, build {remedy}"
+
+
+def _needs_markov_policy(policy: Policy) -> PolicyError:
+    return PolicyError(
+        f"{policy._display_name} has memory, so a state does not determine its action, and this "
+        "call needs a Markov policy. evaluate samples its return, model.sample logs its episodes, "
+        "and plot.rollouts draws them"
+    )

@@ -1,4 +1,4 @@
-"""Policies to measure others against: uniform play, and Stable-Baselines3's models."""
+"""Stable-Baselines3 and sb3-contrib models as policies. Neither library is imported."""
 
 import inspect
 from typing import Any
@@ -7,108 +7,66 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
-from mdp._utils.spaces import Numbering, batch_size, same_structure
-from mdp.envs.problem import Problem, ProblemLike
+from mdp._utils.spaces import same_structure
 from mdp.errors import PolicyError
-from mdp.models.model import MDP
-from mdp.models.observations import ObservationTable
-from mdp.policies.inputs import table_for
-from mdp.policies.policy import Context, Policy, one_hot, sample
-from mdp.policies.pomdp_policies import Reactive
-from mdp.policies.tabular import TabularPolicy
-from mdp.policies.wrappers import OnModel
+from mdp.policies.policy import Context, Policy, one_hot
 
 
-def uniform_random(problem: ProblemLike, *, seed: int | None = None) -> Policy:
-    """Each available action with the same chance."""
-    problem = Problem.of(problem)
-    if (pomdp := problem.pomdp) and isinstance(problem.action_space, spaces.Discrete):
-        return Reactive(
-            pomdp, pomdp._available_actions / pomdp._available_actions.sum(axis=1, keepdims=True)
-        )
-    return TabularPolicy.uniform(problem.model) if problem.model else _Uniform(problem.action_space)
+def is_sb3_model(candidate: Any) -> bool:
+    """Whether `candidate` has the interface of a Stable-Baselines3 model or policy."""
+    return hasattr(candidate, "predict") and hasattr(candidate, "action_space")
 
 
-class _Uniform(Policy):
-    def __init__(self, space: Space[Any]) -> None:
-        self._space = space
-
-    def act(self, observations: Any, context: Context) -> Array:
-        space, count = self._space, batch_size(observations)
-        if isinstance(space, spaces.Discrete):
-            weights = np.ones((count, space.n)) if context.mask is None else context.mask
-            return sample(weights, context.rng) + space.start
-        if context.mask is not None:
-            parts = np.split(context.mask, np.cumsum(Numbering(space).shape)[:-1], axis=1)
-            drawn = np.column_stack([sample(part, context.rng) for part in parts])
-            return drawn + getattr(space, "start", 0)
-        space.seed(int(context.rng.integers(2**63)))
-        return np.array([space.sample() for _ in range(count)])
+def sb3_policy(model: Any, observation_space: Space[Any], action_space: Space[Any]) -> Policy:
+    """Return a trained model as a deterministic policy, for a problem with these spaces."""
+    for kind, trained, given in (
+        ("observation", training_space(model), observation_space),
+        ("action", model.action_space, action_space),
+    ):
+        if not spaces_match(trained, given):
+            raise PolicyError(
+                f"the model was trained on the {kind}_space {trained}, and this problem has {given}"
+            )
+    is_recurrent = hasattr(getattr(model, "policy", model), "lstm_actor")
+    return (_RecurrentSB3Policy if is_recurrent else _SB3Policy)(model, action_space)
 
 
-class Predictor(Policy):
-    """A Stable-Baselines3 model, shown observations as it saw them in training."""
+class _SB3Policy(Policy):
+    """Calls `predict`, on observations that are normalised as they were in training."""
 
-    def __init__(self, model: Any, problem: Problem | ObservationTable) -> None:
-        self._model, self._normalizers = model, normalizers_of(model)
-        shown = problem.observation_space if isinstance(problem, Problem) else problem.space
-        for kind, space, wanted in (
-            ("observation", self._reads, shown),
-            ("action", model.action_space, problem.action_space),
-        ):
-            if not _fits(space, wanted):
-                raise PolicyError(
-                    f"the model was trained on the {kind}_space {space}, and this problem has "
-                    f"{wanted}"
-                )
-        if self._normalizers and not _fits(
+    def __init__(self, model: Any, action_space: Space[Any]) -> None:
+        self._model = model
+        self._normalizers = normalizers_of(model)
+        if self._normalizers and not spaces_match(
             model.observation_space, self._normalizers[-1].observation_space
         ):
             raise PolicyError(
                 "a wrapper outside this model's VecNormalize, such as VecFrameStack, changed its "
-                "observations, and is not played here. Wrap the Gymnasium env in its place, as "
-                "with FrameStackObservation, and train under VecNormalize alone"
+                "observations, and is not applied here. Wrap the Gymnasium env instead, as with "
+                "FrameStackObservation, and train under VecNormalize alone"
             )
-        self._takes_masks = "action_masks" in inspect.signature(model.predict).parameters
-        if not self._takes_masks:
-            self.mask_advice = (
-                ". The model takes no masks: if the env's are only advice, build the problem with "
-                "from_gymnasium(env, mask=False), or the parameter mask=False"
-            )
-        self.action_start = int(np.min(getattr(problem.action_space, "start", 0)))
-
-    @staticmethod
-    def of(trained: Any, problem: Problem | ObservationTable) -> Policy:
-        """A Predictor, which has memory if the model does."""
-        recurrent = hasattr(getattr(trained, "policy", trained), "lstm_actor")
-        return (_RecurrentPredictor if recurrent else Predictor)(trained, problem)
-
-    @staticmethod
-    def on(trained: Any, model: MDP, table: ObservationTable | None) -> Policy:
-        """On a model, it is given whichever of observations, features and indices it knows."""
-        if (table := table or table_for(_trained_on(trained), model, _fits)) is not None:
-            return OnModel(Predictor.of(trained, table), model, table)
-        return Predictor.of(trained, Problem(model))
+        self.ignores_masks = "action_masks" not in inspect.signature(model.predict).parameters
+        self.action_start = int(np.min(getattr(action_space, "start", 0)))
 
     @property
-    def _reads(self) -> Space[Any]:
-        return _trained_on(self._model)
+    def input_space(self) -> Space[Any]:
+        return training_space(self._model)
 
     @property
     def has_probabilities(self) -> bool:
         return isinstance(self._model.action_space, spaces.Discrete)
 
     def probabilities(self, observations: Any, context: Context) -> Array:
-        actions = self.act(observations, context) - self.action_start
-        return one_hot(actions, int(self._model.action_space.n))
+        indices = self.act(observations, context) - self.action_start
+        return one_hot(indices, int(self._model.action_space.n))
 
     def act(self, observations: Any, context: Context) -> Array:
-        masks = {"action_masks": context.mask} if self._takes_masks else {}
-        actions, *state = self._predict(observations, **masks)
+        options = {} if self.ignores_masks else {"action_masks": context.mask}
+        actions, *state = self._predict(observations, **options)
         if state and isinstance(state[0], tuple):
             raise PolicyError(
-                f"{type(self._model).__name__}.predict returns a state, which would be lost. Write "
-                "a Policy that keeps it, with first_memory and next_memory"
+                f"{self._display_name}.predict returns a state, which would be lost. Write a "
+                "Policy that keeps it, with first_memory and next_memory"
             )
         return actions
 
@@ -117,59 +75,69 @@ class Predictor(Policy):
             observations = normalizer.normalize_obs(observations)
         return self._model.predict(observations, deterministic=True, **options)
 
+    @property
+    def _display_name(self) -> str:
+        return type(self._model).__name__
 
-class _RecurrentPredictor(Predictor):
-    """sb3-contrib's RecurrentPPO, whose one call gives both the action and the LSTM's state."""
+
+class _RecurrentSB3Policy(_SB3Policy):
+    """RecurrentPPO. One call gives the action and the LSTM's state, so the memory holds both.
+
+    The LSTM's state has the layers on axis 0, whereas a memory has the episodes there.
+    """
 
     def first_memory(self, observations: Any) -> Any:
-        return self._after(observations, None)
+        return self._step(observations, None)
 
     def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
-        return self._after(observations, tuple(x.swapaxes(0, 1).copy() for x in memory["lstm"]))
+        return self._step(observations, tuple(x.swapaxes(0, 1).copy() for x in memory["lstm"]))
 
     def act(self, observations: Any, context: Context) -> Array:
         return context.memory["actions"]
 
-    def _after(self, observations: Any, state: Any) -> Any:
+    def _step(self, observations: Any, state: Any) -> Any:
         actions, state = self._predict(observations, state=state)
-        # Its state has the layers first, and a memory the episodes.
         return {"actions": actions, "lstm": tuple(x.swapaxes(0, 1) for x in state)}
 
 
-def _trained_on(model: Any) -> Space[Any]:
+def training_space(model: Any) -> Space[Any]:
+    """Return the observation space that the model was trained on, before any normalisation."""
     normalizers = normalizers_of(model)
     return (normalizers[0].venv if normalizers else model).observation_space
 
 
+def spaces_match(trained: Space[Any], given: Space[Any]) -> bool:
+    """Whether a model that was trained on one space can be used on another."""
+    if isinstance(trained, spaces.Dict) and isinstance(given, spaces.Dict):
+        same_keys = trained.keys() == given.keys()
+        return same_keys and all(spaces_match(trained[key], given[key]) for key in trained)
+    if isinstance(given, spaces.Box) and len(given.shape) == 3:
+        # Stable-Baselines3 stores an image space with its channels moved to the front.
+        return trained.shape in (given.shape, (given.shape[2], *given.shape[:2]))
+    is_unbounded = isinstance(given, spaces.Box) and not given.bounded_above.any()
+    return trained == given or (is_unbounded and same_structure(trained, given))
+
+
 def normalizers_of(model: Any) -> list[Any]:
-    """The model's VecNormalize wrappers that change observations, innermost first."""
+    """Return the model's VecNormalize wrappers that change observations, innermost first."""
     env: Any = getattr(model, "env", None)
-    found: list[Any] = []
-    # A model's file records that it had one, but the statistics are saved apart.
-    last, raw = (getattr(model, name, None) for name in ("_last_obs", "_last_original_obs"))
+    normalizers: list[Any] = []
     while hasattr(env, "venv"):
         if "norm_obs" in vars(env) and env.norm_obs:
-            found.insert(0, env)
+            normalizers.insert(0, env)
         env = env.venv
-    if not found and raw is not None and last is not None and not _equal(last, raw):
+    # The statistics are saved apart from a model. Its own file holds only the last observation,
+    # both normalised and raw, which reveals that they are missing.
+    last, raw = (getattr(model, name, None) for name in ("_last_obs", "_last_original_obs"))
+    if not normalizers and raw is not None and last is not None and _was_normalised(last, raw):
         raise PolicyError(
             "this model was trained under VecNormalize, and was loaded without it. Load it with "
-            "env=VecNormalize.load(path, venv), so that it sees observations as it did then"
+            "env=VecNormalize.load(path, venv), so that it gets observations as it did in training"
         )
-    return found
+    return normalizers
 
 
-def _equal(first: Any, second: Any) -> bool:
-    if isinstance(first, dict):
-        return all(_equal(first[key], second[key]) for key in first)
-    return np.shape(first) != np.shape(second) or np.array_equal(first, second)
-
-
-def _fits(own: Space[Any], wanted: Space[Any]) -> bool:
-    """Stable-Baselines3 stores an image space with its channels moved to the front."""
-    if isinstance(own, spaces.Dict) and isinstance(wanted, spaces.Dict):
-        return own.keys() == wanted.keys() and all(_fits(own[key], wanted[key]) for key in own)
-    if isinstance(wanted, spaces.Box) and len(wanted.shape) == 3:
-        return own.shape in (wanted.shape, (wanted.shape[2], *wanted.shape[:2]))
-    unbounded = isinstance(wanted, spaces.Box) and not wanted.bounded_above.any()
-    return own == wanted or (unbounded and same_structure(own, wanted))
+def _was_normalised(observation: Any, raw: Any) -> bool:
+    if isinstance(observation, dict):
+        return any(_was_normalised(observation[key], raw[key]) for key in observation)
+    return np.shape(observation) == np.shape(raw) and not np.array_equal(observation, raw)

@@ -1,4 +1,4 @@
-"""A policy stored as a table with one row for each state."""
+"""A stationary Markov policy, stored as a table with one row for each state."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from mdp._utils.checks import check_fraction, check_positive
 from mdp.errors import PolicyError
 from mdp.models.arguments import MIN_PROBABILITY
 from mdp.models.labels import Labels
-from mdp.models.matching import ModelLabels, axes_of, by_label
+from mdp.models.matching import ModelLabels, axes_of, by_label, match_labels, take_positions
 from mdp.models.model import MDP
 from mdp.policies.policy import Context, Policy, one_hot
 
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from mdp.models.grid_layout import GridLayout
     from mdp.models.observations import ObservationTable
 
+_MAX_STATES_PRINTED = 20
+_MAX_CELLS_PRINTED = 10_000
+
 HAS_STEPS = (
     "this table has an action for each step, and a policy's table has one for each state. Keep "
     "one step's rows, or score the plan itself, with horizon="
@@ -31,18 +34,16 @@ HAS_STEPS = (
 
 
 class TabularPolicy(Policy):
-    """A 1-d table of actions (-1 at terminal states), or a 2-d table of their probabilities.
+    """A table of action indices, shape (S,), or of action probabilities, shape (S, A).
 
-    Given its `model`, the policy prints in that model's labels, or as arrows on a grid, and plays
-    by label on an env whose observations are tuples.
+    A terminal state has the action -1, or a row of zeros. Given its `model`, the policy prints in
+    that model's labels, or as arrows on a grid, and looks up an env's Tuple observations by label.
     """
 
     def __init__(self, table: ArrayLike, *, model: MDP | None = None) -> None:
-        self.table = frozen(_read_table(_in_order(table, "the table", model)))
-        # A DataFrame's labels, kept until there is a model to match them to.
-        self._axes = axes_of(table if model is None else None)
-        # Where it can reach a state for which it was given no action, so that it has no value.
-        self._blind: Array | None = None
+        self.table = frozen(_read_table(_in_model_order(table, "the table", model)))
+        # A DataFrame's index and columns, kept until there is a model to match them to.
+        self._frame_axes = axes_of(table if model is None else None)
         self.state_labels: Labels | None = None
         self.action_labels: Labels | None = None
         self.grid: GridLayout | None = None
@@ -60,47 +61,46 @@ class TabularPolicy(Policy):
 
     @classmethod
     def greedy(cls, q_values: ArrayLike, *, model: MDP | None = None) -> TabularPolicy:
-        """The first best action of an (S, A) table, in which -inf marks an unavailable one."""
-        _, available, best = _read_q_values(q_values, model)
-        actions = np.where(available.any(axis=1), best.argmax(axis=1), -1)
-        return cls(actions, model=model)._labelled_like(q_values)
+        """The first greedy action for (S, A) Q values, in which -inf marks an unavailable one."""
+        _, available, greedy = _read_q_values(q_values, model)
+        actions = np.where(available.any(axis=1), greedy.argmax(axis=1), -1)
+        return cls(actions, model=model)._with_axes_of(q_values)
 
     @classmethod
     def epsilon_greedy(
         cls, q_values: ArrayLike, epsilon: float, *, model: MDP | None = None
     ) -> TabularPolicy:
-        """A uniform action with probability `epsilon`, or else a best one, ties split evenly."""
+        """A uniform action with probability `epsilon`, else a greedy one. Ties are split evenly."""
         epsilon = check_fraction("epsilon", epsilon)
-        _, available, best = _read_q_values(q_values, model)
-        chances = epsilon * _normalised(available) + (1 - epsilon) * _normalised(best)
-        return cls(chances, model=model)._labelled_like(q_values)
+        _, available, greedy = _read_q_values(q_values, model)
+        probabilities = epsilon * _normalised(available) + (1 - epsilon) * _normalised(greedy)
+        return cls(probabilities, model=model)._with_axes_of(q_values)
 
     @classmethod
     def softmax(
         cls, q_values: ArrayLike, temperature: float = 1.0, *, model: MDP | None = None
     ) -> TabularPolicy:
-        """Each available action in proportion to exp(Q / temperature)."""
+        """The Boltzmann policy: each available action in proportion to exp(Q / temperature)."""
         temperature = check_positive("temperature", temperature)
-        table, available, best = _read_q_values(q_values, model)
+        table, available, greedy = _read_q_values(q_values, model)
         with np.errstate(invalid="ignore", over="ignore"):
-            below = np.where(best, 0.0, table - table.max(axis=1, keepdims=True))
-            weights = np.exp(np.where(available, below / temperature, -np.inf))
-        return cls(_normalised(weights), model=model)._labelled_like(q_values)
+            advantages = np.where(greedy, 0.0, table - table.max(axis=1, keepdims=True))
+            weights = np.exp(np.where(available, advantages / temperature, -np.inf))
+        return cls(_normalised(weights), model=model)._with_axes_of(q_values)
 
     @property
     def actions(self) -> Array:
-        """Each state's action, or -1 if it has none. A policy that mixes actions raises."""
+        """Each state's action index, or -1 if it has none. A stochastic policy raises an error."""
         if self.table.ndim == 1:
             return self.table
-        if (mixed := np.count_nonzero(self.table, axis=1) > 1).any():
-            raise PolicyError(
-                f"this policy mixes actions in state {self._name(mixed.argmax())!r}: read .table"
-            )
+        if (stochastic := np.count_nonzero(self.table, axis=1) > 1).any():
+            state = self._state_label(stochastic.argmax())
+            raise PolicyError(f"this policy mixes actions in state {state!r}: read .table")
         return np.where(self.table.any(axis=1), self.table.argmax(axis=1), -1)
 
     @property
     def n_actions(self) -> int:
-        """How many actions there are, as far as the policy knows."""
+        """The number of actions. Without a model, action indices give only a lower bound."""
         if self.table.ndim == 2:
             return self.table.shape[1]
         return len(self.action_labels) if self.action_labels else int(self.table.max()) + 1
@@ -108,7 +108,7 @@ class TabularPolicy(Policy):
     def probabilities(self, observations: Any, context: Context) -> Array:
         states = np.asarray(observations)
         if states.ndim != 1 or states.dtype.kind not in "iu":
-            states = self._states_labelled(observations)
+            states = self._indices_of_labels(observations)
         elif (outside := (states < 0) | (states >= len(self.table))).any():
             raise PolicyError(
                 f"this table has states 0 to {len(self.table) - 1}, not {states[outside][0]}"
@@ -119,61 +119,45 @@ class TabularPolicy(Policy):
         return one_hot(self.table[states], n_actions)
 
     @property
-    def _learned_on(self) -> ModelLabels | None:
+    def model_labels(self) -> ModelLabels | None:
         if self.state_labels is None or self.action_labels is None:
             return None
-        names = ModelLabels(self.state_labels, self.action_labels, self.grid)
+        labels = ModelLabels(self.state_labels, self.action_labels, self.grid)
         if self._observations is None:
-            return names
-        return replace(names, observations=self._observations, terminal=~self._acts())
+            return labels
+        return replace(labels, observations=self._observations, terminal=~self._has_action())
 
-    def _acts(self) -> Array:
-        """The (S,) mask of the states where it has an action."""
+    def _has_action(self) -> Array:
+        """Return the (S,) mask of the states for which the table has an action."""
         return np.asarray(self.table >= 0 if self.table.ndim == 1 else self.table.any(axis=1))
 
-    def _labelled_like(self, q_values: Any) -> TabularPolicy:
-        self._axes = axes_of(q_values if self.state_labels is None else None)
+    def _with_axes_of(self, q_values: Any) -> TabularPolicy:
+        """Keep the labels of the DataFrame that the table was computed from, if it was one."""
+        self._frame_axes = axes_of(q_values if self.state_labels is None else None)
         return self
 
-    def _matched(self, model: MDP) -> TabularPolicy:
-        """The policy in the model's order, if it was made from a DataFrame without one."""
-        states, actions = self._axes
-        if states is None:
-            return self
-        import pandas as pd
-
-        def order(index: Any, labels: Labels) -> Array:
-            return by_label(pd.Series(range(len(index)), index), "the policy", labels, fill=-1)
-
-        table, rows = self.table, order(states, model.state_labels)
-        if actions is not None:
-            chances = table if table.ndim == 2 else one_hot(table, len(actions))
-            table = np.pad(chances, ((0, 0), (0, 1)))[:, order(actions, model.action_labels)]
-        nothing = np.full((1, *table.shape[1:]), 0 if table.ndim == 2 else -1)
-        return TabularPolicy(np.concatenate([table, nothing])[rows], model=model)
-
     def _check_fits(self, n_states: int, n_actions: int) -> None:
-        """Raise PolicyError unless the table suits a problem of this size."""
-        wide = self.table.shape[1:] not in ((), (n_actions,))
-        if len(self.table) != n_states or wide:
+        """Raise PolicyError unless the table has the shape for a problem of this size."""
+        wrong_width = self.table.shape[1:] not in ((), (n_actions,))
+        if len(self.table) != n_states or wrong_width:
             raise PolicyError(
                 f"a policy for {n_states} states and {n_actions} actions has shape ({n_states},) "
                 f"or ({n_states}, {n_actions}), not {self.table.shape}"
             )
         if self.table.ndim == 1 and self.table.max() >= n_actions:
             raise PolicyError(
-                f"state {self._name(self.table.argmax())!r} has action {self.table.max()}, but "
-                f"the actions are 0 to {n_actions - 1}"
+                f"state {self._state_label(self.table.argmax())!r} has action {self.table.max()}, "
+                f"but the actions are 0 to {n_actions - 1}"
             )
 
     def __getitem__(self, state: Any) -> Any:
-        """A state's action in its model's labels: a dict of chances if it mixes, None at an end."""
+        """A state's action by label: a dict of probabilities if stochastic, None if terminal."""
         sizes = len(self.table), self.n_actions
         states, actions = (
             labels or Labels(range(size) if axis is None else axis, kind)
             for labels, axis, size, kind in zip(
                 (self.state_labels, self.action_labels),
-                self._axes,
+                self._frame_axes,
                 sizes,
                 ("state", "action"),
                 strict=True,
@@ -183,7 +167,7 @@ class TabularPolicy(Policy):
         return next(iter(choice), None) if isinstance(choice, dict) and len(choice) < 2 else choice
 
     def to_dict(self, model: MDP) -> dict[Any, Any]:
-        """For each non-terminal state's label: its action's label, or a dict of their chances."""
+        """A dict from each non-terminal state to its action, or to its actions' probabilities."""
         check_has_states(model)
         self._check_fits(model.n_states, model.n_actions)
         return {
@@ -205,17 +189,19 @@ class TabularPolicy(Policy):
         save_policy(self, path)
 
     def __repr__(self) -> str:
-        n_states, shown = len(self.table), 20
-        if self.grid is not None and n_states <= 10_000:
+        n_states, shown = len(self.table), _MAX_STATES_PRINTED
+        if self.grid is not None and n_states <= _MAX_CELLS_PRINTED:
             table = self.table if self.table.ndim == 2 else one_hot(self.table, self.n_actions)
             return self.grid.arrows(table)
         actions = self.action_labels or Labels(range(self.n_actions))
-        choices = ((self._name(s), self._choice(s, actions)) for s in range(min(n_states, shown)))
+        choices = (
+            (self._state_label(s), self._choice(s, actions)) for s in range(min(n_states, shown))
+        )
         listed = [f"{state!r}: {choice!r}" for state, choice in choices if choice not in (None, {})]
         more = [f"... {n_states:,} states"] if n_states > shown else []
         return f"TabularPolicy({{{', '.join(listed + more)}}})"
 
-    def _name(self, state: Any) -> Any:
+    def _state_label(self, state: Any) -> Any:
         return int(state) if self.state_labels is None else self.state_labels[state]
 
     def _choice(self, state: int, actions: Labels) -> Any:
@@ -224,8 +210,8 @@ class TabularPolicy(Policy):
             return actions[row] if row >= 0 else None
         return {actions[a]: float(row[a]) for a in np.flatnonzero(row)}
 
-    def _states_labelled(self, observations: Any) -> Array:
-        """The rows for a batch of tuples, each of which must be a state's label."""
+    def _indices_of_labels(self, observations: Any) -> Array:
+        """Return the state indices for a batch of Tuple observations that are state labels."""
         if self.state_labels is None or not isinstance(observations, tuple):
             raise PolicyError(
                 "a table takes a state's index as its observation: see model.index(label)"
@@ -237,8 +223,28 @@ class TabularPolicy(Policy):
         return np.array(states)
 
 
+def has_frame_labels(policy: Policy) -> bool:
+    """Whether `policy` is a table that was made from a Series or DataFrame without a model."""
+    return isinstance(policy, TabularPolicy) and policy._frame_axes[0] is not None
+
+
+def match_frame_labels(policy: TabularPolicy, model: MDP) -> TabularPolicy:
+    """Return a table with frame labels in the order of `model`, and any other table unchanged."""
+    index, columns = policy._frame_axes
+    if index is None:
+        return policy
+    table = policy.table
+    if columns is not None:
+        table = table if table.ndim == 2 else one_hot(table, len(columns))
+        positions = match_labels(columns, model.action_labels, "the policy", allow_missing=True)
+        table = take_positions(table, positions, axis=1, fill=0)
+    positions = match_labels(index, model.state_labels, "the policy", allow_missing=True)
+    table = take_positions(table, positions, fill=0 if table.ndim == 2 else -1)
+    return TabularPolicy(table, model=model)
+
+
 def check_has_states(model: object) -> None:
-    """Refuse what has no list of states and actions for a table to follow."""
+    """Refuse a problem whose states and actions are not enumerated."""
     if not all(hasattr(model, name) for name in ("state_labels", "action_labels", "available")):
         raise TypeError(
             f"a table of actions is for an MDP or a Game, not {type(model).__name__}. For a "
@@ -247,7 +253,7 @@ def check_has_states(model: object) -> None:
         )
 
 
-def _in_order(table: Any, name: str, model: MDP | None) -> Any:
+def _in_model_order(table: Any, name: str, model: MDP | None) -> Any:
     if model is None:
         return table
     check_has_states(model)
@@ -280,8 +286,8 @@ def _read_table(table: ArrayLike) -> Array:
 
 
 def _read_q_values(q_values: ArrayLike, model: MDP | None) -> tuple[Array, Array, Array]:
-    """The Q values, the available actions, and the best of those."""
-    q_values = np.asarray(_in_order(q_values, "the Q values", model), dtype=np.float64)
+    """Return the Q values, the mask of available actions, and the mask of greedy actions."""
+    q_values = np.asarray(_in_model_order(q_values, "the Q values", model), dtype=np.float64)
     if q_values.ndim != 2 or (model is not None and q_values.shape != model.available.shape):
         raise PolicyError(f"Q values must have shape (states, actions), not {q_values.shape}")
     available = q_values != -np.inf if model is None else model.available

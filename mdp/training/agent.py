@@ -157,7 +157,7 @@ class Agent(Policy):
         checkpoint = {
             "agent": type(self).__name__,
             "spaces": checkpoints.describe_spaces(self._resolved),
-            "names": self._learned_on,
+            "names": self.model_labels,
             "settings": self._settings() | {"discount": self.discount},
             "steps": self.steps,
             "total": self.total and int(self.total),
@@ -243,14 +243,14 @@ class Agent(Policy):
         """Let go of what is kept between the parts of a run: it was stopped, or reached `total`."""
 
     @property
-    def _learned_on(self) -> ModelLabels | None:
+    def model_labels(self) -> ModelLabels | None:
         try:
             return self._resolved.shown_names
         except (AttributeError, TypeError):  # An agent of the user's may have no problem of ours.
             return None
 
     @property
-    def _reads(self) -> Space[Any] | None:
+    def input_space(self) -> Space[Any] | None:
         try:
             return self._resolved.observation_space
         except (AttributeError, TypeError):

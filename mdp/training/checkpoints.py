@@ -21,7 +21,7 @@ from mdp.io.migrations import migrate_names
 from mdp.io.packing import pack_labels, unpack_labels
 from mdp.models.grid_layout import GridLayout
 from mdp.models.matching import ModelLabels
-from mdp.policies.reactive import observations_as_states
+from mdp.policies.pomdp import observations_as_states
 from mdp.training.schedules import Schedule
 
 # A file picks from this list; it never names code to import.

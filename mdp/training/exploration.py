@@ -52,7 +52,7 @@ inline_as(restart_length, restart_length)
 
 def aligned_visits(agent: Any, model: MDP) -> Array | None:
     """An agent's (S, A) `visits` in `model`'s order, or None if it kept no count of them there."""
-    visits, names = getattr(agent, "visits", None), getattr(agent, "_learned_on", None)
+    visits, names = getattr(agent, "visits", None), getattr(agent, "model_labels", None)
     if names is None or not isinstance(visits, np.ndarray) or visits.shape != model.available.shape:
         return None
     if not 0 < agent.steps <= 2 * visits.sum():  # It may be from a file that held no counts.

@@ -57,7 +57,7 @@ def add_stage(agent: Agent, unit: str) -> None:
     if agent.history and agent.history[-1].steps == agent.steps:
         return
     believes: Any = getattr(agent, "values", None)
-    values, space = None, agent._reads
+    values, space = None, agent.input_space
     if (q_values := agent._q_table()) is not None:
         values = believes()
     elif callable(believes) and isinstance(space, Discrete):

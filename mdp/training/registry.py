@@ -132,7 +132,7 @@ _RECORDS = (
     Method(
         "random",
         BASELINE,
-        "mdp.policies.sb3:uniform_random",
+        "mdp.policies.uniform:uniform_random",
         "Each available action with the same chance.",
         seeded=False,
     ),

@@ -50,7 +50,7 @@ class StepPolicy(Policy):
         return TabularPolicy(self.actions[step], model=self._model)
 
     @property
-    def _learned_on(self) -> ModelLabels | None:
+    def model_labels(self) -> ModelLabels | None:
         return ModelLabels.of(self._model)
 
     def probabilities(self, observations: Any, context: Context) -> Array:

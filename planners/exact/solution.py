@@ -89,7 +89,7 @@ class Solution(PlannerResult):
         """The suboptimality gap of `policy`, and the states that cause it."""
         policy = as_policy(policy, self.model)
         regret = infinite_horizon_regret(policy, self.model, self._precise_optimum)
-        if (undefined := getattr(policy, "_blind", None)) is not None:
+        if (undefined := policy.undefined_states) is not None:
             return replace(regret, per_state=frozen(np.where(undefined, np.nan, regret.per_state)))
         return regret
 

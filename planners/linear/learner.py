@@ -164,7 +164,7 @@ class LinearLearner(TableAgent):
             table = np.where(model.available, (weights[indices] * amounts).sum(-1)[:-1], -np.inf)
             self._frozen = table, TabularPolicy.greedy(table, model=model)
         elif self._frozen is None:
-            space, names = self._resolved.observation_space, self._learned_on
+            space, names = self._resolved.observation_space, self.model_labels
             self._frozen = LinearPolicy(self.weights, self._coder, space, self._actions, names)
         return self._frozen
 

@@ -82,11 +82,11 @@ class LinearPolicy(Policy):
         return isinstance(self._actions.space, spaces.Discrete)
 
     @property
-    def _learned_on(self) -> ModelLabels | None:
+    def model_labels(self) -> ModelLabels | None:
         return self._names
 
     @property
-    def _reads(self) -> Space[Any]:
+    def input_space(self) -> Space[Any]:
         return self._space
 
     def q_values(self, observations: Any, mask: Array | None = None) -> Array:

@@ -11,7 +11,7 @@ from mdp._utils.arrays import Array, concatenate_ranges
 from mdp.linalg.sparse_chain import reachable_from
 from mdp.models.labels import Labels
 from mdp.models.pomdp import POMDP
-from mdp.policies.controller import Controller
+from mdp.policies.pomdp import Controller
 from planners.pomdp.search_state import SearchState
 
 _MAX_COMPARISONS = 10**7  # Dominance pruning is quadratic, so it is skipped above this cost.

@@ -7,7 +7,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.errors import AttributeHints, PolicyError
 from mdp.models.pomdp import POMDP
-from mdp.policies.pomdp_policies import Observer
+from mdp.policies.pomdp import POMDPPolicy
 from planners.exact.solve import solve
 
 
@@ -23,7 +23,7 @@ def qmdp(pomdp: POMDP) -> "QMDPPolicy":
     return QMDPPolicy(pomdp, np.where(model.available, solve(model).q_values, 0.0))
 
 
-class QMDPPolicy(Observer, AttributeHints):
+class QMDPPolicy(POMDPPolicy, AttributeHints):
     """Its memory is the belief: the `states` that are possible, and their `chances`."""
 
     _attribute_hints: ClassVar = dict.fromkeys(
@@ -34,7 +34,7 @@ class QMDPPolicy(Observer, AttributeHints):
         super().__init__(pomdp)
         self._q_values, self._start = q_values, pomdp._read_belief(pomdp.start)
 
-    def _chances(self, seen: Array, memory: Any) -> Array:
+    def _action_probabilities(self, seen: Array, memory: Any) -> Array:
         values = np.einsum("ns,nsa->na", memory["chances"], self._q_values[memory["states"]])
         offered = self.pomdp.model.available[memory["states"][:, 0]]
         values = np.where(offered, values, -np.inf)
@@ -42,13 +42,13 @@ class QMDPPolicy(Observer, AttributeHints):
         return best / best.sum(axis=1, keepdims=True)
 
     def first_memory(self, observations: Any) -> Any:
-        seen, states = self._seen(observations), np.flatnonzero(self._start)
+        seen, states = self._observation_indices(observations), np.flatnonzero(self._start)
         rows, columns = np.nonzero(seen[:, None] == self.pomdp._initial_observations[states])
         return self._beliefs(rows, states[columns], self._start[states[columns]], seen, 0 * seen)
 
     def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
-        seen = self._seen(observations)
-        taken = self._taken(actions)
+        seen = self._observation_indices(observations)
+        taken = self._action_indices(actions)
         posterior = self.pomdp._bayes_filter.update(
             memory["states"], memory["chances"], taken, seen
         )

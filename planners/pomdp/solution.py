@@ -13,7 +13,7 @@ from mdp.io.frames import Spelling
 from mdp.io.policies import controller_frame
 from mdp.models.pomdp import POMDP
 from mdp.models.sensors import Sparse
-from mdp.policies.controller import Controller
+from mdp.policies.pomdp import Controller
 from planners.pomdp.search_state import SearchState
 from planners.results import PlannerResult
 

@@ -86,7 +86,7 @@ class OnlineSearch(Policy):
         return isinstance(self._simulator, ModelSimulator)
 
     @property
-    def _learned_on(self) -> ModelLabels | None:
+    def model_labels(self) -> ModelLabels | None:
         return ModelLabels.of(self.problem if isinstance(self.problem, MDP) else None)
 
     def probabilities(self, observations: Any, context: Context) -> Array:

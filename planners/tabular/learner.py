@@ -25,7 +25,7 @@ from planners.tabular.parts import stored
 from planners.tabular.parts.acting import ACTION, STATE, Actor, Position
 from planners.tabular.parts.agent import TableAgent
 from planners.tabular.parts.changes import places_in_changed
-from planners.tabular.parts.envs import GreedyOnEnv, NumberedEnv
+from planners.tabular.parts.envs import NumberedEnv, greedy_on_env
 from planners.tabular.parts.table import QTable
 from planners.tabular.parts.trail import Trail
 
@@ -124,7 +124,7 @@ class TabularLearner(TableAgent):
         """The `states`, `actions` and `rewards` of the steps that were recorded."""
         if not self._trail:
             raise AttributeError('no steps were recorded: call learn with record="steps"')
-        return Trail.of(self._trail, self._learned_on)
+        return Trail.of(self._trail, self.model_labels)
 
     def q_values(self, observations: Any = None) -> Array:
         """The Q values of a batch of observations, or the whole table; -inf where unavailable."""
@@ -153,7 +153,7 @@ class TabularLearner(TableAgent):
             available = self._model.available if self._model else self._table.available[:-1]
             q_values = np.where(available, estimates, -np.inf)
             if isinstance(self._source, NumberedEnv):
-                policy = GreedyOnEnv(estimates, q_values, self._source, self._learned_on)
+                policy = greedy_on_env(estimates, q_values, self._source, self.model_labels)
                 self._frozen = q_values, policy
             else:
                 self._frozen = q_values, TabularPolicy.greedy(q_values, model=self._model)

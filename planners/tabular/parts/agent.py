@@ -55,10 +55,10 @@ class TableAgent(Agent):
         return self.snapshot().probabilities(observations, context)
 
     @property
-    def _learned_on(self) -> ModelLabels | None:
+    def model_labels(self) -> ModelLabels | None:
         numbered = isinstance(getattr(self, "_source", None), NumberedEnv)
         model = self._resolved.model
-        return super()._learned_on if numbered or model is None else ModelLabels.of(model)
+        return super().model_labels if numbered or model is None else ModelLabels.of(model)
 
     def _revise(self, name: str) -> None:
         """Bring what has been learned in line with a setting that was changed."""

@@ -15,6 +15,7 @@ from mdp.envs.stepper import Stepper
 from mdp.errors import PolicyError
 from mdp.models.matching import ModelLabels
 from mdp.models.observations import ObservationTable
+from mdp.policies.adapter import ActionMap, AdaptedPolicy, ObservationMap
 from mdp.policies.policy import Context, Policy, one_hot
 
 
@@ -92,36 +93,33 @@ class NumberedEnv:
         return int(state)
 
 
-class GreedyOnEnv(Policy):
-    """The best available action of a frozen table, in an env's own observations and actions."""
+def greedy_on_env(
+    estimates: Array, q_values: Array, env: NumberedEnv, labels: ModelLabels | None
+) -> Policy:
+    """Return the greedy policy of a Q-table, in the env's own observations and actions."""
+    return AdaptedPolicy(
+        _MaskedGreedy(estimates, q_values),
+        ObservationMap(env.states),
+        ActionMap(spaces.Discrete(env.n_actions), env.actions.space),
+        input_space=env.states.space,
+        model_labels=labels,
+    )
 
-    def __init__(
-        self, estimates: Array, q_values: Array, env: NumberedEnv, names: ModelLabels | None
-    ) -> None:
-        self._estimates, self._q_values, self._names = estimates, q_values, names
-        self._states, self._actions = env.states, env.actions
-        self.action_start = env.actions.action(0) if self.has_probabilities else 0
 
-    @property
-    def has_probabilities(self) -> bool:
-        return isinstance(self._actions.space, spaces.Discrete)
+class _MaskedGreedy(Policy):
+    """The greedy action among those that the mask allows, by state index and action index.
 
-    @property
-    def _learned_on(self) -> ModelLabels | None:
-        return self._names
+    Without a mask it uses `q_values`, which are -inf where an action was masked in training.
+    """
 
-    @property
-    def _reads(self) -> spaces.Space[Any]:
-        return self._states.space
+    def __init__(self, estimates: Array, q_values: Array) -> None:
+        self._estimates = estimates
+        self._q_values = q_values
 
     def probabilities(self, observations: Any, context: Context) -> Array:
-        return one_hot(self._best(observations, context.mask), self._actions.size)
+        return one_hot(self.act(observations, context), self._q_values.shape[1])
 
     def act(self, observations: Any, context: Context) -> Array:
-        return self._actions.action(self._best(observations, context.mask))
-
-    def _best(self, observations: Any, mask: Array | None) -> Array:
-        states = self._states(observations)
-        if mask is None:  # Fall back on the masks that training saw.
-            return self._q_values[states].argmax(axis=1)
-        return np.where(self._actions.joint(mask), self._estimates[states], -np.inf).argmax(axis=1)
+        if context.mask is None:
+            return self._q_values[observations].argmax(axis=1)
+        return np.where(context.mask, self._estimates[observations], -np.inf).argmax(axis=1)

@@ -12,7 +12,7 @@ from gymnasium.utils import EzPickle
 from mdp import Callback, EvaluationCallback, ModelError, evaluate, from_gymnasium, worlds
 from mdp.envs.problem import Problem
 from mdp.envs.stepper import Stepper
-from mdp.policies.sb3 import uniform_random
+from mdp.policies.uniform import uniform_random
 from planners import QLearning, solve
 
 
