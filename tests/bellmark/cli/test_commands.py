@@ -42,7 +42,7 @@ def test_solve_prints_parallel_lists(bellmark):
     assert found["start_value"] == pytest.approx(4.5)
 
 
-def test_endless_loss_is_text_in_json(bellmark):
+def test_infinite_loss_is_text_in_json(bellmark):
     Path("trap.txt").write_text("S#G\n", "utf-8")
     found = bellmark("solve trap.txt --discount 1 --param step_reward=-1 --json")
     assert (found["start_value"], found["states"][0], found["policy"][-1]) == ("-inf", [0, 0], None)

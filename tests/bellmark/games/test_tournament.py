@@ -29,7 +29,7 @@ def test_random_tic_tac_toe_has_its_known_odds():
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_chances_match_brute_force_where_games_may_never_end(seed):
+def test_probabilities_match_brute_force_where_games_may_never_end(seed):
     rules = random_rules(np.random.default_rng(seed), "prize")
     entrants = {pick.__name__: {s: pick(rules[s][1]) for s in rules} for pick in (min, max)}
     result = tournament(from_rules(rules, 0.9, dict.fromkeys(rules, 0.25)), entrants)
@@ -57,7 +57,7 @@ def test_points_on_the_way_are_added_up():
         expected
     )
 
-    # Player 0 scores 1 until a coin stops it, and then pays 1.
+    # Player 0 scores 1 until a coin stops it, and then loses 1.
     game = from_rules({"a": (0, {"toss": [("a", 0.5, 1), ("end", 0.5, -1)]})})
     result = tournament(game, ["random", "solve"])
     assert pairing(result, "solve", "random") == pytest.approx([0.25, 0.25, 0.5, 0])
@@ -75,7 +75,7 @@ def test_if_only_one_side_can_score_its_first_point_wins():
     assert pairing(result, "solve", "random") == pytest.approx([0.75, 0.25, 0, 2])
 
 
-def test_what_cannot_be_told_is_left_out_with_a_note():
+def test_an_undetermined_result_is_left_out_with_a_note():
     rules = {"a": (0, {"milk": [("b", 1, 2)]}), "b": (1, {"milk": [("a", 1, -1)]})}
     result = tournament(from_rules(rules), ["random", lambda _: "milk"])
     assert result.pairings["wins"].isna().all() and result.ranking["regret"].isna().all()

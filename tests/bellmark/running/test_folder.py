@@ -190,3 +190,39 @@ def test_a_fingerprint_is_the_same_in_another_process_and_follows_the_code():
     assert digest(SCRIPT.replace("0.1", "0.2")) != digest(SCRIPT)
     assert digest(SCRIPT.replace("return OPTIONS", "return -OPTIONS")) != digest(SCRIPT)
     assert fingerprint([1, [2]]) != fingerprint([[1], 2])
+
+
+def make_foreign(folder):
+    """As another version would have written it: with digests that mean nothing to this one."""
+    settings = json.loads((folder / "settings.json").read_bytes()) | {"bellmark": "0.0.1"}
+    for entry in (settings["problem"], *settings["methods"].values()):
+        entry["digests"] = ["0" * 16]
+    (folder / "settings.json").write_text(json.dumps(settings), "utf-8")
+
+
+def test_another_versions_folder_is_checked_by_reproducing_its_scores(tmp_path):
+    def learner(step_size):
+        return lambda problem, *, seed: QLearning(problem, seed=seed, step_size=step_size)
+
+    methods = {"built in": "sarsa", "made": learner(0.5), "fixed": lambda state: "up"}
+    options = {"steps": 300, "seeds": 2, "out": tmp_path}
+    first = compare(WORLD, methods, **options)
+    make_foreign(tmp_path)
+    before = contents(tmp_path)
+    assert compare(WORLD, methods, **options).runs.equals(first.runs)
+    for change in ({"made": learner(0.01)}, {"fixed": lambda state: "left"}):
+        with pytest.raises(FileError, match=r"different code or data.*bellmark\.load"):
+            compare(WORLD, methods | change, **options)
+    for other in (worlds.gridworld_4x3(discount=0.9, slip=0.21), worlds.forest(discount=0.9)):
+        with pytest.raises(FileError, match="a different problem"):
+            compare(other, ["solve"], **options)
+    assert contents(tmp_path) == before
+
+
+def test_another_versions_folder_for_an_env_is_checked_by_the_random_policy(tmp_path):
+    options = {"seeds": 1, "episodes": 2, "out": tmp_path}
+    first = compare("Pendulum-v1", ["random"], **options)
+    make_foreign(tmp_path)
+    assert compare("Pendulum-v1", ["random"], **options).runs.equals(first.runs)
+    with pytest.raises(FileError, match="a different problem"):
+        compare("Pendulum-v1", ["random"], parameters={"g": 9.0}, **options)

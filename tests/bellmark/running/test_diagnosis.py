@@ -87,7 +87,7 @@ def test_a_time_limit_that_no_policy_could_meet_is_named_alone(tmp_path):
     assert "never saw a reward" in text and text.count("Try a count_bonus") == 1
 
 
-def test_a_table_whose_greedy_policy_goes_round_is_named():
+def test_a_table_whose_greedy_policy_cycles_is_named():
     class Stuck(QLearning):
         def snapshot(self):
             return TabularPolicy(np.zeros(self.problem.n_states, int), model=self.problem)
@@ -110,7 +110,7 @@ def test_no_arrow_is_drawn_where_an_agent_has_not_been():
     plt.close("all")
 
 
-def test_the_report_names_the_causes_and_the_aids(tmp_path):
+def test_the_report_names_the_causes_and_the_additions(tmp_path):
     bellmark.compare(worlds.dyna_maze(), ["q_learning"], steps=60, seeds=1, out=tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     for words in ("never saw a reward", "count_bonus, restarts", "No action is drawn in the"):

@@ -8,19 +8,19 @@ from bellmark.formatting import format_number, format_percent
 from bellmark.results.frames import differ_significantly, indistinguishable_groups
 
 
-def test_telling_apart_agrees_with_a_paired_t_test():
+def test_significance_agrees_with_a_paired_t_test():
     rng, verdicts = np.random.default_rng(0), set()
     for _ in range(100):
         shared = rng.normal(0, 10, 6)
         first, second = shared + rng.normal(size=6), shared + rng.normal(1, 1, size=6)
-        verdict = differ_significantly(first, second, tolerance=0, certain=False)
+        verdict = differ_significantly(first, second, tolerance=0, deterministic=False)
         assert verdict == (stats.ttest_rel(first, second).pvalue < 0.05)
         verdicts.add(verdict)
     assert verdicts == {True, False}
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "certain", "apart"),
+    ("first", "second", "deterministic", "apart"),
     [
         ([1], [0], False, False),
         ([1], [0], True, True),
@@ -30,11 +30,11 @@ def test_telling_apart_agrees_with_a_paired_t_test():
         ([-np.inf, 5, 5], [0, 1, 2], False, False),
     ],
 )
-def test_telling_apart_at_the_edges(first, second, certain, apart):
-    assert differ_significantly(first, second, tolerance=1e-6, certain=certain) is apart
+def test_significance_at_the_edges(first, second, deterministic, apart):
+    assert differ_significantly(first, second, tolerance=1e-6, deterministic=deterministic) is apart
 
 
-def test_being_alike_is_not_passed_along_a_chain():
+def test_indistinguishability_is_not_transitive():
     scores = {"a": 0, "b": 1, "c": 1, "d": 2, "e": 9}
     groups = indistinguishable_groups(list(scores), lambda x, y: abs(scores[x] - scores[y]) <= 1)
     assert groups == [["a", "b", "c"], ["b", "c", "d"]]

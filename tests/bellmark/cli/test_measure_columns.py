@@ -35,20 +35,20 @@ def path(tmp_path):
         ("-p rewards=qaly:1,cost:-1e-3 --horizon 2", 10, 1.5, 1),
     ],
 )
-def test_solve_gives_the_plans_figures(options, cost, qaly, chance, path, capsys):
+def test_solve_gives_the_policys_measures(options, cost, qaly, chance, path, capsys):
     assert main(["solve", str(path), "--json", *options.split()]) == 0
     found = json.loads(capsys.readouterr().out)
     assert (found["totals"]["cost"], found["totals"]["qaly"]) == pytest.approx((cost, qaly))
     assert found["chances"] == {"ill": chance}
 
 
-def test_evaluate_prints_them(path, capsys):
+def test_evaluate_prints_measures(path, capsys):
     assert main(["evaluate", str(path), "solve"]) == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["qaly", "1"] in lines and ["ill", "100%", "1"] in lines
 
 
-def test_a_comparison_has_them_and_keeps_them(path, tmp_path, monkeypatch):
+def test_a_comparison_reports_and_stores_measures(path, tmp_path, monkeypatch):
     monkeypatch.setattr(bellmark.comparisons, "comparison_page", lambda *_: "")
     model = load(path).replace(groups={"never": []})
     methods = {"solve": "solve", "keen": lambda model, seed: {"ok": "treat", "sick": "wait"}}

@@ -16,7 +16,7 @@ from planners.pomdp import solver
 OPTIMUM = 19.371368
 
 
-def test_regret_is_split_into_what_was_not_learned_and_what_cannot_be_known(tmp_path, monkeypatch):
+def test_regret_is_split_into_suboptimality_and_partial_observability(tmp_path, monkeypatch):
     rows = {"solve": "solve", "qmdp": "qmdp", "deaf": lambda seen: "listen"}
     result = compare("tiger", rows, seeds=1, out=tmp_path)
     assert (result.optimum, result.full_sight) == pytest.approx((OPTIMUM, 200))

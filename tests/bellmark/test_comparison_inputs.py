@@ -15,7 +15,7 @@ from bellmark import compare, sweep
 from mdp import MDP, FileError, evaluate, gridworld, load
 
 
-class Paying(gym.Env, gym.utils.EzPickle):
+class ConstantReward(gym.Env, gym.utils.EzPickle):
     observation_space = action_space = gym.spaces.Discrete(2)
 
     def __init__(self):
@@ -31,7 +31,7 @@ class Paying(gym.Env, gym.utils.EzPickle):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_an_env_that_rebuilds_itself_keeps_its_change(jobs, tmp_path, no_pictures):
-    env = gym.wrappers.TimeLimit(Paying(), 5)
+    env = gym.wrappers.TimeLimit(ConstantReward(), 5)
     env.unwrapped.pay = -3.0
     methods = {"own": lambda problem, *, seed: lambda _: int(problem.unwrapped.pay < 0)}
     options = {"seeds": 1, "episodes": 2, "jobs": jobs, "out": tmp_path}
@@ -42,7 +42,7 @@ def test_an_env_that_rebuilds_itself_keeps_its_change(jobs, tmp_path, no_picture
 
 
 class AboveOrBelow(gym.Env):
-    """Pays 1 for saying on which side of 100 a number lies."""
+    """A reward of 1 for saying on which side of 100 a number lies."""
 
     observation_space = gym.spaces.Box(99, 101, (1,))
     action_space = gym.spaces.Discrete(2)

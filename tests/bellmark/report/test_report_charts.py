@@ -67,7 +67,7 @@ def test_swept_values_stand_apart_with_their_own_ticks(values, scale):
     assert across.min() > 0 and across.max() < 1
 
 
-def test_a_wide_table_is_cut_into_parts_that_keep_every_cell():
+def test_a_wide_table_is_split_into_parts_that_keep_every_cell():
     header = ["method", *(f"total measure_{n}" for n in range(30))]
     row = ["a very long name " * 9, *(f"{10**7 + n:,}" for n in range(30))]
     parts = split_table(TextTable("", [], header, [row]))

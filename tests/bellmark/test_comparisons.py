@@ -26,7 +26,7 @@ def words(result):
     return " ".join(str(result).split())
 
 
-def test_frozen_lake_gives_the_known_figures():
+def test_frozen_lake_gives_the_known_values():
     result = compare("FrozenLake-v1", ["value_iteration", "policy_iteration"], seeds=2)
     assert list(result.runs["method"]) == [m for m in result.summary.index for _ in range(2)]
     assert list(result.summary.index) == ["value_iteration", "policy_iteration", "random"]
@@ -80,14 +80,14 @@ def test_a_huge_value_does_not_make_everything_optimal(start, regret):
     assert np.mean(runs.regret["poor"]) == pytest.approx(regret, abs=1e-5)
 
 
-def test_a_hopeless_start_does_not_make_everything_optimal():
+def test_a_start_of_infinite_loss_does_not_make_everything_optimal():
     rows = [(0, 0, 2, 1, 0, True), (0, 1, 2, 1, 10, True), (1, 0, 1, 1, -1, False)]
     result = compare(MDP.from_transitions(rows, discount=1), ["solve"], seeds=1)
     assert list(result.runs["value"]) == [-np.inf, -np.inf]
     assert list(result.runs["regret"]) == [0, 2.5]
 
 
-def test_watching_a_learner_does_not_change_it():
+def test_evaluating_a_learner_does_not_change_it():
     lake = from_gymnasium("FrozenLake-v1", discount=0.9)
     settings = {"quick": {"step_size": 0.5, "steps": 2000}}
     result = compare(lake, "q_learning,quick=q_learning", steps=3000, seeds=[7], settings=settings)
