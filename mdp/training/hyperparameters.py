@@ -29,7 +29,11 @@ Check: TypeAlias = Callable[[str, Any], Any]
 
 @dataclass(frozen=True)
 class Setting:
-    """Checks whatever is assigned to one attribute. With no `__get__`, reading costs nothing."""
+    """A descriptor that validates each assignment. With no `__get__`, reading costs nothing.
+
+    If the owner defines `_on_setting_changed(name)`, that is called after each change to a built
+    object. It may refuse the change with TypeError or ValueError, and the old value then stays.
+    """
 
     check: Check | None = None
     fixed: bool = False
@@ -47,7 +51,14 @@ class Setting:
                 f"{type(agent).__name__} was built with {self.name}={own[self.name]!r}, which "
                 "cannot change afterwards. Pass it to a new agent"
             )
-        own[self.name] = value
+        before, own[self.name] = own.get(self.name), value
+        on_change = getattr(agent, "_on_setting_changed", None)
+        if on_change and "_built" in own and not np.array_equal(value, before):
+            try:
+                on_change(self.name)
+            except (TypeError, ValueError):
+                own[self.name] = before
+                raise
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -1,4 +1,4 @@
-"""What the linear learners share: settings, features, weights and the greedy policy."""
+"""The base class of the linear learners: their settings, features, weights and greedy policy."""
 
 from __future__ import annotations
 
@@ -12,34 +12,46 @@ import gymnasium as gym
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.checks import require_memory
+from mdp._utils.checks import check_fraction, require_memory
+from mdp._utils.seeding import Seed
 from mdp._utils.spaces import Numbering, choice_counts
 from mdp.continuous.classic import Equations
 from mdp.continuous.conversion import compilable_dynamics
+from mdp.envs.problem import ProblemLike
 from mdp.envs.stepper import training_limit
 from mdp.errors import ConvergenceError, FileError
+from mdp.models.matching import ModelLabels
 from mdp.models.sampling import sampler_of
 from mdp.policies.policy import Context
 from mdp.policies.tabular import TabularPolicy
+from mdp.training.agent import Agent
 from mdp.training.history import STAGES
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
-from planners.linear.features import FeatureFunction, Tiles, Vectors, on_model
-from planners.linear.sources import ROWS, CodedEnv, Simulation
-from planners.linear.tile_coding import TileCoding
-from planners.linear.weights import ERRORS, LONGEST, Linear, LinearPolicy
+from planners.learning.interaction import STEPS, Actor, EpisodePosition
+from planners.learning.q_table import QTable
+from planners.learning.runner import Runner, has_varying_schedule, with_schedules
+from planners.linear.features import (
+    ENV_ROWS,
+    EncodedDynamics,
+    EncodedEnv,
+    FeatureFunction,
+    FunctionEncoder,
+    SparseFeatures,
+    encode_model,
+)
+from planners.linear.q_function import ERROR_SUM, MAX_SQUARED_NORM, LinearPolicy, LinearQ
+from planners.linear.tile_coding import TileCoding, TileEncoder
 from planners.states import state_indices
-from planners.tabular.learner import FADING_EPSILON
-from planners.tabular.parts.acting import Actor, Position
-from planners.tabular.parts.agent import TableAgent
-from planners.tabular.parts.table import QTable
+from planners.tabular.learner import EPSILON_TO_ZERO
 
-_RELATIVE_STEP_SIZE = Schedule.piecewise({0: 1, 0.7: 0.2, 0.85: 0.03, 1: 0.002})
-_BRIEF_EPSILON = Schedule.linear(0.3, 0, over=0.2)
-_UNSAVED = "a function"
+_NORMALIZED_STEP_SIZE = Schedule.piecewise({0: 1, 0.7: 0.2, 0.85: 0.03, 1: 0.002})
+_EPSILON_ON_ENV = Schedule.linear(0.3, 0, over=0.2)
+# What a checkpoint holds in place of a feature function.
+_UNSAVED_FUNCTION = "a function"
 
 
-def _takes_two(function: Any) -> bool:
+def _takes_two_arguments(function: Any) -> bool:
     try:
         inspect.signature(function).bind(None, None)
     except TypeError:
@@ -50,11 +62,13 @@ def _takes_two(function: Any) -> bool:
 
 
 def _check_features(name: str, value: Any) -> TileCoding | FeatureFunction:
-    if isinstance(value, str) and value == _UNSAVED:
+    if isinstance(value, str) and value == _UNSAVED_FUNCTION:
         raise FileError("A file holds no function: pass the same features= to load.")
     if isinstance(value, Mapping):  # From a settings file or a checkpoint.
         return TileCoding(**value)
-    if isinstance(value, type) or not (isinstance(value, TileCoding) or _takes_two(value)):
+    if isinstance(value, type) or not (
+        isinstance(value, TileCoding) or _takes_two_arguments(value)
+    ):
         raise ValueError(
             f"{name} must be a TileCoding(), or a function of an observation and an action, not "
             f"{value!r:.200}"
@@ -63,68 +77,76 @@ def _check_features(name: str, value: Any) -> TileCoding | FeatureFunction:
 
 
 @settings
-class LinearLearner(TableAgent):
+class LinearLearner(Agent):
     """Q(s, a) = w . x(s, a), learned from weights of 0 on any problem with discrete actions.
 
     Args:
-        features: A TileCoding, or a function from an observation and an action to the numbers x.
-            On an MDP the function is given labels.
-        step_size: A number or a Schedule. The textbook's 0.5 / 8 for eight tilings is written so.
-            By default it falls from 1 / |x|^2 to 0.002 of that, for the longest x so far.
-        epsilon: The chance of a uniformly random action, as a number or a Schedule. By default
+        features: A TileCoding, or a function from an observation and an action to the feature
+            vector x. On an MDP the function is given labels.
+        step_size: The learning rate: a number or a Schedule. It is not divided by the number of
+            tilings, so write the textbook's 0.5 / 8 as it is. By default it falls from 1 / |x|^2
+            to 0.002 of that, for the largest |x| so far.
+        epsilon: The probability of a uniformly random action, as a number or a Schedule. By default
             it falls from 0.3 to 0 over a fifth of the run, and on an MDP as tabular SARSA's does.
     """
 
+    problem: ProblemLike = setting(fixed=True, kw_only=False)
+    seed: Seed = setting(None, fixed=True)
+    discount: float = setting(None, check_fraction)
     features: TileCoding | FeatureFunction = setting(TileCoding(), _check_features, fixed=True)
     step_size: ScheduleLike | None = setting(None, lambda name, x: as_schedule(x, name))
     epsilon: ScheduleLike = setting(None, lambda name, x: as_schedule(x, name, high=1))
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        problem, features = self._resolved, self.features
-        self._model = model = problem.model
-        self._revise("epsilon")
-        self._frozen: tuple[Array, TabularPolicy] | LinearPolicy | None = None
-        self._source: Any
-        self._limit: int | None = None
+        Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
+        self._model = model = self._resolved.model
+        self._on_setting_changed("epsilon")
+        self._greedy: tuple[Array, TabularPolicy] | LinearPolicy | None = None
+        self._source: Any = None
+        self._time_limit: int | None = None
         if model is not None:
-            self._coder, codes = on_model(features, model)
-            self._source, self._table = (
-                sampler_of(model),
-                QTable.filled(model.n_states, model.n_actions, 0.0),
-            )
+            self._encoder, features = encode_model(self.features, model)
+            self._source = sampler_of(model)
+            self._table = QTable.filled(model.n_states, model.n_actions, 0.0)
             self._table.available[:-1] = model.available
-            self._linear = Linear(np.zeros(self._coder.n_features), *codes, np.zeros(2))
-            return
-        if not choice_counts(space := problem.action_space):
+        else:
+            self._encoder = self._encoder_on_env()
+            self._table = QTable.filled(ENV_ROWS, self._actions.size, 0.0)
+            features = self._connect_to_env()
+        self._runner = Runner(self._source.n_states, self._source.n_actions)
+        self._q = LinearQ(np.zeros(self._encoder.n_features), *features, np.zeros(2))
+
+    def _encoder_on_env(self) -> TileEncoder | FunctionEncoder:
+        if not choice_counts(space := self._resolved.action_space):
             raise ValueError(f"{type(self).__name__} needs discrete actions, not {space}. Use SAC")
         self._actions = actions = Numbering(space)
         self.action_start = actions.action(0) if self.has_probabilities else 0
-        if isinstance(features, TileCoding):
-            self._coder = Tiles.on_env(features, problem, actions.size)
-        else:
-            self._coder = Vectors(features, [actions.action(a) for a in range(actions.size)])
-        self._table, self._source = QTable.filled(ROWS, actions.size, 0.0), None
-        codes = self._connect()
-        self._linear = Linear(np.zeros(self._coder.n_features), *codes, np.zeros(2))
+        if isinstance(self.features, TileCoding):
+            return TileEncoder.on_env(self.features, self._resolved, actions.size)
+        return FunctionEncoder(self.features, [actions.action(a) for a in range(actions.size)])
 
-    def _revise(self, name: str) -> None:
-        if self.epsilon is None:
-            vars(self)["epsilon"] = _BRIEF_EPSILON if self._model is None else FADING_EPSILON
-
-    def _connect(self) -> tuple[Array, Array]:
-        """Step the equations where they are known, and otherwise the env. Gives their features."""
-        coder, problem = self._coder, self._resolved
-        self._position = Position.between_episodes()
-        if isinstance(coder, Vectors) or (dynamics := compilable_dynamics(problem)) is None:
-            self._source, self._limit = CodedEnv(problem, coder, self.rng), None
+    def _connect_to_env(self) -> SparseFeatures:
+        """Set the source to the env's compiled equations, or else the env. Returns its features."""
+        encoder, problem = self._encoder, self._resolved
+        if (
+            isinstance(encoder, FunctionEncoder)
+            or (dynamics := compilable_dynamics(problem)) is None
+        ):
+            self._source, self._time_limit = EncodedEnv(problem, encoder, self.rng), None
             self._source.available = self._table.available
             return self._source.features
-        equations, indices = Equations.of(dynamics), np.zeros((ROWS + 1, *coder.shape), np.uint32)
-        state, seen = np.zeros(equations.start_box.shape[1]), np.zeros(len(coder.bounds))
-        self._source = Simulation(equations, state, seen, coder.tiling, indices, self._actions.size)
-        self._limit = dynamics.time_limit or training_limit(None)
-        return indices, np.ones(indices.shape) * (np.arange(ROWS + 1) < ROWS)[:, None, None]
+        equations = Equations.of(dynamics)
+        indices = np.zeros((ENV_ROWS + 1, *encoder.shape), np.uint32)
+        state, observation = np.zeros(equations.start_box.shape[1]), np.zeros(len(encoder.bounds))
+        self._source = EncodedDynamics(
+            equations, state, observation, encoder.tilings, indices, self._actions.size
+        )
+        self._time_limit = dynamics.time_limit or training_limit(None)
+        values = np.ones(indices.shape)
+        values[ENV_ROWS] = 0
+        return indices, values
+
+    # What has been learned
 
     @property
     def has_probabilities(self) -> bool:
@@ -133,111 +155,132 @@ class LinearLearner(TableAgent):
     @property
     def weights(self) -> Array:
         """A copy of w."""
-        return self._linear.weights.copy()
+        return self._q.weights.copy()
 
     def q_values(self, observations: Any = None) -> Array:
         """The Q values of a batch of observations. On an MDP, by default of every state."""
-        if isinstance(frozen := self._freeze(), LinearPolicy):
+        if isinstance(greedy := self._greedy_policy(), LinearPolicy):
             if observations is None:
                 raise ValueError("an env has no table of states: pass a batch of observations")
-            return frozen.q_values(observations)
-        table = frozen[0]
-        return (
-            table.copy() if observations is None else table[state_indices(len(table), observations)]
-        )
+            return greedy.q_values(observations)
+        table = greedy[0]
+        if observations is None:
+            return table.copy()
+        return table[state_indices(len(table), observations)]
 
     def values(self, observations: Any = None) -> Array:
-        """The best Q value of each; 0 where there is no action."""
+        """The best Q value of each observation; 0 where there is no action."""
         best = self.q_values(observations).max(axis=-1)
         return np.where(best == -np.inf, 0.0, best)
+
+    def probabilities(self, observations: Any, context: Context) -> Array:
+        return self.snapshot().probabilities(observations, context)
 
     def act(self, observations: Any, context: Context) -> Array:
         return self.snapshot().act(observations, context)
 
     def snapshot(self) -> TabularPolicy | LinearPolicy:
         """The greedy policy, ties going to the lowest action. On an MDP it is a TabularPolicy."""
-        return frozen if isinstance(frozen := self._freeze(), LinearPolicy) else frozen[1]
+        return greedy if isinstance(greedy := self._greedy_policy(), LinearPolicy) else greedy[1]
 
-    def _freeze(self) -> tuple[Array, TabularPolicy] | LinearPolicy:
-        if self._frozen is None and (model := self._model) is not None:
-            weights, indices, amounts, *_ = self._linear
-            table = np.where(model.available, (weights[indices] * amounts).sum(-1)[:-1], -np.inf)
-            self._frozen = table, TabularPolicy.greedy(table, model=model)
-        elif self._frozen is None:
-            space, names = self._resolved.observation_space, self.model_labels
-            self._frozen = LinearPolicy(self.weights, self._coder, space, self._actions, names)
-        return self._frozen
+    def _greedy_policy(self) -> tuple[Array, TabularPolicy] | LinearPolicy:
+        """The greedy policy, with its Q-table on an MDP, cached until the next update."""
+        if self._greedy is None and (model := self._model) is not None:
+            weights, indices, values, *_ = self._q
+            table = np.where(model.available, (weights[indices] * values).sum(-1)[:-1], -np.inf)
+            self._greedy = table, TabularPolicy.greedy(table, model=model)
+        elif self._greedy is None:
+            space, labels = self._resolved.observation_space, self.model_labels
+            self._greedy = LinearPolicy(self.weights, self._encoder, space, self._actions, labels)
+        return self._greedy
 
     def _q_table(self) -> Array | None:
         if self._model is not None:
             return self.q_values()
-        if not self.history:
-            require_memory(
-                STAGES * self._linear.weights.nbytes, "The record", "Leave record=False."
-            )
+        if not self.history:  # Each stage of the record will hold a copy of the weights.
+            require_memory(STAGES * self._q.weights.nbytes, "The record", "Leave record=False.")
         return None
 
-    def _blocks(self, steps: int) -> Iterator[Actor]:
-        """An actor for each block of the steps, with the schedules read for it."""
-        self._frozen = None
-        if isinstance(self._source, CodedEnv) and self._source.lost:
-            self._position = Position.between_episodes()
-        self._linear = linear = self._linear._replace(relative=self.step_size is None)
-        for actor in self._actors(self._source, steps, self._limit):
-            linear.tally[ERRORS] = 0
-            yield self._scheduled(actor, self.step_size or _RELATIVE_STEP_SIZE, self.epsilon)
-            self.diagnostics["td_error"] = error = float(linear.tally[ERRORS] / actor.tally[0])
+    @property
+    def model_labels(self) -> ModelLabels | None:
+        return super().model_labels if self._model is None else ModelLabels.of(self._model)
+
+    # Training
+
+    def _actors(self, steps: int) -> Iterator[Actor]:
+        """Yield an Actor for each block of `steps`, and check after each for divergence."""
+        self._greedy = None
+        if isinstance(self._source, EncodedEnv) and self._source.interrupted:
+            self._runner.abandon_episode()
+        self._q = q = self._q._replace(normalized=self.step_size is None)
+        for actor in self._runner.actors(self, self._source, steps, self._time_limit):
+            q.statistics[ERROR_SUM] = 0
+            yield with_schedules(actor, self, self.step_size or _NORMALIZED_STEP_SIZE, self.epsilon)
+            error = float(q.statistics[ERROR_SUM] / actor.elapsed[STEPS])
+            self.diagnostics["td_error"] = error
             if not error < 1e100:
                 raise ConvergenceError(
                     "the weights diverged: lower step_size, or scale the features"
                 )
 
-    def _has_schedules(self) -> bool:
-        return self.step_size is None or super()._has_schedules()
+    def _train_episodes(self, episodes: int, steps: int) -> None:
+        with self._runner.until_episode(len(self.log) + episodes):
+            self._train(steps)
 
     def _training_context(self) -> AbstractContextManager[Any]:
-        if isinstance(self._source, Simulation) and isinstance(self.problem, gym.Env):
-            now = compilable_dynamics(self._resolved)  # The user may have changed the env.
-            if not (
-                now
-                and np.array_equal(Equations.of(now).parameters, self._source.equations.parameters)
-            ):
-                indices, amounts = self._connect()
-                self._linear = self._linear._replace(indices=indices, amounts=amounts)
-        return self._source.in_use() if isinstance(self._source, CodedEnv) else nullcontext()
+        if isinstance(self._source, EncodedDynamics) and isinstance(self.problem, gym.Env):
+            dynamics = compilable_dynamics(self._resolved)  # The user may have changed the env.
+            parameters = self._source.equations.parameters
+            if not (dynamics and np.array_equal(Equations.of(dynamics).parameters, parameters)):
+                self._runner.abandon_episode()
+                indices, values = self._connect_to_env()
+                self._q = self._q._replace(indices=indices, values=values)
+        return self._source.in_use() if isinstance(self._source, EncodedEnv) else nullcontext()
+
+    def _has_schedules(self) -> bool:
+        return self.step_size is None or has_varying_schedule(self)
+
+    def _on_setting_changed(self, name: str) -> None:
+        if self.epsilon is None:
+            vars(self)["epsilon"] = _EPSILON_ON_ENV if self._model is None else EPSILON_TO_ZERO
+
+    # Checkpoints
 
     def _settings(self) -> dict[str, Any]:
-        features: Any = _UNSAVED
-        if isinstance(self.features, TileCoding) and isinstance(self._coder, Tiles):
-            features = asdict(self.features) | {"bounds": self._coder.bounds}
+        features: Any = _UNSAVED_FUNCTION
+        if isinstance(self.features, TileCoding) and isinstance(self._encoder, TileEncoder):
+            features = asdict(self.features) | {"bounds": self._encoder.bounds}
         return super()._settings() | {"features": features}
 
     def _state(self) -> dict[str, Any]:
-        position = self._position if self._model else Position.between_episodes()
-        learned = {"weights": self._linear.weights, "longest": self._linear.tally[LONGEST]}
-        return learned | position._asdict()
+        position = self._runner.position if self._model else EpisodePosition.between_episodes()
+        return {
+            "weights": self._q.weights,
+            "longest": self._q.statistics[MAX_SQUARED_NORM],
+            "place": position.current,
+            "earned": position.total_reward,
+        }
 
     def _reindex_state(
         self, state: dict[str, Any], states: Array, actions: Array
     ) -> dict[str, Any]:
-        weights, (where, action, length) = state["weights"], state["place"]
-        if isinstance(self._coder, Tiles):
+        weights, (row, column, length) = state["weights"], state["place"]
+        if isinstance(self._encoder, TileEncoder):
             weights = weights.reshape(-1, len(actions))[:, actions].ravel()
-        where, action = np.r_[np.argsort(states), -1][where], np.r_[np.argsort(actions), -1][action]
-        return state | {"weights": weights, "place": np.array([where, action, length])}
+        # The appended entry maps -1, for no state or no action, to itself.
+        row, column = np.r_[np.argsort(states), -1][row], np.r_[np.argsort(actions), -1][column]
+        return state | {"weights": weights, "place": np.array([row, column, length])}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        weights, (where, action, _) = self._linear.weights, state["place"]
+        weights, (row, column, _) = self._q.weights, state["place"]
         if np.shape(state["weights"]) != weights.shape:
             raise FileError(
                 f"This agent learned {np.size(state['weights']):,} weights, and these features "
                 f"have {len(weights):,}. Load it with the features that it learned on."
             )
-        weights[:], self._linear.tally[LONGEST] = (
-            np.asarray_chkfinite(state["weights"]),
-            state["longest"],
-        )
-        if self._model is not None and where >= 0:
-            allowed = self._model.available[where]
-            if allowed.any() if action < 0 else allowed[action]:
-                self._position.place[:], self._position.earned[:] = state["place"], state["earned"]
+        weights[:] = np.asarray_chkfinite(state["weights"])
+        self._q.statistics[MAX_SQUARED_NORM] = state["longest"]
+        if self._model is not None and row >= 0:
+            available, position = self._model.available[row], self._runner.position
+            if available.any() if column < 0 else available[column]:
+                position.current[:], position.total_reward[:] = state["place"], state["earned"]

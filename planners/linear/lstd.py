@@ -12,7 +12,7 @@ from mdp._utils.seeding import Seed
 from mdp.evaluation.rollouts import StepBlock
 from mdp.models.model import MDP
 from planners.linear.td import features_of
-from planners.prediction.predictor import Prediction, SampledEstimate
+from planners.prediction.run import PredictionRun, SampledEstimate
 
 
 @explains_keywords
@@ -29,26 +29,26 @@ def lstd_evaluation(
     """Least-squares TD(lambda): the weights at which the steps' TD updates would sum to 0.
 
     It solves A w = b, with A the sum of z (x(s) - discount * x(s'))^T and b the sum of z r, where z
-    is the trace of features x. There is no step size, and a step costs up to d^2 for d features.
-    Where the steps leave the weights open, it takes the smallest.
+    is the eligibility trace. There is no step size, and a step costs up to d^2 for d features.
+    If A is singular, it takes the solution of least norm.
     """
     features, trace_decay = features_of(model), check_fraction("trace_decay", trace_decay)
     n_features = features.shape[1]
     require_memory(32 * n_features**2, f"LSTD on {n_features:,} features", "Use linear TD.")
-    prediction = Prediction(policy, model, steps, episodes, seed, record)
+    run = PredictionRun(policy, model, steps, episodes, seed, record)
     # Features in different units would otherwise look dependent to the solver.
     scales = np.abs(features).max(axis=0)
     scales[scales == 0] = 1
     scaled, system = features / scales, np.zeros((n_features, n_features + 1))
     trace = np.zeros(n_features)
 
-    def solved() -> Array:
+    def solve_system() -> Array:
         return np.linalg.lstsq(system[:, :-1], system[:, -1], rcond=1e-12)[0] / scales
 
-    for block in prediction.follow(lambda: features @ solved()):
+    for block in run.blocks(lambda: features @ solve_system()):
         update(system, trace, scaled, block, model.discount, trace_decay)
-    weights = solved()
-    return prediction.estimate(features @ weights, weights)
+    weights = solve_system()
+    return run.estimate(features @ weights, weights)
 
 
 @kernel
@@ -62,13 +62,13 @@ def update(
 ) -> None:
     """Add to the system [A | b] of LSTD(lambda): A += z (x(s) - discount x(s'))^T and b += z r."""
     for step, state in enumerate(steps.states):
-        successor = steps.successors[step]
-        fade = 0.0 if steps.last[step] else discount * trace_decay
+        next_state = steps.successors[step]
+        decay = 0.0 if steps.last[step] else discount * trace_decay
         for i in range(len(trace)):
             eligibility = trace[i] + features[state, i]
             if eligibility != 0:
                 for j in range(len(trace)):
-                    change = features[state, j] - discount * features[successor, j]
+                    change = features[state, j] - discount * features[next_state, j]
                     system[i, j] += eligibility * change
                 system[i, -1] += eligibility * steps.rewards[step]
-            trace[i] = eligibility * fade
+            trace[i] = eligibility * decay

@@ -1,4 +1,4 @@
-"""Linear TD: a policy's values as `model.features @ weights`, learned a step at a time."""
+"""Semi-gradient TD(lambda) with linear features (Sutton and Barto, Sections 9.3 and 12.2)."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from mdp.errors import ConvergenceError
 from mdp.evaluation.rollouts import StepBlock
 from mdp.models.model import MDP
 from mdp.training.schedules import ScheduleLike, as_schedule
-from planners.prediction.predictor import Prediction, SampledEstimate
+from planners.prediction.run import PredictionRun, SampledEstimate
 
 
 @explains_keywords
@@ -45,18 +45,19 @@ def linear_td_evaluation(
     """
     features, trace_decay = features_of(model), check_fraction("trace_decay", trace_decay)
     schedule = None if step_size is None else as_schedule(step_size, "step_size")
-    prediction = Prediction(policy, model, steps, episodes, seed, record, schedule, None, behavior)
+    run = PredictionRun(policy, model, steps, episodes, seed, record, schedule, None, behavior)
     discount, (weights, trace) = model.discount, np.zeros((2, features.shape[1]))
     if initial_weights is not None:
-        weights[:] = _checked(initial_weights, len(weights))
+        weights[:] = _check_weights(initial_weights, len(weights))
     # A trace sums up to 1 / (1 - discount * lambda) feature vectors; no update should overshoot.
-    first = max(1 - discount * trace_decay, 0.02) / ((features**2).sum(axis=1).max() or 1) / 2
-    for block in prediction.follow(lambda: features @ weights, weights=weights):
+    # The floor of 0.02 keeps the step size above 0 when discount * lambda is 1.
+    initial = max(1 - discount * trace_decay, 0.02) / ((features**2).sum(axis=1).max() or 1) / 2
+    for block in run.blocks(lambda: features @ weights, weights=weights):
         if schedule is None:
-            count = prediction.steps + np.arange(len(block.states))
-            step_sizes = first / np.sqrt(1 + count / (100 * len(weights)))
+            count = run.steps + np.arange(len(block.states))
+            step_sizes = initial / np.sqrt(1 + count / (100 * len(weights)))
         else:
-            step_sizes = prediction.step_sizes(block)
+            step_sizes = run.step_sizes(block)
         update(weights, trace, features, block, step_sizes, discount, trace_decay)
         if not np.abs(weights).max() < 1e100:
             raise ConvergenceError(
@@ -64,10 +65,10 @@ def linear_td_evaluation(
                 if behavior is None
                 else "the weights diverged, as they may off-policy. To watch that, take fewer steps"
             )
-    return prediction.estimate(features @ weights, weights)
+    return run.estimate(features @ weights, weights)
 
 
-def _checked(weights: ArrayLike, count: int) -> Array:
+def _check_weights(weights: ArrayLike, count: int) -> Array:
     given = np.asarray(weights, float)
     if given.shape != (count,) or not np.isfinite(given).all():
         raise ValueError(f"initial_weights must be {count} finite numbers, one for each feature")
@@ -86,22 +87,22 @@ def update(
 ) -> None:
     """z = ratio * (discount * lambda * z + x(s)), and w += step size * TD error * z."""
     for step, state in enumerate(steps.states):
-        successor, error = steps.successors[step], steps.rewards[step]
+        next_state, error = steps.successors[step], steps.rewards[step]
         for i in range(len(weights)):
-            error += weights[i] * (discount * features[successor, i] - features[state, i])
-        fade = 0.0 if steps.last[step] else discount * trace_decay
+            error += weights[i] * (discount * features[next_state, i] - features[state, i])
+        decay = 0.0 if steps.last[step] else discount * trace_decay
         for i in range(len(weights)):
             trace[i] = steps.ratios[step] * (trace[i] + features[state, i])
             weights[i] += step_sizes[step] * error * trace[i]
-            trace[i] *= fade
+            trace[i] *= decay
 
 
 def features_of(model: MDP) -> Array:
-    """The model's features, with 0 for terminal states and for the row that means "ended"."""
+    """The model's features, with 0 for terminal states and for the absorbing state."""
     if not isinstance(model, MDP) or model.features is None:
         raise ValueError(
             "a linear method needs an MDP with features: use model.replace(features=table), "
             "with a row for each state"
         )
-    live = np.where(model.terminal[:, None], 0.0, model.features).astype(np.float64)
-    return np.pad(live, ((0, 1), (0, 0)))
+    features = np.where(model.terminal[:, None], 0.0, model.features).astype(np.float64)
+    return np.pad(features, ((0, 1), (0, 0)))

@@ -1,4 +1,4 @@
-"""Monte Carlo prediction, on the policy or off it by importance sampling."""
+"""Monte Carlo prediction, on-policy or by importance sampling (Sutton and Barto, Chapter 5)."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from mdp._utils.seeding import Seed
 from mdp.envs.problem import ProblemLike
 from mdp.evaluation.rollouts import StepBlock
 from mdp.training.schedules import ScheduleLike, as_schedule
-from planners.prediction.predictor import Prediction, SampledEstimate
+from planners.prediction.run import PredictionRun, SampledEstimate
 
 
 @explains_keywords
@@ -33,29 +33,29 @@ def monte_carlo_evaluation(
 ) -> SampledEstimate:
     """Monte Carlo prediction: V(s) is the mean of the returns that followed visits to s.
 
-    An episode that is cut takes the rest of its return from the estimate of the state it reached.
+    The return of a truncated episode bootstraps from the estimate of the state that it reached.
     Options not listed here are those of `td_evaluation`.
 
     Args:
         first_visit: Count only each episode's first visit to a state, or else every visit.
         behavior: Follow this policy instead, and correct its returns by importance sampling. It
             must sometimes take every action that `policy` takes.
-        weighted: Divide by the sum of the importance ratios, which is slightly biased but steady,
-            or else by their number, which is unbiased but can have infinite variance.
+        weighted: Use weighted importance sampling, which is slightly biased but has low variance,
+            or else ordinary importance sampling, which is unbiased but may have infinite variance.
         step_size: Move this far towards each return, in place of taking their mean.
     """
     flags = check_flag("first_visit", first_visit), check_flag("weighted", weighted)
     if behavior is not None and step_size is not None:
         raise ValueError("importance sampling takes a mean of returns: leave out step_size")
     schedule = None if step_size is None else as_schedule(step_size, "step_size", high=1)
-    prediction = Prediction(
+    run = PredictionRun(
         policy, problem, steps, episodes, seed, record, schedule, discount, behavior
     )
-    values, weights = prediction.first_guess(initial), np.zeros((2, prediction.n_states))
-    for block in prediction.follow(lambda: values, whole_episodes=True):
-        step_sizes = np.empty(0) if schedule is None else prediction.step_sizes(block)
-        update(values, weights, block, step_sizes, prediction.discount, *flags)
-    return prediction.estimate(values)
+    values, weights = run.initial_values(initial), np.zeros((2, run.n_states))
+    for block in run.blocks(lambda: values, whole_episodes=True):
+        step_sizes = np.empty(0) if schedule is None else run.step_sizes(block)
+        update(values, weights, block, step_sizes, run.discount, *flags)
+    return run.estimate(values)
 
 
 @kernel
@@ -70,7 +70,7 @@ def update(
 ) -> None:
     """After each episode, V(s) moves towards the return G that followed a visit.
 
-    With no `step_sizes` that is a running mean. Off the policy, W is the product of the ratios from
+    With no `step_sizes` that is a running mean. Off-policy, W is the product of the ratios from
     the visit on: `weighted` gives sum(W G) / sum(W), and otherwise the mean of W G. `weights` has a
     row for those denominators, and a row that marks the states seen in the current episode.
     """
@@ -81,17 +81,17 @@ def update(
         if not steps.last[end] and end < len(steps.states) - 1:
             continue
         total, ratio = values[steps.successors[end]], 1.0
-        guessed = 1.0 * (steps.successors[end] < len(seen))
+        bootstrap_weight = 1.0 * (steps.successors[end] < len(seen))
         for step in range(end, first - 1, -1):
             total, ratio = steps.rewards[step] + discount * total, ratio * steps.ratios[step]
-            guessed *= discount
-            returns[step], ratios[step], observed[step] = total, ratio, 1 - guessed
+            bootstrap_weight *= discount
+            returns[step], ratios[step], observed[step] = total, ratio, 1 - bootstrap_weight
             seen[steps.states[step]] = False
         for step in range(first, end + 1):
             state, weight = steps.states[step], ratios[step] if weighted else 1.0
             if weight > 0 and not (first_visit and seen[state]):
-                # A cut return counts for the share of it that was observed. Counted in full, early
-                # guesses would linger in the mean.
+                # A truncated return counts only for the share of it that was observed. At full
+                # weight, the early estimates that it bootstraps from would bias the mean.
                 totals[state] = max(totals[state] + weight * observed[step], weight)
                 size = step_sizes[step] if len(step_sizes) else weight / totals[state]
                 target = returns[step] if weighted else ratios[step] * returns[step]

@@ -7,19 +7,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp._utils.arrays import Array
+from mdp._utils.checks import check_fraction
 from mdp._utils.kernels import inner_kernel, kernel, signed
+from mdp._utils.seeding import Seed
+from mdp.envs.problem import ProblemLike
 from mdp.linalg.bellman import Rows, q_table, q_value, rows_of
-from mdp.models.matching import by_label
+from mdp.models.matching import ModelLabels, by_label
 from mdp.models.sampling import sampler_of
+from mdp.policies.policy import Context
 from mdp.policies.tabular import TabularPolicy
+from mdp.training.agent import Agent
 from mdp.training.hyperparameters import setting, settings
+from planners.learning.interaction import Actor, EpisodePosition, observe, running, take
+from planners.learning.runner import Runner
 from planners.states import state_indices
-from planners.tabular.parts.acting import Actor, Position, observe, running, take
-from planners.tabular.parts.agent import TableAgent
 
 
 @settings
-class RTDP(TableAgent):
+class RTDP(Agent):
     """Act greedily from the start, and give each state on the way one Bellman backup.
 
     The values start above the optimum and stay there, so states that look bad even then are never
@@ -33,29 +38,47 @@ class RTDP(TableAgent):
             greatest rewards. A change of `discount` starts the values again from here.
     """
 
+    problem: ProblemLike = setting(fixed=True, kw_only=False)
+    seed: Seed = setting(None, fixed=True)
+    discount: float = setting(None, check_fraction)
     initial: ArrayLike | Mapping[Any, float] | None = setting(None, fixed=True)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
         if (model := self._resolved.model) is None:
             raise ValueError("RTDP reads a model's table, so it needs an MDP: see from_gymnasium")
         self._model, self._sampler = model, sampler_of(model)
+        self._runner = Runner(model.n_states, model.n_actions)
         if self.initial is not None:
             first = np.array(by_label(self.initial, "initial", model.state_labels), np.float64)
             if first.shape not in ((), (model.n_states,)) or not np.isfinite(first).all():
                 raise ValueError(f"initial must be one finite number, or {model.n_states} of them")
             self.initial = first
-        self._revise("discount")
+        self._on_setting_changed("discount")
 
-    def _revise(self, name: str) -> None:
+    def _on_setting_changed(self, name: str) -> None:
         first: Any = self._upper_bound() if self.initial is None else self.initial
         self._values = np.append(np.where(self._model.terminal, 0.0, first), 0.0)
         self._greedy: TabularPolicy | None = None
 
     def _train(self, steps: int) -> None:
         self._greedy, rows = None, rows_of(self._model.outcomes)
-        for actor in self._actors(self._sampler, steps):
+        for actor in self._runner.actors(self, self._sampler, steps):
             run(actor, rows, self._values, self.discount, self.rng)
+
+    def _train_episodes(self, episodes: int, steps: int) -> None:
+        with self._runner.until_episode(len(self.log) + episodes):
+            self._train(steps)
+
+    def _has_schedules(self) -> bool:
+        return False
+
+    def probabilities(self, observations: Any, context: Context) -> Array:
+        return self.snapshot().probabilities(observations, context)
+
+    @property
+    def model_labels(self) -> ModelLabels | None:
+        return ModelLabels.of(self._model)
 
     def values(self, observations: Any = None) -> Array:
         """The upper bounds on the optimal values of these states, or of all."""
@@ -90,7 +113,7 @@ class RTDP(TableAgent):
         return (self._model.rewards[gains] / lost[gains]).max(initial=0.0)
 
     def _state(self) -> dict[str, Any]:
-        (state, _, length), (earned,) = self._position
+        (state, _, length), (earned,) = self._runner.position
         return {"values": self._values, "position": np.array([state, length, earned])}
 
     def _reindex_state(
@@ -107,7 +130,7 @@ class RTDP(TableAgent):
         self._values[:-1][self._model.terminal] = 0
         place, length, earned = state["position"]
         if place in np.flatnonzero(~self._model.terminal):
-            self._position = Position(
+            self._runner.position = EpisodePosition(
                 np.array([int(place), -1, int(length)]), np.full(1, float(earned))
             )
 

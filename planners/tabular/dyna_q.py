@@ -1,4 +1,4 @@
-"""Dyna-Q (Sutton, 1990): Q-learning on real steps, and on steps replayed from a learned model."""
+"""Dyna-Q (Sutton, 1990): Q-learning on real steps, and on steps simulated by a learned model."""
 
 from functools import partial
 
@@ -9,31 +9,36 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice, check_count, check_number
 from mdp._utils.kernels import inner_kernel
 from mdp.training.hyperparameters import setting, settings
-from planners.tabular import dyna_q_plus, q_learning
-from planners.tabular.one_step import OneStepLearner
-from planners.tabular.parts.acting import (
+from planners.learning.interaction import (
     Actor,
     choose,
+    fill_uniform,
     loop,
     observe,
-    redraw,
     running,
     step_size,
     take,
 )
-from planners.tabular.parts.counts import Counts, count, imagine
-from planners.tabular.parts.table import OneStep, QTable
+from planners.learning.q_table import QTable, Step
+from planners.tabular import dyna_q_plus, q_learning
+from planners.tabular.empirical_model import (
+    TransitionCounts,
+    add_step,
+    sample_step,
+)
+from planners.tabular.learner import TabularLearner
 
 
 @settings
-class DynaQ(OneStepLearner):
-    """Q-learning that follows each real step with `planning_steps` imagined ones.
+class DynaQ(TabularLearner):
+    """Q-learning that follows each real step with `planning_steps` simulated ones.
 
     Args:
-        time_bonus: Above 0, this is Dyna-Q+: an imagined step pays this much more, times the root
-            of the steps since its pair was last tried.
-        remember: "all" outcomes and how often each came, for a random world; or each pair's
-            "latest", for one that changes. By default "all", but "latest" with a `time_bonus`.
+        time_bonus: Above 0, this is Dyna-Q+: a simulated step's reward gains this much, times the
+            square root of the steps since its state-action pair was last tried.
+        remember: What the model keeps for each state-action pair: "all" outcomes with their counts,
+            for a stochastic world; or the "latest", for one that changes. By default "all", but
+            "latest" with a `time_bonus`.
     """
 
     planning_steps: int = setting(10, partial(check_count, least=0))
@@ -44,50 +49,61 @@ class DynaQ(OneStepLearner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._counts = Counts.of(self._table)
-        self._clock = dyna_q_plus.Clock(np.zeros_like(self._visits), np.zeros(1, np.int64))
+        self._counts = TransitionCounts.of(self._table)
+        tried_at = np.zeros(self._table.q.shape, np.int64)
+        self._clock = dyna_q_plus.VisitTimes(tried_at, np.zeros(1, np.int64))
 
     def _train(self, steps: int) -> None:
-        draws = np.empty(2 * self.planning_steps)
-        rule = dyna_q_plus.Rule(self.discount, self.time_bonus, self._keeps_latest)
-        for actor in self._blocks(steps):
-            guesses = min(self._table.q.size, actor.steps * self._table.q.shape[1])
-            self._counts = counts = self._counts.with_room(actor.steps + guesses * (rule.bonus > 0))
+        table, uniforms, rule = self._table, np.empty(2 * self.planning_steps), self._rule()
+        for actor in self._actors(steps):
+            # Dyna-Q+ also adds an outcome for each untried action of the states that it visits.
+            untried = min(table.q.size, actor.max_steps * table.q.shape[1]) if rule.bonus else 0
+            self._counts = counts = self._counts.with_capacity_for(actor.max_steps + untried)
             if rule.bonus or rule.latest:
-                dyna_q_plus.run(actor, self._table, counts, self._clock, draws, rule, self.rng)
+                dyna_q_plus.run(actor, table, counts, self._clock, uniforms, rule, self.rng)
             else:
-                run(actor, self._table, counts, draws, self.discount, self.rng)
+                run(actor, table, counts, uniforms, self.discount, self.rng)
 
-    def _apply(self, step: OneStep, next_action: int | None, step_size: float) -> None:
-        rule = dyna_q_plus.Rule(self.discount, self.time_bonus, self._keeps_latest)
-        self._counts = self._counts.with_room(self._table.q.shape[1])
-        dyna_q_plus.learn(self._table, self._counts, self._clock, step, step_size, rule)
+    def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
+        self._counts = self._counts.with_capacity_for(self._table.q.shape[1])
+        dyna_q_plus.learn(self._table, self._counts, self._clock, step, step_size, self._rule())
 
-    @property
-    def _keeps_latest(self) -> bool:
-        return self.remember == "latest" if self.remember else self.time_bonus > 0
+    def _rule(self) -> dyna_q_plus.DynaRule:
+        latest = self.remember == "latest" if self.remember else self.time_bonus > 0
+        return dyna_q_plus.DynaRule(self.discount, self.time_bonus, latest)
 
 
 @loop
 def run(
-    actor: Actor, table: QTable, counts: Counts, draws: Array, discount: float, rng: Generator
+    actor: Actor,
+    table: QTable,
+    counts: TransitionCounts,
+    uniforms: Array,
+    discount: float,
+    rng: Generator,
 ) -> None:
-    """Choose, step, and update from that step and from imagined ones."""
+    """Choose, step, and update from that step and from simulated ones."""
     while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
-        reward, successor, _ = take(actor, action, rng)
-        redraw(draws, rng)
-        update(table, counts, (state, action, reward, successor), draws, step_size(actor), discount)
+        reward, next_state, _ = take(actor, action, rng)
+        fill_uniform(uniforms, rng)
+        step = state, action, reward, next_state
+        update(table, counts, step, uniforms, step_size(actor), discount)
 
 
 @inner_kernel
 def update(
-    table: QTable, counts: Counts, step: OneStep, draws: Array, step_size: float, discount: float
+    table: QTable,
+    counts: TransitionCounts,
+    step: Step,
+    uniforms: Array,
+    step_size: float,
+    discount: float,
 ) -> None:
-    """Learn from the step, and count it. Then learn from one step for each two uniform draws."""
+    """Direct RL, model learning, and then planning with one step for each two of `uniforms`."""
     q_learning.update(table, step, step_size, discount)
-    count(counts, table, step)
-    for each in range(0, len(draws), 2):
-        imagined = imagine(counts, table, draws[each], draws[each + 1])
-        q_learning.update(table, imagined, step_size, discount)
+    add_step(counts, table, step)
+    for i in range(0, len(uniforms), 2):
+        simulated = sample_step(counts, table, uniforms[i], uniforms[i + 1])
+        q_learning.update(table, simulated, step_size, discount)

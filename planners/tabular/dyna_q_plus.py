@@ -1,4 +1,7 @@
-"""Dyna-Q+ (Sutton, 1990): in imagination, what has long gone untried pays a bonus."""
+"""Dyna-Q+ (Sutton, 1990): planning adds a bonus reward for actions not tried for a long time.
+
+`DynaQ(time_bonus=...)` runs this loop. See Sutton and Barto, Section 8.3.
+"""
 
 from typing import NamedTuple
 
@@ -7,32 +10,37 @@ from numpy.random import Generator
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel
-from planners.tabular import q_learning
-from planners.tabular.parts.acting import (
+from planners.learning.interaction import (
     Actor,
     choose,
+    fill_uniform,
     loop,
     observe,
-    redraw,
     running,
     step_size,
     take,
 )
-from planners.tabular.parts.counts import Counts, count, forget, imagine
-from planners.tabular.parts.table import OneStep, QTable
+from planners.learning.q_table import QTable, Step
+from planners.tabular import q_learning
+from planners.tabular.empirical_model import (
+    TransitionCounts,
+    add_step,
+    forget_pair,
+    sample_step,
+)
 
-GUESSED = -1
-"""In place of a time: the pair was never tried, and the model holds a guess for it."""
+UNTRIED = -1
+"""In `tried_at`: the state-action pair was never tried, and the model has a placeholder for it."""
 
 
-class Clock(NamedTuple):
-    """The step at which each pair was last tried, and in `now[0]` the steps so far."""
+class VisitTimes(NamedTuple):
+    """The step at which each state-action pair was last tried, and in `now[0]` the steps so far."""
 
     tried_at: Array
     now: Array
 
 
-class Rule(NamedTuple):
+class DynaRule(NamedTuple):
     """The discount, the bonus's weight, and whether the model keeps only the `latest` outcome."""
 
     discount: float
@@ -44,47 +52,57 @@ class Rule(NamedTuple):
 def run(
     actor: Actor,
     table: QTable,
-    counts: Counts,
-    clock: Clock,
-    draws: Array,
-    rule: Rule,
+    counts: TransitionCounts,
+    times: VisitTimes,
+    uniforms: Array,
+    rule: DynaRule,
     rng: Generator,
 ) -> None:
     """Choose, step, learn from that step, and plan."""
     while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
-        reward, successor, _ = take(actor, action, rng)
-        redraw(draws, rng)
-        learn(table, counts, clock, (state, action, reward, successor), step_size(actor), rule)
-        plan(table, counts, clock, draws, step_size(actor), rule)
+        reward, next_state, _ = take(actor, action, rng)
+        fill_uniform(uniforms, rng)
+        learn(table, counts, times, (state, action, reward, next_state), step_size(actor), rule)
+        plan(table, counts, times, uniforms, step_size(actor), rule)
 
 
 @inner_kernel
 def learn(
-    table: QTable, counts: Counts, clock: Clock, step: OneStep, step_size: float, rule: Rule
+    table: QTable,
+    counts: TransitionCounts,
+    times: VisitTimes,
+    step: Step,
+    step_size: float,
+    rule: DynaRule,
 ) -> None:
-    """Q-learning on a real step, which then goes into the model."""
+    """Apply Q-learning to a real step, and add the step to the model."""
     state, action, n_actions = step[0], step[1], table.q.shape[1]
     q_learning.update(table, step, step_size, rule.discount)
-    if rule.latest or clock.tried_at[state, action] == GUESSED:
-        forget(counts, state * n_actions + action)
-    count(counts, table, step)
-    clock.now[0] += 1
-    clock.tried_at[state, action] = clock.now[0]
+    if rule.latest or times.tried_at[state, action] == UNTRIED:
+        forget_pair(counts, state * n_actions + action)
+    add_step(counts, table, step)
+    times.now[0] += 1
+    times.tried_at[state, action] = times.now[0]
     for other in range(n_actions if rule.bonus else 0):
-        # An untried action earns the bonus too. The guess is that it stays put and pays 0.
+        # To get the bonus, an untried action is modelled as a self-loop with a reward of 0.
         if table.available[state, other] and not counts.tries[state * n_actions + other]:
-            count(counts, table, (state, other, 0.0, state))
-            clock.tried_at[state, other] = GUESSED
+            add_step(counts, table, (state, other, 0.0, state))
+            times.tried_at[state, other] = UNTRIED
 
 
 @inner_kernel
 def plan(
-    table: QTable, counts: Counts, clock: Clock, draws: Array, step_size: float, rule: Rule
+    table: QTable,
+    counts: TransitionCounts,
+    times: VisitTimes,
+    uniforms: Array,
+    step_size: float,
+    rule: DynaRule,
 ) -> None:
-    """Q-learning on imagined steps that pay r + bonus * sqrt(steps since the pair was tried)."""
-    for each in range(0, len(draws), 2):
-        state, action, reward, successor = imagine(counts, table, draws[each], draws[each + 1])
-        reward += rule.bonus * np.sqrt(clock.now[0] - max(clock.tried_at[state, action], 0))
-        q_learning.update(table, (state, action, reward, successor), step_size, rule.discount)
+    """Apply Q-learning to simulated steps, with rewards r + bonus * sqrt(steps since tried)."""
+    for i in range(0, len(uniforms), 2):
+        state, action, reward, next_state = sample_step(counts, table, uniforms[i], uniforms[i + 1])
+        reward += rule.bonus * np.sqrt(times.now[0] - max(times.tried_at[state, action], 0))
+        q_learning.update(table, (state, action, reward, next_state), step_size, rule.discount)

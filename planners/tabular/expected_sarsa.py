@@ -8,9 +8,7 @@ from numpy.random import Generator
 
 from mdp._utils.kernels import inner_kernel
 from mdp.training.hyperparameters import settings
-from planners.tabular.learner import FADING_EPSILON
-from planners.tabular.one_step import OneStepLearner
-from planners.tabular.parts.acting import (
+from planners.learning.interaction import (
     Actor,
     choose,
     exploration,
@@ -20,57 +18,54 @@ from planners.tabular.parts.acting import (
     step_size,
     take,
 )
-from planners.tabular.parts.table import OneStep, QTable, best_value, step_size_for
+from planners.learning.q_table import QTable, Step, max_q, step_size_for
+from planners.tabular.learner import EPSILON_TO_ZERO, TabularLearner
 
 
 @settings
-class ExpectedSarsa(OneStepLearner):
-    """Q(s, a) moves towards r + discount * the mean of Q(s', .) under the exploring policy."""
+class ExpectedSarsa(TabularLearner):
+    """Q(s, a) moves towards r + discount * the mean of Q(s', .) under the behaviour policy."""
 
-    ucb: None = field(default=None, init=False)  # UCB has one action, so that would be SARSA.
+    ucb: None = field(default=None, init=False)  # UCB is deterministic, so this would be SARSA.
 
-    _default_epsilon = FADING_EPSILON
+    _default_epsilon = EPSILON_TO_ZERO
 
     def _train(self, steps: int) -> None:
-        for actor in self._blocks(steps):
+        for actor in self._actors(steps):
             run(actor, self._table, self.discount, self.rng)
 
-    def _apply(self, step: OneStep, next_action: int | None, step_size: float) -> None:
-        exploring: Any = self.temperature or self.epsilon
-        amount, softmax = exploring(self.steps, self.total), self.temperature is not None
+    def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
+        schedule: Any = self.temperature or self.epsilon
+        amount, softmax = schedule(self.steps, self.total), self.temperature is not None
         update(self._table, step, amount, softmax, step_size, self.discount)
 
 
 @loop
 def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
-    """Choose, step, and update towards what the next choice is worth on average."""
+    """Choose, step, and update towards the expected value of the next action."""
     while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
-        reward, successor, _ = take(actor, action, rng)
-        step = state, action, reward, successor
+        reward, next_state, _ = take(actor, action, rng)
+        step = state, action, reward, next_state
         update(table, step, exploration(actor), actor.softmax, step_size(actor), discount)
 
 
 @inner_kernel
 def update(
-    table: QTable,
-    step: OneStep,
-    exploration: float,
-    softmax: bool,
-    step_size: float,
-    discount: float,
+    table: QTable, step: Step, exploration: float, softmax: bool, step_size: float, discount: float
 ) -> None:
     """Q(s, a) += step size * (r + discount * E Q(s', .) - Q(s, a))."""
-    state, action, reward, successor = step
-    ahead = _expected_value(table, successor, exploration, softmax and exploration > 0)
-    error = reward + discount * ahead - table.q[state, action]
+    state, action, reward, next_state = step
+    next_value = _expected_q(table, next_state, exploration, softmax and exploration > 0)
+    error = reward + discount * next_value - table.q[state, action]
     table.q[state, action] += step_size_for(table, state, action, step_size) * error
 
 
 @inner_kernel
-def _expected_value(table: QTable, state: int, exploration: float, softmax: bool) -> float:
-    best, total, weights = best_value(table, state), 0.0, 0.0
+def _expected_q(table: QTable, state: int, exploration: float, softmax: bool) -> float:
+    """The mean of Q(s, .) under the softmax or the epsilon-greedy policy."""
+    best, total, weights = max_q(table, state), 0.0, 0.0
     for action in range(table.q.shape[1]):
         if table.available[state, action]:
             weight = np.exp((table.q[state, action] - best) / exploration) if softmax else 1.0

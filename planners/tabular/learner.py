@@ -1,4 +1,4 @@
-"""What the tabular learners share: settings, a table, and the greedy policy. Each has its loop."""
+"""The base class of the tabular learners: their settings, their Q-table and its greedy policy."""
 
 from __future__ import annotations
 
@@ -8,41 +8,50 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium import spaces
 
 from mdp._utils.arrays import Array
-from mdp._utils.checks import check_flag, check_number, require_memory
+from mdp._utils.checks import check_flag, check_fraction, check_number, require_memory
+from mdp._utils.seeding import Seed
+from mdp.envs.indexed_env import IndexedEnv
 from mdp.envs.problem import Problem, ProblemLike
+from mdp.errors import ModelError
+from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
 from mdp.models.sampling import Sampler, sampler_of
-from mdp.policies.policy import Context, Policy
+from mdp.policies.adapter import ActionMap, AdaptedPolicy, ObservationMap
+from mdp.policies.policy import Context, Policy, one_hot
 from mdp.policies.tabular import TabularPolicy
+from mdp.training.agent import Agent
 from mdp.training.exploration import restart_horizon
 from mdp.training.hyperparameters import setting, settings
-from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
+from mdp.training.schedules import EpisodeTotal, Schedule, ScheduleLike, as_schedule
+from planners.learning.interaction import ACTION, STATE, Actor
+from planners.learning.q_table import QTable, Step
+from planners.learning.runner import (
+    Runner,
+    Trail,
+    has_varying_schedule,
+    step_size_codes,
+    with_schedules,
+)
 from planners.states import state_indices
-from planners.tabular.parts import stored
-from planners.tabular.parts.acting import ACTION, STATE, Actor, Position
-from planners.tabular.parts.agent import TableAgent
-from planners.tabular.parts.changes import places_in_changed
-from planners.tabular.parts.envs import NumberedEnv, greedy_on_env
-from planners.tabular.parts.table import QTable
-from planners.tabular.parts.trail import Trail
+from planners.tabular import checkpointing
 
-FADING_EPSILON = Schedule.piecewise({0.0: 1.0, 0.5: 0.1, 1.0: 0.0})
-"""An on-policy method values the policy that explores, so its exploration must end at 0."""
+EPSILON_TO_ZERO = Schedule.piecewise({0.0: 1.0, 0.5: 0.1, 1.0: 0.0})
+"""An on-policy method learns the values of its behaviour policy, so epsilon must end at 0."""
 
 _BYTES_PER_PAIR = 96
-_WAYS = ("epsilon", "temperature", "ucb")
+_EXPLORATION_SETTINGS = ("epsilon", "temperature", "ucb")
 
 
-def _schedule(name: str, value: ScheduleLike, high: float = 1) -> Schedule:
+def _check_schedule(name: str, value: ScheduleLike, high: float = 1) -> Schedule:
     return as_schedule(value, name, high=high)
 
 
-def _step_size(name: str, value: Any) -> Schedule | str:
+def _check_step_size(name: str, value: Any) -> Schedule | str:
     if not isinstance(value, str):
-        return _schedule(name, value)
+        return _check_schedule(name, value)
     if value not in ("average", "horizon"):
         raise ValueError(
             f'{name}: give a number, a Schedule, "average" or "horizon", not {value!r}.'
@@ -51,87 +60,94 @@ def _step_size(name: str, value: Any) -> Schedule | str:
 
 
 @settings
-class TabularLearner(TableAgent):
+class TabularLearner(Agent):
     """A table of Q values, learned on an MDP or on an env with discrete observations.
 
     Args:
         problem: An MDP may later be replaced by one with the same states and actions, for a world
             that changes: `agent.problem = changed`.
-        step_size: A number or a Schedule. With None a pair's n-th update takes n^(-5/8); with
-            "average", 1 / n; with "horizon", (1 + h) / (n + h), where h starts at
-            2 / (1 - discount), at most 200, and falls with the square of the run that is left.
-        epsilon: The chance of a uniformly random action, as a number or a Schedule.
+        step_size: The learning rate: a number or a Schedule. With None, the n-th update of a Q
+            value takes n^(-5/8); with "average", 1 / n; with "horizon", (1 + h) / (n + h), where h
+            starts at 2 / (1 - discount), at most 200, and falls with the square of the fraction of
+            the run that is left.
+        epsilon: The probability of a uniformly random action, as a number or a Schedule.
         temperature: Explore by softmax instead, with this number or Schedule.
         ucb: Explore by upper confidence bounds instead: take the greatest
             Q + ucb * sqrt(ln t / n), at a state's t-th visit, for an action taken there n times.
-        initial: The first Q value of every pair. One above the true values is optimistic.
-        count_bonus: The chance of taking the action that leads to the most bonuses of
-            1 / sqrt(n + 1), for pairs tried n times: a number or a Schedule.
-        restarts: Where the problem has no time limit, cut episodes after 1, 1, 2, 1, 1, 2, 1, 1,
-            4... times 1 / (1 - discount) steps, taken as 10 to 100. Left at None, this and
+        initial: The initial Q values. A number above the true values is optimistic.
+        count_bonus: The probability of taking the action with the greatest discounted sum of
+            exploration bonuses 1 / sqrt(n + 1), where n counts the visits to a state-action pair:
+            a number or a Schedule.
+        restarts: Where the problem has no time limit, truncate episodes after 1, 1, 2, 1, 1, 2, 1,
+            1, 4... times 1 / (1 - discount) steps, taken as 10 to 100. Left at None, this and
             `count_bonus` are on in QLearning alone, and off once `epsilon`, `temperature` or `ucb`
             is given.
     """
 
     problem: ProblemLike = setting(kw_only=False)
-    step_size: ScheduleLike | str | None = setting(None, _step_size)
-    epsilon: ScheduleLike | None = setting(None, _schedule)
-    temperature: ScheduleLike | None = setting(None, partial(_schedule, high=np.inf))
-    ucb: ScheduleLike | None = setting(None, partial(_schedule, high=np.inf))
+    seed: Seed = setting(None, fixed=True)
+    discount: float = setting(None, check_fraction)
+    step_size: ScheduleLike | str | None = setting(None, _check_step_size)
+    epsilon: ScheduleLike | None = setting(None, _check_schedule)
+    temperature: ScheduleLike | None = setting(None, partial(_check_schedule, high=np.inf))
+    ucb: ScheduleLike | None = setting(None, partial(_check_schedule, high=np.inf))
     initial: float = setting(0.0, check_number, fixed=True)
-    count_bonus: ScheduleLike | None = setting(None, _schedule)
+    count_bonus: ScheduleLike | None = setting(None, _check_schedule)
     restarts: bool | None = setting(None, check_flag)
 
     _default_epsilon = Schedule.linear(1.0, 0.1, over=0.5)
     _default_bonus: ClassVar[Schedule | None] = None
+    # An algorithm's own named tuples of arrays: a checkpoint stores `self._name` under "name".
     _stored: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        if len(ways := self._ways_given()) > 1:
-            raise ValueError(f"give {ways[0]} or {ways[1]}, not both")
+        Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
+        if len(given := self._exploration_settings()) > 1:
+            raise ValueError(f"give {given[0]} or {given[1]}, not both")
         model = self._resolved.model
         if model and model.observations and model.observations.aliased(~model.terminal).any():
-            model = None  # It must not tell apart the states that look alike, so it plays the env.
+            model = None  # It must not tell aliased states apart, so it learns from the env.
         self._model = model
-        source = NumberedEnv(self._resolved) if model is None else self._sampler(model)
+        source = IndexedEnv(self._resolved) if model is None else self._sampler(model)
         self._source = source
         size = f"A table of {source.n_states:,} states and {source.n_actions:,} actions"
         require_memory(_BYTES_PER_PAIR * source.n_states * source.n_actions, size)
         self._table = QTable.filled(source.n_states, source.n_actions, self.initial)
-        self._visits = np.zeros(self._table.q.shape, np.int64)
+        self._runner = Runner(source.n_states, source.n_actions)
         self._novelty = np.ones(self._table.q.shape)
-        if isinstance(source, NumberedEnv):
+        if isinstance(source, IndexedEnv):
             source.available = self._table.available
             self.action_start = source.actions.action(0) if self.has_probabilities else 0
         elif model is not None:
             self._table.available[:-1] = model.available
-        self._frozen: tuple[Array, Policy] | None = None
-        if not ways:
+        self._greedy: tuple[Array, Policy] | None = None
+        if not given:
             self.epsilon = self._default_epsilon
+
+    # What has been learned
 
     @property
     def has_probabilities(self) -> bool:
-        return self._model is not None or isinstance(self._resolved.action_space, Discrete)
+        return self._model is not None or isinstance(self._resolved.action_space, spaces.Discrete)
 
     @property
     def visits(self) -> Array:
         """How often each action has been taken in each state, shaped like `q_values()`."""
-        return self._visits[:-1].copy()
+        return self._runner.visits[:-1].copy()
 
     @property
     def trail(self) -> Trail:
         """The `states`, `actions` and `rewards` of the steps that were recorded."""
-        if not self._trail:
+        if not self._runner.recorded:
             raise AttributeError('no steps were recorded: call learn with record="steps"')
-        return Trail.of(self._trail, self.model_labels)
+        return Trail.of(self._runner.recorded, self.model_labels)
 
     def q_values(self, observations: Any = None) -> Array:
         """The Q values of a batch of observations, or the whole table; -inf where unavailable."""
-        q_values, _ = self._freeze()
+        q_values, _ = self._q_and_policy()
         if observations is None:
             return q_values.copy()
-        if isinstance(self._source, NumberedEnv):
+        if isinstance(self._source, IndexedEnv):
             return q_values[self._source.states(observations)]
         return q_values[state_indices(self._source.n_states, observations)]
 
@@ -140,129 +156,288 @@ class TabularLearner(TableAgent):
         best = self.q_values(observations).max(axis=-1)
         return np.where(best == -np.inf, 0.0, best)
 
+    def probabilities(self, observations: Any, context: Context) -> Array:
+        return self.snapshot().probabilities(observations, context)
+
     def act(self, observations: Any, context: Context) -> Array:
         return self.snapshot().act(observations, context)
 
     def snapshot(self) -> Policy:
         """The greedy policy, ties going to the lowest action. On an MDP it is a TabularPolicy."""
-        return self._freeze()[1]
+        return self._q_and_policy()[1]
 
-    def _freeze(self) -> tuple[Array, Policy]:
-        if self._frozen is None:
+    def _q_and_policy(self) -> tuple[Array, Policy]:
+        """The masked Q values and their greedy policy, cached until the next update."""
+        if self._greedy is None:
             estimates = self._estimates()
             available = self._model.available if self._model else self._table.available[:-1]
             q_values = np.where(available, estimates, -np.inf)
-            if isinstance(self._source, NumberedEnv):
-                policy = greedy_on_env(estimates, q_values, self._source, self.model_labels)
-                self._frozen = q_values, policy
+            if isinstance(self._source, IndexedEnv):
+                policy = _greedy_on_env(estimates, q_values, self._source, self.model_labels)
+                self._greedy = q_values, policy
             else:
-                self._frozen = q_values, TabularPolicy.greedy(q_values, model=self._model)
-        return self._frozen
+                self._greedy = q_values, TabularPolicy.greedy(q_values, model=self._model)
+        return self._greedy
 
     def _estimates(self) -> Array:
-        """A copy of the Q values as they stand, without the row for endings."""
+        """A copy of the current Q values, without the row of the absorbing state."""
         return self._table.q[:-1].copy()
-
-    def _revise(self, name: str) -> None:
-        self._frozen = None
-        if name == "problem":
-            self._move_to(self.problem)
-        if name in _WAYS:
-            if getattr(self, name) is not None:  # One way to explore puts the others aside.
-                vars(self).update({other: None for other in _WAYS if other != name})
-            elif not self._ways_given():
-                self.epsilon = self._default_epsilon
-
-    def _sampler(self, model: MDP) -> Sampler:
-        return sampler_of(model)
-
-    def _move_to(self, model: Any) -> None:
-        """Go on in a changed world, with all that was learned, and from the same state."""
-        places = places_in_changed(self._model, model)
-        source, before, state = self._sampler(model), self._model, self._state()
-        self._resolved, self._model, self._source = Problem(model), model, source
-        self._restore(self._reindex_state(state, *places) if places else state)
-        if before is not None and self.discount == before.discount:
-            self.discount = model.discount
-
-    def _ways_given(self) -> list[str]:
-        return [name for name in _WAYS if getattr(self, name) is not None]
-
-    @property
-    def _explores_by_default(self) -> bool:
-        return self.epsilon == self._default_epsilon != Schedule.constant(0)
-
-    def _bonus(self) -> Any:
-        """The count bonus's schedule, or None."""
-        bonus: Any = self.count_bonus or (
-            self._default_bonus if self._explores_by_default else None
-        )
-        return bonus if bonus and any(bonus.values) else None
-
-    def _horizon(self) -> int:
-        """The unit of the restarts, or 0 if there are none."""
-        usual = self._default_bonus and self._explores_by_default and self.discount < 1
-        wanted = usual if self.restarts is None else self.restarts
-        return restart_horizon(self.discount) if wanted and not self._resolved.time_limit else 0
-
-    def _additions(self) -> list[str]:
-        on = {
-            "count_bonus": self._bonus(),
-            "restarts": self._horizon(),
-            "action masks": not self._table.available[self._visits.any(axis=1)].all(),
-        }
-        return [name for name in on if on[name]]
-
-    def _record_steps(self, wanted: bool) -> None:
-        self._keeps_steps = wanted
 
     def _q_table(self) -> Array:
         return self.q_values()
 
-    def _blocks(self, steps: int) -> Iterator[Actor]:
-        """An actor for each block of the steps, with the schedules read for it."""
-        self._frozen, source = None, self._source
-        if isinstance(source, NumberedEnv) and source.lost:
+    @property
+    def model_labels(self) -> ModelLabels | None:
+        return super().model_labels if self._model is None else ModelLabels.of(self._model)
+
+    # Training
+
+    def _actors(self, steps: int) -> Iterator[Actor]:
+        """Yield an Actor for each block of `steps`, with its schedules and way of exploring."""
+        self._greedy, source = None, self._source
+        if isinstance(source, IndexedEnv) and source.interrupted:
             self._abandon_episode()
-        exploring: Any = self.temperature or self.ucb or self.epsilon
-        way: dict[str, Any] = {"softmax": self.temperature is not None, "ucb": self.ucb is not None}
-        aids: dict[str, Any] = {"novelty": self._novelty, "horizon": self._horizon()}
-        for actor in self._actors(source, steps):
-            aided = actor._replace(episode=len(self.log) + 1, **aids)
-            yield self._scheduled(aided, self.step_size, exploring, self._bonus(), **way)
-        self.diagnostics["exploration"] = exploring(self.steps, self.total)
+        exploration: Any = self.temperature or self.ucb or self.epsilon
+        for actor in self._runner.actors(self, source, steps):
+            exploring = actor._replace(
+                softmax=self.temperature is not None,
+                ucb=self.ucb is not None,
+                novelty=self._novelty,
+                restart_horizon=self._restart_horizon(),
+                first_episode=len(self.log) + 1,
+            )
+            yield with_schedules(exploring, self, self.step_size, exploration, self._bonus())
+        self.diagnostics["exploration"] = exploration(self.steps, self.total)
+
+    def _train_episodes(self, episodes: int, steps: int) -> None:
+        with self._runner.until_episode(len(self.log) + episodes):
+            self._train(steps)
 
     def _training_context(self) -> AbstractContextManager[Any]:
-        return self._source.in_use() if isinstance(self._source, NumberedEnv) else nullcontext()
+        return self._source.in_use() if isinstance(self._source, IndexedEnv) else nullcontext()
+
+    def _record_steps(self, wanted: bool) -> None:
+        self._runner.records_steps = wanted
+
+    def _sampler(self, model: MDP) -> Sampler:
+        return sampler_of(model)
 
     def _abandon_episode(self) -> None:
-        """Settle, or drop, what is held of an unfinished episode."""
-        self._position = Position.between_episodes()
+        """Start a new episode at the next step. A subclass also clears its data on this one."""
+        self._runner.abandon_episode()
+
+    # One update at a time
+
+    def update(
+        self,
+        state: Any,
+        action: Any,
+        reward: float,
+        next_state: Any,
+        *,
+        terminated: bool = False,
+        next_action: Any = None,
+    ) -> float:
+        """Apply a one-step method's rule to a given transition, and return the new Q(s, a).
+
+        States and actions are a model's labels, or an env's own. The transition need not be
+        possible in the problem. It counts in `visits` but not in `steps`, so schedules do not move.
+
+        Args:
+            terminated: The episode ends, so `next_state` may be None. It is implied by a terminal
+                state, and by a step that always ends the model's episode, such as a bandit's pull.
+            next_action: The action taken next, which only SARSA's rule needs.
+        """
+        reward, absorbing = check_number("reward", reward), len(self._table.q) - 1
+        if (row := self._row(state)) == absorbing:
+            raise ValueError(f"state {state!r} is terminal, so no step is taken from it")
+        column = self._column(row, state, action)
+        if check_flag("terminated", terminated) or self._terminates(state, action, next_state):
+            next_row = absorbing
+        else:
+            next_row = self._row(next_state)
+        next_column = 0 if next_row == absorbing else None
+        if next_action is not None and next_row != absorbing:
+            next_column = self._column(next_row, next_state, next_action)
+        if isinstance(self.step_size, Schedule):
+            step_size = self.step_size(self.steps, self.total)
+        else:
+            now = len(self.log) if isinstance(self.total, EpisodeTotal) else self.steps
+            step_size = step_size_codes(self, self.step_size, np.array([now]))[0]
+        self._update((row, column, reward, next_row), next_column, step_size)
+        self._runner.visits[row, column] += 1
+        self._greedy = None
+        return float(self._table.q[row, column])
+
+    def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
+        """Call the update rule that the algorithm's loop calls."""
+        raise TypeError(f"{type(self).__name__} has no one-step rule: use QLearning, or learn")
+
+    def _terminates(self, state: Any, action: Any, next_state: Any) -> bool:
+        """Whether the model has this transition, and it always terminates the episode."""
+        if (model := self._resolved.model) is None:
+            return False
+        reached, outcomes = model.index(next_state), model.transitions(state, action)
+        return {x.terminated for x in outcomes if model.index(x.next_state) == reached} == {True}
+
+    def _row(self, state: Any) -> int:
+        """A state's row of the table. A terminal state has the absorbing state's."""
+        model, source = self._resolved.model, self._source
+        if model is None:
+            assert isinstance(source, IndexedEnv)
+            return int(source.states(state))
+        if model.terminal[index := model.index(state)]:
+            return source.n_states
+        observations = model.observations if isinstance(source, IndexedEnv) else None
+        return index if observations is None else int(observations.numbers[index])
+
+    def _column(self, row: int, state: Any, action: Any) -> int:
+        """An available action's column of the table."""
+        if (model := self._resolved.model) is None:
+            assert isinstance(self._source, IndexedEnv)
+            column = int(self._source.actions(action))
+        else:
+            column = model.action_labels.index(action)
+        if not self._table.available[row, column]:
+            raise ValueError(f"action {action!r} is not available in state {state!r}")
+        return column
+
+    # Settings
+
+    def _exploration_settings(self) -> list[str]:
+        return [name for name in _EXPLORATION_SETTINGS if getattr(self, name) is not None]
+
+    @property
+    def _has_default_exploration(self) -> bool:
+        return self.epsilon == self._default_epsilon != Schedule.constant(0)
+
+    def _bonus(self) -> Any:
+        """The count bonus's schedule, or None if it is off."""
+        default = self._default_bonus if self._has_default_exploration else None
+        bonus: Any = self.count_bonus or default
+        return bonus if bonus and any(bonus.values) else None
+
+    def _restart_horizon(self) -> int:
+        """The shortest episode under restarts, or 0 if they are off."""
+        default = self._default_bonus and self._has_default_exploration and self.discount < 1
+        wanted = default if self.restarts is None else self.restarts
+        return restart_horizon(self.discount) if wanted and not self._resolved.time_limit else 0
+
+    def _additions(self) -> list[str]:
+        visited = self._runner.visits.any(axis=1)
+        in_use = {
+            "count_bonus": self._bonus(),
+            "restarts": self._restart_horizon(),
+            "action masks": not self._table.available[visited].all(),
+        }
+        return [name for name in in_use if in_use[name]]
+
+    def _has_schedules(self) -> bool:
+        return has_varying_schedule(self)
+
+    def _on_setting_changed(self, name: str) -> None:
+        self._greedy = None
+        if name == "problem":
+            self._switch_model(self.problem)
+        if name in _EXPLORATION_SETTINGS:
+            if getattr(self, name) is not None:  # The three exclude one another.
+                vars(self).update({other: None for other in _EXPLORATION_SETTINGS if other != name})
+            elif not self._exploration_settings():
+                self.epsilon = self._default_epsilon
+
+    def _switch_model(self, model: Any) -> None:
+        """Continue on a changed model, with all that was learned, and from the same state."""
+        indices = _match_changed_model(self._model, model)
+        source, old, state = self._sampler(model), self._model, self._state()
+        self._resolved, self._model, self._source = Problem(model), model, source
+        self._restore(self._reindex_state(state, *indices) if indices else state)
+        if old is not None and self.discount == old.discount:
+            self.discount = model.discount
+
+    # Checkpoints
 
     def _parts(self) -> dict[str, Any]:
-        return {name: getattr(self, f"_{name}") for name in ("table", "position", *self._stored)}
+        own = {name: getattr(self, f"_{name}") for name in self._stored}
+        return {"table": self._table, "position": self._runner.position} | own
 
     def _state(self) -> dict[str, Any]:
-        tally = {"visits": self._visits, "novelty": self._novelty}
-        return stored.pack(self._parts()) | {"on_model": self._model is not None, "tally": tally}
+        return checkpointing.pack(self._parts()) | {
+            "on_model": self._model is not None,
+            "tally": {"visits": self._runner.visits, "novelty": self._novelty},
+        }
 
     def _reindex_state(
         self, state: dict[str, Any], states: Array, actions: Array
     ) -> dict[str, Any]:
-        return stored.renumbered(state, states, actions)
+        return checkpointing.reindex(state, states, actions)
 
     def _restore(self, state: dict[str, Any]) -> None:
-        for name, part in stored.unpack(state, self._parts()).items():
-            setattr(self, f"_{name}", part)
-        self._visits[:] = stored.visits_in(state, self._visits.shape)
-        self._novelty[:] = stored.novelty_in(state, self._novelty.shape)
+        parts = checkpointing.unpack(state, self._parts())
+        for name in self._stored:
+            setattr(self, f"_{name}", parts[name])
+        tally = checkpointing.unpack_tally(state, self._table.q.shape)
+        self._runner.visits[:], self._novelty[:] = tally
         resumes = (model := self._model) is not None and state["on_model"]
         if model is not None:
             # A state that has become terminal keeps its actions: a learned model may lead there.
-            live, place = ~model.terminal, self._position.place
-            self._table.available[:-1][live] = model.available[live]
-            if place[STATE] >= 0:
-                allowed = model.available[place[STATE]]
-                resumes &= allowed.any() if place[ACTION] < 0 else allowed[place[ACTION]]
+            nonterminal, current = ~model.terminal, self._runner.position.current
+            self._table.available[:-1][nonterminal] = model.available[nonterminal]
+            if current[STATE] >= 0:
+                allowed = model.available[current[STATE]]
+                resumes &= allowed.any() if current[ACTION] < 0 else allowed[current[ACTION]]
         if not resumes:
             self._abandon_episode()
+
+
+def _match_changed_model(old: MDP | None, new: Any) -> tuple[Array, Array] | None:
+    """The index in `old` of each state and action of `new`, or None if they are in one order."""
+    if old is None or not isinstance(new, MDP) or new.observations != old.observations:
+        raise ModelError(
+            "only an MDP can be replaced, and by one with the same observations. Change an env in "
+            "place, between two calls of learn"
+        )
+    for before, after in (
+        (old.state_labels, new.state_labels),
+        (old.action_labels, new.action_labels),
+    ):
+        unmatched = [x for x in after if x not in before] or [x for x in before if x not in after]
+        if unmatched:
+            on_grid = old.grid is not None and before.kind == "state"
+            hint = ". Build both with gridworld(..., all_cells=True)" if on_grid else ""
+            raise ModelError(
+                f"a changed world needs the same {before.kind}s, and only one of the two has "
+                f"{unmatched[0]!r}{hint}"
+            )
+    return ModelLabels(old.state_labels, old.action_labels, old.grid).places_of(new)
+
+
+def _greedy_on_env(
+    estimates: Array, q_values: Array, env: IndexedEnv, labels: ModelLabels | None
+) -> Policy:
+    """Return the greedy policy of a Q-table, in the env's own observations and actions."""
+    return AdaptedPolicy(
+        _MaskedGreedy(estimates, q_values),
+        ObservationMap(env.states),
+        ActionMap(spaces.Discrete(env.n_actions), env.actions.space),
+        input_space=env.states.space,
+        model_labels=labels,
+    )
+
+
+class _MaskedGreedy(Policy):
+    """The greedy action among those that the mask allows, by state index and action index.
+
+    Without a mask it uses `q_values`, which are -inf where an action was masked in training.
+    """
+
+    def __init__(self, estimates: Array, q_values: Array) -> None:
+        self._estimates = estimates
+        self._q_values = q_values
+
+    def probabilities(self, observations: Any, context: Context) -> Array:
+        return one_hot(self.act(observations, context), self._q_values.shape[1])
+
+    def act(self, observations: Any, context: Context) -> Array:
+        if context.mask is None:
+            return self._q_values[observations].argmax(axis=1)
+        return np.where(context.mask, self._estimates[observations], -np.inf).argmax(axis=1)

@@ -1,4 +1,4 @@
-"""On-policy Monte Carlo control."""
+"""On-policy Monte Carlo control (Sutton and Barto, Sections 5.3 and 5.4)."""
 
 from typing import NamedTuple
 
@@ -12,8 +12,7 @@ from mdp.models.model import MDP
 from mdp.models.sampling import Sampler, sampler_of
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule
-from planners.tabular.learner import FADING_EPSILON, TabularLearner
-from planners.tabular.parts.acting import (
+from planners.learning.interaction import (
     ACTION,
     LENGTH,
     Actor,
@@ -24,13 +23,14 @@ from planners.tabular.parts.acting import (
     step_size,
     take,
 )
-from planners.tabular.parts.table import QTable, explore, step_size_for
+from planners.learning.q_table import QTable, sample_action, step_size_for
+from planners.tabular.learner import EPSILON_TO_ZERO, TabularLearner
 
-_LONGEST_RETURN = 20_000
+_BUFFER_STEPS = 20_000
 
 
-class Visits(NamedTuple):
-    """The first `size[0]` steps of an episode, and how often each pair occurs in them."""
+class EpisodeBuffer(NamedTuple):
+    """The `size[0]` steps of an episode so far, and how often each state-action pair occurs."""
 
     pairs: Array
     rewards: Array
@@ -42,17 +42,17 @@ class Visits(NamedTuple):
 class MonteCarlo(TabularLearner):
     """After each episode, Q(s, a) moves towards the return after its first, or every, visit.
 
-    An episode that is cut, or has run for 20,000 steps, takes the rest of its return from Q.
+    The return of an episode that is truncated, or has run for 20,000 steps, bootstraps from Q.
 
     Args:
-        exploring_starts: Begin each episode in any state, with any action, each equally likely.
-            `epsilon` is then 0 by default. It needs an MDP.
+        exploring_starts: Begin each episode with a uniformly random state and action. `epsilon` is
+            then 0 by default. It needs an MDP.
     """
 
     first_visit: bool = setting(True, check_flag)
     exploring_starts: bool = setting(False, check_flag, fixed=True)
 
-    _default_epsilon = FADING_EPSILON
+    _default_epsilon = EPSILON_TO_ZERO
     _stored = ("episode",)
 
     def __post_init__(self) -> None:
@@ -61,22 +61,26 @@ class MonteCarlo(TabularLearner):
         super().__post_init__()
         if self.exploring_starts and self._model is None:
             raise ValueError(
-                "exploring starts need an MDP whose states can be seen, since an env chooses its "
+                "exploring starts need an MDP that is fully observable, since an env chooses its "
                 "own start: see from_gymnasium"
             )
-        pairs, occurrences = np.zeros(_LONGEST_RETURN, int), np.zeros(self._table.q.size, int)
-        self._episode = Visits(pairs, np.zeros(len(pairs)), occurrences, np.zeros(1, int))
+        self._episode = EpisodeBuffer(
+            pairs=np.zeros(_BUFFER_STEPS, int),
+            rewards=np.zeros(_BUFFER_STEPS),
+            occurrences=np.zeros(self._table.q.size, int),
+            size=np.zeros(1, int),
+        )
 
     def _train(self, steps: int) -> None:
-        table, episode, anywhere = self._table, self._episode, self.exploring_starts
-        for actor in self._blocks(steps):
-            run(actor, table, episode, self.first_visit, anywhere, self.discount, self.rng)
+        options = self.first_visit, self.exploring_starts, self.discount
+        for actor in self._actors(steps):
+            run(actor, self._table, self._episode, *options, self.rng)
 
     def _sampler(self, model: MDP) -> Sampler:
-        live = ~model.terminal
-        return sampler_of(
-            model.replace(start=live / live.sum()) if self.exploring_starts else model
-        )
+        if self.exploring_starts:
+            nonterminal = ~model.terminal
+            model = model.replace(start=nonterminal / nonterminal.sum())
+        return sampler_of(model)
 
     def _abandon_episode(self) -> None:
         super()._abandon_episode()
@@ -87,38 +91,43 @@ class MonteCarlo(TabularLearner):
 def run(
     actor: Actor,
     table: QTable,
-    episode: Visits,
+    episode: EpisodeBuffer,
     first_visit: bool,
     exploring_starts: bool,
     discount: float,
     rng: Generator,
 ) -> None:
-    """Choose, step and remember. Learn only when the episode is over."""
+    """Choose, step and store the step. Update only when the episode is over."""
     while running(actor):
         state = observe(actor, rng)
-        if exploring_starts and actor.place[LENGTH] == 0:
-            actor.place[ACTION] = explore(table, state, 1.0, False, rng)
+        if exploring_starts and actor.current[LENGTH] == 0:
+            actor.current[ACTION] = sample_action(table, state, 1.0, False, rng)  # epsilon = 1
         action = choose(actor, table, state, rng)
-        reward, successor, last = take(actor, action, rng)
-        next_action = choose(actor, table, successor, rng)
+        reward, next_state, done = take(actor, action, rng)
+        next_action = choose(actor, table, next_state, rng)
         pair, size = state * table.q.shape[1] + action, episode.size[0]
         episode.pairs[size], episode.rewards[size], episode.size[0] = pair, reward, size + 1
         episode.occurrences[pair] += 1
-        if last or size + 1 == len(episode.pairs):
-            rest = table.q[successor, next_action]
-            update(table, episode, rest, first_visit, step_size(actor), discount)
+        if done or size + 1 == len(episode.pairs):
+            bootstrap = table.q[next_state, next_action]  # 0 if the episode terminated
+            update(table, episode, bootstrap, first_visit, step_size(actor), discount)
 
 
 @inner_kernel
 def update(
-    table: QTable, episode: Visits, rest: float, first: bool, step_size: float, discount: float
+    table: QTable,
+    episode: EpisodeBuffer,
+    bootstrap: float,
+    first_visit: bool,
+    step_size: float,
+    discount: float,
 ) -> None:
     """From the last step back: G = r + discount * G, and Q(s, a) += step size * (G - Q(s, a))."""
-    total = rest
-    for step in range(episode.size[0] - 1, -1, -1):
-        pair, total = episode.pairs[step], episode.rewards[step] + discount * total
+    total = bootstrap
+    for t in range(episode.size[0] - 1, -1, -1):
+        pair, total = episode.pairs[t], episode.rewards[t] + discount * total
         episode.occurrences[pair] -= 1
-        if episode.occurrences[pair] == 0 or not first:
+        if episode.occurrences[pair] == 0 or not first_visit:
             state, action = divmod(pair, table.q.shape[1])
             error = total - table.q[state, action]
             table.q[state, action] += step_size_for(table, state, action, step_size) * error

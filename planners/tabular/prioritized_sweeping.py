@@ -11,29 +11,36 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_number
 from mdp._utils.kernels import inner_kernel
 from mdp.training.hyperparameters import setting, settings
+from planners.learning.interaction import (
+    Actor,
+    choose,
+    loop,
+    observe,
+    running,
+    take,
+)
+from planners.learning.q_table import QTable, Step, max_q
 from planners.priorities import pop, set_priority
-from planners.tabular.learner import TabularLearner
-from planners.tabular.parts.acting import Actor, choose, loop, observe, running, take
-from planners.tabular.parts.counts import (
+from planners.tabular.empirical_model import (
     COUNT,
     NEXT_INTO_STATE,
     NEXT_OF_PAIR,
+    NEXT_STATE,
     PAIR,
-    SUCCESSOR,
-    Counts,
-    count,
+    TransitionCounts,
+    add_step,
 )
-from planners.tabular.parts.table import OneStep, QTable, best_value
+from planners.tabular.learner import TabularLearner
 
 
 class PairQueue(NamedTuple):
-    """Each pair's priority, in a tournament."""
+    """A priority queue of state-action pairs, as a tournament tree. Entry 1 is the maximum."""
 
     priorities: Array
 
 
-class Planning(NamedTuple):
-    """How to plan. A pair that was tried fewer than `known_after` times is left alone."""
+class SweepRule(NamedTuple):
+    """How to plan. A state-action pair tried fewer than `known_after` times is not queued."""
 
     discount: float
     steps: int
@@ -43,10 +50,10 @@ class Planning(NamedTuple):
 
 @settings
 class PrioritizedSweeping(TabularLearner):
-    """After each real step, back up the `planning_steps` pairs with the largest Bellman errors.
+    """After each real step, back up the `planning_steps` Q values with the largest Bellman errors.
 
-    A backup is the mean over the outcomes seen, so there is no step size. A change in a state's
-    value queues the pairs that lead to it. Errors up to `threshold` are left alone.
+    A backup is an expected update over the outcomes seen, so there is no step size. A change in a
+    state's value queues its predecessors. Errors up to `threshold` are not backed up.
     """
 
     step_size: None = field(default=None, init=False)
@@ -57,19 +64,17 @@ class PrioritizedSweeping(TabularLearner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._counts, self._queue = (
-            Counts.of(self._table),
-            PairQueue(np.zeros(2 * self._table.q.size)),
-        )
+        self._counts = TransitionCounts.of(self._table)
+        self._queue = PairQueue(np.zeros(2 * self._table.q.size))
 
     def _train(self, steps: int) -> None:
-        planning = Planning(self.discount, self.planning_steps, self.threshold)
-        for actor in self._blocks(steps):
-            self._counts = self._counts.with_room(actor.steps)
-            run(actor, self._table, self._counts, self._queue, planning, self.rng)
+        rule = SweepRule(self.discount, self.planning_steps, self.threshold)
+        for actor in self._actors(steps):
+            self._counts = self._counts.with_capacity_for(actor.max_steps)
+            run(actor, self._table, self._counts, self._queue, rule, self.rng)
 
-    def _revise(self, name: str) -> None:
-        super()._revise(name)
+    def _on_setting_changed(self, name: str) -> None:
+        super()._on_setting_changed(name)
         if name == "discount":
             for pair in np.flatnonzero(self._counts.tries).tolist():
                 enqueue(self._table, self._counts, self._queue, self.discount, pair)
@@ -79,59 +84,61 @@ class PrioritizedSweeping(TabularLearner):
 def run(
     actor: Actor,
     table: QTable,
-    counts: Counts,
+    counts: TransitionCounts,
     queue: PairQueue,
-    planning: Planning,
+    rule: SweepRule,
     rng: Generator,
 ) -> None:
     """Choose, step, update."""
     while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
-        reward, successor, _ = take(actor, action, rng)
-        update(table, counts, queue, planning, (state, action, reward, successor))
+        reward, next_state, _ = take(actor, action, rng)
+        update(table, counts, queue, rule, (state, action, reward, next_state))
 
 
 @inner_kernel
 def update(
-    table: QTable, counts: Counts, queue: PairQueue, planning: Planning, step: OneStep
+    table: QTable, counts: TransitionCounts, queue: PairQueue, rule: SweepRule, step: Step
 ) -> None:
-    """Count the step, queue its pair, and plan."""
-    pair = count(counts, table, step)
-    enqueue(table, counts, queue, planning.discount, pair)
-    plan(table, counts, queue, planning)
+    """Add the step to the model, queue its state-action pair, and plan."""
+    pair = add_step(counts, table, step)
+    enqueue(table, counts, queue, rule.discount, pair)
+    plan(table, counts, queue, rule)
 
 
 @inner_kernel
-def plan(table: QTable, counts: Counts, queue: PairQueue, planning: Planning) -> None:
-    """Back up the pairs that are furthest from the learned model, and queue their predecessors."""
-    for _ in range(planning.steps):
-        if queue.priorities[1] <= planning.threshold:
+def plan(table: QTable, counts: TransitionCounts, queue: PairQueue, rule: SweepRule) -> None:
+    """Back up the state-action pairs of highest priority, and queue their predecessors."""
+    for _ in range(rule.steps):
+        if queue.priorities[1] <= rule.threshold:
             return
         pair = pop(queue.priorities)
         state, action = divmod(pair, table.q.shape[1])
-        before = best_value(table, state)
-        table.q[state, action] = backup(table, counts, planning.discount, pair)
-        row, changed = counts.first_into_state[state], best_value(table, state) != before
+        old_value = max_q(table, state)
+        table.q[state, action] = backup(table, counts, rule.discount, pair)
+        row, changed = counts.first_into_state[state], max_q(table, state) != old_value
         while changed and row >= 0:
             predecessor, row = counts.outcomes[row, PAIR], counts.outcomes[row, NEXT_INTO_STATE]
-            if counts.tries[predecessor] >= planning.known_after:
-                enqueue(table, counts, queue, planning.discount, predecessor)
+            if counts.tries[predecessor] >= rule.known_after:
+                enqueue(table, counts, queue, rule.discount, predecessor)
 
 
 @inner_kernel
-def backup(table: QTable, counts: Counts, discount: float, pair: int) -> float:
+def backup(table: QTable, counts: TransitionCounts, discount: float, pair: int) -> float:
     """The mean of r + discount * max Q(s', .) over the outcomes seen."""
     total, row = 0.0, counts.first_of_pair[pair]
     while row >= 0:
-        ahead = best_value(table, counts.outcomes[row, SUCCESSOR])
-        total += counts.outcomes[row, COUNT] * (counts.rewards[row] + discount * ahead)
+        next_value = max_q(table, counts.outcomes[row, NEXT_STATE])
+        total += counts.outcomes[row, COUNT] * (counts.rewards[row] + discount * next_value)
         row = counts.outcomes[row, NEXT_OF_PAIR]
     return total / counts.tries[pair]
 
 
 @inner_kernel
-def enqueue(table: QTable, counts: Counts, queue: PairQueue, discount: float, pair: int) -> None:
-    """Give a pair the size of its Bellman error as its priority."""
+def enqueue(
+    table: QTable, counts: TransitionCounts, queue: PairQueue, discount: float, pair: int
+) -> None:
+    """Set a state-action pair's priority to its absolute Bellman error."""
     error = backup(table, counts, discount, pair) - table.q[divmod(pair, table.q.shape[1])]
     set_priority(queue.priorities, pair, abs(error))

@@ -5,13 +5,21 @@ from numpy.random import Generator
 from mdp._utils.kernels import inner_kernel
 from mdp.training.hyperparameters import settings
 from mdp.training.schedules import Schedule, ScheduleLike
-from planners.tabular.one_step import OneStepLearner
-from planners.tabular.parts.acting import Actor, choose, loop, observe, running, step_size, take
-from planners.tabular.parts.table import OneStep, QTable, best_value, step_size_for
+from planners.learning.interaction import (
+    Actor,
+    choose,
+    loop,
+    observe,
+    running,
+    step_size,
+    take,
+)
+from planners.learning.q_table import QTable, Step, max_q, step_size_for
+from planners.tabular.learner import TabularLearner
 
 
 @settings
-class QLearning(OneStepLearner):
+class QLearning(TabularLearner):
     """Q(s, a) moves towards r + discount * max Q(s', .), whichever action is taken next."""
 
     step_size: ScheduleLike | str | None = "horizon"
@@ -19,10 +27,10 @@ class QLearning(OneStepLearner):
     _default_bonus = Schedule.piecewise({0.0: 1.0, 0.2: 1.0, 0.4: 0.0})
 
     def _train(self, steps: int) -> None:
-        for actor in self._blocks(steps):
+        for actor in self._actors(steps):
             run(actor, self._table, self.discount, self.rng)
 
-    def _apply(self, step: OneStep, next_action: int | None, step_size: float) -> None:
+    def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
         update(self._table, step, step_size, self.discount)
 
 
@@ -32,13 +40,13 @@ def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
     while running(actor):  # Until the budget is spent.
         state = observe(actor, rng)  # A new episode begins here if the last one is over.
         action = choose(actor, table, state, rng)  # By the count bonus, or epsilon-greedily.
-        reward, successor, _ = take(actor, action, rng)
-        update(table, (state, action, reward, successor), step_size(actor), discount)
+        reward, next_state, _ = take(actor, action, rng)
+        update(table, (state, action, reward, next_state), step_size(actor), discount)
 
 
 @inner_kernel
-def update(table: QTable, step: OneStep, step_size: float, discount: float) -> None:
+def update(table: QTable, step: Step, step_size: float, discount: float) -> None:
     """Q(s, a) += step size * (r + discount * max Q(s', .) - Q(s, a))."""
-    state, action, reward, successor = step  # An ending leads to an extra state, whose Q stays 0.
-    error = reward + discount * best_value(table, successor) - table.q[state, action]
+    state, action, reward, next_state = step  # Termination leads to a state whose Q stays 0.
+    error = reward + discount * max_q(table, next_state) - table.q[state, action]
     table.q[state, action] += step_size_for(table, state, action, step_size) * error

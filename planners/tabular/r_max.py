@@ -10,17 +10,25 @@ from mdp._utils.checks import check_count, check_fraction, check_number
 from mdp._utils.kernels import inner_kernel
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule
-from planners.tabular.parts.acting import Actor, choose, loop, observe, running, take
-from planners.tabular.parts.counts import Counts, count
-from planners.tabular.parts.estimates import counted_q_values
-from planners.tabular.parts.table import OneStep, QTable
-from planners.tabular.prioritized_sweeping import (
-    PairQueue,
-    Planning,
-    PrioritizedSweeping,
-    enqueue,
-    plan,
+from planners.learning.interaction import (
+    Actor,
+    choose,
+    loop,
+    observe,
+    running,
+    take,
 )
+from planners.learning.q_table import QTable, Step
+from planners.tabular.empirical_model import (
+    TransitionCounts,
+    add_step,
+    certainty_equivalent_q,
+)
+from planners.tabular.learner import TabularLearner
+from planners.tabular.prioritized_sweeping import PairQueue, SweepRule, enqueue, plan
+
+# Planning stops at Bellman errors this small, relative to the optimistic value.
+_RELATIVE_THRESHOLD = 1e-9
 
 
 def _check_discount(name: str, value: object) -> float:
@@ -30,83 +38,86 @@ def _check_discount(name: str, value: object) -> float:
 
 
 @settings
-class RMax(PrioritizedSweeping):
-    """Explore by optimism: a pair tried fewer than `known_after` times is worth the most possible.
+class RMax(TabularLearner):
+    """Explore by optimism in the face of uncertainty.
 
-    That is `max_reward / (1 - discount)`, so acting greedily seeks out what is unknown. It replans
-    by prioritised sweeping when a pair becomes known, and whenever its count doubles. The policy
-    that is scored has no optimism: it is optimal for the model of all the steps seen.
+    A state-action pair tried fewer than `known_after` times has the greatest possible value,
+    `max_reward / (1 - discount)`, so acting greedily leads to what is unknown. It replans by
+    prioritised sweeping when a pair becomes known, and whenever its count doubles. The policy that
+    is scored has no optimism: it is optimal for the empirical model of all the steps seen.
 
     Args:
-        max_reward: A bound on a pair's mean reward. An MDP supplies it; an env needs it given.
+        max_reward: An upper bound on expected rewards. An MDP supplies it; an env needs it given.
     """
 
     discount: float = setting(None, _check_discount)
+    planning_steps: int = setting(100, check_count)
     known_after: int = setting(50, check_count)
     max_reward: float = setting(None, check_number)
-    planning_steps: int = 100
+    step_size: None = field(default=None, init=False)
     epsilon: Schedule = field(default=Schedule.constant(0), init=False)
     temperature: None = field(default=None, init=False)
     ucb: None = field(default=None, init=False)
     count_bonus: None = field(default=None, init=False)
     initial: float = field(default=0.0, init=False)
-    threshold: float = field(default=0.0, init=False)
+
+    _stored = ("counts", "queue")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.max_reward is None:
             if (model := self._resolved.model) is None:
-                raise ValueError("on an env, RMax needs max_reward: the most that a step can pay")
+                raise ValueError("on an env, RMax needs max_reward: the greatest reward of a step")
             self.max_reward = model.rewards[model.available].max()
-        self._table.q[:-1] = self._hope()
+        self._counts = TransitionCounts.of(self._table)
+        self._queue = PairQueue(np.zeros(2 * self._table.q.size))
+        self._table.q[:-1] = self._optimistic_value()
 
     def _train(self, steps: int) -> None:
-        planning = Planning(
-            self.discount, self.planning_steps, 1e-9 * self._hope(), self.known_after
-        )
-        for actor in self._blocks(steps):
-            self._counts = self._counts.with_room(actor.steps)
-            run(actor, self._table, self._counts, self._queue, planning, self.rng)
+        threshold = _RELATIVE_THRESHOLD * self._optimistic_value()
+        rule = SweepRule(self.discount, self.planning_steps, threshold, self.known_after)
+        for actor in self._actors(steps):
+            self._counts = self._counts.with_capacity_for(actor.max_steps)
+            run(actor, self._table, self._counts, self._queue, rule, self.rng)
 
-    def _hope(self) -> float:
-        """The most that a pair can be worth."""
+    def _optimistic_value(self) -> float:
         return max(self.max_reward, 0.0) / (1 - self.discount)
 
-    def _revise(self, name: str) -> None:
-        if name != "planning_steps":
-            self._frozen = None
-            self._table.q[:-1], self._queue.priorities[:] = self._hope(), 0
+    def _on_setting_changed(self, name: str) -> None:
+        super()._on_setting_changed(name)
+        if name != "planning_steps":  # Any other setting changes the optimistic model.
+            self._table.q[:-1], self._queue.priorities[:] = self._optimistic_value(), 0
             for pair in np.flatnonzero(self._counts.tries >= self.known_after).tolist():
                 enqueue(self._table, self._counts, self._queue, self.discount, pair)
 
     def _estimates(self) -> Array:
-        return counted_q_values(self._counts, self._table, self.discount)
+        return certainty_equivalent_q(self._counts, self._table, self.discount)
 
 
 @loop
 def run(
     actor: Actor,
     table: QTable,
-    counts: Counts,
+    counts: TransitionCounts,
     queue: PairQueue,
-    planning: Planning,
+    rule: SweepRule,
     rng: Generator,
 ) -> None:
     """Act greedily on the optimistic values, step, update."""
     while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
-        reward, successor, _ = take(actor, action, rng)
-        update(table, counts, queue, planning, (state, action, reward, successor))
+        reward, next_state, _ = take(actor, action, rng)
+        update(table, counts, queue, rule, (state, action, reward, next_state))
 
 
 @inner_kernel
 def update(
-    table: QTable, counts: Counts, queue: PairQueue, planning: Planning, step: OneStep
+    table: QTable, counts: TransitionCounts, queue: PairQueue, rule: SweepRule, step: Step
 ) -> None:
-    """Count the step. Queue its pair if that makes it known, or doubles its evidence."""
-    pair = count(counts, table, step)
-    multiple, rest = divmod(counts.tries[pair], planning.known_after)
-    if rest == 0 and multiple & (multiple - 1) == 0:
-        enqueue(table, counts, queue, planning.discount, pair)
-    plan(table, counts, queue, planning)
+    """Add the step to the model, queue it at 1, 2, 4... times `known_after` tries, and plan."""
+    pair = add_step(counts, table, step)
+    multiple, remainder = divmod(counts.tries[pair], rule.known_after)
+    if remainder == 0 and multiple & (multiple - 1) == 0:
+        enqueue(table, counts, queue, rule.discount, pair)
+    plan(table, counts, queue, rule)

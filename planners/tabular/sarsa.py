@@ -3,22 +3,29 @@
 from numpy.random import Generator
 
 from mdp._utils.kernels import inner_kernel
-from planners.tabular.learner import FADING_EPSILON
-from planners.tabular.one_step import OneStepLearner
-from planners.tabular.parts.acting import Actor, choose, loop, observe, running, step_size, take
-from planners.tabular.parts.table import OneStep, QTable, step_size_for
+from planners.learning.interaction import (
+    Actor,
+    choose,
+    loop,
+    observe,
+    running,
+    step_size,
+    take,
+)
+from planners.learning.q_table import QTable, Step, step_size_for
+from planners.tabular.learner import EPSILON_TO_ZERO, TabularLearner
 
 
-class Sarsa(OneStepLearner):
+class Sarsa(TabularLearner):
     """Q(s, a) moves towards r + discount * Q(s', a'), where a' is the action taken next."""
 
-    _default_epsilon = FADING_EPSILON
+    _default_epsilon = EPSILON_TO_ZERO
 
     def _train(self, steps: int) -> None:
-        for actor in self._blocks(steps):
+        for actor in self._actors(steps):
             run(actor, self._table, self.discount, self.rng)
 
-    def _apply(self, step: OneStep, next_action: int | None, step_size: float) -> None:
+    def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
         if next_action is None:
             raise ValueError("SARSA's target needs the action taken next: pass next_action=")
         update(self._table, step, next_action, step_size, self.discount)
@@ -26,20 +33,18 @@ class Sarsa(OneStepLearner):
 
 @loop
 def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
-    """Step, commit to the next action, and only then update."""
+    """Step, choose the next action, and only then update."""
     while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
-        reward, successor, _ = take(actor, action, rng)
-        next_action = choose(actor, table, successor, rng)  # It stands, and is taken next.
-        update(table, (state, action, reward, successor), next_action, step_size(actor), discount)
+        reward, next_state, _ = take(actor, action, rng)
+        next_action = choose(actor, table, next_state, rng)  # The next `choose` returns it again.
+        update(table, (state, action, reward, next_state), next_action, step_size(actor), discount)
 
 
 @inner_kernel
-def update(
-    table: QTable, step: OneStep, next_action: int, step_size: float, discount: float
-) -> None:
+def update(table: QTable, step: Step, next_action: int, step_size: float, discount: float) -> None:
     """Q(s, a) += step size * (r + discount * Q(s', a') - Q(s, a))."""
-    state, action, reward, successor = step
-    error = reward + discount * table.q[successor, next_action] - table.q[state, action]
+    state, action, reward, next_state = step
+    error = reward + discount * table.q[next_state, next_action] - table.q[state, action]
     table.q[state, action] += step_size_for(table, state, action, step_size) * error

@@ -1,4 +1,4 @@
-"""SARSA(lambda): SARSA with eligibility traces."""
+"""SARSA(lambda): SARSA with eligibility traces (Sutton and Barto, Section 12.7)."""
 
 from numpy.random import Generator
 
@@ -6,24 +6,32 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_fraction
 from mdp._utils.kernels import inner_kernel
 from mdp.training.hyperparameters import setting, settings
-from planners.tabular.parts.acting import Actor, choose, loop, observe, running, step_size, take
-from planners.tabular.parts.table import OneStep, QTable, step_size_for
-from planners.tabular.parts.traces import (
+from planners.learning.eligibility_traces import (
     TraceRule,
     Traces,
+    add_td_error,
+    apply_pending,
+    apply_pending_in_state,
     check_traces,
-    fade_traces,
-    raise_trace,
-    settle,
-    settle_state,
-    share_error,
+    decay_traces,
+    increment_trace,
 )
-from planners.tabular.sarsa import Sarsa
+from planners.learning.interaction import (
+    Actor,
+    choose,
+    loop,
+    observe,
+    running,
+    step_size,
+    take,
+)
+from planners.learning.q_table import QTable, Step, step_size_for
+from planners.tabular.learner import EPSILON_TO_ZERO, TabularLearner
 
 
 @settings
-class SarsaLambda(Sarsa):
-    """SARSA whose TD error also updates earlier pairs, by (discount * trace_decay) ^ age.
+class SarsaLambda(TabularLearner):
+    """SARSA whose TD error also updates earlier steps, weighted by (discount * trace_decay) ^ age.
 
     A step costs the same however many states there are. `traces` is "replacing" or "accumulating".
     """
@@ -31,6 +39,7 @@ class SarsaLambda(Sarsa):
     trace_decay: float = setting(0.5, check_fraction)
     traces: str = setting("replacing", check_traces)
 
+    _default_epsilon = EPSILON_TO_ZERO
     _stored = ("traces",)
 
     def __post_init__(self) -> None:
@@ -39,31 +48,31 @@ class SarsaLambda(Sarsa):
 
     def _train(self, steps: int) -> None:
         rule = TraceRule.of(self.discount, self.trace_decay, self.traces, self.step_size)
-        for actor in self._blocks(steps):
+        for actor in self._actors(steps):
             run(actor, self._table, self._traces, rule, self.rng)
 
     def _estimates(self) -> Array:
-        return self._traces.settled(self._table.q)[:-1]
+        return self._traces.up_to_date(self._table.q)[:-1]
 
     def _abandon_episode(self) -> None:
         super()._abandon_episode()
         self._table.q[:-1], self._traces = self._estimates(), Traces.of(self._table.q)
 
-    def _apply(self, step: OneStep, next_action: int | None, step_size: float) -> None:
+    def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
         raise TypeError("with traces, an update depends on the whole episode: use Sarsa, or learn")
 
 
 @loop
 def run(actor: Actor, table: QTable, traces: Traces, rule: TraceRule, rng: Generator) -> None:
-    """SARSA's loop. Traces change a value only when it is about to be read."""
+    """SARSA's loop. The traces' updates reach a Q value just before it is read."""
     while running(actor):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
-        reward, successor, last = take(actor, action, rng)
-        settle_state(table.q, traces, successor)
-        next_action = choose(actor, table, successor, rng)
-        step = state, action, reward, successor
-        update(table, traces, rule, step, next_action, last, step_size(actor))
+        reward, next_state, done = take(actor, action, rng)
+        apply_pending_in_state(table.q, traces, next_state)
+        next_action = choose(actor, table, next_state, rng)
+        step = state, action, reward, next_state
+        update(table, traces, rule, step, next_action, done, step_size(actor))
 
 
 @inner_kernel
@@ -71,15 +80,15 @@ def update(
     table: QTable,
     traces: Traces,
     rule: TraceRule,
-    step: OneStep,
+    step: Step,
     next_action: int,
-    last: bool,
+    done: bool,
     step_size: float,
 ) -> None:
-    """Raise this pair's trace, share the TD error among all traces, and let them fade."""
-    state, action, reward, successor = step
-    settle(table.q, traces, state, action)
-    error = reward + rule.discount * table.q[successor, next_action] - table.q[state, action]
-    raise_trace(traces, rule, state, action, step_size_for(table, state, action, step_size))
-    share_error(traces, error)
-    fade_traces(table.q, traces, rule, last)
+    """z(s, a) += 1, then Q += step size * TD error * z, then z *= discount * lambda."""
+    state, action, reward, next_state = step
+    apply_pending(table.q, traces, state, action)
+    error = reward + rule.discount * table.q[next_state, next_action] - table.q[state, action]
+    increment_trace(traces, rule, state, action, step_size_for(table, state, action, step_size))
+    add_td_error(traces, error)
+    decay_traces(table.q, traces, rule, done)

@@ -10,7 +10,7 @@ LEARNERS = [method.load() for method in METHODS.values() if method.family == TAB
 
 
 class Tape(gym.Env):
-    """An episode is [state, reward, state, reward, ...]; it is cut if it ends with a state."""
+    """An episode is [state, reward, state, reward, ...]; a final state means truncation."""
 
     def __init__(self, episodes, *, observations=None, actions=None, masks=None):
         self.observation_space = observations or Discrete(4)
@@ -55,7 +55,7 @@ class Forced(Tape):
 
 
 def loop(*, discount=0.9, time_limit=5):
-    """One state that pays 1 for ever."""
+    """One state that gives a reward of 1 for ever."""
     model = MDP.from_transitions([(0, 0, 0, 1.0, 1.0)], discount=discount)
     return model.replace(time_limit=time_limit)
 

@@ -14,7 +14,7 @@ from mdp.continuous.classic import Equations, step_in_place, write_observation
 from mdp.continuous.conversion import compilable_dynamics
 from mdp.envs.problem import Problem
 from planners import LinearQLearning, LinearSarsa, QLearning, Sarsa, TileCoding, solve
-from planners.linear.features import Tiles
+from planners.linear.tile_coding import TileEncoder
 from support.tapes import Forced, Tape
 
 MAZE = worlds.dyna_maze()
@@ -27,7 +27,7 @@ def one_hot(cell, action):
 @pytest.mark.parametrize(
     ("linear", "tabular"), [(LinearSarsa, Sarsa), (LinearQLearning, QLearning)]
 )
-def test_with_a_feature_a_pair_it_is_the_tabular_method(linear, tabular):
+def test_with_one_hot_features_it_is_the_tabular_method(linear, tabular):
     options = {"seed": 0, "epsilon": 0.2, "step_size": 0.5}
     ours = linear(MAZE, features=one_hot, **options).learn(episodes=30)
     np.testing.assert_allclose(
@@ -37,7 +37,7 @@ def test_with_a_feature_a_pair_it_is_the_tabular_method(linear, tabular):
 
 @pytest.mark.parametrize("method", [LinearSarsa, LinearQLearning])
 def test_the_rule_on_an_env_by_hand(method):
-    # The first episode ends, and the second is cut, so it takes the value of state 2.
+    # The first episode terminates. The second is truncated, so it bootstraps from state 2.
     agent = method(
         Forced(["1a", 4, "2b", 2], ["1a", 0, "2b"]),
         features=lambda state, action: [state, action],
@@ -64,7 +64,7 @@ def test_the_default_step_size_does_not_depend_on_the_features_units():
 @pytest.mark.parametrize("dimensions", [1, 2, 12])
 def test_points_share_tiles_as_they_are_near(dimensions):
     space = spaces.Box(0, 4, (dimensions,))
-    tiles = Tiles(TileCoding(8, 4), space, np.array([(0, 4)] * dimensions), 2)
+    tiles = TileEncoder(TileCoding(8, 4), space, np.array([(0, 4)] * dimensions), 2)
     for axis in {0, dimensions - 1}:
         points = np.full((10, dimensions), 1.01)
         points[:, axis] += np.arange(10) / 8
@@ -98,7 +98,7 @@ def test_mountain_car_takes_under_130_steps_after_500_episodes(method):
     assert evaluate(agent, "MountainCar-v0", episodes=20, seed=0).mean > -130
 
 
-def test_an_env_is_played_if_it_is_watched_and_followed_if_it_is_changed():
+def test_a_wrapped_env_is_stepped_and_a_changed_env_is_followed():
     watched = gym.wrappers.RecordEpisodeStatistics(gym.make("MountainCar-v0", max_episode_steps=9))
     assert LinearSarsa(watched).learn(episodes=2).steps == sum(watched.length_queue) == 18
     env = gym.make("MountainCar-v0")
@@ -107,7 +107,7 @@ def test_an_env_is_played_if_it_is_watched_and_followed_if_it_is_changed():
     assert agent.learn(episodes=1).metrics.length.tolist()[1] < 50
 
 
-def test_it_goes_on_across_a_file_or_a_copy(tmp_path):
+def test_learning_resumes_from_a_checkpoint_or_a_copy(tmp_path):
     whole = LinearSarsa(MAZE, seed=0).learn(9000)
     LinearSarsa(MAZE, seed=0).learn(4001, total=9000).save(path := tmp_path / "agent")
     np.testing.assert_array_equal(LinearSarsa.load(path, MAZE).learn(4999).weights, whole.weights)
@@ -160,7 +160,7 @@ def test_what_does_not_fit_is_refused_at_once(make, message):
         make()
 
 
-def test_divergence_is_said():
+def test_diverging_weights_are_reported():
     with pytest.raises(ConvergenceError, match="lower step_size"):
         LinearQLearning("MountainCar-v0", seed=0, step_size=0.5).learn(100_000)
 

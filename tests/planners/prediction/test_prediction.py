@@ -175,7 +175,7 @@ def test_linear_methods_find_the_td_fixed_point(method):
     assert found.weights == pytest.approx([1 / 6000], rel=0.05)
     assert found.values[[0, 6]].tolist() == [0, 0]
 
-    # One constant feature on the episode 0, 1, end, paying 0 and 1 at discount 0.5.
+    # One constant feature on the episode 0, 1, end, with rewards 0 and 1 at discount 0.5.
     rows = [(0, 0, 1, 1.0, 0.0, False), (1, 0, 0, 1.0, 1.0, True)]
     flat = MDP.from_transitions(rows, discount=0.5, start=0).replace(features=[[1], [1]])
     for trace_decay, expected in [(0, 2 / 3), (1, 3 / 4)]:

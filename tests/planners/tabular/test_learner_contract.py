@@ -85,7 +85,7 @@ def test_an_unavailable_action_is_never_worth_zero(method):
 
 
 @on_models
-def test_a_terminal_row_is_never_earned(method):
+def test_a_terminal_states_reward_is_never_received(method):
     transitions, rewards = [[[0, 1]], [[0, 1]]], [[2], [7]]
     model = MDP.from_arrays(transitions, rewards, discount=0.9, layout="state_first", terminal=[1])
     assert method(model, seed=0).learn(500).values() == pytest.approx([2, 0])
@@ -98,7 +98,7 @@ def test_an_endless_model_is_restarted(method):
 
 
 @on_envs
-def test_a_model_and_its_env_teach_the_same(method):
+def test_a_model_and_its_env_give_the_same_values(method):
     rows = [(0, 0, 1, 1.0, 0.5, False), (1, 0, 2, 1.0, -1.0, False), (2, 0, 0, 1.0, 1.0, True)]
     model = MDP.from_transitions(rows, discount=0.9, start=0)
     if method is tabular.DoubleQLearning or method is DynaQ:

@@ -56,7 +56,7 @@ def test_a_discount_changed_part_of_the_way_is_learned(method):
     assert agent.learn(49_000).values()[0] == pytest.approx(2, abs=0.01)
 
 
-def test_one_way_to_explore_puts_the_other_aside(tmp_path):
+def test_assigning_one_way_to_explore_clears_the_other(tmp_path):
     agent = QLearning(WORLD, temperature=1)
     agent.epsilon = 0.25
     agent.learn(1).save(tmp_path / "agent.npz")
@@ -84,7 +84,7 @@ def test_an_assignment_that_cannot_hold_is_refused(method, name, value, error):
 
 
 class Dials(gym.Env):
-    """One step, which pays the sum of two dials. `action_masks` may forbid the second's top."""
+    """One step, whose reward is the sum of two dials. `action_masks` may forbid one value."""
 
     observation_space = spaces.Discrete(1)
     action_space = spaces.MultiDiscrete([2, 3], start=[10, -1])
@@ -136,7 +136,7 @@ def test_prediction_takes_multidiscrete_actions():
     assert found.values.tolist() == [11]
 
 
-def test_an_env_that_was_played_meanwhile_starts_a_new_episode():
+def test_an_env_that_was_stepped_meanwhile_starts_a_new_episode():
     env = Tape([[0, 1, 1, 1, 2, 1]])
     agent = QLearning(env, discount=1, step_size=1).learn(1, total=4)
     evaluate(agent, env, episodes=1)
@@ -144,7 +144,7 @@ def test_an_env_that_was_played_meanwhile_starts_a_new_episode():
 
 
 @pytest.mark.parametrize("method", [*LEARNERS, RTDP])
-def test_a_checkpoint_goes_on_where_the_same_labels_have_other_numbers(method, tmp_path):
+def test_a_checkpoint_resumes_where_the_same_labels_have_other_indices(method, tmp_path):
     # Labels of mixed types cannot be sorted, so they are numbered as they are met.
     states, actions = ["a", 1, (2,), "end"], ["on", 0, (1,)]
     rows = [

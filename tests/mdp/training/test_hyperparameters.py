@@ -39,7 +39,7 @@ def test_an_assignment_is_checked_or_refused():
         made.width = 3
 
 
-def test_another_librarys_keyword_gets_our_word():
+def test_another_librarys_keyword_is_translated():
     with pytest.raises(TypeError, match=r"Derived has no keyword 'lr'.* calls it 'step_size'"):
         Derived(lr=1)
 

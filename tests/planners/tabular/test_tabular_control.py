@@ -51,13 +51,13 @@ def test_each_rule_matches_the_textbook_loop(method, options):
 
     q, traces = np.ones((4, 3)), np.zeros((4, 3))
     for pair, reward, following in zip(env.taken, rewards, [*env.taken[1:], None], strict=True):
-        ahead = 0
+        next_value = 0
         if following:
             row = q[following[0]]
             by_method = {QLearning: row.max(), ExpectedSarsa: 0.7 * row.max() + 0.3 * row.mean()}
-            ahead = by_method.get(method, q[following])
+            next_value = by_method.get(method, q[following])
         traces[pair] = 1 + traces[pair] * ("traces" in options)
-        q += 0.2 * (reward + 0.8 * ahead - q[pair]) * traces
+        q += 0.2 * (reward + 0.8 * next_value - q[pair]) * traces
         traces *= 0.8 * options.get("trace_decay", 0)
     np.testing.assert_allclose(agent.q_values(), q, atol=1e-8)
 
@@ -105,7 +105,7 @@ def test_ties_are_broken_at_random():
     assert shares(agent, (1, 2, 3)) == pytest.approx([1 / 3] * 3, abs=0.01)
 
 
-def test_an_optimistic_start_explores_where_greed_does_not():
+def test_optimistic_initial_values_make_a_greedy_learner_explore():
     def found(initial):
         agents = (QLearning(bandit(1, 2, 3), seed=s, epsilon=0, initial=initial) for s in range(9))
         return [agent.learn(50)(0) == 2 for agent in agents]
@@ -174,7 +174,7 @@ def test_learned_models_weigh_random_outcomes(method):
     assert agent.values()[0] == pytest.approx(1.6, abs=0.3)
 
 
-def test_sweeping_carries_a_reward_back_as_far_as_it_may():
+def test_sweeping_propagates_a_reward_as_far_as_planning_steps_allow():
     def values(**options):
         corridor = Tape([[0, 0, 1, 0, 2, 0, 3, 8]])
         return PrioritizedSweeping(corridor, discount=0.5, **options).learn(4).values().tolist()
@@ -184,7 +184,7 @@ def test_sweeping_carries_a_reward_back_as_far_as_it_may():
     assert values(threshold=1.5) == [0, 2, 4, 8]
 
 
-def test_r_max_swims_the_river_and_epsilon_greedy_does_not():
+def test_r_max_solves_river_swim_and_epsilon_greedy_does_not():
     river = worlds.river_swim()
     for seed in range(5):
         assert evaluate(RMax(river, seed=seed).learn(5000), river).mean > 8027

@@ -16,6 +16,7 @@ from planners import (
     SarsaLambda,
 )
 from support.tapes import Forced, Tape
+from tests.support.tapes import LEARNERS
 
 ROWS = [
     ("home", "walk", "park", 1.0, 0.0),
@@ -26,19 +27,19 @@ DAY = MDP.from_transitions(ROWS, discount=0.5, start="home", terminal=["bed"])
 
 
 @pytest.mark.parametrize(
-    ("method", "ahead"), [(QLearning, 4), (DynaQ, 4), (Sarsa, 2), (ExpectedSarsa, 3.8)]
+    ("method", "next_value"), [(QLearning, 4), (DynaQ, 4), (Sarsa, 2), (ExpectedSarsa, 3.8)]
 )
-def test_one_step_in_labels(method, ahead):
+def test_one_step_in_labels(method, next_value):
     agent = method(DAY, step_size=0.5, epsilon=0.2, initial=2)
     assert agent.update("park", "rest", 6, "bed") == 4
     new = agent.update("home", "walk", 3, "park", next_action="walk")
-    assert new == pytest.approx(2 + 0.5 * (3 + 0.5 * ahead - 2))
+    assert new == pytest.approx(2 + 0.5 * (3 + 0.5 * next_value - 2))
     assert agent.values([DAY.index("home")]) == [new]
     assert agent.update("park", "walk", 0, None, terminated=True) == 1
     assert (agent.steps, agent.visits.sum()) == (0, 3)
 
 
-def test_a_step_that_ends_the_models_episode_has_nothing_after_it():
+def test_a_step_that_terminates_the_models_episode_does_not_bootstrap():
     agent = Sarsa(worlds.bandit(arms=2, seed=0), step_size="average")
     assert [agent.update(0, 1, paid, 0) for paid in (4, 2, 0)] == [4, 3, 2]
     agent = QLearning(gridworld("S 10", discount=0.5, exits="action"), step_size=0.5, initial=4)
@@ -88,7 +89,7 @@ def test_ucb_takes_the_greatest_bound_on_sample_averages():
     assert len({QLearning(bandit, seed=s, ucb=2).learn(1).visits.argmax() for s in range(20)}) == 4
 
 
-def test_one_way_to_explore_puts_the_others_aside():
+def test_epsilon_temperature_and_ucb_exclude_one_another():
     with pytest.raises(ValueError, match="give epsilon or ucb, not both"):
         QLearning(DAY, epsilon=0.1, ucb=1)
     agent = QLearning(DAY, seed=0, ucb=1).learn(200)
@@ -97,7 +98,7 @@ def test_one_way_to_explore_puts_the_others_aside():
     assert (agent.ucb, agent.epsilon) == (None, None)
 
 
-def test_a_bandits_payouts_have_the_stated_spread():
+def test_a_bandits_rewards_have_the_stated_standard_deviation():
     bandit = worlds.bandit(arms=3, noise=2.5)
     for arm in range(3):
         rewards = [outcome.reward for outcome in bandit.transitions(0, arm)]
@@ -115,8 +116,8 @@ def test_exploring_starts_reach_what_the_start_never_does():
         MonteCarlo("Blackjack-v1", exploring_starts=True)
 
 
-def test_dyna_q_plus_pays_the_root_of_the_time_untried():
-    # With step size 1 and discount 0, much planning leaves each pair at its imagined reward.
+def test_dyna_q_plus_adds_the_square_root_of_the_time_untried():
+    # With step size 1 and discount 0, much planning leaves each Q value at its simulated reward.
     tape = Forced(["0a", 5, "1a", 1, "1a", 2, "2a", 0])
     options = {"seed": 0, "step_size": 1, "discount": 0, "planning_steps": 100}
     agent = DynaQ(tape, time_bonus=0.1, **options).learn(4)
@@ -133,7 +134,7 @@ def test_the_latest_outcome_replaces_the_others():
         assert agent.values()[0] == pytest.approx(value, abs=1)
 
 
-def test_a_world_changes_under_a_learner(tmp_path):
+def test_a_learner_continues_on_a_changed_model(tmp_path):
     maps = ["S.G", ".#.", "..."], ["S#G", ".#.", "..."]
     before, after = (gridworld(each, discount=0.9, all_cells=True) for each in maps)
     agent = DynaQ(before, seed=0, time_bonus=1e-4, step_size=1, epsilon=0.2).learn(500)
@@ -148,6 +149,24 @@ def test_a_world_changes_under_a_learner(tmp_path):
     with pytest.raises(ModelError, match="all_cells=True"):
         agent.problem = gridworld(maps[0], discount=0.9)
     assert agent.problem is after
+
+
+@pytest.mark.parametrize("method", LEARNERS)
+def test_every_learner_steps_the_model_that_replaced_its_own(method):
+    before, after = (
+        MDP.from_transitions([(0, 0, 1, 1.0, r)], discount=0.9, start=0, terminal=[1])
+        for r in (2, 1)
+    )
+    agent = method(before, seed=0).learn(3, total=6)
+    agent.problem = after
+    assert agent.learn(3).metrics["return"].tolist() == [2, 2, 2, 1, 1, 1]
+
+
+def test_a_method_without_a_one_step_rule_refuses_an_update():
+    agent = MonteCarlo(DAY, seed=0)
+    with pytest.raises(TypeError, match="no one-step rule"):
+        agent.update("park", "rest", 6, "bed")
+    assert not agent.visits.any()
 
 
 def test_a_changed_world_is_matched_by_label():

@@ -1,4 +1,4 @@
-"""Running a prediction method for a budget of steps or episodes, and what comes of it."""
+"""One run of a prediction method: its budget, its default step sizes, and its result."""
 
 from __future__ import annotations
 
@@ -20,19 +20,19 @@ from mdp.policies.conversion import as_policy
 from mdp.training.schedules import Schedule
 from planners.results import Estimate
 
-_BLOCK = 16384
-_LONGEST_BLOCK = 2**20
-_RECORDS = 1000
+_BLOCK_STEPS = 16384
+_MAX_BLOCK_STEPS = 2**20  # A longer episode is split, and bootstraps there.
+_MAX_RECORDS = 1000
 _UNLIMITED = 2**62
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class EstimateRecord:
     """An estimate part of the way through a run.
 
     Attributes:
-        error: The root mean square gap from the exact values, over the non-terminal states that the
-            policy can reach. It is NaN where there are no exact values, as on an env.
+        error: The root mean square error against the exact values, over the non-terminal states
+            that the policy can reach. It is NaN where there are no exact values, as on an env.
         weights: Linear TD's, or None.
     """
 
@@ -45,7 +45,7 @@ class Reading:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SampledEstimate(Estimate):
-    """Values learned from samples. A table's value is still the first guess where `visits` is 0.
+    """Values learned from samples. A table keeps its initial value where `visits` is 0.
 
     Attributes:
         visits: How many steps were taken from each state.
@@ -68,11 +68,11 @@ class SampledEstimate(Estimate):
         )
 
 
-class Prediction:
-    """One budget of a policy's steps, to be fed to an update rule.
+class PredictionRun:
+    """Samples a policy's steps for an update rule, until a budget is spent.
 
-    Values have one more entry than there are states. It stands for "the episode has ended" and
-    stays 0. An episode that is cut takes the rest of its return from the state it reached.
+    Values have one more entry than there are states. It is the absorbing state that follows
+    termination, and stays 0. A truncated episode bootstraps from the state that it reached.
 
     Attributes:
         steps: How many steps came before the block being learned from.
@@ -106,49 +106,51 @@ class Prediction:
         require_memory(64 * self.n_states, f"A table of {self.n_states:,} states")
         self.steps = self._episodes = 0
         self._record, self._schedule = record, schedule
-        self._visits, self._horizon = np.zeros(self.n_states, np.int64), np.zeros(2)
-        self._history: list[Reading] = []
+        self._visits, self._horizon_totals = np.zeros(self.n_states, np.int64), np.zeros(2)
+        self._history: list[EstimateRecord] = []
 
-    def first_guess(self, initial: float) -> Array:
-        """`initial` in each state, but 0 in terminal ones and for "ended"."""
+    def initial_values(self, initial: float) -> Array:
+        """`initial` in each state, but 0 in terminal states and the absorbing one."""
         values = np.append(np.full(self.n_states, check_number("initial", initial)), 0.0)
         if self.model is not None:
             values[:-1][self.model.terminal] = 0
         return values
 
-    def follow(
+    def blocks(
         self,
         read: Callable[[], Array],
         *,
         whole_episodes: bool = False,
         weights: Array | None = None,
     ) -> Iterator[StepBlock]:
-        """Follow the policy until the budget is spent. `read` gives the values, for the record.
+        """Yield blocks of steps until the budget is spent. `read` gives the values to record.
 
         A record is made at the start and after each episode, or each thousandth of the budget if
         that is more. A rule that needs `whole_episodes` is recorded only between them.
         """
-        stride = -(-self._budget // _RECORDS) if self._record else self._budget
-        reading = self._reader(read, weights) if self._record else None
-        self._history = [reading()] if reading else []
-        room = StepBlock.empty(_LONGEST_BLOCK)
+        stride = -(-self._budget // _MAX_RECORDS) if self._record else self._budget
+        make_record = self._recorder(read, weights) if self._record else None
+        self._history = [make_record()] if make_record else []
+        buffer = StepBlock.empty(_MAX_BLOCK_STEPS)
         with Progress("predict", total=self._budget, unit=self._unit) as bar:
             while (before := self._spent()) < self._budget:
                 due = min(before - before % stride + stride, self._budget)
-                block = self._draw(room, due - before, whole_episodes)
-                self._nth = _count_visits(self._visits, block.states)
+                block = self._sample_block(buffer, due - before, whole_episodes)
+                self._visit_numbers = _count_visits(self._visits, block.states)
                 yield block
                 self.steps += len(block.last)
                 self._episodes += int(np.count_nonzero(block.last))
                 bar.update(self._spent() - before)
-                if reading and self._spent() >= due:
-                    self._history.append(reading())
+                if make_record and self._spent() >= due:
+                    self._history.append(make_record())
 
     def step_sizes(self, block: StepBlock) -> Array:
         """The step size at each step. A schedule's clock is the budget's: steps, or episodes."""
         if self._schedule is None:
-            ended = block.successors == self.n_states
-            return _default_step_sizes(self._nth, ended, self._horizon, self.discount)
+            terminated = block.successors == self.n_states
+            return _default_step_sizes(
+                self._visit_numbers, terminated, self._horizon_totals, self.discount
+            )
         if self._in_steps:
             return self._schedule.at(self.steps + np.arange(len(block.last)), self._budget)
         return self._schedule.at(self._episodes + block.last.cumsum() - block.last, self._budget)
@@ -156,7 +158,7 @@ class Prediction:
     def estimate(self, values: Array, weights: Array | None = None) -> SampledEstimate:
         """The result, once the budget is spent."""
         return SampledEstimate(
-            values=self._laid_out(values),
+            values=self._reshaped(values),
             history=tuple(self._history),
             visits=frozen(self._visits.reshape(self._source.shape)),
             steps=self.steps,
@@ -168,60 +170,65 @@ class Prediction:
     def _spent(self) -> int:
         return self.steps if self._in_steps else self._episodes
 
-    def _draw(self, room: StepBlock, until_due: int, whole_episodes: bool) -> StepBlock:
-        most = _LONGEST_BLOCK if whole_episodes else _BLOCK
-        episodes, enough = until_due, _BLOCK
+    def _sample_block(self, buffer: StepBlock, until_due: int, whole_episodes: bool) -> StepBlock:
+        most = _MAX_BLOCK_STEPS if whole_episodes else _BLOCK_STEPS
+        episodes, enough = until_due, _BLOCK_STEPS
         if self._in_steps:
             most = min(most, self._budget - self.steps if whole_episodes else until_due)
-            episodes, enough = _UNLIMITED, min(until_due, _BLOCK)
-        count = self._source.fill(StepBlock(*(array[:most] for array in room)), episodes, enough)
-        return StepBlock(*(array[:count] for array in room))
+            episodes, enough = _UNLIMITED, min(until_due, _BLOCK_STEPS)
+        count = self._source.fill(StepBlock(*(array[:most] for array in buffer)), episodes, enough)
+        return StepBlock(*(array[:count] for array in buffer))
 
-    def _laid_out(self, values: Array) -> Array:
+    def _reshaped(self, values: Array) -> Array:
         return frozen(values[: self.n_states].reshape(self._source.shape).copy())
 
-    def _reader(self, read: Callable[[], Array], weights: Array | None) -> Callable[[], Reading]:
-        n_records = min(self._budget, _RECORDS) + 1
+    def _recorder(
+        self, read: Callable[[], Array], weights: Array | None
+    ) -> Callable[[], EstimateRecord]:
+        n_records = min(self._budget, _MAX_RECORDS) + 1
         require_memory(8 * n_records * self.n_states, "The record", "Leave record=False.")
         exact, reached = np.full(1, np.nan), np.zeros(1, np.int64)
         if self.model is not None and self._policy.has_probabilities:
             score = evaluate(self._policy, self.model, discount=self.discount)
-            # Far states have a discounted occupancy of 0, so reach is judged at discount 1.
+            # A distant state's discounted occupancy underflows to 0, so use discount 1 here.
             reached = np.flatnonzero(evaluate(self._policy, self.model, discount=1).occupancy)
             exact = score.values[reached]
 
-        def reading() -> Reading:
-            values = self._laid_out(read())
+        def make_record() -> EstimateRecord:
+            values = self._reshaped(read())
             error = np.sqrt(np.mean((values.ravel()[reached] - exact) ** 2))
             now = None if weights is None else frozen(weights.copy())
-            return Reading(values, self.steps, self._episodes, float(error), now)
+            return EstimateRecord(values, self.steps, self._episodes, float(error), now)
 
-        return reading
+        return make_record
 
 
 @kernel
 def _count_visits(visits: Array, states: Array) -> Array:
-    """Add `states` to `visits`, and say which visit to its state each one is."""
-    nth = np.empty(len(states))
+    """Add `states` to `visits`, and return for each step the n of its state's n-th visit."""
+    visit_numbers = np.empty(len(states))
     for step, state in enumerate(states):
         visits[state] += 1
-        nth[step] = visits[state]
-    return nth
+        visit_numbers[step] = visits[state]
+    return visit_numbers
 
 
 @kernel
-def _default_step_sizes(nth: Array, ended: Array, totals: Array, discount: float) -> Array:
+def _default_step_sizes(
+    visit_numbers: Array, terminated: Array, totals: Array, discount: float
+) -> Array:
     """At a state's n-th visit, the larger of n^-0.75 and H / (H + n - 1).
 
-    H is the horizon so far: the steps taken over the weight lost to discounting and endings, which
-    `totals` holds. The second term forgets the first guess in time however long the horizon is.
+    H is the effective horizon so far: the steps taken, over one plus the weight lost to discounting
+    and termination. `totals` carries both sums. The second term removes the bias of the initial
+    values in time, however long the horizon is.
     """
-    sizes, losses, lost = np.empty(len(nth)), np.empty(len(nth)), totals[1]
-    for step in range(len(nth)):
-        losses[step] = lost = lost + (1.0 if ended[step] else 1 - discount)
-    before, totals[0], totals[1] = totals[0], totals[0] + len(nth), lost
-    for step in range(len(nth)):  # A loop apart, so that its roots and divisions are vectorised.
-        n, root, taken = nth[step], np.sqrt(nth[step]), before + step + 1
+    sizes, losses, lost = np.empty(len(visit_numbers)), np.empty(len(visit_numbers)), totals[1]
+    for step in range(len(visit_numbers)):
+        losses[step] = lost = lost + (1.0 if terminated[step] else 1 - discount)
+    before, totals[0], totals[1] = totals[0], totals[0] + len(visit_numbers), lost
+    for step in range(len(visit_numbers)):  # A separate loop, so that it is vectorised.
+        n, root, taken = visit_numbers[step], np.sqrt(visit_numbers[step]), before + step + 1
         forgetting = taken / (taken + (n - 1) * (losses[step] + 1))
         sizes[step] = max(1 / (root * np.sqrt(root)), forgetting)
     return sizes

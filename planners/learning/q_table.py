@@ -1,4 +1,4 @@
-"""A table of Q values, and the ways to read one."""
+"""A table of Q values, its step sizes, and action selection: epsilon-greedy, softmax and UCB."""
 
 from __future__ import annotations
 
@@ -10,23 +10,25 @@ from numpy.random import Generator
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel
 
-OneStep: TypeAlias = tuple[int, int, float, int]
-"""One step: the state, the action, the reward and the next state."""
+Step: TypeAlias = tuple[int, int, float, int]
+"""One transition: (state, action, reward, next state)."""
 
-BY_VISITS = -1.0
-"""In place of a step size: a pair's n-th update takes n^(-5/8)."""
-AVERAGE = -2.0
-"""In place of a step size: a pair's n-th update takes 1 / n, so Q is the mean of its targets.
+# A kernel takes its step size as one float, so negative codes select the rules that depend on n,
+# the number of updates of the state-action pair.
+POLYNOMIAL = -1.0
+"""The step size n^(-5/8). Any exponent in (1/2, 1] meets the Robbins-Monro conditions."""
+SAMPLE_AVERAGE = -2.0
+"""The step size 1 / n, with which Q is the mean of its targets.
 
-`AVERAGE - h` takes (1 + h) / (n + h), which forgets the early targets sooner.
+`SAMPLE_AVERAGE - h` selects (1 + h) / (n + h), which gives early targets less weight.
 """
 
 
 class QTable(NamedTuple):
-    """Q values, how often each was updated, and the available actions.
+    """Q values, the number of updates of each, and the available actions, all (S + 1, A).
 
-    It has one more row than there are states. That stands for "the episode has ended" and stays 0,
-    so no rule needs a special case for endings. A pair is the flat index `state * A + action`.
+    The extra row is the absorbing state that follows termination. Its values stay 0, so no update
+    rule needs a special case. A `pair` is the flat index `state * A + action`.
     """
 
     q: Array
@@ -35,15 +37,15 @@ class QTable(NamedTuple):
 
     @classmethod
     def filled(cls, n_states: int, n_actions: int, value: float) -> QTable:
-        """Every Q value at `value`, and every action available."""
+        """A table with every Q value at `value`, and every action available."""
         q = np.full((n_states + 1, n_actions), value)
         q[-1] = 0
         return cls(q, np.zeros(q.shape), np.ones(q.shape, bool))
 
 
 @inner_kernel
-def best_value(table: QTable, state: int) -> float:
-    """The greatest Q value among a state's available actions."""
+def max_q(table: QTable, state: int) -> float:
+    """max Q(s, a) over the actions that are available in s."""
     best = -np.inf
     for action in range(table.q.shape[1]):
         best = max(best, table.q[state, action] if table.available[state, action] else -np.inf)
@@ -52,50 +54,55 @@ def best_value(table: QTable, state: int) -> float:
 
 @inner_kernel
 def step_size_for(table: QTable, state: int, action: int, step_size: float) -> float:
-    """The step size of the update that is about to be made to a pair."""
+    """The step size of the next update of Q(s, a). A negative code also counts that update."""
     if step_size >= 0:
         return step_size
     table.updates[state, action] += 1
-    if step_size == BY_VISITS:
+    if step_size == POLYNOMIAL:
         root = np.sqrt(table.updates[state, action])
         return 1 / (root * np.sqrt(np.sqrt(root)))  # n^(-5/8), at a tenth of the cost of a power
-    extra = AVERAGE - step_size
-    return (1 + extra) / (table.updates[state, action] + extra)
+    h = SAMPLE_AVERAGE - step_size
+    return (1 + h) / (table.updates[state, action] + h)
 
 
 @inner_kernel
-def explore(table: QTable, state: int, exploration: float, softmax: bool, rng: Generator) -> int:
-    """Draw an available action by softmax or epsilon-greedily, breaking ties at random."""
+def sample_action(
+    table: QTable, state: int, exploration: float, softmax: bool, rng: Generator
+) -> int:
+    """Sample an available action, breaking ties at random.
+
+    The policy is epsilon-greedy with epsilon = `exploration`, or softmax at that temperature.
+    """
     q, available, chosen = table.q[state], table.available[state], 0
     if softmax and exploration > 0:
         highest = -np.inf
-        for action in range(len(q)):  # The argmax of Q plus Gumbel noise is a softmax draw.
+        for action in range(len(q)):  # The argmax of Q plus Gumbel noise is a softmax sample.
             noisy = q[action] - exploration * np.log(-np.log(max(rng.random(), 1e-300)))
             if available[action] and noisy >= highest:
                 chosen, highest = action, noisy
         return chosen
-    floor = -np.inf
+    threshold = -np.inf  # It rises to max Q for a greedy step.
     if rng.random() >= exploration:
         tied = False
         for action in range(len(q)):
             value = q[action] if available[action] else -np.inf
-            tied = (value == floor) | (tied & (value < floor))
-            chosen, floor = (action if value > floor else chosen), max(floor, value)
+            tied = (value == threshold) | (tied & (value < threshold))
+            chosen, threshold = (action if value > threshold else chosen), max(threshold, value)
         if not tied and available[chosen]:
             return chosen
-    while True:
+    while True:  # Rejection sampling: uniform over the available actions that reach the threshold.
         chosen = int(rng.random() * len(q))
-        if available[chosen] and not q[chosen] < floor:
+        if available[chosen] and not q[chosen] < threshold:
             return chosen
 
 
 @inner_kernel
-def most_novel(table: QTable, novelty: Array, state: int, rng: Generator) -> int:
-    """The available action with the greatest novelty. Ties go by lot."""
+def most_novel_action(table: QTable, novelty: Array, state: int, rng: Generator) -> int:
+    """The available action with the greatest novelty, breaking ties at random."""
     chosen, highest, ties = 0, -1.0, 0
     for action in range(novelty.shape[1]):
         if not table.available[state, action]:
-            novelty[state, action] = 0  # What cannot be tried must not attract for ever.
+            novelty[state, action] = 0  # It is never tried, so it would stay novel for ever.
         elif novelty[state, action] > highest:
             chosen, highest, ties = action, novelty[state, action], 1
         elif novelty[state, action] == highest:
@@ -105,10 +112,11 @@ def most_novel(table: QTable, novelty: Array, state: int, rng: Generator) -> int
 
 
 @inner_kernel
-def most_promising(table: QTable, visits: Array, state: int, weight: float, rng: Generator) -> int:
-    """UCB: the action with the greatest Q + weight * sqrt(ln t / n), and first any with n = 0.
+def ucb_action(table: QTable, visits: Array, state: int, weight: float, rng: Generator) -> int:
+    """The available action with the greatest Q + weight * sqrt(ln t / n), breaking ties at random.
 
-    This is the state's t-th visit, and the action has been taken there n times. Ties go by lot.
+    This is the state's t-th visit, and the action has been taken there n times. An action with
+    n = 0 comes first (Sutton and Barto, Section 2.7).
     """
     chosen, highest, ties, t = 0, -np.inf, 0, 1
     for action in range(visits.shape[1]):

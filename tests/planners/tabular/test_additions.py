@@ -1,4 +1,4 @@
-"""Each aid learns what the plain method cannot, and can be switched off."""
+"""Each addition to an algorithm learns what the plain method cannot, and can be switched off."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ def test_deep_sea_has_its_known_answers():
     assert len(set(solve(sea).policy.actions[[sea.index((n, n)) for n in range(6)]])) == 2
 
 
-def test_novelty_is_the_discounted_bonus_and_an_ending_counts_as_staying():
+def test_novelty_is_the_discounted_bonus_and_termination_counts_as_staying():
     novelty, visits = np.array([[1.0, 0.8], [0.2, 0.4]]), np.array([[1, 3], [0, 0]])
     update_novelty(novelty, visits, 0, 0, 1, False)
     first = 0.05 / np.sqrt(2) + 0.95 * 0.4
@@ -41,12 +41,12 @@ def test_the_count_bonus_finds_the_treasure(method, size, steps):
 def test_the_count_bonus_leads_a_policy_to_the_treasure_more_often(method):
     sea = worlds.deep_sea(size=9)
     agents = [method(sea, seed=0, count_bonus=x, rollout_steps=200).learn(6000) for x in (1, 0)]
-    aided, plain = ((agent.metrics["return"] > 0.9).sum() for agent in agents)
-    assert aided > 2 * plain + 2
+    assisted, plain = ((agent.metrics["return"] > 0.9).sum() for agent in agents)
+    assert assisted > 2 * plain + 2
 
 
 @pytest.mark.parametrize("method", [QLearning, deep.DQN])
-def test_restarts_follow_the_ruler_unless_there_is_a_time_limit(method):
+def test_restart_lengths_follow_their_sequence_unless_there_is_a_time_limit(method):
     forest = worlds.forest()
     assert method(forest, seed=0).learn(140).metrics["length"].tolist() == [
         10 * n for n in (1, 1, 2, 1, 1, 2, 1, 1, 4)
@@ -58,11 +58,11 @@ def test_restarts_follow_the_ruler_unless_there_is_a_time_limit(method):
 
 def test_restarts_learn_a_large_forest():
     forest = worlds.forest(ages=1000)
-    aided, plain = (QLearning(forest, seed=0, restarts=x).learn(500_000) for x in (None, False))
-    assert evaluate(aided, forest).mean > 4.97 > 3.5 > evaluate(plain, forest).mean
+    assisted, plain = (QLearning(forest, seed=0, restarts=x).learn(500_000) for x in (None, False))
+    assert evaluate(assisted, forest).mean > 4.97 > 3.5 > evaluate(plain, forest).mean
 
 
-def test_a_step_size_that_follows_the_horizon_forgets_the_first_values():
+def test_a_step_size_that_follows_the_horizon_removes_the_initial_bias():
     endless = worlds.forest(discount=0.99)
     best = solve(endless).values
     quick, slow = (
@@ -71,7 +71,7 @@ def test_a_step_size_that_follows_the_horizon_forgets_the_first_values():
     assert abs(quick.values() - best).max() < 5 < 30 < abs(slow.values() - best).max()
 
 
-def test_that_step_size_ends_as_an_average_and_so_tells_a_near_tie():
+def test_the_horizon_step_size_ends_as_an_average_and_resolves_a_near_tie():
     model = worlds.two_states()
     assert sum(QLearning(model, seed=x).learn(1_000_000)[1] == "a" for x in range(10)) >= 8
 
@@ -97,15 +97,21 @@ def test_giving_epsilon_gives_the_textbook_method():
     assert deep.DQN(maze, epsilon=0.1, step_size=1e-3, **plain)._additions() == []
 
 
-def test_asynchronous_q_learning_lists_its_aids_and_each_can_be_switched_off():
+def test_asynchronous_q_learning_lists_its_additions_and_each_can_be_disabled():
     maze = worlds.dyna_maze()
-    aided = deep.AsyncQLearning(maze, n_step=2, max_repeat=2)
-    assert aided._additions() == ["dueling", "n_step", "max_repeat", "least_tried", "scale_rewards"]
+    assisted = deep.AsyncQLearning(maze, n_step=2, max_repeat=2)
+    assert assisted._additions() == [
+        "dueling",
+        "n_step",
+        "max_repeat",
+        "least_tried",
+        "scale_rewards",
+    ]
     plain = deep.AsyncQLearning(maze, dueling=False, least_tried=False, scale_rewards=False)
     assert plain._additions() == [] and not plain.explorer.tries.size
 
 
-def test_dense_layers_take_their_share_of_a_step():
+def test_dense_layers_scale_their_learning_rate():
     agent = deep.DQN(worlds.forest(), seed=0, dense_share=0.01)
     before = agent.network.weights.clone()
     agent.optimizer.step(torch.ones_like(before), 0.1)
@@ -121,7 +127,7 @@ def test_the_log_barrier_averages_over_available_actions():
     assert Categorical(logits, masks).barrier().item() == pytest.approx(expected)
 
 
-def test_the_log_barrier_keeps_a_worse_action_alive():
+def test_the_log_barrier_keeps_a_worse_action_probable():
     settings = {"seed": 0, "count_bonus": 0, "rollout_steps": 40, "step_size": 0.02}
     agents = [deep.PPO(worlds.forest(), log_barrier=x, **settings).learn(1200) for x in (0.5, 0)]
     kept, lost = (agent.actor.predict(np.arange(3)) for agent in agents)
@@ -139,7 +145,7 @@ def test_vectors_are_counted_by_hashing_and_the_counts_are_saved(tmp_path):
 
 
 @pytest.mark.parametrize("method", [QLearning, deep.DQN, deep.PPO])
-def test_a_checkpoint_from_before_the_aids_resumes_without_them(method, tmp_path):
+def test_a_checkpoint_from_before_the_additions_resumes_without_them(method, tmp_path):
     from mdp.training import checkpoints
 
     maze, path = worlds.dyna_maze(), tmp_path / "old.npz"
@@ -154,7 +160,7 @@ def test_a_checkpoint_from_before_the_aids_resumes_without_them(method, tmp_path
 
 
 @pytest.mark.parametrize("version", ["strehl", "osband"])
-def test_posterior_sampling_swims_the_river(version):
+def test_posterior_sampling_solves_river_swim(version):
     river = worlds.river_swim(version=version)
     for seed in range(3):
         assert solve(river).regret(PosteriorSampling(river, seed=seed).learn(20_000)).total < 1e-6

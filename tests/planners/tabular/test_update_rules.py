@@ -27,7 +27,7 @@ from planners import (
 )
 from support.tapes import Forced, Tape
 
-# From a first guess of 2, these episodes leave Q(1, .) at [8, 4, 32].
+# From initial values of 2, these episodes leave Q(1, .) at [8, 4, 32].
 LESSONS = ["1a", 14], ["1b", 6], ["1c", 62]
 
 
@@ -51,7 +51,7 @@ def test_q_learning_takes_the_best_available_next_action():
 @pytest.mark.parametrize(
     "method", [QLearning, Sarsa, ExpectedSarsa, SarsaLambda, MonteCarlo, DoubleQLearning]
 )
-def test_nothing_follows_an_ending(method):
+def test_a_terminal_step_does_not_bootstrap(method):
     # 2 + (3 - 2)/2, which double Q-learning learns in one of its two tables
     assert first_q(method, ["0a", 3], initial=2) == (2.25 if method is DoubleQLearning else 2.5)
 
@@ -85,8 +85,8 @@ def test_double_q_learning_values_one_tables_choice_by_the_other():
 
 
 @pytest.mark.parametrize(("traces", "expected"), [("replacing", 5.125), ("accumulating", 5.375)])
-def test_sarsa_lambda_shares_each_error_among_its_traces(traces, expected):
-    # Traces fade by 1/4. The errors are 2, then 1/2 + 1/2, then 9.125 - 1.125.
+def test_sarsa_lambda_applies_each_td_error_along_its_traces(traces, expected):
+    # Traces decay by 1/4. The errors are 2, then 1/2 + 1/2, then 9.125 - 1.125.
     episode = ["0a", 2, "1b", 0.5, "0a", 9.125]
     agent, _ = played(SarsaLambda, episode, trace_decay=0.5, traces=traces)
     assert agent.values()[:2].tolist() == [expected, 1.5]
@@ -99,7 +99,7 @@ def test_monte_carlo_control_moves_towards_discounted_returns(first_visit, expec
     assert agent.values()[:2].tolist() == [expected, 5]
 
 
-def test_monte_carlo_control_completes_a_cut_return_with_the_next_action():
+def test_monte_carlo_control_bootstraps_a_truncated_return_from_the_next_action():
     episodes = *LESSONS, ["0a", 3, "2a", 4, "1ab"]
     found = {first_q(MonteCarlo, *episodes, initial=2, epsilon=1, seed=s) for s in range(12)}
     assert found == {4.5, 4}  # halfway from 2 to 3 + 4/2 + 8/4, or to 3 + 4/2 + 4/4
@@ -112,15 +112,15 @@ def test_dyna_q_repeats_the_update_on_remembered_steps():
     assert first_q(DynaQ, ["0a", 2, "0ab"], planning_steps=2, initial=8) == 6.25
 
 
-def test_dyna_q_imagines_outcomes_as_often_as_they_came():
+def test_dyna_q_simulates_outcomes_in_proportion_to_their_counts():
     episodes = ["0a", 8], ["0a", 8], ["0a", 8], ["0a", 0, "1a"]
     last = [first_q(DynaQ, *episodes, step_size=1, planning_steps=1, seed=s) for s in range(200)]
     assert set(last) == {0, 8}
     assert np.mean(last) == pytest.approx(6, abs=0.75)
 
 
-def test_dyna_q_imagines_every_pair_that_it_tried_alike():
-    # The one imagined step after the second real one takes Q(1, a) from 4 to 6 half of the time.
+def test_dyna_q_samples_the_tried_state_action_pairs_uniformly():
+    # The one simulated step after the second real one takes Q(1, a) from 4 to 6 half of the time.
     agents = [played(DynaQ, ["0a", 0], ["1a", 8], planning_steps=1, seed=s)[0] for s in range(100)]
     assert np.mean([agent.values()[1] for agent in agents]) == pytest.approx(5, abs=0.3)
 
@@ -143,17 +143,17 @@ def optimistic_q(agent, folder):
     return read_checkpoint(folder / "agent.npz")["state"]["table"]["q"]
 
 
-@pytest.mark.parametrize(("tries", "hoped"), [(1, 8), (2, 6), (3, 6), (4, 5), (6, 5)])
-def test_r_max_hopes_for_the_most_until_a_pair_is_known(tries, hoped, tmp_path):
+@pytest.mark.parametrize(("tries", "optimistic"), [(1, 8), (2, 6), (3, 6), (4, 5), (6, 5)])
+def test_r_max_is_optimistic_until_a_state_action_pair_is_known(tries, optimistic, tmp_path):
     # The unknown is worth 4 / (1 - 1/2). A known pair is replanned when its count doubles.
     rewards = [1, 3, 0, 0, 0, 0][:tries]
     episodes = (["0a", reward, "1a"] for reward in rewards)
     agent, _ = played(RMax, *episodes, max_reward=4, known_after=2)
-    assert optimistic_q(agent, tmp_path)[0, 0] == hoped
+    assert optimistic_q(agent, tmp_path)[0, 0] == optimistic
     assert agent.values()[0] == pytest.approx(np.mean(rewards))
 
 
-def test_r_max_carries_news_back_only_to_known_pairs(tmp_path):
+def test_r_max_propagates_values_only_to_known_pairs(tmp_path):
     episodes = ["0a", 0, "1a"], ["2a", 0, "1a"], ["2a", 0, "1a"], ["1a", 2], ["1a", 2]
     agent, _ = played(RMax, *episodes, max_reward=4, known_after=2)
     assert optimistic_q(agent, tmp_path)[:3, 0].tolist() == [8, 2, 1]
@@ -179,15 +179,15 @@ def test_td_zero_moves_towards_the_reward_and_the_next_value():
     assert predicted(td_evaluation, [1, 14], [0, 3, 1], step_size=0.5, initial=2) == [4.5, 8, 2, 2]
 
 
-def test_n_step_td_bootstraps_after_n_rewards_or_at_a_cut():
+def test_n_step_td_bootstraps_after_n_rewards_or_at_truncation():
     # From 8, halfway to 1 + 2/2 + 8/4, to 2 + 6/2 + 8/4, and to 6 + 8/2
     found = predicted(td_evaluation, [0, 1, 1, 2, 2, 6, 3], n_step=2, step_size=0.5, initial=8)
     assert found == [6, 7.5, 9, 8]
 
 
 @pytest.mark.parametrize(("traces", "expected"), [("replacing", 5.125), ("accumulating", 5.375)])
-def test_td_lambda_shares_each_error_among_its_traces(traces, expected):
-    # The errors are 2, 1 and 8, and traces fade by 1/4.
+def test_td_lambda_applies_each_td_error_along_its_traces(traces, expected):
+    # The errors are 2, 1 and 8, and traces decay by 1/4.
     options = {"trace_decay": 0.5, "traces": traces, "step_size": 0.5}
     assert predicted(td_evaluation, [0, 2, 1, 0.5, 0, 9.125], **options)[:2] == [expected, 1.5]
 
@@ -201,13 +201,13 @@ def test_monte_carlo_evaluation_takes_discounted_returns():
 
 
 class Coin(Policy):
-    """Takes action 1 with this chance."""
+    """Takes action 1 with this probability."""
 
-    def __init__(self, chance):
-        self.chance = chance
+    def __init__(self, probability):
+        self.probability = probability
 
     def probabilities(self, observations, context):
-        return np.tile([1 - self.chance, self.chance], (len(observations), 1))
+        return np.tile([1 - self.probability, self.probability], (len(observations), 1))
 
 
 @pytest.mark.parametrize(("weighted", "expected"), [(True, [3.5, 7]), (False, [5.25, 7])])
@@ -224,7 +224,7 @@ def test_importance_sampling_weighs_a_return_by_the_ratios_that_follow(weighted,
 
 
 def corridor(features):
-    """Two steps, which pay 2 and 4."""
+    """Two steps, with rewards of 2 and 4."""
     rows = [(0, 0, 1, 1.0, 2.0, False), (1, 0, 0, 1.0, 4.0, True)]
     return MDP.from_transitions(rows, discount=0.5, start=0).replace(features=features)
 

@@ -1,0 +1,156 @@
+"""Running an agent's loop in blocks of steps: schedules go in, and episodes and steps come out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdp._utils.arrays import Array
+from mdp.envs.stepper import training_limit
+from mdp.io.frames import Spelling, label_array
+from mdp.io.results import Tabulated
+from mdp.models.matching import ModelLabels
+from mdp.training.agent import UNLIMITED, Agent
+from mdp.training.schedules import EpisodeTotal, Schedule
+from planners.learning.interaction import Actor, EpisodePosition
+from planners.learning.q_table import POLYNOMIAL, SAMPLE_AVERAGE
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Enough steps to make the cost of calling a compiled loop negligible.
+_BLOCK_STEPS = 32768
+# The effective horizon 1 / (1 - discount) is capped here, so that it is finite at discount 1.
+_MAX_HORIZON = 100
+
+
+class Runner:
+    """Makes the Actor for each block of an agent's steps, and keeps what lasts between blocks.
+
+    Attributes:
+        visits: How often each action has been taken in each state, as (S + 1, A).
+        recorded: For each block run with `records_steps`, its rows of (state, action, reward).
+    """
+
+    def __init__(self, n_states: int, n_actions: int) -> None:
+        self.position = EpisodePosition.between_episodes()
+        self.visits: Array = np.zeros((n_states + 1, n_actions), np.int64)
+        self.recorded: list[Array] = []
+        self.records_steps = False
+        self._last_episode = UNLIMITED
+
+    def abandon_episode(self) -> None:
+        """Make the next step start a new episode."""
+        self.position = EpisodePosition.between_episodes()
+
+    @contextmanager
+    def until_episode(self, last: int) -> Iterator[None]:
+        """Within this block, `actors` stops once the agent's log has `last` episodes."""
+        self._last_episode = last
+        try:
+            yield
+        finally:
+            self._last_episode = UNLIMITED
+
+    def actors(
+        self, agent: Agent, source: Any, steps: int, time_limit: int | None = None
+    ) -> Iterator[Actor]:
+        """Yield an Actor for each block, and add what it did to the agent's `steps` and `log`."""
+        end, model = agent.steps + steps, agent._resolved.model
+        if time_limit is None:  # An env's stepper truncates episodes itself.
+            time_limit = min(training_limit(model), UNLIMITED) if model else UNLIMITED
+        while agent.steps < end and len(agent.log) < self._last_episode:
+            size = min(end - agent.steps, _BLOCK_STEPS)
+            episodes = min(size, self._last_episode - len(agent.log))
+            trail = np.empty((size if self.records_steps else 0, 3))
+            log, elapsed = np.empty((episodes, 4)), np.zeros(2, int)
+            records = self.visits, trail, log, elapsed
+            try:
+                yield Actor(source, size, episodes, time_limit, *self.position, *records)
+            finally:  # An env may raise an error part of the way through the block.
+                taken, finished = elapsed.tolist()
+                log[:finished, 0] += agent.steps
+                agent.log.extend(log[:finished])
+                agent.steps += taken
+                if self.records_steps:
+                    self.recorded.append(trail[:taken].copy())
+
+
+def with_schedules(
+    actor: Actor, agent: Agent, step_size: Any, exploration: Any, bonus: Schedule | None = None
+) -> Actor:
+    """`actor`, with the values that these schedules take during its block."""
+    by_episode, total = isinstance(agent.total, EpisodeTotal), int(agent.total or 0)
+    if by_episode:
+        now, length = len(agent.log), actor.max_episodes
+    else:
+        now, length = agent.steps, actor.max_steps
+    times = np.arange(now - 1, now + length, dtype=float)
+    times[0] = max(times[0], 0)
+    if isinstance(step_size, Schedule):
+        step_sizes = step_size.at(times, total)
+    else:
+        step_sizes = step_size_codes(agent, step_size, times)
+    bonuses = actor.bonuses
+    if bonus is not None and not bonus._is_zero_from(times[0], total):
+        bonuses = bonus.at(times, total)
+    return actor._replace(
+        step_sizes=step_sizes,
+        explorations=exploration.at(times, total),
+        bonuses=bonuses,
+        by_episode=by_episode,
+    )
+
+
+def step_size_codes(agent: Agent, rule: Any, times: Array) -> Array:
+    """The codes that `step_size_for` takes at these times, for None, "average" or "horizon"."""
+    if rule != "horizon":
+        return np.full(len(times), POLYNOMIAL if rule is None else SAMPLE_AVERAGE)
+    # An update removes only 1 / horizon of a value's bias, so step sizes must fall slowly at first.
+    # Near the end of a run the variance matters more, and a sample average has the least.
+    horizon = 1 / max(1 - agent.discount, 1 / _MAX_HORIZON)
+    total = int(agent.total or 0)
+    remaining = np.where(times < total, 1 - times / max(total, 1), 1)
+    return SAMPLE_AVERAGE - 2 * horizon * remaining**2
+
+
+def has_varying_schedule(agent: Agent) -> bool:
+    """Whether any of the agent's attributes is a schedule that is not constant."""
+    schedules = (value for value in vars(agent).values() if isinstance(value, Schedule))
+    return any(schedule != Schedule.constant(schedule.values[0]) for schedule in schedules)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trail(Tabulated):
+    """The steps that were recorded, in order. States and actions index the learner's table."""
+
+    states: Array
+    actions: Array
+    rewards: Array
+    _names: ModelLabels | None = None
+
+    @classmethod
+    def of(cls, blocks: list[Array], names: ModelLabels | None) -> Trail:
+        """Join blocks whose rows are (state, action, reward)."""
+        states, actions, rewards = np.concatenate(blocks).T
+        return cls(states.astype(int), actions.astype(int), rewards, names)
+
+    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+        """A row for each step, in a model's labels."""
+        import pandas as pd
+
+        states, actions = self.states, self.actions
+        if (names := self._names) is not None:
+            states = label_array(names.states, spell)[states]
+            actions = label_array(names.actions, spell)[actions]
+        return pd.DataFrame({"state": states, "action": actions, "reward": self.rewards})
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __repr__(self) -> str:
+        return f"Trail({len(self):,} steps)"

@@ -1,0 +1,145 @@
+"""The maximum-likelihood model of the steps seen, which the model-based learners plan on."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mdp._utils.arrays import Array
+from mdp._utils.kernels import inner_kernel
+from mdp.builders.assemble import assemble
+from mdp.models.model import MDP
+from planners.learning.q_table import QTable, Step
+
+# The columns of `TransitionCounts.outcomes`. The last two are links of lists, which end at -1.
+PAIR, NEXT_STATE, COUNT, NEXT_OF_PAIR, NEXT_INTO_STATE = range(5)
+
+# Replaces a discount of 1, at which a cycle in the empirical model may have an infinite value, or
+# tie with the action that terminates.
+_NEARLY_ONE = 1 - 1e-5
+
+
+class TransitionCounts(NamedTuple):
+    """A row of `outcomes`, and a mean reward, for each (state, action, next state) seen.
+
+    Each row is in two linked lists: the outcomes of its state-action pair, and the outcomes that
+    lead to its next state.
+
+    Attributes:
+        tries: The sum of the counts of each state-action pair's outcomes.
+        first_of_pair: The first row of each state-action pair's list.
+        first_into_state: The first row of each next state's list.
+        tried: The state-action pairs that have been tried, in order.
+        size: How many entries of `outcomes`, and of `tried`, are in use.
+    """
+
+    outcomes: Array
+    rewards: Array
+    tries: Array
+    first_of_pair: Array
+    first_into_state: Array
+    tried: Array
+    size: Array
+
+    @classmethod
+    def of(cls, table: QTable) -> TransitionCounts:
+        """Empty counts for the states and actions of `table`."""
+        return cls(
+            outcomes=np.zeros((0, 5), np.int64),
+            rewards=np.zeros(0),
+            tries=np.zeros(table.q.size, np.int64),
+            first_of_pair=np.full(table.q.size, -1),
+            first_into_state=np.full(len(table.q), -1),
+            tried=np.zeros(table.q.size, np.int64),
+            size=np.zeros(2, np.int64),
+        )
+
+    def with_capacity_for(self, new_outcomes: int) -> TransitionCounts:
+        """These counts, with enough unused rows. A kernel cannot grow the arrays itself."""
+        if self.size[0] + new_outcomes <= len(self.rewards):
+            return self
+        extra = max(new_outcomes, len(self.rewards))
+        outcomes = np.pad(self.outcomes, ((0, extra), (0, 0)))
+        return self._replace(outcomes=outcomes, rewards=np.pad(self.rewards, (0, extra)))
+
+
+@inner_kernel
+def add_step(counts: TransitionCounts, table: QTable, step: Step) -> int:
+    """Count one step, and return the index of its state-action pair."""
+    state, action, reward, next_state = step
+    pair = state * table.q.shape[1] + action
+    outcomes, row = counts.outcomes, counts.first_of_pair[pair]
+    if row < 0:
+        counts.tried[counts.size[1]] = pair
+        counts.size[1] += 1
+    while row >= 0 and outcomes[row, NEXT_STATE] != next_state:
+        row = outcomes[row, NEXT_OF_PAIR]
+    if row < 0:
+        row, counts.size[0] = counts.size[0], counts.size[0] + 1
+        outcomes[row, PAIR], outcomes[row, NEXT_STATE] = pair, next_state
+        outcomes[row, NEXT_OF_PAIR] = counts.first_of_pair[pair]
+        outcomes[row, NEXT_INTO_STATE] = counts.first_into_state[next_state]
+        counts.first_of_pair[pair] = counts.first_into_state[next_state] = row
+    counts.tries[pair] += 1
+    outcomes[row, COUNT] += 1
+    counts.rewards[row] += (reward - counts.rewards[row]) / outcomes[row, COUNT]
+    return pair
+
+
+@inner_kernel
+def forget_pair(counts: TransitionCounts, pair: int) -> None:
+    """Zero a state-action pair's counts. It stays in `tried`, so `add_step` must follow at once."""
+    row, counts.tries[pair] = counts.first_of_pair[pair], 0
+    while row >= 0:
+        counts.outcomes[row, COUNT], counts.rewards[row] = 0, 0.0
+        row = counts.outcomes[row, NEXT_OF_PAIR]
+
+
+@inner_kernel
+def sample_step(
+    counts: TransitionCounts, table: QTable, pair_draw: float, outcome_draw: float
+) -> Step:
+    """Simulate a step from two uniform draws.
+
+    The state-action pair is uniform over those tried, and its outcome is in proportion to counts.
+    """
+    pair = counts.tried[int(pair_draw * counts.size[1])]
+    row, draw = counts.first_of_pair[pair], int(outcome_draw * counts.tries[pair])
+    while draw >= counts.outcomes[row, COUNT]:
+        row, draw = counts.outcomes[row, NEXT_OF_PAIR], draw - counts.outcomes[row, COUNT]
+    state, action = divmod(pair, table.q.shape[1])
+    return state, action, counts.rewards[row], counts.outcomes[row, NEXT_STATE]
+
+
+def certainty_equivalent_q(counts: TransitionCounts, table: QTable, discount: float) -> Array:
+    """The optimal Q values of the empirical model. An untried action ranks below all tried ones."""
+    from planners.exact import solve
+
+    shape = table.q[:-1].shape
+    if not counts.size[0]:
+        return np.zeros(shape)
+    discount = _NEARLY_ONE if discount == 1 else discount
+    q_values = solve(_as_mdp(counts, shape[0], shape[1], discount)).q_values
+    tried = np.isfinite(q_values)
+    below_all = np.nextafter(min(q_values[tried].min(), 0.0) * 2, -1)
+    return np.where(tried, q_values, below_all)
+
+
+def _as_mdp(counts: TransitionCounts, n_states: int, n_actions: int, discount: float) -> MDP:
+    """The empirical model as an MDP, in which a state where no action was tried is terminal."""
+    pairs, next_states, seen = counts.outcomes[: counts.size[0], [PAIR, NEXT_STATE, COUNT]].T
+    states, actions = np.divmod(pairs, n_actions)
+    terminated = next_states == n_states
+    return assemble(
+        states,
+        actions,
+        np.where(terminated, states, next_states),
+        seen / counts.tries[pairs],
+        counts.rewards[: counts.size[0]],
+        terminated,
+        state_labels=range(n_states),
+        action_labels=range(n_actions),
+        discount=discount,
+        terminal=np.bincount(states, minlength=n_states) == 0,
+    )

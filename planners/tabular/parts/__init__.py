@@ -1,1 +1,0 @@
-"""What the tabular algorithms hold and call: tables, traces, counts, and sources of steps."""
