@@ -14,7 +14,7 @@ from mdp._utils.checks import check_count, require_memory
 from mdp.errors import ModelError
 from mdp.io.frames import Spelling
 from mdp.io.results import Tabulated, state_frame
-from mdp.linalg.average_reward import AverageReward
+from mdp.linalg.average_reward import GainAndBias
 from mdp.linalg.sparse_chain import SparseChain
 from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.arguments import read_states
@@ -145,8 +145,8 @@ class Chain(Tabulated):
         return lengths
 
     @cached_property
-    def _long_run(self) -> AverageReward:
-        return AverageReward(self._moves)
+    def _long_run(self) -> GainAndBias:
+        return GainAndBias(self._moves)
 
     def _frame(self, spell: Spelling | None) -> Any:
         columns = {"start": self.start, "stationary": self.stationary}

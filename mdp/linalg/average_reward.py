@@ -16,7 +16,7 @@ _SPAN_RTOL = 1e-13  # It has converged when the span is this fraction of a typic
 _VISIT_DISCOUNT = 1 - 1e-6
 
 
-class AverageReward:
+class GainAndBias:
     """The gain g and bias h of a chain: g = P g and g + h = r + P h, with long-run mean h = 0.
 
     See Puterman (1994), section 8.2. A large chain that mixes fast is solved by relative value

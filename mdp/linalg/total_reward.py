@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.linalg.average_reward import AverageReward
+from mdp.linalg.average_reward import GainAndBias
 from mdp.linalg.linear_system import LinearSystem, solve_refined
 from mdp.linalg.sparse_chain import SparseChain, reachable_from
 
@@ -104,8 +104,8 @@ class TotalReward:
         signs = has_positive.astype(float) - has_negative
         if (mixed := has_positive & has_negative).any():
             mixed_chain = self.chain.restricted_to(mixed)
-            gain = AverageReward(mixed_chain).gain
-            mean_abs_reward = AverageReward(
+            gain = GainAndBias(mixed_chain).gain
+            mean_abs_reward = GainAndBias(
                 SparseChain(
                     mixed_chain.transitions, mixed_chain.termination, np.abs(mixed_chain.rewards)
                 )

@@ -11,7 +11,7 @@ import numpy as np
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError, warn
-from mdp.linalg.average_reward import AverageReward
+from mdp.linalg.average_reward import GainAndBias
 from mdp.linalg.sparse_chain import SparseChain
 from mdp.linalg.total_reward import ZERO_GAIN_RTOL, TotalReward, expectation
 from mdp.models.model import MDP
@@ -70,7 +70,7 @@ class AverageRewardSolution(PlannerResult):
         model = self.model
         table = policy_table(as_policy(policy, model), model)
         chain = SparseChain.of_policy(model.outcomes, table)
-        evaluation, totals = AverageReward(chain), TotalReward(chain, 1.0)
+        evaluation, totals = GainAndBias(chain), TotalReward(chain, 1.0)
         recurrent, classes = evaluation.recurrent, chain.classes[evaluation.recurrent]
         losses = np.maximum(self.gain - evaluation.gain, 0.0)
 
@@ -221,7 +221,7 @@ def _bias(
     sparse: SparseModel, policy: Array, gain: Array, target: ErrorTarget, *, trusted: bool = False
 ) -> Array | None:
     """The policy's bias; None if its gain is below `gain`, or if it cannot be evaluated."""
-    evaluation = AverageReward(sparse.chain(policy))
+    evaluation = GainAndBias(sparse.chain(policy))
     try:
         # The gain must match to well within the target, since this only breaks ties.
         if trusted or (evaluation.gain >= gain - 1e-4 * target.sufficient_for(gain)).all():

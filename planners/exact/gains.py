@@ -16,7 +16,7 @@ import numpy as np
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError
-from mdp.linalg.average_reward import AverageReward
+from mdp.linalg.average_reward import GainAndBias
 from mdp.linalg.sparse_chain import reachable_from
 from planners.exact.certification import Certifier
 from planners.exact.graphs import TransitionGraph
@@ -129,7 +129,7 @@ def _policy_iteration(sparse: SparseModel, groups: Array, policy: Array) -> Gain
     with Progress("average reward", unit="iteration") as progress:
         while True:
             seen.add(policy_hash(policy))
-            evaluation = AverageReward(sparse.chain(policy))
+            evaluation = GainAndBias(sparse.chain(policy))
             recurrent, class_gain = evaluation.recurrent, evaluation.class_gain
             gain = _group_max(np.where(recurrent, class_gain, -np.inf), groups)
             # Gains within 64 rounding errors, the accuracy of a linear solve, count as equal.
@@ -138,7 +138,7 @@ def _policy_iteration(sparse: SparseModel, groups: Array, policy: Array) -> Gain
                 reaches_worse = reachable_from(evaluation.chain.transitions.T, worse)
                 rerouted = TransitionGraph(sparse).policy_towards(sparse.available, ~reaches_worse)
                 policy = np.where(reaches_worse, rerouted, policy)
-                evaluation = AverageReward(sparse.chain(policy))
+                evaluation = GainAndBias(sparse.chain(policy))
             try:
                 bias = evaluation.bias(gain)
             except ConvergenceError:

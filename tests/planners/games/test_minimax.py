@@ -56,7 +56,7 @@ def test_a_game_with_rewards_on_a_cycle_is_right_or_refused():
             solved += 1
         except ConvergenceError as error:
             assert "lower discount" in str(error)
-            assert np.abs(values).max() > 1e4 or "never settles" in str(error)
+            assert np.abs(values).max() > 1e4 or "has no limit" in str(error)
     assert 10 < solved < 25
 
 
