@@ -25,7 +25,7 @@ def test_regret_is_split_into_suboptimality_and_partial_observability(tmp_path, 
     assert table["optimal_seeds"].tolist() == [1, 1, 0, 0] and table["exact"].all()
     assert table["regret_full_sight"]["deaf"] == pytest.approx(220)
     assert "Optimum with full observability: 200." in repr(result)
-    assert "costs even the best policy 180.6" in result.report.read_text("utf-8")
+    assert "lowers the optimum by 180.6" in result.report.read_text("utf-8")
     monkeypatch.setattr(comparisons, "comparison_page", lambda *_: "")
     assert compare("tiger", rows, seeds=1, out=tmp_path).runs.equals(result.runs)
     with pytest.raises(FileError):

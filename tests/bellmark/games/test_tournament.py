@@ -123,7 +123,7 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
         return "".join(capsys.readouterr())
 
     assert "Start value 0.714286 for player 0" in run("solve pig --out best.csv")
-    assert "Regret 0 against its best reply" in run("evaluate pig best.csv")
+    assert "Regret 0 against its best response" in run("evaluate pig best.csv")
     assert "Regret 0" in run("train pig self_play --steps 64 --out self.npz")
     run("train pig q_learning --steps 9 --out q.npz -p opponent=random -p player=1")
     run("tournament pig self.npz $a$=q.npz solve --plot table.png --out table.csv")
