@@ -23,7 +23,7 @@ from bellmark.running.scorer import CURVE_EPISODES
 from mdp import MDP, TabularPolicy, plot
 from mdp._utils.arrays import Array
 from mdp.continuous.classic import ClassicDynamics
-from mdp.plot.coordinates import are_numbers
+from mdp.plot.layouts import are_numbers
 from mdp.plot.pomdp import bounds
 from mdp.plot.states import figure_size
 from mdp.plot.style import PALETTE, literal

@@ -1,4 +1,4 @@
-"""From what a user passes, be it an array, a policy or a planner's result, to plain arrays."""
+"""Converts what users pass to a plot (arrays, policies, agents and results) to plain arrays."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,12 +9,15 @@ from mdp._utils.arrays import Array
 from mdp.linalg.bellman import q_table
 from mdp.models.matching import by_label, is_labelled
 from mdp.models.model import MDP
-from mdp.plot.sketches import grid_of
+from mdp.plot.layouts import grid_of
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy, one_hot
 from mdp.policies.query import PolicyQuery, policy_table
 from mdp.training.agent import Agent
 from mdp.training.exploration import aligned_visits
+
+# Ties are drawn only if the error bound is at most this fraction of the largest value.
+_MAX_RELATIVE_ERROR = 1e-4
 
 
 def check_model(model: object) -> None:
@@ -27,92 +30,104 @@ def check_model(model: object) -> None:
 
 
 def numbers_of(source: Any, field: str, model: MDP) -> Array:
-    """`source.field` if it has one, and otherwise `source`, checked against the model's size."""
+    """Return `source.field`, or else `source` itself, as an array in the model's order."""
     check_model(model)
     shape = model.available.shape if field == "q_values" else (model.n_states,)
-    wanted = f"pass an array of shape {shape}, or a result whose .{field} is one"
+    advice = f"pass an array of shape {shape}, or a result whose .{field} is one"
     if is_labelled(source) or isinstance(source, Mapping):
         axes = (model.state_labels, model.action_labels)[: len(shape)]
         source = by_label(source, f"the {field}", *axes, fill=np.nan)
-    rows, columns = _places(source, model)
-    if isinstance(source, Agent) and callable(believes := getattr(source, field, None)):
-        numbers, live = np.zeros(shape), np.flatnonzero(~model.terminal)
-        beliefs = np.asarray(believes(live if rows is None else rows[live]))
-        numbers[live] = beliefs if rows is None or len(shape) == 1 else beliefs[:, columns]
+    rows, columns = _positions_in(source, model)
+    if isinstance(source, Agent) and callable(estimate := getattr(source, field, None)):
+        numbers, nonterminal = np.zeros(shape), np.flatnonzero(~model.terminal)
+        estimates = np.asarray(estimate(nonterminal if rows is None else rows[nonterminal]))
+        numbers[nonterminal] = (
+            estimates if rows is None or len(shape) == 1 else estimates[:, columns]
+        )
         return numbers
     try:
         numbers = np.asarray(getattr(source, field, source), dtype=float)
     except (TypeError, ValueError):
-        raise TypeError(f"cannot plot this {type(source).__name__}: {wanted}") from None
+        raise TypeError(f"cannot plot this {type(source).__name__}: {advice}") from None
     if numbers.shape != shape:
-        raise ValueError(f"cannot plot the shape {numbers.shape} on this model: {wanted}")
+        raise ValueError(f"cannot plot the shape {numbers.shape} on this model: {advice}")
     if rows is None:
         return numbers
     return numbers[rows] if numbers.ndim == 1 else numbers[np.ix_(rows, columns)]
 
 
-def _places(source: Any, model: MDP) -> tuple[Any, Any]:
-    """Where an agent or a result has the model's states and actions, if it numbers them apart."""
-    names = getattr(getattr(source, "policy", source), "model_labels", None)
-    if (places := names and names.places_of(model)) and min(map(np.min, places)) < 0:
+def _positions_in(source: Any, model: MDP) -> tuple[Any, Any]:
+    """Return the index in an agent or a result of each state and action, if the orders differ."""
+    labels = getattr(getattr(source, "policy", source), "model_labels", None)
+    if (positions := labels and labels.places_of(model)) and min(map(np.min, positions)) < 0:
         raise ValueError(f"this {type(source).__name__} is of another model, with other states")
-    return places or (None, None)
+    return positions or (None, None)
 
 
 def history_of(result: Any) -> Sequence[Any]:
-    """The iterates of a result, which must have been recorded."""
+    """Return the recorded iterates of a result or an agent."""
     history = getattr(result, "history", result)
     if not isinstance(history, Sequence) or not history or not hasattr(history[0], "values"):
-        maker = "learn" if isinstance(result, Agent) else "the planner"
-        raise ValueError(f"there are no iterations to plot: call {maker} with record=True")
+        caller = "learn" if isinstance(result, Agent) else "the planner"
+        raise ValueError(f"there are no iterations to plot: call {caller} with record=True")
     return history
 
 
-def weights_of(source: Any, model: MDP, step: int = 0) -> Array:
-    """(S, A), how strongly to draw each action: its probability, or a solution's ties."""
+def action_weights(source: Any, model: MDP, step: int = 0) -> Array:
+    """Return the (S, A) weight to draw each action with: its probability, or 1 if it is optimal."""
     check_model(model)
     table = _probabilities(as_policy(source, model), model, step)
-    if (visits := aligned_visits(source, model)) is not None:  # A learner only guesses elsewhere.
+    # An agent's action in a state that it never visited is arbitrary, so it is not drawn.
+    if (visits := aligned_visits(source, model)) is not None:
         table = table * visits.any(axis=1, keepdims=True)
     ties = getattr(source, "optimal_actions", None)
-    if ties is None or np.shape(ties) != table.shape or not _ties_inform(source, source.model):
+    if (
+        ties is None
+        or np.shape(ties) != table.shape
+        or not _ties_are_informative(source, source.model)
+    ):
         return table
-    if (places := _places(source, model))[0] is not None:
-        ties = ties[np.ix_(*places)]
-    # The action that the solution takes stays just ahead, for plots that can show only one.
+    if (positions := _positions_in(source, model))[0] is not None:
+        ties = ties[np.ix_(*positions)]
+    # The solution's own action gets slightly more weight, for plots that can show only one.
     return ties + 1e-6 * table
 
 
-def _ties_inform(solution: Any, model: MDP) -> bool:
-    """A loose bound ties everything. So does a free step at discount 1, even into a wall."""
+def _ties_are_informative(solution: Any, model: MDP) -> bool:
+    """Whether a solution's set of optimal actions is informative enough to draw.
+
+    It is not if a loose error bound ties all actions. Nor is it on an undiscounted grid with
+    zero-reward steps, where even a move into a wall is optimal.
+    """
     finite = np.abs(solution.values[np.isfinite(solution.values)])
-    if not solution.error_bound <= 1e-4 * max(1, finite.max(initial=0)):
+    if not solution.error_bound <= _MAX_RELATIVE_ERROR * max(1, finite.max(initial=0)):
         return False
-    free_steps = (model.rewards[solution.optimal_actions] == 0).any()
-    return not (model.discount == 1 and free_steps and grid_of(model) is not None)
+    has_zero_rewards = (model.rewards[solution.optimal_actions] == 0).any()
+    return not (model.discount == 1 and has_zero_rewards and grid_of(model) is not None)
 
 
 def _probabilities(policy: Policy, model: MDP, step: int) -> Array:
+    """Return the policy's (S, A) probabilities, or one sampled action a state if it has none."""
     if policy.has_probabilities:
         return policy_table(policy, model, step)
-    live, actions = np.flatnonzero(~model.terminal), np.full(model.n_states, -1)
-    actions[live] = PolicyQuery.on_model(
-        policy, model, live, np.random.default_rng(0), step
+    nonterminal, actions = np.flatnonzero(~model.terminal), np.full(model.n_states, -1)
+    actions[nonterminal] = PolicyQuery.on_model(
+        policy, model, nonterminal, np.random.default_rng(0), step
     ).actions()
     return one_hot(actions, model.n_actions)
 
 
 def greedy_weights(values: Array, model: MDP) -> Array:
-    """(S, A), 1 for every action that is best when `values` follow it."""
+    """Return an (S, A) array that is 1 for each action that is greedy with respect to `values`."""
     # At discount 0 the values do not count, even infinite ones.
     next_values = values if model.discount else np.zeros(model.n_states)
     q_values = q_table(model.outcomes, model.discount, next_values)
-    best = np.isclose(q_values, q_values.max(axis=1, keepdims=True), rtol=1e-9, atol=1e-12)
-    return (best & model.available).astype(float)
+    greedy = np.isclose(q_values, q_values.max(axis=1, keepdims=True), rtol=1e-9, atol=1e-12)
+    return (greedy & model.available).astype(float)
 
 
-def likeliest_route(weights: Array, model: MDP) -> Array:
-    """The states met by the likeliest start, actions and outcomes, up to an end or a repeat."""
+def most_probable_path(weights: Array, model: MDP) -> Array:
+    """Follow the most probable start, action and outcome, until a terminal or repeated state."""
     outcomes, next_states = model.outcomes, model.outcomes.next_states()
     route, state = dict[int, None](), int(model.start.argmax())
     while state not in route:

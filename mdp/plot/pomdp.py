@@ -1,4 +1,4 @@
-"""Pictures of a POMDP's solution: its value over beliefs, and its bounds as they closed."""
+"""Plots of a POMDP's solution: its value function over beliefs, and its bounds over time."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from mdp.plot.style import GREY, INK, PALETTE, add_legend, axes_or_new, line_col
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_POINTS, _UPPER_POINTS, _MOST_PLANS = 1001, 41, 30
+_POINTS, _UPPER_POINTS, _MAX_ALPHA_VECTORS = 1001, 41, 30
 
 
 def belief_values(solution: Any, *, ax: Axes | None = None) -> Axes:
-    """The optimum of a POMDP with two states against the belief, coloured by the best action.
+    """Plot a two-state POMDP's optimal value against the belief, coloured by the best action.
 
-    Each thin line is one plan's alpha vector, and the best of them at each belief is the lower
-    bound. The upper bound is dashed.
+    Each thin line is an alpha vector, and their maximum at each belief is the lower bound. The upper
+    bound is dashed.
     """
-    model, envelope = _checked(solution).pomdp.model, solution._belief_bounds
+    model, belief_bounds = _checked_solution(solution).pomdp.model, solution._belief_bounds
     if (states := np.flatnonzero(~model.terminal)).size != 2:
         raise ValueError(
             f"a belief is one number only with two states that are not terminal, and this POMDP "
@@ -30,14 +30,16 @@ def belief_values(solution: Any, *, ax: Axes | None = None) -> Axes:
     beliefs = np.zeros((coarse.size, model.n_states))
     beliefs[:, states] = np.c_[1 - coarse, coarse]
     upper = [solution.bounds(belief)[1] for belief in beliefs]
-    lines = envelope.vectors[:, states].toarray() @ [1 - x, x]
+    lines = belief_bounds.vectors[:, states].toarray() @ [1 - x, x]
     best, lower = lines.argmax(axis=0), lines.max(axis=0)
     ax, entries, used = axes_or_new(ax), [], np.unique(best)
-    for plan in used[:: -(-used.size // _MOST_PLANS)]:
-        ax.plot(x, lines[plan], color=line_colour(envelope.actions[plan]), lw=0.7, alpha=0.5)
-    for action in np.unique(envelope.actions[used]):
-        own = envelope.actions[best] == action
-        shown = np.where(own | np.r_[False, own[:-1]], lower, np.nan)
+    for vector in used[:: -(-used.size // _MAX_ALPHA_VECTORS)]:
+        ax.plot(
+            x, lines[vector], color=line_colour(belief_bounds.actions[vector]), lw=0.7, alpha=0.5
+        )
+    for action in np.unique(belief_bounds.actions[used]):
+        is_best = belief_bounds.actions[best] == action
+        shown = np.where(is_best | np.r_[False, is_best[:-1]], lower, np.nan)
         [line] = ax.plot(x, shown, color=line_colour(action), lw=4, solid_capstyle="butt")
         entries.append((line, model.action_labels[action]))
     entries.append((ax.plot(coarse, upper, color=INK, lw=1, dashes=(4, 3))[0], "upper bound"))
@@ -45,12 +47,12 @@ def belief_values(solution: Any, *, ax: Axes | None = None) -> Axes:
     span = span if span > 1e-3 * abs(max(upper)) else abs(max(upper)) or 1.0
     ax.set(xlim=(0, 1), ylim=(lower.min() - 0.3 * span, max(upper) + 0.1 * span))
     add_legend(ax, entries, beside=True)
-    return tidy(ax, f"chance of state {model.state_labels[states[1]]!r}", "value")
+    return tidy(ax, f"probability of state {model.state_labels[states[1]]!r}", "value")
 
 
 def bounds(solution: Any, *, ax: Axes | None = None) -> Axes:
-    """The bounds on a POMDP's optimum, against the seconds that `solve` had spent."""
-    seconds, lower, upper = np.array(_checked(solution).history).T
+    """Plot the bounds on a POMDP's optimal value against the seconds that `solve` had run."""
+    seconds, lower, upper = np.array(_checked_solution(solution).history).T
     ax = axes_or_new(ax)
     ax.fill_between(seconds, lower, upper, step="post", color=GREY, alpha=0.3, linewidth=0)
     lines = [
@@ -64,7 +66,7 @@ def bounds(solution: Any, *, ax: Axes | None = None) -> Axes:
     return tidy(ax, "seconds", "value from the start")
 
 
-def _checked(solution: Any) -> Any:
+def _checked_solution(solution: Any) -> Any:
     if not hasattr(solution, "full_sight"):
         raise TypeError(f"this draws what solve(pomdp) returns, not {type(solution).__name__}")
     return solution

@@ -1,4 +1,4 @@
-"""Iterations and episodes, side by side or as animations."""
+"""Plots of sequences, as panels, paths or animations: a planner's iterates, and episodes."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from numpy.typing import ArrayLike
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_positive, require_memory
@@ -22,12 +23,12 @@ from mdp._utils.seeding import Seed, spawn
 from mdp.envs.model_env import Env
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.evaluation.rollouts import step_through_episode
-from mdp.io.archive import atomic_write
+from mdp.io.files import atomic_write
 from mdp.models.grid_layout import layout_of_env
 from mdp.models.model import MDP
-from mdp.plot import lines, states, style
-from mdp.plot.inputs import greedy_weights, history_of, numbers_of, weights_of
-from mdp.plot.sketches import grid_of
+from mdp.plot import charts, grids, states, style
+from mdp.plot.inputs import action_weights, check_model, greedy_weights, history_of, numbers_of
+from mdp.plot.layouts import are_numbers, grid_of
 from mdp.policies.conversion import as_policy
 from mdp.training.history import Stage
 
@@ -46,12 +47,12 @@ def iterations(
 ) -> list[Axes]:
     """Plot iterates side by side on one scale, from a result or an agent with `record=True`.
 
-    `at` chooses the iterations, and -1 is the last. By default there are six at most, closer
-    together at the start. `greedy` draws every action that is best for an iterate's values, in
-    place of the iterate's own policy, which over a heatmap is outlined. `axes` has one axes each.
+    `at` chooses the iterations, and -1 is the last. By default there are at most six, closer
+    together at the start. `greedy` draws every action that is greedy for an iterate's values, in
+    place of the iterate's own policy, which is outlined on a heatmap. `axes` has one for each plot.
     """
     given = None if axes is None else list(np.ravel(np.array(axes, dtype=object)))
-    chosen, draw = _iterates(result, model, at, greedy, most=len(given) if given else 6)
+    chosen, draw = _iterate_drawer(result, model, at, greedy, limit=len(given) if given else 6)
     panels = given or _new_panels(model, len(chosen))
     if len(panels) < len(chosen):
         raise ValueError(f"there are {len(chosen)} iterations to plot, but {len(panels)} axes")
@@ -76,12 +77,14 @@ def _new_panels(model: MDP, count: int) -> list[Axes]:
     return list(axes.ravel())
 
 
-def _iterates(
-    result: Any, model: MDP, at: Sequence[int] | None, greedy: bool, most: int
+def _iterate_drawer(
+    result: Any, model: MDP, at: Sequence[int] | None, greedy: bool, limit: int
 ) -> tuple[list[int], Callable[[Axes, int], ScalarMappable | None]]:
-    """The iterations to show, and a function that draws one and returns its scale, if any."""
+    """Return the iterations to show, and a function that draws one and returns any colour scale."""
     history = history_of(result)
-    chosen = _spaced(len(history), most) if at is None else _checked(at, history)
+    chosen = (
+        _spaced_iterations(len(history), limit) if at is None else _checked_iterations(at, history)
+    )
     if history[0].values is None:  # An agent that has only a policy.
         return chosen, partial(_draw_policy, history, model)
     tables = {k: numbers_of(history[k], "values", model) for k in chosen}
@@ -91,17 +94,19 @@ def _iterates(
 
     def draw(ax: Axes, k: int) -> ScalarMappable | None:
         policy = getattr(history[k], "policy", None)
-        weights = None if policy is None or greedy else weights_of(policy, model)
+        weights = None if policy is None or greedy else action_weights(policy, model)
         if greedy:
             weights = greedy_weights(tables[k], model)
         elif isinstance(history[k], Stage) and history[k].q_values is not None:
             q_values = np.where(model.available, numbers_of(history[k], "q_values", model), -np.inf)
             ties = model.available & (q_values == q_values.max(axis=1, keepdims=True))
-            weights = ties.astype(float)  # Its first action alone would look like a choice.
+            weights = ties.astype(
+                float
+            )  # The first tied action alone would look like a preference.
         coloured = states.draw_numbers(ax, model, tables[k], weights, scale, "value")
         ax.set_title(str(history[k]) if isinstance(history[k], Stage) else f"k = {k:,}")
         if ax.containers:
-            ax.set_xlim(lines.bar_limits(low, high))
+            ax.set_xlim(charts.bar_limits(low, high))
         elif not coloured:
             ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
         return scale if coloured else None
@@ -113,15 +118,15 @@ def _draw_policy(history: Sequence[Stage], model: MDP, ax: Axes, k: int) -> None
     states.policy(history[k].policy, model, ax=ax).set_title(str(history[k]))
 
 
-def _spaced(count: int, most: int) -> list[int]:
-    """At most `most` of 0 to `count - 1`: the first, the last, and gaps that grow between."""
-    if count <= most or most < 3:
-        return list(range(count)) if count <= most else [0, count - 1][-most:]
-    spread = np.geomspace(1, count - 1, most - 1).round()
-    return [0, *np.maximum(spread, np.arange(1, most)).astype(int).tolist()]
+def _spaced_iterations(count: int, limit: int) -> list[int]:
+    """Choose at most `limit` of 0 to `count - 1`, spaced geometrically from first to last."""
+    if count <= limit or limit < 3:
+        return list(range(count)) if count <= limit else [0, count - 1][-limit:]
+    spread = np.geomspace(1, count - 1, limit - 1).round()
+    return [0, *np.maximum(spread, np.arange(1, limit)).astype(int).tolist()]
 
 
-def _checked(at: Sequence[int], history: Sequence[Any]) -> list[int]:
+def _checked_iterations(at: Sequence[int], history: Sequence[Any]) -> list[int]:
     count = len(history)
     chosen = [check_count("an iteration in at", k, least=-count) for k in at]
     if not chosen or max(chosen) >= count:
@@ -131,11 +136,11 @@ def _checked(at: Sequence[int], history: Sequence[Any]) -> list[int]:
 
 
 class Animation:
-    """Pictures in sequence. It plays in a notebook, and `save` writes it as a GIF.
+    """A sequence of images. It plays in a notebook, and `save` writes it as a GIF.
 
     Attributes:
-        frames: The (height, width, 3) RGB pictures.
-        fps: How many of them to show in a second.
+        frames: The (height, width, 3) RGB images.
+        fps: The number of frames per second.
     """
 
     def __init__(self, frames: list[Array], fps: float, description: str) -> None:
@@ -180,18 +185,18 @@ def animate(
     from matplotlib.figure import Figure
 
     fps = check_positive("fps", fps)
-    chosen, draw = _iterates(result, model, at, greedy, most=25)
+    chosen, draw = _iterate_drawer(result, model, at, greedy, limit=25)
     width, height = states.figure_size(model)
     figure = Figure((width, height + 0.3), dpi=80, layout="constrained")
     canvas, ax, frames = FigureCanvasAgg(figure), figure.add_subplot(), list[Array]()
-    # The last frame goes first, and fixes the layout so that the picture does not jump.
+    # The last frame is drawn first. It fixes the layout, so that the axes do not move.
     for k in reversed(chosen):
         ax.clear()
         if (scale := draw(ax, k)) is not None and not frames:
             style.add_colour_bar(ax, scale, "value")
         canvas.draw()
         frames.append(np.array(canvas.buffer_rgba())[..., :3])
-        if scale is None and len(figure.axes) > 1:  # A policy brings its own bar to each frame.
+        if scale is None and len(figure.axes) > 1:  # A policy plot adds a colour bar each time.
             figure.clear()
             ax = figure.add_subplot()
         else:
@@ -208,32 +213,33 @@ def replay(
     seed: Seed = None,
     fps: float | None = None,
 ) -> Animation:
-    """Record one episode, of at most `steps` steps, on a grid or on an env that draws itself.
+    """Record one episode, of at most `steps` steps, on a grid or on an env that can render.
 
-    FrozenLake and CliffWalking are grids. Any other env must have `render_mode="rgb_array"`, and
-    an id is made so. `fps` is by default the env's.
+    FrozenLake and CliffWalking are grids. Any other env must have `render_mode="rgb_array"`, which
+    is set for you if you pass an id. `fps` is by default the env's.
     """
     steps = check_count("steps", steps)
-    env = _drawing_env(problem)
+    env = _rendering_env(problem)
     fps = check_positive("fps", env.metadata.get("render_fps", 30) if fps is None else fps)
-    player = as_policy(policy, problem if isinstance(problem, MDP) else env)
+    converted = as_policy(policy, problem if isinstance(problem, MDP) else env)
     grid = None if env.render_mode == "rgb_array" else layout_of_env(env)
     frames: list[Array] = []
     try:
-        for _ in step_through_episode(player, env, steps, *spawn(seed, 1)):
-            picture = env.render() if grid is None else grid.image(env.get_wrapper_attr("s"))
-            frames.append(np.array(picture, dtype=np.uint8))
+        for _ in step_through_episode(converted, env, steps, *spawn(seed, 1)):
+            image = env.render() if grid is None else grid.image(env.get_wrapper_attr("s"))
+            frames.append(np.array(image, dtype=np.uint8))
             if len(frames) % 256 == 0:
                 require_memory(1024 * frames[0].nbytes, "Recording on", "Ask for fewer steps.")
     except gymnasium.error.DependencyNotInstalled as error:
-        raise ImportError(f"this env cannot draw itself: {error}") from None
+        raise ImportError(f"this env cannot render: {error}") from None
     finally:
         if getattr(env, "parallel", env) is not problem:
             env.close()
     return Animation(frames, fps, "one episode")
 
 
-def _drawing_env(problem: ProblemLike) -> Env:
+def _rendering_env(problem: ProblemLike) -> Env:
+    """Return an env for `problem` that is a grid or renders RGB arrays."""
     if isinstance(problem, MDP):
         if problem.grid is None:
             raise ValueError("only a model on a grid can be replayed: for this one, plot.rollouts")
@@ -242,10 +248,65 @@ def _drawing_env(problem: ProblemLike) -> Env:
     if layout_of_env(env) is not None:
         return env
     if "rgb_array" not in (env.render_mode, *env.metadata.get("render_modes", ())):
-        raise ValueError("this problem has no way to draw itself, so it cannot be replayed")
+        raise ValueError("this problem cannot render, so it cannot be replayed")
     if isinstance(problem, str | EnvSpec):
         env.close()
         return gymnasium.make(problem, render_mode="rgb_array")
     if env.render_mode != "rgb_array":
-        raise ValueError('this env does not draw itself: make it with render_mode="rgb_array"')
+        raise ValueError('this env does not render images: make it with render_mode="rgb_array"')
     return env
+
+
+def trajectory(states: ArrayLike, model: MDP, *, ax: Axes | None = None) -> Axes:
+    """Plot a recorded sequence of state indices: as a path on a grid, or else against time."""
+    check_model(model)
+    path = np.asarray(states)
+    is_indices = path.ndim == 1 and path.dtype.kind in "iu" and path.size
+    if not is_indices or path.min() < 0 or path.max() >= model.n_states:
+        raise ValueError(
+            f"states must be a sequence of indices from 0 to {model.n_states - 1}: for labels, "
+            "use model.index"
+        )
+    return _draw_paths(ax, model, [path])
+
+
+@explains_keywords
+def rollouts(
+    policy: object,
+    model: MDP,
+    *,
+    episodes: int = 1,
+    steps: int = 1_000,
+    seed: Seed = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Sample episodes of at most `steps` steps, and plot each as `trajectory` does."""
+    check_model(model)
+    episodes, steps = check_count("episodes", episodes), check_count("steps", steps)
+    converted, env = as_policy(policy, model), model.replace(observations=None).as_env()
+    sampled = (step_through_episode(converted, env, steps, rng) for rng in spawn(seed, episodes))
+    return _draw_paths(
+        ax, model, [np.array([state for state, _ in episode]) for episode in sampled]
+    )
+
+
+def _draw_paths(ax: Axes | None, model: MDP, paths: list[Array]) -> Axes:
+    """Draw sequences of state indices, on a grid or else against the step."""
+    if (grid := grid_of(model)) is not None:
+        ax = style.axes_or_new(ax, grids.figure_size(grid))
+        grids.draw_cells(ax, grid)
+        for number, path in enumerate(paths):
+            grids.draw_path(ax, grid, path, style.line_colour(number), number)
+        return ax
+    ax = style.axes_or_new(ax)
+    visited = np.unique(np.concatenate(paths))
+    labels = [model.state_labels[state] for state in visited.tolist()]
+    heights = np.array(labels if are_numbers(labels) else range(len(labels)), dtype=float)
+    for number, path in enumerate(paths):
+        colour = style.line_colour(number)
+        marker = "o" if len(path) <= 60 else ""
+        ax.plot(heights[visited.searchsorted(path)], color=colour, marker=marker, markersize=4)
+    ax.locator_params(axis="both" if (heights == heights.round()).all() else "x", integer=True)
+    if not are_numbers(labels):
+        style.label_ticks(ax.yaxis, labels)
+    return style.tidy(ax, "step", "state")

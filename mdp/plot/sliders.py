@@ -18,96 +18,103 @@ from mdp._utils.keywords import check_names, options_of, takes_any_option
 from mdp.models.model import MDP
 from mdp.plot import states
 from mdp.plot.inputs import check_model
-from mdp.plot.sketches import grid_of
+from mdp.plot.layouts import grid_of
 from mdp.training.registry import METHODS
 
-_USUAL_DISCOUNT = 0.9
+_DEFAULT_DISCOUNT = 0.9
 
 
 def explore(world: Callable[..., MDP] | MDP, **ranges: Any) -> Any:
-    """Sliders for a world's parameters and discount, over its optimal values and policy.
+    """Sliders for a world's parameters and discount, above its optimal values and policy.
 
-    `world` is a function that makes a model, or a model, which has only its discount to change.
+    `world` is a function that makes a model, or a model, of which only the discount can change.
     Each keyword is `(low, high)` or `(low, high, step)` for a slider, a list or a dict of choices,
-    an ipywidget, or one value to hold. The discount gets a slider unless it is among them.
+    an ipywidget, or one fixed value. The discount gets a slider unless it is among the keywords.
 
-    Returns a widget, which shows as the last line of a notebook cell. Its `controls` has each
-    slider by name, and its `solution` is the one on show. It needs the `notebook` extra.
+    Returns a widget, which is displayed if it is the last line of a notebook cell. Its `controls`
+    has each slider by name, and its `solution` is the one displayed. It needs the `notebook` extra.
     """
     require_extra("ipywidgets", "notebook")
     import ipywidgets as widgets
 
     if not callable(world):
         check_model(world)
-        world = partial(_same, world)
+        world = partial(_constant, world)
     defaults = {k: v for k, v in options_of(world).items() if v is not inspect.Parameter.empty}
     if not takes_any_option(world):
         known = list({**options_of(world), "discount": None})
         check_names(ranges, known, owner="this world", kind="parameter", error=TypeError)
-    made = {name: _control(widgets, name, x, defaults.get(name)) for name, x in ranges.items()}
-    controls = {name: control for name, control in made.items() if control is not None}
+    candidates = {
+        name: _control(widgets, name, x, defaults.get(name)) for name, x in ranges.items()
+    }
+    controls = {name: control for name, control in candidates.items() if control is not None}
 
-    def chosen() -> dict[str, Any]:
+    def current_values() -> dict[str, Any]:
         return ranges | {name: control.value for name, control in controls.items()}
 
     if "discount" not in ranges:
         required = "discount" in options_of(world).keys() - defaults.keys()
-        own = _USUAL_DISCOUNT if required else defaults.get("discount")
-        own = _build(world, chosen()).discount if own is None else own
-        controls["discount"] = _control(widgets, "discount", (0.0, 1.0), own)
-    picture, note = widgets.Image(layout={"max_width": "100%"}), widgets.HTML()
+        discount = _DEFAULT_DISCOUNT if required else defaults.get("discount")
+        discount = _build(world, current_values()).discount if discount is None else discount
+        controls["discount"] = _control(widgets, "discount", (0.0, 1.0), discount)
+    image, note = widgets.Image(layout={"max_width": "100%"}), widgets.HTML()
 
     class Explorer(widgets.VBox):  # type: ignore[misc]
         def _repr_mimebundle_(self, **options: Any) -> Any:
-            """Where no kernel runs, as in a stored notebook, the picture stands in."""
-            still = {"image/png": base64.b64encode(picture.value).decode()}
-            return super()._repr_mimebundle_(**options) | still | {"text/plain": "<sliders>"}
+            """Also give the image, which is displayed when a notebook has no running kernel."""
+            static = {"image/png": base64.b64encode(image.value).decode()}
+            return super()._repr_mimebundle_(**options) | static | {"text/plain": "<sliders>"}
 
     layout = {"align_items": "flex-start"}
-    box = Explorer([*controls.values(), note, picture], layout=layout)
+    box = Explorer([*controls.values(), note, image], layout=layout)
     box.controls = controls
 
-    def show() -> None:
+    def update() -> None:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            box.solution = METHODS["solve"].load()(_build(world, chosen()))
+            box.solution = METHODS["solve"].load()(_build(world, current_values()))
         lines = [f"Value at the start: {box.solution.start_value:.6g}"]
         note.value = "<br>".join(map(html.escape, lines + [str(w.message) for w in caught]))
-        picture.value, picture.layout.visibility = _png(box.solution), "visible"
+        image.value, image.layout.visibility = _render_png(box.solution), "visible"
 
-    def follow(_: Any) -> None:
+    def on_change(_: Any) -> None:
         try:
-            show()
-        except Exception as error:  # Raised, it would go to a log, and leave the last picture up.
-            box.solution, picture.layout.visibility = None, "hidden"
+            update()
+        except Exception as error:  # If raised, it would only be logged, under a stale image.
+            box.solution, image.layout.visibility = None, "hidden"
             note.value = html.escape(f"{type(error).__name__}: {error}")
 
-    show()
+    update()
     for control in controls.values():
-        control.observe(follow, "value")
+        control.observe(on_change, "value")
     return box
 
 
-def _same(model: MDP, /) -> MDP:
+def _constant(model: MDP, /) -> MDP:
     return model
 
 
 def _build(world: Callable[..., MDP], values: dict[str, Any]) -> MDP:
-    is_own = "discount" in options_of(world) or takes_any_option(world)
-    discount = None if is_own else values.pop("discount", None)
+    """Build the model for these parameters, and apply the discount if `world` does not take one."""
+    takes_discount = "discount" in options_of(world) or takes_any_option(world)
+    discount = None if takes_discount else values.pop("discount", None)
     check_model(model := world(**values))
     discount = values.get("discount", discount)
     return model if discount in (None, model.discount) else model.replace(discount=discount)
 
 
 def _control(widgets: Any, name: str, given: Any, default: Any) -> Any:
-    """The widget for a keyword, at the world's own default if it can be; None for one value."""
+    """Return a keyword's widget, set to the world's default if possible, or None if it is fixed."""
     if isinstance(given, widgets.ValueWidget):
         return given
-    look = {"description": name, "style": {"description_width": "9em"}, "layout": {"width": "32em"}}
+    appearance = {
+        "description": name,
+        "style": {"description_width": "9em"},
+        "layout": {"width": "32em"},
+    }
     if isinstance(given, tuple) and not all(isinstance(x, str | bool) for x in given):
         kind, settings = _slider(name, given, default)
-        return getattr(widgets, kind)(**settings, **look, continuous_update=False)
+        return getattr(widgets, kind)(**settings, **appearance, continuous_update=False)
     if isinstance(given, str) or not isinstance(given, Iterable):
         return None
     listed = given.tolist() if isinstance(given, np.ndarray) else given
@@ -116,10 +123,13 @@ def _control(widgets: Any, name: str, given: Any, default: Any) -> Any:
     if not options:
         raise ValueError(f"{name} has no values to choose from")
     index = next((n for n, (_, x) in enumerate(options) if np.array_equal(x, default)), 0)
-    return widgets.SelectionSlider(options=options, index=index, **look, continuous_update=False)
+    return widgets.SelectionSlider(
+        options=options, index=index, **appearance, continuous_update=False
+    )
 
 
 def _slider(name: str, given: tuple[Any, ...], default: Any) -> tuple[str, dict[str, Any]]:
+    """Return the name of the slider class for a range, and its arguments."""
     numbers = [check_number(f"the range of {name}", x) for x in given]
     if len(given) not in (2, 3) or numbers[0] >= numbers[1] or min([1, *numbers[2:]]) <= 0:
         raise ValueError(
@@ -130,13 +140,13 @@ def _slider(name: str, given: tuple[Any, ...], default: Any) -> tuple[str, dict[
     known = isinstance(default, int | float)
     value = min(max(default, low), high) if known else low
     if name == "discount" and not known:
-        value = min(max(_USUAL_DISCOUNT, low), high)
-    whole = all(isinstance(x, Integral) for x in given)
-    if whole and name != "discount" and not isinstance(default, float):
+        value = min(max(_DEFAULT_DISCOUNT, low), high)
+    are_integers = all(isinstance(x, Integral) for x in given)
+    if are_integers and name != "discount" and not isinstance(default, float):
         return "IntSlider", dict(
             zip(("value", "min", "max", "step"), (int(value), *given), strict=False)
         )
-    # Enough digits to reach both ends and the default, and for twenty steps at least.
+    # Use enough decimals for both ends and the default, and for at least twenty steps.
     digits = max(map(_decimals, (*numbers, value if abs(round(value, 6) - value) < 1e-12 else 0)))
     digits = digits if step else max(digits, int(np.ceil(-np.log10((high - low) / 20))))
     ends = {"min": low, "max": high, "step": step[0] if step else 10.0**-digits}
@@ -147,8 +157,8 @@ def _decimals(number: float) -> int:
     return max(0, -int(Decimal(f"{number:.6g}").as_tuple().exponent))
 
 
-def _png(solution: Any) -> bytes:
-    """On a grid the arrows go over the values, and elsewhere the policy goes beside them."""
+def _render_png(solution: Any) -> bytes:
+    """Draw a solution as a PNG: arrows over the values on a grid, or else two plots."""
     from matplotlib.figure import Figure
 
     model = solution.model

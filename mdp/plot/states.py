@@ -1,4 +1,4 @@
-"""Plots of what is known about each state. The model decides what form they take."""
+"""Plots of a value, a loss or an action for each state. The model determines their form."""
 
 from __future__ import annotations
 
@@ -11,16 +11,19 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_number
 from mdp.models.grid_layout import MOVES, GridLayout
 from mdp.models.model import MDP
-from mdp.plot import cells, lines, style, tables
-from mdp.plot.coordinates import Plane, are_numbers, plane_of
-from mdp.plot.inputs import likeliest_route, numbers_of, weights_of
-from mdp.plot.sketches import grid_of
+from mdp.plot import charts, grids, style
+from mdp.plot.inputs import action_weights, most_probable_path, numbers_of
+from mdp.plot.layouts import Plane, are_numbers, grid_of, plane_of
 from mdp.plot.style import Limits
 from mdp.policies.policy import Policy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.cm import ScalarMappable
+
+# A loss below twice the planners' default tolerance may be only their error, so it is drawn as 0.
+_NEGLIGIBLE_LOSS = 2e-6
+_MIN_MIXED_WEIGHT = 0.05  # A second action with more weight than this marks a state as stochastic.
 
 
 def values(
@@ -34,14 +37,15 @@ def values(
 ) -> Axes:
     """Plot one number for each state: an (S,) array, a result's `.values`, or an agent's.
 
-    A grid becomes a heatmap with the arrows of `policy`, by default the result's own. States that
-    are tuples, or have two features, become a heatmap, on which a given `policy` is outlined;
-    numbers, a curve; and names, bars. `limits` fixes the ends of the scale.
+    A grid is drawn as a heatmap with the arrows of `policy`, by default the result's own. States
+    that are tuples, or have two features, are drawn as a heatmap, on which a given `policy` is
+    outlined. Numbered states are drawn as a curve, and named ones as bars. `limits` fixes the ends
+    of the scale.
     """
     numbers = numbers_of(values, "values", model)
     if policy is None and isinstance(getattr(values, "policy", values), Policy):
         policy = values if grid_of(model) is not None or plane_of(model) is None else None
-    return _plot(ax, model, numbers, policy, style.VALUE_COLOURS, limits, label)
+    return _plot_numbers(ax, model, numbers, policy, style.VALUE_COLOURS, limits, label)
 
 
 def regret(
@@ -52,9 +56,9 @@ def regret(
     limits: Limits | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot where a loss is felt: a Regret's `.per_state`, or an (S,) array. See `values`."""
+    """Plot the regret from each state: a Regret's `.per_state`, or an (S,) array. See `values`."""
     numbers = numbers_of(regret, "per_state", model)
-    return _plot(ax, model, numbers, policy, style.LOSS_COLOURS, limits, "regret")
+    return _plot_numbers(ax, model, numbers, policy, style.LOSS_COLOURS, limits, "regret")
 
 
 def blame(
@@ -65,12 +69,12 @@ def blame(
     limits: Limits | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot where a loss is caused: a Regret's `.blame`, or an (S,) array. See `values`."""
+    """Plot each state's share of the regret: a Regret's `.blame`, or an array. See `values`."""
     numbers = numbers_of(regret, "blame", model)
-    return _plot(ax, model, numbers, policy, style.LOSS_COLOURS, limits, "blame")
+    return _plot_numbers(ax, model, numbers, policy, style.LOSS_COLOURS, limits, "blame")
 
 
-def _plot(
+def _plot_numbers(
     ax: Axes | None,
     model: MDP,
     numbers: Array,
@@ -79,13 +83,13 @@ def _plot(
     limits: Limits | None,
     label: str,
 ) -> Axes:
-    weights = None if policy is None else weights_of(policy, model)
+    weights = None if policy is None else action_weights(policy, model)
     shown = numbers[shown_states(model)]
     if colours is style.LOSS_COLOURS:
-        # No loss is white, and a loss that is only a planner's tolerance is no loss.
-        numbers = np.zeros_like(numbers) if np.abs(shown).max() < 2e-6 else numbers
+        # The scale always includes 0, which is white.
+        numbers = np.zeros_like(numbers) if np.abs(shown).max() < _NEGLIGIBLE_LOSS else numbers
         shown = np.append(numbers[shown_states(model)], 0)
-    scale = style.colour_scale(colours, _checked(limits) or style.finite_range(shown))
+    scale = style.colour_scale(colours, _checked_limits(limits) or style.finite_range(shown))
     ax = style.axes_or_new(ax, figure_size(model))
     if draw_numbers(ax, model, numbers, weights, scale, label):
         style.add_colour_bar(ax, scale, label)
@@ -94,7 +98,7 @@ def _plot(
     return ax
 
 
-def _checked(limits: Limits | None) -> Limits | None:
+def _checked_limits(limits: Limits | None) -> Limits | None:
     if limits is None:
         return None
     low, high = (check_number("limits", end) for end in limits)
@@ -104,69 +108,69 @@ def _checked(limits: Limits | None) -> Limits | None:
 
 
 def shown_states(model: MDP) -> Array:
-    """Whether each state's number is drawn."""
+    """Return the (S,) mask of the states whose numbers are drawn."""
     return ~model.terminal if (grid := grid_of(model)) is None else grid.has_moves
 
 
 def figure_size(model: MDP) -> tuple[float, float]:
-    """Inches that suit one plot of this model's states."""
+    """Return a figure size in inches for one plot of this model's states."""
     if (grid := grid_of(model)) is not None:
-        return cells.figure_size(grid)
+        return grids.figure_size(grid)
     plane = plane_of(model)
-    return style.CHART_SIZE if plane is None else tables.plane_size(plane)
+    return style.CHART_SIZE if plane is None else charts.plane_size(plane)
 
 
 def draw_numbers(
     ax: Axes, model: MDP, numbers: Array, weights: Array | None, scale: ScalarMappable, label: str
 ) -> bool:
-    """Draw a number for each state in the model's own form. Return whether colour shows it."""
+    """Draw a number for each state, in the model's layout. Return whether it uses `scale`."""
     if (grid := grid_of(model)) is not None:
-        under = cells.draw_cells(ax, grid, style.shade(scale, numbers))
-        roomy = max(grid.shape) <= cells.MAX_SIDE_FOR_NUMBERS
-        if roomy:
-            cells.draw_numbers(ax, grid, numbers, under, low=weights is not None)
-        if weights is not None and max(grid.shape) <= cells.MAX_SIDE_FOR_ARROWS:
-            cells.draw_arrows(ax, grid, weights, under, high=roomy)
+        background = grids.draw_cells(ax, grid, style.to_rgb(scale, numbers))
+        text_fits = max(grid.shape) <= grids.MAX_SIDE_FOR_NUMBERS
+        if text_fits:
+            grids.draw_numbers(ax, grid, numbers, background, low=weights is not None)
+        if weights is not None and max(grid.shape) <= grids.MAX_SIDE_FOR_ARROWS:
+            grids.draw_arrows(ax, grid, weights, background, high=text_fits)
         elif weights is not None:
-            cells.draw_flow(ax, grid, weights)
-            cells.draw_path(ax, grid, likeliest_route(weights, model), style.PALETTE[1])
+            grids.draw_flow(ax, grid, weights)
+            grids.draw_path(ax, grid, most_probable_path(weights, model), style.PALETTE[1])
     elif (plane := plane_of(model)) is not None:
         actions = None if weights is None else weights.argmax(axis=1) - ~weights.any(axis=1)
-        tables.draw_plane(ax, model, plane, numbers, scale, actions=actions)
+        charts.draw_plane(ax, model, plane, numbers, scale, actions=actions)
     else:
-        lines.draw_line(ax, model, numbers, weights, label, scale.get_cmap()(0.8))
+        charts.draw_line(ax, model, numbers, weights, label, scale.get_cmap()(0.8))
         return False
     return True
 
 
 def policy(policy: Any, model: MDP, *, step: int = 0, ax: Axes | None = None) -> Axes:
-    """Plot what a policy does in each state. For a solution, that is every optimal action.
+    """Plot a policy's actions in each state. For a solution, all optimal actions are drawn.
 
-    A grid gets arrows, each as long as it is likely, or past 45 cells a side a colour for each
-    move. States with two coordinates get the colour of their likeliest action, and a dot if they
-    take others too. Other models get a dot for each choice. `step` is for a policy that uses it.
-    Nothing is drawn in a state that an agent never visited.
+    A grid has arrows whose lengths show the probabilities, or beyond 45 cells a side a colour for
+    each move. States with two coordinates have the colour of their most probable action, and a dot
+    if they also take others. Other models have a dot for each action taken. `step` is for a policy
+    that depends on the step. Nothing is drawn in a state that an agent never visited.
     """
-    weights = weights_of(policy, model, check_count("step", step, least=0))
+    weights = action_weights(policy, model, check_count("step", step, least=0))
     ax = style.axes_or_new(ax, figure_size(model))
     if (grid := grid_of(model)) is not None:
         _policy_on_grid(ax, grid, weights)
     elif (plane := plane_of(model)) is not None:
         _policy_on_plane(ax, model, plane, weights)
     else:
-        lines.draw_choices(ax, model, weights)
+        charts.draw_action_dots(ax, model, weights)
     return ax
 
 
 def _policy_on_grid(ax: Axes, grid: GridLayout, weights: Array) -> None:
-    if max(grid.shape) <= cells.MAX_SIDE_FOR_ARROWS:
-        cells.draw_arrows(ax, grid, weights, cells.draw_cells(ax, grid), high=False)
+    if max(grid.shape) <= grids.MAX_SIDE_FOR_ARROWS:
+        grids.draw_arrows(ax, grid, weights, grids.draw_cells(ax, grid), high=False)
     else:
         names = [MOVES[down, right][0] for down, right in grid.moves.tolist()]
         scale = _action_scale(names)
-        colours = style.shade(scale, weights.argmax(axis=1))
-        cells.draw_cells(ax, grid, np.where(weights.any(axis=1, keepdims=True), colours, 1.0))
-        style.name_ticks(style.add_colour_bar(ax, scale, "action").yaxis, names)
+        colours = style.to_rgb(scale, weights.argmax(axis=1))
+        grids.draw_cells(ax, grid, np.where(weights.any(axis=1, keepdims=True), colours, 1.0))
+        style.label_ticks(style.add_colour_bar(ax, scale, "action").yaxis, names)
 
 
 def _policy_on_plane(ax: Axes, model: MDP, plane: Plane, weights: Array) -> None:
@@ -175,19 +179,22 @@ def _policy_on_plane(ax: Axes, model: MDP, plane: Plane, weights: Array) -> None
     # Short names go in the cells, so that no reader has to match shades.
     short = all(len(str(label)) <= 3 for label in labels)
     names = [style.literal(label) if short else "" for label in labels]
-    mixed = (weights > 0.05).sum(axis=1) > 1
+    mixed = (weights > _MIN_MIXED_WEIGHT).sum(axis=1) > 1
     texts = [
-        names[action] + "•" * more for action, more in zip(actions, mixed.tolist(), strict=True)
+        names[action] + "•" * is_mixed
+        for action, is_mixed in zip(actions, mixed.tolist(), strict=True)
     ]
     blank = ~weights.any(axis=1) & ~model.terminal
     scale.set_cmap(scale.get_cmap().with_extremes(bad="0.93"))
-    texts = ["?" if unseen else text for text, unseen in zip(texts, blank.tolist(), strict=True)]
-    tables.draw_plane(ax, model, plane, np.where(blank, np.nan, actions), scale, texts)
-    style.name_ticks(style.add_colour_bar(ax, scale, "action").yaxis, labels)
+    texts = [
+        "?" if unvisited else text for text, unvisited in zip(texts, blank.tolist(), strict=True)
+    ]
+    charts.draw_plane(ax, model, plane, np.where(blank, np.nan, actions), scale, texts)
+    style.label_ticks(style.add_colour_bar(ax, scale, "action").yaxis, labels)
 
 
 def _action_scale(labels: Sequence[Any]) -> ScalarMappable:
-    """Give each action a colour, in order if they are amounts."""
+    """Return a colour for each action: a sequential scale if the labels are numbers."""
     from matplotlib import colormaps
     from matplotlib.cm import ScalarMappable
     from matplotlib.colors import ListedColormap, Normalize, to_rgba_array
@@ -207,34 +214,37 @@ def q_values(
 ) -> Axes:
     """Plot an (S, A) table, a result's `.q_values`, or an agent's.
 
-    A grid's cells are split into one triangle for each move, with the best numbers in bold.
-    Another model becomes a table of its states against their available actions.
+    A grid's cells are split into a triangle for each move, with the largest Q values in bold. Any
+    other model is drawn as a heatmap of its states against their available actions.
     """
-    numbers, grid, live = (
-        numbers_of(q_values, "q_values", model),
-        grid_of(model),
-        shown_states(model),
-    )
+    numbers = numbers_of(q_values, "q_values", model)
+    grid, drawn = grid_of(model), shown_states(model)
     if grid is not model.grid and grid is not None:
         numbers = np.where(model.available, numbers, -np.inf)
-        grid = grid if max(grid.shape) <= cells.MAX_SIDE_FOR_ARROWS else None
-    shown = numbers[model.available & live[:, None]]
-    scale = style.colour_scale(style.VALUE_COLOURS, _checked(limits) or style.finite_range(shown))
-    if grid is not None and max(grid.shape) > cells.MAX_SIDE_FOR_ARROWS:
+        grid = grid if max(grid.shape) <= grids.MAX_SIDE_FOR_ARROWS else None
+    shown = numbers[model.available & drawn[:, None]]
+    scale = style.colour_scale(
+        style.VALUE_COLOURS, _checked_limits(limits) or style.finite_range(shown)
+    )
+    if grid is not None and max(grid.shape) > grids.MAX_SIDE_FOR_ARROWS:
         raise ValueError(
-            f"triangles cannot be read past {cells.MAX_SIDE_FOR_ARROWS} cells a side. Plot one "
+            f"triangles cannot be read past {grids.MAX_SIDE_FOR_ARROWS} cells a side. Plot one "
             "action at a time, with plot.values(q_values[:, action], model)"
         )
-    ax = style.axes_or_new(ax, style.CHART_SIZE if grid is None else cells.figure_size(grid, 12))
+    ax = style.axes_or_new(ax, style.CHART_SIZE if grid is None else grids.figure_size(grid, 12))
     if grid is not None:
-        cells.draw_cells(ax, grid, style.shade(scale, numbers[:, 0]))
-        cells.draw_triangles(ax, grid, numbers, scale)
+        grids.draw_cells(ax, grid, style.to_rgb(scale, numbers[:, 0]))
+        grids.draw_triangles(ax, grid, numbers, scale)
     else:
-        table = np.ma.masked_array(numbers, ~model.available)[live].T
-        states = [model.state_labels[state] for state in np.flatnonzero(live).tolist()]
-        roomy = table.size <= tables.MAX_CELLS_WITH_TEXT
-        texts = np.reshape(style.number_texts(table.filled(np.nan)), table.shape) if roomy else None
-        tables.draw_table(ax, table, states, model.action_labels, scale, texts)
+        table = np.ma.masked_array(numbers, ~model.available)[drawn].T
+        states = [model.state_labels[state] for state in np.flatnonzero(drawn).tolist()]
+        text_fits = table.size <= charts.MAX_CELLS_WITH_TEXT
+        texts = (
+            np.reshape(style.format_numbers(table.filled(np.nan)), table.shape)
+            if text_fits
+            else None
+        )
+        charts.draw_heatmap(ax, table, states, model.action_labels, scale, texts)
         ax.set(xlabel="state", ylabel="action")
     style.add_colour_bar(ax, scale, "Q value")
     return ax

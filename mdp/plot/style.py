@@ -1,4 +1,4 @@
-"""The colours, text and axes that all the plots share."""
+"""The colours, text and axes that all plots share."""
 
 from __future__ import annotations
 
@@ -15,16 +15,20 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.cm import ScalarMappable
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
+# The Okabe-Ito palette, whose colours are distinguishable with colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442", "#444444")
 LINE_COLOURS = (*PALETTE[:6], PALETTE[7])  # The yellow is too pale for a line.
 INK = "#1A1A1A"
 GREY = "#BDBDBD"
-# Each runs from light to dark, so it also reads in greyscale.
+# Both scales run from light to dark, so they are also legible in greyscale.
 VALUE_COLOURS = ("#FFFDE7", "#CFE9D9", "#8CC8DB", "#4A90C9", "#1F4E9C")
 LOSS_COLOURS = ("#FFFFFF", "#FBD5DE", "#E58AB8", "#A63A96", "#55186F")
 CHART_SIZE = (6.4, 4.2)
-_BAR_WIDTH = 0.035
+_BAR_WIDTH = 0.035  # Of a colour bar, as a fraction of the axes.
+_LUMA = (0.299, 0.587, 0.114)  # The perceived brightness of red, green and blue (ITU-R BT.601).
+_MIN_LUMA_FOR_DARK_TEXT = 0.54
+_MAX_X_TICKS, _MAX_Y_TICKS = 16, 30
+_MAX_CHARACTERS_ON_X_AXIS = 55  # Beyond this, tick labels are rotated.
 
 Limits = tuple[float, float]
 
@@ -39,34 +43,35 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = CHART_SIZE) -> Axes
 
 
 def line_colour(number: int) -> str:
+    """Return the colour of the line with this index. Colours repeat when they run out."""
     return LINE_COLOURS[number % len(LINE_COLOURS)]
 
 
 def literal(label: object, width: int = 40) -> str:
-    """A label as Matplotlib must be given it to print it as it is, not as a formula."""
+    """Return a label as text that Matplotlib does not parse as a formula, cut to `width`."""
     text = printable(label, keep="\n")
     if len(text) > width:  # Long names often differ only at their end.
         text = f"{text[: width - 1 - width // 4]}…{text[-(width // 4) :]}"
     return text.replace("$", r"\$")
 
 
-def number_texts(numbers: ArrayLike, digits: int = 3) -> list[str]:
-    """Write numbers alike, with about this many digits for the largest."""
+def format_numbers(numbers: ArrayLike, digits: int = 3) -> list[str]:
+    """Format numbers with the same precision, about `digits` digits for the largest."""
     array = np.asarray(numbers, dtype=float).ravel()
     finite = array[np.isfinite(array)]
     largest = float(np.abs(finite).max(initial=0))
     if largest >= 1e5 or 0 < largest < 1e-3:
-        form = "z.2g"
+        spec = "z.2g"
     elif np.allclose(finite, finite.round(), rtol=0, atol=1e-6):
-        form = "z.0f"
+        spec = "z.0f"
     else:
         before_point = max(np.floor(np.log10(largest)) + 1, 1 if largest >= 0.1 else -3)
-        form = f"z.{int(max(digits - before_point - (largest < 0.1), 0))}f"
-    return [format(x, form).replace("-", "\N{MINUS SIGN}").replace("inf", "∞") for x in array]
+        spec = f"z.{int(max(digits - before_point - (largest < 0.1), 0))}f"
+    return [format(x, spec).replace("-", "\N{MINUS SIGN}").replace("inf", "∞") for x in array]
 
 
 def finite_range(numbers: ArrayLike) -> Limits:
-    """The least and greatest finite number, moved apart if only rounding separates them."""
+    """Return the smallest and largest finite number, widened if they are almost equal."""
     array = np.asarray(numbers, dtype=float)
     finite = array[np.isfinite(array)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
@@ -74,28 +79,28 @@ def finite_range(numbers: ArrayLike) -> Limits:
 
 
 def colour_scale(colours: Sequence[str], limits: Limits) -> ScalarMappable:
-    """A map from numbers to colours, on which what is not finite is grey."""
+    """Return a linear map from numbers to colours. A number that is not finite is grey."""
     from matplotlib.cm import ScalarMappable
     from matplotlib.colors import LinearSegmentedColormap, Normalize
 
-    shades = LinearSegmentedColormap.from_list("shades", list(colours)).with_extremes(bad=GREY)
-    return ScalarMappable(Normalize(*limits), shades)
+    colormap = LinearSegmentedColormap.from_list("shades", list(colours)).with_extremes(bad=GREY)
+    return ScalarMappable(Normalize(*limits), colormap)
 
 
-def shade(scale: ScalarMappable, numbers: ArrayLike) -> NDArray[np.float64]:
-    """(..., 3), the colour of each number."""
+def to_rgb(scale: ScalarMappable, numbers: ArrayLike) -> NDArray[np.float64]:
+    """Return the RGB colour of each number, shape (..., 3)."""
     array = np.asarray(numbers, dtype=float)
     return scale.to_rgba(np.ma.masked_invalid(array.ravel()))[:, :3].reshape(*array.shape, 3)
 
 
-def ink_on(colours: ArrayLike) -> NDArray[np.float64]:
-    """(..., 3), white or near-black, whichever reads better on each RGB colour."""
-    light = np.asarray(colours, dtype=float) @ [0.299, 0.587, 0.114] > 0.54
+def text_colour_on(colours: ArrayLike) -> NDArray[np.float64]:
+    """Return white or near-black, whichever has more contrast with each RGB background colour."""
+    light = np.asarray(colours, dtype=float) @ _LUMA > _MIN_LUMA_FOR_DARK_TEXT
     return np.where(light[..., None], [0.1] * 3, [1.0] * 3)
 
 
 def add_colour_bar(axes: Axes | list[Axes], scale: ScalarMappable, label: str) -> Axes:
-    """Put a bar beside the axes, no taller than their picture, and return the bar's own axes."""
+    """Add a colour bar beside the axes, no taller than their image, and return its own axes."""
     first, aspect = (axes[0], 30.0) if isinstance(axes, list) else (axes, 28.0)
     if first is axes and first.get_aspect() == 1:
         aspect = max(0.93 * first.get_data_ratio() / _BAR_WIDTH, 5)
@@ -106,30 +111,39 @@ def add_colour_bar(axes: Axes | list[Axes], scale: ScalarMappable, label: str) -
 
 
 def add_legend(ax: Axes, entries: Sequence[tuple[Artist, object]], *, beside: bool = False) -> None:
-    """Name each artist. The text is set afterwards, since Matplotlib hides names like `_a`."""
-    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)} if beside else {}
-    legend = ax.legend([artist for artist, _ in entries], ["."] * len(entries), **place)
+    """Add a legend. Its text is set afterwards, because Matplotlib hides labels like `_a`."""
+    location: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)} if beside else {}
+    legend = ax.legend([artist for artist, _ in entries], ["."] * len(entries), **location)
     legend.set_frame_on(False)
     for text, (_, name) in zip(legend.get_texts(), entries, strict=True):
         text.set_text(literal(name))
 
 
 def tidy(ax: Axes, xlabel: str, ylabel: str) -> Axes:
-    """Label a chart's axes and take away what distracts from its data."""
+    """Label a chart's axes, add light grid lines, and hide the top and right spines."""
     ax.set(xlabel=literal(xlabel), ylabel=literal(ylabel), axisbelow=True)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#E8E8E8", linewidth=0.8)
     return ax
 
 
-def name_ticks(axis: Any, names: Sequence[Any]) -> None:
-    """Put `names` at 0, 1, 2, ... along an axis, as many of them as can be read."""
-    across = axis.axis_name == "x"
-    places = range(0, len(names), -(-len(names) // (16 if across else 30)))
+def label_ticks(axis: Any, names: Sequence[Any]) -> None:
+    """Put `names` at 0, 1, 2, ... along an axis, skipping some if there are too many."""
+    horizontal = axis.axis_name == "x"
+    positions = range(
+        0, len(names), -(-len(names) // (_MAX_X_TICKS if horizontal else _MAX_Y_TICKS))
+    )
     texts = [
         literal(f"{name:.4g}" if isinstance(name, float) else name, 24)
-        for name in (names[place] for place in places)
+        for name in (names[position] for position in positions)
     ]
-    crowded = across and len(texts) * max(map(len, texts)) > 55
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axis.set_ticks(places, texts, **slant)
+    crowded = horizontal and len(texts) * max(map(len, texts)) > _MAX_CHARACTERS_ON_X_AXIS
+    rotation = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(positions, texts, **rotation)
+
+
+def add_fitted_text(ax: Axes, x: float, y: float, text: str, size: Any, **style: Any) -> None:
+    """Add centred text whose font size is `size` data units. See `FittedText`."""
+    from mdp.plot.fitted_text import FittedText
+
+    ax.add_artist(FittedText(x, y, text, size, **style))
