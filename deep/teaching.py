@@ -12,12 +12,11 @@ from deep.parts.collector import Collector
 from deep.parts.observations import Array
 from mdp._utils.spaces import batched
 from mdp.envs.model_env import ModelEnv, model_of
-from mdp.envs.multi_agent import choose_all
 from mdp.errors import PolicyError, warn
 from mdp.io.tables.logs import episode_continues, read_step_columns
 from mdp.policies.adapter import AdaptedPolicy
 from mdp.policies.policy import Policy
-from mdp.policies.query import PolicyQuery
+from mdp.policies.query import PolicyQuery, choose_all, has_followed
 
 STEP_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
 # Stands for the demonstrations in saved settings: they come back with the rest of the buffer.
@@ -62,7 +61,7 @@ def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Arra
                 teacher, env.model, np.array([env.state]), rng, step
             ).actions()
         teacher = teacher.inner
-    if not all(each.is_known_to(teacher) for each in collector.steppers):
+    if not all(has_followed(teacher, each) for each in collector.steppers):
         collector.start(rng)  # It has memory, and came in the middle of an episode.
     answer = choose_all(teacher, collector.steppers, rng)
     actions = _actions(np.array(answer), collector)

@@ -19,7 +19,7 @@ from bellmark.results.mistakes import costliest_states
 from bellmark.running.scorer import OptimalValue, describe_objective, evaluate_quantities
 from mdp import MDP, POMDP, Agent, ConvergenceError, Evaluation, Game, ModelError, Policy, as_policy
 from mdp._utils.checks import check_count
-from mdp.builders.games import move_probabilities
+from mdp.policies.games import move_probabilities
 from mdp.policies.query import policy_table
 from mdp.training.registry import METHODS
 from planners import Solution, backward_induction, solve

@@ -21,12 +21,12 @@ from mdp import ConvergenceError, Game, PolicyError
 from mdp._utils.arrays import Array
 from mdp._utils.checks import did_you_mean
 from mdp._utils.progress import Progress
-from mdp.builders.games import move_probabilities
 from mdp.errors import printable
 from mdp.io.archive import is_archive
 from mdp.io.frames import Spelling
 from mdp.io.results import Tabulated
 from mdp.plot.style import GREY, INK, PALETTE, add_legend, axes_or_new, literal
+from mdp.policies.games import move_probabilities
 from mdp.training.checkpoints import read_tree
 from planners import solve
 from planners.games.solution import GameSolution

@@ -12,21 +12,14 @@ from mdp.builders.batch_storage import BATCH_SIZE
 from mdp.builders.replace import rebuilt, rows_of
 from mdp.builders.rows import Rows
 from mdp.builders.user_functions import add_location
-from mdp.errors import ModelError, PolicyError
+from mdp.errors import ModelError
 from mdp.models.game import Game
 from mdp.models.model import MDP
-from mdp.policies.conversion import as_policy
-from mdp.policies.policy import Policy
-from mdp.policies.query import policy_table
-from mdp.policies.tabular import TabularPolicy
 
 
-def against(game: Game, opponent: Any, player: int) -> MDP:
-    """Build the MDP of `player` against a fixed `opponent`; see `Game.against`."""
-    if isinstance(player, str) or player not in (0, 1):
-        raise ValueError(f"player is the learner's seat, 0 or 1, not {player!r}")
-    player = int(player)
-    reduced = best_response_model(game, move_probabilities(opponent, game, 1 - player), player)
+def against(game: Game, table: Array, player: int) -> MDP:
+    """Build the MDP of `player` against the (S, A) probabilities `table`; see `Game.against`."""
+    reduced = best_response_model(game, table, player)
     # So that any policy of the game can be scored, each of the opponent's moves stays available.
     stored, width = reduced.outcomes, game.n_actions
     pairs = np.arange(game.n_states * width).reshape(-1, width)
@@ -61,39 +54,6 @@ def best_response_model(game: Game, table: Array, player: int) -> MDP:
         measures = {name: 0.0 - x if name == objective else x for name, x in rows.measures.items()}
         rows = replace(rows, rewards=0.0 - rows.rewards, measures=measures)
     return rebuilt(game.model, rows, game.terminal)
-
-
-def move_probabilities(policy: Any, game: Game, player: int | None = None) -> Array:
-    """Return a policy's (S, A) probabilities on the turns of `player` or both, and 0 elsewhere.
-
-    Besides what `as_policy` takes, it may be "random", or a tuple of a policy for each seat.
-    """
-    if isinstance(policy, tuple) and len(policy) == 2 and not any(map(_is_row, policy)):
-        seats = (0, 1) if player is None else (player,)
-        return np.add.reduce([move_probabilities(policy[seat], game, seat) for seat in seats])
-    queried = ~game.terminal if player is None else game.players == player
-    if isinstance(policy, str):
-        if policy != "random":
-            raise PolicyError(
-                f'{policy!r} is not a policy, and the only one with a name is "random". For the '
-                "best play pass solve(game), and for a file, the policy that is loaded from it"
-            )
-        return TabularPolicy.uniform(game.model).table * queried[:, None]
-    if not queried.any():
-        return np.zeros(game.available.shape)
-    model = game.model.replace(terminal=~queried)
-    matched: Policy = as_policy(policy, model)
-    if (blind := matched.undefined_states) is not None and blind.any():
-        raise PolicyError(
-            f"this policy lacks an action for state {game.state_labels[blind.argmax()]!r} or for "
-            "one that follows it, and the other player may lead the game there"
-        )
-    return policy_table(matched, model)
-
-
-def _is_row(entry: Any) -> bool:
-    """Whether an entry of a tuple is a state's action or probabilities, rather than a policy."""
-    return isinstance(entry, int | float | np.number | list | tuple)
 
 
 def _by_outcome(model: MDP) -> Rows:

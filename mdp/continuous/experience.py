@@ -13,13 +13,14 @@ from mdp._utils.checks import check_count, require_memory
 from mdp._utils.seeding import Seed, env_seed, spawn
 from mdp.continuous.dynamics import ActionSpace, Floats, check_action_space, draw_actions
 from mdp.envs.problem import Problem, ProblemLike
-from mdp.envs.stepper import Stepper, choose
+from mdp.envs.stepper import Stepper
 from mdp.errors import ModelError
 from mdp.evaluation.rollouts import env_transitions
 from mdp.io.tables.logs import episode_continues
 from mdp.models.arguments import read_numbers, read_time_limit
 from mdp.models.matching import axes_of, reindex_like
 from mdp.policies.conversion import as_policy
+from mdp.policies.query import choose
 
 
 class Experience:

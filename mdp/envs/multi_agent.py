@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,9 +9,8 @@ import numpy as np
 
 from mdp.envs.model_env import Env
 from mdp.envs.pettingzoo import Team, mask_of
-from mdp.envs.stepper import Stepper, checked_reward, choose
+from mdp.envs.stepper import Stepper, checked_reward
 from mdp.errors import ModelError
-from mdp.policies.policy import Policy
 
 
 class Member(Stepper):
@@ -110,19 +107,3 @@ class TeamStepper(Stepper):
 def stepper_for(env: Env, limit: int | None = None) -> Stepper:
     """A stepper for one agent's env, or for a Team."""
     return TeamStepper(env, limit) if isinstance(env, Team) else Stepper(env, limit)
-
-
-def choose_all(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> Any:
-    """Like `choose`, also for teams, and for episodes that began at different times."""
-    if teams := [each for each in steppers if isinstance(each, TeamStepper)]:
-        actions = iter(choose_all(policy, [x for team in teams for x in team.members], rng))
-        return [[next(actions) for _ in team.members] for team in teams]
-    if not (policy.uses_step or policy.has_memory):
-        return choose(policy, steppers, rng)
-    by_length = defaultdict(list)
-    chosen: dict[Stepper, Any] = {}
-    for each in steppers:
-        by_length[each.length].append(each)
-    for group in by_length.values():
-        chosen.update(zip(group, choose(policy, group, rng), strict=True))
-    return [chosen[each] for each in steppers]

@@ -6,8 +6,6 @@ import inspect
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any
 
 import gymnasium as gym
@@ -15,13 +13,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
-from mdp._utils.spaces import batched, choice_counts, map_parts
+from mdp._utils.spaces import choice_counts
 from mdp.envs.model_env import Env, layers, model_of, time_limit
 from mdp.envs.pettingzoo import Team
-from mdp.errors import ModelError, PolicyError
+from mdp.errors import ModelError
 from mdp.models.model import MDP
-from mdp.policies.policy import Policy, update_memory
-from mdp.policies.query import PolicyQuery
 
 
 def training_limit(model: MDP | None) -> int:
@@ -29,15 +25,6 @@ def training_limit(model: MDP | None) -> int:
     if model is None:
         return 10_000
     return model.time_limit or max(1_000, 100 * model.n_states)
-
-
-@dataclass
-class _Memory:
-    """What a policy remembered of an episode, as a batch of one, after `length` steps."""
-
-    policy: Policy
-    length: int = -1
-    row: Any = None
 
 
 class Stepper:
@@ -48,6 +35,8 @@ class Stepper:
         mask: The actions allowed now, or None if the env did not say, which allows all. It comes
             from `info["action_mask"]`, or else from sb3-contrib's `action_masks()`. For
             MultiDiscrete actions it lists each coordinate's choices in turn.
+        mask_is_binding: Whether the mask came from `info`, so that a masked action is an error.
+        memories: What each policy with memory keeps about this episode. A reset clears it.
         action: The latest one that was taken.
         length, earned: The episode's steps so far, and the sum of their rewards.
         running: Whether an episode is under way, so that `step` may be called.
@@ -67,12 +56,12 @@ class Stepper:
         self.action: Any = None
         self.mask: Array | None = None
         self.length, self.earned, self.running = 0, 0.0, False
-        self._choices = choice_counts(env.action_space)
-        self._masks = mask_method(env) if self._choices else None
-        self._binding = False
+        self.choice_counts = choice_counts(env.action_space)
+        self._masks = mask_method(env) if self.choice_counts else None
+        self.mask_is_binding = False
         self._mark: list[Any] | None = None
         self._seed, self._steps = 0, 0
-        self._memories: list[_Memory] = []
+        self.memories: list[Any] = []
 
     @classmethod
     def for_training(cls, env: Env) -> Stepper:
@@ -102,7 +91,7 @@ class Stepper:
         self.observation = observation
         self._read_mask(info)
         self.length, self.earned, self.running = 0, 0.0, True
-        self._memories.clear()
+        self.memories.clear()
         return observation
 
     def took(
@@ -133,76 +122,27 @@ class Stepper:
         self.reset(self._seed + self._steps)
         return True
 
-    def is_known_to(self, policy: Policy) -> bool:
-        """Whether `policy` has missed no step of this episode that it would remember."""
-        return not policy.has_memory or self.length - self._memory_of(policy).length <= 1
-
-    def _memory_of(self, policy: Policy) -> _Memory:
-        if not any(each.policy is policy for each in self._memories):
-            self._memories.append(_Memory(policy))
-        return next(each for each in self._memories if each.policy is policy)
-
     def _read_mask(self, info: dict[str, Any]) -> None:
-        given = info.get("action_mask") if self._choices else None
-        self._binding = given is not None
+        given = info.get("action_mask") if self.choice_counts else None
+        self.mask_is_binding = given is not None
         if given is None and self._masks is not None:
             given = self._masks()
         if given is None:
             self.mask = None
             return
-        if len(self._choices) == 1:
+        if len(self.choice_counts) == 1:
             mask = np.array(given, bool).ravel()
             allows = bool(np.count_nonzero(mask))
         else:
             mask = np.hstack(given).astype(bool)
-            allows = all(part.any() for part in np.split(mask, np.cumsum(self._choices)[:-1]))
-        if not allows or len(mask) != sum(self._choices):
+            allows = all(part.any() for part in np.split(mask, np.cumsum(self.choice_counts)[:-1]))
+        if not allows or len(mask) != sum(self.choice_counts):
             raise ModelError(
                 f"in state {self.observation!r} the env's action_mask is {given}: it needs "
-                f"{sum(self._choices)} entries, and allows no action only once the episode has "
-                "terminated"
+                f"{sum(self.choice_counts)} entries, and allows no action only once the episode "
+                "has terminated"
             )
         self.mask = mask
-
-
-def ask(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> PolicyQuery:
-    """The question of what `policy` does next in each of these episodes, all equally long."""
-    first, mask = steppers[0], None
-    if any(each.mask is not None for each in steppers):
-        everything = np.ones(sum(first._choices), bool)
-        mask = np.array([everything if each.mask is None else each.mask for each in steppers])
-    observations = batched(first.env.observation_space, [each.observation for each in steppers])
-    memory = _recall(policy, steppers, observations) if policy.has_memory else None
-    # A policy that is never shown masks cannot be held to them.
-    binding = any(each._binding for each in steppers) and not policy.ignores_masks
-    space, step = first.env.action_space, first.length
-    return PolicyQuery(
-        policy, observations, space, rng, mask=mask, step=step, binding=binding, memory=memory
-    )
-
-
-def _recall(policy: Policy, steppers: Sequence[Stepper], observations: Any) -> Any:
-    """What `policy` remembers of these episodes, brought up to date."""
-    if not all(each.is_known_to(policy) for each in steppers):
-        raise PolicyError(
-            f"{type(policy).__name__} has memory, so it cannot join an episode that is under way"
-        )
-    first, kept = steppers[0], [each._memory_of(policy) for each in steppers]
-    memory = actions = None
-    if kept[0].length >= 0:
-        memory = map_parts(lambda *parts: np.concatenate(parts), *(each.row for each in kept))
-        if kept[0].length == first.length:  # It is asked twice about one step.
-            return memory
-        actions = batched(first.env.action_space, [each.action for each in steppers])
-    memory = update_memory(policy, memory, actions, observations)
-    for row, each in enumerate(kept):
-        each.length, each.row = first.length, map_parts(itemgetter(slice(row, row + 1)), memory)
-    return memory
-
-
-def choose(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> Sequence[Any]:
-    """The policy's next action in each of these episodes, as its env takes it."""
-    return as_commands(ask(policy, steppers, rng).actions(), steppers[0].env.action_space)
 
 
 def as_commands(actions: Any, space: Space[Any]) -> Sequence[Any]:

@@ -19,15 +19,15 @@ from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, env_seed, spawn
 from mdp._utils.spaces import Numbering, map_parts
 from mdp.envs.model_env import Env
-from mdp.envs.multi_agent import choose_all, stepper_for
+from mdp.envs.multi_agent import stepper_for
 from mdp.envs.problem import Problem
-from mdp.envs.stepper import Stepper, ask, choose, training_limit
+from mdp.envs.stepper import Stepper, training_limit
 from mdp.errors import PolicyError
 from mdp.models.model import MDP
 from mdp.models.sampling import Sampler, behavior_sampler, draw_by_scan, draw_outcome, draw_start
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy, update_memory
-from mdp.policies.query import PolicyQuery, is_table, policy_table
+from mdp.policies.query import PolicyQuery, ask, choose, choose_all, is_table, policy_table
 
 # A kernel returns to Python this often, so that progress is shown and Ctrl-C works.
 _STEPS_PER_CALL = 2_000_000

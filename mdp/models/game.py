@@ -117,8 +117,12 @@ class Game(AttributeHints):
         same outcomes. The opponent is queried only on its own turns.
         """
         from mdp.builders.games import against
+        from mdp.policies.games import move_probabilities
 
-        return against(self, opponent, player)
+        if isinstance(player, str) or player not in (0, 1):
+            raise ValueError(f"player is the learner's seat, 0 or 1, not {player!r}")
+        player = int(player)
+        return against(self, move_probabilities(opponent, self, 1 - player), player)
 
     def index(self, label: Hashable) -> int:
         """Return the index of the state with this label."""

@@ -15,10 +15,10 @@ _POINTS, _UPPER_POINTS, _MAX_ALPHA_VECTORS = 1001, 41, 30
 
 
 def belief_values(solution: Any, *, ax: Axes | None = None) -> Axes:
-    """Plot a two-state POMDP's optimal value against the belief, coloured by the best action.
+    """Plot a two-state POMDP's optimal value against the belief, coloured by best action.
 
-    Each thin line is an alpha vector, and their maximum at each belief is the lower bound. The upper
-    bound is dashed.
+    Each thin line is an alpha vector, and their maximum at each belief is the lower bound. The
+    upper bound is dashed.
     """
     model, belief_bounds = _checked_solution(solution).pomdp.model, solution._belief_bounds
     if (states := np.flatnonzero(~model.terminal)).size != 2:

@@ -1,15 +1,21 @@
-"""Querying a policy about a batch of observations, and validating its answer."""
+"""Querying a policy about a model's states or an env's episodes, and validating its answer."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
-from mdp._utils.spaces import batch_row, batch_size, to_numpy
+from mdp._utils.spaces import batch_row, batch_size, batched, map_parts, to_numpy
+from mdp.envs.multi_agent import TeamStepper
+from mdp.envs.stepper import Stepper, as_commands
 from mdp.errors import PolicyError
 from mdp.models.model import MDP
-from mdp.policies.policy import Context, Policy, checked_probabilities, sample
+from mdp.policies.policy import Context, Policy, checked_probabilities, sample, update_memory
 
 # Limits the memory that a network's activations take on a large model.
 _STATES_PER_QUERY = 2**14
@@ -148,6 +154,85 @@ class PolicyQuery:
 
     def _state_label(self, observation: Any) -> Any:
         return observation if self._model is None else self._model.state_labels[observation]
+
+
+def ask(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> PolicyQuery:
+    """Return the query about the next action in each of these equally long episodes."""
+    first, mask = steppers[0], None
+    if any(each.mask is not None for each in steppers):
+        all_actions = np.ones(sum(first.choice_counts), bool)
+        mask = np.array([all_actions if each.mask is None else each.mask for each in steppers])
+    observations = batched(first.env.observation_space, [each.observation for each in steppers])
+    memory = _current_memory(policy, steppers, observations) if policy.has_memory else None
+    binding = any(each.mask_is_binding for each in steppers) and not policy.ignores_masks
+    space, step = first.env.action_space, first.length
+    return PolicyQuery(
+        policy, observations, space, rng, mask=mask, step=step, binding=binding, memory=memory
+    )
+
+
+def choose(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> Sequence[Any]:
+    """Return the next action in each of these equally long episodes, as its env takes it."""
+    return as_commands(ask(policy, steppers, rng).actions(), steppers[0].env.action_space)
+
+
+def choose_all(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> Any:
+    """Like `choose`, but also for multi-agent envs, and for episodes of different lengths."""
+    if teams := [each for each in steppers if isinstance(each, TeamStepper)]:
+        actions = iter(choose_all(policy, [x for team in teams for x in team.members], rng))
+        return [[next(actions) for _ in team.members] for team in teams]
+    if not (policy.uses_step or policy.has_memory):
+        return choose(policy, steppers, rng)
+    by_length = defaultdict(list)
+    for each in steppers:
+        by_length[each.length].append(each)
+    chosen: dict[Stepper, Any] = {}
+    for group in by_length.values():
+        chosen.update(zip(group, choose(policy, group, rng), strict=True))
+    return [chosen[each] for each in steppers]
+
+
+def has_followed(policy: Policy, stepper: Stepper) -> bool:
+    """Whether the policy has no memory, or was queried at every earlier step of the episode."""
+    return not policy.has_memory or stepper.length - _stored_memory(policy, stepper).length <= 1
+
+
+@dataclass
+class _EpisodeMemory:
+    """A policy's memory of one episode after `length` steps, as a batch of one."""
+
+    policy: Policy
+    length: int = -1
+    row: Any = None
+
+
+def _stored_memory(policy: Policy, stepper: Stepper) -> _EpisodeMemory:
+    memories: list[_EpisodeMemory] = stepper.memories
+    for memory in memories:
+        if memory.policy is policy:
+            return memory
+    memories.append(_EpisodeMemory(policy))
+    return memories[-1]
+
+
+def _current_memory(policy: Policy, steppers: Sequence[Stepper], observations: Any) -> Any:
+    """Update the policy's memory of these episodes with their latest step, and return it."""
+    if not all(has_followed(policy, each) for each in steppers):
+        raise PolicyError(
+            f"{policy._display_name} has memory, so it cannot join an episode that is under way"
+        )
+    first, stored = steppers[0], [_stored_memory(policy, each) for each in steppers]
+    memory = actions = None
+    if stored[0].length >= 0:
+        memory = map_parts(lambda *parts: np.concatenate(parts), *(each.row for each in stored))
+        if stored[0].length == first.length:  # It is being queried again about the same step.
+            return memory
+        actions = batched(first.env.action_space, [each.action for each in steppers])
+    memory = update_memory(policy, memory, actions, observations)
+    for row, each in enumerate(stored):
+        each.length = first.length
+        each.row = map_parts(itemgetter(slice(row, row + 1)), memory)
+    return memory
 
 
 def _checked_continuous(actions: Array, space: spaces.Box, n: int) -> Array:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdp._utils.arrays import Array, frozen
-from mdp.builders.games import move_probabilities
 from mdp.errors import warn
 from mdp.linalg.sparse_chain import SparseChain
 from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.game import Game
+from mdp.policies.games import move_probabilities
 from mdp.policies.policy import one_hot
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.regret import Regret

@@ -6,7 +6,8 @@ import pytest
 
 import planners
 from mdp import MDP, Policy, PolicyError, as_policy, evaluate, plot
-from mdp.envs.stepper import Stepper, ask, choose
+from mdp.envs.stepper import Stepper
+from mdp.policies.query import ask, choose
 
 RNG = np.random.default_rng(0)
 
