@@ -70,13 +70,13 @@ class DeepAgent(Agent, Stateful):
     activation: str = setting("relu", partial(check_choice, choices=ACTIVATIONS), fixed=True)
     #: A torch module from a batch of observations to features, of which each network gets a copy.
     encoder: nn.Module | None = setting(None, check_module, fixed=True, stored=False)
-    #: Adam's step size: a number or a Schedule.
+    #: Adam's learning rate: a number or a Schedule.
     step_size: ScheduleLike = setting(Schedule.linear(1e-3, 0), check_schedule)
-    #: A longer gradient is shortened to this length.
+    #: Gradients are clipped to this norm.
     max_gradient_norm: float | None = setting(None, check_positive, fixed=True)
-    #: Standardise vector observations by their running mean and deviation.
+    #: Standardise vector observations by their running mean and standard deviation.
     normalize: bool = setting(True, check_flag, fixed=True)
-    #: Learn values in units that follow the rewards, so that the rewards' scale does not matter.
+    #: Normalise the values that are learned, so that the scale of the rewards does not matter.
     scale_rewards: bool = setting(True, check_flag, fixed=True)
     #: "cpu", "cuda" or "cuda:N".
     device: str = setting("cpu", check_device, fixed=True, stored=False)
@@ -189,7 +189,7 @@ class DeepAgent(Agent, Stateful):
         self, state: dict[str, Any], states: Array, actions: Array
     ) -> dict[str, Any]:
         hidden = self.encoder is not None and self.observations.kind == "index"
-        if hidden or self.has_memory:  # We cannot see into the module, or into a memory.
+        if hidden or self.has_memory:  # A custom encoder's weights, or an LSTM's, are opaque.
             return super()._reindex_state(state, states, actions)
         renumber(state, self, states, actions)
         return state

@@ -26,7 +26,7 @@ def check_schedule(name: str, value: Any) -> Schedule:
     return as_schedule(value, name)
 
 
-def check_chance(name: str, value: Any) -> Schedule:
+def check_probability_schedule(name: str, value: Any) -> Schedule:
     return as_schedule(value, name, high=1)
 
 

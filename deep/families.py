@@ -8,11 +8,11 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import torch
 
+from deep.additions import AgentWithAdditions
 from deep.agent import DeepAgent
-from deep.aids import AidedAgent
 from deep.checks import check_cadence, check_count_or_zero, check_rate, check_schedule
 from deep.parts.buffers import Buffer, Transitions
-from deep.parts.critics import ActionCritics, AverageReward, Critic, Rollout
+from deep.parts.critics import ActionCritics, Critic, GainEstimate, Rollout
 from deep.parts.memories import RecurrentCritic, SequenceBuffer
 from deep.parts.networks import Network
 from deep.parts.observations import Array
@@ -44,9 +44,9 @@ class OffPolicyAgent(DeepAgent):
     updates: int = setting(1, check_count)
     #: Rewards in each target before it bootstraps.
     n_step: int = setting(1, check_count)
-    #: Updates between moves of the target networks.
+    #: Gradient steps between updates of the target networks.
     target_every: int = setting(1, check_count)
-    #: How far the target networks move: 1 is a hard copy.
+    #: The Polyak rate (tau) of the target networks: 1 is a hard copy.
     target_rate: float = setting(0.01, check_rate)
 
     saved: ClassVar[tuple[str, ...]] = (*DeepAgent.saved, "reward_unit")
@@ -98,7 +98,7 @@ class ContinuousAgent(OffPolicyAgent):
 
 
 @settings
-class OnPolicyAgent(AidedAgent):
+class OnPolicyAgent(AgentWithAdditions):
     """Holds a softmax or normal actor, a critic V(s), and a buffer for one rollout."""
 
     activation: str = by_kind("tanh", image="relu")
@@ -110,7 +110,7 @@ class OnPolicyAgent(AidedAgent):
     )
     #: Copies of the environment that are stepped together.
     envs: int = setting(8, check_count, fixed=True)
-    #: Run each copy in a process of its own, which pays only if a step is slow.
+    #: Run each copy in a process of its own, which helps only if a step is slow.
     workers: bool = setting(False, check_flag, fixed=True)
     #: Steps between updates, over all the copies.
     rollout_steps: int = setting(1000, check_count, fixed=True)
@@ -120,7 +120,7 @@ class OnPolicyAgent(AidedAgent):
     entropy_bonus: ScheduleLike = setting(
         by_kind(0.0, index=Schedule.linear(0.15, 0)), check_schedule
     )
-    #: Give each rollout's advantages mean 0 and deviation 1. Otherwise, with `scale_rewards`,
+    #: Give each rollout's advantages mean 0 and variance 1. Otherwise, with `scale_rewards`,
     #: they are divided by the largest reward seen.
     standardize_advantages: bool = setting(by_kind(True, index=False), check_flag)
 
@@ -133,7 +133,7 @@ class OnPolicyAgent(AidedAgent):
 
     def _build(self) -> Network:
         self._build_actor_and_critic(Critic)
-        self._hold(Buffer(self._capacity(), self.collector.columns(), "rollout_steps"))
+        self._set_buffer(Buffer(self._capacity(), self.collector.columns(), "rollout_steps"))
         return self.actor
 
     def _build_actor_and_critic(self, kind: type[Critic], **options: int) -> None:
@@ -146,9 +146,9 @@ class OnPolicyAgent(AidedAgent):
         )
 
     def _take(self, actions: Array) -> Transitions:
-        """Step each env. With the count bonus's chance, the most novel action replaces the draw."""
+        """Step each env. With probability `count_bonus`, the most novel action is taken instead."""
         collector = self.collector
-        if bonus := self._bonus():  # A policy turns too slowly to chase novelty by itself.
+        if bonus := self._bonus():  # Policy gradients adapt too slowly to follow the novelty.
             novel = self.novelty.choose(collector.rows, collector.masks, self.rng)
             actions = np.where(self.rng.random(len(actions)) < bonus, novel, actions)
         step = collector.step(actions, self.log, self.steps)
@@ -157,7 +157,7 @@ class OnPolicyAgent(AidedAgent):
         return step
 
     def _assess(self, steps: Transitions, trace_decay: float) -> Rollout:
-        """Each step's advantage, of which the count bonus gives its share, and its return."""
+        """Each step's return and advantage. The count bonus mixes in the novelty's advantage."""
         rollout = self.critic.assess(steps, self.discount, trace_decay, self.standardize_advantages)
         if not (bonus := self._bonus()):
             return rollout
@@ -168,7 +168,7 @@ class OnPolicyAgent(AidedAgent):
         steps = -(-self.rollout_steps // self.envs) * self.envs
         return (steps + self.whole_episodes * self.collector.time_limit) * self.collector.agents
 
-    def _hold(self, buffer: Buffer) -> None:
+    def _set_buffer(self, buffer: Buffer) -> None:
         self.buffer = buffer
         if self._resolved.is_team:  # Each step has as many rows as there are agents alive.
             buffer.width = self.envs * self.collector.agents
@@ -188,7 +188,7 @@ class OnPolicyAgent(AidedAgent):
 
 @settings
 class ActorCritic(OnPolicyAgent):
-    """An on-policy agent that can also remember, and can aim at the reward per step."""
+    """An on-policy agent that can also be recurrent, and can maximise the average reward."""
 
     #: Give the actor and the critic an LSTM each, which reads the observations and the actions.
     #: Some other defaults then change; docs/memory.md lists them.
@@ -198,13 +198,13 @@ class ActorCritic(OnPolicyAgent):
     #: For a task that never ends: raise the long-run reward per step, and do not discount.
     average_reward: bool = setting(False, check_flag, fixed=True)
 
-    # Until a cue is remembered every choice looks alike, and the policy must not settle before.
+    # Until the LSTM has learned to keep a cue, all actions look equal, so entropy must stay high.
     _recurrent_defaults: ClassVar[dict[str, Any]] = {"entropy_bonus": Schedule.linear(0.05, 0)}
 
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()) if self.recurrent else ():
             if isinstance(value, ByKind):
-                # The defaults for an index suit a table of states, which a memory is not.
+                # The defaults for discrete observations suit a table, which an LSTM is not.
                 plain = replace(value, index=value.vector)
                 setattr(self, name, self._recurrent_defaults.get(name, plain))
         if self.memory_size != MEMORY_SIZE and not self.recurrent:
@@ -215,7 +215,7 @@ class ActorCritic(OnPolicyAgent):
             self.discount, self.restarts = 1.0, self.restarts is True
         super().__post_init__()
         if self.average_reward:
-            self.critic.average = AverageReward()
+            self.critic.average = GainEstimate()
 
     def _build(self) -> Network:
         if not self.recurrent:
@@ -223,12 +223,12 @@ class ActorCritic(OnPolicyAgent):
         sizes = {"memory": self.memory_size, "actions": self.actions.size}
         self._build_actor_and_critic(RecurrentCritic, **sizes)
         actor, critic = cast(Any, self.actor), cast(Any, self.critic)
-        self._hold(SequenceBuffer(self._capacity(), self.collector, actor, critic.network))
+        self._set_buffer(SequenceBuffer(self._capacity(), self.collector, actor, critic.network))
         critic.rollouts = self.buffer
         return self.actor
 
-    def _seen(self) -> Array:
-        """What the actor decides by: each episode's observation, or its memory of them all."""
+    def _actor_inputs(self) -> Array:
+        """Each episode's observation, or the state of its LSTM."""
         return self.buffer.see() if isinstance(self.buffer, SequenceBuffer) else self.collector.rows
 
     def values(self, observations: Any) -> Array:

@@ -57,7 +57,7 @@ class NetworkPolicy(Policy):
     def probabilities(self, observations: Any, context: Context) -> Array:
         if not self.has_probabilities:
             raise PolicyError(f"{self.actions.space} has no table of probabilities: use act.")
-        scores = self._outputs(self._seen(observations, context.memory))
+        scores = self._outputs(self._network_inputs(observations, context.memory))
         masks = self._masks(observations, context.mask)
         if not self.stochastic:
             return one_hot(greedy(scores, masks), self.actions.size)
@@ -70,7 +70,7 @@ class NetworkPolicy(Policy):
             return self.modes(observations, context.mask, context.memory)
         if self.has_probabilities:
             return super().act(observations, context)
-        rows = self._seen(observations, context.memory)
+        rows = self._network_inputs(observations, context.memory)
         if self.squashed:
             return self.actions.decode(sample_squashed(self.network, rows, context.rng))
         masks = self._masks(observations, context.mask)
@@ -78,12 +78,12 @@ class NetworkPolicy(Policy):
 
     def modes(self, observations: Any, masks: Array | None, memory: Any = None) -> Array:
         """The greedy or mean actions for a batch of observations."""
-        outputs = self._outputs(self._seen(observations, memory))
+        outputs = self._outputs(self._network_inputs(observations, memory))
         if self.actions.discrete:
             return self.actions.decode(greedy(outputs, self._masks(observations, masks)))
         return self.actions.decode(np.tanh(outputs) if self.squashed else outputs)
 
-    def _seen(self, observations: Any, memory: Any) -> Array:
+    def _network_inputs(self, observations: Any, memory: Any) -> Array:
         """What the network's `predict` reads."""
         return self.network.observations.encode(observations)
 
@@ -143,7 +143,7 @@ class RecurrentPolicy(NetworkPolicy):
         previous = self.actions.as_inputs(self.actions.encode(np.asarray(actions)))
         return self.network.remember(memory, previous, rows)
 
-    def _seen(self, observations: Any, memory: Any) -> Array:
+    def _network_inputs(self, observations: Any, memory: Any) -> Array:
         if memory is None:
             raise PolicyError("This network acts on its memory: play it with new_episode().")
         return memory

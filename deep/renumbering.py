@@ -47,7 +47,7 @@ def _order(network: Network, states: Array, actions: Array) -> Array:
     pieces = [piece.reshape(shape) for piece, shape in zip(pieces, network.shapes, strict=False)]
     if network.looks_up:
         pieces[0][:] = pieces[0][states]
-    last = 2 * len(plan.hidden)  # A noisy network's deviations follow all its layers.
+    last = 2 * len(plan.hidden)  # A noisy network's noise scales follow all its layers.
     for piece in pieces[last : last + 2] + pieces[2 * last : 2 * last + 2] * plan.noisy:
         piece[..., : len(actions)] = piece[..., actions]
     return order

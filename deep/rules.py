@@ -18,7 +18,7 @@ UNAVAILABLE = -1e30
 
 
 def masked(scores: Tensor, masks: Tensor | None) -> Tensor:
-    """`scores` with those of unavailable actions put out of reach."""
+    """`scores` with those of unavailable actions set to UNAVAILABLE."""
     return scores if masks is None else torch.where(masks, scores, UNAVAILABLE)
 
 
@@ -41,9 +41,9 @@ def pick(scores: Tensor, actions: Tensor) -> Tensor:
     return scores.gather(1, actions[:, None])
 
 
-def td_targets(returns: Tensor, discounts: Tensor, following: Tensor) -> Tensor:
+def td_targets(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
     """G + discount^n V(s'), where `discounts` is discount^n, or 0 after a termination."""
-    return returns.addcmul(discounts, following)
+    return returns.addcmul(discounts, next_values)
 
 
 def squared_error(values: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -56,7 +56,7 @@ def squared_error(values: Tensor, targets: Tensor, weights: Tensor | None = None
 def generalized_advantages(
     rewards: Array,
     values: Array,
-    following: Array,
+    next_values: Array,
     terminated: Array,
     ended: Array,
     *,
@@ -66,11 +66,11 @@ def generalized_advantages(
 ) -> Array:
     """A[t] = delta[t] + discount x trace_decay x A[t + 1], within one episode.
 
-    Here delta = reward + discount x following - value, where `following` is the value of the next
-    observation. It counts after a time limit but not after a termination. The steps of `envs`
-    environments alternate; or, if that is an array, it says how far on each row's next step is.
+    Here delta = reward + discount x V(s') - V(s), and V(s') counts after truncation but not after
+    termination. The steps of `envs` environments are interleaved; or, if that is an array, it gives
+    the offset from each row to that of its next step.
     """
-    errors = rewards + discount * np.where(terminated, 0.0, following) - values
+    errors = rewards + discount * np.where(terminated, 0.0, next_values) - values
     strides = np.full(len(errors), envs) if isinstance(envs, int) else envs.astype(np.int64)
     return _accumulate(errors.astype(np.float64), discount * trace_decay * ~ended, strides)
 
@@ -97,7 +97,7 @@ def n_step_returns(
 ) -> tuple[Array, Array, Array]:
     """From each start: r + discount r' + ... over its `steps`, or to the end of the episode.
 
-    The steps lie in a ring that wraps round to `kept`, and the newest is just before `cursor`.
+    The steps are in a ring buffer that wraps to `kept`. The newest is just before `cursor`.
     Each one's successor is the next row or, if there are `strides`, that many rows on.
     Returns the sums and the discounts on what follows them, as columns, and each sum's last step.
     """

@@ -1,18 +1,18 @@
-"""Advantage actor-critic (Mnih et al. 2016), with all environments in step."""
+"""Advantage actor-critic (Mnih et al. 2016), with synchronous environments."""
 
 from __future__ import annotations
 
 from deep.families import ActorCritic
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
-from deep.parts.optimizers import descend
+from deep.parts.optimizers import optimizer_step
 from mdp.training.hyperparameters import by_kind, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 
 @settings
 class A2C(ActorCritic):
-    """Takes one step up mean A log pi(a | s) for each short rollout.
+    """Takes one gradient ascent step on mean A log pi(a | s) for each short rollout.
 
     With `trace_decay=1`, A is the n-step return less V(s), for n up to `rollout_steps / envs`.
     """
@@ -28,7 +28,9 @@ class A2C(ActorCritic):
         collector, buffer = self.collector, self.buffer
         for _ in range(steps):
             if self.steps % self.envs == 0:  # All the envs move at once, and count one by one.
-                actions = sample_actions(self.actor, self._seen(), collector.masks, self.rng)
+                actions = sample_actions(
+                    self.actor, self._actor_inputs(), collector.masks, self.rng
+                )
                 buffer.add(self._take(actions))
             self.steps += 1
             if self.steps % self.envs == 0 and buffer.full:
@@ -42,7 +44,7 @@ class A2C(ActorCritic):
         loss = -(rollout.advantages * policy.log_probability(rollout.actions)).mean()
         if bonus := self._now(self.entropy_bonus):
             loss = loss - bonus * policy.entropy()
-        self.diagnostics["loss"] = descend(
+        self.diagnostics["loss"] = optimizer_step(
             loss + self.critic.loss(rollout),
             (self.optimizer, self._now(self.step_size)),
             (self.critic.optimizer, self._now(self.critic_step_size)),

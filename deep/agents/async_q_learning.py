@@ -1,4 +1,4 @@
-"""Asynchronous Q-learning (Mnih et al. 2016): many workers, one network, and no locks."""
+"""Asynchronous Q-learning (Mnih et al. 2016): Hogwild workers share one network, without locks."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from torch import Tensor
 
 from deep.agent import DeepAgent
 from deep.agents.dqn import dueling_q
-from deep.checks import check_chance
-from deep.parts.crowd import Counter, Crowd, Share
+from deep.checks import check_probability_schedule
 from deep.parts.exploration import EpsilonGreedy
+from deep.parts.hogwild import Counter, HogwildWorkers, Share
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.optimizers import descend
+from deep.parts.optimizers import optimizer_step
 from deep.parts.replay import Batch, Replay
 from deep.parts.rmsprop import RMSProp
 from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
@@ -42,19 +42,19 @@ class AsyncQLearning(DeepAgent):
     whatever the seed. It needs discrete actions, and as a policy it is greedy.
     """
 
-    #: RMSProp's step size: a number or a Schedule.
+    #: RMSProp's learning rate: a number or a Schedule.
     step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(2e-3, 0))
     #: Processes that learn at once, counting this one.
     workers: int = setting(2, check_count, fixed=True)
-    #: The first worker's chance of exploring. The second uses its square, the third its 0.3th
+    #: The first worker's exploration rate. The second uses its square, the third its 0.3th
     #: power, and so on in turn.
     epsilon: ScheduleLike = setting(
         by_kind(Schedule.linear(1, 0.1, over=0.3), index=Schedule.linear(1, 0.4, over=0.3)),
-        check_chance,
+        check_probability_schedule,
     )
-    #: The most steps for which an exploring action is held.
+    #: The most steps for which an exploring action is repeated.
     max_repeat: int = setting(by_kind(30, index=1), check_count)
-    #: In a state given by its index, explore by the least tried action, and try each one at once.
+    #: On discrete observations, explore by the least tried action, and take untried ones first.
     least_tried: bool = setting(True, check_flag, fixed=True)
     #: A worker's steps between its updates.
     update_every: int = setting(32, check_count, fixed=True)
@@ -79,7 +79,7 @@ class AsyncQLearning(DeepAgent):
         self.explorer = EpsilonGreedy(states, self.actions.size, self.rng)
         rows = self.update_every * self.collector.agents
         self.buffer = self.latest = Replay(rows, self.collector.columns(), self.network)
-        self.crowd = Crowd(self.workers)
+        self.hogwild = HogwildWorkers(self.workers)
         self.counters = [Counter(self.workers) for _ in range(3)]
         self.updates, self.rewards_seen, self.reward_sizes = self.counters
         return self.network
@@ -93,29 +93,29 @@ class AsyncQLearning(DeepAgent):
         if normalizer := self.observations.normalizer:
             normalizer.shift, normalizer.scale = share(normalizer.shift), share(normalizer.scale)
         for counter in self.counters:
-            counter.share(share, self.crowd.number)
+            counter.share(share, self.hogwild.number)
 
     def _train(self, steps: int) -> None:
-        self.crowd.run(self, steps, UNLIMITED)
+        self.hogwild.run(self, steps, UNLIMITED)
 
     def _train_episodes(self, episodes: int, steps: int) -> None:
-        self.crowd.run(self, steps, episodes)
+        self.hogwild.run(self, steps, episodes)
 
     def _work(self, log: EpisodeLog) -> None:
         """What every worker does, all at the same time."""
-        crowd = self.crowd
-        while crowd.may_step():
+        hogwild = self.hogwild
+        while hogwild.may_step():
             episodes = len(log)
-            self.latest.add(self.collector.step(self._explore(), log, int(crowd.steps.value)))
-            crowd.steps.add(1)
+            self.latest.add(self.collector.step(self._explore(), log, int(hogwild.steps.value)))
+            hogwild.steps.add(1)
             if len(log) > episodes:
-                crowd.episodes.add(1)
+                hogwild.episodes.add(1)
             if self.latest.length == self.update_every:
                 self._update(self._take_latest())
 
     def _explore(self) -> Array:
         """With this worker's epsilon an exploring action, and otherwise that with the highest Q."""
-        power = EPSILON_POWERS[self.crowd.number % len(EPSILON_POWERS)]
+        power = EPSILON_POWERS[self.hogwild.number % len(EPSILON_POWERS)]
         collector, epsilon, actions = self.collector, self._now(self.epsilon) ** power, []
         for i, episode in enumerate(collector.steppers):  # One, unless the env has many agents.
             rows, explorer = collector.rows[i : i + 1], self.explorer.of_row(i)
@@ -131,7 +131,7 @@ class AsyncQLearning(DeepAgent):
         """This worker's steps since its last update. They are used once, and then forgotten."""
         batch = self.latest.batch(np.arange(len(self.latest)), self.n_step, self.discount)
         steps = self.latest.drain()
-        if self.crowd.number == 0:  # One writer keeps the running statistics whole.
+        if self.hogwild.number == 0:  # One writer keeps the running statistics consistent.
             self.observations.track(steps.observations)
         if self.scale_rewards and self.rewards_seen.value < REWARDS_IN_UNIT:
             self.reward_sizes.add(np.abs(steps.rewards).sum())
@@ -144,15 +144,15 @@ class AsyncQLearning(DeepAgent):
         number = int(self.updates.add(1))
         self.optimizer.updates = number - 1
         step = self.optimizer, self._now(self.step_size)
-        self.diagnostics["loss"] = descend(self._loss(batch), step)
+        self.diagnostics["loss"] = optimizer_step(self._loss(batch), step)
         if number % self.target_every == 0:
-            self.target.follow(self.network)
+            self.target.polyak_update(self.network)
 
     def _loss(self, batch: Batch) -> Tensor:
         """The mean of (Q(s, a) - r - discount x max Q'(s', .))^2. A termination's discount is 0."""
         with torch.no_grad():
-            following = masked(self._q(self.target(batch.next_observations)), batch.next_masks)
-            targets = td_targets(batch.returns, batch.discounts, following.amax(1, keepdim=True))
+            next_q = masked(self._q(self.target(batch.next_observations)), batch.next_masks)
+            targets = td_targets(batch.returns, batch.discounts, next_q.amax(1, keepdim=True))
         values = pick(self._q(self.network(batch.observations)), batch.actions)
         return squared_error(values, targets)
 
@@ -164,12 +164,12 @@ class AsyncQLearning(DeepAgent):
         return self.reward_sizes.value / seen if seen else 1.0
 
     def _now(self, schedule: Any) -> float:
-        return schedule(self.crowd.clock.value, self.crowd.total)
+        return schedule(self.hogwild.clock.value, self.hogwild.total)
 
     @contextmanager
     def _training_context(self) -> Iterator[None]:
-        with super()._training_context(), self.crowd.in_use():
-            if self.workers > 1:  # The cores are the workers'. Torch gets its threads back after.
+        with super()._training_context(), self.hogwild.in_use():
+            if self.workers > 1:  # Leave the cores to the workers. This is undone after `learn`.
                 torch.set_num_threads(1)
             yield
 
@@ -183,7 +183,7 @@ class AsyncQLearning(DeepAgent):
         return [name for name in on if on[name]] + super()._additions()
 
     def _end_run(self) -> None:
-        self.crowd.disband()
+        self.hogwild.stop()
 
     def q_values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations. Those of unavailable actions mean nothing."""

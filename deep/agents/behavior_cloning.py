@@ -6,10 +6,10 @@ from dataclasses import field
 from typing import Any
 
 from deep.agent import DeepAgent
-from deep.checks import check_chance
+from deep.checks import check_probability_schedule
 from deep.parts.distributions import Categorical
 from deep.parts.networks import Network
-from deep.parts.optimizers import Adam, descend
+from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.replay import Batch, Replay
 from deep.rules import squared_error
 from deep.teaching import Imitator, ask, logged_steps
@@ -31,9 +31,9 @@ class BehaviorCloning(Imitator, DeepAgent):
     teacher: Any = setting(None, stored=False)
     #: Logged steps, with the columns state and action.
     demonstrations: Any = setting(None, fixed=True, stored=False)
-    #: The chance that a random action is taken in place of the teacher's, which is still the
+    #: The probability of taking a random action in place of the teacher's, which is still the
     #: label. The network then also sees how the teacher recovers from a mistake.
-    epsilon: ScheduleLike = setting(0.2, check_chance)
+    epsilon: ScheduleLike = setting(0.2, check_probability_schedule)
     step_size: ScheduleLike = by_kind(Schedule.linear(5e-3, 0), index=Schedule.linear(1e-2, 0))
     batch_size: int = setting(by_kind(128, image=32), check_count)
     #: Labelled observations that are kept. By default a million, or as many as fit in 1 GiB.
@@ -84,4 +84,4 @@ class BehaviorCloning(Imitator, DeepAgent):
             loss = -Categorical(outputs, None).log_probability(batch.actions).mean()
         else:
             loss = squared_error(outputs, batch.actions)
-        self.diagnostics["loss"] = descend(loss, (self.optimizer, self._now(self.step_size)))
+        self.diagnostics["loss"] = optimizer_step(loss, (self.optimizer, self._now(self.step_size)))

@@ -16,7 +16,7 @@ from deep.parts.exploration import (
 )
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.optimizers import Langevin, descend
+from deep.parts.optimizers import Langevin, optimizer_step
 from deep.parts.replay import Batch
 from deep.rules import td_targets
 from mdp._utils.checks import check_choice
@@ -34,7 +34,7 @@ NOISES = {
 class DDPG(ContinuousAgent):
     """Fits Q(s, a) to r + discount x Q'(s', actor'(s')), and moves the actor up Q(s, actor(s)).
 
-    The primes mark slow copies. It needs a bounded Box of actions.
+    The primes mark target networks. It needs a bounded Box of actions.
     """
 
     #: "gaussian", "ornstein_uhlenbeck", "parameter" or "langevin".
@@ -85,15 +85,15 @@ class DDPG(ContinuousAgent):
     def _update_critics(self, batch: Batch) -> None:
         with torch.no_grad():
             actions = self.target_actor(batch.next_observations).tanh()
-            following = self.critic.lowest(batch.next_observations, actions, slow=True)
-        targets = td_targets(batch.returns, batch.discounts, following)
+            next_q = self.critic.lowest(batch.next_observations, actions, target=True)
+        targets = td_targets(batch.returns, batch.discounts, next_q)
         self.diagnostics["loss"] = self.critic.fit(batch, targets, self._now(self.critic_step_size))
 
     def _update_actor(self, batch: Batch) -> None:
-        """Move the actor up the first critic, and then the slow copies after their networks."""
+        """Take a gradient ascent step on the first critic's Q, and update the target networks."""
         actions = self.actor(batch.observations).tanh()
         loss = -self.critics[0](batch.observations, actions).mean()
-        descend(loss, (self.optimizer, self._now(self.step_size)))
+        optimizer_step(loss, (self.optimizer, self._now(self.step_size)))
         if self.optimizer.updates % self.target_every == 0:
-            self.critic.follow(self.target_rate)
-            self.target_actor.follow(self.actor, self.target_rate)
+            self.critic.polyak_update(self.target_rate)
+            self.target_actor.polyak_update(self.actor, self.target_rate)

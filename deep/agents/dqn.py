@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deep.aids import NO_BONUS, AidedAgent
-from deep.checks import check_chance
+from deep.additions import NO_BONUS, AgentWithAdditions
+from deep.checks import check_probability_schedule
 from deep.families import OffPolicyAgent
-from deep.parts.cutting import Cutter
 from deep.parts.exploration import EpsilonGreedy
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.optimizers import Adam, descend
+from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.replay import Batch, PrioritizedReplay, Replay
+from deep.parts.trace_cutting import TraceCutter
 from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
 from mdp._utils.checks import check_count, check_flag
 from mdp.training.hyperparameters import ByKind, by_kind, setting, settings
@@ -25,33 +25,33 @@ from mdp.training.schedules import Schedule, ScheduleLike
 
 
 @settings
-class DQN(OffPolicyAgent, AidedAgent):
-    """Fits Q(s, a) to r + discount x Q'(s', argmax Q(s', .)), where Q' is a slow copy of Q.
+class DQN(OffPolicyAgent, AgentWithAdditions):
+    """Fits Q(s, a) to r + discount x Q'(s', argmax Q(s', .)), where Q' is the target network.
 
     It needs discrete actions, and as a policy it is greedy.
     """
 
-    # by_kind gives the default for vector observations, then for a state's index or an image.
+    # by_kind gives the default for vector observations, then for discrete ones or images.
     hidden: tuple[int, ...] = by_kind((128, 128), index=(64,), image=(64,))
     step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-3, 0))
     batch_size: int = by_kind(64, index=128, image=32)
     update_every: int | str = by_kind(4, index=8)
     n_step: int = by_kind(3, index=4)
-    #: End a return before any action that Q would not choose now. Giving `n_step` switches this
-    #: off, and switching it off leaves an index one step.
+    #: Watkins's trace cutting: end a return before any action that is not greedy now. Giving
+    #: `n_step` switches this off. Without it, discrete observations default to one step.
     cut_returns: bool = setting(by_kind(False, index=True), check_flag)
     target_every: int = by_kind(64, index=8)
     target_rate: float = 1.0
-    #: The chance of exploring.
+    #: The probability of an exploring action.
     epsilon: ScheduleLike = setting(
         by_kind(Schedule.linear(1, 0.02, over=0.2), index=Schedule.linear(1, 0.1, over=0.5)),
-        check_chance,
+        check_probability_schedule,
     )
-    #: In a state given by its index, explore by the least tried action, and try each one at once.
+    #: On discrete observations, explore by the least tried action, and take untried ones first.
     least_tried: bool = setting(True, check_flag, fixed=True)
     count_bonus: ScheduleLike = by_kind(NO_BONUS, index=Schedule.linear(1, 0, over=0.3))
     restarts: bool = by_kind(False, index=True)
-    #: The most steps for which an exploring action is held.
+    #: The most steps for which an exploring action is repeated.
     max_repeat: int = setting(by_kind(30, index=1), check_count)
     #: Choose the next action by Q, not by Q'.
     double: bool = setting(True, check_flag)
@@ -64,7 +64,7 @@ class DQN(OffPolicyAgent, AidedAgent):
 
     action_kinds = ("discrete",)
     saved = (*OffPolicyAgent.saved, "network", "target", "optimizer", "explorer")
-    _aiding_parts = (*AidedAgent._aiding_parts, "cutter")
+    _addition_parts = (*AgentWithAdditions._addition_parts, "cutter")
 
     def __post_init__(self) -> None:
         own = vars(self)
@@ -88,7 +88,7 @@ class DQN(OffPolicyAgent, AidedAgent):
         states = self.observations.width if counted else 0
         self.explorer = EpsilonGreedy(states, self.actions.size, self.rng)
         self._build_replay(self.network, PrioritizedReplay if self.prioritized else Replay)
-        self.cutter = Cutter(self.replay)
+        self.cutter = TraceCutter(self.replay)
         return self.network
 
     def _train(self, steps: int) -> None:
@@ -104,7 +104,7 @@ class DQN(OffPolicyAgent, AidedAgent):
                 self._update(self.replay.tensors(batch))
 
     def _explore(self) -> Array:
-        """The most novel action, or one that explores, by chance; or that with the highest Q."""
+        """The most novel action with probability `count_bonus`, and otherwise epsilon-greedy."""
         collector, bonus, actions = self.collector, self._bonus(), []
         epsilon = 1.0 if self.steps < self.warmup_steps else self._now(self.epsilon)
         for i, episode in enumerate(collector.steppers):  # One, unless the env has many agents.
@@ -126,12 +126,12 @@ class DQN(OffPolicyAgent, AidedAgent):
 
     def _update(self, batch: Batch) -> None:
         loss, errors = self._loss(batch)
-        self.diagnostics["loss"] = descend(loss, (self.optimizer, self._now(self.step_size)))
+        self.diagnostics["loss"] = optimizer_step(loss, (self.optimizer, self._now(self.step_size)))
         if isinstance(self.replay, PrioritizedReplay):
             self.replay.prioritize(batch.indices, errors.cpu().numpy()[:, 0])
             self.replay.correction = self._now(Schedule.linear(0.4, 1))
         if self.optimizer.updates % self.target_every == 0:
-            self.target.follow(self.network, self.target_rate)
+            self.target.polyak_update(self.network, self.target_rate)
 
     def _loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The mean of (Q(s, a) - target)^2, and each step's TD error."""
@@ -142,13 +142,13 @@ class DQN(OffPolicyAgent, AidedAgent):
     def _targets(self, batch: Batch) -> Tensor:
         """r + discount x Q'(s', a'), for the best available a'. A termination's discount is 0."""
         with torch.no_grad():
-            scores = slow_q = self._q(self.target, batch.next_observations)
+            scores = target_q = self._q(self.target, batch.next_observations)
             if self.double:
                 outputs = self.network(batch.next_observations, noise=self.rng)
                 scores = outputs[:, : self.actions.size]
             best = masked(scores, batch.next_masks).argmax(dim=1)
             # With n_step, a return sums n rewards, and its discount is discount^n.
-            return td_targets(batch.returns, batch.discounts, pick(slow_q, best))
+            return td_targets(batch.returns, batch.discounts, pick(target_q, best))
 
     def _q(self, network: Network, inputs: Tensor) -> Tensor:
         outputs = network(inputs, noise=self.rng)

@@ -7,7 +7,7 @@ from dataclasses import field
 from deep.families import OnPolicyAgent
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
-from deep.parts.optimizers import descend
+from deep.parts.optimizers import optimizer_step
 from mdp._utils.checks import check_flag
 from mdp.training.hyperparameters import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
@@ -15,10 +15,10 @@ from mdp.training.schedules import Schedule, ScheduleLike
 
 @settings
 class REINFORCE(OnPolicyAgent):
-    """Steps up mean (G - V(s)) log pi(a | s), where G is the return from s to the episode's end.
+    """Maximises mean (G - V(s)) log pi(a | s), where G is the return from s to the episode's end.
 
     An update waits for the first episode to end after `rollout_steps` steps. Where a time limit
-    cuts an episode, the baseline values the rest; without a baseline the rest counts as 0.
+    truncates an episode, the return bootstraps from the baseline, or from 0 without one.
     """
 
     #: Subtract a learned V(s), which lowers the variance and adds no bias.
@@ -57,4 +57,4 @@ class REINFORCE(OnPolicyAgent):
         if self.baseline:  # A critic that is never fitted stays at 0 everywhere.
             loss = loss + self.critic.loss(rollout)
             learners.append((self.critic.optimizer, self._now(self.critic_step_size)))
-        self.diagnostics["loss"] = descend(loss, *learners)
+        self.diagnostics["loss"] = optimizer_step(loss, *learners)

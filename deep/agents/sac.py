@@ -12,7 +12,7 @@ from deep.families import ContinuousAgent
 from deep.parts.distributions import sample_squashed
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.optimizers import descend
+from deep.parts.optimizers import optimizer_step
 from deep.parts.replay import Batch
 from deep.policies import NetworkPolicy
 from deep.rules import td_targets
@@ -60,21 +60,27 @@ class SAC(ContinuousAgent):
 
         with torch.no_grad():
             noise = self.actor.normals(batch.actions, self.rng)
-            actions, logs = squashed_gaussian(self.actor(batch.next_observations), noise)
-            slow_q = self.critic.lowest(batch.next_observations, actions, slow=True)
-        targets = td_targets(batch.returns, batch.discounts, slow_q.sub(logs, alpha=temperature))
+            actions, log_probs = squashed_gaussian(self.actor(batch.next_observations), noise)
+            next_q = self.critic.lowest(batch.next_observations, actions, target=True)
+        targets = td_targets(
+            batch.returns, batch.discounts, next_q.sub(log_probs, alpha=temperature)
+        )
         self.diagnostics["loss"] = self.critic.fit(batch, targets, self._now(self.critic_step_size))
 
         noise = self.actor.normals(batch.actions, self.rng)
-        actions, logs = squashed_gaussian(self.actor(batch.observations), noise)
-        loss = -self.critic.lowest(batch.observations, actions).sub(logs, alpha=temperature).mean()
+        actions, log_probs = squashed_gaussian(self.actor(batch.observations), noise)
+        loss = (
+            -self.critic.lowest(batch.observations, actions)
+            .sub(log_probs, alpha=temperature)
+            .mean()
+        )
         if self.tune_temperature:
-            excess_entropy = self.actions.size - logs.detach().mean()
+            excess_entropy = self.actions.size - log_probs.detach().mean()
             loss = loss + self.actor.free * excess_entropy
-        descend(loss, (self.optimizer, self._now(self.step_size)))
+        optimizer_step(loss, (self.optimizer, self._now(self.step_size)))
 
         if self.optimizer.updates % self.target_every == 0:
-            self.critic.follow(self.target_rate)
+            self.critic.polyak_update(self.target_rate)
 
     def stochastic_policy(self) -> NetworkPolicy:
         """A frozen policy that samples the learned distribution."""
@@ -82,11 +88,11 @@ class SAC(ContinuousAgent):
 
 
 def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """a = tanh(mean + deviation x noise) and the column log pi(a), from (mean, log deviation)."""
-    mean, log_deviation = outputs.chunk(2, dim=1)
-    log_deviation = log_deviation.clamp(-20, 2)
-    raw = mean.addcmul(log_deviation.exp(), noise)
+    """a = tanh(mean + std x noise) and the column log pi(a), from (mean, log std)."""
+    mean, log_std = outputs.chunk(2, dim=1)
+    log_std = log_std.clamp(-20, 2)
+    raw = mean.addcmul(log_std.exp(), noise)
     # log(1 - tanh(u)^2) = 2 (log 2 + u - softplus(2 u)), which does not overflow.
-    stretch = 2 * (raw - functional.softplus(2 * raw))
+    log_jacobian = 2 * (raw - functional.softplus(2 * raw))
     constant = -0.5 * noise.square() - math.log(4 * math.sqrt(2 * math.pi))
-    return raw.tanh(), (constant - log_deviation - stretch).sum(dim=1, keepdim=True)
+    return raw.tanh(), (constant - log_std - log_jacobian).sum(dim=1, keepdim=True)

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from deep.agent import DeepAgent, training_mode
 from deep.agents.dqn import dueling_q
-from deep.checks import check_chance, check_count_or_zero
+from deep.checks import check_count_or_zero, check_probability_schedule
 from deep.parts.boards import Boards, BothSeats
 from deep.parts.buffers import Buffer, Transitions
 from deep.parts.networks import Network
 from deep.parts.observations import Array, Observations
-from deep.parts.optimizers import Adam, descend
+from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.positions import position_features
 from deep.parts.spaces import Actions
 from deep.policies import NetworkPolicy
@@ -35,7 +35,7 @@ _TENTHS = Schedule.linear(0, 10)
 
 @dataclass(eq=False, repr=False)
 class Snapshot(NetworkPolicy):
-    """A self-player as it was after so many `steps`."""
+    """The agent's frozen policy after `steps` steps."""
 
     steps: int = 0
 
@@ -45,24 +45,24 @@ class Snapshot(NetworkPolicy):
 
 @settings
 class SelfPlay(DeepAgent):
-    """Plays a two-player `Game` against itself, and learns what each move is worth to its maker.
+    """Plays a two-player `Game` against itself, and learns each move's value to the mover.
 
     It fits Q(s, a) to r + discount x max Q(s', .), negated if the other player moves in s'. A step
     is one move by either side. As a policy it is greedy among the available moves, in both seats.
     The network reads the game's features, or else the parts of its states' labels.
 
     Attributes:
-        snapshots: Its old selves, oldest first. Each is a policy that knows its `steps`.
+        snapshots: Its earlier policies, oldest first. Each has the attribute `steps`.
     """
 
     problem: Any = setting(kw_only=False, fixed=True, stored=False)
     hidden: tuple[int, ...] = (128, 128, 128)
     step_size: ScheduleLike = Schedule.linear(3e-3, 1e-4)
-    #: The chance of a random move. Without such moves it never meets what an opponent might try.
-    epsilon: ScheduleLike = setting(Schedule.linear(1, 0.3, over=0.5), check_chance)
+    #: The probability of a random move, without which it never sees what an opponent might try.
+    epsilon: ScheduleLike = setting(Schedule.linear(1, 0.3, over=0.5), check_probability_schedule)
     #: Games that are played side by side.
     envs: int = setting(64, check_count, fixed=True)
-    #: The move at which a game is cut and begun again.
+    #: The move at which a game is truncated and restarted.
     time_limit: int = setting(1000, check_count)
     #: Moves in each update.
     batch_size: int = setting(256, check_count)
@@ -114,21 +114,21 @@ class SelfPlay(DeepAgent):
                 drawn = self.rng.integers(len(buffer), size=self.batch_size)
                 loss = self._loss(Transitions(*(field[drawn] for field in buffer.fields)))
                 step_size = self._now(self.step_size)
-                self.diagnostics["loss"] = descend(loss, (self.optimizer, step_size))
+                self.diagnostics["loss"] = optimizer_step(loss, (self.optimizer, step_size))
                 if self.optimizer.updates % self.target_every == 0:
-                    self.target.follow(self.network)
+                    self.target.polyak_update(self.network)
             if self._snapshot_is_due():
                 self.snapshots.append(self._playing(self.network.clone(), self.steps))
 
     def _explore(self, states: Array) -> Array:
-        """With chance epsilon any available move, and otherwise the one with the highest Q."""
+        """With probability epsilon any available move, and otherwise the one with the highest Q."""
         scores = self.network.predict(self._rows[states])[:, :-1]
         explores = self.rng.random((len(states), 1)) < self._now(self.epsilon)
         scores = np.where(explores, self.rng.random(scores.shape), scores)
         return greedy(scores, self._game.available[states])
 
     def _loss(self, moves: Transitions) -> Tensor:
-        """The mean of (Q(s, a) - target)^2. Q picks the next move, and a slow copy values it."""
+        """The mean of (Q(s, a) - target)^2. Q selects the next move, and Q' evaluates it."""
         tensor, signs = self.network.tensor, self._game._signs[:, None]
         states, following = moves.observations, moves.next_observations
         with torch.no_grad():
@@ -147,7 +147,7 @@ class SelfPlay(DeepAgent):
         return dueling_q(network(network.inputs(self._rows[states])))
 
     def values(self, observations: Any) -> Array:
-        """What it believes a batch of states, given by index, to be worth to player 0."""
+        """The estimated values for player 0 of a batch of states, given by index."""
         states, game = np.asarray(observations), self._game
         q = dueling_q(torch.from_numpy(self.network.predict(self._rows[states]))).numpy()
         best = greedy(q, game.available[states])
@@ -192,7 +192,7 @@ class SelfPlay(DeepAgent):
 def negamax_targets(
     rewards: Tensor, discounts: Tensor, following: Tensor, signs: Tensor, next_signs: Tensor
 ) -> Tensor:
-    """What a move is worth to its maker, from player 0's reward and the next mover's value.
+    """A move's value to the mover, from player 0's reward and the next mover's value.
 
     A sign is 1 on player 0's turn and -1 on player 1's, so a player may also move twice running.
     """

@@ -16,13 +16,13 @@ from mdp.training.hyperparameters import setting, settings
 class TD3(DDPG):
     """DDPG with three guards against overestimation.
 
-    A target takes the lower of two critics, at a slightly noisy action, and the actor and the slow
-    copies move less often than the critics.
+    A target takes the lower of two critics, at a slightly noisy action, and the actor and the
+    target networks are updated less often than the critics.
     """
 
     #: Updates of the critics for each update of the actor.
     actor_every: int = setting(2, check_count)
-    #: The deviation of the noise on a target's action, which is cut at 2.5 deviations.
+    #: The standard deviation of the noise on a target's action, which is clipped at 2.5 times that.
     target_noise: float = setting(0.2, check_weight)
     target_rate: float = 0.04
 
@@ -43,6 +43,6 @@ class TD3(DDPG):
         with torch.no_grad():
             actions = self.target_actor(batch.next_observations).tanh()
             actions += self.target_noise * self.actor.normals(actions, self.rng).clamp(-2.5, 2.5)
-            following = self.critic.lowest(batch.next_observations, actions.clamp(-1, 1), slow=True)
-        targets = td_targets(batch.returns, batch.discounts, following)
+            next_q = self.critic.lowest(batch.next_observations, actions.clamp(-1, 1), target=True)
+        targets = td_targets(batch.returns, batch.discounts, next_q)
         self.diagnostics["loss"] = self.critic.fit(batch, targets, self._now(self.critic_step_size))

@@ -14,7 +14,7 @@ from deep.checks import check_schedule
 from deep.families import OnPolicyAgent
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution, sample_actions
-from deep.parts.optimizers import descend, require_finite
+from deep.parts.optimizers import optimizer_step, require_finite
 from mdp._utils.checks import check_count
 from mdp.training.hyperparameters import by_kind, setting, settings
 from mdp.training.schedules import ScheduleLike
@@ -24,7 +24,7 @@ DAMPING, SOLVER_STEPS, HALVINGS = 0.1, 10, 10
 
 @settings
 class TRPO(OnPolicyAgent):
-    """Raises mean r A along the natural gradient, keeping the mean KL within `max_divergence`.
+    """Maximises mean r A by the natural gradient, with the mean KL within `max_divergence`.
 
     It solves (F + 0.1 I) x = g by conjugate gradients, scales x to the limit, and halves it until
     the objective improves within the limit. If no step does, the policy stays as it was.
@@ -59,7 +59,7 @@ class TRPO(OnPolicyAgent):
         step = (self.critic.optimizer, self._now(self.critic_step_size))
         for _ in range(self.epochs):
             for batch in rollout.minibatches(self.batch_size, self.rng):
-                self.diagnostics["loss"] = descend(self.critic.loss(batch), step)
+                self.diagnostics["loss"] = optimizer_step(self.critic.loss(batch), step)
 
     def _improve_policy(self, rollout: Rollout) -> float:
         """Take one step within the trust region, and return its KL."""
@@ -111,14 +111,14 @@ def flat_gradient(value: Tensor, parameters: list[Tensor], *, create_graph: bool
 def conjugate_gradient(product: Callable[[Tensor], Tensor], target: Tensor, steps: int) -> Tensor:
     """Approach the x that solves A x = target, given only v -> A v for a positive definite A."""
     solution, residual, direction = torch.zeros_like(target), target, target
-    size = residual @ residual
-    small_enough = 1e-10 * size
+    squared_norm = residual @ residual
+    small_enough = 1e-10 * squared_norm
     for _ in range(steps):
-        if size <= small_enough:
+        if squared_norm <= small_enough:
             break
         image = product(direction)
-        length = size / (direction @ image)
+        length = squared_norm / (direction @ image)
         solution, residual = solution + length * direction, residual - length * image
-        size, previous = residual @ residual, size
-        direction = residual + size / previous * direction
+        squared_norm, previous = residual @ residual, squared_norm
+        direction = residual + squared_norm / previous * direction
     return solution

@@ -39,7 +39,7 @@ class DeepDyna(ModelSettings, SAC):
     rollouts: int = setting(300, check_count)
     #: Steps in each rollout.
     rollout_length: int = setting(15, check_count)
-    #: The share of each batch that is real.
+    #: The fraction of each batch that is real.
     real_share: float = setting(0.2, check_fraction)
 
     saved = (*SAC.saved, "imagined")

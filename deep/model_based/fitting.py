@@ -78,7 +78,7 @@ class Fitter:
         return float(self.dynamics.held_out_errors[0])
 
     def restore(self, tree: dict[str, Any] | None, given: ModelSettings) -> None:
-        """Take up a saved model, if there is one."""
+        """Restore a saved model, if there is one."""
         if tree is not None:
             self.dynamics = MLPDynamics._from_tree(tree, given.reward, given.terminated)
 

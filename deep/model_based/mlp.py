@@ -14,7 +14,7 @@ from deep.agent import training_mode
 from deep.checks import check_sizes
 from deep.parts.networks import Architecture, Network
 from deep.parts.observations import Observations
-from deep.parts.optimizers import Adam, descend
+from deep.parts.optimizers import Adam, optimizer_step
 from mdp._utils.checks import check_count, check_positive, require_memory
 from mdp._utils.seeding import Seed, spawn
 from mdp.continuous.dynamics import Floats
@@ -76,7 +76,7 @@ class MLPDynamics(LearnedDynamics):
             ]:
                 raise ValueError("initial must have the same members, hidden layers and spaces")
             for network, source in zip(model.networks, initial.networks, strict=True):
-                network.follow(source)
+                network.polyak_update(source)
         for network in model.networks:
             with training_mode(network):
                 _train(network, *model._examples(kept), updates, batch_size, step_size, rng)
@@ -149,4 +149,4 @@ def _train(
     for update in range(updates):
         batch = torch.from_numpy(rng.integers(len(x), size=batch_size))
         loss = dynamics_loss(network(x.index_select(0, batch)), y.index_select(0, batch))
-        descend(loss, (optimizer, step_size * (1 - update / updates)))
+        optimizer_step(loss, (optimizer, step_size * (1 - update / updates)))

@@ -16,7 +16,7 @@ from mdp.training.history import EpisodeLog
 
 
 class BothSeats(Problem):
-    """A game as its self-player meets it: every state and action of its model."""
+    """A game as self-play sees it: every state and action of its model."""
 
     def __init__(self, game: Any) -> None:
         if not isinstance(game, Game):
@@ -44,12 +44,12 @@ class Boards(Stateful):
 
     @staticmethod
     def columns() -> Columns:
-        """The type of one row of each field of the steps. A state's mask is the game's to tell."""
+        """The type of one row of each field of the steps. Masks come from the game itself."""
         index, flag, no_mask = np.dtype(np.int64), np.dtype(bool), np.dtype((bool, (0,)))
         return [index, no_mask, index, np.dtype(np.float64), index, no_mask, flag, flag]
 
     def step(self, actions: Array, limit: int, log: EpisodeLog, step: int) -> Transitions:
-        """Make one move in each game, after `step` in all. A game is cut at `limit` moves."""
+        """Make one move in each game, after `step` in all. A game is truncated at `limit` moves."""
         sampler, states = self._sampler, self.states
         drawn = self._draw(states * sampler.n_actions + actions)
         rewards, reached = sampler.rewards[drawn], sampler.successors[drawn].astype(np.int64)

@@ -24,7 +24,7 @@ class Transitions(NamedTuple):
     next_observations: Array
     next_masks: Array
     terminated: Array
-    ended: Array  # Terminated, or cut short.
+    ended: Array  # Terminated or truncated.
 
     def masked(self, width: int) -> Transitions:
         """These steps with masks of `width` actions, which allow them all if there were none."""

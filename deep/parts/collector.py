@@ -1,4 +1,4 @@
-"""Keeping episodes going, and turning what happens in them into a network's terms."""
+"""Stepping environments, and encoding their transitions for a network."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from mdp.training.history import EpisodeLog
 
 
 class Collector(Stateful):
-    """Keeps `count` episodes going. `rows` and `masks` describe where each of them stands.
+    """Keeps `count` episodes going. `rows` and `masks` hold their current observations and masks.
 
     `masks` is None until an env gives one. On an MDP or a POMDP its state includes the episodes
     under way. Any other env cannot be saved, so there it restores to new ones: see `resumed`.
@@ -59,7 +59,7 @@ class Collector(Stateful):
         self._heeds_masks = model is None or not model.available[~model.terminal].all()
         self._everything = np.ones(self.actions.mask_width, bool)
         self.masks: Array | None = None
-        # The unit of the restarts, or 0; and each env's episode number, staggered to mix lengths.
+        # The restart horizon, or 0; and each env's episode number, staggered to mix lengths.
         self.horizon, self.episodes = 0, list(range(1, count + 1))
         self.start(rng)
 
@@ -114,13 +114,13 @@ class Collector(Stateful):
         return Transitions(*columns)
 
     def pause(self) -> None:
-        """Note where the first env stands: it may be the user's, and be played by others."""
+        """Record the first env's position: it may be the user's, and other code may step it."""
         if not (self.on_model or self._pomdp):
             self.envs.steppers[0].pause()
 
     @contextmanager
     def in_use(self, buffer: Buffer) -> Iterator[None]:
-        """Step within this block. An episode that was disturbed since the last one is given up."""
+        """Step within this block. An episode that was disturbed since the last one is abandoned."""
         if self.envs.steppers[0].resume():
             buffer.cut(len(self.steppers))
             self._look()

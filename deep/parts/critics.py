@@ -13,7 +13,7 @@ from torch import Tensor
 from deep.parts.buffers import Transitions
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.optimizers import Adam, Optimizer, descend
+from deep.parts.optimizers import Adam, Optimizer, optimizer_step
 from deep.parts.recurrent import Sequences
 from deep.parts.replay import Batch
 from deep.parts.state import Stateful
@@ -63,7 +63,7 @@ class Critic(Stateful):
         self.network, self.optimizer = network, Adam(network, max_norm, dense_share)
         self.envs, self.scaled = envs, scaled
         self.unit, self.rescalings, self.largest_reward = 1.0, 0, 0.0
-        self.average: AverageReward | None = None
+        self.average: GainEstimate | None = None
 
     def values(self, rows: Array) -> Array:
         """The values of stored rows, in the units of the rewards."""
@@ -73,12 +73,12 @@ class Critic(Stateful):
         self, steps: Transitions, discount: float, trace_decay: float, standardize: bool
     ) -> Rollout:
         """`steps` with their generalised advantages A, and their returns, A + V(s)."""
-        values, following = map(self.values, self._seen(steps))
-        gain = self.average.update(steps, following - values) if self.average else 0.0
+        values, next_values = map(self.values, self._value_inputs(steps))
+        gain = self.average.update(steps, next_values - values) if self.average else 0.0
         advantages = generalized_advantages(
             steps.rewards - gain,
             values,
-            following,
+            next_values,
             steps.terminated,
             steps.ended,
             discount=discount,
@@ -90,7 +90,7 @@ class Critic(Stateful):
             self.rescale(returns)
             self.largest_reward = max(self.largest_reward, float(np.abs(steps.rewards).max()))
         if standardize:
-            # Forced moves teach nothing, and many of them would make every choice look extreme.
+            # Steps with one available action have no gradient, and would shrink the variance.
             chosen = advantages[steps.masks.sum(axis=1) != 1]
             chosen = chosen if len(chosen) > 1 else advantages
             advantages = (advantages - chosen.mean()) / (chosen.std() or 1)
@@ -123,7 +123,7 @@ class Critic(Stateful):
                 part *= self.unit / unit
         self.unit = unit
 
-    def _seen(self, steps: Transitions) -> tuple[Array, Array]:
+    def _value_inputs(self, steps: Transitions) -> tuple[Array, Array]:
         """What `values` reads, before and after each step."""
         return steps.observations, steps.next_observations
 
@@ -139,11 +139,11 @@ class Critic(Stateful):
             self.average.restore(state["average"])
 
 
-class AverageReward(Stateful):
+class GainEstimate(Stateful):
     """The gain: a running mean of r + V(s') - V(s), which is subtracted from every reward.
 
-    Along one stream of steps the values cancel, and this is the mean reward. Where a time limit
-    restarts the stream, they take out what is only owed to the start (Wan, Naik and Sutton 2021).
+    Along one trajectory the values telescope, and this is the mean reward. Where a time limit
+    restarts it, they remove the transient effect of the start (Wan, Naik and Sutton 2021).
     """
 
     saved = ("gain", "updates")
@@ -151,8 +151,8 @@ class AverageReward(Stateful):
     def __init__(self) -> None:
         self.gain, self.updates = 0.0, 0
 
-    def update(self, steps: Transitions, rises: Array) -> float:
-        """Move the gain towards that of `steps`, over which the value `rises`, and return it."""
+    def update(self, steps: Transitions, value_changes: Array) -> float:
+        """Update the gain from `steps` and their V(s') - V(s), and return it."""
         if steps.terminated.any():
             raise ValueError(
                 "average_reward is for a task that never ends, and an episode of this one has "
@@ -160,31 +160,31 @@ class AverageReward(Stateful):
             )
         self.updates += 1
         self.gain += max(1 / self.updates, 0.3) * (
-            float(np.mean(steps.rewards + rises)) - self.gain
+            float(np.mean(steps.rewards + value_changes)) - self.gain
         )
         return self.gain
 
 
 class ActionCritics:
-    """One or more networks Q(s, a), each with an optimiser and a slow copy Q'."""
+    """One or more networks Q(s, a), each with an optimiser and a target network Q'."""
 
     def __init__(self, networks: list[Network], max_norm: float | None) -> None:
         self.networks, self.targets = networks, [network.clone() for network in networks]
         self.optimizers: list[Optimizer] = [Adam(network, max_norm) for network in networks]
 
-    def lowest(self, inputs: Tensor, actions: Tensor, *, slow: bool = False) -> Tensor:
-        """min Q(s, a) over the networks, or over their `slow` copies."""
-        networks = self.targets if slow else self.networks
+    def lowest(self, inputs: Tensor, actions: Tensor, *, target: bool = False) -> Tensor:
+        """min Q(s, a) over the networks, or over their `target` networks."""
+        networks = self.targets if target else self.networks
         return reduce(torch.minimum, [network(inputs, actions) for network in networks])
 
     def fit(self, batch: Batch, targets: Tensor, step_size: float) -> float:
-        """Step each network down the mean of (Q(s, a) - target)^2, and return the last loss."""
+        """Take a gradient step on the mean of (Q(s, a) - target)^2, and return the last loss."""
         for optimizer in self.optimizers:
             values = optimizer.network(batch.observations, batch.actions)
-            loss = descend(squared_error(values, targets), (optimizer, step_size))
+            loss = optimizer_step(squared_error(values, targets), (optimizer, step_size))
         return loss
 
-    def follow(self, rate: float) -> None:
-        """Move each slow copy the fraction `rate` of the way to its network."""
+    def polyak_update(self, rate: float) -> None:
+        """Move each target network the fraction `rate` of the way to its network."""
         for target, network in zip(self.targets, self.networks, strict=True):
-            target.follow(network, rate)
+            target.polyak_update(network, rate)

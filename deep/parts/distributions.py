@@ -20,7 +20,7 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def distribution(actor: Network, inputs: Tensor, masks: Tensor | None) -> Any:
-    """pi(. | s): Gaussian if the actor has free parameters, its log deviations; or Categorical."""
+    """pi(. | s): Gaussian if the actor has free parameters, its log stds; or Categorical."""
     outputs = actor(inputs)
     return Gaussian(outputs, actor.free) if actor.architecture.free else Categorical(outputs, masks)
 
@@ -38,7 +38,7 @@ def sample_actions(
 
 
 def sample_squashed(actor: Network, rows: Array, rng: np.random.Generator) -> Array:
-    """The tanh of normal draws, from an actor that gives their means and then log deviations."""
+    """The tanh of normal draws, from an actor that gives their means and then log stds."""
     outputs = actor.predict(rows)
     size = outputs.shape[1] // 2
     deviation = np.exp(np.minimum(outputs[:, size:], 2))
@@ -76,25 +76,25 @@ class Categorical:
 
 
 class Gaussian:
-    """Independent normal actions, whose deviations are the same in every state."""
+    """Independent normal actions, whose standard deviations are the same in every state."""
 
-    def __init__(self, mean: Tensor, log_deviation: Tensor) -> None:
-        self.mean, self.log_deviation = mean, log_deviation
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean, self.log_std = mean, log_std
 
     def log_probability(self, actions: Tensor) -> Tensor:
-        squares = ((actions - self.mean) / self.log_deviation.exp()).square()
-        return (-_LOG_ROOT_TWO_PI - self.log_deviation).add(squares, alpha=-0.5).sum(1, True)
+        squares = ((actions - self.mean) / self.log_std.exp()).square()
+        return (-_LOG_ROOT_TWO_PI - self.log_std).add(squares, alpha=-0.5).sum(1, True)
 
     def entropy(self) -> Tensor:
         """The mean entropy of the batch."""
-        return (self.log_deviation + (0.5 + _LOG_ROOT_TWO_PI)).sum()
+        return (self.log_std + (0.5 + _LOG_ROOT_TWO_PI)).sum()
 
     def detached(self) -> Gaussian:
         """A copy that neither gradients nor later changes of the weights can reach."""
-        return Gaussian(self.mean.detach(), self.log_deviation.detach().clone())
+        return Gaussian(self.mean.detach(), self.log_std.detach().clone())
 
     def divergence(self, other: Gaussian) -> Tensor:
         """The mean of KL(self || other)."""
-        widening = other.log_deviation - self.log_deviation
-        shift = (self.mean - other.mean) / other.log_deviation.exp()
+        widening = other.log_std - self.log_std
+        shift = (self.mean - other.mean) / other.log_std.exp()
         return (widening + ((-2 * widening).exp() + shift.square() - 1) / 2).sum(dim=1).mean()

@@ -1,4 +1,4 @@
-"""What stands between stored rows and a network's dense layers: a small CNN, or a user's module."""
+"""Encoders, which come before a network's dense layers: a small CNN, or a user's module."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class ImageEncoder(nn.Module):
 
 
 class CodeReader(nn.Module):
-    """A dense layer on each cell's one-hot codes. Read as shades, all would be nearly black."""
+    """A dense layer on each cell's one-hot codes. As intensities, all would be nearly 0."""
 
     places: Tensor
     codes: Tensor

@@ -12,7 +12,7 @@ import torch
 
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.optimizers import Adam, descend
+from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.state import Stateful
 from deep.rules import greedy
 
@@ -22,9 +22,9 @@ Sampler = Callable[[], Array]
 class EpsilonGreedy(Stateful):
     """Decides when to override a greedy choice among discrete actions.
 
-    A random action is held for n steps with a chance proportional to 1 / n^2, up to `max_repeat`
-    (Dabney et al. 2021), since steps that cancel out never build up speed. Where observations
-    index `states` states, exploring takes the least tried action, and an untried one comes first.
+    A random action is repeated n times with probability proportional to 1 / n^2, up to `max_repeat`
+    (Dabney et al. 2021), since independent random actions tend to cancel out. With `states`
+    discrete observations, exploring takes the least tried action, and an untried one comes first.
     """
 
     saved = ("tries", "held", "remaining")
@@ -36,7 +36,7 @@ class EpsilonGreedy(Stateful):
         self._others: list[EpsilonGreedy] = []
 
     def of_row(self, row: int) -> EpsilonGreedy:
-        """For each of a team's later rows, a twin with these counts and its own held action."""
+        """For each of a team's later rows, a copy with these counts and its own repeated action."""
         while len(self._others) < row:
             self._others.append(copy.copy(self))
             self._others[-1].remaining = 0
@@ -109,9 +109,9 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
 
 
 class ParameterNoise(GaussianNoise):
-    """Acts by the actor with its weights shifted, one way for each episode (Plappert et al. 2018).
+    """Perturbs the actor's weights, in one direction for each episode (Plappert et al. 2018).
 
-    The size of the shift is found by bisection, so that on stored observations the root mean
+    The perturbation's size is found by bisection, so that on stored observations the root mean
     square distance from the actor's actions is `scale`. It is found again as the actor learns.
     """
 
@@ -126,19 +126,19 @@ class ParameterNoise(GaussianNoise):
 
     def act(self, rows: Array, scale: float) -> Array:
         if self.age % self.RESIZE_EVERY == 0:
-            self.deviation = self._deviation_for(scale)
+            self.std = self._std_for(scale)
         self.age += 1
-        return self._shifted(rows, self.deviation if scale else 0.0)
+        return self._perturbed(rows, self.std if scale else 0.0)
 
-    def _shifted(self, rows: Array, deviation: float) -> Array:
-        torch.add(self.actor.weights, self.direction, alpha=deviation, out=self.copy.weights)
+    def _perturbed(self, rows: Array, std: float) -> Array:
+        torch.add(self.actor.weights, self.direction, alpha=std, out=self.copy.weights)
         return np.tanh(self.copy.predict(rows))
 
-    def _deviation_for(self, distance: float) -> float:
-        usual, low, high = self._shifted(self.rows, 0.0), 1e-7, 10.0
+    def _std_for(self, distance: float) -> float:
+        usual, low, high = self._perturbed(self.rows, 0.0), 1e-7, 10.0
         for _ in range(self.HALVINGS):
             middle = math.sqrt(low * high)
-            too_near = np.mean((self._shifted(self.rows, middle) - usual) ** 2) < distance**2
+            too_near = np.mean((self._perturbed(self.rows, middle) - usual) ** 2) < distance**2
             low, high = (middle, high) if too_near else (low, middle)
         return math.sqrt(low * high)
 
@@ -157,9 +157,9 @@ class ThompsonSampling(GaussianNoise):
         return np.tanh(self.copy.predict(rows))
 
     def start_episode(self, sample: Sampler) -> None:
-        self.copy.follow(self.actor)
+        self.copy.polyak_update(self.actor)
         optimizer = Adam(self.copy)
         for _ in range(self.STEPS):
             inputs = self.copy.inputs(sample())
             loss = -self.critic(inputs, self.copy(inputs).tanh()).mean()
-            descend(loss, (optimizer, self.STEP_SIZE))
+            optimizer_step(loss, (optimizer, self.STEP_SIZE))

@@ -44,19 +44,19 @@ class ThroughTime(torch.autograd.Function):
         return torch.from_numpy(after[:, : len(matrix)].copy()).to(gates.device)
 
     @staticmethod
-    def backward(context: Any, *slopes: Tensor) -> Any:
+    def backward(context: Any, *gradients: Tensor) -> Any:
         opened, matrix, before, memory, after = context.kept
         by_memory, by_gates = np.zeros_like(after), np.empty_like(opened)
-        by_memory[:, : len(matrix)] = slopes[0].cpu().numpy()
+        by_memory[:, : len(matrix)] = gradients[0].cpu().numpy()
         _backward(opened, matrix, before, memory, after, by_memory, by_gates)
         gates = torch.from_numpy(by_gates)
         weight = torch.from_numpy(memory)[:, : len(matrix)].T @ gates
-        return gates.to(slopes[0].device), weight.to(slopes[0].device), None, None
+        return gates.to(gradients[0].device), weight.to(gradients[0].device), None, None
 
 
 @inner_kernel
 def _tanh(x: Any) -> Any:
-    """Right to single precision. Unlike the library's, a loop of these can be vectorised."""
+    """Accurate to single precision. Unlike the library's, a loop of these can be vectorised."""
     y = single(0.25) * (single(9) if x > single(9) else single(-9) if x < single(-9) else x)
     square = y * y
     # Lambert's continued fraction gives tanh(y) = p / q; then double the argument, twice.
@@ -68,7 +68,7 @@ def _tanh(x: Any) -> Any:
 
 @_kernel
 def _forward(gates: Array, weight: Array, before: Array, memory: Array, after: Array) -> None:
-    """Fill `after`. Also leave in `memory` what each step began with, and in `gates` how open."""
+    """Fill `after`. Leave each step's initial state in `memory`, and activations in `gates`."""
     size, half = len(weight), single(0.5)
     for t in range(len(gates)):
         gate, old, new = gates[t], memory[t], after[t]
@@ -102,7 +102,7 @@ def _backward(
     by_memory: Array,
     by_gates: Array,
 ) -> None:
-    """From the loss's slopes by each step's own memory, fill in its whole slopes by the gates."""
+    """Backpropagate through time, from each step's output gradient to its gates' gradients."""
     size, one = len(weight), single(1)
     for t in range(len(gates) - 1, -1, -1):
         gate, by, old_cell, cell = gates[t], by_gates[t], memory[t, size:], after[t, size:]
@@ -127,7 +127,7 @@ def _backward(
             total, row = single(0), weight[i]
             for k in range(4 * size):
                 total += row[k] * by[k]
-            # A slope that fades on its way back would become subnormal, which is very slow.
+            # A vanishing gradient would become subnormal, which is very slow.
             carried = by_cell[i] * forget[i]
             earlier[i] += total if not abs(total) < single(1e-20) else single(0)
             earlier[size + i] += carried if not abs(carried) < single(1e-20) else single(0)

@@ -1,4 +1,4 @@
-"""What a recurrent actor and its critic remember while they gather a rollout."""
+"""The LSTM states of a recurrent actor and its critic, while they collect a rollout."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class SequenceBuffer(Buffer):
         self.carried, self.taken = self.memories[:1].copy(), self.previous[:1].copy()
 
     def see(self) -> Array:
-        """Show the networks where each episode stands, and return the actor's memories."""
+        """Feed each episode's observation to the networks, and return the actor's LSTM states."""
         origins, rows = self.collector.origins, self.collector.rows
         fresh, place = origins < 0, slice(self.size, self.size + len(rows))
         memories, previous = self.carried[origins], self.taken[origins]
@@ -45,12 +45,15 @@ class SequenceBuffer(Buffer):
         self.before[place][fresh] = -1
         for each, network in enumerate(self.networks):
             memories[:, each] = network.remember(memories[:, each], previous, rows)
-        self._seen = memories
+        self._latest_memories = memories
         return memories[:, _ACTOR]
 
     def add(self, steps: Transitions) -> None:
         super().add(steps)
-        self.carried, self.taken = self._seen, self.collector.actions.as_inputs(steps.actions)
+        self.carried, self.taken = (
+            self._latest_memories,
+            self.collector.actions.as_inputs(steps.actions),
+        )
 
     def sequences(self, steps: Transitions) -> tuple[Sequences, Sequences]:
         """The drained `steps` as the actor's input, and as the critic's."""
@@ -63,7 +66,7 @@ class SequenceBuffer(Buffer):
         return actor, critic
 
     def critic_memories(self, steps: Transitions) -> tuple[Array, Array]:
-        """What the critic remembers at each of the drained `steps`, and where that step leads."""
+        """The critic's LSTM state before and after each of the drained `steps`."""
         network, count = self.networks[_CRITIC], len(steps.rewards)
         memory, previous = self.memories[:count, _CRITIC], self.previous[:count]
         here = network.remember(memory, previous, steps.observations)
@@ -91,7 +94,7 @@ class RecurrentCritic(Critic):
 
     rollouts: SequenceBuffer
 
-    def _seen(self, steps: Transitions) -> tuple[Array, Array]:
+    def _value_inputs(self, steps: Transitions) -> tuple[Array, Array]:
         return self.rollouts.critic_memories(steps)
 
     def _inputs(self, steps: Transitions) -> tuple[Any, Any]:

@@ -39,14 +39,14 @@ class Architecture:
     hidden: tuple[int, ...]
     activation: str
     actions: int = 0  # The size of a second input, for a critic of continuous actions.
-    free: int = 0  # Parameters that do not depend on the input, such as log deviations.
+    free: int = 0  # Parameters that do not depend on the input, such as log standard noise_scales.
     noisy: bool = False  # Whether the layers after the first have learned weight noise.
     output_gain: float = 1.0
     memory: int = 0  # The cells of an LSTM that comes before the hidden layers.
 
 
 class Network(Stateful):
-    """An optional encoder, then dense layers. For an index the first layer is a table look-up."""
+    """An optional encoder and dense layers. For discrete input the first is an embedding."""
 
     saved = ("weights", "fixed")
 
@@ -92,9 +92,9 @@ class Network(Stateful):
         for depth, (weight, bias) in enumerate(self.layers[first:]):
             hidden = activation(x)
             x = bias.addmm(hidden, weight)
-            if noise is not None and self.deviations:
+            if noise is not None and self.noise_scales:
                 # Factorised Gaussian noise (Fortunato et al. 2018), drawn afresh for each row.
-                weight, bias = self.deviations[depth]
+                weight, bias = self.noise_scales[depth]
                 noisy_hidden = hidden * self._factor(noise, hidden)
                 x = x + bias.addmm(noisy_hidden, weight) * self._factor(noise, x)
         return x
@@ -158,8 +158,8 @@ class Network(Stateful):
         for tensor in self.fixed:
             tensor.copy_(torch.from_numpy(share(tensor.numpy())))
 
-    def follow(self, source: Network, rate: float = 1.0) -> None:
-        """Move the weights the fraction `rate` of the way to those of `source`."""
+    def polyak_update(self, source: Network, rate: float = 1.0) -> None:
+        """A Polyak update: move the weights the fraction `rate` of the way to those of `source`."""
         self.weights.lerp_(source.weights, rate)
 
     def noise(self, rng: np.random.Generator) -> Tensor:
@@ -167,9 +167,9 @@ class Network(Stateful):
         draws = self.normals(self.weights, rng)
         if self.encoder is not None:
             layers = [part for part in self.encoder.modules() if isinstance(part, _NORMALIZATIONS)]
-            spared = {id(parameter) for layer in layers for parameter in layer.parameters()}
+            excluded = {id(parameter) for layer in layers for parameter in layer.parameters()}
             for parameter, piece in zip(self.parameters, self._pieces(draws), strict=True):
-                if id(parameter) in spared:
+                if id(parameter) in excluded:
                     piece.zero_()
         return draws
 
@@ -178,31 +178,33 @@ class Network(Stateful):
         return self.tensor(np.copysign(np.sqrt(np.abs(draws)), draws))
 
     def _initial_layers(self, rng: np.random.Generator) -> list[Array]:
-        """Each layer's weight and bias, their deviations, action weights and free parameters."""
+        """Each layer's weight and bias, their noise scales, action weights and free parameters."""
         plan = self.architecture
         width = self._input_width()
         shapes = [(width, 4 * plan.memory)] if plan.memory else []
         shapes += pairwise((plan.memory or width, *plan.hidden, plan.outputs))
         count = sum(map(math.prod, shapes)) + 4 * plan.memory * (plan.memory + plan.actions)
-        # Gradients, an optimiser's averages and a slow copy all grow with the weights.
+        # Gradients, an optimiser's moments and a target network all grow with the weights.
         advice = "Use smaller hidden layers, or give a model with many states features."
         require_memory(32 * count, f"A network of {count:,} weights", advice)
-        layers, deviations = [], []
+        layers, noise_scales = [], []
         for depth, (fan_in, fan_out) in enumerate(shapes):
-            # Of a one-hot input, only one number is ever on.
+            # Of a one-hot input, only one entry is nonzero.
             active = 1 if depth == 0 and self.looks_up else fan_in
             bound = (plan.output_gain if depth == len(shapes) - 1 else 1) / math.sqrt(active)
-            # Weights of variance 1 / fan_in keep tanh units from fading with depth.
+            # Weights of variance 1 / fan_in keep tanh activations from vanishing with depth.
             spread = bound * math.sqrt(3) if plan.activation == "tanh" else bound
             layers += [
                 rng.uniform(-spread, spread, (fan_in, fan_out)),
                 rng.uniform(-bound, bound, fan_out) * (active == fan_in),
             ]
             if plan.noisy and depth > 0:
-                deviations += [np.full(part.shape, 0.5 / math.sqrt(fan_in)) for part in layers[-2:]]
+                noise_scales += [
+                    np.full(part.shape, 0.5 / math.sqrt(fan_in)) for part in layers[-2:]
+                ]
         bound = 1 / math.sqrt(1 + plan.actions)
         extras = [rng.uniform(-bound, bound, (plan.actions, shapes[0][1])), np.zeros(plan.free)]
-        return layers + deviations + [extra for extra in extras if extra.size]
+        return layers + noise_scales + [extra for extra in extras if extra.size]
 
     def _input_width(self) -> int:
         if self.encoder is None:
@@ -239,7 +241,7 @@ class Network(Stateful):
         self.parameters = own + encoded
         rest, depth = iter(own), bool(plan.memory) + len(plan.hidden) + 1
         self.layers = [(next(rest), next(rest)) for _ in range(depth)]
-        self.deviations = [(next(rest), next(rest)) for _ in plan.hidden if plan.noisy]
+        self.noise_scales = [(next(rest), next(rest)) for _ in plan.hidden if plan.noisy]
         self.action_weight = next(rest) if plan.actions else torch.empty(0)
         self.free = next(rest) if plan.free else torch.empty(0)
         self.memory_weight = next(rest) if plan.memory else torch.empty(0)
@@ -248,8 +250,8 @@ class Network(Stateful):
             self.arrays = [(w.detach().numpy(), b.detach().numpy()) for w, b in self.layers]
 
     def __getstate__(self) -> dict[str, Any]:
-        # A copied view would be cut off from the copied weights, so views are made again.
-        views = ["parameters", "layers", "deviations", "free", "arrays", "fixed"]
+        # A copied view would be detached from the copied weights, so views are made again.
+        views = ["parameters", "layers", "noise_scales", "free", "arrays", "fixed"]
         views += ["action_weight", "memory_weight"]
         return {name: value for name, value in vars(self).items() if name not in views}
 

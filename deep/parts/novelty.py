@@ -21,7 +21,7 @@ class Novelty(Stateful):
     """Counts the actions taken in each cell, and learns which lead to those seldom taken.
 
     An index is its own cell, and then the table is `exact`. Any other observation is hashed, after
-    a vector is rounded to quarters of a deviation; that table is made only if it is needed.
+    a vector is rounded to quarters of a standard deviation; that table is made only if needed.
     """
 
     saved = ("visits", "values")
@@ -39,12 +39,12 @@ class Novelty(Stateful):
             _learn(self.values, self.visits, *taken, wanted)
 
     def choose(self, rows: Array, masks: Array | None, rng: np.random.Generator) -> Array:
-        """Each row's available action of greatest novelty. Ties go by lot."""
+        """Each row's available action of greatest novelty. Ties are broken at random."""
         cells = self._cells(rows)
         return greedy(self.values[cells] + 1e-12 * rng.random((len(cells), self.actions)), masks)
 
     def advantages(self, steps: Transitions) -> Array:
-        """How many deviations each action's novelty lies above the mean of those available."""
+        """Each action's novelty, standardised over the available actions."""
         cells = self._cells(steps.observations)
         values, allowed = self.values[cells], steps.masks if steps.masks.size else True
         taken = values[np.arange(len(cells)), steps.actions]
@@ -84,6 +84,6 @@ def _learn(
         cell, action = cells[step], actions[step]
         visits[cell, action] += 1
         if wanted:
-            for each in range(masks.shape[1]):  # What cannot be tried must not attract for ever.
+            for each in range(masks.shape[1]):  # An unavailable action would stay novel.
                 novelty[cell, each] *= masks[step, each]
             update_novelty(novelty, visits, cell, action, following[step], terminated[step])

@@ -111,7 +111,7 @@ class Observations(Stateful):
 
 
 class Normalizer(Stateful):
-    """(x - mean) / deviation over all the rows seen so far, clipped to +-10."""
+    """(x - mean) / standard deviation over all the rows seen so far, clipped to +-10."""
 
     saved = ("count", "mean", "variance", "shift", "scale")
 
@@ -127,7 +127,7 @@ class Normalizer(Stateful):
         self.variance += share * (rows.var(axis=0, dtype=np.float64) - self.variance)
         self.variance += share * (1 - share) * gap**2
         self.shift[:] = self.mean
-        # A number that has never varied keeps its own units, so its first change is no shock.
+        # A number that has never varied is not scaled, so that its first change is not huge.
         self.scale[:] = np.where(self.variance > 1e-20, self.variance, 1) ** -0.5
 
     def __call__(self, rows: Array) -> Array:

@@ -16,11 +16,11 @@ from deep.parts.state import Stateful
 from mdp._utils.kernels import kernel
 from mdp.errors import ConvergenceError
 
-MOMENTUM, MEMORY, EPSILON = 0.9, 0.999, 1e-8
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
 class Optimizer(Stateful):
-    """Steps against a gradient, first shortened to `max_norm` if it is longer."""
+    """Takes gradient descent steps, with the gradient's norm clipped to `max_norm`."""
 
     def __init__(self, network: Network, max_norm: float | None = None) -> None:
         self.network, self.max_norm, self.updates = network, max_norm or math.inf, 0
@@ -30,19 +30,19 @@ class Optimizer(Stateful):
         norm = math.sqrt(gradient.dot(gradient))
         require_finite(norm, "gradient of the loss")
         self.updates += 1
-        self._move(
+        self._apply(
             gradient * (self.max_norm / norm) if norm > self.max_norm else gradient, step_size
         )
 
-    def _move(self, gradient: Tensor, step_size: float) -> None:
+    def _apply(self, gradient: Tensor, step_size: float) -> None:
         raise NotImplementedError
 
 
 class Adam(Optimizer):
     """Adam (Kingma and Ba 2015). On the CPU the whole step is one pass of a kernel.
 
-    A state's row of a look-up table acts alone, where the weights of a dense layer all add up. So
-    a step that suits the rows would shake every output, and the rest take `dense_share` of it.
+    A row of an embedding affects one state, while the changes to a dense layer's weights add up in
+    every output. So the dense layers' learning rate is scaled by `dense_share`.
     """
 
     saved = ("updates", "mean", "square")
@@ -60,40 +60,40 @@ class Adam(Optimizer):
             torch.zeros_like(network.weights),
         )
 
-    def _move(self, gradient: Tensor, step_size: float) -> None:
+    def _apply(self, gradient: Tensor, step_size: float) -> None:
         # Both averages start at 0, and these factors undo that bias.
-        root = math.sqrt(1 - MEMORY**self.updates)
-        rate, floor = step_size * root / (1 - MOMENTUM**self.updates), EPSILON * root
+        root = math.sqrt(1 - BETA2**self.updates)
+        rate, epsilon = step_size * root / (1 - BETA1**self.updates), EPSILON * root
         flats: Any = self.network.weights, gradient, self.mean, self.square
         rule: Any = adam_tensors
         if gradient.is_cpu:
             flats, rule = [flat.numpy() for flat in flats], adam_kernel
         for part, share in self.shares:
-            rule(*[flat[part] for flat in flats], share * rate, floor)
+            rule(*[flat[part] for flat in flats], share * rate, epsilon)
 
 
 def adam_tensors(
-    weights: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, rate: float, floor: float
+    weights: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, rate: float, epsilon: float
 ) -> None:
-    """m and v average g and g^2; then weights -= rate x m / (sqrt(v) + floor)."""
-    mean.lerp_(gradient, 1 - MOMENTUM)
-    square.lerp_(gradient.square(), 1 - MEMORY)
-    weights.addcdiv_(mean, square.sqrt() + floor, value=-rate)
+    """m and v average g and g^2; then weights -= rate x m / (sqrt(v) + epsilon)."""
+    mean.lerp_(gradient, 1 - BETA1)
+    square.lerp_(gradient.square(), 1 - BETA2)
+    weights.addcdiv_(mean, square.sqrt() + epsilon, value=-rate)
 
 
 @kernel
 def adam_kernel(
-    weights: Array, gradient: Array, mean: Array, square: Array, rate: float, floor: float
+    weights: Array, gradient: Array, mean: Array, square: Array, rate: float, epsilon: float
 ) -> None:
     """`adam_tensors`, fused."""
     single = np.float32
     for i in range(len(weights)):
-        m = mean[i] + single(1 - MOMENTUM) * (gradient[i] - mean[i])
-        v = square[i] + single(1 - MEMORY) * (gradient[i] * gradient[i] - square[i])
-        # The averages of an idle weight would fade into subnormal numbers, which are very slow.
+        m = mean[i] + single(1 - BETA1) * (gradient[i] - mean[i])
+        v = square[i] + single(1 - BETA2) * (gradient[i] * gradient[i] - square[i])
+        # With a gradient of 0 the moments would decay to subnormal numbers, which are very slow.
         mean[i] = m if abs(m) > single(1e-30) else single(0)
         square[i] = v if v > single(1e-30) else single(0)
-        weights[i] -= single(rate) * m / (np.sqrt(v) + single(floor))
+        weights[i] -= single(rate) * m / (np.sqrt(v) + single(epsilon))
 
 
 class Langevin(Optimizer):
@@ -104,7 +104,7 @@ class Langevin(Optimizer):
     """
 
     saved = ("updates", "square")
-    QUIET_UPDATES = 1000
+    NOISELESS_UPDATES = 1000
 
     def __init__(
         self, network: Network, max_norm: float | None, rng: np.random.Generator, data: Sized
@@ -112,16 +112,16 @@ class Langevin(Optimizer):
         super().__init__(network, max_norm)
         self.square, self.rng, self.data = torch.ones_like(network.weights), rng, data
 
-    def _move(self, gradient: Tensor, step_size: float) -> None:
+    def _apply(self, gradient: Tensor, step_size: float) -> None:
         weights, samples = self.network.weights, len(self.data)
         gain = (self.square.lerp_(gradient.square(), 0.05) + 1e-8).rsqrt()
         weights -= step_size / 2 * gain * (gradient + 1 / samples * weights)
-        if self.updates > self.QUIET_UPDATES:
+        if self.updates > self.NOISELESS_UPDATES:
             weights -= (step_size / samples * gain).sqrt() * self.network.noise(self.rng)
 
 
-def descend(loss: Tensor, *steps: tuple[Optimizer, float]) -> float:
-    """Give each (optimizer, step size) one step down `loss`, and return the loss.
+def optimizer_step(loss: Tensor, *steps: tuple[Optimizer, float]) -> float:
+    """Take one step on `loss` with each (optimizer, learning rate), and return the loss.
 
     Only those networks' gradients are computed, and none is kept between calls.
     """
@@ -136,7 +136,7 @@ def descend(loss: Tensor, *steps: tuple[Optimizer, float]) -> float:
 
 
 def require_finite(value: float, name: str) -> None:
-    """Stop training before `value` can spoil the weights."""
+    """Stop training before `value` can corrupt the weights."""
     if not math.isfinite(value):
         raise ConvergenceError(
             f"Training stopped because the {name} is {value}; that update was not applied. "

@@ -22,9 +22,9 @@ class Sequences:
     Attributes:
         inputs: The observations.
         previous: The actions that led to them, or 0 at the start of an episode.
-        memory: What the network remembered before each step, when that step was taken.
+        memory: The LSTM's state before each step, at the time when that step was taken.
         before: The row of the episode's step before, or -1 if it is not here. Only such a row
-            starts from its `memory`; the others' is worked out again, with today's weights.
+            starts from its `memory`; the others' is worked out again, with the current weights.
     """
 
     inputs: Tensor
@@ -45,7 +45,7 @@ class Sequences:
     def batches(self, size: int, rng: np.random.Generator) -> list[Array]:
         """Whole sequences in a random order, as the rows of about `size` steps at a time.
 
-        A sequence is an episode's part of the rollout. Only one longer than `size` is cut.
+        A sequence is an episode's part of the rollout. Only one longer than `size` is split.
         """
         pieces = [run[i : i + size] for run in self._runs for i in range(0, len(run), size)]
         pieces = [pieces[i] for i in rng.permutation(len(pieces))]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.optimizers import EPSILON, MEMORY, Optimizer
+from deep.parts.optimizers import BETA2, EPSILON, Optimizer
 from mdp._utils.kernels import kernel
 
 
@@ -18,7 +18,7 @@ class RMSProp(Optimizer):
     """v averages g^2; then weights -= step_size x g / sqrt(v). For the CPU.
 
     The v that a step divides by holds that step's own gradient, so the step is bounded whatever
-    other processes write meanwhile. Adam's is not: a race can part its two averages.
+    other processes write meanwhile. Adam's is not: a race can desynchronise its two moments.
     """
 
     saved = ("square",)
@@ -27,8 +27,8 @@ class RMSProp(Optimizer):
         super().__init__(network, max_norm)
         self.square = torch.zeros_like(network.weights)
 
-    def _move(self, gradient: Tensor, step_size: float) -> None:
-        root = math.sqrt(1 - MEMORY**self.updates)  # v starts at 0, and this undoes that bias.
+    def _apply(self, gradient: Tensor, step_size: float) -> None:
+        root = math.sqrt(1 - BETA2**self.updates)  # v starts at 0, and this undoes that bias.
         flats = self.network.weights.numpy(), gradient.numpy(), self.square.numpy()
         _rmsprop(*flats, step_size * root, EPSILON * root)
 
@@ -37,6 +37,6 @@ class RMSProp(Optimizer):
 def _rmsprop(weights: Array, gradient: Array, square: Array, rate: float, floor: float) -> None:
     single = np.float32
     for i in range(len(weights)):
-        v = single(MEMORY) * square[i] + single(1 - MEMORY) * gradient[i] * gradient[i]
+        v = single(BETA2) * square[i] + single(1 - BETA2) * gradient[i] * gradient[i]
         square[i] = v if v > single(1e-30) else single(0)  # Subnormal numbers are very slow.
         weights[i] -= single(rate) * gradient[i] / (np.sqrt(v) + single(floor))

@@ -1,4 +1,4 @@
-"""What a part must remember for training to resume exactly."""
+"""Saving and restoring the state of an agent's parts, so that training resumes exactly."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Stateful:
         return {name: captured(getattr(self, name)) for name in self.saved}
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Take up what `state` gave."""
+        """Restore what `state` returned."""
         for name in self.saved:
             setattr(self, name, restored(getattr(self, name), state[name]))
 

@@ -52,7 +52,7 @@ class TeamCollector(Collector):
         chosen = dict(zip(self._acted, commands, strict=True))
         teams: Any = self.envs.steppers
         outcomes = self.envs.step([[chosen[x] for x in team.members] for team in teams])
-        super()._look()  # At where they all arrived, also those that have finished.
+        super()._look()  # The next observations, also of agents that have finished.
         next_masks = np.ones((len(rows), 0), bool) if self.masks is None else self.masks
         masks = np.ones_like(next_masks) if masks is None else masks
         each = [(x.reward, x.terminated, not x.running) for x in self._acted]

@@ -1,4 +1,4 @@
-"""The interface that every learner shares: a policy with a budget of steps or episodes."""
+"""`Agent`, the base class of every learner, and the training loop of `learn`."""
 
 from __future__ import annotations
 
@@ -38,11 +38,13 @@ from mdp.training.schedules import EpisodeTotal
 if TYPE_CHECKING:
     import pandas as pd
 
+UNLIMITED = 2**62
+# `learn` calls `_train` in slices of about this long, between which it can report and be stopped.
 _SLICE_SECONDS = 0.1
 
 
 class Agent(Policy):
-    """A policy that learns from a problem. Asked as a Policy, it does not explore.
+    """A policy that learns from a problem. When it is used as a Policy, it does not explore.
 
     A subclass writes `probabilities` or `act`, and `_train` (or a `learn` of its own). To be saved,
     it also writes `_state` and `_restore`, and keeps each keyword-only option of its constructor
@@ -50,12 +52,12 @@ class Agent(Policy):
 
     Attributes:
         problem: What it was given: an MDP, an env, an env id or a function that makes an env.
-        discount: The model's, or 0.99 on an env, unless one is given.
+        discount: The discount factor: the model's, or 0.99 on an env, unless one is given.
         steps: How many steps it has taken.
         total: The steps, or episodes, that its schedules run over; None until it first learns.
         rng: Its own generator. `rng.spawn(n)` gives separate streams.
         log: Where `_train` records each episode, for `metrics`.
-        diagnostics: The latest value of anything else worth watching, such as a loss.
+        diagnostics: The latest values of other training statistics, such as a loss.
         history: What `learn(record=True)` kept: stages with `policy`, `values`, `steps` and
             `episodes`, which `plot.animate` plays. A checkpoint does not hold it.
     """
@@ -77,7 +79,7 @@ class Agent(Policy):
         (self.rng,) = spawn(seed, 1)
         self.log = EpisodeLog()
         self.diagnostics: dict[str, float] = {}
-        self._warned = False
+        self._warned_past_total = False
 
     @explains_keywords
     def learn(
@@ -102,7 +104,7 @@ class Agent(Policy):
         """
         warn_of_misnamed_settings(self)
         budget = Budget(self, steps, episodes)
-        staged = record != "steps" and check_flag('record, unless it is "steps",', record)
+        recording = record != "steps" and check_flag('record, unless it is "steps",', record)
         callbacks = check_callbacks(callbacks, self)
         self._record_steps(record == "steps")
         budget.set_total(total)
@@ -114,26 +116,26 @@ class Agent(Policy):
             self._resolved.in_training(),
             self._training_context(),
         ):
-            if staged:
+            if recording:
                 add_stage(self, budget.unit)
             while budget.spent < budget.size and not stop and not interrupted.is_set():
                 before, spent, started = self.steps, budget.spent, time.monotonic()
-                due = budget.next_stop(staged)
-                most = min([size, *(each.next_due(before) - before for each in callbacks)])
+                due = budget.next_pause(recording)
+                limit = min([size, *(each.next_due(before) - before for each in callbacks)])
                 if budget.in_episodes:
-                    self._train_episodes(due - spent, most)
+                    self._train_episodes(due - spent, limit)
                 else:
-                    self._train_steps(min(most, due - spent))
-                # Slices grow until each takes long enough to hide this loop's own cost.
-                quick = time.monotonic() - started < _SLICE_SECONDS
-                size = max(size, 4 * (self.steps - before)) if quick else size // 2 + 1
+                    self._train_steps(min(limit, due - spent))
+                # Slices grow until this loop's own overhead is negligible.
+                was_fast = time.monotonic() - started < _SLICE_SECONDS
+                size = max(size, 4 * (self.steps - before)) if was_fast else size // 2 + 1
                 bar.update(budget.spent - spent, self.log.summary())
-                if staged and budget.spent >= due:
+                if recording and budget.spent >= due:
                     add_stage(self, budget.unit)
                 for callback in callbacks:
                     if self.steps >= callback.next_due(before):
                         stop |= bool(callback(self))
-            if staged:
+            if recording:
                 add_stage(self, budget.unit)
             for callback in callbacks:
                 callback.finish(self)
@@ -195,9 +197,9 @@ class Agent(Policy):
         return agent
 
     def __getitem__(self, state: Any) -> Any:
-        """A state's action in its model's labels: a dict of chances if it mixes, None at an end."""
+        """A state's action by label: a dict of probabilities if stochastic, None if terminal."""
         model = self._resolved.model if hasattr(self, "_resolved") else None
-        # One that reads a model's observations is asked through them.
+        # An agent that takes a model's observations must be given the state's observation.
         return Policy.__getitem__(self if model is None else as_policy(self, model), state)
 
     def __repr__(self) -> str:
@@ -215,7 +217,7 @@ class Agent(Policy):
         raise NotImplementedError(f"to be saved, {type(self).__name__} needs _state and _restore")
 
     def _restore(self, state: dict[str, Any]) -> None:
-        """Take over what `_state` gave."""
+        """Restore what `_state` returned."""
         raise NotImplementedError(f"to be loaded, {type(self).__name__} needs _restore")
 
     def _reindex_state(
@@ -232,21 +234,21 @@ class Agent(Policy):
         return stored_settings(self)
 
     def _additions(self) -> list[str]:
-        """What is helping it, of the things that its method's paper does without."""
+        """The names of the additions in use that the published algorithm does not have."""
         return []
 
     def _training_context(self) -> AbstractContextManager[Any]:
-        """What holds for the length of a call to `learn`."""
+        """A context manager that is active for the whole of each call to `learn`."""
         return nullcontext()
 
     def _end_run(self) -> None:
-        """Let go of what is kept between the parts of a run: it was stopped, or reached `total`."""
+        """Release what is kept between calls of `learn`, once the run stops or reaches `total`."""
 
     @property
     def model_labels(self) -> ModelLabels | None:
         try:
             return self._resolved.shown_names
-        except (AttributeError, TypeError):  # An agent of the user's may have no problem of ours.
+        except (AttributeError, TypeError):  # A user's subclass may not call our constructor.
             return None
 
     @property
@@ -281,11 +283,8 @@ class Agent(Policy):
         return True
 
 
-UNLIMITED = 2**62
-
-
 class Budget:
-    """A number of steps, or of episodes, counted from where the agent stands."""
+    """A number of steps, or of episodes, counted from the agent's current count."""
 
     def __init__(self, agent: Agent, steps: int | None, episodes: int | None) -> None:
         if (steps is None) == (episodes is None):
@@ -303,7 +302,7 @@ class Budget:
         """How much of it has been used."""
         return self._clock() - self.start
 
-    def next_stop(self, recording: bool) -> int:
+    def next_pause(self, recording: bool) -> int:
         """What will have been spent at the next stage of a record, or else at the end."""
         stride = -(-self.size // STAGES) if recording else self.size
         return min((self.spent // stride + 1) * stride, self.size)
@@ -318,12 +317,12 @@ class Budget:
             total = check_count("total", total)
             agent.total = EpisodeTotal.of(total, agent.log) if by_episode else total
         by_episode = isinstance(agent.total, EpisodeTotal)
-        # A budget in the other unit is known only to go on from here.
+        # Of a budget in the other unit, we know only that it goes past the current count.
         end = len(agent.log) if by_episode else agent.steps
         end += self.size if by_episode == self.in_episodes else 1
         past = agent.total and self.size and end > agent.total
-        if past and not agent._warned and agent._has_schedules():
-            agent._warned = True
+        if past and not agent._warned_past_total and agent._has_schedules():
+            agent._warned_past_total = True
             warn(
                 f"learning goes past the {agent.total:,} {'episodes' if by_episode else 'steps'} "
                 "that the schedules run over, so they hold their last values. To learn in parts, "
@@ -332,7 +331,7 @@ class Budget:
 
 
 def require_episodes(agent: Agent) -> None:
-    """Refuse to wait for ever for an agent that logs none."""
+    """Raise an error if an agent logs no episodes, since a budget of them would never be spent."""
     if agent.log or agent.steps <= 1000:
         return
     problem, envs = agent._resolved, getattr(agent, "envs", 1)
@@ -346,7 +345,7 @@ def require_episodes(agent: Agent) -> None:
 
 @contextmanager
 def deferred_interrupt() -> Iterator[threading.Event]:
-    """Turn a first Ctrl-C into a set event, and deliver it when the block ends.
+    """Defer a first Ctrl-C until the block ends, and set the yielded event to signal it.
 
     A second Ctrl-C is delivered at once, so a stuck environment can still be stopped.
     """
@@ -357,11 +356,11 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         yield interrupted
         return
 
-    def hold(number: int, frame: FrameType | None) -> None:
+    def defer(number: int, frame: FrameType | None) -> None:
         interrupted.set()
         signal.signal(signal.SIGINT, previous)
 
-    signal.signal(signal.SIGINT, hold)
+    signal.signal(signal.SIGINT, defer)
     try:
         yield interrupted
     finally:

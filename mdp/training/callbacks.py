@@ -1,4 +1,4 @@
-"""Things to do every so many steps of `Agent.learn`."""
+"""Callbacks that `Agent.learn` calls at intervals: evaluation, checkpoints and TensorBoard."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Callback:
-    """Calls `function(agent)` at each multiple of `every` steps. A true answer stops learning."""
+    """Calls `function(agent)` at each multiple of `every` steps. A true result stops learning."""
 
     def __init__(self, function: Callable[[Agent], object], *, every: int) -> None:
         if not callable(function):
@@ -42,7 +42,7 @@ class Callback:
 
 
 def check_callbacks(callbacks: Iterable[Callback], agent: Agent) -> list[Callback]:
-    """`callbacks` as a list, each told that `agent` is about to learn."""
+    """Validate `callbacks`, call `start` on each, and return them as a list."""
     listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
     for callback in listed:
         if not isinstance(callback, Callback):
@@ -57,7 +57,7 @@ class EvaluationCallback(Callback):
     """Scores the agent with `evaluate`, keeps its best policy, and can stop at a good enough one.
 
     The agent does not explore while it is scored, and its training is not changed. A sampled score
-    meets the same episodes every time.
+    uses the same seeds every time.
 
     Args:
         problem: What to score on; by default, the agent's problem.
@@ -67,7 +67,7 @@ class EvaluationCallback(Callback):
 
     Attributes:
         best: A snapshot of the best policy so far, or None.
-        best_score: Its score. The greatest of many sampled scores flatters: score `best` afresh.
+        best_score: Its score. A maximum of sampled scores is biased upwards: evaluate `best` again.
     """
 
     def __init__(
@@ -104,7 +104,7 @@ class EvaluationCallback(Callback):
         problem = agent.problem if self._problem is None else self._problem
         score = evaluate(policy, problem, episodes=self._episodes, seed=self._seed)
         self.rows.append((agent.steps, score.mean, *score.interval))
-        # A score with no value is NaN, which any real score replaces.
+        # An undefined score is NaN, which any other score replaces.
         if score.mean > self.best_score or math.isnan(self.best_score):
             self.best, self.best_score = policy, score.mean
             if self._save_best is not None:
@@ -113,7 +113,7 @@ class EvaluationCallback(Callback):
 
 
 class CheckpointCallback(Callback):
-    """Saves the agent every so often, and when learning ends or is interrupted.
+    """Saves the agent at intervals, and when learning ends or is interrupted.
 
     Each save replaces the last, unless `path` holds "{steps}", which stands for the step count.
     """
@@ -160,15 +160,15 @@ class TensorBoardCallback(Callback):
         self._episodes_written = len(agent.log)
 
     def finish(self, agent: Agent) -> None:
-        self._write_news(agent)
+        self._write_new_records(agent)
         self._writer.flush()
 
     def _write(self, agent: Agent) -> None:
-        self._write_news(agent)
+        self._write_new_records(agent)
         for name, value in agent.diagnostics.items():
             self._writer.add_scalar(f"train/{name}", value, agent.steps)
 
-    def _write_news(self, agent: Agent) -> None:
+    def _write_new_records(self, agent: Agent) -> None:
         episodes = agent.log.rows(self._episodes_written)
         if len(episodes):
             _, length, total_reward, _ = episodes.mean(axis=0).tolist()

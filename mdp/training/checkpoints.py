@@ -1,4 +1,4 @@
-"""Saving nested dicts of arrays, plain values, schedules and random generators."""
+"""Checkpoints: nested dicts of arrays, plain values, schedules and random generators, as files."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ def _describe(space: gym.Space[Any]) -> str:
 
 @contextmanager
 def reading(path: FilePath) -> Iterator[None]:
-    """Report a missing or misshapen entry as damage to the file at `path`."""
+    """Report a missing or malformed entry as damage to the file at `path`."""
     try:
         yield
     except FileError:

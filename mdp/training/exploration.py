@@ -1,7 +1,7 @@
-"""Two aids that tabular and deep learners share: a count bonus, and restarts.
+"""Two additions to exploration that tabular and deep learners share: a count bonus, and restarts.
 
-The bonus has a table of its own, the novelty, which is learned like Q but from 1 / sqrt(n + 1) in
-place of rewards. So it needs no scale, and it never enters the values by which an agent is scored.
+The count-based bonus has its own table, the novelty. It is learned like Q, with 1 / sqrt(n + 1) in
+place of the reward. So it needs no weight against the rewards, and it never biases the Q values.
 """
 
 from typing import Any
@@ -12,21 +12,23 @@ from mdp._utils.arrays import Array
 from mdp._utils.kernels import inline_as, inner_kernel
 from mdp.models.model import MDP
 
-NOVELTY_DISCOUNT = 0.95
+NOVELTY_DISCOUNT = 0.95  # An effective horizon of 20 steps.
 
 
 @inner_kernel
 def update_novelty(
-    novelty: Array, visits: Array, state: int, action: int, successor: int, terminated: bool
+    novelty: Array, visits: Array, state: int, action: int, next_state: int, terminated: bool
 ) -> None:
-    """Move a pair's novelty towards its mean discounted bonus, after a step that `visits` counts.
+    """Apply Q-learning to the novelty of a step, which `visits` has already counted.
 
-    All novelty starts at 1, above any bonus, so what is untried attracts from any distance.
+    Novelty starts at 1, above any bonus, so a greedy policy heads for untried actions from afar.
     """
-    bonus, ahead = 1 / np.sqrt(visits[state, action] + 1), 0.0
-    for each in range(novelty.shape[1]):  # An ending counts as staying, or it would be shunned.
-        ahead = max(ahead, novelty[np.int64(state) if terminated else np.int64(successor), each])
-    target = (1 - NOVELTY_DISCOUNT) * bonus + NOVELTY_DISCOUNT * ahead
+    bonus, next_novelty = 1 / np.sqrt(visits[state, action] + 1), 0.0
+    # Termination counts as staying in place. With a novelty of 0 it would always be avoided.
+    row = np.int64(state) if terminated else np.int64(next_state)
+    for next_action in range(novelty.shape[1]):
+        next_novelty = max(next_novelty, novelty[row, next_action])
+    target = (1 - NOVELTY_DISCOUNT) * bonus + NOVELTY_DISCOUNT * next_novelty
     step_size = 1.0 if visits[state, action] == 1 else 0.5
     novelty[state, action] += step_size * (target - novelty[state, action])
 
@@ -37,10 +39,10 @@ def restart_horizon(discount: float) -> int:
 
 
 def restart_length(horizon: int, episode: int) -> int:
-    """The step at which an episode is cut: 1, 1, 2, 1, 1, 2, 1, 1, 4... horizons, from episode 1.
+    """The length limit of an episode, numbered from 1: 1, 1, 2, 1, 1, 2, 1, 1, 4... horizons.
 
-    Twice the length comes a third as often. Short episodes practise the start, which is what a
-    discount cares for, and long ones reach whatever lies far from it.
+    Twice the length comes a third as often. Short episodes sample the states near the start, which
+    dominate a discounted return, and long ones reach the distant states.
     """
     while episode % 3 == 0:
         episode, horizon = episode // 3, 2 * horizon
@@ -52,10 +54,12 @@ inline_as(restart_length, restart_length)
 
 def aligned_visits(agent: Any, model: MDP) -> Array | None:
     """An agent's (S, A) `visits` in `model`'s order, or None if it kept no count of them there."""
-    visits, names = getattr(agent, "visits", None), getattr(agent, "model_labels", None)
-    if names is None or not isinstance(visits, np.ndarray) or visits.shape != model.available.shape:
+    visits, labels = getattr(agent, "visits", None), getattr(agent, "model_labels", None)
+    if labels is None or not isinstance(visits, np.ndarray):
+        return None
+    if visits.shape != model.available.shape:
         return None
     if not 0 < agent.steps <= 2 * visits.sum():  # It may be from a file that held no counts.
         return None
-    places = names.places_of(model)
-    return visits if places is None else visits[np.ix_(*places)]
+    indices = labels.places_of(model)
+    return visits if indices is None else visits[np.ix_(*indices)]

@@ -1,4 +1,4 @@
-"""What `Agent.learn(record=True)` keeps."""
+"""The records of a training run: the log of its episodes, and the stages of `record=True`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from mdp.training.agent import Agent
 
-STAGES = 100
+STAGES = 100  # The most stages that one call of `learn` records after its first.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,8 +30,8 @@ class Stage:
 
     Attributes:
         policy: Its `snapshot`.
-        values: What it believed each state to be worth, or None if they cannot be listed.
-        q_values: The same for each action, if it keeps a table of them.
+        values: Its estimate of each state's value, or None if the states cannot be listed.
+        q_values: Its Q values, if it keeps a table of them.
     """
 
     policy: Policy
@@ -53,15 +53,15 @@ class Stage:
 
 
 def add_stage(agent: Agent, unit: str) -> None:
-    """Add the agent as it stands to its `history`, unless it has taken no step since the last."""
+    """Append a snapshot to the agent's `history`, unless it has taken no step since the last."""
     if agent.history and agent.history[-1].steps == agent.steps:
         return
-    believes: Any = getattr(agent, "values", None)
+    values_of: Any = getattr(agent, "values", None)
     values, space = None, agent.input_space
     if (q_values := agent._q_table()) is not None:
-        values = believes()
-    elif callable(believes) and isinstance(space, Discrete):
-        values = np.array(believes(space.start + np.arange(space.n)), float)
+        values = values_of()
+    elif callable(values_of) and isinstance(space, Discrete):
+        values = np.array(values_of(space.start + np.arange(space.n)), float)
     if not agent.history:
         size = sum(2 * each.nbytes for each in (values, q_values) if each is not None)
         require_memory(STAGES * size, "The record", "Leave record=False.")
@@ -76,7 +76,7 @@ class EpisodeLog(Tabulated):
     """One row for each finished episode, in the order of `COLUMNS`.
 
     `step` is the agent's step count when the episode ended, `return` the undiscounted sum of its
-    rewards, exploration included, and `truncated` whether a time limit cut it before it ended.
+    rewards, exploration included, and `truncated` whether a time limit stopped it.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""An agent's settings, each declared once beside its check.
+"""An agent's settings (hyperparameters), each declared once with its validation.
 
     @settings
     class Learner(Agent):
@@ -42,8 +42,8 @@ class Setting:
     optional: bool = False
 
     def __set__(self, agent: Any, value: Any) -> None:
-        waits = isinstance(value, ByKind) or (value is None and self.optional)
-        if self.check is not None and not waits:
+        deferred = isinstance(value, ByKind) or (value is None and self.optional)
+        if self.check is not None and not deferred:
             value = self.check(self.name, value)
         own = vars(agent)
         if self.fixed and own.get("_built") and not _same(own[self.name], value):
@@ -78,8 +78,8 @@ def setting(
     Args:
         check: `check(name, value)` gives the value in its standard form, or raises ValueError. It
             runs on every assignment.
-        fixed: It shapes what the constructor builds, so a later assignment is refused. Any other
-            setting must be read when it is used.
+        fixed: It determines what the constructor builds, so a later assignment is refused. Any
+            other setting must be read when it is used.
         stored: Whether a checkpoint holds it.
     """
     metadata = {"setting": Setting(check, fixed, stored)}
@@ -90,15 +90,16 @@ def setting(
 def settings(cls: type[T]) -> type[T]:
     """Make a class's annotated attributes its constructor's keywords; `__post_init__` follows."""
     inherited = declared_settings(cls)
-    made: Any = dataclass(kw_only=True, eq=False, repr=False)(cls)
-    for field in dataclasses.fields(made):
-        if not field.init:  # A base's setting that has only one value here.
-            setattr(made, field.name, _constant(field.default))
+    decorated: Any = dataclass(kw_only=True, eq=False, repr=False)(cls)
+    for field in dataclasses.fields(decorated):
+        if not field.init:  # An inherited setting that is a constant in this class.
+            setattr(decorated, field.name, _constant(field.default))
         elif field.name in inspect.get_annotations(cls):
-            rule = field.metadata.get("setting") or inherited.get(field.name) or Setting()
+            descriptor = field.metadata.get("setting") or inherited.get(field.name) or Setting()
             optional = field.default is None or str(field.type).endswith("| None")
-            setattr(made, field.name, dataclasses.replace(rule, name=field.name, optional=optional))
-    construct = made.__init__
+            descriptor = dataclasses.replace(descriptor, name=field.name, optional=optional)
+            setattr(decorated, field.name, descriptor)
+    construct = decorated.__init__
 
     @functools.wraps(construct)
     def build(self: Any, *arguments: Any, **keywords: Any) -> None:
@@ -106,7 +107,7 @@ def settings(cls: type[T]) -> type[T]:
         self._built = True
 
     build.__qualname__ = cls.__name__
-    made.__init__ = explains_keywords(build)
+    decorated.__init__ = explains_keywords(build)
     return cls
 
 
@@ -122,8 +123,8 @@ def warn_of_misnamed_settings(agent: Any) -> None:
         return
     known = declared_settings(type(agent))
     for name in vars(agent):
-        if name not in known and (ours := translate_keyword(name, known)):
-            warn(f"agent.{name} has no effect. Bellmark calls it {ours!r}.")
+        if name not in known and (our_name := translate_keyword(name, known)):
+            warn(f"agent.{name} has no effect. Bellmark calls it {our_name!r}.")
 
 
 def stored_settings(agent: Any) -> dict[str, Any]:
@@ -134,19 +135,19 @@ def stored_settings(agent: Any) -> dict[str, Any]:
         names += [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
             break
-    unstored = {
-        "seed",
-        *(name for name, rule in declared_settings(type(agent)).items() if not rule.stored),
-    }
+    declared = declared_settings(type(agent))
+    unstored = {"seed", *(name for name in declared if not declared[name].stored)}
     names = [name for name in names if name not in unstored]
-    if lost := [name for name in names if not hasattr(agent, name)]:
-        warn(f"{type(agent).__name__} keeps no attribute {lost[0]!r}, so that option is not saved")
-    return {name: getattr(agent, name) for name in names if name not in lost}
+    if missing := [name for name in names if not hasattr(agent, name)]:
+        warn(
+            f"{type(agent).__name__} keeps no attribute {missing[0]!r}, so that option is not saved"
+        )
+    return {name: getattr(agent, name) for name in names if name not in missing}
 
 
 @dataclass(frozen=True)
 class ByKind:
-    """A default that depends on whether an observation is a vector, an index or an image."""
+    """A default that depends on whether an observation is a vector, discrete or an image."""
 
     vector: Any
     index: Any
@@ -164,7 +165,7 @@ def by_kind(vector: Any, **others: Any) -> Any:
 
 
 def choose_defaults(agent: Any, kind: str) -> None:
-    """Settle the defaults that waited for the kind of observation."""
+    """Replace each `ByKind` default by its value for this kind of observation."""
     for name, value in list(vars(agent).items()):
         if isinstance(value, ByKind):
             setattr(agent, name, getattr(value, kind))

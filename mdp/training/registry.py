@@ -24,7 +24,7 @@ class Method:
             "simulator", which is either; a two-player "game"; a "pomdp"; or only the "steps" of
             an env.
         steps: If it learns, a budget in which its defaults learn the classic problems.
-        steps_on_a_model: The same where steps come from a kernel, if that differs.
+        steps_on_a_model: The same on a model, where steps are compiled, if that differs.
         seeded: Whether its policy may differ from seed to seed.
         online: Whether it searches each time that it acts.
     """
@@ -69,9 +69,9 @@ def _deep(name: str, cls: str, summary: str, steps: int, online: bool = False) -
     return Method(name, DEEP, f"deep:{cls}", summary, steps=steps, online=online)
 
 
-_RECORDS = (
+_BUILT_IN = (
     _exact("solve", "The optimum with a proved bound, by whichever method suits the model."),
-    _exact("value_iteration", "Sweeps of the Bellman backup."),
+    _exact("value_iteration", "Sweeps of the Bellman optimality backup."),
     _exact("policy_iteration", "Exact evaluation and greedy improvement, in turn."),
     _exact("linear_program", "The optimum as a linear program over occupancies."),
     _exact("average_reward", "The best long-run reward per step."),
@@ -79,24 +79,24 @@ _RECORDS = (
         "qmdp",
         HIDDEN,
         "planners:qmdp",
-        "On a POMDP, acts as if the state were about to be shown.",
+        "On a POMDP, acts as if fully observable from the next step.",
         "pomdp",
         seeded=False,
     ),
-    _tabular("q_learning", "QLearning", "Learns towards the best next action."),
-    _tabular("double_q_learning", "DoubleQLearning", "One table picks, and another values."),
-    _tabular("sarsa", "Sarsa", "Learns towards the action taken next."),
-    _tabular("expected_sarsa", "ExpectedSarsa", "Learns towards the mean over next actions."),
+    _tabular("q_learning", "QLearning", "Off-policy TD control, from the best next action."),
+    _tabular("double_q_learning", "DoubleQLearning", "One table selects, another evaluates."),
+    _tabular("sarsa", "Sarsa", "On-policy TD control, from the action taken next."),
+    _tabular("expected_sarsa", "ExpectedSarsa", "SARSA with the expected next Q value."),
     _tabular("sarsa_lambda", "SarsaLambda", "SARSA with eligibility traces."),
     _tabular("monte_carlo", "MonteCarlo", "Learns from whole episodes' returns."),
-    _tabular("dyna_q", "DynaQ", "Q-learning on real and imagined steps."),
+    _tabular("dyna_q", "DynaQ", "Q-learning on real and simulated steps."),
     _tabular("prioritized_sweeping", "PrioritizedSweeping", "Backs up the largest errors first."),
-    _tabular("r_max", "RMax", "Explores by optimism about what it has seldom tried."),
+    _tabular("r_max", "RMax", "Explores by optimism about seldom-tried actions."),
     Method(
         "posterior_sampling",
         TABULAR,
         "planners:PosteriorSampling",
-        "Follows the plan for a model drawn from the posterior.",
+        "Acts optimally for a model sampled from the posterior.",
         steps=DEFAULT_STEPS,
     ),
     _linear("linear_sarsa", "LinearSarsa", "SARSA on tile-coded observations."),
@@ -127,17 +127,17 @@ _RECORDS = (
     _deep("dqfd", "DQfD", "DQN from a teacher's demonstrations.", 30_000),
     _deep("behavior_cloning", "BehaviorCloning", "Copies a teacher's actions.", 20_000),
     _deep("learned_mpc", "LearnedMPC", "MPC in a learned model.", 3_000, online=True),
-    _deep("deep_dyna", "DeepDyna", "An agent trained on real and imagined steps.", 5_000),
+    _deep("deep_dyna", "DeepDyna", "An agent trained on real and simulated steps.", 5_000),
     Method("self_play", DEEP, "deep:SelfPlay", "Both sides of a two-player game.", "game", 300_000),
     Method(
         "random",
         BASELINE,
         "mdp.policies.uniform:uniform_random",
-        "Each available action with the same chance.",
+        "Each available action with equal probability.",
         seeded=False,
     ),
 )
-METHODS = {method.name: method for method in _RECORDS}
+METHODS = {method.name: method for method in _BUILT_IN}
 
 
 def method_named(name: str) -> Method:
@@ -154,5 +154,5 @@ def method_named(name: str) -> Method:
 
 
 def method_of_agent(class_name: str) -> Method | None:
-    """The built-in learner whose checkpoints bear this name. A file never names code to import."""
-    return next((x for x in _RECORDS if x.steps and x.source.endswith(f":{class_name}")), None)
+    """The built-in learner whose checkpoints have this name. A file never names code to import."""
+    return next((x for x in _BUILT_IN if x.steps and x.source.endswith(f":{class_name}")), None)

@@ -1,4 +1,4 @@
-"""Numbers that change as training goes on, such as an exploration rate or a step size."""
+"""Hyperparameters that change during training, such as an exploration rate or a step size."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ KINDS = ("constant", "linear", "exponential", "piecewise", "inverse_sqrt")
 
 
 class EpisodeTotal(int):
-    """A `total` that counts the episodes of `log`. Schedules then go by those, not by the step."""
+    """A `total` that counts the episodes of `log`. Schedules then follow episodes, not steps."""
 
     log: Sized
 
     @classmethod
     def of(cls, total: int, log: Sized) -> EpisodeTotal:
         """`total` episodes, of which `len(log)` are over."""
-        made = cls(total)
-        made.log = log
-        return made
+        counted = cls(total)
+        counted.log = log
+        return counted
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Schedule:
 
     @classmethod
     def piecewise(cls, points: Mapping[float, float]) -> Schedule:
-        """Straight lines through `{fraction of the run: value}`, level before and after them."""
+        """Straight lines through `{fraction of the run: value}`, constant outside them."""
         # Keys are text when they come from JSON or TOML.
         ordered = sorted((float(fraction), value) for fraction, value in dict(points).items())
         return cls("linear", tuple(x for x, _ in ordered), tuple(y for _, y in ordered))
@@ -92,7 +92,7 @@ class Schedule:
 
     def __call__(self, step: int, total: int | None) -> float:
         """The value after `step` of `total` steps."""
-        # Plain Python: an agent asks at every step, and NumPy is slow on single numbers.
+        # Plain Python: an agent calls this at every step, and NumPy is slow on single numbers.
         held = min(len(total.log) if isinstance(total, EpisodeTotal) else step, total or 0)
         if self.curve == "inverse_sqrt":
             return self.values[0] / math.sqrt(1 + held / self.scale)
@@ -102,10 +102,10 @@ class Schedule:
             return self.values[-1 if after else 0]
         begin, end = self.fractions[after - 1 : after + 1]
         first, last = self.values[after - 1 : after + 1]
-        share = (progress - begin) / (end - begin)
+        weight = (progress - begin) / (end - begin)
         if self.curve == "exponential":
-            return first * (last / first) ** share
-        return first + (last - first) * share
+            return first * (last / first) ** weight
+        return first + (last - first) * weight
 
     def _is_zero_from(self, step: float, total: int) -> bool:
         """Whether the value is 0 at `step`, and stays so."""

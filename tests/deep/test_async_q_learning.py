@@ -91,7 +91,7 @@ def test_two_workers_share_one_run_until_ctrl_c(tmp_path):
 
     # What the other process learns alone, this one holds.
     agent.step_size = 0.01
-    agent.crowd._round(agent, agent.crowd._others, agent.steps + 40, 10**6)
+    agent.hogwild._round(agent, agent.hogwild._others, agent.steps + 40, 10**6)
     assert not np.array_equal(weights(agent), before)
 
     episodes = len(agent.log)
@@ -180,7 +180,7 @@ def test_even_a_stuck_worker_ends_with_a_killed_script_that_has_no_main_guard(tm
 
 def test_processes_are_kept_only_between_the_parts_of_a_run(monkeypatch):
     agent, ends = quick("async_q_learning", uneven_model()), []
-    monkeypatch.setattr(agent.crowd, "disband", lambda: ends.append(agent.steps))
+    monkeypatch.setattr(agent.hogwild, "stop", lambda: ends.append(agent.steps))
     agent.learn(10, total=50).learn(10)
     agent.learn(30, callbacks=[Callback(lambda agent: True, every=25)]).learn(5).learn(20)
     assert ends == [25, 50]
@@ -190,7 +190,7 @@ def test_each_worker_has_its_own_epsilon():
     for number, epsilon in enumerate([0.1, 0.01, 0.5, 0.1]):
         env = Scripted(spaces.Discrete(2))
         agent = quick("async_q_learning", env, epsilon=Schedule.constant(0.1), max_repeat=1)
-        agent.crowd.number, usual = number, agent([1.0])
+        agent.hogwild.number, usual = number, agent([1.0])
         strays = np.mean([agent._explore()[0] != usual for _ in range(1000)])
         assert strays == pytest.approx(epsilon / 2, rel=0.3, abs=0.005)
 

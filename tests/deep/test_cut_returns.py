@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import deep
-from deep.parts.cutting import CHECK_EVERY, ceiling
+from deep.parts.trace_cutting import CHECK_EVERY, max_return
 from mdp import MDP, worlds
 from planners import solve
 
@@ -46,7 +46,7 @@ def test_a_return_stops_before_the_first_action_that_is_not_greedy():
     ],
 )
 def test_the_ceiling_is_the_best_reward_on_every_step_and_the_best_ending(pay, discount, most):
-    assert ceiling(played(corridor(pay)).replay.stored(), discount) == most
+    assert max_return(played(corridor(pay)).replay.stored(), discount) == most
 
 
 @pytest.mark.parametrize(("value", "discount"), [(6.9, 0.5), (7.1, 0.125)])

@@ -13,7 +13,7 @@ from deep.agents import dqfd, dqn, ppo, sac, trpo
 from deep.parts.distributions import Categorical, Gaussian
 from deep.parts.networks import Architecture, Network
 from deep.parts.observations import Observations
-from deep.parts.optimizers import Adam, Langevin, adam_kernel, adam_tensors, descend
+from deep.parts.optimizers import Adam, Langevin, adam_kernel, adam_tensors, optimizer_step
 from mdp import ConvergenceError
 
 
@@ -149,5 +149,5 @@ def test_a_non_finite_loss_or_gradient_changes_nothing(spoil, name):
     net = network()
     before = net.weights.clone()
     with pytest.raises(ConvergenceError, match=name):
-        descend(spoil(net(torch.ones(1, 2)).sum()), (Adam(net), 0.1))
+        optimizer_step(spoil(net(torch.ones(1, 2)).sum()), (Adam(net), 0.1))
     assert torch.equal(net.weights, before)

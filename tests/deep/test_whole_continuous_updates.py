@@ -24,8 +24,8 @@ from support.four_steps import (
     updates_of,
 )
 
-CRITICS, SLOW_CRITICS = [[1.0, 0, 2], [-1.0, 1, -1]], [[2.0, -1, 1], [0.0, 1, 3]]
-ACTOR, SLOW_ACTOR = [0.5, -0.25], np.arctanh([0.8, 0])
+CRITICS, TARGET_CRITICS = [[1.0, 0, 2], [-1.0, 1, -1]], [[2.0, -1, 1], [0.0, 1, 3]]
+ACTOR, TARGET_ACTOR = [0.5, -0.25], np.arctanh([0.8, 0])
 DISCOUNTS = np.array([0.5, 0.5, 0.5, 0])
 PLAIN = {
     "discount": 0.5,
@@ -61,11 +61,11 @@ def lowest(critics, states, actions):
 def filled(method, actor, **settings):
     agent = method(env(), **PLAIN | settings)
     fill(agent.actor, actor)
-    for networks, weights in (agent.critics, CRITICS), (agent.targets, SLOW_CRITICS):
+    for networks, weights in (agent.critics, CRITICS), (agent.targets, TARGET_CRITICS):
         for network, numbers in zip(networks, weights, strict=False):
             fill(network, numbers)
     if isinstance(agent, deep.DDPG):
-        fill(agent.target_actor, SLOW_ACTOR)
+        fill(agent.target_actor, TARGET_ACTOR)
     return agent
 
 
@@ -77,11 +77,11 @@ def actor_loss(critic):
     return lambda actor: -q(critic, STATES, np.tanh(actor[0] * STATES + actor[1])).mean()
 
 
-def assert_followed(slow, before, network):
-    assert flat(slow) == pytest.approx(before + 0.25 * (flat(network) - before))
+def assert_polyak_updated(target, before, network):
+    assert flat(target) == pytest.approx(before + 0.25 * (flat(network) - before))
 
 
-# The slow actor gives tanh(s' artanh 0.8): 0.8 in state 1, 40/41 in state 2, and 0 in state 0.
+# The target actor gives tanh(s' artanh 0.8): 0.8 in state 1, 40/41 in state 2, and 0 in state 0.
 @pytest.mark.parametrize(
     ("n_step", "targets"),
     [
@@ -96,8 +96,8 @@ def test_ddpg(n_step, targets):
     assert agent.diagnostics["loss"] == pytest.approx(critic_loss(targets)(CRITICS[0]))
     assert actor.descends(actor_loss(flat(agent.critics[0])))
     assert (actor.step_size, critic.step_size) == (0.1, 0.3)
-    assert_followed(agent.targets[0], SLOW_CRITICS[0], agent.critics[0])
-    assert_followed(agent.target_actor, SLOW_ACTOR, agent.actor)
+    assert_polyak_updated(agent.targets[0], TARGET_CRITICS[0], agent.critics[0])
+    assert_polyak_updated(agent.target_actor, TARGET_ACTOR, agent.actor)
 
 
 @pytest.mark.parametrize(
@@ -112,14 +112,14 @@ def test_ddpg(n_step, targets):
 def test_td3(noise, targets):
     agent = filled(deep.TD3, ACTOR, updates=2, target_noise=noise)
     *critics, actor = updates_of(agent)
-    # Neither the actor nor a slow copy moves in the first update, so the targets stay.
+    # Neither the actor nor a target network moves in the first update, so the targets stay.
     assert [each.network for each in critics] == 2 * agent.critics
     assert all(each.descends(critic_loss(targets)) for each in critics)
     assert actor.descends(actor_loss(flat(agent.critics[0])))
     assert (actor.step_size, critics[0].step_size) == (0.1, 0.3)
-    for each in zip(agent.targets, SLOW_CRITICS, agent.critics, strict=True):
-        assert_followed(*each)
-    assert_followed(agent.target_actor, SLOW_ACTOR, agent.actor)
+    for each in zip(agent.targets, TARGET_CRITICS, agent.critics, strict=True):
+        assert_polyak_updated(*each)
+    assert_polyak_updated(agent.target_actor, TARGET_ACTOR, agent.actor)
 
 
 # The slopes and then the biases of (mean, log deviation), and the temperature's log change.
@@ -147,15 +147,15 @@ def test_sac(tune):
 
     agent = filled(deep.SAC, SOFT_ACTOR, temperature=0.3, tune_temperature=tune)
     first, second, actor = updates_of(agent)
-    targets = REWARDS + DISCOUNTS * soft_values(SLOW_CRITICS, SOFT_ACTOR, NEXT_STATES)
+    targets = REWARDS + DISCOUNTS * soft_values(TARGET_CRITICS, SOFT_ACTOR, NEXT_STATES)
     assert [first.network, second.network] == agent.critics
     assert first.descends(critic_loss(targets))
     assert second.descends(critic_loss(targets))
     assert actor.descends(loss)
     assert (actor.step_size, first.step_size) == (0.1, 0.3)
     assert agent.diagnostics["temperature"] == pytest.approx(0.6)
-    for each in zip(agent.targets, SLOW_CRITICS, agent.critics, strict=True):
-        assert_followed(*each)
+    for each in zip(agent.targets, TARGET_CRITICS, agent.critics, strict=True):
+        assert_polyak_updated(*each)
 
 
 @pytest.mark.parametrize("method", [deep.LearnedMPC, deep.DeepDyna])
@@ -218,5 +218,5 @@ def test_deep_dyna_mixes_real_steps_with_those_that_its_model_gives(monkeypatch)
     rewards = np.append(REWARDS[2], -np.abs(actions - states / 4)[1:])
     following = np.append(NEXT_STATES[2], states[1:] + 1)
     assert 3 in following
-    targets = rewards + 0.5 * (following < 3) * soft_values(SLOW_CRITICS, SOFT_ACTOR, following)
+    targets = rewards + 0.5 * (following < 3) * soft_values(TARGET_CRITICS, SOFT_ACTOR, following)
     assert critic.descends(critic_loss(targets, states, actions))

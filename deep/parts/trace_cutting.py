@@ -1,4 +1,4 @@
-"""Returns that stop before an action which the greedy policy would not take (Watkins 1989)."""
+"""Watkins's trace cutting (1989): an n-step return stops before the first non-greedy action."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from deep.rules import greedy
 CHECK_EVERY = 100
 
 
-class Cutter(Stateful):
-    """Cuts n-step returns, so that they carry a reward far back and still value the greedy policy.
+class TraceCutter(Stateful):
+    """Cuts n-step returns, so that they propagate a reward far and still value the greedy policy.
 
-    The greatest of many noisy values is too high, and where steps cost nothing that error feeds on
-    itself. Once values have `passed` all that the rewards could add up to, nothing is cut: whole
-    returns then tie them to what really happened. Finding a greater reward lifts that verdict.
+    A maximum of noisy values is biased upwards, and without step costs bootstrapping amplifies the
+    bias. So once the mean value has `passed` the greatest possible return, cutting stops, and full
+    n-step returns anchor the values to observed rewards. It resumes if a greater reward is found.
     """
 
     saved = ("batches", "passed")
@@ -49,12 +49,12 @@ class Cutter(Stateful):
         steps = self.replay.stored()
         # A network that is still learning errs by as much as the largest reward or penalty.
         noise = max(float(np.abs(steps.rewards).max()), self.replay.reward_unit or math.inf)
-        if (limit := max(ceiling(steps, discount), noise)) > self.passed:
+        if (limit := max(max_return(steps, discount), noise)) > self.passed:
             self.passed = limit if mean_value > limit else 0.0
 
 
-def ceiling(steps: Transitions, discount: float) -> float:
-    """The most that rewards like these could add up to: the best on each step, then at the end."""
-    last = float(steps.rewards.max(initial=0, where=steps.terminated))
-    each = float(steps.rewards.max(initial=0, where=~steps.terminated))
-    return last + (each / (1 - discount) if discount < 1 else math.inf if each else 0)
+def max_return(steps: Transitions, discount: float) -> float:
+    """A bound on returns from the rewards seen: the best at every step, plus the best final one."""
+    final = float(steps.rewards.max(initial=0, where=steps.terminated))
+    per_step = float(steps.rewards.max(initial=0, where=~steps.terminated))
+    return final + (per_step / (1 - discount) if discount < 1 else math.inf if per_step else 0)

@@ -1,6 +1,6 @@
-"""Workers that learn at the same time: an agent itself, and its twins in other processes.
+"""Hogwild workers (Niu et al. 2011): an agent, and its copies in other processes, share weights.
 
-Nothing is locked, not even the counters, so a worker that dies can hold up no other.
+Nothing is locked, not even the counters, so a worker that dies blocks no other.
 """
 
 from __future__ import annotations
@@ -80,8 +80,8 @@ class Counter(Stateful):
         self.set(state["value"])
 
 
-class Crowd:
-    """Has `size` workers run an agent's `_work(log)`, on what its `_share(share)` shares.
+class HogwildWorkers:
+    """Runs an agent's `_work(log)` in `size` workers, on the arrays that its `_share` shares.
 
     Attributes:
         number: Which worker this is. The agent that the user holds is number 0.
@@ -94,9 +94,9 @@ class Crowd:
         self.steps, self.episodes = Counter(size), Counter(size)
         self.clock, self.total = self.steps, 0
         self._last_step = self._last_episode = self._turn = 0
-        self._own_no_processes()
+        self._clear_processes()
 
-    def _own_no_processes(self) -> None:
+    def _clear_processes(self) -> None:
         self._others: list[WorkerProcess] = []
         self._started = False
         weakref.finalize(self, stop_workers, self._others)
@@ -106,10 +106,10 @@ class Crowd:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._own_no_processes()
+        self._clear_processes()
 
     def may_step(self) -> bool:
-        """Whether the budget has room for one more step of every worker that is at work."""
+        """Whether the budget allows one more step of every running worker."""
         return self.steps.value <= self._last_step and self.episodes.value <= self._last_episode
 
     def run(self, agent: Any, steps: int, episodes: int) -> None:
@@ -117,9 +117,9 @@ class Crowd:
         if self.size > 1 and not self._started:
             self._start(agent)
         steps, episodes = agent.steps + steps, len(agent.log) + episodes
-        while (room := min(steps - agent.steps, episodes - len(agent.log))) > 0:
+        while (remaining := min(steps - agent.steps, episodes - len(agent.log))) > 0:
             workers = [None, *self._others]
-            if room < len(workers):  # What is too little for them all goes to each in turn.
+            if remaining < len(workers):  # Too few steps are left for all, so they take turns.
                 self._turn += 1
                 workers = [workers[self._turn % len(workers)]]
             self._round(agent, workers, steps - len(workers), episodes - len(workers))
@@ -128,14 +128,14 @@ class Crowd:
     def in_use(self) -> Iterator[None]:
         """Run within this block. It begins with every worker, and an error ends the processes."""
         if sum(each.alive for each in self._others) < self.size - 1:
-            self.disband()
+            self.stop()
         try:
             yield
         except BaseException:
-            self.disband()
+            self.stop()
             raise
 
-    def disband(self) -> None:
+    def stop(self) -> None:
         """End the other processes. The next run starts new ones."""
         self._started = False
         stop_workers(self._others)
@@ -143,7 +143,7 @@ class Crowd:
     def _round(
         self, agent: Any, workers: list[WorkerProcess | None], step: int, episode: int
     ) -> None:
-        """Let `workers` go until a count is passed. None stands for this process."""
+        """Run `workers` until a count is passed. None stands for this process."""
         self.steps.set(agent.steps)
         self.episodes.set(len(agent.log))
         order = step, episode, int(agent.total or 0), isinstance(agent.total, EpisodeTotal)
@@ -156,19 +156,19 @@ class Crowd:
         log = EpisodeLog()
         try:
             if None in workers:
-                self._carry_out(agent, log, *order)
+                self._run_worker(agent, log, *order)
             for rows, diagnostics in self._replies(others):
                 log.extend(rows)
                 agent.diagnostics |= diagnostics
         except BaseException:
             self.episodes.add(np.inf)  # Which tells the others to stop.
-            self.disband()
+            self.stop()
             raise
         finally:
             agent.steps, rows = int(self.steps.value), log.rows()
             agent.log.extend(rows[rows[:, 0].argsort(kind="stable")])
 
-    def _carry_out(
+    def _run_worker(
         self, agent: Any, log: EpisodeLog, step: int, episode: int, total: int, by_episode: bool
     ) -> None:
         self._last_step, self._last_episode = step, episode
@@ -206,7 +206,11 @@ class Crowd:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             self._share(agent, folder, 0)
             for number, each in enumerate(self._others, 1):
-                each.send(pickle.dumps(partial(_twin, recipe, env_seed(agent.rng), folder, number)))
+                each.send(
+                    pickle.dumps(
+                        partial(_worker_agent, recipe, env_seed(agent.rng), folder, number)
+                    )
+                )
             list(self._replies(self._others))
         self._started = True
 
@@ -218,16 +222,18 @@ class Crowd:
 
 
 @contextmanager
-def _twin(recipe: bytes, seed: int, folder: str, number: int) -> Iterator[Callable[..., Any]]:
-    """In another process: an agent like the first, with an env of its own, that takes orders."""
+def _worker_agent(
+    recipe: bytes, seed: int, folder: str, number: int
+) -> Iterator[Callable[..., Any]]:
+    """In another process: a copy of the agent with its own env, which runs on request."""
     torch.set_num_threads(1)
     with warnings.catch_warnings(action="ignore"):  # The user has seen them once.
         agent = pickle.loads(recipe)(seed=seed)
-    agent.crowd._share(agent, folder, number)
+    agent.hogwild._share(agent, folder, number)
 
     def work(settings: dict[str, Any], *order: Any) -> tuple[Array, dict[str, float]]:
         vars(agent).update(settings, diagnostics={})
-        agent.crowd._carry_out(agent, log := EpisodeLog(), *order)
+        agent.hogwild._run_worker(agent, log := EpisodeLog(), *order)
         return log.rows(), agent.diagnostics
 
     try:
