@@ -55,7 +55,7 @@ def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Arra
         if not (
             isinstance(teacher, AdaptedPolicy) and teacher.has_memory_of(env.model.observations)
         ):
-            # The teacher goes by the state, and so may see more than its pupil.
+            # The teacher is given the state, so it may see more than the agent.
             step = collector.steppers[0].length
             return PolicyQuery.on_model(
                 teacher, env.model, np.array([env.state]), rng, step

@@ -22,6 +22,9 @@ from planners.learning.q_table import POLYNOMIAL, SAMPLE_AVERAGE
 if TYPE_CHECKING:
     import pandas as pd
 
+EPSILON_TO_ZERO = Schedule.piecewise({0.0: 1.0, 0.5: 0.1, 1.0: 0.0})
+"""An on-policy method learns the values of its behaviour policy, so epsilon must end at 0."""
+
 # Enough steps to make the cost of calling a compiled loop negligible.
 _BLOCK_STEPS = 32768
 # The effective horizon 1 / (1 - discount) is capped here, so that it is finite at discount 1.

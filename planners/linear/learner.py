@@ -30,7 +30,7 @@ from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
 from planners.learning.interaction import STEPS, Actor, EpisodePosition
 from planners.learning.q_table import QTable
-from planners.learning.runner import Runner, has_varying_schedule, with_schedules
+from planners.learning.runner import EPSILON_TO_ZERO, Runner, has_varying_schedule, with_schedules
 from planners.linear.features import (
     ENV_ROWS,
     EncodedDynamics,
@@ -43,7 +43,6 @@ from planners.linear.features import (
 from planners.linear.q_function import ERROR_SUM, MAX_SQUARED_NORM, LinearPolicy, LinearQ
 from planners.linear.tile_coding import TileCoding, TileEncoder
 from planners.states import state_indices
-from planners.tabular.learner import EPSILON_TO_ZERO
 
 _NORMALIZED_STEP_SIZE = Schedule.piecewise({0: 1, 0.7: 0.2, 0.85: 0.03, 1: 0.002})
 _EPSILON_ON_ENV = Schedule.linear(0.3, 0, over=0.2)

@@ -38,9 +38,6 @@ from planners.learning.runner import (
 from planners.states import state_indices
 from planners.tabular import checkpointing
 
-EPSILON_TO_ZERO = Schedule.piecewise({0.0: 1.0, 0.5: 0.1, 1.0: 0.0})
-"""An on-policy method learns the values of its behaviour policy, so epsilon must end at 0."""
-
 _BYTES_PER_PAIR = 96
 _EXPLORATION_SETTINGS = ("epsilon", "temperature", "ucb")
 

@@ -24,7 +24,8 @@ from planners.learning.interaction import (
     take,
 )
 from planners.learning.q_table import QTable, sample_action, step_size_for
-from planners.tabular.learner import EPSILON_TO_ZERO, TabularLearner
+from planners.learning.runner import EPSILON_TO_ZERO
+from planners.tabular.learner import TabularLearner
 
 _BUFFER_STEPS = 20_000
 

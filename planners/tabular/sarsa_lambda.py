@@ -26,7 +26,8 @@ from planners.learning.interaction import (
     take,
 )
 from planners.learning.q_table import QTable, Step, step_size_for
-from planners.tabular.learner import EPSILON_TO_ZERO, TabularLearner
+from planners.learning.runner import EPSILON_TO_ZERO
+from planners.tabular.learner import TabularLearner
 
 
 @settings
