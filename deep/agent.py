@@ -205,4 +205,4 @@ class DeepAgent(Agent, Stateful):
         self.rng = restored(self.collector.rng, self.rng)
         self.restore(state)
         if not self.collector.resumed:
-            self.buffer.cut(len(self.collector.rows))
+            self.buffer.truncate(len(self.collector.rows))

@@ -74,14 +74,14 @@ class DeepDyna(ModelSettings, SAC):
             actions = np.where(at_random, self.rng.uniform(-1, 1, actions.shape), actions)
             states, taken = rows.astype(np.float64), self.actions.decode(actions)
             moved, rewards, ended = checked_step(self.dynamics, states, taken, self.rng)
-            following, masks = moved.astype(np.float32), np.ones((len(rows), 0), dtype=bool)
+            next_rows, masks = moved.astype(np.float32), np.ones((len(rows), 0), dtype=bool)
             # Neighbouring rows belong to different rollouts, so each is an episode of its own.
-            cut = np.ones(len(rows), dtype=bool)
-            steps = Transitions(rows, masks, actions, rewards, following, masks, ended, cut)
+            last = np.ones(len(rows), dtype=bool)
+            steps = Transitions(rows, masks, actions, rewards, next_rows, masks, ended, last)
             self.imagined.add(steps)
             if ended.all():
                 break
-            rows = following[~ended]
+            rows = next_rows[~ended]
 
     def _mixed_batch(self) -> Batch:
         count = round((1 - self.real_share) * self.batch_size) if self.imagined.size else 0

@@ -98,7 +98,7 @@ class Buffer(Stateful):
         steps, self.size, self.cursor, self._joint_steps = self.stored(), 0, 0, 0
         return steps
 
-    def cut(self, envs: int) -> None:
+    def truncate(self, envs: int) -> None:
         """Mark the latest step of each of `envs` environments as the last of its episode."""
         count = min(self._joint_rows or envs, self.size - self.kept)
         self.fields.ended[self._ring(np.arange(-count, 0))] = True

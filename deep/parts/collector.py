@@ -122,10 +122,10 @@ class Collector(Stateful):
     def in_use(self, buffer: Buffer) -> Iterator[None]:
         """Step within this block. An episode that was disturbed since the last one is abandoned."""
         if self.envs.steppers[0].resume():
-            buffer.cut(len(self.steppers))
+            buffer.truncate(len(self.steppers))
             self._look()
         if not all(each.running for each in self.envs.steppers):  # An env raised an error.
-            buffer.cut(len(self.steppers))
+            buffer.truncate(len(self.steppers))
             self.start(self.rng)
         try:
             yield

@@ -33,16 +33,16 @@ def sample_actions(
     if not actor.architecture.free:
         # The largest of logits plus Gumbel noise is a draw from their softmax.
         return greedy(outputs + rng.gumbel(size=outputs.shape), masks)
-    deviation = np.exp(actor.free.detach().cpu().numpy())
-    return outputs + deviation * rng.standard_normal(outputs.shape, dtype=np.float32)
+    std = np.exp(actor.free.detach().cpu().numpy())
+    return outputs + std * rng.standard_normal(outputs.shape, dtype=np.float32)
 
 
 def sample_squashed(actor: Network, rows: Array, rng: np.random.Generator) -> Array:
     """The tanh of normal draws, from an actor that gives their means and then log stds."""
     outputs = actor.predict(rows)
     size = outputs.shape[1] // 2
-    deviation = np.exp(np.minimum(outputs[:, size:], 2))
-    return np.tanh(outputs[:, :size] + deviation * rng.standard_normal(deviation.shape))
+    std = np.exp(np.minimum(outputs[:, size:], 2))
+    return np.tanh(outputs[:, :size] + std * rng.standard_normal(std.shape))
 
 
 class Categorical:

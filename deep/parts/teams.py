@@ -58,9 +58,9 @@ class TeamCollector(Collector):
         each = [(x.reward, x.terminated, not x.running) for x in self._acted]
         rewards, terminated, ended = map(np.array, zip(*each, strict=True))
         joint = JointStep(rows, masks, actions, rewards, self.rows, next_masks, terminated, ended)
-        for index, (team, (*_, cut)) in enumerate(zip(teams, outcomes, strict=True)):
+        for index, (team, (*_, truncated)) in enumerate(zip(teams, outcomes, strict=True)):
             if not team.running:
-                log.add(step + index + 1, team.length, team.earned, cut)
+                log.add(step + index + 1, team.length, team.earned, truncated)
                 self.envs.reset(index, None)
         if ended.any() or len(rows) != sum(len(team.members) for team in teams):
             self._look()

@@ -41,7 +41,7 @@ def test_one_step_in_labels(method, next_value):
 
 def test_a_step_that_terminates_the_models_episode_does_not_bootstrap():
     agent = Sarsa(worlds.bandit(arms=2, seed=0), step_size="average")
-    assert [agent.update(0, 1, paid, 0) for paid in (4, 2, 0)] == [4, 3, 2]
+    assert [agent.update(0, 1, r, 0) for r in (4, 2, 0)] == [4, 3, 2]
     agent = QLearning(gridworld("S 10", discount=0.5, exits="action"), step_size=0.5, initial=4)
     assert agent.update((0, 1), "exit", 10, (0, 1)) == 7
     assert agent.update((0, 0), "right", 0, (0, 1)) == 4 + 0.5 * (0.5 * 7 - 4)
@@ -52,7 +52,7 @@ def test_a_step_that_terminates_the_models_episode_does_not_bootstrap():
 
 def test_one_step_on_an_env_and_on_two_tables():
     agent = QLearning("Blackjack-v1", step_size="average")
-    new = [agent.update((20, 10, 0), 0, paid, None, terminated=True) for paid in (1, -1, 3)]
+    new = [agent.update((20, 10, 0), 0, r, None, terminated=True) for r in (1, -1, 3)]
     assert new == [1, 0, 1]
     assert DoubleQLearning(DAY, step_size=0.5).update("park", "rest", 8, "bed") == 2
 
@@ -78,14 +78,14 @@ def test_a_step_that_does_not_fit_changes_nothing(method, step, message):
 def test_ucb_takes_the_greatest_bound_on_sample_averages():
     bandit = worlds.bandit(arms=4, seed=3)
     agent = QLearning(bandit, seed=0, ucb=2, step_size="average").learn(300, record="steps")
-    paid = [[], [], [], []]
+    received = [[], [], [], []]
     for t, (arm, reward) in enumerate(zip(agent.trail.actions, agent.trail.rewards, strict=True)):
         bounds = [
-            np.mean(x) + 2 * math.sqrt(math.log(t + 1) / len(x)) if x else np.inf for x in paid
+            np.mean(x) + 2 * math.sqrt(math.log(t + 1) / len(x)) if x else np.inf for x in received
         ]
         assert bounds[arm] == max(bounds)
-        paid[arm].append(reward)
-    assert agent.q_values()[0] == pytest.approx([np.mean(x) for x in paid])
+        received[arm].append(reward)
+    assert agent.q_values()[0] == pytest.approx([np.mean(x) for x in received])
     assert len({QLearning(bandit, seed=s, ucb=2).learn(1).visits.argmax() for s in range(20)}) == 4
 
 

@@ -115,10 +115,12 @@ def test_optimistic_initial_values_make_a_greedy_learner_explore():
 
 
 def test_outcomes_that_differ_only_in_reward_are_sampled_apart():
-    chances = [0.02, 0.5, 0.08, 0.3, 0.1]
-    model = MDP.from_transitions([(0, 0, 0, p, r, True) for r, p in enumerate(chances)], discount=1)
+    probabilities = [0.02, 0.5, 0.08, 0.3, 0.1]
+    model = MDP.from_transitions(
+        [(0, 0, 0, p, r, True) for r, p in enumerate(probabilities)], discount=1
+    )
     agent = QLearning(model, seed=0).learn(200_000)
-    assert shares(agent, range(5)) == pytest.approx(chances, abs=0.004)
+    assert shares(agent, range(5)) == pytest.approx(probabilities, abs=0.004)
 
 
 def test_double_q_learning_has_no_maximisation_bias():
