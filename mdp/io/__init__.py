@@ -1,1 +1,1 @@
-"""Files: archives that are never unpickled, workbooks and text."""
+"""Saving and loading: archives that are never unpickled, tables, and other tools' formats."""

@@ -9,6 +9,7 @@ from mdp._utils.keywords import explains_keywords
 from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.gridworld import gridworld
 from mdp.errors import FileError, ModelError, warn
+from mdp.io import detection, kinds
 from mdp.io.archive import (
     WORKBOOK_SUFFIXES,
     Archive,
@@ -17,39 +18,13 @@ from mdp.io.archive import (
     read_header,
     require_kind,
 )
-from mdp.io.detection import (
-    describe_suffix,
-    read_table_or_text,
-    read_table_text,
-    refuse_binary,
-    refuse_by_bytes,
-    refuse_by_suffix,
-    refuse_by_text,
-    table_kind,
-)
 from mdp.io.files import FilePath, read_text, suffix_of
+from mdp.io.formats import matrices
 from mdp.io.formats.cassandra import is_cassandra, load_cassandra
 from mdp.io.formats.drn import load_drn
 from mdp.io.formats.matlab import is_mat, load_mat
-from mdp.io.formats.matrices import (
-    find_sheet_matrices,
-    find_text_matrix,
-    load_text_matrix,
-    matrices_model,
-    refuse_non_square,
-)
 from mdp.io.formats.prism import load_pexp, load_tra
 from mdp.io.formats.source import as_source, read_source, uncompressed_name
-from mdp.io.kinds import (
-    CONTROLLER,
-    GAME,
-    MODEL,
-    OBSERVED_MODEL,
-    POLICY,
-    POMDP_MODEL,
-    PROBLEMS,
-    wrong_kind,
-)
 from mdp.io.models import unpack_game, unpack_model, unpack_pomdp
 from mdp.io.policies import unpack_controller, unpack_policy
 from mdp.io.tables.in_memory import as_table
@@ -61,12 +36,12 @@ from mdp.models import arguments
 from mdp.models.model import MDP
 
 _UNPACKERS: dict[str, Callable[[Archive, FilePath], Any]] = {
-    MODEL: unpack_model,
-    OBSERVED_MODEL: unpack_model,
-    POMDP_MODEL: unpack_pomdp,
-    GAME: unpack_game,
-    POLICY: unpack_policy,
-    CONTROLLER: unpack_controller,
+    kinds.MODEL: unpack_model,
+    kinds.OBSERVED_MODEL: unpack_model,
+    kinds.POMDP_MODEL: unpack_pomdp,
+    kinds.GAME: unpack_game,
+    kinds.POLICY: unpack_policy,
+    kinds.CONTROLLER: unpack_controller,
 }
 _MODEL_CHECKER_LOADERS = {".tra": load_tra, ".pexp": load_pexp, ".drn": load_drn}
 _TRANSITION_ROLES = TRANSITION_COLUMNS[:3]
@@ -77,7 +52,7 @@ _Loader = Callable[[float | None], Any]
 
 @explains_keywords
 def load(path: FilePath, *, discount: float | None = None) -> Any:
-    """Read the MDP, POMDP or Game in a file, or a table or Controller that was saved to an .npz.
+    """Read the MDP, POMDP or Game in a file, or a tabular policy or Controller saved as .npz.
 
     The file is an .npz archive, a transition table (CSV, TSV or xlsx), a log of transitions, or
     a text map. A log is a table with no probability column: its model is `estimate_model`'s, and
@@ -114,7 +89,7 @@ def file_kind(path: FilePath) -> str | None:
             header = find_header(read_text(path))
     except FileError:  # It may be binary, or compressed, and still a model for `load`.
         return None
-    return table_kind(header.names) if header else None
+    return detection.table_kind(header.names) if header else None
 
 
 @explains_keywords
@@ -137,7 +112,11 @@ def estimate_model(
     """
     discount = arguments.read_discount(discount)
     is_path = isinstance(log, str | os.PathLike)
-    table = read_table_or_text(log, LOG_COLUMNS[:-1]) if is_path else as_table(log, LOG_COLUMNS)
+    table = (
+        detection.read_table_or_text(log, LOG_COLUMNS[:-1])
+        if is_path
+        else as_table(log, LOG_COLUMNS)
+    )
     if isinstance(table, str):
         raise no_header_error(log, LOG_COLUMNS[:-1])
     return log_model(
@@ -159,10 +138,10 @@ def _choose_loader(path: FilePath) -> _Loader:
             return partial(load_cassandra, source)
     if is_mat(path):
         return partial(load_mat, path)
-    refuse_by_bytes(path)
+    detection.refuse_by_bytes(path)
     if suffix_of(path) in WORKBOOK_SUFFIXES:
         return _choose_workbook_loader(path)
-    return _choose_text_loader(read_table_text(path), path)
+    return _choose_text_loader(detection.read_table_text(path), path)
 
 
 def _choose_text_loader(text: str, path: FilePath) -> _Loader:
@@ -173,12 +152,12 @@ def _choose_text_loader(text: str, path: FilePath) -> _Loader:
     if is_cassandra(text, has_suffix=False):
         return partial(load_cassandra, as_source(path, text))
     # This comes before an incomplete header, for which labels such as S, I and R can pass.
-    if not describe_suffix(path) and (matrix := find_text_matrix(text, path)):
-        return partial(load_text_matrix, matrix, text, path)
-    refuse_by_text(path, text)
+    if not detection.describe_suffix(path) and (matrix := matrices.find_text_matrix(text, path)):
+        return partial(matrices.load_text_matrix, matrix, text, path)
+    detection.refuse_by_text(path, text)
     if header:
         return partial(_load_table, text_table(text, header, path))
-    refuse_binary(text, path)
+    detection.refuse_binary(text, path)
     return partial(_load_map, text, path)
 
 
@@ -189,8 +168,8 @@ def _choose_workbook_loader(path: FilePath) -> _Loader:
     with open_workbook(path) as book:
         found = book.find_header(_TRANSITION_ROLES)
         is_table = found is not None and found[1].roles.issuperset(_TRANSITION_ROLES)
-        if not is_table and (sheets := find_sheet_matrices(book)):
-            return partial(matrices_model, *sheets, path)
+        if not is_table and (sheets := matrices.find_sheet_matrices(book)):
+            return partial(matrices.matrices_model, *sheets, path)
         if found is None:
             raise no_header_error(path, _TRANSITION_ROLES)
         return partial(_load_table, book.table(*found))
@@ -200,15 +179,19 @@ def _load_archive(path: FilePath, discount: float | None) -> Any:
     kind = require_kind(path, _UNPACKERS, "a model")
     loaded = _UNPACKERS[kind](read_archive(path), path)
     return (
-        loaded.replace(discount=discount) if kind in PROBLEMS and discount is not None else loaded
+        loaded.replace(discount=discount)
+        if kind in kinds.PROBLEMS and discount is not None
+        else loaded
     )
 
 
 def _load_table(table: InputTable, discount: float | None) -> MDP:
-    kind = table_kind(table.header)
+    kind = detection.table_kind(table.header)
     # With a reward or a cost, it is more likely a model whose next state is misnamed.
-    if kind == CONTROLLER or (kind == POLICY and not {"reward", "cost"} & table.columns.keys()):
-        raise wrong_kind(str(table.path), kind, "a model, which has a next_state column")
+    if kind == kinds.CONTROLLER or (
+        kind == kinds.POLICY and not {"reward", "cost"} & table.columns.keys()
+    ):
+        raise kinds.wrong_kind(str(table.path), kind, "a model, which has a next_state column")
     if "probability" in table or "next_state" not in table:
         return table_model(table, discount=discount)
     model = log_model(table, discount=discount)
@@ -217,12 +200,12 @@ def _load_table(table: InputTable, discount: float | None) -> MDP:
 
 
 def _load_map(text: str, path: FilePath, discount: float | None) -> MDP:
-    if not describe_suffix(path):
-        refuse_non_square(text, path)
+    if not detection.describe_suffix(path):
+        matrices.refuse_non_square(text, path)
     try:
         model = gridworld(text, discount=1.0 if discount is None else discount)
     except ModelError as error:
-        refuse_by_suffix(path)
+        detection.refuse_by_suffix(path)
         raise no_header_error(path, TRANSITION_COLUMNS[:-1], f"Nor is it a map: {error}") from None
     if discount is None:
         raise FileError(f"{path}: a map needs a discount, as in discount=0.95 or --discount 0.95.")

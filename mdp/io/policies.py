@@ -83,13 +83,12 @@ def load_policy(path: FilePath, model: Any = None) -> TabularPolicy | Controller
         if is_archive(path):
             return _load_archive(path, model)
         contents = read_table_or_text(path, _COLUMNS)
-        if isinstance(contents, InputTable) and (kind := table_kind(contents.header)) == MODEL:
-            raise wrong_kind(path, kind, "a policy")
+        kind = table_kind(contents.header) if isinstance(contents, InputTable) else None
+        if kind == MODEL or (kind == CONTROLLER and not isinstance(model, POMDP)):
+            raise wrong_kind(path, kind, "a policy" if kind == MODEL else POLICY)
         if isinstance(model, POMDP):
             return _table_controller(_node_table(contents, path), model)
         if isinstance(contents, InputTable):
-            if kind == CONTROLLER:
-                raise wrong_kind(path, kind, POLICY)
             return _table_policy(contents, model)
         if model is None or model.grid is None:
             raise no_header_error(path, _COLUMNS, "Arrows can be read only for a model on a grid.")
@@ -169,9 +168,8 @@ def _table_policy(table: InputTable, model: MDP | None) -> TabularPolicy:
 def _row_probabilities(table: InputTable, states: Array, has_action: Array) -> Array:
     """Each row's probability. Without that column, a state may have only one row."""
     if "probability" not in table:
-        repeated = (
-            has_action & (np.bincount(states[has_action], minlength=states.max() + 1) > 1)[states]
-        )
+        row_counts = np.bincount(states[has_action], minlength=states.max() + 1)
+        repeated = has_action & (row_counts[states] > 1)
         if repeated.any():
             if "step" in table.header:
                 raise table.error(f"{HAS_STEPS}.")
@@ -203,14 +201,11 @@ def controller_frame(controller: Controller, spell: Spelling | None) -> pd.DataF
     import pandas as pd
 
     pomdp, starts = controller.pomdp, controller._starts
-    first_observations = (
-        np.flatnonzero(starts[:-1] >= 0) if pomdp._observes_start else np.array([-1])
-    )
-    without_moves = np.setdiff1d(np.arange(len(controller.nodes)), controller._moves[:, 0])
-    start_rows, self_loops = (
-        np.c_[0 * first_observations - 1, first_observations, starts[first_observations]],
-        np.c_[without_moves, 0 * without_moves - 1, without_moves],
-    )
+    # Each row is (node, observation, next node), with -1 for an empty cell.
+    initial = np.flatnonzero(starts[:-1] >= 0) if pomdp._observes_start else np.array([-1])
+    start_rows = np.c_[np.full_like(initial, -1), initial, starts[initial]]
+    absorbing = np.setdiff1d(np.arange(len(controller.nodes)), controller._moves[:, 0])
+    self_loops = np.c_[absorbing, np.full_like(absorbing, -1), absorbing]
     rows = np.r_[start_rows, controller._moves, self_loops]
     nodes, observations, next_nodes = rows[np.argsort(rows[:, 0], kind="stable")].T
     columns = {
@@ -244,39 +239,34 @@ def _node_table(table: InputTable | str, path: FilePath) -> InputTable:
 
 def _table_controller(table: InputTable, pomdp: POMDP) -> Controller:
     """Invert `controller_frame`. A row with no observation applies to all that are not listed."""
-    has_action, has_observation = table.filled("node"), table.filled("observation")
-    if not has_action.any():
+    has_node, observed = table.filled("node"), table.filled("observation")
+    if not has_node.any():
         raise table.error("there is no row for a node.")
     table.require_filled("next_node")
-    table.require_filled("action", has_action)
+    table.require_filled("action", has_node)
     table.refuse(
-        ~has_action & table.filled("action"), "node", "is empty, though the row has an action"
+        ~has_node & table.filled("action"), "node", "is empty, though the row has an action"
     )
     if not pomdp._observes_start:
-        table.refuse(
-            ~has_action & has_observation, "observation", "cannot be seen before the first action"
-        )
+        table.refuse(~has_node & observed, "observation", "cannot be seen before the first action")
     labels, (nodes,) = table.labels("node")
     node_labels, n_observations = Labels(labels, "node"), pomdp.n_observations
     next_nodes = table.indices("next_node", node_labels, table.filled("next_node"))
-    row_actions = table.indices("action", pomdp.model.action_labels, has_action)
-    observations = table.indices("observation", pomdp.observation_labels, has_observation)
+    row_actions = table.indices("action", pomdp.model.action_labels, has_node)
+    observations = table.indices("observation", pomdp.observation_labels, observed)
     duplicates = table.duplicates(np.arange(len(table)), ("node", "observation"))
     table.refuse(duplicates, "observation", "already has a row for this node")
     actions = np.zeros(len(node_labels), np.int64)
-    actions[nodes[has_action]] = row_actions[has_action]
-    table.refuse(
-        has_action & (actions[nodes] != row_actions),
-        "action",
-        "is not that of the node's other rows",
-    )
+    actions[nodes[has_node]] = row_actions[has_node]
+    conflicts = has_node & (actions[nodes] != row_actions)
+    table.refuse(conflicts, "action", "is not that of the node's other rows")
 
-    starts = np.full(n_observations + 1, -1 if not has_action.all() else 0)
-    for row in np.flatnonzero(~has_action & ~has_observation):
+    starts = np.full(n_observations + 1, -1 if not has_node.all() else 0)
+    for row in np.flatnonzero(~has_node & ~observed):
         starts[:] = next_nodes[row]
-    starts[observations[~has_action & has_observation]] = next_nodes[~has_action & has_observation]
-    moves = [np.c_[nodes, observations, next_nodes][has_action & has_observation]]
-    for row in np.flatnonzero(has_action & ~has_observation & (next_nodes != nodes)):
+    starts[observations[~has_node & observed]] = next_nodes[~has_node & observed]
+    moves = [np.c_[nodes, observations, next_nodes][has_node & observed]]
+    for row in np.flatnonzero(has_node & ~observed & (next_nodes != nodes)):
         unlisted = np.setdiff1d(np.arange(n_observations), observations[nodes == nodes[row]])
         moves.append(np.c_[0 * unlisted + nodes[row], unlisted, 0 * unlisted + next_nodes[row]])
     falls_back = bool(table.flags(_FALLS_BACK).any())

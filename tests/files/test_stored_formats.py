@@ -137,7 +137,7 @@ def test_a_pomdp_its_controller_and_a_game(folder):
 
 
 @pytest.mark.parametrize("folder", FOLDERS[1:])
-def test_a_policy_and_a_pomdp_that_go_by_observations(folder):
+def test_a_policy_and_a_pomdp_that_use_observations(folder):
     pictures, policy = load(folder / "pictures.npz"), load(folder / "pictures_policy.npz")
     assert as_policy(policy, pictures.as_env())(pictures.observations[1]) == 1
     seen = load(folder / "pictures_pomdp.npz")

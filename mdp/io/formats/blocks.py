@@ -27,7 +27,6 @@ from mdp.models.column_roles import count_roles
 
 MAX_MATRIX_STATES = 7_000
 
-
 _SUM_TOLERANCE = 0.05  # Sums this close to 1 identify a matrix, even if it is then refused.
 _TOTALS = ("sum", "total", "totals", "check", "row sum", "row total")
 
@@ -48,6 +47,11 @@ class CellBlock:
     header: list[Any] | None = None
     row_labels: list[Any] | None = None
     corner: Any = ""
+
+    @property
+    def labels(self) -> list[Any]:
+        """The labels of the columns, and then those of the rows."""
+        return [*(self.header or []), *(self.row_labels or [])]
 
     def numbers(self, mark: str | None = ",") -> Array:
         """The cells as an array, in which an empty one is 0."""
@@ -99,9 +103,8 @@ def find_block(
             )
         if _is_comment(cells):
             if not body:  # It may be a setting, or the header as `numpy.savetxt` writes it.
-                titles.append(
-                    (last_line, cells[1:] if cells[0] == "#" else [cells[0][2:], *cells[1:]])
-                )
+                uncommented = cells[1:] if cells[0] == "#" else [cells[0][2:], *cells[1:]]
+                titles.append((last_line, uncommented))
         elif any(cell != "" for cell in cells):
             (body if body or _has_numbers(cells) else titles).append((last_line, cells))
             width = max(width, len(cells))
@@ -121,6 +124,84 @@ def find_block(
     padded = [(line, (cells + [""] * right)[left:right]) for line, cells in body]
     header = headers[0][1][left : _extent(headers)[1]] if headers else None
     return _labels_first(CellBlock(location, titles + headers, padded, header)), fills_text
+
+
+def find_matrix(rows: NumberedRows, location: str) -> CellBlock | None:
+    """The square table in these rows, unless they could be a map or are not square."""
+    if (found := find_block(rows, location)) is None:
+        return None
+    block, fills_text = found
+    if any("." in cells for _, cells in block.titles[-1:] + block.rows):
+        return None
+    squares = [x for x in map(_without_totals, interpretations(block)) if _is_square(x)]
+    nearly_all = 1 - _SUM_TOLERANCE
+
+    # The best evidence is that the rows and the columns have the same labels.
+    for square in filter(_has_matching_labels, squares):
+        # The first row and column of a symmetric matrix match too, though they are data.
+        may_be_data = _is_square(block) and (square.corner != "" or _has_empty_cells(square))
+        if not (may_be_data and _matrix_score(squares[-1], fills_text) > nearly_all):
+            return square
+
+    # The next best is that the rows or the columns sum to 1. A probability is not a label.
+    squares = [x for x in squares if not any(map(_is_fraction, x.labels))]
+    scores = [_matrix_score(square, fills_text) for square in squares]
+    is_map = _looks_like_map(block)
+    if max(scores, default=0) > (nearly_all if is_map else 0.5):
+        return squares[scores.index(max(scores))]
+
+    # A map needs floor cells, so a block of only numbers is a matrix, whose sums will be refused.
+    for square in squares:
+        is_plain = square.row_labels is None and square.header == block.header and not is_map
+        if is_plain and count_roles(square.header or []) < 2 and not _has_empty_cells(square):
+            typos = sum(not _is_number(cell) for cell in _cells_of(square))
+            return square if typos <= (1 if len(square.rows) > 2 else 0) else None
+    return None
+
+
+def is_surely_matrix(block: CellBlock, *, split_at_spaces: bool) -> bool:
+    """Whether a square block is a matrix, although its empty cells could be floor of a map.
+
+    Args:
+        split_at_spaces: The block was split at white space, and so has lost those cells.
+    """
+    labels = block.labels
+    if any(str(cell).startswith("+") for cell in (*labels, *_cells_of(block))):
+        return False
+    if split_at_spaces:
+        return not _has_empty_cells(block) and _share_of_distributions(_probabilities(block)) == 1
+    has_negative_labels = any(_is_number(label) and _as_number(label, ",") < 0 for label in labels)
+    if block.header and block.row_labels and block.corner == "" and not has_negative_labels:
+        return any(_cells_of(block))
+    share = _share_of_distributions(numbers := _probabilities(block))
+    return share == 1 or (share > 0.5 and bool((numbers % 1).any()))
+
+
+def interpretations(block: CellBlock) -> list[CellBlock]:
+    """Each way to take a header and row labels from a block, those with the most labels first."""
+    headless, found = replace(block, header=None), []
+    headers = [(block.header, headless)] if block.header else []
+    if len(block.rows) > 1:
+        first = block.rows[0][1]
+        first = first[:-1] if first[-1] == "" else first
+        headers.append((first, replace(headless, rows=block.rows[1:])))
+    for header, rest in [*headers, (None, headless)]:
+        found += [rest.labelled(header, row_labels=row_labels) for row_labels in (True, False)]
+    distinct = [x for x in found if _are_labels(x.header) and _are_labels(x.row_labels)]
+    return [x for x in distinct if x.rows[0][1]]
+
+
+def is_labelled_table(rows: NumberedRows, location: str) -> bool:
+    """Whether rows are a table of numbers with labels on both sides, square or not."""
+    block, _ = find_block(islice(rows, 10_000), location, square=False) or (None, None)
+    if block is None or _looks_like_map(block) or _has_map_symbols(block):
+        return False
+    for candidate in interpretations(block):
+        cells, header = list(_cells_of(candidate)), candidate.header or []
+        is_labelled = candidate.row_labels and len(header) == len(candidate.rows[0][1])
+        if is_labelled and len(cells) > 3 and all(map(_is_number, cells)):
+            return bool(block.header or candidate.corner == "")
+    return False
 
 
 def _is_number(cell: Any) -> bool:
@@ -175,20 +256,12 @@ def _has_numbers(cells: list[Any]) -> bool:
 def _labels_first(block: CellBlock) -> CellBlock:
     """The block without columns of remarks, and with its column of labels moved to the left."""
     columns = list(zip(*(cells for _, cells in block.rows), strict=True))
-    words = [
-        position
-        for position, cells in enumerate(columns)
-        if any(cells) and not any(map(_is_number, cells))
-    ]
-    if (
-        block.header is None
-        or words in ([], [0])
-        or len(words) == len(columns)
-        or _looks_like_map(block)
-    ):
+    text = [i for i, cells in enumerate(columns) if any(cells) and not any(map(_is_number, cells))]
+    is_in_order = text in ([], [0]) or len(text) == len(columns)
+    if block.header is None or is_in_order or _looks_like_map(block):
         return block
-    kept = [position for position in words if _are_labels([*columns[position]])][:1]
-    kept += [position for position in range(len(columns)) if position not in words]
+    kept = [i for i in text if _are_labels([*columns[i]])][:1]
+    kept += [i for i in range(len(columns)) if i not in text]
     header = block.header + [""] * len(columns)
     rows = [(line, [cells[position] for position in kept]) for line, cells in block.rows]
     return replace(block, header=[header[position] for position in kept], rows=rows)
@@ -217,119 +290,19 @@ def _extent(rows: Iterable[NumberedRow]) -> tuple[int, int]:
     return min(span[0] for span in spans), max(span[-1] for span in spans) + 1
 
 
-def find_matrix(rows: NumberedRows, location: str) -> CellBlock | None:
-    """The square table in these rows, unless they could be a map or are not square."""
-    if (found := find_block(rows, location)) is None:
-        return None
-    block, fills_text = found
-    if any("." in cells for _, cells in block.titles[-1:] + block.rows):
-        return None
-    candidates = [
-        candidate
-        for candidate in map(_without_totals, interpretations(block))
-        if _is_square(candidate)
-    ]
-    for candidate in candidates:
-        if (
-            candidate.header
-            and candidate.row_labels
-            and match_headings(candidate.row_labels, candidate.header, by_label_only=True)
-            and not _has_map_symbols(candidate)
-        ):
-            # A symmetric matrix's first row and column match as labels would.
-            is_symmetric = _is_square(block) and (
-                candidate.corner != "" or _has_empty_cells(candidate)
-            )
-            if not (
-                is_symmetric and _matrix_score(candidates[-1], fills_text) > 1 - _SUM_TOLERANCE
-            ):
-                return candidate
-    candidates = [
-        candidate
-        for candidate in candidates
-        if not any(map(_is_fraction, (candidate.header or []) + (candidate.row_labels or [])))
-    ]
-    scores = [_matrix_score(candidate, fills_text) for candidate in candidates]
-    if max(scores, default=0) > (1 - _SUM_TOLERANCE if _looks_like_map(block) else 0.5):
-        return candidates[scores.index(max(scores))]
-    # A map needs floor cells, so a block of only numbers is a matrix, whose sums will be refused.
-    for candidate in candidates:
-        is_plain = (
-            candidate.row_labels is None
-            and candidate.header == block.header
-            and not _looks_like_map(block)
-        )
-        if is_plain and count_roles(candidate.header or []) < 2 and not _has_empty_cells(candidate):
-            non_numbers = sum(not _is_number(cell) for cell in _cells_of(candidate))
-            return candidate if non_numbers <= (len(candidate.rows) > 2) else None
-    return None
-
-
-def is_surely_matrix(block: CellBlock, *, split_at_spaces: bool) -> bool:
-    """Whether a square block is a matrix, although its empty cells could be floor of a map.
-
-    Args:
-        split_at_spaces: The block was split at white space, and so has lost those cells.
-    """
-    labels = [*(block.header or []), *(block.row_labels or [])]
-    if any(str(cell).startswith("+") for cell in (*labels, *_cells_of(block))):
+def _has_matching_labels(block: CellBlock) -> bool:
+    if not (block.header and block.row_labels) or _has_map_symbols(block):
         return False
-    if split_at_spaces:
-        return not _has_empty_cells(block) and _share_of_distributions(_probabilities(block)) == 1
-    has_negative_labels = any(_is_number(label) and _as_number(label, ",") < 0 for label in labels)
-    if block.header and block.row_labels and block.corner == "" and not has_negative_labels:
-        return any(_cells_of(block))
-    share = _share_of_distributions(numbers := _probabilities(block))
-    return share == 1 or (share > 0.5 and bool((numbers % 1).any()))
-
-
-def interpretations(block: CellBlock) -> list[CellBlock]:
-    """Each way to take a header and row labels from a block, those with the most labels first."""
-    headless, found = replace(block, header=None), []
-    headers = [(block.header, headless)] if block.header else []
-    if len(block.rows) > 1:
-        first = block.rows[0][1]
-        first = first[:-1] if first[-1] == "" else first
-        headers.append((first, replace(headless, rows=block.rows[1:])))
-    for header, rest in [*headers, (None, headless)]:
-        found += [rest.labelled(header, row_labels=row_labels) for row_labels in (True, False)]
-    return [
-        candidate
-        for candidate in found
-        if _are_labels(candidate.header)
-        and _are_labels(candidate.row_labels)
-        and candidate.rows[0][1]
-    ]
-
-
-def is_labelled_table(rows: NumberedRows, location: str) -> bool:
-    """Whether rows are a table of numbers with labels on both sides, square or not."""
-    block, _ = find_block(islice(rows, 10_000), location, square=False) or (None, None)
-    if block is None or _looks_like_map(block) or _has_map_symbols(block):
-        return False
-    for candidate in interpretations(block):
-        cells = list(_cells_of(candidate))
-        fits = (
-            candidate.header
-            and candidate.row_labels
-            and len(candidate.header) == len(candidate.rows[0][1])
-            and len(cells) > 3
-        )
-        if fits and all(map(_is_number, cells)):
-            return bool(block.header or candidate.corner == "")
-    return False
+    return match_headings(block.row_labels, block.header, by_label_only=True) is not None
 
 
 def _without_totals(block: CellBlock) -> CellBlock:
     if block.header and str(block.header[-1]).casefold() in _TOTALS and not _is_square(block):
         rows = [(line, cells[: len(block.header) - 1]) for line, cells in block.rows]
         block = replace(block, header=block.header[:-1], rows=rows)
-    if (
-        block.row_labels
-        and str(block.row_labels[-1]).casefold() in _TOTALS
-        and not _is_square(block)
-    ):
-        block = replace(block, row_labels=block.row_labels[:-1], rows=block.rows[:-1])
+    labels = block.row_labels
+    if labels and str(labels[-1]).casefold() in _TOTALS and not _is_square(block):
+        block = replace(block, row_labels=labels[:-1], rows=block.rows[:-1])
     return block
 
 
@@ -354,12 +327,8 @@ def _has_empty_cells(block: CellBlock) -> bool:
 def _matrix_score(block: CellBlock, fills_text: bool) -> float:
     """The share of rows or columns that sum to 1; but 0 or 1 for what could also be a map."""
     share = _share_of_distributions(numbers := _probabilities(block))
-    if (
-        _has_empty_cells(block) and not (numbers % 1).any()
-    ):  # It may be a map: exits, and empty floor.
-        return float(
-            share == 1 and fills_text and block.header is None and block.row_labels is None
-        )
+    if _has_empty_cells(block) and not (numbers % 1).any():  # It may be a map with empty floor.
+        return float(share == 1 and fills_text and not block.labels)
     return share
 
 

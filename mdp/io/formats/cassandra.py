@@ -7,7 +7,8 @@ time. An index may be the wildcard *, and a later entry replaces an earlier one.
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -16,16 +17,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from mdp._utils.arrays import Array
-from mdp._utils.checks import did_you_mean
+from mdp._utils.checks import did_you_mean, require_memory
 from mdp.builders.assemble import assemble
-from mdp.errors import FileError
+from mdp.errors import FileError, ModelError
 from mdp.io.formats.source import SourceText, parse_real
 from mdp.io.formats.stochastic import check_sums
-from mdp.io.formats.wildcards import ANY, WildcardTable, check_entry_count
 from mdp.models.labels import Labels
 from mdp.models.measures import objective_rewards
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
+
+MAX_CELLS = 10_000_000  # The limit on the nonzero cells of a table.
+MAX_POMDP_ACTIONS = 10_000  # Each has a sensor matrix of its own.
+
+ANY = -1  # The index of the wildcard *.
 
 Statement = tuple[re.Match[str], str]  # Its head, such as "T: go : 3", and the text up to the next.
 
@@ -37,8 +42,6 @@ _HEAD = re.compile(
 )
 _WORD = re.compile(r"(?:[-+]\s++)?\S+")  # A sign may stand apart from its number.
 
-MAX_SENSORS = 10_000
-
 _FORMAT_TOLERANCE = 1.0001e-5  # The format allows a sum within 1e-5 of 1.
 
 
@@ -46,9 +49,137 @@ def is_cassandra(text: str, *, has_suffix: bool) -> bool:
     """Whether a text is in this format. Without the suffix, it must also have an entry."""
     heads = islice(_HEAD.finditer(_COMMENT.sub("", text[: 2**20])), 10)
     keys = {(head["key"] or "entry").lower() for head in heads}
-    return (
-        bool(keys & {"states", "actions"}) if has_suffix else keys >= {"states", "actions", "entry"}
+    if has_suffix:
+        return bool(keys & {"states", "actions"})
+    return keys >= {"states", "actions", "entry"}
+
+
+def load_cassandra(source: SourceText, discount: float | None) -> MDP | POMDP:
+    """A POMDP if the file declares observations, and otherwise an MDP."""
+    parser = CassandraParser(source)
+    n_states = len(parser.states.labels)
+    if parser.observations is not None and len(parser.actions.labels) > MAX_POMDP_ACTIONS:
+        raise parser.error(None, f"the limit for a POMDP is {MAX_POMDP_ACTIONS:,} actions.")
+    start, kind = _read_start(parser), _reward_or_cost(parser)
+    tables = parser.tables(start)
+    transitions = _distributions(parser, tables["T"]).tocoo()
+    cells = (*np.divmod(transitions.row.astype(np.int64), n_states), transitions.col)
+    sensor_rows = cells[0] * n_states + transitions.col  # Each transition's row of O.
+    sensor = (
+        None if parser.observations is None else _distributions(parser, tables["O"], sensor_rows)
     )
+    rewards = {kind: _expected_rewards(tables["R"], cells, sensor, sensor_rows)}
+    model = assemble(
+        cells[1],
+        cells[0],
+        transitions.col,
+        transitions.data,
+        objective_rewards(rewards),
+        state_labels=parser.states.labels,
+        action_labels=parser.actions.labels,
+        measures=rewards if kind == "cost" else None,
+        start=start,
+        discount=_read_discount(parser) if discount is None else discount,
+    )
+    if parser.observations is None or sensor is None:
+        return model
+    by_action = [sensor[top : top + n_states] for top in range(0, sensor.shape[0], n_states)]
+    return POMDP(model, by_action, observation_labels=parser.observations.labels)
+
+
+def _check_entry_count(count: float, what: str) -> None:
+    """Refuse more cells than the limit, or than memory holds."""
+    if count > MAX_CELLS:
+        raise ModelError(f"{what} would take {count:,.0f} entries. The limit is {MAX_CELLS:,}.")
+    require_memory(160 * count, f"Reading {what}")
+
+
+class WildcardTable:
+    """A table whose cell has the value of the last rule that matches it, or else 0.
+
+    A rule has an index or `ANY` for each axis. The table is never expanded in full. Rules are
+    grouped by the axes that they specify, and a cell is looked up in each group by binary search.
+
+    Attributes:
+        offsets: Where each rule is in the text of its file.
+    """
+
+    def __init__(self, name: str, shape: Sequence[int]) -> None:
+        if math.prod(shape) >= 2**63:
+            raise ModelError(f"{name} has the shape {tuple(shape)}, which is too large to index.")
+        self.name, self.shape = name, tuple(shape)
+        self.indices, self.values, self.offsets = array("q"), array("d"), array("q")
+
+    def add(self, prefix: Sequence[int], value: float, offset: int) -> None:
+        """Give `value` to every cell whose indices begin with `prefix`."""
+        self.indices.extend(prefix)
+        if missing := len(self.shape) - len(prefix):
+            self.indices.extend([ANY] * missing)
+        self.values.append(value)
+        self.offsets.append(offset)
+
+    def add_block(
+        self, prefix: Sequence[int], rest: Sequence[Array], values: Array, offset: int
+    ) -> None:
+        """Replace the row or matrix at `prefix` by one that has `values` at `rest`, and else 0."""
+        if len(self.values) + values.size > MAX_CELLS:
+            _check_entry_count(len(self.values) + values.size, self.name)
+        self.add(prefix, 0.0, offset)
+        indices = np.empty((values.size, len(self.shape)), np.int64)
+        indices[:, : len(prefix)], indices[:, len(prefix) :] = prefix, np.transpose(rest)
+        self.indices.frombytes(indices.tobytes())
+        self.values.frombytes(values.tobytes())
+        self.offsets.extend(array("q", [offset]) * values.size)
+
+    def depends_on(self, axis: int) -> bool:
+        """Whether any rule specifies an index on this axis."""
+        return bool((self._index_rows()[:, axis] != ANY).any())
+
+    def at(self, *cells: Array) -> Array:
+        """The values of some cells, which are given as an array of indices for each axis."""
+        latest = np.full(cells[0].size, -1)
+        for named, keys, rules in self._by_pattern():
+            wanted = self._keys([x * is_named for x, is_named in zip(cells, named, strict=True)])
+            found = np.minimum(np.searchsorted(keys, wanted), keys.size - 1)
+            latest = np.maximum(latest, np.where(keys[found] == wanted, rules[found], -1))
+        return np.asarray(np.append(self.values, 0.0)[latest])
+
+    def nonzero(self) -> tuple[tuple[Array, ...], Array]:
+        """The cells that are not 0, in order, and their values."""
+        expansions, count = [], 0
+        for named, keys, rules in self._by_pattern():
+            if (keys := keys[np.asarray(self.values)[rules] != 0]).size:
+                expansions.append((keys, free := np.where(named, 1, self.shape).tolist()))
+                count += keys.size * math.prod(free)
+        _check_entry_count(count, self.name)
+        parts = [
+            (x[:, None] + self._keys(np.indices(free)).ravel()).ravel() for x, free in expansions
+        ]
+        keys = np.sort(np.concatenate([np.empty(0, np.int64), *parts]))
+        cells = np.unravel_index(keys[np.diff(keys, prepend=-1) > 0], self.shape)
+        values = self.at(*cells)
+        return tuple(x[values != 0] for x in cells), values[values != 0]
+
+    def last_offset(self, *prefix: int) -> int | None:
+        """The offset of the last rule that matches a cell whose indices begin with `prefix`."""
+        named = self._index_rows()[:, : len(prefix)]
+        matching = np.flatnonzero(((named == prefix) | (named == ANY)).all(axis=1))
+        return self.offsets[matching[-1]] if matching.size else None
+
+    def _index_rows(self) -> Array:
+        return np.asarray(self.indices).reshape(-1, len(self.shape))
+
+    def _keys(self, cells: Sequence[Array] | Array) -> Array:
+        return np.asarray(np.ravel_multi_index(tuple(cells), self.shape))
+
+    def _by_pattern(self) -> Iterator[tuple[Array, Array, Array]]:
+        """For each set of specified axes: its mask, sorted flat indices, and their last rules."""
+        table = self._index_rows()
+        patterns = (table != ANY) @ 2 ** np.arange(len(self.shape))
+        for pattern in np.flatnonzero(np.bincount(patterns)):
+            rules = np.flatnonzero(patterns == pattern)[::-1]
+            keys, last = np.unique(self._keys(np.maximum(table[rules], 0).T), return_index=True)
+            yield table[rules[0]] != ANY, keys, rules[last]
 
 
 class _NameIndex(dict[str, int]):
@@ -57,7 +188,7 @@ class _NameIndex(dict[str, int]):
     def __init__(self, kind: str, words: list[str]) -> None:
         self.kind, self["*"] = kind, ANY
         if len(words) == 1 and words[0].isdecimal():
-            check_entry_count(float(words[0]), f"its {kind}s")
+            _check_entry_count(float(words[0]), f"its {kind}s")
             self.labels = Labels(range(int(words[0])), kind)
         else:
             self.update((word, index) for index, word in enumerate(words))
@@ -96,7 +227,7 @@ class CassandraParser:
                 raise self.error(head.end() + stray.start(), f"{stray[0]!r:.60} is no keyword.")
             self.preamble[key] = head, body
         self.states, self.actions = self._axis("state"), self._axis("action")
-        check_entry_count(len(self.states.labels) * len(self.actions.labels), "T")
+        _check_entry_count(len(self.states.labels) * len(self.actions.labels), "T")
         is_pomdp = self.words("observations") not in ([], ["0"])
         self.observations = self._axis("observation") if is_pomdp else None
 
@@ -213,39 +344,6 @@ def _is_index(word: str) -> bool:
     return word.isdecimal() and len(word) < 19
 
 
-def load_cassandra(source: SourceText, discount: float | None) -> MDP | POMDP:
-    """A POMDP if the file declares observations, and otherwise an MDP."""
-    parser = CassandraParser(source)
-    n_states = len(parser.states.labels)
-    if parser.observations is not None and len(parser.actions.labels) > MAX_SENSORS:
-        raise parser.error(None, f"the limit for a POMDP is {MAX_SENSORS:,} actions.")
-    start, kind = _read_start(parser), _reward_or_cost(parser)
-    tables = parser.tables(start)
-    transitions = _distributions(parser, tables["T"]).tocoo()
-    cells = (*np.divmod(transitions.row.astype(np.int64), n_states), transitions.col)
-    sensor_rows = cells[0] * n_states + transitions.col  # Each transition's row of O.
-    sensor = (
-        None if parser.observations is None else _distributions(parser, tables["O"], sensor_rows)
-    )
-    rewards = {kind: _expected_rewards(tables["R"], cells, sensor, sensor_rows)}
-    model = assemble(
-        cells[1],
-        cells[0],
-        transitions.col,
-        transitions.data,
-        objective_rewards(rewards),
-        state_labels=parser.states.labels,
-        action_labels=parser.actions.labels,
-        measures=rewards if kind == "cost" else None,
-        start=start,
-        discount=_read_discount(parser) if discount is None else discount,
-    )
-    if parser.observations is None or sensor is None:
-        return model
-    by_action = [sensor[top : top + n_states] for top in range(0, sensor.shape[0], n_states)]
-    return POMDP(model, by_action, observation_labels=parser.observations.labels)
-
-
 def _read_discount(parser: CassandraParser) -> float:
     if (statement := parser.preamble.get("discount")) is None:
         raise parser.error(None, "it has no discount. Give one: discount=0.95 or --discount 0.95.")
@@ -322,7 +420,7 @@ def _expected_rewards(
     """Each transition's reward, averaged over observations: sum_o O(a, s', o) R(a, s, s', o)."""
     if sensor is None or not table.depends_on(3):
         return table.at(*cells, 0 * sensor_rows)
-    check_entry_count(np.diff(sensor.indptr)[sensor_rows].sum(dtype=float), "R")
+    _check_entry_count(np.diff(sensor.indptr)[sensor_rows].sum(dtype=float), "R")
     emitted = sensor[sensor_rows].tocoo()
     rewards = table.at(*(x[emitted.row] for x in cells), emitted.col)
     return np.bincount(emitted.row, rewards * emitted.data, sensor_rows.size)

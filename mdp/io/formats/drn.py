@@ -18,6 +18,7 @@ from mdp.io.formats.model_checkers import (
     check_declared_count,
     is_dtmc,
     read_counts,
+    unsupported_type,
 )
 from mdp.io.formats.source import SourceText, parse_real, read_source
 from mdp.models.model import MDP
@@ -83,7 +84,7 @@ def _refuse_parameters_and_intervals(source: SourceText, header: _Sections) -> N
         )
     for line, text in header.get("value_type", []):
         if "interval" in text.lower():
-            is_dtmc(source, line, "IMDP")
+            raise unsupported_type(source, line, "IMDP")
 
 
 def _placeholders(source: SourceText, header: _Sections) -> dict[str, float]:
@@ -185,7 +186,7 @@ class _DrnBody:
             raise self.source.error(line, f"expected state {self.n_states}, not {state:.40}.")
         if labels := labels.strip():
             if labels[0] in "!{":
-                is_dtmc(self.source, line, "CTMC" if labels[0] == "!" else "POMDP")
+                raise unsupported_type(self.source, line, "CTMC" if labels[0] == "!" else "POMDP")
             for quoted, bare in _LABEL.findall(labels):
                 if bare[:1] in ("[", "]", '"'):
                     raise ValueError(bare)

@@ -75,7 +75,7 @@ def load_text_matrix(block: CellBlock, text: str, path: FilePath, discount: floa
             raise FileError(f"{error} {_IF_A_MAP}") from None
         raise
     # A map needs a discount, and its rewards seldom sum to 1 unless each of them is 1.
-    only_ones = (model.outcomes.probabilities == 1).all() and not (block.header or block.row_labels)
+    only_ones = (model.outcomes.probabilities == 1).all() and not block.labels
     if has_empty_cells and discount is not None and only_ones and _is_map(text):
         warn_about(path, f"this is read as a transition matrix. {_IF_A_MAP}")
     return model
@@ -149,9 +149,9 @@ def _is_action(title: str, block: CellBlock, titles: Iterable[str]) -> bool:
         return False
     if empty_rows([matrix]).any() or not are_stochastic([matrix]):
         return False
-    locate = block.location.rpartition(",")[0]
+    advice = "If it holds rewards, name it 'rewards'."
     warn_about(
-        locate, "its rows sum to 1, so it is an action's. If it holds rewards, name it 'rewards'."
+        block.location.rpartition(",")[0], f"its rows sum to 1, so it is an action's. {advice}"
     )
     return True
 
@@ -189,14 +189,10 @@ def matrices_model(
     orders = [_state_positions(block, states) for block in blocks.values()]
     pairs = list(zip(blocks.values(), orders, strict=True))
     matrices = [sp.csr_array(block.numbers()[np.ix_(*order)]) for block, order in pairs]
-    stated_by_labels = rows_are_next_states(
-        first.row_labels or [], first.header or [], first.corner
-    )
-    if (
-        by_columns := is_column_stochastic(matrices, path)
-        if stated_by_labels is None
-        else stated_by_labels
-    ):
+    by_columns = rows_are_next_states(first.row_labels or [], first.header or [], first.corner)
+    if by_columns is None:
+        by_columns = is_column_stochastic(matrices, path)
+    if by_columns:
         matrices = transposed(matrices)
 
     def locate(action: int, state: int) -> str:
@@ -290,10 +286,8 @@ def _read_reward_sheets(
 def _reward_array(block: CellBlock, rows: Labels, columns: Labels) -> Array | None:
     """A block's numbers in the order of these labels, transposed if necessary."""
     candidates = interpretations(block)
-    for candidate in sorted(
-        candidates,
-        key=lambda candidate: (candidate.row_labels is None) + (candidate.header is None),
-    ):
+    candidates.sort(key=lambda x: (x.row_labels is None) + (x.header is None))  # Most labels first.
+    for candidate in candidates:
         shape = len(candidate.rows), len(candidate.rows[0][1])
         for is_transposed, (row_axis, column_axis) in enumerate([(rows, columns), (columns, rows)]):
             order = (

@@ -43,17 +43,19 @@ _UNSUPPORTED_TYPES = {
 }
 
 
-def is_dtmc(source: SourceText, line: int, kind: str) -> bool:
+def is_dtmc(source: SourceText, line: int, model_type: str) -> bool:
     """Whether a file's model type is DTMC rather than MDP. Any other type is refused."""
-    key = kind.upper().replace(" ", "")
-    if key in ("DTMC", "MDP"):
-        return key == "DTMC"
-    found = (
-        f"holds {_UNSUPPORTED_TYPES[key]} ({kind})"
-        if key in _UNSUPPORTED_TYPES
-        else f"says {kind!r:.60}"
-    )
-    raise source.error(line, f"the file {found}. Bellmark reads the kinds MDP and DTMC.")
+    key = model_type.upper().replace(" ", "")
+    if key not in ("DTMC", "MDP"):
+        raise unsupported_type(source, line, model_type)
+    return key == "DTMC"
+
+
+def unsupported_type(source: SourceText, line: int, model_type: str) -> FileError:
+    """The error for a model of another type, such as CTMC or POMDP."""
+    description = _UNSUPPORTED_TYPES.get(model_type.upper().replace(" ", ""))
+    found = f"holds {description} ({model_type})" if description else f"says {model_type!r:.60}"
+    return source.error(line, f"the file {found}. Bellmark reads the kinds MDP and DTMC.")
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,12 @@ A .tra file lists the transitions. Companion files with the same stem give the s
 .trans.rew). A .pexp file holds all of these as sections.
 """
 
-import itertools
 import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,7 @@ from mdp.io.formats.model_checkers import (
     first_duplicate,
     is_dtmc,
     read_counts,
+    unsupported_type,
 )
 from mdp.io.formats.source import SourceText, parse_real, read_source, uncompressed_name
 from mdp.models.labels import Labels, record_type
@@ -80,50 +80,52 @@ class _Companion:
 def load_tra(path: FilePath, discount: float | None) -> MDP:
     """The model in a .tra and the files that share its stem."""
     transitions, is_storm = _read_transitions(read_source(path))
-    parts = _find_companions(path)
-    if is_storm and not any(part.suffix == ".lab" for part in parts):
+    companions = _find_companions(path)
+    if is_storm and not any(companion.suffix == ".lab" for companion in companions):
         warn_about(
             path, "no .lab file shares its stem, so it has no groups, and starts in state 0."
         )
-    return _build_model(transitions, parts, discount)
+    return _build_model(transitions, companions, discount)
 
 
 def load_pexp(path: FilePath, discount: float | None) -> MDP:
     """The model in a file whose sections are a .tra and its companions."""
-    whole, parts = read_source(path), list[_Companion]()
-    heads, line, structure, seen = list(_SECTION.finditer(whole.text)), 1, 0, set[str]()
-    bounds = pairwise([0, *(head.start() for head in heads[1:]), len(whole.text)])
+    source, companions = read_source(path), list[_Companion]()
+    heads, line, structure, reward_suffixes = list(_SECTION.finditer(source.text)), 1, 0, set[str]()
+    bounds = pairwise([0, *(head.start() for head in heads[1:]), len(source.text)])
     for head, (start, stop) in zip(heads, bounds, strict=False):
         suffix = _SUFFIXES[head[1]]
         if suffix in (".srew", ".trew"):
-            if not seen or suffix in seen or ".trew" in seen:
-                structure, seen = structure + 1, set()
-            seen.add(suffix)
-        elif any(part.suffix == suffix for part in parts):
-            raise whole.error(line, f"this is a second section of {head[1].lower()}.")
-        parts.append(
-            _Companion(SourceText(path, whole.text[start:stop], line), suffix, str(structure))
-        )
-        line += whole.text.count("\n", start, stop)
-    if not parts or parts[0].suffix != ".tra":
-        raise whole.error(None, "it does not begin with a section such as `# Transitions (MDP)`.")
-    return _build_model(_read_transitions(parts[0].source)[0], parts[1:], discount)
+            # A reward model is a section of state rewards, one of transition rewards, or both.
+            if not reward_suffixes or suffix in reward_suffixes or ".trew" in reward_suffixes:
+                structure, reward_suffixes = structure + 1, set()
+            reward_suffixes.add(suffix)
+        elif any(companion.suffix == suffix for companion in companions):
+            raise source.error(line, f"this is a second section of {head[1].lower()}.")
+        section = SourceText(path, source.text[start:stop], line)
+        companions.append(_Companion(section, suffix, str(structure)))
+        line += source.text.count("\n", start, stop)
+    if not companions or companions[0].suffix != ".tra":
+        raise source.error(None, "it does not begin with a section such as `# Transitions (MDP)`.")
+    return _build_model(_read_transitions(companions[0].source)[0], companions[1:], discount)
 
 
 def _build_model(
-    transitions: ExplicitModel, parts: list[_Companion], discount: float | None
+    transitions: ExplicitModel, companions: list[_Companion], discount: float | None
 ) -> MDP:
     groups, states = {}, None
-    for part in parts:
-        if part.suffix == ".obs":
-            is_dtmc(part.source, part.source.first_line, "POMDP")
-        elif part.suffix == ".sta":
-            states = _read_states(part.source, transitions.n_states)
-        elif part.suffix == ".lab":
-            groups = _read_labels(part.source, transitions.n_states)
+    for companion in companions:
+        if companion.suffix == ".obs":
+            raise unsupported_type(companion.source, companion.source.first_line, "POMDP")
+        if companion.suffix == ".sta":
+            states = _read_states(companion.source, transitions.n_states)
+        elif companion.suffix == ".lab":
+            groups = _read_labels(companion.source, transitions.n_states)
             if not np.any(groups.get("init", False)):
-                warn_about(part.source.path, "no state is labelled init, so the start is state 0.")
-    return transitions.to_mdp(groups, _read_rewards(parts, transitions), states, discount)
+                warn_about(
+                    companion.source.path, "no state is labelled init, so the start is state 0."
+                )
+    return transitions.to_mdp(groups, _read_rewards(companions, transitions), states, discount)
 
 
 def _read_transitions(source: SourceText) -> tuple[ExplicitModel, bool]:
@@ -142,15 +144,14 @@ def _read_transitions(source: SourceText) -> tuple[ExplicitModel, bool]:
         return ExplicitModel(entries, n_states, dtmc=dtmc), True
     dtmc = len(words) == 2
     if kind := _MODEL_TYPE.search(source.text, 0, 10_000):
-        dtmc = is_dtmc(
-            source, source.first_line + source.text.count("\n", 0, kind.start()), kind[1]
-        )
+        type_line = source.first_line + source.text.count("\n", 0, kind.start())
+        dtmc = is_dtmc(source, type_line, kind[1])
     elif not all(word.isdecimal() for word in words):
         raise source.syntax_error(line, words, "mdp`, `dtmc` or `STATES [CHOICES] TRANSITIONS")
     counts = read_counts(source, line, words, f"STATES {'' if dtmc else 'CHOICES '}TRANSITIONS")
     second = next((words for at, words in source.words() if at > line), [])
     if not dtmc and len(second) == 3 and all(word.isdecimal() for word in second):
-        is_dtmc(source, line + 1, "LTS")
+        raise unsupported_type(source, line + 1, "LTS")
     entries = _read_entries(source, body, "probability", dtmc=dtmc)
     check_declared_count(source, line, counts[-1], entries.states.size, "transitions")
     transitions = ExplicitModel(entries, counts[0], dtmc=dtmc)
@@ -162,9 +163,9 @@ def _read_transitions(source: SourceText) -> tuple[ExplicitModel, bool]:
 def _refuse_other_dialects(source: SourceText, line: int, words: list[str]) -> None:
     text = " ".join(words[:9])
     if re.match(r"\d+:\d+ \d+ \d+$", text):
-        is_dtmc(source, line, "SMG")
+        raise unsupported_type(source, line, "SMG")
     if re.fullmatch(r"\d+ \d+ \d+ \d+", text) and re.search(r"\n- - ", source.text[:10_000]):
-        is_dtmc(source, line, "POMDP")
+        raise unsupported_type(source, line, "POMDP")
     for tool, pattern in (("MRMC", r"STATES \d"), ("MATLAB", r"\w+ = sparse\(")):
         if re.match(pattern, text):
             raise source.error(line, f"it was exported for {tool}. Export it as plain text.")
@@ -176,13 +177,11 @@ def _find_companions(path: FilePath) -> list[_Companion]:
     stem, home = uncompressed_name(main).stem, main.absolute().parent
     beside = _files_with_stem(stem, main.parent)
     # With dice2.tra there, dice2.srew is not the second reward model of dice.tra.
-    other_stems = {
-        uncompressed_name(x).stem for x in beside if uncompressed_name(x).suffix.lower() == ".tra"
-    } - {stem}
+    names = [uncompressed_name(file) for file in beside]
+    other_stems = {name.stem for name in names if name.suffix.lower() == ".tra"} - {stem}
     if home.name == "tra":
-        beside += _files_with_stem(stem, home.parent / "lab") + _files_with_stem(
-            stem, home.parent / "rew"
-        )
+        for folder in "lab", "rew":
+            beside += _files_with_stem(stem, home.parent / folder)
     found: dict[tuple[str, str], Path] = {}
     # Of a file and its compressed copy, prefer the one that is compressed as the .tra is.
     compression = main.name.removeprefix(uncompressed_name(main).name)
@@ -215,37 +214,37 @@ def _read_entries(source: SourceText, body: _Lines, value: str, *, dtmc: bool) -
     first = next(body, None)
     in_rows = first is not None and all(":" in word or _is_name(word) for word in first[1][1:2])
     indices, values = array("q"), array("d")
-    codes: defaultdict[str, int] = defaultdict(lambda: len(codes), {"": 0})
+    name_codes: defaultdict[str, int] = defaultdict(lambda: len(name_codes), {"": 0})
     if in_rows:
         form = f"state {value}:next_state ... [action]"
     else:
         form = f"state {'' if dtmc else 'choice '}next_state {value} [action]"
-    width, seen = 3 if dtmc else 4, defaultdict[int, int](int)
-    for line, words in itertools.chain([first] if first else [], body):
+    width, n_choices = 3 if dtmc else 4, defaultdict[int, int](int)
+    for line, words in chain([first] if first else [], body):
         try:
             if in_rows:
                 state = int(words[0])
-                name = codes[words.pop() if words[1:] and _is_name(words[-1]) else ""]
+                name_code = name_codes[words.pop() if words[1:] and _is_name(words[-1]) else ""]
                 for word in words[1:]:
                     value_text, next_state = word.split(":")
-                    indices.extend((line, state, seen[state], int(next_state), name))
+                    indices.extend((line, state, n_choices[state], int(next_state), name_code))
                     values.append(parse_real(value_text))
-                seen[state] += not dtmc
+                n_choices[state] += not dtmc
                 continue
             values.append(parse_real(words[width - 1]))
-            name = 0
+            name_code = 0
             if len(words) > width:
                 [word] = words[width:]
-                if word not in codes and not _is_name(word):
+                if word not in name_codes and not _is_name(word):
                     raise ValueError(word)
-                name = codes[word]
+                name_code = name_codes[word]
             choice = 0 if dtmc else int(words[1])
-            indices.extend((line, int(words[0]), choice, int(words[width - 2]), name))
+            indices.extend((line, int(words[0]), choice, int(words[width - 2]), name_code))
         except (ValueError, IndexError, OverflowError) as error:
             raise source.syntax_error(line, words, form, error) from None
     lines, states, choices, next_states, names = np.asarray(indices).reshape(-1, 5).T
     return TransitionEntries(
-        source, lines, states, choices, next_states, np.asarray(values), names, [*codes]
+        source, lines, states, choices, next_states, np.asarray(values), names, [*name_codes]
     )
 
 
@@ -322,30 +321,44 @@ class _ValueCache(dict[str, Any]):
         return self[text]
 
 
-def _read_rewards(parts: list[_Companion], transitions: ExplicitModel) -> dict[str, Array]:
+def _read_rewards(companions: list[_Companion], transitions: ExplicitModel) -> dict[str, Array]:
     """For each reward model, the reward of each transition: its own plus its state's."""
-    parts = [part for part in parts if part.suffix.endswith("rew")]
-    require_memory(24 * len(parts) * transitions.states.size, f"{len(parts):,} reward files")
-    stated = [_REWARD_NAME.search(part.source.text, 0, 10_000) for part in parts]
-    names = {part.structure: name[1] for part, name in zip(parts, stated, strict=True) if name}
+    companions = [companion for companion in companions if companion.suffix.endswith("rew")]
+    require_memory(
+        24 * len(companions) * transitions.states.size, f"{len(companions):,} reward files"
+    )
+    stated = [_REWARD_NAME.search(companion.source.text, 0, 10_000) for companion in companions]
+    names = {
+        companion.structure: name[1]
+        for companion, name in zip(companions, stated, strict=True)
+        if name
+    }
     rewards: dict[str, Array] = {}
     given: dict[tuple[str, bool], SourceText] = {}
-    for part, own in zip(parts, stated, strict=True):
-        default_name = f"reward{part.structure}" if part.structure.isdigit() else part.structure
-        name = own[1] if own else names.get(part.structure, default_name or "reward")
-        earlier = given.setdefault((name, part.suffix in _STATE_REWARD_SUFFIXES), part.source)
-        if earlier is not part.source:
-            raise part.source.error(
+    for companion, own in zip(companions, stated, strict=True):
+        default_name = (
+            f"reward{companion.structure}" if companion.structure.isdigit() else companion.structure
+        )
+        name = own[1] if own else names.get(companion.structure, default_name or "reward")
+        earlier = given.setdefault(
+            (name, companion.suffix in _STATE_REWARD_SUFFIXES), companion.source
+        )
+        if earlier is not companion.source:
+            raise companion.source.error(
                 None, f"{earlier.path} also gives these rewards of {name!r}. Keep one of them."
             )
-        rewards[name] = rewards.get(name, 0.0) + _read_reward_file(part, transitions)
+        rewards[name] = rewards.get(name, 0.0) + _read_reward_file(companion, transitions)
     return rewards
 
 
-def _read_reward_file(part: _Companion, transitions: ExplicitModel) -> Array:
-    source, body, by_state = part.source, part.source.words(), part.suffix in _STATE_REWARD_SUFFIXES
+def _read_reward_file(companion: _Companion, transitions: ExplicitModel) -> Array:
+    source, body, by_state = (
+        companion.source,
+        companion.source.words(),
+        companion.suffix in _STATE_REWARD_SUFFIXES,
+    )
     line, counts = 0, []
-    if part.suffix in (".srew", ".trew"):
+    if companion.suffix in (".srew", ".trew"):
         form = "STATES ENTRIES" if by_state or transitions.dtmc else "STATES CHOICES ENTRIES"
         line, words = next(body, (source.first_line, []))
         counts = read_counts(source, line, words, form)

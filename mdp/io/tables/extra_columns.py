@@ -29,14 +29,14 @@ _PRINTED_FIELD = re.compile(r"(?:^\w+\(|, )(\w+)=")  # As in Shelf(fresh=1, old=
 
 @dataclass(frozen=True)
 class TableRewards:
-    """Each row's reward and measures.
+    """Each row's reward, in `values`, and its measures.
 
     Attributes:
         notice: A warning about the columns that could change the answer but are not optimised.
         columns: The columns that the measures came from.
     """
 
-    rewards: Array
+    values: Array
     measures: dict[str, Array]
     notice: str
     columns: list[Column]

@@ -61,30 +61,23 @@ def log_model(
     # Sorting by (state, action, next state, terminated) brings equal outcomes together.
     keys = (2 * (steps.pairs * len(labels) + steps.next_states) + terminated)[counted]
     order = stable_order(keys)
-    starts_outcome, sorted_rows = (
-        np.diff(keys[order], prepend=-1) > 0,
-        np.flatnonzero(counted)[order],
-    )
-    outcomes = np.cumsum(starts_outcome) - 1
-    first_rows, outcome_counts = (
-        sorted_rows[starts_outcome],
-        np.bincount(outcomes, weights[sorted_rows]),
-    )
+    sorted_rows = np.flatnonzero(counted)[order]
+    starts_outcome = np.diff(keys[order], prepend=-1) > 0
+    outcomes, first_rows = np.cumsum(starts_outcome) - 1, sorted_rows[starts_outcome]
+    outcome_counts = np.bincount(outcomes, weights[sorted_rows])
 
     def mean(column: Array) -> Array:
         """Each outcome's mean. Averaging differences from its first row keeps a constant exact."""
-        differences = column[sorted_rows] - column[first_rows][outcomes]
-        return (
-            column[first_rows]
-            + np.bincount(outcomes, weights[sorted_rows] * differences) / outcome_counts
-        )
+        first = column[first_rows]
+        differences = column[sorted_rows] - first[outcomes]
+        return first + np.bincount(outcomes, weights[sorted_rows] * differences) / outcome_counts
 
     model = assemble(
         steps.states[first_rows],
         steps.actions[first_rows],
         steps.next_states[first_rows],
         outcome_counts / counts.ravel()[steps.pairs[first_rows]],
-        mean(rewards.rewards),
+        mean(rewards.values),
         terminated[first_rows],
         measures={name: mean(column) for name, column in rewards.measures.items()},
         groups=read_groups(table, steps.states, len(labels)),
@@ -95,14 +88,11 @@ def log_model(
         terminal=never_left,
         time_limit=settings.read_time_limit(table),
     )
-    dead_ends = frozen(
-        never_left
-        & ~declared
-        & steps.state_mask(steps.next_states[first_rows[~terminated[first_rows]]])
-    )
+    entered = steps.state_mask(steps.next_states[first_rows[~terminated[first_rows]]])
+    dead_ends = frozen(never_left & ~declared & entered)
     counts = frozen(counts, np.int64)
     report = _report(table, steps, counts, dead_ends, rewards)
-    logged = rewards.rewards[counted]
+    logged = rewards.values[counted]
     reward_range = model.rewards, float(logged.min()), float(logged.max())
     facts = {"counts": counts, "dead_ends": dead_ends, "report": report, "_paid": reward_range}
     fields: dict[str, Any] = model._fields() | facts
@@ -124,8 +114,8 @@ def _row_counts(table: InputTable) -> Array:
         return np.ones(len(table))
     table.require_filled("count")
     counts = table.numbers("count")
-    wrong = (counts < 0) | (counts > 1e11) | (counts != counts.round())
-    table.refuse(wrong, "count", "is not a whole number from 0 to 1e11")
+    invalid = (counts < 0) | (counts > 1e11) | (counts != counts.round())
+    table.refuse(invalid, "count", "is not a whole number from 0 to 1e11")
     return counts
 
 

@@ -186,19 +186,13 @@ def _parse_with_pandas(
         return None
     import pandas as pd
 
-    n_lines, width = body.count(b"\n") + (not body.endswith(b"\n")), len(header.names)
     try:
-        sample = _read_csv(body, header.separator, dtype=object, nrows=_SAMPLE_ROWS)
-        if n_lines > MAX_ROWS or sample.shape[1] < width:
-            return None
-        numeric, mark = _numeric_columns(sample, header, wanted)
-        dtypes = dict.fromkeys(sample.columns, "object") | dict.fromkeys(numeric, "float64")
-        empty = {position: [""] for position in numeric}
-        frame = _read_csv(body, header.separator, dtype=dtypes, na_values=empty, decimal=mark)
-    except ValueError:  # A row longer than the first, or text among numbers.
+        frame, numeric, mark = _read_frame(body, header, wanted)
+    except ValueError:  # Such as a row that is longer than the header.
         return None
+    n_lines = body.count(b"\n") + (not body.endswith(b"\n"))
     has_multiline_cell = len(frame) != n_lines
-    if has_multiline_cell or (frame.iloc[:, width:] != "").any(axis=None):
+    if has_multiline_cell or (frame.iloc[:, len(header.names) :] != "").any(axis=None):
         return None
     lines = np.arange(n_lines) + header.line + 1
     if 0 not in numeric and any(start[0].encode() in body for start in _COMMENTS):
@@ -208,7 +202,9 @@ def _parse_with_pandas(
 
     columns: list[Column] = []
     for position in wanted:
-        codes, values = pd.factorize(frame[position].to_numpy(), use_na_sentinel=False)
+        # Only a numeric column has NaN, which then needs a code of its own.
+        column = np.asarray(frame[position])
+        codes, values = pd.factorize(column, use_na_sentinel=position not in numeric)
         name, cells = header.names[position], values.tolist()
         if position in numeric:
             for code in np.flatnonzero(np.isnan(values)):
@@ -219,6 +215,24 @@ def _parse_with_pandas(
         else:
             columns.append(Column(name, codes, _stripped(cells)))
     return lines, columns
+
+
+def _read_frame(body: bytes, header: Header, wanted: list[int]) -> tuple[Any, list[int], str]:
+    """The rows as a DataFrame; which of its columns are floats, and their decimal mark."""
+    # pandas takes the number of columns from the first row, so an empty one of full width leads.
+    # Spreadsheets may end every row with more separators than the header has names.
+    separator = header.separator
+    width = max(len(header.names), len(split_line(body[: body.find(b"\n")].decode(), separator)))
+    body = b"".join([separator.join(['""'] * width).encode(), b"\n", body])
+    sample = _read_csv(body, separator, dtype=object, nrows=_SAMPLE_ROWS)
+    numeric, mark = _numeric_columns(sample, header, wanted)
+    dtypes = dict.fromkeys(range(width), "object") | dict.fromkeys(numeric, "float64")
+    empty = {position: [""] for position in numeric}
+    try:
+        frame = _read_csv(body, separator, dtype=dtypes, na_values=empty, decimal=mark)
+    except ValueError:  # A column has text, such as 1/3, beyond its sample.
+        frame, numeric = _read_csv(body, separator, dtype=object), []
+    return frame.iloc[1:], numeric, mark
 
 
 def _read_csv(body: bytes, separator: str, **options: Any) -> Any:
@@ -267,7 +281,7 @@ def _regular_body(text: str, header: Header) -> bytes | None:
     if b"\r" in data or b"\0" in data:
         return None
     *above, body = data.split(b"\n", header.line)
-    if len(above) < header.line or above[-1].count(b'"') % 2:
+    if len(above) < header.line or above[-1].count(b'"') % 2 or body.count(b"\n") >= MAX_ROWS:
         return None
     irregular = _IRREGULAR.get(header.separator)
     if irregular and irregular.search(b"\n" + body + b"\n"):
@@ -281,5 +295,6 @@ def _quotes_enclose_cells(body: bytes, separator: str) -> bool:
     quotes = np.flatnonzero(data == ord('"'))
     before, after = quotes[::2] - 1, quotes[1::2] + 1
     before -= (data[before] == ord(" ")) & (data[before - 1] == ord(separator))
-    boundaries = list(f'{separator}\n"'.encode())
-    return quotes.size % 2 == 0 and bool(np.isin(data[np.r_[before, after]], boundaries).all())
+    is_boundary = np.isin(np.arange(256), list(f'{separator}\n"'.encode()))
+    is_paired = quotes.size % 2 == 0
+    return is_paired and bool(is_boundary[data[before]].all() and is_boundary[data[after]].all())

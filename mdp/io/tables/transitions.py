@@ -68,31 +68,25 @@ def table_model(
     probabilities, rewards = table.probabilities("probability"), read_rewards(table, is_outcome)
     # Rows that differ only in a measure are not duplicates.
     measure_columns = {f"measure {number}": column for number, column in enumerate(rewards.columns)}
-    table, key_roles = (
-        replace(table, columns=table.columns | measure_columns),
-        (*_KEY_ROLES, *measure_columns),
-    )
+    table = replace(table, columns=table.columns | measure_columns)
+    key_roles = (*_KEY_ROLES, *measure_columns)
 
     terminal = settings.read_terminal(table, rows.state_labels, terminal)
     terminal |= _declared_terminal(table, rows, is_outcome)
     kept = is_outcome & ~terminal[rows.states]
-    terminal |= _states_without_rows(
-        table, rows, terminal, kept & ~terminated & (probabilities > 0)
-    )
+    possible = kept & (probabilities > 0)
+    terminal |= _states_without_rows(table, rows, terminal, possible & ~terminated)
     groups = np.where(kept, rows.pairs, -1)
     probabilities = normalize_groups(table, probabilities, groups, rows.describe, key_roles)
     if start is None:
         start = settings.read_start(table, rows.state_labels, rows.states)
-    columns = (
-        rows.states,
-        rows.actions,
-        rows.next_states,
-        probabilities,
-        rewards.rewards,
-        terminated,
-    )
     model = assemble(
-        *(column[kept] for column in columns),
+        rows.states[kept],
+        rows.actions[kept],
+        rows.next_states[kept],
+        probabilities[kept],
+        rewards.values[kept],
+        terminated[kept],
         measures={name: column[kept] for name, column in rewards.measures.items()},
         groups=read_groups(table, rows.states, len(rows.state_labels)),
         state_labels=rows.state_labels,
@@ -105,13 +99,12 @@ def table_model(
     )
     if rewards.notice:
         table.warn(rewards.notice, None)
-    possible = np.flatnonzero(kept & (probabilities > 0))
-    if table.path and len(model.outcomes) < possible.size:
-        duplicates = possible[table.duplicates(possible, key_roles)]
+    outcome_rows = np.flatnonzero(possible)
+    if table.path and len(model.outcomes) < outcome_rows.size:
+        duplicates = outcome_rows[table.duplicates(outcome_rows, key_roles)]
         if duplicates.size:
-            table.warn(
-                "this repeats an earlier row. Both count, as the sum is then 1.", duplicates[0]
-            )
+            problem = "this repeats an earlier row. Both count, as the sum is then 1."
+            table.warn(problem, duplicates[0])
     return model
 
 

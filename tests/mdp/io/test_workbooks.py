@@ -80,7 +80,7 @@ def test_a_misspelt_setting_warns_and_no_filter_is_touched(path, monkeypatch):
     assert parse_label(r"('a\\b\n\777', 'or')") == ("a\\b\n\\777", "or")
 
 
-def test_styled_cells_far_to_the_right_are_no_part_of_a_row(path):
+def test_styled_cells_far_to_the_right_are_not_part_of_a_row(path):
     with xlsxwriter.Workbook(path) as book:
         sheet, bold = book.add_worksheet("s"), book.add_format({"bold": True})
         sheet.write_row(0, 0, HEADER)

@@ -97,18 +97,18 @@ def random_entries(rng, name, table):
 def test_later_entries_replace_earlier_ones_in_every_form(opened, hidden):
     for seed in range(25):
         rng = np.random.default_rng(seed)
-        chances, sensor = np.zeros((2, 3, 3)), np.zeros((2, 3, 4))
+        probabilities, sensor = np.zeros((2, 3, 3)), np.zeros((2, 3, 4))
         costs = np.zeros((2, 3, 3, 4) if hidden else (2, 3, 3))
         lines = ["discount: 0.9 values: cost states: n0 n1 n2 actions: n0 n1"]
         lines += ["observations: n0 n1 n2 n3" * hidden, "start: 0.25 0 0.75"]
-        lines += random_entries(rng, "R", costs) + random_entries(rng, "T", chances)
+        lines += random_entries(rng, "R", costs) + random_entries(rng, "T", probabilities)
         loaded = opened("\n".join(lines + random_entries(rng, "O", sensor) * hidden))
         model = loaded.model if hidden else loaded
         if hidden:
             assert np.array([x.toarray() for x in loaded.sensor]) == pytest.approx(sensor)
             costs = np.einsum("asto,ato->ast", costs, sensor)
-        assert moves(model) == pytest.approx(chances)
-        assert model.measures["cost"] == pytest.approx((chances * costs).sum(axis=2).T)
+        assert moves(model) == pytest.approx(probabilities)
+        assert model.measures["cost"] == pytest.approx((probabilities * costs).sum(axis=2).T)
         assert model.rewards == pytest.approx(-model.measures["cost"])
 
 
@@ -181,7 +181,7 @@ def test_refusals_name_the_cause(opened, text, message):
         opened(text)
 
 
-def test_wildcards_are_not_spread_out(opened):
+def test_wildcards_are_not_expanded(opened):
     text = "discount: 0.9 states: 20000 actions: 2 observations: 20000 T:*:*:* 0 T:*:*:7 1 "
     tracemalloc.start()
     pomdp = opened(text + "O: * identity R:*:*:*:* 1 R:1:*:*:7 5")
@@ -191,7 +191,7 @@ def test_wildcards_are_not_spread_out(opened):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_slip_anywhere_is_read_or_refused_and_never_crashes(opened):
+def test_a_typo_anywhere_is_read_or_refused_and_never_crashes(opened):
     rng, refused = np.random.default_rng(0), 0
     for at in rng.integers(len(DOORS), size=200):
         try:

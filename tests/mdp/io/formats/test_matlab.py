@@ -66,7 +66,7 @@ def test_one_action_loses_its_axis_and_version_4_opens(saved):
         ({"P": P, "G": -R}, "G is read as a cost"),
     ],
 )
-def test_what_is_assumed_or_left_out_is_said(saved, named, message):
+def test_what_is_assumed_or_left_out_gives_a_warning(saved, named, message):
     with pytest.warns(UserWarning, match=message):
         assert solve(saved(named)).values == pytest.approx(values())
 

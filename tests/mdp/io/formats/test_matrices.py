@@ -1,4 +1,4 @@
-"""Square tables of probabilities, in text and in workbooks, and what is no map."""
+"""Square tables of probabilities, in text and in workbooks, and how they are told from maps."""
 
 import pickle
 
@@ -94,7 +94,7 @@ def test_a_square_table_is_a_model_with_one_action(typed, text, labels):
         (",a,b\na,0.5,0.5\nb,,", "line 3: .*all 0", [0.5, 0.5]),
     ],
 )
-def test_a_reading_that_could_surprise_is_said(typed, text, message, first_row):
+def test_an_interpretation_that_could_surprise_gives_a_warning(typed, text, message, first_row):
     with pytest.warns(UserWarning, match=message):
         assert dense(typed(text))[0] == pytest.approx(first_row)
 
@@ -113,7 +113,7 @@ def test_a_symmetric_matrix_keeps_its_first_row_and_column(typed, text):
         "0,1,2,3\n1,0.7,0.3,\n2,,0.6,0.4\n3,,,1",
     ],
 )
-def test_a_matrix_with_empty_cells_is_no_map_though_it_has_a_discount(typed, text):
+def test_a_matrix_with_empty_cells_is_not_a_map_though_it_has_a_discount(typed, text):
     assert gridworld(text, discount=0.9).grid is not None
     assert dense(typed(text, discount=0.9)) == pytest.approx(np.array(CHAIN))
 
@@ -156,7 +156,7 @@ def test_settings_stand_above_a_matrix(typed):
         (b"\x93NUMPY\1\0", "NumPy array"),
     ],
 )
-def test_what_is_no_matrix_is_named_and_never_a_map(typed, text, message):
+def test_a_table_that_is_not_a_matrix_is_refused_and_not_read_as_a_map(typed, text, message):
     with pytest.raises(FileError, match=message):
         typed(text, "m.txt", discount=0.9)
 
@@ -209,7 +209,7 @@ def test_a_workbook_has_a_sheet_for_each_action(book, amounts):
     assert solve(model).values == pytest.approx([6, 2])
 
 
-def test_one_column_of_rewards_is_paid_whatever_the_action(book):
+def test_one_column_of_rewards_applies_to_every_action(book):
     model = book({"run": RUN, "fix": FIX, "rewards": [["state", "reward"], ["old", 1], ["new", 2]]})
     assert model.rewards.tolist() == [[2, 2], [1, 1]]
 

@@ -1,7 +1,8 @@
 """PRISM's and Storm's files, on one small model whose answers are worked out by hand.
 
-From state 1, "risk" costs 1 and reaches the goal (2) with chance 2/5, the pit (3) with 1/5, and
-otherwise stays. "walk" costs 3 and leads to state 0, which costs 2 to leave and reaches the goal.
+From state 1, "risk" costs 1 and reaches the goal (2) with probability 2/5, the pit (3) with 1/5,
+and otherwise stays. "walk" costs 3 and leads to state 0, which costs 2 to leave and reaches the
+goal.
 """
 
 import gzip
@@ -130,7 +131,7 @@ def test_actions_keep_their_names_and_a_repeated_name_is_two_actions(opened):
     assert model.rewards[1].tolist() == [0, 1, 3]
 
 
-def test_too_many_names_give_way_to_numbers(opened):
+def test_too_many_names_are_replaced_by_numbers(opened):
     lines = "".join(f"{s} 0 {s} 1 a{s}\n" for s in range(3000))
     with pytest.warns(UserWarning, match="names are left out"):
         assert opened({"m.tra": f"3000 3000 3000\n{lines}"}).n_actions == 1
@@ -176,7 +177,7 @@ def test_variables_become_the_fields_of_states(opened, tmp_path, flags):
         ({"m.tra": "2 1\n0 1 1\n", "m.sta": "(x)\n0:(1)\n1:(1)\n"}, "numbered instead"),
     ],
 )
-def test_what_is_assumed_or_left_out_is_said(opened, files, message):
+def test_what_is_assumed_or_left_out_gives_a_warning(opened, files, message):
     with pytest.warns(UserWarning, match=message):
         opened(files)
 
@@ -251,7 +252,7 @@ def test_a_file_that_unpacks_too_far_is_refused_without_holding_it(tmp_path):
 
 @pytest.mark.parametrize("name", ["m.pexp", "m.drn"])
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_slip_anywhere_is_read_or_refused_and_never_crashes(opened, name):
+def test_a_typo_anywhere_is_read_or_refused_and_never_crashes(opened, name):
     text, rng, refused = {"m.pexp": PEXP, "m.drn": DRN}[name], np.random.default_rng(0), 0
     for at in rng.integers(len(text), size=250):
         try:

@@ -1,4 +1,4 @@
-"""Rows are read by name, and a column that matters is never dropped in silence."""
+"""Rows are read by name, and a column that matters is never silently dropped."""
 
 from collections import namedtuple
 
@@ -34,7 +34,7 @@ def test_fields_in_any_order_give_what_the_data_frame_gives(form):
 
 
 @pytest.mark.parametrize("fields", ["w x y z", "state move gain state_", "start a r end"])
-def test_fields_that_say_nothing_else_are_read_by_position(fields):
+def test_fields_with_unknown_names_are_read_by_position(fields):
     assert estimate_model(named(STEPS, fields), discount=0.9) == estimate_model(LOG, discount=0.9)
 
 
@@ -64,7 +64,7 @@ def test_a_misplaced_field_beside_an_unknown_one_is_refused():
 @pytest.mark.parametrize(
     "cut", ["TimeLimit.truncated", "info.TimeLimit.truncated", "info['TimeLimit.truncated']"]
 )
-def test_a_step_cut_by_gyms_time_limit_is_no_ending(done, cut):
+def test_a_step_truncated_by_gyms_time_limit_does_not_terminate(done, cut):
     log = [{"s": 0, "a": 0, "r": 1, "sp": 0, done: False} for _ in range(5)]
     log[-1] |= {done: True, cut: True}
     assert solve(estimate_model(log, discount=0.9)).values == pytest.approx([10])

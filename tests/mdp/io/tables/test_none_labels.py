@@ -35,7 +35,10 @@ def test_a_models_own_tables_read_back(rows):
 
 
 def test_rows_with_names_agree_with_tuples(rows):
-    named = [Row(after, chance, paid, action, state) for state, action, after, chance, paid in rows]
+    named = [
+        Row(after, probability, paid, action, state)
+        for state, action, after, probability, paid in rows
+    ]
     for given in (named, [row._asdict() for row in named]):
         model = MDP.from_transitions(given, discount=0.9)
         assert steps(model) == steps(MDP.from_transitions(rows, discount=0.9))

@@ -36,7 +36,7 @@ def test_arrays_and_header_come_back_and_numpy_opens_the_file(tmp_path):
         read_archive(path, kind="model")
 
 
-def test_a_cut_or_changed_byte_is_refused_or_harmless(tmp_path):
+def test_a_truncated_or_changed_byte_is_refused_or_harmless(tmp_path):
     path = tmp_path / "thing.npz"
     write_archive(path, "thing", {"n": 3}, {"a": np.arange(4)})
     whole = path.read_bytes()
@@ -121,7 +121,7 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
 
 
-def test_the_next_save_clears_a_killed_writers_draft_and_spares_a_live_ones(tmp_path):
+def test_the_next_save_clears_a_killed_writers_temporary_file_and_keeps_a_live_ones(tmp_path):
     code = (
         "import sys; from mdp.io.archive import atomic_write\n"
         "with atomic_write(sys.argv[1]): input('!')"

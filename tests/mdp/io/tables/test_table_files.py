@@ -199,7 +199,7 @@ def test_typed_rounding_is_rescaled_with_one_warning(read, third):
     assert np.linalg.solve(np.eye(3) - 0.999 * chain, np.ones(3)) == pytest.approx(1000)
 
 
-def test_what_may_be_a_slip_is_read_as_typed_with_a_warning(read):
+def test_what_may_be_a_typo_is_read_as_typed_with_a_warning(read):
     with pytest.warns(UserWarning, match="line 3: 'High' and 'high' are read as different states"):
         assert read(HEADER + "high,go,high,1,0\nHigh,stay,high,1,0").n_states == 2
     with pytest.warns(UserWarning, match="line 3: this repeats an earlier row"):
@@ -233,7 +233,7 @@ def test_settings_above_the_header(read):
 
 
 def test_the_example_table():
-    robot = load(Path(__file__).parents[3] / "examples" / "robot.csv")
+    robot = load(Path(__file__).parents[4] / "examples" / "robot.csv")
     assert (robot.discount, robot.start.tolist()) == (0.9, [1, 0])
     assert robot.rewards == pytest.approx(np.array([[0, 3, 1], [0, 0.6, 1]]))
 

@@ -46,13 +46,13 @@ def test_a_dead_end_that_may_be_a_misspelling_says_so():
         estimate_model([("high", "go", 1, "hihg")], discount=0.9)
 
 
-def test_a_state_known_to_end_episodes_is_no_dead_end():
+def test_a_state_known_to_end_episodes_is_not_a_dead_end():
     flagged = estimate_model([(0, 0, 0.1, 1, True)] * 3, discount=1)
     declared = estimate_model([(0, 0, 0.1, 1), (1, 0, 5, 0)], discount=1, terminal=[1])
     assert flagged == declared == MDP.from_transitions([(0, 0, 1, 1, 0.1, True)], discount=1)
 
 
-def test_a_step_cut_by_a_time_limit_is_no_ending():
+def test_a_step_truncated_by_a_time_limit_does_not_terminate():
     frame = pd.DataFrame({"obs": 0, "act": 0, "rew": 1, "next_obs": 0, "done": [0, 1]})
     frame["truncated"] = frame["done"]
     assert not estimate_model(frame, discount=0.9).to_frame()["terminated"].any()
