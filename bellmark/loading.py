@@ -2,10 +2,8 @@
 
 import dataclasses
 import importlib
-import math
 import os
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import mdp
@@ -16,16 +14,14 @@ from bellmark.inputs.saved_policies import POLICY_KINDS, open_policy, saved_agen
 from bellmark.results.comparison import Comparison, Sweep, build_comparison, build_sweep
 from bellmark.running.experiment import Experiment, RunRecords
 from bellmark.running.folder import REPORT, SETTINGS, ResultsFolder, file_name, read_settings
-from bellmark.running.run import Run
-from bellmark.running.scorer import OptimalValue, ProblemSummary
+from bellmark.running.scorer import ProblemSummary
 from mdp import FileError, LinearDynamics
 from mdp.io import kinds
 from mdp.io.files import FilePath
 from mdp.io.loading import file_kind
+from mdp.io.migrations import migrate_problem_summary
 from mdp.training.checkpoints import reading
 from mdp.training.registry import DEEP, METHODS
-
-_PATCH_DICTIONARY = "patch_dictionary"
 
 
 def load(path: FilePath, problem: Any = None) -> Any:
@@ -52,8 +48,6 @@ def load(path: FilePath, problem: Any = None) -> Any:
         return mdp.load_policy(path)
     if kind == kinds.LINEAR_DYNAMICS:
         return LinearDynamics.load(path)
-    if kind == _PATCH_DICTIONARY:
-        return importlib.import_module("deep").PatchDictionary.load(path)
     if kind in (kinds.NETWORK_POLICY, kinds.MODEL_PLANNER, kinds.MLP_DYNAMICS):
         return importlib.import_module("deep").load(path)
     return mdp.load(path)
@@ -110,10 +104,8 @@ def _load_comparison(path: Path, problem: Any, report: Path | None) -> Compariso
         if not runs:
             raise FileError(f"{path} holds no finished runs.")
         entry = folder.settings["problem"]
-        if "optimum" in entry:
-            summary = ProblemSummary.from_json(entry)
-        else:
-            summary = _infer_summary(path, entry, list(runs.values()))
+        migrate_problem_summary(entry, [run.metrics for run in runs.values()], path / "runs.csv")
+        summary = ProblemSummary.from_json(entry)
     if problem is not None:
         summary = _checked_summary(folder, problem, summary)
     seeded = {
@@ -138,33 +130,3 @@ def _checked_summary(folder: ResultsFolder, problem: Any, stored: ProblemSummary
     if stored.optimum and stored.optimum.is_pomdp:  # Its bounds depend on the search's settings.
         return stored
     return dataclasses.replace(experiment.scorer.summary, name=stored.name)
-
-
-def _infer_summary(path: Path, entry: dict[str, Any], runs: list[Run]) -> ProblemSummary:
-    """Recover the summary from the runs, for Bellmark 0.1 and 0.2, which stored none."""
-    facts, metrics = entry["facts"], [run.metrics for run in runs]
-    exact = any(each["exact"] for each in metrics)
-    first = metrics[0]
-    quantities = {key: list(names) for key, names in first.items() if isinstance(names, dict)}
-    optimum = _infer_optimum(path, metrics)
-    return ProblemSummary(
-        entry["name"], facts["objective"], facts["episodes"], optimum, exact, None, quantities
-    )
-
-
-def _infer_optimum(path: Path, metrics: list[dict[str, Any]]) -> OptimalValue | None:
-    """Value plus regret. Its error bound was not stored, except in the runs.csv of a POMDP."""
-    import pandas as pd
-
-    if not (scored := [each for each in metrics if not math.isnan(each["regret"])]):
-        return None
-    best = min(scored, key=lambda each: each["regret"])
-    value = best["value"] + best["regret"]
-    table = pd.read_csv(path / "runs.csv") if (path / "runs.csv").exists() else pd.DataFrame()
-    if "regret_full_sight" in table:
-        row = table.loc[table["value"].idxmax()]
-        gap, full_sight = row.regret_at_most + row.value - value, row.regret_full_sight + row.value
-        solution = SimpleNamespace(start_value=value, error_bound=gap, full_sight=full_sight)
-        return OptimalValue.of_pomdp(solution)
-    tolerance = max((each["regret"] for each in metrics if each["optimal"]), default=0.0)
-    return OptimalValue(value, tolerance=max(tolerance, 1e-12 * abs(value)))

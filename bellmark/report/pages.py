@@ -17,7 +17,6 @@ from bellmark.report.rendering import render, render_svg
 from bellmark.results.mistakes import costliest_scenes, costliest_states
 from bellmark.running.experiment import Experiment
 from bellmark.running.fingerprints import describe_method
-from bellmark.running.folder import versions
 from bellmark.running.run import Run, StatePlane, state_plane
 from bellmark.running.scorer import CURVE_EPISODES
 from mdp import MDP, TabularPolicy, plot
@@ -108,7 +107,11 @@ def _page(
     ]
     sections = [*sections, *_additions_section(experiments)]
     seeds = ("seeds", ", ".join(map(str, experiments[0].seeds)))
-    settings = [*dict.fromkeys(facts), seeds, ("versions", format_settings(versions()))]
+    # The versions that made the runs, which need not be those that write this page.
+    folders = [experiment.folder for experiment in experiments if experiment.folder]
+    recorded = [each for folder in folders for each in folder.settings.get("versions", ())]
+    versions = [("versions", format_settings(each)) for each in recorded]
+    settings = list(dict.fromkeys([*facts, seeds, *versions]))
     return render(
         "report.html", table=results._table, top=top, sections=sections, settings=settings
     )
@@ -148,7 +151,7 @@ def _causes_section(experiment: Experiment) -> Iterator[ReportSection]:
         if run.metrics.get("causes")
     ]
     if notes:
-        text = "Likely causes, from the training log of each learner's worst seed."
+        text = "From the training log of each learner's worst seed."
         yield ReportSection("Likely causes of regret", text, [], notes=notes)
 
 

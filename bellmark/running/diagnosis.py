@@ -20,8 +20,8 @@ NO_CAUSE = "The record shows none of the usual causes. It may need more steps, o
 
 def additions_of(agent: Any) -> list[str] | None:
     """The additions to its algorithm that a built-in agent used; None for anything else."""
-    ours = isinstance(agent, Agent) and type(agent)._additions is not Agent._additions
-    return agent._additions() if ours else None
+    reports_them = isinstance(agent, Agent) and type(agent)._additions is not Agent._additions
+    return agent._additions() if reports_them else None
 
 
 def likely_causes(

@@ -181,7 +181,7 @@ def lock_folder(folder: Path, kind: str) -> Iterator[None]:
 
 
 def read_settings(folder: Path, kind: str | None) -> dict[str, Any]:
-    """A folder's settings.json, or {} if it is new. Any but ours of this `kind` is refused."""
+    """A folder's settings.json, or {} if it is new. A folder of another `kind` is refused."""
     path = folder / SETTINGS
     if folder.exists() and not folder.is_dir():
         raise FileError(f"{folder} is a file. Results need a folder.")

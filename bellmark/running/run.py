@@ -128,14 +128,11 @@ def execute_job(scorer: Scorer, job: Job) -> list[Run]:
 
 
 def _build(method: MethodSpec, scorer: Scorer, seed: int) -> tuple[Any, Stopwatch]:
-    if (
-        scorer.pomdp_solution
-        and method.kind == "solve"
-        and method.settings == scorer.solve_settings
-    ):
-        clock = Stopwatch()
-        clock.seconds = scorer.pomdp_solution.history[-1].seconds
-        return scorer.pomdp_solution, clock
+    solution = scorer.pomdp_solution
+    if solution and method.kind == "solve" and method.settings == scorer.solve_settings:
+        clock = Stopwatch()  # The scorer has already run this search.
+        clock.seconds = solution.history[-1].seconds
+        return solution, clock
     for _ in range(2):
         clock = Stopwatch()
         with clock.running():

@@ -39,8 +39,7 @@ class OptimalValue:
     full_sight: float = math.nan
 
     @classmethod
-    def of_pomdp(cls, solution: Any) -> "OptimalValue":
-        """From a POMDP's solution, or anything else with its three attributes."""
+    def of_pomdp(cls, solution: POMDPSolution) -> "OptimalValue":
         # The second term covers rounding error where the optimum is near zero.
         tolerance = 1e-5 * abs(solution.start_value) + 1e-9 * abs(solution.full_sight)
         return cls(solution.start_value, solution.error_bound, tolerance, solution.full_sight)

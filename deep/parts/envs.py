@@ -58,7 +58,7 @@ class WorkerEnvs:
         for worker, action in zip(self.workers, actions, strict=True):
             worker.send(pickle.dumps(("step", action)))
         replies = zip(self.steppers, _receive_all(self.workers), strict=True)
-        return [stepper.took(*outcome, info) for stepper, (outcome, info) in replies]
+        return [stepper.took(*reply) for stepper, reply in replies]
 
     def reset(self, index: int, seed: int | None) -> None:
         """Start a new episode in one environment."""
@@ -97,8 +97,9 @@ def _serve_env(problem: ProblemLike) -> Iterator[Callable[[str, Any], Any]]:
     with Problem(problem).env() as env:
         stepper = Stepper.for_training(env)
 
-        def call(method: str, argument: Any) -> tuple[Any, dict[str, Any]]:
+        def call(method: str, argument: Any) -> tuple[Any, ...]:
             result = getattr(stepper, method)(argument)
-            return result, {} if stepper.mask is None else {"action_mask": stepper.mask}
+            info = {} if stepper.mask is None else {"action_mask": stepper.mask}
+            return (*result, info) if method == "step" else (result, info)
 
         yield call

@@ -5,7 +5,9 @@ nothing to a current file. The code that restores an agent then sees only the cu
 tests/files holds a file of each kind in each released format.
 """
 
+import math
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -70,3 +72,43 @@ def _migrate_collector(collector: dict[str, Any]) -> None:
     collector.setdefault("episodes", list(range(1, len(collector["lengths"]) + 1)))
     collector.setdefault("hidden", None)
     collector.setdefault("seen", [])
+
+
+def migrate_problem_summary(
+    entry: dict[str, Any], metrics: list[dict[str, Any]], runs_csv: Path
+) -> None:
+    """Add to a results folder's "problem" entry what 0.1 and 0.2 did not store, in place.
+
+    It is recovered from the `metrics` of the runs. The time limit is left unknown.
+    """
+    if "optimum" in entry:
+        return
+    entry |= entry["facts"] | {
+        "optimum": _recover_optimum(metrics, runs_csv),
+        "has_model": any(run["exact"] for run in metrics),
+        "time_limit": None,
+        "quantities": {key: list(x) for key, x in metrics[0].items() if isinstance(x, dict)},
+        "reward_is_measure": False,
+    }
+
+
+def _recover_optimum(metrics: list[dict[str, Any]], runs_csv: Path) -> dict[str, float] | None:
+    """The optimum is value plus regret. A POMDP's other two bounds are only in runs.csv."""
+    import pandas as pd
+
+    if not (scored := [run for run in metrics if not math.isnan(run["regret"])]):
+        return None
+    best = min(scored, key=lambda run: run["regret"])
+    value = best["value"] + best["regret"]
+    table = pd.read_csv(runs_csv) if runs_csv.exists() else pd.DataFrame()
+    if "regret_full_sight" not in table:
+        tolerance = max((run["regret"] for run in metrics if run["optimal"]), default=0.0)
+        return {"value": value, "tolerance": max(tolerance, 1e-12 * abs(value))}
+    row = table.loc[table["value"].idxmax()]
+    full_sight = row.value + row.regret_full_sight
+    return {
+        "value": value,
+        "error_bound": row.value + row.regret_at_most - value,
+        "tolerance": 1e-5 * abs(value) + 1e-9 * abs(full_sight),  # The rule of 0.2.
+        "full_sight": full_sight,
+    }
