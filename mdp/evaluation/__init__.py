@@ -1,4 +1,4 @@
-"""The yardstick: one call scores any policy on any problem."""
+"""Policy evaluation: exact and Monte Carlo scores of any policy on any problem."""
 
 from mdp.evaluation.evaluate import evaluate
 from mdp.evaluation.results import Evaluation

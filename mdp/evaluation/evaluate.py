@@ -1,4 +1,4 @@
-"""`evaluate`: the problem fixes the objective, and `episodes` only how it is measured."""
+"""`evaluate`, which fixes the objective and chooses between an exact and a Monte Carlo score."""
 
 from typing import Any
 
@@ -9,23 +9,18 @@ from mdp._utils.checks import check_count, check_fraction, require_memory
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed, spawn
 from mdp.envs.problem import Problem, ProblemLike
-from mdp.evaluation.exact import exact_score
-from mdp.evaluation.measure_totals import ExactMeasures
-from mdp.evaluation.monte_carlo import (
-    DEFAULT_EPISODES,
-    effective_horizon,
-    sample_on_env,
-    sample_on_model,
-)
-from mdp.evaluation.pomdp import as_chain
+from mdp.evaluation.exact import ExactMeasures, exact_score
+from mdp.evaluation.monte_carlo import effective_horizon, sample_on_env, sample_on_model
+from mdp.evaluation.pomdp import adapt_to_hidden_states, product_chain
 from mdp.evaluation.results import Evaluation
-from mdp.evaluation.sensing import adapt_to_hidden_states
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
 from mdp.policies.conversion import adapt_to_states, as_policy
 from mdp.policies.policy import Policy
 from mdp.policies.query import is_table
 from mdp.policies.tabular import TabularPolicy
+
+_DEFAULT_EPISODES = 100
 
 
 @explains_keywords
@@ -40,20 +35,20 @@ def evaluate(
 ) -> Evaluation:
     """Score `policy`, which is anything that `as_policy` takes, by its expected return.
 
-    On an MDP the objective is the model's discount with no time limit, and a policy with
-    probabilities and no memory is scored exactly unless `episodes` is given. At discount 1,
-    endless loss is -inf, endless gain +inf, and a total that never settles nan.
+    On an MDP the objective is the return at the model's discount factor, with no time limit. A
+    policy with probabilities and no memory is scored exactly unless `episodes` is given. At
+    discount 1, a return that diverges is -inf or +inf, and one that oscillates is nan.
 
     On a POMDP the objective is the same. The score is also exact if the policy's memory is one of
-    finitely many whole numbers, as a `Controller`'s is, unless its chain is too large to solve.
+    finitely many integers, as a `Controller`'s is, unless its Markov chain is too large to solve.
 
     On an env the objective is the undiscounted return up to the env's time limit, sampled over 100
     episodes by default. For one `seed`, episode i gets the same env seed whatever the policy. An
-    id or a factory is played several episodes at a time; an env object, one after another. On a
+    id or a factory runs several episodes at a time, and an env object one after another. On a
     PettingZoo parallel env all the agents follow `policy`, and the return is the sum of theirs.
 
     Args:
-        discount: Replaces the objective's discount.
+        discount: Replaces the objective's discount factor.
         horizon: Counts only this many steps.
         episodes: Samples this many episodes.
     """
@@ -72,52 +67,55 @@ def evaluate(
         policy = as_policy(policy, problem)
         pomdp = pomdp if discount in (None, pomdp.discount) else pomdp.replace(discount=discount)
         return _on_pomdp(policy, pomdp, horizon, episodes, seed)
-
     discount = 1.0 if discount is None else discount
-    return sample_on_env(policy, problem, discount, horizon, episodes or DEFAULT_EPISODES, seed)
+    return sample_on_env(policy, problem, discount, horizon, episodes or _DEFAULT_EPISODES, seed)
 
 
 def _on_model(
     policy: Policy, model: MDP, horizon: int | None, episodes: int | None, seed: Seed
 ) -> Evaluation:
     if episodes is None and policy.has_probabilities and not policy.has_memory:
-        steps = horizon
-        if policy.uses_step and horizon is None:
-            if model.discount == 1:
-                raise ValueError(
-                    "this policy depends on the step, so at discount 1 it needs horizon= for an "
-                    "exact score, or episodes= for a sampled one"
-                )
-            steps = effective_horizon(model.discount, UNIT_ROUNDOFF)
-        score = exact_score(policy, model, steps)
-        blind = policy.undefined_states
-        if blind is not None:
-            score.values = frozen(np.where(blind, np.nan, score.values))
-        point, accounts = (score.mean, score.mean), ExactMeasures(score, model, blind)
-        return Evaluation(score.mean, point, True, model.discount, horizon, score, accounts)
-    return sample_on_model(policy, model, horizon, episodes or DEFAULT_EPISODES, seed)
+        return _exact_on_model(policy, model, horizon)
+    return sample_on_model(policy, model, horizon, episodes or _DEFAULT_EPISODES, seed)
+
+
+def _exact_on_model(policy: Policy, model: MDP, horizon: int | None) -> Evaluation:
+    steps = horizon
+    if policy.uses_step and horizon is None:
+        if model.discount == 1:
+            raise ValueError(
+                "this policy depends on the step, so at discount 1 it needs horizon= for an "
+                "exact score, or episodes= for a sampled one"
+            )
+        steps = effective_horizon(model.discount, UNIT_ROUNDOFF)
+    score, undefined = exact_score(policy, model, steps), policy.undefined_states
+    if undefined is not None:
+        score.values = frozen(np.where(undefined, np.nan, score.values))
+    interval, measures = (score.mean, score.mean), ExactMeasures(score, model, undefined)
+    return Evaluation(score.mean, interval, True, model.discount, horizon, score, measures)
 
 
 def _on_pomdp(
     policy: Policy, pomdp: POMDP, horizon: int | None, episodes: int | None, seed: Seed
 ) -> Evaluation:
-    model, table = pomdp.model, pomdp.model.observations
     if episodes is None and (score := exact_on_pomdp(policy, pomdp, horizon)):
         return score
-    if table is not None:
-        return _on_model(adapt_to_states(policy, model, table), model, horizon, episodes, seed)
-    sensing = adapt_to_hidden_states(policy, pomdp, spawn(seed, 3)[2])
-    return _on_model(sensing, model, horizon, episodes, seed)
+    model = pomdp.model
+    if model.observations is not None:
+        on_states = adapt_to_states(policy, model, model.observations)
+    else:  # The rollouts use the first two streams of this seed.
+        on_states = adapt_to_hidden_states(policy, pomdp, spawn(seed, 3)[2])
+    return _on_model(on_states, model, horizon, episodes, seed)
 
 
 def exact_on_pomdp(policy: Policy, pomdp: POMDP, horizon: int | None) -> Evaluation | None:
     """The exact score of a policy that `as_policy` has fitted to `pomdp`, if there is one."""
     model = pomdp.model
-    if model.observations is not None and is_table(
-        on_model := adapt_to_states(policy, model, model.observations)
-    ):
-        return _on_model(on_model, model, horizon, None, None)
-    if (chain := as_chain(policy, pomdp, horizon)) is None:
+    if model.observations is not None:
+        on_states = adapt_to_states(policy, model, model.observations)
+        if is_table(on_states):
+            return _on_model(on_states, model, horizon, None, None)
+    if (chain := product_chain(policy, pomdp, horizon)) is None:
         return None
-    follow = TabularPolicy.uniform(chain.model)
-    return chain.seen_by_state(_on_model(follow, chain.model, horizon, None, None))
+    only_policy = TabularPolicy.uniform(chain.model)
+    return chain.marginalize(_exact_on_model(only_policy, chain.model, horizon))

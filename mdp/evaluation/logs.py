@@ -17,46 +17,51 @@ from mdp.policies.conversion import as_policy
 if TYPE_CHECKING:
     import pandas as pd
 
+# Peak memory for one row of the log, with the copies made while it is sorted and labelled.
+_BYTES_PER_STEP, _BYTES_PER_MEASURE = 160, 16
+
 
 def sample_log(
     model: MDP, policy: Any, episodes: int, horizon: int | None, seed: Seed
 ) -> pd.DataFrame:
-    """See `MDP.sample`."""
+    """The table that `MDP.sample` returns: a row for each step, in order of episode."""
     episodes = check_count("episodes", episodes)
-    require_memory(64 * episodes, f"Playing {episodes:,} episodes")
+    require_memory(64 * episodes, f"Sampling {episodes:,} episodes")
     horizon = model.time_limit if horizon is None else check_count("horizon", horizon)
     policy = as_policy(policy, model)
-    blocks, size = [ModelSteps(*np.empty((4, 0), np.int64))], 0
+    batches, n_steps = [ModelSteps(*np.empty((4, 0), np.int64))], 0
 
-    def keep(steps: ModelSteps) -> None:
-        nonlocal size
-        blocks.append(steps)
-        size += steps.pairs.size
-        needed = size * (160 + 16 * len(model.measures))
-        require_memory(needed, f"A log of {size:,} steps", "Ask for fewer episodes, or a horizon.")
+    def record(steps: ModelSteps) -> None:
+        nonlocal n_steps
+        batches.append(steps)
+        n_steps += steps.pairs.size
+        needed = n_steps * (_BYTES_PER_STEP + _BYTES_PER_MEASURE * len(model.measures))
+        remedy = "Ask for fewer episodes, or a horizon."
+        require_memory(needed, f"A log of {n_steps:,} steps", remedy)
 
     max_steps = max_episode_steps(policy, model, horizon)
-    ModelRollouts(model, episodes, seed).run(policy, max_steps, keep)
-    columns = [np.concatenate(column) for column in zip(*blocks, strict=True)]
+    ModelRollouts(model, episodes, seed).run(policy, max_steps, record)
+    columns = [np.concatenate(column) for column in zip(*batches, strict=True)]
     order = np.argsort(columns[0], kind="stable")
     return _frame(model, ModelSteps(*(column[order] for column in columns)))
 
 
 def _frame(model: MDP, steps: ModelSteps) -> pd.DataFrame:
-    stored, labels = model.outcomes, label_array(model.state_labels)
+    outcomes, labels = model.outcomes, label_array(model.state_labels)
     states, actions = np.divmod(steps.pairs, model.n_actions)
-    ended = stored.successors[steps.outcomes] == model.n_states
-    each = stored.outcome_rewards
+    terminated = outcomes.successors[steps.outcomes] == model.n_states
+    per_outcome = outcomes.outcome_rewards
+    rewards = outcomes.rewards[steps.pairs] if per_outcome is None else per_outcome[steps.outcomes]
     frame = labelled_frame(
         {
             "episode": steps.episodes,
             "step": steps.times,
             "state": labels[states],
             "action": label_array(model.action_labels)[actions],
-            "reward": stored.rewards[steps.pairs] if each is None else each[steps.outcomes],
-            "next_state": labels[stored.next_states()[steps.outcomes]],
-            "terminated": ended,
-            "truncated": (np.diff(steps.episodes, append=-1) != 0) & ~ended,
+            "reward": rewards,
+            "next_state": labels[outcomes.next_states()[steps.outcomes]],
+            "terminated": terminated,
+            "truncated": (np.diff(steps.episodes, append=-1) != 0) & ~terminated,
         }
     )
     amounts = {x: model.measures.at(x, steps.pairs, steps.outcomes) for x in model.measures}

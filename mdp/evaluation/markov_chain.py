@@ -1,4 +1,4 @@
-"""A Markov chain, from a matrix or from following a policy, and where it goes from its start."""
+"""A Markov chain, of a matrix or a policy: its long-run behaviour and its hitting probabilities."""
 
 from __future__ import annotations
 
@@ -27,18 +27,18 @@ from mdp.policies.query import policy_table
 class Chain(Tabulated):
     """A Markov chain. `model.chain(policy)` gives that of a policy.
 
-    Every figure is from the start, and right on periodic chains and on those with several closed
-    classes. An episode that has ended stays where it ended, and earns nothing more.
+    Every figure is for the start distribution, and holds for periodic chains and for those with
+    several closed classes. An episode that has ended stays in its last state, with no more reward.
 
     Args:
-        matrix: (S, S), dense, sparse, a DataFrame or a dict of dicts. Each row holds one state's
-            next states.
+        matrix: (S, S), dense, sparse, a DataFrame or a dict of dicts. Each row holds the
+            probabilities of one state's successors.
         start: A label, a dict of label to probability or an (S,) array; by default uniform.
-        rewards: (S,), paid on leaving each state, or (S, S).
+        rewards: (S,), received on leaving each state, or (S, S).
 
     Attributes:
         state_labels: The states' names, in the order of every (S,) array.
-        start: The (S,) chances of the first state.
+        start: The (S,) distribution of the first state.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Chain(Tabulated):
         rewards: Any = None,
         state_labels: Iterable[Hashable] | None = None,
     ) -> None:
-        matrix = _squared(matrix)
+        matrix = _square_matrix(matrix)
         shape = matrix.shape if sp.issparse(matrix) else np.shape(matrix)
         if len(shape) != 2 or shape[0] != shape[1]:
             raise ModelError(f"a chain's matrix is square, and this one has shape {shape}")
@@ -63,101 +63,101 @@ class Chain(Tabulated):
         try:
             model = MDP.from_arrays([matrix], rewards, discount=1, layout="action_first", **options)
         except ModelError as error:
-            raise ModelError(_in_chain_words(str(error), matrix)) from None
-        self._follow(model, np.ones((shape[0], 1)))
-        # A matrix has no other way to say that it is over than a state that is never left.
-        moves = self._moves.transitions
-        self._over = (np.diff(moves.indptr) == 1) & (moves.diagonal() > 0)
+            raise ModelError(_reword_for_chain(str(error), matrix)) from None
+        self._set_policy(model, np.ones((shape[0], 1)))
+        # A matrix has no terminal states, so its absorbing states end an episode.
+        transitions = self._chain.transitions
+        self._is_final = (np.diff(transitions.indptr) == 1) & (transitions.diagonal() > 0)
 
     @classmethod
     def _of(cls, policy: Any, model: MDP) -> Chain:
         chain = cls.__new__(cls)
-        chain._follow(model, policy_table(as_policy(policy, model), model))
+        chain._set_policy(model, policy_table(as_policy(policy, model), model))
         return chain
 
-    def _follow(self, model: MDP, table: Array) -> None:
-        self._model, self._over = model, model.terminal
+    def _set_policy(self, model: MDP, table: Array) -> None:
+        self._model, self._is_final = model, model.terminal
         self.start, self.state_labels = model.start, model.state_labels
         outcomes, n = model.outcomes, model.n_states
-        self._moves: SparseChain = SparseChain.of_policy(outcomes, table)
-        ends = np.flatnonzero(outcomes.terminated())
-        pairs = np.searchsorted(outcomes.indptr, ends, side="right") - 1
-        chances = table.ravel()[pairs] * outcomes.probabilities[ends]
-        where = pairs // model.n_actions, outcomes.ended_in.astype(np.int64)
-        self._endings = sp.csr_array((chances, where), (n, n))
+        self._chain: SparseChain = SparseChain.of_policy(outcomes, table)
+        # The chain says only how likely termination is. This matrix says in which state it happens.
+        terminating = np.flatnonzero(outcomes.terminated())
+        pairs = np.searchsorted(outcomes.indptr, terminating, side="right") - 1
+        probabilities = table.ravel()[pairs] * outcomes.probabilities[terminating]
+        coordinates = pairs // model.n_actions, outcomes.ended_in.astype(np.int64)
+        self._terminations = sp.csr_array((probabilities, coordinates), (n, n))
 
     @cached_property
     def stationary(self) -> Array:
-        """The (S,) share of the time spent in each state in the long run."""
-        moves, closed = self._moves, self._long_run.recurrent
+        """The stationary distribution from the start: the (S,) long-run share of time."""
+        chain, recurrent = self._chain, self._average_reward.recurrent
         shares = np.where(self._model.terminal, self.start, 0.0)
-        weights: Array = np.ones(1)
-        if moves.termination.any() or moves.classes.max() > 0:
-            visits = TotalReward(moves, 1.0).accumulate(self.start, transposed=True).clip(min=0)
-            shares += visits @ self._endings
-            weights = np.bincount(
-                moves.classes[closed], (self.start + visits @ moves.transitions)[closed]
-            )
-        if closed.any():
-            shares[closed] += (
-                weights[moves.classes[closed]] * self._long_run.stationary_distribution()
-            )
+        absorption: Array = np.ones(1)  # The probability of entering each closed class.
+        if chain.termination.any() or chain.classes.max() > 0:
+            visits = TotalReward(chain, 1.0).accumulate(self.start, transposed=True).clip(min=0)
+            shares += visits @ self._terminations
+            entering = self.start + visits @ chain.transitions
+            absorption = np.bincount(chain.classes[recurrent], entering[recurrent])
+        if recurrent.any():
+            within_class = self._average_reward.stationary_distribution()
+            shares[recurrent] += absorption[chain.classes[recurrent]] * within_class
         return frozen(shares / shares.sum())
 
     @cached_property
     def gain(self) -> float:
-        """The reward for each step in the long run."""
-        return expectation(self.start, self._long_run.gain)
+        """The long-run average reward per step."""
+        return expectation(self.start, self._average_reward.gain)
 
     def chance_of(self, states: Any, *, within: int | None = None) -> float:
-        """The chance of ever being in one of `states`, or of being there `within` so many steps.
+        """The hitting probability of `states`: of ever being in one, or `within` so many steps.
 
         `states` is a group's name, a label, a list of labels or a boolean (S,) array.
         """
-        goals = read_states(states, "states", self.state_labels, self._model.groups)
-        entering = (self._moves.transitions + self._endings) @ goals
-        before = self._moves.terminating_at(goals)
+        targets = read_states(states, "states", self.state_labels, self._model.groups)
+        entering = (self._chain.transitions + self._terminations) @ targets
+        stopped = self._chain.terminating_at(targets)
         if within is None:
-            chances = TotalReward(before, 1.0).accumulate(entering)
+            hitting = TotalReward(stopped, 1.0).accumulate(entering)
         else:
-            chances = np.zeros(len(goals))
+            hitting = np.zeros(len(targets))
             for _ in range(check_count("within", within, least=0)):
-                chances, sooner = entering + before.transitions @ chances, chances
-                if np.array_equal(chances, sooner):
+                hitting, previous = entering + stopped.transitions @ hitting, hitting
+                if np.array_equal(hitting, previous):
                     break
-        return min(1.0, expectation(self.start, np.where(goals, 1.0, chances.clip(0, 1))))
+        return min(1.0, expectation(self.start, np.where(targets, 1.0, hitting.clip(0, 1))))
 
     def lengths(self, n: int) -> Array:
-        """The (n + 1,) chances that an episode ends after exactly 0, 1, ... n steps.
+        """The (n + 1,) probabilities that an episode ends after exactly 0, 1, ... n steps.
 
-        What is left of 1 is the chance of a longer one. A matrix's episode ends on entering a
-        state that is never left.
+        The remainder is the probability of a longer one. A matrix's episode ends on entering an
+        absorbing state.
         """
         n = check_count("n", n, least=0)
-        require_memory(8 * n, f"The chances of {n:,} lengths")
-        going = self._moves.terminating_at(self._over)
-        lengths, chances = np.zeros(n + 1), np.where(self._over, 0.0, self.start)
-        lengths[0], onward = self.start[self._over].sum(), going.transitions.T.tocsr()
+        require_memory(8 * n, f"The probabilities of {n:,} lengths")
+        stopped = self._chain.terminating_at(self._is_final)
+        forward = stopped.transitions.T.tocsr()
+        lengths, running = np.zeros(n + 1), np.where(self._is_final, 0.0, self.start)
+        lengths[0] = self.start[self._is_final].sum()
         for step in range(1, n + 1):
-            lengths[step], chances = chances @ going.termination, onward @ chances
-            if chances.max() < np.finfo(float).tiny:
+            lengths[step], running = running @ stopped.termination, forward @ running
+            if running.max() < np.finfo(float).tiny:
                 break
         return lengths
 
     @cached_property
-    def _long_run(self) -> GainAndBias:
-        return GainAndBias(self._moves)
+    def _average_reward(self) -> GainAndBias:
+        return GainAndBias(self._chain)
 
     def _frame(self, spell: Spelling | None) -> Any:
         columns = {"start": self.start, "stationary": self.stationary}
         return state_frame(self.state_labels, columns, spell)
 
     def __repr__(self) -> str:
-        classes = int(self._moves.classes.max()) + 1
+        classes = int(self._chain.classes.max()) + 1
         return f"Chain({len(self.start):,} states, {classes:,} closed class{'es' * (classes != 1)})"
 
 
-def _squared(matrix: Any) -> Any:
+def _square_matrix(matrix: Any) -> Any:
     """A dict of dicts as a frame, with a column for any state that is never entered."""
     if isinstance(matrix, MDP):
         raise ModelError("a model's chain depends on the policy: use model.chain(policy)")
@@ -165,9 +165,9 @@ def _squared(matrix: Any) -> Any:
         import pandas as pd
 
         entered = list(dict.fromkeys(state for row in matrix.values() for state in row))
-        chances = [[row.get(state, 0.0) for state in entered] for row in matrix.values()]
+        rows = [[row.get(state, 0.0) for state in entered] for row in matrix.values()]
         axes = (pd.Index(list(x), dtype=object, tupleize_cols=False) for x in (matrix, entered))
-        matrix = pd.DataFrame(chances, *axes)
+        matrix = pd.DataFrame(rows, *axes)
     if is_labelled(matrix) and matrix.ndim == 2:
         known = matrix.columns.isin(matrix.index)
         if known.all() and matrix.columns.is_unique and len(known) < len(matrix):
@@ -180,8 +180,8 @@ def _squared(matrix: Any) -> Any:
     return matrix
 
 
-def _in_chain_words(message: str, matrix: Any) -> str:
-    """A model's complaint, for a matrix that has no actions and may be the wrong way round."""
+def _reword_for_chain(message: str, matrix: Any) -> str:
+    """A model's error message, for a matrix that has no actions and may be transposed."""
     message = message.replace(", action 0", "")
     if "the probabilities sum to" in message:
         sums = matrix.sum(axis=0) if sp.issparse(matrix) else np.asarray(matrix, float).sum(axis=0)

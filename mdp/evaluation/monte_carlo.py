@@ -15,7 +15,6 @@ from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy
 from mdp.policies.query import is_table
 
-DEFAULT_EPISODES = 100
 _MAX_PARALLEL_ENVS = 25
 
 # With no horizon, an episode is truncated once its rewards are discounted to this weight,

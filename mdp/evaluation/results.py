@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Tabulated):
-    """A policy's expected return from the start, with the objective that it was measured on.
+    """A policy's expected return from the start, and the objective under which it was measured.
 
     Attributes:
         mean: The expected return, or the mean of the sampled ones.
-        interval: A 95% interval for the expected return; a single point if it is exact.
+        interval: A 95% confidence interval for the expected return; a single point if it is exact.
         exact: Whether the score was computed from the model, not sampled.
-        discount: The objective's discount.
+        discount: The objective's discount factor.
         horizon: The objective's limit on steps, or None.
 
     An exact score also has `values`, `occupancy` and `finish_chance`, and a sampled one `returns`,
@@ -38,26 +38,26 @@ class Evaluation(Tabulated):
     discount: float
     horizon: int | None
     _details: Any
-    _accounts: Any = None
+    _measures: Any = None
 
     @property
     def totals(self) -> dict[str, float]:
         """Each measure's expected total, with the objective's discount and horizon."""
-        return dict(self._accounts.totals) if self._accounts else {}
+        return dict(self._measures.totals) if self._measures else {}
 
     @property
     def chances(self) -> dict[str, float]:
-        """For each group, the chance that an episode ever reaches it, within any horizon."""
-        return dict(self._accounts.chances) if self._accounts else {}
+        """For each group, the probability that an episode ever reaches it, within any horizon."""
+        return dict(self._measures.chances) if self._measures else {}
 
     @property
     def visits(self) -> dict[str, float]:
         """For each group, the expected discounted number of steps taken in it."""
-        return dict(self._accounts.visits) if self._accounts else {}
+        return dict(self._measures.visits) if self._measures else {}
 
     @property
     def values(self) -> Array:
-        """The (S,) expected return from each state."""
+        """The value function: the (S,) expected return from each state."""
         return self._detail("values", exact=True)
 
     @property
@@ -67,7 +67,7 @@ class Evaluation(Tabulated):
 
     @property
     def finish_chance(self) -> float:
-        """The chance that an episode terminates, within the horizon if there is one."""
+        """The probability that an episode terminates, within the horizon if there is one."""
         return self._detail("finish_chance", exact=True)
 
     @property
@@ -82,7 +82,7 @@ class Evaluation(Tabulated):
 
     @property
     def truncated(self) -> Array:
-        """Whether each episode was cut short before it terminated."""
+        """Whether each episode was truncated before it terminated."""
         return self._detail("truncated", exact=False)
 
     def _detail(self, name: str, *, exact: bool) -> Any:
@@ -100,10 +100,10 @@ class Evaluation(Tabulated):
         else:
             columns = {"episode": np.arange(self.returns.size), "return": self.returns}
             columns |= {"length": self.lengths, "truncated": self.truncated}
-        for name, totals in self._accounts.columns.items() if self._accounts else ():
+        for name, totals in self._measures.columns.items() if self._measures else ():
             columns[f"{MEASURE}:{name}" if name in ("state", *columns) else name] = totals
         if self.exact:
-            return state_frame(self._accounts.model.state_labels, columns, spell)
+            return state_frame(self._measures.model.state_labels, columns, spell)
         return pd.DataFrame(columns)
 
     def __repr__(self) -> str:
@@ -112,11 +112,11 @@ class Evaluation(Tabulated):
         if self.exact:
             return f"Evaluation({self.mean:.6g}, exact; {objective})"
         low, high = self.interval
-        cut = ""
+        truncation = ""
         if self.truncated.any():
             longest = self.lengths[self.truncated].max()
-            cut = f"; {self.truncated.mean():.0%} cut short, by step {longest:,}"
+            truncation = f"; {self.truncated.mean():.0%} truncated, by step {longest:,}"
         return (
             f"Evaluation({self.mean:.6g}, 95% interval {low:.6g} to {high:.6g} from "
-            f"{self.returns.size:,} episodes; {objective}{cut})"
+            f"{self.returns.size:,} episodes; {objective}{truncation})"
         )

@@ -34,7 +34,7 @@ from mdp.simulators.episode_checks import (
     warm_up,
 )
 from mdp.simulators.hidden_state import HiddenStateCheck
-from mdp.simulators.search import StateSearch, UnboundedPastLimit
+from mdp.simulators.search import EnvSearch, UnboundedPastLimit
 from mdp.simulators.simulator import Simulator
 
 _MAX_ACTIONS = 100_000
@@ -149,7 +149,7 @@ def _checked_search(
     seeds: Sequence[int] | None,
     samples: int | None,
     max_states: int,
-) -> tuple[StateSearch, list[str]]:
+) -> tuple[EnvSearch, list[str]]:
     """A finished search that passed the checks, and the attributes kept between episodes.
 
     It makes three assumptions, and starts again without any that fails: that large attributes are
@@ -164,14 +164,14 @@ def _checked_search(
         simulator.restore_original()
         simulator.reset(seed)
         simulator.start_snapshots()
-        search = StateSearch(simulator, limit, seeds, samples, max_states, past_limit)
+        search = EnvSearch(simulator, limit, seeds, samples, max_states, past_limit)
         repeatable = not samples or (not step_source and is_repeatable(simulator, seeds))
         hidden = HiddenStateCheck(search, repeatable)
         episodes = EpisodeCheck(search, reset_source, repeatable)
         try:
             if not (seeds or samples) and simulator.estimate_branches(None, None) > _MANY_STARTS:
                 pilot_seeds = range(_PILOT_SEEDS)
-                _run_pilot(StateSearch(simulator, limit, pilot_seeds, None, max_states, past_limit))
+                _run_pilot(EnvSearch(simulator, limit, pilot_seeds, None, max_states, past_limit))
             _explore_and_check(search, hidden, episodes)
         except UnboundedPastLimit:
             past_limit = False
@@ -194,7 +194,7 @@ def _checked_search(
             return search, [] if reset_source else kept
 
 
-def _run_pilot(search: StateSearch) -> None:
+def _run_pilot(search: EnvSearch) -> None:
     """Look for a hidden variable from a few starts, before the long job of enumerating them all."""
     hidden = HiddenStateCheck(search, repeatable=True)
     search.find_starts()
@@ -203,9 +203,7 @@ def _run_pilot(search: StateSearch) -> None:
     hidden.try_variants(_PILOT_STEPS)
 
 
-def _explore_and_check(
-    search: StateSearch, hidden: HiddenStateCheck, episodes: EpisodeCheck
-) -> None:
+def _explore_and_check(search: EnvSearch, hidden: HiddenStateCheck, episodes: EpisodeCheck) -> None:
     """Run the search, with brief checks as it grows and thorough ones at its end."""
     simulator = search.simulator
 
@@ -243,14 +241,14 @@ def _check_constants(simulator: Simulator) -> None:
         raise _ConstantChanged
 
 
-def _check_random_sources(search: StateSearch) -> None:
+def _check_random_sources(search: EnvSearch) -> None:
     simulator = search.simulator
     if not (search.samples or simulator.replays) and (source := simulator.monitor.used_source()):
         raise errors.other_random_source(source)
 
 
 def _check_later_episodes(
-    search: StateSearch,
+    search: EnvSearch,
     hidden: HiddenStateCheck,
     episodes: EpisodeCheck,
     persistent: PersistentState,
@@ -269,7 +267,7 @@ def _check_later_episodes(
     return kept
 
 
-def _replaying_may_help(error: Exception, search: StateSearch, hidden: HiddenStateCheck) -> bool:
+def _replaying_may_help(error: Exception, search: EnvSearch, hidden: HiddenStateCheck) -> bool:
     """Whether snapshots may have caused `error`. If the user's `restore` did, that is raised."""
     simulator = search.simulator
     if simulator.replays:
@@ -286,7 +284,7 @@ def _replaying_may_help(error: Exception, search: StateSearch, hidden: HiddenSta
     return isinstance(error, errors.RestoreError)
 
 
-def _assemble_model(search: StateSearch, discount: float, notes: list[str]) -> MDP:
+def _assemble_model(search: EnvSearch, discount: float, notes: list[str]) -> MDP:
     """The model of a finished search, with its states sorted if their labels can be."""
     simulator, env = search.simulator, search.simulator.env
     observed = {label: result.observation for label, result in search.first_results.items()}
@@ -315,7 +313,7 @@ def _assemble_model(search: StateSearch, discount: float, notes: list[str]) -> M
     return _as_estimate(model, search) if search.samples else model
 
 
-def _outcome_rows(search: StateSearch, states: Labels) -> Iterator[tuple[Any, ...]]:
+def _outcome_rows(search: EnvSearch, states: Labels) -> Iterator[tuple[Any, ...]]:
     """(state, action, next state, probability, reward, terminated) for each outcome."""
     index = {label: number for number, label in enumerate(states)}
     for label, transitions in search.transitions.items():
@@ -347,7 +345,7 @@ def _as_range_if_consecutive(labels: Labels) -> Labels:
     return Labels(numbers, labels.kind) if labels == numbers else labels
 
 
-def _notes(search: StateSearch, persistent: list[str]) -> Iterator[str]:
+def _notes(search: EnvSearch, persistent: list[str]) -> Iterator[str]:
     """Sentences for the model's description. They are part of its digest in a results folder."""
     if persistent:
         yield (
@@ -362,7 +360,7 @@ def _notes(search: StateSearch, persistent: list[str]) -> Iterator[str]:
         yield "Where the state decides that the env truncates, the episode ends."
 
 
-def _as_estimate(model: MDP, search: StateSearch) -> EstimatedMDP:
+def _as_estimate(model: MDP, search: EnvSearch) -> EstimatedMDP:
     starts = "" if search.seeds else f", and from {search.n_resets:,} resets"
     return EstimatedMDP(
         **model._fields(),

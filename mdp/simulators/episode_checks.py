@@ -31,7 +31,7 @@ from mdp.simulators.distributions import (
 )
 from mdp.simulators.hidden_state import HiddenStateCheck
 from mdp.simulators.random_sources import NEW_GENERATOR
-from mdp.simulators.search import StateSearch
+from mdp.simulators.search import EnvSearch
 from mdp.simulators.simulator import MoveResult, Simulator
 from mdp.simulators.snapshots import is_number
 
@@ -86,7 +86,7 @@ def is_repeatable(simulator: Simulator, seeds: Sequence[int] | None) -> bool:
     return all(run(episode) == run(episode) for episode in range(_REPEATED_EPISODES))
 
 
-def check_restoring(search: StateSearch, hidden: HiddenStateCheck, budget: int) -> None:
+def check_restoring(search: EnvSearch, hidden: HiddenStateCheck, budget: int) -> None:
     """Raise RestoreError if a state that is reached by replaying differs from the restored one."""
     simulator = search.simulator
     if simulator.replays or not hidden.repeatable:
@@ -122,7 +122,7 @@ class EpisodeCheck:
         repeatable: As for `HiddenStateCheck`.
     """
 
-    def __init__(self, search: StateSearch, reset_source: str | None, repeatable: bool) -> None:
+    def __init__(self, search: EnvSearch, reset_source: str | None, repeatable: bool) -> None:
         self._search, self._simulator = search, search.simulator
         self._reset_source, self._repeatable = reset_source, repeatable
         self._rng = random.Random(0)
@@ -245,7 +245,7 @@ def _disagreement(
     )
 
 
-def _steps_to_best_reward(search: StateSearch) -> dict[StateAction, int]:
+def _steps_to_best_reward(search: EnvSearch) -> dict[StateAction, int]:
     """For each state-action pair, the fewest steps in which the highest reward can be reached."""
     predecessors, best = defaultdict(list), (-math.inf, False)
     queue: list[StateAction] = []

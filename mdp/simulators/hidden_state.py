@@ -31,9 +31,9 @@ from mdp.simulators.distributions import (
     without_rewards,
     without_truncation,
 )
-from mdp.simulators.search import StateSearch
+from mdp.simulators.search import EnvSearch
 from mdp.simulators.simulator import Draws, MoveResult, Visit
-from mdp.simulators.snapshots import Attribute, Snapshot, is_number
+from mdp.simulators.snapshots import Attribute, EnvSnapshot, is_number
 
 Moves: TypeAlias = list[tuple[Any, Draws]]
 """A sequence of moves, each with its draws."""
@@ -77,7 +77,7 @@ class HiddenStateCheck:
         repeatable: Whether the same draws from `np_random` always give the same outcome.
     """
 
-    def __init__(self, search: StateSearch, repeatable: bool) -> None:
+    def __init__(self, search: EnvSearch, repeatable: bool) -> None:
         self._search, self._simulator, self.repeatable = search, search.simulator, repeatable
         self._common_rng_states = None
         if search.samples:
@@ -308,13 +308,13 @@ class HiddenStateCheck:
 class _Cycle:
     """Moves that lead from a visit back to its state, and add `increments` to some attributes."""
 
-    search: StateSearch
+    search: EnvSearch
     visit: Visit
     moves: Moves
     increments: dict[Attribute, Any]
 
     @classmethod
-    def measure(cls, search: StateSearch, first: Visit, moves: Moves) -> _Cycle | None:
+    def measure(cls, search: EnvSearch, first: Visit, moves: Moves) -> _Cycle | None:
         """Go round three times. None unless some numbers grow linearly, and no object changes."""
         visit, snapshots = first, []
         for _ in range(3):
@@ -323,7 +323,7 @@ class _Cycle:
                 return None
             visit = path[-1]
             snapshots.append(visit.saved)
-        if not isinstance(first.saved, Snapshot) or snapshots[1].pickled != snapshots[2].pickled:
+        if not isinstance(first.saved, EnvSnapshot) or snapshots[1].pickled != snapshots[2].pickled:
             return None
         scalars = [dict(snapshot.scalars) for snapshot in snapshots]
         increments = {}
@@ -372,7 +372,7 @@ class _Cycle:
         return len(self._path_after(passes)) > len(self.moves)
 
 
-def _follow_moves(search: StateSearch, start: Visit, moves: Moves) -> list[Visit]:
+def _follow_moves(search: EnvSearch, start: Visit, moves: Moves) -> list[Visit]:
     """The visits along a cycle. There is one more than there are moves only if it closes."""
     path = [start]
     for move, draws in moves:

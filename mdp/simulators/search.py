@@ -10,7 +10,7 @@ from mdp.builders.user_functions import too_many_states
 from mdp.simulators import errors
 from mdp.simulators.distributions import CONTINUES, TRUNCATED, Distribution
 from mdp.simulators.simulator import Draws, MoveResult, Simulator, Visit
-from mdp.simulators.snapshots import Snapshot
+from mdp.simulators.snapshots import EnvSnapshot
 
 # The checks first run after this many states, or the steps that these typically take, and then at
 # each fourfold growth. So an env is refused early, and the checks cost a fixed share of the time.
@@ -58,7 +58,7 @@ class EnvTimeLimit:
         return errors.hidden_variable(evidence, [])
 
 
-class StateSearch:
+class EnvSearch:
     """Expands each state once, from the first visit to it. States are known by their labels.
 
     Args:
@@ -194,7 +194,7 @@ class StateSearch:
 
     def _check_memory(self, visit: Visit) -> None:
         """Raise unless there is room for as many snapshots again, each the size of this one."""
-        if isinstance(visit.saved, Snapshot):
+        if isinstance(visit.saved, EnvSnapshot):
             found = len(self.first_visits)
             needed = found * (_OVERHEAD_BYTES_PER_STATE + visit.pickled_bytes)
             require_memory(needed, f"Exploring beyond {found:,} states", "Pass restore=")

@@ -31,7 +31,7 @@ from mdp.simulators.scripted_generator import (
     NotEnumerable,
     ScriptedGenerator,
 )
-from mdp.simulators.snapshots import Attribute, Snapshot, Snapshotter
+from mdp.simulators.snapshots import Attribute, EnvSnapshot, Snapshotter
 
 Draws: TypeAlias = Sequence[int] | int
 """What fixes a move's random draws: the branches of a script, or a real generator's state."""
@@ -65,7 +65,7 @@ class Visit:
 
     Attributes:
         depth: The number of steps since the reset.
-        saved: A Snapshot; or the state as the user's `restore` takes it; or None, when replaying.
+        saved: A snapshot; or the state as the user's `restore` takes it; or None, when replaying.
     """
 
     parent: Visit | None
@@ -77,7 +77,7 @@ class Visit:
 
     @property
     def pickled_bytes(self) -> int:
-        return len(self.saved.pickled) if isinstance(self.saved, Snapshot) else 0
+        return len(self.saved.pickled) if isinstance(self.saved, EnvSnapshot) else 0
 
 
 class Simulator:
@@ -112,7 +112,7 @@ class Simulator:
         self._real_generator, self._rng = np.random.default_rng(0), random.Random(0)
         self._all_actions = tuple(range(self.actions.size))
         self._original_attributes: list[dict[str, Any]] | None = None
-        self._before_reset: Snapshot | None = None
+        self._before_reset: EnvSnapshot | None = None
         self._current_state: Any = None
 
     def reset(self, seed: int | None = None) -> MoveResult:
@@ -252,7 +252,7 @@ class Simulator:
 
     def differences_from(self, visit: Visit) -> dict[Attribute, Any]:
         """The present values of the attributes that differ at `visit`, which is then restored."""
-        if not isinstance(visit.saved, Snapshot):
+        if not isinstance(visit.saved, EnvSnapshot):
             return {}
         now = self.snapshots.summaries(complete=True)
         values = [dict(vars(layer)) for layer in layers(self.env)]

@@ -43,7 +43,7 @@ def is_number(value: Any) -> bool:
     return type(value) in (int, float) or isinstance(value, np.integer | np.floating)
 
 
-class Snapshot(NamedTuple):
+class EnvSnapshot(NamedTuple):
     """The attributes that differ from the base: scalars as they are, the others in one pickle."""
 
     scalars: tuple[tuple[Attribute, Any], ...]
@@ -106,7 +106,7 @@ class Snapshotter:
                 self._base[layer][name] = value
         self._base[-1].update(self.overrides)
 
-    def take(self) -> Snapshot:
+    def take(self) -> EnvSnapshot:
         scalars, objects = self._changes()
         attributes = self._interned.setdefault(tuple(objects), tuple(objects))
         try:
@@ -114,9 +114,9 @@ class Snapshotter:
         except Exception:  # What cannot be copied is shared. If that matters, a check shows it.
             self._shared |= {id(x): x for x in objects.values() if not self._try_pickle(x)}
             pickled = self._pickle(list(objects.values()))
-        return Snapshot(tuple(scalars.items()), attributes, pickled)
+        return EnvSnapshot(tuple(scalars.items()), attributes, pickled)
 
-    def restore(self, snapshot: Snapshot, generator: Any) -> None:
+    def restore(self, snapshot: EnvSnapshot, generator: Any) -> None:
         """Restore the env, with `generator` wherever it held a reference to its `np_random`."""
         namespaces = self._namespaces
         for namespace, base in zip(namespaces, self._base, strict=True):

@@ -47,7 +47,7 @@ def test_occupancy_and_finish_chance_match_the_series(horizon):
     assert score.finish_chance == pytest.approx((0.5**steps).sum() / 4)
 
 
-def test_endless_totals_at_discount_one():
+def test_divergent_returns_at_discount_one():
     loops = [(0, 0, 0, 1, 0), (1, 0, 1, 1, -1), (2, 0, 2, 1, 1), (3, 0, 4, 1, 1), (4, 0, 3, 1, -1)]
     entries = [
         (5, 0, 0, 1, 7),
@@ -78,7 +78,7 @@ def test_rollouts_that_never_end_stop_and_say_so():
     cliff = from_gymnasium("CliffWalking-v1", discount=1)
     for problem in cliff, "CliffWalking-v1":
         score = evaluate(lambda state: 0, problem, episodes=2, seed=0)
-        assert score.truncated.all() and "100% cut short" in repr(score)
+        assert score.truncated.all() and "100% truncated" in repr(score)
     low, high = evaluate(lambda state: 0, cliff, discount=0.9, episodes=2).interval
     assert low <= -10 <= high < low + 1e-6
 

@@ -61,7 +61,7 @@ def test_a_controller_is_scored_exactly_and_by_name():
     assert hasty.to_frame().iloc[1].tolist() == ["ask", "listen", "hear left", "right"]
 
 
-def test_any_memory_of_whole_numbers_is_exact_and_any_other_is_sampled(monkeypatch):
+def test_any_memory_of_integers_is_exact_and_any_other_is_sampled(monkeypatch):
     assert evaluate(Counting(1), TIGER).mean == pytest.approx(19.371368)
     sampled = evaluate(Counting(0.5), TIGER, seed=0)
     assert not sampled.exact and sampled.interval[0] < 19.371368 < sampled.interval[1]
@@ -70,13 +70,13 @@ def test_any_memory_of_whole_numbers_is_exact_and_any_other_is_sampled(monkeypat
         def next_memory(self, memory, actions, observations):
             return memory + 1
 
-    monkeypatch.setattr("mdp.evaluation.pomdp._MOST_STEPS", 20)
+    monkeypatch.setattr("mdp.evaluation.pomdp._MAX_DEPTH", 20)
     assert not evaluate(Clock(1), TIGER, discount=0.5).exact
     assert evaluate(Clock(1), TIGER, horizon=3, discount=1).interval == (-47, -47)
 
 
 @pytest.mark.parametrize("kind", ["dense", "endings", "no sensor"])
-def test_a_rule_without_memory_scores_what_its_episodes_earn(kind):
+def test_a_rule_without_memory_scores_the_return_of_its_episodes(kind):
     pomdp = small_pomdp(kind, 0, 0.6).pomdp
     table = np.array([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5]])[: 2 + (kind != "no sensor")]
     exact, played = evaluate(table, pomdp), evaluate(table, pomdp, episodes=4_000, seed=1)
@@ -133,7 +133,7 @@ def test_a_policy_that_does_not_fit_is_refused(make, message):
         make()
 
 
-def inspection(actions, sights):
+def inspection(actions, observations):
     """A machine that wears unseen, with its actions and observations in this order."""
 
     def outcomes(state, action):
@@ -143,16 +143,16 @@ def inspection(actions, sights):
 
     model = MDP.from_function("ok", actions, outcomes, discount=0.9, action_labels=actions)
     chances = {"green": [0.1, 0.9], "red": [0.9, 0.1]}
-    sensor = np.transpose([chances[sight] for sight in sights])
-    return POMDP(model, sensor, observation_labels=sights)
+    sensor = np.transpose([chances[sight] for sight in observations])
+    return POMDP(model, sensor, observation_labels=observations)
 
 
 @pytest.mark.parametrize(
-    ("actions", "sights"),
+    ("actions", "observations"),
     [(["run", "fix"], ["green", "red"]), (["fix", "run"], ["red", "green"])],
 )
-def test_an_agent_that_learned_on_a_sensor_is_matched_by_name(actions, sights, tmp_path):
-    home, other = inspection(["fix", "run"], ["green", "red"]), inspection(actions, sights)
+def test_an_agent_that_learned_on_a_sensor_is_matched_by_name(actions, observations, tmp_path):
+    home, other = inspection(["fix", "run"], ["green", "red"]), inspection(actions, observations)
     rule = {None: "run", "green": "run", "red": "fix"}
     wanted = evaluate(rule, home).mean
     agent = QLearning(home, seed=0).learn(20_000)

@@ -58,7 +58,7 @@ def test_exact_and_sampled_figures_match_enumeration(discount, horizon):
             assert found == pytest.approx(wanted, abs=error)
 
 
-def test_an_endless_measure_is_infinite_where_the_reward_is_not():
+def test_a_divergent_measure_is_infinite_where_the_reward_is_not():
     score = evaluate(RULE, MODEL.replace(start="wreck", discount=1))
     assert (score.mean, score.totals["hours"], score.totals["faults"]) == (0, -math.inf, 0)
     assert (score.visits["lost"], score.chances["lost"], score.chances["new"]) == (math.inf, 1, 0)
