@@ -44,7 +44,7 @@ def grids(options) -> Table:
     yield "Env", "Grid", "Actions", "Discount", "Return", "Target"
     for name, target in GRID_TARGETS.items():
         grid, policy = grid_policy(name)
-        settings = grid.lattice, len(grid.actions), grid.model.discount
+        settings = " x ".join(map(str, grid.shape)), len(grid.actions), grid.model.discount
         yield name, *settings, with_margin(score(policy, name, options.episodes or 1000)), target
 
 

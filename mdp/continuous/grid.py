@@ -134,17 +134,17 @@ class Discretization:
     actions: NDArray[Any]
     clipped: float
     dynamics: Dynamics
-    lattice: Lattice
+    _lattice: Lattice
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of points along each state coordinate."""
-        return self.lattice.shape
+        return self._lattice.shape
 
     @property
     def axes(self) -> tuple[Floats, ...]:
         """The points' positions along each state coordinate."""
-        return self.lattice.axes
+        return self._lattice.axes
 
     def interpolate(self, table: ArrayLike, observations: ArrayLike) -> Floats:
         """Interpolate a table with a row for each state, such as values, at n observations."""
@@ -154,8 +154,8 @@ class Discretization:
                 f"the table needs a row for each of the {self.model.n_states:,} grid points, "
                 f"not shape {table.shape}"
             )
-        return self.lattice.interpolate(
-            table, _grid_states(self.dynamics, self.lattice, observations)
+        return self._lattice.interpolate(
+            table, _grid_states(self.dynamics, self._lattice, observations)
         )
 
     def policy(self, policy: Any) -> Policy:
@@ -181,7 +181,7 @@ class Discretization:
 
     def __repr__(self) -> str:
         return (
-            f"Discretization({type(self.dynamics).__name__}, {self.lattice} points, "
+            f"Discretization({type(self.dynamics).__name__}, {self._lattice} points, "
             f"{len(self.actions)} actions, discount {self.model.discount}, "
             f"{self.clipped:.1%} of steps clipped)"
         )
@@ -191,7 +191,7 @@ class _GridPolicy(Policy):
     """A policy on continuous observations. It omits the grid's MDP, which is large."""
 
     def __init__(self, grid: Discretization) -> None:
-        self._dynamics, self._lattice, self._actions = grid.dynamics, grid.lattice, grid.actions
+        self._dynamics, self._lattice, self._actions = grid.dynamics, grid._lattice, grid.actions
 
     def __repr__(self) -> str:
         return f"GridPolicy({type(self._dynamics).__name__}, {self._lattice} points)"

@@ -294,6 +294,7 @@ def _expand(
     centers = points.copy()
     centers[..., d:] = actions.clip(space.low + sizes[..., d:], space.high - sizes[..., d:])
 
+    # Perturb along each axis for first derivatives, and each pair of axes for mixed ones.
     unit, (i, j) = np.eye(z), np.triu_indices(z, 1)
     directions = np.vstack([unit, unit[i] + unit[j]])
     offsets = np.vstack([directions, -directions, np.zeros(z)])
@@ -367,10 +368,9 @@ def _minimize_in_box(
     feedforward, identity = np.zeros_like(gradient), np.eye(gradient.shape[1])
     for _ in range(2 * len(identity)):
         current_gradient = gradient + _matvec(hessian, feedforward)
-        free = ~(
-            ((feedforward <= lower) & (current_gradient > 0))
-            | ((feedforward >= upper) & (current_gradient < 0))
-        )[..., None]
+        at_lower = (feedforward <= lower) & (current_gradient > 0)
+        at_upper = (feedforward >= upper) & (current_gradient < 0)
+        free = ~(at_lower | at_upper)[..., None]
         targets = np.concatenate([current_gradient[..., None], coupling], axis=-1) * free
         newton_steps = -np.linalg.solve(np.where(free & free.mT, hessian, identity), targets)
         previous, feedforward = feedforward, (feedforward + newton_steps[..., 0]).clip(lower, upper)

@@ -30,29 +30,29 @@ def lqr(problem: ProblemLike, *, horizon: int | None = None, discount: float = 1
     A finite horizon runs it backward from P = 0; an infinite one takes its stabilising fixed
     point, and raises ConvergenceError if there is none. Noise leaves K as it is.
     """
-    world, discount = dynamics_of(problem), check_fraction("discount", discount)
-    if not isinstance(world, LinearQuadratic):
-        raise ModelError(f"lqr needs a LinearQuadratic, not {type(world).__name__}: use ilqr")
+    system, discount = dynamics_of(problem), check_fraction("discount", discount)
+    if not isinstance(system, LinearQuadratic):
+        raise ModelError(f"lqr needs a LinearQuadratic, not {type(system).__name__}: use ilqr")
     for method in ("step", "mean_step", "start"):
-        if getattr(type(world), method) is not getattr(LinearQuadratic, method):
-            raise ModelError(f"lqr cannot see what {type(world).__name__}.{method} does: use ilqr")
+        if getattr(type(system), method) is not getattr(LinearQuadratic, method):
+            raise ModelError(f"lqr cannot see what {type(system).__name__}.{method} does: use ilqr")
     if horizon is None:
-        cost = _fixed_point(world, discount)
-        return Regulator(world, _riccati(world, cost, discount)[0], cost, discount)
+        cost = _fixed_point(system, discount)
+        return Regulator(system, _riccati(system, cost, discount)[0], cost, discount)
     horizon = check_count("horizon", horizon)
-    n_states, n_actions = world.action_matrix.shape
+    n_states, n_actions = system.action_matrix.shape
     require_memory(8 * horizon * n_states * (n_states + n_actions), f"A horizon of {horizon:,}")
     gains = np.empty((horizon, n_actions, n_states))
     costs = np.zeros((horizon + 1, n_states, n_states))
     for step in reversed(range(horizon)):
         with np.errstate(over="ignore", invalid="ignore"):
-            gains[step], costs[step] = _riccati(world, costs[step + 1], discount)
+            gains[step], costs[step] = _riccati(system, costs[step + 1], discount)
         if not np.isfinite(costs[step]).all():
             raise ConvergenceError(
                 f"the cost overflows within {horizon - step} steps: this system is not "
                 "stabilisable, since part of the state grows and no action reaches it"
             )
-    return Regulator(world, gains, costs, discount)
+    return Regulator(system, gains, costs, discount)
 
 
 class Regulator(Policy):
@@ -63,15 +63,17 @@ class Regulator(Policy):
         cost_matrix: P, of shape (d, d) or (H + 1, d, d). Without noise, V(x) = -x'P x.
     """
 
-    def __init__(self, world: LinearQuadratic, gain: Floats, cost: Floats, discount: float) -> None:
-        self.world, self.gain, self.cost_matrix, self.discount = world, gain, cost, discount
+    def __init__(
+        self, system: LinearQuadratic, gain: Floats, cost: Floats, discount: float
+    ) -> None:
+        self.dynamics, self.gain, self.cost_matrix, self.discount = system, gain, cost, discount
         self.horizon = len(gain) if gain.ndim == 3 else None
         self.uses_step = self.horizon is not None
 
     def act(self, observations: Any, context: Context) -> Floats:
         gain = self.gain if self.horizon is None else self.gain[step_within(self.horizon, context)]
-        actions = -checked_states(self.world, observations) @ gain.T
-        return actions.clip(-self.world.action_limit, self.world.action_limit)
+        actions = -checked_states(self.dynamics, observations) @ gain.T
+        return actions.clip(-self.dynamics.action_limit, self.dynamics.action_limit)
 
     @property
     def expected_return(self) -> float:
@@ -86,26 +88,28 @@ class Regulator(Policy):
             discounted_traces = traces and traces * (g / (1 - g) if g < 1 else np.inf)
         else:
             first, discounted_traces = traces[0], traces[1:] @ g ** np.arange(1, self.horizon + 1)
-        noise = self.world.noise**2 * discounted_traces if self.world.noise else 0.0
-        return float(-first * self.world.start_limit**2 / 3 - noise)
+        noise = self.dynamics.noise**2 * discounted_traces if self.dynamics.noise else 0.0
+        return float(-first * self.dynamics.start_limit**2 / 3 - noise)
 
     @property
     def saturates(self) -> bool:
         """Whether an action may be clipped, from the worst start state or with 5-sigma noise."""
-        world = self.world
-        if world.action_limit == np.inf:
+        system = self.dynamics
+        if system.action_limit == np.inf:
             return False
-        identity = np.eye(len(world.state_matrix))
-        from_start, covariance = world.start_limit * identity, 0 * identity
+        identity = np.eye(len(system.state_matrix))
+        from_start, covariance = system.start_limit * identity, 0 * identity
         for gain in (
-            self.gain if self.horizon else [self.gain] * (world.time_limit or _DEFAULT_STEPS)
+            self.gain if self.horizon else [self.gain] * (system.time_limit or _DEFAULT_STEPS)
         ):
             stds = np.sqrt(abs(np.vecdot(gain @ covariance, gain)))
-            if (abs(gain @ from_start).sum(axis=1) + _NOISE_STDS * stds > world.action_limit).any():
+            if (
+                abs(gain @ from_start).sum(axis=1) + _NOISE_STDS * stds > system.action_limit
+            ).any():
                 return True
-            closed_loop = world.state_matrix - world.action_matrix @ gain
+            closed_loop = system.state_matrix - system.action_matrix @ gain
             from_start = closed_loop @ from_start
-            covariance = closed_loop @ covariance @ closed_loop.T + world.noise**2 * identity
+            covariance = closed_loop @ covariance @ closed_loop.T + system.noise**2 * identity
         return False
 
     def __repr__(self) -> str:
@@ -127,22 +131,22 @@ def step_within(horizon: int, context: Context) -> int:
     return context.step
 
 
-def _riccati(world: LinearQuadratic, next_cost: Floats, discount: float) -> tuple[Floats, Floats]:
+def _riccati(system: LinearQuadratic, next_cost: Floats, discount: float) -> tuple[Floats, Floats]:
     """One step of the Riccati recursion: the gain and cost matrix, given the next cost matrix."""
-    a, b, q, r = world.state_matrix, world.action_matrix, world.state_cost, world.action_cost
+    a, b, q, r = system.state_matrix, system.action_matrix, system.state_cost, system.action_cost
     gain: Any = np.linalg.solve(r + discount * b.T @ next_cost @ b, discount * b.T @ next_cost @ a)
     closed_loop = a - b @ gain
     return gain, q + gain.T @ r @ gain + discount * closed_loop.T @ next_cost @ closed_loop
 
 
-def _fixed_point(world: LinearQuadratic, discount: float) -> Floats:
+def _fixed_point(system: LinearQuadratic, discount: float) -> Floats:
     """The stabilising solution of the algebraic Riccati equation, checked by substitution."""
     from scipy.linalg import solve_discrete_are
 
-    a, b = np.sqrt(discount) * world.state_matrix, np.sqrt(discount) * world.action_matrix
+    a, b = np.sqrt(discount) * system.state_matrix, np.sqrt(discount) * system.action_matrix
     try:
-        cost = solve_discrete_are(a, b, world.state_cost, world.action_cost)
-        gain, backed_up = _riccati(world, cost, discount)
+        cost = solve_discrete_are(a, b, system.state_cost, system.action_cost)
+        gain, backed_up = _riccati(system, cost, discount)
         stable = abs(np.linalg.eigvals(a - b @ gain)).max() < 1
         if stable and abs(backed_up - cost).max() <= 1e-6 * abs(cost).max() + 1e-12:
             return cost

@@ -151,12 +151,9 @@ def _blame_in_seat(
     if (recurrent := totals.recurrent).any():
         # A positive value is lost on entering a recurrent class. The player's states in that class
         # share the blame equally.
-        uncollected = ((game.start + visits @ chain.transitions) * own_values.clip(min=0))[
-            recurrent
-        ]
+        arrivals = game.start + visits @ chain.transitions
+        uncollected = (arrivals * own_values.clip(min=0))[recurrent]
         classes, turns = chain.classes[recurrent], on_turn[recurrent]
-        seat_blame[recurrent] = (
-            turns
-            * (np.bincount(classes, uncollected) / np.bincount(classes, turns).clip(1))[classes]
-        )
+        per_turn = np.bincount(classes, uncollected) / np.bincount(classes, turns).clip(1)
+        seat_blame[recurrent] = turns * per_turn[classes]
     return seat_blame

@@ -35,6 +35,8 @@ class PolicyColumns:
     """Deterministic policies, each with its expected total reward and (k,) costs from the start.
 
     Attributes:
+        amounts: (1 + k, S, A) The reward, followed by each cost.
+        actions: Each column's (S,) actions.
         repeated: Whether the last call of `add` found a column that was already here.
         trials: The multiplier of the first cost in each solve, and its policy's reward and cost.
     """
@@ -77,9 +79,8 @@ class PolicyColumns:
         visits, totals = self._evaluate(actions)
         if not np.isfinite(totals).all():
             coefficients[1:] -= _MIN_MULTIPLIER * scale / self._units[1:] * (totals[1:] == np.inf)
-            visits, totals = self._evaluate(
-                actions := self._solve(coefficients, relative_gap * scale)[0]
-            )
+            actions = self._solve(coefficients, relative_gap * scale)[0]
+            visits, totals = self._evaluate(actions)
         if not np.isfinite(totals).all():
             raise _unbounded_error()
         self.repeated = any(np.array_equal(totals, known) for known in self._totals)
@@ -127,16 +128,16 @@ class PolicyColumns:
         violation, units = self._scaled_violations(limits)
         spread = np.ptp(self.rewards) or 1.0
         loss = (self.rewards.max() - self.rewards) / spread
-        found = _solve_master(loss, violation, np.ones(len(loss)))
-        return found.x.clip(min=0), (-found.ineqlin.marginals).clip(min=0) * spread / units
+        result = _solve_master(loss, violation, np.ones(len(loss)))
+        return result.x.clip(min=0), (-result.ineqlin.marginals).clip(min=0) * spread / units
 
     def least_infeasible_mixture(self, limits: Array) -> tuple[Array, Array]:
         """The weights and multipliers of the mixture with the least total scaled violation."""
         violation, units = self._scaled_violations(limits)
         k, n = violation.shape
         is_policy = np.arange(n + k) < n
-        found = _solve_master(1.0 - is_policy, np.hstack([violation, -np.eye(k)]), is_policy)
-        return found.x[:n].clip(min=0), (-found.ineqlin.marginals).clip(min=0) / units
+        result = _solve_master(1.0 - is_policy, np.hstack([violation, -np.eye(k)]), is_policy)
+        return result.x[:n].clip(min=0), (-result.ineqlin.marginals).clip(min=0) / units
 
     def _scaled_violations(self, limits: Array) -> tuple[Array, Array]:
         units = np.maximum(np.abs(self.costs - limits).max(axis=0), self.slack())
@@ -155,10 +156,10 @@ def _solve_master(objective: Array, violation: Array, is_policy: Array) -> Any:
     from scipy.optimize import linprog
 
     rows = violation, np.zeros(len(violation)), [is_policy], [1]
-    found = linprog(objective, *rows, method="highs-ds", options=TIGHT_TOLERANCES)
-    if not found.success:
-        raise ConvergenceError(f"the linear program for the best mixture failed: {found.message}")
-    return found
+    result = linprog(objective, *rows, method="highs-ds", options=TIGHT_TOLERANCES)
+    if not result.success:
+        raise ConvergenceError(f"the linear program for the best mixture failed: {result.message}")
+    return result
 
 
 def _unbounded_error() -> ConvergenceError:
@@ -196,10 +197,10 @@ def least_randomized_policy(columns: PolicyColumns, weights: Array, limits: Arra
     arriving = model.outcomes.matrix()[pairs][:, states].T
     amounts = columns.amounts.reshape(len(columns.amounts), -1)[:, pairs]
     flow = leaving - model.discount * arriving, model.start[states]
-    found = linprog(-amounts[0], amounts[1:], limits, *flow, method="highs-ds")
-    if not found.success:
+    result = linprog(-amounts[0], amounts[1:], limits, *flow, method="highs-ds")
+    if not result.success:
         return None
-    visits.flat[pairs] = found.x.clip(min=0)
+    visits.flat[pairs] = result.x.clip(min=0)
     return policy_from_occupancy(visits, columns.actions[-1])
 
 

@@ -218,9 +218,9 @@ def _find_feasible_mixture(
         totals = weights @ columns.costs
         if (totals - limits <= columns.slack() / 2).all():
             return np.maximum(limits, totals)
-        least = -columns.add(0.0, multipliers, _SMALL_GAP)
+        min_weighted_cost = -columns.add(0.0, multipliers, _SMALL_GAP)
         progress.update()
-        if columns.repeated or multipliers @ (totals - columns.slack() / 2) <= least:
+        if columns.repeated or multipliers @ (totals - columns.slack() / 2) <= min_weighted_cost:
             break
     # The slack is large enough that the ten digits printed here are feasible if passed back.
     totals = np.where(np.abs(totals) < columns.slack() / 1000, 0.0, totals)

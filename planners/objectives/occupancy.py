@@ -57,13 +57,13 @@ def best_occupancy(model: MDP, costs: Array, limits: Array) -> Occupancy | None:
     units[units == 0] = 1
     amounts = np.pad(amounts / units[:, None], ((0, 0), (0, stop_variables.shape[1])))
     rows = amounts[1:], limits / units[1:], flow[np.flatnonzero(reachable)], model.start[reachable]
-    found = linprog(-amounts[0], *rows, method="highs-ds", options=TIGHT_TOLERANCES)
-    if not found.success:
+    result = linprog(-amounts[0], *rows, method="highs-ds", options=TIGHT_TOLERANCES)
+    if not result.success:
         return None
     visits = np.zeros(model.available.shape)
-    visits.flat[pairs] = found.x[: pairs.size].clip(min=0)
-    multipliers = (-found.ineqlin.marginals).clip(min=0) * units[0] / units[1:]
-    return Occupancy(visits, -found.fun * units[0], multipliers)
+    visits.flat[pairs] = result.x[: pairs.size].clip(min=0)
+    multipliers = (-result.ineqlin.marginals).clip(min=0) * units[0] / units[1:]
+    return Occupancy(visits, -result.fun * units[0], multipliers)
 
 
 def _zero_reward_traps(model: MDP, states: Array) -> Array:

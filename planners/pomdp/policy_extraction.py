@@ -20,9 +20,8 @@ _MAX_COMPARISONS = 10**7  # Dominance pruning is quadratic, so it is skipped abo
 def reachable_vectors(search: SearchState) -> Array:
     """The vectors that links can reach from the roots' best vectors, except blind policies."""
     vectors = search.vectors[: search.status["vectors"][0]]
-    kept = _reachable(
-        len(vectors), _link_table(search), search.nodes["vector"][search.roots["node"]]
-    )
+    roots = search.nodes["vector"][search.roots["node"]]
+    kept = _reachable(len(vectors), _link_table(search), roots)
     return kept[vectors["n_links"][kept] >= 0]
 
 
@@ -37,6 +36,7 @@ def extract_controller(pomdp: POMDP, search: SearchState, first_observations: Ar
     # A blind policy is the same controller node in every block, so use its first block's vector.
     blind = vectors["n_links"][replacements] < 0
     replacements[blind] -= replacements[blind] % n_blocks
+    # After the list heads, the blind vectors are stored action by action.
     actions = np.where(vectors["n_links"] < 0, np.arange(n) // n_blocks - 1, vectors["action"])
     links[:, 2] = replacements[links[:, 2]]
     roots = replacements[search.nodes["vector"][search.roots["node"][: first_observations.size]]]
@@ -45,8 +45,10 @@ def extract_controller(pomdp: POMDP, search: SearchState, first_observations: Ar
     kept = kept[np.argsort(~np.isin(kept, roots), kind="stable")]
     node_of, starts = np.full(n, -1), np.full(pomdp.n_observations + 1, -1)
     node_of[kept] = np.arange(kept.size)
-    starts[first_observations], links = node_of[roots], links[node_of[links[:, 0]] >= 0]
-    links[:, ::2], names = node_of[links[:, ::2]], Labels(range(kept.size), "node")
+    starts[first_observations] = node_of[roots]
+    links = links[node_of[links[:, 0]] >= 0]
+    links[:, ::2] = node_of[links[:, ::2]]
+    names = Labels(range(kept.size), "node")
     return Controller._of(pomdp, names, actions[kept], links, starts, falls_back=True)
 
 
@@ -76,7 +78,6 @@ def _dominating_vectors(search: SearchState, vectors: Array) -> Array:
         in_block = sizes.size + np.flatnonzero(blocks == block)
         values = search.values[vectors["first"][in_block, None] + np.arange(size)]
         dominated_by = (values[:, None] <= values).all(axis=2)
-        replacements[in_block] = in_block[
-            np.where(dominated_by, values.sum(axis=1), -np.inf).argmax(axis=1)
-        ]
+        best = np.where(dominated_by, values.sum(axis=1), -np.inf).argmax(axis=1)
+        replacements[in_block] = in_block[best]
     return replacements

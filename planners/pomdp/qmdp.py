@@ -1,4 +1,4 @@
-"""QMDP: track the belief, and act as if the state will be known from the next step on."""
+"""QMDP: track the belief, and act as if the state will be observable from the next step on."""
 
 from typing import Any, ClassVar
 
@@ -12,10 +12,11 @@ from planners.exact.solve import solve
 
 
 def qmdp(pomdp: POMDP) -> "QMDPPolicy":
-    """The policy argmax_a sum_s b(s) Q(s, a), where Q is optimal with full sight (Littman, 1995).
+    """The policy argmax_a sum_s b(s) Q(s, a), with the fully observable MDP's optimal Q.
 
-    It is the baseline that never pays for information, since it expects to be told for free.
-    Ties are drawn at random: a sensor that costs nothing then gets used, if only by chance.
+    This baseline (Littman, Cassandra and Kaelbling 1995) never gives up reward to gather
+    information, since it assumes that it will observe the next state. Ties are broken at random, so
+    a sensing action that costs nothing is still sometimes taken.
     """
     if not isinstance(pomdp, POMDP):
         raise TypeError(f"qmdp is for a POMDP, not {type(pomdp).__name__}. For an MDP, use solve")
@@ -24,53 +25,67 @@ def qmdp(pomdp: POMDP) -> "QMDPPolicy":
 
 
 class QMDPPolicy(POMDPPolicy, AttributeHints):
-    """Its memory is the belief: the `states` that are possible, and their `chances`."""
+    """The QMDP policy. Its memory is a sparse belief: `states` and their `probabilities`."""
 
     _attribute_hints: ClassVar = dict.fromkeys(
-        ("save", "to_frame"), "it goes by beliefs. Save the POMDP, and call qmdp on it again"
+        ("save", "to_frame"), "it acts on beliefs. Save the POMDP, and call qmdp on it again"
     )
 
     def __init__(self, pomdp: POMDP, q_values: Array) -> None:
         super().__init__(pomdp)
         self._q_values, self._start = q_values, pomdp._read_belief(pomdp.start)
 
-    def _action_probabilities(self, seen: Array, memory: Any) -> Array:
-        values = np.einsum("ns,nsa->na", memory["chances"], self._q_values[memory["states"]])
-        offered = self.pomdp.model.available[memory["states"][:, 0]]
-        values = np.where(offered, values, -np.inf)
+    def _action_probabilities(self, observed: Array, memory: Any) -> Array:
+        values = np.einsum("ns,nsa->na", memory["probabilities"], self._q_values[memory["states"]])
+        available = self.pomdp.model.available[memory["states"][:, 0]]
+        values = np.where(available, values, -np.inf)
         best = values == values.max(axis=1, keepdims=True)
         return best / best.sum(axis=1, keepdims=True)
 
     def first_memory(self, observations: Any) -> Any:
-        seen, states = self._observation_indices(observations), np.flatnonzero(self._start)
-        rows, columns = np.nonzero(seen[:, None] == self.pomdp._initial_observations[states])
-        return self._beliefs(rows, states[columns], self._start[states[columns]], seen, 0 * seen)
+        observed, states = self._observation_indices(observations), np.flatnonzero(self._start)
+        rows, columns = np.nonzero(observed[:, None] == self.pomdp._initial_observations[states])
+        return self._beliefs(
+            rows, states[columns], self._start[states[columns]], observed, 0 * observed
+        )
 
     def next_memory(self, memory: Any, actions: Any, observations: Any) -> Any:
-        seen = self._observation_indices(observations)
-        taken = self._action_indices(actions)
+        observed = self._observation_indices(observations)
+        action_indices = self._action_indices(actions)
         posterior = self.pomdp._bayes_filter.update(
-            memory["states"], memory["chances"], taken, seen
+            memory["states"], memory["probabilities"], action_indices, observed
         )
-        return self._beliefs(*posterior, seen, taken)
+        return self._beliefs(*posterior, observed, action_indices)
 
     def _beliefs(
-        self, rows: Array, states: Array, chances: Array, seen: Array, taken: Array
+        self,
+        rows: Array,
+        states: Array,
+        probabilities: Array,
+        observed: Array,
+        action_indices: Array,
     ) -> Any:
-        """Rows of one width. A belief that ruled out what it saw starts anew from that alone."""
-        if (lost := np.flatnonzero(np.bincount(rows, minlength=seen.size) == 0)).size:
-            restart = self.pomdp._bayes_filter.without_prior(taken[lost], seen[lost])
-            if np.unique(restart[0]).size < lost.size:
-                raise PolicyError("this policy saw what no state of its POMDP can show just then")
-            rows = np.r_[rows, lost[restart[0]]]
+        """Normalise sparse posteriors, and pad them to rows of equal width.
+
+        If an observation was impossible under its belief, that belief restarts from the observation
+        alone.
+        """
+        if (impossible := np.flatnonzero(np.bincount(rows, minlength=observed.size) == 0)).size:
+            restart = self.pomdp._bayes_filter.without_prior(
+                action_indices[impossible], observed[impossible]
+            )
+            if np.unique(restart[0]).size < impossible.size:
+                raise PolicyError("this policy received an observation that its POMDP cannot emit")
+            rows = np.r_[rows, impossible[restart[0]]]
             order = rows.argsort(kind="stable")
-            states, chances = np.r_[states, restart[1]][order], np.r_[chances, restart[2]][order]
+            states = np.r_[states, restart[1]][order]
+            probabilities = np.r_[probabilities, restart[2]][order]
         counts = np.bincount(rows)
-        # A width that never changes lets `evaluate` see that a small model's beliefs recur.
+        # A fixed width lets `evaluate` recognise when the beliefs of a small model recur.
         filled = np.arange(max(counts.max(), min(self.pomdp.n_states, 32))) < counts[:, None]
-        possible, weights = np.zeros(filled.shape, np.int64), np.zeros(filled.shape)
-        possible[filled], weights[filled] = states, chances
-        return {"states": possible, "chances": weights / weights.sum(axis=1, keepdims=True)}
+        support, weights = np.zeros(filled.shape, np.int64), np.zeros(filled.shape)
+        support[filled], weights[filled] = states, probabilities
+        return {"states": support, "probabilities": weights / weights.sum(axis=1, keepdims=True)}
 
     def __repr__(self) -> str:
         return f"QMDPPolicy({self.pomdp})"

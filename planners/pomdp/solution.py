@@ -101,7 +101,7 @@ class POMDPSolution(PlannerResult):
     def __repr__(self) -> str:
         return (
             f"POMDPSolution(start value {self.start_value:.6g}, at most {self.error_bound:.2g} "
-            f"below the optimum; {self.full_sight:.6g} with full sight; {self.iterations:,} "
+            f"below the optimum; {self.full_sight:.6g} if fully observable; {self.iterations:,} "
             f"trials, until {self.stopped})"
         )
 
@@ -145,14 +145,12 @@ class BeliefBounds:
             improvements = improvements[useful] / ratios.max(axis=1)
             ratios = ratios / ratios.max(axis=1, keepdims=True)
             best = np.argsort(-improvements)[:_MAX_POINTS]
-            weights = linprog(
-                -improvements[best] / improvements.max(), ratios[best].T, np.ones(support.size)
-            ).x
+            objective = -improvements[best] / improvements.max()
+            weights = linprog(objective, ratios[best].T, np.ones(support.size)).x
             if weights is not None:
                 weights = weights.clip(min=0)
-                improvement = (
-                    weights @ improvements[best] / max(1.0, (weights @ ratios[best]).max())
-                )
+                overshoot = max(1.0, (weights @ ratios[best]).max())
+                improvement = weights @ improvements[best] / overshoot
         value = min(
             belief @ self.corner_upper - improvement,
             (belief[support] @ self.informed_q[support]).max(),
@@ -164,24 +162,22 @@ def extract_bounds(search: SearchState, blind: Array) -> BeliefBounds:
     """The bounds from the active vectors and points, and the (A, S) blind policies' values."""
     import scipy.sparse as sp
 
-    def active(items: Array, also: Array) -> Array:
-        numbers = np.arange(len(items))
-        chosen = (items["older"] != numbers) | np.isin(numbers, also)
-        return items[chosen & (numbers >= len(search.blocks))]
+    def active(items: Array, required: Array) -> Array:
+        indices = np.arange(len(items))
+        chosen = (items["older"] != indices) | np.isin(indices, required)
+        return items[chosen & (indices >= len(search.blocks))]
 
-    def by_state(numbers: Array, blocks: Array, positions: Array, counts: Array) -> Sparse:
+    def by_state(data: Array, blocks: Array, positions: Array, counts: Array) -> Sparse:
         states = search.block_states[np.repeat(search.block_first[blocks], counts) + positions]
         return sp.csr_array(
-            (numbers, states, np.r_[0, counts.cumsum()]), (counts.size, blind.shape[1])
+            (data, states, np.r_[0, counts.cumsum()]), (counts.size, blind.shape[1])
         )
 
     used, roots = search.status[0], search.roots["node"]
     vectors = active(search.vectors[: used["vectors"]], search.nodes["vector"][roots])
     sizes = np.diff(search.block_first)[vectors["block"]]
-    values, positions = (
-        search.values[concatenate_ranges(vectors["first"], sizes)],
-        concatenate_ranges(0 * sizes, sizes),
-    )
+    values = search.values[concatenate_ranges(vectors["first"], sizes)]
+    positions = concatenate_ranges(0 * sizes, sizes)
     all_states = sp.csr_array(np.ones(blind.shape))
     supports = sp.vstack(
         [by_state(np.ones(values.size), vectors["block"], positions, sizes), all_states], "csr"

@@ -102,25 +102,23 @@ class _POMDPSolver:
         self._pomdp, self._tolerance, self._seconds = pomdp, tolerance, seconds or math.inf
         self._budget = _DEFAULT_WORK if tolerance is None and seconds is None else math.inf
         model = pomdp.model
-        self.fully_observable = Solution._of(
-            model, certified_optimum(model, ErrorTarget.of(model, None)), None
-        )
+        optimum = certified_optimum(model, ErrorTarget.of(model, None))
+        self.fully_observable = Solution._of(model, optimum, None)
         blocks = find_blocks(pomdp, coarse=pomdp._has_1d_beliefs)
         rounding, work = rounding_bound(pomdp, blocks), 0
         self.blind = blind_values(model, rounding)
         informed_q = fully_observable_bound(self.fully_observable, rounding)
         for done in fast_informed_sweeps(pomdp, blocks, informed_q, rounding):
             work += done
-            if (
-                max(work / _DEFAULT_WORK, self._elapsed() / self._seconds)
-                > _INFORMED_BOUND_FRACTION
-            ):
+            effort = max(work / _DEFAULT_WORK, self._elapsed() / self._seconds)
+            if effort > _INFORMED_BOUND_FRACTION:
                 break
         self.first_observations = np.unique(blocks.starts["observation"])
         roots = (
             np.r_[blocks.starts, _curve_roots(pomdp)] if pomdp._has_1d_beliefs else blocks.starts
         )
         self.search = initial_search(pomdp, blocks, roots, informed_q, self.blind, rounding)
+        # The roots of the curve have no weight until `refine_curve`.
         self.search.roots["weight"][self.first_observations.size :] = 0.0
         self._weights, self.status = self.search.roots["weight"].copy(), self.search.status[0]
         self.history, self._evaluated_until = [self.start_bounds()], _WORK_PER_CALL
@@ -131,10 +129,8 @@ class _POMDPSolver:
         with Progress("solve", unit=" trials") as progress:
             while True:
                 size = max(0.0, current.lower, -current.upper)
-                target_gap, gap = (
-                    self._tolerance or _DEFAULT_RELATIVE_GAP * size,
-                    current.upper - current.lower,
-                )
+                target_gap = self._tolerance or _DEFAULT_RELATIVE_GAP * size
+                gap = current.upper - current.lower
                 scale = max(abs(current.upper), search.corner_upper.max())
                 # The smallest gap that can be proved: each backup adds its allowance for rounding,
                 # and those sum geometrically.
@@ -150,6 +146,7 @@ class _POMDPSolver:
                 if self.status["work"] >= self._budget:
                     return "the default effort was spent"
                 trials = self.status["trials"]
+                # Aim below the target, since `start_bounds` widens the gap for rounding.
                 self._advance(max(target_gap - rounding_floor, target_gap / 2, rounding_floor / 2))
                 current, last = self.start_bounds(), self.history[-1]
                 # Record at geometrically spaced times, so the history stays short.
@@ -165,15 +162,14 @@ class _POMDPSolver:
             return
         self.search.roots["weight"][self.first_observations.size :] = 1 / _CURVE_POINTS
         self.search.roots["weight"][: self.first_observations.size] = 0.0
+        # Abandon the current trial, and begin a new round over the roots.
         self.status["root"], self.status["changes"], self.status["depth"] = self._weights.size, 1, 0
-        until = self.status["work"] + _CURVE_WORK
-        while self.status["work"] < until and self._elapsed() < self._seconds:
+        work_limit = self.status["work"] + _CURVE_WORK
+        while self.status["work"] < work_limit and self._elapsed() < self._seconds:
             target = _CURVE_GAP * np.abs(self.search.corner_upper).max()
             self._advance(target)
-            if (
-                self.status["upper"] - self.status["lower"] <= target
-                or self.status["stalled"] > MAX_STALLED_ROUNDS
-            ):
+            gap = self.status["upper"] - self.status["lower"]
+            if gap <= target or self.status["stalled"] > MAX_STALLED_ROUNDS:
                 return
 
     def start_bounds(self) -> StartBounds:
@@ -206,15 +202,9 @@ class _POMDPSolver:
 
 def _curve_roots(pomdp: POMDP) -> Array:
     """Evenly spaced beliefs over two states, as roots with dummy observations."""
-    grid, observation_entries = (
-        np.linspace(0, 1, _CURVE_POINTS),
-        np.zeros((_CURVE_POINTS, 2), OBSERVATION_ENTRY),
-    )
-    observation_entries["probability"], observation_entries["position"] = (
-        np.c_[1 - grid, grid],
-        (0, 1),
-    )
-    observation_entries["observation"] = (
-        pomdp.n_observations + 1 + np.arange(_CURVE_POINTS)[:, None]
-    )
-    return observation_entries[observation_entries["probability"] > 0]
+    grid = np.linspace(0, 1, _CURVE_POINTS)
+    entries = np.zeros((_CURVE_POINTS, 2), OBSERVATION_ENTRY)
+    entries["probability"] = np.c_[1 - grid, grid]
+    entries["position"] = (0, 1)
+    entries["observation"] = pomdp.n_observations + 1 + np.arange(_CURVE_POINTS)[:, None]
+    return entries[entries["probability"] > 0]

@@ -83,7 +83,7 @@ def test_lqr_says_when_the_action_limit_saturates():
         policy = lqr(linear_quadratic(**options))
         assert policy.saturates
         assert "clipped" in repr(policy)
-        assert policy([50.0, 0.0]) in policy.world.action_space
+        assert policy([50.0, 0.0]) in policy.dynamics.action_space
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def test_the_t_maze_needs_only_memory():
 def test_qmdp_tracks_the_belief_and_never_gathers_information():
     play = qmdp(TIGER).new_episode()
     assert [play(seen) for seen in (2, 0, 0)] == [0, 0, 2]
-    assert play.memory["chances"][0] == pytest.approx(0.85**2 / (0.85**2 + 0.15**2))
+    assert play.memory["probabilities"][0] == pytest.approx(0.85**2 / (0.85**2 + 0.15**2))
 
     def outcomes(side, action):
         yield side, 1, {"look": -2, "wait": -1, side: 10}.get(action, -100), action in "ab"
