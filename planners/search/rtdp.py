@@ -1,4 +1,4 @@
-"""Real-time dynamic programming (Barto, Bradtke and Singh, 1995)."""
+"""Real-time dynamic programming (RTDP; Barto, Bradtke and Singh 1995)."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,17 +25,17 @@ from planners.states import state_indices
 
 @settings
 class RTDP(Agent):
-    """Act greedily from the start, and give each state on the way one Bellman backup.
+    """Act greedily from the start, and apply a Bellman backup to each state that is visited.
 
-    The values start above the optimum and stay there, so states that look bad even then are never
-    visited. They converge to the optimum on the states that an optimal policy reaches. At discount
-    1 that needs every endless path to lose without bound.
+    The values start as upper bounds and remain so, and a state whose upper bound is poor is never
+    visited. They converge to the optimal values on the states that an optimal policy reaches. At
+    discount 1 this requires every nonterminating policy to have a return of -inf.
 
     Args:
-        problem: An MDP. Each step reads its table for one state, and samples one outcome.
-        initial: A number, an (S,) array, or a Series or dict by state, no lower than the optimal
-            values. The closer it is, the fewer states are visited. By default, a bound from the
-            greatest rewards. A change of `discount` starts the values again from here.
+        problem: An MDP. Each step reads the transitions of one state, and samples one outcome.
+        initial: An upper bound on the optimal values: a number, an (S,) array, or a Series or dict
+            by state. The tighter it is, the fewer states are visited. By default it follows from
+            the largest rewards. Changing `discount` resets the values to it.
     """
 
     problem: ProblemLike = setting(fixed=True, kw_only=False)
@@ -50,15 +50,15 @@ class RTDP(Agent):
         self._model, self._sampler = model, sampler_of(model)
         self._runner = Runner(model.n_states, model.n_actions)
         if self.initial is not None:
-            first = np.array(by_label(self.initial, "initial", model.state_labels), np.float64)
-            if first.shape not in ((), (model.n_states,)) or not np.isfinite(first).all():
+            initial = np.array(by_label(self.initial, "initial", model.state_labels), np.float64)
+            if initial.shape not in ((), (model.n_states,)) or not np.isfinite(initial).all():
                 raise ValueError(f"initial must be one finite number, or {model.n_states} of them")
-            self.initial = first
+            self.initial = initial
         self._on_setting_changed("discount")
 
     def _on_setting_changed(self, name: str) -> None:
-        first: Any = self._upper_bound() if self.initial is None else self.initial
-        self._values = np.append(np.where(self._model.terminal, 0.0, first), 0.0)
+        initial: Any = self._upper_bound() if self.initial is None else self.initial
+        self._values = np.append(np.where(self._model.terminal, 0.0, initial), 0.0)
         self._greedy: TabularPolicy | None = None
 
     def _train(self, steps: int) -> None:
@@ -86,41 +86,46 @@ class RTDP(Agent):
         return values if observations is None else values[state_indices(len(values), observations)]
 
     def q_values(self, observations: Any = None) -> Array:
-        """One step of lookahead on those values; -inf where an action is unavailable."""
+        """The Q values from one step of lookahead; -inf where an action is unavailable."""
         q = q_table(self._model.outcomes, self.discount, self._values[:-1])
         return q if observations is None else q[state_indices(len(q), observations)]
 
     def snapshot(self) -> TabularPolicy:
-        """The greedy policy, ties going to the lowest action."""
+        """The greedy policy, with ties broken by the lowest action index."""
         self._greedy = self._greedy or TabularPolicy.greedy(self.q_values(), model=self._model)
         return self._greedy
 
-    def _per_pair(self, quantity: Array) -> Array:
+    def _expectation(self, quantity: Array) -> Array:
         """The (S, A) expectations of a quantity that is given for each outcome."""
-        stored, shape = self._model.outcomes, self._model.available.shape
-        totals = np.bincount(stored.pairs(), stored.probabilities * quantity, stored.rewards.size)
+        outcomes, shape = self._model.outcomes, self._model.available.shape
+        totals = np.bincount(
+            outcomes.pairs(), outcomes.probabilities * quantity, outcomes.rewards.size
+        )
         return totals.reshape(shape)
 
     def _upper_bound(self) -> float:
-        """The least constant of at least 0 that a backup cannot raise."""
-        lost = 1 - self.discount + self.discount * self._per_pair(self._model.outcomes.terminated())
-        gains = self._model.rewards > 0
-        if (lost[gains] == 0).any():
+        """The smallest nonnegative constant value function that a backup cannot increase."""
+        # A backup of the constant c gives r + (1 - decay) c, which is at most c if c >= r / decay.
+        decay = (
+            1 - self.discount + self.discount * self._expectation(self._model.outcomes.terminated())
+        )
+        positive = self._model.rewards > 0
+        if (decay[positive] == 0).any():
             raise ValueError(
                 "at discount 1 these rewards give no bound on a value: pass initial=, a number "
                 "that no state's optimal value exceeds"
             )
-        return (self._model.rewards[gains] / lost[gains]).max(initial=0.0)
+        return (self._model.rewards[positive] / decay[positive]).max(initial=0.0)
 
     def _state(self) -> dict[str, Any]:
-        (state, _, length), (earned,) = self._runner.position
-        return {"values": self._values, "position": np.array([state, length, earned])}
+        (state, _, length), (episode_return,) = self._runner.position
+        return {"values": self._values, "position": np.array([state, length, episode_return])}
 
     def _reindex_state(
         self, state: dict[str, Any], states: Array, actions: Array
     ) -> dict[str, Any]:
-        place, *rest = state["position"]
-        position = -1 if place < 0 else np.argsort(states)[int(place)], *rest
+        current, *rest = state["position"]
+        position = -1 if current < 0 else np.argsort(states)[int(current)], *rest
         if isinstance(self.initial, np.ndarray) and self.initial.ndim:
             self.initial[:] = self.initial[states]
         return {"values": np.append(state["values"][states], 0.0), "position": position}
@@ -128,16 +133,16 @@ class RTDP(Agent):
     def _restore(self, state: dict[str, Any]) -> None:
         self._values[:] = np.asarray_chkfinite(state["values"]).reshape(self._values.shape)
         self._values[:-1][self._model.terminal] = 0
-        place, length, earned = state["position"]
-        if place in np.flatnonzero(~self._model.terminal):
+        current, length, episode_return = state["position"]
+        if current in np.flatnonzero(~self._model.terminal):
             self._runner.position = EpisodePosition(
-                np.array([int(place), -1, int(length)]), np.full(1, float(earned))
+                np.array([int(current), -1, int(length)]), np.full(1, float(episode_return))
             )
 
 
 @kernel
 def run(actor: Actor, rows: Rows, values: Array, discount: float, rng: np.random.Generator) -> None:
-    """Back up the current state, and take the action that was best."""
+    """Back up the current state, and take its greedy action, until the actor's steps are used."""
     while running(actor):
         state = observe(actor, rng)
         action = back_up(rows, values, state, discount)
