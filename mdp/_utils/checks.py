@@ -8,7 +8,11 @@ import operator
 from collections.abc import Iterable
 from itertools import islice
 
+from mdp._utils.memory import free_memory
+from mdp.errors import shortened
+
 _MAX_CANDIDATES = 20_000  # Fuzzy matching against more names would delay an error message.
+_MAX_MATCHED_LENGTH = 200  # So would matching longer text, which takes quadratic time.
 _SMALL_ALLOCATION = 2**26  # Below this many bytes, free memory is not worth a system call.
 
 
@@ -18,7 +22,7 @@ def check_count(name: str, value: object, *, least: int = 1) -> int:
         number = float(value)
         if number.is_integer() and number >= least:
             return operator.index(math.floor(value))
-    raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    raise _invalid(name, f"a whole number of at least {least}", value)
 
 
 def check_number(
@@ -33,14 +37,14 @@ def check_number(
         wanted = f"a number from {least:g} to {most:g}"
     else:
         wanted = "a finite number" + (f" of at least {least:g}" if least > -math.inf else "")
-    raise ValueError(f"{name} must be {wanted}, not {value!r}")
+    raise _invalid(name, wanted, value)
 
 
 def check_positive(name: str, value: object) -> float:
     """Return `value` as a finite float above 0."""
     number = check_number(name, value)
     if number <= 0:
-        raise ValueError(f"{name} must be above 0, not {value!r}")
+        raise _invalid(name, "above 0", value)
     return number
 
 
@@ -52,7 +56,7 @@ def check_fraction(name: str, value: object) -> float:
 def check_flag(name: str, value: object) -> bool:
     """Return `value` as a bool; the text "false" would otherwise count as true."""
     if value not in (True, False):
-        raise ValueError(f"{name} must be True or False, not {value!r}")
+        raise _invalid(name, "True or False", value)
     return bool(value)
 
 
@@ -60,27 +64,28 @@ def check_choice(name: str, value: str, choices: Iterable[str]) -> str:
     """Return `value` if it is one of `choices`."""
     choices = list(choices)
     if value not in choices:
-        raise ValueError(
-            f"{name} must be one of {', '.join(choices)}, not {value!r}."
-            + did_you_mean(value, choices)
+        raise _invalid(
+            name, f"one of {', '.join(choices)}", value, "." + did_you_mean(value, choices)
         )
     return value
+
+
+def _invalid(name: str, wanted: str, value: object, hint: str = "") -> ValueError:
+    return ValueError(shortened(f"{name} must be {wanted}, not {value!r}{hint}"))
 
 
 def did_you_mean(typed: object, known: Iterable[object]) -> str:
     """Return " Did you mean 'x'?" for the nearest known name, or "" if none is near."""
     by_text = {str(name).casefold(): name for name in islice(known, _MAX_CANDIDATES)}
-    near = difflib.get_close_matches(str(typed).casefold(), by_text, n=1)
+    near = difflib.get_close_matches(str(typed).casefold()[:_MAX_MATCHED_LENGTH], by_text, n=1)
     return f" Did you mean {by_text[near[0]]!r}?" if near else ""
 
 
 def require_memory(n_bytes: float, what: str, advice: str = "") -> None:
-    """Raise ValueError if `what` needs more memory than this machine has free."""
+    """Raise ValueError if `what` needs more memory than is free for this process."""
     if n_bytes < _SMALL_ALLOCATION:
         return
-    import psutil
-
-    free = psutil.virtual_memory().available
+    free = free_memory()
     if n_bytes > free:
         raise ValueError(
             f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "

@@ -13,8 +13,9 @@ from mdp._utils.progress import Progress
 from mdp.builders import user_functions
 from mdp.builders.assemble import assemble_rows, check_size
 from mdp.builders.batch_storage import BATCH_SIZE, OutcomeBuffer
+from mdp.builders.repeatability import check_outcomes, not_repeatable, sample_of
 from mdp.builders.rows import Rows
-from mdp.builders.user_functions import OutcomeArrays, warn_if_random
+from mdp.builders.user_functions import OutcomeArrays
 from mdp.errors import ModelError
 from mdp.models.arguments import MIN_PROBABILITY, read_discount, read_numbers
 from mdp.models.labels import Labels, fields_of, sorted_labels
@@ -68,7 +69,12 @@ def from_batches(
         start=np.bincount(rank[: len(starts)], start_probabilities, order.size),
         terminal=~rows.available.any(axis=1),
     )
-    warn_if_random(model, partial(search.query, order, rank), time.perf_counter() - began)
+    check_outcomes(model, outcomes, partial(search.query, order, rank), time.perf_counter() - began)
+    if callable(actions):
+        chosen = sample_of(np.flatnonzero(~model.terminal))
+        if (differs := search.mask(actions, order[chosen]) != model.available[chosen]).any():
+            about = f"state {model.state_labels[chosen[differs.any(axis=1).argmax()]]!r}"
+            raise not_repeatable("actions", about, user_functions.RANDOM_ACTIONS)
     return model
 
 
@@ -106,7 +112,7 @@ class BatchSearch:
                 numbers = states.queue[done : min(done + BATCH_SIZE, states.queued)]
                 pairs, before = numbers * self._n_actions, buffer.size
                 if callable(available):
-                    mask = self._mask(available, numbers)
+                    mask = self.mask(available, numbers)
                     masks += mask.tobytes()
                     for column in np.flatnonzero(mask.any(axis=0)).tolist():
                         rows = mask[:, column].nonzero()[0]
@@ -143,7 +149,9 @@ class BatchSearch:
             queries, rank[next_states], probabilities, rewards, terminated, measures
         )
 
-    def _mask(self, available: Callable[[Array], Any], numbers: Array) -> Array:
+    def mask(self, available: Callable[[Array], Any], numbers: Array) -> Array:
+        """Return the boolean (n, A) mask of the actions available in these states."""
+
         def query(numbers: Array) -> Array:
             given = available(self.buffer.states.rows.take(numbers, 0))
             return _read_mask(given, (numbers.size, self._n_actions))

@@ -14,10 +14,20 @@ from mdp._utils.checks import check_count, require_memory
 from mdp._utils.progress import Progress
 from mdp.builders.amounts import NamedAmounts
 from mdp.builders.assemble import assemble
+from mdp.builders.repeatability import (
+    CHANGED_IN_PLACE,
+    TOLERANCE,
+    StateWatcher,
+    check_outcomes,
+    is_plain,
+    not_repeatable,
+    sample_of,
+)
 from mdp.builders.user_functions import (
     MAX_BRANCHES,
     NO_ACTION,
     NO_OUTCOME,
+    RANDOM_ACTIONS,
     UNHASHABLE,
     OutcomeArrays,
     OutcomeReaders,
@@ -25,7 +35,6 @@ from mdp.builders.user_functions import (
     distinct_actions,
     to_list,
     too_many_states,
-    warn_if_random,
 )
 from mdp.errors import ModelError
 from mdp.models.arguments import MIN_PROBABILITY, read_discount
@@ -34,6 +43,7 @@ from mdp.models.model import MDP
 
 _OUTCOMES_BETWEEN_CHECKS = 2**14
 _PEAK_BYTES_PER_OUTCOME = 80
+_MAX_TWINS = 2_000  # The number of pairs of equal states whose outcomes are compared, at most.
 
 
 def from_function(
@@ -45,16 +55,22 @@ def from_function(
     max_states: int = 1_000_000,
     action_labels: Iterable[Hashable] | None = None,
     probe: bool = False,
+    player: Callable[[Any], Any] | None = None,
 ) -> MDP:
     """Search breadth first from `start`; see `MDP.from_function`.
 
     A state that only terminated outcomes enter is terminal, and is never passed to the
-    functions. With `probe`, `outcomes` is called again afterwards, with a warning if it samples.
+    functions. With `probe`, the checks of `mdp.builders.repeatability` follow, for which a game
+    passes its `player` function.
     """
     discount, began = read_discount(discount), time.perf_counter()
     order = None if action_labels is None else Labels(action_labels, "action")
-    search = StateSearch(actions, outcomes, check_count("max_states", max_states))
-    search.explore(start if isinstance(start, Mapping) else [start])
+    starts, readers = start if isinstance(start, Mapping) else [start], OutcomeReaders()
+    watcher = StateWatcher(outcomes, readers)
+    watched = watcher if probe and not all(map(is_plain, starts)) else outcomes
+    search = StateSearch(actions, watched, readers, check_count("max_states", max_states))
+    search.explore(starts)
+    watcher.check_unchanged()
     pair_states, pair_actions, pairs, next_states, *numbers, measures = search.drain()
     if not search.actions:
         raise ModelError(NO_ACTION)
@@ -76,7 +92,11 @@ def from_function(
     )
     if probe:
         query = _query_function(search, state_rank, order)
-        warn_if_random(model, query, time.perf_counter() - began)
+        twins = dict(watcher.twins)
+        check_outcomes(model, outcomes, query, time.perf_counter() - began)
+        if callable(actions):
+            _check_actions(model, search, state_rank)
+        _check_twins(search, twins, player)
     return model
 
 
@@ -88,12 +108,18 @@ class StateSearch:
         actions: Each action's number.
     """
 
-    def __init__(self, actions: Any, outcomes: Callable[[Any, Any], Any], max_states: int) -> None:
+    def __init__(
+        self,
+        actions: Any,
+        outcomes: Callable[[Any, Any], Any],
+        readers: OutcomeReaders,
+        max_states: int,
+    ) -> None:
         self.states: dict[Any, int] = {}
         self.actions: dict[Any, int] = {}
         self._available: Any = actions if callable(actions) else distinct_actions(actions)
         self._outcomes, self._max_states = outcomes, max_states
-        self._readers = OutcomeReaders()
+        self._readers = readers
         self._to_visit: list[Any] = []
         # Recent outcomes go in lists, which append faster, and then move to arrays, which are
         # smaller. The six columns are the state, action and outcome count of each pair, and the
@@ -106,10 +132,9 @@ class StateSearch:
         """Expand every state that is reachable from `starts`."""
         for state in starts:
             self._discover(state, terminated=False)
-        depends_on_state = callable(self._available)
         with Progress("Building", unit=" outcomes") as progress:
             for state in self._to_visit:  # The list grows as new states are found.
-                self.expand(state, self._actions_of(state) if depends_on_state else self._available)
+                self.expand(state, self.actions_of(state))
                 if len(self._recent[3]) > _OUTCOMES_BETWEEN_CHECKS:
                     progress.update(len(self._recent[3]), f"{len(self.states):,} states")
                     self._flush()
@@ -127,7 +152,9 @@ class StateSearch:
     def expand(self, state: Any, actions: Iterable[Any]) -> None:
         """Record the outcomes of these actions. This is the inner loop, so it avoids calls."""
         pair_states, pair_actions, counts, next_states, probabilities, rewards = self._recent
-        number_of, origin, outcomes = self.states.get, self.states[state], self._outcomes
+        number_of, outcomes = self.states.get, self._outcomes
+        if (origin := number_of(state)) is None:
+            raise ModelError(CHANGED_IN_PLACE)
         for action in actions:
             try:
                 given = outcomes(state, action)
@@ -208,7 +235,10 @@ class StateSearch:
                 break
         return add_location(_malformed(outcome + flag), "outcomes", where)
 
-    def _actions_of(self, state: Any) -> Iterable[Any]:
+    def actions_of(self, state: Any) -> Iterable[Any]:
+        """Return the distinct actions that are available in a state."""
+        if not callable(self._available):
+            return self._available
         try:
             actions = self._available(state)
             if type(actions) not in (list, tuple, range) or len(actions) > MAX_BRANCHES:
@@ -260,3 +290,47 @@ def _query_function(
         return OutcomeArrays(queries, state_rank[next_states], *others)
 
     return query
+
+
+def _check_actions(model: MDP, search: StateSearch, state_rank: Array) -> None:
+    """Call `actions` again in some states, and refuse a result that differs from the model's."""
+    states = list(search.states)
+    visited = np.flatnonzero(np.fromiter(search.states.values(), np.int64) >= 0)
+    for number in sample_of(visited).tolist():
+        columns = set(map(model.action_labels.find, search.actions_of(states[number])))
+        if columns != set(np.flatnonzero(model.available[state_rank[number]]).tolist()):
+            raise not_repeatable("actions", f"state {states[number]!r}", RANDOM_ACTIONS)
+
+
+def _check_twins(
+    search: StateSearch, twins: dict[Any, Any], player: Callable[[Any], Any] | None
+) -> None:
+    """Refuse equal states that behave differently, since the model merges them into one.
+
+    Their actions may have other names, as those of a board and of its mirror image do.
+    """
+    states = list(search.states)
+    for twin in islice(twins.values(), _MAX_TWINS):
+        if (number := search.states.get(twin, -1)) < 0:
+            continue
+        state = states[number]
+        ours, theirs = _action_summaries(search, state), _action_summaries(search, twin)
+        alike = np.isclose(ours[:, None], theirs, TOLERANCE, 1e-12).all(axis=2)
+        if not (alike.any(axis=0).all() and alike.any(axis=1).all()):
+            difference = "their actions or outcomes differ"
+        elif player and len(ours) and player(state) != player(twin):
+            difference = "another player moves in each"
+        else:
+            continue
+        raise ModelError(
+            f"two states are equal to {state!r}, but {difference}. A state's __eq__ and __hash__ "
+            "must cover everything that the rules read"
+        )
+
+
+def _action_summaries(search: StateSearch, state: Any) -> Array:
+    """Return a row for each action: its expected reward, and a checksum of its next states."""
+    search.expand(state, search.actions_of(state))
+    _, _, pairs, next_states, probabilities, rewards, terminated, _ = search.drain()
+    checksums = np.cos(np.where(terminated, -0.5, next_states))
+    return np.column_stack([np.bincount(pairs, probabilities * x) for x in (rewards, checksums)])

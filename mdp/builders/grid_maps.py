@@ -53,9 +53,9 @@ class CellType:
         return CellKind.MARKED if self.reward else CellKind.FLOOR
 
 
+_FLOORS = {symbol: CellType(symbol) for symbol in ".F"}
 _BUILT_IN = (
-    CellType("."),
-    CellType("F"),
+    *_FLOORS.values(),
     CellType("#", wall=True),
     CellType("S", start=True),
     CellType("G", reward=1.0, terminal=True),
@@ -174,7 +174,57 @@ def read_map(text: str | Iterable[Any], legend: Legend) -> GridMap:
     _check_rectangular(rows)
     code = {symbol: number for number, symbol in enumerate(symbols)}
     codes = np.fromiter((code[symbol] for row in rows for symbol in row.cells), dtype=np.intp)
-    return GridMap(codes.reshape(len(rows), -1), cell_types)
+    grid_map = GridMap(codes.reshape(len(rows), -1), cell_types)
+    _check_finish(grid_map, legend)
+    return _with_numbered_floor(grid_map, symbols, legend)
+
+
+def _check_finish(grid_map: GridMap, legend: Legend) -> None:
+    """Refuse a map with no goal whose F, unlike its other floor, may mark a racetrack's finish."""
+    types = grid_map.cell_types
+    has_both = all(legend.cells[x] is _FLOORS[x] and _FLOORS[x] in types for x in _FLOORS)
+    if has_both and not any(cell.kind == CellKind.GOAL for cell in types):
+        raise ModelError(
+            "the map has both '.' and 'F', and no goal. F is floor, as in FrozenLake: write G for "
+            "a finish, or say what F means, as in legend={'F': {'terminal': True}}"
+        )
+
+
+def _with_numbered_floor(grid_map: GridMap, symbols: list[str], legend: Legend) -> GridMap:
+    """Read 0 as floor in a map that has no other, and whose exits could not all be reached.
+
+    Other numbers that seem to be floor or walls are refused.
+    """
+    types = grid_map.cell_types
+    numbers = {
+        code: symbol
+        for code, symbol in enumerate(symbols)
+        if types[code].terminal and legend.get(symbol, numbers=False) is None
+    }
+    if not numbers or any(cell.kind in (CellKind.FLOOR, CellKind.MARKED) for cell in types):
+        return grid_map
+    starts = np.pad(grid_map.table("start"), 1)
+    beside_start = starts[:-2, 1:-1] | starts[2:, 1:-1] | starts[1:-1, :-2] | starts[1:-1, 2:]
+    if not (grid_map.table("terminal") & ~beside_start).any():
+        return grid_map
+    counts = np.bincount(grid_map.codes.ravel())
+    zeros = [code for code in numbers if not types[code].reward]
+    commonest = max(numbers, key=lambda code: counts[code])
+    # A table of nothing but numbers is not taken for a map, since it may be any kind of data.
+    if len(numbers) == len(types) or (not zeros and counts[commonest] > 1):
+        entry = {numbers[commonest]: types[commonest].reward}
+        raise ModelError(
+            "the map has no floor to stand on, since a number is an exit. Write '.' for floor, or "
+            f"make a number floor with legend={entry}"
+        )
+    others = [code for code in numbers if code not in zeros]
+    if len(others) == 1 and types[others[0]].reward == 1 and counts[others[0]] > 1:
+        raise ModelError(
+            "in a map of 0s and 1s, a 1 could be a wall or an exit. Write '#' for a wall or G for "
+            f"an exit, or pass legend={{{numbers[others[0]]!r}: {{'wall': True}}}}"
+        )
+    types = [_FLOORS["."] if code in zeros else cell for code, cell in enumerate(types)]
+    return GridMap(grid_map.codes, types)
 
 
 def _check_length(characters: int) -> None:

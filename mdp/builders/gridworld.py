@@ -46,7 +46,8 @@ def gridworld(
         text: One character a cell, or cells between spaces or commas; a string, or its rows.
             `.` or `F` is floor, `#` a wall and `S` a start. `G` is an exit with a reward of 1, `H`
             and `T` are exits with a reward of 0, and a number is an exit with that reward. `C` is
-            a cliff, which gives a reward of -100 and leads to the start.
+            a cliff, which gives a reward of -100 and leads to the start. In a map with no
+            other floor, 0 is floor unless every exit is beside a start.
         slip: The total probability of moving sideways, half to each side.
         legend: Adds or changes symbols. Each maps to its reward, or to a dict with any of
             "reward", "terminal", "wall", "start" and "to". Entering a cell with "to" leads to that
@@ -85,7 +86,7 @@ def _layout(
     """Lay out the map. The agent never stays on a cliff or teleport, so they need not be states."""
     kinds = grid_map.table("kind")
     if (kinds >= CellKind.WALL).all():
-        raise ModelError("the map has no floor to stand on: write '.' for floor (0 is an exit)")
+        raise ModelError("the map has no floor to stand on: write '.' for floor")
     columns = kinds.shape[1]
     pushes: Array = np.zeros(columns) if wind is None else np.asarray(wind)
     if pushes.shape != (columns,) or pushes.dtype.kind not in "iuf" or not _are_integers(pushes):

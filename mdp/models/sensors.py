@@ -1,12 +1,13 @@
 """Reading a POMDP's sensor: its observation probabilities O(o | a, s'), as sparse matrices."""
 
-from collections.abc import Hashable, Iterable, Mapping
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
-from mdp.errors import ModelError, warn
+from mdp.errors import ModelError
 from mdp.models.arguments import MIN_PROBABILITY, SUM_TOLERANCE, read_numbers
 from mdp.models.labels import Labels, sorted_labels
 from mdp.models.matching import (
@@ -95,11 +96,12 @@ def _split_by_action(given: Any, model: MDP) -> list[Any]:
     """Split a sensor into one part for each action, or one part that all actions share."""
     states, actions = model.state_labels, model.action_labels
     if callable(given):
+        given = _of_state_and_action(given)
         parts = [
             {states[state]: given(states[state], action) for state in np.flatnonzero(entered)}
             for action, entered in zip(actions, entered_by(model), strict=True)
         ]
-        _warn_if_random(given, parts, actions)
+        _check_repeatable(given, parts, actions)
         return parts
     if is_dict(given):
         known = [all(key in labels for key in given) for labels in (states, actions)]
@@ -120,17 +122,43 @@ def _split_by_action(given: Any, model: MDP) -> list[Any]:
     return list(given)
 
 
-def _warn_if_random(sensor: Any, parts: list[Any], actions: Labels) -> None:
-    """Call a sensor function again, and warn if it samples observations instead of listing them."""
+def _of_state_and_action(sensor: Any) -> Callable[[Any, Any], Any]:
+    """Return a sensor function in its form with two arguments. It may leave out the action."""
+    n_arguments = next((n for n in (2, 1) if _accepts(sensor, n)), None)
+    if n_arguments is None:
+        raise ModelError(
+            "a sensor function takes the state reached and the action: sensor(next_state, action). "
+            "If the observation depends on the state that was left, make that a part of the state"
+        )
+
+    def call(*arguments: Any) -> Any:
+        result = sensor(*arguments[:n_arguments])
+        # The function may fill the same container again in its next call.
+        return result.copy() if isinstance(result, dict | list | np.ndarray) else result
+
+    return call
+
+
+def _accepts(function: Any, n_arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(n_arguments))
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions do not declare their signature.
+        pass
+    return True
+
+
+def _check_repeatable(sensor: Any, parts: list[Any], actions: Labels) -> None:
+    """Call a sensor function again, and refuse one that samples an observation."""
     calls = [(state, number) for number, part in enumerate(parts) for state in part]
     for at in np.random.default_rng(0).integers(len(calls), size=_REPEATED_CALLS) if calls else ():
         state, number = calls[at]
         if not np.all(sensor(state, actions[number]) == parts[number][state]):
-            warn(
-                f"Asked again about state {state!r}, the sensor answered differently. If it draws "
-                "at random, only one draw was kept: give a dict of observation to probability."
+            raise ModelError(
+                f"asked again about state {state!r}, the sensor answered differently. It must not "
+                "draw at random: give a dict of observation to probability"
             )
-            return
 
 
 def _read_part(part: Any, states: Labels) -> tuple[Sparse, Any]:
