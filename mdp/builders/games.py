@@ -9,11 +9,13 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.builders.assemble import check_size
 from mdp.builders.batch_storage import BATCH_SIZE
+from mdp.builders.repeatability import not_repeatable, sample_of
 from mdp.builders.replace import rebuilt, rows_of
 from mdp.builders.rows import Rows
 from mdp.builders.user_functions import add_location
 from mdp.errors import ModelError
 from mdp.models.game import Game
+from mdp.models.labels import Labels
 from mdp.models.model import MDP
 
 
@@ -66,8 +68,18 @@ def _by_outcome(model: MDP) -> Rows:
 
 def read_players(player: Callable[[Any], Any], model: MDP, batched: bool) -> Array:
     """Call `player` in each non-terminal state. `Game` validates the results."""
-    labels, acting = model.state_labels, np.flatnonzero(~model.terminal)
-    players = np.full(model.n_states, -1, object)
+    acting = np.flatnonzero(~model.terminal)
+    players, again = np.full(model.n_states, -1, object), sample_of(acting)
+    players[acting] = _call_player(player, model.state_labels, acting, batched)
+    differs = _call_player(player, model.state_labels, again, batched) != players[again]
+    if differs.any():
+        about = f"state {model.state_labels[again[differs.argmax()]]!r}"
+        raise not_repeatable("player", about, "make whose turn it is a part of the state")
+    return players
+
+
+def _call_player(player: Any, labels: Labels, acting: Array, batched: bool) -> Array:
+    players: list[Any] = []
     for states in (
         np.split(acting, range(BATCH_SIZE, acting.size, BATCH_SIZE)) if batched else acting
     ):
@@ -79,5 +91,5 @@ def read_players(player: Callable[[Any], Any], model: MDP, batched: bool) -> Arr
             where = "a batch of states such as" if batched else "state"
             add_location(error, "player", f"{where} {labels[np.min(states)]!r}")
             raise
-        players[states] = np.ravel(answer) if batched else np.ravel(answer).tolist()[0]
-    return players
+        players += np.ravel(answer).tolist() * (1 if np.ndim(answer) else np.size(states))
+    return np.array(players, object)

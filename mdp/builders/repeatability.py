@@ -11,7 +11,7 @@ import pickle
 import random
 import time
 from collections.abc import Callable, Iterator
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -82,12 +82,19 @@ def _generators_of(function: Any) -> list[Any]:
     for item in reached:  # Breadth first, so that the function's own variables come early.
         if len(reached) > _MAX_REFERENTS:
             break
-        is_large = type(item) in (dict, list, tuple, set) and len(item) > _MAX_REFERENTS
-        if not (is_large or issubclass(type(item), type | ModuleType)):
-            new = {id(x): x for x in gc.get_referents(item) if id(x) not in seen}
-            seen.update(new)
-            reached.extend(new.values())
+        new = {id(x): x for x in _referents(item) if id(x) not in seen}
+        seen.update(new)
+        reached.extend(new.values())
     return [item for item in reached if type(item) in _GENERATORS]
+
+
+def _referents(item: Any) -> list[Any]:
+    """Return the objects that `item` holds, unless it is a module, a class or a large container."""
+    if type(item) is FunctionType:
+        used_globals = map(item.__globals__.get, item.__code__.co_names)
+        return [item.__closure__, item.__defaults__, item.__kwdefaults__, *used_globals]
+    is_large = type(item) in (dict, list, tuple, set) and len(item) > _MAX_REFERENTS
+    return [] if is_large or issubclass(type(item), type | ModuleType) else gc.get_referents(item)
 
 
 def _states_of(generators: list[Any]) -> bytes:

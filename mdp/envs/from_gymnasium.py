@@ -66,9 +66,13 @@ def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True
 def _check_table(core: Any, name: str) -> None:
     spaces = (core.observation_space, core.action_space)
     if not hasattr(core, "P") or not all(isinstance(x, gym.spaces.Discrete) for x in spaces):
+        is_continuous = any(isinstance(x, gym.spaces.Box) and x.dtype.kind == "f" for x in spaces)
+        advice = "Explore it with from_simulator"
+        if is_continuous:
+            advice = "Approximate it with discretize or, if its states are few, use from_simulator"
         raise ModelError(
             f"{name} has no transition table `P` over Discrete states and actions, so its model "
-            "is not known. Explore it with from_simulator; agents and `evaluate` also take the env"
+            f"is not known. {advice}; agents and `evaluate` also take the env"
         )
     if np.shape(getattr(core, "initial_state_distrib", ())) != (core.observation_space.n,):
         raise ModelError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -94,18 +94,22 @@ class Game(AttributeHints):
             player: `player(state)` is 0 or 1, so a state must tell whose turn it is. With
                 `batched` it gets an (n, d) array of states and gives n such numbers.
         """
+        from mdp.builders.batched import from_batches
+        from mdp.builders.function import from_function
         from mdp.builders.games import read_players
 
         if not callable(player):
             raise TypeError("player must be a function from a state to 0 or 1")
-        model = MDP.from_function(
+        if not callable(outcomes):
+            raise TypeError("outcomes must be a function of a state and an action")
+        build = from_batches if batched else partial(from_function, probe=True, player=player)
+        model = build(
             start,
             actions,
             outcomes,
             discount=discount,
             max_states=max_states,
             action_labels=action_labels,
-            batched=batched,
         )
         return Game(model, read_players(player, model, batched))
 

@@ -211,6 +211,6 @@ def test_it_is_refused_before_memory_runs_out(monkeypatch):
         lambda s, a: [(s, 1, s.mean())],  # A row's outcome must not depend on the other rows.
     ],
 )
-def test_a_function_whose_results_vary_gets_a_warning(outcomes):
-    with pytest.warns(UserWarning, match="only one draw was kept.*from_simulator"):
-        assert batched(EVERY, ["go"], outcomes).n_states == 8
+def test_a_function_whose_results_vary_is_refused(outcomes):
+    with pytest.raises(ModelError, match=r"answered differently.*from_simulator"):
+        batched(EVERY, ["go"], outcomes)

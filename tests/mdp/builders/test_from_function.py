@@ -100,19 +100,18 @@ def test_a_users_own_error_keeps_its_type_and_says_where():
 
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("part", range(3))
-def test_a_function_that_samples_in_one_state_gets_a_warning(part, seed):
+def test_a_function_that_samples_in_one_state_is_refused(part, seed):
     rng = np.random.default_rng(seed)
 
     def outcomes(state, action):
         coin = int(state == 7 and action == "bet" and rng.random() < 0.2)
         yield (state + 1 + coin * (part == 0)) % 20, 1, coin * (part == 1), coin * (part == 2)
 
-    with pytest.warns(UserWarning, match="state 7, action 'bet'.*one draw.*from_simulator") as seen:
+    with pytest.raises(ModelError, match=r"state 7, action 'bet'.*from_simulator"):
         MDP.from_function(dict.fromkeys(range(20), 0.05), ["bet", "pass"], outcomes, discount=0.9)
-    assert [warning.filename for warning in seen] == [__file__]
 
 
-def test_the_same_outcomes_in_another_order_get_no_warning():
+def test_the_same_outcomes_in_another_order_are_accepted():
     rng, listed = Random(0), [(0, 0.1, 3), (1, 0.2, -1.5), (1, 0.7, 0, True)]
     model = MDP.from_function(0, [0], lambda s, a: rng.sample(listed, 3), discount=0.9)
     assert model.n_states == 2

@@ -238,3 +238,35 @@ def test_a_map_as_lists_can_have_spaces_for_floor(drawn):
         assert gridworld(drawn, discount=0.9) == expected
     paying = gridworld(cells, discount=0.9, legend={" ": {"reward": -1}})
     assert paying.state_labels == expected.state_labels and paying.rewards.min() == -1
+
+
+@pytest.mark.parametrize(
+    "zeros",
+    [
+        [[0, 0, 0, 1], [0, "#", 0, -0.5], ["S", 0, 0, 0]],
+        "0.0,0.0,0.0,1\n0.0,#,0.0,-0.5\nS,0,0,0",
+    ],
+)
+def test_zero_is_floor_in_a_map_with_no_other(zeros):
+    assert gridworld(zeros, discount=0.9) == gridworld(CLEAN, discount=0.9)
+
+
+@pytest.mark.parametrize("text", ["0 S 1", "0 . S . 1"])
+def test_zero_is_an_exit_where_the_map_works_so(text):
+    assert gridworld(text, discount=1).terminal.sum() == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "legend", "n_exits"),
+    [
+        ("0 0 1\n0 0 -1", {"0": 0.0}, 2),
+        ("S -0.1 -0.1 1", {"-0.1": -0.1}, 1),
+        ("S 0 1\n1 0 G", {"1": {"wall": True}}, 1),
+        ("S..F", {"F": {"terminal": True}}, 1),
+    ],
+)
+def test_a_doubtful_map_is_refused_with_a_legend_that_works(text, legend, n_exits):
+    with pytest.raises(ModelError) as refusal:
+        gridworld(text, discount=0.9)
+    assert f"legend={legend}" in str(refusal.value)
+    assert gridworld(text, discount=0.9, legend=legend).terminal.sum() == n_exits

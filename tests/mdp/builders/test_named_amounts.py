@@ -99,7 +99,7 @@ def test_bad_amounts_are_refused(rewards, message):
 
 def test_a_measure_that_is_drawn_at_random_is_noticed():
     rng = np.random.default_rng(0)
-    with pytest.warns(UserWarning, match="answered differently"):
+    with pytest.raises(ModelError, match="answered differently"):
         MDP.from_function(0, [0], lambda s, a: [(0, 1, {"cost": 1, "x": rng.random()})], discount=0)
 
 

@@ -72,9 +72,9 @@ def test_dok_matrices_are_matrices_though_they_are_dicts():
     assert Chain(moves, start=0).chance_of(2, within=2) == 0.25
 
 
-def test_a_sensor_that_samples_is_warned_of():
+def test_a_sensor_that_samples_is_refused():
     rng = random.Random(0)
-    with pytest.warns(UserWarning, match="only one draw was kept"):
+    with pytest.raises(ModelError, match="must not draw at random"):
         POMDP(walk(), lambda state, action: rng.choice("xy"))
     for rule in (lambda s, a: (s, a), lambda s, a: {"x": 1}, lambda s, a: WALK[s]):
         assert POMDP(walk(), rule).n_states == 3
