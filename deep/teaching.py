@@ -16,7 +16,7 @@ from mdp.errors import PolicyError, warn
 from mdp.io.tables.logs import episode_continues, read_step_columns
 from mdp.policies.adapter import AdaptedPolicy
 from mdp.policies.policy import Policy
-from mdp.policies.query import PolicyQuery, choose_all, has_followed
+from mdp.policies.query import PolicyQuery, choose_actions, has_followed
 
 STEP_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
 # Stands for the demonstrations in saved settings: they come back with the rest of the buffer.
@@ -63,7 +63,7 @@ def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Arra
         teacher = teacher.inner
     if not all(has_followed(teacher, each) for each in collector.steppers):
         collector.start(rng)  # It has memory, and came in the middle of an episode.
-    answer = choose_all(teacher, collector.steppers, rng)
+    answer: Any = choose_actions(teacher, collector.steppers, rng)
     actions = _actions(np.array(answer), collector)
     for row, each in enumerate(collector.steppers):
         if collector.masks is not None and not collector.masks[row, actions[row]]:

@@ -27,7 +27,7 @@ from mdp import (
 )
 from mdp._utils.checks import check_count, check_fraction, did_you_mean
 from mdp._utils.keywords import check_names, options_of, takes_any_option
-from mdp.envs.copies import Copies
+from mdp.envs.copies import EnvCopier
 from mdp.envs.pettingzoo import Team
 from mdp.envs.problem import Problem
 from mdp.errors import printable, warn
@@ -83,7 +83,7 @@ class NamedProblem(Problem):
 
     def for_factory(self) -> Any:
         """The problem as the user gave it, with a fresh copy of an env, to pass to a factory."""
-        known = self.another_env() if isinstance(self.given, Copies | EnvSpec) else self.given
+        known = self.another_env() if isinstance(self.given, EnvCopier | EnvSpec) else self.given
         return known.parallel if isinstance(known, Team) else known
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -321,7 +321,7 @@ def problem_identity(problem: Any, facts: dict[str, Any]) -> Identity:
 
 def _env_digest(problem: Any) -> str:
     def trial() -> dict[str, str]:
-        with Problem(problem).playing() as (env,):
+        with Problem(problem).open_envs() as (env,):
             steps = list(seeded_trial(env, TRIAL_STEPS))
             facts: dict[str, Any] = {"steps": steps, "time limit": time_limit(env)}
             for depth, layer in enumerate(layers(env)):

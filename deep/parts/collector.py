@@ -18,7 +18,7 @@ from deep.rules import greedy
 from mdp._utils.seeding import env_seed
 from mdp._utils.spaces import mark_categorical_images, text_parts
 from mdp.envs.problem import Problem
-from mdp.envs.stepper import as_commands, training_limit
+from mdp.envs.stepper import to_env_actions, training_limit
 from mdp.errors import ModelError, warn
 from mdp.training.exploration import restart_length
 from mdp.training.history import EpisodeLog
@@ -36,7 +36,7 @@ class Collector(Stateful):
     def __init__(
         self, problem: Problem, count: int, workers: bool, rng: np.random.Generator
     ) -> None:
-        self.rng, self.model, self.on_model = rng, problem.shown_model, problem.model is not None
+        self.rng, self.model, self.on_model = rng, problem.observed_model, problem.model is not None
         self._pomdp = problem.pomdp
         features = None if self.model is None else self.model.features
         table = problem.model.observations if problem.model else None
@@ -93,7 +93,7 @@ class Collector(Stateful):
     def step(self, actions: Array, log: EpisodeLog, step: int) -> Transitions:
         """Take one of a network's `actions` in each environment, after `step` steps in all."""
         rows, masks = self.rows, self.masks
-        commands = as_commands(self.actions.decode(actions), self.actions.space)
+        commands = to_env_actions(self.actions.decode(actions), self.actions.space)
         _, rewards, terminated, _ = zip(*self.envs.step(commands), strict=True)
         self._look()
         next_masks = self._no_masks if self.masks is None else self.masks
@@ -107,7 +107,9 @@ class Collector(Stateful):
         if any(ended):
             for index, each in enumerate(self.steppers):
                 if ended[index]:
-                    log.add(step + index + 1, each.length, each.earned, not terminated[index])
+                    log.add(
+                        step + index + 1, each.length, each.episode_return, not terminated[index]
+                    )
                     self.envs.reset(index, None)
                     self.episodes[index] += 1
             self._look()
@@ -164,7 +166,7 @@ class Collector(Stateful):
             "hidden": self._hidden(states),
             "seen": [each if type(each) is int else None for each in seen],
             "lengths": [each.length for each in self.steppers],
-            "returns": [each.earned for each in self.steppers],
+            "returns": [each.episode_return for each in self.steppers],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -179,8 +181,10 @@ class Collector(Stateful):
         for each, generator, index, length, earned, seen in zip(self.steppers, *saved, strict=True):
             env: Any = getattr(each.env, "hidden", each.env)
             each.env.np_random, env.state, env.elapsed, env.ended = generator, index, length, False
-            each.began(env.observe() if seen is None else seen, {"action_mask": env.action_masks()})
-            each.length, each.earned = length, earned
+            each.record_reset(
+                env.observe() if seen is None else seen, {"action_mask": env.action_masks()}
+            )
+            each.length, each.episode_return = length, earned
         self._look()
 
     def _hidden(self, states: list[int]) -> str | None:

@@ -58,13 +58,13 @@ class WorkerEnvs:
         for worker, action in zip(self.workers, actions, strict=True):
             worker.send(pickle.dumps(("step", action)))
         replies = zip(self.steppers, _receive_all(self.workers), strict=True)
-        return [stepper.took(*reply) for stepper, reply in replies]
+        return [stepper.record_step(*reply) for stepper, reply in replies]
 
     def reset(self, index: int, seed: int | None) -> None:
         """Start a new episode in one environment."""
         self.workers[index].send(pickle.dumps(("reset", seed)))
         [(observation, info)] = _receive_all([self.workers[index]])
-        self.steppers[index].began(observation, info)
+        self.steppers[index].record_reset(observation, info)
 
 
 def _portable(problem: Any) -> Any:

@@ -11,10 +11,9 @@ from deep.parts.buffers import JointStep
 from deep.parts.collector import Collector
 from deep.parts.envs import LocalEnvs
 from deep.parts.observations import Array
-from mdp.envs.multi_agent import TeamStepper
 from mdp.envs.pettingzoo import Team
 from mdp.envs.problem import Problem
-from mdp.envs.stepper import as_commands
+from mdp.envs.stepper import TeamStepper, to_env_actions
 from mdp.training.history import EpisodeLog
 
 
@@ -48,7 +47,7 @@ class TeamCollector(Collector):
     def step(self, actions: Array, log: EpisodeLog, step: int) -> JointStep:
         """Take an action for each row, after `step` steps in all. The log sums over agents."""
         rows, masks, self._acted = self.rows, self.masks, self.steppers
-        commands = as_commands(self.actions.decode(actions), self.actions.space)
+        commands = to_env_actions(self.actions.decode(actions), self.actions.space)
         chosen = dict(zip(self._acted, commands, strict=True))
         teams: Any = self.envs.steppers
         outcomes = self.envs.step([[chosen[x] for x in team.members] for team in teams])
@@ -60,7 +59,7 @@ class TeamCollector(Collector):
         joint = JointStep(rows, masks, actions, rewards, self.rows, next_masks, terminated, ended)
         for index, (team, (*_, truncated)) in enumerate(zip(teams, outcomes, strict=True)):
             if not team.running:
-                log.add(step + index + 1, team.length, team.earned, truncated)
+                log.add(step + index + 1, team.length, team.episode_return, truncated)
                 self.envs.reset(index, None)
         if ended.any() or len(rows) != sum(len(team.members) for team in teams):
             self._look()

@@ -20,7 +20,7 @@ from mdp.io.tables.logs import episode_continues
 from mdp.models.arguments import read_numbers, read_time_limit
 from mdp.models.matching import axes_of, reindex_like
 from mdp.policies.conversion import as_policy
-from mdp.policies.query import choose
+from mdp.policies.query import choose_actions
 
 
 class Experience:
@@ -85,7 +85,11 @@ class Experience:
         random_actions = iter(draw_actions(action_space, steps, rng))
 
         def select_action() -> Any:
-            return next(random_actions) if policy is None else choose(policy, [stepper], rng)[0]
+            return (
+                next(random_actions)
+                if policy is None
+                else choose_actions(policy, [stepper], rng)[0]
+            )
 
         transitions = islice(env_transitions(stepper, select_action, env_seed(env_rng)), steps)
         # Truncation is left out: it shows where a step does not lead to the next row.

@@ -1,1 +1,1 @@
-"""Gymnasium and PettingZoo envs: a model as an env, and resolving and stepping a user's env."""
+"""Gymnasium and PettingZoo envs: a model as an env, and creating and stepping a user's env."""

@@ -1,4 +1,4 @@
-"""A model or a POMDP as a Gymnasium env, and what an env's wrappers say of it."""
+"""An MDP or a POMDP as a Gymnasium env, and the model, time limit and wrappers behind any env."""
 
 import copy
 from typing import Any, TypeAlias
@@ -17,7 +17,8 @@ from mdp.models.sampling import draw_by_scan
 
 Env: TypeAlias = gym.Env[Any, Any]
 
-_HARMLESS_WRAPPERS = {
+# These change neither the transitions nor the rewards.
+_TRANSPARENT_WRAPPERS = {
     "HumanRendering",
     "OrderEnforcing",
     "PassiveEnvChecker",
@@ -29,17 +30,18 @@ _HARMLESS_WRAPPERS = {
 
 
 class ModelEnv(gym.Env[Any, Any]):
-    """Samples `model`. The observation is the state's index, and the action is an index too.
+    """Samples `model`. Observations and actions are the indices of its states and actions.
 
-    A model with `observations` shows those instead, and takes its own env's actions.
+    A model with `observations` returns those instead, and takes the actions of its original env.
 
     `info["action_mask"]` holds the available actions. Episodes start in non-terminal states and
     are truncated at the model's time limit. Gymnasium requires `step` to accept the whole action
-    space, so an unavailable action warns, stays put and pays the model's worst reward (at most 0):
-    it never beats a real one. `render_mode` is None, "ansi" or, on a grid, "rgb_array".
+    space, so an unavailable action warns, leaves the state unchanged and gives the model's lowest
+    reward (at most 0). `render_mode` is None, "ansi" or, on a grid, "rgb_array".
     """
 
     def __init__(self, model: MDP, *, render_mode: str | None = None) -> None:
+        # The names of these attributes are part of the digest that results folders store.
         modes = ["ansi"] if model.grid is None else ["ansi", "rgb_array"]
         self.metadata = {"render_modes": modes, "render_fps": 4}
         self.render_mode = render_mode and check_choice("render_mode", render_mode, modes)
@@ -52,8 +54,8 @@ class ModelEnv(gym.Env[Any, Any]):
         self.ended = True
         self._masks = model.available
         if self._table is not None:
-            own = self._table.space, self._table.action_space
-            self.observation_space, self.action_space = copy.deepcopy(own)
+            original_spaces = self._table.space, self._table.action_space
+            self.observation_space, self.action_space = copy.deepcopy(original_spaces)
             self._actions = Numbering(self.action_space)
             self._masks = self._actions.separate(model.available)
         self._masks = self._masks.view(np.int8)
@@ -82,11 +84,11 @@ class ModelEnv(gym.Env[Any, Any]):
         pair = self.state * outcomes.n_actions + int(action)
         outcome, stop = outcomes.indptr[pair : pair + 2].tolist()
         if outcome == stop:
-            reward = self._refuse()
+            reward = self._unavailable_action_reward()
         else:
             outcome = draw_by_scan(outcomes.probabilities, outcome, stop, self.np_random.random())
-            paid = outcomes.outcome_rewards
-            reward = outcomes.rewards.item(pair) if paid is None else paid.item(outcome)
+            rewards = outcomes.outcome_rewards
+            reward = outcomes.rewards.item(pair) if rewards is None else rewards.item(outcome)
             self.state = outcomes.successors.item(outcome)
             self.ended = self.state == outcomes.n_states
             if self.ended:
@@ -96,7 +98,7 @@ class ModelEnv(gym.Env[Any, Any]):
         return self.observe(), reward, self.ended, truncated, self._info()
 
     def observe(self) -> Any:
-        """What the env shows now."""
+        """The observation of the current state."""
         return self.state if self._table is None else self._table[self.state]
 
     def render(self) -> Any:
@@ -114,18 +116,18 @@ class ModelEnv(gym.Env[Any, Any]):
     def _info(self) -> dict[str, Any]:
         return {"action_mask": self._masks[self.state].copy()}
 
-    def _refuse(self) -> float:
+    def _unavailable_action_reward(self) -> float:
         warn(
-            "an unavailable action was taken, so the env stayed put and paid its worst reward: "
-            'choose among info["action_mask"]'
+            "an unavailable action was taken, so the env kept its state and gave its lowest "
+            'reward: choose among info["action_mask"]'
         )
         return float(self.model.outcomes.rewards.min(initial=0.0))
 
 
 class POMDPEnv(gym.Env[Any, Any]):
-    """Samples `pomdp`, as `ModelEnv` samples its model, and keeps the state to itself.
+    """Samples `pomdp`, as `ModelEnv` samples its model, and hides the state.
 
-    With a sensor, an observation is an index into `observation_labels`, or O if nothing is seen,
+    With a sensor, an observation is an index into `observation_labels`, or O if there is none,
     as at reset. Without one it is the model's own observation.
 
     Attributes:
@@ -145,20 +147,20 @@ class POMDPEnv(gym.Env[Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=None if seed is None else int(seed))
         self.hidden.np_random = self.np_random
-        seen, info = self.hidden.reset()
-        return seen if self.pomdp._observes_start else self.pomdp.n_observations, info
+        observation, info = self.hidden.reset()
+        return observation if self.pomdp._observes_start else self.pomdp.n_observations, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self.hidden.np_random = self.np_random
-        seen, reward, terminated, truncated, info = self.hidden.step(action)
+        observation, reward, terminated, truncated, info = self.hidden.step(action)
         if not self.pomdp._observes_start:
-            sensor, seen = self.pomdp._matrix(int(action)), self.pomdp.n_observations
+            sensor, observation = self.pomdp._matrix(int(action)), self.pomdp.n_observations
             first, stop = sensor.indptr[self.hidden.state : self.hidden.state + 2].tolist()
             if first < stop:
-                seen = sensor.indices.item(
+                observation = sensor.indices.item(
                     draw_by_scan(sensor.data, first, stop, self.np_random.random())
                 )
-        return seen, reward, terminated, truncated, info
+        return observation, reward, terminated, truncated, info
 
     def render(self) -> Any:
         return self.hidden.render()
@@ -191,15 +193,17 @@ def layers(env: Env) -> list[Env]:
 
 
 def check_wrappers(env: Env, name: str) -> None:
-    """Raise ModelError if a wrapper may change what `env` does, other than when it is cut."""
+    """Raise ModelError if a wrapper may change what `env` does, other than its time limit."""
     if isinstance(env, Team):
         raise ModelError(f"{name} has many agents, and a model has one")
-    for kind in map(type, layers(env)[:-1]):
-        harmless = kind.__module__.startswith("gymnasium.") and kind.__name__ in _HARMLESS_WRAPPERS
-        if not harmless and any(
-            getattr(kind, x) != getattr(gym.Wrapper, x) for x in ("step", "reset")
+    for cls in map(type, layers(env)[:-1]):
+        transparent = (
+            cls.__module__.startswith("gymnasium.") and cls.__name__ in _TRANSPARENT_WRAPPERS
+        )
+        if not transparent and any(
+            getattr(cls, x) != getattr(gym.Wrapper, x) for x in ("step", "reset")
         ):
             raise ModelError(
-                f"{name} is wrapped in {kind.__name__}, which its model knows nothing of. Pass "
+                f"{name} is wrapped in {cls.__name__}, which its model does not include. Pass "
                 "the env without that wrapper"
             )

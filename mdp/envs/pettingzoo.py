@@ -1,4 +1,4 @@
-"""A PettingZoo parallel env, in the form in which a `Problem` hands out envs."""
+"""A PettingZoo parallel env behind Gymnasium's interface, so that a `Problem` can return it."""
 
 import sys
 from collections.abc import Mapping
@@ -9,34 +9,36 @@ import gymnasium as gym
 
 def as_gymnasium(env: Any) -> Any:
     """A Team, if `env` is PettingZoo's. Anything else is returned as it is."""
-    # Whoever has such an env has imported PettingZoo, so we never need to.
-    kinds = sys.modules.get("pettingzoo.utils.env")
-    if kinds and isinstance(env, kinds.AECEnv):
+    # PettingZoo is optional. If `env` is one of its envs, it has been imported already.
+    module = sys.modules.get("pettingzoo.utils.env")
+    if module and isinstance(env, module.AECEnv):
         raise TypeError(
             "in this PettingZoo env the agents take turns. Pass its parallel form, as in "
             "parallel_env(), or for two players build a Game"
         )
-    return Team(env) if kinds and isinstance(env, kinds.ParallelEnv) else env
+    return Team(env) if module and isinstance(env, module.ParallelEnv) else env
 
 
 class Team(gym.Env[Any, Any]):
-    """Agents that share one policy. Its spaces are one agent's, and its steps PettingZoo's.
+    """A parallel env whose agents share one policy.
+
+    Its spaces are those of one agent. `reset` and `step` take and return PettingZoo's dicts.
 
     Attributes:
         parallel: The user's env.
-        names: Of every agent that may appear.
+        names: The name of every agent that may appear.
     """
 
     def __init__(self, parallel: Any) -> None:
         self.parallel, self.names = parallel, list(getattr(parallel, "possible_agents", ()))
         if not self.names:
             raise ValueError("a parallel env must list its agents, in possible_agents")
-        self.observation_space = self._shared("observation", parallel.observation_space)
-        self.action_space = self._shared("action", parallel.action_space)
+        self.observation_space = self._shared_space("observation", parallel.observation_space)
+        self.action_space = self._shared_space("action", parallel.action_space)
         self.metadata = getattr(parallel, "metadata", {})
         self.render_mode = getattr(parallel, "render_mode", None)
 
-    def _shared(self, kind: str, space_of: Any) -> Any:
+    def _shared_space(self, kind: str, space_of: Any) -> Any:
         first = self.names[0]
         for name in self.names:
             if space_of(name) != space_of(first):
@@ -61,22 +63,22 @@ class Team(gym.Env[Any, Any]):
 
     @property
     def unwrapped(self) -> Any:
-        """The env at the core, by which two Teams of one env are known to be the same."""
+        """The innermost env, by which two Teams of the same env are recognised."""
         return self.parallel.unwrapped
 
     def layers(self) -> list[Any]:
         """The user's env and everything that it wraps, outermost first."""
-        found = [self.parallel]
-        while found[-1] is not self.unwrapped:
-            held = vars(found[-1])
-            inner = held.get("env", held.get("aec_env"))
-            found.append(inner if hasattr(inner, "unwrapped") else self.unwrapped)
-        return found
+        layers = [self.parallel]
+        while layers[-1] is not self.unwrapped:
+            attributes = vars(layers[-1])
+            inner = attributes.get("env", attributes.get("aec_env"))
+            layers.append(inner if hasattr(inner, "unwrapped") else self.unwrapped)
+        return layers
 
 
-def mask_of(observation: Any, info: Any) -> Any:
-    """One agent's action mask, which PettingZoo allows in either place; or None."""
-    for holder in (info, observation):
-        if isinstance(holder, Mapping) and holder.get("action_mask") is not None:
-            return holder["action_mask"]
+def agent_mask(observation: Any, info: Any) -> Any:
+    """One agent's action mask, which may be in its info or its observation; or None."""
+    for container in (info, observation):
+        if isinstance(container, Mapping) and container.get("action_mask") is not None:
+            return container["action_mask"]
     return None

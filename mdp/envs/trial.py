@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from mdp._utils.spaces import choice_counts
 from mdp.envs.model_env import Env
-from mdp.envs.pettingzoo import Team, mask_of
+from mdp.envs.pettingzoo import Team, agent_mask
 from mdp.envs.stepper import Stepper
 
 
@@ -33,15 +33,15 @@ def seeded_trial(env: Env, steps: int, *, seed_every_episode: bool = False) -> I
 def _single_agent_trial(env: Env, steps: int, seed_every_episode: bool) -> Iterator[Any]:
     stepper = Stepper(env)
     env.action_space.seed(0)
-    yield (stepper.began(*env.reset(seed=0)),)
+    yield (stepper.record_reset(*env.reset(seed=0)),)
     for step in range(1, steps + 1):
         action = _random_action(env.action_space, stepper.mask)
         observation, reward, terminated, truncated, info = env.step(action)
         # The reward is not checked: without its wrappers, an env may give a vector.
-        stepper.took(observation, 0.0, terminated, truncated, info)
+        stepper.record_step(observation, 0.0, terminated, truncated, info)
         yield observation, reward, terminated, truncated
         if not stepper.running:
-            yield (stepper.began(*env.reset(seed=step if seed_every_episode else None)),)
+            yield (stepper.record_reset(*env.reset(seed=step if seed_every_episode else None)),)
 
 
 def _team_trial(team: Team, steps: int) -> Iterator[Any]:
@@ -53,7 +53,7 @@ def _team_trial(team: Team, steps: int) -> Iterator[Any]:
             observations, infos = team.reset(seed=step)
         actions = {}
         for agent in team.parallel.agents:
-            mask = mask_of(observations.get(agent), infos.get(agent)) if masked else None
+            mask = agent_mask(observations.get(agent), infos.get(agent)) if masked else None
             actions[agent] = _random_action(action_space, mask)
         observations, *outcome, infos = team.step(actions)
         yield copy.deepcopy([dict(by_agent) for by_agent in (observations, *outcome)])

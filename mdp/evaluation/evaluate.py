@@ -101,6 +101,7 @@ def _on_pomdp(
     if episodes is None and (score := exact_on_pomdp(policy, pomdp, horizon)):
         return score
     model = pomdp.model
+    on_states: Policy
     if model.observations is not None:
         on_states = adapt_to_states(policy, model, model.observations)
     else:  # The rollouts use the first two streams of this seed.

@@ -49,7 +49,7 @@ def sample_on_env(
     seed: Seed,
 ) -> Evaluation:
     """The score of anything that `as_policy` takes, up to `horizon` or the env's time limit."""
-    with problem.playing(min(episodes, _MAX_PARALLEL_ENVS)) as envs:
+    with problem.open_envs(min(episodes, _MAX_PARALLEL_ENVS)) as envs:
         limits = [limit for limit in (horizon, problem.time_limit) if limit is not None]
         horizon = min(limits, default=None)
         max_steps = _truncation_step(discount, horizon, _MAX_PYTHON_STEPS)

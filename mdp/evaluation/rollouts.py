@@ -19,15 +19,14 @@ from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, env_seed, spawn
 from mdp._utils.spaces import Numbering, map_parts
 from mdp.envs.model_env import Env
-from mdp.envs.multi_agent import stepper_for
 from mdp.envs.problem import Problem
-from mdp.envs.stepper import Stepper, training_limit
+from mdp.envs.stepper import Stepper, stepper_for, training_limit
 from mdp.errors import PolicyError
 from mdp.models.model import MDP
 from mdp.models.sampling import Sampler, behavior_sampler, draw_by_scan, draw_outcome, draw_start
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy, update_memory
-from mdp.policies.query import PolicyQuery, ask, choose, choose_all, is_table, policy_table
+from mdp.policies.query import PolicyQuery, choose_actions, is_table, policy_table, query_policy
 
 # A kernel returns to Python this often, so that progress is shown and Ctrl-C works.
 _STEPS_PER_CALL = 2_000_000
@@ -208,7 +207,7 @@ def env_rollouts(
                 running = {episode: each for episode, each in batch.items() if each.running}
                 if not running:
                     break
-                actions = choose_all(policy, list(running.values()), policy_rng)
+                actions = choose_actions(policy, list(running.values()), policy_rng)
                 for (episode, stepper), action in zip(running.items(), actions, strict=True):
                     _, reward, terminated, _ = stepper.step(action)
                     results.returns[episode] += discount**step * reward
@@ -225,8 +224,8 @@ def step_through_episode(
     stepper = stepper_for(env)
     yield stepper.reset(env_seed(rng)), 0.0
     while stepper.running and stepper.length < max_steps:
-        stepper.step(choose_all(policy, [stepper], rng)[0])
-        yield stepper.observation, stepper.earned
+        stepper.step(choose_actions(policy, [stepper], rng)[0])
+        yield stepper.observation, stepper.episode_return
 
 
 class EnvTransition(NamedTuple):
@@ -354,9 +353,11 @@ class _EnvStepSource:
         """The behaviour policy's action. Its state and ratio are noted before the env moves on."""
         if self._state < 0:
             self._state = self._index(self._stepper.observation)
-        (action,) = choose(self._policies[-1], [self._stepper], self._rng)
+        (action,) = choose_actions(self._policies[-1], [self._stepper], self._rng)
         if len(self._policies) > 1:
-            queries = (ask(policy, [self._stepper], self._rng) for policy in self._policies)
+            queries = (
+                query_policy(policy, [self._stepper], self._rng) for policy in self._policies
+            )
             target, behavior = (query.probabilities()[0] for query in queries)
             first = int(getattr(self._stepper.env.action_space, "start", 0))
             for column in np.flatnonzero((target > 0) & (behavior == 0)).tolist():

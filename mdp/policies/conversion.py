@@ -179,7 +179,7 @@ def _for_pomdp(
 def _for_env(policy: Policy | DecisionRule, problem: Problem) -> Policy:
     if not isinstance(policy, Policy):
         has_labels = isinstance(policy, Mapping) and not all(isinstance(x, int) for x in policy)
-        if has_labels and (model := problem.shown_model) is not None:
+        if has_labels and (model := problem.observed_model) is not None:
             return functions.tabulate(policy, model)
         return FunctionPolicy(policy)
 
@@ -189,7 +189,7 @@ def _for_env(policy: Policy | DecisionRule, problem: Problem) -> Policy:
             return policy._for_pomdp(core.pomdp)
         if not core.pomdp._observes_start:
             policy = _for_sensor(policy, core.pomdp)
-    if (model := problem.shown_model) is not None:
+    if (model := problem.observed_model) is not None:
         policy = _for_states(policy, model)
     labels = policy.model_labels
     if model is None and labels is not None and labels.observations is not None:

@@ -11,8 +11,7 @@ from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
 from mdp._utils.spaces import batch_row, batch_size, batched, map_parts, to_numpy
-from mdp.envs.multi_agent import TeamStepper
-from mdp.envs.stepper import Stepper, as_commands
+from mdp.envs.stepper import Stepper, TeamStepper, to_env_actions
 from mdp.errors import PolicyError
 from mdp.models.model import MDP
 from mdp.policies.policy import Context, Policy, checked_probabilities, sample, update_memory
@@ -156,7 +155,9 @@ class PolicyQuery:
         return observation if self._model is None else self._model.state_labels[observation]
 
 
-def ask(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> PolicyQuery:
+def query_policy(
+    policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator
+) -> PolicyQuery:
     """Return the query about the next action in each of these equally long episodes."""
     first, mask = steppers[0], None
     if any(each.mask is not None for each in steppers):
@@ -171,24 +172,24 @@ def ask(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -
     )
 
 
-def choose(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> Sequence[Any]:
-    """Return the next action in each of these equally long episodes, as its env takes it."""
-    return as_commands(ask(policy, steppers, rng).actions(), steppers[0].env.action_space)
-
-
-def choose_all(policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator) -> Any:
-    """Like `choose`, but also for multi-agent envs, and for episodes of different lengths."""
-    if teams := [each for each in steppers if isinstance(each, TeamStepper)]:
-        actions = iter(choose_all(policy, [x for team in teams for x in team.members], rng))
-        return [[next(actions) for _ in team.members] for team in teams]
-    if not (policy.uses_step or policy.has_memory):
-        return choose(policy, steppers, rng)
+def choose_actions(
+    policy: Policy, steppers: Sequence[Stepper], rng: np.random.Generator
+) -> Sequence[Any]:
+    """Return the next action in each of these episodes, in the form that its stepper takes."""
+    if isinstance(steppers[0], TeamStepper):
+        teams = [each.members for each in steppers if isinstance(each, TeamStepper)]
+        actions = iter(choose_actions(policy, [member for team in teams for member in team], rng))
+        return [[next(actions) for _ in team] for team in teams]
+    space = steppers[0].env.action_space
+    if len(steppers) == 1 or not (policy.uses_step or policy.has_memory):
+        return to_env_actions(query_policy(policy, steppers, rng).actions(), space)
     by_length = defaultdict(list)
     for each in steppers:
         by_length[each.length].append(each)
     chosen: dict[Stepper, Any] = {}
     for group in by_length.values():
-        chosen.update(zip(group, choose(policy, group, rng), strict=True))
+        group_actions = to_env_actions(query_policy(policy, group, rng).actions(), space)
+        chosen.update(zip(group, group_actions, strict=True))
     return [chosen[each] for each in steppers]
 
 

@@ -89,7 +89,7 @@ def from_simulator(
     max_states, seeds = check_count("max_states", max_states), _read_seeds(seeds)
     minigrid.register(env)
     given_by_id = isinstance(env, str | EnvSpec)
-    with Problem.of(env).playing() as (env,):
+    with Problem.of(env).open_envs() as (env,):
         _check_actions(env)
         notes, limit = [], time_limit(env)
         overrides: dict[str, Any] = {"render_mode": None}

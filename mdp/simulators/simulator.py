@@ -134,7 +134,7 @@ class Simulator:
         self.monitor.stepping_thread = None
         if self._reward is not None:
             reward = self._reward(reward)
-        _, reward, terminated, truncated = self._stepper.took(
+        _, reward, terminated, truncated = self._stepper.record_step(
             observation, reward, terminated, truncated, info
         )
         status = TERMINATED if terminated else TRUNCATED if truncated else CONTINUES

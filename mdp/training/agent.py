@@ -247,7 +247,7 @@ class Agent(Policy):
     @property
     def model_labels(self) -> ModelLabels | None:
         try:
-            return self._resolved.shown_names
+            return self._resolved.observed_labels
         except (AttributeError, TypeError):  # A user's subclass may not call our constructor.
             return None
 
@@ -335,7 +335,7 @@ def require_episodes(agent: Agent) -> None:
     if agent.log or agent.steps <= 1000:
         return
     problem, envs = agent._resolved, getattr(agent, "envs", 1)
-    longest = problem.time_limit or training_limit(problem.shown_model)
+    longest = problem.time_limit or training_limit(problem.observed_model)
     if agent.steps > 2 * longest * (envs if isinstance(envs, int) else 1):
         raise ValueError(
             f"{type(agent).__name__} has logged no episode in {agent.steps:,} steps. Give its "

@@ -66,8 +66,8 @@ def renumbering(path: FilePath, names: Any, problem: Problem) -> tuple[Array, Ar
     """For each state and action of the problem, its number in the checkpoint, if those differ."""
     if not isinstance(names, ModelLabels):
         return None
-    pomdp = problem.shown_sensor
-    if (model := observations_as_states(pomdp) if pomdp else problem.shown_model) is None:
+    pomdp = problem.observed_pomdp
+    if (model := observations_as_states(pomdp) if pomdp else problem.observed_model) is None:
         return None
     try:
         return names.places_of(model)

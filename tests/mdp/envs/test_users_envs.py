@@ -17,7 +17,7 @@ from planners import QLearning, solve
 
 
 class Lever(gym.Env):
-    """Five steps, each of which pays `prize` for action 1."""
+    """Five steps, each of which gives a reward of `prize` for action 1."""
 
     observation_space, action_space = gym.spaces.Discrete(6), gym.spaces.Discrete(2)
 
@@ -95,7 +95,7 @@ def test_a_wrappers_function_reads_the_copy_and_not_the_original():
     assert core.clock == 0
 
 
-def test_the_env_given_is_played_after_an_agent_has_trained_on_it():
+def test_the_env_given_is_stepped_after_an_agent_has_trained_on_it():
     env = gym.wrappers.RecordEpisodeStatistics(Lever())
     agent = QLearning(env, seed=0).learn(100)
     evaluate(agent, env, episodes=7)
@@ -114,14 +114,14 @@ def test_scoring_during_learn_leaves_learning_undisturbed(kind):
 
 
 @pytest.mark.parametrize("play", [lambda env: evaluate(pull, env), lambda env: env.step(0)])
-def test_learning_starts_a_new_episode_on_an_env_that_was_played_meanwhile(play):
+def test_learning_starts_a_new_episode_on_an_env_that_was_stepped_meanwhile(play):
     env = Lever()
     agent = QLearning(env, seed=0).learn(7, total=17)
     play(env)
     assert agent.learn(10).metrics[["step", "length"]].values.tolist() == [[5, 5], [12, 5], [17, 5]]
 
 
-def test_learning_in_parts_goes_on_in_an_env_that_was_left_alone():
+def test_learning_in_parts_continues_in_an_env_that_was_left_alone():
     parts = QLearning(gym.make("Taxi-v4"), seed=0).learn(33, total=300).learn(267)
     assert np.array_equal(parts.q_values(), QLearning("Taxi-v4", seed=0).learn(300).q_values())
 

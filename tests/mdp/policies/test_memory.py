@@ -7,7 +7,7 @@ import pytest
 import planners
 from mdp import MDP, Policy, PolicyError, as_policy, evaluate, plot
 from mdp.envs.stepper import Stepper
-from mdp.policies.query import ask, choose
+from mdp.policies.query import choose_actions, query_policy
 
 RNG = np.random.default_rng(0)
 
@@ -87,13 +87,17 @@ def test_asking_twice_does_not_age_the_memory_and_a_missed_step_is_refused():
     stepper, policy = Stepper(gym.make("CartPole-v1")), Alternates()
     stepper.reset(0)
     for expected in (0, 1, 0):
-        assert ask(policy, [stepper], RNG).actions() == choose(policy, [stepper], RNG) == [expected]
+        assert (
+            query_policy(policy, [stepper], RNG).actions()
+            == choose_actions(policy, [stepper], RNG)
+            == [expected]
+        )
         stepper.step(expected)
     stepper.step(0)
     with pytest.raises(PolicyError, match="under way"):
-        choose(policy, [stepper], RNG)
+        choose_actions(policy, [stepper], RNG)
     stepper.reset()
-    assert choose(policy, [stepper], RNG) == [0]
+    assert choose_actions(policy, [stepper], RNG) == [0]
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_an_env_that_is_not_its_table_is_refused(make, message):
 
 
 class Shifted(gym.Env):
-    """States 5, 6, 7 in a line, actions -1, 0, 1, and a prize for reaching 7."""
+    """States 5, 6, 7 in a line, actions -1, 0, 1, and a reward for reaching 7."""
 
     observation_space = gym.spaces.Discrete(3, start=5)
     action_space = gym.spaces.Discrete(3, start=-1)
