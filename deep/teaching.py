@@ -63,7 +63,7 @@ def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Arra
         teacher = teacher.inner
     if not all(has_followed(teacher, each) for each in collector.steppers):
         collector.start(rng)  # It has memory, and came in the middle of an episode.
-    answer: Any = choose_actions(teacher, collector.steppers, rng)
+    answer = choose_actions(teacher, collector.steppers, rng)
     actions = _actions(np.array(answer), collector)
     for row, each in enumerate(collector.steppers):
         if collector.masks is not None and not collector.masks[row, actions[row]]:

@@ -160,7 +160,7 @@ def _default_title(problem: Any) -> str:
         return title_by_size(problem.n_states, "POMDP")
     if isinstance(problem, Dynamics):
         return type(problem).__name__
-    env = Problem(problem).for_reading()
+    env = Problem(problem).reference_env()
     if isinstance(env, Team):
         return env.metadata.get("name", type(env.unwrapped).__name__)
     return env.spec.id if env.spec else type(env.unwrapped).__name__

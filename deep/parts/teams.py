@@ -33,7 +33,7 @@ class TeamCollector(Collector):
     def _open(self, problem: Problem, count: int, workers: bool) -> LocalEnvs:
         if workers:
             raise ValueError("Envs of many agents are stepped in this process: use workers=False.")
-        team = problem.for_reading()
+        team = problem.reference_env()
         assert isinstance(team, Team)
         self.agents = len(team.names)
         self._acted: Sequence[Any] = ()

@@ -35,7 +35,7 @@ def dynamics_of(problem: ProblemLike) -> Dynamics:
     has_step = hasattr(given, "step") and not isinstance(given, gym.Env | type)
     if has_step or hasattr(given, "state_of"):
         raise TypeError(f"dynamics must be an instance of a subclass of mdp.Dynamics: {given!r}")
-    env = problem.for_reading()
+    env = problem.reference_env()
     unwrapped = env.unwrapped
     name = env.spec.id if env.spec else type(unwrapped).__name__
     dynamics = (
@@ -110,7 +110,7 @@ def compilable_dynamics(problem: Problem) -> ClassicDynamics | None:
         dynamics = dynamics_of(problem)
     except (ModelError, TypeError):
         return None
-    env = problem.for_reading()
+    env = problem.reference_env()
     wrappers = layers(env)[:-1]
     if env.render_mode is not None or any(type(x) not in _SKIPPABLE_WRAPPERS for x in wrappers):
         return None

@@ -18,22 +18,25 @@ from mdp.errors import ModelError
 from mdp.models.grid_layout import layout_of_env
 from mdp.models.model import MDP
 
-_TRIAL_STEPS = 20_000
+# A user's env is compared with its table over this many steps, in episodes of at most this length.
+_SAMPLED_STEPS, _STEPS_PER_EPISODE = 20_000, 100
+# That test rejects a true table with probability about exp(-threshold).
+_REJECTION_THRESHOLD = 30
 
 
 @explains_keywords
 def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True) -> MDP:
     """Build the model of an env from its table `P`, as FrozenLake, CliffWalking and Taxi have.
 
-    The model keeps Gymnasium's numbers as labels, its start distribution and its time limit. A
-    state that is entered only by terminated outcomes, and is never the first, is terminal. An env
-    whose table is missing, or is not what the env does, raises ModelError.
+    The model keeps Gymnasium's indices as labels, its start distribution and its time limit. A
+    state that is entered only by terminated outcomes, and is not initial, is terminal. An env
+    whose table is missing, or differs from what the env does, raises ModelError.
 
     Args:
         mask: Offer only the actions that the env's `action_mask(state)` or `action_masks()` allows.
     """
     problem = Problem.of(env_or_id)
-    env = problem.for_reading()
+    env = problem.reference_env()
     core: Any = env.unwrapped
     name = env.spec.id if env.spec else type(core).__name__
     check_wrappers(env, name)
@@ -45,7 +48,7 @@ def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True
         for space in (core.observation_space, core.action_space)
     )
     start = np.asarray(core.initial_state_distrib, np.float64)
-    masks = _masks_of(problem, name) if mask else None
+    masks = _mask_function(problem, name) if mask else None
     columns = _read_table(core, name, states, actions, masks)
     model = assemble(
         *columns,
@@ -53,13 +56,13 @@ def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True
         action_labels=actions,
         discount=discount,
         start=start,
-        terminal=_terminal(columns, start),
+        terminal=_terminal_states(columns, start),
         time_limit=time_limit(env),
         grid=layout_of_env(env),
     )
-    # Gymnasium's own toy-text envs step by sampling their table. Any other is put to the test.
+    # Gymnasium's own toy-text envs step by sampling their table. Any other is tested.
     if not type(core).__module__.startswith("gymnasium.") or "step" in vars(core):
-        _check_by_trial(problem.another_env().unwrapped, model, name, mask)
+        _check_by_sampling(problem.another_env().unwrapped, model, name, mask)
     return model
 
 
@@ -83,17 +86,17 @@ def _check_table(core: Any, name: str) -> None:
         raise ModelError(f"{name} with fickle_passenger=True does not follow its transition table")
 
 
-def _masks_of(problem: Problem, name: str) -> Callable[[int], Any] | None:
+def _mask_function(problem: Problem, name: str) -> Callable[[int], Any] | None:
     """The function from a state to its mask: Taxi's own, or one made of sb3-contrib's."""
-    if hasattr(core := problem.for_reading().unwrapped, "action_mask"):
+    if hasattr(core := problem.reference_env().unwrapped, "action_mask"):
         return core.action_mask
-    if mask_method(problem.for_reading()) is None:
+    if mask_method(problem.reference_env()) is None:
         return None
     env: Any = problem.another_env()
     masks = mask_method(env)
     if masks is None or not np.array_equal(Stepper(env).reset(0), getattr(env.unwrapped, "s", -1)):
         raise ModelError(
-            f"{name} has `action_masks()`, which tells only of the state that it is in. Give it a "
+            f"{name} has `action_masks()`, which covers only its current state. Give it a "
             "method `action_mask(state)`, or pass mask=False"
         )
 
@@ -128,66 +131,68 @@ def _read_table(
     return [np.array([row[i] for row in rows], dtype) for i, dtype in enumerate(types)]
 
 
-def _terminal(columns: list[Array], start: Array) -> Array:
+def _terminal_states(columns: list[Array], start: Array) -> Array:
     states, _, next_states, probabilities, _, terminated = columns
     entering = (states != next_states) & (probabilities > 0)
-    everyone = np.arange(start.size)
-    ends_there = np.isin(everyone, next_states[entering & terminated])
-    goes_on_there = np.isin(everyone, next_states[entering & ~terminated])
-    return ends_there & ~goes_on_there & (start == 0)
+    indices = np.arange(start.size)
+    terminates_there = np.isin(indices, next_states[entering & terminated])
+    continues_there = np.isin(indices, next_states[entering & ~terminated])
+    return terminates_there & ~continues_there & (start == 0)
 
 
-def _check_by_trial(core: Any, model: MDP, name: str, mask: bool) -> None:
+def _check_by_sampling(core: Any, model: MDP, name: str, mask: bool) -> None:
     """Step the env, and refuse it if it does what its table makes impossible or very unlikely."""
     rng = np.random.default_rng(0)
     core.render_mode = None
-    seen: dict[tuple[Any, Any] | None, Counter[Any]] = {}
+    counts_by_pair: dict[tuple[Any, Any] | None, Counter[Any]] = {}
     state, info = core.reset(seed=0)
-    # An env that keeps its state in `s`, as Gymnasium's do, can be tried in remote states too.
-    movable = np.array_equal(getattr(core, "s", ()), state)
-    remote = np.flatnonzero(~model.terminal) + model.state_labels[0]
+    # An env that keeps its state in `s`, as Gymnasium's do, can be put in any state.
+    settable = np.array_equal(getattr(core, "s", ()), state)
+    nonterminal = np.flatnonzero(~model.terminal) + model.state_labels[0]
     ended = True
-    for step in range(_TRIAL_STEPS):
-        if ended or step % 100 == 0:
+    for step in range(_SAMPLED_STEPS):
+        if ended or step % _STEPS_PER_EPISODE == 0:
             state, info = core.reset()
-            seen.setdefault(None, Counter())[int(state)] += 1
-        if movable and step % 2:
-            state, info = int(remote[step // 2 % remote.size]), {}
+            counts_by_pair.setdefault(None, Counter())[int(state)] += 1
+        if settable and step % 2:
+            state, info = int(nonterminal[step // 2 % nonterminal.size]), {}
             core.s = state
-        offered = model.available[model.index(state)]
-        if mask and not np.array_equal(info.get("action_mask", offered), offered):
+        available = model.available[model.index(state)]
+        if mask and not np.array_equal(info.get("action_mask", available), available):
             raise ModelError(
                 f"{name} masks actions in state {state} that its table offers. Give it a method "
                 "`action_mask(state)`, or pass mask=False"
             )
-        if not offered.any():
-            raise ModelError(f"{name} goes on in state {state}, where its table ends the episode")
-        action = model.action_labels[rng.choice(np.flatnonzero(offered))]
+        if not available.any():
+            raise ModelError(f"{name} continues in state {state}, where its table ends the episode")
+        action = model.action_labels[rng.choice(np.flatnonzero(available))]
         next_state, reward, terminated, truncated, info = core.step(action)
         outcome = (int(next_state), float(reward), bool(terminated))
-        seen.setdefault((int(state), action), Counter())[outcome] += 1
+        counts_by_pair.setdefault((int(state), action), Counter())[outcome] += 1
         state, ended = next_state, terminated or truncated
-    for pair, counts in seen.items():
-        _check_counts(counts, _chances(core, model, pair), name, pair)
+    for pair, counts in counts_by_pair.items():
+        _check_counts(counts, _probabilities(core, model, pair), name, pair)
 
 
-def _chances(core: Any, model: MDP, pair: tuple[Any, Any] | None) -> dict[Any, float]:
-    """What the table says of a state and action, or of the start if `pair` is None."""
+def _probabilities(core: Any, model: MDP, pair: tuple[Any, Any] | None) -> dict[Any, float]:
+    """The table's distribution for a state-action pair, or for the start if `pair` is None."""
     if pair is None:
         return dict(zip(model.state_labels, model.start.tolist(), strict=True))
-    chances: dict[Any, float] = {}
+    probabilities: dict[Any, float] = {}
     for probability, next_state, reward, terminated in core.P[pair[0]][pair[1]]:
         outcome = (int(next_state), float(reward), bool(terminated))
-        chances[outcome] = chances.get(outcome, 0.0) + probability
-    return chances
+        probabilities[outcome] = probabilities.get(outcome, 0.0) + probability
+    return probabilities
 
 
-def _check_counts(counts: Counter[Any], chances: dict[Any, float], name: str, pair: Any) -> None:
+def _check_counts(
+    counts: Counter[Any], probabilities: dict[Any, float], name: str, pair: Any
+) -> None:
     n = counts.total()
     for outcome, count in counts.items():
-        chance = chances.get(outcome, 0.0)
-        # By Hoeffding's inequality, a true table fails this about once in e^30 times.
-        if chance == 0 or count / n - chance > math.sqrt(15 / n):
+        probability = probabilities.get(outcome, 0.0)
+        # Hoeffding's inequality: P(frequency - probability > t) <= exp(-2 n t^2).
+        if probability == 0 or count / n - probability > math.sqrt(_REJECTION_THRESHOLD / (2 * n)):
             what = (
                 f"it started in state {outcome}"
                 if pair is None
@@ -196,5 +201,5 @@ def _check_counts(counts: Counter[Any], chances: dict[Any, float], name: str, pa
             )
             raise ModelError(
                 f"{name} does not follow its transition table: {what} in {count} of {n} trials, "
-                f"and the table gives that probability {chance:.3g}"
+                f"and the table gives that probability {probability:.3g}"
             )

@@ -162,7 +162,7 @@ class Problem:
             observations, pomdp.model.action_labels, available=pomdp._available_actions, sensed=True
         )
 
-    def for_reading(self) -> Env:
+    def reference_env(self) -> Env:
         """An env whose attributes may be read. It must not be reset or stepped."""
         return self._first_env
 

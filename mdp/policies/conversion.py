@@ -183,7 +183,7 @@ def _for_env(policy: Policy | DecisionRule, problem: Problem) -> Policy:
             return functions.tabulate(policy, model)
         return FunctionPolicy(policy)
 
-    core = problem.for_reading().unwrapped
+    core = problem.reference_env().unwrapped
     if isinstance(core, POMDPEnv) and problem.observation_space is core.observation_space:
         if isinstance(policy, POMDPPolicy):
             return policy._for_pomdp(core.pomdp)
@@ -197,7 +197,7 @@ def _for_env(policy: Policy | DecisionRule, problem: Problem) -> Policy:
     if isinstance(policy, TabularPolicy):
         policy = _adapt_table_to_spaces(policy, problem.observation_space, problem.action_space)
         if labels is not None:
-            labels.check_moves(layout_of_env(problem.for_reading()))
+            labels.check_moves(layout_of_env(problem.reference_env()))
     return policy
 
 
