@@ -244,7 +244,7 @@ def test_a_bad_experiment_is_refused_before_anything_runs(bellmark, text, messag
         ("solve Taxi-v4 -p fickle_passenger=true", "does not follow its transition table"),
         ("solve Blackjack-v1", "no transition table"),
         ("evaluate forest sarsa", "must learn first"),
-        ("evaluate forest table.csv", "table of transitions"),
+        ("evaluate forest table.csv", "holds an MDP, not a policy"),
         ("train forest solve --out a.npz", "does not learn"),
         ("train forest sarsa --out table.csv", "not a saved agent"),
         ("train forest sarsa --out table.csv/a.npz", "Cannot write"),
