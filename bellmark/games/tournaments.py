@@ -25,7 +25,7 @@ from mdp.errors import printable
 from mdp.io.archive import is_archive
 from mdp.io.frames import Spelling
 from mdp.io.results import Tabulated
-from mdp.plot.style import GREY, INK, PALETTE, add_legend, axes_or_new, literal
+from mdp.plot.style import GREY, INK, PALETTE, add_legend, axes_or_new, plain_text
 from mdp.policies.games import move_probabilities
 from mdp.training.checkpoints import read_tree
 from planners import solve
@@ -265,7 +265,7 @@ def draw_table(pairings: pd.DataFrame, ranking: pd.DataFrame, ax: Axes | None) -
         ax.text(place, row, format_number(regret, 3), ha="center", **small)
     ax.axvline(count - 0.4, color=GREY, linewidth=0.8)
 
-    texts = [literal(name, 24) for name in names]
+    texts = [plain_text(name, 24) for name in names]
     slanted = max(map(len, texts)) > 9 or count > _MAX_LABELLED_ENTRANTS
     slant: dict[str, Any] = {"rotation": 35, "ha": "left", "rotation_mode": "anchor"}
     ax.xaxis.tick_top()

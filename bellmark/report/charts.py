@@ -10,7 +10,7 @@ import numpy as np
 from bellmark.formatting import format_number
 from mdp._utils.arrays import Array
 from mdp._utils.statistics import mean_interval
-from mdp.plot.style import PALETTE, axes_or_new, literal, tidy
+from mdp.plot.style import PALETTE, axes_or_new, label_axes, plain_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,9 +53,9 @@ def plot_scores(runs: pd.DataFrame, ax: Axes) -> Axes:
             ax.text(
                 x, y, note.format(format_number(float(mean))), ha=side, va="center", color=colour
             )
-    ax.set_yticks(range(len(styles)), [literal(name, 28) for name in styles])
+    ax.set_yticks(range(len(styles)), [plain_text(name, 28) for name in styles])
     ax.set_ylim(len(styles) - 0.5, -0.5)
-    tidy(ax, "regret (0 is optimal)" if metric == "regret" else "return", "")
+    label_axes(ax, "regret (0 is optimal)" if metric == "regret" else "return", "")
     ax.grid(False, axis="y")
     ax.tick_params(axis="y", length=0)
     return ax
@@ -92,7 +92,7 @@ def plot_learning_curves(curves: pd.DataFrame, against: str, ax: Axes | None) ->
         ax.locator_params(axis="x", nbins=5)
     ax.xaxis.set_major_formatter("{x:,.10g}")
     _legend_above(ax, lines)
-    return tidy(ax, against, "regret" if metric == "regret" else "return")
+    return label_axes(ax, against, "regret" if metric == "regret" else "return")
 
 
 def plot_planner_costs(runs: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
@@ -101,10 +101,10 @@ def plot_planner_costs(runs: pd.DataFrame, column: str, ax: Axes | None) -> Axes
     ax, rows = axes_or_new(ax), range(len(means))
     bars = ax.barh(rows, means, height=0.6, color=[colour_of(runs, name) for name in means.index])
     ax.bar_label(bars, [format_number(mean, 3) for mean in means], padding=4)
-    ax.set_yticks(rows, [literal(name, 28) for name in means.index])
+    ax.set_yticks(rows, [plain_text(name, 28) for name in means.index])
     ax.set(xlim=(0, 1.2 * means.max() or 1), ylim=(len(means) - 0.5, -0.5))
     ax.locator_params(axis="x", nbins=5, integer=column == "iterations")
-    tidy(ax, column, "").grid(False, axis="y")
+    label_axes(ax, column, "").grid(False, axis="y")
     ax.tick_params(axis="y", length=0)
     return ax
 
@@ -138,9 +138,9 @@ def plot_sweep(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None) -> A
     if numeric:
         _scale_sweep_axis(ax, positions)
     else:
-        ax.set_xticks(positions, [literal(value, 16) for value in values])
+        ax.set_xticks(positions, [plain_text(value, 16) for value in values])
     _legend_above(ax, lines)
-    return tidy(ax, over.removeprefix("swept_"), METRICS.get(metric, metric))
+    return label_axes(ax, over.removeprefix("swept_"), METRICS.get(metric, metric))
 
 
 def _scale_sweep_axis(ax: Axes, values: Array) -> None:
@@ -179,7 +179,7 @@ def plot_value_estimates(true: Array, estimated: Array, colour: str, ax: Axes) -
         ends = [finite.min(), finite.max()]
         ax.plot(ends, ends, "--", color="#666666", linewidth=1, zorder=0.9)
     ax.locator_params(nbins=5)
-    return tidy(ax, "true value", "estimated value")
+    return label_axes(ax, "true value", "estimated value")
 
 
 def colour_of(frame: pd.DataFrame, name: str) -> str:
@@ -243,4 +243,4 @@ def _legend_above(ax: Axes, lines: dict[str, Any]) -> None:
         borderpad=0,
     )
     for text, name in zip(legend.get_texts(), lines, strict=True):
-        text.set_text(literal(name, 22))
+        text.set_text(plain_text(name, 22))

@@ -25,7 +25,7 @@ from mdp.continuous.classic import ClassicDynamics
 from mdp.plot.layouts import are_numbers
 from mdp.plot.pomdp import bounds
 from mdp.plot.states import figure_size
-from mdp.plot.style import PALETTE, literal
+from mdp.plot.style import PALETTE, plain_text
 from mdp.training.registry import EXACT
 
 if TYPE_CHECKING:
@@ -350,4 +350,4 @@ def _paint_actions(plane: StatePlane, actions: Array, ax: Axes) -> None:
     where: dict[str, Any] = {"origin": "lower", "aspect": "auto", "extent": plane.bounds.ravel()}
     image = ax.imshow(actions, colours, vmin=low, vmax=high, interpolation="nearest", **where)
     ax.figure.colorbar(image, ax=ax, label="action", ticks=ticks).outline.set_visible(False)
-    ax.set(xlabel=literal(plane.names[0]), ylabel=literal(plane.names[1]))
+    ax.set(xlabel=plain_text(plane.names[0]), ylabel=plain_text(plane.names[1]))

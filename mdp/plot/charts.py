@@ -16,10 +16,10 @@ from mdp.plot.style import (
     PALETTE,
     add_fitted_text,
     format_numbers,
+    label_axes,
     label_ticks,
-    literal,
+    plain_text,
     text_colour_on,
-    tidy,
     to_rgb,
 )
 
@@ -81,7 +81,7 @@ def draw_plane(
     rows, columns = _panel_grid(len(panels))
     for number, panel in enumerate(panels):
         left, bottom = number % columns == 0, number + columns >= len(panels)
-        panel.set(xlabel=literal(plane.x.name) * bottom, ylabel=literal(plane.y.name) * left)
+        panel.set(xlabel=plain_text(plane.x.name) * bottom, ylabel=plain_text(plane.y.name) * left)
         panel.tick_params(labelleft=left, labelbottom=bottom)
     _list_omitted_states(panels[(rows - 1) * columns], model, plane)
 
@@ -89,7 +89,7 @@ def draw_plane(
 def _action_text(label: Any) -> str:
     """Return the short text of an action label."""
     if not are_numbers([label]):
-        return literal(label, 14)
+        return plain_text(label, 14)
     return format(label, ".4g" if isinstance(label, float) else "").replace("-", "\N{MINUS SIGN}")
 
 
@@ -100,7 +100,7 @@ def _list_omitted_states(ax: Axes, model: MDP, plane: Plane) -> None:
         names = ", ".join(str(model.state_labels[state]) for state in missing[:20])
         location: dict[str, Any] = {"xycoords": ("axes fraction", ax.xaxis.label), "va": "top"}
         ax.annotate(
-            literal(f"not shown: {names}", 60), (0, 0), size="small", color="grey", **location
+            plain_text(f"not shown: {names}", 60), (0, 0), size="small", color="grey", **location
         )
 
 
@@ -122,7 +122,7 @@ def _panels(ax: Axes, plane: Plane) -> list[Axes]:
         box = (column * width, (rows - 1 - row) * height, width - gap, height - headroom)
         panels.append(ax.inset_axes(box))
         title = f"{plane.panel.name} = {', '.join(map(str, level))}"
-        panels[-1].set_title(literal(title), fontsize="medium", pad=3)
+        panels[-1].set_title(plain_text(title), fontsize="medium", pad=3)
     return panels
 
 
@@ -239,7 +239,7 @@ def draw_line(
         label_ticks(ax.yaxis, [model.state_labels[state] for state in states])
         ax.set_ylim(len(states) - 0.4, -0.6)
         ax.set_xlim(bar_limits(lengths.min(), lengths.max()))
-        tidy(ax, label, "state").yaxis.grid(False)
+        label_axes(ax, label, "state").yaxis.grid(False)
         return
     xs = _state_axis(ax, model, states, positions)
     if _is_spiky(shown):
@@ -255,7 +255,7 @@ def draw_line(
         if (infinite := xs[numbers[states] == infinity]).size:
             where: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
             ax.plot(infinite, np.full(infinite.size, edge), marker, color=PALETTE[3], **where)
-    tidy(ax, line_name(model), label)
+    label_axes(ax, line_name(model), label)
 
 
 def bar_limits(low: float, high: float) -> tuple[float, float]:
@@ -267,7 +267,7 @@ def bar_limits(low: float, high: float) -> tuple[float, float]:
 def _action_annotation(weights: Array, model: MDP) -> str:
     """Return a state's most probable action, or those that tie, as the end of an annotation."""
     tied = np.flatnonzero((weights > 0) & (weights > weights.max() - 1e-5)).tolist()
-    names = [literal(model.action_labels[action], 20) for action in tied[:2]]
+    names = [plain_text(model.action_labels[action], 20) for action in tied[:2]]
     return f"  ({', '.join(names + ['…'] * (len(tied) > 2))})" if tied else ""
 
 
@@ -307,7 +307,7 @@ def draw_action_dots(ax: Axes, model: MDP, weights: Array) -> None:
     rows, actions = np.nonzero(weights > 0.005)
     area = np.clip(2000 / len(states), 4, 120) * weights[rows, actions]
     ax.scatter(xs[rows], ys[actions], area, color=PALETTE[0], linewidth=0, zorder=3)
-    tidy(ax, line_name(model), "action")
+    label_axes(ax, line_name(model), "action")
 
 
 def _state_axis(ax: Axes, model: MDP, states: Array, positions: Array | None) -> Array:

@@ -15,7 +15,7 @@ from mdp._utils.statistics import mean_interval
 from mdp.errors import warn
 from mdp.models.matching import is_labelled
 from mdp.plot.inputs import history_of
-from mdp.plot.style import INK, LINE_COLOURS, add_legend, axes_or_new, tidy
+from mdp.plot.style import INK, LINE_COLOURS, add_legend, axes_or_new, label_axes
 from mdp.training.agent import Agent
 from mdp.training.hyperparameters import declared_settings
 
@@ -57,7 +57,7 @@ def residuals(results: Any, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if isinstance(results, Mapping):
         add_legend(ax, entries)
-    return tidy(ax, "iteration", "largest change in a value")
+    return label_axes(ax, "iteration", "largest change in a value")
 
 
 def _max_change(old: NDArray[np.float64], new: NDArray[np.float64]) -> float:
@@ -114,7 +114,7 @@ def learning_curves(
     add_legend(ax, entries, beside=len(entries) > 4)
     ax.xaxis.set_major_formatter("{x:,.10g}")
     ax.locator_params(axis="x", nbins=6)
-    tidy(ax, against, label)
+    label_axes(ax, against, label)
     ax.set_ylabel(ax.get_ylabel() + f", mean of the last {smooth:,}" * (smooth > 1))
     return ax
 

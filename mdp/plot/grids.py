@@ -14,7 +14,7 @@ from mdp.plot.style import (
     PALETTE,
     add_fitted_text,
     format_numbers,
-    literal,
+    plain_text,
     text_colour_on,
     to_rgb,
 )
@@ -88,7 +88,7 @@ def _format_axes(ax: Axes, grid: GridLayout) -> None:
 
 def _label_axis(axis: Any, name: str, first: int, step: int) -> None:
     axis.set_major_formatter(lambda at, _: f"{first + step * at:z.0f}")
-    axis.set_label_text(literal(name), color="#555555")
+    axis.set_label_text(plain_text(name), color="#555555")
 
 
 def _draw_symbols(ax: Axes, grid: GridLayout, image: Array) -> None:
@@ -104,11 +104,11 @@ def _draw_symbols(ax: Axes, grid: GridLayout, image: Array) -> None:
         elif grid.kinds[row, column] < CellKind.WALL:
             style["bbox"] = {"facecolor": image[row, column], "linewidth": 0, "pad": 0}
             left = column - 0.43 + 0.055 * len(symbol)
-            add_fitted_text(
-                ax, left, row - 0.37, literal(symbol), min(0.16, 0.7 / len(symbol)), **style
-            )
+            size = min(0.16, 0.7 / len(symbol))
+            add_fitted_text(ax, left, row - 0.37, plain_text(symbol), size, **style)
         else:
-            add_fitted_text(ax, column, row, literal(symbol), min(0.5, 1.1 / len(symbol)), **style)
+            size = min(0.5, 1.1 / len(symbol))
+            add_fitted_text(ax, column, row, plain_text(symbol), size, **style)
 
 
 def _draw_landmarks(ax: Axes, grid: GridLayout) -> None:

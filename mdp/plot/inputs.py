@@ -41,9 +41,9 @@ def numbers_of(source: Any, field: str, model: MDP) -> Array:
     if isinstance(source, Agent) and callable(estimate := getattr(source, field, None)):
         numbers, nonterminal = np.zeros(shape), np.flatnonzero(~model.terminal)
         estimates = np.asarray(estimate(nonterminal if rows is None else rows[nonterminal]))
-        numbers[nonterminal] = (
-            estimates if rows is None or len(shape) == 1 else estimates[:, columns]
-        )
+        if rows is not None and len(shape) == 2:
+            estimates = estimates[:, columns]
+        numbers[nonterminal] = estimates
         return numbers
     try:
         numbers = np.asarray(getattr(source, field, source), dtype=float)
@@ -80,12 +80,9 @@ def action_weights(source: Any, model: MDP, step: int = 0) -> Array:
     # An agent's action in a state that it never visited is arbitrary, so it is not drawn.
     if (visits := aligned_visits(source, model)) is not None:
         table = table * visits.any(axis=1, keepdims=True)
-    ties = getattr(source, "optimal_actions", None)
-    if (
-        ties is None
-        or np.shape(ties) != table.shape
-        or not _ties_are_informative(source, source.model)
-    ):
+    ties: Any = getattr(source, "optimal_actions", None)
+    has_ties = ties is not None and np.shape(ties) == table.shape
+    if not (has_ties and _ties_are_informative(source, source.model)):
         return table
     if (positions := _positions_in(source, model))[0] is not None:
         ties = ties[np.ix_(*positions)]

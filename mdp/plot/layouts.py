@@ -85,9 +85,8 @@ def _infer_grid(model: MDP) -> InferredGrid | None:
     fields = getattr(labels[has_cell.argmax()], "_fields", ("", ""))
     default = _X_Y if fields[0] in ("x", "col", "column") else _ROW_COLUMN
     displacements = _mean_displacements(model, points, has_cell)
-    inferred = _infer_moves(
-        list(model.action_labels), displacements, default, np.ptp(points, axis=0) > 0
-    )
+    varies = np.ptp(points, axis=0) > 0
+    inferred = _infer_moves(list(model.action_labels), displacements, default, varies)
     if inferred is None:
         return None
     orientation, moves = inferred
@@ -144,11 +143,8 @@ def _infer_moves(
             return None
     elif all(_is_integer_pair(action) and action in MOVES and action != EXIT for action in actions):
         moves = np.array(actions) @ default.T
-        return (
-            (default, moves)
-            if _moves_are_confirmed(default, moves, displacements, varies)
-            else None
-        )
+        confirmed = _moves_are_confirmed(default, moves, displacements, varies)
+        return (default, moves) if confirmed else None
     moves = _nearest_moves(displacements @ default.T)
     if not {(-1, 0), (0, 1), (1, 0), (0, -1)} <= set(map(tuple, moves.tolist())):
         return None  # Two queue lengths also change by one at a time, but are not a grid.
@@ -173,9 +169,8 @@ def _moves_are_confirmed(
     # Subtract the displacement that all actions share, such as wind.
     directions = (displacements - displacements[moving].mean(axis=0)) @ orientation.T
     distinct = len(np.unique(moves, axis=0)) == len(moves)
-    return bool(
-        _directions_agree(moves, directions)[moving].all() and distinct and moves.any(axis=0).all()
-    )
+    agree = _directions_agree(moves, directions)[moving].all()
+    return bool(agree and distinct and moves.any(axis=0).all())
 
 
 def _directions_agree(moves: Array, directions: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.models.model import MDP
 from mdp.plot.inputs import action_weights, check_model
-from mdp.plot.style import GREY, INK, axes_or_new, line_colour, literal
+from mdp.plot.style import GREY, INK, axes_or_new, line_colour, plain_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -128,7 +128,7 @@ def _layout(edges: list[tuple[int, int]], count: int) -> Array:
 
 
 def _draw_state(ax: Axes, model: MDP, state: int, position: Array) -> Text:
-    text = literal(model.state_labels[state], 16)
+    text = plain_text(model.state_labels[state], 16)
     shape = "circle,pad=0.45" if len(text) <= 4 else "round,pad=0.55,rounding_size=1"
     box = {"boxstyle": shape, "fc": GREY if model.terminal[state] else "white", "ec": INK, "lw": 2}
     return _draw_text(ax, position, text, size=14, weight="bold", bbox=box, zorder=5)
@@ -138,7 +138,7 @@ def _draw_action(
     ax: Axes, model: MDP, state: int, action: int, position: Array, colour: str
 ) -> Text:
     reward = model.rewards[state, action]
-    text = literal(model.action_labels[action], 16) + (f"\nr = {reward:.4g}" if reward else "")
+    text = plain_text(model.action_labels[action], 16) + (f"\nr = {reward:.4g}" if reward else "")
     box = {"boxstyle": "round,pad=0.3", "fc": "white", "ec": colour, "lw": 2}
     return _draw_text(ax, position, text, size=10, color=_text_colour(colour), bbox=box, zorder=5)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp.plot.style import GREY, INK, PALETTE, add_legend, axes_or_new, line_colour, tidy
+from mdp.plot.style import GREY, INK, PALETTE, add_legend, axes_or_new, label_axes, line_colour
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,7 +47,7 @@ def belief_values(solution: Any, *, ax: Axes | None = None) -> Axes:
     span = span if span > 1e-3 * abs(max(upper)) else abs(max(upper)) or 1.0
     ax.set(xlim=(0, 1), ylim=(lower.min() - 0.3 * span, max(upper) + 0.1 * span))
     add_legend(ax, entries, beside=True)
-    return tidy(ax, f"probability of state {model.state_labels[states[1]]!r}", "value")
+    return label_axes(ax, f"probability of state {model.state_labels[states[1]]!r}", "value")
 
 
 def bounds(solution: Any, *, ax: Axes | None = None) -> Axes:
@@ -63,7 +63,7 @@ def bounds(solution: Any, *, ax: Axes | None = None) -> Axes:
         )
     ]
     add_legend(ax, lines)
-    return tidy(ax, "seconds", "value from the start")
+    return label_axes(ax, "seconds", "value from the start")
 
 
 def _checked_solution(solution: Any) -> Any:

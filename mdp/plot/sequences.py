@@ -309,4 +309,4 @@ def _draw_paths(ax: Axes | None, model: MDP, paths: list[Array]) -> Axes:
     ax.locator_params(axis="both" if (heights == heights.round()).all() else "x", integer=True)
     if not are_numbers(labels):
         style.label_ticks(ax.yaxis, labels)
-    return style.tidy(ax, "step", "state")
+    return style.label_axes(ax, "step", "state")

@@ -178,7 +178,7 @@ def _policy_on_plane(ax: Axes, model: MDP, plane: Plane, weights: Array) -> None
     scale = _action_scale(labels)
     # Short names go in the cells, so that no reader has to match shades.
     short = all(len(str(label)) <= 3 for label in labels)
-    names = [style.literal(label) if short else "" for label in labels]
+    names = [style.plain_text(label) if short else "" for label in labels]
     mixed = (weights > _MIN_MIXED_WEIGHT).sum(axis=1) > 1
     texts = [
         names[action] + "•" * is_mixed

@@ -47,8 +47,8 @@ def line_colour(number: int) -> str:
     return LINE_COLOURS[number % len(LINE_COLOURS)]
 
 
-def literal(label: object, width: int = 40) -> str:
-    """Return a label as text that Matplotlib does not parse as a formula, cut to `width`."""
+def plain_text(label: object, width: int = 40) -> str:
+    """Return a label as text that Matplotlib does not parse as a formula, at most `width` long."""
     text = printable(label, keep="\n")
     if len(text) > width:  # Long names often differ only at their end.
         text = f"{text[: width - 1 - width // 4]}…{text[-(width // 4) :]}"
@@ -105,7 +105,7 @@ def add_colour_bar(axes: Axes | list[Axes], scale: ScalarMappable, label: str) -
     if first is axes and first.get_aspect() == 1:
         aspect = max(0.93 * first.get_data_ratio() / _BAR_WIDTH, 5)
     shape: dict[str, Any] = {"fraction": _BAR_WIDTH, "pad": 0.03, "aspect": aspect}
-    bar = first.figure.colorbar(scale, ax=axes, label=literal(label), **shape)
+    bar = first.figure.colorbar(scale, ax=axes, label=plain_text(label), **shape)
     bar.ax.spines["outline"].set_visible(False)
     return bar.ax
 
@@ -116,12 +116,12 @@ def add_legend(ax: Axes, entries: Sequence[tuple[Artist, object]], *, beside: bo
     legend = ax.legend([artist for artist, _ in entries], ["."] * len(entries), **location)
     legend.set_frame_on(False)
     for text, (_, name) in zip(legend.get_texts(), entries, strict=True):
-        text.set_text(literal(name))
+        text.set_text(plain_text(name))
 
 
-def tidy(ax: Axes, xlabel: str, ylabel: str) -> Axes:
+def label_axes(ax: Axes, xlabel: str, ylabel: str) -> Axes:
     """Label a chart's axes, add light grid lines, and hide the top and right spines."""
-    ax.set(xlabel=literal(xlabel), ylabel=literal(ylabel), axisbelow=True)
+    ax.set(xlabel=plain_text(xlabel), ylabel=plain_text(ylabel), axisbelow=True)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#E8E8E8", linewidth=0.8)
     return ax
@@ -134,7 +134,7 @@ def label_ticks(axis: Any, names: Sequence[Any]) -> None:
         0, len(names), -(-len(names) // (_MAX_X_TICKS if horizontal else _MAX_Y_TICKS))
     )
     texts = [
-        literal(f"{name:.4g}" if isinstance(name, float) else name, 24)
+        plain_text(f"{name:.4g}" if isinstance(name, float) else name, 24)
         for name in (names[position] for position in positions)
     ]
     crowded = horizontal and len(texts) * max(map(len, texts)) > _MAX_CHARACTERS_ON_X_AXIS

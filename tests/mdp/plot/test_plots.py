@@ -88,7 +88,7 @@ def test_ties_and_probabilities_are_shown():
     assert arrows(plot.policy(leaning, world))[1, 1] == {(-1, 0, 1), (0, 1, 0.25)}
 
 
-def test_ties_that_say_nothing_are_left_out():
+def test_uninformative_ties_are_left_out():
     free = gridworld("S..G", discount=1)
     assert set(map(frozenset, arrows(plot.policy(solve(free), free)).values())) == {
         frozenset({(0, 1, 1)})
@@ -125,14 +125,14 @@ def test_each_q_value_lies_on_its_own_side(ax):
     assert [t.get_text() for t in ax.texts if t.get_weight() == "bold"] == ["S", "G", "4"]
 
 
-def test_regret_is_felt_upstream_of_where_blame_lies():
+def test_regret_is_positive_in_states_that_lead_to_blame():
     world = gridworld("S.G\n#H#", discount=1)
     loss = solve(world).regret({(0, 0): "right", (0, 1): "down"})
     for draw, expected in [(plot.regret, ["1", "1"]), (plot.blame, ["0", "1"])]:
         assert [texts(draw(loss, world))[column, 0] for column in (0, 1)] == expected
 
 
-def test_endless_loss_is_written_and_does_not_flatten_the_scale(ax):
+def test_an_infinite_loss_is_written_and_does_not_flatten_the_scale(ax):
     world = gridworld(".#..T", discount=1, step_reward=-1)
     plot.values(solve(world).values, world, ax=ax).figure.canvas.draw()
     assert texts(ax)[0, 0] == "\N{MINUS SIGN}∞"
@@ -157,7 +157,7 @@ def test_numbered_states_make_a_curve_and_a_dot_for_each_tie():
     assert dots[dots[:, 0] == 3, 1].tolist() == [1, 3]
 
 
-def test_pairs_make_a_heatmap_in_their_own_units(ax):
+def test_tuple_labels_make_a_heatmap_in_their_own_units(ax):
     model = worlds.car_rental(capacity=2)
     plot.values([10 * first + second for first, second in model.state_labels], model, ax=ax)
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("cars at first site", "cars at second site")
@@ -193,7 +193,7 @@ def test_paths():
     ]
 
 
-def test_a_graph_has_every_state_action_and_chance(ax):
+def test_a_graph_has_every_state_action_and_probability(ax):
     plot.graph(worlds.two_states(), policy={1: "b", 2: "a"}, ax=ax).figure.canvas.draw()
     written = sorted(text.get_text() for text in ax.texts if text.get_text())
     assert written == ["0.5", "0.5", "1", "2", "a\nr = -1", "a\nr = 5", "b\nr = 10"]
@@ -331,7 +331,7 @@ def test_a_discretised_model_names_its_axes():
         discretize(walk, bounds=[(0, 5)], bins=6, discount=0.9)
 
 
-def test_an_agent_is_drawn_by_what_it_believes():
+def test_an_agent_is_drawn_by_its_value_estimates():
     forest = worlds.forest()
     agent = QLearning(forest, seed=0).learn(100)
     assert_allclose(plot.values(agent, forest).lines[0].get_ydata(), agent.values())

@@ -35,9 +35,9 @@ def test_agents_their_snapshots_and_their_files_answer_as_they_are_scored(tmp_pa
             list(policy)
 
 
-def test_a_policy_that_mixes_gives_the_chances_of_available_actions():
-    chances = deep.PPO(MODEL, seed=0).stochastic_policy()[10]
-    assert chances.keys() == {"a", "c"} and sum(chances.values()) == pytest.approx(1)
+def test_a_stochastic_policy_gives_the_probabilities_of_available_actions():
+    probabilities = deep.PPO(MODEL, seed=0).stochastic_policy()[10]
+    assert probabilities.keys() == {"a", "c"} and sum(probabilities.values()) == pytest.approx(1)
 
 
 def test_an_agent_that_reads_observations_is_asked_by_state():

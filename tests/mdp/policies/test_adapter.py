@@ -1,4 +1,4 @@
-"""Policies that read what the env shows, scored on its model."""
+"""Adapting policies between an env's observations and actions and a model's indices."""
 
 import gymnasium as gym
 import numpy as np
@@ -9,13 +9,15 @@ from stable_baselines3 import PPO as TheirPPO
 
 import deep
 from bellmark import compare
-from mdp import PolicyError, as_policy, evaluate, from_simulator
+from mdp import Context, Policy, PolicyError, as_policy, evaluate, from_simulator
+from mdp.models.labels import Labels
+from mdp.policies.adapter import ActionMap
 from planners import QLearning, solve
 from support.corridors import Corridor, position
 
 
 def vectors():
-    """Cell x shows the one-hot vector of 3 - x, so that no index passes for an observation."""
+    """Cell x shows the one-hot vector of 3 - x, so that no index is mistaken for an observation."""
     env = Corridor(
         4,
         move=lambda e, a: 2 * a - 1 if e.np_random.random() < 0.7 else 1 - 2 * a,
@@ -72,7 +74,7 @@ def test_a_plan_plays_in_the_env(model):
     assert [policy(seen) for seen in np.eye(4, dtype=np.float32)[1:]] == [1, 1, 1]
 
 
-def test_states_that_look_alike():
+def test_aliased_states():
     env = Corridor(4, move=lambda e, a: 1 if a == e.x % 2 else -1, show=lambda e: int(e.x > 1))
     model = from_simulator(env, discount=0.9, state=position)
     best = solve(model)
@@ -104,3 +106,70 @@ def test_minigrids_codes_are_one_hot_and_its_mission_is_left_out(tmp_path):
     assert np.abs(values[0] - values[1]).max() > 1e-4
     agent.snapshot().save(tmp_path / "policy.npz")
     assert deep.load(tmp_path / "policy.npz")(seen) == agent(seen)
+
+
+def test_an_action_map_reorders_actions_probabilities_and_masks():
+    labels = Labels("abc", "action"), Labels("cxa", "action")
+    actions = ActionMap(
+        spaces.Discrete(3), spaces.Discrete(3, start=5), np.array([2, -1, 0]), labels
+    )
+    assert actions.to_outer(np.array([0, 2])).tolist() == [7, 5]
+    assert actions.to_inner(np.array([7, 5])).tolist() == [0, 2]
+    assert actions.outer_probabilities(np.array([[0.25, 0, 0.75]])).tolist() == [[0.75, 0, 0.25]]
+    assert actions.inner_mask(np.array([[False, True, True]])).tolist() == [[True, False, False]]
+    with pytest.raises(PolicyError, match="takes action 'b'"):
+        actions.to_outer(np.array([1]))
+    with pytest.raises(PolicyError, match="takes action 'b'"):
+        actions.outer_probabilities(np.array([[0.5, 0.5, 0]]))
+
+
+def test_an_action_map_numbers_multi_discrete_actions_in_row_major_order():
+    parts, flat = spaces.MultiDiscrete([2, 3], start=[1, 0]), spaces.Discrete(6)
+    by_part = [[False, True, True, False, True]]
+    combined = [[False, False, False, True, False, True]]
+    assert ActionMap(flat, parts).to_outer(np.array([5])).tolist() == [[2, 2]]
+    assert ActionMap(parts, flat).to_outer(np.array([[2, 0]])).tolist() == [3]
+    assert ActionMap(flat, parts).inner_mask(np.array(by_part)).tolist() == combined
+    assert ActionMap(parts, flat).inner_mask(np.array(combined)).tolist() == by_part
+
+
+def test_a_table_follows_spaces_that_do_not_start_at_zero():
+    env = gym.Env()
+    env.observation_space = spaces.Discrete(2, start=5)
+    env.action_space = spaces.Discrete(3, start=-1)
+    policy = as_policy([1, 0], env)
+    assert [policy(5), policy(6)] == [0, -1]
+    context = Context(np.random.default_rng(0))
+    assert policy.probabilities(np.array([6]), context).tolist() == [[1, 0, 0]]
+    with pytest.raises(PolicyError, match="in state 6, TabularPolicy takes action -1"):
+        policy(6, mask=[0, 1, 1])
+
+
+def test_a_declared_input_space_chooses_what_a_policy_is_given(model):
+    class Right(Policy):
+        def __init__(self, space):
+            self.space, self.shapes = space, set()
+
+        @property
+        def input_space(self):
+            return self.space
+
+        def probabilities(self, observations, context):
+            self.shapes.add(observations.shape[1:])
+            return np.tile([0, 1], (len(observations), 1))
+
+    for space in spaces.Discrete(model.n_states), model.observations.space:
+        policy = Right(space)
+        assert evaluate(policy, model).mean == pytest.approx(by_hand(lambda _: 1))
+        assert policy.shapes == {space.shape}
+
+
+def test_messages_name_the_users_class_and_no_internal_one(model):
+    class Unnormalised(Policy):
+        def probabilities(self, observations, context):
+            return np.ones((len(observations), 2))
+
+    with pytest.raises(PolicyError, match=r"in state .*, Unnormalised gives"):
+        evaluate(Unnormalised(), model)
+    with pytest.raises(PolicyError, match=r"and this policy has no model's labels"):
+        as_policy(lambda observation: 0, vectors())[0]

@@ -14,7 +14,7 @@ TINY = {"n_steps": 64, "batch_size": 64, "seed": 0, "policy_kwargs": {"net_arch"
 
 
 class Guess(gym.Env):
-    """One step, which pays 1 for saying whether a number near 1,000 is above that."""
+    """One step, with a reward of 1 for saying whether a number near 1,000 is above that."""
 
     observation_space, action_space = gym.spaces.Box(990, 1010, (1,)), gym.spaces.Discrete(2)
 

@@ -29,7 +29,7 @@ LABELS = {
 
 
 def doors(states, actions, *, reverse=False):
-    """Two rooms, each of which pays 1 for another door, built in one order or the other."""
+    """Two rooms, each with a reward of 1 for a different door, built in either order."""
     rows = [
         (states[s], actions[a], states[2], 1, float(s == a), True) for s in (0, 1) for a in (0, 1)
     ]
