@@ -16,10 +16,10 @@ import scipy.sparse as sp
 from mdp._utils.arrays import Array, sparse_rows
 from mdp.builders.assemble import assemble_rows, check_size
 from mdp.builders.rows import Rows
-from mdp.errors import ModelError, warn
+from mdp.errors import ModelError
 from mdp.models import arguments
 from mdp.models.arguments import read_numbers
-from mdp.models.labels import Labels
+from mdp.models.labels import Labels, sorted_labels
 from mdp.models.matching import (
     are_indices,
     by_label,
@@ -39,6 +39,7 @@ _LAYOUTS = {
     "action_first": ("(A, S, S)", (1, 0, 2)),
     "action_last": ("(S, S, A)", (0, 2, 1)),
 }
+_LOOSE_SPELLINGS = (str, lambda label: str(label).strip().casefold())
 
 
 def from_arrays(
@@ -58,18 +59,7 @@ def from_arrays(
     if layout is not None and layout not in _LAYOUTS:
         raise ModelError(f"layout must be one of {', '.join(_LAYOUTS)}, not {layout!r}")
     states, actions = AxisLabels(state_labels, "state"), AxisLabels(action_labels, "action")
-    by_action = _is_sparse(transitions) and not sp.issparse(transitions)
-    if is_dict(transitions):
-        by_action = all(depth(x) == 2 and not is_dict(x) for x in transitions.values())
-    layout = layout or ("action_first" if by_action else None)
-    by_pair, axes = (states, actions, states), _axes_by_ndim(states, actions, layout)
-
-    if is_labelled(transitions) and transitions.ndim == 2 == transitions.index.nlevels:
-        transitions = sp.csr_array(
-            read_numbers("transitions", _arrange(transitions, "transitions", by_pair, 0))
-        )
-    transitions = _arrange(transitions, "transitions", axes[3], 0)
-    matrix = _as_matrix("transitions", transitions, layout)
+    matrix, layout = read_transitions(transitions, layout, states, actions)
     n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
     labels = states.model_labels(n_states), actions.model_labels(n_actions)
     measures = {}
@@ -80,7 +70,7 @@ def from_arrays(
         rewards = objective_rewards(measures)
     else:
         rewards = _read_amounts(rewards, "rewards", matrix, layout, states, actions)
-    available = _read_available(_arrange(available, "available", axes[2], False), *labels)
+    available = _read_available(_arrange(available, "available", (states, actions), False), *labels)
     rows = Rows(
         *labels,
         available,
@@ -98,6 +88,105 @@ def from_arrays(
     if is_dict(features) or is_labelled(features):
         features = arguments.read_features(features, states.labels_for(features))
     return assemble_rows(rows, start=start, terminal=terminal, features=features, **settings)
+
+
+def read_transitions(
+    given: Any, layout: str | None, states: AxisLabels, actions: AxisLabels
+) -> tuple[Any, str | None]:
+    """Return the transitions as a CSR array with row `s * A + a`, and the layout that they had."""
+    by_action = _is_sparse(given) and not sp.issparse(given)
+    if is_dict(given):
+        by_action = all(depth(x) == 2 and not is_dict(x) for x in given.values())
+    layout = layout or ("action_first" if by_action else None)
+    parts = given.values() if is_dict(given) else given if isinstance(given, list | tuple) else []
+
+    if parts and all(is_dict(part) and all(map(is_dict, part.values())) for part in parts):
+        matrix = _from_nested_dicts(given, layout, states, actions)
+    else:
+        if layout == "action_first" and states.labels is None:
+            states.labels = _states_of_incomplete_frames(list(filter(is_labelled, parts)))
+        if is_labelled(given) and given.ndim == 2 == given.index.nlevels:
+            given = _arrange(given, "transitions", (states, actions, states), 0)
+            given = sp.csr_array(read_numbers("transitions", given))
+        given = _arrange(given, "transitions", _axes_by_ndim(states, actions, layout)[3], 0)
+        matrix = _as_matrix("transitions", given, layout)
+    states.transitions_are_read = actions.transitions_are_read = True
+    return matrix, layout
+
+
+def _from_nested_dicts(
+    given: Any, layout: str | None, states: AxisLabels, actions: AxisLabels
+) -> Any:
+    """Convert dicts of dicts of probabilities, in a dict or a list, without making them dense."""
+    order = _axis_order("nested dicts of transitions", layout)
+    axes = _axes_by_ndim(states, actions, layout)[3]
+    outer = given if is_dict(given) else dict(enumerate(given))
+    rows = [(key, middle, row) for key, part in outer.items() for middle, row in part.items()]
+    keys = [
+        list(outer),
+        [middle for _, middle, _ in rows],
+        [inner for _, _, row in rows for inner in row],
+    ]
+    labelled = range(0 if is_dict(given) else 1, 3)
+    for axis in states, actions:
+        seen = [key for level in labelled if axes[level] is axis for key in keys[level]]
+        axis.labels_of_dict(dict.fromkeys(seen or outer))
+    sizes = [len(axis.known()[0]) for axis in axes]
+    if len(outer) != sizes[0] and not is_dict(given):
+        raise ModelError(
+            f"there are {sizes[0]} {axes[0].kind}s, but {len(outer)} dicts of transitions"
+        )
+    indices = [
+        axes[level].positions_of(keys[level]) if level in labelled else np.arange(len(outer))
+        for level in range(3)
+    ]
+    counts = [len(row) for _, _, row in rows]
+    indices[0] = indices[0].repeat([len(part) for part in outer.values()]).repeat(counts)
+    indices[1] = indices[1].repeat(counts)
+    state, action, next_state = (indices[level] for level in order)
+    n_states, n_actions = sizes[order[0]], sizes[order[1]]
+    probabilities = read_numbers("transitions", [p for _, _, row in rows for p in row.values()])
+    if probabilities.ndim != 1:
+        raise ModelError(
+            "the innermost dicts of transitions must hold one probability for each key"
+        )
+    check_size(n_states, n_actions, probabilities.size)
+    entries = probabilities, (state * n_actions + action, next_state)
+    return sp.csr_array(entries, shape=(n_states * n_actions, n_states))
+
+
+def _labels_of_keys(keys: Collection[Any], kind: str) -> Labels:
+    """Return distinct keys as labels in their own order, unless they are 0, 1, 2, ... in any."""
+    return Labels(range(len(keys)) if set(keys) == set(range(len(keys))) else keys, kind)
+
+
+def _states_of_incomplete_frames(frames: list[Any]) -> Labels | None:
+    """Return all the states of (S, S) frames, or None if the first frame has a row for each.
+
+    A crosstab has no row for a state that was never left, and no column for one never entered.
+    """
+    seen: dict[Hashable, None] = {}
+    for frame in (frame for frame in frames if frame.ndim == 2):
+        rows, columns = frame.axes
+        are_numbers = rows.dtype.kind in "iu" and columns.dtype.kind in "iu"
+        if len(rows) == len(columns) and any(
+            is_default_index(x) and not x.name for x in frame.axes
+        ):
+            if are_numbers and set(rows) != set(columns):
+                raise ModelError(
+                    f"a frame has the rows {list(rows)} and the columns {list(columns)}, one of "
+                    "which may be only a default index. Pass state_labels, or its .to_numpy() to "
+                    "read it by position"
+                )
+            continue
+        has_row = find_labels(columns, Labels(rows.unique()), _LOOSE_SPELLINGS) >= 0
+        seen |= dict.fromkeys(rows)
+        # Columns such as "to A" and "to B" are other names for the rows, and not other states.
+        if has_row.any() or are_numbers or len(rows) != len(columns):
+            seen |= dict.fromkeys(columns[~has_row])
+    if not seen or len(seen) <= len(frames[0]):
+        return None
+    return _labels_of_keys(sorted_labels(list(seen), "state")[0], "state")
 
 
 def read_amounts(given: Any, name: str, model: MDP) -> Array:
@@ -224,13 +313,18 @@ def _interleave(name: str, matrices: Any) -> Any:
     return stacked[np.arange(stacked.shape[0]).reshape(-1, n_states).T.ravel()]
 
 
-def _from_dense(name: str, dense: Array, layout: str | None) -> Any:
+def _axis_order(what: str, layout: str | None) -> tuple[int, int, int]:
+    """Return the axes that hold the state, the action and the next state."""
     if layout is None:
         choices = ", ".join(f"{layout!r} {shape}" for layout, (shape, _) in _LAYOUTS.items())
         raise ModelError(
-            f"dense {name} need a layout, because one array can be valid in several: {choices}"
+            f"{what} need a layout, because one array can be valid in several: {choices}"
         )
-    shape, axes = _LAYOUTS[layout]
+    return _LAYOUTS[layout][1]
+
+
+def _from_dense(name: str, dense: Array, layout: str | None) -> Any:
+    axes, shape = _axis_order(f"dense {name}", layout), _LAYOUTS[str(layout)][0]
     ordered = dense.transpose(axes) if dense.ndim == 3 else dense
     if dense.ndim != 3 or dense.size == 0 or ordered.shape[0] != ordered.shape[2]:
         raise ModelError(f"with layout={layout!r}, {name} must be {shape}, not {dense.shape}")
@@ -254,12 +348,15 @@ class AxisLabels:
         labels: The model's labels, once they are known.
         frame_labels: The first pandas index read that uses none of `labels`. Its order becomes the
             model's, and later arguments may use either set of labels.
+        transitions_are_read: From then on, labels unrelated to the transitions' are refused.
     """
 
     def __init__(self, labels: Iterable[Hashable] | None, kind: str) -> None:
         self.kind = kind
         self.labels = None if labels is None else Labels(labels, kind)
-        self.frame_labels: Labels | None = None
+        self.frame_labels = self.labels.aliases if self.labels else None
+        self.transitions_are_read = False
+        self._column_labels: Labels | None = None  # Other names, such as "to A", for next states.
         self._in_use: Labels | None = None  # The labels of the last index that had any.
 
     def known(self) -> list[Labels]:
@@ -280,16 +377,39 @@ class AxisLabels:
         if is_default_index(index):
             return self.labels
         labels = self.used_by(index)
-        if not labels and self._in_use and (find_labels(index, self._in_use) >= 0).any():
-            # Rows 0, 1, 2 with columns 1, 2, 3, as a crosstab has, must not be read by position.
-            match_labels(list(index), self._in_use, f"a frame's {self.kind}s")
         fits = index.is_unique and len(index) == len(self.labels or index)
+        if not labels and self._in_use and (find_labels(index, self._in_use) >= 0).any():
+            match_labels(list(index), self._in_use, f"a frame's {self.kind}s")
+        if not labels and self._in_use and not are_indices(self._in_use):
+            if self._column_labels is None and fits and not self.transitions_are_read:
+                self._column_labels = Labels(index, self.kind)
+            if self._column_labels and _uses(index, self._column_labels):
+                return self._column_labels
+            raise ModelError(
+                f"a frame's {self.kind}s are {Labels(index.unique())}, and those before it were "
+                f"{self._in_use}. Use the same labels, or its .to_numpy() to read it by position"
+            )
         if not labels and self.frame_labels is None and fits:
             numbers = Labels(range(len(index)), self.kind)
             labels = numbers if _uses(index, numbers) else Labels(index, self.kind)
             self.frame_labels = labels
         self._in_use = labels or self._in_use
         return labels
+
+    def labels_of_dict(self, keys: Collection[Any]) -> Labels:
+        """Return the labels to match a dict's keys to. The first dict's become the model's."""
+        if not self.known():
+            self.labels = _labels_of_keys(keys, self.kind)
+        uses_frames = self.frame_labels and next(iter(keys), None) in self.frame_labels
+        self._in_use = self.known()[-1 if uses_frames else 0]
+        return self._in_use
+
+    def positions_of(self, keys: list[Any]) -> Array:
+        """Return the position of each of these keys of the transitions' dicts."""
+        labels = self.labels_of_dict(keys)
+        if ((found := find_labels(keys, labels)) < 0).any():
+            raise ModelError(f"in transitions, {labels.unknown_message(keys[found.argmin()])}")
+        return found
 
     def model_labels(self, n: int) -> Labels:
         """Return the model's `n` labels, which are 0, 1, 2, ... unless others were given."""
@@ -299,6 +419,8 @@ class AxisLabels:
             raise ModelError(
                 f"there are {n} {self.kind}s, but {len(self.labels)} {self.kind}_labels"
             )
+        if self.frame_labels and self.frame_labels != self.labels:
+            self.labels.aliases = self.frame_labels
         return self.labels
 
     def labels_for(self, given: Any) -> Labels:
@@ -312,9 +434,9 @@ class AxisLabels:
         listed = [given] if is_single else list(given)
         in_model, in_frames = ([labels.find(x) for x in listed] for labels in self.known())
         if None not in in_model + in_frames and in_model != in_frames:
-            warn(
-                f"{given!r:.80} is read in the model's labels, {self.labels}, and not in the "
-                f"frames', {self.frame_labels}. Pass the latter as {self.kind}_labels to use them."
+            raise ModelError(
+                f"{given!r:.80} could be read in the model's labels, {self.labels}, or in the "
+                f"frames', {self.frame_labels}. Pass the latter as {self.kind}_labels to use them"
             )
         return self.frame_labels if None in in_model and None not in in_frames else self.labels
 
@@ -323,7 +445,7 @@ def _uses(index: Any, labels: Labels) -> bool:
     """Whether a pandas index is written in `labels`, though some of its entries may be wrong."""
     if is_default_index(index):
         return False
-    found = find_labels(index, labels) >= 0
+    found = find_labels(index, labels, _LOOSE_SPELLINGS) >= 0
     # An index 1 to n overlaps the numbering 0 to n - 1 without being written in it.
     return bool(found.all() if len(index) == len(labels) and are_indices(labels) else found.any())
 
@@ -336,12 +458,7 @@ def _arrange(given: Any, name: str, axes: Sequence[AxisLabels], fill: Any = None
         return given
     axis, *inner = axes
     if is_dict(given):
-        if not axis.known():
-            is_numbered = set(given) == set(range(len(given)))
-            axis.labels = Labels(range(len(given)) if is_numbered else given, axis.kind)
-        labels = axis.known()[0]
-        if axis.frame_labels and next(iter(given)) in axis.frame_labels:
-            labels = axis.frame_labels
+        labels = axis.labels_of_dict(given)
         allow_missing = fill is not None and not inner
         positions = match_labels(list(given), labels, name, allow_missing=allow_missing)
         assert positions is not None  # A list is always matched by label.

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from mdp._utils.arrays import Array, frozen
-from mdp._utils.checks import check_count, require_memory
+from mdp._utils.checks import check_count, did_you_mean, require_memory
+from mdp.builders.arrays import AxisLabels, read_transitions
 from mdp.errors import ModelError
 from mdp.io.frames import Spelling
 from mdp.io.results import Tabulated, state_frame
@@ -18,6 +20,7 @@ from mdp.linalg.average_reward import GainAndBias
 from mdp.linalg.sparse_chain import SparseChain
 from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.arguments import read_states
+from mdp.models.labels import Labels
 from mdp.models.matching import is_dict, is_labelled
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
@@ -32,7 +35,8 @@ class Chain(Tabulated):
 
     Args:
         matrix: (S, S), dense, sparse, a DataFrame or a dict of dicts. Each row holds the
-            probabilities of one state's successors.
+            probabilities of one state's successors. The chain ends in a state whose row is all 0,
+            or is missing from a DataFrame.
         start: A label, a dict of label to probability or an (S,) array; by default uniform.
         rewards: (S,), received on leaving each state, or (S, S).
 
@@ -49,25 +53,12 @@ class Chain(Tabulated):
         rewards: Any = None,
         state_labels: Iterable[Hashable] | None = None,
     ) -> None:
-        matrix = _square_matrix(matrix)
-        shape = matrix.shape if sp.issparse(matrix) else np.shape(matrix)
-        if len(shape) != 2 or shape[0] != shape[1]:
-            raise ModelError(f"a chain's matrix is square, and this one has shape {shape}")
-        if rewards is None:
-            rewards = np.zeros(shape[0])
-        elif sp.issparse(rewards) or np.ndim(rewards) == 2:
-            rewards = [rewards]
-        if state_labels is None and is_labelled(matrix):
-            state_labels = matrix.index
-        options: dict[str, Any] = {"start": start, "state_labels": state_labels}
-        try:
-            model = MDP.from_arrays([matrix], rewards, discount=1, layout="action_first", **options)
-        except ModelError as error:
-            raise ModelError(_reword_for_chain(str(error), matrix)) from None
-        self._set_policy(model, np.ones((shape[0], 1)))
-        # A matrix has no terminal states, so its absorbing states end an episode.
+        model = _chain_model(matrix, start, rewards, state_labels)
+        self._set_policy(model, np.ones((model.n_states, 1)))
+        # A matrix's absorbing states end an episode too.
         transitions = self._chain.transitions
-        self._is_final = (np.diff(transitions.indptr) == 1) & (transitions.diagonal() > 0)
+        is_absorbing = (np.diff(transitions.indptr) == 1) & (transitions.diagonal() > 0)
+        self._is_final = model.terminal | (is_absorbing & (self._chain.termination == 0))
 
     @classmethod
     def _of(cls, policy: Any, model: MDP) -> Chain:
@@ -157,34 +148,76 @@ class Chain(Tabulated):
         return f"Chain({len(self.start):,} states, {classes:,} closed class{'es' * (classes != 1)})"
 
 
-def _square_matrix(matrix: Any) -> Any:
-    """A dict of dicts as a frame, with a column for any state that is never entered."""
-    if isinstance(matrix, MDP):
+def _chain_model(given: Any, start: Any, rewards: Any, labels: Iterable[Hashable] | None) -> MDP:
+    """The model with one action that a matrix describes. A row of zeros is a terminal state."""
+    if isinstance(given, MDP):
         raise ModelError("a model's chain depends on the policy: use model.chain(policy)")
-    if is_dict(matrix) and all(map(is_dict, matrix.values())):
-        import pandas as pd
+    shape = given.shape if sp.issparse(given) else np.shape(given)
+    is_square = len(shape) == 2 and (shape[0] == shape[1] or is_labelled(given))
+    if not (is_square or _is_nested(given)):
+        raise ModelError(f"a chain's matrix is square, and this one has shape {shape}")
+    if labels is None and _is_nested(given):
+        labels = dict.fromkeys([*given, *(state for row in given.values() for state in row)])
+    elif labels is None and is_labelled(given) and given.columns.isin(given.index).all():
+        labels = given.index
+    states = AxisLabels(labels, "state")
+    matrix = _read_square(given, states)
+    n_states = matrix.shape[0]
+    states.labels = states.labels or states.frame_labels
+    labels = states.model_labels(n_states)
+    _check_missing_rows(given, labels, matrix)
+    if rewards is None:
+        rewards = np.zeros(n_states)
+    elif _is_nested(rewards):
+        rewards = [_read_square(rewards, AxisLabels(labels, "state"))]
+    elif sp.issparse(rewards) or np.ndim(rewards) == 2:
+        rewards = [rewards]
+    try:
+        return MDP.from_arrays(
+            [matrix],
+            rewards,
+            discount=1,
+            layout="action_first",
+            start=np.full(n_states, 1 / n_states) if start is None else start,
+            terminal=abs(matrix).sum(axis=1) == 0,
+            state_labels=labels,
+        )
+    except ModelError as error:
+        raise ModelError(_reword_for_chain(str(error), matrix)) from None
 
-        entered = list(dict.fromkeys(state for row in matrix.values() for state in row))
-        rows = [[row.get(state, 0.0) for state in entered] for row in matrix.values()]
-        axes = (pd.Index(list(x), dtype=object, tupleize_cols=False) for x in (matrix, entered))
-        matrix = pd.DataFrame(rows, *axes)
-    if is_labelled(matrix) and matrix.ndim == 2:
-        known = matrix.columns.isin(matrix.index)
-        if known.all() and matrix.columns.is_unique and len(known) < len(matrix):
-            return matrix.reindex(columns=matrix.index, fill_value=0.0)
-        if known.any() and len(known) > len(matrix) and not known.all():
+
+def _read_square(given: Any, states: AxisLabels) -> Any:
+    return read_transitions([given], "action_first", states, AxisLabels(None, "action"))[0]
+
+
+def _is_nested(given: Any) -> bool:
+    return is_dict(given) and bool(given) and all(map(is_dict, given.values()))
+
+
+def _check_missing_rows(given: Any, labels: Labels, matrix: Any) -> None:
+    """Refuse a state without a row where that is more likely a slip than the end of the chain."""
+    if not (is_dict(given) or is_labelled(given)):
+        return
+    rows = set(given if is_dict(given) else given.index)
+    is_entered, is_left = (abs(matrix).sum(axis=axis) > 0 for axis in (0, 1))
+    never_entered = list(compress(labels, ~is_entered))
+    for state in compress(labels, is_entered & ~is_left):
+        if state in rows:
+            continue
+        # A table of counts often lacks a row, so there only a likely misspelling is refused.
+        is_word = isinstance(state, str) and not any(map(str.isdigit, state))
+        hint = did_you_mean(state, never_entered) if is_word else ""
+        if hint or is_dict(given):
             raise ModelError(
-                f"the column {matrix.columns[known.argmin()]!r} has no row. If it is a state that "
-                "is never left, give it a row with a 1 in its own column"
+                f"the next state {state!r} has no row.{hint} If the chain ends there, give it an "
+                "empty row, or a 1 in its own column"
             )
-    return matrix
 
 
 def _reword_for_chain(message: str, matrix: Any) -> str:
     """A model's error message, for a matrix that has no actions and may be transposed."""
-    message = message.replace(", action 0", "")
-    if "the probabilities sum to" in message:
-        sums = matrix.sum(axis=0) if sp.issparse(matrix) else np.asarray(matrix, float).sum(axis=0)
-        if np.allclose(sums, 1):
-            return f"{message.partition('. Missing')[0]}. The columns do: pass the transpose"
+    message = message.replace(", action 0", "").partition(". Missing")[0]
+    sums = matrix.sum(axis=0)
+    if "the probabilities sum to" in message and np.allclose(sums[sums != 0], 1):
+        return f"{message}. The columns do: pass the transpose"
     return message

@@ -126,28 +126,32 @@ def read_groups(given: Any, states: Labels, known: Groups) -> Groups:
     """Return the `known` groups updated by a dict of name to states, in which None removes one."""
     if given is None:
         return known
+    if isinstance(given, Groups) and not known and given.n_states == len(states):
+        return given
     if not hasattr(given, "items") or getattr(given, "ndim", 2) != 2:
         raise ModelError(f"groups must be a dict of name to states, not {given!r:.80}")
-    masks = dict(known)
+    indices = known.members()
     for name, members in given.items():
         if members is None:
             known.named(name)
-            del masks[name]
+            del indices[name]
         else:
-            masks[name] = read_states(members, f"group {name!r}", states, known)
-    return Groups(masks)
+            indices[name] = np.flatnonzero(read_states(members, f"group {name!r}", states, known))
+    return Groups(indices, len(states))
 
 
 def _are_flags_by_label(given: Any, states: Labels) -> bool:
     """Whether a dict or Series maps states to flags, rather than listing the terminal states."""
     if isinstance(given, Mapping):
-        return bool(given) and all(isinstance(x, bool | np.bool_) for x in given.values())
-    if not is_labelled(given) or given.ndim > 1 or given.empty:
+        values = list(given.values())
+    elif is_labelled(given) and given.ndim == 1:
+        values = given.tolist()
+    else:
         return False
-    if all(isinstance(x, bool | np.bool_) for x in given):
+    if values and all(isinstance(x, bool | np.bool_) for x in values):
         return True
     # A list of terminal states never has an entry for every state.
-    return len(given) == len(states) and given.isin((0, 1)).all()
+    return len(values) == len(states) and all(isinstance(x, Real) and x in (0, 1) for x in values)
 
 
 def read_start(start: Any, states: Labels, terminal: Array) -> Array:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.keywords import explains_keywords
 from mdp.errors import AttributeHints, ModelError
+from mdp.models.matching import by_label
 from mdp.models.model import _KEEP, MDP
 from mdp.models.outcomes import Outcome
 
@@ -61,7 +62,7 @@ class Game(AttributeHints):
     _attribute_hints: ClassVar = dict.fromkeys(("as_env", "chain", "sample"), NEEDS_AN_OPPONENT)
 
     def __post_init__(self) -> None:
-        players = np.asarray(self.players)
+        players = np.asarray(by_label(self.players, "players", self.state_labels))
         if players.shape != (self.n_states,):
             raise ModelError(f"players must have shape ({self.n_states},), not {players.shape}")
         if (wrong := (players != 0) & (players != 1) & ~self.terminal).any():

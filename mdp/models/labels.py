@@ -22,7 +22,11 @@ class Labels(Sequence[Any]):
             read as tuples, such as a grid's cells. An array's rows are assumed to be distinct.
         kind: What error messages call one label: "state", "action" or "observation".
         fields: If given, an array's rows are read as namedtuples with these fields.
+        aliases: Other labels for the same positions, which arguments may use too: those of the
+            frames that a model was built from, if it did not take them as its own.
     """
+
+    aliases: "Labels | None" = None
 
     def __init__(
         self, items: Iterable[Hashable], kind: str = "state", fields: tuple[str, ...] = ()
@@ -30,7 +34,7 @@ class Labels(Sequence[Any]):
         self.kind, self.fields = kind, fields
         self.items: Any
         if isinstance(items, Labels):
-            self.items, self.fields = items.items, items.fields
+            self.items, self.fields, self.aliases = items.items, items.fields, items.aliases
         elif isinstance(items, range):
             self.items = items
         elif isinstance(items, np.ndarray) and items.ndim == 2 and items.dtype.kind in "iu":

@@ -7,11 +7,13 @@
 2. If every given label is found, entries are matched by label, in any order.
 3. Position is used only if one side has no labels and the lengths agree. A side has no labels if it
    is a default pandas index, or the numbering 0, 1, 2, ... of a model built without labels.
+   Against that numbering, a pandas index 1, 2, ... is also read by position.
 4. Anything else is refused: unknown labels, repeated labels, and labels that only partly match. A
    caller may allow the given labels to be a subset or a superset of the model's.
 
 A default pandas index may also be real labels: pandas 3 gives one to `Series({0: a, 1: b})`. It is
-refused if it could be read both by label and by position, with different results.
+refused if it could be read both by label and by position, with different results, unless it has a
+name, as the result of `set_index` or `groupby` does.
 """
 
 from __future__ import annotations
@@ -80,13 +82,18 @@ def match_labels(
     """
     if isinstance(given, Labels) and given == labels:
         return None
-    if is_default_index(given) and not _default_index_holds_labels(len(given), labels, name):
+    if is_default_index(given) and not _default_index_holds_labels(given, labels, name):
         return None
     found = find_labels(given, labels, spellings)
     if (found < 0).any():
+        if labels.aliases and (find_labels(given, labels.aliases) >= 0).all():
+            return match_labels(given, labels.aliases, name, allow_missing=allow_missing)
         given_is_numbered = isinstance(given, Labels) and are_indices(given)
         either_is_numbered = given_is_numbered or are_indices(labels)
-        if either_is_numbered and len(given) == len(labels) and not isinstance(given, list):
+        partly_match = (found >= 0).any() and not isinstance(given, Labels)
+        is_positional = not partly_match or list(given) == list(range(1, len(given) + 1))
+        is_positional &= len(given) == len(labels) and not isinstance(given, list)
+        if either_is_numbered and is_positional:
             return None
         # That a smaller model has the numbers 0 to k is no evidence that they mean the same there.
         both_are_numbered = given_is_numbered and are_indices(labels)
@@ -105,12 +112,15 @@ def match_labels(
     return positions
 
 
-def _default_index_holds_labels(length: int, labels: Labels, name: str) -> bool:
-    """Whether a default index of this length must be read by label rather than by position."""
+def _default_index_holds_labels(index: Any, labels: Labels, name: str) -> bool:
+    """Whether a default index must be read by label rather than by position."""
+    length = len(index)
     if length != len(labels):
         return 0 < length < len(labels) and all(number in labels for number in range(length))
     numbers = Labels(range(length))
     if not are_indices(labels) and all(label in numbers for label in labels):
+        if index.name is not None:
+            return True
         raise ModelError(
             f"{name} has the default index 0, 1, 2, ..., and the {labels.kind}s are {labels}, so "
             "it could be read by label or by position. Pass its .to_dict() to match it by label, "

@@ -13,6 +13,8 @@ from mdp.models.outcomes import Outcomes
 MAX_NAMES = 1_000
 """The maximum number of measures read from dicts or from a table's columns."""
 
+_MAX_CACHED_MASKS = 64  # Simulation reads every group at each step, and most models have few.
+
 
 class NamedArrays(Mapping[str, Array]):
     """An immutable mapping from names to read-only arrays."""
@@ -33,6 +35,9 @@ class NamedArrays(Mapping[str, Array]):
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._arrays)
 
@@ -52,9 +57,39 @@ class NamedArrays(Mapping[str, Array]):
 
 
 class Groups(NamedArrays):
-    """Named sets of states, each a boolean (S,) array."""
+    """Named sets of states, each read as a boolean (S,) array.
+
+    Only the members' indices are stored, since a model may have a group for each of its states.
+    """
 
     kind = "group"
+
+    def __init__(self, members: Mapping[str, Any] | None = None, n_states: int = 0) -> None:
+        super().__init__({name: np.asarray(x, np.uint32) for name, x in (members or {}).items()})
+        self.n_states = n_states
+        self._masks: dict[str, Array] = {}
+
+    def members(self) -> dict[str, Array]:
+        """Return the indices of each group's states, in a new dict."""
+        return dict(self._arrays)
+
+    def __getitem__(self, name: str) -> Array:
+        if name in self._masks:
+            return self._masks[name]
+        mask = np.zeros(self.n_states, bool)
+        mask[self._arrays[name]] = True
+        mask.flags.writeable = False
+        if len(self._masks) < _MAX_CACHED_MASKS:
+            self._masks[name] = mask
+        return mask
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Groups, (self._arrays, self.n_states)
+
+    def __repr__(self) -> str:
+        if len(self) > _MAX_CACHED_MASKS:
+            return f"{len(self):,} groups, from {next(iter(self))!r} on"
+        return repr(dict(self))
 
 
 class Measures(NamedArrays):

@@ -20,6 +20,7 @@ from mdp._utils.seeding import Seed
 from mdp.errors import ModelError
 from mdp.models import arguments
 from mdp.models.labels import Labels
+from mdp.models.matching import by_label, is_labelled
 from mdp.models.measures import NO_GROUPS, NO_MEASURES, Groups, Measures
 from mdp.models.observations import ObservationTable, read_observations
 from mdp.models.outcomes import Outcome, Outcomes
@@ -159,7 +160,7 @@ class MDP:
         """Build the model of every state that can be reached from `start`.
 
         `outcomes` must list the possible outcomes, not sample one. Some calls are repeated to check
-        this, with a warning if a result differs.
+        this, and a result that differs raises ModelError.
 
         Args:
             start: A state, or a dict of state to probability.
@@ -282,6 +283,8 @@ class MDP:
         if features is not _KEEP:
             changes["features"] = arguments.read_features(features, self.state_labels)
         if observations is not _KEEP:
+            if is_labelled(observations):
+                observations = by_label(observations, "observations", self.state_labels)
             table = read_observations(observations, self.n_states, self._action_space)
             changes["observations"] = table
         return dataclasses.replace(model, **changes)

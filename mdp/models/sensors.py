@@ -171,7 +171,7 @@ def _read_part(part: Any, states: Labels) -> tuple[Sparse, Any]:
         return _from_dict(part, states)
     columns = None
     if is_labelled(part):
-        columns = None if is_default_index(part.columns) else part.columns
+        columns = part.columns
         numbers = read_numbers("sensor", part.to_numpy())
         rows = match_labels(part.index, states, "sensor", allow_missing=True)
         part = take_positions(numbers, rows, fill=0.0)
@@ -211,7 +211,7 @@ def _observation_labels(
     tables: list[tuple[Sparse, Any]], given: Iterable[Hashable] | None
 ) -> Labels:
     """Return the observation labels: those given, or else those of the columns, or indices."""
-    named = [columns for _, columns in tables if columns is not None]
+    named = [columns for _, columns in tables if not (columns is None or is_default_index(columns))]
     seen = list(dict.fromkeys(label for columns in named for label in columns))
     if given is not None:
         labels = Labels(given, "observation")

@@ -14,7 +14,6 @@ from mdp.io.files import FilePath
 from mdp.io.formats.model_checkers import (
     ExplicitModel,
     TransitionEntries,
-    as_groups,
     check_declared_count,
     is_dtmc,
     read_counts,
@@ -48,7 +47,7 @@ def load_drn(path: FilePath, discount: float | None) -> MDP:
             check_declared_count(source, line, claimed, found, section.removeprefix("nr_"))
     transitions = ExplicitModel(body.entries(), body.n_states, dtmc=dtmc)
     rewards = body.rewards(header.get("reward_models", []), transitions)
-    return transitions.to_mdp(as_groups(body.members, body.n_states), rewards, None, discount)
+    return transitions.to_mdp(body.members, rewards, None, discount)
 
 
 def _read_header(source: SourceText, lines: Iterator[tuple[int, str]]) -> _Sections:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.checks import require_memory
 from mdp.builders.assemble import assemble
 from mdp.errors import FileError
 from mdp.io.files import warn_about
@@ -19,7 +18,7 @@ from mdp.io.formats.source import SourceText
 from mdp.io.tables.probabilities import rounding_tolerance
 from mdp.models.arguments import SUM_TOLERANCE
 from mdp.models.labels import Labels
-from mdp.models.measures import objective_rewards
+from mdp.models.measures import Groups, objective_rewards
 from mdp.models.model import MDP
 from mdp.models.outcomes import MAX_ENTRIES
 
@@ -115,15 +114,16 @@ class ExplicitModel:
 
     def to_mdp(
         self,
-        groups: Mapping[str, Array],
+        members: Mapping[str, Sequence[int]],
         rewards: Mapping[str, Array],
         states: Labels | None,
         discount: float | None,
     ) -> MDP:
         """The MDP with these groups of states and, for each reward model, rewards by transition."""
-        groups = dict(groups)
+        members = dict(members)
         if self.deadlocks.any():
-            groups["deadlock"] = groups.get("deadlock", False) | self.deadlocks
+            members["deadlock"] = [*members.get("deadlock", ()), *np.flatnonzero(self.deadlocks)]
+        groups = Groups(members, self.n_states)
         start = groups.get("init", np.zeros(self.n_states, bool))
         if not start.any():
             start = np.arange(self.n_states) == 0
@@ -197,15 +197,6 @@ def first_duplicate(keys: Array) -> int | None:
     """The position of the first key that an earlier one equals."""
     repeats = _occurrence_numbers(keys) > 0
     return int(repeats.argmax()) if repeats.any() else None
-
-
-def as_groups(members: Mapping[str, Sequence[int]], n_states: int) -> dict[str, Array]:
-    """The boolean (S,) array for each list of states."""
-    require_memory(2 * len(members) * n_states, f"Keeping {len(members):,} labels")
-    groups = {name: np.zeros(n_states, bool) for name in members}
-    for name, states in members.items():
-        groups[name][np.asarray(states, np.int64)] = True
-    return groups
 
 
 def _occurrence_numbers(keys: Array) -> Array:

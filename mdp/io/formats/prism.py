@@ -23,7 +23,6 @@ from mdp.io.files import FilePath, warn_about
 from mdp.io.formats.model_checkers import (
     ExplicitModel,
     TransitionEntries,
-    as_groups,
     check_declared_count,
     first_duplicate,
     is_dtmc,
@@ -121,7 +120,7 @@ def _build_model(
             states = _read_states(companion.source, transitions.n_states)
         elif companion.suffix == ".lab":
             groups = _read_labels(companion.source, transitions.n_states)
-            if not np.any(groups.get("init", False)):
+            if not groups.get("init"):
                 warn_about(
                     companion.source.path, "no state is labelled init, so the start is state 0."
                 )
@@ -252,7 +251,7 @@ def _is_name(word: str) -> bool:
     return ":" not in word and word[0] not in "0123456789.+-"
 
 
-def _read_labels(source: SourceText, n_states: int) -> dict[str, Array]:
+def _read_labels(source: SourceText, n_states: int) -> dict[str, list[int]]:
     """Each label's states, in PRISM's grammar or in Storm's."""
     body = source.words()
     if re.match(r"\s*#DECLARATION\s", source.text, re.IGNORECASE):
@@ -277,7 +276,7 @@ def _read_labels(source: SourceText, n_states: int) -> dict[str, Array]:
                 members[names[word]].append(state)
             elif word != ":":
                 raise source.error(line, f"the label {word!r:.40} has not been declared.")
-    return as_groups(members, n_states)
+    return members
 
 
 def _read_states(source: SourceText, n_states: int) -> Labels | None:

@@ -1,11 +1,13 @@
 """DataFrames, Series and dicts are matched by label at every argument of `from_arrays`."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from mdp import MDP, ModelError
+from mdp import MDP, POMDP, Chain, Game, ModelError
 from planners import solve
 
 STATES, ACTIONS = ["new", "worn", "broken"], ["keep", "fix", "sell"]
@@ -89,10 +91,10 @@ def test_without_labels_the_first_frame_sets_the_order():
         assert build(frames, rewards, "action_first", **others | {"terminal": terminal}) == expected
 
 
-def test_a_number_that_is_both_an_index_and_a_frames_label_gets_a_warning():
+def test_a_number_that_is_both_an_index_and_a_frames_label_is_refused():
     rewards = pd.Series([5, 6, 7], [1, 2, 3])
-    with pytest.warns(UserWarning, match="Pass the latter as state_labels"):
-        assert build(P, rewards, start=1).start.tolist() == [0, 1, 0]
+    with pytest.raises(ModelError, match="Pass the latter as state_labels"):
+        build(P, rewards, start=1)
     assert build(P, rewards, start=1, state_labels=rewards.index).start.tolist() == [1, 0, 0]
 
 
@@ -111,10 +113,99 @@ def test_a_default_index_that_could_be_labels_or_positions_is_refused():
     assert build(P, rewards.to_numpy(), state_labels=[2, 0, 1]).rewards[0, 0] == 10
 
 
-def test_numbered_rows_and_columns_that_partly_match_are_refused():
-    table = pd.DataFrame(np.eye(3), index=np.array([0, 1, 2]), columns=np.array([1, 2, 3]))
+def test_a_named_default_index_holds_labels():
+    rewards = pd.Series([10.0, 20.0, 30.0], pd.RangeIndex(3, name="state"))
+    assert build(P, rewards, state_labels=[2, 0, 1]).rewards[:, 0].tolist() == [30, 10, 20]
+
+
+@pytest.mark.parametrize("states", [[0, 1, 2, 3], [1, 2, 3, 4], ["ad", "cart", "pay", "quit"]])
+def test_a_crosstab_without_the_first_column_and_the_last_row(states):
+    walk = np.array(states)[[0, 1, 1, 2, 1, 2, 3]]
+    table = pd.crosstab(walk[:-1], walk[1:], normalize="index")
+    # By hand: 1 goes on with probability 2/3, and 2 with 1/2, so t1 = 3/2 + t2, t2 = 1 + t1 / 2.
+    model = MDP.from_arrays({"go": table}, np.ones(4), discount=1, terminal=states[3])
+    assert model.state_labels == states
+    assert solve(model).values == pytest.approx([6, 5, 3.5, 0])
+    chain = Chain(table, start=states[0])
+    assert chain.stationary == pytest.approx([0, 0, 0, 1])
+    assert chain.lengths(3) == pytest.approx([0, 0, 0, 1 / 3])
+
+
+def test_a_chain_ends_at_a_row_of_zeros():
+    for matrix in [[0.5, 0.5], [0, 0]], {0: {0: 0.5, 1: 0.5}, 1: {}}:
+        chain = Chain(matrix, rewards=[1, 1])
+        assert (chain.stationary.tolist(), chain.gain) == ([0, 1], 0)
+        assert chain.lengths(2).tolist() == [0.5, 0.25, 0.125]
+
+
+@pytest.mark.parametrize(
+    ("matrix", "message"),
+    [
+        (pd.DataFrame(np.eye(3), columns=[1, 2, 3]), "only a default index"),
+        (pd.DataFrame(np.eye(2), ["sun", "rain"], ["Rain", "Sun"]), "Did you mean 'rain'"),
+        (pd.DataFrame(np.eye(2), ["sun", "rain"], ["sun", "rian"]), "Did you mean 'rain'"),
+        ({"sun": {"rain": 1}}, "'rain' has no row"),
+    ],
+)
+def test_rows_and_columns_that_may_not_mean_what_they_say_are_refused(matrix, message):
+    with pytest.raises(ModelError, match=message):
+        Chain(matrix)
+
+
+def test_columns_with_names_of_their_own_are_matched_to_each_other():
+    first = pd.DataFrame(P[:, 0], STATES, [f"to {state}" for state in STATES])
+    assert build([first, first.iloc[:, ::-1]], R[0, 0], "action_first") == build(
+        P[:, [0, 0]], R[0, 0]
+    )
+    with pytest.raises(ModelError, match="Use the same labels"):
+        build([first], pd.Series(R[0, 0], list("xyz")), "action_first")
+
+
+def test_later_changes_may_use_the_labels_of_the_frames():
+    model = build([pd.DataFrame(P[:, 0], STATES, STATES)], R[0, 0], "action_first")
+    backwards = pd.Series([0.1, 0.3, 0.6], STATES[::-1])
+    changed = model.replace(rewards=backwards, start=backwards, features=backwards.to_frame())
+    for array in changed.rewards, changed.start, changed.features:
+        assert array.ravel().tolist() == [0.6, 0.3, 0.1]
+
+
+def test_numbers_that_partly_match_a_numbered_model_are_refused():
+    assert build().replace(start=pd.Series([1, 0, 0], [1, 2, 3])).start[0] == 1
     with pytest.raises(ModelError, match="there is no state 3"):
-        MDP.from_arrays({"go": table}, np.zeros(3), discount=0.9)
+        build().replace(start=pd.Series([1, 0, 0], [3, 1, 2]))
+
+
+def test_players_observations_flags_and_sensors_are_matched_by_label():
+    model, backwards = build(**NAMES), pd.Series([1, 1, 0], STATES[::-1])
+    assert Game(model, backwards).players.tolist() == [0, 1, 1]
+    assert model.replace(observations=backwards) == model.replace(observations=np.array([0, 1, 1]))
+    assert model.replace(terminal=backwards.to_dict()).terminal.tolist() == [False, True, True]
+    with pytest.raises(ModelError, match="by label or by position"):
+        POMDP(model, pd.DataFrame(P[0], STATES), observation_labels=[2, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("layout", "order"),
+    [("state_first", (0, 1, 2)), ("action_first", (1, 0, 2)), ("action_last", (0, 2, 1))],
+)
+def test_nested_dicts_in_each_layout(layout, order):
+    array, names = P.transpose(order), [(STATES, ACTIONS, STATES)[axis] for axis in order]
+    parts = [pd.DataFrame(part, *names[1:]).iloc[::-1, ::-1].to_dict("index") for part in array]
+    for nested in parts, dict(zip(names[0], parts, strict=True)):
+        assert build(nested, R[0], layout, **NAMES) == build(P, R[0], **NAMES)
+
+
+def test_nested_dicts_and_many_groups_stay_sparse():
+    ring = {s: {(s + 1) % 4000: 1.0} for s in range(4000)}
+    tracemalloc.start()
+    chain = Chain(ring, rewards=ring)
+    model = build({s: {"go": row} for s, row in ring.items()}, np.zeros(4000))
+    model = model.replace(groups={f"at {s}": [s] for s in ring})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8e6  # A dense array of flags alone would take 16e6.
+    assert chain.gain == pytest.approx(1)
+    assert np.flatnonzero(model.groups["at 3999"]).tolist() == [3999]
 
 
 @pytest.mark.parametrize(

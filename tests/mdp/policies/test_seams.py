@@ -106,7 +106,7 @@ def test_chains_as_users_write_them():
     assert weather.stationary == pytest.approx([1 / 3, 2 / 3, 0])
     counted = pd.crosstab(pd.Series([*"abbc"]), pd.Series([*"bbcb"]), normalize="index")
     assert Chain(counted, start="a").stationary == pytest.approx([0, 2 / 3, 1 / 3])
-    with pytest.raises(ModelError, match="column 'a' has no row"):
+    with pytest.raises(ModelError, match="pass the transpose"):
         Chain(counted.T)
     with pytest.raises(ModelError, match=r"^state 0: .* 0.5, not 1. The columns do"):
         Chain(WALK.T)
