@@ -293,8 +293,12 @@ def _quotes_enclose_cells(body: bytes, separator: str) -> bool:
     """Whether each pair of quotation marks encloses a whole cell. pandas accepts "a"b as ab."""
     data = np.frombuffer(b"".join([b"\n", body, b"\n"]), np.uint8)
     quotes = np.flatnonzero(data == ord('"'))
-    before, after = quotes[::2] - 1, quotes[1::2] + 1
-    before -= (data[before] == ord(" ")) & (data[before - 1] == ord(separator))
-    is_boundary = np.isin(np.arange(256), list(f'{separator}\n"'.encode()))
-    is_paired = quotes.size % 2 == 0
-    return is_paired and bool(is_boundary[data[before]].all() and is_boundary[data[after]].all())
+    if quotes.size % 2:
+        return False
+    before, after = data[quotes[::2] - 1], data[1:][quotes[1::2]]
+    padded = np.flatnonzero(before == ord(" "))  # One space may follow a separator.
+    if separator != " " and (data[quotes[2 * padded] - 2] != ord(separator)).any():
+        return False
+    before[padded] = ord(separator)
+    boundaries = f'{separator}\n"'.encode()
+    return not (before.tobytes() + after.tobytes()).translate(None, boundaries)

@@ -123,7 +123,7 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
 
 def test_the_next_save_clears_a_killed_writers_temporary_file_and_keeps_a_live_ones(tmp_path):
     code = (
-        "import sys; from mdp.io.archive import atomic_write\n"
+        "import sys; from mdp.io.files import atomic_write\n"
         "with atomic_write(sys.argv[1]): input('!')"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
