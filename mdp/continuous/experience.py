@@ -91,9 +91,9 @@ class Experience:
                 else choose_actions(policy, [stepper], rng)[0]
             )
 
-        transitions = islice(env_transitions(stepper, select_action, env_seed(env_rng)), steps)
+        transitions = env_transitions(stepper, select_action, env_seed(env_rng), np.array)
         # Truncation is left out: it shows where a step does not lead to the next row.
-        columns: Any = list(zip(*transitions, strict=True))[:-1]
+        columns: Any = list(zip(*islice(transitions, steps), strict=True))[:-1]
         limit = stepper.limit
         return cls(*columns, action_space=action_space, observation_space=space, time_limit=limit)
 

@@ -5,7 +5,6 @@ a stream of steps, in which each episode follows the last: `env_transitions`, an
 the prediction methods. On a model, a policy that is a table is followed in a compiled kernel.
 """
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -229,7 +228,7 @@ def step_through_episode(
 
 
 class EnvTransition(NamedTuple):
-    """One step of an env. The observations are copies, since an env may overwrite its own."""
+    """One step of an env."""
 
     observation: Any
     action: Any
@@ -240,16 +239,22 @@ class EnvTransition(NamedTuple):
 
 
 def env_transitions(
-    stepper: Stepper, select_action: Callable[[], Any], seed: int
+    stepper: Stepper,
+    select_action: Callable[[], Any],
+    seed: int,
+    copy: Callable[[Any], Any] = lambda observation: observation,
 ) -> Iterator[EnvTransition]:
-    """Step an env without end, resetting it after each episode. Only the first reset is seeded."""
-    observation = copy.deepcopy(stepper.reset(seed))
+    """Step an env without end, resetting it after each episode. Only the first reset is seeded.
+
+    An env may overwrite its observation at its next step, so a caller that keeps any gives `copy`.
+    """
+    observation = copy(stepper.reset(seed))
     while True:
         action = select_action()
         next_observation, reward, terminated, truncated = stepper.step(action)
-        next_observation = copy.deepcopy(next_observation)
+        next_observation = copy(next_observation)
         yield EnvTransition(observation, action, reward, next_observation, terminated, truncated)
-        observation = next_observation if stepper.running else copy.deepcopy(stepper.reset())
+        observation = next_observation if stepper.running else copy(stepper.reset())
 
 
 class StepBlock(NamedTuple):
