@@ -82,9 +82,10 @@ def _iterate_drawer(
 ) -> tuple[list[int], Callable[[Axes, int], ScalarMappable | None]]:
     """Return the iterations to show, and a function that draws one and returns any colour scale."""
     history = history_of(result)
-    chosen = (
-        _spaced_iterations(len(history), limit) if at is None else _checked_iterations(at, history)
-    )
+    if at is None:
+        chosen = _spaced_iterations(len(history), limit)
+    else:
+        chosen = _checked_iterations(at, history)
     if history[0].values is None:  # An agent that has only a policy.
         return chosen, partial(_draw_policy, history, model)
     tables = {k: numbers_of(history[k], "values", model) for k in chosen}
@@ -100,9 +101,8 @@ def _iterate_drawer(
         elif isinstance(history[k], Stage) and history[k].q_values is not None:
             q_values = np.where(model.available, numbers_of(history[k], "q_values", model), -np.inf)
             ties = model.available & (q_values == q_values.max(axis=1, keepdims=True))
-            weights = ties.astype(
-                float
-            )  # The first tied action alone would look like a preference.
+            # Draw all ties, since the first one alone would look like a preference.
+            weights = ties.astype(float)
         coloured = states.draw_numbers(ax, model, tables[k], weights, scale, "value")
         ax.set_title(str(history[k]) if isinstance(history[k], Stage) else f"k = {k:,}")
         if ax.containers:

@@ -405,15 +405,15 @@ def match_to_model(policy: Policy, model: MDP) -> Policy:
     if (labels := policy.model_labels) is None:
         return policy
     positions = labels.places_of(model)
-    if positions is None and not isinstance(policy, TabularPolicy):
+    # A table may lack actions even if its labels agree, because a model that is estimated from a
+    # log treats a state that was never left as terminal.
+    has_action = policy._has_action() if isinstance(policy, TabularPolicy) else None
+    if positions is None and (has_action is None or (has_action | model.terminal).all()):
         return policy
     rows, columns = positions or (np.arange(model.n_states), np.arange(model.n_actions))
-    if isinstance(policy, TabularPolicy):
-        # A model estimated from a log treats a state that was never left as terminal.
-        rows = np.where(policy._has_action()[rows], rows, -1)
+    if has_action is not None:
+        rows = np.where(has_action[rows], rows, -1)
     unknown = (rows < 0) & ~model.terminal
-    if positions is None and not unknown.any():
-        return policy
 
     own_actions, actions = spaces.Discrete(len(labels.actions)), spaces.Discrete(model.n_actions)
     model_labels = ModelLabels.of(model)

@@ -152,16 +152,10 @@ class TabularPolicy(Policy):
 
     def __getitem__(self, state: Any) -> Any:
         """A state's action by label: a dict of probabilities if stochastic, None if terminal."""
-        sizes = len(self.table), self.n_actions
-        states, actions = (
-            labels or Labels(range(size) if axis is None else axis, kind)
-            for labels, axis, size, kind in zip(
-                (self.state_labels, self.action_labels),
-                self._frame_axes,
-                sizes,
-                ("state", "action"),
-                strict=True,
-            )
+        index, columns = self._frame_axes
+        states = self.state_labels or Labels(range(len(self.table)) if index is None else index)
+        actions = self.action_labels or Labels(
+            range(self.n_actions) if columns is None else columns, "action"
         )
         choice = self._choice(states.index(state), actions)
         return next(iter(choice), None) if isinstance(choice, dict) and len(choice) < 2 else choice

@@ -13,7 +13,7 @@ RNG = np.random.default_rng(0)
 
 
 def corridor():
-    """Start at "a" or "b", pass through 1 to 3 halls, and be paid 1 for naming the start."""
+    """Start at "a" or "b", pass through 1 to 3 halls, and get a reward of 1 for naming it."""
 
     def outcomes(state, action):
         sign, place = state
@@ -83,7 +83,7 @@ def test_by_hand_a_plan_for_a_horizon_is_told_the_step():
     assert [play(0), play(1)] == [1, 0] and play.memory is None
 
 
-def test_asking_twice_does_not_age_the_memory_and_a_missed_step_is_refused():
+def test_asking_twice_does_not_advance_the_memory_and_a_missed_step_is_refused():
     stepper, policy = Stepper(gym.make("CartPole-v1")), Alternates()
     stepper.reset(0)
     for expected in (0, 1, 0):
