@@ -187,11 +187,11 @@ def _load_archive(path: FilePath, discount: float | None) -> Any:
 
 def _load_table(table: InputTable, discount: float | None) -> MDP:
     kind = detection.table_kind(table.header)
-    # With a reward or a cost, it is more likely a model whose next state is misnamed.
-    if kind == kinds.CONTROLLER or (
-        kind == kinds.POLICY and not {"reward", "cost"} & table.columns.keys()
-    ):
-        raise kinds.wrong_kind(str(table.path), kind, "a model, which has a next_state column")
+    if kind == kinds.CONTROLLER:
+        raise kinds.wrong_kind(str(table.path), kind, "a model")
+    if kind == kinds.POLICY:  # Or a model whose next state has a name that is not known.
+        _, call = kinds.KINDS[kind]
+        table.require(*TRANSITION_COLUMNS[:-1], advice=f"If it is a policy, open it with {call}.")
     if "probability" in table or "next_state" not in table:
         return table_model(table, discount=discount)
     model = log_model(table, discount=discount)

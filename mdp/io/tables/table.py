@@ -162,14 +162,13 @@ class InputTable:
             subject = "the cell" if cell is BLANK else shown[:80] + "..." * (len(shown) > 80)
             raise self.error(f"{subject} in column {column.name!r} {problem}.", row)
 
-    def require(self, *roles: str) -> None:
+    def require(self, *roles: str, advice: str = "") -> None:
         """Raise unless the table has these columns and at least one row."""
         for role in roles:
             if role not in self and not (role == "reward" and "cost" in self):
                 found = ", ".join(repr(name) for name in self.header[:20] if name != "")
-                raise self.error(
-                    f"there is no {role} column among {found}. Name the columns {', '.join(roles)}."
-                )
+                remedy = f"Name the columns {', '.join(roles)}. {advice}".rstrip()
+                raise self.error(f"there is no {role} column among {found}. {remedy}")
         if not len(self):
             raise self.error("there are no rows of data.")
 
