@@ -10,7 +10,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
-from mdp.io.frames import Spelling, policy_frame
+from mdp.io.frames import LabelFormatter, policy_frame
 from mdp.io.results import Tabulated, state_frame
 from mdp.linalg.total_reward import expectation
 from mdp.models.labels import Labels
@@ -50,9 +50,9 @@ class PlannerResult(Tabulated):
         """The expected value under the start distribution."""
         return expectation(self.model.start, self.values)
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         """Each state's action and `_columns()`. The table can be read back as a policy."""
-        return policy_frame(self.policy, spell, self._columns())
+        return policy_frame(self.policy, formatter, self._columns())
 
     def _columns(self) -> dict[str, Array]:
         return {"value": self.values}
@@ -79,11 +79,13 @@ class Estimate(Tabulated):
     history: tuple[Any, ...] = ()
     _labels: Labels | None = field(default=None, kw_only=True)
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         """Each state's value. For an env the state is its observation, which may be a tuple."""
         shape = self.values.shape
         labels = self._labels or (range(shape[0]) if len(shape) == 1 else list(np.ndindex(shape)))
-        return state_frame(labels, {name: x.ravel() for name, x in self._columns().items()}, spell)
+        return state_frame(
+            labels, {name: x.ravel() for name, x in self._columns().items()}, formatter
+        )
 
     def _columns(self) -> dict[str, Array]:
         return {"value": self.values}

@@ -20,7 +20,7 @@ from bellmark.running.scorer import CURVE_EPISODES, Scorer
 from mdp import Agent, Callback, ConvergenceError, Evaluation, FileError, Policy, as_policy
 from mdp.errors import printable
 from mdp.io.archive import read_archive
-from mdp.training.checkpoints import CHECKPOINT
+from mdp.io.kinds import CHECKPOINT
 from mdp.training.registry import method_named
 from mdp.training.schedules import EpisodeTotal
 

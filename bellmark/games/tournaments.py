@@ -23,7 +23,7 @@ from mdp._utils.checks import did_you_mean
 from mdp._utils.progress import Progress
 from mdp.errors import printable
 from mdp.io.archive import is_archive
-from mdp.io.frames import Spelling
+from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated
 from mdp.plot.style import GREY, INK, PALETTE, add_legend, axes_or_new, plain_text
 from mdp.policies.games import move_probabilities
@@ -66,7 +66,7 @@ class Tournament(Tabulated):
         """Draw the table: each pairing's wins, draws and losses, and each entrant's regret."""
         return draw_table(self.pairings, self.ranking, ax)
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         return self.pairings.copy()
 
     def __repr__(self) -> str:

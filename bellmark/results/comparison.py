@@ -17,7 +17,7 @@ from bellmark.running.executors import RunFailure
 from bellmark.running.experiment import RunRecords
 from bellmark.running.scorer import OptimalValue
 from mdp._utils.checks import check_choice
-from mdp.io.frames import Spelling
+from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class _ResultTables(Tabulated):
     report: Path | None
     _table: TextTable
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         return self.runs.copy()
 
     def __repr__(self) -> str:

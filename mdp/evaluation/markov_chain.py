@@ -14,7 +14,7 @@ from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_count, did_you_mean, require_memory
 from mdp.builders.arrays import AxisLabels, read_transitions
 from mdp.errors import ModelError
-from mdp.io.frames import Spelling
+from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated, state_frame
 from mdp.linalg.average_reward import GainAndBias
 from mdp.linalg.sparse_chain import SparseChain
@@ -139,9 +139,9 @@ class Chain(Tabulated):
     def _average_reward(self) -> GainAndBias:
         return GainAndBias(self._chain)
 
-    def _frame(self, spell: Spelling | None) -> Any:
+    def _frame(self, formatter: LabelFormatter | None) -> Any:
         columns = {"start": self.start, "stationary": self.stationary}
-        return state_frame(self.state_labels, columns, spell)
+        return state_frame(self.state_labels, columns, formatter)
 
     def __repr__(self) -> str:
         classes = int(self._chain.classes.max()) + 1

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.io.frames import Spelling
+from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated, state_frame
 from mdp.models.column_roles import MEASURE
 
@@ -92,7 +92,7 @@ class Evaluation(Tabulated):
             raise AttributeError(f"this score is {kind}, so it has no {name}: that needs {needs}")
         return getattr(self._details, name)
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         import pandas as pd
 
         if self.exact:
@@ -103,7 +103,7 @@ class Evaluation(Tabulated):
         for name, totals in self._measures.columns.items() if self._measures else ():
             columns[f"{MEASURE}:{name}" if name in ("state", *columns) else name] = totals
         if self.exact:
-            return state_frame(self._measures.model.state_labels, columns, spell)
+            return state_frame(self._measures.model.state_labels, columns, formatter)
         return pd.DataFrame(columns)
 
     def __repr__(self) -> str:

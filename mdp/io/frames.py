@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 
 # Turns a label into the text of a cell. Without one, a DataFrame holds the labels themselves.
-Spelling = Callable[[Hashable], str]
+LabelFormatter = Callable[[Hashable], str]
 
 _NEGATIVE_NUMBER = re.compile(r"-[0-9.]+(?:e[-+][0-9]+)?")
 
@@ -36,14 +36,14 @@ def model_frame(model: MDP) -> pd.DataFrame:
     return with_fields(frame, model.state_labels, model.outcomes.pairs() // model.n_actions)
 
 
-def outcome_frame(model: MDP, spell: Spelling | None = None) -> pd.DataFrame:
-    """The columns that every transition table has. `spell` turns labels into text."""
+def outcome_frame(model: MDP, formatter: LabelFormatter | None = None) -> pd.DataFrame:
+    """The columns that every transition table has. `formatter` turns labels into text."""
     outcomes = model.outcomes
     states, actions = np.divmod(outcomes.pairs(), model.n_actions)
-    state_labels = label_array(model.state_labels, spell)
+    state_labels = label_array(model.state_labels, formatter)
     columns = {
         "state": state_labels[states],
-        "action": label_array(model.action_labels, spell)[actions],
+        "action": label_array(model.action_labels, formatter)[actions],
         "next_state": state_labels[outcomes.next_states()],
         "probability": outcomes.probabilities,
         "reward": outcomes.each_reward(),
@@ -68,7 +68,9 @@ def labelled_frame(columns: Mapping[str, Array]) -> pd.DataFrame:
 
 
 def policy_frame(
-    policy: TabularPolicy, spell: Spelling | None = None, columns: Mapping[str, Array] | None = None
+    policy: TabularPolicy,
+    formatter: LabelFormatter | None = None,
+    columns: Mapping[str, Array] | None = None,
 ) -> pd.DataFrame:
     """A row for each state and its action, which is None at a terminal state.
 
@@ -89,21 +91,23 @@ def policy_frame(
     labels = policy.state_labels or range(len(table))
     frame = pd.DataFrame(
         {
-            "state": label_array(labels, spell)[states],
+            "state": label_array(labels, formatter)[states],
             "action": action_column(
-                policy.action_labels or range(policy.n_actions), actions, spell
+                policy.action_labels or range(policy.n_actions), actions, formatter
             ),
             **extra,
         }
     )
-    return with_fields(frame, labels, states, spell)
+    return with_fields(frame, labels, states, formatter)
 
 
-def action_column(labels: Sequence[Hashable], actions: Array, spell: Spelling | None) -> pd.Series:
+def action_column(
+    labels: Sequence[Hashable], actions: Array, formatter: LabelFormatter | None
+) -> pd.Series:
     """The labels of these actions, and None for -1."""
     import pandas as pd
 
-    names = label_array(labels, spell).astype(object)
+    names = label_array(labels, formatter).astype(object)
     return pd.Series(np.append(names, np.array([None]))[actions], dtype=object)
 
 
@@ -130,7 +134,10 @@ def with_measures(frame: pd.DataFrame, measures: Mapping[str, Array]) -> pd.Data
 
 
 def with_fields(
-    frame: pd.DataFrame, labels: Sequence[Hashable], states: Array, spell: Spelling | None = None
+    frame: pd.DataFrame,
+    labels: Sequence[Hashable],
+    states: Array,
+    formatter: LabelFormatter | None = None,
 ) -> pd.DataFrame:
     """`frame`, whose rows are about these states (-1 for none), with a column for each field.
 
@@ -146,11 +153,15 @@ def with_fields(
             to_python(getattr(x, name)) if name in fields_by_type[type(x)] else None
             for x in records
         ]
-        if spell is not None:
-            values = [x if x is None or isinstance(x, int | float) else spell(x) for x in values]
+        if formatter is not None:
+            values = [
+                x if x is None or isinstance(x, int | float) else formatter(x) for x in values
+            ]
         column = pd.Series([*values, *[None] * bool(states.min(initial=0) < 0)], dtype=object)
         column = column.convert_dtypes() if column.isna().any() else column.infer_objects()
-        is_ambiguous = spell and "next_state" in frame and (is_bookkeeping(name) or len(shapes) > 1)
+        is_ambiguous = (
+            formatter and "next_state" in frame and (is_bookkeeping(name) or len(shapes) > 1)
+        )
         keeps_name = name not in frame and is_free(name) and not is_ambiguous
         frame[name if keeps_name else f"{FIELD}:{name}"] = column.take(states).set_axis(frame.index)
     return frame
@@ -164,11 +175,11 @@ def cell_text(label: Hashable) -> str:
         return label_text(str(label))
 
 
-def label_array(labels: Sequence[Hashable], spell: Spelling | None = None) -> Array:
+def label_array(labels: Sequence[Hashable], formatter: LabelFormatter | None = None) -> Array:
     """Labels as a 1-d array, in which a tuple is one item and every label keeps its type."""
-    if spell is None and all(type(label) is int and abs(label) < 2**63 for label in labels):
+    if formatter is None and all(type(label) is int and abs(label) < 2**63 for label in labels):
         return np.fromiter(labels, np.int64, len(labels))
-    return np.fromiter(labels if spell is None else map(spell, labels), object, len(labels))
+    return np.fromiter(labels if formatter is None else map(formatter, labels), object, len(labels))
 
 
 def saves_as_table(path: FilePath) -> bool:

@@ -21,7 +21,7 @@ from mdp.io.archive import (
 from mdp.io.detection import read_table_or_text, table_kind
 from mdp.io.files import FilePath
 from mdp.io.frames import (
-    Spelling,
+    LabelFormatter,
     cell_text,
     label_array,
     policy_frame,
@@ -196,7 +196,7 @@ def _simplest_policy(probabilities: Array, model: MDP | None) -> TabularPolicy:
     return policy if is_stochastic else TabularPolicy(policy.actions, model=model)
 
 
-def controller_frame(controller: Controller, spell: Spelling | None) -> pd.DataFrame:
+def controller_frame(controller: Controller, formatter: LabelFormatter | None) -> pd.DataFrame:
     """The initial nodes, on rows that have no `node`; then each node's action and transitions."""
     import pandas as pd
 
@@ -217,7 +217,7 @@ def controller_frame(controller: Controller, spell: Spelling | None) -> pd.DataF
     blank = np.array([None])
     frame = pd.DataFrame(
         {
-            name: np.append(label_array(labels, spell), blank)[at]
+            name: np.append(label_array(labels, formatter), blank)[at]
             for name, (labels, at) in columns.items()
         }
     )

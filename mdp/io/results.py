@@ -10,7 +10,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.errors import AttributeHints
 from mdp.io.files import FilePath
-from mdp.io.frames import Spelling, cell_text, label_array, with_fields, write_table
+from mdp.io.frames import LabelFormatter, cell_text, label_array, with_fields, write_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,15 +31,15 @@ class Tabulated(AttributeHints):
         """Write `to_frame()` as CSV, TSV or xlsx, by the file's suffix."""
         write_table(self._frame(cell_text), path)
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
-        """The table, with any labels turned into text by `spell`."""
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
+        """The table, with any labels turned into text by `formatter`."""
         raise NotImplementedError
 
 
 def state_frame(
     labels: Sequence[Hashable],
     columns: Mapping[str, Any],
-    spell: Spelling | None = None,
+    formatter: LabelFormatter | None = None,
     states: Array | None = None,
     first: Mapping[str, Array] | None = None,
 ) -> pd.DataFrame:
@@ -47,5 +47,7 @@ def state_frame(
     import pandas as pd
 
     states = np.arange(len(labels)) if states is None else states
-    frame = pd.DataFrame({**(first or {}), "state": label_array(labels, spell)[states], **columns})
-    return with_fields(frame, labels, states, spell)
+    frame = pd.DataFrame(
+        {**(first or {}), "state": label_array(labels, formatter)[states], **columns}
+    )
+    return with_fields(frame, labels, states, formatter)

@@ -22,6 +22,7 @@ from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import training_limit
 from mdp.errors import FileError, warn
 from mdp.io.files import FilePath
+from mdp.io.kinds import CHECKPOINT
 from mdp.io.migrations import migrate_checkpoint
 from mdp.models.matching import ModelLabels
 from mdp.policies.conversion import as_policy
@@ -168,7 +169,7 @@ class Agent(Policy):
             "episodes": self.log.rows(),
             "state": self._state(),
         }
-        checkpoints.write_tree(path, checkpoints.CHECKPOINT, checkpoint)
+        checkpoints.write_tree(path, CHECKPOINT, checkpoint)
 
     @classmethod
     def load(cls, path: FilePath, problem: ProblemLike, **overrides: Any) -> Self:

@@ -16,7 +16,7 @@ from mdp.envs.problem import Problem
 from mdp.errors import FileError, PolicyError
 from mdp.io.archive import read_archive, write_archive
 from mdp.io.files import FilePath, damaged
-from mdp.io.kinds import CHECKPOINT as CHECKPOINT
+from mdp.io.kinds import CHECKPOINT
 from mdp.io.migrations import migrate_names
 from mdp.io.packing import pack_labels, unpack_labels
 from mdp.models.grid_layout import GridLayout

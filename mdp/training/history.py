@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
-from mdp.io.frames import Spelling
+from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated
 from mdp.policies.policy import Policy
 
@@ -102,7 +102,7 @@ class EpisodeLog(Tabulated):
         recent = self._numbers[-100 * len(COLUMNS) :][2 :: len(COLUMNS)]
         return f"return {sum(recent) / len(recent):.4g}" if recent else None
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         """The episodes as a DataFrame, indexed by their number."""
         import pandas as pd
 

@@ -26,7 +26,7 @@ from mdp.continuous.dynamics import (
 from mdp.continuous.shooting import Shooting
 from mdp.envs.problem import ProblemLike
 from mdp.errors import ModelError
-from mdp.io.frames import Spelling
+from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated
 from mdp.policies.policy import Context, Policy
 from planners.control.lqr import step_within
@@ -94,7 +94,7 @@ class Trajectory(Policy, Tabulated):
         actions = self.actions[step] + errors @ self.gains[step].T
         return actions.clip(space.low, space.high).astype(space.dtype)
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         """Each step's state and action. The last state has no action."""
         import pandas as pd
 

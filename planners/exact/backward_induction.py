@@ -14,7 +14,7 @@ from mdp._utils.checks import check_count, require_memory
 from mdp._utils.progress import Progress
 from mdp.errors import PolicyError
 from mdp.evaluation.exact import LimitedScore
-from mdp.io.frames import Spelling, action_column
+from mdp.io.frames import LabelFormatter, action_column
 from mdp.io.results import state_frame
 from mdp.linalg.total_reward import expectation
 from mdp.models.matching import ModelLabels
@@ -104,24 +104,24 @@ class HorizonSolution(PlannerResult):
             _caveat=model._aliasing_note,
         )
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         """Each step's action and value in each state."""
-        return steps_frame(self.model, self.policy, spell, value=self.values[:-1])
+        return steps_frame(self.model, self.policy, formatter, value=self.values[:-1])
 
     def __repr__(self) -> str:
         return f"HorizonSolution(start value {self.start_value:.6g} over {self.horizon:,} steps)"
 
 
 def steps_frame(
-    model: MDP, policy: StepPolicy, spell: Spelling | None, **numbers: Array
+    model: MDP, policy: StepPolicy, formatter: LabelFormatter | None, **numbers: Array
 ) -> pd.DataFrame:
     """A row for each step and state, with the action and these (horizon, S) columns."""
     size = policy.actions.size
     require_memory(200 * size, f"A table of {size:,} rows", "Read policy.at(step) instead.")
     steps, states = np.divmod(np.arange(size), model.n_states)
-    columns = {"action": action_column(model.action_labels, policy.actions.ravel(), spell)}
+    columns = {"action": action_column(model.action_labels, policy.actions.ravel(), formatter)}
     columns |= {name: table.ravel() for name, table in numbers.items()}
-    return state_frame(model.state_labels, columns, spell, states, {"step": steps})
+    return state_frame(model.state_labels, columns, formatter, states, {"step": steps})
 
 
 def backward_induction(

@@ -15,7 +15,7 @@ import numpy as np
 from mdp._utils.arrays import Array, frozen
 from mdp.errors import warn
 from mdp.evaluation.exact import UnlimitedScore
-from mdp.io.frames import Spelling
+from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated, state_frame
 from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.labels import Labels
@@ -56,8 +56,8 @@ class Regret(Tabulated):
     _proved: bool = True
     _caveat: str = ""
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
-        return state_frame(self._labels, {"regret": self.per_state, "blame": self.blame}, spell)
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
+        return state_frame(self._labels, {"regret": self.per_state, "blame": self.blame}, formatter)
 
     def __repr__(self) -> str:
         worst = np.argsort(-self.blame, kind="stable")[:_STATES_SHOWN]

@@ -11,7 +11,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.envs.stepper import training_limit
-from mdp.io.frames import Spelling, label_array
+from mdp.io.frames import LabelFormatter, label_array
 from mdp.io.results import Tabulated
 from mdp.models.matching import ModelLabels
 from mdp.training.agent import UNLIMITED, Agent
@@ -142,14 +142,14 @@ class Trail(Tabulated):
         states, actions, rewards = np.concatenate(blocks).T
         return cls(states.astype(int), actions.astype(int), rewards, names)
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         """A row for each step, in a model's labels."""
         import pandas as pd
 
         states, actions = self.states, self.actions
         if (names := self._names) is not None:
-            states = label_array(names.states, spell)[states]
-            actions = label_array(names.actions, spell)[actions]
+            states = label_array(names.states, formatter)[states]
+            actions = label_array(names.actions, formatter)[actions]
         return pd.DataFrame({"state": states, "action": actions, "reward": self.rewards})
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_count, check_flag
-from mdp.io.frames import Spelling
+from mdp.io.frames import LabelFormatter
 from mdp.linalg.total_reward import expectation
 from mdp.models.arguments import read_states
 from mdp.models.model import MDP
@@ -52,10 +52,10 @@ class Reachability(PlannerResult):
             return backward_induction(self._objective, len(self._by_step) - 1).regret(policy)
         return solve(self._objective).regret(policy)
 
-    def _frame(self, spell: Spelling | None) -> Any:
+    def _frame(self, formatter: LabelFormatter | None) -> Any:
         if isinstance(self.policy, StepPolicy):
-            return steps_frame(self.model, self.policy, spell, value=self._by_step[:-1])
-        return super()._frame(spell)
+            return steps_frame(self.model, self.policy, formatter, value=self._by_step[:-1])
+        return super()._frame(formatter)
 
     def __repr__(self) -> str:
         return (

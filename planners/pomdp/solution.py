@@ -9,7 +9,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array, concatenate_ranges
 from mdp.errors import ModelError
-from mdp.io.frames import Spelling
+from mdp.io.frames import LabelFormatter
 from mdp.io.policies import controller_frame
 from mdp.models.pomdp import POMDP
 from mdp.models.sensors import Sparse
@@ -95,8 +95,8 @@ class POMDPSolution(PlannerResult):
             )
         return probabilities
 
-    def _frame(self, spell: Spelling | None) -> pd.DataFrame:
-        return controller_frame(self.policy, spell)
+    def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
+        return controller_frame(self.policy, formatter)
 
     def __repr__(self) -> str:
         return (

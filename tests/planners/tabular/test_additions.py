@@ -155,7 +155,7 @@ def test_a_checkpoint_from_before_the_additions_resumes_without_them(method, tmp
     for part in (saved["settings"], saved["state"].get("structure", {})):
         for name in new & part.keys():
             del part[name]
-    checkpoints.write_tree(path, checkpoints.CHECKPOINT, saved)
+    checkpoints.write_tree(path, "checkpoint", saved)
     assert not new & set(method.load(path, maze)._additions())
 
 
