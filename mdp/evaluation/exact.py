@@ -28,7 +28,7 @@ _TINY_ATOL = 1e-290
 _NEGLIGIBLE = 1e-17
 
 
-class UnlimitedScore:
+class InfiniteHorizonScore:
     """The value function of the (S, A) action probabilities in `table`, with no limit on steps.
 
     Attributes:
@@ -45,9 +45,9 @@ class UnlimitedScore:
         self.values = frozen(values)
         self.mean = expectation(model.start, self.values)
 
-    def on(self, model: MDP) -> "UnlimitedScore":
+    def on(self, model: MDP) -> "InfiniteHorizonScore":
         """The same policy's score on a model with other rewards."""
-        return UnlimitedScore(self.table, model)
+        return InfiniteHorizonScore(self.table, model)
 
     @cached_property
     def occupancy(self) -> Array:
@@ -60,7 +60,7 @@ class UnlimitedScore:
         return 1.0 if (probabilities[start > 0] == 1).all() else expectation(start, probabilities)
 
 
-class LimitedScore:
+class FiniteHorizonScore:
     """The value function of a policy, which may depend on the step, over `horizon` steps."""
 
     def __init__(self, policy: Policy, model: MDP, horizon: int) -> None:
@@ -69,10 +69,10 @@ class LimitedScore:
         if not policy.uses_step:
             self._stationary = self.at(0)
 
-    def on(self, model: MDP) -> "LimitedScore":
+    def on(self, model: MDP) -> "FiniteHorizonScore":
         """The same policy's score on a model with other rewards."""
         policy = TabularPolicy(self._stationary[0]) if self._stationary else self._policy
-        return LimitedScore(policy, model, self._horizon)
+        return FiniteHorizonScore(policy, model, self._horizon)
 
     @cached_property
     def values(self) -> Array:
@@ -121,11 +121,13 @@ class LimitedScore:
         return table, SparseChain.of_policy(self._model.outcomes, table)
 
 
-def exact_score(policy: Policy, model: MDP, horizon: int | None) -> UnlimitedScore | LimitedScore:
+def exact_score(
+    policy: Policy, model: MDP, horizon: int | None
+) -> InfiniteHorizonScore | FiniteHorizonScore:
     """The score over `horizon` steps, or with no limit if that is None."""
     if horizon is None:
-        return UnlimitedScore(policy_table(policy, model), model)
-    return LimitedScore(policy, model, horizon)
+        return InfiniteHorizonScore(policy_table(policy, model), model)
+    return FiniteHorizonScore(policy, model, horizon)
 
 
 class ExactMeasures:
@@ -138,7 +140,7 @@ class ExactMeasures:
     """
 
     def __init__(
-        self, score: UnlimitedScore | LimitedScore, model: MDP, undefined: Array | None
+        self, score: InfiniteHorizonScore | FiniteHorizonScore, model: MDP, undefined: Array | None
     ) -> None:
         self._score, self.model = score, model
         self._undefined = False if undefined is None else undefined
@@ -177,7 +179,7 @@ class ExactMeasures:
         hits = outcomes.probabilities * members[outcomes.next_states()]
         entering = np.bincount(outcomes.pairs(), hits, model.available.size)
         entering = entering.reshape(model.available.shape) * ~members[:, None]
-        if isinstance(score, UnlimitedScore):
+        if isinstance(score, InfiniteHorizonScore):
             chain = score.totals.chain.terminating_at(members)
             chain = replace(chain, rewards=(score.table * entering).sum(axis=1))
             from_outside = TotalReward(chain, 1.0).values(atol=_TINY_ATOL)

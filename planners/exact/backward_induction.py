@@ -13,7 +13,7 @@ from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_count, require_memory
 from mdp._utils.progress import Progress
 from mdp.errors import PolicyError
-from mdp.evaluation.exact import LimitedScore
+from mdp.evaluation.exact import FiniteHorizonScore
 from mdp.io.frames import LabelFormatter, action_column
 from mdp.io.results import state_frame
 from mdp.linalg.total_reward import expectation
@@ -85,7 +85,7 @@ class HorizonSolution(PlannerResult):
     def regret(self, policy: Any) -> Regret:
         """The suboptimality gap of `policy` over the horizon, and the states that cause it."""
         model, sparse = self.model, SparseModel.of(self.model)
-        score = LimitedScore(as_policy(policy, model), model, self.horizon)
+        score = FiniteHorizonScore(as_policy(policy, model), model, self.horizon)
         losses, blame = np.zeros((2, model.n_states))
         for step in reversed(range(self.horizon)):
             table, chain = score.at(step)

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.keywords import explains_keywords
 from mdp.errors import ConvergenceError
-from mdp.evaluation.exact import UnlimitedScore
+from mdp.evaluation.exact import InfiniteHorizonScore
 from mdp.models.model import MDP
 from mdp.policies.query import policy_table
 from planners.exact.certification import refine
@@ -35,7 +35,7 @@ class ProgramSolution(Solution):
 
         It is from the start distribution. Weighted by the rewards, it sums to the start value.
         """
-        score = UnlimitedScore(policy_table(self.policy, self.model), self.model)
+        score = InfiniteHorizonScore(policy_table(self.policy, self.model), self.model)
         return frozen(np.where(score.table > 0, score.occupancy[:, None], 0.0))
 
     def _columns(self) -> dict[str, Array]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp.errors import warn
-from mdp.evaluation.exact import UnlimitedScore
+from mdp.evaluation.exact import InfiniteHorizonScore
 from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated, state_frame
 from mdp.linalg.total_reward import TotalReward, expectation
@@ -70,7 +70,7 @@ class Regret(Tabulated):
 def infinite_horizon_regret(policy: Policy, model: MDP, optimum: SparseSolution) -> Regret:
     """The regret of `policy`, given the optimum to within rounding error."""
     sparse = SparseModel.of(model)
-    score = UnlimitedScore(policy_table(policy, model), model, guess=optimum.values)
+    score = InfiniteHorizonScore(policy_table(policy, model), model, guess=optimum.values)
     totals, finite_optimum = score.totals, np.isfinite(optimum.values)
     # There is no regret in a state whose optimal value is -inf.
     start = np.where(finite_optimum, model.start, 0.0)

@@ -10,7 +10,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_number
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError, printable
-from mdp.evaluation.exact import UnlimitedScore
+from mdp.evaluation.exact import InfiniteHorizonScore
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import check_model
@@ -174,7 +174,7 @@ def _solution_if_feasible(
     multipliers: Array,
 ) -> ConstrainedSolution | None:
     """Evaluate the (S, A) policy exactly. Returns None if it violates a constraint."""
-    score, names = UnlimitedScore(table, model), constraints.names
+    score, names = InfiniteHorizonScore(table, model), constraints.names
     visits = score.totals.visits(model.start, guess=guess.sum(axis=1))
     totals = {x: _total(visits, table, model.measures[x]) for x in model.measures}
     if not (constraints.signs * [totals[name] for name in names] <= constraints.limits).all():

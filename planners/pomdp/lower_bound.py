@@ -13,7 +13,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel, lean_kernel, signed, unsigned
-from mdp.evaluation.exact import UnlimitedScore
+from mdp.evaluation.exact import InfiniteHorizonScore
 from mdp.models.model import MDP
 from mdp.policies.policy import one_hot
 from planners.pomdp.search_state import SearchState, activate, evict, search_kernel, start_scan
@@ -28,7 +28,7 @@ def blind_values(model: MDP, rounding: float) -> Array:
     for action, values in enumerate(all_values):
         actions = np.where(model.available[:, action], action, model.available.argmax(axis=1))
         table = one_hot(np.where(model.terminal, -1, actions), model.n_actions)
-        values[:-1] = UnlimitedScore(table, model).values
+        values[:-1] = InfiniteHorizonScore(table, model).values
         pairs = np.arange(model.n_states) * model.n_actions + actions
         transitions, rewards = model.discount * matrix[pairs], model.outcomes.rewards[pairs]
         backed_up = (
