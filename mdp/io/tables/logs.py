@@ -180,7 +180,7 @@ def episode_continues(states: Array, next_states: Array) -> Array:
     return np.append(same.all(axis=tuple(range(1, same.ndim))), False)
 
 
-def read_step_columns(log: Any, needed: Sequence[str], name: str) -> dict[str, list[Any]]:
+def read_step_columns(log: Any, needed: Sequence[str], name: str) -> dict[str, Any]:
     """The `needed` columns of a log, by role, and "truncated" if it has that.
 
     Unlike in an `InputTable`, a cell may be an array, such as a continuous observation.
