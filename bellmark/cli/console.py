@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import typer
 
-from mdp.errors import printable
+from mdp.errors import printable, shortened
 from mdp.io.files import atomic_write
 
 FIGURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -65,7 +65,7 @@ def _to_strict_json(value: Any) -> Any:
 
 def notify(message: object) -> None:
     """Print a message to stderr."""
-    print(printable(message, keep="\n"), file=sys.stderr)
+    print(shortened(str(message)), file=sys.stderr)
 
 
 @contextmanager

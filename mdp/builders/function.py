@@ -315,7 +315,7 @@ def _check_twins(
             continue
         state = states[number]
         ours, theirs = _action_summaries(search, state), _action_summaries(search, twin)
-        alike = np.isclose(ours[:, None], theirs, TOLERANCE, 1e-12).all(axis=2)
+        alike: Any = np.isclose(ours[:, None], theirs, TOLERANCE, 1e-12).all(axis=2)
         if not (alike.any(axis=0).all() and alike.any(axis=1).all()):
             difference = "their actions or outcomes differ"
         elif player and len(ours) and player(state) != player(twin):

@@ -205,20 +205,24 @@ def _with_numbered_floor(grid_map: GridMap, symbols: list[str], legend: Legend) 
         return grid_map
     starts = np.pad(grid_map.table("start"), 1)
     beside_start = starts[:-2, 1:-1] | starts[2:, 1:-1] | starts[1:-1, :-2] | starts[1:-1, 2:]
-    if not (grid_map.table("terminal") & ~beside_start).any():
+    unreachable = grid_map.codes[grid_map.table("terminal") & ~beside_start]
+    if not unreachable.size:
         return grid_map
     counts = np.bincount(grid_map.codes.ravel())
     zeros = [code for code in numbers if not types[code].reward]
+    if starts.any() and not np.isin(grid_map.codes[beside_start], zeros).any():
+        zeros = []  # As floor they could not be reached either.
     commonest = max(numbers, key=lambda code: counts[code])
+    seems_floor = not zeros and counts[commonest] > 1 and commonest in unreachable
     # A table of nothing but numbers is not taken for a map, since it may be any kind of data.
-    if len(numbers) == len(types) or (not zeros and counts[commonest] > 1):
+    if len(numbers) == len(types) or seems_floor:
         entry = {numbers[commonest]: types[commonest].reward}
         raise ModelError(
             "the map has no floor to stand on, since a number is an exit. Write '.' for floor, or "
             f"make a number floor with legend={entry}"
         )
     others = [code for code in numbers if code not in zeros]
-    if len(others) == 1 and types[others[0]].reward == 1 and counts[others[0]] > 1:
+    if zeros and len(others) == 1 and types[others[0]].reward == 1 and counts[others[0]] > 1:
         raise ModelError(
             "in a map of 0s and 1s, a 1 could be a wall or an exit. Write '#' for a wall or G for "
             f"an exit, or pass legend={{{numbers[others[0]]!r}: {{'wall': True}}}}"

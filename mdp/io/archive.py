@@ -17,6 +17,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from mdp._utils.memory import free_memory
 from mdp.errors import FileError
 from mdp.io.files import FilePath, atomic_write, damaged, first_bytes, open_file, suffix_of
 from mdp.io.kinds import wrong_kind
@@ -146,8 +147,6 @@ def _json_value(value: object) -> object:
 
 
 def _check_directory(archive: zipfile.ZipFile, path: FilePath) -> None:
-    import psutil
-
     entries = archive.infolist()
     # No checksum covers a zip's directory, where a changed length makes later entries a comment.
     if any(entry.comment for entry in entries):
@@ -155,7 +154,7 @@ def _check_directory(archive: zipfile.ZipFile, path: FilePath) -> None:
     if len(entries) > MAX_ARRAYS + 1:
         raise FileError(f"{path} holds {len(entries):,} arrays; the limit is {MAX_ARRAYS:,}.")
     claimed = sum(entry.file_size for entry in entries)
-    limit = min(MAX_ARCHIVE_BYTES, psutil.virtual_memory().total)
+    limit = min(MAX_ARCHIVE_BYTES, free_memory())
     if claimed > limit:
         raise FileError(
             f"{path} claims to unpack to {claimed / 2**30:,.1f} GiB; "
