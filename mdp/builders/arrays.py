@@ -106,6 +106,7 @@ def read_transitions(
         if layout == "action_first" and states.labels is None:
             states.labels = _states_of_incomplete_frames(list(filter(is_labelled, parts)))
         if is_labelled(given) and given.ndim == 2 == given.index.nlevels:
+            states.labels = states.labels or _states_of_incomplete_frames([given.droplevel(1)])
             given = _arrange(given, "transitions", (states, actions, states), 0)
             given = sp.csr_array(read_numbers("transitions", given))
         given = _arrange(given, "transitions", _axes_by_ndim(states, actions, layout)[3], 0)
@@ -167,24 +168,28 @@ def _states_of_incomplete_frames(frames: list[Any]) -> Labels | None:
     """
     seen: dict[Hashable, None] = {}
     for frame in (frame for frame in frames if frame.ndim == 2):
-        rows, columns = frame.axes
+        rows, columns = (axis.unique() for axis in frame.axes)
         are_numbers = rows.dtype.kind in "iu" and columns.dtype.kind in "iu"
-        if len(rows) == len(columns) and any(
-            is_default_index(x) and not x.name for x in frame.axes
-        ):
-            if are_numbers and set(rows) != set(columns):
-                raise ModelError(
-                    f"a frame has the rows {list(rows)} and the columns {list(columns)}, one of "
-                    "which may be only a default index. Pass state_labels, or its .to_numpy() to "
-                    "read it by position"
-                )
+        is_square = len(rows) == len(columns)
+        defaults = [is_default_index(axis) and axis.name is None for axis in frame.axes]
+        has_row = find_labels(columns, Labels(rows), _LOOSE_SPELLINGS) >= 0
+        if any(defaults):
+            is_ambiguous = are_numbers and not has_row.all()
+        else:
+            is_ambiguous = bool(rows.name and columns.name) and not (are_numbers or has_row.any())
+        if is_square and is_ambiguous:
+            raise ModelError(
+                f"a frame has the rows {Labels(rows)} and the columns {Labels(columns)}, which "
+                "could be the same states or different ones. Pass state_labels, or its "
+                ".to_numpy() to read it by position"
+            )
+        if all(defaults) or (any(defaults) and is_square):
             continue
-        has_row = find_labels(columns, Labels(rows.unique()), _LOOSE_SPELLINGS) >= 0
         seen |= dict.fromkeys(rows)
         # Columns such as "to A" and "to B" are other names for the rows, and not other states.
-        if has_row.any() or are_numbers or len(rows) != len(columns):
+        if has_row.any() or are_numbers or not is_square:
             seen |= dict.fromkeys(columns[~has_row])
-    if not seen or len(seen) <= len(frames[0]):
+    if not seen or len(seen) <= len(frames[0].index.unique()):
         return None
     return _labels_of_keys(sorted_labels(list(seen), "state")[0], "state")
 
@@ -227,6 +232,8 @@ def _read_amounts(
 ) -> Array:
     """Read rewards or a measure into a new array: (S, A), or one for each entry of `matrix`."""
     n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
+    if layout == "action_first" or is_labelled(given):
+        given = _with_unused_states(given, matrix, states)
     if is_labelled(given) and given.shape == matrix.shape != (n_states, n_actions):
         given = _arrange(given, name, (states, actions, states))
     elif is_labelled(given) and given.ndim == 1 and actions.identifies(given.index, states):
@@ -258,6 +265,31 @@ def _read_amounts(
             f"but transitions are for {n_states} and {n_actions}"
         )
     return _amounts_by_outcome(amounts, matrix)
+
+
+def _with_unused_states(given: Any, matrix: Any, states: AxisLabels) -> Any:
+    """Add to frames of amounts the rows of states never left, and columns of any never entered."""
+    parts = given.values() if is_dict(given) else given if isinstance(given, list | tuple) else ()
+    if parts and all(is_labelled(part) and part.ndim == 2 for part in parts):
+        padded = [_with_unused_states(part, matrix, states) for part in parts]
+        return dict(zip(given, padded, strict=True)) if is_dict(given) else padded
+    if not is_labelled(given) or states.labels is None:
+        return given
+    n_states = matrix.shape[1]
+    is_left = np.diff(matrix.indptr).reshape(n_states, -1).any(axis=1)
+    is_entered = np.bincount(matrix.indices, minlength=n_states) > 0
+    for axis, (index, is_used) in enumerate(zip(given.axes, (is_left, is_entered), strict=False)):
+        found = find_labels(index, states.labels)
+        # Columns that number the actions must not be taken for states.
+        are_actions = axis == 1 and len(index) * n_states == matrix.shape[0]
+        if are_actions or not index.is_unique or (found < 0).any():
+            break
+        if is_used[missing := np.setdiff1d(np.arange(n_states), found)].any():
+            break
+        if missing.size:
+            labels = [*index, *map(states.labels.__getitem__, missing)]
+            given = given.reindex(labels, axis=axis, fill_value=0)
+    return given
 
 
 def _amounts_by_outcome(amounts: Any, matrix: Any) -> Array:

@@ -213,7 +213,8 @@ def _with_numbered_floor(grid_map: GridMap, symbols: list[str], legend: Legend) 
     if starts.any() and not np.isin(grid_map.codes[beside_start], zeros).any():
         zeros = []  # As floor they could not be reached either.
     commonest = max(numbers, key=lambda code: counts[code])
-    seems_floor = not zeros and counts[commonest] > 1 and commonest in unreachable
+    is_most = 2 * counts[commonest] >= max(4, np.count_nonzero(~grid_map.table("wall")))
+    seems_floor = not zeros and is_most and commonest in unreachable
     # A table of nothing but numbers is not taken for a map, since it may be any kind of data.
     if len(numbers) == len(types) or seems_floor:
         entry = {numbers[commonest]: types[commonest].reward}

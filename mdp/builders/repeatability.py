@@ -34,7 +34,7 @@ CHANGED_IN_PLACE = (
 
 _MAX_RECHECKED = 10_000  # The number of outcomes to query again, at most.
 _MIN_SECONDS = 0.2  # Repeated calls may take this long, or as long as the build did.
-_MAX_WATCHED = 50_000  # The number of next states whose attributes are read, at most.
+_MAX_WATCHED = 20_000  # The number of next states whose attributes are read, at most.
 _MAX_DEPTH = 4  # How far attributes are followed, since a state may refer to its predecessor.
 _MAX_REFERENTS = 3_000  # The number of objects searched for random number generators, at most.
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState

@@ -19,7 +19,7 @@ from mdp.io.results import Tabulated, state_frame
 from mdp.linalg.average_reward import GainAndBias
 from mdp.linalg.sparse_chain import SparseChain
 from mdp.linalg.total_reward import TotalReward, expectation
-from mdp.models.arguments import read_states
+from mdp.models.arguments import read_numbers, read_states
 from mdp.models.labels import Labels
 from mdp.models.matching import is_dict, is_labelled
 from mdp.models.model import MDP
@@ -152,6 +152,8 @@ def _chain_model(given: Any, start: Any, rewards: Any, labels: Iterable[Hashable
     """The model with one action that a matrix describes. A row of zeros is a terminal state."""
     if isinstance(given, MDP):
         raise ModelError("a model's chain depends on the policy: use model.chain(policy)")
+    if isinstance(given, list | tuple):
+        given = read_numbers("a chain's matrix", given)
     shape = given.shape if sp.issparse(given) else np.shape(given)
     is_square = len(shape) == 2 and (shape[0] == shape[1] or is_labelled(given))
     if not (is_square or _is_nested(given)):

@@ -126,6 +126,13 @@ def test_a_crosstab_without_the_first_column_and_the_last_row(states):
     model = MDP.from_arrays({"go": table}, np.ones(4), discount=1, terminal=states[3])
     assert model.state_labels == states
     assert solve(model).values == pytest.approx([6, 5, 3.5, 0])
+    by_pair = pd.crosstab([walk[:-1], np.full(6, "go")], walk[1:], normalize="index")
+    for moves, rewards in (by_pair, pd.Series(1, table.index)), ([table], [table * 0 + 1]):
+        layout = None if moves is by_pair else "action_first"
+        again = MDP.from_arrays(moves, rewards, discount=1, terminal=states[3], layout=layout)
+        assert solve(again).values == pytest.approx([6, 5, 3.5, 0])
+    with pytest.raises(ModelError, match="rewards has no entry"):
+        MDP.from_arrays({"go": table}, pd.Series(1, table.columns), discount=1, terminal=states[3])
     chain = Chain(table, start=states[0])
     assert chain.stationary == pytest.approx([0, 0, 0, 1])
     assert chain.lengths(3) == pytest.approx([0, 0, 0, 1 / 3])
@@ -141,7 +148,9 @@ def test_a_chain_ends_at_a_row_of_zeros():
 @pytest.mark.parametrize(
     ("matrix", "message"),
     [
-        (pd.DataFrame(np.eye(3), columns=[1, 2, 3]), "only a default index"),
+        (pd.DataFrame(np.eye(3), columns=[1, 2, 3]), "same states or different ones"),
+        (pd.crosstab(pd.Series([*"ab"]), pd.Series([*"yx"])), "same states or different ones"),
+        (pd.DataFrame(np.full((2, 3), 1 / 3)), r"not \(1, 2, 3\)"),
         (pd.DataFrame(np.eye(2), ["sun", "rain"], ["Rain", "Sun"]), "Did you mean 'rain'"),
         (pd.DataFrame(np.eye(2), ["sun", "rain"], ["sun", "rian"]), "Did you mean 'rain'"),
         ({"sun": {"rain": 1}}, "'rain' has no row"),
