@@ -18,6 +18,7 @@ from planners.learning.interaction import (
 )
 from planners.learning.q_table import QTable, Step, max_q, step_size_for
 from planners.tabular.learner import TabularLearner
+from planners.tabular.single_update import single_update
 
 
 class TwinTables(NamedTuple):
@@ -43,6 +44,8 @@ class DoubleQLearning(TabularLearner):
     def _train(self, steps: int) -> None:
         for actor in self._actors(steps):
             run(actor, self._table, self._twins, self.discount, self.rng)
+
+    update = single_update
 
     def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
         which = int(self.rng.random() < 0.5)

@@ -27,6 +27,7 @@ from planners.tabular.empirical_model import (
     sample_step,
 )
 from planners.tabular.learner import TabularLearner
+from planners.tabular.single_update import single_update
 
 
 @settings
@@ -63,6 +64,8 @@ class DynaQ(TabularLearner):
                 dyna_q_plus.run(actor, table, counts, self._clock, uniforms, rule, self.rng)
             else:
                 run(actor, table, counts, uniforms, self.discount, self.rng)
+
+    update = single_update
 
     def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
         self._counts = self._counts.with_capacity_for(self._table.q.shape[1])

@@ -21,6 +21,7 @@ from planners.learning.interaction import (
 from planners.learning.q_table import QTable, Step, max_q, step_size_for
 from planners.learning.runner import EPSILON_TO_ZERO
 from planners.tabular.learner import TabularLearner
+from planners.tabular.single_update import single_update
 
 
 @settings
@@ -34,6 +35,8 @@ class ExpectedSarsa(TabularLearner):
     def _train(self, steps: int) -> None:
         for actor in self._actors(steps):
             run(actor, self._table, self.discount, self.rng)
+
+    update = single_update
 
     def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
         schedule: Any = self.temperature or self.epsilon

@@ -25,14 +25,13 @@ from mdp.policies.tabular import TabularPolicy
 from mdp.training.agent import Agent
 from mdp.training.exploration import restart_horizon
 from mdp.training.hyperparameters import setting, settings
-from mdp.training.schedules import EpisodeTotal, Schedule, ScheduleLike, as_schedule
+from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
 from planners.learning.interaction import ACTION, STATE, Actor
 from planners.learning.q_table import QTable, Step
 from planners.learning.runner import (
     Runner,
     Trail,
     has_varying_schedule,
-    step_size_codes,
     with_schedules,
 )
 from planners.states import state_indices
@@ -223,81 +222,9 @@ class TabularLearner(Agent):
         """Start a new episode at the next step. A subclass also clears its data on this one."""
         self._runner.abandon_episode()
 
-    # One update at a time
-
-    def update(
-        self,
-        state: Any,
-        action: Any,
-        reward: float,
-        next_state: Any,
-        *,
-        terminated: bool = False,
-        next_action: Any = None,
-    ) -> float:
-        """Apply a one-step method's rule to a given transition, and return the new Q(s, a).
-
-        States and actions are a model's labels, or an env's own. The transition need not be
-        possible in the problem. It counts in `visits` but not in `steps`, so schedules do not move.
-
-        Args:
-            terminated: The episode ends, so `next_state` may be None. It is implied by a terminal
-                state, and by a step that always ends the model's episode, such as a bandit's pull.
-            next_action: The action taken next, which only SARSA's rule needs.
-        """
-        reward, absorbing = check_number("reward", reward), len(self._table.q) - 1
-        if (row := self._row(state)) == absorbing:
-            raise ValueError(f"state {state!r} is terminal, so no step is taken from it")
-        column = self._column(row, state, action)
-        if check_flag("terminated", terminated) or self._terminates(state, action, next_state):
-            next_row = absorbing
-        else:
-            next_row = self._row(next_state)
-        next_column = 0 if next_row == absorbing else None
-        if next_action is not None and next_row != absorbing:
-            next_column = self._column(next_row, next_state, next_action)
-        if isinstance(self.step_size, Schedule):
-            step_size = self.step_size(self.steps, self.total)
-        else:
-            now = len(self.log) if isinstance(self.total, EpisodeTotal) else self.steps
-            step_size = step_size_codes(self, self.step_size, np.array([now]))[0]
-        self._update((row, column, reward, next_row), next_column, step_size)
-        self._runner.visits[row, column] += 1
-        self._greedy = None
-        return float(self._table.q[row, column])
-
     def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
-        """Call the update rule that the algorithm's loop calls."""
-        raise TypeError(f"{type(self).__name__} has no one-step rule: use QLearning, or learn")
-
-    def _terminates(self, state: Any, action: Any, next_state: Any) -> bool:
-        """Whether the model has this transition, and it always terminates the episode."""
-        if (model := self._resolved.model) is None:
-            return False
-        reached, outcomes = model.index(next_state), model.transitions(state, action)
-        return {x.terminated for x in outcomes if model.index(x.next_state) == reached} == {True}
-
-    def _row(self, state: Any) -> int:
-        """A state's row of the table. A terminal state has the absorbing state's."""
-        model, source = self._resolved.model, self._source
-        if model is None:
-            assert isinstance(source, IndexedEnv)
-            return int(source.states(state))
-        if model.terminal[index := model.index(state)]:
-            return source.n_states
-        observations = model.observations if isinstance(source, IndexedEnv) else None
-        return index if observations is None else int(observations.numbers[index])
-
-    def _column(self, row: int, state: Any, action: Any) -> int:
-        """An available action's column of the table."""
-        if (model := self._resolved.model) is None:
-            assert isinstance(self._source, IndexedEnv)
-            column = int(self._source.actions(action))
-        else:
-            column = model.action_labels.index(action)
-        if not self._table.available[row, column]:
-            raise ValueError(f"action {action!r} is not available in state {state!r}")
-        return column
+        """Call the loop's update rule. A learner that offers `single_update` defines this."""
+        raise NotImplementedError
 
     # Settings
 

@@ -15,6 +15,7 @@ from planners.learning.interaction import (
 from planners.learning.q_table import QTable, Step, step_size_for
 from planners.learning.runner import EPSILON_TO_ZERO
 from planners.tabular.learner import TabularLearner
+from planners.tabular.single_update import single_update
 
 
 class Sarsa(TabularLearner):
@@ -25,6 +26,8 @@ class Sarsa(TabularLearner):
     def _train(self, steps: int) -> None:
         for actor in self._actors(steps):
             run(actor, self._table, self.discount, self.rng)
+
+    update = single_update
 
     def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
         if next_action is None:

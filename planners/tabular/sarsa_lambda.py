@@ -28,6 +28,7 @@ from planners.learning.interaction import (
 from planners.learning.q_table import QTable, Step, step_size_for
 from planners.learning.runner import EPSILON_TO_ZERO
 from planners.tabular.learner import TabularLearner
+from planners.tabular.single_update import single_update
 
 
 @settings
@@ -58,6 +59,8 @@ class SarsaLambda(TabularLearner):
     def _abandon_episode(self) -> None:
         super()._abandon_episode()
         self._table.q[:-1], self._traces = self._estimates(), Traces.of(self._table.q)
+
+    update = single_update
 
     def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
         raise TypeError("with traces, an update depends on the whole episode: use Sarsa, or learn")

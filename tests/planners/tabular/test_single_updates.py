@@ -162,13 +162,6 @@ def test_every_learner_steps_the_model_that_replaced_its_own(method):
     assert agent.learn(3).metrics["return"].tolist() == [2, 2, 2, 1, 1, 1]
 
 
-def test_a_method_without_a_one_step_rule_refuses_an_update():
-    agent = MonteCarlo(DAY, seed=0)
-    with pytest.raises(TypeError, match="no one-step rule"):
-        agent.update("park", "rest", 6, "bed")
-    assert not agent.visits.any()
-
-
 def test_a_changed_world_is_matched_by_label():
     agent = QLearning(DAY, seed=0, step_size=1)
     agent.update("park", "rest", 6, "bed")
