@@ -267,7 +267,7 @@ class ModelLabels:
         labels = Labels(texts[0]), Labels(texts[1], "action")
         return ModelLabels(*labels, self.grid, spelled=True, sensed=self.sensed)
 
-    def places_of(self, model: Any) -> tuple[Array, Array] | None:
+    def positions_of(self, model: Any) -> tuple[Array, Array] | None:
         """Return the position here of each state and of each action of `model`, or -1 if absent.
 
         The result is None if both use the same order. Another model's labels raise PolicyError.

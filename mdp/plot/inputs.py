@@ -59,7 +59,7 @@ def numbers_of(source: Any, field: str, model: MDP) -> Array:
 def _positions_in(source: Any, model: MDP) -> tuple[Any, Any]:
     """Return the index in an agent or a result of each state and action, if the orders differ."""
     labels = getattr(getattr(source, "policy", source), "model_labels", None)
-    if (positions := labels and labels.places_of(model)) and min(map(np.min, positions)) < 0:
+    if (positions := labels and labels.positions_of(model)) and min(map(np.min, positions)) < 0:
         raise ValueError(f"this {type(source).__name__} is of another model, with other states")
     return positions or (None, None)
 

@@ -404,7 +404,7 @@ def match_to_model(policy: Policy, model: MDP) -> Policy:
         policy = match_frame_labels(policy, model)
     if (labels := policy.model_labels) is None:
         return policy
-    positions = labels.places_of(model)
+    positions = labels.positions_of(model)
     # A table may lack actions even if its labels agree, because a model that is estimated from a
     # log treats a state that was never left as terminal.
     has_action = policy._has_action() if isinstance(policy, TabularPolicy) else None

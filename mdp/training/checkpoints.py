@@ -70,7 +70,7 @@ def renumbering(path: FilePath, names: Any, problem: Problem) -> tuple[Array, Ar
     if (model := observations_as_states(pomdp) if pomdp else problem.observed_model) is None:
         return None
     try:
-        return names.places_of(model)
+        return names.positions_of(model)
     except PolicyError:
         raise FileError(
             f"{path} was trained on another model, with the states {names.states} and the actions "

@@ -61,5 +61,5 @@ def aligned_visits(agent: Any, model: MDP) -> Array | None:
         return None
     if not 0 < agent.steps <= 2 * visits.sum():  # It may be from a file that held no counts.
         return None
-    indices = labels.places_of(model)
+    indices = labels.positions_of(model)
     return visits if indices is None else visits[np.ix_(*indices)]

@@ -332,7 +332,7 @@ def _match_changed_model(old: MDP | None, new: Any) -> tuple[Array, Array] | Non
                 f"a changed world needs the same {before.kind}s, and only one of the two has "
                 f"{unmatched[0]!r}{hint}"
             )
-    return ModelLabels(old.state_labels, old.action_labels, old.grid).places_of(new)
+    return ModelLabels(old.state_labels, old.action_labels, old.grid).positions_of(new)
 
 
 def _greedy_on_env(
