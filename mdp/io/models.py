@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdp._utils.arrays import Array
+from mdp._utils.checks import require_memory
 from mdp.builders.assemble import assemble_rows
 from mdp.builders.rows import Rows
 from mdp.errors import FileError
@@ -76,6 +77,7 @@ def pack_model(model: MDP) -> tuple[dict[str, Any], dict[str, Array]]:
     if model.features is not None:
         arrays["features"] = model.features
     header: dict[str, Any] = {"discount": model.discount, "time_limit": model.time_limit}
+    require_memory(len(model.groups) * model.n_states, f"Saving {len(model.groups):,} groups")
     for kind, named in (("measures", model.measures.stored()), ("groups", dict(model.groups))):
         if named:
             header[kind] = list(named)

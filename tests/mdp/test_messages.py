@@ -1,7 +1,7 @@
 """Errors suggest our keyword for another library's, and warnings point at the user's line."""
 
 import pickle
-import random
+from collections import namedtuple
 
 import gymnasium as gym
 import pytest
@@ -80,9 +80,9 @@ def test_learn_suggests_keywords_too():
 
 
 def test_a_warning_names_the_line_that_called():
-    draws = random.Random(0)
-    with pytest.warns(UserWarning, match="one draw") as caught:
-        MDP.from_function(0, ["a"], lambda s, a: [(0, 1.0, draws.random())], discount=0.5)
+    outcome = namedtuple("Outcome", "note next_state probability reward")("", 0, 1.0, 0.0)
+    with pytest.warns(UserWarning, match="not used") as caught:
+        MDP.from_function(0, ["a"], lambda s, a: [outcome], discount=0.5)
     assert caught[0].filename == __file__
 
 
