@@ -8,6 +8,8 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mdp._utils.arrays import Array
 from mdp.errors import ModelError, shortened, warn
 from mdp.models.column_roles import are_in_order, role_of
@@ -76,10 +78,20 @@ class OutcomeReaders(dict[type, Callable[[Any], tuple[Any, ...]]]):
         if not issubclass(kind, tuple | list):
             self[kind] = lambda outcome: ()
         elif are_in_order(roles, _FIELDS):
-            self[kind] = tuple
+            self[kind] = _with_boolean_last if roles[3:] == [None] else tuple
         else:
             self[kind] = _reader_by_name(fields, roles)
         return self[kind]
+
+
+def _with_boolean_last(outcome: Any) -> tuple[Any, ...]:
+    """Read a namedtuple whose fourth field has an unknown name, and so may not be `terminated`."""
+    if np.asarray(outcome[3]).dtype != bool:
+        raise ModelError(
+            f"an outcome's fourth field, {outcome._fields[3]!r}, is not True or False. If it ends "
+            "the episode, name it terminated; to keep a further amount, make the reward a dict"
+        )
+    return tuple(outcome)
 
 
 def _reader_by_name(

@@ -133,6 +133,12 @@ def test_a_namedtuples_fields_are_read_by_name(fields, values):
     assert MDP.from_function(0, [0], lambda s, a: [outcome], discount=0.9) == expected
 
 
+def test_a_fourth_field_of_numbers_is_not_taken_for_terminated():
+    outcome = namedtuple("outcome", "next_state probability reward qaly")(0, 1, 2, 1)
+    with pytest.raises(ModelError, match="'qaly', is not True or False"):
+        MDP.from_function(0, [0], lambda s, a: [outcome], discount=0.9)
+
+
 def test_a_field_that_is_missing_or_not_used_is_named():
     outcome = namedtuple("outcome", "cost qaly state probability")(2, 1, 0, 1)
     with pytest.warns(UserWarning, match="'qaly' are not used"):
