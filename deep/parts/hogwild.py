@@ -28,7 +28,7 @@ from mdp._utils.seeding import env_seed
 from mdp.errors import warn
 from mdp.training.history import EpisodeLog
 from mdp.training.hyperparameters import declared_settings
-from mdp.training.schedules import EpisodeTotal
+from mdp.training.schedules import EpisodeTotal, Total
 
 Share = Callable[[Array], Array]
 
@@ -146,7 +146,8 @@ class HogwildWorkers:
         """Run `workers` until a count is passed. None stands for this process."""
         self.steps.set(agent.steps)
         self.episodes.set(len(agent.log))
-        order = step, episode, int(agent.total or 0), isinstance(agent.total, EpisodeTotal)
+        total = Total(agent.total or 0, getattr(agent.total, "start", 0))  # Without its log.
+        order = step, episode, total, isinstance(agent.total, EpisodeTotal)
         others = [each for each in workers if each is not None]
         if others:  # A callback may have changed a setting.
             free = [name for name, rule in declared_settings(type(agent)).items() if not rule.fixed]

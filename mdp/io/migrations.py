@@ -31,6 +31,7 @@ def migrate_checkpoint(checkpoint: dict[str, Any], options: Collection[str]) -> 
     """
     checkpoint.setdefault("names", None)
     checkpoint.setdefault("total_in_episodes", False)
+    checkpoint.setdefault("run_start", 0)
     for name, value in _ADDED_SETTINGS.items():
         if name in options:
             checkpoint["settings"].setdefault(name, value)

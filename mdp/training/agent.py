@@ -20,7 +20,7 @@ from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, spawn
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import training_limit
-from mdp.errors import FileError, warn
+from mdp.errors import FileError
 from mdp.io.files import FilePath
 from mdp.io.kinds import CHECKPOINT
 from mdp.io.migrations import migrate_checkpoint
@@ -34,7 +34,7 @@ from mdp.training.hyperparameters import (
     stored_settings,
     warn_of_misnamed_settings,
 )
-from mdp.training.schedules import EpisodeTotal
+from mdp.training.schedules import EpisodeTotal, Total
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +55,8 @@ class Agent(Policy):
         problem: What it was given: an MDP, an env, an env id or a function that makes an env.
         discount: The discount factor: the model's, or 0.99 on an env, unless one is given.
         steps: How many steps it has taken.
-        total: The steps, or episodes, that its schedules run over; None until it first learns.
+        total: The count of steps, or episodes, at which its current run and its schedules end;
+            None until it first learns.
         rng: Its own generator. `rng.spawn(n)` gives separate streams.
         log: Where `_train` records each episode, for `metrics`.
         diagnostics: The latest values of other training statistics, such as a loss.
@@ -80,7 +81,6 @@ class Agent(Policy):
         (self.rng,) = spawn(seed, 1)
         self.log = EpisodeLog()
         self.diagnostics: dict[str, float] = {}
-        self._warned_past_total = False
 
     @explains_keywords
     def learn(
@@ -95,9 +95,11 @@ class Agent(Policy):
     ) -> Self:
         """Take `steps` more steps, or finish `episodes` more episodes, and return the agent.
 
-        Schedules run over `total`, in the same unit and by default the first call's budget, so
-        `learn(a, total=a + b).learn(b)` equals `learn(a + b)`. A callback may stop it early. Ctrl-C
-        waits for the end of a step, and leaves an agent that can act, save and go on learning.
+        Schedules span a run, whose length is `total`, in the same unit and by default the budget.
+        So `learn(a, total=a + b).learn(b)` equals `learn(a + b)`. Once a run is over, the next call
+        starts another, with all that was learned, and the schedules start again. A callback may
+        stop it early. Ctrl-C waits for the end of a step, and leaves an agent that can act, save
+        and go on learning.
 
         Args:
             record: True adds to `history` at the start and after each step or episode, or each
@@ -123,10 +125,7 @@ class Agent(Policy):
                 before, spent, started = self.steps, budget.spent, time.monotonic()
                 due = budget.next_pause(recording)
                 limit = min([size, *(each.next_due(before) - before for each in callbacks)])
-                if budget.in_episodes:
-                    self._train_episodes(due - spent, limit)
-                else:
-                    self._train_steps(min(limit, due - spent))
+                budget.train(due - spent, limit)
                 # Slices grow until this loop's own overhead is negligible.
                 was_fast = time.monotonic() - started < _SLICE_SECONDS
                 size = max(size, 4 * (self.steps - before)) if was_fast else size // 2 + 1
@@ -140,8 +139,7 @@ class Agent(Policy):
                 add_stage(self, budget.unit)
             for callback in callbacks:
                 callback.finish(self)
-            clock = len(self.log) if isinstance(self.total, EpisodeTotal) else self.steps
-            if stop or interrupted.is_set() or clock >= (self.total or 0):
+            if stop or interrupted.is_set() or _left_in_run(self) <= 0:
                 self._end_run()
         return self
 
@@ -165,6 +163,7 @@ class Agent(Policy):
             "steps": self.steps,
             "total": self.total and int(self.total),
             "total_in_episodes": isinstance(self.total, EpisodeTotal),
+            "run_start": getattr(self.total, "start", 0),
             "rng": self.rng,
             "episodes": self.log.rows(),
             "state": self._state(),
@@ -187,9 +186,10 @@ class Agent(Policy):
         agent = cls(resolved.given, **(saved["settings"] | overrides))
         with checkpoints.reading(path):
             agent.steps = check_count("steps", saved["steps"], least=0)
-            agent.total = saved["total"] and check_count("total", saved["total"])
-            if agent.total and saved["total_in_episodes"]:
-                agent.total = EpisodeTotal.of(agent.total, agent.log)
+            if saved["total"]:
+                start = check_count("run_start", saved["run_start"], least=0)
+                end = check_count("total", saved["total"], least=start + 1)
+                _set_run(agent, start, end, in_episodes=saved["total_in_episodes"])
             agent.rng = saved["rng"]
             agent.log.extend(saved["episodes"])
             agent._restore(
@@ -279,10 +279,6 @@ class Agent(Policy):
         """Its Q values, if it has a table of them. `values()` then gives the best of each row."""
         return None
 
-    def _has_schedules(self) -> bool:
-        """Whether anything may depend on `total`."""
-        return True
-
 
 class Budget:
     """A number of steps, or of episodes, counted from the agent's current count."""
@@ -309,26 +305,49 @@ class Budget:
         return min((self.spent // stride + 1) * stride, self.size)
 
     def set_total(self, total: int | None) -> None:
-        """Fix what the agent's schedules run over, and warn once if this budget goes past it."""
+        """Set the run that the schedules span: the current one if it is unfinished, else a new one.
+
+        Schedules that stayed at their last values would stop the learning, since many end at 0.
+        """
         agent = self._agent
-        if total is None and agent.total is None and self.size:
-            total = self.start + self.size
+        same_unit = isinstance(agent.total, EpisodeTotal) == self.in_episodes
+        start = getattr(agent.total, "start", 0) if same_unit else 0
         if total is not None:
-            by_episode = self.in_episodes or isinstance(total, EpisodeTotal)
-            total = check_count("total", total)
-            agent.total = EpisodeTotal.of(total, agent.log) if by_episode else total
-        by_episode = isinstance(agent.total, EpisodeTotal)
-        # Of a budget in the other unit, we know only that it goes past the current count.
-        end = len(agent.log) if by_episode else agent.steps
-        end += self.size if by_episode == self.in_episodes else 1
-        past = agent.total and self.size and end > agent.total
-        if past and not agent._warned_past_total and agent._has_schedules():
-            agent._warned_past_total = True
-            warn(
-                f"learning goes past the {agent.total:,} {'episodes' if by_episode else 'steps'} "
-                "that the schedules run over, so they hold their last values. To learn in parts, "
-                "pass total= to the first call"
-            )
+            length = check_count("total", total)
+            start = start if start + length > self.start else self.start
+            _set_run(agent, start, start + length, in_episodes=self.in_episodes)
+        elif self.size and same_unit and 0 < _left_in_run(agent) < self.size:
+            _set_run(agent, start, self.start + self.size, in_episodes=self.in_episodes)
+        elif self.size and _left_in_run(agent) <= 0:
+            self._start_run()
+
+    def train(self, amount: int, max_steps: int) -> None:
+        """Spend at most `amount` of the budget, in at most `max_steps` steps."""
+        agent = self._agent
+        if isinstance(agent.total, EpisodeTotal) != self.in_episodes and _left_in_run(agent) <= 0:
+            self._start_run()  # When a run in the other unit would end could not be known before.
+        run_in_episodes = isinstance(agent.total, EpisodeTotal)
+        if self.in_episodes and run_in_episodes:
+            agent._train_episodes(amount, max_steps)
+        elif self.in_episodes:
+            agent._train_episodes(amount, min(max_steps, _left_in_run(agent)))
+        elif run_in_episodes:
+            agent._train_episodes(_left_in_run(agent), min(max_steps, amount))
+        else:
+            agent._train_steps(min(max_steps, amount))
+
+    def _start_run(self) -> None:
+        _set_run(self._agent, self._clock(), self.start + self.size, in_episodes=self.in_episodes)
+
+
+def _set_run(agent: Agent, start: int, end: int, *, in_episodes: bool) -> None:
+    agent.total = EpisodeTotal.of(end, agent.log, start) if in_episodes else Total(end, start)
+
+
+def _left_in_run(agent: Agent) -> int:
+    """The steps, or episodes, until the agent's current run ends."""
+    count = len(agent.log) if isinstance(agent.total, EpisodeTotal) else agent.steps
+    return (agent.total or 0) - count
 
 
 def require_episodes(agent: Agent) -> None:

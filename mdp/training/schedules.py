@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,17 +16,34 @@ from numpy.typing import ArrayLike, NDArray
 KINDS = ("constant", "linear", "exponential", "piecewise", "inverse_sqrt")
 
 
-class EpisodeTotal(int):
+class Total(int):
+    """The step count at which the current run ends. Schedules run from `start` to there."""
+
+    start: int
+
+    def __new__(cls, end: int, start: int = 0) -> Self:
+        total = super().__new__(cls, end)
+        total.start = start
+        return total
+
+
+class EpisodeTotal(Total):
     """A `total` that counts the episodes of `log`. Schedules then follow episodes, not steps."""
 
     log: Sized
 
     @classmethod
-    def of(cls, total: int, log: Sized) -> EpisodeTotal:
-        """`total` episodes, of which `len(log)` are over."""
-        counted = cls(total)
-        counted.log = log
-        return counted
+    def of(cls, end: int, log: Sized, start: int = 0) -> EpisodeTotal:
+        """A run that ends when `log` has `end` episodes."""
+        total = cls(end, start)
+        total.log = log
+        return total
+
+
+def run_fraction(times: Any, total: int | None) -> Any:
+    """How much of the run is over at these times, in its own unit. Outside it, not in [0, 1]."""
+    start = total.start if isinstance(total, Total) else 0
+    return (times - start) / (total - start) if total else 0.0 * times
 
 
 @dataclass(frozen=True)
@@ -96,7 +113,7 @@ class Schedule:
         held = min(len(total.log) if isinstance(total, EpisodeTotal) else step, total or 0)
         if self.curve == "inverse_sqrt":
             return self.values[0] / math.sqrt(1 + held / self.scale)
-        progress = held / (total or 1)
+        progress = run_fraction(held, total)
         after = bisect_right(self.fractions, progress)
         if after in (0, len(self.values)):
             return self.values[-1 if after else 0]
@@ -107,22 +124,26 @@ class Schedule:
             return first * (last / first) ** weight
         return first + (last - first) * weight
 
-    def _is_zero_from(self, step: float, total: int) -> bool:
+    def _is_zero_from(self, step: float, total: int | None) -> bool:
         """Whether the value is 0 at `step`, and stays so."""
-        before = max(bisect_right(self.fractions, min(step, total) / (total or 1)) - 1, 0)
+        before = max(bisect_right(self.fractions, run_fraction(step, total)) - 1, 0)
         return not any(self.values[before:])
 
     def at(self, steps: ArrayLike, total: int | None) -> NDArray[np.float64]:
         """The values at many steps. With no `total`, as before any learning, the first value."""
         if isinstance(total, EpisodeTotal):
             steps = np.full(np.shape(steps), len(total.log))
-        total = int(total or 0)
-        held = np.minimum(steps, total)
+        return self._at_times(steps, total)
+
+    def _at_times(self, times: ArrayLike, total: int | None) -> NDArray[np.float64]:
+        """The values at these counts of the run's own unit, steps or episodes."""
+        end = int(total or 0)
+        held = np.minimum(times, end)
         if self.curve == "inverse_sqrt":
             return self.values[0] / np.sqrt(1 + held / self.scale)
-        if len(self.values) == 1 or held.min(initial=total) > self.fractions[-1] * total:
+        if len(self.values) == 1 or run_fraction(held.min(initial=end), total) > self.fractions[-1]:
             return np.full(held.shape, self.values[-1])
-        progress = held / (total or 1)
+        progress = run_fraction(held, total)
         if self.curve == "exponential":
             return np.exp(np.interp(progress, self.fractions, np.log(self.values)))
         return np.interp(progress, self.fractions, self.values)

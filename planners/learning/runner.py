@@ -15,7 +15,7 @@ from mdp.io.frames import LabelFormatter, label_array
 from mdp.io.results import Tabulated
 from mdp.models.matching import ModelLabels
 from mdp.training.agent import UNLIMITED, Agent
-from mdp.training.schedules import EpisodeTotal, Schedule
+from mdp.training.schedules import EpisodeTotal, Schedule, run_fraction
 from planners.learning.interaction import Actor, EpisodePosition
 from planners.learning.q_table import POLYNOMIAL, SAMPLE_AVERAGE
 
@@ -87,7 +87,7 @@ def with_schedules(
     actor: Actor, agent: Agent, step_size: Any, exploration: Any, bonus: Schedule | None = None
 ) -> Actor:
     """`actor`, with the values that these schedules take during its block."""
-    by_episode, total = isinstance(agent.total, EpisodeTotal), int(agent.total or 0)
+    by_episode, total = isinstance(agent.total, EpisodeTotal), agent.total
     if by_episode:
         now, length = len(agent.log), actor.max_episodes
     else:
@@ -95,15 +95,15 @@ def with_schedules(
     times = np.arange(now - 1, now + length, dtype=float)
     times[0] = max(times[0], 0)
     if isinstance(step_size, Schedule):
-        step_sizes = step_size.at(times, total)
+        step_sizes = step_size._at_times(times, total)
     else:
         step_sizes = step_size_codes(agent, step_size, times)
     bonuses = actor.bonuses
     if bonus is not None and not bonus._is_zero_from(times[0], total):
-        bonuses = bonus.at(times, total)
+        bonuses = bonus._at_times(times, total)
     return actor._replace(
         step_sizes=step_sizes,
-        explorations=exploration.at(times, total),
+        explorations=exploration._at_times(times, total),
         bonuses=bonuses,
         by_episode=by_episode,
     )
@@ -116,15 +116,8 @@ def step_size_codes(agent: Agent, rule: Any, times: Array) -> Array:
     # An update removes only 1 / horizon of a value's bias, so step sizes must fall slowly at first.
     # Near the end of a run the variance matters more, and a sample average has the least.
     horizon = 1 / max(1 - agent.discount, 1 / _MAX_HORIZON)
-    total = int(agent.total or 0)
-    remaining = np.where(times < total, 1 - times / max(total, 1), 1)
+    remaining = 1 - np.clip(run_fraction(times, agent.total), 0, 1)
     return SAMPLE_AVERAGE - 2 * horizon * remaining**2
-
-
-def has_varying_schedule(agent: Agent) -> bool:
-    """Whether any of the agent's attributes is a schedule that is not constant."""
-    schedules = (value for value in vars(agent).values() if isinstance(value, Schedule))
-    return any(schedule != Schedule.constant(schedule.values[0]) for schedule in schedules)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -30,7 +30,7 @@ from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
 from planners.learning.interaction import STEPS, Actor, EpisodePosition
 from planners.learning.q_table import QTable
-from planners.learning.runner import EPSILON_TO_ZERO, Runner, has_varying_schedule, with_schedules
+from planners.learning.runner import EPSILON_TO_ZERO, Runner, with_schedules
 from planners.linear.features import (
     ENV_ROWS,
     EncodedDynamics,
@@ -235,9 +235,6 @@ class LinearLearner(Agent):
                 indices, values = self._connect_to_env()
                 self._q = self._q._replace(indices=indices, values=values)
         return self._source.in_use() if isinstance(self._source, EncodedEnv) else nullcontext()
-
-    def _has_schedules(self) -> bool:
-        return self.step_size is None or has_varying_schedule(self)
 
     def _on_setting_changed(self, name: str) -> None:
         if self.epsilon is None:

@@ -70,9 +70,6 @@ class RTDP(Agent):
         with self._runner.until_episode(len(self.log) + episodes):
             self._train(steps)
 
-    def _has_schedules(self) -> bool:
-        return False
-
     def probabilities(self, observations: Any, context: Context) -> Array:
         return self.snapshot().probabilities(observations, context)
 

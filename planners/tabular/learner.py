@@ -31,7 +31,6 @@ from planners.learning.q_table import QTable, Step
 from planners.learning.runner import (
     Runner,
     Trail,
-    has_varying_schedule,
     with_schedules,
 )
 from planners.states import state_indices
@@ -255,9 +254,6 @@ class TabularLearner(Agent):
             "action masks": not self._table.available[visited].all(),
         }
         return [name for name in in_use if in_use[name]]
-
-    def _has_schedules(self) -> bool:
-        return has_varying_schedule(self)
 
     def _on_setting_changed(self, name: str) -> None:
         self._greedy = None

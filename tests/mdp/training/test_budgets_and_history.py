@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from mdp import Agent, Callback, Schedule, TabularPolicy, plot, worlds
+from mdp import Agent, Callback, Schedule, TabularPolicy, evaluate, plot, worlds
 from mdp.training.checkpoints import read_checkpoint, write_tree
 from planners import RTDP, QLearning, Sarsa
 from support.tapes import LEARNERS, Tape, loop
@@ -70,12 +70,35 @@ def test_a_deep_agent_counts_episodes_and_records():
     assert 5 <= len(A2C(LAKE, seed=0, hidden=(4,), envs=2).learn(episodes=5).metrics) <= 6
 
 
-def test_only_a_schedule_that_moves_warns_of_its_end():
-    with pytest.warns(UserWarning, match="past the 3 episodes"):
-        QLearning(LAKE).learn(episodes=3).learn(episodes=1)
-    with pytest.warns(UserWarning, match="past the 3 episodes"):
-        QLearning(LAKE).learn(episodes=3).learn(10)
-    assert len(QLearning(LAKE, epsilon=0.1).learn(episodes=3).learn(episodes=2).metrics) == 5
+@pytest.mark.parametrize("second", [{"steps": 400}, {"episodes": 40}])
+@pytest.mark.parametrize("first", [{"steps": 30}, {"episodes": 3}, {"episodes": 3, "total": 5}])
+def test_schedules_span_a_second_budget_in_either_unit(first, second):
+    agent, seen = QLearning(LAKE, seed=0).learn(**first), []
+    falling = Schedule.linear(1, 0)
+    watch = Callback(lambda agent: seen.append(falling(agent.steps, agent.total)), every=1)
+    agent.learn(**second, callbacks=[watch])
+    assert max(seen) > 0.9
+    assert seen[-1] == 0
+    assert seen.count(0) <= 2
+
+
+@pytest.mark.parametrize("unit", ["steps", "episodes"])
+def test_a_second_run_resumes_from_a_checkpoint_exactly(unit, tmp_path):
+    whole = QLearning(LAKE, seed=0).learn(**{unit: 500}).learn(**{unit: 400})
+    part = QLearning(LAKE, seed=0).learn(**{unit: 500}).learn(**{unit: 130}, total=400)
+    part.save(tmp_path / "agent")
+    resumed = QLearning.load(tmp_path / "agent", LAKE).learn(**{unit: 270})
+    assert resumed.metrics.equals(whole.metrics)
+    assert np.array_equal(resumed.q_values(), whole.q_values())
+
+
+def test_a_second_run_changes_a_network_whose_step_size_ended_at_zero():
+    from deep import A2C
+
+    agent = A2C(LAKE, seed=0, hidden=(4,), step_size=Schedule.linear(0.01, 0)).learn(200)
+    before = agent.stochastic_policy()
+    after = agent.learn(200).stochastic_policy()
+    assert evaluate(before, LAKE).mean != evaluate(after, LAKE).mean
 
 
 @pytest.mark.parametrize(

@@ -104,11 +104,19 @@ def test_the_discount_is_the_models_or_099():
     assert Counter(loop(), discount=0).discount == 0
 
 
-def test_learning_past_the_total_warns_once():
+def test_a_finished_run_is_followed_by_a_new_one_and_an_unfinished_one_is_lengthened():
     agent = Counter(loop()).learn(0).learn(10)
-    with pytest.warns(UserWarning, match="past the 10 steps"):
-        agent.learn(1)
-    assert (agent.learn(1).steps, agent.total) == (12, 10)
+
+    def run_after(steps, **options):
+        total = agent.learn(steps, **options).total
+        return total.start, total
+
+    assert run_after(5, total=20) == (0, 20)
+    assert run_after(15) == (0, 30)
+    assert run_after(10) == (30, 40)
+    assert [run_after(4, total=8) for _ in range(3)] == [(40, 48), (40, 48), (48, 56)]
+    assert Schedule.linear(1, 0)(agent.steps, agent.total) == 0.5
+    assert Schedule.linear(1, 0).at([48, 50, 56], agent.total).tolist() == [1, 0.75, 0]
 
 
 def test_bad_arguments_are_refused_before_any_step():
