@@ -121,10 +121,12 @@ def _train_and_save(
         agent.save(str(out).replace("{steps}", str(agent.steps)))
         replacing = False
 
+    # A checkpoint from Python may be of a later run, which began after step 0.
+    start = 0 if isinstance(agent.total, EpisodeTotal) else getattr(agent.total, "start", 0)
     try:
         agent.learn(
             max(0, total - agent.steps),
-            total=total,
+            total=max(1, total - start),
             callbacks=[Callback(save, every=every), *callbacks],
         )
     except KeyboardInterrupt:
