@@ -10,6 +10,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
+from mdp.evaluation.results import describe_estimate
 from mdp.io.frames import LabelFormatter, policy_frame
 from mdp.io.results import Tabulated, state_frame
 from mdp.linalg.total_reward import expectation
@@ -31,7 +32,8 @@ class PlannerResult(Tabulated):
         model: The problem that was solved.
         values: The value of each state under the planner's objective.
         policy: A policy that attains those values.
-        error_bound: A proved bound on the error of the values.
+        error_bound: A proved bound on the error of the values, in `model`. If that is an estimate,
+            the bound leaves out its sampling error.
     """
 
     if TYPE_CHECKING:
@@ -49,6 +51,12 @@ class PlannerResult(Tabulated):
     def start_value(self) -> float:
         """The expected value under the start distribution."""
         return expectation(self.model.start, self.values)
+
+    def _accuracy(self) -> str:
+        """How far to trust the start value, for the repr."""
+        if self.model._estimated:
+            return describe_estimate()
+        return f"error at most {self.error_bound:.2g}"
 
     def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         """Each state's action and `_columns()`. The table can be read back as a policy."""

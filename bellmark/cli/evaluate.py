@@ -19,6 +19,7 @@ from bellmark.results.mistakes import costliest_states
 from bellmark.running.scorer import OptimalValue, describe_objective, evaluate_quantities
 from mdp import MDP, POMDP, Agent, ConvergenceError, Evaluation, Game, ModelError, Policy, as_policy
 from mdp._utils.checks import check_count
+from mdp.evaluation.results import describe_estimate
 from mdp.policies.games import move_probabilities
 from mdp.policies.query import policy_table
 from mdp.training.registry import METHODS
@@ -91,7 +92,7 @@ def score_policy(policy: Policy, problem: NamedProblem, as_json: bool, **samplin
         problem.underlying_model,
         evaluate_quantities(score, problem.underlying_model),
     )
-    if not score.exact:
+    if not score._computed:
         data |= {"episodes": score.returns.size, "truncated": score.truncated.mean()}
     elif model is not None:
         if model.outcomes.terminated().any():
@@ -109,12 +110,14 @@ def score_policy(policy: Policy, problem: NamedProblem, as_json: bool, **samplin
 def _describe_value(score: Evaluation) -> str:
     if score.exact:
         return f"Value {score.mean:.6g}, exact"
+    if score._computed:
+        return f"Value {score.mean:.6g}, {describe_estimate(score.interval)}"
     low, high = score.interval
     return (
         f"Value {score.mean:.6g}, sampled: 95% interval {low:.6g} to {high:.6g} from "
         f"{pluralize(score.returns.size, 'episode')}, "
         f"{format_percent(score.truncated.mean())} truncated"
-    )
+    ) + ", in an estimated model" * score._estimated
 
 
 def _add_regret(
@@ -126,7 +129,10 @@ def _add_regret(
     data |= {"optimum": solution.start_value, "regret": regret.total}
     data |= {"states": list(model.state_labels), "blame": regret.blame}
     lines.append(f"Regret {regret.total:.6g}, against an optimum of {solution.start_value:.6g}")
-    if not regret._proved:
+    if model._estimated:
+        data["regret_interval"] = regret.interval
+        lines[-1] += f". The regret is {describe_estimate(regret.interval)}"
+    elif not regret._proved:
         data["error_bound"] = regret.error_bound
         lines[-1] += f". Both are proved only to within {regret.error_bound:.2g}"
     if regret.total > 0 and isinstance(solution, Solution):
@@ -165,7 +171,7 @@ def _add_pomdp_regret(
         return
     optimum = OptimalValue.of_pomdp(solution)
     regret, others = optimum.value - score.mean, optimum.pomdp_regrets(score.mean)
-    regret = max(regret, 0.0) if score.exact else regret
+    regret = max(regret, 0.0) if score._computed else regret
     data |= {"optimum": optimum.value, "error_bound": optimum.error_bound, "regret": regret}
     data |= {"full_sight": optimum.full_sight, **others}
     upper = "" if optimum.is_tight else f" to {others['regret_at_most']:.6g}"

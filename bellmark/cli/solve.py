@@ -26,6 +26,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice
 from mdp._utils.keywords import check_names
 from mdp.continuous.grid import coordinates_of
+from mdp.evaluation.results import describe_estimate
 from mdp.io.frames import policy_frame, saves_as_table, write_table
 from mdp.io.tables.cells import label_text
 from mdp.plot.pomdp import bounds
@@ -108,6 +109,8 @@ def solve(
         if horizon is None
         else _plan_finite_horizon(model, horizon)
     )
+    if model._estimated:
+        output.data["estimated"] = True
     if out is not None:
         _save(model, output, out)
     if picture is not None:
@@ -141,17 +144,27 @@ def _plan(model: MDP | Game, method: str, settings: dict[str, Any]) -> _PlannerO
         headline = (
             f"Gain {solution.start_gain:.6g} a step from the start. The discount is not used."
         )
+        headline += f" It is {describe_estimate()}." * solution.model._estimated
         data = {"method": method, "start_gain": solution.start_gain, "gain": solution.gain}
         return _PlannerOutput(headline, "bias", solution.bias, solution.policy, data)
     how = f"{solution.method}, {pluralize(solution.iterations, 'iteration')}"
     value = f"{solution.start_value:.6g}{' for player 0' * isinstance(model, Game)}"
-    headline = f"Start value {value}, to within {solution._start_bound:.1e} ({how})."
+    accuracy, sampling = _accuracy(solution, f", to within {solution._start_bound:.1e}")
+    headline = f"Start value {value}{accuracy} ({how})."
     names = ("start_value", "error_bound", "method", "iterations")
     mdp_model = model.model if isinstance(model, Game) else model
     data = {name: getattr(solution, name) for name in names} | _quantities(
         solution.policy, mdp_model, None
     )
-    return _PlannerOutput(headline, "value", solution.values, solution.policy, data)
+    return _PlannerOutput(headline, "value", solution.values, solution.policy, data | sampling)
+
+
+def _accuracy(solution: Any, if_exact: str) -> tuple[str, dict[str, Any]]:
+    """What to print after the start value, and on an estimated model its interval for the JSON."""
+    if not solution.model._estimated:
+        return if_exact, {}
+    interval = getattr(solution, "interval", (-np.inf, np.inf))
+    return f", {describe_estimate(interval)}", {"interval": interval}
 
 
 def _quantities(policy: Any, model: MDP, horizon: int | None) -> dict[str, Any]:
@@ -164,14 +177,15 @@ def _plan_finite_horizon(model: MDP, horizon: int) -> _PlannerOutput:
     if horizon < 1:
         raise ValueError("--horizon must be at least 1.")
     solution = backward_induction(model, horizon)
-    headline = (
-        f"Start value {solution.start_value:.6g} over {pluralize(horizon, 'step')}. At the first:"
-    )
+    accuracy, sampling = _accuracy(solution, "")
+    steps = pluralize(horizon, "step")
+    headline = f"Start value {solution.start_value:.6g} over {steps}{accuracy}. At the first:"
     data = {
         "start_value": solution.start_value,
         "error_bound": solution.error_bound,
         "method": "backward_induction",
         "horizon": horizon,
+        **sampling,
         "policy_by_step": (_action_labels(model, actions) for actions in solution.policy.actions),
         **_quantities(solution.policy, model, horizon),
     }

@@ -255,6 +255,7 @@ def _regret_sections(experiment: Experiment, comparison: Comparison) -> Iterator
         ]
         tables = [] if run.metrics["optimal"] else [costliest_states(solution, table, blame)]
         title = f"Where {name} goes wrong" if tables else f"{name} is optimal"
+        title += " in the estimated model" * model._estimated
         scenes = [
             _figure(heading, partial(_paint_scene, image), caption, (3.2, 3.2))
             for heading, image, caption in costliest_scenes(problem, solution, table, blame)
@@ -309,7 +310,7 @@ def _value_estimate_figure(name: str, run: Run, colour: str) -> Iterator[ReportF
     if "believed" in run.arrays:
         true, estimated = run.arrays["true"], run.arrays["believed"]
         whose = "its stochastic policy" if run.arrays["of_stochastic"] else "the policy above"
-        caption = f"A dot for each state: {name}'s estimate against the exact value of {whose}."
+        caption = f"A dot for each state: {name}'s estimate against the model's value of {whose}."
         if infinite := int(np.count_nonzero(~np.isfinite(true))):
             caption += f" Not shown: {pluralize(infinite, 'state')} whose true value is not finite."
         paint = partial(charts.plot_value_estimates, true, estimated, colour)

@@ -57,7 +57,9 @@ class Comparison(_ResultTables):
         failures: The traceback of each run that failed, by (method, seed).
         report: The path of report.html, if there was a folder to write it to.
         objective: What `value` measures, in words.
-        optimum: The optimal value from the start, within `error_bound`; NaN on an env. On a POMDP
+        optimum: The optimal value from the start, within `error_bound`; NaN on an env. On an
+            estimated model that holds with 95% confidence, and the tables have `true_low` and
+            `true_high`, such an interval for each policy's value. On a POMDP
             it is the lower bound, and `regret` is against that. The tables then also have
             `regret_at_most`, against the upper bound, and `regret_full_sight`.
         full_sight: On a POMDP, the optimal value of the fully observable MDP; otherwise NaN.
@@ -118,7 +120,7 @@ def build_comparison(records: RunRecords, notes: Iterable[str], report: Path | N
         comparison_table(records, summary, notes),
         records.problem.objective,
         optimum.value,
-        optimum.error_bound,
+        optimum.distance_to_truth,
         optimum.full_sight,
     )
 
@@ -169,7 +171,10 @@ def _subtitle(over: str, parts: tuple[Comparison, ...]) -> list[str]:
         optima = [f"{part.optimum:.6g}" for part in known]
         which = f"Optimum: {optima[0]}" if len(set(optima)) == 1 else f"Optima: {', '.join(optima)}"
         bound = max(part.error_bound for part in known)
-        lines.append(f"{which}." if math.isnan(bound) else f"{which}, to within {bound:.1e}.")
+        if any("true_low" in part.runs for part in known):
+            lines.append(f"{which}, estimated: to within {bound:.2g} with 95% confidence.")
+        else:
+            lines.append(f"{which}." if math.isnan(bound) else f"{which}, to within {bound:.1e}.")
     if seen := [f"{part.full_sight:.6g}" for part in parts if not math.isnan(part.full_sight)]:
         lines.append(f"Fully observable: {', '.join(seen if len(set(seen)) > 1 else seen[:1])}.")
     return lines

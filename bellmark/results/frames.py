@@ -33,7 +33,10 @@ MISSING_METRICS = {
     "iterations": None,
 }
 _INTEGER_COLUMNS = {"steps": "Int64", "iterations": "Int64"}
+# On an estimated model, a 95% interval for the policy's value in the problem that was sampled.
+_TRUE_VALUE_COLUMNS = ("true_low", "true_high")
 _OTHER_COLUMNS = (
+    *_TRUE_VALUE_COLUMNS,
     *("method", "seed", "error", "seeds", "failed"),
     *("optimal_seeds", "never_finishes", "indistinct_from", "regret_at_most", "regret_full_sight"),
     *(f"{a}_{b}" for a in ("value", "regret") for b in ("low", "high", "median", "worst")),
@@ -62,6 +65,9 @@ def runs_frame(records: RunRecords) -> pd.DataFrame:
             usual = {key: metrics.get(key, missing) for key, missing in MISSING_METRICS.items()}
             more = {column: quantity.read(metrics) for column, quantity in quantities.items()}
             more |= _optimum(records).pomdp_regrets(metrics.get("value", np.nan))
+            if _optimum(records).is_estimate:
+                usual["exact"] = False
+                more |= {key: metrics.get(key, np.nan) for key in _TRUE_VALUE_COLUMNS}
             rows.append({"method": name, "seed": seed, **usual, "error": error, **more})
     return pd.DataFrame(rows).astype(_INTEGER_COLUMNS)
 
@@ -112,6 +118,9 @@ def _summary_row(records: RunRecords, name: str) -> dict[str, Any]:
         column: sum(map(quantity.read, runs)) / len(runs) if runs else np.nan
         for column, quantity in result_quantities(records).items()
     }
+    if _optimum(records).is_estimate:
+        for key in _TRUE_VALUE_COLUMNS:
+            means[key] = float(np.mean([run.get(key, np.nan) for run in runs] or np.nan))
     return row | {
         "optimal_seeds": int(columns["optimal"].sum()),
         "finish_chance": columns["finish_chance"].mean(),
@@ -120,7 +129,7 @@ def _summary_row(records: RunRecords, name: str) -> dict[str, Any]:
         "steps": np.round(columns["steps"].mean()),
         "seconds": columns["seconds"].mean(),
         "iterations": np.round(columns["iterations"].mean()),
-        "exact": bool(columns["exact"].all()),
+        "exact": bool(columns["exact"].all()) and not _optimum(records).is_estimate,
         "indistinct_from": ", ".join(
             other for other in others if are_indistinguishable(records, name, other)
         ),

@@ -103,6 +103,13 @@ def _columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Callable[[
             "worst": lambda row: regret(row.regret_worst),
             "optimal": lambda row: f"{row.optimal_seeds}/{row.seeds}" if row.exact else MISSING,
         }
+        if optimum.is_estimate:
+            del columns["optimal"]
+            columns["true value"] = lambda row: (
+                f"{format_number(row.true_low)} to {format_number(row.true_high)}"
+                if math.isfinite(row.true_high - row.true_low)
+                else MISSING
+            )
         if optimum.is_pomdp:
             if not optimum.is_tight:
                 columns["optimal"] = lambda row: regret(row.regret_at_most)
@@ -124,12 +131,13 @@ def _columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Callable[[
         columns["iterations"] = lambda row: (
             f"{iterations[row.method]:,}" if row.method in iterations else MISSING
         )
+    inexact = "estimated" if optimum and optimum.is_estimate else "sampled"
     return columns | {
         "steps": lambda row: f"{steps[row.method]:,}" if steps[row.method] else MISSING,
         "seconds": lambda row: (
             format_number(row.seconds, 3) if row.seconds >= 1 else f"{row.seconds:.3f}"
         ),
-        "score": lambda row: "exact" if row.exact else "sampled",
+        "score": lambda row: "exact" if row.exact else inexact,
     }
 
 
@@ -195,7 +203,12 @@ def _legend(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
         yield "to full sight: the regret against the fully observable optimum."
     if summary["steps"].notna().any():
         yield "An agent's final policy is scored, without exploration: greedy, or the mode."
-    if not summary["exact"][summary["seeds"] > 0].all():
+    if optimum and optimum.is_estimate:
+        yield "Values and regrets are in a model that was estimated from samples."
+        yield "true value: the 95% interval for that model's sampling error, averaged over seeds."
+    if any(
+        not run.metrics["exact"] for x in records.seeded for run in records.finished(x).values()
+    ):
         episodes = pluralize(problem.episodes, "episode")
         yield f"A sampled score is of {episodes} a seed, the same ones for every method."
     if problem.has_model and summary["finish_chance"].notna().any():

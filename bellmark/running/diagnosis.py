@@ -64,7 +64,7 @@ def likely_causes(
 
 def _is_far_from_optimal(scorer: Scorer, solution: Solution, score: Evaluation) -> bool:
     """Whether the regret exceeds 1/20 of the random policy's, or 1/4 of the optimum."""
-    regret = scorer.regret(score.mean if score.exact else score.interval[1])
+    regret = scorer.regret(score.mean if score._computed else score.interval[1])
     random = scorer.regret(evaluate(TabularPolicy.uniform(solution.model), solution.model).mean)
     return regret > max(scorer.tolerance, min(random / 20, abs(scorer.optimum) / 4))
 
@@ -157,7 +157,7 @@ def _greedy_policy_stalls(
     """Detect a greedy policy that fails to terminate where the stochastic policy does."""
 
     def termination_rate(score: Evaluation) -> float:
-        return float(score.finish_chance if score.exact else 1 - score.truncated.mean())
+        return float(score.finish_chance if score._computed else 1 - score.truncated.mean())
 
     if not hasattr(agent, "stochastic_policy") or (greedy := termination_rate(score)) > 0.5:
         return
@@ -178,7 +178,7 @@ def _greedy_policy_cycles(
 ) -> Iterator[str]:
     """Detect a greedy policy that cycles, though the latest exploring episodes terminated."""
     latest = truncated[-FEW_EPISODES:]
-    if hasattr(agent, "stochastic_policy") or not score.exact or latest.all():
+    if hasattr(agent, "stochastic_policy") or not score._computed or latest.all():
         return
     if score.finish_chance < 1e-9 and evaluate(solution.policy, solution.model).finish_chance > 0.5:
         advice = "Train for longer."
@@ -214,7 +214,7 @@ def _overestimated_values(agent: Any, scorer: Scorer, solution: Solution) -> Ite
 
 def _falling_regret(scorer: Scorer, score: Evaluation, earlier: float | None) -> Iterator[str]:
     """Detect exact regret that fell by over 15% in the last part of the run."""
-    if earlier is not None and score.exact:
+    if earlier is not None and score._computed:
         before, now = scorer.regret(earlier), scorer.regret(score.mean)
         if now < 0.85 * before:
             yield (

@@ -207,7 +207,7 @@ def _train_sb3(
 
 
 def _curve_value(score: Evaluation) -> float:
-    return score.mean if score.exact else float(score.returns[:CURVE_EPISODES].mean())
+    return score.mean if score._computed else float(score.returns[:CURVE_EPISODES].mean())
 
 
 def _plot_arrays(

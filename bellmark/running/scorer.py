@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +13,9 @@ from bellmark.inputs.problems import NamedProblem
 from mdp import MDP, ConvergenceError, Evaluation, ModelError, Policy, TabularPolicy, evaluate
 from mdp._utils.arrays import Array
 from mdp.evaluation.evaluate import exact_on_pomdp
+from mdp.evaluation.results import describe_estimate
 from mdp.policies.query import is_table, policy_table
+from mdp.simulators import minigrid
 from mdp.training.exploration import aligned_visits
 from planners import Solution, solve
 from planners.pomdp.solution import POMDPSolution
@@ -31,18 +33,34 @@ class OptimalValue:
         value: On a POMDP, the lower bound; the upper bound is `error_bound` above it.
         tolerance: The largest regret that counts as zero.
         full_sight: On a POMDP, the optimal value of the fully observable MDP.
+        low, high: On an estimated model, a 95% confidence interval for the true optimum.
     """
 
     value: float = math.nan
     error_bound: float = math.nan
     tolerance: float = 0.0
     full_sight: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
 
     @classmethod
     def of_pomdp(cls, solution: POMDPSolution) -> "OptimalValue":
         # The second term covers rounding error where the optimum is near zero.
         tolerance = 1e-5 * abs(solution.start_value) + 1e-9 * abs(solution.full_sight)
-        return cls(solution.start_value, solution.error_bound, tolerance, solution.full_sight)
+        optimum = cls(solution.start_value, solution.error_bound, tolerance, solution.full_sight)
+        estimated = solution.pomdp.model._estimated
+        return replace(optimum, low=-math.inf, high=math.inf) if estimated else optimum
+
+    @property
+    def is_estimate(self) -> bool:
+        return not math.isnan(self.low)
+
+    @property
+    def distance_to_truth(self) -> float:
+        """`error_bound` or, on an estimated model, the distance to the far end of the interval."""
+        if self.is_estimate:
+            return max(self.value - self.low, self.high - self.value)
+        return self.error_bound
 
     @property
     def is_pomdp(self) -> bool:
@@ -67,7 +85,9 @@ class OptimalValue:
     def describe(self) -> list[str]:
         """One sentence; or on a POMDP two, for the optimum with and without full observability."""
         text = f"{self.value:.6g}"
-        if self.is_pomdp and not self.is_tight:
+        if self.is_estimate:
+            text += f", {describe_estimate((self.low, self.high))}"
+        elif self.is_pomdp and not self.is_tight:
             text = f"from {text} to {self.value + self.error_bound:.6g}"
         elif not math.isnan(self.error_bound):
             text += f", to within {self.error_bound:.1e}"
@@ -180,7 +200,11 @@ class Scorer:
         """The optimum and its error bound, apart from the solution that gave them."""
         if self.pomdp_solution is not None:
             return OptimalValue.of_pomdp(self.pomdp_solution)
-        return OptimalValue(self.optimum, self.error_bound, self.tolerance)
+        optimum = OptimalValue(self.optimum, self.error_bound, self.tolerance)
+        if self.solution is None or not self.solution.model._estimated:
+            return optimum
+        low, high = self.solution.interval
+        return replace(optimum, low=low, high=high)
 
     @cached_property
     def summary(self) -> ProblemSummary:
@@ -240,36 +264,47 @@ class Scorer:
     def metrics(self, policy: Policy, score: Evaluation, seed: int) -> dict[str, Any]:
         """A run's metrics, from the policy's `score`."""
         regret = self.regret(score.mean)
-        if self.solution and score.exact and not policy.uses_step:
+        if self.solution and score._computed and not policy.uses_step:
             # Subtraction loses a regret below the values' rounding error, or beside an infinity.
             rounding = self.optimum_error + 1e-12 * abs(self.optimum)
             if rounding > self.tolerance / 10 and not abs(regret) > 1e3 * rounding:
                 regret = self.solution.regret(policy).total
-        optimal = score.exact and self.certified and regret <= self.tolerance
-        if self.pomdp_solution and score.exact:
+        optimal = score._computed and self.certified and regret <= self.tolerance
+        if self.pomdp_solution and score._computed:
             optimal, regret = regret + self.error_bound <= self.tolerance, max(regret, 0.0)
         model = self.problem.underlying_model
         finish_chance = episode_return = math.nan
         if model is None or model.outcomes.terminated().any():
-            finish_chance = score.finish_chance if score.exact else 1 - score.truncated.mean()
+            finish_chance = score.finish_chance if score._computed else 1 - score.truncated.mean()
         if model is not None and model.time_limit is not None:
-            episode_return = evaluate(
+            episodes = evaluate(
                 policy,
                 self.problem.given,
                 discount=1,
                 horizon=model.time_limit,
-                episodes=None if score.exact else self.episodes,
+                episodes=None if score._computed else self.episodes,
                 seed=EPISODE_SEEDS + seed,
-            ).mean
+            )
+            episode_return = episodes.mean
+            if minigrid.REWARD_NOTE in model._notes:
+                episode_return = self._minigrid_return(episodes, model)
+        low, high = score.interval if score._estimated and score._computed else (None, None)
         return {
             "value": score.mean,
             "regret": max(regret, 0.0) if optimal else regret,
-            "exact": score.exact,
+            "exact": score._computed,
             "optimal": bool(optimal),
             "finish_chance": float(finish_chance),
             "episode_return": episode_return,
+            **({} if low is None else {"true_low": low, "true_high": high}),
             **evaluate_quantities(score, model),
         }
+
+    def _minigrid_return(self, score: Evaluation, model: MDP) -> float:
+        """The return under MiniGrid's own reward, if the model's time limit is the env's."""
+        if self.problem.spec is None or "max_episode_steps" in self.problem.parameters:
+            return math.nan
+        return minigrid.original_return(score, model)
 
     def diagnose(self, table: Array, agent: Any) -> dict[str, Array]:
         """Each state's blame and, for an agent, its visited states and its value estimates."""

@@ -1,6 +1,8 @@
-"""A model estimated from logged transitions."""
+"""A model estimated from logged or sampled transitions."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from mdp._utils.arrays import Array
 from mdp.models.model import MDP
@@ -9,6 +11,9 @@ from mdp.models.model import MDP
 @dataclass(frozen=True, eq=False, repr=False)
 class EstimatedMDP(MDP):
     """An MDP estimated from data, with the counts behind the estimate.
+
+    It stays one when it is changed or saved. Results on it are marked as estimates, and `solve`,
+    `evaluate` and `regret` give 95% intervals for the problem that the data came from.
 
     Attributes:
         counts: The (S, A) number of times that each action was tried in each state.
@@ -22,6 +27,17 @@ class EstimatedMDP(MDP):
     report: str = field(kw_only=True)
     # The (S, A) mean rewards, and the smallest and the largest reward of any one step.
     _paid: tuple[Array, float, float] | None = field(default=None, kw_only=True)
+    # The (S, A) standard deviation of the rewards, and of each measure, around the outcomes' means.
+    _reward_noise: Array | None = field(default=None, kw_only=True)
+    _measure_noise: Mapping[str, Array] = field(default_factory=dict, kw_only=True)
+    # The number of episodes from which `start` was estimated, or None if it was given.
+    _start_samples: int | None = field(default=None, kw_only=True)
+    _estimated: ClassVar[bool] = True
+
+    @classmethod
+    def _of(cls, model: MDP, **facts: Any) -> "EstimatedMDP":
+        """`model`, with the fields that an estimate adds."""
+        return cls(**model._fields(), **facts)
 
     @property
     def untried(self) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp.builders.arrays import read_amounts
 from mdp.builders.assemble import expected_rewards, validate_outcomes
+from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.rows import Rows
 from mdp.errors import ModelError
 from mdp.models.matching import is_dict, is_labelled
@@ -33,7 +34,7 @@ def with_rewards(model: MDP, given: Any) -> MDP:
     if not is_dict(given):
         rewards = _read_rewards(model, "rewards", given)
     elif not given or any(isinstance(weight, Real) for weight in given.values()):
-        rewards = _weighted_sum(model, given)
+        rewards, model = _weighted_sum(model, given), _with_weighted_noise(model, given)
     else:
         find_objective(given)
         added = {name: _read_rewards(model, repr(name), part) for name, part in given.items()}
@@ -90,6 +91,17 @@ def _weighted_sum(model: MDP, weights: Mapping[Any, Any]) -> Array:
         # would otherwise accumulate without bound.
         rounding = np.add.reduce(np.abs(terms)) * (len(terms) * UNIT_ROUNDOFF)
     return np.where(np.abs(total) < rounding, 0.0, total) + 0.0
+
+
+def _with_weighted_noise(model: MDP, weights: Mapping[Any, Any]) -> MDP:
+    """Give an estimate a bound on the standard deviation of a weighted sum of its measures."""
+    if not isinstance(model, EstimatedMDP):
+        return model
+    known, total = {"reward": model._reward_noise, **model._measure_noise}, 0 * model.rewards
+    for name, weight in weights.items():
+        if (noise := known.get(name)) is not None:
+            total += abs(float(weight)) * noise
+    return replace(model, _reward_noise=total)
 
 
 def rows_of(model: MDP) -> Rows:

@@ -1,5 +1,6 @@
 """`evaluate`, which fixes the objective and chooses between an exact and a Monte Carlo score."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ from mdp._utils.arrays import UNIT_ROUNDOFF, frozen
 from mdp._utils.checks import check_count, check_fraction, require_memory
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed, spawn
+from mdp.builders.estimated import EstimatedMDP
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.evaluation.exact import ExactMeasures, exact_score
 from mdp.evaluation.monte_carlo import effective_horizon, sample_on_env, sample_on_model
 from mdp.evaluation.pomdp import adapt_to_hidden_states, product_chain
 from mdp.evaluation.results import Evaluation
+from mdp.evaluation.sampling_error import UNKNOWN, true_value_interval
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
 from mdp.policies.conversion import adapt_to_states, as_policy
@@ -37,7 +40,8 @@ def evaluate(
 
     On an MDP the objective is the return at the model's discount factor, with no time limit. A
     policy with probabilities and no memory is scored exactly unless `episodes` is given. At
-    discount 1, a return that diverges is -inf or +inf, and one that oscillates is nan.
+    discount 1, a return that diverges is -inf or +inf, and one that oscillates is nan. On an
+    `EstimatedMDP` the score is not exact, and its interval is for the sampling error of the model.
 
     On a POMDP the objective is the same. The score is also exact if the policy's memory is one of
     finitely many integers, as a `Controller`'s is, unless its Markov chain is too large to solve.
@@ -76,7 +80,8 @@ def _on_model(
 ) -> Evaluation:
     if episodes is None and policy.has_probabilities and not policy.has_memory:
         return _exact_on_model(policy, model, horizon)
-    return sample_on_model(policy, model, horizon, episodes or _DEFAULT_EPISODES, seed)
+    score = sample_on_model(policy, model, horizon, episodes or _DEFAULT_EPISODES, seed)
+    return replace(score, _estimated=model._estimated)
 
 
 def _exact_on_model(policy: Policy, model: MDP, horizon: int | None) -> Evaluation:
@@ -92,7 +97,10 @@ def _exact_on_model(policy: Policy, model: MDP, horizon: int | None) -> Evaluati
     if undefined is not None:
         score.values = frozen(np.where(undefined, np.nan, score.values))
     interval, measures = (score.mean, score.mean), ExactMeasures(score, model, undefined)
-    return Evaluation(score.mean, interval, True, model.discount, horizon, score, measures)
+    if isinstance(model, EstimatedMDP):
+        interval = true_value_interval(score, model)
+    details = score, measures, model._estimated
+    return Evaluation(score.mean, interval, True, model.discount, horizon, *details)
 
 
 def _on_pomdp(
@@ -119,4 +127,5 @@ def exact_on_pomdp(policy: Policy, pomdp: POMDP, horizon: int | None) -> Evaluat
     if (chain := product_chain(policy, pomdp, horizon)) is None:
         return None
     only_policy = TabularPolicy.uniform(chain.model)
-    return chain.marginalize(_exact_on_model(only_policy, chain.model, horizon))
+    score = chain.marginalize(_exact_on_model(only_policy, chain.model, horizon))
+    return replace(score, interval=UNKNOWN, _estimated=True) if model._estimated else score

@@ -16,6 +16,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def describe_estimate(interval: tuple[float, float] = (-np.inf, np.inf)) -> str:
+    """What is printed after a number from an estimated model, in place of an error bound."""
+    low, high = interval
+    if not np.isfinite(high - low):
+        return "estimated, with unknown sampling error"
+    return f"estimated: 95% interval {low:.6g} to {high:.6g}"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Tabulated):
     """A policy's expected return from the start, and the objective under which it was measured.
@@ -23,22 +31,27 @@ class Evaluation(Tabulated):
     Attributes:
         mean: The expected return, or the mean of the sampled ones.
         interval: A 95% confidence interval for the expected return; a single point if it is exact.
-        exact: Whether the score was computed from the model, not sampled.
         discount: The objective's discount factor.
         horizon: The objective's limit on steps, or None.
 
-    An exact score also has `values`, `occupancy` and `finish_chance`, and a sampled one `returns`,
-    `lengths` and `truncated`. Its table has those for each state or for each episode, and a column
-    for each of the model's measures.
+    A score that is computed from a model also has `values`, `occupancy` and `finish_chance`, and a
+    sampled one `returns`, `lengths` and `truncated`. Its table has those for each state or for each
+    episode, and a column for each of the model's measures.
     """
 
     mean: float
     interval: tuple[float, float]
-    exact: bool
+    _computed: bool  # From the model's equations, and not from episodes.
     discount: float
     horizon: int | None
     _details: Any
     _measures: Any = None
+    _estimated: bool = False  # On an estimated model.
+
+    @property
+    def exact(self) -> bool:
+        """Whether the score was computed, not sampled, and from a model that is no estimate."""
+        return self._computed and not self._estimated
 
     @property
     def totals(self) -> dict[str, float]:
@@ -58,51 +71,53 @@ class Evaluation(Tabulated):
     @property
     def values(self) -> Array:
         """The value function: the (S,) expected return from each state."""
-        return self._detail("values", exact=True)
+        return self._detail("values", computed=True)
 
     @property
     def occupancy(self) -> Array:
         """The (S,) expected discounted number of steps taken in each state, from the start."""
-        return self._detail("occupancy", exact=True)
+        return self._detail("occupancy", computed=True)
 
     @property
     def finish_chance(self) -> float:
         """The probability that an episode terminates, within the horizon if there is one."""
-        return self._detail("finish_chance", exact=True)
+        return self._detail("finish_chance", computed=True)
 
     @property
     def returns(self) -> Array:
         """Each episode's discounted return."""
-        return self._detail("returns", exact=False)
+        return self._detail("returns", computed=False)
 
     @property
     def lengths(self) -> Array:
         """Each episode's number of steps."""
-        return self._detail("lengths", exact=False)
+        return self._detail("lengths", computed=False)
 
     @property
     def truncated(self) -> Array:
         """Whether each episode was truncated before it terminated."""
-        return self._detail("truncated", exact=False)
+        return self._detail("truncated", computed=False)
 
-    def _detail(self, name: str, *, exact: bool) -> Any:
-        if exact != self.exact:
-            needs = "an MDP, a policy with probabilities and no episodes=" if exact else "episodes="
-            kind = "exact" if self.exact else "sampled"
+    def _detail(self, name: str, *, computed: bool) -> Any:
+        if computed != self._computed:
+            needs = (
+                "an MDP, a policy with probabilities and no episodes=" if computed else "episodes="
+            )
+            kind = "sampled" if computed else "exact" if self.exact else "computed"
             raise AttributeError(f"this score is {kind}, so it has no {name}: that needs {needs}")
         return getattr(self._details, name)
 
     def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         import pandas as pd
 
-        if self.exact:
+        if self._computed:
             columns = {"value": self.values, "occupancy": self.occupancy}
         else:
             columns = {"episode": np.arange(self.returns.size), "return": self.returns}
             columns |= {"length": self.lengths, "truncated": self.truncated}
         for name, totals in self._measures.columns.items() if self._measures else ():
             columns[f"{MEASURE}:{name}" if name in ("state", *columns) else name] = totals
-        if self.exact:
+        if self._computed:
             return state_frame(self._measures.model.state_labels, columns, formatter)
         return pd.DataFrame(columns)
 
@@ -111,6 +126,9 @@ class Evaluation(Tabulated):
         objective = f"discount {self.discount}, {limit}"
         if self.exact:
             return f"Evaluation({self.mean:.6g}, exact; {objective})"
+        if self._computed:
+            return f"Evaluation({self.mean:.6g}, {describe_estimate(self.interval)}; {objective})"
+        objective += ", in an estimated model" * self._estimated
         low, high = self.interval
         truncation = ""
         if self.truncated.any():

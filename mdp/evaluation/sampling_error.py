@@ -70,7 +70,9 @@ def _q_values_and_errors(model: EstimatedMDP, next_values: Array) -> tuple[Array
     next_values = np.append(np.where(np.isfinite(next_values), next_values, 0.0), 0.0)
     targets = outcomes.each_reward() + model.discount * next_values[outcomes.successors]
     q = mean_by_pair(targets)
-    variances = mean_by_pair((targets - q.ravel()[pairs]) ** 2) + model._reward_noise**2
+    variances = mean_by_pair((targets - q.ravel()[pairs]) ** 2)
+    if model._reward_noise is not None:
+        variances += model._reward_noise**2
     # A few samples may all agree by chance. So each pair gets one more, as far from its mean as
     # the targets of the whole model are from theirs.
     squared_deviations = counts * variances + np.var(targets)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdp._utils.arrays import Array
+from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import require_memory
 from mdp.builders.assemble import assemble_rows
+from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.rows import Rows
 from mdp.errors import FileError
 from mdp.io.archive import Archive, reporting_damage, write_archive
@@ -82,7 +83,44 @@ def pack_model(model: MDP) -> tuple[dict[str, Any], dict[str, Array]]:
         if named:
             header[kind] = list(named)
             arrays |= {f"{kind}/{number}": array for number, array in enumerate(named.values())}
+    if isinstance(model, EstimatedMDP):
+        header["estimate"], estimate_arrays = _pack_estimate(model)
+        arrays |= {f"estimate/{name}": array for name, array in estimate_arrays.items()}
     return header, arrays
+
+
+def _pack_estimate(model: EstimatedMDP) -> tuple[dict[str, Any], dict[str, Array]]:
+    header: dict[str, Any] = {"report": model.report, "start_samples": model._start_samples}
+    arrays = {"counts": model.counts, "dead_ends": model.dead_ends}
+    if model._paid is not None:
+        arrays["logged_rewards"], *header["reward_range"] = model._paid
+    if model._reward_noise is not None:
+        arrays["reward_noise"] = model._reward_noise
+    for number, name in enumerate(model.measures):
+        if name in model._measure_noise:
+            arrays[f"measure_noise/{number}"] = model._measure_noise[name]
+    return header, arrays
+
+
+def _unpack_estimate(archive: Archive, model: MDP) -> EstimatedMDP:
+    header = archive.header["estimate"]
+
+    def by_pair(name: str) -> Any:
+        array = archive.arrays.get(f"estimate/{name}")
+        return None if array is None else frozen(array.reshape(model.available.shape))
+
+    noises = {name: by_pair(f"measure_noise/{i}") for i, name in enumerate(model.measures)}
+    logged = by_pair("logged_rewards")
+    return EstimatedMDP._of(
+        model,
+        counts=frozen(by_pair("counts"), np.int64),
+        dead_ends=frozen(_vector(archive.arrays, "estimate/dead_ends", np.bool_, model.n_states)),
+        report=str(header["report"]),
+        _paid=None if logged is None else (logged, *header["reward_range"]),
+        _reward_noise=by_pair("reward_noise"),
+        _measure_noise={name: noise for name, noise in noises.items() if noise is not None},
+        _start_samples=header["start_samples"] and int(header["start_samples"]),
+    )
 
 
 def unpack_model(archive: Archive, path: FilePath) -> MDP:
@@ -118,7 +156,8 @@ def unpack_model(archive: Archive, path: FilePath) -> MDP:
             grid=grid,
             groups=_named_arrays(archive, "groups", np.bool_, (len(states),)),
         )
-        return replace(model, observations=unpack_observations(arrays, len(states), len(actions)))
+        model = replace(model, observations=unpack_observations(arrays, len(states), len(actions)))
+        return _unpack_estimate(archive, model) if "estimate" in archive.header else model
 
 
 def _named_arrays(
@@ -238,6 +277,15 @@ def _complete_frame(model: MDP) -> pd.DataFrame:
         extra[f"feature_{number}"] = on_first_rows(states, values)
     for name, members in model.groups.items():
         extra[f"{GROUP}:{label_text(name)}"] = on_first_rows(states, members)
+    if isinstance(model, EstimatedMDP):
+        pairs = np.where((states >= 0) & (actions >= 0), states * model.n_actions + actions, -1)
+        extra["times_sampled"] = on_first_rows(pairs, model.counts.ravel())
+        if model._reward_noise is not None and model._reward_noise.any():
+            extra["reward_noise"] = on_first_rows(pairs, model._reward_noise.ravel())
+        if model._start_samples:
+            extra["starts_sampled"] = on_first_rows(0 * states, [model._start_samples])
+        if model.dead_ends.any():
+            extra["log_dead_end"] = on_first_rows(states, model.dead_ends)
     frame = pd.concat([frame, pd.DataFrame(extra, dtype=object)], axis=1)
     return with_fields(frame, model.state_labels, states, label_text)
 

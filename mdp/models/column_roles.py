@@ -27,6 +27,10 @@ _SPELLINGS = {
     "time_limit": "timelimit",
     "state_index": "stateindex",
     "action_index": "actionindex",
+    "times_sampled": "timessampled",
+    "starts_sampled": "startssampled",
+    "reward_noise": "rewardnoise",
+    "log_dead_end": "logdeadend",
 }
 _ROLES = {spelling: role for role, line in _SPELLINGS.items() for spelling in line.split()}
 # A table is valid without these two, so a misspelling would silently change its meaning.

@@ -173,5 +173,9 @@ class Game(AttributeHints):
     def __reduce__(self) -> tuple[Any, ...]:
         return Game, (self.model, self.players)
 
+    @property
+    def _estimated(self) -> bool:
+        return self.model._estimated
+
     def __repr__(self) -> str:
         return f"Game{repr(self.model).removeprefix('MDP')}"

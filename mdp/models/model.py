@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import compress, count
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -71,6 +71,8 @@ class MDP:
     measures: Measures = field(default_factory=lambda: NO_MEASURES, kw_only=True)
     groups: Groups = field(default_factory=lambda: NO_GROUPS, kw_only=True)
     observations: ObservationTable | None = field(default=None, kw_only=True)
+    # Whether its numbers come from samples, so that no result on it is exact.
+    _estimated: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "start", frozen(self.start))

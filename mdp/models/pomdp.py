@@ -179,7 +179,8 @@ class POMDP(AttributeHints):
     def __repr__(self) -> str:
         return (
             f"POMDP({self.n_states:,} hidden states, {self.n_actions:,} actions, "
-            f"{self.n_observations:,} observations, discount {self.discount})"
+            f"{self.n_observations:,} observations, discount {self.discount}"
+            f"{'; estimated' * self.model._estimated})"
         )
 
     @property

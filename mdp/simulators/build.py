@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from mdp._utils.arrays import frozen
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import explains_keywords
+from mdp._utils.seeding import Seed, spawn
 from mdp._utils.spaces import choice_counts
 from mdp.builders.assemble import assemble
 from mdp.builders.estimated import EstimatedMDP
@@ -62,6 +63,7 @@ def from_simulator(
     reward: Callable[[Any], Any] | None = None,
     seeds: Iterable[int] | None = None,
     samples: int | None = None,
+    seed: Seed = 0,
     max_states: int = 1_000_000,
 ) -> MDP:
     """Build the model of a Gymnasium env, wrappers included, by enumerating its states.
@@ -79,6 +81,7 @@ def from_simulator(
         seeds: The resets to start from, equally likely, where they cannot all be enumerated.
         samples: Try each action this many times in each state, and return an `EstimatedMDP`. It
             is for draws that cannot be enumerated, such as `normal`.
+        seed: Fixes those samples.
         max_states: The search stops with an error past this many states.
     """
     discount = read_discount(discount)
@@ -100,7 +103,7 @@ def from_simulator(
             if state is None:
                 state = minigrid.state
                 notes.append(minigrid.STATE_NOTE)
-        simulator = Simulator(env, state, restore, reward)
+        simulator = Simulator(env, state, restore, reward, spawn(seed, 1)[0])
         if state is minigrid.state:
             minigrid.cache_observations(env, simulator.snapshots)
         with _overridden(simulator, overrides), simulator.monitor.watching_entropy():
@@ -338,6 +341,10 @@ def _average_noisy_rewards(distribution: Distribution) -> Distribution:
     return averaged
 
 
+def _mean_square(distribution: Distribution) -> float:
+    return math.fsum(p * reward**2 for (_, reward, _), p in distribution.items())
+
+
 def _as_range_if_consecutive(labels: Labels) -> Labels:
     if type(labels[0]) is not int:
         return labels
@@ -362,8 +369,15 @@ def _notes(search: EnvSearch, persistent: list[str]) -> Iterator[str]:
 
 def _as_estimate(model: MDP, search: EnvSearch) -> EstimatedMDP:
     starts = "" if search.seeds else f", and from {search.n_resets:,} resets"
-    return EstimatedMDP(
-        **model._fields(),
+    noise = np.zeros(model.available.shape)
+    for label, transitions in search.transitions.items():
+        for action, distribution in transitions.items():
+            lost = _mean_square(distribution) - _mean_square(_average_noisy_rewards(distribution))
+            noise[model.index(label), action] = math.sqrt(max(lost, 0.0))
+    return EstimatedMDP._of(
+        model,
+        _reward_noise=frozen(noise),
+        _start_samples=None if search.seeds else search.n_resets,
         counts=frozen(model.available * (search.samples or 0)),
         dead_ends=frozen(np.zeros(model.n_states, bool)),
         report=(

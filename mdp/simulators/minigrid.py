@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from mdp._utils.arrays import Array
 from mdp.envs.model_env import Env, layers
+from mdp.evaluation.results import Evaluation
 from mdp.models.model import MDP
 from mdp.simulators.snapshots import Snapshotter
 
@@ -21,6 +22,7 @@ SEEDS = 500
 STATE_NOTE = "A state is the agent's place and direction, what it carries, and the whole grid."
 REWARD_NOTE = "Success pays 1, in place of MiniGrid's reward, which falls with the clock."
 
+_TIME_PENALTY = 0.9  # Success at step t gives 1 - this * t / max_steps.
 _DIRECTIONS = ("east", "south", "west", "north")
 _STATIC_TYPES = frozenset({"wall", "lava", "floor", "goal"})
 
@@ -40,6 +42,23 @@ def is_minigrid(env: Env) -> bool:
 def success_reward() -> float:
     """Replaces `MiniGridEnv._reward`, which falls with the number of steps taken."""
     return 1.0
+
+
+def original_return(score: Evaluation, model: MDP) -> float:
+    """An undiscounted score up to the time limit, with MiniGrid's own reward for success."""
+    assert model.time_limit is not None
+    if score._computed:
+        outcomes = model.outcomes
+        successes = outcomes.probabilities * (outcomes.each_reward() > 0)
+        by_pair = np.bincount(outcomes.pairs(), successes, model.available.size)
+        by_pair = by_pair.reshape(model.available.shape)
+        success_step = sum(
+            step * distribution @ (table * by_pair).sum(axis=1)
+            for step, (table, _, distribution) in enumerate(score._details.steps(), 1)
+        )
+    else:
+        success_step = np.mean(score.lengths * (score.returns > 0))
+    return float(score.mean - _TIME_PENALTY * success_step / model.time_limit)
 
 
 def state(env: Any) -> tuple[Any, ...]:

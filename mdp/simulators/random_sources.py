@@ -34,7 +34,10 @@ class RandomSourceMonitor:
         self._env = env
         self._watched: dict[int, tuple[str, Any, Any]] = {}
         self.stepping_thread: int | None = None
-        self._used_entropy = False
+        self._used_entropy, self._n_modules = False, 0
+
+    def begin_step(self) -> None:
+        self.stepping_thread, self._n_modules = threading.get_ident(), len(sys.modules)
 
     @contextmanager
     def watching_entropy(self) -> Iterator[None]:
@@ -46,7 +49,9 @@ class RandomSourceMonitor:
         original = namespace.get("_urandom", os.urandom)
 
         def urandom(size: int) -> Any:
-            self._used_entropy |= self.stepping_thread == threading.get_ident()
+            # A module that a step imports may create generators, which are not the env's.
+            importing = len(sys.modules) != self._n_modules
+            self._used_entropy |= self.stepping_thread == threading.get_ident() and not importing
             return original(size)
 
         namespace["_urandom"] = urandom

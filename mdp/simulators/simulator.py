@@ -11,7 +11,6 @@ import dataclasses
 import enum
 import hashlib
 import random
-import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -99,6 +98,7 @@ class Simulator:
         state: Callable[[Any], Any] | None,
         restore: Callable[[Any, Any], Any] | None,
         reward: Callable[[Any], Any] | None,
+        rng: np.random.Generator,
     ) -> None:
         self.env, self.core, self.actions = env, env.unwrapped, Numbering(env.action_space)
         self.state, self.restore, self._reward = state, restore, reward
@@ -109,7 +109,7 @@ class Simulator:
         self._observation_indices: dict[Hashable, int] = {}
         self._stepper, self._script = Stepper(env), DrawScript()
         self._scripted_generator = ScriptedGenerator(self._script)
-        self._real_generator, self._rng = np.random.default_rng(0), random.Random(0)
+        self._real_generator, self._rng = np.random.default_rng(0), random.Random(rng.bytes(16))
         self._all_actions = tuple(range(self.actions.size))
         self._original_attributes: list[dict[str, Any]] | None = None
         self._before_reset: EnvSnapshot | None = None
@@ -127,7 +127,7 @@ class Simulator:
     def step(self, action: int) -> MoveResult:
         """Step the env as it is, with whatever generator it has."""
         self.steps += 1
-        self.monitor.stepping_thread = threading.get_ident()
+        self.monitor.begin_step()
         observation, reward, terminated, truncated, info = self.env.step(
             self.actions.action(action)
         )

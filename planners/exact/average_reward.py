@@ -93,13 +93,23 @@ class AverageRewardSolution(PlannerResult):
         total = expectation(model.start, losses)
         blame[(losses == 0) | (np.abs(blame) <= ZERO_GAIN_RTOL * total)] = 0.0
         labels, note = model.state_labels, model._aliasing_note
-        return Regret(total, frozen(losses), frozen(blame), labels, self.error_bound, _caveat=note)
+        interval = (0.0, np.inf) if model._estimated else None
+        return Regret(
+            total,
+            frozen(losses),
+            frozen(blame),
+            labels,
+            self.error_bound,
+            _caveat=note,
+            _interval=interval,
+        )
 
     def _columns(self) -> dict[str, Array]:
         return {"gain": self.gain, "bias": self.bias}
 
     def __repr__(self) -> str:
-        return f"AverageRewardSolution(gain {self.start_gain:.6g} a step from the start)"
+        mark = f", {self._accuracy()}" if self.model._estimated else ""
+        return f"AverageRewardSolution(gain {self.start_gain:.6g} a step from the start{mark})"
 
 
 def average_reward(model: MDP) -> AverageRewardSolution:

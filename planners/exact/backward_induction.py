@@ -13,7 +13,9 @@ from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_count, require_memory
 from mdp._utils.progress import Progress
 from mdp.errors import PolicyError
+from mdp.evaluation.evaluate import evaluate
 from mdp.evaluation.exact import FiniteHorizonScore
+from mdp.evaluation.results import describe_estimate
 from mdp.io.frames import LabelFormatter, action_column
 from mdp.io.results import state_frame
 from mdp.linalg.total_reward import expectation
@@ -23,7 +25,7 @@ from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Context, Policy
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import check_model, greedy_pairs, read_values
-from planners.exact.regret import Regret, action_gaps
+from planners.exact.regret import Regret, action_gaps, with_sampling_error
 from planners.exact.sparse_model import SparseModel, at_policy, max_abs
 from planners.exact.target import ErrorTarget
 from planners.results import PlannerResult
@@ -82,6 +84,16 @@ class HorizonSolution(PlannerResult):
         """The expected value under the start distribution, over the whole horizon."""
         return expectation(self.model.start, self.values[0])
 
+    @cached_property
+    def interval(self) -> tuple[float, float]:
+        """Limits on the optimal start value. On an estimated model, a 95% confidence interval."""
+        low = high = self.start_value
+        if self.model._estimated:
+            score = evaluate(self.policy, self.model, horizon=self.horizon)
+            # The difference is the value of the final states, which `evaluate` does not count.
+            low, high = (end + self.start_value - score.mean for end in score.interval)
+        return low - self.error_bound, high + self.error_bound
+
     def regret(self, policy: Any) -> Regret:
         """The suboptimality gap of `policy` over the horizon, and the states that cause it."""
         model, sparse = self.model, SparseModel.of(self.model)
@@ -95,7 +107,7 @@ class HorizonSolution(PlannerResult):
             gaps = action_gaps(sparse, table, self.values[step + 1])
             blame += model.discount**step * distribution * gaps
         total = expectation(model.start, losses)
-        return Regret(
+        regret = Regret(
             total,
             frozen(losses),
             frozen(blame),
@@ -103,13 +115,16 @@ class HorizonSolution(PlannerResult):
             2 * self.error_bound,
             _caveat=model._aliasing_note,
         )
+        return with_sampling_error(regret, self, policy, self.horizon)
 
     def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         """Each step's action and value in each state."""
         return steps_frame(self.model, self.policy, formatter, value=self.values[:-1])
 
     def __repr__(self) -> str:
-        return f"HorizonSolution(start value {self.start_value:.6g} over {self.horizon:,} steps)"
+        mark = f", {describe_estimate(self.interval)}" if self.model._estimated else ""
+        steps = f"{self.horizon:,} steps{mark}"
+        return f"HorizonSolution(start value {self.start_value:.6g} over {steps})"
 
 
 def steps_frame(

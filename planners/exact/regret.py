@@ -7,14 +7,16 @@ is its "blame". The sum subtracts no large values, and is exactly 0 for an optim
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp.errors import warn
+from mdp.evaluation.evaluate import evaluate
 from mdp.evaluation.exact import InfiniteHorizonScore
+from mdp.evaluation.results import describe_estimate
 from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated, state_frame
 from mdp.linalg.total_reward import TotalReward, expectation
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _STATES_SHOWN = 3
+_MAX_LABEL_LENGTH = 90  # A longer label, such as an image, is shown by its state's index.
 _ZERO_RTOL = 1e-12  # A regret below this fraction of a value is rounding error, and is set to 0.
 _AGREEMENT_RTOL = 1e-9  # The two ways of computing a regret agree if they are this close.
 
@@ -55,16 +58,38 @@ class Regret(Tabulated):
     error_bound: float = 0.0
     _proved: bool = True
     _caveat: str = ""
+    _interval: tuple[float, float] | None = None  # Given only on an estimated model.
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Limits on `total`. On an estimated model, a 95% confidence interval."""
+        low, high = self.total - self.error_bound, self.total + self.error_bound
+        return self._interval or (max(low, 0.0), high)
 
     def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         return state_frame(self._labels, {"regret": self.per_state, "blame": self.blame}, formatter)
 
+    def _name(self, state: int) -> str:
+        text = repr(self._labels[state])
+        return text if len(text) <= _MAX_LABEL_LENGTH else f"the state with index {state}"
+
     def __repr__(self) -> str:
         worst = np.argsort(-self.blame, kind="stable")[:_STATES_SHOWN]
-        named = [f"{self._labels[s]!r}: {self.blame[s]:.3g}" for s in worst if self.blame[s] > 0]
+        named = [f"{self._name(s)}: {self.blame[s]:.3g}" for s in worst if self.blame[s] > 0]
         caution = "" if self._proved else f", but proved only to within {self.error_bound:.2g}"
+        if self._interval:
+            caution = f", {describe_estimate(self._interval)}"
         blamed = f"; most blame on {', '.join(named)}" if named else ""
         return f"Regret({self.total:.6g}{caution}{blamed})\n{self._caveat}".rstrip()
+
+
+def with_sampling_error(regret: Regret, solution: Any, policy: Any, horizon: int | None) -> Regret:
+    """On an estimated model, add the interval that those of the optimum and the policy imply."""
+    if not solution.model._estimated:
+        return regret
+    score = evaluate(policy, solution.model, horizon=horizon)
+    (least, most), (low, high) = solution.interval, score.interval
+    return replace(regret, _interval=(max(least - high, 0.0), most - low))
 
 
 def infinite_horizon_regret(policy: Policy, model: MDP, optimum: SparseSolution) -> Regret:

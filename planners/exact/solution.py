@@ -10,13 +10,15 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp.errors import warn
+from mdp.evaluation.evaluate import evaluate
+from mdp.evaluation.results import describe_estimate
 from mdp.linalg.total_reward import expectation
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import q_rounding_errors, q_values, tabular_policy, term_sizes
 from planners.exact.optimum import precise_optimum
-from planners.exact.regret import Regret, infinite_horizon_regret
+from planners.exact.regret import Regret, infinite_horizon_regret, with_sampling_error
 from planners.exact.sparse_model import SparseModel, SparseSolution
 from planners.exact.target import LOOSE, ErrorTarget
 from planners.results import Iterate, PlannerResult
@@ -85,10 +87,19 @@ class Solution(PlannerResult):
         best_lower_bound = (q - q_error).max(axis=1, keepdims=True)
         return frozen(self.model.available & (q + q_error >= best_lower_bound))
 
+    @cached_property
+    def interval(self) -> tuple[float, float]:
+        """Limits on the optimal start value. On an estimated model, a 95% confidence interval."""
+        if self.model._estimated:
+            policy = tabular_policy(self._precise_optimum.policy, self.model)
+            return evaluate(policy, self.model).interval
+        return self.start_value - self._start_bound, self.start_value + self._start_bound
+
     def regret(self, policy: Any) -> Regret:
         """The suboptimality gap of `policy`, and the states that cause it."""
         policy = as_policy(policy, self.model)
         regret = infinite_horizon_regret(policy, self.model, self._precise_optimum)
+        regret = with_sampling_error(regret, self, policy, None)
         if (undefined := policy.undefined_states) is not None:
             return replace(regret, per_state=frozen(np.where(undefined, np.nan, regret.per_state)))
         return regret
@@ -103,13 +114,18 @@ class Solution(PlannerResult):
         """The optimum to rounding error, so that a regret excludes this solution's own error."""
         return precise_optimum(self.model)
 
-    def __repr__(self) -> str:
+    def _accuracy(self) -> str:
+        if self.model._estimated:
+            return describe_estimate(self.interval)
         error = f"{self.error_bound:.2g}"
         # Show both bounds if the start's is much the tighter and the other is not negligible.
         if 100 * self._start_bound < self.error_bound > 1e-6:
             error = f"{self._start_bound:.2g} there and {error} anywhere"
+        return f"error at most {error}"
+
+    def __repr__(self) -> str:
         return (
-            f"{type(self).__name__}(start value {self.start_value:.6g}, error at most {error}; "
+            f"{type(self).__name__}(start value {self.start_value:.6g}, {self._accuracy()}; "
             f"{self.method}, {self.iterations:,} iterations)"
         )
 

@@ -79,10 +79,7 @@ class GameSolution(PlannerResult):
         return expectation(self.game.start, self.error_bounds)
 
     def __repr__(self) -> str:
-        return (
-            f"GameSolution(start value {self.start_value:.6g} to player 0, error at most "
-            f"{self.error_bound:.2g})"
-        )
+        return f"GameSolution(start value {self.start_value:.6g} to player 0, {self._accuracy()})"
 
 
 def solve_game(game: Game, tolerance: float | None) -> GameSolution:

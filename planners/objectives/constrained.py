@@ -63,8 +63,8 @@ class ConstrainedSolution(PlannerResult):
             f"{x} {self.totals[x]:.6g} at a price of {y:.4g}" for x, y in self.prices.items()
         ]
         return (
-            f"ConstrainedSolution(start value {self.start_value:.6g}, error at most "
-            f"{self.error_bound:.2g}; {printable(', '.join(constraints))})"
+            f"ConstrainedSolution(start value {self.start_value:.6g}, {self._accuracy()}; "
+            f"{printable(', '.join(constraints))})"
         )
 
 

@@ -58,10 +58,7 @@ class Reachability(PlannerResult):
         return super()._frame(formatter)
 
     def __repr__(self) -> str:
-        return (
-            f"Reachability(probability {self.start_value:.6g}, "
-            f"error at most {self.error_bound:.2g})"
-        )
+        return f"Reachability(probability {self.start_value:.6g}, {self._accuracy()})"
 
 
 def reachability(

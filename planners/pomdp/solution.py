@@ -9,6 +9,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array, concatenate_ranges
 from mdp.errors import ModelError
+from mdp.evaluation.results import describe_estimate
 from mdp.io.frames import LabelFormatter
 from mdp.io.policies import controller_frame
 from mdp.models.pomdp import POMDP
@@ -99,9 +100,12 @@ class POMDPSolution(PlannerResult):
         return controller_frame(self.policy, formatter)
 
     def __repr__(self) -> str:
+        accuracy = f"at most {self.error_bound:.2g} below the optimum"
+        if self.pomdp.model._estimated:
+            accuracy = describe_estimate()
         return (
-            f"POMDPSolution(start value {self.start_value:.6g}, at most {self.error_bound:.2g} "
-            f"below the optimum; {self.full_sight:.6g} if fully observable; {self.iterations:,} "
+            f"POMDPSolution(start value {self.start_value:.6g}, {accuracy}; "
+            f"{self.full_sight:.6g} if fully observable; {self.iterations:,} "
             f"trials, until {self.stopped})"
         )
 

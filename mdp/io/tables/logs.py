@@ -72,6 +72,12 @@ def log_model(
         differences = column[sorted_rows] - first[outcomes]
         return first + np.bincount(outcomes, weights[sorted_rows] * differences) / outcome_counts
 
+    def noise(column: Array) -> Array:
+        """Each pair's standard deviation around the means of its outcomes."""
+        squares = weights[sorted_rows] * (column[sorted_rows] - mean(column)[outcomes]) ** 2
+        totals = np.bincount(steps.pairs[sorted_rows], squares, counts.size).reshape(shape)
+        return frozen(np.sqrt(totals / np.maximum(counts, 1)))
+
     model = assemble(
         steps.states[first_rows],
         steps.actions[first_rows],
@@ -94,9 +100,15 @@ def log_model(
     report = _report(table, steps, counts, dead_ends, rewards)
     logged = rewards.values[counted]
     reward_range = model.rewards, float(logged.min()), float(logged.max())
-    facts = {"counts": counts, "dead_ends": dead_ends, "report": report, "_paid": reward_range}
-    fields: dict[str, Any] = model._fields() | facts
-    model = EstimatedMDP(**fields)
+    model = EstimatedMDP._of(
+        model,
+        counts=counts,
+        dead_ends=dead_ends,
+        report=report,
+        _paid=reward_range,
+        _reward_noise=noise(rewards.values),
+        _measure_noise={name: noise(column) for name, column in rewards.measures.items()},
+    )
     if warn_if_incomplete and (dead_ends.any() or model.untried.any() or rewards.notice):
         warn(report)
     return model

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from mdp._utils.arrays import Array
+from mdp._utils.arrays import Array, frozen
+from mdp._utils.checks import check_count
+from mdp.builders.estimated import EstimatedMDP
 from mdp.errors import FileError, warn
 from mdp.io.tables.cells import PADDING, parse_label, parse_number
 from mdp.io.tables.probabilities import normalize_groups
@@ -19,6 +21,7 @@ from mdp.io.tables.table import InputTable, NumberedRows
 from mdp.models import arguments
 from mdp.models.column_roles import role_of
 from mdp.models.labels import Labels
+from mdp.models.model import MDP
 
 _SETTING = re.compile(
     r"[#\s,]*(?:(?P<discount>discount|gamma)|(?P<start>start|initial)|(?P<terminal>terminals?)"
@@ -110,6 +113,31 @@ def read_features(table: InputTable, states: Array, n_states: int) -> Array | No
         table.require_filled(role, (states >= 0) & (rows[states] < 0))
         columns.append(table.numbers(role)[rows])
     return np.stack(columns, axis=1) if columns else None
+
+
+def read_estimate(table: InputTable, model: MDP, pairs: Array, states: Array) -> MDP:
+    """`model`, as an estimate if the table has the columns that `save` writes for one."""
+    if "times_sampled" not in table:
+        return model
+
+    def by_pair(role: str) -> Array:
+        rows = value_row_by_group(table, role, pairs, model.available.size)
+        return np.where(rows >= 0, table.numbers(role)[rows], 0).reshape(model.available.shape)
+
+    counts, dead_ends = by_pair("times_sampled"), np.zeros(model.n_states, bool)
+    dead_ends[states[table.flags("log_dead_end")]] = True
+    return EstimatedMDP._of(
+        model,
+        counts=frozen(counts, np.int64),
+        dead_ends=frozen(dead_ends),
+        report=f"Estimated from {counts.sum():,.0f} sampled transitions. It is not exact.",
+        # A table does not hold the range of the rewards that were averaged.
+        _paid=(np.nan * counts, np.nan, np.nan) if "reward_noise" in table else None,
+        _reward_noise=frozen(by_pair("reward_noise")) if "reward_noise" in table else None,
+        _start_samples=_read_number(
+            table, "starts_sampled", lambda count: check_count("starts_sampled", round(count))
+        ),
+    )
 
 
 def value_row_by_group(table: InputTable, role: str, groups: Array, n_groups: int) -> Array:

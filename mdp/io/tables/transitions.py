@@ -105,7 +105,7 @@ def table_model(
         if duplicates.size:
             problem = "this repeats an earlier row. Both count, as the sum is then 1."
             table.warn(problem, duplicates[0])
-    return model
+    return settings.read_estimate(table, model, groups, rows.states)
 
 
 def index_rows(
