@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,10 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
         check_choice("reads", reads, ("labels", "indices", "observations", "features"))
         if problem.model is None and problem.pomdp is None:
             raise ValueError("reads is for a model: on an env, a policy is given its observations")
+    if isinstance(x, MethodType) and x.__name__ == "predict" and sb3.is_sb3_model(x.__self__):
+        x = x.__self__
     if sb3.is_sb3_model(x):
+        sb3.check_normalizer(x, problem)
         return _from_sb3(x, problem, reads)
     policy = _read(x, problem.model)
     if problem.model is not None:
@@ -242,8 +246,6 @@ def _inputs_of_policy(policy: Policy, model: MDP) -> ObservationTable | None:
     """A policy that was made for a model reads states, unless those were the env's observations."""
     labels, table = policy.model_labels, model.observations
     if (labels is None or labels.sensed) and not isinstance(policy, TabularPolicy):
-        if table is None and model.features is None:
-            return None
         space = policy.input_space
         return table if space is None else _inputs_in_space(space, model, same_structure)
     if table is None or not isinstance(table.space, spaces.Discrete):
@@ -289,13 +291,13 @@ def _inputs_of_rule(rule: DecisionRule, model: MDP) -> ObservationTable | None:
 def _inputs_in_space(
     space: Space[Any], model: MDP, spaces_match: Callable[[Space[Any], Space[Any]], bool]
 ) -> ObservationTable | None:
-    """Choose whichever of the observations, the features and the indices lie in `space`."""
+    """Choose whichever of the observations, features, labels and indices lie in `space`."""
     if model.observations is not None and spaces_match(space, model.observations.space):
         return model.observations
     if model.features is not None and space.shape == model.features.shape[1:]:
         return _feature_table(model)
     if model.observations is None:
-        return None
+        return _label_table(space, model)
     if space == spaces.Discrete(model.n_states):
         return _index_table(model)
     raise PolicyError(
@@ -308,6 +310,23 @@ def _feature_table(model: MDP) -> ObservationTable:
     if model.features is None:
         raise PolicyError("this model has no features")
     return ObservationTable.of_rows(model.features, model._action_space)
+
+
+def _label_table(space: Space[Any], model: MDP) -> ObservationTable | None:
+    """The states' labels as observations, for a space of tuples of integers, as Blackjack's is."""
+    if not isinstance(space, spaces.Tuple | spaces.MultiDiscrete):
+        return None
+    # A state that offers no choice of action need not have a label that is an observation.
+    has_choice = model.available.sum(axis=1) > 1
+    placeholder = model.state_labels[int(has_choice.argmax())]
+    labels = [x if has_choice[s] else placeholder for s, x in enumerate(model.state_labels)]
+    for label in labels:
+        if not (isinstance(label, tuple) and space.contains(label)):
+            raise PolicyError(
+                f"this policy was trained on the observation_space {space}, and the model's "
+                f"state {label!r} is not in it. Build the model from the env, with from_simulator"
+            )
+    return ObservationTable.of(space, model._action_space, labels)
 
 
 def _index_table(model: MDP) -> ObservationTable:

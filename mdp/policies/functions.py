@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
 
 from mdp._utils.arrays import Array
 from mdp._utils.spaces import batch_row, batch_size, to_numpy
@@ -158,6 +159,7 @@ class FunctionPolicy(Policy):
         for row in range(batch_size(observations)):
             observation = batch_row(observations, row)
             actions.append(_call(self._function, observation))
+            _refuse_prediction_pair(actions[-1])
             # Later repeats catch a function that is only rarely random.
             self._calls += 1
             if self._calls <= _REPEAT_INTERVAL * _REPEATS or self._calls % _REPEAT_INTERVAL == 0:
@@ -179,6 +181,16 @@ def _call(function: Any, state: Any) -> Any:
     return action.item() if isinstance(action, np.ndarray) and not action.ndim else action
 
 
+def _refuse_prediction_pair(answer: Any) -> None:
+    if isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[0], np.ndarray):
+        state = answer[1]
+        if state is None or (isinstance(state, tuple) and np.ndim(state[0]) == 3):
+            raise PolicyError(
+                "this function returns the pair (action, state) of Stable-Baselines3's predict. "
+                "Pass the model itself"
+            )
+
+
 def _look_up(choices: Any, state: Any) -> Any:
     try:
         return choices[state]
@@ -188,7 +200,13 @@ def _look_up(choices: Any, state: Any) -> Any:
 
 def _check_deterministic(function: Callable[[Any], Any], state: Any, first: Any) -> None:
     second = _call(function, state)
-    if not (np.array_equal(first, second) if isinstance(first, np.ndarray) else first == second):
+    try:
+        is_same = (
+            np.array_equal(first, second) if isinstance(first, np.ndarray) else first == second
+        )
+    except ValueError:  # A tuple or a dict that holds arrays.
+        is_same = data_equivalence(first, second, exact=True)
+    if not is_same:
         raise PolicyError(
             f"asked twice about state {state!r}, the function answered {first!r} and {second!r}. "
             "For a stochastic policy, subclass Policy and define probabilities"

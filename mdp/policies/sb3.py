@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.utils.env_checker import data_equivalence
 
 from mdp._utils.arrays import Array
-from mdp._utils.spaces import same_structure
+from mdp._utils.spaces import batch_row, batch_size, parts_of, same_structure
+from mdp.envs.problem import Problem
+from mdp.envs.trial import seeded_trial
 from mdp.errors import PolicyError
 from mdp.policies.policy import Context, Policy, one_hot
+
+# Random play of this length shows how far one step moves an observation, to within this factor.
+_TRIAL_STEPS, _TRIAL_RESETS, _CHANGE_ALLOWANCE = 300, 20, 2
 
 
 def is_sb3_model(candidate: Any) -> bool:
@@ -126,18 +132,85 @@ def normalizers_of(model: Any) -> list[Any]:
         if "norm_obs" in vars(env) and env.norm_obs:
             normalizers.insert(0, env)
         env = env.venv
-    # The statistics are saved apart from a model. Its own file holds only the last observation,
-    # both normalised and raw, which reveals that they are missing.
-    last, raw = (getattr(model, name, None) for name in ("_last_obs", "_last_original_obs"))
-    if not normalizers and raw is not None and last is not None and _was_normalised(last, raw):
-        raise PolicyError(
-            "this model was trained under VecNormalize, and was loaded without it. Load it with "
-            "env=VecNormalize.load(path, venv), so that it gets observations as it did in training"
-        )
     return normalizers
 
 
-def _was_normalised(observation: Any, raw: Any) -> bool:
-    if isinstance(observation, dict):
-        return any(_was_normalised(observation[key], raw[key]) for key in observation)
-    return np.shape(observation) == np.shape(raw) and not np.array_equal(observation, raw)
+def check_normalizer(model: Any, problem: Problem) -> None:
+    """Refuse a model that was trained on normalised observations, and has lost the statistics."""
+    if _lost_normalizer(model, problem):
+        raise PolicyError(
+            "this model was trained under VecNormalize, and was loaded without its statistics. "
+            "Load it with env=VecNormalize.load(path, venv), so that it gets observations as it "
+            "did in training, or with env=VecNormalize(venv, norm_obs=False) if only rewards "
+            "were normalised"
+        )
+
+
+def _lost_normalizer(model: Any, problem: Problem) -> bool:
+    """The statistics are saved apart from a model, whose own file holds only indirect evidence.
+
+    `_last_obs` is the latest observation as the network saw it, and is cleared by `set_env` and by
+    `load(env=...)`. `_last_original_obs` is a raw observation. An on-policy model stores one only
+    under VecNormalize. An off-policy model always does: the latest one under VecNormalize, and
+    otherwise the one before.
+    """
+    last, raw = (getattr(model, name, None) for name in ("_last_obs", "_last_original_obs"))
+    has_learned_on_its_env = last is not None and hasattr(model, "_logger")
+    if raw is None or has_learned_on_its_env:
+        return False
+    if (normalizer := model.get_vec_normalize_env()) is not None:
+        statistics = parts_of(normalizer.obs_rms) if normalizer.norm_obs else []
+        return any(each.count < 1 for each in statistics)
+    space = model.observation_space
+    parts = space.values() if isinstance(space, spaces.Dict) else [space]
+    if not any(isinstance(part, spaces.Box) and part.dtype != np.uint8 for part in parts):
+        return False
+    if last is not None and data_equivalence(last, raw, exact=True):
+        return False
+    if not hasattr(model, "replay_buffer"):
+        return True
+    if last is None or not same_structure(space, problem.observation_space):
+        return False
+    return not _could_follow(raw, last, space, problem)
+
+
+def _could_follow(before: Any, after: Any, space: Space[Any], problem: Problem) -> bool:
+    """Whether one batch of observations could be a step, or a reset, after another in the env."""
+    if any(a.dtype != b.dtype for a, b in zip(parts_of(before), parts_of(after), strict=True)):
+        return False  # VecNormalize casts to float32.
+    earlier, later = (
+        np.array([spaces.flatten(space, batch_row(x, i)) for i in range(batch_size(x))], float)
+        for x in (before, after)
+    )
+    try:
+        with problem.another_env() as env:
+            trial = [
+                (np.array(spaces.flatten(space, observation), float), not outcome)
+                for observation, *outcome in seeded_trial(env, _TRIAL_STEPS)
+            ]
+            starts = np.array([spaces.flatten(space, env.reset()[0]) for _ in range(_TRIAL_RESETS)])
+    except ValueError:  # The env cannot be copied.
+        return True
+    seen, is_first = map(np.array, zip(*trial, strict=True))
+    if (_fits(earlier, seen, space) & ~_fits(later, seen, space)).any():
+        return False
+    largest_change = np.abs(np.diff(seen, axis=0))[~is_first[1:]].max(axis=0)
+    varies = largest_change > 0
+    # A trained policy may move faster than a random one, so only most coordinates need agree.
+    jumps = (np.abs(later - earlier) > _CHANGE_ALLOWANCE * largest_change) & varies
+    is_step = 2 * jumps.sum(axis=1) < max(varies.sum(), 1)
+    is_start = (np.abs(later - starts.mean(axis=0)) <= np.ptp(starts, axis=0))[:, varies].all(
+        axis=1
+    )
+    return bool((is_step | is_start).all())
+
+
+def _fits(rows: Array, seen: Array, space: Space[Any]) -> Array:
+    """Whether each flat observation is in the space, with any (cos, sin) pair still of length 1."""
+
+    def on_circle(x: Array) -> Array:
+        return np.isclose(np.hypot(x[:, :-1], x[:, 1:]), 1, atol=1e-4)
+
+    box: Any = spaces.flatten_space(space)
+    angles = on_circle(seen).all(axis=0) & (seen[:, 1:] % 1 != 0).any(axis=0)
+    return ((box.low <= rows) & (rows <= box.high)).all(axis=1) & on_circle(rows)[:, angles].all(1)

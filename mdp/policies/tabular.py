@@ -182,6 +182,34 @@ class TabularPolicy(Policy):
 
         save_policy(self, path)
 
+    def __eq__(self, other: object) -> bool:
+        """Whether two tables give the same actions the same probabilities, matched by label."""
+        if not isinstance(other, TabularPolicy):
+            return NotImplemented
+        if self._axes()[0] is None or other._axes()[0] is None:
+            return self._by_label(None, None) == other._by_label(None, None)
+        return self._by_label(*self._axes()) == other._by_label(*other._axes())
+
+    def __hash__(self) -> int:
+        return hash(int(self._has_action().sum()))
+
+    def _axes(self) -> list[Any]:
+        """The labels of the states and of the actions, from a model or a frame, or None."""
+        if self.state_labels is None:
+            return self._frame_axes
+        return [self.state_labels, self.action_labels]
+
+    def _by_label(self, states: Any, actions: Any) -> dict[tuple[Any, Any], float]:
+        """The positive probability of each state-action pair. An axis of None uses indices."""
+        states = range(len(self.table)) if states is None else states
+        actions = range(self.n_actions) if actions is None else actions
+        if self.table.ndim == 1:
+            return {
+                (states[s], actions[a]): 1.0 for s, a in enumerate(self.table.tolist()) if a >= 0
+            }
+        pairs = np.argwhere(self.table).tolist()
+        return {(states[s], actions[a]): self.table[s, a] for s, a in pairs}
+
     def __repr__(self) -> str:
         n_states, shown = len(self.table), _MAX_STATES_PRINTED
         if self.grid is not None and n_states <= _MAX_CELLS_PRINTED:

@@ -2,6 +2,7 @@
 
 import enum
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,11 +13,14 @@ from mdp import (
     Experience,
     FileError,
     LinearQuadratic,
+    Policy,
     PolicyError,
     TabularPolicy,
+    as_policy,
     discretize,
     evaluate,
     gridworld,
+    worlds,
 )
 from mdp.plot.inputs import numbers_of
 from planners import RTDP, UCT, DynaQ, QLearning, backward_induction, solve
@@ -152,3 +156,29 @@ def test_continuous_problems_read_frames_by_label():
     steps = Experience(a, [0, 1], pd.Series({"v": 5, "x": 3}), a[["x", "v"]])
     assert np.array_equal(steps.next_states, steps.states) and steps.rewards.tolist() == [3, 5]
     assert discretize("MountainCar-v0", bins={"velocity": 3, "position": 5}).shape == (5, 3)
+
+
+def test_tables_are_equal_if_they_agree_by_label():
+    rows = [("a", "go", "b", 1, 1), ("a", "stay", "a", 1, 0), ("b", "go", "a", 1, 0)]
+    model, reordered = (MDP.from_transitions(x, discount=0.5) for x in (rows, rows[::-1]))
+    go = as_policy({"a": "go", "b": "go"}, model)
+    same = as_policy({"a": {"go": 1.0}, "b": "go"}, reordered)
+    assert go == same == TabularPolicy(same.table, model=reordered) and len({go, same}) == 1
+    assert go == TabularPolicy(go.table)
+    assert go != as_policy({"a": "stay", "b": "go"}, model)
+    assert go != TabularPolicy.uniform(model)
+
+
+def test_a_policy_for_tuple_observations_reads_a_models_tuple_labels():
+    class StickAt17(Policy):
+        input_space = gym.make("Blackjack-v1").observation_space
+
+        def probabilities(self, observations, context):
+            hits = (observations[0] < 17) & context.mask[:, 1]
+            return np.c_[~hits, hits]
+
+    world = worlds.blackjack()
+    by_label = evaluate(lambda x: "stick" if x == "natural" or x[0] >= 17 else "hit", world)
+    assert evaluate(StickAt17(), world).mean == by_label.mean
+    with pytest.raises(PolicyError, match="is not in it"):
+        evaluate(StickAt17(), worlds.gambler())

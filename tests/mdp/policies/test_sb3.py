@@ -82,3 +82,69 @@ def test_a_channels_last_image_may_lie_in_a_dict():
     assert 0.3 < evaluate(model, make, seed=0).mean < 0.7
     with pytest.raises(PolicyError, match="observation_space"):
         evaluate(model, make(gym.spaces.Dict(image=gym.spaces.Box(0, 255, (40, 40, 3), np.uint8))))
+
+
+OFF_POLICY = {"learning_starts": 1000, "buffer_size": 100}
+ALGORITHMS = [
+    (sb3.A2C, "CartPole-v1", {}),
+    (sb3.PPO, "CartPole-v1", {"n_steps": 40, "batch_size": 40, "n_epochs": 1}),
+    (sb3.DQN, "CartPole-v1", OFF_POLICY),
+    (sb3.DDPG, "Pendulum-v1", OFF_POLICY),
+    (sb3.TD3, "Pendulum-v1", OFF_POLICY),
+    (sb3.SAC, "Pendulum-v1", OFF_POLICY),
+    (contrib.ARS, "CartPole-v1", {"n_delta": 2, "zero_policy": False}),
+    (contrib.TRPO, "CartPole-v1", {"n_steps": 40, "batch_size": 40}),
+    (contrib.MaskablePPO, "CartPole-v1", {"n_steps": 40, "batch_size": 40, "n_epochs": 1}),
+    (contrib.RecurrentPPO, "CartPole-v1", {"n_steps": 40, "batch_size": 40, "n_epochs": 1}),
+    (contrib.QRDQN, "CartPole-v1", OFF_POLICY),
+    (contrib.TQC, "Pendulum-v1", OFF_POLICY),
+    (contrib.CrossQ, "Pendulum-v1", OFF_POLICY),
+]
+
+
+def played_by_hand(model, make, normalize):
+    env, state, total, done = make(), None, 0.0, False
+    observation, _ = env.reset()
+    while not done:
+        action, state = model.predict(normalize(observation), state, deterministic=True)
+        observation, reward, *flags, _ = env.step(action)
+        total, done = total + reward, any(flags)
+    return total
+
+
+class FixedStart(gym.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=0)
+
+    def action_masks(self):
+        return [True, True]
+
+
+@pytest.mark.parametrize("normalised", [False, True])
+@pytest.mark.parametrize(("algorithm", "name", "options"), ALGORITHMS)
+def test_every_algorithm_is_scored_fresh_and_loaded(algorithm, name, options, normalised, tmp_path):
+    def make():
+        return FixedStart(gym.make(name, max_episode_steps=25))
+
+    venv = vec_env.DummyVecEnv([make])
+    venv = vec_env.VecNormalize(venv) if normalised else venv
+    kind = "MlpLstmPolicy" if algorithm is contrib.RecurrentPPO else "MlpPolicy"
+    model = algorithm(kind, venv, seed=0, policy_kwargs={"net_arch": [8]}, **options).learn(40)
+    expected = played_by_hand(model, make, venv.normalize_obs if normalised else np.asarray)
+    model.save(path := tmp_path / "model")
+    for each in (model, model.predict, algorithm.load(path, env=venv)):
+        assert evaluate(each, make, episodes=1).mean == pytest.approx(expected)
+    if not normalised:
+        assert evaluate(algorithm.load(path), make, episodes=1).mean == pytest.approx(expected)
+        return
+    plain = vec_env.DummyVecEnv([make])
+    lost = [None, vec_env.VecNormalize(plain)] + [plain] * (options is not OFF_POLICY)
+    for env in lost:
+        with pytest.raises(PolicyError, match=r"VecNormalize\.load"):
+            evaluate(algorithm.load(path, env=env), make, episodes=1)
+
+
+def test_a_function_that_returns_the_pair_of_predict_is_told_so():
+    model = sb3.PPO("MlpPolicy", Guess(), **TINY)
+    with pytest.raises(PolicyError, match="Pass the model itself"):
+        evaluate(lambda x: model.predict(x), Guess)
