@@ -9,6 +9,7 @@ from mdp.io.files import FilePath, first_bytes, read_text, suffix_of
 from mdp.io.kinds import CONTROLLER, MODEL, POLICY
 from mdp.io.tables.table import InputTable
 from mdp.io.tables.text import find_header, no_header_error, text_table
+from mdp.io.tables.transitions import CHAIN_COLUMNS
 from mdp.models.column_roles import role_of
 
 _SAVE_AS_TABLE = "Save the model as a transition table."
@@ -65,6 +66,8 @@ _SEARCHED_CHARACTERS = 20_000
 def table_kind(names: Sequence[object]) -> str | None:
     """Whether a table with this header holds a MODEL (or a log), a POLICY or a CONTROLLER."""
     roles = {role_of(name) for name in names}
+    if roles.issuperset(CHAIN_COLUMNS):
+        return MODEL
     if not roles >= {"state", "action"}:  # "observation" is one of the names for a state.
         return None
     if "next_state" in roles:

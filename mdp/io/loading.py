@@ -101,13 +101,15 @@ def estimate_model(
         P(s' | s, a) = N(s, a, s') / N(s, a),    r(s, a, s') = the mean reward logged there.
 
     An action never tried in a state is unavailable there, so no plan relies on it. A state that
-    is entered and never left is terminal, and so worth 0. Either gives a warning, as does a
-    further column of numbers, which becomes one of the model's `measures`.
+    is entered and never left is terminal, unless the log shows that the episode did not terminate
+    there: it is then given the worst logged reward for ever, if that is negative. Either gives a
+    warning, as does a further column of numbers, which becomes one of the model's `measures`.
 
     Args:
-        log: A DataFrame or a file, with columns found by name, or rows of
+        log: A DataFrame, a dict of columns or a file, with columns found by name, or rows of
             `(state, action, reward, next_state[, terminated])`.
-        start: As in `MDP.from_arrays`; by default, uniform over the states that were left.
+        start: As in `MDP.from_arrays`; by default, where the log's episodes start. If it shows
+            none, uniform over the states that were left.
         terminal: States known to be terminal. Transitions out of them are left out.
     """
     discount = arguments.read_discount(discount)
@@ -147,7 +149,7 @@ def _choose_loader(path: FilePath) -> _Loader:
 def _choose_text_loader(text: str, path: FilePath) -> _Loader:
     """Tell a transition table, Cassandra's format, a matrix and a map apart."""
     header = find_header(text)
-    if header and header.roles.issuperset(_TRANSITION_ROLES):
+    if header and detection.table_kind(header.names) == kinds.MODEL:
         return partial(_load_table, text_table(text, header, path))
     if is_cassandra(text, has_suffix=False):
         return partial(load_cassandra, as_source(path, text))
@@ -167,7 +169,7 @@ def _choose_workbook_loader(path: FilePath) -> _Loader:
 
     with open_workbook(path) as book:
         found = book.find_header(_TRANSITION_ROLES)
-        is_table = found is not None and found[1].roles.issuperset(_TRANSITION_ROLES)
+        is_table = found is not None and detection.table_kind(found[1].names) == kinds.MODEL
         if not is_table and (sheets := matrices.find_sheet_matrices(book)):
             return partial(matrices.matrices_model, *sheets, path)
         if found is None:

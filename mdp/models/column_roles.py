@@ -44,6 +44,10 @@ _BOOKKEEPING = re.compile(
     r"ep|episode|trial|run|seed|trajectory|traj|env|version|note|comment|remark|"
     r"user|session)s?(id|idx|index|no|number|num)?|id(outcome|model|scenario)"
 )
+_POSITIONS = {
+    "episode": re.compile(r"(ep|episode|trajectory|traj)s?(id|idx|index|no|number|num)?"),
+    "step": re.compile(r"(t|step|timestep)(id|idx|index|no|number|num)?"),
+}
 _ID_WORD = re.compile(r"(^|[\W_])(id|ID|Id)($|[\W_])|[a-z](Id|ID)$")
 
 MEASURE, GROUP, FIELD = "measure", "group", "state"
@@ -135,8 +139,16 @@ def other_columns(names: Sequence[object], found: dict[str, int]) -> list[int]:
     return [
         position
         for position, name in enumerate(names)
-        if name != "" and position not in found.values() and not (is_log and is_bookkeeping(name))
+        if name != "" and position not in found.values()
+        if not (is_log and is_bookkeeping(name)) or position_role(name)
     ]
+
+
+def position_role(name: object) -> str | None:
+    """Return "episode" or "step" for a column that gives a logged step's position."""
+    return next(
+        (role for role, form in _POSITIONS.items() if form.fullmatch(_spelling(name))), None
+    )
 
 
 def is_bookkeeping(name: object) -> bool:

@@ -9,7 +9,7 @@ block of numbers, and must not be taken for a matrix.
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.delimited import SplitError, split_lines, text_lines
 from mdp.builders.grid_maps import Legend
 from mdp.errors import FileError
-from mdp.io.formats.headings import match_headings
+from mdp.io.formats.headings import match_headings, missing_headings
 from mdp.io.tables.cells import PADDING, parse_number
 from mdp.io.tables.settings import is_setting
 from mdp.io.tables.table import NumberedRow, NumberedRows
@@ -57,11 +57,13 @@ class CellBlock:
         """The cells as an array, in which an empty one is 0."""
         table = np.zeros((len(self.rows), max(len(cells) for _, cells in self.rows)))
         for row, (line, cells) in zip(table, self.rows, strict=True):
-            for column, cell in enumerate(cells):
+            values = dict.fromkeys(cells, 0.0)  # Most rows repeat a few cells, above all 0.
+            for cell in values:
                 try:
-                    row[column] = _as_number(cell, mark)
+                    values[cell] = _as_number(cell, mark)
                 except ValueError as error:
                     raise FileError(f"{self.location} {line}: {str(cell)!r:.60} {error}.") from None
+            row[: len(cells)] = np.fromiter(map(values.__getitem__, cells), float, len(cells))
         return table
 
     def labelled(self, header: list[Any] | None, *, row_labels: bool) -> "CellBlock":
@@ -93,10 +95,13 @@ def find_block(
     body: list[NumberedRow] = []
     width = n_cells = last_line = 0
     for last_line, given in rows:
-        cells = [x.strip(PADDING) if isinstance(x, str) else x for x in given]
+        # Equal cells share one object, which saves most of the memory of a large matrix.
+        stripped = {x: x.strip(PADDING) if isinstance(x, str) else x for x in set(given)}
+        cells = list(map(stripped.__getitem__, given))
         if (n_cells := n_cells + len(cells)) > (MAX_MATRIX_STATES + MAX_TITLE_LINES) ** 2:
             return None
-        if len(cells) > MAX_MATRIX_STATES + 1 and cells[-1] != "" and _has_numbers(cells):
+        has_label = not (body and cells and cells[0] == body[-1][1][0])
+        if len(cells) - has_label > MAX_MATRIX_STATES and cells[-1] != "" and _has_numbers(cells):
             raise FileError(
                 f"{location} {last_line}: a row has {len(cells):,} cells. The limit for a matrix "
                 f"is {MAX_MATRIX_STATES:,} states: write a larger one as a transition table."
@@ -121,9 +126,11 @@ def find_block(
         right = max(right, _extent(headers)[1])  # Its last column may be empty.
     elif fills_text:
         left, right = 0, width
-    padded = [(line, (cells + [""] * right)[left:right]) for line, cells in body]
+    for _, cells in body:
+        cells += [""] * (right - len(cells))
+        del cells[right:], cells[:left]
     header = headers[0][1][left : _extent(headers)[1]] if headers else None
-    return _labels_first(CellBlock(location, titles + headers, padded, header)), fills_text
+    return _labels_first(CellBlock(location, titles + headers, body, header)), fills_text
 
 
 def find_matrix(rows: NumberedRows, location: str) -> CellBlock | None:
@@ -133,7 +140,8 @@ def find_matrix(rows: NumberedRows, location: str) -> CellBlock | None:
     block, fills_text = found
     if any("." in cells for _, cells in block.titles[-1:] + block.rows):
         return None
-    squares = [x for x in map(_without_totals, interpretations(block)) if _is_square(x)]
+    candidates = [_without_totals(_completed(x)) for x in interpretations(block)]
+    squares = [x for x in candidates if _is_square(x)]
     nearly_all = 1 - _SUM_TOLERANCE
 
     # The best evidence is that the rows and the columns have the same labels.
@@ -186,9 +194,10 @@ def interpretations(block: CellBlock) -> list[CellBlock]:
         first = first[:-1] if first[-1] == "" else first
         headers.append((first, replace(headless, rows=block.rows[1:])))
     for header, rest in [*headers, (None, headless)]:
-        found += [rest.labelled(header, row_labels=row_labels) for row_labels in (True, False)]
-    distinct = [x for x in found if _are_labels(x.header) and _are_labels(x.row_labels)]
-    return [x for x in distinct if x.rows[0][1]]
+        if _are_labels([cells[0] for _, cells in rest.rows]):
+            found.append(rest.labelled(header, row_labels=True))
+        found.append(rest.labelled(header, row_labels=False))
+    return [x for x in found if _are_labels(x.header) and x.rows[0][1]]
 
 
 def is_labelled_table(rows: NumberedRows, location: str) -> bool:
@@ -217,7 +226,7 @@ def _are_labels(cells: list[Any] | None) -> bool:
 
 
 def _cells_of(block: CellBlock) -> Iterator[Any]:
-    return (cell for _, cells in block.rows for cell in cells)
+    return chain.from_iterable(cells for _, cells in block.rows)
 
 
 def _looks_like_map(block: CellBlock) -> bool:
@@ -255,14 +264,19 @@ def _has_numbers(cells: list[Any]) -> bool:
 
 def _labels_first(block: CellBlock) -> CellBlock:
     """The block without columns of remarks, and with its column of labels moved to the left."""
-    columns = list(zip(*(cells for _, cells in block.rows), strict=True))
-    text = [i for i, cells in enumerate(columns) if any(cells) and not any(map(_is_number, cells))]
-    is_in_order = text in ([], [0]) or len(text) == len(columns)
-    if block.header is None or is_in_order or _looks_like_map(block):
+    if block.header is None:
         return block
-    kept = [i for i in text if _are_labels([*columns[i]])][:1]
-    kept += [i for i in range(len(columns)) if i not in text]
-    header = block.header + [""] * len(columns)
+    width = len(block.rows[0][1])
+
+    def column(position: int) -> Iterator[Any]:
+        return (cells[position] for _, cells in block.rows)
+
+    text = [i for i in range(width) if any(column(i)) and not any(map(_is_number, column(i)))]
+    if text in ([], [0]) or len(text) == width or _looks_like_map(block):
+        return block
+    kept = [i for i in text if _are_labels([*column(i)])][:1]
+    kept += [i for i in range(width) if i not in text]
+    header = block.header + [""] * width
     rows = [(line, [cells[position] for position in kept]) for line, cells in block.rows]
     return replace(block, header=[header[position] for position in kept], rows=rows)
 
@@ -286,14 +300,35 @@ def _is_note(cells: list[Any], header: list[Any]) -> bool:
 
 def _extent(rows: Iterable[NumberedRow]) -> tuple[int, int]:
     """The first column that has a value in any of these rows, and the one after the last."""
-    spans = [[i for i, cell in enumerate(cells) if cell != ""] for _, cells in rows]
-    return min(span[0] for span in spans), max(span[-1] for span in spans) + 1
+    left, right = [], []
+    for _, cells in rows:
+        left.append(next(i for i, cell in enumerate(cells) if cell != ""))
+        right.append(next(i for i in range(len(cells), 0, -1) if cells[i - 1] != ""))
+    return min(left), max(right)
 
 
 def _has_matching_labels(block: CellBlock) -> bool:
     if not (block.header and block.row_labels) or _has_map_symbols(block):
         return False
     return match_headings(block.row_labels, block.header, by_label_only=True) is not None
+
+
+def _completed(block: CellBlock) -> CellBlock:
+    """A labelled block with zeros for the rows and columns that it lacks, as a crosstab may.
+
+    A state that nothing enters has no column there, and one that nothing leaves has no row.
+    """
+    header, labels = block.header, block.row_labels
+    if not (header and labels and len(labels) > 1 and len(header) == len(block.rows[0][1])):
+        return block
+    no_column, no_row = missing_headings(labels, header)
+    if not (no_column or no_row) or _share_of_distributions(_probabilities(block)) <= 0.5:
+        return block
+    if any(str(label).casefold() in _TOTALS for label in (*no_column, *no_row)):
+        return block
+    rows = [(line, cells + [0] * len(no_column)) for line, cells in block.rows]
+    rows += [(block.rows[-1][0], [0] * len(rows[0][1])) for _ in no_row]
+    return replace(block, rows=rows, header=header + no_column, row_labels=labels + no_row)
 
 
 def _without_totals(block: CellBlock) -> CellBlock:
@@ -321,7 +356,7 @@ def _has_map_symbols(block: CellBlock) -> bool:
 
 
 def _has_empty_cells(block: CellBlock) -> bool:
-    return "" in _cells_of(block)
+    return any("" in cells for _, cells in block.rows)
 
 
 def _matrix_score(block: CellBlock, fills_text: bool) -> float:

@@ -278,8 +278,11 @@ class CassandraParser:
             if name == "O" and self.observations is None:
                 raise self.error(offset, "this is an entry of O, but no observations are declared.")
             table, words = tables[name], head.groups()[1 : head.lastindex]
+            # POMDPFiles.jl puts a colon before the probability too.
+            if name != "R" and len(words) == 4 and not body.strip():
+                words, body = words[:3], words[3]
             if len(words) > len(table.shape):
-                raise self.error(offset, f"{name} has three indices, with no colon after the last.")
+                raise self.error(offset, f"{name} has three indices, and then one probability.")
             try:
                 prefix = list(map(_NameIndex.__getitem__, axes[name], words))
             except LookupError as error:

@@ -101,8 +101,10 @@ def _reward_names(source: SourceText, declared: list[tuple[int, str]], width: in
     """Storm ends each name with a space, and a reward model's name may be empty."""
     text = " ".join(text for _, text in declared)
     names = text.split()
-    if len(names) < width == len(spaced := text.removesuffix(" ").split(" ")):
+    if width > 1 and len(names) < width == len(spaced := text.removesuffix(" ").split(" ")):
         names = spaced
+    if not names and width == 1:
+        return ["reward"]
     names = [name or f"reward{place}" for place, name in enumerate(names or [""] * width, 1)]
     if len(set(names)) < len(names):
         raise source.error(declared[0][0], "two reward models have one name.")

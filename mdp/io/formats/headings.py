@@ -1,5 +1,6 @@
 """The headings of a matrix's rows and columns, such as "from A" and "to A", as labels."""
 
+import difflib
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -44,6 +45,26 @@ def match_headings(
         if not by_label_only and named and [*map(_normalized, one)] == numbers:
             return numbers
     return None
+
+
+def missing_headings(rows: Sequence[Any], columns: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The states that have a row and no column, and those that have a column and no row.
+
+    Both are empty if the headings may instead be a misspelling, another numbering, or unrelated.
+    """
+    by_row, by_column = ({_normalized(x): x for x in cells} for cells in (rows, columns))
+    no_column = [key for key in by_row if key not in by_column]
+    no_row = [key for key in by_column if key not in by_row]
+    if len(by_row) - len(no_column) < 2 or (
+        no_column
+        and no_row
+        and any(
+            not isinstance(key, str) or difflib.get_close_matches(key, map(str, no_row), 1, 0.7)
+            for key in no_column
+        )
+    ):
+        return [], []
+    return [by_row[key] for key in no_column], [by_column[key] for key in no_row]
 
 
 def state_labels(row_labels: Sequence[Any] | None, header: Sequence[Any] | None) -> list[Hashable]:

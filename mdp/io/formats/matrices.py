@@ -34,7 +34,7 @@ from mdp.io.formats.stochastic import (
     warn_of_empty_rows,
 )
 from mdp.io.tables import settings
-from mdp.io.tables.settings import find_settings
+from mdp.io.tables.settings import find_settings, is_setting
 from mdp.io.tables.table import InputTable
 from mdp.io.tables.text import MAX_TITLE_LINES
 from mdp.models.labels import Labels
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_TITLE = re.compile(r"(sheet|tabelle|feuil|hoja|foglio) ?\d*", re.IGNORECASE)
 _EMPTY_CELL = re.compile(r"[,;\t] *+([,;\t]|\r?$)|^ *+[,;\t]", re.MULTILINE)
+_MAX_AMBIGUOUS_ROWS = 1_000
 _IF_A_MAP = "If it is a map, write . for its floor."
 
 _REWARD_TITLE = re.compile(
@@ -57,7 +58,7 @@ def find_text_matrix(text: str, path: FilePath) -> CellBlock | None:
     for separator, rows in candidate_splits(text):
         block = find_matrix(rows, f"{path}, line")
         if block and (
-            not _EMPTY_CELL.search(text)
+            not _may_be_map(block, text)
             or is_surely_matrix(block, split_at_spaces=separator == " ")
             or not _is_map(text)
         ):
@@ -67,18 +68,23 @@ def find_text_matrix(text: str, path: FilePath) -> CellBlock | None:
 
 def load_text_matrix(block: CellBlock, text: str, path: FilePath, discount: float | None) -> MDP:
     """The model with one action. If the text could also be a map, errors and a warning say so."""
-    has_empty_cells = bool(_EMPTY_CELL.search(text))
+    may_be_map = _may_be_map(block, text)
     try:
         model = matrices_model({0: block}, {}, path, discount)
     except FileError as error:
-        if has_empty_cells and _is_map(text):
+        if may_be_map and _is_map(text):
             raise FileError(f"{error} {_IF_A_MAP}") from None
         raise
     # A map needs a discount, and its rewards seldom sum to 1 unless each of them is 1.
     only_ones = (model.outcomes.probabilities == 1).all() and not block.labels
-    if has_empty_cells and discount is not None and only_ones and _is_map(text):
+    if may_be_map and discount is not None and only_ones and _is_map(text):
         warn_about(path, f"this is read as a transition matrix. {_IF_A_MAP}")
     return model
+
+
+def _may_be_map(block: CellBlock, text: str) -> bool:
+    """Whether the text has empty cells, which a map would have for floor, and is small enough."""
+    return len(block.rows) <= _MAX_AMBIGUOUS_ROWS and bool(_EMPTY_CELL.search(text))
 
 
 def _is_map(text: str) -> bool:
@@ -188,7 +194,10 @@ def matrices_model(
     states = Labels(state_labels(first.row_labels, first.header) or range(len(first.rows)))
     orders = [_state_positions(block, states) for block in blocks.values()]
     pairs = list(zip(blocks.values(), orders, strict=True))
-    matrices = [sp.csr_array(block.numbers()[np.ix_(*order)]) for block, order in pairs]
+    matrices = [
+        sp.csr_array(block.numbers())[rows][:, columns].sorted_indices()
+        for block, (rows, columns) in pairs
+    ]
     by_columns = rows_are_next_states(first.row_labels or [], first.header or [], first.corner)
     if by_columns is None:
         by_columns = is_column_stochastic(matrices, path)
@@ -202,7 +211,12 @@ def matrices_model(
         return f"{block.location} {block.rows[rows[state]][0]}"
 
     rewards = _read_reward_sheets(reward_sheets, states, actions, by_columns)
-    titles = [row for block in [*blocks.values(), *reward_sheets.values()] for row in block.titles]
+    titles = [
+        (line, cells)
+        for block in [*blocks.values(), *reward_sheets.values()]
+        for line, cells in block.titles
+        if is_setting(cells) or sum(cell != "" for cell in cells) < 3  # A header is no setting.
+    ]
     stated = find_settings(titles, first.location)
     unit = first.location.split()[-1]
     table = InputTable({}, np.empty(0, int), path=str(path), unit=unit, settings=stated)

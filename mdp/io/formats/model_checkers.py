@@ -4,6 +4,7 @@ A model checker's choice is our action, its label is our group of states, and it
 our measure. A DTMC is a Markov chain, and is read as an MDP with one action.
 """
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from mdp.builders.assemble import assemble
 from mdp.errors import FileError
 from mdp.io.files import warn_about
 from mdp.io.formats.source import SourceText
-from mdp.io.tables.probabilities import rounding_tolerance
+from mdp.io.tables.probabilities import is_rounding
 from mdp.models.arguments import SUM_TOLERANCE
 from mdp.models.labels import Labels
 from mdp.models.measures import Groups, objective_rewards
@@ -29,6 +30,7 @@ MAX_UNMENTIONED = 1_000_000
 # exceed both of these sizes.
 _MAX_PAIRS_PER_CHOICE = 16
 _ALWAYS_ALLOWED_PAIRS = 2**22
+_COST_NAME = re.compile(r"(?<![A-Za-z])(?i:costs?)(?![a-z])|(?<=[a-z])Costs?(?![a-z])")
 _UNSUPPORTED_TYPES = {
     "CTMC": "a continuous-time Markov chain",
     "CTMDP": "a continuous-time MDP",
@@ -127,22 +129,29 @@ class ExplicitModel:
         start = groups.get("init", np.zeros(self.n_states, bool))
         if not start.any():
             start = np.arange(self.n_states) == 0
-        measures = {"reward": next(iter(rewards.values()))} if len(rewards) == 1 else rewards
-        has_objective = "reward" in measures or "cost" in measures
         actions, action_labels = self._actions()
         return assemble(
             self.states,
             actions[self.pairs],
             self.next_states,
             self.probabilities,
-            objective_rewards(measures) if has_objective else np.zeros(self.states.size),
+            self._objective(rewards),
             state_labels=states or range(self.n_states),
             action_labels=action_labels,
-            measures=measures,
+            measures=rewards,
             groups=groups,
             start=start / start.sum(),
             discount=1.0 if discount is None else discount,
         )
+
+    def _objective(self, rewards: Mapping[str, Array]) -> Array:
+        """What is maximised. It is 0 if there are several reward models and no name decides."""
+        if len(rewards) == 1:
+            [(name, amounts)] = rewards.items()
+            return 0.0 - amounts if _COST_NAME.search(name) else amounts
+        if "reward" in rewards or "cost" in rewards:
+            return objective_rewards(rewards)
+        return np.zeros(self.states.size)
 
     def _normalize(self, entries: TransitionEntries, pairs: Array) -> Array:
         probabilities = entries.values
@@ -151,7 +160,7 @@ class ExplicitModel:
         sums = np.bincount(pairs, probabilities, self.keys.size)[pairs]
         if not (off := np.flatnonzero(np.abs(sums - 1) > SUM_TOLERANCE)).size:
             return probabilities
-        invalid = np.abs(sums[off] - 1) > rounding_tolerance(probabilities[off], pairs[off])
+        invalid = ~is_rounding(probabilities[off], pairs[off])
         first = off[invalid.argmax()]
         choice = "" if self.dtmc else f", choice {entries.choices[first]}"
         problem = (
@@ -175,7 +184,7 @@ class ExplicitModel:
         """Each choice's action, and the labels: a name, "name #2" for a repeat, or a number."""
         states, numbers = self.keys >> 32, self.keys & (2**32 - 1)
         codes = self._name_codes
-        ordinals = np.where(codes == 0, numbers, _occurrence_numbers(states << 32 | codes))
+        ordinals = np.where(codes == 0, numbers, occurrence_numbers(states << 32 | codes))
         distinct, actions = np.unique(codes << 32 | ordinals, return_inverse=True)
         positions = np.arange(states.size) - np.searchsorted(states, states)
         max_pairs = max(_ALWAYS_ALLOWED_PAIRS, _MAX_PAIRS_PER_CHOICE * states.size)
@@ -195,11 +204,11 @@ class ExplicitModel:
 
 def first_duplicate(keys: Array) -> int | None:
     """The position of the first key that an earlier one equals."""
-    repeats = _occurrence_numbers(keys) > 0
+    repeats = occurrence_numbers(keys) > 0
     return int(repeats.argmax()) if repeats.any() else None
 
 
-def _occurrence_numbers(keys: Array) -> Array:
+def occurrence_numbers(keys: Array) -> Array:
     """For each key, how many earlier ones equal it."""
     order = np.argsort(keys, kind="stable")
     ranks = np.empty(keys.size, np.int64)

@@ -26,6 +26,7 @@ from mdp.io.formats.model_checkers import (
     check_declared_count,
     first_duplicate,
     is_dtmc,
+    occurrence_numbers,
     read_counts,
     unsupported_type,
 )
@@ -347,6 +348,8 @@ def _read_rewards(companions: list[_Companion], transitions: ExplicitModel) -> d
                 None, f"{earlier.path} also gives these rewards of {name!r}. Keep one of them."
             )
         rewards[name] = rewards.get(name, 0.0) + _read_reward_file(companion, transitions)
+    if len(rewards) == 1 and not names and companions[0].structure.isdigit():
+        return {"reward": rewards[name]}  # One reward model with no name needs no number.
     return rewards
 
 
@@ -407,9 +410,25 @@ def _transition_rewards(entries: TransitionEntries, transitions: ExplicitModel) 
     pairs, is_choice = _search_sorted(transitions.keys, entries.states << 32 | entries.choices)
     found, is_transition = _search_sorted(known, pairs << 32 | entries.next_states)
     source.require(is_choice & is_transition, lines, problem, entries.next_states)
-    if (duplicate := first_duplicate(found)) is not None:
-        raise source.error(lines[duplicate], "this transition is given a second reward.")
-    return np.bincount(found, entries.values, known.size)[positions]
+    parallel, rewarded = np.bincount(positions), np.bincount(found, minlength=known.size)
+    ordinals = occurrence_numbers(found)
+    problem = "this transition to state {} is given a second reward."
+    source.require(ordinals < parallel[found], lines, problem, entries.next_states)
+    if not transitions.dtmc:  # A choice's reward is repeated on each of its transitions.
+        totals = np.bincount(found, entries.values, known.size)
+        return (totals / np.maximum(rewarded, 1))[positions]
+
+    # A DTMC has a line for each action that makes a transition. PRISM lists their rewards in the
+    # same order, but without the actions' names, and leaves out those that are 0.
+    order, firsts = np.argsort(positions, kind="stable"), np.cumsum(parallel) - parallel
+    differs = transitions.probabilities != transitions.probabilities[order[firsts]][positions]
+    is_ambiguous = (rewarded < parallel) & (np.bincount(positions, differs) > 0)
+    problem = (
+        "several actions make this transition to state {}, and the file does not say which has "
+        "the reward. List a reward, even 0, for each, or export the model as an MDP."
+    )
+    source.require(~is_ambiguous[found], lines, problem, entries.next_states)
+    return np.bincount(order[firsts[found] + ordinals], entries.values, positions.size)
 
 
 def _search_sorted(ordered: Array, wanted: Array) -> tuple[Array, Array]:

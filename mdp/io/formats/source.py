@@ -2,9 +2,11 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import os
 import re
+import tarfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -134,6 +136,17 @@ def _decompress(stream: Any, path: FilePath, size: int) -> bytes:
                         f"{MAX_TEXT_BYTES / 2**30:g} GiB."
                     )
             stream.seek(0)
-            return bytes(stream.read())
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, MemoryError) as error:
+            return _untar(stream.read(), path)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, MemoryError) as error:
         raise damaged(path, f"it cannot be unpacked: {error}") from error
+
+
+def _untar(data: bytes, path: FilePath) -> bytes:
+    """The one file in a tar archive, which is what Storm compresses. Other data is unchanged."""
+    if not data.startswith((b"ustar\0", b"ustar  \0"), 257):
+        return data
+    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
+        files = [member for member in archive if member.isfile()]
+    if len(files) != 1:
+        raise FileError(f"{path} is a tar archive of {len(files):,} files. Unpack it first.")
+    return data[files[0].offset_data : files[0].offset_data + files[0].size]

@@ -10,7 +10,7 @@ from mdp._utils.arrays import Array
 from mdp.builders.assemble import assemble
 from mdp.errors import FileError
 from mdp.io.files import FilePath, warn_about
-from mdp.io.tables.probabilities import rounding_tolerance
+from mdp.io.tables.probabilities import MAX_ROUNDING_ERROR, is_rounding
 from mdp.models.arguments import MIN_PROBABILITY, SUM_TOLERANCE
 from mdp.models.measures import objective_rewards
 from mdp.models.model import MDP
@@ -25,8 +25,7 @@ def _invalid_rows(matrix: Any) -> Array:
     invalid = np.zeros(matrix.shape[0], bool)
     invalid[rows[~(matrix.data >= MIN_PROBABILITY) | (matrix.data > 2)]] = True
     off = ~invalid[rows] & (np.abs(sums - 1) > SUM_TOLERANCE)[rows] & (sums != 0)[rows]
-    tolerance = rounding_tolerance(matrix.data[off], rows[off])
-    invalid[rows[off][np.abs(sums[rows[off]] - 1) > tolerance]] = True
+    invalid[rows[off][~is_rounding(matrix.data[off], rows[off])]] = True
     return invalid
 
 
@@ -87,6 +86,13 @@ def matrix_model(
                 f"{locate(0, state)}: this state has a {name} but no transitions. Give it a move "
                 f"to a state that loops, or set its {name} to 0 to make it terminal."
             )
+    if len(rewards) > 1 and not np.array_equal(by_transition["cost"], -by_transition["reward"]):
+        warn_about(
+            path,
+            "the costs could change the answer, but the objective is only the rewards. Both are "
+            "kept as measures. For their difference, use model.replace(rewards={'reward': 1, "
+            "'cost': -1}) or -p rewards=reward:1,cost:-1.",
+        )
     settings["terminal"] = terminal | settings.get("terminal", False)
     return assemble(
         states,
@@ -143,4 +149,6 @@ def _describe_invalid_row(row: Array) -> str:
         advice = " If they are percentages, divide them by 100."
     elif (row == row.round()).all():
         advice = " If they are counts, divide each row by its sum."
+    elif abs(row.sum() - 1) <= MAX_ROUNDING_ERROR:
+        advice = " Correct a number, or give more digits if they are rounded."
     return f"the probabilities sum to {row.sum():.9g}, not 1.{advice}"

@@ -16,7 +16,14 @@ from mdp.builders.amounts import NamedAmounts
 from mdp.errors import ModelError, warn
 from mdp.io.tables.cells import label_text
 from mdp.io.tables.table import BLANK, Column, InputTable
-from mdp.models.column_roles import MEASURE, are_in_order, find_columns, other_columns, role_of
+from mdp.models.column_roles import (
+    MEASURE,
+    are_in_order,
+    count_roles,
+    find_columns,
+    other_columns,
+    role_of,
+)
 from mdp.models.labels import to_python
 
 # In a DataFrame with this key in its `attrs`, None is a label. In any other it is a missing value.
@@ -27,9 +34,11 @@ def as_table(data: Any, roles: tuple[str, ...]) -> InputTable:
     """Convert a DataFrame or rows. Rows with field names are read by name, others as `roles`."""
     if hasattr(data, "iloc") and hasattr(data, "columns"):
         return _frame_table(data)
+    if isinstance(data, Mapping) and count_roles(data) > 1:
+        return _frame_table(_columns_frame(data))
     if isinstance(data, str | bytes | os.PathLike | Mapping) or not isinstance(data, Iterable):
         raise ModelError(
-            f"expected a pandas DataFrame or rows of ({', '.join(roles[:-1])}), not "
+            f"expected a DataFrame, a dict of columns or rows of ({', '.join(roles[:-1])}), not "
             f"{type(data).__name__}. To read a file, use mdp.load."
         )
     rows = data.tolist() if isinstance(data, np.ndarray) else list(data)
@@ -55,6 +64,22 @@ def as_table(data: Any, roles: tuple[str, ...]) -> InputTable:
     frame = pd.DataFrame(rows, dtype=object)
     frame.attrs[NONE_IS_A_LABEL] = True
     return _frame_table(frame)
+
+
+def _columns_frame(columns: Mapping[Any, Any]) -> Any:
+    """A dict of columns as a DataFrame. The rows of a 2-D array become tuples."""
+    import pandas as pd
+
+    def flat(column: Any) -> Any:
+        if not isinstance(column, np.ndarray) or column.ndim < 2:
+            return column
+        rows = column.reshape(len(column), -1)
+        return rows[:, 0] if rows.shape[1] == 1 else list(map(tuple, rows.tolist()))
+
+    try:
+        return pd.DataFrame({name: flat(column) for name, column in columns.items()})
+    except ValueError as error:
+        raise ModelError(f"Table: each column needs one value for each row ({error}).") from None
 
 
 def _dataclass_dict(row: Any) -> dict[str, Any]:

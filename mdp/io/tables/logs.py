@@ -1,6 +1,8 @@
 """Logs of steps: finding their columns, and estimating a model by counting their outcomes."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,17 +11,18 @@ from mdp._utils.arrays import Array, frozen
 from mdp.builders.assemble import assemble
 from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.rows import stable_order
-from mdp.errors import warn
+from mdp.errors import FileError, ModelError, warn
 from mdp.io.tables import settings
 from mdp.io.tables.extra_columns import TableRewards, read_groups, read_rewards
-from mdp.io.tables.table import InputTable
+from mdp.io.tables.table import BLANK, InputTable
 from mdp.io.tables.transitions import IndexedRows, index_rows
-from mdp.models.column_roles import find_columns, is_bookkeeping, name_after, role_of
+from mdp.models.column_roles import find_columns, is_bookkeeping, name_after, position_role, role_of
 from mdp.models.labels import Labels
 from mdp.models.matching import is_labelled
 
 LOG_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
 _STEP_ROLES = (*LOG_COLUMNS, "cost", "truncated")
+_MISSING_VALUES = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
 
 
 def log_model(
@@ -43,7 +46,7 @@ def log_model(
             "Use mdp.load or MDP.from_transitions, or drop the column."
         )
     # In a log, a discount or start column describes single steps. Only settings above apply.
-    table = table.select([*_STEP_ROLES, "count"])
+    table = _blank_missing_labels(table.select([*_STEP_ROLES, "count"]))
     discount = settings.read_discount(table, discount)
     terminated = _read_terminated(table)
     all_rows = np.ones(len(table), dtype=bool)
@@ -78,26 +81,47 @@ def log_model(
         totals = np.bincount(steps.pairs[sorted_rows], squares, counts.size).reshape(shape)
         return frozen(np.sqrt(totals / np.maximum(counts, 1)))
 
+    entered = steps.state_mask(steps.next_states[counted & ~terminated])
+    dead_ends = frozen(never_left & ~declared & entered)
+    worst = np.flatnonzero(counted)[rewards.values[counted].argmin()]
+    # As terminal states, these would be a free exit from negative rewards.
+    absorbing = dead_ends & _is_not_terminal(table, steps, terminated) & (rewards.values[worst] < 0)
+    if absorbing.any() and discount == 1:
+        raise table.error(
+            f"the log never leaves state {labels[int(absorbing.argmax())]!r}, and no episode "
+            "terminates there, so at discount 1 its value has no bound. Log more steps, use a "
+            "discount below 1, or declare the state terminal."
+        )
+    loop_states, loop_actions = np.nonzero(np.broadcast_to(absorbing[:, None], shape))
+
+    def amounts(column: Array) -> Array:
+        return np.r_[mean(column), np.full(loop_states.size, column[worst])]
+
+    if start is None:
+        start = settings.read_start(table, labels, steps.states)
+    n_episodes = 0
+    if start is None:
+        start = np.bincount(steps.states, weights * _first_steps(table, steps, terminated), shape[0])
+        n_episodes = int(start.sum())
+        start = start / n_episodes if n_episodes else ~never_left / (~never_left).sum()
     model = assemble(
-        steps.states[first_rows],
-        steps.actions[first_rows],
-        steps.next_states[first_rows],
-        outcome_counts / counts.ravel()[steps.pairs[first_rows]],
-        mean(rewards.values),
-        terminated[first_rows],
-        measures={name: mean(column) for name, column in rewards.measures.items()},
+        np.r_[steps.states[first_rows], loop_states],
+        np.r_[steps.actions[first_rows], loop_actions],
+        np.r_[steps.next_states[first_rows], loop_states],
+        np.r_[outcome_counts / counts.ravel()[steps.pairs[first_rows]], np.ones(loop_states.size)],
+        amounts(rewards.values),
+        np.r_[terminated[first_rows], np.zeros(loop_states.size, bool)],
+        measures={name: amounts(column) for name, column in rewards.measures.items()},
         groups=read_groups(table, steps.states, len(labels)),
         state_labels=labels,
         action_labels=steps.action_labels,
         discount=discount,
-        start=settings.read_start(table, labels, steps.states) if start is None else start,
-        terminal=never_left,
+        start=start,
+        terminal=never_left & ~absorbing,
         time_limit=settings.read_time_limit(table),
     )
-    entered = steps.state_mask(steps.next_states[first_rows[~terminated[first_rows]]])
-    dead_ends = frozen(never_left & ~declared & entered)
     counts = frozen(counts, np.int64)
-    report = _report(table, steps, counts, dead_ends, rewards)
+    report = _report(table, steps, counts, _dead_ends_line(steps, dead_ends, absorbing), rewards)
     logged = rewards.values[counted]
     reward_range = model.rewards, float(logged.min()), float(logged.max())
     model = EstimatedMDP._of(
@@ -106,12 +130,53 @@ def log_model(
         dead_ends=dead_ends,
         report=report,
         _paid=reward_range,
+        _start_samples=n_episodes or None,
         _reward_noise=noise(rewards.values),
         _measure_noise={name: noise(column) for name, column in rewards.measures.items()},
     )
     if warn_if_incomplete and (dead_ends.any() or model.untried.any() or rewards.notice):
         warn(report)
     return model
+
+
+def _blank_missing_labels(table: InputTable) -> InputTable:
+    """Empty the cells such as NA in a file's column of labels that are otherwise all numbers."""
+    columns = dict(table.columns)
+    for role in ("state", "action", "next_state") if table.path else ():
+        cells = columns[role].cells
+        words = {cell for cell in cells if isinstance(cell, str) and cell[0] not in "-(0123456789"}
+        if 0 < len(words) < len(cells) and {word.casefold() for word in words} <= _MISSING_VALUES:
+            columns[role] = replace(
+                columns[role], cells=[BLANK if x in words else x for x in cells]
+            )
+    return replace(table, columns=columns)
+
+
+def _is_not_terminal(table: InputTable, steps: IndexedRows, terminated: Array) -> Array:
+    """The states in which the log says that an episode went on, and never that one terminated."""
+    goes_on = table.flags("truncated") | table.filled("terminated").any()
+    ends = steps.state_mask(steps.next_states[terminated])
+    return np.asarray(steps.state_mask(steps.next_states[goes_on]) & ~ends)
+
+
+def _first_steps(table: InputTable, steps: IndexedRows, terminated: Array) -> Array:
+    """Which rows begin an episode, going by their step, their episode or their order."""
+    columns = {role: c for c in table.extra_columns if (role := position_role(c.name))}
+    times = np.arange(len(table))
+    if "step" in columns and columns["step"].filled.all():
+        with suppress(FileError, ModelError):  # It may hold dates.
+            times = replace(table, columns=columns).numbers("step")
+    if (is_first := times == times.min()).sum() > 1:
+        return np.asarray(is_first)
+    order = np.argsort(times, kind="stable")
+    if "episode" in columns:
+        is_first[order[np.unique(columns["episode"].codes[order], return_index=True)[1]]] = True
+        return np.asarray(is_first & columns["episode"].filled)
+    ends = (terminated | table.flags("truncated"))[order]
+    continues = episode_continues(steps.states[order], steps.next_states[order])
+    is_first[order[1:]] = ends[:-1]
+    is_in_order = ends.any() and (ends | continues)[:-1].all() and "count" not in table
+    return np.asarray(is_first & is_in_order)
 
 
 def _read_terminated(table: InputTable) -> Array:
@@ -132,7 +197,7 @@ def _row_counts(table: InputTable) -> Array:
 
 
 def _report(
-    table: InputTable, steps: IndexedRows, counts: Array, dead_ends: Array, rewards: TableRewards
+    table: InputTable, steps: IndexedRows, counts: Array, dead_ends: str, rewards: TableRewards
 ) -> str:
     tried = counts[counts > 0]
     lines = [
@@ -141,7 +206,7 @@ def _report(
         f"States: {counts.shape[0]:,}. Actions: {counts.shape[1]:,}. Pairs tried: {tried.size:,}, "
         f"from {tried.min():,} to {tried.max():,} times each (median {np.median(tried):g}).",
         _untried_line(steps, counts),
-        _dead_ends_line(steps, dead_ends),
+        dead_ends,
         "The optimal value of this model is biased upward. "
         "robust(model, confidence=0.95) gives a guarantee.",
     ]
@@ -150,7 +215,7 @@ def _report(
     if rewards.measures:
         lines.append(f"Measures: {Labels(rewards.measures)}.")
     used = {"", *(column.name for column in (*table.columns.values(), *rewards.columns))}
-    others = [name for name in table.header if str(name) not in used]
+    others = [name for name in table.header if str(name) not in used and not position_role(name)]
     if unused := [repr(name) for name in others if not name_after(None, name)]:
         lines.append(f"Columns not used: {', '.join(unused[:20])}.")
     return "\n".join([*lines, rewards.notice]).rstrip()
@@ -167,14 +232,18 @@ def _untried_line(steps: IndexedRows, counts: Array) -> str:
     )
 
 
-def _dead_ends_line(steps: IndexedRows, dead_ends: Array) -> str:
+def _dead_ends_line(steps: IndexedRows, dead_ends: Array, absorbing: Array) -> str:
     if not dead_ends.any():
         return "Dead ends: none."
-    state = int(dead_ends.argmax())
+    state, meaning = int(dead_ends.argmax()), "They are terminal, and so worth 0."
+    if absorbing.any():
+        meaning = (
+            f"No episode terminates in {absorbing.sum():,} of them, so those repeat the worst "
+            "logged reward for ever. Any others are terminal."
+        )
     return (
         f"Dead ends (entered and never left): {dead_ends.sum():,}, such as "
-        f"{steps.state_labels[state]!r}. They are terminal, and so worth 0."
-        + steps.suggest_state(state, ~dead_ends)
+        f"{steps.state_labels[state]!r}. {meaning}" + steps.suggest_state(state, ~dead_ends)
     )
 
 

@@ -10,6 +10,9 @@ from mdp.models.arguments import SUM_TOLERANCE
 
 MAX_ROUNDING_ERROR = 0.02
 
+_MIN_OMITTED_PROBABILITY = 0.001
+_DENOMINATORS = (3, 6, 7, 9, 12)  # Of the common fractions that have no exact decimal.
+
 
 def normalize_groups(
     table: InputTable,
@@ -20,9 +23,7 @@ def normalize_groups(
 ) -> Array:
     """Check that each group of rows sums to 1, and rescale the groups that a file has rounded.
 
-    The sum of n numbers rounded to d decimals is within n * 10^-d / 2 of 1. Here d is at least 2,
-    and the tolerance is at most `MAX_ROUNDING_ERROR`. So three of 0.33 pass, with a warning, and
-    three of 0.3 do not. A table in memory is not rounded, and gets no such tolerance.
+    A table in memory is not rounded, and gets no such tolerance.
 
     Args:
         groups: Each row's group, or -1 to leave the row out.
@@ -35,8 +36,7 @@ def normalize_groups(
     rows = np.flatnonzero(used & (np.abs(sums - 1) > SUM_TOLERANCE))
     if not rows.size:
         return probabilities
-    tolerance = rounding_tolerance(probabilities[rows], groups[rows]) if table.path else 0.0
-    invalid = np.abs(sums[rows] - 1) > tolerance
+    invalid = ~is_rounding(probabilities[rows], groups[rows]) | (not table.path)
     # A duplicated row with a small probability would otherwise pass for rounding.
     invalid |= table.duplicates(rows, key_roles) & (np.abs(sums - probabilities - 1)[rows] < 1e-9)
     row = rows[invalid.argmax()]
@@ -61,12 +61,25 @@ def normalize_groups(
     return rescaled
 
 
-def rounding_tolerance(probabilities: Array, groups: Array) -> Array:
-    """For each probability, how far rounding could move the sum of its group from 1."""
-    sizes = np.bincount(groups)
+def is_rounding(probabilities: Array, groups: Array) -> Array:
+    """For each probability, whether rounding explains why its group does not sum to 1.
+
+    The sum of n numbers rounded to d decimals (at least 2) misses 1 by less than n * 10^-d / 2.
+    But a sum such as 0.99 may also lack an outcome, and rescaling that can change values by any
+    amount. So it needs further evidence: the numbers are rounded fractions, as three of 0.33 are,
+    or another group sums to more than 1, which no omission can cause.
+    """
+    sizes, excess = np.bincount(groups), np.bincount(groups, probabilities) - 1
     decimals = np.full(sizes.size, 2)
     np.maximum.at(decimals, groups, _count_decimals(probabilities))
-    return np.minimum(sizes * 0.5 * 10.0**-decimals, MAX_ROUNDING_ERROR)[groups] + 1e-12
+    half_unit = 0.5 * 10.0**-decimals
+    is_close = np.abs(excess) < np.minimum(sizes * half_unit - 1e-12, MAX_ROUNDING_ERROR + 1e-12)
+    has_evidence = (excess > 1e-12 - _MIN_OMITTED_PROBABILITY) | (is_close & (excess > 0)).any()
+    for denominator in (*_DENOMINATORS, sizes[groups]):
+        fractions = np.round(probabilities * denominator) / denominator
+        misses = np.bincount(groups, np.abs(probabilities - fractions) > half_unit[groups] + 1e-12)
+        has_evidence |= (misses == 0) & np.isclose(np.bincount(groups, fractions), 1)
+    return np.asarray(is_close & has_evidence)[groups]
 
 
 def _count_decimals(numbers: Array) -> Array:
@@ -80,7 +93,10 @@ def _remedy(table: InputTable, duplicates: Array, total: float) -> str:
         return f"Look for a duplicate: {table.locate(duplicates[0])} repeats an earlier one."
     if abs(total - 100) < 2:
         return "If they are percentages, write each with its % sign."
-    return f"Correct a number, or {'delete a row' if total > 1 else 'add the row that is missing'}."
+    remedy = "delete a row" if total > 1 else "add the row that is missing"
+    may_be_rounded = table.path and abs(total - 1) <= MAX_ROUNDING_ERROR
+    digits = " If they are rounded, give more digits." if may_be_rounded else ""
+    return f"Correct a number, or {remedy}.{digits}"
 
 
 def _model_id_column(

@@ -14,21 +14,30 @@ import numpy as np
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_count
 from mdp.builders.estimated import EstimatedMDP
-from mdp.errors import FileError, warn
+from mdp.errors import FileError
 from mdp.io.tables.cells import PADDING, parse_label, parse_number
 from mdp.io.tables.probabilities import normalize_groups
 from mdp.io.tables.table import InputTable, NumberedRows
 from mdp.models import arguments
-from mdp.models.column_roles import role_of
 from mdp.models.labels import Labels
 from mdp.models.model import MDP
 
-_SETTING = re.compile(
-    r"[#\s,]*(?:(?P<discount>discount|gamma)|(?P<start>start|initial)|(?P<terminal>terminals?)"
-    r"|(?P<time_limit>time[ _]limit))(?:[ _](?:factor|states?))?\s*[:=,][\s,:=]*",
-    flags=re.IGNORECASE,
+_NAME = (
+    r"[#\s,]*(?:(?P<discount>discount|gamma|\N{GREEK SMALL LETTER GAMMA})"
+    r"|(?P<start>start(?:ing)?|initial)|(?P<terminal>terminals?)|(?P<time_limit>time[ _-]?limit))"
+    r"(?:[ _-]?(?:factor|states?|distribution)){0,2}"
 )
-_SETTING_NAMES = ("discount", "start", "start state", "terminal", "terminal states", "time limit")
+_SETTING = re.compile(rf"{_NAME}\s*[:=,][\s,:=]*", re.IGNORECASE)
+# What the name of a setting may be a misspelling of, or another word for.
+_SIMILAR_WORDS = {
+    **dict.fromkeys(["discount", "gamma"], "discount"),
+    **dict.fromkeys(["start", "initial", "init", "s0"], "start"),
+    **dict.fromkeys(
+        ["terminal", "absorbing", "endstates", "finalstates", "goalstates"], "terminal"
+    ),
+    **dict.fromkeys(["timelimit", "horizon", "maxsteps", "maxepisodesteps"], "time limit"),
+}
+_TITLE_WORDS = {"state", "states", "status", "date", "day", "year", "started", "version"}
 _LISTED_LABEL = re.compile(r"(?:\([^()]*\)|[^,;])+")
 
 
@@ -50,18 +59,28 @@ def find_settings(title_rows: NumberedRows, location: str) -> dict[str, tuple[in
                 raise FileError(f"{location} {line}: {name} is given twice. Keep one of them.")
             settings[name] = line, value
         elif not match and (near := _misspelled_setting(text)):
-            warn(
-                f"{location} {line}: {text!r} is read as a title, and ignored. "
-                f"Did you mean {near!r}?"
+            raise FileError(
+                f"{location} {line}: {text!r:.80} is not a setting. Did you mean {near!r}, as in "
+                f"'{near}: ...'? If it is a title, reword it."
             )
     return settings
 
 
 def _misspelled_setting(title: str) -> str | None:
     """The setting that a line such as "strat: good" probably means, if any."""
-    key, *value = re.split("[:=]", title.lstrip("# ").casefold(), maxsplit=1)
-    near = difflib.get_close_matches(key.strip(), _SETTING_NAMES, 1, 0.75)
-    return near[0] if near and value and role_of(key) != "state" else None
+    title = title.strip("# ").casefold()
+    if not (match := re.fullmatch(r"([^:=]+)[:=]\s*\S.*|([^,]+),[^,]+|(\w+) \S+", title)):
+        return None
+    words = re.findall(r"[^\W_]+", match[match.lastindex or 0])
+    if len(words) > 3 or (words and words[-1] in _TITLE_WORDS - {"state", "states"}):
+        return None
+    if match[3]:  # With no colon, as in "start good", only a setting's exact name counts.
+        return words[0] if words in (["start"], ["terminal"], ["discount"]) else None
+    for word in [*words, "".join(words)]:
+        near = difflib.get_close_matches(word, _SIMILAR_WORDS, 1, 0.8)
+        if near and word not in _TITLE_WORDS:
+            return _SIMILAR_WORDS[near[0]]
+    return None
 
 
 def read_discount(table: InputTable, given: float | None) -> float:

@@ -87,6 +87,9 @@ def no_header_error(path: FilePath, roles: Sequence[str], more: str = "") -> Fil
 
 def text_table(text: str, header: Header, path: FilePath) -> InputTable:
     """The table under a header that `find_header` found in this text."""
+    if max(text.count("\n"), text.count("\r")) - header.line > MAX_ROWS:
+        raise FileError(f"{path} has over {MAX_ROWS:,} rows. Keep larger models as .npz.")
+    text = _without_missing_values(text, header)
     lines = islice(text_lines(text), header.line - 1, None)
     rows = split_lines(lines, header.separator, first_line=header.line, strict=True)
     try:
@@ -101,6 +104,15 @@ def text_table(text: str, header: Header, path: FilePath) -> InputTable:
             f"{path}, line {error.line}: the row cannot be split into cells ({error}). "
             "A quotation mark that is not closed at the end of its cell is the usual cause."
         ) from error
+
+
+def _without_missing_values(text: str, header: Header) -> str:
+    """Empty each bare NA in a file that quotes its text, as R does. Elsewhere NA is a label."""
+    quoted_header = header.separator.join(f'"{name}"' for name in header.names)
+    if "NA" not in text or quoted_header not in text:
+        return text
+    inside = rf"[^{re.escape(header.separator)}\r\n]"
+    return re.sub(rf'("[^"]*")|(?<!{inside})NA(?!{inside})', lambda match: match[1] or '""', text)
 
 
 def build_table(header: Header, rows: NumberedRows, path: str, text: str = "") -> InputTable:
@@ -162,8 +174,6 @@ def _parse_by_row(
             batch += pick(cells)
         if not batch:
             break
-        if len(lines) > MAX_ROWS:
-            raise FileError(f"{path} has over {MAX_ROWS:,} rows. Keep larger models as .npz.")
         for i, encoder in enumerate(encoders):
             codes[i].extend(map(encoder.__getitem__, batch[i :: len(wanted)]))
     return np.asarray(lines), [
@@ -281,7 +291,7 @@ def _regular_body(text: str, header: Header) -> bytes | None:
     if b"\r" in data or b"\0" in data:
         return None
     *above, body = data.split(b"\n", header.line)
-    if len(above) < header.line or above[-1].count(b'"') % 2 or body.count(b"\n") >= MAX_ROWS:
+    if len(above) < header.line or above[-1].count(b'"') % 2:
         return None
     irregular = _IRREGULAR.get(header.separator)
     if irregular and irregular.search(b"\n" + body + b"\n"):

@@ -13,11 +13,12 @@ from mdp.io.tables import settings
 from mdp.io.tables.cells import find_near_duplicates
 from mdp.io.tables.extra_columns import drop_field_columns, read_groups, read_rewards
 from mdp.io.tables.probabilities import normalize_groups
-from mdp.io.tables.table import InputTable
+from mdp.io.tables.table import BLANK, Column, InputTable
 from mdp.models.labels import Labels, sorted_labels
 from mdp.models.model import MDP
 
 TRANSITION_COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
+CHAIN_COLUMNS = ("state", "next_state", "probability")
 _KEY_ROLES = (*TRANSITION_COLUMNS, "cost")
 
 
@@ -55,6 +56,8 @@ def table_model(
     table: InputTable, *, discount: float | None, start: Any = None, terminal: Any = None
 ) -> MDP:
     """The model in a transition table. Arguments override what the table itself says."""
+    if "action" not in table and all(role in table for role in CHAIN_COLUMNS):
+        table, discount = _chain_table(table, discount)
     table.require(*TRANSITION_COLUMNS[:-1])
     discount = settings.read_discount(table, discount)
     terminated = table.flags("terminated")
@@ -106,6 +109,17 @@ def table_model(
             problem = "this repeats an earlier row. Both count, as the sum is then 1."
             table.warn(problem, duplicates[0])
     return settings.read_estimate(table, model, groups, rows.states)
+
+
+def _chain_table(table: InputTable, discount: float | None) -> tuple[InputTable, float | None]:
+    """A Markov chain has one action. If it has no rewards, they are 0 and it needs no discount."""
+    is_outcome = table.filled("next_state") | table.filled("probability")
+    added = {"action": Column("action", is_outcome.astype(np.int64), [BLANK, 0])}
+    if "reward" not in table and "cost" not in table:
+        added["reward"] = replace(added["action"], name="reward")
+        if discount is None and "discount" not in table and "discount" not in table.settings:
+            discount = 1.0
+    return replace(table, columns=table.columns | added), discount
 
 
 def index_rows(
