@@ -72,7 +72,9 @@ def decode(data: bytes, path: FilePath) -> str:
     # Tables and maps are not prose. Scored as prose, UTF-8 arrows and Greek letters lose to other
     # code pages, so the sample is minimal and only whether the whole file decodes counts.
     encodings = ["utf_8", "utf_16", "utf_32", "cp1252"]
-    match = from_bytes(data, cp_isolation=encodings, steps=1, chunk_size=1).best()
+    match = from_bytes(
+        data, cp_isolation=encodings, steps=1, chunk_size=1, preemptive_behaviour=False
+    ).best()
     if match is None:
         raise FileError(f"{path} is not text in a known encoding. Save it as UTF-8.")
     return str(match)

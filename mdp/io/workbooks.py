@@ -2,7 +2,8 @@
 
 `load_workbook` is not used. It gives a formula or its cached value but not both, so it cannot
 tell an uncalculated formula from an empty cell; its streaming mode ignores merged cells; and it
-warns of every decoration that it would drop on saving. Its reader and its row parser do not.
+warns of every decoration that it would drop on saving. So openpyxl reads the sheets' names, the
+shared strings and the styles, and the cells are taken from each sheet's XML (ECMA-376, 18.3.1.4).
 """
 
 import math
@@ -11,8 +12,9 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice, takewhile
 from typing import Any, BinaryIO
 
@@ -22,13 +24,14 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles.stylesheet import Stylesheet
 from openpyxl.utils.cell import column_index_from_string, get_column_letter
-from openpyxl.worksheet._reader import FORMULA_TAG, ROW_TAG, VALUE_TAG, WorkSheetParser
-from openpyxl.xml.constants import ARC_STYLE, MAX_ROW
+from openpyxl.utils.datetime import from_excel, from_ISO8601
+from openpyxl.xml.constants import ARC_STYLE, MAX_ROW, SHEET_MAIN_NS
 from openpyxl.xml.functions import fromstring, iterparse
 
 from mdp.errors import FileError, ModelError, printable, warn
 from mdp.io.files import MAX_TEXT_BYTES, FilePath, atomic_write, damaged, open_file
 from mdp.io.tables.cells import label_text
+from mdp.io.tables.settings import is_setting
 from mdp.io.tables.table import InputTable, NumberedRow, NumberedRows
 from mdp.io.tables.text import MAX_TITLE_LINES, Header, build_table
 from mdp.models.column_roles import count_roles
@@ -37,6 +40,12 @@ _MAX_COLUMNS = 16_384
 _MAX_CELL_LENGTH = 32_767
 _VERTICAL_MERGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):\1(\d{1,7})["']""")
 _CHUNK_BYTES, _OVERLAP_BYTES = 2**22, 256
+_ROW, _FORMULA, _VALUE, _INLINE, _RUN, _TEXT = (
+    f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "f", "v", "is", "r", "t")
+)
+_SETTINGS_TITLE = re.compile(r"settings?|param(eter)?s?|config(uration)?", re.IGNORECASE)
+
+_column_number = cache(column_index_from_string)
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,7 @@ class WorkbookReader:
         styles = Stylesheet()
         if ARC_STYLE in reader.valid_files:
             styles = Stylesheet.from_tree(fromstring(archive.read(ARC_STYLE)))
-        self._date_styles = styles.date_formats, styles.timedelta_formats
+        self._date_styles, self._duration_styles = styles.date_formats, styles.timedelta_formats
         # XlsxWriter caches 0 for every formula, and sets this flag so that a spreadsheet corrects
         # it. openpyxl's own attribute cannot be used: it is also true if the flag is absent.
         options = fromstring(archive.read(reader.parser.workbook_part_name)).findall("{*}calcPr")
@@ -92,21 +101,21 @@ class WorkbookReader:
 
     def rows(self, title: str) -> Iterator[NumberedRow]:
         """The number and cells of each row that is not empty, up to its last value."""
-        reader = self._reader
-        with reader.archive.open(self.sheets[title]) as file:
-            parser = WorkSheetParser(
-                file, reader.shared_strings, True, reader.wb.epoch, *self._date_styles
-            )
+        with self._reader.archive.open(self.sheets[title]) as file:
+            number = 0
             for _, element in iterparse(file):
-                if element.tag != ROW_TAG:
+                if element.tag != _ROW:
                     continue
-                number, parsed = parser.parse_row(element)
+                # A row or a cell that has no address follows the one before it.
+                number, column = int(float(element.get("r", number + 1))), 0
                 if number > MAX_ROW:
                     raise ValueError(f"it claims more than the {MAX_ROW:,} rows of a sheet")
                 cells: list[Any] = []
-                for xml, cell in zip(element, parsed, strict=True):
-                    if (value := self._value(xml, cell)) not in (None, ""):
-                        _set_cell(cells, cell["column"], value)
+                for cell in element:
+                    letters = cell.get("r", "").rstrip("0123456789")
+                    column = _column_number(letters) if letters else column + 1
+                    if (value := self._value(cell, number, column)) != "":
+                        _set_cell(cells, column, value)
                 element.clear()
                 if cells:
                     yield number, cells
@@ -135,12 +144,14 @@ class WorkbookReader:
     def table(self, title: str, header: Header) -> InputTable:
         """The table under a header. A formula with no value is refused where it is needed."""
         rows = self.rows(title)
-        top = dict(islice(rows, len(list(header.titles)) + 1))
+        *_, (_, names) = islice(rows, len(list(header.titles)) + 1)
+        header = replace(header, titles=[*header.titles, *self.settings_rows(title)])
         location = f"{self.path}, sheet {title!r}"
+        refuse_uncalculated(names, location)
+        for _, cells in header.titles:
+            if is_setting(cells):
+                refuse_uncalculated(cells, location)
         table = build_table(header, self._fill_merged(title, rows), location)
-        refuse_uncalculated(top[header.line], location)
-        for line, _ in table.settings.values():
-            refuse_uncalculated(top[line], location)
         for column in table.columns.values():
             refuse_uncalculated(column.cells, location)
         for column in table.extra_columns:
@@ -148,16 +159,37 @@ class WorkbookReader:
                 warn(printable(f"{formula.problem(location)}: its column is left out."))
         return table
 
-    def _value(self, xml: Any, cell: dict[str, Any]) -> Any:
-        """The value of a cell, from its XML element and what openpyxl made of that."""
-        if xml.find(FORMULA_TAG) is not None:
-            kind, cached = xml.get("t", "n"), xml.findtext(VALUE_TAG)
-            is_missing = cached is None or (not cached and kind != "str")
-            if is_missing or (self._zero_is_placeholder and cached == "0" and kind == "n"):
-                address = f"{get_column_letter(cell['column'])}{cell['row']}"
-                return UncalculatedFormula(cell["row"], address)
-        # As a key of a dict, True would be the same cell as 1.
-        return str(cell["value"]) if isinstance(cell["value"], bool) else cell["value"]
+    def settings_rows(self, table_title: str = "") -> list[NumberedRow]:
+        """The rows of the sheets with a title such as "Settings", other than the table's own."""
+        titles = [
+            title for title in self.sheets if is_settings_sheet(title) and title != table_title
+        ]
+        return [row for title in titles for row in islice(self.rows(title), MAX_TITLE_LINES)]
+
+    def _value(self, cell: Any, row: int, column: int) -> Any:
+        """The value in a cell's XML element, or "" if it has none."""
+        kind, text = cell.get("t", "n"), cell.findtext(_VALUE)
+        if cell.find(_FORMULA) is not None:
+            is_missing = text is None or (not text and kind != "str")
+            if is_missing or (self._zero_is_placeholder and text == "0" and kind == "n"):
+                return UncalculatedFormula(row, f"{get_column_letter(column)}{row}")
+        if kind == "inlineStr" and (inline := cell.find(_INLINE)) is not None:
+            parts = (inline, *inline.findall(_RUN))
+            return "".join([part.findtext(_TEXT, "") for part in parts])
+        if not text:
+            return ""
+        if kind == "n":
+            number = int(text) if text.lstrip("-").isdecimal() else float(text)
+            if (style := int(cell.get("s") or 0)) not in self._date_styles:
+                return number
+            with suppress(OverflowError, ValueError):  # It may be beyond the range of dates.
+                return from_excel(number, self._reader.wb.epoch, style in self._duration_styles)
+            return "#VALUE!"
+        if kind == "s":
+            return self._reader.shared_strings[int(text)]
+        if kind == "b":  # As a key of a dict, True would be the same cell as 1.
+            return str(bool(int(text)))
+        return from_ISO8601(text) if kind == "d" else text
 
     def _fill_merged(self, title: str, rows: NumberedRows) -> Iterator[NumberedRow]:
         """Repeat a cell that is merged down a column in each row that it spans."""
@@ -199,6 +231,11 @@ def open_workbook(path: FilePath) -> Iterator[WorkbookReader]:
             raise damaged(path, f"it is not a whole xlsx workbook: {error}") from error
         except (LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
             raise damaged(path, f"its contents are not a workbook's: {error}") from error
+
+
+def is_settings_sheet(title: str) -> bool:
+    """Whether a sheet is for settings, such as the discount."""
+    return bool(_SETTINGS_TITLE.fullmatch(title.strip()))
 
 
 def refuse_uncalculated(cells: Sequence[Any], location: str) -> None:

@@ -112,7 +112,7 @@ def find_sheet_matrices(
     book: "WorkbookReader",
 ) -> tuple[dict[Any, CellBlock], dict[str, CellBlock]] | None:
     """The matrices by action and the sheets of rewards by title, or None if there is no matrix."""
-    from mdp.io.workbooks import refuse_uncalculated
+    from mdp.io.workbooks import is_settings_sheet, refuse_uncalculated
 
     path, matrices, reward_sheets, unread = book.path, {}, {}, []
     for title in book.sheets:
@@ -126,7 +126,8 @@ def find_sheet_matrices(
                 refuse_uncalculated(cells, f"{path}, sheet {title!r}")
         return None
     first = next(iter(matrices.values()))
-    for title in [title for title in book.sheets if title not in matrices]:
+    first.titles.extend(book.settings_rows())
+    for title in [x for x in book.sheets if x not in matrices and not is_settings_sheet(x)]:
         found = find_block(book.rows(title), f"{path}, sheet {title!r}, row", square=False)
         if found and _REWARD_TITLE.search(title):
             reward_sheets[title] = found[0]

@@ -71,9 +71,9 @@ def test_a_date_is_not_taken_for_a_number(path):
         load(path, discount=0.5)
 
 
-def test_a_misspelt_setting_warns_and_no_filter_is_touched(path, monkeypatch):
-    by_xlsxwriter(path, [["strat: a"], HEADER, ["('\\d', 1)", "(1or 2)", "a", 1, 0, True]])
-    with pytest.warns(UserWarning, match="Did you mean 'start'"), monkeypatch.context() as patch:
+def test_no_warning_filter_is_touched(path, monkeypatch):
+    by_xlsxwriter(path, [HEADER, ["('\\d', 1)", "(1or 2)", "a", 1, 0, True]])
+    with monkeypatch.context() as patch:
         patch.setattr(warnings, "catch_warnings", None)
         model = load(path, discount=0.5)
     assert (model.state_labels[0], model.action_labels[0]) == (("\\d", 1), "(1or 2)")
@@ -137,3 +137,25 @@ def test_decorations_that_openpyxl_does_not_support_give_no_warning(path):
         sheet.conditional_format("E2:E9", {"type": "data_bar", "data_bar_2010": True})
         sheet.add_sparkline("H2", {"range": "D2:E2"})
     assert load(path, discount=0.5).rewards.tolist() == [[30]]
+
+
+def test_settings_may_have_a_sheet_of_their_own(path):
+    book = openpyxl.Workbook()
+    for row in [HEADER, ROW, ["b", *ROW[1:]]]:
+        book.active.append(row)
+    sheet = book.create_sheet("Parameters")
+    for row in [["Name", "Value"], ["Discount", 0.25], ["Start state", "b"]]:
+        sheet.append(row)
+    book.save(path)
+    model = load(path)
+    assert (model.discount, model.start.tolist()) == (0.25, [0, 1])
+
+
+def test_cells_are_those_that_openpyxl_reads(path):
+    rows = [["a", 1, -2, 0.1, 1e300], [" b ", None, datetime.datetime(2024, 1, 3), "007"]]
+    by_openpyxl(path, rows)
+    rewrite_part(path, "xl/worksheets/sheet1.xml", b'<c r="B1"', b"<c")
+    expected = [list(row) for row in openpyxl.load_workbook(path).active.values]
+    with open_workbook(path) as reader:
+        found = [[None if x == "" else x for x in cells] for _, cells in reader.rows("Sheet")]
+    assert repr(found) == repr([expected[0], expected[1][:4]])

@@ -154,7 +154,7 @@ def test_sums_past_the_formats_tolerance_are_rounding_with_a_warning(opened):
         (HEAD + "T: * identity R: a : 0 : 0 inf", "expected a number"),
         (HEAD + "T: c identity", "line 4: there is no action 'c'"),
         (HEAD + "T: a : 3 uniform", "there is no state '3'"),
-        (HEAD + "T: a : 0 : 0 : 1", "three indices"),
+        (HEAD + "T: a : 0 : 0 : 1 1", "three indices"),
         (HEAD + "O: * uniform", "no observations are declared"),
         (HEAD + "observations: 2\nT: * identity", "`O: a : 0`: the probabilities sum to 0,"),
         (HEAD + "observations: 2\nstart: 1", "line 5: .*start include"),
@@ -199,3 +199,8 @@ def test_a_typo_anywhere_is_read_or_refused_and_never_crashes(opened):
         except FileError:
             refused += 1
     assert refused > 80
+
+
+def test_a_colon_may_precede_a_probability(opened):
+    entries = "T: * : * : 0 {0} 0.25\nT: * : * : 2{0} 3/4\n"
+    assert opened(HEAD + entries.format(":")) == opened(HEAD + entries.format(""))

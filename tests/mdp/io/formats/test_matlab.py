@@ -64,6 +64,7 @@ def test_one_action_loses_its_axis_and_version_4_opens(saved):
         ({"P": P.transpose(1, 0, 2), "R": PAID.transpose(1, 0, 2)}, "columns sum to 1"),
         ({"P": P, "R": R, "policy": [1, 2, 1], "V": [0, 0, 0]}, "Not read: policy, V"),
         ({"P": P, "G": -R}, "G is read as a cost"),
+        ({"P": P, "R": R, "C": R + 1}, "costs could change the answer"),
     ],
 )
 def test_what_is_assumed_or_left_out_gives_a_warning(saved, named, message):

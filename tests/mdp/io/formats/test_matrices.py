@@ -49,6 +49,7 @@ def book(tmp_path):
 @pytest.mark.parametrize(
     ("text", "labels"),
     [
+        ("from,to,prob\n0,0,.7\n0,1,.3\n1,1,.6\n1,2,.4\n2,2,1", [0, 1, 2]),
         (",1,2,3\n1,0.7,0.3,0\n2,0,0.6,0.4\n3,0,0,1\n", [1, 2, 3]),
         (",3.0,1.0,2.0\n1,0,0.7,0.3\n2,0.4,0,0.6\n3,1,0,0\n", [1, 2, 3]),
         ("0.7,0.3,0\n0,0.6,0.4\n0,0,1", [0, 1, 2]),
@@ -137,7 +138,6 @@ def test_settings_stand_above_a_matrix(typed):
         ("n/a,0.5,0.5\n0,1,0\n0,0.2,0.8", "line 1: 'n/a' is not a number"),
         pytest.param("0," * 8000 + "1", "limit for a matrix", id="wide"),
         ("7,3\n1,4", "line 1: .*counts"),
-        ("state,next_state,probability\n0,0,0.5\n0,1,0.5\n1,1,1", "no action column"),
         (",1,2\n1,70,30\n2,0,100", "percentages"),
         (",1,2\n1,7,3\n2,1,4", "counts"),
         (",1,2\n1,-3,3\n2,1,-1", "continuous time"),
@@ -145,7 +145,10 @@ def test_settings_stand_above_a_matrix(typed):
         (",a,b\na,0.7,0.3\nc,0,1", "matched by label"),
         (",a,b,c\na,1,0,0\nb,0.5,O.5,0\nc,0,0,1", "line 3: 'O.5' is not a number"),
         (",1,2\n40,0.01,0.02\n50,0.03,0.04\n60,0.1,0.2", "not a transition matrix"),
-        (",1,2,3\n1,1,0,0\n2,0,1,0", "not a transition matrix"),
+        (",dry,wet,hot\ndry,1,0,0\nwet,0,1,0\nhott,0,0,1", "matched by label"),
+        (",1,2,3\n0,1,0,0\n1,0,1,0\n2,0,0,1", "matched by label"),
+        (",a,b\na,0.90,0.09\nb,0,1", "sum to 0.99, not 1. .*more digits"),
+        pytest.param(("0," * 7000 + "1\n") * 2, "line 2: .*limit for a matrix", id="one too wide"),
         ("1 1 0.5\n1 2 0.5\n2 2 1\n3 1 1\n", "list of transitions with no header"),
         ("type octile\nheight 2\nwidth 4\nmap\n..T.\n....\n", "MovingAI"),
         ("mdp\n\nmodule m\n  s : [0..1];\n  [] s=0 -> (s'=1);\nendmodule\n", "PRISM program"),
@@ -245,3 +248,32 @@ def test_a_faulty_workbook_is_refused(book, sheets, message):
 def test_rewards_need_a_discount(book):
     with pytest.raises(FileError, match="no discount"):
         book({"run": RUN, "fix": FIX, "rewards": PAY}, discount=None)
+
+
+def test_a_state_that_nothing_enters_needs_no_column(typed):
+    model = typed("at,b,c\na,0.5,0.5\nb,0.9,0.1\nc,0.4,0.6")
+    assert model.state_labels == ["a", "b", "c"]
+    assert dense(model).tolist() == [[0, 0.5, 0.5], [0, 0.9, 0.1], [0, 0.4, 0.6]]
+
+
+@pytest.mark.parametrize("first", ["", "new,1,0,0\n"])
+def test_a_state_that_nothing_leaves_needs_no_row(typed, first):
+    model = typed(f"terminal: dead\n,well,ill,dead\n{first}well,.7,.3,0\nill,0,.6,.4")
+    assert model.state_labels[-1] == "dead" and model.terminal.tolist()[-2:] == [False, True]
+    assert [x[:2] for x in model.transitions("ill", 0)] == [("ill", 0.6), ("dead", 0.4)]
+
+
+def test_a_header_that_begins_with_start_is_not_a_setting(typed):
+    text = ",start,mid,end\nstart,.7,.3,0\nmid,0,.6,.4\nend,0,0,1"
+    assert typed(text).start == pytest.approx([1 / 3] * 3)
+
+
+def test_costs_beside_rewards_are_kept_and_named(book):
+    with pytest.warns(UserWarning, match="costs could change the answer"):
+        model = book({"run": RUN, "fix": FIX, "rewards": PAY, "costs": [[1, 2], [3, 4]]})
+    assert model.measures["cost"].tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_workbook_of_matrices_may_have_a_sheet_of_settings(book):
+    sheets = {"run": RUN, "fix": FIX, "rewards": PAY, "Settings": [["discount", 0.25]]}
+    assert book(sheets, discount=None).discount == 0.25

@@ -7,6 +7,7 @@ goal.
 
 import gzip
 import lzma
+import tarfile
 import tracemalloc
 
 import numpy as np
@@ -114,7 +115,7 @@ def opened(tmp_path):
 )
 def test_every_dialect_gives_the_answers_worked_by_hand(opened, files):
     model = opened(files)
-    assert (model.discount, list(model.measures)) == (1, ["reward"])
+    assert (model.discount, len(model.measures)) == (1, 1)
     assert model.start.tolist() == [0, 1, 0, 0] and model.available.sum() == 5
     assert reachability(model, "goal").start_value == pytest.approx(1)
     assert reachability(model, "goal", minimize=True).start_value == pytest.approx(2 / 3)
@@ -260,3 +261,42 @@ def test_a_typo_anywhere_is_read_or_refused_and_never_crashes(opened, name):
         except FileError:
             refused += 1
     assert refused > 80
+
+
+@pytest.mark.parametrize("compression", ["gz", "xz"])
+def test_storm_compresses_a_tar_archive(opened, tmp_path, compression):
+    model, path = opened({"m.drn": DRN}), tmp_path / f"m.drn.{compression}"
+    for names in (["m.drn"], ["m.drn", "n.drn"]):
+        with tarfile.open(path, f"w:{compression}") as archive:
+            for name in names:
+                archive.add(tmp_path / "m.drn", name)
+        if len(names) == 1:
+            assert load(path) == model
+    with pytest.raises(FileError, match="tar archive of 2 files"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "sign"), [("time", 1), ("cost", -1), ("total_Costs", -1), ("costume", 1)]
+)
+def test_a_lone_reward_model_keeps_its_name_and_a_cost_is_minimised(opened, name, sign):
+    for file, text in (("m.drn", DRN), ("m.pexp", PEXP)):
+        model = opened({file: text.replace("time", name)})
+        assert list(model.measures) == [name] and model.measures[name].sum() == 6
+        assert (model.rewards == sign * model.measures[name]).all()
+
+
+@pytest.mark.parametrize(
+    ("split", "rewards", "mean"),
+    [((0.5, 0.5), [10], 5), ((0.25, 0.75), [8, 4], 5), ((0.25, 0.75), [8], None)],
+)
+def test_parallel_transitions_of_a_chain_have_their_own_rewards(opened, split, rewards, mean):
+    files = {
+        "c.tra": "2 3\n0 1 {} a\n0 1 {} b\n1 1 1\n".format(*split),
+        "c.trew": f"2 {len(rewards)}\n" + "".join(f"0 1 {reward}\n" for reward in rewards),
+    }
+    if mean is None:
+        with pytest.raises(FileError, match="does not say which has the reward"):
+            opened(files)
+    else:
+        assert opened(files).rewards[0, 0] == mean

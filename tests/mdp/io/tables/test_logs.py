@@ -5,9 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mdp.errors import ModelError
+from mdp.errors import FileError, ModelError
 from mdp.io.loading import estimate_model, load
 from mdp.models.model import MDP
+from planners import solve
 
 LOG = [("a", "x", 1, "a"), ("a", "x", 3, "a"), ("a", "x", 8, "b"), ("b", "y", 0, "c")]
 
@@ -84,3 +85,65 @@ def test_a_log_that_numpy_saved(tmp_path, delimiter):
     log, path = np.array([[0, 0, 2.5, 1, 0], [1, 0, 1, 0, 1]]), tmp_path / "log.txt"
     np.savetxt(path, log, delimiter=delimiter, header=delimiter.join(["s", "a", "r", "sp", "done"]))
     assert estimate_model(path, discount=0.9) == estimate_model(log, discount=0.9)
+
+
+def values_of(model):
+    return dict(zip(model.state_labels, solve(model).values, strict=True))
+
+
+@pytest.mark.filterwarnings("ignore:Estimated from")
+@pytest.mark.parametrize("flags", [{"truncated": [0, 1]}, {"terminated": [0, 0]}])
+def test_a_state_where_the_log_stops_is_no_free_exit(flags):
+    log = {"s": ["a", "a"], "a": ["stay", "go"], "r": [-1, -2], "sp": ["a", "b"]} | flags
+    assert values_of(estimate_model(log, discount=0.9)) == pytest.approx({"a": -10, "b": -20})
+    with pytest.raises(ModelError, match="never leaves state 'b'"):
+        estimate_model(log, discount=1)
+    assert values_of(estimate_model(log, discount=1, terminal=["b"]))["a"] == pytest.approx(-2)
+
+
+@pytest.mark.parametrize("kept", [["episode", "step"], ["episode"], ["step"], []])
+def test_the_start_is_where_the_episodes_start(kept):
+    rows = [(s, 0, s + 1, 1, 1, s == 2) for s in range(3)]
+    chain = MDP.from_transitions(rows, discount=1, start={0: 0.75, 1: 0.25})
+    log = chain.sample(lambda state: 0, episodes=40, seed=0)
+    share = (log["state"][log["step"] == 0] == 0).mean()
+    log = log.drop(columns=[name for name in ("episode", "step") if name not in kept])
+    if "step" in kept:
+        log = log.sample(frac=1, random_state=0)
+    assert estimate_model(log, discount=1).start == pytest.approx([share, 1 - share, 0, 0])
+    assert estimate_model(log, discount=1, start=2).start[2] == 1
+
+
+def test_steps_in_no_order_start_uniformly():
+    log = [(0, 0, 1, 1, False), (0, 0, 1, 1, False), (1, 0, 1, 2, True)]
+    assert estimate_model(log, discount=1).start.tolist() == [0.5, 0.5, 0]
+
+
+def test_a_dict_of_arrays_may_have_vector_observations():
+    log = {
+        "observations": np.array([[0, 0], [0, 1]]),
+        "actions": np.zeros((2, 1), int),
+        "rewards": np.array([1.0, 2.0]),
+        "next_observations": np.array([[0, 1], [1, 1]]),
+        "terminals": np.array([False, True]),
+    }
+    assert values_of(estimate_model(log, discount=0.5))[0, 0] == pytest.approx(2)
+    with pytest.raises(ModelError, match="one value for each row"):
+        estimate_model(log | {"rewards": [1]}, discount=0.5)
+
+
+@pytest.mark.parametrize(
+    ("header", "state", "missing"),
+    [
+        ("s,a,r,sp,done", "1", "NA"),
+        ("s,a,r,sp,done", "1", "#N/A"),
+        ('"s","a","r","sp","done"', '"x"', "NA"),
+    ],
+)
+def test_a_missing_value_is_not_a_state(tmp_path, header, state, missing):
+    path, rows = tmp_path / "log.csv", f"{state},0,1,{state},0\n{state},0,1,{missing},"
+    path.write_text(f"{header}\n{rows}1\n")
+    assert estimate_model(path, discount=0.9).n_states == 1
+    path.write_text(f"{header}\n{rows}0\n")
+    with pytest.raises(FileError, match=r"line 3: .* 'sp' is empty"):
+        estimate_model(path, discount=0.9)

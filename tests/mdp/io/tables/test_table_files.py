@@ -284,8 +284,51 @@ def test_line_numbers_hold_across_batches(read):
         read(HEADER + "".join(rows) + "\n0,stay,0,1,x")
 
 
-@pytest.mark.parametrize(("typed", "meant"), [("strat", "start"), ("Termnal", "terminal")])
-def test_a_misspelt_setting_is_not_silently_a_title(read, typed, meant):
-    with pytest.warns(UserWarning, match=f"line 1: .* Did you mean '{meant}'"):
-        assert read(f"{typed}: NA\n{CLEAN}") == EXPECTED
-    assert read(f"State: Ohio\nChart: 3\nStart\n{CLEAN}") == EXPECTED
+@pytest.mark.parametrize(
+    ("line", "meant"),
+    [
+        ("strat: NA", "start"),
+        ("strat,NA", "start"),
+        ("start NA", "start"),
+        ("Termnal: NA", "terminal"),
+        ("Absorbing states = NA", "terminal"),
+        ("discount rate: 3%", "discount"),
+        ("horizon: 10", "time limit"),
+    ],
+)
+def test_a_misspelt_setting_is_refused(read, line, meant):
+    with pytest.raises(FileError, match=f"line 1: .* Did you mean '{meant}'"):
+        read(f"{line}\n{CLEAN}")
+
+
+def test_a_title_is_not_a_misspelt_setting(read):
+    titles = "State: Ohio\nChart: 3\nStart\nStart date: 2024\nStatus: draft\nTerminal care model\n"
+    assert read(titles + CLEAN) == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["start distribution", "Starting state", "initial_state"])
+def test_other_names_for_the_start(read, name):
+    assert read(f"{name}: NA\n{CLEAN}").start.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("typed", ["0.90 0.09", "0.5 0.4 0.09", "0.9 0.05 0.049", "0.9 0.0999"])
+def test_a_missing_row_is_not_rounding(read, typed):
+    rows = "".join(f"a,go,a,{p},{reward}\n" for reward, p in enumerate(typed.split()))
+    with pytest.raises(FileError, match="add the row that is missing"):
+        read(HEADER + rows)
+
+
+def test_a_sum_above_one_shows_that_a_table_is_rounded(read):
+    typed = {"x": (0.52, 0.38, 0.09), "y": (0.52, 0.38, 0.11)}
+    rows = "".join(f"a,{a},a,{p},{r}\n" for a in typed for r, p in enumerate(typed[a]))
+    with pytest.warns(UserWarning, match="rescaled"):
+        assert read(HEADER + rows).rewards[0] == pytest.approx([0.56 / 0.99, 0.6 / 1.01])
+
+
+def test_a_comment_does_not_choose_the_encoding(read):
+    assert read(f"# coding: cp1252\n{CLEAN}") == EXPECTED
+
+
+def test_a_chain_needs_no_action_and_may_have_rewards(read):
+    model = read("from,to,prob,cost\na,a,0.5,2\na,end,0.5,4\nend")
+    assert (model.rewards.tolist(), model.terminal.tolist()) == ([[-3], [0]], [False, True])
