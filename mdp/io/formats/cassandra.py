@@ -280,7 +280,7 @@ class CassandraParser:
             table, words = tables[name], head.groups()[1 : head.lastindex]
             # POMDPFiles.jl puts a colon before the probability too.
             if name != "R" and len(words) == 4 and not body.strip():
-                words, body = words[:3], words[3]
+                statement, words = (head, words[3]), words[:3]
             if len(words) > len(table.shape):
                 raise self.error(offset, f"{name} has three indices, and then one probability.")
             try:
@@ -293,7 +293,7 @@ class CassandraParser:
                 self._add_block(table, prefix, statement, start)
                 continue
             try:
-                value = float(body)
+                value = float(statement[1])
             except ValueError:
                 value = math.nan
             table.add(

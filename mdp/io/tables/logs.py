@@ -101,7 +101,9 @@ def log_model(
         start = settings.read_start(table, labels, steps.states)
     n_episodes = 0
     if start is None:
-        start = np.bincount(steps.states, weights * _first_steps(table, steps, terminated), shape[0])
+        start = np.bincount(
+            steps.states, weights * _first_steps(table, steps, terminated), shape[0]
+        )
         n_episodes = int(start.sum())
         start = start / n_episodes if n_episodes else ~never_left / (~never_left).sum()
     model = assemble(
