@@ -2,10 +2,10 @@
 
 import dataclasses
 import logging
+import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from bellmark.inputs.methods import MethodSpec, add_baselines, prepare_method, read_methods
 from bellmark.inputs.problems import NamedProblem
 from bellmark.running import executors
+from bellmark.running.batches import CLUSTER_WORKERS, agent_class, merge_seeds
 from bellmark.running.executors import RunFailure
 from bellmark.running.fingerprints import Identity, is_literal, method_identity, problem_identity
 from bellmark.running.folder import ResultsFolder
@@ -161,6 +162,7 @@ class Experiment:
     def _reproduces(self, method: MethodSpec, seed: int, stored: Run) -> bool:
         """Whether a new run has the stored one's value at every point of its curve."""
         [run] = execute_job(self.scorer, Job(method, (seed,), saves_policy=False))
+        assert isinstance(run, Run)  # A job of one seed raises its error.
         new, old = ([*each.arrays["curve"][:, 2], each.metrics["value"]] for each in (run, stored))
         return len(new) == len(old) and _agree(new, old)
 
@@ -189,6 +191,9 @@ def _check_settings(settings: Mapping[str, Any], rows: dict[str, Any]) -> None:
     check_names(settings, rows, owner="The comparison", kind="method")
 
 
+Work = list[tuple[Job, list[Experiment]]]  # Each job, with the experiments that need it.
+
+
 def run_experiments(
     experiments: Sequence[Experiment],
     *,
@@ -201,6 +206,7 @@ def run_experiments(
     for experiment in experiments:
         experiment.write_settings()
     jobs = _default_jobs([job for job, _ in work]) if jobs is None else jobs
+    work = _batch_seeds(work, jobs if scheduler is None else CLUSTER_WORKERS)
     if jobs > 1:
         # Start the long runs first. joblib also restarts a worker that imports torch late.
         work.sort(key=lambda each: each[0].method.family != DEEP)
@@ -225,7 +231,7 @@ def run_experiments(
             experiment.write_settings()
 
 
-def _distinct_jobs(experiments: Sequence[Experiment]) -> list[tuple[Job, list[Experiment]]]:
+def _distinct_jobs(experiments: Sequence[Experiment]) -> Work:
     """Each job, with the experiments that need it. A sweep shares runs that it does not vary."""
     work: dict[Any, tuple[Job, list[Experiment]]] = {}
     for experiment in experiments:
@@ -235,6 +241,25 @@ def _distinct_jobs(experiments: Sequence[Experiment]) -> list[tuple[Job, list[Ex
                 experiment
             )
     return list(work.values())
+
+
+def _batch_seeds(work: Work, workers: int) -> Work:
+    """`work` with each deep agent's seeds in batches, enough to keep the workers busy."""
+    rows: dict[Any, Work] = {}
+    others = []
+    for job, needed_by in work:
+        if agent_class(job.method) is None:
+            others.append((job, needed_by))
+        else:
+            rows.setdefault((job.method.name, *needed_by), []).append((job, needed_by))
+    batches: Work = []
+    for row in rows.values():
+        # Rows differ in cost, so with two batches for each worker none waits long for the last.
+        parts = 1 if workers == 1 else math.ceil(2 * workers / len(rows))
+        needed_by = row[0][1]
+        merged = merge_seeds([job for job, _ in row], needed_by[0].scorer.problem, parts)
+        batches += [(job, needed_by) for job in merged]
+    return others + batches
 
 
 def _digest(settings: dict[str, Any]) -> str:
@@ -266,10 +291,16 @@ def _default_jobs(jobs: list[Job]) -> int:
     return min(count_cores(), sum(job.method.family == DEEP for job in jobs))
 
 
-def _record_result(experiments: list[Experiment], job: Job, result: list[Run] | RunFailure) -> None:
+def _record_result(
+    experiments: list[Experiment], job: Job, result: list[Run | RunFailure] | RunFailure
+) -> None:
     name = job.method.name
-    if isinstance(result, RunFailure):
-        seeds = ", ".join(map(str, job.seeds))
-        log.error(printable(f"{name} failed on seed {seeds}. {result.message}", keep="\n"))
-    for experiment, (index, seed) in product(experiments, enumerate(job.seeds)):
-        experiment.add_run(name, seed, result if isinstance(result, RunFailure) else result[index])
+    runs = [result] * len(job.seeds) if isinstance(result, RunFailure) else result
+    failed: dict[str, list[str]] = {}
+    for seed, run in zip(job.seeds, runs, strict=True):
+        if isinstance(run, RunFailure):
+            failed.setdefault(run.message, []).append(str(seed))
+        for experiment in experiments:
+            experiment.add_run(name, seed, run)
+    for message, seeds in failed.items():
+        log.error(printable(f"{name} failed on seed {', '.join(seeds)}. {message}", keep="\n"))

@@ -3,9 +3,9 @@
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from numba.core import event
 from bellmark.inputs.methods import MethodSpec
 from bellmark.inputs.problems import NamedProblem
 from bellmark.running.diagnosis import EARLIER_FRACTION, additions_of, likely_causes
+from bellmark.running.executors import RunFailure
 from bellmark.running.scorer import CURVE_EPISODES, Scorer
 from mdp import Agent, Dynamics, Evaluation, FileError, Policy, TabularPolicy, as_policy
 from mdp._utils.arrays import Array
@@ -34,7 +35,11 @@ CurvePoint = tuple[int, float, float]
 
 @dataclass(frozen=True)
 class Job:
-    """Some seeds of one method. If its policy does not depend on the seed, it is built once."""
+    """Some seeds of one method.
+
+    If its policy does not depend on the seed, it is built once. Otherwise the seeds are a batch of
+    deep agents that train together.
+    """
 
     method: MethodSpec
     seeds: tuple[int, ...]
@@ -58,10 +63,13 @@ class Run:
 
 
 class Stopwatch:
-    """Accumulates seconds, excluding those in which Numba compiles or loads kernels."""
+    """Accumulates seconds, excluding those in which Numba compiles or loads kernels.
 
-    def __init__(self) -> None:
-        self.seconds = 0.0
+    Time that serves several runs at once is divided into that many `shares`.
+    """
+
+    def __init__(self, shares: int = 1) -> None:
+        self.seconds, self._shares = 0.0, shares
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -69,11 +77,11 @@ class Stopwatch:
         started = time.perf_counter()
         with event.install_timer("numba:compiler_lock", compiling.append):
             yield
-        self.seconds += max(0.0, time.perf_counter() - started - sum(compiling))
+        self.seconds += max(0.0, time.perf_counter() - started - sum(compiling)) / self._shares
 
 
 @contextmanager
-def _one_torch_thread() -> Iterator[None]:
+def one_torch_thread() -> Iterator[None]:
     """Use one thread, so that a network's rounding errors do not depend on `jobs`."""
     if (torch := sys.modules.get("torch")) is None:
         yield
@@ -86,14 +94,47 @@ def _one_torch_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-@_one_torch_thread()
-def execute_job(scorer: Scorer, job: Job) -> list[Run]:
-    """Execute a job's runs. The final policy is scored, never the best one during training."""
+@one_torch_thread()
+def execute_job(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
+    """Execute a job's runs, and return the result of each seed."""
     if job.version != version("bellmark"):
         raise RuntimeError(f"A worker has Bellmark {version('bellmark')}, not {job.version}.")
+    if job.method.seeded and len(job.seeds) > 1:
+        return _execute_batch(scorer, job)
+    built, clock = _build(job.method, scorer, job.seeds[0])
+    [curve] = _train([built], job.method.steps, scorer, job.seeds[:1], clock)
+    return [*_score(scorer, job, built, curve, clock)]
+
+
+def _execute_batch(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
+    """Train the seeds together. Each is charged an equal share of the time.
+
+    A seed gives the same numbers in any batch. So after an error each half of the batch runs
+    again, until the seeds that fail are alone.
+    """
+    method, seeds, clock = job.method, job.seeds, Stopwatch(shares=len(job.seeds))
+    try:
+        with clock.running():
+            agents = [method.build(scorer.problem, seed) for seed in seeds]
+        curves = _train(agents, method.steps, scorer, seeds, clock)
+        return [
+            run
+            for seed, agent, curve in zip(seeds, agents, curves, strict=True)
+            for run in _score(scorer, replace(job, seeds=(seed,)), agent, curve, clock)
+        ]
+    except Exception as error:
+        if len(seeds) == 1:
+            return [RunFailure.of(error)]
+        agents = []  # Free their replay buffers.
+    halves = seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]
+    return [run for half in halves for run in _execute_batch(scorer, replace(job, seeds=half))]
+
+
+def _score(
+    scorer: Scorer, job: Job, built: Any, curve: list[CurvePoint], clock: Stopwatch
+) -> list[Run]:
+    """Score what was built, on each of the job's seeds: its final policy, never its best one."""
     method, problem = job.method, scorer.problem
-    built, clock = _build(method, scorer, job.seeds[0])
-    curve = _train(built, method.steps, scorer, job.seeds[0], clock)
     steps = _steps_taken(built) or (method.steps if curve else None)
     frozen = built.snapshot() if isinstance(built, Agent) else built
     policy = as_policy(frozen, problem.given)
@@ -157,31 +198,34 @@ def _steps_taken(built: Any) -> int | None:
 
 
 def _train(
-    agent: Any, steps: int | None, scorer: Scorer, seed: int, clock: Stopwatch
-) -> list[CurvePoint]:
-    """Train an untrained agent, and return its learning curve without the final point."""
-    if steps is None or _steps_taken(agent) != 0:
-        return []
+    agents: list[Any], steps: int | None, scorer: Scorer, seeds: Sequence[int], clock: Stopwatch
+) -> list[list[CurvePoint]]:
+    """Train untrained agents, one for each seed. Return their curves without the final point."""
+    first, curves = agents[0], [list[CurvePoint]() for _ in agents]
+    if steps is None or _steps_taken(first) != 0:
+        return curves
     count = EXACT_CURVE_POINTS if scorer.problem.model else SAMPLED_CURVE_POINTS
     milestones = sorted({steps * point // count for point in range(1, count)} - {0})
-    curve: list[CurvePoint] = []
 
     def record_point(milestone: int, seconds: float) -> None:
-        frozen = agent.snapshot() if isinstance(agent, Agent) else agent
-        policy = as_policy(frozen, scorer.problem.given)
-        curve.append((milestone, seconds, scorer.evaluate(policy, seed, CURVE_EPISODES).mean))
+        for agent, seed, curve in zip(agents, seeds, curves, strict=True):
+            frozen = agent.snapshot() if isinstance(agent, Agent) else agent
+            policy = as_policy(frozen, scorer.problem.given)
+            curve.append((milestone, seconds, scorer.evaluate(policy, seed, CURVE_EPISODES).mean))
 
-    if not isinstance(agent, Agent):
-        _train_sb3(agent, steps, milestones, record_point, clock)
-        return curve
+    if not isinstance(agents[0], Agent):
+        _train_sb3(first, steps, milestones, record_point, clock)
+        return curves
+    with clock.running():
+        learner = first if len(agents) == 1 else first._batch_of(agents)
     for before, milestone in zip([0, *milestones], [*milestones, steps], strict=True):
         with clock.running():
             # An agent with several envs may have gone past the previous milestone.
-            remaining = max(0, milestone - max(before, getattr(agent, "steps", 0)))
-            agent.learn(remaining, total=steps, progress=False)
+            remaining = max(0, milestone - max(before, getattr(first, "steps", 0)))
+            learner.learn(remaining, total=steps, progress=False)
         if milestone < steps:
             record_point(milestone, clock.seconds)
-    return curve
+    return curves
 
 
 def _train_sb3(
