@@ -56,7 +56,7 @@ def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True
         action_labels=actions,
         discount=discount,
         start=start,
-        terminal=_terminal_states(columns, start),
+        terminal=terminal_states(columns, start),
         time_limit=time_limit(env),
         grid=layout_of_env(env),
     )
@@ -131,7 +131,8 @@ def _read_table(
     return [np.array([row[i] for row in rows], dtype) for i, dtype in enumerate(types)]
 
 
-def _terminal_states(columns: list[Array], start: Array) -> Array:
+def terminal_states(columns: list[Array], start: Array) -> Array:
+    """The states that no episode starts in, and that only terminated outcomes enter."""
     states, _, next_states, probabilities, _, terminated = columns
     entering = (states != next_states) & (probabilities > 0)
     indices = np.arange(start.size)

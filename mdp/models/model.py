@@ -140,11 +140,18 @@ class MDP:
         A row is `(state, action, next_state, probability, reward[, terminated])`. Dicts and
         namedtuples are read by name. A reward may be a dict of named amounts. Those, and other
         columns of numbers, become `measures`.
+
+        `rows` may also be a table in Gymnasium's form: `P[state][action]` is a list of
+        `(probability, next_state, reward[, terminated])`.
         """
         from mdp.io.tables.in_memory import as_table
+        from mdp.io.tables.nested import is_nested, nested_model
         from mdp.io.tables.transitions import TRANSITION_COLUMNS, table_model
 
-        discount, table = arguments.read_discount(discount), as_table(rows, TRANSITION_COLUMNS)
+        discount = arguments.read_discount(discount)
+        if is_nested(rows):
+            return nested_model(rows, discount=discount, start=start, terminal=terminal)
+        table = as_table(rows, TRANSITION_COLUMNS)
         return table_model(table, discount=discount, start=start, terminal=terminal)
 
     @staticmethod

@@ -55,14 +55,12 @@ def missing_headings(rows: Sequence[Any], columns: Sequence[Any]) -> tuple[list[
     by_row, by_column = ({_normalized(x): x for x in cells} for cells in (rows, columns))
     no_column = [key for key in by_row if key not in by_column]
     no_row = [key for key in by_column if key not in by_row]
-    if len(by_row) - len(no_column) < 2 or (
-        no_column
-        and no_row
-        and any(
-            not isinstance(key, str) or difflib.get_close_matches(key, map(str, no_row), 1, 0.7)
-            for key in no_column
-        )
-    ):
+    texts = [key for key in no_row if isinstance(key, str)]
+    may_be_same_state = bool(no_row) and (
+        any(x in no_column and y in no_row for x, y in zip(by_row, by_column, strict=False))
+        or any(not isinstance(x, str) or difflib.get_close_matches(x, texts, 1) for x in no_column)
+    )
+    if len(by_row) - len(no_column) < 2 or may_be_same_state:
         return [], []
     return [by_row[key] for key in no_column], [by_column[key] for key in no_row]
 

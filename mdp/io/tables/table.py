@@ -178,7 +178,7 @@ class InputTable:
 
     def require_filled(self, role: str, rows: Any = True) -> None:
         """Raise if this column is empty in any of the rows that the mask `rows` selects."""
-        problem = "is empty. Fill it in, or delete the row if it holds a total, units or a note"
+        problem = "is empty or missing. Fill it in, or delete a row of totals, units or notes"
         self.refuse(rows & ~self.filled(role), role, problem)
 
     def labels(self, *roles: str) -> tuple[list[Hashable], list[Array]]:

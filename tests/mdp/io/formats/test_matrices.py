@@ -146,6 +146,7 @@ def test_settings_stand_above_a_matrix(typed):
         (",a,b,c\na,1,0,0\nb,0.5,O.5,0\nc,0,0,1", "line 3: 'O.5' is not a number"),
         (",1,2\n40,0.01,0.02\n50,0.03,0.04\n60,0.1,0.2", "not a transition matrix"),
         (",dry,wet,hot\ndry,1,0,0\nwet,0,1,0\nhott,0,0,1", "matched by label"),
+        (",dry,wet,hot\narid,1,0,0\nwet,0,1,0\nhot,0,0,1", "matched by label"),
         (",1,2,3\n0,1,0,0\n1,0,1,0\n2,0,0,1", "matched by label"),
         (",a,b\na,0.90,0.09\nb,0,1", "sum to 0.99, not 1. .*more digits"),
         pytest.param(("0," * 7000 + "1\n") * 2, "line 2: .*limit for a matrix", id="one too wide"),

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mdp import from_gymnasium
 from mdp.errors import ModelError
 from mdp.models.model import MDP
 
@@ -84,3 +85,27 @@ def test_gymnasiums_repeated_outcomes_add_up():
 def test_bad_rows_are_refused_by_cause(rows, cause):
     with pytest.raises(ModelError, match=cause):
         MDP.from_transitions(rows, discount=0.9)
+
+
+@pytest.mark.parametrize("name", ["FrozenLake-v1", "CliffWalking-v1"])
+def test_a_table_in_gymnasiums_form_gives_the_envs_model(name):
+    env = gymnasium.make(name).unwrapped
+    expected = from_gymnasium(name, discount=0.9).replace(time_limit=None)
+    for table in env.P, list(env.P.values()), [list(row.values()) for row in env.P.values()]:
+        model = MDP.from_transitions(table, discount=0.9, start=env.initial_state_distrib)
+        assert model.to_frame().equals(expected.to_frame())
+        assert model.terminal.tolist() == expected.terminal.tolist()
+
+
+def test_a_nested_table_may_have_labels_and_states_without_actions():
+    table = {"end": {}, "s": {"a": [(0.5, "s", 1), (0.5, "end", 3)], "r": []}}
+    model = MDP.from_transitions(table, discount=1)
+    assert sorted(model.transitions("s", "a")) == [("end", 0.5, 3, True), ("s", 0.5, 1, False)]
+    assert (model.start.tolist(), model.terminal.tolist()) == ([0, 1], [True, False])
+    with pytest.raises(ModelError, match=r"P\[0\]\[0\] must list"):
+        MDP.from_transitions({0: {0: [(1.0, 0)]}}, discount=1)
+
+
+def test_a_state_that_episodes_are_reset_to_is_not_terminal():
+    table = [[[(1.0, 1, 0, False)]], [[(1.0, 0, 5, True)]]]
+    assert not MDP.from_transitions(table, discount=1).terminal.any()
