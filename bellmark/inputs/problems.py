@@ -35,12 +35,16 @@ from mdp.io.archive import is_archive, read_archive
 from mdp.io.detection import read_table_or_text
 from mdp.io.files import read_text
 from mdp.io.kinds import GAME
+from mdp.io.loading import is_model_checker_file
 from mdp.io.tables.transitions import TRANSITION_COLUMNS
 from mdp.simulators import minigrid
 from planners import solve
+from planners.exact.graphs import TransitionGraph
+from planners.exact.sparse_model import SparseModel
 
 WORLDS: dict[str, Callable[..., Any]] = {name: getattr(worlds, name) for name in worlds.__all__}
 TABLE_DISCOUNT = 0.99
+_LOOP_PENALTY = 1e-12  # As a fraction of the smallest cost.
 FILE_PARAMETERS = ("start", "time_limit", "rewards", "terminal", "groups")
 # Exploring a larger MiniGrid env is slow, so it is done only if the user gives `seeds`.
 _DEFAULT_MAX_STATES = 5000
@@ -224,7 +228,26 @@ def _read_problem_file(
             f"{printable(path)} has no rewards, so every policy is optimal. Choose one of its "
             f"measures, as in -p rewards={printable(next(iter(model.measures)))}."
         )
-    return (loaded if isinstance(loaded, POMDP) else model).replace(**changes)
+    if isinstance(loaded, POMDP):
+        return loaded.replace(**changes)
+    model = model.replace(**changes)
+    return _penalize_free_loops(model) if is_model_checker_file(path) else model
+
+
+def _penalize_free_loops(model: MDP) -> MDP:
+    """Give a negligible cost to each action on a loop of zero reward, if costs are minimised.
+
+    To a model checker, a policy that may never reach the goal has an infinite cost. With this
+    penalty it has one here too, where staying in the loop would otherwise be free.
+    """
+    if model.discount < 1 or not model.terminal.any() or not model.rewards.min() < 0:
+        return model
+    graph = TransitionGraph(SparseModel.of(model))
+    on_loop = graph.end_components(graph.sparse.rewards == 0).reshape(model.rewards.shape)
+    if model.rewards.max() > 0 or not on_loop.any():
+        return model
+    smallest = model.rewards[model.rewards < 0].max()
+    return model.replace(rewards=model.rewards + _LOOP_PENALTY * smallest * on_loop)
 
 
 def _holds_no_table(path: Path) -> bool:

@@ -75,6 +75,11 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
         raise FileError(f"{path}: {error}") from None
 
 
+def is_model_checker_file(path: FilePath) -> bool:
+    """Whether a file has the suffix of one of PRISM's or Storm's formats."""
+    return suffix_of(uncompressed_name(path)) in _MODEL_CHECKER_LOADERS
+
+
 def file_kind(path: FilePath) -> str | None:
     """Which of `mdp.io.kinds` a file holds, going by its header. None if that does not say."""
     if is_archive(path):

@@ -21,6 +21,30 @@ action fast [1, 3]
 1 : 0.5
 state 1 home
 """
+# Waiting for ever and falling into the pit (3) take no time, but do not reach home.
+DETOUR = """\
+@type: MDP
+@reward_models
+time
+@nr_states
+4
+@model
+state 0 init
+action wait [0]
+0 : 1
+action gamble [0]
+1 : 0.5
+3 : 0.5
+action cross [0]
+2 : 1
+state 1 home
+state 2
+action back [0]
+0 : 1
+action go [5]
+1 : 1
+state 3
+"""
 
 
 @pytest.mark.parametrize(
@@ -28,6 +52,7 @@ state 1 home
     [
         ("m.drn", TRIP, "-p rewards=-time -p terminal=home", -2),
         ("m.drn", TRIP, "-p rewards=-fuel -p terminal=home", -1),
+        ("m.drn", DETOUR, "-p rewards=-time -p terminal=home", -5),
         ("m.mdp", "states: 2 actions: 1 T: 0 uniform R: 0 : 1 : * 6", "--discount 0.5", 6),
     ],
 )
