@@ -4,10 +4,12 @@ A column is a deterministic policy with its expected total reward and costs. The
 finds the best mixture of the columns that meets the limits, and its duals are Lagrange multipliers.
 The next column is the optimal policy for reward - multipliers . costs. That optimum, plus
 multipliers . limits, is an upper bound on the constrained optimum: the dual bound.
+
+Tolerances are relative to a policy's magnitudes: the totals of the absolute rewards and costs that
+it collects. An action that it never takes therefore affects none of them.
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,13 +23,15 @@ from mdp.policies.policy import one_hot
 from planners.exact.optimum import certified_optimum
 from planners.exact.solvers.portfolio import run_portfolio
 from planners.exact.target import ErrorTarget
-from planners.objectives.occupancy import MAX_PROGRAM_STATES, TIGHT_TOLERANCES
+from planners.objectives.master_program import MasterProgram
+from planners.objectives.occupancy import MAX_PROGRAM_STATES, TIGHT_TOLERANCES, typical_sizes
 
-RELATIVE_SLACK = 2e-9  # A constraint counts as met within this fraction of the measure's size.
+RELATIVE_SLACK = 2e-9  # A constraint counts as met within this fraction of its magnitude.
 _MIN_MULTIPLIER = 1e-9  # At discount 1, this rules out a policy with needless infinite cost.
 # With one constraint on a large model, the master program's multiplier converges only as fast as
 # bisection. Interpolation is faster but need not terminate, so it is used for a few solves only.
 _MAX_GUESSES = 8
+_RARE = 1e-3  # Visits of the default accuracy give nine digits of a total down to this many.
 _OVERSHOOT = 0.03  # A mixture needs a policy on each side of the limit, so guesses overshoot.
 
 
@@ -37,6 +41,8 @@ class PolicyColumns:
     Attributes:
         amounts: (1 + k, S, A) The reward, followed by each cost.
         actions: Each column's (S,) actions.
+        magnitudes: (columns, 1 + k) Each column's totals of the absolute amounts.
+        units: (1 + k,) The typical size of an amount. It guides the search, and no tolerance.
         repeated: Whether the last call of `add` found a column that was already here.
         trials: The multiplier of the first cost in each solve, and its policy's reward and cost.
     """
@@ -46,10 +52,10 @@ class PolicyColumns:
         self.actions: list[Array] = []
         self.repeated = False
         self._visits: list[Array] = []
-        self._totals = np.zeros((0, len(self.amounts)))
+        self._totals, self.magnitudes = np.zeros((2, 0, len(self.amounts)))
         self._optima: list[tuple[Array, Array]] = []
         self.trials: list[tuple[float, float, float]] = []
-        self._units = np.abs(self.amounts).max(axis=(1, 2)).clip(min=1e-300)
+        self.units = typical_sizes(self.amounts)
 
     @property
     def rewards(self) -> Array:
@@ -59,35 +65,32 @@ class PolicyColumns:
     def costs(self) -> Array:
         return self._totals[:, 1:]
 
-    @property
-    def size(self) -> float:
-        """The scale of the total reward, to which gaps are relative."""
-        return float(max(abs(self.rewards[0]), 1e-3 * self._units[0]))
-
-    def slack(self) -> Array:
-        """How far each cost may exceed its limit, to allow for rounding error."""
-        return RELATIVE_SLACK * np.maximum(np.abs(self.costs).max(axis=0), self._units[1:])
-
-    def add(self, weight: float, multipliers: Array, relative_gap: float) -> float:
+    def add(self, weight: float, multipliers: Array, tolerance: float) -> float:
         """Add the optimal policy for weight * reward - multipliers . costs.
 
         Returns an upper bound on that objective's optimal start value.
         """
         coefficients = np.r_[weight, -multipliers]
-        scale = np.abs(coefficients) @ self._units
-        actions, dual_bound = self._solve(coefficients, relative_gap * scale)
-        visits, totals = self._evaluate(actions)
-        if not np.isfinite(totals).all():
-            coefficients[1:] -= _MIN_MULTIPLIER * scale / self._units[1:] * (totals[1:] == np.inf)
-            actions = self._solve(coefficients, relative_gap * scale)[0]
-            visits, totals = self._evaluate(actions)
+        actions, dual_bound = self._solve(coefficients, tolerance)
+        visits, totals, magnitudes = self._evaluate(actions)
+        if (infinite := np.r_[False, totals[1:] == np.inf]).any():
+            finite = np.isfinite(magnitudes)
+            scale = np.abs(coefficients[finite]) @ magnitudes[finite] or self.units[0]
+            step_costs = self._taken(actions)[infinite][:, visits == np.inf].max(axis=1)
+            coefficients[infinite] -= _MIN_MULTIPLIER * scale / step_costs
+            actions = self._solve(coefficients, min(tolerance, _MIN_MULTIPLIER * scale / 10))[0]
+            visits, totals, magnitudes = self._evaluate(actions)
         if not np.isfinite(totals).all():
             raise _unbounded_error()
-        self.repeated = any(np.array_equal(totals, known) for known in self._totals)
+        self.repeated = any(
+            np.array_equal(totals, known) or np.array_equal(actions, known_actions)
+            for known, known_actions in zip(self._totals, self.actions, strict=True)
+        )
         if not self.repeated:
             self.actions.append(actions)
             self._visits.append(visits)
             self._totals = np.vstack([self._totals, totals])
+            self.magnitudes = np.vstack([self.magnitudes, magnitudes])
         if weight:
             self.trials.append((multipliers[0], totals[0], totals[1]))
         return dual_bound
@@ -102,46 +105,39 @@ class PolicyColumns:
             best = certified_optimum(model.replace(rewards=rewards), ErrorTarget(tolerance), method)
         except ConvergenceError as error:
             raise _unbounded_error() from error
-        self._optima.append((coefficients * self._units, best.values))
+        self._optima.append((coefficients * self.units, best.values))
         actions = np.where(best.policy >= 0, best.policy % model.n_actions, -1)
         return actions, expectation(model.start, best.values + best.error_bounds)
 
     def _warm_start(self, coefficients: Array) -> Array:
         """Estimate the optimal values by linear interpolation between the nearest past solves."""
-        wanted, known = coefficients * self._units, np.array([each for each, _ in self._optima])
+        wanted, known = coefficients * self.units, np.array([each for each, _ in self._optima])
         nearest = np.argsort(-known @ wanted / np.linalg.norm(known, axis=1))[: len(coefficients)]
         weights = np.linalg.lstsq(known[nearest].T, wanted, rcond=1e-6)[0]
         return weights @ np.array([self._optima[each][1] for each in nearest])
 
-    def _evaluate(self, actions: Array) -> tuple[Array, Array]:
-        """A policy's expected discounted visits to each state, and its total reward and costs."""
+    def _taken(self, actions: Array) -> Array:
+        return self.amounts[:, np.arange(self.model.n_states), actions] * (actions >= 0)
+
+    def _evaluate(self, actions: Array) -> tuple[Array, Array, Array]:
         model = self.model
         chain = SparseChain.of_policy(model.outcomes, one_hot(actions, model.n_actions))
         guess = self._visits[-1] if self._visits else None
-        visits = TotalReward(chain, model.discount).visits(model.start, guess=guess)
-        taken = self.amounts[:, np.arange(model.n_states), actions] * (actions >= 0)
-        with np.errstate(invalid="ignore"):
-            return visits, np.where(taken != 0, taken * visits, 0.0).sum(axis=1)
+        return expected_totals(
+            TotalReward(chain, model.discount), model.start, self._taken(actions), guess
+        )
 
-    def best_mixture(self, limits: Array) -> tuple[Array, Array]:
-        """The weights of the best feasible mixture, and the Lagrange multipliers of the limits."""
-        violation, units = self._scaled_violations(limits)
-        spread = np.ptp(self.rewards) or 1.0
-        loss = (self.rewards.max() - self.rewards) / spread
-        result = _solve_master(loss, violation, np.ones(len(loss)))
-        return result.x.clip(min=0), (-result.ineqlin.marginals).clip(min=0) * spread / units
+    def extend(self, master: MasterProgram, limits: Array, allowance: float) -> None:
+        """Give `master` the columns that it lacks, with costs less `allowance` of their magnitude.
 
-    def least_infeasible_mixture(self, limits: Array) -> tuple[Array, Array]:
-        """The weights and multipliers of the mixture with the least total scaled violation."""
-        violation, units = self._scaled_violations(limits)
-        k, n = violation.shape
-        is_policy = np.arange(n + k) < n
-        result = _solve_master(1.0 - is_policy, np.hstack([violation, -np.eye(k)]), is_policy)
-        return result.x[:n].clip(min=0), (-result.ineqlin.marginals).clip(min=0) / units
-
-    def _scaled_violations(self, limits: Array) -> tuple[Array, Array]:
-        units = np.maximum(np.abs(self.costs - limits).max(axis=0), self.slack())
-        return ((self.costs - limits) / units).T, units
+        A cost that equals its limit up to rounding error meets it exactly.
+        """
+        for column in range(len(master), len(self.actions)):
+            violations, magnitudes = self.costs[column] - limits, self.magnitudes[column, 1:]
+            at_limit = np.abs(violations) <= RELATIVE_SLACK / 2 * magnitudes
+            master.add(
+                self.rewards[column], np.where(at_limit, 0.0, violations - allowance * magnitudes)
+            )
 
     def visits(self, weights: Array) -> Array:
         """The (S, A) occupancy measure of a mixture."""
@@ -152,14 +148,23 @@ class PolicyColumns:
         return visits
 
 
-def _solve_master(objective: Array, violation: Array, is_policy: Array) -> Any:
-    from scipy.optimize import linprog
+def expected_totals(
+    chain: TotalReward, start: Array, amounts: Array, guess: Array | None
+) -> tuple[Array, Array, Array]:
+    """The expected discounted visits, and the totals and magnitudes of the (m, S) `amounts`."""
 
-    rows = violation, np.zeros(len(violation)), [is_policy], [1]
-    result = linprog(objective, *rows, method="highs-ds", options=TIGHT_TOLERANCES)
-    if not result.success:
-        raise ConvergenceError(f"the linear program for the best mixture failed: {result.message}")
-    return result
+    def with_totals(visits: Array) -> tuple[Array, Array, Array]:
+        with np.errstate(invalid="ignore"):
+            terms = np.where(amounts != 0, amounts * visits, 0.0)
+            return visits, terms.sum(axis=1), np.abs(terms).sum(axis=1)
+
+    visits, totals, magnitudes = with_totals(chain.visits(start, guess=guess))
+    # A total that comes from rarely visited states needs their visits to more decimal places.
+    largest = np.abs(amounts).max(axis=1)
+    if (rare := magnitudes < _RARE * largest).any():
+        atol = max(1e-14 * (magnitudes[rare] / largest[rare]).min(), 1e-290)
+        return with_totals(chain.visits(start, atol=np.full(len(start), atol), guess=visits))
+    return visits, totals, magnitudes
 
 
 def _unbounded_error() -> ConvergenceError:
@@ -196,8 +201,13 @@ def least_randomized_policy(columns: PolicyColumns, weights: Array, limits: Arra
     leaving = sp.csr_array((np.ones(len(pairs)), (pair_states, np.arange(len(pairs)))))
     arriving = model.outcomes.matrix()[pairs][:, states].T
     amounts = columns.amounts.reshape(len(columns.amounts), -1)[:, pairs]
+    units = weights @ columns.magnitudes
+    units[units == 0] = 1
+    amounts, limits = amounts / units[:, None], limits / units[1:]
     flow = leaving - model.discount * arriving, model.start[states]
-    result = linprog(-amounts[0], amounts[1:], limits, *flow, method="highs-ds")
+    result = linprog(
+        -amounts[0], amounts[1:], limits, *flow, method="highs-ds", options=TIGHT_TOLERANCES
+    )
     if not result.success:
         return None
     visits.flat[pairs] = result.x.clip(min=0)

@@ -6,22 +6,25 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from mdp._utils.arrays import Array
-from mdp._utils.checks import check_number
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
+from mdp._utils.checks import check_number, did_you_mean
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError, printable
 from mdp.evaluation.exact import InfiniteHorizonScore
+from mdp.linalg.sparse_chain import SparseChain, reachable_from
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import check_model
 from planners.objectives.column_generation import (
     RELATIVE_SLACK,
     PolicyColumns,
+    expected_totals,
     first_multiplier,
     least_randomized_policy,
     next_multipliers,
     policy_from_occupancy,
 )
+from planners.objectives.master_program import MasterProgram
 from planners.objectives.occupancy import best_occupancy
 from planners.results import PlannerResult
 
@@ -29,6 +32,9 @@ _MAX_ITERATIONS = 500
 # The relative duality gap at which to stop. A small model is cheap to solve to rounding error, and
 # on a large one each digit costs another solve.
 _SMALL_OUTCOMES, _SMALL_GAP, _LARGE_GAP = 100_000, 1e-10, 1e-6
+# Several constraints may be dependent, and then only rounding error would decide which mixtures
+# meet them all. So each cost is allowed this fraction of its magnitude.
+_ROUNDING_ALLOWANCE = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,8 +46,9 @@ class ConstrainedSolution(PlannerResult):
         values: (S,) The policy's value function.
         start_value: Its expected return from the start. No policy that meets the bounds exceeds
             this by more than `error_bound`.
-        totals: Each measure's expected total under the policy.
-        prices: Each bounded measure's Lagrange multiplier, or shadow price: the increase in
+        totals: Each measure's expected total under the policy, and each bounded group's
+            probability.
+        prices: Each bound's Lagrange multiplier, or shadow price: the increase in
             `start_value` per unit by which the bound is relaxed. It is 0 if the bound does not
             bind.
     """
@@ -69,14 +76,22 @@ class ConstrainedSolution(PlannerResult):
 
 
 class _Constraints(NamedTuple):
-    """Each constraint in the form sign * total <= limit."""
+    """Each constraint in the form: the expected total of `costs` is at most `limits`.
+
+    Attributes:
+        signs: 1 for an upper bound, and -1 for a lower bound, whose amounts are negated.
+        offsets: The part of the bounded quantity that no action affects.
+    """
 
     names: list[str]
     signs: Array
     limits: Array
+    costs: Array
+    offsets: Array
 
-    def costs(self, model: MDP) -> list[Array]:
-        return [sign * model.measures[x] for x, sign in zip(self.names, self.signs, strict=True)]
+    def quantities(self, totals: Array) -> Array:
+        """The bounded quantities, as the user gave them, that have these totals of `costs`."""
+        return self.signs * totals + self.offsets
 
 
 def constrained(
@@ -94,6 +109,7 @@ def constrained(
 
     Args:
         at_most, at_least: A measure's name, and the bound on its total at the model's discount.
+            Or, at discount 1, a group's name and the bound on the probability of ever being in it.
 
     Raises:
         ValueError: No policy meets the bounds. The message gives the nearest feasible ones.
@@ -108,29 +124,35 @@ def constrained(
 
 
 def _by_column_generation(model: MDP, constraints: _Constraints) -> ConstrainedSolution:
-    names, signs, limits = constraints
-    columns = PolicyColumns(model, constraints.costs(model))
+    limits, columns = constraints.limits, PolicyColumns(model, list(constraints.costs))
     relative_gap = _SMALL_GAP if len(model.outcomes) < _SMALL_OUTCOMES else _LARGE_GAP
-    multipliers = np.zeros(len(names))
-    dual_bound = columns.add(1.0, np.zeros(len(names)), relative_gap)
+
+    def dual_value(multipliers: Array, tolerance: float) -> float:
+        rounding = 4 * UNIT_ROUNDOFF * multipliers @ np.abs(limits)
+        return float(columns.add(1.0, multipliers, tolerance) + multipliers @ limits + rounding)
+
+    tolerance = relative_gap * columns.units[0]
+    dual_bound = dual_value(np.zeros(len(limits)), tolerance)
     with Progress("constrained", unit="solve") as progress:
-        if len(names) == 1 and model.discount < 1 and columns.costs[0, 0] > limits[0]:
-            tried = first_multiplier(columns)
-            dual_bound = min(dual_bound, columns.add(1.0, tried, relative_gap) + tried @ limits)
-        limits = _find_feasible_mixture(columns, limits, names, signs, progress)
+        if len(limits) == 1 and model.discount < 1 and columns.costs[0, 0] > limits[0]:
+            dual_bound = min(dual_bound, dual_value(first_multiplier(columns), tolerance))
+        master, allowance = _find_feasible_mixture(columns, constraints, progress)
         for _ in range(_MAX_ITERATIONS):
-            weights, multipliers = columns.best_mixture(limits)
-            value = weights @ columns.rewards
-            if dual_bound - value <= relative_gap * columns.size:
+            columns.extend(master, limits, allowance)
+            weights, multipliers = master.maximize_reward()
+            value, magnitude = weights @ columns.rewards, weights @ columns.magnitudes[:, 0]
+            # Gains and losses may cancel, so the value alone is too small a scale.
+            tolerance = relative_gap * max(abs(value), 1e-3 * magnitude)
+            if dual_bound - value <= tolerance:
                 break
             tried = next_multipliers(columns, multipliers, limits)
-            dual_bound = min(dual_bound, columns.add(1.0, tried, relative_gap) + tried @ limits)
+            dual_bound = min(dual_bound, dual_value(tried, tolerance / 10))
             progress.update()
             if columns.repeated and tried is multipliers:
                 break
+    weights = np.pad(weights, (0, len(columns.actions) - len(weights)))
 
     occupancy = columns.visits(weights)
-    relaxed = constraints._replace(limits=limits + columns.slack())
     for table in (
         least_randomized_policy(columns, weights, limits),
         policy_from_occupancy(occupancy, columns.actions[-1]),
@@ -138,9 +160,11 @@ def _by_column_generation(model: MDP, constraints: _Constraints) -> ConstrainedS
         solution = (
             None
             if table is None
-            else _solution_if_feasible(model, table, occupancy, relaxed, dual_bound, multipliers)
+            else _solution_if_feasible(
+                model, table, occupancy, constraints, dual_bound, multipliers
+            )
         )
-        if solution and solution.start_value >= value - 10 * relative_gap * columns.size:
+        if solution and solution.start_value >= value - 10 * relative_gap * magnitude:
             return solution
     raise ConvergenceError(
         "the optimal policy decides once, at random, whether to continue for ever, which no "
@@ -148,19 +172,47 @@ def _by_column_generation(model: MDP, constraints: _Constraints) -> ConstrainedS
     )
 
 
+def _find_feasible_mixture(
+    columns: PolicyColumns, constraints: _Constraints, progress: Progress
+) -> tuple[MasterProgram, float]:
+    """Phase one: add columns until a mixture is feasible. Also returns the allowance it needs."""
+    limits = constraints.limits
+    units = np.where(limits != 0, np.abs(limits), columns.units[1:])
+    for allowance in _ROUNDING_ALLOWANCE * (len(limits) > 1), RELATIVE_SLACK / 2:
+        master = MasterProgram(units)
+        for _ in range(_MAX_ITERATIONS):
+            columns.extend(master, limits, allowance)
+            weights, multipliers = master.minimize_excess()
+            if master.is_feasible:
+                return master, allowance
+            totals, magnitudes = weights @ columns.costs, weights @ columns.magnitudes[:, 1:]
+            tolerance = _SMALL_GAP * multipliers @ magnitudes
+            min_weighted_cost = -columns.add(0.0, multipliers, tolerance / 10)
+            progress.update()
+            if columns.repeated or multipliers @ totals - tolerance <= min_weighted_cost:
+                break
+    # The slack is large enough that the ten digits printed here are feasible if passed back.
+    totals = np.where(np.abs(totals) < RELATIVE_SLACK / 1000 * magnitudes, 0.0, totals)
+    bounds = constraints.quantities(np.maximum(totals, limits))
+    nearest = [
+        f"{name} at {'most' if sign > 0 else 'least'} {bound:z.10g}"
+        for name, sign, bound in zip(constraints.names, constraints.signs, bounds, strict=True)
+    ]
+    raise ValueError(
+        f"no policy keeps within these bounds. The nearest that can be met: {', '.join(nearest)}"
+    )
+
+
 def _by_occupancy_program(model: MDP, constraints: _Constraints) -> ConstrainedSolution | None:
     """The policy of the optimal occupancy measure, if it attains that measure's value."""
-    costs = np.array(constraints.costs(model))
-    if (best := best_occupancy(model, costs, constraints.limits)) is None:
+    if (best := best_occupancy(model, constraints.costs, constraints.limits)) is None:
         return None
     table = policy_from_occupancy(
         best.visits, np.where(model.terminal, -1, model.available.argmax(axis=1))
     )
-    sizes = np.maximum(np.abs(costs).max(axis=(1, 2)), np.abs(constraints.limits))
-    relaxed = constraints._replace(limits=constraints.limits + RELATIVE_SLACK * sizes)
-    tolerance = RELATIVE_SLACK * np.abs(model.rewards).max() * best.visits.sum()
+    tolerance = RELATIVE_SLACK * (np.abs(model.rewards) * best.visits).sum()
     solution = _solution_if_feasible(
-        model, table, best.visits, relaxed, best.value + tolerance, best.multipliers
+        model, table, best.visits, constraints, best.value + tolerance, best.multipliers
     )
     return solution if solution and abs(solution.start_value - best.value) <= tolerance else None
 
@@ -175,59 +227,73 @@ def _solution_if_feasible(
 ) -> ConstrainedSolution | None:
     """Evaluate the (S, A) policy exactly. Returns None if it violates a constraint."""
     score, names = InfiniteHorizonScore(table, model), constraints.names
-    visits = score.totals.visits(model.start, guess=guess.sum(axis=1))
-    totals = {x: _total(visits, table, model.measures[x]) for x in model.measures}
-    if not (constraints.signs * [totals[name] for name in names] <= constraints.limits).all():
+    k, measures = len(names), list(model.measures)
+    amounts = [
+        (table * each).sum(axis=1) for each in (*constraints.costs, *model.measures.values())
+    ]
+    # A mixed action's amounts may cancel, so the magnitudes are those of its separate actions.
+    sizes = (table * np.abs(constraints.costs)).sum(axis=2)
+    _, totals, _ = expected_totals(
+        score.totals, model.start, np.array([*sizes, *amounts]), guess.sum(axis=1)
+    )
+    magnitudes, costs, measure_totals = np.split(totals, [k, 2 * k])
+    slack = RELATIVE_SLACK * np.where(np.isfinite(magnitudes), magnitudes, 0.0)
+    if not (costs <= constraints.limits + slack).all():
         return None
+    totals_by_name = dict(zip(measures, measure_totals.tolist(), strict=True))
+    totals_by_name |= zip(names, constraints.quantities(costs).tolist(), strict=True)
     prices_by_name = {x: float(multipliers[np.array(names) == x].sum()) for x in names}
     policy, bound = TabularPolicy(table, model=model), max(float(dual_bound - score.mean), 0.0)
     return ConstrainedSolution(
-        model, policy, score.values, score.mean, bound, totals, prices_by_name
+        model, policy, score.values, score.mean, bound, totals_by_name, prices_by_name
     )
-
-
-def _total(visits: Array, table: Array, amounts: Array) -> float:
-    each = (table * amounts).sum(axis=1)
-    with np.errstate(invalid="ignore"):
-        return float(visits[each != 0] @ each[each != 0])
 
 
 def _read_constraints(
     model: MDP, at_most: Mapping[str, float] | None, at_least: Mapping[str, float] | None
 ) -> _Constraints:
-    names, signs, limits = [], [], []
+    rows = []
     for keyword, given, sign in ("at_most", at_most, 1.0), ("at_least", at_least, -1.0):
         if given is not None and not hasattr(given, "items"):
             raise TypeError(f'{keyword} gives each measure its bound, as in {{"cost": 100}}')
-        for name, limit in () if given is None else given.items():
-            model.measures.named(name)
-            names.append(name)
-            signs.append(sign)
-            limits.append(sign * check_number(f"the bound on {name!r}", limit))
-    if not names:
+        for name, bound in () if given is None else given.items():
+            amounts, offset = _read_quantity(model, name)
+            limit = sign * (check_number(f"the bound on {name!r}", bound) - offset)
+            rows.append((name, sign, limit, sign * amounts, offset))
+    if not rows:
         raise ValueError("constrained needs at_most or at_least. With no bound, use solve")
-    return _Constraints(names, np.array(signs), np.array(limits))
+    names, *numbers = zip(*rows, strict=True)
+    return _Constraints(list(names), *map(np.array, numbers))
 
 
-def _find_feasible_mixture(
-    columns: PolicyColumns, limits: Array, names: list[str], signs: Array, progress: Progress
-) -> Array:
-    """Phase one: add columns until a mixture is feasible, and return limits that it meets."""
-    for _ in range(_MAX_ITERATIONS):
-        weights, multipliers = columns.least_infeasible_mixture(limits)
-        totals = weights @ columns.costs
-        if (totals - limits <= columns.slack() / 2).all():
-            return np.maximum(limits, totals)
-        min_weighted_cost = -columns.add(0.0, multipliers, _SMALL_GAP)
-        progress.update()
-        if columns.repeated or multipliers @ (totals - columns.slack() / 2) <= min_weighted_cost:
-            break
-    # The slack is large enough that the ten digits printed here are feasible if passed back.
-    totals = np.where(np.abs(totals) < columns.slack() / 1000, 0.0, totals)
-    nearest = [
-        f"{name} at {'most' if sign > 0 else 'least'} {sign * max(total, limit):z.10g}"
-        for name, sign, total, limit in zip(names, signs, totals, limits, strict=True)
-    ]
-    raise ValueError(
-        f"no policy keeps within these bounds. The nearest that can be met: {', '.join(nearest)}"
-    )
+def _read_quantity(model: MDP, name: str) -> tuple[Array, float]:
+    """A measure, or a group's probability, as (S, A) amounts to total and a constant to add."""
+    if name in model.measures or not model.groups:
+        model.measures.named(name)
+        return model.measures[name], 0.0
+    if name not in model.groups:
+        known = [*model.measures, *model.groups]
+        raise ValueError(
+            f"there is no measure or group {name!r}.{did_you_mean(name, known)} There are "
+            f"{printable(', '.join(known))}"
+        )
+    if model.discount < 1:
+        raise ValueError(
+            f"a bound on the probability of the group {name!r} needs discount 1, because a "
+            "probability is not discounted: use model.replace(discount=1). To bound discounted "
+            "visits instead, add a measure that is 1 on each step into the group"
+        )
+    # The probability is the expected number of entries, provided that there is at most one.
+    group, outcomes = model.groups[name], model.outcomes
+    pairs = outcomes.pairs()
+    enters = group[outcomes.next_states()] & ~group[pairs // model.n_actions]
+    entries = np.bincount(pairs, outcomes.probabilities * enters, model.rewards.size)
+    entries = entries.reshape(model.rewards.shape)
+    graph = SparseChain.of_policy(outcomes, model.available.astype(float)).transitions
+    if (again := reachable_from(graph, group) & entries.any(axis=1)).any():
+        raise ValueError(
+            f"an episode can leave the group {name!r} and enter it again, from state "
+            f"{model.state_labels[again.argmax()]!r}, so the best policy must remember whether it "
+            "has been there. Make the group's states terminal, or record the visit in the state"
+        )
+    return entries, float(model.start[group].sum())

@@ -3,7 +3,7 @@
 It is the fallback where column generation fails, because some multipliers give an infinite total.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,6 +14,9 @@ from mdp.models.model import MDP
 
 MAX_PROGRAM_STATES = 2_000
 TIGHT_TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+# Amounts are kept within this many units, where the solver's tolerances still resolve one unit.
+_MAX_UNITS = 1e4
+_MAX_RESCALINGS = 5
 
 
 class Occupancy(NamedTuple):
@@ -31,8 +34,6 @@ def best_occupancy(model: MDP, costs: Array, limits: Array) -> Occupancy | None:
     it never enters, or stop where a policy could continue for ever without reward. A model with
     more than MAX_PROGRAM_STATES reachable states also gives None.
     """
-    from scipy.optimize import linprog
-
     n, transitions = model.n_states, model.outcomes.matrix()
     available = np.flatnonzero(model.available)
     leaving = sp.csr_array(
@@ -53,17 +54,47 @@ def best_occupancy(model: MDP, costs: Array, limits: Array) -> Occupancy | None:
         [leaving[:, pairs] - transitions[pairs][:, :n].T, stop_variables], format="csr"
     )
     amounts = np.array([model.rewards, *costs]).reshape(1 + len(costs), -1)[:, pairs]
-    units = np.abs(amounts).max(axis=1)
-    units[units == 0] = 1
-    amounts = np.pad(amounts / units[:, None], ((0, 0), (0, stop_variables.shape[1])))
-    rows = amounts[1:], limits / units[1:], flow[np.flatnonzero(reachable)], model.start[reachable]
-    result = linprog(-amounts[0], *rows, method="highs-ds", options=TIGHT_TOLERANCES)
-    if not result.success:
+    amounts = np.pad(amounts, ((0, 0), (0, stop_variables.shape[1])))
+    solved = _solve_scaled(amounts, limits, flow[np.flatnonzero(reachable)], model.start[reachable])
+    if solved is None:
         return None
     visits = np.zeros(model.available.shape)
-    visits.flat[pairs] = result.x[: pairs.size].clip(min=0)
-    multipliers = (-result.ineqlin.marginals).clip(min=0) * units[0] / units[1:]
-    return Occupancy(visits, -result.fun * units[0], multipliers)
+    visits.flat[pairs] = solved.visits[: pairs.size]
+    return solved._replace(visits=visits)
+
+
+def _solve_scaled(amounts: Array, limits: Array, flow: Any, start: Array) -> Occupancy | None:
+    """Solve with each cost in units of its limit, and rewards in units of those collected."""
+    from scipy.optimize import linprog
+
+    units = np.where(limits != 0, np.abs(limits), typical_sizes(amounts[1:]))
+    costs = amounts[1:] / units[:, None]
+    # An action with a huge cost can be taken only rarely, so its visits get a small unit.
+    visit_units = 1 / np.maximum(1.0, costs.max(axis=0) / _MAX_UNITS)
+    rewards = amounts[0] * visit_units
+    rows = costs * visit_units, limits / units, flow @ sp.diags_array(visit_units), start
+    reward_unit = np.abs(rewards).max() or 1.0
+    for _ in range(_MAX_RESCALINGS):
+        # Reducing a huge penalty can only raise the optimum, which remains an upper bound.
+        objective = -(rewards / reward_unit).clip(min=-_MAX_UNITS)
+        result = linprog(objective, *rows, method="highs-ds", options=TIGHT_TOLERANCES)
+        if not result.success:
+            return None
+        collected = np.abs(rewards[result.x > 0]).max(initial=0) or np.abs(rewards).min(
+            initial=reward_unit, where=rewards != 0
+        )
+        if reward_unit / 100 <= collected <= reward_unit * 100:
+            multipliers = (-result.ineqlin.marginals).clip(min=0) * reward_unit / units
+            visits = result.x.clip(min=0) * visit_units
+            return Occupancy(visits, -result.fun * reward_unit, multipliers)
+        reward_unit = collected
+    return None
+
+
+def typical_sizes(amounts: Array) -> Array:
+    """For each of the first axis's arrays, the median nonzero size of its entries, or else 1."""
+    sizes = [np.abs(each[each != 0]) for each in amounts]
+    return np.array([np.quantile(x, 0.5, method="lower") if x.size else 1.0 for x in sizes])
 
 
 def _zero_reward_traps(model: MDP, states: Array) -> Array:

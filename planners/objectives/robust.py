@@ -11,14 +11,17 @@ from mdp.errors import ConvergenceError
 from mdp.linalg.total_reward import TotalReward
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
+from planners.exact.graphs import TransitionGraph
 from planners.exact.greedy import check_model
 from planners.exact.solve import solve
-from planners.exact.sparse_model import SparseModel, max_abs
-from planners.objectives.uncertainty_sets import UncertaintySet, confidence_set, l1_ball
+from planners.exact.sparse_model import SparseModel, at_policy, policy_hash
+from planners.objectives.uncertainty_sets import UncertaintySet, WorstCase, confidence_set, l1_ball
 from planners.results import PlannerResult
 
 _MAX_ITERATIONS = 1_000
-_MARGIN = 1e-9  # A fraction of the largest reward.
+_FIRST_SWEEPS = 5
+_TIE_ROUNDINGS = 16  # Q values tie within this many of their own rounding errors.
+_NEARLY_ONE = 1 - 1e-12  # Replaces discount 1 while a policy's total reward is infinite.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,8 +66,8 @@ def robust(
         confidence: For a model from `estimate_model`, the probability with which the guarantee
             holds in the environment that generated the log. Each pair's radius, and a lower bound
             on its reward, then follow from its count.
-        reward_range: With `confidence`, the smallest and largest possible reward. By default, those
-            in the log.
+        reward_range: The smallest and largest reward that one step can give. `confidence` needs it,
+            since a log may lack a rare, large loss.
     """
     check_model(model)
     if (radius is None) == (confidence is None):
@@ -81,27 +84,19 @@ def robust(
         values = frozen(best.values - 2 * best.error_bounds)
         return RobustSolution(model, values, best.policy, uncertainty.assumptions, error_bound)
 
-    # Without a contraction, solve for slightly smaller rewards. If the true backup then increases
-    # every value, the values are a guarantee however long an episode lasts.
-    margin = 0.0 if uncertainty.contraction < 1 else _MARGIN * uncertainty.largest_reward
     sparse = SparseModel.of(model)
-    values, policy = _robust_policy_iteration(uncertainty, sparse, margin)
-    q = uncertainty.worst_case(values).q
-    backed_up = np.where(policy >= 0, q[policy], 0.0)
-    rounding = 4 * sparse.rounding_error(max_abs(values) + uncertainty.largest_reward)
-    shortfall = float((values - backed_up)[policy >= 0].max()) + rounding
-    residual = max(float((q - values[sparse.pair_states]).max()), 0.0) + rounding
-    error_bound = residual / (1 - model.discount) if model.discount < 1 else np.inf
+    values, policy = _robust_policy_iteration(uncertainty, sparse)
+    guaranteed = _guaranteed_values(uncertainty, sparse, values, policy)
+    error_bound = np.inf
     if uncertainty.contraction < 1:
-        # Lower the values until the policy's backup cannot decrease them, so they are a guarantee.
-        shift = max(shortfall, 0.0) / (1 - uncertainty.contraction)
-        values, error_bound = values - (policy >= 0) * shift, error_bound + shift
-    elif shortfall >= 0:
-        raise _nontermination_error()
+        worst_case = uncertainty.worst_case(values)
+        residuals = worst_case.q + _rounding_errors(sparse, worst_case) - values[sparse.pair_states]
+        error_bound = residuals.max(initial=0.0) / (1 - uncertainty.contraction)
+        error_bound = float(error_bound + (values - guaranteed).max())
     actions = np.where(policy >= 0, policy % model.n_actions, -1)
     return RobustSolution(
         model,
-        frozen(values),
+        frozen(guaranteed),
         TabularPolicy(actions, model=model),
         uncertainty.assumptions,
         error_bound,
@@ -109,34 +104,94 @@ def robust(
 
 
 def _robust_policy_iteration(
-    uncertainty: UncertaintySet, sparse: SparseModel, margin: float
+    uncertainty: UncertaintySet, sparse: SparseModel
 ) -> tuple[Array, Array]:
-    """Strategy iteration (Hoffman and Karp 1966), from a few sweeps of value iteration.
-
-    The policy is improved only once the worst case against it has converged.
-    """
-    values = np.zeros(sparse.n_states)
-    for _ in range(5 if uncertainty.contraction < 1 else min(10 * sparse.n_states, 1_000)):
+    """Strategy iteration (Hoffman and Karp 1966), from a few sweeps of value iteration."""
+    values, seen = np.zeros(sparse.n_states), set()
+    for _ in range(_FIRST_SWEEPS):
         policy = sparse.argmax(q := uncertainty.worst_case(values).q)
-        values = np.where(policy >= 0, q[policy] - margin, 0.0)
-    nonterminal, worst_case = policy >= 0, uncertainty.worst_case(values)
+        values = at_policy(q, policy)
+    worst_case, is_finite = uncertainty.worst_case(values), True
     with Progress("robust", unit="round") as progress:
-        for _ in range(_MAX_ITERATIONS):
-            values = TotalReward(worst_case.chain(policy, margin), sparse.discount).values(values)
-            if not np.isfinite(values).all():
-                raise _nontermination_error()
-            worst_case = uncertainty.worst_case(values)
-            tie = 16 * sparse.rounding_error(max_abs(values) + uncertainty.largest_reward)
-            if (values - worst_case.q[policy] + margin)[nonterminal].max() <= tie:
-                policy, previous = sparse.argmax(worst_case.q, policy, tie), policy
-                if np.array_equal(policy, previous):
-                    break
+        while (digest := policy_hash(policy)) not in seen:
+            seen.add(digest)
+            values, worst_case, is_finite = _evaluate(sparse, policy, worst_case, values)
+            evaluated, policy = policy, _improve(sparse, policy, worst_case, values)
             progress.update()
-    return values, policy
+    if not is_finite:
+        raise _nontermination_error()
+    return values, evaluated
+
+
+def _evaluate(
+    sparse: SparseModel, policy: Array, worst_case: WorstCase, values: Array
+) -> tuple[Array, WorstCase, bool]:
+    """A policy's worst-case values, by nature's policy iteration, and whether they are finite.
+
+    Infinite values are replaced by discounted ones, which still show how to improve.
+    """
+    for iteration in range(_MAX_ITERATIONS):
+        chain, previous = worst_case.chain(policy), values
+        values = TotalReward(chain, sparse.discount).values(previous)
+        if not (is_finite := bool(np.isfinite(values).all())):
+            values = TotalReward(chain, _NEARLY_ONE).values()
+        worst_case = worst_case.uncertainty.worst_case(values)
+        ties = _TIE_ROUNDINGS * at_policy(_rounding_errors(sparse, worst_case), policy)
+        if (values - at_policy(worst_case.q, policy) <= ties).all():
+            return values, worst_case, is_finite
+        if iteration and (values >= previous - ties).all():
+            return values, worst_case, is_finite
+    raise ConvergenceError("the worst case did not converge: use a lower discount")
+
+
+def _improve(sparse: SparseModel, policy: Array, worst_case: WorstCase, values: Array) -> Array:
+    """The greedy policy. A state keeps its action unless another is better beyond rounding."""
+    ties = _TIE_ROUNDINGS * _rounding_errors(sparse, worst_case)
+    lower, upper = worst_case.q - ties, worst_case.q + ties
+    greedy = sparse.argmax(lower)
+    improved = np.where(at_policy(lower, greedy) > at_policy(upper, policy), greedy, policy)
+    if sparse.discount < 1 or not np.array_equal(improved, policy):
+        return improved
+    # At discount 1, a cycle without rewards ties with a loss, although it avoids the loss.
+    state_values, graph = values[sparse.pair_states], TransitionGraph(sparse)
+    is_free = (sparse.rewards == 0) & (worst_case.uncertainty.min_rewards == 0)
+    tied = is_free & (state_values < 0) & (upper >= state_values)
+    waiting = graph.first_in(graph.maximal_end_components(tied)[0])
+    return np.where(waiting >= 0, waiting, policy)
+
+
+def _guaranteed_values(
+    uncertainty: UncertaintySet, sparse: SparseModel, values: Array, policy: Array
+) -> Array:
+    """Lower a policy's computed values by their error, so that they are a guarantee.
+
+    Each state is lowered by the errors that accumulate from it in the worst case, so a huge value
+    costs other states no accuracy. With a contraction the result is then proved: values that the
+    policy's robust backup cannot decrease are at most its true ones.
+    """
+
+    def shortfalls(values: Array, worst_case: WorstCase) -> Array:
+        lower = worst_case.q - _rounding_errors(sparse, worst_case)
+        return np.maximum(values - at_policy(lower, policy), 0.0)
+
+    worst_case = uncertainty.worst_case(values)
+    errors = shortfalls(values, worst_case)
+    chain = TotalReward(worst_case.chain(policy), sparse.discount)
+    lowered = values - 4 * chain.accumulate(errors).clip(min=0)
+    if uncertainty.contraction == 1:
+        return lowered
+    remaining = shortfalls(lowered, uncertainty.worst_case(lowered))
+    steps = (policy >= 0) / (1 - uncertainty.contraction)
+    return np.maximum(values - steps * errors.max(), lowered - steps * remaining.max())
+
+
+def _rounding_errors(sparse: SparseModel, worst_case: WorstCase) -> Array:
+    """For each pair, a bound on the rounding error of moving its probability and of its Q value."""
+    return 4 * sparse.relative_error * worst_case.sizes
 
 
 def _nontermination_error() -> ConvergenceError:
     return ConvergenceError(
         "nothing can be guaranteed at discount 1, since the worst case can prolong an episode for "
-        "ever: use a discount below 1, a smaller radius or more data"
+        "ever, with an infinite total reward: use a discount below 1, or a smaller radius"
     )

@@ -9,13 +9,15 @@ import scipy.sparse as sp
 
 from mdp._utils.arrays import Array, sparse_rows
 from mdp._utils.checks import check_fraction, check_number
-from mdp._utils.kernels import kernel, signed
+from mdp._utils.kernels import inner_kernel, kernel, signed
 from mdp.builders.estimated import EstimatedMDP
 from mdp.errors import ConvergenceError
 from mdp.linalg.sparse_chain import SparseChain
 from mdp.models.arguments import read_numbers
 from mdp.models.matching import by_label
 from mdp.models.model import MDP
+
+_SHORT_ROW = 32
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,6 @@ class UncertaintySet:
     min_rewards: Array
     min_terminal_value: float
     assumptions: str
-
-    @cached_property
-    def largest_reward(self) -> float:
-        return float(np.abs(self.rewards).max())
 
     @cached_property
     def contraction(self) -> float:
@@ -66,9 +64,20 @@ class UncertaintySet:
         moved = np.zeros(len(worst_returns))
         q = np.empty(len(worst_returns))
         _move_probability(outcomes.indptr, returns, worst_returns, self.budgets, kept, moved, q)
-        return WorstCase(
-            self, q, kept, moved, model.n_states if terminates else worst, moved_rewards
+        sizes = (
+            self._reward_sizes
+            + outcomes.matrix() @ np.append(np.abs(values), 0.0)
+            + moved * (np.abs(moved_rewards) + np.abs(worst_returns))
         )
+        return WorstCase(
+            self, q, sizes, kept, moved, model.n_states if terminates else worst, moved_rewards
+        )
+
+    @cached_property
+    def _reward_sizes(self) -> Array:
+        outcomes = self.model.outcomes
+        terms = outcomes.probabilities * np.abs(self.rewards)
+        return np.bincount(outcomes.pairs(), terms, len(self.budgets))
 
 
 @kernel
@@ -87,29 +96,61 @@ def _move_probability(
     """
     for pair in range(len(worst_returns)):
         first, stop = signed(indptr[pair]), signed(indptr[pair + 1])
-        total = 0.0
-        for outcome in first + np.argsort(-returns[first:stop]):
-            if returns[outcome] > worst_returns[pair]:
-                taken = max(0.0, min(kept[outcome], budgets[pair] - moved[pair]))
-                kept[outcome] -= taken
-                moved[pair] += taken
+        # Searching a short row for its best outcome is faster than sorting it.
+        if stop - first <= _SHORT_ROW:
+            for _ in range(stop - first):
+                best = first
+                for outcome in range(first + 1, stop):
+                    if kept[best] == 0 or (kept[outcome] > 0 and returns[outcome] > returns[best]):
+                        best = outcome
+                if _move_outcome(best, pair, returns, worst_returns, budgets, kept, moved):
+                    break
+        else:
+            for outcome in first + np.argsort(-returns[first:stop]):
+                if _move_outcome(outcome, pair, returns, worst_returns, budgets, kept, moved):
+                    break
+        total = moved[pair] * worst_returns[pair]
+        for outcome in range(first, stop):
             total += kept[outcome] * returns[outcome]
-        q[pair] = total + moved[pair] * worst_returns[pair] if stop > first else -np.inf
+        q[pair] = total if stop > first else -np.inf
+
+
+@inner_kernel
+def _move_outcome(
+    outcome: int,
+    pair: int,
+    returns: Array,
+    worst_returns: Array,
+    budgets: Array,
+    kept: Array,
+    moved: Array,
+) -> bool:
+    """Move what the budget allows of one outcome. Returns whether the pair is finished."""
+    if returns[outcome] <= worst_returns[pair]:
+        return True
+    taken = max(0.0, min(kept[outcome], budgets[pair] - moved[pair]))
+    kept[outcome] -= taken
+    moved[pair] += taken
+    return bool(kept[outcome] > 0)
 
 
 @dataclass(frozen=True)
 class WorstCase:
-    """Outcomes have the probabilities `kept`, and each pair's rest is `moved` to state `worst`."""
+    """Outcomes have the probabilities `kept`, and each pair's rest is `moved` to state `worst`.
+
+    `sizes` has the sum of the absolute terms of each Q value, which sets its rounding error.
+    """
 
     uncertainty: UncertaintySet
     q: Array
+    sizes: Array
     kept: Array
     moved: Array
     worst: int
     moved_rewards: Array
 
-    def chain(self, policy: Array, margin: float) -> SparseChain:
-        """The Markov chain of a policy, given as pair indices, with rewards lowered by `margin`."""
+    def chain(self, policy: Array) -> SparseChain:
+        """The Markov chain of a policy, given as pair indices."""
         outcomes, n = self.uncertainty.model.outcomes, len(policy)
         nonterminal = np.flatnonzero(policy >= 0)
         chosen = sp.csr_array(
@@ -124,7 +165,7 @@ class WorstCase:
         kept_rewards = np.bincount(
             outcomes.pairs(), self.kept * self.uncertainty.rewards, len(self.q)
         )
-        rewards = chosen @ (kept_rewards + self.moved * self.moved_rewards - margin)
+        rewards = chosen @ (kept_rewards + self.moved * self.moved_rewards)
         parts = rows.indptr.astype(np.int32), rows.indices.astype(np.int32), rows.data
         return SparseChain.of_rows(sparse_rows(*parts, n + 1), rewards)
 
@@ -157,9 +198,10 @@ def l1_ball(model: MDP, radius: Any) -> UncertaintySet:
 def confidence_set(model: MDP, confidence: float, reward_range: Any) -> UncertaintySet:
     """A set that contains the model that generated the log, with probability `confidence`.
 
-    A union bound divides the risk among the state-action pairs, between transitions and rewards,
-    and among the counts n that a pair might have had, since those are random too. Count n gets a
-    fraction 1 / (n (n + 1)), and these sum to 1.
+    The true model may have states and outcomes that the log lacks, so the number of outcomes is
+    not known. A union bound divides the risk between transitions and rewards, among the
+    state-action pairs in order of appearance, and among the counts that a pair might have had.
+    The j-th pair, or the count j, gets a fraction 1 / (j (j + 1)), and these sum to 1.
     """
     if not isinstance(model, EstimatedMDP):
         raise ValueError(
@@ -169,34 +211,39 @@ def confidence_set(model: MDP, confidence: float, reward_range: Any) -> Uncertai
         raise ValueError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence}")
     low, high = _read_range(model, reward_range)
     counts = np.maximum(model.counts, 1).ravel().astype(float)
-    log_inverse_risk = np.log(2 * counts.size * counts * (counts + 1) / (1 - confidence))
-    # Weissman et al. (2003): from n samples of k outcomes, the L1 error exceeds e with probability
-    # at most 2^k exp(-n e^2 / 2). Here the outcomes are the states and termination.
-    radii = np.sqrt(2 * ((model.n_states + 1) * np.log(2) + log_inverse_risk) / counts)
+    outcomes, n_pairs = model.outcomes, float(np.count_nonzero(model.counts))
+    shares = 2 * n_pairs * (n_pairs + 1) * counts * (counts + 1)
+    log_inverse_risk = np.log(shares / (1 - confidence))
+    # Half the L1 error is the largest overestimate of the probability of a set of seen outcomes.
+    # Such a set is named by j <= d of the n samples, and Hoeffding's inequality holds for the other
+    # samples (sample compression; Littlestone and Warmuth 1986). Each naming gets n^-j / 2 of the
+    # risk, and these sum to less than 1.
+    seen = np.diff(outcomes.indptr)
+    budgets = seen / counts + np.sqrt(
+        (seen * np.log(counts) + np.log(2) + log_inverse_risk) / (2 * counts)
+    )
     scaled_means = (model.outcomes.rewards - low) / (high - low or 1)
     rewards = low + (high - low) * _kl_lower_bound(
         scaled_means.clip(0, 1), log_inverse_risk / counts
     )
 
-    # A dead end is a state that the log never leaves. Assume the smallest reward for ever after it.
-    outcomes, terminal_value = model.outcomes, 0.0 if _can_terminate(model) else np.inf
-    dead_end_values: Array | float = 0.0
-    if model.dead_ends.any() and low < 0:
-        if model.discount == 1:
-            raise ConvergenceError(
-                "at discount 1 nothing can be guaranteed past a state that the log enters and "
-                "never leaves: use a discount below 1, or more data"
-            )
-        terminal_value = low / (1 - model.discount)
-        dead_end_values = model.discount * terminal_value * model.dead_ends[outcomes.next_states()]
+    # After an unseen outcome, or a dead end (a state that the log never leaves), the worst case is
+    # to terminate or to receive the smallest reward for ever.
+    if low < 0 and model.discount == 1:
+        raise ConvergenceError(
+            "at discount 1 no log can rule out a state that gives negative rewards for ever, so "
+            "nothing can be guaranteed: use a discount below 1, or give a radius"
+        )
+    worst_value = low / (1 - model.discount) if low < 0 else 0.0
+    dead_end_values = model.discount * worst_value * model.dead_ends[outcomes.next_states()]
     return UncertaintySet(
         model,
-        np.minimum(radii / 2, 1.0) * model.available.ravel(),
+        np.minimum(budgets, 1.0) * model.available.ravel(),
         rewards[outcomes.pairs()] + dead_end_values,
         rewards,
-        terminal_value,
-        f"This holds with probability at least {confidence:g}. Assumed: the log shows every state, "
-        f"rewards are from {low:g} to {high:g}, and episodes start as this model's do.",
+        worst_value,
+        f"This holds with probability at least {confidence:g}. Assumed: rewards are from {low:g} "
+        f"to {high:g}, and episodes start as this model's do.",
     )
 
 
@@ -210,13 +257,12 @@ def _read_range(model: EstimatedMDP, given: Any) -> tuple[float, float]:
         means, *extremes = model._paid
         if np.array_equal(means[model.available], model.rewards[model.available]):
             observed = np.array(extremes)
-        elif given is None:
-            raise ValueError(
-                "these are not the log's rewards, so their range is not known: give reward_range"
-            )
     low, high = float(observed.min()), float(observed.max())
     if given is None:
-        return low, high
+        raise ValueError(
+            "confidence needs reward_range=(least, most), the rewards that one step can give. No "
+            f"log can rule out a rare, large loss; this one has rewards from {low:g} to {high:g}"
+        )
     if np.shape(given) != (2,):
         raise ValueError(f"reward_range is (least, most), not {given!r}")
     return (
