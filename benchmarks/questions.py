@@ -65,11 +65,21 @@ def guarantees(logs):
         "RiverSwim": worlds.river_swim(version="osband", length=4, discount=0.9),
         "forest": worlds.forest().replace(start=0),
         "4x3 world": worlds.gridworld_4x3().replace(discount=0.9),
+        "rare loss": MDP.from_transitions(
+            [(0, "run", 0, 0.9995, 1), (0, "run", 0, 0.0005, -1000)], discount=0.9
+        ),
+        "rare trap": MDP.from_transitions(
+            [(0, "run", 0, 0.9995, 1), (0, "run", 1, 0.0005, 1), (1, "run", 1, 1, -10)],
+            discount=0.9,
+            start=0,
+        ),
     }
     print("| Model | Optimum | Episodes | Logs | `solve` held | `robust` held | Mean guarantee |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, truth in truths.items():
         first = truth.state_labels[truth.start.argmax()]
+        rewards = truth.outcomes.each_reward()
+        reward_range = rewards.min(), rewards.max()
         for episodes, count in (30, logs), (1_000, logs // 10), (30_000, logs // 100):
             held, claims = np.zeros(2), []
             for seed in range(count):
@@ -77,7 +87,7 @@ def guarantees(logs):
                 log = truth.sample(uniform, episodes=episodes, horizon=50, seed=seed)
                 with warnings.catch_warnings(action="ignore"):
                     model = estimate_model(log, discount=truth.discount, start=first)
-                plans = solve(model), robust(model, confidence=0.95)
+                plans = solve(model), robust(model, confidence=0.95, reward_range=reward_range)
                 held += [plan.start_value <= earned(plan, truth) + 1e-9 for plan in plans]
                 claims.append(plans[1].start_value)
             print(

@@ -13,10 +13,11 @@ import scipy.sparse as sp
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_count, did_you_mean, require_memory
 from mdp.builders.arrays import AxisLabels, read_transitions
-from mdp.errors import ModelError
+from mdp.errors import ConvergenceError, ModelError
 from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated, state_frame
 from mdp.linalg.average_reward import GainAndBias
+from mdp.linalg.log_elimination import log_visits
 from mdp.linalg.sparse_chain import SparseChain
 from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.arguments import read_numbers, read_states
@@ -25,6 +26,10 @@ from mdp.models.matching import is_dict, is_labelled
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
 from mdp.policies.query import policy_table
+
+# In longer episodes, a probability that underflows in one step could still matter in total.
+_MAX_STEPS = 1e200
+_SMALL_PROBABILITY = 1e-4  # Below this, visits of the default accuracy give too few digits.
 
 
 class Chain(Tabulated):
@@ -81,23 +86,50 @@ class Chain(Tabulated):
     @cached_property
     def stationary(self) -> Array:
         """The stationary distribution from the start: the (S,) long-run share of time."""
-        chain, recurrent = self._chain, self._average_reward.recurrent
-        shares = np.where(self._model.terminal, self.start, 0.0)
-        absorption: Array = np.ones(1)  # The probability of entering each closed class.
-        if chain.termination.any() or chain.classes.max() > 0:
-            visits = TotalReward(chain, 1.0).accumulate(self.start, transposed=True).clip(min=0)
-            shares += visits @ self._terminations
-            entering = self.start + visits @ chain.transitions
-            absorption = np.bincount(chain.classes[recurrent], entering[recurrent])
+        recurrent, (ended, absorption) = self._average_reward.recurrent, self._destinations
+        shares = ended.copy()
         if recurrent.any():
-            within_class = self._average_reward.stationary_distribution()
-            shares[recurrent] += absorption[chain.classes[recurrent]] * within_class
+            shares[recurrent] += absorption[self._chain.classes[recurrent]] * self._within_classes
         return frozen(shares / shares.sum())
 
     @cached_property
     def gain(self) -> float:
         """The long-run average reward per step."""
-        return expectation(self.start, self._average_reward.gain)
+        recurrent = self._average_reward.recurrent
+        absorption = self._destinations[1][self._chain.classes[recurrent]]
+        try:
+            gains = self._average_reward.class_gain[recurrent]
+        except ConvergenceError:
+            return float(absorption * self._within_classes @ self._chain.rewards[recurrent])
+        first = np.unique(self._chain.classes[recurrent], return_index=True)[1]
+        return float(absorption[first] @ gains[first])
+
+    @cached_property
+    def _destinations(self) -> tuple[Array, Array]:
+        """The probabilities of ending in each state, and of entering each closed class."""
+        chain, recurrent = self._chain, self._average_reward.recurrent
+        ended = np.where(self._model.terminal, self.start, 0.0)
+        if not chain.termination.any() and chain.classes.max() == 0:
+            return ended, np.ones(1)
+        exits = sp.hstack([self._terminations, chain.transitions[:, recurrent]], format="csr")
+        ends, entries = np.split(_exit_probabilities(chain, self.start, exits), [len(chain)])
+        return ended + ends, np.bincount(chain.classes[recurrent], self.start[recurrent] + entries)
+
+    @cached_property
+    def _within_classes(self) -> Array:
+        """For each recurrent state, its stationary probability within its own class."""
+        try:
+            return self._average_reward.stationary_distribution()
+        except ConvergenceError:
+            recurrent = self._average_reward.recurrent
+        # These are proportional to the visits between two returns to any one state of the class.
+        classes = self._chain.classes[recurrent]
+        references = np.isin(np.arange(classes.size), np.unique(classes, return_index=True)[1])
+        excursions = self._chain.restricted_to(recurrent).terminating_at(references)
+        logs, largest = log_visits(excursions, 1.0 * references), np.zeros(classes.max() + 1)
+        np.maximum.at(largest, classes, logs)
+        visits = np.exp(logs - largest[classes])
+        return visits / np.bincount(classes, visits)[classes]
 
     def chance_of(self, states: Any, *, within: int | None = None) -> float:
         """The hitting probability of `states`: of ever being in one, or `within` so many steps.
@@ -108,13 +140,14 @@ class Chain(Tabulated):
         entering = (self._chain.transitions + self._terminations) @ targets
         stopped = self._chain.terminating_at(targets)
         if within is None:
-            hitting = TotalReward(stopped, 1.0).accumulate(entering)
-        else:
-            hitting = np.zeros(len(targets))
-            for _ in range(check_count("within", within, least=0)):
-                hitting, previous = entering + stopped.transitions @ hitting, hitting
-                if np.array_equal(hitting, previous):
-                    break
+            outside, exits = np.where(targets, 0.0, self.start), sp.csr_array(entering[:, None])
+            later = _exit_probabilities(stopped, outside, exits)[0]
+            return min(1.0, float(self.start[targets].sum() + later))
+        hitting = np.zeros(len(targets))
+        for _ in range(check_count("within", within, least=0)):
+            hitting, previous = entering + stopped.transitions @ hitting, hitting
+            if np.array_equal(hitting, previous):
+                break
         return min(1.0, expectation(self.start, np.where(targets, 1.0, hitting.clip(0, 1))))
 
     def lengths(self, n: int) -> Array:
@@ -146,6 +179,25 @@ class Chain(Tabulated):
     def __repr__(self) -> str:
         classes = int(self._chain.classes.max()) + 1
         return f"Chain({len(self.start):,} states, {classes:,} closed class{'es' * (classes != 1)})"
+
+
+def _exit_probabilities(chain: SparseChain, start: Array, exits: Any) -> Array:
+    """The probability of leaving the transient states by each column of the (S, m) `exits`."""
+    totals = TotalReward(chain, 1.0)
+    try:
+        if totals.accumulate(np.ones(len(chain))).max() < _MAX_STEPS:
+            visits = totals.accumulate(start, transposed=True)
+            if (visits @ exits).sum() < _SMALL_PROBABILITY:
+                visits = totals.accumulate(start, transposed=True, atol=1e-290, guess=visits)
+            return np.asarray(visits.clip(min=0) @ exits)
+    except ConvergenceError:
+        pass
+    transient = ~totals.recurrent
+    logs = log_visits(chain.restricted_to(transient), start[transient])
+    entries = exits[transient].tocoo()
+    entries.eliminate_zeros()
+    flows = np.exp(logs[entries.row] + np.log(entries.data))
+    return np.bincount(entries.col, flows, exits.shape[1])
 
 
 def _chain_model(given: Any, start: Any, rewards: Any, labels: Iterable[Hashable] | None) -> MDP:

@@ -131,7 +131,7 @@ def _by_column_generation(model: MDP, constraints: _Constraints) -> ConstrainedS
         rounding = 4 * UNIT_ROUNDOFF * multipliers @ np.abs(limits)
         return float(columns.add(1.0, multipliers, tolerance) + multipliers @ limits + rounding)
 
-    tolerance = relative_gap * columns.units[0]
+    tolerance = relative_gap * float(columns.units[0])
     dual_bound = dual_value(np.zeros(len(limits)), tolerance)
     with Progress("constrained", unit="solve") as progress:
         if len(limits) == 1 and model.discount < 1 and columns.costs[0, 0] > limits[0]:
@@ -142,7 +142,7 @@ def _by_column_generation(model: MDP, constraints: _Constraints) -> ConstrainedS
             weights, multipliers = master.maximize_reward()
             value, magnitude = weights @ columns.rewards, weights @ columns.magnitudes[:, 0]
             # Gains and losses may cancel, so the value alone is too small a scale.
-            tolerance = relative_gap * max(abs(value), 1e-3 * magnitude)
+            tolerance = relative_gap * float(np.maximum(abs(value), 1e-3 * magnitude))
             if dual_bound - value <= tolerance:
                 break
             tried = next_multipliers(columns, multipliers, limits)
@@ -186,7 +186,7 @@ def _find_feasible_mixture(
             if master.is_feasible:
                 return master, allowance
             totals, magnitudes = weights @ columns.costs, weights @ columns.magnitudes[:, 1:]
-            tolerance = _SMALL_GAP * multipliers @ magnitudes
+            tolerance = _SMALL_GAP * float(multipliers @ magnitudes)
             min_weighted_cost = -columns.add(0.0, multipliers, tolerance / 10)
             progress.update()
             if columns.repeated or multipliers @ totals - tolerance <= min_weighted_cost:

@@ -81,7 +81,7 @@ class MasterProgram:
                 (Fraction(solution[row], direction[row]), self._basis[row], row)
                 for row in np.flatnonzero(direction > 0)
             )
-            self._pivot(entering, row)
+            self._pivot(entering, int(row))
             degenerate = step == 0
         variables = np.zeros(len(self._scales), object)
         variables[self._basis] = self._adjugate[:, -1] * self._scales[self._basis]

@@ -48,7 +48,7 @@ def best_occupancy(model: MDP, costs: Array, limits: Array) -> Occupancy | None:
         return None
     pairs = available[reachable[available // model.n_actions]]
     stop_variables = sp.eye_array(n, format="csc")[
-        :, np.flatnonzero(_zero_reward_traps(model, reachable))
+        :, np.flatnonzero(_free_traps(model, costs, reachable))
     ]
     flow = sp.hstack(
         [leaving[:, pairs] - transitions[pairs][:, :n].T, stop_variables], format="csr"
@@ -97,11 +97,12 @@ def typical_sizes(amounts: Array) -> Array:
     return np.array([np.quantile(x, 0.5, method="lower") if x.size else 1.0 for x in sizes])
 
 
-def _zero_reward_traps(model: MDP, states: Array) -> Array:
-    """Those of `states` from which an episode can continue for ever with no reward."""
-    transitions, zero_reward = model.outcomes.matrix(), model.available & (model.rewards == 0)
+def _free_traps(model: MDP, costs: Array, states: Array) -> Array:
+    """Those of `states` from which an episode can continue for ever with no reward or cost."""
+    transitions = model.outcomes.matrix()
+    is_free = model.available & (model.rewards == 0) & (costs <= 0).all(axis=0)
     while True:
-        stays = (transitions @ np.r_[~states, True] == 0).reshape(zero_reward.shape)
-        states, before = states & (zero_reward & stays).any(axis=1), states
+        stays = (transitions @ np.r_[~states, True] == 0).reshape(is_free.shape)
+        states, before = states & (is_free & stays).any(axis=1), states
         if np.array_equal(states, before):
             return states

@@ -27,6 +27,7 @@ class UncertaintySet:
     A budget is half of an L1 radius. Pairs vary independently, so the set is (s, a)-rectangular.
 
     Attributes:
+        unseen_budgets: The part of each budget that may go to outcomes that the pair lacks.
         rewards: The reward of each of the model's outcomes.
         min_rewards: Each pair's reward for the probability that is moved to the worst state.
         min_terminal_value: The value of the worst termination, or inf if episodes never terminate.
@@ -34,6 +35,7 @@ class UncertaintySet:
 
     model: MDP
     budgets: Array
+    unseen_budgets: Array
     rewards: Array
     min_rewards: Array
     min_terminal_value: float
@@ -44,9 +46,9 @@ class UncertaintySet:
         """The factor by which a robust Bellman backup shrinks an error."""
         if self.min_terminal_value > 0 or self.rewards.min() < 0:
             return self.model.discount
-        # With no negative rewards, termination is the worst outcome, and every step moves its whole
-        # budget there.
-        return self.model.discount * (1 - self.budgets[self.model.available.ravel()].min())
+        # With no negative rewards, termination is the worst outcome, and every step moves all that
+        # it may there.
+        return self.model.discount * (1 - self.unseen_budgets[self.model.available.ravel()].min())
 
     def worst_case(self, values: Array) -> "WorstCase":
         """For every state-action pair, the probabilities that minimise its Q value."""
@@ -63,7 +65,8 @@ class UncertaintySet:
         kept = outcomes.probabilities.copy()
         moved = np.zeros(len(worst_returns))
         q = np.empty(len(worst_returns))
-        _move_probability(outcomes.indptr, returns, worst_returns, self.budgets, kept, moved, q)
+        budgets = self.budgets, self.unseen_budgets
+        _move_probability(outcomes.indptr, returns, worst_returns, *budgets, kept, moved, q)
         sizes = (
             self._reward_sizes
             + outcomes.matrix() @ np.append(np.abs(values), 0.0)
@@ -86,13 +89,15 @@ def _move_probability(
     returns: Array,
     worst_returns: Array,
     budgets: Array,
+    unseen_budgets: Array,
     kept: Array,
     moved: Array,
     q: Array,
 ) -> None:
     """Move each pair's budget from its best outcomes to the worst state, and fill in `q`.
 
-    This greedy rule is the exact minimiser over an L1 ball (Strehl and Littman 2008).
+    This greedy rule is the exact minimiser over an L1 ball (Strehl and Littman 2008). What
+    exceeds the unseen budget goes to the worst of the pair's own outcomes instead.
     """
     for pair in range(len(worst_returns)):
         first, stop = signed(indptr[pair]), signed(indptr[pair + 1])
@@ -109,6 +114,9 @@ def _move_probability(
             for outcome in first + np.argsort(-returns[first:stop]):
                 if _move_outcome(outcome, pair, returns, worst_returns, budgets, kept, moved):
                     break
+        if moved[pair] > unseen_budgets[pair]:
+            kept[first + returns[first:stop].argmin()] += moved[pair] - unseen_budgets[pair]
+            moved[pair] = unseen_budgets[pair]
         total = moved[pair] * worst_returns[pair]
         for outcome in range(first, stop):
             total += kept[outcome] * returns[outcome]
@@ -183,9 +191,11 @@ def l1_ball(model: MDP, radius: Any) -> UncertaintySet:
     min_rewards = np.full(model.rewards.size, np.inf)
     np.minimum.at(min_rewards, outcomes.pairs(), outcomes.each_reward())
     distance = f"{radii:g}" if radii.ndim == 0 else "its radius"
+    budgets = (model.available * radii / 2).ravel()
     return UncertaintySet(
         model,
-        (model.available * radii / 2).ravel(),
+        budgets,
+        budgets,
         outcomes.each_reward(),
         np.where(model.available.ravel(), min_rewards, 0.0),
         0.0 if _can_terminate(model) else np.inf,
@@ -199,7 +209,7 @@ def confidence_set(model: MDP, confidence: float, reward_range: Any) -> Uncertai
     """A set that contains the model that generated the log, with probability `confidence`.
 
     The true model may have states and outcomes that the log lacks, so the number of outcomes is
-    not known. A union bound divides the risk between transitions and rewards, among the
+    not known. A union bound divides the risk among three bounds for each pair, among the
     state-action pairs in order of appearance, and among the counts that a pair might have had.
     The j-th pair, or the count j, gets a fraction 1 / (j (j + 1)), and these sum to 1.
     """
@@ -212,16 +222,17 @@ def confidence_set(model: MDP, confidence: float, reward_range: Any) -> Uncertai
     low, high = _read_range(model, reward_range)
     counts = np.maximum(model.counts, 1).ravel().astype(float)
     outcomes, n_pairs = model.outcomes, float(np.count_nonzero(model.counts))
-    shares = 2 * n_pairs * (n_pairs + 1) * counts * (counts + 1)
+    shares = 3 * n_pairs * (n_pairs + 1) * counts * (counts + 1)
     log_inverse_risk = np.log(shares / (1 - confidence))
     # Half the L1 error is the largest overestimate of the probability of a set of seen outcomes.
     # Such a set is named by j <= d of the n samples, and Hoeffding's inequality holds for the other
     # samples (sample compression; Littlestone and Warmuth 1986). Each naming gets n^-j / 2 of the
     # risk, and these sum to less than 1.
     seen = np.diff(outcomes.indptr)
-    budgets = seen / counts + np.sqrt(
-        (seen * np.log(counts) + np.log(2) + log_inverse_risk) / (2 * counts)
-    )
+    log_namings = seen * np.log(counts) + np.log(2) + log_inverse_risk
+    budgets = np.minimum(seen / counts + np.sqrt(log_namings / (2 * counts)), 1.0)
+    # Likewise, unseen outcomes of probability m escape n - d samples with probability e^-m(n - d).
+    unseen_budgets = np.minimum(log_namings / np.maximum(counts - seen, 1), budgets)
     scaled_means = (model.outcomes.rewards - low) / (high - low or 1)
     rewards = low + (high - low) * _kl_lower_bound(
         scaled_means.clip(0, 1), log_inverse_risk / counts
@@ -238,7 +249,8 @@ def confidence_set(model: MDP, confidence: float, reward_range: Any) -> Uncertai
     dead_end_values = model.discount * worst_value * model.dead_ends[outcomes.next_states()]
     return UncertaintySet(
         model,
-        np.minimum(budgets, 1.0) * model.available.ravel(),
+        budgets * model.available.ravel(),
+        unseen_budgets * model.available.ravel(),
         rewards[outcomes.pairs()] + dead_end_values,
         rewards,
         worst_value,

@@ -82,3 +82,56 @@ def test_a_rules_gain_stands_beside_the_optimum():
 def test_what_is_no_chain_is_refused(matrix):
     with pytest.raises(ModelError, match=r"square|sum to"):
         Chain(matrix)
+
+
+def birth_death(up, down):
+    """The matrix that moves from k to k + 1 with probability up[k], and back with down[k]."""
+    moves = sp.diags_array([up, down], offsets=[1, -1], format="csr")
+    return moves + sp.diags_array((1 - moves.sum(axis=1)).clip(min=0))
+
+
+def two_wells(n, seed):
+    """A drift to the nearer end. The last state is 3 times as likely as the first."""
+    away = np.random.default_rng(seed).uniform(0.001, 0.01, n // 2)
+    towards = np.full(n // 2, 0.4)
+    up, down = np.r_[away, towards], np.r_[towards, away[::-1]]
+    down[n // 2] /= 3
+    return up, down
+
+
+def detailed_balance(up, down):
+    logs = np.r_[0, np.cumsum(np.log(up / down))]
+    return np.exp(logs - logs.max()) / np.exp(logs - logs.max()).sum()
+
+
+@pytest.mark.parametrize("n", [20, 200, 310, 330, 600])
+def test_deep_wells_have_the_stationary_distribution_of_detailed_balance(n):
+    up, down = two_wells(n, seed=n)
+    order = np.random.default_rng(0).permutation(n + 1)
+    chain = Chain(birth_death(up, down)[order][:, order], start=0, rewards=1.0 * (order > n // 2))
+    assert chain.stationary == pytest.approx(detailed_balance(up, down)[order], 1e-9, 1e-200)
+    assert chain.gain == pytest.approx(0.75, rel=1e-9)
+
+
+def test_deep_wells_in_two_dimensions_and_in_two_closed_classes():
+    wells, shallow = two_wells(400, seed=0), (np.full(7, 0.3), np.full(7, 0.2))
+    plane = sp.kronsum(birth_death(*shallow), birth_death(*wells)) / 2
+    matrix = sp.block_diag([plane, birth_death(*wells)], format="csr")
+    chain = Chain(matrix, start={0: 0.2, plane.shape[0]: 0.8})
+    in_plane = np.kron(detailed_balance(*wells), detailed_balance(*shallow))
+    expected = np.r_[0.2 * in_plane, 0.8 * detailed_balance(*wells)]
+    assert chain.stationary == pytest.approx(expected, rel=1e-9, abs=1e-200)
+
+
+@pytest.mark.parametrize("depth", [10, 150, 160, 170, 400])
+def test_the_way_out_of_a_deep_well(depth):
+    """Both ends absorb, and the last step to the right is 3 times as likely as that to the left."""
+    up = np.r_[0, np.full(depth - 1, 0.5), np.full(depth - 1, 0.005), 0.015]
+    down = np.r_[np.full(depth, 0.005), np.full(depth - 1, 0.5), 0]
+    odds = np.r_[0, np.cumsum(np.log(down[:-1] / up[1:]))]  # The gambler's ruin, in logarithms.
+    right = np.exp(odds[:depth]).sum() / np.exp(odds).sum()
+    chain = Chain(birth_death(up, down), start=depth, rewards=np.arange(2 * depth + 1) / depth)
+    assert 0.7 < right < 0.8
+    assert [chain.chance_of(0), chain.chance_of(2 * depth)] == pytest.approx([1 - right, right])
+    assert chain.stationary[[0, -1]] == pytest.approx([1 - right, right])
+    assert chain.gain == pytest.approx(2 * right)
