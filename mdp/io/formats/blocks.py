@@ -6,6 +6,7 @@ and first column may be labels or data, so `interpretations` lists each possibil
 block of numbers, and must not be taken for a matrix.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,7 +29,12 @@ from mdp.models.column_roles import count_roles
 MAX_MATRIX_STATES = 7_000
 
 _SUM_TOLERANCE = 0.05  # Sums this close to 1 identify a matrix, even if it is then refused.
-_TOTALS = ("sum", "total", "totals", "check", "row sum", "row total")
+_TOTALS = ("sum", "total", "totals", "all", "check", "row sum", "row total")
+# Headings of a further row or column, which must not be taken for a state that lacks the other.
+_NOT_A_STATE = re.compile(
+    r"(?i)(?<![a-z])(sum|total|all|mean|average|reward|cost|value|initial|distribution|stationary)"
+    r"s?(?![a-z])"
+)
 
 
 @dataclass(frozen=True)
@@ -140,7 +146,7 @@ def find_matrix(rows: NumberedRows, location: str) -> CellBlock | None:
     block, fills_text = found
     if any("." in cells for _, cells in block.titles[-1:] + block.rows):
         return None
-    candidates = [_without_totals(_completed(x)) for x in interpretations(block)]
+    candidates = [_completed(_without_totals(x)) for x in interpretations(block)]
     squares = [x for x in candidates if _is_square(x)]
     nearly_all = 1 - _SUM_TOLERANCE
 
@@ -324,7 +330,7 @@ def _completed(block: CellBlock) -> CellBlock:
     no_column, no_row = missing_headings(labels, header)
     if not (no_column or no_row) or _share_of_distributions(_probabilities(block)) <= 0.5:
         return block
-    if any(str(label).casefold() in _TOTALS for label in (*no_column, *no_row)):
+    if any(_NOT_A_STATE.search(str(label)) for label in (*no_column, *no_row)):
         return block
     rows = [(line, cells + [0] * len(no_column)) for line, cells in block.rows]
     rows += [(block.rows[-1][0], [0] * len(rows[0][1])) for _ in no_row]

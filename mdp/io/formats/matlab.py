@@ -35,6 +35,7 @@ _NAME_PATTERNS = {
     "reward": r"(PR|[Rr])([\d_].*|ssa|sa)?|(?i:.*reward.*|rew)",
     "cost": r"[GCgc]([\d_].*)?|(?i:.*cost.*)",
     "discount": r"(?i:discount.*|gamma|beta)",
+    "start": r"(?i:start.*|init.*|(p|pi|mu)_?0)",
 }
 # The axes of the action, the state and the next state.
 _LAYOUTS = {"P(s, s', a)": (2, 0, 1), "P(a, s, s')": (0, 1, 2), "P(s, a, s')": (1, 0, 2)}
@@ -78,6 +79,9 @@ def load_mat(path: FilePath, discount: float | None) -> MDP:
         raise FileError(f"{path} needs a discount, as in discount=0.95 or --discount 0.95.")
     if discount is None:
         discount = arguments.read_discount(variables[stated[0]].item()) if stated else 1.0
+    starts = _names_in_scope(name, "start", variables)
+    starts = [key for key in starts if _is_distribution(variables[key], n_states)][:1]
+    used += starts
     if not rewards:
         warn_about(path, "no variable such as R or G holds rewards, so they are 0.")
     if unused := [key for key in variables if key not in used + stated]:
@@ -94,7 +98,8 @@ def load_mat(path: FilePath, discount: float | None) -> MDP:
             "Inf forbids all its actions. Give one of them a finite value."
         )
     labels = {"state_labels": range(n_states), "action_labels": range(n_actions)}
-    return matrix_model(matrices, rewards, path, locate, discount=discount, **labels)
+    start = _dense(variables[starts[0]]).ravel() if starts else None
+    return matrix_model(matrices, rewards, path, locate, discount=discount, start=start, **labels)
 
 
 def _has_role(name: str, role: str) -> bool:
@@ -115,6 +120,11 @@ def _is_discount(value: Any) -> bool:
         and _is_numeric(value)
         and value.size == 1 >= value.item() >= 0
     )
+
+
+def _is_distribution(value: Any, n_states: int) -> bool:
+    is_vector = _is_numeric(value) and value.shape in ((1, n_states), (n_states, 1))
+    return is_vector and value.min() >= 0 and abs(value.sum() - 1) <= arguments.SUM_TOLERANCE
 
 
 def _layouts_of(value: Any) -> dict[str, tuple[int, ...]]:
@@ -212,7 +222,7 @@ def _choose_rewards(
         return min(fitting, key=len)
     if len(fitting) > 1:
         raise FileError(f"{path}: {' and '.join(fitting)} could each be the {role}. Keep one.")
-    standard = [name for name in candidates if name.rpartition(".")[2] in ("R", "G")]
+    standard = [name for name in candidates if re.search(r"(^|\.)([RG]|[Rr]ewards?)$", name)]
     if standard and not fitting:
         raise FileError(
             f"{path}: {standard[0]} is not (S, A), (S, S, A) or a cell array of A matrices, for "

@@ -87,6 +87,7 @@ def test_an_infinite_cost_or_a_row_of_zeros_forbids_an_action(saved):
         ({"P": CUBE, "R": np.ones((3, 3))}, "ambiguous"),
         ({"P": P / 2, "R": R}, "state 1, action 1 .*sum to 0.5"),
         ({"P": P, "R": np.ones((4, 2))}, r"R is not \(S, A\)"),
+        ({"P": P, "rewards": np.ones((4, 2))}, r"rewards is not \(S, A\)"),
         ({"P": P, "R1": R, "R2": R}, "R1 and R2 could each be"),
         ({"a": {"P": P, "R": R}, "b": {"P": P, "R": R}}, "several .*a.P, b.P"),
         ({"R": R, "note": "text"}, "no transitions.*R, note"),
@@ -117,3 +118,8 @@ def test_files_that_cannot_be_read(saved, tmp_path, monkeypatch):
     monkeypatch.setattr(matlab, "MAX_MAT_BYTES", 2**20)
     with pytest.raises(FileError, match="unpacks to over"):
         saved({"P": np.zeros((400, 400))}, do_compression=True)
+
+
+@pytest.mark.parametrize("name", ["p0", "initial_distribution"])
+def test_the_start_distribution_is_read(saved, name):
+    assert saved({"P": P, "R": R, name: [0.25, 0, 0.75]}).start.tolist() == [0.25, 0, 0.75]
