@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from mdp.envs.copies import EnvCopier, check_copies
 from mdp.envs.model_env import Env, POMDPEnv, model_of, time_limit
+from mdp.envs.normalization import Statistics, observation_statistics
 from mdp.envs.pettingzoo import Team, as_gymnasium
 from mdp.models.game import NEEDS_AN_OPPONENT, Game
 from mdp.models.labels import Labels
@@ -161,6 +162,11 @@ class Problem:
         return ModelLabels(
             observations, pomdp.model.action_labels, available=pomdp._available_actions, sensed=True
         )
+
+    def observation_statistics(self) -> Statistics:
+        """A copy of the running statistics by which its first env normalises observations."""
+        is_model = isinstance(self.given, SupportsAsEnv)
+        return [] if is_model else observation_statistics(self._first_env)
 
     def reference_env(self) -> Env:
         """An env whose attributes may be read. It must not be reset or stepped."""

@@ -18,7 +18,8 @@ from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
 from mdp._utils.spaces import choice_counts
-from mdp.envs.model_env import Env, layers, model_of, time_limit
+from mdp.envs.generators import mix_in_seed, own_generators
+from mdp.envs.model_env import Env, ModelEnv, POMDPEnv, layers, model_of, time_limit
 from mdp.envs.pettingzoo import Team, agent_mask
 from mdp.errors import ModelError
 from mdp.models.model import MDP
@@ -39,7 +40,8 @@ class Stepper:
         mask: The available actions, or None if the env gave no mask, so that all are. It comes
             from `info["action_mask"]`, or else from sb3-contrib's `action_masks()`. For
             MultiDiscrete actions it lists each coordinate's choices in turn.
-        mask_is_binding: Whether the mask came from `info`, so that a masked action is an error.
+        mask_is_binding: Whether a masked action is an error, as it is in a model's env. Any
+            other env deals with one itself: Taxi's mask is only advice.
         memories: What each policy with memory has stored about this episode. A reset clears it.
         action: The latest one that was taken.
         length, episode_return: The episode's steps so far, and the sum of their rewards.
@@ -62,7 +64,8 @@ class Stepper:
         self.length, self.episode_return, self.running = 0, 0.0, False
         self.choice_counts = choice_counts(env.action_space)
         self._mask_method = mask_method(env) if self.choice_counts else None
-        self.mask_is_binding = False
+        self.mask_is_binding = isinstance(env.unwrapped, ModelEnv | POMDPEnv)
+        self._was_seeded = False
         self._paused_state: list[Any] | None = None
         self._seed, self._steps_since_seed = 0, 0
         self.memories: list[Any] = []
@@ -77,6 +80,10 @@ class Stepper:
         if seed is None:
             return self.record_reset(*self.env.reset())
         self._seed, self._steps_since_seed = seed, 0
+        if not self._was_seeded:
+            self._was_seeded = True
+            for generator in own_generators(self.env):
+                mix_in_seed(generator, seed)
         try:
             first = self.env.reset(seed=seed)
         except (OverflowError, TypeError, ValueError):
@@ -129,7 +136,6 @@ class Stepper:
     def _read_mask(self, info: dict[str, Any]) -> None:
         counts = self.choice_counts
         given = info.get("action_mask") if counts else None
-        self.mask_is_binding = given is not None
         if given is None and self._mask_method is not None:
             given = self._mask_method()
         if given is None:

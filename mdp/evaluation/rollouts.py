@@ -6,17 +6,20 @@ the prediction methods. On a model, a policy that is a table is followed in a co
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from gymnasium.utils.env_checker import data_equivalence
 
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.kernels import index32, kernel, signed
 from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, env_seed, spawn
 from mdp._utils.spaces import Numbering, map_parts
+from mdp.envs.generators import GLOBAL_GENERATORS, own_generators, state_of
 from mdp.envs.model_env import Env
 from mdp.envs.problem import Problem
 from mdp.envs.stepper import Stepper, stepper_for, training_limit
@@ -59,10 +62,12 @@ class ModelRollouts:
 
     Attributes:
         first_states: The state in which each episode starts, which may be terminal.
+        table: After `run`, the policy's (S, A) probabilities, if it has them.
     """
 
     def __init__(self, model: MDP, episodes: int, seed: Seed) -> None:
         self._model = model
+        self.table: Array | None = None
         self._model_rng, self._policy_rng = spawn(seed, 2)
         self.first_states = self._model_rng.choice(model.n_states, size=episodes, p=model.start)
         # The state `n_states` marks an episode that has terminated.
@@ -79,7 +84,8 @@ class ModelRollouts:
     ) -> EpisodeResults:
         """Run each episode for at most `max_steps` steps, passing them to `record` in batches."""
         if is_table(policy):
-            self._run_table(frozen(policy_table(policy, self._model)), max_steps, record)
+            self.table = frozen(policy_table(policy, self._model))
+            self._run_table(self.table, max_steps, record)
         else:
             self._run_in_lockstep(policy, max_steps, record)
         self._results.truncated[:] = self._states < self._model.n_states
@@ -188,19 +194,22 @@ def _step_all(
 
 def env_rollouts(
     policy: Policy, envs: Sequence[Env], episodes: int, discount: float, max_steps: int, seed: Seed
-) -> EpisodeResults:
+) -> tuple[EpisodeResults, bool]:
     """Run `episodes` episodes, one on each env at a time, so that the policy is queried in batches.
 
     Every episode that is started is counted: keeping the first to finish would favour short ones.
+    The flag is whether they are deterministic: all ended alike, and the env drew no random number.
     """
     seed_rng, policy_rng = spawn(seed, 2)
     results = EpisodeResults.zeros(episodes)
     steppers = [stepper_for(env, max_steps) for env in envs]
+    ending, deterministic = None, True
     with Progress("evaluate", total=episodes, unit="episode") as bar:
         for first in range(0, episodes, len(envs)):
             batch = dict(zip(range(first, episodes), steppers, strict=False))
             for stepper in batch.values():
                 stepper.reset(env_seed(seed_rng))
+            before = _generator_states(envs[0]) if deterministic else None
             results.truncated[list(batch)] = True
             for step in range(max_steps):
                 running = {episode: each for episode, each in batch.items() if each.running}
@@ -212,8 +221,27 @@ def env_rollouts(
                     results.returns[episode] += discount**step * reward
                     results.truncated[episode] = not terminated
             results.lengths[list(batch)] = [stepper.length for stepper in batch.values()]
+            if deterministic:
+                endings = [(each.length, each.observation, each.action) for each in batch.values()]
+                ending = ending or deepcopy(endings[0])
+                deterministic = (
+                    all(data_equivalence(each, ending, exact=True) for each in endings)
+                    and data_equivalence(before, _generator_states(envs[0]), exact=True)
+                    and not _has_drawn_since_seed(envs[0])
+                )
             bar.update(len(batch))
-    return results
+    return results, deterministic
+
+
+def _generator_states(env: Env) -> list[Any]:
+    return [state_of(each) for each in (*own_generators(env), *GLOBAL_GENERATORS)]
+
+
+def _has_drawn_since_seed(env: Env) -> bool:
+    generator, seed = env.unwrapped._np_random, env.unwrapped._np_random_seed
+    if generator is None or seed is None or seed < 0:
+        return False
+    return bool(state_of(generator) != state_of(np.random.default_rng(seed)))
 
 
 def step_through_episode(

@@ -62,6 +62,7 @@ class AdaptedPolicy(Policy):
         self.uses_step = inner.uses_step
         self.ignores_masks = inner.ignores_masks
         self.action_start = action_map.outer_start
+        self._env_statistics = inner._training_statistics()
 
     @property
     def input_space(self) -> Space[Any] | None:

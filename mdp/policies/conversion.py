@@ -469,6 +469,11 @@ def _tabulate_partial(policy: Policy, model: MDP, unknown: Array, as_actions: bo
     return tabulated
 
 
+def reachable_states(table: Array, model: MDP) -> Array:
+    """Return the mask of the states that a policy's (S, A) table can reach from the start."""
+    return _reachable(_transition_graph(table, model), model.start > 0)
+
+
 def _transition_graph(table: Array, model: MDP) -> Any:
     """Return the sparse adjacency matrix of the policy's chain. The last node ends the episode."""
     outcomes = model.outcomes

@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
 from mdp._utils.spaces import batch_of_one, batch_row, batch_size, map_parts, to_numpy
+from mdp.envs.normalization import Statistics
 from mdp.errors import PolicyError
 from mdp.models.arguments import MIN_PROBABILITY
 from mdp.models.matching import ModelLabels
@@ -51,8 +52,8 @@ class Policy:
     Attributes:
         uses_step: Set it to True to receive `context.step`.
         action_start: The action that column 0 of `probabilities` stands for.
-        ignores_masks: True if the policy cannot take action masks. An env's masks are then not
-            enforced, and the env itself deals with a masked action.
+        ignores_masks: True if the policy cannot take action masks. A model's env then deals
+            with a masked action itself, as any other env always does.
         undefined_states: Set by `as_policy` when a policy has no action for some of a model's
             states. It is the boolean (S,) array of the states from which the policy can reach one
             of those, and in which its value is therefore undefined. Otherwise it is None.
@@ -62,6 +63,7 @@ class Policy:
     action_start = 0
     ignores_masks = False
     undefined_states: Array | None = None
+    _env_statistics: Statistics | None = None
 
     @property
     def input_space(self) -> Space[Any] | None:
@@ -160,6 +162,10 @@ class Policy:
         return support if len(support) > 1 else next(iter(support))
 
     __iter__: Any = None  # Otherwise Python would iterate over policy[0], policy[1] and so on.
+
+    def _training_statistics(self) -> Statistics | None:
+        """The statistics by which its env normalised observations in training, if known."""
+        return self._env_statistics
 
     @property
     def _display_name(self) -> str:

@@ -9,6 +9,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from mdp._utils.arrays import Array
 from mdp._utils.spaces import batch_row, batch_size, parts_of, same_structure
+from mdp.envs.normalization import has_data, observation_statistics
 from mdp.envs.problem import Problem
 from mdp.envs.trial import seeded_trial
 from mdp.errors import PolicyError
@@ -52,6 +53,9 @@ class _SB3Policy(Policy):
                 "FrameStackObservation, and train under VecNormalize alone"
             )
         self.ignores_masks = "action_masks" not in inspect.signature(model.predict).parameters
+        envs = getattr(getattr(getattr(model, "env", None), "unwrapped", None), "envs", None)
+        if envs and has_data(statistics := observation_statistics(envs[0])):
+            self._env_statistics = statistics
         self.action_start = int(np.min(getattr(action_space, "start", 0)))
 
     @property

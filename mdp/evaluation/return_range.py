@@ -1,0 +1,72 @@
+"""The returns that a sample may have missed, for which its confidence interval must allow.
+
+The bounds on a return are usually too remote for that: a hundred episodes would never rule out
+falling off a cliff at every step. So the interval allows for an average episode with one more of
+the largest reward that the policy can get, and for one with one more of the smallest.
+"""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdp._utils.arrays import Array, concatenate_ranges
+from mdp._utils.statistics import UNBOUNDED, Range, mean_interval
+from mdp.envs.model_env import Env, POMDPEnv, check_wrappers, model_of
+from mdp.errors import ModelError
+from mdp.models.model import MDP
+
+
+class ReturnRange(NamedTuple):
+    """The range of one step's reward, and that of an episode's return. Both include 0."""
+
+    rewards: Range = UNBOUNDED
+    bounds: Range = UNBOUNDED
+
+    @staticmethod
+    def of(rewards: Array, terminated: Array, discount: float, steps: int) -> "ReturnRange":
+        """From the rewards of the possible outcomes, in episodes of at most `steps` steps."""
+        weight = steps if discount == 1 else min(steps, 1 / (1 - discount))
+        during, last = rewards[~terminated], rewards[terminated]
+        least = weight * during.min(initial=0) + last.min(initial=0)
+        greatest = weight * during.max(initial=0) + last.max(initial=0)
+        return ReturnRange((rewards.min(initial=0), rewards.max(initial=0)), (least, greatest))
+
+    @staticmethod
+    def of_pairs(model: MDP, pairs: Array, discount: float, steps: int) -> "ReturnRange":
+        """For a policy that takes only these state-action pairs, as rows `s * A + a`."""
+        stored = model.outcomes
+        firsts = stored.indptr[pairs].astype(np.int64)
+        counts = stored.indptr[pairs + 1] - firsts
+        outcomes = concatenate_ranges(firsts, counts)
+        if stored.outcome_rewards is None:
+            rewards = np.repeat(stored.rewards[pairs], counts)
+        else:
+            rewards = stored.outcome_rewards[outcomes]
+        terminated = stored.successors[outcomes] == model.n_states
+        return ReturnRange.of(rewards, terminated, discount, steps)
+
+    @staticmethod
+    def of_env(env: Env, discount: float, steps: int) -> "ReturnRange":
+        """From the env's model or transition table. The range is unknown if it has neither."""
+        core: Any = env.unwrapped
+        with suppress(ModelError, AttributeError, TypeError, ValueError):
+            check_wrappers(env, "")
+            if model := core.pomdp.model if isinstance(core, POMDPEnv) else model_of(env):
+                return ReturnRange.of_pairs(model, np.flatnonzero(model.available), discount, steps)
+            outcomes = [x for row in core.P.values() for listed in row.values() for x in listed]
+            _, _, rewards, terminated = zip(*outcomes, strict=True)
+            return ReturnRange.of(np.array(rewards), np.array(terminated, bool), discount, steps)
+        return ReturnRange()
+
+    def interval(self, returns: Array) -> Range:
+        """The 95% confidence interval for the mean of returns that are not known to be constant."""
+        mean, rewards = float(returns.mean()), self.rewards
+        if rewards == UNBOUNDED and np.ptp(returns) == 0:
+            # Equal returns show no spread, so their size is the only guide, and 0 is none.
+            if mean == 0:
+                return UNBOUNDED
+            rewards = (-abs(mean), abs(mean))
+        extremes = (mean + rewards[0], mean + rewards[1])
+        _, low, high = mean_interval(returns, bounds=self.bounds, extremes=extremes)
+        return float(low), float(high)
