@@ -170,7 +170,8 @@ class DeepAgent(Agent, Stateful):
         return self._frozen(stochastic=False)
 
     def _frozen(self, *, stochastic: bool) -> NetworkPolicy:
-        return replace(self._policy, network=self._policy.network.frozen(), stochastic=stochastic)
+        policy = replace(self._policy, network=self._policy.network.frozen(), stochastic=stochastic)
+        return self._with_env_statistics(policy)
 
     def _settings(self) -> dict[str, Any]:
         form = describe_encoder(self.encoder)

@@ -20,6 +20,7 @@ from bellmark.running.scorer import OptimalValue, describe_objective, evaluate_q
 from mdp import MDP, POMDP, Agent, ConvergenceError, Evaluation, Game, ModelError, Policy, as_policy
 from mdp._utils.checks import check_count
 from mdp.evaluation.results import describe_estimate
+from mdp.policies.conversion import for_scoring
 from mdp.policies.games import move_probabilities
 from mdp.policies.query import policy_table
 from mdp.training.registry import METHODS
@@ -123,6 +124,7 @@ def _describe_value(score: Evaluation) -> str:
 def _add_regret(
     policy: Policy, model: MDP, horizon: int | None, data: dict[str, Any], lines: list[str]
 ) -> None:
+    policy, model = for_scoring(policy, model)
     if (solution := solve_once(model, horizon)) is None:
         return
     regret = solution.regret(policy)

@@ -164,7 +164,8 @@ def _contents(subject: Any) -> list[Any]:
         return [str(subject.dtype), tuple(subject.shape), subject.flatten().tolist()]
     if dataclasses.is_dataclass(subject) and _is_ours(kind.__module__):
         # A field that is added later changes the digest only of what uses it.
-        fields = {each.name: getattr(subject, each.name) for each in dataclasses.fields(subject)}
+        names = (x.name for x in dataclasses.fields(subject) if x.metadata.get("digest", True))
+        fields = {name: getattr(subject, name) for name in names}
         return [(name, value) for name, value in sorted(fields.items()) if not is_unused(value)]
     return _reduce(subject)
 

@@ -14,6 +14,7 @@ from mdp import MDP, ConvergenceError, Evaluation, ModelError, Policy, TabularPo
 from mdp._utils.arrays import Array
 from mdp.evaluation.evaluate import exact_on_pomdp
 from mdp.evaluation.results import describe_estimate
+from mdp.policies.conversion import for_scoring
 from mdp.policies.query import is_table, policy_table
 from mdp.simulators import minigrid
 from mdp.training.exploration import aligned_visits
@@ -240,7 +241,9 @@ class Scorer:
     def table(self, policy: Policy) -> Array | None:
         """The policy's (S, A) probabilities, if it is on a model and has them."""
         model = self.problem.model
-        return policy_table(policy, model) if model is not None and is_table(policy) else None
+        if model is None or not is_table(policy):
+            return None
+        return policy_table(*for_scoring(policy, model))
 
     def evaluate(
         self, policy: Policy, seed: int, episodes: int | None = None, *, sampled: bool = False

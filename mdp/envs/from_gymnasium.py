@@ -3,6 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -34,6 +36,7 @@ def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True
 
     Args:
         mask: Offer only the actions that the env's `action_mask(state)` or `action_masks()` allows.
+            A policy that takes another is still scored, if the table lists that action.
     """
     problem = Problem.of(env_or_id)
     env = problem.reference_env()
@@ -60,6 +63,17 @@ def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True
         time_limit=time_limit(env),
         grid=layout_of_env(env),
     )
+    if masks is not None:
+        with suppress(ModelError):  # The table does not list the masked actions.
+            unmasked = assemble(
+                *_read_table(core, name, states, actions, None),
+                state_labels=states,
+                action_labels=actions,
+                discount=discount,
+                start=start,
+                terminal=model.terminal,
+            )
+            model = replace(model, _unmasked=unmasked.outcomes)
     # Gymnasium's own toy-text envs step by sampling their table. Any other is tested.
     if not type(core).__module__.startswith("gymnasium.") or "step" in vars(core):
         _check_by_sampling(problem.another_env().unwrapped, model, name, mask)

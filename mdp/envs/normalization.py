@@ -35,15 +35,14 @@ def has_data(statistics: Statistics) -> bool:
 
 def restore_statistics(env: Env, statistics: Statistics) -> None:
     """Give the env's normalisers these statistics, which they go on updating."""
-    for (layer, name), moments in zip(
-        _normalizers(env, of_rewards=False), statistics, strict=False
-    ):
+    normalizers = _normalizers(env, of_rewards=False)
+    for (layer, name), moments in zip(normalizers, statistics, strict=False):
         vars(vars(layer)[name]).update(copy.deepcopy(moments))
 
 
 @contextmanager
 def fixed_statistics(envs: Sequence[Env], statistics: Statistics) -> Iterator[None]:
-    """Within this block the envs give raw rewards, and normalise by `statistics` if there are any."""
+    """In this block the envs give raw rewards, and normalise by `statistics` if there are any."""
     originals = []
     for env in envs:
         replacements = list(zip(_normalizers(env, of_rewards=False), statistics, strict=False))

@@ -18,7 +18,7 @@ from mdp.evaluation.results import Evaluation
 from mdp.evaluation.sampling_error import UNKNOWN, true_value_interval
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
-from mdp.policies.conversion import adapt_to_states, as_policy
+from mdp.policies.conversion import adapt_to_states, as_policy, for_scoring
 from mdp.policies.policy import Policy
 from mdp.policies.query import is_table
 from mdp.policies.tabular import TabularPolicy
@@ -66,7 +66,7 @@ def evaluate(
     problem = Problem.of(problem)
     if (model := problem.model) is not None:
         model = model if discount is None else model.replace(discount=discount)
-        return _on_model(as_policy(policy, model), model, horizon, episodes, seed)
+        return _on_model(*for_scoring(policy, model), horizon, episodes, seed)
     if (pomdp := problem.pomdp) is not None:
         policy = as_policy(policy, problem)
         pomdp = pomdp if discount in (None, pomdp.discount) else pomdp.replace(discount=discount)

@@ -93,9 +93,7 @@ def sample_on_env(
         fitted = as_policy(policy, problem)
         statistics = _statistics_for(fitted, envs[0])
         if observation_statistics(envs[0]) and not statistics:
-            envs = envs[
-                :1
-            ]  # They will be learned as the episodes run, which copies would not share.
+            envs = envs[:1]  # They are gathered as the episodes run, and copies would differ.
 
         def sample(episodes: int, max_steps: int, seed: Seed) -> Evaluation:
             settings = episodes, discount, max_steps, seed

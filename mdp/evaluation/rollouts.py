@@ -203,13 +203,14 @@ def env_rollouts(
     seed_rng, policy_rng = spawn(seed, 2)
     results = EpisodeResults.zeros(episodes)
     steppers = [stepper_for(env, max_steps) for env in envs]
+    before: list[Any] = []
     ending, deterministic = None, True
     with Progress("evaluate", total=episodes, unit="episode") as bar:
         for first in range(0, episodes, len(envs)):
             batch = dict(zip(range(first, episodes), steppers, strict=False))
             for stepper in batch.values():
                 stepper.reset(env_seed(seed_rng))
-            before = _generator_states(envs[0]) if deterministic else None
+            before = _generator_states(envs[0]) if first == 0 else before
             results.truncated[list(batch)] = True
             for step in range(max_steps):
                 running = {episode: each for episode, each in batch.items() if each.running}
@@ -234,7 +235,9 @@ def env_rollouts(
 
 
 def _generator_states(env: Env) -> list[Any]:
-    return [state_of(each) for each in (*own_generators(env), *GLOBAL_GENERATORS)]
+    """The states of the generators that an env may draw from, other than its `np_random`."""
+    generators = (*own_generators(env), *GLOBAL_GENERATORS)
+    return [state_of(each) for each in generators if each is not env.unwrapped._np_random]
 
 
 def _has_drawn_since_seed(env: Env) -> bool:

@@ -151,7 +151,8 @@ def _table_policy(table: InputTable, model: MDP | None) -> TabularPolicy:
     probabilities = _row_probabilities(table, states, has_action)
     if model is not None:
         taken = has_action & (probabilities > 0)
-        table.refuse(taken & ~model.available[states, actions], "action", "is not available there")
+        accepted = (model._without_mask if isinstance(model, MDP) else model).available
+        table.refuse(taken & ~accepted[states, actions], "action", "is not available there")
         missing = ~model.terminal & (np.bincount(states, minlength=model.n_states) == 0)
         if missing.any():
             raise table.error(

@@ -71,6 +71,8 @@ class MDP:
     measures: Measures = field(default_factory=lambda: NO_MEASURES, kw_only=True)
     groups: Groups = field(default_factory=lambda: NO_GROUPS, kw_only=True)
     observations: ObservationTable | None = field(default=None, kw_only=True)
+    # If an env's table also lists the actions that its mask hides: all its outcomes, for scoring.
+    _unmasked: Outcomes | None = field(default=None, kw_only=True, metadata={"digest": False})
     # Whether its numbers come from samples, so that no result on it is exact.
     _estimated: ClassVar[bool] = False
 
@@ -283,6 +285,8 @@ class MDP:
         if rewards is not _KEEP:
             model = with_rewards(model, rewards)
         changes: dict[str, Any] = {"groups": all_groups}
+        if model.outcomes is not self.outcomes:
+            changes["_unmasked"] = None
         if discount is not _KEEP:
             changes["discount"] = arguments.read_discount(discount)
         if start is not _KEEP:
@@ -387,6 +391,13 @@ class MDP:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self._fields()), ()
+
+    @cached_property
+    def _without_mask(self) -> MDP:
+        """The model with every action that a policy may take when it is scored."""
+        if self._unmasked is None:
+            return self
+        return dataclasses.replace(self, outcomes=self._unmasked, _unmasked=None)
 
     @property
     def _action_space(self) -> Space[Any]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice, check_count
-from mdp._utils.statistics import mean_interval
+from mdp._utils.statistics import UNBOUNDED, mean_interval
 from mdp.errors import warn
 from mdp.models.matching import is_labelled
 from mdp.plot.inputs import history_of
@@ -101,7 +101,10 @@ def learning_curves(
     ax = axes_or_new(ax)
     entries: list[tuple[Artist, object]] = []
     for number, (name, (steps, scores, complete)) in enumerate(tables.items()):
-        mean, low, high = mean_interval(scores, skip_nan=True)
+        # Where a score is only ever a success or a failure, runs that agree may do so by chance.
+        distinct = np.unique(scores[np.isfinite(scores)])
+        bounds = (distinct[0], distinct[1]) if len(distinct) == 2 else UNBOUNDED
+        mean, low, high = mean_interval(scores, bounds=bounds, skip_nan=True)
         mean = np.where(np.isfinite(mean), mean, np.nan)
         style = _line_style(number, len(steps))
         if not complete.all():

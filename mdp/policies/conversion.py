@@ -89,6 +89,24 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
     return _for_env(policy, problem)
 
 
+def for_scoring(x: Any, model: MDP) -> tuple[Policy, MDP]:
+    """Return `as_policy(x, model)`, and the model on which to score it.
+
+    That is `model`, unless its mask is only advice, as Taxi's is, and the policy may not follow it.
+    """
+    policy, unmasked = as_policy(x, model), model._without_mask
+    if unmasked is model:
+        return policy, model
+    actions = spaces.Discrete(model.n_actions)
+    advised = AdaptedPolicy(
+        policy, ObservationMap(), ActionMap(actions, actions), available=model.available
+    )
+    advised.undefined_states = policy.undefined_states
+    if is_table(policy) and not policy_table(advised, unmasked)[~model.available].any():
+        return policy, model
+    return advised, unmasked
+
+
 # Step 1: read the user's object.
 
 
@@ -453,12 +471,13 @@ def match_to_model(policy: Policy, model: MDP) -> Policy:
 
 def _tabulate_partial(policy: Policy, model: MDP, unknown: Array, as_actions: bool) -> Policy:
     """Return the table of a policy that has no action for the states in the mask `unknown`."""
-    table = policy_table(policy, model, states=np.flatnonzero(~unknown & ~model.terminal))
+    unmasked = model._without_mask
+    table = policy_table(policy, unmasked, states=np.flatnonzero(~unknown & ~model.terminal))
     undefined = None
     if unknown.any():
         # A placeholder keeps the table valid. No value that depends on it is reported.
         table[unknown, model.available[unknown].argmax(axis=1)] = 1
-        graph = _transition_graph(table, model)
+        graph = _transition_graph(table, unmasked)
         undefined = _reachable(graph.T, unknown)
         if (undefined & (model.start > 0)).any():
             raise _no_action(model, unknown & _reachable(graph, model.start > 0))

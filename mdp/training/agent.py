@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from gymnasium import Space
 
@@ -18,6 +18,7 @@ from mdp._utils.checks import check_count, check_flag, check_fraction
 from mdp._utils.keywords import explains_keywords, options_of, takes_any_option
 from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, spawn
+from mdp.envs.normalization import Statistics, has_data, restore_statistics
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import training_limit
 from mdp.errors import FileError
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
 UNLIMITED = 2**62
 # `learn` calls `_train` in slices of about this long, between which it can report and be stopped.
 _SLICE_SECONDS = 0.1
+
+PolicyType = TypeVar("PolicyType", bound=Policy)
 
 
 class Agent(Policy):
@@ -146,7 +149,7 @@ class Agent(Policy):
     def snapshot(self) -> Policy:
         """The policy as it is scored now, which further learning does not change."""
         shared = {id(part): part for part in (self.problem, getattr(self, "_resolved", None))}
-        return copy.deepcopy(self, shared | {id(self.log): EpisodeLog()})
+        return self._with_env_statistics(copy.deepcopy(self, shared | {id(self.log): EpisodeLog()}))
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -168,6 +171,8 @@ class Agent(Policy):
             "episodes": self.log.rows(),
             "state": self._state(),
         }
+        if statistics := self._training_statistics():
+            checkpoint["env_statistics"] = {str(i): each for i, each in enumerate(statistics)}
         checkpoints.write_tree(path, CHECKPOINT, checkpoint)
 
     @classmethod
@@ -192,6 +197,8 @@ class Agent(Policy):
                 _set_run(agent, start, end, in_episodes=saved["total_in_episodes"])
             agent.rng = saved["rng"]
             agent.log.extend(saved["episodes"])
+            if statistics := list(saved.get("env_statistics", {}).values()):
+                restore_statistics(agent._resolved.reference_env(), statistics)
             agent._restore(
                 agent._reindex_state(saved["state"], *places) if places else saved["state"]
             )
@@ -258,6 +265,19 @@ class Agent(Policy):
             return self._resolved.observation_space
         except (AttributeError, TypeError):
             return None
+
+    def _training_statistics(self) -> Statistics | None:
+        if self._env_statistics or not hasattr(self, "_resolved"):
+            return self._env_statistics
+        statistics = self._resolved.observation_statistics()
+        # If it learned in other processes, the statistics are theirs.
+        return statistics if has_data(statistics) or self.steps == 0 else None
+
+    def _with_env_statistics(self, snapshot: PolicyType) -> PolicyType:
+        """`snapshot`, with the statistics by which the env normalises observations, if it does."""
+        if statistics := self._training_statistics():
+            snapshot._env_statistics = statistics
+        return snapshot
 
     def _train_steps(self, steps: int) -> None:
         until = self.steps + steps

@@ -21,7 +21,7 @@ from mdp.io.results import state_frame
 from mdp.linalg.total_reward import expectation
 from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
-from mdp.policies.conversion import as_policy
+from mdp.policies.conversion import for_scoring
 from mdp.policies.policy import Context, Policy
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import check_model, greedy_pairs, read_values
@@ -96,8 +96,10 @@ class HorizonSolution(PlannerResult):
 
     def regret(self, policy: Any) -> Regret:
         """The suboptimality gap of `policy` over the horizon, and the states that cause it."""
-        model, sparse = self.model, SparseModel.of(self.model)
-        score = FiniteHorizonScore(as_policy(policy, model), model, self.horizon)
+        policy, model = for_scoring(policy, self.model)
+        if model is not self.model:
+            return backward_induction(model, self.horizon).regret(policy)
+        sparse, score = SparseModel.of(model), FiniteHorizonScore(policy, model, self.horizon)
         losses, blame = np.zeros((2, model.n_states))
         for step in reversed(range(self.horizon)):
             table, chain = score.at(step)

@@ -14,7 +14,7 @@ from mdp.evaluation.evaluate import evaluate
 from mdp.evaluation.results import describe_estimate
 from mdp.linalg.total_reward import expectation
 from mdp.models.model import MDP
-from mdp.policies.conversion import as_policy
+from mdp.policies.conversion import for_scoring
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import q_rounding_errors, q_values, tabular_policy, term_sizes
 from planners.exact.optimum import precise_optimum
@@ -97,8 +97,9 @@ class Solution(PlannerResult):
 
     def regret(self, policy: Any) -> Regret:
         """The suboptimality gap of `policy`, and the states that cause it."""
-        policy = as_policy(policy, self.model)
-        regret = infinite_horizon_regret(policy, self.model, self._precise_optimum)
+        policy, model = for_scoring(policy, self.model)
+        optimum = self._precise_optimum if model is self.model else precise_optimum(model)
+        regret = infinite_horizon_regret(policy, model, optimum)
         regret = with_sampling_error(regret, self, policy, None)
         if (undefined := policy.undefined_states) is not None:
             return replace(regret, per_state=frozen(np.where(undefined, np.nan, regret.per_state)))

@@ -180,7 +180,8 @@ class LinearLearner(Agent):
 
     def snapshot(self) -> TabularPolicy | LinearPolicy:
         """The greedy policy, ties going to the lowest action. On an MDP it is a TabularPolicy."""
-        return greedy if isinstance(greedy := self._greedy_policy(), LinearPolicy) else greedy[1]
+        greedy = self._greedy_policy()
+        return self._with_env_statistics(greedy) if isinstance(greedy, LinearPolicy) else greedy[1]
 
     def _greedy_policy(self) -> tuple[Array, TabularPolicy] | LinearPolicy:
         """The greedy policy, with its Q-table on an MDP, cached until the next update."""

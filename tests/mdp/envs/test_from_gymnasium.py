@@ -5,6 +5,7 @@ from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.utils.env_checker import check_env
 
 from mdp import MDP, ModelError, TabularPolicy, evaluate, from_gymnasium, worlds
+from mdp.policies.uniform import uniform_random
 from planners import backward_induction, solve
 
 
@@ -139,3 +140,18 @@ def test_as_env_gives_masks_and_both_flags():
     assert env.step(1)[:4] == (0, 3, True, True)
     with pytest.raises(gym.error.ResetNeeded):
         env.step(0)
+
+
+def test_an_action_that_the_mask_only_advises_against_is_scored():
+    taxi, plain = (from_gymnasium("Taxi-v4", discount=0.9, mask=x) for x in (True, False))
+    always_pick_up = [4] * 500
+    score = evaluate(always_pick_up, taxi).mean
+    assert score == evaluate(always_pick_up, plain).mean < -90
+    best = solve(taxi)
+    assert best.regret(always_pick_up).total == pytest.approx(best.start_value - score)
+    regrets = [backward_induction(x, 3).regret(always_pick_up).total for x in (taxi, plain)]
+    assert regrets[0] == regrets[1]
+    assert evaluate(always_pick_up, "Taxi-v4", episodes=2, seed=0).mean <= -1991
+    # A policy that reads the mask is still given it.
+    masked_play = evaluate(TabularPolicy.uniform(taxi), taxi).mean
+    assert evaluate(uniform_random(taxi), taxi).mean == pytest.approx(masked_play)

@@ -66,9 +66,8 @@ def test_a_maskable_model_gets_the_envs_masks():
 def test_a_plain_model_is_scored_where_the_mask_is_only_advice():
     model = sb3.PPO("MlpPolicy", "Taxi-v4", **TINY)
     assert evaluate(model, "Taxi-v4", episodes=2, seed=0).mean <= -200
-    with pytest.raises(PolicyError, match="mask=False"):
-        evaluate(model, from_gymnasium("Taxi-v4", discount=0.9))
-    assert evaluate(model, from_gymnasium("Taxi-v4", discount=0.9, mask=False)).mean <= -9.99
+    masked, plain = (from_gymnasium("Taxi-v4", discount=0.9, mask=x) for x in (True, False))
+    assert evaluate(model, masked).mean == evaluate(model, plain).mean <= -9.99
 
 
 def test_a_channels_last_image_may_lie_in_a_dict():
