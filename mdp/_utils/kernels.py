@@ -1,16 +1,13 @@
-"""Compiling kernels with Numba, and running them on several threads.
+"""Compiling kernels with Numba.
 
 A kernel is a compiled function of plain arrays, which may call kernels in any file. Kernels release
-the GIL and run on a thread pool, because Numba's `parallel=True` is safe neither after `fork` nor
-when called from several Python threads.
+the GIL, and `threads` runs them on several cores.
 """
 
 import functools
 import hashlib
-import os
 import re
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -19,8 +16,6 @@ import numpy as np
 from numba.extending import overload
 
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Casts for use in kernels. With an unsigned index, Numba omits its check for a negative index.
 signed: Any = np.int64
@@ -94,15 +89,3 @@ def inline_as(name: Callable[..., Any], body: Callable[..., Any]) -> None:
 def thread_count() -> int:
     """Return NUMBA_NUM_THREADS if it is set, or else the number of cores this process may use."""
     return numba.config.NUMBA_NUM_THREADS
-
-
-@functools.cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
-    """Return this process's thread pool. A forked child does not inherit its parent's threads."""
-    return ThreadPoolExecutor(thread_count(), thread_name_prefix="bellmark")
-
-
-def in_threads(work: Callable[[T], R], parts: Sequence[T]) -> list[R]:
-    """Return `[work(part) for part in parts]`, computed in parallel."""
-    others = [_pool(os.getpid()).submit(work, part) for part in parts[1:]]
-    return [work(parts[0]), *(future.result() for future in others)]

@@ -1,17 +1,30 @@
 """The sparse matrix I - discount * P in the form that iterative methods need, and its ILU."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.kernels import kernel_with, lean_kernel, signed, unsigned
+from mdp._utils.threads import block_count, even_blocks, in_blocks
 
-Triangle = tuple[Array, Array, Array]
-"""A triangular matrix in CSR form: the row starts, the columns and the entries."""
+Entries = tuple[Array, Array, Array]
+"""A sparse matrix as a list: each entry's row, column and weight.
 
-_WORK_PER_ROW = 8  # Starting a row takes as long as reading this many of its entries.
+Short rows of uneven length are read up to four times as fast as in CSR form, since there is no
+branch to mispredict. Swapping the first two arrays transposes the matrix.
+"""
+
+_WORK_PER_ROW = 3  # A row's vector operations take as long as reading this many entries.
 _MAX_ROW_SEARCHED = 32  # A longer row is not searched for the entry (j, i) that mirrors (i, j).
+# More blocks use more cores, but leave more entries out of the factors. So their number grows as
+# the square root of the work, from one block at this much.
+_WORK_OF_ONE_BLOCK, _MAX_BLOCKS = 14_000, 16
+
+ONE_WAY = 0.25
+"""Value flows one way through a chain whose `backflow` is below this."""
 
 
 class ChainRows(NamedTuple):
@@ -26,10 +39,19 @@ class ChainRows(NamedTuple):
     successors: Array
     probabilities: Array
 
-    @property
-    def n_entries(self) -> int:
-        """The number of nonzero entries in the selected rows."""
-        return _count_entries(self.rows, self.indptr)
+    def count_entries(self, bounds: Array) -> Array:
+        """The number of entries in each block of states."""
+        return np.array(in_blocks(_count_entries, bounds, self.rows, self.indptr), np.int64)[:, 0]
+
+    def reordered(self, order: Array) -> ChainRows:
+        """A copy in which state i is state `order[i]`, and every state has a row."""
+        n = order.size
+        position = np.full(n + 1, n, np.uint32)
+        position[order] = np.arange(n, dtype=np.uint32)
+        size = self.count_entries(even_blocks(n, 1))[0] + np.count_nonzero(self.rows < 0)
+        copy = np.zeros(n + 1, np.uint32), np.full(size, n, np.uint32), np.ones(size)
+        _copy_rows(self.rows[order], *self[1:], position, *copy)
+        return chain_rows(*copy)
 
 
 def chain_rows(
@@ -45,221 +67,271 @@ def chain_rows(
 
 
 class ChainEquations:
-    """I - discount * P, split as D - L - U with the states in `order`, and its D-ILU factors.
+    """I - discount * P, split as E (D - L - U - O), and its incomplete factors (I - L) (I - U).
 
-    The incomplete factors are (E - L) and (I - U / E), with the diagonal E chosen so that their
-    product has the diagonal D (Barrett et al., Templates, 1994, section 3.4). They are exact if the
-    matrix is triangular or tridiagonal.
+    The states are divided into blocks, which are factored and solved independently, on all cores.
+    L and U hold the entries below and above the diagonal within a block, and O those between
+    blocks. The pivots E are those of D-ILU (Barrett et al., Templates, 1994, section 3.4). Within a
+    block the factors are exact if it is triangular or tridiagonal.
 
     Attributes:
-        row_sums: Each row's sum, 1 - discount * (the probability of not terminating).
-        work: The cost of one pass over the matrix, in entries read.
+        bounds: The boundaries of the blocks of states. `blocks` numbers them, for `in_blocks`.
+        slots: Where each block's entries start.
+        n_outside: The number of entries in O.
+        backflow: The number of entries in the smaller of L and U, as a fraction of the larger.
+        backwards: Whether U is the larger, so that value flows from the last states to the first.
+        work: The cost of one `precondition`, in entries read, assuming two cores.
     """
 
-    def __init__(self, chain: ChainRows, discount: float, order: Array | None = None) -> None:
-        self.n = n = chain.rows.size
-        position = np.arange(n + 1, dtype=np.uint32)
-        order = position[:n].copy() if order is None else order
-        position[order] = np.arange(n, dtype=np.uint32)
-        size = chain.n_entries + 1
-        self.lower, self.upper = (
-            (np.zeros(n + 1, np.uint32), np.empty(size, np.uint32), np.empty(size))
-            for _ in range(2)
-        )
-        self.row_sums, self.diagonal, self._inverse_pivots = np.empty((3, n))
-        _split(*chain, discount, order, position, self.lower, self.upper, self.row_sums)
-        _factor(self.lower, self.upper, self.row_sums, self.diagonal, self._inverse_pivots)
-        self.work = int(self.lower[0][n]) + int(self.upper[0][n]) + _WORK_PER_ROW * n
+    def __init__(self, chain: ChainRows, discount: float) -> None:
+        self.chain, self.discount, self.n = chain, discount, (n := chain.rows.size)
+        sizes = chain.count_entries(even_blocks(n, min(_MAX_BLOCKS, block_count(n))))
+        work = int(sizes.sum()) + _WORK_PER_ROW * n
+        count = min(_MAX_BLOCKS, block_count((work / _WORK_OF_ONE_BLOCK) ** 0.5, 1))
+        self.work = 2 * work / min(count, 2)
+        self.bounds, self.blocks = even_blocks(n, count), np.arange(count + 1)
+        self.slots = np.append(0, np.cumsum(chain.count_entries(self.bounds) + 1))
+        size = self.slots[-1]
+        self._entries = np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size)
+        # For each block, the ranges of `_entries` that hold L, U and O.
+        self._ranges = np.empty((count, 3, 2), np.int64)
+        self._pivots, self._diagonal = np.empty(n), np.empty(n)
+        arguments = (self.slots, *self._matrix, np.empty(n, np.uint32), np.empty(n))
+        in_blocks(_split_and_factor, self.blocks, *chain, discount, *arguments)
+        lower, upper, self.n_outside = np.diff(self._ranges).sum(axis=0)[:, 0].tolist()
+        self.backflow = min(lower, upper) / max(lower, upper, 1)
+        self.backwards = upper > lower
+
+    def diagonal(self) -> Array:
+        """The diagonal of I - discount * P."""
+        return self._diagonal * self._pivots
 
     def multiply(self, x: Array, transposed: bool = False) -> Array:
         """The matrix times `x`."""
-        product = np.empty(self.n)
-        apply = _multiply_transposed if transposed else _multiply
-        apply(self.lower, self.upper, self.diagonal, x, product)
-        return product
-
-    def term_counts(self, transposed: bool) -> Array:
-        """How many terms are summed in each entry of a product."""
-        below, above = (
-            np.bincount(columns[: starts[-1]], minlength=self.n) if transposed else np.diff(starts)
-            for starts, columns, _ in (self.lower, self.upper)
-        )
-        return 1 + below + above
-
-    def solve_ilu(self, rhs: Array, transposed: bool = False) -> Array:
-        """Solve with the incomplete factors."""
-        return substitute(self.lower, self.upper, self._inverse_pivots, rhs, transposed)
+        return self._multiply(x * self._pivots if transposed else x, transposed, None)
 
     def precondition(
         self, rhs: Array, transposed: bool = False, guess: Array | None = None
     ) -> tuple[Array, Array]:
-        """An approximate solution x, and the matrix times x.
+        """`guess` or 0, improved by solving with the incomplete factors; and the matrix times it.
 
-        A `guess` is improved in place. It is used only for the untransposed system.
+        If value flows one way, solving the blocks in that order saves more than threads would.
         """
+        matrix, x, partial_product = self._matrix, np.empty(self.n), np.empty(self.n)
         if transposed:
-            return (x := self.solve_ilu(rhs, True)), self.multiply(x, True)
-        x, product = np.empty(self.n) if guess is None else guess, np.empty(self.n)
-        pivots = self.diagonal, self._inverse_pivots
-        _precondition(self.lower, self.upper, *pivots, rhs, guess is not None, x, product)
-        return x, product
+            matrix = self._transposed_blocks
+            if guess is not None:
+                guess, rhs = guess * self._pivots, rhs.copy()
+                _add_between_blocks(self._entries, self._ranges, 1.0, guess, rhs)
+        if guess is None and self.backflow < ONE_WAY and self.blocks.size > 2:
+            x.fill(0.0)
+            rhs = rhs.copy() if transposed else rhs
+            for block in self.blocks[:-1][:: -1 if transposed != self.backwards else 1]:
+                _smooth(*matrix, rhs, x[:0], x, x, partial_product, block, block + 1)
+                if transposed:
+                    _add_between_blocks(self._entries, self._ranges[block : block + 1], 1.0, x, rhs)
+        else:
+            start = x[:0] if guess is None else guess
+            in_blocks(_smooth, self.blocks, *matrix, rhs, start, start, x, partial_product)
+        product = self._multiply(x, transposed, partial_product)
+        return x / self._pivots if transposed else x, product
+
+    @property
+    def _matrix(self) -> tuple[Entries, Array, Array, Array, Array]:
+        return self._entries, self._ranges, self.bounds, self._pivots, self._diagonal
+
+    @property
+    def _transposed_blocks(self) -> tuple[Entries, Array, Array, Array, Array]:
+        """The transpose of D - L - U. That of O writes to other blocks, so it is applied apart."""
+        (rows, columns, weights), ranges = self._entries, self._ranges[:, [1, 0, 2]].copy()
+        ranges[:, 2] = 0
+        return (columns, rows, weights), ranges, self.bounds, np.ones(self.n), self._diagonal
+
+    def _multiply(self, x: Array, transposed: bool, partial_product: Array | None) -> Array:
+        matrix = self._transposed_blocks if transposed else self._matrix
+        product = np.empty(self.n) if partial_product is None else partial_product
+        in_blocks(_multiply, self.blocks, *matrix, x, partial_product is not None, product)
+        if transposed:
+            _add_between_blocks(self._entries, self._ranges, -1.0, x, product)
+        return product
 
 
-def substitute(
-    lower: Triangle, upper: Triangle, inverse_pivots: Array, rhs: Array, transposed: bool
-) -> Array:
-    """The x with (E - L) (I - U / E) x = right, or with that matrix transposed."""
-    x = np.empty(rhs.size)
-    (_substitute_transposed if transposed else _substitute)(lower, upper, inverse_pivots, rhs, x)
-    return x
+@kernel_with(_nrt=False, fastmath={"contract"})
+def add_product(entries: Entries, begin: int, end: int, x: Array, out: Array) -> None:
+    """Add the entries `begin:end` times `x` to `out`. In place, this is forward substitution."""
+    rows, columns, weights = entries
+    for k in range(unsigned(begin), unsigned(end)):
+        out[rows[k]] += weights[k] * x[columns[k]]
 
 
 @lean_kernel
-def _count_entries(rows: Array, indptr: Array) -> int:
+def substitute_backwards(entries: Entries, begin: int, end: int, x: Array) -> None:
+    """`add_product` in place, from the last entry to the first."""
+    rows, columns, weights = entries
+    for back in range(end - begin):
+        k = unsigned(end - 1 - back)
+        x[rows[k]] += weights[k] * x[columns[k]]
+
+
+@lean_kernel
+def _count_entries(rows: Array, indptr: Array, begin: int, end: int) -> tuple[int]:
     total = 0
-    for row in rows:
+    for row in rows[begin:end]:
         if row >= 0:
-            total += signed(indptr[row + 1] - indptr[row])
-    return total
+            total += signed(indptr[unsigned(row + 1)] - indptr[unsigned(row)])
+    return (total,)
 
 
 @lean_kernel
-def _split(
+def _copy_rows(
+    rows: Array,
+    indptr: Array,
+    successors: Array,
+    probabilities: Array,
+    position: Array,
+    to_indptr: Array,
+    to_successors: Array,
+    to_probabilities: Array,
+) -> None:
+    size = unsigned(0)
+    for i, row in enumerate(rows):
+        if row >= 0:
+            for k in range(indptr[row], indptr[row + 1]):
+                to_successors[size] = position[successors[k]]
+                to_probabilities[size], size = probabilities[k], size + unsigned(1)
+        to_indptr[i + 1] = size = size + unsigned(row < 0)
+
+
+@lean_kernel
+def _split_and_factor(
     rows: Array,
     indptr: Array,
     successors: Array,
     probabilities: Array,
     discount: float,
-    order: Array,
-    position: Array,
-    lower: Triangle,
-    upper: Triangle,
+    slots: Array,
+    entries: Entries,
+    ranges: Array,
+    bounds: Array,
+    pivots: Array,
+    diagonal: Array,
+    upper_ends: Array,
     row_sums: Array,
+    block: int,
+    _: int,
 ) -> None:
-    """Fill L, U and the row sums, with state `order[i]` as row i."""
-    n = unsigned(order.size)
-    below = above = unsigned(0)
-    for i in range(n):
-        row, termination = rows[order[i]], 1.0
-        if row >= 0:
-            termination = 0.0
-            for k in range(indptr[row], indptr[row + 1]):
-                # An entry is written to both triangles and kept by one, which avoids a branch.
-                j = lower[1][below] = upper[1][above] = position[successors[k]]
-                lower[2][below] = upper[2][above] = discount * probabilities[k]
-                below += unsigned(j < i)
-                above += unsigned((j > i) & (j < n))
-                termination += probabilities[k] * (j == n)
-        lower[0][i + unsigned(1)], upper[0][i + unsigned(1)] = below, above
-        row_sums[i] = (1.0 - discount) + discount * termination
-
-
-@lean_kernel
-def _factor(
-    lower: Triangle, upper: Triangle, row_sums: Array, diagonal: Array, inverse_pivots: Array
-) -> None:
-    """Compute D and 1 / E. As in the GTH algorithm, both are sums of nonnegative terms.
+    """Fill one block. As in the GTH algorithm, D and E are sums of nonnegative terms.
 
     E[i] is the probability of leaving i, less that of returning at once from an earlier state.
     """
-    for i in range(row_sums.size):
-        total = pivot = row_sums[i]
-        for k in range(upper[0][i], upper[0][i + 1]):
-            total = pivot = pivot + upper[2][k]
-        for k in range(lower[0][i], lower[0][i + 1]):
-            j, returning = lower[1][k], 0.0
-            if upper[0][j + 1] - upper[0][j] <= _MAX_ROW_SEARCHED:
-                for m in range(upper[0][j], upper[0][j + 1]):
-                    returning += upper[2][m] * (upper[1][m] == i)
-            total += lower[2][k]
-            pivot += lower[2][k] * max(
-                1.0 - returning * inverse_pivots[j], row_sums[j] * inverse_pivots[j]
-            )
-        diagonal[i], inverse_pivots[i] = total, 1.0 / pivot
-
-
-@kernel_with(_nrt=False, fastmath={"contract"}, forceinline=True)
-def _gather(triangle: Triangle, i: int, x: Array) -> float:
-    """Row i times `x`."""
-    total, k, end = 0.0, unsigned(triangle[0][i]), triangle[0][i + unsigned(1)]
-    while k < end:
-        total += triangle[2][k] * x[triangle[1][k]]
-        k += unsigned(1)
-    return total
-
-
-@kernel_with(_nrt=False, fastmath={"contract"}, forceinline=True)
-def _scatter(triangle: Triangle, i: int, amount: float, x: Array) -> None:
-    """Add `amount` times row i to `x`."""
-    for k in range(triangle[0][i], triangle[0][i + unsigned(1)]):
-        x[triangle[1][k]] += triangle[2][k] * amount
-
-
-@lean_kernel
-def _multiply(lower: Triangle, upper: Triangle, diagonal: Array, x: Array, out: Array) -> None:
-    for i in range(unsigned(x.size)):
-        out[i] = diagonal[i] * x[i] - _gather(lower, i, x) - _gather(upper, i, x)
-
-
-@lean_kernel
-def _multiply_transposed(
-    lower: Triangle, upper: Triangle, diagonal: Array, x: Array, out: Array
-) -> None:
-    for i in range(unsigned(x.size)):
-        out[i] = diagonal[i] * x[i]
-    for i in range(unsigned(x.size)):
-        _scatter(lower, i, -x[i], out)
-        _scatter(upper, i, -x[i], out)
+    to_rows, columns, weights = entries
+    begin, end, n = unsigned(bounds[block]), unsigned(bounds[block + 1]), unsigned(rows.size)
+    first_lower = first_upper = first_outside = unsigned(slots[block])
+    for i in range(begin, end):
+        if rows[i] >= 0:
+            for k in range(indptr[unsigned(rows[i])], indptr[unsigned(rows[i] + 1)]):
+                first_upper += unsigned((begin <= successors[k]) & (successors[k] < i))
+                first_outside += unsigned(
+                    (begin <= successors[k]) & (successors[k] < end) & (successors[k] != i)
+                )
+    lower, upper, outside = first_lower, first_upper, first_outside
+    for i in range(begin, end):
+        termination, moving, leaving = 1.0, 0.0, 0.0
+        if rows[i] >= 0:
+            termination = 0.0
+            for k in range(indptr[unsigned(rows[i])], indptr[unsigned(rows[i] + 1)]):
+                j, probability = unsigned(successors[k]), probabilities[k]
+                below, above = (begin <= j) & (j < i), (i < j) & (j < end)
+                between = ((j < begin) | (j >= end)) & (j < n)
+                # An entry of no list is written to O and then overwritten, which avoids a branch.
+                place = lower if below else upper if above else outside
+                to_rows[place], columns[place], weights[place] = i, j, discount * probability
+                lower, upper = lower + unsigned(below), upper + unsigned(above)
+                outside += unsigned(between)
+                termination += probability * (j == n)
+                moving += probability * (below | above | between)
+                leaving += probability * (above | between)
+        row_sums[i], upper_ends[i] = (1.0 - discount) + discount * termination, upper
+        diagonal[i], pivots[i] = row_sums[i] + discount * moving, row_sums[i] + discount * leaving
+    for k in range(first_lower, lower):
+        i, j, returning = to_rows[k], columns[k], 0.0
+        first = unsigned(upper_ends[j - unsigned(1)]) if j > begin else first_upper
+        if upper_ends[j] - first <= _MAX_ROW_SEARCHED:
+            for m in range(first, unsigned(upper_ends[j])):
+                returning += weights[m] * (columns[m] == i)
+        pivots[i] += weights[k] * max(pivots[j] - returning, row_sums[j]) / pivots[j]
+    for i in range(begin, end):
+        row_sums[i] = 1.0 / pivots[i]
+        diagonal[i] *= row_sums[i]
+    for k in range(first_lower, outside):
+        weights[k] *= row_sums[to_rows[k]]
+    ranges[block, 0, 0], ranges[block, 0, 1] = first_lower, lower
+    ranges[block, 1, 0], ranges[block, 1, 1] = first_upper, upper
+    ranges[block, 2, 0], ranges[block, 2, 1] = first_outside, outside
 
 
 @lean_kernel
-def _substitute(
-    lower: Triangle, upper: Triangle, inverse_pivots: Array, rhs: Array, x: Array
-) -> None:
-    for i in range(unsigned(x.size)):
-        x[i] = (rhs[i] + _gather(lower, i, x)) * inverse_pivots[i]
-    for back in range(x.size):
-        i = unsigned(x.size - 1 - back)
-        x[i] += _gather(upper, i, x) * inverse_pivots[i]
-
-
-@lean_kernel
-def _precondition(
-    lower: Triangle,
-    upper: Triangle,
+def _smooth(
+    entries: Entries,
+    ranges: Array,
+    bounds: Array,
+    pivots: Array,
     diagonal: Array,
-    inverse_pivots: Array,
     rhs: Array,
-    has_guess: bool,
+    guess: Array,
+    other_blocks: Array,
     x: Array,
-    product: Array,
+    partial_product: Array,
+    block: int,
+    _: int,
 ) -> None:
-    """A residual, an ILU solve and a product, sharing their sums (Eisenstat, 1981)."""
-    for i in range(unsigned(x.size)):
-        if has_guess:
-            product[i] = above = _gather(upper, i, x)
-            rest = x[i] + (rhs[i] + above - diagonal[i] * x[i]) * inverse_pivots[i]
-        else:
-            product[i], rest = 0.0, rhs[i] * inverse_pivots[i]
-        x[i] = rest + _gather(lower, i, x) * inverse_pivots[i]
-    for back in range(x.size):
-        i = unsigned(x.size - 1 - back)
-        above = _gather(upper, i, x)
-        x[i] += (above - product[i]) * inverse_pivots[i]
-        product[i] = diagonal[i] * x[i] - above
-    for i in range(unsigned(x.size)):
-        product[i] -= _gather(lower, i, x)
+    """A residual, an ILU solve and (U - D) x, sharing their sums (Eisenstat, 1981)."""
+    begin, end, above = unsigned(bounds[block]), unsigned(bounds[block + 1]), partial_product
+    lower, upper, outside = ranges[block, 0], ranges[block, 1], ranges[block, 2]
+    for i in range(begin, end):
+        above[i], x[i] = 0.0, rhs[i] / pivots[i]
+    if other_blocks.size:
+        add_product(entries, outside[0], outside[1], other_blocks, x)
+    if guess.size:
+        add_product(entries, upper[0], upper[1], guess, above)
+        for i in range(begin, end):
+            x[i] += above[i] + (1.0 - diagonal[i]) * guess[i]
+    add_product(entries, lower[0], lower[1], x, x)
+    for i in range(begin, end):
+        x[i] = partial_product[i] = x[i] - above[i]
+    substitute_backwards(entries, upper[0], upper[1], x)
+    for i in range(begin, end):
+        partial_product[i] = (1.0 - diagonal[i]) * x[i] - partial_product[i]
 
 
 @lean_kernel
-def _substitute_transposed(
-    lower: Triangle, upper: Triangle, inverse_pivots: Array, rhs: Array, x: Array
+def _multiply(
+    entries: Entries,
+    ranges: Array,
+    bounds: Array,
+    pivots: Array,
+    diagonal: Array,
+    x: Array,
+    has_partial_product: bool,
+    product: Array,
+    block: int,
+    _: int,
 ) -> None:
-    for i in range(unsigned(x.size)):
-        x[i] = rhs[i]
-    for i in range(unsigned(x.size)):
-        _scatter(upper, i, x[i] * inverse_pivots[i], x)
-    for back in range(x.size):
-        i = unsigned(x.size - 1 - back)
-        x[i] *= inverse_pivots[i]
-        _scatter(lower, i, x[i], x)
+    begin, end = unsigned(bounds[block]), unsigned(bounds[block + 1])
+    if not has_partial_product:
+        for i in range(begin, end):
+            product[i] = -diagonal[i] * x[i]
+        add_product(entries, ranges[block, 1, 0], ranges[block, 1, 1], x, product)
+    for part in 0, 2:
+        add_product(entries, ranges[block, part, 0], ranges[block, part, 1], x, product)
+    for i in range(begin, end):
+        product[i] *= -pivots[i]
+
+
+@lean_kernel
+def _add_between_blocks(entries: Entries, ranges: Array, sign: float, x: Array, out: Array) -> None:
+    """Add `sign` times the transpose of O times `x` to `out`."""
+    rows, columns, weights = entries
+    for block in range(ranges.shape[0]):
+        for k in range(unsigned(ranges[block, 2, 0]), unsigned(ranges[block, 2, 1])):
+            out[columns[k]] += sign * weights[k] * x[rows[k]]

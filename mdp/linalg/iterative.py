@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import kernel_with
+from mdp._utils.kernels import kernel_with, signed, unsigned
+from mdp._utils.threads import in_blocks
 from mdp.errors import ConvergenceError
 from mdp.linalg.elimination import SparseLU
-from mdp.linalg.equations import ChainEquations, ChainRows
+from mdp.linalg.equations import ONE_WAY, ChainEquations, ChainRows
 from mdp.linalg.multigrid import SETUP_PASSES, Multigrid
 from mdp.linalg.ordering import successors_first_order
 from mdp.linalg.portfolio import ConvergenceRate, Forecasts, PortfolioMethod, take_turns
@@ -18,17 +19,21 @@ from mdp.linalg.portfolio import ConvergenceRate, Forecasts, PortfolioMethod, ta
 Preconditioner = Callable[[Array], tuple[Array, Array]]
 """Maps a right-hand side to an approximate solution x, and the matrix times x."""
 
-_WORK_PER_STEP = 15_000  # Python's overhead on a step of BiCGSTAB, in entries read.
+_WORK_PER_STEP = 30_000  # Python's overhead on a step of BiCGSTAB, in entries read.
 
-# Costs in passes over the matrix: ordering, splitting, and symbolic factorisation.
-_ORDER_PASSES, _LAYOUT_PASSES, _SYMBOLIC_PASSES = 8, 6, 60
-_MULTIGRID_PASSES, _ELIMINATION_PASSES = 100, 500  # The initial estimates for a whole solve.
+# Costs in passes, the work of one ILU step: ordering, splitting, and symbolic factorisation.
+_ORDER_PASSES, _LAYOUT_PASSES, _SYMBOLIC_PASSES = 15, 5, 500
+_MULTIGRID_PASSES, _ELIMINATION_PASSES = 45, 2000  # The initial estimates for a whole solve.
+_GRACE_PASSES = 8
 _MAX_PASSES = 20_000  # One solve stops iterating after this many.
 
-_REORDER_FRACTION = 0.05  # The states are reordered once this fraction have changed their rows.
+# The order and the coarse levels are kept until these fractions of the states have changed rows.
+_REORDER_FRACTION, _COARSEN_FRACTION = 0.05, 0.01
+_NEARLY_TRIANGULAR = 0.05  # The `backflow` of a chain whose order needs no improvement.
 _DIVERGED = 1e12  # BiCGSTAB is stopped when its residual is this multiple of the best so far.
 _MIN_COSINE = 0.7  # The value that Sleijpen and van der Vorst (1995) recommend.
 _ABS_MASK = 2**63 - 1  # Clears the sign bit of a float64.
+_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio.
 
 _vector_kernel = kernel_with(_nrt=False, fastmath={"contract", "reassoc"})
 
@@ -37,30 +42,55 @@ class IterativeSolver:
     """Solves a sequence of similar systems, and remembers which method suited the previous one.
 
     Attributes:
-        order: The states, successors first as far as cycles allow.
+        order: The states with successors first, or None if their own order serves as well.
         equations: The current chain's equations, in that order.
         elimination: Their exact factors, which are computed only if they are used.
         work: The total work so far, in entries read.
     """
 
+    equations: ChainEquations
+
     def __init__(self) -> None:
         self.work = 0.0
-        self._ordered_for: Array | None = None
+        self.order: Array | None = None
+        self._ordered_for = self._coarsened_for = np.empty(0, np.int32)
+        self._multigrid: Multigrid | None = None
         self._passes = np.array([1.0, _MULTIGRID_PASSES, _ELIMINATION_PASSES])
 
     def set_chain(self, chain: ChainRows, discount: float) -> None:
         """Switch to this chain, which must have the same states as any before it."""
-        passes = _LAYOUT_PASSES
-        if (
-            self._ordered_for is None
-            or np.mean(self._ordered_for != chain.rows) > _REORDER_FRACTION
+        self._rows = rows = chain.rows.copy()
+        if self.order is not None and _changed(self._ordered_for, rows) > _REORDER_FRACTION:
+            self._reorder(chain)
+        if self._multigrid and (
+            discount != self.equations.discount
+            or _changed(self._coarsened_for, rows) > _COARSEN_FRACTION
         ):
-            self.order, self._ordered_for = successors_first_order(chain), chain.rows.copy()
-            passes += _ORDER_PASSES
-        self._multigrid: Multigrid | None = None
-        self.elimination = SparseLU(chain, discount)
-        self.equations = ChainEquations(chain, discount, self.order)
-        self.work += passes * self.equations.work
+            self._multigrid = None
+        self.equations = self._equations_of(chain, discount)
+        if not self._ordered_for.size and self.equations.backflow > ONE_WAY:
+            # Another order is tried once. It is kept if it makes the chain nearly triangular, or
+            # brings neighbouring states together.
+            self._reorder(chain)
+            ordered = self._equations_of(chain, discount)
+            is_local = 2 * ordered.n_outside < self.equations.n_outside
+            if ordered.backflow < _NEARLY_TRIANGULAR or is_local:
+                self.equations = ordered
+            else:
+                self.order = None
+        self.elimination = SparseLU(self.equations.chain, discount)
+
+    def to_order(self, vector: Array) -> Array:
+        """A vector over the states, rearranged for `equations`."""
+        return vector if self.order is None else vector[self.order]
+
+    def from_order(self, vector: Array) -> Array:
+        """The inverse of `to_order`."""
+        if self.order is None:
+            return vector
+        result = np.empty(vector.size)
+        result[self.order] = vector
+        return result
 
     def solve(
         self, rhs: Array, rtol: float, *, inexact_rtol: float = 0.0, transposed: bool = False
@@ -84,12 +114,25 @@ class IterativeSolver:
         # Lower the cost of ILU, so that it is tried again on some later chain.
         costs = np.array([method.cost for method in methods])
         self._passes = np.clip(costs / self.equations.work, 1.0, _MAX_PASSES) * [0.7, 1, 1]
+        if self.elimination.factored:
+            self._passes[1] /= 2  # Likewise that of multigrid.
         return scale * self._x
 
     @property
     def done(self) -> bool:
         """Whether the residual is small enough."""
         return self._error <= self._goal
+
+    def _reorder(self, chain: ChainRows) -> None:
+        self.order, self._ordered_for = successors_first_order(chain), self._rows
+        self._multigrid = None
+        self.work += _ORDER_PASSES * self.equations.work
+
+    def _equations_of(self, chain: ChainRows, discount: float) -> ChainEquations:
+        ordered = chain if self.order is None else chain.reordered(self.order)
+        equations = ChainEquations(ordered, discount)
+        self.work += _LAYOUT_PASSES * equations.work
+        return equations
 
     def _methods(self) -> list[PortfolioMethod]:
         ilu_cost, multigrid_cost, elimination_cost = self._passes * self.equations.work
@@ -105,19 +148,20 @@ class IterativeSolver:
 
     def _iterate(self, multigrid: bool) -> Forecasts:
         equations, rate = self.equations, ConvergenceRate(self)
+        # A few cycles through hubs delay convergence by a few steps, and then it is sudden.
+        grace = self.work + _GRACE_PASSES * equations.work * (equations.backflow < ONE_WAY)
         try:
             preconditioner = self._multigrid_cycle() if multigrid else equations
-            x, residual = self._x.copy(), self._residual.copy()
             step = partial(preconditioner.precondition, transposed=self._transposed)
-            for error in bicgstab(step, x, residual):
-                self.work += preconditioner.work + equations.work + _WORK_PER_STEP
+            for x, residual, error in bicgstab(step, self._x, self._residual, equations.bounds):
+                self.work += preconditioner.work + _WORK_PER_STEP
                 if error < self._error:
-                    self._x[:], self._residual[:], self._error = x, residual, error
+                    self._x, self._residual, self._error = x, residual, error
                 self._goal = max(self._goal, self._inexact_rtol * self._error)
                 self._inexact_rtol = 0.0
                 if self.work > self._limit or not error < _DIVERGED * self._error:
                     break
-                yield rate.forecast(error, self._goal)
+                yield rate.forecast(error, self._goal) * (self.work > grace)
         except ConvergenceError:
             # The solution on the coarsest level overflowed.
             yield math.inf
@@ -127,8 +171,9 @@ class IterativeSolver:
 
     def _multigrid_cycle(self) -> Multigrid:
         if self._multigrid is None:
-            self._multigrid = Multigrid(self.equations)
+            self._multigrid, self._coarsened_for = Multigrid(self.equations), self._rows
             self.work += SETUP_PASSES * self.equations.work
+        self._multigrid.fine = self.equations
         return self._multigrid
 
     def _elimination_cost(self) -> float:
@@ -136,75 +181,111 @@ class IterativeSolver:
         return self.elimination.work
 
     def _eliminate(self) -> Forecasts:
-        elimination = self.elimination
-        self.work += elimination.work
-        rhs = np.empty(self.order.size)
-        rhs[self.order] = self._residual
-        self._x += elimination.solve(rhs, transposed=self._transposed)[self.order]
+        self.work += self.elimination.work
+        self._x += self.elimination.solve(self._residual, transposed=self._transposed)
         self._error = 0.0
         yield 0.0
 
 
-def bicgstab(precondition: Preconditioner, x: Array, residual: Array) -> Iterator[float]:
-    """Preconditioned BiCGSTAB (van der Vorst, 1992). Updates `x` and `residual` in place.
+def _changed(rows: Array, other_rows: Array) -> float:
+    """The fraction of the states whose rows differ."""
+    return np.count_nonzero(rows != other_rows) / rows.size
 
-    Yields the max norm of the residual after each half step, which need not fall monotonically.
-    Returns if the method breaks down.
+
+def bicgstab(
+    precondition: Preconditioner, x: Array, residual: Array, bounds: Array
+) -> Iterator[tuple[Array, Array, float]]:
+    """Preconditioned BiCGSTAB (van der Vorst, 1992), with vector operations in the blocks `bounds`.
+
+    After each half step it yields x, its residual and the max norm of that, which need not fall
+    monotonically. Returns if the method breaks down.
     """
+
+    def dots(a: Array, b: Array) -> list[float]:
+        return [sum(terms) for terms in zip(*in_blocks(_dots, bounds, a, b), strict=True)]
+
+    def advance(distance: float, step: Array, product: Array) -> tuple[Array, Array, float]:
+        new = np.empty(x.size), np.empty(x.size)
+        sizes = in_blocks(_advance, bounds, x, residual, distance, step, product, *new)
+        return *new, float(np.max(sizes))
+
     # The usual shadow residual, the residual itself, ignores most states if it is sparse.
-    noise = np.random.default_rng(0).random(x.size)
-    shadow = residual + np.sqrt(_dot(residual, residual) / x.size) * noise
-    direction, rho = residual.copy(), _dot(shadow, residual)
+    shadow, direction = np.empty(x.size), residual
+    in_blocks(_add_noise, bounds, residual, (dots(residual, residual)[0] / x.size) ** 0.5, shadow)
+    rho = dots(shadow, residual)[1]
     while True:
         step, product = precondition(direction)
-        if not (rho and (shadow_product := _dot(shadow, product))):
+        if not (rho and (shadow_product := dots(shadow, product)[1])):
             return
-        residual_norm, largest = _advance(x, residual, rho / shadow_product, step, product)
-        yield largest
+        x, residual, largest = advance(rho / shadow_product, step, product)
+        yield x, residual, largest
 
         step, second_product = precondition(residual)
-        if not (product_norm := _dot(second_product, second_product) ** 0.5) > 0 < residual_norm:
+        product_square, inner, residual_square = dots(second_product, residual)
+        if not product_square > 0 < residual_square:
             return
         # Keep omega away from 0 (Sleijpen and van der Vorst, 1995). On a periodic chain the
         # minimising omega is near 0, and the method would stall.
-        cosine = _dot(second_product, residual) / product_norm / residual_norm
-        omega = (
-            float(np.copysign(max(abs(cosine), _MIN_COSINE), cosine)) * residual_norm / product_norm
-        )
-        yield _advance(x, residual, omega, step, second_product)[1]
+        smallest = _MIN_COSINE * math.sqrt(residual_square / product_square)
+        omega = math.copysign(max(abs(inner) / product_square, smallest), inner)
+        if not omega:
+            return
+        x, residual, largest = advance(omega, step, second_product)
+        yield x, residual, largest
 
-        rho = _dot(shadow, residual)
-        _update_direction(direction, residual, rho / shadow_product / omega, omega, product)
+        rho, previous, direction = dots(shadow, residual)[1], direction, np.empty(x.size)
+        beta = rho / shadow_product / omega
+        in_blocks(_new_direction, bounds, residual, beta, previous, omega, product, direction)
 
 
 @_vector_kernel
-def _dot(a: Array, b: Array) -> float:
-    """The inner product. BLAS would start threads, which gain nothing on one vector."""
-    total = 0.0
-    for k in range(a.size):
-        total += a[k] * b[k]
-    return total
+def _dots(a: Array, b: Array, begin: int, end: int) -> tuple[float, float, float]:
+    """The inner products a a, a b and b b."""
+    aa = ab = bb = 0.0
+    for k in range(unsigned(begin), unsigned(end)):
+        aa, ab, bb = aa + a[k] * a[k], ab + a[k] * b[k], bb + b[k] * b[k]
+    return aa, ab, bb
+
+
+@_vector_kernel
+def _add_noise(vector: Array, size: float, out: Array, begin: int, end: int) -> None:
+    """Add a number between 0 and `size` to each entry, by a multiplicative hash of its index."""
+    for k in range(unsigned(begin), unsigned(end)):
+        out[k] = vector[k] + size / 2**32 * np.uint32(k * k * _HASH_FACTOR >> unsigned(32))
 
 
 @_vector_kernel
 def _advance(
-    x: Array, residual: Array, distance: float, step: Array, product: Array
-) -> tuple[float, float]:
-    """Move x by `distance * step`. Returns the 2-norm and the max norm of the new residual."""
-    squares, largest, bits = 0.0, 0, residual.view(np.int64)
-    for k in range(x.size):
-        x[k] += distance * step[k]
-        residual[k] -= distance * product[k]
-        squares += residual[k] * residual[k]
-    # Nonnegative floats sort as their bit patterns do, and an integer maximum vectorises.
-    for k in range(x.size):
-        largest = max(largest, bits[k] & _ABS_MASK)
-    return np.sqrt(squares), np.int64(largest).view(np.float64)
+    x: Array,
+    residual: Array,
+    distance: float,
+    step: Array,
+    product: Array,
+    new_x: Array,
+    new_residual: Array,
+    begin: int,
+    end: int,
+) -> tuple[float]:
+    """Move x by `distance * step`. Returns the max norm of the new residual."""
+    largest = signed(0)
+    for k in range(unsigned(begin), unsigned(end)):
+        new_x[k] = x[k] + distance * step[k]
+        new_residual[k] = entry = residual[k] - distance * product[k]
+        # Nonnegative floats sort as their bit patterns do, and an integer maximum vectorises.
+        largest = max(largest, np.float64(entry).view(np.int64) & _ABS_MASK)
+    return (np.int64(largest).view(np.float64),)
 
 
 @_vector_kernel
-def _update_direction(
-    direction: Array, residual: Array, beta: float, omega: float, product: Array
+def _new_direction(
+    residual: Array,
+    beta: float,
+    previous: Array,
+    omega: float,
+    product: Array,
+    direction: Array,
+    begin: int,
+    end: int,
 ) -> None:
-    for k in range(direction.size):
-        direction[k] = residual[k] + beta * (direction[k] - omega * product[k])
+    for k in range(unsigned(begin), unsigned(end)):
+        direction[k] = residual[k] + beta * (previous[k] - omega * product[k])

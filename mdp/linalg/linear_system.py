@@ -12,7 +12,6 @@ import numpy as np
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp.errors import ConvergenceError
 from mdp.linalg.banded import BandedLU, find_band_ordering, require_finite
-from mdp.linalg.elimination import SparseLU
 from mdp.linalg.equations import chain_rows
 from mdp.linalg.iterative import IterativeSolver
 from mdp.linalg.sparse_chain import SparseChain, reachable_from
@@ -39,17 +38,17 @@ class LinearSystem:
         matrix = chain.rows()
         rows = chain_rows(matrix.indptr, matrix.indices, matrix.data)
         max_bandwidth = max(_SMALL_BANDWIDTH, int((_BAND_FLOPS / len(chain)) ** 0.5))
-        self._factors: BandedLU | SparseLU | None = None
+        self._band: BandedLU | None = None
         if ordering := find_band_ordering(rows.indptr, rows.successors, max_bandwidth):
-            self._factors = BandedLU(ordering)
-            self._factors.factor(rows, discount)
+            self._band = BandedLU(ordering)
+            self._band.factor(rows, discount)
             return
         self._solver = IterativeSolver()
         self._solver.set_chain(rows, discount)
+        self._eliminates = False
         if (1 - discount) * _SAFE_STEPS < 1 and (steps := self._longest_episode()) > _SAFE_STEPS:
-            if self._solver.elimination.work < math.inf:
-                self._factors = self._solver.elimination
-            elif steps > _MAX_STEPS:
+            self._eliminates = self._solver.elimination.work < math.inf
+            if not self._eliminates and steps > _MAX_STEPS:
                 raise ConvergenceError(
                     f"the policy's episodes last over {_MAX_STEPS:.0e} steps, too long to score "
                     "exactly on a model this large: use a lower discount, or a horizon"
@@ -57,20 +56,21 @@ class LinearSystem:
 
     def solve(self, rhs: Array, *, transposed: bool = False, guess: Array | None = None) -> Array:
         """The solution, accurate relative to its largest entry. A good `guess` may save time."""
-        if self._factors is not None:
-            return self._factors.solve(rhs, transposed=transposed)
-        order, x = self._solver.order, np.zeros(rhs.size)
-        if rhs.any():
-            start = (x if guess is None else guess)[order].astype(float)
+        if self._band is not None:
+            return self._band.solve(rhs, transposed=transposed)
+        solver, x = self._solver, np.zeros(rhs.size)
+        rhs = solver.to_order(np.array(rhs, float))
+        if self._eliminates or solver.elimination.factored:
+            x = solver.elimination.solve(rhs, transposed=transposed)
+        elif rhs.any():
+            start = x if guess is None else solver.to_order(np.array(guess, float))
             with np.errstate(over="ignore", invalid="ignore"):
-                x[order] = self._iterate(rhs[order].astype(float), start, transposed)
-        if self._solver.elimination.factored:
-            self._factors = self._solver.elimination
-        return require_finite(x)
+                x = self._iterate(rhs, start, transposed)
+        return require_finite(solver.from_order(x))
 
     def _longest_episode(self) -> float:
         """The longest expected episode, to within a factor of two; inf if it cannot be found."""
-        solver, n = self._solver, self._solver.order.size
+        solver, n = self._solver, self._solver.equations.n
         with np.errstate(over="ignore", invalid="ignore"):
             try:
                 steps = solver.solve(np.ones(n), 0.25)
@@ -82,10 +82,14 @@ class LinearSystem:
     def _iterate(self, rhs: Array, x: Array, transposed: bool) -> Array:
         """Iterative refinement: correct x until its residual is at the level of rounding error."""
         equations, previous = self._solver.equations, math.inf
-        rounding = UNIT_ROUNDOFF * np.sqrt(equations.term_counts(transposed))
+        _, indptr, successors, _ = equations.chain
+        counts = (
+            np.bincount(successors, minlength=x.size)[: x.size] if transposed else np.diff(indptr)
+        )
+        rounding = UNIT_ROUNDOFF * np.sqrt(1.0 + counts)
         for _ in range(_MAX_REFINEMENTS):
             residual, size = rhs - equations.multiply(x, transposed), np.abs(x)
-            terms = 2 * equations.diagonal * size - equations.multiply(size, transposed)
+            terms = 2 * equations.diagonal() * size - equations.multiply(size, transposed)
             excess = np.abs(residual).max() / (rounding * (terms + np.abs(rhs))).max()
             # Stop within 2 rounding errors, or within 64 if the residual has stopped halving.
             if not excess > 2 or previous / 2 < excess <= 64:

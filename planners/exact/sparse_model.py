@@ -10,13 +10,13 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen, sparse_rows
-from mdp._utils.kernels import in_threads, lean_kernel, thread_count
+from mdp._utils.kernels import lean_kernel
+from mdp._utils.threads import block_count, in_blocks
 from mdp.errors import ConvergenceError
 from mdp.linalg.bellman import Rows, dense_from, fill_q_values
 from mdp.linalg.sparse_chain import SparseChain
@@ -25,8 +25,7 @@ from mdp.models.model import MDP
 
 R = TypeVar("R")
 
-# Work is counted in outcomes read. These are the overheads of a pair and of waking a thread.
-_WORK_PER_PAIR, _WORK_PER_THREAD = 4, 200_000
+_WORK_PER_PAIR = 4  # Work is counted in outcomes read, and this is the overhead of a pair.
 
 OUTSIDE = 2**32 - 1
 """The position of a state that is not in a submodel."""
@@ -151,19 +150,17 @@ class SparseModel:
         return self.successors.size + _WORK_PER_PAIR * self.rewards.size
 
     @cached_property
-    def parts(self) -> list[tuple[int, int]]:
-        """Ranges of states with about equal work, one for each thread that is worth using."""
-        return self.parts_for_fraction(1.0)
+    def blocks(self) -> Array:
+        """The boundaries of ranges of states with about equal work, for `in_blocks`."""
+        return self.blocks_for_fraction(1.0)
 
-    def parts_for_fraction(self, fraction: float) -> list[tuple[int, int]]:
-        """`parts` for a sweep that reads only a `fraction` of the pairs."""
-        size = self.successors.size
-        count = min(thread_count(), int(fraction * self.work) // _WORK_PER_THREAD)
-        if count < 2:
-            return [(0, self.n_states)]
-        boundaries = (np.arange(1, count) * size // count).astype(np.uint32)
+    def blocks_for_fraction(self, fraction: float) -> Array:
+        """`blocks` for a sweep that reads only a `fraction` of the pairs."""
+        if (count := block_count(fraction * self.work)) == 1:
+            return np.array([0, self.n_states])
+        boundaries = (np.arange(1, count) * self.successors.size // count).astype(np.uint32)
         pairs = np.searchsorted(self.indptr, boundaries).astype(np.uint32)
-        return list(pairwise([0, *np.searchsorted(self.first, pairs).tolist(), self.n_states]))
+        return np.concatenate([[0], np.searchsorted(self.first, pairs), [self.n_states]])
 
     def parallel_work(self, fraction: float) -> float:
         """The cost of a sweep over a `fraction` of the pairs, allowing for threads.
@@ -171,11 +168,11 @@ class SparseModel:
         It assumes two threads on every machine, so that the choice of method is reproducible.
         """
         work = fraction * self.work
-        return min(work, work / 2 + _WORK_PER_THREAD / 2)
+        return work / min(2, block_count(work))
 
     def sweep(self, kernel: Callable[..., R], *arguments: Any) -> list[R]:
-        """Run `kernel(*arguments, begin, end)` on every part, in threads."""
-        return in_threads(lambda part: kernel(*arguments, *part), self.parts)
+        """Run `kernel(*arguments, begin, end)` on every block of states, on all cores."""
+        return in_blocks(kernel, self.blocks, *arguments)
 
     def q_values(self, values: Array) -> Array:
         """Each pair's Q value under the (n_states,) `values`; -inf if it is unavailable."""

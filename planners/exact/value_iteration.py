@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count
-from mdp._utils.kernels import in_threads, lean_kernel, unsigned
+from mdp._utils.kernels import lean_kernel, unsigned
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.progress import Progress
+from mdp._utils.threads import even_blocks, in_blocks
 from mdp.linalg.bellman import Rows, q_value
 from mdp.models.model import MDP
 from planners.exact.asynchronous import AsynchronousRunner, read_order
@@ -34,9 +34,10 @@ def _sweep_until_converged(
     new: Array,
     max_sweeps: int,
     threshold: float,
-    part: Rows,
+    begin: int,
+    end: int,
 ) -> tuple[int, float, float]:
-    """Sweep the states in `part`. `old` and `new` alternate, or are one array to work in place.
+    """Sweep the states `begin:end`. `old` and `new` alternate, or are one array to work in place.
 
     Returns the number of sweeps, and the smallest and largest change in the last one.
     """
@@ -44,7 +45,7 @@ def _sweep_until_converged(
     count, min_change, max_change = 0, -np.inf, np.inf
     while count < max_sweeps:
         min_change, max_change = np.inf, -np.inf
-        for state in range(unsigned(part[0]), unsigned(part[1])):
+        for state in range(unsigned(begin), unsigned(end)):
             terminal = indptr[first[state]] == indptr[first[state + 1]]
             best = 0.0 if terminal else -np.inf
             for pair in range(first[state], first[state + 1]):  # One for each action.
@@ -160,7 +161,7 @@ class SweepRunner:
     def __call__(self, values: Array, max_sweeps: int, threshold: float = -1.0) -> Array:
         """`values` after `max_sweeps`, or after a sweep with no change above `threshold`."""
         sparse, end = self._sparse, self.count + max_sweeps
-        parts = [(0, sparse.n_states)] if self._in_place else sparse.parts
+        blocks = even_blocks(sparse.n_states, 1) if self._in_place else sparse.blocks
         batch = 1 + _OUTCOMES_PER_CALL // (sparse.successors.size + 1)
         # The extra entry is the value after termination.
         old = np.append(values, 0.0)
@@ -168,18 +169,11 @@ class SweepRunner:
         while self.count < end:
             if self._on_sweep:
                 self._on_sweep(old[:-1].copy())
-            max_sweeps = 1 if self._on_sweep or len(parts) > 1 else min(batch, end - self.count)
-            work = partial(
-                _sweep_until_converged,
-                sparse.rows,
-                sparse.discount,
-                old,
-                new,
-                max_sweeps,
-                threshold,
-            )
-            (done, *_), min_change, max_change = zip(*in_threads(work, parts), strict=True)
-            self.count = self.count + done
+            max_sweeps = 1 if self._on_sweep or blocks.size > 2 else min(batch, end - self.count)
+            arguments = (sparse.rows, sparse.discount, old, new, max_sweeps, threshold)
+            results = in_blocks(_sweep_until_converged, blocks, *arguments)
+            counts, min_change, max_change = zip(*results, strict=True)
+            self.count += (done := int(counts[0]))
             self.min_change = min(min_change)
             self.max_change = max(max_change)
             self.change = max(self.max_change, -self.min_change)

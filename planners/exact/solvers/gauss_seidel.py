@@ -11,7 +11,8 @@ import math
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import kernel, lean_kernel, signed, unsigned
+from mdp._utils.kernels import kernel, kernel_with, lean_kernel, signed, unsigned
+from mdp._utils.threads import block_count, even_blocks, in_blocks
 from mdp.linalg.banded import is_expander
 from mdp.linalg.bellman import Rows
 from mdp.linalg.portfolio import FORECAST_LIMIT, ConvergenceRate, Forecasts
@@ -22,6 +23,8 @@ from planners.exact.sparse_model import SparseModel, at_policy
 _SETUP_SWEEPS, _WORK_PER_STATE = 8, 100
 # The method yields a forecast after this many sweeps' work, or after this many outcomes.
 _SWEEPS_PER_STEP, _MAX_OUTCOMES_PER_STEP = 5, 100_000_000
+# Value crosses one block per sweep, so their number grows only as the square root of the work.
+_WORK_OF_ONE_BLOCK = 50_000
 _UNQUEUED, _SETTLED = -1, -2  # The heap positions of states that are not in the heap.
 
 
@@ -184,35 +187,59 @@ def _sweep_window(
     return begin, end, work, largest
 
 
+@kernel_with(_nrt=False, fastmath={"contract"}, forceinline=True)
+def _state_backup(
+    rows: Rows, discount: float, state: int, values: Array, others: Array, begin: int, end: int
+) -> float:
+    """The best Q = (r + discount * E[V(s'); s' != s]) / (1 - discount * P(s | s, a)).
+
+    V is `values` in the states `begin:end`, and `others` elsewhere.
+    """
+    first, indptr, successors, probabilities, rewards, _ = rows
+    best = -np.inf
+    for pair in range(first[state], first[state + unsigned(1)]):
+        next_value = staying = 0.0
+        k, stop = unsigned(indptr[pair]), indptr[pair + 1]
+        while k < stop:
+            successor = unsigned(successors[k])
+            moving = probabilities[k] * (successor != state)
+            staying += probabilities[k] - moving
+            source = values if successor - unsigned(begin) < unsigned(end - begin) else others
+            next_value += moving * source[successor]
+            k += unsigned(1)
+        if indptr[pair] < stop and discount * staying < 1:
+            # As a separate factor, this division does not wait for any value to be read.
+            steps = 1 / (1 - discount * staying)
+            best = max(best, (rewards[pair] + discount * next_value) * steps)
+    return best if best > -np.inf else 0.0
+
+
 @lean_kernel
 def gauss_seidel_sweep(
     rows: Rows, discount: float, values: Array, order: Array
 ) -> tuple[float, float]:
-    """Back up the states in `order`, in place, solving for self-transitions exactly.
-
-    Q = (r + discount * E[V(s'); s' != s]) / (1 - discount * P(s | s, a)). Returns the largest
-    change, and the largest absolute value.
-    """
-    first, indptr, successors, probabilities, rewards, _ = rows
+    """Back up the states in `order`, in place. Returns the largest change and absolute value."""
     change = size = 0.0
     for state in order:
-        best = -np.inf
-        for pair in range(first[state], first[state + 1]):
-            next_value = staying = 0.0
-            k, end = unsigned(indptr[pair]), indptr[pair + 1]
-            while k < end:
-                moving = probabilities[k] * (successors[k] != state)
-                staying += probabilities[k] - moving
-                next_value += moving * values[successors[k]]
-                k += unsigned(1)
-            if indptr[pair] < end and discount * staying < 1:
-                # As a separate factor, this division does not wait for any value to be read.
-                steps = 1 / (1 - discount * staying)
-                best = max(best, (rewards[pair] + discount * next_value) * steps)
-        best = best if best > -np.inf else 0.0
+        best = _state_backup(rows, discount, unsigned(state), values, values, 0, 0)
         change, size = max(change, abs(best - values[state])), max(size, abs(best))
         values[state] = best
     return change, size
+
+
+def sweep_blocks(sparse: SparseModel, values: Array, backwards: bool) -> None:
+    """A Gauss-Seidel sweep of each block of states, in parallel, from the others' old values."""
+    bounds = even_blocks(sparse.n_states, block_count((sparse.work / _WORK_OF_ONE_BLOCK) ** 0.5, 1))
+    in_blocks(_sweep_block, bounds, sparse.rows, sparse.discount, values, values.copy(), backwards)
+
+
+@lean_kernel
+def _sweep_block(
+    rows: Rows, discount: float, values: Array, old: Array, backwards: bool, begin: int, end: int
+) -> None:
+    for step in range(end - begin):
+        state = unsigned(end - 1 - step if backwards else begin + step)
+        values[state] = _state_backup(rows, discount, state, values, old, begin, end)
 
 
 def best_first_order(sparse: SparseModel, discount: float, lower_bound: float) -> Array:

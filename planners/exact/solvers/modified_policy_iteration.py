@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from mdp._utils.arrays import Array, frozen
-from mdp._utils.kernels import in_threads, kernel, lean_kernel, signed, unsigned
+from mdp._utils.kernels import kernel, lean_kernel, signed, unsigned
+from mdp._utils.threads import in_blocks
 from mdp.linalg.bellman import Rows, expected_value
 from mdp.linalg.portfolio import ConvergenceRate, Forecasts
 from planners.exact.solvers.gauss_seidel import gauss_seidel_sweep
@@ -74,7 +75,10 @@ class _PolicySweeper:
         self._sparse = sparse = shared.sparse
         self._spare = np.zeros(sparse.n_states + 1)
         fraction = sparse.n_states / sparse.rewards.size
-        self._parts, self.work = sparse.parts_for_fraction(fraction), sparse.parallel_work(fraction)
+        self._blocks, self.work = (
+            sparse.blocks_for_fraction(fraction),
+            sparse.parallel_work(fraction),
+        )
         # Short rows scattered through a large model are packed together, to be read sequentially.
         size = sparse.successors.size
         self._packed = _PACK_MIN_OUTCOMES < size < _PACK_MAX_ROW * sparse.rewards.size
@@ -106,7 +110,7 @@ class _PolicySweeper:
     def sweep(self, count: int) -> float:
         """Sweep an even number of times, and return the residual of the last sweep."""
         values = self._state.backup
-        if len(self._parts) == 1:
+        if self._blocks.size == 2:
             return self._run(values, self._spare, count)
         for _ in range(count // 2):
             self._run(values, self._spare)
@@ -149,7 +153,7 @@ class _PolicySweeper:
     def _run(self, old: Array, new: Array, count: int = 1) -> float:
         self._state.work += count * self.work + _WORK_PER_CALL
         arguments = (self._rows, self._stops, self._sparse.discount, old, new, count)
-        parts = in_threads(lambda part: _policy_sweeps(*arguments, *part), self._parts)
+        parts = in_blocks(_policy_sweeps, self._blocks, *arguments)
         min_change, max_change = min(part[0] for part in parts), max(part[1] for part in parts)
         return (
             max(max_change, -min_change)

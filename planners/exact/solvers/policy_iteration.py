@@ -16,10 +16,10 @@ from mdp._utils.arrays import Array
 from mdp._utils.kernels import lean_kernel, unsigned
 from mdp.linalg.banded import BandedLU, BandOrdering, find_band_ordering, is_expander
 from mdp.linalg.elimination import solve_deterministic
-from mdp.linalg.equations import ChainRows, chain_rows
+from mdp.linalg.equations import ONE_WAY, ChainRows, chain_rows
 from mdp.linalg.iterative import IterativeSolver
 from mdp.linalg.portfolio import ConvergenceRate, Forecasts
-from planners.exact.solvers.gauss_seidel import gauss_seidel_sweep
+from planners.exact.solvers.gauss_seidel import gauss_seidel_sweep, sweep_blocks
 from planners.exact.solvers.state import SolverState
 from planners.exact.sparse_model import SparseModel, policy_hash
 
@@ -78,8 +78,7 @@ class InexactPolicyIteration:
         chain = chain_rows(sparse.indptr, sparse.successors, sparse.probabilities, shared.policy)
         solver.set_chain(chain, sparse.discount)
         shared.work += solver.work
-        # Nearly triangular: fewer entries lie above the diagonal than 1% of the states.
-        return 100 * int(solver.equations.upper[0][-1]) < sparse.n_states
+        return solver.equations.backflow < ONE_WAY
 
     def steps(self) -> Forecasts:
         """Yield a forecast after each iteration."""
@@ -87,14 +86,18 @@ class InexactPolicyIteration:
 
 
 def deterministic_policy_iteration(shared: SolverState) -> Forecasts:
-    """Policy iteration with evaluation in linear time, if every pair has one outcome."""
+    """Policy iteration with evaluation by pointer jumping, if every pair has one outcome."""
     return _iterate_with_locality(shared, _DeterministicEvaluator())
 
 
 class _Evaluator(Protocol):
-    """Solves a policy's linear equations, and provides a good `order` for sweeping the states."""
+    """Solves a policy's linear equations, and says how to sweep the states, successors first.
 
-    order: Array
+    That is in `order`, or if it is None by index, and then perhaps `backwards`.
+    """
+
+    order: Array | None
+    backwards: bool
 
     def solve(
         self, chain: ChainRows, discount: float, rhs: Array, rtol: float, inexact_rtol: float, /
@@ -123,7 +126,8 @@ def _iterate(shared: SolverState, evaluator: _Evaluator) -> Forecasts:
     while True:
         if shared.residual < best_residual / 2:
             best_residual, seen = shared.residual, Counter()
-        seen[digest := policy_hash(shared.policy)] += 1
+        # While the residual keeps halving, no policy can return, so none need be hashed.
+        seen[digest := policy_hash(shared.policy) if seen else b""] += 1
         if _is_stuck(shared, seen[digest], seen.total(), steps):
             shared.stop()
             yield 0.0
@@ -147,7 +151,7 @@ def _iterate(shared: SolverState, evaluator: _Evaluator) -> Forecasts:
         shared.work += work
         if shared.n_switched:
             # The longer the residual has stalled, the likelier that propagation is the bottleneck.
-            _propagate(shared, evaluator.order, work * (1 + seen.total()) / 3)
+            _propagate(shared, evaluator, work * (0.5 + seen.total()) / 3)
         shared.improve(attained=True)
         # The residual falls only in the last iterations, so forecast at most half the work so far.
         yield min(rate.forecast(shared.residual, shared.threshold), (shared.work - work_before) / 2)
@@ -160,26 +164,34 @@ def _is_stuck(shared: SolverState, repeats: int, iterations: int, steps: float) 
     return repeats > 2 * _PATIENCE or (at_the_limit and iterations > _PATIENCE)
 
 
-def _propagate(shared: SolverState, order: Array, budget: float) -> None:
-    """Make Gauss-Seidel sweeps against `order` and then along it, as `budget` allows."""
-    sparse = shared.sparse
-    work_per_round, directions = 3 * sparse.work, (order[::-1].copy(), order)
+def _propagate(shared: SolverState, evaluator: _Evaluator, budget: float) -> None:
+    """Make Gauss-Seidel sweeps against the flow of value and then along it, as `budget` allows."""
+    sparse, order = shared.sparse, evaluator.order
+    work_per_round = 3 * (sparse.parallel_work(1.0) if order is None else sparse.work)
     for _ in range(min(_MAX_SWEEP_PAIRS, int(budget / work_per_round))):
         # The last sweep has successors first, so that the actions compare equally recent values.
-        for direction in directions:
-            gauss_seidel_sweep(sparse.rows, sparse.discount, shared.backup, direction)
+        for step in -1, 1:
+            if order is None:
+                sweep_blocks(sparse, shared.backup, evaluator.backwards == (step > 0))
+            else:
+                gauss_seidel_sweep(
+                    sparse.rows, sparse.discount, shared.backup, order[::step].copy()
+                )
         shared.work += work_per_round
 
 
 class _BandedEvaluator:
     """Exact evaluation by banded elimination."""
 
+    order: Array | None
+
     def __init__(self, ordering: BandOrdering) -> None:
         self._band = BandedLU(ordering)
         # n * width**2 flops, which vectorise, plus an overhead equal to 12 more diagonals.
         self.work = ordering.position.size * (ordering.width + 12.0) ** 2 / 4
-        self.order = np.empty(ordering.position.size, np.uint32)
-        self.order[ordering.position] = np.arange(self.order.size)
+        self.order, self.backwards = None, False
+        if (np.diff(ordering.position) < 0).any():
+            self.order = np.argsort(ordering.position).astype(np.uint32)
 
     def solve(
         self, chain: ChainRows, discount: float, rhs: Array, *_: float
@@ -189,44 +201,37 @@ class _BandedEvaluator:
 
 
 class _DeterministicEvaluator:
-    """Exact evaluation of a deterministic chain."""
+    """Evaluation of a deterministic chain, by following its paths."""
 
-    order: Array
+    order: Array | None = None
+    backwards = False
 
     def solve(
-        self, chain: ChainRows, discount: float, rhs: Array, *_: float
+        self, chain: ChainRows, discount: float, rhs: Array, rtol: float, inexact_rtol: float
     ) -> tuple[Array, float]:
-        self.order = np.arange(rhs.size, dtype=np.uint32)
-        return solve_deterministic(chain, discount, rhs), _WORK_PER_STATE * rhs.size
+        return solve_deterministic(
+            chain, discount, rhs, max(rtol, inexact_rtol**2)
+        ), _WORK_PER_STATE * rhs.size
 
 
 class _IterativeEvaluator:
     """Inexact evaluation by `IterativeSolver`."""
 
     def __init__(self) -> None:
-        self.solver = IterativeSolver()
+        self.solver, self.backwards = IterativeSolver(), False
+        self.order: Array | None = None
 
     def solve(
         self, chain: ChainRows, discount: float, rhs: Array, rtol: float, inexact_rtol: float
     ) -> tuple[Array, float]:
         solver, work_before = self.solver, self.solver.work
         solver.set_chain(chain, discount)
-        order, x = solver.order, np.empty(rhs.size)
         with np.errstate(over="ignore", invalid="ignore"):
-            x[order] = solver.solve(rhs[order], rtol, inexact_rtol=inexact_rtol)
-        self.order = _sequential_order(order)
+            x = solver.from_order(
+                solver.solve(solver.to_order(rhs), rtol, inexact_rtol=inexact_rtol)
+            )
+        self.order, self.backwards = solver.order, solver.equations.backwards
         return x, solver.work - work_before
-
-
-def _sequential_order(order: Array) -> Array:
-    """The first 2% of `order`, where hubs are, then the rest by index in its overall direction.
-
-    This keeps most of the benefit of `order`, and reads memory sequentially.
-    """
-    head, rest = order[: order.size // 50], np.ones(order.size, bool)
-    rest[head] = False
-    falling = 2 * order[: 1 + order.size // 2].mean() > order.size
-    return np.r_[head, np.flatnonzero(rest).astype(np.uint32)[:: -1 if falling else 1]]
 
 
 def lacks_locality(sparse: SparseModel) -> bool:

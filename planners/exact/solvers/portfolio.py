@@ -26,7 +26,7 @@ from planners.exact.target import ErrorTarget
 
 _TYPICAL_ITERATIONS = 8  # Of policy iteration.
 # Its total passes over the policy's chain: if that is nearly acyclic, and otherwise.
-_EVALUATION_PASSES = (120, 350)
+_EVALUATION_PASSES = (60, 170)
 _COMPILE_COST = 1e7  # Added to methods with many kernels, so small models need not compile them.
 
 

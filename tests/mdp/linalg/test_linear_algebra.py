@@ -36,7 +36,9 @@ def random_chain(name):
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("method", ["incomplete factors", "multigrid", "elimination"])
 @pytest.mark.parametrize("name", CHAINS)
-def test_each_method_solves_each_chain(name, method, transposed, monkeypatch):
+@pytest.mark.parametrize("work_of_one_block", [10**9, 100])
+def test_each_method_solves_each_chain(name, method, transposed, work_of_one_block, monkeypatch):
+    monkeypatch.setattr("mdp.linalg.equations._WORK_OF_ONE_BLOCK", work_of_one_block)
     chain, transitions = random_chain(name)
     matrix = sp.eye_array(transitions.shape[0]) - 0.999 * (
         transitions.T if transposed else transitions
@@ -48,8 +50,8 @@ def test_each_method_solves_each_chain(name, method, transposed, monkeypatch):
     )
     solver = IterativeSolver()
     solver.set_chain(chain, 0.999)
-    x = solver.solve(rhs[solver.order], 1e-10, transposed=transposed)
-    np.testing.assert_allclose(x, spsolve(matrix.tocsc(), rhs)[solver.order], atol=1e-5)
+    x = solver.from_order(solver.solve(solver.to_order(rhs), 1e-10, transposed=transposed))
+    np.testing.assert_allclose(x, spsolve(matrix.tocsc(), rhs), atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -59,17 +61,25 @@ def test_deterministic_chains_with_cycles_and_termination(seed):
     successors = rng.integers(n + 1, size=n) if seed % 2 else rng.permutation(n)
     rows, rhs = np.where(rng.random(n) < 0.05, -1, np.arange(n)), rng.normal(size=n)
     chain = np.eye(n + 1)[np.where(rows < 0, n, successors), :n]
-    x = solve_deterministic(chain_rows(np.arange(n + 1), successors, np.ones(n), rows), 0.99, rhs)
+    x = solve_deterministic(
+        chain_rows(np.arange(n + 1), successors, np.ones(n), rows), 0.99, rhs, 1e-16
+    )
     np.testing.assert_allclose(x, np.linalg.solve(np.eye(n) - 0.99 * chain, rhs), atol=1e-11)
 
 
-def test_ilu_is_exact_on_an_acyclic_chain_in_successors_first_order():
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("work_of_one_block", [10**9, 100])
+def test_ilu_is_exact_on_an_acyclic_chain_in_successors_first_order(
+    transposed, work_of_one_block, monkeypatch
+):
+    monkeypatch.setattr("mdp.linalg.equations._WORK_OF_ONE_BLOCK", work_of_one_block)
     rng, n = np.random.default_rng(0), 500
     labels = np.r_[rng.permutation(n), n]
     successors = np.minimum(np.argsort(labels[:n])[:, None] + [1, 7], n)
     chain = chain_rows(np.arange(0, 2 * n + 1, 2), labels[successors].ravel(), np.full(2 * n, 0.5))
-    equations = ChainEquations(chain, 1.0, successors_first_order(chain))
-    np.testing.assert_allclose(equations.multiply(equations.solve_ilu(np.ones(n))), 1)
+    equations = ChainEquations(chain.reordered(successors_first_order(chain)), 1.0)
+    x, product = equations.precondition(np.ones(n), transposed)
+    np.testing.assert_allclose([product, equations.multiply(x, transposed)], 1)
 
 
 def test_elimination_is_accurate_on_a_chain_of_1e100_steps():

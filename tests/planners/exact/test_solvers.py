@@ -16,7 +16,9 @@ from benchmarks.families import applied, assorted, classics
 from benchmarks.families.model import packed
 from benchmarks.solvers import as_model
 from mdp import MDP, TabularPolicy, evaluate, gridworld, worlds
+from mdp._utils.threads import even_blocks
 from mdp.linalg.banded import exceeds_bandwidth
+from mdp.linalg.equations import chain_rows
 from planners import average_reward, solve, value_iteration
 from planners.exact.solvers.gauss_seidel import best_first_order
 from planners.exact.solvers.policy_iteration import breadth_first_order, lacks_locality
@@ -192,7 +194,17 @@ def test_a_large_ill_conditioned_chain():
 def answers(seed=0):
     probabilities, rewards, discount = workloads.garnet(10_000, seed=seed)
     model = MDP.from_arrays(probabilities, rewards, discount=discount)
-    return np.r_[solve(model).values, value_iteration(model, sweeps=3).values]
+    queues = solve(as_model(*workloads.tandem(150)))
+    return np.r_[solve(model).values, value_iteration(model, sweeps=3).values, queues.values]
+
+
+def test_every_block_is_run_once_and_in_its_place(monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 4)
+    lengths = np.random.default_rng(0).integers(5, size=1000)
+    chain = chain_rows(np.r_[0, np.cumsum(lengths)], np.zeros(lengths.sum(), int), [])
+    for count in list(range(1, 40)) * 20:
+        bounds = even_blocks(lengths.size, count)
+        assert (chain.count_entries(bounds) == np.add.reduceat(lengths, bounds[:-1])).all()
 
 
 def test_the_answer_is_the_same_on_any_number_of_threads(monkeypatch):
