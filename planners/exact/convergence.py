@@ -1,6 +1,7 @@
 """Stopping rules and error bounds for the textbook versions of value and policy iteration."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -29,7 +30,9 @@ class ConvergenceCheck:
 
     def __init__(self, model: MDP, target: ErrorTarget, method: str) -> None:
         self._model, self.target, self._method = model, target, method
-        self.sparse, self._undiscounted = SparseModel.of(model), model.discount == 1
+        # An iteration converges for the rewards as stored, so their error counts only in its bound.
+        self.sparse = replace(SparseModel.of(model), reward_error=0.0)
+        self._undiscounted = model.discount == 1
         self._infinite_loss = self.reference.values == -np.inf if self._undiscounted else False
         self._checkpoint = (0, math.inf)
 
@@ -128,7 +131,7 @@ class ConvergenceCheck:
         self, values: Array, count: int, kept: Array | None
     ) -> SparseSolution | None:
         """The solution with its uniform bound, or None if that does not meet the target."""
-        sparse, target = self.sparse, self.target
+        sparse, target = SparseModel.of(self._model), self.target
         certificate = UniformCertificate(sparse, values, target.tolerance)
         policy = certificate.greedy_policy if kept is None else kept
         bound = certificate.bound(policy)

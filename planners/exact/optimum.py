@@ -33,7 +33,7 @@ def certified_optimum(
     if candidate is None:
         optimum = _solve_by_reduction(model, target, solver)
     else:
-        optimum = Certifier(sparse, candidate, target, lambda: _reward_errors(model)).result()
+        optimum = Certifier(sparse, candidate, target, lambda: cancellation_errors(model)).result()
     if target.required:
         target.check(optimum.error_bound)
     return optimum
@@ -69,12 +69,12 @@ def _solve_by_reduction(model: MDP, target: ErrorTarget, solver: Solver) -> Spar
         candidate = SparseSolution(values, no_actions, bounds, 0, "graph analysis")
 
     def reward_errors() -> Array:
-        return reduction.reward_errors(_reward_errors(model))
+        return reduction.reward_errors(cancellation_errors(model))
 
     return reduction.lift(Certifier(sparse, candidate, target, reward_errors))
 
 
-def _reward_errors(model: MDP) -> Array:
+def cancellation_errors(model: MDP) -> Array:
     """For each state-action pair, a bound on the cancellation error in its expected reward."""
     outcomes = model.outcomes
     if not outcomes.reward_error:

@@ -11,9 +11,9 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_positive
 from mdp.errors import ConvergenceError
 from mdp.models.model import MDP
-from planners.exact.sparse_model import SparseModel
+from planners.exact.sparse_model import SparseModel, max_abs
 
-_DEFAULT_TOLERANCE = 1e-6
+_DEFAULT_TOLERANCE, _SMALL_REWARD = 1e-6, 0.01
 
 TIGHT = 1e-8
 """A bound within this fraction of a state's value suffices, unless the user gave a tolerance."""
@@ -39,13 +39,21 @@ class ErrorTarget:
 
     @staticmethod
     def of(model: MDP, tolerance: float | None) -> ErrorTarget:
-        """The target for a user's `tolerance`. The default scales down with rewards below 0.01."""
+        """The target for a user's `tolerance`. The default scales down with rewards below 0.01.
+
+        The scale is that of each state's best reward, since a large penalty may never be incurred.
+        """
         if tolerance is not None:
             return ErrorTarget(check_positive("tolerance", tolerance), required=True)
         rewards = model.outcomes.rewards
-        return ErrorTarget(
-            _DEFAULT_TOLERANCE * min(1.0, 100 * float(max(rewards.max(), -rewards.min())))
-        )
+        if (size := float(rewards.max())) < _SMALL_REWARD:
+            best = np.maximum.reduceat(
+                np.where(model.available.ravel(), rewards, -np.inf),
+                np.arange(0, rewards.size, model.n_actions),
+            )
+            sizes = np.abs(rewards)
+            size = max_abs(best) or float(sizes.min(initial=sizes.max(), where=sizes > 0))
+        return ErrorTarget(_DEFAULT_TOLERANCE * min(1.0, size / _SMALL_REWARD))
 
     @property
     def sufficient(self) -> float:

@@ -99,14 +99,18 @@ class MinimaxSolver:
             actions = improved_actions
         values = low.values / 2 + high.values / 2
         bounds = np.maximum(low.error_bounds, high.error_bounds)
-        if game.discount == 1 and gap.max() > LOOSE * max_abs(values) + 4 * bounds.max():
-            state = gap.argmax()
+        if game.discount == 1 and (excess := gap - self._allowed_gaps(values, bounds)).max() > 0:
+            state = excess.argmax()
             raise _nontermination_error(
                 f"from state {game.state_labels[state]!r}, player 0 can guarantee only "
                 f"{low.values[state]:.6g}, and player 1 at most {high.values[state]:.6g}"
             )
         bounds += gap / 2 + np.where(gap > 0, np.spacing(np.abs(values)), 0.0)
         return SparseSolution(values + 0.0, actions, bounds, len(seen), "strategy iteration")
+
+    def _allowed_gaps(self, values: Array, bounds: Array) -> Array:
+        """The gap between the players' guarantees that rounding could explain, in each state."""
+        return LOOSE * np.abs(values) + 4 * bounds.max() + self._sufficient_error
 
     def _finite_response(self, actions: Array, player: int) -> SparseSolution:
         solution = self.against_best_response(one_hot(actions, self._game.n_actions), player)

@@ -86,8 +86,7 @@ def solve_game(game: Game, tolerance: float | None) -> GameSolution:
     """See `solve`."""
     target = ErrorTarget.of(game.model, tolerance)
     best = MinimaxSolver(game).optimum(target.tolerance)
-    size = max(max_abs(best.values), max_abs(game.model.outcomes.each_reward()))
-    if target.check(best.error_bounds.max()) > LOOSE * size:
+    if target.check(best.error_bounds.max()) > max(target.tolerance, LOOSE * max_abs(best.values)):
         warn(
             f"the game's values are proved only to within {best.error_bounds.max():.2g}: games "
             "are too long for floating point. Use a lower discount"

@@ -1,6 +1,6 @@
 """Robust MDPs (Iyengar 2005; Nilim and El Ghaoui 2005): the best worst-case expected return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError
-from mdp.linalg.total_reward import TotalReward
+from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.graphs import TransitionGraph
@@ -30,6 +30,8 @@ class RobustSolution(PlannerResult):
 
     Attributes:
         values: (S,) The policy's value is at least this in every model of the set.
+        start_value: The guarantee from the start. With `confidence`, it allows for the error of a
+            start distribution that was estimated from the log.
         assumptions: What the guarantee depends on, in words.
         error_bound: No policy's guarantee exceeds `values` by more. At discount 1 it may be inf.
     """
@@ -39,6 +41,7 @@ class RobustSolution(PlannerResult):
     policy: TabularPolicy
     assumptions: str
     error_bound: float
+    start_value: float = field()
 
     _attribute_hints: ClassVar = {
         "regret": "the true model is unknown. For regret in one model, use solve(model).regret"
@@ -82,7 +85,8 @@ def robust(
         best = solve(model)
         error_bound = 3 * best.error_bound
         values = frozen(best.values - 2 * best.error_bounds)
-        return RobustSolution(model, values, best.policy, uncertainty.assumptions, error_bound)
+        start_value = expectation(model.start, values)
+        return RobustSolution(model, values, best.policy, uncertainty.assumptions, error_bound, start_value)
 
     sparse = SparseModel.of(model)
     values, policy = _robust_policy_iteration(uncertainty, sparse)
@@ -100,6 +104,7 @@ def robust(
         TabularPolicy(actions, model=model),
         uncertainty.assumptions,
         error_bound,
+        uncertainty.worst_start_value(guaranteed),
     )
 
 

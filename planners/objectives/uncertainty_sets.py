@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mdp._utils.arrays import Array, sparse_rows
+from mdp._utils.arrays import Array, frozen, sparse_rows
 from mdp._utils.checks import check_fraction, check_number
 from mdp._utils.kernels import inner_kernel, kernel, signed
 from mdp.builders.estimated import EstimatedMDP
@@ -31,6 +31,7 @@ class UncertaintySet:
         rewards: The reward of each of the model's outcomes.
         min_rewards: Each pair's reward for the probability that is moved to the worst state.
         min_terminal_value: The value of the worst termination, or inf if episodes never terminate.
+        start_budgets: The budget and the unseen budget of the start distribution.
     """
 
     model: MDP
@@ -40,6 +41,7 @@ class UncertaintySet:
     min_rewards: Array
     min_terminal_value: float
     assumptions: str
+    start_budgets: tuple[float, float] = (0.0, 0.0)
 
     @cached_property
     def contraction(self) -> float:
@@ -75,6 +77,18 @@ class UncertaintySet:
         return WorstCase(
             self, q, sizes, kept, moved, model.n_states if terminates else worst, moved_rewards
         )
+
+    def worst_start_value(self, values: Array) -> float:
+        """The smallest expectation of `values` under any start distribution of the set."""
+        starts = np.flatnonzero(self.model.start)
+        indptr = frozen(np.array([0, starts.size]), np.uint32)
+        worst = np.array([min(self.min_terminal_value, values.min())])
+        budgets = [np.array([each]) for each in self.start_budgets]
+        moved, value = np.zeros((2, 1))
+        _move_probability(
+            indptr, values[starts], worst, *budgets, self.model.start[starts], moved, value
+        )
+        return float(value[0])
 
     @cached_property
     def _reward_sizes(self) -> Array:
@@ -221,21 +235,19 @@ def confidence_set(model: MDP, confidence: float, reward_range: Any) -> Uncertai
         raise ValueError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence}")
     low, high = _read_range(model, reward_range)
     counts = np.maximum(model.counts, 1).ravel().astype(float)
-    outcomes, n_pairs = model.outcomes, float(np.count_nonzero(model.counts))
-    shares = 3 * n_pairs * (n_pairs + 1) * counts * (counts + 1)
-    log_inverse_risk = np.log(shares / (1 - confidence))
-    # Half the L1 error is the largest overestimate of the probability of a set of seen outcomes.
-    # Such a set is named by j <= d of the n samples, and Hoeffding's inequality holds for the other
-    # samples (sample compression; Littlestone and Warmuth 1986). Each naming gets n^-j / 2 of the
-    # risk, and these sum to less than 1.
-    seen = np.diff(outcomes.indptr)
-    log_namings = seen * np.log(counts) + np.log(2) + log_inverse_risk
-    budgets = np.minimum(seen / counts + np.sqrt(log_namings / (2 * counts)), 1.0)
-    # Likewise, unseen outcomes of probability m escape n - d samples with probability e^-m(n - d).
-    unseen_budgets = np.minimum(log_namings / np.maximum(counts - seen, 1), budgets)
+    outcomes, n_pairs = model.outcomes, np.count_nonzero(model.counts) + 1.0  # One is the start.
+
+    def log_inverse_risk(counts: Any) -> Any:
+        return np.log(3 * n_pairs * (n_pairs + 1) * counts * (counts + 1) / (1 - confidence))
+
+    budgets, unseen_budgets = _budgets(counts, np.diff(outcomes.indptr), log_inverse_risk(counts))
+    start_budgets, known_start = (0.0, 0.0), ", and episodes start as this model's do"
+    if episodes := model._start_samples:
+        start_budgets = _budgets(episodes, np.count_nonzero(model.start), log_inverse_risk(episodes))
+        known_start = ""
     scaled_means = (model.outcomes.rewards - low) / (high - low or 1)
     rewards = low + (high - low) * _kl_lower_bound(
-        scaled_means.clip(0, 1), log_inverse_risk / counts
+        scaled_means.clip(0, 1), log_inverse_risk(counts) / counts
     )
 
     # After an unseen outcome, or a dead end (a state that the log never leaves), the worst case is
@@ -255,8 +267,23 @@ def confidence_set(model: MDP, confidence: float, reward_range: Any) -> Uncertai
         rewards,
         worst_value,
         f"This holds with probability at least {confidence:g}. Assumed: rewards are from {low:g} "
-        f"to {high:g}, and episodes start as this model's do.",
+        f"to {high:g}{known_start}.",
+        start_budgets,
     )
+
+
+def _budgets(n: Any, seen: Any, log_inverse_risk: Any) -> tuple[Any, Any]:
+    """Bounds on half the L1 error, and on the unseen probability, of `n` samples of `seen` values.
+
+    Half the L1 error is the largest overestimate of the probability of a set of seen values. Such a
+    set is named by j <= `seen` of the samples, and Hoeffding's inequality holds for the others
+    (sample compression; Littlestone and Warmuth 1986). Each naming gets n^-j / 2 of the risk, and
+    these sum to less than 1. Likewise, the other samples all miss values of total probability m
+    with a probability below exp(-m (n - seen)).
+    """
+    log_namings = seen * np.log(n) + np.log(2) + log_inverse_risk
+    budgets = np.minimum(seen / n + np.sqrt(log_namings / (2 * n)), 1.0)
+    return budgets, np.minimum(log_namings / np.maximum(n - seen, 1), budgets)
 
 
 def _can_terminate(model: MDP) -> bool:

@@ -1,6 +1,9 @@
 """`solve` on a POMDP: initialise the bounds, run trials until a limit, and build the solution."""
 
 import math
+from functools import cached_property
+from mdp._utils.arrays import Array
+from planners.exact.optimum import cancellation_errors
 import time
 from typing import Any
 
@@ -125,21 +128,22 @@ class _POMDPSolver:
 
     def close_gap(self) -> str:
         """Run trials from the start beliefs, and return the reason for stopping."""
-        search, current = self.search, self.history[0]
+        search, current, start = self.search, self.history[0], self._pomdp.model.start
         with Progress("solve", unit=" trials") as progress:
             while True:
                 size = max(0.0, current.lower, -current.upper)
                 target_gap = self._tolerance or _DEFAULT_RELATIVE_GAP * size
-                gap = current.upper - current.lower
-                scale = max(abs(current.upper), search.corner_upper.max())
+                # No search reduces the error of the rewards, so it must not end one early.
+                gap, reward_error = current.upper - current.lower, self._reward_error(current.lower)
+                search_gap = gap - 2 * reward_error
+                scale = max(abs(current.upper), start @ np.abs(self.search.corner_upper))
                 # The smallest gap that can be proved: each backup adds its allowance for rounding,
                 # and those sum geometrically.
-                rounding_floor = (
-                    20 * search.rounding * scale / (1 - search.discount) + 4 * self._reward_error()
-                )
-                if gap < target_gap:
+                rounding_floor = 20 * search.rounding * scale / (1 - search.discount)
+                if (gap if self._tolerance else search_gap) < target_gap:
                     return CLOSED
-                if gap <= rounding_floor or self.status["stalled"] > MAX_STALLED_ROUNDS:
+                stalled = self.status["stalled"] > MAX_STALLED_ROUNDS
+                if search_gap <= rounding_floor or stalled:
                     return _ROUNDING if self._tolerance else CLOSED
                 if current.seconds >= self._seconds:
                     return "time ran out"
@@ -147,7 +151,8 @@ class _POMDPSolver:
                     return "the default effort was spent"
                 trials = self.status["trials"]
                 # Aim below the target, since `start_bounds` widens the gap for rounding.
-                self._advance(max(target_gap - rounding_floor, target_gap / 2, rounding_floor / 2))
+                margin = rounding_floor + 2 * reward_error
+                self._advance(max(target_gap - margin, target_gap / 2, rounding_floor / 2))
                 current, last = self.start_bounds(), self.history[-1]
                 # Record at geometrically spaced times, so the history stays short.
                 if current.seconds > 1.05 * last.seconds:
@@ -174,11 +179,12 @@ class _POMDPSolver:
 
     def start_bounds(self) -> StartBounds:
         """The current bounds on the start value, rounded outwards."""
-        search, reward_error = self.search, self._reward_error()
+        search = self.search
         lower, upper = root_values(search), search.nodes["upper"][search.roots["node"]]
         lower, upper = lower - search.rounding * abs(lower), upper + search.rounding * abs(upper)
-        sums = (math.fsum(self._weights * bound) for bound in (lower, upper))
-        return StartBounds(self._elapsed(), next(sums) - reward_error, next(sums) + reward_error)
+        low, high = (math.fsum(self._weights * bound) for bound in (lower, upper))
+        reward_error = self._reward_error(low)
+        return StartBounds(self._elapsed(), low - reward_error, high + reward_error)
 
     def _advance(self, target: float) -> None:
         """Make one call of the kernel, followed by policy evaluation if that is due."""
@@ -191,9 +197,26 @@ class _POMDPSolver:
                 if not reevaluate_vectors(self.search, vectors, self._evaluated_until):
                     break
 
-    def _reward_error(self) -> float:
-        """A bound on the effect on any value of rounding in the model's expected rewards."""
-        return self._pomdp.model.outcomes.reward_error / (1 - self._pomdp.discount)
+    def _reward_error(self, lower: float) -> float:
+        """A bound on the effect of rounding in the expected rewards, on a policy worth `lower`.
+
+        A good policy can incur large losses only rarely, so their errors count in proportion.
+        """
+        model, horizon = self._pomdp.model, 1 / (1 - self._pomdp.discount)
+        everywhere = model.outcomes.reward_error * horizon
+        if not everywhere:
+            return 0.0
+        rewards, errors = model.outcomes.rewards, self._cancellation_errors
+        best_case = max(rewards.max(), 0.0) * horizon
+        # The discounted total of the policy's losses is at most this.
+        losses = best_case - lower + 2 * everywhere
+        is_large = rewards * horizon < -losses
+        rare = (errors[is_large] / -rewards[is_large]).max(initial=0.0) * losses
+        return float(min(everywhere, errors[~is_large].max(initial=0.0) * horizon + rare))
+
+    @cached_property
+    def _cancellation_errors(self) -> Array:
+        return cancellation_errors(self._pomdp.model)
 
     def _elapsed(self) -> float:
         compiled = self._compiling.duration if self._compiling.done else 0.0

@@ -210,7 +210,7 @@ def _report(
         _untried_line(steps, counts),
         dead_ends,
         "The optimal value of this model is biased upward. "
-        "robust(model, confidence=0.95) gives a guarantee.",
+        "robust(model, confidence=0.95, reward_range=...) gives a guarantee.",
     ]
     if "count" in table:
         lines.append(f"Each row was counted as often as its {table.columns['count'].name!r} says.")

@@ -164,3 +164,14 @@ def test_long_rows_solve_the_robust_bellman_equation():
     best, rows = robust(model, radius=0.4), model.outcomes.matrix().toarray()[:2, :40]
     q = model.rewards[0] + [0.9 * least_mean(p, best.values, 0.4) for p in rows]
     assert best.values[0] == pytest.approx(q.max(), abs=1e-7)
+
+
+def test_a_start_that_is_estimated_from_few_episodes_is_uncertain():
+    """All five episodes start well, as they do in 7% of logs if 41% of starts are bad."""
+    truth = MDP.from_transitions([(0, "go", 0, 1, 1), (1, "go", 1, 1, 0)], discount=0.5, start=0)
+    log = truth.sample(TabularPolicy.uniform(truth), episodes=5, horizon=2_000, seed=0)
+    estimated, known = (
+        robust(estimate_model(log, discount=0.5, start=start), confidence=0.95, reward_range=(0, 1))
+        for start in (None, 0)
+    )
+    assert estimated.start_value <= 0.59 * 2 < known.start_value == estimated.values[0]
