@@ -47,7 +47,7 @@ class OptimalValue:
     @classmethod
     def of_pomdp(cls, solution: POMDPSolution) -> "OptimalValue":
         # The second term covers rounding error where the optimum is near zero.
-        tolerance = 1e-5 * abs(solution.start_value) + 1e-9 * abs(solution.full_sight)
+        tolerance = 1e-5 * abs(solution.start_value) + min(1e-9 * abs(solution.full_sight), 2e-6)
         optimum = cls(solution.start_value, solution.error_bound, tolerance, solution.full_sight)
         estimated = solution.pomdp.model._estimated
         return replace(optimum, low=-math.inf, high=math.inf) if estimated else optimum

@@ -25,6 +25,7 @@ from mdp.policies.conversion import for_scoring
 from mdp.policies.policy import Context, Policy
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import check_model, greedy_pairs, read_values
+from planners.exact.optimum import cancellation_errors
 from planners.exact.regret import Regret, action_gaps, with_sampling_error
 from planners.exact.sparse_model import SparseModel, at_policy, max_abs
 from planners.exact.target import ErrorTarget
@@ -164,7 +165,7 @@ def backward_induction(
     if final_values is not None:
         values[horizon] = read_values("final_values", final_values, model.replace(discount=0))
     sparse, bound = SparseModel.of(model), 0.0
-    error = 0.0
+    error, reward_errors = 0.0, cancellation_errors(model) if sparse.reward_error else None
     with Progress("backward induction", total=horizon) as progress:
         for step in reversed(range(horizon)):
             q = sparse.q_values(values[step + 1])
@@ -173,7 +174,11 @@ def backward_induction(
             actions[step] = np.where(pairs >= 0, pairs % model.n_actions, -1)
             # Three rounding errors: two for choosing between tied actions, one for the backup.
             size = 3 * (max_abs(values[step + 1]) + np.abs(values[step]).max())
-            error = model.discount * error + sparse.rounding_error(size) + 2 * sparse.reward_error
+            error = model.discount * error + sparse.relative_error * size
+            if reward_errors is not None:
+                # Only the rewards of actions that may be best have an effect.
+                may_be_best = q + reward_errors + 2 * error >= values[step][sparse.pair_states]
+                error += 3 * reward_errors.max(initial=0.0, where=may_be_best)
             bound = max(bound, ErrorTarget(0.0).check(error))
             progress.update()
     return HorizonSolution(model, horizon, frozen(values), StepPolicy(actions, model), bound)

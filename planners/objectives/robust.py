@@ -86,7 +86,9 @@ def robust(
         error_bound = 3 * best.error_bound
         values = frozen(best.values - 2 * best.error_bounds)
         start_value = expectation(model.start, values)
-        return RobustSolution(model, values, best.policy, uncertainty.assumptions, error_bound, start_value)
+        return RobustSolution(
+            model, values, best.policy, uncertainty.assumptions, error_bound, start_value
+        )
 
     sparse = SparseModel.of(model)
     values, policy = _robust_policy_iteration(uncertainty, sparse)

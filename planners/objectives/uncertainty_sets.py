@@ -243,7 +243,9 @@ def confidence_set(model: MDP, confidence: float, reward_range: Any) -> Uncertai
     budgets, unseen_budgets = _budgets(counts, np.diff(outcomes.indptr), log_inverse_risk(counts))
     start_budgets, known_start = (0.0, 0.0), ", and episodes start as this model's do"
     if episodes := model._start_samples:
-        start_budgets = _budgets(episodes, np.count_nonzero(model.start), log_inverse_risk(episodes))
+        start_budgets = _budgets(
+            episodes, np.count_nonzero(model.start), log_inverse_risk(episodes)
+        )
         known_start = ""
     scaled_means = (model.outcomes.rewards - low) / (high - low or 1)
     rewards = low + (high - low) * _kl_lower_bound(

@@ -1,10 +1,8 @@
 """`solve` on a POMDP: initialise the bounds, run trials until a limit, and build the solution."""
 
 import math
-from functools import cached_property
-from mdp._utils.arrays import Array
-from planners.exact.optimum import cancellation_errors
 import time
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from mdp._utils.checks import check_positive
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError, ModelError, warn
 from mdp.models.pomdp import POMDP
-from planners.exact.optimum import certified_optimum
+from planners.exact.optimum import cancellation_errors, certified_optimum
 from planners.exact.solution import Solution
 from planners.exact.target import ErrorTarget
 from planners.pomdp.blocks import OBSERVATION_ENTRY, find_blocks
