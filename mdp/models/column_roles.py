@@ -45,6 +45,7 @@ _BOOKKEEPING = re.compile(
     r"user|session)s?(id|idx|index|no|number|num)?|id(outcome|model|scenario)"
 )
 _POSITIONS = {
+    "start": re.compile(r"isfirst|episodestarts?"),
     "episode": re.compile(r"(ep|episode|trajectory|traj)s?(id|idx|index|no|number|num)?"),
     "step": re.compile(r"(t|step|timestep)(id|idx|index|no|number|num)?"),
 }
@@ -145,7 +146,7 @@ def other_columns(names: Sequence[object], found: dict[str, int]) -> list[int]:
 
 
 def position_role(name: object) -> str | None:
-    """Return "episode" or "step" for a column that gives a logged step's position."""
+    """Return "start", "episode" or "step" for a column that gives a logged step's position."""
     return next(
         (role for role, form in _POSITIONS.items() if form.fullmatch(_spelling(name))), None
     )

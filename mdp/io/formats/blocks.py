@@ -123,7 +123,9 @@ def find_block(
             return None
     if not body:
         return None
-    headers = [titles.pop()] if titles and _may_be_header(titles[-1][1]) else []
+    # A header such as "start,end" also has the form of a setting.
+    names_rows = bool(titles) and {*titles[-1][1]} - {""} == {cells[0] for _, cells in body}
+    headers = [titles.pop()] if titles and (names_rows or _may_be_header(titles[-1][1])) else []
     while len(body) > 1 and _is_note(body[-1][1], (headers or body)[0][1]):
         titles.append(body.pop())
     left, right = _extent(body)
@@ -198,7 +200,8 @@ def interpretations(block: CellBlock) -> list[CellBlock]:
     if len(block.rows) > 1:
         first = block.rows[0][1]
         first = first[:-1] if first[-1] == "" else first
-        headers.append((first, replace(headless, rows=block.rows[1:])))
+        if _are_labels(first[1:]):
+            headers.append((first, replace(headless, rows=block.rows[1:])))
     for header, rest in [*headers, (None, headless)]:
         if _are_labels([cells[0] for _, cells in rest.rows]):
             found.append(rest.labelled(header, row_labels=True))
@@ -322,18 +325,20 @@ def _has_matching_labels(block: CellBlock) -> bool:
 def _completed(block: CellBlock) -> CellBlock:
     """A labelled block with zeros for the rows and columns that it lacks, as a crosstab may.
 
-    A state that nothing enters has no column there, and one that nothing leaves has no row.
+    A state that nothing enters has no column there, and one that nothing leaves has no row. An
+    added row has the line number 0.
     """
     header, labels = block.header, block.row_labels
     if not (header and labels and len(labels) > 1 and len(header) == len(block.rows[0][1])):
         return block
-    no_column, no_row = missing_headings(labels, header)
+    has_terminal = any(is_setting(x) and "terminal" in str(x).casefold() for _, x in block.titles)
+    no_column, no_row = missing_headings(labels, header, block.corner, has_terminal=has_terminal)
     if not (no_column or no_row) or _share_of_distributions(_probabilities(block)) <= 0.5:
         return block
     if any(_NOT_A_STATE.search(str(label)) for label in (*no_column, *no_row)):
         return block
     rows = [(line, cells + [0] * len(no_column)) for line, cells in block.rows]
-    rows += [(block.rows[-1][0], [0] * len(rows[0][1])) for _ in no_row]
+    rows += [(0, [0] * len(rows[0][1])) for _ in no_row]
     return replace(block, rows=rows, header=header + no_column, row_labels=labels + no_row)
 
 

@@ -47,22 +47,30 @@ def match_headings(
     return None
 
 
-def missing_headings(rows: Sequence[Any], columns: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+def missing_headings(
+    rows: Sequence[Any], columns: Sequence[Any], corner: Any, *, has_terminal: bool
+) -> tuple[list[Any], list[Any]]:
     """The states that have a row and no column, and those that have a column and no row.
 
     Both are empty if the headings may instead be a misspelling, another numbering, or unrelated.
+    So there can be both kinds only if a terminal state is declared, or if the table has the named
+    and sorted axes of a crosstab.
     """
     by_row, by_column = ({_normalized(x): x for x in cells} for cells in (rows, columns))
     no_column = [key for key in by_row if key not in by_column]
     no_row = [key for key in by_column if key not in by_row]
     texts = [key for key in no_row if isinstance(key, str)]
-    may_be_same_state = bool(no_row) and (
-        any(x in no_column and y in no_row for x, y in zip(by_row, by_column, strict=False))
-        or any(not isinstance(x, str) or difflib.get_close_matches(x, texts, 1) for x in no_column)
-    )
-    if len(by_row) - len(no_column) < 2 or may_be_same_state:
+    is_crosstab = corner != "" and _is_sorted(rows) and _is_sorted(columns)
+    is_misspelt = any(difflib.get_close_matches(str(key), texts, 1, 0.8) for key in no_column)
+    is_unclear = no_column and no_row and not has_terminal and (is_misspelt or not is_crosstab)
+    if len(by_row) - len(no_column) < 2 or is_unclear:
         return [], []
     return [by_row[key] for key in no_column], [by_column[key] for key in no_row]
+
+
+def _is_sorted(cells: Sequence[Any]) -> bool:
+    keys = [(x, "") if isinstance(x, int | float) else (0, str(x)) for x in map(label_of, cells)]
+    return keys == sorted(keys)
 
 
 def state_labels(row_labels: Sequence[Any] | None, header: Sequence[Any] | None) -> list[Hashable]:

@@ -34,7 +34,7 @@ from mdp.io.formats.stochastic import (
     warn_of_empty_rows,
 )
 from mdp.io.tables import settings
-from mdp.io.tables.settings import find_settings, is_setting
+from mdp.io.tables.settings import find_settings
 from mdp.io.tables.table import InputTable
 from mdp.io.tables.text import MAX_TITLE_LINES
 from mdp.models.labels import Labels
@@ -207,6 +207,8 @@ def matrices_model(
 
     def locate(action: int, state: int) -> str:
         block, (rows, _) = pairs[action]
+        if not block.rows[rows[state]][0]:
+            return f"{block.location.rpartition(',')[0]}, state {states[state]!r}, which has no row"
         if by_columns:
             return f"{block.location.rpartition(',')[0]}, the column of state {states[state]!r}"
         return f"{block.location} {block.rows[rows[state]][0]}"
@@ -216,7 +218,7 @@ def matrices_model(
         (line, cells)
         for block in [*blocks.values(), *reward_sheets.values()]
         for line, cells in block.titles
-        if is_setting(cells) or sum(cell != "" for cell in cells) < 3  # A header is no setting.
+        if not _is_header(cells, block)
     ]
     stated = find_settings(titles, first.location)
     unit = first.location.split()[-1]
@@ -240,6 +242,12 @@ def matrices_model(
     return model
 
 
+def _is_header(cells: list[Any], block: CellBlock) -> bool:
+    """Whether a row above a block is its header, which may begin with a state such as "start"."""
+    first = next((cell for cell in cells if cell != ""), "")
+    return first in (block.corner, *(block.header or ())) and len({*cells} & {*block.labels}) > 1
+
+
 def _state_positions(block: CellBlock, states: Labels) -> tuple[list[int], list[int]]:
     """Where each state's row and column are."""
     location = f"{block.location} {block.rows[0][0]}"
@@ -252,7 +260,8 @@ def _state_positions(block: CellBlock, states: Labels) -> tuple[list[int], list[
     if rows is None or columns is None:
         raise FileError(
             f"{location}: rows and columns are matched by label, and "
-            f"{list(row_labels if rows is None else header)!r:.200} are not the states {states}."
+            f"{list(row_labels if rows is None else header)!r:.200} are not the states {states}. "
+            "If a state has no row because it is terminal, put 'terminal: STATE' above the table."
         )
     return rows, columns
 

@@ -15,7 +15,7 @@ from mdp._utils.arrays import Array
 from mdp.errors import FileError, ModelError
 from mdp.io.tables.cells import parse_flag, parse_label, parse_number
 from mdp.io.tables.table import BLANK, Column, InputTable
-from mdp.models.column_roles import FIELD, GROUP, MEASURE, is_bookkeeping, name_after
+from mdp.models.column_roles import FIELD, GROUP, MEASURE, is_bookkeeping, name_after, position_role
 from mdp.models.labels import Labels, fields_of, record_type
 from mdp.models.measures import MAX_NAMES
 
@@ -111,6 +111,8 @@ def _check_distinct(table: InputTable, prefix: str, distinct: int) -> None:
 
 def _may_be_measure(column: Column, is_log: bool) -> bool:
     if name_after(None, column.name):
+        return False
+    if is_log and position_role(column.name):
         return False
     return not is_bookkeeping(column.name) or (not is_log and column.name.lower() in _DURATIONS)
 

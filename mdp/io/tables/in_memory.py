@@ -76,8 +76,10 @@ def _columns_frame(columns: Mapping[Any, Any]) -> Any:
         rows = column.reshape(len(column), -1)
         return rows[:, 0] if rows.shape[1] == 1 else list(map(tuple, rows.tolist()))
 
+    # A dict such as D4RL's "infos" or "metadata" is not a column.
+    kept = {name: x for name, x in columns.items() if role_of(name) or not isinstance(x, Mapping)}
     try:
-        return pd.DataFrame({name: flat(column) for name, column in columns.items()})
+        return pd.DataFrame({name: flat(column) for name, column in kept.items()})
     except ValueError as error:
         raise ModelError(f"Table: each column needs one value for each row ({error}).") from None
 

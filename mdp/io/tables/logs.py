@@ -45,8 +45,8 @@ def log_model(
             f"the column {table.columns['probability'].name!r} makes this a model and not a log. "
             "Use mdp.load or MDP.from_transitions, or drop the column."
         )
-    # In a log, a discount or start column describes single steps. Only settings above apply.
-    table = _blank_missing_labels(table.select([*_STEP_ROLES, "count"]))
+    # In a log, a discount column describes single steps, and a start column marks first steps.
+    table = _blank_missing_labels(table.select([*_STEP_ROLES, "count", "start"]))
     discount = settings.read_discount(table, discount)
     terminated = _read_terminated(table)
     all_rows = np.ones(len(table), dtype=bool)
@@ -97,8 +97,8 @@ def log_model(
     def amounts(column: Array) -> Array:
         return np.r_[mean(column), np.full(loop_states.size, column[worst])]
 
-    if start is None:
-        start = settings.read_start(table, labels, steps.states)
+    if start is None and "start" in table.settings:
+        start = settings.read_start(table.select([]), labels, steps.states)
     n_episodes = 0
     if start is None:
         start = np.bincount(
@@ -162,12 +162,16 @@ def _is_not_terminal(table: InputTable, steps: IndexedRows, terminated: Array) -
 
 
 def _first_steps(table: InputTable, steps: IndexedRows, terminated: Array) -> Array:
-    """Which rows begin an episode, going by their step, their episode or their order."""
+    """Which rows begin an episode, going by a flag, their step, their episode or their order."""
     columns = {role: c for c in table.extra_columns if (role := position_role(c.name))}
+    marked = replace(table, columns=table.columns | columns)
+    with suppress(FileError, ModelError):  # A start column may hold something else, such as dates.
+        if (is_first := marked.flags("start")).any():
+            return is_first
     times = np.arange(len(table))
     if "step" in columns and columns["step"].filled.all():
         with suppress(FileError, ModelError):  # It may hold dates.
-            times = replace(table, columns=columns).numbers("step")
+            times = marked.numbers("step")
     if (is_first := times == times.min()).sum() > 1:
         return np.asarray(is_first)
     order = np.argsort(times, kind="stable")

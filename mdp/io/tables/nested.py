@@ -9,14 +9,18 @@ from mdp.envs.from_gymnasium import terminal_states
 from mdp.errors import ModelError
 from mdp.io.tables.in_memory import as_table
 from mdp.io.tables.transitions import TRANSITION_COLUMNS, table_model
+from mdp.models.column_roles import count_roles
 from mdp.models.model import MDP
+
+_OUTCOME = "(probability, next_state, reward, terminated)"
 
 
 def is_nested(data: Any) -> bool:
     """Whether some `data[s][a]` is a list of tuples, which no cell of a table of rows can be."""
     first_rows = (actions for _, actions in _items(data) if _items(actions))
+    kinds = (list, tuple) if isinstance(data, Mapping) and count_roles(data) < 3 else list
     return any(
-        isinstance(outcomes, list) and outcomes and isinstance(outcomes[0], tuple | list)
+        isinstance(outcomes, kinds) and outcomes and isinstance(outcomes[0], tuple | list)
         for _, outcomes in _items(next(first_rows, None))
     )
 
@@ -30,15 +34,16 @@ def nested_model(table: Any, *, discount: float, start: Any, terminal: Any) -> M
                 rows += [(state, action, to, p, r, *rest) for p, to, r, *rest in outcomes]
             except (TypeError, ValueError):
                 raise ModelError(
-                    f"P[{state!r}][{action!r}] must list (probability, next_state, reward, "
-                    f"terminated), not {outcomes!r:.100}"
+                    f"P[{state!r}][{action!r}] must list {_OUTCOME}, not {outcomes!r:.100}"
                 ) from None
     listed = {row[0] for row in rows}
     stopped = [state for state, _ in _items(table) if state not in listed]
     rows += [(state, rows[0][1], state, 1.0, 0.0, True) for state in stopped]
-    model = table_model(
-        as_table(rows, TRANSITION_COLUMNS), discount=discount, start=start, terminal=terminal
-    )
+    try:
+        flat = as_table(rows, TRANSITION_COLUMNS)
+        model = table_model(flat, discount=discount, start=start, terminal=terminal)
+    except ModelError as error:
+        raise ModelError(f"{error} Each row is an outcome {_OUTCOME} of P[s][a].") from None
 
     # Gymnasium gives a terminal state outcomes of its own, such as a loop with no reward.
     outcomes = model.outcomes

@@ -31,13 +31,11 @@ _SETTING = re.compile(rf"{_NAME}\s*[:=,][\s,:=]*", re.IGNORECASE)
 # What the name of a setting may be a misspelling of, or another word for.
 _SIMILAR_WORDS = {
     **dict.fromkeys(["discount", "gamma"], "discount"),
-    **dict.fromkeys(["start", "initial", "init", "s0"], "start"),
-    **dict.fromkeys(
-        ["terminal", "absorbing", "endstates", "finalstates", "goalstates"], "terminal"
-    ),
+    **dict.fromkeys(["start", "initial", "init", "begin", "first", "s0"], "start"),
+    **dict.fromkeys(["terminal", "absorbing", "end", "final", "goal"], "terminal"),
     **dict.fromkeys(["timelimit", "horizon", "maxsteps", "maxepisodesteps"], "time limit"),
 }
-_TITLE_WORDS = {"state", "states", "status", "date", "day", "year", "started", "version"}
+_KEY_AND_VALUE = re.compile(r"(.+?)(?:[:=,]|->| is | are )[\s,:=]*(\S.*)|(\w+) (\S+)")
 _LISTED_LABEL = re.compile(r"(?:\([^()]*\)|[^,;])+")
 
 
@@ -49,7 +47,10 @@ def is_setting(cells: Sequence[Any]) -> bool:
 
 
 def find_settings(title_rows: NumberedRows, location: str) -> dict[str, tuple[int, str]]:
-    """The line number and value of each setting among the rows above a header."""
+    """The line number and value of each setting among the rows above a header.
+
+    A line that resembles a setting is kept under a key such as "start?", for `_refuse_misspelt`.
+    """
     settings: dict[str, tuple[int, str]] = {}
     for line, cells in title_rows:
         text = ",".join(str(cell) for cell in cells if str(cell).strip(PADDING))
@@ -58,35 +59,35 @@ def find_settings(title_rows: NumberedRows, location: str) -> dict[str, tuple[in
             if name in settings:
                 raise FileError(f"{location} {line}: {name} is given twice. Keep one of them.")
             settings[name] = line, value
-        elif not match and (near := _misspelled_setting(text)):
-            raise FileError(
-                f"{location} {line}: {text!r:.80} is not a setting. Did you mean {near!r}, as in "
-                f"'{near}: ...'? If it is a title, reword it."
-            )
+        elif not match and (parts := _KEY_AND_VALUE.fullmatch(text[:1000].strip("# "))):
+            words = re.findall(r"[^\W_]+", (parts[1] or parts[3]).casefold())
+            for word in {*words, "".join(words)} - {"state", "states"} if len(words) < 5 else ():
+                for near in difflib.get_close_matches(word, _SIMILAR_WORDS, 1, 0.8):
+                    settings[f"{_SIMILAR_WORDS[near]}?"] = line, parts[2] or parts[4]
     return settings
 
 
-def _misspelled_setting(title: str) -> str | None:
-    """The setting that a line such as "strat: good" probably means, if any."""
-    title = title.strip("# ").casefold()
-    if not (match := re.fullmatch(r"([^:=]+)[:=]\s*\S.*|([^,]+),[^,]+|(\w+) \S+", title)):
-        return None
-    words = re.findall(r"[^\W_]+", match[match.lastindex or 0])
-    if len(words) > 3 or (words and words[-1] in _TITLE_WORDS - {"state", "states"}):
-        return None
-    if match[3]:  # With no colon, as in "start good", only a setting's exact name counts.
-        return words[0] if words in (["start"], ["terminal"], ["discount"]) else None
-    for word in [*words, "".join(words)]:
-        near = difflib.get_close_matches(word, _SIMILAR_WORDS, 1, 0.8)
-        if near and word not in _TITLE_WORDS:
-            return _SIMILAR_WORDS[near[0]]
-    return None
+def _refuse_misspelt(table: InputTable, labels: Labels) -> None:
+    """Refuse a line such as "strat: good", whose name and value both suggest a setting."""
+    for key, (line, value) in table.settings.items():
+        name, first = key.removesuffix("?"), _LISTED_LABEL.findall(value)[:1]
+        if name in ("start", "terminal"):
+            texts = [value, *first, re.split(r"[\s:=]", value)[0]]
+            fits = any(labels.find(parse_label(text.strip())) is not None for text in texts)
+        else:
+            fits = bool(re.match(r"[.,]?\d", value))
+        if fits and name != key:
+            raise table.error(
+                f"{table.unit} {line}: this is not a setting. Did you mean {name!r}, as in "
+                f"'{name}: {value:.60}'? If it is a title, reword it."
+            )
 
 
 def read_discount(table: InputTable, given: float | None) -> float:
     """The discount that was passed, or else the table's own."""
     discount = _read_number(table, "discount", arguments.read_discount) if given is None else given
     if discount is None:
+        _refuse_misspelt(table, Labels(()))
         raise table.error(
             "no discount is given. Pass one, as in discount=0.95 or --discount 0.95, or put "
             "the line 'discount: 0.95' above the header."
@@ -101,6 +102,7 @@ def read_time_limit(table: InputTable) -> Any:
 
 def read_terminal(table: InputTable, labels: Labels, given: Any) -> Array:
     """The states that are passed as terminal, or listed so above the header."""
+    _refuse_misspelt(table, labels)
     terminal = arguments.read_terminal(given, labels)
     if "terminal" in table.settings:
         terminal[_read_line(table, "terminal", lambda text: _parse_states(text, labels))] = True

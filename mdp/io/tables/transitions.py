@@ -1,5 +1,6 @@
 """Building an MDP from a transition table, which has one row for each outcome."""
 
+import difflib
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
@@ -114,8 +115,12 @@ def table_model(
 def _chain_table(table: InputTable, discount: float | None) -> tuple[InputTable, float | None]:
     """A Markov chain has one action. If it has no rewards, they are 0 and it needs no discount."""
     is_outcome = table.filled("next_state") | table.filled("probability")
+    names = [column.name.casefold() for column in table.extra_columns]
+    if difflib.get_close_matches("action", names, 1, 0.75):
+        return table, discount  # It is refused for lacking the column that is misspelt.
     added = {"action": Column("action", is_outcome.astype(np.int64), [BLANK, 0])}
-    if "reward" not in table and "cost" not in table:
+    has_rewards = "reward" in table or "cost" in table
+    if not (has_rewards or difflib.get_close_matches("reward", names, 1, 0.75)):
         added["reward"] = replace(added["action"], name="reward")
         if discount is None and "discount" not in table and "discount" not in table.settings:
             discount = 1.0

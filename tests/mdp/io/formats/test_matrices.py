@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 from mdp import FileError, gridworld, load
@@ -266,9 +267,24 @@ def test_a_state_that_nothing_leaves_needs_no_row(typed, first):
     assert [x[:2] for x in model.transitions("ill", 0)] == [("ill", 0.6), ("dead", 0.4)]
 
 
-def test_a_header_that_begins_with_start_is_not_a_setting(typed):
-    text = ",start,mid,end\nstart,.7,.3,0\nmid,0,.6,.4\nend,0,0,1"
-    assert typed(text).start == pytest.approx([1 / 3] * 3)
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",start,mid,end\nstart,.7,.3,0\nmid,0,.6,.4\nend,0,0,1",
+        ",start,end\nstart,.5,.5\nend,0,1",
+    ],
+)
+def test_a_header_that_begins_with_start_is_not_a_setting(typed, text):
+    assert np.ptp(typed(text).start) == 0
+
+
+@pytest.mark.parametrize("states", [[0, 1, 2, 3], ["x", "a", "b", "z"]])
+def test_a_crosstab_is_read_by_label(typed, states):
+    path = np.array(states)[[0, 1, 1, 2, 2, 2, 1, 2, 3]]
+    with pytest.warns(UserWarning, match=f"state {states[3]!r}, which has no row"):
+        model = typed(pd.crosstab(path[:-1], path[1:], normalize="index").to_csv())
+    found = {x.next_state: x.probability for x in model.transitions(states[2], 0)}
+    assert found == {states[1]: 0.25, states[2]: 0.5, states[3]: 0.25}
 
 
 def test_costs_beside_rewards_are_kept_and_named(book):

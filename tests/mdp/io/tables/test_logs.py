@@ -101,14 +101,15 @@ def test_a_state_where_the_log_stops_is_no_free_exit(flags):
     assert values_of(estimate_model(log, discount=1, terminal=["b"]))["a"] == pytest.approx(-2)
 
 
-@pytest.mark.parametrize("kept", [["episode", "step"], ["episode"], ["step"], []])
+@pytest.mark.parametrize("kept", [["episode", "step"], ["episode"], ["step"], ["is_first"], []])
 def test_the_start_is_where_the_episodes_start(kept):
     rows = [(s, 0, s + 1, 1, 1, s == 2) for s in range(3)]
     chain = MDP.from_transitions(rows, discount=1, start={0: 0.75, 1: 0.25})
     log = chain.sample(lambda state: 0, episodes=40, seed=0)
     share = (log["state"][log["step"] == 0] == 0).mean()
-    log = log.drop(columns=[name for name in ("episode", "step") if name not in kept])
-    if "step" in kept:
+    log["is_first"] = log["step"] == 0
+    log = log.drop(columns=[name for name in ("episode", "step", "is_first") if name not in kept])
+    if {"step", "is_first"} & {*kept}:
         log = log.sample(frac=1, random_state=0)
     assert estimate_model(log, discount=1).start == pytest.approx([share, 1 - share, 0, 0])
     assert estimate_model(log, discount=1, start=2).start[2] == 1

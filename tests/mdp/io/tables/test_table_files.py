@@ -143,6 +143,8 @@ def test_a_bad_row_is_refused_with_its_line(read, rows, cause):
         ("s,a,to,probabilty,r\na,go,a,1,1", "Did you mean 'probability'"),
         ("s,a,to,p,r,terminted\na,go,a,1,1,1", "Did you mean 'terminated'"),
         ("s,a,to,p,r,done\na,go,a,1,1,maybe", "line 2: 'maybe' .* neither true nor false"),
+        ("from,to,p,rewrad\na,a,1,1", "no reward column among .*'rewrad'"),
+        ("s,acton,to,p,r\na,go,a,1,1", "no action column among .*'acton'"),
         ("s,a,to,p,rewrad\na,go,a,1,1", "no reward column among .*'rewrad'"),
         ("s;a;to;p;r\na;go;a;1;1.234", "could be 1.234 or 1234"),
         ("s;a;to;p;r\na;x;a;1,0;1.234\na;y;a;1.0;2", "could be 1.234 or 1234"),
@@ -290,6 +292,8 @@ def test_line_numbers_hold_across_batches(read):
         ("strat: NA", "start"),
         ("strat,NA", "start"),
         ("start NA", "start"),
+        ("begin -> NA, früh", "start"),
+        ("goal: NA", "terminal"),
         ("Termnal: NA", "terminal"),
         ("Absorbing states = NA", "terminal"),
         ("discount rate: 3%", "discount"),
@@ -303,7 +307,7 @@ def test_a_misspelt_setting_is_refused(read, line, meant):
 
 def test_a_title_is_not_a_misspelt_setting(read):
     titles = "State: Ohio\nChart: 3\nStart\nStart date: 2024\nStatus: draft\nTerminal care model\n"
-    assert read(titles + CLEAN) == EXPECTED
+    assert read(f"{titles}Goal: more profit\nStuart: notes\n{CLEAN}") == EXPECTED
 
 
 @pytest.mark.parametrize("name", ["start distribution", "Starting state", "initial_state"])
