@@ -83,10 +83,10 @@ class UncertaintySet:
         starts = np.flatnonzero(self.model.start)
         indptr = frozen(np.array([0, starts.size]), np.uint32)
         worst = np.array([min(self.min_terminal_value, values.min())])
-        budgets = [np.array([each]) for each in self.start_budgets]
+        budget, unseen = np.array(self.start_budgets)[:, None]
         moved, value = np.zeros((2, 1))
         _move_probability(
-            indptr, values[starts], worst, *budgets, self.model.start[starts], moved, value
+            indptr, values[starts], worst, budget, unseen, self.model.start[starts], moved, value
         )
         return float(value[0])
 

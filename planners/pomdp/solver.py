@@ -134,7 +134,7 @@ class _POMDPSolver:
                 # No search reduces the error of the rewards, so it must not end one early.
                 gap, reward_error = current.upper - current.lower, self._reward_error(current.lower)
                 search_gap = gap - 2 * reward_error
-                scale = max(abs(current.upper), start @ np.abs(self.search.corner_upper))
+                scale = max(abs(current.upper), float(start @ np.abs(self.search.corner_upper)))
                 # The smallest gap that can be proved: each backup adds its allowance for rounding,
                 # and those sum geometrically.
                 rounding_floor = 20 * search.rounding * scale / (1 - search.discount)
