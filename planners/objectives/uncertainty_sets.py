@@ -260,7 +260,8 @@ def confidence_set(model: MDP, confidence: float, reward_range: Any) -> Uncertai
             "nothing can be guaranteed: use a discount below 1, or give a radius"
         )
     worst_value = low / (1 - model.discount) if low < 0 else 0.0
-    dead_end_values = model.discount * worst_value * model.dead_ends[outcomes.next_states()]
+    dead_ends = model.dead_ends & model.terminal  # Any other already repeats the worst reward.
+    dead_end_values = model.discount * worst_value * dead_ends[outcomes.next_states()]
     return UncertaintySet(
         model,
         budgets * model.available.ravel(),

@@ -175,3 +175,10 @@ def test_a_start_that_is_estimated_from_few_episodes_is_uncertain():
         for start in (None, 0)
     )
     assert estimated.start_value <= 0.59 * 2 < known.start_value == estimated.values[0]
+
+
+def test_the_worst_case_after_a_truncated_episode_is_counted_once():
+    with pytest.warns(UserWarning, match="Dead ends"):
+        model = estimate_model([("a", "go", -1, "b", False)] * 50, discount=0.9)
+    guarantee = robust(model, confidence=0.9, reward_range=(-2, -1)).values
+    assert guarantee[1] == pytest.approx(-20) and -20 <= guarantee[0] <= -19
