@@ -52,7 +52,7 @@ def sample_on_model(
         # Sampling error is not all: each sum is rounded, and a truncated episode loses its tail.
         bias = 4 * UNIT_ROUNDOFF * results.lengths.max() * abs(results.returns).max()
         if horizon is None and _is_negligible(model.discount, max_steps):
-            tail = model.discount**max_steps * max(map(abs, possible.rewards))
+            tail = model.discount**max_steps * max(map(abs, possible.changes))
             bias += 2 * results.truncated.mean() * tail / (1 - model.discount)
         known = None if _is_one_path(model, pairs) else possible
         return _summarize(results, model.discount, horizon, known, float(bias), measures)
@@ -145,7 +145,7 @@ def _sample_whole_episodes(
     def unfinished(score: Evaluation, limit: int) -> int:
         if score.horizon is not None or _is_negligible(score.discount, limit):
             return 0
-        return np.count_nonzero(score.truncated & (score.lengths == limit))
+        return int(np.count_nonzero(score.truncated & (score.lengths == limit)))
 
     if not isinstance(seed, int | np.integer):  # A second attempt must meet the same episodes.
         seed = env_seed(*spawn(seed, 1))

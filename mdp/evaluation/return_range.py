@@ -1,8 +1,8 @@
 """The returns that a sample may have missed, for which its confidence interval must allow.
 
 The bounds on a return are usually too remote for that: a hundred episodes would never rule out
-falling off a cliff at every step. So the interval allows for an average episode with one more of
-the largest reward that the policy can get, and for one with one more of the smallest.
+falling off a cliff at every step. So the interval allows for an average episode in which one outcome
+is the best that the policy can get, and for one in which it is the worst.
 """
 
 from contextlib import suppress
@@ -18,9 +18,9 @@ from mdp.models.model import MDP
 
 
 class ReturnRange(NamedTuple):
-    """The range of one step's reward, and that of an episode's return. Both include 0."""
+    """The range of what one outcome can change in a return, and the bounds on a return."""
 
-    rewards: Range = UNBOUNDED
+    changes: Range = UNBOUNDED
     bounds: Range = UNBOUNDED
 
     @staticmethod
@@ -30,7 +30,10 @@ class ReturnRange(NamedTuple):
         during, last = rewards[~terminated], rewards[terminated]
         least = weight * during.min(initial=0) + last.min(initial=0)
         greatest = weight * during.max(initial=0) + last.max(initial=0)
-        return ReturnRange((rewards.min(initial=0), rewards.max(initial=0)), (least, greatest))
+        # An outcome adds its own reward, and may forfeit the one with which the episode would end.
+        worst = rewards.min(initial=0) - last.max(initial=0)
+        best = rewards.max(initial=0) - last.min(initial=0)
+        return ReturnRange((worst, best), (least, greatest))
 
     @staticmethod
     def of_pairs(model: MDP, pairs: Array, discount: float, steps: int) -> "ReturnRange":
@@ -61,12 +64,14 @@ class ReturnRange(NamedTuple):
 
     def interval(self, returns: Array) -> Range:
         """The 95% confidence interval for the mean of returns that are not known to be constant."""
-        mean, rewards = float(returns.mean()), self.rewards
-        if rewards == UNBOUNDED and np.ptp(returns) == 0:
-            # Equal returns show no spread, so their size is the only guide, and 0 is none.
-            if mean == 0:
+        mean = float(returns.mean())
+        extremes = (mean + self.changes[0], mean + self.changes[1])
+        if not returns.any():  # They show no scale at all.
+            if self.bounds == UNBOUNDED:
                 return UNBOUNDED
-            rewards = (-abs(mean), abs(mean))
-        extremes = (mean + rewards[0], mean + rewards[1])
+            extremes = self.bounds
+        elif np.ptp(returns) == 0:  # They show no spread, so allow for one of their own size.
+            worst, best = (0, 0) if self.changes == UNBOUNDED else self.changes
+            extremes = (mean + min(worst, -abs(mean)), mean + max(best, abs(mean)))
         _, low, high = mean_interval(returns, bounds=self.bounds, extremes=extremes)
         return float(low), float(high)

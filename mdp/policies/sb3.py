@@ -163,7 +163,7 @@ def _lost_normalizer(model: Any, problem: Problem) -> bool:
     if raw is None or has_learned_on_its_env:
         return False
     if (normalizer := model.get_vec_normalize_env()) is not None:
-        statistics = parts_of(normalizer.obs_rms) if normalizer.norm_obs else []
+        statistics: list[Any] = parts_of(normalizer.obs_rms) if normalizer.norm_obs else []
         return any(each.count < 1 for each in statistics)
     space = model.observation_space
     parts = space.values() if isinstance(space, spaces.Dict) else [space]

@@ -47,7 +47,7 @@ def lottery(prize, unused=0):
 
 
 @pytest.mark.parametrize("policy", [[0], First()])
-@pytest.mark.parametrize("prize", [1000, -1000])
+@pytest.mark.parametrize("prize", [1000, -1000, 0])
 def test_an_interval_allows_for_a_models_rare_outcome(policy, prize):
     assert coverage(0.995 + 0.005 * prize, policy, lottery(prize), episodes=100) >= 0.95
 
@@ -114,3 +114,11 @@ def test_a_long_episode_is_run_to_its_end_and_an_endless_one_names_its_horizon(
     loop = MDP.from_transitions([(0, 0, 0, 1, -1)], discount=discount)
     score = evaluate(First(), loop, episodes=2)
     assert score.horizon == 50 and score.mean == pytest.approx(evaluate([0], loop, horizon=50).mean)
+
+
+@pytest.mark.parametrize(("usual", "rare"), [(0, 1), (1, 0)])
+def test_an_interval_allows_for_a_rare_fall_into_an_absorbing_state(usual, rare):
+    rows = [("start", 0, "usual", 0.995, 0), ("start", 0, "rare", 0.005, 0)]
+    rows += [("usual", 0, "usual", 1, usual), ("rare", 0, "rare", 1, rare)]
+    model = MDP.from_transitions(rows, discount=0.9, start="start")
+    assert coverage(evaluate([0] * 3, model).mean, [0] * 3, model, episodes=50, runs=50) >= 0.95
