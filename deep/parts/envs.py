@@ -15,6 +15,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from mdp._utils.processes import WorkerProcess, stop_workers
+from mdp.envs.generators import mix_into_global_generators
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import Stepper
 
@@ -98,6 +99,8 @@ def _serve_env(problem: ProblemLike) -> Iterator[Callable[[str, Any], Any]]:
         stepper = Stepper.for_training(env)
 
         def call(method: str, argument: Any) -> tuple[Any, ...]:
+            if method == "reset" and argument is not None:
+                mix_into_global_generators(argument)
             result = getattr(stepper, method)(argument)
             info = {} if stepper.mask is None else {"action_mask": stepper.mask}
             return (*result, info) if method == "step" else (result, info)

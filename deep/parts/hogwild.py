@@ -25,6 +25,7 @@ from deep.parts.observations import Array
 from deep.parts.state import Stateful
 from mdp._utils.processes import WorkerProcess, stop_workers
 from mdp._utils.seeding import env_seed
+from mdp.envs.generators import mix_into_global_generators
 from mdp.errors import warn
 from mdp.training.history import EpisodeLog
 from mdp.training.hyperparameters import declared_settings
@@ -230,6 +231,7 @@ def _worker_agent(
     torch.set_num_threads(1)
     with warnings.catch_warnings(action="ignore"):  # The user has seen them once.
         agent = pickle.loads(recipe)(seed=seed)
+    mix_into_global_generators(seed)
     agent.hogwild._share(agent, folder, number)
 
     def work(settings: dict[str, Any], *order: Any) -> tuple[Array, dict[str, float]]:

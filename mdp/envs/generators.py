@@ -74,3 +74,9 @@ def state_of(generator: Generator) -> Any:
     if isinstance(generator, np.random.RandomState):
         return generator.get_state(legacy=False)
     return hash(generator.getstate()[1])
+
+
+def mix_into_global_generators(seed: int) -> None:
+    """For a worker process, in which an env may have seeded them as it did in every other."""
+    for generator in GLOBAL_GENERATORS:
+        mix_in_seed(generator, seed)

@@ -1,8 +1,8 @@
 """The returns that a sample may have missed, for which its confidence interval must allow.
 
 The bounds on a return are usually too remote for that: a hundred episodes would never rule out
-falling off a cliff at every step. So the interval allows for an average episode in which one outcome
-is the best that the policy can get, and for one in which it is the worst.
+falling off a cliff at every step. So the interval allows for an average episode in which one
+outcome is the best that the policy can get, and for one in which it is the worst.
 """
 
 from contextlib import suppress
@@ -52,15 +52,8 @@ class ReturnRange(NamedTuple):
     @staticmethod
     def of_env(env: Env, discount: float, steps: int) -> "ReturnRange":
         """From the env's model or transition table. The range is unknown if it has neither."""
-        core: Any = env.unwrapped
-        with suppress(ModelError, AttributeError, TypeError, ValueError):
-            check_wrappers(env, "")
-            if model := core.pomdp.model if isinstance(core, POMDPEnv) else model_of(env):
-                return ReturnRange.of_pairs(model, np.flatnonzero(model.available), discount, steps)
-            outcomes = [x for row in core.P.values() for listed in row.values() for x in listed]
-            _, _, rewards, terminated = zip(*outcomes, strict=True)
-            return ReturnRange.of(np.array(rewards), np.array(terminated, bool), discount, steps)
-        return ReturnRange()
+        table = _transition_table(env)
+        return ReturnRange() if table is None else ReturnRange.of(*table[:2], discount, steps)
 
     def interval(self, returns: Array) -> Range:
         """The 95% confidence interval for the mean of returns that are not known to be constant."""
@@ -75,3 +68,26 @@ class ReturnRange(NamedTuple):
             extremes = (mean + min(worst, -abs(mean)), mean + max(best, abs(mean)))
         _, low, high = mean_interval(returns, bounds=self.bounds, extremes=extremes)
         return float(low), float(high)
+
+
+def is_deterministic(env: Env) -> bool:
+    """Whether the env has a model or a table, with one start and one outcome for each action."""
+    table = _transition_table(env)
+    return table is not None and table[2]
+
+
+def _transition_table(env: Env) -> tuple[Array, Array, bool] | None:
+    """Each outcome's reward, whether it terminates, and whether the env is deterministic."""
+    core: Any = env.unwrapped
+    with suppress(ModelError, AttributeError, TypeError, ValueError):
+        check_wrappers(env, "")
+        if model := core.pomdp.model if isinstance(core, POMDPEnv) else model_of(env):
+            stored = model.outcomes
+            is_certain = len(stored) == model.available.sum() and np.count_nonzero(model.start) == 1
+            is_certain &= not isinstance(core, POMDPEnv)
+            return stored.each_reward(), stored.terminated(), bool(is_certain)
+        outcomes = [x for row in core.P.values() for listed in row.values() for x in listed]
+        probabilities, _, rewards, terminated = zip(*outcomes, strict=True)
+        is_certain = min(probabilities) == 1 == np.max(getattr(core, "initial_state_distrib", 0))
+        return np.array(rewards), np.array(terminated, bool), bool(is_certain)
+    return None

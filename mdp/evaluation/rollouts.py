@@ -24,6 +24,7 @@ from mdp.envs.model_env import Env
 from mdp.envs.problem import Problem
 from mdp.envs.stepper import Stepper, stepper_for, training_limit
 from mdp.errors import PolicyError
+from mdp.evaluation.return_range import is_deterministic
 from mdp.models.model import MDP
 from mdp.models.sampling import Sampler, behavior_sampler, draw_by_scan, draw_outcome, draw_start
 from mdp.policies.conversion import as_policy
@@ -205,6 +206,7 @@ def env_rollouts(
     steppers = [stepper_for(env, max_steps) for env in envs]
     before: list[Any] = []
     ending, deterministic = None, True
+    has_certain_outcomes = is_deterministic(envs[0])  # It may still draw, as toy-text envs do.
     with Progress("evaluate", total=episodes, unit="episode") as bar:
         for first in range(0, episodes, len(envs)):
             batch = dict(zip(range(first, episodes), steppers, strict=False))
@@ -228,7 +230,7 @@ def env_rollouts(
                 deterministic = (
                     all(data_equivalence(each, ending, exact=True) for each in endings)
                     and data_equivalence(before, _generator_states(envs[0]), exact=True)
-                    and not _has_drawn_since_seed(envs[0])
+                    and (has_certain_outcomes or not _has_drawn_since_seed(envs[0]))
                 )
             bar.update(len(batch))
     return results, deterministic

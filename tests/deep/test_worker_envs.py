@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 from deep.parts.envs import WorkerEnvs
@@ -57,3 +58,13 @@ def test_an_error_leaves_no_stale_reply_and_a_crash_is_named():
     assert [outcome[0] for outcome in envs.step([1, 2])] == [1, 2]
     with pytest.raises(RuntimeError, match="process died"):
         envs.step([3, 1])
+
+
+def test_workers_differ_though_their_env_seeds_the_global_generator():
+    def make():
+        np.random.seed(0)
+        env = gym.make("CartPole-v1", max_episode_steps=1)
+        return gym.wrappers.TransformReward(env, lambda _: np.random.random())
+
+    returns = deep.PPO(make, seed=0, envs=2, workers=True).learn(10).metrics["return"]
+    assert returns.is_unique and len(returns) >= 10

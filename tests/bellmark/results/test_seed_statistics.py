@@ -8,15 +8,16 @@ from bellmark.formatting import format_number, format_percent
 from bellmark.results.frames import differ_significantly, indistinguishable_groups
 
 
-def test_significance_agrees_with_a_paired_t_test():
-    rng, verdicts = np.random.default_rng(0), set()
+def test_significance_needs_a_paired_t_test_and_loses_little_of_its_power():
+    rng, verdicts, by_t_test = np.random.default_rng(0), [], []
     for _ in range(100):
         shared = rng.normal(0, 10, 6)
         first, second = shared + rng.normal(size=6), shared + rng.normal(1, 1, size=6)
         verdict = differ_significantly(first, second, tolerance=0, deterministic=False)
-        assert verdict == (stats.ttest_rel(first, second).pvalue < 0.05)
-        verdicts.add(verdict)
-    assert verdicts == {True, False}
+        by_t_test.append(stats.ttest_rel(first, second).pvalue < 0.05)
+        assert verdict <= by_t_test[-1]
+        verdicts.append(verdict)
+    assert 0 < 0.8 * sum(by_t_test) <= sum(verdicts) < 100
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,7 @@ def test_an_interval_allows_for_an_envs_rare_reward(usual):
 
 def test_deterministic_episodes_have_an_interval_of_no_width():
     assert evaluate(First(), lambda: Draws(lambda _: 0)).interval == (0, 0)
+    assert evaluate(First(), "CliffWalking-v1", horizon=5).interval == (-5, -5)
     chain = MDP.from_transitions(
         [(0, 0, 1, 1, 2), (1, 0, 2, 1, 3)], discount=1, start=0, terminal=[2]
     )
