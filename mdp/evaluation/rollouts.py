@@ -239,11 +239,13 @@ def env_rollouts(
 def _generator_states(env: Env) -> list[Any]:
     """The states of the generators that an env may draw from, other than its `np_random`."""
     generators = (*own_generators(env), *GLOBAL_GENERATORS)
-    return [state_of(each) for each in generators if each is not env.unwrapped._np_random]
+    seeded = getattr(env.unwrapped, "_np_random", None)
+    return [state_of(each) for each in generators if each is not seeded]
 
 
 def _has_drawn_since_seed(env: Env) -> bool:
-    generator, seed = env.unwrapped._np_random, env.unwrapped._np_random_seed
+    # A PettingZoo env has neither attribute.
+    generator, seed = (getattr(env.unwrapped, x, None) for x in ("_np_random", "_np_random_seed"))
     if generator is None or seed is None or seed < 0:
         return False
     return bool(state_of(generator) != state_of(np.random.default_rng(seed)))

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from deep import PPO
 from deep.parts.envs import WorkerEnvs
 from mdp.envs.problem import Problem
 
@@ -62,9 +63,9 @@ def test_an_error_leaves_no_stale_reply_and_a_crash_is_named():
 
 def test_workers_differ_though_their_env_seeds_the_global_generator():
     def make():
-        np.random.seed(0)
+        np.random.seed(0)  # noqa: NPY002
         env = gym.make("CartPole-v1", max_episode_steps=1)
-        return gym.wrappers.TransformReward(env, lambda _: np.random.random())
+        return gym.wrappers.TransformReward(env, lambda _: np.random.random())  # noqa: NPY002
 
-    returns = deep.PPO(make, seed=0, envs=2, workers=True).learn(10).metrics["return"]
+    returns = PPO(make, seed=0, envs=2, workers=True).learn(10).metrics["return"]
     assert returns.is_unique and len(returns) >= 10
