@@ -200,7 +200,7 @@ def _open_sweep_folder(
             f"{folder} holds another sweep: {saved['title']}{given}. {USE_ANOTHER_FOLDER}"
         )
     for text, experiment in experiments.items():
-        experiment.open_folder(folder / file_name(f"{over}={text}"))
+        experiment.open_folder(folder / file_name(f"{over}={text}", folder))
     write_settings(folder, "sweep", wanted | {"values": list(experiments)})
 
 

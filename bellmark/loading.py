@@ -81,7 +81,7 @@ def _load_folder(path: Path, problem: Any) -> Comparison | Sweep:
         raise FileError(f"{path} holds a sweep, whose problem may vary, so it takes no problem.")
     with reading(path / SETTINGS):
         name, _, over = settings["title"].rpartition(", by ")
-        folders = {text: path / file_name(f"{over}={text}") for text in settings["values"]}
+        folders = {text: path / file_name(f"{over}={text}", path) for text in settings["values"]}
     # An interrupted sweep has no runs for its later values.
     started = {text: each for text, each in folders.items() if any(each.glob("runs/*.npz"))}
     if not started:

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,6 +27,7 @@ _TEXT_OR_COMMENT = re.compile(
     re.DOTALL,
 )
 _LONG_KEY = re.compile(rf"(?:\.[\w \t-]++){{{MAX_KEY_PARTS}}}")
+FILE_SETTINGS = ("teacher", "demonstrations")
 # Each key's types, and an example of it.
 KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "problem": ((str,), '"FrozenLake-v1"'),
@@ -179,8 +181,13 @@ def read_experiment(path: Path) -> dict[str, Any]:
     experiment["out"] = (
         path.parent / Path(experiment.get("out", f"{path.stem}-results")).expanduser()
     )
+    for table in (experiment.get("parameters"), *experiment.get("settings", {}).values()):
+        if isinstance(table, dict):
+            table.update({key: _resolve_path(key, value, path) for key, value in table.items()})
     if "sweep" in experiment:
-        experiment["over"], experiment["values"] = _read_sweep(experiment.pop("sweep"), path)
+        over, values = _read_sweep(experiment.pop("sweep"), path)
+        key = over.rpartition(".")[2]
+        experiment |= {"over": over, "values": [_resolve_path(key, x, path) for x in values]}
     return experiment
 
 
@@ -213,6 +220,20 @@ def _resolve_problem(problem: str, path: Path) -> str | Path:
             "env in a script that calls compare, or give the id on the command line."
         )
     return problem
+
+
+def _resolve_path(key: str, value: Any, path: Path) -> Any:
+    """A setting or a parameter, made relative to the experiment's folder if it is a path.
+
+    An env does not say which of its keywords are paths, so those are recognised by their text.
+    """
+    if not isinstance(value, str):
+        return value
+    with suppress(OSError, RuntimeError):  # Text such as a map may be no valid path.
+        beside = path.parent / Path(value).expanduser()
+        if key in FILE_SETTINGS or (re.search(r"\w\.[A-Za-z]|\w/", value) and beside.exists()):
+            return str(beside)
+    return value
 
 
 def _read_sweep(table: dict[str, Any], path: Path) -> tuple[str, list[Any]]:

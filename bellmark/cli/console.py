@@ -10,14 +10,13 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import typer
 
 from mdp.errors import printable, shortened
-from mdp.io.files import atomic_write
+from mdp.io.files import FilePath, atomic_write, suffix_of
 
 FIGURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
@@ -87,7 +86,7 @@ def plain_messages() -> Iterator[None]:
         log.setLevel(level)
 
 
-def save_figure(figure: Any, path: Path) -> None:
+def save_figure(figure: Any, path: FilePath) -> None:
     """Write a Matplotlib figure atomically, in the format that the suffix names."""
     with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=200, bbox_inches="tight")
+        figure.savefig(file, format=suffix_of(path)[1:], dpi=200, bbox_inches="tight")

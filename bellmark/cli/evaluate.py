@@ -10,6 +10,7 @@ import mdp
 from bellmark.cli import options
 from bellmark.cli.console import Output, notify
 from bellmark.cli.grading import grade_policies
+from bellmark.cli.outputs import OutputFiles
 from bellmark.formatting import format_percent, format_quantities, pluralize
 from bellmark.games.tournaments import open_entrant
 from bellmark.inputs.methods import prepare_method, solve_or_interrupt
@@ -20,6 +21,7 @@ from bellmark.running.scorer import OptimalValue, describe_objective, evaluate_q
 from mdp import MDP, POMDP, Agent, ConvergenceError, Evaluation, Game, ModelError, Policy, as_policy
 from mdp._utils.checks import check_count
 from mdp.evaluation.results import describe_estimate
+from mdp.io.frames import TABLE_SUFFIXES
 from mdp.policies.conversion import for_scoring
 from mdp.policies.games import move_probabilities
 from mdp.policies.query import policy_table
@@ -44,10 +46,14 @@ def evaluate(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Save a row for each: .csv, .tsv or .xlsx.")
     ] = None,
+    force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:
     """Score a policy and list the states that cause its regret, or score many in one table."""
-    opened = options.read_problem(problem, discount, parameters)
+    files = OutputFiles("evaluate", problem, policy, force=force)
+    files.add(out, TABLE_SUFFIXES)
+    with files.reading():
+        opened = options.read_problem(problem, discount, parameters)
     if isinstance(opened, GameProblem) and (horizon is not None or episodes is not None):
         raise ValueError("A game takes no --horizon or --episodes without -p opponent=random.")
 
@@ -62,9 +68,9 @@ def evaluate(
         return score(first, as_json)
     for name, count in (("horizon", horizon), ("episodes", episodes)):
         check_count(name, 1 if count is None else count)  # Else it fails once for each policy.
-    if out is not None:
-        options.check_output(out, problem)
-    return grade_policies(policy, lambda name: score(name, True).content, opened, out, as_json)
+    return grade_policies(
+        policy, lambda name: score(name, True).content, opened, files, out, as_json
+    )
 
 
 def _open_policy_or_planner(policy: str, problem: NamedProblem, seed: int) -> Policy:

@@ -3,11 +3,12 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bellmark.cli import options
 from bellmark.cli.console import Output
+from bellmark.cli.outputs import OutputFiles, is_same_file
 from bellmark.formatting import (
     MAX_QUANTITY_COLUMNS,
     MISSING,
@@ -49,13 +50,16 @@ def grade_policies(
     given: Sequence[str],
     score: Callable[[str], Any],
     problem: NamedProblem,
+    files: OutputFiles,
     out: Path | None,
     as_json: bool,
 ) -> Output:
     """A row for each policy and each file in a folder. `score` gives the JSON for one of them."""
     names = list(dict.fromkeys(name for each in given for name in _expand_folder(each)))
-    if out is not None:
-        options.check_table(out, names)
+    if out is not None and files.is_from_this_command(out):
+        # The table may lie in the folder that it grades.
+        names = [name for name in names if not is_same_file(name, out)] or names
+    files.check(problem, names)
     quantities = quantity_columns(quantity_names(problem.underlying_model), [*METRICS, *_OTHERS])
     grades, shared = [], {"problem": problem.name}
     with Progress("evaluate", total=len(names), unit="policy") as bar:
@@ -70,8 +74,8 @@ def grade_policies(
     if out is not None:
         import pandas as pd
 
-        write_table(pd.DataFrame(grades, dtype=object), out)
-    status = int(any(grade["error"] for grade in grades))
+        files.save(out, partial(write_table, pd.DataFrame(grades, dtype=object)))
+    status = files.status or int(any(grade["error"] for grade in grades))
     content = (
         shared | {"policies": grades} if as_json else _format_grades(shared, grades, quantities)
     )

@@ -1,9 +1,6 @@
 """The arguments and options that several commands share."""
 
-import os
 import re
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
@@ -16,9 +13,7 @@ from bellmark.inputs.problems import (
     is_game,
     open_problem,
 )
-from mdp import FileError
 from mdp._utils.checks import check_count
-from mdp.io.frames import TABLE_SUFFIXES
 
 
 def parse_count(text: str | int) -> int:
@@ -48,6 +43,9 @@ Settings = Annotated[
     Option("--set", "-s", metavar="KEY=VALUE", help="A setting of the method. Repeatable."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
+Force = Annotated[
+    bool, Option("--force", help="Replace a file that this command did not write for this problem.")
+]
 
 
 def read_problem(
@@ -58,22 +56,3 @@ def read_problem(
     if values.keys().isdisjoint(SEAT_PARAMETERS) and is_game(problem):
         return GameProblem(problem, discount, values)
     return open_problem(problem, discount=discount, parameters=values)
-
-
-def check_output(path: Path, problem: str) -> None:
-    """Refuse, before any work, a file that cannot be written or that holds the problem itself."""
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    if path.is_dir():
-        raise FileError(f"Cannot write {path}: it is a folder. Give a file name.")
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise FileError(f"Cannot write {path}: {folder} is not a folder that can be written to.")
-    if path.exists() and Path(problem).exists() and path.samefile(problem):
-        raise FileError(f"{path} holds the problem itself. Give another name for the result.")
-
-
-def check_table(path: Path, policies: Iterable[str]) -> None:
-    """Refuse a table's path that has the wrong suffix, or is one of the `policies`."""
-    if path.suffix.lower() not in TABLE_SUFFIXES:
-        raise FileError(f"Cannot write {path}: end its name in {', '.join(TABLE_SUFFIXES)}.")
-    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in policies):
-        raise FileError(f"{path} is among the policies. Save the table somewhere else.")

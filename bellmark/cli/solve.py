@@ -1,6 +1,7 @@
 """`bellmark solve`, for MDPs, games and POMDPs."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from typer import Option
 import planners
 from bellmark.cli import options
 from bellmark.cli.console import FIGURE_SUFFIXES, Output, save_figure
+from bellmark.cli.outputs import OutputFiles
 from bellmark.formatting import align_columns, format_number, format_quantities, pluralize
 from bellmark.inputs.literals import parse_assignments
 from bellmark.inputs.methods import (
@@ -21,13 +23,14 @@ from bellmark.inputs.methods import (
 )
 from bellmark.inputs.problems import GameProblem, NamedProblem
 from bellmark.running.scorer import OptimalValue, evaluate_quantities
-from mdp import MDP, FileError, Game, TabularPolicy, discretize, evaluate, plot
+from mdp import MDP, Game, TabularPolicy, discretize, evaluate, plot
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice
 from mdp._utils.keywords import check_names
 from mdp.continuous.grid import coordinates_of
 from mdp.evaluation.results import describe_estimate
-from mdp.io.frames import policy_frame, saves_as_table, write_table
+from mdp.io.files import FilePath
+from mdp.io.frames import TABLE_SUFFIXES, policy_frame, saves_as_table, write_table
 from mdp.io.tables.cells import label_text
 from mdp.plot.pomdp import bounds
 from mdp.plot.states import figure_size
@@ -69,6 +72,7 @@ def solve(
     picture: Annotated[
         Path | None, Option("--plot", metavar="FILE", help="Save a picture: .png, .svg or .pdf.")
     ] = None,
+    force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:
     """Find the optimal values and policy, with a bound on their error."""
@@ -76,8 +80,15 @@ def solve(
     given = parse_assignments(settings or (), "--set")
     given |= {} if tolerance is None else {"tolerance": tolerance}
     given |= {} if seconds is None else {"seconds": seconds}
-    _check_files(problem, out, picture, horizon)
-    opened = options.read_problem(problem, discount, parameters)
+    if out is not None and horizon is not None:
+        raise ValueError("With --horizon each step has its own policy: --json gives them all.")
+    planner = method if horizon is None else "backward_induction"
+    files = OutputFiles("solve", problem, [planner], force=force)
+    files.add(out, (".npz", *TABLE_SUFFIXES))
+    files.add(picture, FIGURE_SUFFIXES)
+    with files.reading():
+        opened = options.read_problem(problem, discount, parameters)
+    files.check(opened)
     if is_linear_quadratic(opened) and not given:
         raise ValueError(
             f"{opened.name} has no table. `bellmark evaluate {problem} lqr` scores its optimum."
@@ -85,7 +96,7 @@ def solve(
     if opened.pomdp is not None:
         if method != "solve" or horizon is not None:
             raise ValueError("A POMDP is solved by one method, with no --horizon.")
-        return _solve_pomdp(opened, given, out, picture, as_json)
+        return _solve_pomdp(opened, given, files, out, picture, as_json)
     game = opened.game if isinstance(opened, GameProblem) else None
     if game and (method != "solve" or horizon is not None or picture):
         raise ValueError("On a game, --method, --horizon and --plot need -p opponent=random.")
@@ -112,11 +123,11 @@ def solve(
     if model._estimated:
         output.data["estimated"] = True
     if out is not None:
-        _save(model, output, out)
+        files.save(out, partial(_save, model, output))
     if picture is not None:
-        _draw(model, output, picture)
+        files.save(picture, partial(_draw, model, output))
     if not as_json:
-        return Output(_format_solution(title, model, output))
+        return Output(_format_solution(title, model, output), files.status)
     lists: dict[str, Any] = {
         "states": list(model.state_labels),
         "values": output.values,
@@ -124,18 +135,9 @@ def solve(
     }
     if coordinates := coordinates_of(model):
         lists["coordinates"] = coordinates
-    return Output({"problem": title, "discount": model.discount} | lists | output.data)
-
-
-def _check_files(problem: str, out: Path | None, picture: Path | None, horizon: int | None) -> None:
-    for path in filter(None, (out, picture)):
-        options.check_output(path, problem)
-    if out is not None:
-        saves_as_table(out)
-        if horizon is not None:
-            raise ValueError("With --horizon each step has its own policy: --json gives them all.")
-    if picture is not None and picture.suffix.lower() not in FIGURE_SUFFIXES:
-        raise FileError(f"Cannot draw {picture}: end its name in {', '.join(FIGURE_SUFFIXES)}.")
+    return Output(
+        {"problem": title, "discount": model.discount} | lists | output.data, files.status
+    )
 
 
 def _plan(model: MDP | Game, method: str, settings: dict[str, Any]) -> _PlannerOutput:
@@ -230,7 +232,7 @@ def _format_solution(title: str, model: MDP, output: _PlannerOutput) -> str:
     return "\n\n".join(parts)
 
 
-def _save(model: MDP, output: _PlannerOutput, path: Path) -> None:
+def _save(model: MDP, output: _PlannerOutput, path: FilePath) -> None:
     if saves_as_table(path):
         frame = policy_frame(output.policy, label_text, {output.label: output.values})
         write_table(frame.assign(**coordinates_of(model)), path)
@@ -238,7 +240,7 @@ def _save(model: MDP, output: _PlannerOutput, path: Path) -> None:
         output.policy.save(path)
 
 
-def _draw(model: MDP, output: _PlannerOutput, path: Path) -> None:
+def _draw(model: MDP, output: _PlannerOutput, path: FilePath) -> None:
     """Values with the policy's arrows on a grid, and otherwise values above the policy."""
     from matplotlib.figure import Figure
 
@@ -254,6 +256,7 @@ def _draw(model: MDP, output: _PlannerOutput, path: Path) -> None:
 def _solve_pomdp(
     problem: NamedProblem,
     limits: dict[str, Any],
+    files: OutputFiles,
     out: Path | None,
     picture: Path | None,
     as_json: bool,
@@ -264,19 +267,19 @@ def _solve_pomdp(
     check_names(limits, ("tolerance", "seconds"), owner="solve", kind="setting")
     solution = planners.solve(pomdp, **limits)
     if out is not None:
-        (solution if saves_as_table(out) else solution.policy).save(out)
+        files.save(out, (solution if saves_as_table(out) else solution.policy).save)
     if picture is not None:
         from matplotlib.figure import Figure
 
         figure = Figure(CHART_SIZE, layout="constrained")
         (plot.belief_values if pomdp._has_1d_beliefs else bounds)(solution, ax=figure.subplots())
-        save_figure(figure, picture)
+        files.save(picture, partial(save_figure, figure))
     if as_json:
         names = ("start_value", "error_bound", "full_sight", "iterations", "stopped")
         frame = solution.to_frame().astype(object)
         data = {name: getattr(solution, name) for name in names}
         data["policy"] = frame.where(frame.notna(), None).to_dict("records")
-        return Output({"problem": problem.name, "discount": pomdp.discount} | data)
+        return Output({"problem": problem.name, "discount": pomdp.discount} | data, files.status)
     sizes = zip(
         (pomdp.n_states, pomdp.n_actions, pomdp.n_observations),
         ("hidden state", "action", "observation"),
@@ -289,4 +292,4 @@ def _solve_pomdp(
         f"The policy's value is at least {solution.start_value:.6g}. The search made "
         f"{pluralize(solution.iterations, 'trial')}, until {solution.stopped}.",
     ]
-    return Output("\n".join([*lines, "", repr(solution.policy)]))
+    return Output("\n".join([*lines, "", repr(solution.policy)]), files.status)

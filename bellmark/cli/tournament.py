@@ -1,5 +1,6 @@
 """`bellmark tournament`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,10 +8,10 @@ from typer import Argument, Option
 
 from bellmark.cli import options
 from bellmark.cli.console import FIGURE_SUFFIXES, Output, save_figure
+from bellmark.cli.outputs import OutputFiles
 from bellmark.games.tournaments import round_robin, table_figure_size
 from bellmark.inputs.literals import parse_assignments
 from bellmark.inputs.problems import GameProblem
-from mdp import FileError
 from mdp.io.frames import TABLE_SUFFIXES
 
 
@@ -31,33 +32,32 @@ def tournament(
     picture: Annotated[
         Path | None, Option("--plot", metavar="FILE", help="Save a picture: .png, .svg or .pdf.")
     ] = None,
+    force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:
     """Play every pair of policies for a two-player game, exactly, and rank them."""
     named = [_named(each) for each in entrants]
-    for path, suffixes in ((out, TABLE_SUFFIXES), (picture, FIGURE_SUFFIXES)):
-        if path is not None:
-            options.check_output(path, game)
-            if path.suffix.lower() not in suffixes:
-                raise FileError(f"Cannot write {path}: end its name in {', '.join(suffixes)}.")
-            if any(path.resolve() == Path(entrant).resolve() for _, entrant in named):
-                raise FileError(f"{path} holds an entrant. Give another name for the result.")
-    given = parse_assignments(parameters or (), "--param")
-    problem = GameProblem(game, discount, given)
+    policies = [entrant for _, entrant in named]
+    files = OutputFiles("tournament", game, policies, force=force)
+    files.add(out, TABLE_SUFFIXES)
+    files.add(picture, FIGURE_SUFFIXES)
+    with files.reading():
+        problem = GameProblem(game, discount, parse_assignments(parameters or (), "--param"))
+    files.check(problem, policies)
     result = round_robin(problem, named)
     if out is not None:
-        result.save(out)
+        files.save(out, result.save)
     if picture is not None:
         from matplotlib.figure import Figure
 
         figure = Figure(table_figure_size(len(named)), layout="constrained")
         result.plot(ax=figure.subplots())
-        save_figure(figure, picture)
+        files.save(picture, partial(save_figure, figure))
     if not as_json:
-        return Output(str(result))
+        return Output(str(result), files.status)
     tables = {"ranking": result.ranking.reset_index(), "pairings": result.pairings}
     records = {name: table.to_dict("records") for name, table in tables.items()}
-    return Output({"problem": problem.name, **records, "notes": result.notes})
+    return Output({"problem": problem.name, **records, "notes": result.notes}, files.status)
 
 
 def _named(text: str) -> tuple[str | None, str]:

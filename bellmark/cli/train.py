@@ -1,7 +1,7 @@
 """`bellmark train`."""
 
-import dataclasses
 import math
+import re
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -12,17 +12,19 @@ from typer import Argument, Option
 from bellmark.cli import options
 from bellmark.cli.console import Output, notify
 from bellmark.cli.evaluate import score_policy
+from bellmark.cli.outputs import OutputFiles
 from bellmark.inputs.literals import parse_assignments
 from bellmark.inputs.methods import MethodSpec, prepare_method
 from bellmark.inputs.problems import GameProblem, NamedProblem
 from bellmark.running.diagnosis import EARLIER_FRACTION, additions_of, likely_causes
 from bellmark.running.scorer import CURVE_EPISODES, Scorer
-from mdp import Agent, Callback, ConvergenceError, Evaluation, FileError, Policy, as_policy
+from mdp import Agent, Callback, ConvergenceError, Evaluation, Policy, as_policy
 from mdp.errors import printable
-from mdp.io.archive import read_archive
-from mdp.io.kinds import CHECKPOINT
+from mdp.io.files import real_path
 from mdp.training.registry import method_named
 from mdp.training.schedules import EpisodeTotal
+
+STEPS = "{steps}"
 
 
 def train(
@@ -40,37 +42,42 @@ def train(
     resume: Annotated[
         bool, Option("--resume", help="Go on from FILE, with the settings that it holds.")
     ] = False,
+    force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:
     """Train one agent, save it and score it. Ctrl-C saves it too."""
-    options.check_output(out, problem)
-    _check_replaceable(out)
-    opened = options.read_problem(problem, discount, parameters)
+    files, existing = OutputFiles("train", problem, [method], force=force), _existing_files(out)
+    for path in dict.fromkeys([out, *(existing[-1:] if resume else existing)]):
+        files.add(path)
+    with files.reading():
+        opened = options.read_problem(problem, discount, parameters)
     if steps == 0 or save_every == 0:
         raise ValueError("--steps and --save-every must be at least 1.")
     if isinstance(opened, GameProblem) and method_named(method).needs != "game":
         raise ValueError(
             f"{method} plays one side of a game: add -p opponent=random, or use self_play."
         )
-    learner = prepare_method(
-        method, method, opened, parse_assignments(settings or (), "--set"), steps
-    )
+    given = parse_assignments(settings or (), "--set")
+    with files.reading():
+        learner = prepare_method(method, method, opened, given, steps)
     if learner.steps is None:
         raise ValueError(f"{method} does not learn. Use `bellmark solve` or `bellmark evaluate`.")
     agent, total = learner.build(opened, seed), learner.steps
     if resume:
-        agent = _load_checkpoint(agent, learner, opened, out)
+        latest = existing[-1] if existing else out
+        agent = _load_checkpoint(agent, learner, opened, latest)
+        files.resume_from(latest)
         if steps is None and isinstance(agent.total, EpisodeTotal):
             raise ValueError(f"{out} had a budget in episodes. Say how far to go, with --steps.")
         total = steps or agent.total or total
+    files.check(opened)
     earlier: list[Policy] = []  # To tell whether it is still improving at the end.
     snapshot = Callback(
         lambda _: earlier.append(agent.snapshot()), every=math.ceil(EARLIER_FRACTION * total)
     )
     callbacks = [snapshot] if opened.model else []
-    _train_and_save(
-        agent, total, out, save_every or total, callbacks, replacing=out.exists() and not resume
-    )
+    replacing = out in existing and not resume
+    out = _train_and_save(agent, total, files, out, save_every or total, callbacks, replacing)
     output = score_policy(as_policy(agent.snapshot(), opened.given), opened, as_json, seed=seed)
     additions, causes = additions_of(agent), _causes(agent, opened, earlier, seed)
     if isinstance(output.content, str):
@@ -81,11 +88,12 @@ def train(
             else [""]
         )
         lines += [f"Saved {method} after {agent.steps:,} steps: {out}"]
-        return dataclasses.replace(output, content="\n".join([output.content, *lines]))
+        return Output("\n".join([output.content, *lines]), files.status)
     return Output(
         {"method": method, "steps": agent.steps, "seed": seed, "out": out}
         | output.content
-        | {"aids": additions, "causes": causes}
+        | {"aids": additions, "causes": causes},
+        files.status,
     )
 
 
@@ -106,20 +114,48 @@ def _causes(agent: Agent, problem: NamedProblem, earlier: list[Policy], seed: in
     return likely_causes(agent, scorer, score, before, seed)
 
 
+def _existing_files(out: Path) -> list[Path]:
+    """The files that `out` stands for: itself, or those with a number for {steps}, lowest first."""
+    if STEPS not in str(out):
+        return [out] if real_path(out).exists() else []
+    whole = out.expanduser().absolute()
+    base = next(parent for parent in whole.parents if STEPS not in str(parent))
+    parts = str(whole.relative_to(base)).split(STEPS)
+    pattern = r"(\d+)".join(map(re.escape, parts))
+    found = {
+        int(match[1]): path
+        for path in base.glob("/".join("*" for _ in whole.relative_to(base).parts))
+        if (match := re.fullmatch(pattern, str(path.relative_to(base))))
+    }
+    return [found[steps] for steps in sorted(found)]
+
+
 def _train_and_save(
-    agent: Agent, total: int, out: Path, every: int, callbacks: list[Callback], *, replacing: bool
-) -> None:
-    """Train and save. After Ctrl-C an existing agent is kept, and this one gets another name."""
+    agent: Agent,
+    total: int,
+    files: OutputFiles,
+    out: Path,
+    every: int,
+    callbacks: list[Callback],
+    replacing: bool,
+) -> Path:
+    """Train and save, and return the last file written.
+
+    After Ctrl-C an agent that was to be replaced is kept, and this one gets another name.
+    """
     if replacing:
         notify(
-            f"{out} already holds an agent, which will be replaced at step {min(every, total):,}. "
+            f"{out} already exists, and will be replaced at step {min(every, total):,}. "
             "To go on from it instead, press Ctrl-C and add --resume."
         )
+    saved, saved_steps = out, None
 
     def save(agent: Agent) -> None:
-        nonlocal replacing
-        agent.save(str(out).replace("{steps}", str(agent.steps)))
-        replacing = False
+        nonlocal out, saved, saved_steps
+        wanted = Path(str(out).replace(STEPS, str(agent.steps)))
+        saved, saved_steps = files.save(wanted, agent.save), agent.steps
+        if saved != wanted and wanted == out:
+            out = saved  # Later saves go to the file that could be written.
 
     # A checkpoint from Python may be of a later run, which began after step 0.
     start = 0 if isinstance(agent.total, EpisodeTotal) else getattr(agent.total, "start", 0)
@@ -130,23 +166,16 @@ def _train_and_save(
             callbacks=[Callback(save, every=every), *callbacks],
         )
     except KeyboardInterrupt:
-        if replacing:
+        if replacing and saved_steps is None:
             notify(f"{out} is as it was.")
-            others = (out.with_stem(f"{out.stem}-{format_number}") for format_number in count(2))
-            out = next(path for path in others if not path.exists())
+            others = (out.with_stem(f"{out.stem}-{number}") for number in count(2))
+            out = next(path for path in others if not real_path(path).exists())
         save(agent)
-        notify(f"Stopped at step {agent.steps:,}. Add --resume to go on from {out}.")
+        notify(f"Stopped at step {agent.steps:,}. Add --resume to go on from {saved}.")
         raise
-    if replacing or agent.steps % every:
+    if saved_steps != agent.steps:
         save(agent)
-
-
-def _check_replaceable(out: Path) -> None:
-    try:
-        if out.exists():
-            read_archive(out, kind=CHECKPOINT)
-    except FileError:
-        raise FileError(f"{out} exists, and is not a saved agent. Give another name.") from None
+    return saved
 
 
 def _load_checkpoint(new: Agent, learner: MethodSpec, problem: NamedProblem, path: Path) -> Agent:

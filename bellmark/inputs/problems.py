@@ -4,7 +4,9 @@ import dataclasses
 import functools
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -256,11 +258,20 @@ def _holds_no_table(path: Path) -> bool:
     )
 
 
+def _import_users_module(module: str) -> None:
+    """Import a module, which may be in the current folder, as it may under `python -m`."""
+    here = str(Path.cwd())
+    # The folder is searched only when it holds this module, since it may hold untrusted code.
+    if here not in sys.path and PathFinder.find_spec(module.partition(".")[0], [here]):
+        sys.path.insert(0, here)
+    __import__(module)
+
+
 def _find_spec(name: str) -> EnvSpec:
     """An id's spec, with its entry point imported, since a worker may be unable to import it."""
     module, _, name = name.rpartition(":")
     if module:
-        __import__(module)  # Gymnasium's way to name the module that registers an env.
+        _import_users_module(module)  # Gymnasium's way to name the module that registers an env.
     minigrid.register(name)
     if name not in gym.registry:
         raise ValueError(

@@ -72,14 +72,15 @@ def hash_parts(parts: Iterator[Any]) -> str:
 def is_users_module(name: str | None) -> bool:
     """Whether a module is the user's own, rather than an installed library."""
     file = getattr(sys.modules.get(name or ""), "__file__", None)
-    return name == "__main__" or (not _is_ours(name) and _is_users_file(file))
+    return name == "__main__" or (not _is_ours(name) and is_users_file(file))
 
 
 def _is_ours(module: str | None) -> bool:
     return str(module).partition(".")[0] in OUR_PACKAGES
 
 
-def _is_users_file(file: str | None) -> bool:
+def is_users_file(file: str | None) -> bool:
+    """Whether a file lies outside Python's own library and the installed packages."""
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     return file is not None and not any(Path(file).is_relative_to(each) for each in libraries)
 
@@ -241,7 +242,7 @@ def _users_source(module: str) -> bytes | None:
     """The source of a module that a function imports in its body, if it is the user's."""
     with suppress(ImportError, ValueError, OSError):
         spec = None if _is_ours(module) else importlib.util.find_spec(module)
-        if spec and spec.has_location and _is_users_file(spec.origin):
+        if spec and spec.has_location and is_users_file(spec.origin):
             return Path(str(spec.origin)).read_bytes()
     return None
 

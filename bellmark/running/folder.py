@@ -6,23 +6,28 @@ import logging
 import platform
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from bellmark.running.file_reads import file_digest
 from bellmark.running.fingerprints import Identity
 from bellmark.running.run import Run
 from mdp import FileError
-from mdp.io.archive import read_archive, write_archive
-from mdp.io.files import atomic_write, damaged
+from mdp.io.archive import read_archive, read_header, write_archive
+from mdp.io.files import atomic_write, check_writable, damaged
 from mdp.io.kinds import RUN
 
 FORMAT = 1
 SETTINGS = "settings.json"
 REPORT = "report.html"
 LOCK = ".lock"
-_RESERVED_NAMES = (REPORT, "runs.csv", "summary.csv", "curves.csv", "runs", "policies")
+_REWRITTEN = (REPORT, "runs.csv", "summary.csv", "curves.csv")
+_RESERVED_NAMES = (*_REWRITTEN, "runs", "policies")
+# On Windows these name devices, with any suffix.
+_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
+_FILES_READ = "files_read"
 LIBRARIES = ("bellmark", "numpy", "scipy", "numba", "gymnasium", "torch")
 USE_ANOTHER_FOLDER = "Give another folder, or delete that one to start again."
 
@@ -51,7 +56,7 @@ class ResultsFolder:
 
     def seeds(self, name: str) -> list[int]:
         """The seeds on which a method has finished."""
-        paths = self.path.glob(f"runs/{file_name(name)}.seed*.npz")
+        paths = self.path.glob(f"runs/{self._stem(name)}.seed*.npz")
         numbers = (path.stem.rpartition(".seed")[2] for path in paths)
         return sorted(int(number) for number in numbers if number.isdecimal())
 
@@ -66,7 +71,8 @@ class ResultsFolder:
         """Refuse a method other than that of the runs stored under its name."""
         if self.seeds(name):
             entry = self.settings["methods"].get(name)
-            if mismatch := self._mismatch(entry, method, verify, "different code or data"):
+            mismatch = self._mismatch(entry, method, verify, "different code or data")
+            if mismatch := mismatch or self._changed_file(name):
                 raise FileError(
                     f"{self.path} holds results of {name} for {mismatch}. Give this version "
                     "another name to run it beside them, or use another folder."
@@ -103,7 +109,8 @@ class ResultsFolder:
     def read_run(self, name: str, seed: int) -> Run:
         """A stored run. Raises FileError if it is missing or damaged."""
         archive = read_archive(self._file("runs", name, seed, ".npz"), kind=RUN)
-        return Run(archive.header, archive.arrays)
+        files_read = archive.header.pop(_FILES_READ, {})
+        return Run(archive.header, archive.arrays, files_read=files_read)
 
     def find_run(self, name: str, seed: int) -> Run | None:
         """A stored run, or None if it has to be done."""
@@ -120,10 +127,24 @@ class ResultsFolder:
         for suffix, data in run.policy_files.items():
             with atomic_write(self._file("policies", name, seed, suffix)) as file:
                 file.write(data)
-        write_archive(self._file("runs", name, seed, ".npz"), RUN, run.metrics, run.arrays)
+        header = run.metrics | ({_FILES_READ: run.files_read} if run.files_read else {})
+        write_archive(self._file("runs", name, seed, ".npz"), RUN, header, run.arrays)
 
     def _file(self, subfolder: str, name: str, seed: int, suffix: str) -> Path:
-        return self.path / subfolder / f"{file_name(name)}.seed{seed}{suffix}"
+        return self.path / subfolder / f"{self._stem(name)}.seed{seed}{suffix}"
+
+    def _stem(self, name: str) -> str:
+        return file_name(name, self.path / "runs")
+
+    def _changed_file(self, name: str) -> str:
+        """Describe a file that a method's stored runs read and that has changed, or give ""."""
+        read: set[tuple[str, str | None]] = set()
+        for seed in self.seeds(name):
+            with suppress(FileError):  # A damaged run is done again.
+                _, header = read_header(self._file("runs", name, seed, ".npz"))
+                read.update(header.get(_FILES_READ, {}).items())
+        changed = sorted(path for path, digest in read if file_digest(path) != digest)
+        return f"other contents of the file {changed[0]}" if changed else ""
 
     def _mismatch(
         self, entry: Any, wanted: Identity, verify: Callable[[], bool], otherwise: str
@@ -167,6 +188,8 @@ def lock_folder(folder: Path, kind: str) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     read_settings(folder, kind)  # Refuse a foreign folder before putting a lock file in it.
+    for name in _REWRITTEN:
+        check_writable(folder / name)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / LOCK).acquire(timeout=0)
@@ -213,10 +236,16 @@ def write_settings(folder: Path, kind: str, settings: Mapping[str, Any]) -> None
         file.write(json.dumps({"kind": kind, "format": FORMAT, **settings}, indent=2).encode())
 
 
-def file_name(name: str) -> str:
-    """A name that is safe on every system, and distinct even where letter case is ignored."""
+def file_name(name: str, folder: Path | None = None) -> str:
+    """A name that is safe on every system, and distinct even where letter case is ignored.
+
+    A device's name is kept only if `folder` already has files under it, from an earlier version.
+    """
     if re.fullmatch(r"[a-z0-9_]([a-z0-9_=.+-]{0,60}[a-z0-9_])?", name) and ".seed" not in name:
-        return name
+        if not _DEVICE_NAME.fullmatch(name):
+            return name
+        if folder and any(x.name.partition(".seed")[0] == name for x in folder.glob(f"{name}*")):
+            return name
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
     return f"{re.sub(r'[^A-Za-z0-9_=]+', '_', name)[:40]}-{digest}"
 

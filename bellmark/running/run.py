@@ -18,6 +18,7 @@ from bellmark.inputs.methods import MethodSpec
 from bellmark.inputs.problems import NamedProblem
 from bellmark.running.diagnosis import EARLIER_FRACTION, additions_of, likely_causes
 from bellmark.running.executors import RunFailure
+from bellmark.running.file_reads import recording_reads
 from bellmark.running.scorer import CURVE_EPISODES, Scorer
 from mdp import Agent, Dynamics, Evaluation, FileError, Policy, TabularPolicy, as_policy
 from mdp._utils.arrays import Array
@@ -55,11 +56,13 @@ class Run:
         metrics: Its row of `Comparison.runs`.
         arrays: Its `curve`, with columns steps, seconds and value, and what the report draws.
         policy_files: The bytes of its trained policy, by the suffix of their file.
+        files_read: The digest of each of the user's files that it read, by path.
     """
 
     metrics: dict[str, Any]
     arrays: dict[str, Array]
     policy_files: dict[str, bytes] = field(default_factory=dict)
+    files_read: dict[str, str | None] = field(default_factory=dict)
 
 
 class Stopwatch:
@@ -99,6 +102,12 @@ def execute_job(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
     """Execute a job's runs, and return the result of each seed."""
     if job.version != version("bellmark"):
         raise RuntimeError(f"A worker has Bellmark {version('bellmark')}, not {job.version}.")
+    with recording_reads(enabled=job.saves_policy) as read:
+        runs = _execute(scorer, job)
+    return [replace(run, files_read=read) if isinstance(run, Run) else run for run in runs]
+
+
+def _execute(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
     if job.method.seeded and len(job.seeds) > 1:
         return _execute_batch(scorer, job)
     built, clock = _build(job.method, scorer, job.seeds[0])

@@ -1,13 +1,15 @@
 """Opening files: atomic writes, checked reads, and text."""
 
+import errno
 import os
 import re
 import secrets
-import shutil
 import socket
+import stat
+import tempfile
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -90,28 +92,119 @@ def warn_about(location: FilePath, message: str) -> None:
     warn(printable(f"{location}: {message}"))
 
 
+class WriteError(FileError):
+    """A file was not written, for a reason that lies in its place and not in its contents.
+
+    Attributes:
+        kept: The file that `write_or_keep` wrote in its stead, if any.
+    """
+
+    kept: Path | None = None
+
+
+def real_path(path: FilePath) -> Path:
+    """The absolute path that a write goes to, with `~` expanded and symbolic links followed."""
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
+def check_writable(path: FilePath) -> None:
+    """Raise WriteError if it can be told, without changing anything, that a write would fail."""
+    target = real_path(path)
+    with _reporting_write_errors(path):
+        folder = next((parent for parent in target.parents if parent.exists()), target)
+        if target.exists():
+            if not target.is_file():
+                raise WriteError(
+                    f"Cannot write {path}: it is a folder or a device. Give a file name."
+                )
+            # Renaming over a file needs only the folder's permission, so test the file's own.
+            if not target.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH):
+                raise WriteError(f"Cannot write {path}: it is read-only. Give another name.")
+            os.close(os.open(target, os.O_WRONLY))
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise WriteError(
+                f"Cannot write {path}: {folder} is not a folder that can be written to."
+            )
+
+
 @contextmanager
 def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     """Yield a binary file that replaces `path` only once it is complete. Folders are created."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise FileError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+    check_writable(path)
+    target = real_path(path)
     temporary = target.parent / f".{_machine_tag()}-{os.getpid()}-{secrets.token_hex(8)}.part"
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned_files(target.parent)
-        with temporary.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
-    except OSError as error:
-        raise FileError(f"Cannot write {path}: {error.strerror or error}.") from error
+        with _reporting_write_errors(path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            _remove_abandoned_files(target.parent)
+            old = target.stat() if target.exists() else None
+            # A replacement stays private until it has the permissions of the old file.
+            temporary.touch(0o600 if old else 0o666, exist_ok=False)
+            with temporary.open("wb") as file:
+                yield file
+                _flush_to_disk(file)
+            if old:
+                _copy_permissions(old, temporary)
+            temporary.replace(target)
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def write_or_keep(path: FilePath, write: Callable[[FilePath], object]) -> None:
+    """Call `write(path)`. If that place fails, write another file, and name it in the error."""
+    try:
+        write(path)
+    except WriteError as error:
+        kept = error.kept or _write_elsewhere(Path(path).expanduser(), write)
+        if error.kept or kept is None:
+            raise
+        failure = WriteError(f"{error} Saved as {kept} instead.")
+        failure.kept = kept
+        raise failure from error
+
+
+def _write_elsewhere(path: Path, write: Callable[[FilePath], object]) -> Path | None:
+    """Write a new private file beside `path`, or else in the current or the temporary folder."""
+    for folder in (path.parent, Path(), None):
+        try:
+            handle, name = tempfile.mkstemp(path.suffix, f"{path.stem[:40]}-", folder)
+        except OSError:
+            continue
+        os.close(handle)
+        try:
+            write(name)
+            return Path(name)
+        except FileError:
+            Path(name).unlink()
+    return None
+
+
+@contextmanager
+def _reporting_write_errors(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _flush_to_disk(file: BinaryIO) -> None:
+    file.flush()
+    try:
+        os.fsync(file.fileno())
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):  # Not every disk has it.
+            raise
+
+
+def _copy_permissions(old: os.stat_result, path: Path) -> None:
+    """Copy the group, the owner and the mode, as far as the disk and our rights allow."""
+    if hasattr(os, "chown"):
+        for owner in (-1, old.st_uid):  # Only root may change the owner.
+            with suppress(OSError):
+                os.chown(path, owner, old.st_gid)
+    with suppress(OSError):  # FAT and some network disks have no modes.
+        path.chmod(stat.S_IMODE(old.st_mode))
 
 
 def _remove_abandoned_files(folder: Path) -> None:

@@ -29,13 +29,25 @@ from openpyxl.xml.constants import ARC_STYLE, MAX_ROW, SHEET_MAIN_NS
 from openpyxl.xml.functions import fromstring, iterparse
 
 from mdp.errors import FileError, ModelError, printable, warn
-from mdp.io.files import MAX_TEXT_BYTES, FilePath, atomic_write, damaged, open_file
+from mdp.io.files import (
+    MAX_TEXT_BYTES,
+    FilePath,
+    WriteError,
+    atomic_write,
+    damaged,
+    first_bytes,
+    open_file,
+    real_path,
+)
 from mdp.io.tables.cells import label_text
 from mdp.io.tables.settings import is_setting
 from mdp.io.tables.table import InputTable, NumberedRow, NumberedRows
 from mdp.io.tables.text import MAX_TITLE_LINES, Header, build_table
 from mdp.models.column_roles import count_roles
 
+_WRITTEN_TITLE = "Table"
+# A zip file, and the container of an encrypted workbook.
+_SIGNATURES = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 _MAX_COLUMNS = 16_384
 _MAX_CELL_LENGTH = 32_767
 _VERTICAL_MERGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):\1(\d{1,7})["']""")
@@ -262,11 +274,31 @@ def write_workbook(frame: Any, path: FilePath) -> None:
     if any(len(str(value)) > _MAX_CELL_LENGTH for row in rows for value in row):
         raise FileError(f"An xlsx cell holds {_MAX_CELL_LENGTH:,} characters at most. Use .csv.")
     with atomic_write(path) as file:
+        check_no_other_sheets(path)
         book = openpyxl.Workbook(write_only=True)
-        sheet = book.create_sheet("Table")
+        sheet = book.create_sheet(_WRITTEN_TITLE)
         for row in rows:
             sheet.append([_written_cell(sheet, value) for value in row])
         book.save(file)
+
+
+def check_no_other_sheets(path: FilePath) -> None:
+    """Refuse to replace a workbook that has any sheet but the one that `write_workbook` writes.
+
+    Adding a sheet is no safer: openpyxl drops shapes and the values of formulas when it saves.
+    """
+    if not real_path(path).is_file() or first_bytes(path, 4) not in _SIGNATURES:
+        return
+    try:
+        with open_workbook(path) as book:
+            titles = [sheet.name for sheet in book._reader.parser.sheets]
+        lost = ", ".join(repr(title) for title in titles if title != _WRITTEN_TITLE)
+    except FileError:
+        lost = "which cannot be read"
+    if lost:
+        raise WriteError(
+            printable(f"Cannot write {path}: its sheets ({lost}) would be lost. Give another name.")
+        )
 
 
 def _written_cell(sheet: Any, value: Any) -> Any:

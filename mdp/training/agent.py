@@ -22,7 +22,7 @@ from mdp.envs.normalization import Statistics, has_data, restore_statistics
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import training_limit
 from mdp.errors import FileError
-from mdp.io.files import FilePath
+from mdp.io.files import FilePath, write_or_keep
 from mdp.io.kinds import CHECKPOINT
 from mdp.io.migrations import migrate_checkpoint
 from mdp.models.matching import ModelLabels
@@ -157,7 +157,10 @@ class Agent(Policy):
         return self.log.to_frame()
 
     def save(self, path: FilePath) -> None:
-        """Write a checkpoint from which learning can go on. The write is atomic."""
+        """Write a checkpoint from which learning can go on. The write is atomic.
+
+        If `path` cannot be written, the checkpoint goes to another file, which the error names.
+        """
         checkpoint = {
             "agent": type(self).__name__,
             "spaces": checkpoints.describe_spaces(self._resolved),
@@ -173,7 +176,7 @@ class Agent(Policy):
         }
         if statistics := self._training_statistics():
             checkpoint["env_statistics"] = {str(i): each for i, each in enumerate(statistics)}
-        checkpoints.write_tree(path, CHECKPOINT, checkpoint)
+        write_or_keep(path, lambda target: checkpoints.write_tree(target, CHECKPOINT, checkpoint))
 
     @classmethod
     def load(cls, path: FilePath, problem: ProblemLike, **overrides: Any) -> Self:

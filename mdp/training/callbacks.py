@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mdp._utils.checks import check_count, check_number
 from mdp._utils.seeding import Seed, env_seed, spawn
 from mdp.envs.problem import ProblemLike
-from mdp.io.files import FilePath
+from mdp.io.files import FilePath, check_writable
 from mdp.policies.policy import Policy
 
 if TYPE_CHECKING:
@@ -97,6 +97,10 @@ class EvaluationCallback(Callback):
 
         return pd.DataFrame(self.rows, columns=["step", "mean", "low", "high"])
 
+    def start(self, agent: Agent) -> None:
+        if self._save_best is not None:
+            check_writable(self._save_best)
+
     def _score(self, agent: Agent) -> bool:
         from mdp.evaluation import evaluate
 
@@ -124,6 +128,7 @@ class CheckpointCallback(Callback):
         self._saved_at: int | None = None
 
     def start(self, agent: Agent) -> None:
+        check_writable(self._path)
         self._saved_at = None
 
     def finish(self, agent: Agent) -> None:

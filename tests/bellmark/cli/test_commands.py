@@ -246,7 +246,7 @@ def test_a_bad_experiment_is_refused_before_anything_runs(bellmark, text, messag
         ("evaluate forest sarsa", "must learn first"),
         ("evaluate forest table.csv", "holds an MDP, not a policy"),
         ("train forest solve --out a.npz", "does not learn"),
-        ("train forest sarsa --out table.csv", "not a saved agent"),
+        ("train forest sarsa --out table.csv", "--force"),
         ("train forest sarsa --out table.csv/a.npz", "Cannot write"),
         ("train forest sarsa --out a.npz --resume", "Cannot read a.npz"),
         ("compare forest", "Missing option '--methods'"),
