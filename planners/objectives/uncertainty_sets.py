@@ -247,7 +247,8 @@ def confidence_set(model: MDP, confidence: float, reward_range: Any) -> Uncertai
             episodes, np.count_nonzero(model.start), log_inverse_risk(episodes)
         )
         known_start = ""
-    scaled_means = (model.outcomes.rewards - low) / (high - low or 1)
+    # A dead end's pairs have no samples, so nothing bounds their reward above the lowest.
+    scaled_means = (model.outcomes.rewards - low) / (high - low or 1) * (model.counts.ravel() > 0)
     rewards = low + (high - low) * _kl_lower_bound(
         scaled_means.clip(0, 1), log_inverse_risk(counts) / counts
     )
