@@ -84,28 +84,17 @@ def log_model(
     entered = steps.state_mask(steps.next_states[counted & ~terminated])
     dead_ends = frozen(never_left & ~declared & entered)
     worst = np.flatnonzero(counted)[rewards.values[counted].argmin()]
-    # As terminal states, these would be a free exit from negative rewards.
-    absorbing = dead_ends & _is_not_terminal(table, steps, terminated) & (rewards.values[worst] < 0)
-    if absorbing.any() and discount == 1:
-        raise table.error(
-            f"the log never leaves state {labels[int(absorbing.argmax())]!r}, and no episode "
-            "terminates there, so at discount 1 its value has no bound. Log more steps, use a "
-            "discount below 1, or declare the state terminal."
-        )
+    absorbing = np.zeros_like(dead_ends)
+    if rewards.values[worst] < 0:  # A terminal state would be a free exit from negative rewards.
+        absorbing = _nonterminal_dead_ends(table, steps, dead_ends, terminated, discount)
     loop_states, loop_actions = np.nonzero(np.broadcast_to(absorbing[:, None], shape))
 
     def amounts(column: Array) -> Array:
         return np.r_[mean(column), np.full(loop_states.size, column[worst])]
 
-    if start is None and "start" in table.settings:
-        start = settings.read_start(table.select([]), labels, steps.states)
-    n_episodes = 0
+    n_episodes = None
     if start is None:
-        start = np.bincount(
-            steps.states, weights * _first_steps(table, steps, terminated), shape[0]
-        )
-        n_episodes = int(start.sum())
-        start = start / n_episodes if n_episodes else ~never_left / (~never_left).sum()
+        start, n_episodes = _estimate_start(table, steps, weights, terminated)
     model = assemble(
         np.r_[steps.states[first_rows], loop_states],
         np.r_[steps.actions[first_rows], loop_actions],
@@ -132,7 +121,7 @@ def log_model(
         dead_ends=dead_ends,
         report=report,
         _paid=reward_range,
-        _start_samples=n_episodes or None,
+        _start_samples=n_episodes,
         _reward_noise=noise(rewards.values),
         _measure_noise={name: noise(column) for name, column in rewards.measures.items()},
     )
@@ -154,11 +143,34 @@ def _blank_missing_labels(table: InputTable) -> InputTable:
     return replace(table, columns=columns)
 
 
-def _is_not_terminal(table: InputTable, steps: IndexedRows, terminated: Array) -> Array:
-    """The states in which the log says that an episode went on, and never that one terminated."""
+def _nonterminal_dead_ends(
+    table: InputTable, steps: IndexedRows, dead_ends: Array, terminated: Array, discount: float
+) -> Array:
+    """The dead ends where the log says that an episode went on, and never that one terminated."""
     goes_on = table.flags("truncated") | table.filled("terminated").any()
     ends = steps.state_mask(steps.next_states[terminated])
-    return np.asarray(steps.state_mask(steps.next_states[goes_on]) & ~ends)
+    found = dead_ends & steps.state_mask(steps.next_states[goes_on]) & ~ends
+    if found.any() and discount == 1:
+        raise table.error(
+            f"the log never leaves state {steps.state_labels[int(found.argmax())]!r}, and no "
+            "episode terminates there, so at discount 1 its value has no bound. Log more steps, "
+            "use a discount below 1, or declare the state terminal."
+        )
+    return np.asarray(found)
+
+
+def _estimate_start(
+    table: InputTable, steps: IndexedRows, weights: Array, terminated: Array
+) -> tuple[Array | None, int | None]:
+    """The start distribution, and the number of episodes if it is estimated from them."""
+    if "start" in table.settings:
+        return settings.read_start(table.select([]), steps.state_labels, steps.states), None
+    first_steps = weights * _first_steps(table, steps, terminated)
+    if n_episodes := int(first_steps.sum()):
+        counts = np.bincount(steps.states, first_steps, len(steps.state_labels))
+        return counts / n_episodes, n_episodes
+    left = steps.state_mask(steps.states[weights > 0])
+    return left / left.sum(), None
 
 
 def _first_steps(table: InputTable, steps: IndexedRows, terminated: Array) -> Array:
