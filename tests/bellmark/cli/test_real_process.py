@@ -53,3 +53,28 @@ def test_the_same_command_after_a_kill_ends_with_the_same_numbers(tmp_path):
     assert all(path.read_bytes() == data for path, data in kept.items())
     whole = compare("FrozenLake-v1", ["sarsa"], steps=3000, seeds=12)
     assert [run["value"] for run in runs] == list(whole.runs["value"])
+
+
+EARLY_CTRL_C = """
+import signal, sys
+from bellmark.cli import main
+assert "numpy" not in sys.modules
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(
+    lambda event, given: event == "import" and given[0] == "numpy" and signal.raise_signal(2)
+)
+sys.exit(main(["solve", "forest"]))
+"""
+
+
+def test_ctrl_c_during_the_imports_prints_nothing(tmp_path):
+    done = python("-c", EARLY_CTRL_C, folder=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr) == (130, "", "")
+
+
+def test_the_module_of_an_id_may_be_in_the_current_folder(tmp_path):
+    register = "import gymnasium\ngymnasium.register('Mine-v0', 'gymnasium.envs.toy_text:{}')"
+    (tmp_path / "mine.py").write_text(register.format("FrozenLakeEnv"), "utf-8")
+    # Like the installed command, -P leaves the current folder out of sys.path.
+    done = python("-P", "-m", "bellmark", "solve", "mine:Mine-v0", folder=tmp_path)
+    assert "Start value 0.542" in done.stdout, done.stderr
