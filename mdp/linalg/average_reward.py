@@ -12,8 +12,9 @@ _MIN_STATES_TO_ITERATE = 1000  # A smaller chain is quick to solve directly.
 # Relative value iteration is abandoned unless every 10 sweeps multiply the span by 0.2 or less.
 _SWEEPS_PER_CHECK, _MAX_SPAN_RATIO = 10, 0.2
 _SPAN_RTOL = 1e-13  # It has converged when the span is this fraction of a typical reward.
-# Visits are counted at this discount, to find a frequently visited state of each class.
-_VISIT_DISCOUNT = 1 - 1e-6
+# Visits are counted at this discount, to find a frequently visited state of each class. One
+# nearer to 1 makes that count cost more than the solves that it is meant to speed up.
+_VISIT_DISCOUNT = 1 - 1e-3
 
 
 class GainAndBias:

@@ -6,18 +6,20 @@ only adds, multiplies and divides positive numbers, so it works unchanged on the
 """
 
 import heapq
+import math
 
 import numpy as np
 import scipy.sparse as sp
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import kernel, signed
+from mdp._utils.kernels import inner_kernel, kernel, signed
 from mdp.errors import ConvergenceError
 from mdp.linalg.ordering import nested_dissection_order
 from mdp.linalg.sparse_chain import SparseChain
 
 _MAX_SEPARATOR = 2_000  # A separator of k states fills in completely, at a cost of k**3 / 3.
 _WORK_PER_CALL = 10_000_000  # Python can handle Ctrl-C only between calls of a kernel.
+_NEGLIGIBLE = -37.0  # The logarithm of a ratio that is below rounding error.
 
 _Rows = tuple[Array, Array, Array]  # In CSR form: the row starts, the columns and the logarithms.
 
@@ -50,6 +52,13 @@ def log_visits(chain: SparseChain, start: Array) -> Array:
     return visits[np.argsort(order)]
 
 
+@inner_kernel
+def _add(a: float, b: float) -> float:
+    """log(exp(a) + exp(b)). Unlike `np.logaddexp` it skips a negligible term, as most are here."""
+    larger, ratio = max(a, b), -abs(a - b)
+    return larger + math.log1p(math.exp(ratio)) if ratio > _NEGLIGIBLE else larger
+
+
 @kernel
 def _eliminate(given: _Rows, factors: _Rows, splits: Array, pivots: Array, i: int) -> int:
     """Factor rows from `i` on, while work and room allow, and return the next row.
@@ -65,7 +74,7 @@ def _eliminate(given: _Rows, factors: _Rows, splits: Array, pivots: Array, i: in
         for k in range(given[0][i], given[0][i + 1]):
             if row[given[1][k]] == -np.inf:
                 heapq.heappush(pending, given[1][k])
-            row[given[1][k]] = np.logaddexp(row[given[1][k]], given[2][k])
+            row[given[1][k]] = _add(row[given[1][k]], given[2][k])
         splits[i] = size
         while len(pending) > 1:
             j = heapq.heappop(pending)
@@ -73,13 +82,13 @@ def _eliminate(given: _Rows, factors: _Rows, splits: Array, pivots: Array, i: in
             if j != i:
                 columns[size], logs[size], size = j, entry, size + 1
             if j > i:
-                pivot = np.logaddexp(pivot, entry)
+                pivot = _add(pivot, entry)
             elif j < i:
                 splits[i], work = size, work + starts[j + 1] - splits[j]
                 for k in range(splits[j], starts[j + 1]):
                     if row[columns[k]] == -np.inf:
                         heapq.heappush(pending, signed(columns[k]))
-                    row[columns[k]] = np.logaddexp(row[columns[k]], entry + logs[k])
+                    row[columns[k]] = _add(row[columns[k]], entry + logs[k])
         for k in range(splits[i], size):
             logs[k] -= pivot
         starts[i + 1], pivots[i], i = size, pivot, i + 1
@@ -92,8 +101,8 @@ def _substitute(factors: _Rows, splits: Array, pivots: Array, x: Array) -> None:
     starts, columns, logs = factors
     for i in range(pivots.size):
         for k in range(splits[i], starts[i + 1]):
-            x[columns[k]] = np.logaddexp(x[columns[k]], x[i] + logs[k])
+            x[columns[k]] = _add(x[columns[k]], x[i] + logs[k])
     for i in range(pivots.size - 1, -1, -1):
         x[i] -= pivots[i]
         for k in range(starts[i], splits[i]):
-            x[columns[k]] = np.logaddexp(x[columns[k]], x[i] + logs[k])
+            x[columns[k]] = _add(x[columns[k]], x[i] + logs[k])

@@ -168,7 +168,7 @@ def _by_column_generation(model: MDP, constraints: _Constraints) -> ConstrainedS
             return solution
     raise ConvergenceError(
         "the optimal policy decides once, at random, whether to continue for ever, which no "
-        "stationary policy can do: use a discount below 1"
+        "stationary policy can do: use a discount below 1, or add an action that ends the episode"
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_count, check_flag
+from mdp.errors import ConvergenceError
 from mdp.io.frames import LabelFormatter
 from mdp.linalg.total_reward import expectation
 from mdp.models.arguments import read_states
@@ -18,6 +19,8 @@ from planners.exact.optimum import precise_optimum
 from planners.exact.regret import Regret
 from planners.exact.solve import solve
 from planners.results import PlannerResult
+
+_MAX_START_ERROR = 0.01  # A probability that is not proved to within this is refused.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,6 +97,12 @@ def reachability(
         )
         if horizon is None:
             best = precise_optimum(objective)
+            if expectation(model.start, best.error_bounds) > _MAX_START_ERROR:
+                raise ConvergenceError(
+                    "the probability cannot be proved, because some policy takes too many steps "
+                    "to reach the goal or to fail. Give a horizon, or find one policy's "
+                    "probability with model.chain(policy).chance_of(goal)"
+                )
             values[0], bound = best.values, best.error_bounds.max()
             actions = best.policy % model.n_actions
         else:

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from mdp import MDP, evaluate, from_gymnasium, worlds
+from mdp import MDP, ConvergenceError, TabularPolicy, evaluate, from_gymnasium, worlds
 from planners import reachability
 
 LAKE = from_gymnasium("FrozenLake-v1", discount=0.5)
@@ -68,3 +68,13 @@ def test_regret_is_the_distance_from_the_optimal_probability(horizon):
         assert best.regret(risky).total == pytest.approx(regret)
         assert best.regret(best.policy).total == pytest.approx(0)
     assert reachability(model, ["s", "goal", "pit"], horizon=horizon).regret(risky).total == 0
+
+
+def test_a_probability_that_cannot_be_proved_is_refused():
+    """The walk is drawn to the middle, and takes about 1e800 steps to reach either end."""
+    up = np.r_[np.full(400, 0.99), 0.5, np.full(400, 0.01)]
+    rows = [(s, 0, s + d, p, 0) for s in range(1, 800) for d, p in [(1, up[s]), (-1, 1 - up[s])]]
+    model = MDP.from_transitions(rows, discount=1, start=400, terminal=[0, 800])
+    with pytest.raises(ConvergenceError, match="chance_of"):
+        reachability(model, [0])
+    assert model.chain(TabularPolicy.uniform(model)).chance_of([0]) == pytest.approx(0.5)
