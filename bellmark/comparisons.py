@@ -201,7 +201,8 @@ def _open_sweep_folder(
         )
     for text, experiment in experiments.items():
         experiment.open_folder(folder / file_name(f"{over}={text}", folder))
-    write_settings(folder, "sweep", wanted | {"values": list(experiments)})
+    values = list(dict.fromkeys([*saved.get("values", ()), *experiments]))
+    write_settings(folder, "sweep", wanted | {"values": values})
 
 
 def _read_jobs(jobs: int | None, scheduler: str | None) -> int | None:

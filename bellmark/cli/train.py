@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -14,7 +14,7 @@ from bellmark.cli.console import Output, notify
 from bellmark.cli.evaluate import score_policy
 from bellmark.cli.outputs import OutputFiles
 from bellmark.inputs.literals import parse_assignments
-from bellmark.inputs.methods import MethodSpec, prepare_method
+from bellmark.inputs.methods import prepare_method
 from bellmark.inputs.problems import GameProblem, NamedProblem
 from bellmark.running.diagnosis import EARLIER_FRACTION, additions_of, likely_causes
 from bellmark.running.scorer import CURVE_EPISODES, Scorer
@@ -65,7 +65,11 @@ def train(
     agent, total = learner.build(opened, seed), learner.steps
     if resume:
         latest = existing[-1] if existing else out
-        agent = _load_checkpoint(agent, learner, opened, latest)
+        overrides: dict[str, Any] = {}
+        if discount is not None and opened.underlying_model is not None:
+            overrides["discount"] = discount
+        overrides |= {} if learner.teacher is None else {"teacher": learner.teacher}
+        agent = type(agent).load(latest, opened.given, **overrides | learner.settings)
         files.resume_from(latest)
         if steps is None and isinstance(agent.total, EpisodeTotal):
             raise ValueError(f"{out} had a budget in episodes. Say how far to go, with --steps.")
@@ -176,8 +180,3 @@ def _train_and_save(
     if saved_steps != agent.steps:
         save(agent)
     return saved
-
-
-def _load_checkpoint(new: Agent, learner: MethodSpec, problem: NamedProblem, path: Path) -> Agent:
-    teacher = {} if learner.teacher is None else {"teacher": learner.teacher}
-    return type(new).load(path, problem.given, **learner.settings, **teacher)

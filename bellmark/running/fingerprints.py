@@ -12,6 +12,7 @@ import functools
 import hashlib
 import importlib.util
 import io
+import os
 import random
 import re
 import secrets
@@ -228,7 +229,17 @@ def _function_contents(function: types.FunctionType) -> list[Any]:
     code = function.__code__
     read = sorted(set(_names(code, "LOAD_GLOBAL", "LOAD_NAME")) & scope.keys())
     imported = [_users_source(name) for name in _names(code, "IMPORT_NAME")]
-    return [code, captured, [scope[name] for name in read], imported]
+    return [code, captured, [scope[name] for name in read], imported, *_environment(code)]
+
+
+def _environment(code: types.CodeType) -> Iterator[tuple[str, str]]:
+    """The environment variables that some code may read: those whose names it holds."""
+    reads_any = not {"environ", "getenv"}.isdisjoint(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _environment(constant)
+        elif reads_any and isinstance(constant, str) and constant in list(os.environ):
+            yield constant, os.environ[constant]
 
 
 def _names(code: types.CodeType, *operations: str) -> Iterator[str]:

@@ -7,16 +7,17 @@ import platform
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from bellmark.running.file_reads import file_digest
+from bellmark.running.file_reads import input_digest
 from bellmark.running.fingerprints import Identity
 from bellmark.running.run import Run
 from mdp import FileError
 from mdp.io.archive import read_archive, read_header, write_archive
-from mdp.io.files import atomic_write, check_writable, damaged
+from mdp.io.files import FilePath, atomic_write, check_writable, damaged, write_or_keep
 from mdp.io.kinds import RUN
 
 FORMAT = 1
@@ -125,8 +126,7 @@ class ResultsFolder:
     def save_run(self, name: str, seed: int, run: Run) -> None:
         """Store a run. Its file in runs/ is written last, since that marks it as finished."""
         for suffix, data in run.policy_files.items():
-            with atomic_write(self._file("policies", name, seed, suffix)) as file:
-                file.write(data)
+            write_or_keep(self._file("policies", name, seed, suffix), partial(_write_bytes, data))
         header = run.metrics | ({_FILES_READ: run.files_read} if run.files_read else {})
         write_archive(self._file("runs", name, seed, ".npz"), RUN, header, run.arrays)
 
@@ -143,8 +143,8 @@ class ResultsFolder:
             with suppress(FileError):  # A damaged run is done again.
                 _, header = read_header(self._file("runs", name, seed, ".npz"))
                 read.update(header.get(_FILES_READ, {}).items())
-        changed = sorted(path for path, digest in read if file_digest(path) != digest)
-        return f"other contents of the file {changed[0]}" if changed else ""
+        changed = sorted(path for path, digest in read if input_digest(path) != digest)
+        return f"other contents of {changed[0]}" if changed else ""
 
     def _mismatch(
         self, entry: Any, wanted: Identity, verify: Callable[[], bool], otherwise: str
@@ -175,6 +175,11 @@ class ResultsFolder:
         if wanted.unreadable:
             return f"a {wanted.unreadable} that cannot be checked, and so counts as changed"
         return otherwise
+
+
+def _write_bytes(data: bytes, path: FilePath) -> None:
+    with atomic_write(path) as file:
+        file.write(data)
 
 
 def _entry(saved: dict[str, Any] | None, identity: Identity) -> dict[str, Any]:

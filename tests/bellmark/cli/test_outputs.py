@@ -83,7 +83,8 @@ def test_the_refusal_comes_before_any_training(run, monkeypatch):
 
 def test_a_checkpoint_from_python_resumes_and_so_does_a_numbered_one(run):
     QLearning(worlds.forest()).learn(20).save("x.npz")
-    run(f"{TRAIN} --out x.npz --resume")
+    run(f"{TRAIN} --out x.npz --resume --discount 0.5")
+    assert QLearning.load("x.npz", worlds.forest()).discount == 0.5
     run(f"{TRAIN} --out {{steps}}/x.npz --save-every 25")
     run(f"{TRAIN} --out {{steps}}/x.npz --steps 70 --resume")
     steps = [QLearning.load(x, worlds.forest()).steps for x in sorted(Path().rglob("x.npz"))]

@@ -1,6 +1,9 @@
 """A results folder notices a change in a file that a run read, and no other."""
 
+import glob
 import json
+import linecache
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -29,6 +32,10 @@ def query(statement):
         return database.execute(statement).fetchone()
 
 
+def add_file(number):
+    Path(f"data.{number}").touch()
+
+
 def optional():
     try:
         return int(Path("data.txt").read_text("utf-8"))
@@ -51,6 +58,13 @@ FORMATS = {
         lambda x: query(f"pragma user_version={x}"),
         lambda: query("pragma user_version")[0],
     ),
+    "glob": (add_file, lambda: len(glob.glob("data.*")) - 1),  # noqa: PTH207
+    "Path.glob": (add_file, lambda: len(list(Path().glob("data.*"))) - 1),
+    "Path.rglob": (add_file, lambda: len(list(Path().rglob("data.*"))) - 1),
+    "listdir": (
+        lambda x: Path(f"data.d/{x}").mkdir(parents=True),
+        lambda: len(os.listdir("data.d")) - 1,  # noqa: PTH208
+    ),
     "missing at first": (lambda x: x and Path("data.txt").write_text("1", "utf-8"), optional),
 }
 
@@ -66,9 +80,27 @@ def test_a_changed_file_is_named(write, read):
         compare(FOREST, {"mine": factory}, seeds=1, out="out").runs, first.runs
     )
     write(1)
-    with pytest.raises(FileError, match=r"mine for other contents of the file .*data\."):
+    with pytest.raises(FileError, match=r"mine for other contents of .*data\."):
         compare(FOREST, {"mine": factory}, seeds=1, out="out")
     compare(FOREST, {"renamed": factory}, seeds=1, out="out")
+
+
+def test_an_environment_variable_counts_if_the_factory_names_it(monkeypatch):
+    def factory(problem, *, seed):
+        return TabularPolicy([int(os.getenv("MY_ACTION", "0"))] * problem.n_states, model=problem)
+
+    for unrelated in "01":
+        monkeypatch.setenv("UNRELATED", unrelated)
+        compare(FOREST, {"mine": factory}, seeds=1, out="out")
+    monkeypatch.setenv("MY_ACTION", "1")
+    with pytest.raises(FileError, match="different code or data"):
+        compare(FOREST, {"mine": factory}, seeds=1, out="out")
+
+
+def test_a_later_sweep_does_not_hide_the_earlier_values():
+    for value in (0.5, 0.9):
+        sweep(FOREST, ["solve"], over="discount", values=[value], seeds=1, out="out")
+    assert set(load("out").runs["discount"]) == {0.5, 0.9}
 
 
 def test_a_file_that_a_worker_read_counts_too():
@@ -83,6 +115,7 @@ def test_a_file_that_a_worker_read_counts_too():
 def test_files_that_a_run_writes_and_those_of_libraries_do_not_count():
     def factory(problem, *, seed):
         QLearning(problem, seed=seed).learn(20).save("scratch.npz")
+        linecache.updatecache(__file__)  # As a warning does.
         with Path("log.txt").open("a+", encoding="utf-8") as log:
             log.write("done\n")
         return QLearning.load("scratch.npz", problem)
