@@ -29,7 +29,7 @@ from mdp import FileError
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import check_names, explains_keywords
 from mdp._utils.processes import count_cores
-from mdp.io.files import atomic_write
+from mdp.io.files import atomic_write, expand_home
 from mdp.io.frames import write_table
 from mdp.models.labels import to_python
 
@@ -214,7 +214,7 @@ def _read_jobs(jobs: int | None, scheduler: str | None) -> int | None:
 
 
 def _read_folder(out: str | os.PathLike[str] | None) -> Path | None:
-    return None if out is None else Path(out).expanduser()
+    return None if out is None else expand_home(out)
 
 
 def _read_values(over: str, values: Iterable[Any]) -> dict[str, Any]:

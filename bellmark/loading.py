@@ -17,7 +17,7 @@ from bellmark.running.folder import REPORT, SETTINGS, ResultsFolder, file_name, 
 from bellmark.running.scorer import ProblemSummary
 from mdp import FileError, LinearDynamics
 from mdp.io import kinds
-from mdp.io.files import FilePath
+from mdp.io.files import FilePath, expand_home
 from mdp.io.loading import file_kind
 from mdp.io.migrations import migrate_problem_summary
 from mdp.training.checkpoints import reading
@@ -35,7 +35,7 @@ def load(path: FilePath, problem: Any = None) -> Any:
             to continue learning; without it, a deep agent's gives its frozen policy. A policy is
             matched to the problem's labels, and a comparison's folder is checked against it.
     """
-    if (folder := Path(path).expanduser()).is_dir():
+    if (folder := expand_home(path)).is_dir():
         return _load_folder(folder, problem)
     kind = file_kind(path)
     if kind == kinds.CHECKPOINT:

@@ -16,7 +16,7 @@ from bellmark.inputs.problems import WORLDS, names_a_file
 from bellmark.results.comparison import Comparison, Sweep
 from mdp import FileError
 from mdp._utils.keywords import check_names
-from mdp.io.files import read_text
+from mdp.io.files import expand_home, read_text
 
 MAX_CHARACTERS = 2**20
 # Python's parser needs memory that grows as the square of this.
@@ -178,9 +178,7 @@ def read_experiment(path: Path) -> dict[str, Any]:
         raise FileError(f"{path} nests its tables or lists too deeply.") from None
     _check_keys(experiment, path)
     experiment["problem"] = _resolve_problem(experiment["problem"].strip(), path)
-    experiment["out"] = (
-        path.parent / Path(experiment.get("out", f"{path.stem}-results")).expanduser()
-    )
+    experiment["out"] = path.parent / expand_home(experiment.get("out", f"{path.stem}-results"))
     for table in (experiment.get("parameters"), *experiment.get("settings", {}).values()):
         if isinstance(table, dict):
             table.update({key: _resolve_path(key, value, path) for key, value in table.items()})
@@ -211,7 +209,7 @@ def _check_keys(experiment: dict[str, Any], path: Path) -> None:
 
 
 def _resolve_problem(problem: str, path: Path) -> str | Path:
-    beside = path.parent / Path(problem).expanduser()
+    beside = path.parent / expand_home(problem)
     if problem not in WORLDS and names_a_file(str(beside)):
         return beside
     if ":" in problem:
@@ -229,8 +227,8 @@ def _resolve_path(key: str, value: Any, path: Path) -> Any:
     """
     if not isinstance(value, str):
         return value
-    with suppress(OSError, RuntimeError):  # Text such as a map may be no valid path.
-        beside = path.parent / Path(value).expanduser()
+    with suppress(OSError):  # Text such as a map may be no valid path.
+        beside = path.parent / expand_home(value)
         if key in FILE_SETTINGS or (re.search(r"\w\.[A-Za-z]|\w/", value) and beside.exists()):
             return str(beside)
     return value

@@ -20,7 +20,7 @@ from bellmark.running.diagnosis import EARLIER_FRACTION, additions_of, likely_ca
 from bellmark.running.scorer import CURVE_EPISODES, Scorer
 from mdp import Agent, Callback, ConvergenceError, Evaluation, Policy, as_policy
 from mdp.errors import printable
-from mdp.io.files import real_path
+from mdp.io.files import expand_home, real_path
 from mdp.training.registry import method_named
 from mdp.training.schedules import EpisodeTotal
 
@@ -122,7 +122,7 @@ def _existing_files(out: Path) -> list[Path]:
     """The files that `out` stands for: itself, or those with a number for {steps}, lowest first."""
     if STEPS not in str(out):
         return [out] if real_path(out).exists() else []
-    whole = out.expanduser().absolute()
+    whole = expand_home(out).absolute()
     base = next(parent for parent in whole.parents if STEPS not in str(parent))
     parts = str(whole.relative_to(base)).split(STEPS)
     pattern = r"(\d+)".join(map(re.escape, parts))

@@ -19,7 +19,7 @@ from mdp.io.files import FilePath
 # The system's files, compiled code and packages' metadata.
 _NOT_DATA = re.compile(r"^/(dev|etc|proc|sys)/|\.(pyc|nbi|nbc)$|\.(dist|egg)-info\b")
 # These read source code, to import it or to quote it in a warning.
-_SOURCE_READERS = ("importlib", "linecache", "tokenize")
+_SOURCE_READERS = ("importlib", "linecache", "tokenize", "zipimport")
 _ROOT = Path(__file__).parents[2]
 _active: list["_Recorder"] = []
 

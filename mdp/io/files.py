@@ -30,9 +30,14 @@ _ENTRIES_PER_SECOND = 2000
 _next_scan: dict[Path, float] = {}
 
 
+def expand_home(path: FilePath) -> Path:
+    """`path` with a leading `~` expanded. As in a shell, a name such as `~old.csv` is kept."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111, since Path.expanduser raises on those.
+
+
 def open_file(path: FilePath) -> BinaryIO:
     """Open a regular file for reading, or raise a FileError that says why it cannot be."""
-    source = Path(path).expanduser()
+    source = expand_home(path)
     try:
         if source.exists() and not source.is_file():
             raise FileError(f"Cannot read {path}: it is a folder or a device, not a file.")
@@ -104,7 +109,7 @@ class WriteError(FileError):
 
 def real_path(path: FilePath) -> Path:
     """The absolute path that a write goes to, with `~` expanded and symbolic links followed."""
-    return Path(os.path.realpath(Path(path).expanduser()))
+    return Path(os.path.realpath(expand_home(path)))
 
 
 def check_writable(path: FilePath) -> None:
@@ -156,7 +161,7 @@ def write_or_keep(path: FilePath, write: Callable[[FilePath], object]) -> None:
     try:
         write(path)
     except WriteError as error:
-        kept = error.kept or _write_elsewhere(Path(path).expanduser(), write)
+        kept = error.kept or _write_elsewhere(expand_home(path), write)
         if error.kept or kept is None:
             raise
         failure = WriteError(f"{error} Saved as {kept} instead.")

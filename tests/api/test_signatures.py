@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer.main
 
-from bellmark.cli import app
+from bellmark.cli.app import app
 from docs.build_reference import MODULES, exported, fields, is_built_by_users, members, parameters
 
 PINNED = Path(__file__).with_name("signatures.txt")

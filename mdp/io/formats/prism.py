@@ -19,7 +19,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 from mdp.errors import FileError
-from mdp.io.files import FilePath, warn_about
+from mdp.io.files import FilePath, expand_home, warn_about
 from mdp.io.formats.model_checkers import (
     ExplicitModel,
     TransitionEntries,
@@ -173,7 +173,7 @@ def _refuse_other_dialects(source: SourceText, line: int, words: list[str]) -> N
 
 def _find_companions(path: FilePath) -> list[_Companion]:
     """The files that share a .tra's stem: beside it or, from a folder tra/, in lab/ and rew/."""
-    main = Path(path).expanduser()
+    main = expand_home(path)
     stem, home = uncompressed_name(main).stem, main.absolute().parent
     beside = _files_with_stem(stem, main.parent)
     # With dice2.tra there, dice2.srew is not the second reward model of dice.tra.

@@ -39,6 +39,12 @@ def test_a_replacement_is_never_more_open_than_the_old_file(tmp_path, mode):
     assert mode_of(path) == mode
 
 
+def test_a_tilde_that_names_no_user_is_part_of_the_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FOREST.save("~old model.csv")
+    assert load("~old model.csv") == load(tmp_path / "~old model.csv") == FOREST
+
+
 def test_a_new_file_has_the_usual_mode(tmp_path):
     (tmp_path / "usual").touch()
     FOREST.save(tmp_path / "new.csv")
