@@ -45,7 +45,7 @@ EXTREME = {
     "huge penalty": [(0, 1.0, -1e13, 100)],
     "huge cost": [(0, 1.0, -100, 1e13)],
     "huge amounts that cancel": [(0, 0.5, -1e12, 100), (0, 0.5, 1e12 - 1e6, 100)],
-    "tiny probability": [(0, 1.0, -100, 100), (1, 1e-200, -100, 100)],
+    "tiny probability": [(0, 1.0, -100, 100), (N, 1e-200, -100, 100)],
 }
 
 
