@@ -14,6 +14,7 @@ _SYNONYMS = {
     "discount": "gamma beta discount_factor",
     "step_size": "alpha learning_rate lr",
     "epsilon": "eps exploration_rate",
+    "ucb": "exploration exploration_constant c",
     "trace_decay": "lam lambda lambda_ lmbda gae_lambda",
     "slip": "noise",
     "tolerance": "epsilon eps tol theta",

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-# Hyperparameters that format 2 added, each at the value that turns it off. An agent saved without
+# Hyperparameters added since format 1, each at the value that turns it off. An agent saved without
 # one was trained without it, and must not resume with the current default.
 _ADDED_SETTINGS = {
     "count_bonus": 0,
@@ -20,6 +20,8 @@ _ADDED_SETTINGS = {
     "dense_share": 1.0,
     "cut_returns": False,
     "log_barrier": 0,
+    "rising_discount": False,
+    "state_values": False,
 }
 
 
@@ -39,7 +41,7 @@ def migrate_checkpoint(checkpoint: dict[str, Any], options: Collection[str]) -> 
     if not isinstance(state, dict):  # A user's own agent may store anything.
         return
     if state.keys() >= {"table", "position", "on_model"}:
-        _migrate_tabular_learner(state, is_dyna="time_bonus" in options)
+        _migrate_tabular_learner(state, options)
     if state.keys() >= {"collector", "structure"}:
         _migrate_collector(state["collector"])
 
@@ -49,13 +51,17 @@ def migrate_names(parts: list[Any]) -> list[Any]:
     return [*parts, False] if len(parts) == 4 else parts
 
 
-def _migrate_tabular_learner(state: dict[str, Any], *, is_dyna: bool) -> None:
-    """Add the visit counts, the count bonus's table and the clock of Dyna-Q+."""
+def _migrate_tabular_learner(state: dict[str, Any], options: Collection[str]) -> None:
+    """Add the visit counts, the count bonus's table, the corrections and the clock of Dyna-Q+."""
     shape = np.shape(state["table"]["q"])
     if "tally" not in state:
         state["tally"] = {"visits": np.reshape(_closest_to_visits(state), shape)}
     state["tally"].setdefault("novelty", np.ones(shape))
-    if is_dyna and "clock" not in state:
+    if "rising_discount" in options and "corrections" not in state:
+        column = np.zeros((*shape[:1], 1))
+        by_state = {"values": column, "value_updates": column}
+        state["corrections"] = by_state | {"lost": np.zeros(shape), "step_rewards": np.zeros(1)}
+    if "time_bonus" in options and "clock" not in state:
         state["clock"] = {"tried_at": np.zeros(shape, np.int64), "now": np.zeros(1, np.int64)}
 
 

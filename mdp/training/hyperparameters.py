@@ -103,6 +103,8 @@ def settings(cls: type[T]) -> type[T]:
 
     @functools.wraps(construct)
     def build(self: Any, *arguments: Any, **keywords: Any) -> None:
+        if keywords.get("plain") is True:
+            keywords = self._plain | keywords
         construct(self, *arguments, **keywords)
         self._built = True
 

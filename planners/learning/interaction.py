@@ -60,6 +60,7 @@ class Actor(NamedTuple):
         elapsed: The STEPS taken and the EPISODES finished in this block.
         step_sizes, explorations: The schedules' values just before the block, and then for each
             step of it; or for each episode, if `by_episode`.
+        explores_by_episode: Whether `explorations` are for each episode, even if the rest are not.
         softmax, ucb: Whether `explorations` are temperatures, or UCB weights, and not epsilon.
         bonuses: Likewise the probability of acting on `novelty`; empty if that is 0 throughout.
         restart_horizon: The shortest episode under restarts, or 0 for no restarts.
@@ -79,6 +80,7 @@ class Actor(NamedTuple):
     step_sizes: Array = np.empty(0)
     explorations: Array = np.empty(0)
     by_episode: bool = False
+    explores_by_episode: bool = False
     softmax: bool = False
     ucb: bool = False
     bonuses: Array = np.empty(0)
@@ -167,23 +169,23 @@ def take(actor: Actor, action: int, rng: Generator) -> tuple[float, int, bool]:
 @_inlined
 def exploration(actor: Actor) -> float:
     """Epsilon, the temperature or the UCB weight, at the time the current state was reached."""
-    return actor.explorations[_schedule_index(actor)]
+    return actor.explorations[_schedule_index(actor, actor.explores_by_episode)]
 
 
 @_inlined
 def step_size(actor: Actor) -> float:
     """The step size for the step that was just taken."""
-    return actor.step_sizes[_schedule_index(actor)]
+    return actor.step_sizes[_schedule_index(actor, actor.by_episode)]
 
 
 @_inlined
 def _bonus_probability(actor: Actor) -> float:
-    return actor.bonuses[_schedule_index(actor)] if len(actor.bonuses) else 0.0
+    return actor.bonuses[_schedule_index(actor, actor.by_episode)] if len(actor.bonuses) else 0.0
 
 
 @_inlined
-def _schedule_index(actor: Actor) -> int:
-    if actor.by_episode:
+def _schedule_index(actor: Actor, by_episode: bool) -> int:
+    if by_episode:
         return unsigned(actor.elapsed[EPISODES] + (1 if actor.current[STATE] >= 0 else 0))
     return unsigned(actor.elapsed[STEPS] + (1 if actor.current[LENGTH] == 0 else 0))
 

@@ -15,6 +15,8 @@ Step: TypeAlias = tuple[int, int, float, int]
 
 # A kernel takes its step size as one float, so negative codes select the rules that depend on n,
 # the number of updates of the state-action pair.
+TABULATED = -0.5
+"""The step size `step_sizes[n - 1]`, from a function of n that the user gave."""
 POLYNOMIAL = -1.0
 """The step size n^(-5/8). Any exponent in (1/2, 1] meets the Robbins-Monro conditions."""
 SAMPLE_AVERAGE = -2.0
@@ -29,11 +31,15 @@ class QTable(NamedTuple):
 
     The extra row is the absorbing state that follows termination. Its values stay 0, so no update
     rule needs a special case. A `pair` is the flat index `state * A + action`.
+
+    Attributes:
+        step_sizes: For TABULATED, the step sizes of the first, second... update of a Q value.
     """
 
     q: Array
     updates: Array
     available: Array
+    step_sizes: Array = np.empty(0)
 
     @classmethod
     def filled(cls, n_states: int, n_actions: int, value: float) -> QTable:
@@ -58,6 +64,8 @@ def step_size_for(table: QTable, state: int, action: int, step_size: float) -> f
     if step_size >= 0:
         return step_size
     table.updates[state, action] += 1
+    if step_size == TABULATED:
+        return table.step_sizes[int(table.updates[state, action]) - 1]
     if step_size == POLYNOMIAL:
         root = np.sqrt(table.updates[state, action])
         return 1 / (root * np.sqrt(np.sqrt(root)))  # n^(-5/8), at a tenth of the cost of a power

@@ -16,8 +16,9 @@ from mdp.io.results import Tabulated
 from mdp.models.matching import ModelLabels
 from mdp.training.agent import UNLIMITED, Agent
 from mdp.training.schedules import EpisodeTotal, Schedule, run_fraction
+from planners.learning.count_functions import FunctionTable, is_function
 from planners.learning.interaction import Actor, EpisodePosition
-from planners.learning.q_table import POLYNOMIAL, SAMPLE_AVERAGE
+from planners.learning.q_table import POLYNOMIAL, SAMPLE_AVERAGE, TABULATED
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +46,15 @@ class Runner:
         self.recorded: list[Array] = []
         self.records_steps = False
         self._last_episode = UNLIMITED
+        self._function_tables: dict[str, FunctionTable] = {}
+
+    def tabulate(self, agent: Agent, name: str, count: int) -> Array:
+        """The values at 1 to `count` of the function that is the agent's setting `name`."""
+        function, table = getattr(agent, name), self._function_tables.get(name)
+        if table is None or table.function is not function:
+            high = 1 if name in ("epsilon", "step_size") else np.inf
+            table = self._function_tables[name] = FunctionTable(name, function, high)
+        return table.up_to(count)
 
     def abandon_episode(self) -> None:
         """Make the next step start a new episode."""
@@ -82,35 +92,55 @@ class Runner:
                 if self.records_steps:
                     self.recorded.append(trail[:taken].copy())
 
+    def with_schedules(
+        self,
+        actor: Actor,
+        agent: Agent,
+        step_size: Any,
+        explores_by: str,
+        bonus: Schedule | None = None,
+    ) -> Actor:
+        """`actor`, with the values that the schedules take during its block.
 
-def with_schedules(
-    actor: Actor, agent: Agent, step_size: Any, exploration: Any, bonus: Schedule | None = None
-) -> Actor:
-    """`actor`, with the values that these schedules take during its block."""
-    by_episode, total = isinstance(agent.total, EpisodeTotal), agent.total
-    if by_episode:
-        now, length = len(agent.log), actor.max_episodes
-    else:
-        now, length = agent.steps, actor.max_steps
+        Args:
+            explores_by: The name of the agent's setting for exploration, such as "epsilon".
+        """
+        by_episode, total = isinstance(agent.total, EpisodeTotal), agent.total
+        episodes = len(agent.log), actor.max_episodes
+        times = _block_times(*(episodes if by_episode else (agent.steps, actor.max_steps)))
+        if isinstance(step_size, Schedule):
+            step_sizes = step_size._at_times(times, total)
+        else:
+            step_sizes = step_size_codes(agent, step_size, times)
+        exploration = getattr(agent, explores_by)
+        if is_function(exploration):
+            values = self.tabulate(agent, explores_by, sum(episodes))
+            explorations = values[_block_times(*episodes).astype(int)]
+        else:
+            explorations = exploration._at_times(times, total)
+        bonuses = actor.bonuses
+        if bonus is not None and not bonus._is_zero_from(times[0], total):
+            bonuses = bonus._at_times(times, total)
+        return actor._replace(
+            step_sizes=step_sizes,
+            explorations=explorations,
+            bonuses=bonuses,
+            by_episode=by_episode,
+            explores_by_episode=by_episode or is_function(exploration),
+        )
+
+
+def _block_times(now: int, length: int) -> Array:
+    """The count just before a block, and then at each of its steps or episodes."""
     times = np.arange(now - 1, now + length, dtype=float)
     times[0] = max(times[0], 0)
-    if isinstance(step_size, Schedule):
-        step_sizes = step_size._at_times(times, total)
-    else:
-        step_sizes = step_size_codes(agent, step_size, times)
-    bonuses = actor.bonuses
-    if bonus is not None and not bonus._is_zero_from(times[0], total):
-        bonuses = bonus._at_times(times, total)
-    return actor._replace(
-        step_sizes=step_sizes,
-        explorations=exploration._at_times(times, total),
-        bonuses=bonuses,
-        by_episode=by_episode,
-    )
+    return times
 
 
 def step_size_codes(agent: Agent, rule: Any, times: Array) -> Array:
-    """The codes that `step_size_for` takes at these times, for None, "average" or "horizon"."""
+    """The codes that `step_size_for` takes at these times, for a rule that depends on n."""
+    if is_function(rule):
+        return np.full(len(times), TABULATED)
     if rule != "horizon":
         return np.full(len(times), POLYNOMIAL if rule is None else SAMPLE_AVERAGE)
     # An update removes only 1 / horizon of a value's bias, so step sizes must fall slowly at first.

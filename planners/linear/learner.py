@@ -6,13 +6,13 @@ import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.checks import check_fraction, require_memory
+from mdp._utils.checks import check_flag, check_fraction, require_memory
 from mdp._utils.seeding import Seed
 from mdp._utils.spaces import Numbering, choice_counts
 from mdp.continuous.classic import Equations
@@ -28,9 +28,16 @@ from mdp.training.agent import Agent
 from mdp.training.history import STAGES
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
+from planners.learning.count_functions import (
+    UNSAVED_FUNCTION,
+    CountFunction,
+    as_schedule_or_function,
+    refuse_unsaved,
+    without_functions,
+)
 from planners.learning.interaction import STEPS, Actor, EpisodePosition
 from planners.learning.q_table import QTable
-from planners.learning.runner import EPSILON_TO_ZERO, Runner, with_schedules
+from planners.learning.runner import EPSILON_TO_ZERO, Runner
 from planners.linear.features import (
     ENV_ROWS,
     EncodedDynamics,
@@ -46,8 +53,6 @@ from planners.states import state_indices
 
 _NORMALIZED_STEP_SIZE = Schedule.piecewise({0: 1, 0.7: 0.2, 0.85: 0.03, 1: 0.002})
 _EPSILON_ON_ENV = Schedule.linear(0.3, 0, over=0.2)
-# What a checkpoint holds in place of a feature function.
-_UNSAVED_FUNCTION = "a function"
 
 
 def _takes_two_arguments(function: Any) -> bool:
@@ -61,8 +66,7 @@ def _takes_two_arguments(function: Any) -> bool:
 
 
 def _check_features(name: str, value: Any) -> TileCoding | FeatureFunction:
-    if isinstance(value, str) and value == _UNSAVED_FUNCTION:
-        raise FileError("A file holds no function: pass the same features= to load.")
+    refuse_unsaved(name, value)
     if isinstance(value, Mapping):  # From a settings file or a checkpoint.
         return TileCoding(**value)
     if isinstance(value, type) or not (
@@ -85,8 +89,10 @@ class LinearLearner(Agent):
         step_size: The learning rate: a number or a Schedule. It is not divided by the number of
             tilings, so write the textbook's 0.5 / 8 as it is. By default it falls from 1 / |x|^2
             to 0.002 of that, for the largest |x| so far.
-        epsilon: The probability of a uniformly random action, as a number or a Schedule. By default
-            it falls from 0.3 to 0 over a fifth of the run, and on an MDP as tabular SARSA's does.
+        epsilon: The probability of a uniformly random action: a number, a Schedule, or a function
+            of the episode's number, from 1. By default it falls from 0.3 to 0 over a fifth of the
+            run, and on an MDP as tabular SARSA's does.
+        plain: Ask for the published algorithm, as on any learner. These have no additions to it.
     """
 
     problem: ProblemLike = setting(fixed=True, kw_only=False)
@@ -94,7 +100,10 @@ class LinearLearner(Agent):
     discount: float = setting(None, check_fraction)
     features: TileCoding | FeatureFunction = setting(TileCoding(), _check_features, fixed=True)
     step_size: ScheduleLike | None = setting(None, lambda name, x: as_schedule(x, name))
-    epsilon: ScheduleLike = setting(None, lambda name, x: as_schedule(x, name, high=1))
+    epsilon: ScheduleLike | CountFunction = setting(None, as_schedule_or_function)
+    plain: bool = setting(False, check_flag, fixed=True)
+
+    _plain: ClassVar[dict[str, Any]] = {}
 
     def __post_init__(self) -> None:
         Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
@@ -215,7 +224,8 @@ class LinearLearner(Agent):
         self._q = q = self._q._replace(normalized=self.step_size is None)
         for actor in self._runner.actors(self, self._source, steps, self._time_limit):
             q.statistics[ERROR_SUM] = 0
-            yield with_schedules(actor, self, self.step_size or _NORMALIZED_STEP_SIZE, self.epsilon)
+            step_size = self.step_size or _NORMALIZED_STEP_SIZE
+            yield self._runner.with_schedules(actor, self, step_size, "epsilon")
             error = float(q.statistics[ERROR_SUM] / actor.elapsed[STEPS])
             self.diagnostics["td_error"] = error
             if not error < 1e100:
@@ -244,10 +254,10 @@ class LinearLearner(Agent):
     # Checkpoints
 
     def _settings(self) -> dict[str, Any]:
-        features: Any = _UNSAVED_FUNCTION
+        features: Any = UNSAVED_FUNCTION
         if isinstance(self.features, TileCoding) and isinstance(self._encoder, TileEncoder):
             features = asdict(self.features) | {"bounds": self._encoder.bounds}
-        return super()._settings() | {"features": features}
+        return without_functions(super()._settings()) | {"features": features}
 
     def _state(self) -> dict[str, Any]:
         position = self._runner.position if self._model else EpisodePosition.between_episodes()

@@ -1,5 +1,6 @@
 """Monte Carlo prediction, on-policy or by importance sampling (Sutton and Barto, Chapter 5)."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,22 @@ from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import ProblemLike
 from mdp.evaluation.rollouts import StepBlock
-from mdp.training.schedules import ScheduleLike, as_schedule
+from mdp.training.schedules import ScheduleLike
+from planners.learning.count_functions import CountFunction, as_schedule_or_function, is_function
 from planners.prediction.run import PredictionRun, SampledEstimate
 
 
 @explains_keywords
 def monte_carlo_evaluation(
-    policy: Any,
-    problem: ProblemLike,
+    policy: Any = None,
+    problem: ProblemLike | None = None,
     *,
     steps: int | None = None,
-    episodes: int | None = None,
+    episodes: int | Iterable[Any] | None = None,
     first_visit: bool = True,
     behavior: Any = None,
     weighted: bool = True,
-    step_size: ScheduleLike | None = None,
+    step_size: ScheduleLike | CountFunction | None = None,
     initial: float = 0.0,
     discount: float | None = None,
     seed: Seed = None,
@@ -47,14 +49,17 @@ def monte_carlo_evaluation(
     flags = check_flag("first_visit", first_visit), check_flag("weighted", weighted)
     if behavior is not None and step_size is not None:
         raise ValueError("importance sampling takes a mean of returns: leave out step_size")
-    schedule = None if step_size is None else as_schedule(step_size, "step_size", high=1)
+    schedule = None if step_size is None else as_schedule_or_function("step_size", step_size)
     run = PredictionRun(
         policy, problem, steps, episodes, seed, record, schedule, discount, behavior
     )
-    values, weights = run.initial_values(initial), np.zeros((2, run.n_states))
+    values, weights = run.initial_values(initial), np.zeros((3, run.n_states))
     for block in run.blocks(lambda: values, whole_episodes=True):
-        step_sizes = np.empty(0) if schedule is None else run.step_sizes(block)
-        update(values, weights, block, step_sizes, run.discount, *flags)
+        if by_count := is_function(step_size):
+            step_sizes = run.step_sizes_by_count()
+        else:
+            step_sizes = np.empty(0) if schedule is None else run.step_sizes(block)
+        update(values, weights, block, step_sizes, by_count, run.discount, *flags)
     return run.estimate(values)
 
 
@@ -64,6 +69,7 @@ def update(
     weights: Array,
     steps: StepBlock,
     step_sizes: Array,
+    by_count: bool,
     discount: float,
     first_visit: bool,
     weighted: bool,
@@ -72,9 +78,10 @@ def update(
 
     With no `step_sizes` that is a running mean. Off-policy, W is the product of the ratios from
     the visit on: `weighted` gives sum(W G) / sum(W), and otherwise the mean of W G. `weights` has a
-    row for those denominators, and a row that marks the states seen in the current episode.
+    row for those denominators, a row that marks the states seen in the current episode, and a row
+    that counts updates. `step_sizes` has an entry for each step, or if `by_count` for each count.
     """
-    totals, seen = weights[0], weights[1]
+    totals, seen, updates = weights[0], weights[1], weights[2]
     returns, ratios, observed = np.empty((3, len(steps.states)))
     first = 0
     for end in range(len(steps.states)):
@@ -93,7 +100,9 @@ def update(
                 # A truncated return counts only for the share of it that was observed. At full
                 # weight, the early estimates that it bootstraps from would bias the mean.
                 totals[state] = max(totals[state] + weight * observed[step], weight)
-                size = step_sizes[step] if len(step_sizes) else weight / totals[state]
+                index = int(updates[state]) if by_count else step
+                updates[state] += 1
+                size = step_sizes[index] if len(step_sizes) else weight / totals[state]
                 target = returns[step] if weighted else ratios[step] * returns[step]
                 values[state] += size * (target - values[state])
             seen[state] = True

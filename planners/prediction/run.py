@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,8 @@ from mdp.envs.problem import Problem, ProblemLike
 from mdp.evaluation import evaluate
 from mdp.evaluation.rollouts import StepBlock, step_source
 from mdp.policies.conversion import as_policy
-from mdp.training.schedules import Schedule
+from planners.learning.count_functions import FunctionTable, is_function
+from planners.prediction.given_episodes import GivenEpisodes, are_given
 from planners.results import Estimate
 
 _BLOCK_STEPS = 16384
@@ -69,24 +70,25 @@ class SampledEstimate(Estimate):
 
 
 class PredictionRun:
-    """Samples a policy's steps for an update rule, until a budget is spent.
+    """Samples a policy's steps for an update rule until a budget is spent, or replays given ones.
 
     Values have one more entry than there are states. It is the absorbing state that follows
     termination, and stays 0. A truncated episode bootstraps from the state that it reached.
 
     Attributes:
         steps: How many steps came before the block being learned from.
+        given: The user's episodes, or None if steps are sampled.
     """
 
     def __init__(
         self,
         policy: Any,
-        problem: ProblemLike,
+        problem: ProblemLike | None,
         steps: int | None,
-        episodes: int | None,
+        episodes: int | Iterable[Any] | None,
         seed: Seed,
         record: bool,
-        schedule: Schedule | None = None,
+        step_size: Any = None,
         discount: float | None = None,
         behavior: Any = None,
     ) -> None:
@@ -94,18 +96,34 @@ class PredictionRun:
             raise ValueError("give one budget: steps= or episodes=")
         self._in_steps = steps is not None
         self._unit = "step" if self._in_steps else "episode"
-        self._budget = check_count(f"{self._unit}s", episodes if steps is None else steps)
-        resolved = Problem.of(problem)
-        self.model = resolved.model
+        resolved = None if problem is None else Problem.of(problem)
+        self.model = resolved.model if resolved else None
+        self._labels = self.model.state_labels if self.model else None
+        self._policy = policy
+        if resolved and self.model and policy is not None:
+            self._policy = as_policy(policy, resolved)
+        self.given: GivenEpisodes | None = None
+        self._source: Any
+        if isinstance(episodes, Iterable) and are_given(episodes):
+            if behavior is not None or (self.model is None and not (problem is policy is None)):
+                raise ValueError(
+                    "given episodes take no behavior and no env, and a policy only with an MDP"
+                )
+            self._source = self.given = GivenEpisodes(episodes, self.model)
+            self._budget, self._labels = self.given.count, self.given.labels
+        elif resolved is None:
+            raise ValueError("give a policy and a problem to sample from, or a list as episodes=")
+        else:
+            self._budget = check_count(f"{self._unit}s", episodes if steps is None else steps)
+            self._source = step_source(self._policy, resolved, behavior, seed)
         if discount is None:
-            discount = self.model.discount if self.model else 0.99
+            discount = self.model.discount if self.model else 1.0 if self.given else 0.99
         self.discount = check_fraction("discount", discount)
-        self._policy = policy if self.model is None else as_policy(policy, resolved)
-        self._source = step_source(self._policy, resolved, behavior, seed)
         self.n_states = int(np.prod(self._source.shape, dtype=object))
         require_memory(64 * self.n_states, f"A table of {self.n_states:,} states")
         self.steps = self._episodes = 0
-        self._record, self._schedule = record, schedule
+        self._record, self._schedule = record, step_size
+        self._function_table = FunctionTable("step_size", step_size, high=1)
         self._visits, self._horizon_totals = np.zeros(self.n_states, np.int64), np.zeros(2)
         self._history: list[EstimateRecord] = []
 
@@ -151,9 +169,15 @@ class PredictionRun:
             return _default_step_sizes(
                 self._visit_numbers, terminated, self._horizon_totals, self.discount
             )
+        if is_function(self._schedule):
+            return self.step_sizes_by_count()[self._visit_numbers.astype(int) - 1]
         if self._in_steps:
             return self._schedule.at(self.steps + np.arange(len(block.last)), self._budget)
         return self._schedule.at(self._episodes + block.last.cumsum() - block.last, self._budget)
+
+    def step_sizes_by_count(self) -> Array:
+        """The values of a `step_size` that is a function, up to the most visits in this block."""
+        return self._function_table.up_to(int(self._visit_numbers.max()))
 
     def estimate(self, values: Array, weights: Array | None = None) -> SampledEstimate:
         """The result, once the budget is spent."""
@@ -164,7 +188,7 @@ class PredictionRun:
             steps=self.steps,
             episodes=self._episodes,
             weights=None if weights is None else frozen(weights),
-            _labels=self.model.state_labels if self.model else None,
+            _labels=self._labels,
         )
 
     def _spent(self) -> int:
@@ -188,7 +212,7 @@ class PredictionRun:
         n_records = min(self._budget, _MAX_RECORDS) + 1
         require_memory(8 * n_records * self.n_states, "The record", "Leave record=False.")
         exact, reached = np.full(1, np.nan), np.zeros(1, np.int64)
-        if self.model is not None and self._policy.has_probabilities:
+        if self.model is not None and self._policy is not None and self._policy.has_probabilities:
             score = evaluate(self._policy, self.model, discount=self.discount)
             # A distant state's discounted occupancy underflows to 0, so use discount 1 here.
             reached = np.flatnonzero(evaluate(self._policy, self.model, discount=1).occupancy)

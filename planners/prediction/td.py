@@ -3,6 +3,7 @@
 The values do not affect the policy, so its steps are sampled a block ahead of the updates.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from mdp._utils.arrays import Array
@@ -12,7 +13,8 @@ from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import ProblemLike
 from mdp.evaluation.rollouts import StepBlock
-from mdp.training.schedules import ScheduleLike, as_schedule
+from mdp.training.schedules import ScheduleLike
+from planners.learning.count_functions import CountFunction, as_schedule_or_function
 from planners.learning.eligibility_traces import (
     TraceRule,
     Traces,
@@ -22,20 +24,21 @@ from planners.learning.eligibility_traces import (
     decay_traces,
     increment_trace,
 )
+from planners.prediction.given_episodes import GivenEpisodes
 from planners.prediction.run import PredictionRun, SampledEstimate
 
 
 @explains_keywords
 def td_evaluation(
-    policy: Any,
-    problem: ProblemLike,
+    policy: Any = None,
+    problem: ProblemLike | None = None,
     *,
     steps: int | None = None,
-    episodes: int | None = None,
+    episodes: int | Iterable[Any] | None = None,
     n_step: int = 1,
     trace_decay: float = 0.0,
     traces: str = "accumulating",
-    step_size: ScheduleLike | None = None,
+    step_size: ScheduleLike | CountFunction | None = None,
     initial: float = 0.0,
     discount: float | None = None,
     seed: Seed = None,
@@ -50,23 +53,31 @@ def td_evaluation(
     Args:
         problem: An MDP, or an env with discrete observations. On a Tuple space the values are
             indexed by the observation.
-        steps, episodes: The budget; give one.
+        steps, episodes: The budget; give one. `episodes` may instead be a list of episodes, such as
+            `[["A", 0, "B", 0], ["B", 1]]`, and no policy or problem is then needed. With a
+            `step_size` they are learned from once, in order. Without one, the result is batch
+            TD(0)'s: the limit of repeating them.
         n_step: Look this many rewards ahead before bootstrapping.
         trace_decay: Lambda: each TD error also updates earlier states, by (discount * lambda)^age.
             A step costs the same however many states there are.
         traces: "accumulating" or "replacing".
-        step_size: The learning rate: a number, or a Schedule over the budget.
+        step_size: The learning rate: a number, a Schedule over the budget, or a function of n,
+            for a state's n-th update, from 1.
         initial: The initial value of every non-terminal state.
-        discount: The discount factor; by default the model's, or 0.99 on an env.
+        discount: The discount factor; by default the model's, 0.99 on an env, or else 1.
         record: Keep a `history` of `values`, `steps`, `episodes` and `error`.
     """
     n_step = min(check_count("n_step", n_step), 2**31)
     trace_decay, traces = check_fraction("trace_decay", trace_decay), check_traces("traces", traces)
     if n_step > 1 and trace_decay > 0:
         raise ValueError("give n_step or trace_decay, not both")
-    schedule = None if step_size is None else as_schedule(step_size, "step_size", high=1)
+    schedule = None if step_size is None else as_schedule_or_function("step_size", step_size)
     run = PredictionRun(policy, problem, steps, episodes, seed, record, schedule, discount)
     values = run.initial_values(initial)
+    if run.given is not None and step_size is None:
+        if n_step > 1 or trace_decay > 0 or record:
+            raise ValueError("on given episodes, n_step, trace_decay and record need a step_size")
+        return batch_td(run, run.given, values)
     if n_step > 1:
         return n_step_td(run, values, n_step)
     if trace_decay > 0:
@@ -87,6 +98,13 @@ def td_zero_update(values: Array, steps: StepBlock, step_sizes: Array, discount:
     for t, state in enumerate(steps.states):
         target = steps.rewards[t] + discount * values[steps.successors[t]]
         values[state] += step_sizes[t] * (target - values[state])
+
+
+def batch_td(run: PredictionRun, episodes: GivenEpisodes, values: Array) -> SampledEstimate:
+    """Batch TD(0) (Section 6.3). Its limit is solved for, so the blocks only count the visits."""
+    for _ in run.blocks(lambda: values):
+        pass
+    return run.estimate(episodes.batch_td_values(values, run.discount))
 
 
 def n_step_td(run: PredictionRun, values: Array, n: int) -> SampledEstimate:

@@ -31,7 +31,7 @@ class UCT(OnlineSearch):
         simulations: The number for each decision: by default 5,000, or 100 on a Dynamics.
         horizon: Their maximum length: by default the step at which discount^step is 0.01, but at
             most 100.
-        exploration: c, as a multiple of the range of the returns seen at the node.
+        ucb: c, as a multiple of the range of the returns seen at the node.
         backup: With "mean", the paper's rule, Q is the mean return, including that of exploratory
             actions. With "max", a node passes its largest Q to its parent, and recent samples have
             more weight. That needs far fewer simulations where a random action is costly.
@@ -39,7 +39,7 @@ class UCT(OnlineSearch):
 
     simulations: int = setting(None, check_count)
     horizon: int = setting(None, check_count)
-    exploration: float = setting(2.0, partial(check_number, least=0))
+    ucb: float = setting(2.0, partial(check_number, least=0))
     backup: str = setting("max", partial(check_choice, choices=["max", "mean"]))
 
     def __post_init__(self) -> None:
@@ -65,7 +65,7 @@ class UCT(OnlineSearch):
         )
         if isinstance(simulator := self._simulator, ModelSimulator):
             sampler, available = simulator.sampler, simulator.model.available
-            rule = self.discount, self.exploration, self.backup == "max"
+            rule = self.discount, self.ucb, self.backup == "max"
             size = max(1, _STEPS_PER_CALL // self.horizon)
             for done in range(0, self.simulations, size):
                 count = min(size, self.simulations - done)
@@ -89,9 +89,7 @@ class UCT(OnlineSearch):
         running, all_available = np.arange(len(states)), self._simulator.available(states[:1])[0]
         for depth in range(self.horizon):
             bits, uniforms = np.ascontiguousarray(states).view(np.uint64), rng.random(len(states))
-            actions = _descend_batch(
-                trees, running, bits, all_available, self.exploration, uniforms
-            )
+            actions = _descend_batch(trees, running, bits, all_available, self.ucb, uniforms)
             states, trees.rewards[running, depth], terminated = self._simulator.step(
                 states, actions, rng
             )
@@ -148,7 +146,7 @@ def _simulate_model(
     roots: Array,
     simulations: int,
     discount: float,
-    exploration: float,
+    ucb: float,
     maximize: bool,
     rng: np.random.Generator,
 ) -> None:
@@ -157,7 +155,7 @@ def _simulate_model(
         for tree, state in enumerate(roots):
             for depth in range(trees.nodes.shape[1]):
                 key = np.uint64(state)
-                action = _descend(trees, tree, key, available[state], exploration, rng.random())
+                action = _descend(trees, tree, key, available[state], ucb, rng.random())
                 outcome = draw_outcome(sampler, state * sampler.n_actions + action, rng.random())
                 state = signed(sampler.successors[outcome])
                 trees.rewards[tree, depth] = sampler.rewards[outcome]
@@ -172,7 +170,7 @@ def _descend_batch(
     running: Array,
     bits: Array,
     available: Array,
-    exploration: float,
+    ucb: float,
     uniforms: Array,
 ) -> Array:
     """`_descend` in each running tree. A continuous state is identified by a hash of its bits."""
@@ -181,7 +179,7 @@ def _descend_batch(
         key = np.uint64(0)
         for word in bits[row]:
             key = _mix(key) ^ word
-        actions[row] = _descend(trees, tree, key, available, exploration, uniforms[row])
+        actions[row] = _descend(trees, tree, key, available, ucb, uniforms[row])
     return actions
 
 
@@ -191,7 +189,7 @@ def _descend(
     tree: int,
     state: np.uint64,
     available: Array,
-    exploration: float,
+    ucb: float,
     uniform: float,
 ) -> int:
     """Extend a simulation's path by one step, and return its action."""
@@ -205,14 +203,14 @@ def _descend(
         # This is the simulation's one new node, and the rest of it is a rollout.
         if trees.keys[tree, node] == 0:
             trees.keys[tree, node], trees.depths[tree, 1] = key, depth + 1
-    action = _select(trees, tree, node, available, exploration, uniform)
+    action = _select(trees, tree, node, available, ucb, uniform)
     trees.nodes[tree, depth], trees.actions[tree, depth] = node, action
     return action
 
 
 @inner_kernel
 def _select(
-    trees: SearchTrees, tree: int, node: int, available: Array, exploration: float, uniform: float
+    trees: SearchTrees, tree: int, node: int, available: Array, ucb: float, uniform: float
 ) -> int:
     """A random untried action if there is one (always, in a rollout), or else the UCB1 action."""
     untried, visits = 0, 0.0
@@ -228,11 +226,7 @@ def _select(
     # Until two returns differ their scale is unknown, and any positive one tries the actions in
     # turn.
     spread = trees.return_ranges[tree, node, 1] - trees.return_ranges[tree, node, 0]
-    scale = (
-        exploration
-        * (spread or 1 + abs(trees.return_ranges[tree, node, 1]))
-        * np.sqrt(np.log(visits))
-    )
+    scale = ucb * (spread or 1 + abs(trees.return_ranges[tree, node, 1])) * np.sqrt(np.log(visits))
     chosen, highest = 0, -np.inf
     for action in range(len(available)):
         if available[action]:

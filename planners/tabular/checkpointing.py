@@ -15,7 +15,8 @@ from planners.tabular.empirical_model import COUNT, NEXT_OF_PAIR, NEXT_STATE, PA
 _KEYS = {"current": "place", "total_reward": "earned", "applied": "paid", "shared": "clock"}
 # The stored arrays whose last two axes are the state and the action.
 _BY_STATE_AND_ACTION = {
-    "q", "updates", "available", "weights", "paid", "visits", "tried_at", "novelty", "squares"
+    "q", "updates", "available", "weights", "paid", "visits", "tried_at", "novelty", "squares",
+    "lost",
 }  # fmt: skip
 _MAX_COUNT = 2**62
 
@@ -62,7 +63,7 @@ def reindex(saved: dict[str, Any], states: Array, actions: Array) -> dict[str, A
                 array[:] = array[..., rows, :][..., actions]
             elif key in ("occurrences", "tries", "first_of_pair"):
                 array[:] = array[pairs]
-            elif key == "first_into_state":
+            elif key in ("first_into_state", "values", "value_updates"):
                 array[:] = array[rows]
             elif key in ("active", "pairs", "tried"):
                 array[:] = new_pair[array]
@@ -80,7 +81,9 @@ def reindex(saved: dict[str, Any], states: Array, actions: Array) -> dict[str, A
 
 
 def _arrays(part: Any) -> dict[str, Array]:
-    return {_KEYS.get(field, field): array for field, array in part._asdict().items()}
+    fields = part._asdict()
+    fields.pop("step_sizes", None)  # They follow from a setting.
+    return {_KEYS.get(field, field): array for field, array in fields.items()}
 
 
 def _check_indices(parts: dict[str, Any]) -> None:
@@ -88,6 +91,9 @@ def _check_indices(parts: dict[str, Any]) -> None:
     n_rows, n_actions = parts["table"].q.shape
     n_pairs = (n_rows - 1) * n_actions
     _check_range(parts["position"].current[:2], -1, [n_rows - 2, n_actions - 1])
+    for part in parts.values():  # A count of updates is an index into tabulated step sizes.
+        for field in {"updates", "value_updates"} & set(part._fields):
+            _check_range(getattr(part, field), 0, _MAX_COUNT)
     if traces := parts.get("traces"):
         _check_range(traces.active, 0, n_pairs - 1)
         _check_range(traces.size, 0, np.count_nonzero(traces.weights))

@@ -45,6 +45,9 @@ class DoubleQLearning(TabularLearner):
         for actor in self._actors(steps):
             run(actor, self._table, self._twins, self.discount, self.rng)
 
+    def _most_updates(self, steps: int) -> int:
+        return int(self._twins.updates.max()) + steps
+
     update = single_update
 
     def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
@@ -69,7 +72,8 @@ def update(
 ) -> None:
     """Q1(s, a) moves towards r + discount * Q2(s', argmax Q1(s', .)), averaged over ties."""
     state, action, reward, next_state = step
-    first, q2 = QTable(twins.q[which], twins.updates[which], mean.available), twins.q[1 - which]
+    first = QTable(twins.q[which], twins.updates[which], mean.available, mean.step_sizes)
+    q2 = twins.q[1 - which]
     best, total, ties = max_q(first, next_state), 0.0, 0
     for next_action in range(first.q.shape[1]):
         if first.available[next_state, next_action] and first.q[next_state, next_action] == best:

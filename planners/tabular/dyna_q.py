@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from mdp._utils.arrays import Array
-from mdp._utils.checks import check_choice, check_count, check_number
+from mdp._utils.checks import check_choice, check_count, check_flag, check_number
 from mdp._utils.kernels import inner_kernel
 from mdp.training.hyperparameters import setting, settings
 from planners.learning.interaction import (
@@ -20,7 +20,7 @@ from planners.learning.interaction import (
     take,
 )
 from planners.learning.q_table import QTable, Step
-from planners.tabular import dyna_q_plus, q_learning
+from planners.tabular import corrections, dyna_q_plus, q_learning
 from planners.tabular.empirical_model import (
     TransitionCounts,
     add_step,
@@ -28,6 +28,9 @@ from planners.tabular.empirical_model import (
 )
 from planners.tabular.learner import TabularLearner
 from planners.tabular.single_update import single_update
+
+# Its step sizes fall much sooner than those of QLearning, so it takes a larger multiple of them.
+_EXTRA_DISCOUNT = 0.1
 
 
 @settings
@@ -39,29 +42,34 @@ class DynaQ(TabularLearner):
             square root of the steps since its state-action pair was last tried.
         remember: What the model keeps for each state-action pair: "all" outcomes with their counts,
             for a stochastic world; or the "latest", for one that changes. By default "all", but
-            "latest" with a `time_bonus`.
+            "latest" with a `time_bonus` or `plain`.
+        rising_discount: As in QLearning, and at least as much as in PrioritizedSweeping.
     """
 
     planning_steps: int = setting(10, partial(check_count, least=0))
     time_bonus: float = setting(0.0, partial(check_number, least=0))
     remember: str | None = setting(None, partial(check_choice, choices=("all", "latest")))
+    rising_discount: bool | None = setting(None, check_flag)
 
-    _stored = ("counts", "clock")
+    _stored = ("counts", "clock", "corrections")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._counts = TransitionCounts.of(self._table)
+        self._corrections = corrections.Corrections.of(self._table)
         tried_at = np.zeros(self._table.q.shape, np.int64)
         self._clock = dyna_q_plus.VisitTimes(tried_at, np.zeros(1, np.int64))
 
     def _train(self, steps: int) -> None:
-        table, uniforms, rule = self._table, np.empty(2 * self.planning_steps), self._rule()
+        uniforms, rule = np.empty(2 * self.planning_steps), self._rule()
         for actor in self._actors(steps):
+            table = self._table
             # Dyna-Q+ also adds an outcome for each untried action of the states that it visits.
             untried = min(table.q.size, actor.max_steps * table.q.shape[1]) if rule.bonus else 0
             self._counts = counts = self._counts.with_capacity_for(actor.max_steps + untried)
-            if rule.bonus or rule.latest:
-                dyna_q_plus.run(actor, table, counts, self._clock, uniforms, rule, self.rng)
+            if rule.bonus or rule.latest or rule.target.extra_discount:
+                parts = counts, self._corrections, self._clock
+                dyna_q_plus.run(actor, table, *parts, uniforms, rule, self.rng)
             else:
                 run(actor, table, counts, uniforms, self.discount, self.rng)
 
@@ -69,11 +77,31 @@ class DynaQ(TabularLearner):
 
     def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
         self._counts = self._counts.with_capacity_for(self._table.q.shape[1])
-        dyna_q_plus.learn(self._table, self._counts, self._clock, step, step_size, self._rule())
+        rule = self._rule()._replace(target=corrections.TargetRule(self.discount))
+        parts = self._counts, self._corrections, self._clock
+        dyna_q_plus.learn(self._table, *parts, step, step_size, rule)
 
     def _rule(self) -> dyna_q_plus.DynaRule:
-        latest = self.remember == "latest" if self.remember else self.time_bonus > 0
-        return dyna_q_plus.DynaRule(self.discount, self.time_bonus, latest)
+        latest = self.remember == "latest" if self.remember else self.time_bonus > 0 or self.plain
+        rising = self.rising_discount
+        if rising is None:
+            by_default = self._uses_additions and self.step_size is None
+            rising = by_default and self.discount > corrections.LOOPS_TIE_ABOVE
+        target = corrections.TargetRule(self.discount, _EXTRA_DISCOUNT if rising else 0.0)
+        return dyna_q_plus.DynaRule(target, self.time_bonus, latest)
+
+    def _additions(self) -> list[str]:
+        return super()._additions() + self._rule().target.additions()
+
+    def _estimates(self) -> Array:
+        return self._corrections.restored(self._table)[:-1]
+
+    def _most_updates(self, steps: int) -> int:
+        return super()._most_updates(steps * (1 + self.planning_steps))
+
+    def _on_setting_changed(self, name: str) -> None:
+        super()._on_setting_changed(name)
+        self._corrections.clear_unused(self._table, self._rule().target)
 
 
 @loop

@@ -1,6 +1,7 @@
 """Dyna-Q+ (Sutton, 1990): planning adds a bonus reward for actions not tried for a long time.
 
-`DynaQ(time_bonus=...)` runs this loop. See Sutton and Barto, Section 8.3.
+`DynaQ(time_bonus=...)` runs this loop; see Sutton and Barto, Section 8.3. So do the other variants
+of Dyna-Q, with a bonus of 0.
 """
 
 from typing import NamedTuple
@@ -21,10 +22,12 @@ from planners.learning.interaction import (
     take,
 )
 from planners.learning.q_table import QTable, Step
-from planners.tabular import q_learning
+from planners.tabular import corrections, q_learning
+from planners.tabular.corrections import Corrections, TargetRule
 from planners.tabular.empirical_model import (
     TransitionCounts,
     add_step,
+    discount_by_tries,
     forget_pair,
     sample_step,
 )
@@ -41,9 +44,9 @@ class VisitTimes(NamedTuple):
 
 
 class DynaRule(NamedTuple):
-    """The discount, the bonus's weight, and whether the model keeps only the `latest` outcome."""
+    """The target, the bonus's weight, and whether the model keeps only the `latest` outcome."""
 
-    discount: float
+    target: TargetRule
     bonus: float
     latest: bool
 
@@ -53,6 +56,7 @@ def run(
     actor: Actor,
     table: QTable,
     counts: TransitionCounts,
+    corrected: Corrections,
     times: VisitTimes,
     uniforms: Array,
     rule: DynaRule,
@@ -64,25 +68,27 @@ def run(
         action = choose(actor, table, state, rng)
         reward, next_state, _ = take(actor, action, rng)
         fill_uniform(uniforms, rng)
-        learn(table, counts, times, (state, action, reward, next_state), step_size(actor), rule)
-        plan(table, counts, times, uniforms, step_size(actor), rule)
+        step = state, action, reward, next_state
+        learn(table, counts, corrected, times, step, step_size(actor), rule)
+        plan(table, counts, corrected, times, uniforms, step_size(actor), rule)
 
 
 @inner_kernel
 def learn(
     table: QTable,
     counts: TransitionCounts,
+    corrected: Corrections,
     times: VisitTimes,
     step: Step,
     step_size: float,
     rule: DynaRule,
 ) -> None:
-    """Apply Q-learning to a real step, and add the step to the model."""
+    """Add a real step to the model, and apply Q-learning to it."""
     state, action, n_actions = step[0], step[1], table.q.shape[1]
-    q_learning.update(table, step, step_size, rule.discount)
     if rule.latest or times.tried_at[state, action] == UNTRIED:
         forget_pair(counts, state * n_actions + action)
     add_step(counts, table, step)
+    _update(table, counts, corrected, step, step_size, rule)
     times.now[0] += 1
     times.tried_at[state, action] = times.now[0]
     for other in range(n_actions if rule.bonus else 0):
@@ -96,6 +102,7 @@ def learn(
 def plan(
     table: QTable,
     counts: TransitionCounts,
+    corrected: Corrections,
     times: VisitTimes,
     uniforms: Array,
     step_size: float,
@@ -105,4 +112,23 @@ def plan(
     for i in range(0, len(uniforms), 2):
         state, action, reward, next_state = sample_step(counts, table, uniforms[i], uniforms[i + 1])
         reward += rule.bonus * np.sqrt(times.now[0] - max(times.tried_at[state, action], 0))
-        q_learning.update(table, (state, action, reward, next_state), step_size, rule.discount)
+        step = state, action, reward, next_state
+        _update(table, counts, corrected, step, step_size, rule)
+
+
+@inner_kernel
+def _update(
+    table: QTable,
+    counts: TransitionCounts,
+    corrected: Corrections,
+    step: Step,
+    step_size: float,
+    rule: DynaRule,
+) -> None:
+    """Q-learning's update, with `rising_discount` if that is on."""
+    if not rule.target.extra_discount:
+        q_learning.update(table, step, step_size, rule.target.discount)
+        return
+    pair = step[0] * table.q.shape[1] + step[1]
+    max_discount = 1.0 if rule.latest else discount_by_tries(counts, table, pair)
+    corrections.update(table, corrected, step, step_size, rule.target, max_discount)

@@ -1,7 +1,6 @@
 """Expected SARSA (van Seijen, van Hasselt, Whiteson and Wiering, 2009)."""
 
 from dataclasses import field
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -39,8 +38,7 @@ class ExpectedSarsa(TabularLearner):
     update = single_update
 
     def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
-        schedule: Any = self.temperature or self.epsilon
-        amount, softmax = schedule(self.steps, self.total), self.temperature is not None
+        amount, softmax = self._exploration_now(), self.temperature is not None
         update(self._table, step, amount, softmax, step_size, self.discount)
 
 

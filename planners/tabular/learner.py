@@ -26,30 +26,38 @@ from mdp.training.agent import Agent
 from mdp.training.exploration import restart_horizon
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
+from planners.learning.count_functions import (
+    CountFunction,
+    as_schedule_or_function,
+    is_function,
+    refuse_unsaved,
+    without_functions,
+)
 from planners.learning.interaction import ACTION, STATE, Actor
 from planners.learning.q_table import QTable, Step
 from planners.learning.runner import (
     Runner,
     Trail,
-    with_schedules,
 )
 from planners.states import state_indices
 from planners.tabular import checkpointing
 
 _BYTES_PER_PAIR = 96
 _EXPLORATION_SETTINGS = ("epsilon", "temperature", "ucb")
+_check_unbounded = partial(as_schedule_or_function, high=np.inf)
 
 
-def _check_schedule(name: str, value: ScheduleLike, high: float = 1) -> Schedule:
-    return as_schedule(value, name, high=high)
+def _check_probability(name: str, value: ScheduleLike) -> Schedule:
+    return as_schedule(value, name, high=1)
 
 
-def _check_step_size(name: str, value: Any) -> Schedule | str:
+def _check_step_size(name: str, value: Any) -> Any:
+    refuse_unsaved(name, value)
     if not isinstance(value, str):
-        return _check_schedule(name, value)
+        return as_schedule_or_function(name, value)
     if value not in ("average", "horizon"):
         raise ValueError(
-            f'{name}: give a number, a Schedule, "average" or "horizon", not {value!r}.'
+            f'{name}: give a number, a Schedule, a function, "average" or "horizon", not {value!r}.'
         )
     return value
 
@@ -61,12 +69,13 @@ class TabularLearner(Agent):
     Args:
         problem: An MDP may later be replaced by one with the same states and actions, for a world
             that changes: `agent.problem = changed`.
-        step_size: The learning rate: a number or a Schedule. With None, the n-th update of a Q
-            value takes n^(-5/8); with "average", 1 / n; with "horizon", (1 + h) / (n + h), where h
-            starts at 2 / (1 - discount), at most 200, and falls with the square of the fraction of
-            the run that is left.
-        epsilon: The probability of a uniformly random action, as a number or a Schedule.
-        temperature: Explore by softmax instead, with this number or Schedule.
+        step_size: The learning rate: a number, a Schedule, or a function of n, for the n-th update
+            of a Q value, from 1. With None it is n^(-5/8); with "average", 1 / n; with "horizon",
+            (1 + h) / (n + h), where h starts at 2 / (1 - discount), at most 200, and falls with the
+            square of the fraction of the run that is left.
+        epsilon: The probability of a uniformly random action: a number, a Schedule, or a function
+            of the episode's number, from 1. So may `temperature` and `ucb` be.
+        temperature: Explore by softmax instead, at this temperature.
         ucb: Explore by upper confidence bounds instead: take the greatest
             Q + ucb * sqrt(ln t / n), at a state's t-th visit, for an action taken there n times.
         initial: The initial Q values. A number above the true values is optimistic.
@@ -77,21 +86,24 @@ class TabularLearner(Agent):
             1, 4... times 1 / (1 - discount) steps, taken as 10 to 100. Left at None, this and
             `count_bonus` are on in QLearning alone, and off once `epsilon`, `temperature` or `ucb`
             is given.
+        plain: Run the published algorithm: every addition is off, unless you switch it on.
     """
 
     problem: ProblemLike = setting(kw_only=False)
     seed: Seed = setting(None, fixed=True)
     discount: float = setting(None, check_fraction)
-    step_size: ScheduleLike | str | None = setting(None, _check_step_size)
-    epsilon: ScheduleLike | None = setting(None, _check_schedule)
-    temperature: ScheduleLike | None = setting(None, partial(_check_schedule, high=np.inf))
-    ucb: ScheduleLike | None = setting(None, partial(_check_schedule, high=np.inf))
+    step_size: ScheduleLike | CountFunction | str | None = setting(None, _check_step_size)
+    epsilon: ScheduleLike | CountFunction | None = setting(None, as_schedule_or_function)
+    temperature: ScheduleLike | CountFunction | None = setting(None, _check_unbounded)
+    ucb: ScheduleLike | CountFunction | None = setting(None, _check_unbounded)
     initial: float = setting(0.0, check_number, fixed=True)
-    count_bonus: ScheduleLike | None = setting(None, _check_schedule)
+    count_bonus: ScheduleLike | None = setting(None, _check_probability)
     restarts: bool | None = setting(None, check_flag)
+    plain: bool = setting(False, check_flag, fixed=True)
 
     _default_epsilon = Schedule.linear(1.0, 0.1, over=0.5)
-    _default_bonus: ClassVar[Schedule | None] = None
+    # The settings whose defaults differ under `plain`, besides those that default to None.
+    _plain: ClassVar[dict[str, Any]] = {}
     # An algorithm's own named tuples of arrays: a checkpoint stores `self._name` under "name".
     _stored: ClassVar[tuple[str, ...]] = ()
 
@@ -192,7 +204,7 @@ class TabularLearner(Agent):
         self._greedy, source = None, self._source
         if isinstance(source, IndexedEnv) and source.interrupted:
             self._abandon_episode()
-        exploration: Any = self.temperature or self.ucb or self.epsilon
+        explores_by = self._exploration_settings()[0]
         for actor in self._runner.actors(self, source, steps):
             exploring = actor._replace(
                 softmax=self.temperature is not None,
@@ -201,8 +213,28 @@ class TabularLearner(Agent):
                 restart_horizon=self._restart_horizon(),
                 first_episode=len(self.log) + 1,
             )
-            yield with_schedules(exploring, self, self.step_size, exploration, self._bonus())
-        self.diagnostics["exploration"] = exploration(self.steps, self.total)
+            self._tabulate_step_sizes(actor.max_steps)
+            bonus = self._bonus()
+            yield self._runner.with_schedules(exploring, self, self.step_size, explores_by, bonus)
+        self.diagnostics["exploration"] = self._exploration_now()
+
+    def _exploration_now(self) -> float:
+        """Epsilon, the temperature or the UCB weight. A function's is for the latest episode."""
+        exploration = getattr(self, self._exploration_settings()[0])
+        if is_function(exploration):
+            in_episode = int(self._runner.position.current[STATE] >= 0)
+            return float(exploration(max(len(self.log) + in_episode, 1)))
+        return exploration(self.steps, self.total)
+
+    def _tabulate_step_sizes(self, steps: int) -> None:
+        """If `step_size` is a function, give the table the values that `steps` steps may use."""
+        if is_function(self.step_size):
+            step_sizes = self._runner.tabulate(self, "step_size", self._most_updates(steps))
+            self._table = self._table._replace(step_sizes=step_sizes)
+
+    def _most_updates(self, steps: int) -> int:
+        """An upper bound on any value's count of updates after `steps` more steps."""
+        return int(self._table.updates.max()) + steps
 
     def _train_episodes(self, episodes: int, steps: int) -> None:
         with self._runner.until_episode(len(self.log) + episodes):
@@ -231,19 +263,24 @@ class TabularLearner(Agent):
         return [name for name in _EXPLORATION_SETTINGS if getattr(self, name) is not None]
 
     @property
-    def _has_default_exploration(self) -> bool:
-        return self.epsilon == self._default_epsilon != Schedule.constant(0)
+    def _uses_additions(self) -> bool:
+        """Whether additions are on by default: not if `plain`, or once the exploration is given."""
+        return not self.plain and self.epsilon == self._default_epsilon
+
+    def _default_bonus(self) -> Schedule | None:
+        return None
+
+    def _default_restarts(self) -> bool:
+        return False
 
     def _bonus(self) -> Any:
         """The count bonus's schedule, or None if it is off."""
-        default = self._default_bonus if self._has_default_exploration else None
-        bonus: Any = self.count_bonus or default
+        bonus: Any = self.count_bonus or self._default_bonus()
         return bonus if bonus and any(bonus.values) else None
 
     def _restart_horizon(self) -> int:
         """The shortest episode under restarts, or 0 if they are off."""
-        default = self._default_bonus and self._has_default_exploration and self.discount < 1
-        wanted = default if self.restarts is None else self.restarts
+        wanted = self._default_restarts() if self.restarts is None else self.restarts
         return restart_horizon(self.discount) if wanted and not self._resolved.time_limit else 0
 
     def _additions(self) -> list[str]:
@@ -275,6 +312,9 @@ class TabularLearner(Agent):
             self.discount = model.discount
 
     # Checkpoints
+
+    def _settings(self) -> dict[str, Any]:
+        return without_functions(super()._settings())
 
     def _parts(self) -> dict[str, Any]:
         own = {name: getattr(self, f"_{name}") for name in self._stored}

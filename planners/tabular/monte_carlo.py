@@ -77,6 +77,9 @@ class MonteCarlo(TabularLearner):
         for actor in self._actors(steps):
             run(actor, self._table, self._episode, *options, self.rng)
 
+    def _most_updates(self, steps: int) -> int:
+        return super()._most_updates(steps + int(self._episode.size[0]))
+
     def _sampler(self, model: MDP) -> Sampler:
         if self.exploring_starts:
             nonterminal = ~model.terminal

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from mdp._utils.arrays import Array
-from mdp._utils.checks import check_flag
 from mdp._utils.kernels import inner_kernel, kernel
-from mdp.training.hyperparameters import setting, settings
+from mdp.training.hyperparameters import settings
 from mdp.training.schedules import Schedule
 from planners.learning.interaction import (
     Actor,
@@ -70,10 +69,10 @@ class PosteriorSampling(TabularLearner):
     sooner than S * A / 20 steps after the last, or 1 / 2,000 of the steps so far. The prior counts
     as one try of each pair, with a uniformly random next state and an optimistic reward: the mean
     absolute reward seen, times the effective horizon. The policy that is scored is optimal for the
-    empirical model of all the steps seen.
+    empirical model of all the steps seen. With `plain`, there are no restarts, and no least time
+    between models.
     """
 
-    restarts: bool | None = setting(True, check_flag)
     step_size: None = field(default=None, init=False)
     epsilon: Schedule = field(default=Schedule.constant(0), init=False)
     temperature: None = field(default=None, init=False)
@@ -92,7 +91,10 @@ class PosteriorSampling(TabularLearner):
         discount = min(self.discount, _MAX_DISCOUNT)
         for actor in self._actors(steps):
             self._counts = self._counts.with_capacity_for(actor.max_steps)
-            run(actor, self._table, self._counts, self._evidence, discount, self.rng)
+            run(actor, self._table, self._counts, self._evidence, discount, self.plain, self.rng)
+
+    def _default_restarts(self) -> bool:
+        return not self.plain
 
     def _estimates(self) -> Array:
         return certainty_equivalent_q(self._counts, self._table, self.discount)
@@ -105,6 +107,7 @@ def run(
     counts: TransitionCounts,
     evidence: PosteriorStatistics,
     discount: float,
+    plain: bool,
     rng: Generator,
 ) -> None:
     """Act greedily on the sampled model's Q values, update the posterior, and resample when due."""
@@ -115,9 +118,8 @@ def run(
         reward, next_state, done = take(actor, action, rng)
         update_posterior(table, counts, evidence, (state, action, reward, next_state), done)
         # The minimum age keeps the time spent on planning in proportion to the steps taken.
-        if summary[PLAN_DUE] and summary[PLAN_AGE] >= max(
-            table.q.size // 20, summary[STEPS] // 2000
-        ):
+        min_age = 0 if plain else max(table.q.size // 20, summary[STEPS] // 2000)
+        if summary[PLAN_DUE] and summary[PLAN_AGE] >= min_age:
             solve(sample_model(table, counts, evidence, discount, rng), table, discount)
             summary[PLAN_DUE] = summary[PLAN_AGE] = 0
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from mdp._utils.arrays import Array
-from mdp._utils.checks import check_count, check_number
+from mdp._utils.checks import check_count, check_flag, check_number
 from mdp._utils.kernels import inner_kernel
 from mdp.training.hyperparameters import setting, settings
 from planners.learning.interaction import (
@@ -21,6 +21,7 @@ from planners.learning.interaction import (
 )
 from planners.learning.q_table import QTable, Step, max_q
 from planners.priorities import pop, set_priority
+from planners.tabular.corrections import LOOPS_TIE_ABOVE
 from planners.tabular.empirical_model import (
     COUNT,
     NEXT_INTO_STATE,
@@ -29,6 +30,7 @@ from planners.tabular.empirical_model import (
     PAIR,
     TransitionCounts,
     add_step,
+    discount_by_tries,
 )
 from planners.tabular.learner import TabularLearner
 
@@ -46,6 +48,7 @@ class SweepRule(NamedTuple):
     steps: int
     threshold: float
     known_after: int = 1
+    rising_discount: bool = False
 
 
 @settings
@@ -54,11 +57,17 @@ class PrioritizedSweeping(TabularLearner):
 
     A backup is an expected update over the outcomes seen, so there is no step size. A change in a
     state's value queues its predecessors. Errors up to `threshold` are not backed up.
+
+    Args:
+        rising_discount: Discount a positive value by 1 - c / n, for a pair tried n times and c a
+            quarter of the number of actions. A free loop then ranks below the way out of it. By
+            default it is on at a discount above 0.99, unless the exploration is given.
     """
 
     step_size: None = field(default=None, init=False)
     planning_steps: int = setting(5, check_count)
     threshold: float = setting(0.0, partial(check_number, least=0))
+    rising_discount: bool | None = setting(None, check_flag)
 
     _stored = ("counts", "queue")
 
@@ -68,16 +77,25 @@ class PrioritizedSweeping(TabularLearner):
         self._queue = PairQueue(np.zeros(2 * self._table.q.size))
 
     def _train(self, steps: int) -> None:
-        rule = SweepRule(self.discount, self.planning_steps, self.threshold)
+        rule = self._rule()
         for actor in self._actors(steps):
             self._counts = self._counts.with_capacity_for(actor.max_steps)
             run(actor, self._table, self._counts, self._queue, rule, self.rng)
+
+    def _rule(self) -> SweepRule:
+        rising = self.rising_discount
+        if rising is None:
+            rising = self._uses_additions and self.discount > LOOPS_TIE_ABOVE
+        return SweepRule(self.discount, self.planning_steps, self.threshold, rising_discount=rising)
+
+    def _additions(self) -> list[str]:
+        return super()._additions() + (["rising_discount"] if self._rule().rising_discount else [])
 
     def _on_setting_changed(self, name: str) -> None:
         super()._on_setting_changed(name)
         if name == "discount":
             for pair in np.flatnonzero(self._counts.tries).tolist():
-                enqueue(self._table, self._counts, self._queue, self.discount, pair)
+                enqueue(self._table, self._counts, self._queue, self._rule(), pair)
 
 
 @loop
@@ -103,7 +121,7 @@ def update(
 ) -> None:
     """Add the step to the model, queue its state-action pair, and plan."""
     pair = add_step(counts, table, step)
-    enqueue(table, counts, queue, rule.discount, pair)
+    enqueue(table, counts, queue, rule, pair)
     plan(table, counts, queue, rule)
 
 
@@ -116,20 +134,24 @@ def plan(table: QTable, counts: TransitionCounts, queue: PairQueue, rule: SweepR
         pair = pop(queue.priorities)
         state, action = divmod(pair, table.q.shape[1])
         old_value = max_q(table, state)
-        table.q[state, action] = backup(table, counts, rule.discount, pair)
+        table.q[state, action] = backup(table, counts, rule, pair)
         row, changed = counts.first_into_state[state], max_q(table, state) != old_value
         while changed and row >= 0:
             predecessor, row = counts.outcomes[row, PAIR], counts.outcomes[row, NEXT_INTO_STATE]
             if counts.tries[predecessor] >= rule.known_after:
-                enqueue(table, counts, queue, rule.discount, predecessor)
+                enqueue(table, counts, queue, rule, predecessor)
 
 
 @inner_kernel
-def backup(table: QTable, counts: TransitionCounts, discount: float, pair: int) -> float:
+def backup(table: QTable, counts: TransitionCounts, rule: SweepRule, pair: int) -> float:
     """The mean of r + discount * max Q(s', .) over the outcomes seen."""
     total, row = 0.0, counts.first_of_pair[pair]
+    lowered = rule.discount
+    if rule.rising_discount:
+        lowered = min(lowered, discount_by_tries(counts, table, pair))
     while row >= 0:
         next_value = max_q(table, counts.outcomes[row, NEXT_STATE])
+        discount = lowered if next_value > 0 else rule.discount
         total += counts.outcomes[row, COUNT] * (counts.rewards[row] + discount * next_value)
         row = counts.outcomes[row, NEXT_OF_PAIR]
     return total / counts.tries[pair]
@@ -137,8 +159,8 @@ def backup(table: QTable, counts: TransitionCounts, discount: float, pair: int) 
 
 @inner_kernel
 def enqueue(
-    table: QTable, counts: TransitionCounts, queue: PairQueue, discount: float, pair: int
+    table: QTable, counts: TransitionCounts, queue: PairQueue, rule: SweepRule, pair: int
 ) -> None:
     """Set a state-action pair's priority to its absolute Bellman error."""
-    error = backup(table, counts, discount, pair) - table.q[divmod(pair, table.q.shape[1])]
+    error = backup(table, counts, rule, pair) - table.q[divmod(pair, table.q.shape[1])]
     set_priority(queue.priorities, pair, abs(error))

@@ -1,6 +1,7 @@
 """R-max (Brafman and Tennenholtz, 2002), planning by prioritised sweeping."""
 
 from dataclasses import field
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -8,6 +9,7 @@ from numpy.random import Generator
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_fraction, check_number
 from mdp._utils.kernels import inner_kernel
+from mdp.models.model import MDP
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule
 from planners.learning.interaction import (
@@ -37,6 +39,10 @@ def _check_discount(name: str, value: object) -> float:
     return discount
 
 
+def _max_reward(model: MDP) -> float:
+    return float(model.rewards[model.available].max())
+
+
 @settings
 class RMax(TabularLearner):
     """Explore by optimism in the face of uncertainty.
@@ -44,10 +50,12 @@ class RMax(TabularLearner):
     A state-action pair tried fewer than `known_after` times has the greatest possible value,
     `max_reward / (1 - discount)`, so acting greedily leads to what is unknown. It replans by
     prioritised sweeping when a pair becomes known, and whenever its count doubles. The policy that
-    is scored has no optimism: it is optimal for the empirical model of all the steps seen.
+    is scored has no optimism: it is optimal for the empirical model of all the steps seen. With
+    `plain`, a known pair's model is fixed, and the policy that is scored is the optimistic one.
 
     Args:
-        max_reward: An upper bound on expected rewards. An MDP supplies it; an env needs it given.
+        max_reward: An upper bound on expected rewards. An env needs it given. An MDP supplies it,
+            and again when `problem` is changed.
     """
 
     discount: float = setting(None, _check_discount)
@@ -68,17 +76,20 @@ class RMax(TabularLearner):
         if self.max_reward is None:
             if (model := self._resolved.model) is None:
                 raise ValueError("on an env, RMax needs max_reward: the greatest reward of a step")
-            self.max_reward = model.rewards[model.available].max()
+            self.max_reward = _max_reward(model)
         self._counts = TransitionCounts.of(self._table)
         self._queue = PairQueue(np.zeros(2 * self._table.q.size))
         self._table.q[:-1] = self._optimistic_value()
 
     def _train(self, steps: int) -> None:
-        threshold = _RELATIVE_THRESHOLD * self._optimistic_value()
-        rule = SweepRule(self.discount, self.planning_steps, threshold, self.known_after)
+        rule = self._rule()
         for actor in self._actors(steps):
             self._counts = self._counts.with_capacity_for(actor.max_steps)
-            run(actor, self._table, self._counts, self._queue, rule, self.rng)
+            run(actor, self._table, self._counts, self._queue, rule, self.plain, self.rng)
+
+    def _rule(self) -> SweepRule:
+        threshold = _RELATIVE_THRESHOLD * self._optimistic_value()
+        return SweepRule(self.discount, self.planning_steps, threshold, self.known_after)
 
     def _optimistic_value(self) -> float:
         return max(self.max_reward, 0.0) / (1 - self.discount)
@@ -88,9 +99,17 @@ class RMax(TabularLearner):
         if name != "planning_steps":  # Any other setting changes the optimistic model.
             self._table.q[:-1], self._queue.priorities[:] = self._optimistic_value(), 0
             for pair in np.flatnonzero(self._counts.tries >= self.known_after).tolist():
-                enqueue(self._table, self._counts, self._queue, self.discount, pair)
+                enqueue(self._table, self._counts, self._queue, self._rule(), pair)
+
+    def _switch_model(self, model: Any) -> None:
+        old = self._model
+        super()._switch_model(model)
+        if old is not None and self.max_reward == _max_reward(old):
+            self.max_reward = _max_reward(model)
 
     def _estimates(self) -> Array:
+        if self.plain:
+            return super()._estimates()
         return certainty_equivalent_q(self._counts, self._table, self.discount)
 
 
@@ -101,6 +120,7 @@ def run(
     counts: TransitionCounts,
     queue: PairQueue,
     rule: SweepRule,
+    plain: bool,
     rng: Generator,
 ) -> None:
     """Act greedily on the optimistic values, step, update."""
@@ -108,7 +128,10 @@ def run(
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, next_state, _ = take(actor, action, rng)
-        update(table, counts, queue, rule, (state, action, reward, next_state))
+        if plain and counts.tries[state * table.q.shape[1] + action] >= rule.known_after:
+            plan(table, counts, queue, rule)
+        else:
+            update(table, counts, queue, rule, (state, action, reward, next_state))
 
 
 @inner_kernel
@@ -119,5 +142,5 @@ def update(
     pair = add_step(counts, table, step)
     multiple, remainder = divmod(counts.tries[pair], rule.known_after)
     if remainder == 0 and multiple & (multiple - 1) == 0:
-        enqueue(table, counts, queue, rule.discount, pair)
+        enqueue(table, counts, queue, rule, pair)
     plan(table, counts, queue, rule)

@@ -1,5 +1,6 @@
 """SARSA(lambda): SARSA with eligibility traces (Sutton and Barto, Section 12.7)."""
 
+import numpy as np
 from numpy.random import Generator
 
 from mdp._utils.arrays import Array
@@ -28,7 +29,6 @@ from planners.learning.interaction import (
 from planners.learning.q_table import QTable, Step, step_size_for
 from planners.learning.runner import EPSILON_TO_ZERO
 from planners.tabular.learner import TabularLearner
-from planners.tabular.single_update import single_update
 
 
 @settings
@@ -50,6 +50,8 @@ class SarsaLambda(TabularLearner):
 
     def _train(self, steps: int) -> None:
         rule = TraceRule.of(self.discount, self.trace_decay, self.traces, self.step_size)
+        if self.plain:
+            rule = rule._replace(limit=np.inf)
         for actor in self._actors(steps):
             run(actor, self._table, self._traces, rule, self.rng)
 
@@ -59,11 +61,6 @@ class SarsaLambda(TabularLearner):
     def _abandon_episode(self) -> None:
         super()._abandon_episode()
         self._table.q[:-1], self._traces = self._estimates(), Traces.of(self._table.q)
-
-    update = single_update
-
-    def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
-        raise TypeError("with traces, an update depends on the whole episode: use Sarsa, or learn")
 
 
 @loop

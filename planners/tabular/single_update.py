@@ -50,6 +50,7 @@ def single_update(
     else:
         now = len(self.log) if isinstance(self.total, EpisodeTotal) else self.steps
         step_size = step_size_codes(self, self.step_size, np.array([now]))[0]
+    self._tabulate_step_sizes(1)
     self._update((row, column, reward, next_row), next_column, step_size)
     self._runner.visits[row, column] += 1
     self._greedy = None

@@ -60,7 +60,7 @@ def test_a_greedy_policy_that_never_finishes_is_told_from_its_stochastic_one():
 
 
 def test_values_above_the_optimum_are_named_with_their_source():
-    text = causes("gambler", lambda model: QLearning(model, seed=0).learn(100_000))
+    text = causes("gambler", lambda model: QLearning(model, seed=0, plain=True).learn(100_000))
     assert "values are too high" in text and "only 0.399" in text
     text = causes("gambler", lambda model: QLearning(model, seed=0, initial=1).learn(99))
     assert "began at initial=1" in text and "biased" not in text

@@ -1,14 +1,15 @@
-"""Checkpoints of format 1 get what format 2 added, and current ones are left as they are."""
+"""Earlier checkpoints get what was added later, and current ones are left as they are."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from mdp import load
+from mdp import load, worlds
 from mdp.io.archive import read_archive
 from mdp.io.migrations import migrate_checkpoint
 from mdp.training.checkpoints import read_checkpoint, write_tree
+from mdp.training.registry import METHODS
 from planners import DynaQ, QLearning
 
 STORED = Path(__file__).parents[2] / "files"
@@ -34,7 +35,7 @@ def test_a_subclass_that_passes_its_settings_on_resumes_without_later_additions(
 
 @pytest.mark.parametrize("name", ["dyna_q", "double_q_learning", "dqn"])
 def test_a_current_checkpoint_is_not_changed(name, tmp_path):
-    path = STORED / "format2" / f"{name}.checkpoint.npz"
+    METHODS[name].load()(worlds.forest(), seed=0).learn(20).save(path := tmp_path / "agent.npz")
     saved = read_checkpoint(path)
     migrate_checkpoint(saved, options=saved["settings"])
     write_tree(tmp_path / "again.npz", "checkpoint", saved)

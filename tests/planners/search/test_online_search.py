@@ -98,7 +98,7 @@ def test_ucts_backups_and_options_have_their_documented_effects():
     assert decide(horizon=3).calls == 6000
     assert decide(horizon=2).q_values[0] == pytest.approx(-1.9, abs=1e-4)
     assert decide(horizon=2, backup="mean").q_values[0] < -1.901
-    assert decide(horizon=2, backup="mean", exploration=50).q_values[0] < -2.1
+    assert decide(horizon=2, backup="mean", ucb=50).q_values[0] < -2.1
     assert np.isnan(UCT(uneven(), simulations=1).search(1).q_values).sum() == 1
 
 

@@ -13,7 +13,6 @@ from planners import (
     MonteCarlo,
     QLearning,
     Sarsa,
-    SarsaLambda,
 )
 from support.tapes import Forced, Tape
 from tests.support.tapes import LEARNERS
@@ -65,7 +64,6 @@ def test_one_step_on_an_env_and_on_two_tables():
         (QLearning, ("bed", "rest", 0, "park"), "terminal"),
         (QLearning, ("home", "walk", np.nan, "park"), "reward"),
         (Sarsa, ("home", "walk", 0, "park"), "next_action"),
-        (SarsaLambda, ("park", "rest", 0, "bed"), "traces"),
     ],
 )
 def test_a_step_that_does_not_fit_changes_nothing(method, step, message):
