@@ -18,6 +18,7 @@ branch to mispredict. Swapping the first two arrays transposes the matrix.
 """
 
 _WORK_PER_ROW = 3  # A row's vector operations take as long as reading this many entries.
+_LONG_ROW = 8
 _MAX_ROW_SEARCHED = 32  # A longer row is not searched for the entry (j, i) that mirrors (i, j).
 # More blocks use more cores, but leave more entries out of the factors. So their number grows as
 # the square root of the work, from one block at this much.
@@ -156,21 +157,32 @@ class ChainEquations:
         return product
 
 
-@kernel_with(_nrt=False, fastmath={"contract"})
+@lean_kernel
 def add_product(entries: Entries, begin: int, end: int, x: Array, out: Array) -> None:
     """Add the entries `begin:end` times `x` to `out`. In place, this is forward substitution."""
-    rows, columns, weights = entries
-    for k in range(unsigned(begin), unsigned(end)):
-        out[rows[k]] += weights[k] * x[columns[k]]
+    _add_entries(entries, begin, end - begin, 1, x, out)
 
 
 @lean_kernel
 def substitute_backwards(entries: Entries, begin: int, end: int, x: Array) -> None:
     """`add_product` in place, from the last entry to the first."""
+    _add_entries(entries, end - 1, end - begin, -1, x, x)
+
+
+@kernel_with(_nrt=False, fastmath={"contract"}, forceinline=True)
+def _add_entries(entries: Entries, first: int, count: int, step: int, x: Array, out: Array) -> None:
     rows, columns, weights = entries
-    for back in range(end - begin):
-        k = unsigned(end - 1 - back)
-        x[rows[k]] += weights[k] * x[columns[k]]
+    k, stop = unsigned(first), unsigned(first + step * count)
+    if count and count > _LONG_ROW * (1 + abs(signed(rows[k]) - rows[first + step * (count - 1)])):
+        # Summing a long row in a register is worth a mispredicted branch at its end.
+        while k != stop:
+            row, total = rows[k], 0.0
+            while k != stop and rows[k] == row:
+                total, k = total + weights[k] * x[columns[k]], k + unsigned(step)
+            out[row] += total
+    while k != stop:
+        out[rows[k]] += weights[k] * x[columns[k]]
+        k += unsigned(step)
 
 
 @lean_kernel

@@ -61,7 +61,7 @@ class IterativeSolver:
         """Switch to this chain, which must have the same states as any before it."""
         self._rows = rows = chain.rows.copy()
         if self.order is not None and _changed(self._ordered_for, rows) > _REORDER_FRACTION:
-            self._reorder(chain)
+            self.order, self._ordered_for, self._multigrid = None, rows[:0], None
         if self._multigrid and (
             discount != self.equations.discount
             or _changed(self._coarsened_for, rows) > _COARSEN_FRACTION
@@ -69,9 +69,11 @@ class IterativeSolver:
             self._multigrid = None
         self.equations = self._equations_of(chain, discount)
         if not self._ordered_for.size and self.equations.backflow > ONE_WAY:
-            # Another order is tried once. It is kept if it makes the chain nearly triangular, or
-            # brings neighbouring states together.
-            self._reorder(chain)
+            # Another order is kept if it makes the chain nearly triangular, or brings neighbours
+            # together. If it does neither, it is not tried again.
+            self.order, self._ordered_for = successors_first_order(chain), rows
+            self._multigrid = None
+            self.work += _ORDER_PASSES * self.equations.work
             ordered = self._equations_of(chain, discount)
             is_local = 2 * ordered.n_outside < self.equations.n_outside
             if ordered.backflow < _NEARLY_TRIANGULAR or is_local:
@@ -122,11 +124,6 @@ class IterativeSolver:
     def done(self) -> bool:
         """Whether the residual is small enough."""
         return self._error <= self._goal
-
-    def _reorder(self, chain: ChainRows) -> None:
-        self.order, self._ordered_for = successors_first_order(chain), self._rows
-        self._multigrid = None
-        self.work += _ORDER_PASSES * self.equations.work
 
     def _equations_of(self, chain: ChainRows, discount: float) -> ChainEquations:
         ordered = chain if self.order is None else chain.reordered(self.order)

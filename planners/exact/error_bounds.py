@@ -141,24 +141,30 @@ class UniformCertificate:
         guess. Gauss-Seidel sweeps of w <- max(w, 1 + discount * P w) add the free steps. After a
         sweep that raises no entry by more than d < 1, w - discount * P w >= 1 - d, so w / (1 - d)
         satisfies the inequality. This is accepted once d <= 0.5.
+
+        If a few steps cost so little that this guess is too large for the tolerance, the largest
+        guess that would meet it is tried first.
         """
         sparse, values = self._sparse, self._values
         # If no outcome terminates, no w is smaller than the horizon.
         if sparse.successors.max(initial=0) < sparse.n_states:
             return math.inf
-        near, free, _, max_costly_reward, max_reward = self._near_greedy
+        near, free, max_advantage, max_costly_reward, max_reward = self._near_greedy
         order, weight = np.arange(sparse.n_states, dtype=np.uint32), _STEP_SLACK
         if max_reward > max_costly_reward:
             order, weight = strong_components(sparse, free)[1], _FREE_STEPS
-        steps = np.zeros(sparse.n_states + 1)
-        if max_reward <= 0:
-            # The constant offset keeps the guess nonnegative, and makes it fall on termination too.
-            steps[:-1] = (2 * max(values.max(), 0) - values) * (weight / -max_costly_reward)
-        for _ in range(_MAX_SWEEPS):
-            increase = _count_steps(sparse.rows, sparse.discount, near, order, steps)
-            if increase <= 0.5:
-                decrease = 1 - increase - sparse.rounding_error(max_abs(steps))
-                return max_abs(steps) / decrease if decrease > 0 else math.inf
+        # The constant offset keeps the guess nonnegative, and makes it fall on termination too.
+        heights = np.append(2 * max(values.max(), 0) - values, 0.0)
+        slopes = [weight / -float(max_costly_reward) if max_reward <= 0 else 0.0]
+        error = 4 * float(max_advantage + sparse.rounding_error(self._size)) * max_abs(heights)
+        if 0 < self._tolerance < error * slopes[0]:
+            slopes.insert(0, self._tolerance / error)
+        for steps in (heights * slope for slope in slopes):
+            for _ in range(_MAX_SWEEPS):
+                increase = _count_steps(sparse.rows, sparse.discount, near, order, steps)
+                if increase <= 0.5:
+                    decrease = 1 - increase - sparse.rounding_error(max_abs(steps))
+                    return max_abs(steps) / decrease if decrease > 0 else math.inf
         return math.inf
 
 

@@ -124,6 +124,12 @@ class SparseModel:
         """The largest number of outcomes of any pair."""
         return int((self.indptr[1:] - self.indptr[:-1]).max(initial=0))
 
+    @cached_property
+    def hubs(self) -> Array:
+        """The states that a sample shows to have over 64 times the mean number of predecessors."""
+        sample = np.random.default_rng(0).choice(self.successors, self.n_states // 8)
+        return np.flatnonzero(np.bincount(sample)[: self.n_states] > 8)
+
     @property
     def relative_error(self) -> float:
         """A bound on the error of one Q value, relative to the sum of the sizes of its terms.

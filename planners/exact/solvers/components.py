@@ -18,13 +18,16 @@ from planners.exact.solvers.gauss_seidel import gauss_seidel_sweep
 from planners.exact.solvers.state import SolverState
 from planners.exact.sparse_model import OUTSIDE, SparseModel, SparseSolution, max_abs, submodel
 
-_MAX_COMPONENT_FRACTION = 0.75  # With more of the states in one component, there is little to gain.
+# With more than this fraction of the states in one component, there is little to gain. Below
+# discount 1, where such models are rarer, the search gives up sooner.
+_MAX_FRACTION, _MAX_FRACTION_DISCOUNTED = 0.75, 0.125
 # Sizes in outcomes. A smaller submodel would cost more to set up than to solve, and a larger copy
 # is given to the portfolio without trying sweeps first.
 _MIN_SUBMODEL, _MAX_SWEPT_COPY = 30_000, 1_000_000
 _OUTCOMES_PER_CALL = 5_000_000  # Python can handle Ctrl-C only between calls of a kernel.
-# After the first 4 sweeps of a component, its change must shrink by a factor of 0.7 per sweep.
-_SLOW_RATE, _FIRST_SWEEPS = 0.7, 4
+# After the first 8 sweeps of a component, its change must shrink by a factor of 0.7 per sweep.
+_SLOW_RATE, _FIRST_SWEEPS = 0.7, 8
+_STEADY = 0.05  # A rate r is extrapolated if it has moved by less than this fraction of 1 - r.
 _FINISHED = 2**32 - 1  # The low-link of a state whose component is complete.
 
 # A model with fewer outcomes is solved in less time than back-substitution takes to compile.
@@ -43,10 +46,12 @@ class ComponentsInOrder:
     def estimate_cost(self) -> float:
         """Find the components. The cost is one sweep if they divide the model well, else inf."""
         sparse = self._state.sparse
-        order, bounds = ordered_components(sparse)
-        self._state.work += 2 * sparse.work
-        if np.diff(bounds).max() > _MAX_COMPONENT_FRACTION * sparse.n_states:
+        fraction = _MAX_FRACTION if sparse.discount == 1 else _MAX_FRACTION_DISCOUNTED
+        order, bounds = ordered_components(sparse, max_size := int(fraction * sparse.n_states))
+        self._state.work += 2 * fraction * sparse.work
+        if (largest := np.diff(bounds).max()) > max_size:
             return math.inf
+        self._scratch = np.empty(largest)
         outcomes = np.r_[0, np.cumsum(np.diff(sparse.indptr[sparse.first])[order])]
         self._plan = order, bounds, outcomes[bounds]
         return sparse.work
@@ -57,7 +62,7 @@ class ComponentsInOrder:
         order, bounds, outcomes = self._plan
         done, positions = 0, np.full(sparse.n_states + 1, OUTSIDE, np.uint32)
         while done < bounds.size - 1:
-            arguments = (values, *self._plan, shared.threshold / 4)
+            arguments = (values, self._scratch, *self._plan, shared.threshold / 4)
             done, stuck = _sweep_components(sparse.rows, sparse.discount, *arguments, done)
             if stuck and self._sweep_copy(done, positions):
                 done += 1
@@ -83,27 +88,36 @@ class ComponentsInOrder:
         values = np.append(shared.backup[states], 0.0)
         in_order = np.arange(part.n_states, dtype=np.uint32)
         converged = _sweep_component(
-            part.rows, part.discount, values, in_order, shared.threshold / 4
+            part.rows, part.discount, values, self._scratch, in_order, shared.threshold / 4
         )
         shared.backup[states] = values[:-1]
         return converged
 
 
-def ordered_components(sparse: SparseModel) -> tuple[Array, Array]:
-    """The states with successors first, and the boundaries of the components in that order."""
+def ordered_components(sparse: SparseModel, max_size: int = _FINISHED) -> tuple[Array, Array]:
+    """The states with successors first, and the boundaries of the components in that order.
+
+    Once a component is seen to exceed `max_size`, the search may return all states as one.
+    """
     n = sparse.n_states
     order, bounds, lowest = np.empty(n, np.uint32), *np.zeros((2, n + 1), np.uint32)
     lowest[n] = _FINISHED
     graph = sparse.indptr[sparse.first], sparse.successors
-    count = _tarjan(*graph, lowest, np.empty((n, 3), np.uint32), order, bounds)
-    return order, bounds[: count + 1]
+    count = _tarjan(*graph, lowest, np.empty((n, 3), np.uint32), order, bounds, max_size)
+    return (order, bounds[: count + 1]) if count else (np.arange(n), np.array([0, n]))
 
 
 @lean_kernel
 def _tarjan(
-    indptr: Array, successors: Array, lowest: Array, path: Array, order: Array, bounds: Array
+    indptr: Array,
+    successors: Array,
+    lowest: Array,
+    path: Array,
+    order: Array,
+    bounds: Array,
+    max_size: int,
 ) -> int:
-    """Tarjan's algorithm (1972), without recursion. Returns the number of components.
+    """Tarjan's algorithm (1972), without recursion. Returns the number of components, or 0.
 
     `lowest` holds the low-links, and the far end of `order` is the stack. Unlike the search in
     `graphs`, this reads all pairs as one list of edges, and orders the states within a component.
@@ -122,6 +136,8 @@ def _tarjan(
             while k < end and lowest[successors[k]]:
                 least, k = min(least, lowest[successors[k]]), k + unsigned(1)
             lowest[state] = least
+            if visits - least - placed > max_size:  # The open states since `least` are connected.
+                return 0
             if k < end:
                 path[depth, 1], successor = k, successors[k]
                 visits, depth = visits + 1, depth + 1
@@ -153,6 +169,7 @@ def _sweep_components(
     rows: Rows,
     discount: float,
     values: Array,
+    scratch: Array,
     order: Array,
     bounds: Array,
     outcomes: Array,
@@ -165,25 +182,48 @@ def _sweep_components(
             return component, False
         states = order[bounds[component] : bounds[component + 1]]
         large = states.size > 1 and outcomes[component + 1] - outcomes[component] > _MIN_SUBMODEL
-        if large or not _sweep_component(rows, discount, values, states, threshold):
+        if states.size > 1 and discount == 1:
+            _start_low(rows, values, states)
+        if large or not _sweep_component(rows, discount, values, scratch, states, threshold):
             return component, True
     return bounds.size - 1, False
 
 
 @lean_kernel
+def _start_low(rows: Rows, values: Array, states: Array) -> None:
+    """Start `states` at their lowest successor's value. From above, cycling would look best."""
+    first, indptr, successors, lowest = rows[0], rows[1], rows[2], np.inf
+    for state in states:
+        for k in range(indptr[first[state]], indptr[first[state + 1]]):
+            lowest = min(lowest, values[successors[k]])
+    for state in states:
+        values[state] = lowest
+
+
+@lean_kernel
 def _sweep_component(
-    rows: Rows, discount: float, values: Array, states: Array, threshold: float
+    rows: Rows, discount: float, values: Array, previous: Array, states: Array, threshold: float
 ) -> bool:
-    """Sweep a component while the change shrinks fast. Returns whether it converged."""
-    allowed, count = np.inf, 0
+    """Sweep a component while the change shrinks fast. Returns whether it converged.
+
+    Changes that shrink at a steady rate are summed as a geometric series (Aitken's method).
+    """
+    allowed, count, change, rate = np.inf, 0, np.nan, np.nan
     while True:
+        for i, state in enumerate(states):
+            previous[i] = values[state]
+        last_change, last_rate = change, rate
         change, size = gauss_seidel_sweep(rows, discount, values, states)
         if states.size == 1 or change <= max(threshold, 4 * UNIT_ROUNDOFF * size):
             return True
-        count += 1
+        count, rate = count + 1, change / last_change
         allowed = change if count <= _FIRST_SWEEPS else allowed * _SLOW_RATE
         if not change <= allowed < np.inf:
             return False
+        if abs(rate - last_rate) < _STEADY * (1 - rate):
+            for i, state in enumerate(states):
+                values[state] += (values[state] - previous[i]) * (rate / (1 - rate))
+            change = np.nan
 
 
 def back_substitution(sparse: SparseModel) -> SparseSolution | None:
@@ -194,7 +234,11 @@ def back_substitution(sparse: SparseModel) -> SparseSolution | None:
     values, policy, heights = np.zeros(n + 1), np.full(n, -1, np.int32), np.zeros(n + 1, np.int32)
     heights[n] = 1
     path = np.empty((n, 3), np.uint32)
-    if not _back_up_depth_first(sparse.rows, sparse.discount, values, policy, heights, path):
+    # Start from the end that transitions lead towards, which often leaves nothing to search.
+    middle = sparse.indptr[sparse.first[n // 2]]
+    backwards = bool(sparse.successors[max(middle, 1) - 1] >= n // 2)
+    arguments = (sparse.discount, values, policy, heights, path, backwards)
+    if not _back_up_depth_first(sparse.rows, *arguments):
         return None
     # Each backup on the longest path adds its rounding error, and multiplies the earlier ones by at
     # most 1 + row_error.
@@ -205,14 +249,21 @@ def back_substitution(sparse: SparseModel) -> SparseSolution | None:
 
 @lean_kernel
 def _back_up_depth_first(
-    rows: Rows, discount: float, values: Array, policy: Array, heights: Array, path: Array
+    rows: Rows,
+    discount: float,
+    values: Array,
+    policy: Array,
+    heights: Array,
+    path: Array,
+    backwards: bool,
 ) -> bool:
     """Back up each state after all its successors, depth first. Returns False on finding a cycle.
 
     A state's height is the number of states on the longest path from it, termination included.
     """
     first, indptr, successors = rows[0], rows[1], rows[2]
-    for root in range(policy.size):
+    for step in range(policy.size):
+        root = policy.size - 1 - step if backwards else step
         depth = 0 if heights[root] == _UNSEEN else -1
         path[0, 0], path[0, 1], path[0, 2] = root, indptr[first[root]], 0
         while depth >= 0:

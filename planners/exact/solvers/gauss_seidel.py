@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import kernel, kernel_with, lean_kernel, signed, unsigned
+from mdp._utils.kernels import kernel_with, lean_kernel, signed, unsigned
 from mdp._utils.threads import block_count, even_blocks, in_blocks
 from mdp.linalg.banded import is_expander
 from mdp.linalg.bellman import Rows
@@ -58,8 +58,7 @@ def ordered_gauss_seidel(shared: SolverState) -> Forecasts:
     )
     lower_bound = worst_reward / (1 - discount)
     order = best_first_order(sparse, discount, lower_bound)
-    rows = _reorder(sparse.rows, sparse.discount, order)
-    rows = (*rows, *_dependency_ranges(*rows[:3]))
+    rows = _reorder(sparse, order)
     shared.work += _SETUP_SWEEPS * sparse.work + _WORK_PER_STATE * n
     start = shared.backup[order] if shared.attained else lower_bound
     values = np.where(shared.policy[order] >= 0, start, 0.0)
@@ -92,67 +91,61 @@ def ordered_gauss_seidel(shared: SolverState) -> Forecasts:
             shared.improve(attained=True)
 
 
-def _reorder(rows: Rows, discount: float, order: Array) -> tuple[Array, ...]:
-    """The model's arrays in `order`, with the discount and self-transitions folded in.
+def _reorder(sparse: SparseModel, order: Array) -> Rows:
+    """The model's arrays in `order`, and the ranges of indices that determine how the window moves.
 
-    A pair that stays with probability p has its reward and weights divided by 1 - discount * p.
+    The discount is folded into the weights. So are self-transitions: a pair that stays with
+    probability p has its reward and weights divided by 1 - discount * p. States before s read no
+    state from `ahead[s]` on. States before `behind[s]` read none from s on.
     """
-    position = np.zeros(order.size + 1, np.uint32)
-    position[order] = np.arange(order.size, dtype=np.uint32)
+    n = order.size
+    position, ahead = np.zeros((2, n + 1), np.uint32)
+    position[order] = np.arange(n, dtype=np.uint32)
+    first, starts = np.zeros((2, n + 1), np.uint32)
+    np.cumsum(np.diff(sparse.first)[order], out=first[1:])
+    np.cumsum(np.diff(sparse.indptr[sparse.first])[order], out=starts[1:])
     # NumPy, unlike Numba, asks for huge pages, which are faster to fill and to read.
-    first, indptr, successors, weights, rewards = copy = tuple(map(np.empty_like, rows[:5]))
-    size = _copy_in_order(rows, discount, order, position, copy)
-    return first, indptr, successors[:size], weights[:size], rewards
+    copy = (first, *map(np.empty_like, sparse.rows[1:5]))
+    copy[1][0], bounds = 0, even_blocks(n, block_count(sparse.work))
+    arguments = (sparse.discount, order, position, starts, copy, ahead[1:])
+    in_blocks(_copy_in_order, bounds, sparse.rows, *arguments)
+    np.maximum.accumulate(ahead, out=ahead)
+    behind = np.cumsum(np.bincount(ahead[1:], minlength=n + 1), dtype=np.uint32)
+    return (*copy, ahead, behind)
 
 
 @lean_kernel
 def _copy_in_order(
-    rows: Rows, discount: float, order: Array, position: Array, copy: tuple[Array, ...]
-) -> int:
+    rows: Rows,
+    discount: float,
+    order: Array,
+    position: Array,
+    starts: Array,
+    copy: tuple[Array, ...],
+    reach: Array,
+    begin: int,
+    end: int,
+) -> None:
     first, indptr, successors, probabilities, rewards, _ = rows
     to_first, to_indptr, to_successors, weights, to_rewards = copy
-    to_first[0] = to_indptr[0] = 0
-    n = order.size
-    n_pairs = size = unsigned(0)
-    for place, state in enumerate(order):
+    for place in range(unsigned(begin), unsigned(end)):
+        state, size, to_pair, last = order[place], unsigned(starts[place]), to_first[place], place
         for pair in range(first[state], first[state + 1]):
-            begin, leaving = size, 0.0
+            start, leaving = size, 0.0
             for k in range(indptr[pair], indptr[pair + 1]):
-                # Every outcome is written and some are overwritten, which avoids a branch.
-                to_successors[size], weights[size] = position[successors[k]], probabilities[k]
-                leaving += probabilities[k] * (successors[k] != state)
-                size += unsigned((successors[k] != state) & (successors[k] < n))
+                moving = probabilities[k] * (successors[k] != state)
+                # An outcome that stays or terminates gets the weight 0.
+                to_successors[size] = successor = position[successors[k]]
+                weights[size], size = moving * (successors[k] < order.size), size + unsigned(1)
+                leaving, last = leaving + moving, max(last, unsigned(successor))
             scale = 1 / (1 - discount + discount * leaving)
-            if indptr[pair] == indptr[pair + 1] or scale == np.inf:
-                size = begin
-                continue
-            for k in range(begin, size):
-                weights[k] *= discount * scale
-            to_rewards[n_pairs] = rewards[pair] * scale
-            n_pairs += unsigned(1)
-            to_indptr[n_pairs] = size
-        to_first[place + 1] = n_pairs
-    return size
-
-
-@kernel
-def _dependency_ranges(first: Array, indptr: Array, successors: Array) -> tuple[Array, Array]:
-    """The ranges of indices that backups read, which determine how the window moves.
-
-    States before s read no state from `ahead[s]` on. States before `behind[s]` read none from s on.
-    """
-    n = first.size - 1
-    ahead, behind = np.zeros(n + 1, np.uint32), np.full(n + 1, n, np.uint32)
-    reach = 0
-    for state in range(n):
-        last = state
-        for k in range(indptr[first[state]], indptr[first[state + 1]]):
-            last = max(last, successors[k])
-        while reach <= last:
-            behind[reach] = state
-            reach += 1
-        ahead[state + 1] = reach
-    return ahead, behind
+            usable = start < size and scale < np.inf
+            for k in range(start, size):
+                weights[k] *= discount * scale if usable else 0.0
+            to_rewards[to_pair] = rewards[pair] * scale if usable else -np.inf
+            to_pair += 1
+            to_indptr[to_pair] = size
+        reach[place] = last + unsigned(1)
 
 
 @lean_kernel
@@ -172,12 +165,13 @@ def _sweep_window(
         end = min(n, max(end + 1 + (end - begin) // 32, ahead[end]))
         moved, largest = end, 0.0
         for state in range(unsigned(begin), unsigned(end)):
-            best = -np.inf if first[state] < first[state + 1] else 0.0
+            best = -np.inf
             for pair in range(first[state], first[state + 1]):
                 q = rewards[pair]
                 for k in range(indptr[pair], indptr[pair + 1]):
                     q += weights[k] * values[successors[k]]
                 best = max(best, q)
+            best = best if best > -np.inf else 0.0
             largest = max(largest, abs(best - values[state]))
             if moved == end and largest > threshold:
                 moved = signed(state)

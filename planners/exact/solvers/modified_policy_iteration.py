@@ -15,7 +15,7 @@ from mdp.linalg.bellman import Rows, expected_value
 from mdp.linalg.portfolio import ConvergenceRate, Forecasts
 from planners.exact.solvers.gauss_seidel import gauss_seidel_sweep
 from planners.exact.solvers.state import SolverState
-from planners.exact.sparse_model import at_policy, max_abs
+from planners.exact.sparse_model import at_policy
 
 _EVALUATION_RTOL = 0.03  # Evaluation stops at this fraction of the last improvement's residual.
 _LONG_ROW = 64  # With more outcomes per pair, extrapolation is cheap relative to a sweep.
@@ -74,6 +74,7 @@ class _PolicySweeper:
         self._state = shared
         self._sparse = sparse = shared.sparse
         self._spare = np.zeros(sparse.n_states + 1)
+        self._more: tuple[Array, ...] = tuple(np.zeros((2, sparse.n_states + 1)))
         fraction = sparse.n_states / sparse.rewards.size
         self._blocks, self.work = (
             sparse.blocks_for_fraction(fraction),
@@ -128,38 +129,67 @@ class _PolicySweeper:
         This is reduced rank extrapolation (Eddy, 1979). Two rates can fit one slow mode and one
         oscillating mode. The jump is taken only if it at least halves the residual.
         """
-        values, spare = self._state.backup, self._spare
-        self._state.work += 12 * values.size + 10 * _WORK_PER_CALL
-        changes = np.empty((3, values.size - 1))
-        np.subtract(values[:-1], spare[:-1], out=changes[0])
-        self._run(values, spare)
-        np.subtract(spare[:-1], values[:-1], out=changes[1])
-        residual = self._run(spare, values)
-        np.subtract(values[:-1], spare[:-1], out=changes[2])
-        if not self._state.terminates:
-            changes -= changes.mean(axis=1, keepdims=True)
+        shared, n = self._state, self._sparse.n_states
+        shared.work += 4 * n + 4 * _WORK_PER_CALL
+        iterates = (self._spare, shared.backup, *self._more)
+        self._run(iterates[1], iterates[2])
+        residual = self._run(iterates[2], iterates[3])
+        # Without termination, a change that all states share does not count.
+        offsets = np.diff([values[0] for values in iterates]) * (not shared.terminates)
+        sums = np.sum(in_blocks(_inner_products, self._blocks, iterates, offsets), axis=0)
         with np.errstate(all="ignore"):
-            changes[:2] -= changes[2]
-            products = np.einsum("ik,jk->ij", changes[:2], changes)
-            if not np.isfinite(products).all():
-                return residual
+            products = sums[[[0, 1, 2], [1, 3, 4]]]
+            products -= np.outer(sums[5:7], sums[5:]) * ((not shared.terminates) / n)
+        if np.isfinite(products).all():
             a, b = np.linalg.lstsq(products[:, :2], -products[:, 2], rcond=1e-12)[0]
-            remaining = max_abs(np.einsum("i,ik->k", [a, b, 1.0], changes, out=spare[:-1]))
-        if not remaining < residual / 2:
-            return residual
-        values[:-1] -= np.einsum("i,ik->k", [a, 2 * a + b], changes[1:], out=spare[:-1])
-        return remaining
+            remaining = self._residual(in_blocks(_combine, self._blocks, iterates, offsets, a, b))
+            if remaining < residual / 2:
+                self._spare, self._more = iterates[2], (iterates[0], iterates[3])
+                return remaining
+        shared.backup, self._spare, self._more = iterates[3], iterates[2], iterates[:2]
+        return residual
 
     def _run(self, old: Array, new: Array, count: int = 1) -> float:
         self._state.work += count * self.work + _WORK_PER_CALL
         arguments = (self._rows, self._stops, self._sparse.discount, old, new, count)
-        parts = in_blocks(_policy_sweeps, self._blocks, *arguments)
-        min_change, max_change = min(part[0] for part in parts), max(part[1] for part in parts)
-        return (
-            max(max_change, -min_change)
-            if self._state.terminates
-            else (max_change - min_change) / 2
-        )
+        return self._residual(in_blocks(_policy_sweeps, self._blocks, *arguments))
+
+    def _residual(self, ranges: list[tuple[float, float]]) -> float:
+        """The residual, given the smallest and largest change in each block."""
+        lows, highs = zip(*ranges, strict=True)
+        low, high = min(lows), max(highs)
+        return max(high, -low) if self._state.terminates else (high - low) / 2
+
+
+@lean_kernel
+def _inner_products(
+    iterates: tuple[Array, ...], offsets: Array, begin: int, end: int
+) -> tuple[float, ...]:
+    """Sums of products of z, the last change, and of x and y, the earlier changes less z."""
+    v0, v1, v2, v3 = iterates
+    xx = xy = xz = yy = yz = x_sum = y_sum = z_sum = 0.0
+    for s in range(unsigned(begin), unsigned(end)):
+        z = v3[s] - v2[s] - offsets[2]
+        x, y = v1[s] - v0[s] - offsets[0] - z, v2[s] - v1[s] - offsets[1] - z
+        xx, xy, xz, yy, yz = xx + x * x, xy + x * y, xz + x * z, yy + y * y, yz + y * z
+        x_sum, y_sum, z_sum = x_sum + x, y_sum + y, z_sum + z
+    return xx, xy, xz, yy, yz, x_sum, y_sum, z_sum
+
+
+@lean_kernel
+def _combine(
+    iterates: tuple[Array, ...], offsets: Array, a: float, b: float, begin: int, end: int
+) -> tuple[float, float]:
+    """Write the extrapolated values to `iterates[1]`. Returns the range of their residuals."""
+    v0, v1, v2, v3 = iterates
+    low, high = np.inf, -np.inf
+    for s in range(unsigned(begin), unsigned(end)):
+        first, second = v1[s] - v0[s] - offsets[0], v2[s] - v1[s] - offsets[1]
+        last = v3[s] - v2[s] - offsets[2]
+        residual = a * (first - last) + b * (second - last) + last
+        low, high = min(low, residual), max(high, residual)
+        v1[s] = v3[s] - a * second - (a + b) * last
+    return low, high
 
 
 @kernel

@@ -26,13 +26,12 @@ from planners.exact.sparse_model import SparseModel, policy_hash
 # A band is used if factoring it costs at most this many sweeps plus this many flops.
 _SWEEPS_PER_SOLVE, _SMALL_FLOPS = 8, 5e6
 _REORDERING_SWEEPS = 8  # The cost of copying the model in another order.
-_WORK_PER_STATE = 30  # The cost of evaluating a deterministic chain.
+_WORK_PER_STATE = 15  # The cost of evaluating a deterministic chain.
 _TYPICAL_ITERATIONS = 6
 _EVALUATION_RTOL = 0.03  # An inexact evaluation may leave this fraction of the residual.
 _PATIENCE = 4  # Iterations without halving the residual, before rounding error is suspected.
 _MAX_SWEEP_PAIRS = 3  # Forward and backward Gauss-Seidel sweeps between iterations.
 
-_HUB_SAMPLES = 2000  # Outcomes sampled to look for a hub: a state that 1 in 200 of them enter.
 # States sampled to test for locality, and the difference of indices that counts as near.
 _LOCALITY_SAMPLES, _NEAR = 101, 64
 
@@ -72,8 +71,7 @@ class InexactPolicyIteration:
     def is_nearly_acyclic(self) -> bool:
         """Whether a few hubs break all the policy's cycles, so that its ILU is nearly exact."""
         shared, sparse, solver = self._state, self._state.sparse, self._evaluator.solver
-        sample = np.random.default_rng(0).choice(sparse.successors, _HUB_SAMPLES)
-        if 200 * np.unique(sample, return_counts=True)[1].max() < _HUB_SAMPLES:
+        if not sparse.hubs.size:
             return False
         chain = chain_rows(sparse.indptr, sparse.successors, sparse.probabilities, shared.policy)
         solver.set_chain(chain, sparse.discount)
@@ -93,11 +91,13 @@ def deterministic_policy_iteration(shared: SolverState) -> Forecasts:
 class _Evaluator(Protocol):
     """Solves a policy's linear equations, and says how to sweep the states, successors first.
 
-    That is in `order`, or if it is None by index, and then perhaps `backwards`.
+    That is in `order`, or if it is None by index, and then perhaps `backwards`. The sweeps may cost
+    about `sweep_share` of what a solution does.
     """
 
     order: Array | None
     backwards: bool
+    sweep_share: float
 
     def solve(
         self, chain: ChainRows, discount: float, rhs: Array, rtol: float, inexact_rtol: float, /
@@ -111,15 +111,17 @@ def _iterate_with_locality(shared: SolverState, evaluator: _Evaluator) -> Foreca
     Values then propagate further in a sweep, and memory is read faster.
     """
     sparse = shared.sparse
-    if not lacks_locality(sparse) or is_expander(sparse.indptr[sparse.first], sparse.successors):
-        yield from _iterate(shared, evaluator)
+    # In an expander graph no order has locality, and improvements spread fast without sweeps.
+    expands = is_expander(sparse.indptr[sparse.first], sparse.successors)
+    if expands or not lacks_locality(sparse):
+        yield from _iterate(shared, evaluator, propagate=not expands)
         return
     with shared.reordered(breadth_first_order(sparse)):
         shared.work += _REORDERING_SWEEPS * sparse.work
         yield from _iterate(shared, evaluator)
 
 
-def _iterate(shared: SolverState, evaluator: _Evaluator) -> Forecasts:
+def _iterate(shared: SolverState, evaluator: _Evaluator, propagate: bool = True) -> Forecasts:
     sparse, work_before, rate = shared.sparse, shared.work, ConvergenceRate(shared)
     horizon, steps = _FIRST_HORIZON, 0.0
     best_residual, previous, seen = math.inf, shared.residual, Counter[bytes]()
@@ -149,9 +151,9 @@ def _iterate(shared: SolverState, evaluator: _Evaluator) -> Forecasts:
         horizon = max(horizon, steps * _HORIZON_GROWTH)
 
         shared.work += work
-        if shared.n_switched:
+        if propagate and shared.n_switched:
             # The longer the residual has stalled, the likelier that propagation is the bottleneck.
-            _propagate(shared, evaluator, work * (0.5 + seen.total()) / 3)
+            _propagate(shared, evaluator, work * (0.5 + seen.total()) * evaluator.sweep_share)
         shared.improve(attained=True)
         # The residual falls only in the last iterations, so forecast at most half the work so far.
         yield min(rate.forecast(shared.residual, shared.threshold), (shared.work - work_before) / 2)
@@ -169,14 +171,17 @@ def _propagate(shared: SolverState, evaluator: _Evaluator, budget: float) -> Non
     sparse, order = shared.sparse, evaluator.order
     work_per_round = 3 * (sparse.parallel_work(1.0) if order is None else sparse.work)
     for _ in range(min(_MAX_SWEEP_PAIRS, int(budget / work_per_round))):
-        # The last sweep has successors first, so that the actions compare equally recent values.
         for step in -1, 1:
+            hub_values = shared.backup[sparse.hubs]
             if order is None:
                 sweep_blocks(sparse, shared.backup, evaluator.backwards == (step > 0))
             else:
                 gauss_seidel_sweep(
                     sparse.rows, sparse.discount, shared.backup, order[::step].copy()
                 )
+        # The last sweep has successors first, and leaves the hubs as it found them, so that the
+        # next improvement compares equally recent values.
+        shared.backup[sparse.hubs] = hub_values
         shared.work += work_per_round
 
 
@@ -184,6 +189,7 @@ class _BandedEvaluator:
     """Exact evaluation by banded elimination."""
 
     order: Array | None
+    sweep_share = 1 / 3
 
     def __init__(self, ordering: BandOrdering) -> None:
         self._band = BandedLU(ordering)
@@ -204,7 +210,7 @@ class _DeterministicEvaluator:
     """Evaluation of a deterministic chain, by following its paths."""
 
     order: Array | None = None
-    backwards = False
+    backwards, sweep_share = False, 3.0
 
     def solve(
         self, chain: ChainRows, discount: float, rhs: Array, rtol: float, inexact_rtol: float
@@ -216,6 +222,8 @@ class _DeterministicEvaluator:
 
 class _IterativeEvaluator:
     """Inexact evaluation by `IterativeSolver`."""
+
+    sweep_share = 1 / 3
 
     def __init__(self) -> None:
         self.solver, self.backwards = IterativeSolver(), False

@@ -27,6 +27,7 @@ from planners.exact.target import ErrorTarget
 _TYPICAL_ITERATIONS = 8  # Of policy iteration.
 # Its total passes over the policy's chain: if that is nearly acyclic, and otherwise.
 _EVALUATION_PASSES = (60, 170)
+_MIN_JUMPING_WORK = 1e6
 _COMPILE_COST = 1e7  # Added to methods with many kernels, so small models need not compile them.
 
 
@@ -74,9 +75,14 @@ def _methods_for(shared: SolverState, decompose: bool) -> list[PortfolioMethod]:
     sweep, n = shared.sparse.work, shared.sparse.n_states
     compile_cost = _COMPILE_COST if decompose else _COMPILE_COST / 10
     banded = BandedPolicyIteration(shared)
+    policy_iteration = _policy_iteration(shared, compile_cost)
+    # Pointer jumping does the work of any number of sweeps under a deterministic policy.
+    jumps = sweep > _MIN_JUMPING_WORK and shared.sparse.longest_row == 1
     methods = [
         PortfolioMethod(
-            "modified policy iteration", 3 * sweep, partial(modified_policy_iteration, shared)
+            "modified policy iteration",
+            2 * policy_iteration.cost if jumps else 3 * sweep,
+            partial(modified_policy_iteration, shared),
         ),
         PortfolioMethod(
             "banded policy iteration", 25 * sweep + 5e5, banded.steps, banded.estimate_cost
@@ -87,7 +93,7 @@ def _methods_for(shared: SolverState, decompose: bool) -> list[PortfolioMethod]:
             partial(ordered_gauss_seidel, shared),
             lambda: estimate_gauss_seidel_cost(shared) + compile_cost,
         ),
-        _policy_iteration(shared, compile_cost),
+        policy_iteration,
     ]
     if decompose:
         components = ComponentsInOrder(shared, _SubmodelSolver().finish)
@@ -106,7 +112,7 @@ def _policy_iteration(shared: SolverState, compile_cost: float) -> PortfolioMeth
     n = sparse.n_states
     if sparse.longest_row == 1:
         return PortfolioMethod(
-            name, improvement_cost + 500 * n, partial(deterministic_policy_iteration, shared)
+            name, improvement_cost + 400 * n, partial(deterministic_policy_iteration, shared)
         )
     chain_pass = sparse.successors.size * n / max(1, sparse.rewards.size) + 8 * n
     low, high = (improvement_cost + passes * chain_pass for passes in _EVALUATION_PASSES)
