@@ -59,7 +59,7 @@ def _migrate_tabular_learner(state: dict[str, Any], options: Collection[str]) ->
     state["tally"].setdefault("novelty", np.ones(shape))
     if "rising_discount" in options and "corrections" not in state:
         column = np.zeros((*shape[:1], 1))
-        by_state = {"values": column, "value_updates": column}
+        by_state = {"values": column, "value_updates": column, "values_lost": column}
         state["corrections"] = by_state | {"lost": np.zeros(shape), "step_rewards": np.zeros(1)}
     if "time_bonus" in options and "clock" not in state:
         state["clock"] = {"tried_at": np.zeros(shape, np.int64), "now": np.zeros(1, np.int64)}

@@ -22,7 +22,7 @@ from numpy.random import Generator
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel
 from planners.learning.interaction import Actor, choose, loop, observe, running, step_size, take
-from planners.learning.q_table import SAMPLE_AVERAGE, QTable, Step, max_q, step_size_for
+from planners.learning.q_table import SAMPLE_AVERAGE, QTable, Step, step_size_for
 
 # At this discount and below, discounting alone ranks a free loop below the way out of it.
 LOOPS_TIE_ABOVE = 0.99
@@ -58,20 +58,21 @@ class Corrections(NamedTuple):
 
     Attributes:
         lost: How much the extra discount has taken from each Q value.
-        values, value_updates: V and the number of its updates, each (S + 1, 1).
+        values, value_updates, values_lost: V, its count of updates and its loss, each (S + 1, 1).
         step_rewards: One number, which is 1 once a block has ended for `only_if_free`.
     """
 
     lost: Array
     values: Array
     value_updates: Array
+    values_lost: Array
     step_rewards: Array
 
     @classmethod
     def of(cls, table: QTable) -> Corrections:
         """Zeros, for the states and actions of `table`."""
-        column = len(table.q), 1
-        return cls(np.zeros(table.q.shape), np.zeros(column), np.zeros(column), np.zeros(1))
+        values, updates, lost = np.zeros((3, len(table.q), 1))
+        return cls(np.zeros(table.q.shape), values, updates, lost, np.zeros(1))
 
     def restored(self, table: QTable) -> Array:
         """Q, plus in each state what its greedy action has lost. The actions keep their order."""
@@ -82,6 +83,7 @@ class Corrections(NamedTuple):
         """Clear what an addition that is off has learned, since that would go out of date."""
         if not rule.extra_discount:
             table.q[:], self.lost[:] = self.restored(table), 0
+            self.values[:], self.values_lost[:] = self.values + self.values_lost, 0
         if not rule.state_values:
             self.value_updates[:] = 0
 
@@ -118,28 +120,42 @@ def update(
     """
     state, action, reward, next_state = step
     q, lost = table.q, corrections.lost
-    next_action, next_value = 0, -np.inf
-    for candidate in range(q.shape[1]):
-        if table.available[next_state, candidate] and q[next_state, candidate] > next_value:
-            next_action, next_value = candidate, q[next_state, candidate]
+    if rule.state_values and corrections.value_updates[next_state, 0]:
+        next_value = corrections.values[next_state, 0]
+        next_lost = corrections.values_lost[next_state, 0]
+    else:
+        next_action, next_value = 0, -np.inf
+        for candidate in range(q.shape[1]):
+            if table.available[next_state, candidate] and q[next_state, candidate] > next_value:
+                next_action, next_value = candidate, q[next_state, candidate]
+        next_lost = lost[next_state, next_action]
     q_step_size = step_size
-    if rule.state_values:
-        if corrections.value_updates[next_state, 0]:
-            next_value = corrections.values[next_state, 0]
-        if step_size < SAMPLE_AVERAGE:
-            q_step_size = SAMPLE_AVERAGE - _Q_HORIZON_SHARE * (SAMPLE_AVERAGE - step_size)
+    if rule.state_values and step_size < SAMPLE_AVERAGE:
+        q_step_size = SAMPLE_AVERAGE - _Q_HORIZON_SHARE * (SAMPLE_AVERAGE - step_size)
     size = step_size_for(table, state, action, q_step_size)
 
     # A negative value is left alone, since discounting it would favour the longer way.
     lowered = min(rule.discount, max_discount, 1 - rule.extra_discount * size)
     loss = (rule.discount - lowered) * max(next_value, 0.0)
     target = reward + rule.discount * next_value - loss
-    if rule.state_values and q[state, action] == max_q(table, state):
+    target_lost = loss + rule.discount * next_lost
+    if rule.state_values and _is_greedy(table, state, action):
         v = QTable(corrections.values, corrections.value_updates, table.available, table.step_sizes)
+        v_lost = corrections.values_lost
         if not v.updates[state, 0]:
-            v.q[state, 0] = q[state, action]
-        v.q[state, 0] += step_size_for(v, state, 0, step_size) * (target - v.q[state, 0])
+            v.q[state, 0], v_lost[state, 0] = q[state, action], lost[state, action]
+        v_size = step_size_for(v, state, 0, step_size)
         v.updates[state, 0] = max(v.updates[state, 0], 1)  # A constant step size counts nothing.
+        v.q[state, 0] += v_size * (target - v.q[state, 0])
+        v_lost[state, 0] += v_size * (target_lost - v_lost[state, 0])
     q[state, action] += size * (target - q[state, action])
-    lost_after = loss + rule.discount * lost[next_state, next_action]
-    lost[state, action] += size * (lost_after - lost[state, action])
+    lost[state, action] += size * (target_lost - lost[state, action])
+
+
+@inner_kernel
+def _is_greedy(table: QTable, state: int, action: int) -> bool:
+    """Whether no available action has a greater Q value."""
+    better = 0
+    for other in range(table.q.shape[1]):  # A count is vectorised, which a maximum is not.
+        better += table.available[state, other] & (table.q[state, other] > table.q[state, action])
+    return better == 0
