@@ -2,15 +2,18 @@
 
 Enumeration is a breadth-first search from the env's initial states (`search`). To expand a state,
 the env is restored to it (`snapshots`, `simulator`), and each action is taken once for every way
-in which the env's random draws can fall (`scripted_generator`). That gives the exact distribution
-of the next state and reward (`distributions`). With `samples=`, the draws are sampled instead.
+in which the env's random draws can fall (`script`, `scripted_generator`). That gives the exact
+distribution of the next state and reward (`distributions`). Continuous draws branch only when they
+are compared or rounded (`symbolic`), rejected draws are summed as a series (`loops`), and other
+generators are redirected to the scripted one (`stand_ins`). With `samples=`, draws are sampled.
 
-The model is right only if the state is Markov, all randomness comes from `np_random`, and a
+The model is right only if the state is Markov, all randomness goes through that generator, and a
 restored env behaves as the original did. An env that fails one of these checks is refused:
 
 - `random_sources`: no other generator has been drawn from.
 - `hidden_state`: a state has the same outcomes when the env's other attributes differ, late in a
   very long episode too.
+- `untried_values`: without `state=`, an attribute with untried values is a counter, or is not read.
 - `episode_checks`: the env's own episodes agree with the model, a restored env agrees with a
   replayed one, and nothing that is kept between episodes has an effect.
 

@@ -36,7 +36,8 @@ from mdp.simulators.episode_checks import (
 )
 from mdp.simulators.hidden_state import HiddenStateCheck
 from mdp.simulators.search import EnvSearch, UnboundedPastLimit
-from mdp.simulators.simulator import Simulator
+from mdp.simulators.simulator import SearchAgain, Simulator
+from mdp.simulators.untried_values import check_untried_values
 
 _MAX_ACTIONS = 100_000
 # An env with more ways to start than this is first checked from a few seeds, for a few steps.
@@ -44,13 +45,10 @@ _MANY_STARTS, _PILOT_SEEDS, _PILOT_STEPS = 3000, 300, 3000
 # Budgets of the checks, in steps of the env.
 _INTERIM_EPISODE_STEPS, _EPISODE_STEPS, _MAX_EPISODE_STEPS = 200, 1000, 4000
 _REPLAY_STEPS, _MAX_INTERIM_STEPS = 2000, 4000
+_LIMIT_EPISODES = 6
 _MIN_FINAL_STEPS, _AMPLE_STEPS = 3000, 20_000
 # Sampled rewards are averaged if one next state has more distinct ones than this.
 _MAX_DISTINCT_REWARDS = 32
-
-
-class _ConstantChanged(Exception):
-    """An attribute that snapshots shared as a constant has to be copied after all."""
 
 
 @explains_keywords
@@ -68,7 +66,7 @@ def from_simulator(
 ) -> MDP:
     """Build the model of a Gymnasium env, wrappers included, by enumerating its states.
 
-    Every outcome of the env's draws from `np_random` is tried, so the model is exact. It keeps the
+    Every outcome of the env's random draws is tried, so the model is exact. It keeps the
     env's action masks and time limit, and each state's observation is in `model.observations`. An
     env that the model would not match raises ModelError, which names the cause. An env object is
     itself stepped, so reset it afterwards.
@@ -80,7 +78,7 @@ def from_simulator(
         reward: `reward(reward)` replaces the env's reward.
         seeds: The resets to start from, equally likely, where they cannot all be enumerated.
         samples: Try each action this many times in each state, and return an `EstimatedMDP`. It
-            is for draws that cannot be enumerated, such as `normal`.
+            is for draws that cannot be enumerated, such as `gamma`.
         seed: Fixes those samples.
         max_states: The search stops with an error past this many states.
     """
@@ -103,10 +101,15 @@ def from_simulator(
             if state is None:
                 state = minigrid.state
                 notes.append(minigrid.STATE_NOTE)
-        simulator = Simulator(env, state, restore, reward, spawn(seed, 1)[0])
+        rng = spawn(seed, 1)[0]
+        simulator = Simulator(env, state, restore, reward, rng)
         if state is minigrid.state:
             minigrid.cache_observations(env, simulator.snapshots)
-        with _overridden(simulator, overrides), simulator.monitor.watching_entropy():
+        with (
+            _overridden(simulator, overrides),
+            simulator.monitor.watching_entropy(),
+            simulator.stand_ins.installed(int(rng.integers(2**32))),
+        ):
             search, persistent = _checked_search(simulator, limit, seeds, samples, max_states)
         return _assemble_model(search, discount, [*notes, *_notes(search, persistent)])
 
@@ -155,8 +158,8 @@ def _checked_search(
 ) -> tuple[EnvSearch, list[str]]:
     """A finished search that passed the checks, and the attributes kept between episodes.
 
-    It makes three assumptions, and starts again without any that fails: that large attributes are
-    constant, that snapshots restore the env, and that the states past the time limit are finite.
+    It starts again without any of these assumptions that fails: large attributes are constant,
+    snapshots restore the env, no move draws in a loop, and the states past the limit are finite.
     """
     step_source, reset_source = warm_up(simulator, seeds)
     if step_source and not samples:
@@ -178,7 +181,7 @@ def _checked_search(
             _explore_and_check(search, hidden, episodes)
         except UnboundedPastLimit:
             past_limit = False
-        except _ConstantChanged:
+        except SearchAgain:
             pass
         except Exception as error:
             if simulator.snapshots.drop_changed_constants():
@@ -229,19 +232,28 @@ def _explore_and_check(search: EnvSearch, hidden: HiddenStateCheck, episodes: Ep
     budget = max(_MIN_FINAL_STEPS, min(10 * work, _AMPLE_STEPS), work // 2)
     _check_constants(simulator)
     hidden.try_variants(budget)
+    _check_constants(simulator)
+    _check_random_sources(search)
+    episodes.check_steps(_EPISODE_STEPS)  # Find a time limit before counters are moved past it.
+    simulator.monitor.restart()
     if hidden.repeatable:
         hidden.try_late_steps(min(budget // 4, _AMPLE_STEPS))
+    if simulator.state is None and not search.samples:
+        _check_constants(simulator)
+        check_untried_values(search, hidden, max(budget, _AMPLE_STEPS))
     _check_constants(simulator)
     _check_random_sources(search)
     check_restoring(search, hidden, min(budget // 4, _REPLAY_STEPS))
     episodes.check_steps(min(budget, _MAX_EPISODE_STEPS))
     episodes.check_steps(_EPISODE_STEPS, seek_best_reward=True)
+    if search.time_limit.terminates:  # Another counter would let some episode run for longer.
+        episodes.check_steps(_LIMIT_EPISODES * (search.time_limit.steps or 0))
     simulator.monitor.restart()
 
 
 def _check_constants(simulator: Simulator) -> None:
     if simulator.snapshots.drop_changed_constants():
-        raise _ConstantChanged
+        raise SearchAgain
 
 
 def _check_random_sources(search: EnvSearch) -> None:
@@ -359,6 +371,12 @@ def _notes(search: EnvSearch, persistent: list[str]) -> Iterator[str]:
             f"The env carries {errors.code_list(persistent)} from one episode to the next, and no "
             "effect of that was seen."
         )
+    if cut := search.simulator.largest_cut:
+        yield f"The tails of unbounded draws are cut: at most {cut:.0e} of a step's probability."
+    if search.simulator.has_noise:
+        yield "Noise in the reward is replaced by its mean."
+    if search.time_limit.terminates:
+        yield f"The env always terminates at step {search.time_limit.steps:,}, its time limit."
     if search.seeds:
         count = len(search.seeds)
         yield f"Episodes start as they do from {count:,} seed{'s' * (count > 1)}."

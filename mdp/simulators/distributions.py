@@ -79,6 +79,11 @@ def without_truncation(distribution: Distribution) -> Distribution:
     return _map_outcomes(distribution, continued)
 
 
+def without_endings(distribution: Distribution) -> Distribution:
+    """`distribution`, with the episode always continuing."""
+    return _map_outcomes(distribution, lambda label, reward, _: (label, reward, CONTINUES))
+
+
 def without_rewards(distribution: Distribution) -> Distribution:
     """`distribution`, with every reward 0."""
     return _map_outcomes(distribution, lambda label, _, status: (label, 0.0, status))

@@ -8,7 +8,7 @@ import math
 import random
 import types
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
@@ -21,13 +21,13 @@ from mdp.simulators import errors
 from mdp.simulators.distributions import (
     CONTINUES,
     TERMINATED,
-    TRUNCATED,
     Distribution,
     Outcome,
     describe_excess,
     sample_fits,
     samples_agree,
-    without_truncation,
+    without_endings,
+    without_rewards,
 )
 from mdp.simulators.hidden_state import HiddenStateCheck
 from mdp.simulators.random_sources import NEW_GENERATOR
@@ -41,6 +41,7 @@ _WARM_UP_EPISODES, _WARM_UP_STEPS = 5, 60
 _REPEATED_EPISODES, _REPEATED_STEPS = 10, 50
 # Resets that are compared with the start distribution; many, if some draws may have gone unseen.
 _FEW_RESETS, _MANY_RESETS, _RESETS_PER_SEED = 100, 2000, 10
+_MAX_STANDARD_ERRORS = 7
 _MAX_REPLAY_CANDIDATES = 20_000
 # How far an env's attributes are searched for counters: levels of nesting, and items at each.
 _MAX_DEPTH, _MAX_ITEMS = 2, 50
@@ -54,22 +55,45 @@ def warm_up(simulator: Simulator, seeds: Sequence[int] | None) -> tuple[str | No
     """
     rng, monitor = random.Random(0), simulator.monitor
     step_source = reset_source = None
+    simulator.reset(seeds[0] if seeds else 0)  # The first seed also goes to the env's generators.
     for episode in range(_WARM_UP_EPISODES):
         monitor.restart()
         result = simulator.reset(seeds[episode % len(seeds)] if seeds else episode)
         reset_source = reset_source or monitor.used_source()
         monitor.restart()
+        simulator.stand_ins.find_generators()
         if episode == 0:
             simulator.snapshots.find_constants()
         generator = simulator.core._np_random
-        for _ in range(_WARM_UP_STEPS):
-            if result.status == CONTINUES:
-                result = simulator.step(rng.choice(result.actions))
+        _act_randomly(simulator.step_with_stand_ins, result, rng)
         step_source = step_source or monitor.used_source()
         if generator is not simulator.core._np_random:
             step_source = NEW_GENERATOR
+    _check_seeds_vary(simulator, rng)
     simulator.snapshots.drop_changed_constants(or_replaced=True)
+    simulator.resets_draw = reset_source is not None
     return step_source, reset_source
+
+
+def _act_randomly(
+    step: Callable[[int], MoveResult], result: MoveResult, rng: random.Random
+) -> None:
+    for _ in range(_WARM_UP_STEPS):
+        if result.status == CONTINUES:
+            result = step(rng.choice(result.actions))
+
+
+def _check_seeds_vary(simulator: Simulator, rng: random.Random) -> None:
+    """Refuse an env whose steps draw from a generator that every reset puts in the same state."""
+    monitor, starts = simulator.monitor, []
+    for seed in range(2):
+        result = simulator.reset(seed)
+        monitor.restart()
+        _act_randomly(simulator.step, result, rng)
+        source = monitor.used_source()
+        starts.append((source, monitor.recorded_states().get(source or "")))
+    if source and starts[0] == starts[1] and starts[0][1] is not None:
+        raise errors.fixed_seed(source)
 
 
 def is_repeatable(simulator: Simulator, seeds: Sequence[int] | None) -> bool:
@@ -80,7 +104,8 @@ def is_repeatable(simulator: Simulator, seeds: Sequence[int] | None) -> bool:
         simulator.set_rng_state(episode)
         while len(results) < _REPEATED_STEPS and results[-1].status == CONTINUES:
             actions = results[-1].actions
-            results.append(simulator.step(actions[(episode + len(results)) % len(actions)]))
+            action = actions[(episode + len(results)) % len(actions)]
+            results.append(simulator.step_with_stand_ins(action))
         return results
 
     return all(run(episode) == run(episode) for episode in range(_REPEATED_EPISODES))
@@ -129,6 +154,7 @@ class EpisodeCheck:
         self._start_counts: Counter[Outcome] = Counter()
         self._outcome_counts: dict[StateAction, Counter[Outcome]] = defaultdict(Counter)
         self._n_episodes = 0
+        self._reward_errors: list[float] = []
 
     def check_starts(self) -> None:
         """Compare the env's resets with the start distribution."""
@@ -167,6 +193,9 @@ class EpisodeCheck:
                 result = self._step(result.label, action, length + 1)
         for (label, action), counts in self._outcome_counts.items():
             self._check_counts(label, action, counts)
+        residuals = np.array(self._reward_errors)
+        if abs(residuals.sum()) > _MAX_STANDARD_ERRORS * np.linalg.norm(residuals):
+            raise errors.outcome_mismatch("the env's own episodes had another mean reward")
 
     def _reset(self) -> MoveResult:
         seeds, simulator = self._search.seeds, self._simulator
@@ -196,27 +225,34 @@ class EpisodeCheck:
 
     def _step(self, label: Hashable, action: int, length: int) -> MoveResult:
         """Take the episode's step number `length`, and count its outcome."""
-        search, result = self._search, self._simulator.step(action)
-        distribution, counts = (
-            search.transitions[label][action],
-            self._outcome_counts[label, action],
-        )
-        outcome = result[:3]
-        if result.status == TRUNCATED:
-            continued = result.label, result.reward, CONTINUES
-            if length == search.time_limit.steps:
-                if not search.samples and outcome not in distribution:
-                    expected = without_truncation(distribution)
-                    self._check_counts(label, action, Counter([continued]), expected)
-                return result
-            if all(status != TRUNCATED for *_, status in distribution):
-                search.time_limit.record_truncation(length)
-                outcome = continued
-        if length != search.time_limit.steps:  # There, only the terminations would be counted.
-            counts[outcome] += 1
-        if not search.samples and outcome not in distribution:
-            self._check_counts(label, action, Counter([outcome]))
+        search, simulator = self._search, self._simulator
+        # A seed that is used again may also repeat the draws of other generators.
+        result = (simulator.step_with_stand_ins if search.seeds else simulator.step)(action)
+        distribution, limit = self._expected(label, action), search.time_limit
+        next_label, reward, status = result[:3]
+        if self._simulator.has_noise:
+            mean = sum(p * r for (_, r, _), p in search.transitions[label][action].items())
+            if not math.isclose(reward, mean, rel_tol=1e-6):
+                self._reward_errors.append(reward - mean)
+            reward = 0.0
+        if status != CONTINUES and length != limit.steps:
+            is_explained = any(status == other for *_, other in distribution)
+            if status == TERMINATED:  # Samples may have missed a rare termination.
+                is_explained |= bool(search.samples) and not limit.terminates
+            if not is_explained:
+                limit.record_ending(length, terminated=status == TERMINATED)
+        if length == limit.steps:  # There, the status says nothing of the state.
+            distribution, status = without_endings(distribution), CONTINUES
+        else:
+            self._outcome_counts[label, action][next_label, reward, status] += 1
+        if not search.samples and (outcome := (next_label, reward, status)) not in distribution:
+            self._check_counts(label, action, Counter([outcome]), distribution)
         return result
+
+    def _expected(self, label: Hashable, action: int) -> Distribution:
+        """The outcomes that the search found, without their rewards if those are noisy."""
+        distribution = self._search.transitions[label][action]
+        return without_rewards(distribution) if self._simulator.has_noise else distribution
 
     def _check_counts(
         self,
@@ -225,7 +261,9 @@ class EpisodeCheck:
         counts: Counter[Outcome],
         expected: Distribution | None = None,
     ) -> None:
-        expected = expected or self._search.transitions[label][action]
+        expected = expected or self._expected(label, action)
+        if self._simulator.has_noise:  # Some steps may have been counted before noise was seen.
+            counts = Counter(without_rewards(dict(counts)))
         if counts and (found := _disagreement(expected, self._search.samples, counts)):
             where = self._simulator.describe_move(self._search.first_visits[label], action)
             raise errors.outcome_mismatch(f"{where}, the env's own episodes went to {found}")

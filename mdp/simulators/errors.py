@@ -45,8 +45,30 @@ def not_enumerable(cause: str, where: str) -> ModelError:
 
 def other_random_source(source: str) -> ModelError:
     return ModelError(
-        f"the env draws random numbers from {source}, and only those from `self.np_random` can be "
-        f"enumerated. Draw from that instead. Or pass {_SAMPLES}"
+        f"the env draws random numbers from {source}, in a way that cannot be enumerated. Draw "
+        f"from `self.np_random` instead. Or pass {_SAMPLES}"
+    )
+
+
+def fixed_seed(source: str) -> ModelError:
+    return ModelError(
+        f"the env's reset always gives {source} the same seed, so its steps draw the same numbers "
+        "in every episode. Seed it only with reset's own seed"
+    )
+
+
+def heavy_tail(where: str) -> ModelError:
+    return ModelError(
+        f"{where}, the reward grows so fast with an unbounded random draw that no tail of the draw "
+        "is negligible. Bound the draw, or pass reward= to bound the reward"
+    )
+
+
+def untried_values(attributes: list[str]) -> HiddenVariableError:
+    return HiddenVariableError(
+        f"the env's steps read {code_list(attributes)}, which the observation leaves out, and "
+        "which has too many values to try. It may be a hidden variable. Pass "
+        f"{_STATE}, or if it has no effect, a state= without it"
     )
 
 

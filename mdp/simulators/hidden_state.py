@@ -13,7 +13,7 @@ cycle of states adds the same amounts to them, a million passes can be added at 
 from __future__ import annotations
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,6 +28,7 @@ from mdp.simulators.distributions import (
     are_equal,
     describe_excess,
     samples_agree,
+    without_endings,
     without_rewards,
     without_truncation,
 )
@@ -53,16 +54,18 @@ _BYTES_PER_STEP = 500
 _LATE_STEP = 1_000_000
 
 
-class _Variant(NamedTuple):
+class Variant(NamedTuple):
     """A later visit to the state `label`, and how to reach it again.
 
     Attributes:
         rank: 0 if `attribute` never had its value before, and higher for a less novel value.
+        new_values: Every attribute that never had its value before.
         visit: The visit itself, if it was saved.
     """
 
     rank: int
     attribute: Attribute
+    new_values: list[Attribute]
     label: Hashable
     parent: Visit | None
     move: Any
@@ -87,11 +90,12 @@ class HiddenStateCheck:
         self._seen_hashes: set[int] = set()
         self._n_values: Counter[int] = Counter()
         self._n_saved: Counter[Attribute] = Counter()
-        self._unqueued: list[_Variant] = []
-        self._of_unexpanded_states: list[_Variant] = []
-        self._heap: list[tuple[int, int, int, _Variant]] = []
+        self._unqueued: list[Variant] = []
+        self._of_unexpanded_states: list[Variant] = []
+        self._heap: list[tuple[int, int, int, Variant]] = []
         self._group_sizes: Counter[Any] = Counter()
         self._n_queued = 0
+        self._suspects: set[Attribute] = set()
         self._cycles: list[tuple[Visit, Moves]] = []
         self._has_cycle: set[Hashable] = set()
         search.on_visit = self._record_visit
@@ -104,7 +108,9 @@ class HiddenStateCheck:
             self._queue_variants()
             if not self._heap:
                 return
-            *_, parent, move, draws, visit = heapq.heappop(self._heap)[-1]
+            *_, new_values, _, parent, move, draws, visit = heapq.heappop(self._heap)[-1]
+            if self._suspects and self._suspects.isdisjoint(new_values):
+                continue
             steps_before, status = simulator.steps, CONTINUES
             if visit is None:
                 result = simulator.run(parent, move, draws)
@@ -114,6 +120,23 @@ class HiddenStateCheck:
                     self.compare(visit, action)
             cost_per_step = 1 + visit.pickled_bytes // _BYTES_PER_STEP
             budget -= (simulator.steps - steps_before) * cost_per_step
+
+    def try_new_values(self, attributes: list[Attribute], budget: int) -> list[Attribute]:
+        """Spend `budget` on these attributes alone. Return those that still have untried values."""
+        self._suspects = set(attributes)
+        self.try_variants(budget)
+        if len(self._seen_hashes) > _MAX_HASHES:
+            return attributes
+        return [each for each in self.untried() if each in attributes]
+
+    def untried(self) -> dict[Attribute, list[Variant]]:
+        """For each attribute with values that no compared visit had, the variants with those."""
+        untried = defaultdict(list)
+        for variant in *self._unqueued, *(entry[-1] for entry in self._heap):
+            for attribute in variant.new_values:
+                if attribute[1] != "_np_random_seed":
+                    untried[attribute].append(variant)
+        return dict(untried)
 
     def try_late_steps(self, budget: int) -> None:
         """Compare the states again just before the time limit, or else after a million steps."""
@@ -131,7 +154,7 @@ class HiddenStateCheck:
     def compare(self, visit: Visit, action: int) -> None:
         """Raise if `action` has other outcomes at `visit` than at the state's first visit.
 
-        If the only difference is that it is always truncated, that step is the time limit.
+        If the only difference is that it always ends the episode, that step is the time limit.
         """
         time_limit, first = self._search.time_limit, self._search.first_visits[visit.label]
         found, expected = self._found_and_expected(visit, first, action)
@@ -141,13 +164,24 @@ class HiddenStateCheck:
         if self.agree(expected, found):
             return
         if not continues and self.agree(without_truncation(expected), without_truncation(found)):
-            time_limit.record_truncation(visit.depth + 1)
+            time_limit.record_ending(visit.depth + 1)
+            return
+        if not continues and self.agree(without_endings(expected), without_endings(found)):
+            time_limit.otherwise = time_limit.otherwise or self._error(
+                visit, action, expected, found
+            )
+            time_limit.record_ending(visit.depth + 1, terminated=True)
             return
         if not all(self.agree(expected, self.distribution(first, action)) for _ in range(_REPEATS)):
             raise self._simulator.not_repeatable(visit, action)
         if visit.depth + 1 == time_limit.steps:
             expected, found = without_truncation(expected), without_truncation(found)
-        raise errors.hidden_variable(
+        raise self._error(visit, action, expected, found)
+
+    def _error(
+        self, visit: Visit, action: int, expected: Distribution, found: Distribution
+    ) -> errors.HiddenVariableError:
+        return errors.hidden_variable(
             f"{self._simulator.describe_move(visit, action)}, the env went once to "
             f"{describe_excess(expected, found)}, and once to {describe_excess(found, expected)}",
             self._responsible_attributes(visit, action),
@@ -201,22 +235,21 @@ class HiddenStateCheck:
             self._record_cycle(self._search.first_visits[result.label], parent, [(move, draws)])
         if len(self._seen_hashes) > _MAX_HASHES:
             return
-        novel = self._most_novel_attribute(result.label, complete=is_first)
+        novel = self._most_novel_attribute(result.label, complete=is_first or bool(self._suspects))
         if novel is None or is_first:
             return
-        rank, attribute = novel
         simulator, visit = self._simulator, None
         # A sampled env may draw from another source, and then the move does not lead back here.
         must_save = self._search.samples and not (simulator.replays or simulator.restore)
-        if must_save and self._n_saved[attribute] < _MAX_SAVED_VARIANTS:
-            self._n_saved[attribute] += 1
+        if must_save and self._n_saved[novel[1]] < _MAX_SAVED_VARIANTS:
+            self._n_saved[novel[1]] += 1
             visit = simulator.save_visit(parent, move, draws, result)
-        self._unqueued.append(_Variant(rank, attribute, result.label, parent, move, draws, visit))
+        self._unqueued.append(Variant(*novel, result.label, parent, move, draws, visit))
 
     def _most_novel_attribute(
         self, label: Hashable, complete: bool
-    ) -> tuple[int, Attribute] | None:
-        """The rank and attribute of the most novel value, of those that are new in this state.
+    ) -> tuple[int, Attribute, list[Attribute]] | None:
+        """The first three fields of a `Variant`, or None if no value is new in this state.
 
         The rank is 0 for a value that is new in every state, 1 for an integer whose magnitude is
         new in this state, and otherwise the number of values that came before it here.
@@ -225,6 +258,7 @@ class HiddenStateCheck:
         self._attributes.update(dict.fromkeys(summaries))
         seen, state = self._seen_hashes, hash(label)
         best: tuple[int, Attribute] | None = None
+        new_values = []
         for attribute in self._attributes:
             value = summaries.get(attribute, "as in the base")
             if value is ... or (here := hash((state, attribute, repr(value)))) in seen:
@@ -235,6 +269,7 @@ class HiddenStateCheck:
             self._n_values[key := hash((state, attribute))] += 1
             if anywhere not in seen:
                 rank = 0
+                new_values.append(attribute)
             elif magnitude not in seen:
                 rank = 1
             else:
@@ -242,7 +277,7 @@ class HiddenStateCheck:
             seen.update((here, anywhere, magnitude))
             if best is None or rank < best[0]:
                 best = rank, attribute
-        return best
+        return best and (*best, new_values)
 
     def _record_cycle(self, first: Visit, visit: Visit | None, moves: Moves) -> None:
         """If `visit` descends from `first`, keep the moves from there back to the same state."""

@@ -1,9 +1,10 @@
-"""Detecting randomness that does not come from `np_random`, and so cannot be enumerated."""
+"""Detecting randomness from neither `np_random` nor a stand-in, which cannot be enumerated."""
 
 import os
 import random
 import sys
 import threading
+import traceback
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ import numpy as np
 from gymnasium import Env, Space, spaces
 
 from mdp.envs.model_env import layers
-from mdp.simulators.scripted_generator import ScriptedGenerator
+from mdp.simulators.scripted_generator import PythonAdapter, ScriptedGenerator
 
 GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random)
 NEW_GENERATOR = "a newly created generator"
@@ -34,14 +35,11 @@ class RandomSourceMonitor:
         self._env = env
         self._watched: dict[int, tuple[str, Any, Any]] = {}
         self.stepping_thread: int | None = None
-        self._used_entropy, self._n_modules = False, 0
-
-    def begin_step(self) -> None:
-        self.stepping_thread, self._n_modules = threading.get_ident(), len(sys.modules)
+        self._used_entropy = False
 
     @contextmanager
     def watching_entropy(self) -> Iterator[None]:
-        """Detect a step that asks the system for entropy, as a new `default_rng()` does.
+        """Detect a step that asks the system for entropy, as a new `RandomState()` does.
 
         Such a generator is stored nowhere, so there is no state to compare.
         """
@@ -49,9 +47,7 @@ class RandomSourceMonitor:
         original = namespace.get("_urandom", os.urandom)
 
         def urandom(size: int) -> Any:
-            # A module that a step imports may create generators, which are not the env's.
-            importing = len(sys.modules) != self._n_modules
-            self._used_entropy |= self.stepping_thread == threading.get_ident() and not importing
+            self._used_entropy |= is_called_by_env(self.stepping_thread)
             return original(size)
 
         namespace["_urandom"] = urandom
@@ -63,6 +59,7 @@ class RandomSourceMonitor:
     def restart(self) -> None:
         """Record the state of each global generator, and of each that the env's layers refer to."""
         self._watched.clear()
+        self._used_entropy = False
         self.watch("Python's `random`", random)
         self.watch("`np.random`", np.random)
         if "torch" in sys.modules:
@@ -80,10 +77,23 @@ class RandomSourceMonitor:
 
     def watch(self, name: str, generator: Any) -> None:
         """Record the state of `generator`, unless it is the env's `np_random`."""
-        if isinstance(generator, ScriptedGenerator) or generator is self._env.unwrapped._np_random:
+        is_ours = isinstance(generator, ScriptedGenerator | PythonAdapter)
+        if is_ours or generator is self._env.unwrapped._np_random:
             return
         if id(generator) not in self._watched:
             self._watched[id(generator)] = name, generator, _state_of(generator)
+
+    @contextmanager
+    def ignoring_draws(self) -> Iterator[None]:
+        """Do not count what is drawn inside the block, unless something had been drawn before."""
+        was_clean = self.used_source() is None
+        yield
+        if was_clean:
+            self.restart()
+
+    def recorded_states(self) -> dict[str, Any]:
+        """The state that each generator had when it was recorded, by name."""
+        return {name: state for name, _, state in self._watched.values()}
 
     def used_source(self) -> str | None:
         """The name of a generator that has been drawn from since its state was recorded."""
@@ -91,6 +101,18 @@ class RandomSourceMonitor:
             if _state_of(generator) != recorded:
                 return name
         return NEW_GENERATOR if self._used_entropy else None
+
+
+def is_called_by_env(thread: int | None) -> bool:
+    """Whether the caller runs in `thread`, for the env and not for a module's import."""
+    if thread != threading.get_ident():
+        return False
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if (module := frame.f_globals.get("__name__")) == "mdp.simulators.simulator":
+            break
+        if module == "importlib._bootstrap":
+            return False
+    return True
 
 
 def _state_of(generator: Any) -> Any:

@@ -1,18 +1,9 @@
-"""Enumerating every way in which an env's draws from `np_random` can fall.
-
-The draws of one step form a tree, with a branch for each value of each draw. The step is run once
-for each leaf, depth first, with a `ScriptedGenerator` in place of `np_random`. A `DrawScript` says
-which branches to take, and multiplies their probabilities.
-
-`random()` and `uniform()` have infinitely many values, but most envs only compare the value with a
-threshold. They return a `SymbolicUniform`, which branches when it is compared.
-"""
+"""Generators whose draws follow a `DrawScript`, with the interfaces of NumPy's and of Python's."""
 
 from __future__ import annotations
 
+import functools
 import math
-import numbers
-import operator
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -20,86 +11,20 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-# The most leaves, and the greatest depth, of one step's tree.
-MAX_BRANCHES = 200_000
-_MAX_DRAWS = 200
-
-# Probabilities that sum to 0.9999999999999999 must not leave a branch for the remainder.
-_ROUNDING = 1e-15
-
-
-class NotEnumerable(BaseException):
-    """A draw has too many outcomes. It is no Exception, so an env's `except` cannot swallow it."""
-
-
-class DrawScript:
-    """The branches that one run takes. After the given ones, it takes the first of each draw.
-
-    Attributes:
-        taken: The branch taken at each draw so far.
-        probability: The product of their probabilities.
-        random_branches: If set, it picks the branches after the given ones at random.
-    """
-
-    def __init__(self) -> None:
-        self.random_branches: random.Random | None = None
-        self.start(())
-
-    def start(self, given: Sequence[int]) -> None:
-        """Begin a run that takes the `given` branches first."""
-        self._given = given
-        self.taken: list[int] = []
-        self._widths: list[int] = []
-        self.probability, self._n_draws = 1.0, 0
-
-    def count_draw(self) -> None:
-        self._n_draws += 1
-        if self._n_draws > _MAX_DRAWS:
-            raise NotEnumerable(f"draws over {_MAX_DRAWS} numbers, as rejection sampling can")
-
-    def choose_uniform(self, width: int) -> int:
-        """One of `width` equally likely branches."""
-        branch = self._next_branch(width)
-        self.probability /= width
-        return branch
-
-    def choose_weighted(self, weights: Sequence[float]) -> int:
-        """A branch whose probability is proportional to its weight."""
-        possible = [branch for branch, weight in enumerate(weights) if weight > 0]
-        branch = possible[self._next_branch(len(possible))]
-        self.probability *= weights[branch] / math.fsum(weights)
-        return branch
-
-    def next_run(self) -> list[int] | None:
-        """The branches to give the next run in depth-first order, or None after the last."""
-        for depth in reversed(range(len(self.taken))):
-            if self.taken[depth] + 1 < self._widths[depth]:
-                return [*self.taken[:depth], self.taken[depth] + 1]
-        return None
-
-    def leaf_estimate(self) -> int:
-        """With `random_branches`, an unbiased estimate of the number of leaves (Knuth, 1975)."""
-        return math.prod(self._widths)
-
-    def _next_branch(self, width: int) -> int:
-        if width == 1:
-            return 0
-        if width > MAX_BRANCHES:
-            raise NotEnumerable(f"draws one of {width:,} values")
-        depth = len(self.taken)
-        if depth < len(self._given):
-            # Only an env that is not repeatable overruns. Its probabilities then fail to sum to 1.
-            branch = min(self._given[depth], width - 1)
-        else:
-            branch = self.random_branches.randrange(width) if self.random_branches else 0
-        self.taken.append(branch)
-        self._widths.append(width)
-        return branch
+from mdp.simulators.script import MAX_BRANCHES, DrawScript, NotEnumerable
+from mdp.simulators.symbolic import (
+    ROUNDING,
+    ExponentialDraw,
+    NormalDraw,
+    SymbolicArray,
+    SymbolicNumber,
+    UniformDraw,
+)
 
 
 def _unsupported(name: str) -> Callable[..., NoReturn]:
     def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise NotEnumerable(f"draws from np_random.{name}")
+        raise NotEnumerable(f"draws from `{name}`")
 
     return refuse
 
@@ -131,17 +56,37 @@ class ScriptedGenerator(_RefusingGenerator):  # type: ignore[misc]
         if out is not None:
             raise NotEnumerable("draws from np_random.random into an array")
         if size is None:
-            return SymbolicUniform(_UnitDraw(self._script))
+            return SymbolicNumber(UniformDraw(self._script))
         return self.uniform(0, 1, size)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-        def draw(low: float, high: float) -> Any:
-            return self.random() * (high - low) + low
-
         template = self._real.uniform(low, high, size)
-        if not isinstance(template, np.ndarray):
-            return draw(low, high)
-        return _fill(np.empty(template.shape, object), draw, low, high)
+        return self._continuous(UniformDraw, template, low, np.subtract(high, low))
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return self._continuous(NormalDraw, self._real.normal(loc, scale, size), loc, scale)
+
+    def standard_normal(self, size: Any = None, dtype: Any = None) -> Any:
+        return self.normal(size=size)
+
+    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+        return self._continuous(ExponentialDraw, self._real.exponential(scale, size), 0.0, scale)
+
+    def standard_exponential(self, size: Any = None, dtype: Any = None) -> Any:
+        return self.exponential(size=size)
+
+    def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+        def draw(mean: float) -> int:
+            first, weights = _poisson_weights(float(mean), self._script.cut_tails())
+            return first + self._draw_weighted(weights)
+
+        return _fill(self._real.poisson(lam, size), draw, lam)
+
+    def geometric(self, p: Any, size: Any = None) -> Any:
+        def draw(p: float) -> int:
+            return 1 + self._draw_weighted(_geometric_weights(float(p), self._script.cut_tails()))
+
+        return _fill(self._real.geometric(p, size), draw, p)
 
     def integers(
         self,
@@ -177,7 +122,7 @@ class ScriptedGenerator(_RefusingGenerator):  # type: ignore[misc]
         for row in np.ndindex(trials.shape):
             trials_left, mass_left = int(trials[row]), 1.0
             for category, p in enumerate(probabilities[row][:-1].tolist()):
-                conditional = 1.0 if p >= mass_left - _ROUNDING else p / mass_left
+                conditional = 1.0 if p >= mass_left - ROUNDING else p / mass_left
                 counts[row][category] = count = self._draw_binomial(trials_left, conditional)
                 trials_left, mass_left = trials_left - count, mass_left - p
             counts[row][-1] = trials_left
@@ -241,154 +186,100 @@ class ScriptedGenerator(_RefusingGenerator):  # type: ignore[misc]
         self._script.count_draw()
         return self._script.choose_uniform(width)
 
-    def _draw_weighted(self, weights: list[Any]) -> int:
+    def _draw_weighted(self, weights: Sequence[Any]) -> int:
         self._script.count_draw()
         return self._script.choose_weighted(weights)
+
+    def _continuous(self, kind: type[UniformDraw], template: Any, offset: Any, scale: Any) -> Any:
+        def draw(offset: float, scale: float) -> Any:
+            offset, scale = float(offset), float(scale)
+            return SymbolicNumber(kind(self._script), offset, scale) if scale else offset
+
+        if not isinstance(template, np.ndarray):
+            return draw(offset, scale)
+        return _fill(np.empty(template.shape, object), draw, offset, scale).view(SymbolicArray)
 
 
 def _fill(template: Any, draw: Callable[..., Any], *parameters: Any) -> Any:
     """A draw for each entry of `template`, in its type, with the parameters broadcast."""
     if not isinstance(template, np.ndarray):
         return type(template)(draw(*parameters))
-    arrays = [np.broadcast_to(parameter, template.shape) for parameter in parameters]
-    for index in np.ndindex(template.shape):
-        template[index] = draw(*(array[index].item() for array in arrays))
+    if parameters:
+        template.flat[:] = [draw(*values[1:]) for values in np.broadcast(template, *parameters)]
+    else:
+        template.flat[:] = [draw() for _ in range(template.size)]
     return template
 
 
-class _UnitDraw:
-    """A uniform draw from 0 to 1, of which it is known only that it lies from `low` to `high`."""
+@functools.lru_cache(maxsize=1024)
+def _poisson_weights(mean: float, tails: float) -> tuple[int, list[float]]:
+    """The first count that is kept, and the probabilities from there on."""
+    from scipy.stats import poisson
 
-    def __init__(self, script: DrawScript) -> None:
-        script.count_draw()
-        self._script, self._run = script, script.taken
-        self.low, self.high = 0.0, 1.0
-
-    def split(self, thresholds: list[float]) -> float:
-        """Branch on the pieces between ascending thresholds, and return the chosen one's middle."""
-        if self._run is not self._script.taken:
-            raise NotEnumerable("uses a number that random() or uniform() drew at an earlier step")
-        edges = [self.low]
-        for threshold in thresholds:
-            if edges[-1] * (1 + _ROUNDING) < threshold < self.high * (1 - _ROUNDING):
-                edges.append(threshold)
-        if len(edges) > 1:
-            edges.append(self.high)
-            piece = self._script.choose_weighted(list(map(operator.sub, edges[1:], edges)))
-            self.low, self.high = edges[piece : piece + 2]
-        return (self.low + self.high) / 2
+    if mean == 0:
+        return 0, [1.0]
+    first, last = int(poisson.ppf(tails / 2, mean)), int(poisson.isf(tails / 2, mean))
+    return first, poisson.pmf(_counts(first, last + 1), mean).tolist()
 
 
-_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal)
-_ARITHMETIC: dict[Any, Callable[..., Any]] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.true_divide: operator.truediv,
-    np.negative: operator.neg,
-    np.absolute: operator.abs,
-    np.floor: lambda draw: np.float64(math.floor(draw)),
-    np.ceil: lambda draw: np.float64(math.ceil(draw)),
-}
+@functools.lru_cache(maxsize=1024)
+def _geometric_weights(p: float, tail: float) -> list[float]:
+    kept = 1 if p == 1 else math.ceil(math.log(tail) / math.log1p(-p))
+    weights: list[float] = ((1 - p) ** _counts(0, kept)).tolist()
+    return weights
 
 
-class SymbolicUniform:
-    """The number `offset + scale * u`, for a uniform draw u that has no value yet.
+def _counts(start: int, stop: int) -> Any:
+    if stop - start > MAX_BRANCHES:
+        raise NotEnumerable(f"draws one of {stop - start:,} values")
+    return np.arange(start, stop)
 
-    It can be shifted, scaled, compared and rounded. Any other use raises NotEnumerable.
-    """
 
-    def __init__(self, draw: _UnitDraw, offset: float = 0.0, scale: float = 1.0) -> None:
-        self._draw, self._offset, self._scale = draw, offset, scale
+class _Adapter:
+    """Another library's interface to the Generator `generator`, which may be scripted."""
 
-    def _representative(self, thresholds: Any) -> float:
-        """Branch, and return a value that compares with each threshold as this number does."""
-        on_unit_scale = sorted((float(each) - self._offset) / self._scale for each in thresholds)
-        return self._offset + self._scale * self._draw.split(on_unit_scale)
+    generator: Any
 
-    def _compare(self, other: Any, below: bool) -> Any:
-        if np.ndim(other):
-            return self.__array_ufunc__(np.less if below else np.greater, "__call__", self, other)
-        return (self._representative([other]) < float(other)) == below
+    def seed(self, seed: Any = None, *_: Any) -> None:
+        if seed is not None:
+            raise NotEnumerable(f"seeds a generator with {seed!r:.40}")
 
-    def __lt__(self, other: Any) -> Any:
-        return other is not self and self._compare(other, below=True)
 
-    def __gt__(self, other: Any) -> Any:
-        return other is not self and self._compare(other, below=False)
+class LegacyAdapter(_Adapter):
+    """Stands in for `np.random`'s functions, and for a RandomState."""
 
-    def __le__(self, other: Any) -> Any:
-        return other is self or self < other
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.generator, "random" if name in ("ranf", "sample") else name)
 
-    def __ge__(self, other: Any) -> Any:
-        return other is self or self > other
+    def random_sample(self, size: Any = None) -> Any:
+        return self.generator.random(size)
 
-    def _affine(self, factor: Any, shift: Any) -> Any:
-        if not isinstance(factor, numbers.Real) or not isinstance(shift, numbers.Real):
-            self._refuse()
-        offset, scale = self._offset * float(factor) + float(shift), self._scale * float(factor)
-        return SymbolicUniform(self._draw, offset, scale) if scale else offset
+    def rand(self, *shape: int) -> Any:
+        return self.generator.random(shape or None)
 
-    def __add__(self, other: Any) -> Any:
-        return self._affine(1, other)
+    def randn(self, *shape: int) -> Any:
+        return self.generator.standard_normal(shape or None)
 
-    def __mul__(self, other: Any) -> Any:
-        return self._affine(other, 0)
+    def randint(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
+        return self.generator.integers(low, high, size, dtype)
 
-    __radd__, __rmul__ = __add__, __mul__
 
-    def __neg__(self) -> Any:
-        return self._affine(-1, 0)
+class PythonAdapter(_Adapter, random.Random):
+    """Stands in for Python's `random`. Its other methods are written in terms of these."""
 
-    def __sub__(self, other: Any) -> Any:
-        return self._affine(1, -other)
+    def random(self) -> Any:
+        return self.generator.random()
 
-    def __rsub__(self, other: Any) -> Any:
-        return self._affine(-1, other)
+    def _randbelow(self, n: int) -> int:
+        return int(self.generator.integers(n))
 
-    def __truediv__(self, other: Any) -> Any:
-        return self._affine(1 / other, 0)
+    def getrandbits(self, k: int) -> int:
+        return sum(self._randbelow(2) << bit for bit in range(k))
 
-    def __abs__(self) -> Any:
-        return -self if self < 0 else self
+    def gauss(self, mu: float = 0.0, sigma: float = 1.0) -> Any:
+        return mu + sigma * self.generator.standard_normal()
 
-    def __floor__(self) -> int:
-        if abs(self._scale) > MAX_BRANCHES:
-            raise NotEnumerable(f"draws one of {abs(self._scale):,.0f} values")
-        low, high = sorted((self._offset, self._offset + self._scale))
-        return math.floor(self._representative(range(math.ceil(low), math.ceil(high))))
+    normalvariate = gauss
 
-    def __ceil__(self) -> int:
-        return math.floor(self) + 1
-
-    def __int__(self) -> int:
-        floor = math.floor(self)
-        return floor + (floor < 0)
-
-    def __floordiv__(self, other: Any) -> float:
-        return float(math.floor(self / other))
-
-    def __round__(self, digits: int | None = None) -> Any:
-        if digits is None:
-            return math.floor(self + 0.5)
-        return round(round(self * 10**digits) / 10**digits, digits)
-
-    def item(self) -> SymbolicUniform:
-        return self
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        others = [np.asarray(each) for each in inputs if each is not self]
-        if method != "__call__" or options or any(each.dtype.hasobject for each in others):
-            self._refuse()
-        if ufunc in _COMPARISONS and others:
-            value = np.float64(self._representative(others[0].ravel().tolist()))
-            return ufunc(*(value if each is self else others[0] for each in inputs))
-        if ufunc not in _ARITHMETIC or any(each.ndim for each in others):
-            self._refuse()
-        return _ARITHMETIC[ufunc](*(each if each is self else float(each) for each in inputs))
-
-    def _refuse(self, *_: Any) -> NoReturn:
-        raise NotEnumerable("uses the value of random() or uniform(), and does not only compare it")
-
-    __float__ = __hash__ = __eq__ = __bool__ = __format__ = __repr__ = _refuse
-    __pow__ = __rpow__ = __mod__ = __rmod__ = __rtruediv__ = __rfloordiv__ = _refuse
+    def expovariate(self, lambd: float = 1.0) -> Any:
+        return self.generator.standard_exponential() / lambd

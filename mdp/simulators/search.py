@@ -31,15 +31,18 @@ class UnboundedPastLimit(Exception):
 class EnvTimeLimit:
     """The step at which an env truncates its episodes, whether it declares one or not.
 
-    A truncation that the state does not explain must come at the same step in every episode.
+    An ending that the state does not explain must come at the same step in every episode.
 
     Attributes:
         steps: The limit, or None while none is known.
+        terminates: Whether the env reports the limit as termination, as with the older `done`.
+        otherwise: The error to raise if what was taken for the limit is none.
     """
 
     def __init__(self, declared: int | None) -> None:
         self.steps = declared
-        self._longest_episode = 0
+        self.terminates, self._longest_episode = False, 0
+        self.otherwise: errors.MismatchError | None = None
 
     def record_running(self, length: int) -> None:
         """Record that an episode was still running after `length` steps."""
@@ -47,15 +50,15 @@ class EnvTimeLimit:
         if self.steps is not None and length >= self.steps:
             raise self._inconsistent(self.steps)
 
-    def record_truncation(self, length: int) -> None:
-        """Record a truncation at step `length`, from a state where other episodes continued."""
+    def record_ending(self, length: int, *, terminated: bool = False) -> None:
+        """Record an ending at step `length`, from a state where other episodes continued."""
         if length <= self._longest_episode:
             raise self._inconsistent(length)
-        self.steps = length
+        self.steps, self.terminates = length, self.terminates or terminated
 
     def _inconsistent(self, length: int) -> errors.MismatchError:
-        evidence = f"the env truncated one episode at step {length:,}, and not another"
-        return errors.hidden_variable(evidence, [])
+        evidence = f"the env ended one episode at step {length:,}, and not another"
+        return self.otherwise or errors.hidden_variable(evidence, [])
 
 
 class EnvSearch:

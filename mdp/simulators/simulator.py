@@ -9,10 +9,13 @@ from __future__ import annotations
 import copy
 import dataclasses
 import enum
+import functools
 import hashlib
 import random
+import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,24 +26,41 @@ from mdp.envs.stepper import Stepper
 from mdp.errors import ModelError
 from mdp.simulators import errors
 from mdp.simulators.distributions import CONTINUES, TERMINATED, TRUNCATED
+from mdp.simulators.loops import LoopEnumerator
 from mdp.simulators.random_sources import RandomSourceMonitor
-from mdp.simulators.scripted_generator import (
+from mdp.simulators.script import (
     MAX_BRANCHES,
+    NEGLIGIBLE,
+    TOO_MANY_BRANCHES,
     DrawScript,
     NotEnumerable,
-    ScriptedGenerator,
+    TooManyDraws,
 )
-from mdp.simulators.snapshots import Attribute, EnvSnapshot, Snapshotter
+from mdp.simulators.scripted_generator import ScriptedGenerator
+from mdp.simulators.snapshots import Attribute, EnvSnapshot, Snapshotter, is_number
+from mdp.simulators.stand_ins import StandIns
+from mdp.simulators.symbolic import USES_VALUE, SymbolicNumber, Unknown
 
 Draws: TypeAlias = Sequence[int] | int
 """What fixes a move's random draws: the branches of a script, or a real generator's state."""
+
+_Branch: TypeAlias = "tuple[float, Draws, MoveResult]"
 
 # After this many runs of one move, its number of branches is estimated from a few random runs, so
 # that a move with far too many is refused early.
 _RUNS_BEFORE_ESTIMATE, _ESTIMATE_RUNS = 500, 50
 
+# Where in its range a draw that the env turned into a float is probed: both ends, and in between.
+_PROBES = (1e-12, 0.4321, 1 - 1e-12)
+# A cut tail matters if the least likely outcomes that were kept give this share of the reward.
+_TAIL_SHARE = 1e-5
+
 _PLAIN_TYPES = frozenset({int, str, bool, bytes, type(None)})
 _MAX_LABEL_ENTRIES = 256
+
+
+class SearchAgain(BaseException):
+    """An assumption about the env has failed and been dropped, so the search must start again."""
 
 
 class MoveResult(NamedTuple):
@@ -88,6 +108,10 @@ class Simulator:
         state, restore: The user's functions, or None.
         replays: Whether to restore by replaying, which is slow but needs no copy.
         reseeds: Whether a reset without a seed replaces `np_random`, whose draws then go unseen.
+        resets_draw: Whether a reset with a seed draws from another generator than `np_random`.
+        overrides: A function for some attributes, applied to them after the env is restored.
+        largest_cut: The most probability that the tails of any one move's draws left out.
+        has_noise: Whether a reward with continuous noise has been replaced by its mean.
         observations: The distinct observations, in the order in which they were first returned.
         steps: How many times the env has been reset or stepped. Budgets are counted in these.
     """
@@ -105,12 +129,17 @@ class Simulator:
         self.monitor = RandomSourceMonitor(env)
         self.snapshots = Snapshotter(env, self.monitor)
         self.replays, self.reseeds, self.steps = False, False, 0
+        self.stand_ins, self.resets_draw = StandIns(env), False
+        self.overrides: dict[Attribute, Callable[[Any], Any]] = {}
+        self.largest_cut, self.has_noise = 0.0, False
+        self._has_loops = {"reset": False, "step": False}
         self.observations: list[Any] = []
         self._observation_indices: dict[Hashable, int] = {}
         self._stepper, self._script = Stepper(env), DrawScript()
         self._scripted_generator = ScriptedGenerator(self._script)
         self._real_generator, self._rng = np.random.default_rng(0), random.Random(rng.bytes(16))
         self._all_actions = tuple(range(self.actions.size))
+        self._env_action = functools.cache(self.actions.action)
         self._original_attributes: list[dict[str, Any]] | None = None
         self._before_reset: EnvSnapshot | None = None
         self._current_state: Any = None
@@ -127,18 +156,30 @@ class Simulator:
     def step(self, action: int) -> MoveResult:
         """Step the env as it is, with whatever generator it has."""
         self.steps += 1
-        self.monitor.begin_step()
+        self.monitor.stepping_thread = threading.get_ident()
         observation, reward, terminated, truncated, info = self.env.step(
-            self.actions.action(action)
+            copy.copy(self._env_action(action))
         )
         self.monitor.stepping_thread = None
         if self._reward is not None:
             reward = self._reward(reward)
+        if isinstance(reward, Unknown):
+            reward.refuse()
+        if isinstance(reward, SymbolicNumber):
+            reward, self.has_noise = reward.mean(), True
         _, reward, terminated, truncated = self._stepper.record_step(
             observation, reward, terminated, truncated, info
         )
         status = TERMINATED if terminated else TRUNCATED if truncated else CONTINUES
         return self._result(observation, reward, status)
+
+    def step_with_stand_ins(self, action: int) -> MoveResult:
+        """Step the env as it is, with all the draws that can be redirected from `np_random`."""
+        try:
+            self.stand_ins.begin(self.core.np_random)
+            return self.step(action)
+        finally:
+            self.stand_ins.end()
 
     def start_snapshots(self) -> None:
         """Take the env as it is now for the base of all snapshots, and the start of all resets."""
@@ -173,42 +214,46 @@ class Simulator:
             for rng_state in rng_states:
                 yield 1 / len(rng_states), rng_state, self.run(visit, move, rng_state)
             return
-        given: Sequence[int] | None = ()
-        runs, total = 0, 0.0
-        while given is not None:
-            result = self.run(visit, move, given)
-            probability, draws = self._script.probability, tuple(self._script.taken)
-            given = self._script.next_run()  # The caller may start other scripts meanwhile.
-            yield probability, draws, result
-            runs, total = runs + 1, total + probability
-            if runs > MAX_BRANCHES or (
-                runs == _RUNS_BEFORE_ESTIMATE
-                and self.estimate_branches(visit, move) > 10 * MAX_BRANCHES
-            ):
-                cause = f"has more than {MAX_BRANCHES:,} combinations of random draws"
-                raise errors.not_enumerable(cause, self.describe_move(visit, move))
+        total = cut = size = tail_size = 0.0
+        try:
+            leaves = self._loop_leaves if self._has_loops[_kind(visit)] else self._leaves
+            for probability, draws, result in leaves(visit, move):
+                total, cut = total + probability, cut + probability * self._script.cut
+                size += probability * abs(result.reward)
+                tail_size += probability * abs(result.reward) * (probability < 100 * NEGLIGIBLE)
+                yield probability, draws, result
+        except NotEnumerable as error:
+            raise self._not_enumerable(error, visit, move) from None
         if abs(total - 1) > 1e-9:
             raise self.not_repeatable(visit, move)
+        if 1 - total > NEGLIGIBLE / 1000 and self._has_loops[_kind(visit)]:
+            cut += 1 - total
+        if cut and tail_size > _TAIL_SHARE * max(size, 1.0):
+            raise errors.heavy_tail(self.describe_move(visit, move))
+        self.largest_cut = max(self.largest_cut, cut)
 
     def estimate_branches(self, visit: Visit | None, move: int | None) -> float:
         """Roughly how many results `branches` would yield."""
-        self.run(visit, move, ())
-        self._script.random_branches, total = self._rng, 0
+        estimates = []
+        self._script.random_branches = self._rng
         try:
             for _ in range(_ESTIMATE_RUNS):
                 self.run(visit, move, ())
-                total += self._script.leaf_estimate()
+                estimates.append(min(self._script.leaf_estimate(), 10**100))
         finally:
             self._script.random_branches = None
-        return total / _ESTIMATE_RUNS
+        # Rejected draws add no leaves, and the shortest run has the fewest of them.
+        return min(estimates) if self._has_loops[_kind(visit)] else sum(estimates) / len(estimates)
 
     def run(self, visit: Visit | None, move: int | None, draws: Draws) -> MoveResult:
         """Restore `visit`, and make one move with these draws."""
         try:
-            self.go_to(visit, scripted=not isinstance(draws, int))
-            return self._make_move(visit, move, draws)
+            result = self._run_once(visit, move, draws)
+            if self._script.fixed and not isinstance(draws, int):
+                self._check_noise(visit, move, result)
+            return result
         except NotEnumerable as error:
-            raise errors.not_enumerable(str(error), self.describe_move(visit, move)) from None
+            raise self._not_enumerable(error, visit, move) from None
         except Exception as error:
             if not isinstance(error, errors.MismatchError):
                 error.add_note(f"This happened {self.describe_move(visit, move) or 'in reset()'}.")
@@ -277,6 +322,92 @@ class Simulator:
         """The error for a move that gave two different results from the same draws."""
         return errors.not_repeatable(self.describe_move(visit, move), self.monitor.used_source())
 
+    def _not_enumerable(
+        self, error: NotEnumerable, visit: Visit | None, move: int | None
+    ) -> BaseException:
+        """The refusal; or, the first time that a loop may be the cause, a new start."""
+        if isinstance(error, TooManyDraws) and not self._has_loops[_kind(visit)]:
+            self._has_loops[_kind(visit)] = True
+            return SearchAgain()
+        return errors.not_enumerable(str(error), self.describe_move(visit, move))
+
+    def _leaves(self, visit: Visit | None, move: int | None) -> Iterator[_Branch]:
+        given: Sequence[int] | None = ()
+        runs = 0
+        while given is not None:
+            result = self.run(visit, move, given)
+            given = self._script.next_run()  # The caller may start other scripts meanwhile.
+            yield self._script.probability, tuple(self._script.taken), result
+            runs += 1
+            if runs > MAX_BRANCHES:
+                raise TooManyDraws(TOO_MANY_BRANCHES)
+
+    def _loop_leaves(self, visit: Visit | None, move: int | None) -> Iterator[_Branch]:
+        runs = 0
+
+        def run(path: Sequence[int]) -> MoveResult:
+            nonlocal runs
+            runs += 1
+            if runs == _RUNS_BEFORE_ESTIMATE and self.estimate_branches(visit, move) > MAX_BRANCHES:
+                raise NotEnumerable(TOO_MANY_BRANCHES)
+            self._script.random_branches = self._rng
+            try:
+                return self.run(visit, move, path)
+            finally:
+                self._script.random_branches = None
+
+        for leaf in LoopEnumerator(run, self._script).leaves():
+            if leaf.result is not None:
+                yield leaf.probability, leaf.path, self.run(visit, move, leaf.path)
+
+    def _check_noise(self, visit: Visit | None, move: int | None, result: MoveResult) -> None:
+        """Refuse a move whose fixed draws do more than add to its reward, in proportion."""
+        script = self._script
+        path, probability, means = tuple(script.taken), script.probability, script.fixed
+
+        def reward_at(probes: dict[int, float]) -> float:
+            script.probes = probes
+            try:
+                probed = self._run_once(visit, move, path)
+            finally:
+                script.probes = {}
+            run = tuple(script.taken), script.probability, len(script.fixed)
+            if (probed._replace(reward=result.reward), *run) != (
+                result,
+                path,
+                probability,
+                len(means),
+            ):
+                raise NotEnumerable(USES_VALUE)
+            return probed.reward
+
+        for number, mean in enumerate(means):
+            points = [(reward_at({number: x}), script.fixed[number] - mean) for x in _PROBES]
+            (low, low_offset), *_, (high, high_offset) = points
+            slope = (high - low) / (high_offset - low_offset)
+            tolerance = 1e-6 * max(abs(low), abs(high))  # The reward may be a float32.
+            if not slope or any(abs(y - result.reward - slope * x) > tolerance for y, x in points):
+                raise NotEnumerable(USES_VALUE)
+        for share in _PROBES if len(means) > 1 else ():
+            reward_at(dict.fromkeys(range(len(means)), share))
+        self.has_noise = True
+        self._run_once(visit, move, path)
+
+    def _run_once(self, visit: Visit | None, move: int | None, draws: Draws) -> MoveResult:
+        self.go_to(visit, scripted=not isinstance(draws, int))
+        if not self.overrides:
+            return self._make_move(visit, move, draws)
+        before = {attribute: self.snapshots.read(attribute) for attribute in self.overrides}
+        try:
+            for attribute, change in self.overrides.items():
+                self.snapshots.write(attribute, change(before[attribute]))
+            return self._make_move(visit, move, draws)
+        finally:
+            if self.replays or self.restore:  # The env is no copy, and must stay usable.
+                for attribute, value in before.items():
+                    if not is_number(self.snapshots.read(attribute)):
+                        self.snapshots.write(attribute, value)
+
     def _make_move(self, visit: Visit | None, move: int | None, draws: Draws) -> MoveResult:
         """Make one move, with the env already at `visit`."""
         if isinstance(draws, int):
@@ -284,13 +415,22 @@ class Simulator:
             self.set_rng_state(draws)
         else:
             self.core._np_random = self._scripted_generator
+            self._script.has_loops = self._has_loops[_kind(visit)]
             self._script.start(draws)
-        if visit is None:
-            generator, result = self.core._np_random, self.reset(move)
-            self.reseeds |= move is None and self.core._np_random is not generator
-            return result
-        assert move is not None
-        return self.step(move)
+        if visit is not None:
+            assert move is not None
+            return self.step_with_stand_ins(move)
+        if move is not None:  # With a seed, a reset is the env's own.
+            with self.monitor.ignoring_draws() if self.resets_draw else nullcontext():
+                return self.reset(move)
+        generator = self.core._np_random
+        try:
+            self.stand_ins.begin(generator)
+            result = self.reset()
+        finally:
+            self.stand_ins.end()
+        self.reseeds |= self.core._np_random is not generator
+        return result
 
     def _replay(self, visit: Visit) -> None:
         path = [visit]
@@ -321,6 +461,10 @@ class Simulator:
         except AttributeError as error:
             error.add_note("The function is given the env with its wrappers: use env.unwrapped.")
             raise
+
+
+def _kind(visit: Visit | None) -> str:
+    return "reset" if visit is None else "step"
 
 
 def _as_label(value: Any) -> Any:

@@ -18,7 +18,7 @@ from gymnasium.envs.registration import EnvSpec
 from mdp.envs.model_env import Env, layers
 from mdp.models.model import MDP
 from mdp.simulators.random_sources import GENERATOR_TYPES, RandomSourceMonitor
-from mdp.simulators.scripted_generator import SymbolicUniform
+from mdp.simulators.scripted_generator import LegacyAdapter
 
 Attribute: TypeAlias = tuple[int, str]
 """The index of a layer (a wrapper, or the env itself), and the name of one of its attributes."""
@@ -27,7 +27,7 @@ _NUMPY_SCALARS = (np.bool_, np.uint8, np.int8, np.int32, np.int64, np.float32, n
 _SCALARS: frozenset[type] = frozenset({int, float, bool, str, bytes, type(None), *_NUMPY_SCALARS})
 _CONTAINERS: frozenset[type] = frozenset({list, tuple, dict, set})
 _CODE_TYPES = (type, types.FunctionType, types.ModuleType, enum.Enum)
-_SHARED_TYPES = (*_CODE_TYPES, Space, EnvSpec, MDP, SymbolicUniform, *GENERATOR_TYPES)
+_SHARED_TYPES = (*_CODE_TYPES, Space, EnvSpec, MDP, LegacyAdapter, *GENERATOR_TYPES)
 
 # The persistent id of the env's `np_random`. Any other shared object has its `id`.
 _NP_RANDOM = -1
