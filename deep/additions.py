@@ -1,94 +1,150 @@
-"""The additions to the published algorithms that DQN and the policy-gradient agents share."""
+"""Our additions to the published algorithms, as one part that an agent holds.
+
+They are the count-based bonus, restarts and, for DQN, trace cutting. docs/exploration.md has what
+each one cures, and `plain=True` switches them all off.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, ClassVar
+import zlib
+from typing import Any
 
-from deep.agent import DeepAgent
-from deep.checks import check_probability_schedule, check_rate
-from deep.parts.novelty import Novelty
+import numpy as np
+
+from deep.collectors.base import Collector
+from deep.parts.buffers import Transitions
 from deep.parts.observations import Array
-from mdp._utils.checks import check_flag
-from mdp.training.exploration import restart_horizon
-from mdp.training.hyperparameters import ByKind, setting, settings
-from mdp.training.schedules import Schedule, ScheduleLike
+from deep.parts.state import Stateful, by_seed
+from deep.parts.streams import Streams
+from deep.parts.trace_cutting import TraceCutter
+from deep.rules import greedy
+from mdp._utils.kernels import kernel
+from mdp.envs.problem import Problem
+from mdp.training.exploration import restart_horizon, update_novelty
+from mdp.training.schedules import Schedule
 
 NO_BONUS = Schedule.constant(0)
+_MOST_PAIRS, _HASHED_CELLS, _CELLS_A_DEVIATION = 2**24, 2**16, 4
 
 
-@settings
-class AgentWithAdditions(DeepAgent):
-    """A deep agent with a count-based bonus, restarts, and a learning rate for dense layers."""
+class Additions(Stateful):
+    """Counts the actions taken in each cell, and learns which lead to those seldom taken.
 
-    #: The probability of taking the action with the greatest discounted count-based bonus.
-    count_bonus: ScheduleLike = setting(NO_BONUS, check_probability_schedule)
-    #: Where the problem has no time limit, truncate episodes after 1, 1, 2, 1, 1, 2, 1, 1, 4...
-    #: times 1 / (1 - discount) steps, taken as 10 to 100.
-    restarts: bool = setting(False, check_flag, fixed=True)
-    #: Scales the learning rate of the dense layers, which need a smaller one than the embedding of
-    #: a discrete observation. The default is 1 if a step size is given.
-    dense_share: float = setting(1.0, check_rate, fixed=True)
+    An index is its own cell, and then the tables are `exact`. Any other observation is hashed,
+    after a vector is rounded to quarters of a standard deviation; those tables are made only if
+    needed.
 
-    _addition_parts: ClassVar[tuple[str, ...]] = ("novelty",)
+    Attributes:
+        visits: How often each action has been taken in each cell.
+        novelty: Each action's discounted sum of bonuses.
+        cutter: DQN's trace cutting.
+    """
 
-    def __post_init__(self) -> None:
-        sizes = self.step_size, getattr(self, "critic_step_size", self.step_size)
-        if isinstance(self.dense_share, ByKind) and not all(isinstance(x, ByKind) for x in sizes):
-            self.dense_share = 1.0
-        restarts_given = self.restarts is True
-        bonus_given = not isinstance(self.count_bonus, ByKind)
-        super().__post_init__()
-        if self._resolved.is_team and restarts_given:
-            raise ValueError("An env of many agents is not restarted: give it a time limit.")
-        if not self.actions.discrete and not bonus_given:
-            self.count_bonus = NO_BONUS
-        self.novelty = Novelty(self.observations, self.actions.size)
-        self._bonus()
+    per_seed = ("visits", "novelty")
 
-    @property
-    def visits(self) -> Array:
-        """How often each action has been taken in each state, for discrete observations."""
-        if not (self.novelty.exact and self.actions.discrete):
-            raise AttributeError("visits are counted only for indices and discrete actions")
-        return self.novelty.visits.copy()
+    def __init__(
+        self, problem: Problem, collector: Collector, cutter: TraceCutter | None = None
+    ) -> None:
+        self.collector, self.cutter = collector, cutter
+        self.can_restart = not (problem.is_team or problem.time_limit)
+        observations, self._actions = collector.observations, collector.actions.size
+        pairs = observations.width * self._actions
+        self.exact = observations.kind == "index" and pairs <= _MOST_PAIRS
+        self._make_tables(observations.width if self.exact else 0)
 
-    def _bonus(self) -> float:
-        """The current probability of acting on the count bonus."""
-        bonus: Any = self.count_bonus
-        if not any(bonus.values):
-            return 0.0
-        if not self.actions.discrete:
+    def prepare(self, agent: Any) -> None:
+        """Check the agent's `count_bonus`, and apply its `restarts`, before it learns."""
+        if any(agent.count_bonus.values) and not agent.actions.discrete:
             raise ValueError("A count bonus counts discrete actions: pass count_bonus=0.")
-        return self._now(bonus)
+        if agent.restarts and agent._resolved.is_team:
+            raise ValueError("An env of many agents is not restarted: give it a time limit.")
+        restarts = agent.restarts and self.can_restart
+        self.collector.horizon = restart_horizon(agent.discount) if restarts else 0
 
-    def _horizon(self) -> int:
-        endless = not (self._resolved.is_team or self._resolved.time_limit)
-        return restart_horizon(self.discount) if self.restarts and endless else 0
-
-    @contextmanager
-    def _training_context(self) -> Iterator[None]:
-        self.collector.horizon = self._horizon()
-        with super()._training_context():
-            yield
-
-    def _additions(self) -> list[str]:
-        bonus: Any = self.count_bonus
-        on = {
-            "count_bonus": any(bonus.values),
-            "restarts": self._horizon(),
-            "dense_share": self.dense_share < 1,
-        }
-        return [name for name in on if on[name]] + super()._additions()
-
-    def _state(self) -> dict[str, Any]:
-        return super()._state() | {
-            name: getattr(self, name).state() for name in self._addition_parts
+    def in_use(self, agent: Any) -> dict[str, Any]:
+        """For the name of each of these additions, whether the agent has it."""
+        return {
+            "count_bonus": any(agent.count_bonus.values),
+            "restarts": agent.restarts and self.can_restart,
+            "dense_share": agent.dense_share < 1,
         }
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        for name in self._addition_parts:
-            if name in state:  # Without one, as in format 1, the part stays as it was built.
-                getattr(self, name).restore(state[name])
+    def explore(self, actions: Array, bonus: float, streams: Streams) -> Array:
+        """`actions`, each replaced with probability `bonus` by the action of greatest novelty."""
+        if not bonus:
+            return actions
+        draws = streams.random((*actions.shape, self._actions + 1))
+        scores = self._novelty_of(self.collector.rows) + 1e-12 * draws[..., 1:]  # To break ties.
+        return np.where(draws[..., 0] < bonus, greedy(scores, self.collector.masks), actions)
+
+    def count(self, steps: Transitions, bonus: float) -> None:
+        """Count `steps`. While there is a `bonus`, update their novelty too."""
+        if self.collector.actions.discrete and (bonus or self.exact):
+            cells, following = self._cells(steps.observations), self._cells(steps.next_observations)
+            tables = by_seed(self.novelty, 3), by_seed(self.visits, 3), by_seed(steps.masks, 3)
+            taken = by_seed(cells), by_seed(steps.actions)
+            _count(*tables, *taken, by_seed(following), by_seed(steps.terminated), bonus > 0)
+
+    def advantages(self, steps: Transitions) -> Array:
+        """Each action's novelty, standardised over the available actions."""
+        novelty = self._novelty_of(steps.observations)
+        shares = steps.masks if steps.masks.size else np.ones(self._actions)
+        shares = shares / shares.sum(axis=-1, keepdims=True)
+        centred = novelty - np.vecdot(novelty, shares)[..., None]
+        taken = np.take_along_axis(centred, steps.actions[..., None], axis=-1)[..., 0]
+        return taken / (np.sqrt(np.vecdot(centred**2, shares)) + 1e-12)
+
+    def _novelty_of(self, rows: Array) -> Array:
+        cells = self._cells(rows)
+        if self.novelty.ndim == 2:
+            return self.novelty.take(cells, axis=0)
+        return self.novelty[np.arange(len(cells))[:, None], cells]
+
+    def _cells(self, rows: Array) -> Array:
+        if self.exact:
+            return rows
+        if not len(self.novelty):
+            self._make_tables(min(_HASHED_CELLS, _MOST_PAIRS // self._actions))
+        if (observations := self.collector.observations).kind == "vector":
+            rows = np.round(_CELLS_A_DEVIATION * observations.inputs(rows)) + 0.0  # Not -0.
+        return np.array([zlib.crc32(row.tobytes()) % len(self.novelty) for row in rows])
+
+    def _make_tables(self, cells: int) -> None:
+        self.visits = np.zeros((cells, self._actions), np.int64)
+        self.novelty = np.ones((cells, self._actions))
+
+    def state(self) -> dict[str, Any]:
+        tables = {"novelty": {"visits": self.visits, "values": self.novelty}}
+        return tables | ({"cutter": self.cutter.state()} if self.cutter else {})
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Without an entry, as in format 1, a part stays as it was built."""
+        if tables := state.get("novelty"):
+            if not self.exact:
+                self._make_tables(min(len(tables["values"]), _HASHED_CELLS))
+            self.visits[:] = tables["visits"].reshape(self.visits.shape)
+            self.novelty[:] = tables["values"].reshape(self.novelty.shape)
+        if self.cutter and "cutter" in state:
+            self.cutter.restore(state["cutter"])
+
+
+@kernel
+def _count(
+    novelty: Array,
+    visits: Array,
+    masks: Array,
+    cells: Array,
+    actions: Array,
+    following: Array,
+    terminated: Array,
+    learns: bool,
+) -> None:
+    for seed in range(len(cells)):
+        for step in range(cells.shape[1]):
+            cell, action = cells[seed, step], actions[seed, step]
+            visits[seed, cell, action] += 1
+            if learns:
+                for each in range(masks.shape[2]):  # An unavailable action would stay novel.
+                    novelty[seed, cell, each] *= masks[seed, step, each]
+                reached, ends = following[seed, step], terminated[seed, step]
+                update_novelty(novelty[seed], visits[seed], cell, action, reached, ends)

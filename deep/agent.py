@@ -2,44 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import fields, replace
+from functools import cache, partial
 from typing import Any, ClassVar
 
+import scipy.linalg  # noqa: F401  (its BLAS, which kernels call, must be loaded to be limited)
 import torch
-from torch import nn
+from threadpoolctl import ThreadpoolController
+from torch import Tensor, nn
 
+from deep.additions import NO_BONUS, Additions
 from deep.checks import check_device, check_module, check_schedule, check_sizes
+from deep.collectors import open_collector
 from deep.parts.buffers import Buffer
+from deep.parts.modules import to_module
 from deep.parts.networks import ACTIVATIONS, Architecture, Network
 from deep.parts.observations import Array
 from deep.parts.patches import describe_encoder
 from deep.parts.recurrent import RecurrentNetwork
-from deep.parts.state import Stateful, restored
-from deep.parts.teams import collector_for
+from deep.parts.state import capture, restore
+from deep.parts.streams import Streams
 from deep.policies import NetworkPolicy, RecurrentPolicy, check_encoder
 from deep.renumbering import renumber
+from deep.seeds import SeedBatch, largest_batch
 from mdp._utils.checks import check_choice, check_flag, check_fraction, check_positive
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import ProblemLike
 from mdp.errors import FileError
 from mdp.policies.policy import Context
 from mdp.training.agent import Agent
-from mdp.training.hyperparameters import (
-    by_kind,
-    choose_defaults,
-    declared_settings,
-    setting,
-    settings,
-)
+from mdp.training.hyperparameters import ByKind, by_kind, declared_settings, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 # Below this many weights, handing work to a second thread costs more than it saves.
 SMALL_NETWORK = 100_000
 # Settings that are fixed in an agent, but that a checkpoint's arrays do not depend on.
 _FREE_ON_LOADING = ("max_gradient_norm", "buffer_size", "rollout_steps", "workers")
+_thread_pools = cache(ThreadpoolController)  # Finding them takes milliseconds.
 
 
 @contextmanager
@@ -49,19 +50,28 @@ def training_mode(network: Network) -> Iterator[None]:
     small = network.encoder is None and len(network.weights) < SMALL_NETWORK
     torch.set_num_threads(1 if small else threads)
     try:
-        with torch.enable_grad():
+        with (
+            torch.enable_grad(),
+            _thread_pools().limit(limits=torch.get_num_threads(), user_api="blas"),
+        ):
             yield
     finally:
         torch.set_num_threads(threads)
 
 
 @settings
-class DeepAgent(Agent, Stateful):
-    """The settings and parts that all deep agents share. Each has its own `_train`."""
+class DeepAgent(Agent):
+    """The settings and parts that all deep agents share. Each has its own `_train`.
+
+    An agent's arrays and tensors have no axis for seeds. When `compare` trains several seeds at
+    once, they all gain a leading one (see `deep.seeds`), so code counts its axes from the end.
+    """
 
     problem: ProblemLike = setting(kw_only=False, fixed=True, stored=False)
     seed: Seed = setting(None, fixed=True, stored=False)
     discount: float = setting(None, check_fraction)  # None: the problem's own.
+    #: Use the paper's algorithm, with none of our additions. Any setting that is given still holds.
+    plain: bool = setting(False, check_flag, fixed=True)
     #: The sizes of each network's hidden layers.
     hidden: tuple[int, ...] = setting(
         by_kind((64, 64), index=(64,), image=(64,)), check_sizes, fixed=True
@@ -83,16 +93,24 @@ class DeepAgent(Agent, Stateful):
 
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "bounded", "unbounded")
     squashed: ClassVar[bool] = False
-    saved: ClassVar[tuple[str, ...]] = ("observations", "buffer", "collector")
+    batches_seeds: ClassVar[bool] = False
+    steps_in_python: ClassVar[bool] = False  # Even where a kernel could step the problem.
+    saved: ClassVar[tuple[str, ...]] = ("streams", "observations", "buffer", "collector")
+    _plain: ClassVar[dict[str, Any]] = {"normalize": False, "scale_rewards": False}
 
     def __post_init__(self) -> None:
         Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
-        self.collector = collector_for(self._resolved, *self._env_copies(), self.rng)
+        self.streams = Streams(self.rng)
+        streams = None if self.steps_in_python else self.streams
+        self.collector = open_collector(self._resolved, *self._env_copies(), self.rng, streams)
         self.observations, self.actions = self.collector.observations, self.collector.actions
         self.model, self.action_start = self.collector.model, self.actions.start
         self._check_actions()
-        choose_defaults(self, self.observations.kind)
+        unset = {name: value for name, value in vars(self).items() if isinstance(value, ByKind)}
+        for name, value in {name: self._default(name, unset[name]) for name in unset}.items():
+            setattr(self, name, value)
         self.buffer: Buffer
+        self.additions: Additions
         if self.normalize:
             self.observations.normalize()
         model = self.model
@@ -101,15 +119,35 @@ class DeepAgent(Agent, Stateful):
         self._policy = (RecurrentPolicy if network.architecture.memory else NetworkPolicy)(
             network, self.actions, self.squashed, available, model_labels=self.model_labels
         )
+        self._prepare_additions()
         self.collector.pause()
+
+    def _default(self, name: str, by_kind: ByKind) -> Any:
+        """The value of a setting that was left out, and whose default depends on the problem."""
+        if name == "count_bonus" and not self.actions.discrete:
+            return NO_BONUS
+        if name == "restarts" and self._resolved.is_team:
+            return False
+        return getattr(by_kind, self.observations.kind)
+
+    def _changed(self, *names: str) -> bool:
+        """Whether any of these settings was given a value other than its default."""
+        for field in fields(self):
+            if field.name in names and not isinstance(value := getattr(self, field.name), ByKind):
+                default, check = field.default, declared_settings(type(self))[field.name].check
+                if isinstance(default, ByKind):
+                    default = self._default(field.name, default)
+                if check is not None and value != check(field.name, default):
+                    return True
+        return False
 
     def _build(self) -> Network:
         """Make the networks, optimisers and `buffer`. Return the network that chooses actions."""
         raise NotImplementedError
 
-    def _env_copies(self) -> tuple[int, bool]:
-        """How many environments to step, and whether each has a process of its own."""
-        return 1, False
+    def _env_copies(self) -> tuple[int, int]:
+        """How many environments to step, and in how many processes."""
+        return 1, 1
 
     def _check_actions(self) -> None:
         actions, name = self.actions, type(self).__name__
@@ -132,18 +170,65 @@ class DeepAgent(Agent, Stateful):
     def _now(self, schedule: Any) -> float:
         return schedule(self.steps, self.total)
 
+    def _report(self, **statistics: Any) -> None:
+        """Put tensors or arrays, with a number for each seed, in `diagnostics`."""
+        self.diagnostics |= {name: value.tolist() for name, value in statistics.items()}
+
     @contextmanager
     def _training_context(self) -> Iterator[None]:
+        self._prepare_additions()
         with training_mode(self._policy.network), self.collector.in_use(self.buffer):
             yield
 
+    def _prepare_additions(self) -> None:
+        if hasattr(self, "additions"):
+            self.additions.prepare(self)
+
     def _additions(self) -> list[str]:
-        on = {
+        on = self.additions.in_use(self) if hasattr(self, "additions") else {}
+        on |= {
             "normalize": self.observations.normalizer is not None,
             "scale_rewards": self.scale_rewards,
             "action masks": self.collector.masks is not None,
         }
         return [name for name in on if on[name]]
+
+    def _can_batch(self) -> bool:
+        """Whether several seeds of this agent can share each call."""
+        hashes = hasattr(self, "additions") and "count_bonus" in self._additions()
+        hashes = hashes and not self.additions.exact
+        dense = self._policy.network.encoder is None
+        return self.batches_seeds and dense and not (hashes or self._resolved.is_team)
+
+    @staticmethod
+    def _largest_batch(build: Callable[[int], DeepAgent], steps: int) -> int:
+        return largest_batch(build, steps)
+
+    @staticmethod
+    def _batch_of(agents: Sequence[DeepAgent]) -> SeedBatch:
+        return SeedBatch(agents)
+
+    @property
+    def visits(self) -> Array:
+        """How often each action has been taken in each state, for discrete observations."""
+        if not (hasattr(self, "additions") and self.additions.exact and self.actions.discrete):
+            raise AttributeError("visits are counted only for indices and discrete actions")
+        return self.additions.visits.copy()
+
+    def to_module(self) -> nn.Sequential:
+        """A copy of the network that chooses actions, as ordinary torch layers on the CPU.
+
+        It takes a batch of observations: int64 indices from 0, or flat float32 vectors, which it
+        standardises as the agent does. It gives Q values in the units of the rewards, logits, or
+        continuous actions on a scale of -1 to 1. It knows nothing of action masks.
+        """
+        network = self._policy.network
+        module = to_module(network, self._head(torch.eye(network.architecture.outputs)))
+        return module.append(nn.Tanh()) if self.squashed else module
+
+    def _head(self, outputs: Tensor) -> Tensor:
+        """What `to_module` gives, as a linear function of the network's outputs."""
+        return outputs[..., : self.actions.size]
 
     @property
     def has_probabilities(self) -> bool:
@@ -184,7 +269,9 @@ class DeepAgent(Agent, Stateful):
             if rule.fixed and rule.stored
         ]
         structure = {name: getattr(self, name) for name in fixed if name not in _FREE_ON_LOADING}
-        return self.state() | {"policy": self._policy.describe(), "structure": structure}
+        state = capture(self, self.saved) | {"policy": self._policy.describe()}
+        additions = self.additions.state() if hasattr(self, "additions") else {}
+        return state | additions | {"structure": structure}
 
     def _reindex_state(
         self, state: dict[str, Any], states: Array, actions: Array
@@ -202,8 +289,10 @@ class DeepAgent(Agent, Stateful):
                 raise FileError(
                     f"This agent was trained with {name}={saved!r}, which loading cannot change."
                 )
-        # The parts share the generator that they were built with, so it takes the loaded state.
-        self.rng = restored(self.collector.rng, self.rng)
-        self.restore(state)
+        if hasattr(self.collector, "rng"):
+            self.collector.rng = self.rng
+        restore(self, self.saved, state)
+        if hasattr(self, "additions"):
+            self.additions.restore(state)
         if not self.collector.resumed:
             self.buffer.truncate(len(self.collector.rows))

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from deep.additions import AgentWithAdditions
+from deep.additions import NO_BONUS, Additions
 from deep.agent import DeepAgent
-from deep.checks import check_cadence, check_count_or_zero, check_rate, check_schedule
+from deep.checks import (
+    check_cadence,
+    check_count_or_zero,
+    check_probability_schedule,
+    check_rate,
+    check_schedule,
+)
 from deep.parts.buffers import Buffer, Transitions
 from deep.parts.critics import ActionCritics, Critic, GainEstimate, Rollout
+from deep.parts.distributions import sample_actions
 from deep.parts.memories import RecurrentCritic, SequenceBuffer
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.optimizers import Adam
-from deep.parts.replay import Replay
+from deep.parts.optimizers import Adam, optimizer_step
+from deep.parts.replay import Batch, Replay
 from deep.parts.state import held_by
 from deep.policies import NetworkPolicy
 from mdp._utils.checks import check_count, check_flag, check_fraction
@@ -51,6 +58,7 @@ class OffPolicyAgent(DeepAgent):
 
     saved: ClassVar[tuple[str, ...]] = (*DeepAgent.saved, "reward_unit")
     reward_unit = held_by("replay", "reward_unit")
+    _plain: ClassVar[dict[str, Any]] = DeepAgent._plain | {"n_step": 1}
 
     def _build_replay(self, network: Network, kind: type[Replay] = Replay) -> None:
         self.replay = kind(self.buffer_size, self.collector.columns(), network, self.scale_rewards)
@@ -62,6 +70,16 @@ class OffPolicyAgent(DeepAgent):
         due = all(step.ended) if isinstance(every, str) else self.steps % every == 0
         return self.updates if due and self.steps >= self.warmup_steps else 0
 
+    def _sample(self) -> Batch:
+        """The steps for one update."""
+        return self.replay.sample(self.batch_size, self.streams, self.n_step, self.discount)
+
+    def _steps_between_updates(self) -> int:
+        return max(100, cast(int, self.update_every))
+
+    def _can_batch(self) -> bool:
+        return super()._can_batch() and self.update_every != "episode"
+
 
 @settings
 class ContinuousAgent(OffPolicyAgent):
@@ -72,7 +90,7 @@ class ContinuousAgent(OffPolicyAgent):
     critic_step_size: ScheduleLike = setting(Schedule.linear(3e-3, 0), check_schedule)
 
     action_kinds = ("bounded",)
-    squashed = True
+    squashed = batches_seeds = True
     critic_count: ClassVar[int] = 1
     saved = (*OffPolicyAgent.saved, "actor", "optimizer", "critics", "targets", "critic_optimizers")
     critics, targets = held_by("critic", "networks"), held_by("critic", "targets")
@@ -85,12 +103,32 @@ class ContinuousAgent(OffPolicyAgent):
         self.critic = ActionCritics(networks, self.max_gradient_norm)
         self._build_replay(self.actor)
 
+    def compute_targets(self, batch: Batch) -> Tensor:
+        """Hook: the target for each step's Q(s, a)."""
+        raise NotImplementedError
+
+    def compute_losses(self, batch: Batch, q: Tensor, targets: Tensor) -> Tensor:
+        """Hook: each step's loss for a critic, (Q(s, a) - target)^2."""
+        return (q - targets).square()
+
+    def _update_critics(self, batch: Batch) -> None:
+        with torch.no_grad():
+            targets = self.compute_targets(batch)
+        for optimizer in self.critic.optimizers:
+            q = optimizer.network(batch.observations, batch.actions).squeeze(-1)
+            loss = self.compute_losses(batch, q, targets).mean(dim=-1)
+            step_size = self._now(self.critic_step_size)
+            self.diagnostics["loss"] = optimizer_step(loss, (optimizer, step_size))
+
     def q_values(self, observations: Any, actions: Any) -> Array:
         """Q(s, a) for a batch of observations and the environment's actions, in reward units."""
         inputs = self.actor.inputs(self.observations.encode(observations))
-        scaled = self.actor.tensor(self.actions.encode(np.asarray(actions, np.float64)))
+        scaled = self.actions.encode(np.asarray(actions, np.float64))
+        if len(scaled) != len(inputs):
+            raise ValueError(f"{len(inputs)} observations need as many actions, not {len(scaled)}.")
         with torch.no_grad():
-            return self.replay.in_reward_units(self.critic.lowest(inputs, scaled))[:, 0]
+            q = self.critic.lowest(inputs, self.actor.tensor(scaled))
+        return self.replay.in_reward_units(q)
 
     def values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations, at the actions that the policy takes."""
@@ -98,7 +136,7 @@ class ContinuousAgent(OffPolicyAgent):
 
 
 @settings
-class OnPolicyAgent(AgentWithAdditions):
+class OnPolicyAgent(DeepAgent):
     """Holds a softmax or normal actor, a critic V(s), and a buffer for one rollout."""
 
     activation: str = by_kind("tanh", image="relu")
@@ -110,8 +148,8 @@ class OnPolicyAgent(AgentWithAdditions):
     )
     #: Copies of the environment that are stepped together.
     envs: int = setting(8, check_count, fixed=True)
-    #: Run each copy in a process of its own, which helps only if a step is slow.
-    workers: bool = setting(False, check_flag, fixed=True)
+    #: Processes that step the copies; 1 is this process. More help only if a step is slow.
+    workers: int = setting(1, check_count, fixed=True)
     #: Steps between updates, over all the copies.
     rollout_steps: int = setting(1000, check_count, fixed=True)
     #: The lambda of generalised advantage estimation.
@@ -123,59 +161,116 @@ class OnPolicyAgent(AgentWithAdditions):
     #: Give each rollout's advantages mean 0 and variance 1. Otherwise, with `scale_rewards`,
     #: they are divided by the largest reward seen.
     standardize_advantages: bool = setting(by_kind(True, index=False), check_flag)
+    #: Give the actor and the critic an LSTM each, which reads the observations and the actions.
+    #: Some other defaults then change; docs/memory.md lists them.
+    recurrent: bool = setting(False, check_flag, fixed=True)
+    #: The cells in each LSTM.
+    memory_size: int = setting(MEMORY_SIZE, check_count, fixed=True)
+    #: For a task that never ends: raise the long-run reward per step, and do not discount.
+    average_reward: bool = setting(False, check_flag, fixed=True)
+    #: The probability of taking the action with the greatest discounted count-based bonus.
+    count_bonus: ScheduleLike = setting(NO_BONUS, check_probability_schedule)
+    #: Where the problem has no time limit, truncate episodes after 1, 1, 2, 1, 1, 2, 1, 1, 4...
+    #: times 1 / (1 - discount) steps, taken as 10 to 100.
+    restarts: bool = setting(False, check_flag, fixed=True)
+    #: Scales the learning rate of the dense layers, which need a smaller one than the embedding of
+    #: a discrete observation. The default is 1 if a step size is changed.
+    dense_share: float = setting(1.0, check_rate, fixed=True)
 
     whole_episodes: ClassVar[bool] = False
     saved = (*DeepAgent.saved, "actor", "optimizer", "critic", "largest_reward")
     largest_reward = held_by("critic", "largest_reward")
+    _plain: ClassVar[dict[str, Any]] = DeepAgent._plain | {
+        "count_bonus": 0,
+        "restarts": False,
+        "dense_share": 1.0,
+    }
+    # Until the LSTM has learned to keep a cue, all actions look equal, so entropy must stay high.
+    _recurrent_defaults: ClassVar[dict[str, Any]] = {"entropy_bonus": Schedule.linear(0.05, 0)}
 
-    def _env_copies(self) -> tuple[int, bool]:
+    def __post_init__(self) -> None:
+        if self.memory_size != MEMORY_SIZE and not self.recurrent:
+            raise ValueError("memory_size is the size of an LSTM: pass recurrent=True as well.")
+        if self.average_reward:
+            if self.discount not in (None, 1):
+                raise ValueError("average_reward does not discount: leave discount out.")
+            self.discount, self.restarts = 1.0, self.restarts is True
+        super().__post_init__()
+
+    def _default(self, name: str, by_kind: ByKind) -> Any:
+        if name == "dense_share" and self._changed("step_size", "critic_step_size"):
+            return 1.0
+        if not self.recurrent:
+            return super()._default(name, by_kind)
+        # The defaults for discrete observations suit a table, which an LSTM is not.
+        usual = by_kind.image if self.observations.kind == "image" else by_kind.vector
+        return self._recurrent_defaults.get(name, usual)
+
+    def _env_copies(self) -> tuple[int, int]:
         return self.envs, self.workers
 
     def _build(self) -> Network:
-        self._build_actor_and_critic(Critic)
-        self._set_buffer(Buffer(self._capacity(), self.collector.columns(), "rollout_steps"))
-        return self.actor
-
-    def _build_actor_and_critic(self, kind: type[Critic], **options: int) -> None:
-        free = 0 if self.actions.discrete else self.actions.size
-        self.actor = self._network(self.actions.size, free=free, output_gain=0.01, **options)
+        size, collector = self.actions.size, self.collector
+        memory = {"memory": self.memory_size, "actions": size} if self.recurrent else {}
+        free = 0 if self.actions.discrete else size
+        self.actor = self._network(size, free=free, output_gain=0.01, **memory)
         self.optimizer = Adam(self.actor, self.max_gradient_norm, self.dense_share)
-        network = self._network(1, output_gain=0.0, **options)
-        self.critic = kind(
+        network = self._network(1, output_gain=0.0, **memory)
+        self.critic = (RecurrentCritic if self.recurrent else Critic)(
             network, self.max_gradient_norm, self.envs, self.scale_rewards, self.dense_share
         )
+        self.critic.average = GainEstimate() if self.average_reward else None
+        steps = -(-self.rollout_steps // self.envs) * self.envs
+        capacity = (steps + self.whole_episodes * collector.time_limit) * collector.agents
+        if isinstance(self.critic, RecurrentCritic):
+            networks: Any = self.actor, network
+            self.buffer = self.critic.rollouts = SequenceBuffer(capacity, collector, *networks)
+        else:
+            self.buffer = Buffer(capacity, collector.columns(), "rollout_steps")
+        if self._resolved.is_team:  # Each step has as many rows as there are agents alive.
+            self.buffer.width = self.envs * collector.agents
+            self.critic.envs = self.buffer.keep_strides()
+        self.additions = Additions(self._resolved, collector)
+        return self.actor
 
-    def _take(self, actions: Array) -> Transitions:
-        """Step each env. With probability `count_bonus`, the most novel action is taken instead."""
-        collector = self.collector
-        if bonus := self._bonus():  # Policy gradients adapt too slowly to follow the novelty.
-            novel = self.novelty.choose(collector.rows, collector.masks, self.rng)
-            actions = np.where(self.rng.random(len(actions)) < bonus, novel, actions)
+    def _act(self) -> Transitions:
+        """Sample an action in each env and take it. With `count_bonus`, it may be a novel one."""
+        collector, bonus = self.collector, self._now(self.count_bonus)
+        inputs = self.buffer.see() if isinstance(self.buffer, SequenceBuffer) else collector.rows
+        actions = sample_actions(self.actor, inputs, collector.masks, self.streams)
+        # Policy gradients adapt too slowly to follow the novelty by themselves.
+        actions = self.additions.explore(actions, bonus, self.streams)
         step = collector.step(actions, self.log, self.steps)
-        if self.actions.discrete:
-            self.novelty.learn(step, bonus > 0)
+        self.additions.count(step, bonus)
         return step
 
-    def _assess(self, steps: Transitions, trace_decay: float) -> Rollout:
+    def _assess(self, steps: Transitions) -> Rollout:
         """Each step's return and advantage. The count bonus mixes in the novelty's advantage."""
-        rollout = self.critic.assess(steps, self.discount, trace_decay, self.standardize_advantages)
-        if not (bonus := self._bonus()):
+        standardize = self.standardize_advantages
+        rollout = self.critic.assess(steps, self.discount, self.trace_decay, standardize)
+        if not (bonus := self._now(self.count_bonus)):
             return rollout
-        novel = self.actor.tensor(self.novelty.advantages(steps)[:, None])
-        return rollout._replace(advantages=rollout.advantages.lerp(novel, bonus))
+        novel = self.actor.tensor(self.additions.advantages(steps))
+        return rollout._replace(advantages=(1 - bonus) * rollout.advantages + bonus * novel)
 
-    def _capacity(self) -> int:
-        steps = -(-self.rollout_steps // self.envs) * self.envs
-        return (steps + self.whole_episodes * self.collector.time_limit) * self.collector.agents
+    def _step_actor_and_critic(self, losses: Tensor, batch: Rollout) -> None:
+        """Take a gradient step on the mean of the actor's `losses` and of the critic's errors."""
+        self.diagnostics["loss"] = optimizer_step(
+            (losses + self.critic.loss(batch)).mean(dim=-1),
+            (self.optimizer, self._now(self.step_size)),
+            (self.critic.optimizer, self._now(self.critic_step_size)),
+        )
 
-    def _set_buffer(self, buffer: Buffer) -> None:
-        self.buffer = buffer
-        if self._resolved.is_team:  # Each step has as many rows as there are agents alive.
-            buffer.width = self.envs * self.collector.agents
-            self.critic.envs = buffer.keep_strides()
+    def _steps_between_updates(self) -> int:
+        return self.buffer.capacity
+
+    def _can_batch(self) -> bool:
+        return super()._can_batch() and self.workers == 1 and not self.recurrent
 
     def values(self, observations: Any) -> Array:
         """The critic's value of a batch of observations, for the stochastic policy."""
+        if self.recurrent:
+            raise PolicyError("This agent has memory, so an observation alone has no value.")
         values = self.critic.values(self.observations.encode(observations))
         if self.model is None:
             return values
@@ -184,55 +279,3 @@ class OnPolicyAgent(AgentWithAdditions):
     def stochastic_policy(self) -> NetworkPolicy:
         """A frozen policy that samples the learned distribution."""
         return self._frozen(stochastic=True)
-
-
-@settings
-class ActorCritic(OnPolicyAgent):
-    """An on-policy agent that can also be recurrent, and can maximise the average reward."""
-
-    #: Give the actor and the critic an LSTM each, which reads the observations and the actions.
-    #: Some other defaults then change; docs/memory.md lists them.
-    recurrent: bool = setting(False, check_flag, fixed=True)
-    #: The cells in each LSTM.
-    memory_size: int = setting(MEMORY_SIZE, check_count, fixed=True)
-    #: For a task that never ends: raise the long-run reward per step, and do not discount.
-    average_reward: bool = setting(False, check_flag, fixed=True)
-
-    # Until the LSTM has learned to keep a cue, all actions look equal, so entropy must stay high.
-    _recurrent_defaults: ClassVar[dict[str, Any]] = {"entropy_bonus": Schedule.linear(0.05, 0)}
-
-    def __post_init__(self) -> None:
-        for name, value in list(vars(self).items()) if self.recurrent else ():
-            if isinstance(value, ByKind):
-                # The defaults for discrete observations suit a table, which an LSTM is not.
-                plain = replace(value, index=value.vector)
-                setattr(self, name, self._recurrent_defaults.get(name, plain))
-        if self.memory_size != MEMORY_SIZE and not self.recurrent:
-            raise ValueError("memory_size is the size of an LSTM: pass recurrent=True as well.")
-        if self.average_reward:
-            if self.discount not in (None, 1):
-                raise ValueError("average_reward does not discount: leave discount out.")
-            self.discount, self.restarts = 1.0, self.restarts is True
-        super().__post_init__()
-        if self.average_reward:
-            self.critic.average = GainEstimate()
-
-    def _build(self) -> Network:
-        if not self.recurrent:
-            return super()._build()
-        sizes = {"memory": self.memory_size, "actions": self.actions.size}
-        self._build_actor_and_critic(RecurrentCritic, **sizes)
-        actor, critic = cast(Any, self.actor), cast(Any, self.critic)
-        self._set_buffer(SequenceBuffer(self._capacity(), self.collector, actor, critic.network))
-        critic.rollouts = self.buffer
-        return self.actor
-
-    def _actor_inputs(self) -> Array:
-        """Each episode's observation, or the state of its LSTM."""
-        return self.buffer.see() if isinstance(self.buffer, SequenceBuffer) else self.collector.rows
-
-    def values(self, observations: Any) -> Array:
-        """The critic's value of a batch of observations, for the stochastic policy."""
-        if self.recurrent:
-            raise PolicyError("This agent has memory, so an observation alone has no value.")
-        return super().values(observations)

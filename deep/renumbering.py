@@ -23,7 +23,7 @@ def renumber(state: dict[str, Any], agent: Any, states: Array, actions: Array) -
         explorer["tries"] = tries[states] if len(tries) else tries
         explorer["held"] = int(new_action[explorer["held"]])
     for name, table in state.get("novelty", {}).items():
-        if agent.novelty.exact:
+        if agent.additions.exact:
             table = table[states]
         state["novelty"][name] = table[:, actions]
     state["collector"]["states"] = [int(new_state[x]) for x in state["collector"]["states"]]

@@ -1,4 +1,7 @@
-"""The rules that several agents share, as pure functions."""
+"""The rules that several agents share, as pure functions.
+
+Any leading axis is for seeds. Steps run along the next axis, and actions along the last.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from deep.parts.observations import Array
 from mdp._utils.kernels import kernel
@@ -15,6 +17,7 @@ from mdp.models.model import MDP
 
 # Low enough never to be chosen, yet finite, so that 0 times it is 0.
 UNAVAILABLE = -1e30
+NO_MASKS = np.ones((0, 0), bool)  # What a kernel is given where every action is available.
 
 
 def masked(scores: Tensor, masks: Tensor | None) -> Tensor:
@@ -24,7 +27,23 @@ def masked(scores: Tensor, masks: Tensor | None) -> Tensor:
 
 def greedy(scores: Array, masks: Array | None) -> Array:
     """The available action with the highest score in each row."""
-    return (scores if masks is None else np.where(masks, scores, -np.inf)).argmax(axis=1)
+    table = scores.reshape(-1, scores.shape[-1])
+    allowed = NO_MASKS if masks is None else masks.reshape(table.shape)
+    return _first_maxima(table, allowed).reshape(scores.shape[:-1])
+
+
+@kernel
+def _first_maxima(scores: Array, allowed: Array) -> Array:
+    """NumPy's `argmax` is slow on short rows."""
+    best = np.zeros(len(scores), np.int64)
+    for row in range(len(scores)):
+        highest, choice = -np.inf, 0
+        for action in range(scores.shape[1]):
+            score = scores[row, action] if not len(allowed) or allowed[row, action] else -np.inf
+            choice = action if score > highest else choice
+            highest = max(highest, score)
+        best[row] = choice
+    return best
 
 
 def best_values(q: Array, observations: Any, model: MDP | None) -> Array:
@@ -37,20 +56,14 @@ def best_values(q: Array, observations: Any, model: MDP | None) -> Array:
 
 
 def pick(scores: Tensor, actions: Tensor) -> Tensor:
-    """`scores[i, actions[i]]` for each row i, as an (n, 1) column."""
-    return scores.gather(1, actions[:, None])
+    """The score of each row's action."""
+    return scores.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
 
 
-def td_targets(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
-    """G + discount^n V(s'), where `discounts` is discount^n, or 0 after a termination."""
-    return returns.addcmul(discounts, next_values)
-
-
-def squared_error(values: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
-    """The mean of weight x (value - target)^2."""
-    if weights is None:
-        return functional.mse_loss(values, targets)
-    return (weights * (values - targets).square()).mean()
+def dueling_q(outputs: Tensor) -> Tensor:
+    """Q(s, a) = V(s) + A(s, a) - mean A(s, .), from outputs that hold each A and then V."""
+    advantages, value = outputs.split_with_sizes((outputs.shape[-1] - 1, 1), dim=-1)
+    return advantages + (value - advantages.mean(dim=-1, keepdim=True))
 
 
 def generalized_advantages(
@@ -71,47 +84,17 @@ def generalized_advantages(
     the offset from each row to that of its next step.
     """
     errors = rewards + discount * np.where(terminated, 0.0, next_values) - values
-    strides = np.full(len(errors), envs) if isinstance(envs, int) else envs.astype(np.int64)
-    return _accumulate(errors.astype(np.float64), discount * trace_decay * ~ended, strides)
+    length = errors.shape[-1]
+    strides = np.full(length, envs) if isinstance(envs, int) else envs.astype(np.int64)
+    decays = discount * trace_decay * ~ended
+    advantages = errors.astype(np.float64).reshape(-1, length)
+    _accumulate(advantages, decays.reshape(-1, length), strides)
+    return advantages.reshape(errors.shape)
 
 
 @kernel
-def _accumulate(errors: Array, decays: Array, strides: Array) -> Array:
-    for step in range(len(errors) - 1, -1, -1):
-        if step + strides[step] < len(errors):
-            errors[step] += decays[step] * errors[step + strides[step]]
-    return errors
-
-
-@kernel
-def n_step_returns(
-    starts: Array,
-    rewards: Array,
-    terminated: Array,
-    ended: Array,
-    strides: Array,
-    cursor: int,
-    kept: int,
-    steps: Array,
-    discount: float,
-) -> tuple[Array, Array, Array]:
-    """From each start: r + discount r' + ... over its `steps`, or to the end of the episode.
-
-    The steps are in a ring buffer that wraps to `kept`. The newest is just before `cursor`.
-    Each one's successor is the next row or, if there are `strides`, that many rows on.
-    Returns the sums and the discounts on what follows them, as columns, and each sum's last step.
-    """
-    returns = np.empty((len(starts), 1), np.float32)
-    discounts = np.empty((len(starts), 1), np.float32)
-    lasts, ring = np.empty_like(starts), len(rewards) - kept
-    for row, step in enumerate(starts):
-        total, weight = rewards[step], discount
-        for _ in range(steps[row] - 1):
-            stride = strides[step] if len(strides) else 1
-            if ended[step] or stride >= cursor - step + (ring if step >= cursor else 0):
-                break
-            step += stride - (ring if step + stride >= len(rewards) else 0)
-            total += weight * rewards[step]
-            weight *= discount
-        returns[row], discounts[row], lasts[row] = total, 0.0 if terminated[step] else weight, step
-    return returns, discounts, lasts
+def _accumulate(errors: Array, decays: Array, strides: Array) -> None:
+    for seed in range(len(errors)):
+        for step in range(errors.shape[1] - 1, -1, -1):
+            if step + strides[step] < errors.shape[1]:
+                errors[seed, step] += decays[seed, step] * errors[seed, step + strides[step]]

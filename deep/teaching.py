@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from deep.agent import DeepAgent
+from deep.collectors.envs import EnvCollector
 from deep.parts.buffers import Transitions
-from deep.parts.collector import Collector
 from deep.parts.observations import Array
 from mdp._utils.spaces import batched
 from mdp.envs.model_env import ModelEnv, model_of
@@ -26,8 +26,10 @@ _IN_CHECKPOINT = "(in the checkpoint)"
 class Imitator(DeepAgent):
     """An agent with the settings `teacher` and `demonstrations`, one of which it needs."""
 
+    collector: EnvCollector
     teacher: Any
     demonstrations: Any
+    steps_in_python = True  # A teacher is asked through the envs' steppers.
 
     def _has_log(self) -> bool:
         """Whether there are logged steps to read."""
@@ -48,7 +50,7 @@ class Imitator(DeepAgent):
         super()._restore(state)
 
 
-def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Array:
+def ask(teacher: Policy, collector: EnvCollector, rng: np.random.Generator) -> Array:
     """The teacher's action for each of the collector's rows, in a network's terms."""
     env = collector.steppers[0].env
     if collector.on_model and isinstance(env, ModelEnv) and env.model.observations is not None:
@@ -72,7 +74,7 @@ def ask(teacher: Policy, collector: Collector, rng: np.random.Generator) -> Arra
     return actions
 
 
-def logged_steps(log: Any, collector: Collector, needed: tuple[str, ...]) -> Transitions:
+def logged_steps(log: Any, collector: EnvCollector, needed: tuple[str, ...]) -> Transitions:
     """Columns or rows of steps, matched by name. On a model, states and actions are labels."""
     table = read_step_columns(log, needed, "demonstrations")
     count = len(table["state"])
@@ -107,7 +109,7 @@ def logged_steps(log: Any, collector: Collector, needed: tuple[str, ...]) -> Tra
     return Transitions(rows, masks, chosen, rewards, next_rows, next_masks, terminated, ended)
 
 
-def _rows(states: Any, collector: Collector) -> Array:
+def _rows(states: Any, collector: EnvCollector) -> Array:
     observations = collector.observations
     nested = observations.space.shape is None
     rows = observations.encode(batched(observations.space, states) if nested else np.array(states))
@@ -116,7 +118,7 @@ def _rows(states: Any, collector: Collector) -> Array:
     return rows
 
 
-def _actions(given: Array, collector: Collector) -> Array:
+def _actions(given: Array, collector: EnvCollector) -> Array:
     actions = collector.actions
     if actions.numbering:
         return actions.encode(given)

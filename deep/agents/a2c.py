@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from deep.families import ActorCritic
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from deep.families import OnPolicyAgent
 from deep.parts.critics import Rollout
-from deep.parts.distributions import distribution, sample_actions
-from deep.parts.optimizers import optimizer_step
+from deep.parts.distributions import Distribution, distribution
 from mdp.training.hyperparameters import by_kind, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 
 @settings
-class A2C(ActorCritic):
+class A2C(OnPolicyAgent):
     """Takes one gradient ascent step on mean A log pi(a | s) for each short rollout.
 
     With `trace_decay=1`, A is the n-step return less V(s), for n up to `rollout_steps / envs`.
@@ -24,28 +27,30 @@ class A2C(ActorCritic):
         Schedule.linear(3e-3, 0), index=Schedule.linear(3e-2, 0)
     )
 
+    batches_seeds = True
+    _plain: ClassVar[dict[str, Any]] = OnPolicyAgent._plain | {
+        "trace_decay": 1.0,
+        "standardize_advantages": False,
+    }
+
     def _train(self, steps: int) -> None:
-        collector, buffer = self.collector, self.buffer
         for _ in range(steps):
             if self.steps % self.envs == 0:  # All the envs move at once, and count one by one.
-                actions = sample_actions(
-                    self.actor, self._actor_inputs(), collector.masks, self.rng
-                )
-                buffer.add(self._take(actions))
+                self.buffer.add(self._act())
             self.steps += 1
-            if self.steps % self.envs == 0 and buffer.full:
-                taken = buffer.drain()
-                rollout = self._assess(taken, self.trace_decay)
-                self._update(rollout)
+            if self.steps % self.envs == 0 and self.buffer.full:
+                taken = self.buffer.drain()
+                # Each step's advantage, and the return that the critic is to learn.
+                self._update(self._assess(taken))
                 self.observations.track(taken.observations)  # The normaliser waits until now.
 
     def _update(self, rollout: Rollout) -> None:
         policy = distribution(self.actor, rollout.inputs, rollout.masks)
-        loss = -(rollout.advantages * policy.log_probability(rollout.actions)).mean()
+        self._step_actor_and_critic(self.compute_losses(rollout, policy), rollout)
+
+    def compute_losses(self, batch: Rollout, policy: Distribution) -> Tensor:
+        """Hook: each step's loss for the actor, from the current `policy` in the step's state."""
+        losses = -batch.advantages * policy.log_probability(batch.actions)
         if bonus := self._now(self.entropy_bonus):
-            loss = loss - bonus * policy.entropy()
-        self.diagnostics["loss"] = optimizer_step(
-            loss + self.critic.loss(rollout),
-            (self.optimizer, self._now(self.step_size)),
-            (self.critic.optimizer, self._now(self.critic_step_size)),
-        )
+            losses = losses - bonus * policy.entropy()
+        return losses

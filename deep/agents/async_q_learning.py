@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from deep.agent import DeepAgent
-from deep.agents.dqn import dueling_q
 from deep.checks import check_probability_schedule
 from deep.parts.exploration import EpsilonGreedy
 from deep.parts.hogwild import Counter, HogwildWorkers, Share
@@ -20,7 +19,7 @@ from deep.parts.observations import Array
 from deep.parts.optimizers import optimizer_step
 from deep.parts.replay import Batch, Replay
 from deep.parts.rmsprop import RMSProp
-from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
+from deep.rules import best_values, dueling_q, greedy, masked, pick
 from mdp._utils.checks import check_count, check_flag
 from mdp.training.agent import UNLIMITED
 from mdp.training.history import EpisodeLog
@@ -44,7 +43,7 @@ class AsyncQLearning(DeepAgent):
 
     #: RMSProp's learning rate: a number or a Schedule.
     step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(2e-3, 0))
-    #: Processes that learn at once, counting this one.
+    #: Processes that each step an env and learn; 1 is this process alone.
     workers: int = setting(2, check_count, fixed=True)
     #: The first worker's exploration rate. The second uses its square, the third its 0.3th
     #: power, and so on in turn.
@@ -67,6 +66,12 @@ class AsyncQLearning(DeepAgent):
 
     action_kinds = ("discrete",)
     saved = (*DeepAgent.saved, "network", "target", "optimizer", "explorer", "counters")
+    _plain: ClassVar[dict[str, Any]] = DeepAgent._plain | {
+        "dueling": False,
+        "least_tried": False,
+        "max_repeat": 1,
+        "n_step": 1,
+    }
 
     def _build(self) -> Network:
         if self.device != "cpu":
@@ -74,9 +79,7 @@ class AsyncQLearning(DeepAgent):
         self.network = self._network(self.actions.size + self.dueling)
         self.target = self.network.clone()
         self.optimizer = RMSProp(self.network, self.max_gradient_norm)
-        counted = self.least_tried and self.observations.kind == "index"
-        states = self.observations.width if counted else 0
-        self.explorer = EpsilonGreedy(states, self.actions.size, self.rng)
+        self.explorer = EpsilonGreedy(self.collector, self.least_tried, self.streams)
         rows = self.update_every * self.collector.agents
         self.buffer = self.latest = Replay(rows, self.collector.columns(), self.network)
         self.hogwild = HogwildWorkers(self.workers)
@@ -106,26 +109,22 @@ class AsyncQLearning(DeepAgent):
         hogwild = self.hogwild
         while hogwild.may_step():
             episodes = len(log)
-            self.latest.add(self.collector.step(self._explore(), log, int(hogwild.steps.value)))
+            self.latest.add(
+                self.collector.step(self._choose_actions(), log, int(hogwild.steps.value))
+            )
             hogwild.steps.add(1)
             if len(log) > episodes:
                 hogwild.episodes.add(1)
             if self.latest.length == self.update_every:
                 self._update(self._take_latest())
 
-    def _explore(self) -> Array:
+    def _choose_actions(self) -> Array:
         """With this worker's epsilon an exploring action, and otherwise that with the highest Q."""
         power = EPSILON_POWERS[self.hogwild.number % len(EPSILON_POWERS)]
-        collector, epsilon, actions = self.collector, self._now(self.epsilon) ** power, []
-        for i, episode in enumerate(collector.steppers):  # One, unless the env has many agents.
-            rows, explorer = collector.rows[i : i + 1], self.explorer.of_row(i)
-            masks = None if collector.masks is None else collector.masks[i : i + 1]
-            action = explorer.choose(rows[0], masks, epsilon, self.max_repeat, not episode.length)
-            if action is None:
-                action = greedy(self.network.predict(rows)[:, : self.actions.size], masks)[0]
-            explorer.record(rows[0], action)
-            actions.append(action)
-        return np.array(actions)
+        outputs = self.network.predict(self.collector.rows)
+        actions = greedy(outputs[:, : self.actions.size], self.collector.masks)
+        epsilon = self._now(self.epsilon) ** power
+        return self.explorer.record(self.explorer.explore(actions, epsilon, self.max_repeat))
 
     def _take_latest(self) -> Batch:
         """This worker's steps since its last update. They are used once, and then forgotten."""
@@ -136,7 +135,7 @@ class AsyncQLearning(DeepAgent):
         if self.scale_rewards and self.rewards_seen.value < REWARDS_IN_UNIT:
             self.reward_sizes.add(np.abs(steps.rewards).sum())
             self.rewards_seen.add(int(np.count_nonzero(steps.rewards)))
-        self.latest.reward_unit = self._reward_unit()
+        self.latest.reward_unit[...] = self._reward_unit()
         return self.latest.tensors(batch)
 
     def _update(self, batch: Batch) -> None:
@@ -152,12 +151,15 @@ class AsyncQLearning(DeepAgent):
         """The mean of (Q(s, a) - r - discount x max Q'(s', .))^2. A termination's discount is 0."""
         with torch.no_grad():
             next_q = masked(self._q(self.target(batch.next_observations)), batch.next_masks)
-            targets = td_targets(batch.returns, batch.discounts, next_q.amax(1, keepdim=True))
+            targets = batch.returns + batch.discounts * next_q.amax(dim=-1)
         values = pick(self._q(self.network(batch.observations)), batch.actions)
-        return squared_error(values, targets)
+        return (values - targets).square().mean()
 
     def _q(self, outputs: Tensor) -> Tensor:
         return dueling_q(outputs) if self.dueling else outputs
+
+    def _head(self, outputs: Tensor) -> Tensor:
+        return self._q(outputs) * self._reward_unit()
 
     def _reward_unit(self) -> float:
         seen = self.rewards_seen.value

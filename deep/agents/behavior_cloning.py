@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import field
-from typing import Any
+from typing import Any, ClassVar
 
-from deep.agent import DeepAgent
 from deep.checks import check_probability_schedule
 from deep.parts.distributions import Categorical
 from deep.parts.networks import Network
 from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.replay import Batch, Replay
-from deep.rules import squared_error
 from deep.teaching import Imitator, ask, logged_steps
 from mdp._utils.checks import check_count
 from mdp.policies.conversion import as_policy
@@ -20,7 +18,7 @@ from mdp.training.schedules import Schedule, ScheduleLike
 
 
 @settings
-class BehaviorCloning(Imitator, DeepAgent):
+class BehaviorCloning(Imitator):
     """Fits a teacher's actions, by cross-entropy if they are discrete and least squares if not.
 
     Each step labels one more observation with the teacher's action. With only logged steps the
@@ -42,7 +40,8 @@ class BehaviorCloning(Imitator, DeepAgent):
     update_every: int = setting(by_kind(2, index=8), check_count)
 
     scale_rewards: bool = field(default=False, init=False)
-    saved = (*DeepAgent.saved, "network", "optimizer", "taught")
+    saved = (*Imitator.saved, "network", "optimizer", "taught")
+    _plain: ClassVar[dict[str, Any]] = {"normalize": False, "epsilon": 0}
 
     def _build(self) -> Network:
         self.network = self._network(self.actions.size, output_gain=0.1)
@@ -76,12 +75,16 @@ class BehaviorCloning(Imitator, DeepAgent):
                 self.replay.store(step._replace(actions=label), self.steps + 1)
             self.steps += 1
             if self.steps % self.update_every == 0:
-                self._update(self.replay.sample(self.batch_size, self.rng, 1, self.discount))
+                self._update(self.replay.sample(self.batch_size, self.streams, 1, self.discount))
+
+    def _additions(self) -> list[str]:
+        epsilon: Any = self.epsilon
+        return ["epsilon"] * (self.taught and any(epsilon.values)) + super()._additions()
 
     def _update(self, batch: Batch) -> None:
         outputs = self.network(batch.observations)
         if self.actions.discrete:
             loss = -Categorical(outputs, None).log_probability(batch.actions).mean()
         else:
-            loss = squared_error(outputs, batch.actions)
+            loss = (outputs - batch.actions).square().mean()
         self.diagnostics["loss"] = optimizer_step(loss, (self.optimizer, self._now(self.step_size)))

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import field
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,12 +13,12 @@ from deep.checks import check_count_or_zero, check_weight
 from deep.parts.buffers import Transitions
 from deep.parts.networks import Network
 from deep.parts.replay import Batch
-from deep.rules import masked, pick, squared_error
+from deep.rules import masked, pick
 from deep.teaching import STEP_COLUMNS, Imitator, ask, logged_steps
 from mdp._utils.checks import check_count
 from mdp.policies.conversion import as_policy
 from mdp.training.history import EpisodeLog
-from mdp.training.hyperparameters import by_kind, setting, settings
+from mdp.training.hyperparameters import ByKind, by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 
@@ -52,6 +51,19 @@ class DQfD(DQN, Imitator):
     prioritized: bool = field(default=True, init=False)
     cut_returns: bool = field(default=False, init=False)
 
+    batches_seeds = False
+    # The paper's own network is double and dueling, with n-step returns.
+    _plain: ClassVar[dict[str, Any]] = Imitator._plain | {
+        "count_bonus": 0,
+        "least_tried": False,
+        "max_repeat": 1,
+    }
+
+    def _default(self, name: str, by_kind: ByKind) -> Any:
+        if name == "n_step":  # Its returns are never cut, and still sum several rewards.
+            return getattr(by_kind, self.observations.kind)
+        return super()._default(name, by_kind)
+
     def _build(self) -> Network:
         network = super()._build()
         if self._has_log():
@@ -74,37 +86,32 @@ class DQfD(DQN, Imitator):
         if self.steps == 0:
             self.observations.track(self.replay.stored().observations)
             for _ in range(self.pretraining_updates):
-                batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
-                self._update(batch)
-        for _ in range(steps):
-            step = self.collector.step(self._explore(), self.log, self.steps)
-            self.steps += 1
-            self.replay.store(step, self.steps)
-            self.novelty.learn(step, self._bonus() > 0)
-            for _ in range(self._updates_due(step)):
-                batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
-                self._update(batch)
+                self._update(self._sample())
+        super()._train(steps)
 
-    def _loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        q = self._q(self.network, batch.observations)
-        values = pick(q, batch.actions)
-        single = self.replay.batch(batch.indices, 1, self.discount)
-        one_step = self._targets(self.replay.tensors(single))
-        loss = squared_error(values, one_step, batch.weights)
-        loss = loss + squared_error(values, self._targets(batch), batch.weights)
+    def _sample(self) -> Batch:
+        """Steps with one-step returns, whose TD errors set the priorities."""
+        return self.replay.sample(self.batch_size, self.streams, 1, self.discount)
 
-        tensor, masks = self.network.tensor, self.replay.fields.masks[batch.indices]
-        shown = tensor((batch.indices < self.replay.kept)[:, None].astype(np.float32))
-        margins = margin_losses(
-            q, batch.actions, tensor(masks) if masks.size else None, self.margin
-        )
-        loss = loss + self.margin_weight * (batch.weights * shown * margins).mean()
+    def compute_losses(self, batch: Batch, q: Tensor, targets: Tensor) -> Tensor:
+        """Hook: each step's one-step and n-step TD losses, and a demonstration's margin loss."""
+        replay, tensor = self.replay, self.network.tensor
+        with torch.no_grad():
+            longer = replay.tensors(replay.batch(batch.indices, self.n_step, self.discount))
+            n_step_targets = self.compute_targets(longer)
+        losses = super().compute_losses(batch, q, targets)
+        losses = losses + super().compute_losses(batch, q, n_step_targets)
 
+        masks = tensor(replay.fields.masks[batch.indices])
+        margins = margin_losses(q, batch.actions, masks if masks.numel() else None, self.margin)
+        return losses + self.margin_weight * tensor(batch.indices < replay.kept) * margins
+
+    def _mean_loss(self, batch: Batch, losses: Tensor) -> Tensor:
         size = sum(parameter.square().sum() for parameter in self.network.parameters)
-        return loss + self.weight_decay * size, one_step - values.detach()
+        return super()._mean_loss(batch, losses) + self.weight_decay * size
 
 
 def margin_losses(q: Tensor, actions: Tensor, masks: Tensor | None, margin: float) -> Tensor:
-    """max over a of [Q(a) + margin if a is not the teacher's] - Q(teacher's), as a column."""
-    penalties = torch.full_like(q, margin).scatter_(1, actions[:, None], 0.0)
-    return masked(q + penalties, masks).amax(dim=1, keepdim=True) - pick(q, actions)
+    """max over a of [Q(a) + margin if a is not the teacher's] - Q(teacher's)."""
+    penalties = torch.full_like(q, margin).scatter_(-1, actions[..., None], 0.0)
+    return masked(q + penalties, masks).amax(dim=-1) - pick(q, actions)

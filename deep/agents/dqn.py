@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from deep.additions import NO_BONUS, AgentWithAdditions
-from deep.checks import check_probability_schedule
+from deep.additions import NO_BONUS, Additions
+from deep.checks import check_probability_schedule, check_rate
 from deep.families import OffPolicyAgent
 from deep.parts.exploration import EpsilonGreedy
 from deep.parts.networks import Network
@@ -18,14 +17,17 @@ from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.replay import Batch, PrioritizedReplay, Replay
 from deep.parts.trace_cutting import TraceCutter
-from deep.rules import best_values, greedy, masked, pick, squared_error, td_targets
+from deep.rules import best_values, dueling_q, greedy, masked, pick
 from mdp._utils.checks import check_count, check_flag
 from mdp.training.hyperparameters import ByKind, by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
+# How fully prioritised replay's importance weights undo its bias (beta, in Schaul et al.).
+IMPORTANCE_CORRECTION = Schedule.linear(0.4, 1)
+
 
 @settings
-class DQN(OffPolicyAgent, AgentWithAdditions):
+class DQN(OffPolicyAgent):
     """Fits Q(s, a) to r + discount x Q'(s', argmax Q(s', .)), where Q' is the target network.
 
     It needs discrete actions, and as a policy it is greedy.
@@ -37,8 +39,8 @@ class DQN(OffPolicyAgent, AgentWithAdditions):
     batch_size: int = by_kind(64, index=128, image=32)
     update_every: int | str = by_kind(4, index=8)
     n_step: int = by_kind(3, index=4)
-    #: Watkins's trace cutting: end a return before any action that is not greedy now. Giving
-    #: `n_step` switches this off. Without it, discrete observations default to one step.
+    #: Watkins's trace cutting: end a return before any action that is not greedy now.
+    #: Without it, discrete observations default to one step.
     cut_returns: bool = setting(by_kind(False, index=True), check_flag)
     target_every: int = by_kind(64, index=8)
     target_rate: float = 1.0
@@ -49,8 +51,18 @@ class DQN(OffPolicyAgent, AgentWithAdditions):
     )
     #: On discrete observations, explore by the least tried action, and take untried ones first.
     least_tried: bool = setting(True, check_flag, fixed=True)
-    count_bonus: ScheduleLike = by_kind(NO_BONUS, index=Schedule.linear(1, 0, over=0.3))
-    restarts: bool = by_kind(False, index=True)
+    #: The probability of taking the action with the greatest discounted count-based bonus. The
+    #: default is 0 if `epsilon` is changed.
+    count_bonus: ScheduleLike = setting(
+        by_kind(NO_BONUS, index=Schedule.linear(1, 0, over=0.3)), check_probability_schedule
+    )
+    #: Where the problem has no time limit, truncate episodes after 1, 1, 2, 1, 1, 2, 1, 1, 4...
+    #: times 1 / (1 - discount) steps, taken as 10 to 100.
+    restarts: bool = setting(by_kind(False, index=True), check_flag, fixed=True)
+    #: Scales the learning rate of the layers after the embedding of a discrete observation.
+    dense_share: float = setting(1.0, check_rate, fixed=True)
+    #: Use the Huber loss, which is linear in a TD error above 1, in place of its square.
+    huber: bool = setting(False, check_flag)
     #: The most steps for which an exploring action is repeated.
     max_repeat: int = setting(by_kind(30, index=1), check_count)
     #: Choose the next action by Q, not by Q'.
@@ -63,19 +75,90 @@ class DQN(OffPolicyAgent, AgentWithAdditions):
     noisy: bool = setting(False, check_flag, fixed=True)
 
     action_kinds = ("discrete",)
+    batches_seeds = True
     saved = (*OffPolicyAgent.saved, "network", "target", "optimizer", "explorer")
-    _addition_parts = (*AgentWithAdditions._addition_parts, "cutter")
+    _plain: ClassVar[dict[str, Any]] = OffPolicyAgent._plain | {
+        "huber": True,
+        "epsilon": Schedule.linear(1, 0.1, over=0.1),
+        "step_size": 1e-3,
+        "count_bonus": 0,
+        "max_repeat": 1,
+        **dict.fromkeys(("double", "dueling", "cut_returns", "least_tried", "restarts"), False),
+    }
 
-    def __post_init__(self) -> None:
-        own = vars(self)
-        given = {name for name in own if not isinstance(own[name], ByKind)}
-        if "epsilon" in given and "count_bonus" not in given:
-            self.count_bonus = NO_BONUS
-        if "n_step" in given and isinstance(self.cut_returns, ByKind):
-            self.cut_returns = False
-        if own.get("cut_returns") is False and "n_step" not in given:
-            self.n_step = replace(own["n_step"], index=1)
-        super().__post_init__()
+    def _train(self, steps: int) -> None:
+        for _ in range(steps):
+            bonus = self._now(self.count_bonus)
+            step = self.collector.step(self._choose_actions(bonus), self.log, self.steps)
+            self.steps += 1
+            self.replay.store(step, self.steps)
+            self.additions.count(step, bonus)
+            for _ in range(self._updates_due(step)):
+                self._update(self._sample())
+
+    def _choose_actions(self, bonus: float) -> Array:
+        """Epsilon-greedy actions or, with probability `bonus`, the most novel ones."""
+        outputs = self.network.predict(self.collector.rows, noise=self.streams)
+        actions = greedy(outputs[..., : self.actions.size], self.collector.masks)
+        epsilon = 1.0 if self.steps < self.warmup_steps else self._now(self.epsilon)
+        actions = self.explorer.explore(actions, epsilon, self.max_repeat)
+        return self.explorer.record(self.additions.explore(actions, bonus, self.streams))
+
+    def _update(self, batch: Batch) -> None:
+        with torch.no_grad():
+            targets = self.compute_targets(batch)
+        q = self.online_q(batch.observations)
+        loss = self._mean_loss(batch, self.compute_losses(batch, q, targets))
+        self.diagnostics["loss"] = optimizer_step(loss, (self.optimizer, self._now(self.step_size)))
+        if isinstance(self.replay, PrioritizedReplay):
+            errors = targets - pick(q.detach(), batch.actions)
+            self.replay.prioritize(batch.indices, errors.cpu().numpy())
+            self.replay.correction = self._now(IMPORTANCE_CORRECTION)
+        if self.optimizer.updates % self.target_every == 0:
+            self.target.polyak_update(self.network, self.target_rate)
+
+    def compute_targets(self, batch: Batch) -> Tensor:
+        """Hook: each step's target, r + discount x Q'(s', a') for the best available a'."""
+        next_q = self.target_q(batch.next_observations, batch.next_masks)
+        scores = self.online_q(batch.next_observations, batch.next_masks) if self.double else next_q
+        return batch.returns + batch.discounts * pick(next_q, scores.argmax(dim=-1))
+
+    def compute_losses(self, batch: Batch, q: Tensor, targets: Tensor) -> Tensor:
+        """Hook: each step's loss, from Q(s, .) for every action and the step's target."""
+        loss = functional.huber_loss if self.huber else functional.mse_loss
+        return loss(pick(q, batch.actions), targets, reduction="none")
+
+    def online_q(self, observations: Tensor, masks: Tensor | None = None) -> Tensor:
+        """Q(s, .) for a batch's observations, for hooks. An action that is masked gets -1e30."""
+        return masked(self._q(self.network(observations, noise=self.streams)), masks)
+
+    def target_q(self, observations: Tensor, masks: Tensor | None = None) -> Tensor:
+        """Likewise Q'(s, .), from the target network."""
+        return masked(self._q(self.target(observations, noise=self.streams)), masks)
+
+    def _q(self, outputs: Any) -> Any:
+        return dueling_q(outputs) if self.dueling else outputs
+
+    def _mean_loss(self, batch: Batch, losses: Tensor) -> Tensor:
+        return (losses if batch.weights is None else batch.weights * losses).mean(dim=-1)
+
+    def _sample(self) -> Batch:
+        if not (self.cut_returns and self.n_step > 1):
+            return super()._sample()
+        indices, cutter = self.replay.draw(self.batch_size, self.streams), self.additions.cutter
+        assert cutter is not None
+        lengths = cutter.lengths(indices, self._q_of_rows, self.n_step, self.discount)
+        return self.replay.tensors(self.replay.batch(indices, lengths, self.discount))
+
+    def _q_of_rows(self, rows: Array) -> Array:
+        return self._q(torch.from_numpy(self.network.predict(rows))).numpy()
+
+    def _default(self, name: str, by_kind: ByKind) -> Any:
+        if name == "count_bonus" and self._changed("epsilon"):
+            return NO_BONUS
+        if name == "n_step" and self.cut_returns is False and self.observations.kind == "index":
+            return 1
+        return super()._default(name, by_kind)
 
     def _build(self) -> Network:
         if self.noisy and not self.hidden:
@@ -84,75 +167,10 @@ class DQN(OffPolicyAgent, AgentWithAdditions):
         self.network = self._network(self.actions.size + self.dueling, noisy=self.noisy)
         self.target = self.network.clone()
         self.optimizer = Adam(self.network, self.max_gradient_norm, self.dense_share)
-        counted = self.least_tried and self.observations.kind == "index"
-        states = self.observations.width if counted else 0
-        self.explorer = EpsilonGreedy(states, self.actions.size, self.rng)
+        self.explorer = EpsilonGreedy(self.collector, self.least_tried, self.streams)
         self._build_replay(self.network, PrioritizedReplay if self.prioritized else Replay)
-        self.cutter = TraceCutter(self.replay)
+        self.additions = Additions(self._resolved, self.collector, TraceCutter(self.replay))
         return self.network
-
-    def _train(self, steps: int) -> None:
-        for _ in range(steps):
-            step = self.collector.step(self._explore(), self.log, self.steps)
-            self.steps += 1
-            self.replay.store(step, self.steps)
-            self.novelty.learn(step, self._bonus() > 0)
-            for _ in range(self._updates_due(step)):
-                batch = self.replay.draw(self.batch_size, self.rng, self.n_step, self.discount)
-                if self.cut_returns:
-                    batch = self.cutter.cut(batch, self._q_of_rows, self.n_step, self.discount)
-                self._update(self.replay.tensors(batch))
-
-    def _explore(self) -> Array:
-        """The most novel action with probability `count_bonus`, and otherwise epsilon-greedy."""
-        collector, bonus, actions = self.collector, self._bonus(), []
-        epsilon = 1.0 if self.steps < self.warmup_steps else self._now(self.epsilon)
-        for i, episode in enumerate(collector.steppers):  # One, unless the env has many agents.
-            rows, explorer = collector.rows[i : i + 1], self.explorer.of_row(i)
-            masks = None if collector.masks is None else collector.masks[i : i + 1]
-            action: int | None
-            if bonus and self.rng.random() < bonus:
-                action = self.novelty.choose(rows, masks, self.rng)[0]
-            else:
-                action = explorer.choose(
-                    rows[0], masks, epsilon, self.max_repeat, not episode.length
-                )
-            if action is None:
-                outputs = self.network.predict(rows, noise=self.rng if self.noisy else None)
-                action = greedy(outputs[:, : self.actions.size], masks)[0]
-            explorer.record(rows[0], action)
-            actions.append(action)
-        return np.array(actions)
-
-    def _update(self, batch: Batch) -> None:
-        loss, errors = self._loss(batch)
-        self.diagnostics["loss"] = optimizer_step(loss, (self.optimizer, self._now(self.step_size)))
-        if isinstance(self.replay, PrioritizedReplay):
-            self.replay.prioritize(batch.indices, errors.cpu().numpy()[:, 0])
-            self.replay.correction = self._now(Schedule.linear(0.4, 1))
-        if self.optimizer.updates % self.target_every == 0:
-            self.target.polyak_update(self.network, self.target_rate)
-
-    def _loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The mean of (Q(s, a) - target)^2, and each step's TD error."""
-        values = pick(self._q(self.network, batch.observations), batch.actions)
-        targets = self._targets(batch)
-        return squared_error(values, targets, batch.weights), targets - values.detach()
-
-    def _targets(self, batch: Batch) -> Tensor:
-        """r + discount x Q'(s', a'), for the best available a'. A termination's discount is 0."""
-        with torch.no_grad():
-            scores = target_q = self._q(self.target, batch.next_observations)
-            if self.double:
-                outputs = self.network(batch.next_observations, noise=self.rng)
-                scores = outputs[:, : self.actions.size]
-            best = masked(scores, batch.next_masks).argmax(dim=1)
-            # With n_step, a return sums n rewards, and its discount is discount^n.
-            return td_targets(batch.returns, batch.discounts, pick(target_q, best))
-
-    def _q(self, network: Network, inputs: Tensor) -> Tensor:
-        outputs = network(inputs, noise=self.rng)
-        return dueling_q(outputs) if self.dueling else outputs
 
     def _additions(self) -> list[str]:
         on = {name: getattr(self, name) for name in ("double", "dueling", "prioritized", "noisy")}
@@ -160,20 +178,14 @@ class DQN(OffPolicyAgent, AgentWithAdditions):
         on |= {"max_repeat": self.max_repeat > 1, "least_tried": len(self.explorer.tries)}
         return [name for name in on if on[name]] + super()._additions()
 
+    def _head(self, outputs: Tensor) -> Tensor:
+        return self._q(outputs) * (float(self.reward_unit) or 1)
+
     def q_values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations. Those of unavailable actions mean nothing."""
-        return self._q_of_rows(self.observations.encode(observations))
-
-    def _q_of_rows(self, rows: Array) -> Array:
-        outputs = torch.from_numpy(self.network.predict(rows))
-        return self.replay.in_reward_units(dueling_q(outputs) if self.dueling else outputs)
+        q = self._q_of_rows(self.observations.encode(observations))
+        return self.replay.in_reward_units(torch.from_numpy(q))
 
     def values(self, observations: Any) -> Array:
         """The highest Q(s, a) for a batch of observations: on a model, among available actions."""
         return best_values(self.q_values(observations), observations, self.model)
-
-
-def dueling_q(outputs: Tensor) -> Tensor:
-    """Q(s, a) = V(s) + A(s, a) - mean A(s, .), from outputs that hold each A and then V."""
-    advantages, value = outputs.split_with_sizes((outputs.shape[1] - 1, 1), dim=1)
-    return advantages + (value - advantages.mean(dim=1, keepdim=True))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import field
+from typing import Any, ClassVar
 
-from deep.families import OnPolicyAgent
+from deep.families import MEMORY_SIZE, OnPolicyAgent
 from deep.parts.critics import Rollout
-from deep.parts.distributions import distribution, sample_actions
+from deep.parts.distributions import distribution
 from deep.parts.optimizers import optimizer_step
 from mdp._utils.checks import check_flag
 from mdp.training.hyperparameters import by_kind, setting, settings
@@ -30,31 +31,35 @@ class REINFORCE(OnPolicyAgent):
     )
 
     envs: int = field(default=1, init=False)
-    workers: bool = field(default=False, init=False)
-    trace_decay: float = field(default=1.0, init=False)
+    workers: int = field(default=1, init=False)
+    trace_decay: float = field(default=1.0, init=False)  # So an advantage is G - V(s).
+    recurrent: bool = field(default=False, init=False)
+    memory_size: int = field(default=MEMORY_SIZE, init=False)
+    average_reward: bool = field(default=False, init=False)
+
+    _plain: ClassVar[dict[str, Any]] = OnPolicyAgent._plain | {
+        "entropy_bonus": 0,
+        "standardize_advantages": False,
+    }
     whole_episodes = True
 
     def _train(self, steps: int) -> None:
-        collector, buffer = self.collector, self.buffer
+        buffer = self.buffer
         for _ in range(steps):
-            actions = sample_actions(self.actor, collector.rows, collector.masks, self.rng)
-            step = self._take(actions)
-            buffer.add(step)
+            buffer.add(step := self._act())
             self.steps += 1
             if (all(step.ended) and buffer.length >= self.rollout_steps) or buffer.full:
                 taken = buffer.drain()
-                # With a trace that never decays, an advantage is G - V(s).
-                rollout = self._assess(taken, 1.0)
-                self._update(rollout)
+                self._update(self._assess(taken))
                 self.observations.track(taken.observations)  # The normaliser waits until now.
 
     def _update(self, rollout: Rollout) -> None:
         policy = distribution(self.actor, rollout.inputs, rollout.masks)
-        loss = -(rollout.advantages * policy.log_probability(rollout.actions)).mean()
+        losses = -rollout.advantages * policy.log_probability(rollout.actions)
         if bonus := self._now(self.entropy_bonus):
-            loss = loss - bonus * policy.entropy()
-        learners = [(self.optimizer, self._now(self.step_size))]
-        if self.baseline:  # A critic that is never fitted stays at 0 everywhere.
-            loss = loss + self.critic.loss(rollout)
-            learners.append((self.critic.optimizer, self._now(self.critic_step_size)))
-        self.diagnostics["loss"] = optimizer_step(loss, *learners)
+            losses = losses - bonus * policy.entropy()
+        if self.baseline:
+            self._step_actor_and_critic(losses, rollout)
+        else:  # A critic that is never fitted stays at 0 everywhere.
+            step_size = self._now(self.step_size)
+            self.diagnostics["loss"] = optimizer_step(losses.mean(), (self.optimizer, step_size))

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-import torch
 from torch import Tensor
-from torch.nn import functional
 
 from deep.families import ContinuousAgent
 from deep.parts.distributions import sample_squashed
@@ -15,7 +13,6 @@ from deep.parts.observations import Array
 from deep.parts.optimizers import optimizer_step
 from deep.parts.replay import Batch
 from deep.policies import NetworkPolicy
-from deep.rules import td_targets
 from mdp._utils.checks import check_flag, check_positive
 from mdp.training.hyperparameters import setting, settings
 
@@ -42,57 +39,59 @@ class SAC(ContinuousAgent):
 
     def _train(self, steps: int) -> None:
         for _ in range(steps):
-            step = self.collector.step(self._explore(), self.log, self.steps)
+            step = self.collector.step(self._choose_actions(), self.log, self.steps)
             self.steps += 1
             self.replay.store(step, self.steps)
             for _ in range(self._updates_due(step)):
-                batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
-                self._update(batch)
+                self._update(self._sample())
 
-    def _explore(self) -> Array:
+    def _choose_actions(self) -> Array:
         if self.steps < self.warmup_steps:
-            return self.collector.random_actions(self.rng)
-        return sample_squashed(self.actor, self.collector.rows, self.rng)
+            return self.collector.random_actions(self.streams)
+        return sample_squashed(self.actor, self.collector.rows, self.streams)
 
     def _update(self, batch: Batch) -> None:
-        temperature = self.temperature * math.exp(self.actor.free.item())
-        self.diagnostics["temperature"] = temperature
-
-        with torch.no_grad():
-            noise = self.actor.normals(batch.actions, self.rng)
-            actions, log_probs = squashed_gaussian(self.actor(batch.next_observations), noise)
-            next_q = self.critic.lowest(batch.next_observations, actions, target=True)
-        targets = td_targets(
-            batch.returns, batch.discounts, next_q.sub(log_probs, alpha=temperature)
-        )
-        self.diagnostics["loss"] = self.critic.fit(batch, targets, self._now(self.critic_step_size))
-
-        noise = self.actor.normals(batch.actions, self.rng)
-        actions, log_probs = squashed_gaussian(self.actor(batch.observations), noise)
-        loss = (
-            -self.critic.lowest(batch.observations, actions)
-            .sub(log_probs, alpha=temperature)
-            .mean()
-        )
-        if self.tune_temperature:
-            excess_entropy = self.actions.size - log_probs.detach().mean()
-            loss = loss + self.actor.free * excess_entropy
+        self._report(temperature=self._temperature().squeeze(-1))
+        self._update_critics(batch)
+        loss = self.compute_actor_losses(batch).mean(dim=-1)
         optimizer_step(loss, (self.optimizer, self._now(self.step_size)))
-
         if self.optimizer.updates % self.target_every == 0:
             self.critic.polyak_update(self.target_rate)
+
+    def compute_targets(self, batch: Batch) -> Tensor:
+        """Hook: each step's target, r + discount x (min Q'(s', a') - temperature x log pi(a'))."""
+        actions, log_probabilities = self._sample_actions(batch.next_observations)
+        next_q = self.critic.lowest(batch.next_observations, actions, target=True)
+        return batch.returns + batch.discounts * (next_q - self._temperature() * log_probabilities)
+
+    def compute_actor_losses(self, batch: Batch) -> Tensor:
+        """Hook: each step's temperature x log pi(a) - min Q(s, a), and the temperature's loss."""
+        actions, log_probabilities = self._sample_actions(batch.observations)
+        q = self.critic.lowest(batch.observations, actions)
+        losses = self._temperature() * log_probabilities - q
+        if self.tune_temperature:
+            excess_entropy = self.actions.size - log_probabilities.detach()
+            losses = losses + self.actor.free * excess_entropy
+        return losses
+
+    def _sample_actions(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.actor(observations).chunk(2, dim=-1)
+        return squashed_gaussian(mean, log_std, self.actor.normals(mean, self.streams))
+
+    def _temperature(self) -> Tensor:
+        return self.temperature * self.actor.views.free.clone().exp()
 
     def stochastic_policy(self) -> NetworkPolicy:
         """A frozen policy that samples the learned distribution."""
         return self._frozen(stochastic=True)
 
 
-def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """a = tanh(mean + std x noise) and the column log pi(a), from (mean, log std)."""
-    mean, log_std = outputs.chunk(2, dim=1)
+def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """a = tanh(mean + std x noise), and log pi(a)."""
     log_std = log_std.clamp(-20, 2)
-    raw = mean.addcmul(log_std.exp(), noise)
-    # log(1 - tanh(u)^2) = 2 (log 2 + u - softplus(2 u)), which does not overflow.
-    log_jacobian = 2 * (raw - functional.softplus(2 * raw))
+    raw = mean + log_std.exp() * noise
+    # log(1 - tanh(u)^2) = log 4 - 2 |u| - 2 log(1 + exp(-2 |u|)), which does not overflow.
+    exponent = -2 * raw.abs()
+    log_jacobian = exponent - 2 * exponent.exp().log1p()
     constant = -0.5 * noise.square() - math.log(4 * math.sqrt(2 * math.pi))
-    return raw.tanh(), (constant - log_std - log_jacobian).sum(dim=1, keepdim=True)
+    return raw.tanh(), (constant - log_std - log_jacobian).sum(dim=-1)

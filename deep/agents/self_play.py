@@ -12,17 +12,17 @@ import torch
 from torch import Tensor
 
 from deep.agent import DeepAgent, training_mode
-from deep.agents.dqn import dueling_q
 from deep.checks import check_count_or_zero, check_probability_schedule
-from deep.parts.boards import Boards, BothSeats
+from deep.collectors.boards import Boards, BothSeats
 from deep.parts.buffers import Buffer, Transitions
 from deep.parts.networks import Network
 from deep.parts.observations import Array, Observations
 from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.positions import position_features
 from deep.parts.spaces import Actions
+from deep.parts.streams import Streams
 from deep.policies import NetworkPolicy
-from deep.rules import greedy, masked, pick, squared_error
+from deep.rules import dueling_q, greedy, masked, pick
 from mdp._utils.checks import check_count
 from mdp.io.files import FilePath
 from mdp.models.game import Game
@@ -95,13 +95,15 @@ class SelfPlay(DeepAgent):
         self.actions, self.snapshots = Actions(seats.action_space), list[Snapshot]()
         self.collector: Any = Boards(game, self.envs, self.rng)
         self.buffer = Buffer(self.buffer_size, Boards.columns(), "buffer_size")
-        self.network = self._network(game.n_actions + 1)  # Each advantage, and then the value.
+        self.network = self._network(game.n_actions + (not self.plain))  # The last is V(s).
         self.target = self.network.clone()
         self.optimizer = Adam(self.network, self.max_gradient_norm)
+        self.streams = Streams(self.rng)
         self._policy = self._playing(self.network, 0)
 
     def _additions(self) -> list[str]:
-        return [name for name in ("normalize", "scale_rewards") if getattr(self, name)]
+        scaling = [name for name in ("normalize", "scale_rewards") if getattr(self, name)]
+        return scaling if self.plain else ["double", "dueling", *scaling]
 
     def _train(self, steps: int) -> None:
         boards, buffer = self.collector, self.buffer
@@ -122,36 +124,42 @@ class SelfPlay(DeepAgent):
 
     def _explore(self, states: Array) -> Array:
         """With probability epsilon any available move, and otherwise the one with the highest Q."""
-        scores = self.network.predict(self._rows[states])[:, :-1]
+        scores = self.network.predict(self._rows[states])[:, : self.actions.size]
         explores = self.rng.random((len(states), 1)) < self._now(self.epsilon)
         scores = np.where(explores, self.rng.random(scores.shape), scores)
         return greedy(scores, self._game.available[states])
 
     def _loss(self, moves: Transitions) -> Tensor:
         """The mean of (Q(s, a) - target)^2. Q selects the next move, and Q' evaluates it."""
-        tensor, signs = self.network.tensor, self._game._signs[:, None]
+        tensor, signs = self.network.tensor, self._game._signs
         states, following = moves.observations, moves.next_observations
         with torch.no_grad():
             available = tensor(self._game.available[following])
-            best = masked(self._q(self.network, following), available).argmax(dim=1)
+            selector = self.target if self.plain else self.network
+            best = masked(self._q(selector, following), available).argmax(dim=1)
             targets = negamax_targets(
-                tensor(moves.rewards[:, None] / self._unit),
-                tensor(self.discount * ~moves.terminated[:, None]),
+                tensor(moves.rewards / self._unit),
+                tensor(self.discount * ~moves.terminated),
                 pick(self._q(self.target, following), best),
                 tensor(signs[states]),
                 tensor(signs[following]),
             )
-        return squared_error(pick(self._q(self.network, states), tensor(moves.actions)), targets)
+        values = pick(self._q(self.network, states), tensor(moves.actions))
+        return (values - targets).square().mean()
 
     def _q(self, network: Network, states: Array) -> Tensor:
-        return dueling_q(network(network.inputs(self._rows[states])))
+        return self._head(network(network.inputs(self._rows[states])), 1.0)
+
+    def _head(self, outputs: Tensor, unit: float | None = None) -> Tensor:
+        """Each move's value to the mover, by default in the units of the rewards."""
+        return (outputs if self.plain else dueling_q(outputs)) * float(unit or self._unit)
 
     def values(self, observations: Any) -> Array:
         """The estimated values for player 0 of a batch of states, given by index."""
         states, game = np.asarray(observations), self._game
-        q = dueling_q(torch.from_numpy(self.network.predict(self._rows[states]))).numpy()
+        q = self._head(torch.from_numpy(self.network.predict(self._rows[states]))).numpy()
         best = greedy(q, game.available[states])
-        return game._signs[states] * self._unit * q[np.arange(len(q)), best]
+        return game._signs[states] * q[np.arange(len(q)), best]
 
     def snapshot(self) -> Snapshot:
         """The greedy policy as it is now, frozen."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import torch
+from typing import Any, ClassVar
+
+from torch import Tensor
 
 from deep.agents.ddpg import DDPG
 from deep.checks import check_weight
 from deep.parts.replay import Batch
-from deep.rules import td_targets
 from mdp._utils.checks import check_count
 from mdp.training.hyperparameters import setting, settings
 
@@ -27,22 +28,16 @@ class TD3(DDPG):
     target_rate: float = 0.04
 
     critic_count = 2
+    _plain: ClassVar[dict[str, Any]] = DDPG._plain | {"exploration": "gaussian"}
 
-    def _train(self, steps: int) -> None:
-        for _ in range(steps):
-            step = self.collector.step(self._explore(), self.log, self.steps)
-            self.steps += 1
-            self.replay.store(step, self.steps)
-            for _ in range(self._updates_due(step)):
-                batch = self.replay.sample(self.batch_size, self.rng, self.n_step, self.discount)
-                self._update_critics(batch)
-                if self.critic.optimizers[0].updates % self.actor_every == 0:
-                    self._update_actor(batch)
+    def _update(self, batch: Batch) -> None:
+        self._update_critics(batch)
+        if self.critic.optimizers[0].updates % self.actor_every == 0:
+            self._update_actor(batch)
 
-    def _update_critics(self, batch: Batch) -> None:
-        with torch.no_grad():
-            actions = self.target_actor(batch.next_observations).tanh()
-            actions += self.target_noise * self.actor.normals(actions, self.rng).clamp(-2.5, 2.5)
-            next_q = self.critic.lowest(batch.next_observations, actions.clamp(-1, 1), target=True)
-        targets = td_targets(batch.returns, batch.discounts, next_q)
-        self.diagnostics["loss"] = self.critic.fit(batch, targets, self._now(self.critic_step_size))
+    def compute_targets(self, batch: Batch) -> Tensor:
+        """Hook: each step's target, r + discount x min Q'(s', actor'(s') + noise)."""
+        actions = self.target_actor(batch.next_observations).tanh()
+        actions += self.target_noise * self.actor.normals(actions, self.streams).clamp(-2.5, 2.5)
+        next_q = self.critic.lowest(batch.next_observations, actions.clamp(-1, 1), target=True)
+        return batch.returns + batch.discounts * next_q

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import field
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from deep.checks import check_schedule
-from deep.families import OnPolicyAgent
+from deep.families import MEMORY_SIZE, OnPolicyAgent
 from deep.parts.critics import Rollout
-from deep.parts.distributions import distribution, sample_actions
+from deep.parts.distributions import Distribution, distribution
+from deep.parts.networks import Network
 from deep.parts.optimizers import optimizer_step, require_finite
 from mdp._utils.checks import check_count
 from mdp.training.hyperparameters import by_kind, setting, settings
@@ -40,38 +41,46 @@ class TRPO(OnPolicyAgent):
 
     trace_decay: float = by_kind(0.9, index=0.5)
     step_size: ScheduleLike = field(default=0.0, init=False)
+    recurrent: bool = field(default=False, init=False)
+    memory_size: int = field(default=MEMORY_SIZE, init=False)
+    average_reward: bool = field(default=False, init=False)
+
+    _plain: ClassVar[dict[str, Any]] = OnPolicyAgent._plain | {"entropy_bonus": 0}
+
+    def _build(self) -> Network:
+        actor = super()._build()
+        actor.uses_kernels = False  # The Fisher matrix needs second derivatives.
+        return actor
 
     def _train(self, steps: int) -> None:
-        collector, buffer = self.collector, self.buffer
         for _ in range(steps):
             if self.steps % self.envs == 0:  # All the envs move at once, and count one by one.
-                actions = sample_actions(self.actor, collector.rows, collector.masks, self.rng)
-                buffer.add(self._take(actions))
+                self.buffer.add(self._act())
             self.steps += 1
-            if self.steps % self.envs == 0 and buffer.full:
-                taken = buffer.drain()
-                rollout = self._assess(taken, self.trace_decay)
-                self._update(rollout)
+            if self.steps % self.envs == 0 and self.buffer.full:
+                taken = self.buffer.drain()
+                # Each step's advantage, and the return that the critic is to learn.
+                self._update(self._assess(taken))
                 self.observations.track(taken.observations)  # The normaliser waits until now.
 
     def _update(self, rollout: Rollout) -> None:
         self.diagnostics["divergence"] = self._improve_policy(rollout)
         step = (self.critic.optimizer, self._now(self.critic_step_size))
         for _ in range(self.epochs):
-            for batch in rollout.minibatches(self.batch_size, self.rng):
-                self.diagnostics["loss"] = optimizer_step(self.critic.loss(batch), step)
+            for batch in rollout.minibatches(self.batch_size, self.streams):
+                self.diagnostics["loss"] = optimizer_step(self.critic.loss(batch).mean(), step)
 
     def _improve_policy(self, rollout: Rollout) -> float:
         """Take one step within the trust region, and return its KL."""
         limit, start = self._now(self.max_divergence), self.actor.weights.clone()
         policy = distribution(self.actor, rollout.inputs, rollout.masks)
-        old = policy.detached()
+        old: Any = policy.detached()
         rollout = rollout._replace(log_probabilities=old.log_probability(rollout.actions))
 
         before = self._objective(policy, rollout)
         require_finite(before.item(), "loss")
         gradient = flat_gradient(before, self.actor.parameters)
-        fisher = fisher_product(old.divergence(policy), self.actor.parameters)
+        fisher = fisher_product(old.divergence(policy).mean(), self.actor.parameters)
         direction = conjugate_gradient(lambda x: fisher(x) + DAMPING * x, gradient, SOLVER_STEPS)
         curvature = float(direction @ gradient)  # x' (F + 0.1 I) x
         if not curvature > 0:
@@ -82,16 +91,16 @@ class TRPO(OnPolicyAgent):
                 length = math.sqrt(2 * limit / curvature) / 2**halving
                 self.actor.weights.copy_(start + length * direction)
                 policy = distribution(self.actor, rollout.inputs, rollout.masks)
-                divergence = old.divergence(policy).item()
+                divergence = old.divergence(policy).mean().item()
                 if divergence <= limit and self._objective(policy, rollout) > before:
                     return divergence
         self.actor.weights.copy_(start)
         return 0.0
 
-    def _objective(self, policy: Any, rollout: Rollout) -> Tensor:
+    def _objective(self, policy: Distribution, rollout: Rollout) -> Tensor:
         ratios = (policy.log_probability(rollout.actions) - rollout.log_probabilities).exp()
         bonus = self._now(self.entropy_bonus) * policy.entropy()
-        return (ratios * rollout.advantages).mean() + bonus
+        return (ratios * rollout.advantages + bonus).mean()
 
 
 def fisher_product(divergence: Tensor, parameters: list[Tensor]) -> Callable[[Tensor], Tensor]:

@@ -43,6 +43,7 @@ class DeepDyna(ModelSettings, SAC):
     real_share: float = setting(0.2, check_fraction)
 
     saved = (*SAC.saved, "imagined")
+    batches_seeds = False
 
     def _build(self) -> Network:
         self.fitter = Fitter(self.collector, type(self).__name__)
@@ -52,7 +53,7 @@ class DeepDyna(ModelSettings, SAC):
 
     def _train(self, steps: int) -> None:
         for _ in range(steps):
-            step = self.collector.step(self._explore(), self.log, self.steps)
+            step = self.collector.step(self._choose_actions(), self.log, self.steps)
             self.steps += 1
             self.replay.add(step)
             since = self.steps - max(self.warmup_steps, 1)
@@ -63,14 +64,14 @@ class DeepDyna(ModelSettings, SAC):
                 self._imagine()
             self.replay.track(self.steps)
             for _ in range(self._updates_due(step)):
-                self._update(self._mixed_batch())
+                self._update(self._sample())
 
     def _imagine(self) -> None:
         """Roll the exploring policy out in the model, from states that were really seen."""
         rows = self.rng.choice(self.buffer.stored().observations, self.rollouts)
         for _ in range(self.rollout_length):
             actions = sample_squashed(self.actor, rows, self.rng)
-            at_random = self.rng.random((len(rows), 1)) < _RANDOM_SHARE
+            at_random = self.rng.random((len(rows), 1)) < (0 if self.plain else _RANDOM_SHARE)
             actions = np.where(at_random, self.rng.uniform(-1, 1, actions.shape), actions)
             states, taken = rows.astype(np.float64), self.actions.decode(actions)
             moved, rewards, ended = checked_step(self.dynamics, states, taken, self.rng)
@@ -83,10 +84,11 @@ class DeepDyna(ModelSettings, SAC):
                 break
             rows = next_rows[~ended]
 
-    def _mixed_batch(self) -> Batch:
+    def _sample(self) -> Batch:
         count = round((1 - self.real_share) * self.batch_size) if self.imagined.size else 0
-        real = self.replay.draw(self.batch_size - count, self.rng, self.n_step, self.discount)
-        imagined = self.imagined.draw(count, self.rng, 1, self.discount)
+        indices = self.replay.draw(self.batch_size - count, self.streams)
+        real = self.replay.batch(indices, self.n_step, self.discount)
+        imagined = self.imagined.batch(self.imagined.draw(count, self.streams), 1, self.discount)
         parts = zip(real, imagined, strict=True)
         mixed = Batch._make(None if a is None else np.concatenate([a, b]) for a, b in parts)
         return self.replay.tensors(mixed)

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from deep.checks import check_function, check_sizes
+from deep.collectors.base import Collector
 from deep.model_based.mlp import MLPDynamics
 from deep.parts.buffers import Transitions
-from deep.parts.collector import Collector
 from deep.parts.state import held_by
 from mdp._utils.checks import check_count
 from mdp.continuous.experience import Experience

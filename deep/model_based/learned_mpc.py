@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from deep.checks import check_count_or_zero
+from deep.collectors import open_collector
 from deep.model_based.fitting import Fitter, ModelSettings
 from deep.model_based.mlp import MLPDynamics
 from deep.parts.buffers import Buffer
 from deep.parts.observations import Array
 from deep.parts.spaces import Actions
-from deep.parts.teams import collector_for
-from mdp._utils.checks import check_count, check_fraction
+from mdp._utils.checks import check_count, check_flag, check_fraction
 from mdp._utils.seeding import Seed
 from mdp._utils.spaces import batch_size, build_space, describe_space
 from mdp.continuous.dynamics import check_action_space, check_searchable, draw_actions
@@ -42,6 +42,8 @@ class LearnedMPC(ModelSettings, Agent):
     problem: ProblemLike = setting(kw_only=False, fixed=True)
     seed: Seed = setting(None, fixed=True)
     discount: float = setting(None, check_fraction)  # None: the problem's own.
+    #: It has no additions to switch off, so this changes nothing.
+    plain: bool = setting(False, check_flag, fixed=True)
     #: Steps of random actions before the first fit.
     warmup_steps: int = setting(200, check_count_or_zero)
     #: Steps in a plan, beyond which no reward is seen. By default 20, or 30 for discrete actions.
@@ -53,9 +55,11 @@ class LearnedMPC(ModelSettings, Agent):
     #: Steps for which a plan keeps each action. By default 4, or 1 for discrete actions.
     hold: int | None = setting(None, check_count)
 
+    _plain: ClassVar[dict[str, Any]] = {}
+
     def __post_init__(self) -> None:
         Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
-        self.collector = collector_for(self._resolved, 1, False, self.rng)
+        self.collector = open_collector(self._resolved, 1, 1, self.rng, None)
         self.fitter = Fitter(self.collector, type(self).__name__)
         self.space = check_searchable(check_action_space(self.fitter.actions.space, "this env"))
         self.buffer = Buffer(None, self.collector.columns(), "the size of an observation")

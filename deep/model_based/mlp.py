@@ -27,8 +27,6 @@ from mdp.continuous.learned import (
     split_held_out,
 )
 
-_BLOCK = 384
-
 
 class MLPDynamics(LearnedDynamics):
     """Networks from a standardised state and action to the standardised change of state.
@@ -96,13 +94,13 @@ class MLPDynamics(LearnedDynamics):
     def _predict(self, inputs: Floats, rng: np.random.Generator | None) -> NDArray[Any]:
         rows, members = inputs.astype(np.float32), len(self.networks)
         if members == 1:
-            return _forward(self.networks[0], rows)
+            return self.networks[0].predict(rows)
         if rng is None:
-            return np.sum([_forward(network, rows) for network in self.networks], axis=0) / members
+            return np.sum([network.predict(rows) for network in self.networks], axis=0) / members
         asked = rng.integers(members, size=len(rows))
         outputs = np.empty((len(rows), self.networks[0].architecture.outputs))
         for member, network in enumerate(self.networks):
-            outputs[asked == member] = _forward(network, rows[asked == member])
+            outputs[asked == member] = network.predict(rows[asked == member])
         return outputs
 
     def _weights(self) -> dict[str, Any]:
@@ -120,20 +118,6 @@ def dynamics_loss(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """The mean squared error of all columns but the last, plus the last one's logistic loss."""
     regression = functional.mse_loss(outputs[:, :-1], targets[:, :-1])
     return regression + functional.binary_cross_entropy_with_logits(outputs[:, -1], targets[:, -1])
-
-
-def _forward(network: Network, rows: NDArray[np.float32]) -> NDArray[np.float32]:
-    """`network.predict`, in place and a cache-sized block at a time: planning is mostly this."""
-    assert network.arrays is not None
-    *hidden, (last_weight, last_bias) = network.arrays
-    outputs = np.empty((len(rows), len(last_bias)), dtype=np.float32)
-    for first in range(0, len(rows), _BLOCK):
-        x = rows[first : first + _BLOCK]
-        for weight, bias in hidden:
-            x = x @ weight
-            np.tanh(np.add(x, bias, out=x), out=x)
-        outputs[first : first + _BLOCK] = x @ last_weight + last_bias
-    return outputs
 
 
 def _train(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -13,15 +12,15 @@ from torch import Tensor
 from deep.parts.buffers import Transitions
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.optimizers import Adam, Optimizer, optimizer_step
+from deep.parts.optimizers import Adam, Optimizer
 from deep.parts.recurrent import Sequences
-from deep.parts.replay import Batch
 from deep.parts.state import Stateful
-from deep.rules import generalized_advantages, squared_error
+from deep.parts.streams import Streams
+from deep.rules import generalized_advantages
 
 
 class Rollout(NamedTuple):
-    """The steps since the last update, as tensors. The last three are (n, 1) columns."""
+    """The steps since the last update, as tensors."""
 
     inputs: Any  # `Sequences`, for a recurrent network.
     critic_inputs: Any  # None if they are the same.
@@ -31,26 +30,38 @@ class Rollout(NamedTuple):
     returns: Tensor  # In the critic's units.
     log_probabilities: Any = None  # Of the actions, under the policy that took them.
 
-    def minibatches(self, size: int | None, rng: np.random.Generator) -> list[Rollout]:
-        """The steps in a random order, `size` at a time."""
-        count = len(self.inputs)
+    def minibatches(self, size: int | None, streams: Streams) -> list[Rollout]:
+        """The steps in a random order, `size` at a time. Each seed has its own order."""
+        *seeds, count = self.returns.shape
         if size is None or size >= count:
             return [self]
         if isinstance(self.inputs, Sequences):
-            batches = self.inputs.batches(size, rng)
+            batches = self.inputs.batches(size, streams)
             return [Rollout._make(None if x is None else x[rows] for x in self) for rows in batches]
-        order = self.actions.new_tensor(rng.permutation(count)).long()
-        starts = range(0, count, size)
-        parts = [[None] * len(starts) if x is None else x[order].split(size) for x in self]
-        return list(map(Rollout._make, zip(*parts, strict=True)))
+        order = streams.permutation(count)
+        order += np.arange(0, order.size, count).reshape(*seeds, 1)
+        fields = [None if x is None else x.flatten(0, len(seeds)) for x in self]
+        batches = [order[..., start : start + size] for start in range(0, count, size)]
+        return [Rollout._make(None if x is None else _take(x, i) for x in fields) for i in batches]
+
+
+def _take(rows: Tensor, indices: Array) -> Tensor:
+    """`rows[indices]`, which on the CPU NumPy finds several times as fast."""
+    if rows.is_cpu:
+        return torch.from_numpy(rows.numpy().take(indices, axis=0))
+    return rows[torch.from_numpy(indices)]
 
 
 class Critic(Stateful):
     """V(s) = unit x network(s). With `unit` near the size of the returns, the network works with
     numbers near 1, whatever the scale of the rewards.
+
+    Attributes:
+        explained_variance: 1 - Var(return - V) / Var(return), on the latest rollout.
     """
 
     saved = ("network", "optimizer", "unit", "rescalings")
+    per_seed = ("unit", "rescalings", "largest_reward", "explained_variance")
 
     def __init__(
         self,
@@ -62,12 +73,13 @@ class Critic(Stateful):
     ) -> None:
         self.network, self.optimizer = network, Adam(network, max_norm, dense_share)
         self.envs, self.scaled = envs, scaled
-        self.unit, self.rescalings, self.largest_reward = 1.0, 0, 0.0
+        self.unit, self.rescalings, self.largest_reward = map(np.array, (1.0, 0, 0.0))
+        self.explained_variance = np.array(0.0)
         self.average: GainEstimate | None = None
 
     def values(self, rows: Array) -> Array:
         """The values of stored rows, in the units of the rewards."""
-        return self.unit * self.network.predict(rows)[:, 0].astype(np.float64)
+        return self.unit[..., None] * self.network.predict(rows)[..., 0]
 
     def assess(
         self, steps: Transitions, discount: float, trace_decay: float, standardize: bool
@@ -86,42 +98,42 @@ class Critic(Stateful):
             envs=self.envs,
         )
         returns = advantages + values
+        spread = _or_one(returns.var(axis=-1))
+        self.explained_variance[...] = 1 - advantages.var(axis=-1) / spread
         if self.scaled:
             self.rescale(returns)
-            self.largest_reward = max(self.largest_reward, float(np.abs(steps.rewards).max()))
+            largest = np.abs(steps.rewards).max(axis=-1)
+            np.maximum(self.largest_reward, largest, out=self.largest_reward)
         if standardize:
             # Steps with one available action have no gradient, and would shrink the variance.
-            chosen = advantages[steps.masks.sum(axis=1) != 1]
-            chosen = chosen if len(chosen) > 1 else advantages
-            advantages = (advantages - chosen.mean()) / (chosen.std() or 1)
+            advantages = _standardized(advantages, steps.masks.sum(axis=-1) != 1)
         else:
-            advantages = advantages / (self.largest_reward or 1)
+            advantages = advantages / _or_one(self.largest_reward)[..., None]
         tensor = self.network.tensor
         return Rollout(
             *self._inputs(steps),
             tensor(steps.masks) if steps.masks.size else None,
             tensor(steps.actions),
-            tensor(advantages[:, None]),
-            tensor(returns[:, None] / self.unit),
+            tensor(advantages),
+            tensor(returns / self.unit[..., None]),
         )
 
     def loss(self, rollout: Rollout) -> Tensor:
-        """The mean of (V(s) - return)^2."""
+        """Each step's (V(s) - return)^2."""
         inputs = rollout.inputs if rollout.critic_inputs is None else rollout.critic_inputs
-        return squared_error(self.network(inputs), rollout.returns)
+        return (self.network(inputs).squeeze(-1) - rollout.returns).square()
 
     def rescale(self, returns: Array) -> None:
         """Move `unit` towards the root mean square of `returns`, leaving every value as it is."""
-        size = math.sqrt(np.mean(np.square(returns)))
-        if size == 0:
-            return
-        self.rescalings += 1
-        share = max(1 / self.rescalings, 0.1)
+        size = np.sqrt(np.square(returns).mean(axis=-1))
+        self.rescalings += size > 0
+        share = np.maximum(1 / _or_one(self.rescalings), 0.1) * (size > 0)
         unit = (1 - share) * self.unit + share * size
-        with torch.no_grad():
-            for part in self.network.layers[-1]:
-                part *= self.unit / unit
-        self.unit = unit
+        ratio = self.network.tensor(np.array(self.unit / unit))
+        matrix, bias = self.network.views.layers[-1]
+        matrix *= ratio[..., None, None]
+        bias *= ratio[..., None]
+        self.unit[...] = unit
 
     def _value_inputs(self, steps: Transitions) -> tuple[Array, Array]:
         """What `values` reads, before and after each step."""
@@ -139,6 +151,21 @@ class Critic(Stateful):
             self.average.restore(state["average"])
 
 
+def _standardized(values: Array, counted: Array) -> Array:
+    """`values` less their mean, over their standard deviation: of those `counted`, if several."""
+    counted = counted | (counted.sum(axis=-1, keepdims=True) < 2)
+    shares = counted / counted.sum(axis=-1, keepdims=True)
+    centred = values - (shares * values).sum(axis=-1, keepdims=True)
+    deviation = np.sqrt((shares * centred**2).sum(axis=-1, keepdims=True))
+    # Equal values differ from their mean by rounding error, which must not be magnified.
+    varies = deviation > 1e-12 * np.abs(values).max(axis=-1, keepdims=True)
+    return centred / np.where(varies, deviation, np.inf)
+
+
+def _or_one(sizes: Array) -> Array:
+    return np.where(sizes > 0, sizes, 1)
+
+
 class GainEstimate(Stateful):
     """The gain: a running mean of r + V(s') - V(s), which is subtracted from every reward.
 
@@ -146,12 +173,12 @@ class GainEstimate(Stateful):
     restarts it, they remove the transient effect of the start (Wan, Naik and Sutton 2021).
     """
 
-    saved = ("gain", "updates")
+    saved, per_seed = ("gain", "updates"), ("gain",)
 
     def __init__(self) -> None:
-        self.gain, self.updates = 0.0, 0
+        self.gain, self.updates = np.array(0.0), 0
 
-    def update(self, steps: Transitions, value_changes: Array) -> float:
+    def update(self, steps: Transitions, value_changes: Array) -> Array:
         """Update the gain from `steps` and their V(s') - V(s), and return it."""
         if steps.terminated.any():
             raise ValueError(
@@ -159,13 +186,12 @@ class GainEstimate(Stateful):
                 "terminated. Leave average_reward off."
             )
         self.updates += 1
-        self.gain += max(1 / self.updates, 0.3) * (
-            float(np.mean(steps.rewards + value_changes)) - self.gain
-        )
-        return self.gain
+        latest = np.mean(steps.rewards + value_changes, axis=-1)
+        self.gain += max(1 / self.updates, 0.3) * (latest - self.gain)
+        return self.gain[..., None]
 
 
-class ActionCritics:
+class ActionCritics(Stateful):
     """One or more networks Q(s, a), each with an optimiser and a target network Q'."""
 
     def __init__(self, networks: list[Network], max_norm: float | None) -> None:
@@ -173,16 +199,10 @@ class ActionCritics:
         self.optimizers: list[Optimizer] = [Adam(network, max_norm) for network in networks]
 
     def lowest(self, inputs: Tensor, actions: Tensor, *, target: bool = False) -> Tensor:
-        """min Q(s, a) over the networks, or over their `target` networks."""
+        """min Q(s, a) over the networks or their `target` networks, with no gradient of weights."""
         networks = self.targets if target else self.networks
-        return reduce(torch.minimum, [network(inputs, actions) for network in networks])
-
-    def fit(self, batch: Batch, targets: Tensor, step_size: float) -> float:
-        """Take a gradient step on the mean of (Q(s, a) - target)^2, and return the last loss."""
-        for optimizer in self.optimizers:
-            values = optimizer.network(batch.observations, batch.actions)
-            loss = optimizer_step(squared_error(values, targets), (optimizer, step_size))
-        return loss
+        values = [network(inputs, actions, constant=True) for network in networks]
+        return reduce(torch.minimum, values).squeeze(-1)
 
     def polyak_update(self, rate: float) -> None:
         """Move each target network the fraction `rate` of the way to its network."""

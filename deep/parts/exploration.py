@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,71 +9,111 @@ from typing import Any
 import numpy as np
 import torch
 
+from deep.collectors.base import Collector
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, optimizer_step
-from deep.parts.state import Stateful
-from deep.rules import greedy
+from deep.parts.state import Stateful, by_seed, capture, restore
+from deep.parts.streams import Streams
+from mdp._utils.kernels import kernel
 
 Sampler = Callable[[], Array]
+_NO_MASKS, _NO_STATES = np.ones((0, 0, 0), bool), np.zeros((0, 0), np.int64)
 
 
 class EpsilonGreedy(Stateful):
-    """Decides when to override a greedy choice among discrete actions.
+    """Replaces greedy discrete actions by exploring ones.
 
     A random action is repeated n times with probability proportional to 1 / n^2, up to `max_repeat`
-    (Dabney et al. 2021), since independent random actions tend to cancel out. With `states`
-    discrete observations, exploring takes the least tried action, and an untried one comes first.
+    (Dabney et al. 2021), since independent random actions tend to cancel out. With `least_tried`
+    and discrete observations, exploring takes the least tried action, and an untried one first.
+
+    Attributes:
+        tries: How often each action was taken in each state. It has no rows if that is not used.
+        repeats: For each of the collector's rows, its exploring action and how often it is to come.
     """
 
-    saved = ("tries", "held", "remaining")
+    per_seed = ("tries", "repeats")
 
-    def __init__(self, states: int, actions: int, rng: np.random.Generator) -> None:
-        self.tries, self.rng = np.zeros((states, actions), np.int32), rng
-        self.held = self.remaining = 0
-        self._never = np.zeros(actions, np.int32)
-        self._others: list[EpsilonGreedy] = []
+    def __init__(self, collector: Collector, least_tried: bool, streams: Streams) -> None:
+        self.collector, self.streams, observations = collector, streams, collector.observations
+        states = observations.width if least_tried and observations.kind == "index" else 0
+        self.tries = np.zeros((states, collector.actions.size), np.int32)
+        self.repeats = np.zeros((collector.agents, 2), np.int64)
 
-    def of_row(self, row: int) -> EpsilonGreedy:
-        """For each of a team's later rows, a copy with these counts and its own repeated action."""
-        while len(self._others) < row:
-            self._others.append(copy.copy(self))
-            self._others[-1].remaining = 0
-        return self._others[row - 1] if row else self
+    def explore(self, actions: Array, epsilon: float, max_repeat: int) -> Array:
+        """`actions`, of which each may be replaced in place."""
+        collector, masks = self.collector, self.collector.masks
+        draws = self.streams.random((*actions.shape, self.tries.shape[-1] + 2))
+        states = by_seed(collector.rows) if self.tries.size else _NO_STATES
+        seen = states, _NO_MASKS if masks is None else by_seed(masks, 3), by_seed(collector.starts)
+        own = by_seed(self.tries, 3), by_seed(self.repeats, 3), by_seed(draws, 3)
+        _explore(by_seed(actions), *seen, *own, epsilon, max_repeat)
+        return actions
 
-    def choose(
-        self, row: Array, masks: Array | None, epsilon: float, max_repeat: int, fresh: bool
-    ) -> int | None:
-        """An exploring action, or None to be greedy. `fresh` marks an episode's first step."""
-        if self.remaining and not fresh and (masks is None or masks[0, self.held]):
-            self.remaining -= 1
-            return self.held
-        self.remaining = 0
-        tries, untried = self._never, False
-        if len(self.tries):
-            tries = self.tries[row]
-            untried = not (tries if masks is None else tries[masks[0]]).all()
-        if not untried and self.rng.random() >= epsilon:
-            return None
-        self.held = int(greedy(self.rng.random((1, len(tries))) - tries, masks)[0])
-        if max_repeat > 1:
-            self.remaining = min(int(self.rng.zipf(2)), max_repeat) - 1
-        return self.held
+    def record(self, actions: Array) -> Array:
+        """Count `actions`, which are about to be taken, and return them."""
+        if self.tries.size:
+            _count(by_seed(self.tries, 3), by_seed(self.collector.rows), by_seed(actions))
+        return actions
 
-    def record(self, row: Array, action: int) -> None:
-        """Count the action that was taken."""
-        if len(self.tries):
-            self.tries[row, action] += 1
+    def state(self) -> dict[str, Any]:
+        held, remaining = self.repeats[0].tolist()
+        return {"tries": self.tries, "held": held, "remaining": remaining}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.tries[:] = state["tries"].reshape(self.tries.shape)
+        self.repeats[0] = state["held"] % self.tries.shape[1], state["remaining"]
+
+
+@kernel
+def _explore(
+    actions: Array,
+    states: Array,
+    masks: Array,
+    starts: Array,
+    tries: Array,
+    repeats: Array,
+    draws: Array,
+    epsilon: float,
+    max_repeat: int,
+) -> None:
+    """A row's `draws` are one for each action, then whether to explore, and for how long."""
+    for seed in range(len(actions)):
+        for row in range(actions.shape[1]):
+            held, remaining = repeats[seed, row, 0], repeats[seed, row, 1]
+            if remaining and not starts[seed, row] and (not len(masks) or masks[seed, row, held]):
+                actions[seed, row], repeats[seed, row, 1] = held, remaining - 1
+                continue
+            least, choice, length = np.inf, 0, 1
+            for action in range(tries.shape[2]):
+                count = tries[seed, states[seed, row], action] if len(states) else 1
+                score = count + draws[seed, row, action]  # Ties are broken at random.
+                if score < least and (not len(masks) or masks[seed, row, action]):
+                    least, choice = score, action
+            if least < 1 or draws[seed, row, -2] < epsilon:
+                actions[seed, row] = choice
+                mass = draws[seed, row, -1] * math.pi**2 / 6  # The sum of 1 / n^2.
+                while length < max_repeat and mass > 1 / length**2:
+                    mass, length = mass - 1 / length**2, length + 1
+            repeats[seed, row, 0], repeats[seed, row, 1] = choice, length - 1
+
+
+@kernel
+def _count(tries: Array, states: Array, actions: Array) -> None:
+    for seed in range(len(actions)):
+        for row in range(actions.shape[1]):
+            tries[seed, states[seed, row], actions[seed, row]] += 1
 
 
 class GaussianNoise(Stateful):
     """Adds independent normal noise to each action."""
 
-    def __init__(self, actor: Network, rng: np.random.Generator) -> None:
+    def __init__(self, actor: Network, rng: Streams) -> None:
         self.actor, self.rng = actor, rng
 
-    def start_episode(self, sample: Sampler) -> None:
-        """Get ready for a new episode. `sample` draws a batch of stored observations."""
+    def start_episodes(self, starts: Array, sample: Sampler) -> None:
+        """Get ready for the rows that `starts` marks. `sample` draws stored observations."""
 
     def act(self, rows: Array, scale: float) -> Array:
         """Exploring actions."""
@@ -88,24 +127,24 @@ class GaussianNoise(Stateful):
 class OrnsteinUhlenbeckNoise(GaussianNoise):
     """Adds noise that drifts, x = 0.85 x + scale z, and starts from 0 in each episode."""
 
-    saved = ("drift",)
+    per_seed = ("drift",)
 
-    def __init__(self, actor: Network, rng: np.random.Generator) -> None:
+    def __init__(self, actor: Network, rng: Streams, rows: int) -> None:
         super().__init__(actor, rng)
-        self.drift = np.zeros(actor.architecture.outputs)
+        self.drift = np.zeros((rows, actor.architecture.outputs))
 
-    def start_episode(self, sample: Sampler) -> None:
-        self.drift[:] = 0
+    def start_episodes(self, starts: Array, sample: Sampler) -> None:
+        self.drift[..., : starts.shape[-1], :][starts] = 0
 
     def _noise(self, shape: tuple[int, ...]) -> Array:
-        count = math.prod(shape)  # Each of a team's rows drifts by itself.
-        if count > len(self.drift):
-            self.drift = np.pad(self.drift, (0, count - len(self.drift)))
-        self.drift[:] = 0.85 * self.drift + self.rng.standard_normal(len(self.drift))
-        return self.drift[:count].reshape(shape)
+        self.drift[:] = 0.85 * self.drift + self.rng.standard_normal(self.drift.shape)
+        return self.drift[..., : shape[-2], :]
 
     def state(self) -> dict[str, Any]:
-        return {"drift": self.drift[: self.actor.architecture.outputs]}
+        return {"drift": self.drift[0]}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.drift[0] = state["drift"]
 
 
 class ParameterNoise(GaussianNoise):
@@ -116,12 +155,13 @@ class ParameterNoise(GaussianNoise):
     """
 
     RESIZE_EVERY, HALVINGS = 25, 9
+    _EPISODE = ("direction", "rows", "age", "std")
 
-    def __init__(self, actor: Network, rng: np.random.Generator) -> None:
+    def __init__(self, actor: Network, rng: Streams) -> None:
         super().__init__(actor, rng)
         self.copy = actor.clone()
 
-    def start_episode(self, sample: Sampler) -> None:
+    def start_episodes(self, starts: Array, sample: Sampler) -> None:
         self.direction, self.rows, self.age = self.copy.noise(self.rng), sample(), 0
 
     def act(self, rows: Array, scale: float) -> Array:
@@ -129,6 +169,15 @@ class ParameterNoise(GaussianNoise):
             self.std = self._std_for(scale)
         self.age += 1
         return self._perturbed(rows, self.std if scale else 0.0)
+
+    def state(self) -> dict[str, Any]:
+        return capture(self, self._EPISODE) if hasattr(self, "std") else {}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if state:
+            self.direction, self.rows = torch.zeros_like(self.copy.weights), state["rows"]
+            self.age, self.std = 0, 0.0
+            restore(self, self._EPISODE, state)
 
     def _perturbed(self, rows: Array, std: float) -> Array:
         torch.add(self.actor.weights, self.direction, alpha=std, out=self.copy.weights)
@@ -149,14 +198,14 @@ class ThompsonSampling(GaussianNoise):
     saved = ("copy",)
     STEPS, STEP_SIZE = 50, 1e-3
 
-    def __init__(self, actor: Network, rng: np.random.Generator, critic: Network) -> None:
+    def __init__(self, actor: Network, rng: Streams, critic: Network) -> None:
         super().__init__(actor, rng)
         self.copy, self.critic = actor.clone(), critic
 
     def act(self, rows: Array, scale: float) -> Array:
         return np.tanh(self.copy.predict(rows))
 
-    def start_episode(self, sample: Sampler) -> None:
+    def start_episodes(self, starts: Array, sample: Sampler) -> None:
         self.copy.polyak_update(self.actor)
         optimizer = Adam(self.copy)
         for _ in range(self.STEPS):

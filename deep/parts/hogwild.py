@@ -242,4 +242,4 @@ def _worker_agent(
     try:
         yield work
     finally:
-        agent.collector.envs.steppers[0].env.close()
+        agent.collector.close()

@@ -15,10 +15,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deep.parts.dense import single, tanh
 from deep.parts.observations import Array
-from mdp._utils.kernels import inner_kernel, kernel_with
+from mdp._utils.kernels import kernel_with
 
-single: Any = np.float32
 # Sums may be taken in any order, which lets them be vectorised. NaN still passes through.
 _kernel = kernel_with(_nrt=False, fastmath={"contract", "reassoc"})
 
@@ -54,18 +54,6 @@ class ThroughTime(torch.autograd.Function):
         return gates.to(gradients[0].device), weight.to(gradients[0].device), None, None
 
 
-@inner_kernel
-def _tanh(x: Any) -> Any:
-    """Accurate to single precision. Unlike the library's, a loop of these can be vectorised."""
-    y = single(0.25) * (single(9) if x > single(9) else single(-9) if x < single(-9) else x)
-    square = y * y
-    # Lambert's continued fraction gives tanh(y) = p / q; then double the argument, twice.
-    p = y * (single(945) + square * (single(105) + square))
-    q = single(945) + square * (single(420) + single(15) * square)
-    p, q = single(2) * p * q, p * p + q * q
-    return single(2) * p * q / (p * p + q * q)
-
-
 @_kernel
 def _forward(gates: Array, weight: Array, before: Array, memory: Array, after: Array) -> None:
     """Fill `after`. Leave each step's initial state in `memory`, and activations in `gates`."""
@@ -81,15 +69,15 @@ def _forward(gates: Array, weight: Array, before: Array, memory: Array, after: A
             for k in range(4 * size):
                 gate[k] += h * row[k]
         for k in range(3 * size):
-            gate[k] = half + half * _tanh(half * gate[k])
+            gate[k] = half + half * tanh(half * gate[k])
         enter, forget, show = gate[:size], gate[size : 2 * size], gate[2 * size : 3 * size]
         candidate, old_cell, cell = gate[3 * size :], old[size:], new[size:]
         for i in range(size):
-            candidate[i] = _tanh(candidate[i])
+            candidate[i] = tanh(candidate[i])
         for i in range(size):
             cell[i] = forget[i] * old_cell[i] + enter[i] * candidate[i]
         for i in range(size):
-            new[i] = show[i] * _tanh(cell[i])
+            new[i] = show[i] * tanh(cell[i])
 
 
 @_kernel
@@ -111,7 +99,7 @@ def _backward(
         candidate, by_candidate = gate[3 * size :], by[3 * size :]
         by_h, by_cell = by_memory[t, :size], by_memory[t, size:]
         for i in range(size):
-            shown = _tanh(cell[i])
+            shown = tanh(cell[i])
             by_show[i] = by_h[i] * shown
             by_cell[i] += by_h[i] * show[i] * (one - shown * shown)
         for i in range(size):

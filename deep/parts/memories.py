@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from deep.collectors.base import Collector
 from deep.parts.buffers import Buffer, Transitions
-from deep.parts.collector import Collector
 from deep.parts.critics import Critic
 from deep.parts.observations import Array
 from deep.parts.recurrent import RecurrentNetwork, Sequences

@@ -1,7 +1,6 @@
-"""A multilayer network whose weights are one flat vector.
+"""A multilayer network whose weights are one flat vector, or one such row for each seed.
 
 With one vector, an optimiser step, a target update or a perturbation is a single operation.
-Acting reads the same memory through NumPy, which is several times quicker on a single row.
 """
 
 from __future__ import annotations
@@ -11,24 +10,24 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from deep.parts.dense import DenseLayers, Layers, Pass
 from deep.parts.encoders import build_encoder
 from deep.parts.observations import Array, Observations
 from deep.parts.patches import describe_encoder
 from deep.parts.state import Stateful
+from deep.parts.streams import Random
 from mdp._utils.checks import require_memory
 
-# In place, which spares a wide layer an allocation and a pass over memory.
-ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
+ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
 CPU = torch.device("cpu")
 _NORMALIZATIONS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase)
-_FEW_ROWS = 64
-_CHUNK_NUMBERS = 2**22
+_CHUNK_NUMBERS = 2**22  # About the most inputs and activations of one pass of `predict`.
 
 
 @dataclass(frozen=True)
@@ -39,16 +38,33 @@ class Architecture:
     hidden: tuple[int, ...]
     activation: str
     actions: int = 0  # The size of a second input, for a critic of continuous actions.
-    free: int = 0  # Parameters that do not depend on the input, such as log standard noise_scales.
+    free: int = 0  # Parameters that do not depend on the input, such as log standard deviations.
     noisy: bool = False  # Whether the layers after the first have learned weight noise.
     output_gain: float = 1.0
     memory: int = 0  # The cells of an LSTM that comes before the hidden layers.
 
 
-class Network(Stateful):
-    """An optional encoder and dense layers. For discrete input the first is an embedding."""
+class Parameters(NamedTuple):
+    """Views of the flat weights, in their order there. A layer is a matrix and a bias."""
 
-    saved = ("weights", "fixed")
+    layers: list[tuple[Tensor, Tensor]]
+    noise_scales: list[tuple[Tensor, Tensor]]
+    action_weight: Tensor
+    free: Tensor
+    memory_weight: Tensor
+
+
+class Network(Stateful):
+    """An optional encoder and dense layers. For discrete input the first is an embedding.
+
+    Attributes:
+        parameters: What gradients are taken of: the flat weights, and any encoder's parameters.
+        views: The weights by layer, with no gradient.
+        uses_kernels: Whether gradients go through `deep.parts.dense`, which has only the first
+            derivative, in place of torch's operations.
+    """
+
+    saved, per_seed = ("weights", "fixed"), ("weights",)
 
     def __init__(
         self,
@@ -64,10 +80,12 @@ class Network(Stateful):
         self.has_custom_encoder, self.encoder_form = encoder is not None, describe_encoder(encoder)
         self.looks_up = observations.kind == "index" and self.encoder is None
         initial = self._initial_layers(rng)
+        self._own_shapes = [array.shape for array in initial]
         initial += [parameter.detach().numpy() for parameter in self._encoder_parameters()]
         self.shapes = [array.shape for array in initial]
         flat = np.concatenate([array.ravel() for array in initial])
         self.weights = torch.tensor(flat, dtype=torch.float32, device=device)
+        self.uses_kernels = True
         self._bind()
 
     def __call__(
@@ -75,55 +93,63 @@ class Network(Stateful):
         inputs: Tensor,
         actions: Tensor | None = None,
         *,
-        noise: np.random.Generator | None = None,
+        noise: Random | None = None,
+        constant: bool = False,
     ) -> Tensor:
-        """The outputs for what `inputs` gave. Noisy layers are noisy only when given `noise`."""
-        return self._rest(self._first(inputs, actions), 1, noise)
+        """The outputs for what `inputs` gave.
 
-    def _first(self, inputs: Tensor, actions: Tensor | None) -> Tensor:
+        Args:
+            noise: Noisy layers are noisy only when given this.
+            constant: Whether no gradient of the weights will be wanted, which saves time.
+        """
+        flat = self.parameters[0].detach() if constant else self.parameters[0]
+        noise = noise if self.architecture.noisy else None
+        if self._layers is None or noise is not None or not self.uses_kernels:
+            weights = self._split(flat)
+            return self._later_layers(self._first_layer(inputs, actions, weights), weights, noise)
+        if torch.is_grad_enabled():
+            return DenseLayers.apply(flat, actions, inputs, self._layers)
+        taken = None if actions is None else actions.detach().numpy()
+        run = Pass(self._layers, self._array, inputs.numpy(), taken, keep=False)
+        return torch.from_numpy(run.outputs)
+
+    def _first_layer(self, inputs: Tensor, actions: Tensor | None, weights: Parameters) -> Tensor:
         if self.encoder is not None:
             inputs = self.encoder(inputs)
-        weight, bias = self.layers[0]
-        x = weight.index_select(0, inputs) + bias if self.looks_up else bias.addmm(inputs, weight)
-        return x if actions is None else x.addmm_(actions, self.action_weight)
+        matrix, bias = weights.layers[0]
+        x = matrix.take_along_dim(inputs[..., None], dim=-2) if self.looks_up else inputs @ matrix
+        x = x + bias.unsqueeze(-2)
+        return x if actions is None else x + actions @ weights.action_weight
 
-    def _rest(self, x: Tensor, first: int, noise: np.random.Generator | None = None) -> Tensor:
-        activation = ACTIVATIONS[self.architecture.activation]
-        for depth, (weight, bias) in enumerate(self.layers[first:]):
-            hidden = activation(x)
-            x = bias.addmm(hidden, weight)
-            if noise is not None and self.noise_scales:
+    def _later_layers(
+        self, x: Tensor, weights: Parameters, noise: Random | None = None, first: int = 1
+    ) -> Tensor:
+        for depth, (matrix, bias) in enumerate(weights.layers[first:]):
+            hidden = ACTIVATIONS[self.architecture.activation](x)
+            x = hidden @ matrix + bias.unsqueeze(-2)
+            if noise is not None:
                 # Factorised Gaussian noise (Fortunato et al. 2018), drawn afresh for each row.
-                weight, bias = self.noise_scales[depth]
-                noisy_hidden = hidden * self._factor(noise, hidden)
-                x = x + bias.addmm(noisy_hidden, weight) * self._factor(noise, x)
+                matrix, bias = weights.noise_scales[depth]
+                noisy_hidden = hidden * self._noise_factor(noise, hidden)
+                x = x + (noisy_hidden @ matrix + bias.unsqueeze(-2)) * self._noise_factor(noise, x)
         return x
 
-    def predict(self, rows: Array, *, noise: np.random.Generator | None = None) -> Array:
+    def predict(self, rows: Array, *, noise: Random | None = None) -> Array:
         """The outputs for stored rows, with no gradient."""
-        if self.arrays is None or noise is not None or len(rows) > _FEW_ROWS:
+        axis = self.weights.ndim - 1
+        if rows.shape[axis] > self._chunk_rows:
+            chunks = np.array_split(rows, -(-rows.shape[axis] // self._chunk_rows), axis)
+            return np.concatenate([self.predict(chunk, noise=noise) for chunk in chunks], axis)
+        if self._layers is None or (noise is not None and self.architecture.noisy):
             with torch.no_grad():
-                outputs = [self(self.inputs(x), noise=noise) for x in self._chunks(rows)]
-            return torch.cat(outputs).cpu().numpy()
-        return self._rest_of_rows(self._first_of_rows(rows), self.arrays[1:])
+                return self(self.inputs(rows), noise=noise).cpu().numpy()
+        inputs = self.observations.inputs(rows)
+        return Pass(self._layers, self._array, inputs, None, keep=False).outputs
 
-    def _chunks(self, array: Array, rows: Array | None = None) -> list[Array]:
-        """`array` in parts that are few enough `rows` for one pass."""
-        rows = array if rows is None else rows
-        return np.array_split(array, 1 + (rows.size + 64 * len(rows)) // _CHUNK_NUMBERS)
-
-    def _first_of_rows(self, rows: Array) -> Array:
-        assert self.arrays is not None
-        weight, bias = self.arrays[0]
-        return (
-            weight[rows] if self.looks_up else self.observations.inputs(rows).dot(weight)
-        ) + bias
-
-    def _rest_of_rows(self, x: Array, layers: list[tuple[Array, Array]]) -> Array:
-        for weight, bias in layers:
-            x = np.tanh(x) if self.architecture.activation == "tanh" else np.maximum(x, 0)
-            x = x.dot(weight) + bias
-        return x
+    @property
+    def free(self) -> Tensor:
+        """The parameters that do not depend on the input, with their gradient."""
+        return self.parameters[0][..., self._free]
 
     def inputs(self, rows: Array) -> Tensor:
         """Stored rows as the input of `__call__`."""
@@ -134,11 +160,12 @@ class Network(Stateful):
         """`array` on this network's device, in single precision if it is floating-point."""
         if array.dtype == np.float64:
             array = array.astype(np.float32)
-        return torch.from_numpy(array).to(self.device)
+        tensor = torch.from_numpy(array)
+        return tensor if self.device.type == "cpu" else tensor.to(self.device)
 
-    def normals(self, like: Tensor, rng: np.random.Generator) -> Tensor:
+    def normals(self, like: Tensor, rng: Random) -> Tensor:
         """Standard normal draws in the shape of `like`."""
-        return self.tensor(rng.standard_normal(like.shape, dtype=np.float32))
+        return self.tensor(rng.standard_normal(like.shape))
 
     def clone(self) -> Network:
         """A copy with weights of its own, which reads observations through the same normaliser."""
@@ -158,23 +185,27 @@ class Network(Stateful):
         for tensor in self.fixed:
             tensor.copy_(torch.from_numpy(share(tensor.numpy())))
 
+    def stacked(self, parts: list[Any]) -> None:
+        self._bind()
+
     def polyak_update(self, source: Network, rate: float = 1.0) -> None:
         """A Polyak update: move the weights the fraction `rate` of the way to those of `source`."""
         self.weights.lerp_(source.weights, rate)
 
-    def noise(self, rng: np.random.Generator) -> Tensor:
+    def noise(self, rng: Random) -> Tensor:
         """A standard normal draw for each weight, but 0 on an encoder's normalisation layers."""
         draws = self.normals(self.weights, rng)
         if self.encoder is not None:
             layers = [part for part in self.encoder.modules() if isinstance(part, _NORMALIZATIONS)]
             excluded = {id(parameter) for layer in layers for parameter in layer.parameters()}
-            for parameter, piece in zip(self.parameters, self._pieces(draws), strict=True):
+            pieces = _pieces(draws, self.shapes)[len(self._own_shapes) :]
+            for parameter, piece in zip(self.parameters[1:], pieces, strict=True):
                 if id(parameter) in excluded:
                     piece.zero_()
         return draws
 
-    def _factor(self, rng: np.random.Generator, like: Tensor) -> Tensor:
-        draws = rng.standard_normal(like.shape, dtype=np.float32)
+    def _noise_factor(self, rng: Random, like: Tensor) -> Tensor:
+        draws = rng.standard_normal(like.shape)
         return self.tensor(np.copysign(np.sqrt(np.abs(draws)), draws))
 
     def _initial_layers(self, rng: np.random.Generator) -> list[Array]:
@@ -223,38 +254,47 @@ class Network(Stateful):
         parameters = () if self.encoder is None else self.encoder.parameters()
         return [parameter for parameter in parameters if parameter.requires_grad]
 
-    def _pieces(self, flat: Tensor) -> list[Tensor]:
-        pieces = flat.split([math.prod(shape) for shape in self.shapes])
-        return [piece.view(shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
+    def _split(self, flat: Tensor) -> Parameters:
+        plan, pieces = self.architecture, iter(_pieces(flat, self._own_shapes))
+        depth = bool(plan.memory) + len(plan.hidden) + 1
+        layers = [(next(pieces), next(pieces)) for _ in range(depth)]
+        noise_scales = [(next(pieces), next(pieces)) for _ in plan.hidden if plan.noisy]
+        sizes = plan.actions, plan.free, plan.memory
+        action_weight, free, memory_weight = (next(pieces) if size else flat for size in sizes)
+        return Parameters(layers, noise_scales, action_weight, free, memory_weight)
 
     def _bind(self) -> None:
         """Make every parameter a view of `weights`."""
-        plan, pieces = self.architecture, self._pieces(self.weights)
+        plan, own = self.architecture, sum(map(math.prod, self._own_shapes))
         self.fixed: list[Tensor] = []
         if self.encoder is not None:
             everything = self.encoder.to(self.device).state_dict(keep_vars=True).values()
             self.fixed = [tensor for tensor in everything if not tensor.requires_grad]
-        encoded = self._encoder_parameters()
-        own = [piece.detach().requires_grad_() for piece in pieces[: len(pieces) - len(encoded)]]
-        for parameter, piece in zip(encoded, pieces[len(own) :], strict=True):
+        encoded, pieces = self._encoder_parameters(), _pieces(self.weights, self.shapes)
+        for parameter, piece in zip(encoded, pieces[len(self._own_shapes) :], strict=True):
             parameter.data = piece
-        self.parameters = own + encoded
-        rest, depth = iter(own), bool(plan.memory) + len(plan.hidden) + 1
-        self.layers = [(next(rest), next(rest)) for _ in range(depth)]
-        self.noise_scales = [(next(rest), next(rest)) for _ in plan.hidden if plan.noisy]
-        self.action_weight = next(rest) if plan.actions else torch.empty(0)
-        self.free = next(rest) if plan.free else torch.empty(0)
-        self.memory_weight = next(rest) if plan.memory else torch.empty(0)
-        self.arrays = None
-        if self.encoder is None and self.device.type == "cpu":
-            self.arrays = [(w.detach().numpy(), b.detach().numpy()) for w, b in self.layers]
+        self.parameters = [self.weights[..., :own].detach().requires_grad_(), *encoded]
+        self.views = self._split(self.weights[..., :own])
+        end = own - 4 * plan.memory**2
+        self._free = slice(end - plan.free, end)
+        self._chunk_rows = max(_CHUNK_NUMBERS // (math.prod(self.observations.shape) + 256), 1)
+        self._layers: Layers | None = None
+        if self.encoder is None and self.device.type == "cpu" and not plan.memory:
+            sizes = np.array([self.observations.width, *plan.hidden, plan.outputs])
+            self._layers = Layers(sizes, self.looks_up, plan.activation == "tanh")
+            self._array = self.weights.numpy()
 
     def __getstate__(self) -> dict[str, Any]:
         # A copied view would be detached from the copied weights, so views are made again.
-        views = ["parameters", "layers", "noise_scales", "free", "arrays", "fixed"]
-        views += ["action_weight", "memory_weight"]
+        views = ("parameters", "views", "fixed", "_layers", "_array")
         return {name: value for name, value in vars(self).items() if name not in views}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._bind()
+
+
+def _pieces(flat: Tensor, shapes: list[tuple[int, ...]]) -> list[Tensor]:
+    """Views of the last axis of `flat`, in these shapes."""
+    pieces = flat.split_with_sizes([math.prod(shape) for shape in shapes], dim=-1)
+    return [x.view(*flat.shape[:-1], *shape) for x, shape in zip(pieces, shapes, strict=True)]

@@ -113,7 +113,8 @@ class Observations(Stateful):
 class Normalizer(Stateful):
     """(x - mean) / standard deviation over all the rows seen so far, clipped to +-10."""
 
-    saved = ("count", "mean", "variance", "shift", "scale")
+    per_seed = ("mean", "variance", "shift", "scale")
+    saved = ("count", *per_seed)
 
     def __init__(self, width: int) -> None:
         self.count, self.mean, self.variance = 0, np.zeros(width), np.zeros(width)
@@ -121,28 +122,32 @@ class Normalizer(Stateful):
 
     def update(self, rows: Array) -> None:
         """Merge the moments of `rows` into the running ones."""
-        self.count += len(rows)
-        share, gap = len(rows) / self.count, rows.mean(axis=0, dtype=np.float64) - self.mean
+        rows, count = rows.astype(np.float64), rows.shape[-2]
+        self.count += count
+        share, gap = count / self.count, rows.mean(axis=-2) - self.mean
         self.mean += share * gap
-        self.variance += share * (rows.var(axis=0, dtype=np.float64) - self.variance)
+        self.variance += share * (rows.var(axis=-2) - self.variance)
         self.variance += share * (1 - share) * gap**2
         self.shift[:] = self.mean
         # A number that has never varied is not scaled, so that its first change is not huge.
-        self.scale[:] = np.where(self.variance > 1e-20, self.variance, 1) ** -0.5
+        self.scale[:] = 1 / np.sqrt(np.where(self.variance > 1e-20, self.variance, 1))
 
     def __call__(self, rows: Array) -> Array:
         standardized = np.empty(rows.shape, np.float32)
-        _standardize(rows, self.shift, self.scale, standardized)
+        _standardize(rows.ravel(), self.shift, self.scale, standardized.ravel())
         return standardized
 
 
 @kernel
-def _standardize(rows: Array, shift: Array, scale: Array, out: Array) -> None:
-    for row in range(len(rows)):
-        for column in range(len(shift)):
-            number = (rows[row, column] - shift[column]) * scale[column]
-            # Written so that NaN passes through.
-            out[row, column] = CLIP if number > CLIP else -CLIP if number < -CLIP else number
+def _standardize(numbers: Array, shift: Array, scale: Array, out: Array) -> None:
+    width = shift.shape[-1]
+    shift, scale = shift.reshape(-1, width), scale.reshape(-1, width)
+    count = len(numbers) // len(shift)
+    for seed in range(len(shift)):
+        for row in range(seed * count, (seed + 1) * count, width):
+            for column in range(width):
+                x = (numbers[row + column] - shift[seed, column]) * scale[seed, column]
+                out[row + column] = CLIP if x > CLIP else -CLIP if x < -CLIP else x  # Keeps NaN.
 
 
 def _leaves(space: spaces.Space[Any], path: tuple[int | str, ...] = ()) -> Iterator[Leaf]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.state import Stateful
+from deep.parts.streams import Random
 from mdp._utils.kernels import kernel
 from mdp.errors import ConvergenceError
 
@@ -27,12 +28,18 @@ class Optimizer(Stateful):
 
     def step(self, gradient: Tensor, step_size: float) -> None:
         """Take one step, or raise and change nothing if the gradient is not finite."""
-        norm = math.sqrt(gradient.dot(gradient))
-        require_finite(norm, "gradient of the loss")
+        if gradient.is_cpu:  # NumPy sums each seed's row alone, and so alike in any batch.
+            with np.errstate(over="ignore", invalid="ignore"):
+                norms = np.sqrt(np.vecdot(gradient.numpy(), gradient.numpy()))
+        else:
+            norms = gradient.norm(dim=-1).cpu().numpy()
+        largest = float(norms.max())
+        require_finite(largest, "gradient of the loss")
         self.updates += 1
-        self._apply(
-            gradient * (self.max_norm / norm) if norm > self.max_norm else gradient, step_size
-        )
+        if largest > self.max_norm:
+            shares = self.max_norm / np.maximum(norms[..., None], self.max_norm)
+            gradient = gradient * self.network.tensor(shares)
+        self._apply(gradient, step_size)
 
     def _apply(self, gradient: Tensor, step_size: float) -> None:
         raise NotImplementedError
@@ -45,31 +52,32 @@ class Adam(Optimizer):
     every output. So the dense layers' learning rate is scaled by `dense_share`.
     """
 
-    saved = ("updates", "mean", "square")
+    saved, per_seed = ("updates", "mean", "square"), ("mean", "square")
 
     def __init__(
         self, network: Network, max_norm: float | None = None, dense_share: float = 1.0
     ) -> None:
         super().__init__(network, max_norm)
-        rows = math.prod(network.shapes[0]) if network.looks_up else 0
-        self.shares = [(slice(None), 1.0)]
+        size, embedded = len(network.weights), math.prod(network.shapes[0]) * network.looks_up
+        self.shares = [(0, size, 1.0)]
         if dense_share != 1:
-            self.shares = [(slice(rows), 1.0), (slice(rows, None), dense_share)]
-        self.mean, self.square = (
-            torch.zeros_like(network.weights),
-            torch.zeros_like(network.weights),
-        )
+            self.shares = [(0, embedded, 1.0), (embedded, size, dense_share)]
+        self.mean = torch.zeros_like(network.weights)
+        self.square = torch.zeros_like(network.weights)
 
     def _apply(self, gradient: Tensor, step_size: float) -> None:
         # Both averages start at 0, and these factors undo that bias.
         root = math.sqrt(1 - BETA2**self.updates)
         rate, epsilon = step_size * root / (1 - BETA1**self.updates), EPSILON * root
         flats: Any = self.network.weights, gradient, self.mean, self.square
-        rule: Any = adam_tensors
         if gradient.is_cpu:
-            flats, rule = [flat.numpy() for flat in flats], adam_kernel
-        for part, share in self.shares:
-            rule(*[flat[part] for flat in flats], share * rate, epsilon)
+            flats = [flat.numpy().reshape(-1, flat.shape[-1]) for flat in flats]
+        for start, stop, share in self.shares:
+            if gradient.is_cpu:
+                adam_kernel(*flats, start, stop, share * rate, epsilon)  # type: ignore[call-arg]
+            else:
+                parts: Any = [flat[..., start:stop] for flat in flats]
+                adam_tensors(*parts, share * rate, epsilon)  # type: ignore[call-arg]
 
 
 def adam_tensors(
@@ -83,17 +91,27 @@ def adam_tensors(
 
 @kernel
 def adam_kernel(
-    weights: Array, gradient: Array, mean: Array, square: Array, rate: float, epsilon: float
+    weights: Array,
+    gradients: Array,
+    means: Array,
+    squares: Array,
+    start: int,
+    stop: int,
+    rate: float,
+    epsilon: float,
 ) -> None:
-    """`adam_tensors`, fused."""
+    """`adam_tensors`, fused, on the columns from `start` to `stop` of each seed's row."""
     single = np.float32
-    for i in range(len(weights)):
-        m = mean[i] + single(1 - BETA1) * (gradient[i] - mean[i])
-        v = square[i] + single(1 - BETA2) * (gradient[i] * gradient[i] - square[i])
-        # With a gradient of 0 the moments would decay to subnormal numbers, which are very slow.
-        mean[i] = m if abs(m) > single(1e-30) else single(0)
-        square[i] = v if v > single(1e-30) else single(0)
-        weights[i] -= single(rate) * m / (np.sqrt(v) + single(epsilon))
+    for seed in range(len(weights)):
+        weight, gradient = weights[seed, start:stop], gradients[seed, start:stop]
+        mean, square = means[seed, start:stop], squares[seed, start:stop]
+        for i in range(len(weight)):
+            m = mean[i] + single(1 - BETA1) * (gradient[i] - mean[i])
+            v = square[i] + single(1 - BETA2) * (gradient[i] * gradient[i] - square[i])
+            # With no gradient the moments would decay to subnormal numbers, which are very slow.
+            mean[i] = m if abs(m) > single(1e-30) else single(0)
+            square[i] = v if v > single(1e-30) else single(0)
+            weight[i] -= single(rate) * m / (np.sqrt(v) + single(epsilon))
 
 
 class Langevin(Optimizer):
@@ -106,9 +124,7 @@ class Langevin(Optimizer):
     saved = ("updates", "square")
     NOISELESS_UPDATES = 1000
 
-    def __init__(
-        self, network: Network, max_norm: float | None, rng: np.random.Generator, data: Sized
-    ) -> None:
+    def __init__(self, network: Network, max_norm: float | None, rng: Random, data: Sized) -> None:
         super().__init__(network, max_norm)
         self.square, self.rng, self.data = torch.ones_like(network.weights), rng, data
 
@@ -120,19 +136,22 @@ class Langevin(Optimizer):
             weights -= (step_size / samples * gain).sqrt() * self.network.noise(self.rng)
 
 
-def optimizer_step(loss: Tensor, *steps: tuple[Optimizer, float]) -> float:
+def optimizer_step(loss: Tensor, *steps: tuple[Optimizer, float]) -> Any:
     """Take one step on `loss` with each (optimizer, learning rate), and return the loss.
 
-    Only those networks' gradients are computed, and none is kept between calls.
+    In a batch of seeds there is a loss for each, and the gradient of their sum holds each one's
+    own. Only these networks' gradients are computed, and none is kept between calls.
     """
-    value = loss.item()
-    require_finite(value, "loss")
+    total = loss.sum() if loss.ndim else loss
+    require_finite(total.item(), "loss")
     parameters = [each for optimizer, _ in steps for each in optimizer.network.parameters]
-    gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
+    gradients = iter(torch.autograd.grad(total, parameters, materialize_grads=True))
     for optimizer, step_size in steps:
-        parts = [next(gradients).ravel() for _ in optimizer.network.parameters]
-        optimizer.step(torch.cat(parts), step_size)
-    return value
+        gradient, *of_encoder = (next(gradients) for _ in optimizer.network.parameters)
+        if of_encoder:
+            gradient = torch.cat([gradient, *map(torch.ravel, of_encoder)])
+        optimizer.step(gradient, step_size)
+    return loss.tolist()
 
 
 def require_finite(value: float, name: str) -> None:

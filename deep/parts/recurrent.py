@@ -13,6 +13,7 @@ from torch import Tensor
 from deep.parts.lstm import ThroughTime, advance
 from deep.parts.networks import Network
 from deep.parts.observations import Array
+from deep.parts.streams import Random
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Sequences:
         before[before > places[rows]] = -1
         return Sequences(self.inputs[rows], self.previous[rows], self.memory[rows], before)
 
-    def batches(self, size: int, rng: np.random.Generator) -> list[Array]:
+    def batches(self, size: int, rng: Random) -> list[Array]:
         """Whole sequences in a random order, as the rows of about `size` steps at a time.
 
         A sequence is an episode's part of the rollout. Only one longer than `size` is split.
@@ -68,12 +69,13 @@ class RecurrentNetwork(Network):
     The other layers read the LSTM. So `predict` takes memories, where a plain network takes rows.
     """
 
-    def __call__(self, inputs: Any, actions: Tensor | None = None, *, noise: Any = None) -> Tensor:
+    def __call__(self, inputs: Any, actions: Tensor | None = None, **options: Any) -> Tensor:
         """The outputs for each step of some `Sequences`."""
-        gates = self._first(inputs.inputs, inputs.previous)
-        h = ThroughTime.apply(gates, self.memory_weight, inputs.before, inputs.memory)
-        weight, bias = self.layers[1]
-        return self._rest(bias.addmm(h, weight), 2)
+        weights = self._split(self.parameters[0])
+        gates = self._first_layer(inputs.inputs, inputs.previous, weights)
+        h = ThroughTime.apply(gates, weights.memory_weight, inputs.before, inputs.memory)
+        matrix, bias = weights.layers[1]
+        return self._later_layers(bias.addmm(h, matrix), weights, first=2)
 
     def blank(self, count: int) -> tuple[Array, Array]:
         """The memory and the previous action with which `count` episodes begin."""
@@ -83,20 +85,27 @@ class RecurrentNetwork(Network):
 
     def remember(self, memory: Array, previous: Array, rows: Array) -> Array:
         """Each memory after its `previous` action and then its observation, with no gradient."""
-        if self.arrays is None:
-            with torch.no_grad():
-                parts = zip(self._chunks(rows), self._chunks(previous, rows), strict=True)
-                each = [self._first(self.inputs(x), self.tensor(a)) for x, a in parts]
-            gates = torch.cat(each).cpu().numpy()
+        views = self.views
+        if self.encoder is None:
+            (matrix, bias), inputs = map(_array, views.layers[0]), self.observations.inputs(rows)
+            gates = (matrix[inputs] if self.looks_up else inputs.dot(matrix)) + bias
+            gates += previous.dot(_array(views.action_weight))
         else:
-            gates = self._first_of_rows(rows) + previous.dot(_array(self.action_weight))
-        return advance(gates, _array(self.memory_weight), memory)
+            count = 1 + len(rows) // self._chunk_rows
+            chunks = zip(np.array_split(rows, count), np.array_split(previous, count), strict=True)
+            with torch.no_grad():
+                each = [self._first_layer(self.inputs(x), self.tensor(a), views) for x, a in chunks]
+            gates = torch.cat(each).cpu().numpy()
+        return advance(gates, _array(views.memory_weight), memory)
 
     def predict(self, rows: Array, *, noise: Any = None) -> Array:
         """The outputs for these memories, with no gradient."""
-        layers = self.arrays or [(_array(weight), _array(bias)) for weight, bias in self.layers]
-        weight, bias = layers[1]
-        return self._rest_of_rows(rows[:, : len(weight)].dot(weight) + bias, layers[2:])
+        x = rows[:, : self.architecture.memory]
+        for depth, (matrix, bias) in enumerate(self.views.layers[1:]):
+            if depth:
+                x = np.tanh(x) if self.architecture.activation == "tanh" else np.maximum(x, 0)
+            x = x.dot(_array(matrix)) + _array(bias)
+        return x
 
     def _initial_layers(self, rng: np.random.Generator) -> list[Array]:
         initial, size = super()._initial_layers(rng), self.architecture.memory
@@ -109,4 +118,4 @@ class RecurrentNetwork(Network):
 
 
 def _array(weights: Tensor) -> Array:
-    return weights.detach().cpu().numpy()
+    return weights.cpu().numpy()

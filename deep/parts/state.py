@@ -1,4 +1,4 @@
-"""Saving and restoring the state of an agent's parts, so that training resumes exactly."""
+"""The state of an agent's parts: what a checkpoint saves, and what each seed has of its own."""
 
 from __future__ import annotations
 
@@ -7,35 +7,57 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from mdp._utils.arrays import Array
+
 
 class Stateful:
-    """A part that lists in `saved` the attributes that training changes."""
+    """A part of an agent.
+
+    Attributes:
+        saved: The attributes that a checkpoint holds.
+        per_seed: The arrays that gain a leading axis in a batch of seeds: see `deep.seeds`.
+    """
 
     saved: ClassVar[tuple[str, ...]] = ()
+    per_seed: ClassVar[tuple[str, ...]] = ()
 
     def state(self) -> dict[str, Any]:
         """The saved attributes, as NumPy arrays and plain values."""
-        return {name: captured(getattr(self, name)) for name in self.saved}
+        return capture(self, self.saved)
 
     def restore(self, state: dict[str, Any]) -> None:
         """Restore what `state` returned."""
-        for name in self.saved:
-            setattr(self, name, restored(getattr(self, name), state[name]))
+        restore(self, self.saved, state)
+
+    def stacked(self, parts: list[Any]) -> None:
+        """Called on a batch's part, once it holds the arrays of these parts of single seeds."""
 
 
-def captured(value: Any) -> Any:
-    """`value` with its parts and tensors turned into dicts and arrays."""
+def capture(owner: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    """These attributes of `owner`, with parts and tensors turned into dicts and arrays."""
+    return {name: _captured(getattr(owner, name)) for name in names}
+
+
+def restore(owner: Any, names: tuple[str, ...], state: dict[str, Any]) -> None:
+    """Give `owner` what `capture` returned."""
+    for name in names:
+        setattr(owner, name, _restored(getattr(owner, name), state[name]))
+
+
+def _captured(value: Any) -> Any:
     match value:
         case Stateful():
             return value.state()
         case torch.Tensor():
             return value.detach().cpu().numpy()
+        case np.ndarray() if value.ndim == 0:
+            return value.item()
         case list():
-            return [captured(item) for item in value]
+            return [_captured(item) for item in value]
     return value
 
 
-def restored(value: Any, state: Any) -> Any:
+def _restored(value: Any, state: Any) -> Any:
     """`value` holding `state`. It is filled in place, because other parts hold views of it."""
     match value:
         case Stateful():
@@ -46,13 +68,16 @@ def restored(value: Any, state: Any) -> Any:
             value.detach().copy_(torch.tensor(state))
         case np.ndarray():
             value[...] = state
-        case np.random.Generator():
-            value.bit_generator.state = state.bit_generator.state
         case list():
-            value[:] = [restored(*pair) for pair in zip(value, state, strict=True)]
+            value[:] = [_restored(*pair) for pair in zip(value, state, strict=True)]
         case _:
             return state
     return value
+
+
+def by_seed(array: Array, ndim: int = 2) -> Array:
+    """`array` as kernels take it: with `ndim` axes, the first for seeds even if there is one."""
+    return array if array.ndim == ndim else array[None]
 
 
 def held_by(part: str, name: str) -> Any:

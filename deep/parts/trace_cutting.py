@@ -9,7 +9,7 @@ import numpy as np
 
 from deep.parts.buffers import Transitions
 from deep.parts.observations import Array
-from deep.parts.replay import Batch, Replay
+from deep.parts.replay import Replay
 from deep.parts.state import Stateful
 from deep.rules import greedy
 
@@ -24,37 +24,42 @@ class TraceCutter(Stateful):
     n-step returns anchor the values to observed rewards. It resumes if a greater reward is found.
     """
 
-    saved = ("batches", "passed")
+    saved, per_seed = ("batches", "passed"), ("passed",)
 
     def __init__(self, replay: Replay) -> None:
-        self.replay, self.batches, self.passed = replay, 0, 0.0
+        self.replay, self.batches, self.passed = replay, 0, np.array(0.0)
 
-    def cut(self, batch: Batch, q: Callable[[Array], Array], n_step: int, discount: float) -> Batch:
-        """The drawn `batch`, cut by `q`, which gives Q(s, .) in reward units for stored rows."""
+    def lengths(
+        self, indices: Array, q: Callable[[Array], Array], n_step: int, discount: float
+    ) -> Array:
+        """The rewards in the return from each of `indices`. `q` gives Q(s, .) for stored rows."""
         self.batches += 1
-        due = self.batches % CHECK_EVERY == 0
-        if n_step == 1 or (self.passed and not due):
-            return batch
         replay, steps = self.replay, self.replay.fields
-        later = replay.later(batch.indices, n_step - 1).ravel()
-        values = q(steps.observations[later])
-        best = greedy(values, steps.masks[later] if steps.masks.size else None)
-        if due:
-            self._check(values[np.arange(len(best)), best].mean(), discount)
-        agrees = (best == steps.actions[later]).reshape(len(batch.indices), -1)
-        lengths = 1 + agrees.cumprod(axis=1).sum(axis=1)
-        return replay.batch(batch.indices, lengths, discount)._replace(weights=batch.weights)
+        later = replay.later(indices, n_step - 1).reshape(*indices.shape[:-1], -1)
+        rows, masks, actions = replay.rows(later, steps.observations, steps.masks, steps.actions)
+        values = q(rows)
+        best = greedy(values, masks if masks.size else None)
+        if self.batches % CHECK_EVERY == 0:
+            self._check(np.take_along_axis(values, best[..., None], axis=-1)[..., 0], discount)
+        agrees = (best == actions).reshape(*indices.shape, n_step - 1)
+        lengths, going = np.ones(indices.shape, np.int64), True
+        for step in range(n_step - 1):
+            going = going & agrees[..., step]
+            lengths += going
+        return np.where(self.passed[..., None] > 0, n_step, lengths)
 
-    def _check(self, mean_value: float, discount: float) -> None:
-        steps = self.replay.stored()
-        # A network that is still learning errs by as much as the largest reward or penalty.
-        noise = max(float(np.abs(steps.rewards).max()), self.replay.reward_unit or math.inf)
-        if (limit := max(max_return(steps, discount), noise)) > self.passed:
-            self.passed = limit if mean_value > limit else 0.0
+    def _check(self, values: Array, discount: float) -> None:
+        for seed in np.ndindex(self.passed.shape):
+            steps = Transitions(*(field[seed] for field in self.replay.stored()))
+            unit = float(self.replay.reward_unit[seed])
+            # A network that is still learning errs by as much as the largest reward or penalty.
+            noise = max(float(np.abs(steps.rewards).max()), unit or math.inf)
+            if (limit := max(max_return(steps, discount), noise)) > self.passed[seed]:
+                self.passed[seed] = limit if unit * values[seed].mean() > limit else 0.0
 
 
 def max_return(steps: Transitions, discount: float) -> float:
     """A bound on returns from the rewards seen: the best at every step, plus the best final one."""
-    final = float(steps.rewards.max(initial=0, where=steps.terminated))
-    per_step = float(steps.rewards.max(initial=0, where=~steps.terminated))
+    final = float((steps.rewards * steps.terminated).max(initial=0))
+    per_step = float((steps.rewards * ~steps.terminated).max(initial=0))
     return final + (per_step / (1 - discount) if discount < 1 else math.inf if per_step else 0)

@@ -202,8 +202,14 @@ class ContinuousMountainCar(MountainCar):
 
     def step(self, states: Floats, actions: NDArray[Any], rng: np.random.Generator) -> Step:
         throttle = actions[:, 0].astype(np.float64)
-        next_state, arrived = _drive(self.parameters(), states.T, throttle.clip(-1, 1))
-        return np.column_stack(next_state), 100.0 * arrived - 0.1 * throttle**2, arrived
+        next_state, rewards, arrived = _continuous_car(self.parameters(), states.T, throttle)
+        return np.column_stack(next_state), rewards, arrived
+
+
+@_elementwise
+def _continuous_car(p: Any, state: Any, throttle: Value) -> tuple[Any, Value, Value]:
+    next_state, arrived = _drive(p, state, _clip(throttle, -1.0, 1.0))
+    return next_state, 100.0 * arrived - 0.1 * throttle**2, arrived
 
 
 @dataclass
@@ -231,16 +237,9 @@ class Pendulum(ClassicDynamics):
         return DefaultGrid(bounds, (200, 201), discount=0.995, actions=9)
 
     def step(self, states: Floats, actions: NDArray[Any], rng: np.random.Generator) -> Step:
-        angle, angular_velocity = wrap(states[:, 0]), states[:, 1]
-        torque = actions[:, 0].astype(np.float64).clip(-self.max_torque, self.max_torque)
-        rewards = -(angle**2 + 0.1 * angular_velocity**2 + 0.001 * torque**2)
-        gravity_term = 1.5 * self.gravity / self.length * np.sin(angle)
-        angular_velocity = angular_velocity + self.dt * (
-            gravity_term + 3 / (self.mass * self.length**2) * torque
-        )
-        angular_velocity = angular_velocity.clip(-self.max_speed, self.max_speed)
-        next_states = np.column_stack([wrap(angle + self.dt * angular_velocity), angular_velocity])
-        return next_states, rewards, np.zeros(len(states), dtype=bool)
+        torque = actions[:, 0].astype(np.float64)
+        next_state, rewards = _pendulum(self.parameters(), states.T, torque)
+        return np.column_stack(next_state), rewards, np.zeros(len(states), dtype=bool)
 
     def state_of(self, observations: NDArray[Any]) -> Floats:
         cos, sin, angular_velocity = np.asarray(observations, dtype=np.float64).T
@@ -249,6 +248,17 @@ class Pendulum(ClassicDynamics):
     def observation_of(self, states: Floats) -> NDArray[Any]:
         angle, angular_velocity = states.T
         return np.column_stack([np.cos(angle), np.sin(angle), angular_velocity])
+
+
+@_elementwise
+def _pendulum(p: Any, state: Any, torque: Value) -> tuple[Any, Value]:
+    """One semi-implicit Euler step. Returns the next state's coordinates and the reward."""
+    gravity, mass, length, dt, max_speed, max_torque = p[0], p[1], p[2], p[3], p[4], p[5]
+    angle, velocity, torque = wrap(state[0]), state[1], _clip(torque, -max_torque, max_torque)
+    reward = -(angle**2 + 0.1 * velocity**2 + 0.001 * torque**2)
+    acceleration = 1.5 * gravity / length * np.sin(angle) + 3 / (mass * length**2) * torque
+    velocity = _clip(velocity + dt * acceleration, -max_speed, max_speed)
+    return (wrap(angle + dt * velocity), velocity), reward
 
 
 @dataclass
@@ -342,14 +352,12 @@ def _add_scaled(x: Any, scale: float, y: Any) -> Any:
 
 
 CLASSIC = (CartPole, MountainCar, ContinuousMountainCar, Pendulum, Acrobot)
-COMPILED = (CartPole, MountainCar, Acrobot)
-"""The problems with discrete actions, which kernels can step."""
-_CART_POLE, _MOUNTAIN_CAR, _ACROBOT = range(3)
+_CART_POLE, _MOUNTAIN_CAR, _CONTINUOUS_CAR, _PENDULUM, _ACROBOT = range(len(CLASSIC))
 _FIRST_TORQUE = 9  # Where `torques` begins in `Acrobot.parameters()`.
 
 
 class Equations(NamedTuple):
-    """A problem in the form that kernels take. `kind` is its index in `COMPILED`."""
+    """A problem in the form that kernels take. `kind` is its index in `CLASSIC`."""
 
     kind: int
     parameters: Array
@@ -357,30 +365,36 @@ class Equations(NamedTuple):
 
     @classmethod
     def of(cls, dynamics: ClassicDynamics) -> "Equations":
-        """The equations of an instance of one of the `COMPILED` classes."""
+        """The equations of an instance of one of the `CLASSIC` classes."""
         parameters = np.array(dynamics.parameters(), float)
-        return cls(COMPILED.index(type(dynamics)), parameters, np.array(dynamics.start_box))
+        return cls(CLASSIC.index(type(dynamics)), parameters, np.array(dynamics.start_box))
 
 
 @lean_kernel
-def step_in_place(equations: Equations, state: Array, action: int) -> tuple[float, bool]:
+def step_in_place(equations: Equations, state: Array, action: float) -> tuple[float, bool]:
     """Overwrite `state` with the next state. Returns the reward and `terminated`."""
     p = equations.parameters
     if equations.kind == _MOUNTAIN_CAR:
         (state[0], state[1]), reward, terminated = _mountain_car(p, state, action)
         return reward, terminated
+    if equations.kind == _CONTINUOUS_CAR:
+        (state[0], state[1]), reward, terminated = _continuous_car(p, state, float(action))
+        return reward, terminated
+    if equations.kind == _PENDULUM:
+        (state[0], state[1]), reward = _pendulum(p, state, float(action))
+        return reward, False
     if equations.kind == _CART_POLE:
         next_state, reward, terminated = _cart_pole(p, state, action)
     else:
-        next_state, reward, terminated = _acrobot(p, state, p[_FIRST_TORQUE + action])
+        next_state, reward, terminated = _acrobot(p, state, p[_FIRST_TORQUE + int(action)])
     state[0], state[1], state[2], state[3] = next_state
     return reward, terminated
 
 
 @inner_kernel
 def write_observation(equations: Equations, state: Array, observation: Array) -> None:
-    """Write the env's observation of `state`, in which an acrobot's angle is a cosine and sine."""
-    n_angles = 2 if equations.kind == _ACROBOT else 0
+    """Write the env's observation of `state`, in which an angle is a cosine and sine."""
+    n_angles = 2 if equations.kind == _ACROBOT else 1 if equations.kind == _PENDULUM else 0
     for axis in range(n_angles):
         observation[2 * axis], observation[2 * axis + 1] = np.cos(state[axis]), np.sin(state[axis])
     for axis in range(n_angles, len(state)):

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mdp.continuous.classic import CLASSIC, COMPILED, ClassicDynamics
+from mdp.continuous.classic import CLASSIC, ClassicDynamics
 from mdp.continuous.dynamics import Dynamics, DynamicsEnv, action_space_of, draw_actions
 from mdp.envs.model_env import ModelEnv, check_wrappers, layers, time_limit
 from mdp.envs.problem import Problem, ProblemLike
@@ -114,5 +114,5 @@ def compilable_dynamics(problem: Problem) -> ClassicDynamics | None:
     wrappers = layers(env)[:-1]
     if env.render_mode is not None or any(type(x) not in _SKIPPABLE_WRAPPERS for x in wrappers):
         return None
-    is_compiled = isinstance(dynamics, ClassicDynamics) and type(dynamics) in COMPILED
+    is_compiled = isinstance(dynamics, ClassicDynamics) and type(dynamics) in CLASSIC
     return dynamics if is_compiled else None  # type: ignore[return-value]

@@ -44,6 +44,7 @@ def migrate_checkpoint(checkpoint: dict[str, Any], options: Collection[str]) -> 
         _migrate_tabular_learner(state, options)
     if state.keys() >= {"collector", "structure"}:
         _migrate_collector(state["collector"])
+        _migrate_deep_agent(checkpoint)
 
 
 def migrate_names(parts: list[Any]) -> list[Any]:
@@ -72,6 +73,15 @@ def _closest_to_visits(state: dict[str, Any]) -> Any:
     if "twins" in state:
         return state["twins"]["updates"].sum(axis=0)
     return state["table"]["updates"]
+
+
+def _migrate_deep_agent(checkpoint: dict[str, Any]) -> None:
+    """Seed the random stream of training, and turn the switch `workers` into a count."""
+    state, settings = checkpoint["state"], checkpoint["settings"]
+    if "streams" not in state:
+        state["streams"] = {"counter": int(checkpoint["rng"].integers(2**63))}
+    if isinstance(settings.get("workers"), bool):
+        settings["workers"] = settings["envs"] if settings["workers"] else 1
 
 
 def _migrate_collector(collector: dict[str, Any]) -> None:

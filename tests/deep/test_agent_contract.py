@@ -165,7 +165,7 @@ def test_spaces_need_not_start_at_zero(name):
         pay=lambda t, action: -float(action),
     )
     options = {"teacher": FirstAvailable(-1)} if name in TAUGHT else {}
-    agent = quick(name, env, **({"entropy_bonus": 0} if name == "ppo" else options))
+    agent = quick(name, env, **({"count_bonus": 0, "log_barrier": 0} if name == "ppo" else options))
     agent.discount = 0.0
     agent.learn(400)
     assert set(env.taken) == {-1, 0, 1}

@@ -64,7 +64,7 @@ CHANGES = {
     "weight_decay": 0.1,
 }
 ELSEWHERE = {"problem", "device", "workers", "teacher", "demonstrations", "memory_size"}
-ELSEWHERE |= {"count_bonus", "restarts", "least_tried", "log_barrier"}
+ELSEWHERE |= {"count_bonus", "restarts", "least_tried", "log_barrier", "plain"}
 
 
 def varied(name):
@@ -86,7 +86,11 @@ def test_no_option_is_ignored(name):
     for option in options:
         value = getattr(usual, option)
         other = not value if isinstance(value, bool) else (CHANGES | flipped)[option]
-        if (name, option) != ("behavior_cloning", "discount"):
+        if (name, option) == ("dqfd", "double"):  # Q and Q' must drift apart enough to disagree.
+            runs = [weights(trained(double=x, step_size=0.05)) for x in (True, False)]
+            assert not np.array_equal(*runs)
+        # This env's observations do not depend on the actions, so neither do the labels.
+        elif name != "behavior_cloning" or option not in ("discount", "epsilon"):
             assert not np.array_equal(weights(trained(**{option: other})), weights(usual)), option
 
 
@@ -174,9 +178,9 @@ def test_prioritised_replay_draws_by_error_and_weights_undo_it():
     assert isinstance(replay, PrioritizedReplay)
     replay.prioritize(np.arange(3), np.array([1.0, -2, 5]) ** 5)
     shares = np.array([1, 8, 125]) / 134
-    batch = replay.draw(13_400, agent.rng, 1, 0.9)
+    batch = replay.batch(replay.draw(13_400, agent.streams), 1, 0.9)
     assert np.bincount(batch.indices) / 13_400 == pytest.approx(shares, abs=1e-3)
-    assert np.bincount(batch.indices, batch.weights[:, 0]) == pytest.approx([100] * 3, rel=0.02)
+    assert np.bincount(batch.indices, batch.weights) == pytest.approx([100] * 3, rel=0.02)
 
 
 def test_training_updates_priorities():
@@ -282,7 +286,7 @@ def test_twin_critics_answer_with_the_lower_value(name):
     agent = quick(name, target_practice)
     for critic, value in zip(agent.critics, (5, 3), strict=True):
         critic.weights.zero_()
-        critic.layers[-1][1].detach().fill_(value)
+        critic.views.layers[-1][1].detach().fill_(value)
     assert agent.q_values([[0.0]], [[0.0]]).tolist() == [3]
 
 

@@ -191,7 +191,7 @@ def test_each_worker_has_its_own_epsilon():
         env = Scripted(spaces.Discrete(2))
         agent = quick("async_q_learning", env, epsilon=Schedule.constant(0.1), max_repeat=1)
         agent.hogwild.number, usual = number, agent([1.0])
-        strays = np.mean([agent._explore()[0] != usual for _ in range(1000)])
+        strays = np.mean([agent._choose_actions()[0] != usual for _ in range(1000)])
         assert strays == pytest.approx(epsilon / 2, rel=0.3, abs=0.005)
 
 

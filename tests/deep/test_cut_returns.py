@@ -21,8 +21,9 @@ def played(model, **settings):
 
 def cut(agent, best, value=0.0):
     """The first episode's returns, if `best` lists each state's greedy action."""
-    batch = agent.replay.batch(np.arange(5), 3, 0.5)
-    return agent.cutter.cut(batch, lambda rows: value - 1 + np.eye(2)[best[rows]], 3, 0.5)
+    cutter, indices = agent.additions.cutter, np.arange(5)
+    lengths = cutter.lengths(indices, lambda rows: value - 1 + np.eye(2)[best[rows]], 3, 0.5)
+    return agent.replay.batch(indices, lengths, 0.5)
 
 
 def test_a_return_stops_before_the_first_action_that_is_not_greedy():
@@ -67,7 +68,7 @@ def test_a_large_penalty_or_a_new_prize_explains_high_values():
         rewards[[0, 4]] = penalty, prize
         for _ in range(CHECK_EVERY):
             cut(agent, others, value)
-        assert agent.cutter.passed == passed
+        assert agent.additions.cutter.passed == passed
 
 
 def test_cut_returns_value_the_greedy_policy_and_whole_ones_the_explorer():
@@ -80,10 +81,10 @@ def test_cut_returns_value_the_greedy_policy_and_whole_ones_the_explorer():
     assert found == pytest.approx([solve(model).start_value, -7 / 8], abs=0.08)
 
 
-def test_each_of_the_two_settings_moves_the_default_of_the_other():
+def test_without_cutting_an_index_defaults_to_one_step():
     for given, wanted in [
         ({}, (4, True)),
-        ({"n_step": 3}, (3, False)),
+        ({"n_step": 3}, (3, True)),
         ({"cut_returns": False}, (1, False)),
     ]:
         agent = deep.DQN(worlds.forest(), **given)
@@ -93,5 +94,5 @@ def test_each_of_the_two_settings_moves_the_default_of_the_other():
 def test_vectors_can_be_cut_too():
     settings = {"seed": 0, "prioritized": True, "warmup_steps": 50}
     agents = [deep.DQN("CartPole-v1", cut_returns=x, **settings).learn(200) for x in (True, False)]
-    assert [agent.cutter.batches > 0 for agent in agents] == [True, False]
+    assert [agent.additions.cutter.batches > 0 for agent in agents] == [True, False]
     assert not agents[0].network.weights.equal(agents[1].network.weights)

@@ -119,7 +119,7 @@ def test_n_step_returns_follow_one_agent_round_the_ring(buffer_size):
         batch = replay.batch(np.arange(replay.size), 3, 1.0)
         wages, left = remaining(batch.observations, 3)
         counts = batch.next_observations[:, 1] - batch.observations[:, 1]
-        assert (batch.returns[:, 0] == wages * counts).all()
+        assert (batch.returns == wages * counts).all()
         assert (counts <= left).all() and (step % 5 or (counts == left).all())
 
 
@@ -133,7 +133,7 @@ def test_advantages_and_sequences_follow_one_agent(recurrent, monkeypatch):
     (rollout,) = rollouts
     seen = (rollout.inputs.inputs if recurrent else rollout.inputs).numpy()
     wages, left = remaining(seen)
-    assert (rollout.returns[:, 0].numpy() == wages * left).all()
+    assert (rollout.returns.numpy() == wages * left).all()
     if recurrent:
         before = rollout.inputs.before
         assert ((before < 0) == (seen[:, 1] == 0)).all()
@@ -196,7 +196,7 @@ class Vanishing(Shifts):
             r"same observation space, but 'adversary_0' has Box.*'agent_0' has Box",
         ),
         (lambda: deep.DQN(simple_spread_v4.env), TypeError, "take turns"),
-        (lambda: deep.PPO(Shifts, workers=True), ValueError, "workers=False"),
+        (lambda: deep.PPO(Shifts, workers=2), ValueError, "workers=1"),
         (
             lambda: planners.td_evaluation(Policy(), Shifts, steps=1),
             (TypeError, ValueError),

@@ -60,7 +60,7 @@ def matching_game(kind):
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
 def test_it_learns_from_this_kind_of_observation(name, kind, tmp_path):
     agent = quick(name, matching_game(kind), discount=0, step_size=Schedule.linear(0.003, 0))
-    agent.learn(250 if name == "dqn" else 1200).snapshot().save(tmp_path / "policy")
+    agent.learn(500 if name == "dqn" else 2400).snapshot().save(tmp_path / "policy")
     policy, show = deep.load(tmp_path / "policy"), SPACES[kind][1]
     assert [policy(show(0)), policy(show(1))] == [0, 1]
     assert evaluate(policy, matching_game(kind), episodes=2).mean == 5
@@ -188,7 +188,7 @@ def test_a_policy_remembers_its_models_masks(name, tmp_path):
         deep.load(tmp_path / "agent", uneven_model()).snapshot(),
         deep.load(tmp_path / "agent"),
     ):
-        policy.network.layers[-1][1].detach()[:3] = torch.tensor([0.0, 100, 200])
+        policy.network.views.layers[-1][1].detach()[:3] = torch.tensor([0.0, 100, 200])
         assert [policy(state) for state in range(3)] == [1, 2, 1]
         assert policy(0, mask=[1, 0, 1]) == 0
 
@@ -202,8 +202,8 @@ def test_masks_apply_in_the_policy_update():
         available=np.array([[True, True, False]]),
     )
     agent = quick("ppo", model)
-    before = copy.deepcopy(agent).actor.layers[-1][0]
-    moved = (agent.learn(80).actor.layers[-1][0] != before).any(dim=0)
+    before = copy.deepcopy(agent).actor.views.layers[-1][0]
+    moved = (agent.learn(80).actor.views.layers[-1][0] != before).any(dim=0)
     assert moved.tolist() == [True, True, False]
 
 

@@ -50,11 +50,12 @@ def exact_gradient(agent):
 )
 def test_the_estimate_is_the_exact_gradient(method, settings, monkeypatch):
     plain = {"entropy_bonus": 0, "scale_rewards": False, "hidden": (), "rollout_steps": STEPS}
+    plain |= {"count_bonus": 0, "log_barrier": 0} if method is deep.PPO else {}
     agent = method(MODEL, seed=0, standardize_advantages=False, **plain, **settings)
-    agent.actor.layers[0][0].detach()[:2] = torch.tensor([[0.5, 0], [0, 0.3]])
+    agent.actor.views.layers[0][0].detach()[:2] = torch.tensor([[0.5, 0], [0, 0.3]])
     scores = evaluate(agent.stochastic_policy(), MODEL)
     if settings.get("baseline", True):
-        agent.critic.network.layers[0][0].detach()[:, 0] = torch.tensor(scores.values)
+        agent.critic.network.views.layers[0][0].detach()[:, 0] = torch.tensor(scores.values)
     exact, gradients = exact_gradient(agent), {}
     monkeypatch.setattr(
         optimizers.Adam, "step", lambda self, gradient, _: gradients.update({self: gradient})
@@ -79,6 +80,6 @@ def test_an_agent_is_scored_greedy_and_its_stochastic_policy_sampled():
     rows = [("s", "exit", "end", 1.0, -1.0, True), ("s", "wait", "s", 1.0, -1.0, False)]
     model = MDP.from_transitions(rows, discount=1)
     agent = deep.PPO(model, hidden=())
-    agent.actor.layers[0][0].detach()[:] = torch.tensor([0.4, 0.6]).log()
+    agent.actor.views.layers[0][0].detach()[:] = torch.tensor([0.4, 0.6]).log()
     assert evaluate(agent.stochastic_policy(), model).mean == pytest.approx(-2.5)
     assert evaluate(agent, model).mean == -np.inf

@@ -9,11 +9,12 @@ from gymnasium import spaces
 from torch import distributions, tensor
 
 from deep import rules
-from deep.agents import dqfd, dqn, ppo, sac, trpo
+from deep.agents import dqfd, ppo, sac, trpo
 from deep.parts.distributions import Categorical, Gaussian
 from deep.parts.networks import Architecture, Network
 from deep.parts.observations import Observations
 from deep.parts.optimizers import Adam, Langevin, adam_kernel, adam_tensors, optimizer_step
+from deep.parts.replay import Ring, n_step_returns
 from mdp import ConvergenceError
 
 
@@ -37,18 +38,16 @@ def test_n_step_returns_stop_at_ends_and_at_the_newest_step():
     rewards = np.array([1.0, 2, 4, 8, 16, 32])
     terminated, ended = np.array([[0, 0, 0, 1, 0, 0], [1, 0, 0, 1, 0, 0]], bool)
     # Step 0 is kept and cut short; the ring runs 2, 3, 4, 5, 1.
-    returns, discounts, lasts = rules.n_step_returns(
-        np.arange(6), rewards, terminated, ended, np.ones(0, np.int32), 2, 1, np.full(6, 3), 0.5
-    )
+    ring = Ring(np.ones(0, np.int32), cursor=2, kept=1, capacity=6)
+    columns = np.arange(6), np.full(6, 3), rewards, terminated, ended
+    returns, discounts, [lasts] = n_step_returns(*(x[None] for x in columns), ring, 0.5)
     assert returns.ravel().tolist() == [1, 2, 8, 8, 32.5, 33]
     assert discounts.ravel().tolist() == [0.5, 0.5, 0, 0, 0.125, 0.25]
     assert lasts.tolist() == [0, 1, 3, 3, 1, 1]
 
 
-def test_dueling_and_weighted_errors():
-    assert dqn.dueling_q(tensor([[1.0, 3, 10]])).tolist() == [[9, 11]]
-    assert rules.squared_error(tensor([1.0, 3]), tensor([0.0, 0])).item() == 5
-    assert rules.squared_error(tensor([1.0, 3]), tensor([0.0, 0]), tensor([1, 0.0])).item() == 0.5
+def test_dueling():
+    assert rules.dueling_q(tensor([[1.0, 3, 10]])).tolist() == [[9, 11]]
 
 
 def test_the_margin_loss_is_zero_once_the_teacher_leads_by_the_margin():
@@ -59,7 +58,7 @@ def test_the_margin_loss_is_zero_once_the_teacher_leads_by_the_margin():
 
 def test_the_clipped_surrogate_stops_pushing_only_past_the_clip():
     ratios = tensor([1.5, 0.5, 1.5, 0.5, 1.0], requires_grad=True)
-    loss = ppo.clipped_surrogate_loss(ratios, tensor([2.0, 2, -2, -2, 5]), 0.25)
+    loss = -ppo.clipped_surrogate(ratios, tensor([2.0, 2, -2, -2, 5]), 0.25).mean()
     loss.backward()
     assert loss.item() == pytest.approx(-(2.5 + 1 - 3 - 1.5 + 5) / 5)
     assert (5 * ratios.grad).tolist() == [0, -2, 2, 0, -5]
@@ -70,36 +69,35 @@ def test_distributions_agree_with_torch():
     mask, choices = tensor([[True, False, True]] * 5), tensor([0, 2, 2, 0, 2])
     ours, other = Categorical(a, mask), Categorical(b, mask)
     theirs, their_other = (distributions.Categorical(logits=x[:, ::2]) for x in (a, b))
-    assert torch.allclose(ours.log_probability(choices)[:, 0], theirs.log_prob(choices // 2))
-    assert torch.allclose(ours.entropy(), theirs.entropy().mean())
-    assert torch.allclose(
-        ours.divergence(other), distributions.kl_divergence(theirs, their_other).mean()
-    )
+    assert torch.allclose(ours.log_probability(choices), theirs.log_prob(choices // 2))
+    assert torch.allclose(ours.entropy(), theirs.entropy())
+    assert torch.allclose(ours.divergence(other), distributions.kl_divergence(theirs, their_other))
 
     ours, other = Gaussian(a, c[0]), Gaussian(b, c[1])
     theirs, their_other = distributions.Normal(a, c[0].exp()), distributions.Normal(b, c[1].exp())
-    assert torch.allclose(ours.log_probability(d)[:, 0], theirs.log_prob(d).sum(1))
-    assert torch.allclose(ours.entropy(), theirs.entropy().sum(1).mean())
+    assert torch.allclose(ours.log_probability(d), theirs.log_prob(d).sum(1))
+    assert torch.allclose(ours.entropy(), theirs.entropy().sum(1))
     assert torch.allclose(
-        ours.divergence(other), distributions.kl_divergence(theirs, their_other).sum(1).mean()
+        ours.divergence(other), distributions.kl_divergence(theirs, their_other).sum(1)
     )
 
-    actions, logs = sac.squashed_gaussian(torch.cat([a, b / 4], dim=1), d)
+    actions, logs = sac.squashed_gaussian(a, b / 4, d)
     squashed = distributions.TransformedDistribution(
         distributions.Normal(a, (b / 4).exp()), distributions.TanhTransform()
     )
-    assert torch.allclose(logs[:, 0], squashed.log_prob(actions).sum(1))
+    assert torch.allclose(logs, squashed.log_prob(actions).sum(1))
 
 
 def test_the_fisher_product_matches_the_explicit_matrix():
     actor = network()
+    actor.uses_kernels = False
     inputs = tensor([[0.3, -1.0], [0.5, 0.2]])
     policy = Categorical(actor(inputs), None)
     fisher = 0
     for log in policy.logs.ravel():
         score = trpo.flat_gradient(log, actor.parameters)
         fisher += log.exp().item() * torch.outer(score, score) / len(inputs)
-    product = trpo.fisher_product(policy.detached().divergence(policy), actor.parameters)
+    product = trpo.fisher_product(policy.detached().divergence(policy).mean(), actor.parameters)
     identity = torch.eye(len(fisher))
     assert torch.allclose(torch.stack([product(row) for row in identity]), fisher, atol=1e-6)
 
@@ -123,9 +121,9 @@ def test_adam_follows_its_definition(max_norm):
 
 
 def test_adam_on_other_devices_equals_the_kernel():
-    arrays = np.random.default_rng(0).random((4, 50), dtype=np.float32)
+    arrays = np.random.default_rng(0).random((4, 2, 50), dtype=np.float32)
     tensors = tensor(arrays)
-    adam_kernel(*arrays, 0.1, 1e-3)
+    adam_kernel(*arrays, 0, 50, 0.1, 1e-3)
     adam_tensors(*tensors, 0.1, 1e-3)
     assert np.allclose(arrays, tensors, atol=1e-6)
 

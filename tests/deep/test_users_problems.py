@@ -90,7 +90,7 @@ def test_multidiscrete_actions_are_learned_masked_and_saved(name, tmp_path):
     settings = {"teacher": lambda seen: np.array([1, 1])} if name in TAUGHT else {}
     settings |= {} if name == "trpo" else {"step_size": 0.01}
     agent = quick(name, env, discount=0, **settings).learn(
-        1500 if name in ("a2c", "reinforce") else 600
+        2500 if name in ("a2c", "reinforce") else 1000 if name == "async_q_learning" else 600
     )
     agent.save(tmp_path / "agent")
     for policy in (agent, deep.load(tmp_path / "agent"), deep.load(tmp_path / "agent", env)):
@@ -130,18 +130,18 @@ class Rebuilt(Masked, EzPickle):
 def run_with(workers):
     env = Rebuilt()
     env.wage = 3.0
-    agent = quick("ppo", env, workers=workers).learn(30, total=80)
-    processes = [worker.child for worker in agent.collector.envs.workers] if workers else []
+    agent = quick("ppo", env, envs=3, rollout_steps=30, workers=workers).learn(30, total=90)
+    processes = [worker.child for worker in agent.collector.envs.workers] if workers > 1 else []
     for process in processes if sys.platform != "win32" else []:
         os.kill(process.pid, signal.SIGINT)
-    return len(processes), agent.learn(50).metrics["return"].tolist(), weights(agent).tolist()
+    return len(processes), agent.learn(60).metrics["return"].tolist(), weights(agent).tolist()
 
 
 def test_workers_give_the_same_run_on_faithful_copies_and_outlive_ctrl_c():
-    _, returns, learned = run_with(workers=False)
-    assert returns == [15] * 16
-    assert run_with(workers=True) == (2, returns, learned)
-    assert joblib.Parallel(2)([joblib.delayed(run_with)(workers=True)]) == [(2, returns, learned)]
+    _, returns, learned = run_with(workers=1)
+    assert returns == [15] * 18
+    assert run_with(workers=2) == (2, returns, learned)
+    assert joblib.Parallel(2)([joblib.delayed(run_with)(workers=2)]) == [(2, returns, learned)]
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])

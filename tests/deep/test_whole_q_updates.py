@@ -23,6 +23,7 @@ SLOW_Q = np.array([[2.0, 6], [1, 3], [8, 4]])
 MASKS = [[1, 1], [1, 1], [1, 0]]
 PLAIN = {"discount": 0.5, "hidden": (), "batch_size": 4, "update_every": 4, "seed": 0}
 PLAIN_Q = PLAIN | {"warmup_steps": 4, "dueling": False, "scale_rewards": False, "n_step": 1}
+UNCUT = {"cut_returns": False}
 # r + 0.5 x SLOW_Q(s', argmax Q(s', .)): 1 + 0.5 x 1, 2 + 0.5 x 4, -1 + 0.5 x 6, and 4 alone.
 TARGETS = np.array([1.5, 4, 2, 4])
 TWO_STEP_TARGETS = np.array([1 + 1 + 0.25 * 4, 4, -1 + 2, 4])
@@ -57,7 +58,7 @@ def filled(method, env=None, **settings):
         ({}, None, TARGETS, 24.25 / 4),
         ({"double": False}, None, [2.5, 6, 2, 4], 46.25 / 4),
         ({}, MASKS, [1.5, 6, 2, 4], 44.25 / 4),
-        ({"n_step": 2}, None, TWO_STEP_TARGETS, 33 / 4),
+        (UNCUT | {"n_step": 2}, None, TWO_STEP_TARGETS, 33 / 4),
         ({"scale_rewards": True}, None, [1, 3, 2.5, 2], 11.25 / 4),  # A typical reward is 2.
     ],
 )

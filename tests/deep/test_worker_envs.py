@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from deep import PPO
-from deep.parts.envs import WorkerEnvs
+from deep.collectors.env_copies import WorkerEnvs
 from mdp.envs.problem import Problem
 
 SCRIPT = """
 import gymnasium as gym
-from deep.parts.envs import WorkerEnvs
+from deep.collectors.env_copies import WorkerEnvs
 from mdp.envs.problem import Problem
 
 class Echo(gym.Env):
@@ -27,7 +27,7 @@ class Echo(gym.Env):
         return action, 1.0, False, False, {}
 
 gym.register("Echo-v0", "__main__:Echo", disable_env_checker=True)
-envs = WorkerEnvs(Problem("Echo-v0"), 2)
+envs = WorkerEnvs(Problem("Echo-v0"), 2, workers=2)
 for index in range(2):
     envs.reset(index, 0)
 print([outcome[0] for outcome in envs.step([2, 1])])
@@ -51,7 +51,7 @@ def test_an_error_leaves_no_stale_reply_and_a_crash_is_named():
         def step(self, action):
             return os._exit(1) if action == 3 else (action, 1 / action, False, False, {})
 
-    envs = WorkerEnvs(Problem(Fragile), 2)
+    envs = WorkerEnvs(Problem(Fragile), 2, workers=2)
     for index in range(2):
         envs.reset(index, 0)
     with pytest.raises(ZeroDivisionError):
@@ -67,5 +67,5 @@ def test_workers_differ_though_their_env_seeds_the_global_generator():
         env = gym.make("CartPole-v1", max_episode_steps=1)
         return gym.wrappers.TransformReward(env, lambda _: np.random.random())  # noqa: NPY002
 
-    returns = PPO(make, seed=0, envs=2, workers=True).learn(10).metrics["return"]
+    returns = PPO(make, seed=0, envs=2, workers=2).learn(10).metrics["return"]
     assert returns.is_unique and len(returns) >= 10

@@ -64,7 +64,7 @@ class Unsurprising(np.random.Generator):
         return np.arange(size) % bounds[-1]
 
     def standard_normal(self, size, dtype=np.float64):
-        return np.resize(NORMALS, size).astype(dtype)
+        return np.resize(NORMALS, tuple(size)).astype(dtype)
 
     def permutation(self, count):
         return np.array([2, 0, 3, 1])
@@ -110,7 +110,7 @@ def updates_of(agent, steps=4):
     def dictate(chosen, *others):
         return collect(np.array([next(actions)] * len(chosen)), *others)
 
-    agent.rng = Unsurprising()
+    agent.rng = agent.streams = Unsurprising()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(optimizers.Optimizer, "step", record)
         patch.setattr(agent.collector, "step", dictate)

@@ -124,7 +124,7 @@ def test_the_log_barrier_averages_over_available_actions():
     logits = torch.tensor([[1.0, 3.0, 9.0], [1.0, 1.0, 1.0]]).log()
     masks = torch.tensor([[True, True, False], [True, True, True]])
     expected = (np.log([0.25, 0.75]).mean() + np.log(1 / 3)) / 2
-    assert Categorical(logits, masks).barrier().item() == pytest.approx(expected)
+    assert Categorical(logits, masks).barrier().mean().item() == pytest.approx(expected)
 
 
 def test_the_log_barrier_keeps_a_worse_action_probable():
@@ -137,7 +137,7 @@ def test_the_log_barrier_keeps_a_worse_action_probable():
 def test_vectors_are_counted_by_hashing_and_the_counts_are_saved(tmp_path):
     agent = deep.DQN("MountainCar-v0", seed=0, count_bonus=0.5).learn(300)
     agent.save(tmp_path / "agent.npz")
-    visits = deep.DQN.load(tmp_path / "agent.npz", "MountainCar-v0").novelty.visits
+    visits = deep.DQN.load(tmp_path / "agent.npz", "MountainCar-v0").additions.visits
     assert visits.sum() == 300
     assert 1 < np.count_nonzero(visits.any(axis=1)) < 300
     with pytest.raises(ValueError, match="discrete actions"):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from deep.collectors.env_copies import LocalEnvs
+from deep.collectors.envs import EnvCollector
 from deep.parts.buffers import JointStep
-from deep.parts.collector import Collector
-from deep.parts.envs import LocalEnvs
 from deep.parts.observations import Array
 from mdp.envs.pettingzoo import Team
 from mdp.envs.problem import Problem
@@ -17,12 +17,7 @@ from mdp.envs.stepper import TeamStepper, to_env_actions
 from mdp.training.history import EpisodeLog
 
 
-def collector_for(problem: Problem, count: int, workers: bool, rng: Any) -> Collector:
-    """A collector of `count` copies of any problem."""
-    return (TeamCollector if problem.is_team else Collector)(problem, count, workers, rng)
-
-
-class TeamCollector(Collector):
+class TeamCollector(EnvCollector):
     """Has a row for each living agent of each env, and a step gives a transition for each.
 
     Those that were in the step before come first, in the same order, and then any newcomers.
@@ -30,9 +25,9 @@ class TeamCollector(Collector):
 
     steppers: Any
 
-    def _open(self, problem: Problem, count: int, workers: bool) -> LocalEnvs:
-        if workers:
-            raise ValueError("Envs of many agents are stepped in this process: use workers=False.")
+    def _open(self, problem: Problem, count: int, workers: int) -> LocalEnvs:
+        if workers > 1:
+            raise ValueError("Envs of many agents are stepped in this process: use workers=1.")
         team = problem.reference_env()
         assert isinstance(team, Team)
         self.agents = len(team.names)

@@ -1,4 +1,4 @@
-"""Copies of an environment, stepped together here or each in a process of its own."""
+"""Copies of an environment, stepped together here or in worker processes."""
 
 from __future__ import annotations
 
@@ -39,15 +39,19 @@ class LocalEnvs:
 
 
 class WorkerEnvs:
-    """Environments in worker processes, which end when this object does."""
+    """Environments dealt out in turn to worker processes, which end when this object does."""
 
-    def __init__(self, problem: Problem, count: int) -> None:
-        setup = cloudpickle.dumps(partial(_serve_env, _portable(problem.factory())))
+    def __init__(self, problem: Problem, count: int, workers: int) -> None:
+        if workers > count:
+            raise ValueError(f"{workers} workers need at least as many envs, not envs={count}.")
+        factory = _portable(problem.factory())
+        shares = [len(range(worker, count, workers)) for worker in range(workers)]
+        setups = [cloudpickle.dumps(partial(_serve_envs, factory, share)) for share in shares]
         self.workers: list[WorkerProcess] = []
         weakref.finalize(self, stop_workers, self.workers)
-        self.workers.extend(WorkerProcess() for _ in range(count))
+        self.workers.extend(WorkerProcess() for _ in range(workers))
         _receive_all(self.workers)
-        for worker in self.workers:
+        for worker, setup in zip(self.workers, setups, strict=True):
             worker.send(setup)
         _receive_all(self.workers)
         absent: gym.Env[Any, Any] = gym.Env()
@@ -55,16 +59,21 @@ class WorkerEnvs:
         self.steppers = [Stepper(absent) for _ in range(count)]
 
     def step(self, actions: Sequence[Any]) -> list[Outcome]:
-        """One step of each environment, all at the same time."""
-        for worker, action in zip(self.workers, actions, strict=True):
-            worker.send(pickle.dumps(("step", action)))
-        replies = zip(self.steppers, _receive_all(self.workers), strict=True)
-        return [stepper.record_step(*reply) for stepper, reply in replies]
+        """One step of each environment, with all the workers at the same time."""
+        count = len(self.workers)
+        for number, worker in enumerate(self.workers):
+            worker.send(pickle.dumps(("step", dict(enumerate(actions[number::count])))))
+        replies = _receive_all(self.workers)
+        return [
+            stepper.record_step(*replies[index % count][index // count])
+            for index, stepper in enumerate(self.steppers)
+        ]
 
     def reset(self, index: int, seed: int | None) -> None:
         """Start a new episode in one environment."""
-        self.workers[index].send(pickle.dumps(("reset", seed)))
-        [(observation, info)] = _receive_all([self.workers[index]])
+        place, number = divmod(index, len(self.workers))
+        self.workers[number].send(pickle.dumps(("reset", {place: seed})))
+        [[(observation, info)]] = _receive_all([self.workers[number]])
         self.steppers[index].record_reset(observation, info)
 
 
@@ -93,16 +102,22 @@ def _receive_all(workers: Sequence[WorkerProcess]) -> list[Any]:
 
 
 @contextmanager
-def _serve_env(problem: ProblemLike) -> Iterator[Callable[[str, Any], Any]]:
-    """In a worker: call `reset` or `step`, and send back the action mask as the only info."""
-    with Problem(problem).env() as env:
-        stepper = Stepper.for_training(env)
+def _serve_envs(problem: ProblemLike, count: int) -> Iterator[Callable[[str, Any], Any]]:
+    """In a worker: `reset` or `step` some envs, and send back the action mask as the only info."""
+    steppers = LocalEnvs(Problem(problem), count).steppers
 
-        def call(method: str, argument: Any) -> tuple[Any, ...]:
+    def call(method: str, arguments: dict[int, Any]) -> list[tuple[Any, ...]]:
+        replies = []
+        for place, argument in arguments.items():
             if method == "reset" and argument is not None:
                 mix_into_global_generators(argument)
-            result = getattr(stepper, method)(argument)
+            result = getattr(stepper := steppers[place], method)(argument)
             info = {} if stepper.mask is None else {"action_mask": stepper.mask}
-            return (*result, info) if method == "step" else (result, info)
+            replies.append((*result, info) if method == "step" else (result, info))
+        return replies
 
+    try:
         yield call
+    finally:
+        for stepper in steppers:
+            stepper.env.close()
