@@ -1,5 +1,7 @@
 """Markov decision processes: models, policies, the agent interface and policy evaluation."""
 
+from typing import TYPE_CHECKING
+
 from mdp import plot, worlds
 from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.gridworld import gridworld
@@ -76,3 +78,19 @@ __all__ = [
     "plot",
     "worlds",
 ]
+
+_PLANNERS = (
+    "solve value_iteration policy_iteration policy_evaluation backward_induction linear_program "
+    "average_reward q_values greedy_policy bellman_backup td_evaluation monte_carlo_evaluation "
+    "QLearning Sarsa ExpectedSarsa DoubleQLearning MonteCarlo DynaQ"
+)
+_OTHER_PACKAGES = {"planners": _PLANNERS, "deep": "DQN PPO SAC", "bellmark": "compare sweep"}
+
+if not TYPE_CHECKING:  # A type checker would otherwise accept every name.
+
+    def __getattr__(name):
+        for package, names in _OTHER_PACKAGES.items():
+            if name in names.split():
+                # `from mdp import x` would replace an AttributeError's message with its own.
+                raise ImportError(f"{name} is not in mdp: use `from {package} import {name}`")
+        raise AttributeError(f"module 'mdp' has no attribute {name!r}")

@@ -62,7 +62,8 @@ class ConvergenceError(_EscapedError, RuntimeError):
 class AttributeHints:
     """A mixin whose AttributeError says what to use instead of a similar class's attribute.
 
-    A subclass maps each such attribute's name to a hint in `_attribute_hints`.
+    A subclass maps each such attribute's name to a hint in `_attribute_hints`, and inherits those
+    of its bases.
     """
 
     _attribute_hints: ClassVar[Mapping[str, str]] = {}
@@ -70,8 +71,7 @@ class AttributeHints:
     if not TYPE_CHECKING:  # A type checker would otherwise accept every attribute name.
 
         def __getattr__(self, name):
-            if name in self._attribute_hints:
-                raise AttributeError(
-                    f"{type(self).__name__} has no {name}: {self._attribute_hints[name]}"
-                )
+            for base in type(self).__mro__:
+                if hint := vars(base).get("_attribute_hints", {}).get(name):
+                    raise AttributeError(f"{type(self).__name__} has no {name}: {hint}")
             return object.__getattribute__(self, name)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
+from mdp.evaluation.lookup import PolicyValuesByLabel, ValuesByLabel
 from mdp.evaluation.results import describe_estimate
 from mdp.io.frames import LabelFormatter, policy_frame
 from mdp.io.results import Tabulated, state_frame
@@ -22,7 +24,26 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class PlannerResult(Tabulated):
+class _Result(Tabulated, ValuesByLabel):
+    """Explains the names and the tuples that textbook code returns."""
+
+    _attribute_hints: ClassVar = {
+        "V": "use values, or value(state)",
+        "Q": "use q_value(state, action)",
+        "pi": "use policy",
+    }
+
+    if not TYPE_CHECKING:
+        # Unpacking calls this. Defining __iter__ would make other code take a result for a list.
+        def __getitem__(self, key):
+            parts = ".values and .policy" if hasattr(self, "policy") else ".values"
+            raise TypeError(
+                f"a {type(self).__name__} is one object, not a tuple or a table: read its {parts}, "
+                "or one state's .value(state)"
+            )
+
+
+class PlannerResult(_Result):
     """What every planner returns: `policy`, `start_value`, `error_bound` and `to_frame()`.
 
     A subclass is a frozen dataclass that declares the attributes below as fields or properties.
@@ -75,7 +96,7 @@ class Iterate:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate(Tabulated):
+class Estimate(_Result, PolicyValuesByLabel):
     """A policy's values as estimated by an iterative method, with no error bound.
 
     Attributes:
@@ -86,14 +107,26 @@ class Estimate(Tabulated):
     values: Array
     history: tuple[Any, ...] = ()
     _labels: Labels | None = field(default=None, kw_only=True)
+    _model: MDP | None = field(default=None, kw_only=True)
+
+    @property
+    def _lookup_model(self) -> MDP:
+        if self._model is None:
+            raise ValueError("Q values need a model, and these values were estimated without one")
+        return self._model
+
+    @cached_property
+    def _states(self) -> Labels:
+        """For an env a state is its observation, which may be a tuple."""
+        shape = self.values.shape
+        return self._labels or Labels(range(shape[0]) if len(shape) == 1 else np.ndindex(shape))
+
+    def _state_index(self, state: Hashable) -> Any:
+        return np.unravel_index(self._states.index(state), self.values.shape)
 
     def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
-        """Each state's value. For an env the state is its observation, which may be a tuple."""
-        shape = self.values.shape
-        labels = self._labels or (range(shape[0]) if len(shape) == 1 else list(np.ndindex(shape)))
-        return state_frame(
-            labels, {name: x.ravel() for name, x in self._columns().items()}, formatter
-        )
+        columns = {name: x.ravel() for name, x in self._columns().items()}
+        return state_frame(self._states, columns, formatter)
 
     def _columns(self) -> dict[str, Array]:
         return {"value": self.values}
@@ -109,3 +142,9 @@ def require_history(iterations: float, model: MDP) -> None:
         f"Recording {iterations:,.0f} iterations of {model.n_states:,} states",
         "Ask for fewer sweeps, or pass record=False.",
     )
+
+
+def require_growing_history(count: int, model: MDP) -> None:
+    """Whenever a history's length is a power of 2, check that memory allows as many again."""
+    if count & (count - 1) == 0:
+        require_history(count, model)

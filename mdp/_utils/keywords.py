@@ -17,7 +17,7 @@ _SYNONYMS = {
     "ucb": "exploration exploration_constant c",
     "trace_decay": "lam lambda lambda_ lmbda gae_lambda",
     "slip": "noise",
-    "tolerance": "epsilon eps tol theta",
+    "tolerance": "epsilon eps tol",
     "max_sweeps": "max_iter max_iterations",
     "max_iterations": "max_iter",
     "sweeps": "max_iter max_iterations iterations",

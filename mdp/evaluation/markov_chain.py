@@ -131,6 +131,19 @@ class Chain(Tabulated):
         visits = np.exp(logs - largest[classes])
         return visits / np.bincount(classes, visits)[classes]
 
+    def distribution(self, steps: int) -> Array:
+        """The (steps + 1, S) probabilities of each state after 0, 1, ... `steps` steps."""
+        steps, n_states = check_count("steps", steps, least=0), self.start.size
+        require_memory(8 * (steps + 1) * n_states, f"{steps:,} steps of {n_states:,} states")
+        forward, ending = self._chain.transitions.T, self._terminations.T
+        # An episode can end in a state that others pass through, so the two are kept apart.
+        ended = np.where(self._model.terminal, self.start, 0.0)
+        running, distributions = self.start - ended, np.empty((steps + 1, n_states))
+        for row in distributions:
+            row[:] = running + ended
+            running, ended = forward @ running, ended + ending @ running
+        return distributions
+
     def chance_of(self, states: Any, *, within: int | None = None) -> float:
         """The hitting probability of `states`: of ever being in one, or `within` so many steps.
 

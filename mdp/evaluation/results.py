@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdp._utils.arrays import Array
+from mdp.evaluation.exact import InfiniteHorizonScore
+from mdp.evaluation.lookup import PolicyValuesByLabel
 from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated, state_frame
 from mdp.models.column_roles import MEASURE
@@ -25,7 +27,7 @@ def describe_estimate(interval: tuple[float, float] = (-np.inf, np.inf)) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation(Tabulated):
+class Evaluation(Tabulated, PolicyValuesByLabel):
     """A policy's expected return from the start, and the objective under which it was measured.
 
     Attributes:
@@ -97,6 +99,18 @@ class Evaluation(Tabulated):
     def truncated(self) -> Array:
         """Whether each episode was truncated before it terminated."""
         return self._detail("truncated", computed=False)
+
+    @property
+    def _lookup_model(self) -> Any:
+        self._detail("values", computed=True)
+        return self._measures.model
+
+    def _q_values_at(self, state: int) -> Array:
+        if not isinstance(self._details, InfiniteHorizonScore):
+            raise ValueError(
+                "this score has no Q values: they need a policy of the state alone, and no horizon"
+            )
+        return super()._q_values_at(state)
 
     def _detail(self, name: str, *, computed: bool) -> Any:
         if computed != self._computed:

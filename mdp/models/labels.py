@@ -109,8 +109,10 @@ class Labels(Sequence[Any]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Sequence) or isinstance(other, str):
             return NotImplemented
-        if isinstance(other, Labels) and other.items is self.items:
-            return True
+        if isinstance(other, Labels) and type(other.items) is type(self.items):
+            if isinstance(self.items, np.ndarray):
+                return other.items is self.items or np.array_equal(self.items, other.items)
+            return other.items is self.items or bool(self.items == other.items)
         return len(self) == len(other) and all(a == b for a, b in zip(self, other, strict=True))
 
     def __hash__(self) -> int:

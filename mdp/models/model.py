@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import compress, count
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from mdp._utils.arrays import Array, frozen, sparse_rows
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed
-from mdp.errors import ModelError
+from mdp.errors import AttributeHints, ModelError
 from mdp.models import arguments
 from mdp.models.labels import Labels
 from mdp.models.matching import by_label, is_labelled
@@ -36,7 +36,7 @@ _KEEP: Any = object()  # The default in `replace`, where None is a value that ca
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MDP:
+class MDP(AttributeHints):
     """A Markov decision process, validated when it is built.
 
     Build one with `from_arrays`, `from_transitions`, `from_function`, `mdp.from_gymnasium`,
@@ -75,6 +75,22 @@ class MDP:
     _unmasked: Outcomes | None = field(default=None, kw_only=True, metadata={"digest": False})
     # Whether its numbers come from samples, so that no result on it is exact.
     _estimated: ClassVar[bool] = False
+
+    _attribute_hints: ClassVar = {
+        "states": "use state_labels, or n_states for their number",
+        "actions": "use action_labels, n_actions for their number, or available for each state's",
+        "gamma": "use discount",
+        "R": "use rewards, the (S, A) expected rewards",
+    } | dict.fromkeys(("P", "T"), "use transitions(state, action), or to_arrays() for the matrix")
+
+    def __new__(cls, *parts: Any, **named_parts: Any) -> Self:
+        if not any(isinstance(part, Labels) for part in (*parts, *named_parts.values())):
+            raise TypeError(
+                "a model is built by one of MDP's functions, such as MDP.from_arrays(transitions, "
+                'rewards, discount=0.99, layout="state_first"), MDP.from_transitions or '
+                "MDP.from_function"
+            )
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "start", frozen(self.start))

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
+import numpy as np
 from gymnasium import Space
 
 from mdp._utils.arrays import Array
@@ -22,6 +23,7 @@ from mdp.envs.normalization import Statistics, has_data, restore_statistics
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import training_limit
 from mdp.errors import FileError
+from mdp.evaluation.lookup import ValuesByLabel
 from mdp.io.files import FilePath, write_or_keep
 from mdp.io.kinds import CHECKPOINT
 from mdp.io.migrations import migrate_checkpoint
@@ -47,7 +49,7 @@ _SLICE_SECONDS = 0.1
 PolicyType = TypeVar("PolicyType", bound=Policy)
 
 
-class Agent(Policy):
+class Agent(Policy, ValuesByLabel):
     """A policy that learns from a problem. When it is used as a Policy, it does not explore.
 
     A subclass writes `probabilities` or `act`, and `_train` (or a `learn` of its own). To be saved,
@@ -297,6 +299,33 @@ class Agent(Policy):
             raise ValueError(
                 f'record="steps" is for tabular learners. {type(self).__name__} takes record=True'
             )
+
+    @property
+    def _lookup_model(self) -> Any:
+        if (model := self._resolved.model) is None:
+            raise ValueError(
+                "this agent's problem is not an MDP, so its states have no labels: pass a batch of "
+                "observations to values() or q_values()"
+            )
+        return model
+
+    def _value_at(self, state: int) -> Any:
+        return 0.0 if self._lookup_model.terminal[state] else self._estimate("values", state)
+
+    def _q_values_at(self, state: int) -> Array:
+        if not (available := self._lookup_model.available[state]).any():
+            return np.full(available.size, -np.inf)
+        return np.where(available, self._estimate("q_values", state), -np.inf)
+
+    def _estimate(self, method: str, state: int) -> Any:
+        """What `values` or `q_values` gives for one state of the agent's model."""
+        estimates = getattr(self, method, None)
+        if estimates is None or "actions" in options_of(estimates):
+            raise TypeError(f"{type(self).__name__} has no {method} that can be looked up by label")
+        table, states = self._lookup_model.observations, np.array([state])
+        # Tabular and linear learners keep the model, and take its state indices in any case.
+        takes_indices = table is None or getattr(self, "_model", None) is not None
+        return estimates(states if takes_indices else table[states])[0]
 
     def _q_table(self) -> Array | None:
         """Its Q values, if it has a table of them. `values()` then gives the best of each row."""

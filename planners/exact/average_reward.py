@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -54,6 +54,10 @@ class AverageRewardSolution(PlannerResult):
     policy: TabularPolicy
     iterations: int
     error_bound: float = 0.0
+
+    _attribute_hints: ClassVar = dict.fromkeys(
+        ("values", "q_values", "V"), "the total reward has no limit, so use gain and bias"
+    )
 
     @property
     def start_gain(self) -> float:

@@ -9,13 +9,13 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.errors import ConvergenceError
 from mdp.models.model import MDP
-from planners.exact.error_bounds import UniformCertificate
+from planners.exact.error_bounds import PerStateCertificate, UniformCertificate
 from planners.exact.greedy import greedy_pairs, greedy_policy, q_rounding_errors
 from planners.exact.optimum import certified_optimum
 from planners.exact.sparse_model import SparseModel, SparseSolution, at_policy, max_abs
 from planners.exact.target import ErrorTarget
 
-_MAX_SWEEPS = 1e9  # An iteration that would need more sweeps than this is stopped.
+MAX_SWEEPS = 1e9  # An iteration that would need more sweeps than this is stopped.
 _LOG_REDUCTION = 20  # Convergence is taken to mean that the error falls by a factor of e**20.
 _EFFECTIVELY_INFINITE = 1e12  # A loss this many times the optimal value hides every reward.
 
@@ -102,14 +102,14 @@ class ConvergenceCheck:
             self.target.check(sparse.rounding_error(size) * sparse.horizon)
 
     def is_stuck(self, values: Array, change: float, sweeps: int) -> bool:
-        """Whether, at the rate since the last check, convergence would take over `_MAX_SWEEPS`."""
+        """Whether, at the rate since the last check, convergence would take over `MAX_SWEEPS`."""
         earlier_sweeps, earlier_distance = self._checkpoint
         # Values may need a sweep per state to propagate, so no rate is measured before that.
         if sweeps < 2 * earlier_sweeps + 2 * self.sparse.n_states + 1000:
             return False
         distance = np.maximum(self._excess(values), 0).mean() if self._undiscounted else change
         self._checkpoint = (sweeps, distance)
-        needed = math.exp(-_LOG_REDUCTION * (sweeps - earlier_sweeps) / _MAX_SWEEPS)
+        needed = math.exp(-_LOG_REDUCTION * (sweeps - earlier_sweeps) / MAX_SWEEPS)
         return not distance < earlier_distance * needed
 
     def certify(self, values: Array, count: int, kept: Array | None = None) -> SparseSolution:
@@ -127,6 +127,21 @@ class ConvergenceCheck:
         policy = self.reference.policy if kept is None else kept
         return SparseSolution(values, policy, bounds, count, self._method)
 
+    def bound_unconverged(self, values: Array, count: int) -> SparseSolution:
+        """Any values with their greedy policy, and bounds that need not meet the target."""
+        result = unconverged_solution(values, count, self._model)
+        if not self._undiscounted:
+            return result
+        bounds = self._errors(values) + self.reference.error_bounds
+        if not np.array_equal(result.policy, self.reference.policy):
+            if not np.isfinite(values).all():
+                return result
+            sparse = SparseModel.of(self._model)
+            errors = np.full(sparse.rewards.size, sparse.reward_error)
+            certificate = PerStateCertificate(sparse, errors, values, self.target)
+            bounds = np.maximum(bounds, certificate.policy_gap(result.policy, unmerged_only=True))
+        return replace(result, error_bounds=bounds)
+
     def _certify_by_residual(
         self, values: Array, count: int, kept: Array | None
     ) -> SparseSolution | None:
@@ -141,7 +156,7 @@ class ConvergenceCheck:
         rounding_bound = sparse.rounding_error(max_abs(values)) * sparse.horizon
         if bound > max(target.tolerance, rounding_bound * max(min(sparse.horizon, 1e6), 16)):
             raise ConvergenceError(
-                f"{self._method} would need over {_MAX_SWEEPS:.0e} sweeps at discount "
+                f"{self._method} would need over {MAX_SWEEPS:.0e} sweeps at discount "
                 f"{sparse.discount}: use solve"
             )
         if not target.is_met(bound, values, sparse):

@@ -22,8 +22,8 @@ from planners.exact.greedy import check_model, greedy_pairs, tabular_policy
 from planners.exact.solution import Solution
 from planners.exact.sparse_model import SparseModel, policy_hash
 from planners.exact.target import ErrorTarget
-from planners.exact.value_iteration import SweepRunner
-from planners.results import Estimate, Iterate, require_history
+from planners.exact.value_iteration import SweepRunner, check_one_stopping_rule
+from planners.results import Estimate, Iterate, require_growing_history, require_history
 
 _TYPICAL_ITERATIONS = 20  # For the first check that the history fits in memory.
 _NEARLY_ONE = 1 - 1e-14  # Replaces discount 1 for a policy whose episodes are too long to evaluate.
@@ -78,9 +78,7 @@ def policy_iteration(
     with Progress("policy iteration", unit="iteration") as progress:
         for count, (values, pairs) in enumerate(iterations):
             if record:
-                if count & (count - 1) == 0:
-                    # At each power of 2, check that memory allows as many again.
-                    require_history(count, model)
+                require_growing_history(count, model)
                 policy = (
                     tabular_policy(pairs, model) if count else TabularPolicy(table, model=model)
                 )
@@ -145,28 +143,57 @@ def _modified_policy_iteration(
 
 @explains_keywords
 def policy_evaluation(
-    policy: Any, model: MDP, *, sweeps: int, in_place: bool = False, record: bool = False
+    policy: Any,
+    model: MDP,
+    *,
+    sweeps: int | None = None,
+    theta: float | None = None,
+    in_place: bool = False,
+    record: bool = False,
 ) -> Estimate:
-    """Repeat V(s) <- E[reward + discount * V(next)] under `policy`, `sweeps` times from zero.
+    """Repeat V(s) <- E[reward + discount * V(next)] under `policy`, from zero.
 
     This shows how values propagate. `mdp.evaluate` gives their limit exactly.
 
     Args:
+        sweeps: Make exactly this many sweeps.
+        theta: Instead, stop after the first sweep in which every value changes by less than this.
         in_place: Use each new value at once, in the order of the states.
         record: Keep each sweep's values in `history`.
     """
-    sweeps = check_count("sweeps", sweeps, least=0)
+    check_one_stopping_rule({"sweeps": sweeps, "theta": theta})
+    if sweeps is None and theta is None:
+        raise TypeError("pass sweeps or theta. For the exact values, use mdp.evaluate")
+    sweeps = None if sweeps is None else check_count("sweeps", sweeps, least=0)
     table = policy_table(as_policy(policy, check_model(model)), model)
+    chain = SparseChain.of_policy(model.outcomes, table)
     if record:
-        require_history(sweeps, model)
+        require_history(sweeps or 0, model)
     # This is value iteration on a model whose only action is to follow the policy.
-    sparse = SparseModel.of(model).with_chain(SparseChain.of_policy(model.outcomes, table))
+    sparse = SparseModel.of(model).with_chain(chain)
     iterates: list[Array] = []
+
+    def keep(values: Array) -> None:
+        require_growing_history(len(iterates), model)
+        iterates.append(values)
+
     with Progress("policy evaluation", total=sweeps, unit="sweep") as progress:
-        runner = SweepRunner(sparse, in_place, progress, iterates.append if record else None)
-        values = runner(np.zeros(model.n_states), sweeps)
-    if not record:
-        return Estimate(values, _labels=model.state_labels)
+        runner = SweepRunner(sparse, in_place, progress, keep if record else None)
+        if theta is None:
+            values = runner(np.zeros(model.n_states), sweeps or 0)
+        else:
+            _require_convergence(chain, model)
+            values = runner.until_below(theta, np.zeros(model.n_states))
     tabular = TabularPolicy(table, model=model)
-    history = tuple(Iterate(x, tabular) for x in [*iterates, values])
-    return Estimate(values, history, _labels=model.state_labels)
+    history = tuple(Iterate(x, tabular) for x in [*iterates, values]) if record else ()
+    return Estimate(values, history, _labels=model.state_labels, _model=model)
+
+
+def _require_convergence(chain: SparseChain, model: MDP) -> None:
+    """Raise if the policy's total reward has no finite limit, so that sweeps would never settle."""
+    if model.discount == 1 and (endless := (chain.classes >= 0) & (chain.rewards != 0)).any():
+        raise ConvergenceError(
+            f"from state {model.state_labels[endless.argmax()]!r} this policy never terminates and "
+            "keeps receiving rewards, so at discount 1 its values do not converge. Use a lower "
+            "discount, or sweeps"
+        )

@@ -8,22 +8,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp._utils.arrays import Array
-from mdp._utils.checks import check_count
+from mdp._utils.checks import check_count, check_positive
 from mdp._utils.kernels import lean_kernel, unsigned
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.progress import Progress
 from mdp._utils.threads import even_blocks, in_blocks
+from mdp.errors import ConvergenceError
 from mdp.linalg.bellman import Rows, q_value
 from mdp.models.model import MDP
 from planners.exact.asynchronous import AsynchronousRunner, read_order
-from planners.exact.convergence import ConvergenceCheck, unconverged_solution
+from planners.exact.convergence import MAX_SWEEPS, ConvergenceCheck, unconverged_solution
 from planners.exact.greedy import check_model, greedy_pairs, read_values, tabular_policy
 from planners.exact.solution import Solution
 from planners.exact.sparse_model import SparseModel, max_abs
 from planners.exact.target import ErrorTarget
-from planners.results import Iterate, require_history
+from planners.results import Iterate, require_growing_history, require_history
 
 _OUTCOMES_PER_CALL = 10_000_000  # Python can handle Ctrl-C only between calls of a kernel.
+_MIN_DRIFT = 0.01  # Values oscillate if their net change is below this fraction of their movement.
 
 
 @lean_kernel
@@ -64,6 +66,7 @@ def value_iteration(
     model: MDP,
     *,
     tolerance: float | None = None,
+    theta: float | None = None,
     sweeps: int | None = None,
     in_place: bool = False,
     order: str | Iterable[Any] | None = None,
@@ -80,6 +83,8 @@ def value_iteration(
 
     Args:
         tolerance: The error bound to meet, as for `solve`.
+        theta: Use the textbook's rule instead: stop after the first sweep in which every value
+            changes by less than this. The error can be far larger, as `error_bound` shows.
         sweeps: Make exactly this many sweeps instead. The bound is then whatever can be proved.
         in_place: Use each new value at once, in the order of the states (Gauss-Seidel).
         order: Back up one state at a time (asynchronous value iteration), and count and record each
@@ -92,15 +97,16 @@ def value_iteration(
     """
     target = ErrorTarget.of(check_model(model), tolerance)
     asynchronous = order is not None or backups is not None
-    if asynchronous and (sweeps is not None or in_place):
-        raise ValueError("sweeps and in_place are for whole sweeps: with an order, pass backups")
+    if asynchronous and (sweeps is not None or theta is not None or in_place):
+        raise ValueError(
+            "theta, sweeps and in_place are for whole sweeps: with an order, pass backups"
+        )
     unit, count = ("backup", backups) if asynchronous else ("sweep", sweeps)
     if count is not None:
         count = check_count(f"{unit}s", count, least=0)
-        if tolerance is not None:
-            raise ValueError(f"pass tolerance or {unit}s, not both")
+    check_one_stopping_rule({"tolerance": tolerance, "theta": theta, f"{unit}s": count})
     values = np.zeros(model.n_states) if initial is None else read_values("initial", initial, model)
-    if record:
+    if record and theta is None:
         require_history(_sweeps_needed(model, values, target) if count is None else count, model)
     sparse, history = SparseModel.of(model), _IterateRecorder(model)
 
@@ -114,6 +120,11 @@ def value_iteration(
         if count is not None:
             values = runner(values, count)
             result = unconverged_solution(values, count, model)
+        elif theta is not None:
+            assert isinstance(runner, SweepRunner)
+            convergence = ConvergenceCheck(model, target, "value iteration")
+            values = runner.until_below(theta, convergence.with_infinite_losses(values))
+            result = convergence.bound_unconverged(values, runner.count)
         else:
             convergence = ConvergenceCheck(model, target, "value iteration")
             values = runner(convergence.with_infinite_losses(values), 1)
@@ -130,7 +141,15 @@ def value_iteration(
 
     last = Iterate(values, tabular_policy(result.policy, model))
     iterates = (*history.iterates, last) if record else ()
-    return Solution._of(model, result, target if count is None else None, iterates)
+    return Solution._of(
+        model, result, target if count is None and theta is None else None, iterates
+    )
+
+
+def check_one_stopping_rule(rules: dict[str, Any]) -> None:
+    """Raise ValueError if more than one of these keywords was given."""
+    if len(given := [name for name, value in rules.items() if value is not None]) > 1:
+        raise ValueError(f"pass {given[0]} or {given[1]}, not both")
 
 
 class SweepRunner:
@@ -185,6 +204,23 @@ class SweepRunner:
                 break
         return old[:-1]
 
+    def until_below(self, theta: float, values: Array) -> Array:
+        """`values` after the first sweep in which every value changes by less than `theta`."""
+        theta = check_positive("theta", theta)
+        while True:
+            # Values may need a sweep per state to propagate, so no batch is shorter.
+            batch, earlier, earlier_change = self.count + values.size + 1000, values, self.change
+            values = self(values, batch, math.nextafter(theta, 0))
+            if self.change < theta:
+                return values
+            with np.errstate(invalid="ignore"):
+                oscillates = max_abs(values - earlier) < _MIN_DRIFT * batch * self.change
+            if (oscillates and not self.change < earlier_change) or self.count > MAX_SWEEPS:
+                raise ConvergenceError(
+                    f"after {self.count:,} sweeps a value still changes by {self.change:.2g}, and "
+                    f"that is not falling towards theta={theta:g}: use a larger theta, or sweeps"
+                )
+
 
 def _sweeps_needed(model: MDP, values: Array, target: ErrorTarget) -> float:
     """An upper bound on the number of sweeps, from the contraction rate; 1 at discount 1."""
@@ -204,8 +240,6 @@ class _IterateRecorder:
         self.iterates: list[Iterate] = []
 
     def add(self, values: Array) -> None:
-        if (count := len(self.iterates)) & (count - 1) == 0:
-            # At each power of 2, check that memory allows as many again.
-            require_history(count, self._model)
+        require_growing_history(len(self.iterates), self._model)
         self._pairs = greedy_pairs(self._sparse, values, self._pairs)
         self.iterates.append(Iterate(values, tabular_policy(self._pairs, self._model)))

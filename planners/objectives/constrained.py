@@ -11,6 +11,7 @@ from mdp._utils.checks import check_number, did_you_mean
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError, printable
 from mdp.evaluation.exact import InfiniteHorizonScore
+from mdp.evaluation.lookup import PolicyValuesByLabel
 from mdp.linalg.sparse_chain import SparseChain, reachable_from
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
@@ -38,7 +39,7 @@ _ROUNDING_ALLOWANCE = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ConstrainedSolution(PlannerResult):
+class ConstrainedSolution(PlannerResult, PolicyValuesByLabel):
     """The best policy from the start distribution, among those that meet the bounds.
 
     Attributes:

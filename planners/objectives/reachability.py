@@ -1,7 +1,7 @@
 """The maximum or minimum probability of reaching some states while avoiding others."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -40,6 +40,8 @@ class Reachability(PlannerResult):
     error_bound: float
     _by_step: Array
     _objective: MDP | None  # The MDP that was solved; None if every state is decided.
+
+    _attribute_hints: ClassVar = {"q_values": "it has a probability for each state, in values"}
 
     @property
     def start_value(self) -> float:

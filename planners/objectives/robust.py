@@ -44,7 +44,8 @@ class RobustSolution(PlannerResult):
     start_value: float = field()
 
     _attribute_hints: ClassVar = {
-        "regret": "the true model is unknown. For regret in one model, use solve(model).regret"
+        "regret": "the true model is unknown. For regret in one model, use solve(model).regret",
+        "q_values": "only the policy's own actions have a guarantee, which is in values",
     }
 
     def __repr__(self) -> str:

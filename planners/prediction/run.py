@@ -188,6 +188,7 @@ class PredictionRun:
             steps=self.steps,
             episodes=self._episodes,
             weights=None if weights is None else frozen(weights),
+            _model=self.model and self.model.replace(discount=self.discount),
             _labels=self._labels,
         )
 
