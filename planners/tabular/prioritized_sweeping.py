@@ -93,7 +93,7 @@ class PrioritizedSweeping(TabularLearner):
 
     def _on_setting_changed(self, name: str) -> None:
         super()._on_setting_changed(name)
-        if name == "discount":
+        if name in ("discount", "rising_discount"):
             for pair in np.flatnonzero(self._counts.tries).tolist():
                 enqueue(self._table, self._counts, self._queue, self._rule(), pair)
 
