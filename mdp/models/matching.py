@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 Spelling: TypeAlias = Callable[[Any], Hashable]
 """Maps a label to a key. Two labels with equal keys are spellings of the same label."""
 
-READS_A_SENSOR = "this policy reads a POMDP's observations: score it on the POMDP"
+READS_A_SENSOR = "this policy reads a POMDP's observations: score it on the POMDP, or plot it there"
 
 
 def find_labels(given: Any, labels: Labels, spellings: Sequence[Spelling] = (str,)) -> Array:

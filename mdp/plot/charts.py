@@ -9,12 +9,13 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.models.model import MDP
-from mdp.plot.layouts import Plane, are_numbers, line_name, line_of
+from mdp.plot.layouts import Plane, are_numbers, line_name, line_of, state_names
 from mdp.plot.style import (
     GREY,
     INK,
     PALETTE,
     add_fitted_text,
+    distinct_texts,
     format_numbers,
     label_axes,
     label_ticks,
@@ -117,12 +118,13 @@ def _panels(ax: Axes, plane: Plane) -> list[Axes]:
     ax.set_axis_off()
     gap, headroom = 0.02, 0.07 if rows == 1 else 0.16 / rows
     width, height, panels = (1 + gap) / columns, 1 / rows, []
-    for number, level in enumerate(plane.panel.levels):
+    levels = distinct_texts([", ".join(map(str, level)) for level in plane.panel.levels], 20)
+    for number, level in enumerate(levels):
         row, column = divmod(number, columns)
         box = (column * width, (rows - 1 - row) * height, width - gap, height - headroom)
         panels.append(ax.inset_axes(box))
-        title = f"{plane.panel.name} = {', '.join(map(str, level))}"
-        panels[-1].set_title(plain_text(title), fontsize="medium", pad=3)
+        title = f"{plain_text(plane.panel.name, 24)} = {level}"
+        panels[-1].set_title(title, fontsize="medium", pad=3)
     return panels
 
 
@@ -141,7 +143,8 @@ def draw_heatmap(
     xs, ys = _level_axis(ax.xaxis, x_levels), _level_axis(ax.yaxis, y_levels)
     x_step, y_step = (at[1] - at[0] if len(at) > 1 else 1 for at in (xs, ys))
     extent = (xs[0] - x_step / 2, xs[-1] + x_step / 2, ys[0] - y_step / 2, ys[-1] + y_step / 2)
-    ax.imshow(colours, origin="lower", aspect="auto", extent=extent)
+    # Smoothing would blend neighbouring states, and give two actions the colour of a third.
+    ax.imshow(colours, origin="lower", aspect="auto", extent=extent, interpolation="nearest")
     ax.grid(False)
     if grid_lines and max(table.shape) <= _MAX_SIDE_WITH_LINES:
         ax.vlines(xs[1:] - x_step / 2, *extent[2:], color="white", linewidth=0.5)
@@ -236,10 +239,10 @@ def draw_line(
             ax.annotate(
                 annotation, (max(length, 0), row), (4, 0), textcoords="offset points", va="center"
             )
-        label_ticks(ax.yaxis, [model.state_labels[state] for state in states])
+        label_ticks(ax.yaxis, state_names(model, states))
         ax.set_ylim(len(states) - 0.4, -0.6)
         ax.set_xlim(bar_limits(lengths.min(), lengths.max()))
-        label_axes(ax, label, "state").yaxis.grid(False)
+        label_axes(ax, label, model.state_labels.kind).yaxis.grid(False)
         return
     xs = _state_axis(ax, model, states, positions)
     if _is_spiky(shown):
@@ -313,7 +316,7 @@ def draw_action_dots(ax: Axes, model: MDP, weights: Array) -> None:
 def _state_axis(ax: Axes, model: MDP, states: Array, positions: Array | None) -> Array:
     """Set up the x-axis for `states`, and return their x coordinates."""
     if positions is None:
-        label_ticks(ax.xaxis, [model.state_labels[state] for state in states.tolist()])
+        label_ticks(ax.xaxis, state_names(model, states))
         ax.set_xlim(-0.6, len(states) - 0.4)
         return np.arange(len(states))
     ax.locator_params(axis="x", integer=bool((positions == positions.round()).all()))

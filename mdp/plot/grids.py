@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # The longest side, in cells, at which each level of detail is still legible.
 MAX_SIDE_FOR_NUMBERS = 16
 MAX_SIDE_FOR_ARROWS = 45
+_MAX_SIDE_UNSMOOTHED = 400
 _BLOCKS_PER_SIDE = 16
 _MAX_LANDMARKS = 20
 _MIN_ARROW_WEIGHT = 0.02  # Relative to the largest weight in the cell.
@@ -51,7 +52,9 @@ def draw_cells(ax: Axes, grid: GridLayout, colours: Array | None = None) -> Arra
     detailed = max(grid.shape) <= MAX_SIDE_FOR_ARROWS
     # A very thin grid would vanish at its true proportions.
     aspect: Any = "equal" if detailed or max(grid.shape) <= 12 * min(grid.shape) else "auto"
-    ax.imshow(image, aspect=aspect, interpolation="nearest" if detailed else "antialiased")
+    # Smoothing keeps thin walls visible once cells are smaller than pixels, but it blends colours.
+    fits_pixels = max(grid.shape) <= _MAX_SIDE_UNSMOOTHED
+    ax.imshow(image, aspect=aspect, interpolation="nearest" if fits_pixels else "antialiased")
     if detailed:
         style: dict[str, Any] = {"color": "#9A9A9A", "linewidth": min(0.8, 8 / max(grid.shape))}
         ax.hlines(np.arange(1, rows) - 0.5, -0.5, columns - 0.5, zorder=1.5, **style)

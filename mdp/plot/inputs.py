@@ -1,19 +1,24 @@
 """Converts what users pass to a plot (arrays, policies, agents and results) to plain arrays."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.linalg.bellman import q_table
+from mdp.models.labels import Labels
 from mdp.models.matching import by_label, is_labelled
 from mdp.models.model import MDP
+from mdp.models.pomdp import POMDP
 from mdp.plot.layouts import grid_of
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy, one_hot
+from mdp.policies.pomdp import observations_as_states
 from mdp.policies.query import PolicyQuery, policy_table
 from mdp.training.agent import Agent
+from mdp.training.estimates import positions_in, q_values_by_state, values_by_state
 from mdp.training.exploration import aligned_visits
 
 # Ties are drawn only if the error bound is at most this fraction of the largest value.
@@ -29,6 +34,23 @@ def check_model(model: object) -> None:
         )
 
 
+def model_to_plot(source: Any, problem: MDP | POMDP) -> MDP:
+    """Return the model on whose states to draw `source`.
+
+    An agent that learned on a POMDP does not see the states, so it is drawn on the observations.
+    """
+    labels = getattr(source, "model_labels", None)
+    if isinstance(problem, POMDP) and labels is not None and labels.sensed:
+        if source.has_memory:
+            raise ValueError(
+                "this policy has memory, so one observation does not decide its action"
+            )
+        model = observations_as_states(problem)
+        return replace(model, state_labels=Labels(model.state_labels, "observation"))
+    check_model(problem)
+    return cast(MDP, problem)
+
+
 def numbers_of(source: Any, field: str, model: MDP) -> Array:
     """Return `source.field`, or else `source` itself, as an array in the model's order."""
     check_model(model)
@@ -37,14 +59,9 @@ def numbers_of(source: Any, field: str, model: MDP) -> Array:
     if is_labelled(source) or isinstance(source, Mapping):
         axes = (model.state_labels, model.action_labels)[: len(shape)]
         source = by_label(source, f"the {field}", *axes, fill=np.nan)
-    rows, columns = _positions_in(source, model)
-    if isinstance(source, Agent) and callable(estimate := getattr(source, field, None)):
-        numbers, nonterminal = np.zeros(shape), np.flatnonzero(~model.terminal)
-        estimates = np.asarray(estimate(nonterminal if rows is None else rows[nonterminal]))
-        if rows is not None and len(shape) == 2:
-            estimates = estimates[:, columns]
-        numbers[nonterminal] = estimates
-        return numbers
+    if isinstance(source, Agent) and callable(getattr(source, field, None)):
+        return (q_values_by_state if field == "q_values" else values_by_state)(source, model)
+    rows, columns = positions_in(source, model)
     try:
         numbers = np.asarray(getattr(source, field, source), dtype=float)
     except (TypeError, ValueError):
@@ -54,14 +71,6 @@ def numbers_of(source: Any, field: str, model: MDP) -> Array:
     if rows is None:
         return numbers
     return numbers[rows] if numbers.ndim == 1 else numbers[np.ix_(rows, columns)]
-
-
-def _positions_in(source: Any, model: MDP) -> tuple[Any, Any]:
-    """Return the index in an agent or a result of each state and action, if the orders differ."""
-    labels = getattr(getattr(source, "policy", source), "model_labels", None)
-    if (positions := labels and labels.positions_of(model)) and min(map(np.min, positions)) < 0:
-        raise ValueError(f"this {type(source).__name__} is of another model, with other states")
-    return positions or (None, None)
 
 
 def history_of(result: Any) -> Sequence[Any]:
@@ -84,7 +93,7 @@ def action_weights(source: Any, model: MDP, step: int = 0) -> Array:
     has_ties = ties is not None and np.shape(ties) == table.shape
     if not (has_ties and _ties_are_informative(source, source.model)):
         return table
-    if (positions := _positions_in(source, model))[0] is not None:
+    if (positions := positions_in(source, model))[0] is not None:
         ties = ties[np.ix_(*positions)]
     # The solution's own action gets slightly more weight, for plots that can show only one.
     return ties + 1e-6 * table

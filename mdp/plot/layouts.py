@@ -33,7 +33,9 @@ _ORIENTATIONS = [
     for down in (1, -1)
 ]
 
+_MAX_LABEL_LENGTH = 120
 _MAX_PANELS = 12
+_MAX_COMPONENTS = 6  # Two on the axes, and the others in the title of a panel.
 _MAX_CELLS_PER_STATE = 20  # A sparser picture would be almost empty.
 
 
@@ -257,24 +259,18 @@ def plane_of(model: MDP) -> Plane | None:
     nonterminal = np.flatnonzero(~model.terminal).tolist()
     states = [state for state in nonterminal if isinstance(labels[state], tuple)]
     if 2 * len(states) > len(nonterminal):
-        points, prefix = [labels[state] for state in states], "state"
-        fields = getattr(points[0], "_fields", ())
+        columns = _components([labels[state] for state in states])
     elif model.features is not None and model.features.shape[1] <= 3:
-        states, points, prefix = (
-            nonterminal,
-            list(map(tuple, model.features[nonterminal].tolist())),
-            "feature",
-        )
-        fields = tuple(coordinates_of(model))
+        states, features = nonterminal, model.features[nonterminal].T.tolist()
+        names = list(coordinates_of(model)) or [f"feature[{n}]" for n in range(len(features))]
+        columns = list(zip(names, features, strict=True))
     else:
         return None
-    width = len(points[0])
-    if width < 2 or any(len(point) != width for point in points) or len(set(points)) < len(points):
+    points = list(zip(*(items for _, items in columns), strict=True))
+    if len(columns) < 2 or len(set(points)) < len(points):
         return None
-    names = [field.replace("_", " ") for field in fields] or [
-        f"{prefix}[{n}]" for n in range(width)
-    ]
-    x, y = (Coordinate.of(names[axis], [point[axis] for point in points]) for axis in (0, 1))
+    names = [name.replace("_", " ") for name, _ in columns]
+    x, y = (Coordinate.of(names[axis], columns[axis][1]) for axis in (0, 1))
     panel = Coordinate.of(", ".join(names[2:]), [point[2:] for point in points])
     cells = len(x.levels) * len(y.levels) * len(panel.levels)
     if len(panel.levels) > _MAX_PANELS or cells > _MAX_CELLS_PER_STATE * len(states):
@@ -282,10 +278,62 @@ def plane_of(model: MDP) -> Plane | None:
     return Plane(np.array(states), x, y, panel)
 
 
+def _components(labels: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
+    """Return the name of each component of tuple labels, and its value in each, in drawing order.
+
+    Nested tuples and dicts are flattened. Their two components with the most values come first, and
+    constant ones are left out. Labels with too many components, such as images, give none.
+    """
+    parts = _split("state", labels)
+    if not any(_split(*part) for part in parts) and not _are_dicts(labels):
+        return parts
+    varying = [part for part in _flatten("state", labels) if len(set(part[1])) > 1]
+    if len(varying) > _MAX_COMPONENTS:
+        return []
+    by_levels = sorted(varying, key=lambda part: -len(set(part[1])))
+    return [part for part in varying if part in by_levels[:2]] + by_levels[2:]
+
+
+def _flatten(name: str, items: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
+    parts = _split(name, items)
+    if len(parts) == 1 and not _are_dicts(items):  # An array of one number needs no subscript.
+        return _flatten(name, parts[0][1])
+    return [leaf for part in parts for leaf in _flatten(*part)] or [(name, items)]
+
+
+def _split(name: str, items: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
+    """Return the named columns of tuples of one length, and no columns for any other items."""
+    if not all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):
+        return []
+    columns = list(zip(*items, strict=True))
+    if _are_dicts(items):
+        return [(pairs[0][0], [value for _, value in pairs]) for pairs in columns]
+    names = getattr(items[0], "_fields", [f"{name}[{n}]" for n in range(len(columns))])
+    return list(zip(names, columns, strict=True))
+
+
+def _are_dicts(items: Sequence[Any]) -> bool:
+    """Whether all items are (key, value) pairs with the same keys, as the labels of dicts are."""
+
+    def keys(item: tuple[Any, ...]) -> list[Any]:
+        return [x[0] if isinstance(x, tuple) and len(x) == 2 else None for x in item]
+
+    first = keys(items[0])
+    return all(isinstance(key, str) for key in first) and all(keys(x) == first for x in items)
+
+
+def state_names(model: MDP, states: Array) -> list[Any]:
+    """Return the states' labels for an axis, or "#" and their indices if they are whole images."""
+    labels = [model.state_labels[state] for state in states.tolist()]
+    if isinstance(labels[0], tuple) and len(str(labels[0])) > _MAX_LABEL_LENGTH:
+        return [f"#{state}" for state in states.tolist()]
+    return labels
+
+
 def line_name(model: MDP) -> str:
     """Return the label of the axis along which `line_of` lays out the states."""
     names = list(coordinates_of(model))
-    return names[0].replace("_", " ") if len(names) == 1 else "state"
+    return names[0].replace("_", " ") if len(names) == 1 else model.state_labels.kind
 
 
 def line_of(model: MDP) -> tuple[Array, Array | None]:

@@ -26,9 +26,17 @@ from mdp.evaluation.rollouts import step_through_episode
 from mdp.io.files import atomic_write
 from mdp.models.grid_layout import layout_of_env
 from mdp.models.model import MDP
+from mdp.models.pomdp import POMDP
 from mdp.plot import charts, grids, states, style
-from mdp.plot.inputs import action_weights, check_model, greedy_weights, history_of, numbers_of
-from mdp.plot.layouts import are_numbers, grid_of
+from mdp.plot.inputs import (
+    action_weights,
+    check_model,
+    greedy_weights,
+    history_of,
+    model_to_plot,
+    numbers_of,
+)
+from mdp.plot.layouts import are_numbers, grid_of, state_names
 from mdp.policies.conversion import as_policy
 from mdp.training.history import Stage
 
@@ -39,7 +47,7 @@ if TYPE_CHECKING:
 
 def iterations(
     result: Any,
-    model: MDP,
+    model: MDP | POMDP,
     *,
     at: Sequence[int] | None = None,
     greedy: bool = False,
@@ -51,6 +59,7 @@ def iterations(
     together at the start. `greedy` draws every action that is greedy for an iterate's values, in
     place of the iterate's own policy, which is outlined on a heatmap. `axes` has one for each plot.
     """
+    model = model_to_plot(result, model)
     given = None if axes is None else list(np.ravel(np.array(axes, dtype=object)))
     chosen, draw = _iterate_drawer(result, model, at, greedy, limit=len(given) if given else 6)
     panels = given or _new_panels(model, len(chosen))
@@ -174,7 +183,7 @@ class Animation:
 
 def animate(
     result: Any,
-    model: MDP,
+    model: MDP | POMDP,
     *,
     at: Sequence[int] | None = None,
     greedy: bool = False,
@@ -184,7 +193,7 @@ def animate(
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
-    fps = check_positive("fps", fps)
+    model, fps = model_to_plot(result, model), check_positive("fps", fps)
     chosen, draw = _iterate_drawer(result, model, at, greedy, limit=25)
     width, height = states.figure_size(model)
     figure = Figure((width, height + 0.3), dpi=80, layout="constrained")
@@ -300,7 +309,7 @@ def _draw_paths(ax: Axes | None, model: MDP, paths: list[Array]) -> Axes:
         return ax
     ax = style.axes_or_new(ax)
     visited = np.unique(np.concatenate(paths))
-    labels = [model.state_labels[state] for state in visited.tolist()]
+    labels = state_names(model, visited)
     heights = np.array(labels if are_numbers(labels) else range(len(labels)), dtype=float)
     for number, path in enumerate(paths):
         colour = style.line_colour(number)

@@ -11,9 +11,10 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_number
 from mdp.models.grid_layout import MOVES, GridLayout
 from mdp.models.model import MDP
+from mdp.models.pomdp import POMDP
 from mdp.plot import charts, grids, style
-from mdp.plot.inputs import action_weights, most_probable_path, numbers_of
-from mdp.plot.layouts import Plane, are_numbers, grid_of, plane_of
+from mdp.plot.inputs import action_weights, model_to_plot, most_probable_path, numbers_of
+from mdp.plot.layouts import Plane, are_numbers, grid_of, plane_of, state_names
 from mdp.plot.style import Limits
 from mdp.policies.policy import Policy
 
@@ -28,7 +29,7 @@ _MIN_MIXED_WEIGHT = 0.05  # A second action with more weight than this marks a s
 
 def values(
     values: Any,
-    model: MDP,
+    model: MDP | POMDP,
     *,
     policy: Any = None,
     label: str = "value",
@@ -42,6 +43,7 @@ def values(
     outlined. Numbered states are drawn as a curve, and named ones as bars. `limits` fixes the ends
     of the scale.
     """
+    model = model_to_plot(values, model)
     numbers = numbers_of(values, "values", model)
     if policy is None and isinstance(getattr(values, "policy", values), Policy):
         policy = values if grid_of(model) is not None or plane_of(model) is None else None
@@ -143,7 +145,7 @@ def draw_numbers(
     return True
 
 
-def policy(policy: Any, model: MDP, *, step: int = 0, ax: Axes | None = None) -> Axes:
+def policy(policy: Any, model: MDP | POMDP, *, step: int = 0, ax: Axes | None = None) -> Axes:
     """Plot a policy's actions in each state. For a solution, all optimal actions are drawn.
 
     A grid has arrows whose lengths show the probabilities, or beyond 45 cells a side a colour for
@@ -151,6 +153,7 @@ def policy(policy: Any, model: MDP, *, step: int = 0, ax: Axes | None = None) ->
     if they also take others. Other models have a dot for each action taken. `step` is for a policy
     that depends on the step. Nothing is drawn in a state that an agent never visited.
     """
+    model = model_to_plot(policy, model)
     weights = action_weights(policy, model, check_count("step", step, least=0))
     ax = style.axes_or_new(ax, figure_size(model))
     if (grid := grid_of(model)) is not None:
@@ -210,13 +213,14 @@ def _action_scale(labels: Sequence[Any]) -> ScalarMappable:
 
 
 def q_values(
-    q_values: Any, model: MDP, *, limits: Limits | None = None, ax: Axes | None = None
+    q_values: Any, model: MDP | POMDP, *, limits: Limits | None = None, ax: Axes | None = None
 ) -> Axes:
     """Plot an (S, A) table, a result's `.q_values`, or an agent's.
 
     A grid's cells are split into a triangle for each move, with the largest Q values in bold. Any
     other model is drawn as a heatmap of its states against their available actions.
     """
+    model = model_to_plot(q_values, model)
     numbers = numbers_of(q_values, "q_values", model)
     grid, drawn = grid_of(model), shown_states(model)
     if grid is not model.grid and grid is not None:
@@ -237,7 +241,7 @@ def q_values(
         grids.draw_triangles(ax, grid, numbers, scale)
     else:
         table = np.ma.masked_array(numbers, ~model.available)[drawn].T
-        states = [model.state_labels[state] for state in np.flatnonzero(drawn).tolist()]
+        states = state_names(model, np.flatnonzero(drawn))
         text_fits = table.size <= charts.MAX_CELLS_WITH_TEXT
         texts = (
             np.reshape(style.format_numbers(table.filled(np.nan)), table.shape)
@@ -245,6 +249,6 @@ def q_values(
             else None
         )
         charts.draw_heatmap(ax, table, states, model.action_labels, scale, texts)
-        ax.set(xlabel="state", ylabel="action")
+        ax.set(xlabel=model.state_labels.kind, ylabel="action")
     style.add_colour_bar(ax, scale, "Q value")
     return ax

@@ -55,6 +55,20 @@ def plain_text(label: object, width: int = 40) -> str:
     return text.replace("$", r"\$")
 
 
+def distinct_texts(labels: Sequence[Any], width: int) -> list[str]:
+    """Return the `plain_text` of distinct labels, in a form in which no two look the same."""
+    texts = [plain_text(f"{x:.4g}" if isinstance(x, float) else x, width) for x in labels]
+    if len(set(texts)) < len(texts):
+        whole = [str(label) for label in labels]
+        columns = enumerate(zip(*whole, strict=False))
+        differs_at = next((n for n, characters in columns if len(set(characters)) > 1), 0)
+        first = max(differs_at - width // 2, 0)
+        texts = [plain_text("…" * (first > 0) + text[first:], width) for text in whole]
+    if len(set(texts)) < len(texts):
+        texts = [f"{text} ({number})" for number, text in enumerate(texts, 1)]
+    return texts
+
+
 def format_numbers(numbers: ArrayLike, digits: int = 3) -> list[str]:
     """Format numbers with the same precision, about `digits` digits for the largest."""
     array = np.asarray(numbers, dtype=float).ravel()
@@ -133,10 +147,7 @@ def label_ticks(axis: Any, names: Sequence[Any]) -> None:
     positions = range(
         0, len(names), -(-len(names) // (_MAX_X_TICKS if horizontal else _MAX_Y_TICKS))
     )
-    texts = [
-        plain_text(f"{name:.4g}" if isinstance(name, float) else name, 24)
-        for name in (names[position] for position in positions)
-    ]
+    texts = distinct_texts([names[position] for position in positions], 24)
     crowded = horizontal and len(texts) * max(map(len, texts)) > _MAX_CHARACTERS_ON_X_AXIS
     rotation = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axis.set_ticks(positions, texts, **rotation)

@@ -8,14 +8,14 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import replace
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
 from mdp._utils.spaces import Numbering, batch_row, map_parts, to_numpy
-from mdp.errors import PolicyError
+from mdp.errors import AttributeHints, PolicyError
 from mdp.models.labels import Labels
 from mdp.models.matching import ModelLabels
 from mdp.models.observations import ObservationTable
@@ -29,7 +29,7 @@ Answer: TypeAlias = Callable[[Any, Context], Array]
 _OBSERVATIONS_PER_QUERY = 1024
 
 
-class AdaptedPolicy(Policy):
+class AdaptedPolicy(Policy, AttributeHints):
     """The policy `inner`, in another problem's observations and actions.
 
     Args:
@@ -41,6 +41,8 @@ class AdaptedPolicy(Policy):
         is_deterministic: Set this if `inner` has no probabilities but is known to be deterministic.
             Its actions then define one-hot probabilities, so that it can be evaluated exactly.
     """
+
+    _attribute_hints: ClassVar = {"save": "save the agent or the policy that it was made from"}
 
     def __init__(
         self,

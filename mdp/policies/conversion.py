@@ -173,7 +173,7 @@ def _for_model(policy: Policy | DecisionRule, model: MDP, reads: str | None) -> 
         return functions.tabulate(rule, model)
     if isinstance(policy, POMDPPolicy) and model.observations is None:
         raise PolicyError(READS_A_SENSOR)
-    table = _requested_inputs(reads, model) if reads else _inputs_of_policy(policy, model)
+    table = _requested_inputs(reads, model) if reads else inputs_of_policy(policy, model)
     if table is None or (reads == "indices" and isinstance(policy, TabularPolicy)):
         return _for_states(policy, model)
     if isinstance(policy, TabularPolicy):
@@ -260,7 +260,7 @@ def _requested_inputs(reads: str | None, model: MDP) -> ObservationTable | None:
     return _index_table(model) if reads == "indices" else None
 
 
-def _inputs_of_policy(policy: Policy, model: MDP) -> ObservationTable | None:
+def inputs_of_policy(policy: Policy, model: MDP) -> ObservationTable | None:
     """A policy that was made for a model reads states, unless those were the env's observations."""
     labels, table = policy.model_labels, model.observations
     if (labels is None or labels.sensed) and not isinstance(policy, TabularPolicy):

@@ -15,6 +15,7 @@ from mdp._utils.checks import require_memory
 from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated
 from mdp.policies.policy import Policy
+from mdp.training.estimates import q_values_by_state, values_by_state
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +31,8 @@ class Stage:
 
     Attributes:
         policy: Its `snapshot`.
-        values: Its estimate of each state's value, or None if the states cannot be listed.
+        values: Its estimate of each state's value, or None if the states cannot be listed or
+            it has memory.
         q_values: Its Q values, if it keeps a table of them.
     """
 
@@ -56,17 +58,29 @@ def add_stage(agent: Agent, unit: str) -> None:
     """Append a snapshot to the agent's `history`, unless it has taken no step since the last."""
     if agent.history and agent.history[-1].steps == agent.steps:
         return
-    values_of: Any = getattr(agent, "values", None)
-    values, space = None, agent.input_space
-    if (q_values := agent._q_table()) is not None:
-        values = values_of()
-    elif callable(values_of) and isinstance(space, Discrete):
-        values = np.array(values_of(space.start + np.arange(space.n)), float)
+    values, q_values = _estimates(agent)
     if not agent.history:
         size = sum(2 * each.nbytes for each in (values, q_values) if each is not None)
         require_memory(STAGES * size, "The record", "Leave record=False.")
     stage = Stage(agent.snapshot(), values, q_values, agent.steps, len(agent.log), unit)
     agent.history = (*agent.history, stage)
+
+
+def _estimates(agent: Agent) -> tuple[Array | None, Array | None]:
+    """The agent's values and Q-table: by state on a model, and otherwise by observation."""
+    values_of: Any = getattr(agent, "values", None)
+    q_table, space = agent._q_table(), agent.input_space
+    if not callable(values_of) or agent.has_memory:
+        return None, None
+    model = agent._resolved.model if hasattr(agent, "_resolved") else None
+    if model is not None and model.observations is not None:
+        q_values = None if q_table is None else q_values_by_state(agent, model)
+        return values_by_state(agent, model), q_values
+    if q_table is not None:
+        return values_of(), q_table
+    if isinstance(space, Discrete):
+        return np.array(values_of(space.start + np.arange(space.n)), float), None
+    return None, None
 
 
 COLUMNS = {"step": np.int64, "length": np.int64, "return": np.float64, "truncated": np.bool_}
