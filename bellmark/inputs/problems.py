@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.toy_text.blackjack import BlackjackEnv
 
 from bellmark.formatting import format_settings, title_by_size
 from bellmark.inputs.literals import parse_values, parse_weights
@@ -40,6 +41,7 @@ from mdp.io.kinds import GAME
 from mdp.io.loading import is_model_checker_file
 from mdp.io.tables.transitions import TRANSITION_COLUMNS
 from mdp.simulators import minigrid
+from mdp.worlds.textbook import gymnasium_blackjack
 from planners import solve
 from planners.exact.graphs import TransitionGraph
 from planners.exact.sparse_model import SparseModel
@@ -306,6 +308,8 @@ def _make_from_spec(spec: EnvSpec, parameters: dict[str, Any], discount: float |
         given = f" with {format_settings(keywords)}" if keywords else ""
         raise ValueError(f"Gymnasium cannot make {spec.id}{given}: {error!r}") from error
     with env:
+        if type(env.unwrapped) is BlackjackEnv and not spec.additional_wrappers:
+            return gymnasium_blackjack(env, 1.0 if discount is None else discount)
         try:
             model_discount = TABLE_DISCOUNT if discount is None else discount
             if is_minigrid:

@@ -1,5 +1,6 @@
 """Small textbook examples that are not gridworlds, from Sutton and Barto and from Puterman."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from mdp._utils.checks import check_count, check_fraction, check_number
 from mdp._utils.keywords import explains_keywords
 from mdp.builders.function import from_function
 from mdp.models.model import MDP
+from mdp.models.observations import ObservationTable
 from mdp.worlds.common import OutcomeIterator, check_world_size, uniform
 
 _CARDS = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}
@@ -94,6 +96,35 @@ def blackjack(*, naturals: bool = True, discount: float = 1.0) -> MDP:
     return from_function(
         _deal(naturals), actions, outcomes, discount=discount, action_labels=["stick", "hit"]
     )
+
+
+def gymnasium_blackjack(env: Any, discount: float) -> MDP:
+    """The model of Gymnasium's BlackjackEnv, with its observations and its rule for naturals.
+
+    The env's hidden card is independent of all else, so the model draws it when the player sticks.
+    A natural is observed as any other soft 21 is, and may be hit.
+    """
+    plain, rules = blackjack(naturals=False), env.unwrapped
+    naturals = {f"natural against {card}": Hand(21, card, 1) for card in _CARDS}
+    start = _deal(naturals=False)
+    for name, hand in naturals.items():
+        start[name], start[hand] = start[hand], 0.0
+
+    def outcomes(state: Any, action: int) -> OutcomeIterator:
+        hand = naturals.get(state, state)
+        sticks_on_natural = state in naturals and action == 0
+        if sticks_on_natural and rules.sab:
+            tie = {1: _CARDS[10], 10: _CARDS[1]}.get(hand.dealer_card, 0.0)
+            yield from ((hand, tie, 0, True), (hand, 1 - tie, 1, True))
+            return
+        payout = 1.5 if sticks_on_natural and rules.natural else 1
+        for outcome in plain.transitions(hand, plain.action_labels[action]):
+            yield outcome._replace(reward=payout * outcome.reward)
+
+    model = from_function(start, [0, 1], outcomes, discount=discount)
+    observed = [tuple(naturals.get(state, state)) for state in model.state_labels]
+    table = ObservationTable.of(env.observation_space, env.action_space, observed)
+    return replace(model, observations=table, time_limit=env.spec.max_episode_steps)
 
 
 def _deal(naturals: bool) -> dict[Any, float]:

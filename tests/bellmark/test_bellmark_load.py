@@ -82,7 +82,7 @@ def assert_same(loaded, original):
 
 @pytest.mark.parametrize(
     ("problem", "methods"),
-    [("FrozenLake-v1", "solve,sarsa"), ("tiger", "qmdp"), ("Blackjack-v1", "sarsa")],
+    [("FrozenLake-v1", "solve,sarsa"), ("tiger", "qmdp"), ("CartPole-v1", "random")],
 )
 def test_a_folder_gives_back_its_comparison(problem, methods, tmp_path):
     original = compare(problem, methods, steps=60, seeds=2, episodes=3, out=tmp_path)

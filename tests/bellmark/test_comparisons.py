@@ -186,7 +186,7 @@ def test_one_failing_run_is_reported_and_the_rest_go_on(caplog):
         (BET, {}, {"steps": 0}, "steps must be"),
         (BET, {}, {"jobs": 0}, "jobs must be"),
         (BET, {}, {"parameters": {"slip": 0}}, "already built"),
-        ("Blackjack-v1", {"x": "solve"}, {}, "no transition table"),
+        (lambda: gym.make("Blackjack-v1"), {"x": "solve"}, {}, "no transition table"),
         ("CartPole-v1", {"x": "sarsa"}, {}, "Cannot run x on CartPole-v1"),
         ("FrozenLake-v1", {}, {"parameters": {"is_slippery": "no"}}, "true or false"),
         ("gridworld_4x3", {}, {"parameters": {"slop": 0}}, "Did you mean 'slip'"),
@@ -275,3 +275,18 @@ def test_every_method_that_needs_no_network_runs_by_name():
     names = [name for name, x in METHODS.items() if x.family in (EXACT, TABULAR)] + ["uct", "rtdp"]
     result = compare(BET.replace(discount=0.5), names, steps=300, seeds=1)
     assert list(result.runs["regret"]) == [0] * len(names) + [5]
+
+
+@pytest.mark.parametrize("rules", [{}, {"sab": False}, {"sab": False, "natural": True}])
+def test_blackjack_is_scored_exactly_under_its_own_rules(rules):
+    def cautious(hand):
+        return int(hand[0] < 17)
+
+    methods = {"solve": "solve", "cautious": cautious}
+    results = compare("Blackjack-v1", methods, parameters=rules, seeds=1, jobs=1)
+    values = results.runs.set_index("method")["value"]
+    assert results.runs["exact"].all() and values["solve"] > values["cautious"]
+    world = worlds.blackjack(naturals=not rules)
+    # A natural is dealt with probability 8/169, and wins unless the dealer reaches 21.
+    bonus = 0.5 * 8 / 169 * (1 - 0.1201) * rules.get("natural", False)
+    assert values["solve"] == pytest.approx(solve(world).start_value + bonus, abs=1e-5)

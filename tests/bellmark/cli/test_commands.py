@@ -242,7 +242,6 @@ def test_a_bad_experiment_is_refused_before_anything_runs(bellmark, text, messag
         ("solve forest --horizon 2.5", "not a whole number"),
         ("solve FrozenLake-v1 -p map_name=9x9", "Gymnasium cannot make"),
         ("solve Taxi-v4 -p fickle_passenger=true", "does not follow its transition table"),
-        ("solve Blackjack-v1", "no transition table"),
         ("evaluate forest sarsa", "must learn first"),
         ("evaluate forest table.csv", "holds an MDP, not a policy"),
         ("train forest solve --out a.npz", "does not learn"),
