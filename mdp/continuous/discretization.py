@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
+from mdp._utils.arrays import frozen
 from mdp._utils.checks import check_count, require_memory
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed, spawn
@@ -29,7 +30,7 @@ from mdp.continuous.dynamics import (
     is_bounded,
     is_random,
 )
-from mdp.continuous.grid import Discretization, DiscretizedMDP, Lattice
+from mdp.continuous.grid import Discretization, DiscretizedMDP, Lattice, SampledDiscretizedMDP
 from mdp.envs.problem import ProblemLike
 from mdp.errors import ModelError
 from mdp.models.arguments import read_discount, read_numbers
@@ -68,7 +69,7 @@ def discretize(
         actions: The actions to choose from or, for a Box, how many evenly spaced values to try
             along each of its coordinates. By default, all the actions of a Discrete space.
         samples: How often to simulate each action from each point: by default once, or 16 times
-            if the dynamics are stochastic.
+            if the dynamics are stochastic. The model is then an `EstimatedMDP`.
     """
     dynamics = dynamics_of(dynamics)
     if isinstance(dynamics, ClassicDynamics):
@@ -91,8 +92,9 @@ def discretize(
     action_list = _read_actions(space, actions)
     start = _start_distribution(dynamics, lattice, start_rng)
     names = coordinate_names(dynamics, len(lattice.shape))
+    is_stochastic = _is_stochastic(dynamics, lattice, action_list)
     if samples is None:
-        samples = _STOCHASTIC_SAMPLES if _is_stochastic(dynamics, lattice, action_list) else 1
+        samples = _STOCHASTIC_SAMPLES if is_stochastic else 1
     samples = check_count("samples", samples)
     _check_size(lattice, len(action_list), samples)
     rows, clipped = _simulate(dynamics, lattice, action_list, samples, step_rng)
@@ -102,6 +104,13 @@ def discretize(
     )
     parts = {field.name: getattr(model, field.name) for field in fields(model)}
     named = DiscretizedMDP(**parts, coordinate_names=names)
+    if is_stochastic:
+        named = SampledDiscretizedMDP(
+            **named._fields(),
+            counts=frozen(model.available * samples),
+            dead_ends=frozen(np.zeros(model.n_states, bool)),
+            report=f"Estimated from {samples:,} samples of each action at each point of the grid.",
+        )
     return Discretization(named, action_list, clipped, dynamics, lattice)
 
 

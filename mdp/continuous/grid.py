@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from mdp.builders.estimated import EstimatedMDP
 from mdp.continuous.dynamics import Dynamics, Floats, checked_states, wrap
 from mdp.errors import PolicyError
 from mdp.models.model import MDP
@@ -108,6 +109,11 @@ class DiscretizedMDP(MDP):
     """An MDP whose features are its states' named coordinates."""
 
     coordinate_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SampledDiscretizedMDP(DiscretizedMDP, EstimatedMDP):
+    """The grid model of stochastic dynamics, whose transitions are sampled."""
 
 
 def coordinates_of(model: MDP) -> dict[str, Floats]:

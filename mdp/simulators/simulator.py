@@ -390,8 +390,12 @@ class Simulator:
                 raise NotEnumerable(USES_VALUE)
         for share in _PROBES if len(means) > 1 else ():
             reward_at(dict.fromkeys(range(len(means)), share))
-        self.has_noise = True
+        self.has_noise, probed = True, self.snapshots.summaries(complete=True)
         self._run_once(visit, move, path)
+        # A later step must not take the mean for the noise that the env has stored.
+        for attribute, value in self.snapshots.summaries(complete=True).items():
+            if is_number(value) and value != probed.get(attribute, value):
+                self.snapshots.write(attribute, Unknown())
 
     def _run_once(self, visit: Visit | None, move: int | None, draws: Draws) -> MoveResult:
         self.go_to(visit, scripted=not isinstance(draws, int))

@@ -122,6 +122,11 @@ def keep_total(env, reward):
     return reward
 
 
+def keep_noise(env):
+    env.noise = float(env.np_random.normal())
+    return env.noise
+
+
 REWARDS = {
     "added": (lambda e, r: 2 + r.normal(0, 3), 2),
     "float": (lambda e, r: float(2 - r.exponential(0.5)), 1.5),
@@ -129,6 +134,7 @@ REWARDS = {
     "several": (lambda e, r: r.normal([1, 2], 1).sum() - random.uniform(0, 1), 2.5),
     "clipped": (lambda e, r: max(0, r.normal()), stats.norm.pdf(0)),
     "tail": (lambda e, r: x if (x := r.exponential()) > 2 else 0, 3 * np.exp(-2)),
+    "summed floats": (lambda e, r: keep_total(e, float(r.normal(1))), 1),
     "summed": (lambda e, r: keep_total(e, r.normal(1)), 1),
 }
 
@@ -150,6 +156,7 @@ def test_noise_in_the_reward_counts_as_its_mean(pay, mean):
         (OneStep(pay=lambda e: np.exp(e.np_random.normal())), "uses the value"),
         (OneStep(pay=lambda e: (x := e.np_random.normal()) * x), "uses the value"),
         (OneStep(pay=lambda e: 2.0 ** e.np_random.geometric(0.5)), "no tail"),
+        (Corridor(move=lambda e, _: getattr(e, "noise", 0) > 5, pay=keep_noise), "earlier step"),
         (OneStep(lambda e: e.np_random.gamma(2)), "`gamma`.*samples="),
         (
             Corridor(begin=lambda _: random.seed(3), move=lambda *_: random.random() < 0.5),
