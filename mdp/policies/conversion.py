@@ -266,6 +266,12 @@ def inputs_of_policy(policy: Policy, model: MDP) -> ObservationTable | None:
     if (labels is None or labels.sensed) and not isinstance(policy, TabularPolicy):
         space = policy.input_space
         return table if space is None else _inputs_in_space(space, model, same_structure)
+    if table and labels and labels.observations is None and isinstance(table.space, spaces.Tuple):
+        # Its states may be the env's observations, as those of `worlds.blackjack` are.
+        states = np.flatnonzero(~model.terminal)
+        if not all(model.state_labels[state] in labels.states for state in states):
+            is_flat = all(isinstance(part, spaces.Discrete) for part in table.space)
+            return table if is_flat and all(table[s] in labels.states for s in states) else None
     if table is None or not isinstance(table.space, spaces.Discrete):
         return None
     observations = range(int(table.space.start), int(table.space.start + table.space.n))

@@ -282,11 +282,12 @@ def test_blackjack_is_scored_exactly_under_its_own_rules(rules):
     def cautious(hand):
         return int(hand[0] < 17)
 
-    methods = {"solve": "solve", "cautious": cautious}
+    world = worlds.blackjack(naturals=not rules)
+    methods = {"solve": "solve", "cautious": cautious, "textbook": solve(world).policy}
     results = compare("Blackjack-v1", methods, parameters=rules, seeds=1, jobs=1)
     values = results.runs.set_index("method")["value"]
     assert results.runs["exact"].all() and values["solve"] > values["cautious"]
-    world = worlds.blackjack(naturals=not rules)
+    assert values["textbook"] == pytest.approx(values["solve"])
     # A natural is dealt with probability 8/169, and wins unless the dealer reaches 21.
     bonus = 0.5 * 8 / 169 * (1 - 0.1201) * rules.get("natural", False)
     assert values["solve"] == pytest.approx(solve(world).start_value + bonus, abs=1e-5)
