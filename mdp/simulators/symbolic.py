@@ -196,7 +196,7 @@ class SymbolicNumber:
 
     def _compare(self, other: Any, below: bool) -> Any:
         if isinstance(other, np.ndarray | list | tuple):
-            return (np.less if below else np.greater)(self, other)
+            return self.__array_ufunc__(np.less if below else np.greater, "__call__", self, other)
         threshold = float(other)
         return (self._draw.split((threshold,), self._offset, self._scale) < threshold) == below
 
