@@ -18,7 +18,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from benchmarks import workloads
-from benchmarks.families import applied, assorted, classics, protocols, unseen
+from benchmarks.families import applied, assorted, classics, large, protocols, unseen
 from benchmarks.families.model import Model
 
 _MPI, _FEW, _MANY = "QuantEcon mpi", "QuantEcon mpi k=5", "QuantEcon mpi k=100"
@@ -86,15 +86,72 @@ GROUPS = {"tuned": TUNED, "assorted": ASSORTED, "unseen": UNSEEN, "tiny": TINY}
 FAMILIES = TUNED | ASSORTED | UNSEEN | TINY
 
 
-def arrays_of(family: str) -> Model:
+_MILLION = (
+    "warehouse",
+    "villages",
+    "battery",
+    "pursuit",
+    "switches",
+    "hierarchy",
+    "roads",
+    "echelons",
+)
+MILLION = {name: getattr(large, name) for name in _MILLION}
+
+# The first arguments of a family, for two sizes about ten times apart. Those whose transitions grow
+# as the square of the states, and the protocols, are left out.
+SIZES = {
+    "garnet": [(100_000,), (1_000_000,)],
+    "grid": [(343,), (1085,)],
+    "forest": [(100_000,), (1_000_000,)],
+    "queue": [(100_000,), (1_000_000,)],
+    "network": [(46,), (100,)],
+    "bus": [(100_000,), (1_000_000,)],
+    "layered": [(333,), (3333,)],
+    "pendulum": [(316,), (1000,)],
+    "tandem": [(316,), (1000,)],
+    "scattered": [(316,), (1000,)],
+    "sailing": [(112,), (354,)],
+    "mountain_car": [(316,), (1000,)],
+    "machines": [(7, 5), (7, 7)],
+    "reservoir": [(274,), (2740,)],
+    "regimes": [(400, 250), (1265, 790)],
+    "rooms": [(160,), (1600,)],
+    "web": [(100_000,), (1_000_000,)],
+    "tolls": [(316,), (1000,)],
+    "forks": [(100_000,), (1_000_000,)],
+    "paths": [(100_000,), (1_000_000,)],
+    "polling": [(32,), (69,)],
+    "dice": [(447,), (1414,)],
+    "pricing": [(125, 32), (400, 100)],
+    "pancakes": [(8,), (9,)],
+    "trials": [(37,), (67,)],
+    "admission": [(26,), (48,)],
+    "snakes": [(100_000,), (1_000_000,)],
+    "cart": [(1001,), (10_001,)],
+    "freshness": [(18,), (32,)],
+    "warehouse": [(46,), (100,)],
+    "villages": [(250,), (2500,)],
+    "battery": [(65, 65), (205, 205)],
+    "pursuit": [(18,), (32,)],
+    "switches": [(17,), (20,)],
+    "hierarchy": [(100_000,), (1_000_000,)],
+    "roads": [(100_000,), (1_000_000,)],
+    "echelons": [(316,), (1000,)],
+}
+
+
+def arrays_of(family: str, *size: int) -> Model:
     """A family's model. It is kept in the temporary folder for as long as its source stands."""
-    make = FAMILIES[family][0]
-    recipe = inspect.getsource(getattr(make, "func", make)) + repr(getattr(make, "args", ""))
+    make = MILLION[family] if family in MILLION else FAMILIES[family][0]
+    function, arguments = getattr(make, "func", make), getattr(make, "args", ())
+    arguments = (*size, *arguments[len(size) :])
+    recipe = inspect.getsource(function) + repr(arguments or "")
     digest = hashlib.sha256(recipe.encode()).hexdigest()[:12]
     path = Path(tempfile.gettempdir(), "bellmark-families", f"{family}-{digest}.npz")
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
-        P, R, discount = make()
+        P, R, discount = function(*arguments)
         np.savez(draft := path.with_suffix(".draft.npz"), P.data, P.indices, P.indptr, R, discount)
         draft.replace(path)
     with np.load(path) as saved:
