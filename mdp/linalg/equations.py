@@ -103,6 +103,10 @@ class ChainEquations:
         self.backflow = min(lower, upper) / max(lower, upper, 1)
         self.backwards = upper > lower
 
+    def release(self) -> None:
+        """Free the entries, which makes room for the next chain's. Nothing more can be solved."""
+        del self._entries, self._pivots, self._diagonal
+
     def diagonal(self) -> Array:
         """The diagonal of I - discount * P."""
         return self._diagonal * self._pivots

@@ -24,7 +24,7 @@ _WORK_PER_STEP = 30_000  # Python's overhead on a step of BiCGSTAB, in entries r
 # Costs in passes, the work of one ILU step: ordering, splitting, and symbolic factorisation.
 _ORDER_PASSES, _LAYOUT_PASSES, _SYMBOLIC_PASSES = 15, 5, 500
 _MULTIGRID_PASSES, _ELIMINATION_PASSES = 45, 2000  # The initial estimates for a whole solve.
-_GRACE_PASSES = 8
+_GRACE_STEPS = (8, 20)  # Before ILU's and multigrid's rates of convergence are judged.
 _MAX_PASSES = 20_000  # One solve stops iterating after this many.
 
 # The order and the coarse levels are kept until these fractions of the states have changed rows.
@@ -56,9 +56,12 @@ class IterativeSolver:
         self._ordered_for = self._coarsened_for = np.empty(0, np.int32)
         self._multigrid: Multigrid | None = None
         self._passes = np.array([1.0, _MULTIGRID_PASSES, _ELIMINATION_PASSES])
+        self._retry_passes: float = _MULTIGRID_PASSES
 
     def set_chain(self, chain: ChainRows, discount: float) -> None:
         """Switch to this chain, which must have the same states as any before it."""
+        if self.work:
+            self.equations.release()
         self._rows = rows = chain.rows.copy()
         if self.order is not None and _changed(self._ordered_for, rows) > _REORDER_FRACTION:
             self.order, self._ordered_for, self._multigrid = None, rows[:0], None
@@ -116,9 +119,13 @@ class IterativeSolver:
         # Lower the cost of ILU, so that it is tried again on some later chain.
         costs = np.array([method.cost for method in methods])
         self._passes = np.clip(costs / self.equations.work, 1.0, _MAX_PASSES) * [0.7, 1, 1]
-        if self.elimination.factored:
-            self._passes[1] /= 2  # Likewise that of multigrid.
-        return scale * self._x
+        if winner and winner is not methods[1]:
+            # Likewise multigrid, if the winner was slow, but less readily after each defeat.
+            self._retry_passes *= 1 if self._multigrid is None else 1.5
+            retry = max(self._retry_passes, winner.cost / self.equations.work / 2)
+            self._passes[1] = min(self._passes[1], retry)
+        x, self._x, self._residual = self._x, rhs[:0], rhs[:0]
+        return np.multiply(x, scale, out=x)
 
     @property
     def done(self) -> bool:
@@ -145,8 +152,9 @@ class IterativeSolver:
 
     def _iterate(self, multigrid: bool) -> Forecasts:
         equations, rate = self.equations, ConvergenceRate(self)
-        # A few cycles through hubs delay convergence by a few steps, and then it is sudden.
-        grace = self.work + _GRACE_PASSES * equations.work * (equations.backflow < ONE_WAY)
+        # Multigrid, and ILU on a chain whose only cycles pass through hubs, may show no progress
+        # at first and then converge suddenly.
+        grace = _GRACE_STEPS[multigrid] if multigrid or equations.backflow < ONE_WAY else 0
         try:
             preconditioner = self._multigrid_cycle() if multigrid else equations
             step = partial(preconditioner.precondition, transposed=self._transposed)
@@ -158,7 +166,8 @@ class IterativeSolver:
                 self._inexact_rtol = 0.0
                 if self.work > self._limit or not error < _DIVERGED * self._error:
                     break
-                yield rate.forecast(error, self._goal) * (self.work > grace)
+                grace -= 1
+                yield rate.forecast(error, self._goal) * (grace < 0)
         except ConvergenceError:
             # The solution on the coarsest level overflowed.
             yield math.inf

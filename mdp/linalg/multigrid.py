@@ -106,15 +106,18 @@ def _approximate_visits(equations: ChainEquations) -> Array:
 def _aggregate(
     chain: ChainRows, discount: float, weights: Array, bounds: Array, slots: Array
 ) -> tuple[Array, ChainRows, Array, Array]:
-    """Each state's aggregate, and the chain among the aggregates with its `bounds` and `slots`."""
+    """Each state's aggregate, and the chain among the aggregates with its `bounds` and `slots`.
+
+    The differences of `slots` bound the number of entries in each block.
+    """
     blocks = np.arange(bounds.size)
     groups, heads, next_member, sizes = np.empty((4, chain.rows.size), np.int32)
     members = bounds, groups, heads, next_member
     counts = np.array(in_blocks(_match_pairs, blocks, *chain, *members, sizes), np.int64)[:, 0]
     coarse_bounds = np.append(0, np.cumsum(counts))
     in_blocks(_renumber, blocks, bounds, coarse_bounds, groups)
-    # Each aggregate may need one more entry, for termination.
-    slots, n = slots + coarse_bounds, coarse_bounds[-1]
+    # Each aggregate may need one more entry, for termination, and each block one for scratch.
+    slots, n = slots + coarse_bounds + blocks, coarse_bounds[-1]
     coarse = (
         np.empty(n + blocks.size, np.uint32),
         np.empty(slots[-1], np.uint32),
@@ -122,8 +125,8 @@ def _aggregate(
     )
     rows, places = np.empty(n, np.int32), np.zeros((counts.size, _HASH_SIZE), np.uint32)
     arguments = (weights, *members, coarse_bounds, slots, places, rows, *coarse)
-    in_blocks(_sum_rows, blocks, *chain, discount, *arguments)
-    return groups, chain_rows(*coarse, rows), coarse_bounds, slots
+    used = np.array(in_blocks(_sum_rows, blocks, *chain, discount, *arguments), np.int64)[:, 0]
+    return groups, chain_rows(*coarse, rows), coarse_bounds, np.append(0, np.cumsum(used))
 
 
 @lean_kernel
@@ -236,10 +239,11 @@ def _sum_rows(
     totals: Array,
     block: int,
     _: int,
-) -> None:
+) -> tuple[int]:
     """Write each aggregate's weighted sum of rows. The first entry of a row is termination.
 
     `places` is a hash table of where each successor is in the row. A collision only repeats one.
+    Returns the number of entries.
     """
     size, n, n_groups = unsigned(slots[block]), unsigned(rows.size), unsigned(to_rows.size)
     places, shift = places[block], bounds[block] - coarse_bounds[block]
@@ -267,3 +271,4 @@ def _sum_rows(
             i = next_member[unsigned(i)]
         totals[begin] = termination
     to_indptr[coarse_bounds[block + 1] + block] = size
+    return (signed(size) - slots[block],)

@@ -57,7 +57,13 @@ def ordered_gauss_seidel(shared: SolverState) -> Forecasts:
         initial=0.0 if shared.terminates else np.inf
     )
     lower_bound = worst_reward / (1 - discount)
-    order = best_first_order(sparse, discount, lower_bound)
+    order, estimates = best_first_order(sparse, discount, lower_bound)
+    if sparse.longest_row == 1 and sparse.discount < 1:
+        # Without chance the estimates are a policy's values, and optimal unless a cycle is better.
+        shared.work += _WORK_PER_STATE * n
+        shared.backup[:-1] = np.where(shared.policy >= 0, estimates, 0.0)
+        shared.improve(attained=True)
+        yield math.inf
     rows = _reorder(sparse, order)
     shared.work += _SETUP_SWEEPS * sparse.work + _WORK_PER_STATE * n
     start = shared.backup[order] if shared.attained else lower_bound
@@ -236,8 +242,10 @@ def _sweep_block(
         values[state] = _state_backup(rows, discount, state, values, old, begin, end)
 
 
-def best_first_order(sparse: SparseModel, discount: float, lower_bound: float) -> Array:
-    """The states by decreasing estimated value above `lower_bound`.
+def best_first_order(
+    sparse: SparseModel, discount: float, lower_bound: float
+) -> tuple[Array, Array]:
+    """The states by decreasing estimated value, which is at least `lower_bound`; and the estimates.
 
     The estimate assumes that a transition which fails stays in place and is retried.
     """
@@ -262,7 +270,7 @@ def best_first_order(sparse: SparseModel, discount: float, lower_bound: float) -
         heap_positions,
         order,
     )
-    return order[1:]
+    return order[1:], estimates[:n] + lower_bound
 
 
 @lean_kernel

@@ -30,6 +30,7 @@ _WORK_PER_STATE = 15  # The cost of evaluating a deterministic chain.
 _TYPICAL_ITERATIONS = 6
 _EVALUATION_RTOL = 0.03  # An inexact evaluation may leave this fraction of the residual.
 _PATIENCE = 4  # Iterations without halving the residual, before rounding error is suspected.
+_FEW_SWITCHES = 0.002  # As a fraction of the states.
 _MAX_SWEEP_PAIRS = 3  # Forward and backward Gauss-Seidel sweeps between iterations.
 
 # States sampled to test for locality, and the difference of indices that counts as near.
@@ -123,7 +124,7 @@ def _iterate_with_locality(shared: SolverState, evaluator: _Evaluator) -> Foreca
 
 def _iterate(shared: SolverState, evaluator: _Evaluator, propagate: bool = True) -> Forecasts:
     sparse, work_before, rate = shared.sparse, shared.work, ConvergenceRate(shared)
-    horizon, steps = _FIRST_HORIZON, 0.0
+    horizon, steps, first_iteration = _FIRST_HORIZON, 0.0, shared.iterations
     best_residual, previous, seen = math.inf, shared.residual, Counter[bytes]()
     while True:
         if shared.residual < best_residual / 2:
@@ -151,12 +152,17 @@ def _iterate(shared: SolverState, evaluator: _Evaluator, propagate: bool = True)
         horizon = max(horizon, steps * _HORIZON_GROWTH)
 
         shared.work += work
-        if propagate and shared.n_switched:
+        # Sweeps add little to a start that is some policy's value, or to a few last switches.
+        n_switched, is_first = shared.n_switched, shared.iterations == first_iteration
+        few = seen.total() == 1 and n_switched < _FEW_SWITCHES * sparse.n_states
+        if propagate and n_switched and not few and not (is_first and shared.attained):
             # The longer the residual has stalled, the likelier that propagation is the bottleneck.
             _propagate(shared, evaluator, work * (0.5 + seen.total()) * evaluator.sweep_share)
         shared.improve(attained=True)
-        # The residual falls only in the last iterations, so forecast at most half the work so far.
-        yield min(rate.forecast(shared.residual, shared.threshold), (shared.work - work_before) / 2)
+        # The residual falls only in the last iterations, so forecast at most half the work so far,
+        # and less while the switches keep halving.
+        limit = (shared.work - work_before) / (16 if 2 * shared.n_switched < n_switched else 2)
+        yield min(rate.forecast(shared.residual, shared.threshold), limit)
 
 
 def _is_stuck(shared: SolverState, repeats: int, iterations: int, steps: float) -> bool:
@@ -223,10 +229,8 @@ class _DeterministicEvaluator:
 class _IterativeEvaluator:
     """Inexact evaluation by `IterativeSolver`."""
 
-    sweep_share = 1 / 3
-
     def __init__(self) -> None:
-        self.solver, self.backwards = IterativeSolver(), False
+        self.solver, self.backwards, self.sweep_share = IterativeSolver(), False, 1 / 3
         self.order: Array | None = None
 
     def solve(
@@ -239,6 +243,8 @@ class _IterativeEvaluator:
                 solver.solve(solver.to_order(rhs), rtol, inexact_rtol=inexact_rtol)
             )
         self.order, self.backwards = solver.order, solver.equations.backwards
+        # Where value flows one way, a solution is cheap and a sweep carries improvements far.
+        self.sweep_share = 2 / 3 if solver.equations.backflow < ONE_WAY else 1 / 3
         return x, solver.work - work_before
 
 

@@ -156,9 +156,11 @@ def test_a_tolerance_is_not_refused_before_the_per_state_bound_is_tried():
 def test_states_are_ordered_by_their_distance_from_the_goal():
     probabilities, rewards, discount = workloads.grid(40, slip=0, seed=1)
     model = MDP.from_arrays(probabilities, rewards, discount=discount)
-    order = best_first_order(SparseModel.of(model), discount, -1 / (1 - discount))
+    order, estimates = best_first_order(SparseModel.of(model), discount, -1 / (1 - discount))
     assert sorted(order) == list(range(model.n_states))
-    assert (np.diff(value_iteration(model).values[order]) < 1e-5).all()
+    values = value_iteration(model).values
+    assert (np.diff(values[order]) < 1e-5).all()
+    np.testing.assert_allclose(estimates, values, atol=1e-5)
 
 
 def test_a_lake_on_which_careful_policies_take_astronomically_long():
