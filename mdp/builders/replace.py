@@ -13,7 +13,7 @@ from mdp.builders.assemble import expected_rewards, validate_outcomes
 from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.rows import Rows
 from mdp.errors import ModelError
-from mdp.models.matching import is_dict, is_labelled
+from mdp.models.matching import depth, is_dict, is_labelled
 from mdp.models.measures import Measures, find_objective, objective_rewards
 from mdp.models.model import MDP
 
@@ -22,7 +22,8 @@ def with_terminal(model: MDP, terminal: Array) -> MDP:
     """Return `model` with the states in the boolean mask `terminal` made terminal too."""
     if not (terminal & ~model.terminal).any():
         return model
-    return rebuilt(model, rows_of(model), terminal | model.terminal)
+    unmasked = model._unmasked and with_terminal(model._without_mask, terminal).outcomes
+    return replace(rebuilt(model, rows_of(model), terminal | model.terminal), _unmasked=unmasked)
 
 
 def with_rewards(model: MDP, given: Any) -> MDP:
@@ -30,6 +31,27 @@ def with_rewards(model: MDP, given: Any) -> MDP:
     given = {given: 1.0} if isinstance(given, str) else given
     if is_labelled(given) and given.ndim == 1 and _names_measures(given.index, model):
         given = given.to_dict()
+    changed, unmasked = _with_rewards(model, given), None
+    if model._unmasked is None:
+        return changed
+    if changed.outcomes == model.outcomes and not changed.measures:
+        unmasked = model._unmasked
+    elif _covers_masked_actions(given, model._without_mask):
+        unmasked = _with_rewards(model._without_mask, given).outcomes
+    return replace(changed, _unmasked=unmasked)
+
+
+def _covers_masked_actions(given: Any, unmasked: MDP) -> bool:
+    """Whether new rewards, as weights or by state, also say what a masked action's reward is.
+
+    An array by action does not: if it was computed from `model.rewards`, that held 0 for them.
+    """
+    if is_dict(given):
+        return any(isinstance(weight, Real) for weight in given.values())
+    return depth(given) <= 1
+
+
+def _with_rewards(model: MDP, given: Any) -> MDP:
     stored, added = model.outcomes, {}
     if not is_dict(given):
         rewards = _read_rewards(model, "rewards", given)

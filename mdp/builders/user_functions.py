@@ -3,16 +3,17 @@
 Both forms of `MDP.from_function`, batched or not, use these.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import islice
+from numbers import Real
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.errors import ModelError, shortened, warn
-from mdp.models.column_roles import are_in_order, role_of
+from mdp.errors import ModelError, shortened
+from mdp.models.column_roles import DURATIONS, are_in_order, is_bookkeeping, role_of
 
 # The limit on the actions of one state, or the outcomes of one action. It stops endless generators.
 MAX_BRANCHES = 1_000_000
@@ -97,7 +98,10 @@ def _with_boolean_last(outcome: Any) -> tuple[Any, ...]:
 def _reader_by_name(
     fields: tuple[str, ...], roles: list[str | None]
 ) -> Callable[[Any], tuple[Any, ...]]:
-    """Return a function that reads a namedtuple's fields by the roles of their names."""
+    """Return a function that reads a namedtuple's fields by the roles of their names.
+
+    As in a table, other fields of numbers become measures, unless they only identify the outcome.
+    """
     amount = "cost" if "cost" in roles and "reward" not in roles else "reward"
     used = ["next_state", "probability", amount] + ["terminated"] * ("terminated" in roles)
     if any(roles.count(role) != 1 for role in used):
@@ -105,18 +109,38 @@ def _reader_by_name(
             f"an outcome's fields are read by name, and {fields} do not name a next_state, a "
             "probability and a reward once each"
         )
-    if unused := [field for field, role in zip(fields, roles, strict=True) if role not in used]:
-        warn(
-            f"The outcomes' fields {', '.join(map(repr, unused))} are not used: a model takes "
-            f"{', '.join(_FIELDS)}. To keep further amounts, make the reward a dict of them."
-        )
     pick = itemgetter(*map(roles.index, used))
+    others = {
+        role if role in ("cost", "truncated") else field: position
+        for position, (field, role) in enumerate(zip(fields, roles, strict=True))
+        if role not in (*used, "state", "action")
+        if field in DURATIONS or not is_bookkeeping(field)
+    }
 
-    def negate_cost(outcome: Any) -> tuple[Any, ...]:
-        next_state, probability, cost, *terminated = pick(outcome)
-        return next_state, probability, 0.0 - cost, *terminated
+    def read(outcome: Any) -> tuple[Any, ...]:
+        next_state, probability, reward, *terminated = pick(outcome)
+        given = {name: outcome[position] for name, position in others.items()}
+        if measures := _numeric_fields(given, has_terminated=bool(terminated)):
+            reward = {**(reward if isinstance(reward, Mapping) else {amount: reward}), **measures}
+        elif amount == "cost":
+            reward = 0.0 - reward
+        return next_state, probability, reward, *terminated
 
-    return negate_cost if amount == "cost" else pick
+    return read if others or amount == "cost" else pick
+
+
+def _numeric_fields(fields: dict[str, Any], *, has_terminated: bool) -> dict[str, Any]:
+    """Return those of an outcome's further fields that are numbers. Refuse any that may end it."""
+    if np.any(fields.pop("truncated", False)):
+        raise ModelError("an outcome cannot be truncated: use model.replace(time_limit=...)")
+    numeric = {name: x for name, x in fields.items() if isinstance(x, Real | np.bool_ | np.ndarray)}
+    for name, value in numeric.items():
+        if not has_terminated and np.asarray(value).dtype == bool:
+            raise ModelError(
+                f"an outcome's field {name!r} is True or False. If it ends the episode, name it "
+                "terminated; to keep it as a measure, give it as a number"
+            )
+    return numeric
 
 
 class OutcomeArrays(NamedTuple):

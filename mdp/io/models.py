@@ -10,7 +10,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import require_memory
-from mdp.builders.assemble import assemble_rows
+from mdp.builders.assemble import assemble_rows, validate_outcomes
 from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.rows import Rows
 from mdp.errors import FileError
@@ -23,6 +23,7 @@ from mdp.io.packing import (
     pack_fields,
     pack_labels,
     pack_observations,
+    storable_aliases,
     unpack_axes,
     unpack_fields,
     unpack_labels,
@@ -36,11 +37,13 @@ from mdp.models.game import Game
 from mdp.models.labels import Labels
 from mdp.models.measures import objective_rewards
 from mdp.models.model import MDP
+from mdp.models.outcomes import Outcomes
 from mdp.models.pomdp import POMDP
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_UNMASKED = "unmasked/"
 _CSR_ARRAYS = {"data": np.float64, "indices": np.int64, "indptr": np.int64}
 
 
@@ -61,20 +64,14 @@ def save_model(model: MDP, path: FilePath) -> None:
 
 def pack_model(model: MDP) -> tuple[dict[str, Any], dict[str, Array]]:
     """The header and the arrays that `unpack_model` reads."""
-    outcomes = model.outcomes
     arrays = {
-        "indptr": outcomes.indptr,
-        "next_states": outcomes.next_states(),
-        "probabilities": outcomes.probabilities,
-        "terminated": outcomes.terminated(),
+        **_pack_outcomes(model.outcomes),
         "start": model.start,
         **pack_axes(model),
         **pack_observations(model.observations),
     }
-    if outcomes.outcome_rewards is None:
-        arrays["pair_rewards"] = outcomes.rewards
-    else:
-        arrays["outcome_rewards"] = outcomes.outcome_rewards
+    if model._unmasked is not None:
+        arrays |= {_UNMASKED + name: x for name, x in _pack_outcomes(model._unmasked).items()}
     if model.features is not None:
         arrays["features"] = model.features
     header: dict[str, Any] = {"discount": model.discount, "time_limit": model.time_limit}
@@ -87,6 +84,38 @@ def pack_model(model: MDP) -> tuple[dict[str, Any], dict[str, Array]]:
         header["estimate"], estimate_arrays = _pack_estimate(model)
         arrays |= {f"estimate/{name}": array for name, array in estimate_arrays.items()}
     return header, arrays
+
+
+def _pack_outcomes(outcomes: Outcomes) -> dict[str, Array]:
+    arrays = {
+        "indptr": outcomes.indptr,
+        "next_states": outcomes.next_states(),
+        "probabilities": outcomes.probabilities,
+        "terminated": outcomes.terminated(),
+    }
+    if outcomes.outcome_rewards is None:
+        return arrays | {"pair_rewards": outcomes.rewards}
+    return arrays | {"outcome_rewards": outcomes.outcome_rewards}
+
+
+def _unpack_rows(arrays: dict[str, Array], states: Labels, actions: Labels) -> Rows:
+    """The rows that `_pack_outcomes` stored."""
+    indptr = _vector(arrays, "indptr", np.int64, len(states) * len(actions) + 1)
+    if indptr[0] != 0 or (np.diff(indptr) < 0).any():
+        raise ValueError("its rows are out of order")
+    per_outcome, size = "outcome_rewards" in arrays, int(indptr[-1])
+    rewards = ("outcome_rewards", size) if per_outcome else ("pair_rewards", indptr.size - 1)
+    return Rows(
+        states,
+        actions,
+        (np.diff(indptr) > 0).reshape(len(states), len(actions)),
+        indptr,
+        _vector(arrays, "next_states", np.int64, size),
+        _vector(arrays, "probabilities", np.float64, size),
+        _vector(arrays, rewards[0], np.float64, rewards[1]),
+        per_outcome,
+        _vector(arrays, "terminated", np.bool_, size),
+    )
 
 
 def _pack_estimate(model: EstimatedMDP) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -128,35 +157,25 @@ def unpack_model(archive: Archive, path: FilePath) -> MDP:
     with reporting_damage(path):
         arrays = archive.arrays
         states, actions, grid = unpack_axes(arrays)
-        indptr = _vector(arrays, "indptr", np.int64, len(states) * len(actions) + 1)
-        if indptr[0] != 0 or (np.diff(indptr) < 0).any():
-            raise ValueError("its rows are out of order")
-        per_outcome, size = "outcome_rewards" in arrays, int(indptr[-1])
-        rewards = ("outcome_rewards", size) if per_outcome else ("pair_rewards", indptr.size - 1)
-        available = (np.diff(indptr) > 0).reshape(len(states), len(actions))
-        rows = Rows(
-            states,
-            actions,
-            available,
-            indptr,
-            _vector(arrays, "next_states", np.int64, size),
-            _vector(arrays, "probabilities", np.float64, size),
-            _vector(arrays, rewards[0], np.float64, rewards[1]),
-            per_outcome,
-            _vector(arrays, "terminated", np.bool_, size),
-            _named_arrays(archive, "measures", np.float64, (size,), available.shape),
-        )
+        rows = _unpack_rows(arrays, states, actions)
+        shapes = rows.next_states.shape, rows.available.shape
         model = assemble_rows(
-            rows,
+            replace(rows, measures=_named_arrays(archive, "measures", np.float64, *shapes)),
             discount=archive.header["discount"],
             start=arrays["start"],
-            terminal=~available.any(axis=1),
+            terminal=~rows.available.any(axis=1),
             features=arrays.get("features"),
             time_limit=archive.header["time_limit"],
             grid=grid,
             groups=_named_arrays(archive, "groups", np.bool_, (len(states),)),
         )
         model = replace(model, observations=unpack_observations(arrays, len(states), len(actions)))
+        if f"{_UNMASKED}indptr" in arrays:
+            stored = {
+                x.removeprefix(_UNMASKED): arrays[x] for x in arrays if x.startswith(_UNMASKED)
+            }
+            unmasked, _ = validate_outcomes(_unpack_rows(stored, states, actions), model.terminal)
+            model = replace(model, _unmasked=unmasked)
         return _unpack_estimate(archive, model) if "estimate" in archive.header else model
 
 
@@ -273,6 +292,10 @@ def _complete_frame(model: MDP) -> pd.DataFrame:
         extra["state_index"] = on_first_rows(states, np.arange(model.n_states))
     if unused.size or _needs_index_column(model.action_labels):
         extra["action_index"] = on_first_rows(actions, np.arange(model.n_actions))
+    for labels, rows in (model.state_labels, states), (model.action_labels, actions):
+        if labels.aliases:
+            aliases = label_array(storable_aliases(labels.aliases), label_text)
+            extra[f"{labels.kind}_alias"] = on_first_rows(rows, aliases)
     for number, values in enumerate(() if model.features is None else model.features.T):
         extra[f"feature_{number}"] = on_first_rows(states, values)
     for name, members in model.groups.items():

@@ -35,6 +35,11 @@ def pack_axes(owner: MDP | TabularPolicy) -> dict[str, Array]:
         "action_labels": pack_labels(owner.action_labels),
         **pack_fields(owner.state_labels),
         **pack_fields(owner.action_labels),
+        **{
+            f"{labels.kind}_aliases": pack_labels(storable_aliases(labels.aliases))
+            for labels in (owner.state_labels, owner.action_labels)
+            if labels.aliases
+        },
         **{f"grid/{name}": array for name, array in grid.items()},
     }
 
@@ -43,11 +48,25 @@ def unpack_axes(arrays: dict[str, Array]) -> tuple[Labels, Labels, GridLayout | 
     """The state labels, action labels and grid that `pack_axes` stored."""
     states = unpack_fields(arrays, unpack_labels(arrays["state_labels"], "state"))
     actions = unpack_fields(arrays, unpack_labels(arrays["action_labels"], "action"))
+    for labels in states, actions:
+        if (packed := arrays.get(f"{labels.kind}_aliases")) is not None:
+            labels.aliases = unpack_labels(packed, labels.kind)
+            if len(labels.aliases) != len(labels):
+                raise ValueError(f"its aliases do not fit its {labels.kind}s")
     parts = {name[5:]: array for name, array in arrays.items() if name.startswith("grid/")}
     grid = GridLayout(**parts) if parts else None
     if grid is not None and (len(grid.cells), len(grid.moves)) != (len(states), len(actions)):
         raise ValueError("its grid does not fit its states and actions")
     return states, actions, grid
+
+
+def storable_aliases(aliases: Labels) -> Labels:
+    """The labels of a model's frames, or their text if a file cannot hold them, as for dates."""
+    try:
+        pack_labels(aliases)
+    except FileError:
+        return Labels(map(str, aliases), aliases.kind)
+    return aliases
 
 
 def pack_labels(labels: Labels) -> Array:

@@ -27,6 +27,8 @@ _SPELLINGS = {
     "time_limit": "timelimit",
     "state_index": "stateindex",
     "action_index": "actionindex",
+    "state_alias": "statealias",
+    "action_alias": "actionalias",
     "times_sampled": "timessampled",
     "starts_sampled": "startssampled",
     "reward_noise": "rewardnoise",
@@ -44,6 +46,7 @@ _BOOKKEEPING = re.compile(
     r"ep|episode|trial|run|seed|trajectory|traj|env|version|note|comment|remark|"
     r"user|session)s?(id|idx|index|no|number|num)?|id(outcome|model|scenario)"
 )
+DURATIONS = ("time", "steps")  # Timestamps in a log, but durations in a model.
 _POSITIONS = {
     "start": re.compile(r"isfirst|episodestarts?"),
     "episode": re.compile(r"(ep|episode|trajectory|traj)s?(id|idx|index|no|number|num)?"),

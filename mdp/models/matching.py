@@ -86,8 +86,10 @@ def match_labels(
         return None
     found = find_labels(given, labels, spellings)
     if (found < 0).any():
-        if labels.aliases and (find_labels(given, labels.aliases) >= 0).all():
-            return match_labels(given, labels.aliases, name, allow_missing=allow_missing)
+        if labels.aliases:
+            for spelled in given, list(map(str, given)):  # A file may have held only their text.
+                if (find_labels(spelled, labels.aliases) >= 0).all():
+                    return match_labels(spelled, labels.aliases, name, allow_missing=allow_missing)
         given_is_numbered = isinstance(given, Labels) and are_indices(given)
         either_is_numbered = given_is_numbered or are_indices(labels)
         partly_match = (found >= 0).any() and not isinstance(given, Labels)

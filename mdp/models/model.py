@@ -301,8 +301,6 @@ class MDP(AttributeHints):
         if rewards is not _KEEP:
             model = with_rewards(model, rewards)
         changes: dict[str, Any] = {"groups": all_groups}
-        if model.outcomes is not self.outcomes:
-            changes["_unmasked"] = None
         if discount is not _KEEP:
             changes["discount"] = arguments.read_discount(discount)
         if start is not _KEEP:

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice, check_count
 from mdp._utils.statistics import UNBOUNDED, mean_interval
-from mdp.errors import warn
 from mdp.models.matching import is_labelled
 from mdp.plot.inputs import history_of
 from mdp.plot.style import INK, LINE_COLOURS, add_legend, axes_or_new, label_axes
@@ -181,7 +180,9 @@ def _read_runs(name: object, curve: Any, against: str) -> list[StepsAndScores]:
             f"{(len(rows), *longest)}. Give (n,) steps and (seeds, n) scores"
         )
     if (np.diff(x) < 0).any() and (np.diff(x) > 0).any():
-        warn(f"the curve {name!r} is read as (steps, scores), but its steps go back. {_HINT}")
+        raise ValueError(
+            f"the curve {name!r} is read as (steps, scores), but its steps go back. {_HINT}"
+        )
     return [(x[: len(row)], row) for row in rows]
 
 

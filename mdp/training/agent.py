@@ -34,8 +34,8 @@ from mdp.training import checkpoints
 from mdp.training.callbacks import Callback, check_callbacks
 from mdp.training.history import STAGES, EpisodeLog, Stage, add_stage
 from mdp.training.hyperparameters import (
+    refuse_misnamed_settings,
     stored_settings,
-    warn_of_misnamed_settings,
 )
 from mdp.training.schedules import EpisodeTotal, Total
 
@@ -110,7 +110,7 @@ class Agent(Policy, ValuesByLabel):
             record: True adds to `history` at the start and after each step or episode, or each
                 hundredth of a longer budget. "steps" adds each step to a tabular learner's `trail`.
         """
-        warn_of_misnamed_settings(self)
+        refuse_misnamed_settings(self)
         budget = Budget(self, steps, episodes)
         recording = record != "steps" and check_flag('record, unless it is "steps",', record)
         callbacks = check_callbacks(callbacks, self)

@@ -119,14 +119,17 @@ def declared_settings(cls: type) -> dict[str, Setting]:
     return {name: member for name, member in members if isinstance(member, Setting)}
 
 
-def warn_of_misnamed_settings(agent: Any) -> None:
-    """Warn of an assignment such as `agent.alpha = 0.5`, which no built-in agent reads."""
+def refuse_misnamed_settings(agent: Any) -> None:
+    """Refuse an assignment such as `agent.alpha = 0.5`, which no built-in agent reads."""
     if type(agent).__module__.partition(".")[0] not in ("planners", "deep"):
         return
     known = declared_settings(type(agent))
     for name in vars(agent):
         if name not in known and (our_name := translate_keyword(name, known)):
-            warn(f"agent.{name} has no effect. Bellmark calls it {our_name!r}.")
+            raise AttributeError(
+                f"agent.{name} has no effect. Bellmark calls it {our_name!r}: set that, and "
+                f"`del agent.{name}`."
+            )
 
 
 def stored_settings(agent: Any) -> dict[str, Any]:

@@ -89,10 +89,10 @@ def test_a_policy_may_miss_zero_by_rounding():
         assert evaluate(policy, LOOP).mean == pytest.approx(2)
 
 
-def test_assigning_another_librarys_word_is_warned_of():
+def test_assigning_another_librarys_word_is_refused():
     agent = Sarsa(LOOP, seed=0)
     agent.alpha = 0.5
-    with pytest.warns(UserWarning, match="agent.alpha has no effect.*'step_size'"):
+    with pytest.raises(AttributeError, match=r"agent.alpha has no effect.*'step_size'"):
         agent.learn(1)
 
 

@@ -15,13 +15,20 @@ from mdp._utils.arrays import Array
 from mdp.errors import FileError, ModelError
 from mdp.io.tables.cells import parse_flag, parse_label, parse_number
 from mdp.io.tables.table import BLANK, Column, InputTable
-from mdp.models.column_roles import FIELD, GROUP, MEASURE, is_bookkeeping, name_after, position_role
+from mdp.models.column_roles import (
+    DURATIONS,
+    FIELD,
+    GROUP,
+    MEASURE,
+    is_bookkeeping,
+    name_after,
+    position_role,
+)
 from mdp.models.labels import Labels, fields_of, record_type
 from mdp.models.measures import MAX_NAMES
 
 _SAMPLE_SIZE = 200
 _MIN_COUNTER_ROWS = 5  # Fewer rows could hold consecutive numbers by coincidence.
-_DURATIONS = ("time", "steps")  # Timestamps in a log, but durations in a model.
 
 _STATES_CHECKED = 300
 _PRINTED_FIELD = re.compile(r"(?:^\w+\(|, )(\w+)=")  # As in Shelf(fresh=1, old=0).
@@ -114,7 +121,7 @@ def _may_be_measure(column: Column, is_log: bool) -> bool:
         return False
     if is_log and position_role(column.name):
         return False
-    return not is_bookkeeping(column.name) or (not is_log and column.name.lower() in _DURATIONS)
+    return not is_bookkeeping(column.name) or (not is_log and column.name.lower() in DURATIONS)
 
 
 def _measure_values(table: InputTable, column: Column) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.builders.amounts import NamedAmounts
-from mdp.errors import ModelError, warn
+from mdp.errors import ModelError
 from mdp.io.tables.cells import label_text
 from mdp.io.tables.table import BLANK, Column, InputTable
 from mdp.models.column_roles import (
@@ -99,12 +99,12 @@ def _is_positional(fields: Sequence[str], rows: list[Any], roles: Sequence[str])
     last = [row[-1] for row in rows]
     if all(isinstance(cell, bool | np.bool_) for cell in last):
         return True
-    if flags := all(isinstance(cell, int | float | np.number) and cell in (0, 1) for cell in last):
-        warn(
-            f"The field {fields[-1]!r} is read as {roles[-1]!r}, because of where it stands. "
-            "Call it that, or remove it."
+    if all(isinstance(cell, int | float | np.number) and cell in (0, 1) for cell in last):
+        raise ModelError(
+            f"the field {fields[-1]!r} holds only 0 and 1, and stands where {roles[-1]!r} does. If "
+            "it ends the episode, call it that; to keep it as a measure, pass a DataFrame"
         )
-    return flags
+    return False
 
 
 def _frame_table(frame: Any) -> InputTable:

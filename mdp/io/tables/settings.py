@@ -161,6 +161,19 @@ def read_estimate(table: InputTable, model: MDP, pairs: Array, states: Array) ->
     )
 
 
+def read_aliases(table: InputTable, labels: Labels, indices: Array) -> Labels | None:
+    """The other name of each state or action, from a column such as "state_alias"."""
+    if (role := f"{labels.kind}_alias") not in table:
+        return None
+    names, (codes,) = table.labels(role)
+    filled, chosen = (codes >= 0) & (indices >= 0), np.full(len(labels), -1)
+    chosen[indices[filled]] = codes[filled]
+    table.refuse(filled & (codes != chosen[indices]), role, "contradicts another row")
+    if chosen.min() < 0 or np.unique(chosen).size < len(labels):
+        raise table.error(f"give each {labels.kind} a {role} of its own, or remove that column.")
+    return Labels([names[code] for code in chosen], labels.kind)
+
+
 def value_row_by_group(table: InputTable, role: str, groups: Array, n_groups: int) -> Array:
     """For each group, the first row with a value in this column, or -1. Its rows must agree."""
     numbers, filled = table.numbers(role), table.filled(role) & (groups >= 0)

@@ -68,6 +68,8 @@ def table_model(
     if "action_index" not in table:  # With it, a row may list an action that no state offers.
         is_outcome |= table.filled("action")
     table, rows = index_rows(table, is_outcome, terminated)
+    for labels, indices in (rows.state_labels, rows.states), (rows.action_labels, rows.actions):
+        labels.aliases = settings.read_aliases(table, labels, indices)
     table.require_filled("probability", is_outcome)
     probabilities, rewards = table.probabilities("probability"), read_rewards(table, is_outcome)
     # Rows that differ only in a measure are not duplicates.

@@ -139,10 +139,34 @@ def test_a_fourth_field_of_numbers_is_not_taken_for_terminated():
         MDP.from_function(0, [0], lambda s, a: [outcome], discount=0.9)
 
 
-def test_a_field_that_is_missing_or_not_used_is_named():
-    outcome = namedtuple("outcome", "cost qaly state probability")(2, 1, 0, 1)
-    with pytest.warns(UserWarning, match="'qaly' are not used"):
-        assert MDP.from_function(0, [0], lambda s, a: [outcome], discount=0.9).rewards == -2
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(
+    ("fields", "values", "reward", "measures"),
+    [
+        ("cost qaly state probability", (2, 1, (0,), 1), -2, {"cost": 2, "qaly": 1}),
+        ("next_state p reward costs", ((0,), 1, 3, 2), 3, {"reward": 3, "cost": 2}),
+        ("next_state p r time note id", ((0,), 1, 3, 7, "ok", 5), 3, {"reward": 3, "time": 7}),
+        ("next_state p r done sick", ((0,), 1, 3, False, True), 3, {"reward": 3, "sick": 1}),
+        ("next_state p r done truncated", ((0,), 1, 3, False, False), 3, {}),
+    ],
+)
+def test_other_fields_of_numbers_become_measures(fields, values, reward, measures, batched):
+    outcome = namedtuple("outcome", fields)(*values)
+    model = MDP.from_function((0,), [0], lambda s, a: [outcome], discount=0.9, batched=batched)
+    assert model.rewards == reward
+    assert {name: amounts.item() for name, amounts in model.measures.items()} == measures
+
+
+@pytest.mark.parametrize(
+    ("last", "message"), [("over", "name it terminated"), ("truncated", "time_limit")]
+)
+def test_another_field_that_may_end_the_episode_is_refused(last, message):
+    outcome = namedtuple("outcome", f"next_state probability reward cost {last}")(0, 1, 2, 3, True)
+    with pytest.raises(ModelError, match=message):
+        MDP.from_function(0, [0], lambda s, a: [outcome], discount=0.9)
+
+
+def test_a_field_that_is_missing_is_named():
     outcome = namedtuple("outcome", "probability where reward")(1, 0, 0)
     with pytest.raises(ModelError, match="do not name a next_state"):
         MDP.from_function(0, [0], lambda s, a: [outcome], discount=0.9)

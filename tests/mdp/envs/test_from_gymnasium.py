@@ -4,7 +4,7 @@ import pytest
 from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.utils.env_checker import check_env
 
-from mdp import MDP, ModelError, TabularPolicy, evaluate, from_gymnasium, worlds
+from mdp import MDP, ModelError, PolicyError, TabularPolicy, evaluate, from_gymnasium, load, worlds
 from mdp.policies.uniform import uniform_random
 from planners import backward_induction, solve
 
@@ -155,3 +155,20 @@ def test_an_action_that_the_mask_only_advises_against_is_scored():
     # A policy that reads the mask is still given it.
     masked_play = evaluate(TabularPolicy.uniform(taxi), taxi).mean
     assert evaluate(uniform_random(taxi), taxi).mean == pytest.approx(masked_play)
+
+
+def test_masked_actions_are_still_scored_after_saving_and_replacing(tmp_path):
+    taxi, plain = (from_gymnasium("Taxi-v4", discount=0.9, mask=x) for x in (True, False))
+    always_pick_up = [4] * 500
+    changes = [
+        {"rewards": {"reward": 2}},
+        {"rewards": np.arange(500.0)},
+        {"terminal": lambda state: state % 20 >= 16},  # The passenger is in the taxi.
+    ]
+    for change in [{}, *changes]:
+        taxi.replace(**change).save(tmp_path / "taxi.npz")
+        score = evaluate(always_pick_up, load(tmp_path / "taxi.npz")).mean
+        assert score == pytest.approx(evaluate(always_pick_up, plain.replace(**change)).mean)
+    # This array holds 0 for an illegal pick-up, which would then seem free.
+    with pytest.raises(PolicyError):
+        evaluate(always_pick_up, taxi.replace(rewards=2 * taxi.rewards))

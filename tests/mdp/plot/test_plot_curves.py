@@ -32,7 +32,7 @@ def test_a_run_may_be_only_its_episodes_scores(curve, means, ax):
 
 
 def test_two_runs_are_not_mistaken_for_steps_and_scores(ax):
-    with pytest.warns(UserWarning, match='steps go back.*against="episodes"'):
+    with pytest.raises(ValueError, match=r'steps go back.*against="episodes"'):
         plot.learning_curves({"a": [[3, 1, 2], [5, 5, 0]]}, ax=ax)
     with pytest.raises(TypeError, match="reference must be a number, not a Solution"):
         plot.learning_curves({"a": ([0], [1])}, reference=solve(worlds.forest()), ax=ax)

@@ -51,8 +51,8 @@ def test_a_last_field_ends_episodes_only_if_it_can_mean_that():
         return estimate_model([row], discount=0.9).outcomes.terminated().all()
 
     assert ends("over", True) and ends("done", 1) and not ends("truncated", True)
-    with pytest.warns(UserWarning, match="'over' is read as 'terminated'"):
-        assert ends("over", 1)
+    with pytest.raises(ValueError, match="'over' holds only 0 and 1"):
+        ends("over", 1)
 
 
 def test_a_misplaced_field_beside_an_unknown_one_is_refused():
