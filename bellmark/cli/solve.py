@@ -36,7 +36,7 @@ from mdp.plot.pomdp import bounds
 from mdp.plot.states import figure_size
 from mdp.plot.style import CHART_SIZE
 from mdp.training.registry import METHODS
-from planners import AverageRewardSolution, backward_induction
+from planners import AverageRewardSolution
 
 STATES_PRINTED = 50
 MAX_ARROW_COLUMNS, MAX_NUMBER_COLUMNS = 60, 24
@@ -66,6 +66,12 @@ def solve(
         float | None, Option(metavar="T", help="On a POMDP, how long to search for.")
     ] = None,
     horizon: Annotated[int | None, options.count_option("Plan for only this many steps.")] = None,
+    temperature: Annotated[
+        float | None, Option(metavar="T", help="Choose by softmax, with an entropy bonus.")
+    ] = None,
+    device: Annotated[
+        str | None, Option(metavar="NAME", help="cpu, or cuda to run the sweeps on a GPU.")
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Save the policy: .csv, .tsv, .xlsx or .npz.")
     ] = None,
@@ -78,10 +84,10 @@ def solve(
     """Find the optimal values and policy, with a bound on their error."""
     check_choice("--method", method, PLANNERS)
     given = parse_assignments(settings or (), "--set")
-    given |= {} if tolerance is None else {"tolerance": tolerance}
-    given |= {} if seconds is None else {"seconds": seconds}
-    if out is not None and horizon is not None:
-        raise ValueError("With --horizon each step has its own policy: --json gives them all.")
+    flags = {"tolerance": tolerance, "seconds": seconds, "temperature": temperature}
+    given |= {name: x for name, x in (flags | {"device": device}).items() if x is not None}
+    if horizon is not None and method != "solve":
+        raise ValueError("--horizon plans by backward induction, which takes no --method.")
     planner = method if horizon is None else "backward_induction"
     files = OutputFiles("solve", problem, [planner], force=force)
     files.add(out, (".npz", *TABLE_SUFFIXES))
@@ -94,12 +100,14 @@ def solve(
             f"{opened.name} has no table. `bellmark evaluate {problem} lqr` scores its optimum."
         )
     if opened.pomdp is not None:
-        if method != "solve" or horizon is not None:
-            raise ValueError("A POMDP is solved by one method, with no --horizon.")
-        return _solve_pomdp(opened, given, files, out, picture, as_json)
+        if method != "solve":
+            raise ValueError("A POMDP is solved by one method.")
+        return _solve_pomdp(opened, horizon, given, files, out, picture, as_json)
+    if out is not None and horizon is not None:
+        raise ValueError("With --horizon each step has its own policy: --json gives them all.")
     game = opened.game if isinstance(opened, GameProblem) else None
-    if game and (method != "solve" or horizon is not None or picture):
-        raise ValueError("On a game, --method, --horizon and --plot need -p opponent=random.")
+    if game and (method != "solve" or picture):
+        raise ValueError("On a game, --method and --plot need -p opponent=random.")
     require_plannable(opened, "solve")
     check_names(given, default_settings(METHODS[method], opened), owner=method, kind="setting")
     model, title = opened.model, opened.name
@@ -111,14 +119,10 @@ def solve(
             grid.model,
             f"{title}, approximated on a {' x '.join(map(str, grid.shape))} grid",
         )
-    if horizon is not None and (given or method != "solve"):
-        raise ValueError(
-            "--horizon plans by backward induction, which takes no method or settings."
-        )
     output = (
         _plan(game or model, method, given)
         if horizon is None
-        else _plan_finite_horizon(model, horizon)
+        else _plan_finite_horizon(game or model, horizon, given)
     )
     if model._estimated:
         output.data["estimated"] = True
@@ -131,8 +135,10 @@ def solve(
     lists: dict[str, Any] = {
         "states": list(model.state_labels),
         "values": output.values,
-        "policy": _action_labels(model, output.policy.actions),
+        "policy": _action_labels(model, _likeliest(output.policy)),
     }
+    if output.policy.table.ndim == 2:
+        lists |= {"actions": list(model.action_labels), "probabilities": output.policy.table}
     if coordinates := coordinates_of(model):
         lists["coordinates"] = coordinates
     return Output(
@@ -175,23 +181,35 @@ def _quantities(policy: Any, model: MDP, horizon: int | None) -> dict[str, Any]:
     return evaluate_quantities(evaluate(policy, model, horizon=horizon), model)
 
 
-def _plan_finite_horizon(model: MDP, horizon: int) -> _PlannerOutput:
+def _plan_finite_horizon(
+    problem: MDP | Game, horizon: int, settings: dict[str, Any]
+) -> _PlannerOutput:
     if horizon < 1:
         raise ValueError("--horizon must be at least 1.")
-    solution = backward_induction(model, horizon)
+    solution = planners.solve(problem, horizon=horizon, **settings)
+    model, rules = solution.model, map(solution.policy.at, range(horizon))
     accuracy, sampling = _accuracy(solution, "")
     steps = pluralize(horizon, "step")
-    headline = f"Start value {solution.start_value:.6g} over {steps}{accuracy}. At the first:"
+    value = f"{solution.start_value:.6g}{' for player 0' * isinstance(problem, Game)}"
+    headline = f"Start value {value} over {steps}{accuracy}. At the first:"
     data = {
         "start_value": solution.start_value,
         "error_bound": solution.error_bound,
         "method": "backward_induction",
         "horizon": horizon,
         **sampling,
-        "policy_by_step": (_action_labels(model, actions) for actions in solution.policy.actions),
+        "policy_by_step": (_action_labels(model, _likeliest(rule)) for rule in rules),
         **_quantities(solution.policy, model, horizon),
     }
+    if solution.policy.table.ndim == 3:
+        data["probabilities_by_step"] = solution.policy.table
     return _PlannerOutput(headline, "value", solution.values[0], solution.policy.at(0), data)
+
+
+def _likeliest(policy: TabularPolicy) -> Array:
+    """Each state's most probable action, or -1 if it has none."""
+    table = policy.table
+    return table if table.ndim == 1 else np.where(table.any(axis=1), table.argmax(axis=1), -1)
 
 
 def _action_labels(model: MDP, actions: Array) -> list[Any]:
@@ -203,9 +221,11 @@ def _format_solution(title: str, model: MDP, output: _PlannerOutput) -> str:
     size = f"{pluralize(model.n_states, 'state')}, {pluralize(model.n_actions, 'action')}"
     parts = [f"{title}: {size}, discount {model.discount}\n{output.headline}"]
     parts[0] = "\n".join([parts[0], *format_quantities(output.data)])
-    grid = model.grid
+    grid, actions = model.grid, _likeliest(output.policy)
+    if output.policy.table.ndim == 2:
+        parts[0] += "\nThe likeliest actions are shown. --json gives every action's probability."
     if grid is not None and max(grid.shape) <= MAX_ARROW_COLUMNS:
-        parts.append(grid.arrows(output.policy.actions[:, None] == np.arange(model.n_actions)))
+        parts.append(grid.arrows(actions[:, None] == np.arange(model.n_actions)))
         if grid.shape[1] <= MAX_NUMBER_COLUMNS:
             parts.append(grid.numbers(output.values))
         return "\n\n".join(parts)
@@ -220,9 +240,7 @@ def _format_solution(title: str, model: MDP, output: _PlannerOutput) -> str:
             format_number(output.values[state], 6),
             *(format_number(along[state]) for along in coordinates.values()),
         ]
-        for state, action in zip(
-            states, _action_labels(model, output.policy.actions[states]), strict=True
-        )
+        for state, action in zip(states, _action_labels(model, actions[states]), strict=True)
     ]
     parts.append(align_columns([["state", "action", output.label, *coordinates], *rows], left=2))
     if (more := model.n_states - len(rows)) > 0:
@@ -255,6 +273,7 @@ def _draw(model: MDP, output: _PlannerOutput, path: FilePath) -> None:
 
 def _solve_pomdp(
     problem: NamedProblem,
+    horizon: int | None,
     limits: dict[str, Any],
     files: OutputFiles,
     out: Path | None,
@@ -264,8 +283,8 @@ def _solve_pomdp(
     """Print the bounds and the controller. Ctrl-C stops the search and keeps its result."""
     pomdp = problem.pomdp
     assert pomdp is not None
-    check_names(limits, ("tolerance", "seconds"), owner="solve", kind="setting")
-    solution = planners.solve(pomdp, **limits)
+    check_names(limits, default_settings(METHODS["solve"]), owner="solve", kind="setting")
+    solution = planners.solve(pomdp, horizon=horizon, **limits)
     if out is not None:
         files.save(out, (solution if saves_as_table(out) else solution.policy).save)
     if picture is not None:
@@ -278,6 +297,7 @@ def _solve_pomdp(
         names = ("start_value", "error_bound", "full_sight", "iterations", "stopped")
         frame = solution.to_frame().astype(object)
         data = {name: getattr(solution, name) for name in names}
+        data |= {} if horizon is None else {"horizon": horizon}
         data["policy"] = frame.where(frame.notna(), None).to_dict("records")
         return Output({"problem": problem.name, "discount": pomdp.discount} | data, files.status)
     sizes = zip(
@@ -287,7 +307,8 @@ def _solve_pomdp(
     )
     size = ", ".join(pluralize(*each) for each in sizes)
     lines = [
-        f"{problem.name}: {size}, discount {pomdp.discount}",
+        f"{problem.name}: {size}, discount {pomdp.discount}"
+        + ("" if horizon is None else f", over {pluralize(horizon, 'step')}"),
         *OptimalValue.of_pomdp(solution).describe(),
         f"The policy's value is at least {solution.start_value:.6g}. The search made "
         f"{pluralize(solution.iterations, 'trial')}, until {solution.stopped}.",

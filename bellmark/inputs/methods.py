@@ -31,8 +31,9 @@ from mdp.errors import printable
 from mdp.policies.sb3 import normalizers_of
 from mdp.training.registry import DEFAULT_STEPS, EXACT, METHODS, Method, method_named
 from planners import qmdp, solve
+from planners.exact.solve import check_options
+from planners.pomdp.horizon import pomdp_to_search
 from planners.pomdp.solution import INTERRUPTED, POMDPSolution
-from planners.pomdp.solver import check_solvable
 
 FACTORY, FIXED = "factory", "policy"
 PLANNERS = [name for name, method in METHODS.items() if method.family == EXACT]
@@ -160,7 +161,7 @@ def prepare_method(
 def default_settings(method: Method, problem: NamedProblem | None = None) -> dict[str, Any]:
     """A method's settings and their defaults. An exact planner on an env also has its grid's."""
     options = options_of(method.load())
-    taken = (next(iter(options)), "seed", "record")
+    taken = (next(iter(options)), "seed", "record", "horizon")
     on_grid = method.family == EXACT and problem is not None and problem.underlying_model is None
     planner_settings = {key: value for key, value in options.items() if key not in taken}
     return planner_settings | dict.fromkeys(GRID_OPTIONS if on_grid else ())
@@ -207,7 +208,8 @@ def _prepare_built_in(
         if problem.pomdp is None:
             raise ValueError("it is for a POMDP, and here nothing is hidden.")
         if kind == "solve":
-            check_solvable(problem.pomdp, **settings)
+            check_options(problem.pomdp, **settings)
+            pomdp_to_search(problem.pomdp, settings.get("horizon"))
         return MethodSpec(name, kind, functools.partial(plan_on_pomdp, kind), settings)
     if method.family == EXACT:
         _check_planner(method, problem, settings)

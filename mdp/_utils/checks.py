@@ -5,7 +5,7 @@ import importlib.util
 import math
 import numbers
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from mdp._utils.memory import free_memory
@@ -68,6 +68,15 @@ def check_choice(name: str, value: str, choices: Iterable[str]) -> str:
             name, f"one of {', '.join(choices)}", value, "." + did_you_mean(value, choices)
         )
     return value
+
+
+def check_device(name: str, value: object, count_gpus: Callable[[], int]) -> str:
+    """Return `value` as "cpu", "cuda" or "cuda:N", if this machine has such a device."""
+    kind, _, number = str(value).partition(":")
+    found = count_gpus() if check_choice(name, kind, ["cpu", "cuda"]) == "cuda" else 1
+    if not ((number or "0").isdecimal() and int(number or 0) < found):
+        raise ValueError(f"torch finds no device {str(value)!r} on this machine: use device='cpu'.")
+    return str(value)
 
 
 def _invalid(name: str, wanted: str, value: object, hint: str = "") -> ValueError:

@@ -168,10 +168,10 @@ class Discretization:
         """A policy on the env's own observations, from a solution or any policy on `model`.
 
         A solution acts greedily on its Q values, interpolated between the grid points. Any other
-        policy takes its action at the nearest grid point.
+        policy, such as that of a solution with a temperature, takes its action at the nearest one.
         """
         q_values = getattr(policy, "q_values", None)
-        if not isinstance(q_values, np.ndarray):
+        if not isinstance(q_values, np.ndarray) or hasattr(policy, "temperature"):
             table = as_policy(policy, self.model)
             if table.undefined_states is not None:
                 raise PolicyError("this policy is of another model: it lacks some of the points")

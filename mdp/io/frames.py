@@ -67,6 +67,20 @@ def labelled_frame(columns: Mapping[str, Array]) -> pd.DataFrame:
     return frame
 
 
+def policy_columns(
+    table: Array, labels: Sequence[Any], formatter: LabelFormatter | None
+) -> tuple[Array, dict[str, Any]]:
+    """For each row of a policy's frame: the row of `table`, the action and any probability."""
+    if table.ndim == 1:
+        return np.arange(len(table)), {"action": action_column(labels, table, formatter)}
+    padded = np.column_stack([~table.any(axis=1), table])  # Column 0 stands for no action.
+    rows, taken = np.nonzero(padded)
+    return rows, {
+        "action": action_column(labels, taken - 1, formatter),
+        "probability": np.where(taken > 0, padded[rows, taken], np.nan),
+    }
+
+
 def policy_frame(
     policy: TabularPolicy,
     formatter: LabelFormatter | None = None,
@@ -79,25 +93,11 @@ def policy_frame(
     """
     import pandas as pd
 
-    table, extra = policy.table, {}
-    states, actions = np.arange(len(table)), table
-    if table.ndim == 2:
-        padded = np.column_stack([~table.any(axis=1), table])  # Column 0 stands for no action.
-        states, columns_taken = np.nonzero(padded)
-        actions = columns_taken - 1
-        extra["probability"] = np.where(actions >= 0, padded[states, columns_taken], np.nan)
-    for name, column in (columns or {}).items():
-        extra[name] = column[states]
-    labels = policy.state_labels or range(len(table))
-    frame = pd.DataFrame(
-        {
-            "state": label_array(labels, formatter)[states],
-            "action": action_column(
-                policy.action_labels or range(policy.n_actions), actions, formatter
-            ),
-            **extra,
-        }
-    )
+    actions = policy.action_labels or range(policy.n_actions)
+    states, own = policy_columns(policy.table, actions, formatter)
+    extra = {name: column[states] for name, column in (columns or {}).items()}
+    labels = policy.state_labels or range(len(policy.table))
+    frame = pd.DataFrame({"state": label_array(labels, formatter)[states], **own, **extra})
     return with_fields(frame, labels, states, formatter)
 
 

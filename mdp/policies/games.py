@@ -12,14 +12,16 @@ from mdp.policies.query import policy_table
 from mdp.policies.tabular import TabularPolicy
 
 
-def move_probabilities(policy: Any, game: Game, player: int | None = None) -> Array:
+def move_probabilities(
+    policy: Any, game: Game, player: int | None = None, step: int | None = None
+) -> Array:
     """Return a policy's (S, A) probabilities on the turns of `player` or both, and 0 elsewhere.
 
     Besides what `as_policy` takes, it may be "random", or a tuple of a policy for each seat.
     """
     if isinstance(policy, tuple) and len(policy) == 2 and not any(map(_is_row, policy)):
         seats = (0, 1) if player is None else (player,)
-        return np.add.reduce([move_probabilities(policy[seat], game, seat) for seat in seats])
+        return np.add.reduce([move_probabilities(policy[seat], game, seat, step) for seat in seats])
     queried = ~game.terminal if player is None else game.players == player
     if isinstance(policy, str):
         if policy != "random":
@@ -37,7 +39,7 @@ def move_probabilities(policy: Any, game: Game, player: int | None = None) -> Ar
             f"this policy lacks an action for state {game.state_labels[undefined.argmax()]!r} or "
             "for one that follows it, and the other player may lead the game there"
         )
-    return policy_table(matched, model)
+    return policy_table(matched, model, step if matched.uses_step else None)
 
 
 def _is_row(entry: Any) -> bool:

@@ -1,6 +1,7 @@
 """The pipeline behind `solve`: reduce, solve, certify and lift. See the overview in `solve`."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -19,14 +20,20 @@ Solver = Callable[[SparseModel, ErrorTarget, bool], SparseSolution]
 
 
 def certified_optimum(
-    model: MDP, target: ErrorTarget, solver: Solver = run_portfolio
+    model: MDP, target: ErrorTarget, solver: Solver = run_portfolio, guess: Array | None = None
 ) -> SparseSolution:
-    """The optimal values and policy as `solver` finds them, with proved error bounds."""
+    """The optimal values and policy as `solver` finds them, with proved error bounds.
+
+    A `guess` at the values is passed on to the solver, which must then take that keyword.
+    """
+    is_portfolio = solver is run_portfolio
+    if guess is not None:
+        solver = partial(_solve_from, guess, solver)
     sparse = SparseModel.of(model)
     candidate = None
     if model.discount < 1:
         candidate = solver(sparse, target, model.outcomes.ended_in.size > 0)
-    elif solver is run_portfolio:
+    elif is_portfolio:
         # An acyclic model needs no reduction, since every policy terminates.
         candidate = back_substitution(sparse)
 
@@ -55,6 +62,17 @@ def precise_optimum(model: MDP) -> SparseSolution:
         tighter = certified_optimum(model, ErrorTarget(0.0))
         return tighter if expectation(start, tighter.error_bounds) < start_error else best
     return best
+
+
+def _solve_from(
+    guess: Array,
+    solver: Callable[..., SparseSolution],
+    sparse: SparseModel,
+    target: ErrorTarget,
+    terminates: bool,
+) -> SparseSolution:
+    # The reduction at discount 1 leaves some states without actions, and their values must be 0.
+    return solver(sparse, target, terminates, guess=np.where(sparse.nonterminal, guess, 0.0))
 
 
 def _solve_by_reduction(model: MDP, target: ErrorTarget, solver: Solver) -> SparseSolution:

@@ -5,6 +5,7 @@ bound on it, and tightens both at the beliefs that matter most to the value at t
 whenever the search stops, floating-point error included. A good order in which to read:
 
     solver: Sets up the bounds, runs trials until a limit is reached, and builds the solution.
+    horizon: A horizon as a step in the state, and the length of the longest episode.
     hsvi: One trial. It descends the belief tree, and backs up the bounds as it returns.
     lower_bound: Alpha vectors. They start as the values of blind policies.
     upper_bound: The fast informed bound, tightened by interpolation between belief points.

@@ -37,7 +37,7 @@ _POLICY_WORK_FRACTION = 0.2
 _RANDOMIZED_TRIAL_PROBABILITY = 0.25
 # How often a backup updates every action that could be best, not just those it has visited.
 _FULL_BACKUP_PROBABILITY = 0.3
-# Fractions of (1 - discount) * gap, the error that one step may contribute: the least gain that
+# Fractions of gap / effective horizon, the error that one step may contribute: the least gain that
 # justifies an alpha vector, and the largest interpolation loss that does not justify a node.
 _VECTOR_MARGIN, _INTERPOLATION_LOSS = 0.003, 0.5
 
@@ -149,7 +149,7 @@ def _start_trial(search: SearchState, target: float) -> bool:
         fraction = _DEEP_THRESHOLD if deep else _SHALLOW_THRESHOLD
         # Aiming a little below the target makes sure that the gap passes it.
         status.threshold = max(0.9 * target, fraction * gap)
-        status.margin = _VECTOR_MARGIN * (1 - search.discount) * gap
+        status.margin = _VECTOR_MARGIN * gap / search.effective_horizon
         node = search.nodes[root.node]
         if root.weight and node.upper - node.lower > status.threshold:
             search.path[0] = root.node
@@ -234,7 +234,7 @@ def _redirect_to_mixture(search: SearchState, index: int, edge_index: int, count
     add a node. The one returned has the largest weighted excess gap.
     """
     status, edge, branch = search.status[0], search.edges[edge_index], search.branches[index]
-    allowed_loss = _INTERPOLATION_LOSS * (1 - search.discount)
+    allowed_loss = _INTERPOLATION_LOSS / search.effective_horizon
     mixture_lower = 0.0
     best_point = -1
     corner = -1

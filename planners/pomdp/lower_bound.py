@@ -19,10 +19,11 @@ from mdp.policies.policy import one_hot
 from planners.pomdp.search_state import SearchState, activate, evict, search_kernel, start_scan
 
 
-def blind_values(model: MDP, rounding: float) -> Array:
+def blind_values(model: MDP, rounding: float, steps: Array) -> Array:
     """(A, S) lower bounds on the values of the blind policies (Hauskrecht 2000).
 
     A blind policy always takes one action or, where that is unavailable, the first available one.
+    `steps` bounds the expected discounted number of steps from each state.
     """
     all_values, matrix = np.zeros((model.n_actions, model.n_states + 1)), model.outcomes.matrix()
     for action, values in enumerate(all_values):
@@ -35,7 +36,7 @@ def blind_values(model: MDP, rounding: float) -> Array:
             rewards + transitions @ values - rounding * (abs(rewards) + transitions @ abs(values))
         )
         # The linear solve is inexact. Lower the values until a backup cannot decrease them.
-        values -= 2 * (values[:-1] - backed_up).max(initial=0.0) / (1 - model.discount)
+        values[:-1] -= 2 * (values[:-1] - backed_up).max(initial=0.0) * steps
     return all_values[:, :-1]
 
 

@@ -142,6 +142,7 @@ class SearchState(NamedTuple):
             for each state-action pair. The successor `n_states` means termination.
         observation_indptr, observation_entries, action_stride, block_first, block_states: See
             `Blocks`.
+        effective_horizon: A bound on the expected discounted number of steps.
         rounding: A bound on the relative rounding error of one backup.
         informed_q: (S, A) The fast informed bound.
         corner_upper: (S,) The upper bound at each corner, a belief that is certain of one state.
@@ -169,6 +170,7 @@ class SearchState(NamedTuple):
     block_first: Array
     block_states: Array
     discount: float
+    effective_horizon: float
     rounding: float
     informed_q: Array
     corner_upper: Array
@@ -248,7 +250,13 @@ def rounding_bound(pomdp: POMDP, blocks: Blocks) -> float:
 
 
 def initial_search(
-    pomdp: POMDP, blocks: Blocks, roots: Array, informed_q: Array, blind: Array, rounding: float
+    pomdp: POMDP,
+    blocks: Blocks,
+    roots: Array,
+    informed_q: Array,
+    blind: Array,
+    rounding: float,
+    effective_horizon: float,
 ) -> SearchState:
     """A search with each blind policy's vector in each block, and a node for each root.
 
@@ -276,6 +284,7 @@ def initial_search(
         blocks.first,
         blocks.states,
         pomdp.discount,
+        effective_horizon,
         rounding,
         informed_q,
         corner_upper=informed_q.max(axis=1),

@@ -47,6 +47,7 @@ class POMDPSolution(PlannerResult):
         iterations: The number of trials of the search.
         stopped: Why the search stopped, in words.
         history: The `.seconds`, `.lower` and `.upper` as the gap closed.
+        horizon: The number of steps planned for, or None. `bounds` and `action` are for the first.
     """
 
     pomdp: POMDP
@@ -57,12 +58,13 @@ class POMDPSolution(PlannerResult):
     iterations: int
     stopped: str
     history: tuple[StartBounds, ...]
+    horizon: int | None
     _belief_bounds: BeliefBounds
+    _reward_error: float
 
     _attribute_hints: ClassVar = {
         "regret": "it is start_value - evaluate(policy, pomdp).mean, or up to error_bound more",
-        "values": "they depend on the belief, so use bounds(belief)",
-    }
+    } | dict.fromkeys(("values", "q_values"), "they depend on the belief, so use bounds(belief)")
 
     @property
     def model(self) -> POMDP:
@@ -74,11 +76,9 @@ class POMDPSolution(PlannerResult):
         probabilities = self._read_belief(belief)
         if not probabilities.any():
             return 0.0, 0.0
-        model = self.pomdp.model
-        reward_error = model.outcomes.reward_error / (1 - model.discount)
-        return self._belief_bounds.lower(probabilities)[
-            0
-        ] - reward_error, self._belief_bounds.upper(probabilities) + reward_error
+        lower, _ = self._belief_bounds.lower(probabilities)
+        upper = self._belief_bounds.upper(probabilities)
+        return lower - self._reward_error, upper + self._reward_error
 
     def action(self, belief: Any) -> Any:
         """The action of the best alpha vector at a belief; None if the episode has terminated."""
@@ -103,8 +103,9 @@ class POMDPSolution(PlannerResult):
         accuracy = f"at most {self.error_bound:.2g} below the optimum"
         if self.pomdp.model._estimated:
             accuracy = describe_estimate()
+        steps = "" if self.horizon is None else f" over {self.horizon:,} steps"
         return (
-            f"POMDPSolution(start value {self.start_value:.6g}, {accuracy}; "
+            f"POMDPSolution(start value {self.start_value:.6g}{steps}, {accuracy}; "
             f"{self.full_sight:.6g} if fully observable; {self.iterations:,} "
             f"trials, until {self.stopped})"
         )
@@ -162,8 +163,11 @@ class BeliefBounds:
         return float(value + self.rounding * (4 * belief @ abs(self.corner_upper) + 2 * abs(value)))
 
 
-def extract_bounds(search: SearchState, blind: Array) -> BeliefBounds:
-    """The bounds from the active vectors and points, and the (A, S) blind policies' values."""
+def extract_bounds(search: SearchState, blind: Array, n_states: int) -> BeliefBounds:
+    """The bounds from the active vectors and points, and the (A, S) blind policies' values.
+
+    They are for beliefs on the first `n_states` states, which with a horizon are those of step 0.
+    """
     import scipy.sparse as sp
 
     def active(items: Array, required: Array) -> Array:
@@ -193,5 +197,15 @@ def extract_bounds(search: SearchState, blind: Array) -> BeliefBounds:
     entries = search.entries[concatenate_ranges(nodes["first"], counts)]
     points = by_state(entries["probability"].copy(), nodes["block"], entries["position"], counts)
     actions = np.r_[vectors["action"], np.arange(len(blind))]
-    bounds = nodes["upper"].copy(), search.informed_q, search.corner_upper, search.rounding
-    return BeliefBounds(alpha_vectors, supports, actions, points, *bounds)
+    later = np.arange(blind.shape[1]) >= n_states
+    kept_vectors, kept_points = supports @ ~later > 0, points @ later == 0
+    return BeliefBounds(
+        alpha_vectors[kept_vectors][:, :n_states],
+        supports[kept_vectors][:, :n_states],
+        actions[kept_vectors],
+        points[kept_points][:, :n_states],
+        nodes["upper"][kept_points],
+        search.informed_q[:n_states],
+        search.corner_upper[:n_states],
+        search.rounding,
+    )

@@ -3,20 +3,19 @@
 import math
 import time
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numba.core import event
 
 from mdp._utils.arrays import Array
-from mdp._utils.checks import check_positive
 from mdp._utils.progress import Progress
-from mdp.errors import ConvergenceError, ModelError, warn
+from mdp.errors import ConvergenceError, warn
 from mdp.models.pomdp import POMDP
 from planners.exact.optimum import cancellation_errors, certified_optimum
 from planners.exact.solution import Solution
 from planners.exact.target import ErrorTarget
 from planners.pomdp.blocks import OBSERVATION_ENTRY, find_blocks
+from planners.pomdp.horizon import pomdp_to_search
 from planners.pomdp.hsvi import MAX_STALLED_ROUNDS, run_trials
 from planners.pomdp.lower_bound import blind_values, reevaluate_vectors
 from planners.pomdp.policy_extraction import extract_controller, reachable_vectors
@@ -31,34 +30,20 @@ _DEFAULT_RELATIVE_GAP = 1e-6
 _INFORMED_BOUND_FRACTION = 0.2  # The fast informed bound gets at most this much of the effort.
 # Each time the work has grown by 20%, another 4% goes to policy evaluation of the alpha vectors.
 _EVALUATION_INTERVAL, _EVALUATION_FRACTION = 0.2, 0.04
-_MAX_DISCOUNT = 0.999999
 # With two states, the value function is also refined for plotting: at this many beliefs, to this
 # relative gap, and with at most this much work.
 _CURVE_POINTS, _CURVE_GAP, _CURVE_WORK = 41, 1e-4, 10**8
 _ROUNDING, _MEMORY = "only rounding error was left", "memory ran short"
 
 
-def check_solvable(pomdp: POMDP, tolerance: Any = None, seconds: Any = None) -> None:
-    """Refuse a POMDP or a limit that `solve` cannot handle, before any work is done."""
-    for name, limit in (("tolerance", tolerance), ("seconds", seconds)):
-        if limit is not None:
-            check_positive(name, limit)
-    if pomdp.discount > _MAX_DISCOUNT:
-        raise ModelError(
-            f"solving a POMDP needs a discount of at most {_MAX_DISCOUNT}, and this one's is "
-            f"{pomdp.discount}: without discounting, no method can bound the optimum in general. "
-            "Lower it, as with pomdp.replace(discount=0.99)"
-        )
-    if not (pomdp.start * ~pomdp.model.terminal).any():
-        raise ModelError("this POMDP always starts in a terminal state, so it has no episodes")
-
-
-def solve_pomdp(pomdp: POMDP, tolerance: float | None, seconds: float | None) -> POMDPSolution:
+def solve_pomdp(
+    pomdp: POMDP, tolerance: float | None, seconds: float | None, horizon: int | None
+) -> POMDPSolution:
     """See `solve`. An interrupted search returns the policy and bounds that it has reached."""
-    check_solvable(pomdp, tolerance, seconds)
+    searched, steps = pomdp_to_search(pomdp, horizon)
     # Compilation is timed so that it does not count towards `seconds`.
     with event.install_listener("numba:compiler_lock", event.TimingListener()) as compiling:
-        solver = _POMDPSolver(pomdp, tolerance, seconds, compiling)
+        solver = _POMDPSolver(searched, steps, pomdp._has_1d_beliefs, tolerance, seconds, compiling)
         try:
             stopped = solver.close_gap()
             solver.refine_curve()
@@ -85,7 +70,9 @@ def solve_pomdp(pomdp: POMDP, tolerance: float | None, seconds: float | None) ->
         iterations=int(solver.status["trials"]),
         stopped=stopped,
         history=(*solver.history, last),
-        _belief_bounds=extract_bounds(solver.search, solver.blind),
+        horizon=horizon,
+        _belief_bounds=extract_bounds(solver.search, solver.blind, pomdp.n_states),
+        _reward_error=pomdp.model.outcomes.reward_error * solver.search.effective_horizon,
     )
 
 
@@ -95,6 +82,8 @@ class _POMDPSolver:
     def __init__(
         self,
         pomdp: POMDP,
+        steps: Array,
+        wants_curve: bool,
         tolerance: float | None,
         seconds: float | None,
         compiling: event.TimingListener,
@@ -107,7 +96,7 @@ class _POMDPSolver:
         self.fully_observable = Solution._of(model, optimum, None)
         blocks = find_blocks(pomdp, coarse=pomdp._has_1d_beliefs)
         rounding, work = rounding_bound(pomdp, blocks), 0
-        self.blind = blind_values(model, rounding)
+        self.blind = blind_values(model, rounding, steps)
         informed_q = fully_observable_bound(self.fully_observable, rounding)
         for done in fast_informed_sweeps(pomdp, blocks, informed_q, rounding):
             work += done
@@ -115,10 +104,12 @@ class _POMDPSolver:
             if effort > _INFORMED_BOUND_FRACTION:
                 break
         self.first_observations = np.unique(blocks.starts["observation"])
-        roots = (
-            np.r_[blocks.starts, _curve_roots(pomdp)] if pomdp._has_1d_beliefs else blocks.starts
+        roots, block = blocks.starts, blocks.starts["block"][0]
+        if wants_curve and blocks.first[block + 1] - blocks.first[block] == 2:
+            roots = np.r_[roots, _curve_roots(pomdp, block)]
+        self.search = initial_search(
+            pomdp, blocks, roots, informed_q, self.blind, rounding, float(steps.max())
         )
-        self.search = initial_search(pomdp, blocks, roots, informed_q, self.blind, rounding)
         # The roots of the curve have no weight until `refine_curve`.
         self.search.roots["weight"][self.first_observations.size :] = 0.0
         self._weights, self.status = self.search.roots["weight"].copy(), self.search.status[0]
@@ -137,7 +128,7 @@ class _POMDPSolver:
                 scale = max(abs(current.upper), float(start @ np.abs(self.search.corner_upper)))
                 # The smallest gap that can be proved: each backup adds its allowance for rounding,
                 # and those sum geometrically.
-                rounding_floor = 20 * search.rounding * scale / (1 - search.discount)
+                rounding_floor = 20 * search.rounding * scale * search.effective_horizon
                 if (gap if self._tolerance else search_gap) < target_gap:
                     return CLOSED
                 stalled = self.status["stalled"] > MAX_STALLED_ROUNDS
@@ -200,7 +191,7 @@ class _POMDPSolver:
 
         A good policy can incur large losses only rarely, so their errors count in proportion.
         """
-        model, horizon = self._pomdp.model, 1 / (1 - self._pomdp.discount)
+        model, horizon = self._pomdp.model, self.search.effective_horizon
         everywhere = model.outcomes.reward_error * horizon
         if not everywhere:
             return 0.0
@@ -221,11 +212,11 @@ class _POMDPSolver:
         return time.perf_counter() - self._start_time - compiled
 
 
-def _curve_roots(pomdp: POMDP) -> Array:
+def _curve_roots(pomdp: POMDP, block: int) -> Array:
     """Evenly spaced beliefs over two states, as roots with dummy observations."""
     grid = np.linspace(0, 1, _CURVE_POINTS)
     entries = np.zeros((_CURVE_POINTS, 2), OBSERVATION_ENTRY)
     entries["probability"] = np.c_[1 - grid, grid]
-    entries["position"] = (0, 1)
+    entries["position"], entries["block"] = (0, 1), block
     entries["observation"] = pomdp.n_observations + 1 + np.arange(_CURVE_POINTS)[:, None]
     return entries[entries["probability"] > 0]

@@ -42,6 +42,19 @@ def test_solve_prints_parallel_lists(bellmark):
     assert found["start_value"] == pytest.approx(4.5)
 
 
+def test_solve_takes_a_temperature_and_a_horizon(bellmark):
+    found = bellmark("solve table.csv --discount 0 --temperature 1 --out policy.csv --json")
+    stay = found["probabilities"][0][found["actions"].index("stay")]
+    assert (found["policy"], stay) == (["stay", "stay"], pytest.approx(0.7310586))
+    assert "probability" in Path("policy.csv").read_text("utf-8")
+    assert "likeliest" in bellmark("solve gridworld_4x3 --temperature 0.1 --horizon 4")
+    found = bellmark("solve tiger --discount 1 --horizon 3 --json")
+    assert found["start_value"] == pytest.approx(2.72)
+    assert "0 for player 0 over 4 steps" in bellmark("solve tic_tac_toe --horizon 4")
+    bellmark("solve table.csv --discount 0.5 --device cuda --horizon 2", status=2)
+    assert "only on the CPU" in bellmark.err
+
+
 def test_infinite_loss_is_text_in_json(bellmark):
     Path("trap.txt").write_text("S#G\n", "utf-8")
     found = bellmark("solve trap.txt --discount 1 --param step_reward=-1 --json")

@@ -133,5 +133,5 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     assert [row["steps"] for row in data["ranking"]] == [64, None]
     assert data["pairings"][1]["wins"] == pytest.approx(6 / 7)
     assert "-0.714" in run("compare pig -m solve -p opponent=solve -p player=1")
-    for line in ("compare pig -m solve", "train pig dqn --out x.npz", "solve pig --horizon 3"):
+    for line in ("compare pig -m solve", "train pig dqn --out x.npz", "solve pig --plot x.png"):
         assert "opponent=random" in run(line, status=2)

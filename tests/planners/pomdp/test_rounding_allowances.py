@@ -58,7 +58,7 @@ def test_an_interpolated_edge_is_never_below_its_exact_value():
         blocks, values = find_blocks(pomdp, coarse=False), 2 * rewards
         upper, lower = values[:, None].copy(), values[None] - 1
         search = initial_search(
-            pomdp, blocks, blocks.starts, upper, lower, rounding_bound(pomdp, blocks)
+            pomdp, blocks, blocks.starts, upper, lower, rounding_bound(pomdp, blocks), 2.0
         )
         search.status["policy_work"][0] = 100  # So that the next trial updates both bounds.
         search = grow_pools(search)

@@ -1,0 +1,77 @@
+"""Models over a finite horizon: one for each period, or one with the step in its state."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mdp.builders.assemble import assemble, check_size
+from mdp.errors import ModelError
+from mdp.models.labels import Labels
+from mdp.models.matching import match_labels
+from mdp.models.model import MDP
+from mdp.models.outcomes import Outcomes
+
+
+def in_order_of(first: MDP, model: MDP, period: int) -> MDP:
+    """Return a later period's `model`, with its states and actions in the order of the `first`."""
+    name, positions = f"the model of period {period}", []
+    axes = (model.state_labels, first.state_labels), (model.action_labels, first.action_labels)
+    for own, wanted in axes:
+        try:
+            positions.append(match_labels(own, wanted, name))
+        except ModelError as error:
+            raise ModelError(
+                f"{str(error).rstrip('.')}. Every period needs the same states and actions: with "
+                "from_function, give each the same action_labels and a start that lists all states"
+            ) from None
+    if positions[0] is None and positions[1] is None:
+        return model
+    states, actions = (
+        np.arange(len(own)) if found is None else found.argsort()
+        for (own, _), found in zip(axes, positions, strict=True)
+    )
+    outcomes, order = model.outcomes, states.argsort()
+    own_states, own_actions = np.divmod(outcomes.pairs(), model.n_actions)
+    return assemble(
+        states[own_states],
+        actions[own_actions],
+        states[outcomes.next_states()],
+        outcomes.probabilities,
+        outcomes.each_reward(),
+        outcomes.terminated(),
+        state_labels=first.state_labels,
+        action_labels=first.action_labels,
+        discount=model.discount,
+        terminal=model.terminal[order],
+    )
+
+
+def with_step_in_state(model: MDP, horizon: int) -> MDP:
+    """Return the model whose state `t * S + s` is s after t steps, and whose last step ends it."""
+    own, n_states = model.outcomes, model.n_states * horizon
+    check_size(n_states, model.n_actions, len(own) * horizon)
+    steps = np.arange(horizon)[:, None]
+    # A terminating outcome of the last step names a state of that step, as there is no later one.
+    next_states = own.next_states() + model.n_states * np.minimum(steps + 1, horizon - 1)
+    terminated = own.terminated() | (steps == horizon - 1)
+    outcomes = Outcomes(
+        n_states,
+        model.n_actions,
+        np.append(own.indptr[:-1] + len(own) * steps, len(own) * horizon),
+        np.where(terminated, n_states, next_states).ravel(),
+        np.tile(own.probabilities, horizon),
+        np.tile(own.rewards, horizon),
+        None if own.outcome_rewards is None else np.tile(own.outcome_rewards, horizon),
+        next_states[terminated],
+        own.row_error,
+        own.reward_error,
+    )
+    table = model.observations
+    return MDP(
+        outcomes,
+        model.discount,
+        np.pad(model.start, (0, n_states - model.n_states)),
+        Labels(range(n_states)),
+        model.action_labels,
+        observations=table and replace(table, numbers=np.tile(table.numbers, horizon)),
+    )
