@@ -17,7 +17,6 @@ from deep.parts.observations import Array
 from deep.parts.state import Stateful, by_seed
 from deep.parts.streams import Streams
 from deep.parts.trace_cutting import TraceCutter
-from deep.rules import greedy
 from mdp._utils.kernels import kernel
 from mdp.envs.problem import Problem
 from mdp.training.exploration import restart_horizon, update_novelty
@@ -73,9 +72,11 @@ class Additions(Stateful):
         """`actions`, each replaced with probability `bonus` by the action of greatest novelty."""
         if not bonus:
             return actions
-        draws = streams.random((*actions.shape, self._actions + 1))
-        scores = self._novelty_of(self.collector.rows) + 1e-12 * draws[..., 1:]  # To break ties.
-        return np.where(draws[..., 0] < bonus, greedy(scores, self.collector.masks), actions)
+        draws = by_seed(streams.random((*actions.shape, self._actions + 1)), 3)
+        cells, masks = by_seed(self._cells(self.collector.rows)), self.collector.masks
+        masks = np.ones((0, 0, 0), bool) if masks is None else by_seed(masks, 3)
+        replace_by_novel(by_seed(actions), by_seed(self.novelty, 3), cells, masks, draws, bonus)
+        return actions
 
     def count(self, steps: Transitions, bonus: float) -> None:
         """Count `steps`. While there is a `bonus`, update their novelty too."""
@@ -83,22 +84,17 @@ class Additions(Stateful):
             cells, following = self._cells(steps.observations), self._cells(steps.next_observations)
             tables = by_seed(self.novelty, 3), by_seed(self.visits, 3), by_seed(steps.masks, 3)
             taken = by_seed(cells), by_seed(steps.actions)
-            _count(*tables, *taken, by_seed(following), by_seed(steps.terminated), bonus > 0)
+            count_visits(*tables, *taken, by_seed(following), by_seed(steps.terminated), bonus > 0)
 
     def advantages(self, steps: Transitions) -> Array:
         """Each action's novelty, standardised over the available actions."""
-        novelty = self._novelty_of(steps.observations)
+        cells = self._cells(steps.observations)
+        novelty = np.take_along_axis(self.novelty, cells[..., None], axis=-2)
         shares = steps.masks if steps.masks.size else np.ones(self._actions)
         shares = shares / shares.sum(axis=-1, keepdims=True)
         centred = novelty - np.vecdot(novelty, shares)[..., None]
         taken = np.take_along_axis(centred, steps.actions[..., None], axis=-1)[..., 0]
         return taken / (np.sqrt(np.vecdot(centred**2, shares)) + 1e-12)
-
-    def _novelty_of(self, rows: Array) -> Array:
-        cells = self._cells(rows)
-        if self.novelty.ndim == 2:
-            return self.novelty.take(cells, axis=0)
-        return self.novelty[np.arange(len(cells))[:, None], cells]
 
     def _cells(self, rows: Array) -> Array:
         if self.exact:
@@ -129,7 +125,21 @@ class Additions(Stateful):
 
 
 @kernel
-def _count(
+def replace_by_novel(
+    actions: Array, novelty: Array, cells: Array, masks: Array, draws: Array, bonus: float
+) -> None:
+    """A row's `draws` are one for each action, to break ties, and then whether to replace it."""
+    for seed in range(len(actions)):
+        for row in range(actions.shape[1]):
+            highest = -np.inf
+            for action in range(novelty.shape[2] if draws[seed, row, -1] < bonus else 0):
+                score = novelty[seed, cells[seed, row], action] + 1e-12 * draws[seed, row, action]
+                if score > highest and (not masks.shape[2] or masks[seed, row, action]):
+                    highest, actions[seed, row] = score, action
+
+
+@kernel
+def count_visits(
     novelty: Array,
     visits: Array,
     masks: Array,
@@ -139,6 +149,7 @@ def _count(
     terminated: Array,
     learns: bool,
 ) -> None:
+    """Count each step and, if it `learns`, update its novelty."""
     for seed in range(len(cells)):
         for step in range(cells.shape[1]):
             cell, action = cells[seed, step], actions[seed, step]

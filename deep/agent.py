@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import scipy.linalg  # noqa: F401  (its BLAS, which kernels call, must be loaded to be limited)
 import torch
 from threadpoolctl import ThreadpoolController
-from torch import Tensor, nn
+from torch import nn
 
 from deep.additions import NO_BONUS, Additions
 from deep.checks import check_device, check_module, check_schedule, check_sizes
@@ -222,13 +222,12 @@ class DeepAgent(Agent):
         standardises as the agent does. It gives Q values in the units of the rewards, logits, or
         continuous actions on a scale of -1 to 1. It knows nothing of action masks.
         """
-        network = self._policy.network
-        module = to_module(network, self._head(torch.eye(network.architecture.outputs)))
+        module = to_module(self._policy.network, self.actions.size, self._output_unit())
         return module.append(nn.Tanh()) if self.squashed else module
 
-    def _head(self, outputs: Tensor) -> Tensor:
-        """What `to_module` gives, as a linear function of the network's outputs."""
-        return outputs[..., : self.actions.size]
+    def _output_unit(self) -> float:
+        """For a Q-network, the reward that an output of 1 stands for."""
+        return 1.0
 
     @property
     def has_probabilities(self) -> bool:

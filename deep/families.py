@@ -128,7 +128,7 @@ class ContinuousAgent(OffPolicyAgent):
             raise ValueError(f"{len(inputs)} observations need as many actions, not {len(scaled)}.")
         with torch.no_grad():
             q = self.critic.lowest(inputs, self.actor.tensor(scaled))
-        return self.replay.in_reward_units(q)
+        return q.cpu().numpy().astype(np.float64) * (float(self.reward_unit) or 1)
 
     def values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations, at the actions that the policy takes."""

@@ -17,7 +17,7 @@ from mdp.models.model import MDP
 
 # Low enough never to be chosen, yet finite, so that 0 times it is 0.
 UNAVAILABLE = -1e30
-NO_MASKS = np.ones((0, 0), bool)  # What a kernel is given where every action is available.
+_NO_MASKS = np.ones((0, 0), bool)
 
 
 def masked(scores: Tensor, masks: Tensor | None) -> Tensor:
@@ -28,20 +28,29 @@ def masked(scores: Tensor, masks: Tensor | None) -> Tensor:
 def greedy(scores: Array, masks: Array | None) -> Array:
     """The available action with the highest score in each row."""
     table = scores.reshape(-1, scores.shape[-1])
-    allowed = NO_MASKS if masks is None else masks.reshape(table.shape)
-    return _first_maxima(table, allowed).reshape(scores.shape[:-1])
+    allowed = _NO_MASKS if masks is None else masks.reshape(table.shape)
+    return first_maxima(table, allowed).reshape(scores.shape[:-1])
+
+
+def best_actions(scores: Tensor, masks: Tensor | None) -> Tensor:
+    """`greedy`, for tensors."""
+    if not scores.is_cpu:
+        return masked(scores, masks).argmax(dim=-1)
+    return torch.from_numpy(greedy(scores.numpy(), None if masks is None else masks.numpy()))
 
 
 @kernel
-def _first_maxima(scores: Array, allowed: Array) -> Array:
-    """NumPy's `argmax` is slow on short rows."""
+def first_maxima(scores: Array, allowed: Array) -> Array:
+    """`argmax`, which in NumPy and torch is slow on short rows. `allowed` may have no columns."""
     best = np.zeros(len(scores), np.int64)
     for row in range(len(scores)):
         highest, choice = -np.inf, 0
         for action in range(scores.shape[1]):
-            score = scores[row, action] if not len(allowed) or allowed[row, action] else -np.inf
+            score = np.float64(scores[row, action])
+            if allowed.shape[1]:
+                score = score if allowed[row, action] else -np.inf
             choice = action if score > highest else choice
-            highest = max(highest, score)
+            highest = score if score > highest else highest
         best[row] = choice
     return best
 

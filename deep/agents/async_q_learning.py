@@ -19,7 +19,7 @@ from deep.parts.observations import Array
 from deep.parts.optimizers import optimizer_step
 from deep.parts.replay import Batch, Replay
 from deep.parts.rmsprop import RMSProp
-from deep.rules import best_values, dueling_q, greedy, masked, pick
+from deep.rules import best_values, greedy, masked, pick
 from mdp._utils.checks import check_count, check_flag
 from mdp.training.agent import UNLIMITED
 from mdp.training.history import EpisodeLog
@@ -76,7 +76,7 @@ class AsyncQLearning(DeepAgent):
     def _build(self) -> Network:
         if self.device != "cpu":
             raise ValueError("AsyncQLearning's workers share the CPU's memory: use device='cpu'.")
-        self.network = self._network(self.actions.size + self.dueling)
+        self.network = self._network(self.actions.size + self.dueling, dueling=self.dueling)
         self.target = self.network.clone()
         self.optimizer = RMSProp(self.network, self.max_gradient_norm)
         self.explorer = EpsilonGreedy(self.collector, self.least_tried, self.streams)
@@ -122,7 +122,7 @@ class AsyncQLearning(DeepAgent):
         """With this worker's epsilon an exploring action, and otherwise that with the highest Q."""
         power = EPSILON_POWERS[self.hogwild.number % len(EPSILON_POWERS)]
         outputs = self.network.predict(self.collector.rows)
-        actions = greedy(outputs[:, : self.actions.size], self.collector.masks)
+        actions = greedy(outputs, self.collector.masks)
         epsilon = self._now(self.epsilon) ** power
         return self.explorer.record(self.explorer.explore(actions, epsilon, self.max_repeat))
 
@@ -135,7 +135,7 @@ class AsyncQLearning(DeepAgent):
         if self.scale_rewards and self.rewards_seen.value < REWARDS_IN_UNIT:
             self.reward_sizes.add(np.abs(steps.rewards).sum())
             self.rewards_seen.add(int(np.count_nonzero(steps.rewards)))
-        self.latest.reward_unit[...] = self._reward_unit()
+        self.latest.reward_unit[...] = self._output_unit()
         return self.latest.tensors(batch)
 
     def _update(self, batch: Batch) -> None:
@@ -150,18 +150,12 @@ class AsyncQLearning(DeepAgent):
     def _loss(self, batch: Batch) -> Tensor:
         """The mean of (Q(s, a) - r - discount x max Q'(s', .))^2. A termination's discount is 0."""
         with torch.no_grad():
-            next_q = masked(self._q(self.target(batch.next_observations)), batch.next_masks)
+            next_q = masked(self.target(batch.next_observations), batch.next_masks)
             targets = batch.returns + batch.discounts * next_q.amax(dim=-1)
-        values = pick(self._q(self.network(batch.observations)), batch.actions)
+        values = pick(self.network(batch.observations), batch.actions)
         return (values - targets).square().mean()
 
-    def _q(self, outputs: Tensor) -> Tensor:
-        return dueling_q(outputs) if self.dueling else outputs
-
-    def _head(self, outputs: Tensor) -> Tensor:
-        return self._q(outputs) * self._reward_unit()
-
-    def _reward_unit(self) -> float:
+    def _output_unit(self) -> float:
         seen = self.rewards_seen.value
         return self.reward_sizes.value / seen if seen else 1.0
 
@@ -189,8 +183,8 @@ class AsyncQLearning(DeepAgent):
 
     def q_values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations. Those of unavailable actions mean nothing."""
-        outputs = torch.from_numpy(self.network.predict(self.observations.encode(observations)))
-        return self._q(outputs).numpy().astype(np.float64) * self._reward_unit()
+        q = self.network.predict(self.observations.encode(observations))
+        return q.astype(np.float64) * self._output_unit()
 
     def values(self, observations: Any) -> Array:
         """The highest Q(s, a) for a batch of observations: on a model, among available actions."""

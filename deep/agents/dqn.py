@@ -10,14 +10,16 @@ from torch.nn import functional
 
 from deep.additions import NO_BONUS, Additions
 from deep.checks import check_probability_schedule, check_rate
+from deep.collectors.epsilon_greedy import can_compile, epsilon_greedy_steps
 from deep.families import OffPolicyAgent
+from deep.parts.buffers import Transitions
 from deep.parts.exploration import EpsilonGreedy
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.replay import Batch, PrioritizedReplay, Replay
 from deep.parts.trace_cutting import TraceCutter
-from deep.rules import best_values, dueling_q, greedy, masked, pick
+from deep.rules import best_actions, best_values, greedy, masked, pick
 from mdp._utils.checks import check_count, check_flag
 from mdp.training.hyperparameters import ByKind, by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
@@ -87,21 +89,39 @@ class DQN(OffPolicyAgent):
     }
 
     def _train(self, steps: int) -> None:
-        for _ in range(steps):
-            bonus = self._now(self.count_bonus)
-            step = self.collector.step(self._choose_actions(bonus), self.log, self.steps)
-            self.steps += 1
-            self.replay.store(step, self.steps)
-            self.additions.count(step, bonus)
-            for _ in range(self._updates_due(step)):
+        end = self.steps + steps
+        while self.steps < end:
+            latest = self._collect(end - self.steps)
+            for _ in range(self._updates_due(latest)):
                 self._update(self._sample())
 
-    def _choose_actions(self, bonus: float) -> Array:
+    def _collect(self, limit: int) -> Transitions:
+        """Take a step and store it; or, where one kernel can, all those until the next update."""
+        if self._compiled and isinstance(every := self.update_every, int):
+            count = min(every - self.steps % every, limit)
+            rates = [self._exploration_rates(self.steps + step) for step in range(count)]
+            parts = self.network, self.explorer, self.additions
+            steps = epsilon_greedy_steps(*parts, rates, self.max_repeat, self.log, self.steps)
+        else:
+            count, (epsilon, bonus) = 1, self._exploration_rates(self.steps)
+            steps = self.collector.step(self._choose_actions(epsilon, bonus), self.log, self.steps)
+            self.additions.count(steps, bonus)
+        self.steps += count
+        self.replay.store(steps, self.steps)
+        return steps
+
+    def _exploration_rates(self, step: int) -> tuple[float, float]:
+        """Epsilon, which is 1 during the warm-up, and the probability of the count bonus."""
+        epsilon: Any = self.epsilon
+        bonus: Any = self.count_bonus
+        return 1.0 if step < self.warmup_steps else epsilon(step, self.total), bonus(
+            step, self.total
+        )
+
+    def _choose_actions(self, epsilon: float, bonus: float) -> Array:
         """Epsilon-greedy actions or, with probability `bonus`, the most novel ones."""
-        outputs = self.network.predict(self.collector.rows, noise=self.streams)
-        actions = greedy(outputs[..., : self.actions.size], self.collector.masks)
-        epsilon = 1.0 if self.steps < self.warmup_steps else self._now(self.epsilon)
-        actions = self.explorer.explore(actions, epsilon, self.max_repeat)
+        q = self.network.predict(self.collector.rows, noise=self.streams)
+        actions = self.explorer.explore(greedy(q, self.collector.masks), epsilon, self.max_repeat)
         return self.explorer.record(self.additions.explore(actions, bonus, self.streams))
 
     def _update(self, batch: Batch) -> None:
@@ -119,9 +139,10 @@ class DQN(OffPolicyAgent):
 
     def compute_targets(self, batch: Batch) -> Tensor:
         """Hook: each step's target, r + discount x Q'(s', a') for the best available a'."""
-        next_q = self.target_q(batch.next_observations, batch.next_masks)
-        scores = self.online_q(batch.next_observations, batch.next_masks) if self.double else next_q
-        return batch.returns + batch.discounts * pick(next_q, scores.argmax(dim=-1))
+        next_q = self.target_q(batch.next_observations)
+        scores = self.online_q(batch.next_observations) if self.double else next_q
+        next_values = pick(next_q, best_actions(scores, batch.next_masks))
+        return batch.returns + batch.discounts * next_values
 
     def compute_losses(self, batch: Batch, q: Tensor, targets: Tensor) -> Tensor:
         """Hook: each step's loss, from Q(s, .) for every action and the step's target."""
@@ -130,14 +151,11 @@ class DQN(OffPolicyAgent):
 
     def online_q(self, observations: Tensor, masks: Tensor | None = None) -> Tensor:
         """Q(s, .) for a batch's observations, for hooks. An action that is masked gets -1e30."""
-        return masked(self._q(self.network(observations, noise=self.streams)), masks)
+        return masked(self.network(observations, noise=self.streams), masks)
 
     def target_q(self, observations: Tensor, masks: Tensor | None = None) -> Tensor:
         """Likewise Q'(s, .), from the target network."""
-        return masked(self._q(self.target(observations, noise=self.streams)), masks)
-
-    def _q(self, outputs: Any) -> Any:
-        return dueling_q(outputs) if self.dueling else outputs
+        return masked(self.target(observations, noise=self.streams), masks)
 
     def _mean_loss(self, batch: Batch, losses: Tensor) -> Tensor:
         return (losses if batch.weights is None else batch.weights * losses).mean(dim=-1)
@@ -147,11 +165,8 @@ class DQN(OffPolicyAgent):
             return super()._sample()
         indices, cutter = self.replay.draw(self.batch_size, self.streams), self.additions.cutter
         assert cutter is not None
-        lengths = cutter.lengths(indices, self._q_of_rows, self.n_step, self.discount)
+        lengths = cutter.lengths(indices, self.network.predict, self.n_step, self.discount)
         return self.replay.tensors(self.replay.batch(indices, lengths, self.discount))
-
-    def _q_of_rows(self, rows: Array) -> Array:
-        return self._q(torch.from_numpy(self.network.predict(rows))).numpy()
 
     def _default(self, name: str, by_kind: ByKind) -> Any:
         if name == "count_bonus" and self._changed("epsilon"):
@@ -163,13 +178,14 @@ class DQN(OffPolicyAgent):
     def _build(self) -> Network:
         if self.noisy and not self.hidden:
             raise ValueError("Noisy layers follow a hidden layer: give hidden at least one size.")
-        # A dueling network's extra output, the state's value, never affects a choice of action.
-        self.network = self._network(self.actions.size + self.dueling, noisy=self.noisy)
+        outputs = self.actions.size + self.dueling  # With dueling, the last is the state's value.
+        self.network = self._network(outputs, noisy=self.noisy, dueling=self.dueling)
         self.target = self.network.clone()
         self.optimizer = Adam(self.network, self.max_gradient_norm, self.dense_share)
         self.explorer = EpsilonGreedy(self.collector, self.least_tried, self.streams)
         self._build_replay(self.network, PrioritizedReplay if self.prioritized else Replay)
         self.additions = Additions(self._resolved, self.collector, TraceCutter(self.replay))
+        self._compiled = can_compile(self.network, self.additions)
         return self.network
 
     def _additions(self) -> list[str]:
@@ -178,13 +194,13 @@ class DQN(OffPolicyAgent):
         on |= {"max_repeat": self.max_repeat > 1, "least_tried": len(self.explorer.tries)}
         return [name for name in on if on[name]] + super()._additions()
 
-    def _head(self, outputs: Tensor) -> Tensor:
-        return self._q(outputs) * (float(self.reward_unit) or 1)
+    def _output_unit(self) -> float:
+        return float(self.reward_unit) or 1.0
 
     def q_values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations. Those of unavailable actions mean nothing."""
-        q = self._q_of_rows(self.observations.encode(observations))
-        return self.replay.in_reward_units(torch.from_numpy(q))
+        q = self.network.predict(self.observations.encode(observations))
+        return q.astype(float) * self._output_unit()
 
     def values(self, observations: Any) -> Array:
         """The highest Q(s, a) for a batch of observations: on a model, among available actions."""

@@ -22,7 +22,7 @@ from deep.parts.positions import position_features
 from deep.parts.spaces import Actions
 from deep.parts.streams import Streams
 from deep.policies import NetworkPolicy
-from deep.rules import dueling_q, greedy, masked, pick
+from deep.rules import best_actions, greedy, pick
 from mdp._utils.checks import check_count
 from mdp.io.files import FilePath
 from mdp.models.game import Game
@@ -95,7 +95,8 @@ class SelfPlay(DeepAgent):
         self.actions, self.snapshots = Actions(seats.action_space), list[Snapshot]()
         self.collector: Any = Boards(game, self.envs, self.rng)
         self.buffer = Buffer(self.buffer_size, Boards.columns(), "buffer_size")
-        self.network = self._network(game.n_actions + (not self.plain))  # The last is V(s).
+        dueling = not self.plain
+        self.network = self._network(game.n_actions + dueling, dueling=dueling)
         self.target = self.network.clone()
         self.optimizer = Adam(self.network, self.max_gradient_norm)
         self.streams = Streams(self.rng)
@@ -124,7 +125,7 @@ class SelfPlay(DeepAgent):
 
     def _explore(self, states: Array) -> Array:
         """With probability epsilon any available move, and otherwise the one with the highest Q."""
-        scores = self.network.predict(self._rows[states])[:, : self.actions.size]
+        scores = self.network.predict(self._rows[states])
         explores = self.rng.random((len(states), 1)) < self._now(self.epsilon)
         scores = np.where(explores, self.rng.random(scores.shape), scores)
         return greedy(scores, self._game.available[states])
@@ -136,7 +137,7 @@ class SelfPlay(DeepAgent):
         with torch.no_grad():
             available = tensor(self._game.available[following])
             selector = self.target if self.plain else self.network
-            best = masked(self._q(selector, following), available).argmax(dim=1)
+            best = best_actions(self._q(selector, following), available)
             targets = negamax_targets(
                 tensor(moves.rewards / self._unit),
                 tensor(self.discount * ~moves.terminated),
@@ -148,18 +149,17 @@ class SelfPlay(DeepAgent):
         return (values - targets).square().mean()
 
     def _q(self, network: Network, states: Array) -> Tensor:
-        return self._head(network(network.inputs(self._rows[states])), 1.0)
+        return network(network.inputs(self._rows[states]))
 
-    def _head(self, outputs: Tensor, unit: float | None = None) -> Tensor:
-        """Each move's value to the mover, by default in the units of the rewards."""
-        return (outputs if self.plain else dueling_q(outputs)) * float(unit or self._unit)
+    def _output_unit(self) -> float:
+        return float(self._unit)
 
     def values(self, observations: Any) -> Array:
         """The estimated values for player 0 of a batch of states, given by index."""
         states, game = np.asarray(observations), self._game
-        q = self._head(torch.from_numpy(self.network.predict(self._rows[states]))).numpy()
+        q = self.network.predict(self._rows[states])
         best = greedy(q, game.available[states])
-        return game._signs[states] * q[np.arange(len(q)), best]
+        return game._signs[states] * self._unit * q[np.arange(len(q)), best]
 
     def snapshot(self) -> Snapshot:
         """The greedy policy as it is now, frozen."""

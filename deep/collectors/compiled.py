@@ -41,7 +41,24 @@ class CompiledCollector(Collector):
     def _start(self) -> None:
         """Begin a new episode in every env."""
         self.states = self._first_states(len(self.lengths))
+        self.look()
+
+    def look(self) -> None:
+        """Make `rows` and `masks` those of `states`."""
         self.rows, self.masks = self._look(self.states.copy())
+
+    def running(self) -> Episodes:
+        """Views of the episodes, for a kernel to change."""
+        running = self.episodes.ravel(), self.lengths.ravel(), self.returns.ravel()
+        return Episodes(*running, self.time_limit, self.horizon)
+
+    @staticmethod
+    def log_episodes(finished: Array, log: Any, step: int, count: int) -> None:
+        """Log what `_record` wrote, where each seed has taken `count` steps after `step`."""
+        logs = log if isinstance(log, list) else [log]
+        for index, length, earned, truncated in finished.tolist():
+            seed, offset = divmod(int(index), count)
+            logs[seed].add(step + offset + 1, length, earned, truncated)
 
     def _first_states(self, count: int) -> Array:
         raise NotImplementedError
@@ -60,16 +77,11 @@ class CompiledCollector(Collector):
 
     def step(self, actions: Array, log: Any, step: int) -> Transitions:
         shape, rows, masks = self.lengths.shape, self.rows, self.masks
-        running = self.episodes.ravel(), self.lengths.ravel(), self.returns.ravel()
-        episodes = Episodes(*running, self.time_limit, self.horizon)
-        reached, rewards, flags, finished = self._advance(actions, episodes)
+        reached, rewards, flags, finished = self._advance(actions, self.running())
         next_rows, next_masks = self.rows, self.masks = self._look(reached)
         if len(finished):
-            logs = log if isinstance(log, list) else [log]
-            for index, length, earned, truncated in finished.tolist():
-                seed, env = divmod(int(index), shape[-1])
-                logs[seed].add(step + env + 1, length, earned, truncated)
-            self.rows, self.masks = self._look(self.states.copy())
+            self.log_episodes(finished, log, step, shape[-1])
+            self.look()
         if masks is None or next_masks is None:
             masks = next_masks = np.empty((*shape, 0), bool)
         rewards, flags = rewards.reshape(shape), flags.reshape(2, *shape)
@@ -86,39 +98,47 @@ class CompiledCollector(Collector):
         if self.resumed:
             for name in "states", "lengths", "returns":
                 getattr(self, name)[:] = state[name]
-            self.rows, self.masks = self._look(self.states.copy())
+            self.look()
         else:
             self._start()
 
 
 class ModelCollector(CompiledCollector):
-    """Samples an MDP with the tabular learners' alias tables."""
+    """Samples an MDP with the tabular learners' alias tables.
+
+    Attributes:
+        tables: The first arguments of `step_models`.
+        available: Each state's mask. It has no columns if every action is always available.
+    """
 
     def __init__(self, problem: Problem, count: int, streams: Streams) -> None:
         super().__init__(problem, count, streams)
         model = self.model
         assert model is not None
-        self._sampler, self._ended_in = sampler_of(model), model.outcomes.ended_in
-        self._endings = np.flatnonzero(model.outcomes.terminated())
-        self._available = None
-        if not model.available[~model.terminal].all():
-            self._available = model.available | model.terminal[:, None]
+        endings = np.flatnonzero(model.outcomes.terminated())
+        self.tables = sampler_of(model), endings, model.outcomes.ended_in
+        self.available = model.available | model.terminal[:, None]
+        if self.available.all():
+            self.available = np.ones((model.n_states, 0), bool)
         self._start()
 
     def _first_states(self, count: int) -> Array:
-        return _draw_starts(self._sampler, self.streams.random((count,)))
+        return _draw_starts(self.tables[0], self.streams.random((count,)))
 
     def _advance(self, actions: Array, episodes: Episodes) -> tuple[Array, ...]:
         uniforms = self.streams.random((*actions.shape, 2)).reshape(-1, 2)
-        model = self._sampler, self._endings, self._ended_in
-        states = self.states.ravel()
-        reached, *outcomes = _step_models(*model, states, actions.ravel(), uniforms, episodes)
+        states, taken = self.states.ravel(), actions.ravel()
+        reached, *outcomes = step_models(*self.tables, states, taken, uniforms, episodes)
         return reached.reshape(actions.shape), *outcomes
 
     def _look(self, states: Array) -> tuple[Array, Array | None]:
-        features, available = self.observations.features, self._available
+        features = self.observations.features
         rows = states if features is None else features.take(states, axis=0)
-        return rows, None if available is None else available.take(states, axis=0)
+        return rows, self.masks_of(states) if self.available.size else None
+
+    def masks_of(self, states: Array) -> Array:
+        """The rows of `available`."""
+        return self.available.take(states, axis=0)
 
     def restore(self, state: dict[str, Any]) -> None:
         model: Any = self.model
@@ -165,7 +185,7 @@ def _draw_starts(sampler: Sampler, uniforms: Array) -> Array:
 
 
 @kernel
-def _step_models(
+def step_models(
     sampler: Sampler,
     endings: Array,
     ended_in: Array,

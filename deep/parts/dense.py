@@ -18,7 +18,7 @@ from mdp._utils.kernels import inner_kernel, kernel_with
 
 single: Any = np.float32
 _kernel = kernel_with(fastmath={"contract"})
-_NO_INDICES, _NO_VECTORS = np.empty((0, 0), np.int64), np.empty((0, 0, 0), single)
+_NO_INDICES, NO_VECTORS = np.empty((0, 0), np.int64), np.empty((0, 0, 0), single)
 
 
 class Layers(NamedTuple):
@@ -27,11 +27,13 @@ class Layers(NamedTuple):
     Attributes:
         sizes: Of the input, of each hidden layer and of the output.
         looks_up: Whether an input is an index, which selects a row of the first matrix.
+        dueling: Whether the last layer gives advantages and then a value, which combine into Q.
     """
 
     sizes: Array
     looks_up: bool
     uses_tanh: bool
+    dueling: bool
 
 
 class Pass:
@@ -47,15 +49,15 @@ class Pass:
         shape = inputs.shape if layers.looks_up else inputs.shape[:-1]
         self.weights = weights.reshape(-1, weights.shape[-1])
         seeds, rows = len(self.weights), shape[-1]
-        indices, vectors = _NO_INDICES, _NO_VECTORS
+        indices, vectors = _NO_INDICES, NO_VECTORS
         if layers.looks_up:
             indices = np.ascontiguousarray(inputs, np.int64).reshape(seeds, rows)
         else:
             vectors = np.ascontiguousarray(inputs).reshape(seeds, rows, inputs.shape[-1])
         if actions is not None:
             actions = np.ascontiguousarray(actions).reshape(seeds, rows, actions.shape[-1])
-        self.given = *layers, indices, vectors, _NO_VECTORS if actions is None else actions
-        outputs, self.hidden = _forward(self.weights, *self.given, keep)
+        self.given = layers, indices, vectors, NO_VECTORS if actions is None else actions
+        outputs, self.hidden = forward_pass(self.weights, *self.given, keep)
         self.outputs = outputs.reshape(*shape, outputs.shape[-1])
 
     def backward(self, by_outputs: Array, of_weights: bool) -> tuple[Array, Array]:
@@ -123,19 +125,19 @@ def _layout(
 
 
 @_kernel
-def _forward(
+def forward_pass(
     weights: Array,
-    sizes: Array,
-    looks_up: bool,
-    uses_tanh: bool,
+    layers: Layers,
     indices: Array,
     vectors: Array,
     actions: Array,
     keep: bool,
 ) -> tuple[Array, Array]:
     """The (seeds, rows, outputs) outputs, and every layer's activations."""
+    sizes, looks_up, uses_tanh, dueling = layers
     rows, tabulates, starts, places = _layout(sizes, indices, vectors, actions)
-    outputs = np.empty((len(weights), max(indices.shape[1], vectors.shape[1]), sizes[-1]), single)
+    count, width_out = max(indices.shape[1], vectors.shape[1]), sizes[-1] - dueling
+    outputs = np.empty((len(weights), count, width_out), single)
     hidden = np.empty((len(weights) if keep else 1, places[-1]), single)
     for seed in range(len(weights) if rows else 0):
         flat, kept = weights[seed], hidden[seed if keep else 0]
@@ -164,10 +166,16 @@ def _forward(
                             y[row, j] += action * by_action[k, j]
             if layer < len(sizes) - 2:
                 _activate(y.reshape(-1), uses_tanh)
-        for row in range(outputs.shape[1]):
+        for row in range(rows if dueling else 0):  # Q = V + A - mean A.
+            total = single(0)
+            for j in range(width_out):
+                total += y[row, j]
+            y[row, width_out] -= total / single(width_out)
+        for row in range(count):
             source = indices[seed, row] if tabulates else row
-            for j in range(sizes[-1]):
-                outputs[seed, row, j] = y[source, j]
+            shift = y[source, width_out] if dueling else single(0)
+            for j in range(width_out):
+                outputs[seed, row, j] = y[source, j] + shift
     return outputs, hidden
 
 
@@ -184,9 +192,7 @@ def _activate(x: Array, uses_tanh: bool) -> None:
 @_kernel
 def _backward(
     weights: Array,
-    sizes: Array,
-    looks_up: bool,
-    uses_tanh: bool,
+    layers: Layers,
     indices: Array,
     vectors: Array,
     actions: Array,
@@ -195,9 +201,11 @@ def _backward(
     of_weights: bool,
 ) -> tuple[Array, Array]:
     """Backpropagation. `by_x` stands for the gradient of the loss with respect to x."""
+    sizes, looks_up, uses_tanh, dueling = layers
     rows, tabulates, starts, places = _layout(sizes, indices, vectors, actions)
     by_weights = np.empty((len(weights), weights.shape[1] if of_weights else 0), single)
     by_actions, by_hidden = np.empty(actions.shape, single), np.empty(places[-1], single)
+    width_out = by_outputs.shape[2]
     for seed in range(len(weights)):
         flat, by_flat = weights[seed], by_weights[seed]
         by_flat[:] = 0
@@ -205,8 +213,15 @@ def _backward(
         by_y[:] = 0
         for row in range(by_outputs.shape[1]):
             source = indices[seed, row] if tabulates else row
-            for j in range(sizes[-1]):
+            for j in range(width_out):
                 by_y[source, j] += by_outputs[seed, row, j]
+        for row in range(rows if dueling else 0):
+            total = single(0)
+            for j in range(width_out):
+                total += by_y[row, j]
+            by_y[row, width_out] = total
+            for j in range(width_out):
+                by_y[row, j] -= total / single(width_out)
         for layer in range(len(sizes) - 2, -1, -1):
             fan_in, width = sizes[layer], sizes[layer + 1]
             if of_weights:

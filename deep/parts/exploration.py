@@ -48,13 +48,13 @@ class EpsilonGreedy(Stateful):
         states = by_seed(collector.rows) if self.tries.size else _NO_STATES
         seen = states, _NO_MASKS if masks is None else by_seed(masks, 3), by_seed(collector.starts)
         own = by_seed(self.tries, 3), by_seed(self.repeats, 3), by_seed(draws, 3)
-        _explore(by_seed(actions), *seen, *own, epsilon, max_repeat)
+        replace_by_exploring(by_seed(actions), *seen, *own, epsilon, max_repeat)
         return actions
 
     def record(self, actions: Array) -> Array:
         """Count `actions`, which are about to be taken, and return them."""
         if self.tries.size:
-            _count(by_seed(self.tries, 3), by_seed(self.collector.rows), by_seed(actions))
+            count_tries(by_seed(self.tries, 3), by_seed(self.collector.rows), by_seed(actions))
         return actions
 
     def state(self) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class EpsilonGreedy(Stateful):
 
 
 @kernel
-def _explore(
+def replace_by_exploring(
     actions: Array,
     states: Array,
     masks: Array,
@@ -82,14 +82,18 @@ def _explore(
     for seed in range(len(actions)):
         for row in range(actions.shape[1]):
             held, remaining = repeats[seed, row, 0], repeats[seed, row, 1]
-            if remaining and not starts[seed, row] and (not len(masks) or masks[seed, row, held]):
+            if (
+                remaining
+                and not starts[seed, row]
+                and (not masks.shape[2] or masks[seed, row, held])
+            ):
                 actions[seed, row], repeats[seed, row, 1] = held, remaining - 1
                 continue
             least, choice, length = np.inf, 0, 1
             for action in range(tries.shape[2]):
-                count = tries[seed, states[seed, row], action] if len(states) else 1
+                count = tries[seed, states[seed, row], action] if tries.shape[1] else 1
                 score = count + draws[seed, row, action]  # Ties are broken at random.
-                if score < least and (not len(masks) or masks[seed, row, action]):
+                if score < least and (not masks.shape[2] or masks[seed, row, action]):
                     least, choice = score, action
             if least < 1 or draws[seed, row, -2] < epsilon:
                 actions[seed, row] = choice
@@ -100,8 +104,9 @@ def _explore(
 
 
 @kernel
-def _count(tries: Array, states: Array, actions: Array) -> None:
-    for seed in range(len(actions)):
+def count_tries(tries: Array, states: Array, actions: Array) -> None:
+    """Add each action to `tries`, unless that has no rows."""
+    for seed in range(len(actions) if tries.shape[1] else 0):
         for row in range(actions.shape[1]):
             tries[seed, states[seed, row], actions[seed, row]] += 1
 

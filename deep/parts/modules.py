@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from deep.parts.networks import Network
 from deep.parts.observations import CLIP
+from deep.rules import dueling_q
 from mdp.errors import PolicyError
 
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
 
 
-def to_module(network: Network, head: Tensor) -> nn.Sequential:
-    """A copy of `network` on the CPU, from observations to its outputs times the matrix `head`."""
+def to_module(network: Network, outputs: int, unit: float) -> nn.Sequential:
+    """A copy of `network` on the CPU, from observations to its first `outputs`, times `unit`."""
     if network.architecture.memory:
         raise PolicyError("A recurrent network is no Sequential: play it with new_episode().")
     network = network.frozen()
@@ -31,7 +32,10 @@ def to_module(network: Network, head: Tensor) -> nn.Sequential:
     if network.encoder is not None:
         modules.append(copy.deepcopy(network.encoder))
     *hidden, (matrix, bias) = network.views.layers
-    for depth, layer in enumerate([*hidden, (matrix @ head, bias @ head)]):
+    if network.architecture.dueling:  # Q is linear in the last layer's outputs.
+        matrix, bias = dueling_q(matrix), dueling_q(bias)
+    last = unit * matrix[:, :outputs], unit * bias[:outputs]
+    for depth, layer in enumerate([*hidden, last]):
         if depth:
             modules.append(_ACTIVATIONS[network.architecture.activation]())
         modules.append(_embedding(*layer) if network.looks_up and not depth else _linear(*layer))

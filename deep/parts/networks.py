@@ -22,6 +22,7 @@ from deep.parts.observations import Array, Observations
 from deep.parts.patches import describe_encoder
 from deep.parts.state import Stateful
 from deep.parts.streams import Random
+from deep.rules import dueling_q
 from mdp._utils.checks import require_memory
 
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
@@ -42,6 +43,7 @@ class Architecture:
     noisy: bool = False  # Whether the layers after the first have learned weight noise.
     output_gain: float = 1.0
     memory: int = 0  # The cells of an LSTM that comes before the hidden layers.
+    dueling: bool = False  # Whether the last output is V, which is folded into the others as Q.
 
 
 class Parameters(NamedTuple):
@@ -60,6 +62,7 @@ class Network(Stateful):
     Attributes:
         parameters: What gradients are taken of: the flat weights, and any encoder's parameters.
         views: The weights by layer, with no gradient.
+        layers: Their layout for the kernels, or None if the network needs torch.
         uses_kernels: Whether gradients go through `deep.parts.dense`, which has only the first
             derivative, in place of torch's operations.
     """
@@ -104,13 +107,13 @@ class Network(Stateful):
         """
         flat = self.parameters[0].detach() if constant else self.parameters[0]
         noise = noise if self.architecture.noisy else None
-        if self._layers is None or noise is not None or not self.uses_kernels:
+        if self.layers is None or noise is not None or not self.uses_kernels:
             weights = self._split(flat)
             return self._later_layers(self._first_layer(inputs, actions, weights), weights, noise)
         if torch.is_grad_enabled():
-            return DenseLayers.apply(flat, actions, inputs, self._layers)
+            return DenseLayers.apply(flat, actions, inputs, self.layers)
         taken = None if actions is None else actions.detach().numpy()
-        run = Pass(self._layers, self._array, inputs.numpy(), taken, keep=False)
+        run = Pass(self.layers, self.array, inputs.numpy(), taken, keep=False)
         return torch.from_numpy(run.outputs)
 
     def _first_layer(self, inputs: Tensor, actions: Tensor | None, weights: Parameters) -> Tensor:
@@ -132,7 +135,7 @@ class Network(Stateful):
                 matrix, bias = weights.noise_scales[depth]
                 noisy_hidden = hidden * self._noise_factor(noise, hidden)
                 x = x + (noisy_hidden @ matrix + bias.unsqueeze(-2)) * self._noise_factor(noise, x)
-        return x
+        return dueling_q(x) if self.architecture.dueling else x
 
     def predict(self, rows: Array, *, noise: Random | None = None) -> Array:
         """The outputs for stored rows, with no gradient."""
@@ -140,11 +143,11 @@ class Network(Stateful):
         if rows.shape[axis] > self._chunk_rows:
             chunks = np.array_split(rows, -(-rows.shape[axis] // self._chunk_rows), axis)
             return np.concatenate([self.predict(chunk, noise=noise) for chunk in chunks], axis)
-        if self._layers is None or (noise is not None and self.architecture.noisy):
+        if self.layers is None or (noise is not None and self.architecture.noisy):
             with torch.no_grad():
                 return self(self.inputs(rows), noise=noise).cpu().numpy()
         inputs = self.observations.inputs(rows)
-        return Pass(self._layers, self._array, inputs, None, keep=False).outputs
+        return Pass(self.layers, self.array, inputs, None, keep=False).outputs
 
     @property
     def free(self) -> Tensor:
@@ -278,15 +281,15 @@ class Network(Stateful):
         end = own - 4 * plan.memory**2
         self._free = slice(end - plan.free, end)
         self._chunk_rows = max(_CHUNK_NUMBERS // (math.prod(self.observations.shape) + 256), 1)
-        self._layers: Layers | None = None
+        self.layers: Layers | None = None
         if self.encoder is None and self.device.type == "cpu" and not plan.memory:
             sizes = np.array([self.observations.width, *plan.hidden, plan.outputs])
-            self._layers = Layers(sizes, self.looks_up, plan.activation == "tanh")
-            self._array = self.weights.numpy()
+            self.layers = Layers(sizes, self.looks_up, plan.activation == "tanh", plan.dueling)
+            self.array = self.weights.numpy()
 
     def __getstate__(self) -> dict[str, Any]:
         # A copied view would be detached from the copied weights, so views are made again.
-        views = ("parameters", "views", "fixed", "_layers", "_array")
+        views = ("parameters", "views", "fixed", "layers", "array")
         return {name: value for name, value in vars(self).items() if name not in views}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -6,7 +6,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from deep.parts.buffers import Buffer, Columns, Transitions
 from deep.parts.networks import Network
@@ -16,6 +15,7 @@ from deep.parts.streams import Streams
 from mdp._utils.kernels import inner_kernel, kernel
 
 TRACK_EVERY = 100
+_NO_MASKS = np.ones((0, 0), bool)
 
 
 class Batch(NamedTuple):
@@ -87,22 +87,28 @@ class Replay(Buffer):
         outcomes = by_seed(steps.rewards), by_seed(steps.terminated), by_seed(steps.ended)
         found = n_step_returns(by_seed(indices), by_seed(lengths), *outcomes, self.ring, discount)
         returns, discounts, lasts = (each.reshape(indices.shape) for each in found)
-        observations, actions = self.rows(indices, steps.observations, steps.actions)
-        following = self.rows(lasts, steps.next_observations, steps.next_masks)
-        return Batch(indices, observations, actions, returns, discounts, *following)
+        return Batch(
+            indices,
+            self.rows(steps.observations, indices),
+            self.rows(steps.actions, indices),
+            returns,
+            discounts,
+            self.rows(steps.next_observations, lasts),
+            self.rows(steps.next_masks, lasts) if steps.masks.size else _NO_MASKS,
+        )
 
-    def rows(self, indices: Array, *fields: Array) -> list[Array]:
-        """The rows of each field at `indices`, where a seed's indices are into its own steps."""
-        if self._seeds:
-            seeds, held = self.fields.rewards.shape
-            indices = indices + np.arange(0, seeds * held, held)[:, None]
-            fields = tuple(field.reshape(seeds * held, *field.shape[2:]) for field in fields)
-        return [field.take(indices, axis=0) for field in fields]
+    def rows(self, field: Array, indices: Array) -> Array:
+        """The rows of a field at `indices`, where a seed's indices are into its own steps."""
+        if not self._seeds:
+            return field.take(indices, axis=0)
+        seeds, held, *shape = field.shape
+        offsets = np.arange(0, seeds * held, held)[:, None]
+        return field.reshape(seeds * held, *shape).take(indices + offsets, axis=0)
 
     def later(self, indices: Array, count: int) -> Array:
-        """The `count` steps that follow each of `indices`. An episode's last step repeats."""
+        """The `count` steps that follow each of `indices`, in turn. An episode's last repeats."""
         found = _later_steps(by_seed(indices), by_seed(self.fields.ended), self.ring, count)
-        return found.reshape(*indices.shape, count)
+        return found.reshape(*indices.shape[:-1], -1)
 
     @property
     def ring(self) -> Ring:
@@ -110,26 +116,21 @@ class Replay(Buffer):
 
     def tensors(self, batch: Batch) -> Batch:
         """`batch` as the networks take it, with returns in units of a typical reward."""
-        if not self.reward_unit.all():
+        units = self.reward_unit[..., None]
+        if np.count_nonzero(units) < units.size:
             self._set_reward_units(batch.returns)
+            units = units + (units == 0)
         inputs, tensor = self.network.inputs, self.network.tensor
         return Batch(
             batch.indices,
             inputs(batch.observations),
             tensor(batch.actions),
-            tensor(batch.returns / self._units()[..., None]),
+            tensor(batch.returns / units),
             tensor(batch.discounts),
             inputs(batch.next_observations),
             tensor(batch.next_masks) if batch.next_masks.size else None,
             None if batch.weights is None else tensor(batch.weights),
         )
-
-    def in_reward_units(self, values: Tensor) -> Array:
-        """A single seed's values in the units of the env's rewards."""
-        return values.cpu().numpy().astype(np.float64) * self._units()
-
-    def _units(self) -> Array:
-        return self.reward_unit + (self.reward_unit == 0)
 
     def _set_reward_units(self, returns: Array) -> None:
         """Fix a seed's unit before it learns from its first reward, so that no value shifts."""

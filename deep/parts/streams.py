@@ -26,7 +26,7 @@ class Streams(Stateful):
     def random(self, shape: tuple[int, ...]) -> Array:
         """Uniform numbers in the open interval from 0 to 1."""
         draws = np.empty(shape)
-        _fill_uniform(self.counter.reshape(-1), draws.reshape(-1))
+        fill_uniform(self.counter.reshape(-1), draws.reshape(-1))
         return draws
 
     def standard_normal(self, shape: tuple[int, ...]) -> Array:
@@ -43,7 +43,8 @@ Random = Streams | np.random.Generator
 
 
 @kernel
-def _fill_uniform(counters: Array, draws: Array) -> None:
+def fill_uniform(counters: Array, draws: Array) -> None:
+    """Fill equal parts of `draws` from the streams in turn."""
     count = len(draws) // len(counters)
     for seed in range(len(counters)):
         counter = unsigned(counters[seed])

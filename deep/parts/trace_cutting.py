@@ -10,8 +10,9 @@ import numpy as np
 from deep.parts.buffers import Transitions
 from deep.parts.observations import Array
 from deep.parts.replay import Replay
-from deep.parts.state import Stateful
+from deep.parts.state import Stateful, by_seed
 from deep.rules import greedy
+from mdp._utils.kernels import kernel
 
 CHECK_EVERY = 100
 
@@ -35,18 +36,13 @@ class TraceCutter(Stateful):
         """The rewards in the return from each of `indices`. `q` gives Q(s, .) for stored rows."""
         self.batches += 1
         replay, steps = self.replay, self.replay.fields
-        later = replay.later(indices, n_step - 1).reshape(*indices.shape[:-1], -1)
-        rows, masks, actions = replay.rows(later, steps.observations, steps.masks, steps.actions)
-        values = q(rows)
-        best = greedy(values, masks if masks.size else None)
+        later = replay.later(indices, n_step - 1)
+        values = q(replay.rows(steps.observations, later))
+        best = greedy(values, replay.rows(steps.masks, later) if steps.masks.size else None)
         if self.batches % CHECK_EVERY == 0:
             self._check(np.take_along_axis(values, best[..., None], axis=-1)[..., 0], discount)
-        agrees = (best == actions).reshape(*indices.shape, n_step - 1)
-        lengths, going = np.ones(indices.shape, np.int64), True
-        for step in range(n_step - 1):
-            going = going & agrees[..., step]
-            lengths += going
-        return np.where(self.passed[..., None] > 0, n_step, lengths)
+        taken, passed = by_seed(steps.actions), self.passed.reshape(-1)
+        return _lengths(by_seed(later), by_seed(best), taken, passed, n_step).reshape(indices.shape)
 
     def _check(self, values: Array, discount: float) -> None:
         for seed in np.ndindex(self.passed.shape):
@@ -56,6 +52,19 @@ class TraceCutter(Stateful):
             noise = max(float(np.abs(steps.rewards).max()), unit or math.inf)
             if (limit := max(max_return(steps, discount), noise)) > self.passed[seed]:
                 self.passed[seed] = limit if unit * values[seed].mean() > limit else 0.0
+
+
+@kernel
+def _lengths(later: Array, best: Array, taken: Array, passed: Array, n_step: int) -> Array:
+    """1, and 1 more for each `later` step up to the first that did not take the `best` action."""
+    lengths = np.ones((len(later), later.shape[1] // (n_step - 1)), np.int64)
+    for seed in range(len(later)):
+        for row in range(lengths.shape[1]):
+            going = True
+            for step in range(row * (n_step - 1), (row + 1) * (n_step - 1)):
+                going &= (passed[seed] > 0) | (taken[seed, later[seed, step]] == best[seed, step])
+                lengths[seed, row] += going
+    return lengths
 
 
 def max_return(steps: Transitions, discount: float) -> float:

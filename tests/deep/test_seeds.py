@@ -69,6 +69,17 @@ def test_a_seed_learns_the_same_alone_in_a_batch_and_afterwards(name, problem, o
     assert not np.array_equal(weights(agents[0]), weights(agents[1]))
 
 
+@pytest.mark.parametrize("problem", [LAKE, uneven_model()])
+@pytest.mark.parametrize("options", [{}, {"plain": True, "max_repeat": 3}])
+def test_dqns_one_kernel_takes_the_same_steps_as_its_parts(problem, options):
+    compiled, in_parts = (quick("dqn", problem, update_every=7, **options) for _ in range(2))
+    assert compiled._compiled
+    in_parts._compiled = False
+    assert compiled.learn(400).metrics.equals(in_parts.learn(400).metrics)
+    assert np.array_equal(weights(compiled), weights(in_parts))
+    assert np.array_equal(compiled.visits, in_parts.visits)
+
+
 def test_streams_are_splitmix64_and_have_the_right_distributions():
     streams = Streams(np.random.default_rng(0))
     streams.counter[...] = 1234567
@@ -93,14 +104,14 @@ def test_streams_are_splitmix64_and_have_the_right_distributions():
 )
 def test_the_kernels_agree_with_torchs_layers(seeds, activation, space, hidden, actions):
     rng = np.random.default_rng(0)
-    plan = Architecture(2, hidden, activation, actions=actions, free=1)
+    plan = Architecture(3, hidden, activation, actions=actions, free=1, dueling=len(hidden) == 1)
     network = Network(Observations(space), plan, rng)
     network.weights = network.tensor(rng.normal(size=(*seeds, len(network.weights))))
     network.stacked([])
     shape = (*seeds, 9)
     rows = rng.normal(size=shape + space.shape) if space.shape else rng.integers(4, size=shape)
     taken = network.tensor(rng.normal(size=(*shape, actions))).requires_grad_() if actions else None
-    mix, found = network.tensor(rng.normal(size=(*shape, 2))), []
+    mix, found = network.tensor(rng.normal(size=(*shape, 3 - plan.dueling))), []
     for network.uses_kernels in True, False:
         outputs = network(network.tensor(rows), taken)
         assert (DenseLayers.__name__ in outputs.grad_fn.name()) == network.uses_kernels
