@@ -23,7 +23,7 @@ unsigned: Any = np.uint64
 index32: Any = np.uint32
 
 _ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"\nfrom ((?:mdp|planners)[\w.]*) import (\([^)]*|.*)")
+_IMPORT = re.compile(r"\nfrom ((?:mdp|planners|deep)[\w.]*) import (\([^)]*|.*)")
 
 
 @functools.cache
