@@ -234,6 +234,10 @@ class DeepAgent(Agent):
         return self._policy.has_probabilities
 
     @property
+    def _has_joint_probabilities(self) -> bool:
+        return self._policy._has_joint_probabilities
+
+    @property
     def has_memory(self) -> bool:
         return self._policy.has_memory
 

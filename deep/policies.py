@@ -54,8 +54,12 @@ class NetworkPolicy(Policy):
     def has_probabilities(self) -> bool:
         return isinstance(self.actions.space, spaces.Discrete)
 
+    @property
+    def _has_joint_probabilities(self) -> bool:
+        return self.actions.numbering is not None
+
     def probabilities(self, observations: Any, context: Context) -> Array:
-        if not self.has_probabilities:
+        if not self.actions.discrete:
             raise PolicyError(f"{self.actions.space} has no table of probabilities: use act.")
         scores = self._outputs(self._network_inputs(observations, context.memory))
         masks = self._masks(observations, context.mask)

@@ -46,7 +46,7 @@ def first_maxima(scores: Array, allowed: Array) -> Array:
     for row in range(len(scores)):
         highest, choice = -np.inf, 0
         for action in range(scores.shape[1]):
-            score = np.float64(scores[row, action])
+            score = float(scores[row, action])
             if allowed.shape[1]:
                 score = score if allowed[row, action] else -np.inf
             choice = action if score > highest else choice

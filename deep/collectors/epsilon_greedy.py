@@ -42,7 +42,7 @@ def epsilon_greedy_steps(
     """Take a step for each (epsilon, count bonus) in `rates`, after `step` steps in all."""
     collector: Any = additions.collector
     streams, tables = explorer.streams.counter.reshape(-1), (additions.novelty, additions.visits)
-    indices, rewards, flags, finished = _steps(
+    arguments: Any = (
         by_seed(network.array),
         network.layers,
         *collector.tables,
@@ -54,6 +54,7 @@ def epsilon_greedy_steps(
         np.array(rates),
         max_repeat,
     )
+    indices, rewards, flags, finished = _steps(*arguments)
     collector.log_episodes(finished, log, step, len(rates))
     collector.look()
     shape = *collector.states.shape[:-1], len(rates)

@@ -81,7 +81,8 @@ class AdaptedPolicy(Policy, AttributeHints):
     @property
     def has_probabilities(self) -> bool:
         is_discrete = isinstance(self.action_map.outer.space, spaces.Discrete)
-        return is_discrete and (self.is_deterministic or self.inner.has_probabilities)
+        listed = self.inner.has_probabilities or self.inner._has_joint_probabilities
+        return is_discrete and (self.is_deterministic or listed)
 
     def has_memory_of(self, table: ObservationTable) -> bool:
         """Whether the inner policy has memory, and is given the observations in `table`."""

@@ -66,6 +66,11 @@ class Policy:
     _env_statistics: Statistics | None = None
 
     @property
+    def _has_joint_probabilities(self) -> bool:
+        """Whether `probabilities` has a column for each combination of an action's parts."""
+        return False
+
+    @property
     def input_space(self) -> Space[Any] | None:
         """The space of the observations that the policy reads, or None if it does not say."""
         return None

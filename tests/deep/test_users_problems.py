@@ -9,11 +9,13 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.utils import EzPickle
 
+import bellmark
 import deep
-from mdp import MDP, FileError, PolicyError, evaluate, gridworld
+from mdp import MDP, FileError, PolicyError, evaluate, from_simulator, gridworld
 from support.tiny_problems import (
     DISCRETE,
     TAUGHT,
@@ -107,6 +109,27 @@ def test_multidiscrete_actions_need_not_start_at_zero_and_can_be_planned(tmp_pat
     assert deep.load(tmp_path / "agent")([1.0]).tolist() == agent([1.0]).tolist() == [6, -1]
     log = {"state": [[0.0]], "action": [[6, 0]]}
     assert deep.BehaviorCloning(env, demonstrations=log).learn(60)([0.0]).tolist() == [6, 0]
+
+
+def test_a_stochastic_policy_over_combinations_is_scored_exactly():
+    class Once(Masked):
+        def __init__(self):
+            super().__init__(
+                lambda t: [1, 1, 1, 1, 0], actions=PAIRS, ending="terminated", length=1
+            )
+            self.pay = lambda t, action: float(3 * action[0] + action[1])
+
+        def step(self, action):
+            self.taken.clear()
+            return super().step(action)
+
+    model = from_simulator(Once(), discount=0.5, state=lambda env: env.t)
+    agent = quick("ppo", model, step_size=0)
+    agent.actor.weights.zero_()
+    agent.actor.views.layers[-1][1][:] = torch.tensor([1.0, 2, 50, 3, 4, 50]).log()
+    score = evaluate(agent.stochastic_policy(), model)
+    assert score.exact and score.mean == pytest.approx((2 * 1 + 3 * 3 + 4 * 4) / 10)
+    assert not bellmark.compare(model, ["ppo"], steps=16, seeds=1, jobs=1).failures
 
 
 def test_too_many_combinations_are_refused_at_once():
