@@ -32,9 +32,11 @@ from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy
 from mdp.training import checkpoints
 from mdp.training.callbacks import Callback, check_callbacks
+from mdp.training.estimates import q_values_by_state, values_by_state
 from mdp.training.history import STAGES, EpisodeLog, Stage, add_stage
 from mdp.training.hyperparameters import (
     refuse_misnamed_settings,
+    stored_names,
     stored_settings,
 )
 from mdp.training.schedules import EpisodeTotal, Total
@@ -176,6 +178,8 @@ class Agent(Policy, ValuesByLabel):
             "episodes": self.log.rows(),
             "state": self._state(),
         }
+        if unsaved := [x for x in stored_names(self) if x not in self._settings()]:
+            checkpoint["unsaved_options"] = " ".join(unsaved)
         if statistics := self._training_statistics():
             checkpoint["env_statistics"] = {str(i): each for i, each in enumerate(statistics)}
         write_or_keep(path, lambda target: checkpoints.write_tree(target, CHECKPOINT, checkpoint))
@@ -192,6 +196,12 @@ class Agent(Policy, ValuesByLabel):
         declaring = next(base for base in cls.__mro__ if not takes_any_option(base))
         with checkpoints.reading(path):
             migrate_checkpoint(saved, options_of(declaring))
+            lost = [x for x in saved.get("unsaved_options", "").split() if x not in overrides]
+        if lost:
+            raise FileError(
+                f"{cls.__name__} keeps no attribute {lost[0]!r}, so {path} does not hold that "
+                f"option. Pass it again: load(path, problem, {lost[0]}=...)."
+            )
         places = checkpoints.renumbering(path, saved["names"], resolved)
         agent = cls(resolved.given, **(saved["settings"] | overrides))
         with checkpoints.reading(path):
@@ -310,22 +320,10 @@ class Agent(Policy, ValuesByLabel):
         return model
 
     def _value_at(self, state: int) -> Any:
-        return 0.0 if self._lookup_model.terminal[state] else self._estimate("values", state)
+        return values_by_state(self, self._lookup_model, np.array([state]))[0]
 
-    def _q_values_at(self, state: int) -> Array:
-        if not (available := self._lookup_model.available[state]).any():
-            return np.full(available.size, -np.inf)
-        return np.where(available, self._estimate("q_values", state), -np.inf)
-
-    def _estimate(self, method: str, state: int) -> Any:
-        """What `values` or `q_values` gives for one state of the agent's model."""
-        estimates = getattr(self, method, None)
-        if estimates is None or "actions" in options_of(estimates):
-            raise TypeError(f"{type(self).__name__} has no {method} that can be looked up by label")
-        table, states = self._lookup_model.observations, np.array([state])
-        # Tabular and linear learners keep the model, and take its state indices in any case.
-        takes_indices = table is None or getattr(self, "_model", None) is not None
-        return estimates(states if takes_indices else table[states])[0]
+    def _q_values_at(self, state: int) -> Any:
+        return q_values_by_state(self, self._lookup_model, np.array([state]))[0]
 
     def _q_table(self) -> Array | None:
         """Its Q values, if it has a table of them. `values()` then gives the best of each row."""

@@ -6,30 +6,36 @@ An agent's own `values` and `q_values` take what it reads: indices, observations
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from mdp._utils.arrays import Array
+from mdp._utils.keywords import options_of
 from mdp.models.model import MDP
 from mdp.policies.conversion import inputs_of_policy
 
 
-def q_values_by_state(agent: Any, model: MDP) -> Array:
-    """Return an agent's (S, A) Q values, with -inf for the actions that are not available."""
-    inputs, columns = _inputs(agent, model)
-    q_values = np.zeros(model.available.shape)
-    q_values[~model.terminal] = np.asarray(agent.q_values(inputs))[:, columns]
-    return np.where(model.available, q_values, -np.inf)
+def q_values_by_state(agent: Any, model: MDP, states: Array | None = None) -> Array:
+    """Return an agent's Q values in `states`, by default all, with -inf for unavailable actions."""
+    if not _has_q_value_for_each_action(agent):
+        raise TypeError(f"{type(agent).__name__} has no q_values that can be looked up by label")
+    states = np.arange(model.n_states) if states is None else states
+    q_values, nonterminal = np.zeros((len(states), model.n_actions)), ~model.terminal[states]
+    if nonterminal.any():
+        inputs, columns = _inputs(agent, model, states[nonterminal])
+        q_values[nonterminal] = np.asarray(agent.q_values(inputs))[:, columns]
+    return np.where(model.available[states], q_values, -np.inf)
 
 
-def values_by_state(agent: Any, model: MDP) -> Array:
-    """Return an agent's (S,) values, with 0 for the terminal states."""
-    values = np.zeros(model.n_states)
-    reads_states = inputs_of_policy(agent, model) is None
-    if not reads_states and _has_q_value_for_each_action(agent):
+def values_by_state(agent: Any, model: MDP, states: Array | None = None) -> Array:
+    """Return an agent's values of `states`, by default all, with 0 for the terminal ones."""
+    if not callable(getattr(agent, "values", None)):
+        raise TypeError(f"{type(agent).__name__} has no values that can be looked up by label")
+    states = np.arange(model.n_states) if states is None else states
+    values, nonterminal = np.zeros(len(states)), ~model.terminal[states]
+    if inputs_of_policy(agent, model) is not None and _has_q_value_for_each_action(agent):
         # An observation does not say which actions are available, so the maximum is taken here.
-        values[~model.terminal] = q_values_by_state(agent, model)[~model.terminal].max(axis=1)
-    else:
-        values[~model.terminal] = agent.values(_inputs(agent, model)[0])
+        values[nonterminal] = q_values_by_state(agent, model, states[nonterminal]).max(axis=1)
+    elif nonterminal.any():
+        values[nonterminal] = agent.values(_inputs(agent, model, states[nonterminal])[0])
     return values
 
 
@@ -42,13 +48,12 @@ def positions_in(source: Any, model: MDP) -> tuple[Any, Any]:
 
 
 def _has_q_value_for_each_action(agent: Any) -> bool:
-    has_q_values = callable(getattr(agent, "q_values", None))
-    return has_q_values and not isinstance(agent._resolved.action_space, Box)
+    q_values = getattr(agent, "q_values", None)
+    return callable(q_values) and "actions" not in options_of(q_values)
 
 
-def _inputs(agent: Any, model: MDP) -> tuple[Any, Any]:
-    """Return what the agent reads in each non-terminal state, and its index of each action."""
-    states = np.flatnonzero(~model.terminal)
+def _inputs(agent: Any, model: MDP, states: Array) -> tuple[Any, Any]:
+    """Return what the agent reads in each of `states`, and its index of each action."""
     if (table := inputs_of_policy(agent, model)) is not None:
         return table[states], slice(None)
     rows, columns = positions_in(agent, model)

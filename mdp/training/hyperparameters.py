@@ -21,7 +21,6 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 import numpy as np
 
 from mdp._utils.keywords import explains_keywords, translate_keyword
-from mdp.errors import warn
 
 T = TypeVar("T")
 Check: TypeAlias = Callable[[str, Any], Any]
@@ -133,6 +132,11 @@ def refuse_misnamed_settings(agent: Any) -> None:
 
 
 def stored_settings(agent: Any) -> dict[str, Any]:
+    """The value of each of `stored_names` that the agent keeps in an attribute."""
+    return {name: getattr(agent, name) for name in stored_names(agent) if hasattr(agent, name)}
+
+
+def stored_names(agent: Any) -> list[str]:
     """The keywords that build `agent` again, whether declared or in a constructor of its own."""
     names: list[str] = []
     for cls in type(agent).__mro__:
@@ -142,12 +146,7 @@ def stored_settings(agent: Any) -> dict[str, Any]:
             break
     declared = declared_settings(type(agent))
     unstored = {"seed", *(name for name in declared if not declared[name].stored)}
-    names = [name for name in names if name not in unstored]
-    if missing := [name for name in names if not hasattr(agent, name)]:
-        warn(
-            f"{type(agent).__name__} keeps no attribute {missing[0]!r}, so that option is not saved"
-        )
-    return {name: getattr(agent, name) for name in names if name not in missing}
+    return [name for name in names if name not in unstored]
 
 
 @dataclass(frozen=True)

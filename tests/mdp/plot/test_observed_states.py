@@ -99,6 +99,7 @@ def test_a_networks_value_is_its_best_available_q_value():
         q_values = agent.q_values([[5.0], [7.0], [9.0]])
         expected = [q_values[0].max(), *q_values[1:, 0]]
         assert numbers_of(agent, "values", model) == pytest.approx(expected)
+        assert [agent.value(state) for state in range(3)] == pytest.approx(expected, abs=1e-6)
 
 
 def test_an_agent_with_memory_is_recorded_without_values_and_is_not_drawn():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mdp import Agent, worlds
+from mdp import Agent, FileError, worlds
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import options_of
 from mdp.training.hyperparameters import setting, settings, stored_settings
@@ -71,3 +71,22 @@ def test_the_documented_hooks_train_save_and_restore(tmp_path):
     resumed = Counter.load(tmp_path / "agent.npz", forest).learn(60)
     assert (resumed.stride, resumed.discount, resumed.steps) == (3, 0.5, 100)
     assert np.array_equal(resumed.draws, Counter(forest, seed=0, stride=3).learn(100).draws)
+
+
+def test_an_option_that_was_not_kept_must_be_given_to_load(tmp_path):
+    class Renaming(Agent):
+        def __init__(self, problem, *, rate=0.1, discount=None):
+            super().__init__(problem, discount=discount)
+            self.learning_rate = rate
+
+        def _state(self):
+            return {}
+
+        def _restore(self, state):
+            pass
+
+    path, world = tmp_path / "agent.npz", worlds.forest()
+    Renaming(world, rate=0.5).save(path)
+    with pytest.raises(FileError, match=r"load\(path, problem, rate="):
+        Renaming.load(path, world)
+    assert Renaming.load(path, world, rate=0.5).learning_rate == 0.5
