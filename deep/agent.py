@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from torch import nn
 
 from deep.additions import NO_BONUS, Additions
-from deep.checks import check_device, check_module, check_schedule, check_sizes
+from deep.checks import check_module, check_schedule, check_sizes
 from deep.collectors import open_collector
 from deep.parts.buffers import Buffer
 from deep.parts.modules import to_module
@@ -27,7 +27,7 @@ from deep.parts.streams import Streams
 from deep.policies import NetworkPolicy, RecurrentPolicy, check_encoder
 from deep.renumbering import renumber
 from deep.seeds import SeedBatch, largest_batch
-from mdp._utils.checks import check_choice, check_flag, check_fraction, check_positive
+from mdp._utils.checks import check_choice, check_device, check_flag, check_fraction, check_positive
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import ProblemLike
 from mdp.errors import FileError
@@ -89,7 +89,9 @@ class DeepAgent(Agent):
     #: Normalise the values that are learned, so that the scale of the rewards does not matter.
     scale_rewards: bool = setting(True, check_flag, fixed=True)
     #: "cpu", "cuda" or "cuda:N".
-    device: str = setting("cpu", check_device, fixed=True, stored=False)
+    device: str = setting(
+        "cpu", partial(check_device, count_gpus=torch.cuda.device_count), fixed=True, stored=False
+    )
 
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "bounded", "unbounded")
     squashed: ClassVar[bool] = False

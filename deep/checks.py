@@ -59,15 +59,6 @@ def check_module(name: str, value: Any) -> torch.nn.Module:
     return value
 
 
-def check_device(name: str, value: Any) -> str:
-    kind, _, number = str(value).partition(":")
-    check_choice(name, kind, ["cpu", "cuda"])
-    found = torch.cuda.device_count() if kind == "cuda" else 1
-    if not ((number or "0").isdecimal() and int(number or 0) < found):
-        raise ValueError(f"torch finds no device {str(value)!r} on this machine: use device='cpu'.")
-    return str(value)
-
-
 def check_function(name: str, value: Any) -> Any:
     if not callable(value):
         raise ValueError(f"{name} must be a function or None, not {value!r}")
