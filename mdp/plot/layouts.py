@@ -35,8 +35,10 @@ _ORIENTATIONS = [
 
 _MAX_LABEL_LENGTH = 120
 _MAX_PANELS = 12
-_MAX_COMPONENTS = 6  # Two on the axes, and the others in the title of a panel.
+_MAX_COMPONENTS = 24
 _MAX_CELLS_PER_STATE = 20  # A sparser picture would be almost empty.
+
+_Component = tuple[str, Sequence[Any]]  # The name of a part of a label, and its value in each.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -259,13 +261,23 @@ def plane_of(model: MDP) -> Plane | None:
     nonterminal = np.flatnonzero(~model.terminal).tolist()
     states = [state for state in nonterminal if isinstance(labels[state], tuple)]
     if 2 * len(states) > len(nonterminal):
-        columns = _components([labels[state] for state in states])
-    elif model.features is not None and model.features.shape[1] <= 3:
-        states, features = nonterminal, model.features[nonterminal].T.tolist()
+        points = [labels[state] for state in states]
+        if len(parts := _flatten("state", points)) > _MAX_COMPONENTS:  # Such as an image.
+            return None
+        outer = _split("state", points)
+        if parts == outer and not _are_dicts(points):
+            return _plane(states, outer)
+        # Two positions may be too many components, and still fit with an axis for each position.
+        return _plane(states, _by_variety(parts)) or _plane(states, _by_variety(outer))
+    if model.features is not None and model.features.shape[1] <= 3:
+        features = model.features[nonterminal].T.tolist()
         names = list(coordinates_of(model)) or [f"feature[{n}]" for n in range(len(features))]
-        columns = list(zip(names, features, strict=True))
-    else:
-        return None
+        return _plane(nonterminal, list(zip(names, features, strict=True)))
+    return None
+
+
+def _plane(states: list[int], columns: list[_Component]) -> Plane | None:
+    """Return the plane with the first two columns as its axes, or None if it is not legible."""
     points = list(zip(*(items for _, items in columns), strict=True))
     if len(columns) < 2 or len(set(points)) < len(points):
         return None
@@ -278,30 +290,22 @@ def plane_of(model: MDP) -> Plane | None:
     return Plane(np.array(states), x, y, panel)
 
 
-def _components(labels: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
-    """Return the name of each component of tuple labels, and its value in each, in drawing order.
-
-    Nested tuples and dicts are flattened. Their two components with the most values come first, and
-    constant ones are left out. Labels with too many components, such as images, give none.
-    """
-    parts = _split("state", labels)
-    if not any(_split(*part) for part in parts) and not _are_dicts(labels):
-        return parts
-    varying = [part for part in _flatten("state", labels) if len(set(part[1])) > 1]
-    if len(varying) > _MAX_COMPONENTS:
-        return []
+def _by_variety(parts: list[_Component]) -> list[_Component]:
+    """Drop the constant components, and put the two with the most values first, in their order."""
+    varying = [part for part in parts if len(set(part[1])) > 1]
     by_levels = sorted(varying, key=lambda part: -len(set(part[1])))
     return [part for part in varying if part in by_levels[:2]] + by_levels[2:]
 
 
-def _flatten(name: str, items: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
+def _flatten(name: str, items: Sequence[Any]) -> list[_Component]:
+    """Return the innermost components of nested tuples and dicts."""
     parts = _split(name, items)
     if len(parts) == 1 and not _are_dicts(items):  # An array of one number needs no subscript.
         return _flatten(name, parts[0][1])
     return [leaf for part in parts for leaf in _flatten(*part)] or [(name, items)]
 
 
-def _split(name: str, items: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
+def _split(name: str, items: Sequence[Any]) -> list[_Component]:
     """Return the named columns of tuples of one length, and no columns for any other items."""
     if not all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):
         return []

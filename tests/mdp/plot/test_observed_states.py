@@ -47,6 +47,12 @@ def test_a_nested_tuple_is_flattened():
     assert [panel.get_title() for panel in panels] == ["state[1] = a", "state[1] = b"]
 
 
+def test_two_positions_get_an_axis_each():
+    places = [(x, y) for x in range(4) for y in range(4)]
+    model = staying_in([(cat, mouse) for cat in places for mouse in places])
+    assert plot.values(np.zeros(256), model).images[0].get_array().shape == (16, 16, 3)
+
+
 def test_images_are_named_by_index():
     model = staying_in([tuple(map(tuple, np.eye(9, k=k, dtype=int).tolist())) for k in range(3)])
     names = plot.values([1, 2, 3], model).get_yticklabels()
