@@ -41,7 +41,6 @@ def check_number(
 
 
 def check_positive(name: str, value: object) -> float:
-    """Return `value` as a finite float above 0."""
     number = check_number(name, value)
     if number <= 0:
         raise _invalid(name, "above 0", value)
@@ -61,7 +60,6 @@ def check_flag(name: str, value: object) -> bool:
 
 
 def check_choice(name: str, value: str, choices: Iterable[str]) -> str:
-    """Return `value` if it is one of `choices`."""
     choices = list(choices)
     if value not in choices:
         raise _invalid(

@@ -55,6 +55,17 @@ def takes_any_option(function: Callable[..., Any]) -> bool:
     return any(each.kind is inspect.Parameter.VAR_KEYWORD for each in parameters)
 
 
+def takes_arguments(function: Any, count: int) -> bool:
+    """Whether `function` can be called with this many positional arguments."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions do not declare their signature.
+        pass
+    return True
+
+
 def translate_keyword(name: str, known: Iterable[str]) -> str | None:
     """Return the keyword in `known` that other libraries call `name`, if there is one."""
     return next((word for word in known if name in _SYNONYMS.get(word, "").split()), None)

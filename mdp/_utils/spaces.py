@@ -118,11 +118,7 @@ def parts_of(batch: Any) -> list[Array]:
 
 def batch_of_one(observation: Any) -> Any:
     """Convert one observation to a batch of size 1, without knowing its space."""
-    if isinstance(observation, tuple):
-        return tuple(map(batch_of_one, observation))
-    if isinstance(observation, Mapping):
-        return {key: batch_of_one(part) for key, part in observation.items()}
-    return np.asarray(observation)[None]
+    return map_parts(lambda part: np.asarray(part)[None], observation)
 
 
 def to_numpy(value: Any) -> Any:
@@ -131,7 +127,6 @@ def to_numpy(value: Any) -> Any:
 
 
 def batch_size(observations: Any) -> int:
-    """Return the number of observations in a batch."""
     if isinstance(observations, Mapping):
         return batch_size(tuple(observations.values()))
     return batch_size(observations[0]) if isinstance(observations, tuple) else len(observations)

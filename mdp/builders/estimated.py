@@ -26,7 +26,7 @@ class EstimatedMDP(MDP):
     dead_ends: Array = field(kw_only=True)
     report: str = field(kw_only=True)
     # The (S, A) mean rewards, and the smallest and the largest reward of any one step.
-    _paid: tuple[Array, float, float] | None = field(default=None, kw_only=True)
+    _logged_rewards: tuple[Array, float, float] | None = field(default=None, kw_only=True)
     # The (S, A) standard deviation of the rewards, and of each measure, around the outcomes' means.
     _reward_noise: Array | None = field(default=None, kw_only=True)
     _measure_noise: Mapping[str, Array] = field(default_factory=dict, kw_only=True)
@@ -36,7 +36,6 @@ class EstimatedMDP(MDP):
 
     @classmethod
     def _of(cls, model: MDP, **facts: Any) -> "EstimatedMDP":
-        """`model`, with the fields that an estimate adds."""
         return cls(**model._fields(), **facts)
 
     @property

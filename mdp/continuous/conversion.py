@@ -51,7 +51,6 @@ def dynamics_of(problem: ProblemLike) -> Dynamics:
 
 
 def has_dynamics(problem: ProblemLike) -> bool:
-    """Whether `dynamics_of` accepts `problem`."""
     try:
         dynamics_of(problem)
     except ModelError:

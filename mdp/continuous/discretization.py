@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import fields
 from itertools import product
 from typing import Any
 
@@ -102,8 +101,7 @@ def discretize(
     model = assemble_rows(
         rows, discount=discount, start=start, features=points, time_limit=dynamics.time_limit
     )
-    parts = {field.name: getattr(model, field.name) for field in fields(model)}
-    named = DiscretizedMDP(**parts, coordinate_names=names)
+    named = DiscretizedMDP(**model._fields(), coordinate_names=names)
     if is_stochastic:
         named = SampledDiscretizedMDP(
             **named._fields(),

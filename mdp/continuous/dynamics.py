@@ -177,7 +177,6 @@ def action_space_of(dynamics: Dynamics) -> ActionSpace:
 
 
 def check_action_space(space: Any, owner: str) -> ActionSpace:
-    """Return `space` if it is a Discrete or a Box of real numbers."""
     real = isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
     if not (real or isinstance(space, spaces.Discrete)):
         raise ModelError(
@@ -194,7 +193,6 @@ def is_bounded(space: ActionSpace) -> bool:
 
 
 def check_searchable(space: ActionSpace) -> ActionSpace:
-    """Return `space` if it is bounded."""
     if not is_bounded(space):
         raise ModelError(
             f"sampling action sequences needs bounded actions, not {space}: give the Box bounds"

@@ -83,7 +83,6 @@ class Lattice:
         return path.cumsum(axis=1), -np.diff(descending, axis=1, prepend=1.0, append=0.0)
 
     def nearest(self, states: Floats) -> NDArray[np.int64]:
-        """The index of the grid point nearest to each state."""
         multi_index = np.rint(self._fractions(states).clip(0, 1) * self.cells).astype(np.int64)
         return np.ravel_multi_index(tuple(multi_index.T), self.shape, mode="wrap")
 

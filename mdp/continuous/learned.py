@@ -118,11 +118,8 @@ class LearnedDynamics(Dynamics):
         entry is NaN if no episode is that long, and infinite if the model has diverged.
         """
         errors, rng = np.full(check_count("steps", steps), np.nan), np.random.default_rng(0)
-        rows, states, continues = (
-            np.arange(len(experience)),
-            experience.states,
-            experience.continues,
-        )
+        rows, states = np.arange(len(experience)), experience.states
+        continues = experience.continues
         for step in range(len(errors)):
             states = shaped_step(self.mean_step, states, experience.actions[rows], rng)[0]
             with np.errstate(over="ignore"):
@@ -166,7 +163,6 @@ class LearnedDynamics(Dynamics):
         reward: RewardFunction | None,
         terminated: TerminationFunction | None,
     ) -> Self:
-        """The model that `_to_tree` described."""
         model = cls(FitMetadata(**tree["frame"]), reward, terminated)
         for name in tree["given"]:
             if {"reward": reward, "terminated": terminated}[name] is None:
@@ -332,9 +328,8 @@ class LinearDynamics(LearnedDynamics):
             what = f"A quadratic in {width - 1:,} numbers over {len(steps):,} steps"
             require_memory(32 * len(i) * (len(steps) + len(i)), what, "Give the functions instead.")
             products = design[:, i] * design[:, j]
-            self._quadratic_forms[0, i, j] = np.linalg.lstsq(products, targets[:, -2], rcond=1e-8)[
-                0
-            ]
+            reward_form = np.linalg.lstsq(products, targets[:, -2], rcond=1e-8)[0]
+            self._quadratic_forms[0, i, j] = reward_form
             if learns_termination:
                 self._quadratic_forms[1, i, j] = _logistic_regression(products, targets[:, -1])
 

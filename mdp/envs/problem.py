@@ -52,7 +52,6 @@ class Problem:
 
     @staticmethod
     def of(problem: ProblemLike) -> Problem:
-        """`problem` as a Problem, unless it is one already."""
         return problem if isinstance(problem, Problem) else Problem(problem)
 
     def env(self) -> Env:

@@ -6,7 +6,6 @@ A `Stepper` checks what an env returns, reads its action masks and truncates its
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -17,6 +16,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mdp._utils.arrays import Array
+from mdp._utils.keywords import takes_arguments
 from mdp._utils.spaces import choice_counts
 from mdp.envs.generators import mix_in_seed, own_generators
 from mdp.envs.model_env import Env, ModelEnv, POMDPEnv, layers, model_of, time_limit
@@ -258,10 +258,9 @@ def mask_method(env: Env) -> Callable[[], Any] | None:
     """The env's `action_masks`, found as sb3-contrib finds it, if it takes no arguments."""
     try:
         method = env.get_wrapper_attr("action_masks")
-        inspect.signature(method).bind()
-    except (AttributeError, TypeError):
+    except AttributeError:
         return None
-    return method
+    return method if takes_arguments(method, 0) else None
 
 
 def to_env_actions(actions: Any, space: Space[Any]) -> Sequence[Any]:

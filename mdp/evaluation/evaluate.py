@@ -9,13 +9,14 @@ from mdp._utils.arrays import UNIT_ROUNDOFF, frozen
 from mdp._utils.checks import check_count, check_fraction, require_memory
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed, spawn
+from mdp._utils.statistics import UNBOUNDED
 from mdp.builders.estimated import EstimatedMDP
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.evaluation.exact import ExactMeasures, exact_score
 from mdp.evaluation.monte_carlo import effective_horizon, sample_on_env, sample_on_model
 from mdp.evaluation.pomdp import adapt_to_hidden_states, product_chain
 from mdp.evaluation.results import Evaluation
-from mdp.evaluation.sampling_error import UNKNOWN, true_value_interval
+from mdp.evaluation.sampling_error import true_value_interval
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
 from mdp.policies.conversion import adapt_to_states, as_policy, for_scoring
@@ -128,4 +129,4 @@ def exact_on_pomdp(policy: Policy, pomdp: POMDP, horizon: int | None) -> Evaluat
         return None
     only_policy = TabularPolicy.uniform(chain.model)
     score = chain.marginalize(_exact_on_model(only_policy, chain.model, horizon))
-    return replace(score, interval=UNKNOWN, _estimated=True) if model._estimated else score
+    return replace(score, interval=UNBOUNDED, _estimated=True) if model._estimated else score

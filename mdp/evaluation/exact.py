@@ -176,9 +176,7 @@ class ExactMeasures:
         if not (members.any() and model.start[~members].any()):
             return float(members.any())
         # An outcome that ends the episode in the group has reached it too.
-        hits = outcomes.probabilities * members[outcomes.next_states()]
-        entering = np.bincount(outcomes.pairs(), hits, model.available.size)
-        entering = entering.reshape(model.available.shape) * ~members[:, None]
+        entering = outcomes.expectation(members[outcomes.next_states()]) * ~members[:, None]
         if isinstance(score, InfiniteHorizonScore):
             chain = score.totals.chain.terminating_at(members)
             chain = replace(chain, rewards=(score.table * entering).sum(axis=1))

@@ -50,15 +50,13 @@ def _frame(model: MDP, steps: ModelSteps) -> pd.DataFrame:
     outcomes, labels = model.outcomes, label_array(model.state_labels)
     states, actions = np.divmod(steps.pairs, model.n_actions)
     terminated = outcomes.successors[steps.outcomes] == model.n_states
-    per_outcome = outcomes.outcome_rewards
-    rewards = outcomes.rewards[steps.pairs] if per_outcome is None else per_outcome[steps.outcomes]
     frame = labelled_frame(
         {
             "episode": steps.episodes,
             "step": steps.times,
             "state": labels[states],
             "action": label_array(model.action_labels)[actions],
-            "reward": rewards,
+            "reward": outcomes.rewards_at(steps.pairs, steps.outcomes),
             "next_state": labels[outcomes.next_states()[steps.outcomes]],
             "terminated": terminated,
             "truncated": (np.diff(steps.episodes, append=-1) != 0) & ~terminated,

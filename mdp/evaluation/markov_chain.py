@@ -77,7 +77,7 @@ class Chain(Tabulated):
         outcomes, n = model.outcomes, model.n_states
         self._chain: SparseChain = SparseChain.of_policy(outcomes, table)
         # The chain says only how likely termination is. This matrix says in which state it happens.
-        terminating = np.flatnonzero(outcomes.terminated())
+        terminating = outcomes.endings
         pairs = np.searchsorted(outcomes.indptr, terminating, side="right") - 1
         probabilities = table.ravel()[pairs] * outcomes.probabilities[terminating]
         coordinates = pairs // model.n_actions, outcomes.ended_in.astype(np.int64)

@@ -112,18 +112,13 @@ class ProductChain:
         self, frontier: Array, next_states: Array, transitions: list[tuple[Array, Array, Array]]
     ) -> Array:
         """Append the newest states' (sources, targets, probabilities), and return the new keys."""
-        table, n, n_actions = (
-            self._pomdp.model.outcomes,
-            self._pomdp.n_states,
-            self._pomdp.n_actions,
-        )
+        table = self._pomdp.model.outcomes
+        n, n_actions = table.n_states, table.n_actions
         nodes, states = np.divmod(frontier, n)
         rows, outcomes = self._entries_of(table.indptr, states * n_actions + nodes % n_actions)
         sources = len(self._indices) - frontier.size + rows
-        probabilities, states = (
-            table.probabilities[outcomes],
-            next_states[outcomes].astype(np.int64),
-        )
+        probabilities = table.probabilities[outcomes]
+        states = next_states[outcomes].astype(np.int64)
         ends = table.successors[outcomes] == n
         transitions.append((sources[ends], states[ends], probabilities[ends]))
 

@@ -42,10 +42,7 @@ class ReturnRange(NamedTuple):
         firsts = stored.indptr[pairs].astype(np.int64)
         counts = stored.indptr[pairs + 1] - firsts
         outcomes = concatenate_ranges(firsts, counts)
-        if stored.outcome_rewards is None:
-            rewards = np.repeat(stored.rewards[pairs], counts)
-        else:
-            rewards = stored.outcome_rewards[outcomes]
+        rewards = stored.rewards_at(np.repeat(pairs, counts), outcomes)
         terminated = stored.successors[outcomes] == model.n_states
         return ReturnRange.of(rewards, terminated, discount, steps)
 

@@ -13,19 +13,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from mdp._utils.arrays import Array
+from mdp._utils.statistics import UNBOUNDED
 from mdp.builders.estimated import EstimatedMDP
 from mdp.evaluation.exact import FiniteHorizonScore, InfiniteHorizonScore
 
-UNKNOWN = (-np.inf, np.inf)
 _NORMAL_QUANTILE = 1.96
 
 
 def true_value_interval(
     score: InfiniteHorizonScore | FiniteHorizonScore, model: EstimatedMDP
 ) -> tuple[float, float]:
-    """The interval, which is `UNKNOWN` if the score is not finite."""
+    """The interval, which is unbounded if the score is not finite."""
     if not np.isfinite(score.mean):
-        return UNKNOWN
+        return UNBOUNDED
     pair_errors, bias = np.zeros(model.available.shape), 0.0
     for table, visits, next_values in _decisions(score, model):
         q, errors = _q_values_and_errors(model, next_values)
@@ -40,7 +40,7 @@ def true_value_interval(
         variance += model.start[starts] @ deviations**2 / max(model._start_samples - 1, 1)
     margin = _NORMAL_QUANTILE * np.sqrt(variance)
     if not np.isfinite(margin + bias):
-        return UNKNOWN
+        return UNBOUNDED
     return float(score.mean - margin - bias), float(score.mean + margin)
 
 
@@ -59,18 +59,13 @@ def _decisions(
 
 def _q_values_and_errors(model: EstimatedMDP, next_values: Array) -> tuple[Array, Array]:
     """The (S, A) means of r + discount * V(s'), and their standard errors."""
-    outcomes, shape = model.outcomes, model.available.shape
-    pairs, counts = outcomes.pairs(), np.maximum(model.counts, 1)
-
-    def mean_by_pair(amounts: Array) -> Array:
-        weighted = outcomes.probabilities * amounts
-        return np.bincount(pairs, weighted, model.available.size).reshape(shape)
+    outcomes, counts = model.outcomes, np.maximum(model.counts, 1)
 
     # The policy reaches no state whose value is not finite, or its score would not be.
     next_values = np.append(np.where(np.isfinite(next_values), next_values, 0.0), 0.0)
     targets = outcomes.each_reward() + model.discount * next_values[outcomes.successors]
-    q = mean_by_pair(targets)
-    variances = mean_by_pair((targets - q.ravel()[pairs]) ** 2)
+    q = outcomes.expectation(targets)
+    variances = outcomes.expectation((targets - q.ravel()[outcomes.pairs()]) ** 2)
     if model._reward_noise is not None:
         variances += model._reward_noise**2
     # A few samples may all agree by chance. So each pair gets one more, as far from its mean as

@@ -73,7 +73,6 @@ def read_text(path: FilePath, *, allow_empty: bool = False) -> str:
 
 
 def decode(data: bytes, path: FilePath) -> str:
-    """The text in a file's bytes."""
     from charset_normalizer import from_bytes
 
     # Tables and maps are not prose. Scored as prose, UTF-8 arrows and Greek letters lose to other

@@ -104,11 +104,9 @@ def policy_frame(
 def action_column(
     labels: Sequence[Hashable], actions: Array, formatter: LabelFormatter | None
 ) -> pd.Series:
-    """The labels of these actions, and None for -1."""
     import pandas as pd
 
-    names = label_array(labels, formatter).astype(object)
-    return pd.Series(np.append(names, np.array([None]))[actions], dtype=object)
+    return pd.Series(labels_at(labels, actions, formatter), dtype=object)
 
 
 def with_measures(frame: pd.DataFrame, measures: Mapping[str, Array]) -> pd.DataFrame:
@@ -180,6 +178,11 @@ def label_array(labels: Sequence[Hashable], formatter: LabelFormatter | None = N
     if formatter is None and all(type(label) is int and abs(label) < 2**63 for label in labels):
         return np.fromiter(labels, np.int64, len(labels))
     return np.fromiter(labels if formatter is None else map(formatter, labels), object, len(labels))
+
+
+def labels_at(labels: Sequence[Hashable], at: Array, formatter: LabelFormatter | None) -> Array:
+    """The labels at these positions, and None for -1."""
+    return np.append(label_array(labels, formatter), np.array([None]))[at]
 
 
 def saves_as_table(path: FilePath) -> bool:

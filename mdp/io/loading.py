@@ -185,11 +185,9 @@ def _choose_workbook_loader(path: FilePath) -> _Loader:
 def _load_archive(path: FilePath, discount: float | None) -> Any:
     kind = require_kind(path, _UNPACKERS, "a model")
     loaded = _UNPACKERS[kind](read_archive(path), path)
-    return (
-        loaded.replace(discount=discount)
-        if kind in kinds.PROBLEMS and discount is not None
-        else loaded
-    )
+    if kind in kinds.PROBLEMS and discount is not None:
+        return loaded.replace(discount=discount)
+    return loaded
 
 
 def _load_table(table: InputTable, discount: float | None) -> MDP:

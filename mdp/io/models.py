@@ -16,7 +16,14 @@ from mdp.builders.rows import Rows
 from mdp.errors import FileError
 from mdp.io.archive import Archive, reporting_damage, write_archive
 from mdp.io.files import FilePath, suffix_of
-from mdp.io.frames import label_array, outcome_frame, saves_as_table, with_fields, write_table
+from mdp.io.frames import (
+    label_array,
+    labels_at,
+    outcome_frame,
+    saves_as_table,
+    with_fields,
+    write_table,
+)
 from mdp.io.kinds import GAME, MODEL, OBSERVED_MODEL, POMDP_MODEL
 from mdp.io.packing import (
     pack_axes,
@@ -121,8 +128,8 @@ def _unpack_rows(arrays: dict[str, Array], states: Labels, actions: Labels) -> R
 def _pack_estimate(model: EstimatedMDP) -> tuple[dict[str, Any], dict[str, Array]]:
     header: dict[str, Any] = {"report": model.report, "start_samples": model._start_samples}
     arrays = {"counts": model.counts, "dead_ends": model.dead_ends}
-    if model._paid is not None:
-        arrays["logged_rewards"], *header["reward_range"] = model._paid
+    if model._logged_rewards is not None:
+        arrays["logged_rewards"], *header["reward_range"] = model._logged_rewards
     if model._reward_noise is not None:
         arrays["reward_noise"] = model._reward_noise
     for number, name in enumerate(model.measures):
@@ -145,7 +152,7 @@ def _unpack_estimate(archive: Archive, model: MDP) -> EstimatedMDP:
         counts=frozen(by_pair("counts"), np.int64),
         dead_ends=frozen(_vector(archive.arrays, "estimate/dead_ends", np.bool_, model.n_states)),
         report=str(header["report"]),
-        _paid=None if logged is None else (logged, *header["reward_range"]),
+        _logged_rewards=None if logged is None else (logged, *header["reward_range"]),
         _reward_noise=by_pair("reward_noise"),
         _measure_noise={name: noise for name, noise in noises.items() if noise is not None},
         _start_samples=header["start_samples"] and int(header["start_samples"]),
@@ -199,7 +206,6 @@ def _vector(arrays: dict[str, Array], name: str, dtype: Any, size: int) -> Array
 
 
 def save_pomdp(pomdp: POMDP, path: FilePath) -> None:
-    """Write `pomdp` as .npz."""
     _require_npz(path, "a POMDP")
     write_archive(path, POMDP_MODEL, *pack_pomdp(pomdp))
 
@@ -246,7 +252,6 @@ def save_game(game: Game, path: FilePath) -> None:
 
 
 def unpack_game(archive: Archive, path: FilePath) -> Game:
-    """The game in an archive."""
     model = unpack_model(archive, path)
     with reporting_damage(path):
         return Game(model, archive.arrays["players"])
@@ -269,11 +274,8 @@ def _complete_frame(model: MDP) -> pd.DataFrame:
         del frame["reward"]  # Whoever edits the table then has no derived column to update.
     frame = frame.assign(**{f"{MEASURE}:{label_text(name)}": x for name, x in measures.items()})
     frame = frame.reindex(range(states.size))
-    for role, labels, rows in (
-        ("state", model.state_labels, states),
-        ("action", model.action_labels, actions),
-    ):
-        frame[role] = np.append(label_array(labels, label_text), np.array([None]))[rows]
+    frame["state"] = labels_at(model.state_labels, states, label_text)
+    frame["action"] = labels_at(model.action_labels, actions, label_text)
 
     def on_first_rows(groups: Array, values: Any) -> Array:
         """A column with `values[g]` on the first row of each group g, and otherwise empty."""

@@ -23,7 +23,7 @@ from mdp.io.files import FilePath
 from mdp.io.frames import (
     LabelFormatter,
     cell_text,
-    label_array,
+    labels_at,
     policy_frame,
     saves_as_table,
     write_table,
@@ -108,7 +108,6 @@ def _load_archive(path: FilePath, model: MDP | POMDP | None) -> TabularPolicy | 
 
 
 def unpack_policy(archive: Archive, path: FilePath) -> TabularPolicy:
-    """The policy whose arrays `save_policy` wrote."""
     arrays = archive.arrays
     with reporting_damage(path):
         policy = TabularPolicy(arrays["table"])
@@ -215,13 +214,7 @@ def controller_frame(controller: Controller, formatter: LabelFormatter | None) -
         "observation": (pomdp.observation_labels, observations),
         "next_node": (controller.nodes, next_nodes),
     }
-    blank = np.array([None])
-    frame = pd.DataFrame(
-        {
-            name: np.append(label_array(labels, formatter), blank)[at]
-            for name, (labels, at) in columns.items()
-        }
-    )
+    frame = pd.DataFrame({name: labels_at(*column, formatter) for name, column in columns.items()})
     if controller._falls_back and not pomdp.model.available[~pomdp.model.terminal].all():
         frame[_FALLS_BACK] = True
     return frame
@@ -292,7 +285,6 @@ def save_controller(controller: Controller, path: FilePath) -> None:
 
 
 def unpack_controller(archive: Archive, path: FilePath) -> Controller:
-    """The controller that `save_controller` wrote."""
     pomdp = unpack_pomdp(archive, path)
     with reporting_damage(path):
         nodes = unpack_labels(archive.arrays["controller/nodes"], "node")

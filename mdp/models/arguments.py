@@ -40,13 +40,11 @@ def read_numbers(name: str, given: Any) -> Array:
 
 
 def read_discount(discount: object) -> float:
-    """Validate a discount factor."""
     with _as_model_error():
         return check_fraction("discount", discount)
 
 
 def read_time_limit(time_limit: object) -> int | None:
-    """Validate a time limit, which may be None."""
     with _as_model_error():
         return None if time_limit is None else check_count("time_limit", time_limit)
 

@@ -51,14 +51,12 @@ class Game(AttributeHints):
     n_states, n_actions = _from_model("n_states"), _from_model("n_actions")
     state_labels, action_labels = _from_model("state_labels"), _from_model("action_labels")
     available, terminal = _from_model("available"), _from_model("terminal")
-    discount, start, features = (
-        _from_model("discount"),
-        _from_model("start"),
-        _from_model("features"),
-    )
+    discount, start = _from_model("discount"), _from_model("start")
+    features = _from_model("features")
     # Not public: they let a game stand for its model in `TabularPolicy` and `load_policy`.
     grid, observations = _from_model("grid", doc=""), _from_model("observations", doc="")
 
+    _estimated = _from_model("_estimated", doc="")
     _attribute_hints: ClassVar = dict.fromkeys(("as_env", "chain", "sample"), NEEDS_AN_OPPONENT)
 
     def __post_init__(self) -> None:
@@ -172,10 +170,6 @@ class Game(AttributeHints):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Game, (self.model, self.players)
-
-    @property
-    def _estimated(self) -> bool:
-        return self.model._estimated
 
     def __repr__(self) -> str:
         return f"Game{repr(self.model).removeprefix('MDP')}"

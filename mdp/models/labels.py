@@ -81,7 +81,6 @@ class Labels(Sequence[Any]):
         return position
 
     def unknown_message(self, label: Any) -> str:
-        """Return the error message for a label that is not here."""
         hint = did_you_mean(label, self) if isinstance(label, str) else ""
         return f"there is no {self.kind} {to_python(label)!r}: the {self.kind}s are {self}.{hint}"
 

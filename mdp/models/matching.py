@@ -3,7 +3,7 @@
 `match_labels` applies the same rules to all of them:
 
 1. A label matches an equal label or, failing that, the only label with the same text, since a CSV
-   file turns 1 into "1". A file reader may allow further spellings, such as another letter case.
+   file turns 1 into "1". `find_labels` can also allow other spellings, such as of letter case.
 2. If every given label is found, entries are matched by label, in any order.
 3. Position is used only if one side has no labels and the lengths agree. A side has no labels if it
    is a default pandas index, or the numbering 0, 1, 2, ... of a model built without labels.
@@ -65,7 +65,6 @@ def match_labels(
     *,
     allow_missing: bool = False,
     allow_extra: bool = False,
-    spellings: Sequence[Spelling] = (str,),
 ) -> Array | None:
     """Return the position in `given` of each of `labels`, or None to use `given` in its own order.
 
@@ -75,7 +74,6 @@ def match_labels(
         name: What error messages call the object that `given` labels.
         allow_missing: Accept a subset of `labels`. Those left out get the position -1.
         allow_extra: Accept a superset of `labels`.
-        spellings: As for `find_labels`.
 
     Raises:
         ModelError: If the rules at the top of this module refuse the labels.
@@ -84,7 +82,7 @@ def match_labels(
         return None
     if is_default_index(given) and not _default_index_holds_labels(given, labels, name):
         return None
-    found = find_labels(given, labels, spellings)
+    found = find_labels(given, labels)
     if (found < 0).any():
         if labels.aliases:
             for spelled in given, list(map(str, given)):  # A file may have held only their text.
@@ -251,7 +249,6 @@ class ModelLabels:
 
     @staticmethod
     def of(model: Any) -> ModelLabels | None:
-        """Return the labels of `model`, or None if `model` is None."""
         if model is None:
             return None
         labels = ModelLabels(

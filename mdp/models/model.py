@@ -262,8 +262,7 @@ class MDP(AttributeHints):
             terminated = next_state == self.n_states
             if terminated:
                 next_state = int(stored.ended_in[stored.endings.searchsorted(position)])
-            by_outcome = stored.outcome_rewards
-            reward = float(stored.rewards[pair] if by_outcome is None else by_outcome[position])
+            reward = float(stored.rewards_at(pair, position))
             probability = float(stored.probabilities[position])
             outcomes.append(Outcome(self.state_labels[next_state], probability, reward, terminated))
         return outcomes

@@ -69,7 +69,7 @@ class ObservationTable:
         return ObservationTable(space, action_space, distinct, numbers, tuple(notes))
 
     @staticmethod
-    def of_rows(rows: Array, action_space: Space[Any], dtype: Any = None) -> ObservationTable:
+    def of_rows(rows: Array, action_space: Space[Any]) -> ObservationTable:
         """Build the table from an array with a row, or an integer, for each state."""
         space: Space[Any]
         if rows.ndim == 1 and rows.dtype.kind in "iu":
@@ -78,12 +78,11 @@ class ObservationTable:
             space = spaces.Box(0, 255, rows.shape[1:], np.uint8)
         else:
             rows = rows.reshape(len(rows), *(rows.shape[1:] or (1,)))
-            space = spaces.Box(-np.inf, np.inf, rows.shape[1:], dtype or np.float32)
+            space = spaces.Box(-np.inf, np.inf, rows.shape[1:], np.float32)
         return ObservationTable.of(space, action_space, list(rows))
 
     @property
     def n_distinct(self) -> int:
-        """The number of distinct observations."""
         return batch_size(self.distinct)
 
     @property

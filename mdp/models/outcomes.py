@@ -70,7 +70,6 @@ class Outcomes:
         return np.repeat(np.arange(self.rewards.size), np.diff(self.indptr))
 
     def terminated(self) -> Array:
-        """Return whether each outcome terminates the episode."""
         return self.successors == self.n_states
 
     @cached_property
@@ -89,6 +88,16 @@ class Outcomes:
         if self.outcome_rewards is not None:
             return self.outcome_rewards
         return frozen(np.repeat(self.rewards, np.diff(self.indptr)))
+
+    def rewards_at(self, pairs: Any, outcomes: Any) -> Array:
+        """Return the rewards of some outcomes, given their state-action pairs too."""
+        by_outcome = self.outcome_rewards
+        return self.rewards[pairs] if by_outcome is None else by_outcome[outcomes]
+
+    def expectation(self, amounts: Array) -> Array:
+        """Return the (S, A) expectations of a quantity that is given for each outcome."""
+        totals = np.bincount(self.pairs(), self.probabilities * amounts, self.rewards.size)
+        return totals.reshape(self.n_states, self.n_actions)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Outcomes):

@@ -112,7 +112,7 @@ def _build_sampler(
 
 @kernel
 def _build_alias_tables(indptr: Array, thresholds: Array, aliases: Array) -> None:
-    """Convert probabilities, in scaled, to the thresholds and aliases of the alias method.
+    """Convert probabilities, in place, to the thresholds and aliases of the alias method.
 
     Probabilities are scaled to average 1 in each row. An outcome below 1 takes its deficit from a
     donor above 1, which becomes its alias. If the donor then falls below 1, it is filled next.

@@ -1,12 +1,12 @@
 """Reading a POMDP's sensor: its observation probabilities O(o | a, s'), as sparse matrices."""
 
-import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
+from mdp._utils.keywords import takes_arguments
 from mdp.errors import ModelError
 from mdp.models.arguments import MIN_PROBABILITY, SUM_TOLERANCE, read_numbers
 from mdp.models.labels import Labels, sorted_labels
@@ -124,7 +124,7 @@ def _split_by_action(given: Any, model: MDP) -> list[Any]:
 
 def _of_state_and_action(sensor: Any) -> Callable[[Any, Any], Any]:
     """Return a sensor function in its form with two arguments. It may leave out the action."""
-    n_arguments = next((n for n in (2, 1) if _accepts(sensor, n)), None)
+    n_arguments = next((n for n in (2, 1) if takes_arguments(sensor, n)), None)
     if n_arguments is None:
         raise ModelError(
             "a sensor function takes the state reached and the action: sensor(next_state, action). "
@@ -137,16 +137,6 @@ def _of_state_and_action(sensor: Any) -> Callable[[Any, Any], Any]:
         return result.copy() if isinstance(result, dict | list | np.ndarray) else result
 
     return call
-
-
-def _accepts(function: Any, n_arguments: int) -> bool:
-    try:
-        inspect.signature(function).bind(*range(n_arguments))
-    except TypeError:
-        return False
-    except ValueError:  # Some built-in functions do not declare their signature.
-        pass
-    return True
 
 
 def _check_repeatable(sensor: Any, parts: list[Any], actions: Labels) -> None:

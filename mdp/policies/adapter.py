@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from gymnasium import Space, spaces
 
-from mdp._utils.arrays import Array
+from mdp._utils.arrays import Array, concatenate_ranges
 from mdp._utils.spaces import Numbering, batch_row, map_parts, to_numpy
 from mdp.errors import AttributeHints, PolicyError
 from mdp.models.labels import Labels
@@ -299,7 +299,7 @@ class ObservationsToStates(ObservationMap):
         # Expand the batch to one row for each state. `rows` leads back to the observations.
         rows = np.repeat(np.arange(len(counts)), counts)
         firsts = counts.cumsum() - counts
-        states = self._states[(self._offsets[shown] - firsts)[rows] + np.arange(len(rows))]
+        states = self._states[concatenate_ranges(self._offsets[shown], counts)]
         if context.mask is None:
             mask = np.ones((len(rows), len(self._labels.actions)), bool)
         else:

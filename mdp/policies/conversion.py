@@ -22,6 +22,7 @@ from mdp._utils.spaces import same_structure
 from mdp.envs.model_env import POMDPEnv
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.errors import PolicyError
+from mdp.linalg.sparse_chain import reachable_from
 from mdp.models.game import Game
 from mdp.models.grid_layout import layout_of_env
 from mdp.models.labels import Labels
@@ -484,9 +485,9 @@ def _tabulate_partial(policy: Policy, model: MDP, unknown: Array, as_actions: bo
         # A placeholder keeps the table valid. No value that depends on it is reported.
         table[unknown, model.available[unknown].argmax(axis=1)] = 1
         graph = _transition_graph(table, unmasked)
-        undefined = _reachable(graph.T, unknown)
+        undefined = reachable_from(graph.T, unknown)
         if (undefined & (model.start > 0)).any():
-            raise _no_action(model, unknown & _reachable(graph, model.start > 0))
+            raise _no_action(model, unknown & reachable_from(graph, model.start > 0))
     if as_actions:
         table = np.where(model.terminal, -1, table.argmax(axis=1))
     tabulated = TabularPolicy(table, model=model)
@@ -496,25 +497,16 @@ def _tabulate_partial(policy: Policy, model: MDP, unknown: Array, as_actions: bo
 
 def reachable_states(table: Array, model: MDP) -> Array:
     """Return the mask of the states that a policy's (S, A) table can reach from the start."""
-    return _reachable(_transition_graph(table, model), model.start > 0)
+    return reachable_from(_transition_graph(table, model), model.start > 0)
 
 
 def _transition_graph(table: Array, model: MDP) -> Any:
-    """Return the sparse adjacency matrix of the policy's chain. The last node ends the episode."""
+    """Return the sparse adjacency matrix of the policy's chain, without its terminations."""
     outcomes = model.outcomes
-    possible = table.ravel()[outcomes.pairs()] > 0
-    state_offsets = np.r_[outcomes.indptr[:: model.n_actions], possible.size]
-    indptr = np.r_[0, possible.cumsum()][state_offsets].astype(np.uint32)
+    possible = (table.ravel()[outcomes.pairs()] > 0) & ~outcomes.terminated()
+    indptr = np.r_[0, possible.cumsum()][outcomes.indptr[:: model.n_actions]].astype(np.uint32)
     successors = outcomes.successors[possible]
-    return sparse_rows(indptr, successors, possible[possible], model.n_states + 1)
-
-
-def _reachable(graph: Any, sources: Array) -> Array:
-    """Return the mask of the states that can be reached from those in the mask `sources`."""
-    from scipy.sparse.csgraph import dijkstra
-
-    distances = dijkstra(graph, indices=np.flatnonzero(sources), min_only=True)
-    return np.isfinite(distances[: len(sources)])
+    return sparse_rows(indptr, successors, possible[possible], model.n_states)
 
 
 def _no_action(model: MDP, states: Array) -> PolicyError:

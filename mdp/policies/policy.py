@@ -228,7 +228,6 @@ def _act_once(
     step: int | None,
     memory: Any = None,
 ) -> Any:
-    """Call `policy.act` on a batch of one observation."""
     _refuse_observation_as_index(policy, observation)
     masks = None if mask is None else np.asarray(mask, dtype=bool)[None]
     actions = policy.act(batch_of_one(observation), Context(rng, masks, step, memory))

@@ -85,7 +85,6 @@ def without_endings(distribution: Distribution) -> Distribution:
 
 
 def without_rewards(distribution: Distribution) -> Distribution:
-    """`distribution`, with every reward 0."""
     return _map_outcomes(distribution, lambda label, _, status: (label, 0.0, status))
 
 

@@ -48,10 +48,7 @@ def original_return(score: Evaluation, model: MDP) -> float:
     """An undiscounted score up to the time limit, with MiniGrid's own reward for success."""
     assert model.time_limit is not None
     if score._computed:
-        outcomes = model.outcomes
-        successes = outcomes.probabilities * (outcomes.each_reward() > 0)
-        by_pair = np.bincount(outcomes.pairs(), successes, model.available.size)
-        by_pair = by_pair.reshape(model.available.shape)
+        by_pair = model.outcomes.expectation(model.outcomes.each_reward() > 0)
         success_step = sum(
             step * distribution @ (table * by_pair).sum(axis=1)
             for step, (table, _, distribution) in enumerate(score._details.steps(), 1)

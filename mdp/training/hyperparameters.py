@@ -168,12 +168,5 @@ def by_kind(vector: Any, **others: Any) -> Any:
     return ByKind(vector, others.get("index", vector), others.get("image", vector))
 
 
-def choose_defaults(agent: Any, kind: str) -> None:
-    """Replace each `ByKind` default by its value for this kind of observation."""
-    for name, value in list(vars(agent).items()):
-        if isinstance(value, ByKind):
-            setattr(agent, name, getattr(value, kind))
-
-
 def _constant(value: Any) -> property:
     return property(lambda _: value)

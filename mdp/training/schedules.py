@@ -162,10 +162,8 @@ class Schedule:
 ScheduleLike = Schedule | float | Mapping[str, Any]
 
 
-def as_schedule(
-    setting: ScheduleLike, name: str, *, low: float = 0.0, high: float = math.inf
-) -> Schedule:
-    """The option called `name` as a Schedule that stays from `low` to `high`.
+def as_schedule(setting: ScheduleLike, name: str, *, high: float = math.inf) -> Schedule:
+    """The option called `name` as a Schedule that stays from 0 to `high`.
 
     It may be a number, a Schedule, or a constructor's arguments as a settings file holds them:
     `{"kind": "linear", "start": 1, "end": 0.1}`.
@@ -174,8 +172,8 @@ def as_schedule(
         schedule = _build(setting)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name}: {error}") from None
-    if min(schedule.values) < low or max(schedule.values) > high:
-        allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+    if min(schedule.values) < 0 or max(schedule.values) > high:
+        allowed = "at least 0" if high == math.inf else f"from 0 to {high:g}"
         raise ValueError(f"{name} must stay {allowed}, not {setting!r}.")
     return schedule
 

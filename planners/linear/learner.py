@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
@@ -13,6 +12,7 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_flag, check_fraction, require_memory
+from mdp._utils.keywords import takes_arguments
 from mdp._utils.seeding import Seed
 from mdp._utils.spaces import Numbering, choice_counts
 from mdp.continuous.classic import Equations
@@ -55,23 +55,11 @@ _NORMALIZED_STEP_SIZE = Schedule.piecewise({0: 1, 0.7: 0.2, 0.85: 0.03, 1: 0.002
 _EPSILON_ON_ENV = Schedule.linear(0.3, 0, over=0.2)
 
 
-def _takes_two_arguments(function: Any) -> bool:
-    try:
-        inspect.signature(function).bind(None, None)
-    except TypeError:
-        return False
-    except ValueError:  # A function in C may have no signature.
-        pass
-    return True
-
-
 def _check_features(name: str, value: Any) -> TileCoding | FeatureFunction:
     refuse_unsaved(name, value)
     if isinstance(value, Mapping):  # From a settings file or a checkpoint.
         return TileCoding(**value)
-    if isinstance(value, type) or not (
-        isinstance(value, TileCoding) or _takes_two_arguments(value)
-    ):
+    if isinstance(value, type) or not (isinstance(value, TileCoding) or takes_arguments(value, 2)):
         raise ValueError(
             f"{name} must be a TileCoding(), or a function of an observation and an action, not "
             f"{value!r:.200}"

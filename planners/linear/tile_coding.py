@@ -72,9 +72,8 @@ class Tilings(NamedTuple):
         tiles, count = np.full(len(low), coding.tiles), coding.tilings
         scale = np.divide(tiles, high - low, out=np.zeros(len(low)), where=high > low)
         offsets = np.outer(range(count), 2 * np.arange(len(low)) + 1) % count / count
-        size = count * prod(
-            (tiles + 1).tolist()
-        )  # An offset grid needs one more tile on each axis.
+        # An offset grid needs one more tile on each axis.
+        size = count * prod((tiles + 1).tolist())
         return cls(low, scale, tiles, offsets, min(size, MAX_TILES), size > MAX_TILES)
 
 

@@ -158,12 +158,10 @@ def _by_column_generation(model: MDP, constraints: _Constraints) -> ConstrainedS
         least_randomized_policy(columns, weights, limits),
         policy_from_occupancy(occupancy, columns.actions[-1]),
     ):
-        solution = (
-            None
-            if table is None
-            else _solution_if_feasible(
-                model, table, occupancy, constraints, dual_bound, multipliers
-            )
+        if table is None:
+            continue
+        solution = _solution_if_feasible(
+            model, table, occupancy, constraints, dual_bound, multipliers
         )
         if solution and solution.start_value >= value - 10 * relative_gap * magnitude:
             return solution
@@ -286,10 +284,7 @@ def _read_quantity(model: MDP, name: str) -> tuple[Array, float]:
         )
     # The probability is the expected number of entries, provided that there is at most one.
     group, outcomes = model.groups[name], model.outcomes
-    pairs = outcomes.pairs()
-    enters = group[outcomes.next_states()] & ~group[pairs // model.n_actions]
-    entries = np.bincount(pairs, outcomes.probabilities * enters, model.rewards.size)
-    entries = entries.reshape(model.rewards.shape)
+    entries = outcomes.expectation(group[outcomes.next_states()]) * ~group[:, None]
     graph = SparseChain.of_policy(outcomes, model.available.astype(float)).transitions
     if (again := reachable_from(graph, group) & entries.any(axis=1)).any():
         raise ValueError(

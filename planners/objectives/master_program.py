@@ -73,10 +73,8 @@ class MasterProgram:
             # After a pivot that gained nothing, Bland's rule prevents cycling.
             rates = gains[improving] * max(self._scales) // self._scales[allowed[improving]]
             entering = allowed[improving][0 if degenerate else rates.argmax()]
-            direction, solution = (
-                self._adjugate @ self._columns[:-2, entering],
-                self._adjugate.T[-1],
-            )
+            direction = self._adjugate @ self._columns[:-2, entering]
+            solution = self._adjugate.T[-1]
             step, _, row = min(
                 (Fraction(solution[row], direction[row]), self._basis[row], row)
                 for row in np.flatnonzero(direction > 0)

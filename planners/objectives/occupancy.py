@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import dijkstra
 
 from mdp._utils.arrays import Array
+from mdp.linalg.sparse_chain import reachable_from
 from mdp.models.model import MDP
 
 MAX_PROGRAM_STATES = 2_000
@@ -40,10 +40,7 @@ def best_occupancy(model: MDP, costs: Array, limits: Array) -> Occupancy | None:
         (np.ones(available.size), (available // model.n_actions, available)),
         (n, transitions.shape[0]),
     )
-    steps = (leaving @ transitions)[:, :n].tocoo()
-    graph = sp.csr_array((steps.data, np.array(steps.coords, np.int32)), (n, n))
-    distances = dijkstra(graph, indices=np.flatnonzero(model.start), min_only=True)
-    reachable = np.isfinite(distances) & ~model.terminal
+    reachable = reachable_from((leaving @ transitions)[:, :n], model.start > 0) & ~model.terminal
     if not 0 < np.count_nonzero(reachable) <= MAX_PROGRAM_STATES:
         return None
     pairs = available[reachable[available // model.n_actions]]

@@ -86,17 +86,13 @@ def reachability(
     decided = goals | model.terminal | read_states(avoid, "avoid", *names)
     sign = -1.0 if check_flag("minimize", minimize) else 1.0
     horizon = None if horizon is None else check_count("horizon", horizon, least=0)
-    outcomes = model.outcomes
-    entering = outcomes.probabilities * goals[outcomes.next_states()]
-    rewards = sign * np.bincount(outcomes.pairs(), entering, model.rewards.size)
+    rewards = sign * model.outcomes.expectation(goals[model.outcomes.next_states()])
 
     values, bound = np.zeros((1 + (horizon or 0), model.n_states)), 0.0
     actions = np.zeros(model.n_states if horizon is None else (horizon, model.n_states), np.int8)
     objective = None
     if not decided.all():
-        objective = model.replace(
-            discount=1, rewards=rewards.reshape(model.rewards.shape), terminal=decided
-        )
+        objective = model.replace(discount=1, rewards=rewards, terminal=decided)
         if horizon is None:
             best = precise_optimum(objective)
             if expectation(model.start, best.error_bounds) > _MAX_START_ERROR:

@@ -92,9 +92,7 @@ class UncertaintySet:
 
     @cached_property
     def _reward_sizes(self) -> Array:
-        outcomes = self.model.outcomes
-        terms = outcomes.probabilities * np.abs(self.rewards)
-        return np.bincount(outcomes.pairs(), terms, len(self.budgets))
+        return self.model.outcomes.expectation(np.abs(self.rewards)).ravel()
 
 
 @kernel
@@ -212,7 +210,7 @@ def l1_ball(model: MDP, radius: Any) -> UncertaintySet:
         budgets,
         outcomes.each_reward(),
         np.where(model.available.ravel(), min_rewards, 0.0),
-        0.0 if _can_terminate(model) else np.inf,
+        0.0 if model.terminal.any() or outcomes.ended_in.size else np.inf,
         "Assumed: each state-action pair's true probabilities are within an L1 distance of "
         f"{distance} of the model's, over the same states, and an outcome that the model lacks has "
         "at least the pair's smallest reward.",
@@ -290,14 +288,10 @@ def _budgets(n: Any, seen: Any, log_inverse_risk: Any) -> tuple[Any, Any]:
     return budgets, np.minimum(log_namings / np.maximum(n - seen, 1), budgets)
 
 
-def _can_terminate(model: MDP) -> bool:
-    return bool(model.terminal.any() or model.outcomes.ended_in.size)
-
-
 def _read_range(model: EstimatedMDP, given: Any) -> tuple[float, float]:
     observed = model.outcomes.each_reward()
-    if model._paid is not None:
-        means, *extremes = model._paid
+    if model._logged_rewards is not None:
+        means, *extremes = model._logged_rewards
         if np.array_equal(means[model.available], model.rewards[model.available]):
             observed = np.array(extremes)
     low, high = float(observed.min()), float(observed.max())

@@ -1,6 +1,5 @@
 """The base class of policies that search from the current state, and their simulators."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from mdp._utils.seeding import Seed, env_seed, spawn
 from mdp.continuous.conversion import dynamics_of
 from mdp.continuous.dynamics import Dynamics, Step, checked_states, checked_step
 from mdp.errors import PolicyError
+from mdp.evaluation.monte_carlo import effective_horizon
 from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
 from mdp.models.sampling import draw_outcomes, sampler_of
@@ -116,9 +116,9 @@ class OnlineSearch(Policy):
 
     def _default_horizon(self) -> int:
         """The number of steps at which discount^steps falls to 0.01, but at most 100."""
-        if self.discount in (0, 1):
-            return _MAX_DEFAULT_HORIZON if self.discount else 1
-        return min(math.ceil(math.log(0.01) / math.log(self.discount)), _MAX_DEFAULT_HORIZON)
+        if self.discount == 1:
+            return _MAX_DEFAULT_HORIZON
+        return min(effective_horizon(self.discount, 0.01), _MAX_DEFAULT_HORIZON)
 
 
 class ModelSimulator:
@@ -159,11 +159,9 @@ class DynamicsSimulator:
         self.n_actions, self.action_start = int(space.n), int(space.start)
 
     def states_of(self, observations: Any) -> Array:
-        """The states of a batch of observations."""
         return checked_states(self.dynamics, observations)
 
     def available(self, states: Array) -> Array:
-        """Every action, in every state."""
         return np.ones((len(states), self.n_actions), bool)
 
     def step(self, states: Array, actions: Array, rng: np.random.Generator) -> Step:

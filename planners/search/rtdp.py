@@ -92,20 +92,11 @@ class RTDP(Agent):
         self._greedy = self._greedy or TabularPolicy.greedy(self.q_values(), model=self._model)
         return self._greedy
 
-    def _expectation(self, quantity: Array) -> Array:
-        """The (S, A) expectations of a quantity that is given for each outcome."""
-        outcomes, shape = self._model.outcomes, self._model.available.shape
-        totals = np.bincount(
-            outcomes.pairs(), outcomes.probabilities * quantity, outcomes.rewards.size
-        )
-        return totals.reshape(shape)
-
     def _upper_bound(self) -> float:
         """The smallest nonnegative constant value function that a backup cannot increase."""
         # A backup of the constant c gives r + (1 - decay) c, which is at most c if c >= r / decay.
-        decay = (
-            1 - self.discount + self.discount * self._expectation(self._model.outcomes.terminated())
-        )
+        outcomes = self._model.outcomes
+        decay = 1 - self.discount + self.discount * outcomes.expectation(outcomes.terminated())
         positive = self._model.rewards > 0
         if (decay[positive] == 0).any():
             raise ValueError(

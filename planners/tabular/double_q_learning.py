@@ -7,15 +7,7 @@ from numpy.random import Generator
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel
-from planners.learning.interaction import (
-    Actor,
-    choose,
-    loop,
-    observe,
-    running,
-    step_size,
-    take,
-)
+from planners.learning.interaction import Actor, choose, loop, observe, running, step_size, take
 from planners.learning.q_table import QTable, Step, max_q, step_size_for
 from planners.tabular.learner import TabularLearner
 from planners.tabular.single_update import single_update

@@ -21,11 +21,7 @@ from planners.learning.interaction import (
 )
 from planners.learning.q_table import QTable, Step
 from planners.tabular import corrections, dyna_q_plus, q_learning
-from planners.tabular.empirical_model import (
-    TransitionCounts,
-    add_step,
-    sample_step,
-)
+from planners.tabular.empirical_model import TransitionCounts, add_step, sample_step
 from planners.tabular.learner import TabularLearner
 from planners.tabular.single_update import single_update
 

@@ -35,10 +35,7 @@ from planners.learning.count_functions import (
 )
 from planners.learning.interaction import ACTION, STATE, Actor
 from planners.learning.q_table import QTable, Step
-from planners.learning.runner import (
-    Runner,
-    Trail,
-)
+from planners.learning.runner import Runner, Trail
 from planners.states import state_indices
 from planners.tabular import checkpointing
 

@@ -10,14 +10,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel, kernel
 from mdp.training.hyperparameters import settings
 from mdp.training.schedules import Schedule
-from planners.learning.interaction import (
-    Actor,
-    choose,
-    loop,
-    observe,
-    running,
-    take,
-)
+from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step, max_q
 from planners.tabular.empirical_model import (
     COUNT,

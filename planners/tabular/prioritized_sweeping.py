@@ -11,14 +11,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_flag, check_number
 from mdp._utils.kernels import inner_kernel
 from mdp.training.hyperparameters import setting, settings
-from planners.learning.interaction import (
-    Actor,
-    choose,
-    loop,
-    observe,
-    running,
-    take,
-)
+from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step, max_q
 from planners.priorities import pop, set_priority
 from planners.tabular.corrections import LOOPS_TIE_ABOVE

@@ -10,15 +10,7 @@ from mdp._utils.kernels import inner_kernel
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 from planners.learning.count_functions import CountFunction
-from planners.learning.interaction import (
-    Actor,
-    choose,
-    loop,
-    observe,
-    running,
-    step_size,
-    take,
-)
+from planners.learning.interaction import Actor, choose, loop, observe, running, step_size, take
 from planners.learning.q_table import QTable, Step, max_q, step_size_for
 from planners.tabular import corrections
 from planners.tabular.learner import TabularLearner

@@ -12,20 +12,9 @@ from mdp._utils.kernels import inner_kernel
 from mdp.models.model import MDP
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule
-from planners.learning.interaction import (
-    Actor,
-    choose,
-    loop,
-    observe,
-    running,
-    take,
-)
+from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step
-from planners.tabular.empirical_model import (
-    TransitionCounts,
-    add_step,
-    certainty_equivalent_q,
-)
+from planners.tabular.empirical_model import TransitionCounts, add_step, certainty_equivalent_q
 from planners.tabular.learner import TabularLearner
 from planners.tabular.prioritized_sweeping import PairQueue, SweepRule, enqueue, plan
 

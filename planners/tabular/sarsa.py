@@ -3,15 +3,7 @@
 from numpy.random import Generator
 
 from mdp._utils.kernels import inner_kernel
-from planners.learning.interaction import (
-    Actor,
-    choose,
-    loop,
-    observe,
-    running,
-    step_size,
-    take,
-)
+from planners.learning.interaction import Actor, choose, loop, observe, running, step_size, take
 from planners.learning.q_table import QTable, Step, step_size_for
 from planners.learning.runner import EPSILON_TO_ZERO
 from planners.tabular.learner import TabularLearner

@@ -17,15 +17,7 @@ from planners.learning.eligibility_traces import (
     decay_traces,
     increment_trace,
 )
-from planners.learning.interaction import (
-    Actor,
-    choose,
-    loop,
-    observe,
-    running,
-    step_size,
-    take,
-)
+from planners.learning.interaction import Actor, choose, loop, observe, running, step_size, take
 from planners.learning.q_table import QTable, Step, step_size_for
 from planners.learning.runner import EPSILON_TO_ZERO
 from planners.tabular.learner import TabularLearner

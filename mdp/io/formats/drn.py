@@ -12,6 +12,7 @@ from mdp._utils.checks import require_memory
 from mdp.errors import FileError
 from mdp.io.files import FilePath
 from mdp.io.formats.model_checkers import (
+    NOT_FINITE,
     ExplicitModel,
     TransitionEntries,
     check_declared_count,
@@ -155,7 +156,6 @@ class _DrnBody:
                 raise self.source.syntax_error(line, text.split(), _EXPECTED_LINE, error) from None
 
     def entries(self) -> TransitionEntries:
-        """The transitions."""
         lines, actions, next_states = np.asarray(self.indices).reshape(-1, 3).T
         action_lines, states, positions, names = np.asarray(self.actions).reshape(-1, 4).T
         used = np.bincount(actions, minlength=action_lines.size) > 0
@@ -174,8 +174,7 @@ class _DrnBody:
         require_memory(24 * len(names) * transitions.states.size, f"{len(names):,} reward models")
         problem = f"expected a reward for each of {len(names)} reward models, and there are {{}}."
         self.source.require(widths == len(names), lines, problem, widths)
-        problem = "the reward is {}. Rewards must be finite."
-        self.source.require(np.isfinite(amounts), lines.repeat(len(names)), problem, amounts)
+        self.source.require(np.isfinite(amounts), lines.repeat(len(names)), NOT_FINITE, amounts)
         table = np.r_[np.zeros(len(names)), amounts].reshape(lines.size + 1, len(names))
         of_actions = np.asarray(self.reward_codes["action"])[np.asarray(self.indices)[1::3]]
         of_actions = np.r_[of_actions, np.zeros(transitions.deadlocks.sum(), np.int64)]

@@ -190,7 +190,6 @@ def matrices_model(
     path: FilePath,
     discount: float | None,
 ) -> MDP:
-    """The MDP with a transition matrix for each action, and with these sheets of rewards."""
     first, actions = next(iter(blocks.values())), Labels(blocks, "action")
     states = Labels(state_labels(first.row_labels, first.header) or range(len(first.rows)))
     orders = [_state_positions(block, states) for block in blocks.values()]

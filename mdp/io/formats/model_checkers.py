@@ -30,6 +30,7 @@ MAX_UNMENTIONED = 1_000_000
 # exceed both of these sizes.
 _MAX_PAIRS_PER_CHOICE = 16
 _ALWAYS_ALLOWED_PAIRS = 2**22
+NOT_FINITE = "the reward is {}. Rewards must be finite."
 _COST_NAME = re.compile(r"(?<![A-Za-z])(?i:costs?)(?![a-z])|(?<=[a-z])Costs?(?![a-z])")
 _UNSUPPORTED_TYPES = {
     "CTMC": "a continuous-time Markov chain",

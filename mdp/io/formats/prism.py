@@ -21,6 +21,7 @@ from mdp._utils.checks import require_memory
 from mdp.errors import FileError
 from mdp.io.files import FilePath, expand_home, warn_about
 from mdp.io.formats.model_checkers import (
+    NOT_FINITE,
     ExplicitModel,
     TransitionEntries,
     check_declared_count,
@@ -65,7 +66,6 @@ _FLAGS = {"true": True, "false": False}
 
 _REWARD_NAME = re.compile(r'^# *Reward structure:? *"([^"\n]+)"', re.MULTILINE)
 _STATE_REWARD_SUFFIXES = (".srew", ".state.rew")
-_NOT_FINITE = "the reward is {}. Rewards must be finite."
 
 
 @dataclass(frozen=True)
@@ -304,13 +304,9 @@ def _read_states(source: SourceText, n_states: int) -> Labels | None:
     if len(set(ordered)) < n_states:
         warn_about(source.path, "two states have the same values, so states are numbered instead.")
         return None
-    if (table := np.array(ordered)).dtype.kind == "i" and not _has_flags(ordered[0]):
+    if (table := np.array(ordered)).dtype.kind == "i" and bool not in map(type, ordered[0]):
         return Labels(table, "state", fields)
     return Labels(map(record_type("State", fields)._make, ordered))
-
-
-def _has_flags(row: tuple[Any, ...]) -> bool:
-    return any(isinstance(value, bool) for value in row)
 
 
 class _ValueCache(dict[str, Any]):
@@ -354,11 +350,8 @@ def _read_rewards(companions: list[_Companion], transitions: ExplicitModel) -> d
 
 
 def _read_reward_file(companion: _Companion, transitions: ExplicitModel) -> Array:
-    source, body, by_state = (
-        companion.source,
-        companion.source.words(),
-        companion.suffix in _STATE_REWARD_SUFFIXES,
-    )
+    source, body = companion.source, companion.source.words()
+    by_state = companion.suffix in _STATE_REWARD_SUFFIXES
     line, counts = 0, []
     if companion.suffix in (".srew", ".trew"):
         form = "STATES ENTRIES" if by_state or transitions.dtmc else "STATES CHOICES ENTRIES"
@@ -393,7 +386,7 @@ def _state_rewards(
     (lines, states), rewards = np.asarray(indices).reshape(-1, 2).T, np.asarray(values)
     known = (states >= 0) & (states < transitions.n_states)
     source.require(known, lines, "there is no state {}.", states)
-    source.require(np.isfinite(rewards), lines, _NOT_FINITE, rewards)
+    source.require(np.isfinite(rewards), lines, NOT_FINITE, rewards)
     if (duplicate := first_duplicate(states)) is not None:
         raise source.error(lines[duplicate], f"state {states[duplicate]} is given a second reward.")
     return np.bincount(states, rewards, transitions.n_states)[transitions.states], states.size
@@ -402,7 +395,7 @@ def _state_rewards(
 def _transition_rewards(entries: TransitionEntries, transitions: ExplicitModel) -> Array:
     source, lines = entries.source, entries.lines
     entries.check_states(transitions.n_states)
-    source.require(np.isfinite(entries.values), lines, _NOT_FINITE, entries.values)
+    source.require(np.isfinite(entries.values), lines, NOT_FINITE, entries.values)
     problem = "the model has no such transition to state {}. Its files must be of one export."
     known, positions = np.unique(
         transitions.pairs << 32 | transitions.next_states, return_inverse=True

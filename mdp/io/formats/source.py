@@ -39,7 +39,6 @@ class SourceText:
     first_line: int = 1
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line with its number."""
         return enumerate(chain.from_iterable(self._chunks()), self.first_line)
 
     def words(self) -> Iterator[tuple[int, list[str]]]:

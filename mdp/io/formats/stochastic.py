@@ -35,7 +35,6 @@ def are_stochastic(matrices: Sequence[Any]) -> bool:
 
 
 def transposed(matrices: Sequence[Any]) -> list[Any]:
-    """The transpose of each matrix, in CSR form."""
     return [sp.csr_array(matrix.T) for matrix in matrices]
 
 

@@ -120,7 +120,7 @@ def log_model(
         counts=counts,
         dead_ends=dead_ends,
         report=report,
-        _paid=reward_range,
+        _logged_rewards=reward_range,
         _start_samples=n_episodes,
         _reward_noise=noise(rewards.values),
         _measure_noise={name: noise(column) for name, column in rewards.measures.items()},

@@ -42,9 +42,7 @@ def normalize_groups(
     row = rows[invalid.argmax()]
     group = np.flatnonzero(groups == groups[row])
     problem = f"the probabilities of {describe(row)} sum to {sums[row]:.9g}, not 1."
-    if invalid.any() and (
-        column := _model_id_column(table, probabilities, given_groups, MAX_ROUNDING_ERROR)
-    ):
+    if invalid.any() and (column := _model_id_column(table, probabilities, given_groups)):
         raise table.error(
             f"{problem} The table seems to hold several models, told apart by the column "
             f"{column!r}. Keep the rows for one of its values.",
@@ -99,15 +97,13 @@ def _remedy(table: InputTable, duplicates: Array, total: float) -> str:
     return f"Correct a number, or {remedy}.{digits}"
 
 
-def _model_id_column(
-    table: InputTable, probabilities: Array, groups: Array, tolerance: float
-) -> str | None:
+def _model_id_column(table: InputTable, probabilities: Array, groups: Array) -> str | None:
     """The name of a column that splits the table into several valid models, if there is one."""
     used = groups >= 0
     for column in table.extra_columns:
         codes = column.codes[used]
         if column.filled[used].all() and np.unique(codes).size < codes.size:
             _, parts = np.unique(groups[used] * len(column.cells) + codes, return_inverse=True)
-            if np.abs(np.bincount(parts, probabilities[used]) - 1).max() <= tolerance:
+            if np.abs(np.bincount(parts, probabilities[used]) - 1).max() <= MAX_ROUNDING_ERROR:
                 return column.name
     return None

@@ -96,7 +96,6 @@ def read_discount(table: InputTable, given: float | None) -> float:
 
 
 def read_time_limit(table: InputTable) -> Any:
-    """The time limit, or None if the table gives none."""
     return _read_number(table, "time_limit", arguments.read_time_limit)
 
 
@@ -153,7 +152,7 @@ def read_estimate(table: InputTable, model: MDP, pairs: Array, states: Array) ->
         dead_ends=frozen(dead_ends),
         report=f"Estimated from {counts.sum():,.0f} sampled transitions. It is not exact.",
         # A table does not hold the range of the rewards that were averaged.
-        _paid=(np.nan * counts, np.nan, np.nan) if "reward_noise" in table else None,
+        _logged_rewards=(np.nan * counts, np.nan, np.nan) if "reward_noise" in table else None,
         _reward_noise=frozen(by_pair("reward_noise")) if "reward_noise" in table else None,
         _start_samples=_read_number(
             table, "starts_sampled", lambda count: check_count("starts_sampled", round(count))

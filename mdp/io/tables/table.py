@@ -135,7 +135,6 @@ class InputTable:
         return f"{self.unit}{'s' * (len(rows) > 1)} {listed}{', ...' * (len(rows) > 8)}"
 
     def error(self, problem: str, rows: Any = None) -> Exception:
-        """The error for a `problem` in some rows, or in the table as a whole."""
         location = [self.path, None if rows is None else self.locate(rows)]
         prefix = ", ".join(filter(None, location)) or "table"
         if self.path:
@@ -249,7 +248,7 @@ class InputTable:
         self.refuse(numbers < MIN_PROBABILITY, role, "is negative, and so is not a probability")
         return np.maximum(numbers, 0.0)
 
-    def rewards(self, rows: Any = True) -> Array:
+    def rewards(self, rows: Array) -> Array:
         """The reward column, or else the cost column negated. `rows` must not be empty there."""
         role = "reward" if "reward" in self else "cost"
         self.refuse(rows & ~self.filled(role), role, "is empty. Write 0 if there is no reward")
