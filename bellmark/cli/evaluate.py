@@ -102,7 +102,7 @@ def score_policy(policy: Policy, problem: NamedProblem, as_json: bool, **samplin
     if not score._computed:
         data |= {"episodes": score.returns.size, "truncated": score.truncated.mean()}
     elif model is not None:
-        if model.outcomes.terminated().any():
+        if model.outcomes.terminates:
             data["finish_chance"] = score.finish_chance
             lines.append(f"Probability of termination {format_percent(score.finish_chance)}")
         if problem.pomdp is None:

@@ -39,6 +39,7 @@ from mdp.envs.model_env import layers, time_limit
 from mdp.envs.problem import Problem
 from mdp.envs.trial import seeded_trial
 from mdp.models.labels import Labels
+from mdp.models.stages import ImplicitOutcomes
 from mdp.policies.sb3 import normalizers_of
 
 OUR_PACKAGES = frozenset({"mdp", "planners", "deep", "bellmark"})
@@ -164,6 +165,8 @@ def _contents(subject: Any) -> list[Any]:
         return [kind, repr(subject.policy), subject.get_parameters(), normalization]
     if hasattr(kind, "__torch_function__") and hasattr(kind, "detach"):
         return [str(subject.dtype), tuple(subject.shape), subject.flatten().tolist()]
+    if isinstance(subject, ImplicitOutcomes):  # Reading its fields would multiply it out.
+        return _reduce(subject)
     if dataclasses.is_dataclass(subject) and _is_ours(kind.__module__):
         # A field that is added later changes the digest only of what uses it.
         names = (x.name for x in dataclasses.fields(subject) if x.metadata.get("digest", True))

@@ -277,7 +277,7 @@ class Scorer:
             optimal, regret = regret + self.error_bound <= self.tolerance, max(regret, 0.0)
         model = self.problem.underlying_model
         finish_chance = episode_return = math.nan
-        if model is None or model.outcomes.terminated().any():
+        if model is None or model.outcomes.terminates:
             finish_chance = score.finish_chance if score._computed else 1 - score.truncated.mean()
         if model is not None and model.time_limit is not None:
             episodes = evaluate(

@@ -11,7 +11,7 @@ from deep.parts.observations import Array
 from deep.parts.state import Stateful
 from mdp.envs.problem import Problem
 from mdp.models.game import Game
-from mdp.models.sampling import draw_outcomes, sampler_of
+from mdp.models.sampling import draw_steps, sampler_of
 from mdp.training.history import EpisodeLog
 
 
@@ -51,8 +51,7 @@ class Boards(Stateful):
     def step(self, actions: Array, limit: int, log: EpisodeLog, step: int) -> Transitions:
         """Make one move in each game, after `step` in all. A game is truncated at `limit` moves."""
         sampler, states = self._sampler, self.states
-        drawn = self._draw(states * sampler.n_actions + actions)
-        rewards, reached = sampler.rewards[drawn], sampler.successors[drawn].astype(np.int64)
+        rewards, reached = draw_steps(sampler, states * sampler.n_actions + actions, self.rng)
         terminated = reached == sampler.n_states
         self.lengths += 1
         self.earned += rewards
@@ -67,10 +66,7 @@ class Boards(Stateful):
 
     def _starts(self, count: Any) -> Array:
         row = self._sampler.n_states * self._sampler.n_actions
-        return self._sampler.successors[self._draw(np.full(count, row))].astype(np.int64)
-
-    def _draw(self, rows: Array) -> Array:
-        return draw_outcomes(self._sampler, rows, self.rng.random(len(rows)))
+        return draw_steps(self._sampler, np.full(count, row), self.rng)[1]
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)

@@ -1,7 +1,7 @@
 """Collecting rewards that are given as dicts of named amounts, which become a model's measures."""
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -29,6 +29,11 @@ class NamedAmounts:
             _check_name_count(self._chunks)
             needed = 24 * len(self._chunks) * (first + chunk.size)
             require_memory(needed, f"Storing {len(self._chunks):,} measures")
+
+    def add_names_of(self, others: Iterable["NamedAmounts"]) -> None:
+        """Also give amounts, of 0, for the names in `others`: those of the model's other stages."""
+        names = dict.fromkeys(name for other in others for name in other._chunks)
+        self._chunks = {name: self._chunks.get(name, []) for name in names}
 
     def take(self, first: int, rewards: Sequence[Any]) -> list[Any]:
         """Record the dicts among these rewards, and return the rewards with 0 in their place.

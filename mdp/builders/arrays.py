@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from mdp._utils.arrays import Array, sparse_rows
 from mdp.builders.assemble import assemble_rows, check_size
 from mdp.builders.rows import Rows
+from mdp.builders.stages import NO_CHOICE
 from mdp.errors import ModelError
 from mdp.models import arguments
 from mdp.models.arguments import read_numbers
@@ -46,6 +47,7 @@ def from_arrays(
     transitions: Any,
     rewards: Any,
     *,
+    then: Any,
     layout: str | None,
     available: Any,
     state_labels: Iterable[Hashable] | None,
@@ -59,8 +61,15 @@ def from_arrays(
     if layout is not None and layout not in _LAYOUTS:
         raise ModelError(f"layout must be one of {', '.join(_LAYOUTS)}, not {layout!r}")
     states, actions = AxisLabels(state_labels, "state"), AxisLabels(action_labels, "action")
-    matrix, layout = read_transitions(transitions, layout, states, actions)
-    n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
+    if later := _read_stages(then, transitions):
+        n_states = later[-1].shape[1]
+        if _is_sparse(transitions) and not sp.issparse(transitions):
+            layout = layout or "action_first"
+        matrix = _as_matrix("transitions", transitions, layout, n_states)
+    else:
+        matrix, layout = read_transitions(transitions, layout, states, actions)
+        n_states = matrix.shape[1]
+    n_actions = matrix.shape[0] // n_states
     labels = states.model_labels(n_states), actions.model_labels(n_actions)
     measures = {}
     if _is_dict_of_measures(rewards, states, actions):
@@ -87,7 +96,51 @@ def from_arrays(
         start = arguments.read_start(start, states.labels_for(start), terminal)
     if is_dict(features) or is_labelled(features):
         features = arguments.read_features(features, states.labels_for(features))
-    return assemble_rows(rows, start=start, terminal=terminal, features=features, **settings)
+    stages = _in_stages(rows, matrix.shape[1], later)
+    return assemble_rows(*stages, start=start, terminal=terminal, features=features, **settings)
+
+
+def _read_stages(then: Any, transitions: Any) -> list[Any]:
+    """Return `then` as a list of CSR arrays."""
+    if then is None:
+        return []
+    is_list = isinstance(then, list | tuple) and not (then and depth(then[0]) == 1)
+    given, stages = list(then) if is_list else [then], []
+    parts = transitions if isinstance(transitions, list | tuple) else [transitions]
+    if given and any(is_labelled(x) or is_dict(x) for x in [*given, *parts]):
+        raise ModelError(
+            "post-decision states have no labels, so give transitions and then as arrays or sparse "
+            "matrices. To use labels, see from_function"
+        )
+    for k, matrix in enumerate(given):
+        matrix = matrix if sp.issparse(matrix) else read_numbers(f"then[{k}]", matrix)
+        if matrix.ndim != 2 or 0 in matrix.shape or matrix.dtype.kind == "c":
+            raise ModelError(f"then[{k}] must be a matrix of real numbers, not {matrix!r:.80}")
+        stages.append(sp.csr_array(matrix))
+    return stages
+
+
+def _in_stages(first: Rows, width: int, later: list[Any]) -> list[Rows]:
+    """Return the rows of every stage, with nodes for next states. `first` has `width` columns."""
+    stages, n_nodes = [first], len(first.state_labels)
+    for k, matrix in enumerate(later):
+        if matrix.shape[0] != width:
+            before = f"then[{k - 1}]" if k else "transitions"
+            raise ModelError(
+                f"{before} leads to {width} post-decision states, but then[{k}] has "
+                f"{matrix.shape[0]} rows"
+            )
+        stages[-1].next_states[:] += n_nodes
+        labels, available = (Labels(range(width)), NO_CHOICE), np.ones((width, 1), bool)
+        entries = (
+            matrix.indices[: matrix.nnz].astype(np.uint32),
+            matrix.data[: matrix.nnz].astype(float),
+        )
+        stages.append(
+            Rows(*labels, available, matrix.indptr.copy(), *entries, np.zeros(width), False)
+        )
+        n_nodes, width = n_nodes + width, matrix.shape[1]
+    return stages
 
 
 def read_transitions(
@@ -200,14 +253,23 @@ def read_amounts(given: Any, name: str, model: MDP) -> Array:
         AxisLabels(model.state_labels, "state"),
         AxisLabels(model.action_labels, "action"),
     )
-    stored = model.outcomes
-    matrix = sparse_rows(stored.indptr, stored.next_states(), stored.probabilities, model.n_states)
+    stored = model.outcomes.stages[0]
+    matrix = sparse_rows(stored.indptr, stored.next_states(), stored.probabilities, stored.n_states)
     if depth(given) == 3 and not _is_sparse(given):
         raise ModelError(
             f"for each outcome, give {name} as a sparse (S*A, S) matrix or A of (S, S)"
         )
     amounts = _read_amounts(given, name, matrix, None, states, actions)
     return amounts if amounts.ndim == 1 else np.where(model.available, amounts, 0.0)
+
+
+def is_by_outcome(given: Any, model: MDP) -> bool:
+    """Whether rewards for an existing model may depend on the next state."""
+    shape = getattr(given, "shape", None)
+    return (
+        _is_sparse(given)
+        or shape == (model.available.size, model.n_states) != model.available.shape
+    )
 
 
 def _axes_by_ndim(
@@ -231,8 +293,8 @@ def _read_amounts(
     given: Any, name: str, matrix: Any, layout: str | None, states: AxisLabels, actions: AxisLabels
 ) -> Array:
     """Read rewards or a measure into a new array: (S, A), or one for each entry of `matrix`."""
-    n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
-    if layout == "action_first" or is_labelled(given):
+    n_states, n_actions = len(states.known()[0]), len(actions.known()[0])
+    if matrix.shape[1] == n_states and (layout == "action_first" or is_labelled(given)):
         given = _with_unused_states(given, matrix, states)
     if is_labelled(given) and given.shape == matrix.shape != (n_states, n_actions):
         given = _arrange(given, name, (states, actions, states))
@@ -257,7 +319,9 @@ def _read_amounts(
                 f"{name} must have shape ({n_states},), ({n_states}, {n_actions}) or that of "
                 f"transitions, not {given.shape}"
             )
-    amounts = _as_matrix(name, given, None if _is_sparse(given) else layout)
+    amounts = _as_matrix(
+        name, given, None if _is_sparse(given) else layout, n_states * (matrix.shape[1] != n_states)
+    )
     if amounts.shape != matrix.shape:
         n_pairs, n_columns = amounts.shape
         raise ModelError(
@@ -317,29 +381,42 @@ def _is_sparse(given: Any) -> bool:
     return sp.issparse(given)
 
 
-def _as_matrix(name: str, given: Any, layout: str | None) -> Any:
-    """Convert `given` to a CSR array with row `s * A + a`, which may share its memory."""
+def _as_matrix(name: str, given: Any, layout: str | None, n_states: int = 0) -> Any:
+    """Convert `given` to a CSR array with row `s * A + a`, which may share its memory.
+
+    If `n_states` is given, the columns are post-decision states, and may be any number.
+    """
     if not _is_sparse(given):
-        return _from_dense(name, read_numbers(name, given), layout)
+        return _from_dense(name, read_numbers(name, given), layout, n_states)
     expected = "state_first" if sp.issparse(given) else "action_first"
     if layout not in (None, expected):
         raise ModelError(f"sparse {name} in this form are {expected!r}, not {layout!r}")
     if not sp.issparse(given):
-        given = _interleave(name, given)
-    if given.ndim != 2 or 0 in given.shape or given.shape[0] % given.shape[1]:
-        raise ModelError(f"one sparse matrix of {name} must be (S*A, S), not {given.shape}")
+        given = _interleave(name, given, n_states)
+    if given.ndim != 2 or 0 in given.shape or given.shape[0] % (n_states or given.shape[1]):
+        shape = _expected_shape("(S*A, S)", n_states)
+        raise ModelError(f"one sparse matrix of {name} must be {shape}, not {given.shape}")
     if given.dtype.kind == "c":
         raise ModelError(f"{name} hold complex numbers")
-    check_size(given.shape[1], given.shape[0] // given.shape[1], given.nnz)
+    n_states = n_states or given.shape[1]
+    check_size(n_states, given.shape[0] // n_states, given.nnz)
     return sp.csr_array(given)
 
 
-def _interleave(name: str, matrices: Any) -> Any:
+def _expected_shape(shape: str, n_states: int) -> str:
+    """Describe a shape. With stages, its axis of next states is one of P post-decision states."""
+    if not n_states:
+        return shape
+    return "P".join(shape.rsplit("S", 1)) + f", where then's last matrix gives S = {n_states}"
+
+
+def _interleave(name: str, matrices: Any, n_states: int) -> Any:
     """Combine one (S, S) matrix for each action into one matrix with row `s * A + a`."""
     shapes = [np.shape(matrix) for matrix in matrices]
+    if set(shapes) != {(n_states, shapes[0][-1]) if n_states else (shapes[0][0],) * 2}:
+        shape = _expected_shape("(S, S)", n_states)
+        raise ModelError(f"the matrices of {name} must all be {shape}, not {shapes}")
     n_states = shapes[0][0]
-    if set(shapes) != {(n_states, n_states)}:
-        raise ModelError(f"the matrices of {name} must all be (S, S), not {shapes}")
     check_size(n_states, len(shapes), 0)
     stacked = sp.vstack([sp.csr_array(matrix) for matrix in matrices], format="csr")
     return stacked[np.arange(stacked.shape[0]).reshape(-1, n_states).T.ravel()]
@@ -355,10 +432,11 @@ def _axis_order(what: str, layout: str | None) -> tuple[int, int, int]:
     return _LAYOUTS[layout][1]
 
 
-def _from_dense(name: str, dense: Array, layout: str | None) -> Any:
+def _from_dense(name: str, dense: Array, layout: str | None, n_states: int) -> Any:
     axes, shape = _axis_order(f"dense {name}", layout), _LAYOUTS[str(layout)][0]
     ordered = dense.transpose(axes) if dense.ndim == 3 else dense
-    if dense.ndim != 3 or dense.size == 0 or ordered.shape[0] != ordered.shape[2]:
+    if dense.ndim != 3 or dense.size == 0 or ordered.shape[0] != (n_states or ordered.shape[2]):
+        shape = _expected_shape(shape, n_states)
         raise ModelError(f"with layout={layout!r}, {name} must be {shape}, not {dense.shape}")
     return sp.csr_array(ordered.reshape(-1, ordered.shape[2]))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from mdp.models.labels import Labels
 from mdp.models.measures import NO_GROUPS, NO_MEASURES, Measures
 from mdp.models.model import MDP
 from mdp.models.outcomes import MAX_ENTRIES, Outcomes
+from mdp.models.stages import StagedMeasures, StagedOutcomes
 
 if TYPE_CHECKING:
     from mdp.models.grid_layout import GridLayout
@@ -56,7 +57,25 @@ def assemble(
     an outcome there. A measure is one more such array, or is (S, A). `settings` are those of
     `assemble_rows`.
     """
-    state_labels, action_labels = Labels(state_labels, "state"), Labels(action_labels, "action")
+    labels = Labels(state_labels, "state"), Labels(action_labels, "action")
+    rows = group_by_pair(
+        *labels, states, actions, next_states, probabilities, rewards, terminated, measures
+    )
+    return assemble_rows(rows, **settings)
+
+
+def group_by_pair(
+    state_labels: Labels,
+    action_labels: Labels,
+    states: ArrayLike,
+    actions: ArrayLike,
+    next_states: ArrayLike,
+    probabilities: ArrayLike,
+    rewards: ArrayLike,
+    terminated: ArrayLike | None,
+    measures: Mapping[str, ArrayLike] | None,
+) -> Rows:
+    """Copy the arrays that `assemble` takes into `Rows`."""
     n_states, n_actions = len(state_labels), len(action_labels)
     check_size(n_states, n_actions, np.size(states))
     pairs = np.asarray(states, np.int64) * n_actions + np.asarray(actions, np.int64)
@@ -74,15 +93,13 @@ def assemble(
         measures={name: np.array(x, np.float64) for name, x in (measures or {}).items()},
     )
     if (pairs[1:] >= pairs[:-1]).all():
-        rows = replace(rows, probabilities=rows.probabilities.copy(), rewards=rows.rewards.copy())
-    else:
-        rows = rows.take(stable_order(pairs), rows.indptr)
-    return assemble_rows(rows, **settings)
+        return replace(rows, probabilities=rows.probabilities.copy(), rewards=rows.rewards.copy())
+    return rows.take(stable_order(pairs), rows.indptr)
 
 
 def assemble_rows(
     rows: Rows,
-    *,
+    *later: Rows,
     discount: float,
     start: Any = None,
     terminal: Any = None,
@@ -92,10 +109,13 @@ def assemble_rows(
     grid: GridLayout | None = None,
     groups: Mapping[str, Any] | None = None,
 ) -> MDP:
-    """Validate `rows` and build their model. The options are those of `MDP.from_arrays`."""
+    """Validate `rows`, and those of any `later` stages, and build their model.
+
+    The options are those of `MDP.from_arrays`.
+    """
     discount = arguments.read_discount(discount)
     terminal = arguments.read_terminal(terminal, rows.state_labels)
-    outcomes, measures = validate_outcomes(rows, terminal, normalize)
+    outcomes, measures = validate_stages([rows, *later], terminal, normalize)
     return MDP(
         outcomes,
         discount,
@@ -110,18 +130,48 @@ def assemble_rows(
     )
 
 
-def validate_outcomes(
-    rows: Rows, terminal: Array, normalize: bool = False
+def validate_stages(
+    stages: Sequence[Rows], terminal: Array, normalize: bool = False
 ) -> tuple[Outcomes, Measures]:
-    """Validate `rows`, and convert them and their measures to the form that a model stores."""
+    """`validate_outcomes` for each stage of a model, whose next states are nodes.
+
+    A post-decision state that no outcome enters is dropped unread, as a terminal state is.
+    """
+    if len(stages) == 1:
+        return validate_outcomes(stages[0], terminal, normalize)
+    bounds = np.cumsum([0, *(len(rows.state_labels) for rows in stages)]).tolist()
+    n_nodes, names = bounds[-1], dict.fromkeys(x for rows in stages for x in rows.measures)
+    check_size(n_nodes, 1, sum(rows.probabilities.size for rows in stages), held=True)
+    ends, unused, validated = np.pad(terminal, (0, n_nodes - terminal.size)), terminal, []
+    for k, rows in enumerate(stages):
+        measures = {x: rows.measures.get(x, np.zeros(rows.available.shape)) for x in names}
+        rows = replace(rows, measures=measures, stage=k, n_nodes=n_nodes)
+        validated.append(validate_outcomes(rows, unused, normalize, ends))
+        stage, entered = validated[k][0], np.zeros(n_nodes + 1, bool)
+        entered[stage.successors] = True
+        begin, end = bounds[(k + 1) % len(stages) :][:2]
+        if entered[:begin].any() or entered[end:-1].any() or (stage.ended_in >= bounds[1]).any():
+            raise ModelError("an outcome leads neither to the next stage nor to the end")
+        unused = ~entered[begin:end]
+    outcomes = StagedOutcomes(*zip(*validated, strict=True))
+    return outcomes, StagedMeasures(outcomes) if names else NO_MEASURES
+
+
+def validate_outcomes(
+    rows: Rows, terminal: Array, normalize: bool = False, ends: Array | None = None
+) -> tuple[Outcomes, Measures]:
+    """Validate `rows`, and convert them and their measures to the form that a model stores.
+
+    `ends` marks the terminal ones among the next states, if those are not the rows' own states.
+    """
     rows = _check_numbers(_drop_unavailable(rows, terminal))
-    rows = in_canonical_order(_mark_terminations(rows, terminal))
+    rows = in_canonical_order(_mark_terminations(rows, terminal if ends is None else ends))
     return _pack_outcomes(rows, normalize), _pack_measures(rows)
 
 
 def _drop_unavailable(rows: Rows, terminal: Array) -> Rows:
     """Drop the outcomes of terminal states and of unavailable actions."""
-    if terminal.all():
+    if terminal.all() and not rows.stage:
         raise ModelError("every state is terminal, so there is nothing to decide")
     if rows.available.all() and not terminal.any():
         return rows
@@ -131,8 +181,8 @@ def _drop_unavailable(rows: Rows, terminal: Array) -> Rows:
             f"state {rows.state_labels[stuck.argmax()]!r} has no action: give it one, or "
             "declare it terminal"
         )
-    if (counts := np.diff(rows.indptr))[~available.ravel()].any():
-        rows = rows.keep(np.repeat(available.ravel(), counts))
+    if (rows.indptr[1:] > rows.indptr[:-1]).any(where=~available.ravel()):
+        rows = rows.keep(np.repeat(available.ravel(), np.diff(rows.indptr)))
     rewards = rows.rewards if rows.per_outcome else np.where(available.ravel(), rows.rewards, 0.0)
     return replace(rows, available=available, rewards=rewards)
 
@@ -159,7 +209,7 @@ def _check_numbers(rows: Rows) -> Rows:
         raise ModelError(
             f"{rows.name(rows.pair_of(bad))}: {rows.probabilities[bad]} is not a probability"
         )
-    n_states, next_states = len(rows.state_labels), rows.next_states
+    n_states, next_states = rows.n_successors, rows.next_states
     if next_states.min(initial=0) < 0 or next_states.max(initial=0) >= n_states:
         bad = ((next_states < 0) | (next_states >= n_states)).argmax()
         raise ModelError(
@@ -181,23 +231,23 @@ def _mark_terminations(rows: Rows, terminal: Array) -> Rows:
 
 def _pack_outcomes(rows: Rows, normalize: bool) -> Outcomes:
     """Rescale the probabilities and pack the outcomes as `Outcomes` describes."""
-    counts = np.diff(rows.indptr)
-    if (empty := rows.available.ravel() & (counts == 0)).any():
-        raise ModelError(
-            f"{rows.name(empty.argmax())}: the probabilities sum to 0, not 1. Make the action "
-            "unavailable, or declare the state terminal"
+    if (empty := rows.available.ravel() & (rows.indptr[1:] == rows.indptr[:-1])).any():
+        remedy = (
+            "" if rows.stage else ". Make the action unavailable, or declare the state terminal"
         )
-    pairs = slice(None) if counts.all() else np.flatnonzero(counts)
-    firsts, counts = rows.indptr[:-1][pairs], counts[pairs]
-    row_error = _rescale(rows, firsts, counts, normalize)
+        raise ModelError(f"{rows.name(empty.argmax())}: the probabilities sum to 0, not 1{remedy}")
+    errors = [_rescale(rows, pairs, chunk, normalize) for pairs, chunk in rows.chunks()]
+    # The computed sum of n terms is itself off by at most n - 1 roundings.
+    sum_error, longest = np.max(errors, axis=0).tolist()
+    row_error = sum_error + (longest - 1) * UNIT_ROUNDOFF
 
     rewards, outcome_rewards, cancelled = expected_rewards(rows)
     successors, ended_in = rows.next_states, np.empty(0)
     if rows.terminated is not None:
         ended_in = successors[rows.terminated]
-        successors = np.where(rows.terminated, np.uint32(len(rows.state_labels)), successors)
+        successors = np.where(rows.terminated, np.uint32(rows.n_successors), successors)
     return Outcomes(
-        len(rows.state_labels),
+        rows.n_successors,
         len(rows.action_labels),
         rows.indptr,
         successors,
@@ -255,20 +305,24 @@ def _write_expected_rewards(rows: Rows, expected: Array) -> float | None:
     return float(cancelled.max())
 
 
-def _rescale(rows: Rows, firsts: Array, counts: Array, normalize: bool) -> float:
-    """Normalise each row's probabilities in place. Return a bound on the error of their sums."""
+def _rescale(rows: Rows, pairs: slice, chunk: Rows, normalize: bool) -> tuple[float, int]:
+    """Normalise a chunk's rows in place. Return the largest error of a sum, and the longest row."""
+    probabilities, counts = chunk.probabilities, np.diff(chunk.indptr)
+    if counts.max() <= 1 and (probabilities == 1).all():
+        return 0.0, 1
+    used = np.flatnonzero(counts)
+    firsts, counts = chunk.indptr[used], counts[used]
     with np.errstate(over="ignore"):
-        sums = np.add.reduceat(rows.probabilities, firsts)
+        sums = np.add.reduceat(probabilities, firsts)
     errors = np.abs(sums - 1)
     if errors.max() > (np.finfo(float).max if normalize else arguments.SUM_TOLERANCE):
         bad = errors.argmax()
         raise ModelError(
-            f"{rows.name(rows.pair_of(firsts[bad]))}: the probabilities sum to {sums[bad]:.9g}, "
+            f"{rows.name(pairs.start + used[bad])}: the probabilities sum to {sums[bad]:.9g}, "
             "not 1. Missing probability never means termination: list every outcome"
         )
     # A sum within rounding error of 1 is not rescaled, so that a saved model loads unchanged.
     if (off := errors > counts * (2 * UNIT_ROUNDOFF)).any():
-        rows.probabilities[:] /= np.repeat(np.where(off, sums, 1.0), counts)
-        errors = np.abs(np.add.reduceat(rows.probabilities, firsts) - 1)
-    # The computed sum of n terms is itself off by at most n - 1 roundings.
-    return float(errors.max() + (counts.max() - 1) * UNIT_ROUNDOFF)
+        probabilities /= np.repeat(np.where(off, sums, 1.0), counts)
+        errors = np.abs(np.add.reduceat(probabilities, firsts) - 1)
+    return errors.max(), counts.max()

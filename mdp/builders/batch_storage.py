@@ -27,16 +27,22 @@ class OutcomeBuffer:
     New outcomes are pending, with their next states as coordinates, until `flush` numbers them all
     at once. A search with few states in each level thus calls the kernels once for each level, and
     not once for each outcome.
+
+    Args:
+        states: The table of the states whose outcomes these are.
+        entered, ended: The tables that number the next states of outcomes that continue, and of
+            those that terminate. All three are one, except in a model in stages.
     """
 
-    def __init__(self, starts: Array, n_actions: int) -> None:
-        self.states, self.n_actions = StateTable(starts.shape[1]), n_actions
-        self.states.number(starts, np.zeros(len(starts), bool), np.empty(len(starts), np.uint32))
+    def __init__(
+        self, states: "StateTable", entered: "StateTable", ended: "StateTable", n_actions: int
+    ) -> None:
+        self._states, self._entered, self._ended, self.n_actions = states, entered, ended, n_actions
         self.size, self.named_amounts = 0, NamedAmounts()
         self._full: list[list[Array]] = []
-        self._block = [np.empty(0, kind) for kind in _TYPES]
+        self._block: list[Array] = [np.empty(0, kind) for kind in _TYPES]
         self._flushed = self._filled = 0
-        self._pending = np.empty((2 * BATCH_SIZE, starts.shape[1]), np.int64)
+        self._pending = np.empty((2 * BATCH_SIZE, 0), np.int64)
 
     def add(
         self, pairs: Array, next_states: Array, probabilities: Any, rewards: Any, terminated: Any
@@ -50,7 +56,9 @@ class OutcomeBuffer:
         if self._filled + pairs.size > self._block[0].size:
             self._next_block()
         first, stop, block = self._filled, self._filled + pairs.size, self._block
-        self._pending[first - self._flushed : stop - self._flushed] = next_states
+        if (width := next_states.shape[1]) > self._pending.shape[1]:
+            self._pending = np.pad(self._pending, ((0, 0), (0, width - self._pending.shape[1])))
+        self._pending[first - self._flushed : stop - self._flushed, :width] = next_states
         block[0][first:stop], block[2][first:stop] = pairs, probabilities
         block[3][first:stop], block[4][first:stop] = rewards, terminated
         self._filled = stop
@@ -61,9 +69,17 @@ class OutcomeBuffer:
         stop = _keep_possible(
             self._pending, pairs, probabilities, rewards, terminated, first, self._filled
         )
-        self.states.number(
-            self._pending[: stop - first], terminated[first:stop], next_states[first:stop]
+        rows, ends, numbers = (
+            self._pending[: stop - first],
+            terminated[first:stop],
+            next_states[first:stop],
         )
+        if self._entered is self._ended or not ends.any():
+            self._entered.number(rows, ends, numbers)
+        else:
+            for table, chosen in (self._entered, ~ends), (self._ended, ends):
+                table.number(rows[chosen], ends[chosen], found := numbers[chosen])
+                numbers[chosen] = found
         self.size += stop - first
         self._filled = self._flushed = stop
 
@@ -73,8 +89,8 @@ class OutcomeBuffer:
         blocks, self._full, self.size = self._full, [], 0
         return [list(column) for column in zip(*blocks, strict=True)]
 
-    def drain_by_pair(self, rank: Array) -> list[Any]:
-        """Empty the buffer into CSR rows, with each state n renumbered to `rank[n]`.
+    def drain_by_pair(self, rank: Array, nodes: tuple[Array, Array]) -> list[Any]:
+        """Empty the buffer into CSR rows, renumbering states by `rank` and next states by `nodes`.
 
         Returns:
             `indptr`, the next states, probabilities, rewards, terminations and measures.
@@ -86,8 +102,9 @@ class OutcomeBuffer:
             columns[2] = np.split(rewards, np.cumsum([block.size for block in positions[:-1]]))
         # A counting sort, in which each outcome's pair is overwritten with its sorted position.
         indptr = np.zeros(rank.size * self.n_actions + 2, np.uint32)
-        for pairs, next_states in zip(positions, columns[0], strict=True):
-            _renumber_and_count(pairs, next_states, rank, self.n_actions, indptr[2:])
+        for block in zip(positions, columns[0], columns[3], strict=True):
+            _renumber_and_count(*block, rank, *nodes, self.n_actions, indptr[2:])
+        del block
         np.cumsum(indptr, out=indptr)
         for pairs in positions:
             _assign_positions(pairs, indptr[1:])
@@ -95,8 +112,8 @@ class OutcomeBuffer:
         for blocks, kind in zip(columns, _TYPES[1:], strict=True):
             grouped.append(np.zeros(size, kind))
             for where in positions:  # Free each block, so that at most one column is stored twice.
-                if (block := blocks.pop(0)).any():
-                    _scatter(block, where, grouped[-1])
+                if (column := blocks.pop(0)).any():
+                    _scatter(column, where, grouped[-1])
         for name, amounts in measures.items():
             measures[name] = np.empty(size)
             _scatter(amounts, np.concatenate(positions), measures[name])
@@ -120,7 +137,7 @@ class OutcomeBuffer:
     def _next_block(self) -> None:
         """Allocate a new block, unless the model would already be too large."""
         self._close_block()
-        n_states, room = self.states.size, min(2 * BATCH_SIZE + self.size, _LARGEST_BLOCK)
+        n_states, room = self._states.size, min(2 * BATCH_SIZE + self.size, _LARGEST_BLOCK)
         require_memory(
             _BYTES_PER_OUTCOME * room
             + _SORT_BYTES_PER_OUTCOME * self.size
@@ -158,12 +175,19 @@ def _keep_possible(
 
 @lean_kernel
 def _renumber_and_count(
-    pairs: Array, next_states: Array, rank: Array, n_actions: int, counts: Array
+    pairs: Array,
+    next_states: Array,
+    terminated: Array,
+    rank: Array,
+    entered: Array,
+    ended: Array,
+    n_actions: int,
+    counts: Array,
 ) -> None:
     for i in range(pairs.size):
         state = np.uint32(pairs[i] // np.uint32(n_actions))
         pairs[i] = rank[state] * n_actions + (pairs[i] - state * n_actions)
-        next_states[i] = rank[next_states[i]]
+        next_states[i] = ended[next_states[i]] if terminated[i] else entered[next_states[i]]
         counts[pairs[i]] += 1
 
 
@@ -204,6 +228,9 @@ class StateTable:
 
     def number(self, rows: Array, terminated: Array, numbers: Array) -> None:
         """Write each row's number, and queue each state when first reached without terminating."""
+        if not len(rows):
+            return
+        rows = np.ascontiguousarray(rows[:, : self.rows.shape[1]])
         if self.size + len(rows) > len(self.rows):
             self._grow(self.size + len(rows))
         table = self._slots, self.rows, self._in_queue, self.queue, self._hashes

@@ -1,9 +1,9 @@
 """Building a model from vectorised functions: `MDP.from_function` with `batched=True`."""
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,17 +12,19 @@ from mdp._utils.checks import check_count
 from mdp._utils.progress import Progress
 from mdp.builders import user_functions
 from mdp.builders.assemble import assemble_rows, check_size
-from mdp.builders.batch_storage import BATCH_SIZE, OutcomeBuffer
+from mdp.builders.batch_storage import BATCH_SIZE, OutcomeBuffer, StateTable
 from mdp.builders.repeatability import check_outcomes, not_repeatable, sample_of
-from mdp.builders.rows import Rows
+from mdp.builders.rows import Rows, location
+from mdp.builders.stages import NO_CHOICE, renumbered, successor_nodes
 from mdp.builders.user_functions import OutcomeArrays
 from mdp.errors import ModelError
 from mdp.models.arguments import MIN_PROBABILITY, read_discount, read_numbers
-from mdp.models.labels import Labels, fields_of, sorted_labels
+from mdp.models.labels import Labels, fields_of, record_type, sorted_labels
 from mdp.models.model import MDP
 from mdp.models.outcomes import MAX_ENTRIES
 
 _SCALARS = (float, int, bool, np.float64)
+_REALS = (float, np.floating)
 
 
 def from_batches(
@@ -31,6 +33,7 @@ def from_batches(
     outcomes: Callable[[Array, Any], Iterable[Any]],
     *,
     discount: float,
+    then: Sequence[Callable[[Array, Any], Iterable[Any]]] = (),
     max_states: int,
     action_labels: Iterable[Hashable] | None,
 ) -> MDP:
@@ -39,43 +42,73 @@ def from_batches(
     distribution = start if isinstance(start, Mapping) else {start: 1.0}
     start_probabilities = read_numbers("start", list(distribution.values()))
     labels, available = _read_actions(actions, action_labels)
-    search = BatchSearch(starts, available, outcomes, len(labels))
-    expanded = search.explore(actions, check_count("max_states", max_states))
+    tables = [StateTable(starts.shape[1]), *(StateTable(0) for _ in then)]
+    real = starts.dtype.kind == "f"
+    keys = _to_keys(starts, 1.0) if real else starts
+    tables[0].number(keys, np.zeros(len(starts), bool), np.empty(len(starts), np.uint32))
+    searches = [BatchSearch(tables, 0, real, outcomes, available, len(labels), actions)]
+    searches += [BatchSearch(tables, k, real, stage, {0: None}) for k, stage in enumerate(then, 1)]
+    _explore(searches, check_count("max_states", max_states))
 
-    states = search.buffer.states
-    order = states.order()
-    rank = np.empty(order.size, np.uint32)
-    rank[order] = np.arange(order.size)
-    columns = search.buffer.drain_by_pair(rank)
-    indptr, next_states, probabilities, rewards, terminated, measures = columns
-    first = next(iter(distribution))
-    rows = Rows(
-        Labels(states.rows.take(order, 0), fields=fields_of(type(first))),
-        labels,
-        expanded.take(order, 0),
-        indptr,
-        next_states,
-        probabilities,
-        rewards,
-        per_outcome=True,
-        terminated=terminated if terminated.any() else None,
-        measures=measures,
-    )
-    if (empty := rows.available.ravel() & (indptr[1:] == indptr[:-1])).any():
-        raise ModelError(f"{rows.name(empty.argmax())}: {user_functions.NO_OUTCOME}")
+    searches = [search for search in searches if search.states.size]  # Others are never reached.
+    orders = [search.states.order() for search in searches]
+    ranks = [np.argsort(order).astype(np.uint32) for order in orders]
+    nodes, stages = [successor_nodes(ranks, k) for k in range(len(searches))], []
+    for k, search in enumerate(searches):
+        search.buffer.named_amounts.add_names_of(x.buffer.named_amounts for x in searches)
+        states = _labels(search.batch(orders[k]), () if k else list(distribution))
+        stages.append(
+            search.rows(states, NO_CHOICE if k else labels, orders[k], ranks[k], nodes[k])
+        )
+    state_labels = [rows.state_labels for rows in stages]
     model = assemble_rows(
-        rows,
+        *stages,
         discount=discount,
-        start=np.bincount(rank[: len(starts)], start_probabilities, order.size),
-        terminal=~rows.available.any(axis=1),
+        start=np.bincount(ranks[0][: len(starts)], start_probabilities, orders[0].size),
+        terminal=~stages[0].available.any(axis=1),
     )
-    check_outcomes(model, outcomes, partial(search.query, order, rank), time.perf_counter() - began)
+    stages.clear()  # This frees the arrays that the model does not keep.
+    seconds = (time.perf_counter() - began) / len(searches)
+    for k, search in enumerate(searches):
+        query = partial(search.query, orders[k], nodes[k])
+        check_outcomes(model, k, state_labels[k], [outcomes, *then][k], query, seconds)
     if callable(actions):
         chosen = sample_of(np.flatnonzero(~model.terminal))
-        if (differs := search.mask(actions, order[chosen]) != model.available[chosen]).any():
+        if (differs := searches[0].mask(orders[0][chosen]) != model.available[chosen]).any():
             about = f"state {model.state_labels[chosen[differs.any(axis=1).argmax()]]!r}"
             raise not_repeatable("actions", about, user_functions.RANDOM_ACTIONS)
     return model
+
+
+def _explore(searches: list["BatchSearch"], max_states: int) -> None:
+    """Expand every reachable state, a batch of each stage in turn."""
+    first = searches[0]
+    with Progress("Building", unit=" outcomes") as progress:
+        while any(search.done < search.states.queued for search in searches):
+            for search, following in zip(searches, [*searches[1:], first], strict=True):
+                before = search.buffer.size
+                search.expand_batch()
+                note = f"{first.done:,} of {first.states.queued:,} states"
+                progress.update(search.buffer.size - before, note)
+                if max(following.states.size, first.states.size) > max_states:
+                    full = following if following.states.size > max_states else first
+                    raise search.too_many_states(max_states, full)
+                if first.states.size * first.n_actions > MAX_ENTRIES:
+                    check_size(first.states.size, first.n_actions, first.buffer.size)
+
+
+def _labels(states: Array, starts: Sequence[Any]) -> Labels:
+    """Label these states as `starts` are: with their fields, and as integers where they are."""
+    fields = fields_of(type(starts[0])) if starts else ()
+    if states.dtype.kind == "i":
+        return Labels(states, fields=fields)
+    columns = list(states.T)
+    for j, given in enumerate(zip(*starts, strict=True)):
+        is_whole = (columns[j] % 1 == 0).all() and np.abs(columns[j]).max() < 2**53
+        if is_whole and all(isinstance(x, int | np.integer) for x in given):
+            columns[j] = columns[j].astype(np.int64)
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return Labels(map(record_type("State", fields)._make, rows) if fields else rows)
 
 
 def _read_actions(actions: Any, given: Iterable[Hashable] | None) -> tuple[Labels, dict[int, Any]]:
@@ -93,74 +126,121 @@ def _read_actions(actions: Any, given: Iterable[Hashable] | None) -> tuple[Label
 
 
 class BatchSearch:
-    """A breadth-first search that calls the user's functions on batches of states.
+    """One stage's part of a breadth-first search that calls the user's functions on batches.
 
-    States are numbered in the order in which they are found.
+    States, and each later stage's post-decision states, are numbered as they are found.
+
+    Args:
+        tables: Each stage's table of states.
+        real: Whether states hold real numbers, which the tables store as `_to_keys` gives them.
+        actions: From column to action.
+        available: The user's `actions` argument, which may be a function that gives a mask.
+
+    Attributes:
+        done: The number of queued states that have been expanded.
     """
 
-    def __init__(self, starts: Array, actions: dict[int, Any], outcomes: Any, width: int) -> None:
-        self.buffer = OutcomeBuffer(starts, width)
-        self._actions, self._outcomes, self._n_actions = actions, outcomes, width
-        self._readers = user_functions.OutcomeReaders()
+    def __init__(
+        self,
+        tables: list[StateTable],
+        stage: int,
+        real: bool,
+        outcomes: Any,
+        actions: dict[int, Any],
+        n_actions: int = 1,
+        available: Any = None,
+    ) -> None:
+        self.states, self.n_actions, self.done = tables[stage], n_actions, 0
+        self._entered, self._ended = tables[(stage + 1) % len(tables)], tables[0]
+        self.buffer = OutcomeBuffer(self.states, self._entered, self._ended, n_actions)
+        self._stage, self._name, self._real = stage, user_functions.function_name(stage), real
+        self._actions, self._outcomes, self._available = actions, outcomes, available
+        self._readers, self._masks = user_functions.OutcomeReaders(), bytearray()
 
-    def explore(self, available: Any, max_states: int) -> Array:
-        """Expand every reachable state, and return the boolean (S, A) mask of expanded pairs."""
-        buffer, states, done, masks = self.buffer, self.buffer.states, 0, bytearray()
-        limit = min(max_states, MAX_ENTRIES // self._n_actions)
-        with Progress("Building", unit=" outcomes") as progress:
-            while done < states.queued and states.size <= limit:
-                numbers = states.queue[done : min(done + BATCH_SIZE, states.queued)]
-                pairs, before = numbers * self._n_actions, buffer.size
-                if callable(available):
-                    mask = self.mask(available, numbers)
-                    masks += mask.tobytes()
-                    for column in np.flatnonzero(mask.any(axis=0)).tolist():
-                        rows = mask[:, column].nonzero()[0]
-                        self._expand(numbers[rows], column, pairs[rows] + column)
-                else:
-                    for column in self._actions:
-                        self._expand(numbers, column, pairs + column)
-                buffer.flush()
-                done += numbers.size
-                progress.update(buffer.size - before, f"{done:,} of {states.queued:,} states")
-        if states.size > max_states:
-            raise self._too_many_states(max_states)
-        check_size(states.size, self._n_actions, buffer.size, held=True)
-        if callable(available) and not any(masks):
-            raise ModelError(user_functions.NO_ACTION)
-        expanded = np.zeros((states.size, self._n_actions), bool)
-        if callable(available):
-            expanded[states.queue[:done]] = np.frombuffer(masks, bool).reshape(done, -1)
+    def expand_batch(self) -> None:
+        """Record the outcomes of the next queued states, if there are any."""
+        numbers = self.states.queue[self.done : min(self.done + BATCH_SIZE, self.states.queued)]
+        if not numbers.size:
+            return
+        if callable(self._available):
+            mask = self.mask(numbers)
+            self._masks += mask.tobytes()
+            for column, offered in enumerate(np.ascontiguousarray(mask.T)):
+                if (some := numbers[offered]).size:
+                    self._expand(some, column, some * self.n_actions + column)
         else:
-            expanded[states.queue[:done]] = np.isin(range(self._n_actions), list(self._actions))
-        return expanded
+            for column in self._actions:
+                self._expand(numbers, column, numbers * self.n_actions + column)
+        self.buffer.flush()
+        self.done += numbers.size
 
-    def query(self, order: Array, rank: Array, pairs: Array) -> OutcomeArrays:
-        """Query pairs of the finished model again. `order` maps its states to their numbers."""
-        states, columns = np.divmod(pairs, self._n_actions)
+    def rows(
+        self, states: Labels, actions: Labels, order: Array, rank: Array, nodes: tuple[Array, Array]
+    ) -> Rows:
+        """Return and forget the outcomes. `order` sorts the states, and `rank` is its inverse."""
+        check_size(order.size, self.n_actions, self.buffer.size, held=True)
+        expanded, visited = (
+            np.zeros((order.size, self.n_actions), bool),
+            self.states.queue[: self.done],
+        )
+        if callable(self._available):
+            expanded[rank[visited]] = np.frombuffer(self._masks, bool).reshape(self.done, -1)
+            self._masks = bytearray()
+        else:
+            expanded[rank[visited]] = np.isin(range(self.n_actions), list(self._actions))
+        if not expanded.any():
+            raise ModelError(user_functions.NO_ACTION)
+        indptr, next_states, probabilities, rewards, terminated, measures = (
+            self.buffer.drain_by_pair(rank, nodes)
+        )
+        rows = Rows(
+            states,
+            actions,
+            expanded,
+            indptr,
+            next_states,
+            probabilities,
+            rewards,
+            per_outcome=True,
+            terminated=terminated if terminated.any() else None,
+            measures=measures,
+            stage=self._stage,
+        )
+        if (empty := expanded.ravel() & (indptr[1:] == indptr[:-1])).any():
+            raise ModelError(f"{rows.name(empty.argmax())}: {user_functions.NO_OUTCOME}")
+        return rows
+
+    def query(self, order: Array, nodes: tuple[Array, Array], pairs: Array) -> OutcomeArrays:
+        """Query rows of the finished model again. `order` maps their states to their numbers."""
+        states, columns = np.divmod(pairs, self.n_actions)
         for column in np.unique(columns).tolist():
             queries = np.flatnonzero(columns == column)
             for part in np.array_split(queries, 1 + queries.size // BATCH_SIZE):
                 self._expand(order[states[part]], column, part)
         drained = map(np.concatenate, self.buffer.drain())
-        queries, next_states, probabilities, unnamed, terminated = drained
+        queries, numbers, probabilities, unnamed, terminated = drained
+        if numbers.max(initial=0, where=~terminated) >= nodes[0].size:
+            raise IndexError("a next state is new")
         rewards, measures = self.buffer.named_amounts.close(unnamed)
-        return OutcomeArrays(
-            queries, rank[next_states], probabilities, rewards, terminated, measures
-        )
+        next_states = renumbered(numbers, terminated, nodes)
+        return OutcomeArrays(queries, next_states, probabilities, rewards, terminated, measures)
 
-    def mask(self, available: Callable[[Array], Any], numbers: Array) -> Array:
+    def batch(self, numbers: Array) -> Array:
+        """Return these states as a new (n, d) array, which the user may change."""
+        rows = self.states.rows.take(numbers, 0)
+        return _flip_negatives(rows).view(np.float64) if self._real else rows
+
+    def mask(self, numbers: Array) -> Array:
         """Return the boolean (n, A) mask of the actions available in these states."""
 
         def query(numbers: Array) -> Array:
-            given = available(self.buffer.states.rows.take(numbers, 0))
-            return _read_mask(given, (numbers.size, self._n_actions))
+            return _read_mask(self._available(self.batch(numbers)), (numbers.size, self.n_actions))
 
         try:
             return query(numbers)
         except Exception as error:
-            failure, where = self._bisect_error(error, query, numbers)
-        raise user_functions.add_location(failure, "actions", where)
+            failure, batch, state = self._bisect_error(error, query, numbers)
+        raise user_functions.add_location(failure, "actions", f"{batch}state {state}")
 
     def _expand(self, numbers: Array, column: int, pairs: Array) -> None:
         """Record the outcomes of one action in a batch of states, under these pair indices."""
@@ -170,30 +250,58 @@ class BatchSearch:
             try:
                 outcome = next(outcomes, None)
             except Exception as error:
-                failure, where = self._bisect_error(
+                failure, batch, state = self._bisect_error(
                     error, lambda some: sum(1 for _ in self._call_outcomes(some, action)), numbers
                 )
                 break
             if outcome is None:
                 return
             self.buffer.add(pairs, *outcome)  # At once, since the user may reuse its arrays.
-        raise user_functions.add_location(failure, "outcomes", f"{where}, action {action!r}")
+        where = batch + location(self._stage, state, action)
+        raise user_functions.add_location(failure, self._name, where)
 
     def _call_outcomes(self, numbers: Array, action: Any) -> Iterator[tuple[Any, ...]]:
-        batch = self.buffer.states.rows.take(numbers, 0)  # A copy, which the user may change.
-        n, d = batch.shape
-        given = self._outcomes(batch, action)
-        user_functions.check_iterable(given, "outcomes()")
+        given, n = self._outcomes(self.batch(numbers), action), numbers.size
+        user_functions.check_iterable(given, f"{self._name}()")
         for count, outcome in enumerate(given):
             if count == user_functions.MAX_BRANCHES:
-                raise user_functions.too_many_items("outcomes()")
+                raise user_functions.too_many_items(f"{self._name}()")
             parts = outcome if type(outcome) is tuple else self._readers[type(outcome)](outcome)
-            yield _read_outcome(parts, n, d)
+            states, probabilities, rewards, terminated = _read_outcome(parts, n, self._name)
+            d = self._width(states, n, terminated)
+            is_ready = type(states) is np.ndarray and states.shape == (n, d)
+            if self._real or not (is_ready and states.dtype.kind == "i"):
+                convert = partial(
+                    _to_keys if self._real else _to_integers, probabilities=probabilities
+                )
+                states = _read_next_states(states, n, d, convert)
+            yield states, probabilities, rewards, terminated
+
+    def _width(self, given: Any, n: int, terminated: Any) -> int:
+        """The length of these next states. A stage's first outcome sets that of all its others."""
+        entered, width = self._entered, self._ended.rows.shape[1]
+        if entered is self._ended or (terminated is not False and np.all(terminated)):
+            return (
+                width
+                if entered is self._ended or _width_of(given, n) == width
+                else self._refuse_ending()
+            )
+        if not entered.rows.shape[1]:
+            entered.rows = np.empty((0, _width_of(given, n)), np.int64)
+        if entered.rows.shape[1] != width and np.any(terminated):
+            self._refuse_ending()
+        return entered.rows.shape[1]
+
+    def _refuse_ending(self) -> NoReturn:
+        raise ModelError(
+            "an outcome that terminates skips the later stages, so its next state must be a state, "
+            f"of {self._ended.rows.shape[1]} numbers. Yield it apart from those that continue"
+        )
 
     def _bisect_error(
         self, error: Exception, query: Callable[[Array], object], numbers: Array
-    ) -> tuple[Exception, str]:
-        """Bisect a batch that failed, to find the state that causes the error."""
+    ) -> tuple[Exception, str, Any]:
+        """Bisect a batch that failed. Returns the error, any words on the batch, and a state."""
         while numbers.size > 1:
             for half in np.array_split(numbers, 2):
                 try:
@@ -202,36 +310,52 @@ class BatchSearch:
                     error, numbers = again, half
                     break
             else:
-                return error, f"a batch of {numbers.size} states such as {self._label(numbers[0])}"
-        return error, f"state {self._label(numbers[0])}"
+                return error, f"a batch of {numbers.size} states such as ", self._label(numbers[0])
+        return error, "", self._label(numbers[0])
 
-    def _too_many_states(self, limit: int) -> Exception:
-        error = user_functions.too_many_states(limit, self._label(limit))
+    def too_many_states(self, limit: int, full: "BatchSearch") -> Exception:
+        """The error for an outcome of this stage that took the states of `full` past the limit."""
+        error = user_functions.too_many_states(limit, full._label(limit), full._stage)
         pairs, next_states = map(np.concatenate, self.buffer.drain()[:2])
         if not (entering := pairs[next_states == limit]).size:
             return error
-        state, column = divmod(int(entering[0]), self._n_actions)
-        where = f"state {self._label(state)}, action {self._actions[column]!r}"
-        return user_functions.add_location(error, "outcomes", where)
+        state, column = divmod(int(entering[0]), self.n_actions)
+        where = location(self._stage, self._label(state), self._actions[column])
+        return user_functions.add_location(error, self._name, where)
 
-    def _label(self, number: int) -> tuple[int, ...]:
-        return tuple(self.buffer.states.rows[number].tolist())
+    def _label(self, number: int) -> tuple[Any, ...]:
+        return tuple(self.batch(np.array([number]))[0].tolist())
 
 
 def _read_starts(start: Any) -> Array:
-    """Return the states in `start` as an (n, d) array."""
+    """Return the states in `start` as an (n, d) array, of floats if any of their numbers is one."""
     states = list(start) if isinstance(start, Mapping) else [start]
+    real = any(isinstance(x, _REALS) for state in states if isinstance(state, tuple) for x in state)
+    limit = 2**53 if real else 2**63
     for state in states or [start]:
         if not (
             isinstance(state, tuple)
             and len(state) == len(states[0]) > 0
-            and all(isinstance(x, int | np.integer) and -(2**63) <= x < 2**63 for x in state)
+            and all(
+                np.isfinite(x)
+                if isinstance(x, _REALS)
+                else isinstance(x, int | np.integer) and -limit <= x < limit
+                for x in state
+            )
         ):
             raise ModelError(
-                "with batched=True, states are tuples of 64-bit integers and of one length, such "
-                f"as (0,) or (3, 0). The start {state!r} is not"
+                "with batched=True, states are tuples of 64-bit integers or floats, and of one "
+                f"length, such as (0,) or (3, 0.5). The start {state!r} is not"
             )
-    return np.array(states, np.int64)
+    return np.array(states, np.float64 if real else np.int64)
+
+
+def _width_of(given: Any, n: int) -> int:
+    """The number of coordinates in the next states of n outcomes."""
+    if isinstance(given, tuple):
+        return len(given)
+    shape = _read_array(given, "next_states").shape
+    return 1 if shape in ((), (n,)) else shape[-1]
 
 
 def _read_mask(given: Any, shape: tuple[int, int]) -> Array:
@@ -245,11 +369,11 @@ def _read_mask(given: Any, shape: tuple[int, int]) -> Array:
     return mask if mask.dtype.kind == "b" else _read_flags(mask, "the mask from actions()")
 
 
-def _read_outcome(parts: tuple[Any, ...], n: int, d: int) -> tuple[Any, ...]:
-    """Return next states, probabilities, rewards and terminations, each broadcastable to n rows."""
+def _read_outcome(parts: tuple[Any, ...], n: int, function: str) -> tuple[Any, ...]:
+    """Return the next states unread, and probabilities, rewards and terminations for n rows."""
     if len(parts) not in (3, 4):
         raise ModelError(
-            "outcomes() must yield, or give a list of, "
+            f"{function}() must yield, or give a list of, "
             "(next_states, probabilities, rewards[, terminated])"
         )
     probabilities, rewards = _read_column(parts[1], n, "probabilities"), parts[2]
@@ -260,19 +384,14 @@ def _read_outcome(parts: tuple[Any, ...], n: int, d: int) -> tuple[Any, ...]:
     terminated = _read_column(parts[3], n, "terminated") if len(parts) == 4 else False
     if type(terminated) is not bool and np.result_type(terminated).kind != "b":
         terminated = _read_flags(np.asarray(terminated), "terminated")
-    states = parts[0]
-    if type(states) is not np.ndarray or states.shape != (n, d) or states.dtype.kind != "i":
-        states = _read_next_states(states, n, d, probabilities)
-    return states, probabilities, rewards, terminated
+    return parts[0], probabilities, rewards, terminated
 
 
-def _read_next_states(given: Any, n: int, d: int, probabilities: Any) -> Array:
+def _read_next_states(given: Any, n: int, d: int, convert: Callable[[Array], Array]) -> Array:
     if isinstance(given, tuple) and len(given) == d:  # One entry for each coordinate.
         joined = np.empty((n, d), np.int64)
         for j, part in enumerate(given):
-            if not (type(part) is np.ndarray and part.shape == (n,) and part.dtype.kind == "i"):
-                part = _to_integers(np.asarray(_read_column(part, n, "next_states")), probabilities)
-            joined[:, j] = part
+            joined[:, j] = convert(np.asarray(_read_column(part, n, "next_states")))
         return joined
     states: Any = _read_array(given, "next_states")
     if states.shape == (n,) and d == 1:
@@ -280,7 +399,7 @@ def _read_next_states(given: Any, n: int, d: int, probabilities: Any) -> Array:
     if states.shape not in ((n, d), (1, d), (d,), ()):
         hint = ". For one entry a coordinate, give a tuple" * (states.shape == (d, n))
         raise ModelError(f"next_states must have shape {(n, d)}, not {states.shape}{hint}")
-    return _to_integers(np.broadcast_to(states, (n, d)).T, probabilities).T
+    return convert(np.broadcast_to(states, (n, d)).T).T
 
 
 def _to_integers(coordinates: Array, probabilities: Any) -> Array:
@@ -292,15 +411,33 @@ def _to_integers(coordinates: Array, probabilities: Any) -> Array:
     wrong = whole != coordinates
     if coordinates.dtype.kind == "f":  # Past this, floats skip whole numbers.
         wrong |= np.abs(coordinates) > 2.0 ** (np.finfo(coordinates.dtype).nmant + 1)
-    # The next state of an impossible outcome may hold anything.
+    why = (
+        "is not a whole number or is too large for its type. States are 64-bit integers, unless "
+        "start holds a float"
+    )
+    _refuse_coordinates(wrong, coordinates, probabilities, why)
+    return whole
+
+
+def _to_keys(coordinates: Array, probabilities: Any) -> Array:
+    """Convert real coordinates to integers that are equal, and ordered, exactly as they are."""
+    reals = np.asarray(np.add(coordinates, 0.0, dtype=np.float64))  # This turns -0.0 into 0.0.
+    if not (finite := np.isfinite(reals)).all():
+        _refuse_coordinates(~finite, reals, probabilities, "is not finite")
+    return _flip_negatives(reals.view(np.int64))
+
+
+def _flip_negatives(bits: Array) -> Array:
+    """Reverse the order of the negative floats with these bits. It is its own inverse."""
+    return bits if bits.min() >= 0 else bits ^ ((bits >> 63) & (2**63 - 1))
+
+
+def _refuse_coordinates(wrong: Array, coordinates: Array, probabilities: Any, why: str) -> None:
+    """Raise if a coordinate is `wrong`. The next state of an impossible outcome may be anything."""
     wrong = wrong & np.logical_not((probabilities <= 0) & (probabilities >= MIN_PROBABILITY))
     if wrong.any():
         bad = np.broadcast_to(coordinates, wrong.shape)[wrong][0]
-        raise ModelError(
-            f"a next state has the coordinate {bad}, which is not a whole number "
-            "or is too large for its type. States are 64-bit integers"
-        )
-    return whole
+        raise ModelError(f"a next state has the coordinate {bad}, which {why}")
 
 
 def _read_column(given: Any, n: int, name: str) -> Any:

@@ -2,7 +2,8 @@
 
 import time
 from array import array
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import islice
 from types import GeneratorType
 from typing import Any
@@ -13,7 +14,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, require_memory
 from mdp._utils.progress import Progress
 from mdp.builders.amounts import NamedAmounts
-from mdp.builders.assemble import assemble
+from mdp.builders.assemble import assemble_rows, group_by_pair
 from mdp.builders.repeatability import (
     CHANGED_IN_PLACE,
     TOLERANCE,
@@ -23,6 +24,8 @@ from mdp.builders.repeatability import (
     not_repeatable,
     sample_of,
 )
+from mdp.builders.rows import location
+from mdp.builders.stages import NO_CHOICE, renumbered, successor_nodes
 from mdp.builders.user_functions import (
     MAX_BRANCHES,
     NO_ACTION,
@@ -33,6 +36,7 @@ from mdp.builders.user_functions import (
     OutcomeReaders,
     add_location,
     distinct_actions,
+    function_name,
     to_list,
     too_many_states,
 )
@@ -52,6 +56,7 @@ def from_function(
     outcomes: Callable[[Any, Any], Iterable[Any]],
     *,
     discount: float,
+    then: Sequence[Callable[[Any, Any], Iterable[Any]]] = (),
     max_states: int = 1_000_000,
     action_labels: Iterable[Hashable] | None = None,
     probe: bool = False,
@@ -66,42 +71,54 @@ def from_function(
     discount, began = read_discount(discount), time.perf_counter()
     order = None if action_labels is None else Labels(action_labels, "action")
     starts, readers = start if isinstance(start, Mapping) else [start], OutcomeReaders()
-    watcher = StateWatcher(outcomes, readers)
-    watched = watcher if probe and not all(map(is_plain, starts)) else outcomes
-    search = StateSearch(actions, watched, readers, check_count("max_states", max_states))
-    search.explore(starts)
-    watcher.check_unchanged()
-    pair_states, pair_actions, pairs, next_states, *numbers, measures = search.drain()
-    if not search.actions:
+    functions, max_states = [outcomes, *then], check_count("max_states", max_states)
+    watchers = [StateWatcher(function, readers) for function in functions]
+    watched: Sequence[Any] = watchers if probe and not all(map(is_plain, starts)) else functions
+    searches = [
+        StateSearch(NO_CHOICE if stage else actions, function, readers, max_states, stage)
+        for stage, function in enumerate(watched)
+    ]
+    first = searches[0]
+    first.explore(starts, searches)
+    for watcher in watchers:
+        watcher.check_unchanged()
+    if not first.actions:
         raise ModelError(NO_ACTION)
 
-    states, state_rank = sorted_labels(list(search.states), "state")
-    order = order or sorted_labels(list(search.actions), "action")[0]
-    action_rank = np.array([order.index(action) for action in search.actions])
-    model = assemble(
-        state_rank[pair_states][pairs],
-        action_rank[pair_actions][pairs],
-        state_rank[next_states],
-        *numbers,
-        measures=measures,
-        state_labels=states,
-        action_labels=order,
+    searches = [search for search in searches if search.states]  # Others are never reached.
+    labels, ranks = zip(*(sorted_labels(list(x.states), "state") for x in searches), strict=True)
+    order = order or sorted_labels(list(first.actions), "action")[0]
+    orders, stages = [order, *[NO_CHOICE] * len(then)], []
+    nodes = [successor_nodes(ranks, stage) for stage in range(len(searches))]
+    for k, search in enumerate(searches):
+        search.named_amounts.add_names_of(other.named_amounts for other in searches)
+        states, taken, found = search.drain(nodes[k])
+        action_rank = np.array([orders[k].index(action) for action in search.actions])
+        keys = ranks[k][states][found.queries], action_rank[taken][found.queries]
+        stages.append(group_by_pair(labels[k], orders[k], *keys, *found[1:]))
+    model = assemble_rows(
+        *stages,
         discount=discount,
         start=start if isinstance(start, Mapping) else {start: 1.0},
-        terminal=np.bincount(state_rank[pair_states], minlength=len(states)) == 0,
+        terminal=~stages[0].available.any(axis=1),
     )
     if probe:
-        query = _query_function(search, state_rank, order)
-        twins = dict(watcher.twins)
-        check_outcomes(model, outcomes, query, time.perf_counter() - began)
+        twins = {state: twin for each in watchers for state, twin in each.twins.items()}
+        seconds = (time.perf_counter() - began) / len(searches)
+        for k, search in enumerate(searches):
+            query = _query_function(search, ranks[k], nodes[k], orders[k])
+            check_outcomes(model, k, labels[k], functions[k], query, seconds)
         if callable(actions):
-            _check_actions(model, search, state_rank)
-        _check_twins(search, twins, player)
+            _check_actions(model, first, ranks[0])
+        for search in searches:
+            _check_twins(search, twins, player)
     return model
 
 
 class StateSearch:
     """A breadth-first search that numbers states as it finds them, and collects their outcomes.
+
+    A model in stages has one for each stage, whose states are that stage's post-decision states.
 
     Attributes:
         states: Each state's number n; or ~n, if only terminating outcomes have entered it so far.
@@ -114,46 +131,68 @@ class StateSearch:
         outcomes: Callable[[Any, Any], Any],
         readers: OutcomeReaders,
         max_states: int,
+        stage: int = 0,
     ) -> None:
+        # The searches that number the next states of outcomes that do, and do not, terminate.
+        self._first = self._following = self
+        self._stage, self._name = stage, function_name(stage)
         self.states: dict[Any, int] = {}
         self.actions: dict[Any, int] = {}
         self._available: Any = actions if callable(actions) else distinct_actions(actions)
         self._outcomes, self._max_states = outcomes, max_states
         self._readers = readers
-        self._to_visit: list[Any] = []
+        self._to_visit: deque[Any] = deque()
         # Recent outcomes go in lists, which append faster, and then move to arrays, which are
         # smaller. The six columns are the state, action and outcome count of each pair, and the
         # next state (~n if the episode terminates), probability and reward of each outcome.
         self._recent: list[list[Any]] = [[] for _ in range(6)]
         self._stored = [array(kind) for kind in "iiiidd"]
-        self._named_amounts = NamedAmounts()
+        self.named_amounts = NamedAmounts()
 
-    def explore(self, starts: Iterable[Any]) -> None:
-        """Expand every state that is reachable from `starts`."""
+    def explore(self, starts: Iterable[Any], stages: Sequence["StateSearch"] = ()) -> None:
+        """Expand every state that is reachable from `starts`, through these searches in turn."""
+        stages = stages or [self]
+        for search, following in zip(stages, [*stages[1:], self], strict=True):
+            search._first, search._following = self, following
         for state in starts:
             self._discover(state, terminated=False)
         with Progress("Building", unit=" outcomes") as progress:
-            for state in self._to_visit:  # The list grows as new states are found.
-                self.expand(state, self.actions_of(state))
-                if len(self._recent[3]) > _OUTCOMES_BETWEEN_CHECKS:
-                    progress.update(len(self._recent[3]), f"{len(self.states):,} states")
-                    self._flush()
+            while self._to_visit:
+                for search in stages:
+                    search._expand_queue(progress)
+        for search in stages:
+            search._flush()
 
-    def drain(self) -> list[Any]:
-        """Return and forget each pair's state and action, then the fields of `OutcomeArrays`."""
+    def _expand_queue(self, progress: Progress) -> None:
+        while self._to_visit:
+            state = self._to_visit.popleft()
+            self.expand(state, self.actions_of(state))
+            if len(self._recent[3]) > _OUTCOMES_BETWEEN_CHECKS:
+                progress.update(len(self._recent[3]), f"{len(self._first.states):,} states")
+                self._flush()
+
+    def drain(self, nodes: tuple[Array, Array] | None = None) -> tuple[Array, Array, OutcomeArrays]:
+        """Return and forget each pair's state and action, and their outcomes.
+
+        Args:
+            nodes: The result of `successor_nodes`, by which to renumber the next states.
+        """
         self._flush()
         states, actions, counts, next_states, probabilities, unnamed = map(np.asarray, self._stored)
         self._stored = [array(stored.typecode) for stored in self._stored]
         pairs = np.repeat(np.arange(counts.size), counts)
-        rewards, measures = self._named_amounts.close(unnamed)
+        rewards, measures = self.named_amounts.close(unnamed)
         terminated, next_states = next_states < 0, np.maximum(next_states, ~next_states)
-        return [states, actions, pairs, next_states, probabilities, rewards, terminated, measures]
+        if nodes is not None:
+            next_states = renumbered(next_states, terminated, nodes)
+        outcomes = OutcomeArrays(pairs, next_states, probabilities, rewards, terminated, measures)
+        return states, actions, outcomes
 
     def expand(self, state: Any, actions: Iterable[Any]) -> None:
         """Record the outcomes of these actions. This is the inner loop, so it avoids calls."""
         pair_states, pair_actions, counts, next_states, probabilities, rewards = self._recent
-        number_of, outcomes = self.states.get, self._outcomes
-        if (origin := number_of(state)) is None:
+        number_of, outcomes = self._following.states.get, self._outcomes
+        if (origin := self.states.get(state)) is None:
             raise ModelError(CHANGED_IN_PLACE)
         for action in actions:
             try:
@@ -161,7 +200,7 @@ class StateSearch:
                 if type(given) is GeneratorType:
                     given = [*islice(given, MAX_BRANCHES + 1)]
                 if type(given) is not list or len(given) > MAX_BRANCHES:
-                    given = to_list(given, "outcomes()")
+                    given = to_list(given, f"{self._name}()")
                 count = len(given)
                 for outcome in given:
                     parts = outcome
@@ -179,20 +218,22 @@ class StateSearch:
                             count -= 1
                             continue
                     except (TypeError, ValueError):
-                        raise _malformed(outcome) from None
+                        raise _malformed(outcome, self._name) from None
                     try:
                         number = number_of(next_state, -1)
                     except TypeError:
                         number = -1
-                    if number < 0:
-                        number = self._discover(next_state, terminated)
-                    next_states.append(~number if terminated else number)
+                    if terminated:
+                        number = ~self._first._discover(next_state, terminated)
+                    elif number < 0:
+                        number = self._following._discover(next_state, terminated)
+                    next_states.append(number)
                     probabilities.append(probability)
                     rewards.append(reward)
                 if not count:
                     raise ModelError(NO_OUTCOME)
             except Exception as error:
-                add_location(error, "outcomes", f"state {state!r}, action {action!r}")
+                add_location(error, self._name, location(self._stage, state, action))
                 raise
             pair_states.append(origin)
             pair_actions.append(action)
@@ -211,7 +252,7 @@ class StateSearch:
             try:
                 stored_rewards.fromlist(rewards)
             except TypeError:
-                stored_rewards.fromlist(self._named_amounts.take(len(stored_rewards), rewards))
+                stored_rewards.fromlist(self.named_amounts.take(len(stored_rewards), rewards))
         except TypeError:
             raise self._not_a_number() from None
         for recent in self._recent:
@@ -229,11 +270,12 @@ class StateSearch:
                 array("d", (probabilities[i], *amounts))
             except TypeError:
                 number = next_states[i]
-                outcome = states[max(number, ~number)], probabilities[i], rewards[i]
+                entered = list((self._first if number < 0 else self._following).states)
+                outcome = entered[max(number, ~number)], probabilities[i], rewards[i]
                 flag = (True,) if number < 0 else ()
-                where = f"state {states[pair_states[pair]]!r}, action {pair_actions[pair]!r}"
+                where = location(self._stage, states[pair_states[pair]], pair_actions[pair])
                 break
-        return add_location(_malformed(outcome + flag), "outcomes", where)
+        return add_location(_malformed(outcome + flag, self._name), self._name, where)
 
     def actions_of(self, state: Any) -> Iterable[Any]:
         """Return the distinct actions that are available in a state."""
@@ -255,28 +297,28 @@ class StateSearch:
     def _discover(self, state: Any, terminated: bool) -> int:
         """Number a state that is not yet queued, and queue it unless the episode terminated."""
         try:
-            number = ~self.states.setdefault(state, ~len(self.states))
+            number = self.states.setdefault(state, ~len(self.states))
         except TypeError:
             raise ModelError(
                 f"the state {state!r} is not hashable: use numbers, strings or tuples"
             ) from None
-        if number >= self._max_states:
-            raise too_many_states(self._max_states, state)
+        if (number := max(number, ~number)) >= self._max_states:
+            raise too_many_states(self._max_states, state, self._stage)
         if not terminated:
             self.states[state] = number
             self._to_visit.append(state)
         return number
 
 
-def _malformed(outcome: Any) -> ModelError:
+def _malformed(outcome: Any, function: str) -> ModelError:
     return ModelError(
-        "outcomes() must give a list of (next_state, probability, reward[, terminated]), and "
+        f"{function}() must give a list of (next_state, probability, reward[, terminated]), and "
         f"{outcome!r} is not one of those"
     )
 
 
 def _query_function(
-    search: StateSearch, state_rank: Array, order: Labels
+    search: StateSearch, state_rank: Array, nodes: tuple[Array, Array], order: Labels
 ) -> Callable[[Array], OutcomeArrays]:
     """Return a function that queries pairs again, with the user's own state and action objects."""
     states, numbers = list(search.states), np.argsort(state_rank)
@@ -286,8 +328,7 @@ def _query_function(
         for pair in pairs.tolist():
             state, action = divmod(pair, len(order))
             search.expand(states[numbers[state]], [actions[action]])
-        _, _, queries, next_states, *others = search.drain()
-        return OutcomeArrays(queries, state_rank[next_states], *others)
+        return search.drain(nodes)[2]
 
     return query
 
@@ -331,6 +372,6 @@ def _check_twins(
 def _action_summaries(search: StateSearch, state: Any) -> Array:
     """Return a row for each action: its expected reward, and a checksum of its next states."""
     search.expand(state, search.actions_of(state))
-    _, _, pairs, next_states, probabilities, rewards, terminated, _ = search.drain()
+    pairs, next_states, probabilities, rewards, terminated, _ = search.drain()[2]
     checksums = np.cos(np.where(terminated, -0.5, next_states))
     return np.column_stack([np.bincount(pairs, probabilities * x) for x in (rewards, checksums)])

@@ -10,16 +10,20 @@ import numbers
 import pickle
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from mdp._utils.arrays import Array, concatenate_ranges
-from mdp.builders.user_functions import OutcomeArrays, OutcomeReaders, check_iterable
+from mdp.builders.rows import location
+from mdp.builders.user_functions import OutcomeArrays, OutcomeReaders, check_iterable, function_name
 from mdp.errors import ModelError
+from mdp.models.measures import Measures
 from mdp.models.model import MDP
+from mdp.models.outcomes import Outcomes
+from mdp.models.stages import RepeatedMatrix, StagedOutcomes
 
 MIN_QUERIES = 64
 """The fewest repeated calls of a function. A fair coin passes with probability 2^-64."""
@@ -56,24 +60,50 @@ def sample_of(items: Array, most: int = MIN_QUERIES) -> Array:
 
 
 def check_outcomes(
-    model: MDP, outcomes: Any, query: Callable[[Array], OutcomeArrays], seconds: float
+    model: MDP,
+    stage: int,
+    states: Sequence[Any],
+    outcomes: Any,
+    query: Callable[[Array], OutcomeArrays],
+    seconds: float,
 ) -> None:
-    """Query state-action pairs again, and refuse outcomes that differ from the model's.
+    """Query the rows of one stage again, and refuse outcomes that differ from the model's.
 
-    Each pair is queried once, unless the model is tiny or large. If a random number generator
+    Each row is queried once, unless the model is tiny or large. If a random number generator
     advanced meanwhile, many more queries look for a rare outcome.
 
     Args:
-        query: Calls the user's function `outcomes` for these pairs.
+        states: The labels of the stage's states, or post-decision states.
+        query: Calls the user's function `outcomes` for these rows.
         seconds: How long the model took to build, which sets the time allowed.
     """
-    pairs = np.flatnonzero(model.available)
-    most = 1 + _MAX_RECHECKED * pairs.size // len(model.outcomes)
+    stored, staged = model.outcomes.stages[stage], model.outcomes
+    stored = stored.to_sparse() if isinstance(stored, RepeatedMatrix) else stored
+    measures = staged.measures[stage] if isinstance(staged, StagedOutcomes) else model.measures
+    ends = np.pad(model.terminal, (0, stored.n_states - model.n_states))
+    pairs = np.flatnonzero(stored.indptr[1:] > stored.indptr[:-1])
+    most, name = 1 + _MAX_RECHECKED * pairs.size // len(stored), function_name(stage)
+
+    def requery(pairs: Array) -> None:
+        deadline, done = time.perf_counter() + max(_MIN_SECONDS, seconds), 0
+        remedy = "list every outcome with its probability, or give a simulator to from_simulator"
+        while done < pairs.size and time.perf_counter() < deadline:
+            batch = pairs[done : 2 * done + 3]
+            try:
+                differs = _differs(stored, measures, ends, batch, query(batch))
+            except Exception as error:  # It succeeded before, so a failure is a difference.
+                raise not_repeatable(name, "the same states", remedy) from error
+            if differs.any():
+                state, action = divmod(int(batch[differs.argmax()]), stored.n_actions)
+                about = location(stage, states[state], model.action_labels[action])
+                raise not_repeatable(name, about, remedy)
+            done += batch.size
+
     generators = _generators_of(outcomes)
     before = _states_of(generators)
-    _requery(model, query, sample_of(pairs, min(most, max(pairs.size, MIN_QUERIES))), seconds)
+    requery(sample_of(pairs, min(most, max(pairs.size, MIN_QUERIES))))
     if _states_of(generators) != before:
-        _requery(model, query, sample_of(pairs, most), seconds)
+        requery(sample_of(pairs, most))
 
 
 def _generators_of(function: Any) -> list[Any]:
@@ -102,30 +132,13 @@ def _states_of(generators: list[Any]) -> bytes:
     return pickle.dumps([generators, random.getstate(), np.random.get_state()])  # noqa: NPY002
 
 
-def _requery(
-    model: MDP, query: Callable[[Array], OutcomeArrays], pairs: Array, seconds: float
-) -> None:
-    deadline, done = time.perf_counter() + max(_MIN_SECONDS, seconds), 0
-    remedy = "list every outcome with its probability, or give a simulator to from_simulator"
-    while done < pairs.size and time.perf_counter() < deadline:
-        batch = pairs[done : 2 * done + 3]
-        try:
-            differs = _differs(model, batch, query(batch))
-        except Exception as error:  # It succeeded the first time, so a failure is a difference.
-            raise not_repeatable("outcomes", "the same states", remedy) from error
-        if differs.any():
-            state, action = divmod(int(batch[differs.argmax()]), model.n_actions)
-            about = f"state {model.state_labels[state]!r}, action {model.action_labels[action]!r}"
-            raise not_repeatable("outcomes", about, remedy)
-        done += batch.size
-
-
-def _differs(model: MDP, pairs: Array, new: OutcomeArrays) -> Array:
+def _differs(
+    stored: Outcomes, measures: Measures, ends: Array, pairs: Array, new: OutcomeArrays
+) -> Array:
     """Return which pairs have other expected amounts, or another next-state distribution.
 
     Distributions are compared by a checksum, the expected cosine of the next state's index.
     """
-    stored, n_states = model.outcomes, model.n_states
     firsts = stored.indptr[pairs].astype(np.int64)
     counts = stored.indptr[pairs + 1] - firsts
     starts = np.cumsum(counts) - counts
@@ -137,11 +150,11 @@ def _differs(model: MDP, pairs: Array, new: OutcomeArrays) -> Array:
         total = np.bincount(new.queries, new.probabilities * amounts, pairs.size)
         return total / np.bincount(new.queries, new.probabilities, pairs.size)
 
-    terminated = new.terminated | model.terminal[new.next_states]
+    terminated = new.terminated | ends[new.next_states]
     with np.errstate(all="ignore"):
-        successors = np.where(terminated, n_states, new.next_states)
+        successors = np.where(terminated, stored.n_states, new.next_states)
         same = np.abs(mean(np.cos(successors)) - checksums) <= TOLERANCE
-        measured = [(amounts, model.measures[name]) for name, amounts in new.measures.items()]
+        measured = [(amounts, measures[name]) for name, amounts in new.measures.items()]
         for amounts, expected in [(new.rewards, stored.rewards), *measured]:
             gap = np.abs(mean(amounts) - expected.take(pairs))
             same &= gap <= TOLERANCE * mean(np.abs(amounts))

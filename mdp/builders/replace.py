@@ -8,20 +8,25 @@ from typing import Any
 import numpy as np
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array
-from mdp.builders.arrays import read_amounts
-from mdp.builders.assemble import expected_rewards, validate_outcomes
+from mdp.builders.arrays import is_by_outcome, read_amounts
+from mdp.builders.assemble import expected_rewards, validate_outcomes, validate_stages
 from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.rows import Rows
+from mdp.builders.stages import rows_of_stage
 from mdp.errors import ModelError
 from mdp.models.matching import depth, is_dict, is_labelled
 from mdp.models.measures import Measures, find_objective, objective_rewards
 from mdp.models.model import MDP
+from mdp.models.stages import StagedOutcomes
 
 
 def with_terminal(model: MDP, terminal: Array) -> MDP:
     """Return `model` with the states in the boolean mask `terminal` made terminal too."""
     if not (terminal & ~model.terminal).any():
         return model
+    if isinstance(staged := model.outcomes, StagedOutcomes):
+        stages = [rows_of_stage(staged, k) for k in range(len(staged.stages))]
+        return _restaged(model, stages, terminal | model.terminal)
     unmasked = model._unmasked and with_terminal(model._without_mask, terminal).outcomes
     return replace(rebuilt(model, rows_of(model), terminal | model.terminal), _unmasked=unmasked)
 
@@ -52,11 +57,17 @@ def _covers_masked_actions(given: Any, unmasked: MDP) -> bool:
 
 
 def _with_rewards(model: MDP, given: Any) -> MDP:
+    if isinstance(staged := model.outcomes, StagedOutcomes):
+        if not any(
+            is_by_outcome(x, model) for x in (given.values() if is_dict(given) else [given])
+        ):
+            return _with_stage_rewards(model, staged, given)
+        model = replace(model, outcomes=staged.explicit, measures=staged.multiplied_out[1])
     stored, added = model.outcomes, {}
     if not is_dict(given):
         rewards = _read_rewards(model, "rewards", given)
-    elif not given or any(isinstance(weight, Real) for weight in given.values()):
-        rewards, model = _weighted_sum(model, given), _with_weighted_noise(model, given)
+    elif _are_weights(given):
+        rewards, model = _weighted_sum(rows_of(model), given), _with_weighted_noise(model, given)
     else:
         find_objective(given)
         added = {name: _read_rewards(model, repr(name), part) for name, part in given.items()}
@@ -68,6 +79,47 @@ def _with_rewards(model: MDP, given: Any) -> MDP:
     error = 2 * cancelled * stored.row_error
     outcomes = replace(stored, rewards=expected, outcome_rewards=by_outcome, reward_error=error)
     return replace(model, outcomes=outcomes)
+
+
+def _with_stage_rewards(model: MDP, staged: StagedOutcomes, given: Any) -> MDP:
+    """`with_rewards` for a model in stages. An array's amounts are given in the first stage."""
+    stages = [rows_of_stage(staged, k) for k in range(len(staged.stages))]
+
+    def by_stage(name: str, part: Any) -> list[Array]:
+        if np.array_equal(amounts := read_amounts(part, name, model), model.rewards):
+            return list(map(_rewards_of, stages))
+        return [amounts, *(np.zeros(rows.available.shape) for rows in stages[1:])]
+
+    added = {}
+    if not is_dict(given):
+        rewards = by_stage("rewards", given)
+    elif _are_weights(given):
+        rewards = [_weighted_sum(rows, given) for rows in stages]
+    else:
+        objective, sign = find_objective(given)
+        added = {name: by_stage(repr(name), part) for name, part in given.items()}
+        rewards = [0.0 + sign * amounts for amounts in added[objective]]
+    for k, amounts in enumerate(rewards):
+        measures = stages[k].measures | {name: parts[k] for name, parts in added.items()}
+        changes = {"rewards": amounts.ravel(), "per_outcome": amounts.ndim == 1}
+        stages[k] = replace(stages[k], measures=measures, **changes)  # type: ignore[arg-type]
+    return _restaged(model, stages, model.terminal)
+
+
+def _restaged(model: MDP, stages: list[Rows], terminal: Array) -> MDP:
+    stages[0] = replace(
+        stages[0], state_labels=model.state_labels, action_labels=model.action_labels
+    )
+    outcomes, measures = validate_stages(stages, terminal)
+    return replace(model, outcomes=outcomes, measures=measures)
+
+
+def _are_weights(given: Mapping[Any, Any]) -> bool:
+    return not given or any(isinstance(weight, Real) for weight in given.values())
+
+
+def _rewards_of(rows: Rows) -> Array:
+    return rows.rewards if rows.per_outcome else rows.rewards.reshape(rows.available.shape)
 
 
 def _names_measures(index: Any, model: MDP) -> bool:
@@ -93,9 +145,9 @@ def _stored_rewards(model: MDP) -> Array:
     return model.rewards if by_outcome is None else by_outcome
 
 
-def _weighted_sum(model: MDP, weights: Mapping[Any, Any]) -> Array:
+def _weighted_sum(rows: Rows, weights: Mapping[Any, Any]) -> Array:
     """Return a weighted sum of measures. "reward" is the model's, unless it names a measure."""
-    known = Measures({"reward": _stored_rewards(model), **model.measures.stored()})
+    known = Measures({"reward": _rewards_of(rows), **rows.measures})
     if not weights:
         raise ModelError(f"rewards names no measure: give a weight to some of {list(known)}")
     terms = []
@@ -105,7 +157,7 @@ def _weighted_sum(model: MDP, weights: Mapping[Any, Any]) -> Array:
         with np.errstate(over="ignore"):
             terms.append(float(weight) * known.named(name))
     if len({term.ndim for term in terms}) > 1:
-        counts = np.diff(model.outcomes.indptr)
+        counts = np.diff(rows.indptr)
         terms = [np.repeat(term, counts) if term.ndim == 2 else term for term in terms]
     with np.errstate(over="ignore", invalid="ignore"):
         total: Array = np.add.reduce(terms)

@@ -27,6 +27,8 @@ class Rows:
         rewards: One for each pair, or for each outcome if `per_outcome`.
         terminated: One flag for each outcome, or None.
         measures: For each name, an amount for each outcome, or an (S, A) array.
+        stage: 0, or the number of the later stage whose post-decision states the rows belong to.
+        n_nodes: In a model in stages, the number of nodes, which the next states are.
     """
 
     state_labels: Labels
@@ -39,11 +41,18 @@ class Rows:
     per_outcome: bool
     terminated: Array | None = None
     measures: dict[str, Array] = field(default_factory=dict)
+    stage: int = 0
+    n_nodes: int | None = None
+
+    @property
+    def n_successors(self) -> int:
+        """The number of possible next states."""
+        return self.n_nodes or len(self.state_labels)
 
     def name(self, pair: Any) -> str:
         """Describe a state-action pair for an error message."""
         state, action = divmod(int(pair), len(self.action_labels))
-        return f"state {self.state_labels[state]!r}, action {self.action_labels[action]!r}"
+        return location(self.stage, self.state_labels[state], self.action_labels[action])
 
     def pair_of(self, outcome: Any) -> int:
         """Return the state-action pair that an outcome belongs to."""
@@ -79,6 +88,13 @@ class Rows:
         return replace(self, indptr=indptr, measures=measures, **others)
 
 
+def location(stage: int, state: Any, action: Any) -> str:
+    """Describe, for an error message, the row of a state and action or of a post-decision state."""
+    if stage:
+        return f"stage then[{stage - 1}], post-decision state {state!r}"
+    return f"state {state!r}, action {action!r}"
+
+
 def stable_order(keys: Array) -> Array:
     """Return the stable argsort of non-negative integer keys.
 
@@ -100,13 +116,14 @@ def in_canonical_order(rows: Rows) -> Rows:
     columns: dict[str, Any] = {
         name: np.require(column, requirements="W") for name, column in rows.columns().items()
     }
-    indptr, filled = rows.indptr.copy(), 0
+    indptr, filled = rows.indptr, 0
     for pairs, chunk in rows.chunks():
         ordered = _sort_and_merge(chunk)
         stop = filled + int(ordered.indptr[-1])
         if ordered is not chunk or filled < rows.indptr[pairs.start]:
             for name, column in ordered.columns().items():
                 columns[name][filled:stop] = column
+            indptr = indptr.copy() if indptr is rows.indptr else indptr
             indptr[1:][pairs] = filled + ordered.indptr[1:]
         filled = stop
     for name, column in columns.items():  # Copy only if that frees a tenth of the memory.
@@ -116,7 +133,7 @@ def in_canonical_order(rows: Rows) -> Rows:
 
 def _sort_and_merge(rows: Rows) -> Rows:
     """Put one chunk in canonical order. Return `rows` itself if it already is."""
-    n_states = len(rows.state_labels)
+    n_states = rows.n_successors
     rank: Array = rows.next_states.astype(np.uint32, copy=False)
     if rows.terminated is not None:
         rank = rank + rows.terminated * np.uint32(n_states)

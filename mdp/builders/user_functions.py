@@ -3,7 +3,7 @@
 Both forms of `MDP.from_function`, batched or not, use these.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from numbers import Real
 from operator import itemgetter
@@ -34,6 +34,19 @@ def to_list(given: Any, name: str) -> list[Any]:
     return items
 
 
+def read_stages(then: Any) -> list[Callable[[Any, Any], Any]]:
+    """Return the functions in `then`, each wrapped to take an action and ignore it."""
+    stages = [] if then is None else [then] if callable(then) else then
+    if not isinstance(stages, Iterable) or not all(map(callable, stages := list(stages))):
+        raise TypeError("then must be a function of a post-decision state, or a list of them")
+    return [lambda state, _, stage=stage: stage(state) for stage in stages]  # type: ignore[misc]
+
+
+def function_name(stage: int) -> str:
+    """What error messages call the function of a stage."""
+    return f"then[{stage - 1}]" if stage else "outcomes"
+
+
 def distinct_actions(actions: Any) -> list[Any]:
     """Return a list of actions without repeats."""
     items = to_list(actions, "actions")
@@ -52,9 +65,10 @@ def too_many_items(name: str) -> ModelError:
     return ModelError(f"{name} gives more than {MAX_BRANCHES:,} items: put a bound on it")
 
 
-def too_many_states(limit: int, example: Any) -> ModelError:
+def too_many_states(limit: int, example: Any, stage: int = 0) -> ModelError:
+    states = f"post-decision states of {function_name(stage)}" if stage else "states"
     return ModelError(
-        f"more than {limit:,} states can be reached, such as {example!r}. Put a bound on the "
+        f"more than {limit:,} {states} can be reached, such as {example!r}. Put a bound on the "
         "state, or raise max_states"
     )
 

@@ -59,7 +59,7 @@ class ModelEnv(gym.Env[Any, Any]):
             self._actions = Numbering(self.action_space)
             self._masks = self._actions.separate(model.available)
         self._masks = self._masks.view(np.int8)
-        self._endings = np.flatnonzero(model.outcomes.terminated())
+        self._endings = np.flatnonzero(model.outcomes.unrolled.terminated())
         self._start = np.cumsum(model.start * ~model.terminal)
         if self._start[-1] == 0:
             raise ValueError("this model always starts in a terminal state, so it has no episodes")
@@ -76,23 +76,26 @@ class ModelEnv(gym.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self.ended:
             raise gym.error.ResetNeeded("no episode is running: call reset() first")
-        model, outcomes = self.model, self.model.outcomes
+        model, outcomes = self.model, self.model.outcomes.unrolled
         if self._table is not None:
             action = self._actions(action)
         if not 0 <= action < outcomes.n_actions or action != int(action):
             raise ValueError(f"action {action} is not an index from 0 to {model.n_actions - 1}")
         pair = self.state * outcomes.n_actions + int(action)
         outcome, stop = outcomes.indptr[pair : pair + 2].tolist()
-        if outcome == stop:
-            reward = self._unavailable_action_reward()
-        else:
+        reward = self._unavailable_action_reward() if outcome == stop else 0.0
+        while outcome < stop:  # Once for each stage.
             outcome = draw_by_scan(outcomes.probabilities, outcome, stop, self.np_random.random())
             rewards = outcomes.outcome_rewards
-            reward = outcomes.rewards.item(pair) if rewards is None else rewards.item(outcome)
+            reward += outcomes.rewards.item(pair) if rewards is None else rewards.item(outcome)
             self.state = outcomes.successors.item(outcome)
             self.ended = self.state == outcomes.n_states
             if self.ended:
                 self.state = outcomes.ended_in.item(self._endings.searchsorted(outcome))
+            if self.state < self._start.size:
+                break
+            pair = model.available.size + self.state - model.n_states
+            outcome, stop = outcomes.indptr[pair : pair + 2].tolist()
         self.elapsed += 1
         truncated = model.time_limit is not None and self.elapsed >= model.time_limit
         return self.observe(), reward, self.ended, truncated, self._info()

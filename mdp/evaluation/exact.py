@@ -13,7 +13,8 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp.linalg.sparse_chain import SparseChain
-from mdp.linalg.total_reward import TotalReward, expectation
+from mdp.linalg.staged_chain import StagedChain, policy_chain, total_reward
+from mdp.linalg.total_reward import expectation
 from mdp.models.model import MDP
 from mdp.policies.policy import Policy
 from mdp.policies.query import policy_table
@@ -37,7 +38,7 @@ class InfiniteHorizonScore:
 
     def __init__(self, table: Array, model: MDP, guess: Array | None = None) -> None:
         self.table, self._model = table, model
-        self.totals = TotalReward(SparseChain.of_policy(model.outcomes, table), model.discount)
+        self.totals = total_reward(policy_chain(model.outcomes, table), model.discount)
         values, magnitudes = self.totals.values(guess), np.abs(self.totals.chain.rewards)
         smallest_reward = magnitudes.min(initial=1, where=magnitudes > 0)
         if expectation(model.start, np.abs(values)) < _SMALL_START_VALUE * smallest_reward:
@@ -56,7 +57,7 @@ class InfiniteHorizonScore:
     @cached_property
     def finish_chance(self) -> float:
         start = self._model.start
-        probabilities = TotalReward(self.totals.chain, 1.0).termination_probability()
+        probabilities = total_reward(self.totals.chain, 1.0).termination_probability()
         return 1.0 if (probabilities[start > 0] == 1).all() else expectation(start, probabilities)
 
 
@@ -65,7 +66,7 @@ class FiniteHorizonScore:
 
     def __init__(self, policy: Policy, model: MDP, horizon: int) -> None:
         self._policy, self._model, self._horizon = policy, model, horizon
-        self._stationary: tuple[Array, SparseChain] | None = None
+        self._stationary: tuple[Array, SparseChain | StagedChain] | None = None
         if not policy.uses_step:
             self._stationary = self.at(0)
 
@@ -88,7 +89,7 @@ class FiniteHorizonScore:
     def mean(self) -> float:
         return expectation(self._model.start, self.values)
 
-    def steps(self) -> Iterator[tuple[Array, SparseChain, Array]]:
+    def steps(self) -> Iterator[tuple[Array, SparseChain | StagedChain, Array]]:
         """For each step: the policy's table, its chain, and the probability of each state."""
         distribution = np.where(self._model.terminal, 0.0, self._model.start)
         for step in range(self._horizon):
@@ -113,12 +114,12 @@ class FiniteHorizonScore:
         later = sum(expectation(states, chain.termination) for _, chain, states in self.steps())
         return min(1.0, float(at_start + later))
 
-    def at(self, step: int) -> tuple[Array, SparseChain]:
+    def at(self, step: int) -> tuple[Array, SparseChain | StagedChain]:
         """The policy's table after this many steps, and its chain."""
         if self._stationary:
             return self._stationary
         table = policy_table(self._policy, self._model, step if self._policy.uses_step else None)
-        return table, SparseChain.of_policy(self._model.outcomes, table)
+        return table, policy_chain(self._model.outcomes, table)
 
 
 def exact_score(
@@ -176,11 +177,12 @@ class ExactMeasures:
         if not (members.any() and model.start[~members].any()):
             return float(members.any())
         # An outcome that ends the episode in the group has reached it too.
-        entering = outcomes.expectation(members[outcomes.next_states()]) * ~members[:, None]
+        entering = outcomes.probability_of_entering(members).reshape(model.available.shape)
+        entering *= ~members[:, None]
         if isinstance(score, InfiniteHorizonScore):
-            chain = score.totals.chain.terminating_at(members)
+            chain: SparseChain | StagedChain = score.totals.chain.terminating_at(members)
             chain = replace(chain, rewards=(score.table * entering).sum(axis=1))
-            from_outside = TotalReward(chain, 1.0).values(atol=_TINY_ATOL)
+            from_outside = total_reward(chain, 1.0).values(atol=_TINY_ATOL)
             return expectation(model.start, np.where(members, 1.0, from_outside))
         reached, outside = model.start[members].sum(), model.start * ~members
         for table, chain, _ in score.steps():

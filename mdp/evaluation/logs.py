@@ -29,7 +29,8 @@ def sample_log(
     require_memory(64 * episodes, f"Sampling {episodes:,} episodes")
     horizon = model.time_limit if horizon is None else check_count("horizon", horizon)
     policy = as_policy(policy, model)
-    batches, n_steps = [ModelSteps(*np.empty((4, 0), np.int64))], 0
+    none, no_paths = np.empty(0, np.int64), np.empty((0, len(model.outcomes.stages)), np.int64)
+    batches, n_steps = [ModelSteps(none, none, none, no_paths)], 0
 
     def record(steps: ModelSteps) -> None:
         nonlocal n_steps
@@ -47,20 +48,21 @@ def sample_log(
 
 
 def _frame(model: MDP, steps: ModelSteps) -> pd.DataFrame:
-    outcomes, labels = model.outcomes, label_array(model.state_labels)
+    outcomes, labels = model.outcomes.unrolled, label_array(model.state_labels)
     states, actions = np.divmod(steps.pairs, model.n_actions)
-    terminated = outcomes.successors[steps.outcomes] == model.n_states
+    terminated = outcomes.successors[steps.last_outcomes] == outcomes.n_states
+    rewards = outcomes.each_reward()[steps.paths].sum(axis=1, where=steps.paths >= 0)
     frame = labelled_frame(
         {
             "episode": steps.episodes,
             "step": steps.times,
             "state": labels[states],
             "action": label_array(model.action_labels)[actions],
-            "reward": outcomes.rewards_at(steps.pairs, steps.outcomes),
-            "next_state": labels[outcomes.next_states()[steps.outcomes]],
+            "reward": rewards,
+            "next_state": labels[outcomes.next_states()[steps.last_outcomes]],
             "terminated": terminated,
             "truncated": (np.diff(steps.episodes, append=-1) != 0) & ~terminated,
         }
     )
-    amounts = {x: model.measures.at(x, steps.pairs, steps.outcomes) for x in model.measures}
+    amounts = {x: model.measures.at(x, steps.pairs, steps.paths) for x in model.measures}
     return with_fields(with_measures(frame, amounts), model.state_labels, states)

@@ -18,12 +18,15 @@ from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated, state_frame
 from mdp.linalg.average_reward import GainAndBias
 from mdp.linalg.log_elimination import log_visits
-from mdp.linalg.sparse_chain import SparseChain
+from mdp.linalg.sparse_chain import SparseChain, policy_rows
+from mdp.linalg.staged_chain import StagedChain, policy_chain
 from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.arguments import read_numbers, read_states
 from mdp.models.labels import Labels
 from mdp.models.matching import is_dict, is_labelled
 from mdp.models.model import MDP
+from mdp.models.sampling import node_offsets
+from mdp.models.stages import StagedOutcomes
 from mdp.policies.conversion import as_policy
 from mdp.policies.query import policy_table
 
@@ -72,16 +75,20 @@ class Chain(Tabulated):
         return chain
 
     def _set_policy(self, model: MDP, table: Array) -> None:
-        self._model, self._is_final = model, model.terminal
-        self.start, self.state_labels = model.start, model.state_labels
-        outcomes, n = model.outcomes, model.n_states
-        self._chain: SparseChain = SparseChain.of_policy(outcomes, table)
+        self._model, self.start, self.state_labels = model, model.start, model.state_labels
+        chain, stages = policy_chain(model.outcomes, table), model.outcomes.stages
+        # A chain too large to multiply out is unrolled, and a step takes `_stride` of its own.
+        unrolled = isinstance(chain, StagedChain)
+        self._chain: SparseChain = chain.unrolled if isinstance(chain, StagedChain) else chain
+        self._stride = len(stages) if unrolled else 1
+        self._start, self._terminal = self._padded(model.start), self._padded(model.terminal)
+        self._is_final = self._terminal
         # The chain says only how likely termination is. This matrix says in which state it happens.
-        terminating = outcomes.endings
-        pairs = np.searchsorted(outcomes.indptr, terminating, side="right") - 1
-        probabilities = table.ravel()[pairs] * outcomes.probabilities[terminating]
-        coordinates = pairs // model.n_actions, outcomes.ended_in.astype(np.int64)
-        self._terminations = sp.csr_array((probabilities, coordinates), (n, n))
+        self._terminations = _terminations(model, table, len(self._chain))
+
+    def _padded(self, array: Array) -> Array:
+        """Extend an (S,) array with zeros for any post-decision states of the chain."""
+        return np.pad(array, (0, len(self._chain) - array.size))
 
     @cached_property
     def stationary(self) -> Array:
@@ -89,14 +96,16 @@ class Chain(Tabulated):
         recurrent, (ended, absorption) = self._average_reward.recurrent, self._destinations
         shares = ended.copy()
         if recurrent.any():
-            shares[recurrent] += absorption[self._chain.classes[recurrent]] * self._within_classes
+            classes = self._chain.classes[recurrent]
+            shares[recurrent] += self._stride * absorption[classes] * self._within_classes
+        shares = shares[: self.start.size]
         return frozen(shares / shares.sum())
 
     @cached_property
     def gain(self) -> float:
         """The long-run average reward per step."""
         recurrent = self._average_reward.recurrent
-        absorption = self._destinations[1][self._chain.classes[recurrent]]
+        absorption = self._stride * self._destinations[1][self._chain.classes[recurrent]]
         try:
             gains = self._average_reward.class_gain[recurrent]
         except ConvergenceError:
@@ -108,12 +117,12 @@ class Chain(Tabulated):
     def _destinations(self) -> tuple[Array, Array]:
         """The probabilities of ending in each state, and of entering each closed class."""
         chain, recurrent = self._chain, self._average_reward.recurrent
-        ended = np.where(self._model.terminal, self.start, 0.0)
+        ended = np.where(self._terminal, self._start, 0.0)
         if not chain.termination.any() and chain.classes.max() == 0:
             return ended, np.ones(1)
         exits = sp.hstack([self._terminations, chain.transitions[:, recurrent]], format="csr")
-        ends, entries = np.split(_exit_probabilities(chain, self.start, exits), [len(chain)])
-        return ended + ends, np.bincount(chain.classes[recurrent], self.start[recurrent] + entries)
+        ends, entries = np.split(_exit_probabilities(chain, self._start, exits), [len(chain)])
+        return ended + ends, np.bincount(chain.classes[recurrent], self._start[recurrent] + entries)
 
     @cached_property
     def _within_classes(self) -> Array:
@@ -137,11 +146,12 @@ class Chain(Tabulated):
         require_memory(8 * (steps + 1) * n_states, f"{steps:,} steps of {n_states:,} states")
         forward, ending = self._chain.transitions.T, self._terminations.T
         # An episode can end in a state that others pass through, so the two are kept apart.
-        ended = np.where(self._model.terminal, self.start, 0.0)
-        running, distributions = self.start - ended, np.empty((steps + 1, n_states))
+        ended = np.where(self._terminal, self._start, 0.0)
+        running, distributions = self._start - ended, np.empty((steps + 1, n_states))
         for row in distributions:
-            row[:] = running + ended
-            running, ended = forward @ running, ended + ending @ running
+            row[:] = (running + ended)[:n_states]
+            for _ in range(self._stride):
+                running, ended = forward @ running, ended + ending @ running
         return distributions
 
     def chance_of(self, states: Any, *, within: int | None = None) -> float:
@@ -149,19 +159,19 @@ class Chain(Tabulated):
 
         `states` is a group's name, a label, a list of labels or a boolean (S,) array.
         """
-        targets = read_states(states, "states", self.state_labels, self._model.groups)
+        targets = self._padded(read_states(states, "states", self.state_labels, self._model.groups))
         entering = (self._chain.transitions + self._terminations) @ targets
         stopped = self._chain.terminating_at(targets)
         if within is None:
-            outside, exits = np.where(targets, 0.0, self.start), sp.csr_array(entering[:, None])
+            outside, exits = np.where(targets, 0.0, self._start), sp.csr_array(entering[:, None])
             later = _exit_probabilities(stopped, outside, exits)[0]
-            return min(1.0, float(self.start[targets].sum() + later))
+            return min(1.0, float(self._start[targets].sum() + later))
         hitting = np.zeros(len(targets))
-        for _ in range(check_count("within", within, least=0)):
+        for _ in range(self._stride * check_count("within", within, least=0)):
             hitting, previous = entering + stopped.transitions @ hitting, hitting
             if np.array_equal(hitting, previous):
                 break
-        return min(1.0, expectation(self.start, np.where(targets, 1.0, hitting.clip(0, 1))))
+        return min(1.0, expectation(self._start, np.where(targets, 1.0, hitting.clip(0, 1))))
 
     def lengths(self, n: int) -> Array:
         """The (n + 1,) probabilities that an episode ends after exactly 0, 1, ... n steps.
@@ -173,10 +183,12 @@ class Chain(Tabulated):
         require_memory(8 * n, f"The probabilities of {n:,} lengths")
         stopped = self._chain.terminating_at(self._is_final)
         forward = stopped.transitions.T.tocsr()
-        lengths, running = np.zeros(n + 1), np.where(self._is_final, 0.0, self.start)
-        lengths[0] = self.start[self._is_final].sum()
+        lengths, running = np.zeros(n + 1), np.where(self._is_final, 0.0, self._start)
+        lengths[0] = self._start[self._is_final].sum()
         for step in range(1, n + 1):
-            lengths[step], running = running @ stopped.termination, forward @ running
+            for _ in range(self._stride):
+                lengths[step] += running @ stopped.termination
+                running = forward @ running
             if running.max() < np.finfo(float).tiny:
                 break
         return lengths
@@ -192,6 +204,30 @@ class Chain(Tabulated):
     def __repr__(self) -> str:
         classes = int(self._chain.classes.max()) + 1
         return f"Chain({len(self.start):,} states, {classes:,} closed class{'es' * (classes != 1)})"
+
+
+def _terminations(model: MDP, table: Array, n: int) -> Any:
+    """The (n, n) probabilities that a step terminates in each state, for a chain of n nodes."""
+    if not model.outcomes.terminates:
+        return sp.csr_array((n, n))
+    outcomes, offsets = model.outcomes.unrolled, node_offsets(model)
+    taken = np.pad(table.ravel(), (0, outcomes.rewards.size - table.size), constant_values=1)
+    pairs = np.searchsorted(outcomes.indptr, outcomes.endings, side="right") - 1
+    nodes = np.searchsorted(offsets, outcomes.endings, side="right") - 1
+    entries = (
+        taken[pairs] * outcomes.probabilities[outcomes.endings],
+        (nodes, outcomes.ended_in.astype(np.int64)),
+    )
+    by_node = sp.csr_array(entries, (outcomes.n_states, n))
+    if not isinstance(staged := model.outcomes, StagedOutcomes) or n == staged.n_nodes:
+        return by_node
+    total, reached = by_node[:n], policy_rows(staged, table)[0]
+    for stage, layer in zip(staged.stages[1:], staged.layers[1:], strict=True):
+        total, reached = (
+            total + reached[:, layer] @ by_node[layer],
+            reached[:, layer] @ stage.matrix(),
+        )
+    return total
 
 
 def _exit_probabilities(chain: SparseChain, start: Array, exits: Any) -> Array:

@@ -73,8 +73,7 @@ def _possible_pairs(model: MDP, table: Array | None, taken: Array, returns: Arra
 
 def _is_one_path(model: MDP, pairs: Array) -> bool:
     """Whether there is one start state, and the pairs have one outcome each and none a rival."""
-    indptr, states = model.outcomes.indptr, pairs // model.n_actions
-    has_one_outcome = (indptr[pairs + 1] - indptr[pairs] == 1).all()
+    states, has_one_outcome = pairs // model.n_actions, (model.outcomes.counts[pairs] == 1).all()
     return bool(np.count_nonzero(model.start) == 1 and has_one_outcome and np.diff(states).all())
 
 
@@ -210,15 +209,18 @@ class SampledMeasures:
         self.columns = {name: np.zeros(first_states.size) for name in model.measures}
         self.visits = dict.fromkeys(model.groups, 0.0)
         self._reached = {name: members[first_states] for name, members in model.groups.items()}
-        self._next_states = model.outcomes.next_states() if model.groups else None
+        self._next_states = model.outcomes.unrolled.next_states() if model.groups else None
 
     def add(self, steps: ModelSteps) -> None:
         model, weights = self.model, self.model.discount**steps.times
         for name, totals in self.columns.items():
-            amounts = model.measures.at(name, steps.pairs, steps.outcomes)
+            amounts = model.measures.at(name, steps.pairs, steps.paths)
             np.add.at(totals, steps.episodes, weights * amounts)
         if self._next_states is not None:
-            states, next_states = steps.pairs // model.n_actions, self._next_states[steps.outcomes]
+            states, next_states = (
+                steps.pairs // model.n_actions,
+                self._next_states[steps.last_outcomes],
+            )
             for name, members in model.groups.items():
                 reached = self._reached[name]
                 reached[steps.episodes[members[next_states]]] = True

@@ -15,6 +15,7 @@ from mdp._utils.statistics import UNBOUNDED, Range, mean_interval
 from mdp.envs.model_env import Env, POMDPEnv, check_wrappers, model_of
 from mdp.errors import ModelError
 from mdp.models.model import MDP
+from mdp.models.stages import StagedOutcomes
 
 
 class ReturnRange(NamedTuple):
@@ -38,7 +39,8 @@ class ReturnRange(NamedTuple):
     @staticmethod
     def of_pairs(model: MDP, pairs: Array, discount: float, steps: int) -> "ReturnRange":
         """For a policy that takes only these state-action pairs, as rows `s * A + a`."""
-        stored = model.outcomes
+        if isinstance(stored := model.outcomes, StagedOutcomes):
+            return ReturnRange.of(*stored.extreme_rewards(pairs), discount, steps)
         firsts = stored.indptr[pairs].astype(np.int64)
         counts = stored.indptr[pairs + 1] - firsts
         outcomes = concatenate_ranges(firsts, counts)
@@ -80,8 +82,10 @@ def _transition_table(env: Env) -> tuple[Array, Array, bool] | None:
         check_wrappers(env, "")
         if model := core.pomdp.model if isinstance(core, POMDPEnv) else model_of(env):
             stored = model.outcomes
-            is_certain = len(stored) == model.available.sum() and np.count_nonzero(model.start) == 1
+            is_certain = stored.counts.max() == 1 and np.count_nonzero(model.start) == 1
             is_certain &= not isinstance(core, POMDPEnv)
+            if isinstance(stored, StagedOutcomes):
+                return *stored.extreme_rewards(np.flatnonzero(model.available)), bool(is_certain)
             return stored.each_reward(), stored.terminated(), bool(is_certain)
         outcomes = [x for row in core.P.values() for listed in row.values() for x in listed]
         probabilities, _, rewards, terminated = zip(*outcomes, strict=True)

@@ -15,7 +15,7 @@ from gymnasium.spaces import Discrete
 from gymnasium.utils.env_checker import data_equivalence
 
 from mdp._utils.arrays import Array, frozen
-from mdp._utils.kernels import index32, kernel, signed
+from mdp._utils.kernels import index32, inner_kernel, kernel, signed
 from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, env_seed, spawn
 from mdp._utils.spaces import Numbering, map_parts
@@ -26,7 +26,14 @@ from mdp.envs.stepper import Stepper, stepper_for, training_limit
 from mdp.errors import PolicyError
 from mdp.evaluation.return_range import is_deterministic
 from mdp.models.model import MDP
-from mdp.models.sampling import Sampler, behavior_sampler, draw_by_scan, draw_outcome, draw_start
+from mdp.models.sampling import (
+    Sampler,
+    behavior_sampler,
+    draw_by_scan,
+    draw_outcome,
+    draw_start,
+    finish_step,
+)
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Policy, update_memory
 from mdp.policies.query import PolicyQuery, choose_actions, is_table, policy_table, query_policy
@@ -50,12 +57,20 @@ class EpisodeResults(NamedTuple):
 
 
 class ModelSteps(NamedTuple):
-    """Steps of a model: each one's episode, time step, row `s * A + a` and outcome index."""
+    """Steps of a model: each one's episode, time step, row `s * A + a` and path.
+
+    A path has the index in `Outcomes.unrolled` of each stage's outcome, or -1 if it was skipped.
+    """
 
     episodes: Array
     times: Array
     pairs: Array
-    outcomes: Array
+    paths: Array
+
+    @property
+    def last_outcomes(self) -> Array:
+        """The outcome with which each step ended."""
+        return self.paths.max(axis=1)
 
 
 class ModelRollouts:
@@ -75,10 +90,18 @@ class ModelRollouts:
         terminal = model.terminal[self.first_states]
         self._states = np.where(terminal, model.n_states, self.first_states)
         self._results = EpisodeResults.zeros(episodes)
-        table = model.outcomes
+        table, self._n_stages = model.outcomes.unrolled, len(model.outcomes.stages)
         per_outcome = table.outcome_rewards is not None
         rewards = table.outcome_rewards if per_outcome else table.rewards
-        self._dynamics = (table.indptr, table.successors, table.probabilities, rewards, per_outcome)
+        sizes = model.n_states, model.available.size, table.n_states
+        self._dynamics = (
+            table.indptr,
+            table.successors,
+            table.probabilities,
+            rewards,
+            per_outcome,
+            *sizes,
+        )
 
     def run(
         self, policy: Policy, max_steps: int, record: Callable[[ModelSteps], None] | None = None
@@ -97,13 +120,14 @@ class ModelRollouts:
     ) -> None:
         setting = (table, self._dynamics, self._model.discount, max_steps)
         progress = (self._states, self._results.returns, self._results.lengths)
-        log = np.empty((_STEPS_PER_RECORD if record else 0, 4), np.int64)
+        log = np.empty((_STEPS_PER_RECORD if record else 0, 3 + self._n_stages), np.int64)
         episodes, finished = self._states.size, 0
         with Progress("evaluate", total=episodes, unit="episode") as bar:
             while (before := finished) < episodes:
                 finished, steps = _follow_table(*setting, *progress, before, self._model_rng, log)
                 if record:
-                    record(ModelSteps(*log[:steps].T.copy()))
+                    taken = log[:steps].copy()
+                    record(ModelSteps(taken[:, 0], taken[:, 1], taken[:, 2], taken[:, 3:]))
                 bar.update(finished - before)
 
     def _run_in_lockstep(
@@ -125,17 +149,29 @@ class ModelRollouts:
             query = PolicyQuery.on_model(policy, model, states, self._policy_rng, step, memory)
             actions = query.actions()
             pairs, weight = states * model.n_actions + actions, model.discount**step
-            outcomes = _step_all(running, pairs, self._dynamics, weight, *progress, self._model_rng)
+            paths = np.empty((running.size, self._n_stages), np.int64)
+            _step_all(running, pairs, self._dynamics, weight, *progress, self._model_rng, paths)
             if record:
-                record(ModelSteps(running, np.full(running.size, step), pairs, outcomes))
+                record(ModelSteps(running, np.full(running.size, step), pairs, paths))
 
 
-@kernel
-def _sample_step(pair: int, dynamics: tuple[Any, ...], uniform: float) -> tuple[int, int, float]:
-    """The outcome index, successor and reward on which a `uniform` random number falls."""
-    indptr, successors, probabilities, rewards, per_outcome = dynamics
-    outcome = draw_by_scan(probabilities, signed(indptr[pair]), signed(indptr[pair + 1]), uniform)
-    return outcome, signed(successors[outcome]), rewards[outcome if per_outcome else pair]
+@inner_kernel
+def _sample_step(
+    row: int, dynamics: tuple[Any, ...], rng: np.random.Generator, path: Array
+) -> tuple[int, float]:
+    """Sample the successor and reward of a state-action pair, and write the `path` to them."""
+    indptr, successors, probabilities, rewards, per_outcome, n_states, n_pairs, n_nodes = dynamics
+    node, reward = 0, 0.0
+    for stage in range(path.size):
+        path[stage] = -1
+        if node < n_nodes:
+            outcome = draw_by_scan(
+                probabilities, signed(indptr[row]), signed(indptr[row + 1]), rng.random()
+            )
+            path[stage], node = outcome, signed(successors[outcome])
+            reward += rewards[outcome if per_outcome else row]
+            row = n_pairs + node - n_states
+    return min(node, n_states), reward
 
 
 @kernel
@@ -156,15 +192,17 @@ def _follow_table(
     Returns the first unfinished episode, and the number of steps taken.
     """
     n_states, n_actions = table.shape
+    path = np.empty(log.shape[1] - 3, np.int64)
     taken, budget = 0, len(log) if len(log) else _STEPS_PER_CALL
     while episode < states.size and taken < budget:
         state, length, weight = states[episode], lengths[episode], discount ** lengths[episode]
         while state < n_states and length < max_steps and taken < budget:
             pair = state * n_actions + draw_by_scan(table[state], 0, n_actions, rng.random())
-            outcome, state, reward = _sample_step(pair, dynamics, rng.random())
+            state, reward = _sample_step(pair, dynamics, rng, path)
             if len(log):
-                log[taken, 0], log[taken, 1] = episode, length
-                log[taken, 2], log[taken, 3] = pair, outcome
+                log[taken, 0], log[taken, 1], log[taken, 2] = episode, length, pair
+                for stage in range(path.size):
+                    log[taken, 3 + stage] = path[stage]
             returns[episode] += weight * reward
             length, weight, taken = length + 1, weight * discount, taken + 1
         states[episode], lengths[episode] = state, length
@@ -183,14 +221,13 @@ def _step_all(
     returns: Array,
     lengths: Array,
     rng: np.random.Generator,
-) -> Array:
-    """Take one step in each running episode, and return the outcome indices."""
-    outcomes = np.empty(running.size, np.int64)
+    paths: Array,
+) -> None:
+    """Take one step in each running episode, and write their `paths`."""
     for i, episode in enumerate(running):
-        outcomes[i], states[episode], reward = _sample_step(pairs[i], dynamics, rng.random())
+        states[episode], reward = _sample_step(pairs[i], dynamics, rng, paths[i])
         returns[episode] += weight * reward
         lengths[episode] += 1
-    return outcomes
 
 
 def env_rollouts(
@@ -433,10 +470,11 @@ def _fill_from_chain(
         if state < 0:
             state = draw_start(chain, rng.random())
         outcome = draw_outcome(chain, index32(state), rng.random())
-        successor = signed(chain.successors[outcome])
+        reward, node = finish_step(chain, outcome, rng)
+        successor = signed(node)
         length += 1
         last = successor == chain.n_states or length == time_limit
-        out.states[count], out.rewards[count] = state, chain.rewards[outcome]
+        out.states[count], out.rewards[count] = state, reward
         out.successors[count], out.last[count], out.ratios[count] = successor, last, ratios[outcome]
         state, count = successor, count + 1
         if last:

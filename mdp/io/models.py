@@ -13,6 +13,7 @@ from mdp._utils.checks import require_memory
 from mdp.builders.assemble import assemble_rows, validate_outcomes
 from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.rows import Rows
+from mdp.builders.stages import NO_CHOICE
 from mdp.errors import FileError
 from mdp.io.archive import Archive, reporting_damage, write_archive
 from mdp.io.files import FilePath, suffix_of
@@ -24,7 +25,7 @@ from mdp.io.frames import (
     with_fields,
     write_table,
 )
-from mdp.io.kinds import GAME, MODEL, OBSERVED_MODEL, POMDP_MODEL
+from mdp.io.kinds import GAME, MODEL, OBSERVED_MODEL, POMDP_MODEL, STAGED_MODEL
 from mdp.io.packing import (
     pack_axes,
     pack_fields,
@@ -46,6 +47,7 @@ from mdp.models.measures import objective_rewards
 from mdp.models.model import MDP
 from mdp.models.outcomes import Outcomes
 from mdp.models.pomdp import POMDP
+from mdp.models.stages import StagedOutcomes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,31 +68,55 @@ def save_model(model: MDP, path: FilePath) -> None:
             raise FileError(f"Cannot save {path}: a table holds {MAX_ROWS:,} rows. Use .npz.")
         write_table(_complete_frame(model), path)
         return
-    write_archive(path, MODEL if model.observations is None else OBSERVED_MODEL, *pack_model(model))
+    kind = MODEL if model.observations is None else OBSERVED_MODEL
+    if in_stages := isinstance(model.outcomes, StagedOutcomes):
+        kind = STAGED_MODEL
+    write_archive(path, kind, *pack_model(model, in_stages))
 
 
-def pack_model(model: MDP) -> tuple[dict[str, Any], dict[str, Array]]:
+def pack_model(model: MDP, in_stages: bool = False) -> tuple[dict[str, Any], dict[str, Array]]:
     """The header and the arrays that `unpack_model` reads."""
-    arrays = {
-        **_pack_outcomes(model.outcomes),
-        "start": model.start,
-        **pack_axes(model),
-        **pack_observations(model.observations),
-    }
+    header: dict[str, Any] = {"discount": model.discount, "time_limit": model.time_limit}
+    if in_stages and isinstance(staged := model.outcomes, StagedOutcomes):
+        header["stages"] = [stage.rewards.size for stage in staged.stages[1:]]
+        stages = list(zip(staged.stages, staged.measures, strict=True))
+    else:
+        stages = [(model.outcomes, model.measures)]
+    arrays = {"start": model.start, **pack_axes(model), **pack_observations(model.observations)}
+    for k, (outcomes, measures) in enumerate(stages):
+        amounts = {f"measures/{i}": x for i, x in enumerate(measures.stored().values())}
+        arrays |= {_prefix(k) + name: x for name, x in (_pack_outcomes(outcomes) | amounts).items()}
     if model._unmasked is not None:
         arrays |= {_UNMASKED + name: x for name, x in _pack_outcomes(model._unmasked).items()}
     if model.features is not None:
         arrays["features"] = model.features
-    header: dict[str, Any] = {"discount": model.discount, "time_limit": model.time_limit}
     require_memory(len(model.groups) * model.n_states, f"Saving {len(model.groups):,} groups")
-    for kind, named in (("measures", model.measures.stored()), ("groups", dict(model.groups))):
-        if named:
-            header[kind] = list(named)
-            arrays |= {f"{kind}/{number}": array for number, array in enumerate(named.values())}
+    header |= {
+        kind: list(x) for kind, x in [("measures", model.measures), ("groups", model.groups)] if x
+    }
+    arrays |= {f"groups/{number}": mask for number, mask in enumerate(model.groups.values())}
     if isinstance(model, EstimatedMDP):
         header["estimate"], estimate_arrays = _pack_estimate(model)
         arrays |= {f"estimate/{name}": array for name, array in estimate_arrays.items()}
     return header, arrays
+
+
+def _prefix(stage: int) -> str:
+    return f"stages/{stage}/" if stage else ""
+
+
+def _unpack_stage(archive: Archive, stage: int, states: Labels, actions: Labels) -> Rows:
+    prefix = _prefix(stage)
+    arrays = {
+        name.removeprefix(prefix): x
+        for name, x in archive.arrays.items()
+        if name.startswith(prefix)
+    }
+    rows = _unpack_rows(arrays, states, actions)
+    shapes = rows.next_states.shape, rows.available.shape
+    return replace(
+        rows, measures=_named_arrays(archive, "measures", np.float64, *shapes, prefix=prefix)
+    )
 
 
 def _pack_outcomes(outcomes: Outcomes) -> dict[str, Array]:
@@ -164,13 +190,14 @@ def unpack_model(archive: Archive, path: FilePath) -> MDP:
     with reporting_damage(path):
         arrays = archive.arrays
         states, actions, grid = unpack_axes(arrays)
-        rows = _unpack_rows(arrays, states, actions)
-        shapes = rows.next_states.shape, rows.available.shape
+        stages = [_unpack_stage(archive, 0, states, actions)]
+        for k, size in enumerate(archive.header.get("stages", ()), 1):
+            stages.append(_unpack_stage(archive, k, Labels(range(size)), NO_CHOICE))
         model = assemble_rows(
-            replace(rows, measures=_named_arrays(archive, "measures", np.float64, *shapes)),
+            *stages,
             discount=archive.header["discount"],
             start=arrays["start"],
-            terminal=~rows.available.any(axis=1),
+            terminal=~stages[0].available.any(axis=1),
             features=arrays.get("features"),
             time_limit=archive.header["time_limit"],
             grid=grid,
@@ -187,12 +214,12 @@ def unpack_model(archive: Archive, path: FilePath) -> MDP:
 
 
 def _named_arrays(
-    archive: Archive, kind: str, dtype: Any, *shapes: tuple[int, ...]
+    archive: Archive, kind: str, dtype: Any, *shapes: tuple[int, ...], prefix: str = ""
 ) -> dict[str, Array]:
     """The measures or groups that an archive's header lists."""
     named = {}
     for number, name in enumerate(archive.header.get(kind, ())):
-        array = archive.arrays[f"{kind}/{number}"]
+        array = archive.arrays[f"{prefix}{kind}/{number}"]
         if array.shape not in shapes:
             raise ValueError(f"{name!r} has shape {array.shape}, not {shapes[-1]}")
         named[name] = array.astype(dtype, casting="safe", copy=False)

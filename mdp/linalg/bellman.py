@@ -11,6 +11,7 @@ import numpy as np
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.kernels import kernel_with, lean_kernel
 from mdp.models.outcomes import Outcomes
+from mdp.models.stages import StagedOutcomes
 
 Rows = tuple[Any, ...]
 """`(first, indptr, successors, probabilities, rewards, dense_from)`: a model in CSR form.
@@ -29,17 +30,25 @@ def dense_from(distinct: bool) -> int:
     return _DENSE_FROM if distinct else _NEVER_DENSE
 
 
-def rows_of(outcomes: Outcomes) -> Rows:
+def rows_of(outcomes: Outcomes, rewards: Array | None = None) -> Rows:
     """A view of a model's outcomes, in which pair `s * A + a` is action a in state s."""
     first = frozen(np.arange(0, outcomes.rewards.size + 1, outcomes.n_actions, dtype=np.uint32))
-    arrays = (outcomes.indptr, outcomes.successors, outcomes.probabilities, outcomes.rewards)
+    rewards = outcomes.rewards if rewards is None else rewards
+    arrays = (outcomes.indptr, outcomes.successors, outcomes.probabilities, rewards)
     return (first, *arrays, dense_from(outcomes.outcome_rewards is None))
 
 
 def q_table(outcomes: Outcomes, discount: float, values: Array) -> Array:
     """The (S, A) Q values of the (S,) `values`; -inf where an action is unavailable."""
     q, n_states = np.empty(outcomes.rewards.size), outcomes.n_states
-    fill_q_values(rows_of(outcomes), float(discount), np.append(values, 0.0), q, 0, n_states)
+    values = (
+        outcomes.pull_back(values)
+        if isinstance(outcomes, StagedOutcomes)
+        else np.append(values, 0.0)
+    )
+    fill_q_values(
+        rows_of(outcomes.stages[0], outcomes.rewards), float(discount), values, q, 0, n_states
+    )
     return q.reshape(n_states, outcomes.n_actions)
 
 

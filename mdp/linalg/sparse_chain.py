@@ -10,7 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array
+from mdp._utils.checks import require_memory
 from mdp.models.outcomes import Outcomes
+from mdp.models.stages import StagedOutcomes
+
+_BYTES_PER_ENTRY = 48  # Of a product of sparse matrices, with the copies that are made of it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +42,10 @@ class SparseChain:
     @staticmethod
     def of_policy(outcomes: Outcomes, table: Array) -> SparseChain:
         """The chain of following a policy, given its (S, A) action probabilities."""
-        pairs = np.flatnonzero(table)
-        shape = (outcomes.n_states, table.size)
-        indptr = np.r_[0, np.cumsum(np.count_nonzero(table, axis=1))].astype(np.int32)
-        weights = sp.csr_array((table.ravel()[pairs], pairs.astype(np.int32), indptr), shape=shape)
-        rewards = weights @ outcomes.rewards
-        # Rewards that cancel must give exactly 0: at discount 1 an error would sum to infinity.
-        rounding_error = (weights @ np.abs(outcomes.rewards)) * (
-            (table.shape[1] + 1) * UNIT_ROUNDOFF
-        )
-        rewards[np.abs(rewards) <= rounding_error] = 0.0
-        return SparseChain.of_rows(weights @ outcomes.matrix(), rewards)
+        rows, rewards = policy_rows(outcomes, table)
+        if isinstance(outcomes, StagedOutcomes):
+            rows = multiplied_rows(outcomes, rows)
+        return SparseChain.of_rows(rows, rewards)
 
     def __len__(self) -> int:
         return self.termination.size
@@ -80,6 +77,32 @@ class SparseChain:
         closed[source[source != component[self.transitions.indices]]] = False
         closed[component[self.termination > 0]] = False
         return np.where(closed, np.cumsum(closed) - 1, -1)[component]
+
+
+def policy_rows(outcomes: Outcomes, table: Array) -> tuple[Any, Array]:
+    """Each state's row of the first stage, and its expected reward, under the (S, A) `table`."""
+    pairs = np.flatnonzero(table).astype(np.int32)
+    indptr = np.r_[0, np.cumsum(np.count_nonzero(table, axis=1))].astype(np.int32)
+    weights = sp.csr_array((table.ravel()[pairs], pairs, indptr), (outcomes.n_states, table.size))
+    rewards = weights @ outcomes.rewards
+    # Rewards that cancel must give exactly 0: at discount 1 an error would sum to infinity.
+    rounding_error = (weights @ np.abs(outcomes.rewards)) * ((table.shape[1] + 1) * UNIT_ROUNDOFF)
+    rewards[np.abs(rewards) <= rounding_error] = 0.0
+    return weights @ outcomes.stages[0].matrix(), rewards
+
+
+def multiplied_rows(outcomes: StagedOutcomes, rows: Any) -> Any:
+    """Multiply rows of the first stage by the later stages. The result has S + 1 columns."""
+    ended = rows[:, [-1]]
+    for stage, layer in zip(outcomes.stages[1:], outcomes.layers[1:], strict=True):
+        entering = rows[:, layer]
+        size = min(int(stage.counts[entering.indices].sum()), rows.shape[0] * rows.shape[1])
+        require_memory(
+            _BYTES_PER_ENTRY * size, f"Multiplying out this policy's {size:,} transitions"
+        )
+        rows = entering @ stage.matrix()
+        ended = ended + rows[:, [-1]]
+    return sp.hstack([rows[:, outcomes.layers[0]], ended], format="csr")
 
 
 def component_labels(graph: Any) -> Array:

@@ -120,9 +120,9 @@ class Measures(NamedArrays):
             return self.varying[name]
         return frozen(np.repeat(self[name], np.diff(outcomes.indptr)))
 
-    def at(self, name: str, pairs: Array, outcomes: Array) -> Array:
-        """Return a measure's amounts for some outcomes, given their state-action pairs too."""
-        return self.varying[name][outcomes] if name in self.varying else self[name].take(pairs)
+    def at(self, name: str, pairs: Array, paths: Array) -> Array:
+        """Return a measure's amounts in some steps, given their pairs and `ModelSteps.paths`."""
+        return self.varying[name][paths[:, 0]] if name in self.varying else self[name].take(pairs)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Measures) and self.varying != other.varying:

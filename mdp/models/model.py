@@ -104,6 +104,7 @@ class MDP(AttributeHints):
         rewards: Any,
         *,
         discount: float,
+        then: Any = None,
         layout: str | None = None,
         start: Any = None,
         terminal: Any = None,
@@ -124,6 +125,9 @@ class MDP(AttributeHints):
             rewards: Shaped (S,), by the state that is left; (S, A); or like `transitions`. Or a
                 dict of name to such arrays, which become `measures`: "reward" is then maximised
                 or, without it, "cost" is minimised.
+            then: A matrix, or a list of them, for random stages that follow the decision.
+                `transitions` then leads to P post-decision states in place of S states, and its
+                product with these is the transition matrix. They are read by position.
             layout: "state_first" (S, A, S), "action_first" (A, S, S) or "action_last" (S, S, A).
             start: A label, a dict of label to probability or an (S,) array. By default, uniform
                 over the non-terminal states.
@@ -136,6 +140,7 @@ class MDP(AttributeHints):
         return from_arrays(
             transitions,
             rewards,
+            then=then,
             layout=layout,
             available=available,
             state_labels=state_labels,
@@ -180,6 +185,7 @@ class MDP(AttributeHints):
         outcomes: Callable[[Any, Any], Any],
         *,
         discount: float,
+        then: Callable[[Any], Any] | Iterable[Callable[[Any], Any]] | None = None,
         max_states: int = 1_000_000,
         action_labels: Iterable[Hashable] | None = None,
         batched: bool = False,
@@ -196,15 +202,23 @@ class MDP(AttributeHints):
             outcomes: `outcomes(state, action)` gives or yields
                 `(next_state, probability, reward[, terminated])`. A reward may be a dict of
                 named amounts, as in `from_arrays`.
-            max_states: The search stops with an error if it finds more states than this.
+            then: A function, or a list of them, for random stages that follow the decision.
+                `outcomes` then leads to a post-decision state. Each stage takes one and no action,
+                and gives outcomes as `outcomes` does; the last leads to states. Rewards add up, and
+                the discount applies once a step. An outcome that terminates skips the later stages,
+                and its next state is a state. The stages are stored, not multiplied out.
+            max_states: The search stops with an error if it finds more states than this, or more
+                post-decision states in one stage.
             action_labels: The order of the actions, which are otherwise sorted.
             batched: Pass many states in each call, which is far faster. A state is then a tuple
-                of d integers. `outcomes` gets an (n, d) array and one action, and each part of an
-                outcome has n rows or is a scalar. `actions` is a list, or a function from the
-                array to a boolean (n, A) mask whose columns are `action_labels`.
+                of d integers, or of real numbers if `start` holds a float. `outcomes` gets an
+                (n, d) array and one action, and each part of an outcome has n rows or is a scalar.
+                `actions` is a list, or a function from the array to a boolean (n, A) mask whose
+                columns are `action_labels`.
         """
         from mdp.builders.batched import from_batches
         from mdp.builders.function import from_function
+        from mdp.builders.user_functions import read_stages
 
         if not callable(outcomes):
             raise TypeError("outcomes must be a function of a state and an action")
@@ -214,6 +228,7 @@ class MDP(AttributeHints):
             actions,
             outcomes,
             discount=discount,
+            then=read_stages(then),
             max_states=max_states,
             action_labels=action_labels,
         )
@@ -231,13 +246,13 @@ class MDP(AttributeHints):
     @cached_property
     def available(self) -> Array:
         """The boolean (S, A) array of the actions that are available in each state."""
-        indptr = self.outcomes.indptr
+        indptr = self.outcomes.stages[0].indptr
         return frozen((indptr[1:] > indptr[:-1]).reshape(self.n_states, self.n_actions))
 
     @cached_property
     def terminal(self) -> Array:
         """The boolean (S,) array of the terminal states, which have no available action."""
-        firsts = self.outcomes.indptr[:: self.n_actions]
+        firsts = self.outcomes.stages[0].indptr[:: self.n_actions]
         return frozen(firsts[1:] == firsts[:-1])
 
     @property
@@ -256,7 +271,7 @@ class MDP(AttributeHints):
             available = Labels(compress(self.action_labels, self.available[row]))
             why = f"its actions are {available}" if available else "it is terminal"
             raise ModelError(f"state {state!r} does not offer action {action!r}: {why}")
-        stored, pair, outcomes = self.outcomes, row * self.n_actions + column, []
+        (stored, pair), outcomes = self.outcomes.of_pair(row * self.n_actions + column), []
         for position in range(stored.indptr[pair], stored.indptr[pair + 1]):
             next_state = int(stored.successors[position])
             terminated = next_state == self.n_states
@@ -400,7 +415,7 @@ class MDP(AttributeHints):
         )
 
     def __hash__(self) -> int:
-        return hash((self.n_states, self.n_actions, len(self.outcomes), self.discount))
+        return hash((self.n_states, self.n_actions, self.outcomes.n_stored, self.discount))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self._fields()), ()
@@ -434,11 +449,12 @@ class MDP(AttributeHints):
 
     def __repr__(self) -> str:
         limit = "" if self.time_limit is None else f", time limit {self.time_limit:,}"
+        stages = f" in {count} stages" if (count := len(self.outcomes.stages)) > 1 else ""
         named = "".join(
             f"; {each.kind}s {Labels(each)}" for each in (self.measures, self.groups) if each
         )
         return (
             f"MDP({self.n_states:,} states ({self.terminal.sum():,} terminal), "
-            f"{self.n_actions:,} actions, {len(self.outcomes):,} outcomes, "
+            f"{self.n_actions:,} actions, {self.outcomes.n_stored:,} outcomes{stages}, "
             f"discount {self.discount}{limit}{named})"
         ) + "".join(f"\n{note}" for note in self._notes)

@@ -1,5 +1,7 @@
 """A model's transitions and rewards, stored as compressed sparse rows (CSR)."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -60,6 +62,53 @@ class Outcomes:
 
     def __len__(self) -> int:
         return self.successors.size
+
+    @property
+    def stages(self) -> tuple[Outcomes, ...]:
+        """The stages of one step. `mdp.models.stages` has the subclass with more than one."""
+        return (self,)
+
+    @property
+    def explicit(self) -> Outcomes:
+        """The outcomes of a whole step, in arrays of their own."""
+        return self
+
+    @property
+    def unrolled(self) -> Outcomes:
+        """The rows of all the stages, one after another."""
+        return self
+
+    @property
+    def counts(self) -> Array:
+        """The number of outcomes in each row."""
+        return np.diff(self.indptr)
+
+    @property
+    def n_stored(self) -> int:
+        """The sum of the stages' numbers of outcomes."""
+        return len(self)
+
+    @property
+    def terminates(self) -> bool:
+        """Whether any outcome terminates the episode."""
+        return any(stage.ended_in.size for stage in self.stages)
+
+    def of_pair(self, pair: int) -> tuple[Outcomes, int]:
+        """Return explicit outcomes that include those of `pair`, and the row that has them."""
+        return self, pair
+
+    def expected(self, values: Array) -> Array:
+        """Return each row's expected next value. The last of `values` is that of termination."""
+        return self._matrix @ values
+
+    def probability_of_entering(self, states: Array) -> Array:
+        """Return each row's probability of a next state in this mask, terminating or not."""
+        hits = self.probabilities * states[self.next_states()]
+        return np.bincount(self.pairs(), hits, self.rewards.size)
+
+    @cached_property
+    def _matrix(self) -> Any:
+        return self.matrix()
 
     def matrix(self) -> Any:
         """Return the (S*A, S + 1) transition matrix as a SciPy CSR array that shares memory."""

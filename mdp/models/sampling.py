@@ -15,7 +15,8 @@ class Sampler(NamedTuple):
     A uniform number is multiplied by the length of a row. The integer part selects an outcome,
     which is kept if the fractional part is below its threshold, and otherwise replaced by its
     alias. Row `s * A + a` belongs to that state-action pair, and a last row holds the initial state
-    distribution. The successor `n_states` terminates an episode.
+    distribution. The successor `n_states` terminates an episode. In a model in stages, a higher
+    one is a post-decision state, and their rows follow in the same order.
     """
 
     indptr: Array
@@ -29,7 +30,7 @@ class Sampler(NamedTuple):
 
 def sampler_of(model: MDP) -> Sampler:
     """Build the alias tables with which kernels sample the transitions of `model`."""
-    stored = model.outcomes
+    stored = model.outcomes.unrolled
     rows = stored.indptr, stored.probabilities, stored.successors, stored.each_reward()
     return _build_sampler(model, model.n_actions, *rows)
 
@@ -39,13 +40,23 @@ def behavior_sampler(model: MDP, behavior: Array, target: Array) -> tuple[Sample
 
     Also return each outcome's importance sampling ratio, target(a | s) / behavior(a | s).
     """
-    stored = model.outcomes
+    stored = model.outcomes.unrolled
+    behavior, target = (
+        np.pad(x.ravel(), (0, stored.rewards.size - x.size), constant_values=1)
+        for x in (behavior, target)
+    )
     pairs = stored.pairs()
-    kept = np.flatnonzero(behavior.ravel()[pairs])
-    indptr = np.searchsorted(kept, stored.indptr[:: model.n_actions])
-    taken = behavior.ravel()[pairs[kept]]
+    kept = np.flatnonzero(behavior[pairs])
+    indptr = np.searchsorted(kept, node_offsets(model))
+    taken = behavior[pairs[kept]]
     rows = stored.probabilities[kept] * taken, stored.successors[kept], stored.each_reward()[kept]
-    return _build_sampler(model, 1, indptr, *rows), target.ravel()[pairs[kept]] / taken
+    return _build_sampler(model, 1, indptr, *rows), target[pairs[kept]] / taken
+
+
+def node_offsets(model: MDP) -> Array:
+    """Where the outcomes of each state, and then post-decision state, begin in `unrolled`."""
+    indptr, n_pairs = model.outcomes.unrolled.indptr, model.available.size
+    return np.r_[indptr[: n_pairs : model.n_actions], indptr[n_pairs:]]
 
 
 @inner_kernel
@@ -58,18 +69,31 @@ def draw_outcome(sampler: Sampler, row: int, uniform: float) -> int:
 
 
 @inner_kernel
+def finish_step(sampler: Sampler, outcome: int, rng: np.random.Generator) -> tuple[float, int]:
+    """Return the reward and successor of a step that begins with `outcome`, after any stages."""
+    reward, successor = sampler.rewards[outcome], sampler.successors[outcome]
+    while successor > sampler.n_states:
+        row = sampler.n_states * (sampler.n_actions - 1) + signed(successor)
+        later = draw_outcome(sampler, row, rng.random())
+        reward, successor = reward + sampler.rewards[later], sampler.successors[later]
+    return reward, successor
+
+
+@inner_kernel
 def draw_start(sampler: Sampler, uniform: float) -> int:
     """Sample the initial state of an episode, which is never terminal."""
     return sampler.successors[draw_outcome(sampler, sampler.n_states * sampler.n_actions, uniform)]
 
 
 @kernel
-def draw_outcomes(sampler: Sampler, pairs: Array, uniforms: Array) -> Array:
-    """Sample one outcome of each of these state-action pairs."""
-    outcomes = np.empty(len(pairs), np.int64)
-    for row, pair in enumerate(pairs):
-        outcomes[row] = draw_outcome(sampler, pair, uniforms[row])
-    return outcomes
+def draw_steps(sampler: Sampler, rows: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Sample the reward and the successor of each of these rows."""
+    rewards, successors = np.empty(len(rows)), np.empty(len(rows), np.int64)
+    for i, row in enumerate(rows):
+        rewards[i], successors[i] = finish_step(
+            sampler, draw_outcome(sampler, row, rng.random()), rng
+        )
+    return rewards, successors
 
 
 def draw_by_scan(probabilities: Array, begin: int, end: int, uniform: float) -> int:
@@ -98,15 +122,26 @@ def _build_sampler(
     successors: Array,
     rewards: Array,
 ) -> Sampler:
-    """Append the row of initial states, and build the alias table of every row."""
+    """Insert the row of initial states, and build the alias table of every row."""
     starts = np.flatnonzero(model.start * ~model.terminal).astype(np.uint32)
     if not starts.size:
         raise ValueError("this model always starts in a terminal state, so it has no episodes")
-    indptr = np.append(indptr, len(probabilities) + len(starts)).astype(np.uint32)
-    thresholds = np.append(probabilities, model.start[starts] / model.start[starts].sum())
+    n_states, n_nodes = model.n_states, model.outcomes.unrolled.n_states
+    if n_nodes > n_states:
+        successors = np.where(
+            successors == n_nodes, np.uint32(n_states), successors + (successors >= n_states)
+        )
+    row = n_states * n_actions
+    at = int(indptr[row])
+    indptr = np.r_[indptr[: row + 1], indptr[row:] + len(starts)].astype(np.uint32)
+
+    def with_starts(column: Array, entries: Array) -> Array:
+        return np.concatenate([column[:at], entries, column[at:]])
+
+    thresholds = with_starts(probabilities, model.start[starts] / model.start[starts].sum())
     aliases = np.arange(len(thresholds), dtype=np.uint32)
     _build_alias_tables(indptr, thresholds, aliases)
-    rows = np.append(successors, starts), np.append(rewards, np.zeros(len(starts)))
+    rows = with_starts(successors, starts), with_starts(rewards, np.zeros(len(starts)))
     return Sampler(indptr, thresholds, aliases, *rows, model.n_states, n_actions)
 
 

@@ -30,6 +30,7 @@ from mdp.models.matching import READS_A_SENSOR, ModelLabels, is_labelled
 from mdp.models.model import MDP
 from mdp.models.observations import ObservationTable
 from mdp.models.pomdp import POMDP
+from mdp.models.sampling import node_offsets
 from mdp.policies import functions, sb3
 from mdp.policies.adapter import (
     ActionMap,
@@ -485,9 +486,9 @@ def _tabulate_partial(policy: Policy, model: MDP, unknown: Array, as_actions: bo
         # A placeholder keeps the table valid. No value that depends on it is reported.
         table[unknown, model.available[unknown].argmax(axis=1)] = 1
         graph = _transition_graph(table, unmasked)
-        undefined = reachable_from(graph.T, unknown)
+        undefined = _reached(graph.T, unknown)
         if (undefined & (model.start > 0)).any():
-            raise _no_action(model, unknown & reachable_from(graph, model.start > 0))
+            raise _no_action(model, unknown & _reached(graph, model.start > 0))
     if as_actions:
         table = np.where(model.terminal, -1, table.argmax(axis=1))
     tabulated = TabularPolicy(table, model=model)
@@ -497,16 +498,22 @@ def _tabulate_partial(policy: Policy, model: MDP, unknown: Array, as_actions: bo
 
 def reachable_states(table: Array, model: MDP) -> Array:
     """Return the mask of the states that a policy's (S, A) table can reach from the start."""
-    return reachable_from(_transition_graph(table, model), model.start > 0)
+    return _reached(_transition_graph(table, model), model.start > 0)
 
 
 def _transition_graph(table: Array, model: MDP) -> Any:
-    """Return the sparse adjacency matrix of the policy's chain, without its terminations."""
-    outcomes = model.outcomes
-    possible = (table.ravel()[outcomes.pairs()] > 0) & ~outcomes.terminated()
-    indptr = np.r_[0, possible.cumsum()][outcomes.indptr[:: model.n_actions]].astype(np.uint32)
+    """Return the policy's graph on the states and any post-decision states, without its endings."""
+    outcomes = model.outcomes.unrolled
+    taken = np.pad(table.ravel() > 0, (0, outcomes.rewards.size - table.size), constant_values=True)
+    possible = np.repeat(taken, outcomes.counts) & ~outcomes.terminated()
+    indptr = np.r_[0, possible.cumsum()][node_offsets(model)].astype(np.uint32)
     successors = outcomes.successors[possible]
-    return sparse_rows(indptr, successors, possible[possible], model.n_states)
+    return sparse_rows(indptr, successors, possible[possible], outcomes.n_states)
+
+
+def _reached(graph: Any, states: Array) -> Array:
+    """Return the mask of the states that can be reached from those in the mask `states`."""
+    return reachable_from(graph, np.pad(states, (0, graph.shape[0] - states.size)))[: states.size]
 
 
 def _no_action(model: MDP, states: Array) -> PolicyError:

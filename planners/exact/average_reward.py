@@ -12,7 +12,7 @@ from mdp._utils.arrays import Array, frozen
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError, warn
 from mdp.linalg.average_reward import GainAndBias
-from mdp.linalg.sparse_chain import SparseChain
+from mdp.linalg.staged_chain import StagedChain, policy_chain
 from mdp.linalg.total_reward import ZERO_GAIN_RTOL, TotalReward, expectation
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
@@ -73,26 +73,39 @@ class AverageRewardSolution(PlannerResult):
         """The optimal gain minus that of `policy`, and the states that cause the difference."""
         model = self.model
         table = policy_table(as_policy(policy, model), model)
-        chain = SparseChain.of_policy(model.outcomes, table)
+        chain, gain, bias, start, stride = (
+            policy_chain(model.outcomes, table),
+            self.gain,
+            np.nan_to_num(self.bias),
+            model.start,
+            1,
+        )
+        if isinstance(chain, StagedChain):
+            # Each stage is a step of the unrolled chain, with its share of the gain.
+            pull_back, stride = SparseModel.staged(model).pull_back, len(chain.layers)
+            gain, bias = (pull_back(x)[:-1] for x in (gain / stride, bias))
+            for k, layer in enumerate(chain.layers[1:], 1):
+                bias[layer] -= (stride - k) * gain[layer]
+            start, chain = chain.padded(start), chain.unrolled
         evaluation, totals = GainAndBias(chain), TotalReward(chain, 1.0)
         recurrent, classes = evaluation.recurrent, chain.classes[evaluation.recurrent]
-        losses = np.maximum(self.gain - evaluation.gain, 0.0)
+        losses = stride * np.maximum(gain - evaluation.gain, 0.0)
 
         # A transient state loses g - P g at each visit, by giving up the way to a higher gain.
-        visits = totals.accumulate(model.start, transposed=True).clip(min=0)
-        blame = visits * (self.gain - chain.transitions @ self.gain)
+        visits = totals.accumulate(start, transposed=True).clip(min=0)
+        blame = visits * (gain - chain.transitions @ gain)
         if recurrent.any():
             # A recurrent state loses g + h - r - P h, at its long-run frequency.
-            entries = (model.start + visits @ chain.transitions)[recurrent]
+            entries = (start + visits @ chain.transitions)[recurrent]
             frequencies = (
                 np.bincount(classes, entries)[classes] * evaluation.stationary_distribution()
             )
-            bias = np.nan_to_num(self.bias)
-            gaps = self.gain + bias - chain.rewards - chain.transitions @ bias
+            gaps = gain + bias - chain.rewards - chain.transitions @ bias
             blame[recurrent] = frequencies * gaps[recurrent]
 
         # Differences within the rounding error of their terms are ties.
-        sizes = np.abs(self.gain) + np.abs(evaluation.gain)
+        losses, blame = losses[: model.n_states], stride * blame[: model.n_states]
+        sizes = np.abs(self.gain) + stride * np.abs(evaluation.gain[: model.n_states])
         losses[losses <= ZERO_GAIN_RTOL * sizes] = 0.0
         total = expectation(model.start, losses)
         blame[(losses == 0) | (np.abs(blame) <= ZERO_GAIN_RTOL * total)] = 0.0
@@ -125,7 +138,7 @@ def average_reward(model: MDP) -> AverageRewardSolution:
     a shortest-path problem. Both steps are certified, and are correct for periodic and multichain
     models.
     """
-    sparse = SparseModel.of(check_model(model).replace(discount=1.0))
+    sparse = SparseModel.unrolled(check_model(model))
     graph, target = TransitionGraph(sparse), ErrorTarget.of(model, None)
     cyclic, groups = graph.maximal_end_components(sparse.available)
     best = optimal_gains(sparse, cyclic, groups, target)
@@ -134,6 +147,14 @@ def average_reward(model: MDP) -> AverageRewardSolution:
             sparse, _choose_components(graph, cyclic, groups, best, target), target
         )
     best = _break_ties(sparse, best, target)
+
+    if (count := len(model.outcomes.stages)) > 1:
+        # Each stage counted as a step. The bias averaged 0 over all stages, not over the states.
+        gain, bias, pairs, upper_bound = (
+            x[: model.n_states] for x in (best.gain, best.bias, best.policy, best.upper_bound)
+        )
+        bias = bias - gain * (count - 1) / 2
+        best = GainSolution(count * gain, bias, pairs, count * upper_bound, best.iterations)
 
     errors = np.maximum(best.upper_bound - best.gain, 0.0)
     typical_reward = np.median(np.abs(at_policy(sparse.rewards, best.policy)))

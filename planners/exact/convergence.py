@@ -31,7 +31,7 @@ class ConvergenceCheck:
     def __init__(self, model: MDP, target: ErrorTarget, method: str) -> None:
         self._model, self.target, self._method = model, target, method
         # An iteration converges for the rewards as stored, so their error counts only in its bound.
-        self.sparse = replace(SparseModel.of(model), reward_error=0.0)
+        self.sparse = replace(SparseModel.staged(model), reward_error=0.0)
         self._undiscounted = model.discount == 1
         self._infinite_loss = self.reference.values == -np.inf if self._undiscounted else False
         self._checkpoint = (0, math.inf)
@@ -60,7 +60,7 @@ class ConvergenceCheck:
         if np.array_equal(improved, pairs) and self._excess(values).max() > 0:
             # The values come from a linear solve, which may leave 64 rounding errors.
             tied = at_policy(q + 64 * q_rounding_errors(sparse, values), optimum.policy) >= values
-            stalled |= tied & (sparse.chain(optimum.policy).classes < 0)
+            stalled |= tied & (sparse.staged_chain(optimum.policy).classes < 0)
         return np.where(stalled & ~self._infinite_loss, optimum.policy, improved)
 
     def stopping_threshold(self, values: Array, change: float) -> float:
@@ -91,7 +91,7 @@ class ConvergenceCheck:
         """Raise if MacQueen's bounds show values so large that rounding exceeds the tolerance."""
         sparse = self.sparse
         if sparse.horizon < math.inf:
-            if self._model.outcomes.ended_in.size:
+            if self._model.outcomes.terminates:
                 min_change, max_change = min(min_change, 0.0), max(max_change, 0.0)
             future_weight = sparse.discount / (1 - sparse.discount)
             size = max(
@@ -136,7 +136,7 @@ class ConvergenceCheck:
         if not np.array_equal(result.policy, self.reference.policy):
             if not np.isfinite(values).all():
                 return result
-            sparse = SparseModel.of(self._model)
+            sparse = SparseModel.staged(self._model)
             errors = np.full(sparse.rewards.size, sparse.reward_error)
             certificate = PerStateCertificate(sparse, errors, values, self.target)
             bounds = np.maximum(bounds, certificate.policy_gap(result.policy, unmerged_only=True))
@@ -146,7 +146,7 @@ class ConvergenceCheck:
         self, values: Array, count: int, kept: Array | None
     ) -> SparseSolution | None:
         """The solution with its uniform bound, or None if that does not meet the target."""
-        sparse, target = SparseModel.of(self._model), self.target
+        sparse, target = SparseModel.staged(self._model), self.target
         certificate = UniformCertificate(sparse, values, target.tolerance)
         policy = certificate.greedy_policy if kept is None else kept
         bound = certificate.bound(policy)
@@ -194,7 +194,7 @@ class ConvergenceCheck:
 
 def unconverged_solution(values: Array, count: int, model: MDP) -> SparseSolution:
     """Value iteration's result after `count` sweeps, with the bound that its residual proves."""
-    sparse = SparseModel.of(model)
+    sparse = SparseModel.staged(model)
     if model.discount == 1:
         actions, bound = greedy_policy(values, model).actions, math.inf
         pairs = np.where(actions >= 0, sparse.first[:-1] + actions, -1)

@@ -146,8 +146,8 @@ class UniformCertificate:
         guess that would meet it is tried first.
         """
         sparse, values = self._sparse, self._values
-        # If no outcome terminates, no w is smaller than the horizon.
-        if sparse.successors.max(initial=0) < sparse.n_states:
+        # If no outcome terminates, no w is smaller than the horizon. Stages allow no such sweeps.
+        if sparse.successors.max(initial=0) < sparse.n_states or sparse.stages is not None:
             return math.inf
         near, free, max_advantage, max_costly_reward, max_reward = self._near_greedy
         order, weight = np.arange(sparse.n_states, dtype=np.uint32), _STEP_SLACK
@@ -238,7 +238,11 @@ class PerStateCertificate:
         if sparse.discount < 1:
             # First prove the bound for the probabilities as stored. If their row errors can add up
             # to more than is sufficient, prove it for rows that sum to exactly 1.
-            never_terminates = sparse.successors.max() < sparse.n_states
+            never_terminates = (
+                sparse.successors.max() < sparse.n_states
+                if sparse.stages is None
+                else not sparse.stages.terminates
+            )
             if sparse.horizon < _SHORT_HORIZON and never_terminates:
                 yield from self._supersolution(policy, np.inf, as_stored=True)
             else:

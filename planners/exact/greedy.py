@@ -33,16 +33,22 @@ def greedy_pairs(
     policy = np.full(sparse.n_states, -1, np.int32) if current is None else current.astype(np.int32)
     q = sparse.q_values(values) if q is None else q
     max_tie = 2 * sparse.rounding_error(max_abs(values))
-    arguments = (q, np.append(values, 0.0), policy, 2 * sparse.relative_error, max_tie)
+    arguments = (
+        q,
+        sparse.pull_back(np.append(np.abs(values), 0.0)),
+        policy,
+        2 * sparse.relative_error,
+        max_tie,
+    )
     sparse.sweep(_choose_greedy, sparse.rows, *arguments)
     return policy
 
 
 def q_rounding_errors(sparse: SparseModel, values: Array) -> Array:
     """For each pair, a bound on the rounding error of its Q value, ignoring infinite values."""
-    sizes = np.append(np.where(np.isfinite(values), np.abs(values), 0.0), 0.0)
+    sizes = np.where(np.isfinite(values), np.abs(values), 0.0)
     return sparse.relative_error * (
-        np.abs(sparse.rewards) + sparse.discount * (sparse.matrix @ sizes)
+        np.abs(sparse.rewards) + sparse.discount * sparse.expected(sizes)
     )
 
 
@@ -59,8 +65,10 @@ def advantages(sparse: SparseModel, rewards: Array, values: Array) -> tuple[Arra
     to exactly 1.
     """
     out, sizes = np.zeros((2, rewards.size))
-    arguments = (sparse.discount, frozen(rewards), np.append(values, 0.0), out, sizes)
-    sparse.sweep(_advantages, sparse.rows, *arguments)
+    nodes = sparse.pull_back(np.append(values, 0.0))
+    sparse.sweep(_advantages, sparse.rows, sparse.discount, frozen(rewards), nodes, out, sizes)
+    if sparse.stages is not None:  # The later stages err relative to the values themselves.
+        sizes += sparse.discount * sparse.expected(np.abs(values))
     return out, sparse.relative_error * sizes
 
 
@@ -130,7 +138,7 @@ def _advantages(
 def q_values(values: ArrayLike, model: MDP) -> Array:
     """The (S, A) array Q(s, a) = E[reward + discount * values(next)]; -inf where unavailable."""
     values = read_values("values", values, check_model(model))
-    return SparseModel.of(model).q_values(values).reshape(model.available.shape)
+    return SparseModel.staged(model).q_values(values).reshape(model.available.shape)
 
 
 def bellman_backup(values: ArrayLike, model: MDP, *, policy: Any = None) -> Array:
@@ -152,7 +160,9 @@ def greedy_policy(values: ArrayLike, model: MDP) -> TabularPolicy:
     unchanged therefore gives way to one that leads towards termination.
     """
     values = read_values("values", values, check_model(model))
-    sparse = SparseModel.of(model)
+    sparse = SparseModel.staged(model)
+    if model.discount == 1:
+        sparse, values = SparseModel.unrolled(model), sparse.pull_back(np.append(values, 0.0))[:-1]
     q = sparse.q_values(values)
     policy = greedy_pairs(sparse, values, q=q)
     if model.discount == 1:
@@ -163,7 +173,7 @@ def greedy_policy(values: ArrayLike, model: MDP) -> TabularPolicy:
         terminating = np.where(terminating >= 0, terminating, policy)
         first = np.where(first >= 0, first, terminating)
         policy = np.where(graph.can_terminate(graph.pairs_of(first)), first, terminating)
-    return tabular_policy(policy, model)
+    return tabular_policy(policy[: model.n_states], model)
 
 
 def tabular_policy(pairs: Array, model: MDP) -> TabularPolicy:

@@ -8,6 +8,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.linalg.total_reward import expectation
 from mdp.models.model import MDP
+from mdp.models.stages import StagedOutcomes
 from planners.exact.certification import Certifier
 from planners.exact.solvers.components import back_substitution
 from planners.exact.solvers.portfolio import run_portfolio
@@ -28,19 +29,26 @@ def certified_optimum(
     """
     is_portfolio = solver is run_portfolio
     if guess is not None:
+        if model.discount == 1:
+            guess = SparseModel.staged(model).pull_back(np.append(guess, 0.0))[:-1]
         solver = partial(_solve_from, guess, solver)
-    sparse = SparseModel.of(model)
+    sparse = SparseModel.staged(model) if model.discount < 1 else SparseModel.unrolled(model)
     candidate = None
     if model.discount < 1:
-        candidate = solver(sparse, target, model.outcomes.ended_in.size > 0)
+        candidate = solver(sparse, target, model.outcomes.terminates)
     elif is_portfolio:
         # An acyclic model needs no reduction, since every policy terminates.
         candidate = back_substitution(sparse)
 
     if candidate is None:
-        optimum = _solve_by_reduction(model, target, solver)
+        optimum = _solve_by_reduction(model, sparse, target, solver)
     else:
-        optimum = Certifier(sparse, candidate, target, lambda: cancellation_errors(model)).result()
+        optimum = Certifier(
+            sparse, candidate, target, lambda: _reward_errors(model, sparse)
+        ).result()
+    if sparse.n_states > (n := model.n_states):
+        arrays = optimum.values[:n], optimum.policy[:n], optimum.error_bounds[:n]
+        optimum = SparseSolution(*arrays, optimum.iterations, optimum.method)
     if target.required:
         target.check(optimum.error_bound)
     return optimum
@@ -75,9 +83,11 @@ def _solve_from(
     return solver(sparse, target, terminates, guess=np.where(sparse.nonterminal, guess, 0.0))
 
 
-def _solve_by_reduction(model: MDP, target: ErrorTarget, solver: Solver) -> SparseSolution:
+def _solve_by_reduction(
+    model: MDP, original: SparseModel, target: ErrorTarget, solver: Solver
+) -> SparseSolution:
     """Solve and certify the shortest-path problem of a model at discount 1, and lift the result."""
-    reduction = ShortestPathReduction(model)
+    reduction = ShortestPathReduction(model, original)
     sparse = reduction.sparse
     if sparse.nonterminal.any():
         candidate = solver(sparse, target, True)
@@ -87,9 +97,15 @@ def _solve_by_reduction(model: MDP, target: ErrorTarget, solver: Solver) -> Spar
         candidate = SparseSolution(values, no_actions, bounds, 0, "graph analysis")
 
     def reward_errors() -> Array:
-        return reduction.reward_errors(cancellation_errors(model))
+        return reduction.reward_errors(_reward_errors(model, original))
 
     return reduction.lift(Certifier(sparse, candidate, target, reward_errors))
+
+
+def _reward_errors(model: MDP, sparse: SparseModel) -> Array:
+    """`cancellation_errors` for the pairs of `sparse`. Post-decision states have no rewards."""
+    errors = cancellation_errors(model)
+    return np.pad(errors, (0, sparse.rewards.size - errors.size))
 
 
 def cancellation_errors(model: MDP) -> Array:
@@ -97,6 +113,8 @@ def cancellation_errors(model: MDP) -> Array:
     outcomes = model.outcomes
     if not outcomes.reward_error:
         return np.zeros(outcomes.rewards.size)
+    if isinstance(outcomes, StagedOutcomes):
+        return outcomes.cancellation_errors()
     terms = outcomes.probabilities * outcomes.each_reward()
     positive, negative = (
         np.bincount(outcomes.pairs(), np.maximum(sign * terms, 0), outcomes.rewards.size)

@@ -12,7 +12,7 @@ from mdp._utils.keywords import explains_keywords
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError
 from mdp.linalg.sparse_chain import SparseChain
-from mdp.linalg.total_reward import TotalReward
+from mdp.linalg.staged_chain import StagedChain, policy_chain, total_reward
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
 from mdp.policies.query import policy_table
@@ -67,7 +67,7 @@ def policy_iteration(
         require_history(_TYPICAL_ITERATIONS, model)
     convergence = ConvergenceCheck(model, target, "policy iteration")
 
-    chain = SparseChain.of_policy(model.outcomes, table)
+    chain = policy_chain(model.outcomes, table)
     deterministic = table.max(axis=1) == 1
     pairs = np.where(deterministic, convergence.sparse.first[:-1] + table.argmax(axis=1), -1)
     if evaluation_sweeps is None:
@@ -92,7 +92,7 @@ def policy_iteration(
 
 
 def _evaluate_and_improve(
-    chain: SparseChain, pairs: Array, convergence: ConvergenceCheck
+    chain: SparseChain | StagedChain, pairs: Array, convergence: ConvergenceCheck
 ) -> Iterations:
     """Howard's policy iteration: solve the policy's linear equations, then improve it."""
     sparse, values, visited = convergence.sparse, None, {policy_hash(pairs)}
@@ -106,23 +106,23 @@ def _evaluate_and_improve(
         if (digest := policy_hash(pairs)) in visited:
             return
         visited.add(digest)
-        chain = sparse.chain(pairs)
+        chain = sparse.staged_chain(pairs)
 
 
-def _evaluate(chain: SparseChain, discount: float, guess: Array | None) -> Array:
+def _evaluate(chain: SparseChain | StagedChain, discount: float, guess: Array | None) -> Array:
     try:
-        values = TotalReward(chain, discount).values(guess)
+        values = total_reward(chain, discount).values(guess)
     except ConvergenceError:
         if discount < 1:
             raise
         # The episodes are too long to evaluate. Discounted values still show how to improve.
-        values = TotalReward(chain, _NEARLY_ONE).values()
+        values = total_reward(chain, _NEARLY_ONE).values()
     # A total reward with no limit is treated as the worst case.
     return np.where(np.isnan(values), -np.inf, values)
 
 
 def _modified_policy_iteration(
-    chain: SparseChain, pairs: Array, convergence: ConvergenceCheck, sweeps: int
+    chain: SparseChain | StagedChain, pairs: Array, convergence: ConvergenceCheck, sweeps: int
 ) -> Iterations:
     """Evaluate by a few sweeps, and stop when a greedy backup changes the values little."""
     sparse, estimate = convergence.sparse, np.zeros(len(chain))
@@ -138,7 +138,7 @@ def _modified_policy_iteration(
         if backup.change <= threshold or convergence.is_stuck(values, backup.change, count):
             return
         pairs = greedy_pairs(sparse, values, pairs)
-        chain = sparse.chain(pairs)
+        chain = sparse.staged_chain(pairs)
 
 
 @explains_keywords
@@ -166,11 +166,11 @@ def policy_evaluation(
         raise TypeError("pass sweeps or theta. For the exact values, use mdp.evaluate")
     sweeps = None if sweeps is None else check_count("sweeps", sweeps, least=0)
     table = policy_table(as_policy(policy, check_model(model)), model)
-    chain = SparseChain.of_policy(model.outcomes, table)
+    chain = (SparseChain.of_policy if in_place else policy_chain)(model.outcomes, table)
     if record:
         require_history(sweeps or 0, model)
     # This is value iteration on a model whose only action is to follow the policy.
-    sparse = SparseModel.of(model).with_chain(chain)
+    sparse = SparseModel.staged(model).with_chain(chain)
     iterates: list[Array] = []
 
     def keep(values: Array) -> None:
@@ -189,7 +189,7 @@ def policy_evaluation(
     return Estimate(values, history, _labels=model.state_labels, _model=model)
 
 
-def _require_convergence(chain: SparseChain, model: MDP) -> None:
+def _require_convergence(chain: SparseChain | StagedChain, model: MDP) -> None:
     """Raise if the policy's total reward has no finite limit, so that sweeps would never settle."""
     if model.discount == 1 and (endless := (chain.classes >= 0) & (chain.rewards != 0)).any():
         raise ConvergenceError(

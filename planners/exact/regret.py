@@ -94,7 +94,7 @@ def with_sampling_error(regret: Regret, solution: Any, policy: Any, horizon: int
 
 def infinite_horizon_regret(policy: Policy, model: MDP, optimum: SparseSolution) -> Regret:
     """The regret of `policy`, given the optimum to within rounding error."""
-    sparse = SparseModel.of(model)
+    sparse = SparseModel.staged(model)
     score = InfiniteHorizonScore(policy_table(policy, model), model, guess=optimum.values)
     totals, finite_optimum = score.totals, np.isfinite(optimum.values)
     # There is no regret in a state whose optimal value is -inf.

@@ -80,8 +80,8 @@ class Solution(PlannerResult):
     @cached_property
     def optimal_actions(self) -> Array:
         """The boolean (S, A) array of the actions that the error bounds cannot rule out."""
-        sparse, q = SparseModel.of(self.model), self.q_values
-        next_error = sparse.matrix @ np.append(self.error_bounds.clip(max=1e300), 0.0)
+        sparse, q = SparseModel.staged(self.model), self.q_values
+        next_error = sparse.expected(self.error_bounds.clip(max=1e300))
         q_error = next_error + 2 * q_rounding_errors(sparse, self.values) + sparse.reward_error
         q_error = q_error.reshape(q.shape)
         best_lower_bound = (q - q_error).max(axis=1, keepdims=True)
@@ -135,7 +135,7 @@ def _warn_if_loose(model: MDP, best: SparseSolution, sufficient: float) -> None:
     if (best.error_bounds <= np.maximum(sufficient, LOOSE * np.abs(best.values))).all():
         return
     allowed = np.maximum(
-        sufficient, LOOSE * term_sizes(SparseModel.of(model), best.values, best.policy)
+        sufficient, LOOSE * term_sizes(SparseModel.staged(model), best.values, best.policy)
     )
     if (loose := best.error_bounds > allowed).any():
         state = int(np.where(loose, best.error_bounds, 0.0).argmax())

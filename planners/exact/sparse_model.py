@@ -20,8 +20,10 @@ from mdp._utils.threads import block_count, in_blocks
 from mdp.errors import ConvergenceError
 from mdp.linalg.bellman import Rows, dense_from, fill_q_values
 from mdp.linalg.sparse_chain import SparseChain
-from mdp.linalg.total_reward import TotalReward
+from mdp.linalg.staged_chain import StagedChain, chain_through, total_reward
 from mdp.models.model import MDP
+from mdp.models.outcomes import Outcomes
+from mdp.models.stages import StagedOutcomes
 
 R = TypeVar("R")
 
@@ -40,6 +42,8 @@ class SparseModel:
 
     Attributes:
         distinct: Whether each pair's successors, apart from termination, are strictly increasing.
+        stages: In the result of `staged`, the model's stages. The rows are then those of the first
+            stage, and a kernel needs the values from `pull_back`.
     """
 
     first: Array
@@ -51,18 +55,55 @@ class SparseModel:
     row_error: float = 0.0
     reward_error: float = 0.0
     distinct: bool = False
+    stages: StagedOutcomes | None = None
 
     @staticmethod
     def of(model: MDP) -> SparseModel:
         """A view of `model`, in which pair `s * A + a` is action a in state s."""
-        outcomes = model.outcomes
+        return SparseModel._of(model.outcomes.explicit, model.discount)
+
+    @staticmethod
+    def staged(model: MDP) -> SparseModel:
+        """Like `of`, but without multiplying out a model in stages."""
+        if not isinstance(stages := model.outcomes, StagedOutcomes):
+            return SparseModel.of(model)
+        return replace(
+            SparseModel._of(stages.stages[0], model.discount),
+            rewards=stages.rewards,
+            row_error=stages.stage_error,
+            reward_error=stages.reward_error,
+            stages=stages,
+        )
+
+    @staticmethod
+    def unrolled(model: MDP) -> SparseModel:
+        """`model` at discount 1, with its post-decision states as further states of one action.
+
+        The states and their pairs keep their numbers, and a step's whole reward comes first. So
+        total rewards are the model's, and a gain is the model's divided by the number of stages.
+        """
+        sparse = replace(SparseModel.staged(model), discount=1.0)
+        if sparse.stages is None:
+            return sparse
+        rows, n_pairs = sparse.stages.unrolled, sparse.rewards.size
+        first = np.r_[sparse.first, n_pairs + 1 : rows.rewards.size + 1]
+        return replace(
+            SparseModel._of(rows, 1.0),
+            first=frozen(first, np.uint32),
+            rewards=frozen(np.pad(sparse.rewards, (0, rows.rewards.size - n_pairs))),
+            row_error=sparse.row_error,
+            reward_error=sparse.reward_error,
+        )
+
+    @staticmethod
+    def _of(outcomes: Outcomes, discount: float) -> SparseModel:
         return SparseModel(
-            frozen(np.arange(0, outcomes.rewards.size + 1, model.n_actions, dtype=np.uint32)),
+            frozen(np.arange(0, outcomes.rewards.size + 1, outcomes.n_actions, dtype=np.uint32)),
             outcomes.indptr,
             outcomes.successors,
             outcomes.probabilities,
             outcomes.rewards,
-            model.discount,
+            discount,
             outcomes.row_error,
             outcomes.reward_error,
             distinct=outcomes.outcome_rewards is None,
@@ -70,9 +111,10 @@ class SparseModel:
 
     def with_rows(self, pair_states: Array, matrix: Any, rewards: Array) -> SparseModel:
         """A model whose pair i has row i of `matrix` and state `pair_states[i]`, in order."""
+        n_states = matrix.shape[1] - 1 if self.stages is None else self.n_states
         return replace(
             self,
-            first=frozen(np.searchsorted(pair_states, np.arange(matrix.shape[1])), np.uint32),
+            first=frozen(np.searchsorted(pair_states, np.arange(n_states + 1)), np.uint32),
             indptr=frozen(matrix.indptr, np.uint32),
             successors=frozen(matrix.indices, np.uint32),
             probabilities=frozen(matrix.data),
@@ -84,9 +126,20 @@ class SparseModel:
         """The same states, with only the pairs where `kept` is true."""
         return self.with_rows(self.pair_states[kept], self.matrix[kept], self.rewards[kept])
 
-    def with_chain(self, chain: SparseChain) -> SparseModel:
+    def with_chain(self, chain: SparseChain | StagedChain) -> SparseModel:
         """The same states, each with a single action that follows `chain`."""
-        return self.with_rows(np.arange(self.n_states), chain.rows(), chain.rewards)
+        states = np.arange(self.n_states)
+        if isinstance(chain, StagedChain):
+            return self.with_rows(states, chain.unrolled.rows()[: states.size], chain.rewards)
+        return replace(self, stages=None).with_rows(states, chain.rows(), chain.rewards)
+
+    def pull_back(self, values: Array) -> Array:
+        """The values that kernels read, given those of the states and then 0 for termination."""
+        return values if self.stages is None else self.stages.pull_back(values)
+
+    def expected(self, values: Array) -> Array:
+        """Each pair's expected next value, given the (n_states,) `values`."""
+        return self.matrix @ self.pull_back(np.append(values, 0.0))
 
     @property
     def n_states(self) -> int:
@@ -102,7 +155,8 @@ class SparseModel:
     @cached_property
     def matrix(self) -> Any:
         """The (pairs, n_states + 1) SciPy array of probabilities. The last column terminates."""
-        return sparse_rows(self.indptr, self.successors, self.probabilities, self.n_states + 1)
+        n_nodes = self.n_states if self.stages is None else self.stages.n_nodes
+        return sparse_rows(self.indptr, self.successors, self.probabilities, n_nodes + 1)
 
     @cached_property
     def pair_states(self) -> Array:
@@ -156,6 +210,11 @@ class SparseModel:
         return self.successors.size + _WORK_PER_PAIR * self.rewards.size
 
     @cached_property
+    def stage_work(self) -> float:
+        """The cost of `pull_back`, in outcomes read."""
+        return 0 if self.stages is None else self.stages.work
+
+    @cached_property
     def blocks(self) -> Array:
         """The boundaries of ranges of states with about equal work, for `in_blocks`."""
         return self.blocks_for_fraction(1.0)
@@ -183,7 +242,9 @@ class SparseModel:
     def q_values(self, values: Array) -> Array:
         """Each pair's Q value under the (n_states,) `values`; -inf if it is unavailable."""
         q = np.empty(self.rewards.size)
-        self.sweep(fill_q_values, self.rows, self.discount, np.append(values, 0.0), q)
+        self.sweep(
+            fill_q_values, self.rows, self.discount, self.pull_back(np.append(values, 0.0)), q
+        )
         return q
 
     def argmax(self, scores: Array, current: Array | None = None, tie: float = 0.0) -> Array:
@@ -195,12 +256,22 @@ class SparseModel:
         return policy
 
     def chain(self, policy: Array) -> SparseChain:
-        """The Markov chain of following `policy`."""
+        """The Markov chain of following `policy`, in a model without `stages`."""
+        assert self.stages is None
+        return SparseChain.of_rows(*self._policy_rows(policy))
+
+    def staged_chain(self, policy: Array) -> SparseChain | StagedChain:
+        """The Markov chain of following `policy`, which stays in `stages` if it is large."""
+        if self.stages is None:
+            return self.chain(policy)
+        return chain_through(self.stages, *self._policy_rows(policy))
+
+    def _policy_rows(self, policy: Array) -> tuple[Any, Array]:
         chosen = policy >= 0
         rows = self.matrix[policy[chosen]]
         indptr = rows.indptr[np.r_[0, np.cumsum(chosen)]].astype(np.int32)
-        rows = sparse_rows(indptr, frozen(rows.indices, np.int32), rows.data, self.n_states + 1)
-        return SparseChain.of_rows(rows, at_policy(self.rewards, policy))
+        rows = sparse_rows(indptr, frozen(rows.indices, np.int32), rows.data, rows.shape[1])
+        return rows, at_policy(self.rewards, policy)
 
 
 def at_policy(scores: Array, policy: Array) -> Array:
@@ -258,8 +329,8 @@ def policy_values(
     sparse: SparseModel, rewards: Array, policy: Array, atol: float, guess: Array | None = None
 ) -> Array:
     """The values of `policy` under `rewards`, with residuals within rounding error plus `atol`."""
-    chain = replace(sparse.chain(policy), rewards=at_policy(rewards, policy))
-    totals = TotalReward(chain, sparse.discount)
+    chain = replace(sparse.staged_chain(policy), rewards=at_policy(rewards, policy))
+    totals = total_reward(chain, sparse.discount)
     if totals.recurrent.any():
         raise ConvergenceError("the loss on a cycle is smaller than the rounding error")
     return totals.values(guess, atol=atol)

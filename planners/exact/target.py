@@ -47,12 +47,10 @@ class ErrorTarget:
             return ErrorTarget(check_positive("tolerance", tolerance), required=True)
         rewards = model.outcomes.rewards
         if (size := float(rewards.max())) < _SMALL_REWARD:
-            best = np.maximum.reduceat(
-                np.where(model.available.ravel(), rewards, -np.inf),
-                np.arange(0, rewards.size, model.n_actions),
-            )
-            sizes = np.abs(rewards)
-            size = max_abs(best) or float(sizes.min(initial=sizes.max(), where=sizes > 0))
+            size = max_abs(model.rewards.max(axis=1, initial=-np.inf, where=model.available))
+            if not size:
+                sizes = np.abs(rewards)
+                size = float(sizes.min(initial=sizes.max(), where=sizes > 0))
         return ErrorTarget(_DEFAULT_TOLERANCE * min(1.0, size / _SMALL_REWARD))
 
     @property

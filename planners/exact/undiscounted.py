@@ -35,9 +35,9 @@ _POTENTIAL_ROUNDINGS = 16  # The error allowed for in a potential, which comes f
 class ShortestPathReduction:
     """The stochastic shortest-path problem of a model: `sparse`, with the same state numbers."""
 
-    def __init__(self, model: MDP) -> None:
+    def __init__(self, model: MDP, sparse: SparseModel) -> None:
         self._model = model
-        self._graph = graph = TransitionGraph(SparseModel.of(model))
+        self._graph = graph = TransitionGraph(sparse)
         self._zero_reward = graph.end_components(graph.sparse.rewards == 0)
         self._zero_gain, self._potential = zero_gain_cycles(model, graph, self._zero_reward)
         self.sparse, self._quotient = graph.sparse, self._merge_cycles()
@@ -52,7 +52,7 @@ class ShortestPathReduction:
         if not np.array_equal(safe, self.sparse.available):
             self.sparse = self.sparse.restricted_to(safe)
             self._origins = self._original_pairs(np.flatnonzero(safe))
-        self._infinite_loss = ~self.sparse.nonterminal[self._representative] & ~model.terminal
+        self._infinite_loss = ~self.sparse.nonterminal[self._representative] & sparse.nonterminal
 
     def reward_errors(self, errors: Array) -> Array:
         """The rounding error of each reduced pair's reward, given that of each original pair's."""
@@ -138,9 +138,9 @@ class ShortestPathReduction:
 
     def _clip_to_terminal_rewards(self, values: Array) -> Array:
         """If only termination is rewarded, clip to those rewards, so no probability exceeds 1."""
-        original, n_rewarded = self._graph.sparse, np.count_nonzero(self._model.outcomes.rewards)
+        original, n_endings = self._graph.sparse, self._model.outcomes.stages[0].ended_in.size
         if (
-            n_rewarded > self._model.outcomes.ended_in.size
+            np.count_nonzero(original.rewards) > n_endings
             or original.rewards[self._graph.nonterminating].any()
         ):
             return values
@@ -225,7 +225,8 @@ def _describe_cycle(model: MDP, graph: TransitionGraph, cyclic: Array, marked: A
     steps: list[str] = []
     while len(steps) < _STEPS_SHOWN:
         state, action = divmod(pair, model.n_actions)
-        steps.append(f"{model.state_labels[state]!r} (action {model.action_labels[action]!r})")
+        if state < model.n_states:  # Otherwise it is a post-decision state.
+            steps.append(f"{model.state_labels[state]!r} (action {model.action_labels[action]!r})")
         successors = sparse.successors[sparse.indptr[pair] : sparse.indptr[pair + 1]]
         if (state := int(successors[distances[successors].argmin()])) == first_state:
             break

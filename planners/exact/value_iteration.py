@@ -108,7 +108,9 @@ def value_iteration(
     values = np.zeros(model.n_states) if initial is None else read_values("initial", initial, model)
     if record and theta is None:
         require_history(_sweeps_needed(model, values, target) if count is None else count, model)
-    sparse, history = SparseModel.of(model), _IterateRecorder(model)
+    # A backup that uses new values at once cannot share the later stages with other backups.
+    sparse = SparseModel.of(model) if in_place or asynchronous else SparseModel.staged(model)
+    history = _IterateRecorder(model)
 
     with Progress("value iteration", total=count, unit=unit) as progress:
         runner: SweepRunner | AsynchronousRunner
@@ -181,7 +183,11 @@ class SweepRunner:
         """`values` after `max_sweeps`, or after a sweep with no change above `threshold`."""
         sparse, end = self._sparse, self.count + max_sweeps
         blocks = even_blocks(sparse.n_states, 1) if self._in_place else sparse.blocks
-        batch = 1 + _OUTCOMES_PER_CALL // (sparse.successors.size + 1)
+        batch = (
+            1
+            if sparse.stages is not None
+            else 1 + _OUTCOMES_PER_CALL // (sparse.successors.size + 1)
+        )
         # The extra entry is the value after termination.
         old = np.append(values, 0.0)
         new = old if self._in_place else old.copy()
@@ -189,7 +195,14 @@ class SweepRunner:
             if self._on_sweep:
                 self._on_sweep(old[:-1].copy())
             max_sweeps = 1 if self._on_sweep or blocks.size > 2 else min(batch, end - self.count)
-            arguments = (sparse.rows, sparse.discount, old, new, max_sweeps, threshold)
+            arguments = (
+                sparse.rows,
+                sparse.discount,
+                sparse.pull_back(old),
+                new,
+                max_sweeps,
+                threshold,
+            )
             results = in_blocks(_sweep_until_converged, blocks, *arguments)
             counts, min_change, max_change = zip(*results, strict=True)
             self.count += (done := int(counts[0]))
@@ -235,7 +248,7 @@ class _IterateRecorder:
     """Records iterates, whose greedy policy changes only where an action is strictly better."""
 
     def __init__(self, model: MDP) -> None:
-        self._model, self._sparse = model, SparseModel.of(model)
+        self._model, self._sparse = model, SparseModel.staged(model)
         self._pairs: Array | None = None
         self.iterates: list[Iterate] = []
 

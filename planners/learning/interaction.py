@@ -18,7 +18,7 @@ from numpy.random import Generator
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import index32, inline_as, kernel, unsigned
 from mdp.envs.indexed_env import IndexedEnv
-from mdp.models.sampling import Sampler, draw_outcome, draw_start
+from mdp.models.sampling import Sampler, draw_outcome, draw_start, finish_step
 from mdp.training.exploration import restart_length, update_novelty
 from planners.learning.q_table import QTable, most_novel_action, sample_action, ucb_action
 
@@ -222,7 +222,8 @@ def _step_model(
     source: Sampler, state: int, action: int, rng: Generator
 ) -> tuple[float, int, bool]:
     outcome = draw_outcome(source, state * source.n_actions + action, rng.random())
-    return source.rewards[outcome], source.successors[outcome], False
+    reward, successor = finish_step(source, outcome, rng)
+    return reward, successor, False
 
 
 def register_source(kind: type, reset: Callable[..., int], step: Callable[..., Any]) -> None:

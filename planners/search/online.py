@@ -16,7 +16,7 @@ from mdp.errors import PolicyError
 from mdp.evaluation.monte_carlo import effective_horizon
 from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
-from mdp.models.sampling import draw_outcomes, sampler_of
+from mdp.models.sampling import draw_steps, sampler_of
 from mdp.policies.policy import Context, Policy, one_hot
 from mdp.training.hyperparameters import Setting, setting, settings, stored_settings
 from planners.states import state_indices
@@ -143,9 +143,8 @@ class ModelSimulator:
     def step(self, states: Array, actions: Array, rng: np.random.Generator) -> Step:
         """Sample next states, rewards and `terminated`."""
         pairs = states * self.n_actions + actions
-        outcomes = draw_outcomes(self.sampler, pairs, rng.random(len(pairs)))
-        successors: Array = self.sampler.successors[outcomes].astype(np.int64)
-        return successors, self.sampler.rewards[outcomes], successors == self.model.n_states
+        rewards, successors = draw_steps(self.sampler, pairs, rng)
+        return successors, rewards, successors == self.model.n_states
 
 
 class DynamicsSimulator:

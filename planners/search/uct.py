@@ -10,7 +10,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice, check_count, check_number, require_memory
 from mdp._utils.kernels import inner_kernel, kernel, signed
-from mdp.models.sampling import Sampler, draw_outcome
+from mdp.models.sampling import Sampler, draw_outcome, finish_step
 from mdp.training.hyperparameters import setting, settings
 from planners.search.online import Decision, ModelSimulator, OnlineSearch
 
@@ -157,8 +157,8 @@ def _simulate_model(
                 key = np.uint64(state)
                 action = _descend(trees, tree, key, available[state], ucb, rng.random())
                 outcome = draw_outcome(sampler, state * sampler.n_actions + action, rng.random())
-                state = signed(sampler.successors[outcome])
-                trees.rewards[tree, depth] = sampler.rewards[outcome]
+                trees.rewards[tree, depth], successor = finish_step(sampler, outcome, rng)
+                state = signed(successor)
                 if state == sampler.n_states:
                     break
         _back_up(trees, discount, maximize)

@@ -30,7 +30,8 @@ _PACK_MIN_OUTCOMES, _PACK_MAX_ROW = 200_000, 32
 def modified_policy_iteration(shared: SolverState) -> Forecasts:
     """Alternate a few sweeps under the greedy policy with a greedy improvement."""
     sparse = shared.sparse
-    if sparse.successors.size < _SMALL_OUTCOMES and shared.iterations == 1:
+    is_small = sparse.successors.size < _SMALL_OUTCOMES and sparse.stages is None
+    if is_small and shared.iterations == 1:
         # A few sweeps solve many small models in less time than the setup below takes.
         order = np.arange(sparse.n_states, dtype=np.uint32)
         for _ in range(_FIRST_SWEEPS):
@@ -80,6 +81,7 @@ class _PolicySweeper:
             sparse.blocks_for_fraction(fraction),
             sparse.parallel_work(fraction),
         )
+        self.work += sparse.stage_work
         # Short rows scattered through a large model are packed together, to be read sequentially.
         size = sparse.successors.size
         self._packed = _PACK_MIN_OUTCOMES < size < _PACK_MAX_ROW * sparse.rewards.size
@@ -111,7 +113,7 @@ class _PolicySweeper:
     def sweep(self, count: int) -> float:
         """Sweep an even number of times, and return the residual of the last sweep."""
         values = self._state.backup
-        if self._blocks.size == 2:
+        if self._blocks.size == 2 and self._sparse.stages is None:
             return self._run(values, self._spare, count)
         for _ in range(count // 2):
             self._run(values, self._spare)
@@ -151,7 +153,14 @@ class _PolicySweeper:
 
     def _run(self, old: Array, new: Array, count: int = 1) -> float:
         self._state.work += count * self.work + _WORK_PER_CALL
-        arguments = (self._rows, self._stops, self._sparse.discount, old, new, count)
+        arguments = (
+            self._rows,
+            self._stops,
+            self._sparse.discount,
+            self._sparse.pull_back(old),
+            new,
+            count,
+        )
         return self._residual(in_blocks(_policy_sweeps, self._blocks, *arguments))
 
     def _residual(self, ranges: list[tuple[float, float]]) -> float:

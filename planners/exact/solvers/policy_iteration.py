@@ -21,7 +21,7 @@ from mdp.linalg.iterative import IterativeSolver
 from mdp.linalg.portfolio import ConvergenceRate, Forecasts
 from planners.exact.solvers.gauss_seidel import gauss_seidel_sweep, sweep_blocks
 from planners.exact.solvers.state import SolverState
-from planners.exact.sparse_model import SparseModel, policy_hash
+from planners.exact.sparse_model import SparseModel, policy_hash, policy_values
 
 # A band is used if factoring it costs at most this many sweeps plus this many flops.
 _SWEEPS_PER_SOLVE, _SMALL_FLOPS = 8, 5e6
@@ -87,6 +87,20 @@ class InexactPolicyIteration:
 def deterministic_policy_iteration(shared: SolverState) -> Forecasts:
     """Policy iteration with evaluation by pointer jumping, if every pair has one outcome."""
     return _iterate_with_locality(shared, _DeterministicEvaluator())
+
+
+def exact_policy_iteration(shared: SolverState) -> Forecasts:
+    """Howard's policy iteration on the policy's own chain, for a model in stages."""
+    sparse, seen = shared.sparse, set()
+    while (digest := policy_hash(shared.policy)) not in seen:
+        seen.add(digest)
+        shared.backup[:-1] = policy_values(
+            sparse, sparse.rewards, shared.policy, shared.threshold / 4, shared.values()
+        )
+        shared.improve(attained=True)
+        yield 0.0
+    shared.stop()
+    yield 0.0
 
 
 class _Evaluator(Protocol):

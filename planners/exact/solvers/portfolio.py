@@ -19,6 +19,7 @@ from planners.exact.solvers.policy_iteration import (
     BandedPolicyIteration,
     InexactPolicyIteration,
     deterministic_policy_iteration,
+    exact_policy_iteration,
 )
 from planners.exact.solvers.state import SolverState
 from planners.exact.sparse_model import SparseModel, SparseSolution
@@ -73,6 +74,16 @@ class _SubmodelSolver:
 def _methods_for(shared: SolverState, decompose: bool) -> list[PortfolioMethod]:
     """The methods with their estimated costs. `decompose` adds the one that solves components."""
     sweep, n = shared.sparse.work, shared.sparse.n_states
+    if (stages := shared.sparse.stages) is not None:
+        # The other methods update values in place, which a pull-back through stages rules out.
+        chain_pass = stages.n_stored - shared.sparse.successors.size + 8 * stages.n_nodes
+        cost = _TYPICAL_ITERATIONS * (sweep + _EVALUATION_PASSES[1] * chain_pass) + _COMPILE_COST
+        return [
+            PortfolioMethod(
+                "modified policy iteration", 0, partial(modified_policy_iteration, shared)
+            ),
+            PortfolioMethod("policy iteration", cost, partial(exact_policy_iteration, shared)),
+        ]
     compile_cost = _COMPILE_COST if decompose else _COMPILE_COST / 10
     banded = BandedPolicyIteration(shared)
     policy_iteration = _policy_iteration(shared, compile_cost)

@@ -140,7 +140,8 @@ class SolverState:
 
     def _back_up(self, discount: float, tie: float, *, has_policy_backup: bool = False) -> None:
         sparse = self.sparse
-        arguments = (sparse.rows, discount, self._values, self.backup, self.policy, tie)
+        values = sparse.pull_back(self._values)
+        arguments = (sparse.rows, discount, values, self.backup, self.policy, tie)
         if self.lazy:
             parts = sparse.sweep(
                 _improve_lazily, *arguments, has_policy_backup, self._q_bounds, self._drift
