@@ -95,7 +95,8 @@ def from_function(
         states, taken, found = search.drain(nodes[k])
         action_rank = np.array([orders[k].index(action) for action in search.actions])
         keys = ranks[k][states][found.queries], action_rank[taken][found.queries]
-        stages.append(group_by_pair(labels[k], orders[k], *keys, *found[1:]))
+        columns: Any = found[1:]
+        stages.append(group_by_pair(labels[k], orders[k], *keys, *columns))
     model = assemble_rows(
         *stages,
         discount=discount,

@@ -62,7 +62,7 @@ def _with_rewards(model: MDP, given: Any) -> MDP:
             is_by_outcome(x, model) for x in (given.values() if is_dict(given) else [given])
         ):
             return _with_stage_rewards(model, staged, given)
-        model = replace(model, outcomes=staged.explicit, measures=staged.multiplied_out[1])
+        model = model._multiplied_out
     stored, added = model.outcomes, {}
     if not is_dict(given):
         rewards = _read_rewards(model, "rewards", given)

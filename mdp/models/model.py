@@ -24,6 +24,7 @@ from mdp.models.matching import by_label, is_labelled
 from mdp.models.measures import NO_GROUPS, NO_MEASURES, Groups, Measures
 from mdp.models.observations import ObservationTable, read_observations
 from mdp.models.outcomes import Outcome, Outcomes
+from mdp.models.stages import StagedOutcomes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -426,6 +427,14 @@ class MDP(AttributeHints):
         if self._unmasked is None:
             return self
         return dataclasses.replace(self, outcomes=self._unmasked, _unmasked=None)
+
+    @property
+    def _multiplied_out(self) -> MDP:
+        """The same problem in one stage."""
+        if not isinstance(self.outcomes, StagedOutcomes):
+            return self
+        outcomes, measures = self.outcomes.multiplied_out
+        return dataclasses.replace(self, outcomes=outcomes, measures=measures)
 
     @property
     def _action_space(self) -> Space[Any]:

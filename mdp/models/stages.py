@@ -71,7 +71,7 @@ class RepeatedMatrix(ImplicitOutcomes):
         stride = int(np.gcd.reduce(successors - firsts[rows]))
         low, high = firsts[counts > 0], successors[stage.indptr[1:][counts > 0] - 1]
         # The smallest size of block such that no row has successors in two blocks.
-        spans = range(int((high - low).max()) + stride, width // 2 + 1, stride)
+        spans = range(int((high - low).max()) + stride, width + 1, stride)
         span = next((x for x in spans if width % x == 0 and (low // x == high // x).all()), None)
         if span is None or counts.size * (span // stride) > _MAX_FILL * len(stage):
             return stage

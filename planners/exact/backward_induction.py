@@ -179,7 +179,9 @@ class HorizonSolution(PlannerResult):
 
     def _q_table(self, step: int) -> Array:
         model = self._models[step % len(self._models)]
-        return SparseModel.of(model).q_values(self.values[step + 1]).reshape(model.available.shape)
+        return (
+            SparseModel.staged(model).q_values(self.values[step + 1]).reshape(model.available.shape)
+        )
 
     def _check_step(self, step: int, last: int) -> int:
         if (step := check_count("step", step, least=0)) > last:
@@ -285,7 +287,7 @@ class _Period:
     """The backups of one period's model."""
 
     def __init__(self, model: MDP) -> None:
-        self.model, self.sparse = model, SparseModel.of(model)
+        self.model, self.sparse = model, SparseModel.staged(model)
         self._reward_errors = cancellation_errors(model)
 
     def backup(

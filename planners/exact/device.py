@@ -94,7 +94,7 @@ def _iterate(
                 break
             matrix, rewards = model.policy_rows(pairs)
             for _ in range(sweeps):
-                values = torch.addmv(rewards, matrix, values, alpha=discount)
+                values = torch.addmv(rewards, matrix, model.pull_back(values), alpha=discount)
             total_sweeps, sweeps = total_sweeps + sweeps, min(_MAX_SWEEPS, sweeps * 3 // 2)
     policy = np.full(sparse.n_states, -1, np.int32)
     policy[sparse.nonterminal] = pairs.cpu().numpy()
@@ -109,13 +109,12 @@ class _DeviceModel:
     """
 
     def __init__(self, sparse: SparseModel, device: torch.device) -> None:
-        self.sparse, self._device, matrix = sparse, device, sparse.matrix
-        if not matrix.has_canonical_format:  # torch requires sorted, distinct columns.
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
-        self._indptr = self.tensor(matrix.indptr.astype(np.int32, copy=False))
-        self._successors = self.tensor(matrix.indices.astype(np.int32, copy=False))
-        self._probabilities = self.tensor(matrix.data)
+        self.sparse, self._device = sparse, device
+        self._indptr, self._successors, self._probabilities = self._arrays(sparse.matrix)
+        self._later: list[tuple[slice, Tensor]] = []
+        if (staged := sparse.stages) is not None:
+            later = (self._csr(*self._arrays(stage.matrix())) for stage in staged.stages[1:])
+            self._later = list(zip(staged.layers[1:], later, strict=True))
         self._matrix = self._csr(self._indptr, self._successors, self._probabilities)
         self._rewards = self.tensor(np.where(sparse.available, sparse.rewards, -np.inf))
         self.states = self.tensor(np.flatnonzero(sparse.nonterminal))
@@ -130,9 +129,19 @@ class _DeviceModel:
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             return torch.from_numpy(array).to(self._device)
 
+    def pull_back(self, values: Tensor) -> Tensor:
+        """`SparseModel.pull_back`, on the device."""
+        if self._later:
+            values = torch.nn.functional.pad(values, (0, self.sparse.matrix.shape[1] - len(values)))
+        for layer, matrix in reversed(self._later):
+            values[layer] = matrix @ values
+        return values
+
     def greedy_backup(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The Bellman backup of `values`, and the first greedy pair of each nonterminal state."""
-        q = torch.addmv(self._rewards, self._matrix, values, alpha=self.sparse.discount)
+        q = torch.addmv(
+            self._rewards, self._matrix, self.pull_back(values), alpha=self.sparse.discount
+        )
         if (owners := self._pair_states) is None:
             table = q.view(self.sparse.n_states, -1)
             pairs = table.argmax(dim=1)[self.states] + self.states * table.shape[1]
@@ -145,7 +154,7 @@ class _DeviceModel:
         return self._by_state(q[pairs]), pairs
 
     def policy_rows(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
-        """The square transition matrix and the rewards of the policy that takes `pairs`."""
+        """The transition matrix and the rewards of the policy that takes `pairs`."""
         begins = self._indptr[pairs]
         lengths = self._indptr[pairs + 1] - begins
         indptr = torch.nn.functional.pad(self._by_state(lengths).cumsum(0), (1, 0))
@@ -158,8 +167,15 @@ class _DeviceModel:
         """The nonterminal states' `entries`, with 0 for the others and for termination."""
         return entries.new_zeros(self.sparse.n_states + 1).index_copy_(0, self.states, entries)
 
+    def _arrays(self, matrix: Any) -> tuple[Tensor, Tensor, Tensor]:
+        if not matrix.has_canonical_format:  # torch requires sorted, distinct columns.
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        indptr, indices = (x.astype(np.int32, copy=False) for x in (matrix.indptr, matrix.indices))
+        return self.tensor(indptr), self.tensor(indices), self.tensor(matrix.data)
+
     def _csr(self, indptr: Tensor, successors: Tensor, probabilities: Tensor) -> Tensor:
-        shape = len(indptr) - 1, self.sparse.n_states + 1
+        shape = len(indptr) - 1, self.sparse.matrix.shape[1]
         # torch warns unless this is stated. It is off by default.
         check = torch.sparse.check_sparse_tensor_invariants.is_enabled()  # type: ignore[no-untyped-call]
         with warnings.catch_warnings():

@@ -50,7 +50,9 @@ def linear_program(model: MDP, *, tolerance: float | None = None) -> ProgramSolu
     certified, so the result has the same guarantee as that of `solve`, which is much faster.
     """
     target = ErrorTarget.of(check_model(model), tolerance)
-    return ProgramSolution._of(model, certified_optimum(model, target, _highs), target)
+    return ProgramSolution._of(
+        model, certified_optimum(model._multiplied_out, target, _highs), target
+    )
 
 
 def _highs(sparse: SparseModel, target: ErrorTarget, terminates: bool) -> SparseSolution:

@@ -20,8 +20,8 @@ import numpy as np
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError
-from mdp.linalg.sparse_chain import SparseChain
-from mdp.linalg.total_reward import TotalReward, expectation
+from mdp.linalg.staged_chain import policy_chain, total_reward
+from mdp.linalg.total_reward import expectation
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
 from mdp.policies.query import policy_table
@@ -106,8 +106,8 @@ class SoftSolution(Solution):
         table = policy_table(as_policy(policy, model), model)
         backup = _SoftProblem(model, self.temperature).backup(self.values)
         gaps = backup.gaps(table)
-        chain = replace(SparseChain.of_policy(model.outcomes, table), rewards=gaps)
-        totals = TotalReward(chain, model.discount)
+        chain = replace(policy_chain(model.outcomes, table), rewards=gaps)
+        totals = total_reward(chain, model.discount)
         losses, visits = totals.values(), totals.visits(model.start)
         blame = np.where(gaps > 0, visits, 0.0) * gaps
         # Each step's gap is uncertain by the Bellman residual and its rounding error.
@@ -148,7 +148,7 @@ class _SoftProblem:
 
     def __init__(self, model: MDP, temperature: float) -> None:
         self._model, self._temperature = model, temperature
-        self.sparse, self._reward_errors = SparseModel.of(model), cancellation_errors(model)
+        self.sparse, self._reward_errors = SparseModel.staged(model), cancellation_errors(model)
 
     def backup(self, values: Array) -> SoftBackup:
         return SoftBackup(self.sparse, self._reward_errors, self._temperature, values)
@@ -159,7 +159,7 @@ class _SoftProblem:
         On a model that mixes fast, sweeps converge without solving any equations, so they go first.
         """
         discount, previous = self.sparse.discount, math.inf
-        can_shift = discount < 1 and not self._model.outcomes.ended_in.size
+        can_shift = discount < 1 and not self._model.outcomes.terminates
         with Progress("solve", unit="iteration") as progress:
             for count in range(1, _MAX_ITERATIONS):
                 backup = self.backup(values)
@@ -203,8 +203,8 @@ class _SoftProblem:
 
     def _accumulate(self, backup: SoftBackup, amounts: Array) -> Array:
         """The expected discounted total of each state's `amounts`, under the backup's policy."""
-        chain = SparseChain.of_policy(self._model.outcomes, backup.policy)
-        totals = TotalReward(chain, self.sparse.discount)
+        chain = policy_chain(self._model.outcomes, backup.policy)
+        totals = total_reward(chain, self.sparse.discount)
         if totals.recurrent.any():
             raise _no_finite_optimum()
         try:

@@ -194,5 +194,5 @@ def _read_initial(initial: Any, model: MDP, temperature: float | None) -> Array:
     values = read_values("initial", initial, model)
     # A wild guess would otherwise leave its rounding error in the answer, or overflow.
     reward = max_abs(model.outcomes.rewards) + (temperature or 0.0) * np.log(model.n_actions)
-    limit = reward * min(SparseModel.of(model).horizon, _MAX_GUESSED_STEPS)
+    limit = reward * min(SparseModel.staged(model).horizon, _MAX_GUESSED_STEPS)
     return np.where(np.isfinite(values), values, 0.0).clip(-limit, limit)

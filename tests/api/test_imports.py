@@ -13,6 +13,8 @@ SOURCES = {
 }
 # The methods that may import upward, inside their own bodies.
 CONVENIENCES = [
+    "mdp.models.stages.StagedOutcomes.multiplied_out",
+    "mdp.models.stages.StagedOutcomes.of_pair",
     "mdp.models.game.Game.from_function",
     "mdp.models.game.Game.against",
     "mdp.models.game.Game.save",

@@ -163,7 +163,7 @@ def test_a_mistake_is_named_with_its_state_and_action(outcomes, message, monkeyp
     ("start", "actions", "labels", "message"),
     [
         (0, [1], None, r"such as \(0,\)"),
-        ((0.5,), [1], None, "64-bit integers"),
+        ((np.nan,), [1], None, "64-bit integers"),
         ((2**63,), [1], None, "64-bit integers"),
         ({(0,): 0.5, (0, 1): 0.5}, [1], None, r"The start \(0, 1\)"),
         ({(0,): 0.5}, [1], None, "start probabilities sum to 0.5"),

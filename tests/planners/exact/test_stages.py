@@ -2,6 +2,7 @@
 
 import pickle
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,9 @@ import planners
 from mdp import MDP, TabularPolicy
 from mdp.linalg import staged_chain
 from mdp.models.stages import RepeatedMatrix, StagedOutcomes
+from planners.exact.optimum import certified_optimum
+from planners.exact.sparse_model import SparseModel
+from planners.exact.target import ErrorTarget
 from tests.support.stages import RandomStages
 
 SEEDS = range(6)
@@ -105,6 +109,30 @@ def test_textbook_methods_take_the_same_steps(seed, discount, either_chain):
         close(method(staged), method(flat))
 
 
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_the_options_of_solve(seed, either_chain):
+    staged, flat = both(seed, 0.9)
+    for options in {"temperature": 0.5}, {"horizon": 3, "temperature": 1}, {"initial": np.ones(7)}:
+        ours, theirs = (planners.solve(x, **options) for x in (staged, flat))
+        close(ours.values, theirs.values, 2e-6)
+        close(*(x.regret(random_policy(flat)).blame for x in (ours, theirs)), 1e-5)
+    staged, flat = both(seed, 1, costs_only=True)
+    close(planners.solve(staged, initial=-np.ones(7)).values, planners.solve(flat).values, 2e-6)
+
+
+@pytest.mark.parametrize("discount", [0.9, 1])
+def test_the_device_solver(discount):
+    torch = pytest.importorskip("torch")
+    from planners.exact.device import solve_on_device
+
+    staged, flat = both(1, discount, costs_only=True)
+    target, solver = ErrorTarget(1e-8), partial(solve_on_device, torch.device("cpu"))
+    found = certified_optimum(staged, target, solver)
+    close(found.values, planners.solve(flat, tolerance=1e-8).values, 2e-8)
+    if discount < 1:  # The certificate would mend wrong values.
+        close(solver(SparseModel.staged(staged), target, True).values, found.values, 2e-8)
+
+
 @pytest.mark.parametrize("endings", [False, True])
 def test_average_reward(endings, either_chain):
     for seed in SEEDS:
@@ -181,8 +209,8 @@ def test_learners_learn_from_the_stages():
     optimum, policy = planners.solve(flat), random_policy(flat)
     agent = planners.QLearning(staged, seed=0)
     agent.learn(200_000)
-    assert optimum.regret(agent.policy).total < 0.02
-    estimate = planners.td_prediction(policy, staged, episodes=20_000, step_size=0.005, seed=0)
+    assert optimum.regret(agent).total < 0.02
+    estimate = planners.td_evaluation(policy, staged, episodes=20_000, step_size=0.005, seed=0)
     close(estimate.values, mdp.evaluate(policy, flat).values, 0.4)
 
 
@@ -194,6 +222,7 @@ def test_other_calls_multiply_out(seed, monkeypatch):
         lambda x: x.to_arrays()["transitions"].toarray(),
         lambda x: x.to_frame().eval("probability * fuel * reward").sum(),
         lambda x: planners.value_iteration(x, sweeps=2, in_place=True).values,
+        lambda x: planners.linear_program(x).values,
         lambda x: planners.reachability(x, "low").values,
         lambda x: x.replace(rewards=sp.csr_array(np.arange(147.0).reshape(21, 7))).rewards,
     ):
