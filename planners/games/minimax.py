@@ -7,7 +7,8 @@ times the Bellman residual.
 If that bound is missing or loose, strategy iteration follows (Hoffman and Karp 1966). Fixing one
 player's policy leaves an MDP for the other, whose optimum is the best response and has its own
 error bound. What player 0's policy guarantees is a lower bound on the game's value, and what player
-1's concedes is an upper bound. Both policies are improved until the bounds meet.
+1's concedes is an upper bound. Both policies are improved until the bounds meet. An improvement looks
+ahead by some sweeps of value iteration, since one step would carry news only one state a round.
 """
 
 from dataclasses import replace
@@ -32,7 +33,8 @@ _TIE_TOLERANCE = 64 * UNIT_ROUNDOFF
 # Value iteration's result is accepted if its error bound is this fraction of the smallest reward.
 _SUFFICIENT_ERROR = 1e-9
 # The sweeps of a component are limited, since strategy iteration can continue from any values.
-_MIN_SWEEPS, _MAX_SWEEPS, _TOTAL_OUTCOMES = 300, 5_000, 1e9
+_MIN_SWEEPS, _MAX_SWEEPS, _TOTAL_OUTCOMES = 300, 5_000, 1e7
+_LOOKAHEAD_SWEEPS = 50  # They cost about as much as one best response.
 _OUTCOMES_PER_CALL = 100_000_000  # Python checks for Ctrl-C between calls.
 
 
@@ -40,26 +42,32 @@ class MinimaxSolver:
     """Finds player 0's values. A result's `policy` holds action indices, not state-action pairs."""
 
     def __init__(self, game: Game) -> None:
-        self._game, self._steps = game, max_expected_steps(SparseModel.of(game.model))
+        self._game, self._sparse = game, SparseModel.of(game.model)
+        self._steps = max_expected_steps(self._sparse)
+        # Value iteration is tried on best responses too, until it first proves too slow.
+        self._sweeps_suffice = self._steps < np.inf
         sizes = np.abs(game.model.outcomes.each_reward())
         self._sufficient_error = _SUFFICIENT_ERROR * sizes.min(initial=sizes.max(), where=sizes > 0)
 
     def optimum(self, tolerance: float) -> SparseSolution:
         """The minimax values, and an optimal policy for both players."""
         best = self._value_iteration(self._game)
-        if best.error_bounds.max() <= min(self._sufficient_error, tolerance):
+        tolerance = min(self._sufficient_error, tolerance)
+        if best.error_bounds.max() <= tolerance:
             return best
-        return self._strategy_iteration(best.policy)
+        self._sweeps_suffice = False
+        return self._strategy_iteration(best.policy, tolerance)
 
     def against_best_response(self, table: Array, player: int) -> SparseSolution:
         """Player 0's values, and the best response, if `player` follows the (S, A) `table`."""
         game, model = self._game, best_response_model(self._game, table, 1 - player)
         response = (
             self._value_iteration(Game(model, np.zeros(game.n_states)))
-            if self._steps < np.inf
+            if self._sweeps_suffice
             else None
         )
         if response is None or response.error_bounds.max() > self._sufficient_error:
+            self._sweeps_suffice = False
             try:
                 response = precise_optimum(model)
             except ConvergenceError as error:
@@ -83,17 +91,16 @@ class MinimaxSolver:
         bounds = np.where(game.terminal, 0.0, residual_bound(sparse, values, backups, self._steps))
         return SparseSolution(frozen(values), actions, bounds, 1, "minimax backups")
 
-    def _strategy_iteration(self, actions: Array) -> SparseSolution:
+    def _strategy_iteration(self, actions: Array, tolerance: float) -> SparseSolution:
         game, seen = self._game, set()
         while True:
             seen.add(policy_hash(actions))
             low, high = (self._finite_response(actions, player) for player in (0, 1))
             gap, improved_actions = np.abs(high.values - low.values), actions
-            if (gap > low.error_bounds + high.error_bounds).any():
+            noise = low.error_bounds + high.error_bounds
+            if (gap > noise).any() and (game.discount == 1 or (gap + noise).max() > tolerance):
                 for player, solution in enumerate((low, high)):
-                    improved_actions = GameQValues(
-                        game, solution.values, solution.error_bounds
-                    ).improved(improved_actions, player)
+                    improved_actions = self._improved(improved_actions, player, solution)
             if policy_hash(improved_actions) in seen:
                 break
             actions = improved_actions
@@ -107,6 +114,17 @@ class MinimaxSolver:
             )
         bounds += gap / 2 + np.where(gap > 0, np.spacing(np.abs(values)), 0.0)
         return SparseSolution(values + 0.0, actions, bounds, len(seen), "strategy iteration")
+
+    def _improved(self, actions: Array, player: int, guarantee: SparseSolution) -> Array:
+        """Improve `player`'s actions, given the values that they guarantee.
+
+        Sweeps from a guarantee move monotonically towards the game's value, and below discount 1
+        the greedy policy guarantees the values that they reach.
+        """
+        game, values = self._game, guarantee.values
+        if game.discount < 1:
+            values = _sweep(self._sparse, game._signs, _LOOKAHEAD_SWEEPS, 0.0, values)
+        return GameQValues(game, values, guarantee.error_bounds).improved(actions, player)
 
     def _allowed_gaps(self, values: Array, bounds: Array) -> Array:
         """The gap between the players' guarantees that rounding could explain, in each state."""
@@ -167,10 +185,17 @@ def residual_bound(sparse: SparseModel, values: Array, backups: list[Array], ste
     return steps * (residual + 2 * sparse.rounding_error(max_abs(values) + max_abs(sparse.rewards)))
 
 
-def _sweep(sparse: SparseModel, signs: Array, max_sweeps: int, tolerance: float) -> Array:
+def _sweep(
+    sparse: SparseModel,
+    signs: Array,
+    max_sweeps: int,
+    tolerance: float,
+    initial: Array | float = 0.0,
+) -> Array:
     rows = sparse.rows
     order, offsets = ordered_components(sparse)
     values, position = np.zeros(sparse.n_states + 1), (0, 0)
+    values[:-1] = initial
     while position[0] < offsets.size - 1:
         position = _sweep_components(
             rows, sparse.discount, signs, values, order, offsets, max_sweeps, tolerance, *position

@@ -1,0 +1,113 @@
+"""How the time of each call that rests on `solve` grows with ten times the states.
+
+    python -m benchmarks.call_growth [CALL ...] [--shapes line grid random] [--states 10000]
+
+Each model has three actions of three outcomes, with random probabilities, rewards and costs. The
+outcomes lead to neighbours on a line or on a grid, which mix slowly, or to random states. A game
+gives each state to a random player. The rope is a tug of war, with the players moving in turn.
+"""
+
+import argparse
+import time
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from mdp import MDP, Game, TabularPolicy, evaluate
+from planners import average_reward, constrained, policy_iteration, reachability, robust, solve
+
+ACTIONS = OUTCOMES = 3
+
+
+def walk(shape, n, discount):
+    rng, size = np.random.default_rng(0), (n * ACTIONS, OUTCOMES)
+    states, side = np.repeat(np.arange(n), ACTIONS)[:, None], int(n**0.5)
+    if shape == "random":
+        successors = rng.integers(n, size=size)
+    else:
+        steps = np.array([-1, 0, 1]) if shape == "line" else rng.choice([-1, 1, -side, side], size)
+        successors = np.clip(states + steps, 0, n - 1)
+    probabilities = rng.dirichlet([3] * OUTCOMES, n * ACTIONS)
+    pairs = np.repeat(np.arange(n * ACTIONS), OUTCOMES)
+    transitions = sp.csr_array((probabilities.ravel(), (pairs, successors.ravel())), (size[0], n))
+    amounts = {"reward": rng.random((n, ACTIONS)), "cost": rng.random((n, ACTIONS))}
+    return MDP.from_arrays(transitions, amounts, discount=discount, start=n // 2)
+
+
+def rope(n, discount):
+    def outcomes(state, action):
+        place, player = state
+        if action == "rest":
+            return [((place, 1 - player), 1.0, 0)]
+        ends = (place + 1 - 2 * player, 0.6), (place - 1 + 2 * player, 0.4)
+        return [((end, 1 - player), p, (end == n) - (end == 0)) for end, p in ends]
+
+    def actions(state):
+        return [] if state[0] in (0, n) else ["push", "rest"]
+
+    return Game.from_function((n // 2, 0), lambda s: s[1], actions, outcomes, discount=discount)
+
+
+def prepared(call, shape, n, discount):
+    """A function that makes the call, with its inputs already built."""
+    if call == "rope":
+        return partial(solve, rope(n // 2, discount))
+    model = walk(shape, n, discount)
+    uniform = TabularPolicy.uniform(model)
+    match call:
+        case "evaluate":
+            return partial(evaluate, uniform, model)
+        case "regret":
+            return partial(solve(model).regret, uniform)
+        case "reachability":
+            return partial(reachability, model, [0], avoid=[n - 1])
+        case "constrained":
+            return partial(constrained, model, at_most={"cost": 0.45 / (1 - discount)})
+        case "robust":
+            return partial(robust, model, radius=0.1)
+        case "game":
+            return partial(solve, Game(model, np.random.default_rng(1).integers(2, size=n)))
+        case "stationary":
+            return lambda: model.chain(uniform).stationary
+    return partial(PLANNERS[call], model)
+
+
+PLANNERS = {planner.__name__: planner for planner in (solve, policy_iteration, average_reward)}
+CALLS = (
+    *PLANNERS,
+    *("evaluate", "regret", "reachability", "constrained", "robust", "stationary", "game", "rope"),
+)
+
+
+def seconds(*arguments):
+    job = prepared(*arguments)
+    started = time.perf_counter()
+    job()
+    return time.perf_counter() - started
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("calls", nargs="*", help=f"of {', '.join(CALLS)}")
+    parser.add_argument("--shapes", nargs="+", default=["line", "grid", "random"])
+    parser.add_argument("--states", type=int, default=10_000)
+    parser.add_argument("--discount", type=float, default=0.9999)
+    options = parser.parse_args()
+    n = options.states
+    print(f"| Call | Shape | {n:,} states, s | {10 * n:,}, s | Growth |\n|---|---|--:|--:|--:|")
+    for call in options.calls or CALLS:
+        for shape in ["line"] if call == "rope" else options.shapes:
+            # The first run of each size compiles what it needs.
+            small, large = (
+                min(seconds(call, shape, size, options.discount) for _ in range(2))
+                for size in (n, 10 * n)
+            )
+            row = f"{small:.3f} | {large:.3f} | {large / small:.0f}"
+            print(f"| {call} | {shape} | {row} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
