@@ -7,8 +7,8 @@ times the Bellman residual.
 If that bound is missing or loose, strategy iteration follows (Hoffman and Karp 1966). Fixing one
 player's policy leaves an MDP for the other, whose optimum is the best response and has its own
 error bound. What player 0's policy guarantees is a lower bound on the game's value, and what player
-1's concedes is an upper bound. Both policies are improved until the bounds meet. An improvement looks
-ahead by some sweeps of value iteration, since one step would carry news only one state a round.
+1's concedes is an upper bound. Both policies are improved until the bounds meet. An improvement
+looks ahead by some sweeps of value iteration, as one step may change only one state a round.
 """
 
 from dataclasses import replace

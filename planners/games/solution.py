@@ -86,7 +86,7 @@ def solve_game(game: Game, tolerance: float | None) -> GameSolution:
     """See `solve`."""
     target = ErrorTarget.of(game.model, tolerance)
     best = MinimaxSolver(game).optimum(target.tolerance)
-    if target.check(best.error_bounds.max()) > max(target.tolerance, LOOSE * max_abs(best.values)):
+    if target.check(best.error_bounds.max()) > max(target.sufficient, LOOSE * max_abs(best.values)):
         warn(
             f"the game's values are proved only to within {best.error_bounds.max():.2g}: games "
             "are too long for floating point. Use a lower discount"

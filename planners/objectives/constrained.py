@@ -191,7 +191,7 @@ def _find_feasible_mixture(
             if columns.repeated or multipliers @ totals - tolerance <= min_weighted_cost:
                 break
     # The slack is large enough that the ten digits printed here are feasible if passed back.
-    totals = np.where(np.abs(totals) < RELATIVE_SLACK / 1000 * magnitudes, 0.0, totals)
+    totals = np.where(np.abs(totals) < RELATIVE_SLACK / 2 * magnitudes, 0.0, totals)
     bounds = constraints.quantities(np.maximum(totals, limits))
     nearest = [
         f"{name} at {'most' if sign > 0 else 'least'} {bound:z.10g}"

@@ -132,3 +132,26 @@ def test_the_bound_covers_a_residual_that_recurs_at_every_step(discount):
         best, g = solve(from_rules(rules, discount)), Fraction(discount)
         exact = (Fraction(first) + g * Fraction(second)) / (1 - g**2)
         assert abs(Fraction(best.start_value) - exact) <= best.error_bounds[0] < 1e-8
+
+
+def test_a_long_discounted_game_takes_few_rounds():
+    """A tug of war. Both players push, so every two moves are one step of a symmetric walk."""
+    length, discount = 600, 0.9999
+
+    def outcomes(state, action):
+        place, player = state
+        if action == "rest":
+            return [((place, 1 - player), 1.0, 0)]
+        ends = (place + 1 - 2 * player, 0.6), (place - 1 + 2 * player, 0.4)
+        return [((end, 1 - player), p, (end == length) - (end == 0)) for end, p in ends]
+
+    def actions(state):
+        return [] if state[0] in (0, length) else ["push", "rest"]
+
+    game = Game.from_function((300, 0), lambda s: s[1], actions, outcomes, discount=discount)
+    best = solve(game)
+    assert best.iterations < 20 and best.error_bound < 1e-6
+    # Away from the middle, values decay by the z with discount^2 (0.24 / z + 0.52 + 0.24 z) = 1.
+    decay = np.exp(-np.arccosh((discount**-2 - 0.52) / 0.48))
+    near, further = (best.values[game.model.index((place, 0))] for place in (590, 588))
+    assert further / near == pytest.approx(decay, abs=1e-5)
