@@ -54,7 +54,7 @@ def certified_optimum(
     return optimum
 
 
-def precise_optimum(model: MDP) -> SparseSolution:
+def precise_optimum(model: MDP, guess: Array | None = None) -> SparseSolution:
     """The optimum to within rounding error, even if the start value is tiny beside the rewards.
 
     The first attempt accepts an error of a millionth of the smallest nonzero reward. If that is not
@@ -62,7 +62,7 @@ def precise_optimum(model: MDP) -> SparseSolution:
     """
     sizes = np.abs(model.outcomes.rewards)
     best = certified_optimum(
-        model, ErrorTarget(0.0, enough=1e-6 * sizes.min(initial=1, where=sizes > 0))
+        model, ErrorTarget(0.0, enough=1e-6 * sizes.min(initial=1, where=sizes > 0)), guess=guess
     )
     start = np.where(np.isfinite(best.values), model.start, 0.0)
     start_error = expectation(start, best.error_bounds)

@@ -46,6 +46,7 @@ class MinimaxSolver:
         self._steps = max_expected_steps(self._sparse)
         # Value iteration is tried on best responses too, until it first proves too slow.
         self._sweeps_suffice = self._steps < np.inf
+        self._last_responses: dict[int, Array] = {}  # By player: where the next one starts.
         sizes = np.abs(game.model.outcomes.each_reward())
         self._sufficient_error = _SUFFICIENT_ERROR * sizes.min(initial=sizes.max(), where=sizes > 0)
 
@@ -69,12 +70,14 @@ class MinimaxSolver:
         if response is None or response.error_bounds.max() > self._sufficient_error:
             self._sweeps_suffice = False
             try:
-                response = precise_optimum(model)
+                response = precise_optimum(model, self._last_responses.get(player))
             except ConvergenceError as error:
                 if game.discount < 1:
                     raise
                 cause = str(error).partition(". Use a")[0]  # Its advice is for MDPs.
                 raise _nontermination_error(f"for player {1 - player}, {cause}") from None
+            if game.discount < 1:
+                self._last_responses[player] = response.values
             response = replace(response, policy=response.policy % game.n_actions)
         return response if player == 1 else replace(response, values=0.0 - response.values)
 

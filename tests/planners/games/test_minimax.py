@@ -151,7 +151,7 @@ def test_a_long_discounted_game_takes_few_rounds():
     game = Game.from_function((300, 0), lambda s: s[1], actions, outcomes, discount=discount)
     best = solve(game)
     assert best.iterations < 20 and best.error_bound < 1e-6
-    # Away from the middle, values decay by the z with discount^2 (0.24 / z + 0.52 + 0.24 z) = 1.
-    decay = np.exp(-np.arccosh((discount**-2 - 0.52) / 0.48))
+    # The values are sinh(rate * steps from the middle), by the walk's characteristic equation.
+    rate = np.arccosh((discount**-2 - 0.52) / 0.48)
     near, further = (best.values[game.model.index((place, 0))] for place in (590, 588))
-    assert further / near == pytest.approx(decay, abs=1e-5)
+    assert further / near == pytest.approx(np.sinh(144 * rate) / np.sinh(145 * rate), abs=1e-6)
