@@ -15,7 +15,7 @@ import numpy as np
 
 from mdp.envs.model_env import Env, layers
 
-Generator: TypeAlias = np.random.Generator | np.random.RandomState | random.Random
+AnyGenerator: TypeAlias = np.random.Generator | np.random.RandomState | random.Random
 
 GLOBAL_GENERATORS: tuple[Any, ...] = tuple(
     getattr(draw, "__self__", None) for draw in (np.random.random_sample, random.random)
@@ -24,15 +24,15 @@ GLOBAL_GENERATORS: tuple[Any, ...] = tuple(
 _MAX_DEPTH, _MAX_ITEMS = 4, 100
 
 
-def own_generators(env: Env) -> list[Generator]:
+def own_generators(env: Env) -> list[AnyGenerator]:
     """The generators among the attributes of an env and its wrappers, other than global ones."""
     visited = {id(each) for each in GLOBAL_GENERATORS}
 
-    def search(value: Any, depth: int) -> Iterator[Generator]:
+    def search(value: Any, depth: int) -> Iterator[AnyGenerator]:
         if id(value) in visited or isinstance(value, type | ModuleType):
             return
         visited.add(id(value))
-        if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+        if isinstance(value, AnyGenerator):
             yield from () if isinstance(value, random.SystemRandom) else (value,)
         elif depth:
             for part in _parts(value):
@@ -55,7 +55,7 @@ def _parts(value: Any) -> list[Any]:
     return list(getattr(value, "__dict__", {}).values())
 
 
-def mix_in_seed(generator: Generator, seed: int) -> None:
+def mix_in_seed(generator: AnyGenerator, seed: int) -> None:
     """Move a generator, in place, to a state that depends on both `seed` and its present state.
 
     To overwrite the state would make a generator that the user shares with other code repeat.
@@ -67,7 +67,7 @@ def mix_in_seed(generator: Generator, seed: int) -> None:
         generator.seed(int(entropy.generate_state(1)[0]))
 
 
-def state_of(generator: Generator) -> Any:
+def state_of(generator: AnyGenerator) -> Any:
     """A generator's state, which changes with every draw."""
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state

@@ -108,7 +108,7 @@ def from_simulator(
         with (
             _overridden(simulator, overrides),
             simulator.monitor.watching_entropy(),
-            simulator.stand_ins.installed(int(rng.integers(2**32))),
+            simulator.redirector.installed(int(rng.integers(2**32))),
         ):
             search, persistent = _checked_search(simulator, limit, seeds, samples, max_states)
         return _assemble_model(search, discount, [*notes, *_notes(search, persistent)])

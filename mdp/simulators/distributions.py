@@ -9,10 +9,10 @@ from mdp.simulators.errors import short_repr
 
 CONTINUES, TERMINATED, TRUNCATED = range(3)
 
-Outcome: TypeAlias = tuple[Hashable, float, int]
+MoveOutcome: TypeAlias = tuple[Hashable, float, int]
 """The next state's label, the reward, and the episode's status: one of the three above."""
 
-Distribution: TypeAlias = dict[Outcome, float]
+Distribution: TypeAlias = dict[MoveOutcome, float]
 """The probability, or the sampled frequency, of each outcome."""
 
 # The statistical tests reject a true model with probability about exp(-threshold).
@@ -73,7 +73,7 @@ def samples_agree(
 def without_truncation(distribution: Distribution) -> Distribution:
     """`distribution`, with the episode continuing wherever it was truncated."""
 
-    def continued(label: Hashable, reward: float, status: int) -> Outcome:
+    def continued(label: Hashable, reward: float, status: int) -> MoveOutcome:
         return label, reward, CONTINUES if status == TRUNCATED else status
 
     return _map_outcomes(distribution, continued)
@@ -105,7 +105,7 @@ def _round_rewards(distribution: Distribution) -> Distribution:
     )
 
 
-def _map_outcomes(distribution: Distribution, function: Callable[..., Outcome]) -> Distribution:
+def _map_outcomes(distribution: Distribution, function: Callable[..., MoveOutcome]) -> Distribution:
     mapped: Distribution = defaultdict(float)
     for outcome, probability in distribution.items():
         mapped[function(*outcome)] += probability

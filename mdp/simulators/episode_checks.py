@@ -22,7 +22,7 @@ from mdp.simulators.distributions import (
     CONTINUES,
     TERMINATED,
     Distribution,
-    Outcome,
+    MoveOutcome,
     describe_excess,
     sample_fits,
     samples_agree,
@@ -61,11 +61,11 @@ def warm_up(simulator: Simulator, seeds: Sequence[int] | None) -> tuple[str | No
         result = simulator.reset(seeds[episode % len(seeds)] if seeds else episode)
         reset_source = reset_source or monitor.used_source()
         monitor.restart()
-        simulator.stand_ins.find_generators()
+        simulator.redirector.find_generators()
         if episode == 0:
             simulator.snapshots.find_constants()
         generator = simulator.core._np_random
-        _act_randomly(simulator.step_with_stand_ins, result, rng)
+        _act_randomly(simulator.step_redirected, result, rng)
         step_source = step_source or monitor.used_source()
         if generator is not simulator.core._np_random:
             step_source = NEW_GENERATOR
@@ -105,7 +105,7 @@ def is_repeatable(simulator: Simulator, seeds: Sequence[int] | None) -> bool:
         while len(results) < _REPEATED_STEPS and results[-1].status == CONTINUES:
             actions = results[-1].actions
             action = actions[(episode + len(results)) % len(actions)]
-            results.append(simulator.step_with_stand_ins(action))
+            results.append(simulator.step_redirected(action))
         return results
 
     return all(run(episode) == run(episode) for episode in range(_REPEATED_EPISODES))
@@ -151,8 +151,8 @@ class EpisodeCheck:
         self._search, self._simulator = search, search.simulator
         self._reset_source, self._repeatable = reset_source, repeatable
         self._rng = random.Random(0)
-        self._start_counts: Counter[Outcome] = Counter()
-        self._outcome_counts: dict[StateAction, Counter[Outcome]] = defaultdict(Counter)
+        self._start_counts: Counter[MoveOutcome] = Counter()
+        self._outcome_counts: dict[StateAction, Counter[MoveOutcome]] = defaultdict(Counter)
         self._n_episodes = 0
         self._reward_errors: list[float] = []
 
@@ -227,7 +227,7 @@ class EpisodeCheck:
         """Take the episode's step number `length`, and count its outcome."""
         search, simulator = self._search, self._simulator
         # A seed that is used again may also repeat the draws of other generators.
-        result = (simulator.step_with_stand_ins if search.seeds else simulator.step)(action)
+        result = (simulator.step_redirected if search.seeds else simulator.step)(action)
         distribution, limit = self._expected(label, action), search.time_limit
         next_label, reward, status = result[:3]
         if self._simulator.has_noise:
@@ -258,7 +258,7 @@ class EpisodeCheck:
         self,
         label: Hashable,
         action: int,
-        counts: Counter[Outcome],
+        counts: Counter[MoveOutcome],
         expected: Distribution | None = None,
     ) -> None:
         expected = expected or self._expected(label, action)
@@ -270,7 +270,7 @@ class EpisodeCheck:
 
 
 def _disagreement(
-    expected: Distribution, samples: int | None, counts: Counter[Outcome]
+    expected: Distribution, samples: int | None, counts: Counter[MoveOutcome]
 ) -> str | None:
     """How `counts` contradict `expected`, which is exact or from so many `samples`; or None."""
     n = counts.total()

@@ -22,7 +22,7 @@ from mdp.simulators.script import (
     NotEnumerable,
 )
 
-Path: TypeAlias = tuple[int, ...]
+DrawPath: TypeAlias = tuple[int, ...]
 """The branch taken at each of a move's first draws."""
 
 _MAX_DEPTH = 400
@@ -41,7 +41,7 @@ class Leaf(NamedTuple):
     """
 
     probability: float
-    path: Path
+    path: DrawPath
     result: Hashable = None
     returns_to: int | None = None
 
@@ -58,11 +58,11 @@ class LoopEnumerator:
         run: Makes the move under `script`, on the given path and then on random branches.
     """
 
-    def __init__(self, run: Callable[[Path], Hashable], script: DrawScript) -> None:
+    def __init__(self, run: Callable[[DrawPath], Hashable], script: DrawScript) -> None:
         self._run, self._script = run, script
         self._rng, self._n_nodes = random.Random(0), 0
 
-    def leaves(self, path: Path = (), earlier: tuple[_Draw, ...] = ()) -> list[Leaf]:
+    def leaves(self, path: DrawPath = (), earlier: tuple[_Draw, ...] = ()) -> list[Leaf]:
         """The leaves below `path`. The move may return to any of the `earlier` draws."""
         script, depth = self._script, len(path)
         self._n_nodes += 1
@@ -90,7 +90,7 @@ class LoopEnumerator:
             return [leaf for child in children for leaf in self.leaves(child, earlier)]
         return [leaf._replace(probability=leaf.probability / accepted) for leaf in kept]
 
-    def _repeats(self, path: Path, depth: int) -> bool:
+    def _repeats(self, path: DrawPath, depth: int) -> bool:
         """Whether the move seems to have the same future after `path` as it had at `depth`."""
         before, cycle = path[:depth], path[depth:]
         for test in range(_CONTINUATIONS):
@@ -101,7 +101,7 @@ class LoopEnumerator:
         return True
 
     def _rejections_have_no_effect(
-        self, path: Path, rejected: list[Leaf], kept: list[Leaf], accepted: float
+        self, path: DrawPath, rejected: list[Leaf], kept: list[Leaf], accepted: float
     ) -> bool:
         """Whether each leaf has the same result after a random sequence of rejected tries."""
         longest = math.ceil(math.log(NEGLIGIBLE) / math.log1p(-min(accepted, 1 - NEGLIGIBLE)))
@@ -115,6 +115,6 @@ class LoopEnumerator:
                     return False
         return True
 
-    def _gives(self, path: Path, result: Hashable) -> bool:
+    def _gives(self, path: DrawPath, result: Hashable) -> bool:
         """Whether the move makes exactly these draws, and has this result."""
         return self._run(path) == result and tuple(self._script.taken) == path

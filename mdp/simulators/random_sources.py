@@ -1,4 +1,4 @@
-"""Detecting randomness from neither `np_random` nor a stand-in, which cannot be enumerated."""
+"""Detecting draws that cannot be enumerated: neither from `np_random` nor redirected to it."""
 
 import os
 import random

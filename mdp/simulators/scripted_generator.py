@@ -246,7 +246,7 @@ class _Adapter:
 
 
 class LegacyAdapter(_Adapter):
-    """Stands in for `np.random`'s functions, and for a RandomState."""
+    """Replaces `np.random`'s functions, and a RandomState."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.generator, "random" if name in ("ranf", "sample") else name)
@@ -265,7 +265,7 @@ class LegacyAdapter(_Adapter):
 
 
 class PythonAdapter(_Adapter, random.Random):
-    """Stands in for Python's `random`. Its other methods are written in terms of these."""
+    """Replaces Python's `random`. Its other methods are written in terms of these."""
 
     def random(self) -> Any:
         return self.generator.random()

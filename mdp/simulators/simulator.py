@@ -28,6 +28,7 @@ from mdp.simulators import errors
 from mdp.simulators.distributions import CONTINUES, TERMINATED, TRUNCATED
 from mdp.simulators.loops import LoopEnumerator
 from mdp.simulators.random_sources import RandomSourceMonitor
+from mdp.simulators.redirection import DrawRedirector
 from mdp.simulators.script import (
     MAX_BRANCHES,
     NEGLIGIBLE,
@@ -38,7 +39,6 @@ from mdp.simulators.script import (
 )
 from mdp.simulators.scripted_generator import ScriptedGenerator
 from mdp.simulators.snapshots import Attribute, EnvSnapshot, Snapshotter, is_number
-from mdp.simulators.stand_ins import StandIns
 from mdp.simulators.symbolic import USES_VALUE, SymbolicNumber, Unknown
 
 Draws: TypeAlias = Sequence[int] | int
@@ -64,7 +64,7 @@ class SearchAgain(BaseException):
 
 
 class MoveResult(NamedTuple):
-    """What a reset or a step returned. Its first three fields are an `Outcome`.
+    """What a reset or a step returned. Its first three fields are an `MoveOutcome`.
 
     Attributes:
         observation: An index into `Simulator.observations`.
@@ -129,7 +129,7 @@ class Simulator:
         self.monitor = RandomSourceMonitor(env)
         self.snapshots = Snapshotter(env, self.monitor)
         self.replays, self.reseeds, self.steps = False, False, 0
-        self.stand_ins, self.resets_draw = StandIns(env), False
+        self.redirector, self.resets_draw = DrawRedirector(env), False
         self.overrides: dict[Attribute, Callable[[Any], Any]] = {}
         self.largest_cut, self.has_noise = 0.0, False
         self._has_loops = {"reset": False, "step": False}
@@ -173,13 +173,13 @@ class Simulator:
         status = TERMINATED if terminated else TRUNCATED if truncated else CONTINUES
         return self._result(observation, reward, status)
 
-    def step_with_stand_ins(self, action: int) -> MoveResult:
+    def step_redirected(self, action: int) -> MoveResult:
         """Step the env as it is, with all the draws that can be redirected from `np_random`."""
         try:
-            self.stand_ins.begin(self.core.np_random)
+            self.redirector.begin(self.core.np_random)
             return self.step(action)
         finally:
-            self.stand_ins.end()
+            self.redirector.end()
 
     def start_snapshots(self) -> None:
         """Take the env as it is now for the base of all snapshots, and the start of all resets."""
@@ -423,16 +423,16 @@ class Simulator:
             self._script.start(draws)
         if visit is not None:
             assert move is not None
-            return self.step_with_stand_ins(move)
+            return self.step_redirected(move)
         if move is not None:  # With a seed, a reset is the env's own.
             with self.monitor.ignoring_draws() if self.resets_draw else nullcontext():
                 return self.reset(move)
         generator = self.core._np_random
         try:
-            self.stand_ins.begin(generator)
+            self.redirector.begin(generator)
             result = self.reset()
         finally:
-            self.stand_ins.end()
+            self.redirector.end()
         self.reseeds |= self.core._np_random is not generator
         return result
 

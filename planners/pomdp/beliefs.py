@@ -1,4 +1,8 @@
-"""Bayes' rule on sparse beliefs, and the hash table of belief nodes."""
+"""Bayes' rule on the search's sparse beliefs, and the hash table of belief nodes.
+
+This expands all of an action's observations at once, inside a kernel. The update for one given
+observation, which users and policies call, is `mdp.models.pomdp.BayesFilter`.
+"""
 
 import numpy as np
 

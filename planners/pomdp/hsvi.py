@@ -11,6 +11,9 @@ than the threshold at the start. On the way back it backs up both bounds at each
 There are two additions. Some trials follow the lower bound's policy, sample their observations and
 update only that bound, which costs far less. And a belief that the upper bound already interpolates
 well gets no node: the trial continues at one of the interpolation's points.
+
+Flags are passed as expressions such as `not both` even where their value is known. A literal would
+make Numba compile another copy of the callee; see `search_kernel`.
 """
 
 import numpy as np
@@ -67,7 +70,7 @@ def run_trials(search: SearchState, target: float, work_limit: int) -> None:
         # only decrease, so once the largest is up to date the others need not be.
         best, expanded = signed(search.vectors[node.vector].action), -1
         while True:
-            for action in range(n_actions * both):
+            for action in range(n_actions if both else 0):
                 upper = search.action_nodes[first_action + action].upper
                 if upper > search.action_nodes[first_action + best].upper:
                     best = action
@@ -288,6 +291,7 @@ def _has_room(statuses: Array) -> bool:
 def _uniform(statuses: Array) -> float:
     """A uniform number in [0, 1), from a linear congruential generator with Knuth's constants."""
     statuses[0].rng_state = statuses[0].rng_state * 6364136223846793005 + 1442695040888963407
+    # The state is signed, so its top 53 bits give a number in [-0.5, 0.5).
     return (statuses[0].rng_state >> 11) * 2.0**-53 + 0.5
 
 

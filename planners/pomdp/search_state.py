@@ -1,7 +1,8 @@
 """The data structures of the search: arrays of records, which kernels fill and Python enlarges.
 
 Records refer to each other by index. The belief graph is node -> action node -> edge -> node, and
-the policy graph is alpha vector -> link -> alpha vector.
+the policy graph is alpha vector -> link -> alpha vector. A block is a set of states that contains a
+belief's support (see `blocks`), and a point is a node used to interpolate the upper bound.
 
 Evaluating a bound means scanning the block's alpha vectors or points. To keep scans short, each
 block has an active list of each, ordered by the time of their last change. An item that has not

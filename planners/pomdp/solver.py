@@ -33,6 +33,7 @@ _EVALUATION_INTERVAL, _EVALUATION_FRACTION = 0.2, 0.04
 # With two states, the value function is also refined for plotting: at this many beliefs, to this
 # relative gap, and with at most this much work.
 _CURVE_POINTS, _CURVE_GAP, _CURVE_WORK = 41, 1e-4, 10**8
+# Two of the reasons for stopping.
 _ROUNDING, _MEMORY = "only rounding error was left", "memory ran short"
 
 
@@ -127,7 +128,8 @@ class _POMDPSolver:
                 search_gap = gap - 2 * reward_error
                 scale = max(abs(current.upper), float(start @ np.abs(self.search.corner_upper)))
                 # The smallest gap that can be proved: each backup adds its allowance for rounding,
-                # and those sum geometrically.
+                # and those sum geometrically. The factor is a safety margin. It only decides when
+                # the search stops, and no bound depends on it.
                 rounding_floor = 20 * search.rounding * scale * search.effective_horizon
                 if (gap if self._tolerance else search_gap) < target_gap:
                     return CLOSED

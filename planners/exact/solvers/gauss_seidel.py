@@ -59,7 +59,8 @@ def ordered_gauss_seidel(shared: SolverState) -> Forecasts:
     lower_bound = worst_reward / (1 - discount)
     order, estimates = best_first_order(sparse, discount, lower_bound)
     if sparse.longest_row == 1 and sparse.discount < 1:
-        # Without chance the estimates are a policy's values, and optimal unless a cycle is better.
+        # In a deterministic model the estimates are a policy's values. They are optimal unless a
+        # cycle is better.
         shared.work += _WORK_PER_STATE * n
         shared.backup[:-1] = np.where(shared.policy >= 0, estimates, 0.0)
         shared.improve(attained=True)

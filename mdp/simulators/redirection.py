@@ -29,7 +29,7 @@ _METHOD_TYPES = (types.MethodType, types.BuiltinMethodType)
 _MAX_DEPTH, _MAX_ITEMS = 3, 50
 
 
-class StandIns:
+class DrawRedirector:
     """Redirects draws, from `begin` to `end`, in the thread that called `begin`."""
 
     def __init__(self, env: Env) -> None:
@@ -81,19 +81,19 @@ class StandIns:
         for root in self._roots.values():
             for namespace, name in _slots(*root, _MAX_DEPTH):
                 original = namespace[name]
-                namespace[name] = stand_in = self._stand_in(original)
-                self._swapped.append(((namespace, name), original, stand_in))
+                namespace[name] = substitute = self._substitute_for(original)
+                self._swapped.append(((namespace, name), original, substitute))
 
     def end(self) -> None:
         self._thread = None
         while self._swapped:
-            (namespace, name), original, stand_in = self._swapped.pop()
-            if namespace.get(name) is stand_in:
+            (namespace, name), original, substitute = self._swapped.pop()
+            if namespace.get(name) is substitute:
                 namespace[name] = original
 
-    def _stand_in(self, value: Any) -> Any:
+    def _substitute_for(self, value: Any) -> Any:
         if isinstance(value, _METHOD_TYPES):
-            return getattr(self._stand_in(value.__self__), value.__name__)
+            return getattr(self._substitute_for(value.__self__), value.__name__)
         if isinstance(value, np.random.Generator):
             return self._legacy.generator
         return self._python if isinstance(value, random.Random) else self._legacy
