@@ -40,7 +40,7 @@ def bellmark(P, R, discount):
     return lambda: solve(model, tolerance=TOLERANCE).values
 
 
-def quantecon(P, R, discount, *, method, dense=False, k=20):
+def quantecon(P, R, discount, *, method, dense=False, k=20, max_iter=10**7):
     from quantecon.markov import DiscreteDP
 
     if discount == 1 or (dense and P.nnz < P.shape[0] * P.shape[1] / 10):
@@ -50,7 +50,7 @@ def quantecon(P, R, discount, *, method, dense=False, k=20):
     else:
         rows, rewards, states, actions = _pairs(P, R)
         model = DiscreteDP(rewards, rows, discount, states, actions)
-    return lambda: model.solve(method, epsilon=TOLERANCE, max_iter=10**7, k=k).v
+    return lambda: model.solve(method, epsilon=TOLERANCE, max_iter=max_iter, k=k).v
 
 
 def storm(P, R, discount, *, method, steps=1000):
