@@ -25,6 +25,9 @@ SHAPES = {
     "random": lambda n, **rest: workloads.garnet(n, 4, min(n - 1, 5), **rest),
     "grid": lambda n, **rest: workloads.grid(round((n / 0.85) ** 0.5), **rest),
     "dense": lambda n, **rest: workloads.garnet(n, 4, n, **rest),
+    "shuffled grid": lambda n, **rest: workloads.shuffled(*SHAPES["grid"](n, **rest)),
+    "deterministic": lambda n, **rest: workloads.garnet(n, 3, 1, **rest),
+    "tandem": lambda n, gamma, seed: workloads.tandem(round(n**0.5), gamma),
     "forest": lambda n, gamma, seed: workloads.forest(n, gamma=gamma),
     "queue": lambda n, gamma, seed: workloads.queue(n, gamma=gamma),
 }

@@ -43,7 +43,7 @@ def bellmark(P, R, discount):
 def quantecon(P, R, discount, *, method, dense=False, k=20, max_iter=10**7):
     from quantecon.markov import DiscreteDP
 
-    if discount == 1 or (dense and P.nnz < P.shape[0] * P.shape[1] / 10):
+    if discount == 1 or (dense and len(R) > 600 and P.nnz < P.shape[0] * P.shape[1] / 10):
         raise NotImplementedError
     if dense:
         model = DiscreteDP(R, P.toarray().reshape(*R.shape, -1), discount)

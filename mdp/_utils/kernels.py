@@ -6,7 +6,10 @@ the GIL, and `threads` runs them on several cores.
 
 import functools
 import hashlib
+import math
 import re
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -21,6 +24,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 signed: Any = np.int64
 unsigned: Any = np.uint64
 index32: Any = np.uint32
+
+# Python runs a tiered kernel on arrays up to this size, and for this long in all. That is less than
+# half of the time that the smallest kernels take to compile.
+_TINY_ARRAY, _INTERPRETED_SECONDS = 2000, 0.05
 
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"\nfrom ((?:mdp|planners|deep)[\w.]*) import (\([^)]*|.*)")
@@ -62,6 +69,75 @@ def kernel(function: F) -> F:
 def lean_kernel(function: F) -> F:
     """Compile a kernel that allocates nothing, without reference counting, which is faster."""
     return kernel_with(_nrt=False, fastmath={"contract"})(function)
+
+
+def tiered(max_calls: float = math.inf, **options: Any) -> Callable[[F], F]:
+    """Like `tiered_kernel`, with a limit on the calls that Python runs, and options for Numba."""
+
+    def decorate(function: F) -> F:
+        compiled: Any = kernel_with(**options)(function)
+        if compiled is not function:  # As it is under NUMBA_DISABLE_JIT.
+            # Numba calls this when it has no code for the arguments, and runs what it returns.
+            compiled._compile_for_args = _Interpreter(compiled, max_calls).choose
+        return cast(F, compiled)
+
+    return decorate
+
+
+def tiered_kernel(function: F) -> F:
+    """A lean kernel that Python runs on tiny arrays, until that has taken long enough to notice.
+
+    A first lesson then waits for no compiler. The results must be bit-identical either way, so
+    there is no fused multiply-add, and the code must mean the same on NumPy's scalars.
+    """
+    return tiered(_nrt=False)(function)
+
+
+class _Interpreter:
+    """Runs one kernel's Python function in its place, while the kernel is not in the disk cache."""
+
+    _thread = threading.local()
+
+    def __init__(self, compiled: Any, max_calls: float) -> None:
+        self._kernel, self._compile = compiled, compiled._compile_for_args
+        self._calls_left, self._seconds_left = max_calls, _INTERPRETED_SECONDS
+
+    def choose(self, *arguments: Any) -> Any:
+        if getattr(self._thread, "interpreting", False):  # The caller is paying for this time.
+            return self._kernel.py_func
+        return self._run if self._is_cheap(arguments) else self._compile(*arguments)
+
+    def _is_cheap(self, arguments: tuple[Any, ...]) -> bool:
+        has_budget = self._calls_left > 0 and self._seconds_left > 0
+        return has_budget and _size(arguments) <= _TINY_ARRAY and not self._is_cached
+
+    @functools.cached_property
+    def _is_cached(self) -> bool:
+        folder = self._kernel.stats.cache_path
+        return bool(folder and any(Path(folder).glob(f"*.{self._kernel.__qualname__}-*.nbi")))
+
+    def _run(self, *arguments: Any) -> Any:
+        self._thread.interpreting, started = True, time.thread_time()
+        try:
+            with np.errstate(all="ignore"):
+                result = self._kernel.py_func(*arguments)
+        finally:
+            self._thread.interpreting = False
+        self._calls_left -= 1
+        self._seconds_left -= time.thread_time() - started
+        return _as_python(result)
+
+
+def _size(argument: Any) -> int:
+    """The number of entries of the largest array in `argument`."""
+    return max(map(_size, argument)) if isinstance(argument, tuple) else np.size(argument)
+
+
+def _as_python(result: Any) -> Any:
+    """`result` with Python's numbers in place of NumPy's, as compiled code returns it."""
+    if isinstance(result, tuple):
+        return tuple(map(_as_python, result))
+    return result.item() if isinstance(result, np.generic) else result
 
 
 def inner_kernel(function: F) -> F:

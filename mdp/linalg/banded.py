@@ -14,8 +14,8 @@ from itertools import islice
 
 import numpy as np
 
-from mdp._utils.arrays import Array, frozen, sparse_rows
-from mdp._utils.kernels import lean_kernel, unsigned
+from mdp._utils.arrays import Array, concatenate_ranges, frozen, sparse_rows
+from mdp._utils.kernels import tiered_kernel, unsigned
 from mdp.errors import ConvergenceError
 from mdp.linalg.equations import ChainRows
 
@@ -23,6 +23,7 @@ _FLOPS_PER_CALL = 10**8  # Python can handle Ctrl-C only between calls of a kern
 _BANDWIDTH_PROBE_DEPTH = 48  # Layers of breadth-first search spent on ruling out a band.
 # Growth is measured within this many layers, once this many states have been reached.
 _EXPANDER_PROBE_DEPTH, _EXPANDER_MIN_STATES = 12, 1000
+_MAX_PROBED_EDGES = 64  # For each state. Reading all of a long row would cost more than a sweep.
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,11 @@ def find_band_ordering(indptr: Array, successors: Array, width: int) -> BandOrde
     """The given or the reverse Cuthill-McKee ordering, if its bandwidth is at most `width`."""
     indptr = frozen(indptr)
     position = frozen(np.arange(indptr.size - 1, dtype=np.int32))
-    if (found := _bandwidth(indptr, successors, position, width)) > width:
+    if (found := bandwidth(indptr, successors, position, width)) > width:
         if exceeds_bandwidth(indptr, successors, width):
             return None
         position = frozen(_cuthill_mckee_positions(indptr, successors))
-        found = _bandwidth(indptr, successors, position, width)
+        found = bandwidth(indptr, successors, position, width)
     return BandOrdering(position, found) if found <= width else None
 
 
@@ -83,7 +84,7 @@ def is_expander(indptr: Array, successors: Array) -> bool:
 
 
 def _reachable_counts(indptr: Array, successors: Array, start: int) -> Iterator[int]:
-    """Yield how many states are within 1, 2, ... steps of `start`."""
+    """Yield a lower bound on how many states are within 1, 2, ... steps of `start`."""
     seen, layer, count = np.zeros(indptr.size, bool), np.array([start]), 1
     seen[[start, -1]] = True
     while layer.size:
@@ -94,11 +95,14 @@ def _reachable_counts(indptr: Array, successors: Array, start: int) -> Iterator[
 
 
 def _edges_from(indptr: Array, successors: Array, states: Array) -> tuple[Array, Array]:
-    """For each edge out of `states`, the index of its source in `states`, and its target."""
-    starts, stops = indptr[states].astype(np.int64), indptr[states + 1]
-    sources = np.repeat(np.arange(states.size), counts := stops - starts)
-    offsets = stops - counts.cumsum()
-    return sources, successors[offsets[sources] + np.arange(sources.size)].astype(np.int64)
+    """For a sample of the edges out of `states`, the source's index in `states`, and the target."""
+    starts = indptr[states].astype(np.int64)
+    degrees = indptr[states + 1] - starts
+    sources = np.repeat(np.arange(states.size), counts := np.minimum(degrees, _MAX_PROBED_EDGES))
+    offsets = concatenate_ranges(np.zeros_like(counts), counts)
+    if (degrees > counts).any():  # Multiples of a large prime scatter, and do not repeat.
+        offsets = offsets * 2654435761 % degrees[sources]
+    return sources, successors[starts[sources] + offsets].astype(np.int64)
 
 
 def _unique(numbers: Array) -> Array:
@@ -143,21 +147,21 @@ class BandedLU:
         """Factor this chain's matrix, replacing the previous factors."""
         band, row_sums = self._band, self._scratch
         band.fill(0.0)
-        _fill(*chain, discount, self._position, band, row_sums)
+        fill_band(*chain, discount, self._position, band, row_sums)
         stride = max(1, 4 * _FLOPS_PER_CALL // band.shape[1] ** 2)
         for begin in range(0, row_sums.size, stride):
-            _eliminate(band, row_sums, begin, min(begin + stride, row_sums.size))
+            eliminate_band(band, row_sums, begin, min(begin + stride, row_sums.size))
 
     def solve(self, rhs: Array, *, transposed: bool = False) -> Array:
         """The x with (I - discount * P) x = rhs, or with that matrix transposed."""
         x = self._scratch
         x[self._position] = rhs
-        (_substitute_transposed if transposed else _substitute)(self._band, x)
+        (_substitute_transposed if transposed else substitute_band)(self._band, x)
         return require_finite(x[self._position])
 
 
-@lean_kernel
-def _bandwidth(indptr: Array, successors: Array, position: Array, limit: int) -> int:
+@tiered_kernel
+def bandwidth(indptr: Array, successors: Array, position: Array, limit: int) -> int:
     """The bandwidth of the ordering `position`. It returns early once that exceeds `limit`."""
     n, width = position.size, 0
     for state in range(n):
@@ -169,8 +173,8 @@ def _bandwidth(indptr: Array, successors: Array, position: Array, limit: int) ->
     return width
 
 
-@lean_kernel
-def _fill(
+@tiered_kernel
+def fill_band(
     rows: Array,
     indptr: Array,
     successors: Array,
@@ -195,8 +199,8 @@ def _fill(
         row_sums[i] = (1.0 - discount) + discount * termination
 
 
-@lean_kernel
-def _eliminate(band: Array, row_sums: Array, begin: int, end: int) -> None:
+@tiered_kernel
+def eliminate_band(band: Array, row_sums: Array, begin: int, end: int) -> None:
     """Eliminate columns `begin:end`. Stores the multipliers, and 1 / pivot on the diagonal."""
     n, width = row_sums.size, band.shape[1] // 2
     right = unsigned(width + 1)
@@ -216,8 +220,9 @@ def _eliminate(band: Array, row_sums: Array, begin: int, end: int) -> None:
                     target[left + j] += multiplier * source[right + j]
 
 
-@lean_kernel
-def _substitute(band: Array, x: Array) -> None:
+@tiered_kernel
+def substitute_band(band: Array, x: Array) -> None:
+    """Replace the right-hand side `x` by the solution, given the factors."""
     n, width = x.size, band.shape[1] // 2
     for i in range(n):
         total = x[i]
@@ -231,7 +236,7 @@ def _substitute(band: Array, x: Array) -> None:
         x[i] = total * band[i, width]
 
 
-@lean_kernel
+@tiered_kernel
 def _substitute_transposed(band: Array, x: Array) -> None:
     n, width = x.size, band.shape[1] // 2
     for i in range(n):

@@ -20,7 +20,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
-from mdp._utils.kernels import lean_kernel, unsigned
+from mdp._utils.kernels import tiered_kernel, unsigned
 from mdp.errors import ConvergenceError
 from mdp.linalg.bellman import Rows, expected_value
 from planners.exact.graphs import QuotientModel, TransitionGraph, make_proper, strong_components
@@ -91,7 +91,7 @@ class UniformCertificate:
         policy_residual = (values - at_policy(self._q, policy)).max()
         residual = max(self._near_greedy.max_advantage, policy_residual, 0.0)
         error = residual + sparse.rounding_error(self._size + residual)
-        bound = error * sparse.horizon if error else 0.0
+        bound = sparse.residual_bound(residual, self._size)
         if bound > self._tolerance and error < self._margin:  # Then pi's pairs are near-greedy.
             by_steps = error * self._max_steps
             if by_steps <= self._margin / 2:
@@ -168,7 +168,7 @@ class UniformCertificate:
         return math.inf
 
 
-@lean_kernel
+@tiered_kernel
 def _find_near_greedy(
     rows: Rows,
     q: Array,
@@ -193,7 +193,7 @@ def _find_near_greedy(
     return max_advantage, max_costly_reward, max_reward
 
 
-@lean_kernel
+@tiered_kernel
 def _count_steps(rows: Rows, discount: float, pairs: Array, order: Array, steps: Array) -> float:
     """One sweep of w <- max(w, 1 + discount * P w) over `pairs`. Returns the largest increase."""
     first, indptr, increase = rows[0], rows[1], 0.0

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mdp._utils.arrays import Array, frozen
-from mdp._utils.kernels import kernel, lean_kernel, signed, unsigned
+from mdp._utils.kernels import kernel, signed, tiered_kernel, unsigned
 from mdp.linalg.bellman import Rows
 from planners.exact.sparse_model import SparseModel
 
@@ -198,7 +198,7 @@ def _within_groups(sparse: SparseModel, pairs: Array, groups: Array) -> Array:
     return kept
 
 
-@lean_kernel
+@tiered_kernel
 def _keep_within(rows: Rows, groups: Array, pairs: Array, begin: int, end: int) -> None:
     first, indptr, successors = rows[0], rows[1], rows[2]
     for state in range(unsigned(begin), unsigned(end)):
@@ -210,7 +210,7 @@ def _keep_within(rows: Rows, groups: Array, pairs: Array, begin: int, end: int) 
                         break
 
 
-@lean_kernel
+@tiered_kernel
 def _propagate_termination(rows: Rows, pairs: Array, labels: Array) -> None:
     """Label states that can terminate by one sweep each way, which often leaves none to search."""
     first, indptr, successors, n = rows[0], rows[1], rows[2], labels.size - 1
@@ -223,7 +223,7 @@ def _propagate_termination(rows: Rows, pairs: Array, labels: Array) -> None:
                         labels[state] = max(labels[state], labels[successors[k]])
 
 
-@lean_kernel
+@tiered_kernel
 def _tarjan(
     rows: Rows,
     pairs: Array,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp._utils.arrays import Array, frozen
-from mdp._utils.kernels import lean_kernel, unsigned
+from mdp._utils.kernels import tiered_kernel, unsigned
 from mdp.linalg.bellman import Rows
 from mdp.models.game import NEEDS_AN_OPPONENT, Game
 from mdp.models.matching import by_label, is_labelled
@@ -33,14 +33,8 @@ def greedy_pairs(
     policy = np.full(sparse.n_states, -1, np.int32) if current is None else current.astype(np.int32)
     q = sparse.q_values(values) if q is None else q
     max_tie = 2 * sparse.rounding_error(max_abs(values))
-    arguments = (
-        q,
-        sparse.pull_back(np.append(np.abs(values), 0.0)),
-        policy,
-        2 * sparse.relative_error,
-        max_tie,
-    )
-    sparse.sweep(_choose_greedy, sparse.rows, *arguments)
+    sizes = sparse.pull_back(np.append(np.abs(values), 0.0))
+    sparse.sweep(choose_greedy, sparse.rows, q, sizes, policy, 2 * sparse.relative_error, max_tie)
     return policy
 
 
@@ -79,8 +73,8 @@ def changes_value(sparse: SparseModel, values: Array) -> Array:
     return moved > _MIN_VALUE_CHANGE * np.abs(values[sparse.pair_states])
 
 
-@lean_kernel
-def _choose_greedy(
+@tiered_kernel
+def choose_greedy(
     rows: Rows,
     q: Array,
     values: Array,
@@ -90,6 +84,7 @@ def _choose_greedy(
     begin: int,
     end: int,
 ) -> None:
+    """The kernel of `greedy_pairs`, which updates `policy` in place."""
     first, indptr, successors, probabilities, rewards = rows[0], rows[1], rows[2], rows[3], rows[4]
     for state in range(unsigned(begin), unsigned(end)):
         best, second, top = -np.inf, -np.inf, first[state]
@@ -112,7 +107,7 @@ def _choose_greedy(
                     break
 
 
-@lean_kernel
+@tiered_kernel
 def _advantages(
     rows: Rows,
     discount: float,

@@ -12,6 +12,7 @@ from mdp.models.stages import StagedOutcomes
 from planners.exact.certification import Certifier
 from planners.exact.solvers.components import back_substitution
 from planners.exact.solvers.portfolio import run_portfolio
+from planners.exact.solvers.small import solve_small
 from planners.exact.sparse_model import SparseModel, SparseSolution
 from planners.exact.target import TIGHT, ErrorTarget
 from planners.exact.undiscounted import ShortestPathReduction
@@ -33,9 +34,11 @@ def certified_optimum(
             guess = SparseModel.staged(model).pull_back(np.append(guess, 0.0))[:-1]
         solver = partial(_solve_from, guess, solver)
     sparse = SparseModel.staged(model) if model.discount < 1 else SparseModel.unrolled(model)
-    candidate = None
+    candidate, terminates = None, model.outcomes.terminates
+    if is_portfolio and (optimum := solve_small(sparse, target, terminates, guess)):
+        return optimum
     if model.discount < 1:
-        candidate = solver(sparse, target, model.outcomes.terminates)
+        candidate = solver(sparse, target, terminates)
     elif is_portfolio:
         # An acyclic model needs no reduction, since every policy terminates.
         candidate = back_substitution(sparse)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen, sparse_rows
-from mdp._utils.kernels import lean_kernel
+from mdp._utils.kernels import lean_kernel, tiered_kernel
 from mdp._utils.threads import block_count, in_blocks
 from mdp.errors import ConvergenceError
 from mdp.linalg.bellman import Rows, dense_from, fill_q_values
@@ -198,6 +198,11 @@ class SparseModel:
         """A bound on the error of one Bellman backup, among values no larger than `size`."""
         return self.relative_error * size + self.reward_error
 
+    def residual_bound(self, residual: float, size: float) -> float:
+        """The error of values up to `size` that have this Bellman residual, as it was computed."""
+        error = residual + self.rounding_error(size + residual)
+        return error * self.horizon if error else 0.0
+
     @property
     def horizon(self) -> float:
         """The effective horizon 1 / (1 - discount), allowing for `row_error`; inf at discount 1."""
@@ -252,7 +257,7 @@ class SparseModel:
         policy = (
             np.full(self.n_states, -1, np.int32) if current is None else current.astype(np.int32)
         )
-        _argmax(self.first, scores, policy, tie)
+        fill_argmax(self.first, scores, policy, tie)
         return policy
 
     def chain(self, policy: Array) -> SparseChain:
@@ -289,8 +294,8 @@ def policy_hash(policy: Array) -> bytes:
     return hashlib.sha1(frozen(policy, np.int32).data, usedforsecurity=False).digest()
 
 
-@lean_kernel
-def _argmax(first: Array, scores: Array, policy: Array, tie: float) -> None:
+@tiered_kernel
+def fill_argmax(first: Array, scores: Array, policy: Array, tie: float) -> None:
     """The kernel of `SparseModel.argmax`, which updates `policy` in place."""
     for state in range(policy.size):
         best = -np.inf

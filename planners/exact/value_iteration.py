@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_positive
-from mdp._utils.kernels import lean_kernel, unsigned
+from mdp._utils.kernels import tiered_kernel, unsigned
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.progress import Progress
 from mdp._utils.threads import even_blocks, in_blocks
@@ -28,7 +28,7 @@ _OUTCOMES_PER_CALL = 10_000_000  # Python can handle Ctrl-C only between calls o
 _MIN_DRIFT = 0.01  # Values oscillate if their net change is below this fraction of their movement.
 
 
-@lean_kernel
+@tiered_kernel
 def _sweep_until_converged(
     rows: Rows,
     discount: float,
@@ -183,17 +183,16 @@ class SweepRunner:
         """`values` after `max_sweeps`, or after a sweep with no change above `threshold`."""
         sparse, end = self._sparse, self.count + max_sweeps
         blocks = even_blocks(sparse.n_states, 1) if self._in_place else sparse.blocks
-        batch = (
-            1
-            if sparse.stages is not None
-            else 1 + _OUTCOMES_PER_CALL // (sparse.successors.size + 1)
-        )
+        batch, max_batch = 8 + self.count, 1 + _OUTCOMES_PER_CALL // (sparse.successors.size + 1)
+        if sparse.stages is not None:
+            max_batch = 1
         # The extra entry is the value after termination.
         old = np.append(values, 0.0)
         new = old if self._in_place else old.copy()
         while self.count < end:
             if self._on_sweep:
                 self._on_sweep(old[:-1].copy())
+            batch = min(2 * batch, max_batch)  # Python runs the kernel only while that is brief.
             max_sweeps = 1 if self._on_sweep or blocks.size > 2 else min(batch, end - self.count)
             arguments = (
                 sparse.rows,

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import kernel_with, lean_kernel, signed, unsigned
+from mdp._utils.kernels import lean_kernel, signed, tiered, tiered_kernel, unsigned
 from mdp._utils.threads import block_count, even_blocks, in_blocks
 from mdp.linalg.banded import is_expander
 from mdp.linalg.bellman import Rows
@@ -188,7 +188,7 @@ def _sweep_window(
     return begin, end, work, largest
 
 
-@kernel_with(_nrt=False, fastmath={"contract"}, forceinline=True)
+@tiered(_nrt=False, forceinline=True)
 def _state_backup(
     rows: Rows, discount: float, state: int, values: Array, others: Array, begin: int, end: int
 ) -> float:
@@ -215,7 +215,7 @@ def _state_backup(
     return best if best > -np.inf else 0.0
 
 
-@lean_kernel
+@tiered_kernel
 def gauss_seidel_sweep(
     rows: Rows, discount: float, values: Array, order: Array
 ) -> tuple[float, float]:

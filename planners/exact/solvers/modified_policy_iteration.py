@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from mdp._utils.arrays import Array, frozen
-from mdp._utils.kernels import kernel, lean_kernel, signed, unsigned
+from mdp._utils.kernels import kernel, lean_kernel, signed, tiered_kernel, unsigned
 from mdp._utils.threads import in_blocks
 from mdp.linalg.bellman import Rows, expected_value
 from mdp.linalg.portfolio import ConvergenceRate, Forecasts
@@ -233,7 +233,7 @@ def _pack(
             stops[state] = position
 
 
-@lean_kernel
+@tiered_kernel
 def _policy_sweeps(
     rows: Rows,
     stops: Array,

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array
-from mdp._utils.kernels import lean_kernel, signed, unsigned
+from mdp._utils.kernels import signed, tiered_kernel, unsigned
 from mdp._utils.progress import Progress
 from mdp.linalg.bellman import Rows, expected_value
 from planners.exact.sparse_model import OUTSIDE, SparseModel, submodel
@@ -168,7 +168,9 @@ class SolverState:
         else:
             self.residual = (max_change - min_change) / 2
             self._shift = (max_change + min_change) / 2 * discount / (1 - discount)
-        size = max(highest, -lowest) + max(max_change, -min_change) + 2 * abs(self._shift)
+        # The shift enters no dot product, so only the rows' sums and five roundings bear on it.
+        weight = (sparse.row_error + 5 * UNIT_ROUNDOFF) / sparse.relative_error
+        size = max(highest, -lowest) + max(max_change, -min_change) + weight * abs(self._shift)
         self.rounding = sparse.rounding_error(size)
         if not self.rounding < np.inf:
             self._target.check(np.inf)
@@ -177,7 +179,7 @@ class SolverState:
         self.threshold = self.threshold_for(size)
 
 
-@lean_kernel
+@tiered_kernel
 def _improve(
     rows: Rows,
     discount: float,
@@ -219,7 +221,7 @@ def _improve(
     return min_change, max_change, lowest, highest, n_switched, read
 
 
-@lean_kernel
+@tiered_kernel
 def _improve_lazily(
     rows: Rows,
     discount: float,
