@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numba
 import numpy as np
@@ -20,9 +21,12 @@ from mdp._utils.threads import even_blocks
 from mdp.linalg.banded import exceeds_bandwidth
 from mdp.linalg.equations import chain_rows
 from planners import average_reward, solve, value_iteration
+from planners.exact.optimum import certified_optimum
 from planners.exact.solvers.gauss_seidel import best_first_order
 from planners.exact.solvers.policy_iteration import breadth_first_order, lacks_locality
+from planners.exact.solvers.portfolio import run_portfolio
 from planners.exact.sparse_model import SparseModel
+from planners.exact.target import ErrorTarget
 
 CASES = {
     "garnet": (lambda: workloads.garnet(1000), "modified policy iteration"),
@@ -148,8 +152,13 @@ def test_only_a_shuffled_lattice_lacks_locality(make):
 
 def test_a_tolerance_is_not_refused_before_the_per_state_bound_is_tried():
     arrays = classics.sysadmin(7, 0.999845)
-    assert solve(as_model(*arrays)).error_bound > 1e-6
-    solution = solve(as_model(*arrays), tolerance=1e-6)
+    model, target = as_model(*arrays), ErrorTarget(1e-6, required=True)
+
+    def unproved(*arguments):
+        return replace(run_portfolio(*arguments), error_bounds=np.full(model.n_states, np.inf))
+
+    solution = certified_optimum(model, target, unproved)
+    assert np.ptp(solution.error_bounds) > 0 and solve(model, tolerance=1e-6).error_bound <= 1e-6
     assert np.abs(solution.values - workloads.optimum(*arrays, solution.values)).max() < 1e-6
 
 
