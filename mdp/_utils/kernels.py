@@ -5,6 +5,7 @@ the GIL, and `threads` runs them on several cores.
 """
 
 import functools
+import gc
 import hashlib
 import math
 import re
@@ -45,8 +46,11 @@ def _digest(module: str) -> str:
     return hashlib.sha256(source.encode()).hexdigest()[:12]
 
 
-def kernel_with(**options: Any) -> Callable[[F], F]:
-    """Like `kernel`, with more options for `numba.njit`."""
+def kernel_with(interpreted_calls: float = 0, **options: Any) -> Callable[[F], F]:
+    """Like `kernel`, with more options for `numba.njit`.
+
+    Python may run up to `interpreted_calls` calls, as it does for a `tiered_kernel`.
+    """
 
     def compile_lazily(function: F) -> F:
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
@@ -54,9 +58,13 @@ def kernel_with(**options: Any) -> Callable[[F], F]:
         # keyed by name, so adding the hash also invalidates it when a callee's file changes.
         function.__qualname__ += f"_{_digest(function.__module__)}"
         try:
-            return numba.njit(cache=True, **settings)(function)
+            compiled: Any = numba.njit(cache=True, **settings)(function)
         except RuntimeError:  # Numba found no writable folder for its cache.
-            return numba.njit(**settings)(function)
+            compiled = numba.njit(**settings)(function)
+        if compiled is not function:  # They are the same under NUMBA_DISABLE_JIT.
+            # Numba calls this when it has no code for the arguments, and runs what it returns.
+            compiled._compile_for_args = _Tiers(compiled, interpreted_calls).choose
+        return cast(F, compiled)
 
     return compile_lazily
 
@@ -71,41 +79,38 @@ def lean_kernel(function: F) -> F:
     return kernel_with(_nrt=False, fastmath={"contract"})(function)
 
 
-def tiered(max_calls: float = math.inf, **options: Any) -> Callable[[F], F]:
-    """Like `tiered_kernel`, with a limit on the calls that Python runs, and options for Numba."""
-
-    def decorate(function: F) -> F:
-        compiled: Any = kernel_with(**options)(function)
-        if compiled is not function:  # As it is under NUMBA_DISABLE_JIT.
-            # Numba calls this when it has no code for the arguments, and runs what it returns.
-            compiled._compile_for_args = _Interpreter(compiled, max_calls).choose
-        return cast(F, compiled)
-
-    return decorate
-
-
 def tiered_kernel(function: F) -> F:
     """A lean kernel that Python runs on tiny arrays, until that has taken long enough to notice.
 
     A first lesson then waits for no compiler. The results must be bit-identical either way, so
     there is no fused multiply-add, and the code must mean the same on NumPy's scalars.
     """
-    return tiered(_nrt=False)(function)
+    return kernel_with(math.inf, _nrt=False)(function)
 
 
-class _Interpreter:
-    """Runs one kernel's Python function in its place, while the kernel is not in the disk cache."""
+class _Tiers:
+    """Chooses between compiling a kernel and running its Python function."""
 
     _thread = threading.local()
 
     def __init__(self, compiled: Any, max_calls: float) -> None:
         self._kernel, self._compile = compiled, compiled._compile_for_args
+        self._is_tiered = max_calls > 0
         self._calls_left, self._seconds_left = max_calls, _INTERPRETED_SECONDS
 
-    def choose(self, *arguments: Any) -> Any:
-        if getattr(self._thread, "interpreting", False):  # The caller is paying for this time.
-            return self._kernel.py_func
-        return self._run if self._is_cheap(arguments) else self._compile(*arguments)
+    def choose(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._is_tiered and getattr(self._thread, "interpreting", False):
+            return self._kernel.py_func  # The calling kernel accounts for this time.
+        if self._is_tiered and self._is_cheap(arguments):
+            return self._run
+        # The compiler allocates so many objects that collecting them takes a seventh of its time.
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            return self._compile(*arguments, **keywords)
+        finally:
+            if collects:
+                gc.enable()
 
     def _is_cheap(self, arguments: tuple[Any, ...]) -> bool:
         has_budget = self._calls_left > 0 and self._seconds_left > 0

@@ -75,7 +75,7 @@ from benchmarks import workloads
 from benchmarks.solvers import as_model
 
 interprets = sys.argv[1] == "python"
-kernels._Interpreter._is_cheap = lambda *_: interprets
+kernels._Tiers._is_cheap = lambda *_: interprets
 rows = [". . . +1", ". # . -1", "S . . ."]
 models = [
     gridworld(rows, discount=discount, slip=slip, step_reward=reward)

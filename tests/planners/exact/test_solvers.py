@@ -151,7 +151,7 @@ def test_only_a_shuffled_lattice_lacks_locality(make):
 
 
 def test_a_tolerance_is_not_refused_before_the_per_state_bound_is_tried():
-    arrays = classics.sysadmin(7, 0.999845)
+    arrays = classics.sysadmin(7, 0.999857)
     model, target = as_model(*arrays), ErrorTarget(1e-6, required=True)
 
     def unproved(*arguments):
