@@ -15,7 +15,7 @@ from mdp._utils.kernels import kernel_with, lean_kernel, signed, tiered_kernel, 
 from mdp._utils.threads import block_count, even_blocks, in_blocks
 from mdp.linalg.banded import is_expander
 from mdp.linalg.bellman import Rows
-from mdp.linalg.portfolio import FORECAST_LIMIT, ConvergenceRate, Forecasts
+from mdp.linalg.portfolio import ConvergenceRate, Forecasts
 from planners.exact.solvers.state import SolverState
 from planners.exact.sparse_model import SparseModel, at_policy
 
@@ -25,6 +25,8 @@ _SETUP_SWEEPS, _WORK_PER_STATE = 8, 100
 _SWEEPS_PER_STEP, _MAX_OUTCOMES_PER_STEP = 5, 100_000_000
 # Value crosses one block per sweep, so their number grows only as the square root of the work.
 _WORK_OF_ONE_BLOCK = 50_000
+_GROWTH_SWEEPS = 32  # The window grows by at least its own size in this many sweeps.
+_REACH_SAMPLES = 4000
 _UNQUEUED, _SETTLED = -1, -2  # The heap positions of states that are not in the heap.
 
 
@@ -88,10 +90,13 @@ def ordered_gauss_seidel(shared: SolverState) -> Forecasts:
                 begin, strictness = 0, strictness / 2
                 yield shared.work - work_before
             else:
-                # Forecast from the window's progress or, once it is at the end, from the changes.
+                # Until the window reaches the end, the values beyond it are of no use to another
+                # method, and its growth bounds the work. After that, forecast from the changes.
                 sliding = (shared.work - work_before) * (n - begin) / (begin + 1)
-                shrinking = rate.forecast(change, threshold) if end == n else math.inf
-                yield min(sliding, shrinking, FORECAST_LIMIT * (shared.work - work_before))
+                if end < n:
+                    yield min(sliding, _GROWTH_SWEEPS * sparse.work * (n - end) / n)
+                else:
+                    yield min(sliding, rate.forecast(change, threshold))
     finally:
         if not shared.done:
             shared.backup[order] = values
@@ -102,8 +107,8 @@ def _reorder(sparse: SparseModel, order: Array) -> Rows:
     """The model's arrays in `order`, and the ranges of indices that determine how the window moves.
 
     The discount is folded into the weights. So are self-transitions: a pair that stays with
-    probability p has its reward and weights divided by 1 - discount * p. States before s read no
-    state from `ahead[s]` on. States before `behind[s]` read none from s on.
+    probability p has its reward and weights divided by 1 - discount * p. States before s rarely
+    read a state from `ahead[s]` on, and states before `behind[s]` rarely read one from s on.
     """
     n = order.size
     position, ahead = np.zeros((2, n + 1), np.uint32)
@@ -116,7 +121,11 @@ def _reorder(sparse: SparseModel, order: Array) -> Rows:
     copy[1][0], bounds = 0, even_blocks(n, block_count(sparse.work))
     arguments = (sparse.discount, order, position, starts, copy, ahead[1:])
     in_blocks(_copy_in_order, bounds, sparse.rows, *arguments)
-    np.maximum.accumulate(ahead, out=ahead)
+    # A few long jumps, as into a trap, would stretch the window over all states. They are left to
+    # the next pass.
+    places = np.arange(n + 1)
+    usual = np.quantile((ahead - places)[:: 1 + n // _REACH_SAMPLES], 0.99)
+    ahead = np.maximum.accumulate(np.minimum(ahead, places + 2 * int(usual) + 1)).astype(np.uint32)
     behind = np.cumsum(np.bincount(ahead[1:], minlength=n + 1), dtype=np.uint32)
     return (*copy, ahead, behind)
 
@@ -169,7 +178,7 @@ def _sweep_window(
     n, work, largest = values.size, 0, 0.0
     while begin < n and work < allowed:
         # A window that drops no states must grow geometrically, or the work would be quadratic.
-        end = min(n, max(end + 1 + (end - begin) // 32, ahead[end]))
+        end = min(n, max(end + 1 + (end - begin) // _GROWTH_SWEEPS, ahead[end]))
         moved, largest = end, 0.0
         for state in range(unsigned(begin), unsigned(end)):
             best = -np.inf
