@@ -1,18 +1,21 @@
-"""`compare` and `sweep`: run several methods on one problem, and score them on one objective."""
+"""`compare` and `sweep`: run several methods on a problem, and score them on one objective."""
 
 import functools
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
 from bellmark.formatting import format_settings
 from bellmark.inputs.methods import read_methods
-from bellmark.inputs.problems import NamedProblem, open_problem, with_parameters
+from bellmark.inputs.problems import open_problem
 from bellmark.report.pages import comparison_page, sweep_page
 from bellmark.results.comparison import Comparison, Sweep, build_comparison, build_sweep
+from bellmark.results.grid import PROBLEM, SEVERAL_PROBLEMS, Cell, Grid, method_of
 from bellmark.results.table import experiment_notes
 from bellmark.running.experiment import Experiment, run_experiments
 from bellmark.running.fingerprints import Identity, to_readable, without_addresses
@@ -20,11 +23,12 @@ from bellmark.running.folder import (
     REPORT,
     SETTINGS,
     USE_ANOTHER_FOLDER,
-    file_name,
+    ignores_time_limits,
     lock_folder,
     read_settings,
     write_settings,
 )
+from bellmark.running.scorer import Scorer
 from mdp import FileError
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import check_names, explains_keywords
@@ -33,7 +37,7 @@ from mdp.io.files import atomic_write, expand_home
 from mdp.io.frames import write_table
 from mdp.models.labels import to_python
 
-MAX_VALUES = 1_000
+MAX_CELLS = 1_000
 
 
 @explains_keywords
@@ -41,17 +45,19 @@ def compare(
     problem: Any,
     methods: Any,
     *,
-    steps: int | None = None,
+    steps: int | Mapping[str, int] | None = None,
     seeds: int | Iterable[int] = 5,
-    discount: float | None = None,
+    discount: float | Mapping[str, float] | None = None,
+    horizon: float | Mapping[str, float] | None = None,
     out: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
     settings: Mapping[str, Mapping[str, Any]] | None = None,
     parameters: Mapping[str, Any] | None = None,
     episodes: int = 100,
+    points: int | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
-) -> Comparison:
+) -> Comparison | Sweep:
     """Run each method on each seed, and score them all on the problem's objective.
 
     Everything is checked before the first run. A run that fails is reported and the others go on.
@@ -59,13 +65,18 @@ def compare(
 
     Args:
         problem: An MDP, an env, a function that makes either, a world's name, a file or a
-            Gymnasium id. An id with a transition table becomes an MDP, at discount 0.99.
+            Gymnasium id. An id with a transition table becomes an MDP, at discount 0.99. A dict
+            from names to problems gives a `Sweep` over them, with summaries across problems. Its
+            `parameters` then go by those names, as `steps`, `discount` and `horizon` may.
         methods: A list of names, such as "solve" or "dqn"; or a dict from a row's name to such a
             name, a policy, or a factory `(problem, *, seed)`. An agent or a Stable-Baselines3
-            model that a factory returns untrained is trained here. A random row is always added.
+            model that a factory returns untrained is trained here. One that trains by itself may
+            take `steps` and `report`. A random row is always added.
         steps: Each learner's budget. By default, one that suits the method.
         seeds: How many seeds, counted from 0, or a list of them.
         discount: Replaces the problem's own.
+        horizon: Counts only this many steps, which become a model's time limit. At discount 1 it
+            is by default the model's time limit. math.inf means no limit.
         out: A folder for the runs, the policies and report.html. Runs that it already holds are
             not repeated, and one that holds results for other settings, or that another call
             is using, is refused.
@@ -74,26 +85,21 @@ def compare(
         settings: Keyword options by row, as in `{"dqn": {"step_size": 1e-3, "steps": 50_000}}`.
         parameters: Keyword options for the world, the env or the function that makes the problem.
         episodes: How many episodes give each sampled score.
+        points: How many points a learning curve has, with step 0 and the last: by default 21 on an
+            MDP, and otherwise 11.
         scheduler: The address of a Dask scheduler to run on.
     """
-    jobs, folder = _read_jobs(jobs, scheduler), _read_folder(out)
+    study = _Study(methods, steps, seeds, discount, horizon, settings, parameters, episodes, points)
+    execute, folder = _executor(jobs, scheduler, progress), _read_folder(out)
+    if isinstance(problem, Mapping):
+        return _run_grid(problem, study, {}, execute, folder)
     with _folder_lock(folder, "comparison") as lock:
-        experiment = Experiment(
-            open_problem(problem, discount=discount, parameters=parameters),
-            methods,
-            settings=settings or {},
-            steps=steps,
-            seeds=seeds,
-            episodes=episodes,
-        )
+        experiment = study.for_folder(folder).experiment(problem)
         if folder is not None:
             lock()
             experiment.open_folder(folder)
-        run_experiments([experiment], jobs=jobs, scheduler=scheduler, progress=progress)
-        comparison = _summarize(experiment, folder and folder / REPORT)
-        if folder is not None:
-            _write_results(folder, comparison, comparison_page, experiment)
-    return comparison
+        execute([experiment])
+        return _summarize(experiment, folder)
 
 
 @explains_keywords
@@ -101,68 +107,158 @@ def sweep(
     problem: Any,
     methods: Any,
     *,
-    over: str,
-    values: Iterable[Any],
-    steps: int | None = None,
+    over: str | Mapping[str, Iterable[Any]],
+    values: Iterable[Any] | None = None,
+    steps: int | Mapping[str, int] | None = None,
     seeds: int | Iterable[int] = 5,
-    discount: float | None = None,
+    discount: float | Mapping[str, float] | None = None,
+    horizon: float | Mapping[str, float] | None = None,
     out: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
     settings: Mapping[str, Mapping[str, Any]] | None = None,
     parameters: Mapping[str, Any] | None = None,
     episodes: int = 100,
+    points: int | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
 ) -> Sweep:
-    """Compare the methods at each of the `values` of one setting. The rest is as in `compare`.
+    """Compare the methods at each combination of some settings. The rest is as in `compare`.
 
     Args:
-        over: "discount", "steps", a parameter of the problem such as "slip", or a row's setting
-            such as "dqn.step_size".
-        out: Each value's runs go in a folder of their own inside this one.
+        over: A dict from each setting to its values. A setting is "discount", "steps", a parameter
+            of the problem such as "slip", or a row's setting such as "dqn.step_size".
+        values: Those of the one setting, if `over` is only its name.
+        out: Each combination's runs go in a folder of their own inside this one.
     """
-    jobs, folder, rows = _read_jobs(jobs, scheduler), _read_folder(out), read_methods(methods)
-    by_text, settings, parameters = _read_values(over, values), settings or {}, parameters or {}
-    row, _, key = over.rpartition(".")
-    check_names([row] if row else [], rows, owner="The comparison", kind="method")
-    fixed = settings.get(row, {}) if row else {"steps": steps, "discount": discount, **parameters}
-    if fixed.get(key) is not None:
-        raise ValueError(f"{over} is both swept and set to {fixed[key]!r}. Keep one of the two.")
+    if not over or (isinstance(over, Mapping) and values is not None):
+        raise ValueError('A sweep takes over={"setting": [values], ...}, or one name and values=.')
+    listed = over.items() if isinstance(over, Mapping) else [(over, values)]
+    axes = {key: _read_values(key, each) for key, each in listed}
+    study = _Study(methods, steps, seeds, discount, horizon, settings, parameters, episodes, points)
+    return _run_grid(problem, study, axes, _executor(jobs, scheduler, progress), _read_folder(out))
 
-    def open_with(**change: Any) -> NamedProblem:
-        return open_problem(problem, discount=discount, parameters={**parameters, **change})
 
-    with _folder_lock(folder, "sweep") as lock:
-        # Experiments on the same problem object share the runs that the setting does not affect.
-        shared = open_with() if row or over == "steps" else None
-        experiments = [
-            Experiment(
-                shared or open_with(**{key: value}),
-                rows,
-                settings={**settings, row: {**fixed, key: value}} if row else settings,
-                steps=value if over == "steps" else steps,
-                seeds=seeds,
-                episodes=episodes,
+@dataclass(frozen=True)
+class _Study:
+    """The arguments that define a comparison, apart from its problem."""
+
+    methods: Any
+    steps: Any
+    seeds: Any
+    discount: Any
+    horizon: Any
+    settings: Mapping[str, Mapping[str, Any]] | None
+    parameters: Mapping[str, Any] | None
+    episodes: int
+    points: int | None
+
+    def for_folder(self, folder: Path | None) -> "_Study":
+        """The call that made a folder in format 1 keeps its objective, and so still reports."""
+        keeps_objective = self.horizon is None and folder and ignores_time_limits(folder)
+        return replace(self, horizon=math.inf) if keeps_objective else self
+
+    def for_problem(self, name: str, names: Collection[str]) -> "_Study":
+        """Choose one problem's value of each argument that goes by problem."""
+        own: dict[str, Any] = {}
+        for key in ("steps", "discount", "horizon", "parameters"):
+            if isinstance(given := getattr(self, key), Mapping):
+                check_names(given, names, owner=f"With several problems, {key}", kind="problem")
+                own[key] = given.get(name)
+        return replace(self, **own)
+
+    def with_swept(self, key: str, value: Any) -> "_Study":
+        """Set the value of one axis of a sweep."""
+        row, _, name = key.rpartition(".")
+        settings, parameters = self.settings or {}, self.parameters or {}
+        check_names([row] if row else [], self.methods, owner="The comparison", kind="method")
+        own = {"steps": self.steps, "discount": self.discount}
+        fixed = settings.get(row, {}) if row else {**own, **parameters}
+        if fixed.get(name) is not None:
+            raise ValueError(
+                f"{key} is both swept and set to {fixed[name]!r}. Keep one of the two."
             )
-            for value in by_text.values()
-        ]
-        name = experiments[0].scorer.problem.title
+        if row:
+            return replace(self, settings={**settings, row: {**fixed, name: value}})
+        if key in own:
+            return replace(self, **{key: value})
+        return replace(self, parameters={**parameters, key: value})
+
+    def experiment(self, problem: Any, solved: Scorer | None = None) -> Experiment:
+        """Check the arguments. Given a scorer of this problem, share it."""
+        if solved is None:
+            opened = open_problem(problem, discount=self.discount, parameters=self.parameters)
+        return Experiment(
+            solved.problem if solved else opened.with_horizon(self.horizon),
+            self.methods,
+            settings=self.settings or {},
+            steps=self.steps,
+            seeds=self.seeds,
+            episodes=self.episodes,
+            points=self.points,
+            solved=solved,
+        )
+
+
+def _run_grid(
+    problem: Any,
+    study: _Study,
+    axes: dict[str, dict[str, Any]],
+    execute: Callable[[list[Experiment]], None],
+    folder: Path | None,
+) -> Sweep:
+    """Run a comparison for each combination of the axes and, if there are several, the problems."""
+    if several := isinstance(problem, Mapping):
+        if not problem or PROBLEM in axes or not all(isinstance(x, str) and x for x in problem):
+            raise ValueError('Several problems go in a dict, as in {"lake": "FrozenLake-v1", ...}.')
+        axes = {PROBLEM: {name: name for name in problem}} | axes
+    if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
+        raise ValueError(f"A sweep has at most {MAX_CELLS:,} combinations, not {count:,}.")
+    grid = Grid(SEVERAL_PROBLEMS if several else "", axes, list(product(*axes.values())))
+    with _folder_lock(folder, "sweep") as lock:
+        study = replace(study.for_folder(folder), methods=read_methods(study.methods))
+        experiments = _experiments_of(grid, problem, study)
+        if not several:
+            fixed = {key: to_readable(x) for key, x in sorted((study.parameters or {}).items())}
+            name = experiments[0].scorer.problem.title
+            grid = replace(grid, name=name, parameters=format_settings(fixed))
         if folder is not None:
             lock()
-            _open_sweep_folder(
-                folder, name, parameters, over, dict(zip(by_text, experiments, strict=True))
-            )
-        run_experiments(experiments, jobs=jobs, scheduler=scheduler, progress=progress)
-        title = f"{with_parameters(name, parameters)}, by {over}"
-        parts = tuple(_summarize(experiment, None) for experiment in experiments)
-        result = build_sweep(title, over, by_text, parts, folder and folder / REPORT)
+            _open_sweep_folder(folder, grid, experiments)
+        execute(experiments)
+        # Each of several problems has its own report, with the states where agents go wrong.
+        parts = tuple(
+            _summarize(each, each.folder.path if each.folder and grid.only_problems else None)
+            for each in experiments
+        )
+        result = build_sweep(grid, parts, folder and folder / REPORT)
         if folder is not None:
             _write_results(folder, result, sweep_page, experiments)
     return result
 
 
-def _summarize(experiment: Experiment, report: Path | None) -> Comparison:
-    return build_comparison(experiment.records, experiment_notes(experiment), report)
+def _experiments_of(grid: Grid, problem: Any, study: _Study) -> list[Experiment]:
+    """One for each cell. Those on one problem share the runs that their settings leave alone."""
+    experiments, scorers = [], dict[Cell, Scorer]()
+    for cell in grid.cells:
+        texts, own, given = grid.texts(cell), study, problem
+        key = tuple(text for x, text in texts.items() if not method_of(x) and x != "steps")
+        if grid.has_problems:
+            name = texts.pop(PROBLEM)
+            own, given = own.for_problem(name, problem), problem[name]
+        for setting, text in texts.items():
+            own = own.with_swept(setting, grid.axes[setting][text])
+        experiments.append(own.experiment(given, scorers.get(key)))
+        scorers.setdefault(key, experiments[-1].scorer)
+    return experiments
+
+
+def _summarize(experiment: Experiment, folder: Path | None) -> Comparison:
+    """An experiment's Comparison. Given a folder, write its tables and its report there."""
+    notes, report = experiment_notes(experiment), folder and folder / REPORT
+    comparison = build_comparison(experiment.records, notes, report)
+    if folder is not None:
+        _write_results(folder, comparison, comparison_page, experiment)
+    return comparison
 
 
 @contextmanager
@@ -184,44 +280,40 @@ def _folder_lock(folder: Path | None, kind: str) -> Iterator[Callable[[], None]]
         yield lock
 
 
-def _open_sweep_folder(
-    folder: Path,
-    name: str,
-    parameters: Mapping[str, Any],
-    over: str,
-    experiments: Mapping[str, Experiment],
-) -> None:
-    fixed = format_settings({key: to_readable(value) for key, value in sorted(parameters.items())})
-    wanted = {"title": f"{name}, by {over}", "parameters": fixed}
-    saved = wanted | read_settings(folder, "sweep")
-    if any(saved[key] != value for key, value in wanted.items()):
+def _open_sweep_folder(folder: Path, grid: Grid, experiments: list[Experiment]) -> None:
+    saved = grid.to_json() | read_settings(folder, "sweep")
+    if any(saved[key] != grid.to_json()[key] for key in ("title", "parameters")):
         given = f", with {saved['parameters'] or 'no parameters'}"
         raise FileError(
             f"{folder} holds another sweep: {saved['title']}{given}. {USE_ANOTHER_FOLDER}"
         )
-    for text, experiment in experiments.items():
-        experiment.open_folder(folder / file_name(f"{over}={text}", folder))
-    values = list(dict.fromkeys([*saved.get("values", ()), *experiments]))
-    write_settings(folder, "sweep", wanted | {"values": values})
+    for cell, experiment in zip(grid.cells, experiments, strict=True):
+        experiment.open_folder(grid.folder(cell, folder))
+    cells = list(dict.fromkeys([*Grid.from_json(saved).cells, *grid.cells]))
+    old = {"format": 1} if ignores_time_limits(folder) else {}
+    write_settings(folder, "sweep", replace(grid, cells=cells).to_json() | old)
 
 
-def _read_jobs(jobs: int | None, scheduler: str | None) -> int | None:
+def _executor(
+    jobs: int | None, scheduler: str | None, progress: bool | None
+) -> Callable[[list[Experiment]], None]:
+    """Check where the runs are to go, and return a function that executes them there."""
     if scheduler is not None and (jobs is not None or not isinstance(scheduler, str)):
         raise ValueError("Give either jobs, or the address of a scheduler as text.")
-    if jobs == -1:
-        return count_cores()
-    return None if jobs is None else check_count("jobs", jobs)
+    if jobs is not None:
+        jobs = count_cores() if jobs == -1 else check_count("jobs", jobs)
+    return functools.partial(run_experiments, jobs=jobs, scheduler=scheduler, progress=progress)
 
 
 def _read_folder(out: str | os.PathLike[str] | None) -> Path | None:
     return None if out is None else expand_home(out)
 
 
-def _read_values(over: str, values: Iterable[Any]) -> dict[str, Any]:
+def _read_values(over: Any, values: Any) -> dict[str, Any]:
     """The swept values, keyed by their text. Distinct values that print alike are numbered."""
     if not isinstance(over, str) or isinstance(values, str) or not isinstance(values, Iterable):
-        raise ValueError("A sweep is over one setting's name, and takes a list of its values.")
-    given = [to_python(value) for value in islice(values, MAX_VALUES + 1)]
+        raise ValueError("A sweep takes each setting's name, and a list of its values.")
+    given = [to_python(value) for value in islice(values, MAX_CELLS + 1)]
     by_text: dict[str, Any] = {}
     digests_by_text: dict[str, set[Any]] = {}
     for value in given:
@@ -229,8 +321,8 @@ def _read_values(over: str, values: Iterable[Any]) -> dict[str, Any]:
         digests = digests_by_text.setdefault(text, set())
         digests.add("a number" if type(value) in (int, float) else Identity.of({}, value).digest)
         by_text[text if len(digests) == 1 else f"{text} ({len(digests)})"] = value
-    if not 0 < len(given) <= MAX_VALUES or len(by_text) < len(given):
-        raise ValueError(f"A sweep over {over} needs from 1 to {MAX_VALUES:,} distinct values.")
+    if not 0 < len(given) <= MAX_CELLS or len(by_text) < len(given):
+        raise ValueError(f"A sweep over {over} needs from 1 to {MAX_CELLS:,} distinct values.")
     return by_text
 
 

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +37,7 @@ class TextTable:
         notes = [textwrap.fill(note, WIDTH, subsequent_indent="  ") for note in remarks]
         parts = [
             "\n".join(map(printable, [self.title, *self.subtitle])),
-            align_columns([self.header, *self.rows], left=self.name_columns),
+            align_columns([self.header, *self.rows], left=self.name_columns) * bool(self.rows),
             "\n".join(notes),
             textwrap.fill(printable(" ".join(self.legend)), WIDTH),
         ]
@@ -62,6 +62,12 @@ def format_number(value: float, digits: int = 4) -> str:
     if math.isnan(value):
         return MISSING
     return f"{value:z,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:z.{digits}g}"
+
+
+def format_interval(low: float, high: float, form: Callable[[float], str] | None = None) -> str:
+    """An interval's two ends, by default to three digits. One point is no interval."""
+    ends = [form(x) if form else format_number(x, 3) for x in (low, high)]
+    return " to ".join(ends) if low < high else MISSING
 
 
 def format_percent(fraction: float) -> str:

@@ -2,18 +2,19 @@
 
 import dataclasses
 import importlib
+import math
 import os
 from pathlib import Path
 from typing import Any
 
 import mdp
-from bellmark.inputs.literals import parse_value
 from bellmark.inputs.methods import FACTORY
 from bellmark.inputs.problems import GameProblem, NamedProblem, is_game, open_problem
 from bellmark.inputs.saved_policies import POLICY_KINDS, open_policy, saved_agent_method
 from bellmark.results.comparison import Comparison, Sweep, build_comparison, build_sweep
+from bellmark.results.grid import Grid
 from bellmark.running.experiment import Experiment, RunRecords
-from bellmark.running.folder import REPORT, SETTINGS, ResultsFolder, file_name, read_settings
+from bellmark.running.folder import REPORT, SETTINGS, ResultsFolder, read_settings
 from bellmark.running.scorer import ProblemSummary
 from mdp import FileError, LinearDynamics
 from mdp.io import kinds
@@ -74,25 +75,25 @@ def _load_folder(path: Path, problem: Any) -> Comparison | Sweep:
     if not (path / SETTINGS).exists():
         raise FileError(f"{path} has no {SETTINGS}, so it is not the `out` of compare or sweep.")
     settings = read_settings(path, None)
-    report = path / REPORT if (path / REPORT).exists() else None
     if settings["kind"] != "sweep":
-        return _load_comparison(path, problem, report)
+        return _load_comparison(path, problem)
     if problem is not None:
         raise FileError(f"{path} holds a sweep, whose problem may vary, so it takes no problem.")
     with reading(path / SETTINGS):
-        name, _, over = settings["title"].rpartition(", by ")
-        folders = {text: path / file_name(f"{over}={text}", path) for text in settings["values"]}
-    # An interrupted sweep has no runs for its later values.
-    started = {text: each for text, each in folders.items() if any(each.glob("runs/*.npz"))}
+        # An interrupted sweep has no runs for its later cells.
+        grid = Grid.from_json(settings)
+        started = [cell for cell in grid.cells if any(grid.folder(cell, path).glob("runs/*.npz"))]
     if not started:
         raise FileError(f"{path} holds no finished runs.")
-    parts = tuple(_load_comparison(each, None, None) for each in started.values())
-    parameters = f" ({settings['parameters']})" if settings.get("parameters") else ""
-    values = {text: parse_value(text) for text in started}
-    return build_sweep(f"{name}{parameters}, by {over}", over, values, parts, report)
+    parts = tuple(_load_comparison(grid.folder(cell, path), None) for cell in started)
+    return build_sweep(dataclasses.replace(grid, cells=started), parts, _report_in(path))
 
 
-def _load_comparison(path: Path, problem: Any, report: Path | None) -> Comparison:
+def _report_in(folder: Path) -> Path | None:
+    return folder / REPORT if (folder / REPORT).exists() else None
+
+
+def _load_comparison(path: Path, problem: Any) -> Comparison:
     with reading(path / SETTINGS):
         folder = ResultsFolder(path)
         methods = {name: x["facts"]["method"] for name, x in folder.settings["methods"].items()}
@@ -113,18 +114,20 @@ def _load_comparison(path: Path, problem: Any, report: Path | None) -> Compariso
         for name, kind in methods.items()
     }
     seeds = tuple(sorted({seed for _, seed in runs}))
-    return build_comparison(RunRecords(summary, seeded, seeds, runs), (), report)
+    random = next((name for name, kind in methods.items() if kind == "random"), "")
+    return build_comparison(RunRecords(summary, seeded, seeds, runs, random), (), _report_in(path))
 
 
 def _checked_summary(folder: ResultsFolder, problem: Any, stored: ProblemSummary) -> ProblemSummary:
     """The summary of `problem`, which must be that of the folder's runs."""
     experiment = Experiment(
-        open_problem(problem),
+        open_problem(problem).with_horizon(stored.horizon or math.inf),
         ["random"],
         settings={},
         steps=None,
         seeds=1,
         episodes=stored.episodes,
+        points=folder.settings["problem"]["facts"].get("points"),
     )
     experiment.check_problem(folder)
     if stored.optimum and stored.optimum.is_pomdp:  # Its bounds depend on the search's settings.

@@ -30,11 +30,13 @@ _LONG_KEY = re.compile(rf"(?:\.[\w \t-]++){{{MAX_KEY_PARTS}}}")
 FILE_SETTINGS = ("teacher", "demonstrations")
 # Each key's types, and an example of it.
 KEYS: dict[str, tuple[tuple[type, ...], str]] = {
-    "problem": ((str,), '"FrozenLake-v1"'),
+    "problem": ((str, list, dict), '"FrozenLake-v1"'),
     "methods": ((list, str), '["solve", "dqn"]'),
-    "steps": ((int, float), "50_000"),
+    "steps": ((int, float, dict), "50_000"),
     "seeds": ((int, float, list), "5"),
-    "discount": ((int, float), "0.99"),
+    "discount": ((int, float, dict), "0.99"),
+    "horizon": ((int, float, dict), "100"),
+    "points": ((int,), "21"),
     "episodes": ((int, float), "100"),
     "out": ((str,), '"results"'),
     "jobs": ((int,), "2"),
@@ -48,6 +50,10 @@ Steps = Annotated[int | None, options.count_option("Each learner's budget; by de
 Seeds = Annotated[
     str | None, Option(metavar="K", help="How many seeds (5), or a list such as 10,11,12.")
 ]
+Horizon = Annotated[
+    float | None, Option(metavar="N", help="Count only this many steps; inf for no limit.")
+]
+Points = Annotated[int | None, options.count_option("How many points a learning curve has.")]
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="A folder for the report and the runs. It resumes.")
 ]
@@ -56,7 +62,10 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Da
 
 
 def compare(
-    problem: options.Problem,
+    problem: Annotated[
+        list[str],
+        Argument(metavar="PROBLEM...", help="Built-in worlds, Gymnasium ids or files."),
+    ],
     methods: Annotated[
         list[str],
         Option("--methods", "-m", metavar="A,B,C", help="Names. NAME=METHOD runs one twice."),
@@ -64,6 +73,7 @@ def compare(
     steps: Steps = None,
     seeds: Seeds = None,
     discount: options.Discount = None,
+    horizon: Horizon = None,
     parameters: options.Parameters = None,
     settings: Annotated[
         list[str] | None,
@@ -71,27 +81,43 @@ def compare(
     ] = None,
     sweep: Annotated[
         list[str] | None,
-        Option(metavar="KEY=A,B,C", help="Vary discount, steps, a parameter or METHOD.KEY."),
+        Option(
+            metavar="KEY=A,B,C", help="Vary discount, steps, a parameter or METHOD.KEY. Repeatable."
+        ),
     ] = None,
     episodes: Annotated[int | None, options.count_option("For each sampled score (100).")] = None,
+    points: Points = None,
     out: Out = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     as_json: options.AsJson = False,
 ) -> Output:
     """Score several methods on one objective, over seeds."""
-    experiment = {
-        "problem": problem,
+    given = parse_assignments(parameters or (), "--param")
+    experiment: dict[str, Any] = {
+        "problem": _by_name(problem) if problem[1:] else problem[0],
         "methods": ",".join(methods),
-        "parameters": parse_assignments(parameters or (), "--param"),
-        "settings": _group_by_method(parse_assignments(settings or (), "--set")),
+        "parameters": _group_by_owner(given, "--param", "problem", problem[0])
+        if problem[1:]
+        else given,
+        "settings": _group_by_owner(
+            parse_assignments(settings or (), "--set"), "--set", "method", "dqn"
+        ),
     }
     if sweep:
-        if len(sweep) > 1:
-            raise ValueError("A sweep varies one setting: give --sweep once.")
-        over, values = split_assignment(sweep[0], "--sweep")
-        experiment |= {"over": over, "values": parse_values(values)}
-    overrides = {"discount": discount, "episodes": episodes, "out": out, "jobs": jobs}
+        axes = [split_assignment(each, "--sweep") for each in sweep]
+        experiment["over"] = {key: parse_values(values) for key, values in axes}
+        if len(experiment["over"]) < len(axes):
+            raise ValueError(
+                "--sweep gives a setting twice. List its values once, as in slip=0,0.1."
+            )
+    overrides: dict[str, Any] = {
+        "discount": discount,
+        "horizon": horizon,
+        "episodes": episodes,
+        "points": points,
+    }
+    overrides |= {"out": out, "jobs": jobs}
     return _run_experiment(
         experiment, as_json, steps=steps, seeds=seeds, scheduler=scheduler, **overrides
     )
@@ -102,6 +128,7 @@ def run(
     steps: Steps = None,
     seeds: Seeds = None,
     discount: options.Discount = None,
+    horizon: Horizon = None,
     out: Out = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -111,21 +138,34 @@ def run(
     experiment = read_experiment(file)
     if scheduler is not None:
         experiment.pop("jobs", None)
-    overrides = {"discount": discount, "out": out, "jobs": jobs, "scheduler": scheduler}
-    return _run_experiment(experiment, as_json, steps=steps, seeds=seeds, **overrides)
+    overrides = {"discount": discount, "horizon": horizon, "out": out, "jobs": jobs}
+    return _run_experiment(
+        experiment, as_json, steps=steps, seeds=seeds, scheduler=scheduler, **overrides
+    )
 
 
-def _group_by_method(assignments: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    settings: dict[str, dict[str, Any]] = {}
+def _by_name(problems: list[Any]) -> dict[str, Any]:
+    """Several problems, each named as it was typed."""
+    named = {str(each): each for each in problems}
+    if len(named) < len(problems):
+        raise ValueError("A problem is listed twice. To vary one of its parameters, use a sweep.")
+    return named
+
+
+def _group_by_owner(
+    assignments: dict[str, Any], option: str, kind: str, example: str
+) -> dict[str, dict[str, Any]]:
+    """Assignments such as dqn.step_size=0.1, by the name of their method or problem."""
+    grouped: dict[str, dict[str, Any]] = {}
     for name, value in assignments.items():
-        method, _, key = name.rpartition(".")
-        if not method:
+        owner, _, key = name.rpartition(".")
+        if not owner:
+            hint = " A parameter of the problem goes with --param." * (kind == "method")
             raise ValueError(
-                f"--set needs the method's name too, as in dqn.{key}={value}. "
-                "A parameter of the problem goes with --param."
+                f"{option} needs the {kind}'s name too, as in {example}.{key}={value}.{hint}"
             )
-        settings.setdefault(method, {})[key] = value
-    return settings
+        grouped.setdefault(owner, {})[key] = value
+    return grouped
 
 
 def _run_experiment(experiment: dict[str, Any], as_json: bool, **given: Any) -> Output:
@@ -154,12 +194,14 @@ def _to_json(results: Comparison | Sweep) -> dict[str, Any]:
         head = {"over": results.over, "objectives": [objective(c) for c in results.comparisons]}
     else:
         head = objective(results)
-    tables = {name: getattr(results, name).to_dict("records") for name in ("summary", "runs")}
+    names = ("summary", "runs", "best", "aggregate", "improvement", "profile")
+    frames = {name: getattr(results, name, None) for name in names}
+    tables = {name: x.to_dict("records") for name, x in frames.items() if x is not None}
     return head | tables | {"report": results.report}
 
 
 def read_experiment(path: Path) -> dict[str, Any]:
-    """The arguments of `compare` that a file gives, with `over` and `values` for a sweep.
+    """The arguments of `compare` that a file gives, with `over` for a sweep.
 
     Paths are relative to the file's folder. By default, results go beside the file.
     """
@@ -177,15 +219,19 @@ def read_experiment(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise FileError(f"{path} nests its tables or lists too deeply.") from None
     _check_keys(experiment, path)
-    experiment["problem"] = _resolve_problem(experiment["problem"].strip(), path)
+    parameters = [experiment.get("parameters")]
+    if isinstance(problem := experiment["problem"], str):
+        experiment["problem"] = _resolve_problem(problem, path)
+    else:
+        named = problem if isinstance(problem, dict) else _by_name(problem)
+        experiment["problem"] = {name: _resolve_problem(x, path) for name, x in named.items()}
+        parameters = list(experiment.get("parameters", {}).values())
     experiment["out"] = path.parent / expand_home(experiment.get("out", f"{path.stem}-results"))
-    for table in (experiment.get("parameters"), *experiment.get("settings", {}).values()):
+    for table in (*parameters, *experiment.get("settings", {}).values()):
         if isinstance(table, dict):
             table.update({key: _resolve_path(key, value, path) for key, value in table.items()})
     if "sweep" in experiment:
-        over, values = _read_sweep(experiment.pop("sweep"), path)
-        key = over.rpartition(".")[2]
-        experiment |= {"over": over, "values": [_resolve_path(key, x, path) for x in values]}
+        experiment["over"] = _read_sweep(experiment.pop("sweep"), path)
     return experiment
 
 
@@ -208,7 +254,10 @@ def _check_keys(experiment: dict[str, Any], path: Path) -> None:
             raise FileError(f"{path} needs a line such as {key} = {example}, above any [table].")
 
 
-def _resolve_problem(problem: str, path: Path) -> str | Path:
+def _resolve_problem(problem: Any, path: Path) -> str | Path:
+    if not isinstance(problem, str):
+        raise FileError(f'{path}: a problem is a name such as "FrozenLake-v1", not {problem!r}.')
+    problem = problem.strip()
     beside = path.parent / expand_home(problem)
     if problem not in WORLDS and names_a_file(str(beside)):
         return beside
@@ -234,14 +283,18 @@ def _resolve_path(key: str, value: Any, path: Path) -> Any:
     return value
 
 
-def _read_sweep(table: dict[str, Any], path: Path) -> tuple[str, list[Any]]:
-    match list(table.items()):
-        case [(key, list(values))]:
-            return key, values
-        case [(method, dict(inner))] if not any(isinstance(each, dict) for each in inner.values()):
-            key, values = _read_sweep(inner, path)
-            return f"{method}.{key}", values
-    raise FileError(
-        f"{path}: [sweep] takes one setting and a list of its values, as in slip = [0, 0.1] or "
-        "dqn.step_size = [1e-3, 1e-2]."
-    )
+def _read_sweep(table: dict[str, Any], path: Path) -> dict[str, list[Any]]:
+    """Each swept setting's values. TOML reads the key dqn.step_size as a table within a table."""
+    axes: dict[str, Any] = {}
+    for name, entry in table.items():
+        inner = entry.items() if isinstance(entry, dict) else [("", entry)]
+        axes |= {f"{name}.{key}" if key else name: values for key, values in inner}
+    if not axes or not all(isinstance(values, list) for values in axes.values()):
+        raise FileError(
+            f"{path}: [sweep] takes each setting with a list of its values, as in slip = [0, 0.1] "
+            "or dqn.step_size = [1e-3, 1e-2]."
+        )
+    return {
+        key: [_resolve_path(key.rpartition(".")[2], value, path) for value in values]
+        for key, values in axes.items()
+    }

@@ -17,7 +17,13 @@ from bellmark.inputs.methods import prepare_method, solve_or_interrupt
 from bellmark.inputs.problems import GameProblem, NamedProblem
 from bellmark.inputs.saved_policies import open_policy
 from bellmark.results.mistakes import costliest_states
-from bellmark.running.scorer import OptimalValue, describe_objective, evaluate_quantities
+from bellmark.running.scorer import (
+    OptimalValue,
+    describe_objective,
+    evaluate_quantities,
+    truncation_step,
+    with_truncation,
+)
 from mdp import MDP, POMDP, Agent, ConvergenceError, Evaluation, Game, ModelError, Policy, as_policy
 from mdp._utils.checks import check_count
 from mdp.evaluation.results import describe_estimate
@@ -91,8 +97,9 @@ def score_policy(policy: Policy, problem: NamedProblem, as_json: bool, **samplin
     data |= {
         key: getattr(score, key) for key in ("mean", "interval", "exact", "discount", "horizon")
     }
+    objective = describe_objective(score.discount, score.horizon)
     lines = [
-        f"{problem.name}: {describe_objective(score.discount, score.horizon)}",
+        f"{problem.name}: {with_truncation(objective, truncation_step(score))}",
         _describe_value(score),
     ]
     model, quantities = (

@@ -4,9 +4,10 @@ import dataclasses
 import functools
 import inspect
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import spaces
 
 from bellmark.inputs.problems import NamedProblem
@@ -25,6 +26,7 @@ from mdp import (
 )
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import check_names, options_of, takes_any_option
+from mdp._utils.spaces import to_numpy
 from mdp.continuous.classic import ClassicDynamics
 from mdp.continuous.conversion import dynamics_of, has_dynamics
 from mdp.errors import printable
@@ -38,6 +40,8 @@ from planners.pomdp.solution import INTERRUPTED, POMDPSolution
 FACTORY, FIXED = "factory", "policy"
 PLANNERS = [name for name, method in METHODS.items() if method.family == EXACT]
 GRID_OPTIONS = ("bounds", "bins", "actions", "samples", "discount")
+# The learners' own default on an env.
+LEARNERS_DISCOUNT = 0.99
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,13 +82,55 @@ class MethodSpec:
         """Whether it searches a simulator each time that it acts."""
         return self.registered is not None and self.registered.online and self.steps is None
 
-    def build(self, problem: NamedProblem, seed: int) -> Any:
-        """Make an untrained agent, a policy, or a planner's result."""
+    def asks_for(self, name: str) -> bool:
+        """Whether it is a factory with a parameter of this name that no setting fills."""
+        return (
+            self.kind == FACTORY and name in options_of(self.source) and name not in self.settings
+        )
+
+    def build(self, problem: NamedProblem, seed: int, report: Any = None) -> Any:
+        """Make an untrained agent, a policy, or a planner's result.
+
+        `report` is told of a factory that trains by itself: the step, a function that gives its
+        policy, and any function for its Q values.
+        """
         if self.kind == FIXED:
             return self.source
-        argument = problem.for_factory() if self.kind == FACTORY else problem.given
-        teacher = {} if self.teacher is None else {"teacher": self.teacher}
-        return self.source(argument, seed=seed, **self.settings, **teacher)
+        if self.kind != FACTORY:
+            teacher = {} if self.teacher is None else {"teacher": self.teacher}
+            return self.source(problem.given, seed=seed, **self.settings, **teacher)
+        on_envs = next(iter(options_of(self.source)), None) == "make_env"
+
+        def read(policy: Any) -> Any:
+            return _policy_of_env(policy, problem) if on_envs else policy
+
+        def report_policy(step: int, policy: Any, q_values: Any = None) -> None:
+            report(step, functools.partial(read, policy), q_values)
+
+        offered = {"steps": self.steps, "report": report_policy}
+        asked = {key: value for key, value in offered.items() if self.asks_for(key)}
+        argument = _env_maker(problem) if on_envs else problem.for_factory()
+        return read(self.source(argument, seed=seed, **asked, **self.settings))
+
+
+def _env_maker(problem: NamedProblem) -> Callable[[], Any]:
+    """A function that makes a new env of the problem, and can be sent to another process."""
+    return lambda: getattr(env := problem.another_env(), "parallel", env)
+
+
+def _policy_of_env(policy: Any, problem: NamedProblem) -> Any:
+    """Read a function from an env's observations to its actions, which need not be labels."""
+    model = problem.model
+    if isinstance(policy, Policy) or not callable(policy) or problem.underlying_model is None:
+        return policy
+    if model is None or model.observations is not None:
+        return as_policy(policy, problem.given, reads="observations")
+
+    def by_label(state: Any) -> Any:
+        answer = np.ravel(to_numpy(policy(model.index(state))))
+        return answer if answer.size > 1 else model.action_labels[answer.item()]
+
+    return as_policy(by_label, model, reads="labels")
 
 
 def read_methods(methods: Any) -> dict[str, Any]:
@@ -144,7 +190,9 @@ def prepare_method(
     own_steps = settings.pop("steps", None)
     steps = steps if own_steps is None else check_count(f"{label}'s steps", own_steps)
     if not isinstance(given, str):
-        return MethodSpec(name, FACTORY, given, settings, steps or DEFAULT_STEPS)
+        default = options_of(given).get("steps")
+        steps = steps or (int(default) if isinstance(default, int | float) else DEFAULT_STEPS)
+        return MethodSpec(name, FACTORY, given, settings, steps)
     method = METHODS[given]
     if own_steps is not None and method.steps is None:
         raise ValueError(f"{label} does not learn from steps, so it has no setting 'steps'.")
@@ -203,26 +251,43 @@ def _prepare_built_in(
     # For an undiscounted objective, each method keeps its own default discount factor.
     if problem.model is None and problem.discount not in (None, 1) and "discount" in known:
         settings = {"discount": problem.discount} | settings
+    elif lacks_unlimited_values(problem) and method.steps and "discount" in known:
+        settings = {"discount": LEARNERS_DISCOUNT} | settings
     kind = method.name
+    # Of the planners, only solve plans for a horizon. On an env it is given a discounted grid.
+    has_horizon = kind == "solve" and problem.horizon and problem.underlying_model is not None
+    limit: dict[str, Any] = {"horizon": problem.horizon} if has_horizon else {}
     if method.needs == "pomdp" or (kind == "solve" and problem.pomdp is not None):
         if problem.pomdp is None:
             raise ValueError("it is for a POMDP, and here nothing is hidden.")
         if kind == "solve":
             check_options(problem.pomdp, **settings)
-            pomdp_to_search(problem.pomdp, settings.get("horizon"))
-        return MethodSpec(name, kind, functools.partial(plan_on_pomdp, kind), settings)
+            pomdp_to_search(problem.pomdp, problem.horizon)
+        return MethodSpec(name, kind, functools.partial(plan_on_pomdp, kind, **limit), settings)
     if method.family == EXACT:
         _check_planner(method, problem, settings)
-        return MethodSpec(name, kind, functools.partial(plan_exactly, kind), settings)
+        return MethodSpec(name, kind, functools.partial(plan_exactly, kind, **limit), settings)
     teacher = None
     if isinstance(settings.get("teacher"), str | os.PathLike):
         settings = settings | {"teacher": open_policy(settings["teacher"], problem)}
     elif "teacher" in known and not {"teacher", "demonstrations"} & settings.keys():
         require_plannable(problem, "Its default teacher, the planner,")
-        planner = "lqr" if is_linear_quadratic(problem) else "solve"
-        planned = prepare_method(planner, planner, problem, {}, None).build(problem, 0)
+        if is_linear_quadratic(problem):
+            planned = prepare_method("lqr", "lqr", problem, {}, None).build(problem, 0)
+        else:  # A learner does not see the step, so its teacher plans with no horizon.
+            discount = settings.get("discount") if lacks_unlimited_values(problem) else None
+            given = problem.given if discount is None else problem.given.replace(discount=discount)
+            planned = plan_exactly("solve", given)
         teacher = planned if isinstance(planned, Policy) else planned.policy
     return MethodSpec(name, kind, method.load(), settings, teacher=teacher)
+
+
+def lacks_unlimited_values(problem: NamedProblem) -> bool:
+    """Whether only its horizon keeps a model's returns finite, so that learners must discount."""
+    model = problem.underlying_model
+    if model is None or problem.horizon is None or model.discount < 1:
+        return False
+    return not model.outcomes.terminated().any()
 
 
 def _check_planner(method: Method, problem: NamedProblem, settings: dict[str, Any]) -> None:
@@ -253,7 +318,7 @@ def plan_exactly(
     planner = METHODS[name].load()
     if isinstance(problem, MDP):
         solution = planner(problem, **settings)
-        return PlannedPolicy(solution.policy, solution.iterations)
+        return PlannedPolicy(solution.policy, settings.get("horizon") or solution.iterations)
     grid_options = {key: settings.pop(key) for key in GRID_OPTIONS if key in settings}
     grid = discretize(problem, **grid_options)
     solution = planner(grid.model, **settings)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 import re
 import sys
@@ -66,6 +67,7 @@ class NamedProblem(Problem):
     Attributes:
         discount: The model's or, on an env, the one asked for; None leaves returns undiscounted.
         spec: How Gymnasium makes the env, if it was named by an id.
+        horizon: How many steps the objective counts; None for all of an episode's.
     """
 
     def __init__(
@@ -75,14 +77,17 @@ class NamedProblem(Problem):
         parameters: dict[str, Any],
         discount: float | None,
         spec: EnvSpec | None,
+        horizon: int | None = None,
     ) -> None:
         super().__init__(Problem(given).factory())
         self.title, self.parameters, self.discount, self.spec = title, parameters, discount, spec
+        self.horizon = horizon
 
     @property
     def name(self) -> str:
         """Its title, with the parameters that were given."""
-        return with_parameters(self.title, self.parameters)
+        given = f" ({format_settings(self.parameters)})" if self.parameters else ""
+        return printable(self.title + given)
 
     @property
     def underlying_model(self) -> MDP | None:
@@ -94,19 +99,29 @@ class NamedProblem(Problem):
         known = self.another_env() if isinstance(self.given, EnvCopier | EnvSpec) else self.given
         return known.parallel if isinstance(known, Team) else known
 
+    def with_horizon(self, horizon: float | None) -> "NamedProblem":
+        """The same problem, scored over `horizon` steps, which become a model's time limit.
+
+        None means a model's time limit at discount 1, and otherwise no limit, as math.inf does.
+        """
+        model, given, spec = self.underlying_model, self.given, self.spec
+        if horizon is None and model is not None and model.discount == 1:
+            horizon = model.time_limit
+        if horizon is None or horizon == math.inf:
+            return self
+        horizon = check_count("horizon", horizon)
+        if model is not None and horizon != model.time_limit:
+            given, spec = given.replace(time_limit=horizon), None
+        elif model is None and horizon > (self.time_limit or math.inf):
+            raise ValueError(
+                f"{self.name} truncates its episodes at {self.time_limit:,} steps, so it cannot be "
+                f"scored over {horizon:,}. Raise its max_episode_steps."
+            )
+        return NamedProblem(given, self.title, self.parameters, self.discount, spec, horizon)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_in_worker, (
-            self.given,
-            self.title,
-            self.parameters,
-            self.discount,
-            self.spec,
-        )
-
-
-def with_parameters(title: str, parameters: Mapping[str, Any]) -> str:
-    """A problem's title, followed by any parameters in brackets."""
-    return printable(f"{title} ({format_settings(parameters)})" if parameters else title)
+        fields = self.given, self.title, self.parameters, self.discount, self.spec, self.horizon
+        return _restore_in_worker, fields
 
 
 def _restore_in_worker(*fields: Any) -> NamedProblem:

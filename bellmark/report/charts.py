@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bellmark.formatting import format_number
+from bellmark.results.intervals import SeedIntervals
 from mdp._utils.arrays import Array
-from mdp._utils.statistics import mean_interval
 from mdp.plot.style import PALETTE, axes_or_new, label_axes, plain_text
 
 if TYPE_CHECKING:
@@ -24,17 +24,22 @@ METRICS = {
     "seconds": "seconds",
     "iterations": "iterations",
 }
+_LABELS = METRICS | {
+    "q_error": "RMS error against Q*",
+    "regret_area": "area under the regret curve",
+}
+SHARE = "regret, as a share of random play's"
 COLOURS = (*PALETTE[:6], PALETTE[7])  # The yellow is too pale for a line.
 MARKERS = "os^Dv<"
 LINE = {"linewidth": 2, "markersize": 4.5}
 BASELINE = {"color": "#8A8A8A", "linestyle": ":", "linewidth": 1.6, "marker": "."}
-BAND: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
+BAND: dict[str, Any] = {"alpha": 0.12, "linewidth": 0}
 # Past this ratio of the largest value to a typical one, a linear axis would hide all the rest.
 LOG_RATIO = 50
 MOST_TICKS = 9
 
 
-def plot_scores(runs: pd.DataFrame, ax: Axes) -> Axes:
+def plot_scores(runs: pd.DataFrame, intervals: SeedIntervals, ax: Axes) -> Axes:
     """A row for each method: a dot for each seed, and their mean with its 95% interval."""
     metric, styles = _metric(runs), _styles(runs)
     left, right = _scale_axis(ax, "x", runs, metric)
@@ -42,7 +47,7 @@ def plot_scores(runs: pd.DataFrame, ax: Axes) -> Axes:
         scores = runs.loc[(runs["method"] == name) & (runs["error"] == ""), metric].to_numpy()
         if not scores.size:
             continue
-        mean, low, high = mean_interval(scores)
+        mean, low, high = intervals(name, metric, scores)
         colour, positions = style["color"], row + np.linspace(-0.3, 0.3, len(scores) + 2)[1:-1]
         ax.plot([low, high], [row, row], color=colour, lw=13, alpha=0.25, solid_capstyle="butt")
         ax.plot(scores, positions, "o", color=colour, markersize=4.5)
@@ -53,29 +58,65 @@ def plot_scores(runs: pd.DataFrame, ax: Axes) -> Axes:
             ax.text(
                 x, y, note.format(format_number(float(mean))), ha=side, va="center", color=colour
             )
-    ax.set_yticks(range(len(styles)), [plain_text(name, 28) for name in styles])
-    ax.set_ylim(len(styles) - 0.5, -0.5)
-    label_axes(ax, "regret (0 is optimal)" if metric == "regret" else "return", "")
-    ax.grid(False, axis="y")
+    return _label_rows(
+        ax, list(styles), "regret (0 is optimal)" if metric == "regret" else "return"
+    )
+
+
+def plot_aggregate(aggregate: pd.DataFrame, ax: Axes | None) -> Axes:
+    """A row for each method but random play, whose share is 1: its IQM, with a 95% interval."""
+    ax, styles = axes_or_new(ax), _styles(aggregate)
+    shown = aggregate[aggregate["method"] != "random"]
+    for row, each in enumerate(shown.itertuples()):
+        colour = styles[each.method]["color"]
+        ends = [each.iqm_low, each.iqm_high]
+        ax.plot(ends, [row, row], color=colour, lw=13, alpha=0.25, solid_capstyle="butt")
+        ax.plot(each.iqm, row, "|", color=colour, markersize=18, markeredgewidth=2)
+    return _label_rows(ax, list(shown["method"]), f"IQM of {SHARE}")
+
+
+def plot_profile(profile: pd.DataFrame, ax: Axes | None) -> Axes:
+    """The performance profile: the fraction of runs at or below each share, with a 95% band."""
+    ax, lines = axes_or_new(ax), {}
+    for name, style in _styles(profile).items():
+        rows = profile[profile["method"] == name]
+        [lines[name]] = ax.plot(rows["threshold"], rows["fraction"], **style, markevery=(1, 5))
+        ax.fill_between(rows["threshold"], rows["low"], rows["high"], color=style["color"], **BAND)
+    ax.set_xscale("symlog", linthresh=profile["threshold"].iloc[1], linscale=0.3)
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.set(xlim=(0, profile["threshold"].max()), ylim=(-0.03, 1.03))
+    _legend_above(ax, lines)
+    return label_axes(ax, SHARE, "fraction of runs at or below it")
+
+
+def _label_rows(ax: Axes, names: list[str], label: str) -> Axes:
+    ax.set_yticks(range(len(names)), [plain_text(name, 28) for name in names])
+    ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
+    label_axes(ax, label, "").grid(False, axis="y")
     ax.tick_params(axis="y", length=0)
     return ax
 
 
-def plot_learning_curves(curves: pd.DataFrame, against: str, ax: Axes | None) -> Axes:
+def plot_learning_curves(
+    curves: pd.DataFrame, against: str, metric: str, intervals: SeedIntervals, ax: Axes | None
+) -> Axes:
     """Learning curves: the mean over seeds, with a 95% band. Other methods are level lines."""
-    ax, metric, styles = axes_or_new(ax), _metric(curves), _styles(curves)
+    ax, styles = axes_or_new(ax), _styles(curves)
     bottom, top = _scale_axis(ax, "y", curves, metric)
     lines = {}
     for index, (name, style) in enumerate(styles.items()):
         method_rows = curves[curves["method"] == name]
-        points = method_rows.groupby(method_rows.groupby("seed").cumcount())
-        x = points[against].mean().to_numpy()
-        mean, low, high = _bands(points[metric])
+        if method_rows[metric].isna().all():
+            continue
+        xs, scores = _on_shared_steps(method_rows, against, metric)
+        x, (mean, low, high) = xs.mean(axis=0), _with_gaps(intervals(name, metric, scores))
         if len(x) > 1:
             [lines[name]] = ax.plot(x, mean, **style, markevery=slice(None, None, -2))
             ax.fill_between(x, low, high, color=style["color"], **BAND)
-            in_gap = method_rows[np.isnan(mean)[method_rows.groupby("seed").cumcount()]]
-            ax.plot(in_gap[against], in_gap[metric], ".", color=style["color"], alpha=0.5)
+            gap = np.isnan(mean)
+            ax.plot(
+                xs[:, gap].ravel(), scores[:, gap].ravel(), ".", color=style["color"], alpha=0.5
+            )
         elif bottom <= mean[0] <= top:
             # Dashes of different lengths let two planners show on one line.
             dashes = (1, 1.6) if name == "random" else (6 / (1 + index % 3), 3)
@@ -92,7 +133,24 @@ def plot_learning_curves(curves: pd.DataFrame, against: str, ax: Axes | None) ->
         ax.locator_params(axis="x", nbins=5)
     ax.xaxis.set_major_formatter("{x:,.10g}")
     _legend_above(ax, lines)
-    return label_axes(ax, against, "regret" if metric == "regret" else "return")
+    return label_axes(ax, against, "return" if metric == "value" else _LABELS[metric])
+
+
+def _on_shared_steps(rows: pd.DataFrame, *columns: str) -> list[Array]:
+    """Each column as (seeds, points). Seeds that were scored at other steps are interpolated."""
+    seeds = [each for _, each in rows.groupby("seed")]
+    steps = max(seeds, key=len)["steps"].to_numpy()
+    return [
+        np.array(
+            [
+                each[column]
+                if np.array_equal(each["steps"], steps)
+                else np.interp(steps, each["steps"], each[column], left=np.nan)
+                for each in seeds
+            ]
+        )
+        for column in columns
+    ]
 
 
 def plot_planner_costs(runs: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
@@ -101,12 +159,9 @@ def plot_planner_costs(runs: pd.DataFrame, column: str, ax: Axes | None) -> Axes
     ax, rows = axes_or_new(ax), range(len(means))
     bars = ax.barh(rows, means, height=0.6, color=[colour_of(runs, name) for name in means.index])
     ax.bar_label(bars, [format_number(mean, 3) for mean in means], padding=4)
-    ax.set_yticks(rows, [plain_text(name, 28) for name in means.index])
-    ax.set(xlim=(0, 1.2 * means.max() or 1), ylim=(len(means) - 0.5, -0.5))
+    ax.set_xlim(0, 1.2 * means.max() or 1)
     ax.locator_params(axis="x", nbins=5, integer=column == "iterations")
-    label_axes(ax, column, "").grid(False, axis="y")
-    ax.tick_params(axis="y", length=0)
-    return ax
+    return _label_rows(ax, list(means.index), column)
 
 
 def _runs_with_iterations(runs: pd.DataFrame) -> pd.DataFrame:
@@ -118,8 +173,8 @@ def _runs_with_iterations(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.dropna(subset="iterations").astype({"iterations": float})
 
 
-def plot_sweep(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None) -> Axes:
-    """Each method's mean over seeds, in its 95% band, at each value of a swept setting."""
+def plot_sweep(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None, label: str) -> Axes:
+    """Each method's mean over seeds, in its band from `low` to `high`, at each value of `over`."""
     styles, numeric = _styles(runs), runs[over].dtype.kind in "if"
     numeric = numeric and np.isfinite(runs[over]).all()
     runs = _runs_with_iterations(runs) if metric == "iterations" else runs
@@ -128,10 +183,10 @@ def plot_sweep(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None) -> A
     positions = np.array(values if numeric else range(len(values)), dtype=float)
     bottom, top = _scale_axis(ax, "y", runs, metric)
     lines = {}
-    for name, method_rows in runs[runs["error"] == ""].groupby("method", sort=False):
-        points = method_rows.groupby(over, sort=numeric)[metric]
-        x = positions[[values.index(value) for value, _ in points]]
-        mean, low, high = _bands(points)
+    for name, method_rows in runs.groupby("method", sort=False):
+        points = method_rows.groupby(over, sort=numeric)[[metric, "low", "high"]].mean()
+        x = positions[[values.index(value) for value in points.index]]
+        mean, low, high = _with_gaps(points.to_numpy().T)
         if name != "random" or ((bottom <= mean) & (mean <= top)).any():
             [lines[name]] = ax.plot(x, mean, **styles[name])
             ax.fill_between(x, low, high, color=styles[name]["color"], **BAND)
@@ -140,7 +195,7 @@ def plot_sweep(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None) -> A
     else:
         ax.set_xticks(positions, [plain_text(value, 16) for value in values])
     _legend_above(ax, lines)
-    return label_axes(ax, over.removeprefix("swept_"), METRICS.get(metric, metric))
+    return label_axes(ax, label, _LABELS.get(metric, metric))
 
 
 def _scale_sweep_axis(ax: Axes, values: Array) -> None:
@@ -199,10 +254,9 @@ def _styles(frame: pd.DataFrame) -> dict[str, dict[str, Any]]:
     }
 
 
-def _bands(groups: Any) -> Array:
-    """The means and the ends of their intervals, with a gap where one is not finite."""
-    table = np.array([mean_interval(scores) for _, scores in groups]).T
-    return np.where(np.isfinite(table), table, np.nan)
+def _with_gaps(bands: Any) -> Array:
+    """Means and the ends of their intervals, with a gap where one is not finite."""
+    return np.where(np.isfinite(bands), bands, np.nan)
 
 
 def _scale_axis(ax: Axes, axis: str, frame: pd.DataFrame, metric: str) -> tuple[float, float]:
@@ -211,7 +265,7 @@ def _scale_axis(ax: Axes, axis: str, frame: pd.DataFrame, metric: str) -> tuple[
     A random policy far from the rest is left out, since it would compress them.
     """
     frame = frame[np.isfinite(frame[metric])]
-    is_cost = metric in ("regret", "seconds", "iterations")
+    is_cost = metric in ("regret", "regret_area", "q_error", "seconds", "iterations")
     all_values = np.append(frame[metric], [0.0] * (is_cost or frame.empty))
     without_random = np.append(frame.loc[frame["method"] != "random", metric], [0.0] * is_cost)
     crowded = without_random.size and 1e-6 < np.ptp(without_random) < np.ptp(all_values) / 4
@@ -243,4 +297,4 @@ def _legend_above(ax: Axes, lines: dict[str, Any]) -> None:
         borderpad=0,
     )
     for text, name in zip(legend.get_texts(), lines, strict=True):
-        text.set_text(plain_text(name, 22))
+        text.set_text(plain_text(name, 26))

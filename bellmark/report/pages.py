@@ -14,6 +14,7 @@ from bellmark.formatting import TextTable, format_number, format_settings, plura
 from bellmark.inputs.methods import plan_exactly
 from bellmark.report import charts
 from bellmark.report.rendering import render, render_svg
+from bellmark.results.grid import PROBLEM
 from bellmark.results.mistakes import costliest_scenes, costliest_states
 from bellmark.running.experiment import Experiment
 from bellmark.running.fingerprints import describe_method
@@ -22,7 +23,7 @@ from bellmark.running.scorer import CURVE_EPISODES
 from mdp import MDP, TabularPolicy, plot
 from mdp._utils.arrays import Array
 from mdp.continuous.classic import ClassicDynamics
-from mdp.plot.layouts import are_numbers
+from mdp.plot.layouts import are_numbers, grid_of, plane_of
 from mdp.plot.pomdp import bounds
 from mdp.plot.states import figure_size
 from mdp.plot.style import PALETTE, plain_text
@@ -48,7 +49,7 @@ class ReportFigure:
 
 @dataclass(frozen=True)
 class ReportSection:
-    """A heading and a paragraph, with pictures in `columns` columns, tables and named notes."""
+    """A heading and a paragraph, with pictures in `columns` columns, tables, notes and links."""
 
     title: str
     text: str
@@ -56,6 +57,8 @@ class ReportSection:
     columns: int = 2
     tables: list[TextTable] = field(default_factory=list)
     notes: list[tuple[str, str]] = field(default_factory=list)
+    links: list[tuple[str, str]] = field(default_factory=list)
+    scenes: list[ReportFigure] = field(default_factory=list)  # A row above the other pictures.
 
 
 def comparison_page(experiment: Experiment, comparison: Comparison) -> str:
@@ -71,7 +74,7 @@ def comparison_page(experiment: Experiment, comparison: Comparison) -> str:
     height = 1.0 + 0.42 * len(experiment.methods)
     chart = _figure(
         "Regret by method" if experiment.scorer.has_optimum else "Return by method",
-        partial(charts.plot_scores, comparison.runs),
+        partial(charts.plot_scores, comparison.runs, comparison._intervals),
         "A dot for each seed. The line is their mean, and the band its 95% interval.",
         (_CHART_SIZE[0], height),
     )
@@ -80,18 +83,49 @@ def comparison_page(experiment: Experiment, comparison: Comparison) -> str:
 
 def sweep_page(experiments: list[Experiment], sweep: Sweep) -> str:
     """The whole report of a sweep."""
-    caption = "The mean over seeds, in its 95% band."
+    if sweep._grid.only_problems:
+        return _problems_page(experiments, sweep)
+    caption, keys = "The mean over seeds, in its 95% band.", list(sweep._grid.axes)
+    metrics = [
+        metric
+        for metric in ("regret", "value", "seconds", "iterations")
+        if metric not in keys and sweep.runs[metric].notna().any()
+    ]
     pictures = [
-        _figure(label.capitalize(), partial(_paint_sweep, sweep, metric), caption)
-        for metric, label in charts.METRICS.items()
-        if metric in ("regret", "value", "seconds", "iterations")
-        and sweep.runs[metric].notna().any()
+        _figure(
+            metric.capitalize() + f" against {key}" * (len(keys) > 1),
+            partial(_plot, sweep, metric=metric, against=key),
+            caption,
+        )
+        for metric in (metrics[:1] if keys[1:] else metrics)
+        for key in keys
     ]
     return _page(sweep, pictures, [], experiments)
 
 
-def _paint_sweep(sweep: Sweep, metric: str, ax: Axes) -> None:
-    sweep.plot(metric=metric, ax=ax)
+def _problems_page(experiments: list[Experiment], sweep: Sweep) -> str:
+    top = []
+    if sweep.aggregate is not None and len(sweep.aggregate):
+        caption = "The bands are 95% intervals, from a bootstrap of each problem's seeds."
+        titles = {"iqm": "Interquartile mean", "profile": "Performance profile"}
+        top = [_figure(x, partial(_plot, sweep, metric=key), caption) for key, x in titles.items()]
+    parts = dict(zip(sweep._grid.axes[PROBLEM], sweep.comparisons, strict=True))
+    curves = [_figure(name, partial(_plot, x)) for name, x in parts.items() if _has_curves(x)]
+    links = [
+        (name, f"{x.report.parent.name}/{x.report.name}") for name, x in parts.items() if x.report
+    ]
+    text = "Each has a report of its own, with the states where each agent goes wrong."
+    return _page(
+        sweep, top, [ReportSection("The problems", text, curves, links=links)], experiments
+    )
+
+
+def _plot(results: Comparison | Sweep, ax: Axes, **options: Any) -> None:
+    results.plot(ax=ax, **options)
+
+
+def _has_curves(comparison: Comparison) -> bool:
+    return bool(comparison.curves.duplicated(["method", "seed"]).any())
 
 
 def _page(
@@ -112,9 +146,9 @@ def _page(
     recorded = [each for folder in folders for each in folder.settings.get("versions", ())]
     versions = [("versions", format_settings(each)) for each in recorded]
     settings = list(dict.fromkeys([*facts, seeds, *versions]))
-    return render(
-        "report.html", table=results._table, top=top, sections=sections, settings=settings
-    )
+    table, *summaries = results._tables
+    contents = {"top": top, "sections": sections, "settings": settings}
+    return render("report.html", table=table, summaries=summaries, **contents)
 
 
 def _figure(
@@ -172,7 +206,7 @@ def _additions_section(experiments: list[Experiment]) -> Iterator[ReportSection]
 
 
 def _learning_section(experiment: Experiment, comparison: Comparison) -> Iterator[ReportSection]:
-    if not comparison.curves.duplicated(["method", "seed"]).any():
+    if not _has_curves(comparison):
         return
     if not experiment.scorer.has_optimum:
         episodes = pluralize(min(CURVE_EPISODES, experiment.scorer.episodes), "episode")
@@ -185,9 +219,13 @@ def _learning_section(experiment: Experiment, comparison: Comparison) -> Iterato
             )
     text += " Bands are 95% intervals over seeds, and a level line is a method that does not learn."
     pictures = [
-        _figure(f"{what} against {x}", partial(charts.plot_learning_curves, comparison.curves, x))
+        _figure(f"{what} against {x}", partial(_plot, comparison, against=x))
         for x in ("steps", "seconds")
     ]
+    if comparison.curves["q_error"].notna().any():
+        caption = "Over the actions of every state that can be reached, at the agent's discount."
+        paint = partial(_plot, comparison, metric="q_error")
+        pictures.append(_figure("Error against Q*", paint, caption))
     yield ReportSection("Learning curves", text, pictures)
 
 
@@ -221,10 +259,10 @@ def _worst_runs(experiment: Experiment, needed: str) -> Iterator[tuple[str, int,
 
 
 def _regret_sections(experiment: Experiment, comparison: Comparison) -> Iterator[ReportSection]:
-    solution, worst = experiment.scorer.solution, list(_worst_runs(experiment, "blame"))
+    solution, worst = experiment.scorer.best, list(_worst_runs(experiment, "blame"))
     if solution is None or not worst:
         return
-    model, problem = solution.model, experiment.scorer.problem
+    model, episodic = solution.model, experiment.scorer.episodic is not None
     width, height = figure_size(model)
     names = [x for x in (*model.action_labels, *model.state_labels[:100]) if isinstance(x, str)]
     long = width > 7 or (model.grid is None and max(map(len, names), default=0) > 14)
@@ -238,7 +276,9 @@ def _regret_sections(experiment: Experiment, comparison: Comparison) -> Iterator
         return _figure(title, lambda ax: plotter(what, model, ax=ax, **options), caption, size)
 
     best = picture(
-        "Optimal policy", _paint_policy, solution.policy if model.discount == 1 else solution
+        "Optimal policy" + " at step 0" * episodic,
+        _paint_policy,
+        solution.policy if model.discount == 1 or episodic else solution,
     )
     for name, seed, run in worst:
         table, blame = run.arrays["table"], run.arrays["blame"]
@@ -258,18 +298,29 @@ def _regret_sections(experiment: Experiment, comparison: Comparison) -> Iterator
         title += " in the estimated model" * model._estimated
         scenes = [
             _figure(heading, partial(_paint_scene, image), caption, (3.2, 3.2))
-            for heading, image, caption in costliest_scenes(problem, solution, table, blame)
+            for heading, image, caption in costliest_scenes(solution, table, blame)
         ]
         columns = 2 if long else 3 if tables else len(pictures)
-        if scenes:  # Hundreds of states in a row say less than the env's own pictures.
-            pictures, columns = [*scenes[:3], *(pictures[3:] or scenes[3:])], 4
+        if scenes and grid_of(model) is None and plane_of(model) is None:
+            # Hundreds of states in a row say less than the env's own pictures.
+            pictures, columns = pictures[3:], 3
         yield ReportSection(
-            title, _regret_summary(experiment, name, seed, run), pictures, columns, tables
+            title,
+            _regret_summary(experiment, name, seed, run),
+            pictures,
+            columns,
+            tables,
+            scenes=scenes,
         )
 
 
-def _paint_scene(image: Array, ax: Axes) -> None:
-    ax.imshow(image, interpolation="nearest")
+def _paint_scene(image: Array | str, ax: Axes) -> None:
+    if isinstance(image, str):
+        lines = image.splitlines() or [""]
+        size = min(18, 320 / max(*map(len, lines), 1), 170 / len(lines))
+        ax.text(0, 1, image, family="monospace", size=size, va="top", parse_math=False)
+    else:
+        ax.imshow(image, interpolation="nearest")
     ax.set_axis_off()
 
 

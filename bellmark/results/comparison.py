@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bellmark.formatting import TextTable
+from bellmark.formatting import TextTable, format_settings
 from bellmark.report import charts
 from bellmark.report.rendering import render
+from bellmark.results.aggregates import summarize_problems
 from bellmark.results.frames import curves_frame, runs_frame, summary_frame
-from bellmark.results.table import comparison_table, sweep_table
+from bellmark.results.grid import Grid, applies_to
+from bellmark.results.intervals import SeedIntervals
+from bellmark.results.table import comparison_table, objective_of, sweep_table
+from bellmark.results.tuning import best_settings
 from bellmark.running.executors import RunFailure
 from bellmark.running.experiment import RunRecords
 from bellmark.running.scorer import OptimalValue
@@ -32,16 +36,16 @@ class _ResultTables(Tabulated):
     curves: pd.DataFrame
     failures: dict[Any, str]
     report: Path | None
-    _table: TextTable
+    _tables: list[TextTable]  # The main one, and then any summaries of it.
 
     def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         return self.runs.copy()
 
     def __repr__(self) -> str:
-        return str(self._table)
+        return "\n\n".join(map(str, self._tables))
 
     def _repr_html_(self) -> str:
-        return render("notebook.html", table=self._table)
+        return render("notebook.html", tables=self._tables)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,10 +54,11 @@ class Comparison(_ResultTables):
 
     Attributes:
         runs: A row for each method and seed: `value`, `regret` (NaN on an env), `exact`,
-            `optimal`, `finish_chance`, `episode_return`, `steps`, `seconds`, `iterations` and
-            `error`. Then each measure's total, and `chance_NAME` and `visits_NAME` for each group.
+            `optimal`, `finish_chance`, `episode_return`, `steps`, `seconds`, `iterations`,
+            `error`, `regret_area` and `q_error`; `regret_in_limit` if a time limit changes what is
+            best. Then each measure's total, and `chance_NAME` and `visits_NAME` for each group.
         summary: A row for each method, with 95% intervals over seeds.
-        curves: A row for each time that a run was scored as it learned.
+        curves: A row for each time that a run was scored as it learned, from step 0.
         failures: The traceback of each run that failed, by (method, seed).
         report: The path of report.html, if there was a folder to write it to.
         objective: What `value` measures, in words.
@@ -68,107 +73,173 @@ class Comparison(_ResultTables):
     objective: str
     optimum: float
     error_bound: float
-    full_sight: float = math.nan
+    full_sight: float
+    _intervals: SeedIntervals
 
-    def plot(self, *, against: str = "steps", ax: Axes | None = None) -> Axes:
+    def plot(
+        self, *, against: str = "steps", metric: str | None = None, ax: Axes | None = None
+    ) -> Axes:
         """Plot regret, or on an env the return, against "steps" or "seconds", with 95% bands.
 
         "iterations" gives a bar for each planner, of the iterations that it made.
+
+        Args:
+            metric: Another column of `curves`: "value", or "q_error" for the error against Q*.
         """
         if check_choice("against", against, ("steps", "seconds", "iterations")) == "iterations":
             return charts.plot_planner_costs(self.runs, against, ax)
-        return charts.plot_learning_curves(self.curves, against, ax)
+        known = [x for x in ("regret", "value", "q_error") if self.curves[x].notna().any()]
+        metric = check_choice("metric", metric or [*known, "value"][0], known or ["value"])
+        return charts.plot_learning_curves(self.curves, against, metric, self._intervals, ax)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sweep(_ResultTables):
-    """A comparison for each value of one setting.
+    """A comparison for each combination of some settings, or on each of several problems.
 
     Attributes:
-        runs, summary, curves: Those of the comparisons, with a first column for the setting.
-        failures: The traceback of each run that failed, by (value, method, seed).
+        runs, summary, curves: Those of the comparisons, with a first column for each setting.
+        failures: The traceback of each run that failed, by (each setting's value, method, seed).
         report: The path of report.html, if there was a folder to write it to.
-        over: The name of that first column.
-        comparisons: The Comparison for each value, in order.
+        over: The name of that first column, such as "problem"; on a grid, a tuple of their names.
+        comparisons: The Comparison for each combination, in order. The last setting varies fastest.
+        best: For each method whose settings were swept, those that did best on the lower half of
+            the seeds, with the `value` and `regret` of the other half. Otherwise None, as it is
+            with one seed.
+        aggregate: For `compare` on several problems, each method's regret as a share of random
+            play's: its interquartile mean `iqm`, with `iqm_low` and `iqm_high`, and its `mean`.
+        improvement: Likewise, the `probability` that a run of `method` beats one of `over`, with
+            `low` and `high`.
+        profile: Likewise, the `fraction` of a method's runs whose share is at most `threshold`,
+            with `low` and `high`.
     """
 
-    over: str
+    over: str | tuple[str, ...]
     comparisons: tuple[Comparison, ...]
+    _grid: Grid
+    best: pd.DataFrame | None = None
+    aggregate: pd.DataFrame | None = None
+    improvement: pd.DataFrame | None = None
+    profile: pd.DataFrame | None = None
 
-    def plot(self, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
-        """Plot a column of `runs` against the setting: by default regret, or on an env value."""
-        known = self.runs["regret"].notna().any()
-        columns = list(self.runs)
+    def plot(
+        self, *, metric: str | None = None, against: str | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """Plot a column of `runs` against a setting: by default regret, or on an env value.
+
+        Several problems also have the metrics "iqm", which is their default, and "profile".
+
+        Args:
+            against: On a grid, the setting for the x axis. The others get a line for each value.
+        """
+        columns, keys = list(self.runs), list(self._grid.axes)
         metrics = [
-            *(x for x in charts.METRICS if x != self.over),
+            *(("iqm", "profile") if self.aggregate is not None and len(self.aggregate) else ()),
+            *(x for x in charts.METRICS if x not in keys),
             *columns[columns.index("error") + 1 :],
         ]
-        metric = check_choice("metric", metric or ("regret" if known else "value"), metrics)
-        return charts.plot_sweep(self.runs, self.over, metric, ax)
+        default = metrics[0] if self.runs["regret"].notna().any() else "value"
+        metric = check_choice("metric", metric or default, metrics)
+        if metric == "iqm":
+            return charts.plot_aggregate(self.aggregate, ax)
+        if metric == "profile":
+            return charts.plot_profile(self.profile, ax)
+        against = check_choice("against", against or keys[0], keys)
+        return charts.plot_sweep(self._lines(metric, against), "x", metric, ax, label=against)
+
+    def _lines(self, metric: str, against: str) -> pd.DataFrame:
+        """The finished runs, each with its line as `method`, its `x`, and that point's interval."""
+        import pandas as pd
+
+        points = {}
+        for cell, part in zip(self._grid.cells, self.comparisons, strict=True):
+            texts = self._grid.texts(cell)
+            x = self._grid.entry(against, texts.pop(against))
+            finished = part.runs[part.runs["error"] == ""]
+            column = metric.replace("planner_iterations", "iterations")
+            for method, runs in finished.groupby("method", sort=False):
+                own = {k.rpartition(".")[2]: v for k, v in texts.items() if applies_to(k, method)}
+                if own and method == "random":
+                    continue
+                line = f"{method}: {format_settings(own)}" if own else method
+                scores = runs.reindex(columns=[column])[column].astype(float).to_numpy()
+                _, low, high = map(float, part._intervals(method, column, scores))
+                points[line, x] = {"method": line, "x": x, metric: scores, "low": low, "high": high}
+        empty = [pd.DataFrame(columns=["method", "x", metric, "low", "high"], dtype=float)]
+        return pd.concat(list(map(pd.DataFrame, points.values())) or empty, ignore_index=True)
 
 
 def build_comparison(records: RunRecords, notes: Iterable[str], report: Path | None) -> Comparison:
     """The Comparison of some runs. `notes` are printed under its table."""
-    summary, optimum = summary_frame(records), records.problem.optimum or OptimalValue()
+    runs, optimum = runs_frame(records), records.problem.optimum or OptimalValue()
+    summary = summary_frame(records, runs)
     failed = {key: run for key, run in sorted(records.runs.items()) if isinstance(run, RunFailure)}
     return Comparison(
-        runs_frame(records),
+        runs,
         summary,
         curves_frame(records),
         {key: run.trace or run.message for key, run in failed.items()},
         report,
-        comparison_table(records, summary, notes),
-        records.problem.objective,
+        [comparison_table(records, summary, notes)],
+        objective_of(records),
         optimum.value,
         optimum.distance_to_truth,
         optimum.full_sight,
+        SeedIntervals.of(records),
     )
 
 
-def build_sweep(
-    title: str,
-    over: str,
-    values: Mapping[str, Any],
-    parts: tuple[Comparison, ...],
-    report: Path | None,
-) -> Sweep:
-    """Combine a Comparison for each of the `values`, which are keyed by their text."""
+def build_sweep(grid: Grid, parts: tuple[Comparison, ...], report: Path | None) -> Sweep:
+    """Combine the Comparison for each cell of a grid."""
     import pandas as pd
 
     # An env may have a parameter called iterations, and a sweep over it keeps that name.
-    renamed = {"iterations": "planner_iterations"} if over == "iterations" else {}
-    taken = {*parts[0].runs, *parts[0].summary} - renamed.keys()
-    column = f"swept_{over}" if over in taken else over
-    numeric = all(type(value) in (int, float) for value in values.values())
-    cells = list(values.values() if numeric else values)
+    renamed = {"iterations": "planner_iterations"} if "iterations" in grid.axes else {}
+    taken = {name for part in parts for name in (*part.runs, *part.summary)} - renamed.keys()
+    columns = tuple(f"swept_{key}" if key in taken else key for key in grid.axes)
+    entries = [tuple(grid.entry(*each) for each in grid.texts(cell).items()) for cell in grid.cells]
 
     def stacked(name: str) -> pd.DataFrame:
         frames = [getattr(part, name) for part in parts]
         combined = pd.concat(frames, ignore_index=True).rename(columns=renamed)
-        repeated = [cell for cell, frame in zip(cells, frames, strict=True) for _ in frame.index]
-        combined.insert(0, column, repeated)
-        return combined
+        repeated = [row for row, frame in zip(entries, frames, strict=True) for _ in frame.index]
+        return pd.concat([pd.DataFrame(repeated, columns=columns), combined], axis=1)
 
     failures = {
-        (cell, *key): trace
-        for cell, part in zip(cells, parts, strict=True)
+        (*row, *key): trace
+        for row, part in zip(entries, parts, strict=True)
         for key, trace in part.failures.items()
     }
-    tables = {text: part._table for text, part in zip(values, parts, strict=True)}
-    table = sweep_table(title, _subtitle(over, parts), over, tables)
+    best, tables = best_settings(grid, parts)
+    across_problems = []
+    if grid.only_problems:
+        found = summarize_problems({x: part for (x,), part in zip(grid.cells, parts, strict=True)})
+        tables = [table for table in found.tables if table.rows or table.remarks]
+        across_problems = [found.aggregate, found.improvement, found.profile]
+    tables.insert(0, sweep_table(grid, _subtitle(grid, parts), [x._tables[0] for x in parts]))
     runs, summary, curves = map(stacked, ("runs", "summary", "curves"))
-    return Sweep(runs, summary, curves, failures, report, table, column, parts)
+    over = columns if columns[1:] else columns[0]
+    return Sweep(
+        runs, summary, curves, failures, report, tables, over, parts, grid, best, *across_problems
+    )
 
 
-def _subtitle(over: str, parts: tuple[Comparison, ...]) -> list[str]:
+def _subtitle(grid: Grid, parts: tuple[Comparison, ...]) -> list[str]:
+    if grid.has_problems:
+        lines = [
+            f"{cell[0]}: {' '.join(part._tables[0].subtitle).removeprefix('Objective: ')}"
+            for cell, part in zip(grid.cells, parts, strict=True)
+        ]
+        return list(dict.fromkeys(lines))
     objectives = list(dict.fromkeys(part.objective for part in parts))
     lines = [f"Objective{'s in turn' if objectives[1:] else ''}: {'; '.join(objectives)}."]
-    if over == "discount":
+    if "discount" in grid.axes:
         lines = [
             f"Objective: expected return at each discount, {objectives[0].partition(', ')[2]}."
         ]
     if known := [part for part in parts if not math.isnan(part.optimum)]:
         optima = [f"{part.optimum:.6g}" for part in known]
+        optima = optima if len(grid.axes) == 1 else list(dict.fromkeys(optima))
         which = f"Optimum: {optima[0]}" if len(set(optima)) == 1 else f"Optima: {', '.join(optima)}"
         bound = max(part.error_bound for part in known)
         if any("true_low" in part.runs for part in known):

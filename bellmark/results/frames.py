@@ -12,9 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bellmark.results.intervals import SeedIntervals
+from bellmark.running.executors import RunFailure
 from bellmark.running.experiment import RunRecords
 from bellmark.running.run import Run
 from bellmark.running.scorer import OptimalValue, Quantity, quantity_columns
+from mdp._utils.arrays import Array
 from mdp._utils.statistics import mean_interval
 
 if TYPE_CHECKING:
@@ -35,9 +38,12 @@ MISSING_METRICS = {
 _INTEGER_COLUMNS = {"steps": "Int64", "iterations": "Int64"}
 # On an estimated model, a 95% interval for the policy's value in the problem that was sampled.
 _TRUE_VALUE_COLUMNS = ("true_low", "true_high")
+# A curve that starts later than this fraction of its run has no area.
+_LATEST_START = 0.01
 _OTHER_COLUMNS = (
     *_TRUE_VALUE_COLUMNS,
     *("method", "seed", "error", "seeds", "failed"),
+    *("regret_area", "regret_area_low", "regret_area_high", "q_error", "regret_in_limit"),
     *("optimal_seeds", "never_finishes", "indistinct_from", "regret_at_most", "regret_full_sight"),
     *(f"{a}_{b}" for a in ("value", "regret") for b in ("low", "high", "median", "worst")),
 )
@@ -63,7 +69,8 @@ def runs_frame(records: RunRecords) -> pd.DataFrame:
                 continue
             metrics, error = (run.metrics, "") if isinstance(run, Run) else ({}, run.message)
             usual = {key: metrics.get(key, missing) for key, missing in MISSING_METRICS.items()}
-            more = {column: quantity.read(metrics) for column, quantity in quantities.items()}
+            more = _learning_metrics(records, run)
+            more |= {column: quantity.read(metrics) for column, quantity in quantities.items()}
             more |= _optimum(records).pomdp_regrets(metrics.get("value", np.nan))
             if _optimum(records).is_estimate:
                 usual["exact"] = False
@@ -72,29 +79,59 @@ def runs_frame(records: RunRecords) -> pd.DataFrame:
     return pd.DataFrame(rows).astype(_INTEGER_COLUMNS)
 
 
+def _learning_metrics(records: RunRecords, run: Run | RunFailure) -> dict[str, float]:
+    """A run's area under the regret curve, its last error against Q*, and any regret in limit."""
+    metrics = {"regret_area": np.nan, "q_error": np.nan}
+    if isinstance(run, Run):
+        steps, _, _, regrets, q_errors = _curve(records, run).T
+        metrics["q_error"] = q_errors[-1]
+        if len(steps) > 1 and steps[0] <= _LATEST_START * steps[-1]:
+            metrics["regret_area"] = np.trapezoid(regrets, steps) / np.ptp(steps)
+    if not np.isnan(_optimum(records).limit_regret) and records.problem.horizon is None:
+        stored = run.metrics if isinstance(run, Run) else {}
+        metrics["regret_in_limit"] = stored.get("regret_in_limit", np.nan)
+    return metrics
+
+
+def _curve(records: RunRecords, run: Run) -> Array:
+    """A run's rows of `curves_frame`, from the column of steps on."""
+    steps, seconds, values, *q_errors = run.arrays["curve"].T
+    regrets = [_optimum(records).regret(value) for value in values.tolist()]
+    return np.column_stack([steps, seconds, values, regrets, *(q_errors or [steps * np.nan])])
+
+
 def curves_frame(records: RunRecords) -> pd.DataFrame:
     """A row for each time that a run was scored."""
     import pandas as pd
 
     rows = [
-        (name, seed, int(steps), seconds, value, _optimum(records).regret(value))
+        (name, seed, int(steps), *others)
         for name in records.seeded
         for seed, run in records.finished(name).items()
-        for steps, seconds, value in run.arrays["curve"].tolist()
+        for steps, *others in _curve(records, run).tolist()
     ]
-    return pd.DataFrame(rows, columns=["method", "seed", "steps", "seconds", "value", "regret"])
+    columns = ["method", "seed", "steps", "seconds", "value", "regret", "q_error"]
+    return pd.DataFrame(rows, columns=columns)
 
 
-def summary_frame(records: RunRecords) -> pd.DataFrame:
-    """A row for each method, over the seeds on which it did not fail."""
+def summary_frame(records: RunRecords, frame: pd.DataFrame) -> pd.DataFrame:
+    """A row for each method, over the seeds on which it did not fail. `frame` has the runs."""
     import pandas as pd
 
-    names = list(records.seeded)
-    rows = [_summary_row(records, name) for name in names]
+    names, intervals = list(records.seeded), SeedIntervals.of(records)
+    rows = []
+    for name in names:
+        runs = frame[(frame["method"] == name) & (frame["error"] == "")]
+        area = intervals(name, "regret_area", runs["regret_area"].tolist() or [np.nan])
+        ends = ("regret_area", "regret_area_low", "regret_area_high")
+        row = _summary_row(records, name, intervals) | dict(
+            zip(ends, map(float, area), strict=True)
+        )
+        rows.append(row | {x: runs[x].mean() for x in ("q_error", "regret_in_limit") if x in runs})
     return pd.DataFrame(rows, index=names).astype(_INTEGER_COLUMNS)
 
 
-def _summary_row(records: RunRecords, name: str) -> dict[str, Any]:
+def _summary_row(records: RunRecords, name: str, intervals: SeedIntervals) -> dict[str, Any]:
     runs = [run.metrics for run in records.finished(name).values()]
     columns = {
         key: np.array([run.get(key) for run in runs or [MISSING_METRICS]], float)
@@ -106,9 +143,7 @@ def _summary_row(records: RunRecords, name: str) -> dict[str, Any]:
         "failed": sum((name, seed) in records.runs for seed in records.seeds) - len(runs),
     }
     for key, worst in (("value", np.min), ("regret", np.max)):
-        mean, low, high = map(float, mean_interval(columns[key]))
-        if is_deterministic(records, name):
-            low = high = mean
+        mean, low, high = map(float, intervals(name, key, columns[key]))
         with np.errstate(invalid="ignore"):
             median = np.median(columns[key])
         row |= {key: mean, f"{key}_low": low, f"{key}_high": high, f"{key}_median": median}
@@ -138,12 +173,6 @@ def _summary_row(records: RunRecords, name: str) -> dict[str, Any]:
     }
 
 
-def is_deterministic(records: RunRecords, name: str) -> bool:
-    """Whether a method's score is exact and independent of the seed."""
-    runs = records.finished(name).values()
-    return not records.seeded[name] and all(run.metrics["exact"] for run in runs)
-
-
 def are_indistinguishable(records: RunRecords, first: str, second: str) -> bool:
     """Whether two methods show no significant difference on the seeds that both finished."""
     runs = records.finished(first), records.finished(second)
@@ -151,7 +180,7 @@ def are_indistinguishable(records: RunRecords, first: str, second: str) -> bool:
     values = [[each[seed].metrics["value"] for seed in seeds] for each in runs]
     if _is_proved_better(records, first, second) or _is_proved_better(records, second, first):
         return False
-    deterministic = is_deterministic(records, first) and is_deterministic(records, second)
+    deterministic = records.is_deterministic(first) and records.is_deterministic(second)
     return bool(seeds) and not differ_significantly(
         *values, tolerance=_optimum(records).tolerance, deterministic=deterministic
     )
@@ -164,7 +193,7 @@ def _is_proved_better(records: RunRecords, name: str, other: str) -> bool:
     the mean below an optimal method's.
     """
     own, theirs = ([run.metrics for run in records.finished(n).values()] for n in (name, other))
-    if not own or not is_deterministic(records, name) or not np.isfinite(own[0]["value"]):
+    if not own or not records.is_deterministic(name) or not np.isfinite(own[0]["value"]):
         return False
     return any(
         run["value"] == -np.inf or (own[0]["optimal"] and not run["optimal"])

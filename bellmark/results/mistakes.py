@@ -8,58 +8,91 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bellmark.formatting import MISSING, TextTable, format_number, format_percent
-from bellmark.inputs.problems import NamedProblem
-from mdp import MDP
+from bellmark.formatting import MISSING, TextTable, format_number, format_percent, format_settings
+from bellmark.results.scenes import render_states
+from mdp import MDP, TabularPolicy
 from mdp._utils.arrays import Array
+from mdp.evaluation.exact import FiniteHorizonScore
 from mdp.models.grid_layout import MOVES
-from mdp.simulators import minigrid
+from mdp.plot.layouts import are_dicts, components
 from planners import Solution
+from planners.exact.backward_induction import HorizonSolution
+from planners.exact.regret import action_gaps
+from planners.exact.sparse_model import SparseModel
 from planners.games.solution import GameSolution
 
 STATES_LISTED, ACTIONS_LISTED = 8, 3
 _STATES_SHOWN = 4
 
+AnySolution = Solution | HorizonSolution | GameSolution
 
-def costliest_states(solution: Solution | GameSolution, table: Array, blame: Array) -> TextTable:
+
+def costliest_states(solution: AnySolution, table: Array, blame: Array) -> TextTable:
     """The states with the most blame, with the action taken under `table` and the best one."""
-    model, total = _model_of(solution), blame.sum()
-    best = best_actions(solution)
+    model, total, states = _model_of(solution), blame.sum(), _costliest(blame, STATES_LISTED)
+    best, when = best_actions(solution, table)
     rows = [
         [
-            _state_name(model, state),
+            name,
             _action_names(model, table[state]),
-            _action_names(model, best[state]),
+            _action_names(model, best[state]) + when[state],
             format_number(blame[state]),
             format_percent(blame[state] / total) if np.isfinite(total) else MISSING,
         ]
-        for state in np.argsort(-blame, kind="stable")[:STATES_LISTED]
-        if blame[state] > 0
+        for state, name in zip(states, _state_names(model, states), strict=True)
     ]
     header = ["state", "action taken", "best action", "blame", "share"]
     return TextTable("The costliest states", [], header, rows, name_columns=3)
 
 
-def best_actions(solution: Solution | GameSolution) -> Array:
-    """The (S, A) mask of the actions to recommend: all optimal ones, if the discount is below 1.
+def _costliest(blame: Array, count: int) -> list[int]:
+    return [s for s in np.argsort(-blame, kind="stable")[:count].tolist() if blame[s] > 0]
+
+
+def best_actions(solution: AnySolution, table: Array) -> tuple[Array, list[str]]:
+    """The (S, A) mask of the actions to recommend, and for each state any words on when.
 
     At discount 1 a self-loop can tie with the best action, so only the solution's policy is
-    recommended.
+    recommended. Within a horizon, that is at the step at which `table` loses most in the state.
     """
-    if (model := _model_of(solution)).discount < 1:
-        return solution.optimal_actions
-    return solution.policy.actions[:, None] == np.arange(model.n_actions)
+    model = _model_of(solution)
+    actions, when = solution.policy.actions, [""] * model.n_states
+    if isinstance(solution, HorizonSolution):
+        steps = _costliest_steps(solution, table)
+        actions = actions[steps, np.arange(model.n_states)]
+        when = [f" at step {step:,}" for step in steps.tolist()]
+    elif model.discount < 1:
+        return solution.optimal_actions, when
+    return actions[:, None] == np.arange(model.n_actions), when
 
 
-def _model_of(solution: Solution | GameSolution) -> MDP:
+def _costliest_steps(solution: HorizonSolution, table: Array) -> Array:
+    model = solution.model._without_mask
+    score = FiniteHorizonScore(TabularPolicy(table, model=model), model, solution.horizon)
+    sparse, steps, largest = SparseModel.of(model), *np.zeros((2, model.n_states))
+    for step, (_, _, distribution) in enumerate(score.steps()):
+        gaps = action_gaps(sparse, table, solution.values[step + 1])
+        losses = model.discount**step * distribution * gaps
+        steps[losses > largest], largest = step, np.maximum(largest, losses)
+    return steps.astype(int)
+
+
+def _model_of(solution: AnySolution) -> MDP:
     return solution.game.model if isinstance(solution, GameSolution) else solution.model
 
 
-def _state_name(model: MDP, state: int) -> str:
-    label = model.state_labels[state]
-    if model.grid is None or isinstance(label, tuple):
-        return str(label)
-    return f"{label} at {tuple(model.grid.cells[state].tolist())}"
+def _state_names(model: MDP, states: list[int]) -> list[str]:
+    """A dict is named by the fields that vary, and a numbered cell also by its place."""
+    labels, grid = list(model.state_labels), model.grid
+    all_tuples = all(isinstance(label, tuple) for label in labels)
+    if all_tuples and are_dicts(labels) and (fields := components(labels)):
+        return [format_settings({name: x[state] for name, x in fields}) for state in states]
+    return [
+        str(labels[state])
+        if grid is None or isinstance(labels[state], tuple)
+        else f"{labels[state]} at {tuple(grid.cells[state].tolist())}"
+        for state in states
+    ]
 
 
 def _action_names(model: MDP, weights: Array) -> str:
@@ -84,16 +117,20 @@ def _action_name(model: MDP, action: int) -> str:
 
 
 def costliest_scenes(
-    problem: NamedProblem, solution: Solution, table: Array, blame: Array
-) -> Iterator[tuple[str, Array, str]]:
-    """A title, an image and a caption for each of the states with the most blame."""
-    if problem.spec is None:
+    solution: Solution | HorizonSolution, table: Array, blame: Array
+) -> Iterator[tuple[str, Array | str, str]]:
+    """A title, the env's own rendering and a caption for the states with the most blame."""
+    frames, words = render_states(solution.model, _costliest(blame, _STATES_SHOWN))
+    if not frames:
         return
-    states = [s for s in np.argsort(-blame, kind="stable")[:_STATES_SHOWN] if blame[s] > 0]
-    best = best_actions(solution)
-    for state, (image, words) in minigrid.pictures(problem.spec, solution.model, states).items():
-        names = [f"{word} ({action})" for action, word in enumerate(words)]
+    best, when = best_actions(solution, table)
+    names = [
+        f"{words[label]} ({label})" if label in words else str(label)
+        for label in solution.model.action_labels
+    ]
+    for state, frame in frames.items():
         share = f"{blame[state] / blame.sum():.0%} of the regret" if blame.sum() < np.inf else ""
         others = " or ".join(names[action] for action in np.flatnonzero(best[state]))
-        caption = f"Its action is {names[table[state].argmax()]}; the best is {others}."
-        yield share or "Infinite regret", image, caption
+        action = "Its action" if table[state].max() == 1 else "Its likeliest action"
+        caption = f"{action} is {names[table[state].argmax()]}; the best is {others}{when[state]}."
+        yield share or "Infinite regret", frame, caption

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,22 +11,24 @@ from bellmark.formatting import (
     MAX_QUANTITY_COLUMNS,
     MISSING,
     TextTable,
+    format_interval,
     format_number,
     format_percent,
     format_total,
     join_names,
     pluralize,
 )
-from bellmark.inputs.methods import MethodSpec
+from bellmark.inputs.methods import MethodSpec, lacks_unlimited_values
 from bellmark.inputs.problems import NamedProblem
 from bellmark.results.frames import (
     are_indistinguishable,
     indistinguishable_groups,
     result_quantities,
 )
+from bellmark.results.grid import Grid, applies_to
 from bellmark.running.executors import RunFailure
 from bellmark.running.experiment import Experiment, RunRecords
-from bellmark.running.scorer import Quantity
+from bellmark.running.scorer import Quantity, with_truncation
 from mdp._utils.spaces import text_parts
 from mdp.training.registry import EXACT
 
@@ -34,46 +36,63 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+_LAST_COLUMNS = ("iterations", "steps", "seconds", "score")
+
+
+def objective_of(records: RunRecords) -> str:
+    """The objective in words, with the step by which any sampled episodes were truncated."""
+    runs = (run for name in records.seeded for run in records.finished(name).values())
+    step = max((run.metrics.get("truncated_by", 0) for run in runs), default=0)
+    return with_truncation(records.problem.objective, step or None)
+
+
 def comparison_table(records: RunRecords, summary: pd.DataFrame, notes: Iterable[str]) -> TextTable:
     """A comparison's table, with `notes` among its remarks."""
     problem, columns = records.problem, _columns(records, summary)
-    subtitle = [f"Objective: {problem.objective}."]
+    subtitle = [f"Objective: {objective_of(records)}."]
     subtitle += problem.optimum.describe() if problem.optimum else []
     rows = [
         [row.method, *(cell(row) if row.seeds else MISSING for cell in columns.values())]
         for row in summary.itertuples()
     ]
-    remarks = [*_statistical_notes(records, summary), *notes, *_failure_notes(records)]
+    remarks = [*_limit_notes(records), *_statistical_notes(records, summary), *notes]
+    remarks += _failure_notes(records)
     legend = list(_legend(records, summary))
     return TextTable(problem.name, subtitle, ["method", *columns], rows, remarks, legend)
 
 
-def sweep_table(
-    title: str, subtitle: list[str], over: str, tables: Mapping[str, TextTable]
-) -> TextTable:
-    """One table for a sweep, from the table for each value of the setting."""
-    header = list(dict.fromkeys(name for table in tables.values() for name in table.header))
-    rows = [
-        [value, *(dict(zip(table.header, row, strict=True)).get(name, MISSING) for name in header)]
-        for value, table in tables.items()
-        for row in table.rows
-    ]
+def sweep_table(grid: Grid, subtitle: list[str], tables: Sequence[TextTable]) -> TextTable:
+    """One table for a sweep, from the table for each cell of its grid."""
+    header = list(dict.fromkeys(name for table in tables for name in table.header))
+    header.sort(key=lambda name: _LAST_COLUMNS.index(name) if name in _LAST_COLUMNS else -1)
+    rows = {}
+    for cell, table in zip(grid.cells, tables, strict=True):
+        for row in table.rows:
+            # On a grid, a method is not repeated for each setting of another.
+            names = tuple(
+                text if len(cell) == 1 or applies_to(key, row[0]) else MISSING
+                for key, text in grid.texts(cell).items()
+            )
+            by_heading = dict(zip(table.header, row, strict=True))
+            rows[names, row[0]] = [*names, *(by_heading.get(name, MISSING) for name in header)]
 
     def sentences(of: Callable[[TextTable], Sequence[str]]) -> list[str]:
-        """Each sentence once, with the values that it holds for unless that is all of them."""
+        """Each sentence once, with the cells that it holds for unless that is all of them."""
         holds: dict[str, list[str]] = {}
-        for value, table in tables.items():
+        for cell, table in zip(grid.cells, tables, strict=True):
             for sentence in of(table):
-                holds.setdefault(sentence, []).append(value)
+                holds.setdefault(sentence, []).append(
+                    f"({', '.join(cell)})" if cell[1:] else cell[0]
+                )
+        where = "On" if grid.only_problems else f"At {', '.join(grid.axes)}"
         return [
-            sentence
-            if len(values) == len(tables)
-            else f"At {over} {join_names(values)}: {sentence}"
-            for sentence, values in holds.items()
+            sentence if len(cells) == len(tables) else f"{where} {join_names(cells)}: {sentence}"
+            for sentence, cells in holds.items()
         ]
 
     remarks, legend = sentences(lambda t: t.remarks), sentences(lambda t: t.legend)
-    return TextTable(title, subtitle, [over, *header], rows, remarks, legend, name_columns=2)
+    header, count = [*grid.axes, *header], len(grid.axes) + 1
+    return TextTable(grid.title, subtitle, header, list(rows.values()), remarks, legend, count)
 
 
 def _columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Callable[[Any], str]]:
@@ -88,7 +107,7 @@ def _columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Callable[[
     if optimum is None:
         columns = {
             "value": lambda row: score(row.value),
-            "+/-": lambda row: score(row.value_high - row.value),
+            "95% interval": lambda row: format_interval(row.value_low, row.value_high, score),
             "median": lambda row: score(row.value_median),
             "worst": lambda row: score(row.value_worst),
         }
@@ -98,7 +117,7 @@ def _columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Callable[[
         columns = {
             "value": lambda row: "nan" if math.isnan(row.value) else score(row.value),
             "regret": lambda row: regret(row.regret),
-            "+/-": lambda row: regret(row.value_high - row.value),
+            "95% interval": lambda row: format_interval(row.regret_low, row.regret_high, regret),
             "median": lambda row: regret(row.regret_median),
             "worst": lambda row: regret(row.regret_worst),
             "optimal": lambda row: f"{row.optimal_seeds}/{row.seeds}" if row.exact else MISSING,
@@ -115,6 +134,10 @@ def _columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Callable[[
                 columns["optimal"] = lambda row: regret(row.regret_at_most)
                 columns = {name.replace("optimal", "at most"): x for name, x in columns.items()}
             columns["to full sight"] = lambda row: regret(row.regret_full_sight)
+        if "regret_in_limit" in summary:
+            columns["in limit"] = lambda row: regret(row.regret_in_limit)
+        if summary["regret_area"].notna().any():
+            columns["area"] = lambda row: regret(row.regret_area)
         if summary["finish_chance"].notna().any():
             columns["finishes"] = lambda row: (
                 "never" if row.never_finishes == row.seeds else format_percent(row.finish_chance)
@@ -164,6 +187,23 @@ def _score_format(summary: pd.DataFrame, digits: int) -> Callable[[float], str]:
     return lambda value: f"{value:z,.{decimals}f}" if abs(value) < 1e12 else format_number(value)
 
 
+def _limit_notes(records: RunRecords) -> Iterator[str]:
+    """Whether the horizon or the time limit changes which policy is best."""
+    problem = records.problem
+    if problem.optimum is None or math.isnan(problem.optimum.limit_regret):
+        return
+    advice = (
+        "A method that does not see the step may be unable to reach the optimum."
+        if problem.horizon
+        else f"horizon={problem.time_limit} makes that limit the objective."
+    )
+    yield (
+        f"The time limit changes what is best: within {problem.time_limit:,} steps, the policy "
+        "that is optimal with no limit has regret "
+        f"{format_number(problem.optimum.limit_regret, 3)}. {advice}"
+    )
+
+
 def _statistical_notes(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
     """Which methods are indistinguishable, and which never terminate an episode."""
     groups = indistinguishable_groups(
@@ -193,9 +233,15 @@ def _failure_notes(records: RunRecords) -> Iterator[str]:
 def _legend(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
     problem, optimum = records.problem, records.problem.optimum
     yield (
-        f"Means over {pluralize(len(records.seeds), 'seed')}; +/- is the 95% interval over "
-        f"seeds, and median and worst are of the {'regret' if optimum else 'value'}."
+        f"Means over {pluralize(len(records.seeds), 'seed')}. The interval, median and worst are "
+        f"of the {'regret' if optimum else 'value'}, over seeds."
     )
+    if any(records.seeded.values()) and records.seeds[1:]:
+        yield "A learner's interval allows for a rare run that is no better than random play."
+    if "regret_in_limit" in summary:
+        yield "in limit: the regret within the time limit."
+    if summary["regret_area"].notna().any():
+        yield "area: under the regret curve, divided by the steps."
     if optimum and optimum.is_pomdp:
         yield "regret: what a method failed to learn, against the optimum of the POMDP."
         if not optimum.is_tight:
@@ -230,6 +276,9 @@ def experiment_notes(experiment: Experiment) -> Iterator[str]:
         yield from model._notes
         if parts := text_parts(model.observations.space):
             yield f"Networks leave out the text of the observation's {', '.join(parts)}."
+    discounted = [x.name for x in experiment.methods if x.settings.get("discount", 1) != 1]
+    if discounted and lacks_unlimited_values(experiment.scorer.problem):
+        yield f"No episode terminates, so {join_names(discounted)} learned with a discount."
     for method in experiment.methods:
         if method.family == EXACT and not experiment.scorer.has_optimum:
             yield (

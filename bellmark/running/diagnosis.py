@@ -7,7 +7,7 @@ import numpy as np
 
 from bellmark.formatting import pluralize
 from bellmark.running.scorer import CURVE_EPISODES, Scorer
-from mdp import Agent, Evaluation, TabularPolicy, evaluate
+from mdp import MDP, Agent, Evaluation, TabularPolicy, evaluate
 from mdp._utils.arrays import Array
 from mdp._utils.keywords import options_of
 from mdp.training.exploration import aligned_visits
@@ -35,10 +35,11 @@ def likely_causes(
     solution = scorer.solution
     if not (isinstance(agent, Agent) and hasattr(agent, "log") and agent.steps):
         return []
-    if solution is not None and not _is_far_from_optimal(scorer, solution, score):
+    if scorer.best is not None and not _is_far_from_optimal(scorer, scorer.best.model, score):
         return []
     _, lengths, returns, truncated = agent.log.rows().T
-    if solution is not None and truncated.all() and (cause := _short_time_limit(solution)):
+    unlimited = scorer.episodic is None
+    if solution and unlimited and truncated.all() and (cause := _short_time_limit(solution)):
         return [cause]
     log_is_complete = lengths.sum() >= agent.steps / 2  # It omits the unfinished episode.
     unexplored = [
@@ -53,19 +54,19 @@ def likely_causes(
         *_greedy_policy_stalls(agent, scorer, score, seed),
         *(_greedy_policy_cycles(agent, solution, score, truncated) if solution else ()),
         *(
-            _overestimated_values(agent, scorer, solution)
+            _overestimated_values(agent, solution)
             if solution and (returns.any() or not log_is_complete)
             else ()
         ),
-        *(_falling_regret(scorer, score, earlier) if solution else _rising_returns(returns)),
+        *(_falling_regret(scorer, score, earlier) if scorer.best else _rising_returns(returns)),
     ]
     return causes or ([NO_CAUSE] if solution else [])
 
 
-def _is_far_from_optimal(scorer: Scorer, solution: Solution, score: Evaluation) -> bool:
+def _is_far_from_optimal(scorer: Scorer, model: MDP, score: Evaluation) -> bool:
     """Whether the regret exceeds 1/20 of the random policy's, or 1/4 of the optimum."""
     regret = scorer.regret(score.mean if score._computed else score.interval[1])
-    random = scorer.regret(evaluate(TabularPolicy.uniform(solution.model), solution.model).mean)
+    random = scorer.regret(scorer.evaluate(TabularPolicy.uniform(model), 0).mean)
     return regret > max(scorer.tolerance, min(random / 20, abs(scorer.optimum) / 4))
 
 
@@ -190,9 +191,9 @@ def _greedy_policy_cycles(
         )
 
 
-def _overestimated_values(agent: Any, scorer: Scorer, solution: Solution) -> Iterator[str]:
+def _overestimated_values(agent: Any, solution: Solution) -> Iterator[str]:
     """Detect value estimates above the optimum, from optimistic starts or maximisation bias."""
-    model, optimum = solution.model, scorer.optimum
+    model, optimum = solution.model, solution.start_value
     if not hasattr(agent, "q_values") or aligned_visits(agent, model) is None:
         return
     starts = np.flatnonzero(model.start)

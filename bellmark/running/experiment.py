@@ -28,7 +28,7 @@ from mdp._utils.progress import Progress
 from mdp.errors import printable
 from mdp.training.registry import DEEP, method_named
 
-MAX_SEEDS = 10_000
+MAX_SEEDS = MAX_POINTS = 10_000
 
 log = logging.getLogger("bellmark")
 
@@ -40,12 +40,19 @@ class RunRecords:
     Attributes:
         seeded: For each method in order, whether its policy depends on the seed.
         runs: By method and seed. An interrupted comparison lacks some.
+        random: The name of the row that plays uniformly at random.
     """
 
     problem: ProblemSummary
     seeded: dict[str, bool]
     seeds: tuple[int, ...]
     runs: Mapping[tuple[str, int], Run | RunFailure]
+    random: str
+
+    def is_deterministic(self, name: str) -> bool:
+        """Whether a method's score is exact and independent of the seed."""
+        runs = self.finished(name).values()
+        return not self.seeded[name] and all(run.metrics["exact"] for run in runs)
 
     def finished(self, name: str) -> dict[int, Run]:
         """A method's successful runs, by seed."""
@@ -56,7 +63,8 @@ class RunRecords:
 class Experiment:
     """The methods and seeds of one comparison, and the runs that it has so far.
 
-    The constructor checks every argument, and neither trains nor writes anything.
+    The constructor checks every argument, and neither trains nor writes anything. `solved` is
+    the scorer of another experiment on the same problem, whose optimum need not be found again.
     """
 
     def __init__(
@@ -68,9 +76,14 @@ class Experiment:
         steps: int | None,
         seeds: int | Iterable[int],
         episodes: int,
+        points: int | None = None,
+        solved: Scorer | None = None,
     ) -> None:
         steps = None if steps is None else check_count("steps", steps)
         episodes = check_count("episodes", episodes)
+        points = None if points is None else check_count("points", points, least=2)
+        if (points or 0) > MAX_POINTS:
+            raise ValueError(f"A curve has at most {MAX_POINTS:,} points, not {points:,}.")
         self.seeds = _read_seeds(seeds)
         rows = add_baselines(read_methods(methods), problem)
         _check_settings(settings, rows)
@@ -82,7 +95,11 @@ class Experiment:
             for name, given in rows.items()
         ]
         solve_settings = next((row.settings for row in self.methods if row.kind == "solve"), {})
-        self.scorer = Scorer.of(problem, episodes, solve_settings)
+        if solved is None or solved.solve_settings not in (None, solve_settings):
+            solved = dataclasses.replace(
+                Scorer.of(problem, episodes, solve_settings), points=points
+            )
+        self.scorer = solved
         self.runs: dict[tuple[str, int], Run | RunFailure] = {}
         self.folder: ResultsFolder | None = None
 
@@ -118,10 +135,15 @@ class Experiment:
     def records(self) -> RunRecords:
         """The runs so far, with what the tables need to know of them."""
         seeded = {method.name: method.seeded for method in self.methods}
-        return RunRecords(self.scorer.summary, seeded, self.seeds, self.runs)
+        random = next(method.name for method in self.methods if method.kind == "random")
+        return RunRecords(self.scorer.summary, seeded, self.seeds, self.runs, random)
 
     def _problem_identity(self) -> Identity:
-        facts = {"objective": self.scorer.objective, "episodes": self.scorer.episodes}
+        facts: dict[str, Any] = {
+            "objective": self.scorer.objective,
+            "episodes": self.scorer.episodes,
+        }
+        facts |= {"points": self.scorer.points} if self.scorer.points else {}
         return problem_identity(self.scorer.problem.given, facts)
 
     def _scores_match(self, folder: ResultsFolder) -> bool:
@@ -164,6 +186,8 @@ class Experiment:
         [run] = execute_job(self.scorer, Job(method, (seed,), saves_policy=False))
         assert isinstance(run, Run)  # A job of one seed raises its error.
         new, old = ([*each.arrays["curve"][:, 2], each.metrics["value"]] for each in (run, stored))
+        if stored.arrays["curve"][0, 0] > run.arrays["curve"][0, 0] == 0:
+            new = new[1:]  # Before 0.3 a curve had no step 0.
         return len(new) == len(old) and _agree(new, old)
 
 

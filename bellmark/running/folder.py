@@ -20,7 +20,7 @@ from mdp.io.archive import read_archive, read_header, write_archive
 from mdp.io.files import FilePath, atomic_write, check_writable, damaged, write_or_keep
 from mdp.io.kinds import RUN
 
-FORMAT = 1
+FORMAT = 2
 SETTINGS = "settings.json"
 REPORT = "report.html"
 LOCK = ".lock"
@@ -233,6 +233,11 @@ def read_settings(folder: Path, kind: str | None) -> dict[str, Any]:
                 )
             return dict(settings)
     raise FileError(f"{path} was not written by Bellmark. Give another folder.")
+
+
+def ignores_time_limits(folder: Path) -> bool:
+    """Whether a folder holds runs in format 1, whose objective on a model never had a horizon."""
+    return read_settings(folder, None).get("format") == 1 and any(folder.glob("**/runs/*.npz"))
 
 
 def write_settings(folder: Path, kind: str, settings: Mapping[str, Any]) -> None:

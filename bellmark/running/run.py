@@ -3,10 +3,11 @@
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +23,16 @@ from bellmark.running.file_reads import recording_reads
 from bellmark.running.scorer import CURVE_EPISODES, Scorer
 from mdp import Agent, Dynamics, Evaluation, FileError, Policy, TabularPolicy, as_policy
 from mdp._utils.arrays import Array
+from mdp._utils.checks import check_count
 from mdp.continuous.classic import ClassicDynamics
 from mdp.continuous.conversion import dynamics_of, has_dynamics
 from mdp.policies.query import PolicyQuery
 from mdp.policies.sb3 import normalizers_of
 from mdp.training.registry import EXACT
 
-EXACT_CURVE_POINTS, SAMPLED_CURVE_POINTS = 20, 10
 # A planner quicker than this is timed again, since its first call may have imported a library.
 RETIMED_SECONDS = 2.0
-CurvePoint = tuple[int, float, float]
+CurvePoint = tuple[int, float, float, float]  # Steps, seconds, value, and the error against Q*.
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Run:
 
     Attributes:
         metrics: Its row of `Comparison.runs`.
-        arrays: Its `curve`, with columns steps, seconds and value, and what the report draws.
+        arrays: Its `curve`, with a row for each CurvePoint, and what the report draws. Before 0.3
+            a curve had no step 0 and no error against Q*.
         policy_files: The bytes of its trained policy, by the suffix of their file.
         files_read: The digest of each of the user's files that it read, by path.
     """
@@ -73,14 +75,77 @@ class Stopwatch:
 
     def __init__(self, shares: int = 1) -> None:
         self.seconds, self._shares = 0.0, shares
+        self._started, self._compiling = 0.0, ExitStack()
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        compiling: list[float] = []
-        started = time.perf_counter()
-        with event.install_timer("numba:compiler_lock", compiling.append):
+        self._start()
+        try:
             yield
-        self.seconds += max(0.0, time.perf_counter() - started - sum(compiling)) / self._shares
+        finally:
+            self._stop()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave a block out of the time for which it is running."""
+        self._stop()
+        try:
+            yield
+        finally:
+            self._start()
+
+    def _start(self) -> None:
+        self._compiling.enter_context(event.install_timer("numba:compiler_lock", self._subtract))
+        self._started = time.perf_counter()
+
+    def _stop(self) -> None:
+        self.seconds += (time.perf_counter() - self._started) / self._shares
+        self._compiling.close()
+
+    def _subtract(self, seconds: float) -> None:
+        self.seconds = max(0.0, self.seconds - seconds / self._shares)
+
+
+class Curve:
+    """One run's learning curve: its policy is scored at evenly spaced steps of the budget.
+
+    Attributes:
+        points: Those so far. The final policy's is added when the run is scored.
+        due: The steps of the points to come.
+        steps: The latest step that a function reported, and `q_values` its latest Q function.
+    """
+
+    def __init__(self, scorer: Scorer, seed: int, budget: int | None, clock: Stopwatch) -> None:
+        self._scorer, self._seed, self._budget, self.clock = scorer, seed, budget or 0, clock
+        count = scorer.curve_points - 1
+        self.due = sorted({self._budget * point // count for point in range(count)})
+        self.points: list[CurvePoint] = []
+        self.steps = 0
+        self.q_values: Any = None
+
+    def add(self, step: int, agent: Any) -> None:
+        """Score an agent or a policy as it stands."""
+        self.due = [each for each in self.due if each > step]
+        try:
+            frozen = agent.snapshot() if isinstance(agent, Agent) else agent
+            policy = as_policy(frozen, self._scorer.problem.given)
+            value = self._scorer.evaluate(policy, self._seed, CURVE_EPISODES).mean
+        except Exception:
+            if step > 0:
+                raise
+            return  # A user's agent may be unable to act before it has learned.
+        self.points.append((step, self.clock.seconds, value, self.q_error(agent)))
+
+    def q_error(self, agent: Any) -> float:
+        return self._scorer.q_error(agent, self.q_values)
+
+    def report(self, step: int, policy: Callable[[], Any], q_values: Any = None) -> None:
+        """Called from inside training, at any rate. Score the policy if a point is due."""
+        step = check_count("The step of report(step, policy)", step, least=self.steps)
+        self.steps, self.q_values = step, q_values
+        if self.due and self.due[0] <= step < self._budget:
+            with self.clock.paused():
+                self.add(step, policy())
 
 
 @contextmanager
@@ -110,9 +175,9 @@ def execute_job(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
 def _execute(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
     if job.method.seeded and len(job.seeds) > 1:
         return _execute_batch(scorer, job)
-    built, clock = _build(job.method, scorer, job.seeds[0])
-    [curve] = _train([built], job.method.steps, scorer, job.seeds[:1], clock)
-    return [*_score(scorer, job, built, curve, clock)]
+    built, curve = _build(job.method, scorer, job.seeds[0])
+    _train([built], job.method.steps, [curve])
+    return [*_score(scorer, job, built, curve)]
 
 
 def _execute_batch(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
@@ -125,11 +190,12 @@ def _execute_batch(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
     try:
         with clock.running():
             agents = [method.build(scorer.problem, seed) for seed in seeds]
-        curves = _train(agents, method.steps, scorer, seeds, clock)
+        curves = [Curve(scorer, seed, method.steps, clock) for seed in seeds]
+        _train(agents, method.steps, curves)
         return [
             run
             for seed, agent, curve in zip(seeds, agents, curves, strict=True)
-            for run in _score(scorer, replace(job, seeds=(seed,)), agent, curve, clock)
+            for run in _score(scorer, replace(job, seeds=(seed,)), agent, curve)
         ]
     except Exception as error:
         if len(seeds) == 1:
@@ -139,12 +205,12 @@ def _execute_batch(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
     return [run for half in halves for run in _execute_batch(scorer, replace(job, seeds=half))]
 
 
-def _score(
-    scorer: Scorer, job: Job, built: Any, curve: list[CurvePoint], clock: Stopwatch
-) -> list[Run]:
+def _score(scorer: Scorer, job: Job, built: Any, curve: Curve) -> list[Run]:
     """Score what was built, on each of the job's seeds: its final policy, never its best one."""
-    method, problem = job.method, scorer.problem
-    steps = _steps_taken(built) or (method.steps if curve else None)
+    method, problem, clock = job.method, scorer.problem, curve.clock
+    steps = _steps_taken(built)
+    if not steps and (curve.points or method.asks_for("steps")):
+        steps = max(method.steps or 0, curve.steps)
     frozen = built.snapshot() if isinstance(built, Agent) else built
     policy = as_policy(frozen, problem.given)
     # An online planner does its work when it is asked to act.
@@ -157,7 +223,8 @@ def _score(
         if job.saves_policy and method.seeded
         else {}
     )
-    earlier = curve[int(EARLIER_FRACTION * len(curve))][2] if curve else None
+    late = [point[2] for point in curve.points if point[0] >= EARLIER_FRACTION * (steps or 0)]
+    earlier, q_error = late[0] if late else None, curve.q_error(built)
     runs: list[Run] = []
     for seed in job.seeds:
         if runs and runs[0].metrics["exact"]:
@@ -172,24 +239,23 @@ def _score(
             "aids": additions_of(built),
             "causes": likely_causes(built, scorer, score, earlier, seed),
         }
-        points = [*curve, (steps or 0, clock.seconds, _curve_value(score))]
+        points = [*curve.points, (steps or 0, clock.seconds, _curve_value(score), q_error)]
         runs.append(Run(metrics, arrays | {"curve": np.array(points, dtype=float)}, files))
     return runs
 
 
-def _build(method: MethodSpec, scorer: Scorer, seed: int) -> tuple[Any, Stopwatch]:
+def _build(method: MethodSpec, scorer: Scorer, seed: int) -> tuple[Any, Curve]:
     solution = scorer.pomdp_solution
-    if solution and method.kind == "solve" and method.settings == scorer.solve_settings:
-        clock = Stopwatch()  # The scorer has already run this search.
-        clock.seconds = solution.history[-1].seconds
-        return solution, clock
     for _ in range(2):
-        clock = Stopwatch()
-        with clock.running():
-            built = method.build(scorer.problem, seed)
-        if method.seeded or clock.seconds > RETIMED_SECONDS:
+        curve = Curve(scorer, seed, method.steps, Stopwatch())
+        if solution and method.kind == "solve" and method.settings == scorer.solve_settings:
+            curve.clock.seconds = solution.history[-1].seconds  # The scorer has run this search.
+            return solution, curve
+        with curve.clock.running():
+            built = method.build(scorer.problem, seed, curve.report)
+        if method.seeded or curve.clock.seconds > RETIMED_SECONDS:
             break
-    return built, clock
+    return built, curve
 
 
 def _iterations(built: Any) -> int | None:
@@ -206,57 +272,36 @@ def _steps_taken(built: Any) -> int | None:
     return getattr(built, "num_timesteps", None)
 
 
-def _train(
-    agents: list[Any], steps: int | None, scorer: Scorer, seeds: Sequence[int], clock: Stopwatch
-) -> list[list[CurvePoint]]:
-    """Train untrained agents, one for each seed. Return their curves without the final point."""
-    first, curves = agents[0], [list[CurvePoint]() for _ in agents]
+def _train(agents: list[Any], steps: int | None, curves: list[Curve]) -> None:
+    """Train untrained agents, one for each curve."""
+    first, clock = agents[0], curves[0].clock
     if steps is None or _steps_taken(first) != 0:
-        return curves
-    count = EXACT_CURVE_POINTS if scorer.problem.model else SAMPLED_CURVE_POINTS
-    milestones = sorted({steps * point // count for point in range(1, count)} - {0})
-
-    def record_point(milestone: int, seconds: float) -> None:
-        for agent, seed, curve in zip(agents, seeds, curves, strict=True):
-            frozen = agent.snapshot() if isinstance(agent, Agent) else agent
-            policy = as_policy(frozen, scorer.problem.given)
-            curve.append((milestone, seconds, scorer.evaluate(policy, seed, CURVE_EPISODES).mean))
-
+        return
     if not isinstance(agents[0], Agent):
-        _train_sb3(first, steps, milestones, record_point, clock)
-        return curves
+        _train_sb3(first, steps, curves[0])
+        return
     with clock.running():
         learner = first if len(agents) == 1 else first._batch_of(agents)
-    for before, milestone in zip([0, *milestones], [*milestones, steps], strict=True):
+    for before, milestone in pairwise([0, *curves[0].due, steps]):
         with clock.running():
             # An agent with several envs may have gone past the previous milestone.
-            remaining = max(0, milestone - max(before, getattr(first, "steps", 0)))
-            learner.learn(remaining, total=steps, progress=False)
+            if remaining := max(0, milestone - max(before, getattr(first, "steps", 0))):
+                learner.learn(remaining, total=steps, progress=False)
         if milestone < steps:
-            record_point(milestone, clock.seconds)
-    return curves
+            for agent, curve in zip(agents, curves, strict=True):
+                curve.add(milestone, agent)
 
 
-def _train_sb3(
-    model: Any,
-    steps: int,
-    milestones: list[int],
-    record_point: Callable[[int, float], None],
-    clock: Stopwatch,
-) -> None:
+def _train_sb3(model: Any, steps: int, curve: Curve) -> None:
     """Stable-Baselines3's schedules span one call of `learn`, so evaluate from a callback."""
-    started, evaluation_seconds = time.perf_counter(), 0.0
 
     def callback(*_: Any) -> bool:
-        nonlocal evaluation_seconds
-        while milestones and model.num_timesteps >= milestones[0]:
-            now = time.perf_counter()
-            record_point(milestones.pop(0), clock.seconds + now - started - evaluation_seconds)
-            evaluation_seconds += time.perf_counter() - now
+        curve.report(model.num_timesteps, lambda: model)
         return True
 
-    model.learn(steps, callback=callback)
-    clock.seconds += time.perf_counter() - started - evaluation_seconds
+    with curve.clock.running():
+        callback()
+        model.learn(steps, callback=callback)
 
 
 def _curve_value(score: Evaluation) -> float:

@@ -1,9 +1,10 @@
 """Scoring policies on a comparison's objective: value, regret, and the model's measures."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,18 +13,26 @@ from bellmark.inputs.methods import solve_or_interrupt
 from bellmark.inputs.problems import NamedProblem
 from mdp import MDP, ConvergenceError, Evaluation, ModelError, Policy, TabularPolicy, evaluate
 from mdp._utils.arrays import Array
+from mdp._utils.spaces import same_structure, to_numpy
 from mdp.evaluation.evaluate import exact_on_pomdp
 from mdp.evaluation.results import describe_estimate
-from mdp.policies.conversion import for_scoring
+from mdp.policies.conversion import for_scoring, reachable_states
 from mdp.policies.query import is_table, policy_table
 from mdp.simulators import minigrid
 from mdp.training.exploration import aligned_visits
-from planners import Solution, solve
+from planners import Solution, backward_induction, solve
+from planners.exact.backward_induction import HorizonSolution
 from planners.pomdp.solution import POMDPSolution
 
 # Seed k trains with `seed=k`, and is scored on the episodes of `seed=EPISODE_SEEDS + k`.
 EPISODE_SEEDS = 1_000_000
 CURVE_EPISODES = 20
+EXACT_CURVE_POINTS, SAMPLED_CURVE_POINTS = 21, 11
+NO_LIMIT = "with no time limit"
+# Rewards that are discounted below this weight are too small to show in a score.
+_NEGLIGIBLE_WEIGHT = 1e-8
+# A time limit changes what is best if ignoring it costs this share of random play's regret.
+_MATERIAL_SHARE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,9 @@ class OptimalValue:
         tolerance: The largest regret that counts as zero.
         full_sight: On a POMDP, the optimal value of the fully observable MDP.
         low, high: On an estimated model, a 95% confidence interval for the true optimum.
+        least: The lowest value that any policy has.
+        limit_regret: If the horizon or the time limit changes what is best, the regret within it
+            of the policy that is optimal without it.
     """
 
     value: float = math.nan
@@ -43,6 +55,8 @@ class OptimalValue:
     full_sight: float = math.nan
     low: float = math.nan
     high: float = math.nan
+    least: float = -math.inf
+    limit_regret: float = math.nan
 
     @classmethod
     def of_pomdp(cls, solution: POMDPSolution) -> "OptimalValue":
@@ -107,6 +121,7 @@ class ProblemSummary:
         time_limit: The model's, within which `episode_return` is measured.
         quantities: What `quantity_names` gives.
         reward_is_measure: Whether the measure "reward" only repeats the value.
+        horizon: How many steps the objective counts, if it was given a limit.
     """
 
     name: str
@@ -117,6 +132,7 @@ class ProblemSummary:
     time_limit: int | None
     quantities: dict[str, list[str]]
     reward_is_measure: bool = False
+    horizon: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Its fields. Those of the optimum are text, since JSON has no NaN or infinity."""
@@ -127,7 +143,7 @@ class ProblemSummary:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "ProblemSummary":
-        values = {field.name: saved[field.name] for field in fields(cls)}
+        values = {x.name: saved[x.name] for x in fields(cls) if x.name in saved}
         if optimum := values["optimum"]:
             values["optimum"] = OptimalValue(**{key: float(x) for key, x in optimum.items()})
         return cls(**values)
@@ -135,7 +151,13 @@ class ProblemSummary:
 
 @dataclass(frozen=True)
 class Scorer:
-    """Evaluates policies on one problem, against its optimum if the model is known."""
+    """Evaluates policies on one problem, against its optimum if the model is known.
+
+    Attributes:
+        solution: The optimum with no limit on steps. Given a horizon, there may be none.
+        episodic: The optimum within the horizon, if there is one.
+        points: How many points a learning curve has, unless that is the default.
+    """
 
     problem: NamedProblem
     episodes: int
@@ -145,12 +167,17 @@ class Scorer:
     certified: bool = True  # Whether that bound is tight enough to call a policy optimal.
     pomdp_solution: POMDPSolution | None = None  # With one, `optimum` is its lower bound.
     solve_settings: dict[str, Any] | None = None  # Those that gave `pomdp_solution`.
+    episodic: HorizonSolution | None = None
+    points: int | None = None
+    _by_discount: dict[float, Solution | None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, problem: NamedProblem, episodes: int, solve_settings: dict[str, Any]) -> "Scorer":
         if problem.pomdp is not None:
             try:
-                bounded = solve_or_interrupt(problem.pomdp, **solve_settings)
+                bounded = solve_or_interrupt(
+                    problem.pomdp, horizon=problem.horizon, **solve_settings
+                )
             except ModelError:  # An undiscounted POMDP has no bounds, so no regrets.
                 return cls(problem, episodes)
             return cls(
@@ -163,6 +190,12 @@ class Scorer:
             )
         if (model := problem.model) is None:
             return cls(problem, episodes)
+        if problem.horizon is not None:
+            best = backward_induction(model, problem.horizon)
+            unlimited = _solve_if_finite(model)
+            return cls(
+                problem, episodes, unlimited, best.start_value, best.error_bound, episodic=best
+            )
         solution = solve(model)
         # `regret` is accurate to rounding error, so this is more precise than `start_value`.
         regret = solution.regret(solution.policy)
@@ -170,16 +203,47 @@ class Scorer:
         return cls(problem, episodes, solution, optimum, regret.error_bound, regret._proved)
 
     @property
+    def best(self) -> Solution | HorizonSolution | None:
+        """On an MDP, the solution against which regret is measured."""
+        return self.episodic or self.solution
+
+    @property
     def has_optimum(self) -> bool:
         """Whether the optimum is known, so that regret can be measured."""
-        return self.solution is not None or self.pomdp_solution is not None
+        return self.best is not None or self.pomdp_solution is not None
+
+    @property
+    def curve_points(self) -> int:
+        return self.points or (EXACT_CURVE_POINTS if self.problem.model else SAMPLED_CURVE_POINTS)
 
     @property
     def error_bound(self) -> float:
         """The solution's error bound at the start, which also bounds the error of `optimum`."""
-        if self.pomdp_solution is not None:
-            return self.pomdp_solution.error_bound
+        if (solution := self.pomdp_solution or self.episodic) is not None:
+            return solution.error_bound
         return math.nan if self.solution is None else self.solution._start_bound
+
+    @cached_property
+    def within_limit(self) -> tuple[float, float]:
+        """The optimum within the model's time limit, and the regret there of `solution`'s policy.
+
+        Both are NaN unless that limit, which is the horizon if there is one, changes what is best.
+        """
+        model, solution = self.problem.model, self.solution
+        if model is None or solution is None or (limit := model.time_limit) is None:
+            return math.nan, math.nan
+        if model.discount**limit < _NEGLIGIBLE_WEIGHT:
+            return math.nan, math.nan
+        try:
+            optimum = (self.episodic or backward_induction(model, limit)).start_value
+        except ValueError:  # There is no memory for a value at each step.
+            return math.nan, math.nan
+        regret, random = (
+            optimum - evaluate(policy, model, horizon=limit).mean
+            for policy in (solution.policy, TabularPolicy.uniform(model))
+        )
+        matters = regret > max(self.tolerance, _MATERIAL_SHARE * random)
+        return (optimum, regret) if matters else (math.nan, math.nan)
 
     @cached_property
     def tolerance(self) -> float:
@@ -188,11 +252,12 @@ class Scorer:
         It is capped at 1e-4 of the optimum. It scales with the smallest value of any start state,
         so that one huge value hides no loss in the others.
         """
-        if self.solution is None:
+        if self.best is None:
             return (
                 OptimalValue.of_pomdp(self.pomdp_solution).tolerance if self.pomdp_solution else 0.0
             )
-        least = np.abs(self.solution.values[self.solution.model.start > 0]).min()
+        values = self.episodic.values[0] if self.episodic else self.best.values
+        least = np.abs(values[self.best.model.start > 0]).min()
         bound = 2 * max(min(self.error_bound, 1e-8 * least), 1e-6)
         return float(min(bound, 1e-4 * abs(self.optimum)))
 
@@ -202,24 +267,29 @@ class Scorer:
         if self.pomdp_solution is not None:
             return OptimalValue.of_pomdp(self.pomdp_solution)
         optimum = OptimalValue(self.optimum, self.error_bound, self.tolerance)
-        if self.solution is None or not self.solution.model._estimated:
+        if self.best is None or not self.best.model._estimated:
             return optimum
-        low, high = self.solution.interval
+        low, high = self.best.interval
         return replace(optimum, low=low, high=high)
 
     @cached_property
     def summary(self) -> ProblemSummary:
         model = self.problem.underlying_model
         measure: Any = None if model is None else model.measures.get("reward")
+        optimum = None
+        if model is not None and self.has_optimum:
+            least = _least_value(model, self.problem.horizon)
+            optimum = replace(self.optimal_value, least=least, limit_regret=self.within_limit[1])
         return ProblemSummary(
             self.problem.name,
             self.objective,
             self.episodes,
-            optimum=self.optimal_value if self.has_optimum else None,
+            optimum=optimum,
             has_model=model is not None,
             time_limit=None if model is None else model.time_limit,
             quantities=quantity_names(model),
             reward_is_measure=model is not None and np.array_equal(measure, model.rewards),
+            horizon=self.problem.horizon,
         )
 
     def regret(self, value: float) -> float:
@@ -229,14 +299,15 @@ class Scorer:
     @property
     def objective(self) -> str:
         """The objective in words."""
+        discount, horizon = self.problem.discount, self.problem.horizon
         if self.problem.underlying_model is not None:
-            return describe_objective(self.problem.discount, None)
-        if self.problem.is_team:
-            unlimited = describe_objective(
-                self.problem.discount, None
-            )  # The env has its own limit.
-            return unlimited.replace("with no time limit", "summed over agents")
-        return describe_objective(self.problem.discount, self.problem.time_limit)
+            return describe_objective(discount, horizon)
+        if self.problem.is_team:  # The env has its own limit.
+            return (
+                describe_objective(discount, horizon).removesuffix(f", {NO_LIMIT}")
+                + ", summed over agents"
+            )
+        return describe_objective(discount, horizon or self.problem.time_limit)
 
     def table(self, policy: Policy) -> Array | None:
         """The policy's (S, A) probabilities, if it is on a model and has them."""
@@ -252,26 +323,64 @@ class Scorer:
 
         `sampled` skips the attempt at an exact score on a POMDP, which can be slow to fail.
         """
-        model, pomdp, discount = self.problem.model, self.problem.pomdp, self.problem.discount
-        if pomdp and not sampled and (score := exact_on_pomdp(policy, pomdp, None)):
+        problem, horizon = self.problem, self.problem.horizon
+        if (
+            problem.pomdp
+            and not sampled
+            and (score := exact_on_pomdp(policy, problem.pomdp, horizon))
+        ):
             return score
-        sampled = policy.has_memory or (policy.uses_step and discount == 1)
-        if model and policy.has_probabilities and not sampled:
-            return evaluate(policy, model)
-        count = min(self.episodes, episodes or self.episodes)
-        problem = self.problem.given
+        endless = policy.uses_step and problem.discount == 1 and horizon is None
+        if problem.model and policy.has_probabilities and not (policy.has_memory or endless):
+            return evaluate(policy, problem.model, horizon=horizon)
         return evaluate(
-            policy, problem, discount=discount, episodes=count, seed=EPISODE_SEEDS + seed
+            policy,
+            problem.given,
+            discount=problem.discount,
+            horizon=horizon,
+            episodes=min(self.episodes, episodes or self.episodes),
+            seed=EPISODE_SEEDS + seed,
         )
+
+    def q_error(self, agent: Any, q_values: Any = None) -> float:
+        """The root mean square of Q - Q*, over the actions of the states that can be reached.
+
+        Q* has no limit on steps, and the agent's own discount factor. A function `q_values` of one
+        observation stands in for an agent. The result is NaN if either has no such values.
+        """
+        model = self.problem.model
+        if model is None or not (q_values or _estimates_q(agent, self.problem)):
+            return math.nan
+        discount = getattr(agent, "discount", model.discount)
+        if discount != model.discount and discount not in self._by_discount:
+            self._by_discount[discount] = _solve_if_finite(model.replace(discount=discount))
+        if (solution := self._by_discount.get(discount, self.solution)) is None:
+            return math.nan
+        states = self._reachable_states
+        if q_values is None:
+            estimates = np.asarray(agent.q_values(_inputs(agent, model, states)))
+        else:
+            rows = (q_values(_inputs(None, model, state)) for state in states.tolist())
+            estimates = np.array([np.ravel(to_numpy(row)) for row in rows])
+        optimal = solution.q_values[states]
+        if estimates.shape != optimal.shape or not (finite := np.isfinite(optimal)).any():
+            return math.nan
+        return float(np.sqrt(np.mean((estimates[finite] - optimal[finite]) ** 2)))
+
+    @cached_property
+    def _reachable_states(self) -> Array:
+        model = self.problem.model
+        assert model is not None
+        return np.flatnonzero(reachable_states(model.available, model) & ~model.terminal)
 
     def metrics(self, policy: Policy, score: Evaluation, seed: int) -> dict[str, Any]:
         """A run's metrics, from the policy's `score`."""
         regret = self.regret(score.mean)
-        if self.solution and score._computed and not policy.uses_step:
+        if self.best and score._computed and (self.episodic or not policy.uses_step):
             # Subtraction loses a regret below the values' rounding error, or beside an infinity.
             rounding = self.optimum_error + 1e-12 * abs(self.optimum)
             if rounding > self.tolerance / 10 and not abs(regret) > 1e3 * rounding:
-                regret = self.solution.regret(policy).total
+                regret = self.best.regret(policy).total
         optimal = score._computed and self.certified and regret <= self.tolerance
         if self.pomdp_solution and score._computed:
             optimal, regret = regret + self.error_bound <= self.tolerance, max(regret, 0.0)
@@ -279,19 +388,26 @@ class Scorer:
         finish_chance = episode_return = math.nan
         if model is None or model.outcomes.terminates:
             finish_chance = score.finish_chance if score._computed else 1 - score.truncated.mean()
+        more = {}
         if model is not None and model.time_limit is not None:
-            episodes = evaluate(
+            within_limit = partial(
+                evaluate,
                 policy,
                 self.problem.given,
-                discount=1,
                 horizon=model.time_limit,
                 episodes=None if score._computed else self.episodes,
                 seed=EPISODE_SEEDS + seed,
             )
+            if self.episodic is None and not math.isnan(optimum := self.within_limit[0]):
+                more["regret_in_limit"] = optimum - within_limit().mean
+            episodes = within_limit(discount=1)
             episode_return = episodes.mean
             if minigrid.REWARD_NOTE in model._notes:
                 episode_return = self._minigrid_return(episodes, model)
-        low, high = score.interval if score._estimated and score._computed else (None, None)
+        if score._estimated and score._computed:
+            more["true_low"], more["true_high"] = score.interval
+        if step := truncation_step(score):
+            more["truncated_by"] = step
         return {
             "value": score.mean,
             "regret": max(regret, 0.0) if optimal else regret,
@@ -299,7 +415,7 @@ class Scorer:
             "optimal": bool(optimal),
             "finish_chance": float(finish_chance),
             "episode_return": episode_return,
-            **({} if low is None else {"true_low": low, "true_high": high}),
+            **more,
             **evaluate_quantities(score, model),
         }
 
@@ -312,28 +428,77 @@ class Scorer:
     def diagnose(self, table: Array, agent: Any) -> dict[str, Array]:
         """Each state's blame and, for an agent, its visited states and its value estimates."""
         model = self.problem.model
-        assert model is not None and self.solution is not None
+        assert model is not None and self.best is not None
         policy = TabularPolicy(table, model=model)
-        arrays = {"table": table, "blame": self.solution.regret(policy).blame}
+        arrays = {"table": table, "blame": self.best.regret(policy).blame}
         if (visits := aligned_visits(agent, model)) is not None:
             arrays["seen"] = visits.sum(axis=1) > 0
         estimate_values = getattr(agent, "values", None)
         if callable(estimate_values) and getattr(agent, "discount", None) == model.discount:
             states = np.flatnonzero(~model.terminal)
-            shown = None if getattr(agent, "model_labels", None) else model.observations
-            seen = states if shown is None else shown[states]
             # A critic estimates the value of the stochastic policy, not of its mode.
             evaluated = agent.stochastic_policy() if hasattr(agent, "stochastic_policy") else policy
-            arrays["believed"] = np.ravel(estimate_values(seen))
+            arrays["believed"] = np.ravel(estimate_values(_inputs(agent, model, states)))
             arrays["true"] = evaluate(evaluated, model).values[states]
             arrays["of_stochastic"] = np.array(evaluated is not policy)
         return arrays
 
 
+def _solve_if_finite(model: MDP) -> Solution | None:
+    """The solution with no limit on steps, unless the optimum is infinite or undefined."""
+    with warnings.catch_warnings(action="ignore"):  # It is not the objective that was asked for.
+        try:
+            solution = solve(model)
+        except ConvergenceError:
+            return None
+    return solution if math.isfinite(solution.start_value) else None
+
+
+def _least_value(model: MDP, horizon: int | None) -> float:
+    """The value of the worst policy, which is the best for the negated rewards."""
+    model = model._without_mask
+    negated = model.replace(rewards=-model.rewards)
+    worst = _solve_if_finite(negated) if horizon is None else backward_induction(negated, horizon)
+    return -math.inf if worst is None else 0.0 - worst.start_value
+
+
+def _inputs(agent: Any, model: MDP, states: Any) -> Any:
+    """What an agent is given in these states: their indices, or else the env's observations."""
+    reads_indices = getattr(agent, "model_labels", None) or model.observations is None
+    return states if reads_indices else model.observations[states]  # type: ignore[index]
+
+
+def _estimates_q(agent: Any, problem: NamedProblem) -> bool:
+    """Whether an agent has Q values for the model's own states or observations."""
+    if not (isinstance(agent, Policy) and hasattr(agent, "q_values") and agent.has_probabilities):
+        return False
+    if agent.has_memory:
+        return False
+    if (labels := agent.model_labels) is not None:
+        return labels.positions_of(problem.model) is None
+    space = agent.input_space
+    return space is not None and same_structure(space, problem.observation_space)
+
+
+def truncation_step(score: Evaluation) -> int | None:
+    """The length of the longest sampled episode that was truncated while rewards still counted."""
+    if score._computed:
+        return None
+    lengths = score.lengths[score.truncated]
+    return int(lengths[score.discount**lengths > _NEGLIGIBLE_WEIGHT].max(initial=0)) or None
+
+
+def with_truncation(objective: str, step: int | None) -> str:
+    """An objective in words, corrected if it has no limit and its episodes were truncated."""
+    if step is None:
+        return objective
+    return objective.replace(NO_LIMIT, f"with sampled episodes truncated by step {step:,}")
+
+
 def describe_objective(discount: float | None, horizon: int | None) -> str:
     """An objective in words. Results folders store and compare this text, so it must not change."""
     what = "undiscounted return" if discount in (None, 1) else f"return at discount {discount}"
-    limit = "with no time limit" if horizon is None else f"within {horizon:,} steps"
+    limit = NO_LIMIT if horizon is None else f"within {horizon:,} steps"
     return f"expected {what}, {limit}"
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -24,6 +24,14 @@ from mdp._utils.spaces import (
 from mdp.errors import ModelError
 
 
+class EnvSource(NamedTuple):
+    """The arguments from which `from_simulator` built a model, with which to draw its states."""
+
+    env: Any
+    state: Callable[[Any], Any] | None
+    seeds: Sequence[int] | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class ObservationTable:
     """`table[s]` is the observation in the state with index s, as the env gives it.
@@ -36,6 +44,7 @@ class ObservationTable:
         distinct: A batch that holds each distinct observation once.
         numbers: (S,) Each state's row in `distinct`.
         notes: Sentences that say how the model was built from the env.
+        source: That env, in the process that built the model. It is neither saved nor pickled.
     """
 
     space: Space[Any]
@@ -43,6 +52,7 @@ class ObservationTable:
     distinct: Any
     numbers: Array
     notes: tuple[str, ...] = ()
+    source: EnvSource | None = None
 
     @staticmethod
     def of(

@@ -56,9 +56,10 @@ def as_policy(x: Any, problem: ProblemLike | Game, *, reads: str | None = None) 
 
     - a Policy, or a planner's result;
     - an array, as for `TabularPolicy`;
-    - a dict or a function from a state to an action, or on an MDP to a dict of action to
-      probability. They use labels on an MDP, and the env's own observations and actions on an env.
-      A function that gives different answers for the same state is refused;
+    - a dict or a function from a state to an action, to a vector with each action's probability,
+      or on an MDP to a dict of action to probability. They use labels on an MDP, and the env's own
+      observations and actions on an env. A function that gives different answers for the same
+      state is refused;
     - a Series from state to action, or a DataFrame: of probabilities by state and action, or with
       the columns that `to_frame` writes;
     - a Stable-Baselines3 model, which acts deterministically, with any masks and memory.
@@ -205,7 +206,7 @@ def _for_env(policy: Policy | DecisionRule, problem: Problem) -> Policy:
         has_labels = isinstance(policy, Mapping) and not all(isinstance(x, int) for x in policy)
         if has_labels and (model := problem.observed_model) is not None:
             return functions.tabulate(policy, model)
-        return FunctionPolicy(policy)
+        return FunctionPolicy(policy, problem.action_space)
 
     core = problem.reference_env().unwrapped
     if isinstance(core, POMDPEnv) and problem.observation_space is core.observation_space:

@@ -6,6 +6,7 @@ On an env they are called at each step.
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +21,7 @@ from mdp.models.matching import are_indices
 from mdp.models.model import MDP
 from mdp.models.observations import ObservationTable
 from mdp.models.pomdp import POMDP, label_or_index
-from mdp.policies.policy import Context, Policy
+from mdp.policies.policy import SUM_TOLERANCE, Context, Policy, sample
 from mdp.policies.tabular import TabularPolicy
 
 DecisionRule: TypeAlias = Mapping[Any, Any] | Callable[[Any], Any]
@@ -47,6 +48,11 @@ def tabulate(rule: DecisionRule, model: MDP) -> TabularPolicy:
             for label, choice in zip(labels, choices, strict=True):
                 _check_deterministic(rule, label, choice)
 
+    for row, (label, choice) in enumerate(zip(labels, choices, strict=True)):
+        if _is_vector(choice, model.n_actions) and _as_tuple(choice) not in model.action_labels:
+            choices[row] = dict(
+                zip(model.action_labels, _probabilities(choice, label), strict=True)
+            )
     is_stochastic = any(isinstance(choice, Mapping) for choice in choices)
     table = np.zeros(model.available.shape) if is_stochastic else np.full(model.n_states, -1)
     for state, label, choice in zip(states, labels, choices, strict=True):
@@ -73,9 +79,11 @@ def rule_on_states(rule: DecisionRule, model: MDP, table: ObservationTable) -> D
                 'pass as_policy(policy, model, reads="labels").'
             )
             raise
+        if _is_vector(action, model.n_actions):
+            return action if _as_tuple(action) not in model.action_labels else _as_tuple(action)
         if isinstance(action, np.ndarray | list):
             has_parts = table.action_space.shape or np.size(action) > 1
-            action = tuple(np.ravel(action).tolist()) if has_parts else np.ravel(action).item()
+            action = _as_tuple(action) if has_parts else np.ravel(action).item()
         return _action_label(action, model) if model.observations is None else action
 
     return choose
@@ -102,7 +110,7 @@ def rule_on_observation_labels(rule: DecisionRule, pomdp: POMDP, reads: str | No
 
     def action_label(action: Any) -> Any:
         if isinstance(action, np.ndarray | list):
-            action = tuple(np.ravel(action).tolist())
+            action = _as_tuple(action)
         return action_labels[label_or_index(action_labels, action)]
 
     def choice_for(label: Any) -> Any:
@@ -128,6 +136,8 @@ def rule_on_observation_labels(rule: DecisionRule, pomdp: POMDP, reads: str | No
 
     def choose(label: Any) -> Any:
         choice = choice_for(label)
+        if _is_vector(choice, len(action_labels)) and _as_tuple(choice) not in action_labels:
+            return choice
         try:
             if isinstance(choice, Mapping):
                 return {action_label(action): weight for action, weight in choice.items()}
@@ -148,9 +158,10 @@ def accepts(function: Callable[[Any], Any], argument: Any) -> bool:
 
 
 class FunctionPolicy(Policy):
-    """A deterministic rule from one of an env's observations to one of its actions."""
+    """A rule from one of an env's observations to an action, or to each action's probability."""
 
-    def __init__(self, rule: DecisionRule) -> None:
+    def __init__(self, rule: DecisionRule, action_space: spaces.Space[Any]) -> None:
+        self._discrete = action_space if isinstance(action_space, spaces.Discrete) else None
         self._function = partial(_look_up, rule) if isinstance(rule, Mapping) else rule
         self._calls = 0
 
@@ -164,6 +175,9 @@ class FunctionPolicy(Policy):
             self._calls += 1
             if self._calls <= _REPEAT_INTERVAL * _REPEATS or self._calls % _REPEAT_INTERVAL == 0:
                 _check_deterministic(self._function, observation, actions[-1])
+            if (space := self._discrete) is not None and _is_vector(actions[-1], int(space.n)):
+                weights = _probabilities(actions[-1], observation)[None]
+                actions[-1] = space.start + sample(weights, context.rng)[0]
         return np.array(actions)
 
 
@@ -179,6 +193,29 @@ def _call(function: Any, state: Any) -> Any:
             "lambda x: module(torch.as_tensor(x, dtype=torch.float32)).argmax()"
         ) from error
     return action.item() if isinstance(action, np.ndarray) and not action.ndim else action
+
+
+def _is_vector(answer: Any, n_actions: int) -> bool:
+    """Whether an answer is an array or a list with a number for each of several actions."""
+    if not isinstance(answer, np.ndarray | list):
+        return False
+    items = np.ravel(answer) if isinstance(answer, np.ndarray) else answer
+    return len(items) == n_actions > 1 and all(isinstance(item, Real) for item in items)
+
+
+def _as_tuple(answer: Any) -> tuple[Any, ...]:
+    return tuple(np.ravel(answer).tolist())
+
+
+def _probabilities(vector: Any, state: Any) -> Array:
+    """A vector of probabilities, checked and renormalised in float64."""
+    numbers = np.ravel(vector).astype(np.float64)
+    if not (numbers.min() >= 0 and abs(numbers.sum() - 1) <= SUM_TOLERANCE):
+        raise PolicyError(
+            f"in state {state!r}, the function gives {numbers}, which are not probabilities that "
+            "sum to 1. Take the argmax of Q values, or the softmax of logits"
+        )
+    return numbers / float(numbers.sum())
 
 
 def _refuse_prediction_pair(answer: Any) -> None:
@@ -209,7 +246,7 @@ def _check_deterministic(function: Callable[[Any], Any], state: Any, first: Any)
     if not is_same:
         raise PolicyError(
             f"asked twice about state {state!r}, the function answered {first!r} and {second!r}. "
-            "For a stochastic policy, subclass Policy and define probabilities"
+            "For a stochastic policy, return the probability of each action"
         )
 
 

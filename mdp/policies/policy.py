@@ -16,7 +16,7 @@ from mdp.models.arguments import MIN_PROBABILITY
 from mdp.models.matching import ModelLabels
 
 # Loose enough for the rounding of a float32 softmax, and tight enough to catch a missing action.
-_SUM_TOLERANCE = 1e-4
+SUM_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -292,8 +292,8 @@ def checked_probabilities(
         probabilities = np.maximum(probabilities, 0)
     sums = probabilities.sum(axis=1)
     errors = np.abs(sums - 1)
-    if not (probabilities.min(initial=0) >= 0 and errors.max(initial=0) <= _SUM_TOLERANCE):
-        row = int(((probabilities >= 0).all(axis=1) & (errors <= _SUM_TOLERANCE)).argmin())
+    if not (probabilities.min(initial=0) >= 0 and errors.max(initial=0) <= SUM_TOLERANCE):
+        row = int(((probabilities >= 0).all(axis=1) & (errors <= SUM_TOLERANCE)).argmin())
         raise PolicyError(
             f"in state {state_label(batch_row(observations, row))!r}, {policy._display_name} "
             f"gives {probabilities[row]}, which are not probabilities that sum to 1"

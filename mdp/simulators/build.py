@@ -24,7 +24,7 @@ from mdp.models.arguments import read_discount
 from mdp.models.grid_layout import layout_of_env
 from mdp.models.labels import Labels, sorted_labels
 from mdp.models.model import MDP
-from mdp.models.observations import ObservationTable
+from mdp.models.observations import EnvSource, ObservationTable
 from mdp.simulators import errors, minigrid
 from mdp.simulators.distributions import CONTINUES, TRUNCATED, Distribution
 from mdp.simulators.episode_checks import (
@@ -90,7 +90,7 @@ def from_simulator(
     max_states, seeds = check_count("max_states", max_states), _read_seeds(seeds)
     minigrid.register(env)
     given_by_id = isinstance(env, str | EnvSpec)
-    with Problem.of(env).open_envs() as (env,):
+    with (problem := Problem.of(env)).open_envs() as (env,):
         _check_actions(env)
         notes, limit = [], time_limit(env)
         overrides: dict[str, Any] = {"render_mode": None}
@@ -111,7 +111,8 @@ def from_simulator(
             simulator.redirector.installed(int(rng.integers(2**32))),
         ):
             search, persistent = _checked_search(simulator, limit, seeds, samples, max_states)
-        return _assemble_model(search, discount, [*notes, *_notes(search, persistent)])
+        source = EnvSource(problem.given, state, seeds)
+        return _assemble_model(search, discount, [*notes, *_notes(search, persistent)], source)
 
 
 def _read_seeds(seeds: Any) -> list[int] | None:
@@ -299,7 +300,7 @@ def _replaying_may_help(error: Exception, search: EnvSearch, hidden: HiddenState
     return isinstance(error, errors.RestoreError)
 
 
-def _assemble_model(search: EnvSearch, discount: float, notes: list[str]) -> MDP:
+def _assemble_model(search: EnvSearch, discount: float, notes: list[str], source: EnvSource) -> MDP:
     """The model of a finished search, with its states sorted if their labels can be."""
     simulator, env = search.simulator, search.simulator.env
     observed = {label: result.observation for label, result in search.first_results.items()}
@@ -324,7 +325,7 @@ def _assemble_model(search: EnvSearch, discount: float, notes: list[str]) -> MDP
     )
     observations = [simulator.observations[observed[label]] for label in states]
     table = ObservationTable.of(env.observation_space, env.action_space, observations, notes)
-    model = dataclasses.replace(model, observations=table)
+    model = dataclasses.replace(model, observations=dataclasses.replace(table, source=source))
     return _as_estimate(model, search) if search.samples else model
 
 

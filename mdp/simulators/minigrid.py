@@ -6,11 +6,8 @@ import importlib.util
 import sys
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
-from mdp._utils.arrays import Array
 from mdp.envs.model_env import Env, layers
 from mdp.evaluation.results import Evaluation
 from mdp.models.model import MDP
@@ -89,45 +86,6 @@ def cache_observations(env: Env, snapshots: Snapshotter) -> None:
 
     snapshots.overrides["gen_obs"] = gen_obs
     snapshots.in_state.append((len(layers(env)) - 1, "grid"))
-
-
-def pictures(spec: EnvSpec, model: MDP, states: list[int]) -> dict[int, tuple[Array, list[str]]]:
-    """The env's rendering, and its action names, for each of `states` that it can be led to."""
-    if model.observations is None or not spec.id.startswith(PREFIX):
-        return {}
-    frames = {}
-    with gym.make(spec, render_mode="rgb_array") as env:
-        core: Any = env.unwrapped
-        seed_of = {}
-        for seed in reversed(range(SEEDS)):
-            env.reset(seed=seed)
-            seed_of[model.state_labels.find(state(env))] = seed
-        predecessors = _shortest_paths(model, [start for start in seed_of if start is not None])
-        for target in states:
-            current, actions = target, []
-            while predecessors.get(current):
-                current, action = predecessors[current]
-                actions.append(action)
-            env.reset(seed=seed_of.get(current, 0))
-            for action in reversed(actions):
-                env.step(action)
-            if state(env) == model.state_labels[target]:
-                frames[target] = np.asarray(env.render()), [each.name for each in core.actions]
-    return frames
-
-
-def _shortest_paths(model: MDP, starts: list[int]) -> dict[int, Any]:
-    """For each state, the state and action before it on a shortest path from a start."""
-    outcomes, queue = model.outcomes, list(starts)
-    predecessors: dict[int, Any] = dict.fromkeys(starts)
-    for origin in queue:
-        for action in range(model.n_actions):
-            first, stop = outcomes.indptr[origin * model.n_actions + action :][:2]
-            for successor in outcomes.successors[first:stop].tolist():
-                if successor < model.n_states and successor not in predecessors:
-                    predecessors[successor] = origin, action
-                    queue.append(successor)
-    return predecessors
 
 
 def _describe(item: Any) -> str:

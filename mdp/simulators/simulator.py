@@ -310,7 +310,7 @@ class Simulator:
         }
 
     def action_label(self, action: int) -> Any:
-        return _as_label(self.actions.action(action))
+        return as_label(self.actions.action(action))
 
     def describe_move(self, visit: Visit | None, move: int | None) -> str:
         """The state and the action, for a message. It is empty for a reset."""
@@ -447,10 +447,10 @@ class Simulator:
     def _result(self, observation: Any, reward: float, status: int) -> MoveResult:
         if self.state is None:
             self._current_state = observation
-            label = key = _as_label(observation)
+            label = key = as_label(observation)
         else:
             self._current_state = self._call_with_env(self.state)
-            label, key = _as_label(self._current_state), _observation_key(observation)
+            label, key = as_label(self._current_state), _observation_key(observation)
         if (index := self._observation_indices.get(key)) is None:
             index = self._observation_indices[key] = len(self.observations)
             self.observations.append(copy.deepcopy(observation))  # The env may overwrite it.
@@ -471,7 +471,7 @@ def _kind(visit: Visit | None) -> str:
     return "reset" if visit is None else "step"
 
 
-def _as_label(value: Any) -> Any:
+def as_label(value: Any) -> Any:
     """`value` in hashable form: tuples for lists, arrays and dicts, and a digest for an image."""
     cls: Any = type(value)
     if cls in _PLAIN_TYPES:
@@ -479,19 +479,19 @@ def _as_label(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         if value.size > _MAX_LABEL_ENTRIES and not value.dtype.hasobject:
             return hashlib.blake2b(value.tobytes(), digest_size=12).hexdigest()
-        return _as_label(value.tolist())
+        return as_label(value.tolist())
     if isinstance(value, float):
         return value if value == value else "nan"  # NaN would equal no label, not even itself.
     if isinstance(value, tuple | list | deque):
-        parts = tuple(value if _PLAIN_TYPES.issuperset(map(type, value)) else map(_as_label, value))
+        parts = tuple(value if _PLAIN_TYPES.issuperset(map(type, value)) else map(as_label, value))
         return cls._make(parts) if hasattr(value, "_fields") else parts
     if isinstance(value, Mapping):
-        items = ((_as_label(key), _as_label(part)) for key, part in value.items())
+        items = ((as_label(key), as_label(part)) for key, part in value.items())
         return tuple(sorted(items, key=repr))
     if isinstance(value, set):
-        return tuple(sorted(map(_as_label, value), key=repr))
+        return tuple(sorted(map(as_label, value), key=repr))
     if dataclasses.is_dataclass(value) and cls.__hash__ is None:
-        return _as_label([getattr(value, field.name) for field in dataclasses.fields(value)])
+        return as_label([getattr(value, field.name) for field in dataclasses.fields(value)])
     if cls.__hash__ in (None, object.__hash__) and not isinstance(value, enum.Enum):
         raise ModelError(
             f"a state cannot hold {cls.__name__} objects, since two cannot be compared. Pass a "
@@ -502,9 +502,9 @@ def _as_label(value: Any) -> Any:
 
 
 def _observation_key(observation: Any) -> Hashable:
-    """Like `_as_label`, but unreadable, and faster for arrays of moderate size."""
+    """Like `as_label`, but unreadable, and faster for arrays of moderate size."""
     if type(observation) is dict:
         return tuple([(name, _observation_key(observation[name])) for name in sorted(observation)])
     if type(observation) is np.ndarray and 16 < observation.nbytes <= 1024:
-        return _as_label(observation) if observation.dtype.hasobject else observation.tobytes()
-    return _as_label(observation)
+        return as_label(observation) if observation.dtype.hasobject else observation.tobytes()
+    return as_label(observation)

@@ -43,7 +43,8 @@ def test_frozen_lake_gives_the_known_values():
 def test_the_interval_is_over_seeds():
     result = compare(BET, {"lucky": lucky_on_two_seeds, "best": "solve"})
     row = result.summary.loc["lucky"]
-    assert (row["value_low"], row["value_high"]) == pytest.approx((-2.80, 10.80), abs=0.005)
+    # Student's interval, -2.8 to 10.8, is cut to the values that a policy can have.
+    assert (row["value_low"], row["value_high"]) == (0, 10)
     assert (row["regret"], row["regret_median"], row["regret_worst"]) == (6, 10, 10)
     assert row["optimal_seeds"] == 2
     # Its interval holds the optimum, but a single exact loss proves that it is not optimal.
@@ -95,7 +96,7 @@ def test_evaluating_a_learner_does_not_change_it():
     assert list(result.runs["value"][:2]) == [evaluate(agent, lake).mean for agent in alone]
     assert list(result.runs["steps"][:2]) == [3000, 2000]
     curve = result.curves[result.curves["method"] == "q_learning"]
-    assert list(curve["steps"]) == list(range(150, 3001, 150))
+    assert list(curve["steps"]) == list(range(0, 3001, 150))
     assert curve["seconds"].is_monotonic_increasing
 
 

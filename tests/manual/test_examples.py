@@ -19,7 +19,9 @@ PRINTS = {
     "own_agent": "actor-critic: 0.705",
     "perishable_inventory": "10,000 states",
     "pixels": "regret from the start: 0.000000",
+    "three_envs": "Probability of improvement",
 }
+ARGUMENTS = {"three_envs": ["--steps", "300", "--seeds", "2", "--jobs", "1"]}
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda path: path.stem)
@@ -37,7 +39,7 @@ def test_a_notebook_runs_and_draws(path, tmp_path):
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
 def test_a_script_runs(path, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [path.name])
+    monkeypatch.setattr(sys, "argv", [path.name, *ARGUMENTS.get(path.stem, ())])
     plt.switch_backend("agg")
     runpy.run_path(str(path), run_name="__main__")
     plt.close("all")

@@ -182,6 +182,24 @@ def test_compare_takes_settings_and_a_sweep(bellmark):
     assert rows == [(3, 4, 70), (3, 9, 70), (5, 4, 70), (5, 9, 70)]
 
 
+def test_compare_takes_a_grid_or_several_problems(bellmark):
+    found = bellmark("compare forest -m solve --sweep ages=3,5 --sweep fire=0,0.5 --seeds 1 --json")
+    assert found["over"] == ["ages", "fire"] and len(found["objectives"]) == 4
+    line = "compare forest gambler -m solve -p gambler.goal=4 --horizon 2 --seeds 2 --json"
+    found = bellmark(line)
+    assert [row["iqm"] for row in found["aggregate"]] == [0, 1]
+    assert all("within 2 steps" in each["objective"] for each in found["objectives"])
+
+
+def test_an_experiment_may_have_several_problems(bellmark):
+    text = 'methods = "sarsa"\nseeds = 1\npoints = 3\nsteps = { a = 10, b = 20 }\n'
+    text += 'discount = 0.5\nhorizon = { b = 2 }\n[problem]\na = "forest"\nb = "table.csv"\n'
+    Path("two.toml").write_text(f"{text}[parameters.b]\nstart = 'A'")
+    found = bellmark("run two.toml --json")
+    assert [run["steps"] for run in found["runs"]] == [10, None, 20, None]
+    assert found["objectives"][1]["optimum"] == 1.5
+
+
 def test_a_failing_run_gives_status_1_and_still_the_table(bellmark, monkeypatch):
     monkeypatch.setattr(QLearning, "_train", lambda *_: 1 / 0)
     found = bellmark("compare forest -m q_learning,solve --seeds 1 --json", status=1)
@@ -222,7 +240,7 @@ START = 'problem = "forest"\nmethods = ["sarsa"]\n'
         (START + "[settings.sarsa]\nepsilom = 1", "Did you mean 'epsilon'"),
         (START + "[settings]\nepsilon = 1", "settings go by method"),
         (START + "[parameters]\nfires = 1", "Did you mean 'fire'"),
-        (START + "[sweep]\nfire = [0]\nages = [3]", "one setting"),
+        (START + "[sweep]\nfire = [0]\nagez = [3]", "Did you mean 'ages'"),
         (START + "[sweep]\nfire = 0", "a list of its values"),
         (START + "seeds = " + "[" * 5000, "too deeply"),
         ('methods = ["sarsa"]', "needs a line such as problem ="),

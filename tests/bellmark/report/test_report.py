@@ -75,7 +75,7 @@ def test_names_stay_text_in_the_page_the_plots_the_csv_and_a_notebook(awkward):
 def test_the_curve_that_is_drawn_is_the_mean_over_seeds(lake):
     ax = lake.plot(ax=Figure().subplots())
     curves = lake.curves[lake.curves["method"] == "q_learning"]
-    [line] = [line for line in ax.lines if len(line.get_xdata()) == 20]
+    [line] = [line for line in ax.lines if len(line.get_xdata()) == 21]
     assert np.allclose(line.get_ydata(), curves.groupby("steps")["regret"].mean())
     assert len(ax.collections) == 1
 

@@ -58,8 +58,8 @@ def test_a_sweep_plots_iterations():
     ],
 )
 def test_swept_values_stand_apart_with_their_own_ticks(values, scale):
-    runs = pd.DataFrame({"x": values, "method": "a", "error": "", "value": 1.0})
-    ax = charts.plot_sweep(runs, "x", "value", Figure().add_subplot())
+    runs = pd.DataFrame({"x": values, "method": "a", "value": 1.0, "low": 1.0, "high": 1.0})
+    ax = charts.plot_sweep(runs, "x", "value", Figure().add_subplot(), "x")
     assert [float(tick.get_text()) for tick in ax.get_xticklabels()] == values
     ax.get_xlim()
     across = (ax.transData + ax.transAxes.inverted()).transform(ax.lines[0].get_xydata())[:, 0]

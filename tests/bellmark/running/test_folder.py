@@ -65,7 +65,7 @@ def test_the_folder_holds_tables_settings_and_policies(tmp_path):
     result = compare(WORLD, ["sarsa"], steps=300, seeds=2, out=tmp_path)
     saved = pd.read_csv(tmp_path / "runs.csv")
     assert list(saved["value"]) == pytest.approx(list(result.runs["value"]), rel=1e-14)
-    assert len(pd.read_csv(tmp_path / "curves.csv")) == 2 * 20 + 2
+    assert len(pd.read_csv(tmp_path / "curves.csv")) == 2 * 21 + 2
     settings = json.loads((tmp_path / "settings.json").read_text("utf-8"))
     assert settings["methods"]["sarsa"]["facts"] == {"method": "sarsa", "steps": 300}
     assert settings["versions"][0]["gymnasium"] == gym.__version__
@@ -122,7 +122,7 @@ def test_a_failed_or_damaged_run_is_done_again(tmp_path):
         ("runs.csv", "mine", "already holds runs.csv"),
         ("settings.json", '{"theme": "dark"}', "not written by Bellmark"),
         ("settings.json", '{"kind": "compar', "damaged"),
-        ("settings.json", '{"kind": "comparison", "format": 2}', "newer version"),
+        ("settings.json", '{"kind": "comparison", "format": 3}', "newer version"),
         ("settings.json", '{"kind": "sweep", "format": 1}', "holds a sweep"),
     ],
 )
