@@ -132,7 +132,8 @@ def stratified_bootstrap(
     estimate, seeds = statistic(*samples), min(map(len, samples))
     if seeds < 2:
         return estimate, estimate * np.nan, estimate * np.nan
-    tail = stats.norm.cdf(math.sqrt(seeds / (seeds - 1)) * stats.t.ppf(0.025, seeds - 1))
+    freedom = sum(len(sample) - 1 for sample in samples)
+    tail = stats.norm.cdf(math.sqrt(seeds / (seeds - 1)) * stats.t.ppf(0.025, freedom))
     # SciPy warns of samples that are constant or infinite. Its own interval is not used.
     with warnings.catch_warnings(action="ignore"):
         resampled = stats.bootstrap(

@@ -14,7 +14,7 @@ from mdp import MDP, TabularPolicy
 from mdp._utils.arrays import Array
 from mdp.evaluation.exact import FiniteHorizonScore
 from mdp.models.grid_layout import MOVES
-from mdp.plot.layouts import are_dicts, components
+from mdp.plot.layouts import dict_fields
 from planners import Solution
 from planners.exact.backward_induction import HorizonSolution
 from planners.exact.regret import action_gaps
@@ -84,8 +84,7 @@ def _model_of(solution: AnySolution) -> MDP:
 def _state_names(model: MDP, states: list[int]) -> list[str]:
     """A dict is named by the fields that vary, and a numbered cell also by its place."""
     labels, grid = list(model.state_labels), model.grid
-    all_tuples = all(isinstance(label, tuple) for label in labels)
-    if all_tuples and are_dicts(labels) and (fields := components(labels)):
+    if fields := dict_fields(labels):
         return [format_settings({name: x[state] for name, x in fields}) for state in states]
     return [
         str(labels[state])

@@ -265,7 +265,7 @@ def plane_of(model: MDP) -> Plane | None:
         if len(parts := _flatten("state", points)) > _MAX_COMPONENTS:  # Such as an image.
             return None
         outer = _split("state", points)
-        if parts == outer and not are_dicts(points):
+        if parts == outer and not _are_dicts(points):
             return _plane(states, outer)
         # Two positions may be too many components, and still fit with an axis for each position.
         return _plane(states, _by_variety(parts)) or _plane(states, _by_variety(outer))
@@ -290,6 +290,13 @@ def _plane(states: list[int], columns: list[_Component]) -> Plane | None:
     return Plane(np.array(states), x, y, panel)
 
 
+def dict_fields(labels: Sequence[Any]) -> list[_Component]:
+    """Return the fields that vary among the labels of dicts, and nothing for other labels."""
+    if not all(isinstance(label, tuple) and label for label in labels) or not _are_dicts(labels):
+        return []
+    return [part for part in _split("state", labels) if len(set(part[1])) > 1]
+
+
 def _by_variety(parts: list[_Component]) -> list[_Component]:
     """Drop the constant components, and put the two with the most values first, in their order."""
     varying = [part for part in parts if len(set(part[1])) > 1]
@@ -300,7 +307,7 @@ def _by_variety(parts: list[_Component]) -> list[_Component]:
 def _flatten(name: str, items: Sequence[Any]) -> list[_Component]:
     """Return the innermost components of nested tuples and dicts."""
     parts = _split(name, items)
-    if len(parts) == 1 and not are_dicts(items):  # An array of one number needs no subscript.
+    if len(parts) == 1 and not _are_dicts(items):  # An array of one number needs no subscript.
         return _flatten(name, parts[0][1])
     return [leaf for part in parts for leaf in _flatten(*part)] or [(name, items)]
 
@@ -310,13 +317,13 @@ def _split(name: str, items: Sequence[Any]) -> list[_Component]:
     if not all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):
         return []
     columns = list(zip(*items, strict=True))
-    if are_dicts(items):
+    if _are_dicts(items):
         return [(pairs[0][0], [value for _, value in pairs]) for pairs in columns]
     names = getattr(items[0], "_fields", [f"{name}[{n}]" for n in range(len(columns))])
     return list(zip(names, columns, strict=True))
 
 
-def are_dicts(items: Sequence[Any]) -> bool:
+def _are_dicts(items: Sequence[Any]) -> bool:
     """Whether all items are (key, value) pairs with the same keys, as the labels of dicts are."""
 
     def keys(item: tuple[Any, ...]) -> list[Any]:
