@@ -39,10 +39,11 @@ _SMALL_OUTCOMES, _SMALL_STATES = 50_000, 5_000
 # Policy iteration on the auxiliary MDP gives up after this many iterations, or after this many in
 # which it keeps the policy and only enlarges the slack.
 _MAX_ITERATIONS, _MAX_STALLS = 100, 3
-_SHORT_HORIZON = 1e11  # Below this horizon, the error in the row sums stays small when summed.
+# Below this horizon, the errors in the stored rows' sums stay small when they are added up.
+_MAX_STORED_HORIZON = 1e11
 # The relative differences of value within a plateau, in the order in which they are tried.
 _PLATEAU_RTOLS = (1e-10, 0.0, 1e-12, 1e-8, 1e-6, 1e-4, np.inf)
-_USELESS = 1e6  # A bound this many times the largest value or reward is abandoned.
+_MAX_BOUND_RATIO = 1e6  # A bound this many times the largest value or reward is abandoned.
 
 UpperBound = tuple[Array, Array]
 """For each state, a bound on v* - v; and the optimal policy of the auxiliary MDP."""
@@ -153,6 +154,7 @@ class UniformCertificate:
         order, weight = np.arange(sparse.n_states, dtype=np.uint32), _STEP_SLACK
         if max_reward > max_costly_reward:
             order, weight = strong_components(sparse, free)[1], _FREE_STEPS
+        # Each guess is a slope times the states' heights. Only the sweeps below prove anything.
         # The constant offset keeps the guess nonnegative, and makes it fall on termination too.
         heights = np.append(2 * max(values.max(), 0) - values, 0.0)
         slopes = [weight / -float(max_costly_reward) if max_reward <= 0 else 0.0]
@@ -243,7 +245,7 @@ class PerStateCertificate:
                 if sparse.stages is None
                 else not sparse.stages.terminates
             )
-            if sparse.horizon < _SHORT_HORIZON and never_terminates:
+            if sparse.horizon < _MAX_STORED_HORIZON and never_terminates:
                 yield from self._supersolution(policy, np.inf, as_stored=True)
             else:
                 yield from self._supersolution(policy, sufficient, as_stored=True)
@@ -252,7 +254,7 @@ class PerStateCertificate:
         if unmerged_first or self._plateaus(_PLATEAU_RTOLS[0]) is None:
             yield from self._supersolution(policy, sufficient, as_stored=True)
         reward_scale = max(sparse.rewards.max(), self.errors.max(), self.target.sufficient)
-        give_up_at, tried = _USELESS * (max_abs(self.values) + reward_scale), set()
+        give_up_at, tried = _MAX_BOUND_RATIO * (max_abs(self.values) + reward_scale), set()
         for rtol in _PLATEAU_RTOLS:
             groups = self._plateaus(rtol) if rtol else None
             if (count := None if groups is None else groups.max()) in tried:
@@ -326,6 +328,7 @@ class PerStateCertificate:
                 return
             # Switch only to pairs that beat the current one by more than the noise in x. A pair
             # that ties has an excess of about -(errors + slack). If none does, enlarge the slack.
+            # The factors here only steer the iteration: the proof is the test above.
             noise = 4 * (sparse.relative_error * np.abs(x) + at_policy(residual_error, policy))
             better = excess + 0.75 * (errors + slack[pair_states]) > (noise / 2)[pair_states]
             improved = sparse.argmax(np.where(better, residual + errors, -np.inf), policy)

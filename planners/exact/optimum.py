@@ -60,8 +60,9 @@ def certified_optimum(
 def precise_optimum(model: MDP, guess: Array | None = None) -> SparseSolution:
     """The optimum to within rounding error, even if the start value is tiny beside the rewards.
 
-    The first attempt accepts an error of a millionth of the smallest nonzero reward. If that is not
-    tight relative to the start value, a second attempt accepts no absolute error.
+    The first attempt accepts an error of a millionth of the smallest nonzero reward, or of 1 if
+    that is less. If that is not tight relative to the start value, a second attempt accepts no
+    absolute error.
     """
     sizes = np.abs(model.outcomes.rewards)
     best = certified_optimum(

@@ -1,4 +1,7 @@
-"""Policy iteration and iterative policy evaluation (Sutton and Barto, 2018, sections 4.1-4.3)."""
+"""Policy iteration and iterative policy evaluation (Sutton and Barto, 2018, sections 4.1-4.3).
+
+These are the textbook's forms. The faster variants that `solve` runs are in `solvers`.
+"""
 
 import itertools
 from collections.abc import Iterator

@@ -1,6 +1,6 @@
 """`solve`: the optimal values and policy of any model, with a proved error bound.
 
-For an MDP the work is done by `optimum.certified_optimum`, in four stages.
+For an MDP the work is done by `optimum.certified_optimum`, in four steps.
 
 1. Reduce (`undiscounted`). At discount 1 the Bellman equation can have many solutions or none, so
    the model is first reduced to a stochastic shortest-path problem, which has exactly one.
@@ -8,13 +8,14 @@ For an MDP the work is done by `optimum.certified_optimum`, in four stages.
    backup changes the values by little enough. They return a `SparseSolution`.
 3. Certify (`certification`). The bound that is reported always comes from the Bellman residual of
    the final values, with rounding error included, so it does not depend on which methods ran.
-   `error_bounds` has the two proofs: a cheap bound for all states at once, and if that is too loose
-   a bound for each state. If neither meets the `ErrorTarget`, the values are refined.
+   `error_bounds` has the two proofs. The first is a cheap bound for all states at once. If that
+   misses the `ErrorTarget` even after the values are refined, the second bounds each state.
 4. Lift. The reduction is undone, and the arrays become a `Solution` with the model's labels.
 
-Every stage works on a `SparseModel`. On a GPU, `device` takes the place of the five methods. A
-horizon is handled by `backward_induction`, and a temperature by `soft`. Games are solved in
-`planners.games`, and POMDPs in `planners.pomdp`.
+Every step works on a `SparseModel`. For a small discounted model, `solvers.small` first tries steps
+2 and 3 in one kernel. On a GPU, `device` takes the place of the five methods. A horizon is handled
+by `backward_induction`, and a temperature by `soft`. Games are solved in `planners.games`, and
+POMDPs in `planners.pomdp`.
 """
 
 from __future__ import annotations

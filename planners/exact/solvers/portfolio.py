@@ -26,9 +26,9 @@ from planners.exact.sparse_model import SparseModel, SparseSolution
 from planners.exact.target import ErrorTarget
 
 _TYPICAL_ITERATIONS = 8  # Of policy iteration.
-# Its total passes over the policy's chain: if that is nearly acyclic, and otherwise.
+# How often policy iteration reads a policy's chain in all: if it is nearly acyclic, and otherwise.
 _EVALUATION_PASSES = (60, 170)
-_MIN_JUMPING_WORK = 1e6
+_MIN_JUMPING_WORK = 1e6  # With less work in a sweep, plain sweeps are tried before pointer jumping.
 _COMPILE_COST = 1e7  # Added to methods with many kernels, so small models need not compile them.
 
 
