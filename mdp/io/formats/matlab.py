@@ -75,16 +75,20 @@ def load_mat(path: FilePath, discount: float | None) -> MDP:
             rewards[_reward_or_cost(key, role, candidates[key], rewards, path)] = candidates[key]
             used.append(key)
     stated = [x for x in _names_in_scope(name, "discount", variables) if _is_discount(variables[x])]
+    starts = _names_in_scope(name, "start", variables)
+    starts = [key for key in starts if _is_distribution(variables[key], n_states)][:1]
+    used += starts
+    unused = [key for key in variables if key not in used + stated]
+    # One matrix with no discount is a Markov chain, which needs no rewards.
+    if not rewards and (n_actions > 1 or stated or discount is not None):
+        _refuse_unread_rewards({key: variables[key] for key in unused}, path)
     if discount is None and rewards and len(stated) != 1:
         raise FileError(f"{path} needs a discount, as in discount=0.95 or --discount 0.95.")
     if discount is None:
         discount = arguments.read_discount(variables[stated[0]].item()) if stated else 1.0
-    starts = _names_in_scope(name, "start", variables)
-    starts = [key for key in starts if _is_distribution(variables[key], n_states)][:1]
-    used += starts
     if not rewards:
         warn_about(path, "no variable such as R or G holds rewards, so they are 0.")
-    if unused := [key for key in variables if key not in used + stated]:
+    if unused:
         warn_about(
             path, f"the model is in {' and '.join(used)}. Not read: {', '.join(unused):.300}."
         )
@@ -229,6 +233,21 @@ def _choose_rewards(
             f"{sizes[0]:,} states and {sizes[1]:,} actions."
         )
     return fitting[0] if fitting else None
+
+
+def _refuse_unread_rewards(unused: dict[str, Any], path: FilePath) -> None:
+    """Refuse to make all rewards 0 if they may be in an array, or in a number named like them."""
+    possible = []
+    for name, value in unused.items():
+        is_named = _has_role(name, "reward") or _has_role(name, "cost")
+        if isinstance(value, list) or (_is_numeric(value) and (is_named or value.shape != (1, 1))):
+            possible.append(name)
+    if possible:
+        raise FileError(
+            f"{path}: no variable is read as rewards, but they may be in "
+            f"{', '.join(possible):.300}. Save rewards as R, or costs as C, with the shape (S, A) "
+            "or that of the transitions. For a model with none, save R = zeros(S, A)."
+        )
 
 
 def _reward_or_cost(

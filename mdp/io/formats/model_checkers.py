@@ -127,9 +127,8 @@ class ExplicitModel:
         if self.deadlocks.any():
             members["deadlock"] = [*members.get("deadlock", ()), *np.flatnonzero(self.deadlocks)]
         groups = Groups(members, self.n_states)
-        start = groups.get("init", np.zeros(self.n_states, bool))
-        if not start.any():
-            start = np.arange(self.n_states) == 0
+        label = start_label(members)
+        start = np.arange(self.n_states) == 0 if label is None else groups[label]
         actions, action_labels = self._actions()
         return assemble(
             self.states,
@@ -230,3 +229,12 @@ def check_declared_count(
     """Refuse a file that does not hold as many items as it declares."""
     if claimed != found:
         raise source.error(line, f"it declares {claimed:,} {what}, but there are {found:,}.")
+
+
+def start_label(members: Mapping[str, Sequence[int]]) -> str | None:
+    """The label of the initial states: init, or failing that a word for it in any letter case."""
+    used = [name for name in members if len(members[name])]
+    if "init" in used:
+        return "init"
+    words = ("init", "initial", "start")
+    return next((name for word in words for name in used if name.lower() == word), None)

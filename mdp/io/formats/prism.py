@@ -29,6 +29,7 @@ from mdp.io.formats.model_checkers import (
     is_dtmc,
     occurrence_numbers,
     read_counts,
+    start_label,
     unsupported_type,
 )
 from mdp.io.formats.source import SourceText, parse_real, read_source, uncompressed_name
@@ -121,7 +122,7 @@ def _build_model(
             states = _read_states(companion.source, transitions.n_states)
         elif companion.suffix == ".lab":
             groups = _read_labels(companion.source, transitions.n_states)
-            if not groups.get("init"):
+            if start_label(groups) is None:
                 warn_about(
                     companion.source.path, "no state is labelled init, so the start is state 0."
                 )

@@ -47,7 +47,11 @@ def is_column_stochastic(matrices: Sequence[Any], path: FilePath) -> bool:
         warn_about(path, "the columns sum to 1 and the rows do not, so columns are current states.")
         return True
     if any((a != b).nnz for a, b in zip(matrices, transposes, strict=True)):
-        warn_about(path, "both rows and columns sum to 1. Rows are read as current states.")
+        warn_about(
+            path,
+            "both rows and columns sum to 1. Rows are read as current states, as is usual. If "
+            "the columns are, save the transpose.",
+        )
     return False
 
 

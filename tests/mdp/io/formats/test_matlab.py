@@ -88,6 +88,11 @@ def test_an_infinite_cost_or_a_row_of_zeros_forbids_an_action(saved):
         ({"P": P / 2, "R": R}, "state 1, action 1 .*sum to 0.5"),
         ({"P": P, "R": np.ones((4, 2))}, r"R is not \(S, A\)"),
         ({"P": P, "rewards": np.ones((4, 2))}, r"rewards is not \(S, A\)"),
+        ({"P": P, "payoff": R, "n": 3}, r"may be in payoff\. Save rewards as R"),
+        ({"P": P, "U": cells(PAID)}, "may be in U"),
+        ({"P": P, "cost": [1, 5], "r_goal": 10}, "may be in cost, r_goal"),
+        ({"a": {"P": P}, "b": {"R": R}}, r"may be in b\.R"),
+        ({"P": P[:, :, 0], "u": R[:, 0]}, "may be in u"),
         ({"P": P, "R1": R, "R2": R}, "R1 and R2 could each be"),
         ({"a": {"P": P, "R": R}, "b": {"P": P, "R": R}}, "several .*a.P, b.P"),
         ({"R": R, "note": "text"}, "no transitions.*R, note"),
@@ -98,6 +103,12 @@ def test_an_infinite_cost_or_a_row_of_zeros_forbids_an_action(saved):
 def test_refusals_name_the_cause(saved, named, message):
     with pytest.raises(FileError, match=message):
         saved(named)
+
+
+@pytest.mark.parametrize("named", [{"P": P, "n": 3}, {"P": P[:, :, 0], "ages": [1, 2, 3]}])
+def test_a_chain_or_a_file_with_no_other_array_needs_no_rewards(saved, named):
+    with pytest.warns(UserWarning, match="so they are 0|Not read"):
+        assert not saved(named, discount=None).outcomes.rewards.any()
 
 
 def test_files_that_cannot_be_read(saved, tmp_path, monkeypatch):

@@ -300,3 +300,10 @@ def test_parallel_transitions_of_a_chain_have_their_own_rewards(opened, split, r
             opened(files)
     else:
         assert opened(files).rewards[0, 0] == mean
+
+
+@pytest.mark.parametrize("label", ["INIT", "Initial", "start"])
+def test_another_word_for_init_gives_the_start_unless_init_does(opened, label):
+    for renamed in ("init", "goal"):
+        model = opened(PRISM | {"m.lab": LAB.replace(renamed, label)})
+        assert model.start.tolist() == [0, 1, 0, 0]
