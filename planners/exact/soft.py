@@ -36,7 +36,9 @@ from planners.exact.target import ErrorTarget
 _MAX_ITERATIONS = 1000
 # An action this many temperatures below the best has a weight far below rounding error.
 _NEGLIGIBLE_GAP = 50
-_SLOW_SWEEP = 0.7  # Sweeps give way to Newton's method once one leaves this much of the residual.
+# On a model with this many outcomes, up to 12 steps of Newton's method are solved inexactly.
+_LARGE_OUTCOMES, _INEXACT_STEPS, _INEXACT_RTOL = 100_000, 12, 1e-3
+_MAX_KRYLOV_ITERATIONS = 100
 
 
 class SoftBackup:
@@ -156,26 +158,22 @@ class _SoftProblem:
     def iterate(self, values: Array, threshold: float) -> tuple[Array, SoftBackup, int]:
         """Values whose residual is `threshold` or rounding error, their backup, and the count.
 
-        On a model that mixes fast, sweeps converge without solving any equations, so they go first.
+        Newton's step solves (I - discount * P) correction = T v - v, with the softmax policy's
+        transition matrix P.
         """
-        discount, previous = self.sparse.discount, math.inf
-        can_shift = discount < 1 and not self._model.outcomes.terminates
+        discount = self.sparse.discount
+        inexact = discount < 1 and self.sparse.successors.size >= _LARGE_OUTCOMES
         with Progress("solve", unit="iteration") as progress:
             for count in range(1, _MAX_ITERATIONS):
                 backup = self.backup(values)
                 residuals = backup.values - values
-                changes = residuals[self.sparse.nonterminal]
-                middle = (changes.max() + changes.min()) / 2 if can_shift else 0.0
-                spread = np.abs(changes - middle).max()
-                if discount < 1 and threshold / 2 < spread < _SLOW_SWEEP * previous:
-                    # A change that is common to all states is extrapolated (MacQueen, 1966).
-                    shift = middle * discount / (1 - discount) * self.sparse.nonterminal
-                    values, previous = backup.values + shift, spread
-                elif (np.abs(residuals) <= np.maximum(threshold, 2 * backup.errors)).all():
+                if (np.abs(residuals) <= np.maximum(threshold, 2 * backup.errors)).all():
                     return values, backup, count
-                else:
-                    # Newton's step: (I - discount * P) correction = T v - v, under the softmax.
-                    values, previous = values + self._accumulate(backup, residuals), 0.0
+                correction = self._approximate(backup, residuals) if inexact else None
+                inexact = correction is not None and count < _INEXACT_STEPS
+                if correction is None:
+                    correction = self._accumulate(backup, residuals)
+                values = values + correction
                 progress.update()
         raise _no_finite_optimum() if discount == 1 else ErrorTarget.overflow_error()
 
@@ -200,6 +198,26 @@ class _SoftProblem:
         if sparse.discount == 1:
             raise _no_finite_optimum()
         return bounds
+
+    def _approximate(self, backup: SoftBackup, amounts: Array) -> Array | None:
+        """`_accumulate` to a few digits by BiCGSTAB, without forming P; None if that is too slow.
+
+        A stochastic policy's P has the entries of all actions. The longer its rows, the more it
+        costs to form and factor, and so the more iterations are worth trying.
+        """
+        from scipy.sparse.linalg import LinearOperator, bicgstab
+
+        sparse, policy, n = self.sparse, backup.policy, amounts.size
+
+        def multiply(x: Array) -> Array:
+            expected = sparse.expected(x).reshape(policy.shape)
+            return x - sparse.discount * np.einsum("sa,sa->s", policy, expected)
+
+        system, scale = LinearOperator((n, n), multiply, dtype=float), np.abs(amounts).max()
+        limit = min(_MAX_KRYLOV_ITERATIONS, 1 + sparse.successors.size // (2 * n))
+        with np.errstate(all="ignore"):
+            x, failed = bicgstab(system, amounts / scale, rtol=_INEXACT_RTOL, maxiter=limit)
+        return None if failed else scale * x
 
     def _accumulate(self, backup: SoftBackup, amounts: Array) -> Array:
         """The expected discounted total of each state's `amounts`, under the backup's policy."""

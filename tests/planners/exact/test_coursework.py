@@ -202,3 +202,17 @@ def test_an_episode_that_has_ended_stays_in_its_last_state():
     chain = MDP.from_transitions(rows, discount=1, start=0).chain([0, 0])
     assert chain.distribution(4)[:, 0].tolist() == [1, 0, 0.5, 0, 0.25]
     assert chain.distribution(200)[-1] == pytest.approx(chain.stationary)
+
+
+def test_uniformisation_gives_the_values_in_continuous_time():
+    """The manual's recipe, against the continuous equation (beta - generator) V = reward rate."""
+    generator = np.array([[-3, 3, 0], [4, -7, 3], [0, 4, -4.0]])
+    reward_rates, clock, beta = -np.arange(3.0), 9, 0.1
+    model = MDP.from_arrays(
+        [np.eye(3) + generator / clock],
+        reward_rates / (clock + beta),
+        discount=clock / (clock + beta),
+        layout="action_first",
+    )
+    expected = np.linalg.solve(beta * np.eye(3) - generator, reward_rates)
+    assert solve(model).values == pytest.approx(expected)

@@ -79,6 +79,17 @@ def test_the_bounds_are_true(discount, temperature):
     assert solved >= 10
 
 
+@pytest.mark.parametrize("discount", [0.9, 0.9999])
+def test_a_fast_mixing_model_is_solved_without_forming_a_policys_matrix(discount, monkeypatch):
+    rng = np.random.default_rng(0)
+    moves, rewards = rng.dirichlet(np.full(200, 0.05), (200, 4)), rng.normal(size=(200, 4))
+    model = MDP.from_arrays(moves, rewards / 100, discount=discount, layout="state_first")
+    monkeypatch.setattr("planners.exact.soft.policy_chain", None)
+    values = solve(model, temperature=0.005).values
+    backup = 0.005 * logsumexp((rewards / 100 + discount * moves @ values) / 0.005, axis=1)
+    assert values == pytest.approx(backup, abs=1e-10, rel=0)
+
+
 def test_the_values_are_the_softmax_policys_reward_and_entropy():
     world, temperature = worlds.gridworld_4x3(), 0.02
     solution, live = solve(world, temperature=temperature), ~world.terminal
