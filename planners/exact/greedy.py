@@ -11,12 +11,14 @@ from numpy.typing import ArrayLike
 
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.kernels import tiered_kernel, unsigned
+from mdp.evaluation.lookup import ValuesByLabel
 from mdp.linalg.bellman import Rows
 from mdp.models.game import NEEDS_AN_OPPONENT, Game
 from mdp.models.matching import by_label, is_labelled
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
 from mdp.policies.conversion import as_policy
+from mdp.policies.policy import Policy
 from mdp.policies.query import policy_table
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.graphs import TransitionGraph
@@ -199,7 +201,9 @@ def read_values(name: str, values: ArrayLike, model: MDP) -> Array:
 
     A Series, a one-column DataFrame or a dict is matched by label, and may omit terminal states.
     """
-    if hasattr(values, "start_value"):
+    if isinstance(values, Policy):
+        raise TypeError(f"{name} must be numbers, not a policy: see evaluate(policy, model).values")
+    if isinstance(values, ValuesByLabel):
         raise TypeError(f"{name} must be numbers: pass this {type(values).__name__}'s .values")
     array = np.asarray(by_label(values, name, model.state_labels, fill=np.nan), dtype=np.float64)
     if is_labelled(values) and array.shape[1:] == (1,):

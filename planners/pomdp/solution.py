@@ -64,7 +64,8 @@ class POMDPSolution(PlannerResult):
 
     _attribute_hints: ClassVar = {
         "regret": "it is start_value - evaluate(policy, pomdp).mean, or up to error_bound more",
-    } | dict.fromkeys(("values", "q_values"), "they depend on the belief, so use bounds(belief)")
+        "values": "they depend on the belief, so use bounds(belief)",
+    }
 
     @property
     def model(self) -> POMDP:
@@ -87,6 +88,10 @@ class POMDPSolution(PlannerResult):
         action = self._belief_bounds.lower(probabilities)[1]
         available = self.pomdp.model.available[probabilities.argmax()]
         return self.pomdp.model.action_labels[action if available[action] else available.argmax()]
+
+    @property
+    def _lookup_model(self) -> Any:
+        raise TypeError("a POMDP's values depend on the belief, not the state: use bounds(belief)")
 
     def _read_belief(self, belief: Any) -> Array:
         probabilities = self.pomdp._read_belief(belief)

@@ -165,6 +165,8 @@ def test_results_without_such_values_say_what_they_have():
         planners.average_reward(STAY_OR_GO).value("a")
     with pytest.raises(AttributeError, match="guarantee"):
         planners.robust(STAY_OR_GO, radius=0.1).q_value("a", "go")
+    with pytest.raises(TypeError, match=r"bounds\(belief\)"):
+        solve(worlds.tiger(), horizon=1).value(0)
     with pytest.raises(AttributeError, match="sampled"):
         evaluate(GO, STAY_OR_GO, episodes=5, seed=0).value("a")
     with pytest.raises(ValueError, match="no horizon"):

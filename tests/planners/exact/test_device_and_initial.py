@@ -137,6 +137,8 @@ def test_an_initial_solution_is_matched_by_label():
 
     for earlier in "cba", "ab", "abcd":
         assert solve(chain("abc"), initial=solve(chain(earlier))).values == pytest.approx(2)
+    with pytest.raises(TypeError, match="not a policy"):
+        solve(chain("abc"), initial=solve(chain("abc")).policy)
     with pytest.raises(ModelError, match="in initial"):
         solve(chain("abc"), initial=solve(chain("abx")))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from mdp import MDP, ConvergenceError, TabularPolicy, evaluate, worlds
+from mdp import MDP, Context, ConvergenceError, TabularPolicy, discretize, evaluate, worlds
 from planners import solve
 from tests.support.oracle import END, random_oracle, solve_exactly
 
@@ -126,3 +126,10 @@ def test_entropy_that_outweighs_a_cycles_cost_is_refused_at_discount_1():
 def test_a_tolerance_below_rounding_error_is_refused():
     with pytest.raises(ConvergenceError, match="out of reach"):
         solve(bus_engine(), temperature=1, tolerance=1e-14)
+
+
+def test_a_grids_policy_keeps_the_softmax():
+    grid = discretize("MountainCar-v0", bins=5, discount=0.9)
+    policy = grid.policy(solve(grid.model, temperature=100))
+    context = Context(rng=np.random.default_rng(0))
+    assert set(policy.act(np.zeros((50, 2), np.float32), context)) == {0, 1, 2}
