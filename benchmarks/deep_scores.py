@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import deep
+from deep.seeds import SeedBatch
 from mdp import MDP, evaluate, from_gymnasium, worlds
 from planners import solve
 
@@ -47,7 +48,7 @@ class Case:
 
 CASES = [
     *(
-        Case(method, model, steps, 10, target)
+        Case(method, model, steps, 30, target)
         for method, steps in [("dqn", 100_000), ("ppo", 200_000)]
         for model, target in [("FrozenLake", 0.02), ("CliffWalking", 0.1), ("Taxi", 0.3)]
         + [(model, None) for model in UNMARKED]
@@ -88,16 +89,17 @@ def planner_for(name: str) -> Any:
     return grid.policy(solve(grid.model))
 
 
-def score(case: Case, seed: int, **settings: Any) -> float:
-    """The regret on a model, or the mean return on an environment, after one training run."""
+def scores(case: Case, seeds: range, **settings: Any) -> list[float]:
+    """For each seed, the regret on a model or the mean return on an environment."""
     problem = problem_named(case.problem)
     if case.method in ("dqfd", "behavior_cloning"):
         settings["teacher"] = planner_for(case.problem)
-    agent = deep.METHODS[case.method](problem, seed=seed, **settings)
-    agent.learn(case.steps, progress=False)
+    agents = [deep.METHODS[case.method](problem, seed=seed, **settings) for seed in seeds]
+    for learner in [SeedBatch(agents)] if agents[0]._can_batch() else agents:
+        learner.learn(case.steps, total=case.steps, progress=False)
     if isinstance(problem, MDP):
-        return planner_for(case.problem).regret(agent).total
-    return evaluate(agent, problem, episodes=100, seed=0).mean
+        return [planner_for(case.problem).regret(agent).total for agent in agents]
+    return [evaluate(agent, problem, episodes=100, seed=0).mean for agent in agents]
 
 
 def row(case: Case, scores: list[float]) -> str:
@@ -132,7 +134,7 @@ def main() -> None:
     print("|---|---|--:|--:|---|--:|--:|--:|---|")
     for case in chosen:
         seeds = range(options.first_seed, options.first_seed + (options.seeds or case.seeds))
-        print(row(case, [score(case, seed, **settings) for seed in seeds]), flush=True)
+        print(row(case, scores(case, seeds, **settings)), flush=True)
 
 
 if __name__ == "__main__":
