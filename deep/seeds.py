@@ -18,7 +18,7 @@ import torch
 from deep.parts.state import Stateful
 from mdp._utils.memory import free_memory
 from mdp._utils.processes import count_cores
-from mdp.errors import warn
+from mdp.errors import ConvergenceError, ModelError, warn
 
 # On a CPU, larger batches outgrow the cache and gain nothing.
 MOST_SEEDS = {"cpu": 32, "cuda": 1024}
@@ -134,6 +134,8 @@ def largest_batch(build: Callable[[int], Any], steps: int) -> int:
         batch.learn(length, total=steps)
         agrees = _same_weights(alone, batch.agents[1])
         seconds = steps * _seconds_a_step(batch, min(period, steps), steps) / 2
+    except (ConvergenceError, ModelError):
+        return 1
     except Exception:
         agrees = False
     if not agrees:

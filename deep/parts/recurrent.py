@@ -1,4 +1,10 @@
-"""A network with an LSTM, and the sequences of steps that it learns from."""
+"""A network with an LSTM, and the sequences of steps that it learns from.
+
+The LSTM (Hochreiter and Schmidhuber 1997) keeps a memory of h and then c, in one row:
+
+    input, forget, output = sigmoid(x + h W);  candidate = tanh(x + h W), each with its own columns
+    c' = forget x c + input x candidate;       h' = output x tanh(c')
+"""
 
 from __future__ import annotations
 
@@ -8,12 +14,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
+from torch.nn import functional
 
-from deep.parts.lstm import ThroughTime, advance
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.streams import Random
+
+_ONE_LAYER: dict[str, Any] = {
+    "has_biases": True,
+    "num_layers": 1,
+    "dropout": 0.0,
+    "train": True,
+    "bidirectional": False,
+    "batch_first": False,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +71,15 @@ class Sequences:
         return np.split(np.concatenate(pieces), np.flatnonzero(np.diff(numbers)) + 1)
 
     @cached_property
+    def padded(self) -> tuple[Array, Array]:
+        """The rows as a (time, sequence) table, padded with row 0; and each row's place in it."""
+        runs, places = self._runs, np.empty(len(self), np.int64)
+        table = np.zeros((max(map(len, runs)), len(runs)), np.int64)
+        for column, run in enumerate(runs):
+            table[: len(run), column], places[run] = run, column + len(runs) * np.arange(len(run))
+        return table, places
+
+    @cached_property
     def _runs(self) -> list[Array]:
         firsts: list[int] = []
         for row, before in enumerate(self.before.tolist()):
@@ -71,9 +96,22 @@ class RecurrentNetwork(Network):
 
     def __call__(self, inputs: Any, actions: Tensor | None = None, **options: Any) -> Tensor:
         """The outputs for each step of some `Sequences`."""
-        weights = self._split(self.parameters[0])
-        gates = self._first_layer(inputs.inputs, inputs.previous, weights)
-        h = ThroughTime.apply(gates, weights.memory_weight, inputs.before, inputs.memory)
+        weights, size = self._split(self.parameters[0]), self.architecture.memory
+        (matrix, bias), x = weights.layers[0], inputs.inputs
+        if self.encoder is not None:
+            x = self.encoder(x)
+        elif self.looks_up:  # One-hot, over only the indices that occur.
+            indices, x = x.unique(return_inverse=True)
+            matrix, x = matrix[indices], functional.one_hot(x).float()
+        x = torch.cat([x, inputs.previous], dim=1)
+        by_input, by_memory = torch.cat([matrix, weights.action_weight]), weights.memory_weight
+        order = torch.arange(4 * size).view(4, size)[[0, 1, 3, 2]].ravel()  # Torch's, of the gates.
+        parameters = by_input.T[order], by_memory.T[order], bias[order], torch.zeros_like(bias)
+        rows, places = inputs.padded
+        start = [each.contiguous() for each in self.tensor(inputs.memory[rows[:1]]).chunk(2, dim=2)]
+        # The operation behind nn.LSTM, which unlike the module can read views of flat weights.
+        h, *_ = torch.lstm(x[rows], start, parameters, **_ONE_LAYER)
+        h = h.flatten(0, 1)[places]
         matrix, bias = weights.layers[1]
         return self._later_layers(bias.addmm(h, matrix), weights, first=2)
 
@@ -96,7 +134,12 @@ class RecurrentNetwork(Network):
             with torch.no_grad():
                 each = [self._first_layer(self.inputs(x), self.tensor(a), views) for x, a in chunks]
             gates = torch.cat(each).cpu().numpy()
-        return advance(gates, _array(views.memory_weight), memory)
+        # One step of the equations above, without the cost of calling torch.
+        size, memory = self.architecture.memory, np.asarray(memory, np.float32)
+        gates += memory[:, :size].dot(_array(views.memory_weight))
+        opened, candidate = expit(gates[:, : 3 * size]), np.tanh(gates[:, 3 * size :])
+        cell = opened[:, size : 2 * size] * memory[:, size:] + opened[:, :size] * candidate
+        return np.concatenate([opened[:, 2 * size :] * np.tanh(cell), cell], axis=1)
 
     def predict(self, rows: Array, *, noise: Any = None) -> Array:
         """The outputs for these memories, with no gradient."""

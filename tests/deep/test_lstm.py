@@ -1,44 +1,30 @@
-"""The LSTM's kernels against torch's own cell, and how steps are dealt into minibatches."""
+"""The LSTM in training and in acting, and how steps are dealt into minibatches."""
 
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
-from deep.parts.lstm import ThroughTime, advance
-from deep.parts.recurrent import Sequences
+from deep.parts.networks import Architecture
+from deep.parts.observations import Observations
+from deep.parts.recurrent import RecurrentNetwork, Sequences
 
 # Two envs take turns. The first starts a new episode at row 4.
 BEFORE = np.array([-1, -1, 0, 1, -1, 3, 4, 5])
 
 
-@pytest.mark.parametrize(("size", "spread"), [(1, 1), (19, 1), (5, 30)])
-def test_outputs_and_gradients_are_those_of_torchs_cell(size, spread):
-    rng = np.random.default_rng(size)
-    gates, weight, memory, slopes = (
-        torch.tensor(rng.normal(size=shape), dtype=torch.float32)
-        for shape in [(8, 4 * size), (size, 4 * size), (8, 2 * size), (8, size)]
-    )
-    leaves = [(spread * gates).requires_grad_(), (weight / size**0.5).requires_grad_()]
-    cell = torch.nn.LSTMCell(4 * size, size, bias=False)
-    order = np.arange(4 * size).reshape(4, size)[[0, 1, 3, 2]].ravel()  # Its output gate is last.
-    weights = {"weight_ih": torch.eye(4 * size)[order], "weight_hh": leaves[1].T[order]}
-    states = []
+@pytest.mark.parametrize("space", [spaces.Discrete(9), spaces.Box(-1, 1, (3,))])
+def test_whole_sequences_give_the_outputs_of_acting_step_by_step(space):
+    rng, plan = np.random.default_rng(0), Architecture(2, (3,), "tanh", actions=2, memory=5)
+    network = RecurrentNetwork(Observations(space), plan, rng)
+    rows = rng.normal(size=(8, 3)).astype(np.float32) if space.shape else rng.integers(9, size=8)
+    previous, memory = (rng.normal(size=(8, width)).astype(np.float32) for width in (2, 10))
+    after = np.empty_like(memory)
     for t, before in enumerate(BEFORE):
-        start = memory[t].split(size) if before < 0 else states[before]
-        states.append(torch.func.functional_call(cell, weights, (leaves[0][t], start)))
-    expected = torch.stack([h for h, _ in states])
-
-    found = ThroughTime.apply(*leaves, BEFORE, memory.numpy())
-    torch.testing.assert_close(found, expected, atol=2e-6, rtol=0)
-    gradients = (torch.autograd.grad(x, leaves, slopes) for x in (found, expected))
-    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
-    first = advance(*(x.detach().numpy().copy() for x in leaves), memory.numpy())[0]
-    assert first == pytest.approx(torch.cat(states[0]).detach().numpy(), abs=2e-6)
-
-
-def test_nan_is_not_hidden():
-    gates = np.full((1, 4), np.nan, np.float32)
-    assert np.isnan(advance(gates, np.ones((1, 4), np.float32), np.zeros((1, 2)))).all()
+        start = memory[[t]] if before < 0 else after[[before]]
+        after[t] = network.remember(start, previous[[t]], rows[[t]])
+    found = network(Sequences(network.inputs(rows), network.tensor(previous), memory, BEFORE))
+    assert found.detach().numpy() == pytest.approx(network.predict(after), abs=1e-5)
 
 
 @pytest.mark.parametrize(

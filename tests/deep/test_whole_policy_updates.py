@@ -138,6 +138,22 @@ def test_ppo(policy, batch_size, batches):
     assert any(clipped)
 
 
+@either_policy
+def test_ppos_diagnostics(policy):
+    settings = {"epochs": 2, "batch_size": None, "clip": 0.1, "step_size": 0.1}
+    agent = filled(deep.PPO, policy, envs=1, trace_decay=0.5, **settings)
+    old, new = (policy(update.weights) for update in updates_of(agent)[::2])
+    ratios, advantages = np.exp(new.chosen - old.chosen), ADVANTAGES[0.5]
+    expected = {
+        "entropy": old.entropies.mean(),
+        "approx_kl": np.mean(ratios - 1 - np.log(ratios)),
+        "clip_fraction": np.mean(np.abs(ratios - 1) > 0.1),
+        "explained_variance": 1 - advantages.var() / (advantages + VALUES[STATES]).var(),
+    }
+    assert expected["clip_fraction"] > 0
+    assert {name: agent.diagnostics[name] for name in expected} == pytest.approx(expected, rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("policy", "limit", "halvings"),
     [(Softmax, 0.01, 0), (Softmax, 0.5, 0), (Normal, 0.01, 1), (Normal, 3, 1)],

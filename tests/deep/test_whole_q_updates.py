@@ -70,6 +70,17 @@ def test_dqn(settings, masks, targets, loss):
     assert (update.network, update.step_size) == (agent.network, 0.1)
 
 
+def test_the_huber_loss_is_linear_in_an_error_above_one():
+    def loss(weights):
+        sizes = np.abs(errors(weights, TARGETS))
+        return np.mean(np.where(sizes < 1, sizes**2 / 2, sizes - 0.5))
+
+    agent = filled(deep.DQN, huber=True)
+    (update,) = updates_of(agent)
+    assert agent.diagnostics["loss"] == pytest.approx((0.125 + 3.5 + 1.5 + 1.5) / 4)
+    assert update.descends(loss)
+
+
 def test_dueling_dqn():
     def loss(weights):
         advantages, values = table(weights)[:, :2], table(weights)[:, 2:]
