@@ -4,7 +4,7 @@ PYTHON ?= python3
 
 demo: .venvs/deep/installed
 	.venvs/deep/bin/bellmark compare FrozenLake-v1 \
-		--methods value_iteration,policy_iteration,dqn,ppo --steps 50000 --seeds 3 --out demo
+		--methods value_iteration,policy_iteration,dqn,ppo --steps 50000 --seeds 20 --out demo
 
 test: .venvs/dev/installed
 	.venvs/dev/bin/python -m pytest --numprocesses auto --dist worksteal
