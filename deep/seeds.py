@@ -123,8 +123,8 @@ def largest_batch(build: Callable[[int], Any], steps: int) -> int:
     length = min(steps, period + getattr(alone, "warmup_steps", 0))
     try:
         # The first calls may compile kernels, so the quickest one counts.
-        quickest = min(_seconds_a_step(alone, min(5, length // 4), steps) for _ in range(4))
-        if quickest > SLOW_STEP:
+        few = min(getattr(alone, "envs", 4), length // 4)
+        if min(_seconds_a_step(alone, few, steps) for _ in range(4)) > SLOW_STEP:
             return 1
         alone.learn(length - alone.steps, total=steps, progress=False)
     except Exception:

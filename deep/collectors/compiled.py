@@ -108,6 +108,7 @@ class ModelCollector(CompiledCollector):
 
     Attributes:
         tables: The first arguments of `step_models`.
+        draws: The uniform numbers for a step: one for each stage of the model, and one to restart.
         available: Each state's mask. It has no columns if every action is always available.
     """
 
@@ -115,8 +116,10 @@ class ModelCollector(CompiledCollector):
         super().__init__(problem, count, streams)
         model = self.model
         assert model is not None
-        endings = np.flatnonzero(model.outcomes.terminated())
-        self.tables = sampler_of(model), endings, model.outcomes.ended_in
+        sampler = sampler_of(model)
+        endings = np.flatnonzero(sampler.successors == model.n_states)
+        self.tables = sampler, endings, model.outcomes.unrolled.ended_in
+        self.draws = 1 + len(model.outcomes.stages)
         self.available = model.available | model.terminal[:, None]
         if self.available.all():
             self.available = np.ones((model.n_states, 0), bool)
@@ -126,7 +129,7 @@ class ModelCollector(CompiledCollector):
         return _draw_starts(self.tables[0], self.streams.random((count,)))
 
     def _advance(self, actions: Array, episodes: Episodes) -> tuple[Array, ...]:
-        uniforms = self.streams.random((*actions.shape, 2)).reshape(-1, 2)
+        uniforms = self.streams.random((*actions.shape, self.draws)).reshape(-1, self.draws)
         states, taken = self.states.ravel(), actions.ravel()
         reached, *outcomes = step_models(*self.tables, states, taken, uniforms, episodes)
         return reached.reshape(actions.shape), *outcomes
@@ -202,6 +205,12 @@ def step_models(
         pair = states[env] * sampler.n_actions + actions[env]
         outcome = draw_outcome(sampler, pair, uniforms[env, 0])
         rewards[env], reached[env] = sampler.rewards[outcome], sampler.successors[outcome]
+        for draw in range(2, uniforms.shape[1]):  # The later stages, from post-decision states.
+            if reached[env] > sampler.n_states:
+                row = sampler.n_states * (sampler.n_actions - 1) + reached[env]
+                outcome = draw_outcome(sampler, row, uniforms[env, draw])
+                rewards[env] += sampler.rewards[outcome]
+                reached[env] = sampler.successors[outcome]
         terminated = reached[env] == sampler.n_states
         if terminated:
             reached[env] = ended_in[np.searchsorted(endings, np.int64(outcome))]

@@ -46,6 +46,7 @@ def epsilon_greedy_steps(
         by_seed(network.array),
         network.layers,
         *collector.tables,
+        collector.draws,
         collector.available,
         collector.states.ravel(),
         collector.running(),
@@ -70,6 +71,7 @@ def _steps(
     sampler: Sampler,
     endings: Array,
     ended_in: Array,
+    draws: int,
     available: Array,
     states: Array,
     episodes: Episodes,
@@ -88,7 +90,7 @@ def _steps(
     rows, starts = np.empty((seeds, 1), np.int64), np.empty((seeds, 1), np.bool_)
     masks, vectors = np.empty((seeds, 1, available.shape[1]), np.bool_), NO_VECTORS.copy()
     for_epsilon, for_bonus = np.empty((seeds, 1, width + 2)), np.empty((seeds, 1, width + 1))
-    for_model = np.empty((seeds, 2))
+    for_model = np.empty((seeds, draws))
     for step in range(count):
         epsilon, bonus = rates[step, 0], rates[step, 1]
         for seed in range(seeds):

@@ -76,8 +76,9 @@ def _closest_to_visits(state: dict[str, Any]) -> Any:
 
 
 def _migrate_deep_agent(checkpoint: dict[str, Any]) -> None:
-    """Seed the random stream of training, and turn the switch `workers` into a count."""
+    """Add `plain` and the random stream of training, and turn the switch `workers` into a count."""
     state, settings = checkpoint["state"], checkpoint["settings"]
+    state["structure"].setdefault("plain", False)
     if "streams" not in state:
         state["streams"] = {"counter": int(checkpoint["rng"].integers(2**63))}
     if isinstance(settings.get("workers"), bool):

@@ -19,6 +19,7 @@ from deep.seeds import SeedBatch, largest_batch
 from mdp import evaluate, worlds
 from mdp.training.history import EpisodeLog
 from mdp.training.hyperparameters import setting, settings
+from support.stages import RandomStages
 from support.tiny_problems import Scripted, clock, quick, target_practice, uneven_model, weights
 
 LAKE = worlds.frozen_lake()
@@ -69,7 +70,7 @@ def test_a_seed_learns_the_same_alone_in_a_batch_and_afterwards(name, problem, o
     assert not np.array_equal(weights(agents[0]), weights(agents[1]))
 
 
-@pytest.mark.parametrize("problem", [LAKE, uneven_model()])
+@pytest.mark.parametrize("problem", [LAKE, uneven_model(), RandomStages(1).staged(0.9)])
 @pytest.mark.parametrize("options", [{}, {"plain": True, "max_repeat": 3}])
 def test_dqns_one_kernel_takes_the_same_steps_as_its_parts(problem, options):
     compiled, in_parts = (quick("dqn", problem, update_every=7, **options) for _ in range(2))
@@ -147,18 +148,21 @@ def test_an_env_that_the_user_holds_or_has_wrapped_is_stepped_itself():
         assert isinstance(deep.DQN(problem).collector, EnvCollector)
 
 
-def test_compiled_episodes_of_a_model_have_its_exact_return():
-    model = uneven_model(time_limit=3)
+@pytest.mark.parametrize("model", [uneven_model(), *(RandomStages(x).staged(0.9) for x in (1, 2))])
+def test_compiled_episodes_of_a_model_have_its_exact_return(model):
+    model = model.replace(time_limit=3)
     collector, log = deep.PPO(model, envs=500, seed=0).collector, EpisodeLog()
     assert isinstance(collector, ModelCollector)
     rng = np.random.default_rng(0)
     for _ in range(60):
         steps = collector.step(collector.random_actions(rng), log, 0)
         assert model.available[steps.observations, steps.actions].all()
-        assert (model.terminal[steps.next_observations] == steps.terminated).all()
+        assert steps.terminated[model.terminal[steps.next_observations]].all()
+        assert steps.next_observations.max() < model.n_states
     uniform = model.available / np.maximum(model.available.sum(axis=1, keepdims=True), 1)
     exact = evaluate(uniform, model, discount=1, horizon=3).mean
-    assert log.rows()[:, 2].mean() == pytest.approx(exact, abs=0.04)
+    returns = log.rows()[:, 2]
+    assert returns.mean() == pytest.approx(exact, abs=4 * stats.sem(returns))
 
 
 @settings
