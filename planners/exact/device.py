@@ -177,7 +177,7 @@ class _DeviceModel:
     def _csr(self, indptr: Tensor, successors: Tensor, probabilities: Tensor) -> Tensor:
         shape = len(indptr) - 1, self.sparse.matrix.shape[1]
         # torch warns unless this is stated. It is off by default.
-        check = torch.sparse.check_sparse_tensor_invariants.is_enabled()  # type: ignore[no-untyped-call]
+        check = torch.sparse.check_sparse_tensor_invariants.is_enabled()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
             return torch.sparse_csr_tensor(
