@@ -161,6 +161,7 @@ def test_compiled_episodes_of_a_model_have_its_exact_return(model):
         assert steps.next_observations.max() < model.n_states
     uniform = model.available / np.maximum(model.available.sum(axis=1, keepdims=True), 1)
     exact = evaluate(uniform, model, discount=1, horizon=3).mean
+    exact /= model.start @ ~model.terminal  # No episode starts in a terminal state.
     returns = log.rows()[:, 2]
     assert returns.mean() == pytest.approx(exact, abs=4 * stats.sem(returns))
 
