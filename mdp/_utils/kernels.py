@@ -17,6 +17,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.event import trigger_event
 from numba.extending import overload
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,9 +27,12 @@ signed: Any = np.int64
 unsigned: Any = np.uint64
 index32: Any = np.uint32
 
-# Python runs a tiered kernel on arrays up to this size, and for this long in all. That is less than
-# half of the time that the smallest kernels take to compile.
-_TINY_ARRAY, _INTERPRETED_SECONDS = 2000, 0.05
+TINY = 2000
+"""The largest array on which Python may run a tiered kernel."""
+
+# Python runs a kernel for this long in all: half the time that the smallest take to compile.
+_INTERPRETED_SECONDS = 0.05
+_thread = threading.local()  # Its `interpreting` is true while Python runs a tiered kernel.
 
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"\nfrom ((?:mdp|planners|deep)[\w.]*) import (\([^)]*|.*)")
@@ -46,10 +50,13 @@ def _digest(module: str) -> str:
     return hashlib.sha256(source.encode()).hexdigest()[:12]
 
 
-def kernel_with(interpreted_calls: float = 0, **options: Any) -> Callable[[F], F]:
+def kernel_with(
+    *, interpreted_size: int = 0, interpreted_calls: float = math.inf, **options: Any
+) -> Callable[[F], F]:
     """Like `kernel`, with more options for `numba.njit`.
 
-    Python may run up to `interpreted_calls` calls, as it does for a `tiered_kernel`.
+    An `interpreted_size` makes it a `tiered_kernel` for arrays up to that size, and for at most
+    `interpreted_calls` calls.
     """
 
     def compile_lazily(function: F) -> F:
@@ -63,7 +70,9 @@ def kernel_with(interpreted_calls: float = 0, **options: Any) -> Callable[[F], F
             compiled = numba.njit(**settings)(function)
         if compiled is not function:  # They are the same under NUMBA_DISABLE_JIT.
             # Numba calls this when it has no code for the arguments, and runs what it returns.
-            compiled._compile_for_args = _Tiers(compiled, interpreted_calls).choose
+            compiled._compile_for_args = _Tiers(
+                compiled, interpreted_size, interpreted_calls
+            ).choose
         return cast(F, compiled)
 
     return compile_lazily
@@ -85,23 +94,21 @@ def tiered_kernel(function: F) -> F:
     A first lesson then waits for no compiler. The results must be bit-identical either way, so
     there is no fused multiply-add, and the code must mean the same on NumPy's scalars.
     """
-    return kernel_with(math.inf, _nrt=False)(function)
+    return kernel_with(interpreted_size=TINY, _nrt=False)(function)
 
 
 class _Tiers:
     """Chooses between compiling a kernel and running its Python function."""
 
-    _thread = threading.local()
-
-    def __init__(self, compiled: Any, max_calls: float) -> None:
+    def __init__(self, compiled: Any, max_size: int, max_calls: float) -> None:
         self._kernel, self._compile = compiled, compiled._compile_for_args
-        self._is_tiered = max_calls > 0
+        self._max_size = max_size
         self._calls_left, self._seconds_left = max_calls, _INTERPRETED_SECONDS
 
     def choose(self, *arguments: Any, **keywords: Any) -> Any:
-        if self._is_tiered and getattr(self._thread, "interpreting", False):
+        if self._max_size and getattr(_thread, "interpreting", False):
             return self._kernel.py_func  # The calling kernel accounts for this time.
-        if self._is_tiered and self._is_cheap(arguments):
+        if self._max_size and self._is_cheap(arguments):
             return self._run
         # The compiler allocates so many objects that collecting them takes a seventh of its time.
         collects = gc.isenabled()
@@ -114,7 +121,7 @@ class _Tiers:
 
     def _is_cheap(self, arguments: tuple[Any, ...]) -> bool:
         has_budget = self._calls_left > 0 and self._seconds_left > 0
-        return has_budget and _size(arguments) <= _TINY_ARRAY and not self._is_cached
+        return has_budget and _size(arguments) <= self._max_size and not self._is_cached
 
     @functools.cached_property
     def _is_cached(self) -> bool:
@@ -122,12 +129,13 @@ class _Tiers:
         return bool(folder and any(Path(folder).glob(f"*.{self._kernel.__qualname__}-*.nbi")))
 
     def _run(self, *arguments: Any) -> Any:
-        self._thread.interpreting, started = True, time.thread_time()
+        _thread.interpreting, started = True, time.thread_time()
         try:
-            with np.errstate(all="ignore"):
+            # This time stands in for compiling, so a timer that leaves that out leaves it out too.
+            with np.errstate(all="ignore"), trigger_event("numba:compiler_lock"):
                 result = self._kernel.py_func(*arguments)
         finally:
-            self._thread.interpreting = False
+            _thread.interpreting = False
         self._calls_left -= 1
         self._seconds_left -= time.thread_time() - started
         return _as_python(result)
@@ -155,7 +163,8 @@ def inner_kernel(function: F) -> F:
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        return standalone()(*arguments, **keywords)
+        interpreting = getattr(_thread, "interpreting", False)
+        return (function if interpreting else standalone())(*arguments, **keywords)
 
     inline_as(call, function)
     return cast(F, call)

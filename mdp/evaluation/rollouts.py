@@ -15,7 +15,7 @@ from gymnasium.spaces import Discrete
 from gymnasium.utils.env_checker import data_equivalence
 
 from mdp._utils.arrays import Array, frozen
-from mdp._utils.kernels import index32, inner_kernel, kernel, signed
+from mdp._utils.kernels import index32, inner_kernel, kernel, kernel_with, signed
 from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, env_seed, spawn
 from mdp._utils.spaces import Numbering, map_parts
@@ -329,6 +329,13 @@ def env_transitions(
         observation = next_observation if stepper.running else copy(stepper.reset())
 
 
+BLOCK_STEPS = 16384
+"""The usual length of a `StepBlock`."""
+
+block_kernel = kernel_with(interpreted_size=BLOCK_STEPS)
+"""Decorates a tiered kernel that makes one pass over a block of steps."""
+
+
 class StepBlock(NamedTuple):
     """Consecutive steps between numbered states, with an entry for each step.
 
@@ -450,7 +457,7 @@ def _coverage_error(state: Any, action: Any) -> PolicyError:
     )
 
 
-@kernel
+@block_kernel
 def _fill_from_chain(
     chain: Sampler,
     ratios: Array,

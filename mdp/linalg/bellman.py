@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mdp._utils.arrays import Array, frozen
-from mdp._utils.kernels import kernel_with, tiered_kernel
+from mdp._utils.kernels import TINY, kernel_with, tiered_kernel
 from mdp.models.outcomes import Outcomes
 from mdp.models.stages import StagedOutcomes
 
@@ -60,7 +60,7 @@ def _dot(a: Array, b: Array) -> float:
     return total
 
 
-@kernel_with(interpreted_calls=np.inf, _nrt=False, forceinline=True)
+@kernel_with(interpreted_size=TINY, _nrt=False, forceinline=True)
 def expected_value(rows: Rows, begin: int, end: int, values: Array) -> float:
     """The expected next value over the outcomes `begin:end`."""
     successors, probabilities = rows[2], rows[3]
@@ -74,7 +74,7 @@ def expected_value(rows: Rows, begin: int, end: int, values: Array) -> float:
     return total
 
 
-@kernel_with(interpreted_calls=np.inf, _nrt=False, forceinline=True)
+@kernel_with(interpreted_size=TINY, _nrt=False, forceinline=True)
 def q_value(rows: Rows, discount: float, values: Array, pair: int) -> float:
     """The Q value of one state-action pair; -inf if its action is unavailable."""
     indptr, rewards = rows[1], rows[4]

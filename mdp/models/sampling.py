@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import index32, inline_as, inner_kernel, kernel, signed
+from mdp._utils.kernels import index32, inline_as, inner_kernel, kernel, signed, tiered_kernel
 from mdp.models.model import MDP
 
 
@@ -145,7 +145,7 @@ def _build_sampler(
     return Sampler(indptr, thresholds, aliases, *rows, model.n_states, n_actions)
 
 
-@kernel
+@tiered_kernel
 def _build_alias_tables(indptr: Array, thresholds: Array, aliases: Array) -> None:
     """Convert probabilities, in place, to the thresholds and aliases of the alias method.
 

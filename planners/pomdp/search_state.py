@@ -36,8 +36,8 @@ def search_kernel(function: F) -> F:
     Numba compiles a separate copy for each literal argument, so callers pass a flag as an
     expression (`not both`) even where its value is known.
     """
-    options = {"_nrt": False, "no_cpython_wrapper": True, "fastmath": {"contract", "reassoc"}}
-    return kernel_with(**options)(function)
+    fastmath = {"contract", "reassoc"}
+    return kernel_with(_nrt=False, no_cpython_wrapper=True, fastmath=fastmath)(function)
 
 
 def _record(**fields: str) -> np.dtype[Any]:

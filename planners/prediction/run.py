@@ -10,18 +10,16 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_count, check_fraction, check_number, require_memory
-from mdp._utils.kernels import kernel
 from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.evaluation import evaluate
-from mdp.evaluation.rollouts import StepBlock, step_source
+from mdp.evaluation.rollouts import BLOCK_STEPS, StepBlock, block_kernel, step_source
 from mdp.policies.conversion import as_policy
 from planners.learning.count_functions import FunctionTable, is_function
 from planners.prediction.given_episodes import GivenEpisodes, are_given
 from planners.results import Estimate
 
-_BLOCK_STEPS = 16384
 _MAX_BLOCK_STEPS = 2**20  # A longer episode is split, and bootstraps there.
 _MAX_RECORDS = 1000
 _UNLIMITED = 2**62
@@ -196,11 +194,11 @@ class PredictionRun:
         return self.steps if self._in_steps else self._episodes
 
     def _sample_block(self, buffer: StepBlock, until_due: int, whole_episodes: bool) -> StepBlock:
-        most = _MAX_BLOCK_STEPS if whole_episodes else _BLOCK_STEPS
-        episodes, enough = until_due, _BLOCK_STEPS
+        most = _MAX_BLOCK_STEPS if whole_episodes else BLOCK_STEPS
+        episodes, enough = until_due, BLOCK_STEPS
         if self._in_steps:
             most = min(most, self._budget - self.steps if whole_episodes else until_due)
-            episodes, enough = _UNLIMITED, min(until_due, _BLOCK_STEPS)
+            episodes, enough = _UNLIMITED, min(until_due, BLOCK_STEPS)
         count = self._source.fill(StepBlock(*(array[:most] for array in buffer)), episodes, enough)
         return StepBlock(*(array[:count] for array in buffer))
 
@@ -228,7 +226,7 @@ class PredictionRun:
         return make_record
 
 
-@kernel
+@block_kernel
 def _count_visits(visits: Array, states: Array) -> Array:
     """Add `states` to `visits`, and return for each step the n of its state's n-th visit."""
     visit_numbers = np.empty(len(states))
@@ -238,7 +236,7 @@ def _count_visits(visits: Array, states: Array) -> Array:
     return visit_numbers
 
 
-@kernel
+@block_kernel
 def _default_step_sizes(
     visit_numbers: Array, terminated: Array, totals: Array, discount: float
 ) -> Array:

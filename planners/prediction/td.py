@@ -12,7 +12,7 @@ from mdp._utils.kernels import kernel, signed
 from mdp._utils.keywords import explains_keywords
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import ProblemLike
-from mdp.evaluation.rollouts import StepBlock
+from mdp.evaluation.rollouts import StepBlock, block_kernel
 from mdp.training.schedules import ScheduleLike
 from planners.learning.count_functions import CountFunction, as_schedule_or_function
 from planners.learning.eligibility_traces import (
@@ -92,7 +92,7 @@ def td_zero(run: PredictionRun, values: Array) -> SampledEstimate:
     return run.estimate(values)
 
 
-@kernel
+@block_kernel
 def td_zero_update(values: Array, steps: StepBlock, step_sizes: Array, discount: float) -> None:
     """V(s) += step size * (r + discount * V(s') - V(s))."""
     for t, state in enumerate(steps.states):

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import kernel_with, lean_kernel, signed, tiered_kernel, unsigned
+from mdp._utils.kernels import TINY, kernel_with, lean_kernel, signed, tiered_kernel, unsigned
 from mdp._utils.threads import block_count, even_blocks, in_blocks
 from mdp.linalg.banded import is_expander
 from mdp.linalg.bellman import Rows
@@ -197,7 +197,7 @@ def _sweep_window(
     return begin, end, work, largest
 
 
-@kernel_with(interpreted_calls=np.inf, _nrt=False, forceinline=True)
+@kernel_with(interpreted_size=TINY, _nrt=False, forceinline=True)
 def _state_backup(
     rows: Rows, discount: float, state: int, values: Array, others: Array, begin: int, end: int
 ) -> float:

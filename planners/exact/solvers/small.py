@@ -8,7 +8,7 @@ within its budget is left to the portfolio.
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import kernel_with, tiered_kernel, unsigned
+from mdp._utils.kernels import TINY, kernel_with, tiered_kernel, unsigned
 from mdp.linalg.banded import bandwidth, eliminate_band, fill_band, substitute_band
 from mdp.linalg.bellman import Rows, expected_value, fill_q_values
 from planners.exact.greedy import choose_greedy
@@ -47,7 +47,7 @@ def solve_small(
 
 
 # A user who solves a third model is likely to go on, and to notice the time that each one takes.
-@kernel_with(interpreted_calls=2)
+@kernel_with(interpreted_size=TINY, interpreted_calls=2)
 def _iterate(
     rows: Rows,
     discount: float,

@@ -68,7 +68,7 @@ import hashlib, sys
 import numpy as np
 from mdp import evaluate, gridworld
 from mdp._utils import kernels
-from planners import policy_iteration, solve, value_iteration
+from planners import policy_iteration, solve, td_evaluation, value_iteration
 from planners.exact.solvers.small import _iterate
 from planners.exact.value_iteration import _sweep_until_converged
 from benchmarks import workloads
@@ -87,7 +87,8 @@ for model in models:
     for planner in solve, value_iteration, policy_iteration:
         found = planner(model)
         parts = found.values, found.error_bounds, found.policy.table
-        parts += (evaluate(found.policy, model).occupancy,)
+        learned = td_evaluation(found.policy, model, steps=300, seed=0).values
+        parts += evaluate(found.policy, model).occupancy, learned
         print(found, hashlib.sha1(b"".join(part.tobytes() for part in parts)).hexdigest())
 assert bool(_iterate.signatures) == bool(_sweep_until_converged.signatures) != interprets
 """
