@@ -118,7 +118,7 @@ def machines_model(n):
 def race(size, rival, rounds):
     """The best seconds to build, to solve, and of the rival."""
     best = np.full(3, np.inf)
-    solve(savings_model(30, 10)), rival(30, 10)  # These compile.
+    solve(savings_model(300, 25)), rival(30, 10)  # These compile.
     for _ in range(rounds):
         clock = [time.perf_counter()]
         model = savings_model(*size)

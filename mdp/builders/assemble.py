@@ -175,7 +175,7 @@ def _drop_unavailable(rows: Rows, terminal: Array) -> Rows:
         raise ModelError("every state is terminal, so there is nothing to decide")
     if rows.available.all() and not terminal.any():
         return rows
-    available = rows.available & ~terminal[:, None]
+    available = rows.available & ~terminal[:, None] if terminal.any() else rows.available
     if (stuck := ~available.any(axis=1) & ~terminal).any():
         raise ModelError(
             f"state {rows.state_labels[stuck.argmax()]!r} has no action: give it one, or "
@@ -290,7 +290,10 @@ def expected_rewards(rows: Rows) -> tuple[Array, Array | None, float]:
 
 def _write_expected_rewards(rows: Rows, expected: Array) -> float | None:
     """Fill `expected`. Return the largest cancellation, or None if no pair's rewards vary."""
-    pairs = np.flatnonzero(counts := np.diff(rows.indptr))
+    if (counts := np.diff(rows.indptr)).max() <= 1:
+        expected[counts > 0] = rows.rewards
+        return None
+    pairs = np.flatnonzero(counts)
     firsts, counts = rows.indptr[pairs], counts[pairs]
     expected[pairs] = first_rewards = rows.rewards[firsts]
     if not (differs := rows.rewards != np.repeat(first_rewards, counts)).any():

@@ -16,7 +16,8 @@ BATCH_SIZE = 2**13
 
 # The columns: state-action pair, next state, probability, reward and terminated.
 _TYPES = (np.uint32, np.uint32, np.float64, np.float64, np.bool_)
-_LARGEST_BLOCK = 2**23  # Blocks double in size up to this many outcomes.
+# Blocks grow fast to this many outcomes, since the allocator keeps the memory of smaller ones.
+_LARGEST_BLOCK = 2**23
 # Memory estimates: the five columns, the temporaries of sorting them, and the (S, A) arrays.
 _BYTES_PER_OUTCOME, _SORT_BYTES_PER_OUTCOME, _BYTES_PER_PAIR = 25, 10, 64
 
@@ -137,7 +138,7 @@ class OutcomeBuffer:
     def _next_block(self) -> None:
         """Allocate a new block, unless the model would already be too large."""
         self._close_block()
-        n_states, room = self._states.size, min(2 * BATCH_SIZE + self.size, _LARGEST_BLOCK)
+        n_states, room = self._states.size, min(2 * BATCH_SIZE + 8 * self.size, _LARGEST_BLOCK)
         require_memory(
             _BYTES_PER_OUTCOME * room
             + _SORT_BYTES_PER_OUTCOME * self.size

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,7 +25,6 @@ from mdp.models.model import MDP
 from mdp.models.outcomes import MAX_ENTRIES
 
 _SCALARS = (float, int, bool, np.float64)
-_REALS = (float, np.floating)
 
 
 def from_batches(
@@ -330,24 +330,36 @@ class BatchSearch:
 def _read_starts(start: Any) -> Array:
     """Return the states in `start` as an (n, d) array, of floats if any of their numbers is one."""
     states = list(start) if isinstance(start, Mapping) else [start]
-    real = any(isinstance(x, _REALS) for state in states if isinstance(state, tuple) for x in state)
-    limit = 2**53 if real else 2**63
-    for state in states or [start]:
-        if not (
-            isinstance(state, tuple)
-            and len(state) == len(states[0]) > 0
-            and all(
-                np.isfinite(x)
-                if isinstance(x, _REALS)
-                else isinstance(x, int | np.integer) and -limit <= x < limit
-                for x in state
-            )
-        ):
-            raise ModelError(
-                "with batched=True, states are tuples of 64-bit integers or floats, and of one "
-                f"length, such as (0,) or (3, 0.5). The start {state!r} is not"
-            )
-    return np.array(states, np.float64 if real else np.int64)
+    if (array := _as_states(states)) is not None:
+        return array
+    bad = next((x for x in states if _as_states([states[0], x]) is None), start)
+    raise ModelError(
+        "with batched=True, states are tuples of 64-bit integers or floats, and of one length, "
+        f"such as (0,) or (3, 0.5). The start {bad!r} is not"
+    )
+
+
+def _as_states(states: list[Any]) -> Array | None:
+    """Return these states as an array, or None if it would not hold them exactly."""
+    if (
+        not all(isinstance(x, tuple) for x in states)
+        or len(set(map(len, states))) != 1
+        or not states[0]
+    ):
+        return None
+    numbers = list(chain.from_iterable(states))
+    kinds = set(map(type, numbers))
+    if not all(issubclass(kind, int | float | np.integer | np.floating) for kind in kinds):
+        return None
+    real = any(issubclass(kind, float | np.floating) for kind in kinds)
+    try:
+        array = np.array(
+            numbers if real else list(map(int, numbers)), np.float64 if real else np.int64
+        )
+    except OverflowError:
+        return None
+    is_exact = np.isfinite(array).all() and array.tolist() == numbers
+    return array.reshape(len(states), -1) if is_exact else None
 
 
 def _width_of(given: Any, n: int) -> int:

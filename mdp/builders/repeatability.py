@@ -88,7 +88,7 @@ def check_outcomes(
         deadline, done = time.perf_counter() + max(_MIN_SECONDS, seconds), 0
         remedy = "list every outcome with its probability, or give a simulator to from_simulator"
         while done < pairs.size and time.perf_counter() < deadline:
-            batch = pairs[done : 2 * done + 3]
+            batch = pairs[done : 8 * done + 3]
             try:
                 differs = _differs(stored, measures, ends, batch, query(batch))
             except Exception as error:  # It succeeded before, so a failure is a difference.

@@ -13,8 +13,13 @@ from mdp.plot.layouts import Plane, are_numbers, line_name, line_of, state_names
 from mdp.plot.style import (
     GREY,
     INK,
+    LINE_COLOURS,
     PALETTE,
+    VALUE_COLOURS,
+    add_colour_bar,
     add_fitted_text,
+    add_legend,
+    colour_scale,
     distinct_texts,
     format_numbers,
     label_axes,
@@ -259,6 +264,32 @@ def draw_line(
             where: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
             ax.plot(infinite, np.full(infinite.size, edge), marker, color=PALETTE[3], **where)
     label_axes(ax, line_name(model), label)
+
+
+def draw_curves(ax: Axes, plane: Plane, numbers: Array, label: str) -> None:
+    """Draw an (S,) array along the first of `plane.curve_axes`, for each level of the second."""
+    assert plane.curve_axes is not None
+    along, across = plane.curve_axes
+    table = np.full((len(across.levels), len(along.levels)), np.nan)
+    table[across.indices, along.indices] = numbers[plane.states]
+    count = len(table)
+    # The palest colour of the scale is too light for a line.
+    scale = colour_scale((*VALUE_COLOURS[2:], INK), (0, count - 1))
+    has_legend = count <= len(LINE_COLOURS)
+    colours = LINE_COLOURS if has_legend else to_rgb(scale, range(count))
+    lines = [
+        ax.plot(along.levels, row, color=colour, linewidth=2 if has_legend else 1)[0]
+        for row, colour in zip(table, colours, strict=False)
+    ]
+    label_axes(ax, along.name, label)
+    if has_legend:
+        names = [
+            f"{across.name} = {x:.4g}" if isinstance(x, float) else f"{across.name} = {x}"
+            for x in across.levels
+        ]
+        add_legend(ax, list(zip(lines, names, strict=True)))
+    else:
+        label_ticks(add_colour_bar(ax, scale, across.name).yaxis, across.levels)
 
 
 def bar_limits(low: float, high: float) -> tuple[float, float]:

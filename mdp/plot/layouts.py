@@ -35,6 +35,8 @@ _ORIENTATIONS = [
 
 _MAX_LABEL_LENGTH = 120
 _MAX_PANELS = 12
+_MAX_STAGED_OUTCOMES = 1_000_000  # Stages are multiplied out to infer a grid only up to this.
+_MIN_CURVE_POINTS = 25
 _MAX_COMPONENTS = 24
 _MAX_CELLS_PER_STATE = 20  # A sparser picture would be almost empty.
 
@@ -76,6 +78,8 @@ def grid_of(model: MDP) -> GridLayout | None:
 def _infer_grid(model: MDP) -> InferredGrid | None:
     """Infer a grid for a model whose state labels are pairs of integers, or return None."""
     if not 2 <= model.n_actions < len(MOVES):
+        return None
+    if len(model.outcomes.stages) > 1 and model.outcomes.counts.sum() > _MAX_STAGED_OUTCOMES:
         return None
     labels = list(model.state_labels)
     has_cell = np.array([_is_integer_pair(label) for label in labels])
@@ -248,6 +252,13 @@ class Plane:
         table = np.ma.masked_all([len(c.levels) for c in (self.panel, self.y, self.x)])
         table[self.panel.indices, self.y.indices, self.x.indices] = numbers[self.states]
         return table
+
+    @cached_property
+    def curve_axes(self) -> tuple[Coordinate, Coordinate] | None:
+        """A numeric coordinate with enough levels to draw curves along, and then the other one."""
+        along, across = sorted((self.x, self.y), key=lambda coordinate: -len(coordinate.levels))
+        fits = len(along.levels) >= _MIN_CURVE_POINTS and are_numbers(along.levels)
+        return (along, across) if fits and len(self.panel.levels) == 1 else None
 
 
 def are_numbers(labels: Sequence[Any]) -> bool:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # A loss below twice the planners' default tolerance may be only their error, so it is drawn as 0.
 _NEGLIGIBLE_LOSS = 2e-6
+_MIN_QUANTITIES = 13  # This many numeric actions are too many to tell apart by colour.
 _MIN_MIXED_WEIGHT = 0.05  # A second action with more weight than this marks a state as stochastic.
 
 
@@ -40,8 +41,8 @@ def values(
 
     A grid is drawn as a heatmap with the arrows of `policy`, by default the result's own. States
     that are tuples, or have two features, are drawn as a heatmap, on which a given `policy` is
-    outlined. Numbered states are drawn as a curve, and named ones as bars. `limits` fixes the ends
-    of the scale.
+    outlined, or as curves if they pair a fine grid of real numbers with a few levels. Numbered
+    states are drawn as a curve, and named ones as bars. `limits` fixes the ends of the scale.
     """
     model = model_to_plot(values, model)
     numbers = numbers_of(values, "values", model)
@@ -119,7 +120,15 @@ def figure_size(model: MDP) -> tuple[float, float]:
     if (grid := grid_of(model)) is not None:
         return grids.figure_size(grid)
     plane = plane_of(model)
-    return style.CHART_SIZE if plane is None else charts.plane_size(plane)
+    return style.CHART_SIZE if plane is None or _has_few_curves(plane) else charts.plane_size(plane)
+
+
+def _has_few_curves(plane: Plane) -> bool:
+    """Whether the plane is a fine grid of real numbers by a few levels, which curves show best."""
+    if plane.curve_axes is None:
+        return False
+    along, across = plane.curve_axes
+    return len(across.levels) <= len(style.LINE_COLOURS) and any(x % 1 for x in along.levels)
 
 
 def draw_numbers(
@@ -137,6 +146,9 @@ def draw_numbers(
             grids.draw_flow(ax, grid, weights)
             grids.draw_path(ax, grid, most_probable_path(weights, model), style.PALETTE[1])
     elif (plane := plane_of(model)) is not None:
+        if weights is None and _has_few_curves(plane):
+            charts.draw_curves(ax, plane, numbers, label)
+            return False
         actions = None if weights is None else weights.argmax(axis=1) - ~weights.any(axis=1)
         charts.draw_plane(ax, model, plane, numbers, scale, actions=actions)
     else:
@@ -150,18 +162,32 @@ def policy(policy: Any, model: MDP | POMDP, *, step: int = 0, ax: Axes | None = 
 
     A grid has arrows whose lengths show the probabilities, or beyond 45 cells a side a colour for
     each move. States with two coordinates have the colour of their most probable action, and a dot
-    if they also take others. Other models have a dot for each action taken. `step` is for a policy
-    that depends on the step. Nothing is drawn in a state that an agent never visited.
+    if they also take others. If the actions are many numbers, such as amounts to save, they are
+    curves along the finer numeric coordinate instead. Other models have a dot for each action
+    taken. `step` is for a policy that depends on the step. Nothing is drawn in a state that an
+    agent never visited.
     """
     model = model_to_plot(policy, model)
     weights = action_weights(policy, model, check_count("step", step, least=0))
+    plane = plane_of(model) if (grid := grid_of(model)) is None else None
+    is_quantity = model.n_actions >= _MIN_QUANTITIES and are_numbers(model.action_labels)
+    if plane is not None and plane.curve_axes and is_quantity:
+        return _policy_as_curves(style.axes_or_new(ax, style.CHART_SIZE), model, plane, weights)
     ax = style.axes_or_new(ax, figure_size(model))
-    if (grid := grid_of(model)) is not None:
+    if grid is not None:
         _policy_on_grid(ax, grid, weights)
-    elif (plane := plane_of(model)) is not None:
+    elif plane is not None:
         _policy_on_plane(ax, model, plane, weights)
     else:
         charts.draw_action_dots(ax, model, weights)
+    return ax
+
+
+def _policy_as_curves(ax: Axes, model: MDP, plane: Plane, weights: Array) -> Axes:
+    with np.errstate(invalid="ignore"):  # A state without actions leaves a gap.
+        means = weights @ np.array(list(model.action_labels), float) / weights.sum(axis=1)
+    is_mixed = (np.count_nonzero(weights, axis=1) > 1).any()
+    charts.draw_curves(ax, plane, means, "mean action" if is_mixed else "action")
     return ax
 
 
