@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mdp import MDP
 from mdp.errors import printable
+from mdp.plot.layouts import dict_fields
 
 WIDTH = 100
 MISSING = "-"
@@ -112,6 +114,19 @@ def pluralize(count: int, noun: str) -> str:
 def format_settings(settings: Mapping[str, Any]) -> str:
     """Settings as key=value, for a message or a table."""
     return ", ".join(f"{key}={value}" for key, value in settings.items())
+
+
+def state_names(model: MDP, states: Sequence[int]) -> list[str]:
+    """A dict is named by the fields that vary, and a numbered cell also by its place."""
+    labels, grid = list(model.state_labels), model.grid
+    if fields := dict_fields(labels):
+        return [format_settings({name: x[state] for name, x in fields}) for state in states]
+    return [
+        str(labels[state])
+        if grid is None or isinstance(labels[state], tuple)
+        else f"{labels[state]} at {tuple(grid.cells[state].tolist())}"
+        for state in states
+    ]
 
 
 def title_by_size(n_states: int, kind: str) -> str:

@@ -28,12 +28,13 @@ _LABELS = METRICS | {
     "q_error": "RMS error against Q*",
     "regret_area": "area under the regret curve",
 }
-SHARE = "regret, as a share of random play's"
+SHARE = "regret / random play's"
 COLOURS = (*PALETTE[:6], PALETTE[7])  # The yellow is too pale for a line.
 MARKERS = "os^Dv<"
 LINE = {"linewidth": 2, "markersize": 4.5}
 BASELINE = {"color": "#8A8A8A", "linestyle": ":", "linewidth": 1.6, "marker": "."}
 BAND: dict[str, Any] = {"alpha": 0.12, "linewidth": 0}
+BANDS = "The pale band is the 95% interval of the mean, and the darker holds half of the seeds."
 # Past this ratio of the largest value to a typical one, a linear axis would hide all the rest.
 LOG_RATIO = 50
 MOST_TICKS = 9
@@ -80,8 +81,12 @@ def plot_profile(profile: pd.DataFrame, ax: Axes | None) -> Axes:
     ax, lines = axes_or_new(ax), {}
     for name, style in _styles(profile).items():
         rows = profile[profile["method"] == name]
-        [lines[name]] = ax.plot(rows["threshold"], rows["fraction"], **style, markevery=(1, 5))
-        ax.fill_between(rows["threshold"], rows["low"], rows["high"], color=style["color"], **BAND)
+        [lines[name]] = ax.plot(
+            rows["threshold"], rows["fraction"], **style, markevery=(1, 5), drawstyle="steps-post"
+        )
+        ax.fill_between(
+            rows["threshold"], rows["low"], rows["high"], color=style["color"], step="post", **BAND
+        )
     ax.set_xscale("symlog", linthresh=profile["threshold"].iloc[1], linscale=0.3)
     ax.xaxis.set_major_formatter("{x:g}")
     ax.set(xlim=(0, profile["threshold"].max()), ylim=(-0.03, 1.03))
@@ -112,7 +117,7 @@ def plot_learning_curves(
         x, (mean, low, high) = xs.mean(axis=0), _with_gaps(intervals(name, metric, scores))
         if len(x) > 1:
             [lines[name]] = ax.plot(x, mean, **style, markevery=slice(None, None, -2))
-            ax.fill_between(x, low, high, color=style["color"], **BAND)
+            _draw_bands(ax, x, (low, high), scores.T, style["color"])
             gap = np.isnan(mean)
             ax.plot(
                 xs[:, gap].ravel(), scores[:, gap].ravel(), ".", color=style["color"], alpha=0.5
@@ -189,7 +194,8 @@ def plot_sweep(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None, labe
         mean, low, high = _with_gaps(points.to_numpy().T)
         if name != "random" or ((bottom <= mean) & (mean <= top)).any():
             [lines[name]] = ax.plot(x, mean, **styles[name])
-            ax.fill_between(x, low, high, color=styles[name]["color"], **BAND)
+            seeds = [each for _, each in method_rows.groupby(over, sort=numeric)[metric]]
+            _draw_bands(ax, x, (low, high), seeds, styles[name]["color"])
     if numeric:
         _scale_sweep_axis(ax, positions)
     else:
@@ -252,6 +258,14 @@ def _styles(frame: pd.DataFrame) -> dict[str, dict[str, Any]]:
         name: BASELINE if name == "random" else {"color": colour, "marker": marker, **LINE}
         for name, (colour, marker) in zip(frame["method"].unique(), styles, strict=False)
     }
+
+
+def _draw_bands(ax: Axes, x: Array, interval: Any, samples: Any, colour: str) -> None:
+    """The interval of a few seeds is wide whatever they score, so the quartiles are drawn too."""
+    with np.errstate(invalid="ignore"):
+        quartiles = _with_gaps([np.quantile(each, [0.25, 0.75]) for each in samples]).T
+    ax.fill_between(x, *interval, color=colour, alpha=0.06, linewidth=0)
+    ax.fill_between(x, *quartiles, color=colour, alpha=0.22, linewidth=0)
 
 
 def _with_gaps(bands: Any) -> Array:

@@ -85,7 +85,7 @@ def sweep_page(experiments: list[Experiment], sweep: Sweep) -> str:
     """The whole report of a sweep."""
     if sweep._grid.only_problems:
         return _problems_page(experiments, sweep)
-    caption, keys = "The mean over seeds, in its 95% band.", list(sweep._grid.axes)
+    caption, keys = charts.BANDS, list(sweep._grid.axes)
     metrics = [
         metric
         for metric in ("regret", "value", "seconds", "iterations")
@@ -114,7 +114,7 @@ def _problems_page(experiments: list[Experiment], sweep: Sweep) -> str:
     links = [
         (name, f"{x.report.parent.name}/{x.report.name}") for name, x in parts.items() if x.report
     ]
-    text = "Each has a report of its own, with the states where each agent goes wrong."
+    text = f"{charts.BANDS} Each problem has a report of its own, with the costliest states."
     return _page(
         sweep, top, [ReportSection("The problems", text, curves, links=links)], experiments
     )
@@ -139,7 +139,9 @@ def _page(
         for experiment in experiments
         for method in experiment.methods
     ]
-    sections = [*sections, *_additions_section(experiments)]
+    grid = getattr(results, "_grid", None)
+    places = [f" on {cell[0]}" for cell in grid.cells] if grid and grid.has_problems else []
+    sections = [*sections, *_additions_section(experiments, places)]
     seeds = ("seeds", ", ".join(map(str, experiments[0].seeds)))
     # The versions that made the runs, which need not be those that write this page.
     folders = [experiment.folder for experiment in experiments if experiment.folder]
@@ -189,10 +191,10 @@ def _causes_section(experiment: Experiment) -> Iterator[ReportSection]:
         yield ReportSection("Likely causes of regret", text, [], notes=notes)
 
 
-def _additions_section(experiments: list[Experiment]) -> Iterator[ReportSection]:
+def _additions_section(experiments: list[Experiment], places: list[str]) -> Iterator[ReportSection]:
     notes = {
-        (method.name, ", ".join(run.metrics["aids"]) or "none"): None
-        for experiment in experiments
+        (method.name + place, ", ".join(run.metrics["aids"]) or "none"): None
+        for experiment, place in zip(experiments, places or [""] * len(experiments), strict=True)
         for method in experiment.methods
         for run in experiment.records.finished(method.name).values()
         if run.metrics.get("aids") is not None
@@ -217,7 +219,7 @@ def _learning_section(experiment: Experiment, comparison: Comparison) -> Iterato
             text += (
                 " Where some seed's regret is infinite, the line breaks and dots show the others."
             )
-    text += " Bands are 95% intervals over seeds, and a level line is a method that does not learn."
+    text += f" {charts.BANDS} A level line is a method that does not learn."
     pictures = [
         _figure(f"{what} against {x}", partial(_plot, comparison, against=x))
         for x in ("steps", "seconds")

@@ -79,8 +79,9 @@ class Comparison(_ResultTables):
     def plot(
         self, *, against: str = "steps", metric: str | None = None, ax: Axes | None = None
     ) -> Axes:
-        """Plot regret, or on an env the return, against "steps" or "seconds", with 95% bands.
+        """Plot regret, or on an env the return, against "steps" or "seconds", as a mean over seeds.
 
+        Its 95% interval is a pale band, and a darker one holds the middle half of the seeds.
         "iterations" gives a bar for each planner, of the iterations that it made.
 
         Args:

@@ -27,12 +27,14 @@ class SeedIntervals:
     """What a comparison knows of the range of its scores.
 
     Attributes:
+        bounds: The lowest value that any policy has and, without an optimum, the highest.
         random: The value of the uniform random policy, or NaN if it has no run.
         seeded: The methods whose policy depends on the seed.
         constant: Those whose score is exact and independent of the seed.
     """
 
     optimum: OptimalValue
+    bounds: Range
     random: float
     seeded: frozenset[str]
     constant: frozenset[str]
@@ -42,6 +44,7 @@ class SeedIntervals:
         random = [run.metrics["value"] for run in records.finished(records.random).values()]
         return cls(
             records.problem.optimum or OptimalValue(),
+            records.problem.bounds,
             sum(random) / len(random) if random else math.nan,
             frozenset(name for name, seeded in records.seeded.items() if seeded),
             frozenset(name for name in records.seeded if records.is_deterministic(name)),
@@ -61,11 +64,12 @@ class SeedIntervals:
 
     def _ranges(self, metric: str) -> tuple[Range, Range]:
         """A metric's bounds, and the extremes to allow for."""
-        best, least = self.optimum.value, self.optimum.least
+        best, least = self.optimum.value, self.bounds[0]
         if metric not in ("value", "regret", "regret_area"):
             return _RANGES.get(metric, UNBOUNDED), UNBOUNDED
         if not math.isfinite(best):
-            return UNBOUNDED, (self.random, math.inf) if metric == "value" else UNBOUNDED
+            known = self.bounds, (self.random, math.inf)
+            return known if metric == "value" else (UNBOUNDED, UNBOUNDED)
         gap = self.optimum.error_bound if self.optimum.is_pomdp else 0.0
         if metric == "value":
             return (least, best + gap), (self.random, best + gap)

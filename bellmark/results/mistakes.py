@@ -8,13 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bellmark.formatting import MISSING, TextTable, format_number, format_percent, format_settings
+from bellmark.formatting import MISSING, TextTable, format_number, format_percent, state_names
 from bellmark.results.scenes import render_states
 from mdp import MDP, TabularPolicy
 from mdp._utils.arrays import Array
 from mdp.evaluation.exact import FiniteHorizonScore
 from mdp.models.grid_layout import MOVES
-from mdp.plot.layouts import dict_fields
 from planners import Solution
 from planners.exact.backward_induction import HorizonSolution
 from planners.exact.regret import action_gaps
@@ -39,7 +38,7 @@ def costliest_states(solution: AnySolution, table: Array, blame: Array) -> TextT
             format_number(blame[state]),
             format_percent(blame[state] / total) if np.isfinite(total) else MISSING,
         ]
-        for state, name in zip(states, _state_names(model, states), strict=True)
+        for state, name in zip(states, state_names(model, states), strict=True)
     ]
     header = ["state", "action taken", "best action", "blame", "share"]
     return TextTable("The costliest states", [], header, rows, name_columns=3)
@@ -79,19 +78,6 @@ def _costliest_steps(solution: HorizonSolution, table: Array) -> Array:
 
 def _model_of(solution: AnySolution) -> MDP:
     return solution.game.model if isinstance(solution, GameSolution) else solution.model
-
-
-def _state_names(model: MDP, states: list[int]) -> list[str]:
-    """A dict is named by the fields that vary, and a numbered cell also by its place."""
-    labels, grid = list(model.state_labels), model.grid
-    if fields := dict_fields(labels):
-        return [format_settings({name: x[state] for name, x in fields}) for state in states]
-    return [
-        str(labels[state])
-        if grid is None or isinstance(labels[state], tuple)
-        else f"{labels[state]} at {tuple(grid.cells[state].tolist())}"
-        for state in states
-    ]
 
 
 def _action_names(model: MDP, weights: Array) -> str:

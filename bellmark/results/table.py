@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -25,7 +26,7 @@ from bellmark.results.frames import (
     indistinguishable_groups,
     result_quantities,
 )
-from bellmark.results.grid import Grid, applies_to
+from bellmark.results.grid import Grid, applies_to, method_of
 from bellmark.running.executors import RunFailure
 from bellmark.running.experiment import Experiment, RunRecords
 from bellmark.running.scorer import Quantity, with_truncation
@@ -65,7 +66,7 @@ def sweep_table(grid: Grid, subtitle: list[str], tables: Sequence[TextTable]) ->
     """One table for a sweep, from the table for each cell of its grid."""
     header = list(dict.fromkeys(name for table in tables for name in table.header))
     header.sort(key=lambda name: _LAST_COLUMNS.index(name) if name in _LAST_COLUMNS else -1)
-    rows = {}
+    rows: dict[Any, dict[Any, list[str]]] = {}
     for cell, table in zip(grid.cells, tables, strict=True):
         for row in table.rows:
             # On a grid, a method is not repeated for each setting of another.
@@ -74,10 +75,15 @@ def sweep_table(grid: Grid, subtitle: list[str], tables: Sequence[TextTable]) ->
                 for key, text in grid.texts(cell).items()
             )
             by_heading = dict(zip(table.header, row, strict=True))
-            rows[names, row[0]] = [*names, *(by_heading.get(name, MISSING) for name in header)]
+            shared = tuple(text for key, text in grid.texts(cell).items() if not method_of(key))
+            group = rows.setdefault((cell if len(cell) == 1 else shared, row[0]), {})
+            group[names] = [*names, *(by_heading.get(name, MISSING) for name in header)]
 
-    def sentences(of: Callable[[TextTable], Sequence[str]]) -> list[str]:
-        """Each sentence once, with the cells that it holds for unless that is all of them."""
+    def sentences(of: Callable[[TextTable], Sequence[str]], in_legend: bool = False) -> list[str]:
+        """Each sentence once, with the cells that it holds for unless that is all of them.
+
+        A column's definition needs no cells, unless it differs between them.
+        """
         holds: dict[str, list[str]] = {}
         for cell, table in zip(grid.cells, tables, strict=True):
             for sentence in of(table):
@@ -85,14 +91,19 @@ def sweep_table(grid: Grid, subtitle: list[str], tables: Sequence[TextTable]) ->
                     f"({', '.join(cell)})" if cell[1:] else cell[0]
                 )
         where = "On" if grid.only_problems else f"At {', '.join(grid.axes)}"
+        terms = Counter(sentence.partition(": ")[0] for sentence in holds)
+        general = {x for x in holds if in_legend and ": " in x and terms[x.partition(": ")[0]] == 1}
         return [
-            sentence if len(cells) == len(tables) else f"{where} {join_names(cells)}: {sentence}"
+            sentence
+            if len(cells) == len(tables) or sentence in general
+            else f"{where} {join_names(cells)}: {sentence}"
             for sentence, cells in holds.items()
         ]
 
-    remarks, legend = sentences(lambda t: t.remarks), sentences(lambda t: t.legend)
+    remarks, legend = sentences(lambda t: t.remarks), sentences(lambda t: t.legend, True)
     header, count = [*grid.axes, *header], len(grid.axes) + 1
-    return TextTable(grid.title, subtitle, header, list(rows.values()), remarks, legend, count)
+    listed = [row for group in rows.values() for row in group.values()]
+    return TextTable(grid.title, subtitle, header, listed, remarks, legend, count)
 
 
 def _columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Callable[[Any], str]]:
@@ -192,15 +203,11 @@ def _limit_notes(records: RunRecords) -> Iterator[str]:
     problem = records.problem
     if problem.optimum is None or math.isnan(problem.optimum.limit_regret):
         return
-    advice = (
-        "A method that does not see the step may be unable to reach the optimum."
-        if problem.horizon
-        else f"horizon={problem.time_limit} makes that limit the objective."
-    )
+    advice = "" if problem.horizon else f" horizon={problem.time_limit} makes that the objective."
     yield (
         f"The time limit changes what is best: within {problem.time_limit:,} steps, the policy "
         "that is optimal with no limit has regret "
-        f"{format_number(problem.optimum.limit_regret, 3)}. {advice}"
+        f"{format_number(problem.optimum.limit_regret, 3)}.{advice}"
     )
 
 
@@ -238,6 +245,8 @@ def _legend(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
     )
     if any(records.seeded.values()) and records.seeds[1:]:
         yield "A learner's interval allows for a rare run that is no better than random play."
+    if problem.horizon and optimum and summary["steps"].notna().any():
+        yield "The optimal policy may depend on the step, which a learner does not see."
     if "regret_in_limit" in summary:
         yield "in limit: the regret within the time limit."
     if summary["regret_area"].notna().any():
@@ -278,7 +287,7 @@ def experiment_notes(experiment: Experiment) -> Iterator[str]:
             yield f"Networks leave out the text of the observation's {', '.join(parts)}."
     discounted = [x.name for x in experiment.methods if x.settings.get("discount", 1) != 1]
     if discounted and lacks_unlimited_values(experiment.scorer.problem):
-        yield f"No episode terminates, so {join_names(discounted)} learned with a discount."
+        yield f"Only the time limit ends episodes, so {join_names(discounted)} learned with a discount."
     for method in experiment.methods:
         if method.family == EXACT and not experiment.scorer.has_optimum:
             yield (

@@ -58,7 +58,7 @@ def best_settings(
         rows.append([*cell, method, setting, *_score_cells(row)])
     legend = [
         f"The first {pluralize(len(choosing), 'seed')} chose the setting, and the other "
-        f"{len(scoring):,} give its score. The best row of the whole table flatters a method."
+        f"{len(scoring):,} give its score. The best row of the whole table is biased upwards."
     ]
     header = [*shared, "method", "setting", "value", "regret", "95% interval"]
     table = TextTable("The best settings", [], header, rows, [], legend, len(shared) + 2)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bellmark.formatting import pluralize
+from bellmark.formatting import pluralize, state_names
 from bellmark.running.scorer import CURVE_EPISODES, Scorer
 from mdp import MDP, Agent, Evaluation, TabularPolicy, evaluate
 from mdp._utils.arrays import Array
@@ -128,7 +128,7 @@ def _unexplored_states(agent: Agent, solution: Solution) -> Iterator[str]:
     ]:
         shares = [x[affected].sum() / (x.sum() or 1) for x in (occupancy, reward_mass)]
         if max(shares) >= threshold:
-            example = model.state_labels[int(np.argmax(affected * occupancy))]
+            [example] = state_names(model, [int(np.argmax(affected * occupancy))])
             reward_note = f", and {shares[1]:.0%} of its rewards and costs fall there" * bool(
                 reward_mass.any()
             )

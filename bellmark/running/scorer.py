@@ -14,6 +14,9 @@ from bellmark.inputs.problems import NamedProblem
 from mdp import MDP, ConvergenceError, Evaluation, ModelError, Policy, TabularPolicy, evaluate
 from mdp._utils.arrays import Array
 from mdp._utils.spaces import same_structure, to_numpy
+from mdp._utils.statistics import UNBOUNDED, Range
+from mdp.continuous import classic
+from mdp.continuous.conversion import dynamics_of, has_dynamics
 from mdp.evaluation.evaluate import exact_on_pomdp
 from mdp.evaluation.results import describe_estimate
 from mdp.policies.conversion import for_scoring, reachable_states
@@ -33,6 +36,13 @@ NO_LIMIT = "with no time limit"
 _NEGLIGIBLE_WEIGHT = 1e-8
 # A time limit changes what is best if ignoring it costs this share of random play's regret.
 _MATERIAL_SHARE = 1e-3
+# The least and greatest reward of a step, with 0 for the steps after an episode has ended.
+_CLASSIC_REWARDS: dict[type, Range] = {
+    classic.CartPole: (0, 1),
+    classic.MountainCar: (-1, 0),
+    classic.Acrobot: (-1, 0),
+    classic.Pendulum: (-math.inf, 0),
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,6 @@ class OptimalValue:
         tolerance: The largest regret that counts as zero.
         full_sight: On a POMDP, the optimal value of the fully observable MDP.
         low, high: On an estimated model, a 95% confidence interval for the true optimum.
-        least: The lowest value that any policy has.
         limit_regret: If the horizon or the time limit changes what is best, the regret within it
             of the policy that is optimal without it.
     """
@@ -55,7 +64,6 @@ class OptimalValue:
     full_sight: float = math.nan
     low: float = math.nan
     high: float = math.nan
-    least: float = -math.inf
     limit_regret: float = math.nan
 
     @classmethod
@@ -122,6 +130,7 @@ class ProblemSummary:
         quantities: What `quantity_names` gives.
         reward_is_measure: Whether the measure "reward" only repeats the value.
         horizon: How many steps the objective counts, if it was given a limit.
+        bounds: The lowest value that any policy has and, without an optimum, the highest.
     """
 
     name: str
@@ -133,10 +142,11 @@ class ProblemSummary:
     quantities: dict[str, list[str]]
     reward_is_measure: bool = False
     horizon: int | None = None
+    bounds: Range = UNBOUNDED
 
     def to_json(self) -> dict[str, Any]:
-        """Its fields. Those of the optimum are text, since JSON has no NaN or infinity."""
-        saved = asdict(self)
+        """Its fields. The optimum and the bounds are text, since JSON has no NaN or infinity."""
+        saved = asdict(self) | {"bounds": [str(float(x)) for x in self.bounds]}
         if self.optimum is not None:
             saved["optimum"] = {key: str(float(x)) for key, x in saved["optimum"].items()}
         return saved
@@ -146,7 +156,7 @@ class ProblemSummary:
         values = {x.name: saved[x.name] for x in fields(cls) if x.name in saved}
         if optimum := values["optimum"]:
             values["optimum"] = OptimalValue(**{key: float(x) for key, x in optimum.items()})
-        return cls(**values)
+        return cls(**values | {"bounds": tuple(map(float, values.get("bounds", UNBOUNDED)))})
 
 
 @dataclass(frozen=True)
@@ -276,20 +286,18 @@ class Scorer:
     def summary(self) -> ProblemSummary:
         model = self.problem.underlying_model
         measure: Any = None if model is None else model.measures.get("reward")
-        optimum = None
-        if model is not None and self.has_optimum:
-            least = _least_value(model, self.problem.horizon)
-            optimum = replace(self.optimal_value, least=least, limit_regret=self.within_limit[1])
+        optimum = replace(self.optimal_value, limit_regret=self.within_limit[1])
         return ProblemSummary(
             self.problem.name,
             self.objective,
             self.episodes,
-            optimum=optimum,
+            optimum=optimum if self.has_optimum else None,
             has_model=model is not None,
             time_limit=None if model is None else model.time_limit,
             quantities=quantity_names(model),
             reward_is_measure=model is not None and np.array_equal(measure, model.rewards),
             horizon=self.problem.horizon,
+            bounds=_value_bounds(self.problem),
         )
 
     def regret(self, value: float) -> float:
@@ -454,12 +462,23 @@ def _solve_if_finite(model: MDP) -> Solution | None:
     return solution if math.isfinite(solution.start_value) else None
 
 
-def _least_value(model: MDP, horizon: int | None) -> float:
-    """The value of the worst policy, which is the best for the negated rewards."""
-    model = model._without_mask
-    negated = model.replace(rewards=-model.rewards)
-    worst = _solve_if_finite(negated) if horizon is None else backward_induction(negated, horizon)
-    return -math.inf if worst is None else 0.0 - worst.start_value
+def _value_bounds(problem: NamedProblem) -> Range:
+    """On a model, the worst policy's value. On a classic env, the range of the returns."""
+    horizon = problem.horizon
+    if (model := problem.underlying_model) is not None:
+        negated = model._without_mask.replace(rewards=-model._without_mask.rewards)
+        worst = backward_induction(negated, horizon) if horizon else _solve_if_finite(negated)
+        return UNBOUNDED if worst is None else (0.0 - worst.start_value, math.inf)
+    steps = horizon or problem.time_limit
+    dynamics = dynamics_of(problem) if steps and has_dynamics(problem) else None
+    if not steps or type(dynamics) not in _CLASSIC_REWARDS:
+        return UNBOUNDED
+    if getattr(dynamics, "penalize_failure", False):
+        return -1.0, 0.0
+    discount = 1.0 if problem.discount is None else problem.discount
+    weight = steps if discount == 1 else (1 - discount**steps) / (1 - discount)
+    least, greatest = _CLASSIC_REWARDS[type(dynamics)]
+    return weight * least, weight * greatest
 
 
 def _inputs(agent: Any, model: MDP, states: Any) -> Any:

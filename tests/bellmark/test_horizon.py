@@ -40,7 +40,7 @@ def test_the_optimum_is_the_best_of_every_policy_that_sees_the_step(seed):
     model = MDP.from_transitions(rows, discount=0.9, start=0)
     result = compare(model, {"solve": "solve", "fixed": [0, 1]}, horizon=3, seeds=1)
     assert result.optimum == pytest.approx(max(values))
-    assert result._intervals.optimum.least == pytest.approx(min(values))
+    assert result._intervals.bounds[0] == pytest.approx(min(values))
     assert list(result.runs["regret"][:2]) == pytest.approx([0, max(values) - value([(0, 1)] * 3)])
     assert result.runs["optimal"][0] and "within 3 steps" in result.objective
 

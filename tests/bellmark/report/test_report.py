@@ -77,7 +77,7 @@ def test_the_curve_that_is_drawn_is_the_mean_over_seeds(lake):
     curves = lake.curves[lake.curves["method"] == "q_learning"]
     [line] = [line for line in ax.lines if len(line.get_xdata()) == 21]
     assert np.allclose(line.get_ydata(), curves.groupby("steps")["regret"].mean())
-    assert len(ax.collections) == 1
+    assert len(ax.collections) == 2
 
 
 def test_a_two_dimensional_problem_shows_the_planner_beside_the_policy(tmp_path):

@@ -113,6 +113,14 @@ def test_the_best_settings_score_is_from_seeds_that_did_not_choose_it():
     assert sweep(bet(), {"a": learner}, over={"a.kind": ["lucky"]}, seeds=1).best is None
 
 
+def test_on_a_classic_env_an_interval_stays_within_the_possible_returns():
+    def balances_on_one_seed(problem, *, seed):
+        return lambda x: int(x[2] + x[3] > 0) * (seed == 0)
+
+    result = compare("CartPole-v1", {"a": balances_on_one_seed}, seeds=3, horizon=40, episodes=1)
+    assert list(result.summary.loc["a", ["value_low", "value_high"]]) == [0, 40]
+
+
 @pytest.mark.parametrize("seeds", [3, 10, 30])
 @pytest.mark.parametrize(
     ("draw", "mean"),
