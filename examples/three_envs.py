@@ -144,15 +144,13 @@ def main():
     result = compare(problems, methods, out="three_envs", **options)
     print(result)
 
-    layout = [
-        ["Courier", "Courier", "Shop", "Shop", "River", "River"],
-        ["iqm"] * 3 + ["profile"] * 3,
-    ]
-    figure, axes = plt.subplot_mosaic(layout, figsize=(13, 8), layout="constrained")
-    for name, comparison in zip(problems, result.comparisons, strict=True):
-        comparison.plot(ax=axes[name]).set_ylabel(f"regret on {name}")
-    for metric in ("iqm", "profile"):
-        result.plot(metric=metric, ax=axes[metric])
+    figure = plt.figure(figsize=(13, 8), layout="constrained")
+    top, bottom = figure.subfigures(2)
+    for name, comparison, ax in zip(problems, result.comparisons, top.subplots(1, 3), strict=True):
+        comparison.plot(ax=ax).get_legend().remove()
+        ax.set_title(name)
+    for metric, ax in zip(("iqm", "profile"), bottom.subplots(1, 2), strict=True):
+        result.plot(metric=metric, ax=ax)
     figure.savefig("three_envs.png", dpi=150)
 
 

@@ -145,15 +145,15 @@ def _columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Callable[[
                 columns["optimal"] = lambda row: regret(row.regret_at_most)
                 columns = {name.replace("optimal", "at most"): x for name, x in columns.items()}
             columns["to full sight"] = lambda row: regret(row.regret_full_sight)
-        if "regret_in_limit" in summary:
+        if _has(summary, "regret_in_limit"):
             columns["in limit"] = lambda row: regret(row.regret_in_limit)
-        if summary["regret_area"].notna().any():
+        if _has(summary, "regret_area"):
             columns["area"] = lambda row: regret(row.regret_area)
-        if summary["finish_chance"].notna().any():
+        if _has(summary, "finish_chance"):
             columns["finishes"] = lambda row: (
                 "never" if row.never_finishes == row.seeds else format_percent(row.finish_chance)
             )
-        if summary["episode_return"].notna().any():
+        if _has(summary, "episode_return"):
             columns["return"] = lambda row: format_number(row.episode_return)
     for column, (kind, name) in list(_printed_quantities(records).items())[:MAX_QUANTITY_COLUMNS]:
         heading = f"reaches {name}" if kind == "chances" else f"total {name}"
@@ -173,6 +173,10 @@ def _columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Callable[[
         ),
         "score": lambda row: "exact" if row.exact else inexact,
     }
+
+
+def _has(summary: pd.DataFrame, column: str) -> bool:
+    return column in summary and bool(summary[column].notna().any())
 
 
 def _printed_quantities(records: RunRecords) -> dict[str, Quantity]:
@@ -245,18 +249,18 @@ def _legend(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
     )
     if any(records.seeded.values()) and records.seeds[1:]:
         yield "A learner's interval allows for a rare run that is no better than random play."
-    if problem.horizon and optimum and summary["steps"].notna().any():
+    if problem.horizon and optimum and _has(summary, "steps"):
         yield "The optimal policy may depend on the step, which a learner does not see."
-    if "regret_in_limit" in summary:
+    if _has(summary, "regret_in_limit"):
         yield "in limit: the regret within the time limit."
-    if summary["regret_area"].notna().any():
+    if _has(summary, "regret_area"):
         yield "area: under the regret curve, divided by the steps."
     if optimum and optimum.is_pomdp:
         yield "regret: what a method failed to learn, against the optimum of the POMDP."
         if not optimum.is_tight:
             yield "It is against the lower bound, and at most is against the upper."
         yield "to full sight: the regret against the fully observable optimum."
-    if summary["steps"].notna().any():
+    if _has(summary, "steps"):
         yield "An agent's final policy is scored, without exploration: greedy, or the mode."
     if optimum and optimum.is_estimate:
         yield "Values and regrets are in a model that was estimated from samples."
@@ -266,7 +270,7 @@ def _legend(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
     ):
         episodes = pluralize(problem.episodes, "episode")
         yield f"A sampled score is of {episodes} a seed, the same ones for every method."
-    if problem.has_model and summary["finish_chance"].notna().any():
+    if problem.has_model and _has(summary, "finish_chance"):
         yield "finishes: the probability that an episode terminates."
     if problem.time_limit is not None:
         yield f"return: undiscounted, within {problem.time_limit:,} steps."
@@ -287,7 +291,8 @@ def experiment_notes(experiment: Experiment) -> Iterator[str]:
             yield f"Networks leave out the text of the observation's {', '.join(parts)}."
     discounted = [x.name for x in experiment.methods if x.settings.get("discount", 1) != 1]
     if discounted and lacks_unlimited_values(experiment.scorer.problem):
-        yield f"Only the time limit ends episodes, so {join_names(discounted)} learned with a discount."
+        learners = join_names(discounted)
+        yield f"Only the time limit ends episodes, so {learners} learned with a discount."
     for method in experiment.methods:
         if method.family == EXACT and not experiment.scorer.has_optimum:
             yield (

@@ -11,7 +11,16 @@ import numpy as np
 
 from bellmark.inputs.methods import solve_or_interrupt
 from bellmark.inputs.problems import NamedProblem
-from mdp import MDP, ConvergenceError, Evaluation, ModelError, Policy, TabularPolicy, evaluate
+from mdp import (
+    MDP,
+    Agent,
+    ConvergenceError,
+    Evaluation,
+    ModelError,
+    Policy,
+    TabularPolicy,
+    evaluate,
+)
 from mdp._utils.arrays import Array
 from mdp._utils.spaces import same_structure, to_numpy
 from mdp._utils.statistics import UNBOUNDED, Range
@@ -21,6 +30,7 @@ from mdp.evaluation.evaluate import exact_on_pomdp
 from mdp.evaluation.results import describe_estimate
 from mdp.policies.conversion import for_scoring, reachable_states
 from mdp.policies.query import is_table, policy_table
+from mdp.policies.sb3 import is_sb3_model, normalizers_of
 from mdp.simulators import minigrid
 from mdp.training.exploration import aligned_visits
 from planners import Solution, backward_induction, solve
@@ -357,20 +367,21 @@ class Scorer:
         observation stands in for an agent. The result is NaN if either has no such values.
         """
         model = self.problem.model
-        if model is None or not (q_values or _estimates_q(agent, self.problem)):
+        if model is None or not (q_values or hasattr(agent, "q_values") or hasattr(agent, "q_net")):
             return math.nan
-        discount = getattr(agent, "discount", model.discount)
+        if q_values is None:
+            estimates = _q_estimates(agent, self.problem, self._reachable_states)
+        else:
+            rows = (q_values(_inputs(None, model, s)) for s in self._reachable_states.tolist())
+            estimates = np.array([np.ravel(to_numpy(row)) for row in rows])
+        if estimates is None:
+            return math.nan
+        discount = getattr(agent, "discount", getattr(agent, "gamma", model.discount))
         if discount != model.discount and discount not in self._by_discount:
             self._by_discount[discount] = _solve_if_finite(model.replace(discount=discount))
         if (solution := self._by_discount.get(discount, self.solution)) is None:
             return math.nan
-        states = self._reachable_states
-        if q_values is None:
-            estimates = np.asarray(agent.q_values(_inputs(agent, model, states)))
-        else:
-            rows = (q_values(_inputs(None, model, state)) for state in states.tolist())
-            estimates = np.array([np.ravel(to_numpy(row)) for row in rows])
-        optimal = solution.q_values[states]
+        optimal = solution.q_values[self._reachable_states]
         if estimates.shape != optimal.shape or not (finite := np.isfinite(optimal)).any():
             return math.nan
         return float(np.sqrt(np.mean((estimates[finite] - optimal[finite]) ** 2)))
@@ -487,16 +498,26 @@ def _inputs(agent: Any, model: MDP, states: Any) -> Any:
     return states if reads_indices else model.observations[states]  # type: ignore[index]
 
 
-def _estimates_q(agent: Any, problem: NamedProblem) -> bool:
-    """Whether an agent has Q values for the model's own states or observations."""
-    if not (isinstance(agent, Policy) and hasattr(agent, "q_values") and agent.has_probabilities):
-        return False
-    if agent.has_memory:
-        return False
+def _q_estimates(agent: Any, problem: NamedProblem, states: Array) -> Array | None:
+    """The Q values of our agent or of Stable-Baselines3's DQN, if it reads the model's inputs."""
+    model = problem.model
+    assert model is not None
+    if is_sb3_model(agent):
+        if normalizers_of(agent) or agent.observation_space != problem.observation_space:
+            return None
+        observations, _ = agent.policy.obs_to_tensor(_inputs(None, model, states))
+        return np.asarray(to_numpy(agent.q_net(observations)))
+    if not isinstance(agent, Agent) or agent.has_memory:
+        return None
     if (labels := agent.model_labels) is not None:
-        return labels.positions_of(problem.model) is None
-    space = agent.input_space
-    return space is not None and same_structure(space, problem.observation_space)
+        fits = labels.positions_of(model) is None
+    else:
+        space = agent.input_space
+        fits = space is not None and same_structure(space, problem.observation_space)
+    try:
+        return np.asarray(agent.q_values(_inputs(agent, model, states))) if fits else None  # type: ignore[attr-defined]
+    except (TypeError, ValueError, LookupError):  # A user's agent may mean something else by it.
+        return None
 
 
 def truncation_step(score: Evaluation) -> int | None:

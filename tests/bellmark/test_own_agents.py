@@ -86,6 +86,23 @@ def test_a_curve_has_its_points_its_area_and_the_error_against_q_star():
         compare(lake, "q_learning", points=1)
 
 
+def test_a_networks_error_against_q_star():
+    stable_baselines3, made = pytest.importorskip("stable_baselines3"), []
+    model = from_simulator(Walk, discount=0.9)
+
+    def theirs(problem, *, seed):
+        made.append(stable_baselines3.DQN("MultiInputPolicy", problem.as_env(), gamma=0.5))
+        for weights in made[0].q_net.parameters():
+            weights.data.zero_()
+        return made[0]
+
+    options = {"steps": 8, "seeds": 1, "points": 2, "jobs": 1}
+    curves = compare(model, {"theirs": theirs, "ours": "dqn"}, **options).curves
+    optimal = solve(model.replace(discount=0.5)).q_values[~model.terminal]
+    assert list(curves["steps"][:4]) == [0, 8, 0, 8] and curves["q_error"][:4].notna().all()
+    assert curves["q_error"][0] == pytest.approx(np.sqrt(np.mean(optimal**2)))
+
+
 @pytest.mark.parametrize("form", [list, np.float32, lambda x: np.array([x])])
 def test_a_function_may_return_a_vector_of_probabilities(form):
     weights = [0.1, 0.4, 0.4, 0.1]
