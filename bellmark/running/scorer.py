@@ -156,7 +156,8 @@ class ProblemSummary:
 
     def to_json(self) -> dict[str, Any]:
         """Its fields. The optimum and the bounds are text, since JSON has no NaN or infinity."""
-        saved = asdict(self) | {"bounds": [str(float(x)) for x in self.bounds]}
+        saved = asdict(self)
+        saved["bounds"] = [str(float(x)) for x in self.bounds]
         if self.optimum is not None:
             saved["optimum"] = {key: str(float(x)) for key, x in saved["optimum"].items()}
         return saved
@@ -166,7 +167,8 @@ class ProblemSummary:
         values = {x.name: saved[x.name] for x in fields(cls) if x.name in saved}
         if optimum := values["optimum"]:
             values["optimum"] = OptimalValue(**{key: float(x) for key, x in optimum.items()})
-        return cls(**values | {"bounds": tuple(map(float, values.get("bounds", UNBOUNDED)))})
+        values["bounds"] = tuple(map(float, values.get("bounds", UNBOUNDED)))
+        return cls(**values)
 
 
 @dataclass(frozen=True)
