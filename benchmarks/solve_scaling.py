@@ -30,6 +30,7 @@ def race(runs, rounds):
     for _ in range(rounds):
         for k, (model, cores) in enumerate(runs):
             numba.config.NUMBA_NUM_THREADS = cores
+            time.sleep(0.05)  # The last run's workers would join in, until they go to sleep.
             started = time.perf_counter()
             values[k] = solve(model, tolerance=TOLERANCE).values
             seconds[k] = min(seconds[k], time.perf_counter() - started)

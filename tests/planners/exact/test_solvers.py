@@ -17,6 +17,7 @@ from benchmarks.families import applied, assorted, classics
 from benchmarks.families.model import packed
 from benchmarks.solvers import as_model
 from mdp import MDP, TabularPolicy, evaluate, gridworld, worlds
+from mdp._utils import threads
 from mdp._utils.threads import even_blocks
 from mdp.linalg.banded import exceeds_bandwidth
 from mdp.linalg.equations import chain_rows
@@ -222,6 +223,7 @@ def test_the_answer_is_the_same_on_any_number_of_threads(monkeypatch):
     expected = answers()
     for count in 1, 5:
         monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", count)
+        threads._team.cache_clear()  # Workers that are still awake would join in.
         assert (answers() == expected).all()
     with ThreadPoolExecutor(3) as pool:
         assert all((result == expected).all() for result in pool.map(answers, [0] * 3))
