@@ -19,6 +19,7 @@ from planners.exact.sparse_model import at_policy
 
 _EVALUATION_RTOL = 0.03  # Evaluation stops at this fraction of the last improvement's residual.
 _LONG_ROW = 64  # With more outcomes per pair, extrapolation is cheap relative to a sweep.
+_SETTLING_ITERATIONS = 6
 # A model with fewer outcomes than this first gets up to 30 Gauss-Seidel sweeps.
 _SMALL_OUTCOMES, _FIRST_SWEEPS = 20_000, 30
 # Sweeps are batched to read this many outcomes per call, which amortises Python's overhead.
@@ -44,6 +45,7 @@ def modified_policy_iteration(shared: SolverState) -> Forecasts:
     sweeper, rate = _PolicySweeper(shared), ConvergenceRate(shared)
     n_pairs = sparse.rewards.size
     outcomes = sparse.successors.size * sparse.n_states // n_pairs
+    has_long_rows = outcomes > _LONG_ROW * sparse.n_states
     # An even number, so that the result ends in `shared.backup`.
     batch = 2 * min(48, 1 + _OUTCOMES_PER_CALL // (outcomes + sparse.n_states))
     while True:
@@ -58,14 +60,19 @@ def modified_policy_iteration(shared: SolverState) -> Forecasts:
             count += batch
             # Extrapolate if the sweeps are used up and shrink the residual by less than 30% each.
             slow = residual > previous * max(0.7**batch, 0.2) and count >= max_sweeps
-            if residual > goal and (slow or outcomes > _LONG_ROW * sparse.n_states):
+            if residual > goal and (slow or has_long_rows):
                 residual = min(residual, sweeper.extrapolate())
         sweeper.improve()
         if shared.done:
             return
         # Once the policy is stable, each sweep multiplies the residual by at most the discount.
         at_worst = sparse.horizon * math.log(shared.residual / max(shared.threshold, 1e-300))
-        yield min(rate.forecast(shared.residual, shared.threshold), 1.5 * sweeper.work * at_worst)
+        forecast = min(
+            rate.forecast(shared.residual, shared.threshold), 1.5 * sweeper.work * at_worst
+        )
+        # Long rows usually mix fast, but the residual does not fall until the policy has settled.
+        is_early = has_long_rows and shared.iterations <= _SETTLING_ITERATIONS
+        yield min(forecast, shared.work) if is_early else forecast
 
 
 class _PolicySweeper:

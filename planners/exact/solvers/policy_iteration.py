@@ -26,6 +26,7 @@ from planners.exact.sparse_model import SparseModel, policy_hash, policy_values
 # A band is used if factoring it costs at most this many sweeps plus this many flops.
 _SWEEPS_PER_SOLVE, _SMALL_FLOPS = 8, 5e6
 _REORDERING_SWEEPS = 8  # The cost of copying the model in another order.
+_LONG_ROW = 32  # Longer rows carry values far in any order, and are costly to copy.
 _WORK_PER_STATE = 15  # The cost of evaluating a deterministic chain.
 _TYPICAL_ITERATIONS = 6
 _EVALUATION_RTOL = 0.03  # An inexact evaluation may leave this fraction of the residual.
@@ -128,7 +129,8 @@ def _iterate_with_locality(shared: SolverState, evaluator: _Evaluator) -> Foreca
     sparse = shared.sparse
     # In an expander graph no order has locality, and improvements spread fast without sweeps.
     expands = is_expander(sparse.indptr[sparse.first], sparse.successors)
-    if expands or not lacks_locality(sparse):
+    has_long_rows = sparse.successors.size > _LONG_ROW * sparse.rewards.size
+    if expands or has_long_rows or not lacks_locality(sparse):
         yield from _iterate(shared, evaluator, propagate=not expands)
         return
     with shared.reordered(breadth_first_order(sparse)):
