@@ -83,10 +83,10 @@ class MethodSpec:
         return self.registered is not None and self.registered.online and self.steps is None
 
     def asks_for(self, name: str) -> bool:
-        """Whether it is a factory with a parameter of this name that no setting fills."""
-        return (
-            self.kind == FACTORY and name in options_of(self.source) and name not in self.settings
-        )
+        """Whether it is a factory with such a parameter, which no setting or partial fills."""
+        if self.kind != FACTORY or name in self.settings:
+            return False
+        return name in options_of(self.source) and name not in getattr(self.source, "keywords", ())
 
     def build(self, problem: NamedProblem, seed: int, report: Any = None) -> Any:
         """Make an untrained agent, a policy, or a planner's result.
@@ -190,9 +190,10 @@ def prepare_method(
     own_steps = settings.pop("steps", None)
     steps = steps if own_steps is None else check_count(f"{label}'s steps", own_steps)
     if not isinstance(given, str):
-        default = options_of(given).get("steps")
+        row = MethodSpec(name, FACTORY, given, settings)
+        default = options_of(given)["steps"] if row.asks_for("steps") else None
         steps = steps or (int(default) if isinstance(default, int | float) else DEFAULT_STEPS)
-        return MethodSpec(name, FACTORY, given, settings, steps)
+        return dataclasses.replace(row, steps=steps)
     method = METHODS[given]
     if own_steps is not None and method.steps is None:
         raise ValueError(f"{label} does not learn from steps, so it has no setting 'steps'.")

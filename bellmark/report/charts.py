@@ -30,6 +30,7 @@ _LABELS = METRICS | {
 }
 SHARE = "regret / random play's"
 COLOURS = (*PALETTE[:6], PALETTE[7])  # The yellow is too pale for a line.
+INTERVAL_COLUMNS = ("interval_low", "interval_high")
 MARKERS = "os^Dv<"
 LINE = {"linewidth": 2, "markersize": 4.5}
 BASELINE = {"color": "#8A8A8A", "linestyle": ":", "linewidth": 1.6, "marker": "."}
@@ -179,7 +180,7 @@ def _runs_with_iterations(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def plot_sweep(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None, label: str) -> Axes:
-    """Each method's mean over seeds, in its band from `low` to `high`, at each value of `over`."""
+    """Each method's mean over seeds, in the band of INTERVAL_COLUMNS, at each value of `over`."""
     styles, numeric = _styles(runs), runs[over].dtype.kind in "if"
     numeric = numeric and np.isfinite(runs[over]).all()
     runs = _runs_with_iterations(runs) if metric == "iterations" else runs
@@ -189,7 +190,7 @@ def plot_sweep(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None, labe
     bottom, top = _scale_axis(ax, "y", runs, metric)
     lines = {}
     for name, method_rows in runs.groupby("method", sort=False):
-        points = method_rows.groupby(over, sort=numeric)[[metric, "low", "high"]].mean()
+        points = method_rows.groupby(over, sort=numeric)[[metric, *INTERVAL_COLUMNS]].mean()
         x = positions[[values.index(value) for value in points.index]]
         mean, low, high = _with_gaps(points.to_numpy().T)
         if name != "random" or ((bottom <= mean) & (mean <= top)).any():

@@ -146,27 +146,28 @@ class Sweep(_ResultTables):
         if metric == "profile":
             return charts.plot_profile(self.profile, ax)
         against = check_choice("against", against or keys[0], keys)
-        return charts.plot_sweep(self._lines(metric, against), "x", metric, ax, label=against)
+        return charts.plot_sweep(
+            self._lines(metric, against), "swept_value", metric, ax, label=against
+        )
 
     def _lines(self, metric: str, against: str) -> pd.DataFrame:
-        """The finished runs, each with its line as `method`, its `x`, and that point's interval."""
+        """The finished runs, with their line as `method`, and their point's place and interval."""
         import pandas as pd
 
-        points = {}
+        points, names = {}, ["method", "swept_value", metric, *charts.INTERVAL_COLUMNS]
         for cell, part in zip(self._grid.cells, self.comparisons, strict=True):
             texts = self._grid.texts(cell)
             x = self._grid.entry(against, texts.pop(against))
             finished = part.runs[part.runs["error"] == ""]
-            column = metric.replace("planner_iterations", "iterations")
             for method, runs in finished.groupby("method", sort=False):
                 own = {k.rpartition(".")[2]: v for k, v in texts.items() if applies_to(k, method)}
                 if own and method == "random":
                     continue
                 line = f"{method}: {format_settings(own)}" if own else method
-                scores = runs.reindex(columns=[column])[column].astype(float).to_numpy()
-                _, low, high = map(float, part._intervals(method, column, scores))
-                points[line, x] = {"method": line, "x": x, metric: scores, "low": low, "high": high}
-        empty = [pd.DataFrame(columns=["method", "x", metric, "low", "high"], dtype=float)]
+                scores = runs.reindex(columns=[metric])[metric].astype(float).to_numpy()
+                _, low, high = map(float, part._intervals(method, metric, scores))
+                points[line, x] = dict(zip(names, (line, x, scores, low, high), strict=True))
+        empty = [pd.DataFrame(columns=names, dtype=float)]
         return pd.concat(list(map(pd.DataFrame, points.values())) or empty, ignore_index=True)
 
 

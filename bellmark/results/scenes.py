@@ -54,7 +54,7 @@ def _image(frame: Any) -> Array:
 def _lead_to(target: int, env: Env, model: MDP, source: EnvSource) -> bool:
     """Play episodes that head for a state, and return whether the env is in it."""
     rewards = np.zeros(model.available.shape)
-    rewards[target] = 1
+    rewards[target] = model.available[target]
     guide = solve(model.replace(rewards=rewards, discount=0.99))
     steps = 0
     for seed in islice(cycle(source.seeds) if source.seeds else count(), _MAX_EPISODES):

@@ -209,7 +209,7 @@ def _score(scorer: Scorer, job: Job, built: Any, curve: Curve) -> list[Run]:
     """Score what was built, on each of the job's seeds: its final policy, never its best one."""
     method, problem, clock = job.method, scorer.problem, curve.clock
     steps = _steps_taken(built)
-    if not steps and (curve.points or method.asks_for("steps")):
+    if not steps and (curve.points or curve.steps or method.asks_for("steps")):
         steps = max(method.steps or 0, curve.steps)
     frozen = built.snapshot() if isinstance(built, Agent) else built
     policy = as_policy(frozen, problem.given)

@@ -42,7 +42,7 @@ def test_a_stable_baselines3_model_is_trained_scored_and_kept(tmp_path):
 
     result = compare(DOORS, {"sb3": a2c, "dqn": "dqn"}, steps=300, seeds=1, out=tmp_path)
     assert list(result.runs.loc[0, ["regret", "exact", "steps"]]) == [0, True, 300]
-    assert (result.curves["method"] == "sb3").sum() == 20
+    assert (result.curves["method"] == "sb3").sum() == 21
     saved = sb3.A2C.load(tmp_path / "policies/sb3.seed0.zip", device="cpu")
     assert evaluate(saved, DOORS).mean == 1
     ours = deep.load(tmp_path / "policies/dqn.seed0.npz")

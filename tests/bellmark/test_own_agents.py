@@ -1,6 +1,7 @@
 """Curves, and agents that are not ours: functions that train themselves or give probabilities."""
 
 import time
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -49,6 +50,7 @@ def test_its_own_default_is_its_budget_and_an_overrun_shows():
 
     assert compare(BET, {"x": greedy}, seeds=1).runs["steps"][0] == 120
     assert compare(BET, {"x": greedy}, seeds=1, steps=7).runs["steps"][0] == 21
+    assert compare(BET, {"x": partial(greedy, steps=9)}, seeds=1, steps=7).runs["steps"][0] == 27
 
 
 def test_scoring_is_kept_out_of_its_seconds(monkeypatch):

@@ -176,4 +176,4 @@ def test_every_path_in_an_experiment_is_relative_to_its_file(run):
         "demonstrations": str(Path("lab/log.csv")),
         "device": "cpu",
     }
-    assert found["values"] == [str(Path("lab/a.npz")), str(Path.cwd() / "b.npz")]
+    assert found["over"]["dqfd.teacher"] == [str(Path("lab/a.npz")), str(Path.cwd() / "b.npz")]

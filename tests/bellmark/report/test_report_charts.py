@@ -58,7 +58,9 @@ def test_a_sweep_plots_iterations():
     ],
 )
 def test_swept_values_stand_apart_with_their_own_ticks(values, scale):
-    runs = pd.DataFrame({"x": values, "method": "a", "value": 1.0, "low": 1.0, "high": 1.0})
+    runs = pd.DataFrame(
+        {"x": values, "method": "a", "value": 1.0, "interval_low": 1, "interval_high": 1}
+    )
     ax = charts.plot_sweep(runs, "x", "value", Figure().add_subplot(), "x")
     assert [float(tick.get_text()) for tick in ax.get_xticklabels()] == values
     ax.get_xlim()
