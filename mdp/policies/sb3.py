@@ -164,7 +164,7 @@ def _lost_normalizer(model: Any, problem: Problem) -> bool:
         return False
     if (normalizer := model.get_vec_normalize_env()) is not None:
         statistics: list[Any] = parts_of(normalizer.obs_rms) if normalizer.norm_obs else []
-        return any(each.count < 1 for each in statistics)
+        return any(each.count < 1 and not each.mean.any() for each in statistics)
     space = model.observation_space
     parts = space.values() if isinstance(space, spaces.Dict) else [space]
     if not any(isinstance(part, spaces.Box) and part.dtype != np.uint8 for part in parts):
