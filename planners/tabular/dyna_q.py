@@ -39,7 +39,7 @@ class DynaQ(TabularLearner):
         remember: What the model keeps for each state-action pair: "all" outcomes with their counts,
             for a stochastic world; or the "latest", for one that changes. By default "all", but
             "latest" with a `time_bonus` or `plain`.
-        rising_discount: As in QLearning, and at least as much as in PrioritizedSweeping.
+        rising_discount: As in QLearning, and more for a pair that has been tried few times.
     """
 
     planning_steps: int = setting(10, partial(check_count, least=0))

@@ -23,9 +23,12 @@ from planners.tabular.empirical_model import (
     PAIR,
     TransitionCounts,
     add_step,
-    discount_by_tries,
 )
 from planners.tabular.learner import TabularLearner
+
+# Expected updates add no noise, so this has only to break ties. At 1 it favours short episodes
+# enough to leave a third of random play's regret in the gambler's problem with favourable odds.
+_EXTRA_DISCOUNT = 0.15
 
 
 class PairQueue(NamedTuple):
@@ -52,9 +55,9 @@ class PrioritizedSweeping(TabularLearner):
     state's value queues its predecessors. Errors up to `threshold` are not backed up.
 
     Args:
-        rising_discount: Discount a positive value by 1 - c / n, for a pair tried n times and c a
-            quarter of the number of actions. A free loop then ranks below the way out of it. By
-            default it is on at a discount above 0.99, unless the exploration is given.
+        rising_discount: Discount a positive value by 1 - 0.15 / n, for a pair tried n times. A
+            free loop then ranks below the way out of it. By default it is on at a discount above
+            0.99, unless the exploration is given.
     """
 
     step_size: None = field(default=None, init=False)
@@ -141,7 +144,7 @@ def backup(table: QTable, counts: TransitionCounts, rule: SweepRule, pair: int) 
     total, row = 0.0, counts.first_of_pair[pair]
     lowered = rule.discount
     if rule.rising_discount:
-        lowered = min(lowered, discount_by_tries(counts, table, pair))
+        lowered = min(lowered, 1 - _EXTRA_DISCOUNT / counts.tries[pair])
     while row >= 0:
         next_value = max_q(table, counts.outcomes[row, NEXT_STATE])
         discount = lowered if next_value > 0 else rule.discount

@@ -24,6 +24,12 @@ def test_q_learning_plays_the_gamblers_problem_boldly(seed):
     assert agent.values([25, 50, 75]) == pytest.approx([0.16, 0.4, 0.64], abs=0.05)
 
 
+def test_prioritized_sweeping_plays_timidly_when_the_odds_are_favourable():
+    gambler = worlds.gambler(goal=30, win=0.6)
+    agent = PrioritizedSweeping(gambler, seed=0).learn(200_000)
+    assert share_of_random_regret(agent, gambler) < 0.1
+
+
 def test_without_its_additions_q_learning_overestimates_the_gamblers_values():
     gambler, off = worlds.gambler(), {"state_values": False, "rising_discount": False}
     assert QLearning(gambler, seed=0, **off).learn(300_000).values([50]) > 0.7
