@@ -248,7 +248,9 @@ def _experiments_of(grid: Grid, problem: Any, study: _Study) -> list[Experiment]
         for setting, text in texts.items():
             own = own.with_swept(setting, grid.axes[setting][text])
         experiments.append(own.experiment(given, scorers.get(key)))
-        scorers.setdefault(key, experiments[-1].scorer)
+        scorer = scorers.setdefault(key, experiments[-1].scorer)
+        if grid.has_problems:
+            scorer.problem.title = cell[0]
     return experiments
 
 
