@@ -17,6 +17,7 @@ from support.printed import BLOCK, is_shown_as, run_and_check
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE_PAGES = sorted(build_reference.FOLDER.glob("*.md"))
 
 
 def text(page):
@@ -108,7 +109,7 @@ def test_the_catalogue_gives_each_worlds_discount_and_optimum():
         assert is_shown_as(f"{planners.solve(world).start_value:.9f}", value), name
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES + REFERENCE_PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text(page)):
         target = page.parent / path if path else page
