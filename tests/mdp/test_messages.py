@@ -1,7 +1,6 @@
 """Errors suggest our keyword for another library's, and warnings point at the user's line."""
 
 import pickle
-from collections import namedtuple
 
 import gymnasium as gym
 import pytest
@@ -17,6 +16,7 @@ from mdp import (
     TabularPolicy,
     evaluate,
     gridworld,
+    load,
     load_policy,
     worlds,
 )
@@ -79,10 +79,13 @@ def test_learn_suggests_keywords_too():
         planners.QLearning(worlds.forest()).learn(total_timesteps=10)
 
 
-def test_a_warning_names_the_line_that_called():
-    outcome = namedtuple("Outcome", "note next_state probability reward")("", 0, 1.0, 0.0)
-    with pytest.warns(UserWarning, match="not used") as caught:
-        MDP.from_function(0, ["a"], lambda s, a: [outcome], discount=0.5)
+def test_a_warning_names_the_line_that_called(tmp_path):
+    rows = [("left", "go", "Left", 1.0, 0.0), ("Left", "go", "left", 1.0, 0.0)]
+    table = tmp_path / "model.csv"
+    lines = ["state,action,next_state,probability,reward", *(",".join(map(str, x)) for x in rows)]
+    table.write_text("\n".join(lines), "utf-8")
+    with pytest.warns(UserWarning, match="spell them alike") as caught:
+        load(table, discount=0.5)
     assert caught[0].filename == __file__
 
 
