@@ -61,6 +61,8 @@ def kernel_with(
 
     def compile_lazily(function: F) -> F:
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+        if interpreted_size:
+            settings["fastmath"] = False  # Otherwise it is inherited from the first caller.
         # Numba invalidates its cache only when the function's own file changes. The cache is
         # keyed by name, so adding the hash also invalidates it when a callee's file changes.
         function.__qualname__ += f"_{_digest(function.__module__)}"
