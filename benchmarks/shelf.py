@@ -1,6 +1,6 @@
 """Train three learners with their defaults on every world that offers a choice.
 
-    python -m benchmarks.shelf                              # the table of docs/exploration.md
+    python -m benchmarks.shelf                              # the table of benchmarks/README.md
     python -m benchmarks.shelf --methods ppo --half tuning --first-seed 0 --seeds 1
     python -m benchmarks.shelf --record shelf.jsonl         # goes on from the runs in that file
 
