@@ -236,7 +236,8 @@ def _fixed_policy(name: str, given: Any, problem: NamedProblem) -> Any:
         policy = as_policy(given, problem.given)
     except Exception as error:
         hint = " A factory must take (problem, *, seed)." if inspect.isfunction(given) else ""
-        raise ValueError(f"{name} is not a policy for {problem.name}: {error}.{hint}") from error
+        cause = str(error).rstrip(".")
+        raise ValueError(f"{name} is not a policy for {problem.name}: {cause}.{hint}") from error
     # On an env the adapter is stateful, so each run makes its own. The exception is a normalised
     # Stable-Baselines3 model: pickling it drops its normalisers, which the adapter keeps.
     return given if problem.model is None and not normalizers_of(given) else policy

@@ -56,8 +56,8 @@ def comparison_table(records: RunRecords, summary: pd.DataFrame, notes: Iterable
         [row.method, *(cell(row) if row.seeds else MISSING for cell in columns.values())]
         for row in summary.itertuples()
     ]
-    remarks = [*_limit_notes(records), *_statistical_notes(records, summary), *notes]
-    remarks += _failure_notes(records)
+    remarks = [*_limit_notes(records), *_statistical_notes(records, summary), *problem.notes]
+    remarks += [*notes, *_failure_notes(records)]
     legend = list(_legend(records, summary))
     return TextTable(problem.name, subtitle, ["method", *columns], rows, remarks, legend)
 
@@ -284,11 +284,11 @@ def _legend(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
 
 
 def experiment_notes(experiment: Experiment) -> Iterator[str]:
-    """What a reader must know of the problem and of how each method was run."""
-    if (model := experiment.scorer.problem.model) is not None and model.observations is not None:
-        yield from model._notes
-        if parts := text_parts(model.observations.space):
-            yield f"Networks leave out the text of the observation's {', '.join(parts)}."
+    """What a reader must know of how each method was run."""
+    model = experiment.scorer.problem.model
+    table = None if model is None else model.observations
+    if table is not None and (parts := text_parts(table.space)):
+        yield f"Networks leave out the text of the observation's {', '.join(parts)}."
     discounted = [x.name for x in experiment.methods if x.settings.get("discount", 1) != 1]
     if discounted and lacks_unlimited_values(experiment.scorer.problem):
         learners = join_names(discounted)

@@ -141,6 +141,7 @@ class ProblemSummary:
         reward_is_measure: Whether the measure "reward" only repeats the value.
         horizon: How many steps the objective counts, if it was given a limit.
         bounds: The lowest value that any policy has and, without an optimum, the highest.
+        notes: How the model differs from the env that it was built from.
     """
 
     name: str
@@ -153,6 +154,7 @@ class ProblemSummary:
     reward_is_measure: bool = False
     horizon: int | None = None
     bounds: Range = UNBOUNDED
+    notes: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         """Its fields. The optimum and the bounds are text, since JSON has no NaN or infinity."""
@@ -310,6 +312,7 @@ class Scorer:
             reward_is_measure=model is not None and np.array_equal(measure, model.rewards),
             horizon=self.problem.horizon,
             bounds=_value_bounds(self.problem),
+            notes=[] if self.problem.model is None else self.problem.model._notes,
         )
 
     def regret(self, value: float) -> float:

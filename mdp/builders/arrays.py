@@ -110,7 +110,7 @@ def _read_stages(then: Any, transitions: Any) -> list[Any]:
     if given and any(is_labelled(x) or is_dict(x) for x in [*given, *parts]):
         raise ModelError(
             "post-decision states have no labels, so give transitions and then as arrays or sparse "
-            "matrices. To use labels, see from_function"
+            "matrices: a frame's .to_numpy() reads it by position. To use labels, see from_function"
         )
     for k, matrix in enumerate(given):
         matrix = matrix if sp.issparse(matrix) else read_numbers(f"then[{k}]", matrix)
@@ -322,6 +322,12 @@ def _read_amounts(
     amounts = _as_matrix(
         name, given, None if _is_sparse(given) else layout, n_states * (matrix.shape[1] != n_states)
     )
+    if amounts.shape[1] != matrix.shape[1] != n_states:
+        raise ModelError(
+            f"transitions lead to {matrix.shape[1]} post-decision states, but {name} are for "
+            f"{amounts.shape[1]}. For amounts that depend on the next state, give their "
+            f"({n_states}, {n_actions}) expectation, or use from_function"
+        )
     if amounts.shape != matrix.shape:
         n_pairs, n_columns = amounts.shape
         raise ModelError(

@@ -17,7 +17,9 @@ from mdp.models.column_roles import DURATIONS, are_in_order, is_bookkeeping, rol
 
 # The limit on the actions of one state, or the outcomes of one action. It stops endless generators.
 MAX_BRANCHES = 1_000_000
-NO_OUTCOME = "there is no outcome. A terminal state is one that has no actions"
+NO_OUTCOME = (
+    "there is no outcome. To end an episode, give an outcome that terminates, or a state no actions"
+)
 NO_ACTION = "no start state has an action, so there is nothing to decide"
 RANDOM_ACTIONS = "make what decides the available actions a part of the state"
 UNHASHABLE = "actions must be hashable, such as numbers, strings or tuples"

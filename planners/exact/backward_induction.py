@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_count, require_memory
 from mdp._utils.progress import Progress
 from mdp.builders.periods import in_order_of
-from mdp.errors import PolicyError
+from mdp.errors import AttributeHints, PolicyError
 from mdp.evaluation.evaluate import evaluate
 from mdp.evaluation.exact import FiniteHorizonScore
 from mdp.evaluation.results import describe_estimate
@@ -38,13 +38,16 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class StepPolicy(Policy):
+class StepPolicy(Policy, AttributeHints):
     """A time-dependent policy: `actions[t, s]` after t steps, and -1 at terminal states.
 
     With a temperature it is stochastic, and `table[t, s, a]` holds its probabilities.
     """
 
     uses_step = True
+    _attribute_hints: ClassVar = dict.fromkeys(
+        ("save", "to_frame"), "use that of at(step), or the plan's to_frame() for every step"
+    )
 
     def __init__(self, table: Array, model: MDP) -> None:
         self.table, self._model = frozen(table), model

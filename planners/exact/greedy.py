@@ -188,6 +188,10 @@ def check_model(model: MDP) -> MDP:
             "this planner needs a fully observable model: give it pomdp.model. For a POMDP there "
             "are solve(pomdp) and qmdp"
         )
+    if isinstance(model, list | tuple) and model and isinstance(model[0], MDP):
+        raise TypeError(
+            "this planner needs one MDP: for a model in each period, use backward_induction"
+        )
     if not isinstance(model, MDP):
         raise TypeError(
             f"this planner needs an MDP, not {type(model).__name__}: for a Gymnasium env, see "

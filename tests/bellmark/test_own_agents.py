@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from bellmark import compare
+from bellmark import compare, load
 from bellmark.results.scenes import render_states
 from mdp import MDP, PolicyError, evaluate, from_gymnasium, from_simulator, worlds
 from planners import QLearning, solve
@@ -184,3 +184,35 @@ def test_a_render_that_fails_costs_only_the_pictures(monkeypatch):
     monkeypatch.setattr(Walk, "render", lambda self: 1 / 0)
     with pytest.warns(UserWarning, match="ZeroDivisionError"):
         assert render_states(model, [0]) == ({}, {})
+
+
+class Shelves(gym.Env):
+    """Two products with Poisson demand, each of which may be restocked."""
+
+    action_space = observation_space = gym.spaces.MultiDiscrete([2, 2])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stock = np.zeros(2, int)
+        return self.stock, {}
+
+    def step(self, action):
+        stock = np.maximum(self.stock, action)
+        sold = np.minimum(stock, self.np_random.poisson([0.5, 1]))
+        self.stock = stock - sold
+        return self.stock, float(sold @ [3, 1] - np.dot(action, [0.5, 1])), False, False, {}
+
+
+def test_the_error_against_q_star_with_multidiscrete_actions():
+    deep = pytest.importorskip("deep")
+    model = from_simulator(Shelves, discount=0.9)
+    curves = compare(model, "dqn", steps=8, seeds=1, points=2, jobs=1).curves
+    estimates = deep.DQN(model, seed=0).q_values(model.observations[np.arange(4)])
+    expected = np.sqrt(np.mean((estimates - solve(model).q_values) ** 2))
+    assert curves["q_error"][0] == pytest.approx(expected)
+
+
+def test_a_loaded_comparison_keeps_the_notes_on_its_model(tmp_path):
+    result = compare(from_simulator(Shelves, discount=0.9), "solve", seeds=1, out=tmp_path)
+    assert str(result).count("The tails of unbounded draws are cut") == 1
+    assert str(load(tmp_path)) == str(result)

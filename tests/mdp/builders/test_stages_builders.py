@@ -132,6 +132,12 @@ def test_a_mistake_in_arrays_is_named(then, message):
         MDP.from_arrays(sp.csr_array(np.eye(3)[[0, 1, 0, 2]]), np.ones(2), then=then, discount=0.9)
 
 
+def test_rewards_by_next_state_are_refused_beside_post_decision_states():
+    decide, shock = np.full((2, 2, 3), 1 / 3), np.full((3, 2), 0.5)
+    with pytest.raises(ModelError, match="lead to 3 post-decision states, but rewards are for 2"):
+        MDP.from_arrays(decide, np.ones((2, 2, 2)), then=shock, layout="state_first", discount=0.9)
+
+
 def savings(batched=True):
     def save(x, saved):
         wealth, shock = np.transpose(x)

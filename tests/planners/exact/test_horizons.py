@@ -222,3 +222,13 @@ def test_a_pomdp_whose_episodes_are_bounded_is_solved_at_discount_1(terminates):
     solution = solve(pomdp)
     assert solution.start_value <= 2.72 <= solution.start_value + solution.error_bound < 2.72001
     assert evaluate(solution.policy, pomdp).mean == pytest.approx(2.72)
+
+
+def test_calls_that_do_not_suit_a_plan_name_the_one_that_does():
+    model = worlds.gridworld_4x3()
+    with pytest.raises(TypeError, match="for a model in each period, use backward_induction"):
+        solve([model, model])
+    plan = backward_induction([model, model])
+    with pytest.raises(AttributeError, match=r"at\(step\), or the plan's to_frame"):
+        plan.policy.save("plan.npz")
+    assert set(plan.to_frame().reset_index()["step"]) == {0, 1}
