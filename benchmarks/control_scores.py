@@ -1,6 +1,6 @@
 """Score the planners and model-based agents on continuous worlds, with their defaults.
 
-    python -m benchmarks.control_scores grids planners   # the tables of docs/continuous.md
+    python -m benchmarks.control_scores grids planners   # the tables of benchmarks/README.md
     python -m benchmarks.control_scores learners         # a table of benchmarks/README.md
 
 Every row on one env is scored on the same episodes. Defaults were tuned on seeds below 100.

@@ -1,6 +1,6 @@
 """What memory is worth to PPO and A2C, with their defaults, on seeds that no tuning has seen.
 
-    python -m benchmarks.memory_scores                  # the table of docs/memory.md, 5 minutes
+    python -m benchmarks.memory_scores  # benchmarks/README.md, 5 minutes
     python -m benchmarks.memory_scores ppo:T-maze       # cases whose names contain these
 
 The T-maze is scored by the share of 200 episodes that end in the right arm within 100 steps. With

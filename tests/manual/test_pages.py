@@ -109,7 +109,9 @@ def test_the_catalogue_gives_each_worlds_discount_and_optimum():
         assert is_shown_as(f"{planners.solve(world).start_value:.9f}", value), name
 
 
-@pytest.mark.parametrize("page", PAGES + REFERENCE_PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [*PAGES, *REFERENCE_PAGES, ROOT / "benchmarks/README.md"], ids=lambda page: page.stem
+)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text(page)):
         target = page.parent / path if path else page
