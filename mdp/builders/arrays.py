@@ -30,6 +30,7 @@ from mdp.models.matching import (
     is_dict,
     is_labelled,
     match_labels,
+    take_positions,
 )
 from mdp.models.measures import find_objective, objective_rewards
 from mdp.models.model import MDP
@@ -61,24 +62,35 @@ def from_arrays(
     if layout is not None and layout not in _LAYOUTS:
         raise ModelError(f"layout must be one of {', '.join(_LAYOUTS)}, not {layout!r}")
     states, actions = AxisLabels(state_labels, "state"), AxisLabels(action_labels, "action")
-    if later := _read_stages(then, transitions):
+    later, frame_axes = _list_stages(then), None
+    if later and any(map(_has_labels, [transitions, *later])):
+        transitions, later, frame_axes = _align_stages(transitions, later, layout, states, actions)
+    if later := _read_stages(later):
         n_states = later[-1].shape[1]
         if _is_sparse(transitions) and not sp.issparse(transitions):
             layout = layout or "action_first"
-        matrix = _as_matrix("transitions", transitions, layout, n_states)
+        matrix = _as_matrix("transitions", transitions, None if frame_axes else layout, n_states)
     else:
         matrix, layout = read_transitions(transitions, layout, states, actions)
         n_states = matrix.shape[1]
     n_actions = matrix.shape[0] // n_states
     labels = states.model_labels(n_states), actions.model_labels(n_actions)
+
+    def read(given: Any, name: str) -> Array:
+        if frame_axes and (frame := _as_pair_frame(given, layout)) is not None:
+            given = by_label(frame, name, *frame_axes)
+        elif frame_axes and _has_labels(given) and _is_by_column(given, matrix, n_actions):
+            raise ModelError(f"give {name} as (S, A), or in the same form as transitions")
+        return _read_amounts(given, name, matrix, layout, states, actions)
+
     measures = {}
     if _is_dict_of_measures(rewards, states, actions):
         find_objective(rewards)
         for name, part in rewards.items():
-            measures[name] = _read_amounts(part, repr(name), matrix, layout, states, actions)
+            measures[name] = read(part, repr(name))
         rewards = objective_rewards(measures)
     else:
-        rewards = _read_amounts(rewards, "rewards", matrix, layout, states, actions)
+        rewards = read(rewards, "rewards")
     available = _read_available(_arrange(available, "available", (states, actions), False), *labels)
     rows = Rows(
         *labels,
@@ -100,18 +112,74 @@ def from_arrays(
     return assemble_rows(*stages, start=start, terminal=terminal, features=features, **settings)
 
 
-def _read_stages(then: Any, transitions: Any) -> list[Any]:
-    """Return `then` as a list of CSR arrays."""
+def _list_stages(then: Any) -> list[Any]:
     if then is None:
         return []
     is_list = isinstance(then, list | tuple) and not (then and depth(then[0]) == 1)
-    given, stages = list(then) if is_list else [then], []
-    parts = transitions if isinstance(transitions, list | tuple) else [transitions]
-    if given and any(is_labelled(x) or is_dict(x) for x in [*given, *parts]):
+    return list(then) if is_list else [then]
+
+
+def _has_labels(given: Any) -> bool:
+    parts = given if isinstance(given, list | tuple) else [given]
+    return any(is_labelled(part) or is_dict(part) for part in parts)
+
+
+def _is_frame(given: Any) -> bool:
+    return is_labelled(given) and given.ndim == 2
+
+
+def _as_pair_frame(given: Any, layout: str | None) -> Any:
+    """Return a frame indexed by (state, action), from one or from a dict of frames, or None."""
+    if _is_frame(given) and given.index.nlevels == 2:
+        return given if layout in (None, "state_first") else None
+    if is_dict(given) and given and all(map(_is_frame, given.values())) and layout != "action_last":
+        import pandas as pd
+
+        stacked = pd.concat(given)
+        return stacked if layout == "state_first" else stacked.swaplevel()
+    return None
+
+
+def _is_by_column(given: Any, matrix: Any, n_actions: int) -> bool:
+    """Whether amounts have an axis for the columns of `matrix`, as well as states and actions."""
+    return depth(given) == 3 or (
+        _is_frame(given) and n_actions > 1 and len(given) == matrix.shape[0]
+    )
+
+
+def _align_stages(
+    transitions: Any, later: list[Any], layout: str | None, states: AxisLabels, actions: AxisLabels
+) -> tuple[Any, list[Array], tuple[Labels | None, Labels]]:
+    """Match each frame's rows to the columns of the one before, and the last's columns to states.
+
+    Returns:
+        The first stage as a sparse matrix, the later ones, and the labels of the first's two axes.
+    """
+    first = _as_pair_frame(transitions, layout)
+    if first is None or not all(map(_is_frame, later)):
         raise ModelError(
-            "post-decision states have no labels, so give transitions and then as arrays or sparse "
-            "matrices: a frame's .to_numpy() reads it by position. To use labels, see from_function"
+            "to match post-decision states by label, give every stage of then as a frame, and "
+            "transitions as a frame indexed by (state, action) or a dict of action to frame. Or "
+            "give them all as arrays, which are read by position"
         )
+    pairs = _pair_labels(first.index, states, actions)
+    states.transitions_are_read = actions.transitions_are_read = True
+    rows = [Labels(frame.columns, "post-decision state") for frame in [first, *later[:-1]]]
+    stages = [by_label(frame, f"then[{k}]", rows[k]) for k, frame in enumerate(later[:-1])]
+    last, name = later[-1], f"then[{len(later) - 1}]"
+    known = next(iter(states.known()), Labels(first.index.unique(0)))
+    columns = states.order_for(last.columns) or known
+    entered = match_labels(last.columns, columns, name, allow_missing=True)
+    stages.append(take_positions(by_label(last, name, rows[-1]), entered, axis=1, fill=0))
+    if stages[-1].shape[1] != len(known):
+        raise ModelError(f"there are {len(known)} states, but {name} has {last.shape[1]} columns")
+    matrix = read_numbers("transitions", by_label(first, "transitions", pairs, fill=0))
+    return sp.csr_array(matrix), stages, (pairs, rows[0])
+
+
+def _read_stages(given: list[Any]) -> list[Any]:
+    """Return the later stages as CSR arrays."""
+    stages = []
     for k, matrix in enumerate(given):
         matrix = matrix if sp.issparse(matrix) else read_numbers(f"then[{k}]", matrix)
         if matrix.ndim != 2 or 0 in matrix.shape or matrix.dtype.kind == "c":

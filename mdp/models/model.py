@@ -128,7 +128,7 @@ class MDP(AttributeHints):
                 or, without it, "cost" is minimised.
             then: A matrix, or a list of them, for random stages that follow the decision.
                 `transitions` then leads to P post-decision states in place of S states, and its
-                product with these is the transition matrix. They are read by position.
+                product with these is the transition matrix. Frames are matched by label.
             layout: "state_first" (S, A, S), "action_first" (A, S, S) or "action_last" (S, S, A).
             start: A label, a dict of label to probability or an (S,) array. By default, uniform
                 over the non-terminal states.

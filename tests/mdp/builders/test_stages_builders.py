@@ -123,13 +123,78 @@ def test_every_layout_of_arrays_gives_the_product():
         (np.full((2, 2), 0.5), r"leads to 3 post-decision states, but then\[0\] has 2 rows"),
         (np.full((3, 3), 1 / 3), r"must be \(S\*A, P\), where then's last matrix gives S = 3"),
         ([[1, 0], [0.5, 0.4], [0, 1]], r"then\[0\], post-decision state 1: .* sum to 0.9"),
-        (pd.DataFrame(np.full((3, 2), 0.5)), "post-decision states have no labels"),
+        (pd.DataFrame(np.full((3, 2), 0.5)), "give every stage of then as a frame"),
         (np.ones(3), "must be a matrix"),
     ],
 )
 def test_a_mistake_in_arrays_is_named(then, message):
     with pytest.raises(ModelError, match=message):
         MDP.from_arrays(sp.csr_array(np.eye(3)[[0, 1, 0, 2]]), np.ones(2), then=then, discount=0.9)
+
+
+def shuffled(frame, rng):
+    return frame.iloc[rng.permutation(len(frame)), rng.permutation(frame.shape[1])]
+
+
+@pytest.mark.parametrize("by_action", [False, True])
+@pytest.mark.parametrize("by_outcome", [False, True])
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    ("states", "posts"),
+    [("abc", "vwxyz"), ("abc", "cab"), ([0, 1, 2], [2, 0, 1]), ([3, 4, 5], [2, 3, 4, 5])],
+)
+def test_frames_are_matched_by_label(states, posts, named, by_outcome, by_action):
+    rng, states, posts, actions = np.random.default_rng(0), [*states], [*posts], ["wait", "order"]
+    pairs = pd.MultiIndex.from_product([states, actions])
+    first = pd.DataFrame(rng.dirichlet(np.ones(len(posts)), 6), pairs, posts)
+    rewards = pd.DataFrame(rng.random(first.shape), pairs, posts)
+    shock = pd.DataFrame(rng.dirichlet(np.ones(2), len(posts)), posts, ["low", "high"])
+    last = pd.DataFrame(rng.dirichlet(np.ones(3), 2), ["low", "high"], states)
+    expected, product = (first * rewards).sum(axis=1), first @ shock @ last
+    values = pd.Series(0.0, states)
+    for _ in range(60):
+        values = (expected + 0.5 * product @ values).groupby(level=0).max()
+
+    def given(frame):
+        if by_action:
+            return {action: shuffled(frame.xs(action, level=1), rng) for action in actions}
+        return shuffled(frame, rng)
+
+    model = MDP.from_arrays(
+        given(first),
+        given(rewards) if by_outcome else shuffled(expected.unstack(), rng),
+        then=[shuffled(shock, rng), shuffled(last, rng)],
+        discount=0.5,
+        start=states[1],
+        **({"state_labels": states, "action_labels": actions} if named else {}),
+    )
+    assert solve(model).start_value == pytest.approx(values[states[1]], abs=1e-6)
+    if named:
+        assert_allclose(solve(model).values, values[states], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "message"),
+    [("xz", "ab", "post-decision state 'z'"), ("x", "ab", "'y'"), ("xy", "ac", "state 'c'")],
+)
+def test_frames_whose_labels_differ_are_refused(rows, columns, message):
+    first = {"go": pd.DataFrame(np.eye(2), ["a", "b"], ["x", "y"])}
+    with pytest.raises(ModelError, match=message):
+        MDP.from_arrays(first, [1, 2], then=pd.DataFrame(0.5, [*rows], [*columns]), discount=0.5)
+
+
+def test_frames_without_labels_are_read_by_position():
+    first = {a: pd.DataFrame(np.eye(4)[[a, 3]]) for a in range(3)}
+    shock = pd.DataFrame([[1, 0], [0.5, 0.5], [0.2, 0.8], [0, 1]])
+    model = MDP.from_arrays(first, [0, 1], then=shock, discount=0.5)
+    assert_allclose(solve(model).values, [0.8 / 0.9, 2], atol=1e-6)
+    by_state = {s: pd.DataFrame([first[a].iloc[s].to_numpy() for a in first]) for s in range(2)}
+    same = MDP.from_arrays(by_state, [0, 1], then=shock, layout="state_first", discount=0.5)
+    assert_allclose(solve(same).q_values, solve(model).q_values)
+    with pytest.raises(ModelError, match="in the same form as transitions"):
+        MDP.from_arrays(first, list(first.values()), then=shock, discount=0.5)
+    with pytest.raises(ModelError, match=r"there are 2 states, but then\[0\] has 3 columns"):
+        MDP.from_arrays(first, [0, 1], then=pd.DataFrame(np.full((4, 3), 1 / 3)), discount=0.5)
 
 
 def test_rewards_by_next_state_are_refused_beside_post_decision_states():
