@@ -142,6 +142,10 @@ class Curve:
     def report(self, step: int, policy: Callable[[], Any], q_values: Any = None) -> None:
         """Called from inside training, at any rate. Score the policy if a point is due."""
         step = check_count("The step of report(step, policy)", step, least=self.steps)
+        if q_values is not None and not callable(q_values):
+            raise TypeError(
+                "report's q_values is a function of an observation, such as lambda state: q[state]"
+            )
         self.steps, self.q_values = step, q_values
         if self.due and self.due[0] <= step < self._budget:
             with self.clock.paused():
@@ -208,6 +212,8 @@ def _execute_batch(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
 def _score(scorer: Scorer, job: Job, built: Any, curve: Curve) -> list[Run]:
     """Score what was built, on each of the job's seeds: its final policy, never its best one."""
     method, problem, clock = job.method, scorer.problem, curve.clock
+    if built is None:
+        raise TypeError(f"{method.name} returned None: end it by returning the policy to score")
     steps = _steps_taken(built)
     if not steps and (curve.points or curve.steps or method.asks_for("steps")):
         steps = max(method.steps or 0, curve.steps)

@@ -216,3 +216,14 @@ def test_a_loaded_comparison_keeps_the_notes_on_its_model(tmp_path):
     result = compare(from_simulator(Shelves, discount=0.9), "solve", seeds=1, out=tmp_path)
     assert str(result).count("The tails of unbounded draws are cut") == 1
     assert str(load(tmp_path)) == str(result)
+
+
+@pytest.mark.parametrize(
+    ("q_values", "message"),
+    [(np.zeros((2, 2)), "q_values is a function of an observation"), (None, "own returned None")],
+)
+def test_a_mistake_in_a_function_that_trains_itself_is_named(q_values, message):
+    def train(make_env, *, seed, steps, report):
+        report(0, lambda state: 0, q_values=q_values)
+
+    assert message in compare(BET, {"own": train}, steps=10, seeds=1).runs["error"][0]
