@@ -40,8 +40,6 @@ _LOCALITY_SAMPLES, _NEAR = 101, 64
 # At discount 1 a poor policy may take 1e300 steps to terminate. So corrections are discounted to a
 # finite horizon, which is kept at 30 times the number of steps that the last one spanned.
 _FIRST_HORIZON, _MAX_HORIZON, _HORIZON_GROWTH = 1e3, 1e13, 30
-# An evaluation may leave at most this multiple of the best Bellman residual so far.
-_MAX_ERROR_GROWTH = 1e3
 
 
 class BandedPolicyIteration:
@@ -157,8 +155,9 @@ def _iterate(shared: SolverState, evaluator: _Evaluator, propagate: bool = True)
         # Newton's quadratic convergence needs evaluations to match (Eisenstat and Walker, 1996).
         reduction, previous = shared.residual / previous, shared.residual
         inexact_rtol = min(inexact_rtol, reduction**2)
-        # An evaluation's error is its residual times the episodes' length, and can feed on itself.
-        inexact_rtol = min(inexact_rtol, _MAX_ERROR_GROWTH * best_residual / shared.residual)
+        # Relative to the best residual, since a few trapped states can make the last one huge, and
+        # an error of that size would spoil the policy everywhere else.
+        inexact_rtol = min(inexact_rtol, _EVALUATION_RTOL * best_residual / shared.residual)
         # There is no gain in solving far beyond the target, or beyond what BiCGSTAB can reach.
         rtol = max(0.3 * shared.threshold / shared.residual, 1e-10)
 
