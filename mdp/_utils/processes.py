@@ -23,12 +23,16 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, nullcontext, suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import cloudpickle
 
 # The time that a worker is given to clean up, such as by closing its env, before it is killed.
 GRACE_SECONDS = 2.0
+
+# In a pool's worker, the environment variables that came from the parent, and not from joblib.
+_parent_variables: set[str] = set()
 
 
 def count_cores() -> int:
@@ -47,11 +51,11 @@ def run_in_pool(
     """
     from joblib import Parallel, delayed
 
-    pending = dict(enumerate(calls))
+    pending, parent = dict(enumerate(calls)), (os.getpid(), Path.cwd(), dict(os.environ))
 
     def attempt(indices: list[int]) -> Iterator[tuple[int, Any]]:
         pool = Parallel(jobs, backend="loky", batch_size=1, return_as="generator_unordered")
-        tasks = [delayed(_call_in_pool)(os.getpid(), index, pending[index]) for index in indices]
+        tasks = [delayed(_call_in_pool)(*parent, index, pending[index]) for index in indices]
         for index, result in pool(tasks):
             del pending[index]
             yield index, result
@@ -69,9 +73,17 @@ def run_in_pool(
                     yield index, if_crashed
 
 
-def _call_in_pool(parent: int, index: int, call: Callable[[], Any]) -> tuple[int, Any]:
+def _call_in_pool(
+    parent: int, folder: Path, variables: dict[str, str], index: int, call: Callable[[], Any]
+) -> tuple[int, Any]:
     if os.getpid() != parent:  # joblib runs calls in the parent where it cannot start workers.
         _exit_with_parent(parent)
+        # joblib reuses its workers, and the parent may have changed these since they started.
+        os.chdir(folder)
+        for name in _parent_variables - variables.keys():
+            os.environ.pop(name, None)
+        os.environ.update(variables)
+        _parent_variables.update(variables)
     return index, call()
 
 

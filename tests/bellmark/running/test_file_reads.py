@@ -14,7 +14,7 @@ import pytest
 
 from bellmark import compare, load, sweep
 from bellmark.running import folder
-from mdp import FileError, TabularPolicy, load_policy, worlds
+from mdp import FileError, TabularPolicy, evaluate, load_policy, worlds
 from planners import QLearning, solve
 
 FOREST = worlds.forest()
@@ -139,3 +139,17 @@ def test_no_file_has_a_devices_name_but_those_that_a_folder_already_has(monkeypa
         old = run("old")
     assert old > devices and run("old") == old
     assert len(load("old").runs) == len(load("new").runs) == 5
+
+
+def test_reused_workers_follow_the_current_folder_and_environment(tmp_path, monkeypatch):
+    def mine(problem, *, seed):
+        return load_policy(os.environ["POLICY_FILE"], problem)
+
+    best, uniform = solve(FOREST).policy, TabularPolicy.uniform(FOREST)
+    for name, policy in ("best", best), ("uniform", uniform):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        monkeypatch.setenv("POLICY_FILE", f"{name}.csv")
+        policy.save(f"{name}.csv")
+        runs = compare(FOREST, {"mine": mine}, seeds=2, jobs=2).runs.set_index("method")
+        assert list(runs["value"]["mine"]) == pytest.approx([evaluate(policy, FOREST).mean] * 2)
