@@ -3,7 +3,7 @@
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import kernel, lean_kernel
+from mdp._utils.kernels import inner_kernel, kernel, lean_kernel
 from mdp.linalg.equations import ChainRows
 
 # A transition is ignored if it is below this fraction of its state's most probable one.
@@ -36,6 +36,12 @@ def successors_first_order(chain: ChainRows) -> Array:
     return order
 
 
+@inner_kernel
+def _is_edge(state: int, successor: int, n: int, probability: float, threshold: float) -> bool:
+    """Whether a transition leads to another of the n states, with more than this probability."""
+    return successor < n and successor != state and probability > threshold
+
+
 @kernel
 def _predecessors(
     rows: Array, indptr: Array, successors: Array, probabilities: Array
@@ -50,19 +56,11 @@ def _predecessors(
     for state in range(n):
         if rows[state] >= 0:
             for k in range(indptr[rows[state]], indptr[rows[state] + 1]):
-                if (
-                    successors[k] < n
-                    and successors[k] != state
-                    and probabilities[k] > thresholds[state]
-                ):
+                if _is_edge(state, successors[k], n, probabilities[k], thresholds[state]):
                     most_probable[state], thresholds[state] = successors[k], probabilities[k]
             thresholds[state] *= _SIGNIFICANT
             for k in range(indptr[rows[state]], indptr[rows[state] + 1]):
-                if (
-                    successors[k] < n
-                    and successors[k] != state
-                    and probabilities[k] > thresholds[state]
-                ):
+                if _is_edge(state, successors[k], n, probabilities[k], thresholds[state]):
                     starts[successors[k] + 2] += 1
                     counts[state] += 1
     for state in range(n):
@@ -71,11 +69,7 @@ def _predecessors(
     for state in range(n):
         if rows[state] >= 0:
             for k in range(indptr[rows[state]], indptr[rows[state] + 1]):
-                if (
-                    successors[k] < n
-                    and successors[k] != state
-                    and probabilities[k] > thresholds[state]
-                ):
+                if _is_edge(state, successors[k], n, probabilities[k], thresholds[state]):
                     sources[starts[successors[k] + 1]] = state
                     starts[successors[k] + 1] += 1
     return starts[: n + 1], sources, counts, most_probable
