@@ -1,6 +1,7 @@
 """The arguments and options that several commands share."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
@@ -43,6 +44,9 @@ Settings = Annotated[
     Option("--set", "-s", metavar="KEY=VALUE", help="A setting of the method. Repeatable."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
+PlotFile = Annotated[
+    Path | None, Option("--plot", metavar="FILE", help="Save a picture: .png, .svg or .pdf.")
+]
 Force = Annotated[
     bool, Option("--force", help="Replace a file that this command did not write for this problem.")
 ]

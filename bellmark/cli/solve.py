@@ -75,9 +75,7 @@ def solve(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Save the policy: .csv, .tsv, .xlsx or .npz.")
     ] = None,
-    picture: Annotated[
-        Path | None, Option("--plot", metavar="FILE", help="Save a picture: .png, .svg or .pdf.")
-    ] = None,
+    picture: options.PlotFile = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:

@@ -29,9 +29,7 @@ def tournament(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Save the pairings: .csv, .tsv or .xlsx.")
     ] = None,
-    picture: Annotated[
-        Path | None, Option("--plot", metavar="FILE", help="Save a picture: .png, .svg or .pdf.")
-    ] = None,
+    picture: options.PlotFile = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:
