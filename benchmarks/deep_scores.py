@@ -1,6 +1,6 @@
 """Train each deep agent with its defaults on many seeds, and score its final policy.
 
-    python -m benchmarks.deep_scores                      # the whole table of docs/scores.md
+    python -m benchmarks.deep_scores                      # the table in benchmarks/README.md
     python -m benchmarks.deep_scores dqn:Taxi ppo:Cart    # cases whose names contain these
     python -m benchmarks.deep_scores dqn:Taxi --first-seed 0 --seeds 3 --set double=False
 

@@ -5,7 +5,7 @@
 
 "same" cases give both sides the same networks, batch sizes and number of updates. "zoo" cases set
 our defaults against the RL Zoo's tuned settings for the same number of steps: a share of the budget
-in docs/scores.md, with both sides' warm-ups cut in proportion.
+in benchmarks/README.md, with both sides' warm-ups cut in proportion.
 """
 
 import argparse
