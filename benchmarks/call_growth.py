@@ -3,8 +3,10 @@
     python -m benchmarks.call_growth [CALL ...] [--shapes line grid random] [--states 10000]
 
 Each model has three actions of three outcomes, with random probabilities, rewards and costs. The
-outcomes lead to neighbours on a line or on a grid, which mix slowly, or to random states. A game
-gives each state to a random player. The rope is a tug of war, with the players moving in turn.
+shape says where outcomes lead: to neighbours on a line, a ring, a grid, a cube or a binary tree; to
+states of the same cluster of 100, or seldom of the next; forwards, or seldom back to the first
+state; or to random states. All but the last two mix slowly. A game gives each state to a random
+player. The rope is a tug of war, with the players moving in turn.
 """
 
 import argparse
@@ -18,16 +20,34 @@ from mdp import MDP, Game, TabularPolicy, evaluate
 from planners import average_reward, constrained, policy_iteration, reachability, robust, solve
 
 ACTIONS = OUTCOMES = 3
+SHAPES = "line", "ring", "grid", "cube", "tree", "clusters", "restarts", "random"
+
+
+def successors_in(shape, n, rng):
+    states, size = np.repeat(np.arange(n), ACTIONS)[:, None], (n * ACTIONS, OUTCOMES)
+    match shape:
+        case "line":
+            return states + np.array([-1, 0, 1])
+        case "ring":
+            return (states + rng.integers(-3, 4, size)) % n
+        case "grid" | "cube":
+            axes = 2 if shape == "grid" else 3
+            strides = int(n ** (1 / axes)) ** np.arange(axes)
+            return states + rng.choice(np.outer(strides, [-1, 1]).ravel(), size)
+        case "tree":
+            neighbours = np.hstack([(states - 1) // 2, 2 * states + 1, 2 * states + 2])
+            return np.where(neighbours < n, neighbours, states)
+        case "clusters":
+            hops = rng.choice([-1, 0, 1], size, p=[0.005, 0.99, 0.005])
+            return 100 * (states // 100 + hops) + rng.integers(100, size=size)
+        case "restarts":
+            return np.where(rng.random(size) < 0.01, 0, states + rng.integers(6, size=size))
+    return rng.integers(n, size=size)
 
 
 def walk(shape, n, discount):
     rng, size = np.random.default_rng(0), (n * ACTIONS, OUTCOMES)
-    states, side = np.repeat(np.arange(n), ACTIONS)[:, None], int(n**0.5)
-    if shape == "random":
-        successors = rng.integers(n, size=size)
-    else:
-        steps = np.array([-1, 0, 1]) if shape == "line" else rng.choice([-1, 1, -side, side], size)
-        successors = np.clip(states + steps, 0, n - 1)
+    successors = successors_in(shape, n, rng).clip(0, n - 1)
     probabilities = rng.dirichlet([3] * OUTCOMES, n * ACTIONS)
     pairs = np.repeat(np.arange(n * ACTIONS), OUTCOMES)
     transitions = sp.csr_array((probabilities.ravel(), (pairs, successors.ravel())), (size[0], n))
@@ -60,23 +80,26 @@ def prepared(call, shape, n, discount):
             return partial(evaluate, uniform, model)
         case "regret":
             return partial(solve(model).regret, uniform)
-        case "reachability":
-            return partial(reachability, model, [0], avoid=[n - 1])
+        case "reachability" | "min_reachability":
+            return partial(reachability, model, [0], avoid=[n - 1], minimize=call != "reachability")
         case "constrained":
             return partial(constrained, model, at_most={"cost": 0.45 / (1 - discount)})
         case "robust":
             return partial(robust, model, radius=0.1)
         case "game":
             return partial(solve, Game(model, np.random.default_rng(1).integers(2, size=n)))
-        case "stationary":
-            return lambda: model.chain(uniform).stationary
+        case "stationary" | "gain":
+            return lambda: getattr(model.chain(uniform), call)
+        case "chance_of":
+            return lambda: model.chain(uniform).chance_of([0])
     return partial(PLANNERS[call], model)
 
 
 PLANNERS = {planner.__name__: planner for planner in (solve, policy_iteration, average_reward)}
 CALLS = (
     *PLANNERS,
-    *("evaluate", "regret", "reachability", "constrained", "robust", "stationary", "game", "rope"),
+    *("evaluate", "regret", "reachability", "min_reachability", "constrained", "robust"),
+    *("stationary", "gain", "chance_of", "game", "rope"),
 )
 
 
@@ -92,7 +115,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("calls", nargs="*", help=f"of {', '.join(CALLS)}")
-    parser.add_argument("--shapes", nargs="+", default=["line", "grid", "random"])
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--states", type=int, default=10_000)
     parser.add_argument("--discount", type=float, default=0.9999)
     options = parser.parse_args()
