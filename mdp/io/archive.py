@@ -22,8 +22,9 @@ from mdp.errors import FileError
 from mdp.io.files import FilePath, atomic_write, damaged, first_bytes, open_file, suffix_of
 from mdp.io.kinds import wrong_kind
 
-# Version 2 only adds parts, such as measures, which a reader of version 1 would silently drop.
-FORMAT_VERSION = 2
+# Each version adds parts that an earlier reader would silently drop: 2 added measures and groups,
+# and 3 the counts of an estimated model, aliases of labels, and more of an agent's state.
+FORMAT_VERSION = 3
 MAX_ARCHIVE_BYTES = 64 * 2**30
 MAX_HEADER_BYTES = 64 * 2**20
 MAX_ARRAYS = 100_000
@@ -176,7 +177,7 @@ def _parse_header(archive: zipfile.ZipFile, path: FilePath) -> tuple[str, dict[s
                 f"{path} has format version {version}, and this Bellmark reads up to "
                 f"{FORMAT_VERSION}. Upgrade Bellmark to open it."
             )
-        case {"format": "bellmark", "version": 1 | 2, "kind": str(kind), "header": dict(header)}:
+        case {"format": "bellmark", "version": int(), "kind": str(kind), "header": dict(header)}:
             return kind, header
     raise damaged(path, "its header gives no kind and version")
 

@@ -1,18 +1,23 @@
 """What a release stored opens in this version, and behaves as it did then.
 
-`python -m tests.files.test_stored_formats` writes the folder of a new format version.
+`python -m tests.files.test_stored_formats` writes the folder of a new format version. Until
+that version is released, `--replace` writes it again.
 """
 
 import json
 import shutil
+import sys
 from collections import namedtuple
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 
+import bellmark
 import deep
-from bellmark import compare, tournament
+from bellmark import compare, sweep, tournament
 from mdp import (
     MDP,
     POMDP,
@@ -20,20 +25,24 @@ from mdp import (
     FileError,
     LinearDynamics,
     as_policy,
+    estimate_model,
     evaluate,
     from_simulator,
     load,
+    load_policy,
     worlds,
 )
 from mdp.io.archive import FORMAT_VERSION
 from mdp.training.registry import DEEP, METHODS
-from planners import DynaQ, solve
+from planners import DynaQ, QLearning, solve
 
 HERE = Path(__file__).parent
 TABULAR = {name: x.load() for name, x in METHODS.items() if x.steps and x.family != DEEP}
 CONTINUOUS = ("ddpg", "td3", "sac", "learned_mpc", "deep_dyna")
 COMPARISON = {"methods": ["solve", "sarsa"], "steps": 40, "seeds": 2}
 STEPS = 30
+STUDIES = ("several", "sweep")
+LOG = [("a", "go", 1, "a"), ("a", "go", 3, "a"), ("a", "go", 0, "b"), ("a", "stay", 0, "a")]
 
 
 def problem_for(name, folder):
@@ -174,6 +183,68 @@ def test_a_later_version_reports_on_a_comparison_and_adds_nothing(folder, tmp_pa
     assert "1000" not in json.loads((out / "settings.json").read_bytes())["versions"][-1].values()
 
 
+@pytest.mark.parametrize("folder", FOLDERS[2:])
+def test_a_model_in_stages(folder):
+    model = load(folder / "stages.npz")
+    assert model == staged_model() and "in 3 stages" in repr(model)
+    assert (list(model.measures), list(model.groups)) == (["reward", "fuel"], ["low"])
+    # A step gives 1, and then 2 with probability 1/2. The next follows with probability 1/2.
+    assert solve(model).start_value == pytest.approx(2 / (1 - 0.5 * 0.5))
+
+
+@pytest.mark.parametrize("folder", FOLDERS[2:])
+@pytest.mark.parametrize("suffix", [".npz", ".csv", ".xlsx"])
+def test_an_estimate_and_the_labels_of_frames(folder, suffix):
+    model = load(folder / f"estimated{suffix}")
+    assert model.counts.tolist() == [[3, 1], [0, 0]] and model.dead_ends.tolist() == [False, True]
+    assert solve(model).start_value == pytest.approx(2)  # V = 4/3 + V/3.
+    assert not evaluate(solve(model), model).exact
+    aliased = load(folder / f"aliased{suffix}")
+    assert aliased.replace(start=pd.Series({"old": 1.0, "new": 0.0})).start.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("folder", FOLDERS[2:])
+def test_soft_and_finite_horizon_solutions(folder):
+    model = load(folder / "model.npz")
+    soft = solve(model, temperature=0.5).policy.table
+    for name in "soft.csv", "soft_policy.npz":
+        assert load_policy(folder / name, model).table == pytest.approx(soft, abs=1e-6)
+    stored, now = pd.read_csv(folder / "horizon.csv"), solve(model, horizon=3).to_frame()
+    assert stored["value"].tolist() == pytest.approx(now["value"].tolist())
+
+
+@pytest.mark.parametrize("folder", FOLDERS[2:])
+def test_a_second_run_and_the_statistics_of_an_env_are_resumed(folder):
+    agent = QLearning.load(folder / "second_run.npz", load(folder / "model.npz"))
+    assert (agent.steps, agent.total.start, agent.total) == (2 * STEPS, STEPS, 3 * STEPS)
+    assert agent.learn(STEPS).steps == 3 * STEPS
+    agent = deep.load(folder / "normalized.npz", normalized_env())
+    assert agent(np.ones(4, np.float32)) in (0, 1) and agent.learn(10).steps == STEPS + 10
+
+
+@pytest.mark.parametrize("folder", FOLDERS[2:])
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_folder_of_several_comparisons_opens_whole(folder, name):
+    runs = bellmark.load(folder / name).runs
+    assert sorted(runs["value"]) == expected(folder)[name]
+
+
+def staged_model():
+    def gain(state):
+        return [(state, 0.5, {"reward": 2}), (state, 0.5, {"reward": 0})]
+
+    def end(state):
+        return [(0, 0.5, {"reward": 0}), (1, 0.5, {"reward": 0}, True)]
+
+    step = [("moved", 1, {"reward": 1, "fuel": 3})]
+    model = MDP.from_function(0, ["go"], lambda *_: step, then=[gain, end], discount=0.5)
+    return model.replace(groups={"low": [0]})
+
+
+def normalized_env():
+    return gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
+
+
 def write_problems(folder):
     """A model of each kind, and the tables that go with them."""
     for file in "model.npz", "policy.npz":
@@ -195,6 +266,35 @@ def write_problems(folder):
     worlds.pig(goal=4).save(folder / "game.npz")
     worlds.tiger().save(folder / "pomdp.npz")
     solve(worlds.tiger(), tolerance=1e-4).policy.save(folder / "controller.npz")
+    staged_model().save(folder / "stages.npz")
+    with pytest.warns(UserWarning, match="Dead ends"):
+        estimate = estimate_model(LOG, discount=0.5)
+    frame = pd.DataFrame(np.eye(2), ["new", "old"], ["new", "old"])
+    for suffix in ".npz", ".csv", ".xlsx":
+        estimate.save(folder / f"estimated{suffix}")
+        MDP.from_arrays({"go": frame}, [1, 2], discount=0.5).save(folder / f"aliased{suffix}")
+    model = load(folder / "model.npz")
+    solve(model, temperature=0.5).save(folder / "soft.csv")
+    solve(model, temperature=0.5).policy.save(folder / "soft_policy.npz")
+    solve(model, horizon=3).save(folder / "horizon.csv")
+
+
+def write_results(folder):
+    """A results folder of each kind, without what is derived from the runs. Return their scores."""
+    model, small = load(folder / "model.npz"), COMPARISON | {"seeds": 1}
+    runs = compare(model, **COMPARISON, out=folder / "comparison").runs
+    problems = {"grid": model, "forest": worlds.forest()}
+    several = compare(problems, **small, horizon=5, out=folder / "several").runs
+    over = {"sarsa.step_size": [0.1, 0.5], "discount": [0.8]}
+    swept = sweep(model, **small, over=over, out=folder / "sweep").runs
+    for pattern in "*/**/*.csv", "*/**/report.html", "*/**/.lock":
+        for derived in list(folder.glob(pattern)):
+            derived.unlink()
+    return {
+        "runs": runs[["value", "seconds"]].to_numpy().tolist(),
+        "several": sorted(several["value"]),
+        "sweep": sorted(swept["value"]),
+    }
 
 
 def write(folder):
@@ -230,19 +330,20 @@ def write(folder):
             agent.snapshot().save(folder / f"{name}.policy.npz")
     agent = DynaQ(load(folder / "model.npz"), seed=0, time_bonus=0.01)
     agent.learn(episodes=3, total=6).save(folder / "episodes.npz")
+    agent = QLearning(load(folder / "model.npz"), seed=0).learn(STEPS)
+    agent.learn(STEPS, total=3 * STEPS).save(folder / "second_run.npz")
+    quick("dqn", normalized_env(), hidden=(4,)).learn(STEPS).save(folder / "normalized.npz")
     steps = Experience.collect(worlds.linear_quadratic(), 120, seed=0)
     LinearDynamics.fit(steps).save(folder / "linear.dynamics.npz")
     deep.MLPDynamics.fit(steps, hidden=(4,), updates=5, seed=0).save(folder / "mlp.dynamics.npz")
-    runs = compare(load(folder / "model.npz"), **COMPARISON, out=folder / "comparison").runs
-    for derived in (*folder.glob("comparison/*.csv"), folder / "comparison/report.html"):
-        derived.unlink()
     files = {path.name: behaviour(path.name, folder) for path in sorted(folder.glob("*.*.npz"))}
-    record = {"files": files, "runs": runs[["value", "seconds"]].to_numpy().tolist()}
+    record = {"files": files} | write_results(folder)
     (folder / "expected.json").write_text(json.dumps(record, indent=1) + "\n", "utf-8")
 
 
 if __name__ == "__main__":
     newest = HERE / f"format{FORMAT_VERSION}"
-    if newest in FOLDERS:
-        raise SystemExit(f"{newest.name} is released, and is never written again.")
+    if newest in FOLDERS and "--replace" not in sys.argv:
+        raise SystemExit(f"{newest.name} exists. If no release has written it, pass --replace.")
+    shutil.rmtree(newest, ignore_errors=True)
     write(newest)

@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter, namedtuple
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -18,7 +17,6 @@ from mdp.io.models import pack_model
 from planners import solve
 from tests.support.stages import RandomStages
 
-STORED = Path(__file__).parents[2] / "files" / "stages" / "model.npz"
 State = namedtuple("State", "wealth shock")
 GRID = np.linspace(-1, 2, 31)
 
@@ -247,15 +245,8 @@ def test_stages_are_saved_as_a_kind_of_their_own(seed, tmp_path):
     assert load(tmp_path / "model.npz") == model
 
 
-def test_the_stored_model_opens():
-    model = load(STORED)
-    assert "in 3 stages" in repr(model)
-    assert (list(model.measures), list(model.groups)) == (["reward", "fuel"], ["low"])
-    assert solve(model).start_value == pytest.approx(4.00192117, abs=1e-6)
-
-
 def test_a_stored_stage_that_leads_elsewhere_is_refused(tmp_path):
-    header, arrays = pack_model(load(STORED), in_stages=True)
+    header, arrays = pack_model(RandomStages(0).staged(0.9), in_stages=True)
     arrays["stages/1/next_states"] = np.zeros_like(arrays["stages/1/next_states"])
     write_archive(tmp_path / "model.npz", kinds.STAGED_MODEL, header, arrays)
     with pytest.raises(FileError, match="leads neither to the next stage nor to the end"):
