@@ -18,6 +18,7 @@ from support.printed import BLOCK, is_shown_as, run_and_check
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE_PAGES = sorted(build_reference.FOLDER.glob("*.md"))
+DETAIL_PAGES = [page for page in REFERENCE_PAGES if page.stem not in build_reference.MODULES]
 
 
 def text(page):
@@ -47,7 +48,7 @@ def test_the_opening_example_gives_what_it_says():
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES[1:] if BLOCK.search(text(p))], ids=lambda p: p.stem
+    "page", [p for p in PAGES[1:] + DETAIL_PAGES if BLOCK.search(text(p))], ids=lambda p: p.stem
 )
 @pytest.mark.filterwarnings("default::UserWarning")
 def test_a_pages_code_runs_and_prints_what_it_says(page, scratch):
