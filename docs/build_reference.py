@@ -11,7 +11,7 @@ MODULES = ("mdp", "mdp.worlds", "mdp.plot", "planners", "deep", "bellmark")
 FOLDER = Path(__file__).with_name("reference")
 BY_KIND = (
     "A default in brackets replaces the first one for that kind of observation. "
-    "[Deep settings](../deep-settings.md) explains the options."
+    "[Details of the deep agents](deep-agents.md#shared-options) explains the options."
 )
 SECTION = re.compile(r"^(Args|Attributes|Raises|Returns):\n((?:    .*\n?)+)", re.MULTILINE)
 
