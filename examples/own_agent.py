@@ -1,4 +1,4 @@
-"""Your own Policy and your own Agent, scored by the same call as everything else."""
+"""Define your own Policy and your own Agent, and evaluate them exactly beside the optimum."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ class UpOrRight(Policy):
 
 
 class ActorCritic(Agent):
-    """A softmax over preferences, which the TD error of a learned value table pushes around."""
+    """One-step actor-critic, with a softmax over action preferences and a table of state values."""
 
     def __init__(self, model, *, seed=None, discount=None, step_size=0.1):
         super().__init__(model, seed=seed, discount=discount)
@@ -25,21 +25,22 @@ class ActorCritic(Agent):
         self.state, _ = self.env.reset(seed=int(self.rng.integers(2**32)))
 
     def probabilities(self, observations, context):
+        """Outside training, the agent takes its most probable action."""
         return np.eye(self.problem.n_actions)[self.preferences[observations].argmax(axis=1)]
 
     def _train(self, steps):
         for _ in range(steps):
             preferences = self.preferences[self.state]
-            chances = np.exp(preferences - preferences.max())
-            chances /= chances.sum()
-            action = self.rng.choice(len(chances), p=chances)
-            successor, reward, terminated, truncated, _ = self.env.step(action)
+            policy = np.exp(preferences - preferences.max())
+            policy /= policy.sum()
+            action = self.rng.choice(len(policy), p=policy)
+            next_state, reward, terminated, truncated, _ = self.env.step(action)
 
-            ahead = 0 if terminated else self.critic[successor]
-            error = reward + self.discount * ahead - self.critic[self.state]
-            self.critic[self.state] += self.step_size * error
-            preferences += self.step_size * error * (np.eye(len(chances))[action] - chances)
-            self.state = self.env.reset()[0] if terminated or truncated else successor
+            next_value = 0 if terminated else self.critic[next_state]
+            td_error = reward + self.discount * next_value - self.critic[self.state]
+            self.critic[self.state] += self.step_size * td_error
+            preferences += self.step_size * td_error * (np.eye(len(policy))[action] - policy)
+            self.state = self.env.reset()[0] if terminated or truncated else next_state
 
     # These two are needed only for `save` and `load`.
     def _state(self):

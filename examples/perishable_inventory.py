@@ -19,20 +19,20 @@ from planners import solve
 
 ORDERS = range(10)
 DEMANDS = np.arange(13)
-CHANCES = stats.binom.pmf(DEMANDS, 12, 1 / 3)
+PROBABILITIES = stats.binom.pmf(DEMANDS, 12, 1 / 3)
 PRICE, SHORTAGE, WASTE, HOLDING = 3, 5, 7, 1
 
 
 def outcomes(stock, order):
-    """A day for many shops at once: `stock` has a row for each, and a column for each age."""
+    """One day, for a batch of states: `stock` has a row for each, and a column for each age."""
     this_old_or_older = stock[:, ::-1].cumsum(axis=1)[:, ::-1]
     total, oldest = this_old_or_older[:, 0], stock[:, -1]
-    for demand, chance in zip(DEMANDS, CHANCES, strict=True):
+    for demand, probability in zip(DEMANDS, PROBABILITIES, strict=True):
         left = np.minimum(stock, np.maximum(this_old_or_older - demand, 0))
         unmet, expired = np.maximum(demand - total, 0), np.maximum(oldest - demand, 0)
         held = total - demand + unmet - expired
         cost = PRICE * order + SHORTAGE * unmet + WASTE * expired + HOLDING * held
-        yield np.column_stack([np.full(len(stock), order), left[:, :-1]]), chance, -cost
+        yield np.column_stack([np.full(len(stock), order), left[:, :-1]]), probability, -cost
 
 
 def inventory(life):

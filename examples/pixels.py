@@ -1,4 +1,4 @@
-"""A DQN learns a small gridworld from pictures of it, and is then scored exactly."""
+"""A DQN learns a small gridworld from pictures of it, and is then evaluated exactly."""
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -22,7 +22,8 @@ env = TransformObservation(world.as_env(), lambda state: pictures[state], camera
 
 agent = DQN(env, discount=world.discount, seed=0).learn(5_000)
 
-# The agent's answer to each picture is a table, which the model scores without rollouts.
+# The agent's action for each picture makes a tabular policy, which the model evaluates exactly.
+# Its regret is the optimal value minus its own value.
 choices = np.array([agent(picture) for picture in pictures])
 policy = TabularPolicy(np.where(world.terminal, -1, choices), model=world)
 print(world.grid.arrows(np.eye(world.n_actions)[choices]))

@@ -1,4 +1,4 @@
-"""A comparison for a paper: three envs of your own, four methods and 20 seeds.
+"""A comparison for a paper: three custom environments, four methods and 20 seeds.
 
     python examples/three_envs.py
 
@@ -96,7 +96,7 @@ class River(gym.Env):
 
 
 def reinforce(make_env, *, seed, steps, report, step_size=0.05, discount=0.95):
-    """Someone else's agent, which trains itself: tabular REINFORCE with a baseline."""
+    """Tabular REINFORCE with a baseline, as a function with its own training loop."""
     env, rng, table = make_env(), np.random.default_rng(seed), {}
 
     def parameters(observation):

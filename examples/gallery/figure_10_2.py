@@ -1,4 +1,4 @@
-"""On Mountain Car, the larger of these step sizes learn sooner."""
+"""On Mountain Car, the larger of these learning rates learn faster."""
 
 import gymnasium as gym
 import matplotlib.pyplot as plt

@@ -1,4 +1,4 @@
-"""The random policy's values converge slowly, but acting on them is optimal after three sweeps."""
+"""The random policy's values converge slowly, but their greedy policy is optimal in 3 sweeps."""
 
 import matplotlib.pyplot as plt
 

@@ -1,4 +1,4 @@
-"""On the 19-state random walk, looking a few steps ahead beats both one step and all of them."""
+"""On the 19-state random walk, n-step TD beats both one-step TD and Monte Carlo."""
 
 import matplotlib.pyplot as plt
 import numpy as np

@@ -64,7 +64,7 @@ def test_the_model_equals_that_of_the_unbatched_builder(seed, monkeypatch):
 
 def test_the_inventory_is_the_one_that_selling_unit_by_unit_gives():
     def day(stock, order):
-        for demand, probability in enumerate(perishable_inventory.CHANCES):
+        for demand, probability in enumerate(perishable_inventory.PROBABILITIES):
             new, old, unmet = *stock, 0
             for _ in range(demand):
                 new, old, unmet = (
