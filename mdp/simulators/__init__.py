@@ -5,9 +5,9 @@ the env is restored to it (`snapshots`, `simulator`), and each action is taken o
 in which the env's random draws can fall (`script`, `scripted_generator`). That gives the exact
 distribution of the next state and reward (`distributions`). Continuous draws branch only when they
 are compared or rounded (`symbolic`), rejected draws are summed as a series (`loops`), and other
-generators are redirected to the scripted one (`redirection`). With `samples=`, draws are sampled.
+generators are redirected to the script (`random_sources`). With `samples=`, draws are sampled.
 
-The model is right only if the state is Markov, all randomness goes through that generator, and a
+The model is right only if the state is Markov, all randomness follows the script, and a
 restored env behaves as the original did. An env that fails one of these checks is refused:
 
 - `random_sources`: no other generator has been drawn from.

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,9 @@ from mdp.simulators.episode_checks import (
     warm_up,
 )
 from mdp.simulators.hidden_state import HiddenStateCheck
+from mdp.simulators.random_sources import overridden
 from mdp.simulators.search import EnvSearch, UnboundedPastLimit
-from mdp.simulators.simulator import SearchAgain, Simulator
+from mdp.simulators.simulator import SearchAgain, Simulator, as_label
 from mdp.simulators.untried_values import check_untried_values
 
 _MAX_ACTIONS = 100_000
@@ -93,7 +94,8 @@ def from_simulator(
     with (problem := Problem.of(env)).open_envs() as (env,):
         _check_actions(env)
         notes, limit = [], time_limit(env)
-        overrides: dict[str, Any] = {"render_mode": None}
+        # The env gets its own generator back afterwards.
+        overrides = {x: getattr(env.unwrapped, x) for x in ("_np_random", "_np_random_seed")}
         if minigrid.is_minigrid(env):
             if reward is None and (state is None or given_by_id):
                 overrides["_reward"] = minigrid.success_reward
@@ -106,11 +108,13 @@ def from_simulator(
         if state is minigrid.state:
             minigrid.cache_observations(env, simulator.snapshots)
         with (
-            _overridden(simulator, overrides),
-            simulator.monitor.watching_entropy(),
-            simulator.redirector.installed(int(rng.integers(2**32))),
+            overridden(simulator.core, render_mode=None, **overrides),
+            simulator.sources.installed(int(rng.integers(2**32))),
         ):
-            search, persistent = _checked_search(simulator, limit, seeds, samples, max_states)
+            try:
+                search, persistent = _checked_search(simulator, limit, seeds, samples, max_states)
+            finally:
+                simulator.restore_original()
         source = EnvSource(problem.given, state, seeds)
         return _assemble_model(search, discount, [*notes, *_notes(search, persistent)], source)
 
@@ -132,22 +136,6 @@ def _check_actions(env: Env) -> None:
             f"{_MAX_ACTIONS:,}, and this env has {env.action_space}. Wrap it in "
             "gymnasium.wrappers.TransformAction, or for a continuous problem use discretize"
         )
-
-
-@contextmanager
-def _overridden(simulator: Simulator, overrides: dict[str, Any]) -> Iterator[None]:
-    """Set attributes of the unwrapped env, and afterwards restore them and its generator."""
-    namespace = vars(simulator.core)
-    names = [*overrides, "_np_random", "_np_random_seed"]
-    before = {name: namespace[name] for name in names if name in namespace}
-    namespace.update(overrides)
-    try:
-        yield
-    finally:
-        simulator.restore_original()
-        for name in names:
-            namespace.pop(name, None)
-        namespace.update(before)
 
 
 def _checked_search(
@@ -214,53 +202,47 @@ def _explore_and_check(search: EnvSearch, hidden: HiddenStateCheck, episodes: Ep
     """Run the search, with brief checks as it grows and thorough ones at its end."""
     simulator = search.simulator
 
+    def check_assumptions() -> None:
+        if simulator.snapshots.drop_changed_constants():
+            raise SearchAgain
+        is_enumerated = not (search.samples or simulator.replays)
+        if is_enumerated and (source := simulator.sources.used_source()):
+            raise errors.other_random_source(source)
+
+    def check_episodes(steps: int) -> None:
+        check_assumptions()
+        episodes.check_steps(steps)
+        simulator.sources.restart()  # The env's own episodes are not redirected.
+
     def interim_check() -> None:
-        _check_constants(simulator)
+        check_assumptions()
         hidden.try_variants(min((simulator.steps - steps_before) // 4, _MAX_INTERIM_STEPS))
-        _check_constants(simulator)
-        _check_random_sources(search)
-        episodes.check_steps(_INTERIM_EPISODE_STEPS)
-        simulator.monitor.restart()
+        check_episodes(_INTERIM_EPISODE_STEPS)
 
     search.find_starts()
     episodes.check_starts()
     steps_before = simulator.steps
-    simulator.monitor.restart()
+    simulator.sources.restart()
     search.explore(interim_check)
 
     # A small search can afford ten times its own steps in checks, and a large one half.
     work = simulator.steps - steps_before
     budget = max(_MIN_FINAL_STEPS, min(10 * work, _AMPLE_STEPS), work // 2)
-    _check_constants(simulator)
+    check_assumptions()
     hidden.try_variants(budget)
-    _check_constants(simulator)
-    _check_random_sources(search)
-    episodes.check_steps(_EPISODE_STEPS)  # Find a time limit before counters are moved past it.
-    simulator.monitor.restart()
+    check_episodes(_EPISODE_STEPS)  # Find a time limit before counters are moved past it.
     if hidden.repeatable:
         hidden.try_late_steps(min(budget // 4, _AMPLE_STEPS))
+    check_assumptions()
     if simulator.state is None and not search.samples:
-        _check_constants(simulator)
         check_untried_values(search, hidden, max(budget, _AMPLE_STEPS))
-    _check_constants(simulator)
-    _check_random_sources(search)
+        check_assumptions()
     check_restoring(search, hidden, min(budget // 4, _REPLAY_STEPS))
     episodes.check_steps(min(budget, _MAX_EPISODE_STEPS))
     episodes.check_steps(_EPISODE_STEPS, seek_best_reward=True)
     if search.time_limit.terminates:  # Another counter would let some episode run for longer.
         episodes.check_steps(_LIMIT_EPISODES * (search.time_limit.steps or 0))
-    simulator.monitor.restart()
-
-
-def _check_constants(simulator: Simulator) -> None:
-    if simulator.snapshots.drop_changed_constants():
-        raise SearchAgain
-
-
-def _check_random_sources(search: EnvSearch) -> None:
-    simulator = search.simulator
-    if not (search.samples or simulator.replays) and (source := simulator.monitor.used_source()):
-        raise errors.other_random_source(source)
+    simulator.sources.restart()
 
 
 def _check_later_episodes(
@@ -306,7 +288,8 @@ def _assemble_model(search: EnvSearch, discount: float, notes: list[str], source
     observed = {label: result.observation for label, result in search.first_results.items()}
     observed |= search.terminal
     states = sorted_labels(list(observed), "state")[0]
-    actions = Labels(map(simulator.action_label, range(simulator.actions.size)), "action")
+    env_actions = simulator.actions.action(np.arange(simulator.actions.size))
+    actions = Labels(map(as_label, env_actions), "action")
     rows = np.fromiter(_outcome_rows(search, states), "i8, i8, i8, f8, f8, ?")
     numbered_as_env = (
         states == range(getattr(env.observation_space, "n", 0))

@@ -6,17 +6,17 @@ the env, and attributes that are kept from one episode to the next.
 
 import math
 import random
-import types
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import zip_longest
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from gymnasium import Env, Space
 
+from mdp.envs.generators import Slot, attributes_of, find_slots
 from mdp.envs.model_env import layers
+from mdp.errors import ModelError
 from mdp.simulators import errors
 from mdp.simulators.distributions import (
     CONTINUES,
@@ -43,9 +43,12 @@ _REPEATED_EPISODES, _REPEATED_STEPS = 10, 50
 _FEW_RESETS, _MANY_RESETS, _RESETS_PER_SEED = 100, 2000, 10
 _MAX_STANDARD_ERRORS = 7
 _MAX_REPLAY_CANDIDATES = 20_000
-# How far an env's attributes are searched for counters: levels of nesting, and items at each.
-_MAX_DEPTH, _MAX_ITEMS = 2, 50
 _SKIPPED_EPISODES = 1_000_000
+
+_BAD_RESTORE = (
+    "the env does one thing after restore=, and another in its own episode. state= must include, "
+    "and restore= must set, all that the env remembers"
+)
 
 
 def warm_up(simulator: Simulator, seeds: Sequence[int] | None) -> tuple[str | None, str | None]:
@@ -53,20 +56,19 @@ def warm_up(simulator: Simulator, seeds: Sequence[int] | None) -> tuple[str | No
 
     Returns the name of another generator that steps draw from, and of one that resets do, or None.
     """
-    rng, monitor = random.Random(0), simulator.monitor
+    rng, sources = random.Random(0), simulator.sources
     step_source = reset_source = None
     simulator.reset(seeds[0] if seeds else 0)  # The first seed also goes to the env's generators.
     for episode in range(_WARM_UP_EPISODES):
-        monitor.restart()
+        sources.restart()
         result = simulator.reset(seeds[episode % len(seeds)] if seeds else episode)
-        reset_source = reset_source or monitor.used_source()
-        monitor.restart()
-        simulator.redirector.find_generators()
+        reset_source = reset_source or sources.used_source()
+        sources.restart(redirect=True)
         if episode == 0:
             simulator.snapshots.find_constants()
         generator = simulator.core._np_random
         _act_randomly(simulator.step_redirected, result, rng)
-        step_source = step_source or monitor.used_source()
+        step_source = step_source or sources.used_source()
         if generator is not simulator.core._np_random:
             step_source = NEW_GENERATOR
     _check_seeds_vary(simulator, rng)
@@ -85,15 +87,18 @@ def _act_randomly(
 
 def _check_seeds_vary(simulator: Simulator, rng: random.Random) -> None:
     """Refuse an env whose steps draw from a generator that every reset puts in the same state."""
-    monitor, starts = simulator.monitor, []
+    drawn_from = []
     for seed in range(2):
         result = simulator.reset(seed)
-        monitor.restart()
+        simulator.sources.restart()
         _act_randomly(simulator.step, result, rng)
-        source = monitor.used_source()
-        starts.append((source, monitor.recorded_states().get(source or "")))
-    if source and starts[0] == starts[1] and starts[0][1] is not None:
-        raise errors.fixed_seed(source)
+        drawn_from.append(simulator.sources.drawn_from())
+    source, initial_state = drawn_from[0]
+    if initial_state is not None and drawn_from[0] == drawn_from[1]:
+        raise ModelError(
+            f"the env's reset always gives {source} the same seed, so its steps draw the same "
+            "numbers in every episode. Seed it only with reset's own seed"
+        )
 
 
 def is_repeatable(simulator: Simulator, seeds: Sequence[int] | None) -> bool:
@@ -133,8 +138,8 @@ def check_restoring(search: EnvSearch, hidden: HiddenStateCheck, budget: int) ->
             finally:
                 simulator.replays = False
             if not agrees:
-                where = simulator.describe_move(visit, action)
-                raise errors.bad_restore(where, by_user=bool(simulator.restore))
+                cause = _BAD_RESTORE if simulator.restore else "a copy of the env differs from it"
+                raise errors.RestoreError(f"{simulator.describe_move(visit, action)}, {cause}")
             if simulator.steps > stop:
                 return
 
@@ -165,8 +170,10 @@ class EpisodeCheck:
         if search.seeds is None and (
             found := _disagreement(search.start, search.n_resets, self._start_counts)
         ):
-            evidence = f"the env's own episodes began in {found}"
-            raise errors.start_mismatch(evidence, self._reset_source)
+            raise self._start_mismatch(
+                f"the env's own episodes began in {found}",
+                f"Pass {errors.SAMPLES}, or seeds= if a seed fixes the start",
+            )
 
     def check_steps(self, budget: int, *, seek_best_reward: bool = False) -> None:
         """Compare about `budget` steps with the transitions.
@@ -205,9 +212,19 @@ class EpisodeCheck:
         self._start_counts[result[:3]] += 1
         if seeds:
             if result[:3] not in self._search.start:
-                raise errors.seed_mismatch(seed, self._reset_source)
+                raise self._start_mismatch(
+                    f"reset(seed={seed}) began in different states at different times",
+                    f"Leave out seeds=, and pass {errors.SAMPLES}",
+                )
             simulator.set_rng_state(self._rng.getrandbits(128))
         return result
+
+    def _start_mismatch(self, evidence: str, remedy: str) -> errors.MismatchError:
+        source = self._reset_source or "another source"
+        return errors.MismatchError(
+            f"{evidence}. The env's reset takes random numbers from {source} and not from "
+            f"`np_random`, or depends on earlier episodes. {remedy}"
+        )
 
     def _choose_action(
         self, label: Hashable, avoid_ending: bool, distances: dict[StateAction, int] | None
@@ -313,18 +330,6 @@ def _reset_original(simulator: Simulator, seed: int) -> MoveResult:
     return simulator.reset(seed)
 
 
-class _Quantity(NamedTuple):
-    """A number or a collection, `namespace[key]`, somewhere inside an env."""
-
-    path: str
-    namespace: dict[Any, Any]
-    key: Any
-
-    def size(self) -> Any:
-        value = self.namespace[self.key]
-        return value if is_number(value) else len(value)
-
-
 class PersistentState:
     """What an env keeps between episodes, as a curriculum or a normaliser does.
 
@@ -334,18 +339,16 @@ class PersistentState:
 
     def __init__(self, simulator: Simulator, seed: int) -> None:
         self._simulator, self._seed = simulator, seed
-        self._initial = {quantity.path: quantity.size() for quantity in self._after_reset()}
+        self._initial = {slot.path: size for slot, size in self._sizes_after_reset()}
 
     def names(self) -> list[str]:
         """The attributes, as `Class.name`, inside which something has changed."""
-        paths = (quantity.path.split(".")[:2] for quantity in self._changed())
-        return list(dict.fromkeys(".".join(path) for path in paths))
+        return list(dict.fromkeys(".".join(slot.path.split(".")[:2]) for slot in self._changed()))
 
     @contextmanager
     def fast_forwarded(self) -> Iterator[bool]:
         """Move each changed number on, as a million episodes might. Yields whether there is one."""
-        values = [(each, each.namespace[each.key]) for each in self._changed()]
-        numbers = [(quantity, value) for quantity, value in values if is_number(value)]
+        numbers = [(slot, slot.value) for slot in self._changed() if is_number(slot.value)]
         try:
             for (path, namespace, key), value in numbers:
                 direction = 1 if value > self._initial[path] else -1
@@ -357,26 +360,21 @@ class PersistentState:
             for (_, namespace, key), value in numbers:
                 namespace[key] = value
 
-    def _changed(self) -> list[_Quantity]:
-        changed = []
-        for quantity in self._after_reset():
-            size = quantity.size()
-            if self._initial.get(quantity.path, size) != size and size == size:  # It may be NaN.
-                changed.append(quantity)
-        return changed
+    def _changed(self) -> list[Slot]:
+        return [
+            slot
+            for slot, size in self._sizes_after_reset()
+            if self._initial.get(slot.path, size) != size and size == size  # It may be NaN.
+        ]
 
-    def _after_reset(self) -> Iterator[_Quantity]:
+    def _sizes_after_reset(self) -> Iterator[tuple[Slot, Any]]:
         _reset_original(self._simulator, self._seed)
-        for layer in layers(self._simulator.env):
-            if type(layer).__name__ != "RecordEpisodeStatistics":
-                yield from _find_quantities(vars(layer), type(layer).__name__, _MAX_DEPTH)
+        env = self._simulator.env
+        for attribute in attributes_of(env):
+            if not attribute.path.startswith("RecordEpisodeStatistics."):
+                for slot in find_slots(attribute, _has_size, layers(env)):
+                    yield slot, slot.value if is_number(slot.value) else len(slot.value)
 
 
-def _find_quantities(namespace: dict[Any, Any], path: str, depth: int) -> Iterator[_Quantity]:
-    for key, value in list(namespace.items()):
-        if is_number(value) or isinstance(value, list | deque | set):
-            yield _Quantity(f"{path}.{key}", namespace, key)
-        elif depth and not isinstance(value, Env | Space | type | types.ModuleType | np.ndarray):
-            inner = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-            if len(inner) <= _MAX_ITEMS:
-                yield from _find_quantities(inner, f"{path}.{key}", depth - 1)
+def _has_size(value: Any) -> bool:
+    return is_number(value) or isinstance(value, list | deque | set)

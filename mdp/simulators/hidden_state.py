@@ -82,9 +82,8 @@ class HiddenStateCheck:
 
     def __init__(self, search: EnvSearch, repeatable: bool) -> None:
         self._search, self._simulator, self.repeatable = search, search.simulator, repeatable
-        self._common_rng_states = None
-        if search.samples:
-            self._common_rng_states = self._simulator.new_rng_states(_COMMON_RNG_STATES)
+        self._n_common = search.samples and _COMMON_RNG_STATES
+        self._common_rng_states = self._simulator.new_rng_states(self._n_common)
         self._sample_size = _SAMPLE_SIZES[0]
         self._attributes: dict[Attribute, None] = {}
         self._seen_hashes: set[int] = set()
@@ -167,9 +166,8 @@ class HiddenStateCheck:
             time_limit.record_ending(visit.depth + 1)
             return
         if not continues and self.agree(without_endings(expected), without_endings(found)):
-            time_limit.otherwise = time_limit.otherwise or self._error(
-                visit, action, expected, found
-            )
+            if time_limit.otherwise is None:
+                time_limit.otherwise = self._error(visit, action, expected, found)
             time_limit.record_ending(visit.depth + 1, terminated=True)
             return
         if not all(self.agree(expected, self.distribution(first, action)) for _ in range(_REPEATS)):
@@ -312,8 +310,7 @@ class HiddenStateCheck:
                 return
             for action in transitions[visit.label]:
                 self.compare(visit, action)
-                sampled = self._search.samples
-                rng_states = simulator.new_rng_states(_COMMON_RNG_STATES) if sampled else None
+                rng_states = simulator.new_rng_states(self._n_common)
                 for _, draws, result in simulator.branches(visit, action, rng_states):
                     is_new = result.label in transitions and result.label not in compared
                     if is_new and result.status == CONTINUES:

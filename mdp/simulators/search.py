@@ -7,6 +7,7 @@ from typing import Any
 from mdp._utils.checks import require_memory
 from mdp._utils.progress import Progress
 from mdp.builders.user_functions import too_many_states
+from mdp.errors import ModelError
 from mdp.simulators import errors
 from mdp.simulators.distributions import CONTINUES, TRUNCATED, Distribution
 from mdp.simulators.simulator import Draws, MoveResult, Simulator, Visit
@@ -106,7 +107,7 @@ class EnvSearch:
     def find_starts(self) -> None:
         """Enumerate or sample the resets, and queue the initial states."""
         if self.seeds is None:
-            self.start = self._expand(None, None, self._rng_states(self.n_resets))
+            self.start = self._expand(None, None, self.simulator.new_rng_states(self.n_resets))
             return
         for seed in self.seeds:
             for outcome in self._expand(None, seed, [0]):
@@ -120,7 +121,7 @@ class EnvSearch:
                 if self.simulator.steps - steps_before > max_steps:
                     return
                 self.transitions[visit.label] = {
-                    action: self._expand(visit, action, self._rng_states(self.samples))
+                    action: self._expand(visit, action, self.simulator.new_rng_states(self.samples))
                     for action in self.first_results[visit.label].actions
                 }
                 progress.update()
@@ -137,7 +138,11 @@ class EnvSearch:
             return
         what = "action masks" if first.observation == result.observation else "observations"
         names = [simulator.snapshots.name(each) for each in simulator.differences_from(first_visit)]
-        raise errors.two_observations(what, first_visit.label, names)
+        raise errors.HiddenVariableError(
+            f"the env gave two different {what} in state {errors.short_repr(first_visit.label)}. "
+            f"The state leaves out a hidden variable{f' ({errors.code_list(names)})' * bool(names)}"
+            f", or they are random. Pass {errors.STATE}, and its latest observation"
+        )
 
     def category(self, label: Hashable) -> int:
         """A hash of the signs of a state's rewards, and of the ways in which it can end an episode.
@@ -148,12 +153,7 @@ class EnvSearch:
         outcomes = (outcome for distribution in distributions for outcome in distribution)
         return hash(frozenset({(reward > 0, reward < 0, status) for _, reward, status in outcomes}))
 
-    def _rng_states(self, count: int | None) -> list[int] | None:
-        return self.simulator.new_rng_states(count) if count else None
-
-    def _expand(
-        self, visit: Visit | None, move: int | None, rng_states: list[int] | None
-    ) -> Distribution:
+    def _expand(self, visit: Visit | None, move: int | None, rng_states: list[int]) -> Distribution:
         """The distribution of a move's outcomes. The new states among them are queued."""
         distribution: Distribution = {}
         depth, limit = visit.depth + 1 if visit else 0, self._ignored_limit
@@ -193,7 +193,12 @@ class EnvSearch:
         self._non_integers.update(_non_integers(visit.label))
         allowed = max(_MAX_NON_INTEGERS, self._max_states // _STATES_PER_NON_INTEGER)
         if len(self._non_integers) > allowed:
-            raise errors.continuous_states(len(self._non_integers), visit.label)
+            raise ModelError(
+                f"there seem to be too many states: those found contain over {allowed:,} different "
+                f"non-integer values, as {errors.short_repr(visit.label)} does. For a continuous "
+                "problem use discretize. Otherwise remove any wrapper that normalises, pass a "
+                "state= that leaves out noise, or raise max_states"
+            )
 
     def _check_memory(self, visit: Visit) -> None:
         """Raise unless there is room for as many snapshots again, each the size of this one."""

@@ -27,8 +27,7 @@ from mdp.errors import ModelError
 from mdp.simulators import errors
 from mdp.simulators.distributions import CONTINUES, TERMINATED, TRUNCATED
 from mdp.simulators.loops import LoopEnumerator
-from mdp.simulators.random_sources import RandomSourceMonitor
-from mdp.simulators.redirection import DrawRedirector
+from mdp.simulators.random_sources import RandomSources
 from mdp.simulators.script import (
     MAX_BRANCHES,
     NEGLIGIBLE,
@@ -55,6 +54,7 @@ _PROBES = (1e-12, 0.4321, 1 - 1e-12)
 # A cut tail matters if the least likely outcomes that were kept give this share of the reward.
 _TAIL_SHARE = 1e-5
 
+_PCG64_STATE: Any = {"bit_generator": "PCG64", "has_uint32": 0, "uinteger": 0}
 _PLAIN_TYPES = frozenset({int, str, bool, bytes, type(None)})
 _MAX_LABEL_ENTRIES = 256
 
@@ -64,7 +64,7 @@ class SearchAgain(BaseException):
 
 
 class MoveResult(NamedTuple):
-    """What a reset or a step returned. Its first three fields are an `MoveOutcome`.
+    """What a reset or a step returned. Its first three fields are a `MoveOutcome`.
 
     Attributes:
         observation: An index into `Simulator.observations`.
@@ -126,10 +126,9 @@ class Simulator:
     ) -> None:
         self.env, self.core, self.actions = env, env.unwrapped, Numbering(env.action_space)
         self.state, self.restore, self._reward = state, restore, reward
-        self.monitor = RandomSourceMonitor(env)
-        self.snapshots = Snapshotter(env, self.monitor)
-        self.replays, self.reseeds, self.steps = False, False, 0
-        self.redirector, self.resets_draw = DrawRedirector(env), False
+        self.sources = RandomSources(env)
+        self.snapshots = Snapshotter(env, self.sources)
+        self.replays, self.reseeds, self.resets_draw, self.steps = False, False, False, 0
         self.overrides: dict[Attribute, Callable[[Any], Any]] = {}
         self.largest_cut, self.has_noise = 0.0, False
         self._has_loops = {"reset": False, "step": False}
@@ -147,7 +146,7 @@ class Simulator:
     def reset(self, seed: int | None = None) -> MoveResult:
         """Reset the env as it is, with whatever generator it has."""
         self.steps += 1
-        self.monitor.stepping_thread = None
+        self.sources.stepping_thread = None
         result = self._result(self._stepper.reset(seed), 0.0, CONTINUES)
         if self.core._np_random is None:  # The env did not pass the seed on.
             self.core._np_random = np.random.default_rng(seed)
@@ -156,30 +155,27 @@ class Simulator:
     def step(self, action: int) -> MoveResult:
         """Step the env as it is, with whatever generator it has."""
         self.steps += 1
-        self.monitor.stepping_thread = threading.get_ident()
-        observation, reward, terminated, truncated, info = self.env.step(
-            copy.copy(self._env_action(action))
-        )
-        self.monitor.stepping_thread = None
+        self.sources.stepping_thread = threading.get_ident()
+        returned: Any = self.env.step(copy.copy(self._env_action(action)))
+        observation, reward, *rest = returned
+        self.sources.stepping_thread = None
         if self._reward is not None:
             reward = self._reward(reward)
         if isinstance(reward, Unknown):
             reward.refuse()
         if isinstance(reward, SymbolicNumber):
             reward, self.has_noise = reward.mean(), True
-        _, reward, terminated, truncated = self._stepper.record_step(
-            observation, reward, terminated, truncated, info
-        )
+        _, reward, terminated, truncated = self._stepper.record_step(observation, reward, *rest)
         status = TERMINATED if terminated else TRUNCATED if truncated else CONTINUES
         return self._result(observation, reward, status)
 
     def step_redirected(self, action: int) -> MoveResult:
         """Step the env as it is, with all the draws that can be redirected from `np_random`."""
         try:
-            self.redirector.begin(self.core.np_random)
+            self.sources.begin(self.core.np_random)
             return self.step(action)
         finally:
-            self.redirector.end()
+            self.sources.end()
 
     def start_snapshots(self) -> None:
         """Take the env as it is now for the base of all snapshots, and the start of all resets."""
@@ -203,14 +199,14 @@ class Simulator:
         return Visit(parent, move, draws, parent.depth + 1 if parent else 0, result.label, saved)
 
     def branches(
-        self, visit: Visit | None, move: int | None, rng_states: Sequence[int] | None = None
+        self, visit: Visit | None, move: int | None, rng_states: Sequence[int]
     ) -> Iterator[tuple[float, Draws, MoveResult]]:
         """Yield (probability, draws, result) for every way in which a move's draws can fall.
 
-        At each, the env is in the state that it reached. Given `rng_states`, the move is sampled
-        instead, once from each.
+        At each, the env is in the state that it reached. Given any `rng_states`, the move is
+        sampled instead, once from each.
         """
-        if rng_states is not None:
+        if rng_states:
             for rng_state in rng_states:
                 yield 1 / len(rng_states), rng_state, self.run(visit, move, rng_state)
             return
@@ -229,19 +225,19 @@ class Simulator:
         if 1 - total > NEGLIGIBLE / 1000 and self._has_loops[_kind(visit)]:
             cut += 1 - total
         if cut and tail_size > _TAIL_SHARE * max(size, 1.0):
-            raise errors.heavy_tail(self.describe_move(visit, move))
+            raise ModelError(
+                f"{self.describe_move(visit, move)}, the reward grows so fast with an unbounded "
+                "random draw that no tail of the draw is negligible. Bound the draw, or pass "
+                "reward= to bound the reward"
+            )
         self.largest_cut = max(self.largest_cut, cut)
 
     def estimate_branches(self, visit: Visit | None, move: int | None) -> float:
         """Roughly how many results `branches` would yield."""
         estimates = []
-        self._script.random_branches = self._rng
-        try:
-            for _ in range(_ESTIMATE_RUNS):
-                self.run(visit, move, ())
-                estimates.append(min(self._script.leaf_estimate(), 10**100))
-        finally:
-            self._script.random_branches = None
+        for _ in range(_ESTIMATE_RUNS):
+            self._run_randomly(visit, move, ())
+            estimates.append(min(self._script.leaf_estimate(), 10**100))
         # Rejected draws add no leaves, and the shortest run has the fewest of them.
         return min(estimates) if self._has_loops[_kind(visit)] else sum(estimates) / len(estimates)
 
@@ -278,20 +274,15 @@ class Simulator:
                 vars(layer).update(original)
             self._call_with_env(self.restore, copy.deepcopy(visit.saved))
 
-    def new_rng_states(self, count: int) -> list[int]:
-        """Random states for a real generator, with which to sample a move."""
-        return [self._rng.getrandbits(128) for _ in range(count)]
+    def new_rng_states(self, count: int | None) -> list[int]:
+        """Random states for a real generator, with which to sample a move; or none."""
+        return [self._rng.getrandbits(128) for _ in range(count or 0)]
 
     def set_rng_state(self, rng_state: int) -> None:
         """Set the state of `np_random`, in place so that the env's other names for it follow."""
         bit_generator = getattr(self.core.np_random, "bit_generator", None)
         if type(bit_generator) is np.random.PCG64:
-            bit_generator.state = {
-                "bit_generator": "PCG64",
-                "state": {"state": rng_state, "inc": 1},
-                "has_uint32": 0,
-                "uinteger": 0,
-            }
+            bit_generator.state = _PCG64_STATE | {"state": {"state": rng_state, "inc": 1}}
         else:
             self.core._np_random = np.random.default_rng(rng_state)
 
@@ -309,18 +300,21 @@ class Simulator:
             if now.get((layer, name)) != then.get((layer, name))
         }
 
-    def action_label(self, action: int) -> Any:
-        return as_label(self.actions.action(action))
-
     def describe_move(self, visit: Visit | None, move: int | None) -> str:
         """The state and the action, for a message. It is empty for a reset."""
         if visit is None or move is None:
             return ""
-        return f"in state {errors.short_repr(visit.label)}, with action {self.action_label(move)}"
+        action = as_label(self._env_action(move))
+        return f"in state {errors.short_repr(visit.label)}, with action {action}"
 
     def not_repeatable(self, visit: Visit | None, move: int | None) -> errors.MismatchError:
         """The error for a move that gave two different results from the same draws."""
-        return errors.not_repeatable(self.describe_move(visit, move), self.monitor.used_source())
+        return errors.MismatchError(
+            f"{self.describe_move(visit, move) or 'in reset()'}, the same draws from `np_random` "
+            "gave two different outcomes. The env takes random numbers from "
+            f"{self.sources.used_source() or 'another source'}, or keeps a hidden variable outside "
+            f"itself. Pass {errors.SAMPLES}; for a variable, pass state= and restore="
+        )
 
     def _not_enumerable(
         self, error: NotEnumerable, visit: Visit | None, move: int | None
@@ -329,7 +323,15 @@ class Simulator:
         if isinstance(error, TooManyDraws) and not self._has_loops[_kind(visit)]:
             self._has_loops[_kind(visit)] = True
             return SearchAgain()
-        return errors.not_enumerable(str(error), self.describe_move(visit, move))
+        if visit is None:
+            return ModelError(
+                f"the env's reset {error}, so its initial states cannot be enumerated. Pass "
+                "seeds=, such as seeds=range(100), to start from those resets"
+            )
+        return ModelError(
+            f"{self.describe_move(visit, move)}, the env {error}, so its outcomes cannot be "
+            f"enumerated. Pass {errors.SAMPLES}"
+        )
 
     def _leaves(self, visit: Visit | None, move: int | None) -> Iterator[_Branch]:
         given: Sequence[int] | None = ()
@@ -350,34 +352,34 @@ class Simulator:
             runs += 1
             if runs == _RUNS_BEFORE_ESTIMATE and self.estimate_branches(visit, move) > MAX_BRANCHES:
                 raise NotEnumerable(TOO_MANY_BRANCHES)
-            self._script.random_branches = self._rng
-            try:
-                return self.run(visit, move, path)
-            finally:
-                self._script.random_branches = None
+            return self._run_randomly(visit, move, path)
 
         for leaf in LoopEnumerator(run, self._script).leaves():
             if leaf.result is not None:
                 yield leaf.probability, leaf.path, self.run(visit, move, leaf.path)
 
+    def _run_randomly(self, visit: Visit | None, move: int | None, path: Draws) -> MoveResult:
+        self._script.random_branches = self._rng
+        try:
+            return self.run(visit, move, path)
+        finally:
+            self._script.random_branches = None
+
     def _check_noise(self, visit: Visit | None, move: int | None, result: MoveResult) -> None:
         """Refuse a move whose fixed draws do more than add to its reward, in proportion."""
         script = self._script
-        path, probability, means = tuple(script.taken), script.probability, script.fixed
+        path, means = tuple(script.taken), script.fixed
+
+        def all_but_reward(result: MoveResult) -> tuple[Any, ...]:
+            return result._replace(reward=0.0), script.taken, script.probability, len(script.fixed)
 
         def reward_at(probes: dict[int, float]) -> float:
-            script.probes = probes
+            expected, script.probes = all_but_reward(result), probes
             try:
                 probed = self._run_once(visit, move, path)
             finally:
                 script.probes = {}
-            run = tuple(script.taken), script.probability, len(script.fixed)
-            if (probed._replace(reward=result.reward), *run) != (
-                result,
-                path,
-                probability,
-                len(means),
-            ):
+            if all_but_reward(probed) != expected:
                 raise NotEnumerable(USES_VALUE)
             return probed.reward
 
@@ -425,14 +427,14 @@ class Simulator:
             assert move is not None
             return self.step_redirected(move)
         if move is not None:  # With a seed, a reset is the env's own.
-            with self.monitor.ignoring_draws() if self.resets_draw else nullcontext():
+            with self.sources.ignoring_draws() if self.resets_draw else nullcontext():
                 return self.reset(move)
         generator = self.core._np_random
         try:
-            self.redirector.begin(generator)
+            self.sources.begin(generator)
             result = self.reset()
         finally:
-            self.redirector.end()
+            self.sources.end()
         self.reseeds |= self.core._np_random is not generator
         return result
 

@@ -15,9 +15,10 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
+from mdp.envs.generators import AnyGenerator
 from mdp.envs.model_env import Env, layers
 from mdp.models.model import MDP
-from mdp.simulators.random_sources import GENERATOR_TYPES, RandomSourceMonitor
+from mdp.simulators.random_sources import RandomSources
 from mdp.simulators.scripted_generator import LegacyAdapter
 
 Attribute: TypeAlias = tuple[int, str]
@@ -27,7 +28,7 @@ _NUMPY_SCALARS = (np.bool_, np.uint8, np.int8, np.int32, np.int64, np.float32, n
 _SCALARS: frozenset[type] = frozenset({int, float, bool, str, bytes, type(None), *_NUMPY_SCALARS})
 _CONTAINERS: frozenset[type] = frozenset({list, tuple, dict, set})
 _CODE_TYPES = (type, types.FunctionType, types.ModuleType, enum.Enum)
-_SHARED_TYPES = (*_CODE_TYPES, Space, EnvSpec, MDP, LegacyAdapter, *GENERATOR_TYPES)
+_SHARED_TYPES = (*_CODE_TYPES, Space, EnvSpec, MDP, LegacyAdapter, AnyGenerator)
 
 # The persistent id of the env's `np_random`. Any other shared object has its `id`.
 _NP_RANDOM = -1
@@ -59,8 +60,8 @@ class Snapshotter:
         in_state: Attributes that the state is known to determine, so that none can be hidden.
     """
 
-    def __init__(self, env: Env, monitor: RandomSourceMonitor) -> None:
-        self._layers, self._monitor = layers(env), monitor
+    def __init__(self, env: Env, sources: RandomSources) -> None:
+        self._layers, self._sources = layers(env), sources
         self._namespaces = [vars(layer) for layer in self._layers]
         self._shared = self._layers_by_id()
         self._base: list[dict[str, Any]] = [{} for _ in self._layers]
@@ -203,8 +204,8 @@ class Snapshotter:
             return None
         if value is self._layers[-1]._np_random:
             return _NP_RANDOM
-        if isinstance(value, GENERATOR_TYPES):
-            self._monitor.watch("a generator of its own", value)
+        if isinstance(value, AnyGenerator):
+            self._sources.watch("a generator of its own", value)
         self._shared[key] = value
         return key
 

@@ -13,7 +13,6 @@ from __future__ import annotations
 import functools
 import math
 import numbers
-import operator
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from statistics import NormalDist
@@ -319,51 +318,26 @@ class SymbolicArray(np.ndarray[Any, Any]):
 
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal)
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "floor_divide": operator.floordiv,
-    "negative": operator.neg,
-    "absolute": operator.abs,
-    "less": lambda a, b: np.bool_(a < b),
-    "less_equal": lambda a, b: np.bool_(a <= b),
-    "greater": lambda a, b: np.bool_(a > b),
-    "greater_equal": lambda a, b: np.bool_(a >= b),
-    "minimum": lambda a, b: _as_float64(min(a, b)),
-    "maximum": lambda a, b: _as_float64(max(a, b)),
-    "clip": lambda x, low, high: _as_float64(min(max(x, low), high)),
-    "sign": lambda x: np.float64(-1 if x < 0 else 1),
-    "floor": lambda x: np.float64(math.floor(x)),
-    "ceil": lambda x: np.float64(math.ceil(x)),
-    "trunc": lambda x: np.float64(int(x)),
-    "rint": lambda x: np.float64(round(x)),
-}
-
-
-def _as_float64(number: Any) -> Any:
-    return number if isinstance(number, SymbolicNumber) else np.float64(number)
+# On an array of objects, NumPy computes these with Python's operators, which keep a draw open.
+_OPERATOR_UFUNCS = (
+    "add subtract multiply divide floor_divide negative absolute sign floor ceil trunc minimum "
+    "maximum clip less less_equal greater greater_equal"
+)
 
 
 def _apply(
     ufunc: Any, *inputs: Any, method: str = "__call__", out: Any = None, **options: Any
 ) -> Any:
-    """Apply a NumPy ufunc to arguments with symbolic numbers in them."""
-
-    def on_entries(*entries: Any) -> Any:
-        if not any(isinstance(entry, SymbolicNumber) for entry in entries):
-            return ufunc(*entries)
-        if operation := _OPERATIONS.get(ufunc.__name__):
-            return operation(*entries)
-        return ufunc(*map(float, entries))
-
-    arrays = [np.asarray(each).astype(object) for each in inputs]
-    if method != "__call__" or ufunc.signature:  # As `sum` and `@`, which use Python's operators.
-        result = np.asarray(getattr(ufunc, method)(*arrays, **options))
-    else:
-        together = np.broadcast(*arrays)
-        result = np.array([on_entries(*entries) for entries in together]).reshape(together.shape)
+    """Apply a NumPy ufunc to arguments that may have symbolic numbers in them."""
+    arrays = [np.asarray(each) for each in inputs]
+    if method == "__call__" and not ufunc.signature and any(x.dtype.hasobject for x in arrays):
+        if ufunc is np.rint:
+            ufunc = np.frompyfunc(round, 1, 1)
+        elif ufunc.__name__ not in _OPERATOR_UFUNCS.split():
+            arrays = [each.astype(float) for each in arrays]
+    result = np.asarray(getattr(ufunc, method)(*arrays, **options))
+    if result.dtype.hasobject and all(isinstance(x, numbers.Real) for x in result.flat):
+        result = result.astype(float)
     if out is not None and out[0] is not None:
         out[0][...] = result
         return out[0]

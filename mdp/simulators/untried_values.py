@@ -33,7 +33,12 @@ def check_untried_values(search: EnvSearch, hidden: HiddenStateCheck, budget: in
     if len(suspects) > 1:
         suspects = [each for each in suspects if _are_read(search, hidden, [each])] or suspects
     if left := hidden.try_new_values(suspects, budget):
-        raise errors.untried_values([simulator.snapshots.name(each) for each in left])
+        names = errors.code_list([simulator.snapshots.name(each) for each in left])
+        raise errors.HiddenVariableError(
+            f"the env's steps read {names}, which the observation leaves out, and which has too "
+            f"many values to try. It may be a hidden variable. Pass {errors.STATE}, or if it has "
+            "no effect, a state= without it"
+        )
 
 
 def _is_counter(

@@ -73,6 +73,10 @@ DRAWS = {
         lambda r: np.rint(np.clip(r.normal([1, 1], 0.8), 0, 2)).astype(int)[1],
         between(NORMAL, 0.5, 1.5),
     ),
+    "used as indices": (
+        lambda r: np.arange(3)[np.clip(np.floor(r.normal([1], 0.8)).astype(int) + 0, 0, 2)][0],
+        between(NORMAL, 1, 2),
+    ),
     "compared": (lambda r: 2 * (r.normal(1, 0.8) > 2), [NORMAL.cdf(2), 0, NORMAL.sf(2)]),
     "exponential": (lambda r: np.ceil(r.exponential(2)) - 1, between(EXPONENTIAL, 1, 2)),
     "rejection": (lambda r: until(lambda: r.integers(6), lambda x: x < 3), [1 / 3] * 3),
@@ -115,6 +119,18 @@ def test_a_generator_of_the_envs_own_is_enumerated_and_given_back(make):
 
 def test_the_action_space_is_a_generator():
     assert distribution(lambda env: env.action_space.sample()) == pytest.approx([0.5, 0.5, 0])
+
+
+def test_the_observation_space_is_a_generator():
+    env = Corridor(4, begin=lambda e: setattr(e, "x", int(e.observation_space.sample()) // 2))
+    assert from_simulator(env, discount=0.9).start[:2] == pytest.approx([0.5, 0.5])
+
+
+def test_the_generator_of_an_env_inside_the_env_is_enumerated():
+    inner = Corridor()
+    inner.reset(seed=0)
+    found = distribution(lambda env: env.inner.np_random.random() < 0.3, inner=inner)
+    assert found == pytest.approx([0.7, 0.3, 0])
 
 
 def keep_total(env, reward):
