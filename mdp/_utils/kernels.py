@@ -7,6 +7,7 @@ the GIL, and `threads` runs them on several cores.
 import functools
 import gc
 import hashlib
+import inspect
 import math
 import re
 import threading
@@ -17,9 +18,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.event import trigger_event
-from numba.extending import overload
+from numba.core import event
+from numba.extending import overload, typeof_impl
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Casts for use in kernels. With an unsigned index, Numba omits its check for a negative index.
@@ -32,10 +34,38 @@ TINY = 2000
 
 # Python runs a kernel for this long in all: half the time that the smallest take to compile.
 _INTERPRETED_SECONDS = 0.05
-_thread = threading.local()  # Its `interpreting` is true while Python runs a tiered kernel.
+_INLINED = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
 
 _ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"\nfrom ((?:mdp|planners|deep)[\w.]*) import (\([^)]*|.*)")
+_PACKAGES = ("mdp", "planners", "deep")
+_IMPORT = re.compile(rf"\nfrom ((?:{'|'.join(_PACKAGES)})[\w.]*) import (\([^)]*|.*)")
+
+
+class _ThreadState(threading.local):
+    interpreting = False  # True while Python runs a tiered kernel.
+
+
+_thread = _ThreadState()
+
+
+class _PauseCollection(event.Listener):  # type: ignore[misc]
+    """Pauses garbage collection while a kernel compiles, of which it would take a seventh."""
+
+    _paused_for: Any = None
+
+    def on_start(self, compilation: event.Event) -> None:
+        dispatcher = compilation.data["dispatcher"]
+        if gc.isenabled() and dispatcher.py_func.__module__.partition(".")[0] in _PACKAGES:
+            self._paused_for = dispatcher
+            gc.disable()
+
+    def on_end(self, compilation: event.Event) -> None:
+        if compilation.data["dispatcher"] is self._paused_for:
+            self._paused_for = None
+            gc.enable()
+
+
+event.register("numba:compile", _PauseCollection())
 
 
 @functools.cache
@@ -70,11 +100,8 @@ def kernel_with(
             compiled: Any = numba.njit(cache=True, **settings)(function)
         except RuntimeError:  # Numba found no writable folder for its cache.
             compiled = numba.njit(**settings)(function)
-        if compiled is not function:  # They are the same under NUMBA_DISABLE_JIT.
-            # Numba calls this when it has no code for the arguments, and runs what it returns.
-            compiled._compile_for_args = _Tiers(
-                compiled, interpreted_size, interpreted_calls
-            ).choose
+        if interpreted_size and compiled is not function:  # The same under NUMBA_DISABLE_JIT.
+            compiled = _TieredKernel(compiled, interpreted_size, interpreted_calls)
         return cast(F, compiled)
 
     return compile_lazily
@@ -99,48 +126,48 @@ def tiered_kernel(function: F) -> F:
     return kernel_with(interpreted_size=TINY, _nrt=False)(function)
 
 
-class _Tiers:
-    """Chooses between compiling a kernel and running its Python function."""
+class _TieredKernel:
+    """Runs a kernel's Python function while that is cheap, and from then on its compiled code."""
 
     def __init__(self, compiled: Any, max_size: int, max_calls: float) -> None:
-        self._kernel, self._compile = compiled, compiled._compile_for_args
-        self._max_size = max_size
+        functools.update_wrapper(self, compiled.py_func)
+        self.compiled, self.py_func = compiled, compiled.py_func
+        self._max_size, self._interprets = max_size, True
         self._calls_left, self._seconds_left = max_calls, _INTERPRETED_SECONDS
 
-    def choose(self, *arguments: Any, **keywords: Any) -> Any:
-        if self._max_size and getattr(_thread, "interpreting", False):
-            return self._kernel.py_func  # The calling kernel accounts for this time.
-        if self._max_size and self._is_cheap(arguments):
-            return self._run
-        # The compiler allocates so many objects that collecting them takes a seventh of its time.
-        collects = gc.isenabled()
-        gc.disable()
-        try:
-            return self._compile(*arguments, **keywords)
-        finally:
-            if collects:
-                gc.enable()
+    def __call__(self, *arguments: Any) -> Any:
+        if _thread.interpreting:
+            return self.py_func(*arguments)  # The calling kernel accounts for this time.
+        if self._interprets and self._is_cheap(arguments):
+            return self._interpret(arguments)
+        self._interprets = False
+        return self.compiled(*arguments)
 
     def _is_cheap(self, arguments: tuple[Any, ...]) -> bool:
         has_budget = self._calls_left > 0 and self._seconds_left > 0
-        return has_budget and _size(arguments) <= self._max_size and not self._is_cached
+        is_compiled = self.compiled.signatures or self._is_cached
+        return has_budget and not is_compiled and _size(arguments) <= self._max_size
 
     @functools.cached_property
     def _is_cached(self) -> bool:
-        folder = self._kernel.stats.cache_path
-        return bool(folder and any(Path(folder).glob(f"*.{self._kernel.__qualname__}-*.nbi")))
+        folder = self.compiled.stats.cache_path
+        return bool(folder and any(Path(folder).glob(f"*.{self.py_func.__qualname__}-*.nbi")))
 
-    def _run(self, *arguments: Any) -> Any:
+    def _interpret(self, arguments: tuple[Any, ...]) -> Any:
         _thread.interpreting, started = True, time.thread_time()
         try:
             # This time stands in for compiling, so a timer that leaves that out leaves it out too.
-            with np.errstate(all="ignore"), trigger_event("numba:compiler_lock"):
-                result = self._kernel.py_func(*arguments)
+            with np.errstate(all="ignore"), event.trigger_event("numba:compiler_lock"):
+                result = self.py_func(*arguments)
         finally:
             _thread.interpreting = False
         self._calls_left -= 1
         self._seconds_left -= time.thread_time() - started
         return _as_python(result)
+
+
+# Compiled code that refers to a tiered kernel gets its compiled code.
+typeof_impl.register(_TieredKernel, lambda tiered, context: typeof_impl(tiered.compiled, context))
 
 
 def _size(argument: Any) -> int:
@@ -165,8 +192,7 @@ def inner_kernel(function: F) -> F:
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        interpreting = getattr(_thread, "interpreting", False)
-        return (function if interpreting else standalone())(*arguments, **keywords)
+        return (function if _thread.interpreting else standalone())(*arguments, **keywords)
 
     inline_as(call, function)
     return cast(F, call)
@@ -174,8 +200,23 @@ def inner_kernel(function: F) -> F:
 
 def inline_as(name: Callable[..., Any], body: Callable[..., Any]) -> None:
     """Make kernels that call the Python function `name` run `body`, which allocates nothing."""
-    options = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
-    overload(name, jit_options=options)(functools.wraps(body)(lambda *_, **__: body))
+    overload(name, jit_options=_INLINED)(functools.wraps(body)(lambda *_, **__: body))
+
+
+def by_class(function: Callable[..., T]) -> "functools._SingleDispatchCallable[T]":
+    """`functools.singledispatch` that kernels can call too, if the first argument is a named tuple.
+
+    A kernel compiles and inlines only the implementation for the class that it is given. Numba
+    requires that they all have the same signature, annotations included.
+    """
+    generic = functools.singledispatch(function)
+
+    @functools.wraps(function)
+    def select(first: Any, *_: Any) -> Any:
+        return inspect.unwrap(generic.dispatch(first.instance_class))
+
+    overload(generic, jit_options=_INLINED)(select)
+    return generic
 
 
 def thread_count() -> int:

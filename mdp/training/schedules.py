@@ -124,11 +124,6 @@ class Schedule:
             return first * (last / first) ** weight
         return first + (last - first) * weight
 
-    def _is_zero_from(self, step: float, total: int | None) -> bool:
-        """Whether the value is 0 at `step`, and stays so."""
-        before = max(bisect_right(self.fractions, run_fraction(step, total)) - 1, 0)
-        return not any(self.values[before:])
-
     def at(self, steps: ArrayLike, total: int | None) -> NDArray[np.float64]:
         """The values at many steps. With no `total`, as before any learning, the first value."""
         if isinstance(total, EpisodeTotal):

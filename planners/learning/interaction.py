@@ -8,42 +8,60 @@ arrays that serves for one block of steps, and `planners.learning.runner` makes 
 """
 
 from collections.abc import Callable
-from functools import wraps
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
-from numba.extending import overload
 from numpy.random import Generator
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import index32, inline_as, kernel, unsigned
+from mdp._utils.kernels import by_class, index32, inline_as, kernel, unsigned
 from mdp.envs.indexed_env import IndexedEnv
-from mdp.models.sampling import Sampler, draw_outcome, draw_start, finish_step
+from mdp.models.sampling import draw_outcome, draw_start, finish_step
 from mdp.training.exploration import restart_length, update_novelty
-from planners.learning.q_table import QTable, most_novel_action, sample_action, ucb_action
+from planners.learning.behavior import Behavior, EpsilonGreedy, sample_action
+from planners.learning.q_table import QTable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-STATE, ACTION, LENGTH = range(3)
-STEPS, EPISODES = range(2)
+STEP_SIZE, EXPLORATION, BONUS = range(3)
 
 
-class EpisodePosition(NamedTuple):
-    """How far the current episode has come.
+@dataclass
+class Status:
+    """The numbers that a loop reads and changes. Compiled code gets them as a NumPy record.
 
     Attributes:
-        current: Its STATE (-1 between episodes), the ACTION chosen there (-1 if none yet), and its
-            LENGTH so far.
-        total_reward: One number, the sum of its rewards so far.
+        state, action: The current state, or -1 between episodes; the action chosen there, or -1.
+        length, total_reward: Of the current episode so far.
+        steps, episodes: How many the block has taken, and finished. It ends at either maximum.
+        first_episode: The number of the block's first episode in the whole run, from 1.
+        restart_horizon: The shortest episode under restarts, or 0 for no restarts.
+        step_size, exploration, bonus: The schedules' current values. `exploration` is the behaviour
+            policy's parameter, and `bonus` the probability of acting on novelty instead.
+        by_episode, explores_by_episode: Whether the schedules, and whether that of `exploration`,
+            advance once an episode and not once a step.
     """
 
-    current: Array
-    total_reward: Array
+    state: int = -1
+    action: int = -1
+    length: int = 0
+    total_reward: float = 0.0
+    steps: int = 0
+    episodes: int = 0
+    max_steps: int = 0
+    max_episodes: int = 0
+    first_episode: int = 1
+    time_limit: int = 0
+    restart_horizon: int = 0
+    step_size: float = 0.0
+    exploration: float = 0.0
+    bonus: float = 0.0
+    by_episode: bool = False
+    explores_by_episode: bool = False
 
-    @classmethod
-    def between_episodes(cls) -> "EpisodePosition":
-        """The position before an episode starts."""
-        return cls(np.array([-1, -1, 0]), np.zeros(1))
+
+_STATUS_RECORD = np.dtype([(field.name, field.type) for field in fields(Status)], align=True)
 
 
 class Actor(NamedTuple):
@@ -52,41 +70,21 @@ class Actor(NamedTuple):
     Attributes:
         source: What is stepped: an IndexedEnv, or a named tuple that compiled code can step, such
             as a model's Sampler.
-        max_steps, max_episodes: The block ends when it has taken, or finished, this many.
-        current, total_reward: The arrays of an `EpisodePosition`.
+        schedules: Rows for the STEP_SIZE, EXPLORATION and BONUS. Each has the value just before the
+            block, and then one for each of its steps or episodes.
         visits: How often each action has been taken in each state.
         trail: A row to fill with (state, action, reward) for each step, or no rows.
         log: A row of `EpisodeLog` to fill for each episode.
-        elapsed: The STEPS taken and the EPISODES finished in this block.
-        step_sizes, explorations: The schedules' values just before the block, and then for each
-            step of it; or for each episode, if `by_episode`.
-        explores_by_episode: Whether `explorations` are for each episode, even if the rest are not.
-        softmax, ucb: Whether `explorations` are temperatures, or UCB weights, and not epsilon.
-        bonuses: Likewise the probability of acting on `novelty`; empty if that is 0 throughout.
-        restart_horizon: The shortest episode under restarts, or 0 for no restarts.
-        first_episode: The number of the block's first episode in the whole run, from 1.
     """
 
     source: Any
-    max_steps: int
-    max_episodes: int
-    time_limit: int
-    current: Array
-    total_reward: Array
+    now: Status
+    schedules: Array
     visits: Array
     trail: Array
     log: Array
-    elapsed: Array
-    step_sizes: Array = np.empty(0)
-    explorations: Array = np.empty(0)
-    by_episode: bool = False
-    explores_by_episode: bool = False
-    softmax: bool = False
-    ucb: bool = False
-    bonuses: Array = np.empty(0)
+    behavior: Behavior = EpsilonGreedy()
     novelty: Array = np.empty((0, 0))
-    restart_horizon: int = 0
-    first_episode: int = 1
 
 
 def loop(function: F) -> F:
@@ -94,7 +92,16 @@ def loop(function: F) -> F:
     compiled = kernel(function)
 
     def run(actor: Actor, *arguments: Any) -> None:
-        (compiled if isinstance(actor.source, tuple) else function)(actor, *arguments)
+        _read_schedules(actor.now, actor.schedules, 0)
+        if isinstance(actor.source, IndexedEnv):
+            function(actor, *arguments)
+            return
+        numbers = vars(actor.now)
+        record = np.array([tuple(numbers.values())], _STATUS_RECORD).view(np.recarray)[0]
+        try:
+            compiled(actor._replace(now=record), *arguments)
+        finally:
+            numbers.update(zip(numbers, record.item(), strict=True))
 
     return cast(F, run)
 
@@ -106,19 +113,20 @@ def _inlined(function: F) -> F:
 
 
 @_inlined
-def running(actor: Actor) -> bool:
+def running(now: Status) -> bool:
     """Whether the block has steps and episodes left."""
-    return actor.elapsed[STEPS] < actor.max_steps and actor.elapsed[EPISODES] < actor.max_episodes
+    return now.steps < now.max_steps and now.episodes < now.max_episodes
 
 
 @_inlined
 def observe(actor: Actor, rng: Generator) -> int:
     """The current state. If the last episode is over, a new one starts."""
-    current = actor.current
-    if current[STATE] < 0:
-        current[STATE] = _reset(actor.source, rng)
-        current[ACTION], current[LENGTH], actor.total_reward[0] = -1, 0, 0.0
-    return index32(current[STATE])
+    now = actor.now
+    if now.state < 0:
+        now.state = reset_source(actor.source, rng)
+        now.action, now.length, now.total_reward = -1, 0, 0.0
+        _read_schedules(now, actor.schedules, now.steps + 1)
+    return index32(now.state)
 
 
 @_inlined
@@ -127,67 +135,51 @@ def choose(actor: Actor, table: QTable, state: int, rng: Generator) -> int:
 
     It is sampled once, and further calls return the same action until it is taken.
     """
-    if actor.current[ACTION] < 0:
-        amount = exploration(actor)
-        bonus = _bonus_probability(actor)
-        if bonus > 0 and (bonus == 1 or rng.random() < bonus):
-            actor.current[ACTION] = most_novel_action(table, actor.novelty, state, rng)
-        elif actor.ucb:
-            actor.current[ACTION] = ucb_action(table, actor.visits, state, amount, rng)
+    now, behavior, novelty, available = actor.now, actor.behavior, actor.novelty, table.available
+    if now.action < 0:
+        if now.bonus > 0 and rng.random() < now.bonus:
+            for action in range(novelty.shape[1]):  # An unavailable action would stay novel.
+                novelty[state, action] *= available[state, action]
+            now.action = sample_action(EpsilonGreedy(), novelty, available, state, 0.0, rng)
         else:
-            actor.current[ACTION] = sample_action(table, state, amount, actor.softmax, rng)
-    return index32(actor.current[ACTION])
+            now.action = sample_action(behavior, table.q, available, state, now.exploration, rng)
+    return index32(now.action)
 
 
 @_inlined
 def take(actor: Actor, action: int, rng: Generator) -> tuple[float, int, bool]:
     """Take a step. Returns (reward, next state, done), where done is terminated or truncated."""
-    current, elapsed, total_reward = actor.current, actor.elapsed, actor.total_reward
-    state = index32(current[STATE])
-    reward, next_state, truncated = _step(actor.source, state, action, rng)
-    actor.visits[state, action] += 1
-    if len(actor.trail):
-        row = actor.trail[elapsed[STEPS]]
-        row[0], row[1], row[2] = state, action, reward
-    length, terminated = current[LENGTH] + 1, next_state == actor.source.n_states
-    if _bonus_probability(actor) > 0:
-        update_novelty(actor.novelty, actor.visits, state, action, next_state, terminated)
-    done = terminated or truncated or length >= actor.time_limit
-    if 0 < actor.restart_horizon <= length:
-        episode = actor.first_episode + elapsed[EPISODES]
-        done |= length >= restart_length(actor.restart_horizon, episode)
-    current[STATE], current[ACTION], current[LENGTH] = -1 if done else next_state, -1, length
-    total_reward[0] += reward
-    elapsed[STEPS] += 1
+    source, now, schedules, visits, trail, log, _, novelty = actor
+    state = index32(now.state)
+    reward, next_state, truncated = step_source(source, state, action, rng)
+    terminated = next_state == source.n_states
+    visits[state, action] += 1
+    if now.bonus > 0:
+        update_novelty(novelty, visits, state, action, next_state, terminated)
+    if trail.size:
+        trail[now.steps, 0], trail[now.steps, 1], trail[now.steps, 2] = state, action, reward
+    now.steps += 1
+    now.length += 1
+    now.total_reward += reward
+    _read_schedules(now, schedules, now.steps)
+    done = terminated | truncated | (now.length >= now.time_limit)
+    if 0 < now.restart_horizon <= now.length:
+        done |= now.length >= restart_length(now.restart_horizon, now.first_episode + now.episodes)
+    now.state, now.action = next_state, -1
     if done:
-        row = actor.log[elapsed[EPISODES]]
-        row[0], row[1], row[2], row[3] = elapsed[STEPS], length, total_reward[0], not terminated
-        elapsed[EPISODES] += 1
+        row = log[now.episodes]
+        row[0], row[1], row[2], row[3] = now.steps, now.length, now.total_reward, not terminated
+        now.state, now.episodes = -1, now.episodes + 1
     return reward, index32(next_state), done
 
 
 @_inlined
-def exploration(actor: Actor) -> float:
-    """Epsilon, the temperature or the UCB weight, at the time the current state was reached."""
-    return actor.explorations[_schedule_index(actor, actor.explores_by_episode)]
-
-
-@_inlined
-def step_size(actor: Actor) -> float:
-    """The step size for the step that was just taken."""
-    return actor.step_sizes[_schedule_index(actor, actor.by_episode)]
-
-
-@_inlined
-def _bonus_probability(actor: Actor) -> float:
-    return actor.bonuses[_schedule_index(actor, actor.by_episode)] if len(actor.bonuses) else 0.0
-
-
-@_inlined
-def _schedule_index(actor: Actor, by_episode: bool) -> int:
-    if by_episode:
-        return unsigned(actor.elapsed[EPISODES] + (1 if actor.current[STATE] >= 0 else 0))
-    return unsigned(actor.elapsed[STEPS] + (1 if actor.current[LENGTH] == 0 else 0))
+def _read_schedules(now: Status, schedules: Array, step: int) -> None:
+    """Set the schedules' values to those of this step of the block, from 1, or of its episode."""
+    episode = now.episodes + 1
+    time = unsigned(episode if now.by_episode else step)
+    now.step_size, now.bonus = schedules[STEP_SIZE, time], schedules[BONUS, time]
+    now.exploration = schedules[EXPLORATION, unsigned(episode if now.explores_by_episode else step)]
 
 
 def fill_uniform(out: Array, rng: Generator) -> None:
@@ -203,39 +195,21 @@ def _fill_uniform_compiled(out: Array, rng: Generator) -> None:
 inline_as(fill_uniform, _fill_uniform_compiled)
 
 
-# These two run only in Python. A compiled loop calls what `register_source` was given instead.
-def _reset(source: Sampler | IndexedEnv, rng: Generator) -> int:
-    return _reset_model(source, rng) if isinstance(source, Sampler) else source.reset(rng)
-
-
-def _step(source: Sampler | IndexedEnv, state: int, action: int, rng: Generator) -> Any:
-    if isinstance(source, Sampler):
-        return _step_model(source, state, action, rng)
-    return source.step(source.actions.action(int(action)))
-
-
-def _reset_model(source: Sampler, rng: Generator) -> int:
+@by_class
+def reset_source(source: Any, rng: Generator) -> int:
+    """Start an episode, and return its state. Each other class of source registers its own."""
     return draw_start(source, rng.random())
 
 
-def _step_model(
-    source: Sampler, state: int, action: int, rng: Generator
-) -> tuple[float, int, bool]:
+@by_class
+def step_source(source: Any, state: int, action: int, rng: Generator) -> tuple[float, int, bool]:
+    """Returns (reward, next state, truncated). Each other class of source registers its own."""
     outcome = draw_outcome(source, state * source.n_actions + action, rng.random())
     reward, successor = finish_step(source, outcome, rng)
     return reward, successor, False
 
 
-def register_source(kind: type, reset: Callable[..., int], step: Callable[..., Any]) -> None:
-    """Tell compiled loops how to reset and step a source that is this class of named tuple."""
-
-    def register(name: Callable[..., Any], body: Callable[..., Any]) -> None:
-        select = wraps(body)(lambda source, *_: body if source.instance_class is kind else None)
-        options = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
-        overload(name, jit_options=options)(select)
-
-    register(_reset, reset)
-    register(_step, step)
-
-
-register_source(Sampler, _reset_model, _step_model)
+reset_source.register(IndexedEnv, IndexedEnv.reset)
+step_source.register(
+    IndexedEnv, lambda env, state, action, rng: env.step(env.actions.action(int(action)))
+)

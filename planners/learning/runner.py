@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mdp._utils.arrays import Array
+from mdp._utils.checks import check_number
 from mdp.envs.stepper import training_limit
 from mdp.io.frames import LabelFormatter, label_array
 from mdp.io.results import Tabulated
@@ -17,7 +17,7 @@ from mdp.models.matching import ModelLabels
 from mdp.training.agent import UNLIMITED, Agent
 from mdp.training.schedules import EpisodeTotal, Schedule, run_fraction
 from planners.learning.count_functions import FunctionTable, is_function
-from planners.learning.interaction import Actor, EpisodePosition
+from planners.learning.interaction import BONUS, EXPLORATION, STEP_SIZE, Actor, Status
 from planners.learning.q_table import POLYNOMIAL, SAMPLE_AVERAGE, TABULATED
 
 if TYPE_CHECKING:
@@ -36,16 +36,17 @@ class Runner:
     """Makes the Actor for each block of an agent's steps, and keeps what lasts between blocks.
 
     Attributes:
+        last_episode: `actors` stops once the agent's log has this many episodes.
         visits: How often each action has been taken in each state, as (S + 1, A).
         recorded: For each block run with `records_steps`, its rows of (state, action, reward).
     """
 
     def __init__(self, n_states: int, n_actions: int) -> None:
-        self.position = EpisodePosition.between_episodes()
+        self.now = Status()
         self.visits: Array = np.zeros((n_states + 1, n_actions), np.int64)
         self.recorded: list[Array] = []
         self.records_steps = False
-        self._last_episode = UNLIMITED
+        self.last_episode = UNLIMITED
         self._function_tables: dict[str, FunctionTable] = {}
 
     def tabulate(self, agent: Agent, name: str, count: int) -> Array:
@@ -58,76 +59,82 @@ class Runner:
 
     def abandon_episode(self) -> None:
         """Make the next step start a new episode."""
-        self.position = EpisodePosition.between_episodes()
+        self.now = Status()
 
-    @contextmanager
-    def until_episode(self, last: int) -> Iterator[None]:
-        """Within this block, `actors` stops once the agent's log has `last` episodes."""
-        self._last_episode = last
-        try:
-            yield
-        finally:
-            self._last_episode = UNLIMITED
+    def position(self) -> dict[str, Array]:
+        """How far the current episode has come, as a checkpoint holds it."""
+        now = self.now
+        place = np.array([now.state, now.action, now.length])
+        return {"place": place, "earned": np.array([now.total_reward])}
+
+    def resume(self, position: dict[str, Any], available: Array) -> bool:
+        """Go on from a stored `position`, if its state and action are available. Returns that."""
+        (state, action, length), (total_reward,) = map(int, position["place"]), position["earned"]
+        if state < 0 or not (available[state].any() if action < 0 else available[state, action]):
+            return False
+        self.now = Status(state, action, length, check_number("its return", total_reward))
+        return True
 
     def actors(
         self, agent: Agent, source: Any, steps: int, time_limit: int | None = None
     ) -> Iterator[Actor]:
         """Yield an Actor for each block, and add what it did to the agent's `steps` and `log`."""
-        end, model = agent.steps + steps, agent._resolved.model
-        if time_limit is None:  # An env's stepper truncates episodes itself.
-            time_limit = min(training_limit(model), UNLIMITED) if model else UNLIMITED
-        while agent.steps < end and len(agent.log) < self._last_episode:
-            size = min(end - agent.steps, _BLOCK_STEPS)
-            episodes = min(size, self._last_episode - len(agent.log))
-            trail = np.empty((size if self.records_steps else 0, 3))
-            log, elapsed = np.empty((episodes, 4)), np.zeros(2, int)
-            records = self.visits, trail, log, elapsed
+        end, model, now = agent.steps + steps, agent._resolved.model, self.now
+        # An env's stepper truncates episodes itself.
+        now.time_limit = time_limit or min(training_limit(model) if model else UNLIMITED, UNLIMITED)
+        while agent.steps < end and len(agent.log) < self.last_episode:
+            now.steps, now.episodes, now.first_episode = 0, 0, len(agent.log) + 1
+            now.max_steps = min(end - agent.steps, _BLOCK_STEPS)
+            now.max_episodes = min(now.max_steps, self.last_episode - len(agent.log))
+            trail = np.empty((now.max_steps if self.records_steps else 0, 3))
+            log, schedules = np.empty((now.max_episodes, 4)), np.zeros((3, now.max_steps + 1))
             try:
-                yield Actor(source, size, episodes, time_limit, *self.position, *records)
+                yield Actor(source, now, schedules, self.visits, trail, log)
             finally:  # An env may raise an error part of the way through the block.
-                taken, finished = elapsed.tolist()
-                log[:finished, 0] += agent.steps
-                agent.log.extend(log[:finished])
-                agent.steps += taken
+                log[: now.episodes, 0] += agent.steps
+                agent.log.extend(log[: now.episodes])
+                agent.steps += now.steps
                 if self.records_steps:
-                    self.recorded.append(trail[:taken].copy())
+                    self.recorded.append(trail[: now.steps].copy())
 
-    def with_schedules(
+    def fill_schedules(
         self,
         actor: Actor,
         agent: Agent,
         step_size: Any,
         explores_by: str,
         bonus: Schedule | None = None,
-    ) -> Actor:
-        """`actor`, with the values that the schedules take during its block.
+    ) -> None:
+        """Give `actor` the values that the schedules take during its block.
 
         Args:
             explores_by: The name of the agent's setting for exploration, such as "epsilon".
         """
-        by_episode, total = isinstance(agent.total, EpisodeTotal), agent.total
-        episodes = len(agent.log), actor.max_episodes
-        times = _block_times(*(episodes if by_episode else (agent.steps, actor.max_steps)))
+        now, total, exploration = actor.now, agent.total, getattr(agent, explores_by)
+        now.by_episode = isinstance(total, EpisodeTotal)
+        now.explores_by_episode = now.by_episode or is_function(exploration)
+        episodes = len(agent.log), now.max_episodes
+        times = _block_times(*(episodes if now.by_episode else (agent.steps, now.max_steps)))
+        rows = actor.schedules[:, : len(times)]
         if isinstance(step_size, Schedule):
-            step_sizes = step_size._at_times(times, total)
+            rows[STEP_SIZE] = step_size._at_times(times, total)
         else:
-            step_sizes = step_size_codes(agent, step_size, times)
-        exploration = getattr(agent, explores_by)
+            rows[STEP_SIZE] = step_size_codes(agent, step_size, times)
         if is_function(exploration):
             values = self.tabulate(agent, explores_by, sum(episodes))
-            explorations = values[_block_times(*episodes).astype(int)]
+            rows[EXPLORATION, : now.max_episodes + 1] = values[_block_times(*episodes).astype(int)]
         else:
-            explorations = exploration._at_times(times, total)
-        bonuses = actor.bonuses
-        if bonus is not None and not bonus._is_zero_from(times[0], total):
-            bonuses = bonus._at_times(times, total)
-        return actor._replace(
-            step_sizes=step_sizes,
-            explorations=explorations,
-            bonuses=bonuses,
-            by_episode=by_episode,
-            explores_by_episode=by_episode or is_function(exploration),
-        )
+            rows[EXPLORATION] = exploration._at_times(times, total)
+        if bonus is not None:
+            rows[BONUS] = bonus._at_times(times, total)
+
+
+def reindex_position(position: dict[str, Any], states: Array, actions: Array) -> dict[str, Any]:
+    """A stored position, for a model whose state s had index `states[s]`, and likewise actions."""
+    state, action, length = map(int, position["place"])
+    state = -1 if state < 0 else np.argsort(states)[state]
+    action = -1 if action < 0 else np.argsort(actions)[action]
+    return position | {"place": np.array([state, action, length])}
 
 
 def _block_times(now: int, length: int) -> Array:

@@ -23,7 +23,7 @@ from mdp.envs.indexed_env import IndexedEnv
 from mdp.envs.problem import Problem
 from mdp.errors import warn
 from mdp.models.model import MDP
-from planners.learning.interaction import register_source
+from planners.learning.interaction import reset_source, step_source
 from planners.linear.tile_coding import (
     TileCoding,
     TileEncoder,
@@ -184,16 +184,16 @@ class EncodedDynamics(NamedTuple):
     n_states: int = ENV_ROWS
 
 
-def _reset_dynamics(source: EncodedDynamics, rng: Generator) -> int:
+@reset_source.register(EncodedDynamics)
+def _reset_dynamics(source: Any, rng: Generator) -> int:
     box = source.equations.start_box
     for axis in range(len(source.state)):
         source.state[axis] = box[0, axis] + (box[1, axis] - box[0, axis]) * rng.random()
     return _encode_into(source, 0)
 
 
-def _step_dynamics(
-    source: EncodedDynamics, state: int, action: int, rng: Generator
-) -> tuple[float, int, bool]:
+@step_source.register(EncodedDynamics)
+def _step_dynamics(source: Any, state: int, action: int, rng: Generator) -> tuple[float, int, bool]:
     reward, terminated = step_in_place(source.equations, source.state, action)
     return reward, ENV_ROWS if terminated else _encode_into(source, 1 - state), False
 
@@ -203,6 +203,3 @@ def _encode_into(source: EncodedDynamics, row: int) -> int:
     write_observation(source.equations, source.state, source.observation)
     find_tiles(source.tilings, source.observation, source.indices[row])
     return row
-
-
-register_source(EncodedDynamics, _reset_dynamics, _step_dynamics)

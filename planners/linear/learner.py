@@ -20,14 +20,13 @@ from mdp.continuous.conversion import compilable_dynamics
 from mdp.envs.problem import ProblemLike
 from mdp.envs.stepper import training_limit
 from mdp.errors import ConvergenceError, FileError
-from mdp.models.matching import ModelLabels
 from mdp.models.sampling import sampler_of
-from mdp.policies.policy import Context
 from mdp.policies.tabular import TabularPolicy
 from mdp.training.agent import Agent
 from mdp.training.history import STAGES
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
+from planners.learning.agent import GreedyAgent
 from planners.learning.count_functions import (
     UNSAVED_FUNCTION,
     CountFunction,
@@ -35,9 +34,9 @@ from planners.learning.count_functions import (
     refuse_unsaved,
     without_functions,
 )
-from planners.learning.interaction import STEPS, Actor, EpisodePosition
+from planners.learning.interaction import Actor
 from planners.learning.q_table import QTable
-from planners.learning.runner import EPSILON_TO_ZERO, Runner
+from planners.learning.runner import EPSILON_TO_ZERO, Runner, reindex_position
 from planners.linear.features import (
     ENV_ROWS,
     EncodedDynamics,
@@ -68,7 +67,7 @@ def _check_features(name: str, value: Any) -> TileCoding | FeatureFunction:
 
 
 @settings
-class LinearLearner(Agent):
+class LinearLearner(GreedyAgent):
     """Q(s, a) = w . x(s, a), learned from weights of 0 on any problem with discrete actions.
 
     Args:
@@ -164,17 +163,6 @@ class LinearLearner(Agent):
             return table.copy()
         return table[state_indices(len(table), observations)]
 
-    def values(self, observations: Any = None) -> Array:
-        """The best Q value of each observation; 0 where there is no action."""
-        best = self.q_values(observations).max(axis=-1)
-        return np.where(best == -np.inf, 0.0, best)
-
-    def probabilities(self, observations: Any, context: Context) -> Array:
-        return self.snapshot().probabilities(observations, context)
-
-    def act(self, observations: Any, context: Context) -> Array:
-        return self.snapshot().act(observations, context)
-
     def snapshot(self) -> TabularPolicy | LinearPolicy:
         """The greedy policy, ties going to the lowest action. On an MDP it is a TabularPolicy."""
         greedy = self._greedy_policy()
@@ -198,10 +186,6 @@ class LinearLearner(Agent):
             require_memory(STAGES * self._q.weights.nbytes, "The record", "Leave record=False.")
         return None
 
-    @property
-    def model_labels(self) -> ModelLabels | None:
-        return super().model_labels if self._model is None else ModelLabels.of(self._model)
-
     # Training
 
     def _actors(self, steps: int) -> Iterator[Actor]:
@@ -213,17 +197,14 @@ class LinearLearner(Agent):
         for actor in self._runner.actors(self, self._source, steps, self._time_limit):
             q.statistics[ERROR_SUM] = 0
             step_size = self.step_size or _NORMALIZED_STEP_SIZE
-            yield self._runner.with_schedules(actor, self, step_size, "epsilon")
-            error = float(q.statistics[ERROR_SUM] / actor.elapsed[STEPS])
+            self._runner.fill_schedules(actor, self, step_size, "epsilon")
+            yield actor
+            error = float(q.statistics[ERROR_SUM] / actor.now.steps)
             self.diagnostics["td_error"] = error
             if not error < 1e100:
                 raise ConvergenceError(
                     "the weights diverged: lower step_size, or scale the features"
                 )
-
-    def _train_episodes(self, episodes: int, steps: int) -> None:
-        with self._runner.until_episode(len(self.log) + episodes):
-            self._train(steps)
 
     def _training_context(self) -> AbstractContextManager[Any]:
         if isinstance(self._source, EncodedDynamics) and isinstance(self.problem, gym.Env):
@@ -248,26 +229,20 @@ class LinearLearner(Agent):
         return without_functions(super()._settings()) | {"features": features}
 
     def _state(self) -> dict[str, Any]:
-        position = self._runner.position if self._model else EpisodePosition.between_episodes()
-        return {
-            "weights": self._q.weights,
-            "longest": self._q.statistics[MAX_SQUARED_NORM],
-            "place": position.current,
-            "earned": position.total_reward,
-        }
+        learned = {"weights": self._q.weights, "longest": self._q.statistics[MAX_SQUARED_NORM]}
+        if self._model is None:  # An env's episode cannot be resumed.
+            return learned | {"place": np.array([-1, -1, 0]), "earned": np.zeros(1)}
+        return learned | self._runner.position()
 
     def _reindex_state(
         self, state: dict[str, Any], states: Array, actions: Array
     ) -> dict[str, Any]:
-        weights, (row, column, length) = state["weights"], state["place"]
         if isinstance(self._encoder, TileEncoder):
-            weights = weights.reshape(-1, len(actions))[:, actions].ravel()
-        # The appended entry maps -1, for no state or no action, to itself.
-        row, column = np.r_[np.argsort(states), -1][row], np.r_[np.argsort(actions), -1][column]
-        return state | {"weights": weights, "place": np.array([row, column, length])}
+            state["weights"] = state["weights"].reshape(-1, len(actions))[:, actions].ravel()
+        return reindex_position(state, states, actions)
 
     def _restore(self, state: dict[str, Any]) -> None:
-        weights, (row, column, _) = self._q.weights, state["place"]
+        weights = self._q.weights
         if np.shape(state["weights"]) != weights.shape:
             raise FileError(
                 f"This agent learned {np.size(state['weights']):,} weights, and these features "
@@ -275,7 +250,5 @@ class LinearLearner(Agent):
             )
         weights[:] = np.asarray_chkfinite(state["weights"])
         self._q.statistics[MAX_SQUARED_NORM] = state["longest"]
-        if self._model is not None and row >= 0:
-            available, position = self._model.available[row], self._runner.position
-            if available.any() if column < 0 else available[column]:
-                position.current[:], position.total_reward[:] = state["place"], state["earned"]
+        if self._model is not None:
+            self._runner.resume(state, self._model.available)

@@ -3,7 +3,7 @@
 from numpy.random import Generator
 
 from mdp._utils.kernels import inner_kernel
-from planners.learning.interaction import Actor, choose, loop, observe, running, step_size, take
+from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step
 from planners.linear.learner import LinearLearner
 from planners.linear.q_function import LinearQ, gradient_step, q_value, tabulate
@@ -20,14 +20,14 @@ class LinearSarsa(LinearLearner):
 @loop
 def run(actor: Actor, q: LinearQ, table: QTable, discount: float, rng: Generator) -> None:
     """Step, choose the next action, and only then update."""
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
         tabulate(q, table, state)
         action = choose(actor, table, state, rng)
         reward, next_state, _ = take(actor, action, rng)
         tabulate(q, table, next_state)
         next_action = choose(actor, table, next_state, rng)  # The next `choose` returns it again.
-        update(q, (state, action, reward, next_state), next_action, step_size(actor), discount)
+        update(q, (state, action, reward, next_state), next_action, actor.now.step_size, discount)
 
 
 @inner_kernel

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order
-from scipy.sparse.linalg import spsolve
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_number
 from mdp.evaluation.rollouts import StepBlock
+from mdp.linalg.sparse_chain import reachable_from
 from mdp.models.labels import Labels
 from mdp.models.model import MDP
 
@@ -82,6 +81,8 @@ class GivenEpisodes:
         They are the exact values of the maximum-likelihood model. A state that no episode leaves
         keeps its `initial` value.
         """
+        from scipy.sparse.linalg import spsolve
+
         states, next_states, size = self.steps.states, self.steps.successors, len(initial)
         visits = np.bincount(states, minlength=size)
         weights = 1 / visits[states]
@@ -98,8 +99,8 @@ class GivenEpisodes:
         next_states = np.where(visits[self.steps.successors] > 0, self.steps.successors, absorbing)
         edges = np.ones(len(states)), (next_states, states)
         backwards = sparse.csr_array(edges, shape=(len(visits), len(visits)))
-        ending = breadth_first_order(backwards, absorbing, return_predecessors=False)
-        for state in np.setdiff1d(states, ending):
+        ending = reachable_from(backwards, np.arange(len(visits)) == absorbing)
+        for state in states[~ending[states]]:
             raise ValueError(
                 f"these episodes never terminate from state {self.labels[state]!r}, so it has no "
                 "value at discount 1. Pass a lower discount, or a step_size"

@@ -8,23 +8,24 @@ from numpy.typing import ArrayLike
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_fraction
-from mdp._utils.kernels import inner_kernel, kernel, signed
+from mdp._utils.kernels import inner_kernel, signed
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import ProblemLike
 from mdp.linalg.bellman import Rows, q_table, q_value, rows_of
-from mdp.models.matching import ModelLabels, by_label
+from mdp.models.matching import by_label
+from mdp.models.model import MDP
 from mdp.models.sampling import sampler_of
-from mdp.policies.policy import Context
 from mdp.policies.tabular import TabularPolicy
 from mdp.training.agent import Agent
 from mdp.training.hyperparameters import setting, settings
-from planners.learning.interaction import Actor, EpisodePosition, observe, running, take
+from planners.learning.agent import GreedyAgent
+from planners.learning.interaction import Actor, loop, observe, running, take
 from planners.learning.runner import Runner
 from planners.states import state_indices
 
 
 @settings
-class RTDP(Agent):
+class RTDP(GreedyAgent):
     """Act greedily from the start, and apply a Bellman backup to each state that is visited.
 
     The values start as upper bounds and remain so, and a state whose upper bound is poor is never
@@ -47,7 +48,8 @@ class RTDP(Agent):
         Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)
         if (model := self._resolved.model) is None:
             raise ValueError("RTDP reads a model's table, so it needs an MDP: see from_gymnasium")
-        self._model, self._sampler = model, sampler_of(model)
+        self._model: MDP = model
+        self._sampler = sampler_of(model)
         self._runner = Runner(model.n_states, model.n_actions)
         if self.initial is not None:
             initial = np.array(by_label(self.initial, "initial", model.state_labels), np.float64)
@@ -65,17 +67,6 @@ class RTDP(Agent):
         self._greedy, rows = None, rows_of(self._model.outcomes)
         for actor in self._runner.actors(self, self._sampler, steps):
             run(actor, rows, self._values, self.discount, self.rng)
-
-    def _train_episodes(self, episodes: int, steps: int) -> None:
-        with self._runner.until_episode(len(self.log) + episodes):
-            self._train(steps)
-
-    def probabilities(self, observations: Any, context: Context) -> Array:
-        return self.snapshot().probabilities(observations, context)
-
-    @property
-    def model_labels(self) -> ModelLabels | None:
-        return ModelLabels.of(self._model)
 
     def values(self, observations: Any = None) -> Array:
         """The upper bounds on the optimal values of these states, or of all."""
@@ -106,8 +97,9 @@ class RTDP(Agent):
         return (self._model.rewards[positive] / decay[positive]).max(initial=0.0)
 
     def _state(self) -> dict[str, Any]:
-        (state, _, length), (episode_return,) = self._runner.position
-        return {"values": self._values, "position": np.array([state, length, episode_return])}
+        now = self._runner.now
+        position = np.array([now.state, now.length, now.total_reward])
+        return {"values": self._values, "position": position}
 
     def _reindex_state(
         self, state: dict[str, Any], states: Array, actions: Array
@@ -122,16 +114,14 @@ class RTDP(Agent):
         self._values[:] = np.asarray_chkfinite(state["values"]).reshape(self._values.shape)
         self._values[:-1][self._model.terminal] = 0
         current, length, episode_return = state["position"]
-        if current in np.flatnonzero(~self._model.terminal):
-            self._runner.position = EpisodePosition(
-                np.array([int(current), -1, int(length)]), np.full(1, float(episode_return))
-            )
+        position = {"place": (current, -1, length), "earned": (episode_return,)}
+        self._runner.resume(position, self._model.available)
 
 
-@kernel
+@loop
 def run(actor: Actor, rows: Rows, values: Array, discount: float, rng: np.random.Generator) -> None:
     """Back up the current state, and take its greedy action, until the actor's steps are used."""
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
         action = back_up(rows, values, state, discount)
         take(actor, action, rng)

@@ -12,7 +12,7 @@ from mdp._utils.arrays import Array
 from planners.tabular.empirical_model import COUNT, NEXT_OF_PAIR, NEXT_STATE, PAIR, TransitionCounts
 
 # The fields that the file format names differently.
-_KEYS = {"current": "place", "total_reward": "earned", "applied": "paid", "shared": "clock"}
+_KEYS = {"applied": "paid", "shared": "clock"}
 # The stored arrays whose last two axes are the state and the action.
 _BY_STATE_AND_ACTION = {
     "q", "updates", "available", "weights", "paid", "visits", "tried_at", "novelty", "squares",
@@ -70,9 +70,6 @@ def reindex(saved: dict[str, Any], states: Array, actions: Array) -> dict[str, A
             elif key == "outcomes":
                 array[:, PAIR] = new_pair[array[:, PAIR]]
                 array[:, NEXT_STATE] = new_row[array[:, NEXT_STATE]]
-            elif key == "place":
-                state_and_action = new_row[array[0]], np.argsort(actions)[array[1]]
-                array[:2] = np.where(array[:2] < 0, -1, state_and_action)
             elif key == "priorities":  # Permute the leaves of the tournament tree, and rebuild it.
                 array[len(pairs) :] = array[len(pairs) + pairs]
                 for node in range(len(pairs) - 1, 0, -1):
@@ -90,7 +87,6 @@ def _check_indices(parts: dict[str, Any]) -> None:
     """Kernels do not check bounds, so an index from a damaged file must be refused here."""
     n_rows, n_actions = parts["table"].q.shape
     n_pairs = (n_rows - 1) * n_actions
-    _check_range(parts["position"].current[:2], -1, [n_rows - 2, n_actions - 1])
     for part in parts.values():  # A count of updates is an index into tabulated step sizes.
         for field in {"updates", "value_updates"} & set(part._fields):
             _check_range(getattr(part, field), 0, _MAX_COUNT)

@@ -21,7 +21,7 @@ from numpy.random import Generator
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel
-from planners.learning.interaction import Actor, choose, loop, observe, running, step_size, take
+from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import SAMPLE_AVERAGE, QTable, Step, step_size_for
 
 # At this discount and below, discounting alone ranks a free loop below the way out of it.
@@ -93,12 +93,12 @@ def run(
     actor: Actor, table: QTable, corrections: Corrections, rule: TargetRule, rng: Generator
 ) -> None:
     """Q-learning's loop, with the corrected update."""
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, next_state, _ = take(actor, action, rng)
         step = state, action, reward, next_state
-        update(table, corrections, step, step_size(actor), rule, 1.0)
+        update(table, corrections, step, actor.now.step_size, rule, 1.0)
         if rule.only_if_free and reward != 0 and next_state != len(table.q) - 1:
             corrections.step_rewards[0] = 1
             corrections.value_updates[:] = 0  # V is not kept up to date from here on.

@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel
-from planners.learning.interaction import Actor, choose, loop, observe, running, step_size, take
+from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step, max_q, step_size_for
 from planners.tabular.learner import TabularLearner
 from planners.tabular.single_update import single_update
@@ -50,12 +50,12 @@ class DoubleQLearning(TabularLearner):
 @loop
 def run(actor: Actor, mean: QTable, twins: TwinTables, discount: float, rng: Generator) -> None:
     """Choose, step, and update one of the two tables, picked at random."""
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
         action = choose(actor, mean, state, rng)
         reward, next_state, _ = take(actor, action, rng)
-        which = int(rng.random() < 0.5)
-        update(mean, twins, which, (state, action, reward, next_state), step_size(actor), discount)
+        step, which = (state, action, reward, next_state), int(rng.random() < 0.5)
+        update(mean, twins, which, step, actor.now.step_size, discount)
 
 
 @inner_kernel

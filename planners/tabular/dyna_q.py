@@ -16,7 +16,6 @@ from planners.learning.interaction import (
     loop,
     observe,
     running,
-    step_size,
     take,
 )
 from planners.learning.q_table import QTable, Step
@@ -61,8 +60,8 @@ class DynaQ(TabularLearner):
         for actor in self._actors(steps):
             table = self._table
             # Dyna-Q+ also adds an outcome for each untried action of the states that it visits.
-            untried = min(table.q.size, actor.max_steps * table.q.shape[1]) if rule.bonus else 0
-            self._counts = counts = self._counts.with_capacity_for(actor.max_steps + untried)
+            untried = min(table.q.size, actor.now.max_steps * table.q.shape[1]) if rule.bonus else 0
+            self._counts = counts = self._counts.with_capacity_for(actor.now.max_steps + untried)
             if rule.bonus or rule.latest or rule.target.extra_discount:
                 parts = counts, self._corrections, self._clock
                 dyna_q_plus.run(actor, table, *parts, uniforms, rule, self.rng)
@@ -110,13 +109,13 @@ def run(
     rng: Generator,
 ) -> None:
     """Choose, step, and update from that step and from simulated ones."""
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, next_state, _ = take(actor, action, rng)
         fill_uniform(uniforms, rng)
         step = state, action, reward, next_state
-        update(table, counts, step, uniforms, step_size(actor), discount)
+        update(table, counts, step, uniforms, actor.now.step_size, discount)
 
 
 @inner_kernel

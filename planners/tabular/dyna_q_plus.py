@@ -18,7 +18,6 @@ from planners.learning.interaction import (
     loop,
     observe,
     running,
-    step_size,
     take,
 )
 from planners.learning.q_table import QTable, Step
@@ -63,14 +62,14 @@ def run(
     rng: Generator,
 ) -> None:
     """Choose, step, learn from that step, and plan."""
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, next_state, _ = take(actor, action, rng)
         fill_uniform(uniforms, rng)
         step = state, action, reward, next_state
-        learn(table, counts, corrected, times, step, step_size(actor), rule)
-        plan(table, counts, corrected, times, uniforms, step_size(actor), rule)
+        learn(table, counts, corrected, times, step, actor.now.step_size, rule)
+        plan(table, counts, corrected, times, uniforms, actor.now.step_size, rule)
 
 
 @inner_kernel

@@ -10,11 +10,9 @@ from mdp.training.hyperparameters import settings
 from planners.learning.interaction import (
     Actor,
     choose,
-    exploration,
     loop,
     observe,
     running,
-    step_size,
     take,
 )
 from planners.learning.q_table import QTable, Step, max_q, step_size_for
@@ -33,7 +31,7 @@ class ExpectedSarsa(TabularLearner):
 
     def _train(self, steps: int) -> None:
         for actor in self._actors(steps):
-            run(actor, self._table, self.discount, self.rng)
+            run(actor, self._table, self.temperature is not None, self.discount, self.rng)
 
     update = single_update
 
@@ -43,14 +41,14 @@ class ExpectedSarsa(TabularLearner):
 
 
 @loop
-def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
+def run(actor: Actor, table: QTable, softmax: bool, discount: float, rng: Generator) -> None:
     """Choose, step, and update towards the expected value of the next action."""
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, next_state, _ = take(actor, action, rng)
         step = state, action, reward, next_state
-        update(table, step, exploration(actor), actor.softmax, step_size(actor), discount)
+        update(table, step, actor.now.exploration, softmax, actor.now.step_size, discount)
 
 
 @inner_kernel

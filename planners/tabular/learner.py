@@ -26,6 +26,8 @@ from mdp.training.agent import Agent
 from mdp.training.exploration import restart_horizon
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike, as_schedule
+from planners.learning.agent import GreedyAgent
+from planners.learning.behavior import UCB, Behavior, EpsilonGreedy, Softmax
 from planners.learning.count_functions import (
     CountFunction,
     as_schedule_or_function,
@@ -33,9 +35,9 @@ from planners.learning.count_functions import (
     refuse_unsaved,
     without_functions,
 )
-from planners.learning.interaction import ACTION, STATE, Actor
+from planners.learning.interaction import Actor
 from planners.learning.q_table import QTable, Step
-from planners.learning.runner import Runner, Trail
+from planners.learning.runner import Runner, Trail, reindex_position
 from planners.states import state_indices
 from planners.tabular import checkpointing
 
@@ -60,7 +62,7 @@ def _check_step_size(name: str, value: Any) -> Any:
 
 
 @settings
-class TabularLearner(Agent):
+class TabularLearner(GreedyAgent):
     """A table of Q values, learned on an MDP or on an env with discrete observations.
 
     Args:
@@ -155,17 +157,6 @@ class TabularLearner(Agent):
             return q_values[self._source.states(observations)]
         return q_values[state_indices(self._source.n_states, observations)]
 
-    def values(self, observations: Any = None) -> Array:
-        """The best Q value of each observation, or of every state; 0 where there is no action."""
-        best = self.q_values(observations).max(axis=-1)
-        return np.where(best == -np.inf, 0.0, best)
-
-    def probabilities(self, observations: Any, context: Context) -> Array:
-        return self.snapshot().probabilities(observations, context)
-
-    def act(self, observations: Any, context: Context) -> Array:
-        return self.snapshot().act(observations, context)
-
     def snapshot(self) -> Policy:
         """The greedy policy, ties going to the lowest action. On an MDP it is a TabularPolicy."""
         return self._q_and_policy()[1]
@@ -190,10 +181,6 @@ class TabularLearner(Agent):
     def _q_table(self) -> Array:
         return self.q_values()
 
-    @property
-    def model_labels(self) -> ModelLabels | None:
-        return super().model_labels if self._model is None else ModelLabels.of(self._model)
-
     # Training
 
     def _actors(self, steps: int) -> Iterator[Actor]:
@@ -202,24 +189,23 @@ class TabularLearner(Agent):
         if isinstance(source, IndexedEnv) and source.interrupted:
             self._abandon_episode()
         explores_by = self._exploration_settings()[0]
+        self._runner.now.restart_horizon = self._restart_horizon()
         for actor in self._runner.actors(self, source, steps):
-            exploring = actor._replace(
-                softmax=self.temperature is not None,
-                ucb=self.ucb is not None,
-                novelty=self._novelty,
-                restart_horizon=self._restart_horizon(),
-                first_episode=len(self.log) + 1,
-            )
-            self._tabulate_step_sizes(actor.max_steps)
-            bonus = self._bonus()
-            yield self._runner.with_schedules(exploring, self, self.step_size, explores_by, bonus)
+            self._tabulate_step_sizes(actor.now.max_steps)
+            self._runner.fill_schedules(actor, self, self.step_size, explores_by, self._bonus())
+            yield actor._replace(behavior=self._behavior(), novelty=self._novelty)
         self.diagnostics["exploration"] = self._exploration_now()
+
+    def _behavior(self) -> Behavior:
+        if self.ucb is not None:
+            return UCB(self._runner.visits)
+        return EpsilonGreedy() if self.temperature is None else Softmax()
 
     def _exploration_now(self) -> float:
         """Epsilon, the temperature or the UCB weight. A function's is for the latest episode."""
         exploration = getattr(self, self._exploration_settings()[0])
         if is_function(exploration):
-            in_episode = int(self._runner.position.current[STATE] >= 0)
+            in_episode = int(self._runner.now.state >= 0)
             return float(exploration(max(len(self.log) + in_episode, 1)))
         return exploration(self.steps, self.total)
 
@@ -232,10 +218,6 @@ class TabularLearner(Agent):
     def _most_updates(self, steps: int) -> int:
         """An upper bound on any value's count of updates after `steps` more steps."""
         return int(self._table.updates.max()) + steps
-
-    def _train_episodes(self, episodes: int, steps: int) -> None:
-        with self._runner.until_episode(len(self.log) + episodes):
-            self._train(steps)
 
     def _training_context(self) -> AbstractContextManager[Any]:
         return self._source.in_use() if isinstance(self._source, IndexedEnv) else nullcontext()
@@ -315,10 +297,11 @@ class TabularLearner(Agent):
 
     def _parts(self) -> dict[str, Any]:
         own = {name: getattr(self, f"_{name}") for name in self._stored}
-        return {"table": self._table, "position": self._runner.position} | own
+        return {"table": self._table} | own
 
     def _state(self) -> dict[str, Any]:
         return checkpointing.pack(self._parts()) | {
+            "position": self._runner.position(),
             "on_model": self._model is not None,
             "tally": {"visits": self._runner.visits, "novelty": self._novelty},
         }
@@ -326,7 +309,8 @@ class TabularLearner(Agent):
     def _reindex_state(
         self, state: dict[str, Any], states: Array, actions: Array
     ) -> dict[str, Any]:
-        return checkpointing.reindex(state, states, actions)
+        position = reindex_position(state["position"], states, actions)
+        return checkpointing.reindex(state, states, actions) | {"position": position}
 
     def _restore(self, state: dict[str, Any]) -> None:
         parts = checkpointing.unpack(state, self._parts())
@@ -334,16 +318,12 @@ class TabularLearner(Agent):
             setattr(self, f"_{name}", parts[name])
         tally = checkpointing.unpack_tally(state, self._table.q.shape)
         self._runner.visits[:], self._novelty[:] = tally
-        resumes = (model := self._model) is not None and state["on_model"]
-        if model is not None:
+        if (model := self._model) is not None:
             # A state that has become terminal keeps its actions: a learned model may lead there.
-            nonterminal, current = ~model.terminal, self._runner.position.current
-            self._table.available[:-1][nonterminal] = model.available[nonterminal]
-            if current[STATE] >= 0:
-                allowed = model.available[current[STATE]]
-                resumes &= allowed.any() if current[ACTION] < 0 else allowed[current[ACTION]]
-        if not resumes:
-            self._abandon_episode()
+            self._table.available[:-1][~model.terminal] = model.available[~model.terminal]
+            if state["on_model"] and self._runner.resume(state["position"], model.available):
+                return
+        self._abandon_episode()
 
 
 def _match_changed_model(old: MDP | None, new: Any) -> tuple[Array, Array] | None:

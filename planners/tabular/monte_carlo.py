@@ -12,18 +12,16 @@ from mdp.models.model import MDP
 from mdp.models.sampling import Sampler, sampler_of
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule
+from planners.learning.behavior import EpsilonGreedy, sample_action
 from planners.learning.interaction import (
-    ACTION,
-    LENGTH,
     Actor,
     choose,
     loop,
     observe,
     running,
-    step_size,
     take,
 )
-from planners.learning.q_table import QTable, sample_action, step_size_for
+from planners.learning.q_table import QTable, step_size_for
 from planners.learning.runner import EPSILON_TO_ZERO
 from planners.tabular.learner import TabularLearner
 
@@ -102,10 +100,11 @@ def run(
     rng: Generator,
 ) -> None:
     """Choose, step and store the step. Update only when the episode is over."""
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
-        if exploring_starts and actor.current[LENGTH] == 0:
-            actor.current[ACTION] = sample_action(table, state, 1.0, False, rng)  # epsilon = 1
+        if exploring_starts and actor.now.length == 0:
+            first = sample_action(EpsilonGreedy(), table.q, table.available, state, 1.0, rng)
+            actor.now.action = first
         action = choose(actor, table, state, rng)
         reward, next_state, done = take(actor, action, rng)
         next_action = choose(actor, table, next_state, rng)
@@ -114,7 +113,7 @@ def run(
         episode.occurrences[pair] += 1
         if done or size + 1 == len(episode.pairs):
             bootstrap = table.q[next_state, next_action]  # 0 if the episode terminated
-            update(table, episode, bootstrap, first_visit, step_size(actor), discount)
+            update(table, episode, bootstrap, first_visit, actor.now.step_size, discount)
 
 
 @inner_kernel

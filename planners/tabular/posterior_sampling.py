@@ -83,7 +83,7 @@ class PosteriorSampling(TabularLearner):
     def _train(self, steps: int) -> None:
         discount = min(self.discount, _MAX_DISCOUNT)
         for actor in self._actors(steps):
-            self._counts = self._counts.with_capacity_for(actor.max_steps)
+            self._counts = self._counts.with_capacity_for(actor.now.max_steps)
             run(actor, self._table, self._counts, self._evidence, discount, self.plain, self.rng)
 
     def _default_restarts(self) -> bool:
@@ -105,7 +105,7 @@ def run(
 ) -> None:
     """Act greedily on the sampled model's Q values, update the posterior, and resample when due."""
     summary = evidence.summary
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, next_state, done = take(actor, action, rng)

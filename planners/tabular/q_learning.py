@@ -10,7 +10,7 @@ from mdp._utils.kernels import inner_kernel
 from mdp.training.hyperparameters import setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 from planners.learning.count_functions import CountFunction
-from planners.learning.interaction import Actor, choose, loop, observe, running, step_size, take
+from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step, max_q, step_size_for
 from planners.tabular import corrections
 from planners.tabular.learner import TabularLearner
@@ -102,11 +102,11 @@ class QLearning(TabularLearner):
 @loop
 def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
     """Choose, step, update."""
-    while running(actor):  # Until the budget is spent.
+    while running(actor.now):  # Until the budget is spent.
         state = observe(actor, rng)  # A new episode begins here if the last one is over.
         action = choose(actor, table, state, rng)  # By the count bonus, or epsilon-greedily.
         reward, next_state, _ = take(actor, action, rng)
-        update(table, (state, action, reward, next_state), step_size(actor), discount)
+        update(table, (state, action, reward, next_state), actor.now.step_size, discount)
 
 
 @inner_kernel

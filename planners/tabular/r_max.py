@@ -73,7 +73,7 @@ class RMax(TabularLearner):
     def _train(self, steps: int) -> None:
         rule = self._rule()
         for actor in self._actors(steps):
-            self._counts = self._counts.with_capacity_for(actor.max_steps)
+            self._counts = self._counts.with_capacity_for(actor.now.max_steps)
             run(actor, self._table, self._counts, self._queue, rule, self.plain, self.rng)
 
     def _rule(self) -> SweepRule:
@@ -113,7 +113,7 @@ def run(
     rng: Generator,
 ) -> None:
     """Act greedily on the optimistic values, step, update."""
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, next_state, _ = take(actor, action, rng)

@@ -3,7 +3,7 @@
 from numpy.random import Generator
 
 from mdp._utils.kernels import inner_kernel
-from planners.learning.interaction import Actor, choose, loop, observe, running, step_size, take
+from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step, step_size_for
 from planners.learning.runner import EPSILON_TO_ZERO
 from planners.tabular.learner import TabularLearner
@@ -30,12 +30,13 @@ class Sarsa(TabularLearner):
 @loop
 def run(actor: Actor, table: QTable, discount: float, rng: Generator) -> None:
     """Step, choose the next action, and only then update."""
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, next_state, _ = take(actor, action, rng)
         next_action = choose(actor, table, next_state, rng)  # The next `choose` returns it again.
-        update(table, (state, action, reward, next_state), next_action, step_size(actor), discount)
+        step = state, action, reward, next_state
+        update(table, step, next_action, actor.now.step_size, discount)
 
 
 @inner_kernel

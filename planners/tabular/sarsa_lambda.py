@@ -17,7 +17,7 @@ from planners.learning.eligibility_traces import (
     decay_traces,
     increment_trace,
 )
-from planners.learning.interaction import Actor, choose, loop, observe, running, step_size, take
+from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step, step_size_for
 from planners.learning.runner import EPSILON_TO_ZERO
 from planners.tabular.learner import TabularLearner
@@ -58,14 +58,14 @@ class SarsaLambda(TabularLearner):
 @loop
 def run(actor: Actor, table: QTable, traces: Traces, rule: TraceRule, rng: Generator) -> None:
     """SARSA's loop. The traces' updates reach a Q value just before it is read."""
-    while running(actor):
+    while running(actor.now):
         state = observe(actor, rng)
         action = choose(actor, table, state, rng)
         reward, next_state, done = take(actor, action, rng)
         apply_pending_in_state(table.q, traces, next_state)
         next_action = choose(actor, table, next_state, rng)
         step = state, action, reward, next_state
-        update(table, traces, rule, step, next_action, done, step_size(actor))
+        update(table, traces, rule, step, next_action, done, actor.now.step_size)
 
 
 @inner_kernel

@@ -75,7 +75,7 @@ from benchmarks import workloads
 from benchmarks.solvers import as_model
 
 interprets = sys.argv[1] == "python"
-kernels._Tiers._is_cheap = lambda *_: interprets
+kernels._TieredKernel._is_cheap = lambda *_: interprets
 rows = [". . . +1", ". # . -1", "S . . ."]
 models = [
     gridworld(rows, discount=discount, slip=slip, step_reward=reward)
@@ -90,7 +90,8 @@ for model in models:
         learned = td_evaluation(found.policy, model, steps=300, seed=0).values
         parts += evaluate(found.policy, model).occupancy, learned
         print(found, hashlib.sha1(b"".join(part.tobytes() for part in parts)).hexdigest())
-assert bool(_iterate.signatures) == bool(_sweep_until_converged.signatures) != interprets
+for each in _iterate, _sweep_until_converged:
+    assert bool(each.compiled.signatures) != interprets
 """
 
 
