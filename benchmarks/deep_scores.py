@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import deep
-from deep.seeds import SeedBatch
+from deep.seeds import SeedBatch, can_batch
 from mdp import MDP, evaluate, from_gymnasium, worlds
 from planners import solve
 
@@ -95,7 +95,7 @@ def scores(case: Case, seeds: range, **settings: Any) -> list[float]:
     if case.method in ("dqfd", "behavior_cloning"):
         settings["teacher"] = planner_for(case.problem)
     agents = [deep.METHODS[case.method](problem, seed=seed, **settings) for seed in seeds]
-    for learner in [SeedBatch(agents)] if agents[0]._can_batch() else agents:
+    for learner in [SeedBatch(agents)] if can_batch(agents[0]) else agents:
         learner.learn(case.steps, total=case.steps, progress=False)
     if isinstance(problem, MDP):
         return [planner_for(case.problem).regret(agent).total for agent in agents]

@@ -96,7 +96,7 @@ class DeepAgent(Agent):
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "bounded", "unbounded")
     squashed: ClassVar[bool] = False
     batches_seeds: ClassVar[bool] = False
-    steps_in_python: ClassVar[bool] = False  # Even where a kernel could step the problem.
+    steps_in_python: ClassVar[bool] = False  # As it must to ask a teacher, which reads the envs.
     saved: ClassVar[tuple[str, ...]] = ("streams", "observations", "buffer", "collector")
     _plain: ClassVar[dict[str, Any]] = {"normalize": False, "scale_rewards": False}
 
@@ -169,8 +169,9 @@ class DeepAgent(Agent):
             self.observations, architecture, self.rng, encoder=self.encoder, device=device
         )
 
-    def _now(self, schedule: Any) -> float:
-        return schedule(self.steps, self.total)
+    def _now(self, schedule: Any, step: int | None = None) -> float:
+        """A schedule's value at the current step, or at a given one."""
+        return schedule(self.steps if step is None else step, self.total)
 
     def _report(self, **statistics: Any) -> None:
         """Put tensors or arrays, with a number for each seed, in `diagnostics`."""
@@ -194,13 +195,6 @@ class DeepAgent(Agent):
             "action masks": self.collector.masks is not None,
         }
         return [name for name in on if on[name]]
-
-    def _can_batch(self) -> bool:
-        """Whether several seeds of this agent can share each call."""
-        hashes = hasattr(self, "additions") and "count_bonus" in self._additions()
-        hashes = hashes and not self.additions.exact
-        dense = self._policy.network.encoder is None
-        return self.batches_seeds and dense and not (hashes or self._resolved.is_team)
 
     @staticmethod
     def _largest_batch(build: Callable[[int], DeepAgent], steps: int) -> int:

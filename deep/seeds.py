@@ -109,6 +109,22 @@ def _share(value: Any, seed: int) -> Any:
     return None if value is None else value[seed, ...]
 
 
+def can_batch(agent: Any) -> bool:
+    """Whether several seeds of this agent can share each call."""
+    if not agent.batches_seeds or agent._resolved.is_team:
+        return False
+    network, given = agent._policy.network, agent._settings()
+    return not (
+        network.encoder is not None
+        or agent.has_memory
+        or given.get("workers", 1) > 1
+        or ("count_bonus" in agent._additions() and not agent.additions.exact)
+        # These do their work when an episode starts or ends, which differs between seeds.
+        or given.get("update_every") == "episode"
+        or given.get("exploration") in ("parameter", "langevin")
+    )
+
+
 def largest_batch(build: Callable[[int], Any], steps: int) -> int:
     """The most seeds to train at once for `steps` steps, where `build(seed)` makes an agent.
 
@@ -117,9 +133,10 @@ def largest_batch(build: Callable[[int], Any], steps: int) -> int:
     time and the memory that a seed needs.
     """
     alone = build(1)
-    if not alone._can_batch():
+    if not can_batch(alone):
         return 1
-    period = alone._steps_between_updates()
+    # These are enough steps for an update. An agent without replay updates when its buffer is full.
+    period = max(100, alone.update_every) if hasattr(alone, "replay") else alone.buffer.capacity
     length = min(steps, period + getattr(alone, "warmup_steps", 0))
     try:
         # The first calls may compile kernels, so the quickest one counts.

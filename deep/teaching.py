@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from deep.agent import DeepAgent
-from deep.collectors.envs import EnvCollector
+from deep.collectors.base import Collector
 from deep.parts.buffers import Transitions
 from deep.parts.observations import Array
 from mdp._utils.spaces import batched
@@ -20,37 +19,27 @@ from mdp.policies.query import PolicyQuery, choose_actions, has_followed
 
 STEP_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
 # Stands for the demonstrations in saved settings: they come back with the rest of the buffer.
-_IN_CHECKPOINT = "(in the checkpoint)"
+IN_CHECKPOINT = "(in the checkpoint)"
 
 
-class Imitator(DeepAgent):
-    """An agent with the settings `teacher` and `demonstrations`, one of which it needs."""
-
-    collector: EnvCollector
-    teacher: Any
-    demonstrations: Any
-    steps_in_python = True  # A teacher is asked through the envs' steppers.
-
-    def _has_log(self) -> bool:
-        """Whether there are logged steps to read."""
-        log = self.demonstrations
-        if self.teacher is None and log is None:
-            raise ValueError(
-                f"{type(self).__name__} learns from a teacher: pass teacher= a policy, such as "
-                "solve(model).policy, or demonstrations= a table of logged steps."
-            )
-        return log is not None and not (isinstance(log, str) and log == _IN_CHECKPOINT)
-
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"demonstrations": _IN_CHECKPOINT}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        if self._has_log():
-            warn("loading keeps the file's own demonstrations, not these")
-        super()._restore(state)
+def has_log(agent: Any) -> bool:
+    """Whether an agent, which needs a `teacher` or `demonstrations`, has logged steps to read."""
+    log = agent.demonstrations
+    if agent.teacher is None and log is None:
+        raise ValueError(
+            f"{type(agent).__name__} learns from a teacher: pass teacher= a policy, such as "
+            "solve(model).policy, or demonstrations= a table of logged steps."
+        )
+    return log is not None and not (isinstance(log, str) and log == IN_CHECKPOINT)
 
 
-def ask(teacher: Policy, collector: EnvCollector, rng: np.random.Generator) -> Array:
+def warn_of_unused_log(agent: Any) -> None:
+    """Warn if an agent that is being loaded was given demonstrations."""
+    if has_log(agent):
+        warn("loading keeps the file's own demonstrations, not these")
+
+
+def ask(teacher: Policy, collector: Any, rng: np.random.Generator) -> Array:
     """The teacher's action for each of the collector's rows, in a network's terms."""
     env = collector.steppers[0].env
     if collector.on_model and isinstance(env, ModelEnv) and env.model.observations is not None:
@@ -74,7 +63,7 @@ def ask(teacher: Policy, collector: EnvCollector, rng: np.random.Generator) -> A
     return actions
 
 
-def logged_steps(log: Any, collector: EnvCollector, needed: tuple[str, ...]) -> Transitions:
+def logged_steps(log: Any, collector: Any, needed: tuple[str, ...]) -> Transitions:
     """Columns or rows of steps, matched by name. On a model, states and actions are labels."""
     table = read_step_columns(log, needed, "demonstrations")
     count = len(table["state"])
@@ -109,7 +98,7 @@ def logged_steps(log: Any, collector: EnvCollector, needed: tuple[str, ...]) -> 
     return Transitions(rows, masks, chosen, rewards, next_rows, next_masks, terminated, ended)
 
 
-def _rows(states: Any, collector: EnvCollector) -> Array:
+def _rows(states: Any, collector: Collector) -> Array:
     observations = collector.observations
     nested = observations.space.shape is None
     rows = observations.encode(batched(observations.space, states) if nested else np.array(states))
@@ -118,7 +107,7 @@ def _rows(states: Any, collector: EnvCollector) -> Array:
     return rows
 
 
-def _actions(given: Array, collector: EnvCollector) -> Array:
+def _actions(given: Array, collector: Collector) -> Array:
     actions = collector.actions
     if actions.numbering:
         return actions.encode(given)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from deep.families import OnPolicyAgent
+from deep.on_policy import OnPolicyAgent
 from deep.parts.critics import Rollout
 from deep.parts.distributions import Distribution, distribution
 from mdp.training.hyperparameters import by_kind, settings

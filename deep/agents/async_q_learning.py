@@ -159,7 +159,7 @@ class AsyncQLearning(DeepAgent):
         seen = self.rewards_seen.value
         return self.reward_sizes.value / seen if seen else 1.0
 
-    def _now(self, schedule: Any) -> float:
+    def _now(self, schedule: Any, step: int | None = None) -> float:
         return schedule(self.hogwild.clock.value, self.hogwild.total)
 
     @contextmanager

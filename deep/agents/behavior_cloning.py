@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import field
 from typing import Any, ClassVar
 
+from deep.agent import DeepAgent
 from deep.checks import check_probability_schedule
 from deep.parts.distributions import Categorical
 from deep.parts.networks import Network
 from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.replay import Batch, Replay
-from deep.teaching import Imitator, ask, logged_steps
+from deep.teaching import IN_CHECKPOINT, ask, has_log, logged_steps, warn_of_unused_log
 from mdp._utils.checks import check_count
 from mdp.policies.conversion import as_policy
 from mdp.training.hyperparameters import by_kind, setting, settings
@@ -18,7 +19,7 @@ from mdp.training.schedules import Schedule, ScheduleLike
 
 
 @settings
-class BehaviorCloning(Imitator):
+class BehaviorCloning(DeepAgent):
     """Fits a teacher's actions, by cross-entropy if they are discrete and least squares if not.
 
     Each step labels one more observation with the teacher's action. With only logged steps the
@@ -40,7 +41,8 @@ class BehaviorCloning(Imitator):
     update_every: int = setting(by_kind(2, index=8), check_count)
 
     scale_rewards: bool = field(default=False, init=False)
-    saved = (*Imitator.saved, "network", "optimizer", "taught")
+    steps_in_python = True
+    saved = (*DeepAgent.saved, "network", "optimizer", "taught")
     _plain: ClassVar[dict[str, Any]] = {"normalize": False, "epsilon": 0}
 
     def _build(self) -> Network:
@@ -48,7 +50,7 @@ class BehaviorCloning(Imitator):
         self.optimizer = Adam(self.network, self.max_gradient_norm)
         self.buffer = self.replay = Replay(self.buffer_size, self.collector.columns(), self.network)
         self.buffer_size, self.taught = self.replay.capacity, self.teacher is not None
-        if self._has_log():
+        if has_log(self):
             steps = logged_steps(self.demonstrations, self.collector, ("state", "action"))
             if len(steps.actions) > self.replay.capacity:
                 raise ValueError(
@@ -88,3 +90,10 @@ class BehaviorCloning(Imitator):
         else:
             loss = (outputs - batch.actions).square().mean()
         self.diagnostics["loss"] = optimizer_step(loss, (self.optimizer, self._now(self.step_size)))
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"demonstrations": IN_CHECKPOINT}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        warn_of_unused_log(self)
+        super()._restore(state)

@@ -8,13 +8,21 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from deep.agent import DeepAgent
 from deep.agents.dqn import DQN
 from deep.checks import check_count_or_zero, check_weight
 from deep.parts.buffers import Transitions
 from deep.parts.networks import Network
 from deep.parts.replay import Batch
 from deep.rules import masked, pick
-from deep.teaching import STEP_COLUMNS, Imitator, ask, logged_steps
+from deep.teaching import (
+    IN_CHECKPOINT,
+    STEP_COLUMNS,
+    ask,
+    has_log,
+    logged_steps,
+    warn_of_unused_log,
+)
 from mdp._utils.checks import check_count
 from mdp.policies.conversion import as_policy
 from mdp.training.history import EpisodeLog
@@ -23,7 +31,7 @@ from mdp.training.schedules import Schedule, ScheduleLike
 
 
 @settings
-class DQfD(DQN, Imitator):
+class DQfD(DQN):
     """DQN that first trains on demonstrations, which then stay in its prioritised replay.
 
     Its loss adds the one-step and n-step TD errors, a margin loss that keeps a demonstrated action
@@ -51,9 +59,9 @@ class DQfD(DQN, Imitator):
     prioritized: bool = field(default=True, init=False)
     cut_returns: bool = field(default=False, init=False)
 
-    batches_seeds = False
+    batches_seeds, steps_in_python = False, True
     # The paper's own network is double and dueling, with n-step returns.
-    _plain: ClassVar[dict[str, Any]] = Imitator._plain | {
+    _plain: ClassVar[dict[str, Any]] = DeepAgent._plain | {
         "count_bonus": 0,
         "least_tried": False,
         "max_repeat": 1,
@@ -66,7 +74,7 @@ class DQfD(DQN, Imitator):
 
     def _build(self) -> Network:
         network = super()._build()
-        if self._has_log():
+        if has_log(self):
             self._keep(logged_steps(self.demonstrations, self.collector, STEP_COLUMNS))
         if self.teacher is not None:
             teacher, episodes = as_policy(self.teacher, self._resolved), EpisodeLog()
@@ -109,6 +117,13 @@ class DQfD(DQN, Imitator):
     def _mean_loss(self, batch: Batch, losses: Tensor) -> Tensor:
         size = sum(parameter.square().sum() for parameter in self.network.parameters)
         return super()._mean_loss(batch, losses) + self.weight_decay * size
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"demonstrations": IN_CHECKPOINT}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        warn_of_unused_log(self)
+        super()._restore(state)
 
 
 def margin_losses(q: Tensor, actions: Tensor, masks: Tensor | None, margin: float) -> Tensor:

@@ -9,15 +9,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from deep.additions import NO_BONUS, Additions
-from deep.checks import check_probability_schedule, check_rate
+from deep.agent import DeepAgent
+from deep.checks import check_cadence, check_count_or_zero, check_probability_schedule, check_rate
 from deep.collectors.epsilon_greedy import can_compile, epsilon_greedy_steps
-from deep.families import OffPolicyAgent
 from deep.parts.buffers import Transitions
 from deep.parts.exploration import EpsilonGreedy
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, optimizer_step
-from deep.parts.replay import Batch, PrioritizedReplay, Replay
+from deep.parts.replay import Batch, PrioritizedReplay, Replay, updates_due
+from deep.parts.state import held_by
 from deep.parts.trace_cutting import TraceCutter
 from deep.rules import best_actions, best_values, greedy, masked, pick
 from mdp._utils.checks import check_count, check_flag
@@ -29,7 +30,7 @@ IMPORTANCE_CORRECTION = Schedule.linear(0.4, 1)
 
 
 @settings
-class DQN(OffPolicyAgent):
+class DQN(DeepAgent):
     """Fits Q(s, a) to r + discount x Q'(s', argmax Q(s', .)), where Q' is the target network.
 
     It needs discrete actions, and as a policy it is greedy.
@@ -38,14 +39,25 @@ class DQN(OffPolicyAgent):
     # by_kind gives the default for vector observations, then for discrete ones or images.
     hidden: tuple[int, ...] = by_kind((128, 128), index=(64,), image=(64,))
     step_size: ScheduleLike = by_kind(Schedule.linear(1e-3, 0), index=Schedule.linear(3e-3, 0))
-    batch_size: int = by_kind(64, index=128, image=32)
-    update_every: int | str = by_kind(4, index=8)
-    n_step: int = by_kind(3, index=4)
+    #: Steps in each update.
+    batch_size: int = setting(by_kind(64, index=128, image=32), check_count)
+    #: Steps that replay holds. By default a million, or as many as fit in 1 GiB.
+    buffer_size: int | None = setting(None, check_count, fixed=True)
+    #: Steps of random actions before the first update.
+    warmup_steps: int = setting(1000, check_count_or_zero)
+    #: Steps between rounds of updates, or "episode" for a round at each episode's end.
+    update_every: int | str = setting(by_kind(4, index=8), check_cadence)
+    #: Updates in each round.
+    updates: int = setting(1, check_count)
+    #: Rewards in each target before it bootstraps.
+    n_step: int = setting(by_kind(3, index=4), check_count)
+    #: Gradient steps between updates of the target network.
+    target_every: int = setting(by_kind(64, index=8), check_count)
+    #: The Polyak rate (tau) of the target network: 1 is a hard copy.
+    target_rate: float = setting(1.0, check_rate)
     #: Watkins's trace cutting: end a return before any action that is not greedy now.
     #: Without it, discrete observations default to one step.
     cut_returns: bool = setting(by_kind(False, index=True), check_flag)
-    target_every: int = by_kind(64, index=8)
-    target_rate: float = 1.0
     #: The probability of an exploring action.
     epsilon: ScheduleLike = setting(
         by_kind(Schedule.linear(1, 0.02, over=0.2), index=Schedule.linear(1, 0.1, over=0.5)),
@@ -78,13 +90,15 @@ class DQN(OffPolicyAgent):
 
     action_kinds = ("discrete",)
     batches_seeds = True
-    saved = (*OffPolicyAgent.saved, "network", "target", "optimizer", "explorer")
-    _plain: ClassVar[dict[str, Any]] = OffPolicyAgent._plain | {
+    reward_unit = held_by("replay", "reward_unit")
+    saved = (*DeepAgent.saved, "reward_unit", "network", "target", "optimizer", "explorer")
+    _plain: ClassVar[dict[str, Any]] = DeepAgent._plain | {
         "huber": True,
         "epsilon": Schedule.linear(1, 0.1, over=0.1),
         "step_size": 1e-3,
         "count_bonus": 0,
         "max_repeat": 1,
+        "n_step": 1,
         **dict.fromkeys(("double", "dueling", "cut_returns", "least_tried", "restarts"), False),
     }
 
@@ -92,7 +106,7 @@ class DQN(OffPolicyAgent):
         end = self.steps + steps
         while self.steps < end:
             latest = self._collect(end - self.steps)
-            for _ in range(self._updates_due(latest)):
+            for _ in range(updates_due(self, latest)):
                 self._update(self._sample())
 
     def _collect(self, limit: int) -> Transitions:
@@ -112,11 +126,8 @@ class DQN(OffPolicyAgent):
 
     def _exploration_rates(self, step: int) -> tuple[float, float]:
         """Epsilon, which is 1 during the warm-up, and the probability of the count bonus."""
-        epsilon: Any = self.epsilon
-        bonus: Any = self.count_bonus
-        return 1.0 if step < self.warmup_steps else epsilon(step, self.total), bonus(
-            step, self.total
-        )
+        epsilon = 1.0 if step < self.warmup_steps else self._now(self.epsilon, step)
+        return epsilon, self._now(self.count_bonus, step)
 
     def _choose_actions(self, epsilon: float, bonus: float) -> Array:
         """Epsilon-greedy actions or, with probability `bonus`, the most novel ones."""
@@ -162,7 +173,7 @@ class DQN(OffPolicyAgent):
 
     def _sample(self) -> Batch:
         if not (self.cut_returns and self.n_step > 1):
-            return super()._sample()
+            return self.replay.sample(self.batch_size, self.streams, self.n_step, self.discount)
         indices, cutter = self.replay.draw(self.batch_size, self.streams), self.additions.cutter
         assert cutter is not None
         lengths = cutter.lengths(indices, self.network.predict, self.n_step, self.discount)
@@ -183,7 +194,10 @@ class DQN(OffPolicyAgent):
         self.target = self.network.clone()
         self.optimizer = Adam(self.network, self.max_gradient_norm, self.dense_share)
         self.explorer = EpsilonGreedy(self.collector, self.least_tried, self.streams)
-        self._build_replay(self.network, PrioritizedReplay if self.prioritized else Replay)
+        self.buffer = self.replay = (PrioritizedReplay if self.prioritized else Replay)(
+            self.buffer_size, self.collector.columns(), self.network, self.scale_rewards
+        )
+        self.buffer_size = self.replay.capacity
         self.additions = Additions(self._resolved, self.collector, TraceCutter(self.replay))
         self._compiled = can_compile(self.network, self.additions)
         return self.network

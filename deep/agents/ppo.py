@@ -9,7 +9,7 @@ from torch import Tensor
 
 from deep.additions import NO_BONUS
 from deep.checks import check_schedule
-from deep.families import OnPolicyAgent
+from deep.on_policy import OnPolicyAgent
 from deep.parts.critics import Rollout
 from deep.parts.distributions import Categorical, Distribution, distribution
 from mdp._utils.checks import check_count, check_positive

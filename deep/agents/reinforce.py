@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import field
 from typing import Any, ClassVar
 
-from deep.families import MEMORY_SIZE, OnPolicyAgent
+from deep.on_policy import MEMORY_SIZE, OnPolicyAgent
 from deep.parts.critics import Rollout
 from deep.parts.distributions import distribution
 from deep.parts.optimizers import optimizer_step

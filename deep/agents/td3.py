@@ -8,6 +8,7 @@ from torch import Tensor
 
 from deep.agents.ddpg import DDPG
 from deep.checks import check_weight
+from deep.parts.critics import lowest_q
 from deep.parts.replay import Batch
 from mdp._utils.checks import check_count
 from mdp.training.hyperparameters import setting, settings
@@ -32,12 +33,12 @@ class TD3(DDPG):
 
     def _update(self, batch: Batch) -> None:
         self._update_critics(batch)
-        if self.critic.optimizers[0].updates % self.actor_every == 0:
+        if self.critic_optimizers[0].updates % self.actor_every == 0:
             self._update_actor(batch)
 
     def compute_targets(self, batch: Batch) -> Tensor:
         """Hook: each step's target, r + discount x min Q'(s', actor'(s') + noise)."""
         actions = self.target_actor(batch.next_observations).tanh()
         actions += self.target_noise * self.actor.normals(actions, self.streams).clamp(-2.5, 2.5)
-        next_q = self.critic.lowest(batch.next_observations, actions.clamp(-1, 1), target=True)
+        next_q = lowest_q(self.targets, batch.next_observations, actions.clamp(-1, 1))
         return batch.returns + batch.discounts * next_q

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from deep.checks import check_schedule
-from deep.families import MEMORY_SIZE, OnPolicyAgent
+from deep.on_policy import MEMORY_SIZE, OnPolicyAgent
 from deep.parts.critics import Rollout
 from deep.parts.distributions import Distribution, distribution
 from deep.parts.networks import Network

@@ -11,7 +11,7 @@ from deep.model_based.fitting import Fitter, ModelSettings
 from deep.parts.buffers import Transitions
 from deep.parts.distributions import sample_squashed
 from deep.parts.networks import Network
-from deep.parts.replay import Batch, Replay
+from deep.parts.replay import Batch, Replay, updates_due
 from mdp._utils.checks import check_count, check_fraction
 from mdp.continuous.dynamics import checked_step
 from mdp.training.hyperparameters import setting, settings
@@ -63,7 +63,7 @@ class DeepDyna(ModelSettings, SAC):
             if self.dynamics is not None and since % self.imagine_every == 0:
                 self._imagine()
             self.replay.track(self.steps)
-            for _ in range(self._updates_due(step)):
+            for _ in range(updates_due(self, step)):
                 self._update(self._sample())
 
     def _imagine(self) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from deep.parts.buffers import Transitions
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.optimizers import Adam, Optimizer
+from deep.parts.optimizers import Adam
 from deep.parts.recurrent import Sequences
 from deep.parts.state import Stateful
 from deep.parts.streams import Streams
@@ -191,20 +191,17 @@ class GainEstimate(Stateful):
         return self.gain[..., None]
 
 
-class ActionCritics(Stateful):
-    """One or more networks Q(s, a), each with an optimiser and a target network Q'."""
+def lowest_q(critics: list[Network], inputs: Tensor, actions: Tensor) -> Tensor:
+    """min Q(s, a) over the critics. It has a gradient for the actions, but not for the weights."""
+    values = [critic(inputs, actions, constant=True) for critic in critics]
+    return reduce(torch.minimum, values).squeeze(-1)
 
-    def __init__(self, networks: list[Network], max_norm: float | None) -> None:
-        self.networks, self.targets = networks, [network.clone() for network in networks]
-        self.optimizers: list[Optimizer] = [Adam(network, max_norm) for network in networks]
 
-    def lowest(self, inputs: Tensor, actions: Tensor, *, target: bool = False) -> Tensor:
-        """min Q(s, a) over the networks or their `target` networks, with no gradient of weights."""
-        networks = self.targets if target else self.networks
-        values = [network(inputs, actions, constant=True) for network in networks]
-        return reduce(torch.minimum, values).squeeze(-1)
-
-    def polyak_update(self, rate: float) -> None:
-        """Move each target network the fraction `rate` of the way to its network."""
-        for target, network in zip(self.targets, self.networks, strict=True):
-            target.polyak_update(network, rate)
+def q_values(critics: list[Network], observations: Any, actions: Array) -> Array:
+    """`lowest_q` for a batch of the environment's observations and the network's actions."""
+    first = critics[0]
+    inputs = first.inputs(first.observations.encode(observations))
+    if len(actions) != len(inputs):
+        raise ValueError(f"{len(inputs)} observations need as many actions, not {len(actions)}.")
+    with torch.no_grad():
+        return lowest_q(critics, inputs, first.tensor(actions)).cpu().numpy().astype(np.float64)

@@ -47,6 +47,13 @@ class Ring(NamedTuple):
     capacity: int
 
 
+def updates_due(agent: Any, latest: Transitions) -> int:
+    """How many updates follow the `latest` step of an agent that learns from replay."""
+    every = agent.update_every
+    due = all(latest.ended) if every == "episode" else agent.steps % every == 0
+    return agent.updates if due and agent.steps >= agent.warmup_steps else 0
+
+
 class Replay(Buffer):
     """Steps of one environment, sampled uniformly for `network`, with returns over n steps.
 

@@ -1,30 +1,26 @@
-"""The settings and parts that a family of agents shares. How each learns is in its own file."""
+"""The settings and parts that PPO, A2C, TRPO and REINFORCE share. Each learns in its own file."""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from deep.additions import NO_BONUS, Additions
 from deep.agent import DeepAgent
 from deep.checks import (
-    check_cadence,
-    check_count_or_zero,
     check_probability_schedule,
     check_rate,
     check_schedule,
 )
 from deep.parts.buffers import Buffer, Transitions
-from deep.parts.critics import ActionCritics, Critic, GainEstimate, Rollout
+from deep.parts.critics import Critic, GainEstimate, Rollout
 from deep.parts.distributions import sample_actions
 from deep.parts.memories import RecurrentCritic, SequenceBuffer
 from deep.parts.networks import Network
 from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, optimizer_step
-from deep.parts.replay import Batch, Replay
 from deep.parts.state import held_by
 from deep.policies import NetworkPolicy
 from mdp._utils.checks import check_count, check_flag, check_fraction
@@ -33,106 +29,6 @@ from mdp.training.hyperparameters import ByKind, by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 MEMORY_SIZE = 64
-
-
-@settings
-class OffPolicyAgent(DeepAgent):
-    """Acts in one environment, and holds a replay buffer."""
-
-    #: Steps in each update.
-    batch_size: int = setting(by_kind(128, image=32), check_count)
-    #: Steps that replay holds. By default a million, or as many as fit in 1 GiB.
-    buffer_size: int | None = setting(None, check_count, fixed=True)
-    #: Steps of random actions before the first update.
-    warmup_steps: int = setting(1000, check_count_or_zero)
-    #: Steps between rounds of updates, or "episode" for a round at each episode's end.
-    update_every: int | str = setting(1, check_cadence)
-    #: Updates in each round.
-    updates: int = setting(1, check_count)
-    #: Rewards in each target before it bootstraps.
-    n_step: int = setting(1, check_count)
-    #: Gradient steps between updates of the target networks.
-    target_every: int = setting(1, check_count)
-    #: The Polyak rate (tau) of the target networks: 1 is a hard copy.
-    target_rate: float = setting(0.01, check_rate)
-
-    saved: ClassVar[tuple[str, ...]] = (*DeepAgent.saved, "reward_unit")
-    reward_unit = held_by("replay", "reward_unit")
-    _plain: ClassVar[dict[str, Any]] = DeepAgent._plain | {"n_step": 1}
-
-    def _build_replay(self, network: Network, kind: type[Replay] = Replay) -> None:
-        self.replay = kind(self.buffer_size, self.collector.columns(), network, self.scale_rewards)
-        self.buffer, self.buffer_size = self.replay, self.replay.capacity
-
-    def _updates_due(self, step: Transitions) -> int:
-        """How many updates follow the latest step."""
-        every = self.update_every
-        due = all(step.ended) if isinstance(every, str) else self.steps % every == 0
-        return self.updates if due and self.steps >= self.warmup_steps else 0
-
-    def _sample(self) -> Batch:
-        """The steps for one update."""
-        return self.replay.sample(self.batch_size, self.streams, self.n_step, self.discount)
-
-    def _steps_between_updates(self) -> int:
-        return max(100, cast(int, self.update_every))
-
-    def _can_batch(self) -> bool:
-        return super()._can_batch() and self.update_every != "episode"
-
-
-@settings
-class ContinuousAgent(OffPolicyAgent):
-    """Also holds an actor whose outputs are squashed by tanh, and critics Q(s, a)."""
-
-    step_size: ScheduleLike = Schedule.linear(2e-3, 0)
-    #: The critics' step size; `step_size` is the actor's.
-    critic_step_size: ScheduleLike = setting(Schedule.linear(3e-3, 0), check_schedule)
-
-    action_kinds = ("bounded",)
-    squashed = batches_seeds = True
-    critic_count: ClassVar[int] = 1
-    saved = (*OffPolicyAgent.saved, "actor", "optimizer", "critics", "targets", "critic_optimizers")
-    critics, targets = held_by("critic", "networks"), held_by("critic", "targets")
-    critic_optimizers = held_by("critic", "optimizers")
-
-    def _build_actor_and_critics(self, outputs: int, *, free: int = 0) -> None:
-        self.actor = self._network(outputs, free=free, output_gain=0.1)
-        self.optimizer = Adam(self.actor, self.max_gradient_norm)
-        networks = [self._network(1, actions=self.actions.size) for _ in range(self.critic_count)]
-        self.critic = ActionCritics(networks, self.max_gradient_norm)
-        self._build_replay(self.actor)
-
-    def compute_targets(self, batch: Batch) -> Tensor:
-        """Hook: the target for each step's Q(s, a)."""
-        raise NotImplementedError
-
-    def compute_losses(self, batch: Batch, q: Tensor, targets: Tensor) -> Tensor:
-        """Hook: each step's loss for a critic, (Q(s, a) - target)^2."""
-        return (q - targets).square()
-
-    def _update_critics(self, batch: Batch) -> None:
-        with torch.no_grad():
-            targets = self.compute_targets(batch)
-        for optimizer in self.critic.optimizers:
-            q = optimizer.network(batch.observations, batch.actions).squeeze(-1)
-            loss = self.compute_losses(batch, q, targets).mean(dim=-1)
-            step_size = self._now(self.critic_step_size)
-            self.diagnostics["loss"] = optimizer_step(loss, (optimizer, step_size))
-
-    def q_values(self, observations: Any, actions: Any) -> Array:
-        """Q(s, a) for a batch of observations and the environment's actions, in reward units."""
-        inputs = self.actor.inputs(self.observations.encode(observations))
-        scaled = self.actions.encode(np.asarray(actions, np.float64))
-        if len(scaled) != len(inputs):
-            raise ValueError(f"{len(inputs)} observations need as many actions, not {len(scaled)}.")
-        with torch.no_grad():
-            q = self.critic.lowest(inputs, self.actor.tensor(scaled))
-        return q.cpu().numpy().astype(np.float64) * (float(self.reward_unit) or 1)
-
-    def values(self, observations: Any) -> Array:
-        """Q(s, a) for a batch of observations, at the actions that the policy takes."""
-        return self.q_values(observations, self._policy.modes(observations, None))
 
 
 @settings
@@ -260,12 +156,6 @@ class OnPolicyAgent(DeepAgent):
             (self.optimizer, self._now(self.step_size)),
             (self.critic.optimizer, self._now(self.critic_step_size)),
         )
-
-    def _steps_between_updates(self) -> int:
-        return self.buffer.capacity
-
-    def _can_batch(self) -> bool:
-        return super()._can_batch() and self.workers == 1 and not self.recurrent
 
     def values(self, observations: Any) -> Array:
         """The critic's value of a batch of observations, for the stochastic policy."""
