@@ -3,8 +3,8 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice, product
 from pathlib import Path
@@ -21,19 +21,19 @@ from bellmark.running.experiment import Experiment, run_experiments
 from bellmark.running.fingerprints import Identity, to_readable, without_addresses
 from bellmark.running.folder import (
     REPORT,
-    SETTINGS,
     USE_ANOTHER_FOLDER,
     ignores_time_limits,
     lock_folder,
     read_settings,
     write_settings,
+    write_text,
 )
 from bellmark.running.scorer import Scorer
 from mdp import FileError
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import check_names, explains_keywords
 from mdp._utils.processes import count_cores
-from mdp.io.files import atomic_write, expand_home
+from mdp.io.files import expand_home
 from mdp.io.frames import write_table
 from mdp.models.labels import to_python
 
@@ -74,7 +74,7 @@ def compare(
             take `steps` and `report`. A random row is always added.
         steps: Each learner's budget. By default, one that suits the method.
         seeds: How many seeds, counted from 0, or a list of them.
-        discount: Replaces the problem's own.
+        discount: The discount factor, in place of the problem's own.
         horizon: Counts only this many steps, which become a model's time limit. At discount 1 it
             is by default the model's time limit. math.inf means no limit.
         out: A folder for the runs, the policies and report.html. Runs that it already holds are
@@ -93,10 +93,9 @@ def compare(
     execute, folder = _executor(jobs, scheduler, progress), _read_folder(out)
     if isinstance(problem, Mapping):
         return _run_grid(problem, study, {}, execute, folder)
-    with _folder_lock(folder, "comparison") as lock:
-        experiment = study.for_folder(folder).experiment(problem)
+    experiment = study.for_folder(folder).experiment(problem)
+    with lock_folder(folder, "comparison") if folder else nullcontext():
         if folder is not None:
-            lock()
             experiment.open_folder(folder)
         execute([experiment])
         return _summarize(experiment, folder)
@@ -214,15 +213,14 @@ def _run_grid(
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
         raise ValueError(f"A sweep has at most {MAX_CELLS:,} combinations, not {count:,}.")
     grid = Grid(SEVERAL_PROBLEMS if several else "", axes, list(product(*axes.values())))
-    with _folder_lock(folder, "sweep") as lock:
-        study = replace(study.for_folder(folder), methods=read_methods(study.methods))
-        experiments = _experiments_of(grid, problem, study)
-        if not several:
-            fixed = {key: to_readable(x) for key, x in sorted((study.parameters or {}).items())}
-            name = experiments[0].scorer.problem.title
-            grid = replace(grid, name=name, parameters=format_settings(fixed))
+    study = replace(study.for_folder(folder), methods=read_methods(study.methods))
+    experiments = _experiments_of(grid, problem, study)
+    if not several:
+        fixed = {key: to_readable(x) for key, x in sorted((study.parameters or {}).items())}
+        name = experiments[0].scorer.problem.title
+        grid = replace(grid, name=name, parameters=format_settings(fixed))
+    with lock_folder(folder, "sweep") if folder else nullcontext():
         if folder is not None:
-            lock()
             _open_sweep_folder(folder, grid, experiments)
         execute(experiments)
         # Each of several problems has its own report, with the states where agents go wrong.
@@ -232,7 +230,8 @@ def _run_grid(
         )
         result = build_sweep(grid, parts, folder and folder / REPORT)
         if folder is not None:
-            _write_results(folder, result, sweep_page, experiments)
+            _write_tables(result, folder)
+            write_text(folder / REPORT, sweep_page(experiments, result))
     return result
 
 
@@ -259,27 +258,9 @@ def _summarize(experiment: Experiment, folder: Path | None) -> Comparison:
     notes, report = experiment_notes(experiment), folder and folder / REPORT
     comparison = build_comparison(experiment.records, notes, report)
     if folder is not None:
-        _write_results(folder, comparison, comparison_page, experiment)
+        _write_tables(comparison, folder)
+        write_text(folder / REPORT, comparison_page(experiment, comparison))
     return comparison
-
-
-@contextmanager
-def _folder_lock(folder: Path | None, kind: str) -> Iterator[Callable[[], None]]:
-    """Yield a function that locks the folder for the rest of the block.
-
-    A folder that holds results is locked at once. A new one is created and locked only after the
-    arguments have been checked.
-    """
-    with ExitStack() as stack:
-
-        @functools.cache
-        def lock() -> None:
-            if folder is not None:
-                stack.enter_context(lock_folder(folder, kind))
-
-        if folder is not None and (folder / SETTINGS).exists():
-            lock()
-        yield lock
 
 
 def _open_sweep_folder(folder: Path, grid: Grid, experiments: list[Experiment]) -> None:
@@ -328,13 +309,6 @@ def _read_values(over: Any, values: Any) -> dict[str, Any]:
     return by_text
 
 
-def _write_results(
-    folder: Path,
-    results: Comparison | Sweep,
-    render_page: Callable[[Any, Any], str],
-    experiments: Any,
-) -> None:
+def _write_tables(results: Comparison | Sweep, folder: Path) -> None:
     for name in ("runs", "summary", "curves"):
         write_table(getattr(results, name), folder / f"{name}.csv")
-    with atomic_write(folder / REPORT) as file:
-        file.write(render_page(experiments, results).encode(errors="backslashreplace"))

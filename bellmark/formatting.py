@@ -12,6 +12,7 @@ from mdp.plot.layouts import dict_fields
 
 WIDTH = 100
 MISSING = "-"
+FULLY_OBSERVABLE = "vs. fully observable"  # The heading of `regret_full_sight`.
 # A printed table has at most this many columns for measures and groups.
 MAX_QUANTITY_COLUMNS = 6
 
@@ -69,7 +70,7 @@ def format_number(value: float, digits: int = 4) -> str:
 def format_interval(low: float, high: float, form: Callable[[float], str] | None = None) -> str:
     """An interval's two ends, by default to three digits. One point is no interval."""
     ends = [form(x) if form else format_number(x, 3) for x in (low, high)]
-    return " to ".join(ends) if low < high else MISSING
+    return " to ".join(ends) if 0 < high - low < math.inf else MISSING
 
 
 def format_percent(fraction: float) -> str:

@@ -130,6 +130,6 @@ def _checked_summary(folder: ResultsFolder, problem: Any, stored: ProblemSummary
         points=folder.settings["problem"]["facts"].get("points"),
     )
     experiment.check_problem(folder)
-    if stored.optimum and stored.optimum.is_pomdp:  # Its bounds depend on the search's settings.
+    if stored.optimum.is_pomdp:  # Its bounds depend on the search's settings.
         return stored
     return dataclasses.replace(experiment.scorer.summary, name=stored.name)

@@ -107,7 +107,7 @@ def _causes(agent: Agent, problem: NamedProblem, earlier: list[Policy], seed: in
     scorer = Scorer(problem, CURVE_EPISODES)
     if problem.model:
         with suppress(ConvergenceError):
-            scorer = Scorer.of(problem, CURVE_EPISODES, {})
+            scorer = scorer.solved()
 
     def evaluate(policy: Policy) -> Evaluation:
         return scorer.evaluate(as_policy(policy, problem.given), seed)

@@ -73,7 +73,7 @@ def comparison_page(experiment: Experiment, comparison: Comparison) -> str:
     ]
     height = 1.0 + 0.42 * len(experiment.methods)
     chart = _figure(
-        "Regret by method" if experiment.scorer.has_optimum else "Return by method",
+        "Regret by method" if experiment.scorer.optimum.is_known else "Return by method",
         partial(charts.plot_scores, comparison.runs, comparison._intervals),
         "A dot for each seed. The line is their mean, and the band its 95% interval.",
         (_CHART_SIZE[0], height),
@@ -210,7 +210,7 @@ def _additions_section(experiments: list[Experiment], places: list[str]) -> Iter
 def _learning_section(experiment: Experiment, comparison: Comparison) -> Iterator[ReportSection]:
     if not _has_curves(comparison):
         return
-    if not experiment.scorer.has_optimum:
+    if not experiment.scorer.optimum.is_known:
         episodes = pluralize(min(CURVE_EPISODES, experiment.scorer.episodes), "episode")
         what, text = "Return", f"Each point is scored on the first {episodes} of each seed."
     else:
@@ -237,10 +237,10 @@ def _observability_section(experiment: Experiment) -> Iterator[ReportSection]:
     most = best.full_sight - best.start_value
     least = (
         ""
-        if experiment.scorer.optimal_value.is_tight
+        if experiment.scorer.optimum.is_tight
         else f"from {format_number(max(most - best.error_bound, 0))} to "
     )
-    lost = 0 if most <= experiment.scorer.tolerance else most
+    lost = 0 if most <= experiment.scorer.optimum.tolerance else most
     text = f"Partial observability lowers the optimum by {least}{format_number(lost)}."
     if best.pomdp._has_1d_beliefs:
         title, paint = "The optimum at each belief", plot.belief_values
@@ -264,7 +264,7 @@ def _regret_sections(experiment: Experiment, comparison: Comparison) -> Iterator
     solution, worst = experiment.scorer.best, list(_worst_runs(experiment, "blame"))
     if solution is None or not worst:
         return
-    model, episodic = solution.model, experiment.scorer.episodic is not None
+    model, episodic = solution.model, experiment.scorer.problem.horizon is not None
     width, height = figure_size(model)
     names = [x for x in (*model.action_labels, *model.state_labels[:100]) if isinstance(x, str)]
     long = width > 7 or (model.grid is None and max(map(len, names), default=0) > 14)

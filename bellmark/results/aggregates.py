@@ -1,7 +1,7 @@
 """Summaries of several problems, after Agarwal et al. (2021) and their library rliable.
 
-A run's score is its regret as a share of random play's: 0 is optimal, and 1 is no better than
-random. Intervals come from a stratified bootstrap, which resamples each problem's seeds separately.
+A run's score is its normalised regret, a share of the random policy's: 0 is optimal, and 1 is no
+better than random. Intervals come from a bootstrap that resamples each problem's seeds separately.
 """
 
 from __future__ import annotations
@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bellmark.formatting import TextTable, format_interval, format_number, join_names
+from bellmark.results.frames import finished_runs
 from mdp._utils.arrays import Array
 
 if TYPE_CHECKING:
@@ -29,18 +29,10 @@ _RESAMPLES_AT_ONCE = 250
 THRESHOLDS = np.array([0, *10 ** (np.arange(-45, 6) / 15)])
 
 
-@dataclass(frozen=True)
-class Aggregates:
+def summarize_problems(
+    parts: Mapping[str, Comparison],
+) -> tuple[tuple[pd.DataFrame, ...], list[TextTable]]:
     """The three DataFrames that `Sweep` documents, and the first two as text."""
-
-    aggregate: pd.DataFrame
-    improvement: pd.DataFrame
-    profile: pd.DataFrame
-    tables: list[TextTable]
-
-
-def summarize_problems(parts: Mapping[str, Comparison]) -> Aggregates:
-    """Summarise a Comparison of the same methods on each problem."""
     import pandas as pd
 
     # A baseline that only some problems have, such as LQR, is left out.
@@ -68,12 +60,13 @@ def summarize_problems(parts: Mapping[str, Comparison]) -> Aggregates:
     )
     frames[0].index = frames[0]["method"].tolist()
     left_out = [key for key in parts if key not in scales]
-    return Aggregates(*frames, [_iqm_table(frames[0], left_out), _improvement_table(frames[1])])
+    tables = _iqm_table(frames[0], left_out), _improvement_table(frames[1])
+    return frames, [table for table in tables if table.rows or table.remarks]
 
 
 def _losses(part: Comparison, method: str) -> Array:
     """Each finished run's regret or, if that is unknown, its negated value."""
-    runs = part.runs[(part.runs["method"] == method) & (part.runs["error"] == "")]
+    runs = finished_runs(part.runs, method)
     if math.isnan(part.optimum):
         return -runs["value"].to_numpy(float)
     # Policies with the same value must tie, whatever the rounding errors of their evaluation.
@@ -81,7 +74,7 @@ def _losses(part: Comparison, method: str) -> Array:
 
 
 def _random_regret(part: Comparison) -> float | None:
-    """Random play's regret, if it can serve as a unit. It is rounded as in `_losses`."""
+    """The random policy's regret, if it can serve as a unit. It is rounded as in `_losses`."""
     regret = part.optimum - part._intervals.random
     is_unit = part._intervals.optimum.tolerance < regret < math.inf
     return float(np.float32(regret)) if is_unit else None
@@ -150,29 +143,25 @@ def stratified_bootstrap(
 
 def _iqm_table(aggregate: pd.DataFrame, left_out: list[str]) -> TextTable:
     rows = [
-        [
-            row.method,
-            format_number(row.iqm, 3),
-            format_interval(row.iqm_low, row.iqm_high),
-            format_number(row.mean, 3),
-        ]
-        for row in aggregate.itertuples()
+        [name, format_number(iqm, 3), format_interval(low, high), format_number(mean, 3)]
+        for name, iqm, low, high, mean in aggregate.itertuples(index=False)
     ]
-    remarks = [
-        f"This leaves out {join_names(left_out)}, where random play's regret is unknown, zero or "
-        "infinite. For an env's regret, compare on from_simulator(env)."
-        for _ in left_out[:1]
-    ]
+    remarks = []
+    if left_out:
+        remarks.append(
+            f"This leaves out {join_names(left_out)}, where the random policy's regret is unknown, "
+            "zero or infinite. For an env's regret, compare on from_simulator(env)."
+        )
     legend = [
-        "0 is optimal, and 1 is as bad as random play. IQM: the interquartile mean of the runs on "
-        "all problems. Its interval is from a bootstrap of each problem's seeds."
+        "0 is optimal, and 1 is the random policy's regret. IQM: the interquartile mean of the "
+        "runs on all problems. Its interval is from a bootstrap of each problem's seeds."
     ]
     header = ["method", "IQM", "95% interval", "mean"]
-    return TextTable("Regret as a share of random play's", [], header, rows, remarks, legend)
+    return TextTable("Normalised regret", [], header, rows, remarks, legend)
 
 
 def _improvement_table(improvement: pd.DataFrame) -> TextTable:
-    """Each pair once, with the better method first. Random play's pairs are only in the frame."""
+    """Each pair once, with the better method first. The random policy is left out."""
     shown: dict[frozenset[str], list[str]] = {}
     for row in improvement.itertuples():
         if row.probability >= 0.5 and "random" not in (row.method, row.over):

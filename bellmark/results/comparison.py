@@ -17,9 +17,8 @@ from bellmark.results.grid import Grid, applies_to
 from bellmark.results.intervals import SeedIntervals
 from bellmark.results.table import comparison_table, objective_of, sweep_table
 from bellmark.results.tuning import best_settings
-from bellmark.running.executors import RunFailure
 from bellmark.running.experiment import RunRecords
-from bellmark.running.scorer import OptimalValue
+from bellmark.running.run import RunFailure
 from mdp._utils.checks import check_choice
 from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated
@@ -107,12 +106,12 @@ class Sweep(_ResultTables):
         best: For each method whose settings were swept, those that did best on the lower half of
             the seeds, with the `value` and `regret` of the other half. Otherwise None, as it is
             with one seed.
-        aggregate: For `compare` on several problems, each method's regret as a share of random
-            play's: its interquartile mean `iqm`, with `iqm_low` and `iqm_high`, and its `mean`.
+        aggregate: For `compare` on several problems, each method's regret as a fraction of the
+            random policy's: its interquartile mean `iqm`, `iqm_low`, `iqm_high`, and its `mean`.
         improvement: Likewise, the `probability` that a run of `method` beats one of `over`, with
             `low` and `high`.
-        profile: Likewise, the `fraction` of a method's runs whose share is at most `threshold`,
-            with `low` and `high`.
+        profile: Likewise, the `fraction` of a method's runs whose normalised regret is at most
+            `threshold`, with `low` and `high`.
     """
 
     over: str | tuple[str, ...]
@@ -173,8 +172,9 @@ class Sweep(_ResultTables):
 
 def build_comparison(records: RunRecords, notes: Iterable[str], report: Path | None) -> Comparison:
     """The Comparison of some runs. `notes` are printed under its table."""
-    runs, optimum = runs_frame(records), records.problem.optimum or OptimalValue()
-    summary = summary_frame(records, runs)
+    intervals, optimum = SeedIntervals.of(records), records.problem.optimum
+    runs = runs_frame(records, intervals)
+    summary = summary_frame(records, runs, intervals)
     failed = {key: run for key, run in sorted(records.runs.items()) if isinstance(run, RunFailure)}
     return Comparison(
         runs,
@@ -187,7 +187,7 @@ def build_comparison(records: RunRecords, notes: Iterable[str], report: Path | N
         optimum.value,
         optimum.distance_to_truth,
         optimum.full_sight,
-        SeedIntervals.of(records),
+        intervals,
     )
 
 
@@ -213,11 +213,10 @@ def build_sweep(grid: Grid, parts: tuple[Comparison, ...], report: Path | None) 
         for key, trace in part.failures.items()
     }
     best, tables = best_settings(grid, parts)
-    across_problems = []
+    across_problems: tuple[pd.DataFrame, ...] = ()
     if grid.only_problems:
-        found = summarize_problems({x: part for (x,), part in zip(grid.cells, parts, strict=True)})
-        tables = [table for table in found.tables if table.rows or table.remarks]
-        across_problems = [found.aggregate, found.improvement, found.profile]
+        by_name = {name: part for (name,), part in zip(grid.cells, parts, strict=True)}
+        across_problems, tables = summarize_problems(by_name)
     tables.insert(0, sweep_table(grid, _subtitle(grid, parts), [x._tables[0] for x in parts]))
     runs, summary, curves = map(stacked, ("runs", "summary", "curves"))
     over = columns if columns[1:] else columns[0]

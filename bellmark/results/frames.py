@@ -6,14 +6,13 @@ A seed is one observation, however many episodes were used to score it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bellmark.results.intervals import SeedIntervals
-from bellmark.running.executors import RunFailure
 from bellmark.running.experiment import RunRecords
 from bellmark.running.run import Run
 from bellmark.running.scorer import OptimalValue, Quantity, quantity_columns
@@ -54,49 +53,50 @@ def result_quantities(records: RunRecords) -> dict[str, Quantity]:
     return quantity_columns(records.problem.quantities, [*MISSING_METRICS, *_OTHER_COLUMNS])
 
 
-def _optimum(records: RunRecords) -> OptimalValue:
-    return records.problem.optimum or OptimalValue()
-
-
-def runs_frame(records: RunRecords) -> pd.DataFrame:
+def runs_frame(records: RunRecords, intervals: SeedIntervals) -> pd.DataFrame:
     """A row for each method and seed."""
     import pandas as pd
 
-    rows, quantities = [], result_quantities(records)
-    for name in records.seeded:
-        for seed in records.seeds:
-            if (run := records.runs.get((name, seed))) is None:
-                continue
-            metrics, error = (run.metrics, "") if isinstance(run, Run) else ({}, run.message)
-            usual = {key: metrics.get(key, missing) for key, missing in MISSING_METRICS.items()}
-            more = _learning_metrics(records, run)
-            more |= {column: quantity.read(metrics) for column, quantity in quantities.items()}
-            more |= _optimum(records).pomdp_regrets(metrics.get("value", np.nan))
-            if _optimum(records).is_estimate:
-                usual["exact"] = False
-                more |= {key: metrics.get(key, np.nan) for key in _TRUE_VALUE_COLUMNS}
-            rows.append({"method": name, "seed": seed, **usual, "error": error, **more})
+    optimum, quantities = records.problem.optimum, result_quantities(records)
+    optional = list(_TRUE_VALUE_COLUMNS) if optimum.is_estimate else []
+    if not np.isnan(optimum.limit_regret) and records.problem.horizon is None:
+        optional.append("regret_in_limit")
+    rows = []
+    for name, seed in product(records.seeded, records.seeds):
+        if (run := records.runs.get((name, seed))) is None:
+            continue
+        row: dict[str, Any] = {"method": name, "seed": seed}
+        metrics = run.metrics if isinstance(run, Run) else {}
+        row |= {key: metrics.get(key, missing) for key, missing in MISSING_METRICS.items()}
+        row["exact"] &= not optimum.is_estimate
+        if isinstance(run, Run):
+            steps, _, _, regrets, q_errors = _curve(run, optimum).T
+            area = _regret_area(steps, regrets, optimum.regret(intervals.random))
+            row |= {"error": "", "regret_area": area, "q_error": q_errors[-1]}
+        else:
+            row |= {"error": run.message, "regret_area": np.nan, "q_error": np.nan}
+        row |= {key: metrics.get(key, np.nan) for key in optional}
+        row |= {column: quantity.read(metrics) for column, quantity in quantities.items()}
+        rows.append(row | optimum.pomdp_regrets(row["value"]))
     return pd.DataFrame(rows).astype(_INTEGER_COLUMNS)
 
 
-def _learning_metrics(records: RunRecords, run: Run | RunFailure) -> dict[str, float]:
-    """A run's area under the regret curve, its last error against Q*, and any regret in limit."""
-    metrics = {"regret_area": np.nan, "q_error": np.nan}
-    if isinstance(run, Run):
-        steps, _, _, regrets, q_errors = _curve(records, run).T
-        metrics["q_error"] = q_errors[-1]
-        if len(steps) > 1 and steps[0] <= _LATEST_START * steps[-1]:
-            metrics["regret_area"] = np.trapezoid(regrets, steps) / np.ptp(steps)
-    if not np.isnan(_optimum(records).limit_regret) and records.problem.horizon is None:
-        stored = run.metrics if isinstance(run, Run) else {}
-        metrics["regret_in_limit"] = stored.get("regret_in_limit", np.nan)
-    return metrics
+def _regret_area(steps: Array, regrets: Array, random: float) -> float:
+    """The mean regret during training, by the trapezoidal rule.
+
+    Without discounting, an untrained greedy policy often loops for ever. Its infinite regret would
+    make every area infinite, so it counts as the random policy's, or as the curve's highest point.
+    """
+    if len(steps) < 2 or steps[0] > _LATEST_START * steps[-1]:
+        return np.nan
+    cap = regrets.max(initial=random, where=regrets < np.inf) if random > 0 else np.inf
+    return float(np.trapezoid(np.minimum(regrets, cap), steps) / np.ptp(steps))
 
 
-def _curve(records: RunRecords, run: Run) -> Array:
+def _curve(run: Run, optimum: OptimalValue) -> Array:
     """A run's rows of `curves_frame`, from the column of steps on."""
     steps, seconds, values, *q_errors = run.arrays["curve"].T
-    regrets = [_optimum(records).regret(value) for value in values.tolist()]
+    regrets = [optimum.regret(value) for value in values.tolist()]
     return np.column_stack([steps, seconds, values, regrets, *(q_errors or [steps * np.nan])])
 
 
@@ -108,69 +108,49 @@ def curves_frame(records: RunRecords) -> pd.DataFrame:
         (name, seed, int(steps), *others)
         for name in records.seeded
         for seed, run in records.finished(name).items()
-        for steps, *others in _curve(records, run).tolist()
+        for steps, *others in _curve(run, records.problem.optimum).tolist()
     ]
     columns = ["method", "seed", "steps", "seconds", "value", "regret", "q_error"]
     return pd.DataFrame(rows, columns=columns)
 
 
-def summary_frame(records: RunRecords, frame: pd.DataFrame) -> pd.DataFrame:
+def finished_runs(runs: pd.DataFrame, method: str) -> pd.DataFrame:
+    """The rows of a method's runs that did not fail."""
+    return runs[(runs["method"] == method) & (runs["error"] == "")]
+
+
+def summary_frame(
+    records: RunRecords, frame: pd.DataFrame, intervals: SeedIntervals
+) -> pd.DataFrame:
     """A row for each method, over the seeds on which it did not fail. `frame` has the runs."""
     import pandas as pd
 
-    names, intervals = list(records.seeded), SeedIntervals.of(records)
-    rows = []
+    names, rows = list(records.seeded), []
     for name in names:
-        runs = frame[(frame["method"] == name) & (frame["error"] == "")]
-        area = intervals(name, "regret_area", runs["regret_area"].tolist() or [np.nan])
-        ends = ("regret_area", "regret_area_low", "regret_area_high")
-        row = _summary_row(records, name, intervals) | dict(
-            zip(ends, map(float, area), strict=True)
-        )
-        rows.append(row | {x: runs[x].mean() for x in ("q_error", "regret_in_limit") if x in runs})
-    return pd.DataFrame(rows, index=names).astype(_INTEGER_COLUMNS)
-
-
-def _summary_row(records: RunRecords, name: str, intervals: SeedIntervals) -> dict[str, Any]:
-    runs = [run.metrics for run in records.finished(name).values()]
-    columns = {
-        key: np.array([run.get(key) for run in runs or [MISSING_METRICS]], float)
-        for key in MISSING_METRICS
-    }
-    row: dict[str, Any] = {
-        "method": name,
-        "seeds": len(runs),
-        "failed": sum((name, seed) in records.runs for seed in records.seeds) - len(runs),
-    }
-    for key, worst in (("value", np.min), ("regret", np.max)):
-        mean, low, high = map(float, intervals(name, key, columns[key]))
-        with np.errstate(invalid="ignore"):
-            median = np.median(columns[key])
-        row |= {key: mean, f"{key}_low": low, f"{key}_high": high, f"{key}_median": median}
-        row[f"{key}_worst"] = worst(columns[key])
-    others = [other for other in records.seeded if other != name]
-    means = {
-        column: sum(map(quantity.read, runs)) / len(runs) if runs else np.nan
-        for column, quantity in result_quantities(records).items()
-    }
-    if _optimum(records).is_estimate:
-        for key in _TRUE_VALUE_COLUMNS:
-            means[key] = float(np.mean([run.get(key, np.nan) for run in runs] or np.nan))
-    return row | {
-        "optimal_seeds": int(columns["optimal"].sum()),
-        "finish_chance": columns["finish_chance"].mean(),
-        "never_finishes": sum(run["exact"] and run["finish_chance"] == 0 for run in runs),
-        "episode_return": columns["episode_return"].mean(),
-        "steps": np.round(columns["steps"].mean()),
-        "seconds": columns["seconds"].mean(),
-        "iterations": np.round(columns["iterations"].mean()),
-        "exact": bool(columns["exact"].all()) and not _optimum(records).is_estimate,
-        "indistinct_from": ", ".join(
-            other for other in others if are_indistinguishable(records, name, other)
-        ),
-        **means,
-        **_optimum(records).pomdp_regrets(row["value"]),
-    }
+        runs = finished_runs(frame, name)
+        row = {
+            "method": name,
+            "seeds": len(runs),
+            "failed": sum(frame["method"] == name) - len(runs),
+        }
+        for key, worst in (("value", runs["value"].min), ("regret", runs["regret"].max)):
+            row |= intervals.columns(name, key, runs[key])
+            with np.errstate(invalid="ignore"):
+                row[f"{key}_median"] = runs[key].median(skipna=False)
+            row[f"{key}_worst"] = worst(skipna=False)
+        row |= intervals.columns(name, "regret_area", runs["regret_area"])
+        metrics = [run.metrics for run in records.finished(name).values()]
+        similar = (x for x in names if x != name and are_indistinguishable(records, name, x))
+        row |= {
+            "optimal_seeds": int(runs["optimal"].sum()),
+            "never_finishes": sum(each["exact"] and each["finish_chance"] == 0 for each in metrics),
+            "exact": bool(metrics and runs["exact"].all()),
+            "indistinct_from": ", ".join(similar),
+        }
+        averaged = runs.columns.difference([*row, "seed", "optimal", "error"], sort=False)
+        rows.append(row | dict(runs[averaged].astype(float).mean(skipna=False)))
+    summary = pd.DataFrame(rows, index=names)
+    return summary.round(dict.fromkeys(_INTEGER_COLUMNS, 0)).astype(_INTEGER_COLUMNS)
 
 
 def are_indistinguishable(records: RunRecords, first: str, second: str) -> bool:
@@ -182,7 +162,7 @@ def are_indistinguishable(records: RunRecords, first: str, second: str) -> bool:
         return False
     deterministic = records.is_deterministic(first) and records.is_deterministic(second)
     return bool(seeds) and not differ_significantly(
-        *values, tolerance=_optimum(records).tolerance, deterministic=deterministic
+        *values, tolerance=records.problem.optimum.tolerance, deterministic=deterministic
     )
 
 

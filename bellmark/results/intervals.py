@@ -1,8 +1,13 @@
 """Confidence intervals over seeds, which stay within the range of their quantity.
 
 A few seeds often lack the rare run that fails, or the rare one that succeeds. So the interval of a
-method that depends on the seed allows for one more run that is no better than random play, and for
-one that is optimal. The worst policy's value only clips it, since that is usually far more remote.
+method that depends on the seed allows for one more run that is no better than the random policy,
+and for one that is optimal. The worst policy's value only clips it, being usually far more remote.
+
+Without discounting, a learner that fails usually loops for ever, and its regret is infinite. No
+finite interval allows for that, and the random policy's regret is then only an arbitrary number
+(65,362 on the cliff, whose optimum is -13). So such a learner's interval is for its runs of finite
+regret, and allows for one as poor as its worst finite point in training.
 """
 
 import math
@@ -29,32 +34,33 @@ class SeedIntervals:
     Attributes:
         bounds: The lowest value that any policy has and, without an optimum, the highest.
         random: The value of the uniform random policy, or NaN if it has no run.
-        seeded: The methods whose policy depends on the seed.
-        constant: Those whose score is exact and independent of the seed.
+        failures: For each method that depends on the seed, the value of its rare poor run.
+        constant: The methods whose score is exact and independent of the seed.
     """
 
     optimum: OptimalValue
     bounds: Range
     random: float
-    seeded: frozenset[str]
+    failures: dict[str, float]
     constant: frozenset[str]
 
     @classmethod
     def of(cls, records: RunRecords) -> "SeedIntervals":
-        random = [run.metrics["value"] for run in records.finished(records.random).values()]
-        return cls(
-            records.problem.optimum or OptimalValue(),
-            records.problem.bounds,
-            sum(random) / len(random) if random else math.nan,
-            frozenset(name for name, seeded in records.seeded.items() if seeded),
-            frozenset(name for name in records.seeded if records.is_deterministic(name)),
-        )
+        scores = [run.metrics["value"] for run in records.finished(records.random).values()]
+        random = sum(scores) / len(scores) if scores else math.nan
+        failures = {name: random for name, seeded in records.seeded.items() if seeded}
+        for name in failures:
+            values = records.training_values(name)
+            if -math.inf in values and np.isfinite(values).any():
+                failures[name] = np.fmax(random, values[np.isfinite(values)].min())
+        constant = frozenset(filter(records.is_deterministic, records.seeded))
+        return cls(records.problem.optimum, records.problem.bounds, random, failures, constant)
 
     def __call__(self, method: str, metric: str, samples: ArrayLike) -> tuple[Array, Array, Array]:
         """A column's mean over seeds, which are the first axis, and the ends of its interval."""
-        bounds, extremes = self._ranges(metric)
+        bounds, extremes = self._ranges(metric, self.failures.get(method, math.nan))
         mean, low, high = mean_interval(
-            samples, bounds=bounds, extremes=extremes if method in self.seeded else UNBOUNDED
+            samples, bounds=bounds, extremes=extremes if method in self.failures else UNBOUNDED
         )
         if method in self.constant and metric != "seconds":
             return mean, mean, mean
@@ -62,15 +68,21 @@ class SeedIntervals:
         low, high = np.clip([low, high], np.minimum(bounds[0], mean), np.maximum(bounds[1], mean))
         return mean, low, high
 
-    def _ranges(self, metric: str) -> tuple[Range, Range]:
+    def columns(self, method: str, metric: str, samples: ArrayLike) -> dict[str, float]:
+        """The same as a summary's `metric`, `metric_low` and `metric_high`; NaN without samples."""
+        ends = self(method, metric, samples if np.size(samples) else [math.nan])
+        return dict(zip((metric, f"{metric}_low", f"{metric}_high"), map(float, ends), strict=True))
+
+    def _ranges(self, metric: str, failure: float) -> tuple[Range, Range]:
         """A metric's bounds, and the extremes to allow for."""
         best, least = self.optimum.value, self.bounds[0]
         if metric not in ("value", "regret", "regret_area"):
             return _RANGES.get(metric, UNBOUNDED), UNBOUNDED
         if not math.isfinite(best):
-            known = self.bounds, (self.random, math.inf)
+            known = self.bounds, (failure, math.inf)
             return known if metric == "value" else (UNBOUNDED, UNBOUNDED)
         gap = self.optimum.error_bound if self.optimum.is_pomdp else 0.0
         if metric == "value":
-            return (least, best + gap), (self.random, best + gap)
-        return (0.0 - gap, best - least), (0.0 - gap, best - self.random)
+            return (least, best + gap), (failure, best + gap)
+        worst = best - (failure if metric == "regret" else self.random)
+        return (0.0 - gap, best - least), (0.0 - gap, worst)

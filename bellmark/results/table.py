@@ -8,27 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from bellmark.formatting import (
-    MAX_QUANTITY_COLUMNS,
-    MISSING,
-    TextTable,
-    format_interval,
-    format_number,
-    format_percent,
-    format_total,
-    join_names,
-    pluralize,
-)
+import numpy as np
+
+from bellmark import formatting
+from bellmark.formatting import MISSING, TextTable, format_number, join_names, pluralize
 from bellmark.inputs.methods import MethodSpec, lacks_unlimited_values
 from bellmark.inputs.problems import NamedProblem
-from bellmark.results.frames import (
-    are_indistinguishable,
-    indistinguishable_groups,
-    result_quantities,
-)
+from bellmark.results import frames
 from bellmark.results.grid import Grid, applies_to, method_of
-from bellmark.running.executors import RunFailure
 from bellmark.running.experiment import Experiment, RunRecords
+from bellmark.running.run import Run, RunFailure
 from bellmark.running.scorer import Quantity, with_truncation
 from mdp._utils.spaces import text_parts
 from mdp.training.registry import EXACT
@@ -36,29 +25,42 @@ from mdp.training.registry import EXACT
 if TYPE_CHECKING:
     import pandas as pd
 
-
 _LAST_COLUMNS = ("iterations", "steps", "seconds", "score")
+# The legend's definition of each column whose heading starts with one of these.
+_MEANINGS = {
+    "true value": "the 95% interval for the model's sampling error, averaged over seeds",
+    "at most": "the regret against the optimum's upper bound, where regret is against its lower",
+    formatting.FULLY_OBSERVABLE: "the regret against the optimum of the fully observable MDP",
+    "in limit": "the regret within the time limit",
+    "area": "the mean regret during training",
+    "terminates": "the probability that an episode terminates",
+    "return": "the undiscounted return within the time limit",
+    "total": "a measure's expected total, discounted as the value is",
+    "reaches": "the probability of ever entering a group",
+}
 
 
 def objective_of(records: RunRecords) -> str:
     """The objective in words, with the step by which any sampled episodes were truncated."""
-    runs = (run for name in records.seeded for run in records.finished(name).values())
+    runs = (run for run in records.runs.values() if isinstance(run, Run))
     step = max((run.metrics.get("truncated_by", 0) for run in runs), default=0)
-    return with_truncation(records.problem.objective, step or None)
+    return with_truncation(records.problem.objective, step)
 
 
 def comparison_table(records: RunRecords, summary: pd.DataFrame, notes: Iterable[str]) -> TextTable:
     """A comparison's table, with `notes` among its remarks."""
-    problem, columns = records.problem, _columns(records, summary)
-    subtitle = [f"Objective: {objective_of(records)}."]
-    subtitle += problem.optimum.describe() if problem.optimum else []
+    problem = records.problem
+    columns = _score_columns(records, summary) | _other_columns(records, summary)
     rows = [
-        [row.method, *(cell(row) if row.seeds else MISSING for cell in columns.values())]
-        for row in summary.itertuples()
+        [name, *(cells if seeds else [MISSING] * len(cells))]
+        for name, seeds, *cells in zip(
+            summary.index, summary["seeds"], *columns.values(), strict=True
+        )
     ]
-    remarks = [*_limit_notes(records), *_statistical_notes(records, summary), *problem.notes]
-    remarks += [*notes, *_failure_notes(records)]
+    subtitle = [f"Objective: {objective_of(records)}.", *problem.optimum.describe()]
+    remarks = [*_remarks(records, summary), *problem.notes, *notes, *_failure_notes(records)]
     legend = list(_legend(records, summary))
+    legend += [f"{x}: {_MEANINGS[x]}." for x in _MEANINGS if any(h.startswith(x) for h in columns)]
     return TextTable(problem.name, subtitle, ["method", *columns], rows, remarks, legend)
 
 
@@ -106,72 +108,71 @@ def sweep_table(grid: Grid, subtitle: list[str], tables: Sequence[TextTable]) ->
     return TextTable(grid.title, subtitle, header, listed, remarks, legend, count)
 
 
-def _columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Callable[[Any], str]]:
-    optimum = records.problem.optimum
-    tolerance = optimum.tolerance if optimum else 0.0
+def _score_columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Iterable[str]]:
+    """The cells under each heading for the regret or, without an optimum, for the value."""
+    optimum, percent = records.problem.optimum, formatting.format_percent
 
     def regret(value: float) -> str:
-        return "0" if abs(value) <= tolerance else format_number(value, 3 if abs(value) < 1 else 4)
+        is_zero = abs(value) <= optimum.tolerance
+        return "0" if is_zero else format_number(value, 3 if abs(value) < 1 else 4)
 
-    score = _score_format(summary, 6 if optimum else 4)
-    columns: dict[str, Callable[[Any], str]]
-    if optimum is None:
-        columns = {
-            "value": lambda row: score(row.value),
-            "95% interval": lambda row: format_interval(row.value_low, row.value_high, score),
-            "median": lambda row: score(row.value_median),
-            "worst": lambda row: score(row.value_worst),
-        }
+    value = _score_format(summary, 6 if optimum.is_known else 4)
+    key, form = ("regret", regret) if optimum.is_known else ("value", value)
+    interval = partial(formatting.format_interval, form=form)
+    columns: dict[str, Iterable[str]] = {
+        "value": map(value, summary["value"]),
+        key: map(form, summary[key]),
+        "95% interval": map(interval, summary[f"{key}_low"], summary[f"{key}_high"]),
+        "median": map(form, summary[f"{key}_median"]),
+        "worst": map(form, summary[f"{key}_worst"]),
+    }
+    if not optimum.is_known:
         if (summary["finish_chance"] > 0).any():
-            columns["truncated"] = lambda row: format_percent(1 - row.finish_chance)
+            columns["truncated"] = map(percent, 1 - summary["finish_chance"])
+        return columns
+    rows = list(summary.itertuples())
+    if optimum.is_estimate:
+        interval = partial(formatting.format_interval, form=format_number)
+        columns["true value"] = map(interval, summary["true_low"], summary["true_high"])
+    elif optimum.is_pomdp and not optimum.is_tight:
+        columns["at most"] = map(regret, summary["regret_at_most"])
     else:
-        columns = {
-            "value": lambda row: "nan" if math.isnan(row.value) else score(row.value),
-            "regret": lambda row: regret(row.regret),
-            "95% interval": lambda row: format_interval(row.regret_low, row.regret_high, regret),
-            "median": lambda row: regret(row.regret_median),
-            "worst": lambda row: regret(row.regret_worst),
-            "optimal": lambda row: f"{row.optimal_seeds}/{row.seeds}" if row.exact else MISSING,
-        }
-        if optimum.is_estimate:
-            del columns["optimal"]
-            columns["true value"] = lambda row: (
-                f"{format_number(row.true_low)} to {format_number(row.true_high)}"
-                if math.isfinite(row.true_high - row.true_low)
-                else MISSING
-            )
-        if optimum.is_pomdp:
-            if not optimum.is_tight:
-                columns["optimal"] = lambda row: regret(row.regret_at_most)
-                columns = {name.replace("optimal", "at most"): x for name, x in columns.items()}
-            columns["to full sight"] = lambda row: regret(row.regret_full_sight)
-        if _has(summary, "regret_in_limit"):
-            columns["in limit"] = lambda row: regret(row.regret_in_limit)
-        if _has(summary, "regret_area"):
-            columns["area"] = lambda row: regret(row.regret_area)
-        if _has(summary, "finish_chance"):
-            columns["finishes"] = lambda row: (
-                "never" if row.never_finishes == row.seeds else format_percent(row.finish_chance)
-            )
-        if _has(summary, "episode_return"):
-            columns["return"] = lambda row: format_number(row.episode_return)
-    for column, (kind, name) in list(_printed_quantities(records).items())[:MAX_QUANTITY_COLUMNS]:
-        heading = f"reaches {name}" if kind == "chances" else f"total {name}"
-        columns[heading] = partial(
-            _cell, summary[column], format_percent if kind == "chances" else format_total
-        )
-    steps, iterations = summary["steps"].fillna(0), summary["iterations"].dropna()
-    if iterations.size:
-        columns["iterations"] = lambda row: (
-            f"{iterations[row.method]:,}" if row.method in iterations else MISSING
-        )
-    inexact = "estimated" if optimum and optimum.is_estimate else "sampled"
+        columns["optimal"] = [f"{x.optimal_seeds}/{x.seeds}" if x.exact else MISSING for x in rows]
+    for heading, key in [
+        (formatting.FULLY_OBSERVABLE, "regret_full_sight"),
+        ("in limit", "regret_in_limit"),
+        ("area", "regret_area"),
+    ]:
+        if _has(summary, key):
+            columns[heading] = map(regret, summary[key])
+    if _has(summary, "finish_chance"):
+        columns["terminates"] = [
+            "never" if x.never_finishes == x.seeds else percent(x.finish_chance) for x in rows
+        ]
+    if _has(summary, "episode_return"):
+        columns["return"] = map(format_number, summary["episode_return"])
+    return columns
+
+
+def _other_columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Iterable[str]]:
+    """The cells under each heading for the model's measures and groups, and for the cost."""
+
+    def counts(key: str) -> list[str]:
+        return [f"{count:,}" if count else MISSING for count in summary[key].fillna(0)]
+
+    columns: dict[str, Iterable[str]] = {}
+    for key, (kind, name) in _printed_quantities(records)[: formatting.MAX_QUANTITY_COLUMNS]:
+        if kind == "chances":
+            columns[f"reaches {name}"] = map(formatting.format_percent, summary[key])
+        else:
+            columns[f"total {name}"] = map(formatting.format_total, summary[key])
+    if _has(summary, "iterations"):
+        columns["iterations"] = counts("iterations")
+    inexact = "estimated" if records.problem.optimum.is_estimate else "sampled"
     return columns | {
-        "steps": lambda row: f"{steps[row.method]:,}" if steps[row.method] else MISSING,
-        "seconds": lambda row: (
-            format_number(row.seconds, 3) if row.seconds >= 1 else f"{row.seconds:.3f}"
-        ),
-        "score": lambda row: "exact" if row.exact else inexact,
+        "steps": counts("steps"),
+        "seconds": [format_number(x, 3) if x >= 1 else f"{x:.3f}" for x in summary["seconds"]],
+        "score": ["exact" if exact else inexact for exact in summary["exact"]],
     }
 
 
@@ -179,18 +180,11 @@ def _has(summary: pd.DataFrame, column: str) -> bool:
     return column in summary and bool(summary[column].notna().any())
 
 
-def _printed_quantities(records: RunRecords) -> dict[str, Quantity]:
+def _printed_quantities(records: RunRecords) -> list[tuple[str, Quantity]]:
     """The measures' totals and the groups' probabilities, but no total that repeats the value."""
     repeated = Quantity("totals", "reward") if records.problem.reward_is_measure else None
-    return {
-        column: quantity
-        for column, quantity in result_quantities(records).items()
-        if quantity.kind != "visits" and quantity != repeated
-    }
-
-
-def _cell(column: pd.Series, form: Callable[[float], str], row: Any) -> str:
-    return form(column[row.method])
+    quantities = frames.result_quantities(records).items()
+    return [(key, x) for key, x in quantities if x.kind != "visits" and x != repeated]
 
 
 def _score_format(summary: pd.DataFrame, digits: int) -> Callable[[float], str]:
@@ -199,37 +193,34 @@ def _score_format(summary: pd.DataFrame, digits: int) -> Callable[[float], str]:
     if not 1e-3 <= best < 1e12:
         return lambda value: format_number(value, digits)
     decimals = max(0, digits - 1 - math.floor(math.log10(best)))
-    return lambda value: f"{value:z,.{decimals}f}" if abs(value) < 1e12 else format_number(value)
+    return lambda value: f"{value:z,.{decimals}f}" if abs(value) < 1e12 else f"{value:.4g}"
 
 
-def _limit_notes(records: RunRecords) -> Iterator[str]:
-    """Whether the horizon or the time limit changes which policy is best."""
+def _remarks(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
+    """The effect of a time limit, the methods that tie, and those that fail to terminate."""
     problem = records.problem
-    if problem.optimum is None or math.isnan(problem.optimum.limit_regret):
-        return
-    advice = "" if problem.horizon else f" horizon={problem.time_limit} makes that the objective."
-    yield (
-        f"The time limit changes what is best: within {problem.time_limit:,} steps, the policy "
-        "that is optimal with no limit has regret "
-        f"{format_number(problem.optimum.limit_regret, 3)}.{advice}"
-    )
-
-
-def _statistical_notes(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
-    """Which methods are indistinguishable, and which never terminate an episode."""
-    groups = indistinguishable_groups(
-        list(summary.index), lambda a, b: are_indistinguishable(records, a, b)
-    )
+    if not math.isnan(regret := problem.optimum.limit_regret):
+        limit = problem.time_limit
+        advice = "" if problem.horizon else f" horizon={limit} makes that the objective."
+        yield (
+            f"The time limit changes what is best: within {limit:,} steps, the policy that is "
+            f"optimal with no limit has regret {format_number(regret, 3)}.{advice}"
+        )
+    are_alike = partial(frames.are_indistinguishable, records)
+    groups = frames.indistinguishable_groups(list(summary.index), are_alike)
     if groups and len(records.seeds) == 1 and any(records.seeded.values()):
-        yield "One seed gives no interval, so stochastic methods cannot be told apart."
+        yield "One seed gives no confidence interval, and so no test of significance."
     else:
-        yield from (f"{join_names(group)} cannot be told apart." for group in groups)
-    for row in summary.itertuples():
-        if row.never_finishes:
-            yield (
-                f"{row.method} never finishes an episode, on {row.never_finishes} of "
-                f"{pluralize(row.seeds, 'seed')}."
-            )
+        yield from (f"{join_names(group)} do not differ significantly." for group in groups)
+    for row in summary[summary["never_finishes"] > 0].itertuples():
+        seeds = pluralize(row.seeds, "seed")
+        yield f"{row.method} never terminates, on {row.never_finishes} of {seeds}."
+    if looping := [name for name in summary.index if -np.inf in records.training_values(name)]:
+        yield (
+            f"During training, {join_names(looping)} had infinite regret at times, from a policy "
+            "that may never terminate. The area counts that as at least the random policy's. The "
+            "interval is for runs of finite regret, and allows for the worst seen in training."
+        )
 
 
 def _failure_notes(records: RunRecords) -> Iterator[str]:
@@ -242,45 +233,28 @@ def _failure_notes(records: RunRecords) -> Iterator[str]:
 
 
 def _legend(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
+    """What the rows' numbers are. The definitions of single columns follow these sentences."""
     problem, optimum = records.problem, records.problem.optimum
     yield (
         f"Means over {pluralize(len(records.seeds), 'seed')}. The interval, median and worst are "
-        f"of the {'regret' if optimum else 'value'}, over seeds."
+        f"of the {'regret' if optimum.is_known else 'value'}, over seeds."
     )
     if any(records.seeded.values()) and records.seeds[1:]:
-        yield "A learner's interval allows for a rare run that is no better than random play."
-    if problem.horizon and optimum and _has(summary, "steps"):
-        yield "The optimal policy may depend on the step, which a learner does not see."
-    if _has(summary, "regret_in_limit"):
-        yield "in limit: the regret within the time limit."
-    if _has(summary, "regret_area"):
-        yield "area: under the regret curve, divided by the steps."
-    if optimum and optimum.is_pomdp:
-        yield "regret: what a method failed to learn, against the optimum of the POMDP."
-        if not optimum.is_tight:
-            yield "It is against the lower bound, and at most is against the upper."
-        yield "to full sight: the regret against the fully observable optimum."
+        yield "A learner's interval allows for a rare poor run that these seeds lack."
     if _has(summary, "steps"):
-        yield "An agent's final policy is scored, without exploration: greedy, or the mode."
-    if optimum and optimum.is_estimate:
+        yield "An agent's final policy is scored, without exploration."
+        if problem.horizon and optimum.is_known:
+            yield "The optimal policy may depend on the time step, which learners do not observe."
+    if optimum.is_estimate:
         yield "Values and regrets are in a model that was estimated from samples."
-        yield "true value: the 95% interval for that model's sampling error, averaged over seeds."
-    if any(
-        not run.metrics["exact"] for x in records.seeded for run in records.finished(x).values()
-    ):
+    if any(isinstance(run, Run) and not run.metrics["exact"] for run in records.runs.values()):
         episodes = pluralize(problem.episodes, "episode")
-        yield f"A sampled score is of {episodes} a seed, the same ones for every method."
-    if problem.has_model and _has(summary, "finish_chance"):
-        yield "finishes: the probability that an episode terminates."
-    if problem.time_limit is not None:
-        yield f"return: undiscounted, within {problem.time_limit:,} steps."
-    kinds = [quantity.kind for quantity in _printed_quantities(records).values()]
-    if "totals" in kinds:
-        yield "total: a measure's expected total, discounted as the value is."
-    if "chances" in kinds[:MAX_QUANTITY_COLUMNS]:
-        yield "reaches: the probability of ever entering a group."
-    if kinds[MAX_QUANTITY_COLUMNS:]:
+        yield f"A sampled score is the mean of {episodes} a seed, the same ones for every method."
+    if _printed_quantities(records)[formatting.MAX_QUANTITY_COLUMNS :]:
         yield "The summary has further measures or groups."
+    yield "value: the expected return from the start."
+    if optimum.is_known:
+        yield "regret: the optimum minus the value."
 
 
 def experiment_notes(experiment: Experiment) -> Iterator[str]:
@@ -294,7 +268,7 @@ def experiment_notes(experiment: Experiment) -> Iterator[str]:
         learners = join_names(discounted)
         yield f"Only the time limit ends episodes, so {learners} learned with a discount."
     for method in experiment.methods:
-        if method.family == EXACT and not experiment.scorer.has_optimum:
+        if method.family == EXACT and not experiment.scorer.optimum.is_known:
             yield (
                 f"{method.name} plans on a grid, with the true dynamics: a strong reference, not a "
                 "proven optimum."

@@ -10,13 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from bellmark.formatting import (
-    TextTable,
-    format_interval,
-    format_number,
-    format_settings,
-    pluralize,
-)
+from bellmark.formatting import TextTable, format_interval, format_number, format_settings
+from bellmark.results.frames import finished_runs
 from bellmark.results.grid import Cell, Grid, method_of
 
 if TYPE_CHECKING:
@@ -51,14 +46,13 @@ def best_settings(
         row: dict[str, Any] = {key: grid.entry(key, text) for key, text in texts.items()}
         row |= {"method": method, "seeds": len(runs)}
         for key in ("value", "regret"):
-            ends = part._intervals(method, key, runs[key].tolist() or [math.nan])
-            row |= dict(zip((key, f"{key}_low", f"{key}_high"), map(float, ends), strict=True))
+            row |= part._intervals.columns(method, key, runs[key])
         records.append(row)
         setting = format_settings({key.rpartition(".")[2]: text for key, text in own.items()})
         rows.append([*cell, method, setting, *_score_cells(row)])
     legend = [
-        f"The first {pluralize(len(choosing), 'seed')} chose the setting, and the other "
-        f"{len(scoring):,} give its score. The best row of the whole table is biased upwards."
+        f"The first {len(choosing):,} of the {len(seeds):,} seeds chose the setting, and the rest "
+        "give its score. The best row of the whole table is biased upwards."
     ]
     header = [*shared, "method", "setting", "value", "regret", "95% interval"]
     table = TextTable("The best settings", [], header, rows, [], legend, len(shared) + 2)
@@ -66,8 +60,7 @@ def best_settings(
 
 
 def _finished(part: Comparison, method: str, seeds: list[int]) -> pd.DataFrame:
-    runs = part.runs
-    return runs[(runs["method"] == method) & runs["seed"].isin(seeds) & (runs["error"] == "")]
+    return finished_runs(part.runs[part.runs["seed"].isin(seeds)], method)
 
 
 def _rank(runs: pd.DataFrame) -> tuple[float, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bellmark.formatting import pluralize, state_names
-from bellmark.running.scorer import CURVE_EPISODES, Scorer
+from bellmark.running.scorer import CURVE_EPISODES, Scorer, termination_probability
 from mdp import MDP, Agent, Evaluation, TabularPolicy, evaluate
 from mdp._utils.arrays import Array
 from mdp._utils.keywords import options_of
@@ -15,7 +15,9 @@ from planners import QLearning, Solution
 
 EARLIER_FRACTION = 0.8  # The point in a run whose score shows whether it is still improving.
 FEW_EPISODES, FEW_VISITS = 30, 10
-NO_CAUSE = "The record shows none of the usual causes. It may need more steps, or other settings."
+NO_CAUSE = (
+    "The training log shows none of the usual causes. It may need more steps, or other settings."
+)
 
 
 def additions_of(agent: Any) -> list[str] | None:
@@ -38,44 +40,39 @@ def likely_causes(
     if scorer.best is not None and not _is_far_from_optimal(scorer, scorer.best.model, score):
         return []
     _, lengths, returns, truncated = agent.log.rows().T
-    unlimited = scorer.episodic is None
+    unlimited = scorer.problem.horizon is None
     if solution and unlimited and truncated.all() and (cause := _short_time_limit(solution)):
         return [cause]
     log_is_complete = lengths.sum() >= agent.steps / 2  # It omits the unfinished episode.
-    unexplored = [
-        *(_no_reward_signal(returns, truncated, scorer) if log_is_complete else ()),
-        *(_unexplored_states(agent, solution) if solution else ()),
-    ]
-    if unexplored:
-        unexplored[-1] += f" {_exploration_advice(agent)}"
-    causes = [
-        *unexplored,
-        *(_few_episodes(agent, len(returns), solution) if len(returns) else ()),
-        *_greedy_policy_stalls(agent, scorer, score, seed),
-        *(_greedy_policy_cycles(agent, solution, score, truncated) if solution else ()),
-        *(
-            _overestimated_values(agent, solution)
-            if solution and (returns.any() or not log_is_complete)
-            else ()
-        ),
-        *(_falling_regret(scorer, score, earlier) if scorer.best else _rising_returns(returns)),
-    ]
+    causes = list(_no_reward_signal(returns, truncated, scorer)) if log_is_complete else []
+    if solution:
+        causes += _unexplored_states(agent, solution)
+    if causes:
+        helps = agent.has_probabilities and _lacks_addition(agent, "count_bonus")
+        causes[-1] += f" Try {'a count_bonus' if helps else 'more exploration'}, or more steps."
+    causes += _few_episodes(agent, len(returns), solution)
+    if not truncated.all() and hasattr(agent, "stochastic_policy"):
+        causes += _greedy_policy_stalls(agent, scorer, score, seed)
+    elif solution:
+        causes += _greedy_policy_cycles(solution, score, truncated[-FEW_EPISODES:])
+    if solution and (returns.any() or not log_is_complete):
+        causes += _overestimated_values(agent, solution)
+    causes += _falling_regret(scorer, score, earlier) if scorer.best else _rising_returns(returns)
     return causes or ([NO_CAUSE] if solution else [])
 
 
 def _is_far_from_optimal(scorer: Scorer, model: MDP, score: Evaluation) -> bool:
     """Whether the regret exceeds 1/20 of the random policy's, or 1/4 of the optimum."""
-    regret = scorer.regret(score.mean if score._computed else score.interval[1])
-    random = scorer.regret(scorer.evaluate(TabularPolicy.uniform(model), 0).mean)
-    return regret > max(scorer.tolerance, min(random / 20, abs(scorer.optimum) / 4))
+    optimum = scorer.optimum
+    regret = optimum.regret(score.mean if score._computed else score.interval[1])
+    random = optimum.regret(scorer.evaluate(TabularPolicy.uniform(model), 0).mean)
+    return regret > max(optimum.tolerance, min(random / 20, abs(optimum.value) / 4))
 
 
-def _exploration_advice(agent: Agent) -> str:
+def _lacks_addition(agent: Agent, name: str) -> bool:
+    """Whether a built-in agent supports an addition, and did not use it."""
     additions = additions_of(agent)
-    supported = "count_bonus" in options_of(type(agent)) and agent.has_probabilities
-    if supported and additions is not None and "count_bonus" not in additions:
-        return "Try a count_bonus, or more steps."
-    return "It needs more steps, or more exploration."
+    return additions is not None and name not in additions and name in options_of(type(agent))
 
 
 def _short_time_limit(solution: Solution) -> str | None:
@@ -89,25 +86,22 @@ def _short_time_limit(solution: Solution) -> str | None:
         return None
     return (
         f"Training truncates episodes at {limit:,} steps, too soon for even the optimal policy to "
-        "finish. Raise the time limit."
+        "terminate. Raise the time limit."
     )
 
 
 def _no_reward_signal(returns: Array, truncated: Array, scorer: Scorer) -> Iterator[str]:
     """Detect training episodes whose returns carry no learning signal."""
     solution, episodes = scorer.solution, pluralize(len(returns), "episode")
-    if not returns.any() and (solution is None or scorer.optimum > 0):
+    if not returns.any() and (solution is None or scorer.optimum.value > 0):
         yield f"It never saw a reward in {episodes}."
-    elif solution is not None and returns.max() <= 0 < scorer.optimum:
-        yield f"It never saw a reward worth its cost: the best of {episodes} returned 0 or less."
+    elif solution is not None and returns.max() <= 0 < scorer.optimum.value:
+        yield f"It never saw a positive return in {episodes}."
     elif truncated.all() and solution is not None:
         if evaluate(solution.policy, solution.model).finish_chance > 0.5:
-            yield f"It never saw an episode end: all {len(truncated):,} were truncated."
+            yield f"It never saw an episode terminate: all {len(truncated):,} were truncated."
     elif truncated.all() and len(returns) > 1 and returns.min() == returns.max() < 0:
-        yield (
-            f"It never saw a reward that differed: all {episodes} were truncated with a return of "
-            f"{returns[0]:.4g}."
-        )
+        yield f"All {episodes} were truncated with the same return, {returns[0]:.4g}."
 
 
 def _unexplored_states(agent: Agent, solution: Solution) -> Iterator[str]:
@@ -129,13 +123,10 @@ def _unexplored_states(agent: Agent, solution: Solution) -> Iterator[str]:
         shares = [x[affected].sum() / (x.sum() or 1) for x in (occupancy, reward_mass)]
         if max(shares) >= threshold:
             [example] = state_names(model, [int(np.argmax(affected * occupancy))])
-            reward_note = f", and {shares[1]:.0%} of its rewards and costs fall there" * bool(
-                reward_mass.any()
-            )
+            rewards = f", and gets {shares[1]:.0%} of its rewards and costs," * bool(shares[1])
             yield (
-                f"It {what} {pluralize(int(affected.sum()), 'state')} where the optimum goes, "
-                f"such as {example}. The optimum spends {shares[0]:.0%} of its time "
-                f"there{reward_note}."
+                f"It {what} {pluralize(int(affected.sum()), 'state')} such as {example}. "
+                f"The optimal policy spends {shares[0]:.0%} of its time{rewards} there."
             )
             return
 
@@ -143,51 +134,42 @@ def _unexplored_states(agent: Agent, solution: Solution) -> Iterator[str]:
 def _few_episodes(agent: Agent, episodes: int, solution: Solution | None) -> Iterator[str]:
     """Detect too few episodes to cover the start states."""
     starts = 1 if solution is None else int(np.count_nonzero(solution.model.start))
-    if episodes < max(FEW_EPISODES, starts / 2):
-        affected = f"its {starts:,} start states" if starts > 1 else "the start"
-        supported = "restarts" in options_of(type(agent)) and not agent._resolved.time_limit
-        helps = supported and "restarts" not in (additions_of(agent) or ())
+    if 0 < episodes < max(FEW_EPISODES, starts / 2):
+        affected = f"its {starts:,} start states" if starts > 1 else "the start state"
+        helps = _lacks_addition(agent, "restarts") and not agent._resolved.time_limit
         advice = "Try restarts=True, or more steps." if helps else "Give it more steps."
         count = pluralize(episodes, "episode")
-        yield f"It had only {count}, so little practice from {affected}. {advice}"
+        yield f"It had only {count}, so little experience from {affected}. {advice}"
 
 
 def _greedy_policy_stalls(
     agent: Any, scorer: Scorer, score: Evaluation, seed: int
 ) -> Iterator[str]:
     """Detect a greedy policy that fails to terminate where the stochastic policy does."""
-
-    def termination_rate(score: Evaluation) -> float:
-        return float(score.finish_chance if score._computed else 1 - score.truncated.mean())
-
-    if not hasattr(agent, "stochastic_policy") or (greedy := termination_rate(score)) > 0.5:
-        return
-    if agent.log.rows()[:, 3].all():  # No episode of its own has ever ended.
+    if (greedy := termination_probability(score)) > 0.5:
         return
     stochastic = scorer.evaluate(agent.stochastic_policy(), seed, CURVE_EPISODES)
-    if termination_rate(stochastic) >= greedy + 0.25 and stochastic.mean > score.mean:
-        how = f"finishes {greedy:.0%} of its episodes" if greedy else "never finishes"
+    if (
+        rate := termination_probability(stochastic)
+    ) >= greedy + 0.25 and stochastic.mean > score.mean:
+        how = f"terminates in {greedy:.0%} of episodes" if greedy else "never terminates"
         yield (
-            f"Its greedy policy {how}, though its stochastic one finishes "
-            f"{termination_rate(stochastic):.0%} and returns {stochastic.mean:.4g}. Train for "
-            "longer, or use agent.stochastic_policy()."
+            f"Its greedy policy {how}, though its stochastic one does in {rate:.0%} and returns "
+            f"{stochastic.mean:.4g}. Train for longer, or use agent.stochastic_policy()."
         )
 
 
-def _greedy_policy_cycles(
-    agent: Agent, solution: Solution, score: Evaluation, truncated: Array
-) -> Iterator[str]:
-    """Detect a greedy policy that cycles, though the latest exploring episodes terminated."""
-    latest = truncated[-FEW_EPISODES:]
-    if hasattr(agent, "stochastic_policy") or not score._computed or latest.all():
+def _greedy_policy_cycles(solution: Solution, score: Evaluation, truncated: Array) -> Iterator[str]:
+    """Detect a greedy policy that cycles, though some recent training episodes terminated."""
+    if not score._computed or truncated.all():
         return
     if score.finish_chance < 1e-9 and evaluate(solution.policy, solution.model).finish_chance > 0.5:
         advice = "Train for longer."
         if solution.model.discount == 1 and np.isfinite(score.mean):  # Its cycle has zero reward.
-            advice = "With no discount, going nowhere can look as good as going on: try 0.99."
+            advice = "With no discount, a cycle can tie with the optimal action: try 0.99."
         yield (
-            f"Its greedy policy never finishes, though exploring finished "
-            f"{np.sum(latest == 0)} of its last {pluralize(len(latest), 'episode')}. {advice}"
+            f"Its greedy policy never terminates, though {np.sum(truncated == 0)} of its last "
+            f"{pluralize(len(truncated), 'training episode')} did. {advice}"
         )
 
 
@@ -216,7 +198,7 @@ def _overestimated_values(agent: Any, solution: Solution) -> Iterator[str]:
 def _falling_regret(scorer: Scorer, score: Evaluation, earlier: float | None) -> Iterator[str]:
     """Detect exact regret that fell by over 15% in the last part of the run."""
     if earlier is not None and score._computed:
-        before, now = scorer.regret(earlier), scorer.regret(score.mean)
+        before, now = scorer.optimum.regret(earlier), scorer.optimum.regret(score.mean)
         if now < 0.85 * before:
             yield (
                 f"It was still improving: its regret fell from {before:.4g} to {now:.4g} "

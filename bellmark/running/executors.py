@@ -1,52 +1,30 @@
-"""Executing tasks in this process, on this machine's cores, or on a Dask cluster.
+"""Executing jobs on this machine's cores, or on a Dask cluster.
 
-Tasks and results are pickled, so workers need no shared disk. A task that raises gives a
-`RunFailure`, and the others continue.
+Jobs and results are pickled, so workers need no shared disk.
 """
 
 import functools
 import sys
 import threading
-import traceback
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
 from typing import Any
 
 import cloudpickle
 
 from bellmark.running.fingerprints import is_users_module
+from bellmark.running.run import Job, Run, RunFailure, execute_job
+from bellmark.running.scorer import Scorer
 from mdp._utils.checks import require_extra
 from mdp._utils.processes import run_in_pool
 from mdp.errors import warn
 
-# A function, an argument that many tasks share (pickled once), and the task's own argument.
-Task = tuple[Callable[[Any, Any], Any], Any, Any]
-TaskResults = Iterator[tuple[int, Any]]
+Task = tuple[Scorer, Job]
+# Each task's index, with a result for each of its seeds or one failure for them all.
+TaskResults = Iterator[tuple[int, list[Run | RunFailure] | RunFailure]]
 
 CONNECT_SECONDS = 10
 _task_lock = threading.Lock()
-
-
-@dataclass(frozen=True)
-class RunFailure:
-    """The error message and traceback of a task that gave no result."""
-
-    message: str
-    trace: str = ""
-
-    @classmethod
-    def of(cls, error: BaseException) -> "RunFailure":
-        return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
-
-
-def run_serially(tasks: Sequence[Task]) -> TaskResults:
-    """Yield each task's index and result, in order."""
-    for index, (function, shared, argument) in enumerate(tasks):
-        try:
-            result = function(shared, argument)
-        except Exception as error:
-            result = RunFailure.of(error)
-        yield index, result
 
 
 def run_on_cores(tasks: Sequence[Task], jobs: int) -> TaskResults:
@@ -87,12 +65,11 @@ def run_on_cluster(tasks: Sequence[Task], address: str) -> TaskResults:
 
 
 def _pickle_tasks(tasks: Sequence[Task]) -> list[tuple[bytes, bytes]]:
-    shared = {id(common): common for _, common, _ in tasks}
-    packed = {key: _pickle_by_value(common) for key, common in shared.items()}
-    return [
-        (packed[id(common)], _pickle_by_value((function, argument)))
-        for function, common, argument in tasks
-    ]
+    """Many tasks share a scorer, which is pickled once."""
+    scorers = {id(scorer): scorer for scorer, _ in tasks}
+    packed = {key: _pickle_by_value(scorer) for key, scorer in scorers.items()}
+    ours = version("bellmark")
+    return [(packed[id(scorer)], _pickle_by_value((ours, job))) for scorer, job in tasks]
 
 
 def _pickle_by_value(subject: Any) -> bytes:
@@ -123,11 +100,13 @@ def _is_a_script(name: str, module: Any) -> bool:
     return is_users_module(name) and not hasattr(module, "__path__")
 
 
-def _run_pickled_task(shared: bytes, call: bytes) -> Any:
+def _run_pickled_task(scorer: bytes, call: bytes) -> list[Run | RunFailure] | RunFailure:
     # A Dask worker may have several threads, and runs that share a process disturb each other.
     with _task_lock:
         try:
-            function, argument = cloudpickle.loads(call)
-            return function(cloudpickle.loads(shared), argument)
+            wanted, job = cloudpickle.loads(call)
+            if wanted != version("bellmark"):
+                return RunFailure(f"A worker has Bellmark {version('bellmark')}, not {wanted}.")
+            return execute_job(cloudpickle.loads(scorer), job)
         except Exception as error:
             return RunFailure.of(error)

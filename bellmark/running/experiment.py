@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,12 @@ from bellmark.inputs.methods import MethodSpec, add_baselines, prepare_method, r
 from bellmark.inputs.problems import NamedProblem
 from bellmark.running import executors
 from bellmark.running.batches import CLUSTER_WORKERS, agent_class, merge_seeds
-from bellmark.running.executors import RunFailure
 from bellmark.running.fingerprints import Identity, is_literal, method_identity, problem_identity
 from bellmark.running.folder import ResultsFolder
-from bellmark.running.run import Job, Run, execute_job
+from bellmark.running.run import Job, Run, RunFailure, execute_job
 from bellmark.running.scorer import ProblemSummary, Scorer
 from mdp import PolicyError, TabularPolicy
+from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import check_names
 from mdp._utils.processes import count_cores
@@ -29,6 +30,7 @@ from mdp.errors import printable
 from mdp.training.registry import DEEP, method_named
 
 MAX_SEEDS = MAX_POINTS = 10_000
+Work = list[tuple[Job, list["Experiment"]]]  # Each job, with the experiments that need it.
 
 log = logging.getLogger("bellmark")
 
@@ -59,6 +61,11 @@ class RunRecords:
         runs = {seed: self.runs.get((name, seed)) for seed in self.seeds}
         return {seed: run for seed, run in runs.items() if isinstance(run, Run)}
 
+    def training_values(self, name: str) -> Array:
+        """The value at every point of a method's learning curves."""
+        curves = [run.arrays["curve"][:, 2] for run in self.finished(name).values()]
+        return np.concatenate([[], *(curve for curve in curves if len(curve) > 1)])
+
 
 class Experiment:
     """The methods and seeds of one comparison, and the runs that it has so far.
@@ -86,19 +93,21 @@ class Experiment:
             raise ValueError(f"A curve has at most {MAX_POINTS:,} points, not {points:,}.")
         self.seeds = _read_seeds(seeds)
         rows = add_baselines(read_methods(methods), problem)
-        _check_settings(settings, rows)
+        if not isinstance(settings, Mapping) or not all(
+            isinstance(each, Mapping) for each in settings.values()
+        ):
+            raise ValueError('settings go by method, as in {"dqn": {"step_size": 0.001}}.')
+        check_names(settings, rows, owner="The comparison", kind="method")
         for kind in rows.values():
             if isinstance(kind, str):
-                method_named(kind)
+                method_named(kind)  # A misspelt name is refused before any slow import.
         self.methods = [
             prepare_method(name, given, problem, settings.get(name, {}), steps)
             for name, given in rows.items()
         ]
         solve_settings = next((row.settings for row in self.methods if row.kind == "solve"), {})
         if solved is None or solved.solve_settings not in (None, solve_settings):
-            solved = dataclasses.replace(
-                Scorer.of(problem, episodes, solve_settings), points=points
-            )
+            solved = Scorer(problem, episodes, points).solved(**solve_settings)
         self.scorer = solved
         self.runs: dict[tuple[str, int], Run | RunFailure] = {}
         self.folder: ResultsFolder | None = None
@@ -123,6 +132,22 @@ class Experiment:
             description = self.scorer.summary.to_json()
             self.folder.write_settings(self._problem_identity(), methods, description)
 
+    def missing_jobs(self) -> list[Job]:
+        """Load the folder's finished runs, and return a job for each method that lacks some."""
+        jobs, folder = [], self.folder
+        for method in self.methods:
+            for seed in self.seeds:
+                if folder and (run := folder.find_run(method.name, seed)):
+                    self.runs[method.name, seed] = run
+            if missing := [seed for seed in self.seeds if (method.name, seed) not in self.runs]:
+                jobs.append(Job(method, tuple(missing), saves_policy=folder is not None))
+        if folder and jobs:
+            folder.check_version()
+        if folder and self.runs:
+            done, total = len(self.runs), len(self.methods) * len(self.seeds)
+            log.info(printable(f"{folder.path} already holds {done} of the {total} runs."))
+        return jobs
+
     def add_run(self, name: str, seed: int, run: Run | RunFailure) -> None:
         """Record a run's result, and store it if it succeeded."""
         if isinstance(run, Run):
@@ -139,12 +164,13 @@ class Experiment:
         return RunRecords(self.scorer.summary, seeded, self.seeds, self.runs, random)
 
     def _problem_identity(self) -> Identity:
-        facts: dict[str, Any] = {
-            "objective": self.scorer.objective,
-            "episodes": self.scorer.episodes,
+        scorer = self.scorer
+        facts = {
+            "objective": scorer.objective,
+            "episodes": scorer.episodes,
+            "points": scorer.points,
         }
-        facts |= {"points": self.scorer.points} if self.scorer.points else {}
-        return problem_identity(self.scorer.problem.given, facts)
+        return problem_identity(scorer.problem.given, {key: x for key, x in facts.items() if x})
 
     def _scores_match(self, folder: ResultsFolder) -> bool:
         """Whether the stored scores are this problem's: the optimum, random's and every table's."""
@@ -154,8 +180,8 @@ class Experiment:
             run = folder.read_run(name, seed)
             value, table = run.metrics["value"], run.arrays.get("table")
             # Each version's optimum is known only to within its error bound.
-            slack = scorer.tolerance + 2 * np.nan_to_num(scorer.error_bound)
-            matches.append(_agree(scorer.regret(value), run.metrics["regret"], slack))
+            slack = scorer.optimum.tolerance + 2 * np.nan_to_num(scorer.optimum.error_bound)
+            matches.append(_agree(scorer.optimum.regret(value), run.metrics["regret"], slack))
             if entry["facts"]["method"] == "random":
                 random = prepare_method(name, "random", scorer.problem, {}, None)
                 matches.append(self._reproduces(random, seed, run))
@@ -184,10 +210,12 @@ class Experiment:
     def _reproduces(self, method: MethodSpec, seed: int, stored: Run) -> bool:
         """Whether a new run has the stored one's value at every point of its curve."""
         [run] = execute_job(self.scorer, Job(method, (seed,), saves_policy=False))
-        assert isinstance(run, Run)  # A job of one seed raises its error.
+        if isinstance(run, RunFailure):
+            log.error(printable(f"{method.name} failed on seed {seed}. {run.message}", keep="\n"))
+            return False
         new, old = ([*each.arrays["curve"][:, 2], each.metrics["value"]] for each in (run, stored))
         if stored.arrays["curve"][0, 0] > run.arrays["curve"][0, 0] == 0:
-            new = new[1:]  # Before 0.3 a curve had no step 0.
+            new = new[1:]  # A curve in format 1 has no step 0.
         return len(new) == len(old) and _agree(new, old)
 
 
@@ -207,40 +235,29 @@ def _read_seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
     return listed
 
 
-def _check_settings(settings: Mapping[str, Any], rows: dict[str, Any]) -> None:
-    if not isinstance(settings, Mapping) or not all(
-        isinstance(each, Mapping) for each in settings.values()
-    ):
-        raise ValueError('settings go by method, as in {"dqn": {"step_size": 0.001}}.')
-    check_names(settings, rows, owner="The comparison", kind="method")
-
-
-Work = list[tuple[Job, list[Experiment]]]  # Each job, with the experiments that need it.
-
-
 def run_experiments(
     experiments: Sequence[Experiment],
-    *,
     jobs: int | None,
     scheduler: str | None,
     progress: bool | None,
 ) -> None:
     """Execute every run that the experiments lack, recording each as it finishes."""
-    work = _distinct_jobs(experiments)
+    rows = _distinct_rows(experiments)
     for experiment in experiments:
         experiment.write_settings()
-    jobs = _default_jobs([job for job, _ in work]) if jobs is None else jobs
-    work = _batch_seeds(work, jobs if scheduler is None else CLUSTER_WORKERS)
+    if jobs is None:  # Only a deep agent's runs are long enough to gain from another process.
+        jobs = min(count_cores(), sum(len(x.seeds) for x, _ in rows if x.method.family == DEEP))
+    work = _split_seeds(rows, jobs if scheduler is None else CLUSTER_WORKERS)
     if jobs > 1:
         # Start the long runs first. joblib also restarts a worker that imports torch late.
         work.sort(key=lambda each: each[0].method.family != DEEP)
-    tasks = [(execute_job, needed_by[0].scorer, job) for job, needed_by in work]
+    tasks = [(needed_by[0].scorer, job) for job, needed_by in work]
     if scheduler is not None and tasks:
         results = executors.run_on_cluster(tasks, scheduler)
     elif jobs > 1 and len(tasks) > 1:
         results = executors.run_on_cores(tasks, min(jobs, len(tasks)))
     else:
-        results = executors.run_serially(tasks)
+        results = enumerate(starmap(execute_job, tasks))
     if progress is None and sys.stderr.isatty() and any(job.method.steps for job, _ in work):
         progress = True  # The first run may be long, so the bar does not wait for it.
     try:
@@ -255,64 +272,29 @@ def run_experiments(
             experiment.write_settings()
 
 
-def _distinct_jobs(experiments: Sequence[Experiment]) -> Work:
-    """Each job, with the experiments that need it. A sweep shares runs that it does not vary."""
-    work: dict[Any, tuple[Job, list[Experiment]]] = {}
+def _distinct_rows(experiments: Sequence[Experiment]) -> Work:
+    """A job for each method's missing seeds. A sweep shares the rows that it does not vary."""
+    rows: dict[Any, tuple[Job, list[Experiment]]] = {}
     for experiment in experiments:
-        for job in _missing_jobs(experiment):
-            row = job.method.name, job.method.steps, _digest(job.method.settings)
-            work.setdefault((id(experiment.scorer.problem), row, job.seeds), (job, []))[1].append(
-                experiment
-            )
-    return list(work.values())
+        for job in experiment.missing_jobs():
+            row = job.method.name, job.method.steps, Identity.of({}, job.method.settings).digest
+            key = id(experiment.scorer.problem), row, job.seeds
+            rows.setdefault(key, (job, []))[1].append(experiment)
+    return list(rows.values())
 
 
-def _batch_seeds(work: Work, workers: int) -> Work:
-    """`work` with each deep agent's seeds in batches, enough to keep the workers busy."""
-    rows: dict[Any, Work] = {}
-    others = []
-    for job, needed_by in work:
-        if agent_class(job.method) is None:
-            others.append((job, needed_by))
-        else:
-            rows.setdefault((job.method.name, *needed_by), []).append((job, needed_by))
-    batches: Work = []
-    for row in rows.values():
-        # Rows differ in cost, so with two batches for each worker none waits long for the last.
-        parts = 1 if workers == 1 else math.ceil(2 * workers / len(rows))
-        needed_by = row[0][1]
-        merged = merge_seeds([job for job, _ in row], needed_by[0].scorer.problem, parts)
-        batches += [(job, needed_by) for job in merged]
-    return others + batches
-
-
-def _digest(settings: dict[str, Any]) -> str:
-    return Identity.of({}, settings).digest
-
-
-def _missing_jobs(experiment: Experiment) -> list[Job]:
-    """Load the folder's finished runs, and return the jobs that remain."""
-    jobs = []
-    for method in experiment.methods:
-        for seed in experiment.seeds:
-            if experiment.folder and (run := experiment.folder.find_run(method.name, seed)):
-                experiment.runs[method.name, seed] = run
-        missing = tuple(
-            seed for seed in experiment.seeds if (method.name, seed) not in experiment.runs
-        )
-        groups = [(seed,) for seed in missing] if method.seeded else [missing]
-        jobs += [Job(method, seeds, experiment.folder is not None) for seeds in groups if seeds]
-    if experiment.folder and jobs:
-        experiment.folder.check_version()
-    if experiment.folder and experiment.runs:
-        done, total = len(experiment.runs), len(experiment.methods) * len(experiment.seeds)
-        log.info(printable(f"{experiment.folder.path} already holds {done} of the {total} runs."))
-    return jobs
-
-
-def _default_jobs(jobs: list[Job]) -> int:
-    """One process for each deep run, up to the number of cores. Others are too short to gain."""
-    return min(count_cores(), sum(job.method.family == DEEP for job in jobs))
+def _split_seeds(rows: Work, workers: int) -> Work:
+    """A job for each seed that needs its own, or for a deep agent each batch of seeds."""
+    batched = sum(agent_class(job.method) is not None for job, _ in rows)
+    work: Work = []
+    for row, needed_by in rows:
+        jobs = [dataclasses.replace(row, seeds=(seed,)) for seed in row.seeds]
+        if agent_class(row.method) is not None:
+            # Rows differ in cost, so with two batches for each worker none waits long for the last.
+            parts = 1 if workers == 1 else math.ceil(2 * workers / batched)
+            jobs = merge_seeds(jobs, needed_by[0].scorer.problem, parts)
+        work += [(job, needed_by) for job in (jobs if row.method.seeded else [row])]
+    return work
 
 
 def _record_result(

@@ -242,8 +242,13 @@ def ignores_time_limits(folder: Path) -> bool:
 
 def write_settings(folder: Path, kind: str, settings: Mapping[str, Any]) -> None:
     """Write settings.json, which marks the folder as a results folder."""
-    with atomic_write(folder / SETTINGS) as file:
-        file.write(json.dumps({"kind": kind, "format": FORMAT, **settings}, indent=2).encode())
+    write_text(
+        folder / SETTINGS, json.dumps({"kind": kind, "format": FORMAT, **settings}, indent=2)
+    )
+
+
+def write_text(path: Path, text: str) -> None:
+    _write_bytes(text.encode(errors="backslashreplace"), path)
 
 
 def file_name(name: str, folder: Path | None = None) -> str:
@@ -267,8 +272,6 @@ def versions() -> dict[str, str]:
         "system": f"{platform.system()} {platform.machine()}",
     }
     for library in LIBRARIES:
-        try:
+        with suppress(PackageNotFoundError):
             found[library] = version(library)
-        except PackageNotFoundError:
-            continue
     return found

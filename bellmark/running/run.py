@@ -3,10 +3,10 @@
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,9 @@ from numba.core import event
 from bellmark.inputs.methods import MethodSpec
 from bellmark.inputs.problems import NamedProblem
 from bellmark.running.diagnosis import EARLIER_FRACTION, additions_of, likely_causes
-from bellmark.running.executors import RunFailure
 from bellmark.running.file_reads import recording_reads
 from bellmark.running.scorer import CURVE_EPISODES, Scorer
-from mdp import Agent, Dynamics, Evaluation, FileError, Policy, TabularPolicy, as_policy
+from mdp import Agent, Dynamics, FileError, Policy, TabularPolicy, as_policy
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count
 from mdp.continuous.classic import ClassicDynamics
@@ -32,6 +31,7 @@ from mdp.training.registry import EXACT
 
 # A planner quicker than this is timed again, since its first call may have imported a library.
 RETIMED_SECONDS = 2.0
+EXACT_CURVE_POINTS, SAMPLED_CURVE_POINTS = 21, 11
 CurvePoint = tuple[int, float, float, float]  # Steps, seconds, value, and the error against Q*.
 
 
@@ -46,7 +46,6 @@ class Job:
     method: MethodSpec
     seeds: tuple[int, ...]
     saves_policy: bool
-    version: str = field(default_factory=lambda: version("bellmark"))
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,8 @@ class Run:
 
     Attributes:
         metrics: Its row of `Comparison.runs`.
-        arrays: Its `curve`, with a row for each CurvePoint, and what the report draws. Before 0.3
-            a curve had no step 0 and no error against Q*.
+        arrays: Its `curve`, with a row for each CurvePoint, and what the report draws. A curve
+            in format 1 has no step 0 and no error against Q*.
         policy_files: The bytes of its trained policy, by the suffix of their file.
         files_read: The digest of each of the user's files that it read, by path.
     """
@@ -65,6 +64,18 @@ class Run:
     arrays: dict[str, Array]
     policy_files: dict[str, bytes] = field(default_factory=dict)
     files_read: dict[str, str | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RunFailure:
+    """The error message and traceback of a run that gave no result."""
+
+    message: str
+    trace: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "RunFailure":
+        return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
 
 
 class Stopwatch:
@@ -116,8 +127,9 @@ class Curve:
     """
 
     def __init__(self, scorer: Scorer, seed: int, budget: int | None, clock: Stopwatch) -> None:
-        self._scorer, self._seed, self._budget, self.clock = scorer, seed, budget or 0, clock
-        count = scorer.curve_points - 1
+        self._scorer, self.seed, self._budget, self.clock = scorer, seed, budget or 0, clock
+        default = EXACT_CURVE_POINTS if scorer.problem.model else SAMPLED_CURVE_POINTS
+        count = (scorer.points or default) - 1
         self.due = sorted({self._budget * point // count for point in range(count)})
         self.points: list[CurvePoint] = []
         self.steps = 0
@@ -125,19 +137,15 @@ class Curve:
 
     def add(self, step: int, agent: Any) -> None:
         """Score an agent or a policy as it stands."""
-        self.due = [each for each in self.due if each > step]
+        scorer, self.due = self._scorer, [each for each in self.due if each > step]
         try:
-            frozen = agent.snapshot() if isinstance(agent, Agent) else agent
-            policy = as_policy(frozen, self._scorer.problem.given)
-            value = self._scorer.evaluate(policy, self._seed, CURVE_EPISODES).mean
+            policy = as_policy(_frozen(agent), scorer.problem.given)
+            value = scorer.evaluate(policy, self.seed, CURVE_EPISODES).mean
         except Exception:
             if step > 0:
                 raise
             return  # A user's agent may be unable to act before it has learned.
-        self.points.append((step, self.clock.seconds, value, self.q_error(agent)))
-
-    def q_error(self, agent: Any) -> float:
-        return self._scorer.q_error(agent, self.q_values)
+        self.points.append((step, self.clock.seconds, value, scorer.q_error(agent, self.q_values)))
 
     def report(self, step: int, policy: Callable[[], Any], q_values: Any = None) -> None:
         """Called from inside training, at any rate. Score the policy if a point is due."""
@@ -168,74 +176,96 @@ def one_torch_thread() -> Iterator[None]:
 
 @one_torch_thread()
 def execute_job(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
-    """Execute a job's runs, and return the result of each seed."""
-    if job.version != version("bellmark"):
-        raise RuntimeError(f"A worker has Bellmark {version('bellmark')}, not {job.version}.")
-    with recording_reads(enabled=job.saves_policy) as read:
-        runs = _execute(scorer, job)
-    return [replace(run, files_read=read) if isinstance(run, Run) else run for run in runs]
+    """Execute a job's runs, and return the result of each seed.
 
-
-def _execute(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
-    if job.method.seeded and len(job.seeds) > 1:
-        return _execute_batch(scorer, job)
-    built, curve = _build(job.method, scorer, job.seeds[0])
-    _train([built], job.method.steps, [curve])
-    return [*_score(scorer, job, built, curve)]
-
-
-def _execute_batch(scorer: Scorer, job: Job) -> list[Run | RunFailure]:
-    """Train the seeds together. Each is charged an equal share of the time.
-
-    A seed gives the same numbers in any batch. So after an error each half of the batch runs
-    again, until the seeds that fail are alone.
+    A seed gives the same numbers in any batch. So after an error each half of a batch runs again,
+    until the seeds that fail are alone.
     """
-    method, seeds, clock = job.method, job.seeds, Stopwatch(shares=len(job.seeds))
     try:
-        with clock.running():
-            agents = [method.build(scorer.problem, seed) for seed in seeds]
-        curves = [Curve(scorer, seed, method.steps, clock) for seed in seeds]
-        _train(agents, method.steps, curves)
-        return [
-            run
-            for seed, agent, curve in zip(seeds, agents, curves, strict=True)
-            for run in _score(scorer, replace(job, seeds=(seed,)), agent, curve)
-        ]
+        with recording_reads(enabled=job.saves_policy) as read:
+            runs = _execute(scorer, job)
+        return [replace(run, files_read=read) for run in runs]
     except Exception as error:
-        if len(seeds) == 1:
-            return [RunFailure.of(error)]
-        agents = []  # Free their replay buffers.
-    halves = seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]
-    return [run for half in halves for run in _execute_batch(scorer, replace(job, seeds=half))]
+        if len(job.seeds) == 1 or not job.method.seeded:
+            return [RunFailure.of(error)] * len(job.seeds)
+    halves = job.seeds[: len(job.seeds) // 2], job.seeds[len(job.seeds) // 2 :]
+    return [run for half in halves for run in execute_job(scorer, replace(job, seeds=half))]
+
+
+def _execute(scorer: Scorer, job: Job) -> list[Run]:
+    """Build, train and score. Seeds that train together are charged equal shares of the time."""
+    method = job.method
+    groups = [(seed,) for seed in job.seeds] if method.seeded else [job.seeds]
+    clock = Stopwatch(shares=len(groups))
+    curves = [Curve(scorer, seeds[0], method.steps, clock) for seeds in groups]
+    built = [_build(method, scorer, curve) for curve in curves]
+    if method.steps is not None and _steps_taken(built[0]) == 0:
+        _train(built, method.steps, curves)
+    return [
+        run
+        for seeds, each, curve in zip(groups, built, curves, strict=True)
+        for run in _score(scorer, replace(job, seeds=seeds), each, curve)
+    ]
+
+
+def _build(method: MethodSpec, scorer: Scorer, curve: Curve) -> Any:
+    """Make an untrained agent, a policy or a planner's result, and time that."""
+    solution, clock = scorer.pomdp_solution, curve.clock
+    if solution and method.kind == "solve" and method.settings == scorer.solve_settings:
+        clock.seconds = solution.history[-1].seconds  # The scorer has run this search.
+        return solution
+    build = clock.running()(method.build)
+    built = build(scorer.problem, curve.seed, curve.report)
+    if built is None:
+        raise TypeError(f"{method.name} returned None: end it by returning the policy to score")
+    if method.seeded or clock.seconds > RETIMED_SECONDS:
+        return built
+    clock.seconds = 0.0
+    return build(scorer.problem, curve.seed)
+
+
+def _train(agents: list[Any], steps: int, curves: list[Curve]) -> None:
+    """Train untrained agents, one for each curve."""
+    first, clock = agents[0], curves[0].clock
+    if not isinstance(first, Agent):
+        # Stable-Baselines3's schedules span one call of `learn`, so it is scored from a callback.
+        def report(*_: Any) -> bool:
+            curves[0].report(first.num_timesteps, lambda: first)
+            return True
+
+        with clock.running():
+            report()
+            first.learn(steps, callback=report)
+        return
+    with clock.running():
+        learner = first if len(agents) == 1 else agents[0]._batch_of(agents)
+    for before, milestone in pairwise([0, *curves[0].due, steps]):
+        with clock.running():
+            # An agent with several envs may have gone past the previous milestone.
+            if remaining := max(0, milestone - max(before, getattr(first, "steps", 0))):
+                learner.learn(remaining, total=steps, progress=False)
+        if milestone < steps:
+            for agent, curve in zip(agents, curves, strict=True):
+                curve.add(milestone, agent)
 
 
 def _score(scorer: Scorer, job: Job, built: Any, curve: Curve) -> list[Run]:
     """Score what was built, on each of the job's seeds: its final policy, never its best one."""
-    method, problem, clock = job.method, scorer.problem, curve.clock
-    if built is None:
-        raise TypeError(f"{method.name} returned None: end it by returning the policy to score")
-    steps = _steps_taken(built)
+    method, clock, steps = job.method, curve.clock, _steps_taken(built)
     if not steps and (curve.points or curve.steps or method.asks_for("steps")):
         steps = max(method.steps or 0, curve.steps)
-    frozen = built.snapshot() if isinstance(built, Agent) else built
-    policy = as_policy(frozen, problem.given)
+    policy = as_policy(frozen := _frozen(built), scorer.problem.given)
     # An online planner does its work when it is asked to act.
     acting = clock.running if method.plans_online else nullcontext
     with acting():
         table = scorer.table(policy)
     arrays = _plot_arrays(method, scorer, policy, table, built)
-    files = (
-        _serialize_policy(built, frozen, table, scorer)
-        if job.saves_policy and method.seeded
-        else {}
-    )
-    late = [point[2] for point in curve.points if point[0] >= EARLIER_FRACTION * (steps or 0)]
-    earlier, q_error = late[0] if late else None, curve.q_error(built)
+    saves_policy = job.saves_policy and method.seeded
+    files = _serialize_policy(built, frozen, table, scorer) if saves_policy else {}
+    late = (value for step, _, value, _ in curve.points if step >= EARLIER_FRACTION * (steps or 0))
+    earlier, q_error = next(late, None), scorer.q_error(built, curve.q_values)
     runs: list[Run] = []
     for seed in job.seeds:
-        if runs and runs[0].metrics["exact"]:
-            runs.append(runs[0])
-            continue
         with acting():
             score = scorer.evaluate(policy, seed, sampled=bool(runs))
         metrics = scorer.metrics(policy, score, seed) | {
@@ -245,23 +275,16 @@ def _score(scorer: Scorer, job: Job, built: Any, curve: Curve) -> list[Run]:
             "aids": additions_of(built),
             "causes": likely_causes(built, scorer, score, earlier, seed),
         }
-        points = [*curve.points, (steps or 0, clock.seconds, _curve_value(score), q_error)]
+        value = score.mean if score._computed else score.returns[:CURVE_EPISODES].mean()
+        points = [*curve.points, (steps or 0, clock.seconds, value, q_error)]
         runs.append(Run(metrics, arrays | {"curve": np.array(points, dtype=float)}, files))
+        if score._computed:  # An exact score is the same on every seed.
+            return runs * len(job.seeds)
     return runs
 
 
-def _build(method: MethodSpec, scorer: Scorer, seed: int) -> tuple[Any, Curve]:
-    solution = scorer.pomdp_solution
-    for _ in range(2):
-        curve = Curve(scorer, seed, method.steps, Stopwatch())
-        if solution and method.kind == "solve" and method.settings == scorer.solve_settings:
-            curve.clock.seconds = solution.history[-1].seconds  # The scorer has run this search.
-            return solution, curve
-        with curve.clock.running():
-            built = method.build(scorer.problem, seed, curve.report)
-        if method.seeded or curve.clock.seconds > RETIMED_SECONDS:
-            break
-    return built, curve
+def _frozen(built: Any) -> Any:
+    return built.snapshot() if isinstance(built, Agent) else built
 
 
 def _iterations(built: Any) -> int | None:
@@ -276,42 +299,6 @@ def _steps_taken(built: Any) -> int | None:
     if isinstance(built, Agent):
         return getattr(built, "steps", 0)
     return getattr(built, "num_timesteps", None)
-
-
-def _train(agents: list[Any], steps: int | None, curves: list[Curve]) -> None:
-    """Train untrained agents, one for each curve."""
-    first, clock = agents[0], curves[0].clock
-    if steps is None or _steps_taken(first) != 0:
-        return
-    if not isinstance(agents[0], Agent):
-        _train_sb3(first, steps, curves[0])
-        return
-    with clock.running():
-        learner = first if len(agents) == 1 else first._batch_of(agents)
-    for before, milestone in pairwise([0, *curves[0].due, steps]):
-        with clock.running():
-            # An agent with several envs may have gone past the previous milestone.
-            if remaining := max(0, milestone - max(before, getattr(first, "steps", 0))):
-                learner.learn(remaining, total=steps, progress=False)
-        if milestone < steps:
-            for agent, curve in zip(agents, curves, strict=True):
-                curve.add(milestone, agent)
-
-
-def _train_sb3(model: Any, steps: int, curve: Curve) -> None:
-    """Stable-Baselines3's schedules span one call of `learn`, so evaluate from a callback."""
-
-    def callback(*_: Any) -> bool:
-        curve.report(model.num_timesteps, lambda: model)
-        return True
-
-    with curve.clock.running():
-        callback()
-        model.learn(steps, callback=callback)
-
-
-def _curve_value(score: Evaluation) -> float:
-    return score.mean if score._computed else float(score.returns[:CURVE_EPISODES].mean())
 
 
 def _plot_arrays(

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from mdp import (
     evaluate,
 )
 from mdp._utils.arrays import Array
-from mdp._utils.spaces import same_structure, to_numpy
+from mdp._utils.spaces import to_numpy
 from mdp._utils.statistics import UNBOUNDED, Range
 from mdp.continuous import classic
 from mdp.continuous.conversion import dynamics_of, has_dynamics
@@ -32,6 +33,7 @@ from mdp.policies.conversion import for_scoring, reachable_states
 from mdp.policies.query import is_table, policy_table
 from mdp.policies.sb3 import is_sb3_model, normalizers_of
 from mdp.simulators import minigrid
+from mdp.training.estimates import q_values_by_state, values_by_state
 from mdp.training.exploration import aligned_visits
 from planners import Solution, backward_induction, solve
 from planners.exact.backward_induction import HorizonSolution
@@ -40,11 +42,10 @@ from planners.pomdp.solution import POMDPSolution
 # Seed k trains with `seed=k`, and is scored on the episodes of `seed=EPISODE_SEEDS + k`.
 EPISODE_SEEDS = 1_000_000
 CURVE_EPISODES = 20
-EXACT_CURVE_POINTS, SAMPLED_CURVE_POINTS = 21, 11
 NO_LIMIT = "with no time limit"
 # Rewards that are discounted below this weight are too small to show in a score.
 _NEGLIGIBLE_WEIGHT = 1e-8
-# A time limit changes what is best if ignoring it costs this share of random play's regret.
+# A time limit changes what is best if ignoring it costs this share of the random policy's regret.
 _MATERIAL_SHARE = 1e-3
 # The least and greatest reward of a step, with 0 for the steps after an episode has ended.
 _CLASSIC_REWARDS: dict[type, Range] = {
@@ -77,12 +78,32 @@ class OptimalValue:
     limit_regret: float = math.nan
 
     @classmethod
+    def of_mdp(cls, best: Solution | HorizonSolution, value: float) -> "OptimalValue":
+        """The tolerance is twice a planner's default one, and at most 1e-4 of the optimum.
+
+        It scales with the smallest value of any start state, so that one huge value hides no loss
+        in the others.
+        """
+        if isinstance(best, HorizonSolution):
+            values, error_bound = best.values[0], best.error_bound
+        else:
+            values, error_bound = best.values, best._start_bound
+        least = np.abs(values[best.model.start > 0]).min()
+        tolerance = min(2 * max(min(error_bound, 1e-8 * least), 1e-6), 1e-4 * abs(value))
+        low, high = best.interval if best.model._estimated else (math.nan, math.nan)
+        return cls(value, error_bound, float(tolerance), low=low, high=high)
+
+    @classmethod
     def of_pomdp(cls, solution: POMDPSolution) -> "OptimalValue":
         # The second term covers rounding error where the optimum is near zero.
         tolerance = 1e-5 * abs(solution.start_value) + min(1e-9 * abs(solution.full_sight), 2e-6)
         optimum = cls(solution.start_value, solution.error_bound, tolerance, solution.full_sight)
         estimated = solution.pomdp.model._estimated
         return replace(optimum, low=-math.inf, high=math.inf) if estimated else optimum
+
+    @property
+    def is_known(self) -> bool:
+        return not math.isnan(self.value)
 
     @property
     def is_estimate(self) -> bool:
@@ -116,7 +137,7 @@ class OptimalValue:
         return {"regret_at_most": upper - value, "regret_full_sight": self.full_sight - value}
 
     def describe(self) -> list[str]:
-        """One sentence; or on a POMDP two, for the optimum with and without full observability."""
+        """A sentence for the optimum if it is known, and one for a POMDP's fully observable MDP."""
         text = f"{self.value:.6g}"
         if self.is_estimate:
             text += f", {describe_estimate((self.low, self.high))}"
@@ -125,9 +146,8 @@ class OptimalValue:
         elif not math.isnan(self.error_bound):
             text += f", to within {self.error_bound:.1e}"
         if not self.is_pomdp:
-            return [f"Optimum: {text}."]
-        observable = f"Optimum with full observability: {self.full_sight:.6g}."
-        return [observable, f"Optimum without it: {text}."]
+            return [f"Optimum: {text}."] if self.is_known else []
+        return [f"Optimum: {text}.", f"Optimum with full observability: {self.full_sight:.6g}."]
 
 
 @dataclass(frozen=True)
@@ -135,7 +155,6 @@ class ProblemSummary:
     """What a comparison's tables need to know of its problem. A results folder stores it.
 
     Attributes:
-        optimum: None if there is none, as on an env, and so no regret.
         time_limit: The model's, within which `episode_return` is measured.
         quantities: What `quantity_names` gives.
         reward_is_measure: Whether the measure "reward" only repeats the value.
@@ -147,7 +166,7 @@ class ProblemSummary:
     name: str
     objective: str
     episodes: int
-    optimum: OptimalValue | None
+    optimum: OptimalValue
     has_model: bool
     time_limit: int | None
     quantities: dict[str, list[str]]
@@ -158,17 +177,14 @@ class ProblemSummary:
 
     def to_json(self) -> dict[str, Any]:
         """Its fields. The optimum and the bounds are text, since JSON has no NaN or infinity."""
-        saved = asdict(self)
-        saved["bounds"] = [str(float(x)) for x in self.bounds]
-        if self.optimum is not None:
-            saved["optimum"] = {key: str(float(x)) for key, x in saved["optimum"].items()}
-        return saved
+        optimum = {key: str(float(x)) for key, x in asdict(self.optimum).items()}
+        return asdict(self) | {"optimum": optimum, "bounds": [str(float(x)) for x in self.bounds]}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "ProblemSummary":
         values = {x.name: saved[x.name] for x in fields(cls) if x.name in saved}
-        if optimum := values["optimum"]:
-            values["optimum"] = OptimalValue(**{key: float(x) for key, x in optimum.items()})
+        optimum = {key: float(x) for key, x in (values["optimum"] or {}).items()}
+        values["optimum"] = OptimalValue(**optimum)
         values["bounds"] = tuple(map(float, values.get("bounds", UNBOUNDED)))
         return cls(**values)
 
@@ -178,74 +194,53 @@ class Scorer:
     """Evaluates policies on one problem, against its optimum if the model is known.
 
     Attributes:
-        solution: The optimum with no limit on steps. Given a horizon, there may be none.
-        episodic: The optimum within the horizon, if there is one.
         points: How many points a learning curve has, unless that is the default.
+        best: On an MDP, the solution within the horizon, against which regret is measured.
+        solution: That with no limit on steps. Given a horizon, there may be none.
+        optimum_error: A bound on the error of `optimum.value`, and `certified` whether it is tight
+            enough to call a policy optimal.
+        solve_settings: Those that gave `pomdp_solution`.
     """
 
     problem: NamedProblem
     episodes: int
-    solution: Solution | None = None
-    optimum: float = math.nan
-    optimum_error: float = 0.0  # A bound on the error of `optimum`.
-    certified: bool = True  # Whether that bound is tight enough to call a policy optimal.
-    pomdp_solution: POMDPSolution | None = None  # With one, `optimum` is its lower bound.
-    solve_settings: dict[str, Any] | None = None  # Those that gave `pomdp_solution`.
-    episodic: HorizonSolution | None = None
     points: int | None = None
+    optimum: OptimalValue = field(default_factory=OptimalValue)
+    best: Solution | HorizonSolution | None = None
+    solution: Solution | None = None
+    optimum_error: float = 0.0
+    certified: bool = True
+    pomdp_solution: POMDPSolution | None = None
+    solve_settings: dict[str, Any] | None = None
     _by_discount: dict[float, Solution | None] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, problem: NamedProblem, episodes: int, solve_settings: dict[str, Any]) -> "Scorer":
-        if problem.pomdp is not None:
+    def solved(self, **settings: Any) -> "Scorer":
+        """This scorer with the problem's optimum, if it has one. `settings` are for a POMDP."""
+        model, pomdp, horizon = self.problem.model, self.problem.pomdp, self.problem.horizon
+        if pomdp is not None:
             try:
-                bounded = solve_or_interrupt(
-                    problem.pomdp, horizon=problem.horizon, **solve_settings
-                )
+                bounded = solve_or_interrupt(pomdp, horizon=horizon, **settings)
             except ModelError:  # An undiscounted POMDP has no bounds, so no regrets.
-                return cls(problem, episodes)
-            return cls(
-                problem,
-                episodes,
-                None,
-                bounded.start_value,
-                pomdp_solution=bounded,
-                solve_settings=solve_settings,
-            )
-        if (model := problem.model) is None:
-            return cls(problem, episodes)
-        if problem.horizon is not None:
-            best = backward_induction(model, problem.horizon)
+                return self
+            optimum = OptimalValue.of_pomdp(bounded)
+            return replace(self, optimum=optimum, pomdp_solution=bounded, solve_settings=settings)
+        if model is None:
+            return self
+        if horizon is not None:
+            best = backward_induction(model, horizon)
+            optimum, error = OptimalValue.of_mdp(best, best.start_value), best.error_bound
             unlimited = _solve_if_finite(model)
-            return cls(
-                problem, episodes, unlimited, best.start_value, best.error_bound, episodic=best
+            return replace(
+                self, optimum=optimum, best=best, solution=unlimited, optimum_error=error
             )
         solution = solve(model)
         # `regret` is accurate to rounding error, so this is more precise than `start_value`.
         regret = solution.regret(solution.policy)
-        optimum = evaluate(solution.policy, model).mean + regret.total
-        return cls(problem, episodes, solution, optimum, regret.error_bound, regret._proved)
-
-    @property
-    def best(self) -> Solution | HorizonSolution | None:
-        """On an MDP, the solution against which regret is measured."""
-        return self.episodic or self.solution
-
-    @property
-    def has_optimum(self) -> bool:
-        """Whether the optimum is known, so that regret can be measured."""
-        return self.best is not None or self.pomdp_solution is not None
-
-    @property
-    def curve_points(self) -> int:
-        return self.points or (EXACT_CURVE_POINTS if self.problem.model else SAMPLED_CURVE_POINTS)
-
-    @property
-    def error_bound(self) -> float:
-        """The solution's error bound at the start, which also bounds the error of `optimum`."""
-        if (solution := self.pomdp_solution or self.episodic) is not None:
-            return solution.error_bound
-        return math.nan if self.solution is None else self.solution._start_bound
+        value = evaluate(solution.policy, model).mean + regret.total
+        solved = replace(self, optimum=OptimalValue.of_mdp(solution, value), best=solution)
+        return replace(
+            solved, solution=solution, optimum_error=regret.error_bound, certified=regret._proved
+        )
 
     @cached_property
     def within_limit(self) -> tuple[float, float]:
@@ -258,54 +253,28 @@ class Scorer:
             return math.nan, math.nan
         if model.discount**limit < _NEGLIGIBLE_WEIGHT:
             return math.nan, math.nan
+        optimum = self.optimum.value
         try:
-            optimum = (self.episodic or backward_induction(model, limit)).start_value
+            if self.problem.horizon is None:
+                optimum = backward_induction(model, limit).start_value
         except ValueError:  # There is no memory for a value at each step.
             return math.nan, math.nan
         regret, random = (
             optimum - evaluate(policy, model, horizon=limit).mean
             for policy in (solution.policy, TabularPolicy.uniform(model))
         )
-        matters = regret > max(self.tolerance, _MATERIAL_SHARE * random)
+        matters = regret > max(self.optimum.tolerance, _MATERIAL_SHARE * random)
         return (optimum, regret) if matters else (math.nan, math.nan)
-
-    @cached_property
-    def tolerance(self) -> float:
-        """The largest regret that counts as optimal: twice a planner's default tolerance.
-
-        It is capped at 1e-4 of the optimum. It scales with the smallest value of any start state,
-        so that one huge value hides no loss in the others.
-        """
-        if self.best is None:
-            return (
-                OptimalValue.of_pomdp(self.pomdp_solution).tolerance if self.pomdp_solution else 0.0
-            )
-        values = self.episodic.values[0] if self.episodic else self.best.values
-        least = np.abs(values[self.best.model.start > 0]).min()
-        bound = 2 * max(min(self.error_bound, 1e-8 * least), 1e-6)
-        return float(min(bound, 1e-4 * abs(self.optimum)))
-
-    @cached_property
-    def optimal_value(self) -> OptimalValue:
-        """The optimum and its error bound, apart from the solution that gave them."""
-        if self.pomdp_solution is not None:
-            return OptimalValue.of_pomdp(self.pomdp_solution)
-        optimum = OptimalValue(self.optimum, self.error_bound, self.tolerance)
-        if self.best is None or not self.best.model._estimated:
-            return optimum
-        low, high = self.best.interval
-        return replace(optimum, low=low, high=high)
 
     @cached_property
     def summary(self) -> ProblemSummary:
         model = self.problem.underlying_model
         measure: Any = None if model is None else model.measures.get("reward")
-        optimum = replace(self.optimal_value, limit_regret=self.within_limit[1])
         return ProblemSummary(
             self.problem.name,
             self.objective,
             self.episodes,
-            optimum=optimum if self.has_optimum else None,
+            optimum=replace(self.optimum, limit_regret=self.within_limit[1]),
             has_model=model is not None,
             time_limit=None if model is None else model.time_limit,
             quantities=quantity_names(model),
@@ -315,29 +284,21 @@ class Scorer:
             notes=[] if self.problem.model is None else self.problem.model._notes,
         )
 
-    def regret(self, value: float) -> float:
-        """The optimum minus `value`."""
-        return self.optimal_value.regret(value)
-
     @property
     def objective(self) -> str:
         """The objective in words."""
-        discount, horizon = self.problem.discount, self.problem.horizon
-        if self.problem.underlying_model is not None:
-            return describe_objective(discount, horizon)
-        if self.problem.is_team:  # The env has its own limit.
-            return (
-                describe_objective(discount, horizon).removesuffix(f", {NO_LIMIT}")
-                + ", summed over agents"
-            )
-        return describe_objective(discount, horizon or self.problem.time_limit)
+        problem = self.problem
+        objective = describe_objective(problem.discount, problem.horizon)
+        if problem.underlying_model is not None:
+            return objective
+        if problem.is_team:  # The env has its own limit.
+            return f"{objective.removesuffix(f', {NO_LIMIT}')}, summed over agents"
+        return describe_objective(problem.discount, problem.horizon or problem.time_limit)
 
     def table(self, policy: Policy) -> Array | None:
         """The policy's (S, A) probabilities, if it is on a model and has them."""
         model = self.problem.model
-        if model is None or not is_table(policy):
-            return None
-        return policy_table(*for_scoring(policy, model))
+        return policy_table(*for_scoring(policy, model)) if model and is_table(policy) else None
 
     def evaluate(
         self, policy: Policy, seed: int, episodes: int | None = None, *, sampled: bool = False
@@ -346,12 +307,8 @@ class Scorer:
 
         `sampled` skips the attempt at an exact score on a POMDP, which can be slow to fail.
         """
-        problem, horizon = self.problem, self.problem.horizon
-        if (
-            problem.pomdp
-            and not sampled
-            and (score := exact_on_pomdp(policy, problem.pomdp, horizon))
-        ):
+        problem, pomdp, horizon = self.problem, self.problem.pomdp, self.problem.horizon
+        if pomdp and not sampled and (score := exact_on_pomdp(policy, pomdp, horizon)):
             return score
         endless = policy.uses_step and problem.discount == 1 and horizon is None
         if problem.model and policy.has_probabilities and not (policy.has_memory or endless):
@@ -365,6 +322,50 @@ class Scorer:
             seed=EPISODE_SEEDS + seed,
         )
 
+    def metrics(self, policy: Policy, score: Evaluation, seed: int) -> dict[str, Any]:
+        """A run's metrics, from the policy's `score`."""
+        optimum, model, exact = self.optimum, self.problem.underlying_model, score._computed
+        regret = optimum.regret(score.mean)
+        if self.best and exact and (self.problem.horizon or not policy.uses_step):
+            # Subtraction loses a regret below the values' rounding error, or beside an infinity.
+            rounding = self.optimum_error + 1e-12 * abs(optimum.value)
+            if rounding > optimum.tolerance / 10 and not abs(regret) > 1e3 * rounding:
+                regret = self.best.regret(policy).total
+        optimal = exact and self.certified and regret <= optimum.tolerance
+        if optimum.is_pomdp and exact:
+            optimal, regret = regret + optimum.error_bound <= optimum.tolerance, max(regret, 0.0)
+        can_terminate = model is None or model.outcomes.terminates
+        metrics = {
+            "value": score.mean,
+            "regret": max(regret, 0.0) if optimal else regret,
+            "exact": exact,
+            "optimal": bool(optimal),
+            "finish_chance": termination_probability(score) if can_terminate else math.nan,
+            "truncated_by": truncation_step(score),
+        }
+        if model is not None and model.time_limit is not None:
+            metrics |= self._metrics_within_limit(policy, model, seed, exact)
+        if score._estimated and exact:
+            metrics["true_low"], metrics["true_high"] = score.interval
+        return metrics | evaluate_quantities(score, model)
+
+    def _metrics_within_limit(
+        self, policy: Policy, model: MDP, seed: int, exact: bool
+    ) -> dict[str, float]:
+        """The undiscounted return within the model's time limit, and any regret there."""
+        problem, episodes = self.problem, None if exact else self.episodes
+        options = {"horizon": model.time_limit, "episodes": episodes, "seed": EPISODE_SEEDS + seed}
+        within_limit = partial(evaluate, policy, problem.given, **options)
+        undiscounted = within_limit(discount=1)
+        metrics = {"episode_return": undiscounted.mean}
+        if minigrid.REWARD_NOTE in model._notes:  # MiniGrid's own reward needs its own time limit.
+            is_own = problem.spec is not None and "max_episode_steps" not in problem.parameters
+            original = minigrid.original_return(undiscounted, model) if is_own else math.nan
+            metrics["episode_return"] = original
+        if problem.horizon is None and not math.isnan(optimum := self.within_limit[0]):
+            metrics["regret_in_limit"] = optimum - within_limit().mean
+        return metrics
+
     def q_error(self, agent: Any, q_values: Any = None) -> float:
         """The root mean square of Q - Q*, over the actions of the states that can be reached.
 
@@ -374,12 +375,7 @@ class Scorer:
         model = self.problem.model
         if model is None or not (q_values or hasattr(agent, "q_values") or hasattr(agent, "q_net")):
             return math.nan
-        if q_values is None:
-            estimates = _q_estimates(agent, self.problem, self._reachable_states)
-        else:
-            rows = (q_values(_inputs(None, model, s)) for s in self._reachable_states.tolist())
-            estimates = np.array([np.ravel(to_numpy(row)) for row in rows])
-        if estimates is None:
+        if (estimates := self._q_estimates(agent, q_values, model)) is None:
             return math.nan
         discount = getattr(agent, "discount", getattr(agent, "gamma", model.discount))
         if discount != model.discount and discount not in self._by_discount:
@@ -391,63 +387,30 @@ class Scorer:
             return math.nan
         return float(np.sqrt(np.mean((estimates[finite] - optimal[finite]) ** 2)))
 
+    def _q_estimates(self, agent: Any, q_values: Any, model: MDP) -> Array | None:
+        """Those of a function, of Stable-Baselines3's DQN or of an Agent, in reachable states."""
+        states = self._reachable_states
+        observations: Any = np.arange(model.n_states)
+        if model.observations is not None:
+            observations = model.observations
+        if q_values is not None:
+            return np.array([np.ravel(to_numpy(q_values(observations[s]))) for s in states])
+        if is_sb3_model(agent):
+            if normalizers_of(agent) or agent.observation_space != self.problem.observation_space:
+                return None
+            inputs, _ = agent.policy.obs_to_tensor(observations[states])
+            return np.asarray(to_numpy(agent.q_net(inputs)))
+        if isinstance(agent, Agent) and not agent.has_memory:
+            # A user's agent may mean something else by `q_values`.
+            with suppress(TypeError, ValueError, LookupError):
+                return q_values_by_state(agent, model, states)
+        return None
+
     @cached_property
     def _reachable_states(self) -> Array:
         model = self.problem.model
         assert model is not None
         return np.flatnonzero(reachable_states(model.available, model) & ~model.terminal)
-
-    def metrics(self, policy: Policy, score: Evaluation, seed: int) -> dict[str, Any]:
-        """A run's metrics, from the policy's `score`."""
-        regret = self.regret(score.mean)
-        if self.best and score._computed and (self.episodic or not policy.uses_step):
-            # Subtraction loses a regret below the values' rounding error, or beside an infinity.
-            rounding = self.optimum_error + 1e-12 * abs(self.optimum)
-            if rounding > self.tolerance / 10 and not abs(regret) > 1e3 * rounding:
-                regret = self.best.regret(policy).total
-        optimal = score._computed and self.certified and regret <= self.tolerance
-        if self.pomdp_solution and score._computed:
-            optimal, regret = regret + self.error_bound <= self.tolerance, max(regret, 0.0)
-        model = self.problem.underlying_model
-        finish_chance = episode_return = math.nan
-        if model is None or model.outcomes.terminates:
-            finish_chance = score.finish_chance if score._computed else 1 - score.truncated.mean()
-        more = {}
-        if model is not None and model.time_limit is not None:
-            within_limit = partial(
-                evaluate,
-                policy,
-                self.problem.given,
-                horizon=model.time_limit,
-                episodes=None if score._computed else self.episodes,
-                seed=EPISODE_SEEDS + seed,
-            )
-            if self.episodic is None and not math.isnan(optimum := self.within_limit[0]):
-                more["regret_in_limit"] = optimum - within_limit().mean
-            episodes = within_limit(discount=1)
-            episode_return = episodes.mean
-            if minigrid.REWARD_NOTE in model._notes:
-                episode_return = self._minigrid_return(episodes, model)
-        if score._estimated and score._computed:
-            more["true_low"], more["true_high"] = score.interval
-        if step := truncation_step(score):
-            more["truncated_by"] = step
-        return {
-            "value": score.mean,
-            "regret": max(regret, 0.0) if optimal else regret,
-            "exact": score._computed,
-            "optimal": bool(optimal),
-            "finish_chance": float(finish_chance),
-            "episode_return": episode_return,
-            **more,
-            **evaluate_quantities(score, model),
-        }
-
-    def _minigrid_return(self, score: Evaluation, model: MDP) -> float:
-        """The return under MiniGrid's own reward, if the model's time limit is the env's."""
-        if self.problem.spec is None or "max_episode_steps" in self.problem.parameters:
-            return math.nan
-        return minigrid.original_return(score, model)
 
     def diagnose(self, table: Array, agent: Any) -> dict[str, Array]:
         """Each state's blame and, for an agent, its visited states and its value estimates."""
@@ -457,12 +420,12 @@ class Scorer:
         arrays = {"table": table, "blame": self.best.regret(policy).blame}
         if (visits := aligned_visits(agent, model)) is not None:
             arrays["seen"] = visits.sum(axis=1) > 0
-        estimate_values = getattr(agent, "values", None)
-        if callable(estimate_values) and getattr(agent, "discount", None) == model.discount:
+        has_values = isinstance(agent, Agent) and callable(getattr(agent, "values", None))
+        if has_values and getattr(agent, "discount", None) == model.discount:
             states = np.flatnonzero(~model.terminal)
             # A critic estimates the value of the stochastic policy, not of its mode.
             evaluated = agent.stochastic_policy() if hasattr(agent, "stochastic_policy") else policy
-            arrays["believed"] = np.ravel(estimate_values(_inputs(agent, model, states)))
+            arrays["believed"] = values_by_state(agent, model, states)
             arrays["true"] = evaluate(evaluated, model).values[states]
             arrays["of_stochastic"] = np.array(evaluated is not policy)
         return arrays
@@ -497,47 +460,23 @@ def _value_bounds(problem: NamedProblem) -> Range:
     return weight * least, weight * greatest
 
 
-def _inputs(agent: Any, model: MDP, states: Any) -> Any:
-    """What an agent is given in these states: their indices, or else the env's observations."""
-    reads_indices = getattr(agent, "model_labels", None) or model.observations is None
-    return states if reads_indices else model.observations[states]  # type: ignore[index]
+def termination_probability(score: Evaluation) -> float:
+    """The probability that an episode terminates, or the fraction of sampled ones that did."""
+    return float(score.finish_chance if score._computed else 1 - score.truncated.mean())
 
 
-def _q_estimates(agent: Any, problem: NamedProblem, states: Array) -> Array | None:
-    """The Q values of our agent or of Stable-Baselines3's DQN, if it reads the model's inputs."""
-    model = problem.model
-    assert model is not None
-    if is_sb3_model(agent):
-        if normalizers_of(agent) or agent.observation_space != problem.observation_space:
-            return None
-        observations, _ = agent.policy.obs_to_tensor(_inputs(None, model, states))
-        return np.asarray(to_numpy(agent.q_net(observations)))
-    if not isinstance(agent, Agent) or agent.has_memory:
-        return None
-    if (labels := agent.model_labels) is not None:
-        fits = labels.positions_of(model) is None
-    else:
-        space = agent.input_space
-        fits = space is not None and same_structure(space, problem.observation_space)
-    try:
-        return np.asarray(agent.q_values(_inputs(agent, model, states))) if fits else None  # type: ignore[attr-defined]
-    except (TypeError, ValueError, LookupError):  # A user's agent may mean something else by it.
-        return None
-
-
-def truncation_step(score: Evaluation) -> int | None:
-    """The length of the longest sampled episode that was truncated while rewards still counted."""
+def truncation_step(score: Evaluation) -> int:
+    """The length of the longest sampled episode that was truncated while rewards counted, or 0."""
     if score._computed:
-        return None
+        return 0
     lengths = score.lengths[score.truncated]
-    return int(lengths[score.discount**lengths > _NEGLIGIBLE_WEIGHT].max(initial=0)) or None
+    return int(lengths[score.discount**lengths > _NEGLIGIBLE_WEIGHT].max(initial=0))
 
 
-def with_truncation(objective: str, step: int | None) -> str:
+def with_truncation(objective: str, step: int) -> str:
     """An objective in words, corrected if it has no limit and its episodes were truncated."""
-    if step is None:
-        return objective
-    return objective.replace(NO_LIMIT, f"with sampled episodes truncated by step {step:,}")
+    truncated = f"with sampled episodes truncated by step {step:,}"
+    return objective.replace(NO_LIMIT, truncated) if step else objective
 
 
 def describe_objective(discount: float | None, horizon: int | None) -> str:

@@ -36,7 +36,11 @@ def test_frozen_lake_gives_the_known_values():
     assert (best["regret"], best["optimal_seeds"], best["exact"]) == (0, 2, True)
     assert (random["value"], random["optimal_seeds"]) == (pytest.approx(0.012356, abs=1e-6), 0)
     assert best["indistinct_from"] == "policy_iteration"
-    for phrase in ("discount 0.99", "Optimum: 0.542026", "policy_iteration cannot be told apart"):
+    for phrase in (
+        "discount 0.99",
+        "Optimum: 0.542026",
+        "policy_iteration do not differ significantly",
+    ):
         assert phrase in words(result)
 
 
@@ -56,7 +60,7 @@ def test_a_policy_that_never_finishes_is_flagged_with_its_raw_regret():
     row = result.summary.loc["up"]
     assert row["regret"] == pytest.approx(87.75, abs=0.005)
     assert (row["finish_chance"], row["never_finishes"]) == (0, 1)
-    assert "up never finishes" in words(result)
+    assert "up never terminates" in words(result)
 
 
 def test_a_tied_action_is_no_mistake():
@@ -292,3 +296,22 @@ def test_blackjack_is_scored_exactly_under_its_own_rules(rules):
     # A natural is dealt with probability 8/169, and wins unless the dealer reaches 21.
     bonus = 0.5 * 8 / 169 * (1 - 0.1201) * rules.get("natural", False)
     assert values["solve"] == pytest.approx(solve(world).start_value + bonus, abs=1e-5)
+
+
+def test_an_infinite_regret_during_training_leaves_a_finite_area_and_interval():
+    """Leaving costs 1, 3 or 100, and waiting costs 1 for ever. The random policy's value is -35."""
+    rows = [(0, "wait", 0, 1, -1, False)] + [(0, cost, 1, 1, -cost, True) for cost in (1, 3, 100)]
+
+    def learner(problem, *, seed, steps, report):
+        report(0, {0: "wait"})
+        report(1, {0: 3})
+        return {0: 1}
+
+    model = MDP.from_transitions(rows, discount=1, start=0)
+    result = compare(model, {"learner": learner}, steps=2, points=3)
+    row = result.summary.loc["learner"]
+    assert list(result.curves["regret"][:3]) == [np.inf, 2, 0]
+    assert row["regret_area"] == pytest.approx((34 + 2 * 2 + 0) / 4)
+    # Clopper and Pearson's bound on the rate of a run with regret 2, which five seeds lack.
+    assert (row["regret_low"], row["regret_high"]) == pytest.approx((0, 2 * (1 - 0.025**0.2)))
+    assert "learner had infinite regret at times" in words(result)

@@ -16,7 +16,7 @@ def causes(name, agent_for, *parameters, earlier=None):
     problem = options.read_problem(name, None, list(parameters))
     agent = agent_for(problem.given)
     score = evaluate(agent, problem.given)
-    return " ".join(likely_causes(agent, Scorer.of(problem, 20, {}), score, earlier, 0))
+    return " ".join(likely_causes(agent, Scorer(problem, 20).solved(), score, earlier, 0))
 
 
 def plain(steps):
@@ -56,7 +56,7 @@ def test_a_greedy_policy_that_never_finishes_is_told_from_its_stochastic_one():
             return TabularPolicy.uniform(self.problem)
 
     text = causes("dyna_maze", lambda model: Stuck(model, seed=0).learn(20_000))
-    assert "greedy policy never finishes, though its stochastic one finishes 100%" in text
+    assert "greedy policy never terminates, though its stochastic one does in 100%" in text
 
 
 def test_values_above_the_optimum_are_named_with_their_source():
@@ -98,7 +98,7 @@ def test_a_table_whose_greedy_policy_cycles_is_named():
         ("cliff_walking", 1, "Train for longer"),
     ]:
         text = causes(name, lambda x: Stuck(x, seed=0).learn(50_000), f"discount={discount}")
-        assert "never finishes, though" in text and advice in text
+        assert "never terminates, though" in text and advice in text
 
 
 def test_no_arrow_is_drawn_where_an_agent_has_not_been():
