@@ -34,7 +34,8 @@ TINY = 2000
 
 # Python runs a kernel for this long in all: half the time that the smallest take to compile.
 _INTERPRETED_SECONDS = 0.05
-_INLINED = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}  # That wrapper is slow to compile.
+_INLINED = {**_OPTIONS, "_nrt": False, "forceinline": True}
 
 _ROOT = Path(__file__).parents[2]
 _PACKAGES = ("mdp", "planners", "deep")
@@ -90,7 +91,7 @@ def kernel_with(
     """
 
     def compile_lazily(function: F) -> F:
-        settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+        settings = {**_OPTIONS, "nogil": True, **options}
         if interpreted_size:
             settings["fastmath"] = False  # Otherwise it is inherited from the first caller.
         # Numba invalidates its cache only when the function's own file changes. The cache is

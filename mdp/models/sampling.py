@@ -63,9 +63,9 @@ def node_offsets(model: MDP) -> Array:
 def draw_outcome(sampler: Sampler, row: int, uniform: float) -> int:
     """Sample an outcome of `row`, given a uniform random number in [0, 1)."""
     scaled = uniform * signed(sampler.indptr[row + 1] - sampler.indptr[row])
-    outcome = index32(sampler.indptr[row] + int(scaled))
+    outcome = index32(sampler.indptr[row] + signed(scaled))
     alias = sampler.aliases[outcome]
-    return outcome if scaled - int(scaled) < sampler.thresholds[outcome] else alias
+    return outcome if scaled - signed(scaled) < sampler.thresholds[outcome] else alias
 
 
 @inner_kernel

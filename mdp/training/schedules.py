@@ -128,17 +128,17 @@ class Schedule:
         """The values at many steps. With no `total`, as before any learning, the first value."""
         if isinstance(total, EpisodeTotal):
             steps = np.full(np.shape(steps), len(total.log))
-        return self._at_times(steps, total)
+        return np.array(self._at_times(steps, total))
 
     def _at_times(self, times: ArrayLike, total: int | None) -> NDArray[np.float64]:
         """The values at these counts of the run's own unit, steps or episodes."""
         end = int(total or 0)
-        held = np.minimum(times, end)
         if self.curve == "inverse_sqrt":
-            return self.values[0] / np.sqrt(1 + held / self.scale)
-        if len(self.values) == 1 or run_fraction(held.min(initial=end), total) > self.fractions[-1]:
-            return np.full(held.shape, self.values[-1])
-        progress = run_fraction(held, total)
+            return self.values[0] / np.sqrt(1 + np.minimum(times, end) / self.scale)
+        earliest = np.min(times, initial=end)
+        if len(self.values) == 1 or run_fraction(earliest, total) > self.fractions[-1]:
+            return np.broadcast_to(self.values[-1], np.shape(times))
+        progress = run_fraction(np.asarray(times), total)
         if self.curve == "exponential":
             return np.exp(np.interp(progress, self.fractions, np.log(self.values)))
         return np.interp(progress, self.fractions, self.values)
