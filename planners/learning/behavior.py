@@ -1,6 +1,6 @@
-"""The behaviour policies of a learner: epsilon-greedy, softmax and UCB.
+"""The behaviour policies of a learner: epsilon-greedy, softmax and UCB; and the count bonus.
 
-Each is a class, so that a loop compiles only the one that it uses.
+Each of the three is a class, so that a loop compiles only the one that it uses.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -84,4 +84,20 @@ def _ucb_action(
             ties, highest = ties + 1 if bound == highest else 1, bound
             if ties == 1 or rng.random() * ties < 1:
                 chosen = action
+    return chosen
+
+
+@inner_kernel
+def most_novel_action(novelty: Array, available: Array, state: int, rng: Generator) -> int:
+    """The available action with the greatest novelty, breaking ties at random."""
+    chosen, highest, ties = 0, -1.0, 0
+    for action in range(novelty.shape[1]):
+        value = novelty[state, action]
+        if not available[state, action]:
+            novelty[state, action] = 0  # It is never tried, so it would stay novel for ever.
+        elif value > highest:
+            chosen, highest, ties = action, value, 1
+        elif value == highest:
+            ties += 1
+            chosen = action if rng.random() * ties < 1 else chosen
     return chosen

@@ -19,7 +19,7 @@ from mdp._utils.kernels import by_class, index32, inline_as, kernel, unsigned
 from mdp.envs.indexed_env import IndexedEnv
 from mdp.models.sampling import draw_outcome, draw_start, finish_step
 from mdp.training.exploration import restart_length, update_novelty
-from planners.learning.behavior import Behavior, EpsilonGreedy, sample_action
+from planners.learning.behavior import Behavior, EpsilonGreedy, most_novel_action, sample_action
 from planners.learning.q_table import QTable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -135,12 +135,10 @@ def choose(actor: Actor, table: QTable, state: int, rng: Generator) -> int:
 
     It is sampled once, and further calls return the same action until it is taken.
     """
-    now, behavior, novelty, available = actor.now, actor.behavior, actor.novelty, table.available
+    now, behavior, available = actor.now, actor.behavior, table.available
     if now.action < 0:
-        if now.bonus > 0 and rng.random() < now.bonus:
-            for action in range(novelty.shape[1]):  # An unavailable action would stay novel.
-                novelty[state, action] *= available[state, action]
-            now.action = sample_action(EpsilonGreedy(), novelty, available, state, 0.0, rng)
+        if now.bonus > 0 and (now.bonus == 1 or rng.random() < now.bonus):
+            now.action = most_novel_action(actor.novelty, available, state, rng)
         else:
             now.action = sample_action(behavior, table.q, available, state, now.exploration, rng)
     return index32(now.action)
