@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from mdp.continuous.dynamics import ActionSpace, Floats, check_action_space, dra
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.envs.stepper import Stepper
 from mdp.errors import ModelError
-from mdp.evaluation.rollouts import env_transitions
 from mdp.io.tables.logs import episode_continues
 from mdp.models.arguments import read_numbers, read_time_limit
 from mdp.models.matching import axes_of, reindex_like
@@ -82,18 +80,17 @@ class Experience:
             raise ModelError(f"learning dynamics needs Box observations, not {space}")
         require_memory(steps * (600 + 40 * space.low.size), f"Collecting {steps:,} steps")
         stepper = Stepper.for_training(env)
-        random_actions = iter(draw_actions(action_space, steps, rng))
-
-        def select_action() -> Any:
-            return (
-                next(random_actions)
-                if policy is None
-                else choose_actions(policy, [stepper], rng)[0]
-            )
-
-        transitions = env_transitions(stepper, select_action, env_seed(env_rng), np.array)
-        # Truncation is left out: it shows where a step does not lead to the next row.
-        columns: Any = list(zip(*islice(transitions, steps), strict=True))[:-1]
+        rows: list[tuple[Any, ...]] = []
+        for action in draw_actions(action_space, steps, rng):
+            if not stepper.running:
+                stepper.reset(None if rows else env_seed(env_rng))
+            before = np.array(stepper.observation)  # The env may overwrite it.
+            if policy is not None:
+                (action,) = choose_actions(policy, [stepper], rng)
+            after, reward, terminated, _ = stepper.step(action)
+            # Truncation is left out: it shows where a step does not lead to the next row.
+            rows.append((before, action, reward, np.array(after), terminated))
+        columns: Any = zip(*rows, strict=True)
         limit = stepper.limit
         return cls(*columns, action_space=action_space, observation_space=space, time_limit=limit)
 

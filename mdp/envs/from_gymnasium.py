@@ -1,10 +1,11 @@
 """The model of a Gymnasium env that publishes its transition table."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -53,26 +54,18 @@ def from_gymnasium(env_or_id: ProblemLike, *, discount: float, mask: bool = True
     start = np.asarray(core.initial_state_distrib, np.float64)
     masks = _mask_function(problem, name) if mask else None
     columns = _read_table(core, name, states, actions, masks)
-    model = assemble(
-        *columns,
+    build = partial(
+        assemble,
         state_labels=states,
         action_labels=actions,
         discount=discount,
         start=start,
         terminal=terminal_states(columns, start),
-        time_limit=time_limit(env),
-        grid=layout_of_env(env),
     )
+    model = build(*columns, time_limit=time_limit(env), grid=layout_of_env(env))
     if masks is not None:
         with suppress(ModelError):  # The table does not list the masked actions.
-            unmasked = assemble(
-                *_read_table(core, name, states, actions, None),
-                state_labels=states,
-                action_labels=actions,
-                discount=discount,
-                start=start,
-                terminal=model.terminal,
-            )
+            unmasked = build(*_read_table(core, name, states, actions, None))
             model = replace(model, _unmasked=unmasked.outcomes)
     # Gymnasium's own toy-text envs step by sampling their table. Any other is tested.
     if not type(core).__module__.startswith("gymnasium.") or "step" in vars(core):
@@ -159,7 +152,8 @@ def _check_by_sampling(core: Any, model: MDP, name: str, mask: bool) -> None:
     """Step the env, and refuse it if it does what its table makes impossible or very unlikely."""
     rng = np.random.default_rng(0)
     core.render_mode = None
-    counts_by_pair: dict[tuple[Any, Any] | None, Counter[Any]] = {}
+    starts: Counter[Any] = Counter()
+    outcomes: dict[tuple[int, int], Counter[Any]] = defaultdict(Counter)
     state, info = core.reset(seed=0)
     # An env that keeps its state in `s`, as Gymnasium's do, can be put in any state.
     settable = np.array_equal(getattr(core, "s", ()), state)
@@ -168,7 +162,7 @@ def _check_by_sampling(core: Any, model: MDP, name: str, mask: bool) -> None:
     for step in range(_SAMPLED_STEPS):
         if ended or step % _STEPS_PER_EPISODE == 0:
             state, info = core.reset()
-            counts_by_pair.setdefault(None, Counter())[int(state)] += 1
+            starts[int(state)] += 1
         if settable and step % 2:
             state, info = int(nonterminal[step // 2 % nonterminal.size]), {}
             core.s = state
@@ -182,39 +176,25 @@ def _check_by_sampling(core: Any, model: MDP, name: str, mask: bool) -> None:
             raise ModelError(f"{name} continues in state {state}, where its table ends the episode")
         action = model.action_labels[rng.choice(np.flatnonzero(available))]
         next_state, reward, terminated, truncated, info = core.step(action)
-        outcome = (int(next_state), float(reward), bool(terminated))
-        counts_by_pair.setdefault((int(state), action), Counter())[outcome] += 1
+        outcomes[int(state), action][int(next_state), float(reward), bool(terminated)] += 1
         state, ended = next_state, terminated or truncated
-    for pair, counts in counts_by_pair.items():
-        _check_counts(counts, _probabilities(core, model, pair), name, pair)
+    table = dict(zip(model.state_labels, model.start.tolist(), strict=True))
+    _check_counts(starts, table, name, "it started in state")
+    for (state, action), counts in outcomes.items():
+        table = defaultdict(float)
+        for probability, next_state, reward, terminated in core.P[state][action]:
+            table[int(next_state), float(reward), bool(terminated)] += probability
+        event = f"state {state}, action {action} gave (next state, reward, terminated) ="
+        _check_counts(counts, table, name, event)
 
 
-def _probabilities(core: Any, model: MDP, pair: tuple[Any, Any] | None) -> dict[Any, float]:
-    """The table's distribution for a state-action pair, or for the start if `pair` is None."""
-    if pair is None:
-        return dict(zip(model.state_labels, model.start.tolist(), strict=True))
-    probabilities: dict[Any, float] = {}
-    for probability, next_state, reward, terminated in core.P[pair[0]][pair[1]]:
-        outcome = (int(next_state), float(reward), bool(terminated))
-        probabilities[outcome] = probabilities.get(outcome, 0.0) + probability
-    return probabilities
-
-
-def _check_counts(
-    counts: Counter[Any], probabilities: dict[Any, float], name: str, pair: Any
-) -> None:
+def _check_counts(counts: Counter[Any], table: dict[Any, float], name: str, event: str) -> None:
     n = counts.total()
     for outcome, count in counts.items():
-        probability = probabilities.get(outcome, 0.0)
+        probability = table.get(outcome, 0.0)
         # Hoeffding's inequality: P(frequency - probability > t) <= exp(-2 n t^2).
         if probability == 0 or count / n - probability > math.sqrt(_REJECTION_THRESHOLD / (2 * n)):
-            what = (
-                f"it started in state {outcome}"
-                if pair is None
-                else f"state {pair[0]}, action {pair[1]} gave (next state, reward, terminated) = "
-                f"{outcome}"
-            )
             raise ModelError(
-                f"{name} does not follow its transition table: {what} in {count} of {n} trials, "
-                f"and the table gives that probability {probability:.3g}"
+                f"{name} does not follow its transition table: {event} {outcome} in {count} of "
+                f"{n} trials, and the table gives that probability {probability:.3g}"
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,30 +37,37 @@ class IndexedEnv:
     A step that terminates leads to the extra index `n_states`.
 
     Attributes:
-        states, actions: Convert observations and actions to indices.
+        states: Converts observations to indices.
         available: If set to an (S, A) table, the action mask of each state visited is written in.
         interrupted: Whether the current episode cannot go on, because a step raised an error or
             other code has stepped the env.
     """
 
     def __init__(self, problem: Problem, states: Any = None) -> None:
-        if not choice_counts(problem.action_space):
-            raise ValueError(
-                f"a table needs Discrete actions, or MultiDiscrete along one axis, not "
-                f"{problem.action_space}. For Box actions, use a deep agent, or make a table of "
-                "the problem with discretize"
-            )
         table = problem.model.observations if problem.model else None
         self.states = states or (
             _ModelObservationIndex(table) if table else Numbering(problem.observation_space)
         )
-        self.actions = Numbering(problem.action_space)
-        self.n_states, self.n_actions = self.states.size, self.actions.size
+        self.n_states = self.states.size
         self.stepper = Stepper.for_training(problem.env())
         self.available: Array | None = None
         self.interrupted = self._seeded = self._already_reset = False
         space = self.states.space
         self._observes_index = not table and isinstance(space, spaces.Discrete) and space.start == 0
+
+    @cached_property
+    def actions(self) -> Numbering:
+        """Converts actions to indices. Prediction needs none, and so allows any action space."""
+        if not choice_counts(space := self.stepper.env.action_space):
+            raise ValueError(
+                f"a table needs Discrete actions, or MultiDiscrete along one axis, not {space}. "
+                "For Box actions, use a deep agent, or make a table of the problem with discretize"
+            )
+        return Numbering(space)
+
+    @property
+    def n_actions(self) -> int:
+        return self.actions.size
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Wrappers that keep running statistics, as NormalizeObservation and NormalizeReward do.
 
 Observation statistics are part of what a policy learned, so it is scored with those of its own
-training, held fixed. Reward statistics are an aid to learning, so a score is in the raw rewards.
+training, held fixed. Reward statistics only help the learner, so a score is in the raw rewards.
 """
 
 import copy

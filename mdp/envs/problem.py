@@ -57,23 +57,12 @@ class Problem:
     def env(self) -> Env:
         """An env to step. One on which another agent is training at this moment is copied."""
         env = self._make() if self._issued else self._first_env
-        if (trainer := self._trainer_of(env)) is not None:
-            if not trainer._copies_checked:
-                check_copies(env, may_step=False)
-            env = EnvCopier(env)()
-        return self._issue(env)
+        return self._issue(env if self._trainer_of(env) is None else self._copy(env))
 
     def another_env(self) -> Env:
         """An env that is neither the user's own nor one that was returned before."""
         env = self._make()
-        if env.unwrapped is self._first_env.unwrapped:
-            if not self._copies_checked:
-                trainer = self._trainer_of(env)
-                if not (trainer and trainer._copies_checked):
-                    check_copies(env, may_step=trainer is None)
-                self._copies_checked = True
-            env = EnvCopier(env)()
-        return self._issue(env)
+        return self._issue(self._copy(env) if env.unwrapped is self._first_env.unwrapped else env)
 
     def factory(self) -> ProblemLike:
         """The problem in a form that pickles, and from which each env is a new one."""
@@ -201,6 +190,13 @@ class Problem:
                 f"returns an env, not {type(env).__name__}"
             )
         return env
+
+    def _copy(self, env: Env) -> Env:
+        trainer = self._trainer_of(env)
+        if not (self._copies_checked or (trainer and trainer._copies_checked)):
+            check_copies(env, may_step=trainer is None)
+        self._copies_checked = True
+        return EnvCopier(env)()
 
     def _issue(self, env: Env) -> Env:
         self._issued[id(env.unwrapped)] = env.unwrapped

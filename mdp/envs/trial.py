@@ -26,11 +26,8 @@ def seeded_trial(env: Env, steps: int, *, seed_every_episode: bool = False) -> I
         seed_every_episode: Seed every reset, and not only the first. A `Team`'s always are.
     """
     if isinstance(env, Team):
-        return _team_trial(env, steps)
-    return _single_agent_trial(env, steps, seed_every_episode)
-
-
-def _single_agent_trial(env: Env, steps: int, seed_every_episode: bool) -> Iterator[Any]:
+        yield from _team_trial(env, steps)
+        return
     stepper = Stepper(env)
     env.action_space.seed(0)
     yield (stepper.record_reset(*env.reset(seed=0)),)

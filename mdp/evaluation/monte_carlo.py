@@ -72,7 +72,7 @@ def _possible_pairs(model: MDP, table: Array | None, taken: Array, returns: Arra
 
 
 def _is_one_path(model: MDP, pairs: Array) -> bool:
-    """Whether there is one start state, and the pairs have one outcome each and none a rival."""
+    """Whether there is one start, one of these pairs in a state, and one outcome of a pair."""
     states, has_one_outcome = pairs // model.n_actions, (model.outcomes.counts[pairs] == 1).all()
     return bool(np.count_nonzero(model.start) == 1 and has_one_outcome and np.diff(states).all())
 
@@ -146,12 +146,12 @@ def _sample_whole_episodes(
             return 0
         return int(np.count_nonzero(score.truncated & (score.lengths == limit)))
 
-    if not isinstance(seed, int | np.integer):  # A second attempt must meet the same episodes.
+    if not isinstance(seed, int | np.integer):  # A second attempt must sample the same episodes.
         seed = env_seed(*spawn(seed, 1))
     score = sample(episodes, limit, seed)
     if count := unfinished(score, limit):
         later = _truncation_step(score.discount, None, _EXTENSION * limit)
-        # A policy that never finishes would pay for the extension in every episode, so try one.
+        # A policy that never finishes would run to the later limit every time, so try one.
         if _EXTENSION * count <= episodes or not unfinished(sample(1, later, seed), later):
             score, limit = sample(episodes, later, seed), later
     return replace(score, horizon=limit) if unfinished(score, limit) else score
@@ -217,10 +217,8 @@ class SampledMeasures:
             amounts = model.measures.at(name, steps.pairs, steps.paths)
             np.add.at(totals, steps.episodes, weights * amounts)
         if self._next_states is not None:
-            states, next_states = (
-                steps.pairs // model.n_actions,
-                self._next_states[steps.last_outcomes],
-            )
+            states = steps.pairs // model.n_actions
+            next_states = self._next_states[steps.last_outcomes]
             for name, members in model.groups.items():
                 reached = self._reached[name]
                 reached[steps.episodes[members[next_states]]] = True

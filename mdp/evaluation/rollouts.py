@@ -1,8 +1,8 @@
 """Rollouts: the steps of a fixed policy, sampled from a model or from an env.
 
 Scoring needs a fixed number of whole episodes: `ModelRollouts` and `env_rollouts`. Learning needs
-a stream of steps, in which each episode follows the last: `env_transitions`, and `step_source` for
-the prediction methods. On a model, a policy that is a table is followed in a compiled kernel.
+a stream of steps, in which each episode follows the last: `step_source`. On a model, a policy that
+is a table is followed in a compiled kernel.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,11 +18,12 @@ from mdp._utils.arrays import Array, frozen
 from mdp._utils.kernels import index32, inner_kernel, kernel, kernel_with, signed
 from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, env_seed, spawn
-from mdp._utils.spaces import Numbering, map_parts
+from mdp._utils.spaces import map_parts
 from mdp.envs.generators import GLOBAL_GENERATORS, own_generators, state_of
+from mdp.envs.indexed_env import IndexedEnv
 from mdp.envs.model_env import Env
 from mdp.envs.problem import Problem
-from mdp.envs.stepper import Stepper, stepper_for, training_limit
+from mdp.envs.stepper import stepper_for, training_limit
 from mdp.errors import PolicyError
 from mdp.evaluation.return_range import is_deterministic
 from mdp.models.model import MDP
@@ -94,14 +95,8 @@ class ModelRollouts:
         per_outcome = table.outcome_rewards is not None
         rewards = table.outcome_rewards if per_outcome else table.rewards
         sizes = model.n_states, model.available.size, table.n_states
-        self._dynamics = (
-            table.indptr,
-            table.successors,
-            table.probabilities,
-            rewards,
-            per_outcome,
-            *sizes,
-        )
+        transitions = table.indptr, table.successors, table.probabilities
+        self._dynamics = (*transitions, rewards, per_outcome, *sizes)
 
     def run(
         self, policy: Policy, max_steps: int, record: Callable[[ModelSteps], None] | None = None
@@ -299,36 +294,6 @@ def step_through_episode(
         yield stepper.observation, stepper.episode_return
 
 
-class EnvTransition(NamedTuple):
-    """One step of an env."""
-
-    observation: Any
-    action: Any
-    reward: float
-    next_observation: Any
-    terminated: bool
-    truncated: bool
-
-
-def env_transitions(
-    stepper: Stepper,
-    select_action: Callable[[], Any],
-    seed: int,
-    copy: Callable[[Any], Any] = lambda observation: observation,
-) -> Iterator[EnvTransition]:
-    """Step an env without end, resetting it after each episode. Only the first reset is seeded.
-
-    An env may overwrite its observation at its next step, so a caller that keeps any gives `copy`.
-    """
-    observation = copy(stepper.reset(seed))
-    while True:
-        action = select_action()
-        next_observation, reward, terminated, truncated = stepper.step(action)
-        next_observation = copy(next_observation)
-        yield EnvTransition(observation, action, reward, next_observation, terminated, truncated)
-        observation = next_observation if stepper.running else copy(stepper.reset())
-
-
 BLOCK_STEPS = 16384
 """The usual length of a `StepBlock`."""
 
@@ -404,50 +369,33 @@ class _ModelStepSource:
 
 class _EnvStepSource:
     def __init__(self, policies: list[Policy], problem: Problem, seed: Seed) -> None:
-        self._policies, self._states = policies, Numbering(problem.observation_space)
-        self.shape: tuple[int, ...] = self._states.shape
-        self._stepper = Stepper.for_training(problem.env())
+        self._policies, self._env = policies, IndexedEnv(problem)
+        self.shape: tuple[int, ...] = self._env.states.shape
         (self._rng,) = spawn(seed, 1)
-        self._transitions = env_transitions(self._stepper, self._select, env_seed(self._rng))
-        self._state, self._ratio = -1, 1.0
-        space = self._states.space
-        self._observes_indices = isinstance(space, Discrete) and space.start == 0
+        self._state = -1
 
     def fill(self, out: StepBlock, episodes: int, enough: int) -> int:
+        env = self._env
         for count in range(1, len(out.states) + 1):
-            _, _, reward, observation, terminated, truncated = next(self._transitions)
-            successor = self._states.size if terminated else self._index(observation)
-            last = terminated or truncated
-            row = (self._state, reward, successor, last, self._ratio)
-            for column, value in zip(out, row, strict=True):
+            state = self._state if env.stepper.running else env.reset(self._rng)
+            (action,) = choose_actions(self._policies[-1], [env.stepper], self._rng)
+            ratio = self._ratio(action) if len(self._policies) > 1 else 1.0
+            reward, self._state, _ = env.step(action)
+            last = not env.stepper.running
+            for column, value in zip(out, (state, reward, self._state, last, ratio), strict=True):
                 column[count - 1] = value
-            self._state = -1 if last else successor
             episodes -= last
             if last and (episodes == 0 or count >= enough):
                 break
         return count
 
-    def _index(self, observation: Any) -> int:
-        is_index = self._observes_indices and isinstance(observation, int)
-        if is_index and 0 <= observation < self._states.size:
-            return observation
-        return int(self._states(observation))
-
-    def _select(self) -> Any:
-        """The behaviour policy's action. Its state and ratio are noted before the env moves on."""
-        if self._state < 0:
-            self._state = self._index(self._stepper.observation)
-        (action,) = choose_actions(self._policies[-1], [self._stepper], self._rng)
-        if len(self._policies) > 1:
-            queries = (
-                query_policy(policy, [self._stepper], self._rng) for policy in self._policies
-            )
-            target, behavior = (query.probabilities()[0] for query in queries)
-            first = int(getattr(self._stepper.env.action_space, "start", 0))
-            for column in np.flatnonzero((target > 0) & (behavior == 0)).tolist():
-                raise _coverage_error(self._stepper.observation, first + column)
-            self._ratio = target[action - first] / behavior[action - first]
-        return action
+    def _ratio(self, action: int) -> Any:
+        stepper, first = self._env.stepper, self._env.actions.action(0)
+        queries = (query_policy(policy, [stepper], self._rng) for policy in self._policies)
+        target, behavior = (query.probabilities()[0] for query in queries)
+        for column in np.flatnonzero((target > 0) & (behavior == 0)).tolist():
+            raise _coverage_error(stepper.observation, first + column)
+        return target[action - first] / behavior[action - first]
 
 
 def _coverage_error(state: Any, action: Any) -> PolicyError:

@@ -43,6 +43,8 @@ class AdaptedPolicy(Policy, AttributeHints):
     """
 
     _attribute_hints: ClassVar = {"save": "save the agent or the policy that it was made from"}
+    input_space: Space[Any] | None = None
+    model_labels: ModelLabels | None = None
 
     def __init__(
         self,
@@ -57,22 +59,14 @@ class AdaptedPolicy(Policy, AttributeHints):
         self.inner = inner
         self.observation_map = observation_map
         self.action_map = action_map
-        self._input_space = input_space
-        self._model_labels = model_labels
+        self.input_space = input_space
+        self.model_labels = model_labels
         self._available = available
         self.is_deterministic = False
         self.uses_step = inner.uses_step
         self.ignores_masks = inner.ignores_masks
         self.action_start = action_map.outer_start
         self._env_statistics = inner._training_statistics()
-
-    @property
-    def input_space(self) -> Space[Any] | None:
-        return self._input_space
-
-    @property
-    def model_labels(self) -> ModelLabels | None:
-        return self._model_labels
 
     @property
     def has_memory(self) -> bool:

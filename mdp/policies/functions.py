@@ -5,7 +5,6 @@ On an env they are called at each step.
 """
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -41,24 +40,21 @@ def tabulate(rule: DecisionRule, model: MDP) -> TabularPolicy:
     if isinstance(rule, Mapping):
         for label in rule:
             _index(model.state_labels, label, "this policy does not fit the model")
-        choices = [_look_up(rule, label) for label in labels]
-    else:
-        choices = [_call(rule, label) for label in labels]
-        for _ in range(1 + _REPEATS // len(labels)):
-            for label, choice in zip(labels, choices, strict=True):
-                _check_deterministic(rule, label, choice)
+    choices = [_call(rule, label) for label in labels]
+    for _ in range(0 if isinstance(rule, Mapping) else 1 + _REPEATS // len(labels)):
+        for label, choice in zip(labels, choices, strict=True):
+            _check_deterministic(rule, label, choice)
 
+    actions = model.action_labels
     for row, (label, choice) in enumerate(zip(labels, choices, strict=True)):
-        if _is_vector(choice, model.n_actions) and _as_tuple(choice) not in model.action_labels:
-            choices[row] = dict(
-                zip(model.action_labels, _probabilities(choice, label), strict=True)
-            )
+        if _is_vector(choice, len(actions)) and _as_tuple(choice) not in actions:
+            choices[row] = dict(zip(actions, _probabilities(choice, label), strict=True))
     is_stochastic = any(isinstance(choice, Mapping) for choice in choices)
     table = np.zeros(model.available.shape) if is_stochastic else np.full(model.n_states, -1)
     for state, label, choice in zip(states, labels, choices, strict=True):
         distribution = choice.items() if isinstance(choice, Mapping) else [(choice, 1.0)]
         for action, probability in distribution:
-            column = _index(model.action_labels, action, f"in state {label!r}")
+            column = _index(actions, action, f"in state {label!r}")
             if is_stochastic:
                 table[state, column] = probability
             else:
@@ -72,7 +68,7 @@ def rule_on_states(rule: DecisionRule, model: MDP, table: ObservationTable) -> D
     def choose(label: Any) -> Any:
         observation = table[model.index(label)]
         try:
-            action = (_look_up if isinstance(rule, Mapping) else _call)(rule, observation)
+            action = _call(rule, observation)
         except Exception as error:
             error.add_note(
                 f"The policy was given the observation of state {label!r}. To give it labels, "
@@ -162,19 +158,18 @@ class FunctionPolicy(Policy):
 
     def __init__(self, rule: DecisionRule, action_space: spaces.Space[Any]) -> None:
         self._discrete = action_space if isinstance(action_space, spaces.Discrete) else None
-        self._function = partial(_look_up, rule) if isinstance(rule, Mapping) else rule
-        self._calls = 0
+        self._rule, self._calls = rule, 0
 
     def act(self, observations: Any, context: Context) -> Array:
         actions = []
         for row in range(batch_size(observations)):
             observation = batch_row(observations, row)
-            actions.append(_call(self._function, observation))
+            actions.append(_call(self._rule, observation))
             _refuse_prediction_pair(actions[-1])
             # Later repeats catch a function that is only rarely random.
             self._calls += 1
             if self._calls <= _REPEAT_INTERVAL * _REPEATS or self._calls % _REPEAT_INTERVAL == 0:
-                _check_deterministic(self._function, observation, actions[-1])
+                _check_deterministic(self._rule, observation, actions[-1])
             if (space := self._discrete) is not None and _is_vector(actions[-1], int(space.n)):
                 weights = _probabilities(actions[-1], observation)[None]
                 actions[-1] = space.start + sample(weights, context.rng)[0]
@@ -182,7 +177,12 @@ class FunctionPolicy(Policy):
 
 
 def _call(function: Any, state: Any) -> Any:
-    """Call a user's function, and convert a tensor or a 0-d array that it returns."""
+    """The answer of a user's dict or function, with a tensor or a 0-d array converted."""
+    if isinstance(function, Mapping):
+        try:
+            return function[state]
+        except (KeyError, TypeError):
+            raise PolicyError(f"this policy gives no action for state {state!r}") from None
     try:
         action = to_numpy(function(state))
     except (AttributeError, RuntimeError, TypeError) as error:
@@ -228,14 +228,7 @@ def _refuse_prediction_pair(answer: Any) -> None:
             )
 
 
-def _look_up(choices: Any, state: Any) -> Any:
-    try:
-        return choices[state]
-    except (KeyError, TypeError):
-        raise PolicyError(f"this policy gives no action for state {state!r}") from None
-
-
-def _check_deterministic(function: Callable[[Any], Any], state: Any, first: Any) -> None:
+def _check_deterministic(function: DecisionRule, state: Any, first: Any) -> None:
     second = _call(function, state)
     try:
         is_same = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -94,7 +95,7 @@ class TabularPolicy(Policy):
         if self.table.ndim == 1:
             return self.table
         if (stochastic := np.count_nonzero(self.table, axis=1) > 1).any():
-            state = self._state_label(stochastic.argmax())
+            state = self._labels()[0][stochastic.argmax()]
             raise PolicyError(f"this policy mixes actions in state {state!r}: read .table")
         return np.where(self.table.any(axis=1), self.table.argmax(axis=1), -1)
 
@@ -146,28 +147,32 @@ class TabularPolicy(Policy):
             )
         if self.table.ndim == 1 and self.table.max() >= n_actions:
             raise PolicyError(
-                f"state {self._state_label(self.table.argmax())!r} has action {self.table.max()}, "
+                f"state {self._labels()[0][self.table.argmax()]!r} has action {self.table.max()}, "
                 f"but the actions are 0 to {n_actions - 1}"
             )
 
     def __getitem__(self, state: Any) -> Any:
         """A state's action by label: a dict of probabilities if stochastic, None if terminal."""
-        index, columns = self._frame_axes
-        states = self.state_labels or Labels(range(len(self.table)) if index is None else index)
-        actions = self.action_labels or Labels(
-            range(self.n_actions) if columns is None else columns, "action"
-        )
-        choice = self._choice(states.index(state), actions)
+        states, actions = self._labels()
+        choice = self._choice((self.state_labels or Labels(states)).index(state), actions)
         return next(iter(choice), None) if isinstance(choice, dict) and len(choice) < 2 else choice
 
     def to_dict(self, model: MDP) -> dict[Any, Any]:
         """A dict from each non-terminal state to its action, or to its actions' probabilities."""
         check_has_states(model)
-        self._check_fits(model.n_states, model.n_actions)
+        policy = match_frame_labels(self, model)
+        labels, actions = policy.model_labels, list(model.action_labels)
+        if labels and (positions := labels.positions_of(model)):
+            rows, columns = positions
+            by_column = dict(zip(columns.tolist(), actions, strict=True))
+            actions = [by_column.get(column, own) for column, own in enumerate(labels.actions)]
+        else:
+            policy._check_fits(model.n_states, model.n_actions)
+            rows = np.arange(model.n_states)
         return {
-            label: self._choice(state, model.action_labels)
-            for state, label in enumerate(model.state_labels)
-            if not model.terminal[state]
+            label: policy._choice(row, actions)
+            for label, row, terminal in zip(model.state_labels, rows, model.terminal, strict=True)
+            if row >= 0 and not terminal
         }
 
     def to_frame(self) -> pd.DataFrame:
@@ -186,51 +191,42 @@ class TabularPolicy(Policy):
         """Whether two tables give the same actions the same probabilities, matched by label."""
         if not isinstance(other, TabularPolicy):
             return NotImplemented
-        if self._axes()[0] is None or other._axes()[0] is None:
-            return self._by_label(None, None) == other._by_label(None, None)
-        return self._by_label(*self._axes()) == other._by_label(*other._axes())
+        by_label = all(x.state_labels or has_frame_labels(x) for x in (self, other))
+        return self._support(by_label) == other._support(by_label)
 
     def __hash__(self) -> int:
         return hash(int(self._has_action().sum()))
 
-    def _axes(self) -> list[Any]:
-        """The labels of the states and of the actions, from a model or a frame, or None."""
-        if self.state_labels is None:
-            return self._frame_axes
-        return [self.state_labels, self.action_labels]
+    def _labels(self) -> list[Any]:
+        """The labels of the states and of the actions: a model's, a frame's, or else indices."""
+        if self.state_labels is not None:
+            return [self.state_labels, self.action_labels]
+        axes = zip(self._frame_axes, (len(self.table), self.n_actions), strict=True)
+        return [range(size) if axis is None else axis.tolist() for axis, size in axes]
 
-    def _by_label(self, states: Any, actions: Any) -> dict[tuple[Any, Any], float]:
-        """The positive probability of each state-action pair. An axis of None uses indices."""
-        states = range(len(self.table)) if states is None else states
-        actions = range(self.n_actions) if actions is None else actions
-        if self.table.ndim == 1:
-            return {
-                (states[s], actions[a]): 1.0 for s, a in enumerate(self.table.tolist()) if a >= 0
-            }
-        pairs = np.argwhere(self.table).tolist()
-        return {(states[s], actions[a]): self.table[s, a] for s, a in pairs}
+    def _support(self, by_label: bool) -> dict[Any, dict[Any, float]]:
+        """For each state that has an action, its actions' positive probabilities."""
+        indices = range(len(self.table)), range(self.n_actions)
+        states, actions = self._labels() if by_label else indices
+        choices = {states[s]: self._choice(s, actions) for s in self._has_action().nonzero()[0]}
+        return choices if self.table.ndim == 2 else {s: {a: 1.0} for s, a in choices.items()}
 
     def __repr__(self) -> str:
         n_states, shown = len(self.table), _MAX_STATES_PRINTED
         if self.grid is not None and n_states <= _MAX_CELLS_PRINTED:
             table = self.table if self.table.ndim == 2 else one_hot(self.table, self.n_actions)
             return self.grid.arrows(table)
-        actions = self.action_labels or Labels(range(self.n_actions))
-        choices = (
-            (self._state_label(s), self._choice(s, actions)) for s in range(min(n_states, shown))
-        )
+        states, actions = self._labels()
+        choices = ((states[s], self._choice(s, actions)) for s in range(min(n_states, shown)))
         listed = [f"{state!r}: {choice!r}" for state, choice in choices if choice not in (None, {})]
         more = [f"... {n_states:,} states"] if n_states > shown else []
         return f"TabularPolicy({{{', '.join(listed + more)}}})"
 
-    def _state_label(self, state: Any) -> Any:
-        return int(state) if self.state_labels is None else self.state_labels[state]
-
-    def _choice(self, state: int, actions: Labels) -> Any:
+    def _choice(self, state: Any, actions: Sequence[Any]) -> Any:
         row = self.table[state]
         if self.table.ndim == 1:
             return actions[row] if row >= 0 else None
-        return {actions[a]: float(row[a]) for a in np.flatnonzero(row)}
+        return {actions[a]: float(row[a]) for a in np.flatnonzero(row).tolist()}
 
     def _indices_of_labels(self, observations: Any) -> Array:
         """Return the state indices for a batch of Tuple observations that are state labels."""

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from mdp import (
@@ -100,9 +101,14 @@ def test_a_table_follows_its_labels_to_another_model():
     for table in [0, 1], np.eye(3)[:2]:
         policy = TabularPolicy(table, model=first)
         assert as_policy(policy, second).to_dict(second) == policy.to_dict(first)
+        assert policy.to_dict(second) == policy.to_dict(first)
     other = MDP.from_arrays(stay, [0, 0], state_labels="pq", action_labels="abc", **arrays)
     with pytest.raises(PolicyError, match="by position"):
         as_policy(policy, other)
+    with pytest.raises(PolicyError, match="by position"):
+        policy.to_dict(other)
+    frame = pd.DataFrame(np.eye(3)[:2], index=["x", "y"], columns=["a", "b", "c"])
+    assert TabularPolicy(frame).to_dict(second) == {"x": {"a": 1}, "y": {"b": 1}}
 
 
 def test_a_grid_policy_is_not_played_with_another_order_of_moves():
