@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp._utils.checks import require_memory
-from mdp.builders.rows import Rows, in_canonical_order, stable_order
+from mdp.builders.rows import Rows, in_canonical_order
 from mdp.errors import ModelError
 from mdp.models import arguments
 from mdp.models.labels import Labels
@@ -58,43 +58,17 @@ def assemble(
     `assemble_rows`.
     """
     labels = Labels(state_labels, "state"), Labels(action_labels, "action")
-    rows = group_by_pair(
-        *labels, states, actions, next_states, probabilities, rewards, terminated, measures
+    check_size(len(labels[0]), len(labels[1]), np.size(states))
+    outcomes = Rows(
+        np.array([0, np.size(states)]),
+        np.asarray(next_states),
+        arguments.read_numbers("probabilities", probabilities),
+        arguments.read_numbers("rewards", rewards),
+        None if terminated is None else np.asarray(terminated, bool),
+        {name: np.asarray(x, np.float64) for name, x in (measures or {}).items()},
     )
-    return assemble_rows(rows, **settings)
-
-
-def group_by_pair(
-    state_labels: Labels,
-    action_labels: Labels,
-    states: ArrayLike,
-    actions: ArrayLike,
-    next_states: ArrayLike,
-    probabilities: ArrayLike,
-    rewards: ArrayLike,
-    terminated: ArrayLike | None,
-    measures: Mapping[str, ArrayLike] | None,
-) -> Rows:
-    """Copy the arrays that `assemble` takes into `Rows`."""
-    n_states, n_actions = len(state_labels), len(action_labels)
-    check_size(n_states, n_actions, np.size(states))
-    pairs = np.asarray(states, np.int64) * n_actions + np.asarray(actions, np.int64)
-    counts = np.bincount(pairs, minlength=n_states * n_actions)
-    rows = Rows(
-        state_labels,
-        action_labels,
-        available=(counts > 0).reshape(n_states, n_actions),
-        indptr=np.r_[0, np.cumsum(counts)],
-        next_states=np.array(next_states),
-        probabilities=arguments.read_numbers("probabilities", probabilities),
-        rewards=arguments.read_numbers("rewards", rewards),
-        per_outcome=True,
-        terminated=None if terminated is None else np.array(terminated, bool),
-        measures={name: np.array(x, np.float64) for name, x in (measures or {}).items()},
-    )
-    if (pairs[1:] >= pairs[:-1]).all():
-        return replace(rows, probabilities=rows.probabilities.copy(), rewards=rows.rewards.copy())
-    return rows.take(stable_order(pairs), rows.indptr)
+    pairs = np.asarray(states, np.int64) * len(labels[1]) + np.asarray(actions, np.int64)
+    return assemble_rows(outcomes.regrouped(pairs, *labels), **settings)
 
 
 def assemble_rows(
@@ -103,6 +77,7 @@ def assemble_rows(
     discount: float,
     start: Any = None,
     terminal: Any = None,
+    available: Array | None = None,
     features: ArrayLike | None = None,
     time_limit: int | None = None,
     normalize: bool = False,
@@ -111,131 +86,116 @@ def assemble_rows(
 ) -> MDP:
     """Validate `rows`, and those of any `later` stages, and build their model.
 
-    The options are those of `MDP.from_arrays`.
+    The options are those of `MDP.from_arrays`. By default, the actions with outcomes are available.
     """
     discount = arguments.read_discount(discount)
-    terminal = arguments.read_terminal(terminal, rows.state_labels)
-    outcomes, measures = validate_stages([rows, *later], terminal, normalize)
+    states = rows.state_labels or Labels(range(len(rows.has_outcomes)))
+    terminal = arguments.read_terminal(terminal, states)
+    outcomes, measures = validate_stages([rows, *later], terminal, available, normalize)
     return MDP(
         outcomes,
         discount,
-        arguments.read_start(start, rows.state_labels, terminal),
-        rows.state_labels,
+        arguments.read_start(start, states, terminal),
+        states,
         rows.action_labels,
-        arguments.read_features(features, rows.state_labels),
+        arguments.read_features(features, states),
         arguments.read_time_limit(time_limit),
         grid,
         measures=measures,
-        groups=arguments.read_groups(groups, rows.state_labels, NO_GROUPS),
+        groups=arguments.read_groups(groups, states, NO_GROUPS),
     )
 
 
 def validate_stages(
-    stages: Sequence[Rows], terminal: Array, normalize: bool = False
+    stages: Sequence[Rows], terminal: Array, available: Array | None = None, normalize: bool = False
 ) -> tuple[Outcomes, Measures]:
-    """`validate_outcomes` for each stage of a model, whose next states are nodes.
+    """`validate_outcomes` for each stage of a model, of which there is usually one.
 
-    A post-decision state that no outcome enters is dropped unread, as a terminal state is.
+    The rows of a terminal state, or of a post-decision state that nothing enters, are not read.
     """
+    first, labels = stages[0], stages[0].state_labels or range(terminal.size)
+    if terminal.all():
+        raise ModelError("every state is terminal, so there is nothing to decide")
+    available = first.has_outcomes if available is None else available
+    if not available.all() and (stuck := ~available.any(axis=1) & ~terminal).any():
+        raise ModelError(
+            f"state {labels[stuck.argmax()]!r} has no action: give it one, or declare it terminal"
+        )
+    available = available & ~terminal[:, None] if terminal.any() else available
     if len(stages) == 1:
-        return validate_outcomes(stages[0], terminal, normalize)
-    bounds = np.cumsum([0, *(len(rows.state_labels) for rows in stages)]).tolist()
+        return validate_outcomes(first, available, terminal, normalize)
+
+    bounds = np.cumsum([0, *(len(rows.has_outcomes) for rows in stages)]).tolist()
     n_nodes, names = bounds[-1], dict.fromkeys(x for rows in stages for x in rows.measures)
     check_size(n_nodes, 1, sum(rows.probabilities.size for rows in stages), held=True)
-    ends, unused, validated = np.pad(terminal, (0, n_nodes - terminal.size)), terminal, []
+    ends, validated = np.pad(terminal, (0, n_nodes - terminal.size)), []
     for k, rows in enumerate(stages):
-        measures = {x: rows.measures.get(x, np.zeros(rows.available.shape)) for x in names}
-        rows = replace(rows, measures=measures, stage=k, n_nodes=n_nodes)
-        validated.append(validate_outcomes(rows, unused, normalize, ends))
+        measures = {x: rows.measures.get(x, np.zeros(available.shape)) for x in names}
+        rows = replace(rows, measures=measures, stage=k)
+        validated.append(validate_outcomes(rows, available, ends, normalize))
         stage, entered = validated[k][0], np.zeros(n_nodes + 1, bool)
         entered[stage.successors] = True
         begin, end = bounds[(k + 1) % len(stages) :][:2]
         if entered[:begin].any() or entered[end:-1].any() or (stage.ended_in >= bounds[1]).any():
             raise ModelError("an outcome leads neither to the next stage nor to the end")
-        unused = ~entered[begin:end]
+        available = entered[begin:end, None]
     outcomes = StagedOutcomes(*zip(*validated, strict=True))
     return outcomes, StagedMeasures(outcomes) if names else NO_MEASURES
 
 
 def validate_outcomes(
-    rows: Rows, terminal: Array, normalize: bool = False, ends: Array | None = None
+    rows: Rows, available: Array, terminal: Array, normalize: bool = False
 ) -> tuple[Outcomes, Measures]:
-    """Validate `rows`, and convert them and their measures to the form that a model stores.
+    """Validate the `available` rows, and convert them to the form that a model stores.
 
-    `ends` marks the terminal ones among the next states, if those are not the rows' own states.
+    Args:
+        terminal: A flag for each possible next state. An outcome that enters one terminates.
     """
-    rows = _check_numbers(_drop_unavailable(rows, terminal))
-    rows = in_canonical_order(_mark_terminations(rows, terminal if ends is None else ends))
-    return _pack_outcomes(rows, normalize), _pack_measures(rows)
-
-
-def _drop_unavailable(rows: Rows, terminal: Array) -> Rows:
-    """Drop the outcomes of terminal states and of unavailable actions."""
-    if terminal.all() and not rows.stage:
-        raise ModelError("every state is terminal, so there is nothing to decide")
-    if rows.available.all() and not terminal.any():
-        return rows
-    available = rows.available & ~terminal[:, None] if terminal.any() else rows.available
-    if (stuck := ~available.any(axis=1) & ~terminal).any():
-        raise ModelError(
-            f"state {rows.state_labels[stuck.argmax()]!r} has no action: give it one, or "
-            "declare it terminal"
-        )
-    if (rows.indptr[1:] > rows.indptr[:-1]).any(where=~available.ravel()):
-        rows = rows.keep(np.repeat(available.ravel(), np.diff(rows.indptr)))
-    rewards = rows.rewards if rows.per_outcome else np.where(available.ravel(), rows.rewards, 0.0)
-    return replace(rows, available=available, rewards=rewards)
-
-
-def _check_numbers(rows: Rows) -> Rows:
-    """Refuse invalid rewards, probabilities and next states, and drop impossible outcomes."""
-    for name, amounts in rows.measures.items():
-        if not (finite := np.isfinite(amounts) | (amounts.ndim == 2 and ~rows.available)).all():
-            bad = finite.argmin()
-            raise ModelError(
-                f"{rows.name(rows.pair_of(bad) if amounts.ndim == 1 else bad)}: {name!r} is "
-                f"{amounts.flat[bad]}. Amounts must be finite; to forbid an action, make it "
-                "unavailable"
-            )
-    if not (finite := np.isfinite(rows.rewards)).all():
-        bad = finite.argmin()
-        raise ModelError(
-            f"{rows.name(rows.pair_of(bad) if rows.per_outcome else bad)}: the reward is "
-            f"{rows.rewards[bad]}. Rewards must be finite; to forbid an action, make it unavailable"
-        )
-    smallest = rows.probabilities.min(initial=1.0)
-    if not smallest >= arguments.MIN_PROBABILITY:
-        bad = (rows.probabilities >= arguments.MIN_PROBABILITY).argmin()
-        raise ModelError(
-            f"{rows.name(rows.pair_of(bad))}: {rows.probabilities[bad]} is not a probability"
-        )
-    n_states, next_states = rows.n_successors, rows.next_states
-    if next_states.min(initial=0) < 0 or next_states.max(initial=0) >= n_states:
-        bad = ((next_states < 0) | (next_states >= n_states)).argmax()
-        raise ModelError(
-            f"{rows.name(rows.pair_of(bad))}: next state {next_states[bad]} is not an index "
-            f"from 0 to {n_states - 1}"
-        )
-    return rows if smallest > 0 else rows.keep(rows.probabilities > 0)
-
-
-def _mark_terminations(rows: Rows, terminal: Array) -> Rows:
-    """Mark each outcome that enters a terminal state as terminated, whatever its own flag says."""
-    if not terminal.any():
-        return rows
-    entering = terminal[rows.next_states]
-    return replace(
-        rows, terminated=entering if rows.terminated is None else entering | rows.terminated
-    )
-
-
-def _pack_outcomes(rows: Rows, normalize: bool) -> Outcomes:
-    """Rescale the probabilities and pack the outcomes as `Outcomes` describes."""
-    if (empty := rows.available.ravel() & (rows.indptr[1:] == rows.indptr[:-1])).any():
-        remedy = (
-            "" if rows.stage else ". Make the action unavailable, or declare the state terminal"
-        )
+    if not available.all():
+        if rows.has_outcomes.any(where=~available):
+            rows = rows.keep(rows.each(available))
+        rows = rows.map_amounts(lambda x: x if x.ndim == 1 else np.where(available, x, 0.0))
+    rows = _check_numbers(rows, terminal.size)
+    if (empty := available & ~rows.has_outcomes).any():
+        remedy = ". Make the action unavailable, or declare the state terminal" * (not rows.stage)
         raise ModelError(f"{rows.name(empty.argmax())}: the probabilities sum to 0, not 1{remedy}")
+    if terminal.any():
+        ends = terminal[rows.next_states]
+        rows = replace(rows, terminated=ends if rows.terminated is None else ends | rows.terminated)
+    rows = in_canonical_order(rows)
+    return _pack_outcomes(rows, terminal.size, normalize), _pack_measures(rows)
+
+
+def _check_numbers(rows: Rows, n_states: int) -> Rows:
+    """Refuse invalid rewards, probabilities and next states, and drop impossible outcomes."""
+
+    def where(valid: Array) -> str:
+        """Name the row of the first invalid entry of an (S, A) array, or of one by outcome."""
+        bad = valid.argmin()
+        return rows.name(np.searchsorted(rows.indptr, bad, "right") - 1 if valid.ndim == 1 else bad)
+
+    named = {repr(name): amounts for name, amounts in rows.measures.items()}
+    for name, amounts in (named | {"the reward": rows.rewards}).items():
+        if not (valid := np.isfinite(amounts)).all():
+            raise ModelError(
+                f"{where(valid)}: {name} is {amounts[~valid][0]}. Rewards and measures must be "
+                "finite; to forbid an action, make it unavailable"
+            )
+    probabilities, next_states = rows.probabilities, rows.next_states
+    if not (smallest := probabilities.min(initial=1.0)) >= arguments.MIN_PROBABILITY:
+        valid = probabilities >= arguments.MIN_PROBABILITY
+        raise ModelError(f"{where(valid)}: {probabilities[~valid][0]} is not a probability")
+    if next_states.min(initial=0) < 0 or next_states.max(initial=0) >= n_states:
+        valid = (next_states >= 0) & (next_states < n_states)
+        raise ModelError(
+            f"{where(valid)}: next state {next_states[~valid][0]} is not an index from 0 to "
+            f"{n_states - 1}"
+        )
+    return rows if smallest > 0 else rows.keep(probabilities > 0)
+
+
+def _pack_outcomes(rows: Rows, n_states: int, normalize: bool) -> Outcomes:
+    """Rescale the probabilities and pack the outcomes as `Outcomes` describes."""
     errors = [_rescale(rows, pairs, chunk, normalize) for pairs, chunk in rows.chunks()]
     # The computed sum of n terms is itself off by at most n - 1 roundings.
     sum_error, longest = np.max(errors, axis=0).tolist()
@@ -245,9 +205,9 @@ def _pack_outcomes(rows: Rows, normalize: bool) -> Outcomes:
     successors, ended_in = rows.next_states, np.empty(0)
     if rows.terminated is not None:
         ended_in = successors[rows.terminated]
-        successors = np.where(rows.terminated, np.uint32(rows.n_successors), successors)
+        successors = np.where(rows.terminated, np.uint32(n_states), successors)
     return Outcomes(
-        rows.n_successors,
+        n_states,
         len(rows.action_labels),
         rows.indptr,
         successors,
@@ -263,11 +223,8 @@ def _pack_outcomes(rows: Rows, normalize: bool) -> Outcomes:
 def _pack_measures(rows: Rows) -> Measures:
     expected, varying = {}, {}
     for name, amounts in rows.measures.items():
-        as_rewards = replace(
-            rows, rewards=amounts.ravel(), per_outcome=amounts.ndim == 1, measures={}
-        )
-        means, by_outcome, _ = expected_rewards(as_rewards)
-        expected[name] = np.where(rows.available, means.reshape(rows.available.shape), 0.0)
+        means, by_outcome, _ = expected_rewards(replace(rows, rewards=amounts))
+        expected[name] = means.reshape(-1, len(rows.action_labels)).copy()
         if by_outcome is not None:
             varying[name] = by_outcome
     return Measures(expected, varying) if expected else NO_MEASURES
@@ -280,8 +237,8 @@ def expected_rewards(rows: Rows) -> tuple[Array, Array | None, float]:
         The expected rewards; the reward of each outcome, or None if no pair's outcomes differ in
         reward; and the largest cancellation, E|r| - |E r|, which scales the rounding error.
     """
-    if not rows.per_outcome:
-        return rows.rewards, None, 0.0
+    if rows.rewards.ndim == 2:
+        return rows.rewards.ravel(), None, 0.0
     rewards = np.zeros(rows.indptr.size - 1)
     by_chunk = [_write_expected_rewards(chunk, rewards[pairs]) for pairs, chunk in rows.chunks()]
     cancelled = [amount for amount in by_chunk if amount is not None]

@@ -9,6 +9,8 @@ from mdp._utils.checks import require_memory
 from mdp._utils.kernels import lean_kernel, unsigned
 from mdp.builders.amounts import NamedAmounts
 from mdp.builders.assemble import check_size
+from mdp.builders.rows import Rows
+from mdp.builders.search import Numbering
 from mdp.models.arguments import MIN_PROBABILITY
 
 BATCH_SIZE = 2**13
@@ -70,11 +72,8 @@ class OutcomeBuffer:
         stop = _keep_possible(
             self._pending, pairs, probabilities, rewards, terminated, first, self._filled
         )
-        rows, ends, numbers = (
-            self._pending[: stop - first],
-            terminated[first:stop],
-            next_states[first:stop],
-        )
+        rows, ends = self._pending[: stop - first], terminated[first:stop]
+        numbers = next_states[first:stop]
         if self._entered is self._ended or not ends.any():
             self._entered.number(rows, ends, numbers)
         else:
@@ -90,12 +89,9 @@ class OutcomeBuffer:
         blocks, self._full, self.size = self._full, [], 0
         return [list(column) for column in zip(*blocks, strict=True)]
 
-    def drain_by_pair(self, rank: Array, nodes: tuple[Array, Array]) -> list[Any]:
-        """Empty the buffer into CSR rows, renumbering states by `rank` and next states by `nodes`.
-
-        Returns:
-            `indptr`, the next states, probabilities, rewards, terminations and measures.
-        """
+    def drain_by_pair(self, numbering: Numbering) -> Rows:
+        """Empty the buffer into rows in the model's numbering."""
+        rank, nodes = numbering.rank, (numbering.entered, numbering.ended)
         size, (positions, *columns) = self.size, self.drain()
         measures: dict[str, Array] = {}
         if self.named_amounts:
@@ -109,7 +105,7 @@ class OutcomeBuffer:
         np.cumsum(indptr, out=indptr)
         for pairs in positions:
             _assign_positions(pairs, indptr[1:])
-        grouped = [indptr[:-1]]
+        grouped: list[Array] = []
         for blocks, kind in zip(columns, _TYPES[1:], strict=True):
             grouped.append(np.zeros(size, kind))
             for where in positions:  # Free each block, so that at most one column is stored twice.
@@ -118,7 +114,10 @@ class OutcomeBuffer:
         for name, amounts in measures.items():
             measures[name] = np.empty(size)
             _scatter(amounts, np.concatenate(positions), measures[name])
-        return [*grouped, measures]
+        next_states, probabilities, rewards, terminated = grouped
+        ends = terminated if terminated.any() else None
+        labels = numbering.states, numbering.actions
+        return Rows(indptr[:-1], next_states, probabilities, rewards, ends, measures, *labels)
 
     def _add_named(self, amounts: dict[str, Any], probabilities: Array) -> None:
         """Record the named amounts of the possible outcomes among those about to be added."""

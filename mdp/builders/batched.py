@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from itertools import chain
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +12,12 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count
 from mdp._utils.progress import Progress
 from mdp.builders import user_functions
-from mdp.builders.assemble import assemble_rows, check_size
+from mdp.builders.assemble import check_size
 from mdp.builders.batch_storage import BATCH_SIZE, OutcomeBuffer, StateTable
-from mdp.builders.repeatability import check_outcomes, not_repeatable, sample_of
 from mdp.builders.rows import Rows, location
-from mdp.builders.stages import NO_CHOICE, renumbered, successor_nodes
-from mdp.builders.user_functions import OutcomeArrays
+from mdp.builders.search import Numbering, build_model
 from mdp.errors import ModelError
-from mdp.models.arguments import MIN_PROBABILITY, read_discount, read_numbers
+from mdp.models.arguments import MIN_PROBABILITY, read_discount
 from mdp.models.labels import Labels, fields_of, record_type, sorted_labels
 from mdp.models.model import MDP
 from mdp.models.outcomes import MAX_ENTRIES
@@ -38,46 +36,18 @@ def from_batches(
     action_labels: Iterable[Hashable] | None,
 ) -> MDP:
     """Search breadth first from `start`, many states at a time; see `MDP.from_function`."""
-    discount, starts, began = read_discount(discount), _read_starts(start), time.perf_counter()
-    distribution = start if isinstance(start, Mapping) else {start: 1.0}
-    start_probabilities = read_numbers("start", list(distribution.values()))
+    discount, began = read_discount(discount), time.perf_counter()
+    given = list(start) if isinstance(start, Mapping) else [start]
+    starts = _read_starts(given)
     labels, available = _read_actions(actions, action_labels)
     tables = [StateTable(starts.shape[1]), *(StateTable(0) for _ in then)]
     real = starts.dtype.kind == "f"
     keys = _to_keys(starts, 1.0) if real else starts
     tables[0].number(keys, np.zeros(len(starts), bool), np.empty(len(starts), np.uint32))
-    searches = [BatchSearch(tables, 0, real, outcomes, available, len(labels), actions)]
+    searches = [BatchSearch(tables, 0, real, outcomes, available, len(labels), actions, given)]
     searches += [BatchSearch(tables, k, real, stage, {0: None}) for k, stage in enumerate(then, 1)]
     _explore(searches, check_count("max_states", max_states))
-
-    searches = [search for search in searches if search.states.size]  # Others are never reached.
-    orders = [search.states.order() for search in searches]
-    ranks = [np.argsort(order).astype(np.uint32) for order in orders]
-    nodes, stages = [successor_nodes(ranks, k) for k in range(len(searches))], []
-    for k, search in enumerate(searches):
-        search.buffer.named_amounts.add_names_of(x.buffer.named_amounts for x in searches)
-        states = _labels(search.batch(orders[k]), () if k else list(distribution))
-        stages.append(
-            search.rows(states, NO_CHOICE if k else labels, orders[k], ranks[k], nodes[k])
-        )
-    state_labels = [rows.state_labels for rows in stages]
-    model = assemble_rows(
-        *stages,
-        discount=discount,
-        start=np.bincount(ranks[0][: len(starts)], start_probabilities, orders[0].size),
-        terminal=~stages[0].available.any(axis=1),
-    )
-    stages.clear()  # This frees the arrays that the model does not keep.
-    seconds = (time.perf_counter() - began) / len(searches)
-    for k, search in enumerate(searches):
-        query = partial(search.query, orders[k], nodes[k])
-        check_outcomes(model, k, state_labels[k], [outcomes, *then][k], query, seconds)
-    if callable(actions):
-        chosen = sample_of(np.flatnonzero(~model.terminal))
-        if (differs := searches[0].mask(orders[0][chosen]) != model.available[chosen]).any():
-            about = f"state {model.state_labels[chosen[differs.any(axis=1).argmax()]]!r}"
-            raise not_repeatable("actions", about, user_functions.RANDOM_ACTIONS)
-    return model
+    return build_model(searches, labels, start, discount, began)
 
 
 def _explore(searches: list["BatchSearch"], max_states: int) -> None:
@@ -126,15 +96,14 @@ def _read_actions(actions: Any, given: Iterable[Hashable] | None) -> tuple[Label
 
 
 class BatchSearch:
-    """One stage's part of a breadth-first search that calls the user's functions on batches.
-
-    States, and each later stage's post-decision states, are numbered as they are found.
+    """A `Search` that calls the user's functions on batches of states.
 
     Args:
         tables: Each stage's table of states.
         real: Whether states hold real numbers, which the tables store as `_to_keys` gives them.
         actions: From column to action.
         available: The user's `actions` argument, which may be a function that gives a mask.
+        starts: The start states, whose fields and types the labels take.
 
     Attributes:
         done: The number of queued states that have been expanded.
@@ -149,12 +118,14 @@ class BatchSearch:
         actions: dict[int, Any],
         n_actions: int = 1,
         available: Any = None,
+        starts: Sequence[Any] = (),
     ) -> None:
         self.states, self.n_actions, self.done = tables[stage], n_actions, 0
         self._entered, self._ended = tables[(stage + 1) % len(tables)], tables[0]
         self.buffer = OutcomeBuffer(self.states, self._entered, self._ended, n_actions)
         self._stage, self._name, self._real = stage, user_functions.function_name(stage), real
-        self._actions, self._outcomes, self._available = actions, outcomes, available
+        self._actions, self.function, self._available = actions, outcomes, available
+        self.named_amounts, self._starts = self.buffer.named_amounts, starts
         self._readers, self._masks = user_functions.OutcomeReaders(), bytearray()
 
     def expand_batch(self) -> None:
@@ -174,56 +145,42 @@ class BatchSearch:
         self.buffer.flush()
         self.done += numbers.size
 
-    def rows(
-        self, states: Labels, actions: Labels, order: Array, rank: Array, nodes: tuple[Array, Array]
-    ) -> Rows:
-        """Return and forget the outcomes. `order` sorts the states, and `rank` is its inverse."""
-        check_size(order.size, self.n_actions, self.buffer.size, held=True)
-        expanded, visited = (
-            np.zeros((order.size, self.n_actions), bool),
-            self.states.queue[: self.done],
-        )
+    def visited(self) -> Array:
+        return self.states.queue[: self.done]
+
+    def sorted_states(self) -> tuple[Labels, Array]:
+        order = self.states.order()
+        return _labels(self.batch(order), self._starts), np.argsort(order).astype(np.uint32)
+
+    def rows(self, numbering: Numbering) -> Rows:
+        check_size(self.states.size, self.n_actions, self.buffer.size, held=True)
+        expanded = np.zeros((self.states.size, self.n_actions), bool)
+        visited = numbering.rank[self.visited()]
         if callable(self._available):
-            expanded[rank[visited]] = np.frombuffer(self._masks, bool).reshape(self.done, -1)
+            expanded[visited] = np.frombuffer(self._masks, bool).reshape(self.done, -1)
             self._masks = bytearray()
         else:
-            expanded[rank[visited]] = np.isin(range(self.n_actions), list(self._actions))
+            expanded[visited] = np.isin(range(self.n_actions), list(self._actions))
         if not expanded.any():
             raise ModelError(user_functions.NO_ACTION)
-        indptr, next_states, probabilities, rewards, terminated, measures = (
-            self.buffer.drain_by_pair(rank, nodes)
-        )
-        rows = Rows(
-            states,
-            actions,
-            expanded,
-            indptr,
-            next_states,
-            probabilities,
-            rewards,
-            per_outcome=True,
-            terminated=terminated if terminated.any() else None,
-            measures=measures,
-            stage=self._stage,
-        )
-        if (empty := expanded.ravel() & (indptr[1:] == indptr[:-1])).any():
+        rows = replace(self.buffer.drain_by_pair(numbering), stage=self._stage)
+        if (empty := expanded & ~rows.has_outcomes).any():
             raise ModelError(f"{rows.name(empty.argmax())}: {user_functions.NO_OUTCOME}")
         return rows
 
-    def query(self, order: Array, nodes: tuple[Array, Array], pairs: Array) -> OutcomeArrays:
-        """Query rows of the finished model again. `order` maps their states to their numbers."""
-        states, columns = np.divmod(pairs, self.n_actions)
+    def query(self, numbers: Array, columns: Array, actions: Labels) -> Rows:
         for column in np.unique(columns).tolist():
             queries = np.flatnonzero(columns == column)
             for part in np.array_split(queries, 1 + queries.size // BATCH_SIZE):
-                self._expand(order[states[part]], column, part)
-        drained = map(np.concatenate, self.buffer.drain())
-        queries, numbers, probabilities, unnamed, terminated = drained
-        if numbers.max(initial=0, where=~terminated) >= nodes[0].size:
-            raise IndexError("a next state is new")
-        rewards, measures = self.buffer.named_amounts.close(unnamed)
-        next_states = renumbered(numbers, terminated, nodes)
-        return OutcomeArrays(queries, next_states, probabilities, rewards, terminated, measures)
+                self._expand(numbers[part], column, part)
+        queries, entered, probabilities, unnamed, ends = map(np.concatenate, self.buffer.drain())
+        rewards, measures = self.named_amounts.close(unnamed)
+        rows = Rows(np.array([0, queries.size]), entered, probabilities, rewards, ends, measures)
+        return rows.regrouped(queries, Labels(range(numbers.size)))
+
+    def offered(self, numbers: Array, actions: Labels) -> list[set[int | None]]:
+        masks = self.mask(numbers) if callable(self._available) else ()
+        return [set(np.flatnonzero(mask).tolist()) for mask in masks]
 
     def batch(self, numbers: Array) -> Array:
         """Return these states as a new (n, d) array, which the user may change."""
@@ -261,7 +218,7 @@ class BatchSearch:
         raise user_functions.add_location(failure, self._name, where)
 
     def _call_outcomes(self, numbers: Array, action: Any) -> Iterator[tuple[Any, ...]]:
-        given, n = self._outcomes(self.batch(numbers), action), numbers.size
+        given, n = self.function(self.batch(numbers), action), numbers.size
         user_functions.check_iterable(given, f"{self._name}()")
         for count, outcome in enumerate(given):
             if count == user_functions.MAX_BRANCHES:
@@ -271,32 +228,26 @@ class BatchSearch:
             d = self._width(states, n, terminated)
             is_ready = type(states) is np.ndarray and states.shape == (n, d)
             if self._real or not (is_ready and states.dtype.kind == "i"):
-                convert = partial(
-                    _to_keys if self._real else _to_integers, probabilities=probabilities
-                )
-                states = _read_next_states(states, n, d, convert)
+                convert = _to_keys if self._real else _to_integers
+                states = _read_next_states(states, n, d, convert, probabilities)
             yield states, probabilities, rewards, terminated
 
     def _width(self, given: Any, n: int, terminated: Any) -> int:
         """The length of these next states. A stage's first outcome sets that of all its others."""
         entered, width = self._entered, self._ended.rows.shape[1]
-        if entered is self._ended or (terminated is not False and np.all(terminated)):
-            return (
-                width
-                if entered is self._ended or _width_of(given, n) == width
-                else self._refuse_ending()
-            )
+        if entered is self._ended:
+            return width
+        if terminated is not False and np.any(terminated):
+            if _width_of(given, n) != width:
+                raise ModelError(
+                    "an outcome that terminates skips the later stages, so its next state must be "
+                    f"a state, of {width} numbers. Yield it apart from those that continue"
+                )
+            if np.all(terminated):
+                return width
         if not entered.rows.shape[1]:
             entered.rows = np.empty((0, _width_of(given, n)), np.int64)
-        if entered.rows.shape[1] != width and np.any(terminated):
-            self._refuse_ending()
         return entered.rows.shape[1]
-
-    def _refuse_ending(self) -> NoReturn:
-        raise ModelError(
-            "an outcome that terminates skips the later stages, so its next state must be a state, "
-            f"of {self._ended.rows.shape[1]} numbers. Yield it apart from those that continue"
-        )
 
     def _bisect_error(
         self, error: Exception, query: Callable[[Array], object], numbers: Array
@@ -327,12 +278,11 @@ class BatchSearch:
         return tuple(self.batch(np.array([number]))[0].tolist())
 
 
-def _read_starts(start: Any) -> Array:
-    """Return the states in `start` as an (n, d) array, of floats if any of their numbers is one."""
-    states = list(start) if isinstance(start, Mapping) else [start]
+def _read_starts(states: list[Any]) -> Array:
+    """Return the start states as an (n, d) array, of floats if any of their numbers is one."""
     if (array := _as_states(states)) is not None:
         return array
-    bad = next((x for x in states if _as_states([states[0], x]) is None), start)
+    bad: Any = next((x for x in states if _as_states([states[0], x]) is None), {})
     raise ModelError(
         "with batched=True, states are tuples of 64-bit integers or floats, and of one length, "
         f"such as (0,) or (3, 0.5). The start {bad!r} is not"
@@ -341,11 +291,7 @@ def _read_starts(start: Any) -> Array:
 
 def _as_states(states: list[Any]) -> Array | None:
     """Return these states as an array, or None if it would not hold them exactly."""
-    if (
-        not all(isinstance(x, tuple) for x in states)
-        or len(set(map(len, states))) != 1
-        or not states[0]
-    ):
+    if not all(isinstance(x, tuple) and x for x in states) or len(set(map(len, states))) != 1:
         return None
     numbers = list(chain.from_iterable(states))
     kinds = set(map(type, numbers))
@@ -353,9 +299,7 @@ def _as_states(states: list[Any]) -> Array | None:
         return None
     real = any(issubclass(kind, float | np.floating) for kind in kinds)
     try:
-        array = np.array(
-            numbers if real else list(map(int, numbers)), np.float64 if real else np.int64
-        )
+        array = np.array(numbers, float) if real else np.array([*map(int, numbers)], np.int64)
     except OverflowError:
         return None
     is_exact = np.isfinite(array).all() and array.tolist() == numbers
@@ -399,11 +343,11 @@ def _read_outcome(parts: tuple[Any, ...], n: int, function: str) -> tuple[Any, .
     return parts[0], probabilities, rewards, terminated
 
 
-def _read_next_states(given: Any, n: int, d: int, convert: Callable[[Array], Array]) -> Array:
+def _read_next_states(given: Any, n: int, d: int, convert: Any, probabilities: Any) -> Array:
     if isinstance(given, tuple) and len(given) == d:  # One entry for each coordinate.
         joined = np.empty((n, d), np.int64)
         for j, part in enumerate(given):
-            joined[:, j] = convert(np.asarray(_read_column(part, n, "next_states")))
+            joined[:, j] = convert(np.asarray(_read_column(part, n, "next_states")), probabilities)
         return joined
     states: Any = _read_array(given, "next_states")
     if states.shape == (n,) and d == 1:
@@ -411,7 +355,7 @@ def _read_next_states(given: Any, n: int, d: int, convert: Callable[[Array], Arr
     if states.shape not in ((n, d), (1, d), (d,), ()):
         hint = ". For one entry a coordinate, give a tuple" * (states.shape == (d, n))
         raise ModelError(f"next_states must have shape {(n, d)}, not {states.shape}{hint}")
-    return convert(np.broadcast_to(states, (n, d)).T).T
+    return convert(np.broadcast_to(states, (n, d)).T, probabilities).T
 
 
 def _to_integers(coordinates: Array, probabilities: Any) -> Array:

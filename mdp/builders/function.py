@@ -14,25 +14,21 @@ from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, require_memory
 from mdp._utils.progress import Progress
 from mdp.builders.amounts import NamedAmounts
-from mdp.builders.assemble import assemble_rows, group_by_pair
+from mdp.builders.assemble import check_size
 from mdp.builders.repeatability import (
     CHANGED_IN_PLACE,
     TOLERANCE,
     StateWatcher,
-    check_outcomes,
     is_plain,
-    not_repeatable,
-    sample_of,
+    summarize,
 )
-from mdp.builders.rows import location
-from mdp.builders.stages import NO_CHOICE, renumbered, successor_nodes
+from mdp.builders.rows import NO_CHOICE, Rows, location
+from mdp.builders.search import Numbering, build_model
 from mdp.builders.user_functions import (
     MAX_BRANCHES,
     NO_ACTION,
     NO_OUTCOME,
-    RANDOM_ACTIONS,
     UNHASHABLE,
-    OutcomeArrays,
     OutcomeReaders,
     add_location,
     distinct_actions,
@@ -85,41 +81,18 @@ def from_function(
     if not first.actions:
         raise ModelError(NO_ACTION)
 
-    searches = [search for search in searches if search.states]  # Others are never reached.
-    labels, ranks = zip(*(sorted_labels(list(x.states), "state") for x in searches), strict=True)
     order = order or sorted_labels(list(first.actions), "action")[0]
-    orders, stages = [order, *[NO_CHOICE] * len(then)], []
-    nodes = [successor_nodes(ranks, stage) for stage in range(len(searches))]
-    for k, search in enumerate(searches):
-        search.named_amounts.add_names_of(other.named_amounts for other in searches)
-        states, taken, found = search.drain(nodes[k])
-        action_rank = np.array([orders[k].index(action) for action in search.actions])
-        keys = ranks[k][states][found.queries], action_rank[taken][found.queries]
-        columns: Any = found[1:]
-        stages.append(group_by_pair(labels[k], orders[k], *keys, *columns))
-    model = assemble_rows(
-        *stages,
-        discount=discount,
-        start=start if isinstance(start, Mapping) else {start: 1.0},
-        terminal=~stages[0].available.any(axis=1),
-    )
-    if probe:
-        twins = {state: twin for each in watchers for state, twin in each.twins.items()}
-        seconds = (time.perf_counter() - began) / len(searches)
-        for k, search in enumerate(searches):
-            query = _query_function(search, ranks[k], nodes[k], orders[k])
-            check_outcomes(model, k, labels[k], functions[k], query, seconds)
-        if callable(actions):
-            _check_actions(model, first, ranks[0])
-        for search in searches:
-            _check_twins(search, twins, player)
+    model = build_model(searches, order, start, discount, began if probe else None)
+    twins = {state: twin for each in watchers for state, twin in each.twins.items()}
+    for search in searches if twins else ():
+        search.check_twins(twins.values(), player)
     return model
 
 
 class StateSearch:
     """A breadth-first search that numbers states as it finds them, and collects their outcomes.
 
-    A model in stages has one for each stage, whose states are that stage's post-decision states.
+    It is a `Search`. A model in stages has one for each stage.
 
     Attributes:
         states: Each state's number n; or ~n, if only terminating outcomes have entered it so far.
@@ -140,7 +113,7 @@ class StateSearch:
         self.states: dict[Any, int] = {}
         self.actions: dict[Any, int] = {}
         self._available: Any = actions if callable(actions) else distinct_actions(actions)
-        self._outcomes, self._max_states = outcomes, max_states
+        self.function, self._max_states = outcomes, max_states
         self._readers = readers
         self._to_visit: deque[Any] = deque()
         # Recent outcomes go in lists, which append faster, and then move to arrays, which are
@@ -150,9 +123,8 @@ class StateSearch:
         self._stored = [array(kind) for kind in "iiiidd"]
         self.named_amounts = NamedAmounts()
 
-    def explore(self, starts: Iterable[Any], stages: Sequence["StateSearch"] = ()) -> None:
+    def explore(self, starts: Iterable[Any], stages: Sequence["StateSearch"]) -> None:
         """Expand every state that is reachable from `starts`, through these searches in turn."""
-        stages = stages or [self]
         for search, following in zip(stages, [*stages[1:], self], strict=True):
             search._first, search._following = self, following
         for state in starts:
@@ -172,27 +144,74 @@ class StateSearch:
                 progress.update(len(self._recent[3]), f"{len(self._first.states):,} states")
                 self._flush()
 
-    def drain(self, nodes: tuple[Array, Array] | None = None) -> tuple[Array, Array, OutcomeArrays]:
-        """Return and forget each pair's state and action, and their outcomes.
+    def visited(self) -> Array:
+        return np.flatnonzero(np.fromiter(self.states.values(), np.int64) >= 0)
 
-        Args:
-            nodes: The result of `successor_nodes`, by which to renumber the next states.
+    def sorted_states(self) -> tuple[Labels, Array]:
+        return sorted_labels(list(self.states), "state")
+
+    def rows(self, numbering: Numbering) -> Rows:
+        (states, taken, rows), actions = self._drain(), numbering.actions
+        check_size(len(self.states), len(actions), rows.probabilities.size)
+        columns = np.array([actions.index(action) for action in self.actions])
+        pairs = rows.each((numbering.rank[states] * len(actions) + columns[taken])[:, None])
+        return numbering.renumbered(rows).regrouped(pairs, numbering.states, actions)
+
+    def query(self, numbers: Array, columns: Array, actions: Labels) -> Rows:
+        # The functions get the user's own objects, which labels need only equal.
+        states, own = list(self.states), {actions.index(action): action for action in self.actions}
+        for number, column in zip(numbers.tolist(), columns.tolist(), strict=True):
+            self.expand(states[number], [own[column]])
+        return self._drain()[2]
+
+    def offered(self, numbers: Array, actions: Labels) -> list[set[int | None]]:
+        if not callable(self._available):
+            return []
+        states = list(self.states)
+        return [set(map(actions.find, self.actions_of(states[n]))) for n in numbers.tolist()]
+
+    def check_twins(self, twins: Iterable[Any], player: Callable[[Any], Any] | None) -> None:
+        """Refuse equal states that behave differently, since the model merges them into one.
+
+        Their actions may have other names, as those of a board and of its mirror image do.
         """
+
+        def summaries(state: Any) -> Array:
+            self.expand(state, self.actions_of(state))
+            return summarize(self._drain()[2])[0][:, :2]
+
+        states = list(self.states)
+        for twin in islice(twins, _MAX_TWINS):
+            if (number := self.states.get(twin, -1)) < 0:
+                continue
+            state = states[number]
+            ours, theirs = summaries(state), summaries(twin)
+            alike: Any = np.isclose(ours[:, None], theirs, TOLERANCE, 1e-12).all(axis=2)
+            if not (alike.any(axis=0).all() and alike.any(axis=1).all()):
+                difference = "their actions or outcomes differ"
+            elif player and len(ours) and player(state) != player(twin):
+                difference = "another player moves in each"
+            else:
+                continue
+            raise ModelError(
+                f"two states are equal to {state!r}, but {difference}. A state's __eq__ and "
+                "__hash__ must cover everything that the rules read"
+            )
+
+    def _drain(self) -> tuple[Array, Array, Rows]:
+        """Return and forget the state, the action and the outcomes of each expanded pair."""
         self._flush()
-        states, actions, counts, next_states, probabilities, unnamed = map(np.asarray, self._stored)
+        states, actions, counts, numbers, probabilities, unnamed = map(np.asarray, self._stored)
         self._stored = [array(stored.typecode) for stored in self._stored]
-        pairs = np.repeat(np.arange(counts.size), counts)
         rewards, measures = self.named_amounts.close(unnamed)
-        terminated, next_states = next_states < 0, np.maximum(next_states, ~next_states)
-        if nodes is not None:
-            next_states = renumbered(next_states, terminated, nodes)
-        outcomes = OutcomeArrays(pairs, next_states, probabilities, rewards, terminated, measures)
-        return states, actions, outcomes
+        indptr, next_states = np.r_[0, counts.cumsum()], np.maximum(numbers, ~numbers)
+        rows = Rows(indptr, next_states, probabilities, rewards, numbers < 0, measures)
+        return states, actions, rows
 
     def expand(self, state: Any, actions: Iterable[Any]) -> None:
         """Record the outcomes of these actions. This is the inner loop, so it avoids calls."""
         pair_states, pair_actions, counts, next_states, probabilities, rewards = self._recent
-        number_of, outcomes = self._following.states.get, self._outcomes
+        number_of, outcomes = self._following.states.get, self.function
         if (origin := self.states.get(state)) is None:
             raise ModelError(CHANGED_IN_PLACE)
         for action in actions:
@@ -316,63 +335,3 @@ def _malformed(outcome: Any, function: str) -> ModelError:
         f"{function}() must give a list of (next_state, probability, reward[, terminated]), and "
         f"{outcome!r} is not one of those"
     )
-
-
-def _query_function(
-    search: StateSearch, state_rank: Array, nodes: tuple[Array, Array], order: Labels
-) -> Callable[[Array], OutcomeArrays]:
-    """Return a function that queries pairs again, with the user's own state and action objects."""
-    states, numbers = list(search.states), np.argsort(state_rank)
-    actions = {order.index(action): action for action in search.actions}
-
-    def query(pairs: Array) -> OutcomeArrays:
-        for pair in pairs.tolist():
-            state, action = divmod(pair, len(order))
-            search.expand(states[numbers[state]], [actions[action]])
-        return search.drain(nodes)[2]
-
-    return query
-
-
-def _check_actions(model: MDP, search: StateSearch, state_rank: Array) -> None:
-    """Call `actions` again in some states, and refuse a result that differs from the model's."""
-    states = list(search.states)
-    visited = np.flatnonzero(np.fromiter(search.states.values(), np.int64) >= 0)
-    for number in sample_of(visited).tolist():
-        columns = set(map(model.action_labels.find, search.actions_of(states[number])))
-        if columns != set(np.flatnonzero(model.available[state_rank[number]]).tolist()):
-            raise not_repeatable("actions", f"state {states[number]!r}", RANDOM_ACTIONS)
-
-
-def _check_twins(
-    search: StateSearch, twins: dict[Any, Any], player: Callable[[Any], Any] | None
-) -> None:
-    """Refuse equal states that behave differently, since the model merges them into one.
-
-    Their actions may have other names, as those of a board and of its mirror image do.
-    """
-    states = list(search.states)
-    for twin in islice(twins.values(), _MAX_TWINS):
-        if (number := search.states.get(twin, -1)) < 0:
-            continue
-        state = states[number]
-        ours, theirs = _action_summaries(search, state), _action_summaries(search, twin)
-        alike: Any = np.isclose(ours[:, None], theirs, TOLERANCE, 1e-12).all(axis=2)
-        if not (alike.any(axis=0).all() and alike.any(axis=1).all()):
-            difference = "their actions or outcomes differ"
-        elif player and len(ours) and player(state) != player(twin):
-            difference = "another player moves in each"
-        else:
-            continue
-        raise ModelError(
-            f"two states are equal to {state!r}, but {difference}. A state's __eq__ and __hash__ "
-            "must cover everything that the rules read"
-        )
-
-
-def _action_summaries(search: StateSearch, state: Any) -> Array:
-    """Return a row for each action: its expected reward, and a checksum of its next states."""
-    search.expand(state, search.actions_of(state))
-    pairs, next_states, probabilities, rewards, terminated, _ = search.drain()[2]
-    checksums = np.cos(np.where(terminated, -0.5, next_states))
-    return np.column_stack([np.bincount(pairs, probabilities * x) for x in (rewards, checksums)])

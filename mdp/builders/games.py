@@ -10,7 +10,7 @@ from mdp._utils.arrays import Array
 from mdp.builders.assemble import check_size
 from mdp.builders.batch_storage import BATCH_SIZE
 from mdp.builders.repeatability import not_repeatable, sample_of
-from mdp.builders.replace import rebuilt, rows_of
+from mdp.builders.replace import rebuilt
 from mdp.builders.rows import Rows
 from mdp.builders.user_functions import add_location
 from mdp.errors import ModelError
@@ -23,15 +23,13 @@ def against(game: Game, table: Array, player: int) -> MDP:
     """Build the MDP of `player` against the (S, A) probabilities `table`; see `Game.against`."""
     reduced = best_response_model(game, table, player)
     # So that any policy of the game can be scored, each of the opponent's moves stays available.
-    stored, width = reduced.outcomes, game.n_actions
-    pairs = np.arange(game.n_states * width).reshape(-1, width)
-    sources = np.where((game.players == 1 - player)[:, None], pairs[:, :1], pairs).ravel()
-    counts = np.where(game.available.ravel(), np.diff(stored.indptr)[sources], 0).astype(np.int64)
-    indptr = np.r_[0, counts.cumsum()]
-    check_size(game.n_states, width, int(indptr[-1]))
-    chosen = np.arange(indptr[-1]) + np.repeat(stored.indptr[sources] - indptr[:-1], counts)
-    rows = replace(_by_outcome(reduced).take(chosen, indptr), available=game.available)
-    return rebuilt(reduced, rows, reduced.terminal)
+    pairs, rows = np.flatnonzero(game.available), Rows.of(reduced.outcomes, reduced.measures)
+    sources = _merged_pairs(game, player)[pairs]
+    counts = np.diff(rows.indptr)[sources]
+    check_size(game.n_states, game.n_actions, int(counts.sum()))
+    labels = game.state_labels, game.action_labels
+    rows = rows.of_pairs(sources).regrouped(pairs.repeat(counts), *labels)
+    return rebuilt(reduced, [rows], reduced.terminal)
 
 
 def best_response_model(game: Game, table: Array, player: int) -> MDP:
@@ -39,15 +37,12 @@ def best_response_model(game: Game, table: Array, player: int) -> MDP:
 
     On the other's turn only action 0 is available, and it stands for whatever the other does.
     """
-    rows, fixed = _by_outcome(game.model), (game.players == 1 - player)[:, None]
-    counts = np.diff(rows.indptr).reshape(table.shape)
-    weights = np.repeat(np.where(fixed, table, 1.0).ravel(), counts.ravel())
+    rows = Rows.of(game.model.outcomes, game.model.measures)
+    weights = rows.each(np.where((game.players == 1 - player)[:, None], table, 1.0))
     # A state's outcomes are contiguous, so they need not move to become those of its first action.
-    merged = counts.sum(axis=1, keepdims=True) * (np.arange(game.n_actions) == 0)
-    counts = np.where(fixed, merged, counts)
+    counts = np.bincount(_merged_pairs(game, player), np.diff(rows.indptr), table.size)
     rows = replace(
-        rows,
-        available=counts > 0,
+        rows.map_amounts(rows.each),
         indptr=np.r_[0, counts.cumsum(dtype=np.int64)],
         probabilities=rows.probabilities * weights,
     )
@@ -55,15 +50,13 @@ def best_response_model(game: Game, table: Array, player: int) -> MDP:
         objective = "reward" if "reward" in rows.measures else "cost"
         measures = {name: 0.0 - x if name == objective else x for name, x in rows.measures.items()}
         rows = replace(rows, rewards=0.0 - rows.rewards, measures=measures)
-    return rebuilt(game.model, rows, game.terminal)
+    return rebuilt(game.model, [rows], game.terminal)
 
 
-def _by_outcome(model: MDP) -> Rows:
-    """Return a model's rows with every amount by outcome, so that outcomes can be regrouped."""
-    stored = model.outcomes
-    measures = {name: model.measures.each(name, stored) for name in model.measures}
-    rewards = stored.each_reward()
-    return replace(rows_of(model), rewards=rewards, per_outcome=True, measures=measures)
+def _merged_pairs(game: Game, player: int) -> Array:
+    """Map each state-action pair to itself or, on the other's turn, to its state's first pair."""
+    pairs = np.arange(game.available.size).reshape(game.available.shape)
+    return np.where((game.players == 1 - player)[:, None], pairs[:, :1], pairs).ravel()
 
 
 def read_players(player: Callable[[Any], Any], model: MDP, batched: bool) -> Array:
@@ -80,11 +73,11 @@ def read_players(player: Callable[[Any], Any], model: MDP, batched: bool) -> Arr
 
 def _call_player(player: Any, labels: Labels, acting: Array, batched: bool) -> Array:
     players: list[Any] = []
-    for states in (
-        np.split(acting, range(BATCH_SIZE, acting.size, BATCH_SIZE)) if batched else acting
-    ):
+    coordinates = np.asarray(labels.items if batched else ())
+    batches = np.split(acting, range(BATCH_SIZE, acting.size, BATCH_SIZE)) if batched else acting
+    for states in batches:
         try:
-            answer = player(labels.items[states].astype(np.int64) if batched else labels[states])
+            answer = player(coordinates[states] if batched else labels[states])
             if np.shape(answer) not in ((), np.shape(states), (*np.shape(states), 1)):
                 raise ModelError(f"player() must give 0 or 1 for each state, not {answer!r:.80}")
         except Exception as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mdp._utils.arrays import Array
+from mdp._utils.arrays import Array, concatenate_ranges
 from mdp._utils.checks import check_choice, check_flag, check_fraction, check_number, require_memory
 from mdp._utils.keywords import explains_keywords
 from mdp.builders.assemble import assemble_rows, check_size
@@ -73,11 +73,20 @@ def gridworld(
     cell_rewards = grid_map.table("reward").astype(float)
     on_entry = np.where(np.isin(grid.kinds, _EXITS) & by_action, 0.0, cell_rewards)
     rows = _outcomes(grid_map, grid, symbols, slip, step_reward, on_entry.ravel())
+    available = None
     if by_action:
-        rows = _with_exit_action(rows, is_exit, cell_rewards[tuple(grid.cells.T)])
+        available = np.column_stack([*[~is_exit] * len(moves), is_exit])
+        rows = _with_exit_action(rows, cell_rewards[tuple(grid.cells.T)])
         grid = replace(grid, moves=np.array([*moves, EXIT]))
-    terminal, start = ~(grid.has_moves | is_exit), starts / starts.sum()
-    return assemble_rows(rows, discount=discount, start=start, terminal=terminal, grid=grid)
+    actions = Labels([MOVES[down, right][0] for down, right in grid.moves.tolist()], "action")
+    return assemble_rows(
+        replace(rows, state_labels=Labels(grid.cells), action_labels=actions),
+        discount=discount,
+        start=starts / starts.sum(),
+        terminal=~(grid.has_moves | is_exit),
+        available=available,
+        grid=grid,
+    )
 
 
 def _layout(
@@ -130,33 +139,19 @@ def _outcomes(
 
     state_in = np.zeros(grid.shape, dtype=np.int32)
     state_in[tuple(grid.cells.T)] = np.arange(len(grid.cells))
-    return Rows(
-        Labels(grid.cells),
-        Labels([MOVES[move][0] for move in moves], "action"),
-        np.ones((len(grid.cells), len(moves)), dtype=bool),
-        indptr,
-        state_in.ravel()[entered],
-        probabilities,
-        rewards,
-        per_outcome=True,
-    )
+    return Rows(indptr, state_in.ravel()[entered], probabilities, rewards)
 
 
-def _with_exit_action(rows: Rows, is_exit: Array, cell_rewards: Array) -> Rows:
-    """Add the action `exit`, which terminates. It is the only action of the states in `is_exit`."""
-    n_states, n_moves = rows.available.shape
-    counts = np.column_stack([np.diff(rows.indptr).reshape(n_states, -1), np.ones(n_states, int)])
-    ends = rows.indptr[n_moves::n_moves]
+def _with_exit_action(rows: Rows, rewards: Array) -> Rows:
+    """Give each state a last action, which terminates with that state's entry in `rewards`."""
+    counts = np.diff(rows.indptr).reshape(rewards.size, -1)
+    ends = counts.sum(axis=1).cumsum()
     return Rows(
-        rows.state_labels,
-        Labels([*rows.action_labels, MOVES[EXIT][0]], "action"),
-        np.column_stack([rows.available & ~is_exit[:, None], is_exit]),
-        np.r_[0, counts.cumsum()],
-        np.insert(rows.next_states, ends, np.arange(n_states)),
+        np.r_[0, np.column_stack([counts, np.ones_like(ends)]).cumsum()],
+        np.insert(rows.next_states, ends, np.arange(rewards.size)),
         np.insert(rows.probabilities, ends, 1.0),
-        np.insert(rows.rewards, ends, cell_rewards),
-        per_outcome=True,
-        terminated=np.insert(np.zeros(len(rows.rewards), bool), ends, True),
+        np.insert(rows.rewards, ends, rewards),
+        np.insert(np.zeros(rows.rewards.size, bool), ends, True),
     )
 
 
@@ -192,15 +187,10 @@ def _teleport(
     codes = grid_map.codes.ravel()[entered]
     counts = np.maximum(sizes, 1)[codes]
     _check_memory(grid, int(counts.sum()))
-    arrivals = entered.repeat(counts)
-    teleported = np.flatnonzero(sizes[codes])
-    outcome = teleported.repeat(counts[teleported])
-    nth = np.arange(len(outcome)) - outcome.searchsorted(outcome)
-    first_destination, first_slot = sizes.cumsum() - sizes, counts.cumsum() - counts
-    arrivals[first_slot[outcome] + nth] = np.concatenate(destinations)[
-        first_destination[codes[outcome]] + nth
-    ]
-    return counts, arrivals
+    # After the teleports' destinations comes every cell, as the destination of entering it.
+    cells = np.concatenate([*destinations, np.arange(grid_map.codes.size)])
+    firsts = np.where(sizes[codes], (sizes.cumsum() - sizes)[codes], sizes.sum() + entered)
+    return counts, cells[concatenate_ranges(firsts, counts)]
 
 
 def _destinations(cell: CellType, grid_map: GridMap, grid: GridLayout, legend: Legend) -> Array:

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdp.builders.assemble import assemble, check_size
+from mdp.builders.assemble import assemble_rows, check_size
+from mdp.builders.rows import Rows
 from mdp.errors import ModelError
 from mdp.models.labels import Labels
 from mdp.models.matching import match_labels
+from mdp.models.measures import NO_MEASURES
 from mdp.models.model import MDP
 from mdp.models.outcomes import Outcomes
 
@@ -30,20 +32,11 @@ def in_order_of(first: MDP, model: MDP, period: int) -> MDP:
         np.arange(len(own)) if found is None else found.argsort()
         for (own, _), found in zip(axes, positions, strict=True)
     )
-    outcomes, order = model.outcomes, states.argsort()
-    own_states, own_actions = np.divmod(outcomes.pairs(), model.n_actions)
-    return assemble(
-        states[own_states],
-        actions[own_actions],
-        states[outcomes.next_states()],
-        outcomes.probabilities,
-        outcomes.each_reward(),
-        outcomes.terminated(),
-        state_labels=first.state_labels,
-        action_labels=first.action_labels,
-        discount=model.discount,
-        terminal=model.terminal[order],
-    )
+    rows, labels = Rows.of(model.outcomes, NO_MEASURES), (first.state_labels, first.action_labels)
+    pairs = rows.each(states[:, None] * model.n_actions + actions)
+    rows = replace(rows.map_amounts(rows.each), next_states=states[rows.next_states])
+    terminal = model.terminal[states.argsort()]
+    return assemble_rows(rows.regrouped(pairs, *labels), discount=model.discount, terminal=terminal)
 
 
 def with_step_in_state(model: MDP, horizon: int) -> MDP:

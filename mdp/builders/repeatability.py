@@ -10,20 +10,16 @@ import numbers
 import pickle
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from mdp._utils.arrays import Array, concatenate_ranges
-from mdp.builders.rows import location
-from mdp.builders.user_functions import OutcomeArrays, OutcomeReaders, check_iterable, function_name
+from mdp._utils.arrays import Array
+from mdp.builders.rows import Rows
+from mdp.builders.user_functions import OutcomeReaders, check_iterable, function_name
 from mdp.errors import ModelError
-from mdp.models.measures import Measures
-from mdp.models.model import MDP
-from mdp.models.outcomes import Outcomes
-from mdp.models.stages import RepeatedMatrix, StagedOutcomes
 
 MIN_QUERIES = 64
 """The fewest repeated calls of a function. A fair coin passes with probability 2^-64."""
@@ -59,51 +55,66 @@ def sample_of(items: Array, most: int = MIN_QUERIES) -> Array:
     return np.resize(chosen, most)
 
 
-def check_outcomes(
-    model: MDP,
-    stage: int,
-    states: Sequence[Any],
-    outcomes: Any,
-    query: Callable[[Array], OutcomeArrays],
-    seconds: float,
-) -> None:
-    """Query the rows of one stage again, and refuse outcomes that differ from the model's.
+class OutcomeSample:
+    """What a function first answered for some rows, to compare with its later answers."""
 
-    Each row is queried once, unless the model is tiny or large. If a random number generator
-    advanced meanwhile, many more queries look for a rare outcome.
+    def __init__(self, rows: Rows) -> None:
+        pairs, n_outcomes = np.flatnonzero(rows.has_outcomes), rows.probabilities.size
+        self._most = 1 + _MAX_RECHECKED * pairs.size // n_outcomes
+        self._pairs = sample_of(pairs, min(self._most, pairs.size))
+        self._means, _ = summarize(rows.of_pairs(self._pairs))
+        self._names = rows.take(np.arange(0), np.arange(1))  # The labels, without the outcomes.
 
-    Args:
-        states: The labels of the stage's states, or post-decision states.
-        query: Calls the user's function `outcomes` for these rows.
-        seconds: How long the model took to build, which sets the time allowed.
-    """
-    stored, staged = model.outcomes.stages[stage], model.outcomes
-    stored = stored.to_sparse() if isinstance(stored, RepeatedMatrix) else stored
-    measures = staged.measures[stage] if isinstance(staged, StagedOutcomes) else model.measures
-    ends = np.pad(model.terminal, (0, stored.n_states - model.n_states))
-    pairs = np.flatnonzero(stored.indptr[1:] > stored.indptr[:-1])
-    most, name = 1 + _MAX_RECHECKED * pairs.size // len(stored), function_name(stage)
+    def check(self, function: Any, query: Callable[[Array], Rows], seconds: float) -> None:
+        """Query the rows again, and refuse outcomes that differ.
 
-    def requery(pairs: Array) -> None:
+        Each row is queried once, unless the model is tiny or large. If a random number generator
+        advanced meanwhile, many more queries look for a rare outcome.
+
+        Args:
+            query: Calls the user's `function` for some state-action pairs.
+            seconds: How long the model took to build, which sets the time allowed.
+        """
+        generators = _generators_of(function)
+        before = _states_of(generators)
+        self._compare(query, min(self._most, max(self._pairs.size, MIN_QUERIES)), seconds)
+        if _states_of(generators) != before:
+            self._compare(query, self._most, seconds)
+
+    def _compare(self, query: Callable[[Array], Rows], count: int, seconds: float) -> None:
         deadline, done = time.perf_counter() + max(_MIN_SECONDS, seconds), 0
+        name = function_name(self._names.stage)
         remedy = "list every outcome with its probability, or give a simulator to from_simulator"
-        while done < pairs.size and time.perf_counter() < deadline:
-            batch = pairs[done : 8 * done + 3]
+        while done < count and time.perf_counter() < deadline:
+            batch = np.arange(done, min(8 * done + 3, count)) % self._pairs.size
             try:
-                differs = _differs(stored, measures, ends, batch, query(batch))
+                means, sizes = summarize(query(self._pairs[batch]))
+                same = (np.abs(means - self._means[batch]) <= TOLERANCE * sizes).all(axis=1)
             except Exception as error:  # It succeeded before, so a failure is a difference.
                 raise not_repeatable(name, "the same states", remedy) from error
-            if differs.any():
-                state, action = divmod(int(batch[differs.argmax()]), stored.n_actions)
-                about = location(stage, states[state], model.action_labels[action])
+            if not same.all():
+                about = self._names.name(self._pairs[batch[same.argmin()]])
                 raise not_repeatable(name, about, remedy)
             done += batch.size
 
-    generators = _generators_of(outcomes)
-    before = _states_of(generators)
-    requery(sample_of(pairs, min(most, max(pairs.size, MIN_QUERIES))))
-    if _states_of(generators) != before:
-        requery(sample_of(pairs, most))
+
+def summarize(rows: Rows) -> tuple[Array, Array]:
+    """Return for each row the means of a checksum, the reward and each measure; and of their sizes.
+
+    The checksum, 2 plus the cosine of the next state's index, stands for its distribution.
+    """
+    n_rows = rows.indptr.size - 1
+    pairs = rows.each(np.arange(n_rows)[:, None])
+    ends = False if rows.terminated is None else rows.terminated
+    checksums = 2 + np.cos(np.where(ends, -0.5, rows.next_states))
+    amounts = checksums, rows.rewards, *rows.measures.values()
+
+    def means(columns: Iterable[Array]) -> Array:
+        totals = [np.bincount(pairs, rows.probabilities * x, n_rows) for x in columns]
+        return np.transpose(totals / np.bincount(pairs, rows.probabilities, n_rows))
+
+    with np.errstate(all="ignore"):  # The numbers have not been validated.
+        return means(amounts), means(map(np.abs, amounts))
 
 
 def _generators_of(function: Any) -> list[Any]:
@@ -130,35 +141,6 @@ def _referents(item: Any) -> list[Any]:
 def _states_of(generators: list[Any]) -> bytes:
     """Return the states of these generators, and of Python's and NumPy's global ones."""
     return pickle.dumps([generators, random.getstate(), np.random.get_state()])  # noqa: NPY002
-
-
-def _differs(
-    stored: Outcomes, measures: Measures, ends: Array, pairs: Array, new: OutcomeArrays
-) -> Array:
-    """Return which pairs have other expected amounts, or another next-state distribution.
-
-    Distributions are compared by a checksum, the expected cosine of the next state's index.
-    """
-    firsts = stored.indptr[pairs].astype(np.int64)
-    counts = stored.indptr[pairs + 1] - firsts
-    starts = np.cumsum(counts) - counts
-    positions = concatenate_ranges(firsts, counts)
-    terms = stored.probabilities[positions] * np.cos(stored.successors[positions])
-    checksums = np.add.reduceat(terms, starts)
-
-    def mean(amounts: Array) -> Array:
-        total = np.bincount(new.queries, new.probabilities * amounts, pairs.size)
-        return total / np.bincount(new.queries, new.probabilities, pairs.size)
-
-    terminated = new.terminated | ends[new.next_states]
-    with np.errstate(all="ignore"):
-        successors = np.where(terminated, stored.n_states, new.next_states)
-        same = np.abs(mean(np.cos(successors)) - checksums) <= TOLERANCE
-        measured = [(amounts, measures[name]) for name, amounts in new.measures.items()]
-        for amounts, expected in [(new.rewards, stored.rewards), *measured]:
-            gap = np.abs(mean(amounts) - expected.take(pairs))
-            same &= gap <= TOLERANCE * mean(np.abs(amounts))
-        return ~same
 
 
 def is_plain(state: Any) -> bool:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from mdp._utils.arrays import Array
+from mdp._utils.arrays import Array, concatenate_ranges
 from mdp.models.labels import Labels
+from mdp.models.measures import Measures
+from mdp.models.outcomes import Outcomes
+
+NO_CHOICE = Labels([None], "action")
+"""The actions of a post-decision state."""
 
 _CHUNK_SIZE = 2**16  # This many outcomes fit in the CPU cache, and need only small temporaries.
 
@@ -23,48 +28,95 @@ class Rows:
 
     Attributes:
         indptr: The outcomes of a pair lie at `indptr[pair]:indptr[pair + 1]`.
-        available: Boolean (S, A). The outcomes of other pairs are dropped unread.
-        rewards: One for each pair, or for each outcome if `per_outcome`.
+        next_states: In a model in stages, these are nodes; see `mdp.models.stages`.
+        rewards: One for each outcome, or an (S, A) array. So is each of the `measures`.
         terminated: One flag for each outcome, or None.
-        measures: For each name, an amount for each outcome, or an (S, A) array.
+        state_labels: None numbers the states.
         stage: 0, or the number of the later stage whose post-decision states the rows belong to.
-        n_nodes: In a model in stages, the number of nodes, which the next states are.
     """
 
-    state_labels: Labels
-    action_labels: Labels
-    available: Array
     indptr: Array
     next_states: Array
     probabilities: Array
     rewards: Array
-    per_outcome: bool
     terminated: Array | None = None
     measures: dict[str, Array] = field(default_factory=dict)
+    state_labels: Labels | None = None
+    action_labels: Labels = NO_CHOICE
     stage: int = 0
-    n_nodes: int | None = None
+
+    @staticmethod
+    def of(outcomes: Outcomes, measures: Measures) -> Rows:
+        """Return the outcomes that a model stores. The rows share their read-only arrays."""
+        stored = outcomes.explicit
+        by_pair = stored.rewards.reshape(-1, stored.n_actions)
+        return Rows(
+            stored.indptr,
+            stored.next_states(),
+            stored.probabilities,
+            by_pair if stored.outcome_rewards is None else stored.outcome_rewards,
+            stored.terminated(),
+            measures.stored(),
+            action_labels=Labels(range(stored.n_actions), "action"),
+        )
 
     @property
-    def n_successors(self) -> int:
-        """The number of possible next states."""
-        return self.n_nodes or len(self.state_labels)
+    def has_outcomes(self) -> Array:
+        """The boolean (S, A) array of the rows that are not empty."""
+        return np.reshape(self.indptr[1:] > self.indptr[:-1], (-1, len(self.action_labels)))
 
     def name(self, pair: Any) -> str:
         """Describe a state-action pair for an error message."""
         state, action = divmod(int(pair), len(self.action_labels))
-        return location(self.stage, self.state_labels[state], self.action_labels[action])
+        label = self.state_labels[state] if self.state_labels else state
+        return location(self.stage, label, self.action_labels[action])
 
-    def pair_of(self, outcome: Any) -> int:
-        """Return the state-action pair that an outcome belongs to."""
-        return int(np.searchsorted(self.indptr, outcome, side="right")) - 1
+    def each(self, amounts: Array) -> Array:
+        """Return amounts that may be (S, A) as one for each outcome."""
+        return amounts if amounts.ndim == 1 else amounts.repeat(np.diff(self.indptr))
+
+    def columns(self) -> list[Array]:
+        """Return the arrays that have an entry for each outcome."""
+        arrays = self.next_states, self.probabilities, self.rewards, self.terminated
+        return [x for x in (*arrays, *self.measures.values()) if x is not None and x.ndim == 1]
+
+    def map(self, change: Callable[[Array], Array], indptr: Array) -> Rows:
+        """Apply `change` to each of the `columns`, and group the results into rows by `indptr`."""
+        return replace(
+            self.map_amounts(lambda amounts: change(amounts) if amounts.ndim == 1 else amounts),
+            indptr=indptr,
+            next_states=change(self.next_states),
+            probabilities=change(self.probabilities),
+            terminated=None if self.terminated is None else change(self.terminated),
+        )
+
+    def map_amounts(self, change: Callable[[Array], Array]) -> Rows:
+        """Apply `change` to the rewards and to each measure."""
+        measures = {name: change(amounts) for name, amounts in self.measures.items()}
+        return replace(self, rewards=change(self.rewards), measures=measures)
 
     def take(self, chosen: Array | slice, indptr: Array) -> Rows:
         """Return the chosen outcomes, grouped into rows by `indptr`."""
-        return self.with_columns(indptr, {key: x[chosen] for key, x in self.columns().items()})
+        return self.map(lambda column: column[chosen], indptr)
 
     def keep(self, kept: Array) -> Rows:
         """Return the outcomes where the boolean `kept` is true."""
         return self.take(kept, self.indptr - np.searchsorted(np.flatnonzero(~kept), self.indptr))
+
+    def of_pairs(self, pairs: Array) -> Rows:
+        """Return a copy of these rows, without labels, and with every amount given by outcome."""
+        firsts = self.indptr[pairs].astype(np.int64)
+        counts = self.indptr[pairs + 1] - firsts
+        rows = self.take(concatenate_ranges(firsts, counts), np.r_[0, counts.cumsum()])
+        rows = rows.map_amounts(lambda x: x if x.ndim == 1 else x.take(pairs).repeat(counts))
+        return replace(rows, state_labels=None, action_labels=NO_CHOICE)
+
+    def regrouped(self, pairs: Array, states: Labels, actions: Labels = NO_CHOICE) -> Rows:
+        """Return a copy in which outcome i belongs to `pairs[i]`, a pair of these labels."""
+        indptr = np.r_[0, np.bincount(pairs, minlength=len(states) * len(actions)).cumsum()]
+        in_order = (pairs[1:] >= pairs[:-1]).all()
+        rows = self.map(np.copy, indptr) if in_order else self.take(stable_order(pairs), indptr)
+        return replace(rows, state_labels=states, action_labels=actions)
 
     def chunks(self) -> Iterator[tuple[slice, Rows]]:
         """Yield slices of state-action pairs, each with a view of its outcomes."""
@@ -73,19 +125,6 @@ class Rows:
         for first, stop in pairwise(np.unique(np.r_[0, bounds, self.indptr.size - 1]).tolist()):
             indptr = self.indptr[first : stop + 1]
             yield slice(first, stop), self.take(slice(indptr[0], indptr[-1]), indptr - indptr[0])
-
-    def columns(self) -> dict[str, Array]:
-        """Return the arrays with an entry for each outcome. A measure's key is "/" + its name."""
-        names = ["next_states", "probabilities"]
-        names += ["rewards"] * self.per_outcome + ["terminated"] * (self.terminated is not None)
-        measures = {f"/{name}": x for name, x in self.measures.items() if x.ndim == 1}
-        return {name: getattr(self, name) for name in names} | measures
-
-    def with_columns(self, indptr: Array, columns: dict[str, Any]) -> Rows:
-        """Return these rows with `indptr` and the arrays of `columns()` replaced."""
-        measures = {name: columns.get(f"/{name}", x) for name, x in self.measures.items()}
-        others = {key: column for key, column in columns.items() if key[0] != "/"}
-        return replace(self, indptr=indptr, measures=measures, **others)
 
 
 def location(stage: int, state: Any, action: Any) -> str:
@@ -113,40 +152,36 @@ def stable_order(keys: Array) -> Array:
 
 def in_canonical_order(rows: Rows) -> Rows:
     """Sort each row by next state, with terminating outcomes last, and merge duplicates."""
-    columns: dict[str, Any] = {
-        name: np.require(column, requirements="W") for name, column in rows.columns().items()
-    }
+    rows = rows.map(lambda column: np.require(column, requirements="W"), rows.indptr)
     indptr, filled = rows.indptr, 0
     for pairs, chunk in rows.chunks():
         ordered = _sort_and_merge(chunk)
         stop = filled + int(ordered.indptr[-1])
         if ordered is not chunk or filled < rows.indptr[pairs.start]:
-            for name, column in ordered.columns().items():
-                columns[name][filled:stop] = column
+            for column, part in zip(rows.columns(), ordered.columns(), strict=True):
+                column[filled:stop] = part
             indptr = indptr.copy() if indptr is rows.indptr else indptr
             indptr[1:][pairs] = filled + ordered.indptr[1:]
         filled = stop
-    for name, column in columns.items():  # Copy only if that frees a tenth of the memory.
-        columns[name] = column[:filled].copy() if filled < 0.9 * column.size else column[:filled]
-    return rows.with_columns(indptr, columns)
+    rows, frees_memory = rows.take(slice(filled), indptr), filled < 0.9 * rows.next_states.size
+    return rows.map(np.copy, indptr) if frees_memory else rows
 
 
 def _sort_and_merge(rows: Rows) -> Rows:
     """Put one chunk in canonical order. Return `rows` itself if it already is."""
-    n_states = rows.n_successors
     rank: Array = rows.next_states.astype(np.uint32, copy=False)
     if rows.terminated is not None:
-        rank = rank + rows.terminated * np.uint32(n_states)
+        rank = rank + rows.terminated * np.uint32(2**31)
     rising = np.ones(rank.size + 1, dtype=bool)
     np.greater(rank[1:], rank[:-1], out=rising[1:-1])
     rising[rows.indptr] = True
     if rising.all():
         return rows
-    key = np.repeat(np.arange(rows.indptr.size - 1) * (2 * n_states), np.diff(rows.indptr)) + rank
+    key = np.repeat(np.arange(rows.indptr.size - 1) << 32, np.diff(rows.indptr)) + rank
     order = np.argsort(key, kind="stable")  # Timsort is fast on keys that are nearly sorted.
     rows, key = rows.take(order, rows.indptr), key[order]
     new = np.r_[True, key[1:] != key[:-1]]
-    if rows.per_outcome:
+    if rows.rewards.ndim == 1:
         new[1:] |= rows.rewards[1:] != rows.rewards[:-1]
     if new.all():
         return rows

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from numbers import Real
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mdp._utils.arrays import Array
 from mdp.errors import ModelError, shortened
 from mdp.models.column_roles import DURATIONS, are_in_order, is_bookkeeping, role_of
 
@@ -21,7 +20,6 @@ NO_OUTCOME = (
     "there is no outcome. To end an episode, give an outcome that terminates, or a state no actions"
 )
 NO_ACTION = "no start state has an action, so there is nothing to decide"
-RANDOM_ACTIONS = "make what decides the available actions a part of the state"
 UNHASHABLE = "actions must be hashable, such as numbers, strings or tuples"
 
 _FIELDS = ("next_state", "probability", "reward", "terminated")
@@ -157,14 +155,3 @@ def _numeric_fields(fields: dict[str, Any], *, has_terminated: bool) -> dict[str
                 "terminated; to keep it as a measure, give it as a number"
             )
     return numeric
-
-
-class OutcomeArrays(NamedTuple):
-    """Outcomes in parallel arrays. `queries` is the position of the pair queried for each."""
-
-    queries: Array
-    next_states: Array
-    probabilities: Array
-    rewards: Array
-    terminated: Array
-    measures: dict[str, Array]

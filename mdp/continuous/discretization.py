@@ -138,14 +138,11 @@ def _simulate(
     corners[terminated, 0] = corners[terminated, weights[terminated].argmax(axis=1)]
     weights[terminated] = np.eye(n_vertices)[0]
     rows = Rows(
-        Labels(range(lattice.size)),
-        Labels(_action_labels(actions), "action"),
-        available=np.ones((lattice.size, len(actions)), dtype=bool),
+        action_labels=Labels(_action_labels(actions), "action"),
         indptr=np.arange(n_pairs + 1) * (samples * n_vertices),
         next_states=corners.ravel(),
         probabilities=weights.ravel() / samples,
-        rewards=rewards if samples == 1 else rewards.repeat(n_vertices),
-        per_outcome=samples > 1,
+        rewards=rewards.reshape(lattice.size, -1) if samples == 1 else rewards.repeat(n_vertices),
         terminated=terminated.repeat(n_vertices),
     )
     return rows, clipped / n_steps

@@ -12,7 +12,8 @@ import scipy.sparse as sp
 
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_count, did_you_mean, require_memory
-from mdp.builders.arrays import AxisLabels, read_transitions
+from mdp.builders.arrays import read_square
+from mdp.builders.axes import AxisLabels
 from mdp.errors import ConvergenceError, ModelError
 from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated, state_frame
@@ -264,7 +265,7 @@ def _chain_model(given: Any, start: Any, rewards: Any, labels: Iterable[Hashable
     elif labels is None and is_labelled(given) and given.columns.isin(given.index).all():
         labels = given.index
     states = AxisLabels(labels, "state")
-    matrix = _read_square(given, states)
+    matrix = read_square(given, states)
     n_states = matrix.shape[0]
     states.labels = states.labels or states.frame_labels
     labels = states.model_labels(n_states)
@@ -272,7 +273,7 @@ def _chain_model(given: Any, start: Any, rewards: Any, labels: Iterable[Hashable
     if rewards is None:
         rewards = np.zeros(n_states)
     elif _is_nested(rewards):
-        rewards = [_read_square(rewards, AxisLabels(labels, "state"))]
+        rewards = [read_square(rewards, AxisLabels(labels, "state"))]
     elif sp.issparse(rewards) or np.ndim(rewards) == 2:
         rewards = [rewards]
     try:
@@ -287,10 +288,6 @@ def _chain_model(given: Any, start: Any, rewards: Any, labels: Iterable[Hashable
         )
     except ModelError as error:
         raise ModelError(_reword_for_chain(str(error), matrix)) from None
-
-
-def _read_square(given: Any, states: AxisLabels) -> Any:
-    return read_transitions([given], "action_first", states, AxisLabels(None, "action"))[0]
 
 
 def _is_nested(given: Any) -> bool:

@@ -21,6 +21,7 @@ from mdp._utils.memory import free_memory
 from mdp.errors import FileError
 from mdp.io.files import FilePath, atomic_write, damaged, first_bytes, open_file, suffix_of
 from mdp.io.kinds import wrong_kind
+from mdp.io.migrations import migrate_kind
 
 # Each version adds parts that an earlier reader would silently drop: 2 added measures and groups,
 # and 3 the counts of an estimated model, aliases of labels, and more of an agent's state.
@@ -55,6 +56,12 @@ class Archive:
     kind: str
     header: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
+
+    def array(self, name: str, dtype: Any, *shapes: tuple[int, ...]) -> NDArray[Any]:
+        """An array that converts safely to `dtype`, and has one of `shapes` if any are given."""
+        if shapes and self.arrays[name].shape not in shapes:
+            raise ValueError(f"{name} has shape {self.arrays[name].shape}, not {shapes[0]}")
+        return self.arrays[name].astype(dtype, casting="safe", copy=False)
 
 
 def is_archive(path: FilePath) -> bool:
@@ -178,7 +185,7 @@ def _parse_header(archive: zipfile.ZipFile, path: FilePath) -> tuple[str, dict[s
                 f"{FORMAT_VERSION}. Upgrade Bellmark to open it."
             )
         case {"format": "bellmark", "version": int(), "kind": str(kind), "header": dict(header)}:
-            return kind, header
+            return migrate_kind(kind), header
     raise damaged(path, "its header gives no kind and version")
 
 

@@ -5,10 +5,6 @@ from mdp.io.files import FilePath
 
 # These strings are stored in archives, so they never change.
 MODEL = "model"
-# A kind of its own, so that a release that cannot read observations refuses the file.
-OBSERVED_MODEL = "model with observations"
-# Likewise for stages. Inside a POMDP, a game or a checkpoint, they are multiplied out.
-STAGED_MODEL = "model in stages"
 POMDP_MODEL = "POMDP"
 GAME = "game"
 POLICY = "tabular_policy"
@@ -20,13 +16,11 @@ LINEAR_DYNAMICS = "linear_dynamics"
 MLP_DYNAMICS = "mlp_dynamics"
 RUN = "run"
 
-PROBLEMS = (MODEL, OBSERVED_MODEL, STAGED_MODEL, POMDP_MODEL, GAME)
+PROBLEMS = (MODEL, POMDP_MODEL, GAME)
 
 # For each kind, its description in a message and the call that opens it.
 KINDS = {
     MODEL: ("an MDP", "mdp.load(path)"),
-    OBSERVED_MODEL: ("an MDP", "mdp.load(path)"),
-    STAGED_MODEL: ("an MDP", "mdp.load(path)"),
     POMDP_MODEL: ("a POMDP", "mdp.load(path)"),
     GAME: ("a game", "mdp.load(path)"),
     POLICY: ("a tabular policy", "mdp.load_policy(path, model)"),

@@ -37,8 +37,6 @@ from mdp.models.model import MDP
 
 _UNPACKERS: dict[str, Callable[[Archive, FilePath], Any]] = {
     kinds.MODEL: unpack_model,
-    kinds.OBSERVED_MODEL: unpack_model,
-    kinds.STAGED_MODEL: unpack_model,
     kinds.POMDP_MODEL: unpack_pomdp,
     kinds.GAME: unpack_game,
     kinds.POLICY: unpack_policy,

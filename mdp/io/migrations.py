@@ -25,6 +25,11 @@ _ADDED_SETTINGS = {
 }
 
 
+def migrate_kind(kind: str) -> str:
+    """An archive's kind. Format 2 had one of its own for a model with observations."""
+    return "model" if kind == "model with observations" else kind
+
+
 def migrate_checkpoint(checkpoint: dict[str, Any], options: Collection[str]) -> None:
     """Bring what `Agent.save` wrote up to the current layout, in place.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -10,10 +12,10 @@ import numpy as np
 
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import require_memory
-from mdp.builders.assemble import assemble_rows, validate_outcomes
+from mdp.builders.assemble import assemble_rows, validate_stages
 from mdp.builders.estimated import EstimatedMDP
-from mdp.builders.rows import Rows
-from mdp.builders.stages import NO_CHOICE
+from mdp.builders.replace import stage_rows
+from mdp.builders.rows import NO_CHOICE, Rows
 from mdp.errors import FileError
 from mdp.io.archive import Archive, reporting_damage, write_archive
 from mdp.io.files import FilePath, suffix_of
@@ -25,7 +27,7 @@ from mdp.io.frames import (
     with_fields,
     write_table,
 )
-from mdp.io.kinds import GAME, MODEL, OBSERVED_MODEL, POMDP_MODEL, STAGED_MODEL
+from mdp.io.kinds import GAME, MODEL, POMDP_MODEL
 from mdp.io.packing import (
     pack_axes,
     pack_fields,
@@ -43,16 +45,13 @@ from mdp.models.arguments import read_start
 from mdp.models.column_roles import GROUP, MEASURE
 from mdp.models.game import Game
 from mdp.models.labels import Labels
-from mdp.models.measures import objective_rewards
+from mdp.models.measures import NO_MEASURES, objective_rewards
 from mdp.models.model import MDP
-from mdp.models.outcomes import Outcomes
 from mdp.models.pomdp import POMDP
-from mdp.models.stages import StagedOutcomes
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_UNMASKED = "unmasked/"
 _CSR_ARRAYS = {"data": np.float64, "indices": np.int64, "indptr": np.int64}
 
 
@@ -68,32 +67,28 @@ def save_model(model: MDP, path: FilePath) -> None:
             raise FileError(f"Cannot save {path}: a table holds {MAX_ROWS:,} rows. Use .npz.")
         write_table(_complete_frame(model), path)
         return
-    kind = MODEL if model.observations is None else OBSERVED_MODEL
-    if in_stages := isinstance(model.outcomes, StagedOutcomes):
-        kind = STAGED_MODEL
-    write_archive(path, kind, *pack_model(model, in_stages))
+    write_archive(path, MODEL, *pack_model(model))
 
 
-def pack_model(model: MDP, in_stages: bool = False) -> tuple[dict[str, Any], dict[str, Array]]:
+def pack_model(model: MDP) -> tuple[dict[str, Any], dict[str, Array]]:
     """The header and the arrays that `unpack_model` reads."""
-    header: dict[str, Any] = {"discount": model.discount, "time_limit": model.time_limit}
-    if in_stages and isinstance(staged := model.outcomes, StagedOutcomes):
-        header["stages"] = [stage.rewards.size for stage in staged.stages[1:]]
-        stages = list(zip(staged.stages, staged.measures, strict=True))
-    else:
-        stages = [(model.outcomes, model.measures)]
+    first, *later = stage_rows(model)
+    header: dict[str, Any] = {
+        "discount": model.discount,
+        "time_limit": model.time_limit,
+        "stages": [rows.indptr.size - 1 for rows in later],
+        "measures": list(model.measures),
+        "groups": list(model.groups),
+    }
     arrays = {"start": model.start, **pack_axes(model), **pack_observations(model.observations)}
-    for k, (outcomes, measures) in enumerate(stages):
-        amounts = {f"measures/{i}": x for i, x in enumerate(measures.stored().values())}
-        arrays |= {_prefix(k) + name: x for name, x in (_pack_outcomes(outcomes) | amounts).items()}
+    arrays |= _pack_rows(first, "")
+    for k, rows in enumerate(later, 1):
+        arrays |= _pack_rows(rows, f"stages/{k}/")
     if model._unmasked is not None:
-        arrays |= {_UNMASKED + name: x for name, x in _pack_outcomes(model._unmasked).items()}
+        arrays |= _pack_rows(Rows.of(model._unmasked, NO_MEASURES), "unmasked/")
     if model.features is not None:
         arrays["features"] = model.features
     require_memory(len(model.groups) * model.n_states, f"Saving {len(model.groups):,} groups")
-    header |= {
-        kind: list(x) for kind, x in [("measures", model.measures), ("groups", model.groups)] if x
-    }
     arrays |= {f"groups/{number}": mask for number, mask in enumerate(model.groups.values())}
     if isinstance(model, EstimatedMDP):
         header["estimate"], estimate_arrays = _pack_estimate(model)
@@ -101,53 +96,43 @@ def pack_model(model: MDP, in_stages: bool = False) -> tuple[dict[str, Any], dic
     return header, arrays
 
 
-def _prefix(stage: int) -> str:
-    return f"stages/{stage}/" if stage else ""
-
-
-def _unpack_stage(archive: Archive, stage: int, states: Labels, actions: Labels) -> Rows:
-    prefix = _prefix(stage)
+def _pack_rows(rows: Rows, prefix: str) -> dict[str, Any]:
     arrays = {
-        name.removeprefix(prefix): x
-        for name, x in archive.arrays.items()
-        if name.startswith(prefix)
+        "indptr": rows.indptr,
+        "next_states": rows.next_states,
+        "probabilities": rows.probabilities,
+        "terminated": rows.terminated,
+        "outcome_rewards" if rows.rewards.ndim == 1 else "pair_rewards": rows.rewards.ravel(),
+        **{f"measures/{number}": x for number, x in enumerate(rows.measures.values())},
     }
-    rows = _unpack_rows(arrays, states, actions)
-    shapes = rows.next_states.shape, rows.available.shape
-    return replace(
-        rows, measures=_named_arrays(archive, "measures", np.float64, *shapes, prefix=prefix)
-    )
+    return {prefix + name: array for name, array in arrays.items()}
 
 
-def _pack_outcomes(outcomes: Outcomes) -> dict[str, Array]:
-    arrays = {
-        "indptr": outcomes.indptr,
-        "next_states": outcomes.next_states(),
-        "probabilities": outcomes.probabilities,
-        "terminated": outcomes.terminated(),
-    }
-    if outcomes.outcome_rewards is None:
-        return arrays | {"pair_rewards": outcomes.rewards}
-    return arrays | {"outcome_rewards": outcomes.outcome_rewards}
-
-
-def _unpack_rows(arrays: dict[str, Array], states: Labels, actions: Labels) -> Rows:
-    """The rows that `_pack_outcomes` stored."""
-    indptr = _vector(arrays, "indptr", np.int64, len(states) * len(actions) + 1)
+def _unpack_rows(
+    archive: Archive, prefix: str, states: Labels, actions: Labels, measures: Sequence[str]
+) -> Rows:
+    """The rows that `_pack_rows` stored."""
+    shape = len(states), len(actions)
+    indptr = archive.array(f"{prefix}indptr", np.int64, (math.prod(shape) + 1,))
     if indptr[0] != 0 or (np.diff(indptr) < 0).any():
         raise ValueError("its rows are out of order")
-    per_outcome, size = "outcome_rewards" in arrays, int(indptr[-1])
-    rewards = ("outcome_rewards", size) if per_outcome else ("pair_rewards", indptr.size - 1)
+
+    def column(name: str, dtype: Any = np.float64, *other_shapes: Any) -> Array:
+        return archive.array(prefix + name, dtype, (int(indptr[-1]),), *other_shapes)
+
+    if f"{prefix}outcome_rewards" in archive.arrays:
+        rewards = column("outcome_rewards")
+    else:
+        rewards = archive.array(f"{prefix}pair_rewards", np.float64).reshape(shape)
     return Rows(
+        indptr,
+        column("next_states", np.int64),
+        column("probabilities"),
+        rewards,
+        column("terminated", np.bool_),
+        {name: column(f"measures/{i}", np.float64, shape) for i, name in enumerate(measures)},
         states,
         actions,
-        (np.diff(indptr) > 0).reshape(len(states), len(actions)),
-        indptr,
-        _vector(arrays, "next_states", np.int64, size),
-        _vector(arrays, "probabilities", np.float64, size),
-        _vector(arrays, rewards[0], np.float64, rewards[1]),
-        per_outcome,
-        _vector(arrays, "terminated", np.bool_, size),
     )
 
 
@@ -176,7 +161,7 @@ def _unpack_estimate(archive: Archive, model: MDP) -> EstimatedMDP:
     return EstimatedMDP._of(
         model,
         counts=frozen(by_pair("counts"), np.int64),
-        dead_ends=frozen(_vector(archive.arrays, "estimate/dead_ends", np.bool_, model.n_states)),
+        dead_ends=frozen(archive.array("estimate/dead_ends", np.bool_, (model.n_states,))),
         report=str(header["report"]),
         _logged_rewards=None if logged is None else (logged, *header["reward_range"]),
         _reward_noise=by_pair("reward_noise"),
@@ -188,48 +173,31 @@ def _unpack_estimate(archive: Archive, model: MDP) -> EstimatedMDP:
 def unpack_model(archive: Archive, path: FilePath) -> MDP:
     """The MDP in an archive. It is validated in full, since kernels do not check indices."""
     with reporting_damage(path):
-        arrays = archive.arrays
-        states, actions, grid = unpack_axes(arrays)
-        stages = [_unpack_stage(archive, 0, states, actions)]
-        for k, size in enumerate(archive.header.get("stages", ()), 1):
-            stages.append(_unpack_stage(archive, k, Labels(range(size)), NO_CHOICE))
+        header, arrays = archive.header, archive.arrays
+        (states, actions, grid), measures = unpack_axes(arrays), header.get("measures", ())
+        stages = [_unpack_rows(archive, "", states, actions, measures)]
+        for k, size in enumerate(header.get("stages", ()), 1):
+            nodes = Labels(range(size))
+            stages.append(_unpack_rows(archive, f"stages/{k}/", nodes, NO_CHOICE, measures))
+        groups = {
+            name: archive.array(f"groups/{number}", np.bool_, (len(states),))
+            for number, name in enumerate(header.get("groups", ()))
+        }
         model = assemble_rows(
             *stages,
-            discount=archive.header["discount"],
+            discount=header["discount"],
             start=arrays["start"],
-            terminal=~stages[0].available.any(axis=1),
+            terminal=~stages[0].has_outcomes.any(axis=1),
             features=arrays.get("features"),
-            time_limit=archive.header["time_limit"],
+            time_limit=header["time_limit"],
             grid=grid,
-            groups=_named_arrays(archive, "groups", np.bool_, (len(states),)),
+            groups=groups,
         )
         model = replace(model, observations=unpack_observations(arrays, len(states), len(actions)))
-        if f"{_UNMASKED}indptr" in arrays:
-            stored = {
-                x.removeprefix(_UNMASKED): arrays[x] for x in arrays if x.startswith(_UNMASKED)
-            }
-            unmasked, _ = validate_outcomes(_unpack_rows(stored, states, actions), model.terminal)
-            model = replace(model, _unmasked=unmasked)
-        return _unpack_estimate(archive, model) if "estimate" in archive.header else model
-
-
-def _named_arrays(
-    archive: Archive, kind: str, dtype: Any, *shapes: tuple[int, ...], prefix: str = ""
-) -> dict[str, Array]:
-    """The measures or groups that an archive's header lists."""
-    named = {}
-    for number, name in enumerate(archive.header.get(kind, ())):
-        array = archive.arrays[f"{prefix}{kind}/{number}"]
-        if array.shape not in shapes:
-            raise ValueError(f"{name!r} has shape {array.shape}, not {shapes[-1]}")
-        named[name] = array.astype(dtype, casting="safe", copy=False)
-    return named
-
-
-def _vector(arrays: dict[str, Array], name: str, dtype: Any, size: int) -> Array:
-    if arrays[name].shape != (size,):
-        raise ValueError(f"{name} has shape {arrays[name].shape}, not ({size},)")
-    return arrays[name].astype(dtype, casting="safe", copy=False)
+        if "unmasked/indptr" in arrays:
+            unmasked = _unpack_rows(archive, "unmasked/", states, actions, ())
+            model = replace(model, _unmasked=validate_stages([unmasked], model.terminal)[0])
+        return _unpack_estimate(archive, model) if "estimate" in header else model
 
 
 def save_pomdp(pomdp: POMDP, path: FilePath) -> None:
@@ -262,8 +230,7 @@ def unpack_pomdp(archive: Archive, path: FilePath) -> POMDP:
         labels = unpack_fields(arrays, unpack_labels(arrays["observation_labels"], "observation"))
         for number in range(archive.header["sensors"]):
             parts = tuple(
-                arrays[f"sensor/{number}/{part}"].astype(dtype, casting="safe")
-                for part, dtype in _CSR_ARRAYS.items()
+                archive.array(f"sensor/{number}/{x}", _CSR_ARRAYS[x]) for x in _CSR_ARRAYS
             )
             matrices.append(sp.csr_array(parts, shape=(model.n_states, len(labels))))
             matrices[-1].check_format()
@@ -294,10 +261,8 @@ def _complete_frame(model: MDP) -> pd.DataFrame:
     actions = np.r_[actions, np.full(terminal.size, -1), unused]
     frame = outcome_frame(model, label_text).astype({"terminated": object})
     measures = {name: model.measures.each(name, model.outcomes) for name in model.measures}
-    if (
-        measures.keys() & {"reward", "cost"}
-        and (frame["reward"] == objective_rewards(measures)).all()
-    ):
+    has_objective = measures.keys() & {"reward", "cost"}
+    if has_objective and (frame["reward"] == objective_rewards(measures)).all():
         del frame["reward"]  # Whoever edits the table then has no derived column to update.
     frame = frame.assign(**{f"{MEASURE}:{label_text(name)}": x for name, x in measures.items()})
     frame = frame.reindex(range(states.size))
@@ -345,8 +310,6 @@ def _complete_frame(model: MDP) -> pd.DataFrame:
 def _needs_index_column(labels: Labels) -> bool:
     """Whether loading would sort these labels into another order, or warn that two are alike."""
     try:
-        return (
-            not all(a < b for a, b in pairwise(labels)) or find_near_duplicates(labels) is not None
-        )
+        return not all(a < b for a, b in pairwise(labels)) or bool(find_near_duplicates(labels))
     except TypeError:
         return True

@@ -39,14 +39,11 @@ def garnet(
     # The gaps of a uniformly random subset are Dirichlet-multinomial, so nothing is drawn twice.
     gaps = rng.multinomial(n_states - branching, rng.dirichlet(np.ones(branching + 1), n_pairs))
     rows = Rows(
-        Labels(range(n_states)),
-        Labels(range(n_actions), "action"),
-        available=np.ones((n_states, n_actions), dtype=bool),
+        action_labels=Labels(range(n_actions), "action"),
         indptr=np.arange(n_pairs + 1) * branching,
         next_states=(gaps[:, :-1].cumsum(axis=1) + np.arange(branching)).ravel(),
         probabilities=rng.dirichlet(np.ones(branching), n_pairs).ravel(),
-        rewards=rng.random(n_pairs),
-        per_outcome=False,
+        rewards=rng.random((n_states, n_actions)),
     )
     return assemble_rows(rows, discount=discount)
 

@@ -216,7 +216,7 @@ def test_soft_and_finite_horizon_solutions(folder):
 @pytest.mark.parametrize("folder", FOLDERS[2:])
 def test_a_second_run_and_the_statistics_of_an_env_are_resumed(folder):
     agent = QLearning.load(folder / "second_run.npz", load(folder / "model.npz"))
-    assert (agent.steps, agent.total.start, agent.total) == (2 * STEPS, STEPS, 3 * STEPS)
+    assert (agent.steps, agent.total.start, agent.total) == (2 * STEPS, STEPS, 2 * STEPS)
     assert agent.learn(STEPS).steps == 3 * STEPS
     agent = deep.load(folder / "normalized.npz", normalized_env())
     assert agent(np.ones(4, np.float32)) in (0, 1) and agent.learn(10).steps == STEPS + 10
@@ -331,7 +331,7 @@ def write(folder):
     agent = DynaQ(load(folder / "model.npz"), seed=0, time_bonus=0.01)
     agent.learn(episodes=3, total=6).save(folder / "episodes.npz")
     agent = QLearning(load(folder / "model.npz"), seed=0).learn(STEPS)
-    agent.learn(STEPS, total=3 * STEPS).save(folder / "second_run.npz")
+    agent.learn(STEPS).save(folder / "second_run.npz")
     quick("dqn", normalized_env(), hidden=(4,)).learn(STEPS).save(folder / "normalized.npz")
     steps = Experience.collect(worlds.linear_quadratic(), 120, seed=0)
     LinearDynamics.fit(steps).save(folder / "linear.dynamics.npz")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from examples import perishable_inventory
-from mdp import MDP, ModelError
+from mdp import MDP, Game, ModelError
 from mdp.builders import batch_storage, rows
 
 
@@ -214,3 +214,11 @@ def test_it_is_refused_before_memory_runs_out(monkeypatch):
 def test_a_function_whose_results_vary_is_refused(outcomes):
     with pytest.raises(ModelError, match=r"answered differently.*from_simulator"):
         batched(EVERY, ["go"], outcomes)
+
+
+def test_a_batched_game_may_have_real_valued_states():
+    def move(states, action):
+        yield states + 0.5, 1, action, states[:, 0] >= 0.5
+
+    game = Game.from_function((0.0,), lambda s: s[:, 0] > 0, [1, 2], move, discount=1, batched=True)
+    assert game.players[:2].tolist() == [0, 1]

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from mdp import MDP, FileError, ModelError, load, plot
 from mdp.io import kinds
-from mdp.io.archive import read_header, write_archive
+from mdp.io.archive import write_archive
 from mdp.io.models import pack_model
 from planners import solve
 from tests.support.stages import RandomStages
@@ -189,9 +189,9 @@ def test_frames_without_labels_are_read_by_position():
     by_state = {s: pd.DataFrame([first[a].iloc[s].to_numpy() for a in first]) for s in range(2)}
     same = MDP.from_arrays(by_state, [0, 1], then=shock, layout="state_first", discount=0.5)
     assert_allclose(solve(same).q_values, solve(model).q_values)
-    with pytest.raises(ModelError, match="in the same form as transitions"):
-        MDP.from_arrays(first, list(first.values()), then=shock, discount=0.5)
-    with pytest.raises(ModelError, match=r"there are 2 states, but then\[0\] has 3 columns"):
+    by_outcome = MDP.from_arrays(first, list(first.values()), then=shock, discount=0.5)
+    assert (by_outcome.rewards == 1).all()
+    with pytest.raises(ModelError, match=r"last matrix gives S = 3, not \(3, 2, 4\)"):
         MDP.from_arrays(first, [0, 1], then=pd.DataFrame(np.full((4, 3), 1 / 3)), discount=0.5)
 
 
@@ -238,16 +238,16 @@ def test_a_policy_over_a_numeric_field_is_drawn_as_curves():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_stages_are_saved_as_a_kind_of_their_own(seed, tmp_path):
+def test_stages_are_saved(seed, tmp_path):
     model = RandomStages(seed).staged(0.9)
     model.save(tmp_path / "model.npz")
-    assert read_header(tmp_path / "model.npz")[0] == kinds.STAGED_MODEL
+    assert len(load(tmp_path / "model.npz").outcomes.stages) == len(model.outcomes.stages) > 1
     assert load(tmp_path / "model.npz") == model
 
 
 def test_a_stored_stage_that_leads_elsewhere_is_refused(tmp_path):
-    header, arrays = pack_model(RandomStages(0).staged(0.9), in_stages=True)
+    header, arrays = pack_model(build(stay, finish))
     arrays["stages/1/next_states"] = np.zeros_like(arrays["stages/1/next_states"])
-    write_archive(tmp_path / "model.npz", kinds.STAGED_MODEL, header, arrays)
+    write_archive(tmp_path / "model.npz", kinds.MODEL, header, arrays)
     with pytest.raises(FileError, match="leads neither to the next stage nor to the end"):
         load(tmp_path / "model.npz")

@@ -15,8 +15,8 @@ STORED = Path(__file__).parents[2] / "files" / "format2"
 # For a stored file of each kind: the kind, and the call that an error must name.
 FILES = {
     "model.npz": (kinds.MODEL, "mdp.load(path)"),
-    "pictures.npz": (kinds.OBSERVED_MODEL, "mdp.load(path)"),
-    "../stages/model.npz": (kinds.STAGED_MODEL, "mdp.load(path)"),
+    "pictures.npz": (kinds.MODEL, "mdp.load(path)"),
+    "../format3/stages.npz": (kinds.MODEL, "mdp.load(path)"),
     "pomdp.npz": (kinds.POMDP_MODEL, "mdp.load(path)"),
     "game.npz": (kinds.GAME, "mdp.load(path)"),
     "policy.npz": (kinds.POLICY, "mdp.load_policy(path, model)"),
