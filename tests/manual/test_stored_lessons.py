@@ -1,9 +1,12 @@
 """The lessons are stored with their outputs, and with nothing of the machine that ran them."""
 
+import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import nbformat
 import pytest
+from IPython.core.inputtransformer2 import TransformerManager
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
@@ -14,6 +17,21 @@ from docs.build_notebooks import LESSONS, METADATA, WIDGET, faults_of, tidied
 def test_a_lesson_is_stored_with_clean_outputs(path):
     assert faults_of(nbformat.read(path, as_version=4)) == [], "run make notebooks"
     assert path.stat().st_size < 600_000
+
+
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+def test_a_lessons_first_cell_installs_bellmark_only_if_it_is_missing(path, monkeypatch):
+    cells = nbformat.read(path, as_version=4).cells
+    first, *rest = [cell.source for cell in cells if cell.cell_type == "code"]
+    source, shell = TransformerManager().transform_cell(first), Mock()
+    exec(source, {"get_ipython": lambda: shell})
+    assert not shell.mock_calls
+
+    monkeypatch.setitem(sys.modules, "bellmark", None)
+    exec(source, {"get_ipython": lambda: shell})
+    magic, arguments = shell.run_line_magic.call_args.args
+    assert magic == "pip" and arguments.startswith('install --quiet "bellmark')
+    assert ("[deep]" in arguments) == any("from deep" in cell or '"ppo"' in cell for cell in rest)
 
 
 def test_bars_and_paths_are_taken_out_and_a_warning_is_a_fault():
