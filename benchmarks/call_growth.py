@@ -82,6 +82,9 @@ def prepared(call, shape, n, discount):
             return partial(solve(model).regret, uniform)
         case "reachability" | "min_reachability":
             return partial(reachability, model, [0], avoid=[n - 1], minimize=call != "reachability")
+        case "shortest_path":
+            costs = -model.measures["cost"]
+            return partial(solve, model.replace(rewards=costs, discount=1, terminal=[0]))
         case "constrained":
             return partial(constrained, model, at_most={"cost": 0.45 / (1 - discount)})
         case "robust":
@@ -98,7 +101,15 @@ def prepared(call, shape, n, discount):
 PLANNERS = {planner.__name__: planner for planner in (solve, policy_iteration, average_reward)}
 CALLS = (
     *PLANNERS,
-    *("evaluate", "regret", "reachability", "min_reachability", "constrained", "robust"),
+    *(
+        "shortest_path",
+        "evaluate",
+        "regret",
+        "reachability",
+        "min_reachability",
+        "constrained",
+        "robust",
+    ),
     *("stationary", "gain", "chance_of", "game", "rope"),
 )
 

@@ -19,7 +19,7 @@ from mdp.policies.conversion import as_policy
 from mdp.policies.query import policy_table
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.certification import Certifier
-from planners.exact.gains import GainSolution, optimal_gains
+from planners.exact.gains import TINY_GAP, GainSolution, centred, optimal_gains, reward_spread
 from planners.exact.graphs import QuotientModel, TransitionGraph
 from planners.exact.greedy import (
     advantages,
@@ -33,6 +33,10 @@ from planners.exact.solvers.portfolio import run_portfolio
 from planners.exact.sparse_model import SparseModel, at_policy, policy_hash
 from planners.exact.target import LOOSE, ErrorTarget
 from planners.results import PlannerResult
+
+# One-step improvement moves the border between two routes by only a few states. So if this many
+# iterations have not finished, the next looks ahead.
+_ONE_STEP_ITERATIONS = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -226,8 +230,20 @@ def _improve_bias(sparse: SparseModel, best: GainSolution, target: ErrorTarget) 
             best = replace(best, bias=bias, policy=policy, iterations=best.iterations + bool(seen))
             seen.add(digest)
             policy = _greedy(sparse, best, policy)
+            if len(seen) == _ONE_STEP_ITERATIONS:
+                ahead = _lookahead_policy(sparse, best)
+                policy = policy if _bias(sparse, ahead, best.gain, target) is None else ahead
             progress.update()
     return best
+
+
+def _lookahead_policy(sparse: SparseModel, best: GainSolution) -> Array:
+    """The best policy at a discount near 1, among the actions that preserve the gain."""
+    pairs = _preserves_gain(sparse, best)
+    problem = centred(sparse, TINY_GAP, best.gain).restricted_to(pairs)
+    target = ErrorTarget(10 * reward_spread(sparse))
+    policy = run_portfolio(problem, target, _terminates(sparse), best.bias).policy
+    return np.append(np.flatnonzero(pairs), -1)[policy]
 
 
 def _break_ties(sparse: SparseModel, best: GainSolution, target: ErrorTarget) -> GainSolution:
@@ -242,14 +258,23 @@ def _break_ties(sparse: SparseModel, best: GainSolution, target: ErrorTarget) ->
 
 def _greedy(sparse: SparseModel, best: GainSolution, current: Array | None = None) -> Array:
     """The greedy policy for the bias, among the actions that preserve the gain."""
-    q = sparse.q_values(best.bias)
-    if np.ptp(best.gain) > 0 or sparse.successors.max() == sparse.n_states:
-        without_rewards = replace(sparse, rewards=frozen(np.zeros(q.size)))
-        gain_losses = -advantages(without_rewards, without_rewards.rewards, best.gain)[0]
-        # The gains come from a linear solve, so allow them several rounding errors.
-        keeps_gain = gain_losses <= 16 * q_rounding_errors(without_rewards, best.gain)
-        q = np.where(keeps_gain | TransitionGraph(sparse).pairs_of(best.policy), q, -np.inf)
+    q = np.where(_preserves_gain(sparse, best), sparse.q_values(best.bias), -np.inf)
     return greedy_pairs(sparse, best.bias, current, q)
+
+
+def _preserves_gain(sparse: SparseModel, best: GainSolution) -> Array:
+    """The pairs with P g = g."""
+    if np.ptp(best.gain) == 0 and not _terminates(sparse):
+        return sparse.available
+    without_rewards = replace(sparse, rewards=frozen(np.zeros(sparse.rewards.size)))
+    losses = -advantages(without_rewards, without_rewards.rewards, best.gain)[0]
+    # The gains come from a linear solve, so allow them several rounding errors.
+    tied = sparse.available & (losses <= 16 * q_rounding_errors(without_rewards, best.gain))
+    return tied | TransitionGraph(sparse).pairs_of(best.policy)
+
+
+def _terminates(sparse: SparseModel) -> bool:
+    return bool(sparse.successors.max() == sparse.n_states)
 
 
 def _bias(

@@ -10,6 +10,7 @@ optimal values at a discount near 1 also serve, and the discount limits their si
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -26,7 +27,9 @@ from planners.exact.sparse_model import SparseModel, max_abs, policy_hash
 from planners.exact.target import ErrorTarget
 
 _SMALL_STATES = 100  # Up to this size, policy iteration first starts from the myopic policy.
-_DISCOUNT_GAPS = (1e-6, 1e-9, 1e-12)  # The values of 1 - discount that give starting policies.
+# The values of 1 - discount that find the best cycles, and that give starting policies.
+_LOCAL_GAP, TINY_GAP, _TINIEST_GAP = 1e-3, 1e-9, 1e-12
+_NEAR_STEPS = 400  # A state leads to the best cycles if it loses at most this many steps' rewards.
 
 
 @dataclass(frozen=True)
@@ -68,59 +71,92 @@ def optimal_gains(
 
 
 def _solve_components(sparse: SparseModel, groups: Array, target: ErrorTarget) -> GainSolution:
-    """Policy iteration from the optimal policies of rising discounts, until the bounds meet."""
+    """Policy iteration from ever costlier starting policies, until the bounds meet."""
+    precise = partial(_precise_start, TINY_GAP), partial(_precise_start, _TINIEST_GAP)
+    starts = _myopic_start, _routed_start, *precise
     best = None
-    for gap in (1.0, *_DISCOUNT_GAPS) if sparse.n_states <= _SMALL_STATES else _DISCOUNT_GAPS:
+    for start in starts if sparse.n_states <= _SMALL_STATES else starts[1:]:
         try:
-            values, policy = _solve_discounted(sparse, gap, best)
+            values, policy = start(sparse, groups, best)
             found = _policy_iteration(sparse, groups, policy)
-        except ConvergenceError:
-            if best is None and gap == _DISCOUNT_GAPS[-1]:
-                raise
+        except ConvergenceError as error:
+            failure = error
             continue
-        if best is not None:
-            # A later solution also wins ties, to within a millionth of the target.
-            better = found.gain > best.gain - target.sufficient_for(best.gain) / 1e6
-            found = GainSolution(
-                np.where(better, found.gain, best.gain),
-                np.where(better, found.bias, best.bias),
-                np.where(better, found.policy, best.policy),
-                np.minimum(found.upper_bound, best.upper_bound),
-                best.iterations + found.iterations,
-            )
-        if (found.upper_bound - found.gain > target.sufficient_for(found.gain)).any():
-            found = replace(
-                found,
-                upper_bound=np.fmin(found.upper_bound, _gain_upper_bound(sparse, groups, values)),
-            )
-        best = found
-        if (best.upper_bound - best.gain <= target.sufficient_for(best.gain)).all():
+        best = found if best is None else _combined(best, found, target)
+        sufficient = target.sufficient_for(best.gain)
+        if (best.upper_bound - best.gain > sufficient).any():
+            upper_bound = np.fmin(best.upper_bound, _gain_upper_bound(sparse, groups, values))
+            best = replace(best, upper_bound=upper_bound)
+        if (best.upper_bound - best.gain <= sufficient).all():
             break
-    assert best is not None
+    if best is None:
+        raise failure
     return best
 
 
-def _solve_discounted(
-    sparse: SparseModel, gap: float, known: GainSolution | None
-) -> tuple[Array, Array]:
-    """The optimal values and policy at discount 1 - gap.
+def _combined(earlier: GainSolution, later: GainSolution, target: ErrorTarget) -> GainSolution:
+    """Each component's better policy. The later wins ties, to within a millionth of the target."""
+    better = later.gain > earlier.gain - target.sufficient_for(earlier.gain) / 1e6
+    return GainSolution(
+        np.where(better, later.gain, earlier.gain),
+        np.where(better, later.bias, earlier.bias),
+        np.where(better, later.policy, earlier.policy),
+        np.minimum(later.upper_bound, earlier.upper_bound),
+        earlier.iterations + later.iterations,
+    )
 
-    The first solution is approximate. Later ones subtract the `known` gain from the rewards, which
-    keeps the values small enough to solve for accurately.
+
+def _myopic_start(sparse: SparseModel, *_: object) -> tuple[Array, Array]:
+    return np.zeros(sparse.n_states), greedy_pairs(sparse, np.zeros(sparse.n_states))
+
+
+def _routed_start(sparse: SparseModel, groups: Array, *_: object) -> tuple[Array, Array]:
+    """Approximate optimal values and a policy, at a discount near 1.
+
+    From a cold start, each iteration would extend the region that leads to the best cycles by only
+    a few states, since a neighbouring cycle is left with an exponentially small probability. So
+    those cycles are first found with a short horizon, and every other state is routed to them.
     """
-    if gap == 1:
-        return np.zeros(sparse.n_states), greedy_pairs(sparse, np.zeros(sparse.n_states))
-    problem = replace(sparse, discount=1 - gap)
-    if known is None:
-        # Values are about reward / gap, and 8 digits of them give a good starting policy.
-        sample = sparse.rewards[:: 1 + sparse.rewards.size // 1000]
-        typical_reward = float(np.median(np.abs(sample))) or max_abs(sparse.rewards)
-        approximate = run_portfolio(problem, ErrorTarget(1e-8 * typical_reward / gap), False)
-        return approximate.values, approximate.policy
-    rewards = np.where(sparse.available, sparse.rewards - known.gain[sparse.pair_states], 0.0)
-    problem, target = replace(problem, rewards=frozen(rewards)), ErrorTarget(0.0, enough=1e-6)
+    spread = reward_spread(sparse)
+    local = run_portfolio(
+        replace(sparse, discount=1 - _LOCAL_GAP), ErrorTarget(spread / 1e3), False
+    )
+    problem = centred(sparse, TINY_GAP, _LOCAL_GAP * _group_max(local.values, groups))
+    graph = TransitionGraph(sparse)
+
+    def values_of(policy: Array) -> Array:
+        chain = problem.restricted_to(graph.pairs_of(policy))
+        return run_portfolio(chain, ErrorTarget(spread), False).values
+
+    values = values_of(local.policy)
+    if not (near := values >= _group_max(values, groups) - _NEAR_STEPS * spread).all():
+        routed = np.where(near, local.policy, graph.policy_towards(sparse.available, near))
+        values = np.maximum(values, values_of(routed))
+    # An error of 10 rewards in the values is one of 1e-8 rewards in the gain.
+    approximate = run_portfolio(problem, ErrorTarget(10 * spread), False, values)
+    return approximate.values, approximate.policy
+
+
+def _precise_start(
+    gap: float, sparse: SparseModel, groups: Array, known: GainSolution | None
+) -> tuple[Array, Array]:
+    """The certified optimal values and policy at discount 1 - gap."""
+    problem = centred(sparse, gap, np.zeros(groups.size) if known is None else known.gain)
+    target = ErrorTarget(0.0, enough=1e-6)
     certified = Certifier(problem, run_portfolio(problem, target, False), target)
     return certified.values, certified.policy
+
+
+def centred(sparse: SparseModel, gap: float, gain: Array) -> SparseModel:
+    """The model at discount 1 - gap. Subtracting about the `gain` keeps its values small."""
+    rewards = np.where(sparse.available, sparse.rewards - gain[sparse.pair_states], 0.0)
+    return replace(sparse, rewards=frozen(rewards), discount=1 - gap)
+
+
+def reward_spread(sparse: SparseModel) -> float:
+    """A typical difference between rewards: the median absolute deviation of a sample."""
+    sample = sparse.rewards[sparse.available][:: 1 + sparse.rewards.size // 1000]
+    return float(np.median(np.abs(sample - np.median(sample)))) or max_abs(sparse.rewards)
 
 
 def _policy_iteration(sparse: SparseModel, groups: Array, policy: Array) -> GainSolution:
