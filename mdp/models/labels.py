@@ -118,7 +118,7 @@ class Labels(Sequence[Any]):
         return hash(tuple(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Labels, (self.items, self.kind, self.fields)
+        return Labels, (self.items, self.kind, self.fields), {"aliases": self.aliases}
 
     def __repr__(self) -> str:
         if len(self) <= 12:

@@ -38,7 +38,7 @@ from mdp.simulators.snapshots import is_number
 StateAction: TypeAlias = tuple[Hashable, int]
 
 _WARM_UP_EPISODES, _WARM_UP_STEPS = 5, 60
-_REPEATED_EPISODES, _REPEATED_STEPS = 10, 50
+_REPEATED_EPISODES = 10
 # Resets that are compared with the start distribution; many, if some draws may have gone unseen.
 _FEW_RESETS, _MANY_RESETS, _RESETS_PER_SEED = 100, 2000, 10
 _MAX_STANDARD_ERRORS = 7
@@ -78,11 +78,12 @@ def warm_up(simulator: Simulator, seeds: Sequence[int] | None) -> tuple[str | No
 
 
 def _act_randomly(
-    step: Callable[[int], MoveResult], result: MoveResult, rng: random.Random
-) -> None:
-    for _ in range(_WARM_UP_STEPS):
-        if result.status == CONTINUES:
-            result = step(rng.choice(result.actions))
+    step: Callable[[int], MoveResult], first: MoveResult, rng: random.Random
+) -> list[MoveResult]:
+    results = [first]
+    while len(results) <= _WARM_UP_STEPS and results[-1].status == CONTINUES:
+        results.append(step(rng.choice(results[-1].actions)))
+    return results
 
 
 def _check_seeds_vary(simulator: Simulator, rng: random.Random) -> None:
@@ -105,13 +106,9 @@ def is_repeatable(simulator: Simulator, seeds: Sequence[int] | None) -> bool:
     """Whether the env repeats an episode, given the same actions and state of `np_random`."""
 
     def run(episode: int) -> list[MoveResult]:
-        results = [simulator.reset(seeds[0] if seeds else episode)]
+        first = simulator.reset(seeds[0] if seeds else episode)
         simulator.set_rng_state(episode)
-        while len(results) < _REPEATED_STEPS and results[-1].status == CONTINUES:
-            actions = results[-1].actions
-            action = actions[(episode + len(results)) % len(actions)]
-            results.append(simulator.step_redirected(action))
-        return results
+        return _act_randomly(simulator.step_redirected, first, random.Random(episode))
 
     return all(run(episode) == run(episode) for episode in range(_REPEATED_EPISODES))
 

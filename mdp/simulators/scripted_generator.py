@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import math
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -76,17 +75,10 @@ class ScriptedGenerator(_RefusingGenerator):  # type: ignore[misc]
         return self.exponential(size=size)
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
-        def draw(mean: float) -> int:
-            first, weights = _poisson_weights(float(mean), self._script.cut_tails())
-            return first + self._draw_weighted(weights)
-
-        return _fill(self._real.poisson(lam, size), draw, lam)
+        return _fill(self._real.poisson(lam, size), partial(self._draw_count, "poisson"), lam)
 
     def geometric(self, p: Any, size: Any = None) -> Any:
-        def draw(p: float) -> int:
-            return 1 + self._draw_weighted(_geometric_weights(float(p), self._script.cut_tails()))
-
-        return _fill(self._real.geometric(p, size), draw, p)
+        return _fill(self._real.geometric(p, size), partial(self._draw_count, "geom"), p)
 
     def integers(
         self,
@@ -103,16 +95,12 @@ class ScriptedGenerator(_RefusingGenerator):  # type: ignore[misc]
         return _fill(template, draw, *((0, low) if high is None else (low, high)))
 
     def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
-        return _fill(self._real.binomial(n, p, size), self._draw_binomial, n, p)
+        return _fill(self._real.binomial(n, p, size), partial(self._draw_count, "binom"), n, p)
 
     def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:
-        def draw(good: int, bad: int, taken: int) -> int:
-            ways = math.comb(good + bad, taken)
-            counts = (math.comb(good, k) * math.comb(bad, taken - k) for k in range(taken + 1))
-            return self._draw_weighted([count / ways for count in counts])
-
         template = self._real.hypergeometric(ngood, nbad, nsample, size)
-        return _fill(template, draw, ngood, nbad, nsample)
+        draw = partial(self._draw_count, "hypergeom")
+        return _fill(template, draw, np.add(ngood, nbad), ngood, nsample)
 
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
         # Each category's count is binomial, given the counts of those before it.
@@ -123,7 +111,7 @@ class ScriptedGenerator(_RefusingGenerator):  # type: ignore[misc]
             trials_left, mass_left = int(trials[row]), 1.0
             for category, p in enumerate(probabilities[row][:-1].tolist()):
                 conditional = 1.0 if p >= mass_left - ROUNDING else p / mass_left
-                counts[row][category] = count = self._draw_binomial(trials_left, conditional)
+                counts[row][category] = count = self._draw_count("binom", trials_left, conditional)
                 trials_left, mass_left = trials_left - count, mass_left - p
             counts[row][-1] = trials_left
         return counts
@@ -175,12 +163,11 @@ class ScriptedGenerator(_RefusingGenerator):  # type: ignore[misc]
         remaining = list(range(n))
         return [remaining.pop(self._draw_uniform(len(remaining))) for _ in range(n)]
 
-    def _draw_binomial(self, n: int, p: float) -> int:
-        if n == 1:
-            return self._draw_weighted([1 - p, p])
-        from scipy.stats import binom
-
-        return self._draw_weighted(binom.pmf(np.arange(int(n) + 1), int(n), p).tolist())
+    def _draw_count(self, law: str, *parameters: Any) -> int:
+        """A draw from the discrete distribution that `scipy.stats` calls `law`."""
+        tails = self._script.cut_tails() if law in ("poisson", "geom") else 0.0
+        first, weights = _probabilities(law, tuple(map(float, parameters)), tails)
+        return first + self._draw_weighted(weights)
 
     def _draw_uniform(self, width: int) -> int:
         self._script.count_draw()
@@ -211,28 +198,22 @@ def _fill(template: Any, draw: Callable[..., Any], *parameters: Any) -> Any:
     return template
 
 
-@functools.lru_cache(maxsize=1024)
-def _poisson_weights(mean: float, tails: float) -> tuple[int, list[float]]:
-    """The first count that is kept, and the probabilities from there on."""
-    from scipy.stats import poisson
+@lru_cache(maxsize=1024)
+def _probabilities(law: str, parameters: tuple[float, ...], tails: float) -> tuple[int, Any]:
+    """The first count that is kept without the `tails`, and the probabilities from there on."""
+    from scipy import stats
 
-    if mean == 0:
-        return 0, [1.0]
-    first, last = int(poisson.ppf(tails / 2, mean)), int(poisson.isf(tails / 2, mean))
-    return first, poisson.pmf(_counts(first, last + 1), mean).tolist()
-
-
-@functools.lru_cache(maxsize=1024)
-def _geometric_weights(p: float, tail: float) -> list[float]:
-    kept = 1 if p == 1 else math.ceil(math.log(tail) / math.log1p(-p))
-    weights: list[float] = ((1 - p) ** _counts(0, kept)).tolist()
-    return weights
-
-
-def _counts(start: int, stop: int) -> Any:
-    if stop - start > MAX_BRANCHES:
-        raise NotEnumerable(f"draws one of {stop - start:,} values")
-    return np.arange(start, stop)
+    distribution = getattr(stats, law)
+    with np.errstate(divide="ignore"):  # Where the count is certain.
+        first, last = distribution.support(*parameters)
+        if tails:
+            first = max(first, distribution.ppf(tails / 2, *parameters))
+            last = max(first, distribution.isf(tails / 2, *parameters))
+    if not first < last:
+        return int(np.nan_to_num(first)), [1.0]
+    if last - first >= MAX_BRANCHES:
+        raise NotEnumerable(f"draws one of {last - first + 1:,.0f} values")
+    return int(first), distribution.pmf(np.arange(first, last + 1), *parameters).tolist()
 
 
 class _Adapter:

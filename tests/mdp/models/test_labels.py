@@ -154,3 +154,11 @@ def test_a_frozen_dataclass_has_columns_too(tmp_path):
     assert list(solution.to_frame())[3:] == FIELDS
     solution.save(tmp_path / "plan.csv")
     assert np.array_equal(load_policy(tmp_path / "plan.csv", model).table, solution.policy.table)
+
+
+def test_a_pickled_model_keeps_the_labels_of_its_frames():
+    stay = np.eye(2)[:, None]
+    rewards = pd.Series([1.0, 2.0], ["low", "high"])
+    model = MDP.from_arrays(stay, rewards, discount=0.5, layout="state_first")
+    start = pd.Series([1.0, 0.0], ["high", "low"])
+    assert pickle.loads(pickle.dumps(model)).replace(start=start).start.tolist() == [0, 1]

@@ -65,6 +65,19 @@ DRAWS = {
     "poisson array": (lambda r: r.poisson([1, 0.5, 0]).sum(), between(POISSON, 0, 1)),
     "large poisson": (lambda r: r.poisson(400) - 399, between(stats.poisson(400), 399, 400)),
     "geometric": (lambda r: r.geometric(0.3) - 1, [0.3, 0.21, 0.49]),
+    "certain counts": (
+        lambda r: (
+            r.geometric(1)
+            + r.binomial(0, 0.5)
+            + r.binomial(1, 1)
+            - r.binomial(1, 1.0)
+            + r.binomial(4, 0)
+            + r.hypergeometric(0, 0, 0)
+            + r.hypergeometric(3, 0, 2)
+            - 2
+        ),
+        [0, 1, 0],
+    ),
     "rounded": (lambda r: round(r.normal(1, 0.8)), between(NORMAL, 0.5, 1.5)),
     "np.round": (lambda r: np.round(r.normal(1, 0.8)).astype(int), between(NORMAL, 0.5, 1.5)),
     "truncated": (lambda r: int(1 + 0.8 * r.standard_normal()), between(NORMAL, 1, 2)),
