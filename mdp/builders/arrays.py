@@ -105,6 +105,8 @@ def from_arrays(
         n_nodes, width = n_nodes + width, stage.shape[1]
 
     available = _read_available(arrange(available, "available", axes.of(2), False), *labels)
+    for axis, own in zip((states, actions), labels, strict=True):
+        axis.model_labels(len(own))  # The rewards may have been the first frame, and give aliases.
     # These three arguments may use the frames' labels, even if the model's are only indices.
     terminal = arguments.read_terminal(terminal, states.labels_for(terminal))
     if start is not None:
