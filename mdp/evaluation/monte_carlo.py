@@ -191,7 +191,7 @@ def _summarize(
     `possible` is None if the episodes are deterministic.
     """
     mean, low, high = map(float, mean_interval(results.returns))
-    if possible is not None:
+    if possible is not None and horizon != 0:
         low, high = possible.interval(results.returns)
     interval = UNBOUNDED if results.returns.size == 1 else (low - bias, high + bias)
     return Evaluation(mean, interval, False, discount, horizon, results, measures)

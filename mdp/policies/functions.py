@@ -157,11 +157,10 @@ class FunctionPolicy(Policy):
     """A rule from one of an env's observations to an action, or to each action's probability."""
 
     def __init__(self, rule: DecisionRule, action_space: spaces.Space[Any]) -> None:
-        self._discrete = action_space if isinstance(action_space, spaces.Discrete) else None
-        self._rule, self._calls = rule, 0
+        self._rule, self._space, self._calls = rule, action_space, 0
 
     def act(self, observations: Any, context: Context) -> Array:
-        actions = []
+        actions, space = [], self._space
         for row in range(batch_size(observations)):
             observation = batch_row(observations, row)
             actions.append(_call(self._rule, observation))
@@ -170,10 +169,15 @@ class FunctionPolicy(Policy):
             self._calls += 1
             if self._calls <= _REPEAT_INTERVAL * _REPEATS or self._calls % _REPEAT_INTERVAL == 0:
                 _check_deterministic(self._rule, observation, actions[-1])
-            if (space := self._discrete) is not None and _is_vector(actions[-1], int(space.n)):
+            if isinstance(space, spaces.Discrete) and _is_vector(actions[-1], int(space.n)):
                 weights = _probabilities(actions[-1], observation)[None]
                 actions[-1] = space.start + sample(weights, context.rng)[0]
-        return np.array(actions)
+        return stack_actions(space, actions)
+
+
+def stack_actions(space: spaces.Space[Any], actions: list[Any]) -> Array:
+    """A batch of actions. A Tuple's parts may differ in shape, so each stays one object."""
+    return np.fromiter(actions, object) if isinstance(space, spaces.Tuple) else np.array(actions)
 
 
 def _call(function: Any, state: Any) -> Any:

@@ -8,6 +8,7 @@ from gymnasium import Space, spaces
 from mdp._utils.arrays import Array
 from mdp._utils.spaces import Numbering, batch_size
 from mdp.envs.problem import Problem, ProblemLike
+from mdp.policies.functions import stack_actions
 from mdp.policies.policy import Context, Policy, sample
 from mdp.policies.pomdp import MemorylessPolicy
 from mdp.policies.tabular import TabularPolicy
@@ -40,4 +41,4 @@ class _UniformOverSpace(Policy):
             actions = np.column_stack([sample(mask, context.rng) for mask in masks])
             return actions + getattr(space, "start", 0)
         space.seed(int(context.rng.integers(2**63)))
-        return np.array([space.sample() for _ in range(n)])
+        return stack_actions(space, [space.sample() for _ in range(n)])

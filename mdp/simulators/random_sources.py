@@ -103,7 +103,7 @@ class RandomSources:
             self.watch("torch's generator", sys.modules["torch"])
         for holder in (*attributes_of(self._env), *_shared_generators(self._layers)):
             for slot in find_slots(holder, generator_of, self._layers):
-                self.watch(f"`{slot.path.removesuffix('._np_random')}`", generator_of(slot.value))
+                self.watch(f"`{holder.path}`", generator_of(slot.value))
                 if redirect and holder.key != "_np_random":
                     # Snapshots copy most attributes, so `begin` must search those again.
                     root = slot if isinstance(holder.value, Space) else holder

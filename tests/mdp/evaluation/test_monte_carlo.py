@@ -10,6 +10,7 @@ from mdp import MDP, Policy, TabularPolicy, evaluate, from_gymnasium
 from mdp.envs.problem import Problem
 from mdp.envs.stepper import Stepper
 from mdp.evaluation import monte_carlo
+from mdp.policies.uniform import uniform_random
 
 
 class Draws(gym.Env):
@@ -123,3 +124,22 @@ def test_an_interval_allows_for_a_rare_fall_into_an_absorbing_state(usual, rare)
     rows += [("usual", 0, "usual", 1, usual), ("rare", 0, "rare", 1, rare)]
     model = MDP.from_transitions(rows, discount=0.9, start="start")
     assert coverage(evaluate([0] * 3, model).mean, [0] * 3, model, episodes=50, runs=50) >= 0.95
+
+
+def test_no_steps_give_a_return_of_exactly_zero():
+    assert evaluate(lambda _: 0, "CartPole-v1", horizon=0, episodes=3).interval == (0, 0)
+
+
+def test_the_parts_of_a_tuple_action_may_differ_in_shape():
+    class Parameterized(gym.Env):
+        observation_space = gym.spaces.Discrete(1)
+        action_space = gym.spaces.Tuple([gym.spaces.Discrete(2), gym.spaces.Box(0, 1, (2,))])
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            return 0, float(action in self.action_space), True, False, {}
+
+    for policy in uniform_random(Parameterized()), lambda _: (1, np.zeros(2, np.float32)):
+        assert evaluate(policy, Parameterized(), episodes=3).mean == 1
