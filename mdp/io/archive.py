@@ -6,17 +6,15 @@ Nothing in it is pickled, so opening a file runs no code from it.
 import json
 import math
 import zipfile
-import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from tokenize import TokenError
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
+from mdp._utils.arrays import Array
 from mdp._utils.memory import free_memory
 from mdp.errors import FileError
 from mdp.io.files import FilePath, atomic_write, damaged, first_bytes, open_file, suffix_of
@@ -35,18 +33,6 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".pkl", ".json", ".gz", ".zip")
 
 _HEADER = "header.json"
-# What zipfile, zlib, json and NumPy raise on truncated or corrupted bytes.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,
-    ValueError,
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +41,9 @@ class Archive:
 
     kind: str
     header: dict[str, Any]
-    arrays: dict[str, NDArray[Any]]
+    arrays: dict[str, Array]
 
-    def array(self, name: str, dtype: Any, *shapes: tuple[int, ...]) -> NDArray[Any]:
+    def array(self, name: str, dtype: Any, *shapes: tuple[int, ...]) -> Array:
         """An array that converts safely to `dtype`, and has one of `shapes` if any are given."""
         if shapes and self.arrays[name].shape not in shapes:
             raise ValueError(f"{name} has shape {self.arrays[name].shape}, not {shapes[0]}")
@@ -71,7 +57,7 @@ def is_archive(path: FilePath) -> bool:
 
 
 def write_archive(
-    path: FilePath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]
+    path: FilePath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]
 ) -> None:
     """Write `header` (JSON values; tuples come back as lists) and `arrays` to exactly `path`."""
     envelope = {"format": "bellmark", "version": FORMAT_VERSION, "kind": kind, "header": header}
@@ -120,14 +106,16 @@ def require_kind(path: FilePath, accepted: Collection[str], wanted: str) -> str:
     return kind
 
 
-@contextmanager
-def reporting_damage(path: FilePath) -> Iterator[None]:
-    """Report an archive's missing or inconsistent contents as damage to the file."""
+def load_archive(
+    path: FilePath, unpackers: Mapping[str, Callable[[Archive], Any]], wanted: str
+) -> Any:
+    """Unpack an archive by its kind. Missing or inconsistent contents are reported as damage."""
+    unpack, archive = unpackers[require_kind(path, unpackers, wanted)], read_archive(path)
     try:
-        yield
+        return unpack(archive)
     except KeyError as error:
         raise damaged(path, f"it has no {error}") from error
-    except (IndexError, TypeError, ValueError) as error:
+    except (IndexError, RecursionError, TypeError, ValueError) as error:
         raise damaged(path, str(error)) from error
 
 
@@ -142,9 +130,9 @@ def _open_archive(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, str, dict[s
             with zipfile.ZipFile(file) as archive:
                 _check_directory(archive, path)
                 yield archive, *_parse_header(archive, path)
-        except FileError:
+        except (FileError, MemoryError):
             raise
-        except _DAMAGE as error:
+        except Exception as error:  # zipfile, zlib, json and NumPy raise many types on bad bytes.
             raise damaged(path, str(error)) from error
 
 
@@ -189,10 +177,12 @@ def _parse_header(archive: zipfile.ZipFile, path: FilePath) -> tuple[str, dict[s
     raise damaged(path, "its header gives no kind and version")
 
 
-def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: FilePath) -> NDArray[Any]:
+def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: FilePath) -> Array:
     with archive.open(entry) as member:
         # NumPy allocates what the array's own header claims before it reads any data.
-        shape, dtype = _declared_shape_and_dtype(member)
+        is_first_version = npy.read_magic(member) == (1, 0)
+        read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = read(member)
         if dtype.hasobject:
             raise FileError(f"{path} holds pickled objects, which are never opened.")
         claimed, held = math.prod(shape) * dtype.itemsize, entry.file_size - member.tell()
@@ -200,10 +190,3 @@ def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: FilePath
             raise damaged(path, f"{entry.filename} claims {claimed:,} bytes and holds {held:,}")
         member.seek(0)
         return npy.read_array(member, allow_pickle=False)
-
-
-def _declared_shape_and_dtype(member: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    first_version = npy.read_magic(member) == (1, 0)
-    read = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-    shape, _, dtype = read(member)
-    return shape, dtype

@@ -12,8 +12,8 @@ from mdp._utils.arrays import Array
 from mdp.errors import FileError
 from mdp.io.files import FilePath, atomic_write, suffix_of
 from mdp.io.tables.cells import FORMULA_STARTS, label_text
-from mdp.io.tables.in_memory import NONE_IS_A_LABEL, with_index_columns
-from mdp.models.column_roles import FIELD, MEASURE, is_bookkeeping, is_free
+from mdp.io.tables.in_memory import NONE_IS_A_LABEL, measure_heading, with_index_columns
+from mdp.models.column_roles import FIELD, is_bookkeeping, is_free
 from mdp.models.labels import Labels, fields_of, to_python
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
@@ -71,14 +71,15 @@ def policy_columns(
     table: Array, labels: Sequence[Any], formatter: LabelFormatter | None
 ) -> tuple[Array, dict[str, Any]]:
     """For each row of a policy's frame: the row of `table`, the action and any probability."""
-    if table.ndim == 1:
-        return np.arange(len(table)), {"action": action_column(labels, table, formatter)}
-    padded = np.column_stack([~table.any(axis=1), table])  # Column 0 stands for no action.
-    rows, taken = np.nonzero(padded)
-    return rows, {
-        "action": action_column(labels, taken - 1, formatter),
-        "probability": np.where(taken > 0, padded[rows, taken], np.nan),
-    }
+    import pandas as pd
+
+    rows, actions, columns = np.arange(len(table)), table, {}
+    if table.ndim == 2:
+        rows, taken = np.nonzero(np.column_stack([~table.any(axis=1), table]))
+        actions = taken - 1  # Which is -1 for a row of zeros.
+        columns["probability"] = np.where(taken > 0, table[rows, actions], np.nan)
+    action_column = pd.Series(labels_at(labels, actions, formatter), dtype=object)
+    return rows, {"action": action_column, **columns}
 
 
 def policy_frame(
@@ -101,14 +102,6 @@ def policy_frame(
     return with_fields(frame, labels, states, formatter)
 
 
-def action_column(
-    labels: Sequence[Hashable], actions: Array, formatter: LabelFormatter | None
-) -> pd.Series:
-    import pandas as pd
-
-    return pd.Series(labels_at(labels, actions, formatter), dtype=object)
-
-
 def with_measures(frame: pd.DataFrame, measures: Mapping[str, Array]) -> pd.DataFrame:
     """`frame` with a column for each measure, under its own name unless that is taken.
 
@@ -125,7 +118,7 @@ def with_measures(frame: pd.DataFrame, measures: Mapping[str, Array]) -> pd.Data
             if name != "cost" or not np.array_equal(-column, rewards):
                 marked.append(name)
         else:
-            frame[f"{MEASURE}:{label_text(name)}"] = column
+            frame[measure_heading(name)] = column
     if marked:
         frame.attrs["measures"] = marked
     return frame
@@ -145,21 +138,17 @@ def with_fields(
 
     fields_by_type = {label_type: fields_of(label_type) for label_type in Labels(labels).types}
     shapes = set(filter(None, fields_by_type.values()))
-    records = list(labels) if shapes else []
+    records, is_models_file = list(labels) if shapes else [], formatter and "next_state" in frame
     for name in dict.fromkeys(name for fields in fields_by_type.values() for name in fields):
         values = [
             to_python(getattr(x, name)) if name in fields_by_type[type(x)] else None
             for x in records
         ]
         if formatter is not None:
-            values = [
-                x if x is None or isinstance(x, int | float) else formatter(x) for x in values
-            ]
+            values = [x if isinstance(x, int | float | None) else formatter(x) for x in values]
         column = pd.Series([*values, *[None] * bool(states.min(initial=0) < 0)], dtype=object)
         column = column.convert_dtypes() if column.isna().any() else column.infer_objects()
-        is_ambiguous = (
-            formatter and "next_state" in frame and (is_bookkeeping(name) or len(shapes) > 1)
-        )
+        is_ambiguous = is_models_file and (is_bookkeeping(name) or len(shapes) > 1)
         keeps_name = name not in frame and is_free(name) and not is_ambiguous
         frame[name if keeps_name else f"{FIELD}:{name}"] = column.take(states).set_axis(frame.index)
     return frame
@@ -219,10 +208,6 @@ def write_table(frame: pd.DataFrame, path: FilePath) -> None:
 
 
 def _escape_formula(cell: Any) -> Any:
-    if cell is None or isinstance(cell, int | float):
+    if isinstance(cell, int | float | None) or not str(cell).lstrip(" ").startswith(FORMULA_STARTS):
         return cell
-    text = str(cell)
-    is_formula = text.lstrip(" ").startswith(FORMULA_STARTS) and not _NEGATIVE_NUMBER.fullmatch(
-        text
-    )
-    return label_text(text) if is_formula else cell
+    return cell if _NEGATIVE_NUMBER.fullmatch(str(cell)) else label_text(str(cell))

@@ -1,8 +1,6 @@
 """`load` and `estimate_model`: deciding the format of a file, and reading the model in it."""
 
 import os
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from mdp._utils.keywords import explains_keywords
@@ -10,14 +8,7 @@ from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.gridworld import gridworld
 from mdp.errors import FileError, ModelError, warn
 from mdp.io import detection, kinds
-from mdp.io.archive import (
-    WORKBOOK_SUFFIXES,
-    Archive,
-    is_archive,
-    read_archive,
-    read_header,
-    require_kind,
-)
+from mdp.io.archive import WORKBOOK_SUFFIXES, is_archive, load_archive, read_header
 from mdp.io.files import FilePath, read_text, suffix_of
 from mdp.io.formats import matrices
 from mdp.io.formats.cassandra import is_cassandra, load_cassandra
@@ -25,28 +16,20 @@ from mdp.io.formats.drn import load_drn
 from mdp.io.formats.matlab import is_mat, load_mat
 from mdp.io.formats.prism import load_pexp, load_tra
 from mdp.io.formats.source import as_source, read_source, uncompressed_name
-from mdp.io.models import unpack_game, unpack_model, unpack_pomdp
-from mdp.io.policies import unpack_controller, unpack_policy
+from mdp.io.models import PROBLEM_UNPACKERS
+from mdp.io.policies import POLICY_UNPACKERS
 from mdp.io.tables.in_memory import as_table
 from mdp.io.tables.logs import LOG_COLUMNS, log_model
 from mdp.io.tables.table import InputTable
 from mdp.io.tables.text import find_header, no_header_error, text_table
 from mdp.io.tables.transitions import TRANSITION_COLUMNS, table_model
 from mdp.models import arguments
+from mdp.models.game import Game
 from mdp.models.model import MDP
+from mdp.models.pomdp import POMDP
 
-_UNPACKERS: dict[str, Callable[[Archive, FilePath], Any]] = {
-    kinds.MODEL: unpack_model,
-    kinds.POMDP_MODEL: unpack_pomdp,
-    kinds.GAME: unpack_game,
-    kinds.POLICY: unpack_policy,
-    kinds.CONTROLLER: unpack_controller,
-}
 _MODEL_CHECKER_LOADERS = {".tra": load_tra, ".pexp": load_pexp, ".drn": load_drn}
 _TRANSITION_ROLES = TRANSITION_COLUMNS[:3]
-
-# Builds the model from a file whose format is known, given a discount or None.
-_Loader = Callable[[float | None], Any]
 
 
 @explains_keywords
@@ -69,7 +52,7 @@ def load(path: FilePath, *, discount: float | None = None) -> Any:
     if discount is not None:
         discount = arguments.read_discount(discount)
     try:
-        return _choose_loader(path)(discount)
+        return _load(path, discount)
     except ModelError as error:
         raise FileError(f"{path}: {error}") from None
 
@@ -117,76 +100,65 @@ def estimate_model(
         terminal: States known to be terminal. Transitions out of them are left out.
     """
     discount = arguments.read_discount(discount)
-    is_path = isinstance(log, str | os.PathLike)
-    table = (
-        detection.read_table_or_text(log, LOG_COLUMNS[:-1])
-        if is_path
-        else as_table(log, LOG_COLUMNS)
-    )
-    if isinstance(table, str):
+    if not isinstance(log, str | os.PathLike):
+        table: InputTable | str = as_table(log, LOG_COLUMNS)
+    elif isinstance(table := detection.read_table_or_text(log, LOG_COLUMNS[:-1]), str):
         raise no_header_error(log, LOG_COLUMNS[:-1])
-    return log_model(
-        table, discount=discount, start=start, terminal=terminal, warn_if_incomplete=True
-    )
+    return log_model(table, discount, start, terminal, warn_if_incomplete=True)
 
 
-def _choose_loader(path: FilePath) -> _Loader:
+def _load(path: FilePath, discount: float | None) -> Any:
     """Decide a file's format from its suffix and first bytes, or else from its contents."""
     if is_archive(path):
-        return partial(_load_archive, path)
+        loaded = load_archive(path, PROBLEM_UNPACKERS | POLICY_UNPACKERS, "a model")
+        is_changed = discount is not None and isinstance(loaded, MDP | POMDP | Game)
+        return loaded.replace(discount=discount) if is_changed else loaded
     suffix = suffix_of(uncompressed_name(path))
     if suffix in _MODEL_CHECKER_LOADERS:
-        return partial(_MODEL_CHECKER_LOADERS[suffix], path)
+        return _MODEL_CHECKER_LOADERS[suffix](path, discount)
     # People also give these suffixes to tables and maps.
-    if suffix in (".mdp", ".pomdp"):
-        source = read_source(path)
-        if is_cassandra(source.text, has_suffix=True):
-            return partial(load_cassandra, source)
+    source = read_source(path) if suffix in (".mdp", ".pomdp") else None
+    if source and is_cassandra(source.text, has_suffix=True):
+        return load_cassandra(source, discount)
     if is_mat(path):
-        return partial(load_mat, path)
+        return load_mat(path, discount)
     detection.refuse_by_bytes(path)
     if suffix_of(path) in WORKBOOK_SUFFIXES:
-        return _choose_workbook_loader(path)
-    return _choose_text_loader(detection.read_table_text(path), path)
+        return _load_workbook(path, discount)
+    return _load_text(detection.read_table_text(path), path, discount)
 
 
-def _choose_text_loader(text: str, path: FilePath) -> _Loader:
+def _load_text(text: str, path: FilePath, discount: float | None) -> Any:
     """Tell a transition table, Cassandra's format, a matrix and a map apart."""
     header = find_header(text)
     if header and detection.table_kind(header.names) == kinds.MODEL:
-        return partial(_load_table, text_table(text, header, path))
+        return _load_table(text_table(text, header, path), discount)
     if is_cassandra(text, has_suffix=False):
-        return partial(load_cassandra, as_source(path, text))
+        return load_cassandra(as_source(path, text), discount)
     # This comes before an incomplete header, for which labels such as S, I and R can pass.
     if not detection.describe_suffix(path) and (matrix := matrices.find_text_matrix(text, path)):
-        return partial(matrices.load_text_matrix, matrix, text, path)
+        return matrices.load_text_matrix(matrix, text, path, discount)
     detection.refuse_by_text(path, text)
     if header:
-        return partial(_load_table, text_table(text, header, path))
+        return _load_table(text_table(text, header, path), discount)
     detection.refuse_binary(text, path)
-    return partial(_load_map, text, path)
+    return _load_map(text, path, discount)
 
 
-def _choose_workbook_loader(path: FilePath) -> _Loader:
+def _load_workbook(path: FilePath, discount: float | None) -> MDP:
     """Tell a workbook with a transition table from one with a matrix for each action."""
     from mdp.io.workbooks import open_workbook
 
     with open_workbook(path) as book:
         found = book.find_header(_TRANSITION_ROLES)
         is_table = found is not None and detection.table_kind(found[1].names) == kinds.MODEL
-        if not is_table and (sheets := matrices.find_sheet_matrices(book)):
-            return partial(matrices.matrices_model, *sheets, path)
-        if found is None:
-            raise no_header_error(path, _TRANSITION_ROLES)
-        return partial(_load_table, book.table(*found))
-
-
-def _load_archive(path: FilePath, discount: float | None) -> Any:
-    kind = require_kind(path, _UNPACKERS, "a model")
-    loaded = _UNPACKERS[kind](read_archive(path), path)
-    if kind in kinds.PROBLEMS and discount is not None:
-        return loaded.replace(discount=discount)
-    return loaded
+        sheets = None if is_table else matrices.find_sheet_matrices(book)
+        table = book.table(*found) if found and not sheets else None
+    if sheets:
+        return matrices.matrices_model(*sheets, path, discount)
+    if table is None:
+        raise no_header_error(path, _TRANSITION_ROLES)
+    return _load_table(table, discount)
 
 
 def _load_table(table: InputTable, discount: float | None) -> MDP:
@@ -198,7 +170,7 @@ def _load_table(table: InputTable, discount: float | None) -> MDP:
         table.require(*TRANSITION_COLUMNS[:-1], advice=f"If it is a policy, open it with {call}.")
     if "probability" in table or "next_state" not in table:
         return table_model(table, discount=discount)
-    model = log_model(table, discount=discount)
+    model = log_model(table, discount)
     warn(f"The table has no probability column, so it is read as a log.\n{model.report}")
     return model
 

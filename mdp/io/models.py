@@ -17,7 +17,7 @@ from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.replace import stage_rows
 from mdp.builders.rows import NO_CHOICE, Rows
 from mdp.errors import FileError
-from mdp.io.archive import Archive, reporting_damage, write_archive
+from mdp.io.archive import Archive, write_archive
 from mdp.io.files import FilePath, suffix_of
 from mdp.io.frames import (
     label_array,
@@ -30,19 +30,18 @@ from mdp.io.frames import (
 from mdp.io.kinds import GAME, MODEL, POMDP_MODEL
 from mdp.io.packing import (
     pack_axes,
-    pack_fields,
-    pack_labels,
+    pack_axis,
     pack_observations,
     storable_aliases,
     unpack_axes,
-    unpack_fields,
-    unpack_labels,
+    unpack_axis,
     unpack_observations,
 )
 from mdp.io.tables.cells import find_near_duplicates, label_text
+from mdp.io.tables.in_memory import measure_heading
 from mdp.io.tables.table import MAX_ROWS
 from mdp.models.arguments import read_start
-from mdp.models.column_roles import GROUP, MEASURE
+from mdp.models.column_roles import GROUP
 from mdp.models.game import Game
 from mdp.models.labels import Labels
 from mdp.models.measures import NO_MEASURES, objective_rewards
@@ -170,34 +169,33 @@ def _unpack_estimate(archive: Archive, model: MDP) -> EstimatedMDP:
     )
 
 
-def unpack_model(archive: Archive, path: FilePath) -> MDP:
+def unpack_model(archive: Archive) -> MDP:
     """The MDP in an archive. It is validated in full, since kernels do not check indices."""
-    with reporting_damage(path):
-        header, arrays = archive.header, archive.arrays
-        (states, actions, grid), measures = unpack_axes(arrays), header.get("measures", ())
-        stages = [_unpack_rows(archive, "", states, actions, measures)]
-        for k, size in enumerate(header.get("stages", ()), 1):
-            nodes = Labels(range(size))
-            stages.append(_unpack_rows(archive, f"stages/{k}/", nodes, NO_CHOICE, measures))
-        groups = {
-            name: archive.array(f"groups/{number}", np.bool_, (len(states),))
-            for number, name in enumerate(header.get("groups", ()))
-        }
-        model = assemble_rows(
-            *stages,
-            discount=header["discount"],
-            start=arrays["start"],
-            terminal=~stages[0].has_outcomes.any(axis=1),
-            features=arrays.get("features"),
-            time_limit=header["time_limit"],
-            grid=grid,
-            groups=groups,
-        )
-        model = replace(model, observations=unpack_observations(arrays, len(states), len(actions)))
-        if "unmasked/indptr" in arrays:
-            unmasked = _unpack_rows(archive, "unmasked/", states, actions, ())
-            model = replace(model, _unmasked=validate_stages([unmasked], model.terminal)[0])
-        return _unpack_estimate(archive, model) if "estimate" in header else model
+    header, arrays = archive.header, archive.arrays
+    (states, actions, grid), measures = unpack_axes(arrays), header.get("measures", ())
+    stages = [_unpack_rows(archive, "", states, actions, measures)]
+    for k, size in enumerate(header.get("stages", ()), 1):
+        nodes = Labels(range(size))
+        stages.append(_unpack_rows(archive, f"stages/{k}/", nodes, NO_CHOICE, measures))
+    groups = {
+        name: archive.array(f"groups/{number}", np.bool_, (len(states),))
+        for number, name in enumerate(header.get("groups", ()))
+    }
+    model = assemble_rows(
+        *stages,
+        discount=header["discount"],
+        start=arrays["start"],
+        terminal=~stages[0].has_outcomes.any(axis=1),
+        features=arrays.get("features"),
+        time_limit=header["time_limit"],
+        grid=grid,
+        groups=groups,
+    )
+    model = replace(model, observations=unpack_observations(arrays, len(states), len(actions)))
+    if "unmasked/indptr" in arrays:
+        unmasked = _unpack_rows(archive, "unmasked/", states, actions, ())
+        model = replace(model, _unmasked=validate_stages([unmasked], model.terminal)[0])
+    return _unpack_estimate(archive, model) if "estimate" in header else model
 
 
 def save_pomdp(pomdp: POMDP, path: FilePath) -> None:
@@ -215,27 +213,24 @@ def pack_pomdp(pomdp: POMDP) -> tuple[dict[str, Any], dict[str, Array]]:
     """The header and arrays of the POMDP's model, sensor and observation labels."""
     header, arrays = pack_model(pomdp.model)
     labels, matrices = pomdp.observation_labels, [] if pomdp.sensor is None else pomdp._matrices
-    arrays |= {"observation_labels": pack_labels(labels), **pack_fields(labels)}
+    arrays |= pack_axis(labels, "observation")
     for number, matrix in enumerate(matrices):
         arrays |= {f"sensor/{number}/{part}": getattr(matrix, part) for part in _CSR_ARRAYS}
     return header | {"sensors": len(matrices)}, arrays
 
 
-def unpack_pomdp(archive: Archive, path: FilePath) -> POMDP:
+def unpack_pomdp(archive: Archive) -> POMDP:
     """The POMDP in an archive, validated like any other."""
     import scipy.sparse as sp
 
-    model, arrays, matrices = unpack_model(archive, path), archive.arrays, []
-    with reporting_damage(path):
-        labels = unpack_fields(arrays, unpack_labels(arrays["observation_labels"], "observation"))
-        for number in range(archive.header["sensors"]):
-            parts = tuple(
-                archive.array(f"sensor/{number}/{x}", _CSR_ARRAYS[x]) for x in _CSR_ARRAYS
-            )
-            matrices.append(sp.csr_array(parts, shape=(model.n_states, len(labels))))
-            matrices[-1].check_format()
-        sensor = matrices[0] if len(matrices) == 1 else matrices or None
-        return POMDP(model, sensor, observation_labels=labels)
+    model, arrays, matrices = unpack_model(archive), archive.arrays, []
+    labels = unpack_axis(arrays, "observation")
+    for number in range(archive.header["sensors"]):
+        parts = tuple(archive.array(f"sensor/{number}/{x}", _CSR_ARRAYS[x]) for x in _CSR_ARRAYS)
+        matrices.append(sp.csr_array(parts, shape=(model.n_states, len(labels))))
+        matrices[-1].check_format()
+    sensor = matrices[0] if len(matrices) == 1 else matrices or None
+    return POMDP(model, sensor, observation_labels=labels)
 
 
 def save_game(game: Game, path: FilePath) -> None:
@@ -245,10 +240,8 @@ def save_game(game: Game, path: FilePath) -> None:
     write_archive(path, GAME, header, arrays | {"players": game.players})
 
 
-def unpack_game(archive: Archive, path: FilePath) -> Game:
-    model = unpack_model(archive, path)
-    with reporting_damage(path):
-        return Game(model, archive.arrays["players"])
+def unpack_game(archive: Archive) -> Game:
+    return Game(unpack_model(archive), archive.arrays["players"])
 
 
 def _complete_frame(model: MDP) -> pd.DataFrame:
@@ -264,7 +257,7 @@ def _complete_frame(model: MDP) -> pd.DataFrame:
     has_objective = measures.keys() & {"reward", "cost"}
     if has_objective and (frame["reward"] == objective_rewards(measures)).all():
         del frame["reward"]  # Whoever edits the table then has no derived column to update.
-    frame = frame.assign(**{f"{MEASURE}:{label_text(name)}": x for name, x in measures.items()})
+    frame = frame.assign(**{measure_heading(name): x for name, x in measures.items()})
     frame = frame.reindex(range(states.size))
     frame["state"] = labels_at(model.state_labels, states, label_text)
     frame["action"] = labels_at(model.action_labels, actions, label_text)
@@ -313,3 +306,6 @@ def _needs_index_column(labels: Labels) -> bool:
         return not all(a < b for a, b in pairwise(labels)) or bool(find_near_duplicates(labels))
     except TypeError:
         return True
+
+
+PROBLEM_UNPACKERS = {MODEL: unpack_model, POMDP_MODEL: unpack_pomdp, GAME: unpack_game}

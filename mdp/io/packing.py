@@ -20,8 +20,6 @@ from mdp.models.model import MDP
 from mdp.models.observations import ObservationTable
 from mdp.policies.tabular import TabularPolicy
 
-_MAX_LABEL_TYPES, _MAX_FIELDS = 1_000, 1_000
-
 _PREFIX = "observations/"
 
 
@@ -30,29 +28,46 @@ def pack_axes(owner: MDP | TabularPolicy) -> dict[str, Array]:
     if owner.state_labels is None or owner.action_labels is None:
         return {}
     grid = {} if owner.grid is None else owner.grid.to_arrays()
-    return {
-        "state_labels": pack_labels(owner.state_labels),
-        "action_labels": pack_labels(owner.action_labels),
-        **pack_fields(owner.state_labels),
-        **pack_fields(owner.action_labels),
-        **{
-            f"{labels.kind}_aliases": pack_labels(storable_aliases(labels.aliases))
-            for labels in (owner.state_labels, owner.action_labels)
-            if labels.aliases
-        },
-        **{f"grid/{name}": array for name, array in grid.items()},
-    }
+    arrays = {f"grid/{name}": array for name, array in grid.items()}
+    for kind, labels in ("state", owner.state_labels), ("action", owner.action_labels):
+        arrays |= pack_axis(labels, kind)
+    return arrays
+
+
+def pack_axis(labels: Labels, kind: str) -> dict[str, Array]:
+    """Labels and their aliases, and the name and fields of each namedtuple type among them."""
+    arrays = {f"{kind}_labels": pack_labels(labels)}
+    if labels.aliases:
+        arrays[f"{kind}_aliases"] = pack_labels(storable_aliases(labels.aliases))
+    if types := [cls for cls in labels.types if fields_of(cls)]:
+        arrays[f"{kind}_fields"] = _pack_json([(cls.__name__, fields_of(cls)) for cls in types])
+        if len(labels.types) > 1:
+            numbers = {cls: number for number, cls in enumerate(types)}
+            arrays[f"{kind}_types"] = np.array([numbers.get(type(x), -1) for x in labels])
+    return arrays
+
+
+def unpack_axis(arrays: dict[str, Array], kind: str) -> Labels:
+    labels = unpack_labels(arrays[f"{kind}_labels"], kind)
+    if f"{kind}_fields" in arrays:
+        described = json.loads(arrays[f"{kind}_fields"].tobytes())
+        types = [record_type(name, tuple(fields)) for name, fields in described]
+        if isinstance(labels.items, np.ndarray):
+            labels = Labels(labels.items, kind, types[0]._make(labels[0])._fields)
+        else:
+            numbers = arrays.get(f"{kind}_types", np.zeros(len(labels), int)).tolist()
+            pairs = zip(labels, numbers, strict=True)
+            labels = Labels((x if n < 0 else types[n]._make(x) for x, n in pairs), kind)
+    if f"{kind}_aliases" in arrays:
+        labels.aliases = unpack_labels(arrays[f"{kind}_aliases"], kind)
+        if len(labels.aliases) != len(labels):
+            raise ValueError(f"its aliases do not fit its {kind}s")
+    return labels
 
 
 def unpack_axes(arrays: dict[str, Array]) -> tuple[Labels, Labels, GridLayout | None]:
     """The state labels, action labels and grid that `pack_axes` stored."""
-    states = unpack_fields(arrays, unpack_labels(arrays["state_labels"], "state"))
-    actions = unpack_fields(arrays, unpack_labels(arrays["action_labels"], "action"))
-    for labels in states, actions:
-        if (packed := arrays.get(f"{labels.kind}_aliases")) is not None:
-            labels.aliases = unpack_labels(packed, labels.kind)
-            if len(labels.aliases) != len(labels):
-                raise ValueError(f"its aliases do not fit its {labels.kind}s")
+    states, actions = unpack_axis(arrays, "state"), unpack_axis(arrays, "action")
     parts = {name[5:]: array for name, array in arrays.items() if name.startswith("grid/")}
     grid = GridLayout(**parts) if parts else None
     if grid is not None and (len(grid.cells), len(grid.moves)) != (len(states), len(actions)):
@@ -73,7 +88,11 @@ def pack_labels(labels: Labels) -> Array:
     """Labels as int64 numbers or rows of coordinates, or else as the bytes of a JSON list."""
     if isinstance(labels.items, range | np.ndarray):
         return np.asarray(labels.items, dtype=np.int64)
-    return np.frombuffer(json.dumps(list(map(storable, labels))).encode(), dtype=np.uint8)
+    return _pack_json(list(map(storable, labels)))
+
+
+def _pack_json(value: Any, default: Any = None) -> Array:
+    return np.frombuffer(json.dumps(value, default=default).encode(), np.uint8)
 
 
 def unpack_labels(packed: Array, kind: str) -> Labels:
@@ -81,49 +100,11 @@ def unpack_labels(packed: Array, kind: str) -> Labels:
     if packed.dtype == np.int64 and packed.ndim in (1, 2) and packed.size:
         are_indices = np.array_equal(packed, np.arange(len(packed)))
         return Labels(range(len(packed)) if are_indices else packed, kind)
-    try:
-        return Labels(map(_lists_to_tuples, json.loads(packed.tobytes())), kind)
-    except (TypeError, RecursionError) as error:
-        raise ValueError(f"its {kind} labels cannot be read") from error
+    return Labels(map(_lists_to_tuples, json.loads(packed.tobytes())), kind)
 
 
 def _lists_to_tuples(value: Any) -> Hashable:
-    if isinstance(value, dict):
-        raise TypeError(value)
     return tuple(map(_lists_to_tuples, value)) if isinstance(value, list) else value
-
-
-def pack_fields(labels: Labels) -> dict[str, Array]:
-    """The name and fields of each namedtuple type among the labels, and each label's type."""
-    types = [cls for cls in labels.types if fields_of(cls)]
-    if not 0 < len(types) <= _MAX_LABEL_TYPES:
-        return {}
-    described = json.dumps([(cls.__name__, fields_of(cls)) for cls in types])
-    arrays = {f"{labels.kind}_fields": np.frombuffer(described.encode(), np.uint8)}
-    if len(labels.types) > 1:
-        numbers = {cls: number for number, cls in enumerate(types)}
-        arrays[f"{labels.kind}_types"] = np.array([numbers.get(type(x), -1) for x in labels])
-    return arrays
-
-
-def unpack_fields(arrays: dict[str, Array], labels: Labels) -> Labels:
-    """`labels` as namedtuples with the fields that `pack_fields` stored."""
-    if f"{labels.kind}_fields" not in arrays:
-        return labels
-    try:
-        described = json.loads(arrays[f"{labels.kind}_fields"].tobytes())
-    except RecursionError:
-        raise ValueError(f"the fields of its {labels.kind}s cannot be read") from None
-    if len(described) > _MAX_LABEL_TYPES or any(
-        len(fields) > _MAX_FIELDS for _, fields in described
-    ):
-        raise ValueError(f"its {labels.kind}s have too many fields")
-    types = [record_type(name, tuple(fields)) for name, fields in described]
-    if isinstance(labels.items, np.ndarray):
-        return Labels(labels.items, labels.kind, types[0]._make(labels[0])._fields)
-    numbers = arrays.get(f"{labels.kind}_types", np.zeros(len(labels), int)).tolist()
-    pairs = zip(labels, numbers, strict=True)
-    return Labels((x if number < 0 else types[number]._make(x) for x, number in pairs), labels.kind)
 
 
 def pack_observations(table: ObservationTable | None) -> dict[str, Array]:
@@ -137,16 +118,13 @@ def pack_observations(table: ObservationTable | None) -> dict[str, Array]:
             return value.item()
         if value.dtype.hasobject:
             if not all(isinstance(each, str) for each in value):
-                raise FileError(
-                    f"Cannot save observations from {table.space}: only numbers and text."
-                )
+                raise FileError(f"Cannot save {table.space}: observations are numbers and text.")
             return value.tolist()
         arrays[name := str(len(arrays))] = value
         return {"array": name}
 
     layout = [*map(describe_space, (table.space, table.action_space)), table.notes]
-    text = json.dumps([*layout, parts_of(table.distinct)], default=encode)
-    arrays["layout"] = np.frombuffer(text.encode(), np.uint8)
+    arrays["layout"] = _pack_json([*layout, parts_of(table.distinct)], encode)
     return {_PREFIX + name: array for name, array in arrays.items()}
 
 

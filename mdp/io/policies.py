@@ -10,14 +10,7 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 from mdp.errors import FileError, PolicyError
-from mdp.io.archive import (
-    Archive,
-    is_archive,
-    read_archive,
-    reporting_damage,
-    require_kind,
-    write_archive,
-)
+from mdp.io.archive import Archive, is_archive, load_archive, write_archive
 from mdp.io.detection import read_table_or_text, table_kind
 from mdp.io.files import FilePath
 from mdp.io.frames import (
@@ -98,25 +91,23 @@ def load_policy(path: FilePath, model: Any = None) -> TabularPolicy | Controller
         raise FileError(f"{path}: {error}") from None
 
 
-def _load_archive(path: FilePath, model: MDP | POMDP | None) -> TabularPolicy | Controller:
+def _load_archive(path: FilePath, model: MDP | POMDP | None) -> Any:
+    if model is None:
+        return load_archive(path, POLICY_UNPACKERS, POLICY)
     if isinstance(model, POMDP):
-        return unpack_controller(read_archive(path, kind=CONTROLLER), path)._for_pomdp(model)
-    if model is None and require_kind(path, (POLICY, CONTROLLER), "a tabular policy") == CONTROLLER:
-        return unpack_controller(read_archive(path), path)
-    policy = unpack_policy(read_archive(path, kind=POLICY), path)
-    return policy if model is None else _align_to_model(policy, model)
+        return load_archive(path, {CONTROLLER: unpack_controller}, CONTROLLER)._for_pomdp(model)
+    return _align_to_model(load_archive(path, {POLICY: unpack_policy}, POLICY), model)
 
 
-def unpack_policy(archive: Archive, path: FilePath) -> TabularPolicy:
+def unpack_policy(archive: Archive) -> TabularPolicy:
     arrays = archive.arrays
-    with reporting_damage(path):
-        policy = TabularPolicy(arrays["table"])
-        if "state_labels" in arrays:
-            states, actions, policy.grid = unpack_axes(arrays)
-            policy._check_fits(len(states), len(actions))
-            policy.state_labels, policy.action_labels = states, actions
-            policy._observations = unpack_observations(arrays, len(states), len(actions))
-        return policy
+    policy = TabularPolicy(arrays["table"])
+    if "state_labels" in arrays:
+        states, actions, policy.grid = unpack_axes(arrays)
+        policy._check_fits(len(states), len(actions))
+        policy.state_labels, policy.action_labels = states, actions
+        policy._observations = unpack_observations(arrays, len(states), len(actions))
+    return policy
 
 
 def _align_to_model(policy: TabularPolicy, model: MDP) -> TabularPolicy:
@@ -284,22 +275,19 @@ def save_controller(controller: Controller, path: FilePath) -> None:
     write_archive(path, CONTROLLER, header | {"falls_back": controller._falls_back}, arrays)
 
 
-def unpack_controller(archive: Archive, path: FilePath) -> Controller:
-    pomdp = unpack_pomdp(archive, path)
-    with reporting_damage(path):
-        nodes = unpack_labels(archive.arrays["controller/nodes"], "node")
-        actions, moves, starts = (
-            archive.arrays[f"controller/{name}"].astype(np.int64, casting="safe")
-            for name in ("actions", "moves", "starts")
-        )
-        n_nodes, n_inputs = len(nodes), pomdp.n_observations + 1
-        shapes = (actions.shape, moves.shape[1:], starts.shape) == ((n_nodes,), (3,), (n_inputs,))
-        ranges = (
-            (actions, pomdp.n_actions),
-            (moves, (n_nodes, n_inputs, n_nodes)),
-            (starts + 1, n_nodes + 1),
-        )
-        if not shapes or not all(((x >= 0) & (x < stop)).all() for x, stop in ranges):
+def unpack_controller(archive: Archive) -> Controller:
+    pomdp = unpack_pomdp(archive)
+    nodes = unpack_labels(archive.arrays["controller/nodes"], "node")
+    n_nodes, n_inputs = len(nodes), pomdp.n_observations + 1
+    actions = archive.array("controller/actions", np.int64, (n_nodes,))
+    starts = archive.array("controller/starts", np.int64, (n_inputs,))
+    moves = archive.array("controller/moves", np.int64).reshape(-1, 3)
+    stops = pomdp.n_actions, (n_nodes, n_inputs, n_nodes), n_nodes + 1
+    for indices, stop in zip((actions, moves, starts + 1), stops, strict=True):
+        if ((indices < 0) | (indices >= stop)).any():
             raise ValueError("its nodes do not fit its POMDP")
-        falls_back = bool(archive.header["falls_back"])
-        return Controller._of(pomdp, nodes, actions, moves, starts, falls_back=falls_back)
+    falls_back = bool(archive.header["falls_back"])
+    return Controller._of(pomdp, nodes, actions, moves, starts, falls_back=falls_back)
+
+
+POLICY_UNPACKERS = {POLICY: unpack_policy, CONTROLLER: unpack_controller}

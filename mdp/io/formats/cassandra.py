@@ -65,9 +65,9 @@ def load_cassandra(source: SourceText, discount: float | None) -> MDP | POMDP:
     transitions = _distributions(parser, tables["T"]).tocoo()
     cells = (*np.divmod(transitions.row.astype(np.int64), n_states), transitions.col)
     sensor_rows = cells[0] * n_states + transitions.col  # Each transition's row of O.
-    sensor = (
-        None if parser.observations is None else _distributions(parser, tables["O"], sensor_rows)
-    )
+    sensor = None
+    if parser.observations is not None:
+        sensor = _distributions(parser, tables["O"], sensor_rows)
     rewards = {kind: _expected_rewards(tables["R"], cells, sensor, sensor_rows)}
     model = assemble(
         cells[1],
@@ -197,9 +197,8 @@ class _NameIndex(dict[str, int]):
     def __missing__(self, word: str) -> int:
         # Among states that are named 1, 2 and 3, a 0 is an error and not an index.
         is_index = _is_index(word) and int(word) < len(self.labels)
-        if not is_index or (
-            isinstance(self.labels[0], int) and self.labels[int(word)] != int(word)
-        ):
+        are_numbered = isinstance(self.labels[0], int)
+        if not is_index or (are_numbered and self.labels[int(word)] != int(word)):
             hint = "" if word.isdecimal() else did_you_mean(word, self)
             raise LookupError(f"there is no {self.kind} {word!r:.60} among {self.labels}.{hint}")
         self[word] = int(word)
@@ -215,7 +214,8 @@ class CassandraParser:
     """
 
     def __init__(self, source: SourceText) -> None:
-        self.source, self.text = source, _COMMENT.sub("", source.text)
+        self.text = _COMMENT.sub("", source.text)
+        self.source = SourceText(source.path, self.text)
         self.preamble: dict[str, Statement] = {}
         for head, body in self._statements():
             if not head["key"]:
@@ -237,8 +237,7 @@ class CassandraParser:
 
     def locate(self, offset: int | None) -> str:
         """The file, and the line of a position in its text."""
-        line = "" if offset is None else f", line {self.text.count(chr(10), 0, offset) + 1}"
-        return f"{self.source.path}{line}"
+        return self.source.locate(None if offset is None else self.source.line_at(offset))
 
     def error(self, offset: int | None, problem: str) -> FileError:
         """The error for a fault at a position in the text."""
@@ -260,15 +259,9 @@ class CassandraParser:
 
     def tables(self, start: Array) -> dict[str, WildcardTable]:
         """T(a, s, s'), O(a, s', o) and R(a, s, s', o). An MDP has no O, and a single o in R."""
-        observations = (
-            _NameIndex("observation", ["1"]) if self.observations is None else self.observations
-        )
-        transition_axes = self.actions, self.states, self.states
-        axes = {
-            "T": transition_axes,
-            "O": (*transition_axes[:2], observations),
-            "R": (*transition_axes, observations),
-        }
+        states, seen = self.states, self.observations or _NameIndex("observation", ["1"])
+        rest = {"T": [states], "O": [seen], "R": [states, seen]}
+        axes = {name: [self.actions, states, *rest[name]] for name in rest}
         tables = {name: WildcardTable(name, [len(x.labels) for x in axes[name]]) for name in axes}
         for statement in islice(self._statements(), len(self.preamble), None):
             head, body = statement
@@ -296,9 +289,8 @@ class CassandraParser:
                 value = float(statement[1])
             except ValueError:
                 value = math.nan
-            table.add(
-                prefix, value if math.isfinite(value) else self.numbers(statement, 1)[0], offset
-            )
+            value = value if math.isfinite(value) else self.numbers(statement, 1)[0]
+            table.add(prefix, value, offset)
         return tables
 
     def _add_block(
@@ -375,9 +367,8 @@ def _read_start(parser: CassandraParser) -> Array:
         row = sp.csr_array(parser.numbers(statement, n_states)[None])
         if not row.nnz:
             raise parser.error(offset, "the start's probabilities are all 0.")
-        return np.asarray(
-            _normalize_rows(row, lambda _: f"{parser.locate(offset)}, start").toarray()[0]
-        )
+        row = _normalize_rows(row, lambda _: f"{parser.locate(offset)}, start")
+        return np.asarray(row.toarray()[0])
     try:
         listed = [parser.states[word] for word in words]
     except LookupError as error:

@@ -65,7 +65,7 @@ def _read_header(source: SourceText, lines: Iterator[tuple[int, str]]) -> _Secti
         if text.strip() and not text.lstrip().startswith("//"):
             if not section:
                 raise source.syntax_error(line, text.split(), "@type: MDP")
-            header[section].append((line, text))
+            header[section].append((line, text.rstrip("\n")))
     raise source.error(None, "it has no @model section.")
 
 
@@ -78,10 +78,8 @@ def _section_line(source: SourceText, header: _Sections, section: str) -> tuple[
 
 def _refuse_parameters_and_intervals(source: SourceText, header: _Sections) -> None:
     for line, text in header.get("parameters", []):
-        raise source.error(
-            line,
-            f"the model has parameters ({text.strip():.60}). Give them values and export again.",
-        )
+        problem = f"the model has parameters ({text.strip():.60})."
+        raise source.error(line, f"{problem} Give them values and export again.")
     for line, text in header.get("value_type", []):
         if "interval" in text.lower():
             raise unsupported_type(source, line, "IMDP")

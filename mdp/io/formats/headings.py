@@ -77,11 +77,8 @@ def state_labels(row_labels: Sequence[Any] | None, header: Sequence[Any] | None)
     """The states, in the order of the rows, without a word such as "from" that all of them have."""
     cells = row_labels or header or []
     if row_labels and header and not match_headings(row_labels, header, by_label_only=True):
-        cells = (
-            header
-            if [*map(_normalized, row_labels)] == list(range(len(row_labels)))
-            else row_labels
-        )
+        are_numbered = [*map(_normalized, row_labels)] == list(range(len(row_labels)))
+        cells = header if are_numbered else row_labels
     elif row_labels and header and {*map(_normalized, row_labels)} != {*map(_normalized, header)}:
         cells = [_without_direction(cell) for cell in row_labels]
     return [label_of(cell) for cell in cells]

@@ -48,8 +48,6 @@ _HEADER_BYTES = 128
 # Element types of the Level 5 MAT-file format: miMATRIX and miCOMPRESSED.
 _ARRAY, _COMPRESSED = 14, 15
 _DATA_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}  # The types of numbers and of text.
-_MAX_NESTING = 100
-_CHUNK = 2**14
 
 
 def load_mat(path: FilePath, discount: float | None) -> MDP:
@@ -89,9 +87,8 @@ def load_mat(path: FilePath, discount: float | None) -> MDP:
     if not rewards:
         warn_about(path, "no variable such as R or G holds rewards, so they are 0.")
     if unused:
-        warn_about(
-            path, f"the model is in {' and '.join(used)}. Not read: {', '.join(unused):.300}."
-        )
+        skipped = ", ".join(unused)
+        warn_about(path, f"the model is in {' and '.join(used)}. Not read: {skipped:.300}.")
     unavailable = _unavailable_pairs(rewards, n_states, n_actions)
     warn_of_empty_rows(empty_rows(matrices) & ~unavailable, locate)
     matrices = [_without_rows(x, unavailable[:, action]) for action, x in enumerate(matrices)]
@@ -119,11 +116,8 @@ def _names_in_scope(transitions: str, role: str, variables: dict[str, Any]) -> l
 
 
 def _is_discount(value: Any) -> bool:
-    return (
-        isinstance(value, np.ndarray)
-        and _is_numeric(value)
-        and value.size == 1 >= value.item() >= 0
-    )
+    is_number = isinstance(value, np.ndarray) and _is_numeric(value) and value.size == 1
+    return is_number and 0 <= value.item() <= 1
 
 
 def _is_distribution(value: Any, n_states: int) -> bool:
@@ -293,7 +287,6 @@ def is_mat(path: FilePath) -> bool:
 def _read_variables(path: FilePath) -> dict[str, Any]:
     """Arrays by name, such as "model.P" in a struct. A cell array of matrices is a list."""
     from scipy.io import loadmat, whosmat
-    from scipy.io.matlab import MatReadError
 
     with open_file(path) as file:
         head = file.read(_HEADER_BYTES)
@@ -304,9 +297,6 @@ def _read_variables(path: FilePath) -> dict[str, Any]:
             )
         try:
             size = _unpacked_size(file, head, path)
-            if order := {b"IM": "<", b"MI": ">"}.get(head[_HEADER_BYTES - 2 :]):
-                file.seek(_HEADER_BYTES)
-                _check_elements(memoryview(file.read()), order, 0)
             file.seek(0)
             for name, shape, kind in whosmat(file):
                 if kind not in ("sparse", "logical") and math.prod(shape) > size:
@@ -317,17 +307,8 @@ def _read_variables(path: FilePath) -> dict[str, Any]:
             return dict(pair for key, x in named.items() for pair in _flatten(key, x, 0))
         except FileError:
             raise
-        except (MatReadError, OSError, EOFError, zlib.error, struct.error, MemoryError) as error:
+        except Exception as error:  # SciPy raises many types on bad bytes.
             raise damaged(path, f"it is not a whole MATLAB file: {error}") from error
-        except (
-            ArithmeticError,
-            LookupError,
-            NameError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-        ) as error:
-            raise damaged(path, f"its contents are not a MATLAB file's: {error}") from error
 
 
 def _is_numeric(value: Any) -> bool:
@@ -337,17 +318,16 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _unpacked_size(file: BinaryIO, head: bytes, path: FilePath) -> int:
-    """Count what the compressed variables unpack to, without keeping it."""
-    size = os.fstat(file.fileno()).st_size
-    tag = struct.Struct("<II" if head.endswith(b"IM") else ">II")
-    while head.endswith((b"IM", b"MI")) and size <= MAX_MAT_BYTES and (top := file.read(tag.size)):
-        kind, length = tag.unpack(top)
-        end, stream = file.tell() + length, zlib.decompressobj()
-        while kind == _COMPRESSED and size <= MAX_MAT_BYTES and not stream.eof:
-            if not (chunk := file.read(min(_CHUNK, end - file.tell()))):
-                break
-            size += len(stream.decompress(chunk))
-        file.seek(end)
+    """Check each variable of a Level 5 file, and count the bytes that they unpack to."""
+    size, order = os.fstat(file.fileno()).st_size, {b"IM": "<", b"MI": ">"}.get(head[-2:])
+    while order and size <= MAX_MAT_BYTES and (tag := file.read(8)):
+        kind, length = struct.unpack(f"{order}II", tag)
+        data = file.read(min(length, size))
+        if kind == _COMPRESSED:
+            data = zlib.decompressobj().decompress(data, MAX_MAT_BYTES + 1 - size)
+            size += len(data)
+        if size <= MAX_MAT_BYTES:
+            _check_elements(memoryview(data if kind == _COMPRESSED else tag + data), order)
     if size > MAX_MAT_BYTES:
         raise FileError(
             f"{path} unpacks to over {MAX_MAT_BYTES / 2**30:g} GiB, which is the limit. Save "
@@ -356,23 +336,17 @@ def _unpacked_size(file: BinaryIO, head: bytes, path: FilePath) -> int:
     return size
 
 
-def _check_elements(data: memoryview, order: str, depth: int) -> list[int]:
+def _check_elements(data: memoryview, order: str) -> list[int]:
     """The type of each element. SciPy trusts these, and a wrong one crashes Python."""
-    if depth > _MAX_NESTING:
-        raise ValueError("its cells or structs nest too deeply")
     kinds, offset = [], 0
     while offset + 8 <= len(data):
         kind, length = struct.unpack_from(f"{order}II", data, offset)
         if kind >> 16:  # A small element shares these 8 bytes with its length.
             kind, length = kind & 0xFFFF, 0
-        body, offset = (
-            data[offset + 8 : offset + 8 + length],
-            offset + 8 + length + (-length % 8) * (depth > 0),
-        )
-        if kind == _COMPRESSED and not depth:
-            _check_elements(memoryview(zlib.decompressobj().decompress(body)), order, 1)
-        elif kind == _ARRAY and length:
-            parts = _check_elements(body, order, depth + 1)
+        body = data[offset + 8 : offset + 8 + length]
+        offset += 8 + length + -length % 8
+        if kind == _ARRAY and length:
+            parts = _check_elements(body, order)
             [flags] = struct.unpack_from(f"{order}I", body, 8)
             # The low byte is the class: 5 is sparse, and 4 to 15 hold data. 0x800 means complex.
             # Flags, shape and name; a sparse array's indices; real and any imaginary numbers.

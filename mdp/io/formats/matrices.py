@@ -139,9 +139,7 @@ def find_sheet_matrices(
         elif next(book.rows(title), None):
             unread.append(title)
     if unread:
-        warn_about(
-            path, f"these sheets are neither matrices nor rewards, and are not read: {unread}."
-        )
+        warn_about(path, f"these sheets are neither matrices nor rewards, so not read: {unread}.")
     return dict(zip(_action_labels(matrices), matrices.values(), strict=True)), reward_sheets
 
 
@@ -156,10 +154,8 @@ def _is_action(title: str, block: CellBlock, titles: Iterable[str]) -> bool:
         return False
     if empty_rows([matrix]).any() or not are_stochastic([matrix]):
         return False
-    advice = "If it holds rewards, name it 'rewards'."
-    warn_about(
-        block.location.rpartition(",")[0], f"its rows sum to 1, so it is an action's. {advice}"
-    )
+    problem = "its rows sum to 1, so it is an action's. If it holds rewards, name it 'rewards'."
+    warn_about(block.location.rpartition(",")[0], problem)
     return True
 
 
@@ -312,32 +308,19 @@ def _reward_array(block: CellBlock, rows: Labels, columns: Labels) -> Array | No
     candidates.sort(key=lambda x: (x.row_labels is None) + (x.header is None))  # Most labels first.
     for candidate in candidates:
         shape = len(candidate.rows), len(candidate.rows[0][1])
+        keeps_header = block.header is None or candidate.header is not None
         for is_transposed, (row_axis, column_axis) in enumerate([(rows, columns), (columns, rows)]):
-            order = (
-                _positions(row_axis, candidate.row_labels, shape[0]),
-                _positions(column_axis, candidate.header, shape[1]),
-            )
-            if order[0] is not None and order[1] is not None and _keeps_header(block, candidate):
-                numbers = candidate.numbers(None)[np.ix_(order[0], order[1])]
+            down = _positions(row_axis, candidate.row_labels, shape[0])
+            across = _positions(column_axis, candidate.header, shape[1])
+            if down and across and keeps_header:
+                numbers = candidate.numbers(None)[np.ix_(down, across)]
                 return numbers.T if is_transposed else numbers
         # One column, headed "reward" or not at all, applies to every action.
-        is_unlabelled = (
-            not candidate.header
-            or len(columns) == 1
-            or _REWARD_TITLE.search(str(candidate.header[0]))
-        )
-        if (
-            shape[1] == 1
-            and is_unlabelled
-            and (by_state := _positions(rows, candidate.row_labels, shape[0]))
-        ):
+        heading = str(candidate.header[0]) if candidate.header and len(columns) > 1 else "reward"
+        by_state = _positions(rows, candidate.row_labels, shape[0])
+        if shape[1] == 1 and by_state and _REWARD_TITLE.search(heading):
             return np.repeat(candidate.numbers(None)[by_state], len(columns), axis=1)
     return None
-
-
-def _keeps_header(block: CellBlock, candidate: CellBlock) -> bool:
-    """Whether an interpretation keeps the row of words above the numbers, if there is one."""
-    return block.header is None or candidate.header is not None
 
 
 def _positions(wanted: Labels, given: Sequence[Any] | None, size: int) -> list[int] | None:

@@ -169,7 +169,7 @@ class ExplicitModel:
         )
         if invalid.any():
             raise self._sum_error(entries, np.flatnonzero(pairs == pairs[first]), problem)
-        where = f"{self.source.path}, line {entries.lines[first]}"
+        where = self.source.locate(entries.lines[first])
         warn_about(where, f"{problem} That is taken for rounding, and all such sums were rescaled.")
         return np.asarray(probabilities / sums)
 

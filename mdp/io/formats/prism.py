@@ -9,10 +9,10 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cache
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,8 +69,7 @@ _REWARD_NAME = re.compile(r'^# *Reward structure:? *"([^"\n]+)"', re.MULTILINE)
 _STATE_REWARD_SUFFIXES = (".srew", ".state.rew")
 
 
-@dataclass(frozen=True)
-class _Companion:
+class _Companion(NamedTuple):
     """A companion file, or a section of a .pexp. `structure` identifies its reward model."""
 
     source: SourceText
@@ -83,9 +82,7 @@ def load_tra(path: FilePath, discount: float | None) -> MDP:
     transitions, is_storm = _read_transitions(read_source(path))
     companions = _find_companions(path)
     if is_storm and not any(companion.suffix == ".lab" for companion in companions):
-        warn_about(
-            path, "no .lab file shares its stem, so it has no groups, and starts in state 0."
-        )
+        warn_about(path, "no .lab file shares its stem, so it has no groups and starts in state 0.")
     return _build_model(transitions, companions, discount)
 
 
@@ -115,17 +112,15 @@ def _build_model(
     transitions: ExplicitModel, companions: list[_Companion], discount: float | None
 ) -> MDP:
     groups, states = {}, None
-    for companion in companions:
-        if companion.suffix == ".obs":
-            raise unsupported_type(companion.source, companion.source.first_line, "POMDP")
-        if companion.suffix == ".sta":
-            states = _read_states(companion.source, transitions.n_states)
-        elif companion.suffix == ".lab":
-            groups = _read_labels(companion.source, transitions.n_states)
+    for source, suffix, _ in companions:
+        if suffix == ".obs":
+            raise unsupported_type(source, source.first_line, "POMDP")
+        if suffix == ".sta":
+            states = _read_states(source, transitions.n_states)
+        elif suffix == ".lab":
+            groups = _read_labels(source, transitions.n_states)
             if start_label(groups) is None:
-                warn_about(
-                    companion.source.path, "no state is labelled init, so the start is state 0."
-                )
+                warn_about(source.path, "no state is labelled init, so the start is state 0.")
     return transitions.to_mdp(groups, _read_rewards(companions, transitions), states, discount)
 
 
@@ -145,8 +140,7 @@ def _read_transitions(source: SourceText) -> tuple[ExplicitModel, bool]:
         return ExplicitModel(entries, n_states, dtmc=dtmc), True
     dtmc = len(words) == 2
     if kind := _MODEL_TYPE.search(source.text, 0, 10_000):
-        type_line = source.first_line + source.text.count("\n", 0, kind.start())
-        dtmc = is_dtmc(source, type_line, kind[1])
+        dtmc = is_dtmc(source, source.line_at(kind.start()), kind[1])
     elif not all(word.isdecimal() for word in words):
         raise source.syntax_error(line, words, "mdp`, `dtmc` or `STATES [CHOICES] TRANSITIONS")
     counts = read_counts(source, line, words, f"STATES {'' if dtmc else 'CHOICES '}TRANSITIONS")
@@ -243,10 +237,9 @@ def _read_entries(source: SourceText, body: _Lines, value: str, *, dtmc: bool) -
             indices.extend((line, int(words[0]), choice, int(words[width - 2]), name_code))
         except (ValueError, IndexError, OverflowError) as error:
             raise source.syntax_error(line, words, form, error) from None
-    lines, states, choices, next_states, names = np.asarray(indices).reshape(-1, 5).T
-    return TransitionEntries(
-        source, lines, states, choices, next_states, np.asarray(values), names, [*name_codes]
-    )
+    lines, states, choices, entered, names = np.asarray(indices).reshape(-1, 5).T
+    columns = states, choices, entered, np.asarray(values), names
+    return TransitionEntries(source, lines, *columns, [*name_codes])
 
 
 def _is_name(word: str) -> bool:
@@ -260,8 +253,7 @@ def _read_labels(source: SourceText, n_states: int) -> dict[str, list[int]]:
         if not (end := re.search(r"#END\b", source.text, re.IGNORECASE)):
             raise source.error(None, "no #END follows the names under #DECLARATION.")
         names = {name: name for name in source.text[: end.start()].split()[1:]}
-        line = source.first_line + source.text.count("\n", 0, end.end())
-        body = SourceText(source.path, source.text[end.end() :], line).words()
+        body = SourceText(source.path, source.text[end.end() :], source.line_at(end.end())).words()
     else:
         line, words = next(body, (source.first_line, []))
         if not words or _NUMBERED_NAME.sub("", " ".join(words)):
@@ -288,11 +280,11 @@ def _read_states(source: SourceText, n_states: int) -> Labels | None:
     if not (header := re.fullmatch(r"\(([\w.,]*)\)", "".join(words))):
         raise source.syntax_error(top, words, "(variable,variable,...)")
     fields, rows = tuple(header[1].split(",")), dict[int, tuple[Any, ...]]()
-    values: dict[str, Any] = _ValueCache(_FLAGS)
+    parse = cache(_parse_value)
     for line, words in body:
         try:
             first, listed = "".join(words).split(":")
-            state, row = int(first), tuple(map(values.__getitem__, listed[1:-1].split(",")))
+            state, row = int(first), tuple(map(parse, listed[1:-1].split(",")))
             if len(row) != len(fields) or listed[0] + listed[-1] != "()":
                 raise ValueError(listed)
         except ValueError:
@@ -310,51 +302,37 @@ def _read_states(source: SourceText, n_states: int) -> Labels | None:
     return Labels(map(record_type("State", fields)._make, ordered))
 
 
-class _ValueCache(dict[str, Any]):
-    """Each distinct value is parsed once."""
-
-    def __missing__(self, text: str) -> Any:
-        self[text] = int(text) if text.lstrip("-").isdecimal() else parse_real(text)
-        return self[text]
+def _parse_value(text: str) -> Any:
+    if text in _FLAGS:
+        return _FLAGS[text]
+    return int(text) if text.lstrip("-").isdecimal() else parse_real(text)
 
 
 def _read_rewards(companions: list[_Companion], transitions: ExplicitModel) -> dict[str, Array]:
     """For each reward model, the reward of each transition: its own plus its state's."""
-    companions = [companion for companion in companions if companion.suffix.endswith("rew")]
-    require_memory(
-        24 * len(companions) * transitions.states.size, f"{len(companions):,} reward files"
-    )
-    stated = [_REWARD_NAME.search(companion.source.text, 0, 10_000) for companion in companions]
-    names = {
-        companion.structure: name[1]
-        for companion, name in zip(companions, stated, strict=True)
-        if name
-    }
+    files = [companion for companion in companions if companion.suffix.endswith("rew")]
+    require_memory(24 * len(files) * transitions.states.size, f"{len(files):,} reward files")
+    stated = [_REWARD_NAME.search(file.source.text, 0, 10_000) for file in files]
+    names = {file.structure: name[1] for file, name in zip(files, stated, strict=True) if name}
     rewards: dict[str, Array] = {}
     given: dict[tuple[str, bool], SourceText] = {}
-    for companion, own in zip(companions, stated, strict=True):
-        default_name = (
-            f"reward{companion.structure}" if companion.structure.isdigit() else companion.structure
-        )
-        name = own[1] if own else names.get(companion.structure, default_name or "reward")
-        earlier = given.setdefault(
-            (name, companion.suffix in _STATE_REWARD_SUFFIXES), companion.source
-        )
-        if earlier is not companion.source:
-            raise companion.source.error(
-                None, f"{earlier.path} also gives these rewards of {name!r}. Keep one of them."
-            )
-        rewards[name] = rewards.get(name, 0.0) + _read_reward_file(companion, transitions)
-    if len(rewards) == 1 and not names and companions[0].structure.isdigit():
+    for (source, suffix, structure), own in zip(files, stated, strict=True):
+        default_name = f"reward{structure}" if structure.isdigit() else structure or "reward"
+        name = own[1] if own else names.get(structure, default_name)
+        earlier = given.setdefault((name, suffix in _STATE_REWARD_SUFFIXES), source)
+        if earlier is not source:
+            problem = f"{earlier.path} also gives these rewards of {name!r}. Keep one of them."
+            raise source.error(None, problem)
+        rewards[name] = rewards.get(name, 0.0) + _read_reward_file(source, suffix, transitions)
+    if len(rewards) == 1 and not names and files[0].structure.isdigit():
         return {"reward": rewards[name]}  # One reward model with no name needs no number.
     return rewards
 
 
-def _read_reward_file(companion: _Companion, transitions: ExplicitModel) -> Array:
-    source, body = companion.source, companion.source.words()
-    by_state = companion.suffix in _STATE_REWARD_SUFFIXES
+def _read_reward_file(source: SourceText, suffix: str, transitions: ExplicitModel) -> Array:
+    body, by_state = source.words(), suffix in _STATE_REWARD_SUFFIXES
     line, counts = 0, []
-    if companion.suffix in (".srew", ".trew"):
+    if suffix in (".srew", ".trew"):
         form = "STATES ENTRIES" if by_state or transitions.dtmc else "STATES CHOICES ENTRIES"
         line, words = next(body, (source.first_line, []))
         counts = read_counts(source, line, words, form)
@@ -398,9 +376,8 @@ def _transition_rewards(entries: TransitionEntries, transitions: ExplicitModel) 
     entries.check_states(transitions.n_states)
     source.require(np.isfinite(entries.values), lines, NOT_FINITE, entries.values)
     problem = "the model has no such transition to state {}. Its files must be of one export."
-    known, positions = np.unique(
-        transitions.pairs << 32 | transitions.next_states, return_inverse=True
-    )
+    keys = transitions.pairs << 32 | transitions.next_states
+    known, positions = np.unique(keys, return_inverse=True)
     pairs, is_choice = _search_sorted(transitions.keys, entries.states << 32 | entries.choices)
     found, is_transition = _search_sorted(known, pairs << 32 | entries.next_states)
     source.require(is_choice & is_transition, lines, problem, entries.next_states)

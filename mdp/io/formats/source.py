@@ -11,18 +11,17 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from mdp._utils.arrays import Array
+from mdp._utils.delimited import text_lines
 from mdp.errors import FileError
 from mdp.io.files import MAX_TEXT_BYTES, FilePath, damaged, decode, open_file, read_text
 
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 MAX_COMPRESSION_RATIO = 400
 MAX_LINES = 100_000_000
-MAX_LINE_LENGTH = 2**24
 
 _ALWAYS_ALLOWED_BYTES = 2**24
 _CHUNK = 2**20
@@ -39,7 +38,7 @@ class SourceText:
     first_line: int = 1
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        return enumerate(chain.from_iterable(self._chunks()), self.first_line)
+        return enumerate(text_lines(self.text), self.first_line)
 
     def words(self) -> Iterator[tuple[int, list[str]]]:
         """The words of each line that is neither empty nor a comment."""
@@ -47,9 +46,16 @@ class SourceText:
             if (words := line.split()) and words[0][0] != "#":
                 yield number, words
 
+    def line_at(self, offset: int) -> int:
+        """The number of the line that holds a position in the text."""
+        return self.first_line + self.text.count("\n", 0, offset)
+
+    def locate(self, line: Any) -> str:
+        """How a message names a line, or the whole file if `line` is None."""
+        return f"{self.path}{'' if line is None else f', line {line}'}"
+
     def error(self, line: Any, problem: str) -> FileError:
-        """The error for a fault in a line, or in the whole file if `line` is None."""
-        return FileError(f"{self.path}{'' if line is None else f', line {line}'}: {problem}")
+        return FileError(f"{self.locate(line)}: {problem}")
 
     def require(self, valid: Array, lines: Array, problem: str, shown: Array) -> None:
         """Refuse the first entry that is not valid. Its value in `shown` goes in `problem`."""
@@ -64,17 +70,6 @@ class SourceText:
         if isinstance(cause, NotANumberError):
             return self.error(line, str(cause))
         return self.error(line, f"expected `{expected}`, not {' '.join(words[:20])!r:.80}.")
-
-    def _chunks(self) -> Iterator[list[str]]:
-        start = 0
-        while start < len(self.text):
-            stop = self.text.find("\n", start + _CHUNK)
-            stop = len(self.text) if stop < 0 else stop
-            if stop - start > _CHUNK + MAX_LINE_LENGTH:
-                line = self.first_line + self.text.count("\n", 0, stop)
-                raise self.error(line, f"the limit is {MAX_LINE_LENGTH:,} characters a line.")
-            yield self.text[start:stop].split("\n")
-            start = stop + 1
 
 
 class NotANumberError(ValueError):
@@ -108,9 +103,9 @@ def uncompressed_name(path: FilePath) -> Path:
 def read_source(path: FilePath) -> SourceText:
     """Read a file, decompressing it if its suffix says so. It may be empty."""
     with open_file(path) as file:
-        size = os.fstat(file.fileno()).st_size
         if opener := _DECOMPRESSORS.get(Path(path).suffix.lower()):
-            return as_source(path, decode(_decompress(opener(file), path, size), path))
+            data = _decompress(opener(file), path, os.fstat(file.fileno()).st_size)
+            return as_source(path, decode(data, path))
     return as_source(path, read_text(path, allow_empty=True))
 
 

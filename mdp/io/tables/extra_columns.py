@@ -95,12 +95,11 @@ def read_groups(table: InputTable, states: Array, n_states: int) -> dict[str, Ar
     groups = {}
     for column in table.extra_columns:
         if name := _declared_name(column, GROUP):
-            single = replace(table, columns={"group": column})
-            flags = single.flags("group")
-            single.refuse(flags & (states < 0), "group", "is on a row that has no state")
+            flags = table.flags(column)
+            table.refuse(flags & (states < 0), column, "is on a row that has no state")
             groups[name] = np.bincount(states[flags], minlength=n_states) > 0
             contradicts = column.filled & ~flags & (states >= 0) & groups[name][states]
-            single.refuse(contradicts, "group", "contradicts another row of the same state")
+            table.refuse(contradicts, column, "contradicts another row of the same state")
     _check_distinct(table, GROUP, len(groups))
     return groups
 
@@ -117,9 +116,7 @@ def _check_distinct(table: InputTable, prefix: str, distinct: int) -> None:
 
 
 def _may_be_measure(column: Column, is_log: bool) -> bool:
-    if name_after(None, column.name):
-        return False
-    if is_log and position_role(column.name):
+    if name_after(None, column.name) or (is_log and position_role(column.name)):
         return False
     return not is_bookkeeping(column.name) or (not is_log and column.name.lower() in DURATIONS)
 
@@ -129,12 +126,11 @@ def _measure_values(table: InputTable, column: Column) -> Array:
     if not table.path:
         cells = [BLANK if isinstance(cell, str) and not cell else cell for cell in column.cells]
         column = replace(column, cells=cells)
-    table = replace(table, columns={**table.columns, "measure": column})
     try:
-        return table.numbers("measure")
+        return table.numbers(column)
     except (FileError, ModelError) as error:
         try:
-            return table.flags("measure").astype(float)
+            return table.flags(column).astype(float)
         except (FileError, ModelError):
             raise error from None
 
@@ -190,15 +186,11 @@ def drop_field_columns(
         return table, labels
     known = {name for kind in labels.types for name in fields_of(kind)}
     if str in labels.types:
-        known.update(
-            *(_PRINTED_FIELD.findall(x) for x in labels[:_STATES_CHECKED] if isinstance(x, str))
-        )
+        texts = [label for label in labels[:_STATES_CHECKED] if isinstance(label, str)]
+        known.update(*map(_PRINTED_FIELD.findall, texts))
     found = [column for column in table.extra_columns if column.name in known]
-    if (
-        tuple in labels.types
-        and not found
-        and (found := _find_field_columns(table, labels, states))
-    ):
+    is_unnamed = tuple in labels.types and not found
+    if is_unnamed and (found := _find_field_columns(table, labels, states)):
         names = tuple(name_after(FIELD, column.name) or column.name for column in found)
         record, size = record_type("State", names), len(found)
         labels = Labels(record(*x) if type(x) is tuple and len(x) == size else x for x in labels)

@@ -6,12 +6,10 @@ from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass, replace
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from mdp._utils.arrays import Array
 from mdp.builders.amounts import NamedAmounts
 from mdp.errors import ModelError
 from mdp.io.tables.cells import label_text
@@ -43,7 +41,7 @@ def as_table(data: Any, roles: tuple[str, ...]) -> InputTable:
         )
     rows = data.tolist() if isinstance(data, np.ndarray) else list(data)
     if any(map(is_dataclass, set(map(type, rows)))):
-        rows = [_dataclass_dict(row) if is_dataclass(row) else row for row in rows]
+        rows = [_as_dict(row) if is_dataclass(row) else row for row in rows]
     records = getattr(getattr(data, "dtype", None), "names", None)
     fields = {kind: getattr(kind, "_fields", records or ()) for kind in set(map(type, rows))}
     named = {
@@ -84,7 +82,7 @@ def _columns_frame(columns: Mapping[Any, Any]) -> Any:
         raise ModelError(f"Table: each column needs one value for each row ({error}).") from None
 
 
-def _dataclass_dict(row: Any) -> dict[str, Any]:
+def _as_dict(row: Any) -> dict[str, Any]:
     return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
 
 
@@ -109,36 +107,82 @@ def _is_positional(fields: Sequence[str], rows: list[Any], roles: Sequence[str])
 
 def _frame_table(frame: Any) -> InputTable:
     """A DataFrame as a table. Named index levels count as columns, and empty rows are dropped."""
-    import pandas as pd
+    attrs, frame = frame.attrs, with_index_columns(frame).dropna(how="all")
+    marked = attrs.get("measures", ())  # By `to_frame`.
+    columns = [(measure_heading(x) if x in marked else x, cells) for x, cells in frame.items()]
+    table = _table(columns, frame.index)
+    if attrs.get(NONE_IS_A_LABEL):
+        return _with_none_labels(table, {role_of(name): cells for name, cells in columns})
+    return table
 
-    has_none = frame.attrs.get(NONE_IS_A_LABEL)
-    frame = _with_measure_columns(with_index_columns(frame).dropna(how="all"))
-    names = list(frame.columns)
+
+def _rows_table(rows: list[Any], roles: Sequence[str]) -> InputTable:
+    """Convert tuples in the order of `roles`, the last of which is optional."""
+    for number, row in enumerate(rows):
+        _check_row(number, row, roles)
+    cells = ([row[at] if at < len(row) else BLANK for row in rows] for at in range(len(roles)))
+    table = _table(list(zip(roles, cells, strict=True)), range(len(rows)))
+    for column in table.columns.values():
+        is_nan = [to_python(x == x) is not True for x in column.cells]  # Or is pandas.NA.
+        table.refuse(np.take(is_nan, column.codes), column, "is neither a label nor a number")
+    return table
+
+
+def _table(given: list[tuple[Any, Any]], row_numbers: Any) -> InputTable:
+    """The table with these named columns, each a list or a Series."""
+    given = [part for name, cells in given for part in _split_amounts(name, cells)]
+    names = [name for name, _ in given]
     try:
         positions = find_columns(names)
     except ValueError as error:
         raise ModelError(f"Table: {error}") from None
-
-    def column(position: int) -> Column:
-        try:
-            codes, cells = pd.factorize(frame.iloc[:, position])
-        except TypeError as error:
-            raise _unhashable_error(names[position], error) from None
-        codes[codes < 0] = len(cells)
-        return Column(str(names[position]), codes, [*cells.tolist(), BLANK])
-
     others = []
     for position in other_columns(names, positions):
         with suppress(ModelError):  # Such as a column of `info` dicts.
-            others.append(column(position))
-    columns = {role: column(position) for role, position in positions.items()}
-    table = InputTable(columns, frame.index, names, extra_columns=others)
-    if has_none:
-        return _with_none_labels(table, {role: frame.iloc[:, at] for role, at in positions.items()})
-    return table
+            others.append(_encode(*given[position]))
+    columns = {role: _encode(*given[position]) for role, position in positions.items()}
+    return InputTable(columns, row_numbers, names, extra_columns=others)
 
 
-def _with_none_labels(table: InputTable, cells: Mapping[str, Any]) -> InputTable:
+def _encode(name: Any, cells: Any) -> Column:
+    """Number a column's distinct cells. Unless they are in a list, None and NaN are empty."""
+    try:
+        if isinstance(cells, list):
+            index = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+            codes = np.fromiter(map(index.__getitem__, cells), np.int64, len(cells))
+            return Column(str(name), codes, list(index))
+        codes, distinct = cells.factorize()
+    except TypeError as error:
+        raise ModelError(
+            f"The column {name!r} holds a value that cannot be a label or a number ({error}). "
+            "Turn lists and arrays into tuples."
+        ) from None
+    return Column(str(name), np.where(codes < 0, len(distinct), codes), [*distinct.tolist(), BLANK])
+
+
+def _split_amounts(name: Any, cells: Any) -> list[tuple[Any, Any]]:
+    """A column for each key of rewards that are dicts. Any other column stays as it is."""
+    may_have_dicts = role_of(name) == "reward" and getattr(cells, "dtype", "O") == "O"
+    if not (may_have_dicts and any(issubclass(x, Mapping) for x in set(map(type, cells)))):
+        return [(name, cells)]
+    import pandas as pd
+
+    cells, collector = pd.Series(cells, dtype=object), NamedAmounts()
+    try:
+        unnamed = array("d", collector.take(0, cells.where(cells.notna(), 0.0).tolist()))
+    except TypeError as error:
+        raise ModelError(f"Table: a reward is a number, or a dict of numbers ({error}).") from None
+    rewards, measures = collector.close(np.asarray(unnamed))
+    amounts = {measure_heading(key): x for key, x in measures.items()} or {name: rewards}
+    return [(key, pd.Series(x, cells.index).where(cells.notna())) for key, x in amounts.items()]
+
+
+def measure_heading(name: str) -> str:
+    """The heading that declares a column to be a measure."""
+    return f"{MEASURE}:{label_text(name)}"
+
+
+def _with_none_labels(table: InputTable, cells: Mapping[Any, Any]) -> InputTable:
     """Read None as a label where an outcome has it in a cell that must not be empty."""
     columns = dict(table.columns)
     outcome = table.filled("probability") | table.filled("reward") | table.filled("cost")
@@ -157,80 +201,10 @@ def _with_none_labels(table: InputTable, cells: Mapping[str, Any]) -> InputTable
     return replace(table, columns=columns)
 
 
-def _with_measure_columns(frame: Any) -> Any:
-    """Expand rewards that are dicts, and mark the columns that `to_frame` listed as measures."""
-    marked = [name for name in frame.attrs.get("measures", ()) if name in frame.columns]
-    frame = frame.rename(columns={name: _measure_heading(name) for name in marked})
-    for position, name in enumerate(frame.columns):
-        column = frame.iloc[:, position]
-        if role_of(name) == "reward" and column.dtype == object and _has_dicts(column):
-            given = column.notna().to_numpy()
-            amounts = _measure_columns(column.where(given, 0.0).tolist())
-            named = {heading: np.where(given, x, np.nan) for heading, x in amounts.items()}
-            return frame.drop(columns=name).assign(**named)
-    return frame
-
-
-def _has_dicts(cells: Iterable[Any]) -> bool:
-    return any(issubclass(kind, Mapping) for kind in set(map(type, cells)))
-
-
-def _measure_columns(rewards: list[Any]) -> dict[str, Array]:
-    """A column for each key of rewards that are dicts."""
-    collector = NamedAmounts()
-    try:
-        plain_rewards, measures = collector.close(
-            np.asarray(array("d", collector.take(0, rewards)))
-        )
-    except TypeError as error:
-        raise ModelError(f"Table: a reward is a number, or a dict of numbers ({error}).") from None
-    return {_measure_heading(name): x for name, x in measures.items()} or {"reward": plain_rewards}
-
-
-def _measure_heading(name: str) -> str:
-    return f"{MEASURE}:{label_text(name)}"
-
-
 def with_index_columns(frame: Any) -> Any:
     """A DataFrame with the named levels of its index made columns."""
     levels = [name for name in frame.index.names if name and name not in frame.columns]
     return frame.reset_index(levels) if levels else frame
-
-
-def _rows_table(rows: list[Any], roles: Sequence[str]) -> InputTable:
-    """Convert tuples in the order of `roles`, the last of which is optional."""
-    for number, row in enumerate(rows):
-        _check_row(number, row, roles)
-    if "reward" in roles and _has_dicts(map(itemgetter(roles.index("reward")), rows)):
-        return _dict_rewards_table(rows, roles)
-    columns = {}
-    for position, role in enumerate(roles):
-        cells = [row[position] if position < len(row) else BLANK for row in rows]
-        try:
-            index = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
-        except TypeError as error:
-            raise _unhashable_error(role, error) from None
-        codes = np.fromiter(map(index.__getitem__, cells), np.int64, len(cells))
-        columns[role] = Column(role, codes, list(index))
-    table = InputTable(columns, range(len(rows)), roles)
-    for role, column in columns.items():
-        # Neither NaN nor pandas.NA equals itself.
-        is_nan = np.array(
-            [to_python(cell == cell) is not True for cell in column.cells], dtype=bool
-        )
-        table.refuse(is_nan[column.codes], role, "is neither a label nor a number")
-    return table
-
-
-def _dict_rewards_table(rows: list[Any], roles: Sequence[str]) -> InputTable:
-    """Rows whose rewards are dicts. The labels do not go through pandas, which would lose None."""
-    import pandas as pd
-
-    at = roles.index("reward")
-    table = _rows_table([(*row[:at], 0.0, *row[at + 1 :]) for row in rows], roles)
-    named = _frame_table(pd.DataFrame(_measure_columns([row[at] for row in rows])))
-    columns = {role: column for role, column in table.columns.items() if role != "reward"}
-    return replace(table, columns=columns | named.columns, extra_columns=named.extra_columns)
 
 
 def _check_row(number: int, row: Any, roles: Sequence[str]) -> None:
@@ -238,10 +212,3 @@ def _check_row(number: int, row: Any, roles: Sequence[str]) -> None:
         raise ModelError(
             f"Row {number}: expected ({', '.join(roles[:-1])}[, {roles[-1]}]), not {row!r}."
         )
-
-
-def _unhashable_error(name: object, error: TypeError) -> ModelError:
-    return ModelError(
-        f"The column {name!r} holds a value that cannot be a label or a number ({error}). "
-        "Turn lists and arrays into tuples."
-    )

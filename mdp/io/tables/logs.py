@@ -27,10 +27,10 @@ _MISSING_VALUES = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
 
 def log_model(
     table: InputTable,
-    *,
     discount: float | None,
     start: Any = None,
     terminal: Any = None,
+    *,
     warn_if_incomplete: bool = False,
 ) -> EstimatedMDP:
     """The maximum-likelihood model of a log. Arguments override what the table itself says.
@@ -137,9 +137,8 @@ def _blank_missing_labels(table: InputTable) -> InputTable:
         cells = columns[role].cells
         words = {cell for cell in cells if isinstance(cell, str) and cell[0] not in "-(0123456789"}
         if 0 < len(words) < len(cells) and {word.casefold() for word in words} <= _MISSING_VALUES:
-            columns[role] = replace(
-                columns[role], cells=[BLANK if x in words else x for x in cells]
-            )
+            cells = [BLANK if cell in words else cell for cell in cells]
+            columns[role] = replace(columns[role], cells=cells)
     return replace(table, columns=columns)
 
 
@@ -176,14 +175,13 @@ def _estimate_start(
 def _first_steps(table: InputTable, steps: IndexedRows, terminated: Array) -> Array:
     """Which rows begin an episode, going by a flag, their step, their episode or their order."""
     columns = {role: c for c in table.extra_columns if (role := position_role(c.name))}
-    marked = replace(table, columns=table.columns | columns)
     with suppress(FileError, ModelError):  # A start column may hold something else, such as dates.
-        if (is_first := marked.flags("start")).any():
+        if (is_first := table.flags(columns.get("start", "start"))).any():
             return is_first
     times = np.arange(len(table))
     if "step" in columns and columns["step"].filled.all():
         with suppress(FileError, ModelError):  # It may hold dates.
-            times = marked.numbers("step")
+            times = table.numbers(columns["step"])
     if (is_first := times == times.min()).sum() > 1:
         return np.asarray(is_first)
     order = np.argsort(times, kind="stable")
@@ -290,13 +288,9 @@ def read_step_columns(log: Any, needed: Sequence[str], name: str) -> dict[str, A
     """
     columns = _as_columns(log, name)
     # A column with a role's exact name has that role, whatever other columns there are.
-    used = [
-        heading
-        for heading in columns
-        if heading in _STEP_ROLES
-        or (role_of(heading) in _STEP_ROLES and role_of(heading) not in columns)
-    ]
-    used = [heading for heading in used if role_of(heading) != "cost" or "reward" not in columns]
+    roles = [role for role in _STEP_ROLES if role != "cost" or "reward" not in columns]
+    free = [role for role in roles if role not in columns]
+    used = [heading for heading in columns if heading in roles or role_of(heading) in free]
     headings = {role: used[position] for role, position in find_columns(used).items()}
     steps = {role: list(columns[heading]) for role, heading in headings.items()}
     if "cost" in steps:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.io.tables.table import InputTable
+from mdp.io.tables.table import Column, InputTable
 from mdp.models.arguments import SUM_TOLERANCE
 
 MAX_ROUNDING_ERROR = 0.02
@@ -19,7 +19,7 @@ def normalize_groups(
     probabilities: Array,
     groups: Array,
     describe: Callable[[int], str],
-    key_roles: tuple[str, ...],
+    keys: tuple[str | Column, ...],
 ) -> Array:
     """Check that each group of rows sums to 1, and rescale the groups that a file has rounded.
 
@@ -28,7 +28,7 @@ def normalize_groups(
     Args:
         groups: Each row's group, or -1 to leave the row out.
         describe: Names the group of a given row, for messages.
-        key_roles: The columns in which two rows must agree to be duplicates.
+        keys: The columns in which two rows must agree to be duplicates.
     """
     used = groups >= 0
     given_groups, groups = groups, groups + 1
@@ -38,7 +38,7 @@ def normalize_groups(
         return probabilities
     invalid = ~is_rounding(probabilities[rows], groups[rows]) | (not table.path)
     # A duplicated row with a small probability would otherwise pass for rounding.
-    invalid |= table.duplicates(rows, key_roles) & (np.abs(sums - probabilities - 1)[rows] < 1e-9)
+    invalid |= table.duplicates(rows, keys) & (np.abs(sums - probabilities - 1)[rows] < 1e-9)
     row = rows[invalid.argmax()]
     group = np.flatnonzero(groups == groups[row])
     problem = f"the probabilities of {describe(row)} sum to {sums[row]:.9g}, not 1."
@@ -49,7 +49,7 @@ def normalize_groups(
             group,
         )
     if invalid.any():
-        duplicates = group[table.duplicates(group, key_roles)]
+        duplicates = group[table.duplicates(group, keys)]
         raise table.error(f"{problem} {_remedy(table, duplicates, sums[row])}", group)
     n_others = np.unique(groups[rows]).size - 1
     also = f", as were {n_others:,} more such sums" if n_others else ""

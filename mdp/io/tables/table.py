@@ -28,7 +28,7 @@ MAX_ROWS = 10_000_000
 NumberedRow = tuple[int, list[Any]]  # A row's line number in its file, and its cells.
 NumberedRows = Iterable[NumberedRow]
 
-_NUMERIC_ROLES = ("probability", "reward", "cost", "count", "measure")
+_NUMERIC_ROLES = ("probability", "reward", "cost", "count")
 
 
 class _Blank:
@@ -121,8 +121,12 @@ class InputTable:
     def __len__(self) -> int:
         return len(self.row_numbers)
 
-    def __contains__(self, role: str) -> bool:
-        return role in self.columns
+    def __contains__(self, key: str | Column) -> bool:
+        return isinstance(key, Column) or key in self.columns
+
+    def column(self, key: str | Column) -> Column:
+        """The column with a role. Methods that call this also take one of `extra_columns`."""
+        return self.columns[key] if isinstance(key, str) else key
 
     def select(self, roles: Sequence[str]) -> "InputTable":
         """The table with only the columns that have these roles."""
@@ -144,18 +148,18 @@ class InputTable:
     def warn(self, problem: str, rows: Any) -> None:
         warn(str(self.error(problem, rows)))
 
-    def duplicates(self, rows: Array, roles: Sequence[str]) -> Array:
+    def duplicates(self, rows: Array, keys: Iterable[str | Column]) -> Array:
         """Whether each of `rows` equals an earlier one of them in all these columns."""
-        codes = np.stack([column.codes[rows] for column in self.select(roles).columns.values()])
+        codes = np.stack([self.column(key).codes[rows] for key in keys if key in self])
         order = np.lexsort(codes)
         duplicates = np.zeros(rows.size, dtype=bool)
         duplicates[order[1:]] = (np.diff(codes[:, order]) == 0).all(axis=0)
         return duplicates
 
-    def refuse(self, invalid: Array, role: str, problem: str) -> None:
+    def refuse(self, invalid: Array, key: str | Column, problem: str) -> None:
         """Raise an error that quotes the cell of the first `invalid` row, if there is one."""
         if invalid.any():
-            row, column = int(invalid.argmax()), self.columns[role]
+            row, column = int(invalid.argmax()), self.column(key)
             cell = column.cells[column.codes[row]]
             shown = repr(cell) if isinstance(cell, str) else str(cell)
             subject = "the cell" if cell is BLANK else shown[:80] + "..." * (len(shown) > 80)
@@ -222,25 +226,32 @@ class InputTable:
             raise self.error(labels.unknown_message(given[codes[row]]), row)
         return np.where(used, indices, -1)
 
-    def flags(self, role: str) -> Array:
+    def flags(self, key: str | Column) -> Array:
         """A column of true and false. An empty cell, like a missing column, is false."""
-        if role not in self:
+        if key not in self:
             return np.zeros(len(self), dtype=bool)
-        return self._parse_cells(role, parse_flag) > 0
+        return self._parse_cells(self.column(key), parse_flag) > 0
 
-    def numbers(self, role: str) -> Array:
+    def numbers(self, key: str | Column) -> Array:
         """A column of finite numbers, with 0 for an empty cell."""
-        column = self.columns[role]
-        text, numbers = column.text, None
-        ambiguous = ("," in text or not self._points_are_decimal) and has_ambiguous_number(text)
-        mark = self._decimal_mark(role) if ambiguous else "."
+        column, numbers = self.column(key), None
+        text, texts = column.text, [x.text for x in self.select(_NUMERIC_ROLES).columns.values()]
+        # A semicolon or a tab, like a comma in a number, suggests a locale with decimal commas.
+        may_have_commas = self.separator in ";\t" or any("," in x for x in (text, *texts))
+        ambiguous = may_have_commas and has_ambiguous_number(text)
+        mark: str | None = "."
+        if ambiguous and key == "probability":  # Never in the thousands, so any mark is decimal.
+            mark = "," if "," in text else "."
+        elif ambiguous:
+            marks = decimal_marks(" | ".join({text, *texts}))
+            mark = marks[0] if len(marks) == 1 else None
         # The fast path: `float` can nearly always parse every cell.
         if not ambiguous or (mark and {".": ",", ",": "."}[mark] not in text):
             with contextlib.suppress(ValueError, TypeError, OverflowError):
                 numbers = column.floats()
         if numbers is None:
-            numbers = self._parse_cells(role, lambda cell: parse_number(cell, mark))
-        self.refuse(~np.isfinite(numbers), role, "is not a finite number")
+            numbers = self._parse_cells(column, lambda cell: parse_number(cell, mark))
+        self.refuse(~np.isfinite(numbers), column, "is not a finite number")
         return numbers
 
     def probabilities(self, role: str) -> Array:
@@ -254,29 +265,11 @@ class InputTable:
         self.refuse(rows & ~self.filled(role), role, "is empty. Write 0 if there is no reward")
         return 0.0 - self.numbers(role) if role == "cost" else self.numbers(role)
 
-    def _parse_cells(self, role: str, parse: Callable[[Any], float]) -> Array:
-        column = self.columns[role]
+    def _parse_cells(self, column: Column, parse: Callable[[Any], float]) -> Array:
         values = np.zeros(len(column.cells))
         for code, cell in enumerate(column.cells):
             try:
                 values[code] = 0.0 if cell is BLANK else parse(cell)
             except ValueError as error:
-                self.refuse(column.codes == code, role, str(error))
+                self.refuse(column.codes == code, column, str(error))
         return values[column.codes]
-
-    def _decimal_mark(self, role: str) -> str | None:
-        """The decimal mark with which to read a number such as 1.234, or None if unknown."""
-        if role == "probability":  # Never in the thousands, so any mark in it is decimal.
-            return "," if "," in self.columns[role].text else "."
-        if self._points_are_decimal:
-            return "."
-        marks = decimal_marks(
-            " | ".join(c.text for c in self.select(_NUMERIC_ROLES).columns.values())
-        )
-        return marks[0] if len(marks) == 1 else None
-
-    @cached_property
-    def _points_are_decimal(self) -> bool:
-        """Whether nothing suggests a locale with decimal commas, as a semicolon would."""
-        amounts = self.select(_NUMERIC_ROLES).columns.values()
-        return self.separator not in ";\t" and not any("," in column.text for column in amounts)

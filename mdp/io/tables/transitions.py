@@ -72,10 +72,7 @@ def table_model(
         labels.aliases = settings.read_aliases(table, labels, indices)
     table.require_filled("probability", is_outcome)
     probabilities, rewards = table.probabilities("probability"), read_rewards(table, is_outcome)
-    # Rows that differ only in a measure are not duplicates.
-    measure_columns = {f"measure {number}": column for number, column in enumerate(rewards.columns)}
-    table = replace(table, columns=table.columns | measure_columns)
-    key_roles = (*_KEY_ROLES, *measure_columns)
+    keys = (*_KEY_ROLES, *rewards.columns)  # Rows that differ in a measure are not duplicates.
 
     terminal = settings.read_terminal(table, rows.state_labels, terminal)
     terminal |= _declared_terminal(table, rows, is_outcome)
@@ -83,7 +80,7 @@ def table_model(
     possible = kept & (probabilities > 0)
     terminal |= _states_without_rows(table, rows, terminal, possible & ~terminated)
     groups = np.where(kept, rows.pairs, -1)
-    probabilities = normalize_groups(table, probabilities, groups, rows.describe, key_roles)
+    probabilities = normalize_groups(table, probabilities, groups, rows.describe, keys)
     if start is None:
         start = settings.read_start(table, rows.state_labels, rows.states)
     model = assemble(
@@ -107,7 +104,7 @@ def table_model(
         table.warn(rewards.notice, None)
     outcome_rows = np.flatnonzero(possible)
     if table.path and len(model.outcomes) < outcome_rows.size:
-        duplicates = outcome_rows[table.duplicates(outcome_rows, key_roles)]
+        duplicates = outcome_rows[table.duplicates(outcome_rows, keys)]
         if duplicates.size:
             problem = "this repeats an earlier row. Both count, as the sum is then 1."
             table.warn(problem, duplicates[0])
