@@ -16,8 +16,6 @@ LINEAR_DYNAMICS = "linear_dynamics"
 MLP_DYNAMICS = "mlp_dynamics"
 RUN = "run"
 
-PROBLEMS = (MODEL, POMDP_MODEL, GAME)
-
 # For each kind, its description in a message and the call that opens it.
 KINDS = {
     MODEL: ("an MDP", "mdp.load(path)"),

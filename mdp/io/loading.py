@@ -100,17 +100,17 @@ def estimate_model(
         terminal: States known to be terminal. Transitions out of them are left out.
     """
     discount = arguments.read_discount(discount)
-    if not isinstance(log, str | os.PathLike):
-        table: InputTable | str = as_table(log, LOG_COLUMNS)
-    elif isinstance(table := detection.read_table_or_text(log, LOG_COLUMNS[:-1]), str):
-        raise no_header_error(log, LOG_COLUMNS[:-1])
+    is_path, needed = isinstance(log, str | os.PathLike), LOG_COLUMNS[:-1]
+    table = detection.read_table_or_text(log, needed) if is_path else as_table(log, LOG_COLUMNS)
+    if isinstance(table, str):
+        raise no_header_error(log, needed)
     return log_model(table, discount, start, terminal, warn_if_incomplete=True)
 
 
 def _load(path: FilePath, discount: float | None) -> Any:
     """Decide a file's format from its suffix and first bytes, or else from its contents."""
     if is_archive(path):
-        loaded = load_archive(path, PROBLEM_UNPACKERS | POLICY_UNPACKERS, "a model")
+        loaded = load_archive(path, {**PROBLEM_UNPACKERS, **POLICY_UNPACKERS}, "a model")
         is_changed = discount is not None and isinstance(loaded, MDP | POMDP | Game)
         return loaded.replace(discount=discount) if is_changed else loaded
     suffix = suffix_of(uncompressed_name(path))

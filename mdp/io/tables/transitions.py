@@ -72,7 +72,8 @@ def table_model(
         labels.aliases = settings.read_aliases(table, labels, indices)
     table.require_filled("probability", is_outcome)
     probabilities, rewards = table.probabilities("probability"), read_rewards(table, is_outcome)
-    keys = (*_KEY_ROLES, *rewards.columns)  # Rows that differ in a measure are not duplicates.
+    # Rows that differ only in a measure are not duplicates.
+    keys: tuple[Any, ...] = (*_KEY_ROLES, *rewards.columns)
 
     terminal = settings.read_terminal(table, rows.state_labels, terminal)
     terminal |= _declared_terminal(table, rows, is_outcome)

@@ -29,7 +29,7 @@ FILES = {
 }
 NETWORKS = {kinds.CHECKPOINT, kinds.NETWORK_POLICY, kinds.MODEL_PLANNER, kinds.MLP_DYNAMICS}
 LOADERS = {
-    "load": (load, {*kinds.PROBLEMS, kinds.POLICY, kinds.CONTROLLER}),
+    "load": (load, {kinds.MODEL, kinds.POMDP_MODEL, kinds.GAME, kinds.POLICY, kinds.CONTROLLER}),
     "load_policy": (load_policy, {kinds.POLICY, kinds.CONTROLLER}),
     "agent": (lambda path: QLearning.load(path, worlds.dyna_maze()), {kinds.CHECKPOINT}),
     "dynamics": (LinearDynamics.load, {kinds.LINEAR_DYNAMICS}),
