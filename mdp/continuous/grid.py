@@ -182,6 +182,12 @@ class Discretization:
                 f"this solution is of another model: it has {q_values.shape} Q values, and the "
                 f"grid has {self.model.available.shape} states and actions"
             )
+        solved: Any = getattr(policy, "model", None)
+        if coordinates_of(solved) and not (
+            np.array_equal(solved.features, np.asarray(self.model.features))
+            and solved.action_labels == self.model.action_labels
+        ):
+            raise PolicyError("this solution is of a grid with other points or other actions")
         return _InterpolatedGreedyPolicy(self, q_values)
 
     def __repr__(self) -> str:

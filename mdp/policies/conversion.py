@@ -203,7 +203,8 @@ def _for_pomdp(
 
 def _for_env(policy: Policy | DecisionRule, problem: Problem) -> Policy:
     if not isinstance(policy, Policy):
-        has_labels = isinstance(policy, Mapping) and not all(isinstance(x, int) for x in policy)
+        keys = policy if isinstance(policy, Mapping) else ()
+        has_labels = not all(isinstance(key, int | np.integer) for key in keys)
         if has_labels and (model := problem.observed_model) is not None:
             return functions.tabulate(policy, model)
         return FunctionPolicy(policy, problem.action_space)

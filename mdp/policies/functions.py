@@ -16,7 +16,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.spaces import batch_row, batch_size, to_numpy
 from mdp.errors import ModelError, PolicyError
 from mdp.models.labels import Labels
-from mdp.models.matching import are_indices
+from mdp.models.matching import are_indices, is_labelled
 from mdp.models.model import MDP
 from mdp.models.observations import ObservationTable
 from mdp.models.pomdp import POMDP, label_or_index
@@ -180,23 +180,26 @@ def stack_actions(space: spaces.Space[Any], actions: list[Any]) -> Array:
     return np.fromiter(actions, object) if isinstance(space, spaces.Tuple) else np.array(actions)
 
 
-def _call(function: Any, state: Any) -> Any:
-    """The answer of a user's dict or function, with a tensor or a 0-d array converted."""
-    if isinstance(function, Mapping):
+def _call(rule: DecisionRule, state: Any) -> Any:
+    """The answer of a user's dict or function, with a tensor, 0-d array or Series converted."""
+    if isinstance(rule, Mapping):
         try:
-            return function[state]
+            answer = rule[state]
         except (KeyError, TypeError):
             raise PolicyError(f"this policy gives no action for state {state!r}") from None
-    try:
-        action = to_numpy(function(state))
-    except (AttributeError, RuntimeError, TypeError) as error:
-        if not hasattr(function, "forward"):
-            raise
-        raise PolicyError(
-            "a torch module takes tensors and gives scores, so wrap it, as in "
-            "lambda x: module(torch.as_tensor(x, dtype=torch.float32)).argmax()"
-        ) from error
-    return action.item() if isinstance(action, np.ndarray) and not action.ndim else action
+    else:
+        try:
+            answer = to_numpy(rule(state))
+        except (AttributeError, RuntimeError, TypeError) as error:
+            if not hasattr(rule, "forward"):
+                raise
+            raise PolicyError(
+                "a torch module takes tensors and gives scores, so wrap it, as in "
+                "lambda x: module(torch.as_tensor(x, dtype=torch.float32)).argmax()"
+            ) from error
+    if is_labelled(answer):
+        return answer.to_dict()
+    return answer.item() if isinstance(answer, np.ndarray) and not answer.ndim else answer
 
 
 def _is_vector(answer: Any, n_actions: int) -> bool:

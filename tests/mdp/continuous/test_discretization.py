@@ -174,3 +174,13 @@ def test_the_default_grids_reach_their_scores(name, episodes, least):
     grid = discretize(name)
     policy = grid.policy(solve(grid.model))
     assert evaluate(policy, name, episodes=episodes, seed=0).mean >= least
+
+
+@pytest.mark.parametrize(
+    "other", [{"bins": (4, 16)}, {"bounds": [(-1, 0), (-0.01, 0.01)]}, {"actions": [2, 1, 0]}]
+)
+def test_the_solution_of_another_grid_of_the_same_size_is_refused(other):
+    grid = discretize("MountainCar-v0", bins=8)
+    grid.policy(solve(grid.model.replace(discount=0.5)))
+    with pytest.raises(PolicyError, match="other points or other actions"):
+        grid.policy(solve(discretize("MountainCar-v0", **{"bins": 8} | other).model))

@@ -162,3 +162,17 @@ def test_a_stable_baselines_model_is_scored_exactly_with_its_masks():
     assert evaluate(learner, taxi).mean == evaluate(actions, taxi).mean
     with pytest.raises(PolicyError, match="trained on"):
         evaluate(learner, "FrozenLake-v1")
+
+
+def test_a_function_may_give_a_row_of_a_frame():
+    frame = pd.DataFrame([[0.25, 0.75]], index=["s"], columns=["b", "a"])
+    model = MDP.from_transitions([("s", "a", "s", 1, 1), ("s", "b", "s", 1, 0)], discount=0)
+    assert evaluate(lambda state: frame.loc[state], model).mean == 0.75
+
+
+@pytest.mark.parametrize("integer", [int, np.int64])
+def test_integer_keys_are_an_envs_observations(integer):
+    stay = np.repeat(np.eye(2)[:, None], 2, axis=1)
+    settings = {"discount": 0.5, "layout": "state_first", "state_labels": [1, 0], "start": 1}
+    env = MDP.from_arrays(stay, [[0, 1], [0, 1]], **settings).as_env()
+    assert evaluate({integer(0): 1, integer(1): 0}, env, horizon=1, episodes=2).mean == 1
