@@ -35,7 +35,10 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Solve a Markov decision process exactly, train agents on it, and compare them."""
+    """Solve a Markov decision process exactly, train agents on it, and compare them.
+
+    For a start, try `bellmark solve gridworld_4x3`. `bellmark list` names the other problems.
+    """
 
 
 def run_command(arguments: Sequence[str] | None) -> int:

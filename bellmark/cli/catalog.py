@@ -2,9 +2,8 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable
 from itertools import groupby
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -20,12 +19,12 @@ from mdp.training.registry import METHODS
 WIDTH, MARGIN = 100, 26
 GYMNASIUM = {
     "FrozenLake-v1, FrozenLake8x8-v1, CliffWalking-v1, Taxi-v4": (
-        f"Have a table, and so become models, at discount {TABLE_DISCOUNT}."
+        f"Have a transition table, and so become MDPs, with discount factor {TABLE_DISCOUNT}."
     ),
     "CartPole-v1, Acrobot-v1, MountainCar-v0, MountainCarContinuous-v0, Pendulum-v1": (
-        "Have known dynamics, so exact planners run on them through a grid."
+        "Have known dynamics, so exact planners run on a discretisation of them."
     ),
-    "any other id": "Is for agents alone, and is scored by sampling.",
+    "any other id": "Is for agents only, and is scored on sampled episodes.",
 }
 FILES = "A transition table or a log (.csv, .tsv, .xlsx), a text map, or a saved model (.npz)."
 
@@ -37,34 +36,30 @@ def describe(
     discount: Annotated[float | None, Option(hidden=True)] = None,
     as_json: options.AsJson = False,
 ) -> Output:
-    """Name the built-in worlds and methods, or describe one."""
+    """List the built-in worlds and methods, or describe one."""
     if name is not None:
-        return _one(name, as_json)
-    worlds = {
-        name: {"description": _first_line(world), "parameters": options_of(world)}
-        for name, world in WORLDS.items()
-    }
-    methods = {
-        name: {"family": method.family, "description": method.summary, "needs": method.needs}
-        for name, method in METHODS.items()
-    }
-    if as_json:
-        return Output({"worlds": worlds, "gymnasium": GYMNASIUM, "methods": methods})
-    lines = ["Worlds; set a parameter with --param KEY=VALUE"]
+        return _describe_one(name)
+    output, worlds, methods = Output(["Worlds; set a parameter with --param KEY=VALUE"]), {}, {}
     for name, world in WORLDS.items():
-        lines += [_entry(name, _first_line(world)), _entry("", format_settings(options_of(world)))]
-    lines += [
-        "",
-        "Gymnasium ids",
-        *(f"  {ids}\n{_entry('', text)}" for ids, text in GYMNASIUM.items()),
-    ]
-    lines += ["", "Files", f"  {FILES}"]
+        summary, defaults = (inspect.getdoc(world) or "").partition("\n")[0], options_of(world)
+        worlds[name] = {"description": summary, "parameters": defaults}
+        output.add(_entry(name, summary), _entry("", format_settings(defaults)))
+    output.add("", "Gymnasium ids", *(f"  {x}\n{_entry('', GYMNASIUM[x])}" for x in GYMNASIUM))
+    output.add("", "Files", f"  {FILES}")
     for family, members in groupby(METHODS.values(), lambda method: method.family):
-        lines += ["", f"Methods: {family}", *(_entry(x.name, x.summary) for x in members)]
-    return Output("\n".join([*lines, "", "`bellmark list NAME` describes one, with its options."]))
+        output.add("", f"Methods: {family}")
+        for each in members:
+            methods[each.name] = {
+                "family": family,
+                "description": each.summary,
+                "needs": each.needs,
+            }
+            output.add(_entry(each.name, each.summary))
+    hint = "`bellmark list NAME` describes one, with its options."
+    return output.add("", hint, worlds=worlds, gymnasium=GYMNASIUM, methods=methods)
 
 
-def _one(name: str, as_json: bool) -> Output:
+def _describe_one(name: str) -> Output:
     if name in WORLDS:
         subject, kind, flag = WORLDS[name], "parameters", "--param"
         defaults = options_of(subject)
@@ -75,15 +70,9 @@ def _one(name: str, as_json: bool) -> Output:
         hint = did_you_mean(name, [*WORLDS, *METHODS])
         raise ValueError(f"There is no built-in world or method {name!r}.{hint}")
     text = inspect.getdoc(subject) or ""
-    if as_json:
-        return Output({"name": name, "description": text, kind: defaults})
     lines = [f"{name}: {text}", "", f"Its {kind}, for {flag}, with their defaults:"]
     lines += [_entry(key, repr(value)) for key, value in defaults.items()] or ["  none"]
-    return Output("\n".join(lines))
-
-
-def _first_line(subject: Callable[..., Any]) -> str:
-    return (inspect.getdoc(subject) or "").partition("\n")[0]
+    return Output(lines, {"name": name, "description": text, kind: defaults})
 
 
 def _entry(name: str, text: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +12,7 @@ from typer import Argument, Option
 import bellmark
 from bellmark.cli import options
 from bellmark.cli.console import Output, notify
-from bellmark.inputs.literals import parse_assignments, parse_value, parse_values, split_assignment
+from bellmark.inputs.literals import parse_assignments, parse_value, parse_values
 from bellmark.inputs.problems import WORLDS, names_a_file
 from bellmark.results.comparison import Comparison, Sweep
 from mdp import FileError
@@ -46,16 +47,17 @@ KEYS: dict[str, tuple[tuple[type, ...], str]] = {
 }
 
 
-Steps = Annotated[int | None, options.count_option("Each learner's budget; by default its own.")]
+Steps = Annotated[int | None, options.count_option("Training steps; by default each method's own.")]
 Seeds = Annotated[
-    str | None, Option(metavar="K", help="How many seeds (5), or a list such as 10,11,12.")
+    str | None, Option(metavar="K", help="How many seeds (default 5), or a list such as 10,11,12.")
 ]
 Horizon = Annotated[
     float | None, Option(metavar="N", help="Count only this many steps; inf for no limit.")
 ]
 Points = Annotated[int | None, options.count_option("How many points a learning curve has.")]
 Out = Annotated[
-    Path | None, Option(metavar="DIR", help="A folder for the report and the runs. It resumes.")
+    Path | None,
+    Option(metavar="DIR", help="A folder for the report. Its finished runs are reused."),
 ]
 Jobs = Annotated[int | None, Option(metavar="N", help="How many processes; -1 for every core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
@@ -68,7 +70,12 @@ def compare(
     ],
     methods: Annotated[
         list[str],
-        Option("--methods", "-m", metavar="A,B,C", help="Names. NAME=METHOD runs one twice."),
+        Option(
+            "--methods",
+            "-m",
+            metavar="A,B,C",
+            help="Methods from `bellmark list`. NAME=METHOD renames a row.",
+        ),
     ],
     steps: Steps = None,
     seeds: Seeds = None,
@@ -85,42 +92,29 @@ def compare(
             metavar="KEY=A,B,C", help="Vary discount, steps, a parameter or METHOD.KEY. Repeatable."
         ),
     ] = None,
-    episodes: Annotated[int | None, options.count_option("For each sampled score (100).")] = None,
+    episodes: Annotated[
+        int | None, options.count_option("Episodes in a sampled score (default 100).")
+    ] = None,
     points: Points = None,
     out: Out = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     as_json: options.AsJson = False,
 ) -> Output:
-    """Score several methods on one objective, over seeds."""
+    """Compare methods over several seeds, with confidence intervals."""
     given = parse_assignments(parameters or (), "--param")
-    experiment: dict[str, Any] = {
-        "problem": _by_name(problem) if problem[1:] else problem[0],
-        "methods": ",".join(methods),
-        "parameters": _group_by_owner(given, "--param", "problem", problem[0])
-        if problem[1:]
-        else given,
-        "settings": _group_by_owner(
-            parse_assignments(settings or (), "--set"), "--set", "method", "dqn"
-        ),
-    }
+    experiment: dict[str, Any] = {"problem": problem[0], "parameters": given}
+    if problem[1:]:
+        by_problem = _group_by_owner(given, "--param", "problem", problem[0])
+        experiment = {"problem": _by_name(problem), "parameters": by_problem}
+    given = parse_assignments(settings or (), "--set")
+    experiment["settings"] = _group_by_owner(given, "--set", "method", "dqn")
     if sweep:
-        axes = [split_assignment(each, "--sweep") for each in sweep]
-        experiment["over"] = {key: parse_values(values) for key, values in axes}
-        if len(experiment["over"]) < len(axes):
-            raise ValueError(
-                "--sweep gives a setting twice. List its values once, as in slip=0,0.1."
-            )
-    overrides: dict[str, Any] = {
-        "discount": discount,
-        "horizon": horizon,
-        "episodes": episodes,
-        "points": points,
-    }
-    overrides |= {"out": out, "jobs": jobs}
-    return _run_experiment(
-        experiment, as_json, steps=steps, seeds=seeds, scheduler=scheduler, **overrides
-    )
+        experiment["over"] = parse_assignments(sweep, "--sweep", parse_values)
+    experiment |= {"methods": ",".join(methods), "episodes": episodes, "points": points}
+    experiment |= {"steps": steps, "seeds": seeds and parse_value(seeds), "discount": discount}
+    experiment |= {"horizon": horizon, "out": out, "jobs": jobs, "scheduler": scheduler}
+    return _run_experiment(_without_none(experiment))
 
 
 def run(
@@ -134,14 +128,21 @@ def run(
     scheduler: Scheduler = None,
     as_json: options.AsJson = False,
 ) -> Output:
-    """Run the comparison or the sweep in a file. Options override the file's values."""
+    """Run an experiment from a TOML file. Options override its values."""
     experiment = read_experiment(file)
     if scheduler is not None:
         experiment.pop("jobs", None)
-    overrides = {"discount": discount, "horizon": horizon, "out": out, "jobs": jobs}
-    return _run_experiment(
-        experiment, as_json, steps=steps, seeds=seeds, scheduler=scheduler, **overrides
-    )
+    overrides: dict[str, Any] = {
+        "steps": steps,
+        "seeds": seeds and parse_value(seeds),
+        "discount": discount,
+    }
+    overrides |= {"horizon": horizon, "out": out, "jobs": jobs, "scheduler": scheduler}
+    return _run_experiment(experiment | _without_none(overrides))
+
+
+def _without_none(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in arguments.items() if value is not None}
 
 
 def _by_name(problems: list[Any]) -> dict[str, Any]:
@@ -168,20 +169,16 @@ def _group_by_owner(
     return grouped
 
 
-def _run_experiment(experiment: dict[str, Any], as_json: bool, **given: Any) -> Output:
-    given["seeds"] = given["seeds"] and parse_value(given["seeds"])
-    experiment = experiment | {key: value for key, value in given.items() if value is not None}
+def _run_experiment(experiment: dict[str, Any]) -> Output:
     function: Any = bellmark.sweep if "over" in experiment else bellmark.compare
     try:
         results = function(**experiment)
     except KeyboardInterrupt:
-        if "out" in experiment:
-            notify(
-                f"Stopped. {experiment['out']} keeps the finished runs: the same command goes on."
-            )
+        if out := experiment.get("out"):
+            notify(f"Stopped. {out} keeps the finished runs: repeat the command to resume.")
         raise
-    text = f"{results}\n\nReport: {results.report}" if results.report else str(results)
-    return Output(_to_json(results) if as_json else text, status=1 if results.failures else 0)
+    lines = [str(results), "", f"Report: {results.report}"] if results.report else [str(results)]
+    return Output(lines, _to_json(results), status=1 if results.failures else 0)
 
 
 def _to_json(results: Comparison | Sweep) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A command's output: messages on stderr, text or strict JSON on stdout, and figures in files."""
+"""A command's output: messages on stderr, and text or strict JSON on stdout."""
 
 import functools
 import io
@@ -9,36 +9,41 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import typer
 
 from mdp.errors import printable, shortened
-from mdp.io.files import FilePath, atomic_write, suffix_of
-
-FIGURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Output:
-    """A command's result: text, or with --json a dict; and its exit status."""
+    """A command's result, as lines of text and as the data for --json, and its exit status.
 
-    content: str | dict[str, Any]
+    An iterator in the data is read only if --json asks for it.
+    """
+
+    lines: list[str] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)
     status: int = 0
+
+    def add(self, *lines: str, **data: Any) -> "Output":
+        self.lines += lines
+        self.data |= data
+        return self
 
 
 def with_output(command: Callable[..., Output]) -> Callable[..., None]:
-    """Wrap a command so that it prints the Output that it returns."""
+    """Wrap a command so that it prints the Output that it returns, in the form of its `as_json`."""
 
     @functools.wraps(command)
-    def run(**arguments: Any) -> None:
+    def run(*, as_json: bool, **arguments: Any) -> None:
         # Whatever an env prints must not end up in the JSON.
-        with redirect_stdout(sys.stderr) if arguments["as_json"] else nullcontext():
+        with redirect_stdout(sys.stderr) if as_json else nullcontext():
             output = command(**arguments)
-        content = output.content
-        text = content if isinstance(content, str) else json.dumps(_to_strict_json(content))
+        text = json.dumps(_to_strict_json(output.data)) if as_json else "\n".join(output.lines)
         print(printable(text, keep="\n"), flush=True)
         raise typer.Exit(output.status)
 
@@ -51,15 +56,11 @@ def _to_strict_json(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
-    if value is None or isinstance(value, int | str):
-        return value
     if isinstance(value, Mapping):
         return {str(key): _to_strict_json(item) for key, item in value.items()}
-    return (
-        [_to_strict_json(item) for item in value]
-        if isinstance(value, list | tuple | Iterator)
-        else str(value)
-    )
+    if isinstance(value, list | tuple | Iterator):
+        return [_to_strict_json(item) for item in value]
+    return value if value is None or isinstance(value, int | str) else str(value)
 
 
 def notify(message: object) -> None:
@@ -84,9 +85,3 @@ def plain_messages() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
-
-
-def save_figure(figure: Any, path: FilePath) -> None:
-    """Write a Matplotlib figure atomically, in the format that the suffix names."""
-    with atomic_write(path) as file:
-        figure.savefig(file, format=suffix_of(path)[1:], dpi=200, bbox_inches="tight")

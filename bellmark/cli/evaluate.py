@@ -9,7 +9,7 @@ from typer import Argument, Option
 import mdp
 from bellmark.cli import options
 from bellmark.cli.console import Output, notify
-from bellmark.cli.grading import grade_policies
+from bellmark.cli.grading import grade_policies, is_folder
 from bellmark.cli.outputs import OutputFiles
 from bellmark.formatting import format_percent, format_quantities, pluralize
 from bellmark.games.tournaments import open_entrant
@@ -17,13 +17,7 @@ from bellmark.inputs.methods import prepare_method, solve_or_interrupt
 from bellmark.inputs.problems import GameProblem, NamedProblem
 from bellmark.inputs.saved_policies import open_policy
 from bellmark.results.mistakes import costliest_states
-from bellmark.running.scorer import (
-    OptimalValue,
-    describe_objective,
-    evaluate_quantities,
-    truncation_step,
-    with_truncation,
-)
+from bellmark.running import scorer
 from mdp import MDP, POMDP, Agent, ConvergenceError, Evaluation, Game, ModelError, Policy, as_policy
 from mdp._utils.checks import check_count
 from mdp.evaluation.results import describe_estimate
@@ -31,7 +25,6 @@ from mdp.io.frames import TABLE_SUFFIXES
 from mdp.policies.conversion import for_scoring
 from mdp.policies.games import move_probabilities
 from mdp.policies.query import policy_table
-from mdp.training.registry import METHODS
 from planners import Solution, backward_induction, solve
 
 
@@ -41,21 +34,23 @@ def evaluate(
         list[str],
         Argument(
             metavar="POLICY...",
-            help="Saved policies or agents, tables, grids of arrows, folders or planners' names.",
+            help="A saved policy or agent, a table, a grid of arrows, a folder, random or solve.",
         ),
     ],
     discount: options.Discount = None,
     parameters: options.Parameters = None,
     horizon: Annotated[int | None, options.count_option("Count only this many steps.")] = None,
-    episodes: Annotated[int | None, options.count_option("Sample this many episodes.")] = None,
+    episodes: Annotated[
+        int | None, options.count_option("Estimate by Monte Carlo, from N episodes.")
+    ] = None,
     seed: Annotated[int, options.count_option("The seed of those episodes; 0 by default.")] = 0,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Save a row for each: .csv, .tsv or .xlsx.")
+        Path | None, Option(metavar="FILE", help="Save the scores: .csv, .tsv or .xlsx.")
     ] = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:
-    """Score a policy and list the states that cause its regret, or score many in one table."""
+    """Find a policy's value, and its regret: the optimum minus that value."""
     files = OutputFiles("evaluate", problem, policy, force=force)
     files.add(out, TABLE_SUFFIXES)
     with files.reading():
@@ -63,20 +58,18 @@ def evaluate(
     if isinstance(opened, GameProblem) and (horizon is not None or episodes is not None):
         raise ValueError("A game takes no --horizon or --episodes without -p opponent=random.")
 
-    def score(name: str, as_json: bool) -> Output:
-        if isinstance(opened, GameProblem):
-            return _score_against_best_response(name, opened, as_json)
-        chosen = as_policy(_open_policy_or_planner(name, opened, seed), opened.given)
-        return score_policy(chosen, opened, as_json, horizon=horizon, episodes=episodes, seed=seed)
-
-    [first, *others] = policy
-    if not others and out is None and not (Path(first).is_dir() and first not in METHODS):
-        return score(first, as_json)
     for name, count in (("horizon", horizon), ("episodes", episodes)):
         check_count(name, 1 if count is None else count)  # Else it fails once for each policy.
-    return grade_policies(
-        policy, lambda name: score(name, True).content, opened, files, out, as_json
-    )
+
+    def score(name: str) -> Output:
+        if isinstance(opened, GameProblem):
+            return score_policy(name, opened)
+        chosen = as_policy(_open_policy_or_planner(name, opened, seed), opened.given)
+        return score_policy(chosen, opened, horizon=horizon, episodes=episodes, seed=seed)
+
+    if len(policy) == 1 and out is None and not is_folder(policy[0]):
+        return score(policy[0])
+    return grade_policies(policy, score, opened, files, out)
 
 
 def _open_policy_or_planner(policy: str, problem: NamedProblem, seed: int) -> Policy:
@@ -88,44 +81,34 @@ def _open_policy_or_planner(policy: str, problem: NamedProblem, seed: int) -> Po
     return built
 
 
-def score_policy(policy: Policy, problem: NamedProblem, as_json: bool, **sampling: Any) -> Output:
+def score_policy(policy: Any, problem: NamedProblem, **sampling: Any) -> Output:
     """A policy's score, with its regret if that can be known exactly."""
     if isinstance(problem, GameProblem):
-        return _score_against_best_response(policy, problem, as_json)
+        return _score_against_best_response(policy, problem)
     score = mdp.evaluate(policy, problem.given, discount=problem.discount, **sampling)
-    data: dict[str, Any] = {"problem": problem.name}
-    data |= {
-        key: getattr(score, key) for key in ("mean", "interval", "exact", "discount", "horizon")
-    }
-    objective = describe_objective(score.discount, score.horizon)
-    lines = [
-        f"{problem.name}: {with_truncation(objective, truncation_step(score))}",
-        _describe_value(score),
-    ]
-    model, quantities = (
-        problem.underlying_model,
-        evaluate_quantities(score, problem.underlying_model),
-    )
+    objective = scorer.describe_objective(score.discount, score.horizon)
+    objective = scorer.with_truncation(objective, scorer.truncation_step(score))
+    output = Output([f"{problem.name}: {objective}"], {"problem": problem.name})
+    names = ("mean", "interval", "exact", "discount", "horizon")
+    output.add(_describe_value(score), **{key: getattr(score, key) for key in names})
+    model = problem.underlying_model
     if not score._computed:
-        data |= {"episodes": score.returns.size, "truncated": score.truncated.mean()}
-    elif model is not None:
-        if model.outcomes.terminates:
-            data["finish_chance"] = score.finish_chance
-            lines.append(f"Probability of termination {format_percent(score.finish_chance)}")
-        if problem.pomdp is None:
-            _add_regret(policy, model, score.horizon, data, lines)
-    if problem.pomdp is not None and score.horizon is None:
-        _add_pomdp_regret(problem.pomdp, score, data, lines)
-    return Output(
-        data | quantities if as_json else "\n".join([*lines, *format_quantities(quantities)])
-    )
+        output.add(episodes=score.returns.size, truncated=score.truncated.mean())
+    elif model is not None and model.outcomes.terminates:
+        line = f"Probability of termination {format_percent(score.finish_chance)}"
+        output.add(line, finish_chance=score.finish_chance)
+    if problem.model is not None and score._computed:
+        _add_regret(output, *for_scoring(policy, problem.model), score.horizon)
+    elif problem.pomdp is not None and score.horizon is None:
+        _add_pomdp_regret(output, problem.pomdp, score)
+    quantities = scorer.evaluate_quantities(score, model)
+    return output.add(*format_quantities(quantities), **quantities)
 
 
 def _describe_value(score: Evaluation) -> str:
-    if score.exact:
-        return f"Value {score.mean:.6g}, exact"
     if score._computed:
-        return f"Value {score.mean:.6g}, {describe_estimate(score.interval)}"
+        how = "exact" if score.exact else describe_estimate(score.interval)
+        return f"Value {score.mean:.6g}, {how}"
     low, high = score.interval
     return (
         f"Value {score.mean:.6g}, sampled: 95% interval {low:.6g} to {high:.6g} from "
@@ -134,67 +117,52 @@ def _describe_value(score: Evaluation) -> str:
     ) + ", in an estimated model" * score._estimated
 
 
-def _add_regret(
-    policy: Policy, model: MDP, horizon: int | None, data: dict[str, Any], lines: list[str]
-) -> None:
-    policy, model = for_scoring(policy, model)
+def _add_regret(output: Output, policy: Policy, model: MDP, horizon: int | None) -> None:
     if (solution := solve_once(model, horizon)) is None:
         return
     regret = solution.regret(policy)
-    data |= {"optimum": solution.start_value, "regret": regret.total}
-    data |= {"states": list(model.state_labels), "blame": regret.blame}
-    lines.append(f"Regret {regret.total:.6g}, against an optimum of {solution.start_value:.6g}")
+    line = f"Regret {regret.total:.6g}, against an optimum of {solution.start_value:.6g}"
     if model._estimated:
-        data["regret_interval"] = regret.interval
-        lines[-1] += f". The regret is {describe_estimate(regret.interval)}"
+        output.add(regret_interval=regret.interval)
+        line += f". The regret is {describe_estimate(regret.interval)}"
     elif not regret._proved:
-        data["error_bound"] = regret.error_bound
-        lines[-1] += f". Both are proved only to within {regret.error_bound:.2g}"
+        output.add(error_bound=regret.error_bound)
+        line += f". Both are proved only to within {regret.error_bound:.2g}"
+    output.add(line, optimum=solution.start_value, regret=regret.total)
+    output.add(states=list(model.state_labels), blame=regret.blame)
     if regret.total > 0 and isinstance(solution, Solution):
-        lines += ["", str(costliest_states(solution, policy_table(policy, model), regret.blame))]
+        output.add("", str(costliest_states(solution, policy_table(policy, model), regret.blame)))
 
 
-def _score_against_best_response(policy: Any, problem: GameProblem, as_json: bool) -> Output:
+def _score_against_best_response(policy: Any, problem: GameProblem) -> Output:
     """A game policy's regret against its best response, and the states that cause it."""
     game, solution = problem.game, solve_once(problem.game, None)
     table = move_probabilities(open_entrant(policy, game, lambda: solution), game)
     regret = solution.regret(table)
-    if as_json:
-        quantities = {
-            "regret": regret.total,
-            "by_seat": regret.by_seat,
-            "optimum": solution.start_value,
-        }
-        states = {"states": list(game.state_labels), "blame": regret.blame}
-        return Output({"problem": problem.name} | quantities | states)
     first, second = regret.by_seat
     lines = [
-        f"{problem.name}: worth {solution.start_value:.6g} to player 0, with best play by both",
+        f"{problem.name}: minimax value {solution.start_value:.6g} for player 0",
         f"Regret {regret.total:.6g} against its best response: {first:.6g} as player 0, "
         f"and {second:.6g} as player 1",
     ]
     if regret.total > 0:
         lines += ["", str(costliest_states(solution, table, regret.blame))]
-    return Output("\n".join(lines))
+    output = Output(lines, {"problem": problem.name, "optimum": solution.start_value})
+    output.add(regret=regret.total, by_seat=regret.by_seat)
+    return output.add(states=list(game.state_labels), blame=regret.blame)
 
 
-def _add_pomdp_regret(
-    pomdp: POMDP, score: Evaluation, data: dict[str, Any], lines: list[str]
-) -> None:
-    """Add the regrets of a score with no horizon to its JSON `data` and its `lines` of text."""
+def _add_pomdp_regret(output: Output, pomdp: POMDP, score: Evaluation) -> None:
     if (solution := solve_once(pomdp, None)) is None:
         return
-    optimum = OptimalValue.of_pomdp(solution)
+    optimum = scorer.OptimalValue.of_pomdp(solution)
     regret, others = optimum.value - score.mean, optimum.pomdp_regrets(score.mean)
     regret = max(regret, 0.0) if score._computed else regret
-    data |= {"optimum": optimum.value, "error_bound": optimum.error_bound, "regret": regret}
-    data |= {"full_sight": optimum.full_sight, **others}
     upper = "" if optimum.is_tight else f" to {others['regret_at_most']:.6g}"
-    lines += optimum.describe()
-    lines.append(
-        f"Regret {regret:.6g}{upper}, and {others['regret_full_sight']:.6g} against full "
-        "observability"
-    )
+    observable = f"{others['regret_full_sight']:.6g} against full observability"
+    output.add(*optimum.describe(), f"Regret {regret:.6g}{upper}, and {observable}")
+    output.add(optimum=optimum.value, error_bound=optimum.error_bound, regret=regret)
+    output.add(full_sight=optimum.full_sight, **others)
 
 
 @functools.lru_cache(maxsize=1)

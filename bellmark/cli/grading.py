@@ -7,16 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from bellmark import formatting
 from bellmark.cli.console import Output
 from bellmark.cli.outputs import OutputFiles, is_same_file
-from bellmark.formatting import (
-    MAX_QUANTITY_COLUMNS,
-    MISSING,
-    align_columns,
-    format_percent,
-    format_total,
-    pluralize,
-)
+from bellmark.formatting import MISSING, align_columns, format_percent, format_total, pluralize
 from bellmark.inputs.problems import NamedProblem
 from bellmark.running.scorer import Quantity, describe_objective, quantity_columns, quantity_names
 from mdp import FileError
@@ -34,11 +28,11 @@ METRICS = {
     "high": "to",
     "regret": "regret",
     "regret_at_most": "at most",
-    "regret_full_sight": "to full sight",
+    "regret_full_sight": formatting.FULLY_OBSERVABLE,
     "error_bound": "error bound",
     "regret_as_0": "as player 0",
     "regret_as_1": "as player 1",
-    "finish_chance": "finishes",
+    "finish_chance": "terminates",
     "truncated": "truncated",
 }
 _SHARED = ("discount", "horizon", "optimum", "full_sight", "episodes")
@@ -48,13 +42,12 @@ _MAX_NOTE_LENGTH = 2_000
 
 def grade_policies(
     given: Sequence[str],
-    score: Callable[[str], Any],
+    score: Callable[[str], Output],
     problem: NamedProblem,
     files: OutputFiles,
     out: Path | None,
-    as_json: bool,
 ) -> Output:
-    """A row for each policy and each file in a folder. `score` gives the JSON for one of them."""
+    """A row for each policy and each file in a folder. `score` evaluates one of them."""
     names = list(dict.fromkeys(name for each in given for name in _expand_folder(each)))
     if out is not None and files.is_from_this_command(out):
         # The table may lie in the folder that it grades.
@@ -76,10 +69,8 @@ def grade_policies(
 
         files.save(out, partial(write_table, pd.DataFrame(grades, dtype=object)))
     status = files.status or int(any(grade["error"] for grade in grades))
-    content = (
-        shared | {"policies": grades} if as_json else _format_grades(shared, grades, quantities)
-    )
-    return Output(content, status)
+    lines = [*_title(shared), "", *_format_grades(grades, quantities)]
+    return Output(lines, shared | {"policies": grades}, status)
 
 
 def _expand_folder(name: str) -> list[str]:
@@ -87,7 +78,7 @@ def _expand_folder(name: str) -> list[str]:
 
     Broken links and empty folders count, since each may be a submission that needs a row.
     """
-    if not _is_folder(name):
+    if not is_folder(name):
         return [name]
     shown = [
         path
@@ -99,63 +90,61 @@ def _expand_folder(name: str) -> list[str]:
     return [str(path) for path in shown if path not in filled] or [name]
 
 
-def _is_folder(name: str) -> bool:
+def is_folder(name: str) -> bool:
+    """Whether a policy's name is a folder's. A method's name takes precedence."""
     return name not in METHODS and Path(name).is_dir()
 
 
-def _try_scoring(score: Callable[[str], Any], name: str) -> tuple[Grade, Grade]:
+def _try_scoring(score: Callable[[str], Output], name: str) -> tuple[Grade, Grade]:
     """The score's JSON, and any warnings and error as one line each."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            if _is_folder(name):
+            if is_folder(name):
                 raise FileError(f"{name} is a folder with no files to evaluate.")
-            data, error = score(name), ""
+            data, error = score(name).data, ""
         except Exception as failure:  # One bad file must not stop the others.
             is_ours = isinstance(failure, ValueError | OSError | ImportError) and str(failure)
             data, error = {}, str(failure) if is_ours else f"{type(failure).__name__}: {failure}"
     notes = {"warnings": " ".join(dict.fromkeys(str(w.message) for w in caught)), "error": error}
-    return data, {
-        key: printable(" ".join(x.split()))[:_MAX_NOTE_LENGTH] for key, x in notes.items()
-    }
+    return data, {k: printable(" ".join(x.split()))[:_MAX_NOTE_LENGTH] for k, x in notes.items()}
 
 
 def _metrics(data: Grade, quantities: dict[str, Quantity]) -> Grade:
-    grade = {key: float(data[key]) for key in METRICS if key in data}
-    if data.get("exact") is False:
+    if not data:
+        return {}
+    grade: Grade = {key: float(data[key]) for key in METRICS if key in data}
+    grade["exact"] = bool(data.get("exact", True))
+    if not grade["exact"]:
         grade["low"], grade["high"] = map(float, data["interval"])
     if "by_seat" in data:
         grade["regret_as_0"], grade["regret_as_1"] = map(float, data["by_seat"])
-    more: Grade = {"exact": bool(data.get("exact", True))} if data else {}
     if "blame" in data and data["regret"] > 0:
-        more["costliest_state"] = str(data["states"][data["blame"].argmax()])
-    return grade | more | {key: each.read(data) for key, each in quantities.items() if data}
+        grade["costliest_state"] = str(data["states"][data["blame"].argmax()])
+    return grade | {key: each.read(data) for key, each in quantities.items()}
 
 
-def _format_grades(shared: Grade, grades: list[Grade], quantities: dict[str, Quantity]) -> str:
-    shown = [key for key, each in quantities.items() if each.kind != "visits"][
-        :MAX_QUANTITY_COLUMNS
-    ]
-    headings = METRICS | {key: key for key in shown} | {"costliest_state": "costliest state"}
-    keys = [key for key in headings if key in grades[0]]
-    rows = [[grade["policy"], *(_cell(key, grade[key]) for key in keys)] for grade in grades]
-    header, *lines = align_columns([["policy", *(headings[key] for key in keys)], *rows]).split(
-        "\n"
-    )
+def _format_grades(grades: list[Grade], quantities: dict[str, Quantity]) -> list[str]:
+    shown = [(key, x.heading) for key, x in quantities.items() if x.kind != "visits"]
+    headings = {"policy": "policy"} | METRICS | dict(shown[: formatting.MAX_QUANTITY_COLUMNS])
+    headings["costliest_state"] = "costliest state"
+    headings = {key: heading for key, heading in headings.items() if key in grades[0]}
+    rows = [[_cell(heading, grade[key]) for key, heading in headings.items()] for grade in grades]
+    header, *lines = align_columns([list(headings.values()), *rows]).split("\n")
     width = max(len(row[0]) for row in [["policy"], *rows])
     for index, grade in enumerate(grades):
         if grade["error"]:
             lines[index] = f"{grade['policy']:<{width}}  FAILED: {grade['error']}"
-    notes = [f"Warning for {m['policy']}: {m['warnings']}" for m in grades if m["warnings"]]
+    notes = [f"Warning for {x['policy']}: {x['warnings']}" for x in grades if x["warnings"]]
     failed = sum(bool(grade["error"]) for grade in grades)
-    count = f"{len(grades) - failed:,} scored, {failed:,} failed."
-    return "\n".join([*_title(shared), "", header, *lines, "", *notes, count])
+    return [header, *lines, "", *notes, f"{len(grades) - failed:,} scored, {failed:,} failed."]
 
 
-def _cell(key: str, value: Any) -> str:
+def _cell(heading: str, value: Any) -> str:
     if value is None or isinstance(value, str):
         return MISSING if value is None else value
-    return format_percent(value) if key in ("finish_chance", "truncated") else format_total(value)
+    is_probability = heading.startswith(("terminates", "truncated", "reaches"))
+    return format_percent(value) if is_probability else format_total(value)
 
 
 def _title(shared: Grade) -> Iterator[str]:

@@ -32,23 +32,25 @@ def count_option(text: str) -> object:
 
 
 Problem = Annotated[
-    str, Argument(metavar="PROBLEM", help="A built-in world, a Gymnasium id or a file.")
+    str, Argument(metavar="PROBLEM", help="A world from `bellmark list`, a Gymnasium id or a file.")
 ]
-Discount = Annotated[float | None, Option(metavar="G", help="Replaces the problem's discount.")]
+Discount = Annotated[
+    float | None, Option(metavar="G", help="The discount factor, in place of the problem's own.")
+]
 Parameters = Annotated[
     list[str] | None,
     Option("--param", "-p", metavar="KEY=VALUE", help="A parameter of the problem. Repeatable."),
 ]
 Settings = Annotated[
     list[str] | None,
-    Option("--set", "-s", metavar="KEY=VALUE", help="A setting of the method. Repeatable."),
+    Option("--set", "-s", metavar="KEY=VALUE", help="A hyperparameter of the method. Repeatable."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 PlotFile = Annotated[
     Path | None, Option("--plot", metavar="FILE", help="Save a picture: .png, .svg or .pdf.")
 ]
 Force = Annotated[
-    bool, Option("--force", help="Replace a file that this command did not write for this problem.")
+    bool, Option("--force", help="Overwrite a file that is not this command's own output.")
 ]
 
 

@@ -20,6 +20,7 @@ from mdp import FileError
 from mdp.io.files import (
     FilePath,
     WriteError,
+    atomic_write,
     check_writable,
     real_path,
     suffix_of,
@@ -27,6 +28,7 @@ from mdp.io.files import (
 )
 
 RECORD = ".bellmark-outputs"
+FIGURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 class OutputFiles:
@@ -110,6 +112,15 @@ class OutputFiles:
         with suppress(OSError), (target.parent / RECORD).open("a", encoding="ascii") as record:
             record.write(f"{line}\n")
         return path
+
+    def save_figure(self, path: Path, figure: Any) -> None:
+        """Save a Matplotlib figure, in the format that the suffix names."""
+
+        def write(target: FilePath) -> None:
+            with atomic_write(target) as file:
+                figure.savefig(file, format=suffix_of(path)[1:], dpi=200, bbox_inches="tight")
+
+        self.save(path, write)
 
     def _origin(self, folder: Path) -> dict[str, Any]:
         def portable(name: str, is_file: bool) -> str:

@@ -1,6 +1,6 @@
 """`bellmark solve`, for MDPs, games and POMDPs."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,31 +10,26 @@ from typer import Option
 
 import planners
 from bellmark.cli import options
-from bellmark.cli.console import FIGURE_SUFFIXES, Output, save_figure
-from bellmark.cli.outputs import OutputFiles
+from bellmark.cli.console import Output
+from bellmark.cli.outputs import FIGURE_SUFFIXES, OutputFiles
 from bellmark.formatting import align_columns, format_number, format_quantities, pluralize
+from bellmark.inputs import methods
 from bellmark.inputs.literals import parse_assignments
-from bellmark.inputs.methods import (
-    GRID_OPTIONS,
-    PLANNERS,
-    default_settings,
-    is_linear_quadratic,
-    require_plannable,
-)
+from bellmark.inputs.methods import GRID_OPTIONS, PLANNERS, default_settings
 from bellmark.inputs.problems import GameProblem, NamedProblem
 from bellmark.running.scorer import OptimalValue, evaluate_quantities
-from mdp import MDP, Game, TabularPolicy, discretize, evaluate, plot
+from mdp import MDP, POMDP, Game, TabularPolicy, discretize, evaluate, plot
 from mdp._utils.arrays import Array
-from mdp._utils.checks import check_choice
+from mdp._utils.checks import check_choice, check_count
 from mdp._utils.keywords import check_names
+from mdp._utils.statistics import UNBOUNDED
 from mdp.continuous.grid import coordinates_of
 from mdp.evaluation.results import describe_estimate
-from mdp.io.files import FilePath
 from mdp.io.frames import TABLE_SUFFIXES, policy_frame, saves_as_table, write_table
 from mdp.io.tables.cells import label_text
 from mdp.plot.pomdp import bounds
-from mdp.plot.states import figure_size
-from mdp.plot.style import CHART_SIZE
+from mdp.plot.states import values_and_policy
+from mdp.plot.style import CHART_SIZE, detached_axes
 from mdp.training.registry import METHODS
 from planners import AverageRewardSolution
 
@@ -42,32 +37,25 @@ STATES_PRINTED = 50
 MAX_ARROW_COLUMNS, MAX_NUMBER_COLUMNS = 60, 24
 
 
-@dataclass(frozen=True)
-class _PlannerOutput:
-    """Any planner's result in one form: a value and an action for each state."""
-
-    headline: str
-    label: str
-    values: Array
-    policy: TabularPolicy
-    data: dict[str, Any]
-
-
 def solve(
     problem: options.Problem,
     discount: options.Discount = None,
     parameters: options.Parameters = None,
-    method: Annotated[str, Option(metavar="NAME", help=f"{', '.join(PLANNERS)}.")] = "solve",
+    method: Annotated[
+        str, Option(metavar="NAME", help=f"The algorithm: {', '.join(PLANNERS)}.")
+    ] = "solve",
     settings: options.Settings = None,
     tolerance: Annotated[
         float | None, Option(metavar="E", help="The greatest error to allow in any value.")
     ] = None,
     seconds: Annotated[
-        float | None, Option(metavar="T", help="On a POMDP, how long to search for.")
+        float | None, Option(metavar="T", help="On a POMDP, the time limit of the search.")
     ] = None,
-    horizon: Annotated[int | None, options.count_option("Plan for only this many steps.")] = None,
+    horizon: Annotated[
+        int | None, options.count_option("Plan for a finite horizon of N steps.")
+    ] = None,
     temperature: Annotated[
-        float | None, Option(metavar="T", help="Choose by softmax, with an entropy bonus.")
+        float | None, Option(metavar="T", help="Find the maximum-entropy (softmax) policy.")
     ] = None,
     device: Annotated[
         str | None, Option(metavar="NAME", help="cpu, or cuda to run the sweeps on a GPU.")
@@ -79,7 +67,7 @@ def solve(
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:
-    """Find the optimal values and policy, with a bound on their error."""
+    """Find the optimal value function and policy, with an error bound."""
     check_choice("--method", method, PLANNERS)
     given = parse_assignments(settings or (), "--set")
     flags = {"tolerance": tolerance, "seconds": seconds, "temperature": temperature}
@@ -93,115 +81,127 @@ def solve(
     with files.reading():
         opened = options.read_problem(problem, discount, parameters)
     files.check(opened)
-    if is_linear_quadratic(opened) and not given:
+    if methods.is_linear_quadratic(opened) and not given:
         raise ValueError(
             f"{opened.name} has no table. `bellmark evaluate {problem} lqr` scores its optimum."
         )
+    check_names(given, default_settings(METHODS[method], opened), owner=method, kind="setting")
+    given |= {} if horizon is None else {"horizon": check_count("--horizon", horizon)}
     if opened.pomdp is not None:
         if method != "solve":
-            raise ValueError("A POMDP is solved by one method.")
-        return _solve_pomdp(opened, horizon, given, files, out, picture, as_json)
-    if out is not None and horizon is not None:
+            raise ValueError("A POMDP takes no --method.")
+        output = _solve_pomdp(opened.name, opened.pomdp, given, files, out, picture)
+    elif out is not None and horizon is not None:
         raise ValueError("With --horizon each step has its own policy: --json gives them all.")
-    game = opened.game if isinstance(opened, GameProblem) else None
-    if game and (method != "solve" or picture):
+    elif isinstance(opened, GameProblem) and (method != "solve" or picture):
         raise ValueError("On a game, --method and --plot need -p opponent=random.")
-    require_plannable(opened, "solve")
-    check_names(given, default_settings(METHODS[method], opened), owner=method, kind="setting")
-    model, title = opened.model, opened.name
+    else:
+        output = _solve_model(opened, method, given, files, out, picture)
+    output.status = files.status
+    return output
+
+
+def _solve_model(
+    problem: NamedProblem,
+    method: str,
+    settings: dict[str, Any],
+    files: OutputFiles,
+    out: Path | None,
+    picture: Path | None,
+) -> Output:
+    """Solve an MDP, a game, or a discretisation of an env's dynamics."""
+    methods.require_plannable(problem, "solve")
+    model, title = problem.model, problem.name
     if model is None:
-        shape = {key: given.pop(key) for key in GRID_OPTIONS if key in given}
-        shape.setdefault("discount", opened.discount)
-        grid = discretize(opened.given, **shape)
-        model, title = (
-            grid.model,
-            f"{title}, approximated on a {' x '.join(map(str, grid.shape))} grid",
-        )
-    output = (
-        _plan(game or model, method, given)
-        if horizon is None
-        else _plan_finite_horizon(game or model, horizon, given)
-    )
-    if model._estimated:
-        output.data["estimated"] = True
-    if out is not None:
-        files.save(out, partial(_save, model, output))
+        shape = {key: settings.pop(key) for key in GRID_OPTIONS if key in settings}
+        shape.setdefault("discount", problem.discount)
+        grid = discretize(problem.given, **shape)
+        model = grid.model
+        title += f", approximated on a {' x '.join(map(str, grid.shape))} grid"
+    subject = problem.game if isinstance(problem, GameProblem) else model
+    solution = METHODS[method].load()(subject, **settings)
+    size = f"{pluralize(model.n_states, 'state')}, {pluralize(model.n_actions, 'action')}"
+    output = Output([f"{title}: {size}, discount factor {model.discount}"])
+    output.add(problem=title, discount=model.discount, states=iter(model.state_labels))
+    label, values, policy = _add_solution(output, solution, isinstance(subject, Game))
+    _add_states(output, model, label, values, policy)
+    if out is not None and saves_as_table(out):
+        frame = policy_frame(policy, label_text, {label: values}).assign(**coordinates_of(model))
+        files.save(out, partial(write_table, frame))
+    elif out is not None:
+        files.save(out, policy.save)
     if picture is not None:
-        files.save(picture, partial(_draw, model, output))
-    if not as_json:
-        return Output(_format_solution(title, model, output), files.status)
-    lists: dict[str, Any] = {
-        "states": list(model.state_labels),
-        "values": output.values,
-        "policy": _action_labels(model, _likeliest(output.policy)),
-    }
-    if output.policy.table.ndim == 2:
-        lists |= {"actions": list(model.action_labels), "probabilities": output.policy.table}
-    if coordinates := coordinates_of(model):
-        lists["coordinates"] = coordinates
-    return Output(
-        {"problem": title, "discount": model.discount} | lists | output.data, files.status
-    )
+        files.save_figure(picture, values_and_policy(values, policy, model, label))
+    return output
 
 
-def _plan(model: MDP | Game, method: str, settings: dict[str, Any]) -> _PlannerOutput:
-    solution = METHODS[method].load()(model, **settings)
+def _add_solution(output: Output, solution: Any, is_game: bool) -> tuple[str, Array, TabularPolicy]:
+    """Add what holds from the start. Return the name of the values, the values and the policy."""
+    model, policy, horizon = solution.model, solution.policy, getattr(solution, "horizon", None)
+    estimate = ""
+    if model._estimated:
+        interval = getattr(solution, "interval", UNBOUNDED)
+        output.add(estimated=True, interval=interval)
+        estimate = f", {describe_estimate(interval)}"
     if isinstance(solution, AverageRewardSolution):
-        headline = (
-            f"Gain {solution.start_gain:.6g} a step from the start. The discount is not used."
-        )
-        headline += f" It is {describe_estimate()}." * solution.model._estimated
-        data = {"method": method, "start_gain": solution.start_gain, "gain": solution.gain}
-        return _PlannerOutput(headline, "bias", solution.bias, solution.policy, data)
-    how = f"{solution.method}, {pluralize(solution.iterations, 'iteration')}"
-    value = f"{solution.start_value:.6g}{' for player 0' * isinstance(model, Game)}"
-    accuracy, sampling = _accuracy(solution, f", to within {solution._start_bound:.1e}")
-    headline = f"Start value {value}{accuracy} ({how})."
-    names = ("start_value", "error_bound", "method", "iterations")
-    mdp_model = model.model if isinstance(model, Game) else model
-    data = {name: getattr(solution, name) for name in names} | _quantities(
-        solution.policy, mdp_model, None
+        gain = f"Average reward per step from the start {solution.start_gain:.6g}{estimate}."
+        output.add(f"{gain} The discount factor is not used.", method="average_reward")
+        output.add(start_gain=solution.start_gain, gain=solution.gain)
+        return "bias", solution.bias, policy
+    value = f"Start value {solution.start_value:.6g}{' for player 0' * is_game}"
+    output.add(start_value=solution.start_value, error_bound=solution.error_bound)
+    if horizon is None:
+        accuracy = estimate or f", to within {solution._start_bound:.1e}"
+        how = f"{solution.method}, {pluralize(solution.iterations, 'iteration')}"
+        output.add(f"{value}{accuracy} ({how}).", method=solution.method)
+        output.add(iterations=solution.iterations)
+    else:
+        output.add(f"{value} over {pluralize(horizon, 'step')}{estimate}. At the first step:")
+        rules = (_action_labels(model, _likeliest(policy.at(step))) for step in range(horizon))
+        output.add(method="backward_induction", horizon=horizon, policy_by_step=rules)
+        if policy.table.ndim == 3:
+            output.add(probabilities_by_step=policy.table)
+    if model.measures or model.groups:
+        quantities = evaluate_quantities(evaluate(policy, model, horizon=horizon), model)
+        output.add(*format_quantities(quantities), **quantities)
+    if horizon is None:
+        return "value", solution.values, policy
+    return "value", solution.values[0], policy.at(0)
+
+
+def _add_states(
+    output: Output, model: MDP, label: str, values: Array, policy: TabularPolicy
+) -> None:
+    """Add each state's action and value: on a small grid as two maps, and otherwise as a table."""
+    grid, actions, coordinates = model.grid, _likeliest(policy), coordinates_of(model)
+    output.add(values=values, policy=_action_labels(model, actions))
+    if coordinates:
+        output.add(coordinates=coordinates)
+    if policy.table.ndim == 2:
+        note = "The likeliest actions are shown. --json gives every action's probability."
+        output.add(note, actions=list(model.action_labels), probabilities=policy.table)
+    if grid is not None and max(grid.shape) <= MAX_ARROW_COLUMNS:
+        output.add("", grid.arrows(actions[:, None] == np.arange(model.n_actions)))
+        if grid.shape[1] <= MAX_NUMBER_COLUMNS:
+            output.add("", grid.numbers(values))
+        return
+    count = min(model.n_states, STATES_PRINTED)
+    # The first points of a continuous problem's grid all lie on one edge, so those are spread out.
+    states = (
+        np.linspace(0, (model.n_states if coordinates else count) - 1, count).round().astype(int)
     )
-    return _PlannerOutput(headline, "value", solution.values, solution.policy, data | sampling)
-
-
-def _accuracy(solution: Any, if_exact: str) -> tuple[str, dict[str, Any]]:
-    """What to print after the start value, and on an estimated model its interval for the JSON."""
-    if not solution.model._estimated:
-        return if_exact, {}
-    interval = getattr(solution, "interval", (-np.inf, np.inf))
-    return f", {describe_estimate(interval)}", {"interval": interval}
-
-
-def _quantities(policy: Any, model: MDP, horizon: int | None) -> dict[str, Any]:
-    if not (model.measures or model.groups):
-        return {}
-    return evaluate_quantities(evaluate(policy, model, horizon=horizon), model)
-
-
-def _plan_finite_horizon(
-    problem: MDP | Game, horizon: int, settings: dict[str, Any]
-) -> _PlannerOutput:
-    if horizon < 1:
-        raise ValueError("--horizon must be at least 1.")
-    solution = planners.solve(problem, horizon=horizon, **settings)
-    model, rules = solution.model, map(solution.policy.at, range(horizon))
-    accuracy, sampling = _accuracy(solution, "")
-    steps = pluralize(horizon, "step")
-    value = f"{solution.start_value:.6g}{' for player 0' * isinstance(problem, Game)}"
-    headline = f"Start value {value} over {steps}{accuracy}. At the first:"
-    data = {
-        "start_value": solution.start_value,
-        "error_bound": solution.error_bound,
-        "method": "backward_induction",
-        "horizon": horizon,
-        **sampling,
-        "policy_by_step": (_action_labels(model, _likeliest(rule)) for rule in rules),
-        **_quantities(solution.policy, model, horizon),
-    }
-    if solution.policy.table.ndim == 3:
-        data["probabilities_by_step"] = solution.policy.table
-    return _PlannerOutput(headline, "value", solution.values[0], solution.policy.at(0), data)
+    rows = [
+        [
+            str(model.state_labels[state]),
+            "-" if model.terminal[state] else str(action),
+            format_number(values[state], 6),
+            *(format_number(along[state]) for along in coordinates.values()),
+        ]
+        for state, action in zip(states, _action_labels(model, actions[states]), strict=True)
+    ]
+    output.add("", align_columns([["state", "action", label, *coordinates], *rows], left=2))
+    if more := model.n_states - count:
+        output.add("", f"... and {more:,} more. --out FILE.csv, --plot or --json gives them all.")
 
 
 def _likeliest(policy: TabularPolicy) -> Array:
@@ -210,105 +210,43 @@ def _likeliest(policy: TabularPolicy) -> Array:
     return table if table.ndim == 1 else np.where(table.any(axis=1), table.argmax(axis=1), -1)
 
 
-def _action_labels(model: MDP, actions: Array) -> list[Any]:
+def _action_labels(model: MDP, actions: Array) -> Iterator[Any]:
     labels = [*model.action_labels, None]
-    return [labels[action] for action in actions.tolist()]
-
-
-def _format_solution(title: str, model: MDP, output: _PlannerOutput) -> str:
-    size = f"{pluralize(model.n_states, 'state')}, {pluralize(model.n_actions, 'action')}"
-    parts = [f"{title}: {size}, discount {model.discount}\n{output.headline}"]
-    parts[0] = "\n".join([parts[0], *format_quantities(output.data)])
-    grid, actions = model.grid, _likeliest(output.policy)
-    if output.policy.table.ndim == 2:
-        parts[0] += "\nThe likeliest actions are shown. --json gives every action's probability."
-    if grid is not None and max(grid.shape) <= MAX_ARROW_COLUMNS:
-        parts.append(grid.arrows(actions[:, None] == np.arange(model.n_actions)))
-        if grid.shape[1] <= MAX_NUMBER_COLUMNS:
-            parts.append(grid.numbers(output.values))
-        return "\n\n".join(parts)
-    coordinates, count = coordinates_of(model), min(model.n_states, STATES_PRINTED)
-    # The first points of a continuous problem's grid all lie on one edge, so those are spread out.
-    last = model.n_states - 1 if coordinates else count - 1
-    states = np.linspace(0, last, count).round().astype(int)
-    rows = [
-        [
-            str(model.state_labels[state]),
-            "-" if model.terminal[state] else str(action),
-            format_number(output.values[state], 6),
-            *(format_number(along[state]) for along in coordinates.values()),
-        ]
-        for state, action in zip(states, _action_labels(model, actions[states]), strict=True)
-    ]
-    parts.append(align_columns([["state", "action", output.label, *coordinates], *rows], left=2))
-    if (more := model.n_states - len(rows)) > 0:
-        parts.append(
-            f"... and {more:,} more. --out FILE.csv, --plot FILE or --json gives them all."
-        )
-    return "\n\n".join(parts)
-
-
-def _save(model: MDP, output: _PlannerOutput, path: FilePath) -> None:
-    if saves_as_table(path):
-        frame = policy_frame(output.policy, label_text, {output.label: output.values})
-        write_table(frame.assign(**coordinates_of(model)), path)
-    else:
-        output.policy.save(path)
-
-
-def _draw(model: MDP, output: _PlannerOutput, path: FilePath) -> None:
-    """Values with the policy's arrows on a grid, and otherwise values above the policy."""
-    from matplotlib.figure import Figure
-
-    rows, (width, height) = 1 if model.grid else 2, figure_size(model)
-    figure = Figure((width, rows * height), layout="constrained")
-    axes = figure.subplots(rows, squeeze=False)[:, 0]
-    plot.values(output.values, model, policy=output.policy, label=output.label, ax=axes[0])
-    if model.grid is None:
-        plot.policy(output.policy, model, ax=axes[1])
-    save_figure(figure, path)
+    yield from (labels[action] for action in actions.tolist())
 
 
 def _solve_pomdp(
-    problem: NamedProblem,
-    horizon: int | None,
+    name: str,
+    pomdp: POMDP,
     limits: dict[str, Any],
     files: OutputFiles,
     out: Path | None,
     picture: Path | None,
-    as_json: bool,
 ) -> Output:
-    """Print the bounds and the controller. Ctrl-C stops the search and keeps its result."""
-    pomdp = problem.pomdp
-    assert pomdp is not None
-    check_names(limits, default_settings(METHODS["solve"]), owner="solve", kind="setting")
-    solution = planners.solve(pomdp, horizon=horizon, **limits)
+    """Give the bounds and the controller. Ctrl-C stops the search and keeps its result."""
+    solution = planners.solve(pomdp, **limits)
     if out is not None:
         files.save(out, (solution if saves_as_table(out) else solution.policy).save)
     if picture is not None:
-        from matplotlib.figure import Figure
-
-        figure = Figure(CHART_SIZE, layout="constrained")
-        (plot.belief_values if pomdp._has_1d_beliefs else bounds)(solution, ax=figure.subplots())
-        files.save(picture, partial(save_figure, figure))
-    if as_json:
-        names = ("start_value", "error_bound", "full_sight", "iterations", "stopped")
-        frame = solution.to_frame().astype(object)
-        data = {name: getattr(solution, name) for name in names}
-        data |= {} if horizon is None else {"horizon": horizon}
-        data["policy"] = frame.where(frame.notna(), None).to_dict("records")
-        return Output({"problem": problem.name, "discount": pomdp.discount} | data, files.status)
-    sizes = zip(
-        (pomdp.n_states, pomdp.n_actions, pomdp.n_observations),
-        ("hidden state", "action", "observation"),
-        strict=True,
+        draw = plot.belief_values if pomdp._has_1d_beliefs else bounds
+        files.save_figure(picture, draw(solution, ax=detached_axes(CHART_SIZE)[0]).figure)
+    output = Output(data={"problem": name, "discount": pomdp.discount})
+    title = (
+        f"{name}: {pluralize(pomdp.n_states, 'hidden state')}, "
+        f"{pluralize(pomdp.n_actions, 'action')}, {pluralize(pomdp.n_observations, 'observation')}"
+        f", discount factor {pomdp.discount}"
     )
-    size = ", ".join(pluralize(*each) for each in sizes)
-    lines = [
-        f"{problem.name}: {size}, discount {pomdp.discount}"
-        + ("" if horizon is None else f", over {pluralize(horizon, 'step')}"),
-        *OptimalValue.of_pomdp(solution).describe(),
+    if horizon := limits.get("horizon"):
+        title += f", over {pluralize(horizon, 'step')}"
+        output.add(horizon=horizon)
+    search = (
         f"The policy's value is at least {solution.start_value:.6g}. The search made "
-        f"{pluralize(solution.iterations, 'trial')}, until {solution.stopped}.",
-    ]
-    return Output("\n".join([*lines, "", repr(solution.policy)]), files.status)
+        f"{pluralize(solution.iterations, 'trial')}, until {solution.stopped}."
+    )
+    output.add(
+        title, *OptimalValue.of_pomdp(solution).describe(), search, "", repr(solution.policy)
+    )
+    names = ("start_value", "error_bound", "full_sight", "iterations", "stopped")
+    frame = solution.to_frame().astype(object)
+    rows = frame.where(frame.notna(), None).to_dict("records")
+    return output.add(**{key: getattr(solution, key) for key in names}, policy=rows)

@@ -1,18 +1,18 @@
 """`bellmark tournament`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from bellmark.cli import options
-from bellmark.cli.console import FIGURE_SUFFIXES, Output, save_figure
-from bellmark.cli.outputs import OutputFiles
+from bellmark.cli.console import Output
+from bellmark.cli.outputs import FIGURE_SUFFIXES, OutputFiles
 from bellmark.games.tournaments import round_robin, table_figure_size
 from bellmark.inputs.literals import parse_assignments
 from bellmark.inputs.problems import GameProblem
 from mdp.io.frames import TABLE_SUFFIXES
+from mdp.plot.style import detached_axes
 
 
 def tournament(
@@ -33,7 +33,7 @@ def tournament(
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:
-    """Play every pair of policies for a two-player game, exactly, and rank them."""
+    """Rank policies for a two-player game, by an exact round robin."""
     named = [_named(each) for each in entrants]
     policies = [entrant for _, entrant in named]
     files = OutputFiles("tournament", game, policies, force=force)
@@ -46,16 +46,12 @@ def tournament(
     if out is not None:
         files.save(out, result.save)
     if picture is not None:
-        from matplotlib.figure import Figure
-
-        figure = Figure(table_figure_size(len(named)), layout="constrained")
-        result.plot(ax=figure.subplots())
-        files.save(picture, partial(save_figure, figure))
-    if not as_json:
-        return Output(str(result), files.status)
+        ax = result.plot(ax=detached_axes(table_figure_size(len(named)))[0])
+        files.save_figure(picture, ax.figure)
     tables = {"ranking": result.ranking.reset_index(), "pairings": result.pairings}
     records = {name: table.to_dict("records") for name, table in tables.items()}
-    return Output({"problem": problem.name, **records, "notes": result.notes}, files.status)
+    data = {"problem": problem.name, **records, "notes": result.notes}
+    return Output([str(result)], data, files.status)
 
 
 def _named(text: str) -> tuple[str | None, str]:

@@ -33,19 +33,21 @@ def train(
         str, Argument(metavar="METHOD", help="A learner, such as q_learning or dqn.")
     ],
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the agent, as .npz.")],
-    steps: Annotated[int | None, options.count_option("The budget, or the method's own.")] = None,
+    steps: Annotated[
+        int | None, options.count_option("Training steps; the default varies.")
+    ] = None,
     seed: Annotated[int, options.count_option("The agent's seed; 0 by default.")] = 0,
     discount: options.Discount = None,
     parameters: options.Parameters = None,
     settings: options.Settings = None,
     save_every: Annotated[int | None, options.count_option("Also save every N steps.")] = None,
     resume: Annotated[
-        bool, Option("--resume", help="Go on from FILE, with the settings that it holds.")
+        bool, Option("--resume", help="Continue from FILE, with the settings that it holds.")
     ] = False,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:
-    """Train one agent, save it and score it. Ctrl-C saves it too."""
+    """Train an agent, save it and evaluate it. Ctrl-C saves it too."""
     files, existing = OutputFiles("train", problem, [method], force=force), _existing_files(out)
     for path in dict.fromkeys([out, *(existing[-1:] if resume else existing)]):
         files.add(path)
@@ -82,23 +84,16 @@ def train(
     callbacks = [snapshot] if opened.model else []
     replacing = out in existing and not resume
     out = _train_and_save(agent, total, files, out, save_every or total, callbacks, replacing)
-    output = score_policy(as_policy(agent.snapshot(), opened.given), opened, as_json, seed=seed)
+    output = Output(data={"method": method, "steps": agent.steps, "seed": seed, "out": out})
+    score = score_policy(as_policy(agent.snapshot(), opened.given), opened, seed=seed)
     additions, causes = additions_of(agent), _causes(agent, opened, earlier, seed)
-    if isinstance(output.content, str):
-        lines = ["", "Likely causes:", *(f"- {printable(x)}" for x in causes)] if causes else []
-        lines += (
-            ["", f"Additions to the algorithm: {', '.join(additions) or 'none'}"]
-            if additions is not None
-            else [""]
-        )
-        lines += [f"Saved {method} after {agent.steps:,} steps: {out}"]
-        return Output("\n".join([output.content, *lines]), files.status)
-    return Output(
-        {"method": method, "steps": agent.steps, "seed": seed, "out": out}
-        | output.content
-        | {"aids": additions, "causes": causes},
-        files.status,
-    )
+    output.add(*score.lines, "", **score.data, aids=additions, causes=causes)
+    if causes:
+        output.add("Likely causes of the regret:", *(f"- {printable(x)}" for x in causes), "")
+    if additions is not None:
+        output.add(f"Additions to the published algorithm: {', '.join(additions) or 'none'}")
+    output.status = files.status
+    return output.add(f"Saved {method} after {agent.steps:,} steps: {out}")
 
 
 def _causes(agent: Agent, problem: NamedProblem, earlier: list[Policy], seed: int) -> list[str]:
@@ -150,7 +145,7 @@ def _train_and_save(
     if replacing:
         notify(
             f"{out} already exists, and will be replaced at step {min(every, total):,}. "
-            "To go on from it instead, press Ctrl-C and add --resume."
+            "To continue from it instead, press Ctrl-C and add --resume."
         )
     saved, saved_steps = out, None
 
@@ -175,7 +170,7 @@ def _train_and_save(
             others = (out.with_stem(f"{out.stem}-{number}") for number in count(2))
             out = next(path for path in others if not real_path(path).exists())
         save(agent)
-        notify(f"Stopped at step {agent.steps:,}. Add --resume to go on from {saved}.")
+        notify(f"Stopped at step {agent.steps:,}. Add --resume to continue from {saved}.")
         raise
     if saved_steps != agent.steps:
         save(agent)

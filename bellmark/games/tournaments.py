@@ -77,10 +77,7 @@ class Tournament(Tabulated):
             "entrant": list(ranking.index),
             "steps": [MISSING if math.isnan(each) else f"{each:,.0f}" for each in steps],
             **{name: list(map(format_percent, ranking[name])) for name in _RESULTS},
-            **{
-                name: list(map(format_number, ranking[name].tolist()))
-                for name in ("value", "regret")
-            },
+            **{name: list(map(format_number, ranking[name])) for name in ("value", "regret")},
         }
         if steps.isna().all():
             del columns["steps"]
@@ -121,9 +118,8 @@ def round_robin(problem: GameProblem, named: Iterable[tuple[Any, Any]]) -> Tourn
 
     game, solution = problem.game, cache(lambda: solve(problem.game))
     players, results, regrets, notes = read_entrants(named, game, solution), [], [], []
-    with Progress(
-        "Tournament", total=len(players) * (len(players) + 1), unit=" scores"
-    ) as progress:
+    count = len(players)
+    with Progress("Tournament", total=count * (count + 1), unit=" scores") as progress:
         for first, second in product(players, players):
             results.append(play(game, first.table, second.table))
             progress.update(1)
@@ -139,7 +135,7 @@ def round_robin(problem: GameProblem, named: Iterable[tuple[Any, Any]]) -> Tourn
     pairings = seats.join(pd.DataFrame(results))
     if pairings["wins"].isna().any():
         notes.append("Some pairings have no winner: their scores never settle, or are too many.")
-    means = _mean_results(np.array(results).reshape(len(players), len(players), -1))
+    means = _mean_results(np.array(results).reshape(count, count, -1))
     steps = pd.array([entrant.steps for entrant in players], "Int64")
     metrics = dict(zip(Pairing._fields, means.T, strict=True))
     columns = {"steps": steps, **metrics, "regret": regrets}
@@ -184,11 +180,10 @@ def read_entrants(
         for suffix in range(2, len(entrants) + 2):
             name = f"{base} ({suffix})" if name in entrants else name
         try:
-            entrants[name] = Entrant(
-                name, move_probabilities(open_entrant(entrant, game, solution), game), steps
-            )
+            table = move_probabilities(open_entrant(entrant, game, solution), game)
         except PolicyError as error:
             raise PolicyError(f"{printable(name)} cannot enter: {error}") from error
+        entrants[name] = Entrant(name, table, steps)
     if len(entrants) < 2:
         raise ValueError('A tournament needs two entrants. "random" and "solve" are always there.')
     return list(entrants.values())
@@ -247,9 +242,8 @@ def draw_table(pairings: pd.DataFrame, ranking: pd.DataFrame, ax: Axes | None) -
     for part, colour in _RESULT_COLOURS.items():
         shares = pairings[part].fillna(0).to_numpy()
         bars.append(ax.barh(rows, shares * _WIDTH, _HEIGHT, lefts, color=colour)[0])
-        for cell in np.flatnonzero(
-            (shares >= _MIN_LABELLED_FRACTION) & (count <= _MAX_LABELLED_ENTRANTS)
-        ):
+        labelled = (shares >= _MIN_LABELLED_FRACTION) & (count <= _MAX_LABELLED_ENTRANTS)
+        for cell in np.flatnonzero(labelled):
             share = shares[cell]
             text = f"{100 * share:.0f}" if not 0.995 <= share < 1 - 1e-9 else ">99"
             ax.text(lefts[cell] + share * _WIDTH / 2, rows[cell], text, ha="center", **small)

@@ -1,7 +1,7 @@
 """Parsing numbers, lists and KEY=VALUE assignments as they are typed on the command line."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _KEYWORDS = {"true": True, "false": False, "none": None}
@@ -37,20 +37,16 @@ def parse_weights(text: str) -> dict[str, Any]:
     return weights
 
 
-def split_assignment(text: str, option: str) -> tuple[str, str]:
-    """The two sides of KEY=VALUE."""
-    key, _, value = text.partition("=")
-    if not key.strip() or not value.strip():
-        raise ValueError(f"{option} takes KEY=VALUE, with no spaces around the =, not {text!r}.")
-    return key.strip(), value
-
-
-def parse_assignments(texts: Iterable[str], option: str) -> dict[str, Any]:
+def parse_assignments(
+    texts: Iterable[str], option: str, parse: Callable[[str], Any] = parse_value
+) -> dict[str, Any]:
     """KEY=VALUE pairs as a dict."""
     values: dict[str, Any] = {}
     for text in texts:
-        key, value = split_assignment(text, option)
+        key, _, value = map(str.strip, text.partition("="))
+        if not key or not value:
+            raise ValueError(f"{option} takes KEY=VALUE, with no spaces around =, not {text!r}.")
         if key in values:
             raise ValueError(f"{option} gives {key} twice.")
-        values[key] = parse_value(value)
+        values[key] = parse(value)
     return values

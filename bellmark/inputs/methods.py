@@ -10,20 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+import mdp
 from bellmark.inputs.problems import NamedProblem
 from bellmark.inputs.saved_policies import open_policy
-from mdp import (
-    MDP,
-    POMDP,
-    Agent,
-    ConvergenceError,
-    LinearQuadratic,
-    ModelError,
-    Policy,
-    as_policy,
-    discretize,
-    from_gymnasium,
-)
+from mdp import MDP, POMDP, Agent, ConvergenceError, ModelError, Policy, as_policy, discretize
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import check_names, options_of, takes_any_option
 from mdp._utils.spaces import to_numpy
@@ -149,9 +139,8 @@ def read_methods(methods: Any) -> dict[str, Any]:
         if not isinstance(name, str) or not name.strip():
             raise ValueError(f"A method's name must be some text, not {name!r}.")
         if names.count(name) > 1:
-            raise ValueError(
-                printable(f"{name} is listed twice. To run it twice, name one: other={name}.")
-            )
+            name = printable(name)
+            raise ValueError(f"{name} is listed twice. To run it twice, name one: other={name}.")
     return dict(rows)
 
 
@@ -165,12 +154,11 @@ def _parse_entry(item: Any) -> tuple[str, str]:
 def add_baselines(rows: dict[str, Any], problem: NamedProblem) -> dict[str, Any]:
     """Add LQR first if it is the optimum, and the uniform random policy last."""
     kinds = {kind for kind in rows.values() if isinstance(kind, str)}
-    first = ["lqr"] if is_linear_quadratic(problem) else []
 
-    def added(names: list[str]) -> dict[str, str]:
-        return {f"{n} (built in)" if n in rows else n: n for n in names if n not in kinds}
+    def row(kind: str) -> dict[str, str]:
+        return {} if kind in kinds else {f"{kind} (built in)" if kind in rows else kind: kind}
 
-    return added(first) | rows | added(["random"])
+    return (row("lqr") if is_linear_quadratic(problem) else {}) | rows | row("random")
 
 
 def prepare_method(
@@ -261,7 +249,7 @@ def _prepare_built_in(
     limit: dict[str, Any] = {"horizon": problem.horizon} if has_horizon else {}
     if method.needs == "pomdp" or (kind == "solve" and problem.pomdp is not None):
         if problem.pomdp is None:
-            raise ValueError("it is for a POMDP, and here nothing is hidden.")
+            raise ValueError("it is for a POMDP, and this problem is not one.")
         if kind == "solve":
             check_options(problem.pomdp, **settings)
             pomdp_to_search(problem.pomdp, problem.horizon)
@@ -296,13 +284,9 @@ def _check_planner(method: Method, problem: NamedProblem, settings: dict[str, An
     """Validate the grid's settings, and try the planner's on a one-state model."""
     require_plannable(problem, "it")
     grid = {key: value for key, value in settings.items() if key in GRID_OPTIONS}
-    if problem.model is None and (
-        grid or not isinstance(dynamics_of(problem.given), ClassicDynamics)
-    ):
+    if problem.model is None and (grid or not isinstance(dynamics_of(problem), ClassicDynamics)):
         discretize(problem.given, **grid)
-    if planner_settings := {
-        key: value for key, value in settings.items() if key not in (*grid, "initial")
-    }:
+    if planner_settings := {k: x for k, x in settings.items() if k not in (*grid, "initial")}:
         method.load()(MDP.from_transitions([(0, 0, 0, 1, 0)], discount=0.5), **planner_settings)
 
 
@@ -332,25 +316,20 @@ def require_plannable(problem: NamedProblem, caller: str) -> None:
     if problem.model is not None or has_dynamics(problem):
         return
     if problem.pomdp is not None:
-        raise ValueError(
-            f"{caller} needs to see the state. On a POMDP the planners are solve and qmdp."
-        )
+        raise ValueError(f"{caller} needs to see the state. On a POMDP, use solve or qmdp.")
     try:
         if isinstance(problem.observation_space, spaces.Box):
             dynamics_of(problem)
-        from_gymnasium(problem, discount=1)
+        mdp.from_gymnasium(problem, discount=1)
     except ModelError as error:
         raise ValueError(f"{caller} needs a model of the problem, but {error}.") from None
-    raise ValueError(
-        f"{caller} needs a model: pass the env's id, or from_gymnasium(env, discount=...)."
-    )
+    raise ValueError(f"{caller} needs a model: pass the env's id, or from_gymnasium(env, ...).")
 
 
 def is_linear_quadratic(problem: NamedProblem) -> bool:
     """Whether LQR is the problem's known optimum."""
-    if problem.model is not None or not has_dynamics(problem):
-        return False
-    return isinstance(dynamics_of(problem), LinearQuadratic)
+    is_continuous = problem.model is None and has_dynamics(problem)
+    return is_continuous and isinstance(dynamics_of(problem), mdp.LinearQuadratic)
 
 
 def solve_or_interrupt(pomdp: POMDP, **limits: Any) -> POMDPSolution:

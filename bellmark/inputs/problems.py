@@ -15,20 +15,10 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.envs.toy_text.blackjack import BlackjackEnv
 
+import mdp
 from bellmark.formatting import format_settings, title_by_size
 from bellmark.inputs.literals import parse_values, parse_weights
-from mdp import (
-    MDP,
-    POMDP,
-    Dynamics,
-    Game,
-    ModelError,
-    from_gymnasium,
-    from_simulator,
-    gridworld,
-    load,
-    worlds,
-)
+from mdp import MDP, POMDP, Dynamics, Game, ModelError, gridworld, load, worlds
 from mdp._utils.checks import check_count, check_fraction, did_you_mean
 from mdp._utils.keywords import check_names, options_of, takes_any_option
 from mdp.envs.copies import EnvCopier
@@ -53,11 +43,7 @@ _LOOP_PENALTY = 1e-12  # As a fraction of the smallest cost.
 FILE_PARAMETERS = ("start", "time_limit", "rewards", "terminal", "groups")
 # Exploring a larger MiniGrid env is slow, so it is done only if the user gives `seeds`.
 _DEFAULT_MAX_STATES = 5000
-GAMES: dict[str, Callable[..., Game]] = {
-    name: world
-    for name in worlds.__all__
-    if (world := getattr(worlds, name)).__annotations__["return"] is Game
-}
+GAMES = {name: world for name, world in WORLDS.items() if world.__annotations__["return"] is Game}
 SEAT_PARAMETERS = ("opponent", "player")
 
 
@@ -177,10 +163,8 @@ def names_a_file(name: str) -> bool:
 
 
 def _default_title(problem: Any) -> str:
-    if isinstance(problem, MDP):
-        return title_by_size(problem.n_states, "model")
-    if isinstance(problem, POMDP):
-        return title_by_size(problem.n_states, "POMDP")
+    if isinstance(problem, MDP | POMDP):
+        return title_by_size(problem.n_states, "model" if isinstance(problem, MDP) else "POMDP")
     if isinstance(problem, Dynamics):
         return type(problem).__name__
     env = Problem(problem).reference_env()
@@ -194,10 +178,7 @@ def _call_builder(
 ) -> Any:
     """Call a problem's function. Return its model, or for an env a function that makes more."""
     options = options_of(function)
-    if not takes_any_option(function):
-        check_names(parameters, options, owner=name, kind="parameter")
-    for key, value in parameters.items():
-        _check_type(name, key, value, options.get(key))
+    _check_parameters(name, function, parameters, options)
     if discount is not None and "discount" in options:
         parameters = parameters | {"discount": discount}
     built = function(**parameters)
@@ -207,12 +188,18 @@ def _call_builder(
     return functools.partial(function, **parameters) if parameters else function
 
 
-def _check_type(owner: str, key: str, value: Any, default: Any) -> None:
-    """Refuse a value of the wrong type: is_slippery=no would be text, and so true."""
-    if isinstance(default, bool) and value not in (True, False):
-        raise ValueError(f"{owner}'s {key} must be true or false, not {value!r}.")
-    if isinstance(default, int | float) and isinstance(value, str | list | tuple | dict):
-        raise ValueError(f"{owner}'s {key} must be a number such as {default}, not {value!r}.")
+def _check_parameters(
+    owner: str, function: Any, parameters: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> None:
+    """Refuse an unknown name, or a wrong type: is_slippery=no would be text, and so true."""
+    if not takes_any_option(function):
+        check_names(parameters, defaults, owner=owner, kind="parameter")
+    for key, value in parameters.items():
+        default = defaults.get(key)
+        if isinstance(default, bool) and value not in (True, False):
+            raise ValueError(f"{owner}'s {key} must be true or false, not {value!r}.")
+        if isinstance(default, int | float) and isinstance(value, str | list | tuple | dict):
+            raise ValueError(f"{owner}'s {key} must be a number such as {default}, not {value!r}.")
 
 
 def _read_problem_file(
@@ -229,9 +216,7 @@ def _read_problem_file(
     if not isinstance(model, MDP):
         raise ValueError(f"{printable(path)} holds a policy, not a problem.")
     is_map = model.grid is not None and not is_archive(path)
-    map_options = [
-        key for key in options_of(gridworld) if is_map and key not in ("text", "discount")
-    ]
+    map_options = [x for x in options_of(gridworld) if is_map and x not in ("text", "discount")]
     check_names(parameters, [*FILE_PARAMETERS, *map_options], owner=path.name, kind="parameter")
     if given := {key: value for key, value in parameters.items() if key in map_options}:
         on_map = functools.partial(gridworld, read_text(path))
@@ -270,9 +255,8 @@ def _penalize_free_loops(model: MDP) -> MDP:
 
 
 def _holds_no_table(path: Path) -> bool:
-    return not is_archive(path) and isinstance(
-        read_table_or_text(path, TRANSITION_COLUMNS[:3]), str
-    )
+    columns = TRANSITION_COLUMNS[:3]
+    return not is_archive(path) and isinstance(read_table_or_text(path, columns), str)
 
 
 def _import_users_module(module: str) -> None:
@@ -311,10 +295,7 @@ def _make_from_spec(spec: EnvSpec, parameters: dict[str, Any], discount: float |
     options = options_of(spec.entry_point) | {"max_episode_steps": 1, "mask": True}
     if is_minigrid := spec.id.startswith(minigrid.PREFIX):
         options["seeds"] = minigrid.SEEDS
-    if not takes_any_option(spec.entry_point):
-        check_names(parameters, options, owner=spec.id, kind="parameter")
-    for key, value in parameters.items():
-        _check_type(spec.id, key, value, options.get(key))
+    _check_parameters(spec.id, spec.entry_point, parameters, options)
     keywords = {key: value for key, value in parameters.items() if key != "mask"}
     seeds = keywords.pop("seeds", None) if is_minigrid else None
     try:
@@ -325,11 +306,14 @@ def _make_from_spec(spec: EnvSpec, parameters: dict[str, Any], discount: float |
     with env:
         if type(env.unwrapped) is BlackjackEnv and not spec.additional_wrappers:
             return gymnasium_blackjack(env, 1.0 if discount is None else discount)
+        discount = TABLE_DISCOUNT if discount is None else discount
         try:
-            model_discount = TABLE_DISCOUNT if discount is None else discount
-            if is_minigrid:
-                return _explore_minigrid(env, model_discount, seeds)
-            return from_gymnasium(env, discount=model_discount, mask=parameters.get("mask", True))
+            if not is_minigrid:
+                return mdp.from_gymnasium(env, discount=discount, mask=parameters.get("mask", True))
+            explore = functools.partial(mdp.from_simulator, env, discount=discount)
+            if seeds is None:
+                return explore(seeds=range(minigrid.SEEDS), max_states=_DEFAULT_MAX_STATES)
+            return explore(seeds=range(check_count("seeds", seeds)))
         except ModelError as error:
             if "mask" in parameters or seeds is not None:
                 raise
@@ -339,15 +323,6 @@ def _make_from_spec(spec: EnvSpec, parameters: dict[str, Any], discount: float |
                     f"one layout, give it the parameter seeds=1. The cause: {error}"
                 )
             return env.spec if keywords else spec.id
-
-
-def _explore_minigrid(env: gym.Env[Any, Any], discount: float, seeds: Any) -> MDP:
-    """The MiniGrid model of the layouts that the first `seeds` seeds generate."""
-    if seeds is not None:
-        return from_simulator(env, discount=discount, seeds=range(check_count("seeds", seeds)))
-    return from_simulator(
-        env, discount=discount, seeds=range(minigrid.SEEDS), max_states=_DEFAULT_MAX_STATES
-    )
 
 
 def is_game(problem: Any) -> bool:
@@ -367,9 +342,8 @@ def read_game(given: Any, discount: Any, parameters: Mapping[str, Any]) -> tuple
             f"one, or one of {', '.join(GAMES)}. For one player, use compare."
         )
     if isinstance(given, str) and given in GAMES:
-        check_names(
-            parameters, [*options_of(GAMES[given]), *SEAT_PARAMETERS], owner=given, kind="parameter"
-        )
+        known = [*options_of(GAMES[given]), *SEAT_PARAMETERS]
+        check_names(parameters, known, owner=given, kind="parameter")
         title, game = given, GAMES[given](**parameters)
     else:
         game = given if isinstance(given, Game) else load(given)

@@ -161,11 +161,9 @@ def _other_columns(records: RunRecords, summary: pd.DataFrame) -> dict[str, Iter
         return [f"{count:,}" if count else MISSING for count in summary[key].fillna(0)]
 
     columns: dict[str, Iterable[str]] = {}
-    for key, (kind, name) in _printed_quantities(records)[: formatting.MAX_QUANTITY_COLUMNS]:
-        if kind == "chances":
-            columns[f"reaches {name}"] = map(formatting.format_percent, summary[key])
-        else:
-            columns[f"total {name}"] = map(formatting.format_total, summary[key])
+    for key, quantity in _printed_quantities(records)[: formatting.MAX_QUANTITY_COLUMNS]:
+        form = formatting.format_percent if quantity.kind == "chances" else formatting.format_total
+        columns[quantity.heading] = map(form, summary[key])
     if _has(summary, "iterations"):
         columns["iterations"] = counts("iterations")
     inexact = "estimated" if records.problem.optimum.is_estimate else "sampled"

@@ -492,6 +492,11 @@ class Quantity(NamedTuple):
     kind: str
     name: str
 
+    @property
+    def heading(self) -> str:
+        """Its heading in a printed table, which leaves out the visits."""
+        return f"{'reaches' if self.kind == 'chances' else 'total'} {self.name}"
+
     def read(self, quantities: Mapping[str, Any]) -> float:
         """Its value in what `evaluate_quantities` returned, or NaN if it is not there."""
         return float(quantities.get(self.kind, {}).get(self.name, math.nan))

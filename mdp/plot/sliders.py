@@ -18,7 +18,6 @@ from mdp._utils.keywords import check_names, options_of, takes_any_option
 from mdp.models.model import MDP
 from mdp.plot import states
 from mdp.plot.inputs import check_model
-from mdp.plot.layouts import grid_of
 from mdp.training.registry import METHODS
 
 _DEFAULT_DISCOUNT = 0.9
@@ -75,7 +74,9 @@ def explore(world: Callable[..., MDP] | MDP, **ranges: Any) -> Any:
             box.solution = METHODS["solve"].load()(_build(world, current_values()))
         lines = [f"Value at the start: {box.solution.start_value:.6g}"]
         note.value = "<br>".join(map(html.escape, lines + [str(w.message) for w in caught]))
-        image.value, image.layout.visibility = _render_png(box.solution), "visible"
+        figure = states.values_and_policy(box.solution, box.solution, box.solution.model)
+        figure.savefig(png := io.BytesIO(), format="png", dpi=80)
+        image.value, image.layout.visibility = png.getvalue(), "visible"
 
     def on_change(_: Any) -> None:
         try:
@@ -155,20 +156,3 @@ def _slider(name: str, given: tuple[Any, ...], default: Any) -> tuple[str, dict[
 
 def _decimals(number: float) -> int:
     return max(0, -int(Decimal(f"{number:.6g}").as_tuple().exponent))
-
-
-def _render_png(solution: Any) -> bytes:
-    """Draw a solution as a PNG: arrows over the values on a grid, or else two plots."""
-    from matplotlib.figure import Figure
-
-    model = solution.model
-    (width, height), beside = states.figure_size(model), grid_of(model) is None
-    shape = (1, 1) if not beside else (2, 1) if width > 7 else (1, 2)
-    shrink = 0.8 if beside else 1
-    figure = Figure((width * shape[1] * shrink, height * shape[0] * shrink), layout="constrained")
-    axes = figure.subplots(*shape, squeeze=False).ravel()
-    states.values(solution, model, ax=axes[0])
-    if beside:
-        states.policy(solution, model, ax=axes[1])
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=80)
-    return buffer.getvalue()

@@ -183,6 +183,19 @@ def policy(policy: Any, model: MDP | POMDP, *, step: int = 0, ax: Axes | None = 
     return ax
 
 
+def values_and_policy(numbers: Any, actions: Any, model: MDP, label: str = "value") -> Any:
+    """Return a detached figure: arrows over the values on a grid, and otherwise two plots."""
+    (width, height), on_grid = figure_size(model), grid_of(model) is not None
+    rows, columns = (1, 1) if on_grid else (2, 1) if width > 7 else (1, 2)
+    shrink = 1 if on_grid else 0.8
+    axes = style.detached_axes((width * columns * shrink, height * rows * shrink), rows, columns)
+    outlined = None if not on_grid and plane_of(model) else actions
+    values(numbers, model, policy=outlined, label=label, ax=axes[0])
+    if not on_grid:
+        policy(actions, model, ax=axes[1])
+    return axes[0].figure
+
+
 def _policy_as_curves(ax: Axes, model: MDP, plane: Plane, weights: Array) -> Axes:
     with np.errstate(invalid="ignore"):  # A state without actions leaves a gap.
         means = weights @ np.array(list(model.action_labels), float) / weights.sum(axis=1)

@@ -42,6 +42,13 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = CHART_SIZE) -> Axes
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
+def detached_axes(size: tuple[float, float], rows: int = 1, columns: int = 1) -> list[Axes]:
+    """Return the axes of a new figure that pyplot does not manage, so that it is never shown."""
+    from matplotlib.figure import Figure
+
+    return list(Figure(size, layout="constrained").subplots(rows, columns, squeeze=False).flat)
+
+
 def line_colour(number: int) -> str:
     """Return the colour of the line with this index. Colours repeat when they run out."""
     return LINE_COLOURS[number % len(LINE_COLOURS)]
