@@ -123,7 +123,7 @@ def _solve_model(
     size = f"{pluralize(model.n_states, 'state')}, {pluralize(model.n_actions, 'action')}"
     output = Output([f"{title}: {size}, discount factor {model.discount}"])
     output.add(problem=title, discount=model.discount, states=iter(model.state_labels))
-    label, values, policy = _add_solution(output, solution, isinstance(subject, Game))
+    label, values, policy = _add_solution(output, solution, subject)
     _add_states(output, model, label, values, policy)
     if out is not None and saves_as_table(out):
         frame = policy_frame(policy, label_text, {label: values}).assign(**coordinates_of(model))
@@ -135,10 +135,10 @@ def _solve_model(
     return output
 
 
-def _add_solution(output: Output, solution: Any, is_game: bool) -> tuple[str, Array, TabularPolicy]:
+def _add_solution(output: Output, solution: Any, problem: Any) -> tuple[str, Array, TabularPolicy]:
     """Add what holds from the start. Return the name of the values, the values and the policy."""
-    model, policy, horizon = solution.model, solution.policy, getattr(solution, "horizon", None)
-    estimate = ""
+    model = problem.model if isinstance(problem, Game) else problem
+    policy, horizon, estimate = solution.policy, getattr(solution, "horizon", None), ""
     if model._estimated:
         interval = getattr(solution, "interval", UNBOUNDED)
         output.add(estimated=True, interval=interval)
@@ -148,7 +148,7 @@ def _add_solution(output: Output, solution: Any, is_game: bool) -> tuple[str, Ar
         output.add(f"{gain} The discount factor is not used.", method="average_reward")
         output.add(start_gain=solution.start_gain, gain=solution.gain)
         return "bias", solution.bias, policy
-    value = f"Start value {solution.start_value:.6g}{' for player 0' * is_game}"
+    value = f"Start value {solution.start_value:.6g}{' for player 0' * isinstance(problem, Game)}"
     output.add(start_value=solution.start_value, error_bound=solution.error_bound)
     if horizon is None:
         accuracy = estimate or f", to within {solution._start_bound:.1e}"
