@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -45,6 +46,7 @@ class CellBlock:
         location: What precedes a row's number in a message, such as "model.csv, line".
         titles: The rows around the block, which may hold settings.
         corner: The cell above the row labels.
+        fills_text: The cells form a square, with nothing around it and no empty line.
     """
 
     location: str
@@ -53,11 +55,39 @@ class CellBlock:
     header: list[Any] | None = None
     row_labels: list[Any] | None = None
     corner: Any = ""
+    fills_text: bool = False
 
     @property
     def labels(self) -> list[Any]:
         """The labels of the columns, and then those of the rows."""
         return [*(self.header or []), *(self.row_labels or [])]
+
+    @property
+    def cells(self) -> Iterator[Any]:
+        return chain.from_iterable(cells for _, cells in self.rows)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.rows[0][1])
+
+    @property
+    def is_square(self) -> bool:
+        return 1 < len(self.rows) == self.shape[1] == len(self.header or self.rows)
+
+    @cached_property
+    def probabilities(self) -> Array:
+        """The block's numbers, or a single 0 if they cannot all be probabilities."""
+        with suppress(FileError):
+            numbers = self.numbers()
+            if ((numbers >= -_SUM_TOLERANCE) & (numbers <= 1 + _SUM_TOLERANCE)).all():
+                return numbers
+        return np.zeros((1, 1))
+
+    @property
+    def share(self) -> float:
+        """The share of the rows, or of the columns if that is more, that sum to 1."""
+        errors = (np.abs(self.probabilities.sum(axis) - 1) for axis in (1, 0))
+        return max(float((error < _SUM_TOLERANCE).mean()) for error in errors)
 
     def numbers(self, mark: str | None = ",") -> Array:
         """The cells as an array, in which an empty one is 0."""
@@ -90,10 +120,8 @@ def candidate_splits(text: str) -> Iterator[tuple[str, NumberedRows]]:
         yield separator, _split(text, separator)
 
 
-def find_block(
-    rows: NumberedRows, location: str, *, square: bool = True
-) -> tuple[CellBlock, bool] | None:
-    """The block of numbers in these rows, and whether it is a square that fills all of them.
+def find_block(rows: NumberedRows, location: str, *, square: bool = True) -> CellBlock | None:
+    """The block of numbers in these rows.
 
     If a `square` is expected, the search stops once there are too many rows for one.
     """
@@ -138,41 +166,44 @@ def find_block(
         cells += [""] * (right - len(cells))
         del cells[right:], cells[:left]
     header = headers[0][1][left : _extent(headers)[1]] if headers else None
-    return _labels_first(CellBlock(location, titles + headers, body, header)), fills_text
+    return _labels_first(CellBlock(location, titles + headers, body, header, fills_text=fills_text))
 
 
 def find_matrix(rows: NumberedRows, location: str) -> CellBlock | None:
     """The square table in these rows, unless they could be a map or are not square."""
-    if (found := find_block(rows, location)) is None:
-        return None
-    block, fills_text = found
-    if any("." in cells for _, cells in block.titles[-1:] + block.rows):
+    block = find_block(rows, location)
+    if block is None or any("." in cells for _, cells in block.titles[-1:] + block.rows):
         return None
     candidates = [_completed(_without_totals(x)) for x in interpretations(block)]
-    squares = [x for x in candidates if _is_square(x)]
-    nearly_all = 1 - _SUM_TOLERANCE
+    squares, nearly_all = [x for x in candidates if x.is_square], 1 - _SUM_TOLERANCE
 
     # The best evidence is that the rows and the columns have the same labels.
     for square in filter(_has_matching_labels, squares):
         # The first row and column of a symmetric matrix match too, though they are data.
-        may_be_data = _is_square(block) and (square.corner != "" or _has_empty_cells(square))
-        if not (may_be_data and _matrix_score(squares[-1], fills_text) > nearly_all):
+        may_be_data = block.is_square and (square.corner != "" or "" in square.cells)
+        if not (may_be_data and _matrix_score(squares[-1]) > nearly_all):
             return square
 
     # The next best is that the rows or the columns sum to 1. A probability is not a label.
     squares = [x for x in squares if not any(map(_is_fraction, x.labels))]
-    scores = [_matrix_score(square, fills_text) for square in squares]
-    is_map = _looks_like_map(block)
-    if max(scores, default=0) > (nearly_all if is_map else 0.5):
-        return squares[scores.index(max(scores))]
+    best, is_map = max(squares, key=_matrix_score, default=None), _looks_like_map(block)
+    if best and _matrix_score(best) > (nearly_all if is_map else 0.5):
+        return best
 
     # A map needs floor cells, so a block of only numbers is a matrix, whose sums will be refused.
     for square in squares:
         is_plain = square.row_labels is None and square.header == block.header and not is_map
-        if is_plain and count_roles(square.header or []) < 2 and not _has_empty_cells(square):
-            typos = sum(not _is_number(cell) for cell in _cells_of(square))
+        if is_plain and count_roles(square.header or []) < 2 and "" not in square.cells:
+            typos = sum(not _is_number(cell) for cell in square.cells)
             return square if typos <= (1 if len(square.rows) > 2 else 0) else None
     return None
+
+
+def _matrix_score(block: CellBlock) -> float:
+    """The block's `share`; but 0 or 1 for whole numbers among empty cells, as a map may have."""
+    if "" in block.cells and not (block.probabilities % 1).any():
+        return float(block.share == 1 and block.fills_text and not block.labels)
+    return block.share
 
 
 def is_surely_matrix(block: CellBlock, *, split_at_spaces: bool) -> bool:
@@ -182,15 +213,14 @@ def is_surely_matrix(block: CellBlock, *, split_at_spaces: bool) -> bool:
         split_at_spaces: The block was split at white space, and so has lost those cells.
     """
     labels = block.labels
-    if any(str(cell).startswith("+") for cell in (*labels, *_cells_of(block))):
+    if any(str(cell).startswith("+") for cell in (*labels, *block.cells)):
         return False
     if split_at_spaces:
-        return not _has_empty_cells(block) and _share_of_distributions(_probabilities(block)) == 1
+        return "" not in block.cells and block.share == 1
     has_negative_labels = any(_is_number(label) and _as_number(label, ",") < 0 for label in labels)
     if block.header and block.row_labels and block.corner == "" and not has_negative_labels:
-        return any(_cells_of(block))
-    share = _share_of_distributions(numbers := _probabilities(block))
-    return share == 1 or (share > 0.5 and bool((numbers % 1).any()))
+        return any(block.cells)
+    return block.share == 1 or (block.share > 0.5 and bool((block.probabilities % 1).any()))
 
 
 def interpretations(block: CellBlock) -> list[CellBlock]:
@@ -211,12 +241,12 @@ def interpretations(block: CellBlock) -> list[CellBlock]:
 
 def is_labelled_table(rows: NumberedRows, location: str) -> bool:
     """Whether rows are a table of numbers with labels on both sides, square or not."""
-    block, _ = find_block(islice(rows, 10_000), location, square=False) or (None, None)
+    block = find_block(islice(rows, 10_000), location, square=False)
     if block is None or _looks_like_map(block) or _has_map_symbols(block):
         return False
     for candidate in interpretations(block):
-        cells, header = list(_cells_of(candidate)), candidate.header or []
-        is_labelled = candidate.row_labels and len(header) == len(candidate.rows[0][1])
+        cells, header = list(candidate.cells), candidate.header or []
+        is_labelled = candidate.row_labels and len(header) == candidate.shape[1]
         if is_labelled and len(cells) > 3 and all(map(_is_number, cells)):
             return bool(block.header or candidate.corner == "")
     return False
@@ -234,13 +264,9 @@ def _are_labels(cells: list[Any] | None) -> bool:
     return cells is None or len({*cells} - {""}) == len(cells)
 
 
-def _cells_of(block: CellBlock) -> Iterator[Any]:
-    return chain.from_iterable(cells for _, cells in block.rows)
-
-
 def _looks_like_map(block: CellBlock) -> bool:
     """Whether the cells that are not numbers are symbols of a map, such as "." or "S"."""
-    cells = {*_cells_of(block), *(cell for _, row in block.titles[-1:] for cell in row)}
+    cells = {*block.cells, *(cell for _, row in block.titles[-1:] for cell in row)}
     words = {cell for cell in cells if cell != "" and not _is_number(cell)}
     floor = {".", "F", "f", "S", "s"}
     symbols = {word for word in words if Legend().get(str(word), numbers=False)}
@@ -275,7 +301,7 @@ def _labels_first(block: CellBlock) -> CellBlock:
     """The block without columns of remarks, and with its column of labels moved to the left."""
     if block.header is None:
         return block
-    width = len(block.rows[0][1])
+    width = block.shape[1]
 
     def column(position: int) -> Iterator[Any]:
         return (cells[position] for _, cells in block.rows)
@@ -329,11 +355,11 @@ def _completed(block: CellBlock) -> CellBlock:
     added row has the line number 0.
     """
     header, labels = block.header, block.row_labels
-    if not (header and labels and len(labels) > 1 and len(header) == len(block.rows[0][1])):
+    if not (header and labels and len(labels) > 1 and len(header) == block.shape[1]):
         return block
     has_terminal = any(is_setting(x) and "terminal" in str(x).casefold() for _, x in block.titles)
     no_column, no_row = missing_headings(labels, header, block.corner, has_terminal=has_terminal)
-    if not (no_column or no_row) or _share_of_distributions(_probabilities(block)) <= 0.5:
+    if not (no_column or no_row) or block.share <= 0.5:
         return block
     if any(_NOT_A_STATE.search(str(label)) for label in (*no_column, *no_row)):
         return block
@@ -343,18 +369,13 @@ def _completed(block: CellBlock) -> CellBlock:
 
 
 def _without_totals(block: CellBlock) -> CellBlock:
-    if block.header and str(block.header[-1]).casefold() in _TOTALS and not _is_square(block):
+    if block.header and str(block.header[-1]).casefold() in _TOTALS and not block.is_square:
         rows = [(line, cells[: len(block.header) - 1]) for line, cells in block.rows]
         block = replace(block, header=block.header[:-1], rows=rows)
     labels = block.row_labels
-    if labels and str(labels[-1]).casefold() in _TOTALS and not _is_square(block):
+    if labels and str(labels[-1]).casefold() in _TOTALS and not block.is_square:
         block = replace(block, row_labels=labels[:-1], rows=block.rows[:-1])
     return block
-
-
-def _is_square(block: CellBlock) -> bool:
-    size = len(block.rows)
-    return size > 1 and size == len(block.rows[0][1]) == len(block.header or block.rows)
 
 
 def _is_fraction(cell: Any) -> bool:
@@ -364,29 +385,3 @@ def _is_fraction(cell: Any) -> bool:
 def _has_map_symbols(block: CellBlock) -> bool:
     """Whether a map's symbols stand among the numbers, whatever stands above them."""
     return _looks_like_map(replace(block, titles=[]))
-
-
-def _has_empty_cells(block: CellBlock) -> bool:
-    return any("" in cells for _, cells in block.rows)
-
-
-def _matrix_score(block: CellBlock, fills_text: bool) -> float:
-    """The share of rows or columns that sum to 1; but 0 or 1 for what could also be a map."""
-    share = _share_of_distributions(numbers := _probabilities(block))
-    if _has_empty_cells(block) and not (numbers % 1).any():  # It may be a map with empty floor.
-        return float(share == 1 and fills_text and not block.labels)
-    return share
-
-
-def _probabilities(block: CellBlock) -> Array:
-    """The block's numbers, or a single 0 if they cannot all be probabilities."""
-    with suppress(FileError):
-        numbers = block.numbers()
-        if ((numbers >= -_SUM_TOLERANCE) & (numbers <= 1 + _SUM_TOLERANCE)).all():
-            return numbers
-    return np.zeros((1, 1))
-
-
-def _share_of_distributions(numbers: Array) -> float:
-    """The share of the rows, or of the columns if that is more, that sum to 1."""
-    return max(float((np.abs(numbers.sum(axis) - 1) < _SUM_TOLERANCE).mean()) for axis in (1, 0))

@@ -130,8 +130,8 @@ def find_sheet_matrices(
     for title in [x for x in book.sheets if x not in matrices and not is_settings_sheet(x)]:
         found = find_block(book.rows(title), f"{path}, sheet {title!r}, row", square=False)
         if found and _REWARD_TITLE.search(title):
-            reward_sheets[title] = found[0]
-        elif found and _resembles(found[0], first):
+            reward_sheets[title] = found
+        elif found and _resembles(found, first):
             raise FileError(
                 f"{path}: the sheet {title!r} looks like an action's, but is not a square table "
                 "with a row and a column for each state. If it holds rewards, name it 'rewards'."
@@ -166,7 +166,7 @@ def _resembles(other: CellBlock, matrix: CellBlock) -> bool:
         if any(2 * len(names.intersection(line)) > len(names) for line in lines):
             return True
     size = len(matrix.rows)
-    return not names and abs(len(other.rows) - size) + abs(len(other.rows[0][1]) - size) < 2
+    return not names and abs(len(other.rows) - size) + abs(other.shape[1] - size) < 2
 
 
 def _action_labels(matrices: dict[str, CellBlock]) -> Labels:
@@ -307,7 +307,7 @@ def _reward_array(block: CellBlock, rows: Labels, columns: Labels) -> Array | No
     candidates = interpretations(block)
     candidates.sort(key=lambda x: (x.row_labels is None) + (x.header is None))  # Most labels first.
     for candidate in candidates:
-        shape = len(candidate.rows), len(candidate.rows[0][1])
+        shape = candidate.shape
         keeps_header = block.header is None or candidate.header is not None
         for is_transposed, (row_axis, column_axis) in enumerate([(rows, columns), (columns, rows)]):
             down = _positions(row_axis, candidate.row_labels, shape[0])
