@@ -44,6 +44,12 @@ class IndexedEnv:
     """
 
     def __init__(self, problem: Problem, states: Any = None) -> None:
+        if states is None and not choice_counts(problem.action_space):
+            raise ValueError(
+                f"a table needs Discrete actions, or MultiDiscrete along one axis, not "
+                f"{problem.action_space}. For Box actions, use a deep agent, or make a table of "
+                "the problem with discretize"
+            )
         table = problem.model.observations if problem.model else None
         self.states = states or (
             _ModelObservationIndex(table) if table else Numbering(problem.observation_space)
@@ -57,13 +63,8 @@ class IndexedEnv:
 
     @cached_property
     def actions(self) -> Numbering:
-        """Converts actions to indices. Prediction needs none, and so allows any action space."""
-        if not choice_counts(space := self.stepper.env.action_space):
-            raise ValueError(
-                f"a table needs Discrete actions, or MultiDiscrete along one axis, not {space}. "
-                "For Box actions, use a deep agent, or make a table of the problem with discretize"
-            )
-        return Numbering(space)
+        """Converts actions to indices. Prediction, which gives its own `states`, needs none."""
+        return Numbering(self.stepper.env.action_space)
 
     @property
     def n_actions(self) -> int:

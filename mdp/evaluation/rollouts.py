@@ -18,7 +18,7 @@ from mdp._utils.arrays import Array, frozen
 from mdp._utils.kernels import index32, inner_kernel, kernel, kernel_with, signed
 from mdp._utils.progress import Progress
 from mdp._utils.seeding import Seed, env_seed, spawn
-from mdp._utils.spaces import map_parts
+from mdp._utils.spaces import Numbering, map_parts
 from mdp.envs.generators import GLOBAL_GENERATORS, own_generators, state_of
 from mdp.envs.indexed_env import IndexedEnv
 from mdp.envs.model_env import Env
@@ -369,8 +369,9 @@ class _ModelStepSource:
 
 class _EnvStepSource:
     def __init__(self, policies: list[Policy], problem: Problem, seed: Seed) -> None:
-        self._policies, self._env = policies, IndexedEnv(problem)
-        self.shape: tuple[int, ...] = self._env.states.shape
+        states = Numbering(problem.observation_space)
+        self._policies, self._env = policies, IndexedEnv(problem, states)
+        self.shape: tuple[int, ...] = states.shape
         (self._rng,) = spawn(seed, 1)
         self._state = -1
 
