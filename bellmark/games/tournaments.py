@@ -25,6 +25,7 @@ from mdp.errors import printable
 from mdp.io.archive import is_archive
 from mdp.io.frames import LabelFormatter
 from mdp.io.results import Tabulated
+from mdp.plot import style
 from mdp.plot.style import GREY, INK, PALETTE, add_legend, axes_or_new, plain_text
 from mdp.policies.games import move_probabilities
 from mdp.training.checkpoints import read_tree
@@ -270,5 +271,5 @@ def draw_table(pairings: pd.DataFrame, ranking: pd.DataFrame, ax: Axes | None) -
     ax.set(xlabel="moves second", ylabel="moves first")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    add_legend(ax, list(zip(bars, _LEGEND, strict=True)), beside=True)
+    add_legend(ax, list(zip(bars, _LEGEND, strict=True)), **style.BESIDE)
     return ax

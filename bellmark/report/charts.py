@@ -8,9 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bellmark.formatting import format_number
+from bellmark.results.frames import finished_runs
 from bellmark.results.intervals import SeedIntervals
 from mdp._utils.arrays import Array
-from mdp.plot.style import PALETTE, axes_or_new, label_axes, plain_text
+from mdp.plot.style import (
+    LINE_COLOURS,
+    MARKERS,
+    SLANTED,
+    add_legend,
+    axes_or_new,
+    label_axes,
+    plain_text,
+    with_gaps,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,14 +38,10 @@ _LABELS = METRICS | {
     "q_error": "RMS error against Q*",
     "regret_area": "area under the regret curve",
 }
-SHARE = "regret / random play's"
-COLOURS = (*PALETTE[:6], PALETTE[7])  # The yellow is too pale for a line.
 INTERVAL_COLUMNS = ("interval_low", "interval_high")
-MARKERS = "os^Dv<"
-LINE = {"linewidth": 2, "markersize": 4.5}
-BASELINE = {"color": "#8A8A8A", "linestyle": ":", "linewidth": 1.6, "marker": "."}
-BAND: dict[str, Any] = {"alpha": 0.12, "linewidth": 0}
-BANDS = "The pale band is the 95% interval of the mean, and the darker holds half of the seeds."
+_LINE = {"linewidth": 2, "markersize": 4.5}
+_BASELINE = {"color": "#8A8A8A", "linestyle": ":", "linewidth": 1.6, "marker": "."}
+BANDS = "The pale band is the mean's 95% interval, and the darker is the interquartile range."
 # Past this ratio of the largest value to a typical one, a linear axis would hide all the rest.
 LOG_RATIO = 50
 MOST_TICKS = 9
@@ -43,56 +49,49 @@ MOST_TICKS = 9
 
 def plot_scores(runs: pd.DataFrame, intervals: SeedIntervals, ax: Axes) -> Axes:
     """A row for each method: a dot for each seed, and their mean with its 95% interval."""
-    metric, styles = _metric(runs), _styles(runs)
+    metric, styles = "regret" if runs["regret"].notna().any() else "value", _styles(runs)
     left, right = _scale_axis(ax, "x", runs, metric)
     for row, (name, style) in enumerate(styles.items()):
-        scores = runs.loc[(runs["method"] == name) & (runs["error"] == ""), metric].to_numpy()
-        if not scores.size:
+        if not (scores := finished_runs(runs, name)[metric].to_numpy()).size:
             continue
-        mean, low, high = intervals(name, metric, scores)
-        colour, positions = style["color"], row + np.linspace(-0.3, 0.3, len(scores) + 2)[1:-1]
-        ax.plot([low, high], [row, row], color=colour, lw=13, alpha=0.25, solid_capstyle="butt")
+        (mean, low, high), colour = map(float, intervals(name, metric, scores)), style["color"]
+        _draw_interval(ax, row, mean, low, high, colour)
+        positions = row + np.linspace(-0.3, 0.3, len(scores) + 2)[1:-1]
         ax.plot(scores, positions, "o", color=colour, markersize=4.5)
-        ax.plot(mean, row, "|", color=colour, markersize=18, markeredgewidth=2)
         if not left <= mean <= right:
-            note, side = ("← {}", "left") if mean < left else ("{} →", "right")
-            x, y = left if mean < left else right, row - 0.3 * bool(np.isinf(mean))
-            ax.text(
-                x, y, note.format(format_number(float(mean))), ha=side, va="center", color=colour
-            )
-    return _label_rows(
-        ax, list(styles), "regret (0 is optimal)" if metric == "regret" else "return"
-    )
+            note, side, x = ("← {}", "left", left) if mean < left else ("{} →", "right", right)
+            y = row - 0.3 * bool(np.isinf(mean))
+            ax.text(x, y, note.format(format_number(mean)), ha=side, va="center", color=colour)
+    label = "regret (0 is optimal)" if metric == "regret" else "return"
+    return _label_rows(ax, list(styles), label)
 
 
 def plot_aggregate(aggregate: pd.DataFrame, ax: Axes | None) -> Axes:
-    """A row for each method but random play, whose share is 1: its IQM, with a 95% interval."""
+    """A row for each method but the random policy: its IQM, with a 95% interval."""
     ax, styles = axes_or_new(ax), _styles(aggregate)
     shown = aggregate[aggregate["method"] != "random"]
-    for row, each in enumerate(shown.itertuples()):
-        colour = styles[each.method]["color"]
-        ends = [each.iqm_low, each.iqm_high]
-        ax.plot(ends, [row, row], color=colour, lw=13, alpha=0.25, solid_capstyle="butt")
-        ax.plot(each.iqm, row, "|", color=colour, markersize=18, markeredgewidth=2)
-    return _label_rows(ax, list(shown["method"]), f"IQM of {SHARE}")
+    for row, x in enumerate(shown.itertuples()):
+        _draw_interval(ax, row, x.iqm, x.iqm_low, x.iqm_high, styles[x.method]["color"])
+    return _label_rows(ax, list(shown["method"]), "IQM of the normalised regret")
+
+
+def _draw_interval(ax: Axes, row: int, centre: float, low: float, high: float, colour: str) -> None:
+    ax.plot([low, high], [row, row], color=colour, lw=13, alpha=0.25, solid_capstyle="butt")
+    ax.plot(centre, row, "|", color=colour, markersize=18, markeredgewidth=2)
 
 
 def plot_profile(profile: pd.DataFrame, ax: Axes | None) -> Axes:
-    """The performance profile: the fraction of runs at or below each share, with a 95% band."""
+    """The performance profile: the fraction of runs at or below each threshold, with a 95% band."""
     ax, lines = axes_or_new(ax), {}
     for name, style in _styles(profile).items():
-        rows = profile[profile["method"] == name]
-        [lines[name]] = ax.plot(
-            rows["threshold"], rows["fraction"], **style, markevery=(1, 5), drawstyle="steps-post"
-        )
-        ax.fill_between(
-            rows["threshold"], rows["low"], rows["high"], color=style["color"], step="post", **BAND
-        )
+        x, fraction, low, high = profile[profile["method"] == name].iloc[:, 1:].to_numpy().T
+        [lines[name]] = ax.plot(x, fraction, **style, markevery=(1, 5), drawstyle="steps-post")
+        ax.fill_between(x, low, high, color=style["color"], step="post", alpha=0.12, linewidth=0)
     ax.set_xscale("symlog", linthresh=profile["threshold"].iloc[1], linscale=0.3)
     ax.xaxis.set_major_formatter("{x:g}")
     ax.set(xlim=(0, profile["threshold"].max()), ylim=(-0.03, 1.03))
     _legend_above(ax, lines)
-    return label_axes(ax, SHARE, "fraction of runs at or below it")
+    return label_axes(ax, "normalised regret", "fraction of runs at or below it")
 
 
 def _label_rows(ax: Axes, names: list[str], label: str) -> Axes:
@@ -114,23 +113,19 @@ def plot_learning_curves(
         method_rows = curves[curves["method"] == name]
         if method_rows[metric].isna().all():
             continue
-        xs, scores = _on_shared_steps(method_rows, against, metric)
-        x, (mean, low, high) = xs.mean(axis=0), _with_gaps(intervals(name, metric, scores))
+        xs, scores = (_on_shared_steps(method_rows, column) for column in (against, metric))
+        x, (mean, low, high) = xs.mean(axis=0), with_gaps(intervals(name, metric, scores))
+        colour, gap = style["color"], np.isnan(mean)
         if len(x) > 1:
             [lines[name]] = ax.plot(x, mean, **style, markevery=slice(None, None, -2))
-            _draw_bands(ax, x, (low, high), scores.T, style["color"])
-            gap = np.isnan(mean)
-            ax.plot(
-                xs[:, gap].ravel(), scores[:, gap].ravel(), ".", color=style["color"], alpha=0.5
-            )
+            _draw_bands(ax, x, (low, high), scores.T, colour)
+            ax.plot(xs[:, gap].ravel(), scores[:, gap].ravel(), ".", color=colour, alpha=0.5)
         elif bottom <= mean[0] <= top:
             # Dashes of different lengths let two planners show on one line.
             dashes = (1, 1.6) if name == "random" else (6 / (1 + index % 3), 3)
-            lines[name] = ax.axhline(
-                mean[0], color=style["color"], dashes=dashes, lw=1.8, zorder=1.8
-            )
+            lines[name] = ax.axhline(mean[0], color=colour, dashes=dashes, lw=1.8, zorder=1.8)
             if against == "seconds" and name != "random":
-                ax.plot(x, mean, style["marker"], color=style["color"], markersize=8)
+                ax.plot(x, mean, style["marker"], color=colour, markersize=8)
     ends = curves[curves["method"] != "random"].groupby("method")[against].max()
     if against == "seconds" and ends.max() > LOG_RATIO * ends.min() > 0:
         ax.set_xscale("log")
@@ -142,21 +137,13 @@ def plot_learning_curves(
     return label_axes(ax, against, "return" if metric == "value" else _LABELS[metric])
 
 
-def _on_shared_steps(rows: pd.DataFrame, *columns: str) -> list[Array]:
-    """Each column as (seeds, points). Seeds that were scored at other steps are interpolated."""
-    seeds = [each for _, each in rows.groupby("seed")]
-    steps = max(seeds, key=len)["steps"].to_numpy()
-    return [
-        np.array(
-            [
-                each[column]
-                if np.array_equal(each["steps"], steps)
-                else np.interp(steps, each["steps"], each[column], left=np.nan)
-                for each in seeds
-            ]
-        )
-        for column in columns
-    ]
+def _on_shared_steps(rows: pd.DataFrame, column: str) -> Array:
+    """A column as (seeds, points). Seeds that were scored at other steps are interpolated."""
+    seeds = [(each["steps"].to_numpy(), each[column]) for _, each in rows.groupby("seed")]
+    steps = max((x for x, _ in seeds), key=len)
+    return np.array(
+        [y if np.array_equal(x, steps) else np.interp(steps, x, y, left=np.nan) for x, y in seeds]
+    )
 
 
 def plot_planner_costs(runs: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
@@ -172,10 +159,7 @@ def plot_planner_costs(runs: pd.DataFrame, column: str, ax: Axes | None) -> Axes
 
 def _runs_with_iterations(runs: pd.DataFrame) -> pd.DataFrame:
     if runs["iterations"].isna().all():
-        raise ValueError(
-            "No run here counted iterations. Only planners such as value_iteration do, and a "
-            "folder from Bellmark 0.1 holds none."
-        )
+        raise ValueError("No run here counted iterations, as planners like value_iteration do.")
     return runs.dropna(subset="iterations").astype({"iterations": float})
 
 
@@ -192,7 +176,7 @@ def plot_sweep(runs: pd.DataFrame, over: str, metric: str, ax: Axes | None, labe
     for name, method_rows in runs.groupby("method", sort=False):
         points = method_rows.groupby(over, sort=numeric)[[metric, *INTERVAL_COLUMNS]].mean()
         x = positions[[values.index(value) for value in points.index]]
-        mean, low, high = _with_gaps(points.to_numpy().T)
+        mean, low, high = with_gaps(points.to_numpy().T)
         if name != "random" or ((bottom <= mean) & (mean <= top)).any():
             [lines[name]] = ax.plot(x, mean, **styles[name])
             seeds = [each for _, each in method_rows.groupby(over, sort=numeric)[metric]]
@@ -219,16 +203,13 @@ def _scale_sweep_axis(ax: Axes, values: Array) -> None:
         ax.xaxis.set_major_formatter("{x:,.10g}")
     elif not are_apart(values):
         positions = np.arange(len(values), dtype=float)
-        transforms = (
-            make_interp_spline(x, y, k=1) for x, y in ((values, positions), (positions, values))
-        )
-        ax.set_xscale("function", functions=tuple(transforms))
+        pairs = (values, positions), (positions, values)
+        ax.set_xscale("function", functions=tuple(make_interp_spline(x, y, k=1) for x, y in pairs))
     if len(values) <= MOST_TICKS or ax.get_xscale() == "function":
         every = -(-len(values) // (2 * MOST_TICKS))
         gap = every * np.diff(positions).min(initial=np.inf) / (np.ptp(positions) or 1)
-        slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
         crowded = max(map(len, texts)) > 45 * gap
-        ax.set_xticks(values[::every], texts[::every], **(slant if crowded else {}))
+        ax.set_xticks(values[::every], texts[::every], **SLANTED if crowded else {})
         ax.set_xticks([], minor=True)
 
 
@@ -249,14 +230,10 @@ def colour_of(frame: pd.DataFrame, name: str) -> str:
     return _styles(frame)[name]["color"]
 
 
-def _metric(frame: pd.DataFrame) -> str:
-    return "regret" if frame["regret"].notna().any() else "value"
-
-
 def _styles(frame: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    styles = zip(cycle(COLOURS), cycle(MARKERS))
+    styles = zip(cycle(LINE_COLOURS), cycle(MARKERS))
     return {
-        name: BASELINE if name == "random" else {"color": colour, "marker": marker, **LINE}
+        name: _BASELINE if name == "random" else {"color": colour, "marker": marker, **_LINE}
         for name, (colour, marker) in zip(frame["method"].unique(), styles, strict=False)
     }
 
@@ -264,14 +241,9 @@ def _styles(frame: pd.DataFrame) -> dict[str, dict[str, Any]]:
 def _draw_bands(ax: Axes, x: Array, interval: Any, samples: Any, colour: str) -> None:
     """The interval of a few seeds is wide whatever they score, so the quartiles are drawn too."""
     with np.errstate(invalid="ignore"):
-        quartiles = _with_gaps([np.quantile(each, [0.25, 0.75]) for each in samples]).T
+        quartiles = with_gaps([np.quantile(each, [0.25, 0.75]) for each in samples]).T
     ax.fill_between(x, *interval, color=colour, alpha=0.06, linewidth=0)
     ax.fill_between(x, *quartiles, color=colour, alpha=0.22, linewidth=0)
-
-
-def _with_gaps(bands: Any) -> Array:
-    """Means and the ends of their intervals, with a gap where one is not finite."""
-    return np.where(np.isfinite(bands), bands, np.nan)
 
 
 def _scale_axis(ax: Axes, axis: str, frame: pd.DataFrame, metric: str) -> tuple[float, float]:
@@ -299,17 +271,7 @@ def _scale_axis(ax: Axes, axis: str, frame: pd.DataFrame, metric: str) -> tuple[
 
 
 def _legend_above(ax: Axes, lines: dict[str, Any]) -> None:
-    """The names are set afterwards, since Matplotlib hides one that starts with an underscore."""
-    if not lines:
-        return
-    legend = ax.legend(
-        lines.values(),
-        ["."] * len(lines),
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=3 if max(map(len, lines)) < 13 else 2,
-        frameon=False,
-        borderpad=0,
-    )
-    for text, name in zip(legend.get_texts(), lines, strict=True):
-        text.set_text(plain_text(name, 26))
+    if lines:
+        entries = [(line, name) for name, line in lines.items()]
+        columns = 3 if max(map(len, lines)) < 13 else 2 if max(map(len, lines)) < 27 else 1
+        add_legend(ax, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderpad=0)

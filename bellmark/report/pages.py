@@ -6,9 +6,11 @@ import base64
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from bellmark.formatting import TextTable, format_number, format_settings, pluralize
 from bellmark.inputs.methods import plan_exactly
@@ -25,8 +27,8 @@ from mdp._utils.arrays import Array
 from mdp.continuous.classic import ClassicDynamics
 from mdp.plot.layouts import are_numbers, grid_of, plane_of
 from mdp.plot.pomdp import bounds
-from mdp.plot.states import figure_size
-from mdp.plot.style import PALETTE, plain_text
+from mdp.plot.states import action_scale, figure_size
+from mdp.plot.style import plain_text
 from mdp.training.registry import EXACT
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 
     from bellmark.results.comparison import Comparison, Sweep
 
-_CHART_SIZE = (5.6, 4.0)
+_CHART_SIZE, _SMALL_SIZE = (5.6, 4.0), (4.4, 3.5)
 
 
 @dataclass(frozen=True)
@@ -71,35 +73,24 @@ def comparison_page(experiment: Experiment, comparison: Comparison) -> str:
         *_planner_cost_section(comparison),
         *_observability_section(experiment),
     ]
-    height = 1.0 + 0.42 * len(experiment.methods)
-    chart = _figure(
-        "Regret by method" if experiment.scorer.optimum.is_known else "Return by method",
-        partial(charts.plot_scores, comparison.runs, comparison._intervals),
-        "A dot for each seed. The line is their mean, and the band its 95% interval.",
-        (_CHART_SIZE[0], height),
-    )
+    title = "Regret by method" if experiment.scorer.optimum.is_known else "Return by method"
+    paint = partial(charts.plot_scores, comparison.runs, comparison._intervals)
+    caption = "A dot for each seed. The line is their mean, and the band its 95% interval."
+    chart = _figure(title, paint, caption, _size_for_rows(len(experiment.methods)))
     return _page(comparison, [chart], sections, [experiment])
 
 
 def sweep_page(experiments: list[Experiment], sweep: Sweep) -> str:
-    """The whole report of a sweep."""
+    """The whole report of a sweep. On a grid, only the first metric is drawn."""
     if sweep._grid.only_problems:
         return _problems_page(experiments, sweep)
-    caption, keys = charts.BANDS, list(sweep._grid.axes)
-    metrics = [
-        metric
-        for metric in ("regret", "value", "seconds", "iterations")
-        if metric not in keys and sweep.runs[metric].notna().any()
-    ]
-    pictures = [
-        _figure(
-            metric.capitalize() + f" against {key}" * (len(keys) > 1),
-            partial(_plot, sweep, metric=metric, against=key),
-            caption,
-        )
-        for metric in (metrics[:1] if keys[1:] else metrics)
-        for key in keys
-    ]
+    keys, candidates = list(sweep._grid.axes), ("regret", "value", "seconds", "iterations")
+    metrics = [x for x in candidates if x not in keys and sweep.runs[x].notna().any()]
+    pictures = []
+    for metric, key in product(metrics[:1] if keys[1:] else metrics, keys):
+        title = metric.capitalize() + f" against {key}" * (len(keys) > 1)
+        paint = partial(sweep.plot, metric=metric, against=key)
+        pictures.append(_figure(title, paint, charts.BANDS))
     return _page(sweep, pictures, [], experiments)
 
 
@@ -108,20 +99,17 @@ def _problems_page(experiments: list[Experiment], sweep: Sweep) -> str:
     if sweep.aggregate is not None and len(sweep.aggregate):
         caption = "The bands are 95% intervals, from a bootstrap of each problem's seeds."
         titles = {"iqm": "Interquartile mean", "profile": "Performance profile"}
-        top = [_figure(x, partial(_plot, sweep, metric=key), caption) for key, x in titles.items()]
-    parts = dict(zip(sweep._grid.axes[PROBLEM], sweep.comparisons, strict=True))
-    curves = [_figure(name, partial(_plot, x)) for name, x in parts.items() if _has_curves(x)]
-    links = [
-        (name, f"{x.report.parent.name}/{x.report.name}") for name, x in parts.items() if x.report
-    ]
+        top = [_figure(x, partial(sweep.plot, metric=key), caption) for key, x in titles.items()]
+    parts = list(zip(sweep._grid.axes[PROBLEM], sweep.comparisons, strict=True))
+    curves = [_figure(name, x.plot) for name, x in parts if _has_curves(x)]
+    links = [(name, f"{x.report.parent.name}/{x.report.name}") for name, x in parts if x.report]
     text = f"{charts.BANDS} Each problem has a report of its own, with the costliest states."
-    return _page(
-        sweep, top, [ReportSection("The problems", text, curves, links=links)], experiments
-    )
+    section = ReportSection("The problems", text, curves, links=links)
+    return _page(sweep, top, [section], experiments)
 
 
-def _plot(results: Comparison | Sweep, ax: Axes, **options: Any) -> None:
-    results.plot(ax=ax, **options)
+def _size_for_rows(count: int) -> tuple[float, float]:
+    return _CHART_SIZE[0], 1.0 + 0.42 * count
 
 
 def _has_curves(comparison: Comparison) -> bool:
@@ -134,14 +122,9 @@ def _page(
     sections: list[ReportSection],
     experiments: list[Experiment],
 ) -> str:
-    facts = [
-        (method.name, format_settings(describe_method(method)))
-        for experiment in experiments
-        for method in experiment.methods
-    ]
-    grid = getattr(results, "_grid", None)
-    places = [f" on {cell[0]}" for cell in grid.cells] if grid and grid.has_problems else []
-    sections = [*sections, *_additions_section(experiments, places)]
+    methods = [method for experiment in experiments for method in experiment.methods]
+    facts = [(method.name, format_settings(describe_method(method))) for method in methods]
+    sections = [*sections, *_additions_section(experiments)]
     seeds = ("seeds", ", ".join(map(str, experiments[0].seeds)))
     # The versions that made the runs, which need not be those that write this page.
     folders = [experiment.folder for experiment in experiments if experiment.folder]
@@ -154,12 +137,9 @@ def _page(
 
 
 def _figure(
-    title: str,
-    paint: Callable[[Axes], Any],
-    caption: str = "",
-    size: tuple[float, float] = _CHART_SIZE,
+    title: str, paint: Callable[..., Any], caption: str = "", size: Any = _CHART_SIZE
 ) -> ReportFigure:
-    """A picture of what `paint` draws."""
+    """A picture, of this size in inches, of what `paint(ax=...)` draws."""
     source = "data:image/svg+xml;base64," + base64.b64encode(render_svg(paint, size)).decode()
     return ReportFigure(title, source, caption, wide=size[0] > 7)
 
@@ -167,15 +147,9 @@ def _figure(
 def _planner_cost_section(comparison: Comparison) -> Iterator[ReportSection]:
     runs = comparison.runs
     if (count := runs.loc[runs["iterations"].notna(), "method"].nunique()) > 1:
-        pictures = [
-            _figure(
-                title,
-                partial(charts.plot_planner_costs, runs, column),
-                "",
-                (_CHART_SIZE[0], 0.8 + 0.42 * count),
-            )
-            for title, column in (("Iterations", "iterations"), ("Seconds", "seconds"))
-        ]
+        paint, size = partial(charts.plot_planner_costs, runs), _size_for_rows(count)
+        columns = "iterations", "seconds"
+        pictures = [_figure(x.capitalize(), partial(paint, x), size=size) for x in columns]
         text = "One planner's iteration may be far more work than another's, as the seconds show."
         yield ReportSection("Planning cost", text, pictures)
 
@@ -191,18 +165,19 @@ def _causes_section(experiment: Experiment) -> Iterator[ReportSection]:
         yield ReportSection("Likely causes of regret", text, [], notes=notes)
 
 
-def _additions_section(experiments: list[Experiment], places: list[str]) -> Iterator[ReportSection]:
-    notes = {
-        (method.name + place, ", ".join(run.metrics["aids"]) or "none"): None
-        for experiment, place in zip(experiments, places or [""] * len(experiments), strict=True)
-        for method in experiment.methods
-        for run in experiment.records.finished(method.name).values()
-        if run.metrics.get("aids") is not None
-    }
+def _additions_section(experiments: list[Experiment]) -> Iterator[ReportSection]:
+    notes: dict[tuple[str, str], None] = {}
+    are_several = len({each.scorer.problem.title for each in experiments}) > 1
+    for experiment in experiments:
+        place = f" on {experiment.scorer.problem.title}" * are_several
+        for name in experiment.records.seeded:
+            for run in experiment.records.finished(name).values():
+                if (additions := run.metrics.get("aids")) is not None:
+                    notes[name + place, ", ".join(additions) or "none"] = None
     if notes:
         text = (
-            "What each learner had besides its plain algorithm. Each is a setting that can be "
-            "switched off; action masks come from the problem."
+            "What each learner used besides its published algorithm. The setting plain=True "
+            "switches these off, except action masks, which come from the problem."
         )
         yield ReportSection("Additions to the algorithms", text, [], notes=list(notes))
 
@@ -214,41 +189,33 @@ def _learning_section(experiment: Experiment, comparison: Comparison) -> Iterato
         episodes = pluralize(min(CURVE_EPISODES, experiment.scorer.episodes), "episode")
         what, text = "Return", f"Each point is scored on the first {episodes} of each seed."
     else:
-        what, text = "Regret", "Each point is the regret of the policy as it stood then."
+        what, text = "Regret", "Each point is the regret of the policy then, without exploration."
         if not np.isfinite(comparison.curves["regret"]).all():
-            text += (
-                " Where some seed's regret is infinite, the line breaks and dots show the others."
-            )
-    text += f" {charts.BANDS} A level line is a method that does not learn."
-    pictures = [
-        _figure(f"{what} against {x}", partial(_plot, comparison, against=x))
-        for x in ("steps", "seconds")
-    ]
+            text += " Where a seed's regret is infinite, the line breaks and dots show the others."
+    text += f" {charts.BANDS} A horizontal line is a method that does not learn."
+    axes = "steps", "seconds"
+    pictures = [_figure(f"{what} against {x}", partial(comparison.plot, against=x)) for x in axes]
     if comparison.curves["q_error"].notna().any():
-        caption = "Over the actions of every state that can be reached, at the agent's discount."
-        paint = partial(_plot, comparison, metric="q_error")
+        caption = "Over all reachable state-action pairs, with the agent's own discount factor."
+        paint = partial(comparison.plot, metric="q_error")
         pictures.append(_figure("Error against Q*", paint, caption))
     yield ReportSection("Learning curves", text, pictures)
 
 
 def _observability_section(experiment: Experiment) -> Iterator[ReportSection]:
-    if (best := experiment.scorer.pomdp_solution) is None:
+    optimum, solution = experiment.scorer.optimum, experiment.scorer.pomdp_solution
+    if solution is None:
         return
-    most = best.full_sight - best.start_value
-    least = (
-        ""
-        if experiment.scorer.optimum.is_tight
-        else f"from {format_number(max(most - best.error_bound, 0))} to "
-    )
-    lost = 0 if most <= experiment.scorer.optimum.tolerance else most
-    text = f"Partial observability lowers the optimum by {least}{format_number(lost)}."
-    if best.pomdp._has_1d_beliefs:
-        title, paint = "The optimum at each belief", plot.belief_values
+    most = optimum.full_sight - optimum.value
+    loss = format_number(0 if most <= optimum.tolerance else most)
+    if not optimum.is_tight:
+        loss = f"between {format_number(max(most - optimum.error_bound, 0))} and {loss}"
+    if solution.pomdp._has_1d_beliefs:
+        picture = _figure("The optimal value of each belief", partial(plot.belief_values, solution))
     else:
-        title, paint = "Convergence of the bounds", bounds
-    yield ReportSection(
-        "Partial observability", text, [_figure(title, lambda ax: paint(best, ax=ax))]
-    )
+        picture = _figure("Convergence of the bounds", partial(bounds, solution))
+    text = f"Partial observability lowers the optimum by {loss}."
+    yield ReportSection("Partial observability", text, [picture])
 
 
 def _worst_runs(experiment: Experiment, needed: str) -> Iterator[tuple[str, int, Run]]:
@@ -272,27 +239,19 @@ def _regret_sections(experiment: Experiment, comparison: Comparison) -> Iterator
     if long and model.grid is not None:
         size = (6.6, min(5.4, 0.3 + 6.6 * height / width))
 
-    def picture(
-        title: str, plotter: Callable[..., Axes], what: Any, caption: str = "", **options: Any
-    ) -> ReportFigure:
-        return _figure(title, lambda ax: plotter(what, model, ax=ax, **options), caption, size)
-
-    best = picture(
-        "Optimal policy" + " at step 0" * episodic,
-        _paint_policy,
-        solution.policy if model.discount == 1 or episodic else solution,
-    )
+    optimal = solution.policy if model.discount == 1 or episodic else solution
+    title = "Optimal policy" + " at step 0" * episodic
+    best = _figure(title, partial(_paint_policy, optimal, model), size=size)
     for name, seed, run in worst:
         table, blame = run.arrays["table"], run.arrays["blame"]
         seen = run.arrays.get("seen", np.ones(model.n_states, bool))
-        policy, unvisited = _StoredPolicy(table, seen, model), int(np.sum(~seen & ~model.terminal))
-        caption = (
-            f"No action is drawn in the {pluralize(unvisited, 'state')} that it never visited."
-        )
+        policy, caption = _StoredPolicy(table, seen, model), ""
+        if unvisited := int(np.sum(~seen & ~model.terminal)):
+            caption = f"No action is drawn in the {pluralize(unvisited, 'state')} it never visited."
         pictures = [
             best,
-            picture(f"Policy of {name}", _paint_policy, policy, caption if unvisited else ""),
-            picture("Blame", plot.blame, blame, policy=policy),
+            _figure(f"Policy of {name}", partial(_paint_policy, policy, model), caption, size),
+            _figure("Blame", partial(plot.blame, blame, model, policy=policy), size=size),
             *_value_estimate_figure(name, run, charts.colour_of(comparison.runs, name)),
         ]
         tables = [] if run.metrics["optimal"] else [costliest_states(solution, table, blame)]
@@ -306,14 +265,8 @@ def _regret_sections(experiment: Experiment, comparison: Comparison) -> Iterator
         if scenes and grid_of(model) is None and plane_of(model) is None:
             # Hundreds of states in a row say less than the env's own pictures.
             pictures, columns = pictures[3:], 3
-        yield ReportSection(
-            title,
-            _regret_summary(experiment, name, seed, run),
-            pictures,
-            columns,
-            tables,
-            scenes=scenes,
-        )
+        text = _regret_summary(experiment, name, seed, run)
+        yield ReportSection(title, text, pictures, columns, tables, scenes=scenes)
 
 
 def _paint_scene(image: Array | str, ax: Axes) -> None:
@@ -345,17 +298,17 @@ def _paint_policy(policy: Any, model: MDP, *, ax: Axes) -> Axes:
 
 def _regret_summary(experiment: Experiment, name: str, seed: int, run: Run) -> str:
     count = len(experiment.records.finished(name))
-    seeded = any(method.seeded for method in experiment.methods if method.name == name)
+    varies = experiment.records.seeded[name] and count > 1
     if run.metrics["optimal"]:
-        where = f" on any seed; this is seed {seed}" if seeded and count > 1 else ""
+        where = f" on any seed; this is seed {seed}" if varies else ""
         return (
             f"It has no regret{where}. Where its action differs from the optimal policy's, the two "
             "tie or the state is never reached."
         )
-    which = f"Seed {seed}, the worst of {count}, has" if seeded and count > 1 else "It has"
+    which = f"Seed {seed}, the worst of {count}, has" if varies else "It has"
     return (
-        f"{which} regret {format_number(run.metrics['regret'])}. A state's blame is its "
-        "discounted occupancy times V*(s) - Q*(s, a) for the action taken. They sum to the regret."
+        f"{which} regret {format_number(run.metrics['regret'])}. A state's blame is its part of "
+        "that: its expected discounted visits, times V*(s) - Q*(s, a) for the action taken."
     )
 
 
@@ -363,11 +316,11 @@ def _value_estimate_figure(name: str, run: Run, colour: str) -> Iterator[ReportF
     if "believed" in run.arrays:
         true, estimated = run.arrays["true"], run.arrays["believed"]
         whose = "its stochastic policy" if run.arrays["of_stochastic"] else "the policy above"
-        caption = f"A dot for each state: {name}'s estimate against the model's value of {whose}."
+        caption = f"A dot for each state: {name}'s estimate against the true value of {whose}."
         if infinite := int(np.count_nonzero(~np.isfinite(true))):
             caption += f" Not shown: {pluralize(infinite, 'state')} whose true value is not finite."
         paint = partial(charts.plot_value_estimates, true, estimated, colour)
-        yield _figure("Estimated and true values", paint, caption, (4.4, 3.5))
+        yield _figure("Estimated and true values", paint, caption, _SMALL_SIZE)
 
 
 def _action_map_section(experiment: Experiment) -> Iterator[ReportSection]:
@@ -379,28 +332,22 @@ def _action_map_section(experiment: Experiment) -> Iterator[ReportSection]:
     if isinstance(plane.dynamics, ClassicDynamics) and not has_planner:
         planned = plan_exactly("solve", problem.given)
         maps = {"the planner": plane.action_map(planned.policy)} | maps
-    pictures = [
-        _figure(name, partial(_paint_actions, plane, actions), "", (4.4, 3.5))
-        for name, actions in maps.items()
-    ]
+    paint = partial(_paint_actions, plane)
+    pictures = [_figure(name, partial(paint, x), size=_SMALL_SIZE) for name, x in maps.items()]
     text = "The action in each state, for each method's worst seed. Many states are never visited."
     yield ReportSection("What each policy does", text, pictures, 2 if len(pictures) < 3 else 3)
 
 
 def _paint_actions(plane: StatePlane, actions: Array, ax: Axes) -> None:
-    from gymnasium.spaces import Discrete
-    from matplotlib.colors import ListedColormap
-
     space, ticks = plane.action_space, None
-    colours: Any = "PuOr_r"
     if isinstance(space, Discrete):
         ticks = range(space.start, space.start + space.n)
+        colours: Any = action_scale(list(map(str, ticks))).get_cmap()
         low, high = ticks[0] - 0.5, ticks[-1] + 0.5
-        colours = ListedColormap(PALETTE[: space.n]) if space.n <= len(PALETTE) else "viridis"
     elif space.is_bounded():
-        low, high = space.low.item(), space.high.item()
+        colours, low, high = "PuOr_r", space.low.item(), space.high.item()
     else:
-        low, high = -np.abs(actions).max(), np.abs(actions).max()
+        colours, low, high = "PuOr_r", -np.abs(actions).max(), np.abs(actions).max()
     where: dict[str, Any] = {"origin": "lower", "aspect": "auto", "extent": plane.bounds.ravel()}
     image = ax.imshow(actions, colours, vmin=low, vmax=high, interpolation="nearest", **where)
     ax.figure.colorbar(image, ax=ax, label="action", ticks=ticks).outline.set_visible(False)

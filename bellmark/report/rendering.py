@@ -40,22 +40,16 @@ def _environment() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {
-        "split_table": split_table,
-        "min_width": min_width,
-        "longest_word": longest_word,
-        "LONGEST_WORD": LONGEST_WORD,
-    }
+    helpers = {x.__name__: x for x in (split_table, min_width, longest_word)}
+    environment.globals |= {**helpers, "LONGEST_WORD": LONGEST_WORD}
     return environment
 
 
 def split_table(table: TextTable) -> list[TextTable]:
     """Split a table into the fewest parts that fit a page, each with the name columns."""
     widths, names = _widths(table), range(table.name_columns)
-    numbers_width = sum(widths[table.name_columns :])
-    count = math.ceil(
-        numbers_width / max(_PAGE_WIDTH - sum(widths[: table.name_columns]), _PAGE_WIDTH / 2)
-    )
+    numbers_width, names_width = sum(widths[len(names) :]), sum(widths[: len(names)])
+    count = math.ceil(numbers_width / max(_PAGE_WIDTH - names_width, _PAGE_WIDTH / 2))
     parts, used = [list(names) for _ in range(max(count, 1))], 0.0
     for column in range(table.name_columns, len(widths)):
         parts[int(count * (used + widths[column] / 2) / numbers_width)].append(column)
@@ -89,8 +83,8 @@ def _widths(table: TextTable) -> list[float]:
     return widths
 
 
-def render_svg(paint: Callable[[Any], Any], size: tuple[float, float]) -> bytes:
-    """Call `paint` on new axes, whatever pyplot's backend and the user's style, and give SVG."""
+def render_svg(paint: Callable[..., Any], size: tuple[float, float]) -> bytes:
+    """Call `paint(ax=...)` on new axes, whatever the user's backend and style, and give SVG."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
@@ -99,6 +93,6 @@ def render_svg(paint: Callable[[Any], Any], size: tuple[float, float]) -> bytes:
         # The browser draws the text, and its fonts have glyphs that Matplotlib's lacks.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib .* not support")
         figure = Figure(size, layout="constrained")
-        paint(figure.add_subplot(anchor="NW"))
+        paint(ax=figure.add_subplot(anchor="NW"))
         figure.savefig(file, format="svg", dpi=150, metadata={"Date": None})
     return file.getvalue()

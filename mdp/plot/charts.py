@@ -3,31 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from heapq import nlargest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp.models.model import MDP
+from mdp.plot import style
 from mdp.plot.layouts import Plane, are_numbers, line_name, line_of, state_names
-from mdp.plot.style import (
-    GREY,
-    INK,
-    LINE_COLOURS,
-    PALETTE,
-    VALUE_COLOURS,
-    add_colour_bar,
-    add_fitted_text,
-    add_legend,
-    colour_scale,
-    distinct_texts,
-    format_numbers,
-    label_axes,
-    label_ticks,
-    plain_text,
-    text_colour_on,
-    to_rgb,
-)
+from mdp.plot.style import GREY, INK, PALETTE, format_numbers, label_axes, label_ticks, plain_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,9 +21,7 @@ if TYPE_CHECKING:
 MAX_CELLS_WITH_TEXT = 500
 _MAX_SIDE_WITH_LINES = 30
 _PANELS_PER_ROW = 4
-
 _MAX_REGION_LABELS = 60
-
 _MAX_BARS = 30
 _MAX_MARKERS = 60
 _MAX_VARIATION = 20  # The total variation of a legible line, as a multiple of its range.
@@ -65,25 +48,21 @@ def draw_plane(
     means none.
     """
     tables, state_tables = plane.spread(numbers), plane.spread(np.arange(model.n_states))
-    text_fits = tables.size <= MAX_CELLS_WITH_TEXT / (2 if texts is None else 1)
-    cell_texts = (
-        np.array(format_numbers(numbers) if texts is None else texts) if text_fits else None
-    )
     names = [*map(_action_text, model.action_labels), "?"]
-    if cell_texts is not None and actions is not None:
-        cell_texts = np.array(
-            [f"{text}\n{names[a]}" for text, a in zip(cell_texts, actions, strict=True)]
-        )
+    if tables.size > MAX_CELLS_WITH_TEXT / (2 if texts is None else 1):
+        texts = None
+    elif texts is None:
+        texts = format_numbers(numbers)
+        if actions is not None:
+            texts = [f"{text}\n{names[a]}" for text, a in zip(texts, actions, strict=True)]
     panels = _panels(ax, plane)
     for panel, table, states in zip(panels, tables, state_tables, strict=True):
         indices = states.filled(0).astype(int)
-        cells = None if cell_texts is None else cell_texts[indices]
-        draw_heatmap(
-            panel, table, plane.x.levels, plane.y.levels, scale, cells, grid_lines=actions is None
-        )
+        cells = None if texts is None else np.array(texts)[indices]
+        draw_heatmap(panel, table, plane.x.levels, plane.y.levels, scale, cells, actions is None)
         if actions is not None:
             taken = np.where(np.ma.getmaskarray(states), -1, actions[indices])
-            _draw_regions(panel, taken, names if cell_texts is None else None)
+            _draw_regions(panel, taken, names if texts is None else None)
     rows, columns = _panel_grid(len(panels))
     for number, panel in enumerate(panels):
         left, bottom = number % columns == 0, number + columns >= len(panels)
@@ -105,9 +84,8 @@ def _list_omitted_states(ax: Axes, model: MDP, plane: Plane) -> None:
     if missing.size:
         names = ", ".join(str(model.state_labels[state]) for state in missing[:20])
         location: dict[str, Any] = {"xycoords": ("axes fraction", ax.xaxis.label), "va": "top"}
-        ax.annotate(
-            plain_text(f"not shown: {names}", 60), (0, 0), size="small", color="grey", **location
-        )
+        text = plain_text(f"not shown: {names}", 60)
+        ax.annotate(text, (0, 0), size="small", color="grey", **location)
 
 
 def _panel_grid(count: int) -> tuple[int, int]:
@@ -123,7 +101,7 @@ def _panels(ax: Axes, plane: Plane) -> list[Axes]:
     ax.set_axis_off()
     gap, headroom = 0.02, 0.07 if rows == 1 else 0.16 / rows
     width, height, panels = (1 + gap) / columns, 1 / rows, []
-    levels = distinct_texts([", ".join(map(str, level)) for level in plane.panel.levels], 20)
+    levels = style.distinct_texts([", ".join(map(str, level)) for level in plane.panel.levels], 20)
     for number, level in enumerate(levels):
         row, column = divmod(number, columns)
         box = (column * width, (rows - 1 - row) * height, width - gap, height - headroom)
@@ -144,7 +122,7 @@ def draw_heatmap(
 ) -> None:
     """Draw a masked (y, x) table as a heatmap, with row 0 at the bottom. Masked cells are white."""
     blank = np.ma.getmaskarray(table)
-    colours = np.where(blank[..., None], 1.0, to_rgb(scale, np.ma.filled(table, np.nan)))
+    colours = np.where(blank[..., None], 1.0, style.to_rgb(scale, np.ma.filled(table, np.nan)))
     xs, ys = _level_axis(ax.xaxis, x_levels), _level_axis(ax.yaxis, y_levels)
     x_step, y_step = (at[1] - at[0] if len(at) > 1 else 1 for at in (xs, ys))
     extent = (xs[0] - x_step / 2, xs[-1] + x_step / 2, ys[0] - y_step / 2, ys[-1] + y_step / 2)
@@ -160,8 +138,8 @@ def draw_heatmap(
         height = 0.55 if max(map(len, lines), default=1) == 1 else 0.36
         size = (min(0.7, 1.25 / longest) * x_step, height * y_step)
         for y, x in np.argwhere(~blank & (texts != "")):
-            colour = text_colour_on(colours[y, x])
-            add_fitted_text(ax, xs[x], ys[y], texts[y, x], size, max_points=11, color=colour)
+            colour = style.text_colour_on(colours[y, x])
+            style.add_fitted_text(ax, xs[x], ys[y], texts[y, x], size, max_points=11, color=colour)
 
 
 def _level_axis(axis: Any, levels: Sequence[Any]) -> Array:
@@ -199,14 +177,12 @@ def _draw_regions(ax: Axes, actions: Array, names: Sequence[str] | None) -> None
     ax.add_collection(LineCollection(lines, color=INK, linewidth=width, capstyle="round"))
     if names is None:
         return
-    style = {"color": INK, "path_effects": [withStroke(linewidth=2.5, foreground="white")]}
-    for distance, row, column in sorted(_region_centres(actions), reverse=True)[
-        :_MAX_REGION_LABELS
-    ]:
+    font = {"color": INK, "path_effects": [withStroke(linewidth=2.5, foreground="white")]}
+    for distance, row, column in nlargest(_MAX_REGION_LABELS, _region_centres(actions)):
         name = names[actions[row, column]]
         size = cell * distance * (min(1.3, 2.6 / max(len(name), 1)), 1.3)
         x, y = origin + cell * (column + 0.5, row + 0.5)
-        add_fitted_text(ax, x, y, name, tuple(size), max_points=12, **style)
+        style.add_fitted_text(ax, x, y, name, tuple(size), max_points=12, **font)
 
 
 def _region_centres(actions: Array) -> Iterator[tuple[float, int, int]]:
@@ -229,36 +205,27 @@ def draw_line(
 ) -> None:
     """Draw a bar for each of a few named states, with its action, or else a curve over states."""
     states, positions = line_of(model)
-    shown = np.where(np.isfinite(numbers[states]), numbers[states], np.nan)
+    shown = style.with_gaps(numbers[states])
     if positions is None and len(states) <= _MAX_BARS:
-        annotations = format_numbers(numbers[states], digits=4)
-        if weights is not None:
-            annotations = [
-                x + _action_annotation(weights[s], model)
-                for x, s in zip(annotations, states, strict=True)
-            ]
         lengths = np.nan_to_num(shown)
         ax.barh(range(len(states)), lengths, height=0.6, color=colour)
-        for row, (annotation, length) in enumerate(zip(annotations, lengths, strict=True)):
+        for row, text in enumerate(format_numbers(numbers[states], digits=4)):
+            text += "" if weights is None else _action_annotation(weights[states[row]], model)
             # To the left of a negative bar, the annotation would overlap the state labels.
-            ax.annotate(
-                annotation, (max(length, 0), row), (4, 0), textcoords="offset points", va="center"
-            )
+            end = max(lengths[row], 0), row
+            ax.annotate(text, end, (4, 0), textcoords="offset points", va="center")
         label_ticks(ax.yaxis, state_names(model, states))
-        ax.set_ylim(len(states) - 0.4, -0.6)
-        ax.set_xlim(bar_limits(lengths.min(), lengths.max()))
+        ax.set(xlim=bar_limits(lengths.min(), lengths.max()), ylim=(len(states) - 0.4, -0.6))
         label_axes(ax, label, model.state_labels.kind).yaxis.grid(False)
         return
-    xs = _state_axis(ax, model, states, positions)
+    xs, are_few = _state_axis(ax, model, states, positions), len(states) <= _MAX_MARKERS
     if _is_spiky(shown):
         ax.vlines(xs[shown != 0], 0, shown[shown != 0], color=colour, linewidth=2)
-        ax.plot(xs, shown, "o", color=colour, markersize=5 if len(xs) <= _MAX_MARKERS else 2)
-    elif len(states) <= _MAX_MARKERS:
-        ax.plot(xs, shown, "o-", color=colour, linewidth=2, markersize=5)
-    elif _is_rough(shown):
+        ax.plot(xs, shown, "o", color=colour, markersize=5 if are_few else 2)
+    elif not are_few and _is_rough(shown):
         ax.plot(xs, shown, ".", color=colour, markersize=5, rasterized=len(states) > 5_000)
     else:
-        ax.plot(xs, shown, color=colour, linewidth=2)
+        ax.plot(xs, shown, "o-" if are_few else "-", color=colour, linewidth=2, markersize=5)
     for infinity, edge, marker in ((-np.inf, 0, "v"), (np.inf, 1, "^")):
         if (infinite := xs[numbers[states] == infinity]).size:
             where: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
@@ -272,24 +239,18 @@ def draw_curves(ax: Axes, plane: Plane, numbers: Array, label: str) -> None:
     along, across = plane.curve_axes
     table = np.full((len(across.levels), len(along.levels)), np.nan)
     table[across.indices, along.indices] = numbers[plane.states]
-    count = len(table)
-    # The palest colour of the scale is too light for a line.
-    scale = colour_scale((*VALUE_COLOURS[2:], INK), (0, count - 1))
-    has_legend = count <= len(LINE_COLOURS)
-    colours = LINE_COLOURS if has_legend else to_rgb(scale, range(count))
-    lines = [
-        ax.plot(along.levels, row, color=colour, linewidth=2 if has_legend else 1)[0]
-        for row, colour in zip(table, colours, strict=False)
-    ]
     label_axes(ax, along.name, label)
-    if has_legend:
-        names = [
-            f"{across.name} = {x:.4g}" if isinstance(x, float) else f"{across.name} = {x}"
-            for x in across.levels
-        ]
-        add_legend(ax, list(zip(lines, names, strict=True)))
-    else:
-        label_ticks(add_colour_bar(ax, scale, across.name).yaxis, across.levels)
+    if len(table) <= len(style.LINE_COLOURS):
+        ax.set_prop_cycle(color=style.LINE_COLOURS)
+        levels = [f"{x:.4g}" if isinstance(x, float) else x for x in across.levels]
+        names = [f"{across.name} = {level}" for level in levels]
+        lines = ax.plot(along.levels, table.T, linewidth=2)
+        style.add_legend(ax, list(zip(lines, names, strict=True)))
+    else:  # The palest colours of the scale are too light for a line.
+        scale = style.colour_scale((*style.VALUE_COLOURS[2:], INK), (0, len(table) - 1))
+        ax.set_prop_cycle(color=style.to_rgb(scale, range(len(table))))
+        ax.plot(along.levels, table.T, linewidth=1)
+        label_ticks(style.add_colour_bar(ax, scale, across.name).yaxis, across.levels)
 
 
 def bar_limits(low: float, high: float) -> tuple[float, float]:
@@ -307,20 +268,16 @@ def _action_annotation(weights: Array, model: MDP) -> str:
 
 def _is_spiky(numbers: Array) -> bool:
     """Whether most numbers are 0 and the others are mostly isolated, as is common for blame."""
-    nonzero_mask = numbers != 0
-    return bool(
-        2 * (nonzero_mask[1:] & nonzero_mask[:-1]).sum()
-        < nonzero_mask.sum()
-        < min(len(numbers) / 2, 1000)
-    )
+    nonzero = numbers != 0
+    adjacent = np.sum(nonzero[1:] & nonzero[:-1])
+    return bool(2 * adjacent < nonzero.sum() < min(len(numbers) / 2, 1000))
 
 
 def _is_rough(numbers: Array) -> bool:
     """Whether the total variation is so large that a line through the numbers is illegible."""
     defined = numbers[~np.isnan(numbers)]
-    return len(defined) > 1 and bool(
-        np.abs(np.diff(defined)).sum() > _MAX_VARIATION * np.ptp(defined)
-    )
+    variation = np.abs(np.diff(defined)).sum()
+    return bool(defined.size and variation > _MAX_VARIATION * np.ptp(defined))
 
 
 def draw_action_dots(ax: Axes, model: MDP, weights: Array) -> None:

@@ -7,23 +7,20 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice, check_count
 from mdp._utils.statistics import UNBOUNDED, mean_interval
 from mdp.models.matching import is_labelled
 from mdp.plot.inputs import history_of
-from mdp.plot.style import INK, LINE_COLOURS, add_legend, axes_or_new, label_axes
+from mdp.plot.style import BESIDE, INK, LINE_COLOURS, MARKERS, add_legend, axes_or_new, label_axes
 from mdp.training.agent import Agent
 from mdp.training.hyperparameters import declared_settings
 
 if TYPE_CHECKING:
-    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
 _DASHES = ("-", "--", "-.", ":")
-_MARKERS = "os^Dv<>"
 
 _MAX_POINTS = 4_000
 _HINT = 'For a list of runs with one score for each episode, pass against="episodes"'
@@ -38,28 +35,22 @@ def residuals(results: Any, *, ax: Axes | None = None) -> Axes:
     or a dict from names to such results. The scale is logarithmic, so an iteration that changes
     nothing is left out.
     """
-    from matplotlib.ticker import MaxNLocator
-
     named = results if isinstance(results, Mapping) else {None: results}
     histories = {name: history_of(result) for name, result in named.items()}
-    ax = axes_or_new(ax)
-    entries: list[tuple[Artist, object]] = []
+    ax, entries = axes_or_new(ax), []
     for number, (name, history) in enumerate(histories.items()):
-        changes = np.array([_max_change(old.values, new.values) for old, new in pairwise(history)])
-        steps = np.arange(1, len(history))
-        [line] = ax.plot(
-            steps, np.where(changes > 0, changes, np.nan), **_line_style(number, len(steps))
-        )
+        changes = [_max_change(old.values, new.values) or np.nan for old, new in pairwise(history)]
+        [line] = ax.plot(range(1, len(history)), changes, **_line_style(number, len(changes)))
         entries.append((line, name))
-    if any(np.isfinite(line.get_ydata()).any() for line in ax.lines):
-        ax.set_yscale("log")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if np.isfinite(changes).any():
+            ax.set_yscale("log")
+    ax.locator_params(axis="x", integer=True)
     if isinstance(results, Mapping):
         add_legend(ax, entries)
     return label_axes(ax, "iteration", "largest change in a value")
 
 
-def _max_change(old: NDArray[np.float64], new: NDArray[np.float64]) -> float:
+def _max_change(old: Array, new: Array) -> float:
     changed = old != new  # A value that stays at -inf has not changed.
     return float(np.abs(new[changed] - old[changed]).max(initial=0))
 
@@ -91,14 +82,11 @@ def learning_curves(
     check_choice("against", against, ("steps", "episodes"))
     if reference is not None and np.asarray(reference).dtype.kind not in "biuf":
         raise TypeError(f"reference must be a number, not a {type(reference).__name__}")
-    tables = {
-        name: _on_common_steps(
-            [(x, _moving_average(y, smooth)) for x, y in _read_runs(name, curve, against)]
-        )
-        for name, curve in _named_curves(curves).items()
-    }
-    ax = axes_or_new(ax)
-    entries: list[tuple[Artist, object]] = []
+    tables = {}
+    for name, curve in _named_curves(curves).items():
+        runs = [(x, _moving_average(y, smooth)) for x, y in _read_runs(name, curve, against)]
+        tables[name] = _on_common_steps(runs)
+    ax, entries = axes_or_new(ax), []
     for number, (name, (steps, scores, complete)) in enumerate(tables.items()):
         # Where a score is only ever a success or a failure, runs that agree may do so by chance.
         distinct = np.unique(scores[np.isfinite(scores)])
@@ -113,7 +101,7 @@ def learning_curves(
         ax.fill_between(steps, low, high, color=style["color"], alpha=0.18, lw=0)
     if reference is not None and np.isfinite(reference):
         entries.append((ax.axhline(reference, color=INK, linestyle="--", linewidth=1), "optimal"))
-    add_legend(ax, entries, beside=len(entries) > 4)
+    add_legend(ax, entries, **BESIDE if len(entries) > 4 else {})
     ax.xaxis.set_major_formatter("{x:,.10g}")
     ax.locator_params(axis="x", nbins=6)
     label_axes(ax, against, label)
@@ -145,7 +133,7 @@ def _line_style(number: int, points: int) -> dict[str, Any]:
         "color": LINE_COLOURS[position],
         "linestyle": _DASHES[cycle % len(_DASHES)],
         "linewidth": 2,
-        "marker": _MARKERS[position],
+        "marker": MARKERS[position],
         "markersize": 4.5,
         "markevery": max(1, points // 12),
     }

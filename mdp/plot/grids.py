@@ -9,19 +9,10 @@ import numpy as np
 from mdp._utils.arrays import Array
 from mdp.models.grid_layout import COLOURS, EXIT, CellKind, GridLayout
 from mdp.plot.layouts import InferredGrid
-from mdp.plot.style import (
-    INK,
-    PALETTE,
-    add_fitted_text,
-    format_numbers,
-    plain_text,
-    text_colour_on,
-    to_rgb,
-)
+from mdp.plot.style import INK, PALETTE, add_fitted_text, format_numbers, plain_text, text_colour_on
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.cm import ScalarMappable
 
 
 # The longest side, in cells, at which each level of detail is still legible.
@@ -30,6 +21,7 @@ MAX_SIDE_FOR_ARROWS = 45
 _MAX_SIDE_UNSMOOTHED = 400
 _BLOCKS_PER_SIDE = 16
 _MAX_LANDMARKS = 20
+_LANDMARKS = {CellKind.START: "o", CellKind.GOAL: "*", CellKind.HOLE: "X", CellKind.EXIT: "s"}
 _MIN_ARROW_WEIGHT = 0.02  # Relative to the largest weight in the cell.
 _MIN_MEAN_FLOW = 0.4  # The mean length of the blocks' average moves, which is 1 if all agree.
 # Multiples of the golden section, modulo 1, are evenly spread however many there are.
@@ -116,24 +108,12 @@ def _draw_symbols(ax: Axes, grid: GridLayout, image: Array) -> None:
 
 def _draw_landmarks(ax: Axes, grid: GridLayout) -> None:
     """Mark the starts and exits of a grid whose single cells are too small to see."""
-    for kind, marker in (
-        (CellKind.START, "o"),
-        (CellKind.GOAL, "*"),
-        (CellKind.HOLE, "X"),
-        (CellKind.EXIT, "s"),
-    ):
+    for kind, marker in _LANDMARKS.items():
         rows, columns = np.nonzero(grid.kinds == kind)
         if 0 < len(rows) <= _MAX_LANDMARKS:
-            ax.scatter(
-                columns,
-                rows,
-                s=340 if marker == "*" else 90,
-                marker=marker,
-                color=np.divide(COLOURS[kind], 255),
-                edgecolors=INK if kind == CellKind.START else "white",
-                clip_on=False,
-                zorder=5,
-            )
+            area, edge = 340 if marker == "*" else 90, INK if kind == CellKind.START else "white"
+            style: dict[str, Any] = {"color": np.divide(COLOURS[kind], 255), "edgecolors": edge}
+            ax.scatter(columns, rows, area, marker=marker, clip_on=False, zorder=5, **style)
 
 
 def draw_numbers(
@@ -142,10 +122,8 @@ def draw_numbers(
     """Write each state's number in its cell. `low` leaves space for an arrow above it."""
     texts = format_numbers(numbers[grid.has_moves])
     height = min(0.23 if low else 0.3, 1.35 / max(map(len, texts), default=1))
-    text_colours = text_colour_on(background[grid.has_moves])
-    for (row, column), text, colour in zip(
-        grid.cells[grid.has_moves], texts, text_colours, strict=True
-    ):
+    cells, colours = grid.cells[grid.has_moves], text_colour_on(background[grid.has_moves])
+    for (row, column), text, colour in zip(cells, texts, colours, strict=True):
         add_fitted_text(ax, column, row + (0.3 if low else 0), text, height, color=colour)
 
 
@@ -180,15 +158,11 @@ def draw_flow(ax: Axes, grid: GridLayout, weights: Array) -> None:
     """Draw the mean move of each block of cells, on a grid too large for an arrow in each."""
     block = -(-max(grid.shape) // _BLOCKS_PER_SIDE)
     cells, weights = grid.cells[grid.has_moves], weights[grid.has_moves]
-    moves = (
-        weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300) @ _unit_vectors(grid.moves)
-    )
-    _, block_of_cell, counts = np.unique(
-        (cells // block) @ [grid.shape[1], 1], return_inverse=True, return_counts=True
-    )
-    row, column, down, right = (
-        np.bincount(block_of_cell, x) / counts for x in (*cells.T, *moves.T)
-    )
+    probabilities = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+    moves = probabilities @ _unit_vectors(grid.moves)
+    blocks = (cells // block) @ [grid.shape[1], 1]
+    _, which, counts = np.unique(blocks, return_inverse=True, return_counts=True)
+    row, column, down, right = (np.bincount(which, x) / counts for x in (*cells.T, *moves.T))
     if np.hypot(down, right).mean() < _MIN_MEAN_FLOW:
         return  # Neighbouring cells disagree, as in a maze, so their mean is uninformative.
     vectors = 0.7 * block * np.column_stack([right, down])
@@ -207,30 +181,27 @@ def _unit_vectors(moves: Array) -> Array:
     return moves / np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), 1)
 
 
-def draw_triangles(ax: Axes, grid: GridLayout, q_values: Array, scale: ScalarMappable) -> None:
+def draw_triangles(ax: Axes, grid: GridLayout, q_values: Array, colours: Array) -> None:
     """Split each cell into a triangle for each move, or nine squares if there are diagonals."""
     from matplotlib.collections import PolyCollection
 
     n_moves = len(grid.moves) - (tuple(grid.moves[-1]) == EXIT)  # An exit shows its own number.
     centres, table = grid.cells[grid.has_moves, ::-1], q_values[grid.has_moves, :n_moves]
-    colours = to_rgb(scale, table)
-    diagonal = bool(grid.moves.all(axis=1).any())
+    colours, diagonal = colours[grid.has_moves], bool(grid.moves.all(axis=1).any())
     detailed = max(grid.shape) <= MAX_SIDE_FOR_NUMBERS
     for action, move in enumerate(grid.moves[:n_moves, ::-1]):
         corners: Any = centres[:, None] + _move_polygon(move, diagonal)
         style: dict[str, Any] = {"edgecolor": "white", "linewidth": 0.5 * detailed}
         ax.add_collection(PolyCollection(corners, facecolor=colours[:, action], **style))
     if detailed:
-        texts = np.reshape(format_numbers(table), table.shape)
+        texts: Any = np.reshape(format_numbers(table), table.shape)
         height = min(0.15, (0.36 if diagonal else 0.52) / np.char.str_len(texts).max())
         greedy = np.isclose(table, table.max(axis=1, keepdims=True), rtol=0, atol=1e-6)
         for state, action in np.ndindex(table.shape):
             x, y = centres[state] + (0.33 if diagonal else 0.28, 0.34) * grid.moves[action, ::-1]
             weight = "bold" if greedy[state, action] else "normal"
             colour = text_colour_on(colours[state, action])
-            add_fitted_text(
-                ax, x, y, str(texts[state, action]), height, color=colour, weight=weight
-            )
+            add_fitted_text(ax, x, y, texts[state, action], height, color=colour, weight=weight)
 
 
 def _move_polygon(move: Array, diagonal: bool) -> Array:

@@ -7,7 +7,6 @@ from typing import Any, cast
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp.linalg.bellman import q_table
 from mdp.models.labels import Labels
 from mdp.models.matching import by_label, is_labelled
 from mdp.models.model import MDP
@@ -42,9 +41,7 @@ def model_to_plot(source: Any, problem: MDP | POMDP) -> MDP:
     labels = getattr(source, "model_labels", None)
     if isinstance(problem, POMDP) and labels is not None and labels.sensed:
         if source.has_memory:
-            raise ValueError(
-                "this policy has memory, so one observation does not decide its action"
-            )
+            raise ValueError("this policy has memory, so an observation does not fix its action")
         model = observations_as_states(problem)
         return replace(model, state_labels=Labels(model.state_labels, "observation"))
     check_model(problem)
@@ -117,19 +114,9 @@ def _probabilities(policy: Policy, model: MDP, step: int) -> Array:
     if policy.has_probabilities:
         return policy_table(policy, model, step)
     nonterminal, actions = np.flatnonzero(~model.terminal), np.full(model.n_states, -1)
-    actions[nonterminal] = PolicyQuery.on_model(
-        policy, model, nonterminal, np.random.default_rng(0), step
-    ).actions()
+    query = PolicyQuery.on_model(policy, model, nonterminal, np.random.default_rng(0), step)
+    actions[nonterminal] = query.actions()
     return one_hot(actions, model.n_actions)
-
-
-def greedy_weights(values: Array, model: MDP) -> Array:
-    """Return an (S, A) array that is 1 for each action that is greedy with respect to `values`."""
-    # At discount 0 the values do not count, even infinite ones.
-    next_values = values if model.discount else np.zeros(model.n_states)
-    q_values = q_table(model.outcomes, model.discount, next_values)
-    greedy = np.isclose(q_values, q_values.max(axis=1, keepdims=True), rtol=1e-9, atol=1e-12)
-    return (greedy & model.available).astype(float)
 
 
 def most_probable_path(weights: Array, model: MDP) -> Array:

@@ -40,47 +40,45 @@ def graph(model: MDP, *, policy: Any = None, ax: Axes | None = None) -> Axes:
     origins, actions = np.divmod(pairs, model.n_actions)
     probabilities = _edge_probabilities(model, pairs)
     links = [(origin, model.n_states + n) for n, origin in enumerate(origins)]
-    positions = _layout(
-        [*links, *(edge[:2] for edge in probabilities)], model.n_states + len(pairs)
-    )
+    edges = [*links, *(edge[:2] for edge in probabilities)]
+    positions = _layout(edges, model.n_states + len(pairs))
     span = np.ptp(positions, axis=0) + 0.9
     ax = axes_or_new(ax, tuple(span * min(1.4, 15 / span[0], 13 / span[1])))
 
-    drawn_before = len(ax.texts)
-    nodes = [_draw_state(ax, model, state, positions[state]) for state in range(model.n_states)]
-    colours = {}
-    for (origin, node), action in zip(links, actions, strict=True):
-        colour = line_colour(action) if taken[origin, action] else _PALE
-        nodes.append(_draw_action(ax, model, origin, action, positions[node], colour))
-        ax.plot(*positions[[origin, node]].T, color=colour, linewidth=3, zorder=1)
-        colours[node] = colour
-    occupied = [*positions]
-    for (node, state, terminates), probability in probabilities.items():
-        # A self-transition bends further, to stay clear of the line from its state.
-        bend = _BEND * (2 if (state, node) in links else 1)
-        _draw_arrow(
-            ax, nodes[node], nodes[state], probability, colours[node], bend, terminates=terminates
-        )
-        if probability < 1 - 1e-9:
-            occupied.append(_label_position(positions[node], positions[state], bend, occupied))
-            box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none"}
-            text_colour = _text_colour(colours[node])
-            _draw_text(
-                ax,
-                occupied[-1],
-                f"{probability:.3g}",
-                size=9,
-                color=text_colour,
-                bbox=box,
-                zorder=6,
-            )
     low, high = positions.min(axis=0) - 0.4, positions.max(axis=0) + 0.4
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
     # Text shrinks with the length of an edge, so that labels in a crowded graph do not overlap.
-    inches = (ax.bbox.size / span).min() / ax.figure.dpi
-    for text in ax.texts[drawn_before:]:
-        text.set_fontsize(float(text.get_fontsize()) * np.clip(inches / 1.05, 0.5, 1))
+    shrink = np.clip((ax.bbox.size / span).min() / ax.figure.dpi / 1.05, 0.5, 1)
+
+    def write(at: Array, text: str, size: float, box: dict[str, Any], **style: Any) -> Text:
+        style |= {"size": size * shrink, "bbox": {"fc": "white"} | box}
+        style.setdefault("zorder", 5)
+        return ax.text(at[0], at[1], text, ha="center", va="center", **style)
+
+    nodes, colours = [], {}
+    for state, label in enumerate(model.state_labels):
+        text, fill = plain_text(label, 16), GREY if model.terminal[state] else "white"
+        shape = "circle,pad=0.45" if len(text) <= 4 else "round,pad=0.55,rounding_size=1"
+        box = {"boxstyle": shape, "fc": fill, "ec": INK, "lw": 2}
+        nodes.append(write(positions[state], text, 14, box, weight="bold"))
+    for (state, node), action in zip(links, actions, strict=True):
+        colours[node] = colour = line_colour(action) if taken[state, action] else _PALE
+        text, reward = plain_text(model.action_labels[action], 16), model.rewards[state, action]
+        text += f"\nr = {reward:.4g}" if reward else ""
+        box = {"boxstyle": "round,pad=0.3", "ec": colour, "lw": 2}
+        nodes.append(write(positions[node], text, 10, box, color=_text_colour(colour)))
+        ax.plot(*positions[[state, node]].T, color=colour, linewidth=3, zorder=1)
+    occupied = [*positions]
+    for (node, state, terminates), probability in probabilities.items():
+        # A self-transition bends further, to stay clear of the line from its state.
+        bend, colour = _BEND * (2 if (state, node) in links else 1), colours[node]
+        line = {"linewidth": 0.7 + 1.3 * probability, "linestyle": "--" if terminates else "-"}
+        _draw_arrow(ax, nodes[node], nodes[state], bend, color=colour, **line)
+        if probability < 1 - 1e-9:
+            occupied.append(_label_position(positions[node], positions[state], bend, occupied))
+            box = {"boxstyle": "round,pad=0.1", "ec": "none"}
+            write(occupied[-1], f"{probability:.3g}", 9, box, color=_text_colour(colour), zorder=6)
     return ax
 
 
@@ -103,15 +101,11 @@ def _layout(edges: list[tuple[int, int]], count: int) -> Array:
     """
     from scipy.sparse.csgraph import shortest_path
 
-    lengths, outcome_length = (
-        np.zeros((count, count)),
-        np.clip(1.3 * len(edges) / count - 0.8, 1.5, 2.6),
-    )
+    lengths = np.zeros((count, count))
+    outcome_length = np.clip(1.3 * len(edges) / count - 0.8, 1.5, 2.6)
     # An action is placed nearer to its own state. Those edges are listed first, so written last.
     for source, target in reversed(edges):
-        lengths[source, target] = lengths[target, source] = (
-            1.0 if source < target else outcome_length
-        )
+        lengths[[source, target], [target, source]] = 1.0 if source < target else outcome_length
     distances = shortest_path(lengths)
     distances[np.isinf(distances)] = distances[np.isfinite(distances)].max() + 1
     weights = (distances + np.eye(count)) ** -2.0 * (distances > 0)
@@ -127,45 +121,12 @@ def _layout(edges: list[tuple[int, int]], count: int) -> Array:
     return best * np.where(best[0] > 0, -1, 1) * [1, -1]  # The first state goes to the top left.
 
 
-def _draw_state(ax: Axes, model: MDP, state: int, position: Array) -> Text:
-    text = plain_text(model.state_labels[state], 16)
-    shape = "circle,pad=0.45" if len(text) <= 4 else "round,pad=0.55,rounding_size=1"
-    box = {"boxstyle": shape, "fc": GREY if model.terminal[state] else "white", "ec": INK, "lw": 2}
-    return _draw_text(ax, position, text, size=14, weight="bold", bbox=box, zorder=5)
-
-
-def _draw_action(
-    ax: Axes, model: MDP, state: int, action: int, position: Array, colour: str
-) -> Text:
-    reward = model.rewards[state, action]
-    text = plain_text(model.action_labels[action], 16) + (f"\nr = {reward:.4g}" if reward else "")
-    box = {"boxstyle": "round,pad=0.3", "fc": "white", "ec": colour, "lw": 2}
-    return _draw_text(ax, position, text, size=10, color=_text_colour(colour), bbox=box, zorder=5)
-
-
-def _draw_arrow(
-    ax: Axes,
-    tail: Text,
-    head: Text,
-    probability: float,
-    colour: str,
-    bend: float,
-    *,
-    terminates: bool,
-) -> None:
-    arrow = {
-        "arrowstyle": "-|>",
-        "connectionstyle": f"arc3,rad={bend}",
-        "color": colour,
-        "linewidth": 0.7 + 1.3 * probability,
-        "linestyle": "--" if terminates else "-",
-        "mutation_scale": 13,
-        "patchA": tail.get_bbox_patch(),
-        "patchB": head.get_bbox_patch(),
-    }
+def _draw_arrow(ax: Axes, tail: Text, head: Text, bend: float, **style: Any) -> None:
+    style |= {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "mutation_scale": 13}
+    style |= {"patchA": tail.get_bbox_patch(), "patchB": head.get_bbox_patch()}
     # Arrows are drawn after the nodes, whose outlines must be known to clip them.
-    layer = 5.1 if colour == _PALE else 5.2
-    ax.annotate("", head.get_position(), tail.get_position(), arrowprops=arrow, zorder=layer)
+    layer = 5.1 if style["color"] == _PALE else 5.2
+    ax.annotate("", head.get_position(), tail.get_position(), arrowprops=style, zorder=layer)
 
 
 def _label_position(start: Array, stop: Array, bend: float, occupied: list[Array]) -> Array:
@@ -178,7 +139,3 @@ def _label_position(start: Array, stop: Array, bend: float, occupied: list[Array
 
 def _text_colour(colour: str) -> str:
     return "#8A8A8A" if colour == _PALE else INK
-
-
-def _draw_text(ax: Axes, position: Array, text: str, **style: Any) -> Text:
-    return ax.text(position[0], position[1], text, ha="center", va="center", **style)

@@ -24,18 +24,12 @@ from mdp.envs.model_env import Env
 from mdp.envs.problem import Problem, ProblemLike
 from mdp.evaluation.rollouts import step_through_episode
 from mdp.io.files import atomic_write
+from mdp.linalg.bellman import q_table
 from mdp.models.grid_layout import layout_of_env
 from mdp.models.model import MDP
 from mdp.models.pomdp import POMDP
 from mdp.plot import charts, grids, states, style
-from mdp.plot.inputs import (
-    action_weights,
-    check_model,
-    greedy_weights,
-    history_of,
-    model_to_plot,
-    numbers_of,
-)
+from mdp.plot.inputs import action_weights, check_model, history_of, model_to_plot, numbers_of
 from mdp.plot.layouts import are_numbers, grid_of, state_names
 from mdp.policies.conversion import as_policy
 from mdp.training.history import Stage
@@ -91,10 +85,7 @@ def _iterate_drawer(
 ) -> tuple[list[int], Callable[[Axes, int], ScalarMappable | None]]:
     """Return the iterations to show, and a function that draws one and returns any colour scale."""
     history = history_of(result)
-    if at is None:
-        chosen = _spaced_iterations(len(history), limit)
-    else:
-        chosen = _checked_iterations(at, history)
+    chosen = _spaced_iterations(len(history), limit) if at is None else _checked(at, history)
     if history[0].values is None:  # An agent that has only a policy.
         return chosen, partial(_draw_policy, history, model)
     tables = {k: numbers_of(history[k], "values", model) for k in chosen}
@@ -103,15 +94,7 @@ def _iterate_drawer(
     scale = style.colour_scale(style.VALUE_COLOURS, (low, high))
 
     def draw(ax: Axes, k: int) -> ScalarMappable | None:
-        policy = getattr(history[k], "policy", None)
-        weights = None if policy is None or greedy else action_weights(policy, model)
-        if greedy:
-            weights = greedy_weights(tables[k], model)
-        elif isinstance(history[k], Stage) and history[k].q_values is not None:
-            q_values = np.where(model.available, numbers_of(history[k], "q_values", model), -np.inf)
-            ties = model.available & (q_values == q_values.max(axis=1, keepdims=True))
-            # Draw all ties, since the first one alone would look like a preference.
-            weights = ties.astype(float)
+        weights = _iterate_weights(history[k], tables[k], model, greedy)
         coloured = states.draw_numbers(ax, model, tables[k], weights, scale, "value")
         ax.set_title(str(history[k]) if isinstance(history[k], Stage) else f"k = {k:,}")
         if ax.containers:
@@ -121,6 +104,19 @@ def _iterate_drawer(
         return scale if coloured else None
 
     return chosen, draw
+
+
+def _iterate_weights(iterate: Any, values: Array, model: MDP, greedy: bool) -> Array | None:
+    """Return the (S, A) weight of each action. Ties all get 1, or one would look preferred."""
+    if greedy:  # At discount 0 the values do not count, even infinite ones.
+        q_values = q_table(model.outcomes, model.discount, np.where(model.discount, values, 0))
+    elif isinstance(iterate, Stage) and iterate.q_values is not None:
+        q_values = np.where(model.available, numbers_of(iterate, "q_values", model), -np.inf)
+    else:
+        policy = getattr(iterate, "policy", None)
+        return None if policy is None else action_weights(policy, model)
+    ties = np.isclose(q_values, q_values.max(axis=1, keepdims=True), rtol=1e-9, atol=1e-12)
+    return (ties & model.available).astype(float)
 
 
 def _draw_policy(history: Sequence[Stage], model: MDP, ax: Axes, k: int) -> None:
@@ -135,7 +131,7 @@ def _spaced_iterations(count: int, limit: int) -> list[int]:
     return [0, *np.maximum(spread, np.arange(1, limit)).astype(int).tolist()]
 
 
-def _checked_iterations(at: Sequence[int], history: Sequence[Any]) -> list[int]:
+def _checked(at: Sequence[int], history: Sequence[Any]) -> list[int]:
     count = len(history)
     chosen = [check_count("an iteration in at", k, least=-count) for k in at]
     if not chosen or max(chosen) >= count:
@@ -294,9 +290,8 @@ def rollouts(
     episodes, steps = check_count("episodes", episodes), check_count("steps", steps)
     converted, env = as_policy(policy, model), model.replace(observations=None).as_env()
     sampled = (step_through_episode(converted, env, steps, rng) for rng in spawn(seed, episodes))
-    return _draw_paths(
-        ax, model, [np.array([state for state, _ in episode]) for episode in sampled]
-    )
+    paths = [np.array([state for state, _ in episode]) for episode in sampled]
+    return _draw_paths(ax, model, paths)
 
 
 def _draw_paths(ax: Axes | None, model: MDP, paths: list[Array]) -> Axes:

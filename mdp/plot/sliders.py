@@ -38,15 +38,13 @@ def explore(world: Callable[..., MDP] | MDP, **ranges: Any) -> Any:
 
     if not callable(world):
         check_model(world)
-        world = partial(_constant, world)
+        world = partial(lambda model, /: model, world)
     defaults = {k: v for k, v in options_of(world).items() if v is not inspect.Parameter.empty}
     if not takes_any_option(world):
         known = list({**options_of(world), "discount": None})
         check_names(ranges, known, owner="this world", kind="parameter", error=TypeError)
-    candidates = {
-        name: _control(widgets, name, x, defaults.get(name)) for name, x in ranges.items()
-    }
-    controls = {name: control for name, control in candidates.items() if control is not None}
+    made = {name: _control(widgets, name, x, defaults.get(name)) for name, x in ranges.items()}
+    controls = {name: control for name, control in made.items() if control is not None}
 
     def current_values() -> dict[str, Any]:
         return ranges | {name: control.value for name, control in controls.items()}
@@ -91,10 +89,6 @@ def explore(world: Callable[..., MDP] | MDP, **ranges: Any) -> Any:
     return box
 
 
-def _constant(model: MDP, /) -> MDP:
-    return model
-
-
 def _build(world: Callable[..., MDP], values: dict[str, Any]) -> MDP:
     """Build the model for these parameters, and apply the discount if `world` does not take one."""
     takes_discount = "discount" in options_of(world) or takes_any_option(world)
@@ -108,14 +102,10 @@ def _control(widgets: Any, name: str, given: Any, default: Any) -> Any:
     """Return a keyword's widget, set to the world's default if possible, or None if it is fixed."""
     if isinstance(given, widgets.ValueWidget):
         return given
-    appearance = {
-        "description": name,
-        "style": {"description_width": "9em"},
-        "layout": {"width": "32em"},
-    }
+    common = {"description": name, "continuous_update": False}  # Solve only when it is released.
+    common |= {"style": {"description_width": "9em"}, "layout": {"width": "32em"}}
     if isinstance(given, tuple) and not all(isinstance(x, str | bool) for x in given):
-        kind, settings = _slider(name, given, default)
-        return getattr(widgets, kind)(**settings, **appearance, continuous_update=False)
+        return _slider(widgets, name, given, default)(**common)
     if isinstance(given, str) or not isinstance(given, Iterable):
         return None
     listed = given.tolist() if isinstance(given, np.ndarray) else given
@@ -124,13 +114,11 @@ def _control(widgets: Any, name: str, given: Any, default: Any) -> Any:
     if not options:
         raise ValueError(f"{name} has no values to choose from")
     index = next((n for n, (_, x) in enumerate(options) if np.array_equal(x, default)), 0)
-    return widgets.SelectionSlider(
-        options=options, index=index, **appearance, continuous_update=False
-    )
+    return widgets.SelectionSlider(options=options, index=index, **common)
 
 
-def _slider(name: str, given: tuple[Any, ...], default: Any) -> tuple[str, dict[str, Any]]:
-    """Return the name of the slider class for a range, and its arguments."""
+def _slider(widgets: Any, name: str, given: tuple[Any, ...], default: Any) -> Callable[..., Any]:
+    """Return a function that makes the slider for a range."""
     numbers = [check_number(f"the range of {name}", x) for x in given]
     if len(given) not in (2, 3) or numbers[0] >= numbers[1] or min([1, *numbers[2:]]) <= 0:
         raise ValueError(
@@ -138,20 +126,16 @@ def _slider(name: str, given: tuple[Any, ...], default: Any) -> tuple[str, dict[
             "values, give a list"
         )
     low, high, *step = numbers
-    known = isinstance(default, int | float)
-    value = min(max(default, low), high) if known else low
-    if name == "discount" and not known:
-        value = min(max(_DEFAULT_DISCOUNT, low), high)
+    fallback = _DEFAULT_DISCOUNT if name == "discount" else low
+    value = min(max(default if isinstance(default, int | float) else fallback, low), high)
     are_integers = all(isinstance(x, Integral) for x in given)
     if are_integers and name != "discount" and not isinstance(default, float):
-        return "IntSlider", dict(
-            zip(("value", "min", "max", "step"), (int(value), *given), strict=False)
-        )
+        return partial(widgets.IntSlider, int(value), *given)
     # Use enough decimals for both ends and the default, and for at least twenty steps.
     digits = max(map(_decimals, (*numbers, value if abs(round(value, 6) - value) < 1e-12 else 0)))
     digits = digits if step else max(digits, int(np.ceil(-np.log10((high - low) / 20))))
     ends = {"min": low, "max": high, "step": step[0] if step else 10.0**-digits}
-    return "FloatSlider", ends | {"value": value, "readout_format": f".{digits}f"}
+    return partial(widgets.FloatSlider, value, **ends, readout_format=f".{digits}f")
 
 
 def _decimals(number: float) -> int:

@@ -89,10 +89,10 @@ def _plot_numbers(
     weights = None if policy is None else action_weights(policy, model)
     shown = numbers[shown_states(model)]
     if colours is style.LOSS_COLOURS:
-        # The scale always includes 0, which is white.
-        numbers = np.zeros_like(numbers) if np.abs(shown).max() < _NEGLIGIBLE_LOSS else numbers
-        shown = np.append(numbers[shown_states(model)], 0)
-    scale = style.colour_scale(colours, _checked_limits(limits) or style.finite_range(shown))
+        if np.abs(shown).max() < _NEGLIGIBLE_LOSS:
+            numbers = shown = np.zeros_like(numbers)
+        shown = np.append(shown, 0)  # The scale always includes 0, which is white.
+    scale = style.colour_scale(colours, _scale_limits(limits, shown))
     ax = style.axes_or_new(ax, figure_size(model))
     if draw_numbers(ax, model, numbers, weights, scale, label):
         style.add_colour_bar(ax, scale, label)
@@ -101,9 +101,9 @@ def _plot_numbers(
     return ax
 
 
-def _checked_limits(limits: Limits | None) -> Limits | None:
+def _scale_limits(limits: Limits | None, shown: Array) -> Limits:
     if limits is None:
-        return None
+        return style.finite_range(shown)
     low, high = (check_number("limits", end) for end in limits)
     if low > high:
         raise ValueError(f"limits must be (low, high), not {limits!r}")
@@ -209,7 +209,7 @@ def _policy_on_grid(ax: Axes, grid: GridLayout, weights: Array) -> None:
         grids.draw_arrows(ax, grid, weights, grids.draw_cells(ax, grid), high=False)
     else:
         names = [MOVES[down, right][0] for down, right in grid.moves.tolist()]
-        scale = _action_scale(names)
+        scale = action_scale(names)
         colours = style.to_rgb(scale, weights.argmax(axis=1))
         grids.draw_cells(ax, grid, np.where(weights.any(axis=1, keepdims=True), colours, 1.0))
         style.label_ticks(style.add_colour_bar(ax, scale, "action").yaxis, names)
@@ -217,25 +217,20 @@ def _policy_on_grid(ax: Axes, grid: GridLayout, weights: Array) -> None:
 
 def _policy_on_plane(ax: Axes, model: MDP, plane: Plane, weights: Array) -> None:
     labels, actions = model.action_labels, weights.argmax(axis=1)
-    scale = _action_scale(labels)
+    scale = action_scale(labels)
     # Short names go in the cells, so that no reader has to match shades.
     short = all(len(str(label)) <= 3 for label in labels)
     names = [style.plain_text(label) if short else "" for label in labels]
-    mixed = (weights > _MIN_MIXED_WEIGHT).sum(axis=1) > 1
-    texts = [
-        names[action] + "•" * is_mixed
-        for action, is_mixed in zip(actions, mixed.tolist(), strict=True)
-    ]
-    blank = ~weights.any(axis=1) & ~model.terminal
+    is_mixed = (weights > _MIN_MIXED_WEIGHT).sum(axis=1) > 1
+    unvisited = ~weights.any(axis=1) & ~model.terminal
+    texts = np.char.add(np.take(names, actions), np.where(is_mixed, "•", ""))
+    texts[unvisited] = "?"
     scale.set_cmap(scale.get_cmap().with_extremes(bad="0.93"))
-    texts = [
-        "?" if unvisited else text for text, unvisited in zip(texts, blank.tolist(), strict=True)
-    ]
-    charts.draw_plane(ax, model, plane, np.where(blank, np.nan, actions), scale, texts)
+    charts.draw_plane(ax, model, plane, np.where(unvisited, np.nan, actions), scale, list(texts))
     style.label_ticks(style.add_colour_bar(ax, scale, "action").yaxis, labels)
 
 
-def _action_scale(labels: Sequence[Any]) -> ScalarMappable:
+def action_scale(labels: Sequence[Any]) -> ScalarMappable:
     """Return a colour for each action: a sequential scale if the labels are numbers."""
     from matplotlib import colormaps
     from matplotlib.cm import ScalarMappable
@@ -266,9 +261,7 @@ def q_values(
         numbers = np.where(model.available, numbers, -np.inf)
         grid = grid if max(grid.shape) <= grids.MAX_SIDE_FOR_ARROWS else None
     shown = numbers[model.available & drawn[:, None]]
-    scale = style.colour_scale(
-        style.VALUE_COLOURS, _checked_limits(limits) or style.finite_range(shown)
-    )
+    scale = style.colour_scale(style.VALUE_COLOURS, _scale_limits(limits, shown))
     if grid is not None and max(grid.shape) > grids.MAX_SIDE_FOR_ARROWS:
         raise ValueError(
             f"triangles cannot be read past {grids.MAX_SIDE_FOR_ARROWS} cells a side. Plot one "
@@ -276,17 +269,14 @@ def q_values(
         )
     ax = style.axes_or_new(ax, style.CHART_SIZE if grid is None else grids.figure_size(grid, 12))
     if grid is not None:
-        grids.draw_cells(ax, grid, style.to_rgb(scale, numbers[:, 0]))
-        grids.draw_triangles(ax, grid, numbers, scale)
+        colours = style.to_rgb(scale, numbers)
+        grids.draw_cells(ax, grid, colours[:, 0])
+        grids.draw_triangles(ax, grid, numbers, colours)
     else:
         table = np.ma.masked_array(numbers, ~model.available)[drawn].T
-        states = state_names(model, np.flatnonzero(drawn))
-        text_fits = table.size <= charts.MAX_CELLS_WITH_TEXT
-        texts = (
-            np.reshape(style.format_numbers(table.filled(np.nan)), table.shape)
-            if text_fits
-            else None
-        )
+        states, texts = state_names(model, np.flatnonzero(drawn)), None
+        if table.size <= charts.MAX_CELLS_WITH_TEXT:
+            texts = np.reshape(style.format_numbers(table.filled(np.nan)), table.shape)
         charts.draw_heatmap(ax, table, states, model.action_labels, scale, texts)
         ax.set(xlabel=model.state_labels.kind, ylabel="action")
     style.add_colour_bar(ax, scale, "Q value")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 from mdp.errors import printable
 
 if TYPE_CHECKING:
-    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.cm import ScalarMappable
 
 # The Okabe-Ito palette, whose colours are distinguishable with colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442", "#444444")
 LINE_COLOURS = (*PALETTE[:6], PALETTE[7])  # The yellow is too pale for a line.
+MARKERS = "os^Dv<>"  # One for each line colour.
 INK = "#1A1A1A"
 GREY = "#BDBDBD"
 # Both scales run from light to dark, so they are also legible in greyscale.
@@ -27,7 +28,9 @@ CHART_SIZE = (6.4, 4.2)
 _BAR_WIDTH = 0.035  # Of a colour bar, as a fraction of the axes.
 _LUMA = (0.299, 0.587, 0.114)  # The perceived brightness of red, green and blue (ITU-R BT.601).
 _MIN_LUMA_FOR_DARK_TEXT = 0.54
-_MAX_X_TICKS, _MAX_Y_TICKS = 16, 30
+_MAX_TICKS = {"x": 16, "y": 30}
+SLANTED: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}  # For a legend.
 _MAX_CHARACTERS_ON_X_AXIS = 55  # Beyond this, tick labels are rotated.
 
 Limits = tuple[float, float]
@@ -131,11 +134,10 @@ def add_colour_bar(axes: Axes | list[Axes], scale: ScalarMappable, label: str) -
     return bar.ax
 
 
-def add_legend(ax: Axes, entries: Sequence[tuple[Artist, object]], *, beside: bool = False) -> None:
+def add_legend(ax: Axes, entries: Sequence[tuple[Any, object]], **location: Any) -> None:
     """Add a legend. Its text is set afterwards, because Matplotlib hides labels like `_a`."""
-    location: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)} if beside else {}
-    legend = ax.legend([artist for artist, _ in entries], ["."] * len(entries), **location)
-    legend.set_frame_on(False)
+    artists = [artist for artist, _ in entries]
+    legend = ax.legend(artists, ["."] * len(entries), frameon=False, **location)
     for text, (_, name) in zip(legend.get_texts(), entries, strict=True):
         text.set_text(plain_text(name))
 
@@ -150,14 +152,15 @@ def label_axes(ax: Axes, xlabel: str, ylabel: str) -> Axes:
 
 def label_ticks(axis: Any, names: Sequence[Any]) -> None:
     """Put `names` at 0, 1, 2, ... along an axis, skipping some if there are too many."""
-    horizontal = axis.axis_name == "x"
-    positions = range(
-        0, len(names), -(-len(names) // (_MAX_X_TICKS if horizontal else _MAX_Y_TICKS))
-    )
+    positions = range(0, len(names), math.ceil(len(names) / _MAX_TICKS[axis.axis_name]))
     texts = distinct_texts([names[position] for position in positions], 24)
-    crowded = horizontal and len(texts) * max(map(len, texts)) > _MAX_CHARACTERS_ON_X_AXIS
-    rotation = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axis.set_ticks(positions, texts, **rotation)
+    crowded = len(texts) * max(map(len, texts)) > _MAX_CHARACTERS_ON_X_AXIS
+    axis.set_ticks(positions, texts, **SLANTED if crowded and axis.axis_name == "x" else {})
+
+
+def with_gaps(numbers: ArrayLike) -> NDArray[np.float64]:
+    """Return the numbers with NaN for an infinity, so that a line through them has a gap there."""
+    return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
 def add_fitted_text(ax: Axes, x: float, y: float, text: str, size: Any, **style: Any) -> None:

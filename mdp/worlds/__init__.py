@@ -69,4 +69,4 @@ WORLDS: dict[str, Callable[..., MDP]] = {
     for name in __all__
     if globals()[name].__annotations__["return"] in (MDP, "MDP")
 }
-"""Every world that is an MDP, by its name on the command line."""
+"""Every world that is an MDP, by its name."""

@@ -34,9 +34,8 @@ def tiger(*, accuracy: float = 0.85, discount: float = 0.95) -> POMDP:
         if action == "listen":
             yield side, 1, -1
         else:
-            yield from (
-                (new_side, 0.5, -100 if action == f"open {side}" else 10) for new_side in sides
-            )
+            for new_side in sides:
+                yield new_side, 0.5, -100 if action == f"open {side}" else 10
 
     def sensor(side: str, action: str) -> dict[str, float]:
         correct = accuracy if action == "listen" else 0.5
