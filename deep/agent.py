@@ -90,7 +90,10 @@ class DeepAgent(Agent):
     scale_rewards: bool = setting(True, check_flag, fixed=True)
     #: "cpu", "cuda" or "cuda:N".
     device: str = setting(
-        "cpu", partial(check_device, count_gpus=torch.cuda.device_count), fixed=True, stored=False
+        "cpu",
+        partial(check_device, count_gpus=lambda: torch.cuda.device_count()),
+        fixed=True,
+        stored=False,
     )
 
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "bounded", "unbounded")

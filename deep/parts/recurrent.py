@@ -110,7 +110,9 @@ class RecurrentNetwork(Network):
         rows, places = inputs.padded
         start = [each.contiguous() for each in self.tensor(inputs.memory[rows[:1]]).chunk(2, dim=2)]
         # The operation behind nn.LSTM, which unlike the module can read views of flat weights.
-        h, *_ = torch.lstm(x[rows], start, parameters, **_ONE_LAYER)
+        # cuDNN would warn at every call that they are not laid out as it likes.
+        with torch.backends.cudnn.flags(enabled=False):
+            h, *_ = torch.lstm(x[rows], start, parameters, **_ONE_LAYER)
         h = h.flatten(0, 1)[places]
         matrix, bias = weights.layers[1]
         return self._later_layers(bias.addmm(h, matrix), weights, first=2)
