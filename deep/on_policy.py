@@ -152,7 +152,7 @@ class OnPolicyAgent(DeepAgent):
     def _step_actor_and_critic(self, losses: Tensor, batch: Rollout) -> None:
         """Take a gradient step on the mean of the actor's `losses` and of the critic's errors."""
         self.diagnostics["loss"] = optimizer_step(
-            (losses + self.critic.loss(batch)).mean(dim=-1),
+            losses + self.critic.loss(batch),
             (self.optimizer, self._now(self.step_size)),
             (self.critic.optimizer, self._now(self.critic_step_size)),
         )

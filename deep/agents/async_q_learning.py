@@ -16,9 +16,8 @@ from deep.parts.exploration import EpsilonGreedy
 from deep.parts.hogwild import Counter, HogwildWorkers, Share
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.optimizers import optimizer_step
+from deep.parts.optimizers import RMSProp, optimizer_step
 from deep.parts.replay import Batch, Replay
-from deep.parts.rmsprop import RMSProp
 from deep.rules import best_values, greedy, masked, pick
 from mdp._utils.checks import check_count, check_flag
 from mdp.training.agent import UNLIMITED
@@ -143,17 +142,17 @@ class AsyncQLearning(DeepAgent):
         number = int(self.updates.add(1))
         self.optimizer.updates = number - 1
         step = self.optimizer, self._now(self.step_size)
-        self.diagnostics["loss"] = optimizer_step(self._loss(batch), step)
+        self.diagnostics["loss"] = optimizer_step(self._losses(batch), step)
         if number % self.target_every == 0:
             self.target.polyak_update(self.network)
 
-    def _loss(self, batch: Batch) -> Tensor:
-        """The mean of (Q(s, a) - r - discount x max Q'(s', .))^2. A termination's discount is 0."""
+    def _losses(self, batch: Batch) -> Tensor:
+        """Each step's (Q(s, a) - r - discount x max Q'(s', .))^2. A termination's discount is 0."""
         with torch.no_grad():
             next_q = masked(self.target(batch.next_observations), batch.next_masks)
             targets = batch.returns + batch.discounts * next_q.amax(dim=-1)
         values = pick(self.network(batch.observations), batch.actions)
-        return (values - targets).square().mean()
+        return (values - targets).square()
 
     def _output_unit(self) -> float:
         seen = self.rewards_seen.value

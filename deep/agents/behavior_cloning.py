@@ -86,10 +86,12 @@ class BehaviorCloning(DeepAgent):
     def _update(self, batch: Batch) -> None:
         outputs = self.network(batch.observations)
         if self.actions.discrete:
-            loss = -Categorical(outputs, None).log_probability(batch.actions).mean()
+            losses = -Categorical(outputs, None).log_probability(batch.actions)
         else:
-            loss = (outputs - batch.actions).square().mean()
-        self.diagnostics["loss"] = optimizer_step(loss, (self.optimizer, self._now(self.step_size)))
+            losses = (outputs - batch.actions).square().mean(dim=-1)
+        self.diagnostics["loss"] = optimizer_step(
+            losses, (self.optimizer, self._now(self.step_size))
+        )
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"demonstrations": IN_CHECKPOINT}

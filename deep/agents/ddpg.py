@@ -101,12 +101,12 @@ class DDPG(DeepAgent):
         step_size = self._now(self.critic_step_size)
         for critic, optimizer in zip(self.critics, self.critic_optimizers, strict=True):
             q = critic(batch.observations, batch.actions).squeeze(-1)
-            loss = self.compute_losses(batch, q, targets).mean(dim=-1)
-            self.diagnostics["loss"] = optimizer_step(loss, (optimizer, step_size))
+            losses = self.compute_losses(batch, q, targets)
+            self.diagnostics["loss"] = optimizer_step(losses, (optimizer, step_size))
 
     def _update_actor(self, batch: Batch) -> None:
-        loss = self.compute_actor_losses(batch).mean(dim=-1)
-        optimizer_step(loss, (self.optimizer, self._now(self.step_size)))
+        losses = self.compute_actor_losses(batch)
+        optimizer_step(losses, (self.optimizer, self._now(self.step_size)))
         if self.optimizer.updates % self.target_every == 0:
             self.target_actor.polyak_update(self.actor, self.target_rate)
             for target, critic in zip(self.targets, self.critics, strict=True):

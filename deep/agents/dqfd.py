@@ -114,9 +114,9 @@ class DQfD(DQN):
         margins = margin_losses(q, batch.actions, masks if masks.numel() else None, self.margin)
         return losses + self.margin_weight * tensor(batch.indices < replay.kept) * margins
 
-    def _mean_loss(self, batch: Batch, losses: Tensor) -> Tensor:
+    def _weighted(self, batch: Batch, losses: Tensor) -> Tensor:
         size = sum(parameter.square().sum() for parameter in self.network.parameters)
-        return super()._mean_loss(batch, losses) + self.weight_decay * size
+        return super()._weighted(batch, losses) + self.weight_decay * size
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"demonstrations": IN_CHECKPOINT}

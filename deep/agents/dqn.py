@@ -111,11 +111,10 @@ class DQN(DeepAgent):
 
     def _collect(self, limit: int) -> Transitions:
         """Take a step and store it; or, where one kernel can, all those until the next update."""
-        if self._compiled and isinstance(every := self.update_every, int):
-            count = min(every - self.steps % every, limit)
+        if can_compile(self) and isinstance(every := self.update_every, int):
+            count = min(every - self.steps % every, self.replay.until_tracking(self.steps), limit)
             rates = [self._exploration_rates(self.steps + step) for step in range(count)]
-            parts = self.network, self.explorer, self.additions
-            steps = epsilon_greedy_steps(*parts, rates, self.max_repeat, self.log, self.steps)
+            steps = epsilon_greedy_steps(self, rates)
         else:
             count, (epsilon, bonus) = 1, self._exploration_rates(self.steps)
             steps = self.collector.step(self._choose_actions(epsilon, bonus), self.log, self.steps)
@@ -139,8 +138,9 @@ class DQN(DeepAgent):
         with torch.no_grad():
             targets = self.compute_targets(batch)
         q = self.online_q(batch.observations)
-        loss = self._mean_loss(batch, self.compute_losses(batch, q, targets))
-        self.diagnostics["loss"] = optimizer_step(loss, (self.optimizer, self._now(self.step_size)))
+        losses = self._weighted(batch, self.compute_losses(batch, q, targets))
+        step_size = self._now(self.step_size)
+        self.diagnostics["loss"] = optimizer_step(losses, (self.optimizer, step_size))
         if isinstance(self.replay, PrioritizedReplay):
             errors = targets - pick(q.detach(), batch.actions)
             self.replay.prioritize(batch.indices, errors.cpu().numpy())
@@ -168,8 +168,8 @@ class DQN(DeepAgent):
         """Likewise Q'(s, .), from the target network."""
         return masked(self.target(observations, noise=self.streams), masks)
 
-    def _mean_loss(self, batch: Batch, losses: Tensor) -> Tensor:
-        return (losses if batch.weights is None else batch.weights * losses).mean(dim=-1)
+    def _weighted(self, batch: Batch, losses: Tensor) -> Tensor:
+        return losses if batch.weights is None else batch.weights * losses
 
     def _sample(self) -> Batch:
         if not (self.cut_returns and self.n_step > 1):
@@ -199,7 +199,6 @@ class DQN(DeepAgent):
         )
         self.buffer_size = self.replay.capacity
         self.additions = Additions(self._resolved, self.collector, TraceCutter(self.replay))
-        self._compiled = can_compile(self.network, self.additions)
         return self.network
 
     def _additions(self) -> list[str]:

@@ -62,4 +62,4 @@ class REINFORCE(OnPolicyAgent):
             self._step_actor_and_critic(losses, rollout)
         else:  # A critic that is never fitted stays at 0 everywhere.
             step_size = self._now(self.step_size)
-            self.diagnostics["loss"] = optimizer_step(losses.mean(), (self.optimizer, step_size))
+            self.diagnostics["loss"] = optimizer_step(losses, (self.optimizer, step_size))

@@ -115,9 +115,9 @@ class SelfPlay(DeepAgent):
             self.steps += 1
             if self.steps % self.update_every == 0 and self.steps >= self.warmup_steps:
                 drawn = self.rng.integers(len(buffer), size=self.batch_size)
-                loss = self._loss(Transitions(*(field[drawn] for field in buffer.fields)))
+                losses = self._losses(Transitions(*(field[drawn] for field in buffer.fields)))
                 step_size = self._now(self.step_size)
-                self.diagnostics["loss"] = optimizer_step(loss, (self.optimizer, step_size))
+                self.diagnostics["loss"] = optimizer_step(losses, (self.optimizer, step_size))
                 if self.optimizer.updates % self.target_every == 0:
                     self.target.polyak_update(self.network)
             if self._snapshot_is_due():
@@ -130,8 +130,8 @@ class SelfPlay(DeepAgent):
         scores = np.where(explores, self.rng.random(scores.shape), scores)
         return greedy(scores, self._game.available[states])
 
-    def _loss(self, moves: Transitions) -> Tensor:
-        """The mean of (Q(s, a) - target)^2. Q selects the next move, and Q' evaluates it."""
+    def _losses(self, moves: Transitions) -> Tensor:
+        """Each step's (Q(s, a) - target)^2. Q selects the next move, and Q' evaluates it."""
         tensor, signs = self.network.tensor, self._game._signs
         states, following = moves.observations, moves.next_observations
         with torch.no_grad():
@@ -146,7 +146,7 @@ class SelfPlay(DeepAgent):
                 tensor(signs[following]),
             )
         values = pick(self._q(self.network, states), tensor(moves.actions))
-        return (values - targets).square().mean()
+        return (values - targets).square()
 
     def _q(self, network: Network, states: Array) -> Tensor:
         return network(network.inputs(self._rows[states]))

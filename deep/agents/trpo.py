@@ -68,7 +68,7 @@ class TRPO(OnPolicyAgent):
         step = (self.critic.optimizer, self._now(self.critic_step_size))
         for _ in range(self.epochs):
             for batch in rollout.minibatches(self.batch_size, self.streams):
-                self.diagnostics["loss"] = optimizer_step(self.critic.loss(batch).mean(), step)
+                self.diagnostics["loss"] = optimizer_step(self.critic.loss(batch), step)
 
     def _improve_policy(self, rollout: Rollout) -> float:
         """Take one step within the trust region, and return its KL."""

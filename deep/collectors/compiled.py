@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from deep.collectors.base import Collector
 from deep.parts.buffers import Transitions
 from deep.parts.observations import Array
-from deep.parts.streams import Streams
+from deep.parts.streams import Streams, fill_uniform
 from mdp._utils.kernels import inner_kernel, kernel
 from mdp.continuous.classic import ClassicDynamics, Equations, step_in_place, write_observation
 from mdp.envs.problem import Problem
 from mdp.models.sampling import Sampler, draw_outcome, draw_start, sampler_of
 from mdp.training.exploration import restart_length
 
-
-class Episodes(NamedTuple):
-    """The episodes under way, of all the seeds in turn, and when they are truncated."""
-
-    numbers: Array
-    lengths: Array
-    returns: Array
-    time_limit: int
-    horizon: int
+# A model's alias tables; the outcomes that terminate; and the state in which each of those ends.
+Tables = tuple[Sampler, Array, Array]
 
 
 class CompiledCollector(Collector):
-    """Holds the episodes' `states` in an array, so that a checkpoint resumes them exactly."""
+    """Holds the episodes' `states` in an array, so that a checkpoint resumes them exactly.
+
+    Attributes:
+        dynamics: A model's tables and None, or None and an env's equations. Numba compiles a
+            kernel without the branches for the one that is None.
+        draws: How many uniform numbers a step takes.
+        available: Each state's mask. It has no columns if every action is always available.
+    """
 
     states: Array
+    dynamics: tuple[Tables | None, Equations | None]
+    draws: int
+    available: Array = np.ones((0, 0), bool)
     per_seed = (*Collector.per_seed, "states", "lengths", "returns")
 
     def __init__(self, problem: Problem, count: int, streams: Streams) -> None:
@@ -40,36 +43,30 @@ class CompiledCollector(Collector):
 
     def _start(self) -> None:
         """Begin a new episode in every env."""
-        self.states = self._first_states(len(self.lengths))
-        self.look()
+        raise NotImplementedError
+
+    def observe(self, states: Array) -> tuple[Array, Array | None]:
+        """The rows and masks of these states."""
+        raise NotImplementedError
 
     def look(self) -> None:
         """Make `rows` and `masks` those of `states`."""
-        self.rows, self.masks = self._look(self.states.copy())
+        self.rows, self.masks = self.observe(self.states.copy())
 
-    def running(self) -> Episodes:
-        """Views of the episodes, for a kernel to change."""
-        running = self.episodes.ravel(), self.lengths.ravel(), self.returns.ravel()
-        return Episodes(*running, self.time_limit, self.horizon)
+    def running(self) -> Any:
+        """The arguments of `step_envs`, after the actions. They view the arrays that it changes."""
+        states = self.states.reshape(self.lengths.size, -1)
+        episodes = self.episodes.ravel(), self.lengths.ravel(), self.returns.ravel()
+        limits = self.time_limit, self.horizon
+        return *self.dynamics, states, episodes, limits, self.streams.counter.ravel(), self.draws
 
     @staticmethod
     def log_episodes(finished: Array, log: Any, step: int, count: int) -> None:
-        """Log what `_record` wrote, where each seed has taken `count` steps after `step`."""
+        """Log what `step_envs` listed, where each seed has taken `count` steps after `step`."""
         logs = log if isinstance(log, list) else [log]
         for index, length, earned, truncated in finished.tolist():
             seed, offset = divmod(int(index), count)
             logs[seed].add(step + offset + 1, length, earned, truncated)
-
-    def _first_states(self, count: int) -> Array:
-        raise NotImplementedError
-
-    def _advance(self, actions: Array, episodes: Episodes) -> tuple[Array, ...]:
-        """Step `states`. Return the states reached, and what `_record` filled."""
-        raise NotImplementedError
-
-    def _look(self, states: Array) -> tuple[Array, Array | None]:
-        """The rows and masks of these states."""
-        raise NotImplementedError
 
     @property
     def starts(self) -> Array:
@@ -77,8 +74,11 @@ class CompiledCollector(Collector):
 
     def step(self, actions: Array, log: Any, step: int) -> Transitions:
         shape, rows, masks = self.lengths.shape, self.rows, self.masks
-        reached, rewards, flags, finished = self._advance(actions, self.running())
-        next_rows, next_masks = self.rows, self.masks = self._look(reached)
+        commands = actions if self.actions.discrete else self.actions.decode(actions)
+        reached, rewards, flags, finished = step_envs(commands.ravel(), *self.running())
+        next_rows, next_masks = self.rows, self.masks = self.observe(
+            reached.reshape(self.states.shape)
+        )
         if len(finished):
             self.log_episodes(finished, log, step, shape[-1])
             self.look()
@@ -104,13 +104,7 @@ class CompiledCollector(Collector):
 
 
 class ModelCollector(CompiledCollector):
-    """Samples an MDP with the tabular learners' alias tables.
-
-    Attributes:
-        tables: The first arguments of `step_models`.
-        draws: The uniform numbers for a step: one for each stage of the model, and one to restart.
-        available: Each state's mask. It has no columns if every action is always available.
-    """
+    """Samples an MDP with the tabular learners' alias tables."""
 
     def __init__(self, problem: Problem, count: int, streams: Streams) -> None:
         super().__init__(problem, count, streams)
@@ -118,30 +112,22 @@ class ModelCollector(CompiledCollector):
         assert model is not None
         sampler = sampler_of(model)
         endings = np.flatnonzero(sampler.successors == model.n_states)
-        self.tables = sampler, endings, model.outcomes.unrolled.ended_in
-        self.draws = 1 + len(model.outcomes.stages)
+        self._sampler = sampler
+        self.dynamics = (sampler, endings, model.outcomes.unrolled.ended_in), None
+        self.draws = 1 + len(model.outcomes.stages)  # One for each stage, and one to restart.
         self.available = model.available | model.terminal[:, None]
         if self.available.all():
             self.available = np.ones((model.n_states, 0), bool)
         self._start()
 
-    def _first_states(self, count: int) -> Array:
-        return _draw_starts(self.tables[0], self.streams.random((count,)))
+    def _start(self) -> None:
+        self.states = _draw_starts(self._sampler, self.streams.random(self.lengths.shape))
+        self.look()
 
-    def _advance(self, actions: Array, episodes: Episodes) -> tuple[Array, ...]:
-        uniforms = self.streams.random((*actions.shape, self.draws)).reshape(-1, self.draws)
-        states, taken = self.states.ravel(), actions.ravel()
-        reached, *outcomes = step_models(*self.tables, states, taken, uniforms, episodes)
-        return reached.reshape(actions.shape), *outcomes
-
-    def _look(self, states: Array) -> tuple[Array, Array | None]:
+    def observe(self, states: Array) -> tuple[Array, Array | None]:
         features = self.observations.features
         rows = states if features is None else features.take(states, axis=0)
-        return rows, self.masks_of(states) if self.available.size else None
-
-    def masks_of(self, states: Array) -> Array:
-        """The rows of `available`."""
-        return self.available.take(states, axis=0)
+        return rows, self.available.take(states, axis=0) if self.available.size else None
 
     def restore(self, state: dict[str, Any]) -> None:
         model: Any = self.model
@@ -160,23 +146,27 @@ class EquationCollector(CompiledCollector):
     ) -> None:
         super().__init__(problem, count, streams)
         self._equations = Equations.of(dynamics)
+        self.dynamics, self.draws = (None, self._equations), self._equations.start_box.shape[1]
         self._start()
 
-    def _first_states(self, count: int) -> Array:
+    def _start(self) -> None:
         low, high = self._equations.start_box
-        return low + (high - low) * self.streams.random((count, len(low)))
+        self.states = low + (high - low) * self.streams.random((len(self.lengths), self.draws))
+        self.look()
 
-    def _advance(self, actions: Array, episodes: Episodes) -> tuple[Array, ...]:
-        states = self.states.reshape(-1, self.states.shape[-1])
-        uniforms = self.streams.random(self.states.shape).reshape(states.shape)
-        commands = self.actions.decode(actions).ravel().astype(np.float64)
-        reached, *outcomes = _step_equations(self._equations, states, commands, uniforms, episodes)
-        return reached.reshape(self.states.shape), *outcomes
+    def observe(self, states: Array) -> tuple[Array, Array | None]:
+        rows = np.empty((*states.shape[:-1], self.observations.width), np.float32)
+        write_rows(
+            self._equations, states.reshape(-1, self.draws), rows.reshape(-1, rows.shape[-1])
+        )
+        return rows, None
 
-    def _look(self, states: Array) -> tuple[Array, Array | None]:
-        width = self.observations.width
-        rows = _observe(self._equations, states.reshape(-1, states.shape[-1]), width)
-        return rows.reshape(*states.shape[:-1], width), None
+
+@kernel
+def write_rows(equations: Equations, states: Array, rows: Array) -> None:
+    """Write the observation of each state."""
+    for env in range(len(states)):
+        write_observation(equations, states[env], rows[env])
 
 
 @kernel
@@ -188,80 +178,67 @@ def _draw_starts(sampler: Sampler, uniforms: Array) -> Array:
 
 
 @kernel
-def step_models(
-    sampler: Sampler,
-    endings: Array,
-    ended_in: Array,
-    states: Array,
+def step_envs(
     actions: Array,
-    uniforms: Array,
-    episodes: Episodes,
+    tables: Tables | None,
+    equations: Equations | None,
+    states: Array,
+    episodes: tuple[Array, Array, Array],
+    limits: tuple[int, int],
+    streams: Array,
+    draws: int,
 ) -> tuple[Array, Array, Array, Array]:
-    """`endings` lists the outcomes that terminate, and `ended_in` the state of each."""
-    count, finished = len(states), 0
-    reached, rewards = np.empty(count, np.int64), np.empty(count)
-    flags, log = np.empty((2, count), np.bool_), np.empty((count, 4))
+    """Step each env of each seed, and restart those whose episodes end.
+
+    Returns the states reached; the rewards; the flags, terminated and ended; and for each episode
+    that ended, its env, its length, its return and whether it was truncated.
+    """
+    (numbers, lengths, returns), (time_limit, horizon), count = episodes, limits, len(states)
+    reached, rewards, uniforms = np.empty_like(states), np.empty(count), np.empty((count, draws))
+    flags, log, finished = np.empty((2, count), np.bool_), np.empty((count, 4)), 0
+    fill_uniform(streams, uniforms.reshape(-1))
     for env in range(count):
-        pair = states[env] * sampler.n_actions + actions[env]
-        outcome = draw_outcome(sampler, pair, uniforms[env, 0])
-        rewards[env], reached[env] = sampler.rewards[outcome], sampler.successors[outcome]
-        for draw in range(2, uniforms.shape[1]):  # The later stages, from post-decision states.
-            if reached[env] > sampler.n_states:
-                row = sampler.n_states * (sampler.n_actions - 1) + reached[env]
-                outcome = draw_outcome(sampler, row, uniforms[env, draw])
-                rewards[env] += sampler.rewards[outcome]
-                reached[env] = sampler.successors[outcome]
-        terminated = reached[env] == sampler.n_states
-        if terminated:
-            reached[env] = ended_in[np.searchsorted(endings, np.int64(outcome))]
-        states[env] = reached[env]
-        if _record(episodes, env, rewards[env], terminated, flags, log[finished]):
-            states[env] = draw_start(sampler, uniforms[env, 1])
-            finished += 1
+        state, uniform = states[env], uniforms[env]
+        if tables is not None:
+            rewards[env], terminated = _sample_in_place(tables, state, actions[env], uniform)
+        if equations is not None:
+            rewards[env], terminated = step_in_place(equations, state, float(actions[env]))
+        for axis in range(len(state)):
+            reached[env, axis] = state[axis]
+        lengths[env] += 1
+        returns[env] += rewards[env]
+        ended = terminated or lengths[env] >= time_limit
+        if 0 < horizon <= lengths[env]:
+            ended |= lengths[env] >= restart_length(horizon, numbers[env])
+        flags[0, env], flags[1, env] = terminated, ended
+        if not ended:
+            continue
+        entry, finished = log[finished], finished + 1
+        entry[0], entry[1], entry[2], entry[3] = env, lengths[env], returns[env], not terminated
+        numbers[env], lengths[env], returns[env] = numbers[env] + 1, 0, 0.0
+        if tables is not None:
+            state[0] = draw_start(tables[0], uniform[1])
+        if equations is not None:
+            for axis in range(len(state)):
+                low, high = equations.start_box[0, axis], equations.start_box[1, axis]
+                state[axis] = low + (high - low) * uniform[axis]
     return reached, rewards, flags, log[:finished]
-
-
-@kernel
-def _step_equations(
-    equations: Equations, states: Array, actions: Array, uniforms: Array, episodes: Episodes
-) -> tuple[Array, Array, Array, Array]:
-    count, finished, box = len(states), 0, equations.start_box
-    reached, rewards = np.empty_like(states), np.empty(count)
-    flags, log = np.empty((2, count), np.bool_), np.empty((count, 4))
-    for env in range(count):
-        rewards[env], terminated = step_in_place(equations, states[env], actions[env])
-        ended = _record(episodes, env, rewards[env], terminated, flags, log[finished])
-        finished += ended
-        for axis in range(states.shape[1]):
-            reached[env, axis] = states[env, axis]
-            if ended:
-                low, high = box[0, axis], box[1, axis]
-                states[env, axis] = low + (high - low) * uniforms[env, axis]
-    return reached, rewards, flags, log[:finished]
-
-
-@kernel
-def _observe(equations: Equations, states: Array, width: int) -> Array:
-    rows = np.empty((len(states), width), np.float32)
-    for env in range(len(states)):
-        write_observation(equations, states[env], rows[env])
-    return rows
 
 
 @inner_kernel
-def _record(
-    episodes: Episodes, env: int, reward: float, terminated: bool, flags: Array, entry: Array
-) -> bool:
-    """Count a step, and set its `flags`: terminated and ended. Return whether it ended.
-
-    If so, `entry` gets the env, and the episode's length, its return and whether it was truncated.
-    """
-    length, earned = episodes.lengths[env] + 1, episodes.returns[env] + reward
-    ended = terminated or length >= episodes.time_limit
-    if 0 < episodes.horizon <= length:
-        ended |= length >= restart_length(episodes.horizon, episodes.numbers[env])
-    flags[0, env], flags[1, env] = terminated, ended
-    entry[0], entry[1], entry[2], entry[3] = env, length, earned, not terminated
-    episodes.lengths[env], episodes.returns[env] = (0, 0.0) if ended else (length, earned)
-    episodes.numbers[env] += ended
-    return ended
+def _sample_in_place(
+    tables: Tables, state: Array, action: int, uniforms: Array
+) -> tuple[float, bool]:
+    """Overwrite `state`, which holds one index, with the next. Return the reward and terminated."""
+    sampler, endings, ended_in = tables
+    outcome = draw_outcome(sampler, state[0] * sampler.n_actions + action, uniforms[0])
+    reward, state[0] = sampler.rewards[outcome], sampler.successors[outcome]
+    for draw in range(2, len(uniforms)):  # The later stages, from post-decision states.
+        if state[0] > sampler.n_states:
+            row = sampler.n_states * (sampler.n_actions - 1) + state[0]
+            outcome = draw_outcome(sampler, row, uniforms[draw])
+            reward, state[0] = reward + sampler.rewards[outcome], sampler.successors[outcome]
+    terminated = state[0] == sampler.n_states
+    if terminated:
+        state[0] = ended_in[np.searchsorted(endings, np.int64(outcome))]
+    return reward, terminated

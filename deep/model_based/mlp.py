@@ -133,4 +133,4 @@ def _train(
     for update in range(updates):
         batch = torch.from_numpy(rng.integers(len(x), size=batch_size))
         loss = dynamics_loss(network(x.index_select(0, batch)), y.index_select(0, batch))
-        optimizer_step(loss, (optimizer, step_size * (1 - update / updates)))
+        optimizer_step(loss[None], (optimizer, step_size * (1 - update / updates)))

@@ -13,12 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deep.parts.products import multiply
+from deep.parts.state import by_seed
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import inner_kernel, kernel_with
+from mdp._utils.kernels import inner_kernel, kernel, kernel_with, lean_kernel
 
 single: Any = np.float32
-_kernel = kernel_with(fastmath={"contract"})
-_NO_INDICES, NO_VECTORS = np.empty((0, 0), np.int64), np.empty((0, 0, 0), single)
+_NO_INDICES, _NO_VECTORS = np.empty((0, 0), np.int64), np.empty((0, 0, 0), single)
 
 
 class Layers(NamedTuple):
@@ -36,58 +37,50 @@ class Layers(NamedTuple):
     dueling: bool
 
 
-class Pass:
-    """One forward pass, which keeps its hidden activations if it is to go backwards too.
+# What both passes read: weights, layers, indices, vectors and actions.
+Inputs = tuple[Array, Layers, Array, Array, Array]
 
-    Attributes:
-        outputs: With the leading axes of the inputs.
-    """
 
-    def __init__(
-        self, layers: Layers, weights: Array, inputs: Array, actions: Array | None, keep: bool
-    ) -> None:
-        shape = inputs.shape if layers.looks_up else inputs.shape[:-1]
-        self.weights = weights.reshape(-1, weights.shape[-1])
-        seeds, rows = len(self.weights), shape[-1]
-        indices, vectors = _NO_INDICES, NO_VECTORS
-        if layers.looks_up:
-            indices = np.ascontiguousarray(inputs, np.int64).reshape(seeds, rows)
-        else:
-            vectors = np.ascontiguousarray(inputs).reshape(seeds, rows, inputs.shape[-1])
-        if actions is not None:
-            actions = np.ascontiguousarray(actions).reshape(seeds, rows, actions.shape[-1])
-        self.given = layers, indices, vectors, NO_VECTORS if actions is None else actions
-        outputs, self.hidden = forward_pass(self.weights, *self.given, keep)
-        self.outputs = outputs.reshape(*shape, outputs.shape[-1])
+def kernel_inputs(layers: Layers, weights: Array, inputs: Array, actions: Tensor | None) -> Inputs:
+    """Each array gets an axis of seeds, even for just one. Those that do not apply are empty."""
+    taken = _NO_VECTORS if actions is None else np.ascontiguousarray(actions.detach().numpy())
+    inputs = np.ascontiguousarray(inputs, np.int64 if layers.looks_up else single)
+    if weights.ndim == 1:
+        weights, inputs, taken = weights[None], inputs[None], by_seed(taken, 3)
+    if layers.looks_up:
+        return weights, layers, inputs, _NO_VECTORS, taken
+    return weights, layers, _NO_INDICES, inputs, taken
 
-    def backward(self, by_outputs: Array, of_weights: bool) -> tuple[Array, Array]:
-        """The gradients of the weights, if wanted, and of the actions, from that of the outputs."""
-        by_outputs = np.ascontiguousarray(by_outputs)
-        by_outputs = by_outputs.reshape(len(self.weights), *by_outputs.shape[-2:])
-        return _backward(self.weights, *self.given, self.hidden, by_outputs, of_weights)
+
+def outputs_of(layers: Layers, weights: Array, inputs: Array, actions: Tensor | None) -> Array:
+    """The forward pass alone."""
+    outputs, _ = forward_pass(kernel_inputs(layers, weights, inputs, actions), False)
+    return outputs[0] if weights.ndim == 1 else outputs
 
 
 class DenseLayers(torch.autograd.Function):
-    """A `Pass` as one torch operation, with gradients for the weights and the actions."""
+    """Both passes as one torch operation, with gradients for the weights and the actions."""
 
     @staticmethod
-    def forward(
-        context: Any, weights: Tensor, actions: Tensor | None, inputs: Tensor, layers: Layers
-    ) -> Tensor:
-        taken = None if actions is None else actions.detach().numpy()
-        context.run = Pass(layers, weights.detach().numpy(), inputs.numpy(), taken, keep=True)
-        context.shapes = weights.shape, None if actions is None else actions.shape
-        return torch.from_numpy(context.run.outputs)
+    def forward(context: Any, weights: Tensor, actions: Tensor | None, inputs: Inputs) -> Tensor:
+        """`inputs` is what `kernel_inputs` made, of these weights and actions."""
+        outputs, hidden = forward_pass(inputs, True)
+        context.inputs, context.hidden = inputs, hidden
+        context.seeds = 0 if weights.ndim == 1 else ...
+        return torch.from_numpy(outputs[context.seeds])
 
     @staticmethod
-    def backward(context: Any, *by_outputs: Tensor) -> Any:
-        wanted = context.needs_input_grad
-        gradients = context.run.backward(by_outputs[0].numpy(), wanted[0])
-        by_weights, by_actions = (
-            torch.from_numpy(gradient.reshape(shape)) if is_wanted else None
-            for gradient, shape, is_wanted in zip(gradients, context.shapes, wanted, strict=False)
+    def backward(context: Any, *gradients: Tensor) -> Any:
+        of_weights, of_actions, _ = context.needs_input_grad
+        by_outputs = by_seed(np.ascontiguousarray(gradients[0].numpy()), 3)
+        by_weights, by_actions = backward_pass(
+            context.inputs, context.hidden, by_outputs, of_weights
         )
-        return by_weights, by_actions, None, None
+        return (
+            torch.from_numpy(by_weights[context.seeds]) if of_weights else None,
+            torch.from_numpy(by_actions[context.seeds]) if of_actions else None,
+            None,
+        )
 
 
 @inner_kernel
@@ -102,20 +95,19 @@ def tanh(x: Any) -> Any:
     return single(2) * p * q / (p * p + q * q)
 
 
-@_kernel
+@kernel_with(inline="always")  # A lean kernel cannot return a view.
 def _matrix(flat: Array, start: int, rows: int, columns: int) -> Array:
     return flat[start : start + rows * columns].reshape(rows, columns)
 
 
-@_kernel
-def _layout(
-    sizes: Array, indices: Array, vectors: Array, actions: Array
-) -> tuple[int, bool, Array, Array]:
+@kernel
+def _layout(inputs: Inputs) -> tuple[int, bool, Array, Array]:
     """The rows to compute; whether those are a table of every index, which is less work than the
-    inputs; and where each layer starts among the weights and among the hidden activations.
+    inputs; and where each layer starts among the weights and among the activations.
     """
-    rows = max(indices.shape[1], vectors.shape[1])
-    tabulates = sizes[0] < indices.shape[1] and not len(actions)
+    _, layers, indices, vectors, actions = inputs
+    sizes, rows = layers.sizes, max(indices.shape[1], vectors.shape[1])
+    tabulates = layers.looks_up and sizes[0] < rows and not len(actions)
     rows = sizes[0] if tabulates else rows
     starts, places = np.zeros(len(sizes), np.int64), np.zeros(len(sizes), np.int64)
     for layer in range(len(sizes) - 1):
@@ -124,39 +116,37 @@ def _layout(
     return rows, tabulates, starts, places
 
 
-@_kernel
-def forward_pass(
-    weights: Array,
-    layers: Layers,
-    indices: Array,
-    vectors: Array,
-    actions: Array,
-    keep: bool,
-) -> tuple[Array, Array]:
-    """The (seeds, rows, outputs) outputs, and every layer's activations."""
-    sizes, looks_up, uses_tanh, dueling = layers
-    rows, tabulates, starts, places = _layout(sizes, indices, vectors, actions)
-    count, width_out = max(indices.shape[1], vectors.shape[1]), sizes[-1] - dueling
-    outputs = np.empty((len(weights), count, width_out), single)
-    hidden = np.empty((len(weights) if keep else 1, places[-1]), single)
-    for seed in range(len(weights) if rows else 0):
-        flat, kept = weights[seed], hidden[seed if keep else 0]
+@kernel
+def forward_pass(inputs: Inputs, keep: bool | np.bool_) -> tuple[Array, Array]:
+    """The (seeds, rows, outputs) outputs, and with `keep` every layer's activations."""
+    (weights, layers, indices, vectors, _), layout = inputs, _layout(inputs)
+    count, width = max(indices.shape[1], vectors.shape[1]), layers.sizes[-1] - layers.dueling
+    outputs = np.empty((len(weights), count, width), single)
+    hidden = np.empty((len(weights) if keep else 1, layout[3][-1]), single)
+    if count:
+        _forward(inputs, layout, hidden, outputs)
+    return outputs, hidden
+
+
+@lean_kernel
+def _forward(inputs: Inputs, layout: Any, hidden: Array, outputs: Array) -> None:
+    weights, (sizes, looks_up, uses_tanh, dueling), indices, vectors, actions = inputs
+    (rows, tabulates, starts, places), (_, count, width_out) = layout, outputs.shape
+    for seed in range(len(weights)):
+        flat, kept = weights[seed], hidden[seed % len(hidden)]
         y = _matrix(kept, 0, rows, sizes[1])
         for layer in range(len(sizes) - 1):
             width = sizes[layer + 1]
             matrix = _matrix(flat, starts[layer], sizes[layer], width)
-            bias = flat[starts[layer + 1] - width : starts[layer + 1]]
+            bias = _matrix(flat, starts[layer + 1] - width, 1, width)
             x, y = y, _matrix(kept, places[layer], rows, width)
             if layer == 0 and looks_up:
                 for row in range(rows):
                     index = row if tabulates else indices[seed, row]
                     for j in range(width):
-                        y[row, j] = matrix[index, j] + bias[j]
+                        y[row, j] = matrix[index, j] + bias[0, j]
             else:
-                np.dot(vectors[seed] if layer == 0 else x, matrix, y)
-                for row in range(rows):
-                    for j in range(width):
-                        y[row, j] += bias[j]
+                multiply(x if layer else vectors[seed], matrix, bias, y)
             if layer == 0 and len(actions):
                 by_action = _matrix(flat, starts[-1], actions.shape[2], width)
                 for row in range(rows):
@@ -165,7 +155,7 @@ def forward_pass(
                         for j in range(width):
                             y[row, j] += action * by_action[k, j]
             if layer < len(sizes) - 2:
-                _activate(y.reshape(-1), uses_tanh)
+                _activate(kept[places[layer] : places[layer + 1]], uses_tanh)
         for row in range(rows if dueling else 0):  # Q = V + A - mean A.
             total = single(0)
             for j in range(width_out):
@@ -176,10 +166,9 @@ def forward_pass(
             shift = y[source, width_out] if dueling else single(0)
             for j in range(width_out):
                 outputs[seed, row, j] = y[source, j] + shift
-    return outputs, hidden
 
 
-@_kernel
+@lean_kernel
 def _activate(x: Array, uses_tanh: bool) -> None:
     if uses_tanh:
         for i in range(len(x)):
@@ -189,29 +178,40 @@ def _activate(x: Array, uses_tanh: bool) -> None:
             x[i] = single(0) if x[i] < single(0) else x[i]  # NaN passes through.
 
 
-@_kernel
+@kernel
+def backward_pass(
+    inputs: Inputs, hidden: Array, by_outputs: Array, of_weights: bool
+) -> tuple[Array, Array]:
+    """The gradients of the weights, if wanted, and of the actions, from that of the outputs.
+
+    `by_x` stands for the gradient of the loss with respect to x.
+    """
+    weights, actions = inputs[0], inputs[4]
+    by_weights = np.empty((len(weights), weights.shape[1] if of_weights else 0), single)
+    by_actions, by_hidden = np.empty(actions.shape, single), np.empty(hidden.shape[1], single)
+    _backward(inputs, _layout(inputs), hidden, by_outputs, by_hidden, by_weights, by_actions)
+    return by_weights, by_actions
+
+
+@lean_kernel
 def _backward(
-    weights: Array,
-    layers: Layers,
-    indices: Array,
-    vectors: Array,
-    actions: Array,
+    inputs: Inputs,
+    layout: Any,
     hidden: Array,
     by_outputs: Array,
-    of_weights: bool,
-) -> tuple[Array, Array]:
-    """Backpropagation. `by_x` stands for the gradient of the loss with respect to x."""
-    sizes, looks_up, uses_tanh, dueling = layers
-    rows, tabulates, starts, places = _layout(sizes, indices, vectors, actions)
-    by_weights = np.empty((len(weights), weights.shape[1] if of_weights else 0), single)
-    by_actions, by_hidden = np.empty(actions.shape, single), np.empty(places[-1], single)
-    width_out = by_outputs.shape[2]
-    for seed in range(len(weights)):
+    by_hidden: Array,
+    by_weights: Array,
+    by_actions: Array,
+) -> None:
+    weights, (sizes, looks_up, uses_tanh, dueling), indices, vectors, actions = inputs
+    (rows, tabulates, starts, places), (_, count, width_out) = layout, by_outputs.shape
+    of_weights, no_bias = by_weights.size > 0, hidden[:0]
+    for seed in range(len(weights) - 1, -1, -1):  # The last seeds are still in the cache.
         flat, by_flat = weights[seed], by_weights[seed]
-        by_flat[:] = 0
         by_y = _matrix(by_hidden, places[-2], rows, sizes[-1])
-        by_y[:] = 0
-        for row in range(by_outputs.shape[1]):
+        _clear(by_flat)
+        _clear(by_hidden[places[-2] :])
+        for row in range(count):
             source = indices[seed, row] if tabulates else row
             for j in range(width_out):
                 by_y[source, j] += by_outputs[seed, row, j]
@@ -224,38 +224,39 @@ def _backward(
                 by_y[row, j] -= total / single(width_out)
         for layer in range(len(sizes) - 2, -1, -1):
             fan_in, width = sizes[layer], sizes[layer + 1]
+            x = _matrix(hidden[seed], places[layer - 1], rows, fan_in) if layer else by_y
             if of_weights:
+                by_matrix = _matrix(by_flat, starts[layer], fan_in, width)
                 by_bias = by_flat[starts[layer + 1] - width : starts[layer + 1]]
                 for row in range(rows):
                     for j in range(width):
                         by_bias[j] += by_y[row, j]
-            if layer == 0:
-                break
-            x = _matrix(hidden[seed], places[layer - 1], rows, fan_in)
-            if of_weights:
-                np.dot(x.T, by_y, _matrix(by_flat, starts[layer], fan_in, width))
-            by_x = _matrix(by_hidden, places[layer - 1], rows, fan_in)
-            np.dot(by_y, _matrix(flat, starts[layer], fan_in, width).T, by_x)
-            _through_activation(by_x.reshape(-1), x.reshape(-1), uses_tanh)
-            by_y = by_x
-        if of_weights:
-            by_matrix = _matrix(by_flat, 0, sizes[0], sizes[1])
-            if looks_up:
-                for row in range(rows):
-                    index = row if tabulates else indices[seed, row]
-                    for j in range(sizes[1]):
-                        by_matrix[index, j] += by_y[row, j]
-            else:
-                np.dot(vectors[seed].T, by_y, by_matrix)
+                if layer == 0 and looks_up:
+                    for row in range(rows):
+                        index = row if tabulates else indices[seed, row]
+                        for j in range(width):
+                            by_matrix[index, j] += by_y[row, j]
+                else:
+                    multiply((x if layer else vectors[seed]).T, by_y, no_bias, by_matrix)
+            if layer:
+                by_x = _matrix(by_hidden, places[layer - 1], rows, fan_in)
+                multiply(by_y, _matrix(flat, starts[layer], fan_in, width).T, no_bias, by_x)
+                _through_activation(by_x.reshape(-1), x.reshape(-1), uses_tanh)
+                by_y = by_x
         if len(actions):
-            shape = actions.shape[2], sizes[1]
+            size, width = actions.shape[2], sizes[1]
             if of_weights:
-                np.dot(actions[seed].T, by_y, _matrix(by_flat, starts[-1], *shape))
-            np.dot(by_y, _matrix(flat, starts[-1], *shape).T, by_actions[seed])
-    return by_weights, by_actions
+                multiply(actions[seed].T, by_y, no_bias, _matrix(by_flat, starts[-1], size, width))
+            multiply(by_y, _matrix(flat, starts[-1], size, width).T, no_bias, by_actions[seed])
 
 
-@_kernel
+@inner_kernel
+def _clear(x: Array) -> None:
+    for i in range(len(x)):  # Numba does not vectorise x[:] = 0.
+        x[i] = 0
+
+
+@lean_kernel
 def _through_activation(by_x: Array, x: Array, uses_tanh: bool) -> None:
     """Multiply by the activation's derivative, which is a function of its output `x`."""
     if uses_tanh:

@@ -215,5 +215,5 @@ class ThompsonSampling(GaussianNoise):
         optimizer = Adam(self.copy)
         for _ in range(self.STEPS):
             inputs = self.copy.inputs(sample())
-            loss = -self.critic(inputs, self.copy(inputs).tanh()).mean()
-            optimizer_step(loss, (optimizer, self.STEP_SIZE))
+            losses = -self.critic(inputs, self.copy(inputs).tanh()).squeeze(-1)
+            optimizer_step(losses, (optimizer, self.STEP_SIZE))

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from deep.parts.dense import DenseLayers, Layers, Pass
+from deep.parts.dense import DenseLayers, Layers, kernel_inputs, outputs_of
 from deep.parts.encoders import build_encoder
 from deep.parts.observations import Array, Observations
 from deep.parts.patches import describe_encoder
@@ -110,11 +110,10 @@ class Network(Stateful):
         if self.layers is None or noise is not None or not self.uses_kernels:
             weights = self._split(flat)
             return self._later_layers(self._first_layer(inputs, actions, weights), weights, noise)
+        given = self.layers, self.array, inputs.numpy(), actions
         if torch.is_grad_enabled():
-            return DenseLayers.apply(flat, actions, inputs, self.layers)
-        taken = None if actions is None else actions.detach().numpy()
-        run = Pass(self.layers, self.array, inputs.numpy(), taken, keep=False)
-        return torch.from_numpy(run.outputs)
+            return DenseLayers.apply(flat, actions, kernel_inputs(*given))
+        return torch.from_numpy(outputs_of(*given))
 
     def _first_layer(self, inputs: Tensor, actions: Tensor | None, weights: Parameters) -> Tensor:
         if self.encoder is not None:
@@ -146,8 +145,7 @@ class Network(Stateful):
         if self.layers is None or (noise is not None and self.architecture.noisy):
             with torch.no_grad():
                 return self(self.inputs(rows), noise=noise).cpu().numpy()
-        inputs = self.observations.inputs(rows)
-        return Pass(self.layers, self.array, inputs, None, keep=False).outputs
+        return outputs_of(self.layers, self.array, self.observations.inputs(rows), None)
 
     @property
     def free(self) -> Tensor:
@@ -156,15 +154,18 @@ class Network(Stateful):
 
     def inputs(self, rows: Array) -> Tensor:
         """Stored rows as the input of `__call__`."""
-        # The copy is aligned in memory, and BLAS rounds alike only on data that is aligned alike.
-        return torch.from_numpy(self.observations.inputs(rows)).to(self.device, copy=True)
+        inputs = torch.from_numpy(self.observations.inputs(rows))
+        if self.layers is not None and self.uses_kernels and not self.architecture.noisy:
+            return inputs
+        # The copy is aligned in memory, and torch rounds alike only on data that is aligned alike.
+        return inputs.to(self.device, copy=True)
 
     def tensor(self, array: Array) -> Tensor:
         """`array` on this network's device, in single precision if it is floating-point."""
         if array.dtype == np.float64:
             array = array.astype(np.float32)
         tensor = torch.from_numpy(array)
-        return tensor if self.device.type == "cpu" else tensor.to(self.device)
+        return tensor if self.device == CPU else tensor.to(self.device)
 
     def normals(self, like: Tensor, rng: Random) -> Tensor:
         """Standard normal draws in the shape of `like`."""

@@ -134,12 +134,13 @@ class Normalizer(Stateful):
 
     def __call__(self, rows: Array) -> Array:
         standardized = np.empty(rows.shape, np.float32)
-        _standardize(rows.ravel(), self.shift, self.scale, standardized.ravel())
+        standardize(rows.ravel(), self.shift, self.scale, standardized.ravel())
         return standardized
 
 
 @kernel
-def _standardize(numbers: Array, shift: Array, scale: Array, out: Array) -> None:
+def standardize(numbers: Array, shift: Array, scale: Array, out: Array) -> None:
+    """What a `Normalizer` does, to the flattened rows of each seed in turn."""
     width = shift.shape[-1]
     shift, scale = shift.reshape(-1, width), scale.reshape(-1, width)
     count = len(numbers) // len(shift)

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deep.parts.dense import single
 from deep.parts.networks import Network
 from deep.parts.observations import Array
-from deep.parts.state import Stateful
+from deep.parts.state import Stateful, by_seed
 from deep.parts.streams import Random
-from mdp._utils.kernels import kernel
+from mdp._utils.kernels import kernel, kernel_with
 from mdp.errors import ConvergenceError
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
@@ -28,25 +29,44 @@ class Optimizer(Stateful):
 
     def step(self, gradient: Tensor, step_size: float) -> None:
         """Take one step, or raise and change nothing if the gradient is not finite."""
-        if gradient.is_cpu:  # NumPy sums each seed's row alone, and so alike in any batch.
-            with np.errstate(over="ignore", invalid="ignore"):
-                norms = np.sqrt(np.vecdot(gradient.numpy(), gradient.numpy()))
+        gradient = gradient.contiguous()
+        if gradient.is_cpu:
+            largest = clip_kernel(by_seed(gradient.numpy()), self.max_norm)
         else:
-            norms = gradient.norm(dim=-1).cpu().numpy()
-        largest = float(norms.max())
+            largest = clip_tensors(gradient, self.max_norm)
         require_finite(largest, "gradient of the loss")
         self.updates += 1
-        if largest > self.max_norm:
-            shares = self.max_norm / np.maximum(norms[..., None], self.max_norm)
-            gradient = gradient * self.network.tensor(shares)
         self._apply(gradient, step_size)
 
     def _apply(self, gradient: Tensor, step_size: float) -> None:
         raise NotImplementedError
 
 
+def clip_tensors(gradients: Tensor, max_norm: float) -> float:
+    """Scale each seed's gradient down to `max_norm`, in place. Return the largest norm before."""
+    norms = gradients.norm(dim=-1, keepdim=True)
+    gradients *= (max_norm / norms).clamp(max=1)
+    return norms.max().item()
+
+
+@kernel_with(fastmath={"reassoc", "contract"})
+def clip_kernel(gradients: Array, max_norm: float) -> float:
+    """`clip_tensors` for the CPU. It sums each seed's row alone, and so alike in any batch."""
+    largest = 0.0
+    for seed in range(len(gradients)):
+        gradient, squares = gradients[seed], single(0)
+        for i in range(len(gradient)):
+            squares += gradient[i] * gradient[i]
+        norm = math.sqrt(squares)
+        largest = np.maximum(largest, norm)  # Which keeps NaN.
+        share = single(max_norm / norm)
+        for i in range(len(gradient) if share < 1 else 0):
+            gradient[i] *= share
+    return largest
+
+
 class Adam(Optimizer):
-    """Adam (Kingma and Ba 2015). On the CPU the whole step is one pass of a kernel.
+    """Adam (Kingma and Ba 2015).
 
     A row of an embedding affects one state, while the changes to a dense layer's weights add up in
     every output. So the dense layers' learning rate is scaled by `dense_share`.
@@ -58,10 +78,8 @@ class Adam(Optimizer):
         self, network: Network, max_norm: float | None = None, dense_share: float = 1.0
     ) -> None:
         super().__init__(network, max_norm)
-        size, embedded = len(network.weights), math.prod(network.shapes[0]) * network.looks_up
-        self.shares = [(0, size, 1.0)]
-        if dense_share != 1:
-            self.shares = [(0, embedded, 1.0), (embedded, size, dense_share)]
+        self.dense_share = dense_share
+        self.embedded = math.prod(network.shapes[0]) if network.looks_up else 0
         self.mean = torch.zeros_like(network.weights)
         self.square = torch.zeros_like(network.weights)
 
@@ -70,23 +88,33 @@ class Adam(Optimizer):
         root = math.sqrt(1 - BETA2**self.updates)
         rate, epsilon = step_size * root / (1 - BETA1**self.updates), EPSILON * root
         flats: Any = self.network.weights, gradient, self.mean, self.square
+        rates: Any = self.embedded, rate, self.dense_share * rate, epsilon
         if gradient.is_cpu:
-            flats = [flat.numpy().reshape(-1, flat.shape[-1]) for flat in flats]
-        for start, stop, share in self.shares:
-            if gradient.is_cpu:
-                adam_kernel(*flats, start, stop, share * rate, epsilon)  # type: ignore[call-arg]
-            else:
-                parts: Any = [flat[..., start:stop] for flat in flats]
-                adam_tensors(*parts, share * rate, epsilon)  # type: ignore[call-arg]
+            flats = [by_seed(flat.numpy()) for flat in flats]
+            adam_kernel(*flats, *rates)
+        else:
+            adam_tensors(*flats, *rates)
 
 
 def adam_tensors(
-    weights: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, rate: float, epsilon: float
+    weights: Tensor,
+    gradient: Tensor,
+    mean: Tensor,
+    square: Tensor,
+    embedded: int,
+    rate: float,
+    dense_rate: float,
+    epsilon: float,
 ) -> None:
-    """m and v average g and g^2; then weights -= rate x m / (sqrt(v) + epsilon)."""
+    """m and v average g and g^2; then weights -= rate x m / (sqrt(v) + epsilon).
+
+    The weights after the first `embedded` have `dense_rate`.
+    """
     mean.lerp_(gradient, 1 - BETA1)
     square.lerp_(gradient.square(), 1 - BETA2)
-    weights.addcdiv_(mean, square.sqrt() + epsilon, value=-rate)
+    steps = mean / (square.sqrt() + epsilon)
+    weights[..., :embedded] -= rate * steps[..., :embedded]
+    weights[..., embedded:] -= dense_rate * steps[..., embedded:]
 
 
 @kernel
@@ -95,23 +123,49 @@ def adam_kernel(
     gradients: Array,
     means: Array,
     squares: Array,
-    start: int,
-    stop: int,
+    embedded: int,
     rate: float,
+    dense_rate: float,
     epsilon: float,
 ) -> None:
-    """`adam_tensors`, fused, on the columns from `start` to `stop` of each seed's row."""
-    single = np.float32
+    """`adam_tensors` for the CPU, in one pass over each seed's row."""
     for seed in range(len(weights)):
-        weight, gradient = weights[seed, start:stop], gradients[seed, start:stop]
-        mean, square = means[seed, start:stop], squares[seed, start:stop]
+        weight, gradient, mean, square = weights[seed], gradients[seed], means[seed], squares[seed]
         for i in range(len(weight)):
             m = mean[i] + single(1 - BETA1) * (gradient[i] - mean[i])
             v = square[i] + single(1 - BETA2) * (gradient[i] * gradient[i] - square[i])
             # With no gradient the moments would decay to subnormal numbers, which are very slow.
             mean[i] = m if abs(m) > single(1e-30) else single(0)
             square[i] = v if v > single(1e-30) else single(0)
-            weight[i] -= single(rate) * m / (np.sqrt(v) + single(epsilon))
+            own_rate = single(rate) if i < embedded else single(dense_rate)
+            weight[i] -= own_rate * m / (np.sqrt(v) + single(epsilon))
+
+
+class RMSProp(Optimizer):
+    """v averages g^2; then weights -= step_size x g / sqrt(v). For the CPU.
+
+    The v that a step divides by holds that step's own gradient, so the step is bounded whatever
+    other processes write meanwhile. Adam's is not: a race can desynchronise its two moments.
+    """
+
+    saved = ("square",)
+
+    def __init__(self, network: Network, max_norm: float | None = None) -> None:
+        super().__init__(network, max_norm)
+        self.square = torch.zeros_like(network.weights)
+
+    def _apply(self, gradient: Tensor, step_size: float) -> None:
+        root = math.sqrt(1 - BETA2**self.updates)  # v starts at 0, and this undoes that bias.
+        flats = self.network.weights.numpy(), gradient.numpy(), self.square.numpy()
+        _rmsprop(*flats, step_size * root, EPSILON * root)
+
+
+@kernel
+def _rmsprop(weights: Array, gradient: Array, square: Array, rate: float, floor: float) -> None:
+    for i in range(len(weights)):
+        v = single(BETA2) * square[i] + single(1 - BETA2) * gradient[i] * gradient[i]
+        square[i] = v if v > single(1e-30) else single(0)  # Subnormal numbers are very slow.
+        weights[i] -= single(rate) * gradient[i] / (np.sqrt(v) + single(floor))
 
 
 class Langevin(Optimizer):
@@ -136,22 +190,24 @@ class Langevin(Optimizer):
             weights -= (step_size / samples * gain).sqrt() * self.network.noise(self.rng)
 
 
-def optimizer_step(loss: Tensor, *steps: tuple[Optimizer, float]) -> Any:
-    """Take one step on `loss` with each (optimizer, learning rate), and return the loss.
+def optimizer_step(losses: Tensor, *steps: tuple[Optimizer, float]) -> Any:
+    """Take one step on the mean of `losses` with each (optimizer, learning rate). Return that mean.
 
-    In a batch of seeds there is a loss for each, and the gradient of their sum holds each one's
-    own. Only these networks' gradients are computed, and none is kept between calls.
+    In a batch of seeds each has its own mean, and the gradient of their sum holds each one's own.
+    Only these networks' gradients are computed, and none is kept between calls.
     """
-    total = loss.sum() if loss.ndim else loss
-    require_finite(total.item(), "loss")
+    # Starting from the mean's own gradient saves torch two operations in each direction.
+    by_losses = torch.full_like(losses, 1 / losses.shape[-1])
+    means = losses.detach().cpu().numpy().sum(axis=-1, dtype=np.float64) / losses.shape[-1]
+    require_finite(float(means.sum()), "loss")
     parameters = [each for optimizer, _ in steps for each in optimizer.network.parameters]
-    gradients = iter(torch.autograd.grad(total, parameters, materialize_grads=True))
+    gradients = iter(torch.autograd.grad(losses, parameters, by_losses, materialize_grads=True))
     for optimizer, step_size in steps:
         gradient, *of_encoder = (next(gradients) for _ in optimizer.network.parameters)
         if of_encoder:
             gradient = torch.cat([gradient, *map(torch.ravel, of_encoder)])
         optimizer.step(gradient, step_size)
-    return loss.tolist()
+    return means.tolist()
 
 
 def require_finite(value: float, name: str) -> None:

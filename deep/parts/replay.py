@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from deep.parts.streams import Streams
 from mdp._utils.kernels import inner_kernel, kernel
 
 TRACK_EVERY = 100
-_NO_MASKS = np.ones((0, 0), bool)
 
 
 class Batch(NamedTuple):
@@ -80,6 +80,14 @@ class Replay(Buffer):
             latest = np.arange(self.cursor - TRACK_EVERY, self.cursor)
             normalizer.update(self.fields.observations.take(latest % self.size, axis=-2))
 
+    def until_tracking(self, count: int) -> int:
+        """How many steps after number `count` the normaliser next changes."""
+        return (
+            TRACK_EVERY - count % TRACK_EVERY
+            if self.network.observations.normalizer
+            else sys.maxsize
+        )
+
     def sample(self, count: int, streams: Streams, n_step: int, discount: float) -> Batch:
         """`count` steps, ready for an update."""
         return self.tensors(self.batch(self.draw(count, streams), n_step, discount))
@@ -94,23 +102,17 @@ class Replay(Buffer):
         outcomes = by_seed(steps.rewards), by_seed(steps.terminated), by_seed(steps.ended)
         found = n_step_returns(by_seed(indices), by_seed(lengths), *outcomes, self.ring, discount)
         returns, discounts, lasts = (each.reshape(indices.shape) for each in found)
-        return Batch(
-            indices,
-            self.rows(steps.observations, indices),
-            self.rows(steps.actions, indices),
-            returns,
-            discounts,
-            self.rows(steps.next_observations, lasts),
-            self.rows(steps.next_masks, lasts) if steps.masks.size else _NO_MASKS,
-        )
+        seen, actions = self.rows(indices, steps.observations, steps.actions)
+        following, masks = self.rows(lasts, steps.next_observations, steps.next_masks)
+        return Batch(indices, seen, actions, returns, discounts, following, masks)
 
-    def rows(self, field: Array, indices: Array) -> Array:
-        """The rows of a field at `indices`, where a seed's indices are into its own steps."""
-        if not self._seeds:
-            return field.take(indices, axis=0)
-        seeds, held, *shape = field.shape
-        offsets = np.arange(0, seeds * held, held)[:, None]
-        return field.reshape(seeds * held, *shape).take(indices + offsets, axis=0)
+    def rows(self, indices: Array, *fields: Array) -> list[Array]:
+        """The rows of these fields at `indices`, where a seed's indices are into its own steps."""
+        if self._seeds:
+            seeds, held = self.fields.rewards.shape
+            indices = indices + np.arange(0, seeds * held, held)[:, None]
+            fields = tuple(field.reshape(seeds * held, *field.shape[2:]) for field in fields)
+        return [field.take(indices, axis=0) for field in fields]
 
     def later(self, indices: Array, count: int) -> Array:
         """The `count` steps that follow each of `indices`, in turn. An episode's last repeats."""

@@ -37,8 +37,9 @@ class TraceCutter(Stateful):
         self.batches += 1
         replay, steps = self.replay, self.replay.fields
         later = replay.later(indices, n_step - 1)
-        values = q(replay.rows(steps.observations, later))
-        best = greedy(values, replay.rows(steps.masks, later) if steps.masks.size else None)
+        seen, masks = replay.rows(later, steps.observations, steps.masks)
+        values = q(seen)
+        best = greedy(values, masks if masks.size else None)
         if self.batches % CHECK_EVERY == 0:
             self._check(np.take_along_axis(values, best[..., None], axis=-1)[..., 0], discount)
         taken, passed = by_seed(steps.actions), self.passed.reshape(-1)

@@ -19,7 +19,7 @@ import torch
 from gymnasium import spaces
 
 import deep
-from deep.parts.rmsprop import RMSProp
+from deep.parts.optimizers import RMSProp
 from mdp import Callback, ModelError, Schedule, evaluate
 from mdp._utils import processes
 from planners import solve

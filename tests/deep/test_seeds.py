@@ -11,9 +11,11 @@ import bellmark
 import deep
 from deep.collectors.compiled import EquationCollector, ModelCollector
 from deep.collectors.envs import EnvCollector
+from deep.collectors.epsilon_greedy import can_compile
 from deep.parts.dense import DenseLayers
 from deep.parts.networks import Architecture, Network
 from deep.parts.observations import Observations
+from deep.parts.products import LANES, multiply
 from deep.parts.streams import Streams
 from deep.seeds import SeedBatch, largest_batch
 from mdp import evaluate, worlds
@@ -43,7 +45,7 @@ def own_cart_pole():
         ("ppo", uneven_model(), ODD),
         ("ppo", "Pendulum-v1", ODD | {"average_reward": True}),
         ("ppo", worlds.tiger(), {}),
-        ("a2c", "CartPole-v1", {}),
+        ("a2c", "CartPole-v1", {"hidden": (64, 64)}),
         ("a2c", target_practice, {"entropy_bonus": 0.1}),
         ("ddpg", "Pendulum-v1", ODD | {"exploration": "ornstein_uhlenbeck"}),
         ("td3", "MountainCarContinuous-v0", ODD),
@@ -70,15 +72,31 @@ def test_a_seed_learns_the_same_alone_in_a_batch_and_afterwards(name, problem, o
     assert not np.array_equal(weights(agents[0]), weights(agents[1]))
 
 
-@pytest.mark.parametrize("problem", [LAKE, uneven_model(), RandomStages(1).staged(0.9)])
+@pytest.mark.parametrize(
+    "problem", [LAKE, uneven_model(), RandomStages(1).staged(0.9), FEATURED, "CartPole-v1"]
+)
 @pytest.mark.parametrize("options", [{}, {"plain": True, "max_repeat": 3}])
-def test_dqns_one_kernel_takes_the_same_steps_as_its_parts(problem, options):
+def test_dqns_one_kernel_takes_the_same_steps_as_its_parts(problem, options, monkeypatch):
     compiled, in_parts = (quick("dqn", problem, update_every=7, **options) for _ in range(2))
-    assert compiled._compiled
-    in_parts._compiled = False
-    assert compiled.learn(400).metrics.equals(in_parts.learn(400).metrics)
+    assert can_compile(compiled)
+    compiled.learn(400)
+    monkeypatch.setattr("deep.agents.dqn.can_compile", lambda agent: False)
+    assert compiled.metrics.equals(in_parts.learn(400).metrics)
     assert np.array_equal(weights(compiled), weights(in_parts))
-    assert np.array_equal(compiled.visits, in_parts.visits)
+    assert np.array_equal(compiled.additions.visits, in_parts.additions.visits)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 7, 12])
+@pytest.mark.parametrize("shape", [(1, LANES), (5, 2 * LANES), (3, LANES + 1), (600, 64), (9, 2)])
+def test_products_agree_with_numpys(rows, shape):
+    rng = np.random.default_rng(0)
+    a, b, bias = (rng.random(x, np.float32) for x in [(rows, shape[0]), shape, (1, shape[1])])
+    found = np.full((3, rows + 1, shape[1]), -1, np.float32)
+    multiply(a, b, bias, found[0, :-1])
+    multiply(a.T.copy().T, b, bias[:0], found[1, :-1])
+    multiply(a, b.T.copy().T, bias[:0], found[2, :-1])
+    np.testing.assert_allclose(found[:, :-1], [a @ b + bias, a @ b, a @ b], rtol=1e-5)
+    assert (found[:, -1] == -1).all()
 
 
 def test_streams_are_splitmix64_and_have_the_right_distributions():
@@ -101,13 +119,15 @@ def test_streams_are_splitmix64_and_have_the_right_distributions():
         (spaces.Discrete(4), (5, 3), 2),
         (spaces.Box(-1, 1, (1,)), (), 1),
         (spaces.Box(-1, 1, (3,)), (6, 1, 4), 2),
+        (spaces.Box(-1, 1, (3,)), (64, 64), 2),  # Whole tiles, for `multiply`.
     ],
 )
 def test_the_kernels_agree_with_torchs_layers(seeds, activation, space, hidden, actions):
     rng = np.random.default_rng(0)
     plan = Architecture(3, hidden, activation, actions=actions, free=1, dueling=len(hidden) == 1)
     network = Network(Observations(space), plan, rng)
-    network.weights = network.tensor(rng.normal(size=(*seeds, len(network.weights))))
+    scale = max(hidden, default=1) // 16 or 1
+    network.weights = network.tensor(rng.normal(size=(*seeds, len(network.weights))) / scale)
     network.stacked([])
     shape = (*seeds, 9)
     rows = rng.normal(size=shape + space.shape) if space.shape else rng.integers(4, size=shape)

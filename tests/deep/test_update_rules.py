@@ -13,7 +13,15 @@ from deep.agents import dqfd, ppo, sac, trpo
 from deep.parts.distributions import Categorical, Gaussian
 from deep.parts.networks import Architecture, Network
 from deep.parts.observations import Observations
-from deep.parts.optimizers import Adam, Langevin, adam_kernel, adam_tensors, optimizer_step
+from deep.parts.optimizers import (
+    Adam,
+    Langevin,
+    adam_kernel,
+    adam_tensors,
+    clip_kernel,
+    clip_tensors,
+    optimizer_step,
+)
 from deep.parts.replay import Ring, n_step_returns
 from mdp import ConvergenceError
 
@@ -123,8 +131,11 @@ def test_adam_follows_its_definition(max_norm):
 def test_adam_on_other_devices_equals_the_kernel():
     arrays = np.random.default_rng(0).random((4, 2, 50), dtype=np.float32)
     tensors = tensor(arrays)
-    adam_kernel(*arrays, 0, 50, 0.1, 1e-3)
-    adam_tensors(*tensors, 0.1, 1e-3)
+    adam_kernel(*arrays, 20, 0.1, 0.03, 1e-3)
+    adam_tensors(*tensors, 20, 0.1, 0.03, 1e-3)
+    arrays[1, 0] *= 0.1  # So that only the other seed is clipped.
+    tensors[1, 0] *= 0.1
+    assert clip_kernel(arrays[1], 1.0) == pytest.approx(clip_tensors(tensors[1], 1.0))
     assert np.allclose(arrays, tensors, atol=1e-6)
 
 
@@ -147,5 +158,5 @@ def test_a_non_finite_loss_or_gradient_changes_nothing(spoil, name):
     net = network()
     before = net.weights.clone()
     with pytest.raises(ConvergenceError, match=name):
-        optimizer_step(spoil(net(torch.ones(1, 2)).sum()), (Adam(net), 0.1))
+        optimizer_step(spoil(net(torch.ones(1, 2)).sum(dim=-1)), (Adam(net), 0.1))
     assert torch.equal(net.weights, before)

@@ -104,7 +104,7 @@ def updates_of(agent, steps=4):
     actions = itertools.cycle(CHOICES if agent.collector.actions.discrete else PUSHES[:, None])
 
     def record(self, gradient, step_size):
-        updates.append(Update(self.network, flat(self.network), gradient.numpy(), step_size))
+        updates.append(Update(self.network, flat(self.network), gradient.numpy().copy(), step_size))
         step(self, gradient, step_size)
 
     def dictate(chosen, *others):
