@@ -22,11 +22,7 @@ from mdp.errors import ModelError
 from mdp.models import arguments
 from mdp.models.arguments import read_numbers
 from mdp.models.labels import Labels
-from mdp.models.matching import (
-    depth,
-    is_dict,
-    is_labelled,
-)
+from mdp.models.matching import depth, is_dict, is_labelled
 from mdp.models.measures import find_objective, objective_rewards
 from mdp.models.model import MDP
 
@@ -105,8 +101,6 @@ def from_arrays(
         n_nodes, width = n_nodes + width, stage.shape[1]
 
     available = _read_available(arrange(available, "available", axes.of(2), False), *labels)
-    for axis, own in zip((states, actions), labels, strict=True):
-        axis.model_labels(len(own))  # The rewards may have been the first frame, and give aliases.
     # These three arguments may use the frames' labels, even if the model's are only indices.
     terminal = arguments.read_terminal(terminal, states.labels_for(terminal))
     if start is not None:
@@ -127,7 +121,8 @@ def _list_stages(then: Any, transitions: Any) -> list[Any]:
     """Return the matrices in `then`. Either every stage has labels, or none has."""
     is_list = isinstance(then, list | tuple) and not (then and depth(then[0]) == 1)
     later = [] if then is None else list(then) if is_list else [then]
-    has_labels = any(is_labelled(x) or is_dict(x) for x in (transitions, *parts_of(transitions)))
+    parts = parts_of(transitions)
+    has_labels = is_labelled(transitions) or any(is_labelled(x) or is_dict(x) for x in parts)
     if any(is_labelled(stage) != has_labels for stage in later):
         raise ModelError(
             "to match post-decision states by label, give every stage of then as a frame, and "
@@ -198,11 +193,7 @@ def _from_nested_dicts(given: Any, roles: Axes) -> Any:
     order, axes = _axis_order("nested dicts of transitions", roles.layout), roles.of(3)
     outer = given if is_dict(given) else dict(enumerate(given))
     rows = [(key, middle, row) for key, part in outer.items() for middle, row in part.items()]
-    keys = [
-        list(outer),
-        [middle for _, middle, _ in rows],
-        [inner for _, _, row in rows for inner in row],
-    ]
+    keys = list(outer), [middle for _, middle, _ in rows], [x for _, _, row in rows for x in row]
     labelled = range(0 if is_dict(given) else 1, 3)
     for axis in dict.fromkeys(roles[:3]):
         seen = [key for level in labelled if axes[level] is axis for key in keys[level]]
@@ -223,9 +214,7 @@ def _from_nested_dicts(given: Any, roles: Axes) -> Any:
     n_states, n_actions = sizes[order[0]], sizes[order[1]]
     probabilities = read_numbers("transitions", [p for _, _, row in rows for p in row.values()])
     if probabilities.ndim != 1:
-        raise ModelError(
-            "the innermost dicts of transitions must hold one probability for each key"
-        )
+        raise ModelError("the innermost dicts of transitions must hold single probabilities")
     check_size(n_states, n_actions, probabilities.size)
     entries = probabilities, (state * n_actions + action, next_state)
     return sp.csr_array(entries, shape=(n_states * n_actions, sizes[order[2]]))

@@ -80,6 +80,7 @@ class AxisLabels:
             numbers = Labels(range(len(index)), self.kind)
             labels = numbers if _uses(index, numbers) else Labels(index, self.kind)
             self.frame_labels = labels
+            self._note_aliases()
         self._in_use = labels or self._in_use
         return labels
 
@@ -106,9 +107,12 @@ class AxisLabels:
             raise ModelError(
                 f"there are {n} {self.kind}s, but {len(self.labels)} {self.kind}_labels"
             )
-        if self.frame_labels and self.frame_labels != self.labels:
-            self.labels.aliases = self.frame_labels
+        self._note_aliases()
         return self.labels
+
+    def _note_aliases(self) -> None:
+        if self.labels and self.frame_labels and self.frame_labels != self.labels:
+            self.labels.aliases = self.frame_labels
 
     def labels_for(self, given: Any) -> Labels:
         """Return the set of labels that a `start`, `terminal` or `features` argument uses."""

@@ -191,7 +191,13 @@ class BatchSearch:
         """Return the boolean (n, A) mask of the actions available in these states."""
 
         def query(numbers: Array) -> Array:
-            return _read_mask(self._available(self.batch(numbers)), (numbers.size, self.n_actions))
+            mask = _read_array(self._available(self.batch(numbers)), "the mask from actions()")
+            if mask.shape != (shape := (numbers.size, self.n_actions)):
+                raise ModelError(
+                    "actions() must give a mask with a row for each state and a column for each of "
+                    f"action_labels, {shape}, not {mask.shape}"
+                )
+            return _read_flags(mask, "the mask from actions()")
 
         try:
             return query(numbers)
@@ -314,17 +320,6 @@ def _width_of(given: Any, n: int) -> int:
     return 1 if shape in ((), (n,)) else shape[-1]
 
 
-def _read_mask(given: Any, shape: tuple[int, int]) -> Array:
-    """Validate the (n, A) mask of the actions available in a batch of states."""
-    mask = _read_array(given, "the mask from actions()")
-    if mask.shape != shape:
-        raise ModelError(
-            f"actions() must give a mask with a row for each state and a column for each of "
-            f"action_labels, {shape}, not {mask.shape}"
-        )
-    return mask if mask.dtype.kind == "b" else _read_flags(mask, "the mask from actions()")
-
-
 def _read_outcome(parts: tuple[Any, ...], n: int, function: str) -> tuple[Any, ...]:
     """Return the next states unread, and probabilities, rewards and terminations for n rows."""
     if len(parts) not in (3, 4):
@@ -338,7 +333,7 @@ def _read_outcome(parts: tuple[Any, ...], n: int, function: str) -> tuple[Any, .
     else:
         rewards = _read_column(rewards, n, "rewards")
     terminated = _read_column(parts[3], n, "terminated") if len(parts) == 4 else False
-    if type(terminated) is not bool and np.result_type(terminated).kind != "b":
+    if type(terminated) is not bool:
         terminated = _read_flags(np.asarray(terminated), "terminated")
     return parts[0], probabilities, rewards, terminated
 
@@ -421,6 +416,8 @@ def _read_array(given: Any, name: str) -> Array:
 
 
 def _read_flags(numbers: Array, name: str) -> Array:
+    if numbers.dtype.kind == "b":
+        return numbers
     if (wrong := (numbers != 0) & (numbers != 1)).any():
         raise ModelError(f"in {name}, {numbers[wrong][0]} is neither true nor false")
     return numbers != 0

@@ -76,9 +76,8 @@ class Legend:
         for symbol, entry in (entries or {}).items():
             if not isinstance(symbol, str) or (len(symbol) != 1 and symbol.split() != [symbol]):
                 raise ModelError(f"a legend's keys are the map's symbols, as text, not {symbol!r}")
-            self.cells[symbol] = _amended(
-                self.get(symbol, numbers=False) or CellType(symbol), symbol, entry
-            )
+            cell = self.get(symbol, numbers=False) or CellType(symbol)
+            self.cells[symbol] = _amended(cell, symbol, entry)
 
     def get(self, symbol: str, *, numbers: bool = True) -> CellType | None:
         """Return what a symbol means, or None. Built-in letters may be in either case."""
@@ -319,11 +318,7 @@ def _unknown_symbol_error(
         advice = f"The symbols are {' '.join(legend.cells)}; a legend can add others"
     if len(rows) == 1 and re.search(r"\w\.[a-z]{3,4}$", "".join(rows[0].cells)):
         advice = "For a map in a file, use mdp.load"
-    elif (
-        number == 0
-        and len(rows) > 1
-        and (len(symbol) > 2 or len(rows[0].cells) != len(rows[1].cells))
-    ):
+    elif number == 0 and rows[1:] and (symbol[2:] or len(rows[0].cells) != len(rows[1].cells)):
         advice += ". If that line is a title, remove it"
     shown = symbol[:MAX_SYMBOL_LENGTH]
     return ModelError(f"the map has an unknown symbol {shown!r} at {where}. {advice}")

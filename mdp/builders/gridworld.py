@@ -200,9 +200,7 @@ def _destinations(cell: CellType, grid_map: GridMap, grid: GridLayout, legend: L
     leads = f"{cell.symbol!r} leads to {cell.to!r}"
     if isinstance(cell.to, str):
         target = legend.get(cell.to)
-        wanted = [
-            other == target or (cell.to == "S" and other.start) for other in grid_map.cell_types
-        ]
+        wanted = [x == target or (cell.to == "S" and x.start) for x in grid_map.cell_types]
         destinations = np.flatnonzero(np.array(wanted)[grid_map.codes])
     else:
         inside = all(0 <= at < size for at, size in zip(cell.to, grid.shape, strict=True))

@@ -16,22 +16,19 @@ from mdp.models.outcomes import Outcomes
 
 def in_order_of(first: MDP, model: MDP, period: int) -> MDP:
     """Return a later period's `model`, with its states and actions in the order of the `first`."""
-    name, positions = f"the model of period {period}", []
-    axes = (model.state_labels, first.state_labels), (model.action_labels, first.action_labels)
-    for own, wanted in axes:
-        try:
-            positions.append(match_labels(own, wanted, name))
-        except ModelError as error:
-            raise ModelError(
-                f"{str(error).rstrip('.')}. Every period needs the same states and actions: with "
-                "from_function, give each the same action_labels and a start that lists all states"
-            ) from None
-    if positions[0] is None and positions[1] is None:
+    name = f"the model of period {period}"
+    try:
+        found_states = match_labels(model.state_labels, first.state_labels, name)
+        found_actions = match_labels(model.action_labels, first.action_labels, name)
+    except ModelError as error:
+        raise ModelError(
+            f"{str(error).rstrip('.')}. Every period needs the same states and actions: with "
+            "from_function, give each the same action_labels and a start that lists all states"
+        ) from None
+    if found_states is None and found_actions is None:
         return model
-    states, actions = (
-        np.arange(len(own)) if found is None else found.argsort()
-        for (own, _), found in zip(axes, positions, strict=True)
-    )
+    states = np.arange(model.n_states) if found_states is None else found_states.argsort()
+    actions = np.arange(model.n_actions) if found_actions is None else found_actions.argsort()
     rows, labels = Rows.of(model.outcomes, NO_MEASURES), (first.state_labels, first.action_labels)
     pairs = rows.each(states[:, None] * model.n_actions + actions)
     rows = replace(rows.map_amounts(rows.each), next_states=states[rows.next_states])

@@ -13,6 +13,7 @@ from mdp.builders.amounts import NamedAmounts
 from mdp.builders.assemble import assemble_rows
 from mdp.builders.repeatability import OutcomeSample, not_repeatable, sample_of
 from mdp.builders.rows import NO_CHOICE, Rows
+from mdp.errors import ModelError
 from mdp.models.arguments import read_numbers
 from mdp.models.labels import Labels
 from mdp.models.model import MDP
@@ -84,6 +85,8 @@ def build_model(
         stages.append(replace(search.rows(numberings[k]), stage=k))
     samples = [] if began is None else list(map(OutcomeSample, stages))
     weights = read_numbers("start", list(start.values()) if isinstance(start, Mapping) else [1])
+    if weights.ndim != 1:
+        raise ModelError("start must map each state to one probability")
     model = assemble_rows(
         *stages,
         discount=discount,

@@ -19,7 +19,7 @@ _LOAD_THE_TRA = "Load the .tra that shares its stem, and this file is read with 
 
 _PRISM_PROGRAM = "a PRISM program", _EXPORT
 # Formats that are not read, each with its description and advice.
-_BY_SUFFIX = {
+UNREAD_MODELS = {
     **dict.fromkeys([".nm", ".pm", ".sm", ".prism"], _PRISM_PROGRAM),
     ".jani": ("a JANI model", _EXPORT),
     ".pomdpx": ("a factored POMDP in XML", "Convert it to Cassandra's .pomdp format."),
@@ -110,7 +110,7 @@ def refuse_by_bytes(path: FilePath) -> None:
     head = first_bytes(path, 32)
     for pattern, described in _BY_BYTES.items():
         if re.match(pattern, head, re.DOTALL):
-            raise _unsupported(path, "is", *described)
+            raise unsupported(path, "is", *described)
 
 
 def refuse_by_text(path: FilePath, text: str) -> None:
@@ -118,19 +118,8 @@ def refuse_by_text(path: FilePath, text: str) -> None:
     head = re.sub(r"\n\s*\n", "\n", text[:_SEARCHED_CHARACTERS])
     for pattern, described in _BY_TEXT.items():
         if re.search(pattern, head, re.MULTILINE):
-            raise _unsupported(path, "looks like", *(describe_suffix(path) or described))
+            raise unsupported(path, "looks like", *UNREAD_MODELS.get(suffix_of(path), described))
 
 
-def describe_suffix(path: FilePath) -> tuple[str, str] | None:
-    """The description and advice for a suffix of a format that is not read; otherwise None."""
-    return _BY_SUFFIX.get(suffix_of(path))
-
-
-def refuse_by_suffix(path: FilePath) -> None:
-    """Refuse a file whose suffix is that of a format that is not read."""
-    if described := describe_suffix(path):
-        raise _unsupported(path, "looks like", *described)
-
-
-def _unsupported(path: FilePath, verb: str, what: str, advice: str) -> FileError:
+def unsupported(path: FilePath, verb: str, what: str, advice: str) -> FileError:
     return FileError(f"{path} {verb} {what}, which is not read as a model. {advice}".rstrip())

@@ -136,7 +136,8 @@ def _load_text(text: str, path: FilePath, discount: float | None) -> Any:
     if is_cassandra(text, has_suffix=False):
         return load_cassandra(as_source(path, text), discount)
     # This comes before an incomplete header, for which labels such as S, I and R can pass.
-    if not detection.describe_suffix(path) and (matrix := matrices.find_text_matrix(text, path)):
+    may_be_matrix = suffix_of(path) not in detection.UNREAD_MODELS
+    if may_be_matrix and (matrix := matrices.find_text_matrix(text, path)):
         return matrices.load_text_matrix(matrix, text, path, discount)
     detection.refuse_by_text(path, text)
     if header:
@@ -176,12 +177,13 @@ def _load_table(table: InputTable, discount: float | None) -> MDP:
 
 
 def _load_map(text: str, path: FilePath, discount: float | None) -> MDP:
-    if not detection.describe_suffix(path):
+    if not (described := detection.UNREAD_MODELS.get(suffix_of(path))):
         matrices.refuse_non_square(text, path)
     try:
         model = gridworld(text, discount=1.0 if discount is None else discount)
     except ModelError as error:
-        detection.refuse_by_suffix(path)
+        if described:
+            raise detection.unsupported(path, "looks like", *described) from None
         raise no_header_error(path, TRANSITION_COLUMNS[:-1], f"Nor is it a map: {error}") from None
     if discount is None:
         raise FileError(f"{path}: a map needs a discount, as in discount=0.95 or --discount 0.95.")

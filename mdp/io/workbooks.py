@@ -8,8 +8,6 @@ shared strings and the styles, and the cells are taken from each sheet's XML (EC
 
 import math
 import re
-import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -173,9 +171,7 @@ class WorkbookReader:
 
     def settings_rows(self, table_title: str = "") -> list[NumberedRow]:
         """The rows of the sheets with a title such as "Settings", other than the table's own."""
-        titles = [
-            title for title in self.sheets if is_settings_sheet(title) and title != table_title
-        ]
+        titles = [x for x in self.sheets if is_settings_sheet(x) and x != table_title]
         return [row for title in titles for row in islice(self.rows(title), MAX_TITLE_LINES)]
 
     def _value(self, cell: Any, row: int, column: int) -> Any:
@@ -237,12 +233,10 @@ def open_workbook(path: FilePath) -> Iterator[WorkbookReader]:
     with open_file(path) as file:
         try:
             yield WorkbookReader(file, path)
-        except (FileError, ModelError):
+        except (FileError, ModelError, MemoryError, Warning):
             raise
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, SyntaxError) as error:
+        except Exception as error:  # zipfile, the XML parser and openpyxl raise many types.
             raise damaged(path, f"it is not a whole xlsx workbook: {error}") from error
-        except (LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
-            raise damaged(path, f"its contents are not a workbook's: {error}") from error
 
 
 def is_settings_sheet(title: str) -> bool:

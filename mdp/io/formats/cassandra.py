@@ -403,7 +403,7 @@ def _normalize_rows(matrix: Any, locate_row: Callable[[int], str]) -> Any:
     """Rescale rows to sum to 1, with a warning or an error beyond the format's tolerance."""
     counts, sums = np.diff(matrix.indptr), matrix.sum(axis=1)
     matrix.data /= np.repeat(np.where(np.abs(sums - 1) <= _FORMAT_TOLERANCE, sums, 1), counts)
-    check_sums([matrix], lambda _, row: locate_row(row))
+    check_sums(matrix, locate_row)
     matrix.data /= np.repeat(matrix.sum(axis=1), counts)
     return matrix
 

@@ -279,12 +279,10 @@ def _read_reward_sheets(
         parts = found.setdefault("cost" if match[2] else "reward", {})
         if parts and (action is None or action in parts or None in parts):
             raise FileError(f"{block.location} {block.rows[0][0]}: another sheet gives these too.")
-        by_action = _reward_array(block, states, actions) if action is None else None
-        if by_action is not None:
+        is_for_one_action = action is not None or len(actions) == 1
+        if action is None and (by_action := _reward_array(block, states, actions)) is not None:
             parts[None] = by_action
-        elif (action is not None or len(actions) == 1) and (
-            (square := _reward_array(block, states, states)) is not None
-        ):
+        elif is_for_one_action and (square := _reward_array(block, states, states)) is not None:
             parts[action or 0] = sp.csr_array(square.T if by_columns else square)
         else:
             raise FileError(
@@ -293,9 +291,8 @@ def _read_reward_sheets(
             )
     for role, parts in found.items():
         if None not in parts and (missing := set(range(len(actions))) - parts.keys()):
-            raise FileError(
-                f"{block.location} 1: no sheet has the {role}s of {actions[min(missing)]!r}."
-            )
+            action = actions[min(missing)]
+            raise FileError(f"{block.location} 1: no sheet has the {role}s of {action!r}.")
     return {
         role: parts[None] if None in parts else [parts[action] for action in range(len(actions))]
         for role, parts in found.items()

@@ -70,20 +70,17 @@ def matrix_model(
     """
     if not any(matrix.nnz for matrix in matrices):
         raise FileError(f"{path}: every probability is 0.")
-    check_sums(matrices, locate)
-    parts = [matrix.tocoo() for matrix in matrices]
-    states, next_states = (np.concatenate([x.coords[axis] for x in parts]) for axis in (0, 1))
-    actions = np.repeat(np.arange(len(parts)), [part.nnz for part in parts])
-    by_transition = {
-        name: given[states, actions]
-        if isinstance(given, np.ndarray)
-        else np.concatenate([x[p.coords] for x, p in zip(given, parts, strict=True) if p.nnz])
-        for name, given in rewards.items()
-    }
-    terminal = np.bincount(states, minlength=matrices[0].shape[0]) == 0
+    stacked, n_states = sp.vstack(matrices, format="csr"), matrices[0].shape[0]
+    check_sums(stacked, lambda row: locate(*divmod(row, n_states)))
+    entries = stacked.tocoo()
+    actions, states = np.divmod(entries.row, n_states)
+    terminal, by_transition = empty_rows(matrices).all(axis=1), {}
     for name, given in rewards.items():
-        is_by_pair = isinstance(given, np.ndarray)
-        if is_by_pair and np.nan_to_num(given[terminal], posinf=0, neginf=0).any():
+        if isinstance(given, list):
+            by_transition[name] = sp.vstack(given, format="csr")[entries.coords]
+            continue
+        by_transition[name] = given[states, actions]
+        if np.nan_to_num(given[terminal], posinf=0, neginf=0).any():
             state = (terminal & given.any(axis=1)).argmax()
             raise FileError(
                 f"{locate(0, state)}: this state has a {name} but no transitions. Give it a move "
@@ -100,8 +97,8 @@ def matrix_model(
     return assemble(
         states,
         actions,
-        next_states,
-        np.concatenate([part.data for part in parts]),
+        entries.col,
+        entries.data,
         objective_rewards(by_transition) if by_transition else np.zeros(states.size),
         measures=by_transition if "cost" in by_transition else None,
         normalize=True,
@@ -126,20 +123,15 @@ def empty_rows(matrices: Sequence[Any]) -> Array:
     return np.stack([np.diff(matrix.indptr) == 0 for matrix in matrices], axis=1)
 
 
-def check_sums(matrices: Sequence[Any], locate: RowLocator) -> None:
+def check_sums(matrix: Any, locate: Callable[[int], str]) -> None:
     """Refuse a row that is neither 0 nor a distribution, and warn of one that was rounded."""
-    for action, matrix in enumerate(matrices):
-        if (invalid := _invalid_rows(matrix)).any():
-            row = matrix[[state := int(invalid.argmax())]].data
-            raise FileError(f"{locate(action, state)}: {_describe_invalid_row(row)}")
-    sums = np.stack([matrix.sum(axis=1) for matrix in matrices], axis=1)
+    if (invalid := _invalid_rows(matrix)).any():
+        row = int(invalid.argmax())
+        raise FileError(f"{locate(row)}: {_describe_invalid_row(matrix[[row]].data)}")
+    sums = matrix.sum(axis=1)
     if (off := (sums != 0) & (np.abs(sums - 1) > SUM_TOLERANCE)).any():
-        state, action = map(int, np.argwhere(off)[0])
-        warn_about(
-            locate(action, state),
-            f"the probabilities sum to {sums[state, action]:.9g}, not 1. That is taken for "
-            "rounding, and all such sums were rescaled.",
-        )
+        problem = f"the probabilities sum to {sums[off][0]:.9g}, not 1. That is taken for rounding"
+        warn_about(locate(int(off.argmax())), f"{problem}, and all such sums were rescaled.")
 
 
 def _describe_invalid_row(row: Array) -> str:

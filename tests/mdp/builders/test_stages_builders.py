@@ -251,3 +251,11 @@ def test_a_stored_stage_that_leads_elsewhere_is_refused(tmp_path):
     write_archive(tmp_path / "model.npz", kinds.MODEL, header, arrays)
     with pytest.raises(FileError, match="leads neither to the next stage nor to the end"):
         load(tmp_path / "model.npz")
+
+
+def test_a_dict_of_arrays_has_no_labels_for_post_decision_states():
+    first, shock = {"go": np.eye(2)}, pd.DataFrame([[0, 1], [1, 0]], ["y", "x"], ["a", "b"])
+    model = MDP.from_arrays(first, [1, 2], then=shock.to_numpy(), discount=0.5)
+    assert model.transitions(0, "go")[0].next_state == 1
+    with pytest.raises(ModelError, match="give every stage of then as a frame"):
+        MDP.from_arrays(first, [1, 2], then=shock, discount=0.5)
