@@ -7,7 +7,7 @@ policy iteration where a proof shows that it can be improved.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,7 +16,7 @@ import numpy as np
 from mdp._utils.arrays import Array, frozen
 from mdp.errors import ConvergenceError
 from planners.exact.error_bounds import PerStateCertificate, UniformCertificate
-from planners.exact.graphs import make_proper
+from planners.exact.graphs import TransitionGraph, make_proper
 from planners.exact.greedy import advantages, changes_value
 from planners.exact.solvers.portfolio import run_portfolio
 from planners.exact.sparse_model import (
@@ -152,9 +152,8 @@ class Certifier:
             policy_gap = per_state.policy_gap(self.policy, unmerged_only=True)
             if (policy_gap <= sufficient).all():
                 return policy_gap
-            for fraction in _STEP_PENALTIES:
-                penalty = fraction * float(np.median(sufficient))
-                policy = _fastest_policy(sparse, self.values, penalty)
+            scale = float(np.median(sufficient))
+            for policy in _faster_policies(sparse, self.values, self.policy, scale):
                 policy_gap = per_state.policy_gap(policy, unmerged_only=True)
                 if (policy_gap <= sufficient).all():
                     # The uniform bound was proved for the previous policy, so it is discarded.
@@ -238,14 +237,23 @@ def refine(
     return values, policy
 
 
-def _fastest_policy(sparse: SparseModel, values: Array, penalty: float) -> Array:
-    """At discount 1, the policy that minimises steps + total disadvantage / `penalty`."""
-    shortfalls = -advantages(sparse, sparse.rewards, values)[0]
-    rewards = np.where(
-        sparse.available, -1 - shortfalls.clip(0, _MAX_PENALTY_STEPS * penalty) / penalty, 0.0
-    )
-    problem = replace(sparse, rewards=frozen(rewards), reward_error=0.0)
-    return run_portfolio(problem, ErrorTarget(1.0), True).policy
+def _faster_policies(
+    sparse: SparseModel, values: Array, policy: Array, scale: float
+) -> Iterator[Array]:
+    """At discount 1, yield policies that terminate sooner, for a loss that is small beside `scale`.
+
+    The first takes the shortest route across each plateau of equal values. The others minimise
+    steps + total disadvantage / penalty, which takes a solve.
+    """
+    advantage, errors = advantages(sparse, sparse.rewards, values)
+    flat = sparse.available & (errors <= sparse.relative_error * _STEP_PENALTIES[0] * scale)
+    routes = TransitionGraph(sparse).policy_towards(flat)
+    yield np.where(routes >= 0, routes, policy)
+    for penalty in scale * np.array(_STEP_PENALTIES):
+        extra_steps = (-advantage).clip(0, _MAX_PENALTY_STEPS * penalty) / penalty
+        rewards = np.where(sparse.available, -1 - extra_steps, 0.0)
+        problem = replace(sparse, rewards=frozen(rewards), reward_error=0.0)
+        yield run_portfolio(problem, ErrorTarget(1.0), True).policy
 
 
 def _lookahead_policy(

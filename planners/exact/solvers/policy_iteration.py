@@ -19,9 +19,10 @@ from mdp.linalg.elimination import solve_deterministic
 from mdp.linalg.equations import ONE_WAY, ChainRows, chain_rows
 from mdp.linalg.iterative import IterativeSolver
 from mdp.linalg.portfolio import ConvergenceRate, Forecasts
+from planners.exact.graphs import TransitionGraph
 from planners.exact.solvers.gauss_seidel import gauss_seidel_sweep, sweep_blocks
 from planners.exact.solvers.state import SolverState
-from planners.exact.sparse_model import SparseModel, policy_hash, policy_values
+from planners.exact.sparse_model import SparseModel, at_policy, policy_hash, policy_values
 
 # A band is used if factoring it costs at most this many sweeps plus this many flops.
 _SWEEPS_PER_SOLVE, _SMALL_FLOPS = 8, 5e6
@@ -40,6 +41,7 @@ _LOCALITY_SAMPLES, _NEAR = 101, 64
 # At discount 1 a poor policy may take 1e300 steps to terminate. So corrections are discounted to a
 # finite horizon, which is kept at 30 times the number of steps that the last one spanned.
 _FIRST_HORIZON, _MAX_HORIZON, _HORIZON_GROWTH = 1e3, 1e13, 30
+_MAX_ROUTE_STEPS = 1e10  # A policy whose episodes are longer has traps.
 
 
 class BandedPolicyIteration:
@@ -61,7 +63,39 @@ class BandedPolicyIteration:
 
     def steps(self) -> Forecasts:
         """Yield a forecast after each iteration."""
-        return _iterate(self._state, self._evaluator)
+        shared, horizon = self._state, _FIRST_HORIZON
+        if shared.sparse.discount == 1 and not shared.attained and self._start_from_routes():
+            horizon = _MAX_HORIZON
+        return _iterate(shared, self._evaluator, horizon=horizon)
+
+    def _start_from_routes(self) -> bool:
+        """Start from the better of heading for the nearest termination and for the best state.
+
+        Other starts leave traps, regions that take exponentially long to leave, and an iteration
+        frees only the few states at their edge. A policy with traps of its own is not used.
+        """
+        shared, sparse = self._state, self._state.sparse
+        graph = TransitionGraph(sparse)
+        policy = graph.policy_towards(sparse.available)
+        if (values := self._values_without_traps(policy)) is None:
+            return False
+        best_states = values == values[sparse.nonterminal].max()
+        routes = graph.policy_towards(graph.nonterminating, best_states & sparse.nonterminal)
+        routes = np.where(routes >= 0, routes, policy)
+        if (routed := self._values_without_traps(routes)) is not None:
+            policy, values = np.where(routed >= values, routes, policy), np.maximum(values, routed)
+        shared.policy[:], shared.backup[:-1] = policy, values
+        shared.improve(attained=True)
+        return True
+
+    def _values_without_traps(self, policy: Array) -> Array | None:
+        sparse = self._state.sparse
+        chain = chain_rows(sparse.indptr, sparse.successors, sparse.probabilities, policy)
+        self._state.work += 2 * self._evaluator.work + 4 * sparse.work
+        steps = self._evaluator.solve(chain, 1 - 1 / _MAX_HORIZON, np.ones(sparse.n_states))[0]
+        if steps.max() > _MAX_ROUTE_STEPS:
+            return None
+        return self._evaluator.solve(chain, 1.0, at_policy(sparse.rewards, policy))[0]
 
 
 class InexactPolicyIteration:
@@ -138,9 +172,14 @@ def _iterate_with_locality(shared: SolverState, evaluator: _Evaluator) -> Foreca
         yield from _iterate(shared, evaluator)
 
 
-def _iterate(shared: SolverState, evaluator: _Evaluator, propagate: bool = True) -> Forecasts:
+def _iterate(
+    shared: SolverState,
+    evaluator: _Evaluator,
+    propagate: bool = True,
+    horizon: float = _FIRST_HORIZON,
+) -> Forecasts:
     sparse, work_before, rate = shared.sparse, shared.work, ConvergenceRate(shared)
-    horizon, steps, first_iteration = _FIRST_HORIZON, 0.0, shared.iterations
+    steps, first_iteration = 0.0, shared.iterations
     best_residual, previous, seen = math.inf, shared.residual, Counter[bytes]()
     while True:
         if shared.residual < best_residual / 2:
@@ -162,6 +201,9 @@ def _iterate(shared: SolverState, evaluator: _Evaluator, propagate: bool = True)
         rtol = max(0.3 * shared.threshold / shared.residual, 1e-10)
 
         values, residuals = shared.centred_residual()
+        if sparse.discount == 1:
+            # Rounding error would add up in a long episode, and so attract the policy into traps.
+            residuals[np.abs(residuals) <= sparse.relative_error * np.abs(values)] = 0.0
         chain = chain_rows(sparse.indptr, sparse.successors, sparse.probabilities, shared.policy)
         horizon = min(horizon / min(1.0, reduction), _MAX_HORIZON)
         discount = sparse.discount if sparse.discount < 1 else 1 - 1 / horizon
