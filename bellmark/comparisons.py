@@ -5,19 +5,18 @@ import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
 from bellmark.formatting import format_settings
 from bellmark.inputs.methods import read_methods
-from bellmark.inputs.problems import open_problem
 from bellmark.report.pages import comparison_page, sweep_page
 from bellmark.results.comparison import Comparison, Sweep, build_comparison, build_sweep
 from bellmark.results.grid import PROBLEM, SEVERAL_PROBLEMS, Cell, Grid, method_of
 from bellmark.results.table import experiment_notes
-from bellmark.running.experiment import Experiment, run_experiments
+from bellmark.running.experiment import Experiment, Study, run_experiments
 from bellmark.running.fingerprints import Identity, to_readable, without_addresses
 from bellmark.running.folder import (
     REPORT,
@@ -89,11 +88,11 @@ def compare(
             MDP, and otherwise 11.
         scheduler: The address of a Dask scheduler to run on.
     """
-    study = _Study(methods, steps, seeds, discount, horizon, settings, parameters, episodes, points)
+    study = Study(methods, steps, seeds, discount, horizon, settings, parameters, episodes, points)
     execute, folder = _executor(jobs, scheduler, progress), _read_folder(out)
     if isinstance(problem, Mapping):
         return _run_grid(problem, study, {}, execute, folder)
-    experiment = study.for_folder(folder).experiment(problem)
+    experiment = Experiment(problem, _for_folder(study, folder))
     with lock_folder(folder, "comparison") if folder else nullcontext():
         if folder is not None:
             experiment.open_folder(folder)
@@ -133,74 +132,45 @@ def sweep(
         raise ValueError('A sweep takes over={"setting": [values], ...}, or one name and values=.')
     listed = over.items() if isinstance(over, Mapping) else [(over, values)]
     axes = {key: _read_values(key, each) for key, each in listed}
-    study = _Study(methods, steps, seeds, discount, horizon, settings, parameters, episodes, points)
+    study = Study(methods, steps, seeds, discount, horizon, settings, parameters, episodes, points)
     return _run_grid(problem, study, axes, _executor(jobs, scheduler, progress), _read_folder(out))
 
 
-@dataclass(frozen=True)
-class _Study:
-    """The arguments that define a comparison, apart from its problem."""
+def _for_folder(study: Study, folder: Path | None) -> Study:
+    """The call that made a folder in format 1 keeps its objective, and so still reports."""
+    keeps_objective = study.horizon is None and folder and ignores_time_limits(folder)
+    return replace(study, horizon=math.inf) if keeps_objective else study
 
-    methods: Any
-    steps: Any
-    seeds: Any
-    discount: Any
-    horizon: Any
-    settings: Mapping[str, Mapping[str, Any]] | None
-    parameters: Mapping[str, Any] | None
-    episodes: int
-    points: int | None
 
-    def for_folder(self, folder: Path | None) -> "_Study":
-        """The call that made a folder in format 1 keeps its objective, and so still reports."""
-        keeps_objective = self.horizon is None and folder and ignores_time_limits(folder)
-        return replace(self, horizon=math.inf) if keeps_objective else self
+def _for_problem(study: Study, name: str, names: Collection[str]) -> Study:
+    """Choose one problem's value of each argument that goes by problem."""
+    own: dict[str, Any] = {}
+    for key in ("steps", "discount", "horizon", "parameters"):
+        if isinstance(given := getattr(study, key), Mapping):
+            check_names(given, names, owner=f"With several problems, {key}", kind="problem")
+            own[key] = given.get(name)
+    return replace(study, **own)
 
-    def for_problem(self, name: str, names: Collection[str]) -> "_Study":
-        """Choose one problem's value of each argument that goes by problem."""
-        own: dict[str, Any] = {}
-        for key in ("steps", "discount", "horizon", "parameters"):
-            if isinstance(given := getattr(self, key), Mapping):
-                check_names(given, names, owner=f"With several problems, {key}", kind="problem")
-                own[key] = given.get(name)
-        return replace(self, **own)
 
-    def with_swept(self, key: str, value: Any) -> "_Study":
-        """Set the value of one axis of a sweep."""
-        row, _, name = key.rpartition(".")
-        settings, parameters = self.settings or {}, self.parameters or {}
-        check_names([row] if row else [], self.methods, owner="The comparison", kind="method")
-        own = {"steps": self.steps, "discount": self.discount}
-        fixed = settings.get(row, {}) if row else {**own, **parameters}
-        if fixed.get(name) is not None:
-            raise ValueError(
-                f"{key} is both swept and set to {fixed[name]!r}. Keep one of the two."
-            )
-        if row:
-            return replace(self, settings={**settings, row: {**fixed, name: value}})
-        if key in own:
-            return replace(self, **{key: value})
-        return replace(self, parameters={**parameters, key: value})
-
-    def experiment(self, problem: Any, solved: Scorer | None = None) -> Experiment:
-        """Check the arguments. Given a scorer of this problem, share it."""
-        if solved is None:
-            opened = open_problem(problem, discount=self.discount, parameters=self.parameters)
-        return Experiment(
-            solved.problem if solved else opened.with_horizon(self.horizon),
-            self.methods,
-            settings=self.settings or {},
-            steps=self.steps,
-            seeds=self.seeds,
-            episodes=self.episodes,
-            points=self.points,
-            solved=solved,
-        )
+def _with_swept(study: Study, key: str, value: Any) -> Study:
+    """Set the value of one axis of a sweep."""
+    row, _, name = key.rpartition(".")
+    settings, parameters = study.settings or {}, study.parameters or {}
+    own = {"steps": study.steps, "discount": study.discount}
+    fixed = settings.get(row, {}) if row else {**own, **parameters}
+    if fixed.get(name) is not None:
+        raise ValueError(f"{key} is both swept and set to {fixed[name]!r}. Keep one of the two.")
+    if row:
+        check_names([row], study.methods, owner="The comparison", kind="method")
+        return replace(study, settings={**settings, row: {**fixed, name: value}})
+    if key in own:
+        return replace(study, **{key: value})
+    return replace(study, parameters={**parameters, key: value})
 
 
 def _run_grid(
     problem: Any,
-    study: _Study,
+    study: Study,
     axes: dict[str, dict[str, Any]],
     execute: Callable[[list[Experiment]], None],
     folder: Path | None,
@@ -213,7 +183,7 @@ def _run_grid(
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
         raise ValueError(f"A sweep has at most {MAX_CELLS:,} combinations, not {count:,}.")
     grid = Grid(SEVERAL_PROBLEMS if several else "", axes, list(product(*axes.values())))
-    study = replace(study.for_folder(folder), methods=read_methods(study.methods))
+    study = replace(_for_folder(study, folder), methods=read_methods(study.methods))
     experiments = _experiments_of(grid, problem, study)
     if not several:
         fixed = {key: to_readable(x) for key, x in sorted((study.parameters or {}).items())}
@@ -235,7 +205,7 @@ def _run_grid(
     return result
 
 
-def _experiments_of(grid: Grid, problem: Any, study: _Study) -> list[Experiment]:
+def _experiments_of(grid: Grid, problem: Any, study: Study) -> list[Experiment]:
     """One for each cell. Those on one problem share the runs that their settings leave alone."""
     experiments, scorers = [], dict[Cell, Scorer]()
     for cell in grid.cells:
@@ -243,10 +213,10 @@ def _experiments_of(grid: Grid, problem: Any, study: _Study) -> list[Experiment]
         key = tuple(text for x, text in texts.items() if not method_of(x) and x != "steps")
         if grid.has_problems:
             name = texts.pop(PROBLEM)
-            own, given = own.for_problem(name, problem), problem[name]
+            own, given = _for_problem(own, name, problem), problem[name]
         for setting, text in texts.items():
-            own = own.with_swept(setting, grid.axes[setting][text])
-        experiments.append(own.experiment(given, scorers.get(key)))
+            own = _with_swept(own, setting, grid.axes[setting][text])
+        experiments.append(Experiment(given, own, scorers.get(key)))
         scorer = scorers.setdefault(key, experiments[-1].scorer)
         if grid.has_problems:
             scorer.problem.title = cell[0]

@@ -49,15 +49,12 @@ class TextTable:
 
 def align_columns(rows: Sequence[Sequence[str]], *, left: int = 1) -> str:
     """Rows as lines of text, with the first `left` columns aligned left and the rest right."""
-    rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = "<" * left + ">" * len(widths)
-    return "\n".join(
-        "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=False)
-        ).rstrip()
-        for row in rows
-    )
+    columns = []
+    for index, column in enumerate(zip(*rows, strict=True)):
+        cells, pad = list(map(printable, column)), str.ljust if index < left else str.rjust
+        width = max(map(len, cells))
+        columns.append([pad(cell, width) for cell in cells])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
 def format_number(value: float, digits: int = 4) -> str:
@@ -70,7 +67,7 @@ def format_number(value: float, digits: int = 4) -> str:
 def format_interval(low: float, high: float, form: Callable[[float], str] | None = None) -> str:
     """An interval's two ends, by default to three digits. One point is no interval."""
     ends = [form(x) if form else format_number(x, 3) for x in (low, high)]
-    return " to ".join(ends) if 0 < high - low < math.inf else MISSING
+    return " to ".join(ends) if low < high else MISSING
 
 
 def format_percent(fraction: float) -> str:
@@ -98,7 +95,7 @@ def format_quantities(quantities: Mapping[str, Mapping[str, float]]) -> list[str
             [name, format_percent(x), format_number(quantities["visits"][name])]
             for name, x in probabilities.items()
         ]
-        lines += ["", align_columns([["group", "ever reached", "discounted steps in it"], *rows])]
+        lines += ["", align_columns([["group", "ever reached", "discounted visits"], *rows])]
     return lines
 
 

@@ -13,7 +13,7 @@ from bellmark.inputs.problems import GameProblem, NamedProblem, is_game, open_pr
 from bellmark.inputs.saved_policies import POLICY_KINDS, open_policy, saved_agent_method
 from bellmark.results.comparison import Comparison, Sweep, build_comparison, build_sweep
 from bellmark.results.grid import Grid
-from bellmark.running.experiment import Experiment, RunRecords
+from bellmark.running.experiment import Experiment, RunRecords, Study
 from bellmark.running.folder import REPORT, SETTINGS, ResultsFolder, read_settings
 from bellmark.running.scorer import ProblemSummary
 from mdp import FileError, LinearDynamics
@@ -97,11 +97,7 @@ def _load_comparison(path: Path, problem: Any) -> Comparison:
     with reading(path / SETTINGS):
         folder = ResultsFolder(path)
         methods = {name: x["facts"]["method"] for name, x in folder.settings["methods"].items()}
-        runs = {
-            (name, seed): folder.read_run(name, seed)
-            for name in methods
-            for seed in folder.seeds(name)
-        }
+        runs = {(x, seed): folder.read_run(x, seed) for x in methods for seed in folder.seeds(x)}
         if not runs:
             raise FileError(f"{path} holds no finished runs.")
         entry = folder.settings["problem"]
@@ -120,15 +116,9 @@ def _load_comparison(path: Path, problem: Any) -> Comparison:
 
 def _checked_summary(folder: ResultsFolder, problem: Any, stored: ProblemSummary) -> ProblemSummary:
     """The summary of `problem`, which must be that of the folder's runs."""
-    experiment = Experiment(
-        open_problem(problem).with_horizon(stored.horizon or math.inf),
-        ["random"],
-        settings={},
-        steps=None,
-        seeds=1,
-        episodes=stored.episodes,
-        points=folder.settings["problem"]["facts"].get("points"),
-    )
+    horizon, points = stored.horizon or math.inf, folder.settings["problem"]["facts"].get("points")
+    study = Study(["random"], horizon=horizon, episodes=stored.episodes, points=points)
+    experiment = Experiment(problem, study)
     experiment.check_problem(folder)
     if stored.optimum.is_pomdp:  # Its bounds depend on the search's settings.
         return stored

@@ -31,7 +31,7 @@ FILES = "A transition table or a log (.csv, .tsv, .xlsx), a text map, or a saved
 
 def describe(
     name: Annotated[
-        str | None, Argument(metavar="[NAME]", help="One world or method to describe in full.")
+        str | None, Argument(metavar="NAME", help="One world or method to describe in full.")
     ] = None,
     discount: Annotated[float | None, Option(hidden=True)] = None,
     as_json: options.AsJson = False,

@@ -65,8 +65,7 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Da
 
 def compare(
     problem: Annotated[
-        list[str],
-        Argument(metavar="PROBLEM...", help="Built-in worlds, Gymnasium ids or files."),
+        list[str], Argument(metavar="PROBLEM", help="Built-in worlds, Gymnasium ids or files.")
     ],
     methods: Annotated[
         list[str],
@@ -84,7 +83,7 @@ def compare(
     parameters: options.Parameters = None,
     settings: Annotated[
         list[str] | None,
-        Option("--set", "-s", metavar="METHOD.KEY=VALUE", help="A method's setting. Repeatable."),
+        Option("--set", "-s", metavar="METHOD.KEY=VALUE", help="A hyperparameter. Repeatable."),
     ] = None,
     sweep: Annotated[
         list[str] | None,
@@ -204,9 +203,7 @@ def read_experiment(path: Path) -> dict[str, Any]:
     """
     text = read_text(path)
     if len(text) > MAX_CHARACTERS:
-        raise FileError(
-            f"{path} is over the limit of {MAX_CHARACTERS:,} characters for an experiment."
-        )
+        raise FileError(f"{path} is over an experiment's limit of {MAX_CHARACTERS:,} characters.")
     if _LONG_KEY.search(_TEXT_OR_COMMENT.sub("x", text)):
         raise FileError(f"{path} has a key of over {MAX_KEY_PARTS} parts, joined by dots.")
     try:
@@ -243,11 +240,9 @@ def _toml_advice(error: Exception, text: str) -> str:
 def _check_keys(experiment: dict[str, Any], path: Path) -> None:
     check_names(experiment, KEYS, owner=f"{path}: an experiment", kind="key")
     for key, (types, example) in KEYS.items():
-        if key in experiment and type(experiment[key]) not in types:
-            raise FileError(
-                f"{path}: {key} cannot be {experiment[key]!r}. Write {key} = {example}."
-            )
-        if key in ("problem", "methods") and key not in experiment:
+        if (value := experiment.get(key)) is not None and type(value) not in types:
+            raise FileError(f"{path}: {key} cannot be {value!r}. Write {key} = {example}.")
+        if value is None and key in ("problem", "methods"):
             raise FileError(f"{path} needs a line such as {key} = {example}, above any [table].")
 
 

@@ -33,7 +33,7 @@ def evaluate(
     policy: Annotated[
         list[str],
         Argument(
-            metavar="POLICY...",
+            metavar="POLICY",
             help="A saved policy or agent, a table, a grid of arrows, a folder, random or solve.",
         ),
     ],
@@ -50,7 +50,10 @@ def evaluate(
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:
-    """Find a policy's value, and its regret: the optimum minus that value."""
+    """Find a policy's value and regret.
+
+    The regret is the optimal value minus the policy's. Several policies give one table.
+    """
     files = OutputFiles("evaluate", problem, policy, force=force)
     files.add(out, TABLE_SUFFIXES)
     with files.reading():

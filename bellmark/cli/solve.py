@@ -67,7 +67,7 @@ def solve(
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> Output:
-    """Find the optimal value function and policy, with an error bound."""
+    """Find the optimal value function and policy."""
     check_choice("--method", method, PLANNERS)
     given = parse_assignments(settings or (), "--set")
     flags = {"tolerance": tolerance, "seconds": seconds, "temperature": temperature}

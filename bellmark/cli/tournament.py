@@ -20,7 +20,7 @@ def tournament(
     entrants: Annotated[
         list[str],
         Argument(
-            metavar="ENTRANT...",
+            metavar="ENTRANT",
             help="Saved policies or agents, random or solve. NAME=ENTRANT renames one.",
         ),
     ],

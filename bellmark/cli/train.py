@@ -1,5 +1,6 @@
 """`bellmark train`."""
 
+import glob
 import math
 import re
 from contextlib import suppress
@@ -34,7 +35,7 @@ def train(
     ],
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the agent, as .npz.")],
     steps: Annotated[
-        int | None, options.count_option("Training steps; the default varies.")
+        int | None, options.count_option("Training steps, or the method's default.")
     ] = None,
     seed: Annotated[int, options.count_option("The agent's seed; 0 by default.")] = 0,
     discount: options.Discount = None,
@@ -117,15 +118,10 @@ def _existing_files(out: Path) -> list[Path]:
     """The files that `out` stands for: itself, or those with a number for {steps}, lowest first."""
     if STEPS not in str(out):
         return [out] if real_path(out).exists() else []
-    whole = expand_home(out).absolute()
-    base = next(parent for parent in whole.parents if STEPS not in str(parent))
-    parts = str(whole.relative_to(base)).split(STEPS)
-    pattern = r"(\d+)".join(map(re.escape, parts))
-    found = {
-        int(match[1]): path
-        for path in base.glob("/".join("*" for _ in whole.relative_to(base).parts))
-        if (match := re.fullmatch(pattern, str(path.relative_to(base))))
-    }
+    whole = str(expand_home(out).absolute())
+    pattern = re.compile(r"(\d+)".join(map(re.escape, whole.split(STEPS))))
+    names = glob.glob(glob.escape(whole).replace(STEPS, "*"))  # noqa: PTH207, since it is absolute.
+    found = {int(match[1]): Path(name) for name in names if (match := pattern.fullmatch(name))}
     return [found[steps] for steps in sorted(found)]
 
 

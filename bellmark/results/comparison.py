@@ -63,9 +63,9 @@ class Comparison(_ResultTables):
         objective: What `value` measures, in words.
         optimum: The optimal value from the start, within `error_bound`; NaN on an env. On an
             estimated model that holds with 95% confidence, and the tables have `true_low` and
-            `true_high`, such an interval for each policy's value. On a POMDP
-            it is the lower bound, and `regret` is against that. The tables then also have
-            `regret_at_most`, against the upper bound, and `regret_full_sight`.
+            `true_high`, such an interval for each policy's value. On a POMDP it is the lower bound,
+            and `regret` is against that. The tables then also have `regret_at_most`, against the
+            upper bound, and `regret_full_sight`, against the fully observable MDP's optimum.
         full_sight: On a POMDP, the optimal value of the fully observable MDP; otherwise NaN.
     """
 
@@ -145,9 +145,7 @@ class Sweep(_ResultTables):
         if metric == "profile":
             return charts.plot_profile(self.profile, ax)
         against = check_choice("against", against or keys[0], keys)
-        return charts.plot_sweep(
-            self._lines(metric, against), "swept_value", metric, ax, label=against
-        )
+        return charts.plot_sweep(self._lines(metric, against), "swept_value", metric, ax, against)
 
     def _lines(self, metric: str, against: str) -> pd.DataFrame:
         """The finished runs, with their line as `method`, and their point's place and interval."""
@@ -235,9 +233,8 @@ def _subtitle(grid: Grid, parts: tuple[Comparison, ...]) -> list[str]:
     objectives = list(dict.fromkeys(part.objective for part in parts))
     lines = [f"Objective{'s in turn' if objectives[1:] else ''}: {'; '.join(objectives)}."]
     if "discount" in grid.axes:
-        lines = [
-            f"Objective: expected return at each discount, {objectives[0].partition(', ')[2]}."
-        ]
+        limit = objectives[0].partition(", ")[2]
+        lines = [f"Objective: expected return at each discount factor, {limit}."]
     if known := [part for part in parts if not math.isnan(part.optimum)]:
         optima = [f"{part.optimum:.6g}" for part in known]
         optima = optima if len(grid.axes) == 1 else list(dict.fromkeys(optima))
@@ -247,6 +244,7 @@ def _subtitle(grid: Grid, parts: tuple[Comparison, ...]) -> list[str]:
             lines.append(f"{which}, estimated: to within {bound:.2g} with 95% confidence.")
         else:
             lines.append(f"{which}." if math.isnan(bound) else f"{which}, to within {bound:.1e}.")
-    if seen := [f"{part.full_sight:.6g}" for part in parts if not math.isnan(part.full_sight)]:
-        lines.append(f"Fully observable: {', '.join(seen if len(set(seen)) > 1 else seen[:1])}.")
+    if optima := [f"{part.full_sight:.6g}" for part in parts if not math.isnan(part.full_sight)]:
+        listed = ", ".join(optima if len(set(optima)) > 1 else optima[:1])
+        lines.append(f"With full observability: {listed}.")
     return lines

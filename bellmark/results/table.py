@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -28,6 +27,8 @@ if TYPE_CHECKING:
 _LAST_COLUMNS = ("iterations", "steps", "seconds", "score")
 # The legend's definition of each column whose heading starts with one of these.
 _MEANINGS = {
+    "value": "the expected return from the start",
+    "regret": "the optimum minus the value",
     "true value": "the 95% interval for the model's sampling error, averaged over seeds",
     "at most": "the regret against the optimum's upper bound, where regret is against its lower",
     formatting.FULLY_OBSERVABLE: "the regret against the optimum of the fully observable MDP",
@@ -81,28 +82,25 @@ def sweep_table(grid: Grid, subtitle: list[str], tables: Sequence[TextTable]) ->
             group = rows.setdefault((cell if len(cell) == 1 else shared, row[0]), {})
             group[names] = [*names, *(by_heading.get(name, MISSING) for name in header)]
 
-    def sentences(of: Callable[[TextTable], Sequence[str]], in_legend: bool = False) -> list[str]:
+    def sentences(of: Callable[[TextTable], Sequence[str]]) -> list[str]:
         """Each sentence once, with the cells that it holds for unless that is all of them.
 
-        A column's definition needs no cells, unless it differs between them.
+        A column's definition needs no cells.
         """
         holds: dict[str, list[str]] = {}
         for cell, table in zip(grid.cells, tables, strict=True):
+            place = f"({', '.join(cell)})" if cell[1:] else cell[0]
             for sentence in of(table):
-                holds.setdefault(sentence, []).append(
-                    f"({', '.join(cell)})" if cell[1:] else cell[0]
-                )
+                holds.setdefault(sentence, []).append(place)
         where = "On" if grid.only_problems else f"At {', '.join(grid.axes)}"
-        terms = Counter(sentence.partition(": ")[0] for sentence in holds)
-        general = {x for x in holds if in_legend and ": " in x and terms[x.partition(": ")[0]] == 1}
         return [
             sentence
-            if len(cells) == len(tables) or sentence in general
+            if len(cells) == len(tables) or sentence.partition(": ")[0] in _MEANINGS
             else f"{where} {join_names(cells)}: {sentence}"
             for sentence, cells in holds.items()
         ]
 
-    remarks, legend = sentences(lambda t: t.remarks), sentences(lambda t: t.legend, True)
+    remarks, legend = sentences(lambda t: t.remarks), sentences(lambda t: t.legend)
     header, count = [*grid.axes, *header], len(grid.axes) + 1
     listed = [row for group in rows.values() for row in group.values()]
     return TextTable(grid.title, subtitle, header, listed, remarks, legend, count)
@@ -250,9 +248,6 @@ def _legend(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
         yield f"A sampled score is the mean of {episodes} a seed, the same ones for every method."
     if _printed_quantities(records)[formatting.MAX_QUANTITY_COLUMNS :]:
         yield "The summary has further measures or groups."
-    yield "value: the expected return from the start."
-    if optimum.is_known:
-        yield "regret: the optimum minus the value."
 
 
 def experiment_notes(experiment: Experiment) -> Iterator[str]:
@@ -264,13 +259,10 @@ def experiment_notes(experiment: Experiment) -> Iterator[str]:
     discounted = [x.name for x in experiment.methods if x.settings.get("discount", 1) != 1]
     if discounted and lacks_unlimited_values(experiment.scorer.problem):
         learners = join_names(discounted)
-        yield f"Only the time limit ends episodes, so {learners} learned with a discount."
+        yield f"No episode terminates, so {learners} learned with a discount factor."
     for method in experiment.methods:
         if method.family == EXACT and not experiment.scorer.optimum.is_known:
-            yield (
-                f"{method.name} plans on a grid, with the true dynamics: a strong reference, not a "
-                "proven optimum."
-            )
+            yield f"{method.name} plans on a discretisation, so it is not a proven optimum."
         elif method.plans_online:
             yield f"{method.name} searches the true problem as it acts: its seconds include that."
         elif method.kind == "lqr":

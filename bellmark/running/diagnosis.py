@@ -10,11 +10,13 @@ from bellmark.running.scorer import CURVE_EPISODES, Scorer, termination_probabil
 from mdp import MDP, Agent, Evaluation, TabularPolicy, evaluate
 from mdp._utils.arrays import Array
 from mdp._utils.keywords import options_of
+from mdp.training.estimates import q_values_by_state
 from mdp.training.exploration import aligned_visits
-from planners import QLearning, Solution
+from planners import ExpectedSarsa, MonteCarlo, QLearning, Sarsa, SarsaLambda, Solution
 
 EARLIER_FRACTION = 0.8  # The point in a run whose score shows whether it is still improving.
 FEW_EPISODES, FEW_VISITS = 30, 10
+_TEXTBOOK_EPSILON = 0.1
 NO_CAUSE = (
     "The training log shows none of the usual causes. It may need more steps, or other settings."
 )
@@ -42,6 +44,8 @@ def likely_causes(
     _, lengths, returns, truncated = agent.log.rows().T
     unlimited = scorer.problem.horizon is None
     if solution and unlimited and truncated.all() and (cause := _short_time_limit(solution)):
+        return [cause]
+    if solution and unlimited and (cause := _on_policy_detour(agent, solution)):
         return [cause]
     log_is_complete = lengths.sum() >= agent.steps / 2  # It omits the unfinished episode.
     causes = list(_no_reward_signal(returns, truncated, scorer)) if log_is_complete else []
@@ -90,6 +94,24 @@ def _short_time_limit(solution: Solution) -> str | None:
     )
 
 
+def _on_policy_detour(agent: Agent, solution: Solution) -> str | None:
+    """Detect a policy that beats the optimal one while both explore, as SARSA's on the cliff."""
+    if not isinstance(agent, Sarsa | ExpectedSarsa | SarsaLambda | MonteCarlo):
+        return None
+    model = solution.model
+    own, optimal = (
+        evaluate(TabularPolicy.epsilon_greedy(q, _TEXTBOOK_EPSILON, model=model), model).mean
+        for q in (q_values_by_state(agent, model), solution.q_values)
+    )
+    if not own > optimal + 0.01 * abs(optimal):
+        return None
+    return (
+        f"It is on-policy, so it learns what is best while it explores. With epsilon "
+        f"{_TEXTBOOK_EPSILON} its policy's value is {own:.4g}, and the optimal policy's only "
+        f"{optimal:.4g}. Lower epsilon, or use q_learning, which is off-policy."
+    )
+
+
 def _no_reward_signal(returns: Array, truncated: Array, scorer: Scorer) -> Iterator[str]:
     """Detect training episodes whose returns carry no learning signal."""
     solution, episodes = scorer.solution, pluralize(len(returns), "episode")
@@ -123,10 +145,10 @@ def _unexplored_states(agent: Agent, solution: Solution) -> Iterator[str]:
         shares = [x[affected].sum() / (x.sum() or 1) for x in (occupancy, reward_mass)]
         if max(shares) >= threshold:
             [example] = state_names(model, [int(np.argmax(affected * occupancy))])
-            rewards = f", and gets {shares[1]:.0%} of its rewards and costs," * bool(shares[1])
+            rewards = f", for {shares[1]:.0%} of its rewards and costs" * bool(shares[1])
             yield (
                 f"It {what} {pluralize(int(affected.sum()), 'state')} such as {example}. "
-                f"The optimal policy spends {shares[0]:.0%} of its time{rewards} there."
+                f"The optimal policy spends {shares[0]:.0%} of its time there{rewards}."
             )
             return
 

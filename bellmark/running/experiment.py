@@ -6,14 +6,14 @@ import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import starmap
+from itertools import islice, starmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bellmark.inputs.methods import MethodSpec, add_baselines, prepare_method, read_methods
-from bellmark.inputs.problems import NamedProblem
+from bellmark.inputs.problems import open_problem
 from bellmark.running import executors
 from bellmark.running.batches import CLUSTER_WORKERS, agent_class, merge_seeds
 from bellmark.running.fingerprints import Identity, is_literal, method_identity, problem_identity
@@ -67,6 +67,21 @@ class RunRecords:
         return np.concatenate([[], *(curve for curve in curves if len(curve) > 1)])
 
 
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """The arguments of `compare` that define an experiment, apart from its problem."""
+
+    methods: Any
+    steps: Any = None
+    seeds: Any = 1
+    discount: Any = None
+    horizon: Any = None
+    settings: Any = None
+    parameters: Mapping[str, Any] | None = None
+    episodes: int = 1
+    points: int | None = None
+
+
 class Experiment:
     """The methods and seeds of one comparison, and the runs that it has so far.
 
@@ -74,25 +89,19 @@ class Experiment:
     the scorer of another experiment on the same problem, whose optimum need not be found again.
     """
 
-    def __init__(
-        self,
-        problem: NamedProblem,
-        methods: Any,
-        *,
-        settings: Mapping[str, Mapping[str, Any]],
-        steps: int | None,
-        seeds: int | Iterable[int],
-        episodes: int,
-        points: int | None = None,
-        solved: Scorer | None = None,
-    ) -> None:
-        steps = None if steps is None else check_count("steps", steps)
-        episodes = check_count("episodes", episodes)
-        points = None if points is None else check_count("points", points, least=2)
+    def __init__(self, given: Any, study: Study, solved: Scorer | None = None) -> None:
+        if solved is None:
+            opened = open_problem(given, discount=study.discount, parameters=study.parameters)
+            problem = opened.with_horizon(study.horizon)
+        else:
+            problem = solved.problem
+        steps = None if study.steps is None else check_count("steps", study.steps)
+        episodes, settings = check_count("episodes", study.episodes), study.settings or {}
+        points = None if study.points is None else check_count("points", study.points, least=2)
         if (points or 0) > MAX_POINTS:
             raise ValueError(f"A curve has at most {MAX_POINTS:,} points, not {points:,}.")
-        self.seeds = _read_seeds(seeds)
-        rows = add_baselines(read_methods(methods), problem)
+        self.seeds = _read_seeds(study.seeds)
+        rows = add_baselines(read_methods(study.methods), problem)
         if not isinstance(settings, Mapping) or not all(
             isinstance(each, Mapping) for each in settings.values()
         ):
@@ -102,8 +111,8 @@ class Experiment:
             if isinstance(kind, str):
                 method_named(kind)  # A misspelt name is refused before any slow import.
         self.methods = [
-            prepare_method(name, given, problem, settings.get(name, {}), steps)
-            for name, given in rows.items()
+            prepare_method(name, method, problem, settings.get(name, {}), steps)
+            for name, method in rows.items()
         ]
         solve_settings = next((row.settings for row in self.methods if row.kind == "solve"), {})
         if solved is None or solved.solve_settings not in (None, solve_settings):
@@ -224,12 +233,12 @@ def _agree(new: Any, stored: Any, slack: float = 0.0) -> bool:
     return bool(np.allclose(new, stored, rtol=1e-7, atol=slack, equal_nan=True))
 
 
-def _read_seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
-    is_count = isinstance(seeds, str) or not isinstance(seeds, Iterable)
-    given: Any = range(check_count("seeds", seeds)) if is_count else seeds
-    if not 0 < len(given) <= MAX_SEEDS:
-        raise ValueError(f"A comparison takes from 1 to {MAX_SEEDS:,} seeds, not {len(given):,}.")
-    listed = tuple(check_count("each seed", seed, least=0) for seed in given)
+def _read_seeds(seeds: Any) -> tuple[int, ...]:
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
+        seeds = range(check_count("seeds", seeds))
+    listed = tuple(check_count("each seed", x, least=0) for x in islice(seeds, MAX_SEEDS + 1))
+    if not 0 < len(listed) <= MAX_SEEDS:
+        raise ValueError(f"A comparison takes from 1 to {MAX_SEEDS:,} seeds.")
     if len(set(listed)) < len(listed):
         raise ValueError(f"A repeated seed would count as new evidence: {list(listed)}.")
     return listed

@@ -167,7 +167,6 @@ class ProblemSummary:
     objective: str
     episodes: int
     optimum: OptimalValue
-    has_model: bool
     time_limit: int | None
     quantities: dict[str, list[str]]
     reward_is_measure: bool = False
@@ -275,7 +274,6 @@ class Scorer:
             self.objective,
             self.episodes,
             optimum=replace(self.optimum, limit_regret=self.within_limit[1]),
-            has_model=model is not None,
             time_limit=None if model is None else model.time_limit,
             quantities=quantity_names(model),
             reward_is_measure=model is not None and np.array_equal(measure, model.rewards),

@@ -108,7 +108,6 @@ def migrate_problem_summary(
         return
     entry |= entry["facts"] | {
         "optimum": _recover_optimum(metrics, runs_csv),
-        "has_model": any(run["exact"] for run in metrics),
         "time_limit": None,
         "quantities": {key: list(x) for key, x in metrics[0].items() if isinstance(x, dict)},
         "reward_is_measure": False,

@@ -17,7 +17,7 @@ PREFIX = "MiniGrid-"
 SEEDS = 500
 # These notes are part of a model's digest, which results folders store.
 STATE_NOTE = "A state is the agent's place and direction, what it carries, and the whole grid."
-REWARD_NOTE = "Success pays 1, in place of MiniGrid's reward, which falls with the clock."
+REWARD_NOTE = "Success gives a reward of 1, in place of MiniGrid's, which falls with each step."
 
 _TIME_PENALTY = 0.9  # Success at step t gives 1 - this * t / max_steps.
 _DIRECTIONS = ("east", "south", "west", "north")

@@ -315,3 +315,7 @@ def test_an_infinite_regret_during_training_leaves_a_finite_area_and_interval():
     # Clopper and Pearson's bound on the rate of a run with regret 2, which five seeds lack.
     assert (row["regret_low"], row["regret_high"]) == pytest.approx((0, 2 * (1 - 0.025**0.2)))
     assert "learner had infinite regret at times" in words(result)
+
+
+def test_seeds_may_be_an_iterator():
+    assert list(compare(BET, "random", seeds=iter([4, 2])).runs["seed"]) == [4, 2]

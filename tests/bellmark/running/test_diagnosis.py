@@ -9,7 +9,7 @@ from bellmark.cli import options
 from bellmark.running.diagnosis import likely_causes
 from bellmark.running.scorer import Scorer
 from mdp import TabularPolicy, evaluate, plot, worlds
-from planners import QLearning
+from planners import QLearning, Sarsa
 
 
 def causes(name, agent_for, *parameters, earlier=None):
@@ -115,3 +115,9 @@ def test_the_report_names_the_causes_and_the_additions(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     for words in ("never saw a reward", "count_bonus, restarts", "No action is drawn in the"):
         assert words in page
+
+
+def test_sarsas_detour_round_the_cliff_is_put_down_to_its_exploration():
+    text = causes("cliff_walking", lambda model: Sarsa(model, seed=0).learn(50_000))
+    assert text.startswith("It is on-policy") and "more steps" not in text
+    assert "on-policy" not in causes("dyna_maze", lambda model: Sarsa(model, seed=0).learn(60))

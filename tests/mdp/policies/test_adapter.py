@@ -91,7 +91,7 @@ def test_minigrid_from_its_id_to_the_report(tmp_path):
     compare("MiniGrid-Empty-5x5-v0", ["solve", "dqn"], steps=20, seeds=1, out=tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert f"Optimum: {0.99**4:.6f}" in page  # Forward twice, turn, and forward twice.
-    for words in "Success pays 1", "observation&#39;s mission", "% of the regret", "forward (2)":
+    for words in "a reward of 1", "observation&#39;s mission", "% of the regret", "forward (2)":
         assert words in page
 
 
