@@ -13,10 +13,10 @@ import numpy as np
 
 from deep.collectors.base import Collector
 from deep.parts.buffers import Transitions
-from deep.parts.observations import Array
 from deep.parts.state import Stateful, by_seed
 from deep.parts.streams import Streams
 from deep.parts.trace_cutting import TraceCutter
+from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel
 from mdp.envs.problem import Problem
 from mdp.training.exploration import restart_horizon, update_novelty

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import cache, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import scipy.linalg  # noqa: F401  (its BLAS, which kernels call, must be loaded to be limited)
 import torch
@@ -19,7 +19,6 @@ from deep.collectors import open_collector
 from deep.parts.buffers import Buffer
 from deep.parts.modules import to_module
 from deep.parts.networks import ACTIVATIONS, Architecture, Network
-from deep.parts.observations import Array
 from deep.parts.patches import describe_encoder
 from deep.parts.recurrent import RecurrentNetwork
 from deep.parts.state import capture, restore
@@ -27,6 +26,7 @@ from deep.parts.streams import Streams
 from deep.policies import NetworkPolicy, RecurrentPolicy, check_encoder
 from deep.renumbering import renumber
 from deep.seeds import SeedBatch, largest_batch
+from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice, check_device, check_flag, check_fraction, check_positive
 from mdp._utils.seeding import Seed
 from mdp.envs.problem import ProblemLike
@@ -96,6 +96,7 @@ class DeepAgent(Agent):
         stored=False,
     )
 
+    additions = cast(Additions, None)  # DQN and the on-policy agents hold them.
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "bounded", "unbounded")
     squashed: ClassVar[bool] = False
     batches_seeds: ClassVar[bool] = False
@@ -115,7 +116,6 @@ class DeepAgent(Agent):
         for name, value in {name: self._default(name, unset[name]) for name in unset}.items():
             setattr(self, name, value)
         self.buffer: Buffer
-        self.additions: Additions
         if self.normalize:
             self.observations.normalize()
         model = self.model
@@ -124,7 +124,8 @@ class DeepAgent(Agent):
         self._policy = (RecurrentPolicy if network.architecture.memory else NetworkPolicy)(
             network, self.actions, self.squashed, available, model_labels=self.model_labels
         )
-        self._prepare_additions()
+        if self.additions:
+            self.additions.prepare(self)
         self.collector.pause()
 
     def _default(self, name: str, by_kind: ByKind) -> Any:
@@ -182,16 +183,13 @@ class DeepAgent(Agent):
 
     @contextmanager
     def _training_context(self) -> Iterator[None]:
-        self._prepare_additions()
+        if self.additions:
+            self.additions.prepare(self)
         with training_mode(self._policy.network), self.collector.in_use(self.buffer):
             yield
 
-    def _prepare_additions(self) -> None:
-        if hasattr(self, "additions"):
-            self.additions.prepare(self)
-
     def _additions(self) -> list[str]:
-        on = self.additions.in_use(self) if hasattr(self, "additions") else {}
+        on = self.additions.in_use(self) if self.additions else {}
         on |= {
             "normalize": self.observations.normalizer is not None,
             "scale_rewards": self.scale_rewards,
@@ -210,7 +208,7 @@ class DeepAgent(Agent):
     @property
     def visits(self) -> Array:
         """How often each action has been taken in each state, for discrete observations."""
-        if not (hasattr(self, "additions") and self.additions.exact and self.actions.discrete):
+        if not (self.additions and self.additions.exact and self.actions.discrete):
             raise AttributeError("visits are counted only for indices and discrete actions")
         return self.additions.visits.copy()
 
@@ -272,7 +270,7 @@ class DeepAgent(Agent):
         ]
         structure = {name: getattr(self, name) for name in fixed if name not in _FREE_ON_LOADING}
         state = capture(self, self.saved) | {"policy": self._policy.describe()}
-        additions = self.additions.state() if hasattr(self, "additions") else {}
+        additions = self.additions.state() if self.additions else {}
         return state | additions | {"structure": structure}
 
     def _reindex_state(
@@ -294,7 +292,7 @@ class DeepAgent(Agent):
         if hasattr(self.collector, "rng"):
             self.collector.rng = self.rng
         restore(self, self.saved, state)
-        if hasattr(self, "additions"):
+        if self.additions:
             self.additions.restore(state)
         if not self.collector.resumed:
             self.buffer.truncate(len(self.collector.rows))

@@ -19,10 +19,10 @@ from deep.parts.critics import Critic, GainEstimate, Rollout
 from deep.parts.distributions import sample_actions
 from deep.parts.memories import RecurrentCritic, SequenceBuffer
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.state import held_by
 from deep.policies import NetworkPolicy
+from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_flag, check_fraction
 from mdp.errors import PolicyError
 from mdp.training.hyperparameters import ByKind, by_kind, setting, settings

@@ -12,19 +12,19 @@ from torch import nn
 from deep.checks import check_module
 from deep.parts.distributions import sample_actions, sample_squashed
 from deep.parts.networks import ACTIVATIONS, Architecture, Network
-from deep.parts.observations import Array, Observations
+from deep.parts.observations import Observations
 from deep.parts.recurrent import RecurrentNetwork
 from deep.parts.spaces import Actions
 from deep.rules import greedy
+from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice
 from mdp._utils.spaces import build_space, describe_space
 from mdp.errors import FileError, PolicyError
 from mdp.io.files import FilePath
+from mdp.io.kinds import NETWORK_POLICY
 from mdp.models.matching import ModelLabels
 from mdp.policies.policy import Context, Policy, one_hot
 from mdp.training.checkpoints import write_tree
-
-KIND = "network_policy"
 
 
 @dataclass(eq=False, repr=False)
@@ -107,7 +107,7 @@ class NetworkPolicy(Policy):
 
     def save(self, path: FilePath) -> None:
         """Write the policy to `path`, from which `deep.load` reads it."""
-        write_tree(path, KIND, self.describe())
+        write_tree(path, NETWORK_POLICY, self.describe())
 
     def describe(self) -> dict[str, Any]:
         """The whole policy as arrays and plain data, from which `rebuild` makes it again."""

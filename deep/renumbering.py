@@ -8,7 +8,7 @@ import numpy as np
 
 from deep.parts.buffers import Transitions
 from deep.parts.networks import Network
-from deep.parts.observations import Array
+from mdp._utils.arrays import Array
 
 
 def renumber(state: dict[str, Any], agent: Any, states: Array, actions: Array) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deep.parts.observations import Array
+from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel
 from mdp.models.model import MDP
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from deep.collectors.base import Collector
 from deep.parts.buffers import Transitions
-from deep.parts.observations import Array
+from mdp._utils.arrays import Array
 from mdp._utils.spaces import batched
 from mdp.envs.model_env import ModelEnv, model_of
 from mdp.errors import PolicyError, warn

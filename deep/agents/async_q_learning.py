@@ -15,10 +15,10 @@ from deep.checks import check_probability_schedule
 from deep.parts.exploration import EpsilonGreedy
 from deep.parts.hogwild import Counter, HogwildWorkers, Share
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.optimizers import RMSProp, optimizer_step
 from deep.parts.replay import Batch, Replay
 from deep.rules import best_values, greedy, masked, pick
+from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_flag
 from mdp.training.agent import UNLIMITED
 from mdp.training.history import EpisodeLog

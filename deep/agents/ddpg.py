@@ -19,10 +19,10 @@ from deep.parts.exploration import (
     ThompsonSampling,
 )
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, Langevin, Optimizer, optimizer_step
 from deep.parts.replay import Batch, Replay, updates_due
 from deep.parts.state import held_by
+from mdp._utils.arrays import Array
 from mdp._utils.checks import check_choice, check_count
 from mdp.training.hyperparameters import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike

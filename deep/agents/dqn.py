@@ -15,12 +15,12 @@ from deep.collectors.epsilon_greedy import can_compile, epsilon_greedy_steps
 from deep.parts.buffers import Transitions
 from deep.parts.exploration import EpsilonGreedy
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.replay import Batch, PrioritizedReplay, Replay, updates_due
 from deep.parts.state import held_by
 from deep.parts.trace_cutting import TraceCutter
 from deep.rules import best_actions, best_values, greedy, masked, pick
+from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_flag
 from mdp.training.hyperparameters import ByKind, by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike

@@ -14,11 +14,11 @@ from deep.checks import check_cadence, check_count_or_zero, check_rate, check_sc
 from deep.parts.critics import lowest_q, q_values
 from deep.parts.distributions import sample_squashed
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.replay import Batch, Replay, updates_due
 from deep.parts.state import held_by
 from deep.policies import NetworkPolicy
+from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_flag, check_positive
 from mdp.training.hyperparameters import by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike

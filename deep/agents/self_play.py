@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,13 +14,14 @@ from deep.checks import check_count_or_zero, check_probability_schedule
 from deep.collectors.boards import Boards, BothSeats
 from deep.parts.buffers import Buffer, Transitions
 from deep.parts.networks import Network
-from deep.parts.observations import Array, Observations
+from deep.parts.observations import Observations
 from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.positions import position_features
 from deep.parts.spaces import Actions
 from deep.parts.streams import Streams
 from deep.policies import NetworkPolicy
 from deep.rules import best_actions, greedy, pick
+from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count
 from mdp.io.files import FilePath
 from mdp.models.game import Game
@@ -179,10 +178,8 @@ class SelfPlay(DeepAgent):
             return self.steps % self.snapshot_every == 0
         return self._now(_TENTHS) >= len(self.snapshots) + 1 - 1e-9
 
-    @contextmanager
-    def _training_context(self) -> Iterator[None]:
-        with training_mode(self.network):
-            yield
+    def _training_context(self) -> Any:
+        return training_mode(self.network)
 
     def _state(self) -> dict[str, Any]:
         old = [[each.steps, each.network.state()] for each in self.snapshots]

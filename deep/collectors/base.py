@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from deep.parts.buffers import Buffer, Columns, Transitions
-from deep.parts.observations import Array, Observations
+from deep.parts.observations import Observations
 from deep.parts.spaces import Actions
 from deep.parts.state import Stateful
 from deep.parts.streams import Random
 from deep.rules import greedy
+from mdp._utils.arrays import Array
 from mdp._utils.spaces import mark_categorical_images, text_parts
 from mdp.envs.problem import Problem
 from mdp.envs.stepper import training_limit
@@ -93,3 +94,11 @@ class Collector(Stateful):
 
     def close(self) -> None:
         """Close any envs."""
+
+
+def log_episodes(finished: list[Any], log: Any, step: int, count: int) -> None:
+    """Log each (place, length, return, truncated), among `count` steps of each seed in turn."""
+    logs = log if isinstance(log, list) else [log]
+    for place, length, earned, truncated in finished:
+        seed, offset = divmod(int(place), count)
+        logs[seed].add(step + offset + 1, length, earned, truncated)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from deep.parts.buffers import Columns, Transitions
-from deep.parts.observations import Array
 from deep.parts.state import Stateful
+from mdp._utils.arrays import Array
 from mdp.envs.problem import Problem
 from mdp.models.game import Game
 from mdp.models.sampling import draw_steps, sampler_of

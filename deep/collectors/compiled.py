@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from deep.collectors.base import Collector
+from deep.collectors.base import Collector, log_episodes
 from deep.parts.buffers import Transitions
-from deep.parts.observations import Array
 from deep.parts.streams import Streams, fill_uniform
+from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel, kernel
 from mdp.continuous.classic import ClassicDynamics, Equations, step_in_place, write_observation
 from mdp.envs.problem import Problem
@@ -60,14 +60,6 @@ class CompiledCollector(Collector):
         limits = self.time_limit, self.horizon
         return *self.dynamics, states, episodes, limits, self.streams.counter.ravel(), self.draws
 
-    @staticmethod
-    def log_episodes(finished: Array, log: Any, step: int, count: int) -> None:
-        """Log what `step_envs` listed, where each seed has taken `count` steps after `step`."""
-        logs = log if isinstance(log, list) else [log]
-        for index, length, earned, truncated in finished.tolist():
-            seed, offset = divmod(int(index), count)
-            logs[seed].add(step + offset + 1, length, earned, truncated)
-
     @property
     def starts(self) -> Array:
         return self.lengths == 0
@@ -80,7 +72,7 @@ class CompiledCollector(Collector):
             reached.reshape(self.states.shape)
         )
         if len(finished):
-            self.log_episodes(finished, log, step, shape[-1])
+            log_episodes(finished.tolist(), log, step, shape[-1])
             self.look()
         if masks is None or next_masks is None:
             masks = next_masks = np.empty((*shape, 0), bool)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from deep.collectors.base import Collector
+from deep.collectors.base import Collector, log_episodes
 from deep.collectors.env_copies import LocalEnvs, WorkerEnvs
 from deep.parts.buffers import Buffer, Transitions
-from deep.parts.observations import Array
+from mdp._utils.arrays import Array
 from mdp._utils.seeding import env_seed
 from mdp.envs.problem import Problem
 from mdp.envs.stepper import to_env_actions
@@ -60,7 +60,7 @@ class EnvCollector(Collector):
         rows, masks, episodes = self.rows, self.masks, self.episodes.ravel()
         flat = actions.reshape(len(episodes), *actions.shape[self.episodes.ndim :])
         commands = to_env_actions(self.actions.decode(flat), self.actions.space)
-        _, rewards, terminated, _ = zip(*self.envs.step(commands), strict=True)
+        _, earned, terminated, _ = zip(*self.envs.step(commands), strict=True)
         self._look()
         next_rows, next_masks = self.rows, self.masks
         if next_masks is None:
@@ -72,16 +72,15 @@ class EnvCollector(Collector):
                 each.running &= each.length < restart_length(self.horizon, episode)
         ended = [not each.running for each in self.steppers]
         if any(ended):
-            logs = log if isinstance(log, list) else [log]
             for index in np.flatnonzero(ended).tolist():
-                each, (seed, env) = self.steppers[index], divmod(index, self.episodes.shape[-1])
-                truncated = not terminated[index]
-                logs[seed].add(step + env + 1, each.length, each.episode_return, truncated)
+                each = self.steppers[index]
+                finished = index, each.length, each.episode_return, not terminated[index]
+                log_episodes([finished], log, step, self.episodes.shape[-1])
                 self.envs.reset(index, None)
                 episodes[index] += 1
             self._look()
-        paid, *flags = (self._by_seed(np.array(each)) for each in (rewards, terminated, ended))
-        return Transitions(rows, masks, actions, paid, next_rows, next_masks, *flags)
+        rewards, *flags = (self._by_seed(np.array(each)) for each in (earned, terminated, ended))
+        return Transitions(rows, masks, actions, rewards, next_rows, next_masks, *flags)
 
     def _by_seed(self, array: Array) -> Array:
         """An array with a row for each stepper, split by seed if there are several."""

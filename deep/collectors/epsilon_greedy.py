@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from deep.additions import count_visits, replace_by_novel
+from deep.collectors.base import log_episodes
 from deep.collectors.compiled import CompiledCollector, Tables, step_envs, write_rows
 from deep.parts.buffers import Transitions
 from deep.parts.dense import Layers, forward_pass
 from deep.parts.exploration import count_tries, replace_by_exploring
-from deep.parts.observations import Array, standardize
+from deep.parts.observations import standardize
 from deep.parts.state import by_seed
 from deep.parts.streams import fill_uniform
 from deep.rules import first_maxima
+from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel
 from mdp.continuous.classic import Equations
 
@@ -46,7 +48,7 @@ def epsilon_greedy_steps(agent: Any, rates: list[tuple[float, float]]) -> Transi
         collector.available,
         *collector.running(),
     )
-    collector.log_episodes(finished, agent.log, agent.steps, count)
+    log_episodes(finished.tolist(), agent.log, agent.steps, count)
     collector.look()
     *seeds, _ = collector.lengths.shape
     shape, state_shape = (*seeds, count), collector.states.shape[len(seeds) + 1 :]

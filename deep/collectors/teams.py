@@ -10,7 +10,7 @@ import numpy as np
 from deep.collectors.env_copies import LocalEnvs
 from deep.collectors.envs import EnvCollector
 from deep.parts.buffers import JointStep
-from deep.parts.observations import Array
+from mdp._utils.arrays import Array
 from mdp.envs.pettingzoo import Team
 from mdp.envs.problem import Problem
 from mdp.envs.stepper import TeamStepper, to_env_actions

@@ -13,8 +13,8 @@ from deep.collectors import open_collector
 from deep.model_based.fitting import Fitter, ModelSettings
 from deep.model_based.mlp import MLPDynamics
 from deep.parts.buffers import Buffer
-from deep.parts.observations import Array
 from deep.parts.spaces import Actions
+from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count, check_flag, check_fraction
 from mdp._utils.seeding import Seed
 from mdp._utils.spaces import batch_size, build_space, describe_space
@@ -23,6 +23,7 @@ from mdp.continuous.learned import RewardFunction, TerminationFunction
 from mdp.continuous.shooting import MIN_SAMPLES, Shooting
 from mdp.envs.problem import ProblemLike
 from mdp.io.files import FilePath
+from mdp.io.kinds import MODEL_PLANNER
 from mdp.policies.policy import Context, Policy
 from mdp.training.agent import Agent
 from mdp.training.checkpoints import write_tree
@@ -121,7 +122,7 @@ class ModelPlanner(Policy):
 
     def save(self, path: FilePath) -> None:
         """Write the policy to `path`, from which `deep.load` reads it."""
-        write_tree(path, "model_planner", self.description())
+        write_tree(path, MODEL_PLANNER, self.description())
 
     def description(self) -> dict[str, Any]:
         """The policy as plain data."""

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from deep.parts.observations import Array
 from deep.parts.state import Stateful
+from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 from mdp.errors import FileError
 

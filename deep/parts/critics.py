@@ -11,12 +11,12 @@ from torch import Tensor
 
 from deep.parts.buffers import Transitions
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.optimizers import Adam
 from deep.parts.recurrent import Sequences
 from deep.parts.state import Stateful
 from deep.parts.streams import Streams
 from deep.rules import generalized_advantages
+from mdp._utils.arrays import Array
 
 
 class Rollout(NamedTuple):

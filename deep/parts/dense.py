@@ -29,12 +29,14 @@ class Layers(NamedTuple):
         sizes: Of the input, of each hidden layer and of the output.
         looks_up: Whether an input is an index, which selects a row of the first matrix.
         dueling: Whether the last layer gives advantages and then a value, which combine into Q.
+        actions: The size of a critic's second input, or 0.
     """
 
     sizes: Array
     looks_up: bool
     uses_tanh: bool
     dueling: bool
+    actions: int
 
 
 # What both passes read: weights, layers, indices, vectors and actions.
@@ -101,6 +103,20 @@ def _matrix(flat: Array, start: int, rows: int, columns: int) -> Array:
 
 
 @kernel
+def _check(inputs: Inputs) -> None:
+    """Kernels do not check an index, and a user's hook may pass anything."""
+    weights, layers, indices, vectors, actions = inputs
+    seeds, rows = indices.shape if layers.looks_up else vectors.shape[:2]
+    fits = seeds == len(weights) and (layers.looks_up or vectors.shape[2] == layers.sizes[0])
+    if len(actions):
+        fits &= actions.shape == (seeds, rows, layers.actions)
+    for index in indices.ravel():
+        fits &= not layers.looks_up or 0 <= index < layers.sizes[0]
+    if not fits:
+        raise ValueError("This network needs a batch of its own observations, for each seed.")
+
+
+@kernel
 def _layout(inputs: Inputs) -> tuple[int, bool, Array, Array]:
     """The rows to compute; whether those are a table of every index, which is less work than the
     inputs; and where each layer starts among the weights and among the activations.
@@ -119,6 +135,7 @@ def _layout(inputs: Inputs) -> tuple[int, bool, Array, Array]:
 @kernel
 def forward_pass(inputs: Inputs, keep: bool | np.bool_) -> tuple[Array, Array]:
     """The (seeds, rows, outputs) outputs, and with `keep` every layer's activations."""
+    _check(inputs)
     (weights, layers, indices, vectors, _), layout = inputs, _layout(inputs)
     count, width = max(indices.shape[1], vectors.shape[1]), layers.sizes[-1] - layers.dueling
     outputs = np.empty((len(weights), count, width), single)
@@ -130,7 +147,7 @@ def forward_pass(inputs: Inputs, keep: bool | np.bool_) -> tuple[Array, Array]:
 
 @lean_kernel
 def _forward(inputs: Inputs, layout: Any, hidden: Array, outputs: Array) -> None:
-    weights, (sizes, looks_up, uses_tanh, dueling), indices, vectors, actions = inputs
+    weights, (sizes, looks_up, uses_tanh, dueling, _), indices, vectors, actions = inputs
     (rows, tabulates, starts, places), (_, count, width_out) = layout, outputs.shape
     for seed in range(len(weights)):
         flat, kept = weights[seed], hidden[seed % len(hidden)]
@@ -203,7 +220,7 @@ def _backward(
     by_weights: Array,
     by_actions: Array,
 ) -> None:
-    weights, (sizes, looks_up, uses_tanh, dueling), indices, vectors, actions = inputs
+    weights, (sizes, looks_up, uses_tanh, dueling, _), indices, vectors, actions = inputs
     (rows, tabulates, starts, places), (_, count, width_out) = layout, by_outputs.shape
     of_weights, no_bias = by_weights.size > 0, hidden[:0]
     for seed in range(len(weights) - 1, -1, -1):  # The last seeds are still in the cache.

@@ -12,9 +12,9 @@ import numpy as np
 from torch import Tensor
 
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.streams import Random
 from deep.rules import greedy, masked, pick
+from mdp._utils.arrays import Array
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 

@@ -11,10 +11,10 @@ import torch
 
 from deep.collectors.base import Collector
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.optimizers import Adam, optimizer_step
 from deep.parts.state import Stateful, by_seed, capture, restore
 from deep.parts.streams import Streams
+from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel
 
 Sampler = Callable[[], Array]

@@ -21,8 +21,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from deep.parts.observations import Array
 from deep.parts.state import Stateful
+from mdp._utils.arrays import Array
 from mdp._utils.processes import WorkerProcess, stop_workers
 from mdp._utils.seeding import env_seed
 from mdp.envs.generators import mix_into_global_generators

@@ -9,8 +9,8 @@ import numpy as np
 from deep.collectors.base import Collector
 from deep.parts.buffers import Buffer, Transitions
 from deep.parts.critics import Critic
-from deep.parts.observations import Array
 from deep.parts.recurrent import RecurrentNetwork, Sequences
+from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 
 _ACTOR, _CRITIC = 0, 1

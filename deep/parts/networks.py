@@ -18,11 +18,12 @@ from torch import Tensor, nn
 
 from deep.parts.dense import DenseLayers, Layers, kernel_inputs, outputs_of
 from deep.parts.encoders import build_encoder
-from deep.parts.observations import Array, Observations
+from deep.parts.observations import Observations
 from deep.parts.patches import describe_encoder
 from deep.parts.state import Stateful
 from deep.parts.streams import Random
 from deep.rules import dueling_q
+from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
@@ -285,7 +286,8 @@ class Network(Stateful):
         self.layers: Layers | None = None
         if self.encoder is None and self.device.type == "cpu" and not plan.memory:
             sizes = np.array([self.observations.width, *plan.hidden, plan.outputs])
-            self.layers = Layers(sizes, self.looks_up, plan.activation == "tanh", plan.dueling)
+            uses_tanh = plan.activation == "tanh"
+            self.layers = Layers(sizes, self.looks_up, uses_tanh, plan.dueling, plan.actions)
             self.array = self.weights.numpy()
 
     def __getstate__(self) -> dict[str, Any]:

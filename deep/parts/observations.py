@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
 from deep.parts.state import Stateful
+from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel
 from mdp._utils.spaces import is_text
 
-Array = NDArray[Any]
 Leaf = tuple[tuple[int | str, ...], Any]
 
 CLIP = np.float32(10)

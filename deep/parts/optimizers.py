@@ -12,9 +12,9 @@ from torch import Tensor
 
 from deep.parts.dense import single
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.state import Stateful, by_seed
 from deep.parts.streams import Random
+from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel, kernel_with
 from mdp.errors import ConvergenceError
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from deep.parts.observations import Array
+from mdp._utils.arrays import Array
 from mdp._utils.checks import require_memory
 from mdp.models.game import Game
 from mdp.models.labels import Labels

@@ -19,8 +19,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.streams import Random
+from mdp._utils.arrays import Array
 
 _ONE_LAYER: dict[str, Any] = {
     "has_biases": True,

@@ -10,9 +10,9 @@ import numpy as np
 
 from deep.parts.buffers import Buffer, Columns, Transitions
 from deep.parts.networks import Network
-from deep.parts.observations import Array
 from deep.parts.state import by_seed
 from deep.parts.streams import Streams
+from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel, kernel
 
 TRACK_EVERY = 100

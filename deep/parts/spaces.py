@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from deep.parts.observations import Array
+from mdp._utils.arrays import Array
 from mdp._utils.spaces import Numbering, choice_counts
 from mdp.errors import PolicyError
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from deep.parts.buffers import Transitions
-from deep.parts.observations import Array
 from deep.parts.replay import Replay
 from deep.parts.state import Stateful, by_seed
 from deep.rules import greedy
+from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel
 
 CHECK_EVERY = 100

@@ -131,3 +131,12 @@ def test_a_checkpoint_in_which_workers_was_a_switch_gets_a_count(switch, tmp_pat
     write_tree(path, "checkpoint", saved)
     monkeypatch.setattr(deep.PPO, "_env_copies", lambda agent: (agent.envs, 1))
     assert deep.load(path, "CartPole-v1").workers == (2 if switch else 1)
+
+
+@pytest.mark.parametrize(
+    ("problem", "wrong"),
+    [(worlds.forest(), torch.tensor([0, 3])), ("CartPole-v1", torch.zeros(2, 5))],
+)
+def test_a_hook_that_passes_other_observations_is_refused(problem, wrong):
+    with pytest.raises(ValueError, match="its own observations"):
+        deep.DQN(problem).online_q(wrong)
