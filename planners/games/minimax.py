@@ -5,12 +5,13 @@ player 1's. If no pair of policies has an expected discounted length above N, it
 times the Bellman residual.
 
 If that bound is missing or loose, strategy iteration follows (Hoffman and Karp 1966). Fixing one
-player's policy leaves an MDP for the other, whose optimum is the best response and has its own
-error bound. What player 0's policy guarantees is a lower bound on the game's value, and what player
-1's concedes is an upper bound. Both policies are improved until the bounds meet. An improvement
-looks ahead by some sweeps of value iteration, as one step may change only one state a round.
+player's policy leaves an MDP for the other, whose optimum is the best response. Below discount 1,
+approximate responses find the values, and the residual bound is tried again. If it still fails,
+each response is certified. What player 0's policy guarantees is then a lower bound on the game's
+value, and what player 1's concedes is an upper bound. Both are improved until the bounds meet.
 """
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -22,10 +23,19 @@ from mdp.errors import ConvergenceError
 from mdp.linalg.bellman import Rows, q_value
 from mdp.models.game import Game
 from mdp.policies.policy import one_hot
+from planners.exact.graphs import TransitionGraph
 from planners.exact.optimum import precise_optimum
 from planners.exact.solvers.components import ordered_components
-from planners.exact.sparse_model import SparseModel, SparseSolution, max_abs, policy_hash
-from planners.exact.target import LOOSE, ErrorTarget
+from planners.exact.solvers.portfolio import run_portfolio
+from planners.exact.sparse_model import (
+    SparseModel,
+    SparseSolution,
+    at_policy,
+    max_abs,
+    policy_hash,
+    policy_values,
+)
+from planners.exact.target import LOOSE, TIGHT, ErrorTarget
 from planners.games.greedy import GameQValues
 
 # Q values within this relative distance are tied. It affects the policy, and no error bound.
@@ -34,113 +44,134 @@ _TIE_TOLERANCE = 64 * UNIT_ROUNDOFF
 _SUFFICIENT_ERROR = 1e-9
 # The sweeps of a component are limited, since strategy iteration can continue from any values.
 _MIN_SWEEPS, _MAX_SWEEPS, _TOTAL_OUTCOMES = 300, 5_000, 1e7
-_LOOKAHEAD_SWEEPS = 50  # They cost about as much as one best response.
+_LOOKAHEAD_SWEEPS = 200  # They cost about as much as one best response.
+_MAX_APPROXIMATE_ROUNDS = 100
 _OUTCOMES_PER_CALL = 100_000_000  # Python checks for Ctrl-C between calls.
 
 
-class MinimaxSolver:
-    """Finds player 0's values. A result's `policy` holds action indices, not state-action pairs."""
-
-    def __init__(self, game: Game) -> None:
-        self._game, self._sparse = game, SparseModel.of(game.model)
-        self._steps = max_expected_steps(self._sparse)
-        # Value iteration is tried on best responses too, until it first proves too slow.
-        self._sweeps_suffice = self._steps < np.inf
-        self._last_responses: dict[int, Array] = {}  # By player: where the next one starts.
-        sizes = np.abs(game.model.outcomes.each_reward())
-        self._sufficient_error = _SUFFICIENT_ERROR * sizes.min(initial=sizes.max(), where=sizes > 0)
-
-    def optimum(self, tolerance: float) -> SparseSolution:
-        """The minimax values, and an optimal policy for both players."""
-        best = self._value_iteration(self._game)
-        tolerance = min(self._sufficient_error, tolerance)
-        if best.error_bounds.max() <= tolerance:
+def minimax(game: Game, tolerance: float) -> SparseSolution:
+    """Player 0's values, and both players' optimal action indices as the `policy`."""
+    sparse, sizes = SparseModel.of(game.model), np.abs(game.model.outcomes.each_reward())
+    sufficient = _SUFFICIENT_ERROR * sizes.min(initial=sizes.max(), where=sizes > 0)
+    values = value_iteration_values(sparse, game._signs)
+    best = _bounded_by_residual(game, sparse, values, 1, "minimax backups")
+    if best.error_bound <= min(sufficient, tolerance):
+        return best
+    if game.discount < 1:
+        values, rounds = _approximate_strategy_iteration(sparse, game._signs, values)
+        best = _bounded_by_residual(game, sparse, values, rounds, "strategy iteration")
+        smallest = np.abs(values[sparse.nonterminal]).min()
+        if best.error_bound <= min(max(sufficient, TIGHT * smallest), tolerance):
             return best
-        self._sweeps_suffice = False
-        return self._strategy_iteration(best.policy, tolerance)
+    return _strategy_iteration(game, best, sufficient, min(sufficient, tolerance))
 
-    def against_best_response(self, table: Array, player: int) -> SparseSolution:
-        """Player 0's values, and the best response, if `player` follows the (S, A) `table`."""
-        game, model = self._game, best_response_model(self._game, table, 1 - player)
-        response = (
-            self._value_iteration(Game(model, np.zeros(game.n_states)))
-            if self._sweeps_suffice
-            else None
-        )
-        if response is None or response.error_bounds.max() > self._sufficient_error:
-            self._sweeps_suffice = False
-            try:
-                response = precise_optimum(model, self._last_responses.get(player))
-            except ConvergenceError as error:
-                if game.discount < 1:
-                    raise
-                cause = str(error).partition(". Use a")[0]  # Its advice is for MDPs.
-                raise _nontermination_error(f"for player {1 - player}, {cause}") from None
-            if game.discount < 1:
-                self._last_responses[player] = response.values
-            response = replace(response, policy=response.policy % game.n_actions)
-        return response if player == 1 else replace(response, values=0.0 - response.values)
 
-    def _value_iteration(self, game: Game) -> SparseSolution:
-        """Values whose bound covers both the minimax values and those of the returned policy."""
-        sparse = SparseModel.of(game.model)
-        values = value_iteration_values(sparse, game._signs) + 0.0
-        if not np.isfinite(values).all():
-            raise ErrorTarget.overflow_error()
-        q_values = GameQValues(game, values, _TIE_TOLERANCE * np.abs(values))
-        actions = q_values.best()
-        backed_up = q_values.q.max(axis=1), q_values.q[np.arange(actions.size), actions]
-        backups = [game._signs * np.where(game.terminal, 0.0, each) for each in backed_up]
-        bounds = np.where(game.terminal, 0.0, residual_bound(sparse, values, backups, self._steps))
-        return SparseSolution(frozen(values), actions, bounds, 1, "minimax backups")
-
-    def _strategy_iteration(self, actions: Array, tolerance: float) -> SparseSolution:
-        game, seen = self._game, set()
-        while True:
-            seen.add(policy_hash(actions))
-            low, high = (self._finite_response(actions, player) for player in (0, 1))
-            gap, improved_actions = np.abs(high.values - low.values), actions
-            noise = low.error_bounds + high.error_bounds
-            if (gap > noise).any() and (game.discount == 1 or (gap + noise).max() > tolerance):
-                for player, solution in enumerate((low, high)):
-                    improved_actions = self._improved(improved_actions, player, solution)
-            if policy_hash(improved_actions) in seen:
-                break
-            actions = improved_actions
-        values = low.values / 2 + high.values / 2
-        bounds = np.maximum(low.error_bounds, high.error_bounds)
-        if game.discount == 1 and (excess := gap - self._allowed_gaps(values, bounds)).max() > 0:
-            state = excess.argmax()
-            raise _nontermination_error(
-                f"from state {game.state_labels[state]!r}, player 0 can guarantee only "
-                f"{low.values[state]:.6g}, and player 1 at most {high.values[state]:.6g}"
-            )
-        bounds += gap / 2 + np.where(gap > 0, np.spacing(np.abs(values)), 0.0)
-        return SparseSolution(values + 0.0, actions, bounds, len(seen), "strategy iteration")
-
-    def _improved(self, actions: Array, player: int, guarantee: SparseSolution) -> Array:
-        """Improve `player`'s actions, given the values that they guarantee.
-
-        Sweeps from a guarantee move monotonically towards the game's value, and below discount 1
-        the greedy policy guarantees the values that they reach.
-        """
-        game, values = self._game, guarantee.values
+def against_best_response(game: Game, table: Array, player: int, guess: Array) -> SparseSolution:
+    """Player 0's values, and the best response, if `player` follows the (S, A) `table`."""
+    model, sign = best_response_model(game, table, 1 - player), 2 * player - 1
+    try:
+        response = precise_optimum(model, sign * guess if game.discount < 1 else None)
+    except ConvergenceError as error:
         if game.discount < 1:
-            values = _sweep(self._sparse, game._signs, _LOOKAHEAD_SWEEPS, 0.0, values)
-        return GameQValues(game, values, guarantee.error_bounds).improved(actions, player)
+            raise
+        cause = str(error).partition(". Use a")[0]  # Its advice is for MDPs.
+        raise _nontermination_error(f"for player {1 - player}, {cause}") from None
+    return replace(
+        response, values=sign * response.values + 0.0, policy=response.policy % game.n_actions
+    )
 
-    def _allowed_gaps(self, values: Array, bounds: Array) -> Array:
-        """The gap between the players' guarantees that rounding could explain, in each state."""
-        return LOOSE * np.abs(values) + 4 * bounds.max() + self._sufficient_error
 
-    def _finite_response(self, actions: Array, player: int) -> SparseSolution:
-        solution = self.against_best_response(one_hot(actions, self._game.n_actions), player)
-        if not (finite := np.isfinite(solution.values)).all():
-            state = self._game.state_labels[finite.argmin()]
-            raise _nontermination_error(
-                f"from state {state!r}, player {player} can gain reward for ever"
-            )
-        return solution
+def _bounded_by_residual(
+    game: Game, sparse: SparseModel, values: Array, iterations: int, method: str
+) -> SparseSolution:
+    """`values` with a greedy policy, and a bound on their distance to its values and the game's.
+
+    The bound is steps * (residual + rounding error), since the residual can recur at every step.
+    """
+    if not np.isfinite(values).all():
+        raise ErrorTarget.overflow_error()
+    q_values = GameQValues(game, values, _TIE_TOLERANCE * np.abs(values))
+    actions, steps = q_values.best(), _max_expected_steps(sparse)
+    backups = np.array([q_values.q.max(axis=1), q_values.q[np.arange(actions.size), actions]])
+    residual = np.abs(game._signs * np.where(game.terminal, 0.0, backups) - values).max()
+    rounding = 2 * sparse.rounding_error(max_abs(values) + max_abs(sparse.rewards))
+    bounds = np.where(
+        game.terminal, 0.0, steps * (residual + rounding) if steps < np.inf else steps
+    )
+    return SparseSolution(values + 0.0, actions, bounds, iterations, method)
+
+
+def _approximate_strategy_iteration(
+    sparse: SparseModel, signs: Array, values: Array
+) -> tuple[Array, int]:
+    """The values below discount 1, and the number of rounds. Player 0 responds to player 1.
+
+    A response is only as accurate as the residual. An improvement looks ahead by some sweeps, as
+    one step may change only one state a round.
+    """
+    graph, pair_signs = TransitionGraph(sparse), signs[sparse.pair_states]
+    policy, seen = None, Counter[bytes]()
+    while seen.total() < _MAX_APPROXIMATE_ROUNDS:
+        q, rounding = sparse.q_values(values), sparse.rounding_error(max_abs(values))
+        scores = np.multiply(q, pair_signs, out=q.copy(), where=sparse.available)
+        policy = sparse.argmax(scores, policy, 2 * rounding)
+        seen[digest := policy_hash(policy)] += 1
+        # Policies that recur are evaluated exactly, and if they recur again they are final.
+        if seen[digest] > 2:
+            break
+        if seen[digest] == 2:
+            values = policy_values(sparse, sparse.rewards, policy, 0.0, values)
+            continue
+        response = sparse.restricted_to(graph.pairs_of(policy) | (pair_signs > 0))
+        residual = max_abs(at_policy(q, policy) - values)
+        target = ErrorTarget(max(residual, 16 * rounding * min(sparse.horizon, 1e15)))
+        terminates = response.successors.max() == sparse.n_states
+        values = run_portfolio(response, target, terminates, values).values
+        values = _sweep(sparse, signs, _LOOKAHEAD_SWEEPS, rounding, values)
+    return values, len(seen)
+
+
+def _strategy_iteration(
+    game: Game, start: SparseSolution, sufficient: float, tolerance: float
+) -> SparseSolution:
+    """Improve both players' policies from `start`, against certified best responses."""
+    improved, seen = start.policy, set()
+    low = high = start
+    while (digest := policy_hash(improved)) not in seen:
+        seen.add(digest)
+        actions = improved
+        low, high = (_guarantee(game, actions, player, x) for player, x in enumerate((low, high)))
+        gap, noise = np.abs(high.values - low.values), low.error_bounds + high.error_bounds
+        if (gap > noise).any() and (game.discount == 1 or (gap + noise).max() > tolerance):
+            for player, guarantee in enumerate((low, high)):
+                q_values = GameQValues(game, guarantee.values, guarantee.error_bounds)
+                improved = q_values.improved(improved, player)
+    values, bounds = (
+        low.values / 2 + high.values / 2,
+        np.maximum(low.error_bounds, high.error_bounds),
+    )
+    # The part of the gap between the guarantees that rounding error cannot explain.
+    excess = gap - (LOOSE * np.abs(values) + 4 * bounds.max() + sufficient)
+    if game.discount == 1 and excess[state := excess.argmax()] > 0:
+        raise _nontermination_error(
+            f"from state {game.state_labels[state]!r}, player 0 can guarantee only "
+            f"{low.values[state]:.6g}, and player 1 at most {high.values[state]:.6g}"
+        )
+    bounds += gap / 2 + np.where(gap > 0, np.spacing(np.abs(values)), 0.0)
+    rounds = start.iterations + len(seen) - 1
+    return SparseSolution(values + 0.0, actions, bounds, rounds, "strategy iteration")
+
+
+def _guarantee(game: Game, actions: Array, player: int, last: SparseSolution) -> SparseSolution:
+    """The values that `player`'s actions guarantee, which must be finite."""
+    table = one_hot(actions, game.n_actions)
+    guarantee = against_best_response(game, table, player, last.values)
+    if not (finite := np.isfinite(guarantee.values)).all():
+        state = game.state_labels[finite.argmin()]
+        raise _nontermination_error(
+            f"from state {state!r}, player {player} can gain reward for ever"
+        )
+    return guarantee
 
 
 def _nontermination_error(reason: str) -> ConvergenceError:
@@ -161,7 +192,7 @@ def value_iteration_values(sparse: SparseModel, signs: Array) -> Array:
     return _sweep(sparse, signs, max_sweeps, 0.0)
 
 
-def max_expected_steps(sparse: SparseModel) -> float:
+def _max_expected_steps(sparse: SparseModel) -> float:
     """A bound on the expected discounted length of the game under any policies, or inf.
 
     Below discount 1 it is the effective horizon. At discount 1, approximate lengths serve as a
@@ -175,17 +206,6 @@ def max_expected_steps(sparse: SparseModel) -> float:
     decreases = lengths[sparse.pair_states] - sparse.matrix @ np.append(lengths, 0.0)
     min_decrease = decreases[sparse.available].min() - 2 * counting.rounding_error(lengths.max())
     return float(lengths.max() / min_decrease) if min_decrease > 0 else np.inf
-
-
-def residual_bound(sparse: SparseModel, values: Array, backups: list[Array], steps: float) -> float:
-    """A bound on the distance from `values` to the fixed point of each backup operator.
-
-    It is `steps` * (residual + rounding error), since the residual can recur at every step.
-    """
-    if steps == np.inf:
-        return np.inf
-    residual = max(float(np.abs(backup - values).max()) for backup in backups)
-    return steps * (residual + 2 * sparse.rounding_error(max_abs(values) + max_abs(sparse.rewards)))
 
 
 def _sweep(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +20,8 @@ from planners.exact.regret import Regret
 from planners.exact.sparse_model import SparseSolution, max_abs
 from planners.exact.target import LOOSE, ErrorTarget
 from planners.games.greedy import GameQValues
-from planners.games.minimax import MinimaxSolver
+from planners.games.minimax import against_best_response, minimax
 from planners.results import PlannerResult
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,7 +82,7 @@ class GameSolution(PlannerResult):
 def solve_game(game: Game, tolerance: float | None) -> GameSolution:
     """See `solve`."""
     target = ErrorTarget.of(game.model, tolerance)
-    best = MinimaxSolver(game).optimum(target.tolerance)
+    best = minimax(game, target.tolerance)
     if target.check(best.error_bounds.max()) > max(target.sufficient, LOOSE * max_abs(best.values)):
         warn(
             f"the game's values are proved only to within {best.error_bounds.max():.2g}: games "
@@ -113,13 +110,13 @@ class GameRegret(Regret):
 
 def game_regret(table: Array, game: Game, values: Array, bounds: Array) -> GameRegret:
     """The regret of the (S, A) probabilities in `table`, given the minimax `values`."""
-    q_values, solver = GameQValues(game, values, bounds), MinimaxSolver(game)
+    q_values = GameQValues(game, values, bounds)
     mistakes = game.available & ~q_values.tied
     action_gaps = np.where(mistakes, (game._signs * values)[:, None] - q_values.q, 0.0)
     gaps = (table * action_gaps.clip(min=0)).sum(axis=1)
     losses, blame, error_bound = np.zeros((2, game.n_states)), np.zeros(game.n_states), 0.0
     for player, sign in enumerate((1, -1)):
-        response = solver.against_best_response(table, player)
+        response = against_best_response(game, table, player, values)
         loss, uncertainty = sign * (values - response.values), bounds + response.error_bounds
         losses[player] = np.where(loss > uncertainty, loss, 0.0)
         # Twice the mean over the seats, since a loss within the uncertainty counts as 0.
