@@ -145,7 +145,8 @@ def find_block(rows: NumberedRows, location: str, *, square: bool = True) -> Cel
                 uncommented = cells[1:] if cells[0] == "#" else [cells[0][2:], *cells[1:]]
                 titles.append((last_line, uncommented))
         elif any(cell != "" for cell in cells):
-            (body if body or _has_numbers(cells) else titles).append((last_line, cells))
+            is_row = body or _has_numbers(cells) or (titles and _is_row_of(cells, titles[-1][1]))
+            (body if is_row else titles).append((last_line, cells))
             width = max(width, len(cells))
         if len(titles) > MAX_TITLE_LINES or (square and len(body) > width + MAX_TITLE_LINES):
             return None
@@ -295,6 +296,12 @@ def _has_numbers(cells: list[Any]) -> bool:
         return False
     rest = filled[:-1] if filled[2:] and _is_number(filled[0]) else filled[1:] or filled
     return 2 * sum(map(_is_number, rest)) > len(rest)
+
+
+def _is_row_of(cells: list[Any], header: list[Any]) -> bool:
+    """Whether a row is a state's by its label, though cells such as #DIV/0! are not numbers."""
+    is_labelled = cells[0] != "" and cells[0] in header[1:] and len(cells) == len(header)
+    return is_labelled and any(map(_is_number, cells[1:])) and not is_setting(cells)
 
 
 def _labels_first(block: CellBlock) -> CellBlock:

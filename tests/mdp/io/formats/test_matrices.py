@@ -139,6 +139,7 @@ def test_settings_stand_above_a_matrix(typed):
         (",1,2\n1,0.7,0.2\n2,0,1", "line 2: the probabilities sum to 0.9"),
         ("n/a,0.5,0.5\n0,1,0\n0,0.2,0.8", "line 1: 'n/a' is not a number"),
         pytest.param("0," * 8000 + "1", "limit for a matrix", id="wide"),
+        (",dry,wet\ndry,#DIV/0!,0.2\nwet,0.4,0.6", "line 2: '#DIV/0!' is not a number"),
         ("7,3\n1,4", "line 1: .*counts"),
         (",1,2\n1,70,30\n2,0,100", "percentages"),
         (",1,2\n1,7,3\n2,1,4", "counts"),
