@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
-from mdp import MDP, FileError, ModelError, load, plot
+from mdp import MDP, POMDP, FileError, Game, ModelError, load, plot
 from mdp.io import kinds
 from mdp.io.archive import write_archive
 from mdp.io.models import pack_model
@@ -259,3 +259,11 @@ def test_a_dict_of_arrays_has_no_labels_for_post_decision_states():
     assert model.transitions(0, "go")[0].next_state == 1
     with pytest.raises(ModelError, match="give every stage of then as a frame"):
         MDP.from_arrays(first, [1, 2], then=shock, discount=0.5)
+
+
+def test_a_saved_game_or_pomdp_keeps_its_stages(tmp_path):
+    model = build(stay, finish)
+    for problem in Game(model, [0]), POMDP(model, np.eye(1)):
+        problem.save(tmp_path / "saved.npz")
+        loaded = load(tmp_path / "saved.npz")
+        assert loaded == problem and len(loaded.model.outcomes.stages) == 3
