@@ -85,12 +85,12 @@ def _regret_area(steps: Array, regrets: Array, random: float) -> float:
     """The mean regret during training, by the trapezoidal rule.
 
     Without discounting, an untrained greedy policy often loops for ever. Its infinite regret would
-    make every area infinite, so it counts as the random policy's, or as the curve's highest point.
+    make every area infinite, so it counts as the `random` policy's regret.
     """
     if len(steps) < 2 or steps[0] > _LATEST_START * steps[-1]:
         return np.nan
-    cap = regrets.max(initial=random, where=regrets < np.inf) if random > 0 else np.inf
-    return float(np.trapezoid(np.minimum(regrets, cap), steps) / np.ptp(steps))
+    counted = np.where((regrets == np.inf) & (random > 0), random, regrets)
+    return float(np.trapezoid(counted, steps) / np.ptp(steps))
 
 
 def _curve(run: Run, optimum: OptimalValue) -> Array:

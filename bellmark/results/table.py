@@ -214,7 +214,7 @@ def _remarks(records: RunRecords, summary: pd.DataFrame) -> Iterator[str]:
     if looping := [name for name in summary.index if -np.inf in records.training_values(name)]:
         yield (
             f"During training, {join_names(looping)} had infinite regret at times, from a policy "
-            "that may never terminate. The area counts that as at least the random policy's. The "
+            "that may never terminate. The area counts that as the random policy's regret. The "
             "interval is for runs of finite regret, and allows for the worst seen in training."
         )
 
