@@ -86,7 +86,8 @@ def prepared(call, shape, n, discount):
             costs = -model.measures["cost"]
             return partial(solve, model.replace(rewards=costs, discount=1, terminal=[0]))
         case "constrained":
-            return partial(constrained, model, at_most={"cost": 0.45 / (1 - discount)})
+            spent = evaluate(solve(model), model.replace(rewards=model.measures["cost"])).mean
+            return partial(constrained, model, at_most={"cost": 0.8 * spent})
         case "robust":
             return partial(robust, model, radius=0.1)
         case "game":

@@ -64,10 +64,11 @@ class GainAndBias:
 
     def stationary_distribution(self) -> Array:
         """For each recurrent state, its stationary probability within its own class."""
-        excursion_chain, system, reference, lengths = self._excursions
+        system, excursions, reference = self._excursions
         references = (reference == np.arange(reference.size)).astype(float)
-        visits = solve_refined(system, excursion_chain, 1.0, references, transposed=True)
-        return visits.clip(min=0) / lengths[reference]
+        visits = solve_refined(system, excursions, 1.0, references, transposed=True).clip(min=0)
+        # Unlike the sum of the visits, the lengths raise an error if visits may have underflowed.
+        return visits / self._excursion_lengths
 
     @cached_property
     def _relative_value_iteration(self) -> tuple[float, Array] | None:
@@ -93,34 +94,27 @@ class GainAndBias:
         return gain, bias + sum(estimate - gain for estimate in estimates[1:])
 
     @cached_property
-    def _excursions(self) -> tuple[SparseChain, LinearSystem, Array, Array]:
-        """The recurrent states' chain, made to terminate at each class's reference state.
-
-        Also returns its linear system, each state's reference state, and the expected number of
-        steps until termination.
-        """
+    def _excursions(self) -> tuple[LinearSystem, SparseChain, Array]:
+        """The recurrent states' chain until it enters a reference state, and each state's one."""
         chain = self.chain.restricted_to(self.recurrent)
         classes = self.chain.classes[self.recurrent]
         # Excursions from a rarely visited state are long, which makes the system ill-conditioned.
         visits = LinearSystem(chain, _VISIT_DISCOUNT).solve(np.ones(len(chain)), transposed=True)
         by_visits = np.argsort(-visits, kind="stable")
         references = by_visits[np.unique(classes[by_visits], return_index=True)[1]]
-        excursion_chain = chain.terminating_at(np.isin(np.arange(len(chain)), references))
-        system = LinearSystem(excursion_chain, 1.0)
-        return (
-            excursion_chain,
-            system,
-            references[classes],
-            system.solve(np.ones(len(chain))),
-        )
+        excursions = chain.terminating_at(np.isin(np.arange(len(chain)), references))
+        return LinearSystem(excursions, 1.0), excursions, references[classes]
+
+    @cached_property
+    def _excursion_lengths(self) -> Array:
+        system, _, reference = self._excursions
+        return system.solve(np.ones(reference.size))[reference]
 
     def _excursion_total(self, amounts: Array) -> Array:
-        excursion_chain, system, _, _ = self._excursions
-        return solve_refined(system, excursion_chain, 1.0, amounts)
+        return solve_refined(*self._excursions[:2], 1.0, amounts)
 
     def _stationary_mean(self, amounts: Array) -> Array:
-        _, _, reference, lengths = self._excursions
-        return self._excursion_total(amounts)[reference] / lengths[reference]
+        return self._excursion_total(amounts)[self._excursions[2]] / self._excursion_lengths
 
     @cached_property
     def _transient_system(self) -> tuple[LinearSystem, SparseChain]:

@@ -10,7 +10,6 @@ optimal values at a discount near 1 also serve, and the discount limits their si
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -27,8 +26,9 @@ from planners.exact.sparse_model import SparseModel, max_abs, policy_hash
 from planners.exact.target import ErrorTarget
 
 _SMALL_STATES = 100  # Up to this size, policy iteration first starts from the myopic policy.
-# The values of 1 - discount that find the best cycles, and that give starting policies.
-_LOCAL_GAP, TINY_GAP, _TINIEST_GAP = 1e-3, 1e-9, 1e-12
+# The values of 1 - discount that give starting policies, in turn.
+_LOCAL_GAP, TINY_GAP = 1e-3, 1e-9
+_GAPS = 1.0, _LOCAL_GAP, TINY_GAP, 1e-12
 _NEAR_STEPS = 400  # A state leads to the best cycles if it loses at most this many steps' rewards.
 
 
@@ -72,12 +72,10 @@ def optimal_gains(
 
 def _solve_components(sparse: SparseModel, groups: Array, target: ErrorTarget) -> GainSolution:
     """Policy iteration from ever costlier starting policies, until the bounds meet."""
-    precise = partial(_precise_start, TINY_GAP), partial(_precise_start, _TINIEST_GAP)
-    starts = _myopic_start, _routed_start, *precise
     best = None
-    for start in starts if sparse.n_states <= _SMALL_STATES else starts[1:]:
+    for gap in _GAPS if sparse.n_states <= _SMALL_STATES else _GAPS[1:]:
         try:
-            values, policy = start(sparse, groups, best)
+            values, policy = _starting_policy(sparse, groups, gap, best)
             found = _policy_iteration(sparse, groups, policy)
         except ConvergenceError as error:
             failure = error
@@ -106,11 +104,22 @@ def _combined(earlier: GainSolution, later: GainSolution, target: ErrorTarget) -
     )
 
 
-def _myopic_start(sparse: SparseModel, *_: object) -> tuple[Array, Array]:
-    return np.zeros(sparse.n_states), greedy_pairs(sparse, np.zeros(sparse.n_states))
+def _starting_policy(
+    sparse: SparseModel, groups: Array, gap: float, known: GainSolution | None
+) -> tuple[Array, Array]:
+    """Values and a policy: myopic, or routed to the best cycles, or certified at 1 - `gap`."""
+    zeros = np.zeros(sparse.n_states)
+    if gap == 1:
+        return zeros, greedy_pairs(sparse, zeros)
+    if gap == _LOCAL_GAP:
+        return _routed_start(sparse, groups)
+    problem = centred(sparse, gap, zeros if known is None else known.gain)
+    target = ErrorTarget(0.0, enough=1e-6)
+    certified = Certifier(problem, run_portfolio(problem, target, False), target)
+    return certified.values, certified.policy
 
 
-def _routed_start(sparse: SparseModel, groups: Array, *_: object) -> tuple[Array, Array]:
+def _routed_start(sparse: SparseModel, groups: Array) -> tuple[Array, Array]:
     """Approximate optimal values and a policy, at a discount near 1.
 
     From a cold start, each iteration would extend the region that leads to the best cycles by only
@@ -135,16 +144,6 @@ def _routed_start(sparse: SparseModel, groups: Array, *_: object) -> tuple[Array
     # An error of 10 rewards in the values is one of 1e-8 rewards in the gain.
     approximate = run_portfolio(problem, ErrorTarget(10 * spread), False, values)
     return approximate.values, approximate.policy
-
-
-def _precise_start(
-    gap: float, sparse: SparseModel, groups: Array, known: GainSolution | None
-) -> tuple[Array, Array]:
-    """The certified optimal values and policy at discount 1 - gap."""
-    problem = centred(sparse, gap, np.zeros(groups.size) if known is None else known.gain)
-    target = ErrorTarget(0.0, enough=1e-6)
-    certified = Certifier(problem, run_portfolio(problem, target, False), target)
-    return certified.values, certified.policy
 
 
 def centred(sparse: SparseModel, gap: float, gain: Array) -> SparseModel:
@@ -179,15 +178,12 @@ def _policy_iteration(sparse: SparseModel, groups: Array, policy: Array) -> Gain
                 bias = evaluation.bias(gain)
             except ConvergenceError:
                 # Reaching the best recurrent class takes too many steps to evaluate.
-                unknown = np.full(sparse.n_states, np.nan)
-                return GainSolution(
-                    gain, unknown, policy, np.full(sparse.n_states, np.inf), len(seen) - 1
-                )
+                bias, upper_bound = np.full((2, sparse.n_states), [[np.nan], [np.inf]])
+                return GainSolution(gain, bias, policy, upper_bound, len(seen) - 1)
             improved = greedy_pairs(sparse, bias, policy)
             if np.array_equal(improved, policy) or policy_hash(improved) in seen:
-                return GainSolution(
-                    gain, bias, policy, _gain_upper_bound(sparse, groups, bias), len(seen) - 1
-                )
+                upper_bound = _gain_upper_bound(sparse, groups, bias)
+                return GainSolution(gain, bias, policy, upper_bound, len(seen) - 1)
             policy = improved
             progress.update()
 

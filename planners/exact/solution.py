@@ -113,7 +113,7 @@ class Solution(PlannerResult):
     @cached_property
     def _precise_optimum(self) -> SparseSolution:
         """The optimum to rounding error, so that a regret excludes this solution's own error."""
-        return precise_optimum(self.model)
+        return precise_optimum(self.model, self.values if self.model.discount < 1 else None)
 
     def _accuracy(self) -> str:
         if self.model._estimated:

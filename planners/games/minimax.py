@@ -44,7 +44,7 @@ _TIE_TOLERANCE = 64 * UNIT_ROUNDOFF
 _SUFFICIENT_ERROR = 1e-9
 # The sweeps of a component are limited, since strategy iteration can continue from any values.
 _MIN_SWEEPS, _MAX_SWEEPS, _TOTAL_OUTCOMES = 300, 5_000, 1e7
-_LOOKAHEAD_SWEEPS = 200  # They cost about as much as one best response.
+_LOOKAHEAD_SWEEPS = 50  # In each direction. They cost about as much as one best response.
 _MAX_APPROXIMATE_ROUNDS = 100
 _OUTCOMES_PER_CALL = 100_000_000  # Python checks for Ctrl-C between calls.
 
@@ -110,6 +110,8 @@ def _approximate_strategy_iteration(
     one step may change only one state a round.
     """
     graph, pair_signs = TransitionGraph(sparse), signs[sparse.pair_states]
+    states = np.arange(sparse.n_states, dtype=np.uint32)
+    there_and_back = np.r_[states, states[::-1]], np.array([0, 2 * states.size])
     policy, seen = None, Counter[bytes]()
     while seen.total() < _MAX_APPROXIMATE_ROUNDS:
         q, rounding = sparse.q_values(values), sparse.rounding_error(max_abs(values))
@@ -127,7 +129,7 @@ def _approximate_strategy_iteration(
         target = ErrorTarget(max(residual, 16 * rounding * min(sparse.horizon, 1e15)))
         terminates = response.successors.max() == sparse.n_states
         values = run_portfolio(response, target, terminates, values).values
-        values = _sweep(sparse, signs, _LOOKAHEAD_SWEEPS, rounding, values)
+        values = _sweep(sparse, signs, _LOOKAHEAD_SWEEPS, rounding, values, there_and_back)
     return values, len(seen)
 
 
@@ -214,9 +216,9 @@ def _sweep(
     max_sweeps: int,
     tolerance: float,
     initial: Array | float = 0.0,
+    components: tuple[Array, Array] | None = None,
 ) -> Array:
-    rows = sparse.rows
-    order, offsets = ordered_components(sparse)
+    rows, (order, offsets) = sparse.rows, components or ordered_components(sparse)
     values, position = np.zeros(sparse.n_states + 1), (0, 0)
     values[:-1] = initial
     while position[0] < offsets.size - 1:

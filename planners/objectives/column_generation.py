@@ -9,10 +9,7 @@ Tolerances are relative to a policy's magnitudes: the totals of the absolute rew
 it collects. An action that it never takes therefore affects none of them.
 """
 
-from functools import partial
-
 import numpy as np
-import scipy.sparse as sp
 
 from mdp._utils.arrays import Array
 from mdp.errors import ConvergenceError
@@ -21,10 +18,9 @@ from mdp.linalg.total_reward import TotalReward, expectation
 from mdp.models.model import MDP
 from mdp.policies.policy import one_hot
 from planners.exact.optimum import certified_optimum
-from planners.exact.solvers.portfolio import run_portfolio
 from planners.exact.target import ErrorTarget
 from planners.objectives.master_program import MasterProgram
-from planners.objectives.occupancy import MAX_PROGRAM_STATES, TIGHT_TOLERANCES, typical_sizes
+from planners.objectives.occupancy import typical_sizes
 
 RELATIVE_SLACK = 2e-9  # A constraint counts as met within this fraction of its magnitude.
 _MIN_MULTIPLIER = 1e-9  # At discount 1, this rules out a policy with needless infinite cost.
@@ -97,12 +93,11 @@ class PolicyColumns:
 
     def _solve(self, coefficients: Array, tolerance: float) -> tuple[Array, float]:
         model, rewards = self.model, np.tensordot(coefficients, self.amounts, 1)
-        warm = self._optima and model.discount < 1
-        method = (
-            partial(run_portfolio, guess=self._warm_start(coefficients)) if warm else run_portfolio
-        )
+        guess = self._warm_start(coefficients) if self._optima and model.discount < 1 else None
         try:
-            best = certified_optimum(model.replace(rewards=rewards), ErrorTarget(tolerance), method)
+            best = certified_optimum(
+                model.replace(rewards=rewards), ErrorTarget(tolerance), guess=guess
+            )
         except ConvergenceError as error:
             raise _unbounded_error() from error
         self._optima.append((coefficients * self.units, best.values))
@@ -172,46 +167,6 @@ def _unbounded_error() -> ConvergenceError:
         "at discount 1 a policy can continue for ever here, with an infinite reward or bounded "
         "measure: use a discount below 1, or make the states where it should stop terminal"
     )
-
-
-def policy_from_occupancy(visits: Array, actions: Array) -> Array:
-    """The (S, A) policy with this occupancy measure. In unvisited states it takes `actions`."""
-    totals = visits.sum(axis=1, keepdims=True)
-    otherwise = one_hot(actions, visits.shape[1])
-    return np.divide(visits, totals, out=otherwise, where=totals > 0)
-
-
-def least_randomized_policy(columns: PolicyColumns, weights: Array, limits: Array) -> Array | None:
-    """An equally good policy that randomises in at most one state for each constraint.
-
-    The mixture's policies may differ in many states where actions are tied. A vertex of the
-    occupancy program, restricted to their actions, does not. Returns None if the mixture already
-    qualifies, or if the program is too large or fails.
-    """
-    from scipy.optimize import linprog
-
-    model, visits = columns.model, columns.visits(weights)
-    states = np.flatnonzero(visits.any(axis=1))
-    if np.count_nonzero(visits) <= len(states) + len(limits):
-        return None
-    if len(states) > MAX_PROGRAM_STATES:
-        return None
-    pairs = np.flatnonzero(visits)
-    pair_states = np.searchsorted(states, pairs // model.n_actions)
-    leaving = sp.csr_array((np.ones(len(pairs)), (pair_states, np.arange(len(pairs)))))
-    arriving = model.outcomes.matrix()[pairs][:, states].T
-    amounts = columns.amounts.reshape(len(columns.amounts), -1)[:, pairs]
-    units = weights @ columns.magnitudes
-    units[units == 0] = 1
-    amounts, limits = amounts / units[:, None], limits / units[1:]
-    flow = leaving - model.discount * arriving, model.start[states]
-    result = linprog(
-        -amounts[0], amounts[1:], limits, *flow, method="highs-ds", options=TIGHT_TOLERANCES
-    )
-    if not result.success:
-        return None
-    visits.flat[pairs] = result.x.clip(min=0)
-    return policy_from_occupancy(visits, columns.actions[-1])
 
 
 def first_multiplier(columns: PolicyColumns) -> Array:

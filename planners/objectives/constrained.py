@@ -21,12 +21,10 @@ from planners.objectives.column_generation import (
     PolicyColumns,
     expected_totals,
     first_multiplier,
-    least_randomized_policy,
     next_multipliers,
-    policy_from_occupancy,
 )
 from planners.objectives.master_program import MasterProgram
-from planners.objectives.occupancy import best_occupancy
+from planners.objectives.occupancy import Occupancy, best_occupancy, policy_from_occupancy
 from planners.results import PlannerResult
 
 _MAX_ITERATIONS = 500
@@ -151,18 +149,16 @@ def _by_column_generation(model: MDP, constraints: _Constraints) -> ConstrainedS
             progress.update()
             if columns.repeated and tried is multipliers:
                 break
-    weights = np.pad(weights, (0, len(columns.actions) - len(weights)))
 
-    occupancy = columns.visits(weights)
-    for table in (
-        least_randomized_policy(columns, weights, limits),
-        policy_from_occupancy(occupancy, columns.actions[-1]),
-    ):
-        if table is None:
-            continue
-        solution = _solution_if_feasible(
-            model, table, occupancy, constraints, dual_bound, multipliers
-        )
+    # The mixture's policies may differ in many states where actions are tied. A vertex of the
+    # occupancy program, restricted to their actions, is as good and randomises in fewer.
+    candidates = [mixed := columns.visits(weights)]
+    is_spread = np.count_nonzero(mixed) > np.count_nonzero(mixed.any(axis=1)) + len(limits)
+    if is_spread and (vertex := best_occupancy(model, constraints.costs, limits, mixed > 0)):
+        candidates.insert(0, vertex.visits)
+    for visits in candidates:
+        best = Occupancy(visits, dual_bound, multipliers)
+        solution = _solution_if_feasible(model, constraints, best, columns.actions[-1])
         if solution and solution.start_value >= value - 10 * relative_gap * magnitude:
             return solution
     raise ConvergenceError(
@@ -204,27 +200,21 @@ def _find_feasible_mixture(
 
 def _by_occupancy_program(model: MDP, constraints: _Constraints) -> ConstrainedSolution | None:
     """The policy of the optimal occupancy measure, if it attains that measure's value."""
-    if (best := best_occupancy(model, constraints.costs, constraints.limits)) is None:
+    best = best_occupancy(model, constraints.costs, constraints.limits, model.available)
+    if best is None:
         return None
-    table = policy_from_occupancy(
-        best.visits, np.where(model.terminal, -1, model.available.argmax(axis=1))
-    )
     tolerance = RELATIVE_SLACK * (np.abs(model.rewards) * best.visits).sum()
-    solution = _solution_if_feasible(
-        model, table, best.visits, constraints, best.value + tolerance, best.multipliers
-    )
+    bounded = best._replace(value=best.value + tolerance)
+    first_actions = np.where(model.terminal, -1, model.available.argmax(axis=1))
+    solution = _solution_if_feasible(model, constraints, bounded, first_actions)
     return solution if solution and abs(solution.start_value - best.value) <= tolerance else None
 
 
 def _solution_if_feasible(
-    model: MDP,
-    table: Array,
-    guess: Array,
-    constraints: _Constraints,
-    dual_bound: float,
-    multipliers: Array,
+    model: MDP, constraints: _Constraints, best: Occupancy, actions: Array
 ) -> ConstrainedSolution | None:
-    """Evaluate the (S, A) policy exactly. Returns None if it violates a constraint."""
+    """Evaluate the policy of `best`, whose value bounds the optimum. None if it is infeasible."""
+    table = policy_from_occupancy(best.visits, actions)
     score, names = InfiniteHorizonScore(table, model), constraints.names
     k, measures = len(names), list(model.measures)
     amounts = [
@@ -233,7 +223,7 @@ def _solution_if_feasible(
     # A mixed action's amounts may cancel, so the magnitudes are those of its separate actions.
     sizes = (table * np.abs(constraints.costs)).sum(axis=2)
     _, totals, _ = expected_totals(
-        score.totals, model.start, np.array([*sizes, *amounts]), guess.sum(axis=1)
+        score.totals, model.start, np.array([*sizes, *amounts]), best.visits.sum(axis=1)
     )
     magnitudes, costs, measure_totals = np.split(totals, [k, 2 * k])
     slack = RELATIVE_SLACK * np.where(np.isfinite(magnitudes), magnitudes, 0.0)
@@ -241,8 +231,8 @@ def _solution_if_feasible(
         return None
     totals_by_name = dict(zip(measures, measure_totals.tolist(), strict=True))
     totals_by_name |= zip(names, constraints.quantities(costs).tolist(), strict=True)
-    prices_by_name = {x: float(multipliers[np.array(names) == x].sum()) for x in names}
-    policy, bound = TabularPolicy(table, model=model), max(float(dual_bound - score.mean), 0.0)
+    prices_by_name = {x: float(best.multipliers[np.array(names) == x].sum()) for x in names}
+    policy, bound = TabularPolicy(table, model=model), max(float(best.value - score.mean), 0.0)
     return ConstrainedSolution(
         model, policy, score.values, score.mean, bound, totals_by_name, prices_by_name
     )

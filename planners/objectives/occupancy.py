@@ -1,6 +1,7 @@
-"""The linear program over occupancy measures, for constrained MDPs at discount 1.
+"""The linear program over occupancy measures, for small constrained MDPs.
 
-It is the fallback where column generation fails, because some multipliers give an infinite total.
+Its vertices randomise in at most one state for each constraint. At discount 1 it is also the
+fallback where column generation fails, because some multipliers give an infinite total.
 """
 
 from typing import Any, NamedTuple
@@ -9,11 +10,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from mdp._utils.arrays import Array
-from mdp.linalg.sparse_chain import reachable_from
+from mdp.linalg.sparse_chain import SparseChain, reachable_from
 from mdp.models.model import MDP
+from mdp.policies.policy import one_hot
 
-MAX_PROGRAM_STATES = 2_000
-TIGHT_TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+_MAX_STATES = 2_000
+_TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 # Amounts are kept within this many units, where the solver's tolerances still resolve one unit.
 _MAX_UNITS = 1e4
 _MAX_RESCALINGS = 5
@@ -27,37 +29,34 @@ class Occupancy(NamedTuple):
     multipliers: Array
 
 
-def best_occupancy(model: MDP, costs: Array, limits: Array) -> Occupancy | None:
-    """The best occupancy measure whose (k, S, A) costs meet the limits, or None if there is none.
+def best_occupancy(model: MDP, costs: Array, limits: Array, allowed: Array) -> Occupancy | None:
+    """The best occupancy measure of the (S, A) `allowed` actions whose costs meet the limits.
 
-    Its value is an upper bound that no policy need attain: the flow can circulate in a cycle that
-    it never enters, or stop where a policy could continue for ever without reward. A model with
-    more than MAX_PROGRAM_STATES reachable states also gives None.
+    At discount 1 its value is an upper bound that no policy need attain: the flow can circulate in
+    a cycle that it never enters, or stop where a policy could continue for ever without reward.
+    Returns None if there is no such measure, or if too many states are reachable.
     """
-    n, transitions = model.n_states, model.outcomes.matrix()
-    available = np.flatnonzero(model.available)
-    leaving = sp.csr_array(
-        (np.ones(available.size), (available // model.n_actions, available)),
-        (n, transitions.shape[0]),
-    )
-    reachable = reachable_from((leaving @ transitions)[:, :n], model.start > 0) & ~model.terminal
-    if not 0 < np.count_nonzero(reachable) <= MAX_PROGRAM_STATES:
+    n, graph = model.n_states, SparseChain.of_policy(model.outcomes, 1.0 * allowed).transitions
+    states = reachable_from(graph, model.start > 0) & allowed.any(axis=1)
+    if not 0 < np.count_nonzero(states) <= _MAX_STATES:
         return None
-    pairs = available[reachable[available // model.n_actions]]
-    stop_variables = sp.eye_array(n, format="csc")[
-        :, np.flatnonzero(_free_traps(model, costs, reachable))
-    ]
-    flow = sp.hstack(
-        [leaving[:, pairs] - transitions[pairs][:, :n].T, stop_variables], format="csr"
-    )
+    pairs, identity = np.flatnonzero(allowed & states[:, None]), sp.eye_array(n, format="csr")
+    flow = identity[pairs // model.n_actions] - model.discount * model.outcomes.matrix()[pairs, :n]
+    stops = identity[_free_traps(model, costs, states & (model.discount == 1))]
     amounts = np.array([model.rewards, *costs]).reshape(1 + len(costs), -1)[:, pairs]
-    amounts = np.pad(amounts, ((0, 0), (0, stop_variables.shape[1])))
-    solved = _solve_scaled(amounts, limits, flow[np.flatnonzero(reachable)], model.start[reachable])
-    if solved is None:
+    amounts = np.pad(amounts, ((0, 0), (0, stops.shape[0])))
+    flow = sp.vstack([flow, stops], format="csr")[:, states].T
+    if (solved := _solve_scaled(amounts, limits, flow, model.start[states])) is None:
         return None
-    visits = np.zeros(model.available.shape)
+    visits = np.zeros(allowed.shape)
     visits.flat[pairs] = solved.visits[: pairs.size]
     return solved._replace(visits=visits)
+
+
+def policy_from_occupancy(visits: Array, actions: Array) -> Array:
+    """The (S, A) policy with this occupancy measure. In unvisited states it takes `actions`."""
+    totals = visits.sum(axis=1, keepdims=True)
+    return np.divide(visits, totals, out=one_hot(actions, visits.shape[1]), where=totals > 0)
 
 
 def _solve_scaled(amounts: Array, limits: Array, flow: Any, start: Array) -> Occupancy | None:
@@ -74,7 +73,7 @@ def _solve_scaled(amounts: Array, limits: Array, flow: Any, start: Array) -> Occ
     for _ in range(_MAX_RESCALINGS):
         # Reducing a huge penalty can only raise the optimum, which remains an upper bound.
         objective = -(rewards / reward_unit).clip(min=-_MAX_UNITS)
-        result = linprog(objective, *rows, method="highs-ds", options=TIGHT_TOLERANCES)
+        result = linprog(objective, *rows, method="highs-ds", options=_TOLERANCES)
         if not result.success:
             return None
         collected = np.abs(rewards[result.x > 0]).max(initial=0) or np.abs(rewards).min(

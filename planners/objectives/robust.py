@@ -8,11 +8,11 @@ import numpy as np
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError
-from mdp.linalg.total_reward import TotalReward, expectation
+from mdp.linalg.total_reward import TotalReward
 from mdp.models.model import MDP
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.graphs import TransitionGraph
-from planners.exact.greedy import check_model
+from planners.exact.greedy import check_model, tabular_policy
 from planners.exact.solve import solve
 from planners.exact.sparse_model import SparseModel, at_policy, policy_hash
 from planners.objectives.uncertainty_sets import UncertaintySet, WorstCase, confidence_set, l1_ball
@@ -82,40 +82,39 @@ def robust(
         raise ValueError("reward_range goes with confidence: a radius leaves the rewards alone")
     else:
         uncertainty = l1_ball(model, radius)
-    if not uncertainty.budgets.any():
-        best = solve(model)
-        error_bound = 3 * best.error_bound
-        values = frozen(best.values - 2 * best.error_bounds)
-        start_value = expectation(model.start, values)
-        return RobustSolution(
-            model, values, best.policy, uncertainty.assumptions, error_bound, start_value
+    if uncertainty.budgets.any():
+        values, pairs = _robust_policy_iteration(uncertainty)
+        guaranteed, policy = (
+            _guaranteed_values(uncertainty, values, pairs),
+            tabular_policy(pairs, model),
         )
-
-    sparse = SparseModel.of(model)
-    values, policy = _robust_policy_iteration(uncertainty, sparse)
-    guaranteed = _guaranteed_values(uncertainty, sparse, values, policy)
-    error_bound = np.inf
-    if uncertainty.contraction < 1:
-        worst_case = uncertainty.worst_case(values)
-        residuals = worst_case.q + _rounding_errors(sparse, worst_case) - values[sparse.pair_states]
-        error_bound = residuals.max(initial=0.0) / (1 - uncertainty.contraction)
-        error_bound = float(error_bound + (values - guaranteed).max())
-    actions = np.where(policy >= 0, policy % model.n_actions, -1)
+        bound = _optimum_gap(uncertainty, values) + float((values - guaranteed).max())
+    else:
+        best = solve(model)
+        guaranteed, policy, bound = (
+            best.values - 2 * best.error_bounds,
+            best.policy,
+            3 * best.error_bound,
+        )
+    start_value = uncertainty.worst_start_value(guaranteed)
     return RobustSolution(
-        model,
-        frozen(guaranteed),
-        TabularPolicy(actions, model=model),
-        uncertainty.assumptions,
-        error_bound,
-        uncertainty.worst_start_value(guaranteed),
+        model, frozen(guaranteed), policy, uncertainty.assumptions, bound, start_value
     )
 
 
-def _robust_policy_iteration(
-    uncertainty: UncertaintySet, sparse: SparseModel
-) -> tuple[Array, Array]:
+def _optimum_gap(uncertainty: UncertaintySet, values: Array) -> float:
+    """A bound on how far any policy's guarantee exceeds `values`, from the Bellman residual."""
+    if uncertainty.contraction == 1:
+        return np.inf
+    worst_case = uncertainty.worst_case(values)
+    residuals = worst_case.q + worst_case.errors - values[uncertainty.sparse.pair_states]
+    return float(residuals.max(initial=0.0) / (1 - uncertainty.contraction))
+
+
+def _robust_policy_iteration(uncertainty: UncertaintySet) -> tuple[Array, Array]:
     """Strategy iteration (Hoffman and Karp 1966), from a few sweeps of value iteration."""
-    values, seen = np.zeros(sparse.n_states), set()
+    sparse, seen = uncertainty.sparse, set()
+    values = np.zeros(sparse.n_states)
     for _ in range(_FIRST_SWEEPS):
         policy = sparse.argmax(q := uncertainty.worst_case(values).q)
         values = at_policy(q, policy)
@@ -127,7 +126,10 @@ def _robust_policy_iteration(
             evaluated, policy = policy, _improve(sparse, policy, worst_case, values)
             progress.update()
     if not is_finite:
-        raise _nontermination_error()
+        raise ConvergenceError(
+            "nothing can be guaranteed at discount 1, since the worst case can prolong an episode "
+            "for ever, with an infinite total reward: use a discount below 1, or a smaller radius"
+        )
     return values, evaluated
 
 
@@ -144,7 +146,7 @@ def _evaluate(
         if not (is_finite := bool(np.isfinite(values).all())):
             values = TotalReward(chain, _NEARLY_ONE).values()
         worst_case = worst_case.uncertainty.worst_case(values)
-        ties = _TIE_ROUNDINGS * at_policy(_rounding_errors(sparse, worst_case), policy)
+        ties = _TIE_ROUNDINGS * at_policy(worst_case.errors, policy)
         if (values - at_policy(worst_case.q, policy) <= ties).all():
             return values, worst_case, is_finite
         if iteration and (values >= previous - ties).all():
@@ -154,7 +156,7 @@ def _evaluate(
 
 def _improve(sparse: SparseModel, policy: Array, worst_case: WorstCase, values: Array) -> Array:
     """The greedy policy. A state keeps its action unless another is better beyond rounding."""
-    ties = _TIE_ROUNDINGS * _rounding_errors(sparse, worst_case)
+    ties = _TIE_ROUNDINGS * worst_case.errors
     lower, upper = worst_case.q - ties, worst_case.q + ties
     greedy = sparse.argmax(lower)
     improved = np.where(at_policy(lower, greedy) > at_policy(upper, policy), greedy, policy)
@@ -168,9 +170,7 @@ def _improve(sparse: SparseModel, policy: Array, worst_case: WorstCase, values: 
     return np.where(waiting >= 0, waiting, policy)
 
 
-def _guaranteed_values(
-    uncertainty: UncertaintySet, sparse: SparseModel, values: Array, policy: Array
-) -> Array:
+def _guaranteed_values(uncertainty: UncertaintySet, values: Array, policy: Array) -> Array:
     """Lower a policy's computed values by their error, so that they are a guarantee.
 
     Each state is lowered by the errors that accumulate from it in the worst case, so a huge value
@@ -179,27 +179,15 @@ def _guaranteed_values(
     """
 
     def shortfalls(values: Array, worst_case: WorstCase) -> Array:
-        lower = worst_case.q - _rounding_errors(sparse, worst_case)
+        lower = worst_case.q - worst_case.errors
         return np.maximum(values - at_policy(lower, policy), 0.0)
 
     worst_case = uncertainty.worst_case(values)
     errors = shortfalls(values, worst_case)
-    chain = TotalReward(worst_case.chain(policy), sparse.discount)
+    chain = TotalReward(worst_case.chain(policy), uncertainty.model.discount)
     lowered = values - 4 * chain.accumulate(errors).clip(min=0)
     if uncertainty.contraction == 1:
         return lowered
     remaining = shortfalls(lowered, uncertainty.worst_case(lowered))
     steps = (policy >= 0) / (1 - uncertainty.contraction)
     return np.maximum(values - steps * errors.max(), lowered - steps * remaining.max())
-
-
-def _rounding_errors(sparse: SparseModel, worst_case: WorstCase) -> Array:
-    """For each pair, a bound on the rounding error of moving its probability and of its Q value."""
-    return 4 * sparse.relative_error * worst_case.sizes
-
-
-def _nontermination_error() -> ConvergenceError:
-    return ConvergenceError(
-        "nothing can be guaranteed at discount 1, since the worst case can prolong an episode for "
-        "ever, with an infinite total reward: use a discount below 1, or a smaller radius"
-    )

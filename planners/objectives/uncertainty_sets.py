@@ -1,21 +1,22 @@
 """L1 uncertainty sets around a model's transitions, and their worst case for given values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from mdp._utils.arrays import Array, frozen, sparse_rows
+from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_fraction, check_number
-from mdp._utils.kernels import inner_kernel, kernel, signed
+from mdp._utils.kernels import kernel, signed
 from mdp.builders.estimated import EstimatedMDP
 from mdp.errors import ConvergenceError
 from mdp.linalg.sparse_chain import SparseChain
 from mdp.models.arguments import read_numbers
 from mdp.models.matching import by_label
 from mdp.models.model import MDP
+from planners.exact.sparse_model import SparseModel, at_policy
 
 _SHORT_ROW = 32
 
@@ -44,6 +45,11 @@ class UncertaintySet:
     start_budgets: tuple[float, float] = (0.0, 0.0)
 
     @cached_property
+    def sparse(self) -> SparseModel:
+        """The nominal model."""
+        return SparseModel.of(self.model)
+
+    @cached_property
     def contraction(self) -> float:
         """The factor by which a robust Bellman backup shrinks an error."""
         if self.min_terminal_value > 0 or self.rewards.min() < 0:
@@ -65,8 +71,7 @@ class UncertaintySet:
         )
         returns = self.rewards + model.discount * np.append(values, 0.0)[outcomes.successors]
         kept = outcomes.probabilities.copy()
-        moved = np.zeros(len(worst_returns))
-        q = np.empty(len(worst_returns))
+        moved, q = np.zeros((2, len(worst_returns)))
         budgets = self.budgets, self.unseen_budgets
         _move_probability(outcomes.indptr, returns, worst_returns, *budgets, kept, moved, q)
         sizes = (
@@ -74,9 +79,9 @@ class UncertaintySet:
             + outcomes.matrix() @ np.append(np.abs(values), 0.0)
             + moved * (np.abs(moved_rewards) + np.abs(worst_returns))
         )
-        return WorstCase(
-            self, q, sizes, kept, moved, model.n_states if terminates else worst, moved_rewards
-        )
+        errors = 4 * self.sparse.relative_error * sizes
+        worst = model.n_states if terminates else worst
+        return WorstCase(self, q, errors, kept, moved, worst, moved_rewards)
 
     def worst_start_value(self, values: Array) -> float:
         """The smallest expectation of `values` under any start distribution of the set."""
@@ -111,21 +116,25 @@ def _move_probability(
     This greedy rule is the exact minimiser over an L1 ball (Strehl and Littman 2008). What
     exceeds the unseen budget goes to the worst of the pair's own outcomes instead.
     """
+    order = np.empty(0, np.int64)
     for pair in range(len(worst_returns)):
         first, stop = signed(indptr[pair]), signed(indptr[pair + 1])
         # Searching a short row for its best outcome is faster than sorting it.
-        if stop - first <= _SHORT_ROW:
-            for _ in range(stop - first):
-                best = first
-                for outcome in range(first + 1, stop):
-                    if kept[best] == 0 or (kept[outcome] > 0 and returns[outcome] > returns[best]):
-                        best = outcome
-                if _move_outcome(best, pair, returns, worst_returns, budgets, kept, moved):
-                    break
-        else:
-            for outcome in first + np.argsort(-returns[first:stop]):
-                if _move_outcome(outcome, pair, returns, worst_returns, budgets, kept, moved):
-                    break
+        is_short = stop - first <= _SHORT_ROW
+        if not is_short:
+            order = first + np.argsort(-returns[first:stop])
+        for rank in range(stop - first):
+            best = first if is_short else order[rank]
+            for outcome in range(first + 1, stop if is_short else first):
+                if kept[best] == 0 or (kept[outcome] > 0 and returns[outcome] > returns[best]):
+                    best = outcome
+            if returns[best] <= worst_returns[pair]:
+                break
+            taken = max(0.0, min(kept[best], budgets[pair] - moved[pair]))
+            kept[best] -= taken
+            moved[pair] += taken
+            if kept[best] > 0:
+                break
         if moved[pair] > unseen_budgets[pair]:
             kept[first + returns[first:stop].argmin()] += moved[pair] - unseen_budgets[pair]
             moved[pair] = unseen_budgets[pair]
@@ -135,35 +144,16 @@ def _move_probability(
         q[pair] = total if stop > first else -np.inf
 
 
-@inner_kernel
-def _move_outcome(
-    outcome: int,
-    pair: int,
-    returns: Array,
-    worst_returns: Array,
-    budgets: Array,
-    kept: Array,
-    moved: Array,
-) -> bool:
-    """Move what the budget allows of one outcome. Returns whether the pair is finished."""
-    if returns[outcome] <= worst_returns[pair]:
-        return True
-    taken = max(0.0, min(kept[outcome], budgets[pair] - moved[pair]))
-    kept[outcome] -= taken
-    moved[pair] += taken
-    return bool(kept[outcome] > 0)
-
-
 @dataclass(frozen=True)
 class WorstCase:
     """Outcomes have the probabilities `kept`, and each pair's rest is `moved` to state `worst`.
 
-    `sizes` has the sum of the absolute terms of each Q value, which sets its rounding error.
+    `errors` bounds the rounding error of each Q value, that of moving probability included.
     """
 
     uncertainty: UncertaintySet
     q: Array
-    sizes: Array
+    errors: Array
     kept: Array
     moved: Array
     worst: int
@@ -171,23 +161,16 @@ class WorstCase:
 
     def chain(self, policy: Array) -> SparseChain:
         """The Markov chain of a policy, given as pair indices."""
-        outcomes, n = self.uncertainty.model.outcomes, len(policy)
-        nonterminal = np.flatnonzero(policy >= 0)
-        chosen = sp.csr_array(
-            (np.ones(len(nonterminal)), (nonterminal, policy[nonterminal])), (n, len(self.q))
+        model, n = self.uncertainty.model, len(policy)
+        kept = replace(self.uncertainty.sparse, probabilities=self.kept).chain(policy).rows()
+        moved = at_policy(self.moved, policy), np.full(n, self.worst), np.arange(n + 1)
+        rows = kept + sp.csr_array(moved, kept.shape)
+        rewards = np.bincount(
+            model.outcomes.pairs(), self.kept * self.uncertainty.rewards, len(self.q)
         )
-        moved = chosen @ self.moved
-        to_worst = sp.csr_array((moved, (np.arange(n), np.full(n, self.worst))), (n, n + 1))
-        rows = (
-            chosen @ sparse_rows(outcomes.indptr, outcomes.successors, self.kept, n + 1) + to_worst
+        return SparseChain.of_rows(
+            rows, at_policy(rewards + self.moved * self.moved_rewards, policy)
         )
-        rows.eliminate_zeros()
-        kept_rewards = np.bincount(
-            outcomes.pairs(), self.kept * self.uncertainty.rewards, len(self.q)
-        )
-        rewards = chosen @ (kept_rewards + self.moved * self.moved_rewards)
-        parts = rows.indptr.astype(np.int32), rows.indices.astype(np.int32), rows.data
-        return SparseChain.of_rows(sparse_rows(*parts, n + 1), rewards)
 
 
 def l1_ball(model: MDP, radius: Any) -> UncertaintySet:
