@@ -71,9 +71,8 @@ def _results_by_final_reward(moves: _PairingOutcomes, totals: TotalReward, start
     visits = totals.accumulate(start, transposed=True).clip(min=0)
     decided = np.append(totals.recurrent | ~np.isin(np.arange(start.size), moves.states), True)
     last = decided[moves.successors]
-    results = _result_probabilities(
-        moves.rewards[last], (visits[moves.states] * moves.probabilities)[last]
-    )
+    frequencies = visits[moves.states] * moves.probabilities
+    results = _result_probabilities(moves.rewards[last], frequencies[last])
     results[1] += start[decided[:-1]].sum()
     return results
 
@@ -99,10 +98,8 @@ def _results_by_running_score(moves: _PairingOutcomes, totals: TotalReward, star
         keys = (states + 1j * rounded)[undecided]
         _, kept, merged = np.unique(keys, return_index=True, return_inverse=True)
         states, scores = states[undecided][kept], scores[undecided][kept]
-        probabilities, counts = (
-            np.bincount(merged, probabilities[undecided]),
-            offsets[states + 1] - offsets[states],
-        )
+        probabilities = np.bincount(merged, probabilities[undecided])
+        counts = offsets[states + 1] - offsets[states]
         if (work := work + counts.sum() + _WORK_PER_MOVE) > _MAX_WORK:
             return np.full(3, np.nan)
         taken = np.arange(counts.sum()) + np.repeat(offsets[states + 1] - counts.cumsum(), counts)

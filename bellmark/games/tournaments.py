@@ -83,7 +83,7 @@ class Tournament(Tabulated):
         if steps.isna().all():
             del columns["steps"]
         parts = [
-            f"{self._title}: {count} entrants, every pair from both seats, exactly",
+            f"{self._title}: {count} entrants, an exact round robin from both seats",
             align_columns([list(columns), *zip(*columns.values(), strict=True)], left=2),
             "The first player's wins / draws / losses. The row moves first:",
         ]
@@ -205,9 +205,7 @@ def open_entrant(entrant: Any, game: Game, solution: Callable[[], GameSolution])
 
 
 def _is_file(entrant: Any) -> bool:
-    return isinstance(entrant, os.PathLike) or (
-        isinstance(entrant, str) and entrant not in BUILT_IN_ENTRANTS
-    )
+    return isinstance(entrant, str | os.PathLike) and entrant not in BUILT_IN_ENTRANTS
 
 
 def _training_steps(entrant: Any) -> int | None:

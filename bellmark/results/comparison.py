@@ -151,21 +151,21 @@ class Sweep(_ResultTables):
         """The finished runs, with their line as `method`, and their point's place and interval."""
         import pandas as pd
 
-        points, names = {}, ["method", "swept_value", metric, *charts.INTERVAL_COLUMNS]
+        points = {}
         for cell, part in zip(self._grid.cells, self.comparisons, strict=True):
             texts = self._grid.texts(cell)
             x = self._grid.entry(against, texts.pop(against))
-            finished = part.runs[part.runs["error"] == ""]
-            for method, runs in finished.groupby("method", sort=False):
+            for method, runs in part.runs[part.runs["error"] == ""].groupby("method", sort=False):
                 own = {k.rpartition(".")[2]: v for k, v in texts.items() if applies_to(k, method)}
                 if own and method == "random":
                     continue
                 line = f"{method}: {format_settings(own)}" if own else method
                 scores = runs.reindex(columns=[metric])[metric].astype(float).to_numpy()
                 _, low, high = map(float, part._intervals(method, metric, scores))
-                points[line, x] = dict(zip(names, (line, x, scores, low, high), strict=True))
-        empty = [pd.DataFrame(columns=names, dtype=float)]
-        return pd.concat(list(map(pd.DataFrame, points.values())) or empty, ignore_index=True)
+                points[line, x] = [(line, x, score, low, high) for score in scores]
+        columns = ["method", "swept_value", metric, *charts.INTERVAL_COLUMNS]
+        rows = [row for point in points.values() for row in point]
+        return pd.DataFrame(rows, columns=columns, dtype=None if rows else float)
 
 
 def build_comparison(records: RunRecords, notes: Iterable[str], report: Path | None) -> Comparison:

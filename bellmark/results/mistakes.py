@@ -28,8 +28,9 @@ AnySolution = Solution | HorizonSolution | GameSolution
 
 def costliest_states(solution: AnySolution, table: Array, blame: Array) -> TextTable:
     """The states with the most blame, with the action taken under `table` and the best one."""
-    model, total, states = _model_of(solution), blame.sum(), _costliest(blame, STATES_LISTED)
-    best, when = best_actions(solution, table)
+    model = solution.game.model if isinstance(solution, GameSolution) else solution.model
+    total, states = blame.sum(), _costliest(blame, STATES_LISTED)
+    best, when = _best_actions(solution, model, table)
     rows = [
         [
             name,
@@ -48,13 +49,12 @@ def _costliest(blame: Array, count: int) -> list[int]:
     return [s for s in np.argsort(-blame, kind="stable")[:count].tolist() if blame[s] > 0]
 
 
-def best_actions(solution: AnySolution, table: Array) -> tuple[Array, list[str]]:
+def _best_actions(solution: AnySolution, model: MDP, table: Array) -> tuple[Array, list[str]]:
     """The (S, A) mask of the actions to recommend, and for each state any words on when.
 
     At discount 1 a self-loop can tie with the best action, so only the solution's policy is
     recommended. Within a horizon, that is at the step at which `table` loses most in the state.
     """
-    model = _model_of(solution)
     actions, when = solution.policy.actions, [""] * model.n_states
     if isinstance(solution, HorizonSolution):
         steps = _costliest_steps(solution, table)
@@ -74,10 +74,6 @@ def _costliest_steps(solution: HorizonSolution, table: Array) -> Array:
         losses = model.discount**step * distribution * gaps
         steps[losses > largest], largest = step, np.maximum(largest, losses)
     return steps.astype(int)
-
-
-def _model_of(solution: AnySolution) -> MDP:
-    return solution.game.model if isinstance(solution, GameSolution) else solution.model
 
 
 def _action_names(model: MDP, weights: Array) -> str:
@@ -108,7 +104,7 @@ def costliest_scenes(
     frames, words = render_states(solution.model, _costliest(blame, _STATES_SHOWN))
     if not frames:
         return
-    best, when = best_actions(solution, table)
+    best, when = _best_actions(solution, solution.model, table)
     names = [
         f"{words[label]} ({label})" if label in words else str(label)
         for label in solution.model.action_labels

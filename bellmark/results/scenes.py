@@ -63,10 +63,8 @@ def _lead_to(target: int, env: Env, model: MDP, source: EnvSource) -> bool:
             label = observation if source.state is None else source.state(env)
             if (state := model.state_labels.find(as_label(label))) == target:
                 return True
-            if (
-                state is None or guide.values[state] <= guide.error_bound
-            ):  # It cannot reach the target.
-                break
+            if state is None or guide.values[state] <= guide.error_bound:
+                break  # The target cannot be reached from here.
             action = model.action_labels[guide.policy.actions[state]]
             action = np.array(action, env.action_space.dtype) if env.action_space.shape else action
             observation, _, terminated, truncated, _ = env.step(action)

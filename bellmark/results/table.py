@@ -29,6 +29,8 @@ _LAST_COLUMNS = ("iterations", "steps", "seconds", "score")
 _MEANINGS = {
     "value": "the expected return from the start",
     "regret": "the optimum minus the value",
+    "optimal": "the seeds whose policy is optimal",
+    "truncated": "the episodes that reached the time limit",
     "true value": "the 95% interval for the model's sampling error, averaged over seeds",
     "at most": "the regret against the optimum's upper bound, where regret is against its lower",
     formatting.FULLY_OBSERVABLE: "the regret against the optimum of the fully observable MDP",
@@ -71,16 +73,14 @@ def sweep_table(grid: Grid, subtitle: list[str], tables: Sequence[TextTable]) ->
     header.sort(key=lambda name: _LAST_COLUMNS.index(name) if name in _LAST_COLUMNS else -1)
     rows: dict[Any, dict[Any, list[str]]] = {}
     for cell, table in zip(grid.cells, tables, strict=True):
+        texts, is_grid = grid.texts(cell), len(cell) > 1
+        shared = tuple(text for key, text in texts.items() if not (is_grid and method_of(key)))
         for row in table.rows:
             # On a grid, a method is not repeated for each setting of another.
-            names = tuple(
-                text if len(cell) == 1 or applies_to(key, row[0]) else MISSING
-                for key, text in grid.texts(cell).items()
-            )
-            by_heading = dict(zip(table.header, row, strict=True))
-            shared = tuple(text for key, text in grid.texts(cell).items() if not method_of(key))
-            group = rows.setdefault((cell if len(cell) == 1 else shared, row[0]), {})
-            group[names] = [*names, *(by_heading.get(name, MISSING) for name in header)]
+            names = [MISSING if is_grid and not applies_to(x, row[0]) else texts[x] for x in texts]
+            cells = dict(zip(table.header, row, strict=True))
+            group = rows.setdefault((shared, row[0]), {})
+            group[tuple(names)] = [*names, *(cells.get(name, MISSING) for name in header)]
 
     def sentences(of: Callable[[TextTable], Sequence[str]]) -> list[str]:
         """Each sentence once, with the cells that it holds for unless that is all of them.

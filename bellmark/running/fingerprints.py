@@ -101,13 +101,11 @@ def _parts(root: Any, skip_unreadable: bool, nested_sets: int = 3) -> Iterator[A
     while stack:
         subject = stack.pop()
         kind = type(subject)
-        if kind in _PRIMITIVES or (
-            kind in (list, tuple) and _PRIMITIVES.issuperset(map(type, subject))
-        ):
+        is_flat = kind in (list, tuple) and _PRIMITIVES.issuperset(map(type, subject))
+        is_numeric = kind is np.ndarray and not subject.dtype.hasobject
+        if kind in _PRIMITIVES or is_flat:
             yield repr(subject)
-        elif isinstance(subject, np.generic) or (
-            kind is np.ndarray and not subject.dtype.hasobject
-        ):
+        elif is_numeric or isinstance(subject, np.generic):
             yield f"{kind.__name__} {subject.dtype}{subject.shape}"
             yield np.ascontiguousarray(subject).reshape(-1).view(np.uint8)
         elif id(subject) in seen:
@@ -171,13 +169,9 @@ def _contents(subject: Any) -> list[Any]:
         # A field that is added later changes the digest only of what uses it.
         names = (x.name for x in dataclasses.fields(subject) if x.metadata.get("digest", True))
         fields = {name: getattr(subject, name) for name in names}
-        return [(name, value) for name, value in sorted(fields.items()) if not is_unused(value)]
+        empty = {k for k, x in fields.items() if x is None or (isinstance(x, Mapping) and not x)}
+        return [(name, fields[name]) for name in sorted(fields.keys() - empty)]
     return _reduce(subject)
-
-
-def is_unused(value: Any) -> bool:
-    """Whether an optional field holds nothing."""
-    return value is None or (isinstance(value, Mapping) and not value)
 
 
 def _reduce(subject: Any) -> list[Any]:
@@ -324,14 +318,8 @@ def problem_identity(problem: Any, facts: dict[str, Any]) -> Identity:
     if isinstance(problem, MDP):
         return Identity.of(facts, problem)
     if isinstance(problem, POMDP):
-        return Identity.of(
-            facts,
-            [
-                problem.model,
-                problem.observation_labels,
-                [(x.data, x.indices.astype(int), x.indptr.astype(int)) for x in problem._matrices],
-            ],
-        )
+        sensor = [(x.data, x.indices.astype(int), x.indptr.astype(int)) for x in problem._matrices]
+        return Identity.of(facts, [problem.model, problem.observation_labels, sensor])
     return Identity(facts, _env_digest(problem))
 
 
