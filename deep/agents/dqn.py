@@ -27,6 +27,7 @@ from mdp.training.schedules import Schedule, ScheduleLike
 
 # How fully prioritised replay's importance weights undo its bias (beta, in Schaul et al.).
 IMPORTANCE_CORRECTION = Schedule.linear(0.4, 1)
+_PROGRESS = Schedule.linear(0, 1)
 
 
 @settings
@@ -176,6 +177,7 @@ class DQN(DeepAgent):
             return self.replay.sample(self.batch_size, self.streams, self.n_step, self.discount)
         indices, cutter = self.replay.draw(self.batch_size, self.streams), self.additions.cutter
         assert cutter is not None
+        cutter.adapt(self._now(_PROGRESS), self.discount)
         lengths = cutter.lengths(indices, self.network.predict, self.n_step, self.discount)
         return self.replay.tensors(self.replay.batch(indices, lengths, self.discount))
 
@@ -198,7 +200,9 @@ class DQN(DeepAgent):
             self.buffer_size, self.collector.columns(), self.network, self.scale_rewards
         )
         self.buffer_size = self.replay.capacity
-        self.additions = Additions(self._resolved, self.collector, TraceCutter(self.replay))
+        reduces_noise = self.network.looks_up and not self._changed("step_size", "dense_share")
+        cutter = TraceCutter(self.replay, self.optimizer, reduces_noise)
+        self.additions = Additions(self._resolved, self.collector, cutter)
         return self.network
 
     def _additions(self) -> list[str]:

@@ -44,7 +44,7 @@ class WorkerEnvs:
     def __init__(self, problem: Problem, count: int, workers: int) -> None:
         if workers > count:
             raise ValueError(f"{workers} workers need at least as many envs, not envs={count}.")
-        factory = _portable(problem.factory())
+        factory = portable(problem.factory())
         shares = [len(range(worker, count, workers)) for worker in range(workers)]
         setups = [cloudpickle.dumps(partial(_serve_envs, factory, share)) for share in shares]
         self.workers: list[WorkerProcess] = []
@@ -77,7 +77,7 @@ class WorkerEnvs:
         self.steppers[index].record_reset(observation, info)
 
 
-def _portable(problem: Any) -> Any:
+def portable(problem: Any) -> Any:
     """Replace an id by its spec, since a worker has not run the user's `gym.register`."""
     spec = gym.registry.get(problem) if isinstance(problem, str) else None
     if spec is not None and isinstance(spec.entry_point, str):

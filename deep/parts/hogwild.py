@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
-import gymnasium as gym
 import numpy as np
 import torch
 
+from deep.collectors.env_copies import portable
 from deep.parts.state import Stateful
 from mdp._utils.arrays import Array
 from mdp._utils.processes import WorkerProcess, stop_workers
@@ -190,9 +190,7 @@ class HogwildWorkers:
                 )
 
     def _start(self, agent: Any) -> None:
-        problem = agent._resolved.factory()
-        if isinstance(problem, str):  # An id that the user registered is known only here.
-            problem = gym.registry.get(problem, problem)
+        problem = portable(agent._resolved.factory())
         kind: Callable[..., Any] = type(agent)
         settings = agent._settings() | {"encoder": agent.encoder}
         try:

@@ -72,13 +72,13 @@ class Adam(Optimizer):
     every output. So the dense layers' learning rate is scaled by `dense_share`.
     """
 
-    saved, per_seed = ("updates", "mean", "square"), ("mean", "square")
+    saved, per_seed = ("updates", "mean", "square"), ("mean", "square", "dense_share")
 
     def __init__(
         self, network: Network, max_norm: float | None = None, dense_share: float = 1.0
     ) -> None:
         super().__init__(network, max_norm)
-        self.dense_share = dense_share
+        self.dense_share = np.array(dense_share)
         self.embedded = math.prod(network.shapes[0]) if network.looks_up else 0
         self.mean = torch.zeros_like(network.weights)
         self.square = torch.zeros_like(network.weights)
@@ -88,12 +88,12 @@ class Adam(Optimizer):
         root = math.sqrt(1 - BETA2**self.updates)
         rate, epsilon = step_size * root / (1 - BETA1**self.updates), EPSILON * root
         flats: Any = self.network.weights, gradient, self.mean, self.square
-        rates: Any = self.embedded, rate, self.dense_share * rate, epsilon
+        rates: Any = self.embedded, rate, epsilon
         if gradient.is_cpu:
             flats = [by_seed(flat.numpy()) for flat in flats]
-            adam_kernel(*flats, *rates)
+            adam_kernel(*flats, self.dense_share.ravel(), *rates)  # type: ignore[call-arg]
         else:
-            adam_tensors(*flats, *rates)
+            adam_tensors(*flats, self.network.tensor(self.dense_share), *rates)  # type: ignore[call-arg]
 
 
 def adam_tensors(
@@ -101,20 +101,20 @@ def adam_tensors(
     gradient: Tensor,
     mean: Tensor,
     square: Tensor,
+    dense_shares: Tensor,
     embedded: int,
     rate: float,
-    dense_rate: float,
     epsilon: float,
 ) -> None:
     """m and v average g and g^2; then weights -= rate x m / (sqrt(v) + epsilon).
 
-    The weights after the first `embedded` have `dense_rate`.
+    The weights after the first `embedded` move by their seed's share of that.
     """
     mean.lerp_(gradient, 1 - BETA1)
     square.lerp_(gradient.square(), 1 - BETA2)
     steps = mean / (square.sqrt() + epsilon)
-    weights[..., :embedded] -= rate * steps[..., :embedded]
-    weights[..., embedded:] -= dense_rate * steps[..., embedded:]
+    steps[..., embedded:] *= dense_shares[..., None]
+    weights -= rate * steps
 
 
 @kernel
@@ -123,26 +123,27 @@ def adam_kernel(
     gradients: Array,
     means: Array,
     squares: Array,
+    dense_shares: Array,
     embedded: int,
     rate: float,
-    dense_rate: float,
     epsilon: float,
 ) -> None:
     """`adam_tensors` for the CPU, in one pass over each seed's row."""
     for seed in range(len(weights)):
         weight, gradient, mean, square = weights[seed], gradients[seed], means[seed], squares[seed]
+        dense_rate = single(dense_shares[seed] * rate)
         for i in range(len(weight)):
             m = mean[i] + single(1 - BETA1) * (gradient[i] - mean[i])
             v = square[i] + single(1 - BETA2) * (gradient[i] * gradient[i] - square[i])
             # With no gradient the moments would decay to subnormal numbers, which are very slow.
             mean[i] = m if abs(m) > single(1e-30) else single(0)
             square[i] = v if v > single(1e-30) else single(0)
-            own_rate = single(rate) if i < embedded else single(dense_rate)
+            own_rate = single(rate) if i < embedded else dense_rate
             weight[i] -= own_rate * m / (np.sqrt(v) + single(epsilon))
 
 
 class RMSProp(Optimizer):
-    """v averages g^2; then weights -= step_size x g / sqrt(v). For the CPU.
+    """v averages g^2; then weights -= step_size x g / sqrt(v).
 
     The v that a step divides by holds that step's own gradient, so the step is bounded whatever
     other processes write meanwhile. Adam's is not: a race can desynchronise its two moments.
@@ -156,16 +157,12 @@ class RMSProp(Optimizer):
 
     def _apply(self, gradient: Tensor, step_size: float) -> None:
         root = math.sqrt(1 - BETA2**self.updates)  # v starts at 0, and this undoes that bias.
-        flats = self.network.weights.numpy(), gradient.numpy(), self.square.numpy()
-        _rmsprop(*flats, step_size * root, EPSILON * root)
-
-
-@kernel
-def _rmsprop(weights: Array, gradient: Array, square: Array, rate: float, floor: float) -> None:
-    for i in range(len(weights)):
-        v = single(BETA2) * square[i] + single(1 - BETA2) * gradient[i] * gradient[i]
-        square[i] = v if v > single(1e-30) else single(0)  # Subnormal numbers are very slow.
-        weights[i] -= single(rate) * gradient[i] / (np.sqrt(v) + single(floor))
+        # Subnormal numbers are very slow.
+        square = self.square.lerp(gradient.square(), 1 - BETA2).clamp_(min=1e-30)
+        self.square.copy_(square)
+        self.network.weights.addcdiv_(
+            gradient, square.sqrt_() + EPSILON * root, value=-step_size * root
+        )
 
 
 class Langevin(Optimizer):
@@ -196,12 +193,11 @@ def optimizer_step(losses: Tensor, *steps: tuple[Optimizer, float]) -> Any:
     In a batch of seeds each has its own mean, and the gradient of their sum holds each one's own.
     Only these networks' gradients are computed, and none is kept between calls.
     """
-    # Starting from the mean's own gradient saves torch two operations in each direction.
-    by_losses = torch.full_like(losses, 1 / losses.shape[-1])
-    means = losses.detach().cpu().numpy().sum(axis=-1, dtype=np.float64) / losses.shape[-1]
-    require_finite(float(means.sum()), "loss")
+    means = losses.mean(dim=-1)
+    total = means.sum() if means.ndim else means
+    require_finite(total.item(), "loss")
     parameters = [each for optimizer, _ in steps for each in optimizer.network.parameters]
-    gradients = iter(torch.autograd.grad(losses, parameters, by_losses, materialize_grads=True))
+    gradients = iter(torch.autograd.grad(total, parameters, materialize_grads=True))
     for optimizer, step_size in steps:
         gradient, *of_encoder = (next(gradients) for _ in optimizer.network.parameters)
         if of_encoder:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from deep.parts.buffers import Transitions
+from deep.parts.optimizers import Adam
 from deep.parts.replay import Replay
-from deep.parts.state import Stateful, by_seed
+from deep.parts.state import Stateful, by_seed, held_by
 from deep.rules import greedy
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel
 
-CHECK_EVERY = 100
+CHECK_EVERY, SLOWED_SHARE, HIGHEST_DISCOUNT = 100, 1 / 30, 0.99
 
 
 class TraceCutter(Stateful):
@@ -23,12 +25,34 @@ class TraceCutter(Stateful):
     A maximum of noisy values is biased upwards, and without step costs bootstrapping amplifies the
     bias. So once the mean value has `passed` the greatest possible return, cutting stops, and full
     n-step returns anchor the values to observed rewards. It resumes if a greater reward is found.
+
+    Full returns value the exploring policy, which among hazards is far worse than the greedy one.
+    So, if it `reduces_noise`, it also treats the cause: see `adapt`.
     """
 
-    saved, per_seed = ("batches", "passed"), ("passed",)
+    saved = ("batches", "passed", "reduces_noise", "progress", "dense_share")
+    per_seed = ("passed",)
+    dense_share = held_by("optimizer", "dense_share")
 
-    def __init__(self, replay: Replay) -> None:
-        self.replay, self.batches, self.passed = replay, 0, np.array(0.0)
+    def __init__(self, replay: Replay, optimizer: Adam, reduces_noise: bool) -> None:
+        self.replay, self.optimizer, self.reduces_noise = replay, optimizer, reduces_noise
+        self.batches, self.passed, self.progress = 0, np.array(0.0), 0.0
+
+    def adapt(self, progress: float, discount: float) -> None:
+        """While every reward has come at a termination, slow the layers after the embedding.
+
+        Values are then no larger than one reward, and those layers' steps are most of their noise.
+        Once `progress` is half of the run, the discount outweighs what is left, so cutting resumes.
+        """
+        if not self.reduces_noise or self.batches % CHECK_EVERY:
+            return
+        steps = self.replay.stored()
+        has_step_rewards = np.logical_and(steps.rewards, ~steps.terminated).any(axis=-1)
+        slowed = ~has_step_rewards & (discount <= HIGHEST_DISCOUNT)
+        self.dense_share[...] = np.where(slowed, SLOWED_SHARE, 1.0)
+        if self.progress < 0.5 <= progress:
+            self.passed[slowed] = 0
+        self.progress = progress
 
     def lengths(
         self, indices: Array, q: Callable[[Array], Array], n_step: int, discount: float
@@ -53,6 +77,10 @@ class TraceCutter(Stateful):
             noise = max(float(np.abs(steps.rewards).max()), unit or math.inf)
             if (limit := max(max_return(steps, discount), noise)) > self.passed[seed]:
                 self.passed[seed] = limit if unit * values[seed].mean() > limit else 0.0
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """A checkpoint that does not record `reduces_noise` resumes without it."""
+        super().restore(self.state() | {"reduces_noise": False} | state)
 
 
 @kernel

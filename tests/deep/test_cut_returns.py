@@ -96,3 +96,27 @@ def test_vectors_can_be_cut_too():
     agents = [deep.DQN("CartPole-v1", cut_returns=x, **settings).learn(200) for x in (True, False)]
     assert [agent.additions.cutter.batches > 0 for agent in agents] == [True, False]
     assert not agents[0].network.weights.equal(agents[1].network.weights)
+
+
+@pytest.mark.parametrize(
+    ("step_reward", "settings", "slowed"),
+    [
+        (0, {}, True),
+        (-0.1, {}, False),
+        (0, {"discount": 1}, False),
+        (0, {"step_size": 1e-3}, False),
+        (0, {"cut_returns": False}, False),
+    ],
+)
+def test_without_step_rewards_dense_layers_slow_down_and_cutting_resumes_halfway(
+    step_reward, settings, slowed, tmp_path
+):
+    model = corridor(lambda state: 7.0 if state == 4 else step_reward)
+    usual = {"discount": 0.9, "warmup_steps": 10, "update_every": 1, "batch_size": 4, "seed": 0}
+    agent = deep.DQN(model, **usual | settings).learn(150, total=400)
+    agent.additions.cutter.passed[...] = 1e9
+    agent.save(tmp_path / "agent.npz")
+    agent = deep.DQN.load(tmp_path / "agent.npz", model)
+    assert agent.optimizer.dense_share == (1 / 30 if slowed else 1)
+    assert agent.learn(40).additions.cutter.passed == 1e9
+    assert (agent.learn(40).additions.cutter.passed == 0) == slowed

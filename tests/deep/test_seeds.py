@@ -18,7 +18,7 @@ from deep.parts.observations import Observations
 from deep.parts.products import LANES, multiply
 from deep.parts.streams import Streams
 from deep.seeds import SeedBatch, largest_batch
-from mdp import evaluate, worlds
+from mdp import Schedule, evaluate, worlds
 from mdp.training.history import EpisodeLog
 from mdp.training.hyperparameters import setting, settings
 from support.stages import RandomStages
@@ -37,6 +37,11 @@ def own_cart_pole():
     ("name", "problem", "options"),
     [
         ("dqn", LAKE, {}),
+        (
+            "dqn",
+            LAKE,
+            {"step_size": Schedule.linear(3e-3, 0)},
+        ),  # The default, so the cutter adapts.
         ("dqn", uneven_model(), ODD | {"prioritized": True, "buffer_size": 90}),
         ("dqn", FEATURED, {"noisy": True, "max_gradient_norm": 0.1}),
         ("dqn", "Acrobot-v1", ODD | {"plain": True, "activation": "tanh"}),

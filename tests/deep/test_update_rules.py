@@ -131,8 +131,8 @@ def test_adam_follows_its_definition(max_norm):
 def test_adam_on_other_devices_equals_the_kernel():
     arrays = np.random.default_rng(0).random((4, 2, 50), dtype=np.float32)
     tensors = tensor(arrays)
-    adam_kernel(*arrays, 20, 0.1, 0.03, 1e-3)
-    adam_tensors(*tensors, 20, 0.1, 0.03, 1e-3)
+    adam_kernel(*arrays, np.array([1, 0.3]), 20, 0.1, 1e-3)
+    adam_tensors(*tensors, tensor([1, 0.3]), 20, 0.1, 1e-3)
     arrays[1, 0] *= 0.1  # So that only the other seed is clipped.
     tensors[1, 0] *= 0.1
     assert clip_kernel(arrays[1], 1.0) == pytest.approx(clip_tensors(tensors[1], 1.0))
