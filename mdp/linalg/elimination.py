@@ -1,8 +1,9 @@
 """Sparse Gaussian elimination: for a general chain, and for a deterministic one.
 
-`SparseLU` orders the states by nested dissection. A symbolic factorisation on the elimination tree
-(Liu, 1990) then gives the cost before any arithmetic is done. The pivots are those of the GTH
-algorithm, as in `banded`, so the result is accurate however long the chain takes to terminate.
+Eliminating a state redirects its predecessors to its successors. The pivots are those of the GTH
+algorithm, as in `banded`, so the result is accurate however long the chain takes to terminate. One
+kernel gives both the exact factors and the incomplete ones of ILUT (Saad, 1994), which leave out
+improbable transitions.
 """
 
 import math
@@ -11,21 +12,80 @@ from functools import cached_property
 import numpy as np
 
 from mdp._utils.arrays import Array, sparse_rows
-from mdp._utils.kernels import lean_kernel, unsigned
+from mdp._utils.kernels import inner_kernel, lean_kernel, signed, unsigned
 from mdp._utils.threads import block_count, even_blocks, in_blocks
 from mdp.linalg.banded import require_finite
 from mdp.linalg.equations import ChainRows, Entries, add_product, substitute_backwards
 from mdp.linalg.ordering import nested_dissection_order
 
-_Triangle = tuple[Array, Array, Array]  # In CSR form: the row starts, the columns and the entries.
-
-# Elimination is ruled out above this work, or above this many entries in each factor.
+# Exact elimination is ruled out above this work, or above this many entries in each factor.
 _MAX_WORK, _MAX_ENTRIES = 1e11, 150_000_000
 _WORK_PER_CALL = 1e8  # Python can handle Ctrl-C only between calls of a kernel.
+_WORK_PER_ENTRY = 8  # Storing an entry takes as long as this many multiplications.
+_LEAST_PROGRESS = (
+    0.2  # The size of the factors is not extrapolated from a smaller share of the rows.
+)
+
+
+class Factors:
+    """I - discount * P as (I - L) E (I - U), with the states eliminated in `order`.
+
+    Args:
+        drop: A transition is left out, and treated as staying in place, if it is less probable than
+            this fraction of its state's way out. With 0 the factors are exact.
+        max_size: Factoring stops once the factors are on course for more entries than this.
+
+    Attributes:
+        complete: Whether all states were eliminated. If not, the factors cannot solve.
+        size: The number of entries in L and U.
+        work: The cost of factoring, in entries read.
+    """
+
+    def __init__(
+        self,
+        chain: ChainRows,
+        discount: float,
+        order: Array,
+        drop: float = 0.0,
+        max_size: float = math.inf,
+    ) -> None:
+        self._order, n = order, order.size
+        self._lower, self._upper = lower, upper = _no_entries(), _no_entries()
+        self._ends, self._inverse_pivots = np.zeros((2, n + 1), np.uint32), np.empty(n)
+        position = np.full(n + 1, n, np.uint32)
+        position[order] = np.arange(n, dtype=np.uint32)
+        arguments = position, discount, drop, lower, upper, self._ends, self._inverse_pivots
+        scratch = np.empty(n), np.zeros(n + 1), np.empty(n + 1, np.uint32)
+        rows, done, self.size, self.work = chain.rows[order], 0, 0, 0.0
+        while done < n and self.size <= max_size * max(done / n, _LEAST_PROGRESS):
+            for entries, used in zip((lower, upper), self._ends[:, done].tolist(), strict=True):
+                for array in entries:  # A row has at most n entries.
+                    array.resize(used + n + max(n // 2, used // 4), refcheck=False)
+            done, work = _eliminate(rows, *chain[1:], *arguments, *scratch, done)
+            self.size, self.work = int(self._ends[:, done].sum()), self.work + work
+        self.complete = done == n
+        self.work += _WORK_PER_ENTRY * (self.size + done)
+
+    def solve(self, rhs: Array, transposed: bool = False) -> Array:
+        """The x for which the product of the factors, or its transpose, times x is `rhs`."""
+        lower, upper, (n_lower, n_upper) = self._lower, self._upper, self._ends[:, -1].tolist()
+        if transposed:
+            lower, upper = ((columns, rows, weights) for rows, columns, weights in (upper, lower))
+            n_lower, n_upper = n_upper, n_lower
+        x, y = np.empty(rhs.size), rhs[self._order].astype(float, copy=False)
+        add_product(lower, 0, n_lower, y, y)
+        with np.errstate(over="ignore", invalid="ignore"):
+            y *= self._inverse_pivots
+        substitute_backwards(upper, 0, n_upper, y)
+        x[self._order] = y
+        return require_finite(x)
 
 
 class SparseLU:
-    """The exact LU factors of I - discount * P, computed on first use."""
+    """The exact factors in nested dissection order, computed on first use.
+
+    A symbolic factorisation on the elimination tree (Liu, 1990) gives their cost beforehand.
+    """
 
     def __init__(self, chain: ChainRows, discount: float) -> None:
         self._chain, self._discount = chain, discount
@@ -39,56 +99,25 @@ class SparseLU:
         order = nested_dissection_order(*graph, int((6 * _MAX_WORK) ** (1 / 3)))
         if order is None:
             return math.inf
-        self._order = order.astype(np.uint32)
-        self._ordered = self._chain.reordered(order)
-        self._graph = _undirected(self._ordered)
-        self._counts, self._parents = np.zeros((2, order.size), np.int64)
-        count_only = (np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0))
-        if not self._symbolic_pass(self._counts, count_only):
+        counts, parents = np.zeros(order.size, np.int64), np.full(order.size, -1)
+        graph = _undirected(self._chain.reordered(order))
+        if not _count_fill(*graph, parents, parents.copy(), counts):
             return math.inf
-        # A row of c entries costs c**2 / 2, and its overhead is that of 8 more entries.
-        work = float(np.square(self._counts + 8.0).sum()) / 2
+        self._order = order
+        # A row of c entries costs c**2 / 2, and its overhead is that of a few more entries.
+        work = float(np.square(counts + float(_WORK_PER_ENTRY)).sum()) / 2
         return work if work <= _MAX_WORK else math.inf
 
     def solve(self, rhs: Array, *, transposed: bool = False) -> Array:
         """The solution, to within rounding error. `work` must be finite."""
-        (lower, upper, inverse_pivots), x = self._factors, np.empty(rhs.size)
-        if transposed:
-            lower, upper = ((columns, rows, weights) for rows, columns, weights in (upper, lower))
-        y = rhs[self._order].astype(float)
-        add_product(lower, 0, lower[0].size, y, y)
-        with np.errstate(over="ignore", invalid="ignore"):
-            y *= inverse_pivots
-        substitute_backwards(upper, 0, upper[0].size, y)
-        x[self._order] = y
-        return require_finite(x)
-
-    def _symbolic_pass(self, offsets: Array, upper: _Triangle) -> bool:
-        self._parents.fill(-1)
-        return _symbolic_factor(
-            *self._graph, self._parents, self._parents.copy(), offsets, upper[1]
-        )
-
-    @cached_property
-    def _factors(self) -> tuple[Entries, Entries, Array]:
-        """L, U and 1 / E, such that the matrix is (I - L) E (I - U)."""
-        n, starts = self._order.size, np.r_[0, np.cumsum(self._counts)].astype(np.uint32)
-        upper = (starts, np.empty(starts[-1], np.uint32), np.zeros(starts[-1]))
-        self._symbolic_pass(starts[:-1].astype(np.int64), upper)
-        by_column = sparse_rows(*upper, n).tocsc()
-        lower = by_column.indptr.astype(np.uint32), by_column.indices.view("u4"), by_column.data
-        row_sums, inverse_pivots, row = np.empty(n), np.empty(n), np.zeros(n + 1)
-        arguments = (self._discount, lower, upper, row_sums, inverse_pivots, row)
-        _, indptr, successors, probabilities = self._ordered
-        done = 0
-        while done < n:
-            done = _eliminate(indptr, successors, probabilities, *arguments, done)
-        self.factored = True
-        return _as_list(*lower), _as_list(*upper), inverse_pivots
+        if not self.factored:
+            self._factors = Factors(self._chain, self._discount, self._order)
+            self.factored = True
+        return self._factors.solve(rhs, transposed)
 
 
-def _as_list(starts: Array, columns: Array, weights: Array) -> Entries:
-    return np.repeat(np.arange(starts.size - 1, dtype=np.uint32), np.diff(starts)), columns, weights
+def _no_entries() -> Entries:
+    return np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0)
 
 
 def _undirected(chain: ChainRows) -> tuple[Array, Array]:
@@ -100,65 +129,110 @@ def _undirected(chain: ChainRows) -> tuple[Array, Array]:
 
 
 @lean_kernel
-def _symbolic_factor(
-    indptr: Array, neighbours: Array, parents: Array, marks: Array, offsets: Array, columns: Array
+def _count_fill(
+    indptr: Array, neighbours: Array, parents: Array, marks: Array, counts: Array
 ) -> bool:
-    """Find the nonzero pattern of U from the elimination tree. Returns False if it is too large.
-
-    Row j's columns are written to `columns` from `offsets[j]` on. If `columns` is empty, they are
-    only counted in `offsets`.
-    """
+    """Count the entries in each row of U, by the elimination tree. False if there are too many."""
     entries = 0
     for i in range(parents.size):
         marks[i] = i
         for k in range(indptr[i], indptr[i + 1]):
             j = neighbours[k]
             while j < i and marks[j] != i:
-                if columns.size:
-                    columns[offsets[j]] = i
                 if parents[j] < 0:
                     parents[j] = i
-                marks[j], offsets[j], entries = i, offsets[j] + 1, entries + 1
+                marks[j], counts[j], entries = i, counts[j] + 1, entries + 1
                 j = parents[j]
         if entries > _MAX_ENTRIES:
             return False
     return True
 
 
+@inner_kernel
+def _enqueue(queue: Array, size: int, state: int) -> int:
+    """Insert `state` in a queue that is sorted downwards. Returns the new size."""
+    place = size
+    while place > 0 and queue[place - 1] < state:
+        queue[place], place = queue[place - 1], place - 1
+    queue[place] = state
+    return size + 1
+
+
 @lean_kernel
 def _eliminate(
+    rows: Array,
     indptr: Array,
     successors: Array,
     probabilities: Array,
+    position: Array,
     discount: float,
-    lower: _Triangle,
-    upper: _Triangle,
-    row_sums: Array,
+    drop: float,
+    lower: Entries,
+    upper: Entries,
+    ends: Array,
     inverse_pivots: Array,
+    terminations: Array,
     row: Array,
+    queue: Array,
     i: int,
-) -> int:
-    """Factor rows from `i` on, for a bounded amount of work. Returns the next row."""
-    work, n = 0.0, row_sums.size
+) -> tuple[int, float]:
+    """Factor rows from `i` on, while work and room allow. Returns the next row, and the work.
+
+    `row` holds state i's probabilities. Each one that leads to an eliminated state j, in `queue`,
+    is replaced by where j leads: its row of U, and its entry of `terminations`.
+    """
+    work, n = 0.0, rows.size
     while i < n and work < _WORK_PER_CALL:
-        for k in range(indptr[i], indptr[i + 1]):
-            row[successors[k]] += discount * probabilities[k]
-        row_sum, row[n] = (1.0 - discount) + row[n], 0.0
-        for k in range(lower[0][i], lower[0][i + 1]):
-            j = unsigned(lower[1][k])
-            lower[2][k], entry, row[j] = row[j] * inverse_pivots[j], row[j], 0.0
-            if entry != 0.0:
-                row_sum += lower[2][k] * row_sums[j]
-                for m in range(upper[0][j], upper[0][j + unsigned(1)]):
-                    row[upper[1][m]] += entry * upper[2][m]
-                work += upper[0][j + unsigned(1)] - upper[0][j]
-        pivot, row[i] = row_sum, 0.0
-        for k in range(upper[0][i], upper[0][i + 1]):
-            pivot += row[upper[1][k]]
-        for k in range(upper[0][i], upper[0][i + 1]):
-            upper[2][k], row[upper[1][k]] = row[upper[1][k]] / pivot, 0.0
-        row_sums[i], inverse_pivots[i], i = row_sum, 1.0 / pivot, i + 1
-    return i
+        n_lower, n_upper, queued = signed(ends[0, i]), signed(ends[1, i]), 0
+        if n_lower + n > lower[2].size or n_upper + n > upper[2].size:
+            break
+        termination = leaving = 1.0 - discount if rows[i] >= 0 else 1.0
+        for k in range(indptr[max(rows[i], 0)], indptr[rows[i] + 1]):
+            j, amount = position[successors[k]], discount * probabilities[k]
+            if j == n:
+                termination += amount
+            elif j != i and amount > 0.0:
+                if row[j] == 0.0 and j < i:
+                    queued = _enqueue(queue, queued, j)
+                elif row[j] == 0.0:
+                    upper[1][n_upper], n_upper = j, n_upper + 1
+                row[j] += amount
+            leaving += amount * (j > i)
+        while queued:
+            queued -= 1
+            eliminated = unsigned(queue[queued])
+            entry, row[eliminated] = row[eliminated], 0.0
+            if entry <= drop * leaving:
+                continue
+            lower[0][n_lower], lower[1][n_lower] = i, eliminated
+            lower[2][n_lower], n_lower = entry * inverse_pivots[eliminated], n_lower + 1
+            termination += entry * terminations[eliminated]
+            begin, end = ends[1, eliminated], ends[1, eliminated + unsigned(1)]
+            for k in range(unsigned(begin), unsigned(end)):
+                j, amount = upper[1][k], entry * upper[2][k]
+                if row[j] == 0.0 and j != i and amount > 0.0:
+                    if j < i:
+                        queued = _enqueue(queue, queued, j)
+                    else:
+                        upper[1][n_upper], n_upper = j, n_upper + 1
+                row[j] += amount
+            work += end - begin
+        first, found, row[i] = signed(ends[1, i]), n_upper, 0.0
+        largest = pivot = termination
+        for k in range(first, found):
+            largest = max(largest, row[upper[1][k]])
+        n_upper = first
+        for k in range(first, found):
+            j = upper[1][k]
+            amount, row[j] = row[j], 0.0
+            if amount > drop * largest:
+                upper[0][n_upper], upper[1][n_upper], upper[2][n_upper] = i, j, amount
+                pivot, n_upper = pivot + amount, n_upper + 1
+        for k in range(first, n_upper):
+            upper[2][k] /= pivot
+        terminations[i], inverse_pivots[i] = termination / pivot, 1.0 / pivot
+        ends[0, i + 1], ends[1, i + 1], i = n_lower, n_upper, i + 1
+    return i, work
 
 
 def solve_deterministic(chain: ChainRows, discount: float, rhs: Array, rtol: float) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -10,32 +11,63 @@ from mdp._utils.arrays import Array
 from mdp._utils.kernels import kernel_with, signed, unsigned
 from mdp._utils.threads import in_blocks
 from mdp.errors import ConvergenceError
-from mdp.linalg.elimination import SparseLU
+from mdp.linalg.elimination import Factors, SparseLU
 from mdp.linalg.equations import ONE_WAY, ChainEquations, ChainRows
 from mdp.linalg.multigrid import SETUP_PASSES, Multigrid
 from mdp.linalg.ordering import successors_first_order
 from mdp.linalg.portfolio import ConvergenceRate, Forecasts, PortfolioMethod, take_turns
 
-Preconditioner = Callable[[Array], tuple[Array, Array]]
-"""Maps a right-hand side to an approximate solution x, and the matrix times x."""
-
 _WORK_PER_STEP = 30_000  # Python's overhead on a step of BiCGSTAB, in entries read.
+_WORK_PER_STATE = 8  # The cost of permuting a vector and back.
 
 # Costs in passes, the work of one ILU step: ordering, splitting, and symbolic factorisation.
 _ORDER_PASSES, _LAYOUT_PASSES, _SYMBOLIC_PASSES = 15, 5, 500
-_MULTIGRID_PASSES, _ELIMINATION_PASSES = 45, 2000  # The initial estimates for a whole solve.
-_GRACE_STEPS = (8, 20)  # Before ILU's and multigrid's rates of convergence are judged.
+# The initial estimates for a whole solve.
+_MULTIGRID_PASSES, _ILUT_PASSES, _ELIMINATION_PASSES = 45, 100, 2000
+_ILU_GRACE, _MULTIGRID_GRACE = 8, 20  # Steps before a rate of convergence is judged.
 _MAX_PASSES = 20_000  # One solve stops iterating after this many.
 
 # The order and the coarse levels are kept until these fractions of the states have changed rows.
 _REORDER_FRACTION, _COARSEN_FRACTION = 0.05, 0.01
 _NEARLY_TRIANGULAR = 0.05  # The `backflow` of a chain whose order needs no improvement.
+# ILUT drops transitions below this relative probability, and may hold this multiple of the chain.
+_ILUT_DROP, _ILUT_FILL = 1e-3, 3
 _DIVERGED = 1e12  # BiCGSTAB is stopped when its residual is this multiple of the best so far.
 _MIN_COSINE = 0.7  # The value that Sleijpen and van der Vorst (1995) recommend.
 _ABS_MASK = 2**63 - 1  # Clears the sign bit of a float64.
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio.
 
 _vector_kernel = kernel_with(_nrt=False, fastmath={"contract", "reassoc"})
+
+
+class Preconditioner(Protocol):
+    """An approximate solver, one step of which costs `work`."""
+
+    work: float
+
+    def precondition(self, rhs: Array, transposed: bool) -> tuple[Array, Array]:
+        """An approximate solution x, and the matrix times x."""
+
+
+class _ThresholdILU:
+    """ILUT with predecessors first, for chains that drift one way and seldom step back.
+
+    In that order the fill-in comes from repeated steps back, which soon become improbable. The
+    factors are exact on a tree, and accurate in traps that multigrid's weights misjudge.
+    """
+
+    def __init__(self, equations: ChainEquations) -> None:
+        self._equations, chain = equations, equations.chain
+        order, max_size = (
+            successors_first_order(chain)[::-1].copy(),
+            _ILUT_FILL * equations.slots[-1],
+        )
+        self.factors = Factors(chain, equations.discount, order, _ILUT_DROP, max_size)
+        self.work = equations.work + self.factors.size + _WORK_PER_STATE * order.size
+
+    def precondition(self, rhs: Array, transposed: bool) -> tuple[Array, Array]:
+        x = self.factors.solve(rhs, transposed)
+        return x, self._equations.multiply(x, transposed)
 
 
 class IterativeSolver:
@@ -55,7 +87,7 @@ class IterativeSolver:
         self.order: Array | None = None
         self._ordered_for = self._coarsened_for = np.empty(0, np.int32)
         self._multigrid: Multigrid | None = None
-        self._passes = np.array([1.0, _MULTIGRID_PASSES, _ELIMINATION_PASSES])
+        self._passes = np.array([1.0, _MULTIGRID_PASSES, _ILUT_PASSES, _ELIMINATION_PASSES])
         self._retry_passes: float = _MULTIGRID_PASSES
 
     def set_chain(self, chain: ChainRows, discount: float) -> None:
@@ -63,6 +95,7 @@ class IterativeSolver:
         if self.work:
             self.equations.release()
         self._rows = rows = chain.rows.copy()
+        self._threshold_ilu: _ThresholdILU | None = None
         if self.order is not None and _changed(self._ordered_for, rows) > _REORDER_FRACTION:
             self.order, self._ordered_for, self._multigrid = None, rows[:0], None
         if self._multigrid and (
@@ -118,7 +151,7 @@ class IterativeSolver:
         self.method = winner and winner.name
         # Lower the cost of ILU, so that it is tried again on some later chain.
         costs = np.array([method.cost for method in methods])
-        self._passes = np.clip(costs / self.equations.work, 1.0, _MAX_PASSES) * [0.7, 1, 1]
+        self._passes = np.clip(costs / self.equations.work, 1.0, _MAX_PASSES) * [0.7, 1, 1, 1]
         if winner and winner is not methods[1]:
             # Likewise multigrid, if the winner was slow, but less readily after each defeat.
             self._retry_passes *= 1 if self._multigrid is None else 1.5
@@ -139,24 +172,25 @@ class IterativeSolver:
         return equations
 
     def _methods(self) -> list[PortfolioMethod]:
-        ilu_cost, multigrid_cost, elimination_cost = self._passes * self.equations.work
-        return [
-            PortfolioMethod(
-                "incomplete factors", ilu_cost, partial(self._iterate, multigrid=False)
-            ),
-            PortfolioMethod("multigrid", multigrid_cost, partial(self._iterate, multigrid=True)),
-            PortfolioMethod(
-                "elimination", elimination_cost, self._eliminate, self._elimination_cost
-            ),
-        ]
-
-    def _iterate(self, multigrid: bool) -> Forecasts:
-        equations, rate = self.equations, ConvergenceRate(self)
+        equations, costs = self.equations, self._passes * self.equations.work
         # Multigrid, and ILU on a chain whose only cycles pass through hubs, may show no progress
         # at first and then converge suddenly.
-        grace = _GRACE_STEPS[multigrid] if multigrid or equations.backflow < ONE_WAY else 0
+        ilu = partial(self._iterate, lambda: equations, _ILU_GRACE * (equations.backflow < ONE_WAY))
+        multigrid = partial(self._iterate, self._multigrid_cycle, _MULTIGRID_GRACE)
+        return [
+            PortfolioMethod("ILU", costs[0], ilu),
+            PortfolioMethod("multigrid", costs[1], multigrid),
+            PortfolioMethod("ILUT", costs[2], partial(self._iterate, self._ilut, _ILU_GRACE)),
+            PortfolioMethod("elimination", costs[3], self._eliminate, self._elimination_cost),
+        ]
+
+    def _iterate(self, set_up: Callable[[], Preconditioner | None], grace: int) -> Forecasts:
+        """BiCGSTAB, whose rate of convergence is not judged in the first `grace` steps."""
+        equations, rate = self.equations, ConvergenceRate(self)
         try:
-            preconditioner = self._multigrid_cycle() if multigrid else equations
+            if (preconditioner := set_up()) is None:
+                yield math.inf
+                return
             step = partial(preconditioner.precondition, transposed=self._transposed)
             for x, residual, error in bicgstab(step, self._x, self._residual, equations.bounds):
                 self.work += preconditioner.work + _WORK_PER_STEP
@@ -168,8 +202,7 @@ class IterativeSolver:
                     break
                 grace -= 1
                 yield rate.forecast(error, self._goal) * (grace < 0)
-        except ConvergenceError:
-            # The solution on the coarsest level overflowed.
+        except ConvergenceError:  # The preconditioner's solution overflowed.
             yield math.inf
             return
         self.work += equations.work
@@ -181,6 +214,12 @@ class IterativeSolver:
             self.work += SETUP_PASSES * self.equations.work
         self._multigrid.fine = self.equations
         return self._multigrid
+
+    def _ilut(self) -> Preconditioner | None:
+        if self._threshold_ilu is None:
+            self._threshold_ilu = _ThresholdILU(self.equations)
+            self.work += _ORDER_PASSES * self.equations.work + self._threshold_ilu.factors.work
+        return self._threshold_ilu if self._threshold_ilu.factors.complete else None
 
     def _elimination_cost(self) -> float:
         self.work += _SYMBOLIC_PASSES * self.equations.work
@@ -199,7 +238,7 @@ def _changed(rows: Array, other_rows: Array) -> float:
 
 
 def bicgstab(
-    precondition: Preconditioner, x: Array, residual: Array, bounds: Array
+    precondition: Callable[[Array], tuple[Array, Array]], x: Array, residual: Array, bounds: Array
 ) -> Iterator[tuple[Array, Array, float]]:
     """Preconditioned BiCGSTAB (van der Vorst, 1992), with vector operations in the blocks `bounds`.
 

@@ -16,10 +16,12 @@ from mdp.linalg.equations import ChainEquations, ChainRows, chain_rows
 
 _COARSEST_STATES = 100  # A chain this small is solved by elimination.
 _STRONG = 0.25  # A coupling is strong if it is at least this fraction of its state's strongest.
-_MAX_AGGREGATE = 3  # A state with no free partner may join a pair.
+# A state is left to the smoother if moving is at most this fraction as probable as terminating.
+_DOMINANT = 0.25
 _MAX_COARSENING_RATIO = 0.7  # Recursion stops at a level that keeps more of the states than this.
-_VISIT_SWEEPS = 2  # ILU steps spent on estimating the weights.
+_VISIT_SWEEPS = 3  # ILU steps spent on estimating the weights.
 _WORK_PER_LEVEL = 30_000  # Python's overhead on each level of a cycle, in entries read.
+_FREE, _DROPPED = -1, -2  # The groups of states that are not yet aggregated, and will not be.
 _HASH_SIZE = 4093  # A prime, so that the strides of a lattice do not collide.
 
 SETUP_PASSES = 20
@@ -29,22 +31,22 @@ SETUP_PASSES = 20
 class Multigrid:
     """One multigrid cycle, used as a preconditioner.
 
-    The finest level aggregates three times, since work on it is mostly smoothing, and the others
-    twice.
+    Work on the finest level is the most costly, so it aggregates three times, and smooths only
+    after the coarse correction. The others aggregate twice, and smooth before and after.
 
     Attributes:
         fine: The equations to smooth. They may be replaced by others that differ in a few rows.
         work: The cost of a cycle, in entries read.
     """
 
-    def __init__(self, fine: ChainEquations, aggregations: int = 3) -> None:
-        self.fine, self._weights = fine, _approximate_visits(fine)
+    def __init__(self, fine: ChainEquations, is_finest: bool = True) -> None:
+        self.fine, self._weights, self._is_finest = fine, _approximate_visits(fine), is_finest
         self._groups, chain, bounds, slots = _aggregate(
-            fine.chain, fine.discount, self._weights, fine.bounds, fine.slots
+            fine.chain, fine.discount, self._weights, fine.bounds, fine.slots, _DOMINANT
         )
-        for _ in range(aggregations - 1):
+        for _ in range(2 if is_finest else 1):
             merged, chain, bounds, slots = _aggregate(
-                chain, 1.0, np.ones(bounds[-1]), bounds, slots
+                chain, 1.0, np.ones(bounds[-1]), bounds, slots, 0.0
             )
             in_blocks(_compose, fine.bounds, self._groups, merged)
         self._coarse_bounds = bounds
@@ -54,27 +56,36 @@ class Multigrid:
         else:
             coarse = ChainEquations(chain, 1.0)
             shrinks = coarse.n < _MAX_COARSENING_RATIO * fine.n
-            self._coarse = Multigrid(coarse, 2) if shrinks else coarse
+            self._coarse = Multigrid(coarse, is_finest=False) if shrinks else coarse
             # A W-cycle visits the coarse level twice, which compensates for crude aggregation. It
             # is used if that level is much cheaper, but not dominated by Python's overhead.
             self._w_cycle = _WORK_PER_LEVEL / 4 < coarse.work < fine.work / 2
-        self.work: float = fine.work + _WORK_PER_LEVEL + (1 + self._w_cycle) * self._coarse.work
+        smoothing = (2 - is_finest) * fine.work
+        self.work: float = smoothing + _WORK_PER_LEVEL + (1 + self._w_cycle) * self._coarse.work
 
     def precondition(self, rhs: Array, transposed: bool = False) -> tuple[Array, Array]:
-        """A coarse-level correction followed by ILU smoothing.
+        """A coarse-level correction, with ILU smoothing.
 
         Returns the approximate solution x, and the matrix times x.
         """
         fine, coarse_rhs, guess = self.fine, np.empty(self._coarse_bounds[-1]), np.empty(rhs.size)
         # The weights go with the restriction, and so in the transpose with the prolongation.
         weights = np.ones(rhs.size) if transposed else self._weights
-        arguments = (fine.bounds, self._coarse_bounds, self._groups, weights, rhs, coarse_rhs)
+        residual = rhs
+        if not self._is_finest:
+            smoothed, product = fine.precondition(rhs, transposed)
+            residual = rhs - product
+        arguments = (fine.bounds, self._coarse_bounds, self._groups, weights, residual, coarse_rhs)
         in_blocks(_restrict, fine.blocks, *arguments)
         x, product = self._coarse.precondition(coarse_rhs, transposed)
         if self._w_cycle:
             x += self._coarse.precondition(np.subtract(coarse_rhs, product, product), transposed)[0]
         in_blocks(_prolong, fine.bounds, self._groups, x, guess)
-        return fine.precondition(rhs, transposed, guess * self._weights if transposed else guess)
+        if transposed:
+            guess *= self._weights
+        if not self._is_finest:
+            guess += smoothed
+        return fine.precondition(rhs, transposed, guess)
 
 
 class _CoarsestLevel:
@@ -82,7 +93,10 @@ class _CoarsestLevel:
 
     def __init__(self, chain: ChainRows) -> None:
         n = chain.rows.size
-        self._band, self.work = BandedLU(BandOrdering(frozen(np.arange(n), np.int32), n - 1)), n * n
+        self._band, self.work = (
+            BandedLU(BandOrdering(frozen(np.arange(n), np.int32), max(0, n - 1))),
+            n * n,
+        )
         self._band.factor(chain, 1.0)
 
     def precondition(self, rhs: Array, transposed: bool) -> tuple[Array, Array]:
@@ -104,16 +118,18 @@ def _approximate_visits(equations: ChainEquations) -> Array:
 
 
 def _aggregate(
-    chain: ChainRows, discount: float, weights: Array, bounds: Array, slots: Array
+    chain: ChainRows, discount: float, weights: Array, bounds: Array, slots: Array, dominant: float
 ) -> tuple[Array, ChainRows, Array, Array]:
     """Each state's aggregate, and the chain among the aggregates with its `bounds` and `slots`.
 
     The differences of `slots` bound the number of entries in each block.
     """
     blocks = np.arange(bounds.size)
-    groups, heads, next_member, sizes = np.empty((4, chain.rows.size), np.int32)
+    groups, heads, next_member, joined = np.empty((4, chain.rows.size), np.int32)
     members = bounds, groups, heads, next_member
-    counts = np.array(in_blocks(_match_pairs, blocks, *chain, *members, sizes), np.int64)[:, 0]
+    counts = np.array(
+        in_blocks(_match_pairs, blocks, *chain, discount, dominant, *members, joined), np.int64
+    )[:, 0]
     coarse_bounds = np.append(0, np.cumsum(counts))
     in_blocks(_renumber, blocks, bounds, coarse_bounds, groups)
     # Each aggregate may need one more entry, for termination, and each block one for scratch.
@@ -143,26 +159,27 @@ def _restrict(
     for group in range(unsigned(coarse_bounds[block]), unsigned(coarse_bounds[block + 1])):
         totals[group] = 0.0
     for i in range(unsigned(bounds[block]), unsigned(bounds[block + 1])):
-        totals[unsigned(groups[i])] += weights[i] * amounts[i]
+        if groups[i] >= 0:
+            totals[unsigned(groups[i])] += weights[i] * amounts[i]
 
 
 @lean_kernel
 def _prolong(groups: Array, coarse: Array, fine: Array, begin: int, end: int) -> None:
     for i in range(unsigned(begin), unsigned(end)):
-        fine[i] = coarse[unsigned(groups[i])]
+        fine[i] = coarse[unsigned(groups[i])] if groups[i] >= 0 else 0.0
 
 
 @lean_kernel
 def _compose(groups: Array, merged: Array, begin: int, end: int) -> None:
     for i in range(unsigned(begin), unsigned(end)):
-        groups[i] = merged[unsigned(groups[i])]
+        groups[i] = merged[unsigned(groups[i])] if groups[i] >= 0 else _DROPPED
 
 
 @lean_kernel
 def _renumber(bounds: Array, coarse_bounds: Array, groups: Array, block: int, _: int) -> None:
     shift = bounds[block] - coarse_bounds[block]
     for i in range(unsigned(bounds[block]), unsigned(bounds[block + 1])):
-        groups[i] -= shift
+        groups[i] -= shift * (groups[i] >= 0)
 
 
 @lean_kernel
@@ -171,26 +188,41 @@ def _match_pairs(
     indptr: Array,
     successors: Array,
     probabilities: Array,
+    discount: float,
+    dominant: float,
     bounds: Array,
     groups: Array,
     heads: Array,
     next_member: Array,
-    sizes: Array,
+    joined: Array,
     block: int,
     _: int,
 ) -> tuple[int]:
     """Pair each state with its most probable unmatched successor, if that coupling is strong.
 
-    Otherwise it joins the aggregate of its most probable successor, or stays alone. An aggregate is
-    a linked list, from `heads` through `next_member`. Aggregates are numbered from the block's
-    first state. Returns how many there are.
+    Otherwise it joins the aggregate of its most probable successor, unless that state has itself
+    `joined` one. So a tree's many leaves are aggregated, but no long path is. States that mostly
+    terminate are dropped, since they would stay alone on every level.
+
+    An aggregate is a linked list, from `heads` through `next_member`. Aggregates are numbered from
+    the block's first state. Returns how many there are.
     """
     begin, end = unsigned(bounds[block]), unsigned(bounds[block + 1])
     for i in range(begin, end):
-        groups[i] = next_member[i] = -1
+        groups[i], next_member[i], joined[i] = _FREE, -1, False
+        if dominant:
+            moving, termination = 0.0, 1.0 - discount
+            if rows[i] >= 0:
+                for k in range(indptr[unsigned(rows[i])], indptr[unsigned(rows[i] + 1)]):
+                    termination += probabilities[k] * (successors[k] == rows.size)
+                    moving += probabilities[k] * (
+                        (successors[k] != i) & (successors[k] < rows.size)
+                    )
+            if moving <= dominant * termination:
+                groups[i] = _DROPPED
     count = begin
     for i in range(begin, end):
-        if groups[i] >= 0:
+        if groups[i] != _FREE:
             continue
         strongest = strongest_free = 0.0
         neighbour = free = i
@@ -201,19 +233,18 @@ def _match_pairs(
                 j = j if (begin <= j) & (j < end) else i
                 neighbour = j if coupling > strongest else neighbour
                 strongest = max(strongest, coupling)
-                coupling *= (groups[j] < 0) & (j != i)
+                coupling *= (groups[j] == _FREE) & (j != i)
                 free = j if coupling > strongest_free else free
                 strongest_free = max(strongest_free, coupling)
         if strongest_free > _STRONG * strongest:
             groups[i] = groups[free] = count
-            heads[count], next_member[i], sizes[count] = i, free, 2
+            heads[count], next_member[i] = i, free
             count += unsigned(1)
-        elif neighbour != i and sizes[unsigned(groups[neighbour])] < _MAX_AGGREGATE:
+        elif groups[neighbour] >= 0 and not joined[neighbour]:
             groups[i] = group = unsigned(groups[neighbour])
-            heads[group], next_member[i] = i, heads[group]
-            sizes[group] += 1
+            heads[group], next_member[i], joined[i] = i, heads[group], True
         else:
-            groups[i], heads[count], sizes[count] = count, i, 1
+            groups[i], heads[count] = count, i
             count += unsigned(1)
     return (signed(count - begin),)
 
@@ -257,7 +288,7 @@ def _sum_rows(
             if row >= 0:
                 for k in range(indptr[unsigned(row)], indptr[unsigned(row + 1)]):
                     amount = weight * discount * probabilities[k]
-                    if successors[k] == n:
+                    if successors[k] == n or groups[successors[k]] < 0:
                         termination += amount
                         continue
                     target = np.uint32(groups[successors[k]])

@@ -26,8 +26,8 @@ def successors_first_order(chain: ChainRows) -> Array:
     """
     n = chain.rows.size
     starts, sources, unplaced_successors, most_probable = _predecessors(*chain)
-    hubs = np.flatnonzero(np.diff(starts) > _HUB_DEGREE * (1 + sources.size // n))
-    first = np.union1d(hubs, np.flatnonzero(unplaced_successors == 0))
+    hubs = np.diff(starts) > _HUB_DEGREE * (1 + sources.size // n)
+    first = np.flatnonzero(hubs | (unplaced_successors == 0))
     order, touched, marks = np.empty(n, np.uint32), np.empty(n, np.uint32), np.zeros(n, np.uint8)
     order[: first.size], marks[first] = first, _PLACED
     _place_states(

@@ -9,9 +9,10 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import spsolve
 
 from benchmarks import workloads
-from mdp.linalg.elimination import SparseLU, solve_deterministic
+from mdp.linalg.elimination import Factors, SparseLU, solve_deterministic
 from mdp.linalg.equations import ChainEquations, chain_rows
 from mdp.linalg.iterative import IterativeSolver
+from mdp.linalg.multigrid import Multigrid
 from mdp.linalg.ordering import successors_first_order
 from mdp.linalg.portfolio import ConvergenceRate, PortfolioMethod, take_turns
 
@@ -34,11 +35,12 @@ def random_chain(name):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("method", ["incomplete factors", "multigrid", "elimination"])
+@pytest.mark.parametrize("method", ["ILU", "multigrid", "ILUT", "elimination"])
 @pytest.mark.parametrize("name", CHAINS)
 @pytest.mark.parametrize("work_of_one_block", [10**9, 100])
 def test_each_method_solves_each_chain(name, method, transposed, work_of_one_block, monkeypatch):
     monkeypatch.setattr("mdp.linalg.equations._WORK_OF_ONE_BLOCK", work_of_one_block)
+    monkeypatch.setattr("mdp.linalg.iterative._ILUT_FILL", math.inf)
     chain, transitions = random_chain(name)
     matrix = sp.eye_array(transitions.shape[0]) - 0.999 * (
         transitions.T if transposed else transitions
@@ -46,7 +48,7 @@ def test_each_method_solves_each_chain(name, method, transposed, work_of_one_blo
     rhs = np.random.default_rng(1).normal(size=transitions.shape[0])
     every = IterativeSolver._methods
     monkeypatch.setattr(
-        IterativeSolver, "_methods", lambda self: [m for m in every(self) if m.name == method] * 3
+        IterativeSolver, "_methods", lambda self: [m for m in every(self) if m.name == method] * 4
     )
     solver = IterativeSolver()
     solver.set_chain(chain, 0.999)
@@ -89,6 +91,44 @@ def test_elimination_is_accurate_on_a_chain_of_1e100_steps():
     elimination = SparseLU(chain, 1.0)
     assert elimination.work < 1e6
     assert elimination.solve(np.ones(n))[0] == pytest.approx(6 * 2.0**n, rel=1e-10)
+
+
+def walk_on_a_tree(n):
+    """Each state moves to its parent or to a child. The root's parent is termination."""
+    rng, states = np.random.default_rng(0), np.arange(n)
+    parents = np.r_[n, (states[1:] * rng.uniform(0.5, 1, n - 1)).astype(int)]
+    children = states.copy()
+    children[parents[1:]] = states[1:]
+    successors = np.c_[parents, children].ravel()
+    return chain_rows(np.arange(0, 2 * n + 1, 2), successors, np.tile([0.8, 0.2], n))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_threshold_factors_are_exact_on_a_tree_without_fill(transposed):
+    chain, rhs = walk_on_a_tree(3000), np.random.default_rng(1).random(3000)
+    factors = Factors(chain, 1.0, successors_first_order(chain)[::-1].copy(), 1e-3)
+    assert factors.size <= chain.successors.size
+    product = ChainEquations(chain, 1.0).multiply(factors.solve(rhs, transposed), transposed)
+    np.testing.assert_allclose(product, rhs, atol=1e-9)
+
+
+def test_threshold_factors_give_up_when_they_fill_in():
+    transitions, *_ = workloads.garnet(20_000, 1, 4)
+    chain = chain_rows(transitions.indptr, transitions.indices, transitions.data)
+    factors = Factors(chain, 0.99, np.arange(20_000), 1e-3, max_size=2 * transitions.nnz)
+    assert not factors.complete and factors.size < 4 * transitions.nnz
+
+
+@pytest.mark.parametrize("terminal_share", [0.0, 0.3, 1.0])
+def test_multigrid_coarsens_despite_leaves_and_terminal_states(terminal_share):
+    chain = walk_on_a_tree(20_000)
+    terminal = np.random.default_rng(2).random(20_000) < terminal_share
+    chain = chain_rows(*chain[1:], np.where(terminal, -1, chain.rows))
+    level = Multigrid(ChainEquations(chain, 0.9999))
+    assert np.isfinite(level.precondition(np.ones(20_000))).all()
+    while isinstance(level, Multigrid):
+        level = level._coarse
+    assert getattr(level, "n", 0) < 500
 
 
 def test_elimination_is_ruled_out_on_a_large_random_chain():
