@@ -58,15 +58,16 @@ def migrate_names(parts: list[Any]) -> list[Any]:
 
 
 def _migrate_tabular_learner(state: dict[str, Any], options: Collection[str]) -> None:
-    """Add the visit counts, the count bonus's table, the corrections and the clock of Dyna-Q+."""
+    """Add the visit counts, the tables of the additions, and the clock of Dyna-Q+."""
     shape = np.shape(state["table"]["q"])
     if "tally" not in state:
         state["tally"] = {"visits": np.reshape(_closest_to_visits(state), shape)}
     state["tally"].setdefault("novelty", np.ones(shape))
-    if "rising_discount" in options and "corrections" not in state:
-        column = np.zeros((*shape[:1], 1))
-        by_state = {"values": column, "value_updates": column, "values_lost": column}
-        state["corrections"] = by_state | {"lost": np.zeros(shape), "step_rewards": np.zeros(1)}
+    if "rising_discount" in options:
+        state.setdefault("losses", {"lost": np.zeros(shape)})
+    if "state_values" in options and "state_values" not in state:
+        columns = dict.fromkeys(["values", "value_updates", "values_lost"], np.zeros((shape[0], 1)))
+        state["state_values"] = columns | {"errors": np.zeros((shape[0], 2)), "totals": np.zeros(2)}
     if "time_bonus" in options and "clock" not in state:
         state["clock"] = {"tried_at": np.zeros(shape, np.int64), "now": np.zeros(1, np.int64)}
 

@@ -63,7 +63,7 @@ def reindex(saved: dict[str, Any], states: Array, actions: Array) -> dict[str, A
                 array[:] = array[..., rows, :][..., actions]
             elif key in ("occurrences", "tries", "first_of_pair"):
                 array[:] = array[pairs]
-            elif key in ("first_into_state", "values", "value_updates", "values_lost"):
+            elif key in ("first_into_state", "values", "value_updates", "values_lost", "errors"):
                 array[:] = array[rows]
             elif key in ("active", "pairs", "tried"):
                 array[:] = new_pair[array]

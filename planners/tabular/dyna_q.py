@@ -19,13 +19,11 @@ from planners.learning.interaction import (
     take,
 )
 from planners.learning.q_table import QTable, Step
-from planners.tabular import corrections, dyna_q_plus, q_learning
+from planners.tabular import dyna_q_plus, q_learning
 from planners.tabular.empirical_model import TransitionCounts, add_step, sample_step
 from planners.tabular.learner import TabularLearner
+from planners.tabular.rising_discount import LOOPS_TIE_ABOVE, Losses
 from planners.tabular.single_update import single_update
-
-# Its step sizes fall much sooner than those of QLearning, so it takes a larger multiple of them.
-_EXTRA_DISCOUNT = 0.1
 
 
 @settings
@@ -46,12 +44,12 @@ class DynaQ(TabularLearner):
     remember: str | None = setting(None, partial(check_choice, choices=("all", "latest")))
     rising_discount: bool | None = setting(None, check_flag)
 
-    _stored = ("counts", "clock", "corrections")
+    _stored = ("counts", "clock", "losses")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._counts = TransitionCounts.of(self._table)
-        self._corrections = corrections.Corrections.of(self._table)
+        self._losses = Losses(np.zeros(self._table.q.shape))
         tried_at = np.zeros(self._table.q.shape, np.int64)
         self._clock = dyna_q_plus.VisitTimes(tried_at, np.zeros(1, np.int64))
 
@@ -62,9 +60,8 @@ class DynaQ(TabularLearner):
             # Dyna-Q+ also adds an outcome for each untried action of the states that it visits.
             untried = min(table.q.size, actor.now.max_steps * table.q.shape[1]) if rule.bonus else 0
             self._counts = counts = self._counts.with_capacity_for(actor.now.max_steps + untried)
-            if rule.bonus or rule.latest or rule.target.extra_discount:
-                parts = counts, self._corrections, self._clock
-                dyna_q_plus.run(actor, table, *parts, uniforms, rule, self.rng)
+            if rule.bonus or rule.latest or rule.rising_discount:
+                dyna_q_plus.run(actor, self._tables(), uniforms, rule, self.rng)
             else:
                 run(actor, table, counts, uniforms, self.discount, self.rng)
 
@@ -72,31 +69,33 @@ class DynaQ(TabularLearner):
 
     def _update(self, step: Step, next_action: int | None, step_size: float) -> None:
         self._counts = self._counts.with_capacity_for(self._table.q.shape[1])
-        rule = self._rule()._replace(target=corrections.TargetRule(self.discount))
-        parts = self._counts, self._corrections, self._clock
-        dyna_q_plus.learn(self._table, *parts, step, step_size, rule)
+        rule = self._rule()._replace(rising_discount=False)
+        dyna_q_plus.learn(self._tables(), step, step_size, rule)
+
+    def _tables(self) -> dyna_q_plus.DynaTables:
+        return dyna_q_plus.DynaTables(self._table, self._counts, self._losses, self._clock)
 
     def _rule(self) -> dyna_q_plus.DynaRule:
         latest = self.remember == "latest" if self.remember else self.time_bonus > 0 or self.plain
         rising = self.rising_discount
         if rising is None:
             by_default = self._uses_additions and self.step_size is None
-            rising = by_default and self.discount > corrections.LOOPS_TIE_ABOVE
-        target = corrections.TargetRule(self.discount, _EXTRA_DISCOUNT if rising else 0.0)
-        return dyna_q_plus.DynaRule(target, self.time_bonus, latest)
+            rising = by_default and self.discount > LOOPS_TIE_ABOVE
+        return dyna_q_plus.DynaRule(self.discount, rising, self.time_bonus, latest)
 
     def _additions(self) -> list[str]:
-        return super()._additions() + self._rule().target.additions()
+        return super()._additions() + ["rising_discount"] * self._rule().rising_discount
 
     def _estimates(self) -> Array:
-        return self._corrections.restored(self._table)[:-1]
+        return self._losses.restored(self._table)[:-1]
 
     def _most_updates(self, steps: int) -> int:
         return super()._most_updates(steps * (1 + self.planning_steps))
 
     def _on_setting_changed(self, name: str) -> None:
         super()._on_setting_changed(name)
-        self._corrections.clear_unused(self._table, self._rule().target)
+        if not self._rule().rising_discount:
+            self._losses.clear(self._table)
 
 
 @loop

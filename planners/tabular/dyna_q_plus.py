@@ -21,15 +21,11 @@ from planners.learning.interaction import (
     take,
 )
 from planners.learning.q_table import QTable, Step
-from planners.tabular import corrections, q_learning
-from planners.tabular.corrections import Corrections, TargetRule
-from planners.tabular.empirical_model import (
-    TransitionCounts,
-    add_step,
-    discount_by_tries,
-    forget_pair,
-    sample_step,
-)
+from planners.tabular import q_learning, rising_discount
+from planners.tabular.empirical_model import TransitionCounts, add_step, forget_pair, sample_step
+
+# Its step sizes fall much sooner than those of QLearning, so it takes a larger multiple of them.
+_EXTRA_DISCOUNT = 0.1
 
 UNTRIED = -1
 """In `tried_at`: the state-action pair was never tried, and the model has a placeholder for it."""
@@ -42,52 +38,45 @@ class VisitTimes(NamedTuple):
     now: Array
 
 
-class DynaRule(NamedTuple):
-    """The target, the bonus's weight, and whether the model keeps only the `latest` outcome."""
+class DynaTables(NamedTuple):
+    """All that is learned."""
 
-    target: TargetRule
+    table: QTable
+    counts: TransitionCounts
+    losses: rising_discount.Losses
+    times: VisitTimes
+
+
+class DynaRule(NamedTuple):
+    """The discount, the bonus's weight, and whether the model keeps only the `latest` outcome."""
+
+    discount: float
+    rising_discount: bool
     bonus: float
     latest: bool
 
 
 @loop
-def run(
-    actor: Actor,
-    table: QTable,
-    counts: TransitionCounts,
-    corrected: Corrections,
-    times: VisitTimes,
-    uniforms: Array,
-    rule: DynaRule,
-    rng: Generator,
-) -> None:
+def run(actor: Actor, tables: DynaTables, uniforms: Array, rule: DynaRule, rng: Generator) -> None:
     """Choose, step, learn from that step, and plan."""
     while running(actor.now):
         state = observe(actor, rng)
-        action = choose(actor, table, state, rng)
+        action = choose(actor, tables.table, state, rng)
         reward, next_state, _ = take(actor, action, rng)
         fill_uniform(uniforms, rng)
-        step = state, action, reward, next_state
-        learn(table, counts, corrected, times, step, actor.now.step_size, rule)
-        plan(table, counts, corrected, times, uniforms, actor.now.step_size, rule)
+        learn(tables, (state, action, reward, next_state), actor.now.step_size, rule)
+        plan(tables, uniforms, actor.now.step_size, rule)
 
 
 @inner_kernel
-def learn(
-    table: QTable,
-    counts: TransitionCounts,
-    corrected: Corrections,
-    times: VisitTimes,
-    step: Step,
-    step_size: float,
-    rule: DynaRule,
-) -> None:
+def learn(tables: DynaTables, step: Step, step_size: float, rule: DynaRule) -> None:
     """Add a real step to the model, and apply Q-learning to it."""
+    table, counts, _, times = tables
     state, action, n_actions = step[0], step[1], table.q.shape[1]
     if rule.latest or times.tried_at[state, action] == UNTRIED:
         forget_pair(counts, state * n_actions + action)
     add_step(counts, table, step)
-    _update(table, counts, corrected, step, step_size, rule)
+    _update(tables, step, step_size, rule)
     times.now[0] += 1
     times.tried_at[state, action] = times.now[0]
     for other in range(n_actions if rule.bonus else 0):
@@ -98,36 +87,24 @@ def learn(
 
 
 @inner_kernel
-def plan(
-    table: QTable,
-    counts: TransitionCounts,
-    corrected: Corrections,
-    times: VisitTimes,
-    uniforms: Array,
-    step_size: float,
-    rule: DynaRule,
-) -> None:
+def plan(tables: DynaTables, uniforms: Array, step_size: float, rule: DynaRule) -> None:
     """Apply Q-learning to simulated steps, with rewards r + bonus * sqrt(steps since tried)."""
+    table, counts, _, times = tables
     for i in range(0, len(uniforms), 2):
         state, action, reward, next_state = sample_step(counts, table, uniforms[i], uniforms[i + 1])
         reward += rule.bonus * np.sqrt(times.now[0] - max(times.tried_at[state, action], 0))
-        step = state, action, reward, next_state
-        _update(table, counts, corrected, step, step_size, rule)
+        _update(tables, (state, action, reward, next_state), step_size, rule)
 
 
 @inner_kernel
-def _update(
-    table: QTable,
-    counts: TransitionCounts,
-    corrected: Corrections,
-    step: Step,
-    step_size: float,
-    rule: DynaRule,
-) -> None:
+def _update(tables: DynaTables, step: Step, step_size: float, rule: DynaRule) -> None:
     """Q-learning's update, with `rising_discount` if that is on."""
-    if not rule.target.extra_discount:
-        q_learning.update(table, step, step_size, rule.target.discount)
+    table, counts, losses, _ = tables
+    if not rule.rising_discount:
+        q_learning.update(table, step, step_size, rule.discount)
         return
-    pair = step[0] * table.q.shape[1] + step[1]
-    max_discount = 1.0 if rule.latest else discount_by_tries(counts, table, pair)
-    corrections.update(table, corrected, step, step_size, rule.target, max_discount)
+    # Planning on few tries overfits them, the more so the more actions there are to choose from.
+    n_actions = table.q.shape[1]
+    tries = counts.tries[step[0] * n_actions + step[1]]
+    limit = 1.0 if rule.latest else max(1 - n_actions / (4 * tries), 0.5)
+    rising_discount.update(table, losses, step, step_size, rule.discount, _EXTRA_DISCOUNT, limit)

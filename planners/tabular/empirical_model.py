@@ -112,15 +112,6 @@ def sample_step(
     return state, action, counts.rewards[row], counts.outcomes[row, NEXT_STATE]
 
 
-@inner_kernel
-def discount_by_tries(counts: TransitionCounts, table: QTable, pair: int) -> float:
-    """The `rising_discount` of a pair tried n times: 1 - A / 4n for A actions, and at least 0.5.
-
-    Planning on few samples overfits them, the more so the more actions there are to choose from.
-    """
-    return max(1 - table.q.shape[1] / (4 * counts.tries[pair]), 0.5)
-
-
 def certainty_equivalent_q(counts: TransitionCounts, table: QTable, discount: float) -> Array:
     """The optimal Q values of the empirical model. An untried action ranks below all tried ones."""
     from planners.exact import solve

@@ -14,7 +14,6 @@ from mdp.training.hyperparameters import setting, settings
 from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step, max_q
 from planners.priorities import pop, set_priority
-from planners.tabular.corrections import LOOPS_TIE_ABOVE
 from planners.tabular.empirical_model import (
     COUNT,
     NEXT_INTO_STATE,
@@ -25,6 +24,7 @@ from planners.tabular.empirical_model import (
     add_step,
 )
 from planners.tabular.learner import TabularLearner
+from planners.tabular.rising_discount import LOOPS_TIE_ABOVE
 
 # Expected updates add no noise, so this has only to break ties. At 1 it favours short episodes
 # enough to leave a third of random play's regret in the gambler's problem with favourable odds.
@@ -85,7 +85,7 @@ class PrioritizedSweeping(TabularLearner):
         return SweepRule(self.discount, self.planning_steps, self.threshold, rising_discount=rising)
 
     def _additions(self) -> list[str]:
-        return super()._additions() + (["rising_discount"] if self._rule().rising_discount else [])
+        return super()._additions() + ["rising_discount"] * self._rule().rising_discount
 
     def _on_setting_changed(self, name: str) -> None:
         super()._on_setting_changed(name)

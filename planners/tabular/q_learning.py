@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.random import Generator
 
 from mdp._utils.arrays import Array
@@ -12,13 +13,13 @@ from mdp.training.schedules import Schedule, ScheduleLike
 from planners.learning.count_functions import CountFunction
 from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step, max_q, step_size_for
-from planners.tabular import corrections
+from planners.tabular import rising_discount, state_values
 from planners.tabular.learner import TabularLearner
 from planners.tabular.single_update import single_update
 
 _COUNT_BONUS = Schedule.piecewise({0.0: 1.0, 0.2: 1.0, 0.4: 0.0})
 # State values are learned from greedy steps, so those alternate with the bonus for most of the run.
-_ALTERNATING_BONUS = Schedule.piecewise({0.0: 1.0, 0.15: 1.0, 0.2: 0.6, 0.8: 0.6, 0.9: 0.0})
+_ALTERNATING_BONUS = Schedule.piecewise({0.0: 1.0, 0.1: 0.5, 0.8: 0.5, 0.9: 0.0})
 # With fewer actions, the bias of a maximum costs less than the slower learning of state values.
 _MANY_ACTIONS = 12
 
@@ -43,17 +44,22 @@ class QLearning(TabularLearner):
     state_values: bool | None = setting(None, check_flag)
 
     _plain: ClassVar[dict[str, Any]] = {"step_size": None}
-    _stored = ("corrections",)
+    _stored = ("losses", "state_values")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._corrections = corrections.Corrections.of(self._table)
+        self._losses = rising_discount.Losses(np.zeros(self._table.q.shape))
+        self._state_values = state_values.StateValues.of(self._table)
 
     def _train(self, steps: int) -> None:
         for actor in self._actors(steps):
-            rule = self._rule()
-            if rule.extra_discount or rule.state_values:
-                corrections.run(actor, self._table, self._corrections, rule, self.rng)
+            if self._uses_state_values():
+                rule = self.discount, self._uses_rising_discount(), self.state_values is None
+                state_values.run(actor, self._table, self._state_values, *rule, self.rng)
+                if not self._uses_state_values():  # A step had a reward.
+                    self._state_values.clear(self._table)
+            elif self._uses_rising_discount():
+                rising_discount.run(actor, self._table, self._losses, self.discount, self.rng)
             else:
                 run(actor, self._table, self.discount, self.rng)
 
@@ -64,39 +70,44 @@ class QLearning(TabularLearner):
 
     # The additions
 
-    def _rule(self) -> corrections.TargetRule:
-        by_default = self._uses_additions and self.step_size == "horizon"
-        rising, state_values = self.rising_discount, self.state_values
-        if rising is None:
-            rising = by_default and self.discount > corrections.LOOPS_TIE_ABOVE
-        is_free = not self._corrections.step_rewards[0]
-        is_biased = is_free and self._source.n_actions >= _MANY_ACTIONS
-        only_if_free = state_values is None and by_default and is_biased
-        extra_discount = corrections.EXTRA_DISCOUNT if rising else 0.0
-        return corrections.TargetRule(
-            self.discount, extra_discount, state_values or only_if_free, only_if_free
-        )
+    @property
+    def _has_default_rates(self) -> bool:
+        return self._uses_additions and self.step_size == "horizon"
+
+    def _uses_rising_discount(self) -> bool:
+        by_default = self._has_default_rates and self.discount > rising_discount.LOOPS_TIE_ABOVE
+        return by_default if self.rising_discount is None else self.rising_discount
+
+    def _uses_state_values(self) -> bool:
+        is_free = not self._state_values.totals[state_values.STEP_REWARDS]
+        by_default = self._has_default_rates and is_free and self._source.n_actions >= _MANY_ACTIONS
+        return by_default if self.state_values is None else self.state_values
 
     def _default_bonus(self) -> Schedule | None:
         if not self._uses_additions:
             return None
-        return _ALTERNATING_BONUS if self._rule().state_values else _COUNT_BONUS
+        return _ALTERNATING_BONUS if self._uses_state_values() else _COUNT_BONUS
 
     def _default_restarts(self) -> bool:
         return self._uses_additions and self.discount < 1
 
     def _additions(self) -> list[str]:
-        return super()._additions() + self._rule().additions()
+        names = super()._additions() + ["rising_discount"] * self._uses_rising_discount()
+        return names + ["state_values"] * self._uses_state_values()
 
     def _estimates(self) -> Array:
-        return self._corrections.restored(self._table)[:-1]
+        return (self._losses.restored(self._table) + self._state_values.values_lost)[:-1]
 
     def _most_updates(self, steps: int) -> int:
-        return max(super()._most_updates(steps), int(self._corrections.value_updates.max()) + steps)
+        of_values = int(self._state_values.value_updates.max()) + steps
+        return max(super()._most_updates(steps), of_values)
 
     def _on_setting_changed(self, name: str) -> None:
         super()._on_setting_changed(name)
-        self._corrections.clear_unused(self._table, self._rule())
+        if not self._uses_state_values():
+            self._state_values.clear(self._table)
+        if self._uses_state_values() or not self._uses_rising_discount():
+            self._losses.clear(self._table)
 
 
 @loop

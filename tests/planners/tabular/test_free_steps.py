@@ -1,5 +1,7 @@
 """Where steps are free, the defaults overcome maximisation bias and loops that tie."""
 
+from itertools import compress
+
 import numpy as np
 import pytest
 
@@ -22,6 +24,28 @@ def test_q_learning_plays_the_gamblers_problem_boldly(seed):
     agent = QLearning(gambler, seed=seed).learn(1_000_000)
     assert share_of_random_regret(agent, gambler) < 0.2
     assert agent.values([25, 50, 75]) == pytest.approx([0.16, 0.4, 0.64], abs=0.05)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_q_learning_plays_timidly_when_the_odds_are_favourable(seed):
+    gambler = worlds.gambler(win=0.55)
+    assert share_of_random_regret(QLearning(gambler, seed=seed).learn(1_000_000), gambler) < 0.2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_state_values_do_not_end_in_a_free_loop(seed):
+    rows = [
+        (state, (action, copy), x.next_state, x.probability, x.reward, x.terminated)
+        for state in compress(LAKE.state_labels, ~LAKE.terminal)
+        for action in LAKE.action_labels
+        for x in LAKE.transitions(state, action)
+        for copy in range(3)
+    ]
+    lake = MDP.from_transitions(rows, discount=1, start=LAKE.state_labels[0])
+    agent = QLearning(lake, seed=seed).learn(200_000)
+    assert "state_values" in agent._additions()
+    assert evaluate(agent, lake).mean == pytest.approx(14 / 17, abs=0.03)
+    assert agent.value(LAKE.state_labels[0]) == pytest.approx(14 / 17, abs=0.05)
 
 
 def test_prioritized_sweeping_plays_timidly_when_the_odds_are_favourable():
