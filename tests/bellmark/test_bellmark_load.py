@@ -17,7 +17,8 @@ from planners import QLearning, solve
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
 STORED = Path(__file__).parents[1] / "files"
-TYPES = dict.fromkeys(["model", "measured", "pictures", "explored"], MDP)
+MODELS = ("model", "measured", "pictures", "explored", "aliased", "estimated", "stages")
+TYPES = dict.fromkeys(MODELS, MDP)
 TYPES |= {"pomdp": POMDP, "pictures_pomdp": POMDP, "game": Game}
 PROBLEMS = {"self_play": "game", "recurrent": "pomdp", "patches": "pictures"}
 CONTINUOUS = ("ddpg", "td3", "sac", "learned_mpc", "deep_dyna")
@@ -28,7 +29,7 @@ CONTINUOUS = ("ddpg", "td3", "sac", "learned_mpc", "deep_dyna")
 )
 def test_every_stored_file_opens(path):
     name, _, kind = path.stem.partition(".")
-    if kind == "checkpoint" or name == "episodes":
+    if kind == "checkpoint" or name in ("episodes", "second_run"):
         file = path.with_name(f"{PROBLEMS.get(name, 'model')}.npz")
         agent = bellmark.load(path, "linear_quadratic" if name in CONTINUOUS else file)
         assert isinstance(agent, Agent) and agent.steps > 0
