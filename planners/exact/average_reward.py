@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -28,7 +30,7 @@ from planners.exact.greedy import (
     q_rounding_errors,
     tabular_policy,
 )
-from planners.exact.regret import Regret
+from planners.exact.regret import Regret, regret_in
 from planners.exact.solvers.portfolio import run_portfolio
 from planners.exact.sparse_model import SparseModel, at_policy, policy_hash
 from planners.exact.target import LOOSE, ErrorTarget
@@ -77,13 +79,8 @@ class AverageRewardSolution(PlannerResult):
         """The optimal gain minus that of `policy`, and the states that cause the difference."""
         model = self.model
         table = policy_table(as_policy(policy, model), model)
-        chain, gain, bias, start, stride = (
-            policy_chain(model.outcomes, table),
-            self.gain,
-            np.nan_to_num(self.bias),
-            model.start,
-            1,
-        )
+        chain, start, stride = policy_chain(model.outcomes, table), model.start, 1
+        gain, bias = self.gain, np.nan_to_num(self.bias)
         if isinstance(chain, StagedChain):
             # Each stage is a step of the unrolled chain, with its share of the gain.
             pull_back, stride = SparseModel.staged(model).pull_back, len(chain.layers)
@@ -101,11 +98,9 @@ class AverageRewardSolution(PlannerResult):
         if recurrent.any():
             # A recurrent state loses g + h - r - P h, at its long-run frequency.
             entries = (start + visits @ chain.transitions)[recurrent]
-            frequencies = (
-                np.bincount(classes, entries)[classes] * evaluation.stationary_distribution()
-            )
+            absorption = np.bincount(classes, entries)[classes]
             gaps = gain + bias - chain.rewards - chain.transitions @ bias
-            blame[recurrent] = frequencies * gaps[recurrent]
+            blame[recurrent] = absorption * evaluation.stationary_distribution() * gaps[recurrent]
 
         # Differences within the rounding error of their terms are ties.
         losses, blame = losses[: model.n_states], stride * blame[: model.n_states]
@@ -113,17 +108,8 @@ class AverageRewardSolution(PlannerResult):
         losses[losses <= ZERO_GAIN_RTOL * sizes] = 0.0
         total = expectation(model.start, losses)
         blame[(losses == 0) | (np.abs(blame) <= ZERO_GAIN_RTOL * total)] = 0.0
-        labels, note = model.state_labels, model._aliasing_note
-        interval = (0.0, np.inf) if model._estimated else None
-        return Regret(
-            total,
-            frozen(losses),
-            frozen(blame),
-            labels,
-            self.error_bound,
-            _caveat=note,
-            _interval=interval,
-        )
+        regret = regret_in(model, losses, blame, self.error_bound)
+        return regret._without_interval() if model._estimated else regret
 
     def _columns(self) -> dict[str, Array]:
         return {"gain": self.gain, "bias": self.bias}
@@ -147,28 +133,23 @@ def average_reward(model: MDP) -> AverageRewardSolution:
     cyclic, groups = graph.maximal_end_components(sparse.available)
     best = optimal_gains(sparse, cyclic, groups, target)
     if not np.array_equal(cyclic, sparse.available):
-        best = _improve_bias(
-            sparse, _choose_components(graph, cyclic, groups, best, target), target
-        )
+        best = _choose_components(graph, cyclic, groups, best, target)
+        best = _improve_bias(sparse, best, target)
     best = _break_ties(sparse, best, target)
 
-    if (count := len(model.outcomes.stages)) > 1:
-        # Each stage counted as a step. The bias averaged 0 over all stages, not over the states.
-        gain, bias, pairs, upper_bound = (
-            x[: model.n_states] for x in (best.gain, best.bias, best.policy, best.upper_bound)
-        )
-        bias = bias - gain * (count - 1) / 2
-        best = GainSolution(count * gain, bias, pairs, count * upper_bound, best.iterations)
-
-    errors = np.maximum(best.upper_bound - best.gain, 0.0)
-    typical_reward = np.median(np.abs(at_policy(sparse.rewards, best.policy)))
-    if (errors > np.maximum(target.sufficient, LOOSE * (np.abs(best.gain) + typical_reward))).any():
+    # Each stage counted as a step. The bias averaged 0 over all stages, not over the states.
+    n, stages = model.n_states, len(model.outcomes.stages)
+    gain, pairs = stages * best.gain[:n], best.policy[:n]
+    bias = best.bias[:n] - best.gain[:n] * (stages - 1) / 2
+    errors = np.maximum(stages * best.upper_bound[:n] - gain, 0.0)
+    typical_reward = np.median(np.abs(at_policy(sparse.rewards, pairs)))
+    if (errors > np.maximum(target.sufficient, LOOSE * (np.abs(gain) + typical_reward))).any():
         warn(
             f"average_reward cannot rule out a gain up to {errors.max():.2g} higher: some states "
             "are reached too rarely for floating point"
         )
-    gain, bias, policy = frozen(best.gain), frozen(best.bias), tabular_policy(best.policy, model)
-    return AverageRewardSolution(model, gain, bias, policy, best.iterations, float(errors.max()))
+    parts = frozen(gain), frozen(bias), tabular_policy(pairs, model)
+    return AverageRewardSolution(model, *parts, best.iterations, float(errors.max()))
 
 
 def _choose_components(
@@ -183,20 +164,14 @@ def _choose_components(
     members = np.flatnonzero(staying.policy >= 0)
     stays = staying.policy[members[np.unique(groups[members], return_index=True)[1]]]
     # With one end component and no termination, every state has that component's gain.
-    if (
-        stays.size == 1
-        and np.array_equal(graph.nonterminating, sparse.available)
-        and sparse.nonterminal.all()
-    ):
-        policy = np.where(
-            staying.policy >= 0,
-            staying.policy,
-            graph.policy_towards(sparse.available, staying.policy >= 0),
+    if stays.size == 1 and not _terminates(sparse) and sparse.nonterminal.all():
+        routes = graph.policy_towards(sparse.available, inside := staying.policy >= 0)
+        return replace(
+            staying,
+            gain=np.full(sparse.n_states, staying.gain[members[0]]),
+            upper_bound=np.full(sparse.n_states, staying.upper_bound[members[0]]),
+            policy=np.where(inside, staying.policy, routes),
         )
-        gain, upper_bound = (
-            np.full(sparse.n_states, x[members[0]]) for x in (staying.gain, staying.upper_bound)
-        )
-        return replace(staying, gain=gain, upper_bound=upper_bound, policy=policy)
     enough = target.sufficient / 100
 
     def solve_with_gains(gains: Array) -> tuple[QuotientModel, Certifier]:
@@ -221,39 +196,49 @@ def _choose_components(
 
 def _improve_bias(sparse: SparseModel, best: GainSolution, target: ErrorTarget) -> GainSolution:
     """Howard's policy improvement on the bias, among the actions that preserve the gain."""
-    policy, seen = best.policy, set[bytes]()
-    best = replace(best, bias=np.full(sparse.n_states, np.nan))
+    try:
+        best = replace(best, bias=GainAndBias(sparse.chain(best.policy)).bias(best.gain))
+    except ConvergenceError:
+        return replace(best, bias=np.full(sparse.n_states, np.nan))
+    seen = set()
     with Progress("average reward", unit="iteration") as progress:
-        while (digest := policy_hash(policy)) not in seen:
-            if (bias := _bias(sparse, policy, best.gain, target, trusted=not seen)) is None:
+        for count in itertools.count(1):
+            seen.add(policy_hash(best.policy))
+            if policy_hash(policy := _greedy(sparse, best, best.policy)) in seen:
                 break
-            best = replace(best, bias=bias, policy=policy, iterations=best.iterations + bool(seen))
-            seen.add(digest)
-            policy = _greedy(sparse, best, policy)
-            if len(seen) == _ONE_STEP_ITERATIONS:
-                ahead = _lookahead_policy(sparse, best)
-                policy = policy if _bias(sparse, ahead, best.gain, target) is None else ahead
+            if count == _ONE_STEP_ITERATIONS and (ahead := _look_ahead(sparse, best, target)):
+                best, seen = ahead, set()
+            elif improved := _switched(sparse, best, policy, target):
+                best = improved
+            else:
+                break
+            best = replace(best, iterations=best.iterations + 1)
             progress.update()
     return best
 
 
-def _lookahead_policy(sparse: SparseModel, best: GainSolution) -> Array:
-    """The best policy at a discount near 1, among the actions that preserve the gain."""
+def _look_ahead(
+    sparse: SparseModel, best: GainSolution, target: ErrorTarget
+) -> GainSolution | None:
+    """Switch to the best policy at a discount near 1, among the actions that preserve the gain."""
     pairs = _preserves_gain(sparse, best)
     problem = centred(sparse, TINY_GAP, best.gain).restricted_to(pairs)
-    target = ErrorTarget(10 * reward_spread(sparse))
-    policy = run_portfolio(problem, target, _terminates(sparse), best.bias).policy
-    return np.append(np.flatnonzero(pairs), -1)[policy]
+    rough = ErrorTarget(10 * reward_spread(sparse))
+    try:
+        policy = run_portfolio(problem, rough, _terminates(sparse), best.bias).policy
+    except ConvergenceError:
+        return None
+    return _switched(sparse, best, np.append(np.flatnonzero(pairs), -1)[policy], target)
 
 
 def _break_ties(sparse: SparseModel, best: GainSolution, target: ErrorTarget) -> GainSolution:
     """Take the lowest index among tied actions, if that changes neither gain nor bias."""
     if np.isnan(best.bias).any() or np.array_equal(first := _greedy(sparse, best), best.policy):
         return best
-    bias = _bias(sparse, first, best.gain, target)
-    if bias is None or (np.abs(bias - best.bias) > target.sufficient_for(best.bias)).any():
+    tied = _switched(sparse, best, first, target)
+    if tied is None or (np.abs(tied.bias - best.bias) > target.sufficient_for(best.bias)).any():
         return best
-    return replace(best, bias=bias, policy=first)
+    return tied
 
 
 def _greedy(sparse: SparseModel, best: GainSolution, current: Array | None = None) -> Array:
@@ -277,15 +262,13 @@ def _terminates(sparse: SparseModel) -> bool:
     return bool(sparse.successors.max() == sparse.n_states)
 
 
-def _bias(
-    sparse: SparseModel, policy: Array, gain: Array, target: ErrorTarget, *, trusted: bool = False
-) -> Array | None:
-    """The policy's bias; None if its gain is below `gain`, or if it cannot be evaluated."""
+def _switched(
+    sparse: SparseModel, best: GainSolution, policy: Array, target: ErrorTarget
+) -> GainSolution | None:
+    """`best` with `policy` and its bias; None if that loses gain, or cannot be evaluated."""
     evaluation = GainAndBias(sparse.chain(policy))
-    try:
+    with suppress(ConvergenceError):
         # The gain must match to well within the target, since this only breaks ties.
-        if trusted or (evaluation.gain >= gain - 1e-4 * target.sufficient_for(gain)).all():
-            return evaluation.bias(gain)
-    except ConvergenceError:
-        pass
+        if (evaluation.gain >= best.gain - 1e-4 * target.sufficient_for(best.gain)).all():
+            return replace(best, policy=policy, bias=evaluation.bias(best.gain))
     return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -20,6 +20,7 @@ from mdp.evaluation.exact import FiniteHorizonScore
 from mdp.evaluation.results import describe_estimate
 from mdp.io.frames import LabelFormatter, policy_columns
 from mdp.io.results import state_frame
+from mdp.linalg.bellman import q_table
 from mdp.linalg.total_reward import expectation
 from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
@@ -28,7 +29,7 @@ from mdp.policies.policy import Context, Policy
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import check_model, greedy_pairs, read_values
 from planners.exact.optimum import cancellation_errors
-from planners.exact.regret import Regret, action_gaps, with_sampling_error
+from planners.exact.regret import Regret, action_gaps, regret_in, with_sampling_error
 from planners.exact.soft import SoftBackup
 from planners.exact.sparse_model import SparseModel, at_policy, max_abs
 from planners.exact.target import ErrorTarget
@@ -154,17 +155,9 @@ class HorizonSolution(PlannerResult):
         for step in range(self.horizon):
             gaps, discounted = gaps_and_transitions(step)
             blame, visits = blame + visits * gaps, visits @ discounted
-        total = expectation(model.start, losses)
-        regret = Regret(
-            total,
-            frozen(losses),
-            frozen(blame),
-            model.state_labels,
-            2 * self.error_bound,
-            _caveat=model._aliasing_note,
-        )
+        regret = regret_in(model, losses, blame, 2 * self.error_bound)
         if self._estimated and not self._is_plain:
-            return replace(regret, _interval=(0.0, np.inf))
+            return regret._without_interval()
         return with_sampling_error(regret, self, policy, self.horizon)
 
     @property
@@ -182,9 +175,7 @@ class HorizonSolution(PlannerResult):
 
     def _q_table(self, step: int) -> Array:
         model = self._models[step % len(self._models)]
-        return (
-            SparseModel.staged(model).q_values(self.values[step + 1]).reshape(model.available.shape)
-        )
+        return q_table(model.outcomes, model.discount, self.values[step + 1])
 
     def _check_step(self, step: int, last: int) -> int:
         if (step := check_count("step", step, least=0)) > last:
@@ -264,10 +255,8 @@ def work_backwards(
         f"A horizon of {horizon:,} steps on {first.n_states:,} states",
         "Use a shorter horizon, or none.",
     )
-    values, table = (
-        np.zeros((horizon + 1, first.n_states)),
-        np.empty((horizon, *row.shape), row.dtype),
-    )
+    values = np.zeros((horizon + 1, first.n_states))
+    table = np.empty((horizon, *row.shape), row.dtype)
     values[horizon] = 0.0 if final_values is None else final_values
     period, error, bound = _Period(models[-1]), 0.0, 0.0
     with Progress("backward induction", total=horizon) as progress:

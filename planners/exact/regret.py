@@ -66,6 +66,10 @@ class Regret(Tabulated):
         low, high = self.total - self.error_bound, self.total + self.error_bound
         return self._interval or (max(low, 0.0), high)
 
+    def _without_interval(self) -> Regret:
+        """For an estimated model and an objective whose sampling error is not known."""
+        return replace(self, _interval=(0.0, np.inf))
+
     def _frame(self, formatter: LabelFormatter | None) -> pd.DataFrame:
         return state_frame(self._labels, {"regret": self.per_state, "blame": self.blame}, formatter)
 
@@ -81,6 +85,12 @@ class Regret(Tabulated):
             caution = f", {describe_estimate(self._interval)}"
         blamed = f"; most blame on {', '.join(named)}" if named else ""
         return f"Regret({self.total:.6g}{caution}{blamed})\n{self._caveat}".rstrip()
+
+
+def regret_in(model: MDP, losses: Array, blame: Array, error_bound: float) -> Regret:
+    """The `Regret` with these losses from each state."""
+    parts = expectation(model.start, losses), frozen(losses), frozen(blame), model.state_labels
+    return Regret(*parts, error_bound, _caveat=model._aliasing_note)
 
 
 def with_sampling_error(regret: Regret, solution: Any, policy: Any, horizon: int | None) -> Regret:
@@ -130,16 +140,7 @@ def infinite_horizon_regret(policy: Policy, model: MDP, optimum: SparseSolution)
             f"the regret is {total:.6g} against the best policy found, but the error of the "
             f"optimum may be {error:.2g}. Use a lower discount, or a horizon"
         )
-    proved = not error > max_error
-    return Regret(
-        total,
-        frozen(losses),
-        frozen(blame),
-        model.state_labels,
-        error,
-        proved,
-        model._aliasing_note,
-    )
+    return replace(regret_in(model, losses, blame, error), _proved=not error > max_error)
 
 
 def _blame(

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
+from mdp._utils.arrays import UNIT_ROUNDOFF, Array
 from mdp._utils.progress import Progress
 from mdp.errors import ConvergenceError
 from mdp.linalg.staged_chain import policy_chain, total_reward
@@ -28,7 +28,7 @@ from mdp.policies.query import policy_table
 from mdp.policies.tabular import TabularPolicy
 from planners.exact.greedy import q_rounding_errors
 from planners.exact.optimum import cancellation_errors, certified_optimum
-from planners.exact.regret import Regret
+from planners.exact.regret import Regret, regret_in
 from planners.exact.solution import Solution
 from planners.exact.sparse_model import SparseModel, SparseSolution
 from planners.exact.target import ErrorTarget
@@ -115,9 +115,8 @@ class SoftSolution(Solution):
         # Each step's gap is uncertain by the Bellman residual and its rounding error.
         gap_errors = np.abs(backup.values - self.values) + 4 * backup.errors
         error = self._start_bound + expectation(model.start, totals.accumulate(gap_errors))
-        total, interval = expectation(model.start, losses), (0.0, math.inf)
-        regret = Regret(total, frozen(losses), frozen(blame), model.state_labels, error)
-        return replace(regret, _interval=interval) if model._estimated else regret
+        regret = regret_in(model, losses, blame, error)
+        return regret._without_interval() if model._estimated else regret
 
     def _accuracy(self) -> str:
         return f"{super()._accuracy()}; temperature {self.temperature:g}"

@@ -194,19 +194,11 @@ class SweepRunner:
                 self._on_sweep(old[:-1].copy())
             batch = min(2 * batch, max_batch)  # Python runs the kernel only while that is brief.
             max_sweeps = 1 if self._on_sweep or blocks.size > 2 else min(batch, end - self.count)
-            arguments = (
-                sparse.rows,
-                sparse.discount,
-                sparse.pull_back(old),
-                new,
-                max_sweeps,
-                threshold,
-            )
-            results = in_blocks(_sweep_until_converged, blocks, *arguments)
+            arguments = sparse.discount, sparse.pull_back(old), new, max_sweeps, threshold
+            results = in_blocks(_sweep_until_converged, blocks, sparse.rows, *arguments)
             counts, min_change, max_change = zip(*results, strict=True)
             self.count += (done := int(counts[0]))
-            self.min_change = min(min_change)
-            self.max_change = max(max_change)
+            self.min_change, self.max_change = min(min_change), max(max_change)
             self.change = max(self.max_change, -self.min_change)
             if done % 2:
                 old, new = new, old

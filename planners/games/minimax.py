@@ -111,7 +111,7 @@ def _approximate_strategy_iteration(
     """
     graph, pair_signs = TransitionGraph(sparse), signs[sparse.pair_states]
     states = np.arange(sparse.n_states, dtype=np.uint32)
-    there_and_back = np.r_[states, states[::-1]], np.array([0, 2 * states.size])
+    there_and_back = np.r_[states, states[::-1]], np.array([0, 2 * states.size], np.uint32)
     policy, seen = None, Counter[bytes]()
     while seen.total() < _MAX_APPROXIMATE_ROUNDS:
         q, rounding = sparse.q_values(values), sparse.rounding_error(max_abs(values))

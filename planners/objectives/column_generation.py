@@ -92,12 +92,10 @@ class PolicyColumns:
         return dual_bound
 
     def _solve(self, coefficients: Array, tolerance: float) -> tuple[Array, float]:
-        model, rewards = self.model, np.tensordot(coefficients, self.amounts, 1)
+        model = self.model.replace(rewards=np.tensordot(coefficients, self.amounts, 1))
         guess = self._warm_start(coefficients) if self._optima and model.discount < 1 else None
         try:
-            best = certified_optimum(
-                model.replace(rewards=rewards), ErrorTarget(tolerance), guess=guess
-            )
+            best = certified_optimum(model, ErrorTarget(tolerance), guess=guess)
         except ConvergenceError as error:
             raise _unbounded_error() from error
         self._optima.append((coefficients * self.units, best.values))

@@ -16,7 +16,7 @@ from mdp.policies.tabular import TabularPolicy
 from planners.exact.backward_induction import StepPolicy, backward_induction, steps_frame
 from planners.exact.greedy import check_model
 from planners.exact.optimum import precise_optimum
-from planners.exact.regret import Regret
+from planners.exact.regret import Regret, regret_in
 from planners.exact.solve import solve
 from planners.results import PlannerResult
 
@@ -51,8 +51,8 @@ class Reachability(PlannerResult):
     def regret(self, policy: Any) -> Regret:
         """How far the probability under `policy` is from the optimum, and where that arises."""
         if self._objective is None:
-            zeros = frozen(np.zeros(self.model.n_states))
-            return Regret(0.0, zeros, zeros, self.model.state_labels)
+            zeros = np.zeros(self.model.n_states)
+            return regret_in(self.model, zeros, zeros, 0.0)
         if isinstance(self.policy, StepPolicy):
             return backward_induction(self._objective, len(self._by_step) - 1).regret(policy)
         return solve(self._objective).regret(policy)

@@ -83,23 +83,16 @@ def robust(
     else:
         uncertainty = l1_ball(model, radius)
     if uncertainty.budgets.any():
-        values, pairs = _robust_policy_iteration(uncertainty)
-        guaranteed, policy = (
-            _guaranteed_values(uncertainty, values, pairs),
-            tabular_policy(pairs, model),
-        )
-        bound = _optimum_gap(uncertainty, values) + float((values - guaranteed).max())
+        computed, pairs = _robust_policy_iteration(uncertainty)
+        values = _guaranteed_values(uncertainty, computed, pairs)
+        policy = tabular_policy(pairs, model)
+        bound = _optimum_gap(uncertainty, computed) + float((computed - values).max())
     else:
         best = solve(model)
-        guaranteed, policy, bound = (
-            best.values - 2 * best.error_bounds,
-            best.policy,
-            3 * best.error_bound,
-        )
-    start_value = uncertainty.worst_start_value(guaranteed)
-    return RobustSolution(
-        model, frozen(guaranteed), policy, uncertainty.assumptions, bound, start_value
-    )
+        values = best.values - 2 * best.error_bounds
+        policy, bound = best.policy, 3 * best.error_bound
+    start = uncertainty.worst_start_value(values)
+    return RobustSolution(model, frozen(values), policy, uncertainty.assumptions, bound, start)
 
 
 def _optimum_gap(uncertainty: UncertaintySet, values: Array) -> float:

@@ -161,16 +161,13 @@ class WorstCase:
 
     def chain(self, policy: Array) -> SparseChain:
         """The Markov chain of a policy, given as pair indices."""
-        model, n = self.uncertainty.model, len(policy)
-        kept = replace(self.uncertainty.sparse, probabilities=self.kept).chain(policy).rows()
-        moved = at_policy(self.moved, policy), np.full(n, self.worst), np.arange(n + 1)
-        rows = kept + sp.csr_array(moved, kept.shape)
-        rewards = np.bincount(
-            model.outcomes.pairs(), self.kept * self.uncertainty.rewards, len(self.q)
-        )
-        return SparseChain.of_rows(
-            rows, at_policy(rewards + self.moved * self.moved_rewards, policy)
-        )
+        uncertainty, states = self.uncertainty, np.arange(len(policy), dtype=np.int32)
+        kept = replace(uncertainty.sparse, probabilities=self.kept).chain(policy).rows()
+        moved = at_policy(self.moved, policy), (states, np.full_like(states, self.worst))
+        rows, pairs = kept + sp.csr_array(moved, kept.shape), uncertainty.model.outcomes.pairs()
+        rewards = np.bincount(pairs, self.kept * uncertainty.rewards, len(self.q))
+        rewards += self.moved * self.moved_rewards
+        return SparseChain.of_rows(rows, at_policy(rewards, policy))
 
 
 def l1_ball(model: MDP, radius: Any) -> UncertaintySet:
