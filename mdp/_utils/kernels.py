@@ -136,13 +136,13 @@ class _TieredKernel:
         self._max_size, self._interprets = max_size, True
         self._calls_left, self._seconds_left = max_calls, _INTERPRETED_SECONDS
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if _thread.interpreting:
-            return self.py_func(*arguments)  # The calling kernel accounts for this time.
-        if self._interprets and self._is_cheap(arguments):
-            return self._interpret(arguments)
+            return self.py_func(*arguments, **keywords)  # The calling kernel counts this time.
+        if self._interprets and self._is_cheap((*arguments, *keywords.values())):
+            return self._interpret(*arguments, **keywords)
         self._interprets = False
-        return self.compiled(*arguments)
+        return self.compiled(*arguments, **keywords)
 
     def _is_cheap(self, arguments: tuple[Any, ...]) -> bool:
         has_budget = self._calls_left > 0 and self._seconds_left > 0
@@ -154,12 +154,12 @@ class _TieredKernel:
         folder = self.compiled.stats.cache_path
         return bool(folder and any(Path(folder).glob(f"*.{self.py_func.__qualname__}-*.nbi")))
 
-    def _interpret(self, arguments: tuple[Any, ...]) -> Any:
+    def _interpret(self, *arguments: Any, **keywords: Any) -> Any:
         _thread.interpreting, started = True, time.thread_time()
         try:
             # This time stands in for compiling, so a timer that leaves that out leaves it out too.
             with np.errstate(all="ignore"), event.trigger_event("numba:compiler_lock"):
-                result = self.py_func(*arguments)
+                result = self.py_func(*arguments, **keywords)
         finally:
             _thread.interpreting = False
         self._calls_left -= 1

@@ -110,24 +110,22 @@ def encode_model(
         indices, values = _empty_table(*shape, features.tilings)
         indices[nonterminal], values[nonterminal] = tiles(points)
         return tiles, (indices, values)
-    encoder, nonzeros = FunctionEncoder(features, model.action_labels), {}
+    encoder, nonzeros, differ = FunctionEncoder(features, model.action_labels), {}, False
     observations = model.state_labels if model.observations is None else model.observations
-    for state, action in np.argwhere(model.available).tolist():
-        vector = encoder.vector(observations[state], model.action_labels[action])
-        used = np.flatnonzero(vector)
-        nonzeros[state, action] = used, vector[used]
-        if len(nonzeros) == 1:
+    for state in nonterminal.tolist():
+        actions = np.flatnonzero(model.available[state]).tolist()
+        vectors = [encoder.vector(observations[state], model.action_labels[a]) for a in actions]
+        differ = differ or np.ptp(vectors, axis=0).any()
+        for action, vector in zip(actions, vectors, strict=True):
+            used = np.flatnonzero(vector)
+            nonzeros[state, action] = used, vector[used]
+        if state == nonterminal[0]:
             require_memory((16 * len(used) + 400) * model.available.sum(), "Listing the features")
+    if len(nonzeros) > len(nonterminal) and not differ:
+        _warn_of_equal_features("every state")
     indices, values = _empty_table(*shape, max(len(used) for used, _ in nonzeros.values()))
     for pair, (used, entries) in nonzeros.items():
         indices[pair][: len(used)], values[pair][: len(used)] = used, entries
-    first_action = model.available.argmax(axis=1)
-    same_as_first = (
-        all(map(np.array_equal, sparse, nonzeros[state, first_action[state]]))
-        for (state, _), sparse in nonzeros.items()
-    )
-    if len(nonzeros) > len(nonterminal) and all(same_as_first):
-        _warn_of_equal_features("every state")
     return encoder, (indices, values)
 
 

@@ -69,21 +69,11 @@ def fast_informed_sweeps(
         sweeps, min(sweeps.size, int(1 + sweeps.size * work_per_state / _WORK_PER_CALL))
     )
     tables = (*transitions, blocks.observation_indptr, blocks.observation_entries)
+    problem = tables, blocks.action_stride, pomdp.discount, rounding
     while True:
         decrease = 0.0
         for piece in pieces:
-            decrease = max(
-                decrease,
-                _fast_informed_sweep(
-                    informed_q,
-                    tables,
-                    blocks.action_stride,
-                    pomdp.discount,
-                    rounding,
-                    piece,
-                    scratch,
-                ),
-            )
+            decrease = max(decrease, _fast_informed_sweep(informed_q, *problem, piece, scratch))
             yield int(1e4 + piece.size * work_per_state)
         if decrease <= _SWEEP_TOLERANCE * np.median(np.abs(informed_q[states].max(axis=1))):
             return

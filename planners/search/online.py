@@ -18,7 +18,7 @@ from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
 from mdp.models.sampling import draw_steps, sampler_of
 from mdp.policies.policy import Context, Policy, one_hot
-from mdp.training.hyperparameters import Setting, setting, settings, stored_settings
+from mdp.training.hyperparameters import setting, settings, stored_settings
 from planners.states import state_indices
 
 _MAX_DEFAULT_HORIZON = 100
@@ -69,11 +69,9 @@ class OnlineSearch(Policy):
         self._key = env_seed(self._rng)
         self._cached_actions = np.full(problem.n_states if on_model else 0, -1)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if isinstance(getattr(type(self), name, None), Setting) and "_cached_actions" in vars(self):
-            # The cached actions were found with other settings.
-            self._cached_actions = np.full_like(self._cached_actions, -1)
+    def _on_setting_changed(self, name: str) -> None:
+        # The cached actions were found with other settings.
+        self._cached_actions = np.full_like(self._cached_actions, -1)
 
     def search(self, observation: Any) -> Decision:
         """Search from one observation, and return the action with its Q estimates."""

@@ -42,7 +42,7 @@ class SparseSampling(OnlineSearch):
         require_memory(64 * self.budget, f"A budget of {self.budget:,} steps")
 
     def _search(self, state: Any, rng: np.random.Generator) -> Decision:
-        self._check_budget()
+        self._check_budget()  # `width` and `budget` may be assigned one after the other.
         states, calls = np.asarray(state)[None], 0
         levels: list[tuple[Array, Array, Array]] = []
         # Forward pass: sample one level of the tree at a time. A child of -1 is termination.

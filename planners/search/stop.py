@@ -126,25 +126,14 @@ class StOP(OnlineSearch):
             raise _OutOfBudget
         # Enough trajectories that the sampling error is no larger than the error of truncation.
         trajectories = max(1, math.ceil(log_inverse_risk * ((1 - tail) / tail) ** 2 / 2))
-        half_width = (
-            self._span
-            * (1 - tail)
-            / (1 - discount)
-            * math.sqrt(log_inverse_risk / (2 * trajectories))
-        )
+        return_span = self._span * (1 - tail) / (1 - discount)
+        half_width = return_span * math.sqrt(log_inverse_risk / (2 * trajectories))
         min_tail, max_tail = (bound * tail / (1 - discount) for bound in self.reward_range)
         children = []
         for total, policy in tree.policies(root, trajectories, depth, parent.policy):
             mean = total / trajectories
-            children.append(
-                _CandidatePolicy(
-                    -(mean + half_width + max_tail),
-                    mean - half_width + min_tail,
-                    mean,
-                    depth,
-                    policy,
-                )
-            )
+            lower, upper = mean - half_width + min_tail, mean + half_width + max_tail
+            children.append(_CandidatePolicy(-upper, lower, mean, depth, policy))
         return children
 
     def _log_inverse_risk(self, depth: int) -> float:
@@ -244,15 +233,12 @@ class _SampleTree:
             states, np.full(count, action), self._rng
         )
         unique, inverse = unique_states(states[~terminated])
-        child_indices = [
-            samples.child_indices.setdefault(s.tobytes(), len(samples.child_indices))
-            for s in unique
-        ]
-        samples.children += [
-            _HistoryNode(s)
-            for s, index in zip(unique, child_indices, strict=True)
-            if index >= len(samples.children)
-        ]
+        child_indices = []
+        for next_state in unique:
+            index = samples.child_indices.setdefault(next_state.tobytes(), len(samples.children))
+            if index == len(samples.children):
+                samples.children.append(_HistoryNode(next_state))
+            child_indices.append(index)
         reached = np.full(count, -1)
         reached[~terminated] = np.array(child_indices, np.int64)[inverse]
         samples.rewards = np.append(samples.rewards, rewards)

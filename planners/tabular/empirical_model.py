@@ -8,16 +8,10 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel
-from mdp.builders.assemble import assemble
-from mdp.models.model import MDP
 from planners.learning.q_table import QTable, Step
 
 # The columns of `TransitionCounts.outcomes`. The last two are links of lists, which end at -1.
 PAIR, NEXT_STATE, COUNT, NEXT_OF_PAIR, NEXT_INTO_STATE = range(5)
-
-# Replaces a discount of 1, at which a cycle in the empirical model may have an infinite value, or
-# tie with the action that terminates.
-_NEARLY_ONE = 1 - 1e-5
 
 
 class TransitionCounts(NamedTuple):
@@ -110,36 +104,3 @@ def sample_step(
         row, draw = counts.outcomes[row, NEXT_OF_PAIR], draw - counts.outcomes[row, COUNT]
     state, action = divmod(pair, table.q.shape[1])
     return state, action, counts.rewards[row], counts.outcomes[row, NEXT_STATE]
-
-
-def certainty_equivalent_q(counts: TransitionCounts, table: QTable, discount: float) -> Array:
-    """The optimal Q values of the empirical model. An untried action ranks below all tried ones."""
-    from planners.exact import solve
-
-    shape = table.q[:-1].shape
-    if not counts.size[0]:
-        return np.zeros(shape)
-    discount = _NEARLY_ONE if discount == 1 else discount
-    q_values = solve(_as_mdp(counts, shape[0], shape[1], discount)).q_values
-    tried = np.isfinite(q_values)
-    below_all = np.nextafter(min(q_values[tried].min(), 0.0) * 2, -1)
-    return np.where(tried, q_values, below_all)
-
-
-def _as_mdp(counts: TransitionCounts, n_states: int, n_actions: int, discount: float) -> MDP:
-    """The empirical model as an MDP, in which a state where no action was tried is terminal."""
-    pairs, next_states, seen = counts.outcomes[: counts.size[0], [PAIR, NEXT_STATE, COUNT]].T
-    states, actions = np.divmod(pairs, n_actions)
-    terminated = next_states == n_states
-    return assemble(
-        states,
-        actions,
-        np.where(terminated, states, next_states),
-        seen / counts.tries[pairs],
-        counts.rewards[: counts.size[0]],
-        terminated,
-        state_labels=range(n_states),
-        action_labels=range(n_actions),
-        discount=discount,
-        terminal=np.bincount(states, minlength=n_states) == 0,
-    )

@@ -1,6 +1,5 @@
 """Posterior sampling, or PSRL (Strens, 2000; Osband, Russo and Van Roy, 2013)."""
 
-from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +8,16 @@ from numpy.random import Generator
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel, kernel
 from mdp.training.hyperparameters import settings
-from mdp.training.schedules import Schedule
 from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step, max_q
+from planners.tabular.certainty_equivalence import CertaintyEquivalentLearner
 from planners.tabular.empirical_model import (
     COUNT,
     NEXT_OF_PAIR,
     NEXT_STATE,
     TransitionCounts,
     add_step,
-    certainty_equivalent_q,
 )
-from planners.tabular.learner import TabularLearner
 
 # A sampled model may have a cycle of positive rewards, so it is solved at this discount at most.
 _MAX_DISCOUNT = 0.99
@@ -55,7 +52,7 @@ class SampledModel(NamedTuple):
 
 
 @settings
-class PosteriorSampling(TabularLearner):
+class PosteriorSampling(CertaintyEquivalentLearner):
     """Sample a model from the posterior, solve it, and follow its optimal policy for a while.
 
     A new model is sampled when an episode ends or the count of a state-action pair doubles, but no
@@ -66,31 +63,19 @@ class PosteriorSampling(TabularLearner):
     between models.
     """
 
-    step_size: None = field(default=None, init=False)
-    epsilon: Schedule = field(default=Schedule.constant(0), init=False)
-    temperature: None = field(default=None, init=False)
-    ucb: None = field(default=None, init=False)
-    count_bonus: None = field(default=None, init=False)
-    initial: float = field(default=0.0, init=False)
-
     _stored = ("counts", "evidence")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._counts = TransitionCounts.of(self._table)
         self._evidence = PosteriorStatistics(np.zeros(self._table.q.shape), np.zeros(6))
 
     def _train(self, steps: int) -> None:
         discount = min(self.discount, _MAX_DISCOUNT)
         for actor in self._actors(steps):
-            self._counts = self._counts.with_capacity_for(actor.now.max_steps)
             run(actor, self._table, self._counts, self._evidence, discount, self.plain, self.rng)
 
     def _default_restarts(self) -> bool:
         return not self.plain
-
-    def _estimates(self) -> Array:
-        return certainty_equivalent_q(self._counts, self._table, self.discount)
 
 
 @loop

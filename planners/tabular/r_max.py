@@ -1,6 +1,5 @@
 """R-max (Brafman and Tennenholtz, 2002), planning by prioritised sweeping."""
 
-from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ from mdp._utils.checks import check_count, check_fraction, check_number
 from mdp._utils.kernels import inner_kernel
 from mdp.models.model import MDP
 from mdp.training.hyperparameters import setting, settings
-from mdp.training.schedules import Schedule
 from planners.learning.interaction import Actor, choose, loop, observe, running, take
 from planners.learning.q_table import QTable, Step
-from planners.tabular.empirical_model import TransitionCounts, add_step, certainty_equivalent_q
-from planners.tabular.learner import TabularLearner
+from planners.tabular.certainty_equivalence import CertaintyEquivalentLearner
+from planners.tabular.empirical_model import TransitionCounts, add_step
 from planners.tabular.prioritized_sweeping import PairQueue, SweepRule, enqueue, plan
 
 # Planning stops at Bellman errors this small, relative to the optimistic value.
@@ -33,7 +31,7 @@ def _max_reward(model: MDP) -> float:
 
 
 @settings
-class RMax(TabularLearner):
+class RMax(CertaintyEquivalentLearner):
     """Explore by optimism in the face of uncertainty.
 
     A state-action pair tried fewer than `known_after` times has the greatest possible value,
@@ -51,12 +49,6 @@ class RMax(TabularLearner):
     planning_steps: int = setting(100, check_count)
     known_after: int = setting(50, check_count)
     max_reward: float = setting(None, check_number)
-    step_size: None = field(default=None, init=False)
-    epsilon: Schedule = field(default=Schedule.constant(0), init=False)
-    temperature: None = field(default=None, init=False)
-    ucb: None = field(default=None, init=False)
-    count_bonus: None = field(default=None, init=False)
-    initial: float = field(default=0.0, init=False)
 
     _stored = ("counts", "queue")
 
@@ -66,14 +58,12 @@ class RMax(TabularLearner):
             if (model := self._resolved.model) is None:
                 raise ValueError("on an env, RMax needs max_reward: the greatest reward of a step")
             self.max_reward = _max_reward(model)
-        self._counts = TransitionCounts.of(self._table)
         self._queue = PairQueue(np.zeros(2 * self._table.q.size))
         self._table.q[:-1] = self._optimistic_value()
 
     def _train(self, steps: int) -> None:
         rule = self._rule()
         for actor in self._actors(steps):
-            self._counts = self._counts.with_capacity_for(actor.now.max_steps)
             run(actor, self._table, self._counts, self._queue, rule, self.plain, self.rng)
 
     def _rule(self) -> SweepRule:
@@ -97,9 +87,7 @@ class RMax(TabularLearner):
             self.max_reward = _max_reward(model)
 
     def _estimates(self) -> Array:
-        if self.plain:
-            return super()._estimates()
-        return certainty_equivalent_q(self._counts, self._table, self.discount)
+        return self._table.q[:-1].copy() if self.plain else super()._estimates()
 
 
 @loop
