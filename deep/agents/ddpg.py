@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from deep.agent import DeepAgent
 from deep.checks import check_cadence, check_count_or_zero, check_rate, check_schedule
@@ -124,8 +125,9 @@ class DDPG(DeepAgent):
 
     def compute_actor_losses(self, batch: Batch) -> Tensor:
         """Hook: each step's loss for the actor, -Q(s, actor(s)) by the first critic."""
-        actions = self.actor(batch.observations).tanh()
-        return -lowest_q(self.critics[:1], batch.observations, actions)
+        outputs = self.actor(batch.observations)
+        losses = -lowest_q(self.critics[:1], batch.observations, outputs.tanh())
+        return losses if self.plain else losses + saturation_losses(outputs)
 
     def _stored_observations(self) -> Array:
         return self.replay.fields.observations[self.replay.draw(self.batch_size, self.streams)]
@@ -153,6 +155,9 @@ class DDPG(DeepAgent):
             ]
         return actor
 
+    def _additions(self) -> list[str]:
+        return ([] if self.plain else ["saturation penalty"]) + super()._additions()
+
     def q_values(self, observations: Any, actions: Any) -> Array:
         """Q(s, a) for a batch of observations and the environment's actions, in reward units."""
         scaled = self.actions.encode(np.asarray(actions, np.float64))
@@ -161,3 +166,11 @@ class DDPG(DeepAgent):
     def values(self, observations: Any) -> Array:
         """Q(s, a) for a batch of observations, at the actions that the policy takes."""
         return self.q_values(observations, self._policy.modes(observations, None))
+
+
+def saturation_losses(outputs: Tensor) -> Tensor:
+    """0.01 x the squared excess of each |output| over 3, where tanh gives 99.5% of the bound.
+
+    Further out tanh has almost no gradient, so an actor that is wrong there could never recover.
+    """
+    return 0.01 * functional.softshrink(outputs, 3).square().sum(dim=-1)

@@ -86,7 +86,7 @@ class PPO(OnPolicyAgent):
             for batch in rollout.minibatches(self.batch_size, self.streams):
                 policy = distribution(self.actor, batch.inputs, batch.masks)
                 self._step_actor_and_critic(self.compute_losses(batch, policy), batch)
-                seen.append((batch, policy))
+                seen.append((batch, policy.detached()))
         self._record_diagnostics(old, seen)
 
     def compute_losses(self, batch: Rollout, policy: Distribution) -> Tensor:

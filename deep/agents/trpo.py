@@ -18,7 +18,7 @@ from deep.parts.networks import Network
 from deep.parts.optimizers import optimizer_step, require_finite
 from mdp._utils.checks import check_count
 from mdp.training.hyperparameters import by_kind, setting, settings
-from mdp.training.schedules import ScheduleLike
+from mdp.training.schedules import Schedule, ScheduleLike
 
 DAMPING, SOLVER_STEPS, HALVINGS = 0.1, 10, 10
 
@@ -32,8 +32,9 @@ class TRPO(OnPolicyAgent):
     `diagnostics["divergence"]` is the KL of the latest step.
     """
 
-    #: The limit on the mean of KL(old policy || new policy).
-    max_divergence: ScheduleLike = setting(0.01, check_schedule)
+    #: The limit on the mean of KL(old policy || new policy). Every step goes up to the limit, even
+    #: when the gradient is only noise, so by default it falls to 0 in the second half of the run.
+    max_divergence: ScheduleLike = setting(Schedule.piecewise({0.5: 0.01, 1: 0}), check_schedule)
     #: The critic's passes over each rollout.
     epochs: int = setting(by_kind(10, index=4), check_count)
     #: Steps in each of the critic's updates, or None for the whole rollout.
@@ -45,7 +46,10 @@ class TRPO(OnPolicyAgent):
     memory_size: int = field(default=MEMORY_SIZE, init=False)
     average_reward: bool = field(default=False, init=False)
 
-    _plain: ClassVar[dict[str, Any]] = OnPolicyAgent._plain | {"entropy_bonus": 0}
+    _plain: ClassVar[dict[str, Any]] = OnPolicyAgent._plain | {
+        "entropy_bonus": 0,
+        "max_divergence": 0.01,
+    }
 
     def _build(self) -> Network:
         actor = super()._build()

@@ -100,6 +100,14 @@ def test_ddpg(n_step, targets):
     assert_polyak_updated(agent.target_actor, TARGET_ACTOR, agent.actor)
 
 
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_saturated_actor_is_pulled_back(plain):
+    # Its outputs are -20 in state 0 and 10 in state 1, where tanh passes no gradient on.
+    _, actor = updates_of(filled(deep.DDPG, [30, -20], plain=plain))
+    slope, bias = 0.01 * 7, 0.01 * (7 - 17)
+    assert actor.gradient == pytest.approx([0, 0] if plain else [slope, bias], abs=1e-6)
+
+
 @pytest.mark.parametrize(
     ("noise", "targets"),
     [
