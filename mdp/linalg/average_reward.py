@@ -15,6 +15,7 @@ _SPAN_RTOL = 1e-13  # It has converged when the span is this fraction of a typic
 # Visits are counted at this discount, to find a frequently visited state of each class. One
 # nearer to 1 makes that count cost more than the solves that it is meant to speed up.
 _VISIT_DISCOUNT = 1 - 1e-3
+_NEAR_UNDERFLOW = 1e-250
 
 
 class GainAndBias:
@@ -67,7 +68,9 @@ class GainAndBias:
         system, excursions, reference = self._excursions
         references = (reference == np.arange(reference.size)).astype(float)
         visits = solve_refined(system, excursions, 1.0, references, transposed=True).clip(min=0)
-        # Unlike the sum of the visits, the lengths raise an error if visits may have underflowed.
+        if visits.min() > _NEAR_UNDERFLOW:
+            return visits / np.bincount(reference, visits)[reference]
+        # This raises an error if a part of the class that matters lies beyond the underflow.
         return visits / self._excursion_lengths
 
     @cached_property

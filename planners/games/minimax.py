@@ -46,6 +46,7 @@ _SUFFICIENT_ERROR = 1e-9
 _MIN_SWEEPS, _MAX_SWEEPS, _TOTAL_OUTCOMES = 300, 5_000, 1e7
 _LOOKAHEAD_SWEEPS = 50  # In each direction. They cost about as much as one best response.
 _MAX_APPROXIMATE_ROUNDS = 100
+_NEARLY_ONE = 1 - 1e-9  # At discount 1, the first policies are found at this discount.
 _OUTCOMES_PER_CALL = 100_000_000  # Python checks for Ctrl-C between calls.
 
 
@@ -58,11 +59,16 @@ def minimax(game: Game, tolerance: float) -> SparseSolution:
     if best.error_bound <= min(sufficient, tolerance):
         return best
     if game.discount < 1:
-        values, rounds = _approximate_strategy_iteration(sparse, game._signs, values)
+        values, _, rounds = _approximate_strategy_iteration(sparse, game._signs, values)
         best = _bounded_by_residual(game, sparse, values, rounds, "strategy iteration")
         smallest = np.abs(values[sparse.nonterminal]).min()
         if best.error_bound <= min(max(sufficient, TIGHT * smallest), tolerance):
             return best
+    elif max_abs(_sweep(sparse, game._signs, 1, 0.0, values) - values) > TIGHT * max_abs(values):
+        # The sweeps were too slow, and certified responses to their poor policies would be too.
+        nearly = replace(sparse, discount=_NEARLY_ONE)
+        _, pairs, rounds = _approximate_strategy_iteration(nearly, game._signs, values)
+        best = replace(best, policy=pairs % game.n_actions, iterations=rounds)
     return _strategy_iteration(game, best, sufficient, min(sufficient, tolerance))
 
 
@@ -103,8 +109,8 @@ def _bounded_by_residual(
 
 def _approximate_strategy_iteration(
     sparse: SparseModel, signs: Array, values: Array
-) -> tuple[Array, int]:
-    """The values below discount 1, and the number of rounds. Player 0 responds to player 1.
+) -> tuple[Array, Array, int]:
+    """The values below discount 1, a policy and the number of rounds. Player 0 is the responder.
 
     A response is only as accurate as the residual. An improvement looks ahead by some sweeps, as
     one step may change only one state a round.
@@ -112,7 +118,7 @@ def _approximate_strategy_iteration(
     graph, pair_signs = TransitionGraph(sparse), signs[sparse.pair_states]
     states = np.arange(sparse.n_states, dtype=np.uint32)
     there_and_back = np.r_[states, states[::-1]], np.array([0, 2 * states.size], np.uint32)
-    policy, seen = None, Counter[bytes]()
+    policy, seen = np.full(states.size, -1), Counter[bytes]()
     while seen.total() < _MAX_APPROXIMATE_ROUNDS:
         q, rounding = sparse.q_values(values), sparse.rounding_error(max_abs(values))
         scores = np.multiply(q, pair_signs, out=q.copy(), where=sparse.available)
@@ -130,7 +136,7 @@ def _approximate_strategy_iteration(
         terminates = response.successors.max() == sparse.n_states
         values = run_portfolio(response, target, terminates, values).values
         values = _sweep(sparse, signs, _LOOKAHEAD_SWEEPS, rounding, values, there_and_back)
-    return values, len(seen)
+    return values, policy, len(seen)
 
 
 def _strategy_iteration(
@@ -178,9 +184,9 @@ def _guarantee(game: Game, actions: Array, player: int, last: SparseSolution) ->
 
 def _nontermination_error(reason: str) -> ConvergenceError:
     return ConvergenceError(
-        "this game can continue for ever with nonzero rewards, so it cannot be solved at "
-        "discount 1. Use a lower discount, or count the moves in the state and stop. "
-        f"Here, {reason}"
+        "this game cannot be solved at discount 1: it can continue for ever with nonzero rewards, "
+        "or too long for floating point. Use a lower discount, or count the moves in the state and "
+        f"stop. Here, {reason}"
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.call_growth import walk
+from benchmarks.call_growth import rope, walk
 from mdp import Game
 from planners import average_reward, q_values, reachability, solve
 from planners.exact.solvers.state import SolverState
@@ -61,3 +61,12 @@ def test_a_game_near_discount_1_is_a_saddle_point(shape):
     backed_up = np.where(players == 0, q.max(axis=1), q.min(axis=1))
     assert np.abs(backed_up - best.values).max() / 1e-4 <= best.error_bound < 1e-6
     assert best.regret(best.policy).total < 1e-6
+
+
+def test_a_long_undiscounted_tug_of_war_is_a_fair_walk():
+    game = rope(1000, 1)
+    best = solve(game)
+    # Both players push, so every two moves are one step of a symmetric walk between even places.
+    values = [best.value((place, 0)) for place in (200, 400, 600, 800)]
+    assert np.diff(values) == pytest.approx(0.4, abs=1e-2) and best.error_bound < 1e-6
+    assert np.diff(values, 2) == pytest.approx(0, abs=1e-9)
