@@ -63,9 +63,8 @@ def _migrate_tabular_learner(state: dict[str, Any], options: Collection[str]) ->
     if "tally" not in state:
         state["tally"] = {"visits": np.reshape(_closest_to_visits(state), shape)}
     state["tally"].setdefault("novelty", np.ones(shape))
-    if "rising_discount" in options:
-        state.setdefault("losses", {"lost": np.zeros(shape)})
     if "state_values" in options and "state_values" not in state:
+        state["losses"] = {"lost": np.zeros(shape)}
         columns = dict.fromkeys(["values", "value_updates", "values_lost"], np.zeros((shape[0], 1)))
         state["state_values"] = columns | {"errors": np.zeros((shape[0], 2)), "totals": np.zeros(2)}
     if "time_bonus" in options and "clock" not in state:

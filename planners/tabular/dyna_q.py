@@ -22,7 +22,7 @@ from planners.learning.q_table import QTable, Step
 from planners.tabular import dyna_q_plus, q_learning
 from planners.tabular.empirical_model import TransitionCounts, add_step, sample_step
 from planners.tabular.learner import TabularLearner
-from planners.tabular.rising_discount import LOOPS_TIE_ABOVE, Losses
+from planners.tabular.rising_discount import LOOPS_TIE_ABOVE
 from planners.tabular.single_update import single_update
 
 
@@ -36,7 +36,9 @@ class DynaQ(TabularLearner):
         remember: What the model keeps for each state-action pair: "all" outcomes with their counts,
             for a stochastic world; or the "latest", for one that changes. By default "all", but
             "latest" with a `time_bonus` or `plain`.
-        rising_discount: As in QLearning, and more for a pair that has been tried few times.
+        rising_discount: As in PrioritizedSweeping, and with its expected updates in place of
+            sampled ones. By default it is on at a discount above 0.99, unless the exploration or
+            `step_size` is given.
     """
 
     planning_steps: int = setting(10, partial(check_count, least=0))
@@ -44,12 +46,11 @@ class DynaQ(TabularLearner):
     remember: str | None = setting(None, partial(check_choice, choices=("all", "latest")))
     rising_discount: bool | None = setting(None, check_flag)
 
-    _stored = ("counts", "clock", "losses")
+    _stored = ("counts", "clock")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._counts = TransitionCounts.of(self._table)
-        self._losses = Losses(np.zeros(self._table.q.shape))
         tried_at = np.zeros(self._table.q.shape, np.int64)
         self._clock = dyna_q_plus.VisitTimes(tried_at, np.zeros(1, np.int64))
 
@@ -73,7 +74,7 @@ class DynaQ(TabularLearner):
         dyna_q_plus.learn(self._tables(), step, step_size, rule)
 
     def _tables(self) -> dyna_q_plus.DynaTables:
-        return dyna_q_plus.DynaTables(self._table, self._counts, self._losses, self._clock)
+        return dyna_q_plus.DynaTables(self._table, self._counts, self._runner.visits, self._clock)
 
     def _rule(self) -> dyna_q_plus.DynaRule:
         latest = self.remember == "latest" if self.remember else self.time_bonus > 0 or self.plain
@@ -86,16 +87,8 @@ class DynaQ(TabularLearner):
     def _additions(self) -> list[str]:
         return super()._additions() + ["rising_discount"] * self._rule().rising_discount
 
-    def _estimates(self) -> Array:
-        return self._losses.restored(self._table)[:-1]
-
     def _most_updates(self, steps: int) -> int:
         return super()._most_updates(steps * (1 + self.planning_steps))
-
-    def _on_setting_changed(self, name: str) -> None:
-        super()._on_setting_changed(name)
-        if not self._rule().rising_discount:
-            self._losses.clear(self._table)
 
 
 @loop

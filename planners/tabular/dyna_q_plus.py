@@ -20,12 +20,16 @@ from planners.learning.interaction import (
     running,
     take,
 )
-from planners.learning.q_table import QTable, Step
-from planners.tabular import q_learning, rising_discount
-from planners.tabular.empirical_model import TransitionCounts, add_step, forget_pair, sample_step
-
-# Its step sizes fall much sooner than those of QLearning, so it takes a larger multiple of them.
-_EXTRA_DISCOUNT = 0.1
+from planners.learning.q_table import POLYNOMIAL, QTable, Step, step_size_for
+from planners.tabular import q_learning
+from planners.tabular.empirical_model import (
+    TransitionCounts,
+    add_step,
+    discount_after,
+    expected_target,
+    forget_pair,
+    sample_step,
+)
 
 UNTRIED = -1
 """In `tried_at`: the state-action pair was never tried, and the model has a placeholder for it."""
@@ -43,7 +47,7 @@ class DynaTables(NamedTuple):
 
     table: QTable
     counts: TransitionCounts
-    losses: rising_discount.Losses
+    visits: Array
     times: VisitTimes
 
 
@@ -76,7 +80,7 @@ def learn(tables: DynaTables, step: Step, step_size: float, rule: DynaRule) -> N
     if rule.latest or times.tried_at[state, action] == UNTRIED:
         forget_pair(counts, state * n_actions + action)
     add_step(counts, table, step)
-    _update(tables, step, step_size, rule)
+    _update(tables, step, 0.0, step_size, rule)
     times.now[0] += 1
     times.tried_at[state, action] = times.now[0]
     for other in range(n_actions if rule.bonus else 0):
@@ -91,20 +95,25 @@ def plan(tables: DynaTables, uniforms: Array, step_size: float, rule: DynaRule) 
     """Apply Q-learning to simulated steps, with rewards r + bonus * sqrt(steps since tried)."""
     table, counts, _, times = tables
     for i in range(0, len(uniforms), 2):
-        state, action, reward, next_state = sample_step(counts, table, uniforms[i], uniforms[i + 1])
-        reward += rule.bonus * np.sqrt(times.now[0] - max(times.tried_at[state, action], 0))
-        _update(tables, (state, action, reward, next_state), step_size, rule)
+        step = sample_step(counts, table, uniforms[i], uniforms[i + 1])
+        bonus = rule.bonus * np.sqrt(times.now[0] - max(times.tried_at[step[0], step[1]], 0))
+        _update(tables, step, bonus, step_size, rule)
 
 
 @inner_kernel
-def _update(tables: DynaTables, step: Step, step_size: float, rule: DynaRule) -> None:
-    """Q-learning's update, with `rising_discount` if that is on."""
-    table, counts, losses, _ = tables
+def _update(tables: DynaTables, step: Step, bonus: float, step_size: float, rule: DynaRule) -> None:
+    """Q-learning's update. With `rising_discount`, an expected update (Section 8.5).
+
+    Near a discount of 1, the noise of sampled outcomes would build up as maximisation bias.
+    """
+    (table, counts, visits, _), (state, action, reward, next_state) = tables, step
     if not rule.rising_discount:
-        q_learning.update(table, step, step_size, rule.discount)
+        rewarded = state, action, reward + bonus, next_state
+        q_learning.update(table, rewarded, step_size, rule.discount)
         return
-    # Planning on few tries overfits them, the more so the more actions there are to choose from.
-    n_actions = table.q.shape[1]
-    tries = counts.tries[step[0] * n_actions + step[1]]
-    limit = 1.0 if rule.latest else max(1 - n_actions / (4 * tries), 0.5)
-    rising_discount.update(table, losses, step, step_size, rule.discount, _EXTRA_DISCOUNT, limit)
+    pair, lowered = state * table.q.shape[1] + action, discount_after(visits[state, action])
+    target = bonus + expected_target(counts, table, pair, rule.discount, lowered)
+    size = step_size_for(table, state, action, step_size)
+    if step_size == POLYNOMIAL and not rule.latest:  # The model has done the averaging.
+        size = 1.0
+    table.q[state, action] += size * (target - table.q[state, action])

@@ -8,10 +8,14 @@ import numpy as np
 
 from mdp._utils.arrays import Array
 from mdp._utils.kernels import inner_kernel
-from planners.learning.q_table import QTable, Step
+from planners.learning.q_table import QTable, Step, max_q
 
 # The columns of `TransitionCounts.outcomes`. The last two are links of lists, which end at -1.
 PAIR, NEXT_STATE, COUNT, NEXT_OF_PAIR, NEXT_INTO_STATE = range(5)
+
+# Expected updates add no noise, so this has only to break ties. At 1 it favours short episodes
+# enough to leave a third of random play's regret in the gambler's problem with favourable odds.
+_EXTRA_DISCOUNT = 0.15
 
 
 class TransitionCounts(NamedTuple):
@@ -104,3 +108,26 @@ def sample_step(
         row, draw = counts.outcomes[row, NEXT_OF_PAIR], draw - counts.outcomes[row, COUNT]
     state, action = divmod(pair, table.q.shape[1])
     return state, action, counts.rewards[row], counts.outcomes[row, NEXT_STATE]
+
+
+@inner_kernel
+def expected_target(
+    counts: TransitionCounts, table: QTable, pair: int, discount: float, lowered: float
+) -> float:
+    """The mean of r + discount * max Q(s', .) over the outcomes seen.
+
+    A positive next value is discounted by `lowered` instead, if that is lower.
+    """
+    total, row, lowered = 0.0, counts.first_of_pair[pair], min(lowered, discount)
+    while row >= 0:
+        next_value = max_q(table, counts.outcomes[row, NEXT_STATE])
+        discounted = next_value * (lowered if next_value > 0 else discount)
+        total += counts.outcomes[row, COUNT] * (counts.rewards[row] + discounted)
+        row = counts.outcomes[row, NEXT_OF_PAIR]
+    return total / counts.tries[pair]
+
+
+@inner_kernel
+def discount_after(tries: int) -> float:
+    """The `rising_discount` of an expected update, for a pair that was tried this often."""
+    return 1 - _EXTRA_DISCOUNT / max(tries, 1)

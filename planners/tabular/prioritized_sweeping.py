@@ -15,20 +15,15 @@ from planners.learning.interaction import Actor, choose, loop, observe, running,
 from planners.learning.q_table import QTable, Step, max_q
 from planners.priorities import pop, set_priority
 from planners.tabular.empirical_model import (
-    COUNT,
     NEXT_INTO_STATE,
-    NEXT_OF_PAIR,
-    NEXT_STATE,
     PAIR,
     TransitionCounts,
     add_step,
+    discount_after,
+    expected_target,
 )
 from planners.tabular.learner import TabularLearner
 from planners.tabular.rising_discount import LOOPS_TIE_ABOVE
-
-# Expected updates add no noise, so this has only to break ties. At 1 it favours short episodes
-# enough to leave a third of random play's regret in the gambler's problem with favourable odds.
-_EXTRA_DISCOUNT = 0.15
 
 
 class PairQueue(NamedTuple):
@@ -141,16 +136,8 @@ def plan(table: QTable, counts: TransitionCounts, queue: PairQueue, rule: SweepR
 @inner_kernel
 def backup(table: QTable, counts: TransitionCounts, rule: SweepRule, pair: int) -> float:
     """The mean of r + discount * max Q(s', .) over the outcomes seen."""
-    total, row = 0.0, counts.first_of_pair[pair]
-    lowered = rule.discount
-    if rule.rising_discount:
-        lowered = min(lowered, 1 - _EXTRA_DISCOUNT / counts.tries[pair])
-    while row >= 0:
-        next_value = max_q(table, counts.outcomes[row, NEXT_STATE])
-        discount = lowered if next_value > 0 else rule.discount
-        total += counts.outcomes[row, COUNT] * (counts.rewards[row] + discount * next_value)
-        row = counts.outcomes[row, NEXT_OF_PAIR]
-    return total / counts.tries[pair]
+    lowered = discount_after(counts.tries[pair]) if rule.rising_discount else 1.0
+    return expected_target(counts, table, pair, rule.discount, lowered)
 
 
 @inner_kernel

@@ -47,23 +47,12 @@ def run(actor: Actor, table: QTable, losses: Losses, discount: float, rng: Gener
         action = choose(actor, table, state, rng)
         reward, next_state, _ = take(actor, action, rng)
         step = state, action, reward, next_state
-        update(table, losses, step, actor.now.step_size, discount, _EXTRA_DISCOUNT, 1.0)
+        update(table, losses, step, actor.now.step_size, discount)
 
 
 @inner_kernel
-def update(
-    table: QTable,
-    losses: Losses,
-    step: Step,
-    step_size: float,
-    discount: float,
-    extra_discount: float,
-    max_discount: float,
-) -> None:
-    """Q(s, a) moves towards r + discount * max Q(s', .), less the loss from a lower discount.
-
-    That discount is 1 - extra_discount * step size, or `max_discount` if that is lower.
-    """
+def update(table: QTable, losses: Losses, step: Step, step_size: float, discount: float) -> None:
+    """Q(s, a) moves towards r + discount * max Q(s', .), less the loss from the lower discount."""
     state, action, reward, next_state = step
     q, lost = table.q, losses.lost
     next_action, next_value = 0, -np.inf
@@ -71,7 +60,7 @@ def update(
         if table.available[next_state, candidate] and q[next_state, candidate] > next_value:
             next_action, next_value = candidate, q[next_state, candidate]
     size = step_size_for(table, state, action, step_size)
-    loss = discount_loss(next_value, discount, min(max_discount, 1 - extra_discount * size))
+    loss = discount_loss(next_value, discount, 1 - _EXTRA_DISCOUNT * size)
     target_lost = loss + discount * lost[next_state, next_action]
     q[state, action] += size * (reward + discount * next_value - loss - q[state, action])
     lost[state, action] += size * (target_lost - lost[state, action])

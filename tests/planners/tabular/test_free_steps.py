@@ -48,9 +48,11 @@ def test_state_values_do_not_end_in_a_free_loop(seed):
     assert agent.value(LAKE.state_labels[0]) == pytest.approx(14 / 17, abs=0.05)
 
 
-def test_prioritized_sweeping_plays_timidly_when_the_odds_are_favourable():
-    gambler = worlds.gambler(goal=30, win=0.6)
-    agent = PrioritizedSweeping(gambler, seed=0).learn(200_000)
+@pytest.mark.parametrize("win", [0.3, 0.6])
+@pytest.mark.parametrize("method", [DynaQ, PrioritizedSweeping])
+def test_planning_on_counts_suits_the_stakes_to_the_odds(method, win):
+    gambler = worlds.gambler(goal=30, win=win)
+    agent = method(gambler, seed=0).learn(200_000)
     assert share_of_random_regret(agent, gambler) < 0.1
 
 
