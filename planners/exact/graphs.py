@@ -80,19 +80,24 @@ class TransitionGraph:
         distances = self.distances(
             pairs, np.zeros(sparse.n_states, bool) if goals is None else goals
         )
-        nearest = np.full(pairs.size, np.inf)
+        mean = sparse.matrix @ np.minimum(distances, sparse.n_states + 1)
+        closer = pairs & (self.nearest(distances) < distances[sparse.pair_states])
+        return sparse.argmax(np.where(closer, -mean, -np.inf))
+
+    def distances(self, pairs: Array, goals: Array, needed: Array | int = 1) -> Array:
+        """The fewest steps from each node to termination or a goal, with positive probability.
+
+        A state needs `needed` of its `pairs` to lead there: all of them, if an opponent chooses.
+        """
+        counts = np.append(np.where(goals, 0, needed), 0)
+        return _search_backwards(*self._incoming, self.sparse.pair_states, pairs.copy(), counts)
+
+    def nearest(self, distances: Array) -> Array:
+        """The smallest of the nodes' `distances` among each pair's successors."""
+        sparse, nearest = self.sparse, np.full(self.sparse.rewards.size, np.inf)
         starts = sparse.indptr[:-1][sparse.available]
         nearest[sparse.available] = np.minimum.reduceat(distances[sparse.successors], starts)
-        mean = sparse.matrix @ np.minimum(distances, sparse.n_states + 1)
-        return sparse.argmax(
-            np.where(pairs & (nearest < distances[sparse.pair_states]), -mean, -np.inf)
-        )
-
-    def distances(self, pairs: Array, goals: Array) -> Array:
-        """The fewest steps from each node to termination or a goal."""
-        return _search_backwards(
-            *self._incoming, self.sparse.pair_states, pairs, np.append(goals, True)
-        )
+        return nearest
 
     def first_in(self, pairs: Array) -> Array:
         """The policy of each state's first pair in the set."""
@@ -153,21 +158,24 @@ def _prune(
 
 @kernel
 def _search_backwards(
-    indptr: Array, incoming: Array, pair_states: Array, pairs: Array, goals: Array
+    indptr: Array, incoming: Array, pair_states: Array, pairs: Array, needed: Array
 ) -> Array:
-    """Breadth-first search from the goals along reversed edges. Returns the distances."""
-    distances, queue, size = np.empty(goals.size), np.empty(goals.size, np.int64), 0
-    for node in range(goals.size):
-        distances[node] = 0.0 if goals[node] else np.inf
+    """Breadth-first search along reversed edges, from the nodes that need no pair."""
+    distances, queue, size = np.empty(needed.size), np.empty(needed.size, np.int64), 0
+    for node in range(needed.size):
+        distances[node] = np.inf if needed[node] else 0.0
         queue[size] = node
-        size += goals[node]
+        size += needed[node] == 0
     head = 0
     while head < size:
         node, head = queue[head], head + 1
         for pair in incoming[indptr[node] : indptr[node + 1]]:
-            if pairs[pair] and distances[pair_states[pair]] == np.inf:
-                distances[pair_states[pair]], queue[size] = distances[node] + 1, pair_states[pair]
-                size += 1
+            if pairs[pair] and needed[state := pair_states[pair]]:
+                pairs[pair] = False
+                needed[state] -= 1
+                if needed[state] == 0:
+                    distances[state], queue[size] = distances[node] + 1, state
+                    size += 1
     return distances
 
 

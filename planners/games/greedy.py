@@ -8,8 +8,8 @@ who is behind should avoid it.
 import numpy as np
 
 from mdp._utils.arrays import Array
-from mdp._utils.kernels import lean_kernel
 from mdp.models.game import Game
+from planners.exact.graphs import TransitionGraph
 from planners.exact.greedy import q_rounding_errors
 from planners.exact.sparse_model import SparseModel
 
@@ -25,11 +25,11 @@ class GameQValues:
 
     def __init__(self, game: Game, values: Array, bounds: Array) -> None:
         self._game, self._values, self._bounds = game, values, bounds
-        self._sparse = sparse = SparseModel.of(game.model)
-        shape = game.available.shape
+        sparse, shape = SparseModel.of(game.model), game.available.shape
+        self._graph = TransitionGraph(sparse)
         q = np.where(game.available, sparse.q_values(values).reshape(shape), 0.0)
         self.q = np.where(game.available, game._signs[:, None] * q, -np.inf)
-        propagated = sparse.matrix @ np.append(bounds.clip(max=1e300), 0.0)
+        propagated = sparse.expected(bounds.clip(max=1e300))
         errors = propagated + 2 * q_rounding_errors(sparse, values) + sparse.reward_error
         self.errors = errors.reshape(shape)
         best_lower = (self.q - self.errors).max(axis=1, keepdims=True)
@@ -66,46 +66,7 @@ class GameQValues:
         """
         is_ahead = (1 - 2 * player) * self._values > self._bounds
         needed = np.where(self._game.players == player, 1, self.tied.sum(axis=1))
-        needed = np.append(np.where(is_ahead, needed, 0), 0)
-        columns, depths = self._sparse.matrix.tocsc(), np.where(needed > 0, np.inf, 0.0)
-        queue = np.argsort(needed > 0, kind="stable")
-        incoming = columns.indptr.astype(np.int64), columns.indices.astype(np.int64)
-        uncounted, n_targets = self.tied.flatten(), int(np.count_nonzero(needed == 0))
-        _attractor(*incoming, self._game.n_actions, uncounted, needed, depths, queue, n_targets)
-        return depths
+        return self._graph.distances(self.tied.ravel(), ~is_ahead, needed)
 
     def _min_successor_depth(self, depths: Array) -> Array:
-        """(S, A) The smallest depth among each action's successors."""
-        sparse, nearest = self._sparse, np.zeros(self.tied.size)
-        offsets = sparse.indptr[:-1][sparse.available]
-        nearest[sparse.available] = np.minimum.reduceat(depths[sparse.successors], offsets)
-        return nearest.reshape(self.tied.shape)
-
-
-@lean_kernel
-def _attractor(
-    indptr: Array,
-    incoming: Array,
-    n_actions: int,
-    uncounted: Array,
-    needed: Array,
-    depths: Array,
-    queue: Array,
-    size: int,
-) -> None:
-    """Breadth-first search backwards from the `size` targets at the front of `queue`.
-
-    A state joins the attractor once `needed` of its actions can lead into it: one on the player's
-    own turn, and all the tied actions on the opponent's.
-    """
-    head = 0
-    while head < size:
-        node, head = queue[head], head + 1
-        for k in range(indptr[node], indptr[node + 1]):
-            pair, state = incoming[k], incoming[k] // n_actions
-            if uncounted[pair] and needed[state] > 0:
-                uncounted[pair] = False
-                needed[state] -= 1
-                if needed[state] == 0:
-                    depths[state], queue[size] = depths[node] + 1, state
-                    size += 1
+        return self._graph.nearest(depths).reshape(self.tied.shape)

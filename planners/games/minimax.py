@@ -211,7 +211,7 @@ def _max_expected_steps(sparse: SparseModel) -> float:
         return sparse.horizon
     counting = replace(sparse, rewards=frozen(np.ones(sparse.rewards.size)), reward_error=0.0)
     lengths = _sweep(counting, frozen(sparse.nonterminal, float), _MIN_SWEEPS, 0.1)
-    decreases = lengths[sparse.pair_states] - sparse.matrix @ np.append(lengths, 0.0)
+    decreases = lengths[sparse.pair_states] - sparse.expected(lengths)
     min_decrease = decreases[sparse.available].min() - 2 * counting.rounding_error(lengths.max())
     return float(lengths.max() / min_decrease) if min_decrease > 0 else np.inf
 
