@@ -163,14 +163,15 @@ def _search_backwards(
     """Breadth-first search along reversed edges, from the nodes that need no pair."""
     distances, queue, size = np.empty(needed.size), np.empty(needed.size, np.int64), 0
     for node in range(needed.size):
-        distances[node] = np.inf if needed[node] else 0.0
+        distances[node] = np.inf if needed[node] > 0 else 0.0
         queue[size] = node
         size += needed[node] == 0
     head = 0
     while head < size:
         node, head = queue[head], head + 1
         for pair in incoming[indptr[node] : indptr[node + 1]]:
-            if pairs[pair] and needed[state := pair_states[pair]]:
+            state = pair_states[pair]
+            if pairs[pair] and needed[state] > 0:
                 pairs[pair] = False
                 needed[state] -= 1
                 if needed[state] == 0:
