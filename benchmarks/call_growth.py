@@ -102,16 +102,8 @@ def prepared(call, shape, n, discount):
 PLANNERS = {planner.__name__: planner for planner in (solve, policy_iteration, average_reward)}
 CALLS = (
     *PLANNERS,
-    *(
-        "shortest_path",
-        "evaluate",
-        "regret",
-        "reachability",
-        "min_reachability",
-        "constrained",
-        "robust",
-    ),
-    *("stationary", "gain", "chance_of", "game", "rope"),
+    *("shortest_path", "evaluate", "regret", "reachability", "min_reachability", "constrained"),
+    *("robust", "stationary", "gain", "chance_of", "game", "rope"),
 )
 
 
@@ -120,6 +112,16 @@ def seconds(*arguments):
     started = time.perf_counter()
     job()
     return time.perf_counter() - started
+
+
+def cell(call, shape, n, discount):
+    if call == "rope" and shape != "line":
+        return ""
+    # The first run of each size compiles what it needs.
+    small, large = (
+        min(seconds(call, shape, size, discount) for _ in range(2)) for size in (n, 10 * n)
+    )
+    return f"{large:.3f} ({large / small:.0f}x)"
 
 
 def main():
@@ -132,16 +134,11 @@ def main():
     parser.add_argument("--discount", type=float, default=0.9999)
     options = parser.parse_args()
     n = options.states
-    print(f"| Call | Shape | {n:,} states, s | {10 * n:,}, s | Growth |\n|---|---|--:|--:|--:|")
+    print(f"Seconds at {10 * n:,} states, and their ratio to the time at {n:,}.\n")
+    print(f"| Call | {' | '.join(options.shapes)} |\n|---|{'--:|' * len(options.shapes)}")
     for call in options.calls or CALLS:
-        for shape in ["line"] if call == "rope" else options.shapes:
-            # The first run of each size compiles what it needs.
-            small, large = (
-                min(seconds(call, shape, size, options.discount) for _ in range(2))
-                for size in (n, 10 * n)
-            )
-            row = f"{small:.3f} | {large:.3f} | {large / small:.0f}"
-            print(f"| {call} | {shape} | {row} |", flush=True)
+        cells = (cell(call, shape, n, options.discount) for shape in options.shapes)
+        print(f"| {call} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
