@@ -5,7 +5,7 @@
 Each family runs as built, and with its states shuffled if it is tuned, unseen or asked for by name.
 It meets the settings that can win on it, or those named by --peers. The fastest setting that
 agrees with `solve` goes on to interleaved rounds, until these have taken some seconds.
-Only solving is timed, on a model built for the round.
+Only solving is timed, on a model built for the round, once the other side's threads are idle.
 If no peer finishes within --cap, the ratio is to that time, and is marked "over".
 """
 
@@ -21,9 +21,11 @@ from benchmarks.families import FAMILIES, GROUPS, TUNED, UNSEEN, arrays_of
 from benchmarks.solvers import SOLVERS, TOLERANCE
 
 MOST_ROUNDS = 9
+PAUSE = 0.15  # After a run, OpenBLAS's threads and ours keep the cores busy for some time.
 
 
 def timed(name, arrays):
+    time.sleep(PAUSE)
     solve = SOLVERS[name](*arrays)
     yield "built"
     started = time.perf_counter()

@@ -54,14 +54,14 @@ class Factors:
         self._ends, self._inverse_pivots = np.zeros((2, n + 1), np.uint32), np.empty(n)
         position = np.full(n + 1, n, np.uint32)
         position[order] = np.arange(n, dtype=np.uint32)
-        arguments = position, discount, drop, lower, upper, self._ends, self._inverse_pivots
+        factors = lower, upper, self._ends, self._inverse_pivots
         scratch = np.empty(n), np.zeros(n + 1), np.empty(n + 1, np.uint32)
-        rows, done, self.size, self.work = chain.rows[order], 0, 0, 0.0
+        reordered, done, self.size, self.work = (chain.rows[order], *chain[1:]), 0, 0, 0.0
         while done < n and self.size <= max_size * max(done / n, _LEAST_PROGRESS):
             for entries, used in zip((lower, upper), self._ends[:, done].tolist(), strict=True):
                 for array in entries:  # A row has at most n entries.
                     array.resize(used + n + max(n // 2, used // 4), refcheck=False)
-            done, work = _eliminate(rows, *chain[1:], *arguments, *scratch, done)
+            done, work = _eliminate(reordered, position, discount, drop, factors, scratch, done)
             self.size, self.work = int(self._ends[:, done].sum()), self.work + work
         self.complete = done == n
         self.work += _WORK_PER_ENTRY * (self.size + done)
@@ -160,20 +160,12 @@ def _enqueue(queue: Array, size: int, state: int) -> int:
 
 @lean_kernel
 def _eliminate(
-    rows: Array,
-    indptr: Array,
-    successors: Array,
-    probabilities: Array,
+    chain: tuple[Array, ...],
     position: Array,
     discount: float,
     drop: float,
-    lower: Entries,
-    upper: Entries,
-    ends: Array,
-    inverse_pivots: Array,
-    terminations: Array,
-    row: Array,
-    queue: Array,
+    factors: tuple[Entries, Entries, Array, Array],
+    scratch: tuple[Array, ...],
     i: int,
 ) -> tuple[int, float]:
     """Factor rows from `i` on, while work and room allow. Returns the next row, and the work.
@@ -181,6 +173,8 @@ def _eliminate(
     `row` holds state i's probabilities. Each one that leads to an eliminated state j, in `queue`,
     is replaced by where j leads: its row of U, and its entry of `terminations`.
     """
+    rows, indptr, successors, probabilities = chain
+    (lower, upper, ends, inverse_pivots), (terminations, row, queue) = factors, scratch
     work, n = 0.0, rows.size
     while i < n and work < _WORK_PER_CALL:
         n_lower, n_upper, queued = signed(ends[0, i]), signed(ends[1, i]), 0

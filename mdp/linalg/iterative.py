@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
@@ -159,6 +160,16 @@ class IterativeSolver:
             self._passes[1] = min(self._passes[1], retry)
         x, self._x, self._residual = self._x, rhs[:0], rhs[:0]
         return np.multiply(x, scale, out=x)
+
+    def rough_steps(self) -> Array:
+        """Each state's expected discounted number of steps, within a factor of 2; or else inf."""
+        n = self.equations.n
+        with np.errstate(over="ignore", invalid="ignore"), suppress(ConvergenceError):
+            steps = self.solve(np.ones(n), 0.25)
+            # If A steps > 1/2 in every state, the true numbers are below twice these.
+            if self.equations.multiply(steps).min() > 0.5:
+                return self.from_order(np.abs(steps))
+        return np.full(n, np.inf)
 
     @property
     def done(self) -> bool:

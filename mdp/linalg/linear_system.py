@@ -46,7 +46,9 @@ class LinearSystem:
         self._solver = IterativeSolver()
         self._solver.set_chain(rows, discount)
         self._eliminates = False
-        if (1 - discount) * _SAFE_STEPS < 1 and (steps := self._longest_episode()) > _SAFE_STEPS:
+        if (1 - discount) * _SAFE_STEPS < 1 and (
+            steps := self._solver.rough_steps().max()
+        ) > _SAFE_STEPS:
             self._eliminates = self._solver.elimination.work < math.inf
             if not self._eliminates and steps > _MAX_STEPS:
                 raise ConvergenceError(
@@ -67,17 +69,6 @@ class LinearSystem:
             with np.errstate(over="ignore", invalid="ignore"):
                 x = self._iterate(rhs, start, transposed)
         return require_finite(solver.from_order(x))
-
-    def _longest_episode(self) -> float:
-        """The longest expected episode, to within a factor of two; inf if it cannot be found."""
-        solver, n = self._solver, self._solver.equations.n
-        with np.errstate(over="ignore", invalid="ignore"):
-            try:
-                steps = solver.solve(np.ones(n), 0.25)
-            except ConvergenceError:
-                return math.inf
-            # If A steps > 1/2 in every state, the true lengths are below twice these.
-            return steps.max() if solver.equations.multiply(steps).min() > 0.5 else math.inf
 
     def _iterate(self, rhs: Array, x: Array, transposed: bool) -> Array:
         """Iterative refinement: correct x until its residual is at the level of rounding error."""

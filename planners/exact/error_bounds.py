@@ -23,15 +23,19 @@ from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
 from mdp._utils.kernels import tiered_kernel, unsigned
 from mdp.errors import ConvergenceError
 from mdp.linalg.bellman import Rows, expected_value
+from mdp.linalg.equations import chain_rows
+from mdp.linalg.iterative import IterativeSolver
 from planners.exact.graphs import QuotientModel, TransitionGraph, make_proper, strong_components
 from planners.exact.greedy import advantages, greedy_pairs
 from planners.exact.sparse_model import SparseModel, at_policy, max_abs, policy_values
 from planners.exact.target import TIGHT, ErrorTarget
 
-_MAX_SWEEPS = 12  # Sweeps spent on bounding the number of steps, before giving up.
+# Sweeps spent on a guess at the number of steps, and on a large model that has no guess.
+_MAX_SWEEPS, _SWEEPS_FROM_ZERO = 12, 2
 # The first guess at that bound allows this many free steps for each costly one, or has this factor
 # of slack if no step is free.
 _FREE_STEPS, _STEP_SLACK = 32, 1.25
+_NARROW_MARGIN = 8  # As a multiple of the error that adds up along the greedy policy's episodes.
 _FREE_MARGINS = 8  # A step is free if it costs less than this many margins.
 # Models up to this size can afford refinement merely to resolve ties.
 _SMALL_OUTCOMES, _SMALL_STATES = 50_000, 5_000
@@ -93,10 +97,10 @@ class UniformCertificate:
         residual = max(self._near_greedy.max_advantage, policy_residual, 0.0)
         error = residual + sparse.rounding_error(self._size + residual)
         bound = sparse.residual_bound(residual, self._size)
-        if bound > self._tolerance and error < self._margin:  # Then pi's pairs are near-greedy.
-            by_steps = error * self._max_steps
-            if by_steps <= self._margin / 2:
-                return float(min(bound, by_steps))
+        if bound > self._tolerance and error < self._margin:
+            steps, margin = self._max_steps
+            if error * max(steps, 1) <= margin / 2:  # Then pi's pairs are near-greedy too.
+                return float(min(bound, error * steps))
         return float(bound)
 
     @cached_property
@@ -118,8 +122,11 @@ class UniformCertificate:
 
     @cached_property
     def _near_greedy(self) -> _NearGreedy:
+        return self._within(self._margin)
+
+    def _within(self, margin: float) -> _NearGreedy:
         near, free = np.zeros((2, self._q.size), bool)
-        arguments = (self._q, frozen(self._values), self._margin, near, free)
+        arguments = (self._q, frozen(self._values), margin, near, free)
         extremes = np.max(
             self._sparse.sweep(_find_near_greedy, self._sparse.rows, *arguments), axis=0
         )
@@ -135,39 +142,66 @@ class UniformCertificate:
         return 2 * max(self._tolerance, TIGHT * self._size)
 
     @cached_property
-    def _max_steps(self) -> float:
-        """max(w) for the near-greedy pairs, or inf if a few sweeps do not find a w.
+    def _max_steps(self) -> tuple[float, float]:
+        """max(w), or inf if a few sweeps do not find a w; and the margin within which it holds.
 
-        If every step costs at least c, then -v / c falls by about 1 per step, which gives a first
-        guess. Gauss-Seidel sweeps of w <- max(w, 1 + discount * P w) add the free steps. After a
-        sweep that raises no entry by more than d < 1, w - discount * P w >= 1 - d, so w / (1 - d)
+        From a guess, it makes Gauss-Seidel sweeps of w <- max(w, 1 + discount * P w). After a sweep
+        that raises no entry by more than d < 1, w - discount * P w >= 1 - d, so w / (1 - d)
         satisfies the inequality. This is accepted once d <= 0.5.
-
-        If a few steps cost so little that this guess is too large for the tolerance, the largest
-        guess that would meet it is tried first.
         """
-        sparse, values = self._sparse, self._values
+        sparse = self._sparse
         # If no outcome terminates, no w is smaller than the horizon. Stages allow no such sweeps.
         if sparse.successors.max(initial=0) < sparse.n_states or sparse.stages is not None:
-            return math.inf
-        near, free, max_advantage, max_costly_reward, max_reward = self._near_greedy
-        order, weight = np.arange(sparse.n_states, dtype=np.uint32), _STEP_SLACK
+            return math.inf, 0.0
+        _, free, _, max_costly_reward, max_reward = self._near_greedy
+        order = np.arange(sparse.n_states, dtype=np.uint32)
         if max_reward > max_costly_reward:
-            order, weight = strong_components(sparse, free)[1], _FREE_STEPS
-        # Each guess is a slope times the states' heights. Only the sweeps below prove anything.
-        # The constant offset keeps the guess nonnegative, and makes it fall on termination too.
-        heights = np.append(2 * max(values.max(), 0) - values, 0.0)
-        slopes = [weight / -float(max_costly_reward) if max_reward <= 0 else 0.0]
-        error = 4 * float(max_advantage + sparse.rounding_error(self._size)) * max_abs(heights)
-        if 0 < self._tolerance < error * slopes[0]:
-            slopes.insert(0, self._tolerance / error)
-        for steps in (heights * slope for slope in slopes):
-            for _ in range(_MAX_SWEEPS):
+            order = strong_components(sparse, free)[1]
+        for steps, margin, sweeps in self._guessed_steps():
+            near = (self._near_greedy if margin == self._margin else self._within(margin)).near
+            for _ in range(sweeps):
                 increase = _count_steps(sparse.rows, sparse.discount, near, order, steps)
                 if increase <= 0.5:
                     decrease = 1 - increase - sparse.rounding_error(max_abs(steps))
-                    return max_abs(steps) / decrease if decrease > 0 else math.inf
-        return math.inf
+                    return max_abs(steps) / decrease if decrease > 0 else math.inf, margin
+        return math.inf, 0.0
+
+    def _guessed_steps(self) -> Iterator[tuple[Array, float, int]]:
+        """Yield finite, nonnegative guesses at w, each with a margin and a number of sweeps.
+
+        If every step costs at least c, then -v / c falls by about 1 per step. If a few steps cost
+        so little that this is too large for the tolerance, the largest multiple of -v that would
+        meet it comes first. The last resort is the greedy policy's expected number of steps, with
+        a margin so narrow that few other policies are within it.
+        """
+        sparse, values = self._sparse, self._values
+        _, _, max_advantage, max_costly_reward, max_reward = self._near_greedy
+        error = 4 * float(max_advantage + sparse.rounding_error(self._size))
+        is_small = sparse.successors.size <= _SMALL_OUTCOMES
+        # The constant offset keeps a guess nonnegative, and makes it fall on termination too.
+        heights = np.append(2 * max(values.max(), 0) - values, 0.0)
+        weight = _FREE_STEPS if max_reward > max_costly_reward else _STEP_SLACK
+        slope = weight / -float(max_costly_reward) if max_reward <= 0 else 0.0
+        if 0 < self._tolerance < error * max_abs(heights) * slope:
+            yield (
+                heights * (self._tolerance / (error * max_abs(heights))),
+                self._margin,
+                _MAX_SWEEPS,
+            )
+        yield heights * slope, self._margin, _MAX_SWEEPS if slope or is_small else _SWEEPS_FROM_ZERO
+        if is_small or not 0 < error < self._margin:
+            return
+        # Any more steps would be of no use, and this horizon keeps the equations nonsingular.
+        horizon = min(4 * self._margin / error, _MAX_STORED_HORIZON)
+        chain = chain_rows(
+            sparse.indptr, sparse.successors, sparse.probabilities, self.greedy_policy
+        )
+        solver = IterativeSolver()
+        solver.set_chain(chain, min(sparse.discount, 1 - 1 / horizon))
+        steps = solver.rough_steps()
+        if steps.max() < horizon / 4:
+            margin = min(self._margin, _NARROW_MARGIN * error * steps.max())
+            yield np.append(2 * steps, 0.0), margin, _MAX_SWEEPS
 
 
 @tiered_kernel

@@ -27,6 +27,7 @@ _SWEEPS_PER_STEP, _MAX_OUTCOMES_PER_STEP = 5, 100_000_000
 _WORK_OF_ONE_BLOCK = 50_000
 _GROWTH_SWEEPS = 32  # The window grows by at least its own size in this many sweeps.
 _REACH_SAMPLES = 4000
+_MIN_LEAVING = 1e-9  # A smaller probability of leaving a state may be rounding error.
 _UNQUEUED, _SETTLED = -1, -2  # The heap positions of states that are not in the heap.
 
 
@@ -77,7 +78,7 @@ def ordered_gauss_seidel(shared: SolverState) -> Forecasts:
     rate = ConvergenceRate(shared)
     work_before = shared.work
     # The window drops states that change by less than this fraction of the shared threshold.
-    begin, end, strictness = 0, 0, 0.25
+    begin, end, strictness, has_values = 0, 0, 0.25, shared.attained
     try:
         while True:
             size_guess = max(values[:end].max(initial=0), -values[:end].min(initial=0))
@@ -87,7 +88,7 @@ def ordered_gauss_seidel(shared: SolverState) -> Forecasts:
             if begin == n:
                 shared.backup[order] = values
                 shared.improve(attained=True)
-                begin, strictness = 0, strictness / 2
+                begin, strictness, has_values = 0, strictness / 2, True
                 yield shared.work - work_before
             else:
                 # Until the window reaches the end, the values beyond it are of no use to another
@@ -99,6 +100,8 @@ def ordered_gauss_seidel(shared: SolverState) -> Forecasts:
                     yield min(sliding, rate.forecast(change, threshold))
     finally:
         if not shared.done:
+            if not has_values:
+                _estimate_the_rest(rows, values, begin)
             shared.backup[order] = values
             shared.improve(attained=True)
 
@@ -195,6 +198,25 @@ def _sweep_window(
         work += signed(indptr[first[end]] - indptr[first[begin]])
         begin = signed(behind[moved])
     return begin, end, work, largest
+
+
+@lean_kernel
+def _estimate_the_rest(rows: Rows, values: Array, begin: int) -> None:
+    """Raise the values from `begin` on, assuming that a step to a later state stays in place.
+
+    The next method needs this, since a policy that is greedy for the lower bound avoids every risk
+    of a step back, and so may never arrive.
+    """
+    first, indptr, successors, weights, rewards = rows[0], rows[1], rows[2], rows[3], rows[4]
+    for state in range(unsigned(begin), unsigned(values.size)):
+        for pair in range(first[state], first[state + 1]):
+            total, leaving = rewards[pair], 1.0
+            for k in range(indptr[pair], indptr[pair + 1]):
+                is_earlier = successors[k] < state
+                total += is_earlier * weights[k] * values[successors[k]]
+                leaving -= (not is_earlier) * weights[k]
+            if leaving > _MIN_LEAVING and total > values[state] * leaving:
+                values[state] = total / leaving
 
 
 @kernel_with(interpreted_size=TINY, _nrt=False, forceinline=True)

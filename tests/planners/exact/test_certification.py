@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import threading
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 
 from benchmarks import workloads
 from mdp import MDP, ConvergenceError, evaluate, gridworld, load_policy, worlds
+from mdp._utils.progress import Progress
 from planners import (
     average_reward,
     backward_induction,
@@ -22,6 +24,11 @@ from planners import (
     solve,
     value_iteration,
 )
+from planners.exact.error_bounds import UniformCertificate
+from planners.exact.solvers.gauss_seidel import ordered_gauss_seidel
+from planners.exact.solvers.state import SolverState
+from planners.exact.sparse_model import SparseModel
+from planners.exact.target import ErrorTarget
 from support.shelf import arrays, climb, pit, queue, rows, ruin
 
 PLANNERS = [solve, value_iteration, policy_iteration, linear_program]
@@ -207,3 +214,36 @@ def test_a_saved_solution_reads_back_as_its_policy(suffix, tmp_path):
     )
     solve(model).save(path := tmp_path / f"best{suffix}")
     assert load_policy(path, model).actions.tolist() == list(range(6))
+
+
+def walk_with_rewards(n, seed):
+    """A controlled walk between two exits, whose rewards are positive and sometimes tiny."""
+    rng, states = np.random.default_rng(seed), np.arange(n)
+    up = rng.uniform(0.45, 0.55, (n, 2))
+    transitions = np.zeros((n, 2, n))
+    transitions[states, :, np.minimum(states + 1, n - 1)] += up
+    transitions[states, :, np.maximum(states - 1, 0)] += 1 - up
+    rewards = rng.random((n, 2)) ** 8
+    return MDP.from_arrays(transitions, rewards, discount=1, terminal=[0, n - 1])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_greedy_policys_episode_length_gives_a_true_and_tight_bound(seed, monkeypatch):
+    model = walk_with_rewards(60, seed)
+    best, sparse = policy_iteration(model), SparseModel.of(model)
+    monkeypatch.setattr("planners.exact.error_bounds._SMALL_OUTCOMES", 0)
+    # This error adds the same small residual to every step, which is the worst case.
+    steps = evaluate(best.policy, model.replace(rewards=np.ones((60, 2)))).values
+    certificate = UniformCertificate(sparse, best.values - 1e-11 * steps, 1e-6)
+    bound = certificate.bound(certificate.greedy_policy)
+    assert 1e-11 * steps.max() <= bound <= 5e-11 * steps.max()
+
+
+def test_an_unfinished_ordered_sweep_leaves_a_policy_that_heads_for_the_goal():
+    corridor = gridworld(["S" + " ." * 3000 + " +0"], discount=1, slip=0.2, step_reward=-1)
+    with Progress("solve", unit="iteration") as progress:
+        shared = SolverState(SparseModel.of(corridor), ErrorTarget(1e-6), True, progress)
+        with closing(ordered_gauss_seidel(shared)) as steps:
+            next(steps)
+    assert not shared.done
+    assert shared.values()[0] == pytest.approx(-3001 / 0.8, rel=0.01)
