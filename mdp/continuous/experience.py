@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,10 +49,10 @@ class Experience:
         time_limit: int | None = None,
     ) -> None:
         steps, coordinates = axes_of(observations)
-        next_observations = reindex_like(next_observations, steps, coordinates)
-        actions, rewards, terminated = (
-            reindex_like(x, steps) for x in (actions, rewards, terminated)
-        )
+        align = partial(reindex_like, rows_may_shift=True)
+        next_observations = align("next_observations", next_observations, steps, coordinates)
+        actions, rewards = align("actions", actions, steps), align("rewards", rewards, steps)
+        terminated = align("terminated", terminated, steps)
         self.states = _read_rows("observations", observations)
         n, d = self.states.shape
         self.next_states = _read_rows("next_observations", next_observations, n, d)

@@ -44,10 +44,12 @@ class LinearQuadratic(Dynamics):
         time_limit: int | None = 100,
     ) -> None:
         states, actions = axes_of(state_matrix)[0], axes_of(action_matrix)[1]
-        state_cost = reindex_like(state_cost, states, states)
-        action_cost = reindex_like(action_cost, actions, actions)
-        self.state_matrix = _read_matrix("state_matrix", reindex_like(state_matrix, None, states))
-        self.action_matrix = _read_matrix("action_matrix", reindex_like(action_matrix, states))
+        state_cost = reindex_like("state_cost", state_cost, states, states)
+        action_cost = reindex_like("action_cost", action_cost, actions, actions)
+        state_matrix = reindex_like("state_matrix", state_matrix, None, states)
+        action_matrix = reindex_like("action_matrix", action_matrix, states)
+        self.state_matrix = _read_matrix("state_matrix", state_matrix)
+        self.action_matrix = _read_matrix("action_matrix", action_matrix)
         n_states, n_actions = self.action_matrix.shape
         if self.state_matrix.shape != (n_states, n_states):
             raise ModelError(

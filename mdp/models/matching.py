@@ -179,15 +179,29 @@ def take_positions(array: Array, positions: Array | None, *, axis: int = 0, fill
     return array.take(positions, axis)
 
 
-def reindex_like(given: Any, *axes: Any) -> Any:
+def reindex_like(name: str, given: Any, *axes: Any, rows_may_shift: bool = False) -> Any:
     """Reorder each axis of a Series or DataFrame that has the same labels as a pandas index.
 
-    This aligns arguments with each other where there is no model to match them to.
+    This aligns arguments with each other where there is no model to match them to. An axis that
+    shares no label with its index is read by position, and one that shares only some is refused.
+
+    Args:
+        rows_may_shift: Read rows that partly match by position too, as those of `log[1:]` and
+            `log[:-1]` must be.
     """
     for axis, (own, wanted) in enumerate(zip(axes_of(given), axes, strict=False)):
-        has_labels = own is not None and wanted is not None and not is_default_index(own)
-        if has_labels and own.is_unique and len(own) == len(wanted) and own.isin(wanted).all():
+        if own is None or wanted is None or is_default_index(own) or own.equals(wanted):
+            continue
+        shared = own.isin(wanted)
+        may_differ = is_default_index(wanted) or (rows_may_shift and axis == 0)
+        if own.is_unique and len(own) == len(wanted) and shared.all():
             given = given.reindex(wanted, axis=axis)
+        elif shared.any() and not may_differ:
+            raise ModelError(
+                f"the {('rows', 'columns')[axis]} of {name}, {own.tolist()}, only "
+                f"partly match {wanted.tolist()}. Give them the same labels, or "
+                "pass its .to_numpy() to match them by position"
+            )
     return given
 
 

@@ -88,7 +88,7 @@ class ObservationTable:
             space = spaces.Box(0, 255, rows.shape[1:], np.uint8)
         else:
             rows = rows.reshape(len(rows), *(rows.shape[1:] or (1,)))
-            space = spaces.Box(-np.inf, np.inf, rows.shape[1:], np.float32)
+            space = spaces.Box(-np.inf, np.inf, rows.shape[1:], _float_type(rows))
         return ObservationTable.of(space, action_space, list(rows))
 
     @property
@@ -177,6 +177,23 @@ def read_observations(given: Any, n_states: int, action_space: Space[Any]) -> An
     if len(given) != n_states:
         raise ModelError(f"there are {n_states:,} states, and {len(given):,} observations")
     return given
+
+
+def _float_type(rows: Array) -> Any:
+    """Return float32, which networks read, or float64 if that would overflow or merge rows."""
+    for dtype in np.float32, np.float64:
+        with np.errstate(over="ignore"):
+            rounded = rows.astype(dtype)
+        if rows.dtype == dtype or (
+            np.isfinite(rounded).all() and _n_distinct(rounded) == _n_distinct(rows)
+        ):
+            return dtype
+    raise ModelError("some observations differ by less than float64 can hold: subtract an offset")
+
+
+def _n_distinct(rows: Array) -> int:
+    """Count the distinct rows."""
+    return len(set(map(_bytes, rows)))
 
 
 def _unpickle_table(space: list[Any], *others: Any) -> ObservationTable:

@@ -40,8 +40,9 @@ def other_random_source(source: str) -> ModelError:
 
 def outcome_mismatch(evidence: str) -> MismatchError:
     return MismatchError(
-        f"{evidence}. The env has a hidden variable, or takes random numbers from a source other "
-        f"than `np_random`. For the first, pass {STATE}; for the second, samples="
+        "the env has a hidden variable, or takes random numbers from a source other than "
+        f"`np_random`. For the first, pass {STATE}; for the second, samples=. "
+        f"The evidence: {evidence}"
     )
 
 
@@ -52,11 +53,11 @@ def hidden_variable(
     names = f" ({code_list(attributes)})" if attributes else ""
     if only_reward:
         return HiddenVariableError(
-            f"{evidence}. The reward depends on the time step or on a hidden variable{names}. "
-            f"Pass reward= to replace the env's reward. Or pass {STATE}"
+            f"the reward depends on the time step or on a hidden variable{names}. Pass reward= to "
+            f"replace the env's reward. Or pass {STATE}. The evidence: {evidence}"
         )
     return HiddenVariableError(
-        f"{evidence}. The state leaves out a hidden variable{names}. Pass {STATE}"
+        f"the state leaves out a hidden variable{names}. Pass {STATE}. The evidence: {evidence}"
     )
 
 

@@ -139,9 +139,10 @@ class EnvSearch:
         what = "action masks" if first.observation == result.observation else "observations"
         names = [simulator.snapshots.name(each) for each in simulator.differences_from(first_visit)]
         raise errors.HiddenVariableError(
-            f"the env gave two different {what} in state {errors.short_repr(first_visit.label)}. "
-            f"The state leaves out a hidden variable{f' ({errors.code_list(names)})' * bool(names)}"
-            f", or they are random. Pass {errors.STATE}, and its latest observation"
+            f"the state leaves out a hidden variable{f' ({errors.code_list(names)})' * bool(names)}"
+            f", or the {what} are random. Pass {errors.STATE}, and its latest observation. The "
+            f"evidence: the env gave two different {what} in state "
+            f"{errors.short_repr(first_visit.label)}"
         )
 
     def category(self, label: Hashable) -> int:

@@ -147,3 +147,27 @@ def test_an_estimated_model_stays_one():
     model = mdp.estimate_model([("a", 0, 1.0, "b"), ("b", 0, 2.0, "a")], discount=0.5)
     changed = pickle.loads(pickle.dumps(model.replace(rewards={"reward": 2}, terminal="b")))
     assert changed.counts[0, 0] == 1 and changed.rewards.tolist() == [[2], [0]]
+
+
+PAIR = MDP.from_transitions(
+    [(s, a, 1 - s, 1, s == a) for s in (0, 1) for a in (0, 1)], discount=0.5
+)
+
+
+@pytest.mark.parametrize(
+    "rows", [[[1.0], [1 + 1e-9]], [[2**24], [2**24 + 1]], [[0.0], [1e-60]], [[1.0], [1e60]]]
+)
+def test_observations_that_float32_cannot_hold_stay_distinct(rows, tmp_path):
+    model = PAIR.replace(observations=rows)
+    assert np.asarray(model.observations).tolist() == rows
+    assert mdp.evaluate(lambda seen: int(seen[0] > rows[0][0]), model).mean == pytest.approx(2)
+    assert mdp.POMDP(model).n_observations == 2
+    model.save(tmp_path / "model.npz")
+    assert mdp.load(tmp_path / "model.npz") == model
+
+
+def test_observations_are_float32_if_that_merges_none_and_refused_if_float64_does():
+    for rows in [0.1, 0.2], [0.1, 0.1]:
+        assert PAIR.replace(observations=rows).observations.space.dtype == np.float32
+    with pytest.raises(ModelError, match="float64"):
+        PAIR.replace(observations=[[2**60], [2**60 + 1]])

@@ -13,6 +13,7 @@ from mdp import (
     Experience,
     FileError,
     LinearQuadratic,
+    ModelError,
     Policy,
     PolicyError,
     TabularPolicy,
@@ -156,6 +157,22 @@ def test_continuous_problems_read_frames_by_label():
     steps = Experience(a, [0, 1], pd.Series({"v": 5, "x": 3}), a[["x", "v"]])
     assert np.array_equal(steps.next_states, steps.states) and steps.rewards.tolist() == [3, 5]
     assert discretize("MountainCar-v0", bins={"velocity": 3, "position": 5}).shape == (5, 3)
+
+
+@pytest.mark.parametrize("names", [["v", "X"], ["v", "v"], ["x", "next_v"]])
+def test_continuous_problems_refuse_labels_that_partly_match(names):
+    square = pd.DataFrame([[1.0, 2], [3, 4]], ["x", "v"], ["x", "v"])
+    with pytest.raises(ModelError, match=r"columns of next_observations.*only partly match"):
+        Experience(square, [0, 1], None, square.set_axis(names, axis=1))
+    with pytest.raises(ModelError, match=r"rows of action_matrix.*only partly match"):
+        LinearQuadratic(square, pd.Series([1.0, 0], names))
+
+
+def test_a_shifted_log_and_other_column_names_are_read_by_position():
+    log = pd.DataFrame({"x": [1.0, 2, 3], "v": [4.0, 5, 6]}, [10, 20, 30])
+    for following in log.iloc[1:], log.iloc[1:].add_prefix("next_"), log.iloc[1:][["v", "x"]]:
+        steps = Experience(log.iloc[:-1], [0, 1], log.x.iloc[1:], following)
+        assert steps.next_states.tolist() == [[2, 5], [3, 6]] and steps.rewards.tolist() == [2, 3]
 
 
 def test_tables_are_equal_if_they_agree_by_label():

@@ -142,7 +142,9 @@ def test_a_hidden_probability_is_found_when_draws_cannot_be_repeated(seed):
             move=lambda e, action: action and rng.random() < e.grip,
         )
 
-    with pytest.raises(ModelError, match=r"hidden variable \(`Corridor.grip`\)"):
+    with pytest.raises(
+        ModelError, match=r"^the state leaves out a hidden variable \(`Corridor.grip`\).*in state"
+    ):
         from_simulator(slippery([0.5, 0.7]), discount=0.9, samples=100)
     model = from_simulator(slippery([0.5]), discount=0.9, samples=100)
     assert model.transitions(0, 1)[0][1] == pytest.approx(0.5, abs=0.2)
