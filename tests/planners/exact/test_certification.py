@@ -224,7 +224,9 @@ def walk_with_rewards(n, seed):
     transitions[states, :, np.minimum(states + 1, n - 1)] += up
     transitions[states, :, np.maximum(states - 1, 0)] += 1 - up
     rewards = rng.random((n, 2)) ** 8
-    return MDP.from_arrays(transitions, rewards, discount=1, terminal=[0, n - 1])
+    return MDP.from_arrays(
+        transitions, rewards, discount=1, terminal=[0, n - 1], layout="state_first"
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -240,10 +242,14 @@ def test_the_greedy_policys_episode_length_gives_a_true_and_tight_bound(seed, mo
 
 
 def test_an_unfinished_ordered_sweep_leaves_a_policy_that_heads_for_the_goal():
-    corridor = gridworld(["S" + " ." * 3000 + " +0"], discount=1, slip=0.2, step_reward=-1)
+    def outcomes(state, step):
+        ends = (state + step, 0.8), (state - step, 0.2)
+        return [(max(end, 0), probability, -1.0, end == 3000) for end, probability in ends]
+
+    corridor = MDP.from_function(0, [-1, 1], outcomes, discount=1)
     with Progress("solve", unit="iteration") as progress:
         shared = SolverState(SparseModel.of(corridor), ErrorTarget(1e-6), True, progress)
         with closing(ordered_gauss_seidel(shared)) as steps:
             next(steps)
     assert not shared.done
-    assert shared.values()[0] == pytest.approx(-3001 / 0.8, rel=0.01)
+    assert (shared.policy[shared.policy >= 0] % 2 == 1).all()
