@@ -109,6 +109,12 @@ class Estimate(_Result, PolicyValuesByLabel):
     _labels: Labels | None = field(default=None, kw_only=True)
     _model: MDP | None = field(default=None, kw_only=True)
 
+    _attribute_hints: ClassVar = {
+        "iterations": "policy_evaluation(..., record=True) makes len(history) - 1 sweeps",
+        "error_bound": "compare its values with those of evaluate(policy, model), which are exact",
+        "policy": "for the greedy one, use greedy_policy(estimate.values, model)",
+    }
+
     @property
     def _lookup_model(self) -> MDP:
         if self._model is None:

@@ -155,6 +155,11 @@ def _add_solution(output: Output, solution: Any, problem: Any) -> tuple[str, Arr
         how = f"{solution.method}, {pluralize(solution.iterations, 'iteration')}"
         output.add(f"{value}{accuracy} ({how}).", method=solution.method)
         output.add(iterations=solution.iterations)
+        if solution.start_value == -np.inf and not isinstance(problem, Game):
+            output.add(
+                "Under every policy, losses may go on for ever. Use a --discount below 1, a "
+                "--horizon, or --method average_reward."
+            )
     else:
         output.add(f"{value} over {pluralize(horizon, 'step')}{estimate}. At the first step:")
         rules = (_action_labels(model, _likeliest(policy.at(step))) for step in range(horizon))

@@ -126,7 +126,7 @@ def _policy_of_env(policy: Any, problem: NamedProblem) -> Any:
 def read_methods(methods: Any) -> dict[str, Any]:
     """A dict from each row's name to its method's name, factory or policy."""
     if isinstance(methods, Mapping):
-        rows = list(methods.items())
+        rows = [(name, _planner_name(method) or method) for name, method in methods.items()]
     elif isinstance(methods, Iterable):
         listed = methods.replace(",", " ").split() if isinstance(methods, str) else methods
         rows = [_parse_entry(each) for each in listed]
@@ -144,7 +144,14 @@ def read_methods(methods: Any) -> dict[str, Any]:
     return dict(rows)
 
 
+def _planner_name(given: Any) -> str | None:
+    """The name of an exact planner that is given as its function, such as `value_iteration`."""
+    name = given.__name__ if inspect.isfunction(given) else None
+    return name if name in PLANNERS and METHODS[name].load() is given else None
+
+
 def _parse_entry(item: Any) -> tuple[str, str]:
+    item = _planner_name(item) or item
     if not isinstance(item, str):
         raise ValueError(f"A list of methods holds names. Put {item!r} in a dict: {{name: it}}.")
     name, _, kind = (part.strip() for part in item.partition("="))

@@ -84,20 +84,33 @@ def check_names(
         if name not in known:
             synonym = translate_keyword(name, known)
             hint = f" Bellmark calls it {synonym!r}." if synonym else did_you_mean(name, known)
+            if "model" in known and (name == "discount" or translate_keyword(name, ["discount"])):
+                hint = " The discount factor is the model's: pass model.replace(discount=...)."
             choices = f"It has: {', '.join(known)}." if known else "It has none."
             raise error(f"{owner} has no {kind} {name!r}.{hint} {choices}")
 
 
 def explains_keywords(function: F) -> F:
-    """Decorate `function` so that the TypeError for an unknown keyword suggests the right one."""
+    """Decorate `function` so that the TypeError for a wrong call suggests the right keyword."""
     if takes_any_option(function):
         return function
     known = [name for name in options_of(function) if name not in ("self", "cls")]
-    owner = function.__qualname__.removesuffix(".__init__")
+    parameters = inspect.signature(function).parameters.values()
+    by_name = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    n_positional = len(parameters) - len(by_name)
+    takes_any_number = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+    is_constructor = function.__name__ == "__init__"
 
     @functools.wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Any:
+        # A constructor may be inherited from a class that the user has never heard of.
+        owner = type(arguments[0]).__name__ if is_constructor else function.__qualname__
         check_names(keywords, known, owner=owner, kind="keyword", error=TypeError)
+        if len(arguments) > n_positional and by_name and not takes_any_number:
+            raise TypeError(
+                f"{owner} was given too many positional arguments. Pass these by keyword: "
+                f"{', '.join(by_name)}."
+            )
         return function(*arguments, **keywords)
 
     return checked  # type: ignore[return-value]

@@ -183,6 +183,11 @@ class GridLayout:
 
     def numbers(self, values: ArrayLike, *, digits: int = 3) -> str:
         """Format one number per state in its cell. Walls, exits and cliffs keep their symbols."""
+        if np.shape(values) != self.has_moves.shape:
+            raise ValueError(
+                f"values must have one number for each of the {len(self.cells):,} states, as a "
+                "result's .values or a tabular agent's .values() does"
+            )
         shown = np.asarray(values, dtype=float)[self.has_moves].tolist()
         return self._format_cells([f"{value:z.{digits}f}" for value in shown])
 

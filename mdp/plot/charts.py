@@ -286,7 +286,7 @@ def draw_action_dots(ax: Axes, model: MDP, weights: Array) -> None:
     xs, weights = _state_axis(ax, model, states, positions), weights[states]
     if are_numbers(model.action_labels):
         ys = np.array(list(model.action_labels), dtype=float)
-        ax.locator_params(axis="y", integer=bool((ys == ys.round()).all()))
+        ax.locator_params(axis="y", integer=bool((ys == ys.round()).all()), min_n_ticks=1)
         taken = ys[weights.argmax(axis=1)]
         if (np.count_nonzero(weights, axis=1) == 1).all() and not _is_rough(taken):
             ax.step(xs, taken, where="mid", color=GREY, linewidth=1)

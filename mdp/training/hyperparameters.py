@@ -107,7 +107,6 @@ def settings(cls: type[T]) -> type[T]:
         construct(self, *arguments, **keywords)
         self._built = True
 
-    build.__qualname__ = cls.__name__
     decorated.__init__ = explains_keywords(build)
     return cls
 

@@ -192,6 +192,8 @@ def check_model(model: MDP) -> MDP:
         raise TypeError(
             "this planner needs one MDP: for a model in each period, use backward_induction"
         )
+    if isinstance(model, Policy):
+        raise TypeError("a policy was given in place of the model: check the arguments' order")
     if not isinstance(model, MDP):
         raise TypeError(
             f"this planner needs an MDP, not {type(model).__name__}: for a Gymnasium env, see "

@@ -49,7 +49,7 @@ def is_function(setting: Any) -> bool:
 def refuse_unsaved(name: str, setting: Any) -> None:
     """Raise FileError if `setting` stands for a function that a checkpoint could not hold."""
     if isinstance(setting, str) and setting == UNSAVED_FUNCTION:
-        raise FileError(f"A file holds no function: pass the same {name}= to load.")
+        raise FileError(f"A checkpoint cannot store a function: pass the same {name}= to load.")
 
 
 def as_schedule_or_function(name: str, setting: Any, high: float = 1) -> Any:

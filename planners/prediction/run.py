@@ -91,7 +91,9 @@ class PredictionRun:
         behavior: Any = None,
     ) -> None:
         if (steps is None) == (episodes is None):
-            raise ValueError("give one budget: steps= or episodes=")
+            raise ValueError(
+                "give one budget: steps= or episodes=. Your own episodes go in episodes="
+            )
         self._in_steps = steps is not None
         self._unit = "step" if self._in_steps else "episode"
         resolved = None if problem is None else Problem.of(problem)

@@ -15,7 +15,7 @@ from mdp._utils.checks import check_flag, check_fraction, check_number, require_
 from mdp._utils.seeding import Seed
 from mdp.envs.indexed_env import IndexedEnv
 from mdp.envs.problem import Problem, ProblemLike
-from mdp.errors import ModelError
+from mdp.errors import AttributeHints, ModelError
 from mdp.models.matching import ModelLabels
 from mdp.models.model import MDP
 from mdp.models.sampling import Sampler, sampler_of
@@ -62,7 +62,7 @@ def _check_step_size(name: str, value: Any) -> Any:
 
 
 @settings
-class TabularLearner(GreedyAgent):
+class TabularLearner(GreedyAgent, AttributeHints):
     """A table of Q values, learned on an MDP or on an env with discrete observations.
 
     Args:
@@ -105,6 +105,12 @@ class TabularLearner(GreedyAgent):
     _plain: ClassVar[dict[str, Any]] = {}
     # An algorithm's own named tuples of arrays: a checkpoint stores `self._name` under "name".
     _stored: ClassVar[tuple[str, ...]] = ()
+
+    _attribute_hints: ClassVar = {
+        "policy": "the agent is itself a policy, and snapshot() gives its greedy one as a table",
+        "V": "use values(), or value(state)",
+        "Q": "use q_values(), or q_value(state, action)",
+    }
 
     def __post_init__(self) -> None:
         Agent.__init__(self, self.problem, seed=self.seed, discount=self.discount)

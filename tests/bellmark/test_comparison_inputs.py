@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from bellmark import compare, sweep
 from mdp import MDP, FileError, evaluate, gridworld, load
+from planners import value_iteration
 
 
 class ConstantReward(gym.Env, gym.utils.EzPickle):
@@ -104,3 +105,10 @@ def test_messages_and_maps_are_escaped_too(tmp_path):
         sweep("forest", {"a\x1b": "solve"}, over="a\x1b.colour", values=[1])
     world = gridworld("S\x1bG", discount=0.9, legend={"\x1b": {"wall": True}})
     assert world.grid.text().split() == ["S", r"\x1b", "G"]
+
+
+@pytest.mark.parametrize("methods", [[value_iteration], {"value_iteration": value_iteration}])
+def test_an_exact_planner_may_be_given_as_its_function(methods):
+    corridor = gridworld(["S.G"], discount=0.5)
+    rows = compare(corridor, methods, seeds=1).summary.reset_index().set_index("method")
+    assert rows.loc["value_iteration", "value"] == pytest.approx(0.5)

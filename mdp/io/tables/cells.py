@@ -126,7 +126,7 @@ def _parse_unsigned(text: str, mark: str | None) -> float:
     if mark is None:
         raise ValueError(
             f"could be {low:g} or {high:g}, and the table's other numbers do not say which. "
-            f"Write {text}0 or {high:g}"
+            f"Write {high:g} if you mean that, and otherwise add a decimal place: {text}0"
         )
     return values[mark]
 

@@ -365,3 +365,9 @@ def test_control_characters_never_reach_the_terminal(bellmark):
     assert r"g\x1b[2Jo" in printed
     bellmark("solve t\x1b.csv", status=2)
     assert "\x1b" not in printed + bellmark.err
+
+
+def test_solve_explains_an_infinite_cost(bellmark):
+    Path("costs.csv").write_text("state,action,next_state,probability,cost\nA,run,A,1,5\n", "utf-8")
+    assert "--method average_reward" in bellmark("solve costs.csv --discount 1")
+    assert "--method average_reward" not in bellmark("solve costs.csv --discount 0.9")

@@ -127,3 +127,9 @@ def test_at_says_what_an_agents_stages_are():
     agent = QLearning(world, seed=0).learn(episodes=200, record=True)
     with pytest.raises(ValueError, match="0 to 100, of which the last is after 200 episodes"):
         plot.animate(agent, world, at=[200])
+
+
+def test_a_policy_with_one_numbered_action_has_only_whole_ticks():
+    gambler = worlds.gambler(goal=10, win=0.55)
+    ticks = plot.policy(lambda capital: 1, gambler).get_yticks()
+    assert 1 in ticks and (ticks == ticks.round()).all()

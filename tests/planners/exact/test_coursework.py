@@ -190,6 +190,27 @@ def test_textbook_habits_get_helpful_errors():
     assert np.array([solve(WORLD)] * 2).shape == (2,)
 
 
+@pytest.mark.parametrize(
+    ("guess", "hint"),
+    [
+        (lambda grid, policy: policy_evaluation(grid, policy, sweeps=1), "arguments' order"),
+        (lambda grid, policy: policy_evaluation(policy, grid, sweeps=1).iterations, "history"),
+        (lambda grid, policy: policy_evaluation(policy, grid, sweeps=1).policy, "greedy_policy"),
+        (lambda grid, _: value_iteration(grid, gamma=0.9), r"model\.replace\(discount="),
+        (lambda grid, _: value_iteration(grid, 0.9), "by keyword: tolerance, theta"),
+        (lambda grid, _: worlds.random_walk(19), "by keyword: length"),
+        (lambda grid, _: grid.grid.numbers(solve(grid)), r"16 states.*\.values"),
+        (lambda grid, _: planners.Sarsa(grid, alpha=0.5), "^Sarsa has no keyword"),
+        (lambda grid, _: planners.Sarsa(grid).policy, r"snapshot\(\)"),
+        (lambda grid, _: planners.td_evaluation([["A", 0]]), "go in episodes="),
+    ],
+)
+def test_a_wrong_first_guess_is_told_what_to_write(guess, hint):
+    grid = worlds.gridworld_4x4()
+    with pytest.raises((TypeError, ValueError, AttributeError), match=hint):
+        guess(grid, TabularPolicy.uniform(grid))
+
+
 def test_a_chains_distribution_is_the_start_times_powers_of_its_matrix():
     matrix = np.array([[0.5, 0.3, 0.2], [1, 0, 0], [0, 0, 1]])
     expected = [np.linalg.matrix_power(matrix, step)[1] for step in range(6)]

@@ -114,7 +114,7 @@ def test_learning_resumes_from_a_checkpoint_or_a_copy(tmp_path):
     with pytest.raises(FileError, match="features that it learned on"):
         LinearSarsa.load(path, MAZE, features=one_hot)
     LinearSarsa(MAZE, features=one_hot).save(path)
-    with pytest.raises(FileError, match="holds no function"):
+    with pytest.raises(FileError, match="cannot store a function"):
         LinearSarsa.load(path, MAZE)
 
     whole = LinearSarsa("CartPole-v1", seed=0).learn(900)
