@@ -127,9 +127,8 @@ def _routed_start(sparse: SparseModel, groups: Array) -> tuple[Array, Array]:
     those cycles are first found with a short horizon, and every other state is routed to them.
     """
     spread = reward_spread(sparse)
-    local = run_portfolio(
-        replace(sparse, discount=1 - _LOCAL_GAP), ErrorTarget(spread / 1e3), False
-    )
+    short_horizon = replace(sparse, discount=1 - _LOCAL_GAP)
+    local = run_portfolio(short_horizon, ErrorTarget(spread / 1e3), False)
     problem = centred(sparse, TINY_GAP, _LOCAL_GAP * _group_max(local.values, groups))
     graph = TransitionGraph(sparse)
 

@@ -112,13 +112,10 @@ def _approximate_strategy_iteration(
 ) -> tuple[Array, Array, int]:
     """The values below discount 1, a policy and the number of rounds. Player 0 is the responder.
 
-    A response is only as accurate as the residual. An improvement looks ahead by some sweeps, as
-    one step may change only one state a round.
+    A response is only as accurate as the residual.
     """
     graph, pair_signs = TransitionGraph(sparse), signs[sparse.pair_states]
-    states = np.arange(sparse.n_states, dtype=np.uint32)
-    there_and_back = np.r_[states, states[::-1]], np.array([0, 2 * states.size], np.uint32)
-    policy, seen = np.full(states.size, -1), Counter[bytes]()
+    policy, seen = np.full(sparse.n_states, -1), Counter[bytes]()
     while seen.total() < _MAX_APPROXIMATE_ROUNDS:
         q, rounding = sparse.q_values(values), sparse.rounding_error(max_abs(values))
         scores = np.multiply(q, pair_signs, out=q.copy(), where=sparse.available)
@@ -135,7 +132,7 @@ def _approximate_strategy_iteration(
         target = ErrorTarget(max(residual, 16 * rounding * min(sparse.horizon, 1e15)))
         terminates = response.successors.max() == sparse.n_states
         values = run_portfolio(response, target, terminates, values).values
-        values = _sweep(sparse, signs, _LOOKAHEAD_SWEEPS, rounding, values, there_and_back)
+        values = _look_ahead(sparse, signs, values)
     return values, policy, len(seen)
 
 
@@ -152,7 +149,12 @@ def _strategy_iteration(
         gap, noise = np.abs(high.values - low.values), low.error_bounds + high.error_bounds
         if (gap > noise).any() and (game.discount == 1 or (gap + noise).max() > tolerance):
             for player, guarantee in enumerate((low, high)):
-                q_values = GameQValues(game, guarantee.values, guarantee.error_bounds)
+                # Sweeps from a guarantee move monotonically towards the game's value, and below
+                # discount 1 the greedy policy guarantees the values that they reach.
+                ahead = guarantee.values
+                if game.discount < 1:
+                    ahead = _look_ahead(SparseModel.of(game.model), game._signs, ahead)
+                q_values = GameQValues(game, ahead, guarantee.error_bounds)
                 improved = q_values.improved(improved, player)
     values, bounds = (
         low.values / 2 + high.values / 2,
@@ -198,6 +200,13 @@ def value_iteration_values(sparse: SparseModel, signs: Array) -> Array:
     """
     max_sweeps = int(np.clip(_TOTAL_OUTCOMES / sparse.successors.size, _MIN_SWEEPS, _MAX_SWEEPS))
     return _sweep(sparse, signs, max_sweeps, 0.0)
+
+
+def _look_ahead(sparse: SparseModel, signs: Array, values: Array) -> Array:
+    """Sweep forwards and backwards, as a one-step improvement may change only one state a round."""
+    states = np.arange(sparse.n_states, dtype=np.uint32)
+    there_and_back = np.r_[states, states[::-1]], np.array([0, 2 * states.size], np.uint32)
+    return _sweep(sparse, signs, _LOOKAHEAD_SWEEPS, 0.0, values, there_and_back)
 
 
 def _max_expected_steps(sparse: SparseModel) -> float:
