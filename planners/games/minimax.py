@@ -60,10 +60,13 @@ def minimax(game: Game, tolerance: float) -> SparseSolution:
         return best
     if game.discount < 1:
         values, _, rounds = _approximate_strategy_iteration(sparse, game._signs, values)
-        best = _bounded_by_residual(game, sparse, values, rounds, "strategy iteration")
+        found = _bounded_by_residual(game, sparse, values, rounds, "strategy iteration")
         smallest = np.abs(values[sparse.nonterminal]).min()
-        if best.error_bound <= min(max(sufficient, TIGHT * smallest), tolerance):
-            return best
+        if found.error_bound <= min(max(sufficient, TIGHT * smallest), tolerance):
+            return found
+        # Where the rounding error of a huge value hides a small one, the sweeps' action is better.
+        is_resolved = np.abs(values) > found.error_bounds
+        best = replace(found, policy=np.where(is_resolved, found.policy, best.policy))
     elif max_abs(_sweep(sparse, game._signs, 1, 0.0, values) - values) > TIGHT * max_abs(values):
         # The sweeps were too slow, and certified responses to their poor policies would be too.
         nearly = replace(sparse, discount=_NEARLY_ONE)
