@@ -41,17 +41,22 @@ class ChainRows(NamedTuple):
     probabilities: Array
 
     def count_entries(self, bounds: Array) -> Array:
-        """The number of entries in each block of states."""
+        """The number of entries in each block of states. The row -1 counts as one."""
         return np.array(in_blocks(_count_entries, bounds, self.rows, self.indptr), np.int64)[:, 0]
 
     def reordered(self, order: Array) -> ChainRows:
-        """A copy in which state i is state `order[i]`, and every state has a row."""
+        """A copy in which state i is state `order[i]`, and has row i."""
         n = order.size
         position = np.full(n + 1, n, np.uint32)
         position[order] = np.arange(n, dtype=np.uint32)
-        size = self.count_entries(even_blocks(n, 1))[0] + np.count_nonzero(self.rows < 0)
-        copy = np.zeros(n + 1, np.uint32), np.full(size, n, np.uint32), np.ones(size)
-        _copy_rows(self.rows[order], *self[1:], position, *copy)
+        permuted, bounds = (
+            self._replace(rows=frozen(self.rows[order])),
+            even_blocks(n, block_count(n)),
+        )
+        indptr = np.zeros(n + 1, np.uint32)
+        indptr[bounds[1:]] = np.cumsum(permuted.count_entries(bounds))
+        copy = indptr, np.empty(indptr[n], np.uint32), np.empty(indptr[n])
+        in_blocks(_copy_rows, bounds, *permuted, position, *copy)
         return chain_rows(*copy)
 
 
@@ -193,8 +198,7 @@ def _add_entries(entries: Entries, first: int, count: int, step: int, x: Array, 
 def _count_entries(rows: Array, indptr: Array, begin: int, end: int) -> tuple[int]:
     total = 0
     for row in rows[begin:end]:
-        if row >= 0:
-            total += signed(indptr[unsigned(row + 1)] - indptr[unsigned(row)])
+        total += signed(indptr[unsigned(row + 1)] - indptr[unsigned(row)]) if row >= 0 else 1
     return (total,)
 
 
@@ -208,14 +212,18 @@ def _copy_rows(
     to_indptr: Array,
     to_successors: Array,
     to_probabilities: Array,
+    begin: int,
+    end: int,
 ) -> None:
-    size = unsigned(0)
-    for i, row in enumerate(rows):
-        if row >= 0:
-            for k in range(indptr[row], indptr[row + 1]):
+    size = unsigned(to_indptr[begin])
+    for i in range(unsigned(begin), unsigned(end)):
+        to_indptr[i] = size
+        if rows[i] >= 0:
+            for k in range(indptr[unsigned(rows[i])], indptr[unsigned(rows[i] + 1)]):
                 to_successors[size] = position[successors[k]]
                 to_probabilities[size], size = probabilities[k], size + unsigned(1)
-        to_indptr[i + 1] = size = size + unsigned(row < 0)
+        else:
+            to_successors[size], to_probabilities[size], size = rows.size, 1.0, size + unsigned(1)
 
 
 @lean_kernel

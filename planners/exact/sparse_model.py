@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen, sparse_rows
-from mdp._utils.kernels import lean_kernel, tiered_kernel
-from mdp._utils.threads import block_count, in_blocks
+from mdp._utils.kernels import lean_kernel, tiered_kernel, unsigned
+from mdp._utils.threads import block_count, even_blocks, in_blocks
 from mdp.errors import ConvergenceError
 from mdp.linalg.bellman import Rows, dense_from, fill_q_values
 from mdp.linalg.sparse_chain import SparseChain
@@ -132,6 +132,14 @@ class SparseModel:
         if isinstance(chain, StagedChain):
             return self.with_rows(states, chain.unrolled.rows()[: states.size], chain.rewards)
         return replace(self, stages=None).with_rows(states, chain.rows(), chain.rewards)
+
+    def layout_of(self, states: Array) -> tuple[Array, Array]:
+        """Where each state's pairs and outcomes would start, in a copy of these states in order."""
+        begins, ends = self.first[states], self.first[states + 1]
+        first, starts = np.zeros((2, states.size + 1), np.uint32)
+        np.cumsum(ends - begins, out=first[1:])
+        np.cumsum(self.indptr[ends] - self.indptr[begins], out=starts[1:])
+        return first, starts
 
     def pull_back(self, values: Array) -> Array:
         """The values that kernels read, given those of the states and then 0 for termination."""
@@ -349,46 +357,53 @@ def submodel(
     A transition to any other state terminates, with that state's discounted entry of `values` as a
     reward. `positions` is scratch space: n_states + 1 entries, all `OUTSIDE` before and after.
     """
-    begins, ends = sparse.first[states], sparse.first[states + 1]
-    size, n_pairs = (sparse.indptr[ends] - sparse.indptr[begins]).sum(), (ends - begins).sum()
-    first, indptr = np.zeros(states.size + 1, np.uint32), np.zeros(n_pairs + 1, np.uint32)
+    first, starts = sparse.layout_of(states)
+    n_pairs, size = int(first[-1]), int(starts[-1])
+    indptr = np.zeros(n_pairs + 1, np.uint32)
     copy = (first, indptr, np.empty(size, np.uint32), np.empty(size), np.empty(n_pairs))
     positions[states] = np.arange(states.size)
-    terminates = _copy_submodel(sparse.rows, sparse.discount, states, positions, values, copy)
+    bounds = even_blocks(states.size, block_count(size))
+    arguments = (sparse.discount, states, positions, values, starts, copy)
+    terminates = bool(np.any(in_blocks(_copy_submodel, bounds, sparse.rows, *arguments)))
     positions[states] = OUTSIDE
-    successors, probabilities = (frozen(array[: indptr[-1]]) for array in copy[2:4])
+    first, indptr, successors, probabilities, rewards = map(frozen, copy)
     part = replace(
         sparse,
-        first=frozen(first),
-        indptr=frozen(indptr),
+        first=first,
+        indptr=indptr,
         successors=successors,
         probabilities=probabilities,
-        rewards=frozen(copy[4]),
-        distinct=sparse.distinct and bool((states[1:] > states[:-1]).all()),
+        rewards=rewards,
+        distinct=sparse.distinct and not terminates and bool((states[1:] > states[:-1]).all()),
     )
     return part, terminates
 
 
 @lean_kernel
 def _copy_submodel(
-    rows: Rows, discount: float, states: Array, positions: Array, values: Array, copy: Rows
-) -> bool:
+    rows: Rows,
+    discount: float,
+    states: Array,
+    positions: Array,
+    values: Array,
+    starts: Array,
+    copy: Rows,
+    begin: int,
+    end: int,
+) -> tuple[bool]:
     first, indptr, successors, probabilities, rewards, _ = rows
     to_first, to_indptr, to_successors, to_probabilities, to_rewards = copy
-    n_pairs, size, terminates = 0, 0, False
-    for position, state in enumerate(states):
+    to_pair, size, terminates = unsigned(to_first[begin]), unsigned(starts[begin]), False
+    for state in states[begin:end]:
         for pair in range(first[state], first[state + 1]):
-            reward, leaving = rewards[pair], 0.0
+            reward = rewards[pair]
             for k in range(indptr[pair], indptr[pair + 1]):
-                if positions[successors[k]] == OUTSIDE:
+                position = positions[successors[k]]
+                if position == OUTSIDE:
                     reward += discount * probabilities[k] * values[successors[k]]
-                    leaving += probabilities[k]
-                else:
-                    to_successors[size] = positions[successors[k]]
-                    to_probabilities[size], size = probabilities[k], size + 1
-            if leaving > 0:
-                to_successors[size], to_probabilities[size] = states.size, leaving
-                size, terminates = size + 1, True
-            to_rewards[n_pairs], to_indptr[n_pairs + 1], n_pairs = reward, size, n_pairs + 1
-        to_first[position + 1] = n_pairs
-    return terminates
+                    position, terminates = np.uint32(states.size), True
+                to_successors[size], to_probabilities[size] = position, probabilities[k]
+                size += unsigned(1)
+            to_rewards[to_pair], to_pair = reward, to_pair + unsigned(1)
+            to_indptr[to_pair] = size
+    return (terminates,)

@@ -116,9 +116,7 @@ def _reorder(sparse: SparseModel, order: Array) -> Rows:
     n = order.size
     position, ahead = np.zeros((2, n + 1), np.uint32)
     position[order] = np.arange(n, dtype=np.uint32)
-    first, starts = np.zeros((2, n + 1), np.uint32)
-    np.cumsum(np.diff(sparse.first)[order], out=first[1:])
-    np.cumsum(np.diff(sparse.indptr[sparse.first])[order], out=starts[1:])
+    first, starts = sparse.layout_of(order)
     # NumPy, unlike Numba, asks for huge pages, which are faster to fill and to read.
     copy = (first, *map(np.empty_like, sparse.rows[1:5]))
     copy[1][0], bounds = 0, even_blocks(n, block_count(sparse.work))

@@ -112,7 +112,8 @@ class InexactPolicyIteration:
         chain = chain_rows(sparse.indptr, sparse.successors, sparse.probabilities, shared.policy)
         solver.set_chain(chain, sparse.discount)
         shared.work += solver.work
-        return solver.equations.backflow < ONE_WAY
+        # An order that had to be found must be found again as the policy changes, which is costly.
+        return solver.equations.backflow < ONE_WAY and solver.order is None
 
     def steps(self) -> Forecasts:
         """Yield a forecast after each iteration."""
