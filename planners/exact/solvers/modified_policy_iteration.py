@@ -66,9 +66,10 @@ def modified_policy_iteration(shared: SolverState) -> Forecasts:
         if shared.done:
             return
         # Once the policy is stable, each sweep multiplies the residual by at most the discount.
+        # Most models need under half as many sweeps as that implies.
         at_worst = sparse.horizon * math.log(shared.residual / max(shared.threshold, 1e-300))
         forecast = min(
-            rate.forecast(shared.residual, shared.threshold), 1.5 * sweeper.work * at_worst
+            rate.forecast(shared.residual, shared.threshold), sweeper.work * at_worst / 2
         )
         # Long rows usually mix fast, but the residual does not fall until the policy has settled.
         is_early = has_long_rows and shared.iterations <= _SETTLING_ITERATIONS
