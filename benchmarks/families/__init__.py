@@ -18,7 +18,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from benchmarks import workloads
-from benchmarks.families import applied, assorted, classics, large, protocols, unseen
+from benchmarks.families import (
+    applied,
+    assorted,
+    classics,
+    held_out,
+    large,
+    mazes,
+    protocols,
+    unseen,
+)
 from benchmarks.families.model import Model
 
 _MPI, _FEW, _MANY = "QuantEcon mpi", "QuantEcon mpi k=5", "QuantEcon mpi k=100"
@@ -86,17 +95,13 @@ GROUPS = {"tuned": TUNED, "assorted": ASSORTED, "unseen": UNSEEN, "tiny": TINY}
 FAMILIES = TUNED | ASSORTED | UNSEEN | TINY
 
 
-_MILLION = (
-    "warehouse",
-    "villages",
-    "battery",
-    "pursuit",
-    "switches",
-    "hierarchy",
-    "roads",
-    "echelons",
-)
-MILLION = {name: getattr(large, name) for name in _MILLION}
+# Timed only for their growth.
+MILLION = {
+    name: make
+    for module in (large, mazes, held_out)
+    for name, make in vars(module).items()
+    if inspect.isfunction(make) and make.__module__ == module.__name__
+}
 
 # The first arguments of a family, for two sizes about ten times apart. Those whose transitions grow
 # as the square of the states, and the protocols, are left out.
@@ -126,7 +131,7 @@ SIZES = {
     "pricing": [(125, 32), (400, 100)],
     "pancakes": [(8,), (9,)],
     "trials": [(37,), (67,)],
-    "admission": [(26,), (48,)],
+    "admission": [(14,), (26,)],
     "snakes": [(100_000,), (1_000_000,)],
     "cart": [(1001,), (10_001,)],
     "freshness": [(18,), (32,)],
@@ -138,6 +143,18 @@ SIZES = {
     "hierarchy": [(100_000,), (1_000_000,)],
     "roads": [(100_000,), (1_000_000,)],
     "echelons": [(316,), (1000,)],
+    "maze": [(316,), (1000,)],
+    "lake": [(316,), (1000,)],
+    "option": [(316,), (1000,)],
+    "diffusion": [(316,), (1000,)],
+    "racetrack": [(45,), (142,)],
+    "gambler": [(100_000,), (1_000_000,)],
+    "sokoban": [(18,), (32,)],
+    "immunity": [(447,), (1414,)],
+    "hedging": [(316,), (1000,)],
+    "drone": [(46,), (100,)],
+    "elevator": [(13,), (16,)],
+    "transfer": [(1000,), (10_000,)],
 }
 
 

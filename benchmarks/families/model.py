@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+SLIPS = (np.arange(4)[:, None] + [0, 1, -1]) % 4
+"""For each move on a grid: itself, and the moves to either side."""
+
 
 class Model(NamedTuple):
     """Transitions, rewards to maximise, and a discount."""
@@ -28,6 +31,13 @@ def packed(successors: Array, chances: Array, rewards: Array, discount: float) -
     matrix = sp.csr_matrix(entries, shape=(n * n_actions, n))
     matrix.sum_duplicates()
     return Model(matrix, np.ascontiguousarray(rewards, dtype=float), discount)
+
+
+def grid_moves(side: int) -> tuple[Array, Array, Array]:
+    """Each cell's row and column in a square, and the cells above, to the right, below and left."""
+    row, column = np.divmod(np.arange(side**2), side)
+    rows = np.clip(row[:, None] + [-1, 0, 1, 0], 0, side - 1)
+    return row, column, rows * side + np.clip(column[:, None] + [0, 1, 0, -1], 0, side - 1)
 
 
 def jitter(seed: int, count: int) -> Array:

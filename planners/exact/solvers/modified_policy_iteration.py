@@ -131,7 +131,9 @@ class _PolicySweeper:
     def improve(self) -> None:
         """Make the policy greedy, computing its own Q values from the packed rows if any."""
         shared = self._state
-        shared.improve(policy_backup=self._run if self._packed and shared.lazy else None)
+        # Sweeps from a policy's values only raise them, so they remain no overestimate.
+        backup = self._run if self._packed and shared.lazy else None
+        shared.improve(attained=shared.attained, policy_backup=backup)
 
     def extrapolate(self) -> float:
         """Sweep twice, and jump to the limit if two geometric rates fit the last three changes.

@@ -222,8 +222,8 @@ def _iterate(
             _propagate(shared, evaluator, work * (0.5 + seen.total()) * evaluator.sweep_share)
         shared.improve(attained=True)
         # The residual falls only in the last iterations, so forecast at most half the work so far,
-        # and less while the switches keep halving.
-        limit = (shared.work - work_before) / (16 if 2 * shared.n_switched < n_switched else 2)
+        # and less while the switches keep falling.
+        limit = (shared.work - work_before) / (16 if shared.n_switched < n_switched else 2)
         if sparse.discount == 1:
             # The goal's value may still be spreading, a region at a time, which ordering avoids.
             limit *= 4 ** max(0, seen.total() - _PATIENCE + 1)
