@@ -102,15 +102,16 @@ class Estimate(_Result, PolicyValuesByLabel):
     Attributes:
         values: The estimated value of each state.
         history: If the run was recorded, its iterates; `history[0]` is the initial one.
+        iterations: The number of sweeps, with the one that met `theta`; None if it was sampled.
     """
 
     values: Array
     history: tuple[Any, ...] = ()
+    iterations: int | None = field(default=None, kw_only=True)
     _labels: Labels | None = field(default=None, kw_only=True)
     _model: MDP | None = field(default=None, kw_only=True)
 
     _attribute_hints: ClassVar = {
-        "iterations": "policy_evaluation(..., record=True) makes len(history) - 1 sweeps",
         "error_bound": "compare its values with those of evaluate(policy, model), which are exact",
         "policy": "for the greedy one, use greedy_policy(estimate.values, model)",
     }

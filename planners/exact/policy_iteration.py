@@ -156,7 +156,8 @@ def policy_evaluation(
 ) -> Estimate:
     """Repeat V(s) <- E[reward + discount * V(next)] under `policy`, from zero.
 
-    This shows how values propagate. `mdp.evaluate` gives their limit exactly.
+    This shows how values propagate. `mdp.evaluate` gives their limit exactly. The result has
+    `values`, and the number of sweeps as `iterations`.
 
     Args:
         sweeps: Make exactly this many sweeps.
@@ -189,7 +190,9 @@ def policy_evaluation(
             values = runner.until_below(theta, np.zeros(model.n_states))
     tabular = TabularPolicy(table, model=model)
     history = tuple(Iterate(x, tabular) for x in [*iterates, values]) if record else ()
-    return Estimate(values, history, _labels=model.state_labels, _model=model)
+    return Estimate(
+        values, history, iterations=runner.count, _labels=model.state_labels, _model=model
+    )
 
 
 def _require_convergence(chain: SparseChain | StagedChain, model: MDP) -> None:

@@ -63,7 +63,9 @@ def test_theta_stops_where_the_textbooks_loop_does(theta, in_place):
     values, sweeps = textbook_loop(moves[:, 1:], rewards[:, 1:], theta, in_place)
     run = policy_evaluation([1] * 6, model, **options)
     assert run.values == pytest.approx(values, rel=1e-12)
-    assert len(run.history) - 1 == sweeps
+    assert run.iterations == len(run.history) - 1 == sweeps
+    assert policy_evaluation([1] * 6, model, theta=theta, in_place=in_place).iterations == sweeps
+    assert policy_evaluation([1] * 6, model, sweeps=7, in_place=in_place).iterations == 7
 
 
 @pytest.mark.parametrize("discount", [0.9, 1])
@@ -194,7 +196,6 @@ def test_textbook_habits_get_helpful_errors():
     ("guess", "hint"),
     [
         (lambda grid, policy: policy_evaluation(grid, policy, sweeps=1), "arguments' order"),
-        (lambda grid, policy: policy_evaluation(policy, grid, sweeps=1).iterations, "history"),
         (lambda grid, policy: policy_evaluation(policy, grid, sweeps=1).policy, "greedy_policy"),
         (lambda grid, _: value_iteration(grid, gamma=0.9), r"model\.replace\(discount="),
         (lambda grid, _: value_iteration(grid, 0.9), "by keyword: tolerance, theta"),
