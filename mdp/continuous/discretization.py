@@ -138,6 +138,7 @@ def _simulate(
     corners[terminated, 0] = corners[terminated, weights[terminated].argmax(axis=1)]
     weights[terminated] = np.eye(n_vertices)[0]
     rows = Rows(
+        state_labels=lattice.labels,
         action_labels=Labels(_action_labels(actions), "action"),
         indptr=np.arange(n_pairs + 1) * (samples * n_vertices),
         next_states=corners.ravel(),

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from mdp.builders.estimated import EstimatedMDP
 from mdp.continuous.dynamics import Dynamics, Floats, checked_states, wrap
 from mdp.errors import PolicyError
+from mdp.models.labels import Labels
 from mdp.models.model import MDP
 from mdp.policies.conversion import as_policy
 from mdp.policies.policy import Context, Policy
@@ -51,6 +52,13 @@ class Lattice:
         return tuple(
             np.linspace(low, high, n, endpoint=not periodic) for low, high, n, periodic in spans
         )
+
+    @property
+    def labels(self) -> Labels:
+        """The points' numbers, marked as this lattice's."""
+        labels = Labels(range(self.size))
+        labels.lattice = tuple(self.low.tolist()), tuple(self.high.tolist()), self.shape
+        return labels
 
     def points(self, indices: NDArray[np.int64]) -> Floats:
         """The (n, d) coordinates of the points with these numbers."""
@@ -172,6 +180,7 @@ class Discretization:
         q_values = getattr(policy, "q_values", None)
         if not isinstance(q_values, np.ndarray) or hasattr(policy, "temperature"):
             table = as_policy(policy, self.model)
+            self._check_points(policy)
             if table.undefined_states is not None:
                 raise PolicyError("this policy is of another model: it lacks some of the points")
             if table.has_memory:
@@ -189,6 +198,16 @@ class Discretization:
         ):
             raise PolicyError("this solution is of a grid with other points or other actions")
         return _InterpolatedGreedyPolicy(self, q_values)
+
+    def _check_points(self, policy: Any) -> None:
+        """Refuse another grid's policy, whose states have the same numbers but other meanings."""
+        if not isinstance(policy, Policy):
+            policy = getattr(policy, "policy", None)  # That of a planner's result.
+        labels = policy.model_labels if isinstance(policy, Policy) else None
+        if labels and labels.states.lattice not in (None, self._lattice.labels.lattice):
+            raise PolicyError(
+                "this policy is of a grid with other points: pass it to that grid's policy()"
+            )
 
     def __repr__(self) -> str:
         return (

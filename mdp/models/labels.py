@@ -24,9 +24,12 @@ class Labels(Sequence[Any]):
         fields: If given, an array's rows are read as namedtuples with these fields.
         aliases: Other labels for the same positions, which arguments may use too: those of the
             frames that a model was built from, if it did not take them as its own.
+        lattice: If the labels number the points of a discretisation, its bounds and shape. They
+            travel with the labels to each policy that is made for the model.
     """
 
     aliases: "Labels | None" = None
+    lattice: Hashable = None
 
     def __init__(
         self, items: Iterable[Hashable], kind: str = "state", fields: tuple[str, ...] = ()
@@ -35,6 +38,7 @@ class Labels(Sequence[Any]):
         self.items: Any
         if isinstance(items, Labels):
             self.items, self.fields, self.aliases = items.items, items.fields, items.aliases
+            self.lattice = items.lattice
         elif isinstance(items, range):
             self.items = items
         elif isinstance(items, np.ndarray) and items.ndim == 2 and items.dtype.kind in "iu":
@@ -118,7 +122,8 @@ class Labels(Sequence[Any]):
         return hash(tuple(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Labels, (self.items, self.kind, self.fields), {"aliases": self.aliases}
+        state = {"aliases": self.aliases, "lattice": self.lattice}
+        return Labels, (self.items, self.kind, self.fields), state
 
     def __repr__(self) -> str:
         if len(self) <= 12:

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from mdp import ModelError, PolicyError, TabularPolicy, discretize, evaluate
 from mdp.continuous.grid import Lattice
 from mdp.continuous.linear_quadratic import LinearQuadratic
-from planners import backward_induction, lqr, solve
+from planners import QLearning, backward_induction, lqr, solve
 from support.small_dynamics import Given, Walk, endless
 
 WALK = {"bounds": [(0, 5)], "bins": 6, "discount": 1}
@@ -184,3 +184,22 @@ def test_the_solution_of_another_grid_of_the_same_size_is_refused(other):
     grid.policy(solve(grid.model.replace(discount=0.5)))
     with pytest.raises(PolicyError, match="other points or other actions"):
         grid.policy(solve(discretize("MountainCar-v0", **{"bins": 8} | other).model))
+
+
+@pytest.mark.parametrize("other", [{"bins": (4, 16)}, {"bounds": [(-1, 0), (-0.01, 0.01)]}])
+@pytest.mark.parametrize(
+    "plan",
+    [
+        lambda model: solve(model).policy,
+        lambda model: pickle.loads(pickle.dumps(solve(model).policy)),
+        lambda model: solve(model.replace(discount=0.5), temperature=1),
+        lambda model: backward_induction(model, 3).policy,
+        lambda model: QLearning(model, seed=0),
+        lambda model: QLearning(model, seed=0).snapshot(),
+    ],
+)
+def test_the_policy_of_another_grid_of_the_same_size_is_refused(plan, other):
+    grid = discretize("MountainCar-v0", bins=8)
+    grid.policy(plan(discretize("MountainCar-v0", bins=8).model))
+    with pytest.raises(PolicyError, match="a grid with other points"):
+        grid.policy(plan(discretize("MountainCar-v0", **{"bins": 8} | other).model))
