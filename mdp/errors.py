@@ -55,6 +55,10 @@ class FileError(_EscapedError, ValueError):
     """A file is damaged, too large, from a newer version or not of the kind asked for."""
 
 
+class MissingDiscountError(FileError):
+    """A file gives no discount factor, and none was passed."""
+
+
 class ConvergenceError(_EscapedError, RuntimeError):
     """A planner cannot certify an answer: there is none, or the tolerance is out of reach."""
 

@@ -24,6 +24,7 @@ from mdp._utils.checks import check_choice, check_count
 from mdp._utils.keywords import check_names
 from mdp._utils.statistics import UNBOUNDED
 from mdp.continuous.grid import coordinates_of
+from mdp.errors import MissingDiscountError
 from mdp.evaluation.results import describe_estimate
 from mdp.io.frames import TABLE_SUFFIXES, policy_frame, saves_as_table, write_table
 from mdp.io.tables.cells import label_text
@@ -79,7 +80,12 @@ def solve(
     files.add(out, (".npz", *TABLE_SUFFIXES))
     files.add(picture, FIGURE_SUFFIXES)
     with files.reading():
-        opened = options.read_problem(problem, discount, parameters)
+        try:
+            opened = options.read_problem(problem, discount, parameters)
+        except MissingDiscountError:
+            if method != "average_reward":
+                raise
+            opened = options.read_problem(problem, 1.0, parameters)
     files.check(opened)
     if methods.is_linear_quadratic(opened) and not given:
         raise ValueError(

@@ -24,7 +24,7 @@ from mdp._utils.keywords import check_names, options_of, takes_any_option
 from mdp.envs.copies import EnvCopier
 from mdp.envs.pettingzoo import Team
 from mdp.envs.problem import Problem
-from mdp.errors import printable, warn
+from mdp.errors import MissingDiscountError, printable, warn
 from mdp.io.archive import is_archive, read_archive
 from mdp.io.detection import read_table_or_text
 from mdp.io.files import read_text
@@ -208,7 +208,9 @@ def _read_problem_file(
     """Load a model and apply the parameters: those of `replace`, and for a map of `gridworld`."""
     if "legend" in parameters and _holds_no_table(path):  # The map may mean nothing without it.
         if discount is None:
-            raise ValueError(f"{printable(path)}: a map needs a discount, as in --discount 0.95.")
+            raise MissingDiscountError(
+                f"{printable(path)}: a map needs a discount, as in --discount 0.95."
+            )
         model = gridworld(read_text(path), discount=discount, legend=parameters["legend"])
     else:
         model = load(path, discount=discount)

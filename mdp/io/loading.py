@@ -6,7 +6,7 @@ from typing import Any
 from mdp._utils.keywords import explains_keywords
 from mdp.builders.estimated import EstimatedMDP
 from mdp.builders.gridworld import gridworld
-from mdp.errors import FileError, ModelError, warn
+from mdp.errors import FileError, MissingDiscountError, ModelError, warn
 from mdp.io import detection, kinds
 from mdp.io.archive import WORKBOOK_SUFFIXES, is_archive, load_archive, read_header
 from mdp.io.files import FilePath, read_text, suffix_of
@@ -186,5 +186,7 @@ def _load_map(text: str, path: FilePath, discount: float | None) -> MDP:
             raise detection.unsupported(path, "looks like", *described) from None
         raise no_header_error(path, TRANSITION_COLUMNS[:-1], f"Nor is it a map: {error}") from None
     if discount is None:
-        raise FileError(f"{path}: a map needs a discount, as in discount=0.95 or --discount 0.95.")
+        raise MissingDiscountError(
+            f"{path}: a map needs a discount, as in discount=0.95 or --discount 0.95."
+        )
     return model

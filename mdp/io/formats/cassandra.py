@@ -19,7 +19,7 @@ import scipy.sparse as sp
 from mdp._utils.arrays import Array
 from mdp._utils.checks import did_you_mean, require_memory
 from mdp.builders.assemble import assemble
-from mdp.errors import FileError, ModelError
+from mdp.errors import FileError, MissingDiscountError, ModelError
 from mdp.io.formats.source import SourceText, parse_real
 from mdp.io.formats.stochastic import check_sums
 from mdp.models.labels import Labels
@@ -341,7 +341,10 @@ def _is_index(word: str) -> bool:
 
 def _read_discount(parser: CassandraParser) -> float:
     if (statement := parser.preamble.get("discount")) is None:
-        raise parser.error(None, "it has no discount. Give one: discount=0.95 or --discount 0.95.")
+        raise MissingDiscountError(
+            f"{parser.locate(None)}: it has no discount. Give one: discount=0.95 or "
+            "--discount 0.95."
+        )
     if not 0 <= (discount := float(parser.numbers(statement, 1)[0])) <= 1:
         raise parser.error(statement[0].start(), f"a discount is from 0 to 1, not {discount:g}.")
     return discount

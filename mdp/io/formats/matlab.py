@@ -17,7 +17,7 @@ import scipy.sparse as sp
 
 from mdp._utils.arrays import Array
 from mdp.builders.assemble import check_size
-from mdp.errors import FileError
+from mdp.errors import FileError, MissingDiscountError
 from mdp.io.files import FilePath, damaged, first_bytes, open_file, suffix_of, warn_about
 from mdp.io.formats.stochastic import (
     are_stochastic,
@@ -81,7 +81,9 @@ def load_mat(path: FilePath, discount: float | None) -> MDP:
     if not rewards and (n_actions > 1 or stated or discount is not None):
         _refuse_unread_rewards({key: variables[key] for key in unused}, path)
     if discount is None and rewards and len(stated) != 1:
-        raise FileError(f"{path} needs a discount, as in discount=0.95 or --discount 0.95.")
+        raise MissingDiscountError(
+            f"{path} needs a discount, as in discount=0.95 or --discount 0.95."
+        )
     if discount is None:
         discount = arguments.read_discount(variables[stated[0]].item()) if stated else 1.0
     if not rewards:

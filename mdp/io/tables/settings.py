@@ -14,7 +14,7 @@ import numpy as np
 from mdp._utils.arrays import Array, frozen
 from mdp._utils.checks import check_count
 from mdp.builders.estimated import EstimatedMDP
-from mdp.errors import FileError
+from mdp.errors import FileError, MissingDiscountError
 from mdp.io.tables.cells import PADDING, parse_label, parse_number
 from mdp.io.tables.probabilities import normalize_groups
 from mdp.io.tables.table import InputTable, NumberedRows
@@ -88,10 +88,11 @@ def read_discount(table: InputTable, given: float | None) -> float:
     discount = _read_number(table, "discount", arguments.read_discount) if given is None else given
     if discount is None:
         _refuse_misspelt(table, Labels(()))
-        raise table.error(
+        error = table.error(
             "no discount is given. Pass one, as in discount=0.95 or --discount 0.95, or put "
             "the line 'discount: 0.95' above the header."
         )
+        raise MissingDiscountError(*error.args) if isinstance(error, FileError) else error
     return discount
 
 

@@ -81,6 +81,22 @@ def test_solve_gives_the_average_reward(bellmark):
     assert found["gain"] == pytest.approx([3, 3])
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "gain"),
+    [
+        ("table.csv", TABLE, 3),
+        ("loop.mdp", "values: reward\nstates: 1\nactions: 1\nT: 0\nidentity\nR: * : * : * 2\n", 2),
+        ("map.txt", "S . +1\n", 0),
+    ],
+)
+def test_the_average_reward_needs_no_discount(bellmark, name, text, gain):
+    Path(name).write_text(text, "utf-8")
+    found = bellmark(f"solve {name} --method average_reward --json")
+    assert found["start_gain"] == pytest.approx(gain, abs=1e-9)
+    bellmark(f"solve {name}", status=2)
+    assert "--discount 0.95" in bellmark.err
+
+
 def test_solve_goes_through_the_grid_of_a_classic_env(bellmark):
     assert "approximated on a 11 x 11 grid: 121 states" in bellmark("solve Pendulum-v1 -s bins=11")
 
