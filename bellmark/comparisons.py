@@ -1,6 +1,5 @@
 """`compare` and `sweep`: run several methods on a problem, and score them on one objective."""
 
-import functools
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -32,6 +31,7 @@ from mdp import FileError
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import check_names, explains_keywords
 from mdp._utils.processes import count_cores
+from mdp.errors import warn
 from mdp.io.files import expand_home
 from mdp.io.frames import write_table
 from mdp.models.labels import to_python
@@ -52,7 +52,7 @@ def compare(
     jobs: int | None = None,
     settings: Mapping[str, Mapping[str, Any]] | None = None,
     parameters: Mapping[str, Any] | None = None,
-    episodes: int = 100,
+    episodes: int | None = None,
     points: int | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
@@ -83,13 +83,14 @@ def compare(
             every core and other methods run in this process.
         settings: Keyword options by row, as in `{"dqn": {"step_size": 1e-3, "steps": 50_000}}`.
         parameters: Keyword options for the world, the env or the function that makes the problem.
-        episodes: How many episodes give each sampled score.
+        episodes: How many episodes give each sampled score; by default 100. It is no training
+            budget. If it is given and no score is sampled, there is a warning.
         points: How many points a learning curve has, with step 0 and the last: by default 21 on an
             MDP, and otherwise 11.
         scheduler: The address of a Dask scheduler to run on.
     """
     study = Study(methods, steps, seeds, discount, horizon, settings, parameters, episodes, points)
-    execute, folder = _executor(jobs, scheduler, progress), _read_folder(out)
+    execute, folder = _executor(jobs, scheduler, progress, episodes), _read_folder(out)
     if isinstance(problem, Mapping):
         return _run_grid(problem, study, {}, execute, folder)
     experiment = Experiment(problem, _for_folder(study, folder))
@@ -115,7 +116,7 @@ def sweep(
     jobs: int | None = None,
     settings: Mapping[str, Mapping[str, Any]] | None = None,
     parameters: Mapping[str, Any] | None = None,
-    episodes: int = 100,
+    episodes: int | None = None,
     points: int | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
@@ -133,7 +134,8 @@ def sweep(
     listed = over.items() if isinstance(over, Mapping) else [(over, values)]
     axes = {key: _read_values(key, each) for key, each in listed}
     study = Study(methods, steps, seeds, discount, horizon, settings, parameters, episodes, points)
-    return _run_grid(problem, study, axes, _executor(jobs, scheduler, progress), _read_folder(out))
+    execute = _executor(jobs, scheduler, progress, episodes)
+    return _run_grid(problem, study, axes, execute, _read_folder(out))
 
 
 def _for_folder(study: Study, folder: Path | None) -> Study:
@@ -248,14 +250,28 @@ def _open_sweep_folder(folder: Path, grid: Grid, experiments: list[Experiment]) 
 
 
 def _executor(
-    jobs: int | None, scheduler: str | None, progress: bool | None
+    jobs: int | None, scheduler: str | None, progress: bool | None, episodes: int | None
 ) -> Callable[[list[Experiment]], None]:
     """Check where the runs are to go, and return a function that executes them there."""
     if scheduler is not None and (jobs is not None or not isinstance(scheduler, str)):
         raise ValueError("Give either jobs, or the address of a scheduler as text.")
     if jobs is not None:
         jobs = count_cores() if jobs == -1 else check_count("jobs", jobs)
-    return functools.partial(run_experiments, jobs=jobs, scheduler=scheduler, progress=progress)
+
+    def execute(experiments: list[Experiment]) -> None:
+        no_effect = (
+            f"episodes={episodes} has no effect, since every score here is exact. It is the number "
+            "of episodes in a sampled score. For a training budget, use steps."
+        )
+        foreseen = episodes is not None and all(each.will_be_exact() for each in experiments)
+        if foreseen:
+            warn(no_effect)
+        run_experiments(experiments, jobs, scheduler, progress)
+        # On a POMDP, or with a user's factory, only the runs show whether any score is sampled.
+        if episodes is not None and not foreseen and all(each.was_exact() for each in experiments):
+            warn(no_effect)
+
+    return execute
 
 
 def _read_folder(out: str | os.PathLike[str] | None) -> Path | None:

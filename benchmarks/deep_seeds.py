@@ -35,7 +35,8 @@ CASES = [
 def microseconds(case: Case, seeds: int) -> float:
     method, problem, *_ = case.name.split(":")
     options = {"steps": case.steps, "seeds": seeds, "settings": {method: case.settings or {}}}
-    runs = compare(problem, [method], jobs=1, episodes=1, progress=False, **options).runs
+    episodes = None if problem in ("FrozenLake-v1", "Taxi-v4") else 1  # Those are exact.
+    runs = compare(problem, [method], jobs=1, episodes=episodes, progress=False, **options).runs
     return 1e6 * runs.loc[runs["method"] == method, "seconds"].mean() / case.steps
 
 

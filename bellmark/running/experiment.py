@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bellmark.inputs.methods import MethodSpec, add_baselines, prepare_method, read_methods
+from bellmark.inputs.methods import FACTORY, MethodSpec, add_baselines, prepare_method, read_methods
 from bellmark.inputs.problems import open_problem
 from bellmark.running import executors
 from bellmark.running.batches import CLUSTER_WORKERS, agent_class, merge_seeds
@@ -20,16 +20,17 @@ from bellmark.running.fingerprints import Identity, is_literal, method_identity,
 from bellmark.running.folder import ResultsFolder
 from bellmark.running.run import Job, Run, RunFailure, execute_job
 from bellmark.running.scorer import ProblemSummary, Scorer
-from mdp import PolicyError, TabularPolicy
+from mdp import PolicyError, TabularPolicy, as_policy
 from mdp._utils.arrays import Array
 from mdp._utils.checks import check_count
 from mdp._utils.keywords import check_names
 from mdp._utils.processes import count_cores
 from mdp._utils.progress import Progress
 from mdp.errors import printable
-from mdp.training.registry import DEEP, method_named
+from mdp.training.registry import DEEP, EXACT, method_named, method_of_agent
 
 MAX_SEEDS = MAX_POINTS = 10_000
+DEFAULT_EPISODES = 100
 Work = list[tuple[Job, list["Experiment"]]]  # Each job, with the experiments that need it.
 
 log = logging.getLogger("bellmark")
@@ -78,7 +79,7 @@ class Study:
     horizon: Any = None
     settings: Any = None
     parameters: Mapping[str, Any] | None = None
-    episodes: int = 1
+    episodes: int | None = None
     points: int | None = None
 
 
@@ -96,7 +97,8 @@ class Experiment:
         else:
             problem = solved.problem
         steps = None if study.steps is None else check_count("steps", study.steps)
-        episodes, settings = check_count("episodes", study.episodes), study.settings or {}
+        episodes = DEFAULT_EPISODES if study.episodes is None else study.episodes
+        episodes, settings = check_count("episodes", episodes), study.settings or {}
         points = None if study.points is None else check_count("points", study.points, least=2)
         if (points or 0) > MAX_POINTS:
             raise ValueError(f"A curve has at most {MAX_POINTS:,} points, not {points:,}.")
@@ -172,6 +174,26 @@ class Experiment:
         random = next(method.name for method in self.methods if method.kind == "random")
         return RunRecords(self.scorer.summary, seeded, self.seeds, self.runs, random)
 
+    def will_be_exact(self) -> bool:
+        """Whether every score is known, before any training, to be exact."""
+        problem = self.scorer.problem
+
+        def is_exact(method: MethodSpec) -> bool:
+            if method.family == EXACT:
+                return True
+            if method.kind == FACTORY and not _is_built_in_agent(method.source):
+                return False  # To see its policy, it must be called, and it may train by itself.
+            try:
+                return self.scorer.is_exact(as_policy(method.build(problem, 0), problem.given))
+            except (ValueError, TypeError):  # Its runs will report the error.
+                return False
+
+        return problem.model is not None and all(map(is_exact, self.methods))
+
+    def was_exact(self) -> bool:
+        """Whether every run has finished, with an exact score."""
+        return all(isinstance(run, Run) and run.metrics["exact"] for run in self.runs.values())
+
     def _problem_identity(self) -> Identity:
         scorer = self.scorer
         facts = {
@@ -226,6 +248,11 @@ class Experiment:
         if stored.arrays["curve"][0, 0] > run.arrays["curve"][0, 0] == 0:
             new = new[1:]  # A curve in format 1 has no step 0.
         return len(new) == len(old) and _agree(new, old)
+
+
+def _is_built_in_agent(factory: Any) -> bool:
+    method = method_of_agent(getattr(factory, "__name__", ""))
+    return method is not None and method.load() is factory
 
 
 def _agree(new: Any, stored: Any, slack: float = 0.0) -> bool:

@@ -298,6 +298,11 @@ class Scorer:
         model = self.problem.model
         return policy_table(*for_scoring(policy, model)) if model and is_table(policy) else None
 
+    def is_exact(self, policy: Policy) -> bool:
+        """Whether a policy on an MDP can be scored without sampling episodes."""
+        endless = policy.uses_step and self.problem.discount == 1 and self.problem.horizon is None
+        return policy.has_probabilities and not (policy.has_memory or endless)
+
     def evaluate(
         self, policy: Policy, seed: int, episodes: int | None = None, *, sampled: bool = False
     ) -> Evaluation:
@@ -308,8 +313,7 @@ class Scorer:
         problem, pomdp, horizon = self.problem, self.problem.pomdp, self.problem.horizon
         if pomdp and not sampled and (score := exact_on_pomdp(policy, pomdp, horizon)):
             return score
-        endless = policy.uses_step and problem.discount == 1 and horizon is None
-        if problem.model and policy.has_probabilities and not (policy.has_memory or endless):
+        if problem.model and self.is_exact(policy):
             return evaluate(policy, problem.model, horizon=horizon)
         return evaluate(
             policy,

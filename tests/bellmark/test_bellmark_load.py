@@ -82,11 +82,11 @@ def assert_same(loaded, original):
 
 
 @pytest.mark.parametrize(
-    ("problem", "methods"),
-    [("FrozenLake-v1", "solve,sarsa"), ("tiger", "qmdp"), ("CartPole-v1", "random")],
+    ("problem", "methods", "episodes"),
+    [("FrozenLake-v1", "solve,sarsa", None), ("tiger", "qmdp", None), ("CartPole-v1", "random", 3)],
 )
-def test_a_folder_gives_back_its_comparison(problem, methods, tmp_path):
-    original = compare(problem, methods, steps=60, seeds=2, episodes=3, out=tmp_path)
+def test_a_folder_gives_back_its_comparison(problem, methods, episodes, tmp_path):
+    original = compare(problem, methods, steps=60, seeds=2, episodes=episodes, out=tmp_path)
     loaded = bellmark.load(tmp_path)
     assert isinstance(loaded, Comparison)
     assert_same(loaded, original)

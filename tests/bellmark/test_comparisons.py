@@ -1,6 +1,7 @@
 """What `compare` reports, against answers that are known independently."""
 
 import time
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -130,6 +131,28 @@ def test_a_policy_without_probabilities_is_marked_as_sampled():
     assert not row["exact"]
     assert row["regret_low"] < 5 < row["regret_high"]
     assert "sampled" in str(result)
+
+
+@pytest.mark.parametrize(
+    "methods", [["solve", "q_learning", "uct"], {"class": QLearning, "fixed": [1, -1]}]
+)
+@pytest.mark.parametrize("run", [compare, partial(sweep, over={"discount": [0.5, 0.9]})])
+def test_episodes_with_no_effect_give_a_warning_before_training(run, methods, tmp_path):
+    # The suite turns warnings into errors, so the call stops where it warns.
+    with pytest.raises(UserWarning, match=r"episodes=100 has no effect.* use steps"):
+        run(BET, methods, episodes=100, out=tmp_path)
+    assert not list(tmp_path.rglob("*.npz"))
+
+
+def test_episodes_give_one_warning_if_a_factory_turns_out_to_be_scored_exactly():
+    with pytest.warns(UserWarning, match="episodes=500 has no effect") as warned:
+        compare(BET, {"own": lucky_on_two_seeds}, episodes=500)
+    assert [each.filename for each in warned] == [__file__]
+
+
+def test_episodes_give_no_warning_if_any_of_several_problems_is_sampled():
+    result = compare({"bet": BET, "pole": "CartPole-v1"}, "random", seeds=1, episodes=2)
+    assert list(result.runs["exact"]) == [True, False]
 
 
 def test_on_an_env_all_methods_meet_the_same_episodes():

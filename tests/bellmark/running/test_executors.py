@@ -47,9 +47,9 @@ def assert_same(first, second):
 
 def test_two_jobs_give_the_same_numbers_as_one(corridor):
     methods = {"built in": "sarsa", "mine": lambda problem, *, seed: QLearning(problem, seed=seed)}
-    for problem in (corridor, "FrozenLake-v1"):
+    for problem, episodes in ((corridor, 3), ("FrozenLake-v1", None)):
         one, two = (
-            compare(problem, methods, steps=400, seeds=2, episodes=3, jobs=j) for j in (1, 2)
+            compare(problem, methods, steps=400, seeds=2, episodes=episodes, jobs=j) for j in (1, 2)
         )
         assert not two.failures
         assert_same(one, two)
