@@ -228,9 +228,10 @@ class IterativeSolver:
 
     def _ilut(self) -> Preconditioner | None:
         if self._threshold_ilu is None:
-            self._threshold_ilu = _ThresholdILU(self.equations)
-            self.work += _ORDER_PASSES * self.equations.work + self._threshold_ilu.factors.work
-        return self._threshold_ilu if self._threshold_ilu.factors.complete else None
+            ilut = _ThresholdILU(self.equations)
+            self.work += _ORDER_PASSES * self.equations.work + ilut.factors.work
+            self._threshold_ilu = ilut if ilut.factors.complete else None
+        return self._threshold_ilu
 
     def _elimination_cost(self) -> float:
         self.work += _SYMBOLIC_PASSES * self.equations.work

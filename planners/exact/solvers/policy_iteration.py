@@ -35,8 +35,8 @@ _PATIENCE = 4  # Iterations without halving the residual, before rounding error 
 _FEW_SWITCHES = 0.002  # As a fraction of the states.
 _MAX_SWEEP_PAIRS = 3  # Forward and backward Gauss-Seidel sweeps between iterations.
 
-# States sampled to test for locality, and the difference of indices that counts as near.
-_LOCALITY_SAMPLES, _NEAR = 101, 64
+# The test for locality compares so many states with the next few. Indices this close are near.
+_LOCALITY_SAMPLES, _NEXT_STATES, _NEAR = 101, 4, 64
 
 # At discount 1 a poor policy may take 1e300 steps to terminate. So corrections are discounted to a
 # finite horizon, which is kept at 30 times the number of steps that the last one spanned.
@@ -180,7 +180,7 @@ def _iterate(
     horizon: float = _FIRST_HORIZON,
 ) -> Forecasts:
     sparse, work_before, rate = shared.sparse, shared.work, ConvergenceRate(shared)
-    steps, first_iteration = 0.0, shared.iterations
+    steps, first_iteration, most_switched = 0.0, shared.iterations, 0
     best_residual, previous, seen = math.inf, shared.residual, Counter[bytes]()
     while True:
         if shared.residual < best_residual / 2:
@@ -221,9 +221,10 @@ def _iterate(
             # The longer the residual has stalled, the likelier that propagation is the bottleneck.
             _propagate(shared, evaluator, work * (0.5 + seen.total()) * evaluator.sweep_share)
         shared.improve(attained=True)
+        most_switched = max(most_switched, shared.n_switched)
         # The residual falls only in the last iterations, so forecast at most half the work so far,
-        # and less while the switches keep falling.
-        limit = (shared.work - work_before) / (16 if shared.n_switched < n_switched else 2)
+        # and much less once the number of switches has halved.
+        limit = (shared.work - work_before) / (32 if 2 * shared.n_switched < most_switched else 2)
         if sparse.discount == 1:
             # The goal's value may still be spreading, a region at a time, which ordering avoids.
             limit *= 4 ** max(0, seen.total() - _PATIENCE + 1)
@@ -314,18 +315,14 @@ class _IterativeEvaluator:
 
 
 def lacks_locality(sparse: SparseModel) -> bool:
-    """Whether, in a sample, over 3 in 4 consecutive states lead to distant sets of states."""
-    candidates = np.flatnonzero(sparse.nonterminal[:-1] & sparse.nonterminal[1:])
-    states = candidates[
-        np.random.default_rng(0).integers(
-            candidates.size, size=_LOCALITY_SAMPLES if candidates.size else 0
-        )
-    ]
-    starts, far = sparse.indptr[sparse.first[states[:, None] + np.arange(3)]], 0
-    for low, middle, high in starts.tolist():
-        size = min(middle - low, high - middle, _NEAR)
-        one, other = (sparse.successors[k : k + size].astype(np.int64) for k in (low, middle))
-        far += 4 * int(np.count_nonzero(np.abs(one - other) > _NEAR)) > size
+    """Whether, in a sample, over 3 in 4 states lead far from where the next few states lead."""
+    states = np.random.default_rng(0).choice(np.flatnonzero(sparse.nonterminal), _LOCALITY_SAMPLES)
+    ends = np.minimum(states[:, None] + [0, 1, 1 + _NEXT_STATES], sparse.n_states)
+    far = 0
+    for low, middle, high in sparse.indptr[sparse.first[ends]].tolist():
+        own = sparse.successors[low:middle][:_NEAR].astype(np.int64)
+        others = sparse.successors[middle:high][: _NEXT_STATES * _NEAR]
+        far += (np.abs(own[:, None] - others) > _NEAR).all(axis=1).mean() > 0.25
     return 4 * far > 3 * _LOCALITY_SAMPLES
 
 
