@@ -322,7 +322,8 @@ def lacks_locality(sparse: SparseModel) -> bool:
     for low, middle, high in sparse.indptr[sparse.first[ends]].tolist():
         own = sparse.successors[low:middle][:_NEAR].astype(np.int64)
         others = sparse.successors[middle:high][: _NEXT_STATES * _NEAR]
-        far += (np.abs(own[:, None] - others) > _NEAR).all(axis=1).mean() > 0.25
+        near = min(_NEAR, sparse.n_states / (8 * others.size + 1))  # Seldom met by accident.
+        far += (np.abs(own[:, None] - others) > near).all(axis=1).mean() > 0.25
     return 4 * far > 3 * _LOCALITY_SAMPLES
 
 
