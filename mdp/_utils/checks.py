@@ -105,6 +105,7 @@ def require_extra(module: str, extra: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise ModuleNotFoundError(
             f"{module} is not installed: install Bellmark's '{extra}' extra, "
-            f'with pip install ".[{extra}]" in its folder',
+            f'with pip install "bellmark[{extra}] @ git+REPOSITORY_URL", or in a clone with '
+            f'pip install ".[{extra}]"',
             name=module,
         )

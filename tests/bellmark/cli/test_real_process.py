@@ -33,7 +33,7 @@ def test_solve_is_light_needs_no_torch_and_survives_an_ascii_console(tmp_path):
     assert r"\u03bb" in done.stdout
     assert done.returncode == 2
     [line] = done.stderr.splitlines()
-    assert "'deep' extra" in line
+    assert "'deep' extra" in line and "bellmark[deep] @ git+" in line
 
 
 def test_a_users_own_mdp_file_is_explained(tmp_path):
