@@ -17,7 +17,7 @@ from deep.parts.distributions import Distribution, distribution
 from deep.parts.networks import Network
 from deep.parts.optimizers import optimizer_step, require_finite
 from mdp._utils.checks import check_count
-from mdp.training.hyperparameters import by_kind, setting, settings
+from mdp.training.hyperparameters import ByKind, by_kind, setting, settings
 from mdp.training.schedules import Schedule, ScheduleLike
 
 DAMPING, SOLVER_STEPS, HALVINGS = 0.1, 10, 10
@@ -40,7 +40,9 @@ class TRPO(OnPolicyAgent):
     #: Steps in each of the critic's updates, or None for the whole rollout.
     batch_size: int | None = setting(250, check_count)
 
-    trace_decay: float = by_kind(0.9, index=0.5)
+    #: The lambda of generalised advantage estimation. With continuous actions, whose returns
+    #: vary more, the default is at most 0.9.
+    trace_decay: float = by_kind(0.95, index=0.5)
     step_size: ScheduleLike = field(default=0.0, init=False)
     recurrent: bool = field(default=False, init=False)
     memory_size: int = field(default=MEMORY_SIZE, init=False)
@@ -50,6 +52,10 @@ class TRPO(OnPolicyAgent):
         "entropy_bonus": 0,
         "max_divergence": 0.01,
     }
+
+    def _default(self, name: str, by_kind: ByKind) -> Any:
+        value = super()._default(name, by_kind)
+        return min(value, 0.9) if name == "trace_decay" and not self.actions.discrete else value
 
     def _build(self) -> Network:
         actor = super()._build()
