@@ -7,7 +7,7 @@ The script uses only `compare`, so it also times an earlier release: run the fil
 """
 
 import argparse
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bellmark import compare
 
@@ -16,11 +16,8 @@ class Case(NamedTuple):
     name: str
     steps: int
     seeds: int
-    settings: dict[str, Any] | None = None
 
 
-# As in Rejax's examples, whose networks have two layers of 64.
-SMALL_DQN = {"hidden": (64, 64), "n_step": 1, "dueling": False, "max_repeat": 1}
 CASES = [
     Case("dqn:FrozenLake-v1", 20_000, 32),
     Case("dqn:Taxi-v4", 20_000, 32),
@@ -28,13 +25,12 @@ CASES = [
     Case("dqn:CartPole-v1", 10_000, 16),
     Case("ddpg:Pendulum-v1", 6_000, 16),
     Case("ppo:CartPole-v1", 10_000, 16),
-    Case("dqn:CartPole-v1:small", 10_000, 16, SMALL_DQN),
 ]
 
 
 def microseconds(case: Case, seeds: int) -> float:
-    method, problem, *_ = case.name.split(":")
-    options = {"steps": case.steps, "seeds": seeds, "settings": {method: case.settings or {}}}
+    method, problem = case.name.split(":")
+    options = {"steps": case.steps, "seeds": seeds}
     episodes = None if problem in ("FrozenLake-v1", "Taxi-v4") else 1  # Those are exact.
     runs = compare(problem, [method], jobs=1, episodes=episodes, progress=False, **options).runs
     return 1e6 * runs.loc[runs["method"] == method, "seconds"].mean() / case.steps
