@@ -18,6 +18,7 @@ class Case(NamedTuple):
     seeds: int
 
 
+SCORED_BY_SAMPLING = ("CartPole-v1", "Pendulum-v1")
 CASES = [
     Case("dqn:FrozenLake-v1", 20_000, 32),
     Case("dqn:Taxi-v4", 20_000, 32),
@@ -30,9 +31,10 @@ CASES = [
 
 def microseconds(case: Case, seeds: int) -> float:
     method, problem = case.name.split(":")
-    options = {"steps": case.steps, "seeds": seeds}
-    episodes = None if problem in ("FrozenLake-v1", "Taxi-v4") else 1  # Those are exact.
-    runs = compare(problem, [method], jobs=1, episodes=episodes, progress=False, **options).runs
+    options = {"steps": case.steps, "seeds": seeds, "jobs": 1, "progress": False}
+    if problem in SCORED_BY_SAMPLING:
+        options["episodes"] = 1
+    runs = compare(problem, [method], **options).runs
     return 1e6 * runs.loc[runs["method"] == method, "seconds"].mean() / case.steps
 
 
