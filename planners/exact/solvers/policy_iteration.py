@@ -181,6 +181,7 @@ def _iterate(
 ) -> Forecasts:
     sparse, work_before, rate = shared.sparse, shared.work, ConvergenceRate(shared)
     steps, first_iteration, most_switched = 0.0, shared.iterations, 0
+    started_from_policy = shared.attained
     best_residual, previous, seen = math.inf, shared.residual, Counter[bytes]()
     while True:
         if shared.residual < best_residual / 2:
@@ -191,7 +192,9 @@ def _iterate(
             shared.stop()
             yield 0.0
         # Inexact evaluations can make policies cycle, so the tolerance tightens with each repeat.
-        inexact_rtol = _EVALUATION_RTOL ** seen[digest] * 0.95 ** seen.total()
+        # At discount 1 it tightens faster, as any error decides between the actions on a plateau.
+        tightening = 0.95 if sparse.discount < 1 else 0.2
+        inexact_rtol = _EVALUATION_RTOL ** seen[digest] * tightening ** seen.total()
         # Newton's quadratic convergence needs evaluations to match (Eisenstat and Walker, 1996).
         reduction, previous = shared.residual / previous, shared.residual
         inexact_rtol = min(inexact_rtol, reduction**2)
@@ -217,17 +220,20 @@ def _iterate(
         # Sweeps add little to a start that is some policy's value, or to a few last switches.
         n_switched, is_first = shared.n_switched, shared.iterations == first_iteration
         few = seen.total() == 1 and n_switched < _FEW_SWITCHES * sparse.n_states
-        if propagate and n_switched and not few and not (is_first and shared.attained):
+        if propagate and n_switched and not few and not (is_first and started_from_policy):
             # The longer the residual has stalled, the likelier that propagation is the bottleneck.
             _propagate(shared, evaluator, work * (0.5 + seen.total()) * evaluator.sweep_share)
         shared.improve(attained=True)
         most_switched = max(most_switched, shared.n_switched)
         # The residual falls only in the last iterations, so forecast at most half the work so far,
         # and much less once the number of switches has halved.
-        limit = (shared.work - work_before) / (32 if 2 * shared.n_switched < most_switched else 2)
+        share = 1 / 32 if 2 * shared.n_switched < most_switched else 1 / 2
         if sparse.discount == 1:
-            # The goal's value may still be spreading, a region at a time, which ordering avoids.
-            limit *= 4 ** max(0, seen.total() - _PATIENCE + 1)
+            # A goal's value may spread by only one region per iteration, which ordering avoids.
+            # Once it has spread, no other method does better.
+            stalled = max(0, seen.total() - _PATIENCE + 1)
+            share = 1 / 32 if started_from_policy else share * 4.0 ** min(stalled, _PATIENCE)
+        limit = share * (shared.work - work_before)
         yield min(rate.forecast(shared.residual, shared.threshold), limit)
 
 
