@@ -115,19 +115,42 @@ def nested_dissection_order(indptr: Array, neighbours: Array, max_separator: int
     """The nodes of an undirected graph, each separator after the parts that it separates.
 
     This is nested dissection (George, 1973) with separators from breadth-first level sets, which
-    keeps the fill-in small on grid-like graphs. Nodes of very high degree go last. Returns None if
-    a separator has more than `max_separator` nodes.
+    keeps the fill-in small on grid-like graphs. Trees go first, from their leaves, which causes no
+    fill-in, and nodes of very high degree go last. Returns None if a separator has more than
+    `max_separator` nodes.
     """
     n, degrees = indptr.size - 1, np.diff(indptr)
-    hubs = degrees > 10 * max(degrees.mean(), n**0.25)
-    order, inner = np.argsort(hubs, kind="stable"), n - int(hubs.sum())
-    marks, queue, depths = np.where(hubs, _REMOVED, 0), np.empty(n, np.int64), np.empty(n, np.int64)
-    parts = np.zeros((n + 1, 2), np.int64)
-    parts[0, 1] = inner
+    marks, queue, depths = np.zeros((3, n), np.int64)
+    leaves = queue[: _peel_leaves(indptr, neighbours, marks, queue, depths)]
+    hubs = np.flatnonzero((degrees > 10 * max(degrees.mean(), n**0.25)) & (marks == 0))
+    marks[hubs] = _REMOVED
+    order, parts = np.r_[leaves, np.flatnonzero(marks == 0), hubs], np.zeros((n + 1, 2), np.int64)
+    parts[0] = leaves.size, n - hubs.size
     found = _dissect(
-        indptr, neighbours, max_separator - (n - inner), order, parts, marks, queue, depths
+        indptr, neighbours, max_separator - hubs.size, order, parts, marks, queue, depths
     )
     return order if found else None
+
+
+@lean_kernel
+def _peel_leaves(
+    indptr: Array, neighbours: Array, marks: Array, queue: Array, degrees: Array
+) -> int:
+    """Repeatedly remove the nodes with at most one neighbour. Returns how many are in `queue`."""
+    head = tail = 0
+    for node in range(marks.size):
+        for k in range(indptr[node], indptr[node + 1]):
+            degrees[node] += neighbours[k] != node
+        if degrees[node] <= 1:
+            queue[tail], marks[node], tail = node, _REMOVED, tail + 1
+    while head < tail:
+        for k in range(indptr[queue[head]], indptr[queue[head] + 1]):
+            node = neighbours[k]
+            degrees[node] -= 1
+            if degrees[node] == 1 and marks[node] != _REMOVED:
+                queue[tail], marks[node], tail = node, _REMOVED, tail + 1
+        head += 1
+    return tail
 
 
 @lean_kernel

@@ -112,6 +112,14 @@ def test_threshold_factors_are_exact_on_a_tree_without_fill(transposed):
     np.testing.assert_allclose(product, rhs, atol=1e-9)
 
 
+def test_exact_elimination_has_no_fill_on_a_binary_tree():
+    n, states = 20_000, np.arange(20_000)
+    children = np.where(2 * states + 1 < n, 2 * states + 1, states)
+    successors = np.c_[np.r_[n, (states[1:] - 1) // 2], children]
+    chain = chain_rows(np.arange(0, 2 * n + 1, 2), successors.ravel(), np.full(2 * n, 0.5))
+    assert SparseLU(chain, 1.0).work < 50 * n
+
+
 def test_threshold_factors_give_up_when_they_fill_in():
     transitions, *_ = workloads.garnet(20_000, 1, 4)
     chain = chain_rows(transitions.indptr, transitions.indices, transitions.data)
