@@ -3,7 +3,9 @@
     python -m benchmarks.deep_rejax PATH/TO/PYTHON
 
 That Python must have `rejax` and `gymnax`. It runs this file, so only the standard library is
-imported at the top. The sides take turns, and neither's compiling or scoring is counted.
+imported at the top. The sides take turns, and neither's compiling or scoring is counted. The
+figures are microseconds a step for each seed. DQN's replay buffers hold the whole run, and Rejax's
+time for a step grows with that size, so try several `--steps`.
 """
 
 import argparse
@@ -13,7 +15,7 @@ import subprocess
 import sys
 import time
 
-SEEDS, STEPS, WARMUP, HIDDEN, STEP_SIZE = 16, 10_000, 1_000, (64, 64), 3e-4
+SEEDS, WARMUP, HIDDEN, STEP_SIZE = 16, 1_000, (64, 64), 3e-4
 
 # Both have a double DQN with the squared error, and take one update for every four steps. Rejax
 # takes those four in separate envs, and we take them in one. Neither normalises anything.
@@ -23,7 +25,6 @@ REJAX = {
         "num_envs": 4,
         "batch_size": 64,
         "fill_buffer": WARMUP,
-        "buffer_size": STEPS,
         "target_update_freq": 256,
         "polyak": 0.0,
         "ddqn": True,
@@ -42,7 +43,7 @@ REJAX = {
 }
 
 
-def our_settings(method: str) -> dict[str, object]:
+def our_settings(method: str, steps: int) -> dict[str, object]:
     from mdp import Schedule
 
     dqn = {
@@ -50,7 +51,7 @@ def our_settings(method: str) -> dict[str, object]:
         "update_every": 4,
         "batch_size": 64,
         "warmup_steps": WARMUP,
-        "buffer_size": STEPS,
+        "buffer_size": steps,
         "target_every": 64,
         "double": True,
         "huber": False,
@@ -69,22 +70,23 @@ def our_settings(method: str) -> dict[str, object]:
     return shared | (dqn if method == "dqn" else ppo)
 
 
-def our_seconds(method: str) -> float:
+def our_seconds(method: str, steps: int) -> float:
     from bellmark import compare
 
-    options = {"steps": STEPS, "seeds": SEEDS, "settings": {method: our_settings(method)}}
+    options = {"steps": steps, "seeds": SEEDS, "settings": {method: our_settings(method, steps)}}
     runs = compare("CartPole-v1", [method], jobs=1, episodes=1, progress=False, **options).runs
     return runs.loc[runs["method"] == method, "seconds"].sum()
 
 
-def serve_rejax() -> None:
+def serve_rejax(steps: int) -> None:
     """Compile both methods. Then train whichever is named on each line, and print the seconds."""
     import jax
     import rejax
 
     keys, programs = jax.random.split(jax.random.PRNGKey(0), SEEDS), {}
     for method, settings in REJAX.items():
-        budget = {"total_timesteps": STEPS, "eval_freq": STEPS, "learning_rate": STEP_SIZE}
+        budget = {"total_timesteps": steps, "eval_freq": steps, "learning_rate": STEP_SIZE}
+        budget |= {"buffer_size": steps} if method == "dqn" else {}
         agent = rejax.get_algo(method).create(env="CartPole-v1", **budget, **settings)
         agent = agent.replace(skip_initial_evaluation=True, eval_callback=lambda *_: 0.0)
         programs[method] = jax.jit(jax.vmap(agent.train)).lower(keys).compile()
@@ -100,21 +102,23 @@ def main() -> None:
     )
     parser.add_argument("python", help="a Python that has Rejax")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=10_000, help="for each seed")
     options = parser.parse_args()
+    steps = options.steps
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # The other process inherits it.
-    command, pipe = [options.python, __file__, "--serve"], subprocess.PIPE
+    command, pipe = [options.python, __file__, "--serve", str(steps)], subprocess.PIPE
     print("| Method | Bellmark | Rejax | Times faster |\n|---|--:|--:|--:|")
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as peer:
         for method in REJAX:
             rounds = []
             for _ in range(options.rounds):
                 print(method, file=peer.stdin, flush=True)
-                rounds.append((float(peer.stdout.readline()), our_seconds(method)))
+                rounds.append((float(peer.stdout.readline()), our_seconds(method, steps)))
             theirs, ours = (
-                1e6 * statistics.median(x) / (SEEDS * STEPS) for x in zip(*rounds, strict=True)
+                1e6 * statistics.median(x) / (SEEDS * steps) for x in zip(*rounds, strict=True)
             )
             print(f"| `{method}` | {ours:.1f} | {theirs:.1f} | {theirs / ours:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
-    serve_rejax() if sys.argv[1:] == ["--serve"] else main()
+    serve_rejax(int(sys.argv[2])) if sys.argv[1:2] == ["--serve"] else main()

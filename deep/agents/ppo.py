@@ -81,12 +81,13 @@ class PPO(OnPolicyAgent):
         with torch.no_grad():
             old = distribution(self.actor, rollout.inputs, rollout.masks)
             rollout = rollout._replace(log_probabilities=old.log_probability(rollout.actions))
-        for _ in range(self.epochs):
-            seen = []
+        seen = []
+        for epoch in range(1, self.epochs + 1):
             for batch in rollout.minibatches(self.batch_size, self.streams):
                 policy = distribution(self.actor, batch.inputs, batch.masks)
                 self._step_actor_and_critic(self.compute_losses(batch, policy), batch)
-                seen.append((batch, policy.detached()))
+                if epoch == self.epochs:  # Detached, since a graph holds on to much memory.
+                    seen.append((batch, policy.detached()))
         self._record_diagnostics(old, seen)
 
     def compute_losses(self, batch: Rollout, policy: Distribution) -> Tensor:

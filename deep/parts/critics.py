@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from deep.parts.buffers import Transitions
 from deep.parts.networks import Network
@@ -121,7 +122,9 @@ class Critic(Stateful):
     def loss(self, rollout: Rollout) -> Tensor:
         """Each step's (V(s) - return)^2."""
         inputs = rollout.inputs if rollout.critic_inputs is None else rollout.critic_inputs
-        return (self.network(inputs).squeeze(-1) - rollout.returns).square()
+        return functional.mse_loss(
+            self.network(inputs).squeeze(-1), rollout.returns, reduction="none"
+        )
 
     def rescale(self, returns: Array) -> None:
         """Move `unit` towards the root mean square of `returns`, leaving every value as it is."""
