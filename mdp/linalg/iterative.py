@@ -24,7 +24,7 @@ _WORK_PER_STATE = 8  # The cost of permuting a vector and back.
 # Costs in passes, the work of one ILU step: ordering, splitting, and symbolic factorisation.
 _ORDER_PASSES, _LAYOUT_PASSES, _SYMBOLIC_PASSES = 15, 5, 500
 # The initial estimates for a whole solve.
-_MULTIGRID_PASSES, _ILUT_PASSES, _ELIMINATION_PASSES = 45, 100, 2000
+_MULTIGRID_PASSES, _ILUT_PASSES, _ONE_WAY_ILUT_PASSES, _ELIMINATION_PASSES = 45, 100, 20, 2000
 _ILU_GRACE, _MULTIGRID_GRACE = 8, 20  # Steps before a rate of convergence is judged.
 _MAX_PASSES = 20_000  # One solve stops iterating after this many.
 
@@ -117,6 +117,8 @@ class IterativeSolver:
                 self.equations = ordered
             else:
                 self.order = None
+        if self.equations.backflow < ONE_WAY and self._passes[2] == _ILUT_PASSES:
+            self._passes[2] = _ONE_WAY_ILUT_PASSES  # It is untried, and suits such a chain.
         self.elimination = SparseLU(self.equations.chain, discount)
 
     def to_order(self, vector: Array) -> Array:

@@ -32,7 +32,8 @@ class Multigrid:
     """One multigrid cycle, used as a preconditioner.
 
     Work on the finest level is the most costly, so it aggregates three times, and smooths only
-    after the coarse correction. The others aggregate twice, and smooth before and after.
+    after the coarse correction. The others aggregate twice, and also smooth before it, unless they
+    are so small that Python's overhead would dominate.
 
     Attributes:
         fine: The equations to smooth. They may be replaced by others that differ in a few rows.
@@ -40,7 +41,8 @@ class Multigrid:
     """
 
     def __init__(self, fine: ChainEquations, is_finest: bool = True) -> None:
-        self.fine, self._weights, self._is_finest = fine, _approximate_visits(fine), is_finest
+        self.fine, self._weights = fine, _approximate_visits(fine)
+        self._presmooths = not is_finest and fine.work > 4 * _WORK_PER_LEVEL
         self._groups, chain, bounds, slots = _aggregate(
             fine.chain, fine.discount, self._weights, fine.bounds, fine.slots, _DOMINANT
         )
@@ -60,7 +62,7 @@ class Multigrid:
             # A W-cycle visits the coarse level twice, which compensates for crude aggregation. It
             # is used if that level is much cheaper, but not dominated by Python's overhead.
             self._w_cycle = _WORK_PER_LEVEL / 4 < coarse.work < fine.work / 2
-        smoothing = (2 - is_finest) * fine.work
+        smoothing = (1 + self._presmooths) * fine.work
         self.work: float = smoothing + _WORK_PER_LEVEL + (1 + self._w_cycle) * self._coarse.work
 
     def precondition(self, rhs: Array, transposed: bool = False) -> tuple[Array, Array]:
@@ -72,7 +74,7 @@ class Multigrid:
         # The weights go with the restriction, and so in the transpose with the prolongation.
         weights = np.ones(rhs.size) if transposed else self._weights
         residual = rhs
-        if not self._is_finest:
+        if self._presmooths:
             smoothed, product = fine.precondition(rhs, transposed)
             residual = rhs - product
         arguments = (fine.bounds, self._coarse_bounds, self._groups, weights, residual, coarse_rhs)
@@ -83,7 +85,7 @@ class Multigrid:
         in_blocks(_prolong, fine.bounds, self._groups, x, guess)
         if transposed:
             guess *= self._weights
-        if not self._is_finest:
+        if self._presmooths:
             guess += smoothed
         return fine.precondition(rhs, transposed, guess)
 

@@ -41,6 +41,7 @@ def random_chain(name):
 def test_each_method_solves_each_chain(name, method, transposed, work_of_one_block, monkeypatch):
     monkeypatch.setattr("mdp.linalg.equations._WORK_OF_ONE_BLOCK", work_of_one_block)
     monkeypatch.setattr("mdp.linalg.iterative._ILUT_FILL", math.inf)
+    monkeypatch.setattr("mdp.linalg.multigrid._WORK_PER_LEVEL", min(work_of_one_block, 30_000))
     chain, transitions = random_chain(name)
     matrix = sp.eye_array(transitions.shape[0]) - 0.999 * (
         transitions.T if transposed else transitions
