@@ -192,9 +192,10 @@ def _iterate(
             shared.stop()
             yield 0.0
         # Inexact evaluations can make policies cycle, so the tolerance tightens with each repeat.
-        # At discount 1 it tightens faster, as any error decides between the actions on a plateau.
-        tightening = 0.95 if sparse.discount < 1 else 0.2
-        inexact_rtol = _EVALUATION_RTOL ** seen[digest] * tightening ** seen.total()
+        inexact_rtol = _EVALUATION_RTOL ** seen[digest] * 0.95 ** seen.total()
+        if sparse.discount == 1:
+            # A long stall suggests a plateau, on which any error decides between the actions.
+            inexact_rtol *= 0.2 ** max(0, seen.total() - _PATIENCE)
         # Newton's quadratic convergence needs evaluations to match (Eisenstat and Walker, 1996).
         reduction, previous = shared.residual / previous, shared.residual
         inexact_rtol = min(inexact_rtol, reduction**2)
