@@ -304,7 +304,7 @@ def _read_variables(path: FilePath) -> dict[str, Any]:
                 if kind not in ("sparse", "logical") and math.prod(shape) > size:
                     raise ValueError(f"{name} claims the shape {shape}")
             file.seek(0)
-            loaded = loadmat(file)
+            loaded = loadmat(file, spmatrix=False)
             named = {key: x for key, x in loaded.items() if not key.startswith("__")}
             return dict(pair for key, x in named.items() for pair in _flatten(key, x, 0))
         except FileError:

@@ -118,6 +118,7 @@ def find_sheet_matrices(
     for title in book.sheets:
         block = find_matrix(book.rows(title), f"{path}, sheet {title!r}, row")
         if block and (not _REWARD_TITLE.search(title) or _is_action(title, block, book.sheets)):
+            refuse_uncalculated(list(block.cells), f"{path}, sheet {title!r}")
             matrices[title] = block
     if not matrices:
         # Formulas with no values may be the reason.
