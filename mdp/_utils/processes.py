@@ -20,6 +20,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, nullcontext, suppress
@@ -51,6 +52,9 @@ def run_in_pool(
     """
     from joblib import Parallel, delayed
 
+    # joblib replaces a worker whose memory has grown, which loses nothing. If its warning were made
+    # an error, that would end the thread that manages the pool, and the calls would never finish.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
     pending, parent = dict(enumerate(calls)), (os.getpid(), Path.cwd(), dict(os.environ))
 
     def attempt(indices: list[int]) -> Iterator[tuple[int, Any]]:

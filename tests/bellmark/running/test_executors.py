@@ -141,3 +141,19 @@ def test_a_cluster_gives_the_same_numbers_though_a_worker_is_killed(cluster, cor
     assert not remote.failures
     assert_same(remote, compare(corridor, {"q": Doomed}, **options))
     assert len(list((tmp_path / "out/policies").iterdir())) == 4
+
+
+def test_a_worker_that_is_replaced_loses_no_run_when_warnings_are_errors():
+    script = """
+import sys, time
+from mdp._utils.processes import run_in_pool
+
+def leak():  # joblib replaces a worker that has grown by 300 MB a second after its first call.
+    sys.leaked = b"x" * (310_000_000 * hasattr(sys, "leaked"))
+    time.sleep(1.1)
+    return True
+
+print(sum(result for _, result in run_in_pool([leak] * 7, 2, if_crashed=False)))
+"""
+    command = [sys.executable, "-W", "error::UserWarning", "-c", script]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=120).stdout == "7\n"
