@@ -59,10 +59,8 @@ class _ThresholdILU:
 
     def __init__(self, equations: ChainEquations) -> None:
         self._equations, chain = equations, equations.chain
-        order, max_size = (
-            successors_first_order(chain)[::-1].copy(),
-            _ILUT_FILL * equations.slots[-1],
-        )
+        order = successors_first_order(chain)[::-1].copy()
+        max_size = _ILUT_FILL * equations.slots[-1]
         self.factors = Factors(chain, equations.discount, order, _ILUT_DROP, max_size)
         self.work = equations.work + self.factors.size + _WORK_PER_STATE * order.size
 

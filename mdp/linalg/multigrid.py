@@ -4,6 +4,8 @@ The ILU smoother removes the error that differs between neighbouring states. The
 nearly constant over strongly coupled states, so it is solved for on a coarse chain in which they
 are aggregated, recursively. Each level applies pairwise aggregation repeatedly (Notay, 2010).
 An aggregate lies within one block of states, so that every step runs on all cores.
+
+PyAMG is not used: on these equations its AIR solver is slower, and Ruge-Stuben often diverges.
 """
 
 import numpy as np
@@ -95,10 +97,8 @@ class _CoarsestLevel:
 
     def __init__(self, chain: ChainRows) -> None:
         n = chain.rows.size
-        self._band, self.work = (
-            BandedLU(BandOrdering(frozen(np.arange(n), np.int32), max(0, n - 1))),
-            n * n,
-        )
+        self._band = BandedLU(BandOrdering(frozen(np.arange(n), np.int32), max(0, n - 1)))
+        self.work = n * n
         self._band.factor(chain, 1.0)
 
     def precondition(self, rhs: Array, transposed: bool) -> tuple[Array, Array]:
