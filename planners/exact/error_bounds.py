@@ -23,7 +23,6 @@ from mdp._utils.arrays import UNIT_ROUNDOFF, Array, frozen
 from mdp._utils.kernels import tiered_kernel, unsigned
 from mdp.errors import ConvergenceError
 from mdp.linalg.bellman import Rows, expected_value
-from mdp.linalg.equations import chain_rows
 from mdp.linalg.iterative import IterativeSolver
 from planners.exact.graphs import QuotientModel, TransitionGraph, make_proper, strong_components
 from planners.exact.greedy import advantages, greedy_pairs
@@ -193,9 +192,7 @@ class UniformCertificate:
             return
         # Any more steps would be of no use, and this horizon keeps the equations nonsingular.
         horizon = min(4 * self._margin / error, _MAX_STORED_HORIZON)
-        chain = chain_rows(
-            sparse.indptr, sparse.successors, sparse.probabilities, self.greedy_policy
-        )
+        chain = sparse.chain_view(self.greedy_policy)
         solver = IterativeSolver()
         solver.set_chain(chain, min(sparse.discount, 1 - 1 / horizon))
         steps = solver.rough_steps()

@@ -19,6 +19,7 @@ from mdp._utils.kernels import lean_kernel, tiered_kernel, unsigned
 from mdp._utils.threads import block_count, even_blocks, in_blocks
 from mdp.errors import ConvergenceError
 from mdp.linalg.bellman import Rows, dense_from, fill_q_values
+from mdp.linalg.equations import ChainRows, chain_rows
 from mdp.linalg.sparse_chain import SparseChain
 from mdp.linalg.staged_chain import StagedChain, chain_through, total_reward
 from mdp.models.model import MDP
@@ -272,6 +273,10 @@ class SparseModel:
         """The Markov chain of following `policy`, in a model without `stages`."""
         assert self.stages is None
         return SparseChain.of_rows(*self._policy_rows(policy))
+
+    def chain_view(self, policy: Array) -> ChainRows:
+        """The transitions of `chain` as the linear solvers read them, without a copy."""
+        return chain_rows(self.indptr, self.successors, self.probabilities, policy)
 
     def staged_chain(self, policy: Array) -> SparseChain | StagedChain:
         """The Markov chain of following `policy`, which stays in `stages` if it is large."""

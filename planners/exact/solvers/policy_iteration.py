@@ -16,7 +16,7 @@ from mdp._utils.arrays import Array
 from mdp._utils.kernels import lean_kernel, unsigned
 from mdp.linalg.banded import BandedLU, BandOrdering, find_band_ordering, is_expander
 from mdp.linalg.elimination import solve_deterministic
-from mdp.linalg.equations import ONE_WAY, ChainRows, chain_rows
+from mdp.linalg.equations import ONE_WAY, ChainRows
 from mdp.linalg.iterative import IterativeSolver
 from mdp.linalg.portfolio import ConvergenceRate, Forecasts
 from planners.exact.graphs import TransitionGraph
@@ -90,7 +90,7 @@ class BandedPolicyIteration:
 
     def _values_without_traps(self, policy: Array) -> Array | None:
         sparse = self._state.sparse
-        chain = chain_rows(sparse.indptr, sparse.successors, sparse.probabilities, policy)
+        chain = sparse.chain_view(policy)
         self._state.work += 2 * self._evaluator.work + 4 * sparse.work
         steps = self._evaluator.solve(chain, 1 - 1 / _MAX_HORIZON, np.ones(sparse.n_states))[0]
         if steps.max() > _MAX_ROUTE_STEPS:
@@ -109,7 +109,7 @@ class InexactPolicyIteration:
         shared, sparse, solver = self._state, self._state.sparse, self._evaluator.solver
         if not sparse.hubs.size:
             return False
-        chain = chain_rows(sparse.indptr, sparse.successors, sparse.probabilities, shared.policy)
+        chain = sparse.chain_view(shared.policy)
         solver.set_chain(chain, sparse.discount)
         shared.work += solver.work
         # An order that had to be found must be found again as the policy changes, which is costly.
@@ -209,7 +209,7 @@ def _iterate(
         if sparse.discount == 1:
             # Rounding error would add up in a long episode, and so attract the policy into traps.
             residuals[np.abs(residuals) <= sparse.relative_error * np.abs(values)] = 0.0
-        chain = chain_rows(sparse.indptr, sparse.successors, sparse.probabilities, shared.policy)
+        chain = sparse.chain_view(shared.policy)
         horizon = min(horizon / min(1.0, reduction), _MAX_HORIZON)
         discount = sparse.discount if sparse.discount < 1 else 1 - 1 / horizon
         correction, work = evaluator.solve(chain, discount, residuals, rtol, inexact_rtol)
