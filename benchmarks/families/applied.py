@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy import special, stats
 
-from benchmarks.families.model import Model, jitter, packed, uniformised
+from benchmarks.families.model import SLIPS, Model, grid_moves, jitter, packed, uniformised
 
 
 def tandem(size: int = 300, seed: int = 0, discount: float = 0.9995) -> Model:
@@ -141,12 +141,8 @@ def sailing(size: int = 150, seed: int = 0) -> Model:
 
 def scattered(size: int = 300, seed: int = 0, discount: float = 0.999) -> Model:
     """A slippery grid with a random reward in every cell and no goal. S = size**2, A = 4."""
-    row, column = np.divmod(np.arange(size**2), size)
-    rows = np.clip(row[:, None] + [-1, 0, 1, 0], 0, size - 1)
-    columns = np.clip(column[:, None] + [0, 1, 0, -1], 0, size - 1)
-    slips = (np.arange(4)[:, None] + [0, 1, -1]) % 4
     rewards = np.repeat(np.random.default_rng(seed).normal(size=(size**2, 1)), 4, axis=1)
-    return packed((rows * size + columns)[:, slips], np.array([0.8, 0.1, 0.1]), rewards, discount)
+    return packed(grid_moves(size)[2][:, SLIPS], np.array([0.8, 0.1, 0.1]), rewards, discount)
 
 
 def _discretised(name: str, size: int, seed: int, discount: float, **options: int) -> Model:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from benchmarks.families.model import Model, packed
+from benchmarks.families.model import Model, grid_moves, packed
 
 
 def machines(count: int = 8, levels: int = 4, discount: float = 0.999) -> Model:
@@ -88,12 +88,7 @@ def web(size: int = 150_000, discount: float = 0.998) -> Model:
 
 def tolls(side: int = 600, discount: float = 0.9999) -> Model:
     """No chance, and a goal that far states give up on: they circle in their cheapest streets."""
-    row, column = (x[:, None] for x in np.divmod(np.arange(side**2), side))
-    rows, columns = (
-        np.clip(row + np.array([-1, 0, 1, 0]), 0, side - 1),
-        column + np.array([0, 1, 0, -1]),
-    )
-    ahead = rows * side + np.clip(columns, 0, side - 1)
+    ahead = grid_moves(side)[2]
     rewards = -np.random.default_rng(0).exponential(0.01, ahead.shape) - 1e-4
     rewards[side**2 // 2 + side // 3] = -np.inf
     return packed(ahead[..., None], np.ones(1), rewards, discount)

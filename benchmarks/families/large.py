@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from benchmarks.families.model import Model, packed
+from benchmarks.families.model import Model, grid_moves, packed
 
 
 def warehouse(side: int, discount: float = 0.995) -> Model:
@@ -45,9 +45,7 @@ def battery(charges: int, prices: int, discount: float = 0.9998) -> Model:
 
 def pursuit(side: int) -> Model:
     """Catch a target that wanders at random on a grid, in the fewest steps. Both are the state."""
-    cells, (row, column) = side**2, np.divmod(np.arange(side**2), side)
-    moved = np.clip(row[:, None] + [-1, 0, 1, 0], 0, side - 1) * side
-    moved += np.clip(column[:, None] + [0, 1, 0, -1], 0, side - 1)
+    cells, moved = side**2, grid_moves(side)[2]
     hunter, target = np.divmod(np.arange(cells**2), cells)
     fled = np.c_[moved, np.arange(cells)][target]
     rewards = np.where((hunter == target)[:, None], -np.inf, np.full(4, -1.0))
